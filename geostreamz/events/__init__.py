@@ -1,0 +1,1 @@
+"""Definitions, batches, and the conversion of values to their fields' types."""

@@ -1,0 +1,196 @@
+"""A batch: the rows that travel together, with the time and place of each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import shapely
+from numpy.typing import NDArray
+
+from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.field import DATE
+from geostreamz.messages import Error
+
+Integers = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+NO_TIME = -(2**62)
+"""The time of a row that has none, and a clock that has not begun. Adding a duration cannot overflow."""
+AFTER_ALL = 2**62
+"""The `source` and `seq` of a row made by a timer: it follows every row with the same clock."""
+
+TIME, RECEIVED, CLOCK, SOURCE, SEQ = range(5)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Batch:
+    """Immutable rows of one definition. All times are microseconds since 1970, in UTC.
+
+    Rows stand in the order of (`clock`, `source`, `seq`), wherever the batches are cut.
+    """
+
+    definition: Definition
+    data: pa.RecordBatch
+    """The fields, with the schema of `definition`."""
+    stamps: Integers
+    """Five rows, by `TIME`, `RECEIVED`, `CLOCK`, `SOURCE` and `SEQ`, with a column for each event."""
+    end: int
+    """The clock after the last row. No later batch has a row with an earlier clock."""
+
+    @classmethod
+    def empty(cls, definition: Definition, end: int = NO_TIME) -> "Batch":
+        """Return a batch that carries nothing but the clock."""
+        return cls(definition, definition.no_rows, _NO_STAMPS, end)
+
+    @classmethod
+    def from_timer(cls, definition: Definition, data: pa.RecordBatch, due: Integers | int) -> "Batch":
+        """Return rows that no event caused. Each has the time `due`, in its time field too."""
+        stamps = np.full((5, data.num_rows), AFTER_ALL)
+        stamps[[TIME, RECEIVED, CLOCK]] = due
+        if definition.time:
+            position = data.schema.get_field_index(definition.time)
+            data = data.set_column(position, definition.time, as_dates(stamps[TIME]))
+        return cls(definition, data, stamps, int(stamps[CLOCK].max(initial=NO_TIME)))
+
+    @classmethod
+    def concat(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Join one or more batches of one definition, end to end."""
+        filled = [batch for batch in batches if len(batch)] or [batches[0]]
+        end = max(batch.end for batch in batches)
+        if len(filled) == 1:
+            return filled[0].ending(end)
+        data = pa.concat_batches([batch.data for batch in filled])
+        return cls(
+            filled[0].definition, data, np.concatenate([batch.stamps for batch in filled], axis=1), end
+        )
+
+    def __len__(self) -> int:
+        return int(self.stamps.shape[1])
+
+    def __getitem__(self, name: str) -> pa.Array:
+        return self.data.column(name)
+
+    @property
+    def time(self) -> Integers:
+        """When each event happened."""
+        return self._stamp(TIME)
+
+    @property
+    def received(self) -> Integers:
+        """When each event reached its input, by the wall clock."""
+        return self._stamp(RECEIVED)
+
+    @property
+    def clock(self) -> Integers:
+        """The input's clock at each row. It never goes back."""
+        return self._stamp(CLOCK)
+
+    @property
+    def seq(self) -> Integers:
+        """Each row's position at its input."""
+        return self._stamp(SEQ)
+
+    def _stamp(self, which: int) -> Integers:
+        stamp: Integers = self.stamps[which]
+        return stamp
+
+    def take(self, rows: NDArray[np.integer]) -> "Batch":
+        """Return these rows, in this order."""
+        return Batch(
+            self.definition, self.data.take(pa.array(rows)), self.stamps.take(rows, axis=1), self.end
+        )
+
+    def filter(self, keep: NDArray[np.bool_]) -> "Batch":
+        """Return the rows that `keep` marks."""
+        return self if keep.all() else self.take(np.flatnonzero(keep))
+
+    def slice(self, start: int, stop: int, end: int) -> "Batch":
+        """Return rows `start` to `stop` without copying them, with the clock `end`."""
+        return Batch(self.definition, self.data.slice(start, stop - start), self.stamps[:, start:stop], end)
+
+    def ending(self, end: int) -> "Batch":
+        """Return the same rows with the clock `end`."""
+        return self if end == self.end else Batch(self.definition, self.data, self.stamps, end)
+
+    def order(self) -> Integers:
+        """Return the rows' numbers in the order in which they belong. Ties keep their order."""
+        return np.lexsort((self.stamps[SEQ], self.stamps[SOURCE], self.stamps[CLOCK]))
+
+    def with_columns(self, definition: Definition, columns: Mapping[str, pa.Array] | None = None) -> "Batch":
+        """Return the same events under `definition`.
+
+        Each field comes from `columns`, else from this batch, else is null. New values in the time
+        field become the events' times.
+        """
+        columns = columns or {}
+        arrays = [
+            columns[name]
+            if name in columns
+            else self.data.column(name)
+            if name in self.definition.fields
+            else pa.nulls(len(self), field.arrow_type)
+            for name, field in definition.fields.items()
+        ]
+        data = pa.RecordBatch.from_arrays(arrays, schema=definition.arrow_schema)
+        stamps = self.stamps
+        if definition.time and (definition.time in columns or definition.time != self.definition.time):
+            times = as_microseconds(data.column(definition.time))
+            stamps = stamps.copy()
+            stamps[TIME] = np.where(times == NO_TIME, self.time, times)
+        return Batch(definition, data, stamps, self.end)
+
+    def points(self) -> tuple[Floats, Floats]:
+        """Return the x and y of each event, NaN where it has none. A line or area gives a point on it."""
+        return points_of(self.data, self.definition)
+
+    def shapes(self) -> NDArray[np.object_]:
+        """Return each event's geometry as a shapely object, or None."""
+        return shapes_of(self.data, self.definition)
+
+
+_NO_STAMPS = np.empty((5, 0), np.int64)
+
+
+def as_microseconds(dates: pa.Array) -> Integers:
+    """Return a date column as integers, with `NO_TIME` for null."""
+    integers = dates.view(pa.int64())
+    times: Integers = (integers.fill_null(NO_TIME) if integers.null_count else integers).to_numpy()
+    return times
+
+
+def as_dates(times: Integers) -> pa.Array:
+    """Return integers as a date column, with null for `NO_TIME`."""
+    return pa.array(times, pa.int64(), mask=times == NO_TIME).view(DATE)
+
+
+def points_of(data: pa.RecordBatch, definition: Definition) -> tuple[Floats, Floats]:
+    """Return the x and y of each row's geometry, NaN in both where it has none."""
+    role = definition.geometry
+    if isinstance(role, Coordinates):
+        columns = [data.column(role.x), data.column(role.y)]
+    elif definition.has_points:
+        columns = [pc.struct_field(data.column(role), axis) for axis in "xy"]
+    else:
+        points = shapely.point_on_surface(shapes_of(data, definition))
+        return shapely.get_x(points), shapely.get_y(points)
+    x, y = (column.to_numpy(zero_copy_only=False).astype(np.float64, copy=False) for column in columns)
+    if columns[0].null_count or columns[1].null_count:
+        missing = np.isnan(x) | np.isnan(y)
+        return np.where(missing, np.nan, x), np.where(missing, np.nan, y)
+    return x, y
+
+
+def shapes_of(data: pa.RecordBatch, definition: Definition) -> NDArray[np.object_]:
+    """Return each row's geometry as a shapely object in two dimensions or more, or None."""
+    if definition.geometry is None:
+        raise Error(f"the definition {definition.name!r} has no geometry.")
+    shapes: NDArray[np.object_]
+    if definition.has_points:
+        x, y = points_of(data, definition)
+        shapes = np.where(np.isnan(x), np.array(None), shapely.points(x, y))
+    else:
+        shapes = shapely.from_wkb(data.column(definition.geometry).to_numpy(zero_copy_only=False))
+        shapes[shapely.is_empty(shapes)] = None
+    return shapes

@@ -1,0 +1,239 @@
+"""The definition of an event: its fields, and which of them play a role."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+import pyarrow as pa
+from pydantic import StringConstraints, model_validator
+
+from geostreamz.events import display
+from geostreamz.events.field import NUMBER_TYPES, WGS84, Crs, Field
+from geostreamz.messages import Error, suggest
+from geostreamz.options import ByName, Options
+
+
+class Coordinates(Options):
+    """A point made of number fields."""
+
+    x: str
+    """The field with the longitude or easting."""
+    y: str
+    """The field with the latitude or northing."""
+    z: str | None = None
+    """The field with the height."""
+    crs: Crs = WGS84
+    """The CRS of the coordinates."""
+
+
+class Definition(Options):
+    """The fields of an event, and the three roles: track id, time and geometry.
+
+    Examples
+    --------
+    >>> bus = Definition(fields={"id": "string", "speed": "double"}, track_id="id")
+    >>> bus["speed"].type
+    'double'
+    """
+
+    positional = "name"
+
+    name: str = "events"
+    """What the definition is called."""
+    fields: ByName[Field]
+    """The fields, in order."""
+    track_id: str | None = None
+    """The field that tells one moving thing from another."""
+    time: str | None = None
+    """The date field that says when the event happened."""
+    geometry: Coordinates | str | None = None
+    """Where it happened: coordinate fields, or the name of a geometry field."""
+    owner: Annotated[str, StringConstraints(pattern=r"^(user|(input|step):.+)$")] = "user"
+    """Who made it: ``user``, ``input:NAME`` if inferred, or ``step:NAME`` if derived."""
+
+    @model_validator(mode="after")
+    def _roles_fit_fields(self) -> Self:
+        if not self.fields:
+            raise Error("a definition needs at least one field.")
+        if "" in self.fields:
+            raise Error("a field needs a name.")
+        self._check_role("track_id", self.track_id, ("string", *NUMBER_TYPES))
+        self._check_role("time", self.time, ("date",))
+        if isinstance(self.geometry, Coordinates):
+            for axis in "xyz":
+                self._check_role(axis, getattr(self.geometry, axis), NUMBER_TYPES)
+            if self.geometry.x == self.geometry.y:
+                raise Error(f"x and y are both {self.geometry.x!r}. Name two fields.")
+        else:
+            self._check_role("geometry", self.geometry, ("geometry",))
+        return self
+
+    def _check_role(self, role: str, name: str | None, types: tuple[str, ...]) -> None:
+        if name is None:
+            return
+        if name not in self.fields:
+            raise Error(f"{role}: there is no field {name!r}. {suggest(name, self.fields)}")
+        if self[name].label not in types:
+            raise Error(
+                f"{role}: {name!r} has the type {self[name].label}; it should be {' or '.join(types)}."
+            )
+
+    @classmethod
+    def infer(
+        cls,
+        source: Any,
+        *,
+        name: str | None = None,
+        track_id: str | None = None,
+        time: str | None = None,
+        x: str | None = None,
+        y: str | None = None,
+        z: str | None = None,
+        geometry: str | None = None,
+        crs: Any = None,
+        fields: Mapping[str, Any] | None = None,
+        format: Any = None,
+        guess_roles: bool = False,
+    ) -> "Definition":
+        """Work out a definition from up to 10,000 records.
+
+        Parameters
+        ----------
+        source
+            A file's path, a DataFrame or GeoDataFrame, or a list of dicts.
+        name
+            The definition's name. The file's name unless set.
+        track_id, time, x, y, z, geometry
+            The fields that play each role.
+        crs
+            The CRS of the coordinates. The source's own, else EPSG:4326, unless set.
+        fields
+            Choices to make in place of inference, by field: a type, a `Field`, or some of a
+            field's options, as in ``{"Heading": {"nulls": [511]}}``.
+        format
+            The file's format, where its suffix does not tell it.
+        guess_roles
+            Give roles that are not named to fields with usual names, such as ``lon`` and ``lat``.
+        """
+        from geostreamz.formats.inference import infer_definition
+
+        return infer_definition(
+            source,
+            name=name,
+            track_id=track_id,
+            time=time,
+            x=x,
+            y=y,
+            z=z,
+            geometry=geometry,
+            crs=crs,
+            fields=fields,
+            format=format,
+            guess_roles=guess_roles,
+        )
+
+    def __getitem__(self, name: str) -> Field:
+        if name not in self.fields:
+            raise Error(f"there is no field {name!r}. {suggest(name, self.fields)}")
+        return self.fields[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.fields
+
+    @cached_property
+    def arrow_schema(self) -> pa.Schema:
+        """The schema of this definition's batches."""
+        return pa.schema([(name, field.arrow_type) for name, field in self.fields.items()])
+
+    @cached_property
+    def no_rows(self) -> pa.RecordBatch:
+        """Data with this definition's schema and no rows."""
+        return pa.RecordBatch.from_pylist([], schema=self.arrow_schema)
+
+    @property
+    def crs(self) -> str | None:
+        """The CRS of the geometry role, if there is one."""
+        if isinstance(self.geometry, str):
+            return self[self.geometry].crs
+        return self.geometry.crs if self.geometry else None
+
+    @property
+    def geometry_fields(self) -> tuple[str, ...]:
+        """The fields that make up the geometry role."""
+        if isinstance(self.geometry, Coordinates):
+            return tuple(name for name in (self.geometry.x, self.geometry.y, self.geometry.z) if name)
+        return (self.geometry,) if self.geometry else ()
+
+    @property
+    def role_fields(self) -> tuple[str, ...]:
+        """Every field that plays a role."""
+        return tuple(name for name in (self.track_id, self.time, *self.geometry_fields) if name)
+
+    @property
+    def has_points(self) -> bool:
+        """Whether the geometry role holds nothing but points."""
+        if isinstance(self.geometry, str):
+            return self[self.geometry].shape != "any"
+        return self.geometry is not None
+
+    def copy(self, **changes: Any) -> Self:
+        """Return a copy that the user owns, with some options changed.
+
+        `fields` replaces all the fields. To change some, use `with_fields`.
+        """
+        return super().copy(**{"owner": "user", **changes})
+
+    def with_fields(self, fields: Mapping[str, Any]) -> Self:
+        """Return a copy with `fields` added, or put in the place of those with their names."""
+        return self.copy(fields={**self.fields, **fields})
+
+    def keeping(self, names: list[str]) -> Self:
+        """Return a copy with only these fields, in this order. A role goes when its field does."""
+        geometry = self.geometry
+        if isinstance(geometry, Coordinates) and geometry.z not in names:
+            geometry = geometry.copy(z=None)
+        return self.copy(
+            fields={name: self[name] for name in names},
+            track_id=self.track_id if self.track_id in names else None,
+            time=self.time if self.time in names else None,
+            geometry=geometry if all(name in names for name in self.geometry_fields[:2]) else None,
+        )
+
+    def holds_same_as(self, other: "Definition") -> bool:
+        """Tell whether the two give the same columns and roles, whatever their names and owners."""
+        return (
+            list(self.fields) == list(other.fields)
+            and all(field.holds_same_as(other[name]) for name, field in self.fields.items())
+            and (self.track_id, self.time, self.geometry) == (other.track_id, other.time, other.geometry)
+        )
+
+    def to_plain(self) -> dict[str, Any]:
+        """Return the fields and roles as a service file spells them."""
+        plain: dict[str, Any] = {"fields": {name: field.to_plain() for name, field in self.fields.items()}}
+        return plain | self.model_dump(
+            mode="json", include={"track_id", "time", "geometry"}, exclude_none=True
+        )
+
+    def to_json(self) -> str:
+        """Return the whole definition as JSON, which `from_json` reads."""
+        return json.dumps({"name": self.name, "owner": self.owner, **self.to_plain()}, indent=2)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Read what `to_json` wrote."""
+        try:
+            plain = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise Error(f"the definition is not valid JSON: {error}.") from None
+        if not isinstance(plain, dict):
+            raise Error("a definition in JSON is an object with 'fields'.")
+        return cls(**plain)
+
+    def __repr__(self) -> str:
+        return display.as_text(self)
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)

@@ -1,0 +1,167 @@
+"""One field of a definition: its type, and how its values are written in a feed."""
+
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, Literal, Self, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+import pyarrow as pa
+import pyproj
+from pydantic import BeforeValidator, field_validator, model_validator
+
+from geostreamz.messages import Error, suggest
+from geostreamz.options import ByName, Options
+
+FieldType = Literal[
+    "string", "boolean", "short", "integer", "long", "float", "double", "date", "geometry", "group"
+]
+WGS84 = "EPSG:4326"
+DATE = pa.timestamp("us", "UTC")
+WHOLE_TYPES = ("short", "integer", "long")
+NUMBER_TYPES = (*WHOLE_TYPES, "float", "double")
+
+_PLAIN_TYPES = {
+    "string": pa.string(),
+    "boolean": pa.bool_(),
+    "short": pa.int16(),
+    "integer": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "date": DATE,
+}
+_SHAPES = {
+    "point": pa.struct([(axis, pa.float64()) for axis in "xy"]),
+    "point_z": pa.struct([(axis, pa.float64()) for axis in "xyz"]),
+    "any": pa.binary(),
+}
+_TYPES_OF_OPTION = {
+    "fields": ("group",),
+    "format": ("date",),
+    "timezone": ("date",),
+    "unit": ("date",),
+    "decimal": NUMBER_TYPES,
+    "thousands": NUMBER_TYPES,
+    "shape": ("geometry",),
+    "crs": ("geometry",),
+}
+
+
+@lru_cache(maxsize=256)
+def _crs_name(text: str) -> str:
+    try:
+        crs = pyproj.CRS.from_user_input(text)
+    except pyproj.exceptions.CRSError:
+        raise Error(f"{text[:80]!r} is not a known CRS. Give a code such as 'EPSG:4326', or WKT.") from None
+    if crs.is_geocentric or len(crs.axis_info) < 2:
+        raise Error(f"the CRS {text[:80]!r} ({crs.name}) does not give positions on a map.")
+    authority = crs.to_authority(min_confidence=100)
+    name = ":".join(authority) if authority else crs.to_wkt()
+    # x is always longitude here, so the two orders of WGS 84 are one CRS.
+    return WGS84 if name == "OGC:CRS84" else name
+
+
+def crs_name(value: Any) -> str:
+    """Return one spelling for a CRS given as a code, WKT or a `pyproj.CRS`."""
+    return _crs_name(f"EPSG:{value}" if str(value).isdigit() else str(value))
+
+
+Crs = Annotated[str, BeforeValidator(crs_name)]
+
+
+class Field(Options):
+    """The type of a field. Where a definition expects one, the type's name alone will do.
+
+    Examples
+    --------
+    >>> Field("double", nulls=[511])
+    Field(type='double', nulls=(511,))
+    """
+
+    positional = "type"
+
+    type: FieldType
+    """One of GeoEvent's ten field types."""
+    many: bool = False
+    """Whether the field holds a list of values."""
+    fields: ByName["Field"] | None = None
+    """The members of a group."""
+    nulls: tuple[int | float | str, ...] = ()
+    """Codes that mean "no value", such as 511 for an AIS heading."""
+    format: str | None = None
+    """How a date is written, in `strptime` codes. ISO 8601 and epoch times need none."""
+    timezone: str | None = None
+    """The zone of dates written without one. UTC unless set."""
+    unit: Literal["s", "ms"] | None = None
+    """The unit of dates written as a count since 1970. Told from the size of each unless set."""
+    decimal: Literal[".", ","] = "."
+    """The decimal mark of numbers written as text."""
+    thousands: Literal[",", ".", " ", "'"] | None = None
+    """The mark between thousands in numbers written as text."""
+    shape: Literal["point", "point_z", "any"] = "any"
+    """What a geometry field holds. Points are kept as coordinates, which is faster."""
+    crs: Crs = WGS84
+    """The CRS of a geometry field."""
+    tags: tuple[str, ...] = ()
+    """Free labels."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_type_name(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+    @field_validator("type", mode="before")
+    @classmethod
+    def _known_type(cls, value: Any) -> str:
+        name = str(value).lower()
+        if name not in get_args(FieldType):
+            raise Error(f"{value!r} is not a field type. {suggest(name, get_args(FieldType))}")
+        return name
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        try:
+            return name and ZoneInfo(name).key
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise Error(f"{name!r} is not a time zone. {suggest(str(name), available_timezones())}") from None
+
+    @model_validator(mode="after")
+    def _options_fit_type(self) -> Self:
+        for option, types in _TYPES_OF_OPTION.items():
+            if self.type not in types and getattr(self, option) != Field.model_fields[option].default:
+                raise Error(f"a {self.type} field has no {option!r}; that is for {', '.join(types)}.")
+        if self.type == "group" and not self.fields:
+            raise Error("a group needs 'fields'.")
+        if self.format and self.unit:
+            raise Error("a date has 'format' or 'unit', not both.")
+        if self.decimal == self.thousands:
+            raise Error(f"{self.decimal!r} cannot be both the decimal and the thousands mark.")
+        return self
+
+    @cached_property
+    def arrow_type(self) -> pa.DataType:
+        """The Arrow type of this field's column."""
+        if self.type == "group":
+            one = pa.struct([(name, field.arrow_type) for name, field in (self.fields or {}).items()])
+        else:
+            one = _SHAPES[self.shape] if self.type == "geometry" else _PLAIN_TYPES[self.type]
+        return pa.list_(one) if self.many else one
+
+    @property
+    def label(self) -> str:
+        """The type in words, such as ``list of string``."""
+        return f"list of {self.type}" if self.many else self.type
+
+    def holds_same_as(self, other: "Field") -> bool:
+        """Tell whether values of the two fields can share a column, however each was written."""
+        return bool(self.arrow_type == other.arrow_type) and self.crs == other.crs
+
+    def to_plain(self) -> str | dict[str, Any]:
+        """Return the field as a service file spells it."""
+        plain = self.model_dump(mode="json", exclude_defaults=True, exclude={"fields"})
+        if self.fields:
+            plain["fields"] = {name: field.to_plain() for name, field in self.fields.items()}
+        return self.type if len(plain) == 1 else plain
+
+    def __repr_args__(self) -> Any:
+        return [(name, value) for name, value in self if value != Field.model_fields[name].default]

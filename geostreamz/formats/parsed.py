@@ -1,0 +1,36 @@
+"""What reading some records gives: typed rows, and the records that could not be typed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from geostreamz.events.batch import Integers
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A record that did not become a row."""
+
+    position: int
+    """Its place among the records read, from 1. Headers and blank lines are not records."""
+    record: str
+    """The record as it came."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """Consecutive records, each of which is a row of `data` or one of `refused`."""
+
+    data: pa.RecordBatch
+    positions: Integers
+    """Each row's place among the records read, from 1, rising."""
+    refused: Sequence[Refused] = ()
+    notices: Sequence[str] = ()
+    """Things to tell the user, such as a new field. The same text may come again."""
+    progress: float | None = None
+    """The share of a file read so far, from 0 to 1."""
+
+    def __len__(self) -> int:
+        return len(self.positions) + len(self.refused)
