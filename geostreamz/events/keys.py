@@ -1,0 +1,299 @@
+"""Text keys as numbers: a hash that never changes, and an index from key to slot."""
+
+import secrets
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint64]
+Slots = NDArray[np.int64]
+
+# The shifts and multipliers of the SplitMix64 generator.
+_SHIFTS = [np.array(bits, np.uint64) for bits in (30, 27, 31)]
+_MULTIPLIERS = [np.array(odd, np.uint64) for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
+_GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)
+
+_HEAD_WORDS = 5  # 40 bytes, enough for a UUID
+_HEAD_STARTS = 8 * np.arange(_HEAD_WORDS)[:, None]
+_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
+
+_EMPTY, _REMOVED = -1, -2
+
+
+def mix(values: Hashes) -> Hashes:
+    """Scramble each value, so that every bit depends on all the others. Zero stays zero.
+
+    To combine two hashes, use ``mix(mix(first) + second)``.
+    """
+    mixed = values >> _SHIFTS[0]
+    mixed ^= values
+    mixed *= _MULTIPLIERS[0]
+    mixed ^= mixed >> _SHIFTS[1]
+    mixed *= _MULTIPLIERS[1]
+    mixed ^= mixed >> _SHIFTS[2]
+    return mixed
+
+
+class _Hash:
+    """One of a family of hashes of text, chosen by a seed.
+
+    A key is cut into little-endian words of eight bytes, the last padded with zeros. Its hash is
+    ``mix((length + 1) * GOLDEN + sum(mix(word * weight)))``, with an odd weight for each place. A zero
+    word adds nothing, so the heads of all keys can be read as one block, whatever their lengths.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed = np.uint64(seed)
+        self._head_weights = self._weights(np.arange(_HEAD_WORDS))[:, None]
+
+    def _weights(self, places: Slots) -> Hashes:
+        return mix((places + 1).view(np.uint64) * _GOLDEN + self._seed) | np.uint64(1)
+
+    def __call__(self, keys: pa.Array) -> Hashes:
+        if not len(keys):
+            return np.empty(0, np.uint64)
+        offsets, text = _offsets_and_text(keys)
+        starts = offsets[:-1]
+        lengths = offsets[1:] - starts
+        padded = np.zeros(len(text) + 8 * _HEAD_WORDS, np.uint8)
+        padded[: len(text)] = text
+        word_at = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+
+        most_words = (int(lengths.max()) + 7) // 8
+        head = _HEAD_STARTS[:most_words]
+        words = word_at[starts + head]
+        words &= _FIRST_BYTES.take(lengths - head, mode="clip")
+        words *= self._head_weights[:most_words]
+        sums: Hashes = mix(words).sum(axis=0)
+
+        if most_words > _HEAD_WORDS:
+            rows = np.flatnonzero(lengths > 8 * _HEAD_WORDS)
+            counts = (lengths[rows] + 7) // 8 - _HEAD_WORDS
+            firsts = counts.cumsum() - counts
+            places = np.arange(counts.sum()) - (firsts - _HEAD_WORDS).repeat(counts)
+            words = word_at[starts[rows].repeat(counts) + 8 * places]
+            words[firsts + counts - 1] &= _FIRST_BYTES[(lengths[rows] - 1) % 8 + 1]
+            sums[rows] += np.add.reduceat(mix(words * self._weights(places)), firsts)
+
+        sums += (lengths + 1).view(np.uint64) * _GOLDEN
+        return mix(sums)
+
+
+_STABLE = _Hash(0)
+
+
+def stable_hash(keys: pa.Array) -> Hashes:
+    """Return a hash of each key, the same on every machine and in every run. No key may be null."""
+    return _STABLE(keys)
+
+
+def _offsets_and_text(keys: pa.Array) -> tuple[Slots, NDArray[np.uint8]]:
+    """Return the bytes of these keys alone, and the offsets at which they are cut."""
+    if keys.null_count or keys.type not in (pa.string(), pa.large_string()):
+        raise TypeError(f"keys are text without nulls, not {keys.type} with {keys.null_count} nulls")
+    _, cuts, text = keys.buffers()
+    width = np.dtype(np.int32 if keys.type == pa.string() else np.int64)
+    offsets = np.frombuffer(cuts, width, len(keys) + 1, keys.offset * width.itemsize).astype(np.int64)
+    first, last = int(offsets[0]), int(offsets[-1])
+    return offsets - first if first else offsets, np.frombuffer(text or b"", np.uint8)[first:last]
+
+
+class KeyIndex:
+    """Gives each text key a small integer, its slot, so that state can be kept in arrays.
+
+    Examples
+    --------
+    >>> index = KeyIndex()
+    >>> index.add(pa.array(["tug", "ferry", "tug"])).tolist()
+    [0, 1, 0]
+    >>> index.find(pa.array(["ferry", "barge"])).tolist()
+    [1, -1]
+    """
+
+    def __init__(self) -> None:
+        # A secret seed keeps a feed from choosing keys that collide. Slots do not depend on it.
+        self._hash = _Hash(secrets.randbits(64))
+        self._capacity = 0
+
+        # A hash table of slots, probed by double hashing, and never more than a third full.
+        self._table = np.full(64, _EMPTY, np.int32)
+        self._cells_used = 0
+
+        # By slot. `_entries` is the key's place in `_stored`, or -1 for a free slot.
+        self._hashes = np.zeros(16, np.uint64)
+        self._cells = np.zeros(16, np.int32)
+        self._entries = np.zeros(16, np.int32)
+
+        self._free = np.zeros(16, np.int32)
+        self._free_count = 0
+
+        # `_stored` views the filled part of the other two. Removed keys stay until they are full.
+        self._offsets = np.zeros(1, np.int64)
+        self._text = np.zeros(0, np.uint8)
+        self._stored = pa.array([], pa.large_string())
+
+    def __len__(self) -> int:
+        return self._capacity - self._free_count
+
+    @property
+    def capacity(self) -> int:
+        """One more than the highest slot ever given."""
+        return self._capacity
+
+    def slots(self) -> Slots:
+        """Return the slots in use, in rising order."""
+        return np.flatnonzero(self._entries[: self._capacity] >= 0)
+
+    def keys(self, slots: Slots) -> pa.StringArray:
+        """Return the key in each of these slots, which must be in use."""
+        return self._keys(slots).cast(pa.string())
+
+    def find(self, keys: pa.Array) -> Slots:
+        """Return the slot of each key, or -1 where it has none."""
+        return self._find(keys, self._hash(keys))
+
+    def add(self, keys: pa.Array) -> Slots:
+        """Return the slot of each key. New keys take freed slots, then new ones, as they first appear."""
+        hashes = self._hash(keys)
+        slots = self._find(keys, hashes)
+        (rows,) = (slots < 0).nonzero()
+        if len(rows):
+            new = keys.take(pa.array(rows)).dictionary_encode()
+            which = new.indices.to_numpy()
+            new_hashes = np.empty(len(new.dictionary), np.uint64)
+            new_hashes[which] = hashes[rows]
+            slots[rows] = self._insert(new.dictionary, new_hashes)[which]
+        return slots
+
+    def remove(self, slots: Slots) -> None:
+        """Forget the keys in these slots. Repeats, free slots and -1 are passed over."""
+        slots = np.unique(np.asarray(slots, np.int64))
+        slots = slots[slots >= 0]
+        slots = slots[self._entries[: self._capacity][slots] >= 0]
+        self._table[self._cells[slots]] = _REMOVED
+        self._entries[slots] = -1
+        self._free = _with_room(self._free, self._free_count + len(slots))
+        self._free[self._free_count : self._free_count + len(slots)] = slots[::-1]
+        self._free_count += len(slots)
+
+    def _keys(self, slots: Slots) -> pa.Array:
+        return self._stored.take(pa.array(self._entries[: self._capacity].take(slots)))
+
+    def _first_cells(self, hashes: Hashes) -> Slots:
+        return hashes.view(np.int64) & (len(self._table) - 1)
+
+    def _next_cells(self, cells: Slots, hashes: Hashes) -> Slots:
+        # An odd stride visits every cell of a table whose size is a power of two.
+        return (cells + (hashes.view(np.int64) >> 32 | 1)) & (len(self._table) - 1)
+
+    def _find(self, keys: pa.Array, hashes: Hashes) -> Slots:
+        cells = self._first_cells(hashes)
+        slots = self._probe(cells, hashes)
+        (rows,) = (slots >= 0).nonzero()
+        while len(rows):
+            asked = keys if len(rows) == len(keys) else keys.take(pa.array(rows))
+            held = self.keys(slots[rows])
+            if held.equals(asked):
+                break
+            # Another key has the same hash: go on from its cell.
+            rows = rows[pc.not_equal(held, asked).to_numpy(zero_copy_only=False)]
+            onward = self._next_cells(self._cells[slots[rows]].astype(np.int64), hashes[rows])
+            slots[rows] = self._probe(onward, hashes[rows])
+            rows = rows[slots[rows] >= 0]
+        return slots
+
+    def _probe(self, cells: Slots, hashes: Hashes) -> Slots:
+        """Return the first slot with each hash, from these cells on, or -1."""
+        slots = held = self._table.take(cells).astype(np.int64)
+        rows = None
+        while True:
+            other = self._hashes.take(held) != hashes
+            (going,) = ((other & (held >= 0)) | (held == _REMOVED)).nonzero()
+            if not len(going):
+                return slots
+            rows = going if rows is None else rows[going]
+            hashes = hashes[going]
+            cells = self._next_cells(cells[going], hashes)
+            slots[rows] = held = self._table.take(cells).astype(np.int64)
+
+    def _insert(self, keys: pa.Array, hashes: Hashes) -> Slots:
+        """Give slots to distinct keys that have none."""
+        first_entry = self._store(keys)
+        if 3 * (self._cells_used + len(keys)) > len(self._table):
+            self._rebuild_table(len(keys))
+        slots = self._take_slots(len(keys))
+        self._hashes[slots] = hashes
+        self._entries[slots] = np.arange(first_entry, first_entry + len(keys))
+        self._place(slots)
+        return slots
+
+    def _take_slots(self, count: int) -> Slots:
+        reused = min(count, self._free_count)
+        self._free_count -= reused
+        freed = self._free[self._free_count : self._free_count + reused][::-1]
+        fresh = np.arange(self._capacity, self._capacity + count - reused)
+        self._capacity += len(fresh)
+        self._hashes = _with_room(self._hashes, self._capacity)
+        self._cells = _with_room(self._cells, self._capacity)
+        self._entries = _with_room(self._entries, self._capacity)
+        return np.concatenate([freed, fresh])
+
+    def _rebuild_table(self, coming: int) -> None:
+        # At most a quarter full, so that many keys can come before the next rebuild.
+        least = max(4 * (len(self) + coming), self._capacity, 64)
+        self._table = np.full(1 << (least - 1).bit_length(), _EMPTY, np.int32)
+        self._cells_used = 0
+        self._place(self.slots())
+
+    def _place(self, slots: Slots) -> None:
+        self._cells_used += len(slots)
+        cells = self._first_cells(self._hashes[slots])
+        while True:
+            # Of the slots that want one vacant cell, one is written last and keeps it.
+            vacant = self._table[cells] < 0
+            self._table[cells[vacant]] = slots[vacant]
+            self._cells[slots] = cells
+            (lost,) = (self._table[cells] != slots).nonzero()
+            if not len(lost):
+                return
+            slots = slots[lost]
+            cells = self._next_cells(cells[lost], self._hashes[slots])
+
+    def _store(self, keys: pa.Array) -> int:
+        """Keep the text of these keys, and return the entry of the first."""
+        offsets, text = _offsets_and_text(keys)
+        count = len(self._stored)
+        if count + len(keys) >= len(self._offsets) or self._offsets[count] + len(text) > len(self._text):
+            self._repack(len(keys), len(text))
+        return self._append(offsets, text)
+
+    def _append(self, offsets: Slots, text: NDArray[np.uint8]) -> int:
+        first = len(self._stored)
+        start = int(self._offsets[first])
+        self._offsets[first : first + len(offsets)] = offsets + start
+        self._text[start : start + len(text)] = text
+        buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._text)]
+        self._stored = pa.Array.from_buffers(pa.large_string(), first + len(offsets) - 1, buffers)
+        return first
+
+    def _repack(self, coming: int, coming_bytes: int) -> None:
+        """Move the keys in use to new buffers, with spare room in proportion to the cost of moving."""
+        slots = self.slots()
+        offsets, text = _offsets_and_text(self._keys(slots))
+        spare_bytes = (len(text) + coming_bytes + 8 * self._capacity) // 2 + 1024
+        self._offsets = np.zeros(len(offsets) + coming + spare_bytes // 16, np.int64)
+        self._text = np.empty(len(text) + coming_bytes + spare_bytes, np.uint8)
+        self._stored = self._stored[:0]
+        self._append(offsets, text)
+        self._entries[slots] = np.arange(len(slots))
+
+
+def _with_room(values: NDArray[np.generic], count: int) -> NDArray[Any]:
+    if count <= len(values):
+        return values
+    grown = np.zeros(count + count // 2, values.dtype)
+    grown[: len(values)] = values
+    return grown
