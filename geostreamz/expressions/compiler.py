@@ -1,0 +1,130 @@
+"""From a syntax tree to terms. Syntax that is not listed here is refused."""
+
+import ast
+from dataclasses import replace
+
+from geostreamz.events.definition import Definition
+from geostreamz.expressions import arithmetic, comparisons, functions, logic, paths
+from geostreamz.expressions.syntax import Source, quote, spell
+from geostreamz.expressions.terms import Term, literal, shared
+from geostreamz.messages import Error
+
+_ARITHMETIC: dict[type, str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+}
+_COMPARISONS: dict[type, str] = {
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
+_SPELLINGS = {"true": "True", "false": "False", "null": "None", "none": "None", "nan": "None"}
+
+
+class Compiler:
+    """Builds the terms of one expression, and notes the fields that they read."""
+
+    def __init__(self, source: Source, definition: Definition) -> None:
+        self._source = source
+        self._definition = definition
+        self.reads: set[str] = set()
+
+    def term(self, node: ast.expr) -> Term:
+        """Return the term for `node`."""
+        text = self._source.text_of(node)
+        return replace(self._build(text, node), text=text)
+
+    def _build(self, text: str, node: ast.expr) -> Term:
+        match node:
+            case ast.Constant(value):
+                return literal(text, value)
+            case ast.Name(name):
+                return self._field(text, self._source.name(name))
+            case ast.Attribute(group, name):
+                return self._member(text, group, self._source.name(name))
+            case ast.Subscript(whole, index) if not isinstance(index, ast.Slice):
+                return paths.item(text, self.term(whole), self.term(index))
+            case ast.UnaryOp(ast.USub(), ast.Constant(value)) if type(value) is int:
+                return literal(text, -value)  # the least long has no positive twin
+            case ast.UnaryOp(ast.USub(), operand):
+                return arithmetic.signed(text, "negate", self.term(operand))
+            case ast.UnaryOp(ast.UAdd(), operand):
+                arithmetic.require_number(text, number := self.term(operand))
+                return number
+            case ast.UnaryOp(ast.Not(), operand):
+                return logic.negation(text, self.term(operand))
+            case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+                return arithmetic.binary(text, _ARITHMETIC[type(sign)], self.term(left), self.term(right))
+            case ast.BoolOp(word, sides):
+                terms = [self.term(side) for side in sides]
+                return logic.joined(text, "and" if isinstance(word, ast.And) else "or", terms)
+            case ast.IfExp(condition, then, otherwise):
+                return logic.conditional(text, self.term(condition), self.term(then), self.term(otherwise))
+            case ast.Compare():
+                return self._chain(text, node)
+            case ast.Call(ast.Name(name), arguments, []):
+                name = self._source.name(name)
+                if name.lower() in ("not", "if"):
+                    raise Error(f"in {quote(text)}, write `not a` or `a if condition else b`, in lower case.")
+                functions.find(name)
+                return functions.call(text, name, [self.term(argument) for argument in arguments])
+            case ast.Call(ast.Attribute(owner, name)) if self._source.name(name) in functions.FUNCTIONS:
+                parts = ", ".join(map(self._source.text_of, [owner, *node.args]))
+                call = f"{self._source.name(name)}({parts})"
+                raise Error(f"{quote(text)} calls a method. Write {quote(call)}.")
+            case ast.List() | ast.Tuple() | ast.Set():
+                raise Error(
+                    f"{quote(text)} is a list, which can stand only after `in`. Decimals take a point."
+                )
+        raise Error(f"{quote(text)} is not part of the expression language.")
+
+    def _field(self, text: str, name: str) -> Term:
+        if name not in self._definition:
+            raise self._no_field(name)
+        self.reads.add(name)
+        return Term(text, self._definition[name], lambda scope: scope.data.column(name))
+
+    def _no_field(self, name: str) -> Error:
+        advice = paths.nearest_name(name, self._definition.fields)
+        if name.lower() in _SPELLINGS:
+            advice = f"Write {_SPELLINGS[name.lower()]}."
+        elif not advice.startswith("Did you mean"):
+            advice += " Text goes in quotes."
+        return Error(f"there is no field {name!r}. {advice}")
+
+    def _member(self, text: str, group: ast.expr, name: str) -> Term:
+        if text in self._definition and text.partition(".")[0] not in self._definition:
+            raise Error(f"the field {text!r} has a dot in its name. Write it in backticks: {spell(text)}.")
+        return paths.member(text, self.term(group), name)
+
+    def _chain(self, text: str, node: ast.Compare) -> Term:
+        """Return ``a < b < c`` as ``a < b and b < c``, with `b` computed once."""
+        links = []
+        left = self.term(node.left)
+        for sign, other in zip(node.ops, node.comparators, strict=True):
+            last = other is node.comparators[-1]
+            looks_in = isinstance(sign, ast.In | ast.NotIn)
+            if looks_in and last and isinstance(other, ast.List | ast.Tuple | ast.Set):
+                link = comparisons.among(text, left, [self.term(choice) for choice in other.elts])
+            elif looks_in and last and self._source.is_bracketed(other) and isinstance(other, ast.Constant):
+                # `kind in ('tug')` is a list of one, as in SQL. Python would look for a part of 'tug'.
+                link = comparisons.among(text, left, [self.term(other)])
+            else:
+                right = self.term(other) if last else shared(self.term(other))
+                if looks_in:
+                    link = comparisons.within(text, left, right)
+                elif isinstance(sign, ast.Is | ast.IsNot):
+                    link = comparisons.is_null(text, left, right)
+                else:
+                    link = comparisons.compare(text, _COMPARISONS[type(sign)], left, right)
+                left = right
+            links.append(logic.negation(text, link) if isinstance(sign, ast.NotIn | ast.IsNot) else link)
+        return logic.joined(text, "and", links)
