@@ -1,0 +1,57 @@
+"""A collection of fences as a table, for a terminal and for a notebook."""
+
+from html import escape
+
+from geostreamz.geo.crs import describe
+from geostreamz.geo.fence_set import FenceSet
+
+_MOST_ROWS = 10
+_MOST_ATTRIBUTES = 4
+_WIDEST_CELL = 40
+
+
+def as_text(fences: FenceSet, label: str) -> str:
+    """Return the first fences as aligned lines."""
+    rows = _rows(fences)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n  ".join([_title(fences, label), *(lines if len(fences) else [])])
+
+
+def as_html(fences: FenceSet, label: str) -> str:
+    """Return the first fences as an HTML table."""
+    header, *body = (
+        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+        for number, row in enumerate(_rows(fences))
+        for tag in ["td" if number else "th"]
+    )
+    # The classes keep Jupyter from typesetting text between dollar signs.
+    return (
+        '<table class="tex2jax_ignore mathjax_ignore">'
+        f'<caption style="text-align:left">{escape(_title(fences, label))}</caption>'
+        f"<thead>{header}</thead><tbody>{''.join(body)}</tbody></table>"
+    )
+
+
+def _title(fences: FenceSet, label: str) -> str:
+    count = f"{len(fences):,} fence{'' if len(fences) == 1 else 's'}"
+    shown = f", the first {_MOST_ROWS} shown" if len(fences) > _MOST_ROWS else ""
+    return f"Geofences {label} ({count} in {describe(fences.crs)}{shown})"
+
+
+def _rows(fences: FenceSet) -> list[list[str]]:
+    attributes = fences.attribute_names[:_MOST_ATTRIBUTES]
+    rows = [["category", "name", "shape", *attributes]]
+    for position in range(min(len(fences), _MOST_ROWS)):
+        fence = fences[position]
+        shape = f"circle of {fence.circle.radius:,.10g} m" if fence.circle else fence.shape.geom_type
+        values = (
+            "" if fence.attributes[name] is None else str(fence.attributes[name]) for name in attributes
+        )
+        rows.append([fence.category, fence.name, shape, *values])
+    return [[_shortened(cell) for cell in row] for row in rows]
+
+
+def _shortened(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
