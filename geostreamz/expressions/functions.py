@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from geostreamz.expressions import arithmetic, logic, strings
+from geostreamz.expressions import arithmetic, conversions, logic, strings
 from geostreamz.expressions.comparisons import comparable
 from geostreamz.expressions.matching import plain
 from geostreamz.expressions.syntax import quote
@@ -21,6 +21,7 @@ _KINDS: dict[str, Callable[[Term], bool]] = {
     "digits": lambda term: term.is_whole and term.known is not None and abs(term.known) <= _MOST_DIGITS,
     "text": lambda term: term.label == "string",
     "text or list": lambda term: term.label == "string" or term.field.many,
+    "number or text": lambda term: term.is_number or term.label in ("string", "boolean"),
     "value": lambda term: True,
 }
 _REMEDIES = {
@@ -106,6 +107,9 @@ FUNCTIONS = {
     "startswith": Function("text, text", strings.startswith),
     "endswith": Function("text, text", strings.endswith),
     "replace": Function("text, text, text", strings.replace),
+    "str": Function("value", conversions.to_text),
+    "int": Function("number or text", conversions.to_long),
+    "float": Function("number or text", conversions.to_double),
 }
 
 

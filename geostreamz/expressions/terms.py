@@ -145,7 +145,7 @@ def derived(text: str, field: Field, run: Callable[[Scope], Value], parts: Seque
     scope = Scope(None, 1)
     values = scope.array(run(scope))
     if scope.problems:
-        raise Error(f"{scope.problems[0].reasons[0]}, whatever the event.")
+        raise Error(f"{scope.problems[0].reasons[0].rstrip('.')}, whatever the event.")
     return constant(text, field, values[0])
 
 

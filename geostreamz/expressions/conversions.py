@@ -1,0 +1,38 @@
+"""`str`, `int` and `float`, which read and write values as inputs and outputs do."""
+
+import numpy as np
+
+from geostreamz.events.field import Field
+from geostreamz.events.values import as_text, convert
+from geostreamz.expressions import arithmetic
+from geostreamz.expressions.syntax import quote
+from geostreamz.expressions.terms import DOUBLE, LONG, STRING, Scope, Term, Value, cast, checked
+
+
+def to_text(text: str, term: Term) -> Term:
+    """Return ``str(term)``."""
+    return checked(text, STRING, lambda scope, values: as_text(scope.array(values), term.field), term)
+
+
+def to_long(text: str, term: Term) -> Term:
+    """Return ``int(term)``. As in Python, a number loses its fraction, and text must have none."""
+    return arithmetic.to_long(text, np.trunc, term) if term.is_number else _converted(text, LONG, term)
+
+
+def to_double(text: str, term: Term) -> Term:
+    """Return ``float(term)``."""
+    if term.label == "float":  # by way of its digits, so that 0.1 does not become 0.100000001
+        term = to_text(text, term)
+    return cast(term, DOUBLE) if term.is_number else _converted(text, DOUBLE, term)
+
+
+def _converted(text: str, field: Field, term: Term) -> Term:
+    prefix = f"in {quote(text)}, "
+
+    def kernel(scope: Scope, values: Value) -> Value:
+        converted, problems = convert(scope.array(values), field)
+        if problems:
+            scope.problems.append(problems.prefixed(prefix))
+        return converted
+
+    return checked(text, field, kernel, term)
