@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyproj
 from pydantic import BeforeValidator, field_validator, model_validator
 
+from geostreamz.events.date_formats import pattern_for
 from geostreamz.messages import Error, suggest
 from geostreamz.options import ByName, Options
 
@@ -116,6 +117,13 @@ class Field(Options):
         if name not in get_args(FieldType):
             raise Error(f"{value!r} is not a field type. {suggest(name, get_args(FieldType))}")
         return name
+
+    @field_validator("format")
+    @classmethod
+    def _known_codes(cls, format: str | None) -> str | None:
+        if format:
+            pattern_for(format)
+        return format
 
     @field_validator("timezone")
     @classmethod

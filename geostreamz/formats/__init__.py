@@ -1,0 +1,10 @@
+"""The ways in which records are kept in files. A file's suffix chooses one unless you name it."""
+
+from geostreamz.formats.csv import Csv, Tsv
+from geostreamz.formats.format import Format
+from geostreamz.formats.geojson import GeoJson
+from geostreamz.formats.json import Json
+from geostreamz.formats.json_lines import JsonLines
+from geostreamz.formats.parquet import Parquet
+
+__all__ = ["Csv", "Format", "GeoJson", "Json", "JsonLines", "Parquet", "Tsv"]

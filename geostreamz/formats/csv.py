@@ -1,0 +1,172 @@
+"""CSV and TSV, as people and spreadsheets save them."""
+
+from collections.abc import Generator, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import NonNegativeInt, field_validator
+
+from geostreamz.events.columns import joined, matching
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.events.values import as_text
+from geostreamz.formats.csv_cells import Splitter
+from geostreamz.formats.csv_layout import Layout, find_layout
+from geostreamz.formats.files import LONGEST_RECORD, opened
+from geostreamz.formats.format import Encoder
+from geostreamz.formats.formulas import escaped, unescaped
+from geostreamz.formats.raw import Raw, places_in_header
+from geostreamz.formats.text_format import TextEncoder, TextFormat
+from geostreamz.messages import Error
+
+_OTHER_FORMATS = {
+    b"PAR1": "Parquet",
+    b"PK\x03\x04": "a zip or Excel file",
+    b"\x1f\x8b": "gzipped",
+    b'{"': "JSON",
+}
+_OTHER_FORMATS |= {b'[{"': "JSON", b"<?xml": "XML", b"<!DOCTYPE": "HTML", b"<html": "HTML"}
+
+
+class Csv(TextFormat):
+    """A table of text with a header. Titles above it, blank rows and spaces around cells are skipped."""
+
+    type: Literal["csv"] = "csv"
+    delimiter: str | None = None
+    """The character between cells. Unless set, it is found from the file, and a comma is written."""
+    columns: tuple[str, ...] | None = None
+    """The names of the columns, for a file that has no header."""
+    skip: NonNegativeInt | None = None
+    """How many lines stand above the header. Found from the file unless set."""
+
+    suffixes = (".csv", ".txt")
+    appendable = True
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, mark: str | None) -> str | None:
+        if mark is not None and (
+            len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in "\"'\r\n\0"
+        ):
+            raise Error(f"it should be one character, such as ';' or '\\t', not {mark!r}.")
+        return mark
+
+    def _layout(self, path: Path, head: bytes, definition: Definition | None) -> Layout:
+        if not head.strip() and not self.columns:
+            raise Error(f"{path.name} is empty.")
+        start = b"".join(head[:200].split())
+        for magic, other in _OTHER_FORMATS.items():
+            if start.startswith(magic):
+                raise Error(f"{path.name} is {other}, not {self.type}. Give it the right suffix or format.")
+        if len(head) > LONGEST_RECORD:
+            raise Error(f"{path.name}: its first line is longer than {LONGEST_RECORD // 2**20} MB.")
+        try:
+            return find_layout(
+                head, self.delimiter, self.columns, self.skip, definition.fields if definition else ()
+            )
+        except Error as error:
+            raise Error(f"{path.name}: {error}") from None
+
+    def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
+        return self._scan(path, definition, None)
+
+    def scan_only(self, path: Path, definition: Definition, name: str) -> Generator[Raw, None, None]:
+        return self._scan(path, definition, name)
+
+    def _scan(
+        self, path: Path, definition: Definition | None, only: str | None
+    ) -> Generator[Raw, None, None]:
+        with opened(path, self.encoding) as source:
+            blocks = source.lines()
+            head = next(blocks, b"")
+            layout = self._layout(path, head, definition)
+            places = places_in_header(layout.names, definition.fields if definition else None)
+            unknown = [name for place, name in enumerate(layout.names) if place not in places.values()]
+            places = {only: places[only]} if only else places
+            splitter = Splitter(layout.delimiter, len(layout.names), layout.padding, list(places.values()))
+            first, rest = 1, b""
+            for block, last in _marking_last(chain([head[layout.start :]], blocks)):
+                cells = splitter.split(rest + block, first, last=last)
+                first, rest = first + len(cells.positions) + len(cells.refused), cells.rest
+                columns = {
+                    name: column if definition and definition[name].type != "string" else unescaped(column)
+                    for name, column in zip(places, cells.columns, strict=True)
+                }
+                yield Raw(
+                    columns,
+                    cells.positions,
+                    cells.record,
+                    "text",
+                    cells.refused,
+                    unknown,
+                    decimal_comma=layout.delimiter == ";",
+                    progress=1.0 if last else source.progress,
+                )
+
+    def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
+        delimiter = self.delimiter or ","
+
+        def rows(data: pa.RecordBatch) -> pa.Array:
+            cells = [_cells(data.column(name), field, delimiter) for name, field in definition.fields.items()]
+            return joined(pc.binary_join_element_wise(*cells, delimiter), "\n")
+
+        if self.columns and list(self.columns) != list(definition.fields):
+            raise Error(f"'columns' should be the fields that are written: {', '.join(definition.fields)}.")
+        header = "" if self.columns else self._header(definition) + "\n"
+        return TextEncoder(sink, self.encoding, rows, continuing=continuing, opening=header)
+
+    def _header(self, definition: Definition) -> str:
+        delimiter = self.delimiter or ","
+        return delimiter.join(
+            _cells(pa.array(list(definition.fields)), Field(type="string"), delimiter).to_pylist()
+        )
+
+    def check_append(self, path: Path, definition: Definition) -> None:
+        if self.columns or not path.exists():
+            return
+        with opened(path, self.encoding) as source:
+            head = next(source.lines(), b"")
+        if head and not head.startswith(tuple((self._header(definition) + end).encode() for end in "\r\n")):
+            layout = self._layout(path, head, definition)
+            if (layout.names, layout.delimiter, layout.padding) != (
+                list(definition.fields),
+                self.delimiter or ",",
+                0,
+            ):
+                raise Error(
+                    f"{path} has the header {layout.delimiter.join(layout.names)!r}, but these rows need "
+                    f"{self._header(definition)!r}. Write to another file, or move that one away."
+                )
+
+
+class Tsv(Csv):
+    """CSV with tabs between its cells."""
+
+    type: Literal["tsv"] = "tsv"  # type: ignore[assignment]
+    delimiter: str | None = "\t"
+    """The character between cells."""
+
+    suffixes = (".tsv", ".tab")
+
+
+def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    block = next(blocks)
+    for following in blocks:
+        yield block, False
+        block = following
+    yield block, True
+
+
+def _cells(values: pa.Array, field: Field, delimiter: str) -> pa.Array:
+    texts = as_text(values, field)
+    if field.label == "string":
+        texts = escaped(texts)
+    if field.many or field.type in ("string", "group", "geometry") or delimiter not in ",;\t|":
+        # A spreadsheet may split at another delimiter than ours, and so find a formula within a cell.
+        special = matching(texts, rf'[",;\t\r\n\x{ord(delimiter):02x}]|^ | $')
+        if special.any():
+            texts = pc.if_else(special, joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
+    return texts.fill_null("")

@@ -1,0 +1,153 @@
+"""Where the table in a CSV file begins, what parts its cells, and what its columns are called."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from geostreamz.events.names import match_names
+from geostreamz.formats.csv_cells import Tokenizer
+from geostreamz.formats.files import NOT_TEXT, is_utf8
+from geostreamz.formats.formulas import unescaped_name
+from geostreamz.messages import Error
+
+MOST_COLUMNS = 2000
+_DELIMITERS = ",;\t|"
+_ROWS_STUDIED = 200
+_MOST_TITLE_ROWS = 50
+_SEP_LINE = re.compile(rb'"?sep=([^\w"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
+_VALUE = re.compile(rb"[-+]?[0-9][-+0-9.,:/TZ ]*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of a table."""
+
+    delimiter: str
+    names: list[str]
+    padding: int
+    """How many empty cells may follow the named ones."""
+    start: int
+    """The byte at which the records begin."""
+
+
+@dataclass(frozen=True)
+class _Row:
+    cells: list[bytes]
+    end: int
+
+    @property
+    def used(self) -> int:
+        return max(place for place, cell in enumerate(self.cells) if cell) + 1
+
+    @property
+    def values(self) -> int:
+        """How many cells look like numbers or dates."""
+        return sum(bool(_VALUE.fullmatch(cell)) for cell in self.cells)
+
+    @property
+    def names(self) -> list[str]:
+        first, *others = (cell.decode(errors="replace") for cell in self.cells)
+        return [unescaped_name(name.strip()) for name in (first.removeprefix("# "), *others)]
+
+
+def find_layout(
+    head: bytes,
+    delimiter: str | None,
+    columns: Sequence[str] | None,
+    skip: int | None,
+    fields: Collection[str],
+) -> Layout:
+    """Study the start of a file. The names of any declared `fields` help to find the header."""
+    start = 0
+    if stated := _SEP_LINE.match(head):
+        delimiter, start = delimiter or stated[1].decode("latin-1"), stated.end()
+    if skip is not None:
+        start = max(start, sum(len(line) for line in head.splitlines(keepends=True)[:skip]))
+    tables = {mark: rows for mark in delimiter or _DELIMITERS if (rows := _rows(head, start, mark))}
+    if columns:
+        fitting = {mark: sum(len(row.cells) == len(columns) for row in rows) for mark, rows in tables.items()}
+        return Layout(
+            max(fitting, key=fitting.__getitem__, default=delimiter or ","), list(columns), 0, start
+        )
+    if not tables:
+        raise Error("it has no header.")
+    headers = {mark: 0 if skip is not None else _header_row(rows) for mark, rows in tables.items()}
+    mark = max(tables, key=lambda each: _merit(tables[each][headers[each] :]))
+    at = headers[mark]
+
+    def matches(place: tuple[str, int]) -> int:
+        return len(match_names(fields, tables[place[0]][place[1]].names))
+
+    if matches((mark, at)) < len(fields):
+        depth = _MOST_TITLE_ROWS if skip is None else 1
+        others = [(each, row) for each, rows in tables.items() for row in range(min(len(rows), depth))]
+        mark, at = max([(mark, at), *others], key=matches)
+    header, *body = tables[mark][at:]
+    if not is_utf8(b" ".join(header.cells)):
+        raise Error(NOT_TEXT)
+    if skip is None and not matches((mark, at)) and 2 * header.values >= header.used:
+        raise Error(
+            f"it seems to have no header: its first row holds {', '.join(header.names[:4])[:80]}. "
+            "Set the format's 'columns' to their names, or 'skip' to the number of lines above the header."
+        )
+    return _layout(mark, header, body)
+
+
+def _rows(head: bytes, start: int, delimiter: str) -> list[_Row]:
+    tokens, rows = Tokenizer(delimiter), list[_Row]()
+    for _ in range(10 * _ROWS_STUDIED):
+        if start >= len(head) or len(rows) == _ROWS_STUDIED:
+            break
+        cells, end = tokens.cells(head, start)
+        if cells is None:
+            line = _LINE.match(head, start)
+            end = line.end() if line else len(head)
+        elif any(cells):
+            rows.append(_Row(cells, end))
+        start = end
+    return rows
+
+
+def _header_row(rows: list[_Row]) -> int:
+    """Return the first row that is as wide as the table. Titles above it are narrower."""
+    widths = Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda each: (widths[each], each))
+    used = sorted(row.used for row in rows if len(row.cells) == width)
+    at = next(at for at, row in enumerate(rows) if row.used >= used[len(used) * 9 // 10])
+    if rows[at].values:
+        # This is a record, so a header above it is narrower than its records.
+        above = [row for row in range(at) if not rows[row].values and 2 * rows[row].used > rows[at].used]
+        return above[-1] if above else at
+    # A comment can have as many commas as the header below it.
+    while rows[at].cells[0].startswith(b"#") and len(rows) > at + 2 and not rows[at + 1].values:
+        if not any(row.values for row in rows[at + 2 :]):
+            break
+        at += 1
+    return at
+
+
+def _merit(rows: list[_Row]) -> tuple[int, ...]:
+    header, *body = rows
+    agreeing = sum(header.used <= len(row.cells) and row.used <= len(header.cells) for row in body)
+    other_marks = any(mark in name for name in header.names for mark in ";\t")
+    return (
+        not header.values,
+        header.used > 1,
+        2 * agreeing >= len(body),
+        not other_marks,
+        agreeing,
+        header.used,
+    )
+
+
+def _layout(delimiter: str, header: _Row, body: list[_Row]) -> Layout:
+    usual = Counter(len(row.cells) for row in body).most_common(1)[0][0] if body else 0
+    # A last column with values and no name is still a column; with neither, it is padding.
+    unnamed = [row.used for row in body if header.used < row.used <= len(header.cells)]
+    width = max(unnamed) if 2 * len(unnamed) > len(body) else header.used
+    if width > MOST_COLUMNS:
+        raise Error(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    names = [name or f"column_{place}" for place, name in enumerate(header.names[:width], 1)]
+    return Layout(delimiter, names, max(len(header.cells), usual) - width, header.end)

@@ -1,0 +1,101 @@
+"""What every file format can do: check a file, read it in parts, and write one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import BinaryIO, ClassVar
+
+import pyarrow as pa
+
+from geostreamz.events.definition import Definition
+from geostreamz.formats.files import NOT_TEXT
+from geostreamz.formats.parsed import Parsed
+from geostreamz.formats.positions import check_crs
+from geostreamz.formats.raw import Raw
+from geostreamz.formats.rows import type_rows
+from geostreamz.formats.sample import Sample
+from geostreamz.formats.spelling import settle
+from geostreamz.messages import Error, suggest
+from geostreamz.options import Options
+
+
+class Encoder(ABC):
+    """Writes rows of one definition to a sink, which it never closes."""
+
+    trailer: bytes = b""
+    """What `close` would add to a text format."""
+
+    @abstractmethod
+    def write(self, data: pa.RecordBatch) -> None:
+        """Add rows."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Write whatever makes the file whole."""
+
+
+class Format(Options):
+    """A way to keep records in a file. A file whose name ends in ``.gz`` is read through gzip."""
+
+    type: str
+    """The format's name."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    appendable: ClassVar[bool] = False
+    """Whether rows can be added to the end of a finished file."""
+
+    @abstractmethod
+    def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
+        """Yield the file's records in parts: the definition's columns, or else all of them."""
+
+    @abstractmethod
+    def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
+        """Begin a file, or with `continuing` go on with one whose opening is already written."""
+
+    def check_append(self, path: Path, definition: Definition) -> None:
+        """Raise an error if rows of `definition` cannot be added to the file at `path`, if there is one."""
+        if not self.appendable and path.exists():
+            raise Error(f"{path} exists, and a {self.type} file cannot be added to.")
+
+    def sample(self, path: Path, definition: Definition | None) -> Sample:
+        """Return the file's first records, or raise an error if they are not in this format."""
+        sample = Sample(self.scan(path, definition))
+        undecodable = sum(each.reason == NOT_TEXT for each in sample.refused)
+        if undecodable > sample.count:
+            raise Error(f"{path.name}: {NOT_TEXT}")
+        if sample.refused and not sample.count:
+            raise Error(
+                f"{path.name} has no record that can be read as {self.type}: {sample.refused[0].reason}"
+            )
+        return sample
+
+    def check(self, path: Path, definition: Definition) -> None:
+        """Raise an error if the start of the file shows that it does not fit the definition."""
+        sample = self.sample(path, definition)
+        for name in definition.role_fields if sample.count else ():
+            if name not in sample.columns:
+                raise Error(
+                    f"no record has the field {name!r}. {suggest(name, sample.unknown or sample.columns)}"
+                )
+        check_crs(sample.columns, settle(definition, sample))
+
+    def read(
+        self, path: Path, definition: Definition, *, only: str | None = None, latest: int | None = None
+    ) -> Iterator[Parsed]:
+        """Yield the file's records in parts, in order. A time after `latest`, in microseconds, is refused.
+
+        With `only`, just that field is read and checked, so more records may pass.
+        """
+        with closing(self.scan(path, definition)) as start:
+            spelt = settle(definition, Sample(start))
+        with closing(
+            self.scan_only(path, definition, only) if only else self.scan(path, definition)
+        ) as parts:
+            wanted = spelt.keeping([only]) if only else spelt
+            for raw in parts:
+                yield type_rows(raw, wanted, latest=latest)
+
+    def scan_only(self, path: Path, definition: Definition, name: str) -> Generator[Raw, None, None]:
+        """Do as `scan`, but other columns than `name` may be left out."""
+        return self.scan(path, definition)

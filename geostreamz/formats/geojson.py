@@ -1,0 +1,161 @@
+"""GeoJSON: each feature is a record of its properties, its id and its geometry."""
+
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyproj
+import shapely
+
+from geostreamz.events.columns import joined, quoted
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import WGS84, crs_name
+from geostreamz.events.geometries import as_shapes, as_wkb
+from geostreamz.events.texts import as_json, as_json_objects
+from geostreamz.formats.files import opened
+from geostreamz.formats.format import Encoder
+from geostreamz.formats.json_text import Document, Record, in_parts
+from geostreamz.formats.positions import geometry_column
+from geostreamz.formats.raw import Raw, axes_from_geometry, check_same_crs
+from geostreamz.formats.records import raw_records
+from geostreamz.formats.tables import with_axes
+from geostreamz.formats.text_format import TextEncoder, TextFormat
+from geostreamz.messages import Error
+
+
+class GeoJson(TextFormat):
+    """A FeatureCollection, or one Feature. It is written in WGS 84, whatever the events' CRS."""
+
+    type: Literal["geojson"] = "geojson"
+
+    suffixes = (".geojson",)
+
+    def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
+        role = definition.geometry if definition else None
+        name = role if isinstance(role, str) else "geometry"
+        members: dict[str, Any] = {}
+        with opened(path, self.encoding) as source:
+            for features, texts, positions in in_parts(_features(Document(source, path.name), members, path)):
+                records = [_record(feature, name) for feature in features]
+                raw, crs = raw_records(records, definition, positions, texts), _stated_crs(members)
+                if definition:
+                    sound = [record for record in records if isinstance(record, dict)]
+                    axes = axes_from_geometry(definition, set(chain.from_iterable(sound)))
+                    if axes or name in definition:
+                        check_same_crs(crs, definition.crs if axes else definition[name].crs, path.name)
+                    raw = with_axes(raw, [record[name] for record in sound], axes) if axes else raw
+                unknown = [each for each in raw.unknown if each != name]
+                yield replace(raw, unknown=unknown, geometries={name: crs}, progress=source.progress)
+
+    def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
+        properties = {name: field for name, field in definition.fields.items() if name != definition.geometry}
+
+        def rows(data: pa.RecordBatch) -> pa.Array:
+            geometry = (
+                as_json(_in_wgs84(geometry_column(data, definition), definition.crs))
+                if definition.crs
+                else "null"
+            )
+            objects = as_json_objects(
+                ((name, data.column(name)) for name in properties), properties, len(data)
+            )
+            return joined('\n{"type":"Feature","geometry":', geometry, ',"properties":', objects, "}")
+
+        return TextEncoder(
+            sink,
+            self.encoding,
+            rows,
+            continuing=continuing,
+            opening='{"type":"FeatureCollection","features":[',
+            between=",",
+            trailer="\n]}\n",
+        )
+
+
+def is_geojson(path: Path, encoding: str) -> bool:
+    """Tell whether a JSON file is a FeatureCollection."""
+    with opened(path, encoding) as source:
+        document = Document(source, path.name)
+        for key in document.members() if document.peek() == "{" else ():
+            if key == "type":
+                return bool(document.value()[0] == "FeatureCollection")
+            if document.peek() != "[":
+                document.skip()
+            elif isinstance(first := next((items := document.items()), [None])[0], dict):
+                return key == "features" and first.get("type") == "Feature"
+            else:
+                list(items)
+    return False
+
+
+def _features(document: Document, members: dict[str, Any], path: Path) -> Iterator[Record]:
+    """Yield the features, and put the collection's other members in `members` as they come."""
+    if document.peek() == "[":
+        yield from document.items()
+    while document.peek():
+        found, texts = False, []
+        for key in document.members():
+            if key == "features":
+                found = True
+                yield from document.items()
+            else:
+                members[key], text = document.value()
+                texts.append(f'"{key}":{text}')
+        if not found:
+            if members.get("type") != "Feature":
+                raise Error(f"{path.name} is not GeoJSON: it has no 'features'. Try the format 'json'.")
+            broken = [value for value in members.values() if isinstance(value, Error)]
+            yield broken[0] if broken else dict(members), f"{{{','.join(texts)}}}"
+            members.clear()
+
+
+def _record(feature: Any, name: str) -> Any:
+    if isinstance(feature, Error):
+        return feature
+    if not isinstance(feature, dict) or not ("geometry" in feature or "properties" in feature):
+        return Error(f"{quoted(feature)} is not a GeoJSON feature.")
+    record = feature.get("properties") or {}
+    if not isinstance(record, dict):
+        return Error(f"a feature's properties should be an object, not {quoted(record)}.")
+    if "id" in feature and record.setdefault("id", feature["id"]) != feature["id"]:
+        record["feature_id"] = feature["id"]
+    if name in record:
+        record[f"properties.{name}"] = record.pop(name)
+    record[name] = feature.get("geometry")
+    return record
+
+
+def _stated_crs(members: dict[str, Any]) -> str | None:
+    """Return the CRS in a ``crs`` member, which GeoJSON had before RFC 7946."""
+    match members.get("crs"):
+        case None:
+            return None
+        case {"properties": {"name": name}} | {"properties": {"code": name}} | (str() as name):
+            return crs_name(re.sub(r"^urn:ogc:def:crs:OGC:[\d.]*:CRS84$", WGS84, str(name)))
+        case other:
+            raise Error(f"the file's crs member, {quoted(other)}, names no CRS.")
+
+
+@lru_cache(maxsize=32)
+def _transformer(crs: str) -> pyproj.Transformer:
+    return pyproj.Transformer.from_crs(crs, WGS84, always_xy=True)
+
+
+def _in_wgs84(geometry: pa.Array, crs: str) -> pa.Array:
+    if crs == WGS84:
+        return geometry
+
+    def moved(points: Any) -> Any:
+        lon, lat = _transformer(crs).transform(points[:, 0].copy(), points[:, 1].copy())
+        return np.column_stack([lon, lat, points[:, 2:]])
+
+    shapes = shapely.transform(as_shapes(geometry), moved, include_z=None)
+    # A position that the CRS cannot place comes back infinite, which JSON cannot hold.
+    shapes[np.isinf(shapely.bounds(shapes)).any(axis=1)] = None
+    return as_wkb(shapes)

@@ -1,0 +1,221 @@
+"""A definition from the first records of a file, a frame or a list of dicts."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.field import NUMBER_TYPES, WGS84, Field, crs_name
+from geostreamz.events.names import folded, match_names
+from geostreamz.formats.guessing import guess_field, with_shape
+from geostreamz.formats.positions import check_crs
+from geostreamz.formats.raw import Column, Raw, check_same_crs, convert_raw
+from geostreamz.formats.records import raw_records
+from geostreamz.formats.registry import as_format, format_for
+from geostreamz.formats.sample import SAMPLE_SIZE, Sample
+from geostreamz.formats.spelling import settle_fields
+from geostreamz.locations import Location
+from geostreamz.messages import Error, suggest
+
+__all__ = ["check_crs", "infer_definition"]
+
+# In order of preference, in lower case, and without spaces, dashes and underscores.
+_USUAL_NAMES = {
+    "track_id": ("trackid", "mmsi", "icao24", "vehicleid", "deviceid", "assetid", "vehicle", "track", "id"),
+    "time": (
+        "time",
+        "timestamp",
+        "datetime",
+        "basedatetime",
+        "eventtime",
+        "recordedat",
+        "when",
+        "ts",
+        "date",
+        "t",
+    ),
+    "x": ("lon", "longitude", "lng", "long", "x", "easting"),
+    "y": ("lat", "latitude", "y", "northing"),
+}
+_ROLE_TYPES: dict[str, tuple[Any, ...]] = {"time": ("date",), "geometry": ("geometry",)}
+_ROLE_TYPES |= dict.fromkeys("xyz", ("double", *NUMBER_TYPES))
+
+
+def infer_definition(
+    source: Any,
+    *,
+    name: str | None = None,
+    track_id: str | None = None,
+    time: str | None = None,
+    x: str | None = None,
+    y: str | None = None,
+    z: str | None = None,
+    geometry: str | None = None,
+    crs: Any = None,
+    fields: Mapping[str, Any] | None = None,
+    format: Any = None,
+    guess_roles: bool = False,
+) -> Definition:
+    """Do the work of `Definition.infer`, which describes the parameters."""
+    if bool(x) != bool(y) or (z and not x):
+        raise Error("a position needs both x and y.")
+    if x and geometry:
+        raise Error("give x and y, or geometry, not both.")
+    given = {"track_id": track_id, "time": time, "x": x, "y": y, "z": z, "geometry": geometry}
+    roles = {role: column for role, column in given.items() if column}
+    sample, source_name = _sample(source, format)
+    choices = dict(fields or {})
+    spelt = _callers_spelling(sample, roles, choices)
+    roles = {role: spelt[_find(column, role, sample)] for role, column in roles.items()}
+    choices = {spelt[_find(column, "fields", sample)]: choice for column, choice in choices.items()}
+    columns = {spelt[column]: values for column, values in sample.columns.items() if column}
+    stated = {spelt[column]: each for column, each in sample.geometries.items() if column in spelt}
+    if stated and "x" not in roles:
+        roles.setdefault("geometry", next(iter(stated)))
+
+    def typed(column: str, role: str | None) -> Field:
+        field = _field(
+            column,
+            columns[column],
+            sample.kind,
+            role or ("geometry" if column in stated else None),
+            choices.get(column),
+        )
+        if field.type != "geometry":
+            return field
+        declared = field.crs if "crs" in field.model_fields_set else None
+        declared = crs_name(crs) if crs is not None and role == "geometry" else declared
+        check_same_crs(stated.get(column), declared, column)
+        return field.copy(crs=declared or stated.get(column) or WGS84)
+
+    role_of = {column: role for role, column in roles.items()}
+    found = {column: typed(column, role_of.get(column)) for column in columns}
+    for role, column in _guess_roles(found, columns, roles, choices).items() if guess_roles else ():
+        roles[role], found[column] = column, typed(column, role)
+    found = settle_fields(found, columns, sample)
+    for role, column in roles.items():
+        _check_some_convert(role, column, columns[column], found[column])
+    if crs is not None and not {"x", "geometry"} & roles.keys():
+        raise Error("'crs' is given, but no position. Name x and y, or geometry.")
+    axes = {axis: roles[axis] for axis in "xyz" if axis in roles}
+    definition = Definition(
+        name=name or source_name,
+        fields=found,
+        track_id=roles.get("track_id"),
+        time=roles.get("time"),
+        geometry=Coordinates(**axes, crs=WGS84 if crs is None else crs) if axes else roles.get("geometry"),
+        owner=f"input:{name or source_name}",
+    )
+    check_crs(columns, definition)
+    return definition
+
+
+def _sample(source: Any, format: Any) -> tuple[Sample, str]:
+    name = "events"
+    if isinstance(source, str | os.PathLike):
+        location = Location.of(source)
+        path, name = location.existing_file(), location.stem or name
+        sample = format_for(path, None if format is None else as_format(format)).sample(path, None)
+    elif isinstance(source, Sequence) and not isinstance(source, bytes):
+        sample = Sample(_scan_records(source))
+    elif hasattr(source, "columns"):
+        # Imported here so that reading a file does not wait for pandas.
+        from geostreamz.formats.frames import scan_frame
+
+        sample = Sample(scan_frame(source, None))
+    else:
+        raise Error(f"infer takes a path, a DataFrame or a list of dicts, not {type(source).__name__}.")
+    if not sample.columns or not (sample.count or sample.kind == "typed"):
+        why = f": {sample.refused[0].reason}" if sample.refused else ". Declare its fields."
+        raise Error(f"there are no records to infer the definition {name!r} from{why}")
+    return sample, name
+
+
+def _scan_records(records: Sequence[Any]) -> Iterator[Raw]:
+    for start in range(0, len(records), SAMPLE_SIZE):
+        some = records[start : start + SAMPLE_SIZE]
+        yield raw_records(some, None, np.arange(len(some)) + start + 1)
+
+
+def _find(name: str, option: str, sample: Sample) -> str:
+    found = match_names([name], sample.columns)
+    if not found:
+        raise Error(f"{option}: there is no field {name!r}. {suggest(name, sample.columns)}")
+    return str(found[name])
+
+
+def _callers_spelling(sample: Sample, roles: Mapping[str, str], choices: Mapping[str, Any]) -> dict[str, str]:
+    """Return the field's name for each column."""
+    named = [*(("fields", column) for column in choices), *roles.items()]
+    return {column: column for column in sample.columns} | {
+        _find(column, option, sample): column for option, column in named
+    }
+
+
+def _field(name: str, column: Column, kind: str, role: str | None, choice: Any) -> Field:
+    try:
+        if isinstance(choice, Field):
+            return choice
+        if not isinstance(choice, Mapping | None):
+            return Field(type=choice)
+        options = dict(choice or {})
+        if "type" in options:
+            return Field(**options)
+        if options.keys() & {"format", "timezone", "unit"}:
+            return Field(type="date", **options)
+        field = (
+            Field(type="string")
+            if role == "track_id"
+            else guess_field(column, kind, options.get("nulls", ()))
+        )
+        if role is None and options.keys() & {"decimal", "thousands"}:
+            role = "x"
+        if role in _ROLE_TYPES and field.label not in _ROLE_TYPES[role]:
+            field = Field(type=_ROLE_TYPES[role][0])
+            field = with_shape(field, column) if role == "geometry" else field
+        return field.copy(**options)
+    except Error as error:
+        raise Error(f"{name}: {error}") from None
+
+
+def _check_some_convert(role: str, name: str, column: Column, field: Field) -> None:
+    values, problems = convert_raw(column, field)
+    if problems and values.null_count == len(values):
+        raise Error(f"{role}: no value of {name!r} can be read. {problems.reasons[0]}")
+
+
+def _guess_roles(
+    fields: Mapping[str, Field],
+    columns: Mapping[str, Column],
+    given: Mapping[str, str],
+    choices: Mapping[str, Any],
+) -> dict[str, str]:
+    free = [name for name, field in fields.items() if name not in given.values() and not field.many]
+
+    def can_play(role: str, name: str) -> bool:
+        field = fields[name]
+        if role == "track_id":
+            return field.type in ("string", *NUMBER_TYPES)
+        if field.type in _ROLE_TYPES[role]:
+            return True
+        if name in choices:
+            return False
+        values, problems = convert_raw(columns[name], Field(type=_ROLE_TYPES[role][0]))
+        return len(values.drop_null()) > len(problems)
+
+    guessed = {}
+    for role, usual in _USUAL_NAMES.items():
+        by_name = {folded(name).translate(str.maketrans("", "", " _-")): name for name in reversed(free)}
+        fitting = [by_name[each] for each in usual if each in by_name and can_play(role, by_name[each])]
+        if role == "time" and len(dates := [name for name in free if fields[name].type == "date"]) == 1:
+            fitting += dates
+        if fitting and role not in given:
+            guessed[role] = fitting[0]
+    located = bool({"x", "geometry"} & given.keys())
+    if located or not {"x", "y"} <= guessed.keys():
+        guessed = {role: name for role, name in guessed.items() if role not in "xy"}
+        shapes = [name for name in free if fields[name].type == "geometry"]
+        guessed |= {"geometry": shapes[0]} if shapes and not located else {}
+    return guessed

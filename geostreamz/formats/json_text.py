@@ -1,0 +1,198 @@
+"""JSON text to Python records, one at a time, however large the document that holds them."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from geostreamz.events.columns import MOST_NESTING
+from geostreamz.formats.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, NOT_TEXT, TOO_LONG, Source
+from geostreamz.messages import Error, suggest
+
+_TOO_DEEP = f"the record is nested more than {MOST_NESTING} deep."
+_DECODER = json.JSONDecoder()
+_SPACE = re.compile(r"[ \t\r\n]*")
+_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+_TOKEN = re.compile(_STRING + r'|["\[\]{},]')
+_NOT_BRACKETS = re.compile(_STRING + r'|[^"\[\]{}]+|"')
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+Record = tuple[Any, str]
+"""A decoded value, or the error that refuses it, and its text."""
+
+
+def decode_record(text: str) -> Record:
+    """Decode one record. Bytes that were not UTF-8 are in `text` as surrogate escapes."""
+    if len(text) > LONGEST_RECORD:
+        return Error(TOO_LONG), _printable(text[:KEPT_OF_LONG_RECORD])
+    try:
+        return _checked(json.loads(text), text)
+    except RecursionError:
+        return Error(_TOO_DEEP), _printable(text)
+    except ValueError as error:
+        if _UNDECODED.search(text):
+            return Error(NOT_TEXT), _printable(text)
+        why = (
+            f"{error.msg.lower()}, at character {error.pos + 1}"
+            if isinstance(error, json.JSONDecodeError)
+            else "a number is too long"
+        )
+        return Error(f"the record is not valid JSON: {why}."), text
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _checked(value: Any, text: str) -> Record:
+    if not text.isascii() and _UNDECODED.search(text):
+        return Error(NOT_TEXT), _printable(text)
+    if len(text) > 2 * MOST_NESTING and text.count("[") + text.count("{") > MOST_NESTING:
+        brackets = np.frombuffer(_NOT_BRACKETS.sub("", text).encode(), np.uint8)
+        if np.where(np.isin(brackets, list(b"[{")), 1, -1).cumsum().max(initial=0) > MOST_NESTING:
+            return Error(_TOO_DEEP), text
+    return value, text
+
+
+class Document:
+    """A JSON document, read from front to back."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        self._source, self._name = source, name
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._text, self._at, self._lines_before = "", 0, 0
+        if not self.peek():
+            raise Error(f"{name} is empty.")
+
+    def _more(self) -> bool:
+        block = self._source.read()
+        self._lines_before += self._text.count("\n", 0, self._at)
+        self._text, self._at = self._text[self._at :] + self._decoder.decode(block, not block), 0
+        return bool(block)
+
+    def broken(self, why: str) -> Error:
+        """Return the error for a document that cannot be read on from here."""
+        line = self._lines_before + self._text.count("\n", 0, self._at) + 1
+        return Error(f"{self._name} is not valid JSON at line {line:,}: {why}")
+
+    def peek(self) -> str:
+        """Return the next character that is not a space, or nothing at the end."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._more():
+                return self._text[self._at : self._at + 1]
+
+    def _take(self, expected: str) -> str:
+        found = self.peek()
+        if not found or found not in expected:
+            instead = f"found {found!r}" if found else "the file ends"
+            raise self.broken(f"expected {' or '.join(map(repr, expected))}, but {instead}.")
+        self._at += 1
+        return found
+
+    def value(self) -> Record:
+        """Read one value. If it is broken but its brackets match, reading can go on after it."""
+        self.peek()
+        try:
+            value, end = _DECODER.raw_decode(self._text, self._at)
+        except (ValueError, RecursionError):
+            pass
+        else:
+            # Anything else may be a number that the end of the block has cut.
+            if isinstance(value, dict | list | str) and end - self._at <= LONGEST_RECORD:
+                text, self._at = self._text[self._at : end], end
+                return _checked(value, text)
+        length = self._length()
+        text = self._text[self._at : self._at + length]
+        self._at += length
+        return decode_record(text.rstrip())
+
+    def _length(self) -> int:
+        depth = seen = 0
+        while True:
+            for token in _TOKEN.finditer(self._text, self._at + seen):
+                mark = token[0]
+                if mark == '"':
+                    if self._text.find("\n", token.end()) < 0:
+                        break
+                    raise self.broken("a quote is not closed.")
+                if not depth and mark in (",", "]", "}"):
+                    return token.start() - self._at
+                depth += (mark in ("[", "{")) - (mark in ("]", "}"))
+                seen = token.end() - self._at
+                if not depth:
+                    return seen
+                if depth > 1000 * MOST_NESTING:
+                    raise self.broken(_TOO_DEEP)
+            if len(self._text) - self._at > LONGEST_RECORD:
+                raise Error(f"{self._name} has a record longer than {LONGEST_RECORD // 2**20} MB.")
+            if not self._more():
+                raise self.broken("the file ends within a record.")
+
+    def items(self) -> Iterator[Record]:
+        """Yield the values of the array that begins here."""
+        self._take("[")
+        while self.peek() != "]":
+            yield self.value()
+            if self._take(",]") == "]":
+                return
+        self._at += 1
+
+    def members(self) -> Iterator[str]:
+        """Yield the keys of the object that begins here. The caller reads the value after each."""
+        self._take("{")
+        while self.peek() != "}":
+            key = self.value()[0] if self.peek() == '"' else None
+            if not isinstance(key, str):
+                raise self.broken("expected a name in double quotes.")
+            self._take(":")
+            yield key
+            if self._take(",}") == "}":
+                return
+        self._at += 1
+
+    def skip(self) -> None:
+        """Pass over one value, which may be a long array."""
+        for _ in self.items() if self.peek() == "[" else [self.value()]:
+            pass
+
+    def records(self, path: Sequence[str]) -> Iterator[Record]:
+        """Yield the items of the array at `path`, or the one object there."""
+        if not path:
+            yield from self.items() if self.peek() == "[" else [self.value()]
+            return
+        if self.peek() != "{":
+            raise Error(f"records: {self._name} has no object that could hold {path[0]!r}.")
+        seen = []
+        for key in self.members():
+            seen.append(key)
+            if key == path[0]:
+                yield from self.records(path[1:])
+            else:
+                self.skip()
+        if path[0] not in seen:
+            raise Error(f"records: {self._name} has no member {path[0]!r}. {suggest(path[0], seen)}")
+
+
+def in_parts(records: Iterator[Record]) -> Iterator[tuple[list[Any], list[str], Any]]:
+    """Yield values, their texts and their positions, in at least one part. An error follows what was read."""
+    values: list[Any] = []
+    texts: list[str] = []
+    first, size, failure = 1, 0, None
+    try:
+        for value, text in records:
+            if len(values) == 10_000 or size > LONGEST_RECORD:
+                yield values, texts, np.arange(first, first + len(values))
+                first, values, texts, size = first + len(values), [], [], 0
+            values.append(value)
+            texts.append(text)
+            size += len(text)
+    except Error as error:
+        failure = error
+    if values or not failure:
+        yield values, texts, np.arange(first, first + len(values))
+    if failure:
+        raise failure

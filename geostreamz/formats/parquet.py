@@ -1,0 +1,138 @@
+"""Parquet, with GeoParquet's metadata where there is geometry."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyproj
+
+from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.field import WGS84
+from geostreamz.events.geometries import as_shapes, as_wkb
+from geostreamz.events.names import match_names
+from geostreamz.formats.files import opened, suffixes_of
+from geostreamz.formats.format import Encoder, Format
+from geostreamz.formats.positions import geometry_column
+from geostreamz.formats.raw import Raw
+from geostreamz.formats.tables import raw_arrow
+from geostreamz.messages import Error
+
+_ROWS_READ = 50_000
+_ROW_GROUP = 100_000
+_ROW_GROUP_BYTES = 128 * 2**20
+_MOST_LOOSE_BATCHES = 256
+
+
+class Parquet(Format):
+    """Parquet. Geometry is read and written as GeoParquet."""
+
+    type: Literal["parquet"] = "parquet"
+    compression: Literal["zstd", "snappy", "gzip", "none"] = "zstd"
+    """How the columns are compressed when written."""
+
+    suffixes = (".parquet", ".geoparquet", ".pq")
+
+    def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
+        return _scan(path, definition, None)
+
+    def scan_only(self, path: Path, definition: Definition, name: str) -> Generator[Raw, None, None]:
+        return _scan(path, definition, name)
+
+    def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
+        if continuing:
+            raise Error("a parquet file cannot be added to.")
+        return _ParquetEncoder(definition, sink, self.compression)
+
+
+@contextmanager
+def _parquet_file(path: Path) -> Iterator[pq.ParquetFile]:
+    with opened(path) as source, ExitStack() as stack:
+        if not path.stat().st_size:
+            raise Error(f"{path.name} is empty.")
+        file: Any = path
+        if suffixes_of(path)[1]:  # Parquet is read from its end, which gzip cannot jump to.
+            file = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(source.stream, file)
+        try:
+            yield stack.enter_context(pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False))
+        except (pa.ArrowException, OSError) as error:
+            raise Error(f"{path.name} is not a whole Parquet file: {error}") from None
+
+
+def _scan(path: Path, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
+    with _parquet_file(path) as file:
+        schema, total, done, columns = file.schema_arrow, file.metadata.num_rows, 0, None
+        if definition and only and (found := match_names(definition.fields, schema.names).get(only)):
+            definition, columns = definition.keeping([only]), [found]
+        for batch in file.iter_batches(_ROWS_READ, columns=columns) if total else [schema.empty_table()]:
+            raw = raw_arrow(batch.replace_schema_metadata(schema.metadata), definition, done + 1)
+            done += batch.num_rows
+            yield replace(raw, progress=done / total if total else 1.0)
+
+
+class _ParquetEncoder(Encoder):
+    def __init__(self, definition: Definition, sink: BinaryIO, compression: str) -> None:
+        self._definition = definition
+        crs = {name: field.crs for name, field in definition.fields.items() if field.label == "geometry"}
+        self._fields = list(crs)
+        primary = definition.geometry or next(iter(crs), None)
+        self._added = None
+        if isinstance(primary, Coordinates):
+            self._added = "geometry"
+            while self._added in definition:
+                self._added += "_"
+            crs[self._added], primary = primary.crs, self._added
+        self._schema = self._stored(definition.no_rows).schema
+        if crs:
+            columns = {name: _column_metadata(each) for name, each in crs.items()}
+            geo = {"version": "1.1.0", "primary_column": primary, "columns": columns}
+            self._schema = self._schema.with_metadata({"geo": json.dumps(geo)})
+        self._writer = pq.ParquetWriter(sink, self._schema, compression=compression)
+        self._held: list[pa.RecordBatch] = []
+        self._rows = self._bytes = self._loose = 0
+
+    def _stored(self, data: pa.RecordBatch) -> pa.RecordBatch:
+        columns = {name: data.column(name) for name in self._definition.fields}
+        if self._added:
+            columns[self._added] = as_wkb(as_shapes(geometry_column(data, self._definition)))
+        for name in self._fields:
+            if columns[name].type != pa.binary():
+                columns[name] = as_wkb(as_shapes(columns[name]))
+        return pa.record_batch(columns)
+
+    def write(self, data: pa.RecordBatch) -> None:
+        if not data.num_rows:
+            return
+        self._held.append(data)
+        self._rows, self._bytes, self._loose = (
+            self._rows + data.num_rows,
+            self._bytes + data.nbytes,
+            self._loose + 1,
+        )
+        if self._rows >= _ROW_GROUP or self._bytes >= _ROW_GROUP_BYTES:
+            self._flush()
+        elif self._loose == _MOST_LOOSE_BATCHES:  # a batch of one row takes far more room than its row
+            self._held[-self._loose :] = [pa.concat_batches(self._held[-self._loose :])]
+            self._loose = 0
+
+    def _flush(self) -> None:
+        if self._held:
+            self._writer.write_batch(self._stored(pa.concat_batches(self._held)))
+        self._held, self._rows, self._bytes, self._loose = [], 0, 0, 0
+
+    def close(self) -> None:
+        self._flush()
+        self._writer.close()
+
+
+def _column_metadata(crs: str) -> dict[str, Any]:
+    # With no "crs", GeoParquet means longitude and latitude on WGS 84.
+    stated = {} if crs == WGS84 else {"crs": pyproj.CRS(crs).to_json_dict()}
+    return {"encoding": "WKB", "geometry_types": [], **stated}

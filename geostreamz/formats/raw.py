@@ -1,0 +1,81 @@
+"""Records as a source gave them, in columns but not yet typed."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import pyarrow as pa
+
+from geostreamz.events.batch import Integers
+from geostreamz.events.columns import Converted
+from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.field import Field
+from geostreamz.events.names import match_names, spellings
+from geostreamz.events.objects import convert_objects
+from geostreamz.events.values import convert
+from geostreamz.formats.parsed import Refused
+from geostreamz.messages import Error, suggest
+
+Column: TypeAlias = pa.Array | list[Any]
+
+
+@dataclass(frozen=True)
+class Raw:
+    """Consecutive records, each of which is a row of `columns` or one of `refused`."""
+
+    columns: Mapping[str, Column]
+    """By field where they were read for a definition, else by the source's own names."""
+    positions: Integers
+    record: Callable[[int], str]
+    """Gives the text of a row as it came."""
+    kind: Literal["text", "json", "typed"]
+    """How much the values say of their types: nothing, what JSON says, or all."""
+    refused: Sequence[Refused] = ()
+    unknown: Sequence[str] = ()
+    """Names in the source that the definition does not have."""
+    geometries: Mapping[str, str | None] = field(default_factory=dict)
+    """The columns that the source calls geometry, the main one first, each with any CRS that it states."""
+    decimal_comma: bool = False
+    """Whether the layout suggests that ``1,234`` is a little over one."""
+    progress: float | None = None
+
+
+def convert_raw(column: Column, field: Field) -> Converted:
+    """Convert an Arrow array or a list of Python values."""
+    return convert_objects(column, field) if isinstance(column, list) else convert(column, field)
+
+
+def places_in_header(names: Sequence[str], fields: Iterable[str] | None) -> dict[str, int]:
+    """Return the place of each field's column, or of every column. A field with no column is an error."""
+    wanted = list(names if fields is None else fields)
+    found = match_names(wanted, names)
+    for name in wanted:
+        if name not in found:
+            if len(several := spellings(wanted, names)[name]) > 1:
+                raise Error(
+                    f"the field {name!r} could be any of the columns {several}. Spell it as one of them."
+                )
+            others = [other for other in names if other not in found.values()]
+            raise Error(f"there is no column {name!r}. {suggest(name, others or names)}")
+        if names.count(found[name]) > 1:
+            raise Error(f"two columns are named {found[name]!r}. Rename one.")
+    return {name: names.index(found[name]) for name in wanted}
+
+
+def axes_from_geometry(definition: Definition, names: Iterable[Any]) -> dict[str, str]:
+    """Return the axis of each coordinate field, if these names lack x and y, for a geometry to fill."""
+    role = definition.geometry
+    if not isinstance(role, Coordinates) or match_names([role.x, role.y], names):
+        return {}
+    axes = dict(zip(definition.geometry_fields, "xyz", strict=False))
+    present = match_names(list(axes), names)
+    return {name: axis for name, axis in axes.items() if name not in present}
+
+
+def check_same_crs(stated: str | None, declared: str | None, name: str) -> None:
+    """Refuse a geometry column whose source states another CRS than its field."""
+    if stated and declared and stated != declared:
+        raise Error(
+            f"{name!r} is in the CRS {stated[:80]}, but the definition says {declared[:80]}. "
+            "Give the definition the data's CRS, and add a project step to change it."
+        )

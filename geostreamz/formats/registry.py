@@ -1,0 +1,55 @@
+"""The formats by name and by suffix."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from geostreamz.formats.csv import Csv, Tsv
+from geostreamz.formats.files import suffixes_of
+from geostreamz.formats.format import Format
+from geostreamz.formats.geojson import GeoJson
+from geostreamz.formats.json import Json
+from geostreamz.formats.json_lines import JsonLines
+from geostreamz.formats.parquet import Parquet
+from geostreamz.messages import Error, suggest
+
+FORMATS: Mapping[str, type[Format]] = {
+    "csv": Csv,
+    "tsv": Tsv,
+    "json": Json,
+    "jsonl": JsonLines,
+    "geojson": GeoJson,
+    "parquet": Parquet,
+}
+
+
+def as_format(value: Any) -> Format:
+    """Return the format that a `Format`, a name, or a dict with ``type`` stands for."""
+    if isinstance(value, Format):
+        return value
+    options = dict(value) if isinstance(value, Mapping) else {"type": value}
+    if "type" not in options:
+        raise Error(f"a format needs a 'type'. Choose from: {', '.join(FORMATS)}.")
+    name = str(options.pop("type")).lower()
+    if name not in FORMATS:
+        raise Error(f"{name!r} is not a format. {suggest(name, FORMATS)}")
+    return FORMATS[name](**options)
+
+
+AnyFormat = Annotated[SerializeAsAny[Format], BeforeValidator(as_format)]
+"""An option that takes a `Format`, its name, or a dict with ``type``."""
+
+
+def format_for(path: Path, declared: Format | None) -> Format:
+    """Return the declared format, or else the one that the file's suffix tells."""
+    if declared is not None:
+        return declared
+    suffix, _ = suffixes_of(path)
+    for model in FORMATS.values():
+        if suffix in model.suffixes:
+            return model.model_validate({})
+    raise Error(
+        f"the name {path.name!r} does not tell its format. Set 'format' to one of: {', '.join(FORMATS)}."
+    )

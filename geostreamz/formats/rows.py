@@ -1,0 +1,78 @@
+"""The last stage of every parser: raw columns become typed rows, and bad records are set aside."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from geostreamz.events.batch import as_microseconds
+from geostreamz.events.columns import flags, is_list
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.events.names import spellings, values_under
+from geostreamz.events.problems import Problems
+from geostreamz.events.values import as_text
+from geostreamz.formats.parsed import Parsed, Refused
+from geostreamz.formats.positions import off_the_globe
+from geostreamz.formats.raw import Column, Raw, convert_raw
+
+
+def type_rows(raw: Raw, definition: Definition, *, latest: int | None = None) -> Parsed:
+    """Convert each field, and refuse each record that has a bad value, time or position."""
+    absent = pa.nulls(len(raw.positions))
+    arrays, found, unknown = [], [], list(raw.unknown)
+    for name, field in definition.fields.items():
+        column = raw.columns.get(name, absent)
+        values, problems = convert_raw(column, field)
+        arrays.append(values)
+        found.append(problems.prefixed(f"{name}: "))
+        if field.fields:
+            unknown += _unknown_members(column, field.fields, name)
+    data = pa.RecordBatch.from_arrays(arrays, schema=definition.arrow_schema)
+    problems = Problems.first_of(
+        [*found, *_bad_times(data, definition, latest), off_the_globe(data, definition)]
+    )
+    positions, refused = raw.positions, raw.refused
+    if problems:
+        more = (
+            Refused(int(positions[row]), raw.record(row), reason)
+            for row, reason in zip(problems.rows.tolist(), problems.reasons, strict=True)
+        )
+        refused = sorted([*refused, *more], key=lambda each: each.position)
+        sound = problems.sound_rows(len(positions))
+        data, positions = data.take(sound), positions[sound]
+    notices = [f"the field {name!r} is not in the definition, so it is left out." for name in unknown]
+    return Parsed(data, positions, refused, notices, raw.progress)
+
+
+def _bad_times(data: pa.RecordBatch, definition: Definition, latest: int | None) -> Iterator[Problems]:
+    if definition.time is None:
+        return
+    times = data.column(definition.time)
+    if times.null_count:
+        yield Problems.where(flags(times.is_null()), f"{definition.time}: the time is empty.")
+    if latest is not None and len(rows := np.flatnonzero(as_microseconds(times) > latest)):
+        texts = as_text(times.take(rows)).to_pylist()
+        yield Problems(rows, [f"{definition.time}: {text} is in the future." for text in texts])
+
+
+def _unknown_members(column: Column, members: Mapping[str, Field], path: str) -> list[str]:
+    inner: dict[str, Any]
+    if isinstance(column, list):
+        items = chain.from_iterable(each if isinstance(each, list | tuple) else [each] for each in column)
+        groups = [each for each in items if isinstance(each, Mapping)]
+        names = list(dict.fromkeys(chain.from_iterable(groups)))
+        keys = spellings(members, names)
+        inner = {name: values_under(groups, name, keys[name]) for name in members if members[name].fields}
+    else:
+        column = column.flatten() if is_list(column.type) else column
+        names = [member.name for member in column.type] if pa.types.is_struct(column.type) else []
+        keys = spellings(members, names)
+        inner = {name: column.field(keys[name][0]) for name in members if members[name].fields and keys[name]}
+    known = set(chain.from_iterable(keys.values()))
+    unknown = [f"{path}.{name}" for name in names if name not in known]
+    for name, values in inner.items():
+        unknown += _unknown_members(values, members[name].fields or {}, f"{path}.{name}")
+    return unknown

@@ -1,0 +1,75 @@
+"""What the text formats share: an encoding, and writing rows between an opening and a trailer."""
+
+import codecs
+from collections.abc import Callable
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import field_validator
+
+from geostreamz.formats.format import Encoder, Format
+from geostreamz.messages import Error
+
+_ROWS_AT_ONCE = 20_000  # keeps the text of wide rows within one Arrow array
+
+
+class TextFormat(Format):
+    """A format whose files are text."""
+
+    encoding: str = "utf-8"
+    """The text's encoding, by Python's name for it. A byte-order mark is skipped."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except (LookupError, UnicodeError):
+            raise Error(f"{name!r} is not a text encoding. Try 'utf-8', 'cp1252' or 'utf-16'.") from None
+        return codecs.lookup(name).name
+
+
+class TextEncoder(Encoder):
+    """Writes `opening`, then the text of each row with `between` between them, then `trailer`."""
+
+    def __init__(
+        self,
+        sink: BinaryIO,
+        encoding: str,
+        rows: Callable[[pa.RecordBatch], pa.Array],
+        *,
+        continuing: bool,
+        opening: str = "",
+        between: str = "",
+        trailer: str = "",
+    ) -> None:
+        self._sink, self._encoding, self._rows, self._between = sink, encoding, rows, between
+        self._encoder = codecs.getincrementalencoder(encoding)()
+        self._has_rows = continuing
+        start = self._encoded(opening)  # with any byte-order mark, which is written once
+        if not continuing:
+            sink.write(start)
+        self.trailer = self._encoded(trailer)
+
+    def _encoded(self, text: str) -> bytes:
+        try:
+            return self._encoder.encode(text)
+        except UnicodeEncodeError as error:
+            character = error.object[error.start : error.end]
+            raise Error(
+                f"{character!r} cannot be written in {self._encoding}. Use the encoding 'utf-8'."
+            ) from None
+
+    def write(self, data: pa.RecordBatch) -> None:
+        for start in range(0, data.num_rows, _ROWS_AT_ONCE):
+            rows = self._rows(data.slice(start, _ROWS_AT_ONCE))
+            text = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), self._between)[0]
+            lead = self._encoded(self._between if self._has_rows else "")
+            utf8 = self._encoding == "utf-8"
+            self._sink.write(lead + (text.as_buffer().to_pybytes() if utf8 else self._encoded(text.as_py())))
+            self._has_rows = True
+
+    def close(self) -> None:
+        self._sink.write(self.trailer)
+        self.trailer = b""
