@@ -3,7 +3,16 @@
 import numpy as np
 import shapely
 
-from geostreamz.geo.linework import Floats, Mask, Positions, Shapes, edges, object_array, simple_parts
+from geostreamz.geo.linework import (
+    Floats,
+    Mask,
+    Positions,
+    Shapes,
+    edges,
+    made_valid,
+    object_array,
+    simple_parts,
+)
 
 SLACK = 1e-6
 """Degrees by which a coordinate may miss the edge of the map and still lie on it."""
@@ -83,7 +92,7 @@ def _cut_line(line: shapely.Geometry, every_jump: bool, *, filled: bool) -> shap
     for lap in range(int(laps.min()), int(laps.max()) + 1):
         # Shifted afresh for each piece, so that the vertices it keeps are not rounded.
         vertices[:, 0] = x + 360 * (turns - lap)
-        whole = shapely.make_valid(draw(vertices), method="structure")
+        (whole,) = made_valid(object_array([draw(vertices)]))
         parts, _ = simple_parts(object_array([whole.intersection(_WORLD)]))
         pieces.extend(parts[shapely.get_dimensions(parts) == shapely.get_dimensions(whole)])
     return shapely.union_all(pieces)

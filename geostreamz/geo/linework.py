@@ -74,6 +74,13 @@ def all_finite(shapes: Shapes) -> Mask:
     return finite
 
 
+def made_valid(shapes: Shapes) -> Shapes:
+    """Return valid shapes that cover what the given ones do, overlaps included."""
+    # The first method can leave a ring that retraces itself invalid. The second spares valid shapes.
+    valid: Shapes = shapely.make_valid(shapely.make_valid(shapes, method="structure"), method="linework")
+    return valid
+
+
 def redraw(shapes: Shapes, change: Redraw) -> Shapes:
     """Return the shapes with each line, ring and point passed through `change`."""
     result = shapes.copy()

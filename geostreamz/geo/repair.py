@@ -7,7 +7,7 @@ import shapely
 
 from geostreamz.geo import antimeridian
 from geostreamz.geo.crs import describe, is_geographic, transform_shapes
-from geostreamz.geo.linework import Mask, Shapes, all_finite, object_array, simple_parts
+from geostreamz.geo.linework import Mask, Shapes, all_finite, made_valid, object_array, simple_parts
 from geostreamz.messages import Error
 
 _MOST_NAMES_LISTED = 20
@@ -39,7 +39,7 @@ def repair(shapes: Shapes, names: Sequence[str], source: str, target: str) -> tu
     if (invalid := ~shapely.is_valid(shapes)).any():
         reason = shapely.is_valid_reason(shapes[invalid][0])
         notices.append(f"repaired the invalid shape of {listed(names, invalid)} ({reason}).")
-        shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure")
+        shapes[invalid] = made_valid(shapes[invalid])
     if source != target:
         shapes = transform_shapes(shapes, source, target)
         if not (finite := all_finite(shapes)).all():
@@ -48,7 +48,7 @@ def repair(shapes: Shapes, names: Sequence[str], source: str, target: str) -> tu
                 f"{describe(target)}. Check its coordinates and its 'crs'."
             )
         invalid = ~shapely.is_valid(shapes)
-        shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure")
+        shapes[invalid] = made_valid(shapes[invalid])
     return _settled(shapes, target), notices
 
 
