@@ -1,8 +1,32 @@
 """Real-time geofencing and event processing that lives in Jupyter."""
 
+from importlib.metadata import version
+
+from geostreamz import formats, inputs, outputs, sample, steps, testing
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
+from geostreamz.geo.geofences import Geofences
 from geostreamz.messages import Error
+from geostreamz.service.flow import Flow
+from geostreamz.service.service import Service
+from geostreamz.service.watch import Watch
 
-__all__ = ["Batch", "Coordinates", "Definition", "Error", "Field"]
+__version__ = version("geostreamz")
+__all__ = [
+    "Batch",
+    "Coordinates",
+    "Definition",
+    "Error",
+    "Field",
+    "Flow",
+    "Geofences",
+    "Service",
+    "Watch",
+    "formats",
+    "inputs",
+    "outputs",
+    "sample",
+    "steps",
+    "testing",
+]

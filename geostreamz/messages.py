@@ -2,7 +2,8 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 _log = logging.getLogger("geostreamz")
 _MOST_CHOICES_LISTED = 12
@@ -31,3 +32,21 @@ def suggest(name: str, choices: Iterable[str]) -> str:
         return "There are none."
     listed = ", ".join(list(by_folded.values())[:_MOST_CHOICES_LISTED])
     return f"Choose from: {listed}{', ...' if len(by_folded) > _MOST_CHOICES_LISTED else '.'}"
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Put `subject` in front of any `Error`, or any trouble with a file, in this block."""
+    try:
+        yield
+    except Error as error:
+        raise Error(f"{subject}: {error}") from error.__cause__
+    except OSError as error:
+        raise Error(f"{subject}: {describe(error)}") from None
+
+
+def describe(error: BaseException) -> str:
+    """Return an exception as one sentence."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"

@@ -1,7 +1,7 @@
 """The base of every declaration: a frozen model whose mistakes read as sentences."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from typing import Annotated, Any, ClassVar, NoReturn, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
@@ -33,9 +33,7 @@ ByName = Annotated[Mapping[str, _Value], AfterValidator(_FrozenDict)]
 class Options(BaseModel):
     """A frozen set of documented options. Unknown options are refused."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, arbitrary_types_allowed=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, arbitrary_types_allowed=True)
 
     positional: ClassVar[str | None] = None
     """The one option that may be given without its keyword."""
@@ -51,6 +49,10 @@ class Options(BaseModel):
         except ValidationError as error:
             raise Error(_explain(error, model)) from None
 
+    def __iter__(self) -> Generator[tuple[str, Any]]:
+        # pydantic would also yield whatever a cached property has stored.
+        yield from ((name, getattr(self, name)) for name in type(self).model_fields)
+
     def copy(self, **changes: Any) -> Self:
         """Return a checked copy with some options changed."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
@@ -64,9 +66,7 @@ def _known(model: type[Options]) -> str:
 def _explain(error: ValidationError, model: type[Options]) -> str:
     problems = error.errors()
     # A misspelt option also shows as a missing one, and a union fails once for each member.
-    problem = min(
-        problems, key=lambda each: (each["type"] != "extra_forbidden", each["type"] != "value_error")
-    )
+    problem = min(problems, key=lambda each: (each["type"] != "extra_forbidden", each["type"] != "value_error"))
     place = ".".join(str(part) for part in problem["loc"] if not _UNION_MEMBER.fullmatch(str(part)))
     match problem["type"]:
         case "extra_forbidden":

@@ -62,9 +62,7 @@ class Batch:
         if len(filled) == 1:
             return filled[0].ending(end)
         data = pa.concat_batches([batch.data for batch in filled])
-        return cls(
-            filled[0].definition, data, np.concatenate([batch.stamps for batch in filled], axis=1), end
-        )
+        return cls(filled[0].definition, data, np.concatenate([batch.stamps for batch in filled], axis=1), end)
 
     def __len__(self) -> int:
         return int(self.stamps.shape[1])
@@ -98,9 +96,7 @@ class Batch:
 
     def take(self, rows: NDArray[np.integer]) -> "Batch":
         """Return these rows, in this order."""
-        return Batch(
-            self.definition, self.data.take(pa.array(rows)), self.stamps.take(rows, axis=1), self.end
-        )
+        return Batch(self.definition, self.data.take(pa.array(rows)), self.stamps.take(rows, axis=1), self.end)
 
     def filter(self, keep: NDArray[np.bool_]) -> "Batch":
         """Return the rows that `keep` marks."""
@@ -140,6 +136,12 @@ class Batch:
             stamps = stamps.copy()
             stamps[TIME] = np.where(times == NO_TIME, self.time, times)
         return Batch(definition, data, stamps, self.end)
+
+    def has_geometry(self) -> NDArray[np.bool_]:
+        """Tell which events have a geometry."""
+        if self.definition.has_points:
+            return ~np.isnan(self.points()[0])
+        return ~np.asarray(shapely.is_missing(self.shapes()))
 
     def points(self) -> tuple[Floats, Floats]:
         """Return the x and y of each event, NaN where it has none. A line or area gives a point on it."""

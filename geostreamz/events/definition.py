@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import pyarrow as pa
 from pydantic import StringConstraints, model_validator
@@ -52,6 +52,10 @@ class Definition(Options):
     owner: Annotated[str, StringConstraints(pattern=r"^(user|(input|step):.+)$")] = "user"
     """Who made it: ``user``, ``input:NAME`` if inferred, or ``step:NAME`` if derived."""
 
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, name: str = "events", **options: Any) -> None: ...
+
     @model_validator(mode="after")
     def _roles_fit_fields(self) -> Self:
         if not self.fields:
@@ -75,9 +79,7 @@ class Definition(Options):
         if name not in self.fields:
             raise Error(f"{role}: there is no field {name!r}. {suggest(name, self.fields)}")
         if self[name].label not in types:
-            raise Error(
-                f"{role}: {name!r} has the type {self[name].label}; it should be {' or '.join(types)}."
-            )
+            raise Error(f"{role}: {name!r} has the type {self[name].label}; it should be {' or '.join(types)}.")
 
     @classmethod
     def infer(
@@ -211,9 +213,7 @@ class Definition(Options):
     def to_plain(self) -> dict[str, Any]:
         """Return the fields and roles as a service file spells them."""
         plain: dict[str, Any] = {"fields": {name: field.to_plain() for name, field in self.fields.items()}}
-        return plain | self.model_dump(
-            mode="json", include={"track_id", "time", "geometry"}, exclude_none=True
-        )
+        return plain | self.model_dump(mode="json", include={"track_id", "time", "geometry"}, exclude_none=True)
 
     def to_json(self) -> str:
         """Return the whole definition as JSON, which `from_json` reads."""

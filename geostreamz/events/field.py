@@ -1,7 +1,7 @@
 """One field of a definition: its type, and how its values are written in a feed."""
 
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import pyarrow as pa
@@ -12,9 +12,7 @@ from geostreamz.events.date_formats import pattern_for
 from geostreamz.messages import Error, suggest
 from geostreamz.options import ByName, Options
 
-FieldType = Literal[
-    "string", "boolean", "short", "integer", "long", "float", "double", "date", "geometry", "group"
-]
+FieldType = Literal["string", "boolean", "short", "integer", "long", "float", "double", "date", "geometry", "group"]
 WGS84 = "EPSG:4326"
 DATE = pa.timestamp("us", "UTC")
 WHOLE_TYPES = ("short", "integer", "long")
@@ -104,6 +102,10 @@ class Field(Options):
     """The CRS of a geometry field."""
     tags: tuple[str, ...] = ()
     """Free labels."""
+
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, type: str, **options: Any) -> None: ...
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,5 @@
+"""``python -m geostreamz``."""
+
+from geostreamz.cli import main
+
+main()

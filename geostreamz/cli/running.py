@@ -1,0 +1,125 @@
+"""Run services in a terminal: progress, signals, the closing counts and the exit code."""
+
+import json
+import signal
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+from types import FrameType
+
+import pandas as pd
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+import geostreamz as gs
+from geostreamz.cli import terminal
+from geostreamz.graph.input import Input
+from geostreamz.graph.output import Output
+from geostreamz.messages import about
+from geostreamz.service.advice import unread
+from geostreamz.service.reports import COUNTS
+
+_REDRAW_SECONDS = 0.1
+_REJECTS_SHOWN = 3
+
+
+def run_services(services: Sequence[gs.Service], stats: Path | None, send: bool) -> int:
+    """Run services to their end, and return the exit code."""
+    _check_together(services, stats)
+    signals = _Signals()
+    try:
+        for service in services:
+            service.start(send=send)
+        _follow(services, signals)
+    finally:
+        for service in services:
+            service.stop()
+    for service in services:
+        _report(service)
+    if stats:
+        _write_stats(services, stats)
+    if any(service.status == "failed" for service in services):
+        return 1
+    return 128 + signal.SIGINT if signals.received == signal.SIGINT else 0
+
+
+class _Signals:
+    """The first signal asks for a drain. A second gives it up."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._receive)
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        if self.received:
+            raise KeyboardInterrupt
+        self.received = number
+
+
+def _check_together(services: Sequence[gs.Service], stats: Path | None) -> None:
+    for service in services:
+        with about(f"service {service.name}"):
+            service.check()
+            if not any(placed.kind == "output" for placed in service.description.values()):
+                raise gs.Error("it has no outputs, so there is nothing to run.")
+        for warning in unread(service.description):
+            terminal.say(warning, "yellow")
+        if stats and stats.resolve() in _files(service, Input) | _files(service, Output):
+            raise gs.Error(f"--stats would overwrite {stats}, which the service {service.name} uses.")
+    for one, other in combinations(services, 2):
+        if one.name == other.name:
+            raise gs.Error(f"two services are called {one.name!r}. Give each file a name of its own.")
+        for first, second in ((one, other), (other, one)):
+            for path in _files(first, Output) & (_files(second, Output) | _files(second, Input)):
+                raise gs.Error(f"the service {first.name} writes {path}, which {second.name} uses too.")
+    if stats and (stats.is_dir() or not stats.absolute().parent.is_dir()):
+        raise gs.Error(f"--stats needs a file in a folder that exists, not {stats}.")
+
+
+def _files(service: gs.Service, kind: type[Input] | type[Output]) -> set[Path]:
+    elements = (placed.element for placed in service.description.values())
+    return {path.resolve() for element in elements if isinstance(element, kind) for path in element.files}
+
+
+def _follow(services: Sequence[gs.Service], signals: _Signals) -> None:
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[records]:,} records"),
+        TimeElapsedColumn(),
+    )
+    shown = terminal.errors.is_terminal
+    bars: dict[tuple[str, str], TaskID] = {}
+    with Progress(*columns, console=terminal.errors, disable=not shown) as progress:
+        running = list(services)
+        while running and not signals.received:
+            running = [service for service in running if not service.wait(_REDRAW_SECONDS / len(running))]
+            for service in services if shown else ():
+                for name, row in service.stats().query("kind == 'input'").iterrows():
+                    if (service.name, name) not in bars:
+                        bars[service.name, name] = progress.add_task(name, total=None, records=0)
+                    share = {} if pd.isna(row["progress"]) else {"total": 1.0, "completed": row["progress"]}
+                    progress.update(bars[service.name, name], records=row["in"], **share)
+
+
+def _report(service: gs.Service) -> None:
+    stats = service.stats()
+    terminal.print_counts(f"{service.name}: {service.status}", stats)
+    for name, row in stats[stats["rejected"] > 0].iterrows():
+        everything = row["kind"] == "input" and row["rejected"] == row["in"]
+        terminal.say(
+            f"error: input {name} rejected every record." if everything else f"{name} rejected {row['rejected']:,}.",
+            "red" if everything else "yellow",
+        )
+        for reject in service.rejects(name).head(_REJECTS_SHOWN).itertuples():
+            terminal.say(f"  {'' if pd.isna(reject.position) else f'record {reject.position}: '}{reject.reason}")
+
+
+def _write_stats(services: Sequence[gs.Service], path: Path) -> None:
+    figures = {
+        (name if len(services) == 1 else f"{service.name}.{name}"): {count: int(row[count]) for count in COUNTS}
+        for service in services
+        for name, row in service.stats().iterrows()
+    }
+    path.write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")

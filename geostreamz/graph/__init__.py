@@ -1,0 +1,1 @@
+"""The frozen description of a service, and the contracts of its elements."""

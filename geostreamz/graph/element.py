@@ -1,0 +1,59 @@
+"""What inputs, steps and outputs have in common."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.held import FunctionName, HeldFrame
+from geostreamz.options import Options
+
+IN = "in"
+OUT = "out"
+REJECTS = "rejects"
+
+
+class Element(Options):
+    """The one declaration of an input, a step or an output."""
+
+    type: str
+    """Its name in a service file."""
+
+    @property
+    def hint(self) -> str:
+        """A word or two that say what this one is about, for its generated name."""
+        return ""
+
+    def fingerprint(self) -> str:
+        """Return the options as text that stays the same when a cell is run again.
+
+        Objects stand as their names: the contents of fences and tables may change under a running
+        step, and so may the body of a function.
+        """
+        return repr(_by_name(self))
+
+    def __repr_args__(self) -> Any:
+        return [(name, value) for name, value in self if name in self.model_fields_set - {"type"}]
+
+
+def _by_name(value: Any) -> Any:
+    match value:
+        case Options():
+            fields = type(value).model_fields.items()
+            return _by_name(
+                {
+                    name: getattr(value, name)
+                    for name, field in fields
+                    if name == "type" or getattr(value, name) != field.default
+                }
+            )
+        case Mapping():
+            return [(name, _by_name(item)) for name, item in value.items()]
+        case tuple() | list():
+            return [_by_name(item) for item in value]
+        case Geofences():
+            return value.label
+        case HeldFrame():
+            return "DataFrame"
+        case FunctionName():
+            return value.name
+    return getattr(value, "__qualname__", type(value).__name__) if callable(value) else value

@@ -1,0 +1,102 @@
+"""Options that hold, or name, a Python object."""
+
+import importlib
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, Any
+
+import pandas as pd
+from pydantic import BeforeValidator, PlainValidator
+
+from geostreamz.locations import Location, current_folder
+from geostreamz.messages import Error
+
+_FUNCTION_NAME = re.compile(r"(\w[\w.]*):(\w[\w.]*)")
+
+
+class HeldFrame:
+    """A DataFrame as it was when it was given. Two are equal when their contents are."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.original = frame
+        self.frame = frame.copy(deep=False)  # pandas copies on write
+
+    @classmethod
+    def of(cls, value: Any) -> "HeldFrame":
+        """Hold a DataFrame or a GeoDataFrame."""
+        if isinstance(value, HeldFrame):
+            return value
+        if not isinstance(value, pd.DataFrame):
+            raise Error(f"it should be a DataFrame, not a {type(value).__name__}.")
+        return cls(value)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, HeldFrame) and bool(self.frame.equals(other.frame)))
+
+    def __hash__(self) -> int:
+        return hash(self.frame.shape)
+
+    def __repr__(self) -> str:
+        return f"<DataFrame of {len(self.frame):,} rows>"
+
+
+@dataclass(frozen=True)
+class FunctionName:
+    """A function named as ``module:name``. Nothing is imported until `load`."""
+
+    module: str
+    name: str
+    folder: Path
+    """Where the module is looked for, besides the installed packages."""
+
+    def load(self) -> Callable[..., Any]:
+        """Import the function."""
+        if str(self.folder) not in sys.path:
+            sys.path.append(str(self.folder))
+        importlib.invalidate_caches()
+        try:
+            function: Any = reduce(getattr, self.name.split("."), importlib.import_module(self.module))
+        except Exception as error:
+            raise Error(f"cannot import {self}: {type(error).__name__}: {error}") from error
+        if not callable(function):
+            raise Error(f"{self} is a {type(function).__name__}, not a function.")
+        return function  # type: ignore[no-any-return]
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.name}"
+
+
+def _function(value: Any) -> Any:
+    if callable(value) or isinstance(value, FunctionName):
+        return value
+    if isinstance(value, str) and (named := _FUNCTION_NAME.fullmatch(value)):
+        return FunctionName(named[1], named[2], current_folder())
+    raise Error(f"it should be a function, or its name as 'module:name', not {value!r}.")
+
+
+def _table(value: Any) -> Location | HeldFrame:
+    return HeldFrame.of(value) if isinstance(value, pd.DataFrame | HeldFrame) else Location.of(value)
+
+
+def _stream(value: Any) -> Any:
+    import streamz  # late, because it imports Dask where that is installed
+
+    if not isinstance(value, streamz.Stream):
+        raise Error(f"it should be a streamz.Stream, not a {type(value).__name__}.")
+    return value
+
+
+def one_or_several(value: Any) -> Any:
+    """Let one text stand for a list of one."""
+    return (value,) if isinstance(value, str) else value
+
+
+UserStream = Annotated[Any, PlainValidator(_stream)]
+Function = Annotated[Callable[..., Any] | FunctionName, PlainValidator(_function, json_schema_input_type=str)]
+TableSource = Annotated[Location | HeldFrame, PlainValidator(_table, json_schema_input_type=str)]
+Names = Annotated[tuple[str, ...], BeforeValidator(one_or_several)]
+"""Several names, or one."""

@@ -1,0 +1,86 @@
+"""The contracts of inputs: those that replay stored records, and those that listen."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Protocol, TypeAlias
+
+import pandas as pd
+from pydantic import Field as Bounds
+
+from geostreamz.events.definition import Definition
+from geostreamz.formats.parsed import Parsed
+from geostreamz.graph.durations import Duration
+from geostreamz.graph.element import Element
+from geostreamz.messages import Error
+
+Records: TypeAlias = Sequence[Any] | pd.DataFrame
+Speed = Annotated[float, Bounds(gt=0, allow_inf_nan=False)]
+
+
+class Input(Element):
+    """The declaration of an input."""
+
+    max_ahead: Duration = timedelta(minutes=10)
+    """An event further ahead of the wall clock than this is rejected."""
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The files that it reads, which no output may write."""
+        return ()
+
+    def infer(self, **choices: Any) -> Definition | None:
+        """Work out a definition now, if there are records to look at. See `Definition.infer`."""
+        return None
+
+    def check(self, definition: Definition) -> None:
+        """Raise an `Error` for whatever would keep this input from giving such events."""
+
+    def has_source_of(self, other: "Input") -> bool:
+        """Tell whether the two give the same records, so that one can go on where the other is."""
+        ignored = {"max_ahead", "speed", "loop"}
+        return type(self) is type(other) and all(
+            getattr(self, name) == getattr(other, name) for name in type(self).model_fields.keys() - ignored
+        )
+
+
+class StoredInput(Input):
+    """An input whose records all exist. They are replayed in the order of their times, which is its clock."""
+
+    speed: Speed | None = None
+    """Replay at this many times real time. As fast as possible unless set."""
+    loop: bool = False
+    """Begin again at the end, with times moved forward by the span of the records."""
+
+    def check(self, definition: Definition) -> None:
+        if self.speed and not definition.time:
+            raise Error("speed needs event times. Give the definition a time role, or leave speed out.")
+
+    @abstractmethod
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+        """Read every record, in stored order. Those with a time after `latest` are refused.
+
+        With `only`, that one field is all that is wanted.
+        """
+
+
+class Intake(Protocol):
+    """Where a live input puts what it receives. Any thread may call it."""
+
+    def put(self, records: Records) -> None:
+        """Hand over records. This waits while the service is too far behind."""
+
+    def down(self, reason: str) -> None:
+        """Say that the source cannot be reached. Silence does not count until `up`."""
+
+    def up(self) -> None:
+        """Say that the source can be reached again."""
+
+
+class LiveInput(Input):
+    """An input whose records come as they happen. Its clock is the wall clock."""
+
+    @abstractmethod
+    def listen(self, intake: Intake) -> Callable[[], None]:
+        """Begin to put records in `intake`, and return a way to stop."""

@@ -1,0 +1,83 @@
+"""The contract of an output."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import Problems
+from geostreamz.formats.records import to_json_texts
+from geostreamz.graph.element import Element
+
+
+@dataclass(frozen=True)
+class Supply:
+    """What kind of inputs lie upstream of an element."""
+
+    live: bool
+    """One of them is live."""
+    endless: bool
+    """One of them is live, or loops."""
+    rehearsal: bool
+    """One of them is a paced or looping replay, so its events are not happening now."""
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a writer is told when it opens."""
+
+    definition: Definition
+    supply: Supply
+    midway: bool
+    """An edit opens it after rows have already flowed."""
+    notify: Callable[[str], None]
+
+
+class Writer(ABC):
+    """An output at work. It has a thread of its own, and may block."""
+
+    @abstractmethod
+    def write(self, batch: Batch) -> Problems:
+        """Write rows, and return those that the destination refused. A quiet flow gives empty batches."""
+
+    def close(self, complete: bool) -> None:  # noqa: B027
+        """Stop writing. `complete` says that finite inputs ended, and that nothing upstream failed."""
+
+
+class Output(Element):
+    """The declaration of an output."""
+
+    reaches_out: ClassVar[bool] = False
+    """Whether it acts on another system. In a rehearsal it then only shows what it would send."""
+
+    @property
+    @abstractmethod
+    def destination(self) -> str:
+        """Where it writes. An unnamed output replaces the one with the same destination."""
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The files that it writes."""
+        return ()
+
+    def clashes_with(self, other: "Output") -> bool:
+        """Tell whether the two would spoil each other's work."""
+        return self is other or bool(set(self.files) & set(other.files))
+
+    def check(self, definition: Definition | None, supply: Supply) -> None:
+        """Raise an `Error` for whatever would keep it from writing. This must change nothing.
+
+        A live input that has no definition yet gives None.
+        """
+
+    @abstractmethod
+    def open(self, opening: Opening) -> Writer:
+        """Begin to write."""
+
+    def show(self, batch: Batch) -> Sequence[str]:
+        """Return what it would send for each row."""
+        texts: list[str] = to_json_texts(batch.data, batch.definition).to_pylist()
+        return texts

@@ -1,0 +1,151 @@
+"""The contract of a step. A step knows nothing of threads, disks or widgets, and reads no wall clock."""
+
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, ClassVar, Final, Literal, SupportsInt
+
+import pyarrow as pa
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import Problems
+from geostreamz.graph.element import IN, OUT, Element
+
+ALL_KEYS: Final = "all"
+Snapshot = Mapping[str, pa.Table]
+
+
+class Emitter:
+    """Takes what an operator makes of its rows. A row that is not filtered, late or rejected is accepted."""
+
+    def __init__(self) -> None:
+        self.batches: defaultdict[str, list[Batch]] = defaultdict(list)
+        self.rejected: list[tuple[Batch, Problems]] = []
+        self.counts: Counter[str] = Counter()
+
+    def emit(self, batch: Batch, port: str = OUT) -> None:
+        """Pass rows on. They are put in order among the other rows emitted for the same batch."""
+        if len(batch):
+            self.batches[port].append(batch)
+
+    def reject(self, batch: Batch, problems: Problems) -> None:
+        """Reject the rows of `batch` that `problems` names. Give the batch as it arrived."""
+        if problems:
+            self.rejected.append((batch, problems))
+            self.counts["rejected"] += len(problems)
+
+    def emit_sound(self, arrived: Batch, result: Batch, problems: Problems) -> None:
+        """Pass on `result`, which has a row for each that `arrived`, less the rows with problems."""
+        self.reject(arrived, problems)
+        self.emit(result.take(problems.sound_rows(len(result))) if problems else result)
+
+    def count(self, what: str, rows: SupportsInt) -> None:
+        """Count rows as ``filtered`` or ``late``, or under a name of the step's own."""
+        self.counts[what] += int(rows)
+
+    def include(self, other: "Emitter") -> None:
+        """Take over all that `other` was given."""
+        for port, batches in other.batches.items():
+            self.batches[port] += batches
+        self.rejected += other.rejected
+        self.counts.update(other.counts)
+
+
+class Operator(ABC):
+    """A step at work on flows of known definitions.
+
+    For any way of cutting the rows into batches, it must give the same rows.
+    """
+
+    outputs: Mapping[str, Definition]
+    """The definition of each output port, the main one first. Every step also has ``rejects``."""
+    key: tuple[str, ...] | Literal["all"] = ()
+    """The fields that its state is kept by; none if it has no state, or `ALL_KEYS` if it must see every row.
+
+    When an operator with no state raises, it is tried again on parts of the batch, and only the
+    rows that raise alone are rejected.
+    """
+    reads: frozenset[str] = frozenset()
+    """The fields, besides the roles, that its state depends on. It survives an edit that leaves them alone."""
+    waits: bool = False
+    """Whether it may block. It then runs in a thread of its own, behind a queue."""
+    shortest_timer: int | None = None
+    """The least delay of any timer it sets, in microseconds. No batch that it is given spans more."""
+    warnings: Sequence[str] = ()
+    """Things to tell the user when the service is checked."""
+
+    def open(self) -> None:  # noqa: B027
+        """Get ready to run. This, not `Step.bind`, is the place to import code or to connect."""
+
+    @abstractmethod
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        """Handle rows, one or more, from an input port. The rows of all ports come in their order."""
+
+    def next_timer(self) -> int | None:
+        """Return when the next timer is due, to have the batch cut there and `advance` called.
+
+        An operator with many timers returns None, and fires those due inside a batch in `process`.
+        """
+        return None
+
+    def advance(self, clock: int, out: Emitter) -> None:  # noqa: B027
+        """Fire every timer due before `clock`, by time and then by key. See `Batch.from_timer`."""
+
+    def postpone(self, microseconds: int) -> None:  # noqa: B027
+        """Move timers of silence on, because the input or the service was down for this long."""
+
+    def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:  # noqa: B027
+        """Take a version of a resource, between two rows. It may be the version that it already has."""
+
+    def finish(self, clock: int, out: Emitter) -> None:  # noqa: B027
+        """Give what is owed at the end of the input."""
+
+    def reset(self, clock: int, out: Emitter) -> None:  # noqa: B027
+        """Close what is open, because an edit is about to discard the state."""
+
+    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+        """Return the state, timers included, of these keys or of all. It leaves the state as it is."""
+        return {}
+
+    def restore(self, snapshot: Snapshot) -> None:  # noqa: B027
+        """Take over the state of some keys that it does not yet hold."""
+
+
+class Resource(ABC):
+    """Something outside the flow that a step looks things up in, such as a table or fences."""
+
+    refresh: timedelta | None = None
+    """How often the runtime calls `load` again."""
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The files that it is read from, which no output may write."""
+        return ()
+
+    @abstractmethod
+    def load(self) -> Any:
+        """Return the present version, which never changes: the same object while nothing has changed."""
+
+    def subscribe(self, callback: Callable[[Any], None]) -> Callable[[], None]:
+        """If it knows when it changes, call back now and at each change. Return a way to end that."""
+        return lambda: None
+
+
+class Step(Element):
+    """The declaration of a step."""
+
+    input_ports: ClassVar[tuple[str, ...]] = (IN,)
+
+    def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
+        """Return the resources that it needs, by a name of its choice."""
+        return {}
+
+    @abstractmethod
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        """Check the options against each input port's definition, and return an operator with no state.
+
+        `resources` holds the present version of each resource.
+        """

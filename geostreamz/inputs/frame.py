@@ -1,0 +1,44 @@
+"""Replay a DataFrame."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import PlainValidator
+
+from geostreamz.events.definition import Definition
+from geostreamz.formats.frames import check_frame, parse_frame
+from geostreamz.formats.inference import infer_definition
+from geostreamz.formats.parsed import Parsed
+from geostreamz.graph.held import HeldFrame
+from geostreamz.graph.input import StoredInput
+
+_CHUNK_ROWS = 100_000
+
+
+class Frame(StoredInput):
+    """The rows of a DataFrame or a GeoDataFrame as they are now, in the order of their times."""
+
+    positional = "frame"
+
+    type: Literal["frame"] = "frame"
+    frame: Annotated[HeldFrame, PlainValidator(HeldFrame.of)]
+    """The DataFrame."""
+
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, frame: Any, **options: Any) -> None: ...
+
+    def infer(self, **choices: Any) -> Definition:
+        return infer_definition(self.frame.frame, **choices)
+
+    def check(self, definition: Definition) -> None:
+        super().check(definition)
+        check_frame(self.frame.frame, definition)
+
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+        frame = self.frame.frame
+        wanted = definition.keeping([only]) if only else definition
+        for start in range(0, len(frame), _CHUNK_ROWS):
+            parsed = parse_frame(frame.iloc[start : start + _CHUNK_ROWS], wanted, first=start + 1, latest=latest)
+            yield replace(parsed, progress=(start + len(parsed)) / len(frame))

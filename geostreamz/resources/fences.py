@@ -1,0 +1,36 @@
+"""Geofences as a resource: each edit is a new version."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from geostreamz.geo.fence_set import FenceSet
+from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.step import Resource
+from geostreamz.resources.fence_files import FenceFile
+
+
+class FenceResource(Resource):
+    """Follows a user's `Geofences`."""
+
+    def __init__(self, fences: Geofences) -> None:
+        self._fences = fences
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        origin = self._fences.origin
+        return (origin.path.path,) if isinstance(origin, FenceFile) else ()
+
+    def load(self) -> FenceSet:
+        return self._fences.current()
+
+    def subscribe(self, callback: Callable[[FenceSet], None]) -> Callable[[], None]:
+        turn = threading.Lock()
+
+        def send_current(_: object = None) -> None:
+            with turn:  # or an edit in another thread could overtake the first call
+                callback(self._fences.current())
+
+        unsubscribe = self._fences.subscribe(send_current)
+        send_current()
+        return unsubscribe

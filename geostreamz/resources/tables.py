@@ -1,0 +1,130 @@
+"""Lookup tables, from a file or a DataFrame."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geostreamz.events.batch import Integers
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import NUMBER_TYPES, Field
+from geostreamz.events.keys import KeyIndex
+from geostreamz.events.values import as_text, convert
+from geostreamz.formats.frames import parse_frame
+from geostreamz.formats.inference import infer_definition
+from geostreamz.formats.parsed import Parsed
+from geostreamz.formats.registry import format_for
+from geostreamz.graph.held import HeldFrame
+from geostreamz.graph.step import Resource
+from geostreamz.locations import Location
+from geostreamz.messages import Error, suggest
+
+_LONG, _DOUBLE = Field("long"), Field("double")
+
+
+class Lookup:
+    """One version of a table, indexed by its key. If the key is a number on either side, numbers are matched."""
+
+    def __init__(self, data: pa.RecordBatch, definition: Definition, key: str, event_key: Field) -> None:
+        self.data, self.definition, self.key = data, definition, key
+        self._number: Field | None = None
+        if definition[key].type in NUMBER_TYPES or event_key.type in NUMBER_TYPES:
+            # Longs where they will do, since doubles cannot tell long ids apart.
+            whole = convert(data[key], _LONG)[0].null_count == convert(data[key], _DOUBLE)[0].null_count
+            self._number = _LONG if whole else _DOUBLE
+        keys = self._comparable(data[key])
+        self._rows = np.flatnonzero(keys.is_valid())
+        keys = keys.drop_null()
+        counts = keys.value_counts()
+        if len(counts) < len(keys):
+            repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+            raise Error(f"the key {as_text(repeated)[0].as_py()!r} stands more than once in the column {key!r}.")
+        self._numbers = pd.Index(keys.to_numpy() if self._number else [])
+        self._texts = KeyIndex()
+        if not self._number:
+            self._texts.add(keys)
+
+    def find(self, keys: pa.Array) -> Integers:
+        """Return the table's row for each key, or -1."""
+        keys = self._comparable(keys)
+        known = keys.drop_null() if keys.null_count else keys
+        found = self._numbers.get_indexer(known.to_numpy()) if self._number else self._texts.find(known)
+        if len(self._rows) < self.data.num_rows:
+            found = np.append(self._rows, -1)[found]
+        if not keys.null_count:
+            return found
+        rows = np.full(len(keys), -1)
+        rows[np.asarray(keys.is_valid())] = found
+        return rows
+
+    def _comparable(self, keys: pa.Array) -> pa.Array:
+        return convert(keys, self._number)[0] if self._number else as_text(keys)
+
+
+class TableResource(Resource):
+    """Loads a table. Its columns and their types are those of the first load."""
+
+    def __init__(
+        self,
+        source: Location | HeldFrame,
+        *,
+        key: str,
+        columns: Sequence[str] | None,
+        event_key: Field,
+        refresh: timedelta | None,
+    ) -> None:
+        self.refresh = refresh
+        self._source, self._key, self._columns, self._event_key = source, key, columns, event_key
+        self._lookup: Lookup | None = None
+        self._loaded: object = None
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self._source.path,) if isinstance(self._source, Location) else ()
+
+    def load(self) -> Lookup:
+        source: Path | HeldFrame
+        if isinstance(self._source, Location):
+            source = self._source.existing_file()
+            status = source.stat()
+            state: object = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        else:
+            state = source = HeldFrame(self._source.original) if self.refresh else self._source
+        if self._lookup is None or state != self._loaded:
+            try:
+                self._lookup, self._loaded = self._read(source), state
+            except Error as error:
+                raise Error(f"the table {self._source}: {error}") from None
+        return self._lookup
+
+    def _read(self, source: Path | HeldFrame) -> Lookup:
+        definition = self._lookup.definition if self._lookup else self._infer(source)
+        parts: list[Parsed]
+        if isinstance(source, Path):
+            parts = list(format_for(source, None).read(source, definition))
+        else:
+            parts = [parse_frame(source.frame, definition)]
+        for part in parts:
+            for refused in part.refused:
+                raise Error(f"record {refused.position}: {refused.reason}")
+        data = pa.concat_batches([definition.no_rows, *(part.data for part in parts)])
+        return Lookup(data, definition, next(iter(definition.fields)), self._event_key)
+
+    def _infer(self, source: Path | HeldFrame) -> Definition:
+        """Return the definition of the key, then of the wanted columns."""
+        whole = infer_definition(source if isinstance(source, Path) else source.frame)
+        spelling = {name.casefold(): name for name in whole.fields}
+        fields = {}
+        for wanted in (self._key, *(self._columns or ())):
+            name = wanted if wanted in whole else spelling.get(wanted.casefold())
+            if name is None:
+                raise Error(f"there is no column {wanted!r}. {suggest(wanted, whole.fields)}")
+            fields[wanted] = whole[name]
+        if self._columns is None:
+            key = self._key if self._key in whole else spelling[self._key.casefold()]
+            fields |= {name: field for name, field in whole.fields.items() if name != key}
+        return Definition(whole.name, fields=fields)

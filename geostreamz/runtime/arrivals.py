@@ -1,0 +1,48 @@
+"""The one order in which live records and edits arrive."""
+
+import asyncio
+import contextlib
+import threading
+
+from geostreamz.runtime.stamping import wall_clock
+
+
+class Arrivals:
+    """Stamps what other threads hand to a run, and wakes its loop."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.lock = threading.Condition()
+        """Held while stamping and queueing, so that every queue is in the order of its stamps."""
+        self._loop = loop
+        self._last = 0
+        self._sleepers: set[asyncio.Event] = set()
+        self._woken = False
+
+    def stamp(self) -> int:
+        """Return the wall clock, and never the same or an earlier time again."""
+        with self.lock:
+            self._last = max(self._last + 1, wall_clock())
+            return self._last
+
+    def wake(self) -> None:
+        """End every `sleep`. Any thread may call this."""
+        if not self._woken:
+            self._woken = True
+            with contextlib.suppress(RuntimeError):  # the run has ended
+                self._loop.call_soon_threadsafe(self._wake)
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait for `wake`, or for this long."""
+        event = asyncio.Event()
+        self._sleepers.add(event)
+        timer = self._loop.call_later(seconds, event.set)
+        try:
+            await event.wait()
+        finally:
+            timer.cancel()
+            self._sleepers.remove(event)
+
+    def _wake(self) -> None:
+        self._woken = False
+        for event in self._sleepers:
+            event.set()

@@ -1,0 +1,46 @@
+"""Decide how far stored inputs that are merged may go in one tick."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from geostreamz.events.batch import NO_TIME, Integers
+
+
+def cut(clocks: Sequence[Integers], most: int, allowed: int | None) -> tuple[list[int], int]:
+    """Return how many records each input gives, and the clock that they all reach.
+
+    `clocks` holds the clock of each record that an input has ready. No input may pass a record that
+    another has yet to give, so all stop where the first runs out. Ties go to the earlier input::
+
+        ready   1 2 2 5 | 2 3      the second runs out first, at 3
+        given   1 2 2   | 2 3
+    """
+    end, leader = min((int(ready[:most][-1]), rank) for rank, ready in enumerate(clocks))
+    if allowed is not None and allowed < end:
+        end, leader = allowed, len(clocks)
+    return [
+        int(np.searchsorted(ready[:most], end, "right" if rank <= leader else "left"))
+        for rank, ready in enumerate(clocks)
+    ], end
+
+
+class Pace:
+    """Ties the clock of a replay to real time."""
+
+    def __init__(self) -> None:
+        self._anchor: tuple[int, float] | None = None
+
+    def allowed(self, speed: float, clock: int, next_clock: int) -> int:
+        """Return how far a replay that stands at `clock`, with a record at `next_clock`, may go by now."""
+        if self._anchor is None:
+            if next_clock == NO_TIME:
+                return NO_TIME
+            self._anchor = (next_clock if clock == NO_TIME else clock, time.monotonic())
+        start, began = self._anchor
+        return start + int((time.monotonic() - began) * speed * 1e6)
+
+    def forget(self) -> None:
+        """Begin again from where the replay stands, as after a pause."""
+        self._anchor = None

@@ -1,0 +1,65 @@
+"""Run a plan's steps in the calling thread, with no loop, for previews and tests."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+from geostreamz.events.batch import NO_TIME, Batch
+from geostreamz.formats.parsed import Parsed
+from geostreamz.graph.element import OUT
+from geostreamz.messages import Error
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.plan import Plan, input_groups
+from geostreamz.runtime.stamping import Stamped, no_records, wall_clock
+from geostreamz.runtime.stepping import StepRunner
+from geostreamz.runtime.ticks import Signal
+
+
+class InlineRun:
+    """The same nodes and runners as a real run, fed by hand. All inputs share one clock."""
+
+    def __init__(self, plan: Plan, notify: Callable[[str], None]) -> None:
+        self.clock = NO_TIME
+        self.inputs = [name for group in input_groups(plan) for name in group]
+        self.meters = {name: Meter(planned.placed, notify) for name, planned in plan.items()}
+        self.given: defaultdict[tuple[str, str], list[Batch]] = defaultdict(list)
+        """The batches with rows that have left each port of each element."""
+        self._seq = dict.fromkeys(self.inputs, 0)
+        self.steps: dict[str, StepRunner] = {}
+        self.use(plan)
+
+    def use(self, plan: Plan) -> None:
+        """Go on with the fresh operators of a plan of the same description, given the state of the old."""
+        from geostreamz.runtime.nodes import Graph
+
+        self.plan, old = plan, self.steps
+        self.steps = {name: StepRunner(each, self.meters[name]) for name, each in plan.items() if each.operator}
+        for name, runner in old.items():
+            if runner.has_state:
+                self.steps[name].operator.restore(runner.operator.snapshot())
+        self._graph = Graph(plan, {name: runner.handle for name, runner in self.steps.items()})
+        self._graph.taps = {
+            name: [(port, self._collector(name, port)) for port in planned.outgoing] for name, planned in plan.items()
+        }
+
+    def push(self, records: Mapping[str, Parsed], signal: Signal) -> None:
+        """Send one tick. The clock follows the times of the records."""
+        stamped = {}
+        for name, parsed in records.items():
+            definition = self.plan[name].outgoing[OUT]
+            if definition is None:
+                raise Error(f"the input {name} has no definition.")
+            if len(parsed):
+                stamped[name] = Stamped(parsed, definition, clock=self.clock, received=wall_clock(), live=False)
+        self.clock = max([self.clock, *(int(each.clocks[-1]) for each in stamped.values())])
+        ports = {name: no_records(self.plan[name].outgoing[OUT], self.clock) for name in self.inputs}
+        for name, each in stamped.items():
+            source, seq = self.inputs.index(name), self._seq[name]
+            self._seq[name] += len(each)
+            ports[name] = each.take(len(each), source=source, seq=seq, end=self.clock, meter=self.meters[name])
+        self._graph.push(signal, ports)
+        for name, meter in self.meters.items():
+            if meter.error:
+                raise Error(f"step {name}: {meter.error}")
+
+    def _collector(self, name: str, port: str) -> Callable[[Batch], None]:
+        return lambda batch: self.given[name, port].append(batch) if len(batch) else None

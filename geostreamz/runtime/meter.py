@@ -1,0 +1,125 @@
+"""The counts, cost, health and rejects of one element."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from geostreamz.events.batch import Batch
+from geostreamz.graph.description import Placed
+
+KEPT_REJECTS = 100_000
+_KEPT_REJECT_BYTES = 64 << 20
+_KEPT_WITHHELD = 1_000
+_MOST_NOTICES = 100
+_RATE_SECONDS = 3.0
+_OUTCOMES = ("filtered", "late", "rejected")
+
+
+class Meter:
+    """Written by whichever thread runs the element, and read by any."""
+
+    def __init__(self, placed: Placed, notify: Callable[[str], None]) -> None:
+        self.placed = placed
+        self.error: str | None = None
+        """Why the element failed. The run then counts as failed."""
+        self.trouble: str | None = None
+        """What is wrong for the moment, such as a table that cannot be refreshed."""
+        self.progress: float | None = None
+        self.clock: int | None = None
+        self.loaded_at: float | None = None
+        """When its table was last known to be current, by `time.monotonic`."""
+        self.withheld: deque[str] = deque(maxlen=_KEPT_WITHHELD)
+        self._notify = notify
+        self._said: set[str] = set()
+        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()
+        self._seconds = 0.0
+        self._began = time.monotonic()
+        self._ended: float | None = None
+        self._marks = deque([(self._began, 0)], maxlen=16)
+        self._rejects: deque[pa.RecordBatch] = deque()
+        self._reject_rows = self._reject_bytes = 0
+
+    def record(self, counts: Mapping[str, int], seconds: float) -> None:
+        """Add the counts of one batch: ``in``, ``out``, the outcomes, and any of the step's own."""
+        now = time.monotonic()
+        with self._lock:
+            if now - self._marks[-1][0] >= _RATE_SECONDS / 12:
+                self._marks.append((now, self._counts["in"]))
+            self._counts.update(counts)
+            self._seconds += seconds
+
+    def keep_rejects(self, rejects: Batch) -> None:
+        """Keep the newest rejects for the user to look at."""
+        if not len(rejects):
+            return
+        with self._lock:
+            self._rejects.append(rejects.data)
+            self._reject_rows += len(rejects)
+            self._reject_bytes += rejects.data.nbytes
+            overflowed = False
+            while len(self._rejects) > 1 and (
+                self._reject_rows - self._rejects[0].num_rows >= KEPT_REJECTS or self._reject_bytes > _KEPT_REJECT_BYTES
+            ):
+                oldest, overflowed = self._rejects.popleft(), True
+                self._reject_rows -= oldest.num_rows
+                self._reject_bytes -= oldest.nbytes
+        if overflowed:
+            self.notify("rejects() now holds only its newest rejects. To keep all, give flow.rejects an output.")
+
+    def rejects(self) -> list[pa.RecordBatch]:
+        """Return the rejects that are kept, oldest first."""
+        with self._lock:
+            return list(self._rejects)
+
+    def notify(self, text: str) -> None:
+        """Tell the user something about this element, once."""
+        if text not in self._said and len(self._said) < _MOST_NOTICES:
+            self._said.add(text)
+            self._notify(f"{self.placed.name}: {text}")
+
+    def fail(self, reason: str) -> None:
+        """Record the first reason for which the element failed."""
+        if self.error is None:
+            self.error = reason
+            self._notify(f"{self.placed.name} failed: {reason}")
+
+    def end(self) -> None:
+        """Note that no more rows will come."""
+        self._ended = self._ended or time.monotonic()
+
+    @property
+    def rejected_everything(self) -> bool:
+        """Whether it is an input that had records, and could use none."""
+        with self._lock:
+            return self.placed.kind == "input" and 0 < self._counts["in"] == self._counts["rejected"]
+
+    def read(self) -> dict[str, Any]:
+        """Return the figures of one moment."""
+        now = self._ended or time.monotonic()
+        with self._lock:
+            counts, seconds = self._counts.copy(), self._seconds
+            recent = [mark for mark in self._marks if now - mark[0] <= _RATE_SECONDS]
+        since, before = (self._began, 0) if self._ended else recent[0] if recent else (now, counts["in"])
+        total = counts.pop("in", 0)
+        outcomes = {outcome: counts.pop(outcome, 0) for outcome in _OUTCOMES}
+        return {
+            "kind": self.placed.kind,
+            "type": self.placed.element.type,
+            "in": total,
+            "accepted": total - sum(outcomes.values()),
+            **outcomes,
+            "out": counts.pop("out", 0),
+            # A first batch is not a rate: it would be divided by next to nothing.
+            "rate": (total - before) / max(now - since, 1e-6 if self._ended else 1.0),
+            "seconds": seconds,
+            **counts,
+            "progress": self.progress,
+            "clock": self.clock,
+            "table_age": None if self.loaded_at is None else now - self.loaded_at,
+            "error": self.error or self.trouble,
+        }

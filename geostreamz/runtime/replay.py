@@ -1,0 +1,88 @@
+"""Read a stored input in the order of its times, pass after pass if it loops."""
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, replace
+
+from geostreamz.events.batch import as_dates, as_microseconds
+from geostreamz.events.definition import Definition
+from geostreamz.formats.parsed import Parsed
+from geostreamz.graph.durations import microseconds
+from geostreamz.graph.input import StoredInput
+from geostreamz.runtime.sorting import is_in_order, sorted_by_time
+from geostreamz.runtime.stamping import wall_clock
+
+
+class GivenUpError(Exception):
+    """The run stopped while a replay was still sorting."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """The last row that a replay handed on."""
+
+    shift: int
+    """How far its pass had moved times forward."""
+    time: int
+    """Its time in the source, or 0 if events have none."""
+    position: int
+
+
+class Replay:
+    """Yields chunks, each with the shift of its pass. One thread at a time may use it."""
+
+    def __init__(
+        self, source: StoredInput, definition: Definition, *, loops: Callable[[], bool], after: Place | None
+    ) -> None:
+        self.given_up = False
+        self._source, self._definition, self._loops = source, definition, loops
+        self._chunks = self._passes(after)
+
+    def next_chunk(self) -> tuple[Parsed, int] | None:
+        """Read on, and return None at the end."""
+        return next(self._chunks, None)
+
+    def close(self) -> None:
+        """Close the files."""
+        self._chunks.close()
+
+    def _check(self) -> None:
+        if self.given_up:
+            raise GivenUpError
+
+    def _passes(self, after: Place | None) -> Generator[tuple[Parsed, int]]:
+        time = self._definition.time
+        shift = after.shift if after else 0
+        while True:
+            first = last = None
+            for chunk, in_order in self._one_pass():
+                if chunk.data.num_rows:
+                    times = as_microseconds(chunk.data[time]) if time else [0]
+                    first, last = int(times[0]) if first is None else first, int(times[-1])
+                if after:
+                    chunk = self._past(chunk, after, in_order)
+                if time and shift:
+                    moved = as_dates(as_microseconds(chunk.data[time]) + shift)
+                    chunk = replace(
+                        chunk,
+                        data=chunk.data.set_column(chunk.data.schema.get_field_index(time), time, moved),
+                    )
+                yield chunk, shift
+            if first is None or last is None or not self._loops():
+                return
+            shift, after = shift + last - first, None
+
+    def _one_pass(self) -> Iterator[tuple[Parsed, bool]]:
+        source, definition, time = self._source, self._definition, self._definition.time
+        latest = wall_clock() + microseconds(source.max_ahead)
+        in_order = time is None or is_in_order(source.scan(definition, only=time, latest=latest), time, self._check)
+        chunks = source.scan(definition, only=None, latest=latest)
+        for chunk in chunks if in_order else sorted_by_time(chunks, str(time), self._check):
+            yield chunk, in_order
+
+    def _past(self, chunk: Parsed, place: Place, in_order: bool) -> Parsed:
+        """Leave out what was handed on before the definition changed."""
+        time = self._definition.time
+        times = as_microseconds(chunk.data[time]) if time else 0
+        keep = (times > place.time) | ((times == place.time) & (chunk.positions > place.position))
+        refused = [each for each in chunk.refused if each.position > place.position or not in_order]
+        return replace(chunk, data=chunk.data.filter(keep), positions=chunk.positions[keep], refused=refused)

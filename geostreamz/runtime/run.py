@@ -1,0 +1,322 @@
+"""One run of a service, from its start to its end, through any number of edits."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+from geostreamz.graph.description import upstream_of
+from geostreamz.graph.input import LiveInput
+from geostreamz.messages import about, describe
+from geostreamz.runtime.arrivals import Arrivals
+from geostreamz.runtime.cast import Cast
+from geostreamz.runtime.group import Feed, Group
+from geostreamz.runtime.live_feed import LiveFeed
+from geostreamz.runtime.loop_thread import EndedError, LoopThread
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.plan import Plan, Planned, input_groups
+from geostreamz.runtime.stepping import StepRunner
+from geostreamz.runtime.stored_feed import StoredFeed
+from geostreamz.runtime.ticks import Taps
+from geostreamz.runtime.writing import OutputRunner
+
+if TYPE_CHECKING:
+    from geostreamz.runtime.nodes import Graph
+
+Status = Literal["new", "running", "paused", "finished", "stopped", "failed"]
+
+_PATIENCE_SECONDS = 3.0
+_log = logging.getLogger(__name__)
+
+
+class Run:
+    """Its public methods are for other threads, and raise `EndedError` once it is over."""
+
+    def __init__(self, name: str, batch_rows: int, notify: Callable[[str], None]) -> None:
+        self.status: Status = "running"
+        self.batch_rows = batch_rows
+        self.meters: Mapping[str, Meter] = {}
+        self.crashed: str | None = None
+        """A fault in geostreamz itself that ended the run."""
+        self._notify = notify
+        self._thread = LoopThread(name)
+        self._arrivals = Arrivals(self._thread.loop)
+        self._over = threading.Event()
+        self._changing = asyncio.Lock()
+        self._cast = Cast()
+        self._graph: Graph | None = None
+        self._groups: list[Group] = []
+        self._drivers: list[asyncio.Task[None]] = []
+        self._endings: set[asyncio.Task[None]] = set()
+        self._paused_at: int | None = None
+
+    @property
+    def plan(self) -> Plan:
+        """What is running, or was when the run ended."""
+        return self._cast.plan
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the run has ended."""
+        return self._over.is_set()
+
+    def swap(self, plan: Plan, taps: Taps, *, again: bool) -> None:
+        """Run `plan` from the next batch on. With `again`, inputs that have ended begin again."""
+        self._thread.call(partial(self._swap, plan, taps, again))
+
+    def tap(self, taps: Taps) -> None:
+        """Change who watches the plan that is running."""
+        if self._graph:
+            self._graph.taps = taps
+
+    def pause(self, paused: bool) -> None:
+        """Hold the inputs, or let them go on."""
+        self._thread.call(partial(self._pause, paused))
+
+    def flush(self) -> None:
+        """Wait until all that live inputs have received, and all edits, have reached the outputs."""
+        self._thread.call(self._flush)
+
+    def stop(self, *, drain: bool) -> None:
+        """End the run. With `drain`, rows that have been received are first passed through."""
+        with contextlib.suppress(EndedError):
+            self._thread.call(self._stop if drain else partial(self._end, "stopped", abandon=True))
+        self.wait(None)
+
+    def wait(self, timeout: float | None) -> bool:
+        """Wait for the run to end, and tell whether it has."""
+        if self._over.wait(timeout):
+            self._thread.join()
+        return self.is_over
+
+    @contextlib.asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        """Let one change at a time happen, and none after the end."""
+        async with self._changing:
+            if self.is_over:
+                raise asyncio.CancelledError
+            yield
+
+    async def _swap(self, plan: Plan, taps: Taps, again: bool) -> None:
+        async with self._alone():
+            kept = self._feeds_to_keep(plan, again)
+            listening: dict[str, Feed] = {}
+            try:
+                for name, planned in plan.items():
+                    if isinstance(planned.placed.element, LiveInput) and name not in kept:
+                        with about(f"input {name}"):
+                            listening[name] = LiveFeed(planned, self._meter(planned), self._arrivals, self.batch_rows)
+                await self._come_to_rest()
+            except BaseException:
+                for feed in listening.values():
+                    feed.close()
+                self._drive()
+                raise
+            # From here on it must finish, even if the caller is interrupted.
+            change = asyncio.ensure_future(self._change(plan, taps, kept, listening))
+            try:
+                await asyncio.shield(change)
+            except asyncio.CancelledError:
+                await change
+                raise
+            except Exception as error:
+                self._crash(error)
+                raise
+
+    def _feeds_to_keep(self, plan: Plan, again: bool) -> dict[str, Feed]:
+        kept = {name: feed for name, feed in self._cast.feeds.items() if name in plan and feed.can_serve(plan[name])}
+        for group in input_groups(plan) if again else ():
+            if all(kept[name].ended for name in group if name in kept):
+                kept = {name: feed for name, feed in kept.items() if name not in group}
+        return kept
+
+    async def _come_to_rest(self) -> None:
+        """Stop making ticks, and let all that has been received pass through."""
+        for driver in self._drivers:
+            driver.cancel()
+        await asyncio.gather(*self._drivers, return_exceptions=True)
+        self._drivers = []
+        warning = "waiting for queued rows to pass a slow branch. To give them up, interrupt, then stop(drain=False)."
+        impatience = self._thread.loop.call_later(_PATIENCE_SECONDS, self._notify, warning)
+        try:
+            await self._pass_through()
+        finally:
+            impatience.cancel()
+
+    async def _pass_through(self) -> None:
+        for group in self._groups:
+            await group.flush()
+        if self._graph:
+            await self._graph.drain()
+
+    async def _change(self, plan: Plan, taps: Taps, kept: dict[str, Feed], listening: dict[str, Feed]) -> None:
+        from geostreamz.runtime.nodes import Graph
+
+        old = self._cast
+        # 1. The old graph lets go: of inputs that are gone, and of state that cannot be carried over.
+        for name in old.feeds.keys() - kept.keys():
+            old.feeds[name].close()
+        for group in self._groups:
+            group.follower.close()
+            if group.feeds.keys() - kept.keys():
+                await group.flush()
+        resets = dict(old.resets_for(plan, set(kept)))
+        for name, reason in resets.items():
+            self._notify(f"{name}: its state is reset, because {reason}.")
+        for group in self._groups if resets else ():
+            await group.reset(resets)
+        # 2. Outputs that are replaced close before any opens, since two may share a destination.
+        writers = {name: old.writer_for(each, set(kept)) for name, each in plan.items() if each.placed.kind == "output"}
+        if self._graph:
+            await self._graph.drain()
+            for name, runner in old.outputs.items():
+                if runner not in writers.values():
+                    await self._graph.lanes[name].worker.run(partial(runner.close, complete=False))
+            self._graph.close()
+        # 3. The new graph takes over.
+        cast = Cast(plan)
+        for name, planned in plan.items():
+            if planned.placed.kind == "input":
+                cast.feeds[name] = self._feed(planned, kept.get(name), listening.get(name))
+            elif planned.operator:
+                cast.steps[name] = self._step(planned, cast, kept, carry=name not in resets)
+            else:
+                cast.outputs[name] = self._output(planned, cast, writers[name])
+        self._cast, self.meters = cast, cast.meters
+        self._graph = graph = Graph(plan, cast.handlers, self._crash)
+        graph.taps = taps
+        self._groups = [self._group(names, graph) for names in input_groups(plan)]
+        for name, runner in cast.outputs.items():
+            if not writers[name] and not runner.finished:
+                await graph.lanes[name].worker.run(runner.open)
+        self._drive()
+
+    def _meter(self, planned: Planned, old: Meter | None = None) -> Meter:
+        if old is None:
+            return Meter(planned.placed, self._notify)
+        old.placed = planned.placed
+        return old
+
+    def _feed(self, planned: Planned, kept: Feed | None, listening: Feed | None) -> Feed:
+        if kept:
+            kept.go_on_as(planned)
+            self._meter(planned, kept.meter)
+        elif planned.name in self._cast.feeds and not self._cast.feeds[planned.name].ended:
+            self._notify(f"{planned.name}: its source changed, so it begins anew.")
+        return kept or listening or StoredFeed(planned, self._meter(planned))
+
+    def _step(self, planned: Planned, cast: Cast, kept: Mapping[str, Feed], *, carry: bool) -> StepRunner:
+        old = self._cast.steps.get(planned.name)
+        if old and old.planned is planned:
+            return old
+        follows_on = old and not old.meter.error and not old.finished and not kept.keys().isdisjoint(planned.inputs)
+        runner = StepRunner(planned, self._meter(planned, old.meter if old and follows_on else None))
+        runner.finished = all(cast.feeds[name].ended for name in planned.inputs)
+        if old and old.has_state and carry:
+            runner.operator.restore(old.operator.snapshot())
+        return runner
+
+    def _output(self, planned: Planned, cast: Cast, old: OutputRunner | None) -> OutputRunner:
+        if old:
+            old.planned = planned
+            self._meter(planned, old.meter)
+            return old
+        feeds = [cast.feeds[name] for name in planned.inputs]
+        midway = any(feed.seq for feed in feeds)
+        runner = OutputRunner(planned, self._meter(planned), midway=midway, spoilt=self._spoilt)
+        if all(feed.ended for feed in feeds):
+            runner.finished = True
+            runner.meter.notify("its input has ended, so it is left as it is. Call run() to begin again.")
+        return runner
+
+    def _group(self, names: Sequence[str], graph: "Graph") -> Group:
+        group = Group({name: self._cast.feeds[name] for name in names}, graph, self._arrivals, self.batch_rows)
+        group.paused = self._paused_at is not None
+        for runner in self._cast.steps.values():
+            if runner.planned.inputs[0] in names and not runner.finished:
+                group.follower.follow(runner.planned, runner.meter)
+        return group
+
+    def _spoilt(self, name: str) -> bool:
+        upstream = upstream_of({each: planned.placed for each, planned in self.plan.items()}, [name])
+        return any(self.meters[each].error or self.meters[each].rejected_everything for each in upstream)
+
+    def _drive(self) -> None:
+        self._drivers = [each for each in self._drivers if not each.done() and not each.cancelling()]
+        if not self._drivers:
+            self._drivers = [asyncio.create_task(self._drive_all())]
+
+    async def _drive_all(self) -> None:
+        if not self._groups or not self._graph:
+            return
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for group in self._groups:
+                    tasks.create_task(group.drive())
+            await self._graph.drain()
+        except ExceptionGroup as faults:
+            self._crash(faults.exceptions[0])
+            return
+        async with self._alone():
+            await self._end("finished", abandon=False)
+
+    async def _pause(self, paused: bool) -> None:
+        async with self._alone():
+            now = self._arrivals.stamp()
+            if self._paused_at is not None and not paused:
+                for feed in self._cast.feeds.values():
+                    if isinstance(feed, LiveFeed):
+                        feed.discount(now - self._paused_at)
+            self._paused_at = (self._paused_at or now) if paused else None
+            self.status = "paused" if paused else "running"
+            for group in self._groups:
+                group.paused = paused
+            self._arrivals.wake()
+
+    async def _flush(self) -> None:
+        async with self._alone():
+            await self._pass_through()
+
+    async def _stop(self) -> None:
+        async with self._alone():
+            for feed in self._cast.feeds.values():
+                if isinstance(feed, LiveFeed):
+                    feed.close()
+            await self._come_to_rest()
+            done = bool(self._groups) and all(group.ended for group in self._groups)
+            await self._end("finished" if done else "stopped", abandon=False)
+
+    def _crash(self, error: BaseException) -> None:
+        _log.error("The service stopped on a fault in geostreamz.", exc_info=error)
+        self.crashed = describe(error)
+        self._endings.add(asyncio.ensure_future(self._end("failed", abandon=True)))
+
+    async def _end(self, status: Status, *, abandon: bool) -> None:
+        """Close everything. With `abandon`, an output that is stuck is not waited for long."""
+        try:
+            for driver in self._drivers:
+                if driver is not asyncio.current_task():
+                    driver.cancel()
+            for group in self._groups:
+                group.follower.close()
+            for feed in self._cast.feeds.values():
+                feed.close()
+            if graph := self._graph:
+                closings = [
+                    graph.lanes[name].worker.run(partial(runner.close, complete=False))
+                    for name, runner in self._cast.outputs.items()
+                ]
+                graph.close()
+                if closings:
+                    await asyncio.wait(closings, timeout=_PATIENCE_SECONDS if abandon else None)
+        finally:
+            for meter in self.meters.values():
+                meter.end()
+            failed = any(meter.error or meter.rejected_everything for meter in self.meters.values())
+            if not self.is_over:
+                self.status = "failed" if failed else status
+            self._thread.end()
+            self._over.set()

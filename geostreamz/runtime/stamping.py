@@ -1,0 +1,83 @@
+"""Give records their times and their places, and hand them on in parts."""
+
+import time
+
+import numpy as np
+
+from geostreamz.events.batch import (
+    CLOCK,
+    NO_TIME,
+    RECEIVED,
+    SEQ,
+    SOURCE,
+    TIME,
+    Batch,
+    Integers,
+    as_microseconds,
+)
+from geostreamz.events.definition import Definition
+from geostreamz.formats.parsed import Parsed
+from geostreamz.graph.element import OUT, REJECTS
+from geostreamz.graph.rejects import REJECT, refused_records
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.ticks import Ports
+
+UNKNOWN = Definition("unknown", fields={"unknown": "string"})
+"""What the empty batches of a live input carry until it has inferred a definition."""
+
+
+def wall_clock() -> int:
+    """Return the time now, in microseconds."""
+    return time.time_ns() // 1000
+
+
+def no_records(definition: Definition | None, clock: int) -> Ports:
+    """Return what a quiet input gives."""
+    return {OUT: Batch.empty(definition or UNKNOWN, clock), REJECTS: Batch.empty(REJECT, clock)}
+
+
+class Stamped:
+    """Records of one input, rows and rejects alike, each with its clock."""
+
+    def __init__(
+        self, parsed: Parsed, definition: Definition, *, clock: int, received: Integers | int, live: bool
+    ) -> None:
+        """`clock` is the input's clock before them. A `live` input's clock follows `received`."""
+        self.parsed, self.definition = parsed, definition
+        refused = np.array([each.position for each in parsed.refused], np.int64)
+        self._reject_places = np.searchsorted(parsed.positions, refused) + np.arange(len(refused))
+        rows = np.delete(np.arange(len(parsed)), self._reject_places) if len(refused) else slice(None)
+        self._stamps = stamps = np.empty((5, len(parsed)), np.int64)
+        stamps[RECEIVED] = received
+        stamps[TIME] = received if live else NO_TIME
+        if definition.time:
+            stamps[TIME, rows] = as_microseconds(parsed.data[definition.time])
+        stamps[CLOCK] = np.maximum(np.maximum.accumulate(stamps[RECEIVED if live else TIME]), clock)
+        self._taken = self.rows_taken = 0
+
+    def __len__(self) -> int:
+        return len(self.parsed) - self._taken
+
+    @property
+    def clocks(self) -> Integers:
+        """The clock at each record that is left."""
+        return self._stamps[CLOCK, self._taken :]
+
+    def take(self, count: int, *, source: int, seq: int, end: int, meter: Meter) -> Ports:
+        """Hand on the next `count` records, and count them."""
+        start, stop = self._taken, self._taken + count
+        stamps = self._stamps[:, start:stop]
+        stamps[SOURCE], stamps[SEQ] = source, np.arange(seq, seq + count)
+        first, last = np.searchsorted(self._reject_places, [start, stop]) if self.parsed.refused else (0, 0)
+        rejects = Batch.empty(REJECT, end)
+        if last > first:
+            places = self._reject_places[first:last] - start
+            rejects = refused_records(meter.placed.name, self.parsed.refused[first:last], stamps[:, places], end)
+            stamps = np.delete(stamps, places, axis=1)
+        rows = Batch(self.definition, self.parsed.data.slice(self.rows_taken, stamps.shape[1]), stamps, end)
+        self._taken, self.rows_taken = stop, self.rows_taken + len(rows)
+        for notice in self.parsed.notices:
+            meter.notify(notice)
+        meter.keep_rejects(rejects)
+        meter.record({"in": count, "rejected": len(rejects), "out": len(rows)}, 0.0)
+        return {OUT: rows, REJECTS: rejects}

@@ -1,0 +1,130 @@
+"""Takes one operator through a tick: rows, timers, updates, errors and counts."""
+
+import logging
+import time
+
+import numpy as np
+
+from geostreamz.events.batch import NO_TIME, Batch
+from geostreamz.events.problems import Problems
+from geostreamz.graph.element import REJECTS
+from geostreamz.graph.rejects import rejected_rows
+from geostreamz.graph.step import Emitter, Operator
+from geostreamz.messages import Error, describe
+from geostreamz.runtime.merging import in_order, interleave
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.ticks import Message, Ports
+
+_log = logging.getLogger(__name__)
+
+
+class StepRunner:
+    """A step in a run. It outlives the graph, for as long as edits leave the step alone."""
+
+    def __init__(self, planned: Planned, meter: Meter) -> None:
+        assert planned.operator is not None
+        self.planned, self.meter = planned, meter
+        self.operator: Operator = planned.operator
+        self.finished = False
+        self._definitions = {port: definition for port, definition in planned.outgoing.items() if definition}
+        self._broken = False
+        self._clock = NO_TIME
+
+    @property
+    def has_state(self) -> bool:
+        """Whether an edit has anything to carry over or to reset."""
+        return bool(self.operator.key) and not self.finished and not self._broken
+
+    def handle(self, message: Message) -> Ports:
+        """Return what the step gives for one tick. This never raises."""
+        began = time.perf_counter()
+        self._clock = max(self._clock, *(batch.end for batch in message.ports.values()))
+        if not self._broken:
+            try:
+                out = self._work(message)
+                ports = self._gather(out)
+            except (Exception, SystemExit) as error:  # noqa: BLE001 - a step may raise anything
+                # Its state may be half changed, and so would give wrong rows from here on.
+                _log.debug("%s raised", self.planned.name, exc_info=True)
+                self._broken = True
+                self.meter.fail(describe(error))
+        if self._broken:
+            out = Emitter()
+            for batch in message.ports.values():
+                out.reject(batch, Problems.where(np.ones(len(batch), bool), f"the step failed: {self.meter.error}"))
+            ports = self._gather(out)
+        out.counts["in"] = sum(map(len, message.ports.values()))
+        out.counts["out"] = sum(len(batch) for port, batch in ports.items() if port != REJECTS)
+        self.meter.keep_rejects(ports[REJECTS])
+        self.meter.record(out.counts, time.perf_counter() - began)
+        return ports
+
+    def _work(self, message: Message) -> Emitter:
+        operator, signal, out = self.operator, message.signal, Emitter()
+        if self.finished:
+            return out
+        if signal.outages and (outage := min(signal.outages.get(name, 0) for name in self.planned.inputs)):
+            operator.postpone(outage)
+        for port, batch in interleave(message.ports):
+            if operator.key:
+                self._between_timers(port, batch, out)
+            else:
+                self._isolating_faults(port, batch, out)
+        operator.advance(self._clock, out)
+        if signal.update and signal.update.step == self.planned.name:
+            operator.update(signal.update.resource, signal.update.version, self._clock, out)
+        if self.planned.name in signal.resets:
+            operator.reset(self._clock, out)
+        if signal.ended.issuperset(self.planned.inputs):
+            operator.finish(self._clock, out)
+            self.finished = True
+            self.meter.end()
+        return out
+
+    def _between_timers(self, port: str, batch: Batch, out: Emitter) -> None:
+        """Cut the batch wherever a timer is due, or could come to be, and fire it there."""
+        operator, clocks, start = self.operator, batch.clock, 0
+        while start < len(batch):
+            now = int(clocks[start])
+            operator.advance(now, out)
+            limits = [
+                operator.next_timer(),
+                None if operator.shortest_timer is None else now + operator.shortest_timer,
+            ]
+            limit = min((limit for limit in limits if limit is not None), default=None)
+            stop = len(batch) if limit is None else int(np.searchsorted(clocks, max(limit, now), "right"))
+            operator.process(port, batch.slice(start, stop, int(clocks[stop - 1])), out)
+            start = stop
+
+    def _isolating_faults(self, port: str, batch: Batch, out: Emitter) -> None:
+        """Halve a batch that raises until the rows at fault stand alone."""
+        attempt = Emitter()
+        try:
+            self.operator.process(port, batch, attempt)
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - a step may raise anything
+            reason = describe(error)
+        else:
+            out.include(attempt)
+            return
+        if len(batch) == 1:
+            out.reject(batch, Problems.where(np.ones(1, bool), reason))
+            return
+        middle = len(batch) // 2
+        self._isolating_faults(port, batch.slice(0, middle, batch.end), out)
+        self._isolating_faults(port, batch.slice(middle, len(batch), batch.end), out)
+
+    def _gather(self, out: Emitter) -> Ports:
+        if unknown := out.batches.keys() - self.operator.outputs.keys():
+            raise Error(f"it emitted on the port {min(unknown)!r}, which it does not declare.")
+        emitted = {**out.batches, REJECTS: [rejected_rows(self.planned.name, *each) for each in out.rejected]}
+        ports = {}
+        for port, definition in self._definitions.items():
+            if not emitted.get(port):
+                ports[port] = Batch.empty(definition, self._clock)
+                continue
+            batch = in_order(emitted[port])
+            if not batch.data.schema.equals(definition.arrow_schema):
+                raise Error(f"its rows on the port {port!r} do not have the definition that it declares.")
+            ports[port] = Batch(definition, batch.data, batch.stamps, self._clock)
+        return ports

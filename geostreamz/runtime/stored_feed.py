@@ -1,0 +1,131 @@
+"""A stored input in a run: where it is, and the records that it has read ahead."""
+
+import asyncio
+import logging
+import time
+from functools import partial
+
+from geostreamz.events.batch import NO_TIME
+from geostreamz.events.definition import Definition
+from geostreamz.formats.parsed import Parsed
+from geostreamz.graph.element import OUT
+from geostreamz.graph.input import StoredInput
+from geostreamz.messages import describe
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.replay import GivenUpError, Place, Replay
+from geostreamz.runtime.stamping import Stamped, no_records, wall_clock
+from geostreamz.runtime.ticks import Ports
+from geostreamz.runtime.worker import Worker
+
+_log = logging.getLogger(__name__)
+_Reading = asyncio.Future[tuple[Parsed, int] | None]
+
+
+class StoredFeed:
+    """Reads one chunk ahead, in a thread of its own. It outlives edits that leave its source alone."""
+
+    def __init__(self, planned: Planned, meter: Meter) -> None:
+        self.meter = meter
+        self.clock = NO_TIME
+        self.seq = 0
+        self.ended = False
+        self.ready: Stamped | None = None
+        """The records that can be handed on now."""
+        self._place: Place | None = None
+        self._shift = 0
+        self._progress = (0.0, 0.0)
+        self._worker = Worker(planned.name)
+        self._reading: _Reading
+        self._adopt(planned)
+        self._begin()
+
+    def can_serve(self, planned: Planned) -> bool:
+        """Tell whether that input replays the same records in the same order."""
+        element, before, after = planned.placed.element, self.definition, planned.outgoing[OUT]
+        return (
+            isinstance(element, StoredInput)
+            and element.has_source_of(self.source)
+            and after is not None
+            and before.time == after.time
+            and (before.time is None or before[before.time] == after[before.time])
+        )
+
+    def go_on_as(self, planned: Planned) -> None:
+        """Keep the position under new options, or a new definition."""
+        before = self.definition
+        self._adopt(planned)
+        if not self.ended and before.to_plain() != self.definition.to_plain():
+            self._give_up()
+            self._begin()
+
+    def poll(self) -> "_Reading | None":
+        """Get records ready, or reach the end. Return what to wait for if neither can be done yet."""
+        while not self.ready and not self.ended:
+            if not self._reading.done():
+                return self._reading
+            chunk = self._reading.result()
+            if chunk is None:
+                self.ended = True
+                self.meter.progress = None if self.meter.error else 1.0
+                self.meter.end()
+                break
+            parsed, self._shift = chunk
+            self._reading = self._worker.run(partial(self._read, self._replay))
+            self.ready = Stamped(parsed, self.definition, clock=self.clock, received=wall_clock(), live=False)
+            reached = parsed.progress or 0.0
+            self._progress = (self._progress[1] if self._progress[1] <= reached else 0.0, reached)
+            for notice in parsed.notices:
+                self.meter.notify(notice)
+        return None
+
+    def take(self, count: int, *, source: int, end: int) -> Ports:
+        """Hand on `count` of the records that are ready, and move the clock to `end`."""
+        ready = self.ready
+        if not self.ended:
+            self.meter.clock = self.clock = max(self.clock, end)
+        if not count or ready is None:
+            return no_records(self.definition, self.clock)
+        ports = ready.take(count, source=source, seq=self.seq, end=self.clock, meter=self.meter)
+        self.seq += count
+        if len(ports[OUT]):
+            row_time = int(ports[OUT].time[-1]) - self._shift if self.definition.time else 0
+            self._place = Place(self._shift, row_time, int(ready.parsed.positions[ready.rows_taken - 1]))
+        before, after = self._progress
+        self.meter.progress = after - (after - before) * len(ready) / len(ready.parsed)
+        return ports
+
+    def close(self) -> None:
+        """Stop reading."""
+        self._give_up()
+        self._worker.close()
+
+    def _adopt(self, planned: Planned) -> None:
+        element, definition = planned.placed.element, planned.outgoing[OUT]
+        assert isinstance(element, StoredInput)
+        assert definition is not None
+        self.source: StoredInput = element
+        self.definition: Definition = definition
+
+    def _begin(self) -> None:
+        self.ready = None
+        self._replay = Replay(self.source, self.definition, loops=lambda: self.source.loop, after=self._place)
+        self._reading = self._worker.run(partial(self._read, self._replay))
+
+    def _give_up(self) -> None:
+        self._replay.given_up = True
+        self._worker.run(self._replay.close)
+
+    def _read(self, replay: Replay) -> tuple[Parsed, int] | None:
+        began = time.perf_counter()
+        try:
+            return replay.next_chunk()
+        except GivenUpError:
+            return None
+        except Exception as error:  # noqa: BLE001 - it fails this input, and no other
+            _log.debug("%s raised", self.meter.placed.name, exc_info=True)
+            if not replay.given_up:
+                self.meter.fail(describe(error))
+            return None
+        finally:
+            self.meter.record({}, time.perf_counter() - began)

@@ -1,0 +1,49 @@
+"""What passes between the nodes of the graph.
+
+The inputs of a group advance together, in ticks. Each node gives exactly one message for each tick,
+so a merge knows that it has all the rows up to a point when each of its sources has given one.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from geostreamz.events.batch import Batch
+
+Ports = Mapping[str, Batch]
+Tap = tuple[str, Callable[[Batch], None]]
+"""A port, and what to call with each batch that leaves it."""
+Taps = Mapping[str, Sequence[Tap]]
+
+
+class Update(NamedTuple):
+    """A version of one of a step's resources."""
+
+    step: str
+    resource: str
+    version: Any
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What a tick brings besides rows. It reaches every node."""
+
+    outages: Mapping[str, int] = field(default_factory=dict)
+    """For how many microseconds each input was down, before this tick's rows."""
+    update: Update | None = None
+    resets: frozenset[str] = frozenset()
+    """The steps whose state is about to be discarded."""
+    ended: frozenset[str] = frozenset()
+    """The inputs that have ended."""
+
+
+class Message(NamedTuple):
+    """What one element gives for one tick."""
+
+    signal: Signal
+    ports: Ports
+
+    @property
+    def weight(self) -> int:
+        """How much room it takes in a queue: its rows, and one for itself."""
+        return 1 + sum(map(len, self.ports.values()))

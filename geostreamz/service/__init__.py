@@ -1,0 +1,1 @@
+"""Service and Flow, the planner, and the service file."""

@@ -1,0 +1,190 @@
+"""What stands behind a service's name: the version that runs, and who watches it."""
+
+import atexit
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from geostreamz.graph.description import Description, upstream_of
+from geostreamz.messages import Error, notify
+from geostreamz.runtime.loop_thread import EndedError
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.plan import Plan
+from geostreamz.runtime.run import Run
+from geostreamz.runtime.ticks import Tap, Taps
+from geostreamz.service.advice import warnings_for
+from geostreamz.service.lineage import Describer
+from geostreamz.service.planner import make_plan, open_operators
+from geostreamz.service.watch import Watch
+
+_KEPT_NOTICES = 1_000
+
+
+class Deployment:
+    """There is one for each name, however often the cell that makes the service is run."""
+
+    _all: ClassVar[dict[str, "Deployment"]] = {}
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.newest: Any = None
+        """The newest `Service` of this name."""
+        self.run: Run | None = None
+        self.committed: Description = {}
+        self.notices: deque[str] = deque(maxlen=_KEPT_NOTICES)
+        self._author: object = None
+        self._describer = Describer({})
+        self._watches: list[Watch] = []
+        self._lock = threading.RLock()
+
+    @classmethod
+    def named(cls, name: str) -> "Deployment":
+        """Return the deployment of this name."""
+        return cls._all.setdefault(name, cls(name))
+
+    @classmethod
+    def stop_all(cls) -> None:
+        """Stop every service, so that files are closed whole."""
+        for deployment in list(cls._all.values()):
+            if deployment.run:
+                deployment.run.stop(drain=True)
+
+    @property
+    def meters(self) -> Mapping[str, Meter]:
+        """The meters of the present or the last run."""
+        return self.run.meters if self.run else {}
+
+    def notify(self, text: str) -> None:
+        """Tell the user, and keep the notice for widgets."""
+        self.notices.append(text)
+        notify(text)
+
+    def commit(self, author: object, describer: Describer, *, anew: bool, send: bool, batch_rows: int) -> Run:
+        """Check a description whole, then run it, or else change nothing."""
+        with self._lock:
+            plan, taps, names = self._with_watches(author, describer, make_plan(describer.description, send=send))
+            if anew and not plan:
+                raise Error("there is nothing to run: no flow has an output. Add one with flow.output(...).")
+            open_operators(plan)
+            for warning in warnings_for(plan):
+                self.notify(warning)
+            if self.run and anew:
+                self.run.stop(drain=True)
+            if not self._swap(plan, taps, again=True):
+                self._begin(plan, taps, batch_rows)
+            self._author, self._describer, self.committed = author, describer, describer.description
+            _settle(names)
+            assert self.run is not None
+            return self.run
+
+    def watch(self, watch: Watch) -> Watch:
+        """Add a watch, and have its flow run if the service is running."""
+        with self._lock:
+            self._watches.append(watch)
+            try:
+                self._follow_watches()
+            except BaseException:
+                self._watches.remove(watch)
+                raise
+        return watch
+
+    def unwatch(self, watch: Watch) -> None:
+        """Remove a watch."""
+        with self._lock:
+            if watch in self._watches:
+                self._watches.remove(watch)
+                self._follow_watches()
+
+    def _follow_watches(self) -> None:
+        run = self.run
+        if run is None or run.is_over:
+            return
+        plan, taps, names = self._with_watches(self._author, self._describer, run.plan)
+        if plan == run.plan:
+            run.tap(taps)
+        else:
+            open_operators(plan, skip=run.plan)
+            self._swap(plan, taps, again=False)
+        _settle(names)
+
+    def _swap(self, plan: Plan, taps: Taps, *, again: bool) -> bool:
+        with contextlib.suppress(EndedError):
+            if self.run:
+                self.run.swap(plan, taps, again=again)
+                return True
+        return False
+
+    def _begin(self, plan: Plan, taps: Taps, batch_rows: int) -> None:
+        if self.run:
+            self.run.wait(None)
+        for watch in self._watches:
+            if watch.on_restart:
+                with contextlib.suppress(Exception):  # a fault in a widget must not keep a service from starting
+                    watch.on_restart()
+        run = Run(self.name, batch_rows, self.notify)
+        try:
+            run.swap(plan, taps, again=True)
+        except BaseException:
+            run.stop(drain=False)
+            raise
+        self.run = run
+
+    def _with_watches(self, author: object, committed: Describer, planned: Plan) -> tuple[Plan, Taps, "_Names"]:
+        """Return the plan of all that an output or a watch reads, the taps on it, and where each watch is."""
+        description = committed.description
+        plan = dict(planned)
+        read = [name for name, placed in description.items() if placed.kind == "output"]
+        taps: dict[str, list[Tap]] = {}
+        names: _Names = {}
+        for watch in self._watches:
+            describer = Describer({}, description)
+            name = _place(watch, describer, committed, current=watch.author is author)
+            names[watch] = (None, {})
+            if name is None:
+                continue
+            wanted = upstream_of(describer.description, [name])
+            lineage = {each: placed for each, placed in describer.description.items() if each in wanted}
+            done = {each: plan[each] for each in lineage if each in plan and plan[each].placed == lineage[each]}
+            try:
+                plan |= make_plan(lineage, done=done)
+            except Error as error:
+                if not watch.known_as:
+                    raise
+                self.notify(f"a widget's flow no longer fits the service, so it is not shown: {error}")
+                continue
+            port = watch.port or next(iter(plan[name].outgoing), "")
+            if port in plan[name].outgoing:
+                description = describer.description
+                taps.setdefault(name, []).append((port, watch.on_batch))
+                read.append(name)
+                names[watch] = (name, describer.names)
+        needed = upstream_of(description, read)
+        return {name: plan[name] for name in description if name in needed}, taps, names
+
+
+_Names = dict[Watch, tuple[str | None, dict[Any, str]]]
+
+
+def _place(watch: Watch, describer: Describer, committed: Describer, *, current: bool) -> str | None:
+    """Add what a watch reads to a description, using the service's own elements wherever the names are the same."""
+    if watch.node is None:
+        return watch.wanted if watch.wanted in committed.description else None
+    for node in watch.node.lineage():
+        name = committed.names.get(node) or watch.known_as.get(node, node.name if node.named or not current else None)
+        if name in committed.description and committed.description[name].kind == node.planned.placed.kind:
+            describer.names[node] = name
+    missing = [node for node in watch.node.lineage() if node not in describer.names and not node.sources]
+    if missing and not current and watch.node not in describer.names:
+        return None  # its input belongs to another description of this name
+    return describer.add(watch.node)
+
+
+def _settle(names: _Names) -> None:
+    for watch, (name, known_as) in names.items():
+        watch.name = name
+        watch.known_as |= known_as
+
+
+atexit.register(Deployment.stop_all)

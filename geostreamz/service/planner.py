@@ -1,0 +1,127 @@
+"""Check a description, and make all that running it takes. Nothing here changes a file or a run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations
+
+from geostreamz.events.definition import Definition
+from geostreamz.graph.description import Description, Link, Placed, merged_definition
+from geostreamz.graph.element import IN, OUT, REJECTS
+from geostreamz.graph.input import Input, StoredInput
+from geostreamz.graph.output import Output, Supply
+from geostreamz.graph.rejects import REJECT
+from geostreamz.graph.step import Step
+from geostreamz.messages import Error, about, suggest
+from geostreamz.runtime.plan import Plan, Planned
+
+
+def make_plan(description: Description, *, send: bool = False, done: Plan | None = None) -> dict[str, Planned]:
+    """Plan every element of a description, besides those that are `done`."""
+    plan: dict[str, Planned] = {}
+    for name, placed in description.items():
+        if done and name in done:
+            plan[name] = done[name]
+            continue
+        with about(f"{placed.kind} {name}"):
+            planned = plan_element(placed, {link: plan[link.name] for link in placed.links})
+            if isinstance(placed.element, Output):
+                planned = replace(
+                    planned, withheld=placed.element.reaches_out and planned.supply.rehearsal and not send
+                )
+                placed.element.check(planned.incoming[IN], planned.supply)
+        plan[name] = planned
+    _check_files(plan)
+    return plan
+
+
+def open_operators(plan: Plan, *, skip: Plan | None = None) -> None:
+    """Have steps import their code, which checking a service must not do."""
+    for name, planned in plan.items():
+        if planned.operator and not (skip and skip.get(name) is planned):
+            with about(f"step {name}"):
+                planned.operator.open()
+
+
+def plan_element(placed: Placed, upstream: Mapping[Link, Planned]) -> Planned:
+    """Check one element against what it reads."""
+    element = placed.element
+    if isinstance(element, Input):
+        return _plan_input(placed, element)
+    incoming = {
+        port: merged([definition_at(upstream[link], link.port) for link in links])
+        for port, links in placed.sources.items()
+    }
+    sources = [upstream[link] for link in placed.links]
+    inputs = tuple(dict.fromkeys(name for source in sources for name in source.inputs))
+    supply = Supply(
+        live=any(source.supply.live for source in sources),
+        endless=any(source.supply.endless for source in sources),
+        rehearsal=any(source.supply.rehearsal for source in sources),
+    )
+    if not isinstance(element, Step):
+        return Planned(placed, inputs, supply, incoming, {})
+    if set(incoming) != set(element.input_ports):
+        raise Error(f"it reads the ports {list(element.input_ports)}, but was given {list(incoming)}.")
+    known = {port: _known(definition) for port, definition in incoming.items()}
+    resources = element.resources(known)
+    operator = element.bind(known, {name: resource.load() for name, resource in resources.items()})
+    outgoing = {
+        port: definition if _is_given(definition, known, element) else definition.copy(owner=f"step:{placed.name}")
+        for port, definition in operator.outputs.items()
+    }
+    return Planned(placed, inputs, supply, incoming, {**outgoing, REJECTS: REJECT}, operator, resources)
+
+
+def definition_at(planned: Planned, port: str | None) -> Definition | None:
+    """Return the definition of an output port, or of the main one."""
+    if not planned.outgoing:
+        raise Error(f"{planned.name} is an output, which nothing can read from.")
+    if port is None:
+        return next(iter(planned.outgoing.values()))
+    if port not in planned.outgoing:
+        raise Error(f"{planned.name} has no port {port!r}. {suggest(port, planned.outgoing)}")
+    return planned.outgoing[port]
+
+
+def merged(definitions: list[Definition | None]) -> Definition | None:
+    """Return the definition of one or more flows as one."""
+    return definitions[0] if len(definitions) == 1 else merged_definition(list(map(_known, definitions)))
+
+
+def _plan_input(placed: Placed, element: Input) -> Planned:
+    if placed.definition:
+        element.check(placed.definition)
+    if isinstance(element, StoredInput):
+        supply = Supply(live=False, endless=element.loop, rehearsal=element.loop or element.speed is not None)
+    else:
+        supply = Supply(live=True, endless=True, rehearsal=False)
+    return Planned(placed, (placed.name,), supply, {}, {OUT: placed.definition, REJECTS: REJECT})
+
+
+def _known(definition: Definition | None) -> Definition:
+    if definition is None:
+        raise Error(
+            "a live input with no definition can feed outputs only. "
+            "Give it one, such as gs.Definition.infer(some_records)."
+        )
+    return definition
+
+
+def _is_given(definition: Definition, incoming: Mapping[str, Definition], step: Step) -> bool:
+    """Tell a definition that passes through a step, or is one of its options, from one that it derives."""
+    return any(definition is other for other in (*incoming.values(), *dict(step).values()))
+
+
+def _check_files(plan: Plan) -> None:
+    outputs = {name: each.placed.element for name, each in plan.items() if isinstance(each.placed.element, Output)}
+    for (first, one), (second, other) in combinations(outputs.items(), 2):
+        if one.clashes_with(other):
+            raise Error(f"the outputs {first} and {second} both write to {one.destination}. Remove one of them.")
+    for name, planned in plan.items():
+        read = [path for resource in planned.resources.values() for path in resource.files]
+        if isinstance(planned.placed.element, Input):
+            read += planned.placed.element.files
+        for output, element in outputs.items():
+            for path in element.files:
+                if path.exists() and any(each.exists() and path.samefile(each) for each in read):
+                    raise Error(f"output {output}: it would overwrite {path}, which {name} reads. Choose another path.")

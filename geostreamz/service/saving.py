@@ -1,0 +1,180 @@
+"""Write a service file."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pydantic import SecretStr
+
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.formats import Parquet
+from geostreamz.formats.frames import parse_frame
+from geostreamz.formats.inference import infer_definition
+from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.description import Description, Placed
+from geostreamz.graph.durations import write_duration
+from geostreamz.graph.held import FunctionName, HeldFrame
+from geostreamz.locations import VARIABLE, Location
+from geostreamz.messages import Error, about
+from geostreamz.options import Options
+from geostreamz.resources.fence_files import FenceFile
+from geostreamz.service.catalog import model_for, type_names
+from geostreamz.service.loading import KINDS, VERSION
+from geostreamz.service.yaml_file import to_yaml
+
+
+def write_service_file(path: Path, name: str, description: Description) -> None:
+    """Write the file, and those that go beside it. If any element cannot be saved, nothing is written."""
+    if not description:
+        raise Error("there is nothing to save: the service has no elements.")
+    path = path.expanduser().absolute()
+    writer = _Writer(path)
+    sections: dict[str, Any] = {f"{kind}s": {} for kind in KINDS}
+    for placed in description.values():
+        with about(f"{placed.kind} {placed.name} cannot be saved"):
+            sections[f"{placed.kind}s"][placed.name] = writer.entry(placed)
+    document = {
+        "version": VERSION,
+        "name": name,
+        "definitions": writer.definitions,
+        "geofences": writer.fences,
+        **sections,
+    }
+    text = to_yaml({key: value for key, value in document.items() if value})
+    with about(f"{path.name} cannot be saved"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            for file, write in writer.beside.items():
+                write(Path(folder, file))
+            Path(folder, path.name).write_text(text, encoding="utf-8")
+            for file in [*writer.beside, path.name]:
+                Path(folder, file).replace(path.parent / file)
+
+
+class _Writer:
+    def __init__(self, path: Path) -> None:
+        self.definitions: dict[str, Any] = {}
+        self.fences: dict[str, Any] = {}
+        self.beside: dict[str, Callable[[Path], None]] = {}
+        self._path = path
+        self._fence_names: dict[int, str] = {}
+
+    def entry(self, placed: Placed) -> dict[str, Any]:
+        element = placed.element
+        if element.type not in type_names(placed.kind) or model_for(placed.kind, element.type) is not type(element):
+            raise Error(f"a file cannot name its type. Install it behind the entry point geostreamz.{placed.kind}s.")
+        entry: dict[str, Any] = {"type": element.type}
+        sources = {
+            port: str(links[0]) if len(links) == 1 else list(map(str, links)) for port, links in placed.sources.items()
+        }
+        if sources:
+            entry["from"] = sources if len(sources) > 1 else next(iter(sources.values()))
+        entry |= self._options(element, placed)
+        if placed.definition:
+            entry["definition"] = self._definition(placed.definition)
+        return entry
+
+    def _options(self, options: Options, placed: Placed) -> dict[str, Any]:
+        fields = type(options).model_fields
+        plain = {}
+        for name, value in options:
+            if name == "type" or value != fields[name].default:
+                with about(name):
+                    plain[name] = self._value(value, placed)
+        return plain
+
+    def _value(self, value: Any, placed: Placed) -> Any:
+        match value:
+            case None | bool() | int() | float() | str():
+                return value
+            case Definition():
+                return self._definition(value)
+            case Field():
+                return value.to_plain()
+            case Options():
+                plain = self._options(value, placed)
+                return plain["type"] if list(plain) == ["type"] else plain
+            case Geofences():
+                return self._geofences(value, placed)
+            case HeldFrame() if placed.kind == "step":
+                return self._beside(placed.name, ".parquet", _table_writer(value))
+            case Location():
+                return value.written_from(self._path.parent)
+            case timedelta():
+                return write_duration(value)
+            case SecretStr():
+                if not VARIABLE.fullmatch(value.get_secret_value()):
+                    raise Error("it is a secret. Put it in an environment variable, and give ${NAME} in its place.")
+                return value.get_secret_value()
+            case Mapping():
+                return {key: self._value(item, placed) for key, item in value.items()}
+            case tuple() | list():
+                return [self._value(item, placed) for item in value]
+            case FunctionName():
+                return str(value)
+        if callable(value):
+            return _function_name(value)
+        kind = "DataFrame" if isinstance(value, HeldFrame) else type(value).__name__
+        raise Error(f"it is a {kind} that exists only in this Python process. Use a file in its place.")
+
+    def _definition(self, definition: Definition) -> str:
+        plain = definition.to_plain()
+        for name in _numbered(definition.name):
+            # The order of fields matters, and == on dicts ignores it.
+            if repr(self.definitions.setdefault(name, plain)) == repr(plain):
+                break
+        return name
+
+    def _geofences(self, fences: Geofences, placed: Placed) -> str:
+        if id(fences) not in self._fence_names:
+            name = next(name for name in _numbered(fences.label) if name not in self.fences)
+            self._fence_names[id(fences)] = name
+            if isinstance(fences.origin, FenceFile):
+                self.fences[name] = self._options(fences.origin, placed)
+            else:
+                file = self._beside(name, ".gpkg", fences.save)
+                self.fences[name] = {"path": file, "name": "name", "category": "category"}
+        return self._fence_names[id(fences)]
+
+    def _beside(self, name: str, suffix: str, write: Callable[[Path], None]) -> str:
+        stem = self._path.stem + "." + re.sub(r"[^\w-]", "_", name)
+        file = next(each + suffix for each in _numbered(stem) if each + suffix not in self.beside)
+        self.beside[file] = write
+        return file
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return (name if number == 1 else f"{name}_{number}" for number in count(1))
+
+
+def _table_writer(table: HeldFrame) -> Callable[[Path], None]:
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            encoder = Parquet().encoder(definition, file)
+            encoder.write(parsed.data)
+            encoder.close()
+
+    definition = infer_definition(table.frame)
+    parsed = parse_frame(table.frame, definition)
+    for refused in parsed.refused:
+        raise Error(f"row {refused.position}: {refused.reason}")
+    return write
+
+
+def _function_name(function: Any) -> str:
+    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", "")
+    found: Any = sys.modules.get(module or "") if module != "__main__" else None
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found != function:
+        raise Error(
+            f"the function {name or function!r} cannot be imported by another process. "
+            "Move it to the top level of a .py file beside the service file, and import it from there."
+        )
+    return f"{module}:{name}"

@@ -1,0 +1,261 @@
+"""A service: inputs, steps and outputs under one name."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.graph.description import Description, Link, downstream_of
+from geostreamz.graph.input import Input
+from geostreamz.graph.output import Output
+from geostreamz.messages import Error, about, suggest
+from geostreamz.runtime.loop_thread import EndedError
+from geostreamz.runtime.run import Run, Status
+from geostreamz.service import reports
+from geostreamz.service.advice import unread, warnings_for
+from geostreamz.service.building import build
+from geostreamz.service.deployment import Deployment
+from geostreamz.service.flow import Flow
+from geostreamz.service.lineage import Describer, Node, Outlet
+from geostreamz.service.loading import read_service_file
+from geostreamz.service.planner import make_plan
+from geostreamz.service.saving import write_service_file
+from geostreamz.service.watch import Watch
+
+BATCH_ROWS = 10_000
+
+
+class Service:
+    """The description of a service, and the handle on whatever runs under its name.
+
+    Making a `Service` begins a new description. What is running under that name goes on, until
+    `start` swaps the new description in.
+
+    Examples
+    --------
+    >>> import geostreamz as gs
+    >>> harbor = gs.Service("harbor")
+    >>> ships = harbor.input(gs.inputs.File(gs.sample.AIS))
+    >>> fast = ships.filter("SOG > 30").output(gs.outputs.Memory())
+    >>> int(harbor.run().loc["ais", "in"])
+    8689
+    """
+
+    def __init__(self, name: str, *, batch_rows: int = BATCH_ROWS) -> None:
+        """`batch_rows` is the most rows that an input hands on at once. It never changes the results."""
+        if not isinstance(name, str) or not name.strip():
+            raise Error(f"a service needs a name, such as gs.Service('harbor'), not {name!r}.")
+        if not isinstance(batch_rows, int) or batch_rows < 1:
+            raise Error(f"batch_rows should be a whole number from 1, not {batch_rows!r}.")
+        self.name, self.batch_rows = name, batch_rows
+        self._outputs: dict[tuple[str, str], Node] = {}
+        self._declared: dict[str, Node] = {}  # elements that are part of it even if nothing reads them
+        self._inputs: dict[str, Node] = {}
+        self._named: dict[str, Node] = {}
+        self._deployment = Deployment.named(name)
+        self._deployment.newest = self
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], *, batch_rows: int = BATCH_ROWS) -> "Service":
+        """Read a service file. This runs no code of the file's, and opens no connection."""
+        name, nodes = read_service_file(Path(path))
+        service = cls(name, batch_rows=batch_rows)
+        for node in nodes:
+            service._named[node.name] = node
+            if isinstance(node.element, Output):
+                service._outputs["name", node.name] = node
+            else:
+                service._declared[node.name] = node
+        return service
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a service file, with in-memory fences and tables in files beside it."""
+        write_service_file(Path(path), self.name, self.description)
+
+    @property
+    def newest(self) -> "Service":
+        """The newest description of this name, which is this one until its cell is run again."""
+        newest: Service = self._deployment.newest
+        return newest
+
+    @property
+    def description(self) -> Description:
+        """The elements by name, each after those that it reads, as `start` would run them."""
+        return self._describe().description
+
+    @property
+    def started(self) -> Description:
+        """The elements as the last `start` or `run` under this name found them."""
+        return self._deployment.committed
+
+    def input(self, source: Input, definition: Definition | None = None, *, name: str | None = None) -> Flow:
+        """Return the flow of an input. With no definition, one with no roles is inferred."""
+        if not isinstance(source, Input):
+            raise Error(f"input() takes an input, such as gs.inputs.File('ais.csv'), not {source!r}.")
+        if not isinstance(definition, Definition | None):
+            raise Error(f"an input's definition is a gs.Definition, not {definition!r}.")
+        with about(f"input {name or source.hint or source.type}"):
+            node = build(source, name, {}, definition or source.infer(name=name or source.hint or source.type))
+        self._inputs[node.name] = node
+        return Flow(self, (Outlet(node),))
+
+    def __getitem__(self, name: str) -> Flow:
+        """Return the flow of an input or a step, or with ``name.port`` that of one of its ports."""
+        link = Link.parse(name)
+        return Flow(self, (Outlet(self._node(link.name), link.port),))
+
+    def remove(self, name: str) -> None:
+        """Remove an element with all that reads it, and the steps that fed nothing else, from the next `start`."""
+        self._node(name)
+        describer = self._describe()
+        gone = downstream_of(describer.description, name)
+        self._outputs = {key: node for key, node in self._outputs.items() if describer.names[node] not in gone}
+        self._declared = {key: node for key, node in self._declared.items() if describer.names[node] not in gone}
+        self._inputs = {key: node for key, node in self._inputs.items() if key not in gone}
+        self._named = {key: node for key, node in self._named.items() if key not in gone}
+
+    def check(self) -> list[str]:
+        """Raise for whatever would keep the service from starting, and return warnings. This changes nothing."""
+        description = self.description
+        return [*warnings_for(make_plan(description)), *unread(description)]
+
+    def start(self, *, send: bool = False) -> None:
+        """Check the whole description, then run it in the background, or else change nothing.
+
+        If the service is running, the description takes over between two batches. Outputs that reach
+        another system from a paced replay only show what they would send, unless `send` is set.
+        """
+        self._commit(anew=False, send=send)
+
+    def run(self, *, send: bool = False) -> pd.DataFrame:
+        """Run from the first row until finite inputs end, and return `stats`. It raises if an element fails."""
+        run = self._commit(anew=True, send=send)
+        try:
+            run.wait(None)
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+        if failures := [
+            f"{meter.placed.kind} {name}: {meter.error}" for name, meter in run.meters.items() if meter.error
+        ]:
+            raise Error(failures[0])
+        if run.crashed:
+            raise RuntimeError(run.crashed)
+        return reports.stats_frame(run.meters)
+
+    def stop(self, *, drain: bool = True) -> None:
+        """Stop the inputs, and close the outputs. Rows on their way get through first, if `drain` is set."""
+        if run := self._deployment.run:
+            try:
+                run.stop(drain=drain)
+            except KeyboardInterrupt:
+                run.stop(drain=False)
+                raise
+
+    def pause(self) -> None:
+        """Hold the inputs. Time while they are held does not count as silence, and fence edits still apply."""
+        with self._running() as run:
+            if run:
+                run.pause(True)
+
+    def resume(self) -> None:
+        """Let the inputs go on after `pause`."""
+        with self._running() as run:
+            if run:
+                run.pause(False)
+
+    def flush(self) -> None:
+        """Wait until all that live inputs have received so far, and every fence edit, has reached the outputs."""
+        with self._running() as run:
+            if run:
+                run.flush()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for the run to end, for at most `timeout` seconds, and tell whether it has."""
+        run = self._deployment.run
+        return run.wait(timeout) if run else True
+
+    @property
+    def status(self) -> Status:
+        """One of ``new``, ``running``, ``paused``, ``finished``, ``stopped`` and ``failed``."""
+        return self._deployment.run.status if self._deployment.run else "new"
+
+    def stats(self) -> pd.DataFrame:
+        """Return each element's counts, its `rate` in events a second, and the `seconds` that it has spent.
+
+        For each, `in` equals `accepted` + `filtered` + `late` + `rejected`.
+        """
+        return reports.stats_frame(self._deployment.meters)
+
+    def rejects(self, element: str | None = None) -> pd.DataFrame:
+        """Return the rejects of one element or of all, each with its reason and its record."""
+        return reports.rejects_frame(self._deployment.meters, element)
+
+    def withheld(self) -> pd.DataFrame:
+        """Return the newest of what outputs would have sent, had the service been started with `send`."""
+        return reports.withheld_frame(self._deployment.meters)
+
+    def notices(self) -> list[str]:
+        """Return what the service has told the user, oldest first."""
+        return list(self._deployment.notices.copy())
+
+    def watch(
+        self, name: str, on_batch: Callable[[Batch], None], *, on_restart: Callable[[], None] | None = None
+    ) -> Watch:
+        """Like `Flow.watch`, for whichever element has this name at each `start`."""
+        link, deployment = Link.parse(name), self._deployment
+        return deployment.watch(
+            Watch(on_batch, on_restart, link.port, None, self, deployment.unwatch, wanted=link.name)
+        )
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {placed.kind:6} {name}" + (f"  <- {', '.join(map(str, placed.links))}" if placed.sources else "")
+            for name, placed in self.description.items()
+        ]
+        return "\n".join([f"Service {self.name} ({self.status})", *lines])
+
+    def _attach(self, node: Node) -> None:
+        assert isinstance(node.element, Output)
+        identity = ("name", node.name) if node.named else ("destination", node.element.destination)
+        before = self._describe()
+        outputs = {**self._outputs, identity: node}
+        named = {each.name: each for each in node.lineage() if each.named}
+        for name, each in named.items():
+            other = before.description.get(name)
+            if other and name in self._named and other.kind != each.planned.placed.kind:
+                raise Error(f"the service has {'a' if other.kind == 'step' else 'an'} {other.kind} called {name!r}.")
+        after = self._describe(outputs, self._named | named).description
+        if identity in self._outputs:
+            self._deployment.notify(f"{node.name}: this output replaces the one with the same {identity[0]}.")
+        for name in named.keys() & before.description.keys() - {node.name}:
+            others = [each for each in downstream_of(after, name) if after[each].kind == "output"]
+            if len(others) > 1 and before.description[name].element.fingerprint() != after[name].element.fingerprint():
+                self._deployment.notify(f"{name}: the new one replaces the old for {', '.join(sorted(others))}.")
+        self._outputs, self._named = outputs, self._named | named
+
+    def _describe(
+        self, outputs: dict[tuple[str, str], Node] | None = None, named: dict[str, Node] | None = None
+    ) -> Describer:
+        describer = Describer(named or self._named)
+        for node in [*self._declared.values(), *(outputs or self._outputs).values()] or self._inputs.values():
+            describer.add(node)
+        return describer
+
+    def _node(self, name: str) -> Node:
+        nodes = {known: node for node, known in self._describe().names.items()}
+        if name not in nodes:
+            raise Error(f"the service has no element {name!r}. {suggest(name, nodes)}")
+        return self._named.get(name, nodes[name])
+
+    def _commit(self, *, anew: bool, send: bool) -> Run:
+        return self._deployment.commit(self, self._describe(), anew=anew, send=send, batch_rows=self.batch_rows)
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[Run | None]:
+        with contextlib.suppress(EndedError):
+            yield self._deployment.run

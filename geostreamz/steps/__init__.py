@@ -1,0 +1,35 @@
+"""The steps, and the contract for writing one."""
+
+from geostreamz.events.keys import KeyIndex
+from geostreamz.events.problems import Problems
+from geostreamz.graph.step import ALL_KEYS, Emitter, Operator, Resource, Step
+from geostreamz.steps.apply import Apply
+from geostreamz.steps.calculate import Calculate
+from geostreamz.steps.enrich import Enrich
+from geostreamz.steps.filter import Filter
+from geostreamz.steps.geofence.step import Geofence
+from geostreamz.steps.geotag import Geotag
+from geostreamz.steps.map_fields import MapFields
+from geostreamz.steps.project import Project
+from geostreamz.steps.select import Drop, Merge, Select
+
+__all__ = [
+    "ALL_KEYS",
+    "Apply",
+    "Calculate",
+    "Drop",
+    "Emitter",
+    "Enrich",
+    "Filter",
+    "Geofence",
+    "Geotag",
+    "KeyIndex",
+    "MapFields",
+    "Merge",
+    "Operator",
+    "Problems",
+    "Project",
+    "Resource",
+    "Select",
+    "Step",
+]

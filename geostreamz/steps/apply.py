@@ -1,0 +1,156 @@
+"""Run a user's function over the events."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import model_validator
+
+from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.events.problems import Problems
+from geostreamz.formats.frames import convert_column, to_pandas
+from geostreamz.formats.records import to_records
+from geostreamz.graph.element import IN, OUT
+from geostreamz.graph.held import Function, FunctionName
+from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.messages import Error, describe, suggest
+from geostreamz.options import ByName
+from geostreamz.steps.checks import with_new_fields
+
+
+class Apply(Step):
+    """Call a function on each DataFrame of events, or on each event as a dict.
+
+    The function must treat rows independently, and runs in a thread of its own. An event for which
+    it raises is rejected; to find that event, a function of frames is called again on smaller ones.
+    """
+
+    positional = "function"
+
+    type: Literal["apply"] = "apply"
+    function: Function
+    """The function, or its name as ``module:name``."""
+    adds: ByName[Field] | None = None
+    """The fields that it adds, with their types. It may return just their values."""
+    returns: Definition | None = None
+    """The definition of what it returns, in place of `adds`."""
+    per: Literal["frame", "record"] = "frame"
+    """What it is called with: a DataFrame, or a dict."""
+
+    @model_validator(mode="after")
+    def _says_what_it_gives(self) -> Self:
+        if (self.adds is None) == (self.returns is None):
+            raise Error("say what the function gives, with either adds={'field': 'double'} or returns=definition.")
+        return self
+
+    @property
+    def hint(self) -> str:
+        return str(getattr(self.function, "__name__", getattr(self.function, "name", "")))
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return (_OnFrames if self.per == "frame" else _OnRecords)(self, inputs[IN])
+
+
+class _Applying(Operator):
+    waits = True
+    _function: Callable[[Any], Any]
+
+    def __init__(self, step: Apply, source: Definition) -> None:
+        self._step = step
+        fix = "Give the new field another name or a prefix. To change a field, return it changed."
+        self._target = step.returns or with_new_fields(source, step.adds or {}, fix)
+        self._owed = list(step.returns.fields if step.returns else step.adds or ())
+        self.outputs = {OUT: self._target}
+
+    def open(self) -> None:
+        function = self._step.function
+        self._function = function.load() if isinstance(function, FunctionName) else function
+
+    def _lone_field(self, result: Any) -> str:
+        if len(self._owed) != 1:
+            raise Error(f"the function returned a {type(result).__name__}, not the fields {self._owed}.")
+        return self._owed[0]
+
+    def _check_owed(self, names: Any) -> None:
+        for name in self._owed:
+            if name not in names:
+                raise Error(f"the function's result has no {name!r}. {suggest(name, map(str, names))}")
+
+    def _emit(self, batch: Batch, origins: Integers, values: Mapping[str, Any], failed: Problems, out: Emitter) -> None:
+        """Pass on the results, each of which came from the row of `batch` that `origins` gives."""
+        columns, found = {}, []
+        for name, column in values.items():
+            columns[name], unfit = convert_column(column, self._target[name])
+            found.append(unfit.prefixed(f"{name}: "))
+        unfit = Problems.first_of(found)
+        # An event is rejected whole, even if only one of several results of it is unfit.
+        rows, first = np.unique(origins[unfit.rows], return_index=True)
+        problems = Problems.first_of([failed, Problems(rows, [unfit.reasons[index] for index in first])])
+        out.reject(batch, problems)
+        out.count("filtered", len(batch) - len(np.union1d(origins, problems.rows)))
+        out.emit(batch.take(origins).with_columns(self._target, columns).filter(~np.isin(origins, rows)))
+
+
+class _OnFrames(_Applying):
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        result = self._function(to_pandas(batch.data, batch.definition))
+        if result is None:
+            raise Error("the function returned None. Return the DataFrame, or the new values.")
+        if not isinstance(result, pd.DataFrame):
+            columns = result if isinstance(result, Mapping) else {self._lone_field(result): result}
+            result = pd.DataFrame(columns)
+        self._check_owed(result.columns)
+        origins = self._origins(result.index, len(batch))
+        order = np.argsort(origins, kind="stable")
+        values = {name: result[name].iloc[order] for name in self._target.fields if name in result.columns}
+        self._emit(batch, origins[order], values, Problems.first_of([]), out)
+
+    @staticmethod
+    def _origins(index: pd.Index, count: int) -> Integers:
+        """Tell from the index which row each result came from."""
+        if count == 1 or not len(index):
+            return np.zeros(len(index), np.int64)
+        renumbered = len(index) != count and index.equals(pd.RangeIndex(len(index)))
+        if renumbered or not pd.api.types.is_integer_dtype(index) or index.min() < 0 or index.max() >= count:
+            # Raising has the function tried on smaller frames, until there is no doubt.
+            raise Error("the function's result has lost the index of its rows.")
+        origins: Integers = index.to_numpy(np.int64)
+        return origins
+
+
+class _OnRecords(_Applying):
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        origins, results, failed_rows, reasons = [], [], [], []
+        for row, record in enumerate(to_records(batch.data, batch.definition)):
+            try:
+                result = self._call(record)
+            except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever it raises costs this event alone
+                failed_rows.append(row)
+                reasons.append(describe(error))
+                continue
+            if result is not None:
+                origins.append(row)
+                results.append(result)
+        values = {name: [result.get(name) for result in results] for name in self._target.fields}
+        self._emit(
+            batch,
+            np.array(origins, np.int64),
+            values,
+            Problems(np.array(failed_rows, np.int64), reasons),
+            out,
+        )
+
+    def _call(self, record: dict[str, Any]) -> Mapping[str, Any] | None:
+        result = self._function(record)
+        if self._step.returns and result is None:
+            return None
+        lone_group = len(self._owed) == 1 and self._target[self._owed[0]].type == "group"
+        if result is None:
+            result = {name: record.get(name) for name in self._owed}
+        elif not isinstance(result, Mapping) or (lone_group and self._owed[0] not in result):
+            result = {self._lone_field(result): result}
+        self._check_owed(result)
+        return dict(result) if self._step.returns else {**record, **result}

@@ -1,0 +1,26 @@
+"""Checks that several steps make when they are built."""
+
+from collections.abc import Mapping
+
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.messages import Error
+
+_HOW_TO_GIVE = {"track_id": "track_id=", "geometry": "x= and y=, or geometry="}
+
+
+def need_roles(definition: Definition, *roles: str) -> None:
+    """Refuse a flow that lacks one of `roles`."""
+    for role in roles:
+        if getattr(definition, role) is None:
+            raise Error(
+                f"it needs events with the role {role}, and {definition.name!r} has none. "
+                f"Give the definition {_HOW_TO_GIVE[role]}, and do not drop those fields upstream."
+            )
+
+
+def with_new_fields(definition: Definition, new: Mapping[str, Field], fix: str) -> Definition:
+    """Return `definition` with fields added, none of which may overwrite one that is there."""
+    if taken := [name for name in new if name in definition]:
+        raise Error(f"it would overwrite the events' own {', '.join(map(repr, taken))}. {fix}")
+    return definition.with_fields(new)

@@ -1,0 +1,1 @@
+"""Turn positions into entries to fences and exits from them."""

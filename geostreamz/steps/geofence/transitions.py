@@ -1,0 +1,118 @@
+"""Transitions as events, and the ids of visits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.events.keys import KeyIndex, mix, stable_hash
+from geostreamz.steps.checks import with_new_fields
+from geostreamz.steps.geofence.visits import FENCE, ID, START
+
+MOVED, FIRST_SEEN, FENCE_CHANGED, EXPIRED, RESET = range(5)
+_CAUSES = pa.array(["moved", "first_seen", "fence_changed", "expired", "reset"])
+_TRANSITIONS = pa.array(["exit", "enter"])
+_NEW_FIELDS = {
+    "fence": "string",
+    "fence_category": "string",
+    "transition": "string",
+    "cause": "string",
+    "visit_id": "string",
+    "visit_start": "date",
+    "visit_seconds": "double",
+}
+
+
+@dataclass(frozen=True)
+class FenceNames:
+    """The category and name of each fence that a visit may be to."""
+
+    categories: pa.Array
+    names: pa.Array
+
+    @cached_property
+    def keys(self) -> pa.Array:
+        """One text for each, which no other pair of category and name gives."""
+        lengths = pc.binary_length(self.categories).cast(pa.string())
+        return pc.binary_join_element_wise(lengths, self.categories, self.names, "/")
+
+    @cached_property
+    def hashes(self) -> NDArray[np.uint64]:
+        """A hash of each that does not depend on its place."""
+        return stable_hash(self.keys)
+
+    def take(self, fences: Integers) -> "FenceNames":
+        """Return the names at these places."""
+        return FenceNames(self.categories.take(fences), self.names.take(fences))
+
+    def including(self, others: "FenceNames") -> tuple["FenceNames", Integers]:
+        """Return these names, then any of `others` that are new, and the place of each of `others`."""
+        index = KeyIndex()
+        index.add(self.keys)
+        places = index.add(others.keys)
+        found, first = np.unique(places, return_index=True)
+        new = others.take(first[found >= len(self.names)])
+        categories = pa.concat_arrays([self.categories, new.categories])
+        return FenceNames(categories, pa.concat_arrays([self.names, new.names])), places
+
+
+def visit_ids(tracks: pa.Array, fence_hashes: NDArray[np.uint64], starts: Integers, numbers: Integers) -> Integers:
+    """Return an id for each visit. `numbers` counts a track's visits, which may begin at one instant."""
+    hashes = stable_hash(tracks)
+    for part in (fence_hashes, starts.view(np.uint64), numbers.view(np.uint64)):
+        hashes = mix(hashes ^ part)
+    return hashes.view(np.int64)
+
+
+class TransitionRows:
+    """Makes the step's output."""
+
+    def __init__(self, source: Definition, prefix: str, wanted: Sequence[str]) -> None:
+        new = {prefix + name: Field(kind) for name, kind in _NEW_FIELDS.items()}
+        self.definition = with_new_fields(source, new, "Set a prefix, such as prefix='zone_'.")
+        self._names = list(new)
+        self._wanted = np.array(["exit" in wanted, "enter" in wanted])
+
+    def make(
+        self,
+        events: Batch,
+        rows: Integers,
+        entering: Integers,
+        visits: Integers,
+        causes: Integers,
+        names: FenceNames,
+    ) -> Batch:
+        """Return a transition for each of `rows`: by row, exits before enters, then in the fences' order."""
+        order = np.argsort(rows << 33 | entering << 32 | visits[FENCE])
+        if not self._wanted.all():
+            order = order[self._wanted[entering[order]]]
+        events, visits = events.take(rows[order]), visits.take(order, axis=1)
+        timeless = visits[START] == NO_TIME
+        # A live feed's own times may run behind the clock that stamps a fence edit.
+        seconds = np.maximum(events.time - visits[START], 0) / 1e6
+        fences = pa.array(visits[FENCE])
+        columns = [
+            names.names.take(fences),
+            names.categories.take(fences),
+            _TRANSITIONS.take(entering[order]),
+            _CAUSES.take(causes[order]),
+            _as_text(visits[ID]),
+            as_dates(visits[START]),
+            pa.array(seconds, mask=timeless),
+        ]
+        return events.with_columns(self.definition, dict(zip(self._names, columns, strict=True)))
+
+
+def _as_text(ids: Integers) -> pa.Array:
+    """Write each id as ``v`` and 16 hex digits. Without the letter, some would be read as numbers."""
+    letters = np.full((len(ids), 17), ord("v"), np.uint8)
+    letters[:, 1:] = np.frombuffer(ids.astype(">i8").tobytes().hex().encode(), np.uint8).reshape(-1, 16)
+    offsets = np.arange(0, letters.size + 1, 17, dtype=np.int32)
+    return pa.StringArray.from_buffers(len(ids), pa.py_buffer(offsets), pa.py_buffer(letters.ravel()))

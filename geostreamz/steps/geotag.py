@@ -1,0 +1,110 @@
+"""Tag each event with the fences that it is in."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import model_validator
+
+from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.events.values import convert, field_for
+from geostreamz.geo.fence_set import FenceSet
+from geostreamz.graph.element import IN, OUT
+from geostreamz.graph.held import Names
+from geostreamz.graph.step import Emitter, Operator
+from geostreamz.messages import Error
+from geostreamz.steps.checks import need_roles, with_new_fields
+from geostreamz.steps.fenced import FencedStep, Selection
+
+
+class Geotag(FencedStep):
+    """Add the names of the fences that each event is in. The boundary is inside."""
+
+    type: Literal["geotag"] = "geotag"
+    into: str = "fences"
+    """The new field."""
+    choose: Literal["all", "first", "priority", "smallest"] = "all"
+    """``all`` gives a list of names, in the fences' order. The others give one name, or null."""
+    priority: str | None = None
+    """The fences' attribute whose highest value wins, for ``choose: priority``."""
+    with_category: bool = False
+    """Write each name as ``category/name``."""
+    attributes: Names = ()
+    """Attributes of the fences to add too, each as ``INTO_ATTRIBUTE``."""
+
+    @model_validator(mode="after")
+    def _priority_fits_choice(self) -> Self:
+        if (self.choose == "priority") != (self.priority is not None):
+            raise Error("choose='priority' and priority='ATTRIBUTE' go together.")
+        return self
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        need_roles(inputs[IN], "geometry")
+        return _Tagging(self, inputs[IN], resources["fences"])
+
+
+class _Tagging(Operator):
+    def __init__(self, step: Geotag, source: Definition, fences: FenceSet) -> None:
+        self._step = step
+        self._attributes = {name: field_for(fences.attribute(name).type) for name in step.attributes}
+        if step.priority:
+            fences.attribute(step.priority)  # refuses an unknown name
+        new = {step.into: Field("string")} | {f"{step.into}_{name}": field for name, field in self._attributes.items()}
+        if step.choose == "all":
+            new = {name: field.copy(many=True) for name, field in new.items()}
+        fix = "Choose another name, or add a prefix, with into."
+        self.outputs = {OUT: with_new_fields(source, new, fix)}
+        self._use(fences)
+        self.warnings = self._selection.warnings()
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        rows, fences = self._selection.locate(batch)
+        starts = np.searchsorted(rows, np.arange(len(batch) + 1))
+        untagged = starts[1:] == starts[:-1]
+        if self._step.choose == "all":
+            offsets = pa.array(starts.astype(np.int32))
+            columns = {
+                name: pa.ListArray.from_arrays(offsets, values.take(fences)) for name, values in self._values.items()
+            }
+        else:
+            best_first = fences[np.lexsort((self._ranks[fences], rows))]
+            chosen = pa.array(np.append(best_first, 0)[starts[:-1]], mask=untagged)
+            columns = {name: values.take(chosen) for name, values in self._values.items()}
+        out.count("unmatched", np.count_nonzero(untagged))
+        out.emit(batch.with_columns(self.outputs[OUT], columns))
+
+    def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
+        self._use(version)
+
+    def _use(self, fences: FenceSet) -> None:
+        step = self._step
+        self._selection = Selection(fences, step.select)
+        names = (
+            pc.binary_join_element_wise(fences.categories, fences.names, "/") if step.with_category else fences.names
+        )
+        self._values = {step.into: names} | {
+            f"{step.into}_{name}": convert(_attribute(fences, name), field)[0]
+            for name, field in self._attributes.items()
+        }
+        self._ranks = _ranks(step, fences)
+
+
+def _attribute(fences: FenceSet, name: str) -> pa.Array:
+    # An edit may remove the last fence that had it.
+    return fences.attribute(name) if name in fences.attribute_names else pa.nulls(len(fences))
+
+
+def _ranks(step: Geotag, fences: FenceSet) -> Integers:
+    """Return each fence's place in the order of choice. Ties go to the earlier fence."""
+    if step.choose == "smallest":
+        return np.argsort(np.argsort(fences.areas, kind="stable"))
+    if not step.priority:
+        return np.arange(len(fences))
+    priorities = _attribute(fences, step.priority)
+    numbers, not_numbers = convert(priorities, Field("double"))
+    # Text such as "9" and "10", which is all that KML can hold, ranks as numbers.
+    return np.argsort(pc.array_sort_indices(priorities if not_numbers else numbers, order="descending"))

@@ -1,0 +1,77 @@
+"""The newest row of each track."""
+
+import numpy as np
+import pyarrow as pa
+
+from geostreamz.events.batch import Integers
+
+_SPARE_ROWS = 50_000
+_MOST_LOOSE_PARTS = 64
+
+
+def grown(values: Integers, size: int, fill: int) -> Integers:
+    """Return `values` with room for `size` entries or more. New entries hold `fill`."""
+    if size <= len(values):
+        return values
+    return np.concatenate([values, np.full(max(size, len(values) * 3 // 2) - len(values), fill)])
+
+
+class LastRows:
+    """One row for each slot.
+
+    Batches are kept whole, as a log, and a slot points into the log: keeping a row copies nothing.
+    The log is rewritten once most of it is out of date.
+    """
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+        self._parts: list[pa.RecordBatch] = []
+        self._loose = 0
+        self._length = 0
+        self._held = 0
+        self._places = np.empty(0, np.int64)
+
+    def has(self, slots: Integers) -> np.ndarray:
+        """Tell which of the slots have a row."""
+        self._places = grown(self._places, slots.max(initial=-1) + 1, -1)
+        return self._places[slots] >= 0
+
+    def keep(self, slots: Integers, data: pa.RecordBatch, rows: Integers) -> None:
+        """Make `rows` of `data` the rows of these distinct slots."""
+        self._held += len(slots) - int(np.count_nonzero(self.has(slots)))
+        self._places[slots] = self._length + rows
+        self._parts.append(data)
+        self._length += data.num_rows
+        self._loose += 1
+        if self._loose >= _MOST_LOOSE_PARTS:
+            self._parts[-self._loose :] = [pa.concat_batches(self._parts[-self._loose :])]
+            self._loose = 0
+        self._tidy()
+
+    def forget(self, slots: Integers) -> None:
+        """Drop the rows of these distinct slots."""
+        self._held -= int(np.count_nonzero(self.has(slots)))
+        self._places[slots] = -1
+        self._tidy()
+
+    def take(self, slots: Integers) -> pa.RecordBatch:
+        """Return the rows of slots that have one."""
+        places = self._places[slots]
+        order = np.argsort(places)
+        places = places[order]
+        starts = np.cumsum([0, *(part.num_rows for part in self._parts)])
+        cuts = np.searchsorted(places, starts)
+        # Table.take would first copy the whole log into one piece.
+        pieces = [
+            self._parts[part].take(places[cuts[part] : cuts[part + 1]] - starts[part])
+            for part in np.flatnonzero(np.diff(cuts))
+        ]
+        if not pieces:
+            return pa.RecordBatch.from_pylist([], schema=self._schema)
+        return pa.concat_batches(pieces).take(np.argsort(order))
+
+    def _tidy(self) -> None:
+        if self._length > 2 * self._held + _SPARE_ROWS:
+            slots = np.flatnonzero(self._places >= 0)
+            self._parts, self._loose, self._length = [self.take(slots)], 0, len(slots)
+            self._places[slots] = np.arange(len(slots))

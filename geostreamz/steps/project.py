@@ -1,0 +1,90 @@
+"""Move the events' geometry to another CRS."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import shapely
+from numpy.typing import NDArray
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.field import Crs, Field
+from geostreamz.events.problems import Problems
+from geostreamz.geo.crs import transform, transform_shapes
+from geostreamz.graph.element import IN, OUT
+from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.steps.checks import need_roles, with_new_fields
+
+_Projected = tuple[dict[str, pa.Array], NDArray[np.bool_]]
+
+
+class Project(Step):
+    """Transform the geometry to another CRS. Heights stay as they are."""
+
+    positional = "crs"
+
+    type: Literal["project"] = "project"
+    crs: Crs
+    """The new CRS, such as ``EPSG:2263``."""
+    into: str | None = None
+    """A new geometry field for the result, which takes the role. Unless set, the old fields are replaced."""
+
+    @property
+    def hint(self) -> str:
+        return self.crs.replace(":", "")
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        need_roles(inputs[IN], "geometry")
+        return _Projecting(self, inputs[IN])
+
+
+class _Projecting(Operator):
+    def __init__(self, step: Project, source: Definition) -> None:
+        self._from, self._to = str(source.crs), step.crs
+        role = source.geometry
+        if isinstance(role, Coordinates):
+            field = Field("geometry", shape="point_z" if role.z else "point", crs=step.crs)
+        else:
+            field = source[str(role)].copy(crs=step.crs)
+        if step.into:
+            target = with_new_fields(source, {step.into: field}, "Choose another name for into.")
+            target = target.copy(geometry=step.into)
+        elif isinstance(role, Coordinates):
+            target = source.with_fields({role.x: "double", role.y: "double"})
+            target = target.copy(geometry=role.copy(crs=step.crs))
+        else:
+            target = source.with_fields({str(role): field})
+        self.outputs = {OUT: target}
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        columns, lost = self._points(batch) if batch.definition.has_points else self._shapes(batch)
+        problems = Problems.where(lost, f"the geometry has no place in {self._to[:40]}.")
+        out.emit_sound(batch, batch.with_columns(self.outputs[OUT], columns), problems)
+
+    def _points(self, batch: Batch) -> _Projected:
+        x, y = batch.points()
+        missing = np.isnan(x)
+        x, y = transform(x, y, self._from, self._to)
+        lost = ~(missing | (np.isfinite(x) & np.isfinite(y)))
+        source, target = batch.definition.geometry, self.outputs[OUT]
+        if isinstance(target.geometry, Coordinates):
+            return {
+                target.geometry.x: pa.array(x, mask=missing),
+                target.geometry.y: pa.array(y, mask=missing),
+            }, lost
+        kind = target[str(target.geometry)].arrow_type
+        axes = [pa.array(x), pa.array(y)]
+        if kind.num_fields == 3:
+            z = batch[str(source.z)] if isinstance(source, Coordinates) else pc.struct_field(batch[str(source)], "z")
+            axes.append(z.cast(pa.float64(), safe=False))
+        return {str(target.geometry): pa.StructArray.from_arrays(axes, type=kind, mask=pa.array(missing))}, lost
+
+    def _shapes(self, batch: Batch) -> _Projected:
+        shapes = transform_shapes(batch.shapes(), self._from, self._to)
+        coordinates, owners = shapely.get_coordinates(shapes, return_index=True)
+        lost = np.zeros(len(batch), bool)
+        lost[owners[~np.isfinite(coordinates).all(axis=1)]] = True
+        return {str(self.outputs[OUT].geometry): pa.array(shapely.to_wkb(shapes), pa.binary())}, lost
