@@ -7,6 +7,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.description import Description
 from geostreamz.messages import Error
 from geostreamz.service.flow import Flow
 from geostreamz.service.service import Service
@@ -17,6 +18,7 @@ __all__ = [
     "Batch",
     "Coordinates",
     "Definition",
+    "Description",
     "Error",
     "Field",
     "Flow",

@@ -79,6 +79,13 @@ class Deployment:
             assert self.run is not None
             return self.run
 
+    def announce(self, description: Description) -> None:
+        """Show a description to those who follow the service. The lock is not held, so they may add watches."""
+        for watch in self._watches.copy():
+            if watch.on_start:
+                with contextlib.suppress(Exception):  # a fault in a widget must not keep a service from starting
+                    watch.on_start(description)
+
     def watch(self, watch: Watch) -> Watch:
         """Add a watch, and have its flow run if the service is running."""
         with self._lock:

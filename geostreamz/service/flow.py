@@ -10,12 +10,13 @@ from geostreamz import outputs, steps
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.description import Description
 from geostreamz.graph.durations import DurationLike
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.input import Records
 from geostreamz.messages import Error, about
 from geostreamz.service.building import build
-from geostreamz.service.lineage import Outlet
+from geostreamz.service.lineage import Describer, Outlet
 from geostreamz.service.planner import definition_at, merged
 from geostreamz.service.preview import preview
 from geostreamz.service.watch import Watch
@@ -52,6 +53,13 @@ class Flow:
     def definition(self) -> Definition | None:
         """What its events hold. None only for a live input that was given no definition."""
         return self._definition
+
+    @property
+    def description(self) -> Description:
+        """The element that it comes from, last, after all that is upstream of it."""
+        describer = Describer({})
+        describer.add(self._outlet().node)
+        return describer.description
 
     @property
     def rejects(self) -> "Flow":

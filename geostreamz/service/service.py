@@ -212,6 +212,17 @@ class Service:
             Watch(on_batch, on_restart, link.port, None, self, deployment.unwatch, wanted=link.name)
         )
 
+    def follow(self, on_start: Callable[[Description], None], *, on_restart: Callable[[], None] | None = None) -> Watch:
+        """Hear of each `start` or `run` under this name, in time to `watch` its elements from their first row.
+
+        `on_start` is called twice, in the thread that starts: with the description that is about to
+        run, and then with `started`, which is the old one if the start failed.
+        """
+        deployment = self._deployment
+        return deployment.watch(
+            Watch(lambda batch: None, on_restart, None, None, self, deployment.unwatch, on_start=on_start)
+        )
+
     def __repr__(self) -> str:
         lines = [
             f"  {placed.kind:6} {name}" + (f"  <- {', '.join(map(str, placed.links))}" if placed.sources else "")
@@ -253,7 +264,12 @@ class Service:
         return self._named.get(name, nodes[name])
 
     def _commit(self, *, anew: bool, send: bool) -> Run:
-        return self._deployment.commit(self, self._describe(), anew=anew, send=send, batch_rows=self.batch_rows)
+        describer = self._describe()
+        try:
+            self._deployment.announce(describer.description)
+            return self._deployment.commit(self, describer, anew=anew, send=send, batch_rows=self.batch_rows)
+        finally:
+            self._deployment.announce(self.started)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[Run | None]:

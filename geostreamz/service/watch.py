@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from geostreamz.events.batch import Batch
+from geostreamz.graph.description import Description
 from geostreamz.service.lineage import Node
 
 
@@ -28,6 +29,7 @@ class Watch:
     wanted: str | None = None
     known_as: dict[Node, str] = field(default_factory=dict)
     """The name that each node of the flow last had."""
+    on_start: Callable[[Description], None] | None = None
 
     def close(self) -> None:
         """Stop watching. A step that nothing else reads stops too."""

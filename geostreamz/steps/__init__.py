@@ -2,6 +2,7 @@
 
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
+from geostreamz.graph.durations import Duration
 from geostreamz.graph.step import ALL_KEYS, Emitter, Operator, Resource, Step
 from geostreamz.steps.apply import Apply
 from geostreamz.steps.calculate import Calculate
@@ -18,6 +19,7 @@ __all__ = [
     "Apply",
     "Calculate",
     "Drop",
+    "Duration",
     "Emitter",
     "Enrich",
     "Filter",
