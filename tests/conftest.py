@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import geostreamz as gs
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -11,3 +13,18 @@ def real_data():
     if not folder:
         pytest.skip("GEOSTREAMZ_TEST_DATA does not name a folder of real test data")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def service(request):
+    """A service with a name of its own, stopped when the test ends."""
+    made = gs.Service(request.node.nodeid)
+    yield made
+    made.stop(drain=False)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -100,7 +100,10 @@ class Batch:
 
     def filter(self, keep: NDArray[np.bool_]) -> "Batch":
         """Return the rows that `keep` marks."""
-        return self if keep.all() else self.take(np.flatnonzero(keep))
+        if keep.all():
+            return self
+        stamps = self.stamps.take(np.flatnonzero(keep), axis=1)
+        return Batch(self.definition, self.data.filter(pa.array(keep)), stamps, self.end)
 
     def slice(self, start: int, stop: int, end: int) -> "Batch":
         """Return rows `start` to `stop` without copying them, with the clock `end`."""

@@ -16,7 +16,7 @@ from geostreamz.events.keys import KeyIndex
 from geostreamz.events.values import as_text, convert
 from geostreamz.formats.frames import parse_frame
 from geostreamz.formats.inference import infer_definition
-from geostreamz.formats.parsed import Parsed
+from geostreamz.formats.parsed import Refused
 from geostreamz.formats.registry import format_for
 from geostreamz.graph.held import HeldFrame
 from geostreamz.graph.step import Resource
@@ -103,15 +103,18 @@ class TableResource(Resource):
 
     def _read(self, source: Path | HeldFrame) -> Lookup:
         definition = self._lookup.definition if self._lookup else self._infer(source)
-        parts: list[Parsed]
-        if isinstance(source, Path):
-            parts = list(format_for(source, None).read(source, definition))
-        else:
-            parts = [parse_frame(source.frame, definition)]
-        for part in parts:
-            for refused in part.refused:
-                raise Error(f"record {refused.position}: {refused.reason}")
-        data = pa.concat_batches([definition.no_rows, *(part.data for part in parts)])
+        data, refused = _whole(source, definition)
+        if refused and not self._lookup:
+            # Inference saw only the first records, and lets a few stray values pass. A table may lose no row.
+            plain = [
+                name for name, field in definition.fields.items() if field.label in (*NUMBER_TYPES, "date", "boolean")
+            ]
+            texts, _ = _whole(source, definition.with_fields(dict.fromkeys(plain, "string")))
+            mixed = [name for name in plain if convert(texts[name], definition[name])[1]]
+            definition = definition.with_fields(dict.fromkeys(mixed, "string"))
+            data, refused = _whole(source, definition)
+        if refused:
+            raise Error(f"record {refused[0].position}: {refused[0].reason}")
         return Lookup(data, definition, next(iter(definition.fields)), self._event_key)
 
     def _infer(self, source: Path | HeldFrame) -> Definition:
@@ -128,3 +131,12 @@ class TableResource(Resource):
             key = self._key if self._key in whole else spelling[self._key.casefold()]
             fields |= {name: field for name, field in whole.fields.items() if name != key}
         return Definition(whole.name, fields=fields)
+
+
+def _whole(source: Path | HeldFrame, definition: Definition) -> tuple[pa.RecordBatch, list[Refused]]:
+    if isinstance(source, Path):
+        parts = list(format_for(source, None).read(source, definition))
+    else:
+        parts = [parse_frame(source.frame, definition)]
+    data = pa.concat_batches([definition.no_rows, *(part.data for part in parts)])
+    return data, [refused for part in parts for refused in part.refused]

@@ -58,20 +58,21 @@ class LastRows:
         """Return the rows of slots that have one."""
         places = self._places[slots]
         order = np.argsort(places)
-        places = places[order]
+        return self._read(places[order]).take(np.argsort(order))
+
+    def _read(self, places: Integers) -> pa.RecordBatch:
+        """Return the rows at rising places. `Table.take` would first copy the whole log into one piece."""
         starts = np.cumsum([0, *(part.num_rows for part in self._parts)])
         cuts = np.searchsorted(places, starts)
-        # Table.take would first copy the whole log into one piece.
         pieces = [
             self._parts[part].take(places[cuts[part] : cuts[part + 1]] - starts[part])
             for part in np.flatnonzero(np.diff(cuts))
         ]
-        if not pieces:
-            return pa.RecordBatch.from_pylist([], schema=self._schema)
-        return pa.concat_batches(pieces).take(np.argsort(order))
+        return pa.concat_batches(pieces or [pa.RecordBatch.from_pylist([], schema=self._schema)])
 
     def _tidy(self) -> None:
         if self._length > 2 * self._held + _SPARE_ROWS:
             slots = np.flatnonzero(self._places >= 0)
-            self._parts, self._loose, self._length = [self.take(slots)], 0, len(slots)
+            slots = slots[np.argsort(self._places[slots])]
+            self._parts, self._loose, self._length = [self._read(self._places[slots])], 0, len(slots)
             self._places[slots] = np.arange(len(slots))

@@ -1,0 +1,246 @@
+"""Running cells again, and editing a service while it runs."""
+
+import threading
+
+import pandas as pd
+import pytest
+import shapely
+import streamz
+
+import geostreamz as gs
+from tests.scenes import FIX, OUTSIDE, boxes, fix, live, stored, until
+
+
+def threads(name):
+    return [thread for thread in threading.enumerate() if thread.name == f"geostreamz loop: {name}"]
+
+
+def send(service, stream, *records):
+    stream.emit(list(records))
+    service.flush()
+
+
+def test_a_cell_run_three_times_leaves_one_row_one_listener_and_one_thread(service, folder):
+    stream = streamz.Stream()
+    for _ in range(3):
+        again = gs.Service(service.name)
+        again.input(gs.inputs.Streamz(stream), FIX).filter("n >= 0").output(gs.outputs.File("log.csv"))
+        again.start()
+    send(service, stream, fix(0))
+    assert len(pd.read_csv("log.csv")) == len(stream.downstreams) == len(threads(service.name)) == 1
+    service.stop()
+    assert len(stream.downstreams) == len(threads(service.name)) == 0
+    until(lambda: not [each for each in threading.enumerate() if each.name == "geostreamz worker: log"])
+
+
+def test_a_branch_run_again_replaces_the_old_and_says_so(service):
+    stream, fixes = live(service)
+    first = fixes.filter("n > 0").output(gs.outputs.Memory(last=9))
+    service.start()
+    second = fixes.filter("n > 1").output(gs.outputs.Memory(last=9))
+    assert "replaces the one with the same destination" in service.notices()[-1]
+    send(service, stream, fix(0, n=1))
+    service.start()
+    send(service, stream, fix(1, n=1), fix(2, n=2))
+    assert (first.to_pandas()["n"].tolist(), second.to_pandas()["n"].tolist()) == ([1], [2])
+    assert service.stats()["kind"].tolist() == ["input", "step", "output"]
+
+
+def test_building_a_flow_changes_nothing(service):
+    calls = []
+    fixes = stored(service, [fix(0)])
+    fixes.apply(calls.append, returns=FIX)
+    fixes.output(gs.outputs.Memory())
+    assert service.run().index.tolist() == ["frame", "memory"]
+    assert not calls
+
+
+def test_after_the_file_has_ended_the_whole_file_goes_through_the_new_filter(service):
+    fixes = stored(service, [fix(n, n=n) for n in range(5)])
+    for limit, expected in [(2, [3, 4]), (0, [1, 2, 3, 4])]:
+        memory = fixes.filter(f"n > {limit}").output(gs.outputs.Memory())
+        service.start()
+        assert service.wait(30)
+        assert memory.to_pandas()["n"].tolist() == expected
+        assert (service.status, len(service.stats())) == ("finished", 3)
+
+
+def test_run_begins_at_the_first_row_with_empty_state(service):
+    memory = stored(service, [fix(0)]).geofence(boxes(H=0)).output(gs.outputs.Memory())
+    service.run()
+    service.run()
+    assert memory.to_pandas()["cause"].tolist() == ["first_seen"]
+
+
+def test_a_start_that_fails_leaves_the_running_version(service, folder):
+    (folder / "table.csv").write_text("id,owner\na,Ada\n")
+    stream, fixes = live(service)
+    memory = fixes.output(gs.outputs.Memory(last=9))
+    service.start()
+    fixes.enrich("table.csv", key="id").output(gs.outputs.Memory(last=9))
+    (folder / "table.csv").unlink()
+    with pytest.raises(gs.Error, match="there is no file"):
+        service.start()
+    send(service, stream, fix(0))
+    assert (service.status, len(memory.to_pandas())) == ("running", 1)
+
+
+class TestState:
+    @pytest.fixture(autouse=True)
+    def inside(self, service):
+        self.service, (self.stream, self.fixes) = service, live(service)
+        self.memory = gs.outputs.Memory(last=9)
+        self.commit(self.fixes.geofence(boxes(H=0), name="fence"))
+        send(service, self.stream, fix(0))
+
+    def commit(self, flow):
+        flow.select(["transition", "cause", "visit_id"]).output(self.memory)
+        self.service.start()
+
+    def causes_after_leaving(self):
+        send(self.service, self.stream, fix(1, OUTSIDE))
+        rows = self.memory.to_pandas()
+        assert rows["visit_id"].nunique() == 1
+        return rows["cause"].tolist()
+
+    def test_a_named_step_keeps_it_across_an_edit_above(self):
+        self.commit(self.fixes.calculate({"extra": "n + 1", "n": "'text'"}).geofence(boxes(H=0), name="fence"))
+        assert self.causes_after_leaving() == ["first_seen", "moved"]
+        assert not [notice for notice in self.service.notices() if "reset" in notice]
+        assert self.service.stats().loc["fence", "in"] == 2
+
+    def test_other_options_reset_it_and_close_its_visits(self):
+        self.commit(self.fixes.geofence(boxes(H=0), name="fence", expire_after="1h"))
+        assert self.causes_after_leaving() == ["first_seen", "reset"]
+        assert "fence: its state is reset, because its options changed." in self.service.notices()
+
+    def test_so_do_other_fields(self):
+        self.commit(self.fixes.project(3857).geofence(boxes(H=0), name="fence"))
+        assert self.causes_after_leaving() == ["first_seen", "reset"]
+
+    def test_so_does_another_name(self):
+        self.commit(self.fixes.geofence(boxes(H=0)))
+        assert self.causes_after_leaving() == ["first_seen", "reset"]
+
+    def test_fences_read_again_are_an_edit_to_the_fences(self):
+        self.commit(self.fixes.geofence(boxes(J=5), name="fence"))
+        assert self.causes_after_leaving() == ["first_seen", "fence_changed"]
+
+
+def test_generated_names_are_readable_and_keep_state_when_a_cell_is_run_again(service):
+    stream, memories = streamz.Stream(), []
+    for x in (0.5, OUTSIDE):
+        again = gs.Service(service.name)
+        owned = again.input(gs.inputs.Streamz(stream), FIX).enrich(pd.DataFrame({"id": ["a"], "seen": [x]}), key="id")
+        transitions = owned.filter("n >= 0").geofence(boxes(H=0))
+        memories.append(transitions.output(gs.outputs.Memory(last=9)))
+        again.start()
+        send(again, stream, fix(x, x))
+    assert transitions.name.startswith("geofence_fences_")
+    assert memories[1].to_pandas()["cause"].tolist() == ["moved"]
+
+
+def test_fence_edits_fall_between_the_rows_sent_before_and_after(service):
+    fences, (stream, fixes) = boxes(H=0), live(service)
+    memory = fixes.geotag(fences).output(gs.outputs.Memory(last=99))
+    service.start()
+    for number in range(20):
+        fences.add("J", shapely.box(0, 0, 1, 1)) if number % 2 else None
+        stream.emit(fix(number))
+        fences.remove("J") if number % 2 else None
+    service.flush()
+    assert memory.to_pandas()["fences"].map(len).tolist() == [1, 2] * 10
+
+
+@pytest.mark.parametrize("order", [[0, 1, 10**6, 10**6 + 1], [10**6 + 1, 1, 10**6, 0]])
+@pytest.mark.parametrize("definition", [FIX, FIX.with_fields({"n": "double"})])
+def test_a_file_keeps_its_position_through_a_new_speed_or_definition(service, order, definition):
+    records = [fix(t, n=t) for t in order]
+    before = stored(service, records, speed=50).output(gs.outputs.Memory())
+    service.start()
+    until(lambda: len(before.to_pandas()) == 2)
+    again = gs.Service(service.name)
+    after = stored(again, records, definition).output(gs.outputs.Memory())
+    again.start()
+    assert again.wait(30)
+    assert after.to_pandas()["n"].tolist() == [10**6, 10**6 + 1]
+
+
+def test_no_row_is_lost_or_repeated_by_edits_under_load(service):
+    total, memory = 60_000, gs.outputs.Memory(last=10**6)
+    stream, numbers = live(service, gs.Definition(fields={"n": "long"}))
+    numbers.output(memory)
+    service.start()
+    sender = threading.Thread(
+        target=lambda: [stream.emit([{"n": n} for n in range(s, s + 20)]) for s in range(0, total, 20)]
+    )
+    sender.start()
+    for edit in range(15):
+        numbers.filter(f"n > -{edit + 1}").apply(lambda frame: frame, returns=numbers.definition).output(memory)
+        service.start()
+    sender.join()
+    service.stop()
+    assert memory.to_pandas()["n"].tolist() == list(range(total))
+
+
+def test_remove_takes_a_branch_away_at_the_next_start(service):
+    _, fixes = live(service, name="fixes")
+    fixes.output(gs.outputs.Memory(last=1), name="kept")
+    fixes.filter("n > 0").filter("n > 1", name="second").output(gs.outputs.Memory(last=1), name="gone")
+    service.start()
+    service.remove("second")
+    assert len(service.stats()) == 5
+    service.start()
+    assert service.stats().index.tolist() == ["fixes", "kept"]
+    with pytest.raises(gs.Error, match="no element 'kep'. Did you mean 'kept'"):
+        service.remove("kep")
+
+
+def test_a_new_step_of_an_old_name_serves_every_branch(service):
+    fixes = stored(service, [fix(n, n=n) for n in range(3)])
+    other = fixes.filter("n > 0", name="some").output(gs.outputs.Memory(), name="other")
+    fixes.filter("n > 1", name="some").output(gs.outputs.Memory())
+    assert "the new one replaces the old for memory, other" in service.notices()[-1]
+    service.run()
+    assert other.to_pandas()["n"].tolist() == [2]
+
+
+def test_alike_steps_are_one_and_unlike_ones_of_one_generated_name_are_two(service):
+    fixes = stored(service, [fix(0)])
+    tagged = [fixes.filter("n == 0").geotag(fences) for fences in (boxes(H=0), boxes(J=0))]
+    memories = [flow.output(gs.outputs.Memory(), name=f"out {number}") for number, flow in enumerate(tagged)]
+    assert service.run()["type"].tolist().count("filter") == 1
+    assert [memory.to_pandas()["fences"][0] for memory in memories] == [["H"], ["J"]]
+
+
+@pytest.mark.parametrize(
+    "build", [lambda flow: flow.filter("n > 1", name="a"), lambda flow: flow.output(gs.outputs.Memory(), name="a")]
+)
+def test_a_name_cannot_stand_twice_in_one_flow(service, build):
+    with pytest.raises(gs.Error, match="called 'a' already"):
+        build(stored(service, [fix(0)]).filter("n > 0", name="a"))
+
+
+def test_an_output_and_a_step_cannot_share_a_name(service):
+    fixes = stored(service, [fix(0)])
+    fixes.output(gs.outputs.Memory(), name="a")
+    with pytest.raises(gs.Error, match="has an output called 'a'"):
+        fixes.filter("n > 0", name="a").output(gs.outputs.Memory())
+
+
+def test_stop_without_draining_gives_up_a_stuck_step(service):
+    gate = threading.Event()
+    stored(service, [fix(0)], name="fixes").apply(lambda frame: gate.wait(60), adds={"ok": "boolean"}).output(
+        gs.outputs.Memory()
+    )
+    service.start()
+    until(lambda: service.stats().loc["fixes", "out"])
+    service.stop(drain=False)
+    assert service.status == "stopped"
+    gate.set()
+
+
+def test_run_needs_something_to_run(service):
+    stored(service, [fix(0)])
+    with pytest.raises(gs.Error, match="nothing to run"):
+        service.run()

@@ -1,0 +1,76 @@
+import inspect
+from datetime import timedelta
+
+import pytest
+
+import geostreamz as gs
+from geostreamz.graph.durations import parse_duration
+from geostreamz.service.catalog import model_for, type_names
+from tests.scenes import FIX, fix, stored
+
+
+@pytest.mark.parametrize("name", sorted(set(type_names("step")) - {"merge"}))
+def test_each_step_is_a_method_with_the_options_of_its_model(name):
+    model = model_for("step", name)
+    parameters = dict(inspect.signature(getattr(gs.Flow, name)).parameters)
+    assert parameters.keys() - {"self", "name"} == model.model_fields.keys() - {"type"}
+    for option in model.model_fields.keys() - {"type"}:
+        field, default = model.model_fields[option], parameters[option].default
+        assert field.description, f"{option} is not documented"
+        assert field.is_required() == (default is inspect.Parameter.empty)
+        if isinstance(field.default, timedelta):
+            assert parse_duration(default) == field.default
+        elif not field.is_required() and default is not None:
+            assert default == field.default
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"), [("30s", 30), ("10min", 600), ("1.5 h", 5400), ("30d", 2_592_000), ("500ms", 0.5), (2, 2)]
+)
+def test_durations(written, seconds):
+    assert parse_duration(written).total_seconds() == seconds
+
+
+@pytest.mark.parametrize("written", ["10m", "soon", "", 0, -1, float("nan"), True, "999999999999d"])
+def test_what_is_not_a_duration(written):
+    with pytest.raises(gs.Error, match="duration"):
+        parse_duration(written)
+
+
+def test_flows_of_two_services_do_not_mix(service):
+    with pytest.raises(gs.Error, match="belongs to another service"):
+        stored(service, [fix(0)]).merge(stored(gs.Service("another"), [fix(0)]))
+
+
+def test_the_longest_flow_runs_and_a_longer_one_is_refused(service):
+    flow = stored(service, [fix(0)])
+    for _ in range(98):
+        flow = flow.filter("n == 0")
+    flow.output(gs.outputs.Memory())
+    assert service.run().loc["memory", "in"] == 1
+    with pytest.raises(gs.Error, match="100 elements at most"):
+        flow.filter("n == 0").filter("n == 0")
+
+
+def test_elements_are_frozen_and_refuse_unknown_options():
+    with pytest.raises(gs.Error, match="there is no option 'sped'. Did you mean 'speed'"):
+        gs.inputs.File("a.csv", sped=2)
+    with pytest.raises(gs.Error, match="speed: it should be greater than 0, not 0"):
+        gs.inputs.File("a.csv", speed=0)
+    with pytest.raises(ValueError, match="frozen"):
+        gs.inputs.File("a.csv").speed = 2
+    with pytest.raises(TypeError, match="read-only"):
+        FIX.fields["more"] = gs.Field("long")
+
+
+def test_a_definition_survives_json_and_shows_its_text_as_text():
+    types = ["string", "boolean", "short", "integer", "long", "float", "double", "date", "geometry"]
+    group = {"type": "group", "many": True, "fields": {"<b>": {"type": "date", "timezone": "Europe/Oslo"}}}
+    definition = gs.Definition(
+        "all", fields={**{name: name for name in types}, "group": group}, geometry="geometry", owner="input:feed"
+    )
+    assert gs.Definition.from_json(definition.to_json()) == definition
+    assert "group.&lt;b&gt;" in definition._repr_html_()
+    assert "inferred from feed" in repr(definition)
+    assert definition.arrow_schema
+    assert repr(definition["long"]) == "Field(type='long')"
