@@ -1,5 +1,6 @@
 """Small operations on Arrow columns that every conversion needs."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,14 @@ Converted = tuple[pa.Array, Problems]
 MOST_NESTING = 64
 """How deep lists, objects and geometry collections may lie within one another."""
 _LONGEST_QUOTE = 80
+_STRINGS = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
+
+
+def is_too_deep(text: str) -> bool:
+    """Tell whether the brackets of JSON or WKT are nested past the limit."""
+    codes = np.frombuffer(_STRINGS.sub("", text).encode(errors="replace"), np.uint8)
+    steps = np.isin(codes, list(b"([{")).astype(np.int8) - np.isin(codes, list(b")]}"))
+    return bool(steps.cumsum().max(initial=0) > MOST_NESTING)
 
 
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -147,6 +156,4 @@ def as_groups(members: dict[str, Converted], missing: Flags) -> Converted:
     groups = pa.StructArray.from_arrays(
         [values for values, _ in members.values()], list(members), mask=pa.array(missing, pa.bool_())
     )
-    return without(
-        groups, Problems.first_of(found.prefixed(f"{name}: ") for name, (_, found) in members.items())
-    )
+    return without(groups, Problems.first_of(found.prefixed(f"{name}: ") for name, (_, found) in members.items()))

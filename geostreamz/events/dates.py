@@ -134,9 +134,7 @@ def _by_pattern(texts: pa.Array, pattern: str) -> _Times:
     zone = text("zone")
     offset = np.zeros(len(found), np.int64)
     if zone.null_count < len(zone):
-        hours, minutes = np.divmod(
-            integers(pc.utf8_rpad(pc.replace_substring_regex(zone, "[^0-9]", ""), 4, "0")), 100
-        )
+        hours, minutes = np.divmod(integers(pc.utf8_rpad(pc.replace_substring_regex(zone, "[^0-9]", ""), 4, "0")), 100)
         sound &= (hours < 24) & (minutes < 60)
         offset = (hours * 60 + minutes) * np.where(flags(pc.match_substring(zone, "-")), -1, 1)
 

@@ -13,6 +13,7 @@ from geostreamz.events.columns import (
     MOST_NESTING,
     Converted,
     flags,
+    is_too_deep,
     lost,
     matching,
     merged,
@@ -59,7 +60,8 @@ def as_wkb(shapes: Shapes) -> pa.Array:
 def to_geometries(values: pa.Array, field: Field) -> Converted:
     """Convert WKB, trimmed text or x/y structs to a geometry field."""
     if pa.types.is_struct(values.type):
-        return _from_axes(*_axes(values), field, values)
+        x, y, z = _axes(values)
+        return _from_axes(x, y, z, field, values)
     if values.type == pa.binary():
         values = null_where(values, flags(pc.equal(pc.binary_length(values), 0)))
         return _from_shapes(as_shapes(values), field, values)
@@ -81,9 +83,7 @@ def to_geometries(values: pa.Array, field: Field) -> Converted:
 
 
 def _axes(points: pa.Array) -> list[Any]:
-    axes = [
-        plain(axis).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for axis in points.flatten()
-    ]
+    axes = [plain(axis).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for axis in points.flatten()]
     return axes if len(axes) == 3 else [*axes, np.full(len(points), np.nan)]
 
 
@@ -109,12 +109,14 @@ def _too_deep(values: pa.Array, parse: Callable[..., Shapes]) -> NDArray[np.bool
     if not deep.any():
         return deep
     if parse is not shapely.from_wkb:
-        count = pc.count_substring_regex(values, "(?i)collection|multi|compound|curvepolygon")
-        return flags(pc.greater(count, MOST_NESTING))
+        deep = deep & flags(pc.greater(pc.count_substring_regex(values, r"[(\[{]"), MOST_NESTING))
     deep = deep.copy()
     for row in np.flatnonzero(deep):
         value = values[row].as_py()
-        deep[row] = _wkb_is_too_deep(bytes.fromhex(value) if isinstance(value, str) else value)
+        if parse is shapely.from_wkb:
+            deep[row] = _wkb_is_too_deep(bytes.fromhex(value) if isinstance(value, str) else value)
+        else:
+            deep[row] = is_too_deep(value)
     return deep
 
 
@@ -124,9 +126,7 @@ def _wkb_is_too_deep(wkb: bytes) -> bool:
         order: Any = "little" if wkb[at] else "big"
         code = int.from_bytes(wkb[at + 1 : at + 5], order)
         iso_axes, kind = divmod(code & 0xFFFF, 1000)
-        point_size = 8 * (
-            2 + (bool(code >> 31) or iso_axes in (1, 3)) + (bool(code >> 30 & 1) or iso_axes > 1)
-        )
+        point_size = 8 * (2 + (bool(code >> 31) or iso_axes in (1, 3)) + (bool(code >> 30 & 1) or iso_axes > 1))
         at += 9 if code >> 29 & 1 else 5
         count = int.from_bytes(wkb[at : at + 4], order)
         left[-1] -= 1
@@ -176,12 +176,8 @@ def _from_shapes(shapes: Shapes, field: Field, source: pa.Array) -> Converted:
     if field.shape == "any":
         return as_wkb(shapes), unreadable
     others = np.flatnonzero(shapely.get_type_id(shapes) > shapely.GeometryType.POINT)
-    reasons = [
-        f"a {shape.geom_type} is not a point. Set the field's shape to 'any'." for shape in shapes[others]
-    ]
-    points, infinite = _from_axes(
-        shapely.get_x(shapes), shapely.get_y(shapes), shapely.get_z(shapes), field, source
-    )
+    reasons = [f"a {shape.geom_type} is not a point. Set the field's shape to 'any'." for shape in shapes[others]]
+    points, infinite = _from_axes(shapely.get_x(shapes), shapely.get_y(shapes), shapely.get_z(shapes), field, source)
     return points, Problems.first_of([unreadable, Problems(others, reasons), infinite])
 
 

@@ -25,11 +25,7 @@ def spellings(wanted: Collection[str], found: Iterable[Any]) -> dict[str, list[A
 
 def match_names(wanted: Collection[str], found: Iterable[Any]) -> dict[str, Any]:
     """Return the found name for each wanted one that has an exact match, or just one loose match."""
-    return {
-        name: names[0]
-        for name, names in spellings(wanted, found).items()
-        if len(names) == 1 or name in names[:1]
-    }
+    return {name: names[0] for name, names in spellings(wanted, found).items() if len(names) == 1 or name in names[:1]}
 
 
 def values_under(records: Sequence[Mapping[Any, Any]], name: str, keys: Sequence[Any]) -> list[Any]:

@@ -49,10 +49,8 @@ def to_numbers(values: pa.Array, field: Field) -> Converted:
         numbers = _as_longs(values.cast(pa.float64()), 2.0**63) if whole else values
     else:
         numbers = values
-    if whole:
-        result = _narrowed(numbers, field.arrow_type)
-    else:
-        result = _finite(numbers.cast(field.arrow_type, safe=False))
+    kind = field.arrow_type
+    result = _narrowed(numbers, kind) if whole else _finite(numbers.cast(kind, safe=False))
     return result, lost(values, result, lambda value: _why(value, field))
 
 

@@ -77,9 +77,7 @@ def _of_one_type(values: list[Any], kind: type, field: Field) -> Converted:
             return convert_scalars(pa.array(values), field)
         except _UNFIT:
             if len(values) > 1:
-                parts = [
-                    (np.array([row]), _of_one_type([one], kind, field)) for row, one in enumerate(values)
-                ]
+                parts = [(np.array([row]), _of_one_type([one], kind, field)) for row, one in enumerate(values)]
                 return merged(parts, len(values), field.arrow_type)
     elif field.type == "string":
         return _each(values, field, lambda value: str(value).encode().decode())
@@ -95,9 +93,7 @@ def _nested(values: list[Any], kind: type, field: Field) -> Converted:
     if not field.many and issubclass(kind, Mapping):
         members = field.fields or {}
         keys = spellings(members, set(chain.from_iterable(values)))
-        columns = {
-            name: convert_objects(values_under(values, name, keys[name]), members[name]) for name in members
-        }
+        columns = {name: convert_objects(values_under(values, name, keys[name]), members[name]) for name in members}
         return as_groups(columns, present)
 
     def decoded(value: Any) -> Any:
@@ -121,8 +117,7 @@ def _geometries(values: list[Any], field: Field) -> Converted:
             else:
                 return None
         numbers = isinstance(value, _LISTS) and all(
-            isinstance(each, float) or each is None or (type(each) is int and abs(each) < 2**53)
-            for each in value
+            isinstance(each, float) or each is None or (type(each) is int and abs(each) < 2**53) for each in value
         )
         return (*value, None)[:3] if numbers and len(value) > 1 else None
 

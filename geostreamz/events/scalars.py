@@ -45,7 +45,7 @@ def convert_scalars(values: pa.Array, field: Field) -> Converted:
     result, problems = _converted(values, field)
     if problems and values.type == pa.string():
         real = (~matching(values.take(problems.rows), NOT_A_NUMBER)).nonzero()[0]
-        problems = Problems(problems.rows[real], [problems.reasons[index] for index in real])
+        problems = Problems(problems.rows[real], [problems.reasons[index] for index in real.tolist()])
     return result, problems
 
 

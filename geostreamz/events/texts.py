@@ -27,6 +27,7 @@ from geostreamz.events.geometries import as_shapes, is_point_type
 
 _DATE = Field(type="date")
 _FIRST_WITH_EXPONENT = 1e16
+_EXACT_DECIMALS = 24  # GEOS's "full precision" stops at 16 decimals, which rounds numbers below 1
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -64,9 +65,7 @@ def as_text(values: pa.Array, field: Field | None = None) -> pa.Array:
 
 def as_seconds(durations: pa.Array) -> pa.Array:
     """Return Arrow durations as seconds."""
-    return pc.divide(
-        durations.view(pa.int64()).cast(pa.float64(), safe=False), _PER_SECOND[durations.type.unit]
-    )
+    return pc.divide(durations.view(pa.int64()).cast(pa.float64(), safe=False), _PER_SECOND[durations.type.unit])
 
 
 def as_json(values: pa.Array, field: Field | None = None) -> pa.Array:
@@ -74,7 +73,9 @@ def as_json(values: pa.Array, field: Field | None = None) -> pa.Array:
     values = plain(values)
     kind = values.type
     if pa.types.is_map(kind):
-        texts = pa.array([each and object_as_json(dict(each)) for each in values.to_pylist()], pa.string())
+        texts = pa.array(
+            [object_as_json(None if each is None else dict(each)) for each in values.to_pylist()], pa.string()
+        )
     elif is_list(kind):
         items = lists_of(as_json(values.flatten(), field), list_lengths(values), flags(values.is_null()))
         texts = joined("[", pc.binary_join(items, ","), "]")
@@ -98,9 +99,7 @@ def as_json(values: pa.Array, field: Field | None = None) -> pa.Array:
     return texts.fill_null("null")
 
 
-def as_json_objects(
-    columns: Iterable[tuple[str, pa.Array]], fields: Mapping[str, Field], count: int
-) -> pa.Array:
+def as_json_objects(columns: Iterable[tuple[str, pa.Array]], fields: Mapping[str, Field], count: int) -> pa.Array:
     """Return a JSON object for each of the `count` rows of some named columns."""
     parts: list[Any] = []
     for name, column in columns:
@@ -148,9 +147,7 @@ def _floats(values: pa.Array) -> pa.Array:
     texts = values.cast(pa.string())
     numbers = values.to_numpy(zero_copy_only=False)
     # From 1e10 on, Arrow writes an exponent, which would disguise an id or an epoch time.
-    large = (
-        (np.abs(numbers) >= 1e10) & (np.abs(numbers) < _FIRST_WITH_EXPONENT) & (numbers == np.floor(numbers))
-    )
+    large = (np.abs(numbers) >= 1e10) & (np.abs(numbers) < _FIRST_WITH_EXPONENT) & (numbers == np.floor(numbers))
     if not large.any():
         return texts
     return pc.coalesce(null_where(values, ~large).cast(pa.int64(), safe=False).cast(pa.string()), texts)
@@ -170,7 +167,7 @@ def _dates(values: pa.Array) -> pa.Array:
 
 
 def _bytes(values: pa.Array) -> pa.Array:
-    texts = shapely.to_wkt(as_shapes(values), rounding_precision=-1)
+    texts = shapely.to_wkt(as_shapes(values), rounding_precision=_EXACT_DECIMALS)
     for row in np.flatnonzero(np.equal(texts, np.array(None)) & flags(values.is_valid())):
         value = values[row].as_py()
         try:

@@ -34,9 +34,7 @@ def convert(values: pa.Array, field: Field) -> tuple[pa.Array, Problems]:
             return convert_objects(values.to_pylist(), field)
         return convert_scalars(values, field)
     if field.many and is_list(kind):
-        return as_lists(
-            convert(values.flatten(), item_of(field)), list_lengths(values), flags(values.is_null())
-        )
+        return as_lists(convert(values.flatten(), item_of(field)), list_lengths(values), flags(values.is_null()))
     if not field.many and pa.types.is_struct(kind):
         members = field.fields or {}
         columns = dict(zip([member.name for member in kind], values.flatten(), strict=True))

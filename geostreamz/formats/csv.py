@@ -48,9 +48,7 @@ class Csv(TextFormat):
     @field_validator("delimiter")
     @classmethod
     def _one_character(cls, mark: str | None) -> str | None:
-        if mark is not None and (
-            len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in "\"'\r\n\0"
-        ):
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in "\"'\r\n\0"):
             raise Error(f"it should be one character, such as ';' or '\\t', not {mark!r}.")
         return mark
 
@@ -64,9 +62,7 @@ class Csv(TextFormat):
         if len(head) > LONGEST_RECORD:
             raise Error(f"{path.name}: its first line is longer than {LONGEST_RECORD // 2**20} MB.")
         try:
-            return find_layout(
-                head, self.delimiter, self.columns, self.skip, definition.fields if definition else ()
-            )
+            return find_layout(head, self.delimiter, self.columns, self.skip, definition.fields if definition else ())
         except Error as error:
             raise Error(f"{path.name}: {error}") from None
 
@@ -76,9 +72,7 @@ class Csv(TextFormat):
     def scan_only(self, path: Path, definition: Definition, name: str) -> Generator[Raw, None, None]:
         return self._scan(path, definition, name)
 
-    def _scan(
-        self, path: Path, definition: Definition | None, only: str | None
-    ) -> Generator[Raw, None, None]:
+    def _scan(self, path: Path, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
         with opened(path, self.encoding) as source:
             blocks = source.lines()
             head = next(blocks, b"")
@@ -120,9 +114,7 @@ class Csv(TextFormat):
 
     def _header(self, definition: Definition) -> str:
         delimiter = self.delimiter or ","
-        return delimiter.join(
-            _cells(pa.array(list(definition.fields)), Field(type="string"), delimiter).to_pylist()
-        )
+        return delimiter.join(_cells(pa.array(list(definition.fields)), Field(type="string"), delimiter).to_pylist())
 
     def check_append(self, path: Path, definition: Definition) -> None:
         if self.columns or not path.exists():

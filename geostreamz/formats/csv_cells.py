@@ -15,9 +15,7 @@ from geostreamz.events.columns import empty_as_null, flags, matching
 from geostreamz.formats.files import LONGEST_RECORD, NOT_TEXT, TOO_LONG, is_utf8, shown
 from geostreamz.formats.parsed import Refused
 
-_STRAY_QUOTE = (
-    "a quote is not closed, or text follows it. Put the cell in quotes, and double each quote in it."
-)
+_STRAY_QUOTE = "a quote is not closed, or text follows it. Put the cell in quotes, and double each quote in it."
 
 
 class Tokenizer:
@@ -112,9 +110,7 @@ class Splitter:
                 check_utf8=False,
             ),
         )
-        return [
-            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns
-        ]
+        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
     def _all_at_once(self, block: bytes, first: int, *, trim: bool) -> Cells:
         columns = self._read(block)

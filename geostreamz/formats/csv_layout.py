@@ -68,9 +68,7 @@ def find_layout(
     tables = {mark: rows for mark in delimiter or _DELIMITERS if (rows := _rows(head, start, mark))}
     if columns:
         fitting = {mark: sum(len(row.cells) == len(columns) for row in rows) for mark, rows in tables.items()}
-        return Layout(
-            max(fitting, key=fitting.__getitem__, default=delimiter or ","), list(columns), 0, start
-        )
+        return Layout(max(fitting, key=fitting.__getitem__, default=delimiter or ","), list(columns), 0, start)
     if not tables:
         raise Error("it has no header.")
     headers = {mark: 0 if skip is not None else _header_row(rows) for mark, rows in tables.items()}
@@ -133,7 +131,7 @@ def _merit(rows: list[_Row]) -> tuple[int, ...]:
     agreeing = sum(header.used <= len(row.cells) and row.used <= len(header.cells) for row in body)
     other_marks = any(mark in name for name in header.names for mark in ";\t")
     return (
-        not header.values,
+        header.used > 1 and not header.values,
         header.used > 1,
         2 * agreeing >= len(body),
         not other_marks,

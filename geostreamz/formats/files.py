@@ -13,9 +13,7 @@ from geostreamz.messages import Error
 BLOCK_SIZE = 2 * 2**20
 LONGEST_RECORD = 16 * 2**20
 TOO_LONG = f"the record is longer than {LONGEST_RECORD // 2**20} MB. Only its start is kept here."
-NOT_TEXT = (
-    "the bytes are not text in this encoding. Set the format's 'encoding', such as 'cp1252' or 'utf-16'."
-)
+NOT_TEXT = "the bytes are not text in this encoding. Set the format's 'encoding', such as 'cp1252' or 'utf-16'."
 KEPT_OF_LONG_RECORD = 1000
 _BOM = "\ufeff".encode()
 
@@ -33,9 +31,7 @@ class Source:
         self._file, self._size = file, path.stat().st_size
         self.stream: Any = gzip.GzipFile(fileobj=file) if suffixes_of(path)[1] else file
         # Bytes that do not decode stay undecodable, so that their record alone is refused.
-        self._text = (
-            None if encoding == "utf-8" else io.TextIOWrapper(self.stream, encoding, "surrogateescape", "")
-        )
+        self._text = None if encoding == "utf-8" else io.TextIOWrapper(self.stream, encoding, "surrogateescape", "")
         self._started = False
 
     @property

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import BinaryIO, ClassVar
+from typing import Any, BinaryIO, ClassVar
 
 import pyarrow as pa
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.files import NOT_TEXT
@@ -45,6 +46,11 @@ class Format(Options):
     appendable: ClassVar[bool] = False
     """Whether rows can be added to the end of a finished file."""
 
+    @model_serializer(mode="wrap")
+    def _with_type(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        # A dump that leaves out defaults must still say which format it is.
+        return {"type": self.type, **dump(self)}
+
     @abstractmethod
     def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
         """Yield the file's records in parts: the definition's columns, or else all of them."""
@@ -65,9 +71,7 @@ class Format(Options):
         if undecodable > sample.count:
             raise Error(f"{path.name}: {NOT_TEXT}")
         if sample.refused and not sample.count:
-            raise Error(
-                f"{path.name} has no record that can be read as {self.type}: {sample.refused[0].reason}"
-            )
+            raise Error(f"{path.name} has no record that can be read as {self.type}: {sample.refused[0].reason}")
         return sample
 
     def check(self, path: Path, definition: Definition) -> None:
@@ -75,9 +79,7 @@ class Format(Options):
         sample = self.sample(path, definition)
         for name in definition.role_fields if sample.count else ():
             if name not in sample.columns:
-                raise Error(
-                    f"no record has the field {name!r}. {suggest(name, sample.unknown or sample.columns)}"
-                )
+                raise Error(f"no record has the field {name!r}. {suggest(name, sample.unknown or sample.columns)}")
         check_crs(sample.columns, settle(definition, sample))
 
     def read(
@@ -89,9 +91,7 @@ class Format(Options):
         """
         with closing(self.scan(path, definition)) as start:
             spelt = settle(definition, Sample(start))
-        with closing(
-            self.scan_only(path, definition, only) if only else self.scan(path, definition)
-        ) as parts:
+        with closing(self.scan_only(path, definition, only) if only else self.scan(path, definition)) as parts:
             wanted = spelt.keeping([only]) if only else spelt
             for raw in parts:
                 yield type_rows(raw, wanted, latest=latest)

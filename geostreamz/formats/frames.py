@@ -102,11 +102,7 @@ def convert_column(series_or_values: Any, field: Field) -> tuple[pa.Array, Probl
 def _column(values: Any) -> Column:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return plain(values)
-    if (
-        getattr(values, "ndim", 1) == 1
-        and hasattr(values, "dtype")
-        and values.dtype.name not in ("object", "geometry")
-    ):
+    if getattr(values, "ndim", 1) == 1 and hasattr(values, "dtype") and values.dtype.name not in ("object", "geometry"):
         if isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
             values = values.astype("string")
         try:

@@ -58,13 +58,9 @@ class GeoJson(TextFormat):
 
         def rows(data: pa.RecordBatch) -> pa.Array:
             geometry = (
-                as_json(_in_wgs84(geometry_column(data, definition), definition.crs))
-                if definition.crs
-                else "null"
+                as_json(_in_wgs84(geometry_column(data, definition), definition.crs)) if definition.crs else "null"
             )
-            objects = as_json_objects(
-                ((name, data.column(name)) for name in properties), properties, len(data)
-            )
+            objects = as_json_objects(((name, data.column(name)) for name in properties), properties, len(data))
             return joined('\n{"type":"Feature","geometry":', geometry, ',"properties":', objects, "}")
 
         return TextEncoder(

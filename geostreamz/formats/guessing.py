@@ -13,9 +13,10 @@ import shapely
 from geostreamz.events.columns import MOST_NESTING, matching
 from geostreamz.events.field import Field
 from geostreamz.events.geometries import as_shapes
+from geostreamz.events.numbers import parse_doubles
 from geostreamz.events.objects import is_null_type
 from geostreamz.events.values import convert, field_for
-from geostreamz.formats.raw import Column, convert_raw
+from geostreamz.formats.raw import Column, convert_raw, take_raw
 from geostreamz.formats.spelling import count_dates, count_numbers, texts_of
 from geostreamz.messages import Error
 
@@ -42,7 +43,8 @@ def guess_field(column: Column, kind: str, nulls: Any = (), depth: int = 0) -> F
             field = field_for(column.type)
             return _geometry_or_text(column) if field.label == "geometry" else field
         if column.type == pa.string():
-            return _from_texts(texts_of(column, codes), kind)
+            texts = texts_of(column, codes)
+            return _from_texts(texts if len(texts) else texts_of(column), kind)
         column = column.to_pylist()
     if depth > MOST_NESTING:
         raise Error(f"the records are nested more than {MOST_NESTING} deep.")
@@ -61,9 +63,7 @@ def guess_field(column: Column, kind: str, nulls: Any = (), depth: int = 0) -> F
         return _geometry_or_text(column)
     if most(len(groups)):
         keys = [key for key in dict.fromkeys(chain.from_iterable(groups)) if key != ""]
-        members = {
-            str(key): guess_field([each.get(key) for each in groups], kind, (), depth + 1) for key in keys
-        }
+        members = {str(key): guess_field([each.get(key) for each in groups], kind, (), depth + 1) for key in keys}
         return Field(type="group", fields=_needing_no_spelling(members, groups)) if members else _STRING
     if most(len(lists := those(list, tuple, np.ndarray))):
         items = list(chain.from_iterable(lists))
@@ -82,11 +82,15 @@ def guess_field(column: Column, kind: str, nulls: Any = (), depth: int = 0) -> F
         return Field(type="long") if all(-(2**63) <= each < 2**63 for each in integers) else _STRING
     if any(abs(int(each)) >= 10**15 for each in integers) or matching(texts, _LOOKS_LIKE_AN_ID).any():
         return _STRING
-    return (
-        Field(type="double")
-        if most(len(numbers) + len(those(str)) - len(texts) + count_numbers(texts))
-        else _STRING
-    )
+    return Field(type="double") if most(len(numbers) + len(those(str)) - len(texts) + count_numbers(texts)) else _STRING
+
+
+def dated_rows(columns: Mapping[str, Column], time: str) -> dict[str, Column]:
+    """Leave out rows with no digit in their time, such as units and totals, which will be rejected anyway."""
+    rows = np.flatnonzero(matching(convert_raw(columns[time], _STRING)[0], "[0-9]"))
+    if len(rows) in (0, len(columns[time])):
+        return dict(columns)
+    return {name: take_raw(column, rows) for name, column in columns.items()}
 
 
 def with_shape(field: Field, column: Column) -> Field:
@@ -105,9 +109,7 @@ def _is_empty(value: Any) -> bool:
 
 def _is_geojson(value: Mapping[Any, Any]) -> bool:
     kind = value.get("type")
-    return (
-        isinstance(kind, str) and kind in _GEOJSON_TYPES and ("coordinates" in value or "geometries" in value)
-    )
+    return isinstance(kind, str) and kind in _GEOJSON_TYPES and ("coordinates" in value or "geometries" in value)
 
 
 def _geometry_or_text(column: Column) -> Field:
@@ -131,7 +133,9 @@ def _from_texts(texts: pa.Array, kind: str) -> Field:
     enough = _NEARLY_ALL * len(texts)
     if not len(texts):
         return _STRING
-    # In JSON, quotes say that a value is not a number or a boolean. Dates have no other way to be written.
+    # In JSON, a whole number in quotes is most often a code, and one with decimals a measurement.
+    if kind == "json" and matching(texts, r"\.").any() and len(parse_doubles(texts).drop_null()) >= enough:
+        kind = "text"
     if kind == "text":
         if count_numbers(texts) >= enough:
             return _STRING if matching(texts, _LOOKS_LIKE_AN_ID).any() else Field(type="double")

@@ -9,7 +9,7 @@ import numpy as np
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import NUMBER_TYPES, WGS84, Field, crs_name
 from geostreamz.events.names import folded, match_names
-from geostreamz.formats.guessing import guess_field, with_shape
+from geostreamz.formats.guessing import dated_rows, guess_field, with_shape
 from geostreamz.formats.positions import check_crs
 from geostreamz.formats.raw import Column, Raw, check_same_crs, convert_raw
 from geostreamz.formats.records import raw_records
@@ -75,10 +75,10 @@ def infer_definition(
     if stated and "x" not in roles:
         roles.setdefault("geometry", next(iter(stated)))
 
-    def typed(column: str, role: str | None) -> Field:
+    def typed(column: str, values: Column, role: str | None) -> Field:
         field = _field(
             column,
-            columns[column],
+            values,
             sample.kind,
             role or ("geometry" if column in stated else None),
             choices.get(column),
@@ -90,10 +90,15 @@ def infer_definition(
         check_same_crs(stated.get(column), declared, column)
         return field.copy(crs=declared or stated.get(column) or WGS84)
 
-    role_of = {column: role for role, column in roles.items()}
-    found = {column: typed(column, role_of.get(column)) for column in columns}
-    for role, column in _guess_roles(found, columns, roles, choices).items() if guess_roles else ():
-        roles[role], found[column] = column, typed(column, role)
+    def all_typed() -> dict[str, Field]:
+        role_of = {column: role for role, column in roles.items()}
+        studied = dated_rows(columns, roles["time"]) if "time" in roles else columns
+        return {column: typed(column, values, role_of.get(column)) for column, values in studied.items()}
+
+    found = all_typed()
+    if guess_roles:
+        roles |= _guess_roles(found, columns, roles, choices)
+        found = all_typed()
     found = settle_fields(found, columns, sample)
     for role, column in roles.items():
         _check_some_convert(role, column, columns[column], found[column])
@@ -165,11 +170,7 @@ def _field(name: str, column: Column, kind: str, role: str | None, choice: Any) 
             return Field(**options)
         if options.keys() & {"format", "timezone", "unit"}:
             return Field(type="date", **options)
-        field = (
-            Field(type="string")
-            if role == "track_id"
-            else guess_field(column, kind, options.get("nulls", ()))
-        )
+        field = Field(type="string") if role == "track_id" else guess_field(column, kind, options.get("nulls", ()))
         if role is None and options.keys() & {"decimal", "thousands"}:
             role = "x"
         if role in _ROLE_TYPES and field.label not in _ROLE_TYPES[role]:

@@ -38,6 +38,12 @@ class JsonLines(TextFormat):
         with opened(path, self.encoding) as source:
             first, schema = 1, None
             for block in source.lines():
+                if (
+                    first == 1
+                    and block.lstrip().startswith(b"[")
+                    and block[:200].translate(None, b"[ \t\r\n").startswith(b"{")
+                ):
+                    raise Error(f"{path.name} is a JSON array, not JSON Lines. Set the format to 'json'.")
                 if definition and first == 1:
                     start = _lines(block[: block.rfind(b"\n", 0, 2**16) + 1])[:_LINES_STUDIED]
                     schema = _schema([_decoded(line)[0] for line in start], definition)
@@ -142,11 +148,6 @@ def _type(values: list[Any], field: Field | None) -> pa.DataType:
         return _struct(present, (field and field.fields) or {})
     if kinds == {list} and (field is None or field.many):
         return pa.list_(_type(list(chain.from_iterable(present)), field))
-    if (
-        kinds == {dict}
-        and field
-        and field.type == "geometry"
-        and all(each.get("type") == "Point" for each in present)
-    ):
+    if kinds == {dict} and field and field.type == "geometry" and all(each.get("type") == "Point" for each in present):
         return pa.struct([("type", pa.string()), ("coordinates", pa.list_(pa.float64()))])
     raise TypeError

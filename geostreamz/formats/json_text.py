@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from geostreamz.events.columns import MOST_NESTING
+from geostreamz.events.columns import MOST_NESTING, is_too_deep
 from geostreamz.formats.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, NOT_TEXT, TOO_LONG, Source
 from geostreamz.messages import Error, suggest
 
@@ -17,7 +17,6 @@ _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _TOKEN = re.compile(_STRING + r'|["\[\]{},]')
-_NOT_BRACKETS = re.compile(_STRING + r'|[^"\[\]{}]+|"')
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 Record = tuple[Any, str]
@@ -50,10 +49,8 @@ def _printable(text: str) -> str:
 def _checked(value: Any, text: str) -> Record:
     if not text.isascii() and _UNDECODED.search(text):
         return Error(NOT_TEXT), _printable(text)
-    if len(text) > 2 * MOST_NESTING and text.count("[") + text.count("{") > MOST_NESTING:
-        brackets = np.frombuffer(_NOT_BRACKETS.sub("", text).encode(), np.uint8)
-        if np.where(np.isin(brackets, list(b"[{")), 1, -1).cumsum().max(initial=0) > MOST_NESTING:
-            return Error(_TOO_DEEP), text
+    if text.count("[") + text.count("{") > MOST_NESTING and is_too_deep(text):
+        return Error(_TOO_DEEP), text
     return value, text
 
 

@@ -45,6 +45,11 @@ def convert_raw(column: Column, field: Field) -> Converted:
     return convert_objects(column, field) if isinstance(column, list) else convert(column, field)
 
 
+def take_raw(column: Column, rows: Integers) -> Column:
+    """Return these rows of an Arrow array or a list."""
+    return [column[row] for row in rows] if isinstance(column, list) else column.take(rows)
+
+
 def places_in_header(names: Sequence[str], fields: Iterable[str] | None) -> dict[str, int]:
     """Return the place of each field's column, or of every column. A field with no column is an error."""
     wanted = list(names if fields is None else fields)
@@ -52,9 +57,7 @@ def places_in_header(names: Sequence[str], fields: Iterable[str] | None) -> dict
     for name in wanted:
         if name not in found:
             if len(several := spellings(wanted, names)[name]) > 1:
-                raise Error(
-                    f"the field {name!r} could be any of the columns {several}. Spell it as one of them."
-                )
+                raise Error(f"the field {name!r} could be any of the columns {several}. Spell it as one of them.")
             others = [other for other in names if other not in found.values()]
             raise Error(f"there is no column {name!r}. {suggest(name, others or names)}")
         if names.count(found[name]) > 1:

@@ -38,7 +38,8 @@ def as_format(value: Any) -> Format:
     return FORMATS[name](**options)
 
 
-AnyFormat = Annotated[SerializeAsAny[Format], BeforeValidator(as_format)]
+_Spelt = Csv | Tsv | Json | JsonLines | GeoJson | Parquet | str
+AnyFormat = Annotated[SerializeAsAny[Format], BeforeValidator(as_format, json_schema_input_type=_Spelt)]
 """An option that takes a `Format`, its name, or a dict with ``type``."""
 
 
@@ -50,6 +51,4 @@ def format_for(path: Path, declared: Format | None) -> Format:
     for model in FORMATS.values():
         if suffix in model.suffixes:
             return model.model_validate({})
-    raise Error(
-        f"the name {path.name!r} does not tell its format. Set 'format' to one of: {', '.join(FORMATS)}."
-    )
+    raise Error(f"the name {path.name!r} does not tell its format. Set 'format' to one of: {', '.join(FORMATS)}.")

@@ -31,9 +31,7 @@ def type_rows(raw: Raw, definition: Definition, *, latest: int | None = None) ->
         if field.fields:
             unknown += _unknown_members(column, field.fields, name)
     data = pa.RecordBatch.from_arrays(arrays, schema=definition.arrow_schema)
-    problems = Problems.first_of(
-        [*found, *_bad_times(data, definition, latest), off_the_globe(data, definition)]
-    )
+    problems = Problems.first_of([*found, *_bad_times(data, definition, latest), off_the_globe(data, definition)])
     positions, refused = raw.positions, raw.refused
     if problems:
         more = (

@@ -41,9 +41,7 @@ class Sample:
         pieces: list[Any] = [part.columns.get(name, [None] * len(part.positions)) for part in self._read]
         if all(isinstance(piece, pa.Array) and piece.type == pieces[0].type for piece in pieces):
             return pa.concat_arrays(pieces)
-        return [
-            value for piece in pieces for value in (piece if isinstance(piece, list) else piece.to_pylist())
-        ]
+        return [value for piece in pieces for value in (piece if isinstance(piece, list) else piece.to_pylist())]
 
     def all_parts(self) -> Iterator[Raw]:
         """Yield the source from its start to its end. Only one caller can go past the sample."""

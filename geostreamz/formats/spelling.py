@@ -67,9 +67,7 @@ def settle(definition: Definition, sample: Sample) -> Definition:
     return definition.copy(fields=fields, owner=definition.owner)
 
 
-def settle_fields(
-    fields: Mapping[str, Field], columns: Mapping[str, Column], sample: Sample
-) -> dict[str, Field]:
+def settle_fields(fields: Mapping[str, Field], columns: Mapping[str, Column], sample: Sample) -> dict[str, Field]:
     """Return the fields with their spellings. A spelling with two meanings is an error."""
     single = {name: field for name, field in fields.items() if name in columns and not field.many}
     numbers = {
@@ -102,9 +100,7 @@ def settle_fields(
 def texts_of(column: Column, field: Field | None = None) -> pa.Array:
     """Return the values of a column that are text, trimmed, without empty ones and null codes."""
     if isinstance(column, list):
-        column = pa.array(
-            [each.encode(errors="replace") for each in column if isinstance(each, str)], "string"
-        )
+        column = pa.array([each.encode(errors="replace") for each in column if isinstance(each, str)], "string")
     if column.type != pa.string():
         return pa.array([], pa.string())
     texts = trimmed(column)
@@ -120,9 +116,7 @@ def count_numbers(texts: pa.Array) -> int:
 def count_dates(texts: pa.Array) -> int:
     """Return how many of the texts are plainly dates, in the spelling that suits most of them."""
     # Version numbers and part numbers can look like 1.2.30, so those need a time of day.
-    texts = texts.filter(
-        matching(texts, r"[0-9]{4}|[0-9]:[0-9]|/.*/|[A-Za-z]{3}") & matching(texts, "[^0-9]")
-    )
+    texts = texts.filter(matching(texts, r"[0-9]{4}|[0-9]:[0-9]|/.*/|[A-Za-z]{3}") & matching(texts, "[^0-9]"))
     return max(int(fits.sum()) for fits in _fits_by_format(texts).values())
 
 
@@ -190,9 +184,7 @@ def _fits_by_format(texts: pa.Array) -> dict[str, Flags]:
     if not len(rest):
         return fits
     probes = rest.take(np.unique(np.linspace(0, len(rest) - 1, 50).astype(int)))
-    days = [
-        day for day in _DAYS if matching(probes, pattern_for(day).removesuffix("$") + "(?:$|[^0-9])").any()
-    ]
+    days = [day for day in _DAYS if matching(probes, pattern_for(day).removesuffix("$") + "(?:$|[^0-9])").any()]
     for format in [*_OTHERS, *(day + clock for day in days for clock in ["", *_CLOCKS])]:
         if matching(probes, pattern_for(format)).any():
             fits[format] = fits_pattern(texts, pattern_for(format))
@@ -242,9 +234,7 @@ class _Formats:
                 ours, theirs = fits[winner] & ~others, others & ~fits[winner]
                 if theirs.any() and theirs.sum() >= 0.1 * ours.sum():
                     one, other = (texts.filter(marked)[0].as_py() for marked in (ours, theirs))
-                    raise Error(
-                        f"{self.name}: {one!r} and {other!r} are not spelt alike. {self._how(winner)}"
-                    )
+                    raise Error(f"{self.name}: {one!r} and {other!r} are not spelt alike. {self._how(winner)}")
         by_order = {_day_order(format): format for format in reversed(counts) if counts[format] == most}
         return list(reversed(by_order.values()))
 

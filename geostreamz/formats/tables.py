@@ -21,6 +21,7 @@ from geostreamz.formats.raw import (
     check_same_crs,
     convert_raw,
     places_in_header,
+    take_raw,
 )
 from geostreamz.messages import Error
 
@@ -53,9 +54,7 @@ def raw_table(
     if not (main and axes):
         return Raw(columns, positions, record, "typed", unknown=unknown)
     check_same_crs(geometries[main], definition.crs, main)
-    return with_axes(
-        Raw(columns, positions, record, "typed", unknown=unknown), column(names.index(main)), axes
-    )
+    return with_axes(Raw(columns, positions, record, "typed", unknown=unknown), column(names.index(main)), axes)
 
 
 def with_axes(raw: Raw, geometry: Column, axes: Mapping[str, str]) -> Raw:
@@ -68,10 +67,7 @@ def with_axes(raw: Raw, geometry: Column, axes: Mapping[str, str]) -> Raw:
         for row, reason in zip(problems.rows.tolist(), problems.reasons, strict=True)
     ]
     return Raw(
-        {
-            name: [values[row] for row in sound] if isinstance(values, list) else values.take(sound)
-            for name, values in columns.items()
-        },
+        {name: take_raw(values, sound) for name, values in columns.items()},
         raw.positions[sound],
         lambda row: raw.record(int(sound[row])),
         raw.kind,
@@ -83,9 +79,7 @@ def with_axes(raw: Raw, geometry: Column, axes: Mapping[str, str]) -> Raw:
 def raw_arrow(table: pa.Table | pa.RecordBatch, definition: Definition | None, first: int) -> Raw:
     """Return Arrow data as raw columns, heeding GeoParquet metadata."""
     # pandas saves an index that has no name under such a name.
-    table = table.select(
-        [at for at, name in enumerate(table.schema.names) if not name.startswith("__index_level_")]
-    )
+    table = table.select([at for at, name in enumerate(table.schema.names) if not name.startswith("__index_level_")])
     names, texts = table.schema.names, list[pa.Array]()
 
     def record(row: int) -> str:
@@ -95,9 +89,7 @@ def raw_arrow(table: pa.Table | pa.RecordBatch, definition: Definition | None, f
 
     positions = np.arange(first, first + table.num_rows)
     geometries = _geometry_columns(table.schema)
-    return raw_table(
-        names, lambda place: plain(table.column(place)), geometries, definition, positions, record
-    )
+    return raw_table(names, lambda place: plain(table.column(place)), geometries, definition, positions, record)
 
 
 def _geometry_columns(schema: pa.Schema) -> dict[str, str | None]:

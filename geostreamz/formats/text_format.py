@@ -57,9 +57,7 @@ class TextEncoder(Encoder):
             return self._encoder.encode(text)
         except UnicodeEncodeError as error:
             character = error.object[error.start : error.end]
-            raise Error(
-                f"{character!r} cannot be written in {self._encoding}. Use the encoding 'utf-8'."
-            ) from None
+            raise Error(f"{character!r} cannot be written in {self._encoding}. Use the encoding 'utf-8'.") from None
 
     def write(self, data: pa.RecordBatch) -> None:
         for start in range(0, data.num_rows, _ROWS_AT_ONCE):

@@ -1,0 +1,144 @@
+import csv
+import gzip
+import json
+from datetime import UTC, datetime
+
+import pandas as pd
+import pytest
+
+from geostreamz import Definition, Error, Field
+from geostreamz.formats import Csv
+
+
+def labels(definition):
+    return {name: field.label for name, field in definition.fields.items()}
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["0", "", "12.5"], Field("double")),
+        (["007", "7"], Field("string")),
+        (["1234567890123456"], Field("string")),
+        (["123456789012345", "0.12345678901234567"], Field("double")),
+        (["1"] * 99 + ["fast"], Field("double")),
+        (["1"] * 98 + ["fast"] * 2, Field("string")),
+        (["1"] * 10_000 + ["fast"] * 500, Field("double")),
+        (["", ""], Field("string")),
+        (["TRUE", "false"], Field("boolean")),
+        (['"1,234.5"', "7"], Field("double", thousands=",")),
+        (["2025-01-01"], Field("date")),
+        (["03/04/2025", "15/04/2025"], Field("date", format="%d/%m/%Y")),
+        (["1.2.30", "2.11.14"], Field("string")),
+        (["POINT (1 2)"], Field("geometry", shape="point")),
+    ],
+)
+def test_the_type_of_a_text_column(values, expected, saved):
+    assert Definition.infer(saved("id,v\n" + "".join(f"a,{value}\n" for value in values)))["v"] == expected
+
+
+def test_ids_stay_apart_and_speeds_are_nullable(saved, read):
+    path = saved("id,speed\n007,0\n7,\nNA,12.5\n", "buses.csv")
+    definition = Definition.infer(path, track_id="id")
+    assert (definition.name, definition.owner) == ("buses", "input:buses")
+    assert [tuple(row.values()) for row in read(path, definition).rows] == [("007", 0), ("7", None), ("NA", 12.5)]
+
+
+def test_a_late_fraction_is_not_rejected(saved, read):
+    path = saved("n\n" + "1\n" * 100_000 + "12.5\n")
+    assert read(path, Definition.infer(path)).rows[-1] == {"n": 12.5}
+
+
+def test_an_unclear_date_asks_for_a_format_and_takes_it(saved):
+    path = saved("id,when\na,03/04/2025\n")
+    with pytest.raises(Error, match="fields={'when': {'type': 'date', 'format': '%d/%m/%Y'}}"):
+        Definition.infer(path, time="when")
+    assert Definition.infer(path, fields={"when": {"format": "%m/%d/%Y"}})["when"].format == "%m/%d/%Y"
+
+
+def test_another_column_can_settle_day_and_month(saved):
+    assert Definition.infer(saved("a,b\n03/04/2025,04/15/2025\n"))["a"].format == "%m/%d/%Y"
+
+
+def test_roles_keep_their_types_among_bad_values_and_take_the_callers_spelling(saved):
+    path = saved("ID,T,LON,LAT,Heading\n1,1700000000,1,2,511\n2,never,?,?,0\n")
+    definition = Definition.infer(path, track_id="id", time="t", x="lon", y="lat", fields={"Heading": {"nulls": [511]}})
+    assert labels(definition) == {"id": "string", "t": "date", "lon": "double", "lat": "double", "Heading": "double"}
+    assert definition["Heading"].nulls == (511,)
+    assert Definition.from_json(definition.to_json()) == definition
+
+
+def test_a_frame_keeps_its_types_but_for_the_roles():
+    frame = pd.DataFrame({"id": [1], "n": [2], "code": ["3"], "when": ["15/04/2025"], "tags": [["a"]]})
+    found = labels(Definition.infer(frame, track_id="id", time="when"))
+    assert found == {"id": "string", "n": "long", "code": "string", "when": "date", "tags": "list of string"}
+
+
+@pytest.mark.parametrize("roles", [{"time": "time"}, {"guess_roles": True}])
+def test_a_row_of_units_does_not_make_numbers_text(roles, saved, read):
+    path = saved("time,speed\nUTC,kn\n2025-01-01,1\n2025-01-02,2\n")
+    result = read(path, Definition.infer(path, **roles))
+    assert ([row["speed"] for row in result.rows], result.refused[0].record) == ([1, 2], "UTC,kn")
+
+
+def test_quoted_measurements_are_numbers():
+    assert Definition.infer([{"speed": "0"}, {"speed": "12.5"}])["speed"] == Field("double")
+
+
+def test_nested_records():
+    definition = Definition.infer([{"cars": [{"id": 1, "fixes": [1.5]}], "code": "12"}, {"late": 2**60}])
+    assert labels(definition) == {"cars": "list of group", "code": "string", "late": "string"}
+    assert definition["cars"].fields == {"id": Field("double"), "fixes": Field("double", many=True)}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"time": "wen"}, "time: there is no field 'wen'. Did you mean 'when'"),
+        ({"time": "id"}, "no value of 'id' can be read"),
+        ({"x": "east"}, "both x and y"),
+        ({"x": "east", "y": "north"}, "not degrees"),
+        ({"fields": {"east": "real"}}, "east: .*not a field type"),
+    ],
+)
+def test_mistakes(options, message):
+    with pytest.raises(Error, match=message):
+        Definition.infer([{"id": "a", "when": 0, "east": 987654, "north": 201234}], **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "roles", "format"),
+    [
+        ("ais_new_york_hour.csv.gz", ("MMSI", "BaseDateTime", "LON", "LAT"), "%Y-%m-%dT%H:%M:%S"),
+        ("ais_new_york_week.csv.gz", ("MMSI", "BaseDateTime", "LON", "LAT"), "%Y-%m-%dT%H:%M:%S"),
+        ("ais_denmark_ferry.csv", ("MMSI", "Timestamp", "Longitude", "Latitude"), "%d/%m/%Y %H:%M:%S"),
+        ("liverpool_bus_route14.csv", ("vehicle_id", "timestamp", "longitude", "latitude"), "%Y-%m-%d %H:%M:%S"),
+    ],
+)
+def test_real_tracks(name, roles, format, real_data, read):
+    path = real_data / "tracks" / name
+    definition = Definition.infer(path, guess_roles=True)
+    assert definition.role_fields == roles
+    with (gzip.open if name.endswith(".gz") else open)(path, "rt") as file:
+        plain = list(csv.DictReader(line.removeprefix("# ") for line in file))
+    rows = read(path, definition).rows
+    assert len(rows) == len(plain)
+    track, time, x, y = roles
+    for row, text in list(zip(rows, plain, strict=True))[::17]:
+        when = datetime.strptime(text[time], format).replace(tzinfo=UTC)
+        assert [row[role] for role in roles] == [text[track], when, float(text[x]), float(text[y])]
+
+
+def test_real_earthquakes(real_data, read):
+    path = real_data / "feeds/usgs_all_day.geojson"
+    features = json.loads(path.read_text())["features"]
+    rows = read(path, Definition.infer(path, time="time")).rows
+    assert [(row["id"], round(row["time"].timestamp() * 1000), list(row["geometry"].coords[0])) for row in rows] == [
+        (each["id"], each["properties"]["time"], each["geometry"]["coordinates"]) for each in features
+    ]
+
+
+def test_real_flights_with_no_header(real_data, read):
+    path, format = real_data / "geoevent/simulator_flights.csv", Csv(columns=[f"c{n}" for n in range(18)])
+    rows = read(path, Definition.infer(path, format=format, time="c3", geometry="c17"), format).rows
+    assert (len(rows), rows[0]["c3"], rows[0]["c17"].z) == (5857, datetime(2013, 6, 22, 0, 2, tzinfo=UTC), 350)
