@@ -46,14 +46,10 @@ def _roles(definition: "Definition") -> dict[str | None, str]:
     if isinstance(definition.geometry, str):
         return roles | {definition.geometry: "geometry"}
     crs = str(definition.crs)[:_WIDEST_DETAIL]
-    return roles | {
-        name: f"{axis} ({crs})" for name, axis in zip(definition.geometry_fields, "xyz", strict=False)
-    }
+    return roles | {name: f"{axis} ({crs})" for name, axis in zip(definition.geometry_fields, "xyz", strict=False)}
 
 
-def _rows(
-    fields: Mapping[str, Field], roles: Mapping[str | None, str], prefix: str = ""
-) -> Iterator[tuple[str, ...]]:
+def _rows(fields: Mapping[str, Field], roles: Mapping[str | None, str], prefix: str = "") -> Iterator[tuple[str, ...]]:
     for name, field in fields.items():
         options = field.model_dump(mode="json", exclude_defaults=True, exclude={"type", "many", "fields"})
         details = ", ".join(f"{option}: {str(value)[:_WIDEST_DETAIL]}" for option, value in options.items())

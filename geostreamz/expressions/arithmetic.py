@@ -41,9 +41,7 @@ _ARROW = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
 def binary(text: str, sign: str, left: Term, right: Term) -> Term:
     """Return ``left sign right``."""
     if sign == "+" and left.label == right.label == "string":
-        return computed(
-            text, STRING, arrow("binary_join_element_wise"), left, right, constant("", STRING, "")
-        )
+        return computed(text, STRING, arrow("binary_join_element_wise"), left, right, constant("", STRING, ""))
     for term in (left, right):
         if not term.is_number:
             joins = sign == "+" and "string" in (left.label, right.label)

@@ -81,9 +81,7 @@ class Compiler:
                 call = f"{self._source.name(name)}({parts})"
                 raise Error(f"{quote(text)} calls a method. Write {quote(call)}.")
             case ast.List() | ast.Tuple() | ast.Set():
-                raise Error(
-                    f"{quote(text)} is a list, which can stand only after `in`. Decimals take a point."
-                )
+                raise Error(f"{quote(text)} is a list, which can stand only after `in`. Decimals take a point.")
         raise Error(f"{quote(text)} is not part of the expression language.")
 
     def _field(self, text: str, name: str) -> Term:

@@ -131,7 +131,5 @@ def call(text: str, name: str, arguments: Sequence[Term]) -> Term:
         raise Error(f"{quote(text)} has the wrong number of arguments for {usage}.")
     for kind, argument in zip((kind.rstrip("?") for kind in kinds), arguments, strict=False):
         if not _KINDS[kind](argument):
-            raise Error(
-                f"in {quote(text)}, {argument} does not fit {usage}. {_REMEDIES.get(kind, '')}".strip()
-            )
+            raise Error(f"in {quote(text)}, {argument} does not fit {usage}. {_REMEDIES.get(kind, '')}".strip())
     return function.build(text, *arguments)

@@ -9,9 +9,7 @@ from geostreamz.expressions.matching import alike, plain
 from geostreamz.expressions.terms import BOOLEAN, Mask, Scope, Term, Value, arrow, computed, derived
 from geostreamz.messages import Error
 
-_AND, _OR, _NOT, _IF_ELSE, _COALESCE = map(
-    arrow, ("and_kleene", "or_kleene", "invert", "if_else", "coalesce")
-)
+_AND, _OR, _NOT, _IF_ELSE, _COALESCE = map(arrow, ("and_kleene", "or_kleene", "invert", "if_else", "coalesce"))
 
 
 def require_condition(term: Term) -> None:

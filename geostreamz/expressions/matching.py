@@ -56,9 +56,7 @@ def _as_date(term: Term) -> Term:
     try:
         moment = datetime.fromisoformat(term.known)
     except ValueError:
-        raise Error(
-            f"{quote(term.text)} is not a date. Write '2020-06-30' or '2020-06-30T14:05:00-04:00'."
-        ) from None
+        raise Error(f"{quote(term.text)} is not a date. Write '2020-06-30' or '2020-06-30T14:05:00-04:00'.") from None
     since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
     return constant(term.text, _DATE, since // timedelta(microseconds=1))
 

@@ -20,8 +20,7 @@ def _search(in_arrow: str, in_numpy: Callable[[Any, Any], Mask]) -> Callable[[st
         # Arrow searches for one part in all rows; numpy can take another part in each.
         whole, part = map(scope.array, values)
         texts = (
-            side.fill_null("").to_numpy(zero_copy_only=False).astype(np.dtypes.StringDType())
-            for side in (whole, part)
+            side.fill_null("").to_numpy(zero_copy_only=False).astype(np.dtypes.StringDType()) for side in (whole, part)
         )
         return pa.array(in_numpy(*texts), mask=scope.mask(pc.or_(whole.is_null(), part.is_null())))
 

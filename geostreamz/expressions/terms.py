@@ -66,9 +66,7 @@ class Scope:
             kept = np.flatnonzero(applies()[found.rows])
             del self.problems[first:]
             if len(kept):
-                self.problems.append(
-                    Problems(found.rows[kept], [found.reasons[index] for index in kept.tolist()])
-                )
+                self.problems.append(Problems(found.rows[kept], [found.reasons[index] for index in kept.tolist()]))
         return value
 
 

@@ -74,7 +74,7 @@ def check_crs(columns: Mapping[str, Column], definition: Definition) -> None:
     if crs.is_geographic:
         if (np.maximum(np.abs(x), np.abs(y)) > 360).all():
             raise Error(f"{start} are not degrees, but the CRS is {label}. Set 'crs' to the one they are in.")
-    elif _look_like_degrees(x, y) and _outside_area_of_use(x, y, crs):
+    elif _look_like_degrees(x, y):
         raise Error(f"{start} look like degrees, but the CRS is {label}. Set 'crs' to {WGS84!r}.")
 
 
@@ -82,15 +82,6 @@ def _look_like_degrees(x: Floats, y: Floats) -> bool:
     # A real position now and then ends in zeros, so most of them are enough.
     precise = (np.round(x, 2) != x) | (np.round(y, 2) != y)
     return bool((np.abs(x) <= 180).all() and (np.abs(y) <= 90).all() and precise.mean() >= 0.5)
-
-
-def _outside_area_of_use(x: Floats, y: Floats, crs: pyproj.CRS) -> bool:
-    if crs.area_of_use is None or crs.geodetic_crs is None:
-        return False
-    west, south, east, north = crs.area_of_use.bounds
-    lon, lat = pyproj.Transformer.from_crs(crs, crs.geodetic_crs, always_xy=True).transform(x, y)
-    between = (lon >= west) & (lon <= east) if west <= east else (lon >= west) | (lon <= east)
-    return not (between & (lat >= south) & (lat <= north)).any()
 
 
 def geometry_column(data: pa.RecordBatch, definition: Definition) -> pa.Array:

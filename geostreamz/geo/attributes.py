@@ -37,9 +37,7 @@ def as_text(value: Any) -> str | None:
 def as_column(values: Any) -> pa.Array:
     """Return values as booleans, longs, doubles or dates where all are such, and else as text."""
     try:
-        column = (
-            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
-        )
+        column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
         if isinstance(column, pa.ChunkedArray):
             column = column.combine_chunks()
         if pa.types.is_dictionary(column.type):

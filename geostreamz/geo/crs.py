@@ -79,9 +79,7 @@ def transform_shapes(shapes: Shapes, source: str, target: str) -> Shapes:
         shapes[sound] = antimeridian.cut(shapes[sound])
     project = partial(transform, source=source, target=target)
     with np.errstate(invalid="ignore"):
-        shapes[sound] = redraw(
-            shapes[sound], partial(trace, project=project, metres_per_unit=metres_per_unit(target))
-        )
+        shapes[sound] = redraw(shapes[sound], partial(trace, project=project, metres_per_unit=metres_per_unit(target)))
     if is_geographic(target):
         sound = all_finite(shapes)
         shapes[sound] = antimeridian.cut(shapes[sound], every_jump=True)

@@ -45,9 +45,7 @@ def _rows(fences: FenceSet) -> list[list[str]]:
     for position in range(min(len(fences), _MOST_ROWS)):
         fence = fences[position]
         shape = f"circle of {fence.circle.radius:,.10g} m" if fence.circle else fence.shape.geom_type
-        values = (
-            "" if fence.attributes[name] is None else str(fence.attributes[name]) for name in attributes
-        )
+        values = ("" if fence.attributes[name] is None else str(fence.attributes[name]) for name in attributes)
         rows.append([fence.category, fence.name, shape, *values])
     return [[_shortened(cell) for cell in row] for row in rows]
 

@@ -35,9 +35,7 @@ def to_geojson(fences: FenceSet) -> dict[str, Any]:
     columns = {"name": fences.names.to_pylist(), "category": fences.categories.to_pylist(), **columns}
     shapes = shapely.orient_polygons(transform_shapes(fences.shapes, fences.crs, WGS84))
     features = []
-    for geometry, circle, *values in zip(
-        shapely.to_geojson(shapes), fences.circles, *columns.values(), strict=True
-    ):
+    for geometry, circle, *values in zip(shapely.to_geojson(shapes), fences.circles, *columns.values(), strict=True):
         plain = (value.isoformat() if isinstance(value, datetime) else value for value in values)
         properties = dict(zip(columns, plain, strict=True))
         if circle:

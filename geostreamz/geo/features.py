@@ -81,9 +81,7 @@ def gather(
     if (unnamed := np.array([not each for each in names], bool)).any():
         names = [each or f"unnamed {row + 1}" for row, each in enumerate(names)]
         notices.append(f"features with no {name!r} are named by their row: {listed(names, unnamed)}.")
-    categories = (
-        [label] * count if category is None else [each or label for each in _texts(columns[category])]
-    )
+    categories = [label] * count if category is None else [each or label for each in _texts(columns[category])]
 
     present = shapely.get_num_coordinates(features.shapes) > 0
     if not present.all():

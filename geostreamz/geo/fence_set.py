@@ -162,9 +162,7 @@ class FenceSet:
             },
             self._index if same_shape else self._index.edited(shapes, position, removed=fence is None),
         )
-        edited._areas = np.concatenate(
-            [self._areas[:position], [np.nan] * len(new), self._areas[position + 1 :]]
-        )
+        edited._areas = np.concatenate([self._areas[:position], [np.nan] * len(new), self._areas[position + 1 :]])
         return edited
 
 

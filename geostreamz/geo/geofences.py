@@ -64,9 +64,7 @@ class Geofences:
         plain = not isinstance(source, Features | FenceSet | pd.DataFrame | pd.Series)
         self._crs_of_edits: str = crs if plain and crs else WGS84
         if not isinstance(source, FenceSet):
-            features = (
-                source if isinstance(source, Features) else features_of([] if source is None else source)
-            )
+            features = source if isinstance(source, Features) else features_of([] if source is None else source)
             source, notices = gather(features, name=name, category=category, crs=crs, label=label)
             self._tell(notices)
         self._versions = Versions(source)
@@ -192,9 +190,7 @@ class Geofences:
             else:
                 shape, new_circle = old.shape, old.circle
             values = _named({**old.attributes, **(attributes or {}), **more_attributes})
-            self._versions.draft = fences.replacing(
-                position, Fence(category, name, shape, values, new_circle)
-            )
+            self._versions.draft = fences.replacing(position, Fence(category, name, shape, values, new_circle))
 
     def remove(self, name: Any, *, category: str | None = None) -> None:
         """Remove a fence. `category` says which is meant where several share the name."""
@@ -247,9 +243,7 @@ class Geofences:
         self._tell(notices)
         return shapes[0]
 
-    def _put(
-        self, name: str, category: Any, shape: Any, circle: Circle | None, attributes: Mapping[str, Any]
-    ) -> None:
+    def _put(self, name: str, category: Any, shape: Any, circle: Circle | None, attributes: Mapping[str, Any]) -> None:
         with self.editing():
             fences = self._versions.draft
             if category is None:

@@ -49,9 +49,7 @@ class Frame:
 class Grid:
     """The entries of a grid, listed by bucket: a cell, or a hash of it where most cells are empty."""
 
-    def __init__(
-        self, frame: Frame, cells: Positions, fences: Positions, inside: Bits, touched: Bits
-    ) -> None:
+    def __init__(self, frame: Frame, cells: Positions, fences: Positions, inside: Bits, touched: Bits) -> None:
         """Take entries in the order of their fences. A fence may have one for each part in a cell."""
         self._frame = frame
         self._hash_bits = 0

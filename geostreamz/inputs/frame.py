@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import PlainValidator
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.frames import check_frame, parse_frame
+from geostreamz.formats.frames import check_frame, parse_frame, settle_frame
 from geostreamz.formats.inference import infer_definition
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.held import HeldFrame
@@ -38,7 +38,8 @@ class Frame(StoredInput):
 
     def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
         frame = self.frame.frame
-        wanted = definition.keeping([only]) if only else definition
+        wanted = settle_frame(frame, definition)
+        wanted = wanted.keeping([only]) if only else wanted
         for start in range(0, len(frame), _CHUNK_ROWS):
             parsed = parse_frame(frame.iloc[start : start + _CHUNK_ROWS], wanted, first=start + 1, latest=latest)
             yield replace(parsed, progress=(start + len(parsed)) / len(frame))

@@ -130,9 +130,7 @@ def _read_kml(path: Path, layer: str | None) -> Features:
         element[:] = [child for child in element if child.tag.rpartition("}")[2] in _KML_KEPT]
         if "schemaUrl" in element.attrib:
             element.set("schemaUrl", "#" + element.attrib["schemaUrl"].rpartition("#")[2])
-        element.attrib = {
-            key: value for key, value in element.items() if key in ("name", "type", "id", "schemaUrl")
-        }
+        element.attrib = {key: value for key, value in element.items() if key in ("name", "type", "id", "schemaUrl")}
     if root.find(".//Placemark") is None and linked:
         raise Error("it only links to other files, and links are not followed. Download the linked file.")
     root.set("xmlns", "http://www.opengis.net/kml/2.2")
@@ -154,9 +152,7 @@ def _read_kml(path: Path, layer: str | None) -> Features:
 
 
 def _kml_record(row: Mapping[str, Any], folder: str) -> dict[str, Any]:
-    given = {
-        title: value for title, value in row.items() if value not in (None, "", _KML_DEFAULTS.get(title))
-    }
+    given = {title: value for title, value in row.items() if value not in (None, "", _KML_DEFAULTS.get(title))}
     return given if "folder" in given else given | {"folder": folder}
 
 
@@ -176,9 +172,7 @@ def _read_layer(source: str, layer: str) -> Features:
     try:
         shapes = shapely.from_wkb(table[geometry].to_numpy(), on_invalid="fix")
     except (shapely.errors.ShapelyError, NotImplementedError) as error:
-        raise Error(
-            f"it has a shape that cannot be a fence ({error}). Save it with straight edges."
-        ) from None
+        raise Error(f"it has a shape that cannot be a fence ({error}). Save it with straight edges.") from None
     columns = {title: as_column(table[title]) for title in table.column_names if title != geometry}
     # A GeoPackage must name a CRS, and has entries that stand for none.
     stated = about["crs"] and "undefined" not in about["crs"][:40].lower()

@@ -14,7 +14,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.values import as_text, convert
-from geostreamz.formats.frames import parse_frame
+from geostreamz.formats.frames import parse_frame, settle_frame
 from geostreamz.formats.inference import infer_definition
 from geostreamz.formats.parsed import Refused
 from geostreamz.formats.registry import format_for
@@ -137,6 +137,6 @@ def _whole(source: Path | HeldFrame, definition: Definition) -> tuple[pa.RecordB
     if isinstance(source, Path):
         parts = list(format_for(source, None).read(source, definition))
     else:
-        parts = [parse_frame(source.frame, definition)]
+        parts = [parse_frame(source.frame, settle_frame(source.frame, definition))]
     data = pa.concat_batches([definition.no_rows, *(part.data for part in parts)])
     return data, [refused for part in parts for refused in part.refused]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from geostreamz.events.batch import Batch, as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.frames import parse_frame, to_pandas
+from geostreamz.formats.frames import parse_frame, settle_frame, to_pandas
 from geostreamz.formats.parsed import Parsed
 from geostreamz.formats.records import parse_records
 from geostreamz.graph.durations import microseconds
@@ -41,7 +41,11 @@ def parse(records: Records, definition: Definition | None) -> Parsed:
     """Type records that the user gave."""
     if definition is None:
         raise Error("the input has no definition. Give it one, such as gs.Definition.infer(some_records).")
-    return parse_frame(records, definition) if isinstance(records, pd.DataFrame) else parse_records(records, definition)
+    return (
+        parse_frame(records, settle_frame(records, definition))
+        if isinstance(records, pd.DataFrame)
+        else parse_records(records, definition)
+    )
 
 
 def collected(run: InlineRun, name: str, port: str) -> pd.DataFrame:

@@ -24,9 +24,7 @@ def test_x_is_longitude_and_failures_are_told_from_missing_values():
 
 @pytest.mark.parametrize("count", [0, 1, 2])
 def test_arrays_keep_their_length(count):
-    assert [axis.shape for axis in transform(np.ones(count), np.ones(count), WGS84, MERCATOR)] == [
-        (count,)
-    ] * 2
+    assert [axis.shape for axis in transform(np.ones(count), np.ones(count), WGS84, MERCATOR)] == [(count,)] * 2
 
 
 def test_the_identity_copies_nothing():

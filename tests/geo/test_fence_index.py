@@ -54,10 +54,7 @@ def stars(random, count, span, radius):
 
 
 def holed(random):
-    return [
-        shapely.Point(xy).buffer(90) - shapely.Point(xy + 9).buffer(50)
-        for xy in random.uniform(0, 400, (20, 2))
-    ]
+    return [shapely.Point(xy).buffer(90) - shapely.Point(xy + 9).buffer(50) for xy in random.uniform(0, 400, (20, 2))]
 
 
 def slivers(random):

@@ -81,9 +81,7 @@ class TestGeometry:
     def test_a_shared_edge_is_in_both_in_the_fences_order(self):
         assert at(Geofences({"J": box(1, 0, 2, 1), "H": SQUARE}), 1, 0.5) == ["J", "H"]
 
-    @pytest.mark.parametrize(
-        "second", [box(2, 0, 3, 1), box(1, 0, 3, 1), box(0.2, 0, 3, 1), shapely.Point(2.5, 0.5)]
-    )
+    @pytest.mark.parametrize("second", [box(2, 0, 3, 1), box(1, 0, 3, 1), box(0.2, 0, 3, 1), shapely.Point(2.5, 0.5)])
     def test_one_name_is_one_fence(self, second):
         fences = Geofences(frame([SQUARE, box(5, 5, 6, 6), second], name=["a", "b", "a"]))
         assert keys(fences) == ["fences/a", "fences/b"]
@@ -124,15 +122,11 @@ class TestGeometry:
 
     def test_an_event_s_shape_crosses_by_the_same_rule(self):
         fences = Geofences({"greenwich": box(-1, -1, 1, 1), "fiji": box(179.2, -1, 179.8, 1)}).current()
-        assert fences.locate_shapes(np.array([shapely.LineString([(179, 0), (-179, 0)])]), WGS84)[
-            1
-        ].tolist() == [1]
+        assert fences.locate_shapes(np.array([shapely.LineString([(179, 0), (-179, 0)])]), WGS84)[1].tolist() == [1]
 
     def test_invalid_polygons_are_repaired_with_one_notice(self):
         bow_tie = shapely.Polygon([(0, 0), (2, 2), (2, 0), (0, 2)])
-        fences = Geofences(
-            {"tie": bow_tie, "fine": box(8, 8, 9, 9), "twice": shapely.MultiPolygon([SQUARE] * 2)}
-        )
+        fences = Geofences({"tie": bow_tie, "fine": box(8, 8, 9, 9), "twice": shapely.MultiPolygon([SQUARE] * 2)})
         assert (at(fences, 0.2, 0.5), at(fences, 1.8, 1), at(fences, 1, 1.8)) == (
             ["tie", "twice"],
             ["tie"],

@@ -100,3 +100,13 @@ def test_real_buses_ordered_by_vehicle_replay_by_time(service, real_data):
     path = real_data / "tracks" / "liverpool_bus_route14.csv"
     rows = result(service.input(gs.inputs.File(path), gs.Definition.infer(path, time="timestamp")))
     assert rows["id"].tolist() == pd.read_csv(path).sort_values("timestamp", kind="stable")["id"].tolist()
+
+
+def test_degrees_declared_as_web_mercator_are_refused(service):
+    with pytest.raises(gs.Error, match="look like degrees"):
+        stored(service, [fix(0, -74.071, y=40.644)], FIX.copy(geometry={"x": "x", "y": "y", "crs": 3857}))
+
+
+def test_a_frame_of_text_settles_its_spelling_once(service):
+    rows = result(stored(service, [{**fix(0), "t": day} for day in ("03/04/2025", "15/04/2025")]))
+    assert rows["t"].dt.month.tolist() == [4, 4]

@@ -128,9 +128,7 @@ def test_geojson_in_another_crs(tmp_path):
     with pytest.raises(Error, match="cannot be degrees.*'crs'"):
         Geofences.read(path)
     assert Geofences.read(path, crs=2263).crs == "EPSG:2263"
-    path.write_text(
-        collection(feet, crs={"type": "name", "properties": {"name": "urn:ogc:def:crs:EPSG::2263"}})
-    )
+    path.write_text(collection(feet, crs={"type": "name", "properties": {"name": "urn:ogc:def:crs:EPSG::2263"}}))
     assert Geofences.read(path).crs == Geofences.read(path, crs=2263).crs == "EPSG:2263"
     with pytest.raises(Error, match="Leave 'crs' out"):
         Geofences.read(path, crs=4326)

@@ -1,0 +1,1 @@
+"""Loaders for the tables and fences that steps look things up in."""
