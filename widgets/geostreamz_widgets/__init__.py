@@ -1,1 +1,7 @@
 """Notebook widgets for geostreamz."""
+
+from geostreamz_widgets.dashboard import Dashboard
+from geostreamz_widgets.live_map import LiveMap
+from geostreamz_widgets.throughput import Throughput
+
+__all__ = ["Dashboard", "LiveMap", "Throughput"]

@@ -1,0 +1,182 @@
+"""The widgets as a user meets them: in JupyterLab, judged by pixels and text."""
+
+import itertools
+import json
+import math
+
+import pytest
+
+HOSTILE = "<img src=x onerror=window.hacked=1>"
+SETUP = """
+import threading, time
+import ipywidgets, shapely, streamz
+import geostreamz as gs, geostreamz_widgets as gw
+
+def port(name, fence="yard"):
+    global service, zones, feed
+    feed, zones = streamz.Stream(), gs.Geofences({fence: shapely.box(4.0, 52.0, 4.1, 52.1)})
+    fields = {"id": "string", "x": "double", "y": "double", "kind": "string"}
+    boats = gs.Definition(fields=fields, track_id="id", geometry={"x": "x", "y": "y"})
+    service = gs.Service(name)
+    flow = service.input(gs.inputs.Streamz(feed), boats).calculate({"added": "x * 100"})
+    flow.geofence(zones).output(gs.outputs.Memory(last=10))
+    service.start()
+
+def send(x, y, id="tug", kind="boat"):
+    feed.emit({"id": id, "x": x, "y": y, "kind": kind})
+"""
+_names = (f"port{number}" for number in itertools.count())
+
+
+@pytest.fixture(scope="module")
+def tab(new_lab):
+    lab = new_lab()
+    lab.open("scratch")
+    lab.python(SETUP)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture
+def lab(tab, until):
+    """A dashboard on a running service, with one boat inside its fence."""
+    name = next(_names)
+    tab.run(f"port({name!r})\nboard = gw.Dashboard(service, color='kind')\nsend(4.05, 52.05)\nboard")
+    tab.page.locator(".gsz-name", has_text=name).wait_for()
+    until(lambda: shows_boat_at(tab, 4.05, 52.05))
+    yield tab
+    tab.python("service.stop()")
+    assert not [error for error in tab.errors if "gsz" in error or "data:text/javascript" in error]
+
+
+def shows_boat_at(lab, x, y):
+    """Tell whether the one dot is where the kernel's centre and zoom put this longitude and latitude."""
+    ink, (center, zoom) = lab.ink("tracks"), lab.python(value="(board.map.center, board.map.zoom)")
+    box = lab.page.locator(".leaflet-container").bounding_box()
+    scale = 256 * 2**zoom / math.tau
+    east = math.radians((x - center[1] + 180) % 360 - 180) * scale
+    north = (math.asinh(math.tan(math.radians(y))) - math.asinh(math.tan(math.radians(center[0])))) * scale
+    expected = box["x"] + box["width"] / 2 + east, box["y"] + box["height"] / 2 - north
+    return bool(ink) and zoom > 2 and math.dist((ink["x"], ink["y"]), expected) < 2
+
+
+def text(lab, selector):
+    return lab.page.locator(selector).last.inner_text()
+
+
+def test_the_demo_shows_moving_ships_after_run_all(new_lab, until):
+    lab = new_lab()
+    lab.open()
+    lab.command("notebook:run-all-cells")
+    assert not lab.cell_errors()
+    dashboard = lab.page.locator(".jp-Cell.jp-mod-active .gsz-dashboard")
+
+    def in_sight():
+        box = dashboard.bounding_box()
+        return box["height"] > 500 and 0 < box["y"] < lab.page.viewport_size["height"] - box["height"]
+
+    def total():
+        return int(text(lab, ".gsz-total").replace(",", ""))
+
+    until(in_sight)
+    until(lambda: total() > 1_000)  # by now nearly every ship has reported, so a change is a move
+    first, before = until(lambda: lab.ink("tracks")), total()
+    assert first["count"] > 2_000
+    until(lambda: lab.ink("tracks") != first and total() > before)
+    until(lambda: lab.ink("marks"))
+    assert lab.ink("fences")
+    assert lab.ink("land")
+    assert 0 < float(text(lab, ".gsz-rate").replace(",", "")) < 1_000
+    assert "Passenger" in text(lab, ".gsz-legend")
+    assert "enter" in text(lab, ".gsz-transitions ol")
+    assert "2020-06-30" in text(lab, ".gsz-clock")
+    assert in_sight()
+    assert (lab.server.folder / "harbor.yaml").exists()
+    lab.close()
+
+
+def test_buttons_pause_resume_stop_and_start(lab, until):
+    for button, status in [("Pause", "paused"), ("Resume", "running"), ("Stop", "stopped"), ("Start", "running")]:
+        lab.page.locator(".gsz-dashboard").get_by_role("button", name=button, exact=True).click()
+        until(lambda status=status: text(lab, ".gsz-status") == status.title())
+        assert lab.python(value="service.status") == status
+    until(lambda: not lab.ink("tracks"))
+    lab.python("send(4.02, 52.02)")
+    until(lambda: shows_boat_at(lab, 4.02, 52.02))
+
+
+def test_a_fence_edit_is_drawn_and_its_exit_is_marked_until_it_fades(lab, until):
+    before = lab.ink("fences")
+    lab.python("zones.change('yard', shapely.box(4.0, 52.0, 4.03, 52.1))")
+    until(lambda: lab.ink("marks") and "exit" in text(lab, ".gsz-transitions li:first-child"))
+    until(lambda: lab.ink("fences")["count"] < before["count"] / 2)
+    until(lambda: not lab.ink("marks"))
+
+
+def test_points_stay_true_after_a_far_pan_and_a_high_zoom(lab, until):
+    lab.page.locator(".leaflet-control-zoom-in").click()
+    until(lambda: lab.python(value="board.map.zoom") > 12)
+    until(lambda: shows_boat_at(lab, 4.05, 52.05))
+    lab.python("board.map.center = (-16.8, 179.9999); send(-179.9995, -16.8003)")
+    until(lambda: shows_boat_at(lab, -179.9995, -16.8003))
+    lab.python("board.map.zoom = 18")
+    until(lambda: lab.python(value="board.map.zoom") == 18 and shows_boat_at(lab, -179.9995, -16.8003))
+
+
+def test_many_points_are_drawn_where_one_would_be(lab, until):
+    lab.python("feed.emit([{'id': str(n), 'x': 4.02, 'y': 52.08} for n in range(6000)]); send(4.02, 52.08)")
+    until(lambda: shows_boat_at(lab, 4.02, 52.08) and lab.ink("tracks")["count"] == 9)
+
+
+def test_the_map_moves_while_a_cell_is_busy(lab, until):
+    busy = "n = 0\nwhile not __import__('os').path.exists('enough'):\n"
+    lab.python(busy + "    n += 1; send(4 + n % 1000 / 10000, 52.05); time.sleep(0.02)", wait=False)
+    try:
+        # Twice as many snapshots as are sent without an acknowledgement.
+        until(lambda: int(text(lab, ".gsz-total").replace(",", "")) > 100)
+        first = lab.ink("tracks")
+        until(lambda: abs(lab.ink("tracks")["x"] - first["x"]) > 10)
+    finally:
+        (lab.server.folder / "enough").touch()
+
+
+def test_hostile_text_stays_text_and_a_track_shows_its_fields(lab, until):
+    lab.run(
+        f"service.stop(); port({HOSTILE!r}, {HOSTILE!r})\nboard = gw.Dashboard(service, color='kind')\n"
+        f"send(4.05, 52.05, {HOSTILE!r}, {HOSTILE!r})\nboard"
+    )
+    until(lambda: text(lab, ".gsz-name") == HOSTILE and shows_boat_at(lab, 4.05, 52.05))
+    boat = lab.ink("tracks")
+    lab.page.mouse.click(boat["x"], boat["y"])
+    lab.page.mouse.move(boat["x"] - 40, boat["y"] + 40)
+    until(lambda: "added\n405" in text(lab, ".gsz-details"))
+    for selector in (".gsz-details", ".gsz-legend", ".gsz-tip", ".gsz-transitions"):
+        until(lambda selector=selector: HOSTILE in text(lab, selector))
+    assert lab.page.locator("img[src=x]").count() == 0
+    assert lab.page.evaluate("window.hacked") is None
+
+
+def test_running_a_cell_again_leaves_one_of_everything(lab, until):
+    census = """(len(service._deployment._watches), len(ipywidgets.widgets.widget._instances),
+        [thread.name for thread in threading.enumerate()].count("geostreamz widgets"))"""
+    first = lab.python(value=census)
+    for _ in range(3):
+        lab.run("board = gw.Dashboard(service)\nsend(4.03, 52.03)\nboard")
+    until(lambda: shows_boat_at(lab, 4.03, 52.03))
+    assert lab.python(value=census) == first
+    assert first[2] == 1
+
+
+def test_a_reloaded_tab_shows_the_positions_and_the_notebook_holds_none(lab, until):
+    def saved():
+        lab.command("docmanager:save")
+        return json.loads((lab.server.folder / "scratch.ipynb").read_text())
+
+    before = saved()
+    lab.python("for n in range(300): send(4.08, 52.0 + n / 10000)\nsend(4.08, 52.08)")
+    until(lambda: shows_boat_at(lab, 4.08, 52.08))
+    assert saved() == before
+    lab.reload()
+    until(lambda: shows_boat_at(lab, 4.08, 52.08))
+    assert lab.ink("fences")
+    until(lambda: text(lab, ".gsz-total") == "302")

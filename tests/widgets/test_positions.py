@@ -1,0 +1,102 @@
+from datetime import timedelta
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import geostreamz as gs
+from geostreamz_widgets import mercator, positions
+from geostreamz_widgets.colors import Colors
+from geostreamz_widgets.positions import Positions
+
+FIELDS = {"id": "string", "x": "double", "y": "double"}
+TRACKED = gs.Definition(fields=FIELDS, track_id="id", geometry={"x": "x", "y": "y"})
+
+
+def batch(rows, definition=TRACKED):
+    """Each row is an id, an x, a time and a clock, the last two in seconds."""
+    ids, xs, times, clocks = zip(*rows, strict=True)
+    data = pa.RecordBatch.from_pydict({"id": ids, "x": xs, "y": [0.0] * len(rows)}, definition.arrow_schema)
+    return gs.Batch(definition, data, np.array([times, clocks, clocks, clocks, clocks]) * 10**6, clocks[-1] * 10**6)
+
+
+def shown(store):
+    points = store.read()
+    assert np.allclose(points.places[:, 0] * 360 - 180, points.events["x"])
+    return sorted(zip(points.events["id"].to_pylist(), points.events["x"].to_pylist(), strict=True))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_newest_position_of_each_track_equals_a_slow_version(seed, monkeypatch):
+    monkeypatch.setattr(positions, "_MOST_WAITING_ROWS", 60)
+    random = np.random.default_rng(seed)
+    rows = [
+        (
+            None if random.random() < 0.05 else str(random.integers(20)),
+            None if random.random() < 0.2 else random.uniform(-180, 180),
+            clock - int(random.integers(40)),
+            clock,
+        )
+        for clock in range(400)
+    ]
+    newest = {}
+    for track, x, time, _ in rows:
+        if track and x is not None and time >= newest.get(track, (0, time))[1]:
+            newest[track] = x, time
+    store, start = Positions(timedelta(days=1), 10), 0
+    while part := rows[start : (start := start + int(random.integers(1, 40)))]:
+        store.add(batch(part))
+        assert sum(map(len, store._waiting)) <= 60
+        if random.random() < 0.2:
+            store.read()
+    assert shown(store) == sorted((track, x) for track, (x, _) in newest.items())
+
+
+def test_silent_tracks_are_forgotten_and_their_ids_used_again():
+    store = Positions(timedelta(seconds=10), 10)
+    for second in range(100):
+        store.add(batch([(f"t{second}", 1.0, second, second)]))
+        store.read()
+    assert [track for track, _ in shown(store)] == [f"t{second}" for second in range(89, 100)]
+    assert store.read().ids.max() <= 11
+    store.add(gs.Batch.empty(TRACKED, 200 * 10**6))
+    assert shown(store) == []
+
+
+def test_events_with_no_track_id_show_as_the_last_few():
+    store, untracked = Positions(timedelta(days=1), 3), TRACKED.copy(track_id=None)
+    for start in (0, 2, 4):
+        store.add(batch([("a", float(n), n, n) for n in (start, start + 1)], untracked))
+        store.read()
+    assert shown(store) == [("a", 3.0), ("a", 4.0), ("a", 5.0)]
+
+
+def test_an_input_swapped_for_an_earlier_one_is_not_taken_for_late():
+    store = Positions(timedelta(days=1), 3)
+    store.add(batch([("a", 1.0, 50, 50), ("b", 1.0, 50, 50)]))
+    store.add(batch([("a", 2.0, 0, 0)]))
+    assert shown(store) == [("a", 2.0)]
+
+
+def test_any_crs_lands_in_the_same_place():
+    places = mercator.project(np.array([500_000.0]), np.array([0.0]), "EPSG:32631")
+    assert np.allclose(places, [[183 / 360, 0.5]])
+
+
+def test_an_extent_crosses_the_antimeridian_when_that_is_narrower():
+    assert mercator.extent(np.array([[0.99, 0.2], [0.01, 0.3]])) == [0.99, 0.2, 1.01, 0.3]
+
+
+def test_classes_keep_their_colours_and_the_rest_share_one():
+    colors = Colors("id")
+    (first,), legend = colors.of([batch([(name, 0.0, 0, 0) for name in ["tug", "ferry", "ferry", None]])])
+    assert (first.tolist(), legend) == ([1, 0, 0, 11], [(0, "ferry"), (1, "tug"), (11, "no value")])
+    (second,), legend = colors.of([batch([(name, 0.0, 0, 0) for name in [*"abcdefghij", "tug"]])])
+    assert second.tolist() == [2, 3, 4, 5, 6, 7, 8, 9, 10, 10, 1]
+    assert legend[-1] == (10, "all others")
+
+
+def test_numbers_get_a_ramp_with_round_steps():
+    (colors,), legend = Colors("x").of([batch([("a", x, 0, 0) for x in [0.3, 10.0, 43.0, None]])])
+    assert colors.tolist() == [12, 13, 16, 11]
+    assert [name for _, name in legend] == ["0 to 10", "10 to 20", "20 to 30", "30 to 40", "40 to 50", "no value"]

@@ -1,0 +1,65 @@
+"""A service's status, clock and progress, and the buttons that start, pause and stop it."""
+
+import threading
+from typing import Any
+
+import geostreamz as gs
+from geostreamz_widgets import assets, texts
+from geostreamz_widgets.panel import Panel, Snapshot
+
+_COMMANDS = ("start", "pause", "resume", "stop")
+
+
+class Controls(Panel):
+    """The head of a Dashboard."""
+
+    _esm = assets.module("controls.js")
+    _css = assets.styles("dashboard.css")
+    seconds_between = 0.25
+
+    def __init__(self, service: gs.Service, **traits: Any) -> None:
+        self._service = service
+        self._doing: str | None = None
+        self._refusal: tuple[str, gs.Description] | None = None
+        super().__init__(**traits)
+
+    def receive(self, message: dict[str, Any]) -> None:
+        command = message.get("command")
+        if command in _COMMANDS and self._doing is None:
+            self._doing, self._refusal = command, None
+            self.hurry()
+            # Any of them may wait for a slow output, and the kernel must not.
+            threading.Thread(target=self._do, args=[command], name=f"geostreamz {command}", daemon=True).start()
+
+    def snapshot(self) -> Snapshot:
+        service, refusal = self._service, self._refusal
+        doing, status, stats = self._doing, service.status, service.stats()
+        clocks, progress = stats["clock"].dropna(), stats["progress"].dropna()
+        errors = [f"{name}: {error}" for name, error in stats["error"].dropna().items()]
+        if refusal and refusal[1] is service.started:  # a later start from a cell makes it history
+            errors.insert(0, refusal[0])
+        inputs = stats[stats["kind"] == "input"]
+        for name in inputs.index[(inputs["in"] > 0) & (inputs["in"] == inputs["rejected"])]:
+            errors.append(f"{name}: every record was rejected. The service's rejects() gives the reasons.")
+        speeds = {getattr(each.element, "speed", None) for each in service.started.values() if each.kind == "input"}
+        return Snapshot(
+            {
+                "name": service.name,
+                "status": status,
+                "doing": doing,
+                "clock": texts.as_text(clocks.max()) if len(clocks) else "",
+                "speed": texts.as_text(speeds.pop()) if len(speeds) == 1 else "",
+                "progress": float(progress.min()) if len(progress) else None,
+                "errors": errors,
+            }
+        )
+
+    def _do(self, command: str) -> None:
+        try:
+            getattr(self._service.newest, command)()
+        except Exception as error:  # noqa: BLE001 - no cell is there to show it
+            reason = str(error) if isinstance(error, gs.Error) else f"{type(error).__name__}: {error}"
+            self._refusal = f"Could not {command}: {reason}", self._service.started
+        finally:
+            self._doing = None
+            self.hurry()

@@ -1,0 +1,56 @@
+"""A service at a glance."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets
+
+import geostreamz as gs
+from geostreamz_widgets import lifetime
+from geostreamz_widgets.controls import Controls
+from geostreamz_widgets.live_map import LiveMap
+from geostreamz_widgets.throughput import Throughput
+from geostreamz_widgets.transitions import TransitionList
+
+
+class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
+    """A service's map, throughput and latest transitions, with buttons to start, pause and stop it.
+
+    Parameters
+    ----------
+    service
+        The service. The dashboard follows its name when its cell is run again.
+    flow
+        The flow to map, in place of those that `LiveMap` chooses.
+    **map_options
+        Those of `LiveMap`.
+
+    Examples
+    --------
+    >>> dashboard = Dashboard(gs.Service.load(gs.sample.SERVICE), color="vessel_class", label="VesselName")
+    >>> dashboard.close()
+    """
+
+    _parts: Sequence[Any] = ()
+
+    def __init__(self, service: gs.Service, flow: gs.Flow | None = None, **map_options: Any) -> None:
+        if not isinstance(service, gs.Service):
+            raise gs.Error(f"a Dashboard shows a service, such as flow.service, not {service!r:.80}.")
+        if flow is not None and (not isinstance(flow, gs.Flow) or flow.service.name != service.name):
+            raise gs.Error(f"flow should be a flow of the service {service.name}, not {flow!r:.80}.")
+        self.map = LiveMap(flow or service, **map_options)
+        self.throughput = Throughput(service)
+        self.controls = Controls(service)
+        self.transitions = TransitionList(self.map._transitions)
+        side = ipywidgets.Box([self.throughput, self.transitions]).add_class("gsz-side")
+        body = ipywidgets.Box([self.map, side]).add_class("gsz-body")
+        super().__init__([self.controls, body])
+        self.add_class("gsz-dashboard")
+        self._parts = [self.controls, *side.children, self.map, side, side.layout, body, body.layout, self.layout]
+        lifetime.adopt(self)
+
+    def close(self) -> None:
+        """Stop watching the service, which goes on running, and remove the dashboard from the page."""
+        super().close()
+        parts, self._parts = self._parts, ()
+        lifetime.release(self, *parts)

@@ -1,0 +1,50 @@
+import { html, setChildren, setText } from "./dom.js";
+import { reveal } from "./reveal.js";
+import { subscribe } from "./snapshots.js";
+
+const WORDS = {
+  new: "Not started", running: "Running", paused: "Paused", finished: "Finished", stopped: "Stopped", failed: "Failed",
+  start: "Starting…", pause: "Pausing…", resume: "Resuming…", stop: "Stopping…",
+};
+
+function render({ model, el }) {
+  const button = (label) => {
+    const node = html("button", { type: "button", class: "gsz-button", disabled: "" }, label);
+    node.onclick = () => model.send({ command: node.textContent.toLowerCase() });
+    return node;
+  };
+  const [start, pause, stop] = ["Start", "Pause", "Stop"].map(button);
+  const name = html("span", { class: "gsz-name" });
+  const status = html("span", { class: "gsz-status", role: "status" });
+  const clock = html("span", { class: "gsz-clock", title: "The service's clock" });
+  const speed = html("span", { class: "gsz-quiet" });
+  const progress = html("progress", { max: 1, "aria-label": "Progress of the replay", hidden: "" });
+  const errors = html("div", { role: "alert" });
+  start.classList.add("gsz-primary");
+  el.classList.add("gsz");
+  el.append(
+    html("div", { class: "gsz-head" },
+      name, status,
+      html("span", { class: "gsz-replay" }, clock, progress, speed),
+      html("span", { class: "gsz-buttons" }, start, pause, stop)),
+    errors,
+  );
+
+  return subscribe(model, el, (now) => {
+    if (!name.textContent) reveal(el, ".gsz-dashboard");
+    const active = now.status === "running" || now.status === "paused";
+    setText(name, now.name);
+    setText(status, WORDS[now.doing ?? now.status]);
+    status.dataset.status = now.status;
+    setText(clock, now.clock);
+    setText(speed, now.speed && `${now.speed}× real time`);
+    progress.hidden = now.progress === null;
+    progress.value = now.progress ?? 0;
+    setText(pause, now.status === "paused" ? "Resume" : "Pause");
+    start.disabled = active;
+    pause.disabled = stop.disabled = !active;
+    setChildren(errors, now.errors.map((text) => html("div", { class: "gsz-error" }, text)));
+  });
+}
+
+export default { render };

@@ -1,0 +1,90 @@
+// Fences and backgrounds, from outlines.py.
+import { typed } from "./snapshots.js";
+
+const MOST_LABELS = 300;
+
+export function readOutlines({ shapes, places }) {
+  if (!shapes) return [];
+  const all = typed(Float64Array, places);
+  let next = 0;
+  return shapes.flatMap(([name, parts]) =>
+    parts.map(([kind, lengths]) => {
+      const paths = lengths.map((length) => all.subarray(next, (next += 2 * length)));
+      const [outer] = paths;
+      let [west, north, east, south] = [Infinity, Infinity, -Infinity, -Infinity];
+      for (let i = 0; i < outer.length; i += 2) {
+        [west, east] = [Math.min(west, outer[i]), Math.max(east, outer[i])];
+        [north, south] = [Math.min(north, outer[i + 1]), Math.max(south, outer[i + 1])];
+      }
+      return { name, kind, paths, west, north, east, south };
+    }));
+}
+
+// Return the parts that are in view, in each copy of the world, with their paths and boxes in pixels.
+export function trace(parts, view) {
+  const traced = [];
+  for (const part of parts) {
+    const [top, bottom] = [view.y(part.north), view.y(part.south)];
+    if (bottom < -5 || top > view.height + 5) continue;
+    const first = Math.ceil((view.left - 5) / view.scale - part.east);
+    for (let copy = first; (part.west + copy) * view.scale < view.left + view.width + 5; copy++) {
+      const toX = (x) => (x + copy) * view.scale - view.left;
+      const path = new Path2D();
+      for (const places of part.paths) {
+        let [x, y] = [toX(places[0]), view.y(places[1])];
+        if (part.kind === "point") path.rect(x - 3, y - 3, 6, 6);
+        path.moveTo(x, y);
+        for (let i = 2; i < places.length; i += 2) {
+          const nextX = toX(places[i]);
+          const nextY = view.y(places[i + 1]);
+          if (Math.abs(nextX - x) + Math.abs(nextY - y) > 0.7) path.lineTo((x = nextX), (y = nextY));
+        }
+        if (part.kind === "area") path.closePath();
+      }
+      traced.push({ name: part.name, filled: part.kind !== "line", path, left: toX(part.west), right: toX(part.east), top, bottom });
+    }
+  }
+  return traced;
+}
+
+export function fill(context, traced, color) {
+  context.fillStyle = color;
+  for (const { path, filled } of traced) if (filled) context.fill(path, "evenodd");
+}
+
+export function stroke(context, traced, color, width) {
+  Object.assign(context, { strokeStyle: color, lineWidth: width, lineJoin: "round" });
+  for (const { path } of traced) context.stroke(path);
+}
+
+// Name each fence where there is room: beside it if there are few, else on it if it is wide enough.
+export function label(context, traced, theme) {
+  if (traced.length > MOST_LABELS) return;
+  Object.assign(context, { font: `600 11px ${theme.font}`, textBaseline: "middle", lineWidth: 3, lineJoin: "round" });
+  Object.assign(context, { strokeStyle: theme.halo, fillStyle: theme.fenceText });
+  const few = traced.length <= 20;
+  const taken = few ? [...traced] : [];
+  const named = new Set();
+  const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  for (const part of traced) {
+    const text = part.name.length > 32 ? `${part.name.slice(0, 31)}…` : part.name;
+    const { width } = context.measureText(text);
+    const [x, y] = [(part.left + part.right - width) / 2, (part.top + part.bottom) / 2];
+    const spots = part.right - part.left > width + 8 ? [[x, y]] : [];
+    if (few) spots.push([part.right + 4, y], [part.left - width - 4, y], [x, part.bottom + 9], [x, part.top - 9]);
+    const box = spots
+      .map(([left, middle]) => ({ left, right: left + width, top: middle - 7, bottom: middle + 7 }))
+      .find((spot) => !taken.some((other) => other !== part && overlap(spot, other)));
+    if (!box || named.has(part.name)) continue;
+    taken.push(box);
+    named.add(part.name);
+    context.strokeText(text, box.left, box.top + 7);
+    context.fillText(text, box.left, box.top + 7);
+  }
+}
+
+export function namesAt(context, traced, { x, y }) {
+  const at = [x * devicePixelRatio, y * devicePixelRatio];
+  const hit = ({ path, filled }) => (filled ? context.isPointInPath(path, ...at, "evenodd") : context.isPointInStroke(path, ...at));
+  return [...new Set(traced.filter(hit).map(({ name }) => name))];
+}

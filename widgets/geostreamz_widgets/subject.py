@@ -1,0 +1,66 @@
+"""Which elements of a service a map shows: their positions, their transitions and their fences."""
+
+from dataclasses import dataclass, field
+
+import geostreamz as gs
+
+_FENCED = gs.steps.Geofence | gs.steps.Geotag
+_KEEPS_EVERY_EVENT = gs.steps.Calculate | gs.steps.Enrich | gs.steps.Geotag | gs.steps.Project
+
+OWN = ""
+"""Stands for the flow that the map was given, which may be no element of the service."""
+
+
+@dataclass
+class Subject:
+    """Elements go by the names that `Service.watch` takes."""
+
+    positions: list[str] = field(default_factory=list)
+    transitions: list[tuple[str, str]] = field(default_factory=list)
+    """Each with the prefix of its geofence step."""
+    fences: list[tuple[gs.Geofences, str | None]] = field(default_factory=list)
+    """Each with the pattern that selects from it."""
+
+
+def of_service(description: gs.Description) -> Subject:
+    """Show the flows that feed the geofence steps, else the inputs that have a geometry."""
+    prefixes = _prefixes(description)
+    feeds = list(dict.fromkeys(link for name in prefixes for link in description[name].links))
+    repeated = {name for link in feeds for name in _same_events_upstream(description, link.name)}
+    positions = [str(link) for link in feeds if link.port or link.name not in repeated]
+    inputs = [name for name, placed in description.items() if placed.definition and placed.definition.geometry]
+    return Subject(positions or inputs, list(prefixes.items()), _fences(description))
+
+
+def of_flow(flow: gs.Flow, name: str, description: gs.Description) -> Subject:
+    """Show a flow that goes by `name`, with its own transitions if it has any, else those downstream of it."""
+    lineage = {each: description.get(each, placed) for each, placed in flow.description.items()}
+    prefixes = _prefixes(lineage).values()
+    transitions = [(OWN, each) for each in prefixes if flow.definition and f"{each}transition" in flow.definition][-1:]
+    downstream = {name}
+    for placed in description.values():
+        if any(link.name in downstream for link in placed.links):
+            downstream.add(placed.name)
+    below = [(each, prefix) for each, prefix in _prefixes(description).items() if each in downstream - {name}]
+    return Subject([OWN], transitions or below, _fences({**lineage, **description}))
+
+
+def _prefixes(description: gs.Description) -> dict[str, str]:
+    return {
+        name: placed.element.prefix
+        for name, placed in description.items()
+        if isinstance(placed.element, gs.steps.Geofence)
+    }
+
+
+def _fences(description: gs.Description) -> list[tuple[gs.Geofences, str | None]]:
+    steps = (placed.element for placed in description.values())
+    return [(step.fences, step.select) for step in steps if isinstance(step, _FENCED)]
+
+
+def _same_events_upstream(description: gs.Description, name: str) -> set[str]:
+    """Return the elements whose every event reaches `name`, so that showing them too would add nothing."""
+    if not isinstance(description[name].element, _KEEPS_EVERY_EVENT):
+        return set()
+    sources = {link.name for link in description[name].links if not link.port}
+    return sources.union(*(_same_events_upstream(description, source) for source in sources))

@@ -1,0 +1,39 @@
+"""Values as a person reads them."""
+
+from datetime import datetime
+from typing import Any
+
+import shapely
+
+import geostreamz as gs
+
+_LONGEST = 200
+
+
+def as_text(value: Any) -> str:
+    """Return a value in a line or two.
+
+    >>> as_text([31.0, 22.224000000000004, None])
+    '31, 22.224, '
+    """
+    match value:
+        case None:
+            return ""
+        case float():
+            return f"{value:.15g}" if value.is_integer() else f"{value:.10g}"
+        case datetime():
+            return f"{value:%Y-%m-%d %H:%M:%S} UTC"
+        case list():
+            text = ", ".join(map(as_text, value[:_LONGEST]))
+        case dict():
+            text = ", ".join(f"{name}: {as_text(each)}" for name, each in value.items())
+        case bytes():
+            text = shapely.from_wkb(value).wkt
+        case _:
+            text = str(value)
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
+
+
+def title(definition: gs.Definition, row: dict[str, Any], label: str | None) -> str:
+    """Return what an event's track is called: its `label` field, else its id."""
+    return as_text(row.get(label or "")) or as_text(row.get(definition.track_id or "")) or definition.name

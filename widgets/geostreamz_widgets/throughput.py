@@ -1,0 +1,104 @@
+"""Events a second over time, and each element's counts."""
+
+import threading
+import time
+from collections import deque
+from typing import Any
+
+import pandas as pd
+
+import geostreamz as gs
+from geostreamz_widgets import assets, lifetime
+from geostreamz_widgets.panel import Panel, Snapshot
+from geostreamz_widgets.scene import current_description
+
+_CHART_SECONDS = 60
+_SMOOTHING_SECONDS = 1.9  # so that a feed that sends once a second does not draw a saw
+
+
+class Throughput(Panel):
+    """The events a second that a service's inputs take in, the total so far, and each element's counts.
+
+    Examples
+    --------
+    >>> chart = Throughput(gs.Service.load(gs.sample.SERVICE))
+    >>> chart.close()
+    """
+
+    _esm = assets.module("throughput.js")
+    _css = assets.styles("throughput.css")
+    seconds_between = 0.45
+    _following: gs.Watch | None = None
+
+    def __init__(self, service: gs.Service, **traits: Any) -> None:
+        if not isinstance(service, gs.Service):
+            raise gs.Error(f"Throughput shows a service, such as flow.service, not {service!r:.80}.")
+        self._service = service
+        self._lock = threading.Lock()
+        self._elements = current_description(service)
+        self._began = time.monotonic()
+        self._counts = _input_counts(service.stats())
+        self._totals = deque([(self._began, 0)])  # when, and how many events had come since `_began`
+        self._rates: deque[tuple[float, float]] = deque()
+        self._restarting = False
+        self._following = service.follow(self._on_start, on_restart=self._on_restart)
+        super().__init__(**traits)
+        lifetime.adopt(self)
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            active = self._service.status in ("running", "paused")
+            stats = self._service.stats()
+            counts = _input_counts(stats)
+            if not self._restarting and (active or counts != self._counts):
+                self._sample(counts, time.monotonic())
+            rates = list(self._rates)
+        rows = stats[["type", "in", "out", "late", "rejected"]].reset_index().to_numpy().tolist()
+        unstarted = [[name, placed.element.type, 0, 0, 0, 0] for name, placed in self._elements.items()]
+        # Once a run has ended, an element's rate is its mean.
+        rate = rates[-1][1] if active and rates else float(stats.loc[list(counts), "rate"].sum())
+        return Snapshot(
+            {
+                "rate": rate,
+                "mean": not active and bool(counts),
+                "total": sum(counts.values()),
+                "rates": rates,
+                "seconds": _CHART_SECONDS,
+                "elements": rows or unstarted,
+            }
+        )
+
+    def close(self) -> None:
+        """Stop following the service, and remove the chart from the page."""
+        if self._following:
+            self._following.close()
+            self._following = None
+        super().close()
+
+    def _sample(self, counts: dict[str, int], now: float) -> None:
+        before = {name: self._counts.get(name, 0) for name in counts}
+        # A count that fell belongs to an input that began anew.
+        new = sum(count - before[name] if count >= before[name] else count for name, count in counts.items())
+        self._counts = counts
+        self._totals.append((now, self._totals[-1][1] + new))
+        while len(self._totals) > 2 and now - self._totals[1][0] >= _SMOOTHING_SECONDS:
+            self._totals.popleft()
+        (since, first), (_, last) = self._totals[0], self._totals[-1]
+        # A first batch would otherwise be divided by next to nothing.
+        self._rates.append((round(now - self._began, 2), (last - first) / max(now - since, 1.0)))
+        while self._rates[-1][0] - self._rates[0][0] > _CHART_SECONDS:
+            self._rates.popleft()
+
+    def _on_restart(self) -> None:
+        with self._lock:
+            self._restarting = True  # the counts are those of the old run until the start is over
+
+    def _on_start(self, description: gs.Description) -> None:
+        with self._lock:
+            if self._restarting:
+                self._began, self._counts, self._restarting = time.monotonic(), {}, False
+                self._totals, self._rates = deque([(self._began, 0)]), deque()
+
+
+def _input_counts(stats: pd.DataFrame) -> dict[str, int]:
+    return {name: int(count) for name, count in stats.loc[stats["kind"] == "input", "in"].items()}
