@@ -66,7 +66,7 @@ class Location:
         text = expand_variables(self.text)
         if _REMOTE.match(text):
             raise Error(f"{self.text!r} is not a local file. Download it first.")
-        return self.folder / Path(text).expanduser()
+        return self.folder / os.path.expanduser(text)  # noqa: PTH111 - Path's raises on a name such as ~draft.csv
 
     @property
     def stem(self) -> str:

@@ -66,7 +66,6 @@ class Harness:
         if to not in inputs and (to is not None or len(inputs) > 1):
             raise Error(f"say which input to feed with to=. {suggest(to or '', inputs)}")
         name = to or inputs[0]
-        records = [records] if isinstance(records, Mapping) else records
         self._push({name: parse(records, self._run.plan[name].outgoing[OUT])}, Signal())
 
     def advance(self, by: DurationLike | None = None, *, to: str | datetime | None = None) -> None:

@@ -12,7 +12,6 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 
 import geostreamz as gs
 from geostreamz.cli import terminal
-from geostreamz.graph.input import Input
 from geostreamz.graph.output import Output
 from geostreamz.messages import about
 from geostreamz.service.advice import unread
@@ -64,21 +63,25 @@ def _check_together(services: Sequence[gs.Service], stats: Path | None) -> None:
                 raise gs.Error("it has no outputs, so there is nothing to run.")
         for warning in unread(service.description):
             terminal.say(warning, "yellow")
-        if stats and stats.resolve() in _files(service, Input) | _files(service, Output):
+        if stats and stats.resolve() in _files_used(service):
             raise gs.Error(f"--stats would overwrite {stats}, which the service {service.name} uses.")
     for one, other in combinations(services, 2):
         if one.name == other.name:
             raise gs.Error(f"two services are called {one.name!r}. Give each file a name of its own.")
         for first, second in ((one, other), (other, one)):
-            for path in _files(first, Output) & (_files(second, Output) | _files(second, Input)):
+            for path in _files_written(first) & _files_used(second):
                 raise gs.Error(f"the service {first.name} writes {path}, which {second.name} uses too.")
     if stats and (stats.is_dir() or not stats.absolute().parent.is_dir()):
         raise gs.Error(f"--stats needs a file in a folder that exists, not {stats}.")
 
 
-def _files(service: gs.Service, kind: type[Input] | type[Output]) -> set[Path]:
+def _files_written(service: gs.Service) -> set[Path]:
     elements = (placed.element for placed in service.description.values())
-    return {path.resolve() for element in elements if isinstance(element, kind) for path in element.files}
+    return {path for element in elements if isinstance(element, Output) for path in element.files}
+
+
+def _files_used(service: gs.Service) -> set[Path]:
+    return _files_written(service) | {path.resolve() for path in service.files_read}
 
 
 def _follow(services: Sequence[gs.Service], signals: _Signals) -> None:

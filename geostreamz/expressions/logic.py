@@ -17,10 +17,9 @@ def require_condition(term: Term) -> None:
     if term.label == "boolean":
         return
     name = term.text if len(term.text) < 40 and term.constant is None else "field"
+    example = f"{name} > 0" if term.is_number else f"{name} is not None"
     if term.field.many:
         example = f"len({name}) > 0"
-    else:
-        example = f"{name} > 0" if term.is_number else f"{name} is not None"
     raise Error(f"{term} is not true or false. Write a comparison, such as `{example}`.")
 
 

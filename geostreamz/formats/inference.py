@@ -19,7 +19,7 @@ from geostreamz.formats.spelling import settle_fields
 from geostreamz.locations import Location
 from geostreamz.messages import Error, suggest
 
-__all__ = ["check_crs", "infer_definition"]
+__all__ = ["check_crs", "infer_columns", "infer_definition"]
 
 # In order of preference, in lower case, and without spaces, dashes and underscores.
 _USUAL_NAMES = {
@@ -117,7 +117,34 @@ def infer_definition(
     return definition
 
 
-def _sample(source: Any, format: Any) -> tuple[Sample, str]:
+def infer_columns(source: Any, wanted: Sequence[str], *, others: bool) -> tuple[dict[str, Field], bool]:
+    """Return the fields of a lookup table: those `wanted`, then perhaps the `others`, and whether it is typed.
+
+    A table has nowhere to declare a spelling, so a column that is ambiguous stays text.
+    """
+    sample, _ = _sample(source, None, empty=True)
+    spelt = {_find(name, "fields", sample): name for name in wanted}
+    spelt |= {column: column for column in sample.columns if others and column and column not in spelt}
+    columns = {name: sample.columns[column] for column, name in spelt.items()}
+    fields = {}
+    for column, name in spelt.items():
+        try:
+            field = _field(name, columns[name], sample.kind, "geometry" if column in sample.geometries else None, None)
+            fields[name] = field.copy(crs=sample.geometries[column]) if sample.geometries.get(column) else field
+        except Error:
+            fields[name] = Field("string")
+    try:
+        return settle_fields(fields, columns, sample), sample.kind == "typed"
+    except Error:
+        for name, field in fields.items():
+            try:
+                fields |= settle_fields({name: field}, {name: columns[name]}, sample)
+            except Error:
+                fields[name] = Field("string")
+    return fields, sample.kind == "typed"
+
+
+def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[Sample, str]:
     name = "events"
     if isinstance(source, str | os.PathLike):
         location = Location.of(source)
@@ -132,7 +159,7 @@ def _sample(source: Any, format: Any) -> tuple[Sample, str]:
         sample = Sample(scan_frame(source, None))
     else:
         raise Error(f"infer takes a path, a DataFrame or a list of dicts, not {type(source).__name__}.")
-    if not sample.columns or not (sample.count or sample.kind == "typed"):
+    if not sample.columns or not (sample.count or empty or sample.kind == "typed"):
         why = f": {sample.refused[0].reason}" if sample.refused else ". Declare its fields."
         raise Error(f"there are no records to infer the definition {name!r} from{why}")
     return sample, name

@@ -1,7 +1,7 @@
 """A service as a frozen graph of named elements."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from geostreamz.events.definition import Definition
@@ -39,6 +39,8 @@ class Placed:
     """What each of its input ports reads, in order."""
     definition: Definition | None = None
     """The definition of an input."""
+    named: bool = field(default=False, compare=False)
+    """Whether the user chose its name."""
 
     @property
     def kind(self) -> Kind:
@@ -89,10 +91,10 @@ def merged_definition(definitions: Sequence[Definition]) -> Definition:
                     f"merged flows need the same roles, but the {role} is {getattr(first, role)!r} in one "
                     f"and {getattr(other, role)!r} in another. Use map_fields to make them alike."
                 )
-        for name, field in other.fields.items():
-            if not fields.setdefault(name, field).holds_same_as(field):
+        for name, kind in other.fields.items():
+            if not fields.setdefault(name, kind).holds_same_as(kind):
                 raise Error(
                     f"merged flows clash in {name!r}: it is {fields[name].to_plain()} in one and "
-                    f"{field.to_plain()} in another. Use map_fields to convert it, or drop it."
+                    f"{kind.to_plain()} in another. Use map_fields to convert it, or drop it."
                 )
     return first if len(fields) == len(first.fields) else first.copy(fields=fields, owner="step:merge")

@@ -74,6 +74,8 @@ class Operator(ABC):
     """Whether it may block. It then runs in a thread of its own, behind a queue."""
     shortest_timer: int | None = None
     """The least delay of any timer it sets, in microseconds. No batch that it is given spans more."""
+    given_up: bool = False
+    """Set from another thread when the run has ended. An operator that waits should then return soon."""
     warnings: Sequence[str] = ()
     """Things to tell the user when the service is checked."""
 

@@ -55,6 +55,6 @@ class _Emitting(Writer):
     def _emit(self, item: object) -> str:
         try:
             self._output.stream.emit(item)
-        except Exception as error:  # noqa: BLE001 - the user's graph may raise anything
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - the user's graph may raise anything
             return describe(error)
         return ""

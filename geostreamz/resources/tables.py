@@ -15,13 +15,13 @@ from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.values import as_text, convert
 from geostreamz.formats.frames import parse_frame, settle_frame
-from geostreamz.formats.inference import infer_definition
+from geostreamz.formats.inference import infer_columns
 from geostreamz.formats.parsed import Refused
 from geostreamz.formats.registry import format_for
 from geostreamz.graph.held import HeldFrame
 from geostreamz.graph.step import Resource
 from geostreamz.locations import Location
-from geostreamz.messages import Error, suggest
+from geostreamz.messages import Error
 
 _LONG, _DOUBLE = Field("long"), Field("double")
 
@@ -62,7 +62,10 @@ class Lookup:
         return rows
 
     def _comparable(self, keys: pa.Array) -> pa.Array:
-        return convert(keys, self._number)[0] if self._number else as_text(keys)
+        if not self._number:
+            return as_text(keys)
+        # By way of text, a float of 0.1 becomes the double 0.1.
+        return convert(as_text(keys) if keys.type == pa.float32() else keys, self._number)[0]
 
 
 class TableResource(Resource):
@@ -119,18 +122,20 @@ class TableResource(Resource):
 
     def _infer(self, source: Path | HeldFrame) -> Definition:
         """Return the definition of the key, then of the wanted columns."""
-        whole = infer_definition(source if isinstance(source, Path) else source.frame)
-        spelling = {name.casefold(): name for name in whole.fields}
-        fields = {}
-        for wanted in (self._key, *(self._columns or ())):
-            name = wanted if wanted in whole else spelling.get(wanted.casefold())
-            if name is None:
-                raise Error(f"there is no column {wanted!r}. {suggest(wanted, whole.fields)}")
-            fields[wanted] = whole[name]
-        if self._columns is None:
-            key = self._key if self._key in whole else spelling[self._key.casefold()]
-            fields |= {name: field for name, field in whole.fields.items() if name != key}
-        return Definition(whole.name, fields=fields)
+        wanted = [self._key, *(self._columns or ())]
+        fields, typed = infer_columns(
+            source if isinstance(source, Path) else source.frame, wanted, others=not self._columns
+        )
+        definition = Definition("table", fields=fields)
+        if typed or self._event_key.type != "string":
+            return definition
+        # Text is matched as text, unless the table's keys are numbers that stay apart as numbers.
+        as_texts = definition.with_fields({self._key: "string"})
+        if fields[self._key].type in NUMBER_TYPES:
+            texts = _whole(source, as_texts.keeping([self._key]))[0][self._key]
+            if pc.count_distinct(convert(texts, fields[self._key])[0]) == pc.count_distinct(texts):
+                return definition
+        return as_texts
 
 
 def _whole(source: Path | HeldFrame, definition: Definition) -> tuple[pa.RecordBatch, list[Refused]]:

@@ -1,12 +1,13 @@
-"""The feeds, steps and outputs at work in a run, and what an edit keeps of them."""
+"""The feeds, steps and outputs at work in a run, and which of them go on after an edit."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from geostreamz.events.definition import Definition
+from geostreamz.graph.description import Link
 from geostreamz.runtime.group import Feed
 from geostreamz.runtime.meter import Meter
-from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.plan import Plan, Planned, input_groups
 from geostreamz.runtime.stepping import StepRunner
 from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.runtime.writing import OutputRunner
@@ -33,41 +34,112 @@ class Cast:
         runners: dict[str, StepRunner | OutputRunner] = {**self.steps, **self.outputs}
         return {name: runner.handle for name, runner in runners.items()}
 
-    def resets_for(self, plan: Plan, kept_inputs: set[str]) -> Iterator[tuple[str, str]]:
-        """Yield each step whose state cannot be carried into `plan`, with the reason."""
-        for name, runner in self.steps.items():
-            if runner.has_state and (reason := _why_reset(runner.planned, plan.get(name), kept_inputs)):
-                yield name, reason
 
-    def writer_for(self, planned: Planned, kept_inputs: set[str]) -> OutputRunner | None:
+class Succession:
+    """What each element of a new plan takes over from a cast.
+
+    Generated names shift as elements come and go. So an input succeeds the one with its source, and
+    an unnamed step the one with its options and its upstream. Only a chosen name is trusted.
+    """
+
+    def __init__(self, cast: Cast, plan: Plan, *, again: bool) -> None:
+        """With `again`, inputs that have ended begin again, unless they are merged with one that goes on."""
+        self._cast, self._plan = cast, plan
+        self._was: dict[str, str] = {}  # the old name of each new element that has one
+        inputs = [planned for planned in plan.values() if planned.placed.kind == "input"]
+        self._match(inputs, cast.feeds, self._input_tests())
+        self.feeds = {name: cast.feeds[old] for name, old in self._was.items()}
+        """The feeds that go on, by their new names."""
+        for group in input_groups(plan) if again else ():
+            if all(self.feeds[name].ended for name in group if name in self.feeds):
+                self.feeds = {name: feed for name, feed in self.feeds.items() if name not in group}
+        self._match(inputs, cast.feeds, [lambda new, old: new.name == old.name])
+        for planned in plan.values():
+            if planned.operator:
+                self._match([planned], cast.steps, self._step_tests())
+
+    def step_before(self, planned: Planned) -> StepRunner | None:
+        """Return the step whose counts, and whose state unless it is reset, this one goes on with."""
+        old = self._cast.steps.get(self._was.get(planned.name, ""))
+        return old if old and self._goes_on(old.planned, planned) else None
+
+    def resets(self) -> dict[str, str]:
+        """Return the old name of each step whose state is discarded, with the reason."""
+        now = {old: self._plan[name] for name, old in self._was.items()}
+        reasons = {name: self._why_reset(runner.planned, now.get(name)) for name, runner in self._cast.steps.items()}
+        return {name: reason for name, reason in reasons.items() if reason and self._cast.steps[name].has_state}
+
+    def writer_for(self, planned: Planned) -> OutputRunner | None:
         """Return the output that can go on as `planned`."""
-        for runner in self.outputs.values():
-            if runner.can_serve(planned) and _goes_on(runner.planned, planned, kept_inputs):
-                return runner
-        return None
+        runners = self._cast.outputs.values()
+        return next(
+            (each for each in runners if each.can_serve(planned) and self._goes_on(each.planned, planned)), None
+        )
+
+    def _match(self, new: list[Planned], old: Mapping[str, object], tests: list["_Test"]) -> None:
+        """Pair elements that are still free, by the first test, then by the second, and so on."""
+        for test in tests:
+            for planned in new:
+                taken = set(self._was.values())
+                found = (name for name in old if name not in taken and test(planned, self._cast.plan[name]))
+                if planned.name not in self._was and (name := next(found, None)):
+                    self._was[planned.name] = name
+
+    def _input_tests(self) -> list["_Test"]:
+        def serves(new: Planned, old: Planned) -> bool:
+            return self._cast.feeds[old.name].can_serve(new)
+
+        return [
+            lambda new, old: new.placed == old.placed and serves(new, old),
+            lambda new, old: new.placed.definition == old.placed.definition and serves(new, old),
+            serves,
+        ]
+
+    def _step_tests(self) -> list["_Test"]:
+        def same(new: Planned, old: Planned) -> bool:
+            if new.placed.named or old.placed.named:
+                return new.name == old.name
+            sources = {
+                port: tuple(Link(self._was.get(link.name, ""), link.port) for link in links)
+                for port, links in new.placed.sources.items()
+            }
+            return sources == old.placed.sources and _same_options(new, old)
+
+        return [
+            lambda new, old: same(new, old) and new.placed.element == old.placed.element,
+            lambda new, old: same(new, old) and new.name == old.name,
+            same,
+        ]
+
+    def _goes_on(self, before: Planned, after: Planned) -> bool:
+        """Tell whether the events of `after` follow on from those of `before`."""
+        if before.supply.live and after.supply.live:
+            return True
+        return any(self._was[name] in before.inputs for name in after.inputs if name in self.feeds)
+
+    def _why_reset(self, before: Planned, after: Planned | None) -> str | None:
+        if after is None or after.operator is None or before.operator is None:
+            return "it is no longer part of the service"
+        if not _same_options(before, after):
+            return "its options changed"
+        reads = before.operator.reads | after.operator.reads
+        if not all(_read_alike(each, after.incoming[port], reads) for port, each in before.incoming.items()):
+            return "the fields that it reads changed"
+        return None if self._goes_on(before, after) else "its input begins again"
 
 
-def _goes_on(before: Planned, after: Planned, kept_inputs: set[str]) -> bool:
-    """Tell whether the events of `after` follow on from those of `before`."""
-    return (before.supply.live and after.supply.live) or bool(kept_inputs & {*before.inputs} & {*after.inputs})
+_Test = Callable[[Planned, Planned], bool]
 
 
-def _why_reset(before: Planned, after: Planned | None, kept_inputs: set[str]) -> str | None:
-    if after is None or after.operator is None or before.operator is None:
-        return "it is no longer part of the service"
-    if before.placed.element.fingerprint() != after.placed.element.fingerprint():
-        return "its options changed"
-    reads = before.operator.reads | after.operator.reads
-    if any(not _read_alike(definition, after.incoming[port], reads) for port, definition in before.incoming.items()):
-        return "the fields that it reads changed"
-    return None if _goes_on(before, after, kept_inputs) else "its input begins again"
+def _same_options(one: Planned, other: Planned) -> bool:
+    return one is other or one.placed.element.fingerprint() == other.placed.element.fingerprint()
 
 
 def _read_alike(before: Definition | None, after: Definition | None, reads: frozenset[str]) -> bool:
     if before is None or after is None:
         return False
     first, second = (
-        definition.keeping(sorted({*definition.role_fields, *(reads & definition.fields.keys())} or definition.fields))
-        for definition in (before, after)
+        each.keeping(sorted({*each.role_fields, *(reads & each.fields.keys())} or each.fields))
+        for each in (before, after)
     )
     return first.holds_same_as(second)

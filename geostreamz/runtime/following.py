@@ -65,7 +65,7 @@ class Follower:
             while True:
                 await asyncio.sleep(resource.refresh.total_seconds())
                 try:
-                    version = await worker.run(resource.load)
+                    version = await worker.do(resource.load)
                 except Exception as error:  # noqa: BLE001 - the last good version stays, whatever went wrong
                     meter.trouble = f"the refresh failed, so the last good version stays: {describe(error)}"
                     meter.notify(meter.trouble)

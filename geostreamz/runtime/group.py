@@ -30,7 +30,8 @@ class Group:
     def __init__(self, feeds: Mapping[str, Feed], graph: "Graph", arrivals: Arrivals, batch_rows: int) -> None:
         self.feeds = feeds
         self.follower = Follower(arrivals)
-        self.paused = False
+        self.paused_at: int | None = None
+        """When the run was paused. Live records that arrived before then still pass."""
         self._graph, self._arrivals, self._batch_rows = graph, arrivals, batch_rows
         self._live = {name: feed for name, feed in feeds.items() if isinstance(feed, LiveFeed)}
         self._stored = {name: feed for name, feed in feeds.items() if isinstance(feed, StoredFeed)}
@@ -54,11 +55,11 @@ class Group:
             await (self._arrivals.sleep(rest) if rest else asyncio.sleep(0))
 
     async def flush(self) -> None:
-        """Push the live records and the updates that have arrived by now, even while paused."""
-        mark = self._arrivals.stamp()
+        """Push the live records and the updates that have arrived by now, or by the pause."""
+        mark, live_mark = self._arrivals.stamp(), self._now()
         async with self._turn:
             while (self.follower.updates and self.follower.updates[0][0] <= mark) or any(
-                feed.has_records_before(mark) for feed in self._live.values()
+                feed.has_records_before(live_mark) for feed in self._live.values()
             ):
                 if not await self._push_update():
                     await self._push_records({}, hurry=True)
@@ -71,9 +72,9 @@ class Group:
         """Push what is due. Return how long to rest, unless something arrives."""
         if await self._push_update():
             return 0.0
-        if self.paused:
+        if self.paused_at:
             self._pace.forget()
-            return _HEARTBEAT_SECONDS
+            return 0.0 if self._has_live_records() and await self._push_records({}, hurry=True) else _HEARTBEAT_SECONDS
         reading = [future for feed in self._stored.values() if (future := feed.poll())]
         ended = frozenset(name for name, feed in self._stored.items() if feed.ended)
         if ended != self._signal.ended:
@@ -93,8 +94,11 @@ class Group:
                 return min(rest, _PACED_SECONDS)
         return 0.0 if self._has_live_records() or self.follower.updates else rest
 
+    def _now(self) -> int:
+        return self.paused_at or self._arrivals.stamp()
+
     def _has_live_records(self) -> bool:
-        now = self._arrivals.stamp() if self._live else 0
+        now = self._now() if self._live else 0
         return any(feed.has_records_before(now) for feed in self._live.values())
 
     def _take_stored(self) -> tuple[dict[str, Ports], float]:
@@ -122,17 +126,17 @@ class Group:
         updates = self.follower.updates
         if not updates:
             return False
-        stamp, update = updates[0]
+        stamp, update = min(updates[0][0], self._now()), updates[0][1]
         if any(feed.has_records_before(stamp) for feed in self._live.values()):
             return False
         updates.popleft()
-        await self._push_live(replace(self._signal, update=update), {}, 0 if self.paused else stamp)
+        await self._push_live(replace(self._signal, update=update), {}, stamp)
         return True
 
     async def _push_records(self, stored: Mapping[str, Ports], *, hurry: bool) -> bool:
         """Push the records of stored inputs with the next live ones. Tell whether there were live ones."""
         with self._arrivals.lock:
-            now = self.follower.updates[0][0] if self.follower.updates else self._arrivals.stamp()
+            now = min(self.follower.updates[0][0], self._now()) if self.follower.updates else self._now()
             limit = min([now, *(feed.limit(now, hurry=hurry) for feed in self._live.values())])
             any_live = any(feed.has_records_before(limit) for feed in self._live.values())
         await self._push_live(self._signal, stored, limit)

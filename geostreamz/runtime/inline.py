@@ -49,7 +49,7 @@ class InlineRun:
             if definition is None:
                 raise Error(f"the input {name} has no definition.")
             if len(parsed):
-                stamped[name] = Stamped(parsed, definition, clock=self.clock, received=wall_clock(), live=False)
+                stamped[name] = Stamped(parsed, definition, clock=self.clock, received=wall_clock())
         self.clock = max([self.clock, *(int(each.clocks[-1]) for each in stamped.values())])
         ports = {name: no_records(self.plan[name].outgoing[OUT], self.clock) for name in self.inputs}
         for name, each in stamped.items():

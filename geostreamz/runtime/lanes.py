@@ -4,16 +4,22 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Literal
+
+import numpy as np
 
 from geostreamz.events.batch import Batch
-from geostreamz.graph.element import IN
-from geostreamz.runtime.ticks import Message, Ports
+from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.runtime.worker import Worker
 
 QUEUE_ROWS = 100_000
 
 Waits = list[Awaitable[object]]
 """What a sender must await before it sends again. This is streamz's backpressure."""
+Joining = Literal["none", "separable", "all"]
+"""Which waiting messages a lane handles as one, so that a cost for each call does not make it fall behind."""
+
+_MOST_JOINED_ROWS = 10_000
 
 
 class Backlog:
@@ -31,6 +37,10 @@ class Backlog:
         """Add a message."""
         self._messages.append(message)
         self._weight += message.weight
+
+    def peek(self) -> Message:
+        """Return the oldest message."""
+        return self._messages[0]
 
     def take(self) -> Message:
         """Remove the oldest message."""
@@ -58,12 +68,11 @@ class Lane:
         handle: Callable[[Message], Ports],
         emit: Callable[[Message], Waits],
         *,
-        joins: bool,
+        joining: Joining,
         crash: Callable[[BaseException], None],
     ) -> None:
-        """With `joins`, all the messages that are waiting are handled as one."""
         self.worker = Worker(name)
-        self._handle, self._emit, self._joins, self._crash = handle, emit, joins, crash
+        self._handle, self._emit, self._joining, self._crash = handle, emit, joining, crash
         self._backlog = Backlog()
         self._task: asyncio.Task[None] | None = None
         self._given = self._done = 0
@@ -93,9 +102,12 @@ class Lane:
     async def _work(self) -> None:
         try:
             while self._backlog:
-                messages = [self._backlog.take() for _ in range(len(self._backlog) if self._joins else 1)]
-                ports = await self.worker.run(partial(self._handle_as_one, messages))
-                for wait in self._emit(Message(messages[-1].signal, ports)):
+                messages = self._take()
+                ports = await self.worker.do(partial(self._handle_as_one, messages))
+                results = (
+                    _by_tick(messages, ports) if self._joining == "separable" else [Message(messages[-1].signal, ports)]
+                )
+                for wait in [wait for result in results for wait in self._emit(result)]:
                     await wait
                 self._done += len(messages)
                 self._progress.set()
@@ -103,7 +115,39 @@ class Lane:
             self._crash(error)
         self._task = None
 
+    def _take(self) -> list[Message]:
+        messages = [self._backlog.take()]
+        weight = messages[0].weight
+        while self._backlog and self._joining != "none":
+            following = self._backlog.peek()
+            weight += following.weight
+            if self._joining == "separable" and not (weight <= _MOST_JOINED_ROWS and _apart(messages[-1], following)):
+                break
+            messages.append(self._backlog.take())
+        return messages
+
     def _handle_as_one(self, messages: list[Message]) -> Ports:
-        if len(messages) == 1:
-            return self._handle(messages[0])
-        return self._handle(Message(messages[-1].signal, {IN: Batch.concat([each.ports[IN] for each in messages])}))
+        ports = {port: Batch.concat([each.ports[port] for each in messages]) for port in messages[0].ports}
+        return self._handle(Message(messages[-1].signal, ports))
+
+
+def _apart(first: Message, second: Message) -> bool:
+    """Tell whether two ticks bring nothing but rows, which their clocks tell apart."""
+    (before,), (after,) = first.ports.values(), second.ports.values()
+    plain = Signal(ended=first.signal.ended)
+    return first.signal == plain == second.signal and (not len(after) or after.clock[0] > before.end)
+
+
+def _by_tick(messages: list[Message], ports: Ports) -> list[Message]:
+    """Give each tick its own results, which a merge further on counts on."""
+    if len(messages) == 1:
+        return [Message(messages[0].signal, ports)]
+    ends = [batch.end for message in messages for batch in message.ports.values()]
+    cuts = {port: [0, *np.searchsorted(batch.clock, ends, "right")] for port, batch in ports.items()}
+    return [
+        Message(
+            message.signal,
+            {port: batch.slice(cuts[port][tick], cuts[port][tick + 1], end) for port, batch in ports.items()},
+        )
+        for tick, (message, end) in enumerate(zip(messages, ends, strict=True))
+    ]

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from geostreamz.events.batch import NO_TIME
+from geostreamz.events.batch import NO_TIME, Integers, as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.formats.frames import parse_frame
 from geostreamz.formats.inference import infer_definition
@@ -32,6 +33,8 @@ _WAIT_TO_INFER = 1_000_000  # microseconds
 
 class _Arrival(NamedTuple):
     stamp: int
+    """Its place in the order of arrivals, and its clock."""
+    received: int
     records: Records
 
 
@@ -56,7 +59,7 @@ class LiveFeed:
     def can_serve(self, planned: Planned) -> bool:
         """Tell whether that input listens to the same source."""
         element = planned.placed.element
-        return isinstance(element, LiveInput) and element.has_source_of(self.source)
+        return not self._closed and isinstance(element, LiveInput) and element.has_source_of(self.source)
 
     def go_on_as(self, planned: Planned) -> None:
         """Go on listening under new options, or a new definition."""
@@ -74,7 +77,8 @@ class LiveFeed:
                 if self._closed:
                     self.meter.notify("records came after the input had stopped, and were not taken.")
                     return
-                self._waiting.append(_Arrival(self._arrivals.stamp(), part))
+                stamp = self._arrivals.stamp()
+                self._waiting.append(_Arrival(stamp, stamp, part))
                 self._waiting_rows += len(part)
             self._arrivals.wake()
 
@@ -90,11 +94,6 @@ class LiveFeed:
             if self._down_since:
                 self._outage += self._arrivals.stamp() - self._down_since
             self._down_since = self.meter.trouble = None
-
-    def discount(self, outage: int) -> None:
-        """Have this many microseconds not count as silence."""
-        with self._arrivals.lock:
-            self._outage += outage
 
     def limit(self, now: int, *, hurry: bool) -> int:
         """Return the stamp up to which this feed can give one batch. Hold the lock of `Arrivals`."""
@@ -131,8 +130,9 @@ class LiveFeed:
         self.meter.clock = self.clock = end
         if not taken:
             return no_records(definition, end), outage
-        received = np.repeat([each.stamp for each in taken], [len(each.records) for each in taken])
-        stamped = Stamped(self._parse(taken), definition, clock=before, received=received, live=True)
+        sizes = [len(each.records) for each in taken]
+        heard, received = np.repeat([each[:2] for each in taken], sizes, axis=0).T
+        stamped = Stamped(self._parse(taken, received), definition, clock=before, received=received, heard=heard)
         ports = stamped.take(len(received), source=source, seq=self.seq, end=end, meter=self.meter)
         self.seq += len(received)
         self.meter.record({}, time.perf_counter() - began)
@@ -156,14 +156,23 @@ class LiveFeed:
             self.meter.notify(f"no definition can be inferred yet: {error}")
             return None
 
-    def _parse(self, taken: list[_Arrival]) -> Parsed:
-        latest = taken[-1].stamp + microseconds(self.source.max_ahead)
+    def _parse(self, taken: list[_Arrival], received: Integers) -> Parsed:
+        ahead = microseconds(self.source.max_ahead)
         lots: list[Records] = []
         for is_frame, arrivals in groupby(taken, lambda each: isinstance(each.records, pd.DataFrame)):
             several = [each.records for each in arrivals]
             lots += several if is_frame else [[record for each in several for record in each]]
+        parsed = self._parse_lots([(records, taken[-1].received + ahead) for records in lots])
+        if len(taken) > 1 and self.definition and self.definition.time:
+            times = as_microseconds(parsed.data[self.definition.time])
+            if (times > received[parsed.positions - self.seq - 1] + ahead).any():
+                # A row was too far ahead when it came, though not by the time that the last one did.
+                return self._parse_lots([(each.records, each.received + ahead) for each in taken])
+        return parsed
+
+    def _parse_lots(self, lots: list[tuple[Records, int]]) -> Parsed:
         parts, first = [], self.seq + 1
-        for records in lots:
+        for records, latest in lots:
             parts.append(self._parse_lot(records, first, latest))
             first += len(records)
         if len(parts) == 1:
@@ -186,3 +195,15 @@ class LiveFeed:
         raw = records.to_dict("records") if isinstance(records, pd.DataFrame) else records
         refused = [Refused(first + number, repr(record), reason) for number, record in enumerate(raw)]
         return Parsed((self.definition or UNKNOWN).no_rows, np.empty(0, np.int64), refused)
+
+
+def resume_all(feeds: Sequence[LiveFeed], paused_at: int, arrivals: Arrivals) -> int:
+    """Discount a pause, and stamp what arrived in it anew, in the same order. Return a later stamp."""
+    with arrivals.lock:
+        outage = arrivals.stamp() - paused_at
+        held = sorted(each.stamp for feed in feeds for each in feed._waiting)
+        stamps = {stamp: arrivals.stamp() for stamp in held}
+        for feed in feeds:
+            feed._outage += outage
+            feed._waiting = deque(each._replace(stamp=stamps[each.stamp]) for each in feed._waiting)
+        return arrivals.stamp()

@@ -6,6 +6,9 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
+from geostreamz.messages import Error
+from geostreamz.runtime.worker import Worker
+
 _Result = TypeVar("_Result")
 
 
@@ -26,8 +29,8 @@ class LoopThread:
 
     def call(self, work: Callable[[], Coroutine[Any, Any, _Result]]) -> _Result:
         """Run `work` on the loop and wait for it. An interrupt cancels it."""
-        if threading.current_thread() is self._thread:
-            raise RuntimeError("A watcher runs on the service's loop, so it cannot wait for the service.")
+        if self.is_inside():
+            raise Error("a service cannot be waited for by one of its own steps, outputs or watchers.")
         with self._lock:
             if self._ending:
                 raise EndedError
@@ -39,6 +42,11 @@ class LoopThread:
         except KeyboardInterrupt:
             future.cancel()
             raise
+
+    def is_inside(self) -> bool:
+        """Tell whether the calling thread is the loop's, or one of its workers."""
+        thread = threading.current_thread()
+        return thread is self._thread or (isinstance(thread, Worker) and thread.loop is self.loop)
 
     def end(self) -> None:
         """From the loop: cancel all that is left, and let the thread end."""

@@ -10,7 +10,7 @@ from typing import Any
 from streamz import Stream
 from tornado.ioloop import IOLoop
 
-from geostreamz.runtime.lanes import Backlog, Lane, Waits
+from geostreamz.runtime.lanes import Backlog, Joining, Lane, Waits
 from geostreamz.runtime.merging import Merger
 from geostreamz.runtime.plan import Plan, Planned
 from geostreamz.runtime.ticks import Message, Ports, Signal, Taps
@@ -49,7 +49,7 @@ class _Node(Stream):  # type: ignore[misc]
         for port, callback in self._graph.taps.get(self.name, ()):
             try:
                 callback(message.ports[port])
-            except Exception:  # noqa: BLE001 - a fault in a widget never touches the data
+            except (Exception, SystemExit):  # noqa: BLE001 - a fault in a widget never touches the data
                 _log.exception("A watcher of %s raised. The events are not affected.", self.name)
         waits: Waits = self._emit(message)
         return waits
@@ -75,9 +75,8 @@ class Graph:
             node = self._nodes[name] = _Node(planned, upstreams, self, **loop)
             if name not in handlers:
                 continue
-            is_output = planned.operator is None
             if crash and (planned.operator is None or planned.operator.waits):
-                self.lanes[name] = Lane(name, handlers[name], node.send, joins=is_output, crash=crash)
+                self.lanes[name] = Lane(name, handlers[name], node.send, joining=_joining(planned), crash=crash)
                 node.deliver = self.lanes[name].put
             else:
                 node.deliver = _at_once(handlers[name], node)
@@ -96,6 +95,12 @@ class Graph:
         """End the threads."""
         for lane in self.lanes.values():
             lane.close()
+
+
+def _joining(planned: Planned) -> Joining:
+    if planned.operator is None:
+        return "all"
+    return "none" if planned.operator.key or len(planned.incoming) > 1 else "separable"
 
 
 def _at_once(handle: Callable[[Message], Ports], node: _Node) -> Callable[[Message], Waits]:

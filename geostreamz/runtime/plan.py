@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from geostreamz.events.definition import Definition
-from geostreamz.graph.description import Link, Placed
+from geostreamz.graph.description import Link, Placed, upstream_of
 from geostreamz.graph.element import OUT
 from geostreamz.graph.output import Supply
 from geostreamz.graph.step import Operator, Resource
@@ -42,10 +42,18 @@ Plan = Mapping[str, Planned]
 
 
 def input_groups(plan: Plan) -> list[Sequence[str]]:
-    """Return the inputs, grouped so that any whose flows meet are together, in the order they are merged."""
+    """Return the inputs, grouped so that any whose flows meet are together.
+
+    Within a group they stand in the order of the first merge that names them, which settles ties.
+    What only a widget reads comes last, so that opening one changes no rows.
+    """
+    description = {name: planned.placed for name, planned in plan.items()}
+    read = upstream_of(description, [name for name, placed in description.items() if placed.kind == "output"])
     groups: list[list[str]] = []
-    for planned in reversed(list(plan.values())):
-        met = [group for group in groups if not set(group).isdisjoint(planned.inputs)]
-        joined = list(dict.fromkeys([*(name for group in met for name in group), *planned.inputs]))
-        groups = [*(group for group in groups if group not in met), joined]
+    for planned in sorted(plan.values(), key=lambda each: (each.name not in read, each.placed.kind == "output")):
+        met: list[list[str]] = []
+        for name in planned.inputs:
+            group = next((group for group in groups if name in group), [name])
+            met += [] if group in met else [group]
+        groups = [*(group for group in groups if group not in met), [name for group in met for name in group]]
     return list(groups)

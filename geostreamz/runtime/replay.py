@@ -8,6 +8,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.input import StoredInput
+from geostreamz.messages import Error
 from geostreamz.runtime.sorting import is_in_order, sorted_by_time
 from geostreamz.runtime.stamping import wall_clock
 
@@ -31,8 +32,16 @@ class Replay:
     """Yields chunks, each with the shift of its pass. One thread at a time may use it."""
 
     def __init__(
-        self, source: StoredInput, definition: Definition, *, loops: Callable[[], bool], after: Place | None
+        self,
+        source: StoredInput,
+        definition: Definition,
+        *,
+        loops: Callable[[], bool],
+        after: Place | None,
+        refused: set[int],
     ) -> None:
+        """`refused` gathers the positions that a sorting replay refuses, which it does ahead of all rows."""
+        self._refused = refused
         self.given_up = False
         self._source, self._definition, self._loops = source, definition, loops
         self._chunks = self._passes(after)
@@ -60,6 +69,8 @@ class Replay:
                     first, last = int(times[0]) if first is None else first, int(times[-1])
                 if after:
                     chunk = self._past(chunk, after, in_order)
+                if not in_order:
+                    self._refused.update(each.position for each in chunk.refused)
                 if time and shift:
                     moved = as_dates(as_microseconds(chunk.data[time]) + shift)
                     chunk = replace(
@@ -69,6 +80,8 @@ class Replay:
                 yield chunk, shift
             if first is None or last is None or not self._loops():
                 return
+            if self._source.speed and last == first:
+                raise Error("all its records have one time, so a loop has no span to pace. Leave out loop or speed.")
             shift, after = shift + last - first, None
 
     def _one_pass(self) -> Iterator[tuple[Parsed, bool]]:
@@ -84,5 +97,9 @@ class Replay:
         time = self._definition.time
         times = as_microseconds(chunk.data[time]) if time else 0
         keep = (times > place.time) | ((times == place.time) & (chunk.positions > place.position))
-        refused = [each for each in chunk.refused if each.position > place.position or not in_order]
+        refused = [
+            each
+            for each in chunk.refused
+            if (each.position > place.position if in_order else each.position not in self._refused)
+        ]
         return replace(chunk, data=chunk.data.filter(keep), positions=chunk.positions[keep], refused=refused)

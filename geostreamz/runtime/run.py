@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -12,9 +12,9 @@ from geostreamz.graph.description import upstream_of
 from geostreamz.graph.input import LiveInput
 from geostreamz.messages import about, describe
 from geostreamz.runtime.arrivals import Arrivals
-from geostreamz.runtime.cast import Cast
+from geostreamz.runtime.cast import Cast, Succession
 from geostreamz.runtime.group import Feed, Group
-from geostreamz.runtime.live_feed import LiveFeed
+from geostreamz.runtime.live_feed import LiveFeed, resume_all
 from geostreamz.runtime.loop_thread import EndedError, LoopThread
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan, Planned, input_groups
@@ -82,8 +82,16 @@ class Run:
 
     def stop(self, *, drain: bool) -> None:
         """End the run. With `drain`, rows that have been received are first passed through."""
-        with contextlib.suppress(EndedError):
+        if self._thread.is_inside():  # a sink that stops its own service cannot wait for itself
+            threading.Thread(target=partial(self.stop, drain=drain), daemon=True).start()
+            return
+        try:
             self._thread.call(self._stop if drain else partial(self._end, "stopped", abandon=True))
+        except EndedError:
+            pass
+        except KeyboardInterrupt:
+            self.stop(drain=False)  # its inputs are closed by now, so it cannot go on
+            raise
         self.wait(None)
 
     def wait(self, timeout: float | None) -> bool:
@@ -102,11 +110,11 @@ class Run:
 
     async def _swap(self, plan: Plan, taps: Taps, again: bool) -> None:
         async with self._alone():
-            kept = self._feeds_to_keep(plan, again)
+            heirs = Succession(self._cast, plan, again=again)
             listening: dict[str, Feed] = {}
             try:
                 for name, planned in plan.items():
-                    if isinstance(planned.placed.element, LiveInput) and name not in kept:
+                    if isinstance(planned.placed.element, LiveInput) and name not in heirs.feeds:
                         with about(f"input {name}"):
                             listening[name] = LiveFeed(planned, self._meter(planned), self._arrivals, self.batch_rows)
                 await self._come_to_rest()
@@ -116,7 +124,7 @@ class Run:
                 self._drive()
                 raise
             # From here on it must finish, even if the caller is interrupted.
-            change = asyncio.ensure_future(self._change(plan, taps, kept, listening))
+            change = asyncio.ensure_future(self._change(plan, taps, heirs, listening))
             try:
                 await asyncio.shield(change)
             except asyncio.CancelledError:
@@ -125,13 +133,6 @@ class Run:
             except Exception as error:
                 self._crash(error)
                 raise
-
-    def _feeds_to_keep(self, plan: Plan, again: bool) -> dict[str, Feed]:
-        kept = {name: feed for name, feed in self._cast.feeds.items() if name in plan and feed.can_serve(plan[name])}
-        for group in input_groups(plan) if again else ():
-            if all(kept[name].ended for name in group if name in kept):
-                kept = {name: feed for name, feed in kept.items() if name not in group}
-        return kept
 
     async def _come_to_rest(self) -> None:
         """Stop making ticks, and let all that has been received pass through."""
@@ -147,42 +148,44 @@ class Run:
             impatience.cancel()
 
     async def _pass_through(self) -> None:
+        self._discount_pause()
         for group in self._groups:
             await group.flush()
         if self._graph:
             await self._graph.drain()
 
-    async def _change(self, plan: Plan, taps: Taps, kept: dict[str, Feed], listening: dict[str, Feed]) -> None:
+    async def _change(self, plan: Plan, taps: Taps, heirs: Succession, listening: dict[str, Feed]) -> None:
         from geostreamz.runtime.nodes import Graph
 
         old = self._cast
         # 1. The old graph lets go: of inputs that are gone, and of state that cannot be carried over.
-        for name in old.feeds.keys() - kept.keys():
-            old.feeds[name].close()
+        gone = [feed for feed in old.feeds.values() if feed not in heirs.feeds.values()]
+        for feed in gone:
+            feed.close()
         for group in self._groups:
             group.follower.close()
-            if group.feeds.keys() - kept.keys():
+            if any(feed in gone for feed in group.feeds.values()):
                 await group.flush()
-        resets = dict(old.resets_for(plan, set(kept)))
+        resets = heirs.resets()
         for name, reason in resets.items():
             self._notify(f"{name}: its state is reset, because {reason}.")
         for group in self._groups if resets else ():
             await group.reset(resets)
         # 2. Outputs that are replaced close before any opens, since two may share a destination.
-        writers = {name: old.writer_for(each, set(kept)) for name, each in plan.items() if each.placed.kind == "output"}
+        writers = {name: heirs.writer_for(each) for name, each in plan.items() if each.placed.kind == "output"}
         if self._graph:
             await self._graph.drain()
             for name, runner in old.outputs.items():
                 if runner not in writers.values():
-                    await self._graph.lanes[name].worker.run(partial(runner.close, complete=False))
+                    await self._graph.lanes[name].worker.do(partial(runner.close, complete=False))
             self._graph.close()
         # 3. The new graph takes over.
         cast = Cast(plan)
         for name, planned in plan.items():
             if planned.placed.kind == "input":
-                cast.feeds[name] = self._feed(planned, kept.get(name), listening.get(name))
+                cast.feeds[name] = self._feed(planned, heirs.feeds.get(name), listening.get(name))
             elif planned.operator:
-                cast.steps[name] = self._step(planned, cast, kept, carry=name not in resets)
+                cast.steps[name] = self._step(planned, cast, heirs.step_before(planned), resets)
             else:
                 cast.outputs[name] = self._output(planned, cast, writers[name])
         self._cast, self.meters = cast, cast.meters
@@ -191,7 +194,7 @@ class Run:
         self._groups = [self._group(names, graph) for names in input_groups(plan)]
         for name, runner in cast.outputs.items():
             if not writers[name] and not runner.finished:
-                await graph.lanes[name].worker.run(runner.open)
+                await graph.lanes[name].worker.do(runner.open)
         self._drive()
 
     def _meter(self, planned: Planned, old: Meter | None = None) -> Meter:
@@ -204,18 +207,16 @@ class Run:
         if kept:
             kept.go_on_as(planned)
             self._meter(planned, kept.meter)
-        elif planned.name in self._cast.feeds and not self._cast.feeds[planned.name].ended:
-            self._notify(f"{planned.name}: its source changed, so it begins anew.")
+        elif not listening and any(not feed.ended for feed in self._cast.feeds.values()):
+            self._notify(f"{planned.name}: it is new to this run, so it begins at its first row.")
         return kept or listening or StoredFeed(planned, self._meter(planned))
 
-    def _step(self, planned: Planned, cast: Cast, kept: Mapping[str, Feed], *, carry: bool) -> StepRunner:
-        old = self._cast.steps.get(planned.name)
+    def _step(self, planned: Planned, cast: Cast, old: StepRunner | None, resets: Container[str]) -> StepRunner:
         if old and old.planned is planned:
             return old
-        follows_on = old and not old.meter.error and not old.finished and not kept.keys().isdisjoint(planned.inputs)
-        runner = StepRunner(planned, self._meter(planned, old.meter if old and follows_on else None))
+        runner = StepRunner(planned, self._meter(planned, old.meter if old and not old.meter.error else None))
         runner.finished = all(cast.feeds[name].ended for name in planned.inputs)
-        if old and old.has_state and carry:
+        if old and old.has_state and old.planned.name not in resets:
             runner.operator.restore(old.operator.snapshot())
         return runner
 
@@ -234,7 +235,7 @@ class Run:
 
     def _group(self, names: Sequence[str], graph: "Graph") -> Group:
         group = Group({name: self._cast.feeds[name] for name in names}, graph, self._arrivals, self.batch_rows)
-        group.paused = self._paused_at is not None
+        group.paused_at = self._paused_at
         for runner in self._cast.steps.values():
             if runner.planned.inputs[0] in names and not runner.finished:
                 group.follower.follow(runner.planned, runner.meter)
@@ -265,16 +266,20 @@ class Run:
 
     async def _pause(self, paused: bool) -> None:
         async with self._alone():
-            now = self._arrivals.stamp()
-            if self._paused_at is not None and not paused:
-                for feed in self._cast.feeds.values():
-                    if isinstance(feed, LiveFeed):
-                        feed.discount(now - self._paused_at)
-            self._paused_at = (self._paused_at or now) if paused else None
+            self._discount_pause()
+            self._paused_at = self._arrivals.stamp() if paused else None
             self.status = "paused" if paused else "running"
             for group in self._groups:
-                group.paused = paused
+                group.paused_at = self._paused_at
             self._arrivals.wake()
+
+    def _discount_pause(self) -> None:
+        """Have the pause so far not count as silence, and what arrived in it count as heard now."""
+        if self._paused_at is not None:
+            live = [feed for feed in self._cast.feeds.values() if isinstance(feed, LiveFeed)]
+            self._paused_at = resume_all(live, self._paused_at, self._arrivals)
+            for group in self._groups:
+                group.paused_at = self._paused_at
 
     async def _flush(self) -> None:
         async with self._alone():
@@ -304,9 +309,11 @@ class Run:
                 group.follower.close()
             for feed in self._cast.feeds.values():
                 feed.close()
+            for runner in self._cast.steps.values():
+                runner.operator.given_up = True
             if graph := self._graph:
                 closings = [
-                    graph.lanes[name].worker.run(partial(runner.close, complete=False))
+                    graph.lanes[name].worker.do(partial(runner.close, complete=False))
                     for name, runner in self._cast.outputs.items()
                 ]
                 graph.close()

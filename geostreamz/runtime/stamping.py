@@ -40,19 +40,25 @@ class Stamped:
     """Records of one input, rows and rejects alike, each with its clock."""
 
     def __init__(
-        self, parsed: Parsed, definition: Definition, *, clock: int, received: Integers | int, live: bool
+        self,
+        parsed: Parsed,
+        definition: Definition,
+        *,
+        clock: int,
+        received: Integers | int,
+        heard: Integers | None = None,
     ) -> None:
-        """`clock` is the input's clock before them. A `live` input's clock follows `received`."""
+        """`clock` is the input's clock before them. A live input's clock follows `heard`, not the event times."""
         self.parsed, self.definition = parsed, definition
         refused = np.array([each.position for each in parsed.refused], np.int64)
         self._reject_places = np.searchsorted(parsed.positions, refused) + np.arange(len(refused))
         rows = np.delete(np.arange(len(parsed)), self._reject_places) if len(refused) else slice(None)
         self._stamps = stamps = np.empty((5, len(parsed)), np.int64)
         stamps[RECEIVED] = received
-        stamps[TIME] = received if live else NO_TIME
+        stamps[TIME] = NO_TIME if heard is None else received
         if definition.time:
             stamps[TIME, rows] = as_microseconds(parsed.data[definition.time])
-        stamps[CLOCK] = np.maximum(np.maximum.accumulate(stamps[RECEIVED if live else TIME]), clock)
+        stamps[CLOCK] = np.maximum(np.maximum.accumulate(stamps[TIME] if heard is None else heard), clock)
         self._taken = self.rows_taken = 0
 
     def __len__(self) -> int:

@@ -107,6 +107,8 @@ class StepRunner:
         else:
             out.include(attempt)
             return
+        if self.operator.given_up:
+            return
         if len(batch) == 1:
             out.reject(batch, Problems.where(np.ones(1, bool), reason))
             return

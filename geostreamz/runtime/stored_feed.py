@@ -33,6 +33,7 @@ class StoredFeed:
         self.ready: Stamped | None = None
         """The records that can be handed on now."""
         self._place: Place | None = None
+        self._refused: set[int] = set()
         self._shift = 0
         self._progress = (0.0, 0.0)
         self._worker = Worker(planned.name)
@@ -42,7 +43,7 @@ class StoredFeed:
 
     def can_serve(self, planned: Planned) -> bool:
         """Tell whether that input replays the same records in the same order."""
-        element, before, after = planned.placed.element, self.definition, planned.outgoing[OUT]
+        element, before, after = planned.placed.element, self.definition, planned.outgoing.get(OUT)
         return (
             isinstance(element, StoredInput)
             and element.has_source_of(self.source)
@@ -71,8 +72,8 @@ class StoredFeed:
                 self.meter.end()
                 break
             parsed, self._shift = chunk
-            self._reading = self._worker.run(partial(self._read, self._replay))
-            self.ready = Stamped(parsed, self.definition, clock=self.clock, received=wall_clock(), live=False)
+            self._reading = self._worker.do(partial(self._read, self._replay))
+            self.ready = Stamped(parsed, self.definition, clock=self.clock, received=wall_clock())
             reached = parsed.progress or 0.0
             self._progress = (self._progress[1] if self._progress[1] <= reached else 0.0, reached)
             for notice in parsed.notices:
@@ -109,12 +110,14 @@ class StoredFeed:
 
     def _begin(self) -> None:
         self.ready = None
-        self._replay = Replay(self.source, self.definition, loops=lambda: self.source.loop, after=self._place)
-        self._reading = self._worker.run(partial(self._read, self._replay))
+        self._replay = Replay(
+            self.source, self.definition, loops=lambda: self.source.loop, after=self._place, refused=self._refused
+        )
+        self._reading = self._worker.do(partial(self._read, self._replay))
 
     def _give_up(self) -> None:
         self._replay.given_up = True
-        self._worker.run(self._replay.close)
+        self._worker.do(self._replay.close)
 
     def _read(self, replay: Replay) -> tuple[Parsed, int] | None:
         began = time.perf_counter()

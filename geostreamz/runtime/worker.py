@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 _Result = TypeVar("_Result")
 
 
-class Worker:
+class Worker(threading.Thread):
     """Runs calls one after another.
 
     It is not a `ThreadPoolExecutor`, which would keep Python from exiting while a user's function
@@ -18,10 +18,12 @@ class Worker:
     """
 
     def __init__(self, name: str) -> None:
+        super().__init__(target=self._serve, name=f"geostreamz worker: {name}", daemon=True)
+        self.loop = asyncio.get_running_loop()
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
-        threading.Thread(target=self._serve, name=f"geostreamz worker: {name}", daemon=True).start()
+        self.start()
 
-    def run(self, call: Callable[[], _Result]) -> "asyncio.Future[_Result]":
+    def do(self, call: Callable[[], _Result]) -> "asyncio.Future[_Result]":
         """Have `call` made in the thread."""
         future: Future[_Result] = Future()
         self._calls.put((future, call))
@@ -38,4 +40,5 @@ class Worker:
                 try:
                     future.set_result(call())
                 except BaseException as error:  # noqa: BLE001 - raised again where it is awaited
-                    future.set_exception(error)
+                    # asyncio lets SystemExit end the whole loop.
+                    future.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))

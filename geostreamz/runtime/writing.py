@@ -66,14 +66,14 @@ class OutputRunner:
         try:
             if writer:
                 writer.close(complete)
-        except Exception as error:  # noqa: BLE001 - the run must still end, and say why it failed
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - the run must still end, and say why it failed
             self.meter.fail(describe(error))
 
     def _write(self, batch: Batch) -> Problems:
         try:
             self._writer = self._writer or self._open(batch.definition)
             return self._writer.write(batch)
-        except Exception as error:  # noqa: BLE001 - it fails this output, and no other
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - it fails this output, and no other
             # The next batch is tried all the same: a full disk may have room again.
             _log.debug("%s raised", self.planned.name, exc_info=True)
             self.meter.fail(describe(error))

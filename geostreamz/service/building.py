@@ -31,4 +31,4 @@ def build(
     upstream = {Link(numbers[each.node], each.port): each.node.planned for each in outlets}
     planned = plan_element(replace(placed, sources=links), upstream)
     # A flow is kept for long, and has no use for loaded tables.
-    return Node(replace(planned, placed=placed, operator=None, resources={}), sources, name is not None, depth)
+    return Node(replace(planned, placed=placed, operator=None, resources={}), sources, depth)

@@ -68,6 +68,8 @@ class Flow:
 
     def __getitem__(self, port: str) -> "Flow":
         """Return another output port of the element that it comes from."""
+        if not isinstance(port, str):
+            raise Error(f"flow[...] takes the name of a port. To keep some fields, use flow.select({port!r}).")
         return Flow(self._service, tuple(dict.fromkeys(Outlet(each.node, port) for each in self._outlets)))
 
     def filter(self, where: str, *, name: str | None = None) -> "Flow":
@@ -192,6 +194,8 @@ class Flow:
 
         No output is written, and a running service is not touched.
         """
+        if not isinstance(records, int):
+            raise Error("preview() takes a number of records. Give records of your own as sample=.")
         return preview(self._outlet(), records, sample)
 
     def watch(self, on_batch: Callable[[Batch], None], *, on_restart: Callable[[], None] | None = None) -> Watch:

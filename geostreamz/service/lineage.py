@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from geostreamz.events.definition import Definition
 from geostreamz.graph.description import Description, Link, Placed, kind_of
 from geostreamz.graph.element import Element
+from geostreamz.graph.input import Input
 from geostreamz.messages import Error
 from geostreamz.runtime.plan import Planned
 
@@ -31,9 +32,12 @@ class Node:
 
     planned: Planned
     sources: Mapping[str, tuple[Outlet, ...]]
-    named: bool
-    """Whether the user chose its name."""
     depth: int
+
+    @property
+    def named(self) -> bool:
+        """Whether the user chose its name."""
+        return self.planned.placed.named
 
     @property
     def name(self) -> str:
@@ -67,7 +71,7 @@ def place(
     if name is not None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise Error(f"{name!r} will not do as a name. Use up to 100 letters, digits, spaces, _ and -.")
-        return Placed(name, element, links, definition)
+        return Placed(name, element, links, definition, named=True)
     words = "_".join(re.findall(r"[^\W_]+", element.hint))[:_LONGEST_HINT].strip("_")
     if kind_of(element) != "step":
         return Placed(words or element.type, element, links, definition)
@@ -75,25 +79,42 @@ def place(
     return Placed("_".join(filter(None, [element.type, words, digest])), element, links)
 
 
+def is_same_input(one: Node, other: Node) -> bool:
+    """Tell whether two nodes are unnamed inputs that give the same events."""
+    return (
+        isinstance(one.element, Input)
+        and isinstance(other.element, Input)
+        and not (one.named or other.named)
+        and one.planned.placed.definition == other.planned.placed.definition
+        and one.element.has_source_of(other.element)
+    )
+
+
 class Describer:
     """Turns nodes into a description.
 
     Nodes that are alike become one element. A name that the user chose means the node in `named`,
-    the newest of that name. A generated name that is taken gets a number.
+    the newest of that name, and an unnamed input means the last of `inputs` that differs from it in
+    pace alone. A generated name that is taken gets a number.
     """
 
-    def __init__(self, named: Mapping[str, Node], start: Description | None = None) -> None:
+    def __init__(
+        self, named: Mapping[str, Node], start: Description | None = None, inputs: Sequence[Node] = ()
+    ) -> None:
         self.description: dict[str, Placed] = dict(start or {})
         self.names: dict[Node, str] = {}
-        self._named = named
+        self._named, self._inputs = named, inputs
         self._adding: set[Node] = set()
 
     def add(self, node: Node) -> str:
         """Add a node and all that it reads, and return its name."""
         if node not in self.names:
-            newest = self._named.get(node.name, node) if node.named else node
+            newest = self._named.get(node.name, node) if node.named else self._newest_pace(node)
             self.names[node] = self.add(newest) if newest is not node else self._add_new(node)
         return self.names[node]
+
+    def _newest_pace(self, node: Node) -> Node:
+        return next((other for other in reversed(self._inputs) if is_same_input(node, other)), node)
 
     def _add_new(self, node: Node) -> str:
         if node in self._adding:
@@ -105,7 +126,7 @@ class Describer:
         }
         for number in count(1):
             name = node.name if number == 1 else f"{node.name}_{number}"
-            placed = Placed(name, node.element, links, node.planned.placed.definition)
+            placed = Placed(name, node.element, links, node.planned.placed.definition, node.named)
             if name in self.description:
                 if node.named or self.description[name] == placed:
                     break

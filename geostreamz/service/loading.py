@@ -10,6 +10,7 @@ from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Kind, Link
 from geostreamz.graph.element import IN, Element
 from geostreamz.graph.input import Input
+from geostreamz.graph.output import Output
 from geostreamz.graph.step import Step
 from geostreamz.locations import Location, relative_to
 from geostreamz.messages import Error, about, suggest
@@ -36,7 +37,11 @@ def read_service_file(path: Path) -> tuple[str, list[Node]]:
         version = document.get("version", VERSION)
         if str(version).removesuffix(".0") != str(VERSION):
             raise Error(f"it has version {version!r}, and this geostreamz reads version {VERSION}. Upgrade geostreamz.")
-        return str(document.get("name") or path.stem), _Reader(document).nodes()
+        nodes = _Reader(document).nodes()
+        for node in nodes:
+            if isinstance(node.element, Output) and node.element.destination == str(path.resolve()):
+                raise Error(f"output {node.name}: it would overwrite the service file. Choose another path.")
+        return str(document.get("name") or path.stem), nodes
 
 
 def options_of_type(model: type[Element], kind: type) -> list[str]:

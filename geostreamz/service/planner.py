@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 
 from geostreamz.events.definition import Definition
 from geostreamz.graph.description import Description, Link, Placed, merged_definition
@@ -88,6 +89,13 @@ def merged(definitions: list[Definition | None]) -> Definition | None:
     return definitions[0] if len(definitions) == 1 else merged_definition(list(map(_known, definitions)))
 
 
+def files_read(planned: Planned) -> list[Path]:
+    """Return the files that an element reads."""
+    if isinstance(planned.placed.element, Input):
+        return list(planned.placed.element.files)
+    return [path for resource in planned.resources.values() for path in resource.files]
+
+
 def _plan_input(placed: Placed, element: Input) -> Planned:
     if placed.definition:
         element.check(placed.definition)
@@ -118,9 +126,7 @@ def _check_files(plan: Plan) -> None:
         if one.clashes_with(other):
             raise Error(f"the outputs {first} and {second} both write to {one.destination}. Remove one of them.")
     for name, planned in plan.items():
-        read = [path for resource in planned.resources.values() for path in resource.files]
-        if isinstance(planned.placed.element, Input):
-            read += planned.placed.element.files
+        read = files_read(planned)
         for output, element in outputs.items():
             for path in element.files:
                 if path.exists() and any(each.exists() and path.samefile(each) for each in read):

@@ -1,6 +1,7 @@
 """Show what a flow gives for a sample, without running the service."""
 
 import warnings
+from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -37,10 +38,11 @@ def plan_for(outlet: Outlet) -> tuple[Plan, str, str]:
     return plan, name, outlet.port or next(iter(plan[name].outgoing))
 
 
-def parse(records: Records, definition: Definition | None) -> Parsed:
+def parse(records: Records | Mapping[str, object], definition: Definition | None) -> Parsed:
     """Type records that the user gave."""
     if definition is None:
         raise Error("the input has no definition. Give it one, such as gs.Definition.infer(some_records).")
+    records = [records] if isinstance(records, Mapping) else records
     return (
         parse_frame(records, settle_frame(records, definition))
         if isinstance(records, pd.DataFrame)

@@ -22,7 +22,7 @@ from geostreamz.service.deployment import Deployment
 from geostreamz.service.flow import Flow
 from geostreamz.service.lineage import Describer, Node, Outlet
 from geostreamz.service.loading import read_service_file
-from geostreamz.service.planner import make_plan
+from geostreamz.service.planner import files_read, make_plan
 from geostreamz.service.saving import write_service_file
 from geostreamz.service.watch import Watch
 
@@ -54,7 +54,9 @@ class Service:
         self.name, self.batch_rows = name, batch_rows
         self._outputs: dict[tuple[str, str], Node] = {}
         self._declared: dict[str, Node] = {}  # elements that are part of it even if nothing reads them
+        self._files: tuple[Path, ...] = ()
         self._inputs: dict[str, Node] = {}
+        self._attached_inputs: list[Node] = []
         self._named: dict[str, Node] = {}
         self._deployment = Deployment.named(name)
         self._deployment.newest = self
@@ -64,6 +66,7 @@ class Service:
         """Read a service file. This runs no code of the file's, and opens no connection."""
         name, nodes = read_service_file(Path(path))
         service = cls(name, batch_rows=batch_rows)
+        service._files = (Path(path).absolute(),)
         for node in nodes:
             service._named[node.name] = node
             if isinstance(node.element, Output):
@@ -91,6 +94,11 @@ class Service:
     def started(self) -> Description:
         """The elements as the last `start` or `run` under this name found them."""
         return self._deployment.committed
+
+    @property
+    def files_read(self) -> set[Path]:
+        """The files that the service reads: its own, and those of its inputs, tables and fences."""
+        return {*self._files, *(path for each in make_plan(self.description).values() for path in files_read(each))}
 
     def input(self, source: Input, definition: Definition | None = None, *, name: str | None = None) -> Flow:
         """Return the flow of an input. With no definition, one with no roles is inferred."""
@@ -145,16 +153,14 @@ class Service:
             raise Error(failures[0])
         if run.crashed:
             raise RuntimeError(run.crashed)
+        for name in (name for name, meter in run.meters.items() if meter.rejected_everything):
+            self._deployment.notify(f"{name}: every record was rejected, so files stay partial. See rejects().")
         return reports.stats_frame(run.meters)
 
     def stop(self, *, drain: bool = True) -> None:
         """Stop the inputs, and close the outputs. Rows on their way get through first, if `drain` is set."""
         if run := self._deployment.run:
-            try:
-                run.stop(drain=drain)
-            except KeyboardInterrupt:
-                run.stop(drain=False)
-                raise
+            run.stop(drain=drain)
 
     def pause(self) -> None:
         """Hold the inputs. Time while they are held does not count as silence, and fence edits still apply."""
@@ -248,17 +254,22 @@ class Service:
             if len(others) > 1 and before.description[name].element.fingerprint() != after[name].element.fingerprint():
                 self._deployment.notify(f"{name}: the new one replaces the old for {', '.join(sorted(others))}.")
         self._outputs, self._named = outputs, self._named | named
+        in_use = {each for output in outputs.values() for each in output.lineage()}
+        new = [each for each in node.lineage() if not each.sources and each not in self._attached_inputs]
+        self._attached_inputs = [*filter(in_use.__contains__, self._attached_inputs), *new]
 
     def _describe(
         self, outputs: dict[tuple[str, str], Node] | None = None, named: dict[str, Node] | None = None
     ) -> Describer:
-        describer = Describer(named or self._named)
+        describer = Describer(named or self._named, inputs=self._attached_inputs)
         for node in [*self._declared.values(), *(outputs or self._outputs).values()] or self._inputs.values():
             describer.add(node)
         return describer
 
     def _node(self, name: str) -> Node:
         nodes = {known: node for node, known in self._describe().names.items()}
+        if not isinstance(name, str):
+            raise Error(f"give an element's name, such as flow.name, not a {type(name).__name__}.")
         if name not in nodes:
             raise Error(f"the service has no element {name!r}. {suggest(name, nodes)}")
         return self._named.get(name, nodes[name])

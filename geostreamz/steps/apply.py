@@ -96,24 +96,26 @@ class _Applying(Operator):
 
 class _OnFrames(_Applying):
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        result = self._function(to_pandas(batch.data, batch.definition))
+        frame = to_pandas(batch.data, batch.definition)
+        result = self._function(frame.copy(deep=False))
         if result is None:
             raise Error("the function returned None. Return the DataFrame, or the new values.")
         if not isinstance(result, pd.DataFrame):
             columns = result if isinstance(result, Mapping) else {self._lone_field(result): result}
             result = pd.DataFrame(columns)
         self._check_owed(result.columns)
-        origins = self._origins(result.index, len(batch))
+        origins = self._origins(result, frame)
         order = np.argsort(origins, kind="stable")
         values = {name: result[name].iloc[order] for name in self._target.fields if name in result.columns}
         self._emit(batch, origins[order], values, Problems.first_of([]), out)
 
     @staticmethod
-    def _origins(index: pd.Index, count: int) -> Integers:
+    def _origins(result: pd.DataFrame, frame: pd.DataFrame) -> Integers:
         """Tell from the index which row each result came from."""
+        index, count = result.index, len(frame)
         if count == 1 or not len(index):
             return np.zeros(len(index), np.int64)
-        renumbered = len(index) != count and index.equals(pd.RangeIndex(len(index)))
+        renumbered = index.equals(pd.RangeIndex(len(index))) and (len(index) != count or _shuffled(result, frame))
         if renumbered or not pd.api.types.is_integer_dtype(index) or index.min() < 0 or index.max() >= count:
             # Raising has the function tried on smaller frames, until there is no doubt.
             raise Error("the function's result has lost the index of its rows.")
@@ -121,10 +123,22 @@ class _OnFrames(_Applying):
         return origins
 
 
+def _shuffled(result: pd.DataFrame, frame: pd.DataFrame) -> bool:
+    """Tell whether a column of `frame` stands in `result` with the same values in another order."""
+    for name in frame.columns.intersection(result.columns):
+        before, after = frame[name], result[name]
+        changed = isinstance(after, pd.Series) and after.dtype == before.dtype != object and not after.equals(before)
+        if changed and after.sort_values(ignore_index=True).equals(before.sort_values(ignore_index=True)):
+            return True
+    return False
+
+
 class _OnRecords(_Applying):
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         origins, results, failed_rows, reasons = [], [], [], []
         for row, record in enumerate(to_records(batch.data, batch.definition)):
+            if self.given_up:
+                break
             try:
                 result = self._call(record)
             except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever it raises costs this event alone

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BeforeValidator
 
 from geostreamz.events.batch import Batch
@@ -14,7 +15,13 @@ from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
 
-Formula = Annotated[str, BeforeValidator(lambda value: repr(value) if isinstance(value, int | float | None) else value)]
+
+def _as_formula(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    return repr(value) if isinstance(value, int | float | None) else value
+
+
+Formula = Annotated[str, BeforeValidator(_as_formula)]
 """An expression. A number, a boolean or null stands for itself."""
 
 

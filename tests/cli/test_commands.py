@@ -101,6 +101,8 @@ def test_sigterm_drains_and_a_terminal_shows_progress():
     [
         (["run", "missing.yaml"], "there is no file"),
         (["run", "service.yaml", "--stats", "fixes.csv"], "--stats would overwrite"),
+        (["run", "service.yaml", "--stats", "zones.geojson"], "--stats would overwrite"),
+        (["run", "service.yaml", "--stats", "service.yaml"], "--stats would overwrite"),
         (["check", "fixes.csv"], "should hold lines of 'key: value'"),
         (["infer", "fixes.csv", "--time", "tim"], "Did you mean 'time'"),
     ],

@@ -158,3 +158,32 @@ def test_rejects_are_a_flow_in_their_place(batch_rows):
     assert "fast" in rows["reason"][0]
     assert "swapped" in rows["reason"][2]
     assert counts(service, "fixes") == [4, 2, 0, 0, 2, 2]
+
+
+def test_watching_another_merge_of_the_same_inputs_changes_no_ties(service):
+    a, b = stored(service, [fix(0, id="a")]), stored(service, [fix(0, id="b")])
+    b.merge(a).watch(lambda batch: None)
+    assert result(a.merge(b))["id"].tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("call", ["resume", "start"])
+def test_a_pause_is_not_silence_even_for_what_arrives_in_it(service, call):
+    fences, (stream, fixes) = boxes(H=0, J=0), live(service)
+    memory = fixes.geofence(fences, expire_after="1s", transitions="exit").output(gs.outputs.Memory(last=9))
+    service.start()
+    stream.emit(fix(0, id="before"))
+    service.pause()
+    stream.emit(fix(0, id="during"))
+    fences.remove("J")
+    assert until(lambda: memory.to_pandas()["id"].tolist()) == ["before"]
+    assert not service.wait(1.2)
+    getattr(service, call)()
+    stream.emit(fix(1, id="after"))
+    service.flush()
+    assert memory.to_pandas()["cause"].tolist() == ["fence_changed"]
+
+
+def test_a_paced_loop_needs_a_span(service):
+    stored(service, [fix(0)], speed=1, loop=True).output(gs.outputs.Memory(last=1))
+    with pytest.raises(gs.Error, match="no span to pace"):
+        service.run()

@@ -1,5 +1,7 @@
 """Running cells again, and editing a service while it runs."""
 
+import signal
+import sys
 import threading
 
 import pandas as pd
@@ -244,3 +246,75 @@ def test_run_needs_something_to_run(service):
     stored(service, [fix(0)])
     with pytest.raises(gs.Error, match="nothing to run"):
         service.run()
+
+
+def test_state_stays_with_its_own_flow_when_generated_names_shift(service):
+    fences, streams, memories = boxes(H=0), {}, {}
+    for name in ("trucks", "boats"):
+        streams[name], fixes = live(service)
+        memories[name] = fixes.geofence(fences).output(gs.outputs.Memory(last=9), name=name)
+    service.start()
+    for name, stream in streams.items():
+        send(service, stream, fix(0, id=name))
+    service.remove("trucks")
+    service.start()
+    send(service, streams["boats"], fix(1, OUTSIDE, "boats"))
+    assert memories["boats"].to_pandas()[["id", "cause"]].to_numpy().tolist() == [
+        ["boats", "first_seen"],
+        ["boats", "moved"],
+    ]
+
+
+@pytest.mark.parametrize("edit", ["name the input", "change the pace in one branch", "take its name for an output"])
+def test_an_input_keeps_its_position_when_its_name_or_pace_changes(service, edit):
+    records, memory = [fix(0, n=1), fix(10**6, n=2)], gs.outputs.Memory()
+    stored(service, records, speed=1).output(memory)
+    if edit != "name the input":
+        stored(service, records, speed=1).output(gs.outputs.Memory(), name="other")
+    service.start()
+    until(lambda: len(memory.to_pandas()))
+    fixes = stored(service, records, name="named" if edit == "name the input" else None)
+    fixes.output(memory)
+    if edit == "take its name for an output":
+        fixes.output(gs.outputs.Memory(), name="frame")
+    service.start()
+    assert service.wait(30)
+    assert memory.to_pandas()["n"].tolist() == [1, 2]
+    assert service.stats().query("kind == 'input'")["in"].tolist() == [2]
+
+
+def test_rejects_of_a_sorted_file_are_not_repeated_by_a_new_definition(service):
+    records = [fix(10**6), fix(0), fix(1, n="fast")]
+    stored(service, records, speed=1).output(gs.outputs.Memory())
+    service.start()
+    until(lambda: service.stats().loc["frame", "out"])
+    stored(service, records, FIX.with_fields({"n": "double"})).output(gs.outputs.Memory())
+    service.start()
+    assert service.wait(30)
+    assert service.stats().loc["frame", ["in", "rejected"]].tolist() == [3, 1]
+
+
+@pytest.mark.parametrize("call", ["start", "run", "stop"])
+def test_an_interrupt_while_draining_leaves_the_service_running_or_stopped(service, call):
+    gate, (stream, fixes) = threading.Event(), live(service, name="fixes")
+    memory = fixes.apply(lambda frame: gate.wait(30) and frame, returns=FIX).output(gs.outputs.Memory(last=9))
+    service.start()
+    stream.emit(fix(0))
+    interrupt = threading.Timer(0.3, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT])
+    interrupt.start()
+    with pytest.raises(KeyboardInterrupt):
+        getattr(service, call)()
+    gate.set()
+    assert service.status == ("running" if call == "start" else "stopped")
+    service.start()
+    send(service, stream, fix(1, n=1))
+    assert memory.to_pandas()["n"].tolist()[-1] == 1
+
+
+@pytest.mark.parametrize("sink", ["stop", "exit"])
+def test_a_sink_cannot_hang_its_service(service, sink):
+    flow = stored(service, [fix(0), fix(10**6)], speed=1 if sink == "stop" else None)
+    flow.to_streamz().sink(lambda frame: service.stop() if sink == "stop" else sys.exit())
+    service.start()
+    assert service.wait(30)
+    assert service.status == ("stopped" if sink == "stop" else "finished")

@@ -1,10 +1,11 @@
+import threading
 import warnings
 
 import pandas as pd
 import pytest
 
 import geostreamz as gs
-from tests.scenes import FIX, counts, fix, seconds, stored
+from tests.scenes import FIX, counts, fix, live, seconds, stored, until
 
 SOURCE = gs.testing.source(FIX)
 RECORDS = [fix(t, n=n) for t, n in enumerate([1, 0, 2])]
@@ -96,3 +97,42 @@ def test_preview_warns_of_a_function_whose_rows_interact(service):
         fixes.apply(lambda frame: frame["n"].cumsum(), adds={"total": "long"}).preview()
     with warnings.catch_warnings(action="error"):
         assert fixes.apply(lambda frame: frame["n"] * 2, adds={"m": "long"}).preview()["m"].tolist() == [2, 0, 4]
+
+
+def test_rows_that_are_sorted_and_renumbered_keep_their_places():
+    run = applied(lambda frame: frame.sort_values("n", ignore_index=True).assign(m=1), adds={"m": "long"})
+    assert run.rows()["n"].tolist() == [1, 0, 2]
+
+
+def test_a_live_function_that_falls_behind_gets_larger_frames_and_merges_in_order(service):
+    gate, sizes, (stream, fixes) = threading.Event(), [], live(service, name="fixes")
+
+    def slow(frame):
+        sizes.append(len(frame))
+        assert gate.wait(30)
+        return frame
+
+    merged = fixes.filter("n % 2 == 0").apply(slow, returns=FIX).merge(fixes.filter("n % 2 == 1"))
+    memory = merged.output(gs.outputs.Memory(last=99))
+    service.start()
+    for number in range(20):
+        stream.emit(fix(number, n=number))
+        until(lambda number=number: sizes and service.stats().loc["fixes", "in"] > number)
+    gate.set()
+    service.flush()
+    assert (sizes, memory.to_pandas()["n"].tolist()) == ([1, 9], list(range(20)))
+
+
+def test_a_function_is_not_called_again_once_the_service_has_stopped(service):
+    gate, calls = threading.Event(), []
+    flow = stored(service, RECORDS).apply(
+        lambda record: calls.append(gate.wait(30)), returns=FIX, per="record", name="own"
+    )
+    flow.output(gs.outputs.Memory())
+    service.start()
+    until(lambda: service.stats().loc["frame", "in"])
+    (worker,) = [thread for thread in threading.enumerate() if thread.name == "geostreamz worker: own"]
+    service.stop(drain=False)
+    gate.set()
+    worker.join()
+    assert len(calls) <= 1

@@ -46,7 +46,7 @@ def test_a_file_of_plain_numbers_does_not_join_two_text_ids(folder):
     [
         ("id,owner\na,1\nb,2\na,3\n", {}, "the key 'a' stands more than once"),
         ("n,owner\n7,1\n007,2\n", {"key": "n"}, "the key '7' stands more than once"),
-        ("ident,owner\na,1\n", {}, "there is no column 'id'"),
+        ("ident,owner\na,1\n", {}, "there is no field 'id'"),
         ("id,owner\na,1\n", {"fields": ["ownr"]}, "Did you mean 'owner'"),
         ("id,x\na,1\n", {}, "overwrite the events' own 'x'. Set a prefix"),
         ("id,owner\na,1\n", {"key": "idd"}, "Did you mean 'id'"),
@@ -105,3 +105,16 @@ def test_a_dataframe_is_refreshed_too(service):
     service.start()
     table.loc[0, "owner"] = "Bo"
     assert until(lambda: (stream.emit(fix(0)), service.flush(), memory.to_pandas()["owner"].item() == "Bo")[2])
+
+
+@pytest.mark.parametrize("keys", [["2020-06-30", "2020-07-01"], ["TRUE", "FALSE"], ["1.1", "1.10"]])
+def test_text_keys_match_the_same_text_whatever_it_looks_like(folder, keys):
+    (folder / "table.csv").write_text(f"id,owner,built\n{keys[0]},Ada,03/04/2025\n{keys[1]},Bo,04/03/2025\n")
+    run = gs.testing.Harness(SOURCE.enrich("table.csv", key="id"))
+    run.feed([fix(0, id=key) for key in keys])
+    assert run.rows()[["owner", "built"]].to_numpy().tolist() == [["Ada", "03/04/2025"], ["Bo", "04/03/2025"]]
+
+
+def test_a_table_may_begin_with_no_rows(folder):
+    (folder / "table.csv").write_text("id,owner\n")
+    assert owners("table.csv", [fix(0)], key="id") == ["-"]
