@@ -150,6 +150,7 @@ def test_hostile_text_stays_text_and_a_track_shows_its_fields(lab, until):
     lab.page.mouse.click(boat["x"], boat["y"])
     lab.page.mouse.move(boat["x"] - 40, boat["y"] + 40)
     until(lambda: "added\n405" in text(lab, ".gsz-details"))
+    assert lab.page.locator(".gsz-fields").get_by_text("added").bounding_box()["height"] < 20  # one line
     for selector in (".gsz-details", ".gsz-legend", ".gsz-tip", ".gsz-transitions"):
         until(lambda selector=selector: HOSTILE in text(lab, selector))
     assert lab.page.locator("img[src=x]").count() == 0

@@ -32,8 +32,8 @@ export class Cards {
     this.details.classList.toggle("gsz-pinned", pinned);
     this.details.classList.toggle("gsz-on-left", onLeft);
     if (!details) return this.details.replaceChildren();
-    const fields = details.fields.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]);
-    setChildren(this.details, [html("b", {}, details.title), html("dl", {}, ...fields)]);
+    const fields = details.fields.flatMap(([name, value]) => [html("span", { class: "gsz-quiet" }, name), html("span", {}, value)]);
+    setChildren(this.details, [html("b", {}, details.title), html("div", { class: "gsz-fields" }, ...fields)]);
   }
 
   showTip(names, { x, y }) {

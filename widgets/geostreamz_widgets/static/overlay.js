@@ -10,6 +10,7 @@ import { Tracks } from "./tracks.js";
 const SHEETS = { land: 150, fences: 390, marks: 440, tracks: 450 };
 const CLOSEST_FIT = 15;
 const FRAME_MS = 30;
+const CARD_REACH = 375; // pixels from the left that the card of fields covers when it is on that side
 
 function readTheme(container) {
   const style = getComputedStyle(container);
@@ -107,7 +108,7 @@ export class Overlay {
       this.model.send({ pick });
       this.redraw();
     }
-    Object.assign(this, { pick, pinned: pin && Boolean(pick), onLeft: point?.x > this.container.clientWidth - 300 });
+    Object.assign(this, { pick, pinned: pin && Boolean(pick), onLeft: point?.x > CARD_REACH });
     this.showDetails();
   }
 
