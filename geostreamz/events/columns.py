@@ -46,7 +46,8 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
         return values.cast(pa.binary())
     if pa.types.is_floating(kind):
         values = values.cast(pa.float32()) if kind == pa.float16() else values
-        return null_where(values, flags(pc.is_nan(values)))
+        is_nan = pc.is_nan(values)
+        return null_where(values, flags(is_nan)) if is_nan.true_count else values
     return values
 
 

@@ -1,104 +1,25 @@
-"""Text keys as numbers: a hash that never changes, and an index from key to slot."""
+"""An index from text key to slot."""
 
 import secrets
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Hashes = NDArray[np.uint64]
-Slots = NDArray[np.int64]
-
-# The shifts and multipliers of the SplitMix64 generator.
-_SHIFTS = [np.array(bits, np.uint64) for bits in (30, 27, 31)]
-_MULTIPLIERS = [np.array(odd, np.uint64) for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
-_GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)
-
-_HEAD_WORDS = 5  # 40 bytes, enough for a UUID
-_HEAD_STARTS = 8 * np.arange(_HEAD_WORDS)[:, None]
-_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
+from geostreamz.events.hashing import Hashes, Slots, TextHash, heads_of, mix, offsets_and_text
 
 _EMPTY, _REMOVED = -1, -2
+_ROOMY_CELLS = 1 << 18
 
 
-def mix(values: Hashes) -> Hashes:
-    """Scramble each value, so that every bit depends on all the others. Zero stays zero.
+class _Digest(NamedTuple):
+    """Keys as numbers. Two short keys are equal if their heads are."""
 
-    To combine two hashes, use ``mix(mix(first) + second)``.
-    """
-    mixed = values >> _SHIFTS[0]
-    mixed ^= values
-    mixed *= _MULTIPLIERS[0]
-    mixed ^= mixed >> _SHIFTS[1]
-    mixed *= _MULTIPLIERS[1]
-    mixed ^= mixed >> _SHIFTS[2]
-    return mixed
-
-
-class _Hash:
-    """One of a family of hashes of text, chosen by a seed.
-
-    A key is cut into little-endian words of eight bytes, the last padded with zeros. Its hash is
-    ``mix((length + 1) * GOLDEN + sum(mix(word * weight)))``, with an odd weight for each place. A zero
-    word adds nothing, so the heads of all keys can be read as one block, whatever their lengths.
-    """
-
-    def __init__(self, seed: int) -> None:
-        self._seed = np.uint64(seed)
-        self._head_weights = self._weights(np.arange(_HEAD_WORDS))[:, None]
-
-    def _weights(self, places: Slots) -> Hashes:
-        return mix((places + 1).view(np.uint64) * _GOLDEN + self._seed) | np.uint64(1)
-
-    def __call__(self, keys: pa.Array) -> Hashes:
-        if not len(keys):
-            return np.empty(0, np.uint64)
-        offsets, text = _offsets_and_text(keys)
-        starts = offsets[:-1]
-        lengths = offsets[1:] - starts
-        padded = np.zeros(len(text) + 8 * _HEAD_WORDS, np.uint8)
-        padded[: len(text)] = text
-        word_at = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
-
-        most_words = (int(lengths.max()) + 7) // 8
-        head = _HEAD_STARTS[:most_words]
-        words = word_at[starts + head]
-        words &= _FIRST_BYTES.take(lengths - head, mode="clip")
-        words *= self._head_weights[:most_words]
-        sums: Hashes = mix(words).sum(axis=0)
-
-        if most_words > _HEAD_WORDS:
-            rows = np.flatnonzero(lengths > 8 * _HEAD_WORDS)
-            counts = (lengths[rows] + 7) // 8 - _HEAD_WORDS
-            firsts = counts.cumsum() - counts
-            places = np.arange(counts.sum()) - (firsts - _HEAD_WORDS).repeat(counts)
-            words = word_at[starts[rows].repeat(counts) + 8 * places]
-            words[firsts + counts - 1] &= _FIRST_BYTES[(lengths[rows] - 1) % 8 + 1]
-            sums[rows] += np.add.reduceat(mix(words * self._weights(places)), firsts)
-
-        sums += (lengths + 1).view(np.uint64) * _GOLDEN
-        return mix(sums)
-
-
-_STABLE = _Hash(0)
-
-
-def stable_hash(keys: pa.Array) -> Hashes:
-    """Return a hash of each key, the same on every machine and in every run. No key may be null."""
-    return _STABLE(keys)
-
-
-def _offsets_and_text(keys: pa.Array) -> tuple[Slots, NDArray[np.uint8]]:
-    """Return the bytes of these keys alone, and the offsets at which they are cut."""
-    if keys.null_count or keys.type not in (pa.string(), pa.large_string()):
-        raise TypeError(f"keys are text without nulls, not {keys.type} with {keys.null_count} nulls")
-    _, cuts, text = keys.buffers()
-    width = np.dtype(np.int32 if keys.type == pa.string() else np.int64)
-    offsets = np.frombuffer(cuts, width, len(keys) + 1, keys.offset * width.itemsize).astype(np.int64)
-    first, last = int(offsets[0]), int(offsets[-1])
-    return offsets - first if first else offsets, np.frombuffer(text or b"", np.uint8)[first:last]
+    hashes: Hashes
+    heads: Hashes
+    long_rows: Slots
 
 
 class KeyIndex:
@@ -115,7 +36,8 @@ class KeyIndex:
 
     def __init__(self) -> None:
         # A secret seed keeps a feed from choosing keys that collide. Slots do not depend on it.
-        self._hash = _Hash(secrets.randbits(64))
+        self._hash = TextHash(secrets.randbits(64))
+        self._weights = [np.uint64(secrets.randbits(64) | 1) for _ in range(2)]
         self._capacity = 0
 
         # A hash table of slots, probed by double hashing, and never more than a third full.
@@ -124,6 +46,7 @@ class KeyIndex:
 
         # By slot. `_entries` is the key's place in `_stored`, or -1 for a free slot.
         self._hashes = np.zeros(16, np.uint64)
+        self._heads = np.zeros((16, 2), np.uint64)
         self._cells = np.zeros(16, np.int32)
         self._entries = np.zeros(16, np.int32)
 
@@ -153,19 +76,19 @@ class KeyIndex:
 
     def find(self, keys: pa.Array) -> Slots:
         """Return the slot of each key, or -1 where it has none."""
-        return self._find(keys, self._hash(keys))
+        return self._find(keys, self._digest(keys))
 
     def add(self, keys: pa.Array) -> Slots:
         """Return the slot of each key. New keys take freed slots, then new ones, as they first appear."""
-        hashes = self._hash(keys)
-        slots = self._find(keys, hashes)
+        digest = self._digest(keys)
+        slots = self._find(keys, digest)
         (rows,) = (slots < 0).nonzero()
         if len(rows):
             new = keys.take(pa.array(rows)).dictionary_encode()
             which = new.indices.to_numpy()
-            new_hashes = np.empty(len(new.dictionary), np.uint64)
-            new_hashes[which] = hashes[rows]
-            slots[rows] = self._insert(new.dictionary, new_hashes)[which]
+            one_row = np.empty(len(new.dictionary), np.int64)
+            one_row[which] = rows
+            slots[rows] = self._insert(new.dictionary, digest.hashes[one_row], digest.heads[one_row])[which]
         return slots
 
     def remove(self, slots: Slots) -> None:
@@ -189,21 +112,33 @@ class KeyIndex:
         # An odd stride visits every cell of a table whose size is a power of two.
         return (cells + (hashes.view(np.int64) >> 32 | 1)) & (len(self._table) - 1)
 
-    def _find(self, keys: pa.Array, hashes: Hashes) -> Slots:
-        cells = self._first_cells(hashes)
-        slots = self._probe(cells, hashes)
-        (rows,) = (slots >= 0).nonzero()
-        while len(rows):
-            asked = keys if len(rows) == len(keys) else keys.take(pa.array(rows))
-            held = self.keys(slots[rows])
-            if held.equals(asked):
-                break
+    def _digest(self, keys: pa.Array) -> _Digest:
+        heads, long_rows = heads_of(keys)
+        second = heads[:, 1] * self._weights[1]
+        hashes = mix(heads[:, 0] * self._weights[0] + (second ^ second >> np.uint64(32)))
+        if len(long_rows):
+            hashes[long_rows] = self._hash(keys if len(long_rows) == len(keys) else keys.take(long_rows))
+        return _Digest(hashes, heads, long_rows)
+
+    def _find(self, keys: pa.Array, digest: _Digest) -> Slots:
+        hashes = digest.hashes
+        slots = self._probe(self._first_cells(hashes), hashes)
+        while len(rows := self._mistaken(keys, digest, slots)):
             # Another key has the same hash: go on from its cell.
-            rows = rows[pc.not_equal(held, asked).to_numpy(zero_copy_only=False)]
             onward = self._next_cells(self._cells[slots[rows]].astype(np.int64), hashes[rows])
             slots[rows] = self._probe(onward, hashes[rows])
-            rows = rows[slots[rows] >= 0]
         return slots
+
+    def _mistaken(self, keys: pa.Array, digest: _Digest, slots: Slots) -> Slots:
+        """Return the rows whose slot holds another key."""
+        differ = self._heads.take(slots, axis=0) != digest.heads
+        if not differ.any() and not len(digest.long_rows):
+            return digest.long_rows
+        wrong = differ[:, 0] | differ[:, 1]
+        if len(rows := digest.long_rows[slots[digest.long_rows] >= 0]):
+            asked = keys if len(rows) == len(keys) else keys.take(rows)
+            wrong[rows] = pc.not_equal(self.keys(slots[rows]), asked).to_numpy(zero_copy_only=False)
+        return np.flatnonzero(wrong & (slots >= 0))
 
     def _probe(self, cells: Slots, hashes: Hashes) -> Slots:
         """Return the first slot with each hash, from these cells on, or -1."""
@@ -219,13 +154,13 @@ class KeyIndex:
             cells = self._next_cells(cells[going], hashes)
             slots[rows] = held = self._table.take(cells).astype(np.int64)
 
-    def _insert(self, keys: pa.Array, hashes: Hashes) -> Slots:
+    def _insert(self, keys: pa.Array, hashes: Hashes, heads: Hashes) -> Slots:
         """Give slots to distinct keys that have none."""
         first_entry = self._store(keys)
-        if 3 * (self._cells_used + len(keys)) > len(self._table):
+        if (3 if len(self._table) >= _ROOMY_CELLS else 10) * (self._cells_used + len(keys)) > len(self._table):
             self._rebuild_table(len(keys))
         slots = self._take_slots(len(keys))
-        self._hashes[slots] = hashes
+        self._hashes[slots], self._heads[slots] = hashes, heads
         self._entries[slots] = np.arange(first_entry, first_entry + len(keys))
         self._place(slots)
         return slots
@@ -237,13 +172,16 @@ class KeyIndex:
         fresh = np.arange(self._capacity, self._capacity + count - reused)
         self._capacity += len(fresh)
         self._hashes = _with_room(self._hashes, self._capacity)
+        self._heads = _with_room(self._heads, self._capacity)
         self._cells = _with_room(self._cells, self._capacity)
         self._entries = _with_room(self._entries, self._capacity)
         return np.concatenate([freed, fresh])
 
     def _rebuild_table(self, coming: int) -> None:
         # At most a quarter full, so that many keys can come before the next rebuild.
-        least = max(4 * (len(self) + coming), self._capacity, 64)
+        # While that costs little memory it is emptier still, and then few keys need a second probe.
+        count = len(self) + coming
+        least = max(4 * count, min(16 * count, _ROOMY_CELLS), self._capacity, 64)
         self._table = np.full(1 << (least - 1).bit_length(), _EMPTY, np.int32)
         self._cells_used = 0
         self._place(self.slots())
@@ -264,7 +202,7 @@ class KeyIndex:
 
     def _store(self, keys: pa.Array) -> int:
         """Keep the text of these keys, and return the entry of the first."""
-        offsets, text = _offsets_and_text(keys)
+        offsets, text = offsets_and_text(keys)
         count = len(self._stored)
         if count + len(keys) >= len(self._offsets) or self._offsets[count] + len(text) > len(self._text):
             self._repack(len(keys), len(text))
@@ -282,7 +220,7 @@ class KeyIndex:
     def _repack(self, coming: int, coming_bytes: int) -> None:
         """Move the keys in use to new buffers, with spare room in proportion to the cost of moving."""
         slots = self.slots()
-        offsets, text = _offsets_and_text(self._keys(slots))
+        offsets, text = offsets_and_text(self._keys(slots))
         spare_bytes = (len(text) + coming_bytes + 8 * self._capacity) // 2 + 1024
         self._offsets = np.zeros(len(offsets) + coming + spare_bytes // 16, np.int64)
         self._text = np.empty(len(text) + coming_bytes + spare_bytes, np.uint8)
@@ -294,6 +232,6 @@ class KeyIndex:
 def _with_room(values: NDArray[np.generic], count: int) -> NDArray[Any]:
     if count <= len(values):
         return values
-    grown = np.zeros(count + count // 2, values.dtype)
+    grown = np.zeros((count + count // 2, *values.shape[1:]), values.dtype)
     grown[: len(values)] = values
     return grown

@@ -106,7 +106,8 @@ def _column(values: Any) -> Column:
         if isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
             values = values.astype("string")
         try:
-            return plain(pa.array(values, from_pandas=True))
+            # Arrow takes numpy's floats without a look at each, and `plain` finds any NaN faster.
+            return plain(pa.array(values, from_pandas=values.dtype != np.float64))
         except (pa.ArrowException, TypeError, ValueError):
             pass  # mixed categories, sparse columns and the like are converted value by value
     return list(values)

@@ -49,7 +49,7 @@ class _Parts:
 
 def cell_budget(shapes: Shapes) -> int:
     """Return how many cells the grid of these shapes may have, which bounds its time and memory."""
-    wanted = 2 * int(shapely.get_num_coordinates(shapes).sum())
+    wanted = 6 * int(shapely.get_num_coordinates(shapes).sum())
     return max(_FEWEST_CELLS, min(wanted, _MOST_CELLS), 4 * len(shapes))
 
 

@@ -26,7 +26,7 @@ from geostreamz.service.planner import files_read, make_plan
 from geostreamz.service.saving import write_service_file
 from geostreamz.service.watch import Watch
 
-BATCH_ROWS = 10_000
+BATCH_ROWS = 50_000  # a batch costs about as much as 5,000 rows do, whatever its size
 
 
 class Service:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers
+from geostreamz.events.hashing import stable_hash
 from geostreamz.events.keys import KeyIndex
 from geostreamz.steps.last_rows import grown
 
@@ -35,7 +36,15 @@ class Grouped:
 
     def where(self, keep: NDArray[np.bool_]) -> "Grouped":
         """Return the rows that `keep`, which is in this order, marks."""
-        return self if keep.all() else Grouped(self.rows[keep], self.slots[keep])
+        kept = np.flatnonzero(keep)
+        return self if len(kept) == len(keep) else Grouped(self.rows[kept], self.slots[kept])
+
+    def previous(self, values: Integers, kept: Integers) -> Integers:
+        """Return for each row the value at its track's row before, which for its first row is `kept`."""
+        before = np.empty_like(values)
+        before[1:] = values[:-1]
+        before[self.first] = kept
+        return before
 
     @cached_property
     def begins(self) -> NDArray[np.bool_]:
@@ -52,7 +61,7 @@ class Grouped:
     @cached_property
     def last(self) -> Integers:
         """Where each track ends."""
-        return np.flatnonzero(np.roll(self.begins, -1))
+        return np.append(self.first[1:], len(self.rows))[: len(self.first)].astype(np.int64) - 1
 
     @cached_property
     def tracks(self) -> Integers:
@@ -73,22 +82,28 @@ class Tracks:
         self.newest = np.empty(0, np.int64)
         self.due = np.empty(0, np.int64)
         """When each track expires, or `AFTER_ALL` for a free slot."""
+        self.hashes = np.empty(0, np.int64)
+        """A hash of each track's id that is the same in every run."""
         self._expire_after = expire_after
         self._earliest_due = AFTER_ALL  # no track expires before this
 
     def slots_for(self, ids: pa.Array) -> Integers:
         """Return the slot of each id, giving one to those that are new."""
+        known = len(self.index)
         slots = self.index.add(ids)
-        self.newest = grown(self.newest, self.index.capacity, NO_TIME)
-        self.due = grown(self.due, self.index.capacity, AFTER_ALL)
+        if len(self.index) > known:
+            self.newest = grown(self.newest, self.index.capacity, NO_TIME)
+            self.due = grown(self.due, self.index.capacity, AFTER_ALL)
+            self.hashes = grown(self.hashes, self.index.capacity, 0)
+            new = np.flatnonzero(self.due[slots] == AFTER_ALL)
+            self.hashes[slots[new]] = stable_hash(ids.take(new)).view(np.int64)
         return slots
 
     def admit(self, grouped: Grouped, times: Integers, clocks: Integers) -> Grouped:
         """Note that these tracks were heard, and return the rows that are not late."""
         self.set_due(grouped.tracks, clocks[grouped.rows[grouped.last]] + self._expire_after)
         times = times[grouped.rows]
-        before = np.roll(times, 1)
-        before[grouped.first] = self.newest[grouped.tracks]
+        before = grouped.previous(times, self.newest[grouped.tracks])
         if (times >= before).all():
             self.newest[grouped.tracks] = times[grouped.last]
             return grouped

@@ -4,16 +4,19 @@ python -m tests.benchmarks.reference [--events N] [--repeats N]
 """
 
 import argparse
+import gc
 import os
-import statistics
 import time
 from collections import Counter
 
+import numpy as np
 import shapely
 import streamz
 
 import geostreamz as gs
 from tests.benchmarks import workload
+
+BATCHINGS = {"geostreamz": {}, "geostreamz, `batch_rows=10_000`": {"batch_rows": 10_000}}
 
 
 def plain_streamz(records, table, shapes):
@@ -40,9 +43,9 @@ def plain_streamz(records, table, shapes):
     return seconds, Counter(transitions)
 
 
-def geostreamz(frame, table, fences):
+def geostreamz(frame, table, fences, **options):
     """Return the seconds that `Service.run` takes, from checking the service to closing it, and its transitions."""
-    service = gs.Service("reference")
+    service = gs.Service("reference", **options)
     events = service.input(gs.inputs.Frame(frame), workload.EVENT)
     memory = workload.transitions_of(events, table, fences).output(gs.outputs.Memory())
     began = time.perf_counter()
@@ -53,29 +56,36 @@ def geostreamz(frame, table, fences):
 
 
 def compare(shapes, within, events, tracks, repeats):
-    """Return the median rates of the two, the median of their ratios, and the number of transitions."""
+    """Return the number of transitions, and for each repeat the seconds of plain streamz and of each batch size."""
     frame, table = workload.walks(events, tracks, within)
     records, fences = frame.to_dict("records"), workload.as_geofences(shapes)
     fences.current().prepare()
-    pairs = []
+    geostreamz(frame, table, fences)  # pays for imports, fresh memory, and GEOS's own preparation of each fence
+    gc.freeze()  # or the collector would walk the baseline's million dicts while either side runs
+    timings = []
     for _ in range(repeats):
-        (slow, expected), (fast, found) = plain_streamz(records, table, shapes), geostreamz(frame, table, fences)
-        assert found == expected, "the two gave different transitions"
-        pairs.append((events / slow, events / fast, slow / fast))
-    return (*map(statistics.median, zip(*pairs, strict=True)), expected.total())
+        slow, expected = plain_streamz(records, table, shapes)
+        runs = [geostreamz(frame, table, fences, **options) for options in BATCHINGS.values()]
+        assert all(found == expected for _, found in runs), "the two gave different transitions"
+        timings.append([slow, *(seconds for seconds, _ in runs)])
+    gc.unfreeze()
+    return expected.total(), np.array(timings)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     zones = workload.taxi_zones()
-    sets = {"taxi zones": zones} if zones is not None else {"10,000 fences": workload.small_fences(10_000, 50, 200)}
-    print("| Fences | Transitions | Plain streamz, events/s | geostreamz, events/s | Ratio |\n|---|---|---|---|---|")
-    for name, shapes in sets.items():
-        slow, fast, ratio, transitions = compare(shapes, zones, options.events, 10_000, options.repeats)
-        print(f"| {name} | {transitions:,} | {slow:,.0f} | {fast:,.0f} | {ratio:.0f} |")
+    shapes = workload.small_fences(10_000, 50, 200) if zones is None else zones
+    transitions, timings = compare(shapes, zones, options.events, 10_000, options.repeats)
+    print(f"{len(shapes):,} fences, {options.events:,} events, {transitions:,} transitions\n")
+    print("| Program | Events/s | Times plain streamz: median (range) |\n|---|---|---|")
+    for name, seconds in zip(["plain streamz", *BATCHINGS], timings.T, strict=True):
+        ratios = timings[:, 0] / seconds
+        rate = options.events / np.median(seconds)
+        print(f"| {name} | {rate:,.0f} | {np.median(ratios):.0f} ({ratios.min():.0f} to {ratios.max():.0f}) |")
 
 
 if __name__ == "__main__":

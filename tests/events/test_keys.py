@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 
 from geostreamz.events import keys as keys_module
-from geostreamz.events.keys import KeyIndex, mix, stable_hash
+from geostreamz.events.hashing import mix, stable_hash
+from geostreamz.events.keys import KeyIndex
 
 GOLDEN = 0x9E3779B97F4A7C15
 
@@ -101,9 +102,11 @@ def test_a_free_slot_has_no_key():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_index_equals_a_dict(seed, hash_bits, monkeypatch):
     if hash_bits < 64:
-        strong = keys_module._Hash.__call__
+        strong = KeyIndex._digest
         weak = np.uint64(2**hash_bits - 1)
-        monkeypatch.setattr(keys_module._Hash, "__call__", lambda self, keys: strong(self, keys) & weak)
+        monkeypatch.setattr(
+            KeyIndex, "_digest", lambda *given: strong(*given)._replace(hashes=strong(*given).hashes & weak)
+        )
     rng = random.Random(seed)
     pool = [random_key(rng) for _ in range(2000 if hash_bits == 64 else 60)]
     index, known, most = KeyIndex(), {}, 0
@@ -147,3 +150,8 @@ def test_one_long_key_does_not_widen_the_others():
     tracemalloc.stop()
     assert slots.tolist() == index.find(keys).tolist() == list(range(5002))
     assert peak < 20 * keys.nbytes
+
+
+def test_keys_that_differ_only_in_length_or_past_their_heads_stay_apart():
+    keys = text([letter * length + end for letter in "a\0\xff" for length in range(1, 20) for end in ("", "b")])
+    assert KeyIndex().add(keys).tolist() == list(range(len(keys)))

@@ -199,7 +199,7 @@ def test_a_step_that_waits_holds_up_no_sibling_and_keeps_its_order(service):
 
 
 def test_a_full_queue_holds_the_input_back_and_loses_nothing(service):
-    gate, total = threading.Event(), 400_000
+    gate, total, service.batch_rows = threading.Event(), 400_000, 10_000
     numbers = service.input(gs.inputs.Frame(pd.DataFrame({"n": range(total)})), name="numbers")
     slow = operator(lambda self, port, batch, out: gate.wait(30) and out.emit(batch), waits=True)
     memory = numbers.step(slow).output(gs.outputs.Memory())

@@ -89,3 +89,17 @@ def test_check_warns_of_a_spatial_filter_upstream_of_a_geofence(service):
     assert warnings(fixes.calculate({"east": "x > 0"}).filter("east").geofence(fences))
     assert not warnings(fixes.filter("n < 1").geofence(fences).filter("x < 1"))
     assert not warnings(fixes.filter("x < 1").merge(fixes.filter("x >= 1")).geofence(fences))
+
+
+def test_a_follower_hears_of_a_start_in_time_to_see_its_first_row(service):
+    seen, watches, fixes = [], {}, stored(service, [fix(0, n=7)], name="fixes")
+
+    def watch_inputs(description):
+        for name in description.keys() & {"fixes"} - watches.keys():
+            watches[name] = service.watch(name, numbers_into(seen))
+
+    service.follow(watch_inputs)
+    fixes.output(gs.outputs.Memory())
+    service.run()
+    assert seen == [7]
+    assert list(fixes.filter("n > 0", name="some").description) == ["fixes", "some"]

@@ -25,7 +25,7 @@ from geostreamz.steps.geofence.transitions import (
     TransitionRows,
     visit_ids,
 )
-from geostreamz.steps.geofence.visits import FENCE, ID, START, OpenVisits
+from geostreamz.steps.geofence.visits import FENCE, ID, SEVERAL, START, OpenVisits, sole_fences
 from geostreamz.steps.last_rows import LastRows, grown
 from geostreamz.steps.tracks import Grouped, Tracks
 
@@ -65,8 +65,9 @@ class Geofencing(Operator):
             self._expire(self._silent_despite(batch, ids), out)
         grouped = self._tracks.admit(Grouped.by_slot(self._slots_for(ids)), batch.time, batch.clock)
         out.count("late", len(batch) - len(grouped.rows))
-        grouped = grouped.where(batch.has_geometry()[grouped.rows])
-        self._move(batch, grouped, np.where(self._last_rows.has(grouped.tracks), MOVED, FIRST_SEEN), out)
+        if not (placed := batch.has_geometry()).all():
+            grouped = grouped.where(placed[grouped.rows])
+        self._move(batch, grouped, MOVED, out)
         self._last_rows.keep(grouped.tracks, batch.data, grouped.rows[grouped.last])
 
     def advance(self, clock: int, out: Emitter) -> None:
@@ -89,7 +90,7 @@ class Geofencing(Operator):
         visits[FENCE] = places[which]
         self._visits.replace(slots, visits, owners)
         slots, events = self._last_events(slots, np.full(len(slots), clock))
-        self._move(events, Grouped(np.arange(len(slots)), slots), np.full(len(slots), FENCE_CHANGED), out)
+        self._move(events, Grouped(np.arange(len(slots)), slots), FENCE_CHANGED, out)
         self._names = present
 
     def reset(self, clock: int, out: Emitter) -> None:
@@ -153,14 +154,21 @@ class Geofencing(Operator):
         self._visits_begun = grown(self._visits_begun, self._tracks.index.capacity, 0)
         return slots
 
-    def _move(self, events: Batch, grouped: Grouped, first_causes: Integers, out: Emitter) -> None:
-        """Take the tracks through their rows. `first_causes` is the cause at each track's first row."""
+    def _move(self, events: Batch, grouped: Grouped, cause: int, out: Emitter) -> None:
+        """Take the tracks through their rows, before those are kept as their last."""
         rows, fences = self._selection.locate(events)
+        # Most rows are in the one fence, or in none, that the row before was in. They change nothing.
+        sole = sole_fences(rows, fences, len(events))[grouped.rows]
+        stirring = (sole != grouped.previous(sole, self._visits.sole_fences(grouped.tracks))) | (sole == SEVERAL)
+        if not stirring.any():
+            return
+        first_rows = grouped.begins[stirring]
+        grouped = grouped.where(stirring)
         row_numbers = np.full(len(events), -1)
         row_numbers[grouped.rows] = np.arange(len(grouped.rows))
         rows = row_numbers[rows]
-        if len(grouped.rows) < len(events):
-            rows, fences = rows[rows >= 0], fences[rows >= 0]
+        pairs = np.flatnonzero(rows >= 0)
+        rows, fences = rows[pairs], fences[pairs]
         was_open, owners = self._visits.of(grouped.tracks)
         runs = find_runs(grouped, rows, fences, owners, was_open[FENCE])
         entered, left = np.flatnonzero(runs.carried < 0), np.flatnonzero(~runs.still_open)
@@ -175,7 +183,7 @@ class Geofencing(Operator):
         changes = np.concatenate([left, entered])
         at = np.concatenate([runs.exit_row[left], runs.enter_row[entered]])
         entering = np.repeat([0, 1], [len(left), len(entered)])
-        causes = np.where(grouped.begins[at], first_causes[runs.track[changes]], MOVED)
+        causes = np.where(first_rows[at] & ~self._last_rows.has(grouped.slots[at]), FIRST_SEEN, cause)
         changed_visits = visits.take(visit_of_run[changes], axis=1)
         out.emit(self._rows.make(events, grouped.rows[at], entering, changed_visits, causes, self._names))
 
@@ -192,7 +200,7 @@ class Geofencing(Operator):
         numbers = self._visits_begun[entries.slots] + np.arange(len(at)) - entries.first[entries.track_numbers]
         self._visits_begun[entries.tracks] = numbers[entries.last] + 1
         starts = events.time[entries.rows]
-        tracks = as_text(events[self._track_id].take(entries.rows))
+        tracks = self._tracks.hashes[entries.slots].view(np.uint64)
         return np.stack([fences, starts, visit_ids(tracks, self._names.hashes[fences], starts, numbers)])
 
     def _silent_despite(self, batch: Batch, ids: pa.Array) -> Integers:

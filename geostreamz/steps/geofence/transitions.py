@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.keys import KeyIndex, mix, stable_hash
+from geostreamz.events.hashing import mix, stable_hash
+from geostreamz.events.keys import KeyIndex
 from geostreamz.steps.checks import with_new_fields
 from geostreamz.steps.geofence.visits import FENCE, ID, START
 
@@ -63,9 +64,13 @@ class FenceNames:
         return FenceNames(categories, pa.concat_arrays([self.names, new.names])), places
 
 
-def visit_ids(tracks: pa.Array, fence_hashes: NDArray[np.uint64], starts: Integers, numbers: Integers) -> Integers:
-    """Return an id for each visit. `numbers` counts a track's visits, which may begin at one instant."""
-    hashes = stable_hash(tracks)
+def visit_ids(
+    hashes: NDArray[np.uint64], fence_hashes: NDArray[np.uint64], starts: Integers, numbers: Integers
+) -> Integers:
+    """Return an id for each visit, from the `hashes` of the tracks.
+
+    `numbers` counts a track's visits, which may begin at one instant.
+    """
     for part in (fence_hashes, starts.view(np.uint64), numbers.view(np.uint64)):
         hashes = mix(hashes ^ part)
     return hashes.view(np.int64)

@@ -8,7 +8,16 @@ from geostreamz.steps.last_rows import grown
 FENCE, START, ID = range(3)
 """The rows of an array of visits, which has a column for each."""
 
+NOWHERE, SEVERAL = -1, -2
 _SPARE = 1024
+
+
+def sole_fences(owners: Integers, fences: Integers, count: int) -> Integers:
+    """Return for each of `count` owners its one fence, or `NOWHERE`, or `SEVERAL`. `owners` rises."""
+    sole = np.full(count, NOWHERE)
+    sole[owners] = fences
+    sole[owners[1:][owners[1:] == owners[:-1]]] = SEVERAL
+    return sole
 
 
 class OpenVisits:
@@ -19,6 +28,7 @@ class OpenVisits:
         self._used = 0
         self._first = np.empty(0, np.int64)
         self._count = np.empty(0, np.int64)
+        self._sole = np.empty(0, np.int64)
 
     def of(self, slots: Integers) -> tuple[Integers, Integers]:
         """Return the visits of these tracks, and for each the place of its track in `slots`."""
@@ -27,6 +37,11 @@ class OpenVisits:
         owners = np.repeat(np.arange(len(slots)), counts)
         shift = self._first[slots] - (np.cumsum(counts) - counts)
         return self._pool.take(np.arange(len(owners)) + shift[owners], axis=1), owners
+
+    def sole_fences(self, slots: Integers) -> Integers:
+        """Return the one fence that each track is in, or `NOWHERE`, or `SEVERAL`."""
+        self._make_slots(slots)
+        return self._sole[slots]
 
     def replace(self, slots: Integers, visits: Integers, owners: Integers) -> None:
         """Set all the visits of these distinct tracks. `owners`, which rises, is as `of` gives it."""
@@ -39,15 +54,17 @@ class OpenVisits:
         self._count[slots] = counts
         self._pool[:, self._used : self._used + len(owners)] = visits
         self._used += len(owners)
+        self._sole[slots] = sole_fences(owners, visits[FENCE], len(slots))
 
     def clear(self, slots: Integers) -> None:
         """Close all the visits of these tracks."""
         self._make_slots(slots)
-        self._count[slots] = 0
+        self._count[slots], self._sole[slots] = 0, NOWHERE
 
     def _make_slots(self, slots: Integers) -> None:
         size = slots.max(initial=-1) + 1
         self._first, self._count = grown(self._first, size, 0), grown(self._count, size, 0)
+        self._sole = grown(self._sole, size, NOWHERE)
 
     def _repack(self, room: int) -> None:
         slots = np.flatnonzero(self._count)
