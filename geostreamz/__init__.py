@@ -7,9 +7,10 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.description import Description
+from geostreamz.graph.description import Description, Link, Placed
 from geostreamz.messages import Error
 from geostreamz.service.flow import Flow
+from geostreamz.service.python_code import to_python
 from geostreamz.service.service import Service
 from geostreamz.service.watch import Watch
 
@@ -23,6 +24,8 @@ __all__ = [
     "Field",
     "Flow",
     "Geofences",
+    "Link",
+    "Placed",
     "Service",
     "Watch",
     "formats",
@@ -31,4 +34,5 @@ __all__ = [
     "sample",
     "steps",
     "testing",
+    "to_python",
 ]

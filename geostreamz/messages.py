@@ -37,12 +37,13 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 @contextmanager
 def about(subject: str) -> Iterator[None]:
     """Put `subject` in front of any `Error`, or any trouble with a file, in this block."""
+    lead = subject and f"{subject}: "
     try:
         yield
     except Error as error:
-        raise Error(f"{subject}: {error}") from error.__cause__
+        raise Error(f"{lead}{error}") from error.__cause__
     except OSError as error:
-        raise Error(f"{subject}: {describe(error)}") from None
+        raise Error(f"{lead}{describe(error)}") from None
 
 
 def describe(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """A service as a frozen graph of named elements."""
 
+import graphlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -8,7 +9,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.graph.element import Element
 from geostreamz.graph.input import Input
 from geostreamz.graph.output import Output
-from geostreamz.messages import Error
+from geostreamz.messages import Error, suggest
 
 Kind = Literal["input", "step", "output"]
 
@@ -60,6 +61,20 @@ Description = Mapping[str, Placed]
 def kind_of(element: Element) -> Kind:
     """Tell an input from a step and an output."""
     return "input" if isinstance(element, Input) else "output" if isinstance(element, Output) else "step"
+
+
+def in_order(reads: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return names in the order given, but each after those that it `reads`."""
+    places = {name: place for place, name in enumerate(reads)}
+    ranks: dict[str, int] = {}
+    try:
+        for name in graphlib.TopologicalSorter(reads).static_order():
+            if name not in reads:
+                raise Error(f"there is no element {name!r} to read from. {suggest(name, reads)}")
+            ranks[name] = max([places[name] * len(reads), *(ranks[source] + 1 for source in reads[name])])
+    except graphlib.CycleError as error:
+        raise Error(f"these elements read from each other in a circle: {' -> '.join(error.args[1])}.") from None
+    return sorted(reads, key=ranks.__getitem__)
 
 
 def upstream_of(description: Description, names: Iterable[str]) -> set[str]:

@@ -64,6 +64,12 @@ class Group:
                 if not await self._push_update():
                     await self._push_records({}, hurry=True)
 
+    def set_speed(self, speed: float | None) -> None:
+        """Pace the stored inputs that have times anew, from where they stand."""
+        for feed in self._stored.values():
+            feed.meter.speed = speed if feed.definition.time else None
+        self._pace.forget()
+
     async def reset(self, steps: Iterable[str]) -> None:
         """Have these steps close what they hold open."""
         await self._push(replace(self._signal, resets=frozenset(steps)), {})
@@ -107,7 +113,7 @@ class Group:
             return {}, _HEARTBEAT_SECONDS
         clocks = [clocks for _, clocks in active.values()]
         allowed, rest = None, 0.0
-        if speed := min((feed.source.speed for feed, _ in active.values() if feed.source.speed), default=None):
+        if speed := min((feed.meter.speed for feed, _ in active.values() if feed.meter.speed), default=None):
             clock = min(feed.clock for feed, _ in active.values())
             allowed = self._pace.allowed(speed, clock, min(int(ready[0]) for ready in clocks))
         counts, end = cut(clocks, self._batch_rows, allowed)

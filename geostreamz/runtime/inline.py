@@ -9,7 +9,7 @@ from geostreamz.graph.element import OUT
 from geostreamz.messages import Error
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan, input_groups
-from geostreamz.runtime.stamping import Stamped, no_records, wall_clock
+from geostreamz.runtime.stamping import Stamped, no_records
 from geostreamz.runtime.stepping import StepRunner
 from geostreamz.runtime.ticks import Signal
 
@@ -49,7 +49,7 @@ class InlineRun:
             if definition is None:
                 raise Error(f"the input {name} has no definition.")
             if len(parsed):
-                stamped[name] = Stamped(parsed, definition, clock=self.clock, received=wall_clock())
+                stamped[name] = Stamped(parsed, definition, clock=self.clock)
         self.clock = max([self.clock, *(int(each.clocks[-1]) for each in stamped.values())])
         ports = {name: no_records(self.plan[name].outgoing[OUT], self.clock) for name in self.inputs}
         for name, each in stamped.items():

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from geostreamz.events.batch import Batch
+from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.runtime.worker import Worker
 
@@ -64,14 +65,14 @@ class Lane:
 
     def __init__(
         self,
-        name: str,
+        meter: Meter,
         handle: Callable[[Message], Ports],
         emit: Callable[[Message], Waits],
         *,
         joining: Joining,
         crash: Callable[[BaseException], None],
     ) -> None:
-        self.worker = Worker(name)
+        self.worker, self._meter = Worker(meter.placed.name), meter
         self._handle, self._emit, self._joining, self._crash = handle, emit, joining, crash
         self._backlog = Backlog()
         self._task: asyncio.Task[None] | None = None
@@ -82,6 +83,7 @@ class Lane:
         """Queue a message."""
         self._backlog.put(message)
         self._given += 1
+        self._meter.queued += message.weight - 1
         if self._task is None:
             self._task = asyncio.create_task(self._work())
         return self._backlog.waits()
@@ -110,6 +112,7 @@ class Lane:
                 for wait in [wait for result in results for wait in self._emit(result)]:
                     await wait
                 self._done += len(messages)
+                self._meter.queued -= sum(message.weight - 1 for message in messages)
                 self._progress.set()
         except Exception as error:  # noqa: BLE001 - unreported, it would leave the run hanging
             self._crash(error)

@@ -49,7 +49,7 @@ class LiveFeed:
         self.definition: Definition | None = None
         self._arrivals, self._batch_rows = arrivals, batch_rows
         self._waiting: deque[_Arrival] = deque()
-        self._waiting_rows = 0
+        self._waiting_rows = self._remembered = 0
         self._down_since: int | None = None
         self._outage = 0
         self._closed = False
@@ -79,7 +79,7 @@ class LiveFeed:
                     return
                 stamp = self._arrivals.stamp()
                 self._waiting.append(_Arrival(stamp, stamp, part))
-                self._waiting_rows += len(part)
+                self.meter.queued = self._waiting_rows = self._waiting_rows + len(part)
             self._arrivals.wake()
 
     def down(self, reason: str) -> None:
@@ -123,6 +123,7 @@ class LiveFeed:
             while self.has_records_before(cut):
                 taken.append(self._waiting.popleft())
                 self._waiting_rows -= len(taken[-1].records)
+            self.meter.queued = self._waiting_rows
             self._arrivals.lock.notify_all()
             outage, self._outage = self._outage, 0
             end = max(self.clock, min(cut, self._down_since or cut), taken[-1].stamp if taken else NO_TIME)
@@ -130,6 +131,7 @@ class LiveFeed:
         self.meter.clock = self.clock = end
         if not taken:
             return no_records(definition, end), outage
+        self._remember(taken)
         sizes = [len(each.records) for each in taken]
         heard, received = np.repeat([each[:2] for each in taken], sizes, axis=0).T
         stamped = Stamped(self._parse(taken, received), definition, clock=before, received=received, heard=heard)
@@ -145,6 +147,14 @@ class LiveFeed:
             self._arrivals.lock.notify_all()
         if not was_closed:
             self._stop_listening()
+
+    def _remember(self, taken: list[_Arrival]) -> None:
+        kept = self.meter.received
+        for arrival in taken[-_ENOUGH_TO_INFER:]:
+            kept.append(arrival.records)
+            self._remembered += len(arrival.records)
+            while self._remembered - len(kept[0]) >= _ENOUGH_TO_INFER:
+                self._remembered -= len(kept.popleft())
 
     def _infer(self) -> Definition | None:
         first = self._waiting[0].records

@@ -2,14 +2,17 @@
 
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from geostreamz.events.batch import Batch
 from geostreamz.graph.description import Placed
+from geostreamz.graph.element import IN, REJECTS
+from geostreamz.graph.input import Records
+from geostreamz.runtime.latest import Latencies, LatestRows
 
 KEPT_REJECTS = 100_000
 _KEPT_REJECT_BYTES = 64 << 20
@@ -32,12 +35,23 @@ class Meter:
         self.clock: int | None = None
         self.loaded_at: float | None = None
         """When its table was last known to be current, by `time.monotonic`."""
+        self.speed: float | None = None
+        self.queued = 0
+        """The rows waiting in its queue."""
+        self.paused = False
+        self.latest: defaultdict[str, LatestRows] = defaultdict(LatestRows)
+        """The newest rows of each output port, and under ``in`` those that came."""
+        self.port_rows: Counter[str] = Counter()
+        self.received: deque[Records] = deque()
+        """The newest records of a live input, as they came."""
         self.withheld: deque[str] = deque(maxlen=_KEPT_WITHHELD)
         self._notify = notify
         self._said: set[str] = set()
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._seconds = 0.0
+        self._latencies = Latencies()
+        self._heard: float | None = None
         self._began = time.monotonic()
         self._ended: float | None = None
         self._marks = deque([(self._began, 0)], maxlen=16)
@@ -51,12 +65,24 @@ class Meter:
             if now - self._marks[-1][0] >= _RATE_SECONDS / 12:
                 self._marks.append((now, self._counts["in"]))
             self._counts.update(counts)
+            self._heard = now if counts.get("in") else self._heard
             self._seconds += seconds
 
-    def keep_rejects(self, rejects: Batch) -> None:
+    def see(self, came: Iterable[Batch], left: Mapping[str, Batch]) -> None:
+        """Note the rows that came in one tick, and those that are leaving by each port."""
+        for batch in came:
+            self.latest[IN].add(batch)
+        for port, batch in left.items():
+            if len(batch):
+                self.port_rows[port] += len(batch)
+                self.latest[port].add(batch)
+                if port == REJECTS:
+                    self._keep_rejects(batch)
+                else:
+                    self._latencies.add(batch)
+
+    def _keep_rejects(self, rejects: Batch) -> None:
         """Keep the newest rejects for the user to look at."""
-        if not len(rejects):
-            return
         with self._lock:
             self._rejects.append(rejects.data)
             self._reject_rows += len(rejects)
@@ -98,6 +124,13 @@ class Meter:
         with self._lock:
             return self.placed.kind == "input" and 0 < self._counts["in"] == self._counts["rejected"]
 
+    def _health(self, now: float) -> str:
+        if self.error or self._ended:
+            return "failed" if self.error else "ended"
+        if self.trouble or self.paused:
+            return "trouble" if self.trouble else "paused"
+        return "flowing" if self._heard and now - self._heard <= _RATE_SECONDS else "quiet"
+
     def read(self) -> dict[str, Any]:
         """Return the figures of one moment."""
         now = self._ended or time.monotonic()
@@ -118,6 +151,11 @@ class Meter:
             "rate": (total - before) / max(now - since, 1e-6 if self._ended else 1.0),
             "seconds": seconds,
             **counts,
+            **self._latencies.percentiles(),
+            "queued": self.queued,
+            "health": self._health(now),
+            "quiet_seconds": None if self._heard is None else now - self._heard,
+            "speed": self.speed,
             "progress": self.progress,
             "clock": self.clock,
             "table_age": None if self.loaded_at is None else now - self.loaded_at,

@@ -12,6 +12,7 @@ from tornado.ioloop import IOLoop
 
 from geostreamz.runtime.lanes import Backlog, Joining, Lane, Waits
 from geostreamz.runtime.merging import Merger
+from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan, Planned
 from geostreamz.runtime.ticks import Message, Ports, Signal, Taps
 
@@ -63,6 +64,7 @@ class Graph:
         plan: Plan,
         handlers: Mapping[str, Callable[[Message], Ports]],
         crash: Callable[[BaseException], None] | None = None,
+        meters: Mapping[str, Meter] | None = None,
     ) -> None:
         """Without `crash` there is no loop, and every element runs in the thread that calls `push`."""
         self.taps: Taps = {}
@@ -75,8 +77,8 @@ class Graph:
             node = self._nodes[name] = _Node(planned, upstreams, self, **loop)
             if name not in handlers:
                 continue
-            if crash and (planned.operator is None or planned.operator.waits):
-                self.lanes[name] = Lane(name, handlers[name], node.send, joining=_joining(planned), crash=crash)
+            if crash and meters and (planned.operator is None or planned.operator.waits):
+                self.lanes[name] = Lane(meters[name], handlers[name], node.send, joining=_joining(planned), crash=crash)
                 node.deliver = self.lanes[name].put
             else:
                 node.deliver = _at_once(handlers[name], node)

@@ -76,6 +76,16 @@ class Run:
         """Hold the inputs, or let them go on."""
         self._thread.call(partial(self._pause, paused))
 
+    def set_speed(self, speed: float | None) -> None:
+        """Change the pace of stored inputs."""
+
+        async def change() -> None:
+            for group in self._groups:
+                group.set_speed(speed)
+            self._arrivals.wake()
+
+        self._thread.call(change)
+
     def flush(self) -> None:
         """Wait until all that live inputs have received, and all edits, have reached the outputs."""
         self._thread.call(self._flush)
@@ -189,7 +199,7 @@ class Run:
             else:
                 cast.outputs[name] = self._output(planned, cast, writers[name])
         self._cast, self.meters = cast, cast.meters
-        self._graph = graph = Graph(plan, cast.handlers, self._crash)
+        self._graph = graph = Graph(plan, cast.handlers, self._crash, self.meters)
         graph.taps = taps
         self._groups = [self._group(names, graph) for names in input_groups(plan)]
         for name, runner in cast.outputs.items():
@@ -204,8 +214,10 @@ class Run:
         return old
 
     def _feed(self, planned: Planned, kept: Feed | None, listening: Feed | None) -> Feed:
+        recommitted = self._cast.plan.get(planned.name) is not planned
         if kept:
-            kept.go_on_as(planned)
+            if recommitted:
+                kept.go_on_as(planned)
             self._meter(planned, kept.meter)
         elif not listening and any(not feed.ended for feed in self._cast.feeds.values()):
             self._notify(f"{planned.name}: it is new to this run, so it begins at its first row.")
@@ -271,6 +283,8 @@ class Run:
             self.status = "paused" if paused else "running"
             for group in self._groups:
                 group.paused_at = self._paused_at
+            for meter in self.meters.values():
+                meter.paused = paused
             self._arrivals.wake()
 
     def _discount_pause(self) -> None:

@@ -45,7 +45,7 @@ class Stamped:
         definition: Definition,
         *,
         clock: int,
-        received: Integers | int,
+        received: Integers | None = None,
         heard: Integers | None = None,
     ) -> None:
         """`clock` is the input's clock before them. A live input's clock follows `heard`, not the event times."""
@@ -54,8 +54,8 @@ class Stamped:
         self._reject_places = np.searchsorted(parsed.positions, refused) + np.arange(len(refused))
         rows = np.delete(np.arange(len(parsed)), self._reject_places) if len(refused) else slice(None)
         self._stamps = stamps = np.empty((5, len(parsed)), np.int64)
-        stamps[RECEIVED] = received
-        stamps[TIME] = NO_TIME if heard is None else received
+        self._live = received is not None
+        stamps[TIME] = stamps[RECEIVED] = NO_TIME if received is None else received
         if definition.time:
             stamps[TIME, rows] = as_microseconds(parsed.data[definition.time])
         stamps[CLOCK] = np.maximum(np.maximum.accumulate(stamps[TIME] if heard is None else heard), clock)
@@ -73,6 +73,8 @@ class Stamped:
         """Hand on the next `count` records, and count them."""
         start, stop = self._taken, self._taken + count
         stamps = self._stamps[:, start:stop]
+        if not self._live:  # a stored record is received when its turn comes, not when it is read ahead
+            stamps[RECEIVED] = wall_clock()
         stamps[SOURCE], stamps[SEQ] = source, np.arange(seq, seq + count)
         first, last = np.searchsorted(self._reject_places, [start, stop]) if self.parsed.refused else (0, 0)
         rejects = Batch.empty(REJECT, end)
@@ -84,6 +86,7 @@ class Stamped:
         self._taken, self.rows_taken = stop, self.rows_taken + len(rows)
         for notice in self.parsed.notices:
             meter.notify(notice)
-        meter.keep_rejects(rejects)
+        ports = {OUT: rows, REJECTS: rejects}
+        meter.see((), ports)
         meter.record({"in": count, "rejected": len(rejects), "out": len(rows)}, 0.0)
-        return {OUT: rows, REJECTS: rejects}
+        return ports

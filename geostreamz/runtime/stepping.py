@@ -56,7 +56,7 @@ class StepRunner:
             ports = self._gather(out)
         out.counts["in"] = sum(map(len, message.ports.values()))
         out.counts["out"] = sum(len(batch) for port, batch in ports.items() if port != REJECTS)
-        self.meter.keep_rejects(ports[REJECTS])
+        self.meter.see(message.ports.values(), ports)
         self.meter.record(out.counts, time.perf_counter() - began)
         return ports
 

@@ -14,7 +14,7 @@ from geostreamz.messages import describe
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.replay import GivenUpError, Place, Replay
-from geostreamz.runtime.stamping import Stamped, no_records, wall_clock
+from geostreamz.runtime.stamping import Stamped, no_records
 from geostreamz.runtime.ticks import Ports
 from geostreamz.runtime.worker import Worker
 
@@ -73,7 +73,7 @@ class StoredFeed:
                 break
             parsed, self._shift = chunk
             self._reading = self._worker.do(partial(self._read, self._replay))
-            self.ready = Stamped(parsed, self.definition, clock=self.clock, received=wall_clock())
+            self.ready = Stamped(parsed, self.definition, clock=self.clock)
             reached = parsed.progress or 0.0
             self._progress = (self._progress[1] if self._progress[1] <= reached else 0.0, reached)
             for notice in parsed.notices:
@@ -107,6 +107,7 @@ class StoredFeed:
         assert definition is not None
         self.source: StoredInput = element
         self.definition: Definition = definition
+        self.meter.speed = element.speed
 
     def _begin(self) -> None:
         self.ready = None

@@ -9,7 +9,7 @@ import numpy as np
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.graph.element import IN
+from geostreamz.graph.element import IN, OUT, REJECTS
 from geostreamz.graph.output import Opening, Output, Writer
 from geostreamz.graph.rejects import rejected_rows
 from geostreamz.messages import describe
@@ -52,11 +52,14 @@ class OutputRunner:
             return {}
         began, batch = time.perf_counter(), message.ports[IN]
         problems = self._write(batch) if len(batch) or self._writer else NO_PROBLEMS
-        if problems:
-            self.meter.keep_rejects(rejected_rows(self.planned.name, batch, problems))
+        left = {OUT: batch.take(problems.sound_rows(len(batch))) if problems else batch}
+        self.meter.see(
+            [batch], left | ({REJECTS: rejected_rows(self.planned.name, batch, problems)} if problems else {})
+        )
         passed = {"withheld" if self.planned.withheld else "out": len(batch) - len(problems)}
         self.meter.record({"in": len(batch), "rejected": len(problems), **passed}, time.perf_counter() - began)
         if message.signal.ended.issuperset(self.planned.inputs):
+            self.meter.end()
             self.close(complete=not self._spoilt(self.planned.name))
         return {}
 

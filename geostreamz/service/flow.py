@@ -192,11 +192,11 @@ class Flow:
     def preview(self, records: int = 1_000, *, sample: Records | None = None) -> pd.DataFrame:
         """Return what the flow gives for the first `records` of its inputs, or for the records in `sample`.
 
-        No output is written, and a running service is not touched.
+        A live input gives the newest that it has received. No output is written, and a running service is not touched.
         """
         if not isinstance(records, int):
             raise Error("preview() takes a number of records. Give records of your own as sample=.")
-        return preview(self._outlet(), records, sample)
+        return preview(self._outlet(), records, sample, self._service._deployment.meters)
 
     def watch(self, on_batch: Callable[[Batch], None], *, on_restart: Callable[[], None] | None = None) -> Watch:
         """Have each batch of the flow shown to `on_batch`, with no need of a `Service.start` if it is running.

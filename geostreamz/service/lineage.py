@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import NamedTuple
 
 from geostreamz.events.definition import Definition
@@ -13,6 +12,7 @@ from geostreamz.graph.element import Element
 from geostreamz.graph.input import Input
 from geostreamz.messages import Error
 from geostreamz.runtime.plan import Planned
+from geostreamz.service.numbering import numbered
 
 LONGEST_CHAIN = 100
 _NAME = re.compile(r"\w[\w -]{0,99}")
@@ -33,6 +33,8 @@ class Node:
     planned: Planned
     sources: Mapping[str, tuple[Outlet, ...]]
     depth: int
+    problem: str | None = None
+    """Why it does not fit where a widget put it. It then has no ports."""
 
     @property
     def named(self) -> bool:
@@ -60,6 +62,12 @@ class Node:
             yield self
 
 
+def check_name(name: object) -> None:
+    """Refuse a name that a service file or a link could not hold."""
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise Error(f"{name!r} will not do as a name. Use up to 100 letters, digits, spaces, _ and -.")
+
+
 def place(
     element: Element,
     name: str | None,
@@ -69,8 +77,7 @@ def place(
     """Return an element under its own name, or under one generated from its type, options and upstream."""
     links = {port: tuple(Link(each.node.name, each.port) for each in outlets) for port, outlets in sources.items()}
     if name is not None:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
-            raise Error(f"{name!r} will not do as a name. Use up to 100 letters, digits, spaces, _ and -.")
+        check_name(name)
         return Placed(name, element, links, definition, named=True)
     words = "_".join(re.findall(r"[^\W_]+", element.hint))[:_LONGEST_HINT].strip("_")
     if kind_of(element) != "step":
@@ -103,6 +110,7 @@ class Describer:
     ) -> None:
         self.description: dict[str, Placed] = dict(start or {})
         self.names: dict[Node, str] = {}
+        self.nodes: dict[str, Node] = {}
         self._named, self._inputs = named, inputs
         self._adding: set[Node] = set()
 
@@ -124,13 +132,12 @@ class Describer:
             port: tuple(Link(self.add(each.node), each.port) for each in outlets)
             for port, outlets in node.sources.items()
         }
-        for number in count(1):
-            name = node.name if number == 1 else f"{node.name}_{number}"
+        for name in numbered(node.name):
             placed = Placed(name, node.element, links, node.planned.placed.definition, node.named)
             if name in self.description:
                 if node.named or self.description[name] == placed:
                     break
             elif node.named or name not in self._named:
-                self.description[name] = placed
+                self.description[name], self.nodes[name] = placed, node
                 break
         return name

@@ -1,13 +1,12 @@
 """Read a service file."""
 
-import graphlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from geostreamz.events.definition import Definition
 from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.description import Kind, Link
+from geostreamz.graph.description import Kind, Link, in_order
 from geostreamz.graph.element import IN, Element
 from geostreamz.graph.input import Input
 from geostreamz.graph.output import Output
@@ -79,7 +78,8 @@ class _Reader:
             with about(f"{kind} {name}"):
                 links[name] = self._links(kind, entry)
         nodes: dict[str, Node] = {}
-        for name in _in_order(links):
+        reads = {name: [link.name for each in ports.values() for link in each] for name, ports in links.items()}
+        for name in in_order(reads):
             kind, entry = self._entries[name]
             with about(f"{kind} {name}"):
                 element = self._element(kind, entry)
@@ -136,19 +136,6 @@ class _Reader:
         if wanted not in self._definitions:
             _look_up(self._definitions | self._to_infer, wanted, "there is no definition")
         return self._definitions[wanted]
-
-
-def _in_order(links: Mapping[str, Mapping[str, list[Link]]]) -> list[str]:
-    """Return the names in the file's order, but with each element after those that it reads."""
-    reads = {name: [link.name for several in ports.values() for link in several] for name, ports in links.items()}
-    try:
-        ranks: dict[str, int] = {}
-        places = {name: place for place, name in enumerate(links)}
-        for name in graphlib.TopologicalSorter(reads).static_order():
-            ranks[name] = max([places[name] * len(links), *(ranks[source] + 1 for source in reads[name])])
-    except graphlib.CycleError as error:
-        raise Error(f"these elements read from each other in a circle: {' -> '.join(error.args[1])}.") from None
-    return sorted(links, key=ranks.__getitem__)
 
 
 def _roles(entry: Mapping[str, Any]) -> dict[str, Any]:

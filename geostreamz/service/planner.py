@@ -48,6 +48,14 @@ def plan_element(placed: Placed, upstream: Mapping[Link, Planned]) -> Planned:
     element = placed.element
     if isinstance(element, Input):
         return _plan_input(placed, element)
+    ports = element.input_ports if isinstance(element, Step) else (IN,)
+    for port in ports:
+        if not placed.sources.get(port):
+            raise Error(
+                "nothing is connected to it." if len(ports) == 1 else f"nothing is connected to its port {port!r}."
+            )
+    for port in placed.sources.keys() - ports:
+        raise Error(f"it has no input port {port!r}. {suggest(port, ports)}")
     incoming = {
         port: merged([definition_at(upstream[link], link.port) for link in links])
         for port, links in placed.sources.items()
@@ -61,8 +69,6 @@ def plan_element(placed: Placed, upstream: Mapping[Link, Planned]) -> Planned:
     )
     if not isinstance(element, Step):
         return Planned(placed, inputs, supply, incoming, {})
-    if set(incoming) != set(element.input_ports):
-        raise Error(f"it reads the ports {list(element.input_ports)}, but was given {list(incoming)}.")
     known = {port: _known(definition) for port, definition in incoming.items()}
     resources = element.resources(known)
     operator = element.bind(known, {name: resource.load() for name, resource in resources.items()})
@@ -97,6 +103,10 @@ def files_read(planned: Planned) -> list[Path]:
 
 
 def _plan_input(placed: Placed, element: Input) -> Planned:
+    if placed.sources:
+        raise Error("an input reads no other element.")
+    if placed.definition is None and isinstance(element, StoredInput):
+        raise Error("it needs a definition.")
     if placed.definition:
         element.check(placed.definition)
     if isinstance(element, StoredInput):

@@ -26,6 +26,7 @@ from geostreamz.runtime.stepping import StepRunner
 from geostreamz.runtime.ticks import Message, Signal
 from geostreamz.service.lineage import Describer, Outlet
 from geostreamz.service.planner import make_plan, open_operators
+from geostreamz.service.reports import received
 from geostreamz.steps import Apply
 
 
@@ -61,8 +62,8 @@ def collected(run: InlineRun, name: str, port: str) -> pd.DataFrame:
     )
 
 
-def preview(outlet: Outlet, records: int, sample: Records | None) -> pd.DataFrame:
-    """Pass the first records of each stored input, and `sample` for each live one, through to `outlet`."""
+def preview(outlet: Outlet, records: int, sample: Records | None, meters: Mapping[str, Meter]) -> pd.DataFrame:
+    """Pass the first records of each stored input, or the newest of a live one, through to `outlet`."""
     plan, name, port = plan_for(outlet)
     run = InlineRun(plan, notify)
     samples = {}
@@ -73,6 +74,8 @@ def preview(outlet: Outlet, records: int, sample: Records | None) -> pd.DataFram
                 samples[each] = parse(sample, definition)
             elif isinstance(element, StoredInput) and definition:
                 samples[each] = _first_records(element, definition, records)
+            elif definition and each in meters and (newest := received(meters, each)):
+                samples[each] = parse(newest[-records:], definition)
             else:
                 notify(f"{each} is live, so there is nothing to preview. Give some records: preview(sample=[...]).")
     run.push(samples, Signal(ended=frozenset(run.inputs)))

@@ -1,6 +1,7 @@
 """A run's counts and rejects as DataFrames."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,14 @@ import pyarrow as pa
 
 from geostreamz.events.batch import NO_TIME, as_dates
 from geostreamz.formats.frames import to_pandas
+from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.rejects import REJECT
 from geostreamz.messages import Error, suggest
 from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.plan import Plan
 
 COUNTS = ("in", "accepted", "filtered", "late", "rejected", "out")
+_RECEIVED = 1_000
 _BEFORE = {
     "kind": "string",
     "type": "string",
@@ -20,7 +24,15 @@ _BEFORE = {
     "rate": "Float64",
     "seconds": "Float64",
 }
-_AFTER = {"progress": "Float64", "clock": "", "table_age": "Float64", "error": "string"}
+_AFTER = {
+    **dict.fromkeys(("p50_ms", "p95_ms", "p99_ms"), "Float64"),
+    "queued": "Int64",
+    "health": "string",
+    **dict.fromkeys(("quiet_seconds", "speed", "progress"), "Float64"),
+    "clock": "",
+    "table_age": "Float64",
+    "error": "string",
+}
 
 
 def stats_frame(meters: Mapping[str, Meter]) -> pd.DataFrame:
@@ -36,10 +48,40 @@ def stats_frame(meters: Mapping[str, Meter]) -> pd.DataFrame:
 
 def rejects_frame(meters: Mapping[str, Meter], element: str | None) -> pd.DataFrame:
     """Return the rejects of one element, or of all."""
-    if element is not None and element not in meters:
-        raise Error(f"no element {element!r} has run. {suggest(element, meters)}")
-    parts = [part for name, meter in meters.items() if element in (None, name) for part in meter.rejects()]
+    chosen = meters.values() if element is None else [_meter(meters, element)]
+    parts = [part for meter in chosen for part in meter.rejects()]
     return to_pandas(pa.Table.from_batches(parts, REJECT.arrow_schema), REJECT)
+
+
+def latest_frame(meters: Mapping[str, Meter], element: str, port: str | None) -> pd.DataFrame:
+    """Return the newest rows at a port of an element, or at all but ``in`` and ``rejects``."""
+    ports = _meter(meters, element).latest.copy()
+    names = [port] if port else [name for name in ports if name not in (IN, REJECTS)]
+    batches = [batch for name in names if name in ports and (batch := ports[name].read())]
+    frames = [to_pandas(batch.data, batch.definition) for batch in batches]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def links_frame(plan: Plan, meters: Mapping[str, Meter]) -> pd.DataFrame:
+    """Return the rows that each link has carried."""
+    links = [
+        (link.name, plan[link.name].port_of(link), name) for name, each in plan.items() for link in each.placed.links
+    ]
+    rows = [(*link, meters[link[0]].port_rows[link[1]] if link[0] in meters else 0) for link in links]
+    return pd.DataFrame(rows, columns=["source", "port", "target", "rows"])
+
+
+def received(meters: Mapping[str, Meter], name: str) -> list[Any]:
+    """Return the newest records of a live input."""
+    lots = _meter(meters, name).received.copy()
+    as_lists = (each.tail(_RECEIVED).to_dict("records") if isinstance(each, pd.DataFrame) else each for each in lots)
+    return [record for each in as_lists for record in each][-_RECEIVED:]
+
+
+def _meter(meters: Mapping[str, Meter], element: str) -> Meter:
+    if element not in meters:
+        raise Error(f"no element {element!r} has run. {suggest(element, meters)}")
+    return meters[element]
 
 
 def withheld_frame(meters: Mapping[str, Meter]) -> pd.DataFrame:

@@ -3,9 +3,8 @@
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from geostreamz.options import Options
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.catalog import model_for, type_names
 from geostreamz.service.loading import KINDS, VERSION
+from geostreamz.service.numbering import numbered
 from geostreamz.service.yaml_file import to_yaml
 
 
@@ -69,6 +69,8 @@ class _Writer:
         element = placed.element
         if element.type not in type_names(placed.kind) or model_for(placed.kind, element.type) is not type(element):
             raise Error(f"a file cannot name its type. Install it behind the entry point geostreamz.{placed.kind}s.")
+        if placed.kind != "input" and not any(placed.links):
+            raise Error("nothing is connected to it.")
         entry: dict[str, Any] = {"type": element.type}
         sources = {
             port: str(links[0]) if len(links) == 1 else list(map(str, links)) for port, links in placed.sources.items()
@@ -109,9 +111,7 @@ class _Writer:
             case timedelta():
                 return write_duration(value)
             case SecretStr():
-                if not VARIABLE.fullmatch(value.get_secret_value()):
-                    raise Error("it is a secret. Put it in an environment variable, and give ${NAME} in its place.")
-                return value.get_secret_value()
+                return secret_name(value)
             case Mapping():
                 return {key: self._value(item, placed) for key, item in value.items()}
             case tuple() | list():
@@ -119,13 +119,18 @@ class _Writer:
             case FunctionName():
                 return str(value)
         if callable(value):
-            return _function_name(value)
+            if name := importable_name(value):
+                return name
+            raise Error(
+                f"the function {getattr(value, '__qualname__', value)} cannot be imported by another process. "
+                "Move it to the top level of a .py file beside the service file, and import it from there."
+            )
         kind = "DataFrame" if isinstance(value, HeldFrame) else type(value).__name__
         raise Error(f"it is a {kind} that exists only in this Python process. Use a file in its place.")
 
     def _definition(self, definition: Definition) -> str:
         plain = definition.to_plain()
-        for name in _numbered(definition.name):
+        for name in numbered(definition.name):
             # The order of fields matters, and == on dicts ignores it.
             if repr(self.definitions.setdefault(name, plain)) == repr(plain):
                 break
@@ -133,7 +138,7 @@ class _Writer:
 
     def _geofences(self, fences: Geofences, placed: Placed) -> str:
         if id(fences) not in self._fence_names:
-            name = next(name for name in _numbered(fences.label) if name not in self.fences)
+            name = next(name for name in numbered(fences.label) if name not in self.fences)
             self._fence_names[id(fences)] = name
             if isinstance(fences.origin, FenceFile):
                 self.fences[name] = self._options(fences.origin, placed)
@@ -144,13 +149,9 @@ class _Writer:
 
     def _beside(self, name: str, suffix: str, write: Callable[[Path], None]) -> str:
         stem = self._path.stem + "." + re.sub(r"[^\w-]", "_", name)
-        file = next(each + suffix for each in _numbered(stem) if each + suffix not in self.beside)
+        file = next(each + suffix for each in numbered(stem) if each + suffix not in self.beside)
         self.beside[file] = write
         return file
-
-
-def _numbered(name: str) -> Iterator[str]:
-    return (name if number == 1 else f"{name}_{number}" for number in count(1))
 
 
 def _table_writer(table: HeldFrame) -> Callable[[Path], None]:
@@ -167,14 +168,19 @@ def _table_writer(table: HeldFrame) -> Callable[[Path], None]:
     return write
 
 
-def _function_name(function: Any) -> str:
+def importable_name(function: Any) -> str | None:
+    """Return ``module:name`` for a function or a class that another process can import."""
     module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", "")
     found: Any = sys.modules.get(module or "") if module != "__main__" else None
     for part in name.split("."):
         found = getattr(found, part, None)
-    if found != function:
-        raise Error(
-            f"the function {name or function!r} cannot be imported by another process. "
-            "Move it to the top level of a .py file beside the service file, and import it from there."
-        )
-    return f"{module}:{name}"
+    return f"{module}:{name}" if found == function else None
+
+
+def secret_name(value: Any) -> str | None:
+    """Return the ``${NAME}`` that a secret stands for, or None for what is no secret."""
+    if not isinstance(value, SecretStr):
+        return None
+    if not VARIABLE.fullmatch(value.get_secret_value()):
+        raise Error("it is a secret. Put it in an environment variable, and give ${NAME} in its place.")
+    return value.get_secret_value()

@@ -1,28 +1,33 @@
 """A service: inputs, steps and outputs under one name."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
-from geostreamz.graph.description import Description, Link, downstream_of
+from geostreamz.graph.description import Description, Link, Placed, kind_of
+from geostreamz.graph.element import IN, Element
 from geostreamz.graph.input import Input
-from geostreamz.graph.output import Output
-from geostreamz.messages import Error, about, suggest
+from geostreamz.graph.step import Step
+from geostreamz.messages import Error, about
 from geostreamz.runtime.loop_thread import EndedError
 from geostreamz.runtime.run import Run, Status
 from geostreamz.service import reports
 from geostreamz.service.advice import unread, warnings_for
 from geostreamz.service.building import build
 from geostreamz.service.deployment import Deployment
+from geostreamz.service.draft import Draft
 from geostreamz.service.flow import Flow
-from geostreamz.service.lineage import Describer, Node, Outlet
+from geostreamz.service.lineage import Node, Outlet
 from geostreamz.service.loading import read_service_file
 from geostreamz.service.planner import files_read, make_plan
+from geostreamz.service.python_code import service_to_python
 from geostreamz.service.saving import write_service_file
 from geostreamz.service.watch import Watch
 
@@ -52,12 +57,8 @@ class Service:
         if not isinstance(batch_rows, int) or batch_rows < 1:
             raise Error(f"batch_rows should be a whole number from 1, not {batch_rows!r}.")
         self.name, self.batch_rows = name, batch_rows
-        self._outputs: dict[tuple[str, str], Node] = {}
-        self._declared: dict[str, Node] = {}  # elements that are part of it even if nothing reads them
+        self._draft = Draft()
         self._files: tuple[Path, ...] = ()
-        self._inputs: dict[str, Node] = {}
-        self._attached_inputs: list[Node] = []
-        self._named: dict[str, Node] = {}
         self._deployment = Deployment.named(name)
         self._deployment.newest = self
 
@@ -67,17 +68,16 @@ class Service:
         name, nodes = read_service_file(Path(path))
         service = cls(name, batch_rows=batch_rows)
         service._files = (Path(path).absolute(),)
-        for node in nodes:
-            service._named[node.name] = node
-            if isinstance(node.element, Output):
-                service._outputs["name", node.name] = node
-            else:
-                service._declared[node.name] = node
+        service._draft = Draft.of_nodes(nodes)
         return service
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a service file, with in-memory fences and tables in files beside it."""
         write_service_file(Path(path), self.name, self.description)
+
+    def to_python(self) -> str:
+        """Return a script that builds this service and runs it."""
+        return service_to_python(self.name, self.description)
 
     @property
     def newest(self) -> "Service":
@@ -87,8 +87,16 @@ class Service:
 
     @property
     def description(self) -> Description:
-        """The elements by name, each after those that it reads, as `start` would run them."""
-        return self._describe().description
+        """The elements by name, each after those that it reads, as `start` would run them.
+
+        It is the same object until the next edit. Assign to it to edit it whole, or to undo: elements
+        that do not fit are then kept, and `problems` lists them.
+        """
+        return self._draft.description
+
+    @description.setter
+    def description(self, description: Description) -> None:
+        self._draft = Draft.of(description)
 
     @property
     def started(self) -> Description:
@@ -108,23 +116,50 @@ class Service:
             raise Error(f"an input's definition is a gs.Definition, not {definition!r}.")
         with about(f"input {name or source.hint or source.type}"):
             node = build(source, name, {}, definition or source.infer(name=name or source.hint or source.type))
-        self._inputs[node.name] = node
+        self._draft = self._draft.with_input(node)
         return Flow(self, (Outlet(node),))
 
     def __getitem__(self, name: str) -> Flow:
         """Return the flow of an input or a step, or with ``name.port`` that of one of its ports."""
         link = Link.parse(name)
-        return Flow(self, (Outlet(self._node(link.name), link.port),))
+        node = self._draft.node(link.name)
+        if node.problem:
+            raise Error(f"{link.name}: {node.problem}")
+        return Flow(self, (Outlet(node, link.port),))
 
     def remove(self, name: str) -> None:
         """Remove an element with all that reads it, and the steps that fed nothing else, from the next `start`."""
-        self._node(name)
-        describer = self._describe()
-        gone = downstream_of(describer.description, name)
-        self._outputs = {key: node for key, node in self._outputs.items() if describer.names[node] not in gone}
-        self._declared = {key: node for key, node in self._declared.items() if describer.names[node] not in gone}
-        self._inputs = {key: node for key, node in self._inputs.items() if key not in gone}
-        self._named = {key: node for key, node in self._named.items() if key not in gone}
+        self._draft = self._draft.without(name)
+
+    def put(
+        self,
+        name: str,
+        element: Element,
+        sources: str | Sequence[str] | None = None,
+        definition: Definition | None = None,
+    ) -> None:
+        """Add an element by name, or put it in the place of the one with that name, from the next `start`.
+
+        `sources` names what it reads, and `definition` is for an input; each stays as it was unless
+        given. If the element does not fit there, this raises and changes nothing.
+        """
+        old = self.description.get(name)
+        port = element.input_ports[0] if isinstance(element, Step) else IN
+        links = dict(old.sources if old else {})
+        if sources is not None:
+            links[port] = tuple(map(Link.parse, [sources] if isinstance(sources, str) else sources))
+        with about(f"{kind_of(element)} {name}"):
+            if isinstance(element, Input):
+                definition = definition or (old and old.definition) or element.infer(name=name)
+            placed = Placed(name, element, links, definition, named=old.named if old else True)
+            draft = Draft.of({**self.description, name: placed})
+            if problem := draft.node(name).problem:
+                raise Error(problem)
+        self._draft = draft
+
+    def problems(self) -> dict[str, str]:
+        """Return why each element that does not fit in its place does not. `start` refuses such a description."""
+        return {name: node.problem for name, node in self._draft.describer.nodes.items() if node.problem}
 
     def check(self) -> list[str]:
         """Raise for whatever would keep the service from starting, and return warnings. This changes nothing."""
@@ -174,6 +209,14 @@ class Service:
             if run:
                 run.pause(False)
 
+    def set_speed(self, speed: float | None) -> None:
+        """Replay the files and frames that have times at `speed`, or at full speed, until the next `start`."""
+        if speed is not None and not (isinstance(speed, int | float) and 0 < speed < math.inf):
+            raise Error(f"speed should be a number above 0, or None for full speed, not {speed!r}.")
+        with self._running() as run:
+            if run:
+                run.set_speed(speed)
+
     def flush(self) -> None:
         """Wait until all that live inputs have received so far, and every fence edit, has reached the outputs."""
         with self._running() as run:
@@ -200,6 +243,19 @@ class Service:
     def rejects(self, element: str | None = None) -> pd.DataFrame:
         """Return the rejects of one element or of all, each with its reason and its record."""
         return reports.rejects_frame(self._deployment.meters, element)
+
+    def latest(self, element: str, port: str | None = None) -> pd.DataFrame:
+        """Return the newest 50 rows that have left an element, or one of its ports. ``in`` gives those that came."""
+        return reports.latest_frame(self._deployment.meters, element, port)
+
+    def links(self) -> pd.DataFrame:
+        """Return each running link: its `source`, `port` and `target`, and the `rows` that it has carried."""
+        run = self._deployment.run
+        return reports.links_frame(run.plan if run else {}, self._deployment.meters)
+
+    def received(self, name: str) -> list[Any]:
+        """Return the newest records of a live input as they came, 1,000 at most, to infer a definition from."""
+        return reports.received(self._deployment.meters, name)
 
     def withheld(self) -> pd.DataFrame:
         """Return the newest of what outputs would have sent, had the service been started with `send`."""
@@ -237,45 +293,12 @@ class Service:
         return "\n".join([f"Service {self.name} ({self.status})", *lines])
 
     def _attach(self, node: Node) -> None:
-        assert isinstance(node.element, Output)
-        identity = ("name", node.name) if node.named else ("destination", node.element.destination)
-        before = self._describe()
-        outputs = {**self._outputs, identity: node}
-        named = {each.name: each for each in node.lineage() if each.named}
-        for name, each in named.items():
-            other = before.description.get(name)
-            if other and name in self._named and other.kind != each.planned.placed.kind:
-                raise Error(f"the service has {'a' if other.kind == 'step' else 'an'} {other.kind} called {name!r}.")
-        after = self._describe(outputs, self._named | named).description
-        if identity in self._outputs:
-            self._deployment.notify(f"{node.name}: this output replaces the one with the same {identity[0]}.")
-        for name in named.keys() & before.description.keys() - {node.name}:
-            others = [each for each in downstream_of(after, name) if after[each].kind == "output"]
-            if len(others) > 1 and before.description[name].element.fingerprint() != after[name].element.fingerprint():
-                self._deployment.notify(f"{name}: the new one replaces the old for {', '.join(sorted(others))}.")
-        self._outputs, self._named = outputs, self._named | named
-        in_use = {each for output in outputs.values() for each in output.lineage()}
-        new = [each for each in node.lineage() if not each.sources and each not in self._attached_inputs]
-        self._attached_inputs = [*filter(in_use.__contains__, self._attached_inputs), *new]
-
-    def _describe(
-        self, outputs: dict[tuple[str, str], Node] | None = None, named: dict[str, Node] | None = None
-    ) -> Describer:
-        describer = Describer(named or self._named, inputs=self._attached_inputs)
-        for node in [*self._declared.values(), *(outputs or self._outputs).values()] or self._inputs.values():
-            describer.add(node)
-        return describer
-
-    def _node(self, name: str) -> Node:
-        nodes = {known: node for node, known in self._describe().names.items()}
-        if not isinstance(name, str):
-            raise Error(f"give an element's name, such as flow.name, not a {type(name).__name__}.")
-        if name not in nodes:
-            raise Error(f"the service has no element {name!r}. {suggest(name, nodes)}")
-        return self._named.get(name, nodes[name])
+        self._draft, notices = self._draft.with_output(node)
+        for notice in notices:
+            self._deployment.notify(notice)
 
     def _commit(self, *, anew: bool, send: bool) -> Run:
-        describer = self._describe()
+        describer = self._draft.describer
         try:
             self._deployment.announce(describer.description)
             return self._deployment.commit(self, describer, anew=anew, send=send, batch_rows=self.batch_rows)

@@ -37,3 +37,12 @@ def as_text(value: Any) -> str:
 def title(definition: gs.Definition, row: dict[str, Any], label: str | None) -> str:
     """Return what an event's track is called: its `label` field, else its id."""
     return as_text(row.get(label or "")) or as_text(row.get(definition.track_id or "")) or definition.name
+
+
+def as_table(frame: pd.DataFrame) -> dict[str, Any]:
+    """Return a few rows as texts, for `table` in static/parts.js."""
+    return {
+        "columns": [as_text(name) for name in frame.columns],
+        "numeric": [pd.api.types.is_numeric_dtype(dtype) for dtype in frame.dtypes],
+        "rows": [[as_text(value) for value in row] for row in frame.itertuples(index=False)],
+    }

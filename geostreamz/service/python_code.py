@@ -1,0 +1,244 @@
+"""Write a service, or any of its parts, as the Python that rebuilds it."""
+
+import inspect
+import keyword
+import math
+import re
+import textwrap
+from collections.abc import Mapping
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import shapely
+
+import geostreamz
+from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.field import WGS84, Field
+from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.description import Description, Link, Placed
+from geostreamz.graph.durations import write_duration
+from geostreamz.graph.held import FunctionName, HeldFrame
+from geostreamz.graph.input import StoredInput
+from geostreamz.graph.step import Step
+from geostreamz.locations import Location
+from geostreamz.messages import Error, about
+from geostreamz.options import Options
+from geostreamz.resources.fence_files import FenceFile
+from geostreamz.service.numbering import numbered
+from geostreamz.service.saving import importable_name, secret_name
+
+_WIDTH = 100
+_MOST_ROWS = 1_000
+_TAKEN = frozenset({"gs", "pd", "shapely", "streamz"})
+
+
+def to_python(value: Any) -> str:
+    """Return the Python that rebuilds a definition, some geofences, or an input, step or output.
+
+    Examples
+    --------
+    >>> print(to_python(Definition("bus", fields={"id": "string"}, track_id="id")))
+    import geostreamz as gs
+    <BLANKLINE>
+    bus = gs.Definition("bus", fields={"id": "string"}, track_id="id")
+    """
+    script = _Script()
+    code = script.code(value)
+    if not isinstance(value, Definition | Geofences):
+        script.assign(getattr(value, "type", "value"), code)
+    return script.text()
+
+
+def service_to_python(name: str, description: Description) -> str:
+    """Return a script that builds a service and runs it."""
+    script = _Script()
+    service = script.assign(name, f"gs.Service({_literal(name)})")
+    flows: dict[str, str] = {}
+    for placed in description.values():
+        with about(f"{placed.kind} {placed.name} cannot be written as Python"):
+            code = script.element(placed, service, flows)
+        if placed.kind == "output" and not hasattr(placed.element, "to_pandas"):
+            script.lines.append(code)
+        else:
+            flows[placed.name] = script.assign(placed.name, code)
+    inputs = [placed.element for placed in description.values() if placed.kind == "input"]
+    if any(placed.kind == "output" for placed in description.values()):
+        ends = all(isinstance(each, StoredInput) and not each.loop for each in inputs)
+        script.lines += ["", f"{service}.{'run' if ends else 'start'}()"]
+    return script.text()
+
+
+class _Script:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._imports = {"import geostreamz as gs"}
+        self._taken = set(_TAKEN)
+        self._variables: dict[int, str] = {}
+
+    def text(self) -> str:
+        return "\n".join([*sorted(self._imports, key=lambda line: (line.startswith("from"), line)), "", *self.lines])
+
+    def assign(self, hint: str, code: str) -> str:
+        word = re.sub(r"\W+", "_", hint, flags=re.ASCII).strip("_")
+        word = word if word.isidentifier() and not keyword.iskeyword(word) else f"the_{word or 'value'}"
+        variable = next(each for each in numbered(word) if each not in self._taken)
+        self._taken.add(variable)
+        self.lines.append(f"{variable} = {code}")
+        return variable
+
+    def element(self, placed: Placed, service: str, flows: Mapping[str, str]) -> str:
+        element, name = placed.element, f"name={_literal(placed.name)}"
+        if placed.kind == "input":
+            definition = [self.code(placed.definition)] if placed.definition else []
+            return _call(f"{service}.input", [self.code(element), *definition, name])
+        ports = {port: _merged(links, flows) for port, links in placed.sources.items() if links}
+        if not ports:
+            raise Error("nothing is connected to it.")
+        if not isinstance(element, Step):
+            return _call(f"{next(iter(ports.values()))}.output", [self.code(element), name])
+        flow = ports.pop(element.input_ports[0], None) or ""
+        if (
+            element.type != "merge"
+            and not ports
+            and getattr(geostreamz.steps, type(element).__name__, None) is type(element)
+        ):
+            return _call(f"{flow}.{element.type}", [*self._arguments(element), name])
+        return _call(f"{flow}.step", [self.code(element), name, *(f"{port}={each}" for port, each in ports.items())])
+
+    def code(self, value: Any) -> str:
+        """Return an expression for a value, after any statements that it needs."""
+        if id(value) in self._variables:
+            return self._variables[id(value)]
+        match value:
+            case Definition():
+                plain = [f"{key}={self.code(item)}" for key, item in value.to_plain().items()]
+                variable = self.assign(value.name, _call("gs.Definition", [_literal(value.name), *plain]))
+            case Geofences():
+                variable = self._geofences(value)
+            case HeldFrame():
+                variable = self.assign("table", self._frame(value.frame))
+            case _ if type(value).__module__.startswith("streamz."):
+                self._imports.add("import streamz")
+                variable = self.assign("stream", "streamz.Stream()  # connect your own graph to it")
+            case _ if callable(value):
+                variable = self._function(value)
+            case _:
+                return self._expression(value)
+        self._variables[id(value)] = variable
+        return variable
+
+    def _expression(self, value: Any) -> str:
+        match value:
+            case Field():
+                return self.code(value.to_plain())
+            case Coordinates():
+                return self.code(value.model_dump(exclude_none=True))
+            case Options():
+                return _call(self._class(type(value)), self._arguments(value))
+            case Location():
+                return _literal(value.written_from(Path.cwd()))
+            case FunctionName():
+                return _literal(str(value))
+            case timedelta():
+                return _literal(write_duration(value))
+            case date():
+                return _literal(value.isoformat())
+            case shapely.Geometry():
+                self._imports.add("import shapely")
+                return f"shapely.from_wkt({_literal(shapely.to_wkt(value, rounding_precision=-1))})"
+            case Mapping():
+                return _bracket("{", [f"{self.code(key)}: {self.code(item)}" for key, item in value.items()], "}")
+            case list() | tuple():
+                return _bracket("[", [self.code(item) for item in value], "]")
+        return _literal(secret_name(value) or value)
+
+    def _arguments(self, options: Options) -> list[str]:
+        fields = type(options).model_fields
+        given = {name: self.code(value) for name, value in options if name != "type" and value != fields[name].default}
+        first = [given.pop(options.positional)] if options.positional in given else []
+        return [*first, *(f"{name}={code}" for name, code in given.items())]
+
+    def _class(self, model: type) -> str:
+        for package in ("inputs", "steps", "outputs", "formats"):
+            if getattr(getattr(geostreamz, package), model.__name__, None) is model:
+                return f"gs.{package}.{model.__name__}"
+        return self._function(model)
+
+    def _function(self, function: Any) -> str:
+        if name := importable_name(function):
+            module, _, path = name.partition(":")
+            self._imports.add(f"from {module} import {path.partition('.')[0]}")
+            self._taken.add(path.partition(".")[0])
+            return path
+        name = getattr(function, "__name__", "")
+        if not name.isidentifier() or getattr(function, "__closure__", None):
+            raise Error(f"{name or function!r} has no source of its own. Define it with def, outside any function.")
+        try:
+            source = textwrap.dedent(inspect.getsource(function))
+        except (OSError, TypeError):
+            raise Error(f"the source of {name} cannot be found. Move it to a .py file, and import it.") from None
+        self._taken.add(name)
+        self.lines += ["", "", source, ""]
+        return name
+
+    def _frame(self, frame: pd.DataFrame) -> str:
+        if len(frame) > _MOST_ROWS:
+            raise Error(f"its DataFrame has more than {_MOST_ROWS:,} rows. Save it as a file, and use that.")
+        self._imports.add("import pandas as pd")
+        frame = frame.reset_index() if any(frame.index.names) else frame
+        columns = []
+        for name, column in frame.items():
+            values = [None if pd.api.types.is_scalar(each) and pd.isna(each) else each for each in column.tolist()]
+            dtype = "object" if column.dtype.name == "geometry" else str(column.dtype)
+            columns.append(f"{self.code(name)}: {_call('pd.Series', [self.code(values), f'dtype={_literal(dtype)}'])}")
+        return f"pd.DataFrame({_bracket('{', columns, '}')})"
+
+    def _geofences(self, fences: Geofences) -> str:
+        if isinstance(fences.origin, FenceFile):
+            options = dict(fences.origin)
+            path = self.code(options.pop("path"))
+            given = [f"{name}={self.code(value)}" for name, value in options.items() if value is not None]
+            return self.assign(fences.label, _call("gs.Geofences.read", [path, *given]))
+        if len(fences) > _MOST_ROWS:
+            raise Error(f"there are more than {_MOST_ROWS:,} fences in memory. Save them as a file, and read that.")
+        crs = [] if fences.crs == WGS84 else [f"crs={_literal(fences.crs)}"]
+        variable = self.assign(fences.label, _call("gs.Geofences", [f"label={_literal(fences.label)}", *crs]))
+        for fence in fences:
+            rest = [f"category={_literal(fence.category)}"]
+            rest += [f"attributes={self.code(fence.attributes)}"] if fence.attributes else []
+            if fence.circle:
+                shape = [*map(_literal, fence.circle), *([f"crs={_literal(WGS84)}"] if crs else [])]
+            else:
+                shape = [self._expression(fence.shape)]
+            method = "add_circle" if fence.circle else "add"
+            self.lines.append(_call(f"{variable}.{method}", [_literal(fence.name), *shape, *rest]))
+        return variable
+
+
+def _merged(links: tuple[Link, ...], flows: Mapping[str, str]) -> str:
+    first, *others = (flows[link.name] + (f"[{_literal(link.port)}]" if link.port else "") for link in links)
+    return f"{first}.merge({', '.join(others)})" if others else first
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, str):
+        # repr escapes all that needs it. Double quotes are only what most formatters prefer.
+        return f'"{repr(value)[1:-1]}"' if '"' not in value else repr(value)
+    if isinstance(value, float):
+        return repr(float(value)) if math.isfinite(value) else f'float("{value}")'
+    if isinstance(value, int | bytes | None):
+        return repr(value)
+    raise Error(f"a {type(value).__name__} has no literal.")
+
+
+def _call(function: str, arguments: list[str]) -> str:
+    return _bracket(f"{function}(", arguments, ")")
+
+
+def _bracket(opening: str, items: list[str], closing: str) -> str:
+    line = f"{opening}{', '.join(items)}{closing}"
+    if (len(line) <= _WIDTH and "\n" not in line) or not items:
+        return line
+    return "\n".join([opening, *(textwrap.indent(f"{item},", "    ") for item in items), closing])

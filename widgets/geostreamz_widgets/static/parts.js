@@ -1,0 +1,66 @@
+// Pieces that several widgets share. Their styles are in parts.css.
+import { html, setChildren, setText } from "./dom.js";
+
+// A table of {columns, rows, numeric}, as texts.as_table gives it. Returns {node, show}.
+export function table(label, whenEmpty) {
+  const [head, body] = [html("thead"), html("tbody")];
+  const empty = html("div", { class: "gsz-empty" }, whenEmpty);
+  const grid = html("table", { class: "gsz-table", "aria-label": label }, head, body);
+  const node = html("div", { class: "gsz-scroll", tabindex: 0 }, grid, empty);
+  function show({ columns, rows, numeric = [] }) {
+    const cell = (tag) => (text, i) => html(tag, { class: numeric[i] ? "gsz-number" : "", title: text }, text);
+    setChildren(head, [html("tr", {}, ...columns.map(cell("th")))]);
+    setChildren(body, rows.map((row) => html("tr", {}, ...row.map(cell("td")))));
+    [grid.hidden, empty.hidden] = [!rows.length, rows.length > 0];
+  }
+  show({ columns: [], rows: [] });
+  return { node, show };
+}
+
+// Tabs over {title: node}. Returns {node, choose, rename}; `onChoose` hears the title that is on show.
+export function tabs(panes, onChoose = () => {}) {
+  const titles = Object.keys(panes);
+  const buttons = titles.map((title) => html("button", { role: "tab", type: "button" }, title));
+  const bodies = titles.map((title) => html("div", { role: "tabpanel", "aria-label": title }, panes[title]));
+  function choose(title) {
+    titles.forEach((each, i) => {
+      buttons[i].setAttribute("aria-selected", each === title);
+      buttons[i].tabIndex = each === title ? 0 : -1;
+      bodies[i].hidden = each !== title;
+    });
+    onChoose(title);
+  }
+  buttons.forEach((button, i) => {
+    button.onclick = () => choose(titles[i]);
+    button.onkeydown = (event) => {
+      const step = { ArrowLeft: titles.length - 1, ArrowRight: 1 }[event.key];
+      if (!step) return;
+      const next = buttons[(i + step) % titles.length];
+      next.focus();
+      next.click();
+    };
+  });
+  choose(titles[0]);
+  const node = html("div", {}, html("div", { class: "gsz-tabs", role: "tablist" }, ...buttons), ...bodies);
+  return { node, choose, rename: (title, text) => setText(buttons[titles.indexOf(title)], text) };
+}
+
+// Code with a button that copies it. Returns {node, show}.
+export function code(label) {
+  const text = html("pre", { tabindex: 0, "aria-label": label });
+  const copy = html("button", { type: "button" }, "Copy");
+  copy.onclick = async () => {
+    // A page that is not served over HTTPS or from this machine has no clipboard to write to.
+    getSelection().selectAllChildren(text);
+    const copied = await navigator.clipboard?.writeText(text.textContent).then(() => true, () => false);
+    setText(copy, copied ? "Copied" : "Press Ctrl+C");
+    setTimeout(() => setText(copy, "Copy"), 1500);
+  };
+  return { node: html("div", { class: "gsz-code" }, text, copy), show: (source) => setText(text, source) };
+}
+
+// Keep JupyterLab's one-letter shortcuts, such as "d, d" for deleting the cell, away from keys typed in a widget.
+export function ownKeys(node) {
+  node.setAttribute("data-lm-suppress-shortcuts", "true");
+  return node;
+}
