@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+import pandas as pd
 import shapely
 
 import geostreamz as gs
@@ -16,9 +17,9 @@ def as_text(value: Any) -> str:
     >>> as_text([31.0, 22.224000000000004, None])
     '31, 22.224, '
     """
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
     match value:
-        case None:
-            return ""
         case float():
             return f"{value:.15g}" if value.is_integer() else f"{value:.10g}"
         case datetime():
