@@ -97,10 +97,15 @@ class Meter:
         if overflowed:
             self.notify("rejects() now holds only its newest rejects. To keep all, give flow.rejects an output.")
 
-    def rejects(self) -> list[pa.RecordBatch]:
-        """Return the rejects that are kept, oldest first."""
+    def rejects(self, last: int | None) -> list[pa.RecordBatch]:
+        """Return the rejects that are kept, or the `last` of them, oldest first."""
         with self._lock:
-            return list(self._rejects)
+            parts = list(self._rejects)
+        if last is None or not parts:
+            return parts
+        table = pa.Table.from_batches(parts[-max(last, 1) :])
+        newest: list[pa.RecordBatch] = table.slice(max(table.num_rows - last, 0)).to_batches()
+        return newest
 
     def notify(self, text: str) -> None:
         """Tell the user something about this element, once."""

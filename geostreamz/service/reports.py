@@ -46,10 +46,10 @@ def stats_frame(meters: Mapping[str, Meter]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(list(meters), name="element"))
 
 
-def rejects_frame(meters: Mapping[str, Meter], element: str | None) -> pd.DataFrame:
+def rejects_frame(meters: Mapping[str, Meter], element: str | None, last: int | None = None) -> pd.DataFrame:
     """Return the rejects of one element, or of all."""
     chosen = meters.values() if element is None else [_meter(meters, element)]
-    parts = [part for meter in chosen for part in meter.rejects()]
+    parts = [part for meter in chosen for part in meter.rejects(last)]
     return to_pandas(pa.Table.from_batches(parts, REJECT.arrow_schema), REJECT)
 
 

@@ -240,9 +240,12 @@ class Service:
         """
         return reports.stats_frame(self._deployment.meters)
 
-    def rejects(self, element: str | None = None) -> pd.DataFrame:
-        """Return the rejects of one element or of all, each with its reason and its record."""
-        return reports.rejects_frame(self._deployment.meters, element)
+    def rejects(self, element: str | None = None, *, last: int | None = None) -> pd.DataFrame:
+        """Return the rejects of one element or of all, each with its reason and its record.
+
+        With `last`, only that many of each element's newest.
+        """
+        return reports.rejects_frame(self._deployment.meters, element, last)
 
     def latest(self, element: str, port: str | None = None) -> pd.DataFrame:
         """Return the newest 50 rows that have left an element, or one of its ports. ``in`` gives those that came."""

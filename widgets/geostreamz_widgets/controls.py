@@ -1,5 +1,6 @@
 """A service's status, clock and progress, and the buttons that start, pause and stop it."""
 
+import contextlib
 import threading
 from typing import Any
 
@@ -14,7 +15,7 @@ class Controls(Panel):
     """The head of a Dashboard."""
 
     _esm = assets.module("controls.js")
-    _css = assets.styles("dashboard.css")
+    _css = assets.styles("parts.css", "dashboard.css")
     seconds_between = 0.25
 
     def __init__(self, service: gs.Service, **traits: Any) -> None:
@@ -25,6 +26,10 @@ class Controls(Panel):
 
     def receive(self, message: dict[str, Any]) -> None:
         command = message.get("command")
+        if "speed" in message:
+            with contextlib.suppress(gs.Error):
+                self._service.set_speed(message["speed"])
+            self.hurry()
         if command in _COMMANDS and self._doing is None:
             self._doing, self._refusal = command, None
             self.hurry()
@@ -41,14 +46,20 @@ class Controls(Panel):
         inputs = stats[stats["kind"] == "input"]
         for name in inputs.index[(inputs["in"] > 0) & (inputs["in"] == inputs["rejected"])]:
             errors.append(f"{name}: every record was rejected. The service's rejects() gives the reasons.")
-        speeds = {getattr(each.element, "speed", None) for each in service.started.values() if each.kind == "input"}
+        replays = [
+            name
+            for name, each in service.started.items()
+            if isinstance(each.element, gs.inputs.StoredInput) and each.definition and each.definition.time
+        ]
+        speeds = stats.loc[stats.index.intersection(replays), "speed"]
         return Snapshot(
             {
                 "name": service.name,
                 "status": status,
                 "doing": doing,
                 "clock": texts.as_text(clocks.max()) if len(clocks) else "",
-                "speed": texts.as_text(speeds.pop()) if len(speeds) == 1 else "",
+                "replays": len(speeds) > 0,
+                "speed": float(speeds.min()) if speeds.notna().any() else None,
                 "progress": float(progress.min()) if len(progress) else None,
                 "errors": errors,
             }

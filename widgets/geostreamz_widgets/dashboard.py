@@ -8,13 +8,14 @@ import ipywidgets
 import geostreamz as gs
 from geostreamz_widgets import lifetime
 from geostreamz_widgets.controls import Controls
+from geostreamz_widgets.details import Details
 from geostreamz_widgets.live_map import LiveMap
 from geostreamz_widgets.throughput import Throughput
 from geostreamz_widgets.transitions import TransitionList
 
 
 class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
-    """A service's map, throughput and latest transitions, with buttons to start, pause and stop it.
+    """A service's map, throughput, flow graph, latest events and rejects, with controls to run it.
 
     Parameters
     ----------
@@ -42,11 +43,22 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         self.throughput = Throughput(service)
         self.controls = Controls(service)
         self.transitions = TransitionList(self.map._transitions)
+        self.details = Details(service)
         side = ipywidgets.Box([self.throughput, self.transitions]).add_class("gsz-side")
         body = ipywidgets.Box([self.map, side]).add_class("gsz-body")
-        super().__init__([self.controls, body])
+        super().__init__([self.controls, body, self.details])
         self.add_class("gsz-dashboard")
-        self._parts = [self.controls, *side.children, self.map, side, side.layout, body, body.layout, self.layout]
+        self._parts = [
+            self.controls,
+            self.details,
+            *side.children,
+            self.map,
+            side,
+            side.layout,
+            body,
+            body.layout,
+            self.layout,
+        ]
         lifetime.adopt(self)
 
     def close(self) -> None:

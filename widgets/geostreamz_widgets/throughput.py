@@ -17,7 +17,7 @@ _SMOOTHING_SECONDS = 1.9  # so that a feed that sends once a second does not dra
 
 
 class Throughput(Panel):
-    """The events a second that a service's inputs take in, the total so far, and each element's counts.
+    """The events a second that a service's inputs take in, the total so far, latency, and each element's counts.
 
     Examples
     --------
@@ -54,6 +54,8 @@ class Throughput(Panel):
                 self._sample(counts, time.monotonic())
             rates = list(self._rates)
         rows = stats[["type", "in", "out", "late", "rejected"]].reset_index().to_numpy().tolist()
+        # The slowest element has the longest wait behind it, whether or not an output reads it.
+        latencies = stats.loc[stats["kind"] != "input", ["p50_ms", "p95_ms", "p99_ms"]].dropna()
         unstarted = [[name, placed.element.type, 0, 0, 0, 0] for name, placed in self._elements.items()]
         # Once a run has ended, an element's rate is its mean.
         rate = rates[-1][1] if active and rates else float(stats.loc[list(counts), "rate"].sum())
@@ -62,6 +64,7 @@ class Throughput(Panel):
                 "rate": rate,
                 "mean": not active and bool(counts),
                 "total": sum(counts.values()),
+                "latency": latencies.max().tolist() if len(latencies) else None,
                 "rates": rates,
                 "seconds": _CHART_SECONDS,
                 "elements": rows or unstarted,

@@ -1,7 +1,9 @@
 import { html, setChildren, setText } from "./dom.js";
+import { ownKeys } from "./parts.js";
 import { reveal } from "./reveal.js";
 import { subscribe } from "./snapshots.js";
 
+const SPEEDS = [1, 10, 60, 600, 3600];
 const WORDS = {
   new: "Not started", running: "Running", paused: "Paused", finished: "Finished", stopped: "Stopped", failed: "Failed",
   start: "Starting…", pause: "Pausing…", resume: "Resuming…", stop: "Stopping…",
@@ -17,11 +19,13 @@ function render({ model, el }) {
   const name = html("span", { class: "gsz-name" });
   const status = html("span", { class: "gsz-status", role: "status" });
   const clock = html("span", { class: "gsz-clock", title: "The service's clock" });
-  const speed = html("span", { class: "gsz-quiet" });
+  const speed = html("select", { class: "gsz-speed", "aria-label": "Replay speed", hidden: "" });
+  speed.onchange = () => model.send({ speed: Number(speed.value) || null });
+  let shownSpeed;
   const progress = html("progress", { max: 1, "aria-label": "Progress of the replay", hidden: "" });
   const errors = html("div", { role: "alert" });
   start.classList.add("gsz-primary");
-  el.classList.add("gsz");
+  ownKeys(el).classList.add("gsz");
   el.append(
     html("div", { class: "gsz-head" },
       name, status,
@@ -37,7 +41,15 @@ function render({ model, el }) {
     setText(status, WORDS[now.doing ?? now.status]);
     status.dataset.status = now.status;
     setText(clock, now.clock);
-    setText(speed, now.speed && `${now.speed}× real time`);
+    if (now.speed !== shownSpeed) {
+      shownSpeed = now.speed;
+      const speeds = [...new Set([...SPEEDS, now.speed ?? 1])].sort((a, b) => a - b);
+      speed.replaceChildren(
+        ...speeds.map((each) => html("option", { value: each }, `${each.toLocaleString("en")}× real time`)),
+        html("option", { value: 0 }, "Full speed"));
+      speed.value = now.speed ?? 0;
+    }
+    [speed.hidden, speed.disabled] = [!now.replays, !active];
     progress.hidden = now.progress === null;
     progress.value = now.progress ?? 0;
     setText(pause, now.status === "paused" ? "Resume" : "Pause");

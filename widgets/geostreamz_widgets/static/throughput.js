@@ -1,10 +1,9 @@
 import { html, setChildren, setText, svg } from "./dom.js";
+import { duration, short, whole } from "./figures.js";
 import { subscribe } from "./snapshots.js";
 
 const HEIGHT = 112;
 const MARGIN = { left: 36, right: 14, top: 8, bottom: 18 };
-const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
-const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 // The least round number that is at least `value`, and whose half is round too.
 function roundUp(value) {
@@ -50,6 +49,7 @@ function render({ model, el }) {
   const [rate, total] = ["gsz-rate", "gsz-total"].map((name) => html("b", { class: name }, "0"));
   const unit = html("span", { class: "gsz-quiet" });
   const plot = svg("svg", { height: HEIGHT, role: "img", "aria-label": "Events a second, over minutes and seconds" });
+  const latency = html("div", { class: "gsz-latency", title: "From an event's receipt to the last element that it reaches" });
   const rows = html("tbody");
   const titles = ["Element", "In", "Out", "Late", "Rejected"].map((title) => html("th", { scope: "col" }, title));
   el.classList.add("gsz", "gsz-throughput");
@@ -57,6 +57,7 @@ function render({ model, el }) {
     html("div", { class: "gsz-figures" },
       html("div", {}, rate, unit), html("div", {}, total, html("span", { class: "gsz-quiet" }, "events so far"))),
     plot,
+    latency,
     html("div", { class: "gsz-counts" }, html("table", {}, html("thead", {}, html("tr", {}, ...titles)), rows)),
   );
 
@@ -69,6 +70,11 @@ function render({ model, el }) {
     setText(rate, now.rate && now.rate < 10 ? now.rate.toFixed(1) : whole.format(now.rate));
     setText(unit, now.mean ? "a second, on average" : "events a second");
     setText(total, whole.format(now.total));
+    setChildren(latency, [
+      html("span", { class: "gsz-heading" }, "Latency"),
+      ...["median", "95%", "99%"].map((name, i) =>
+        html("span", {}, html("span", { class: "gsz-quiet" }, `${name} `), now.latency ? duration(now.latency[i] / 1000) : "–")),
+    ]);
     setChildren(rows, now.elements.map(row));
     drawChart();
   });

@@ -1,0 +1,100 @@
+"""The tabs of a Dashboard: the flow graph, counts, latest events, rejects, inputs and notices."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+import geostreamz as gs
+from geostreamz_widgets import assets, texts
+from geostreamz_widgets.flow_rates import FlowRates
+from geostreamz_widgets.panel import Panel, Snapshot
+
+_ROWS = 20
+_COUNTS = ["in", "accepted", "filtered", "late", "rejected", "out", "queued"]
+_COMMON = {"kind", "type", "rate", "seconds", "p50_ms", "p95_ms", "p99_ms", "health", "quiet_seconds", "speed"}
+_COMMON |= {"progress", "clock", "table_age", "error", *_COUNTS}
+
+
+class Details(Panel):
+    """What is going on inside a service."""
+
+    _esm = assets.module("details.js")
+    _css = assets.styles("parts.css", "details.css")
+    seconds_between = 1.0
+
+    def __init__(self, service: gs.Service, **traits: Any) -> None:
+        self._service = service
+        self._rates = FlowRates()
+        self._chosen: str | None = None
+        self._tables: dict[str, tuple[object, dict[str, Any]]] = {}
+        super().__init__(**traits)
+
+    def receive(self, message: dict[str, Any]) -> None:
+        if isinstance(message.get("choose"), str):
+            self._chosen = message["choose"]
+            self.hurry()
+
+    def snapshot(self) -> Snapshot:
+        service = self._service
+        description = service.started or service.newest.description
+        active, stats = service.status in ("running", "paused"), service.stats()
+        chosen = self._chosen if self._chosen in description else next(reversed(list(description)), None)
+        passed = (id(description), chosen, stats["out"].get(chosen, 0))
+        rejected = (id(description), stats["rejected"].tolist())
+        return Snapshot(
+            {
+                "graph": self._rates.graph(description, stats, service.links(), time.monotonic(), active=active),
+                "counts": _counts(stats),
+                "chosen": chosen,
+                "events": self._table("events", passed, lambda: self._events(chosen, stats)),
+                "rejects": self._table("rejects", rejected, self._rejects),
+                "rejected": int(stats["rejected"].sum()),
+                "inputs": _inputs(stats),
+                "notices": {
+                    "columns": ["Newest first"],
+                    "rows": [[each] for each in service.notices()[: -_ROWS - 1 : -1]],
+                },
+            }
+        )
+
+    def _table(self, name: str, version: object, make: Callable[[], pd.DataFrame]) -> dict[str, Any]:
+        """Return a table, made anew only if its `version` has changed."""
+        if name not in self._tables or self._tables[name][0] != version:
+            self._tables[name] = version, texts.as_table(make())
+        return self._tables[name][1]
+
+    def _events(self, name: str | None, stats: pd.DataFrame) -> pd.DataFrame:
+        return self._service.latest(name)[::-1].head(_ROWS) if name and name in stats.index else pd.DataFrame()
+
+    def _rejects(self) -> pd.DataFrame:
+        return self._service.rejects(last=_ROWS)[["element", "reason", "position", "record"]][::-1]
+
+
+def _counts(stats: pd.DataFrame) -> dict[str, Any]:
+    own = [name for name in stats.columns if name not in _COMMON]
+    rows = [
+        [name, row["type"], *("" if pd.isna(row[each]) else f"{row[each]:,}" for each in _COUNTS + own)]
+        for name, row in stats.to_dict("index").items()
+    ]
+    titles = ["In", "= Accepted", "+ Filtered", "+ Late", "+ Rejected", "Out", "Queued", *map(str.capitalize, own)]
+    return {"columns": ["Element", "Type", *titles], "numeric": [False, False, *[True] * len(titles)], "rows": rows}
+
+
+def _inputs(stats: pd.DataFrame) -> dict[str, Any]:
+    rows = [
+        [
+            name,
+            row["type"],
+            row["health"],
+            f"{row['rate']:,.0f}",
+            "never" if pd.isna(row["quiet_seconds"]) else f"{row['quiet_seconds']:,.0f} s ago",
+            f"{row['queued']:,}",
+            texts.as_text(row["clock"]),
+            texts.as_text(row["error"]),
+        ]
+        for name, row in stats[stats["kind"] == "input"].to_dict("index").items()
+    ]
+    columns = ["Input", "Type", "Health", "Events a second", "Last record", "Queued", "Clock", "Error"]
+    return {"columns": columns, "numeric": [False, False, False, True, True, True], "rows": rows}
