@@ -9,6 +9,7 @@ from geostreamz.events.field import Field
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Description, Link, Placed
 from geostreamz.messages import Error
+from geostreamz.service import catalog
 from geostreamz.service.flow import Flow
 from geostreamz.service.python_code import to_python
 from geostreamz.service.service import Service
@@ -28,6 +29,7 @@ __all__ = [
     "Placed",
     "Service",
     "Watch",
+    "catalog",
     "formats",
     "inputs",
     "outputs",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Generator, Mapping
+from enum import Enum
 from typing import Annotated, Any, ClassVar, NoReturn, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
@@ -28,6 +29,16 @@ class _FrozenDict(dict[str, Any]):
 
 ByName = Annotated[Mapping[str, _Value], AfterValidator(_FrozenDict)]
 """A read-only mapping from names, in the order given."""
+
+
+class Holds(Enum):
+    """Tells a form what an option is, as in ``Annotated[str, Holds.FIELD]``."""
+
+    EXPRESSION = "expression"
+    FIELD = "field"
+    """The name of an incoming field."""
+    OBJECT = "object"
+    """A value that only Python can make."""
 
 
 class Options(BaseModel):

@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, PlainValidator
 
 from geostreamz.locations import Location, current_folder
 from geostreamz.messages import Error
+from geostreamz.options import Holds
 
 _FUNCTION_NAME = re.compile(r"(\w[\w.]*):(\w[\w.]*)")
 
@@ -95,7 +96,7 @@ def one_or_several(value: Any) -> Any:
     return (value,) if isinstance(value, str) else value
 
 
-UserStream = Annotated[Any, PlainValidator(_stream)]
+UserStream = Annotated[Any, PlainValidator(_stream), Holds.OBJECT]
 Function = Annotated[Callable[..., Any] | FunctionName, PlainValidator(_function, json_schema_input_type=str)]
 TableSource = Annotated[Location | HeldFrame, PlainValidator(_table, json_schema_input_type=str)]
 Names = Annotated[tuple[str, ...], BeforeValidator(one_or_several)]

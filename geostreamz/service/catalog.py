@@ -1,4 +1,4 @@
-"""The types of input, step and output that a service file can name."""
+"""The types of input, step and output that a service file can name, and their options as forms show them."""
 
 import inspect
 from functools import cache
@@ -9,6 +9,22 @@ from geostreamz import inputs, outputs, steps
 from geostreamz.graph.description import Kind
 from geostreamz.graph.element import Element
 from geostreamz.messages import Error, describe, suggest
+from geostreamz.options import Holds
+from geostreamz.service.forms import FormError, Held, Option, from_form, options_of, to_form
+
+__all__ = [
+    "Element",
+    "FormError",
+    "Held",
+    "Holds",
+    "Kind",
+    "Option",
+    "from_form",
+    "model_for",
+    "options_of",
+    "to_form",
+    "type_names",
+]
 
 _BUILT_IN: dict[Kind, ModuleType] = {"input": inputs, "step": steps, "output": outputs}
 

@@ -62,6 +62,11 @@ class Flow:
         return describer.description
 
     @property
+    def ports(self) -> tuple[str, ...]:
+        """The output ports of the element that it comes from, the main one first."""
+        return tuple(self._outlet().node.planned.outgoing)
+
+    @property
     def rejects(self) -> "Flow":
         """The rejects of the element that it comes from, as a flow."""
         return self[REJECTS]

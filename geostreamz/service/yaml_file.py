@@ -23,8 +23,13 @@ def read_yaml(path: Path) -> Any:
     """Return a file's one document, with every key as text."""
     if path.stat().st_size > _MOST_BYTES:
         raise Error(f"it is larger than {_MOST_BYTES >> 20} MiB, which is too large for a service file.")
+    return parse_yaml(path.read_bytes())
+
+
+def parse_yaml(text: bytes) -> Any:
+    """Return a text's one document, with every key as text."""
     try:
-        document = YAML(typ="safe", pure=True).load(path.read_bytes())
+        document = YAML(typ="safe", pure=True).load(text)
     except MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise Error(f"{line}this is not valid YAML: {error.problem}.") from None

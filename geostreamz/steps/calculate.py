@@ -13,7 +13,7 @@ from geostreamz.expressions import Expression, compile_expression
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.messages import Error, about
-from geostreamz.options import ByName
+from geostreamz.options import ByName, Holds
 
 
 def _as_formula(value: Any) -> Any:
@@ -21,7 +21,7 @@ def _as_formula(value: Any) -> Any:
     return repr(value) if isinstance(value, int | float | None) else value
 
 
-Formula = Annotated[str, BeforeValidator(_as_formula)]
+Formula = Annotated[str, BeforeValidator(_as_formula), Holds.EXPRESSION]
 """An expression. A number, a boolean or null stands for itself."""
 
 

@@ -1,7 +1,7 @@
 """Add the columns of a table's row to each event with the same key."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from geostreamz.graph.held import Names, TableSource
 from geostreamz.graph.step import Emitter, Operator, Resource, Step
 from geostreamz.locations import Location
 from geostreamz.messages import Error
+from geostreamz.options import Holds
 from geostreamz.resources.tables import Lookup, TableResource
 from geostreamz.steps.checks import with_new_fields
 
@@ -29,7 +30,7 @@ class Enrich(Step):
     type: Literal["enrich"] = "enrich"
     table: TableSource
     """A file, or a DataFrame."""
-    key: str
+    key: Annotated[str, Holds.FIELD]
     """The events' field to look up."""
     table_key: str | None = None
     """The table's column to find it in. The same as `key` unless set."""

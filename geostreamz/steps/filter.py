@@ -1,7 +1,7 @@
 """Keep the events that meet a condition."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.expressions import compile_condition
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.options import Holds
 
 
 class Filter(Step):
@@ -18,7 +19,7 @@ class Filter(Step):
     positional = "where"
 
     type: Literal["filter"] = "filter"
-    where: str
+    where: Annotated[str, Holds.EXPRESSION]
     """The condition, such as ``SOG > 5 and Status == 0``."""
 
     @property

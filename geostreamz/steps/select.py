@@ -1,13 +1,14 @@
 """Keep some fields, or leave some out."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.held import Names
 from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.options import Holds
 
 
 class Select(Step):
@@ -16,7 +17,7 @@ class Select(Step):
     positional = "fields"
 
     type: Literal["select"] = "select"
-    fields: Names
+    fields: Annotated[Names, Holds.FIELD]
     """The fields to keep."""
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
@@ -29,7 +30,7 @@ class Drop(Step):
     positional = "fields"
 
     type: Literal["drop"] = "drop"
-    fields: Names
+    fields: Annotated[Names, Holds.FIELD]
     """The fields to leave out."""
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
