@@ -1,7 +1,8 @@
 """Notebook widgets for geostreamz."""
 
 from geostreamz_widgets.dashboard import Dashboard
+from geostreamz_widgets.geofence_editor import GeofenceEditor
 from geostreamz_widgets.live_map import LiveMap
 from geostreamz_widgets.throughput import Throughput
 
-__all__ = ["Dashboard", "LiveMap", "Throughput"]
+__all__ = ["Dashboard", "GeofenceEditor", "LiveMap", "Throughput"]

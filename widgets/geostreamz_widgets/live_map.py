@@ -55,7 +55,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
 
     def __init__(
         self,
-        source: gs.Flow | gs.Service,
+        source: gs.Flow | gs.Service | None = None,
         *,
         color: str | None = None,
         label: str | None = None,
@@ -65,6 +65,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         last: int = 10_000,
         **options: Any,
     ) -> None:
+        source = gs.Service("no flow") if source is None else source
         _check_fields(source, color, label)
         _check_options(options)
         own_fences: list[Any] = list(fences) if isinstance(fences, list | tuple) else [fences]
@@ -86,6 +87,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         if "basemap" not in options:
             self.add_class("gsz-muted-tiles")
 
+        self._own_fences = own_fences
         self._transitions = Transitions(label)
         self._scene = Scene(source, new_positions, self._transitions)
         self._canvas = Canvas(
@@ -102,6 +104,19 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         self._parts = [*self._parts, control, self._canvas, self._scene]
         self.observe(self._on_move, ["center", "zoom"])
         lifetime.adopt(self)
+
+    def add_fences(self, fences: gs.Geofences) -> None:
+        """Draw more fences."""
+        self._own_fences.append(fences)
+
+    def remove_fences(self, fences: gs.Geofences) -> None:
+        """Stop drawing fences that `add_fences` was given."""
+        self._own_fences.remove(fences)
+
+    def fit(self, fences: gs.Geofences) -> None:
+        """Show these fences."""
+        if self._canvas:
+            self._canvas.fit = {"extent": outlines([(fences, None)])["extent"]}
 
     def close(self) -> None:
         """Stop watching the service, and remove the map from the page."""

@@ -45,6 +45,11 @@ def of_flow(flow: gs.Flow, name: str, description: gs.Description) -> Subject:
     return Subject([OWN], transitions or below, _fences({**lineage, **description}))
 
 
+def collections(description: gs.Description) -> list[gs.Geofences]:
+    """Return each collection of fences that the steps use, in the steps' order."""
+    return list(dict.fromkeys(fences for fences, _ in _fences(description)))
+
+
 def _prefixes(description: gs.Description) -> dict[str, str]:
     return {
         name: placed.element.prefix

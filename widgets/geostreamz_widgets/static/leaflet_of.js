@@ -1,0 +1,19 @@
+// Finds the Leaflet map behind an ipyleaflet widget, which has no public way to it.
+
+const POLL_MS = 50;
+
+// Call found(map, mapModel) once `model.map_id` has a view whose container `suits`. Returns the function that gives up.
+export function findLeaflet(model, suits, found) {
+  let ended = false;
+  async function look() {
+    const mapModel = await model.widget_manager.get_model(model.get("map_id"));
+    // A view that is still rendering may be waiting for the very widget that asks, so none is waited for.
+    const views = await Promise.all(Object.values(mapModel.views ?? {}).map((view) => Promise.race([view, null])));
+    const map = views.find((view) => view?.obj && suits(view.obj.getContainer()))?.obj;
+    if (ended) return;
+    if (map) found(map, mapModel);
+    else setTimeout(look, POLL_MS);
+  }
+  look();
+  return () => (ended = true);
+}
