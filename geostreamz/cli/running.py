@@ -123,6 +123,6 @@ def _write_stats(services: Sequence[gs.Service], path: Path) -> None:
     figures = {
         (name if len(services) == 1 else f"{service.name}.{name}"): {count: int(row[count]) for count in COUNTS}
         for service in services
-        for name, row in service.stats().iterrows()
+        for name, row in service.stats()[list(COUNTS)].reindex(list(service.description), fill_value=0).iterrows()
     }
     path.write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")

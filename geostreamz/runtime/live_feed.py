@@ -135,9 +135,9 @@ class LiveFeed:
         sizes = [len(each.records) for each in taken]
         heard, received = np.repeat([each[:2] for each in taken], sizes, axis=0).T
         stamped = Stamped(self._parse(taken, received), definition, clock=before, received=received, heard=heard)
+        self.meter.record({}, time.perf_counter() - began)
         ports = stamped.take(len(received), source=source, seq=self.seq, end=end, meter=self.meter)
         self.seq += len(received)
-        self.meter.record({}, time.perf_counter() - began)
         return ports, outage
 
     def close(self) -> None:

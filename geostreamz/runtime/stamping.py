@@ -71,6 +71,7 @@ class Stamped:
 
     def take(self, count: int, *, source: int, seq: int, end: int, meter: Meter) -> Ports:
         """Hand on the next `count` records, and count them."""
+        began = time.perf_counter()
         start, stop = self._taken, self._taken + count
         stamps = self._stamps[:, start:stop]
         if not self._live:  # a stored record is received when its turn comes, not when it is read ahead
@@ -88,5 +89,5 @@ class Stamped:
             meter.notify(notice)
         ports = {OUT: rows, REJECTS: rejects}
         meter.see((), ports)
-        meter.record({"in": count, "rejected": len(rejects), "out": len(rows)}, 0.0)
+        meter.record({"in": count, "rejected": len(rejects), "out": len(rows)}, time.perf_counter() - began)
         return ports

@@ -90,7 +90,7 @@ def test_the_tabs_and_the_replay_speed_in_jupyterlab(new_lab, until):
         page.get_by_role("table", name="Latest events").get_by_text(HOSTILE).first.wait_for()
         page.get_by_role("tab", name="Latest events").press("ArrowRight")
         page.get_by_role("table", name="Rejects").get_by_text("division by zero").first.wait_for()
-        assert page.locator(".gsz-details img").count() == 0
+        assert page.locator(".gsz-inside img").count() == 0
         page.get_by_label("Replay speed").select_option("Full speed")
         page.locator('.gsz-status[data-status="finished"]').wait_for()
         assert lab.python(value="int(harbor.stats().loc['ships', 'in'])") == 8689

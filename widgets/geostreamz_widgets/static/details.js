@@ -12,8 +12,6 @@ function render({ model, el }) {
     inputs: table("Inputs", "Inputs appear when the service starts."),
     notices: table("Notices", "The service has had nothing to say."),
   };
-  tables.rejects.node.classList.add("gsz-wrapped");
-  tables.notices.node.classList.add("gsz-wrapped");
   const element = html("select", { "aria-label": "Element" });
   element.onchange = () => model.send({ choose: element.value });
   const chart = flowChart((name) => {
@@ -28,7 +26,7 @@ function render({ model, el }) {
     Inputs: tables.inputs.node,
     Notices: tables.notices.node,
   });
-  ownKeys(el).classList.add("gsz", "gsz-details");
+  ownKeys(el).classList.add("gsz", "gsz-inside");
   el.append(panes.node);
 
   return subscribe(model, el, (now) => {
