@@ -1,6 +1,7 @@
 // Places a service's elements in columns, from its inputs on the left to its outputs on the right.
 
-// `nodes` are {name, ...}, each after those that it reads; `links` are {source, target}.
+// `nodes` are {name, ...}, each after those that it reads; `links` are {source, target},
+// and may `leave` and `arrive` so many pixels below the middle of a box.
 // Returns {width, height, boxes: Map(name -> {x, y, width, height}), path(link), middle(link)}.
 export function layOut(nodes, links, { width = 150, height = 48, across = 56, down = 18, margin = 12 } = {}) {
   const sourcesOf = (name) => links.filter((link) => link.target === name).map((link) => link.source);
@@ -32,10 +33,10 @@ export function layOut(nodes, links, { width = 150, height = 48, across = 56, do
   const boxes = new Map();
   for (const [name, { column, row }] of cells) boxes.set(name, { x: margin + column * (width + across), y: top(row), width, height });
 
-  function points({ source, target }) {
+  function points({ source, target, leave = 0, arrive = 0 }) {
     const [from, to, lane] = [boxes.get(source), boxes.get(target), lanes.get(JSON.stringify([source, target]))];
     const via = lane === undefined ? [] : [[from.x + width + across, top(lane) + height / 2], [to.x - across, top(lane) + height / 2]];
-    return [[from.x + width, from.y + height / 2], ...via, [to.x, to.y + height / 2]];
+    return [[from.x + width, from.y + height / 2 + leave], ...via, [to.x, to.y + height / 2 + arrive]];
   }
 
   const rows = Math.max(0, ...[...cells.values()].map((cell) => cell.row), ...lanes.values()) + 1;
