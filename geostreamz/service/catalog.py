@@ -11,6 +11,7 @@ from geostreamz.graph.element import Element
 from geostreamz.messages import Error, describe, suggest
 from geostreamz.options import Holds
 from geostreamz.service.forms import FormError, Held, Option, from_form, options_of, to_form
+from geostreamz.service.lineage import check_name
 
 __all__ = [
     "Element",
@@ -19,6 +20,7 @@ __all__ = [
     "Holds",
     "Kind",
     "Option",
+    "check_name",
     "from_form",
     "model_for",
     "options_of",
