@@ -6,5 +6,7 @@ from geostreamz.formats.geojson import GeoJson
 from geostreamz.formats.json import Json
 from geostreamz.formats.json_lines import JsonLines
 from geostreamz.formats.parquet import Parquet
+from geostreamz.formats.registry import as_format
+from geostreamz.formats.specimen import Specimen, Trial
 
-__all__ = ["Csv", "Format", "GeoJson", "Json", "JsonLines", "Parquet", "Tsv"]
+__all__ = ["Csv", "Format", "GeoJson", "Json", "JsonLines", "Parquet", "Specimen", "Trial", "Tsv", "as_format"]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from geostreamz.formats.spelling import settle_fields
 from geostreamz.locations import Location
 from geostreamz.messages import Error, suggest
 
-__all__ = ["check_crs", "infer_columns", "infer_definition"]
+__all__ = ["check_crs", "infer_columns", "infer_definition", "rough_definition", "scan_records"]
 
 # In order of preference, in lower case, and without spaces, dashes and underscores.
 _USUAL_NAMES = {
@@ -117,6 +118,28 @@ def infer_definition(
     return definition
 
 
+def rough_definition(sample: Sample, name: str) -> Definition:
+    """Return types and guessed roles with no spelling settled and nothing checked, for a person to finish."""
+    columns = {column: values for column, values in sample.columns.items() if column}
+    fields = dict.fromkeys(columns, Field(type="string"))
+    for column, values in columns.items():
+        with suppress(Error):
+            field = _field(column, values, sample.kind, "geometry" if column in sample.geometries else None, None)
+            fields[column] = field.copy(crs=crs) if (crs := sample.geometries.get(column)) else field
+    roles = _guess_roles(fields, columns, {}, {})
+    for role, column in roles.items():
+        if role != "geometry":
+            fields[column] = _field(column, columns[column], sample.kind, role, None)
+    return Definition(
+        name=name,
+        fields=fields,
+        track_id=roles.get("track_id"),
+        time=roles.get("time"),
+        geometry=Coordinates(x=roles["x"], y=roles["y"]) if "x" in roles else roles.get("geometry"),
+        owner=f"input:{name}",
+    )
+
+
 def infer_columns(source: Any, wanted: Sequence[str], *, others: bool) -> tuple[dict[str, Field], bool]:
     """Return the fields of a lookup table: those `wanted`, then perhaps the `others`, and whether it is typed.
 
@@ -151,7 +174,7 @@ def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[Sample, s
         path, name = location.existing_file(), location.stem or name
         sample = format_for(path, None if format is None else as_format(format)).sample(path, None)
     elif isinstance(source, Sequence) and not isinstance(source, bytes):
-        sample = Sample(_scan_records(source))
+        sample = Sample(scan_records(source, None))
     elif hasattr(source, "columns"):
         # Imported here so that reading a file does not wait for pandas.
         from geostreamz.formats.frames import scan_frame
@@ -165,10 +188,11 @@ def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[Sample, s
     return sample, name
 
 
-def _scan_records(records: Sequence[Any]) -> Iterator[Raw]:
+def scan_records(records: Sequence[Any], definition: Definition | None) -> Iterator[Raw]:
+    """Yield a list of dicts in parts."""
     for start in range(0, len(records), SAMPLE_SIZE):
         some = records[start : start + SAMPLE_SIZE]
-        yield raw_records(some, None, np.arange(len(some)) + start + 1)
+        yield raw_records(some, definition, np.arange(len(some)) + start + 1)
 
 
 def _find(name: str, option: str, sample: Sample) -> str:

@@ -1,7 +1,7 @@
 """Rename, convert and calculate fields into a target definition."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,8 @@ from pydantic import Field as Default
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
-from geostreamz.events.field import Field
+from geostreamz.events.field import WHOLE_TYPES, Field
+from geostreamz.events.names import match_names
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.events.values import can_convert, convert
 from geostreamz.expressions import compile_expression
@@ -20,7 +21,24 @@ from geostreamz.messages import Error, about
 from geostreamz.options import ByName
 from geostreamz.steps.calculate import Formula
 
-_Values = Callable[[Batch], tuple[pa.Array, Problems]]
+
+class Origin(NamedTuple):
+    """Where the values of a target field come from."""
+
+    reads: tuple[str, ...] = ()
+    """The source fields."""
+    field: Field | None = None
+    """Their type before they are converted. None if the target is always null."""
+    problem: str = ""
+    """Why the step refuses it."""
+    loss: str = ""
+    """What the conversion can lose."""
+
+
+class _Source(NamedTuple):
+    field: Field
+    values: Callable[[Batch], tuple[pa.Array, Problems]]
+    reads: tuple[str, ...]
 
 
 class MapFields(Step):
@@ -45,32 +63,55 @@ class MapFields(Step):
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         return _Mapping(self.fields, inputs[IN], self.to)
 
+    def origins(self, source: Definition) -> dict[str, Origin]:
+        """Tell, for each target field, where its values would come from and what could go wrong with them.
+
+        Examples
+        --------
+        >>> step = MapFields({"knots": "SOG"}, to=Definition(fields={"knots": "short"}))
+        >>> origin = step.origins(Definition(fields={"SOG": "double"}))["knots"]
+        >>> origin.reads, origin.loss
+        (('SOG',), 'a number with a fraction, or too large for a short, rejects its row.')
+        """
+        implied = _implied(source, self.to) if self.to else {}
+        origins = {}
+        for name in self.to.fields if self.to else self.fields:
+            try:
+                found = _formula(source, self.fields[name]) if name in self.fields else implied.get(name)
+                if found is None or self.fields.get(name) == "None":
+                    origins[name] = Origin()
+                    continue
+                target = self.to[name] if self.to else found.field
+                problem = _misfit(found.field, target)
+                loss = _loss(found.field, target) if found.reads and not problem else ""
+                origins[name] = Origin(found.reads, found.field, problem, loss)
+            except Error as error:
+                origins[name] = Origin(problem=str(error))
+        return origins
+
 
 class _Mapping(Operator):
     def __init__(self, formulas: Mapping[str, str], source: Definition, target: Definition | None) -> None:
         given = {}
         for name, text in formulas.items():
             with about(name):
-                given[name] = _column(source, text) if text in source else _expression(source, text)
-        target = target or _renamed(source, formulas, {name: field for name, (field, _) in given.items()})
-        same_name = {name: _column(source, name) for name in target.fields if name in source}
-        self._sources = _by_role(source, target) | same_name | given
-        for name, (field, _) in self._sources.items():
-            if not can_convert(field, target[name]) and formulas.get(name) != "None":
-                raise Error(f"{name}: a {field.label} cannot become a {target[name].label}.")
-            if field.type == target[name].type == "geometry" and field.crs != target[name].crs:
-                raise _other_crs(field.crs, target[name].crs)
+                given[name] = _formula(source, text)
+        target = target or _renamed(source, formulas, {name: each.field for name, each in given.items()})
+        self._sources = _implied(source, target) | given
+        for name, each in self._sources.items():
+            if (problem := _misfit(each.field, target[name])) and formulas.get(name) != "None":
+                raise Error(f"{name}: {problem}")
         if source.crs and target.crs and source.crs != target.crs:
             position = target.geometry_fields[0]
             origin = formulas.get(position, position)
-            if origin in source.geometry_fields or position not in (same_name | given):
-                raise _other_crs(source.crs, target.crs)
+            if origin in source.geometry_fields or not (position in source or position in given):
+                raise Error(f"{position}: {_other_crs(source.crs, target.crs)}")
         self.outputs = {OUT: target}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         target = self.outputs[OUT]
         columns, problems = {}, []
-        for name, (_, values_of) in self._sources.items():
+        for name, (_, values_of, _) in self._sources.items():
             values, unworkable = values_of(batch)
             if values.null_count == len(values):
                 values = pa.nulls(len(values))
@@ -79,39 +120,79 @@ class _Mapping(Operator):
         out.emit_sound(batch, batch.with_columns(target, columns), Problems.first_of(problems))
 
 
-def _other_crs(source: str, target: str) -> Error:
-    return Error(f"the events are in {source[:40]} and the target is in {target[:40]}. Use project first.")
+def _other_crs(source: str, target: str) -> str:
+    return f"the events are in {source[:40]} and the target is in {target[:40]}. Use project first."
 
 
-def _column(source: Definition, name: str) -> tuple[Field, _Values]:
-    return source[name], lambda batch: (batch[name], NO_PROBLEMS)
+def _misfit(source: Field, target: Field) -> str:
+    if source.type == target.type == "geometry" and source.crs != target.crs:
+        return _other_crs(source.crs, target.crs)
+    return "" if can_convert(source, target) else f"a {source.label} cannot become a {target.label}."
 
 
-def _expression(source: Definition, text: str) -> tuple[Field, _Values]:
+def _loss(source: Field, target: Field) -> str:
+    old, new = source.type, target.type
+    if source.holds_same_as(target) or target.label == "string" or old == "boolean" or new == "string":
+        return ""
+    if old == "string":
+        return f"text that is not a {target.label} rejects its row."
+    if source.fields and target.fields:
+        kept = match_names(target.fields, source.fields)
+        if dropped := [name for name in source.fields if name not in kept.values()]:
+            return f"members are left out: {', '.join(dropped)}."
+        return next(filter(None, (_loss(source.fields[kept[name]], target.fields[name]) for name in kept)), "")
+    if new == "geometry":
+        if source.shape == "any" != target.shape:
+            return "a line or an area rejects its row."
+        return "the height is left out." if (source.shape, target.shape) == ("point_z", "point") else ""
+    if new == "boolean":
+        return "a number other than 0 and 1 rejects its row."
+    if new in WHOLE_TYPES and old not in WHOLE_TYPES:
+        return f"a number with a fraction, or too large for a {new}, rejects its row."
+    if new in WHOLE_TYPES and WHOLE_TYPES.index(new) < WHOLE_TYPES.index(old):
+        return f"a number too large for a {new} rejects its row."
+    if (new == "float" and old != "short") or (old, new) == ("long", "double"):
+        return f"a {new} keeps about {7 if new == 'float' else 15} digits."
+    return ""
+
+
+def _column(source: Definition, name: str) -> _Source:
+    return _Source(source[name], lambda batch: (batch[name], NO_PROBLEMS), (name,))
+
+
+def _formula(source: Definition, text: str) -> _Source:
+    if text in source:
+        return _column(source, text)
     expression = compile_expression(text, source)
-    return expression.field, expression.evaluate
+    return _Source(expression.field, expression.evaluate, tuple(sorted(expression.reads)))
 
 
-def _by_role(source: Definition, target: Definition) -> dict[str, tuple[Field, _Values]]:
+def _implied(source: Definition, target: Definition) -> dict[str, _Source]:
+    return _by_role(source, target) | {name: _column(source, name) for name in target.fields if name in source}
+
+
+def _by_role(source: Definition, target: Definition) -> dict[str, _Source]:
     pairs = [(target.track_id, source.track_id), (target.time, source.time)]
-    found: dict[str, tuple[Field, _Values]] = {}
+    found: dict[str, _Source] = {}
     if isinstance(source.geometry, Coordinates) and isinstance(target.geometry, str):
-        shape = Field("geometry", crs=source.geometry.crs)
-        found[target.geometry] = shape, lambda batch: (pa.array(shapely.to_wkb(batch.shapes())), NO_PROBLEMS)
+        shape = Field("geometry", crs=source.geometry.crs, shape="point_z" if source.geometry.z else "point")
+        found[target.geometry] = _Source(
+            shape, lambda batch: (pa.array(shapely.to_wkb(batch.shapes())), NO_PROBLEMS), source.geometry_fields
+        )
     elif isinstance(source.geometry, str) and isinstance(target.geometry, Coordinates):
         if source.has_points:
-            found[target.geometry.x], found[target.geometry.y] = _coordinate(0), _coordinate(1)
+            found[target.geometry.x], found[target.geometry.y] = _coordinate(source, 0), _coordinate(source, 1)
     else:
         pairs += zip(target.geometry_fields, source.geometry_fields, strict=False)
     return found | {name: _column(source, origin) for name, origin in pairs if name and origin}
 
 
-def _coordinate(axis: int) -> tuple[Field, _Values]:
+def _coordinate(source: Definition, axis: int) -> _Source:
     def values(batch: Batch) -> tuple[pa.Array, Problems]:
         numbers = batch.points()[axis]
         return pa.array(numbers, mask=np.isnan(numbers)), NO_PROBLEMS
 
-    return Field("double"), values
+    return _Source(Field("double"), values, source.geometry_fields)
 
 
 def _renamed(source: Definition, formulas: Mapping[str, str], fields: Mapping[str, Field]) -> Definition:

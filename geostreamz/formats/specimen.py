@@ -1,0 +1,182 @@
+"""A source to try definitions on, which tells what is wrong field by field where an input would just refuse."""
+
+import os
+import time
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.events.names import match_names
+from geostreamz.formats.format import Format
+from geostreamz.formats.geojson import is_geojson
+from geostreamz.formats.inference import infer_definition, rough_definition, scan_records
+from geostreamz.formats.json import Json
+from geostreamz.formats.parsed import Parsed, Refused
+from geostreamz.formats.positions import check_crs
+from geostreamz.formats.raw import Raw, axes_from_geometry, convert_raw
+from geostreamz.formats.record_paths import RecordPath, record_paths
+from geostreamz.formats.registry import as_format, format_for
+from geostreamz.formats.rows import type_rows
+from geostreamz.formats.sample import SAMPLE_SIZE, Sample
+from geostreamz.formats.spelling import settle
+from geostreamz.locations import Location
+from geostreamz.messages import Error, suggest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LOOKED_AT = 500
+_TEXT = Field(type="string")
+
+
+@dataclass
+class Trial:
+    """What a definition makes of up to 10,000 records."""
+
+    rows: "pd.DataFrame"
+    """The first rows that pass."""
+    passed: int
+    """How many pass."""
+    refused: list[Refused]
+    """Those that do not, each with its `position`, `record` and `reason`."""
+    problems: dict[str, str] = field(default_factory=dict)
+    """By field, what keeps an input from reading the source. `rows` has such a field as text, or not at all."""
+    crs_problem: str = ""
+    """Why the coordinates cannot be in the definition's CRS."""
+    absent: list[str] = field(default_factory=list)
+    """The fields that no record has, which are null."""
+    unread: list[str] = field(default_factory=list)
+    """The names in the source that the definition leaves out."""
+
+
+class Specimen:
+    """A file, a DataFrame or a list of dicts to try definitions on.
+
+    Examples
+    --------
+    >>> buses = Specimen([{"speed": "12"}, {"speed": "fast"}])
+    >>> buses.values("speed")
+    ['12', 'fast']
+    >>> buses.trial(Definition(fields={"speed": "double"})).refused[0].reason
+    "speed: 'fast' is not a number."
+    """
+
+    def __init__(self, source: Any, format: Any = None) -> None:
+        self._source = source
+        self.format: Format | None = None
+        """The format of a file."""
+        if isinstance(source, str | os.PathLike):
+            self._source = Location.of(source).existing_file()
+            self.format = format_for(self._source, None if format is None else as_format(format))
+        elif isinstance(source, bytes) or not (isinstance(source, Sequence) or hasattr(source, "columns")):
+            raise Error(f"a sample is a path, a DataFrame or a list of dicts, not {type(source).__name__}.")
+        self._as_given: Sample | None = None
+
+    def record_paths(self) -> list[RecordPath]:
+        """Return where the records of a JSON file could be. Other sources have no such places."""
+        if not isinstance(self.format, Json) or is_geojson(self._source, self.format.encoding):
+            return []
+        return record_paths(self._source, self.format.encoding)
+
+    def values(self, name: str, most: int = 5) -> list[str]:
+        """Return the first distinct values that a field of this name would be given, as the source spells them."""
+        columns = self._sample().columns
+        found = match_names([name], columns)
+        texts = convert_raw(columns[found[name]][:_LOOKED_AT], _TEXT)[0].drop_null().to_pylist() if found else []
+        return list(dict.fromkeys(texts))[:most]
+
+    def infer(self, name: str | None = None) -> Definition:
+        """Infer a definition and guess its roles. What the records leave unclear stays open, for `trial` to tell."""
+        try:
+            return infer_definition(self._source, name=name, format=self.format, guess_roles=True)
+        except Error:
+            if not self._sample().count:
+                raise
+            return rough_definition(
+                self._sample(), name or (self.format and Location.of(self._source).stem) or "events"
+            )
+
+    def trial(self, definition: Definition, *, rows: int = 50, max_ahead: timedelta = timedelta(minutes=10)) -> Trial:
+        """Read the first records as an input would, and keep the first `rows` of those that pass."""
+        from geostreamz.formats.frames import to_pandas  # late, so that reading a file does not wait for pandas
+
+        problems = self._missing_columns(definition)
+        if len(problems) == len(definition.fields):
+            raise Error(f"the sample has none of the fields. It has: {', '.join(self._sample().columns):.200}.")
+        readable = definition.keeping([name for name in definition.fields if name not in problems])
+        spelt, sample = self._settled(readable, problems)
+        absent = [name for name in spelt.fields if sample.count and name not in sample.columns]
+        for name in set(absent) & set(spelt.role_fields):
+            problems[name] = f"no record has the field {name!r}. {suggest(name, sample.unknown or sample.columns)}"
+        parts = self._parsed(spelt, int((time.time() + max_ahead.total_seconds()) * 1e6))
+        data = pa.Table.from_batches([part.data for part in parts], spelt.arrow_schema)
+        passed = sum(int((part.positions <= SAMPLE_SIZE).sum()) for part in parts)
+        refused = [each for part in parts for each in part.refused if each.position <= SAMPLE_SIZE]
+        trial = Trial(
+            to_pandas(data[: min(rows, passed)], spelt), passed, refused, problems, "", absent, sample.unknown
+        )
+        try:
+            check_crs(sample.columns, spelt)
+        except Error as error:
+            trial.crs_problem = str(error)
+        return trial
+
+    def _missing_columns(self, definition: Definition) -> dict[str, str]:
+        sample = self._sample()
+        if sample.kind == "json":
+            return {}
+        found = match_names(definition.fields, sample.columns)
+        filled = set(axes_from_geometry(definition, sample.columns)) | {definition.geometry}
+        others = [name for name in sample.columns if name not in found.values()]
+        return {
+            name: f"there is no column {name!r}. {suggest(name, others or sample.columns)}"
+            for name in definition.fields
+            if name not in found and not (sample.geometries and name in filled)
+        }
+
+    def _settled(self, definition: Definition, problems: dict[str, str]) -> tuple[Definition, Sample]:
+        """Settle the spellings. A field whose spelling is unclear goes in `problems`, and is read as text."""
+        while True:
+            with closing(self._scan(definition)) as parts:
+                sample = Sample(parts)
+                try:
+                    return settle(definition, sample), sample
+                except Error as error:
+                    named = [name for name in definition.fields if str(error).startswith(f"{name}: ")]
+                    if not named or (name := max(named, key=len)) in problems:
+                        raise
+                    problems[name] = str(error).removeprefix(f"{name}: ")
+            fields = {**definition.fields, name: _TEXT}
+            others = [each for each in fields if each != name]
+            definition = definition.keeping(others).copy(fields=fields) if others else Definition(fields=fields)
+
+    def _parsed(self, definition: Definition, latest: int) -> list[Parsed]:
+        parsed = []
+        with closing(self._scan(definition)) as parts:
+            for part in parts:
+                parsed.append(type_rows(part, definition, latest=latest))
+                if sum(map(len, parsed)) >= SAMPLE_SIZE:
+                    break
+        return parsed
+
+    def _sample(self) -> Sample:
+        if self._as_given is None:
+            with closing(self._scan(None)) as parts:
+                self._as_given = Sample(parts)
+        return self._as_given
+
+    def _scan(self, definition: Definition | None) -> Generator[Raw, None, None]:
+        if self.format:
+            yield from self.format.scan(self._source, definition)
+        elif isinstance(self._source, Sequence):
+            yield from scan_records(self._source, definition)
+        else:
+            from geostreamz.formats.frames import scan_frame
+
+            yield from scan_frame(self._source, definition)

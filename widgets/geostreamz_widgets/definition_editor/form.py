@@ -1,0 +1,158 @@
+"""A definition as the editor's form holds it, and back.
+
+A form may be wrong in any way. Each field is a row with an id, by which roles and problems name it.
+"""
+
+import contextlib
+import csv
+import io
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import geostreamz as gs
+
+Form = dict[str, Any]
+Problems = dict[str, dict[str, str]]
+"""By a row's id or a role: the `control` that is at fault, and the `text`."""
+
+ROLES = ("track_id", "time", "geometry", "x", "y", "z")
+_NUMBERS = ("short", "integer", "long", "float", "double")
+_OWN_OPTIONS = {"date": ("format", "timezone", "unit"), "geometry": ("shape", "crs")}
+_WGS84 = "EPSG:4326"
+
+
+def form_of(definition: gs.Definition | None) -> Form:
+    """Return the form of a definition, or an empty one."""
+    form: Form = {"name": "events", "owner": "user", "fields": [], "crs": _WGS84, **dict.fromkeys(ROLES, "")}
+    if definition is None:
+        return form
+    rows = _rows(definition.fields, itertools.count())
+    ids = {row["name"]: row["id"] for row in rows}
+    roles = {"track_id": definition.track_id, "time": definition.time}
+    if isinstance(place := definition.geometry, gs.Coordinates):
+        roles |= {"x": place.x, "y": place.y, "z": place.z}
+        form |= {"geometry": "xy", "crs": place.crs}
+    else:
+        roles["geometry"] = place
+    form |= {role: ids[name] for role, name in roles.items() if name}
+    return form | {"name": definition.name, "owner": definition.owner, "fields": rows}
+
+
+def definition_of(form: Form) -> tuple[gs.Definition | None, Problems]:
+    """Return the definition, or None and what is wrong."""
+    problems: Problems = {}
+    fields = _fields(form["fields"], problems)
+    if not form["name"].strip():
+        _blame(problems, "name", "name", "a definition needs a name.")
+    if problems or not fields:
+        return None, problems
+    names = {row["id"]: row["name"] for row in form["fields"]}
+    roles: dict[str, Any] = {role: names.get(form[role]) for role in ROLES}
+    axes = {axis: roles.pop(axis) for axis in "xyz"}
+    if form["geometry"] == "xy":
+        if missing := next((axis for axis in "xy" if not axes[axis]), None):
+            _blame(problems, missing, missing, f"choose the field that holds {missing}.")
+        else:
+            with _blaming(problems, "crs", "crs"):
+                roles["geometry"] = gs.Coordinates(**axes, crs=form["crs"].strip() or _WGS84)
+    for role, given in roles.items():
+        try:
+            gs.Definition(fields=fields, **{role: given})
+        except gs.Error as error:
+            named, _, reason = str(error).partition(": ")
+            at_fault, text = (named, reason) if named in ROLES else ("y", str(error))
+            _blame(problems, at_fault, at_fault, text)
+    if problems:
+        return None, problems
+    return gs.Definition(form["name"], fields=fields, owner=form["owner"], **roles), {}
+
+
+def listed(text: str) -> list[str]:
+    """Return the items of a text that commas part.
+
+    >>> listed('511, "n,a",')
+    ['511', 'n,a']
+    """
+    return [
+        item.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for item in row if item.strip()
+    ]
+
+
+def as_list(items: Any) -> str:
+    """Return the text that `listed` reads."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(items)
+    return text.getvalue()
+
+
+def _rows(fields: Mapping[str, gs.Field], numbers: Iterator[int]) -> list[Form]:
+    return [
+        {
+            "id": f"f{next(numbers)}",
+            "name": name,
+            "type": field.type,
+            "many": field.many,
+            "nulls": as_list(field.nulls),
+            "tags": as_list(field.tags),
+            "marks": "" if (field.decimal, field.thousands) == (".", None) else field.decimal + (field.thousands or ""),
+            **{option: getattr(field, option) or "" for option in _OWN_OPTIONS.get(field.type, ())},
+            "members": _rows(field.fields or {}, numbers),
+        }
+        for name, field in fields.items()
+    ]
+
+
+def _fields(rows: list[Form], problems: Problems) -> dict[str, gs.Field]:
+    fields, seen = {}, set()
+    for row in rows:
+        if not row["name"].strip():
+            _blame(problems, row["id"], "name", "a field needs a name.")
+        elif row["name"] in seen:
+            _blame(problems, row["id"], "name", f"another field is called {row['name']!r}.")
+        seen.add(row["name"])
+        if field := _field(row, problems):
+            fields[row["name"]] = field
+    return fields
+
+
+def _field(row: Form, problems: Problems) -> gs.Field | None:
+    kind = row["type"]
+    options: dict[str, Any] = {
+        name: row[name].strip() for name in _OWN_OPTIONS.get(kind, ()) if row.get(name, "").strip()
+    }
+    options |= {"many": bool(row.get("many")), "tags": listed(row.get("tags", ""))}
+    options["nulls"] = [_code(each) for each in listed(row.get("nulls", ""))]
+    if kind in _NUMBERS and (marks := row.get("marks")):
+        options |= {"decimal": marks[0], "thousands": marks[1:] or None}
+    if kind == "group":
+        options["fields"] = _fields(row.get("members", []), problems)
+        if not row.get("members"):
+            _blame(problems, row["id"], "type", "a group needs a member. Add one.")
+        if not options["fields"]:
+            return None
+    with _blaming(problems, row["id"], "format"):
+        return gs.Field(kind, **options)
+    return None
+
+
+def _code(text: str) -> int | float | str:
+    for kind in (int, float):
+        with contextlib.suppress(ValueError, OverflowError):
+            if str(number := kind(text)) == text and math.isfinite(number):
+                return number
+    return text
+
+
+def _blame(problems: Problems, place: str, control: str, text: str) -> None:
+    problems.setdefault(place, {"control": control, "text": text})
+
+
+@contextlib.contextmanager
+def _blaming(problems: Problems, place: str, control: str) -> Iterator[None]:
+    try:
+        yield
+    except gs.Error as error:
+        option, _, reason = str(error).partition(": ")
+        _blame(problems, place, *((option, reason) if option in gs.Field.model_fields else (control, str(error))))

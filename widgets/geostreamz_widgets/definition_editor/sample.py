@@ -1,0 +1,119 @@
+"""The records that the editor tries its definition on, and the controls that choose them."""
+
+import itertools
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import geostreamz as gs
+from geostreamz_widgets.definition_editor.form import as_list, listed
+
+_OPTIONS = ("encoding", "delimiter", "skip", "columns", "records")
+_SUFFIXES = tuple(
+    suffix
+    for model in vars(gs.formats).values()
+    if isinstance(model, type) and issubclass(model, gs.formats.Format)
+    for suffix in model.suffixes
+)
+_MOST_SUGGESTED = 50
+_MOST_LISTED = 5_000
+_LONGEST_PASTE = 2_000_000
+
+
+class Sample:
+    """A source, opened in a format. If it cannot be, `problem` says why."""
+
+    def __init__(self, source: Any = None, format: Any = None, *, text: str | None = None, label: str = "") -> None:
+        self.source, self.text, self.label = source, text, label
+        self.path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+        self.format: gs.formats.Format | None = None
+        self.specimen: gs.formats.Specimen | None = None
+        self.places: list[Any] = []
+        self.problem = ""
+        self._given = format
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        try:
+            self._open(format)
+        except gs.Error as error:
+            self.problem = str(error)
+
+    def in_format(self, format: Any) -> "Sample":
+        """Return the same source in another format."""
+        return Sample(self.source, format, text=self.text, label=self.label)
+
+    def at_likely_records(self) -> "Sample":
+        """Return a JSON document as its longest array of objects, unless a path is chosen."""
+        arrays = [place for place in self.places if place.keys and place.records]
+        format = self.specimen and self.specimen.format
+        if not (arrays and isinstance(format, gs.formats.Json)) or format.records:
+            return self
+        likely = self.in_format(format.copy(records=".".join(max(arrays, key=lambda place: place.records).keys)))
+        self.close()
+        return likely
+
+    def close(self) -> None:
+        """Remove the file that holds pasted text."""
+        if self._folder:
+            self._folder.cleanup()
+
+    def shown(self) -> dict[str, Any]:
+        """Return what static/definition_sample.js shows."""
+        format = self.specimen.format if self.specimen else self.format
+        given = self._given if isinstance(self._given, dict) else dict(self.format or ())
+        options = {name: "" if given.get(name) is None else given[name] for name in _OPTIONS}
+        options["columns"] = as_list(options["columns"])
+        options["delimiter"] = options["delimiter"].replace("\t", "\\t")
+        return {
+            "path": self.path,
+            "label": self.label,
+            "hasFormat": bool(self.path) or self.text is not None,
+            "format": {"type": given.get("type", "")} | {name: str(value) for name, value in options.items()},
+            "type": format.type if format else given.get("type", ""),
+            "places": [{"keys": place.keys, "records": place.records} for place in self.places],
+        }
+
+    def format_of(self, controls: dict[str, str]) -> dict[str, Any] | None:
+        """Return the format that the controls stand for. Options that its type lacks are left out."""
+        kind = controls.get("type") or self.shown()["type"]
+        if not kind or not any(controls.values()):
+            return None
+        known = type(gs.formats.as_format(kind)).model_fields
+        options: dict[str, Any] = {name: controls[name] for name in _OPTIONS if name in known and controls.get(name)}
+        if "columns" in options:
+            options["columns"] = listed(options["columns"]) or None
+        if "delimiter" in options:
+            options["delimiter"] = options["delimiter"].replace("\\t", "\t")
+        return {"type": kind, **options}
+
+    def _open(self, format: Any) -> None:
+        source = self.source
+        if self.text is not None:
+            if len(self.text) > _LONGEST_PASTE:
+                raise gs.Error(f"the text is longer than {_LONGEST_PASTE:,} characters. Save it as a file.")
+            format = format or ("json" if self.text.lstrip()[:1] in ("[", "{") else "csv")
+            self._folder = tempfile.TemporaryDirectory(prefix="geostreamz-")
+            source = Path(self._folder.name) / "pasted"
+            source.write_bytes(self.text.encode(errors="replace"))
+        self.format = None if format is None else gs.formats.as_format(format)
+        if source is not None:
+            self.specimen = gs.formats.Specimen(source, self.format)
+            self.places = self.specimen.record_paths()
+
+
+def suggestions(typed: str) -> list[str]:
+    """Return the folders and the readable files whose paths begin with what has been typed."""
+    start = os.path.split(typed)[1]
+    lead = typed.removesuffix(start)
+    found = []
+    try:
+        for entry in itertools.islice(Path(lead).expanduser().iterdir(), _MOST_LISTED):
+            name = entry.name.lower()
+            if name.startswith(start.lower()) and not name.startswith("."):
+                if name.removesuffix(".gz").endswith(_SUFFIXES):
+                    found.append(lead + entry.name)
+                elif entry.is_dir():
+                    found.append(f"{lead}{entry.name}/")
+    except (OSError, RuntimeError, ValueError):  # no such folder, no such user, or no path at all
+        return []
+    return sorted(found, key=lambda path: (path.endswith("/"), path.lower()))[:_MOST_SUGGESTED]
