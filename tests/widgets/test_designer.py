@@ -1,0 +1,258 @@
+"""The Designer's kernel side: the browser's messages go in, and snapshots come out."""
+
+import json
+from pathlib import Path
+
+import ipywidgets
+import pandas as pd
+import pytest
+
+import geostreamz as gs
+import geostreamz_widgets as gw
+from geostreamz_widgets import timer
+from tests.scenes import FIX, boxes, fix, live, stored, until
+
+PLUG_IN = '''
+from typing import ClassVar, Literal
+from pydantic import SecretStr
+import geostreamz as gs
+
+class Signed(gs.steps.Filter):
+    """Keep signed events.
+
+    More words.
+    """
+    type: Literal["signed"] = "signed"
+    token: SecretStr
+    """Who signs."""
+    level: Literal[1, 2] = 1
+    weights: dict[str, list[float]] | None = None
+'''
+
+
+class Desk:
+    """A Designer, and the browser's part."""
+
+    def __init__(self, service):
+        self.designer = gw.Designer(service)
+
+    def see(self):
+        return json.loads(json.dumps(self.designer._board.snapshot().content))
+
+    def say(self, do=None, on=None, **more):
+        if on:
+            more["key"] = next(node["key"] for node in self.see()["graph"]["nodes"] if node["name"] == on)
+        self.designer._board.receive({"do": do, **more})
+        return self.see()
+
+    def add(self, kind, type, **values):
+        now = self.say("add", kind=kind, type=type)
+        for option, value in values.items():
+            now = self.say("set", now["form"]["name"], option=option, value=value)
+        return now
+
+    def pane(self, name, tab):
+        self.say("select", name)
+        self.say("tab", tab=tab)
+        return until(lambda: (pane := self.see()["pane"]) and not pane.get("busy") and pane)
+
+    def column(self, name, tab, column):
+        table = self.pane(name, tab)["table"]
+        return [row[table["columns"].index(column)] for row in table["rows"]]
+
+    def press(self, command):
+        self.say(command=command)
+        return until(lambda: (now := self.see()) and not now["doing"] and now)
+
+    @property
+    def links(self):
+        return {name: list(map(str, each.links)) for name, each in self.designer.value.description.items()}
+
+
+@pytest.fixture
+def desk(service, folder, monkeypatch):
+    monkeypatch.setattr(timer, "add", lambda *_, **__: None)
+    rows = [{"id": "a", "time": f"2024-01-01T00:00:0{n}", "lon": 0.5 + n, "lat": 0.5, "n": n} for n in range(4)]
+    pd.DataFrame(rows).to_csv("fixes.csv", index=False)
+    desk = Desk(service)
+    yield desk
+    desk.designer.close()
+
+
+def test_a_service_is_built_previewed_run_and_saved(desk, service):
+    assert "Add an input" in desk.press("start")["refused"][""]
+    now = desk.add("input", "file", path="fix")
+    assert "there is no file" in now["form"]["errors"]["path"]
+    assert (now["form"]["options"][0]["choices"], desk.links) == (["fixes.csv"], {})
+    desk.say("set", "file_input", option="path", value="fixes.csv")
+    desk.add("step", "filter", where="n > 1")
+    desk.add("output", "file", path="out.csv")
+    assert desk.links == {"file_input": [], "filter": ["file_input"], "file_output": ["filter"]}
+    assert (desk.column("filter", "in", "n"), desk.column("filter", "out", "n")) == (list("0123"), list("23"))
+    assert desk.column("filter", "fields", "Role") == ["track id", "time", "x, EPSG:4326", "y, EPSG:4326", ""]
+    desk.press("start")
+    assert service.wait(30)
+    assert desk.column("filter", "out", "n") == list("32")
+    assert desk.see()["counts"]["file_output"] == [2, 0]
+    assert desk.say("tab", tab="python")["python"]["code"] == desk.designer.python
+
+    assert ".yaml" in desk.say("save", path="fixes.csv")["refused"][""]
+    Path("mine.yaml").write_text("mine")
+    assert desk.say("save", path="mine.yaml")["saving"]["confirm"]
+    assert Path("mine.yaml").read_text() == "mine"
+    desk.say("save", path="mine.yaml", replace=True)
+    assert list(gs.Service.load("mine.yaml").description) == list(desk.links)
+
+
+def test_an_error_stands_beside_its_cause_and_keeps_the_service_from_starting(desk, service):
+    desk.add("input", "file", path="fixes.csv")
+    assert list(desk.say("set", "file_input", option="speed", value="fast")["form"]["errors"]) == ["speed"]
+    assert "file_input: speed" in desk.press("start")["refused"][""]
+    assert "could not save" in desk.say("save", path="a.yaml")["refused"][""]
+    desk.say("set", "file_input", option="speed", value="")
+    assert "Did you mean 'n'" in desk.add("step", "filter", where="nn > 1")["form"]["errors"]["where"]
+    desk.say("delete", "filter")
+    assert list(desk.add("output", "memory")["form"]["errors"]) == [":from"]
+    assert service.status == "new"
+
+
+def test_links_names_and_their_history(desk):
+    desk.add("input", "file", path="fixes.csv")
+    desk.add("step", "filter")
+    assert "not filled in" in desk.add("output", "memory")["form"]["errors"][":from"]
+    assert desk.links == {"file_input": [], "memory_output": []}
+    for text in ("n", "n >", "n > 1"):
+        desk.say("set", "filter", option="where", value=text)
+    desk.say("connect", "memory_output", link="file_input", port="in")
+    desk.add("output", "file", path="bad.csv")
+    desk.say("disconnect", "file_output", link="filter", port="in")
+    desk.say("disconnect", "file_output", link="file_input", port="in")
+    desk.say("connect", "file_output", link="filter.rejects", port="in")
+    desk.say("rename", "filter", name="some")
+    whole = {"file_input": [], "some": ["file_input"], "memory_output": ["some", "file_input"]}
+    whole["file_output"] = ["some.rejects"]
+    assert (desk.links, desk.designer.value.problems()) == (whole, {})
+    assert "circle" in desk.say("connect", "some", link="some", port="in")["refused"][""]
+    assert "another element" in desk.say("rename", "some", name="file_input")["refused"][""]
+    assert "will not do" in desk.say("rename", "some", name="a.b")["refused"][""]
+    desk.say("delete", "some")
+    assert desk.links == {"file_input": [], "memory_output": ["file_input"], "file_output": []}
+    desk.say("undo")
+    assert desk.links == whole
+    steps = 1
+    while desk.say("undo")["undo"]:
+        steps += 1
+    assert (desk.links, steps) == ({}, 12)
+    for _ in range(steps):
+        desk.say("redo")
+    assert desk.links == whole
+
+
+def test_cells_and_the_graph_follow_each_other(desk, service):
+    fixes = stored(service, [fix(n, n=n) for n in range(3)], name="fixes")
+    memory = fixes.filter("n > 0", name="some").output(gs.outputs.Memory())
+    desk.say("set", "some", option="where", value="n > 1")
+    desk.say("set", "fixes", option="max_ahead", value="1h")
+    service.run()
+    assert memory.to_pandas()["n"].tolist() == [2]
+    desk.add("step", "calculate")
+    service.put("some", gs.steps.Filter("n == 0"))
+    now = desk.say("select", "some")
+    assert now["form"]["options"][0]["value"] == "n == 0"
+    assert "calculate" in [node["name"] for node in now["graph"]["nodes"]]
+    again = gs.Service(service.name)
+    stored(again, [fix(0)], name="other")
+    assert [node["name"] for node in desk.see()["graph"]["nodes"]] == ["other"]
+    assert desk.designer.value is again
+
+
+def test_undo_brings_a_design_back_after_its_cell_is_run_again(desk, service):
+    desk.add("input", "file", path="fixes.csv")
+    desk.designer.close()
+    again = Desk(service.name)
+    assert again.links == {}
+    again.say("undo")
+    assert again.links == {"file_input": []}
+    again.designer.close()
+
+
+def test_an_edit_waits_for_apply(desk, service):
+    stream, fixes = live(service, name="fixes")
+    memory = fixes.filter("n > 0", name="some").output(gs.outputs.Memory(last=9))
+    assert not desk.press("start")["changed"]
+    assert desk.say("set", "some", option="where", value="n > 5")["changed"]
+    stream.emit([fix(0, n=1)])
+    service.flush()
+    assert not desk.press("start")["changed"]
+    stream.emit([fix(1, n=2), fix(2, n=6)])
+    service.flush()
+    assert memory.to_pandas()["n"].tolist() == [1, 6]
+    assert [desk.press(each)["status"] for each in ("pause", "resume", "stop")] == ["paused", "running", "stopped"]
+
+
+def test_a_function_is_called_only_when_asked(desk, service):
+    calls = []
+    flow = stored(service, [fix(0)]).apply(lambda frame: calls.append(1) or frame, returns=FIX, name="own")
+    flow.geofence(gs.Geofences(), name="fence").map_fields({"who": "id"}, name="map").output(gs.outputs.Memory())
+    assert desk.column("own", "in", "id") == ["a"]
+    assert all(desk.pane(name, "out")["ask"] for name in ("own", "map", "memory"))
+    for name, option, kind in [("map", "", gw.FieldMapper), ("fence", "fences", gw.GeofenceEditor)]:
+        desk.say("open editor", name, option=option)
+        assert isinstance(desk.designer.editor, kind)
+    assert not calls
+    desk.say("preview", "own")
+    assert (desk.column("own", "out", "id"), bool(calls)) == (["a"], True)
+
+
+def test_editors_apply_to_their_cards_and_leave_no_widget_behind(desk, service):
+    def apply(value):
+        desk.designer.editor.value = value
+        desk.designer.editor.receive({"apply": True})
+
+    before = set(ipywidgets.widgets.widget._instances)
+    desk.add("input", "file", path="fixes.csv")
+    desk.say("open editor", "file_input", option="")
+    apply(service["file_input"].definition.with_fields({"n": "short"}))
+    assert service["file_input"].definition["n"].type == "short"
+    desk.add("step", "geofence")
+    desk.say("new fences", "geofence", option="fences")
+    assert desk.designer.editor.value is service.description["geofence"].element.fences
+    boxes(A=0).save("zones.geojson")
+    now = desk.say("read fences", "geofence", option="fences", file={"path": "zones.geojson", "name": ""})
+    assert (desk.designer.editor, now["form"]["options"][0]["choices"]) == (None, ["zones (1 fence)"])
+    desk.add("step", "geotag")
+    desk.say("choose", "geotag", option="fences", choice="0")
+    assert service.description["geotag"].element.fences is service.description["geofence"].element.fences
+    desk.add("step", "map_fields")
+    desk.say("open editor", "map_fields", option="")
+    apply(gs.steps.MapFields({"what": "transition"}))
+    assert desk.column("map_fields", "out", "what") == ["enter", "exit"]
+    desk.say("open editor", "map_fields", option="to")
+    apply(gs.Definition(fields={"what": "string", "n": "long"}))
+    assert desk.column("map_fields", "out", "n") == ["0", "1"]
+    desk.say("undo")
+    assert desk.designer.editor is None
+    assert set(ipywidgets.widgets.widget._instances) == before
+
+
+def test_a_plug_in_has_a_form_with_no_widget_code(desk, service, folder, monkeypatch):
+    (folder / "designed_step.py").write_text(PLUG_IN)
+    (info := folder / "signed-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: signed\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[geostreamz.steps]\nsigned = designed_step:Signed\nbroken = not_there:X\n")
+    monkeypatch.syspath_prepend(folder)
+    desk.designer.close()
+    desk.designer = gw.Designer(service)
+    offers = {each["type"]: each for each in desk.see()["palette"]["step"]}
+    assert (offers["signed"]["summary"], offers["broken"]["usable"]) == ("Keep signed events.", False)
+    desk.add("input", "file", path="fixes.csv")
+    form = desk.add("step", "signed", where="n > 2", token="hunter2", level="2", weights="a: [1, 2]")["form"]
+    kinds = {each["name"]: each["kind"] for each in form["options"]}
+    assert kinds == {"token": "secret", "where": "expression", "level": "choice", "weights": "yaml"}
+    assert "environment variable" in form["errors"]["token"]
+    desk.say("set", "signed", option="token", value="${TOKEN}")
+    step = service.description["signed"].element
+    assert (step.level, step.weights, desk.column("signed", "out", "n")) == (2, {"a": [1, 2]}, ["3"])
+    service.put("signed", step.copy(token="from a cell"))
+    assert "from a cell" not in json.dumps(desk.say("set", "signed", option="token", value=""))
+    assert service.description["signed"].element.token.get_secret_value() == "from a cell"

@@ -1,0 +1,93 @@
+"""An element as the Designer holds it, whether or not its form is complete."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import geostreamz as gs
+
+_keys = itertools.count(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Card:
+    """An immutable box of the graph."""
+
+    name: str
+    kind: gs.catalog.Kind
+    model: type[gs.catalog.Element]
+    sources: Mapping[str, tuple[gs.Link, ...]] = field(default_factory=dict)
+    key: int = field(default_factory=lambda: next(_keys))
+    """What the browser knows it by. It outlasts a change of name."""
+    base: gs.catalog.Element | None = None
+    """The element as a cell, a file or an editor made it."""
+    typed: Mapping[str, Any] = field(default_factory=dict)
+    """What the user has put in the form since, letter for letter."""
+    element: gs.catalog.Element | None = None
+    """The last valid one. Until there is one, the service does not hold this card."""
+    mistakes: Mapping[str, str] = field(default_factory=dict)
+    """What is wrong in the form, by option."""
+    definition: gs.Definition | None = None
+    guessed: bool = False
+    """Whether the Designer inferred the definition, which then follows the input's source."""
+    named: bool = True
+
+    @classmethod
+    def of(cls, placed: gs.Placed) -> "Card":
+        """Return the card of an element of a service."""
+        element = placed.element
+        card = cls(placed.name, placed.kind, type(element), placed.sources, base=element, element=element)
+        return replace(card, definition=placed.definition, named=placed.named)
+
+    @property
+    def type(self) -> str:
+        """Its type, as a service file names it."""
+        return str(self.model.model_fields["type"].default)
+
+    @property
+    def input_ports(self) -> tuple[str, ...]:
+        """The ports that links may end at."""
+        return () if self.kind == "input" else getattr(self.model, "input_ports", ("in",))
+
+    @property
+    def links(self) -> list[gs.Link]:
+        """All that it reads."""
+        return [link for links in self.sources.values() for link in links]
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What its form holds."""
+        defaults = {option.name: option.default for option in gs.catalog.options_of(self.model)}
+        return {**(gs.catalog.to_form(self.base) if self.base else defaults), **self.typed}
+
+    def filled(self, changes: Mapping[str, Any]) -> "Card":
+        """Return the card with these values in its form."""
+        before = gs.catalog.to_form(self.base) if self.base else {}
+        # A value with no text shows as a blank, so a blank brings it back.
+        typed = {
+            name: value
+            for name, value in {**self.typed, **changes}.items()
+            if not (value == "" and isinstance(before.get(name), gs.catalog.Held))
+        }
+        try:
+            element = gs.catalog.from_form(self.model, typed, self.base)
+        except gs.catalog.FormError as error:
+            return replace(self, typed=typed, mistakes=error.problems)
+        card = replace(self, typed=typed, element=element, mistakes={})
+        if not isinstance(element, gs.inputs.Input) or (self.definition and not self.guessed):
+            return card
+        if self.definition and isinstance(self.element, gs.inputs.Input) and element.has_source_of(self.element):
+            return card
+        try:
+            return replace(card, definition=element.infer(guess_roles=True), guessed=True)
+        except (gs.Error, OSError) as error:
+            return replace(self, typed=typed, mistakes={self.model.positional or "": str(error)})
+
+    def relinked(self, names: Mapping[str, str]) -> "Card":
+        """Return the card with each link under its new name, and without those to what `names` leaves out."""
+        sources = {
+            port: tuple(gs.Link(names[link.name], link.port) for link in links if link.name in names)
+            for port, links in self.sources.items()
+        }
+        return replace(self, sources={port: links for port, links in sources.items() if links})

@@ -1,0 +1,102 @@
+"""The rows that reach and leave an element: the run's latest, or else a preview."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import geostreamz as gs
+from geostreamz_widgets import texts
+from geostreamz_widgets.designer.card import Card
+from geostreamz_widgets.designer.sketch import Sketch
+
+_RECORDS = 1_000
+_ROWS = 20
+_log = logging.getLogger("geostreamz")
+
+
+class Rows:
+    """Previews are made in a thread, one at a time, so that a slow file holds up no widget."""
+
+    def __init__(self, on_ready: Callable[[], None]) -> None:
+        self._on_ready = on_ready
+        self._thread: threading.Thread | None = None
+        self._preview: tuple[object, dict[str, Any]] = None, {}
+
+    def of(self, sketch: Sketch, card: Card, side: str, *, may_call: bool) -> dict[str, Any]:
+        """Return a `note` and perhaps a `table` for a card's ``in``, ``out`` or ``rejects``.
+
+        Without `may_call`, a preview that would run a user's function is offered and not made.
+        """
+        if card.kind == "input" and side == "in":
+            return {"note": "An input reads no other element. Its records are under Rows out."}
+        if _has_run(sketch, card):
+            frame = sketch.service.latest(card.name, None if side == "out" else side).tail(_ROWS)
+            note = "The latest rows of the run, newest first." if len(frame) else "None in this run."
+            return {"note": note, "table": texts.as_table(frame[::-1])}
+        if card.kind == "output" and side == "rejects":
+            return {"note": "An output has rejects only once it has run."}
+        reads = side == "in" or card.kind == "output"
+        links = card.links if reads else [gs.Link(card.name, None if side == "out" else side)]
+        flow = sketch.flow(links)
+        if flow is None or (card.mistakes and not reads):
+            return {"note": "Rows show here once this element, and all that it reads, is connected and filled in."}
+        if sketch.calls_function(link.name for link in links) and not may_call:
+            return {"note": "A preview would call a function of yours.", "ask": True}
+        wanted = (card, links, sketch.cards, [fences.current() for fences in sketch.holding(gs.Geofences)])
+        made, shown = self._preview
+        if made == wanted:
+            return shown
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._make, args=[wanted, flow], name="geostreamz preview")
+            self._thread.daemon = True
+            self._thread.start()
+        return {"note": "Making a preview…", "busy": True}
+
+    def _make(self, wanted: object, flow: gs.Flow) -> None:
+        notices: list[str] = []
+        thread = threading.get_ident()
+
+        def keep(record: logging.LogRecord) -> bool:
+            """Show a preview's notices with it, and not under whichever cell ran last."""
+            if record.thread == thread:
+                notices.append(record.getMessage())
+            return record.thread != thread
+
+        _log.addFilter(keep)
+        try:
+            frame = flow.preview(_RECORDS)
+            count = f"{len(frame):,} row{'s' * (len(frame) != 1)}"
+            note = " ".join([f"Preview: {count} from up to {_RECORDS:,} records of each input.", *notices])
+            self._preview = wanted, {"note": note, "table": texts.as_table(frame.head(_ROWS))}
+        except Exception as error:  # noqa: BLE001 - no cell is there to show it
+            self._preview = wanted, {"note": f"There is no preview: {error}"}
+        finally:
+            _log.removeFilter(keep)
+            self._thread = None
+            self._on_ready()
+
+
+def fields(sketch: Sketch, card: Card) -> dict[str, Any]:
+    """Return the definition of what leaves a card, or else of what reaches it."""
+    leaving = sketch.flow([gs.Link(card.name)])
+    flow = leaving or sketch.incoming(card)
+    definition = flow.definition if flow else card.definition
+    if definition is None:
+        return {"note": "It has no definition yet."}
+    roles = dict(zip(definition.geometry_fields, "xyz", strict=False))
+    if isinstance(definition.geometry, str):
+        roles = {definition.geometry: "geometry"}
+    roles = {name: f"{role}, {definition.crs}" for name, role in roles.items()}
+    roles |= {definition.track_id or "": "track id", definition.time or "": "time"}
+    rows = [[name, field.label, roles.get(name, "")] for name, field in definition.fields.items()]
+    note = f"The fields that {'leave' if leaving or card.definition else 'reach'} {card.name}."
+    return {"note": note, "table": {"columns": ["Field", "Type", "Role"], "rows": rows}}
+
+
+def _has_run(sketch: Sketch, card: Card) -> bool:
+    """Tell whether the last run had this element, and all that it reads, as they are now."""
+    service = sketch.service
+    started, now = service.started, service.description
+    same = all(name in now and started.get(name) == now[name] for name in sketch.upstream([card.name]))
+    return same and card.name in service.stats().index

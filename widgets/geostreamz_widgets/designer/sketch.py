@@ -1,0 +1,186 @@
+"""The cards of a service, kept in step with its description, and their history."""
+
+import graphlib
+import itertools
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import geostreamz as gs
+from geostreamz_widgets.designer.card import Card
+
+Cards = Mapping[str, Card]
+_MOST_UNDOS = 200
+_IN_A_CELL = object()
+_last_drawn: dict[str, Cards] = {}
+"""By the service's name, so that Undo brings a design back after its cell is run again."""
+
+
+class Sketch:
+    """Every edit goes to the service's description at once. One that raises changes nothing."""
+
+    def __init__(self, service: gs.Service) -> None:
+        self.service = service.newest
+        self.cards: Cards = {}
+        """By name, each after those that it reads. It is the same object until the next edit."""
+        self.undos: deque[Cards] = deque(maxlen=_MOST_UNDOS)
+        self.redos: list[Cards] = []
+        self._written: gs.Description = {}
+        self._last_edit: object = _IN_A_CELL
+        if earlier := _last_drawn.get(service.name):
+            self.undos.append(earlier)
+        self.follow()
+
+    def follow(self) -> None:
+        """Take in what cells have done to the service."""
+        service = self.service.newest
+        description = service.description
+        if description is self._written:
+            return
+        cards = {name: self._card_for(placed) for name, placed in description.items()}
+        if service is self.service:
+            cards |= {name: card for name, card in self.cards.items() if not card.element and name not in cards}
+        names = {name: name for name in cards}
+        self.service, self._written = service, description
+        self._record(_in_order(card.relinked(names) for card in cards.values()), _IN_A_CELL)
+
+    def card(self, key: int | None) -> Card | None:
+        """Return the card with this key, if it is still there."""
+        return next((card for card in self.cards.values() if card.key == key), None)
+
+    def add(self, kind: gs.catalog.Kind, type_name: str, after: Card | None) -> Card:
+        """Add an element that reads `after`, or what that reads if it is an output."""
+        stem = type_name if kind == "step" else f"{type_name}_{kind}"
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        card = Card(next(name for name in names if name not in self.cards), kind, gs.catalog.model_for(kind, type_name))
+        if after and card.input_ports:
+            links = after.links if after.kind == "output" else [gs.Link(after.name)]
+            card = replace(card, sources={card.input_ports[0]: tuple(links)} if links else {})
+        self.put(card.filled({}))
+        return card
+
+    def put(self, card: Card, edit: object = None) -> None:
+        """Put a card in the place of the one with its name. A run of the same `edit` is undone as one."""
+        self._record(self._write({**self.cards, card.name: card}.values()), edit)
+
+    def fill(self, card: Card, option: str, value: Any) -> None:
+        """Set an option. A run of typing in one box is undone as one."""
+        typing = isinstance(value, str | list)
+        self.put(card.filled({option: value}), (card.key, option) if typing else None)
+
+    def connect(self, link: gs.Link, card: Card, port: str) -> None:
+        """Have a card read `link` too."""
+        links = card.sources.get(port, ())
+        if link not in links:
+            self.put(replace(card, sources={**card.sources, port: (*links, link)}))
+
+    def disconnect(self, link: gs.Link, card: Card, port: str) -> None:
+        """Have a card no longer read `link`."""
+        kept = tuple(each for each in card.sources.get(port, ()) if each != link)
+        self.put(replace(card, sources={**card.sources, port: kept}))
+
+    def rename(self, card: Card, name: str) -> None:
+        """Give a card another name, in the links to it too."""
+        if name == card.name:
+            return
+        if name in self.cards:
+            raise gs.Error(f"another element is called {name!r}.")
+        gs.catalog.check_name(name)
+        names = {each: each for each in self.cards} | {card.name: name}
+        cards = {**self.cards, card.name: replace(card, name=name, named=True)}
+        self._record(self._write(each.relinked(names) for each in cards.values()), None)
+
+    def delete(self, card: Card) -> None:
+        """Remove a card and its links. What read it stays."""
+        names = {name: name for name in self.cards if name != card.name}
+        self._record(self._write(self.cards[name].relinked(names) for name in names), None)
+
+    def undo(self) -> None:
+        """Go back by one edit, be it a cell's."""
+        if self.undos:
+            before = self.cards
+            self._show(self._write(self.undos[-1].values()), None)
+            self.undos.pop()
+            self.redos.append(before)
+
+    def redo(self) -> None:
+        """Make the edit that was last undone."""
+        if self.redos:
+            before = self.cards
+            self._show(self._write(self.redos[-1].values()), None)
+            self.redos.pop()
+            self.undos.append(before)
+
+    def upstream(self, names: Iterable[str]) -> set[str]:
+        """Return `names` and all that they read, however far up."""
+        found = set(names)
+        for card in reversed(list(self.cards.values())):
+            if card.name in found:
+                found.update(link.name for link in card.links)
+        return found
+
+    def flow(self, links: Iterable[gs.Link]) -> gs.Flow | None:
+        """Return the flow of these links, if they have one."""
+        try:
+            flows = [self.service[str(link)] for link in links]
+            return (flows[0].merge(*flows[1:]) if flows[1:] else flows[0]) if flows else None
+        except gs.Error:
+            return None
+
+    def incoming(self, card: Card) -> gs.Flow | None:
+        """Return the flow that reaches a card's main port."""
+        return self.flow(card.sources.get(card.input_ports[0], ())) if card.input_ports else None
+
+    def calls_function(self, names: Iterable[str]) -> bool:
+        """Tell whether getting rows from these elements would run a function of the user's."""
+        models = (self.cards[name].model for name in self.upstream(names))
+        return any(option.kind == "function" for model in models for option in gs.catalog.options_of(model))
+
+    def holding(self, kind: type) -> list[Any]:
+        """Return each definition, or each collection of fences, that the cards hold, once."""
+        values = (value for card in self.cards.values() for value in (card.definition, *card.values.values()))
+        return list({id(value): value for value in values if isinstance(value, kind)}.values())
+
+    def _card_for(self, placed: gs.Placed) -> Card:
+        card, written = self.cards.get(placed.name), self._written.get(placed.name)
+        if card and written and written.element is placed.element and written == placed:
+            return card
+        return replace(Card.of(placed), key=card.key) if card else Card.of(placed)
+
+    def _write(self, cards: Iterable[Card]) -> Cards:
+        ordered = _in_order(cards)
+        held = {name: name for name, card in ordered.items() if card.element}
+        self.service.description = {
+            name: gs.Placed(name, card.element, card.relinked(held).sources, card.definition, card.named)
+            for name, card in ordered.items()
+            if card.element
+        }
+        self._written = self.service.description
+        return ordered
+
+    def _record(self, cards: Cards, edit: object) -> None:
+        if edit is None or edit != self._last_edit:
+            self.undos.append(self.cards)
+        self.redos.clear()
+        self._show(cards, edit)
+
+    def _show(self, cards: Cards, edit: object) -> None:
+        self.cards, self._last_edit = cards, edit
+        if cards:
+            _last_drawn[self.service.name] = cards
+
+
+def _in_order(cards: Iterable[Card]) -> Cards:
+    """Keep the order given, but put each card after those that it reads."""
+    waiting = {card.name: card for card in cards}
+    reads = {name: {link.name for link in card.links} for name, card in waiting.items()}
+    try:
+        graphlib.TopologicalSorter(reads).prepare()
+    except graphlib.CycleError as error:
+        raise gs.Error(f"that link would make a circle: {' → '.join(error.args[1])}.") from None
+    ordered: dict[str, Card] = {}
+    while waiting:
+        name = next(name for name in waiting if reads[name] <= ordered.keys())
+        ordered[name] = waiting.pop(name)
+    return ordered

@@ -1,0 +1,150 @@
+"""The palette, the graph and the form, as the plain data that the browser draws."""
+
+import contextlib
+import inspect
+import itertools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import geostreamz as gs
+from geostreamz_widgets.designer.card import Card
+from geostreamz_widgets.designer.sketch import Sketch
+
+HOLDS: dict[str, type] = {"definition": gs.Definition, "geofences": gs.Geofences}
+_ABOUT_LINKS = ("nothing is connected", "it reads ", "merged flows", "a live input with no definition")
+_MOST_PATHS = 50
+
+
+def palette() -> dict[str, list[dict[str, Any]]]:
+    """Return the types that can be added, by kind."""
+    kinds = get_args(gs.catalog.Kind)
+    return {kind: [_offer(kind, name) for name in sorted(gs.catalog.type_names(kind))] for kind in kinds}
+
+
+def graph(sketch: Sketch) -> dict[str, Any]:
+    """Return the boxes and the links."""
+    problems, nodes = sketch.service.problems(), []
+    for name, card in sketch.cards.items():
+        problem = str(gs.catalog.FormError(card.mistakes)) or _problem(sketch, card, problems)
+        nodes.append(
+            {
+                "key": card.key,
+                "name": name,
+                "kind": card.kind,
+                "type": card.type,
+                "state": "unfinished" if not card.element else "problem" if problem else "",
+                "problem": problem,
+                "inlets": card.input_ports,
+                "outlets": _outlets(sketch, card),
+            }
+        )
+    links = [
+        {"source": link.name, "outlet": link.port, "target": name, "inlet": port}
+        for name, card in sketch.cards.items()
+        for port, several in card.sources.items()
+        for link in several
+    ]
+    return {"nodes": nodes, "links": links}
+
+
+def form(sketch: Sketch, card: Card, blame: Mapping[tuple[int, str], str]) -> dict[str, Any]:
+    """Return a card's form. `blame` has the option whose change first led to each of a card's problems."""
+    options, values = gs.catalog.options_of(card.model), card.values
+    errors = dict(card.mistakes)
+    if problem := _problem(sketch, card, sketch.service.problems()):
+        place, _, reason = problem.partition(": ")
+        if problem.startswith(_ABOUT_LINKS):
+            errors[":from"] = problem
+        elif not errors:
+            only = options[0].name if len(options) == 1 else ""
+            errors = {place: reason} if place in values else {blame.get((card.key, problem), only): problem}
+    incoming = sketch.incoming(card)
+    readable = [
+        str(gs.Link(name, port))
+        for name, other in sketch.cards.items()
+        if card.name not in sketch.upstream([name])
+        for port in _outlets(sketch, other)
+    ]
+    return {
+        "key": card.key,
+        "name": card.name,
+        "kind": card.kind,
+        "type": card.type,
+        "summary": _summary(card.model),
+        "options": [_option(sketch, option, values[option.name]) for option in options],
+        "errors": errors,
+        "fields": list(incoming.definition.fields) if incoming and incoming.definition else [],
+        "sources": {port: list(map(str, card.sources.get(port, ()))) for port in card.input_ports},
+        "readable": readable,
+        "definition": _label(card.definition) if card.definition else "",
+        "maps": issubclass(card.model, gs.steps.MapFields),
+    }
+
+
+def _problem(sketch: Sketch, card: Card, problems: Mapping[str, str]) -> str:
+    for link in card.links:
+        if not sketch.cards[link.name].element:
+            return f"it reads {link.name}, which is not filled in yet."
+    if card.input_ports and not card.links:
+        return "nothing is connected to it."
+    return problems.get(card.name, "")
+
+
+def _outlets(sketch: Sketch, card: Card) -> list[str | None]:
+    """Return the output ports: None for the main one, and also any that is read though it is gone."""
+    if card.kind == "output":
+        return []
+    flow = sketch.flow([gs.Link(card.name)])
+    read = [link.port for other in sketch.cards.values() for link in other.links if link.name == card.name]
+    return list(dict.fromkeys([None, *(flow.ports[1:] if flow else ["rejects"]), *read]))
+
+
+def _offer(kind: gs.catalog.Kind, name: str) -> dict[str, Any]:
+    try:
+        model = gs.catalog.model_for(kind, name)
+    except gs.Error as error:
+        return {"type": name, "summary": str(error), "usable": False}
+    if any(option.required and option.kind == "object" for option in gs.catalog.options_of(model)):
+        return {"type": name, "summary": "It holds a Python object, so add it in a cell.", "usable": False}
+    return {"type": name, "summary": _summary(model), "usable": True}
+
+
+def _summary(model: type) -> str:
+    return " ".join(inspect.cleandoc(model.__doc__ or "").partition("\n\n")[0].split())
+
+
+def _option(sketch: Sketch, option: gs.catalog.Option, value: Any) -> dict[str, Any]:
+    shown: dict[str, Any] = {
+        "name": option.name,
+        "kind": option.kind,
+        "description": option.description,
+        "required": option.required,
+        "default": option.default if isinstance(option.default, str) else "",
+        "choices": list(map(str, option.choices)),
+        "value": value,
+    }
+    if option.kind in HOLDS:
+        held = sketch.holding(HOLDS[option.kind])
+        place = next((str(place) for place, each in enumerate(held) if each is value), "")
+        return shown | {"choices": list(map(_label, held)), "value": place}
+    if isinstance(value, gs.catalog.Held):
+        return shown | {"value": None, "default": f"Set in a cell: {value.label}"}
+    return shown | {"choices": _paths(value or "")} if option.kind == "path" else shown
+
+
+def _label(held: gs.Definition | gs.Geofences) -> str:
+    if isinstance(held, gs.Definition):
+        return f"{held.name} ({len(held.fields)} field{'s' * (len(held.fields) != 1)})"
+    return f"{held.label} ({len(held)} fence{'s' * (len(held) != 1)})"
+
+
+def _paths(typed: str) -> list[str]:
+    """Return the files and folders whose paths begin with what was typed."""
+    start = os.path.basename(typed)  # noqa: PTH119 - Path drops a trailing slash
+    folder = typed.removesuffix(start)
+    with contextlib.suppress(OSError, ValueError, RuntimeError), os.scandir(Path(folder).expanduser()) as entries:
+        found = (each for each in entries if each.name.startswith(start) and not each.name.startswith("."))
+        return sorted(folder + each.name + "/" * each.is_dir() for each in itertools.islice(found, _MOST_PATHS))
+    return []

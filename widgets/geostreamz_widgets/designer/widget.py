@@ -1,0 +1,61 @@
+"""The Designer as a notebook shows it: its board, and under that the editor that is open."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets
+
+import geostreamz as gs
+from geostreamz_widgets import lifetime
+from geostreamz_widgets.designer.board import Board
+
+
+class Designer(ipywidgets.VBox):  # type: ignore[misc]
+    """A service as a flow graph: add, connect and configure its elements, see their rows, run it and save it.
+
+    Parameters
+    ----------
+    service
+        The service, or the name of a new one. The Designer follows the name when the service's cell is run again.
+
+    Examples
+    --------
+    >>> designer = Designer(gs.Service.load(gs.sample.SERVICE))
+    >>> designer.python.splitlines()[-1]
+    'harbor.run()'
+    >>> designer.close()
+    """
+
+    _parts: Sequence[Any] = ()
+
+    def __init__(self, service: gs.Service | str) -> None:
+        if not isinstance(service, gs.Service | str):
+            raise gs.Error(f"a Designer takes a service, or a name for a new one, not {service!r:.80}.")
+        self._service = gs.Service(service) if isinstance(service, str) else service
+        self._board = Board(self._service)
+        super().__init__([self._board, self._board.editors.box])
+        self.add_class("gsz-designer")
+        self._parts = [self._board, self._board.editors, self._board.editors.box, self._board.editors.box.layout]
+        lifetime.adopt(self)
+
+    @property
+    def value(self) -> gs.Service:
+        """The service, with every edit made so far."""
+        return self._service.newest
+
+    @property
+    def python(self) -> str:
+        """A script that builds the service and runs it."""
+        return self.value.to_python()
+
+    @property
+    def editor(self) -> Any:
+        """The `DefinitionEditor`, `FieldMapper` or `GeofenceEditor` that is open, or None."""
+        return self._board.editors.widget
+
+    def close(self) -> None:
+        """Remove the Designer from the page. The service keeps its edits, and goes on running."""
+        super().close()
+        parts, self._parts = self._parts, ()
+        if parts:
+            lifetime.release(self, *parts, self.layout)
