@@ -28,7 +28,8 @@ def shown(store):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_newest_position_of_each_track_equals_a_slow_version(seed, monkeypatch):
-    monkeypatch.setattr(positions, "_MOST_WAITING_ROWS", 60)
+    monkeypatch.setattr(positions, "_MOST_WAITING_ROWS", 400)
+    monkeypatch.setattr(positions, "_SMALL_BATCH", seed % 2 * 100)
     random = np.random.default_rng(seed)
     rows = [
         (
@@ -46,7 +47,7 @@ def test_the_newest_position_of_each_track_equals_a_slow_version(seed, monkeypat
     store, start = Positions(timedelta(days=1), 10), 0
     while part := rows[start : (start := start + int(random.integers(1, 40)))]:
         store.add(batch(part))
-        assert sum(map(len, store._waiting)) <= 60
+        assert len(store._waiting) < 4
         if random.random() < 0.2:
             store.read()
     assert shown(store) == sorted((track, x) for track, (x, _) in newest.items())
@@ -87,16 +88,60 @@ def test_an_extent_crosses_the_antimeridian_when_that_is_narrower():
     assert mercator.extent(np.array([[0.99, 0.2], [0.01, 0.3]])) == [0.99, 0.2, 1.01, 0.3]
 
 
-def test_classes_keep_their_colours_and_the_rest_share_one():
-    colors = Colors("id")
-    (first,), legend = colors.of([batch([(name, 0.0, 0, 0) for name in ["tug", "ferry", "ferry", None]])])
-    assert (first.tolist(), legend) == ([1, 0, 0, 11], [(0, "ferry"), (1, "tug"), (11, "no value")])
-    (second,), legend = colors.of([batch([(name, 0.0, 0, 0) for name in [*"abcdefghij", "tug"]])])
-    assert second.tolist() == [2, 3, 4, 5, 6, 7, 8, 9, 10, 10, 1]
-    assert legend[-1] == (10, "all others")
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("trail", [4, timedelta(seconds=30)])
+def test_trails_equal_a_slow_version(seed, trail, monkeypatch):
+    monkeypatch.setattr(positions, "_SMALL_BATCH", 0)  # so that batches are not joined first
+    random = np.random.default_rng(seed)
+    rows = [(str(random.integers(6)), random.uniform(-9, 9), n - int(random.integers(9)), n) for n in range(200)]
+    store, start = Positions(timedelta(days=1), 10, trail), 0
+    while part := rows[start : (start := start + int(random.integers(1, 20)))]:
+        store.add(batch(part))
+        if random.random() < 0.3:
+            store.read()
+    points = store.read()
+    assert len(points.ids) == 6
+    for track, number, x in zip(points.events["id"].to_pylist(), points.ids, points.events["x"], strict=True):
+        own = sorted((row for row in rows if row[0] == track), key=lambda row: row[2])
+        own = own[-4:] if trail == 4 else [row for row in own if row[2] >= own[-1][2] - 30]
+        drawn = points.trails.places[points.trails.ids == number, 0] * 360 - 180
+        assert drawn == pytest.approx([row[1] for row in own])
+        assert x.as_py() == own[-1][1]
+
+
+def test_a_forgotten_tracks_trail_is_not_given_to_the_next():
+    store = Positions(timedelta(seconds=10), 10, 5)
+    for rows in ([("a", 1.0, 0, 0)], [("b", 2.0, 50, 50)], [("c", 3.0, 51, 51)]):
+        store.add(batch(rows))
+        store.read()
+    assert sorted(store.read().trails.places[:, 0] * 360 - 180) == pytest.approx([2, 3])
+
+
+def classes(colors, names):
+    codes, legend = colors.of([batch([(name, 0.0, 0, 0) for name in names])])
+    return dict(zip(names, codes.tolist(), strict=True)), legend
+
+
+@pytest.mark.parametrize("count", [3, 10, 25])
+def test_class_colours_do_not_depend_on_which_came_first(count):
+    names, results = [f"class {n}" for n in range(count)], []
+    for order in (names, names[::-1]):
+        colors = Colors("id", {})
+        for name in order:
+            classes(colors, [name])
+        results.append(classes(colors, order)[0])
+    assert results[0] == results[1]
+    assert count > 10 or len(set(results[0].values())) == count
+
+
+def test_the_legend_names_each_colour_and_says_when_they_repeat():
+    given, legend = classes(Colors("id", {}), ["tug", "ferry", None])
+    assert legend == [(given["ferry"], "ferry"), (given["tug"], "tug"), (11, "no value")]
+    assert classes(Colors("id", {}), list("abcdefghijkl"))[1][-1] == (None, "12 values; colours repeat")
+    assert classes(Colors("id", {"tug": "red"}), ["ferry", "tug"])[1] == [(17, "tug"), (10, "all others")]
 
 
 def test_numbers_get_a_ramp_with_round_steps():
-    (colors,), legend = Colors("x").of([batch([("a", x, 0, 0) for x in [0.3, 10.0, 43.0, None]])])
+    colors, legend = Colors("x", {}).of([batch([("a", x, 0, 0) for x in [0.3, 10.0, 43.0, None]])])
     assert colors.tolist() == [12, 13, 16, 11]
     assert [name for _, name in legend] == ["0 to 10", "10 to 20", "20 to 30", "30 to 40", "40 to 50", "no value"]

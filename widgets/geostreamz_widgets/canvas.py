@@ -1,4 +1,4 @@
-"""The part of a LiveMap that draws: snapshots of a scene, for static/map.js."""
+"""The part of a LiveMap that draws: snapshots of its layers, for static/map.js."""
 
 import time
 from typing import Any
@@ -7,12 +7,12 @@ import numpy as np
 import traitlets
 
 import geostreamz as gs
-from geostreamz_widgets import assets, mercator, texts
-from geostreamz_widgets.colors import Colors
-from geostreamz_widgets.outlines import outlines
+from geostreamz_widgets import assets, event_shapes, mercator, track_search
+from geostreamz_widgets.map_layer import MapLayer
+from geostreamz_widgets.outlines import Outlines, Selection
+from geostreamz_widgets.pace import Pace
 from geostreamz_widgets.panel import Panel, Snapshot
 from geostreamz_widgets.positions import Points
-from geostreamz_widgets.scene import Scene
 
 _MARK_SECONDS = 2.0  # for how long a transition is sent, so that a snapshot that is skipped loses none
 _FIT_SECONDS = 3.0
@@ -22,7 +22,8 @@ class Canvas(Panel):
     """It sits in a control of the map, from where its module finds Leaflet."""
 
     _esm = assets.module("map.js")
-    _css = assets.styles("map.css")
+    _css = assets.styles("parts.css", "map.css")
+    seconds_between = 0.0
 
     map_id = traitlets.Unicode().tag(sync=True)
     # These are state and not messages, so that a view that opens while a cell is busy has them.
@@ -33,82 +34,140 @@ class Canvas(Panel):
 
     def __init__(
         self,
-        scene: Scene,
+        layers: list[MapLayer],
         *,
         fences: list[gs.Geofences],
-        color: str | None,
-        label: str | None,
+        occupancy: bool,
         fitting: dict[str, float] | None,
         **traits: Any,
     ) -> None:
-        self._scene, self._own_fences, self._colors, self._label = scene, fences, Colors(color), label
+        # The timer's thread reads these two lists, so they are replaced and never changed.
+        self.layers, self.own_fences = layers, fences
+        self.following: str | None = None
         self._fitting, self._fitted_count, self._first_fit_at = fitting, 0, np.inf
         self._fence_versions: list[object] = []
-        self._layers: list[Points] = []
-        self._drawing = Snapshot({"layers": [], "legend": []}, [b"", b"", b""])
+        self._outlines = Outlines([])
+        self._shaded = occupancy
+        self._occupancy: tuple[object, bytes] = None, b""
         self._picked: list[int] | None = None
+        self._sought = ""
+        self._found: tuple[object, dict[str, Any]] = None, {}
+        self._pace, self._asked = Pace(), False
         super().__init__(**traits)
 
     def stop_fitting(self) -> None:
         """Leave the view as it is from now on."""
         self._fitting, self.fit = None, {}
 
+    def fit_to(self, fences: gs.Geofences | None) -> None:
+        """Show these fences; or all the points, else the map's fences, else its background."""
+        shown = [] if fences is not None else [points for layer in self.layers for points in layer.points()]
+        if shown:
+            extent = _extent(shown)
+        elif fences is not None:
+            extent = Outlines([(fences, None)], self._outlines).drawing.get("extent")
+        else:
+            extent = (Outlines(self._selections(), self._outlines).drawing or self.background).get("extent")
+        if extent:
+            self._fitting, self.following, self.fit = None, None, {"extent": extent}
+
+    def hurry(self) -> None:
+        self._asked = True
+        super().hurry()
+
+    def close(self) -> None:
+        layers, self.layers = self.layers, []
+        super().close()
+        for layer in layers:
+            layer.scene.close()
+
     def receive(self, message: dict[str, Any]) -> None:
-        if "pick" in message:
-            self._picked = message["pick"]
-        elif "touched" in message:
-            self.stop_fitting()
+        match message:
+            case {"pick": pick}:
+                self._picked = pick
+            case {"touched": _}:
+                self.stop_fitting()
+            case {"fit": _}:
+                self.fit_to(None)
+            case {"find": text}:
+                self._sought = text.strip()
+            case {"follow": track}:
+                self.following, self._sought = track, ""
+            case {"layer": key, "visible": visible}:
+                for layer in self.layers:
+                    layer.visible = visible if layer.key == key else layer.visible
+        self.hurry()
 
     def snapshot(self) -> Snapshot:
-        layers, transitions, now = self._scene.points(), self._scene.transitions.read(), time.monotonic()
+        layers, now = self.layers, time.monotonic()
+        points = [layer.points() for layer in layers]
+        named = [(each, layer.look.label) for layer, own in zip(layers, points, strict=True) for each in own]
+        shown = [each for each, _ in named]
+        drawn = [layer.snapshot(own) for layer, own in zip(layers, points, strict=True)]
         self._follow_fences()
-        if layers != self._layers:
-            self._layers, self._drawing = layers, self._drawn(layers)
-        self._fit(now)
+        self._fit(shown, now)
+        transitions = sorted(each for layer in layers if layer.visible for each in layer.scene.transitions.read())
         recent = (each for each in transitions if each.place and now - each.seen_at < _MARK_SECONDS)
         content = {
-            "color": self._colors.field,
+            "layers": [each.content for each in drawn],
             "marks": [[each.number, each.kind, each.place] for each in recent],
-            "marking": self._scene.marks_transitions,
-            "details": self._details(),
-            "status": self._scene.service.status,
+            "marking": any(layer.scene.marks_transitions for layer in layers),
+            "status": next((layer.scene.service.status for layer in layers if layer.visible), None),
+            **self._find(named),
         }
-        return Snapshot(self._drawing.content | content, self._drawing.buffers)
+        return Snapshot(content, [self._count(shown), *(buffer for each in drawn for buffer in each.buffers)])
 
-    def _drawn(self, layers: list[Points]) -> Snapshot:
-        colors, legend = self._colors.of([each.events for each in layers])
-        buffers = [
-            b"".join(mercator.packed(each.places) for each in layers),
-            b"".join(each.ids.astype("<u4").tobytes() for each in layers),
-            b"".join(each.tobytes() for each in colors),
-        ]
-        return Snapshot({"layers": [[each.generation, len(each.ids)] for each in layers], "legend": legend}, buffers)
+    def _refresh(self) -> None:
+        if self._pace.due() or self._asked:
+            self._asked = False
+            with self._pace.drawing():
+                super()._refresh()
+            return
+        try:
+            for layer in self.layers:
+                layer.scene.thin()
+        except Exception as error:  # noqa: BLE001 - one widget's fault must not stop the others
+            self._offer(Snapshot({"fault": f"{type(error).__name__}: {error}"}), time.monotonic())
+
+    def _selections(self) -> list[Selection]:
+        used = [selection for layer in self.layers for selection in layer.scene.fences]
+        return [*used, *((fences, None) for fences in self.own_fences)]
 
     def _follow_fences(self) -> None:
-        selections = [*self._scene.fences, *((fences, None) for fences in self._own_fences)]
+        selections = self._selections()
         versions: list[object] = [(fences.current(), pattern) for fences, pattern in selections]
         if versions != self._fence_versions:
-            self.fences, self._fence_versions = outlines(selections), versions
+            self._outlines, self._fence_versions = Outlines(selections, self._outlines), versions
+            self.fences = self._outlines.drawing
 
-    def _fit(self, now: float) -> None:
+    def _count(self, shown: list[Points]) -> bytes:
+        if self._shaded and (state := (shown, self._outlines)) != self._occupancy[0]:
+            self._occupancy = state, self._outlines.occupancy(shown).astype("<u4").tobytes()
+        return self._occupancy[1]
+
+    def _find(self, named: track_search.Shown) -> dict[str, Any]:
+        picked, sought, following = self._picked, self._sought, self.following
+        if (state := (named, picked, sought, following)) != self._found[0]:
+            found = {
+                "details": track_search.details(named, picked) if picked else None,
+                "found": {"text": sought, "tracks": track_search.matches(named, sought) if sought else []},
+                "following": None if following is None else track_search.followed(named, following),
+            }
+            self._found = state, found
+        return self._found[1]
+
+    def _fit(self, shown: list[Points], now: float) -> None:
         """Fit to the fences, else to the first data, and again if far more follows at once."""
-        fitting, count = self._fitting, sum(len(each.ids) for each in self._layers)
+        fitting, count = self._fitting, sum(len(each.ids) for each in shown)
         if fitting is None or now - self._first_fit_at > _FIT_SECONDS:
             return
-        if self.fences:
-            self.fit, self._fitting = {**fitting, "extent": self.fences["extent"]}, None
+        if ground := self.fences or (not self.layers and self.background):
+            self.fit, self._fitting = {**fitting, "extent": ground["extent"]}, None
         elif count > 2 * self._fitted_count:
-            self.fit = {**fitting, "extent": mercator.extent(np.concatenate([each.places for each in self._layers]))}
+            self.fit = {**fitting, "extent": _extent(shown)}
             self._fitted_count, self._first_fit_at = count, min(self._first_fit_at, now)
 
-    def _details(self) -> dict[str, Any] | None:
-        picked = self._picked
-        for points in self._layers:
-            if picked and picked[0] == points.generation and len(rows := np.flatnonzero(points.ids == picked[1])):
-                (row,) = points.events.data.take(rows).to_pylist()
-                return {
-                    "pick": picked,
-                    "title": texts.title(points.events.definition, row, self._label),
-                    "fields": [[name, texts.as_text(value)] for name, value in row.items()],
-                }
-        return None
+
+def _extent(shown: list[Points]) -> list[float]:
+    places = np.concatenate([part for each in shown for part in (each.places, event_shapes.paths(each, 0)[1])])
+    return mercator.extent(places[~np.isnan(places[:, 0])])

@@ -1,23 +1,23 @@
-"""A map of a flow or a service, as it runs."""
+"""A map of flows or a service, as they run."""
 
 import contextlib
-import difflib
 from collections.abc import Sequence
-from datetime import timedelta
-from functools import partial
 from os import PathLike
 from typing import Any
 
 import ipyleaflet
-import pydantic
 
 import geostreamz as gs
-from geostreamz_widgets import lifetime, subject
+from geostreamz_widgets import lifetime, look
 from geostreamz_widgets.canvas import Canvas
-from geostreamz_widgets.outlines import outlines
-from geostreamz_widgets.positions import Positions
+from geostreamz_widgets.colors import CLASSES
+from geostreamz_widgets.look import Look
+from geostreamz_widgets.map_layer import MapLayer
+from geostreamz_widgets.outlines import Outlines
 from geostreamz_widgets.scene import Scene
 from geostreamz_widgets.transitions import Transitions
+
+Source = gs.Flow | gs.Service
 
 
 class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
@@ -26,57 +26,64 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
     Parameters
     ----------
     source
-        A flow, or a service. Of a service it shows the flows that feed its geofence steps, else
-        its inputs that have a geometry.
+        A flow, a service, or a list of them, each of which is a layer. Of a service it shows the
+        flows that feed its geofence steps, else its inputs that have a geometry.
     color
-        The field that colours the points.
+        The field that colours the events.
+    colors
+        CSS colours for values of that field, such as ``{"tug": "red"}``.
+    size
+        The field that sizes the points, or their radius in pixels.
+    heading
+        The field that points each as an arrow, in degrees clockwise from north.
     label
         The field that names a track. The track id unless set.
+    trail
+        How much of each track's path to draw: a duration such as ``"10min"``, or a number of positions.
+    stale_after
+        A track that is silent for this long by the service's clock fades. 10 minutes unless set; None for never.
+    forget_after
+        A point that is this old by the service's clock leaves the map. A day unless set.
+    last
+        How many events to show, if they have no track id. 10,000 unless set.
     fences
         Fences to draw besides those of the service.
+    occupancy
+        Whether to shade each fence by the number of tracks in it.
     background
         A vector file to draw under the data, so that the map reads without tiles.
-    forget_after
-        A point that is this old by the service's clock leaves the map.
-    last
-        How many events to show, if they have no track id.
     **options
         Those of `ipyleaflet.Map`. Without `center`, the map fits to the fences, else to the first data.
 
     Examples
     --------
     >>> harbor = gs.Service.load(gs.sample.SERVICE)
-    >>> ships = LiveMap(harbor["speeds"], color="vessel_class", background=gs.sample.SHORELINE)
+    >>> ships = LiveMap(harbor["speeds"], color="vessel_class", heading="COG", trail="10min")
+    >>> ships.add_flow(harbor["speeds"].filter("SOG > 20"), name="fast", size=8)
     >>> ships.close()
     """
 
-    _canvas: Canvas | None = None
+    _canvas: Canvas
     _parts: Sequence[Any] = ()
 
     def __init__(
         self,
-        source: gs.Flow | gs.Service | None = None,
+        source: Source | Sequence[Source] | None = None,
         *,
-        color: str | None = None,
-        label: str | None = None,
         fences: gs.Geofences | Sequence[gs.Geofences] = (),
+        occupancy: bool = True,
         background: str | PathLike[str] | gs.Geofences | None = None,
-        forget_after: str | float | timedelta = "1d",
-        last: int = 10_000,
         **options: Any,
     ) -> None:
-        source = gs.Service("no flow") if source is None else source
-        _check_fields(source, color, label)
-        _check_options(options)
-        own_fences: list[Any] = list(fences) if isinstance(fences, list | tuple) else [fences]
-        if not all(isinstance(each, gs.Geofences) for each in own_fences):
-            raise gs.Error(f"fences should be gs.Geofences, such as gs.Geofences.read('zones.zip'), not {fences!r}.")
-        if not isinstance(last, int) or last < 1:
-            raise gs.Error(f"last should be a whole number from 1, not {last!r}.")
+        known = [*ipyleaflet.Map.class_trait_names(), *look.OPTIONS, "fences", "occupancy", "background"]
+        look.check_names(options, known, "a map")
+        looks = Look(**{name: options.pop(name) for name in look.OPTIONS if name in options})
+        sources: list[Any] = [] if source is None else list(source) if isinstance(source, list | tuple) else [source]
+        looks.check(sources)
+        own_fences = list(map(_checked, fences if isinstance(fences, list | tuple) else [fences]))
         if not isinstance(background, gs.Geofences | None):
             background = gs.Geofences.read(background)
-        ground = outlines([(background, None)] if background else [])
-        new_positions = partial(Positions, _duration(forget_after), last)
+        ground = Outlines([(background, None)] if background else []).drawing
 
         super().__init__(**{"zoom_snap": 0.25, "zoom": 2, **options})
         made = [self.layout, self.style, self.default_style, self.dragging_style, *self.controls, *self.layers]
@@ -87,36 +94,82 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         if "basemap" not in options:
             self.add_class("gsz-muted-tiles")
 
-        self._own_fences = own_fences
-        self._transitions = Transitions(label)
-        self._scene = Scene(source, new_positions, self._transitions)
+        layers: list[MapLayer] = []
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for number, each in enumerate(sources):
+                # A flow that lacks the field has a colour of its own, and not that of no value.
+                own = looks.suiting(each) if len(sources) > 1 else looks
+                name = each.name + (f" ({number + 1})" if any(each.name == other.name for other in layers) else "")
+                layers.append(MapLayer(each, name, own, number % CLASSES))
+                on_failure.callback(layers[-1].scene.close)
+            on_failure.pop_all()
         self._canvas = Canvas(
-            self._scene,
+            layers,
             fences=own_fences,
-            color=color,
-            label=label,
+            occupancy=occupancy,
             fitting=None if "center" in options else {name: options[name] for name in {"zoom"} & options.keys()},
             map_id=self.model_id,
             background=ground,
         )
         control = ipyleaflet.WidgetControl(widget=self._canvas, position="topleft", transparent_bg=True)
         self.add(control)
-        self._parts = [*self._parts, control, self._canvas, self._scene]
+        self._parts = [*self._parts, control, self._canvas]
         self.observe(self._on_move, ["center", "zoom"])
         lifetime.adopt(self)
 
+    def add_flow(self, flow: Source, *, name: str | None = None, **options: Any) -> None:
+        """Show a flow as one more layer, with its own options from `color` to `last`.
+
+        `name` is what the legend calls it. It replaces a layer of the same name and service.
+        """
+        look.check_names(options, look.OPTIONS, "a flow on a map")
+        looks, layers = Look(**options), self._canvas.layers
+        looks.check([flow])
+        if self.comm is None:
+            raise gs.Error("this map is closed. Run its cell again.")
+        free = min(range(CLASSES), key=[each.color for each in layers].count)
+        new = MapLayer(flow, str(name or flow.name), looks, free)
+        old = next((each for each in layers if each.key == new.key), None)
+        if old:
+            new.color = old.color
+            old.scene.close()
+        self._canvas.layers = [new if each is old else each for each in layers] if old else [*layers, new]
+
+    def remove_flow(self, name: str | Source) -> None:
+        """Take a layer off the map, by the name in the legend."""
+        name, layers = name if isinstance(name, str) else name.name, self._canvas.layers
+        if not (gone := [each for each in layers if each.name == name]):
+            raise gs.Error(f"the map has no flow {name!r}. It has {[each.name for each in layers]}.")
+        self._canvas.layers = [each for each in layers if each not in gone]
+        for each in gone:
+            each.scene.close()
+
     def add_fences(self, fences: gs.Geofences) -> None:
         """Draw more fences."""
-        self._own_fences.append(fences)
+        self._canvas.own_fences = [*self._canvas.own_fences, _checked(fences)]
 
     def remove_fences(self, fences: gs.Geofences) -> None:
-        """Stop drawing fences that `add_fences` was given."""
-        self._own_fences.remove(fences)
+        """Stop drawing fences that the map was given."""
+        kept = list(self._canvas.own_fences)
+        with contextlib.suppress(ValueError):
+            kept.remove(fences)
+        self._canvas.own_fences = kept
 
-    def fit(self, fences: gs.Geofences) -> None:
-        """Show these fences."""
-        if self._canvas:
-            self._canvas.fit = {"extent": outlines([(fences, None)])["extent"]}
+    def fit(self, fences: gs.Geofences | None = None) -> None:
+        """Pan and zoom to show all the events, or the fences if there are none. Given `fences`, show those."""
+        self._canvas.fit_to(None if fences is None else _checked(fences))
+
+    def follow(self, track: str | int | None) -> None:
+        """Keep the track with this id in view, from when it appears until the map is dragged. None stops."""
+        if track is not None:
+            self._canvas.stop_fitting()
+        self._canvas.receive({"follow": None if track is None else str(track)})
+
+    @property
+    def following(self) -> str | None:
+        """The id of the track that is kept in view."""
+        return self._canvas.following
 
     def close(self) -> None:
         """Stop watching the service, and remove the map from the page."""
@@ -124,40 +177,20 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         parts, self._parts = self._parts, ()
         lifetime.release(self, *reversed(parts))
 
+    @property
+    def _scene(self) -> Scene:
+        return self._canvas.layers[0].scene
+
+    @property
+    def _transitions(self) -> Transitions:
+        return self._scene.transitions
+
     def _on_move(self, change: dict[str, Any]) -> None:
-        if self._canvas and change["name"] not in self._property_lock:  # it was set in Python, not by the browser
+        if change["name"] not in self._property_lock:  # it was set in Python, not by the browser
             self._canvas.stop_fitting()
 
 
-def _check_fields(source: gs.Flow | gs.Service, color: str | None, label: str | None) -> None:
-    if isinstance(source, gs.Flow):
-        if source.definition is None or source.definition.geometry is None:
-            raise gs.Error(f"the flow {source.name} has no geometry to map. Give its definition x and y, or geometry.")
-        flows = [source]
-    elif isinstance(source, gs.Service):
-        flows = [source.newest[name] for name in subject.of_service(source.newest.description).positions]
-    else:
-        raise gs.Error(f"a map shows a flow or a service, not {source!r:.80}.")
-    definitions = [flow.definition for flow in flows if flow.definition]
-    for option, name in {"color": color, "label": label}.items():
-        if name is None or not definitions:
-            continue
-        try:
-            field = next((each for each in definitions if name in each), definitions[0])[name]
-        except gs.Error as error:
-            raise gs.Error(f"{option}: {error}") from None
-        if field.type in ("geometry", "group"):
-            raise gs.Error(f"{option}: {name!r} is a {field.type}. Name a field with text or numbers.")
-
-
-def _check_options(options: dict[str, Any]) -> None:
-    known = [*ipyleaflet.Map.class_trait_names(), "color", "label", "fences", "background", "forget_after", "last"]
-    for name in options.keys() - set(known):
-        nearest = "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1))
-        raise gs.Error(f"a map has no option {name!r}.{nearest}")
-
-
-def _duration(value: object) -> timedelta:
-    with contextlib.suppress(pydantic.ValidationError):
-        return pydantic.TypeAdapter(gs.steps.Duration).validate_python(value)
-    raise gs.Error(f"forget_after should be a duration, such as '10min', '2h' or '30d', not {value!r}.")
+def _checked(fences: object) -> gs.Geofences:
+    if not isinstance(fences, gs.Geofences):
+        raise gs.Error(f"fences should be gs.Geofences, such as gs.Geofences.read('zones.zip'), not {fences!r:.80}.")
+    return fences

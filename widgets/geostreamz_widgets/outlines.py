@@ -1,36 +1,94 @@
-"""Fences and backgrounds, as the browser draws them."""
+"""Fences and backgrounds, as the browser draws them, and how many tracks each holds."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 import geostreamz as gs
 from geostreamz_widgets import mercator
+from geostreamz_widgets.map_layer import track_ids
+from geostreamz_widgets.positions import Points
+
+Selection = tuple[gs.Geofences, str | None]
 
 _KINDS = {"Point": "point", "LineString": "line", "Polygon": "area"}
+_MANY_FENCES = 200
+_CIRCLE_VERTICES = 64  # among many fences; true to a centimetre, a circle has hundreds
+_SMALL_RADIUS = 100_000  # metres; such a circle is round on the map too
 
 
-def outlines(selections: Sequence[tuple[gs.Geofences, str | None]]) -> dict[str, Any]:
-    """Return each selected fence once. static/outlines.js reads the result.
+class _Outline(NamedTuple):
+    shape: object
+    """Held so that its id, by which the outline is found again, stays its own."""
+    parts: list[Any]
+    places: mercator.Floats
 
-    `places` holds x and y on the Mercator square as doubles. Each of `shapes` is a name and its
-    parts, and a part is a kind and the number of places in each of its paths.
-    """
-    features = {}
-    for fences, pattern in dict.fromkeys(selections):
-        for feature in (fences.select(pattern) if pattern else fences).to_geojson()["features"]:
-            features[id(fences), feature["properties"]["category"], feature["properties"]["name"]] = feature["geometry"]
-    shapes, paths = [], []
-    for (_, _, name), geometry in features.items():
-        parts = list(_parts(geometry))
-        shapes.append([name, [[kind, [len(path) for path in part]] for kind, part in parts]])
-        paths += [np.array(path, np.float64)[:, :2] for _, part in parts for path in part]
-    if not paths:
-        return {}
-    x, y = np.concatenate(paths).T
-    places = mercator.project(x, y, mercator.WGS84)
-    return {"shapes": shapes, "places": places.astype("<f8").tobytes(), "extent": mercator.extent(places)}
+
+class Outlines:
+    """Each selected fence once. Those that an edit left alone are not worked out again from `earlier`."""
+
+    def __init__(self, selections: Sequence[Selection], earlier: "Outlines | None" = None) -> None:
+        self._known: dict[int, _Outline] = {}
+        self._versions: list[tuple[Any, NDArray[np.int64]]] = []
+        shapes, places = [], []
+        for fences in dict.fromkeys(fences for fences, _ in selections):
+            version = fences.current()
+            masks = [version.matching(pattern or "*") for each, pattern in selections if each is fences]
+            positions = np.flatnonzero(np.any(masks, axis=0))
+            self._versions.append((version, positions))
+            outlines = self._outlines(version, positions, earlier._known if earlier else {})
+            names = version.names.take(positions).to_pylist()
+            shapes += [[name, outline.parts] for name, outline in zip(names, outlines, strict=True)]
+            places += [outline.places for outline in outlines]
+        self.drawing: dict[str, Any] = {}
+        """For static/outlines.js. `places` holds x and y on the Mercator square as doubles. Each of `shapes`
+        is a name and its parts, and a part is a kind and the number of places in each of its paths."""
+        if shapes:
+            joined = np.concatenate(places)
+            self.drawing = {
+                "shapes": shapes,
+                "places": joined.astype("<f8").tobytes(),
+                "extent": mercator.extent(joined),
+            }
+
+    def occupancy(self, shown: Sequence[Points]) -> NDArray[np.int64]:
+        """Return how many of the points are in each fence. A track that is in several flows counts once."""
+        counts = [_counts(version, shown)[positions] for version, positions in self._versions if len(positions)]
+        return np.concatenate([np.empty(0, np.int64), *counts])
+
+    def _outlines(self, version: Any, positions: NDArray[np.int64], known: dict[int, _Outline]) -> list[_Outline]:
+        keys = list(map(id, version.shapes[positions]))
+        self._known |= {key: known[key] for key in keys if key in known}
+        new = version.take(positions[np.array([key not in self._known for key in keys], bool)])
+        features = gs.Geofences(new).to_geojson()["features"] if len(new) else []
+        for shape, circle, feature in zip(new.shapes, new.circles, features, strict=True):
+            parts = list(_parts(feature["geometry"]))
+            if circle and circle.radius < _SMALL_RADIUS and len(parts) == 1 and len(version) > _MANY_FENCES:
+                parts = [(kind, [ring[:: max(len(ring) // _CIRCLE_VERTICES, 1)]]) for kind, (ring, *_) in parts]
+            x, y = np.concatenate([np.array(path, np.float64) for _, part in parts for path in part]).T[:2]
+            lengths = [[kind, [len(path) for path in part]] for kind, part in parts]
+            self._known[id(shape)] = _Outline(shape, lengths, mercator.project(x, y, mercator.WGS84))
+        return [self._known[key] for key in keys]
+
+
+def _counts(version: Any, shown: Sequence[Points]) -> NDArray[np.int64]:
+    inside, visits = [np.empty(0, np.int64)], []
+    for points in shown:
+        events, definition = points.events, points.events.definition
+        if definition.has_points:
+            rows, fences = version.locate(*events.points(), definition.crs)
+        else:
+            rows, fences = version.locate_shapes(events.shapes(), definition.crs)
+        if definition.track_id and len(shown) > 1:
+            visits.append(pa.table({"track": track_ids(points).take(rows), "fence": fences.astype(np.int64)}))
+        else:
+            inside.append(fences)
+    if visits:
+        inside.append(pa.concat_tables(visits).group_by(["track", "fence"]).aggregate([])["fence"].to_numpy())
+    return np.bincount(np.concatenate(inside), minlength=len(version))
 
 
 def _parts(geometry: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:

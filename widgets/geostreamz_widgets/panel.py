@@ -29,7 +29,7 @@ class Panel(anywidget.AnyWidget):
     Snapshots are messages and not widget state, so a saved notebook holds none.
     """
 
-    seconds_between = 0.0
+    seconds_between = 0.09
     """The least time from one snapshot to the next."""
 
     def __init__(self, **traits: Any) -> None:

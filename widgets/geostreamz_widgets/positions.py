@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 import numpy as np
@@ -12,8 +12,13 @@ from numpy.typing import NDArray
 
 import geostreamz as gs
 from geostreamz_widgets import mercator
+from geostreamz_widgets.trails import MOST_POSITIONS, Integers, Trails
 
-_MOST_WAITING_ROWS = 200_000
+_ENOUGH_WAITING_ROWS = 1_000_000
+_MOST_WAITING_ROWS = 4_000_000  # past this the timer has stalled, and the service's thread does the work
+_ROWS_OF_A_BATCH = 100  # what one weighs besides its rows
+_SMALL_BATCH = 5_000
+_MICROSECOND = timedelta(microseconds=1)
 _generations = itertools.count()
 
 
@@ -27,10 +32,11 @@ class Points:
     """Numbers by which the browser knows a point from one snapshot to the next."""
     generation: int
     """Which numbering the ids belong to."""
+    trails: Trails = field(default_factory=Trails)
 
     def take(self, rows: NDArray[np.int64]) -> "Points":
         """Return these points."""
-        return Points(self.events.take(rows), self.places[rows], self.ids[rows], self.generation)
+        return Points(self.events.take(rows), self.places[rows], self.ids[rows], self.generation, self.trails)
 
     def followed_by(self, others: "Points") -> "Points":
         """Return these points, and then the others."""
@@ -39,15 +45,16 @@ class Points:
             np.concatenate([self.places, others.places]),
             np.concatenate([self.ids, others.ids]),
             self.generation,
+            self.trails,
         )
 
 
 class Positions:
     """Each track's newest event with a geometry or, if events have no track id, the `last` few."""
 
-    def __init__(self, forget_after: timedelta, last: int) -> None:
-        self._age = forget_after // timedelta(microseconds=1)
-        self._last = last
+    def __init__(self, forget_after: timedelta, last: int, trail: int | timedelta | None = None) -> None:
+        self._age = forget_after // _MICROSECOND
+        self._last, self._trail = last, trail
         self._lock = threading.Lock()
         self._waiting: deque[gs.Batch] = deque()
         self._rows_added = self._rows_taken = 0  # each has one writer, so neither needs a lock
@@ -56,7 +63,7 @@ class Positions:
     def add(self, batch: gs.Batch) -> None:
         """Take a batch from the service's thread. This never waits, and leaves the work to `read` if it can."""
         self._waiting.append(batch)
-        self._rows_added += len(batch) + 1
+        self._rows_added += len(batch) + _ROWS_OF_A_BATCH
         if self._rows_added - self._rows_taken > _MOST_WAITING_ROWS and self._lock.acquire(blocking=False):
             try:
                 self._catch_up()
@@ -69,6 +76,11 @@ class Positions:
             self._catch_up()
             return self._points
 
+    def thin(self) -> None:
+        """Let go of the waiting batches if they are many. It is for a reader that skips a frame."""
+        if self._rows_added - self._rows_taken > _ENOUGH_WAITING_ROWS:
+            self.read()
+
     def clear(self) -> None:
         """Forget everything."""
         with self._lock:
@@ -80,11 +92,11 @@ class Positions:
         self._index = gs.steps.KeyIndex()
         self._generation = next(_generations)
         self._count = 0
-        self._clock: int | None = None
+        self.clock: int | None = None
 
     def _take_waiting(self) -> list[gs.Batch]:
         batches = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        self._rows_taken += sum(len(batch) + 1 for batch in batches)
+        self._rows_taken += sum(len(batch) + _ROWS_OF_A_BATCH for batch in batches)
         return batches
 
     def _catch_up(self) -> None:
@@ -98,17 +110,18 @@ class Positions:
             self._absorb(alike)
 
     def _absorb(self, batches: list[gs.Batch]) -> None:
-        if self._clock is not None and batches[0].end < self._clock:
+        if self.clock is not None and batches[0].end < self.clock:
             self._begin()  # only an input that was swapped for another turns the clock back
-        batch = gs.Batch.concat(batches)
-        self._adapt_to(batch.definition)
-        self._clock = batch.end
-        if len(batch) and batch.definition.crs:
-            self._show(batch, mercator.project(*batch.points(), batch.definition.crs))
-        if self._points and (stale := self._points.events.clock < batch.end - self._age).any():
-            if batch.definition.track_id:
+        definition, end = batches[0].definition, batches[-1].end
+        self._adapt_to(definition)
+        self.clock = end
+        if (rows := sum(map(len, batches))) and definition.crs:
+            self._show([gs.Batch.concat(batches)] if rows < _SMALL_BATCH * len(batches) else batches)
+        if self._points and (stale := self._points.events.clock < end - self._age).any():
+            points = self._points.take(np.flatnonzero(~stale))
+            if definition.track_id:
                 self._index.remove(self._points.ids[stale])
-            self._points = self._points.take(np.flatnonzero(~stale))
+            self._points = replace(points, trails=_of_tracks(points.trails, points.ids))
 
     def _adapt_to(self, new: gs.Definition) -> None:
         """Keep the points through an edit of the flow, unless it changes what their fields mean."""
@@ -117,28 +130,71 @@ class Positions:
             return
         same_roles = (old.track_id, old.time, old.geometry) == (new.track_id, new.time, new.geometry)
         if same_roles and all(old[name].arrow_type == new[name].arrow_type for name in old.fields if name in new):
-            self._points = Points(points.events.with_columns(new), points.places, points.ids, points.generation)
+            self._points = replace(points, events=points.events.with_columns(new))
         else:
             self._begin()
 
-    def _show(self, batch: gs.Batch, places: mercator.Floats) -> None:
-        track_id = batch.definition.track_id
-        usable = ~np.isnan(places[:, 0])
+    def _show(self, batches: list[gs.Batch]) -> None:
+        """Most rows are out of date at once. Only their ids and times are read, by calls that release the GIL."""
+        track_id, old = batches[0].definition.track_id, self._points
+        rows = np.flatnonzero(np.concatenate([_usable(each) for each in batches]))
+        if not len(rows):
+            return
         if track_id:
-            rows = np.flatnonzero(usable & np.asarray(batch[track_id].is_valid()))
-            ids = self._index.add(batch[track_id].take(rows).cast(pa.string()))
-            newest = _newest(ids, batch.time[rows])
-            rows, ids = rows[newest], ids[newest]
+            ids = self._ids([each[track_id] for each in batches], rows)
+            chosen = np.sort(_newest(ids, np.concatenate([each.time for each in batches])[rows]))
+            points = self._placed(batches, rows[chosen], ids[chosen])
         else:
-            rows = np.flatnonzero(usable)[-self._last :]
-            ids = (self._count + np.arange(len(rows))) % 2**32
+            rows = rows[-self._last :]
+            points = self._placed(batches, rows, (self._count + np.arange(len(rows))) % 2**32)
             self._count += len(rows)
-        points = Points(batch.take(rows), places[rows], ids, self._generation)
-        if self._points:
-            points = self._points.followed_by(points)
-            everything = np.arange(len(points.ids))
-            points = points.take(_newest(points.ids, points.events.time) if track_id else everything[-self._last :])
+        points = old.followed_by(points) if old else points
+        everything = np.arange(len(points.ids))
+        points = points.take(_newest(points.ids, points.events.time) if track_id else everything[-self._last :])
+        if track_id and self._trail:
+            past = self._placed(batches, rows[-MOST_POSITIONS:], ids[-MOST_POSITIONS:])
+            count, span = (self._trail, None) if isinstance(self._trail, int) else (None, self._trail // _MICROSECOND)
+            trails = points.trails.extended(Trails(past.ids, past.events.time, past.places), count=count, span=span)
+            points = replace(points, trails=trails)
         self._points = points
+
+    def _ids(self, columns: list[pa.Array], rows: Integers) -> Integers:
+        encoded = pa.chunked_array(columns).dictionary_encode(null_encoding="encode")
+        keys = encoded.chunks[-1].dictionary
+        which = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])[rows]
+        used = np.zeros(len(keys), bool)
+        used[which] = True
+        ids = np.full(len(keys), -1)
+        ids[used] = self._index.add(keys.filter(used).cast(pa.string()))
+        return ids.take(which)
+
+    def _placed(self, batches: list[gs.Batch], rows: Integers, ids: Integers) -> Points:
+        """Return those of some rows, counted through all the batches in rising order, that have a place on Earth."""
+        starts = np.cumsum([0, *map(len, batches)])
+        parts = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        taken = [
+            each.take(part - start) for each, part, start in zip(batches, parts, starts, strict=False) if len(part)
+        ]
+        events = gs.Batch.concat(taken)
+        places = mercator.project(*events.points(), events.definition.crs or mercator.WGS84)
+        points, lost = Points(events, places, ids, self._generation), np.isnan(places[:, 0])
+        return points.take(np.flatnonzero(~lost)) if lost.any() else points
+
+
+def _usable(batch: gs.Batch) -> NDArray[np.bool_]:
+    definition = batch.definition
+    if definition.has_points:
+        x, y = batch.points()
+        usable = np.isfinite(x) & np.isfinite(y)
+    else:
+        usable = np.asarray(batch[str(definition.geometry)].is_valid())
+    if definition.track_id and batch[definition.track_id].null_count:
+        return usable & np.asarray(batch[definition.track_id].is_valid(), bool)
+    return usable
+
+
+def _of_tracks(trails: Trails, ids: Integers) -> Trails:
+    return trails.take(np.isin(trails.ids, ids))
 
 
 def _newest(ids: NDArray[np.int64], times: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -37,6 +37,15 @@ class Scene:
         layers = (positions.read() for positions in self._positions.copy().values())
         return [points for points in layers if points and len(points.ids)]
 
+    def clock(self) -> int:
+        """Return how far the flows' clock had come when their points were read, in microseconds."""
+        return max((each.clock for each in self._positions.copy().values() if each.clock is not None), default=0)
+
+    def thin(self) -> None:
+        """Keep the batches that wait few, while no points are asked for."""
+        for positions in self._positions.copy().values():
+            positions.thin()
+
     def close(self) -> None:
         """Stop watching."""
         with self._lock:

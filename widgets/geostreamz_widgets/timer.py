@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.05
 
 _lock = threading.Lock()
 _callbacks: list[Callable[[], None]] = []
@@ -12,7 +12,7 @@ _running: tuple[threading.Thread, threading.Event] | None = None
 
 
 def add(callback: Callable[[], None]) -> None:
-    """Call `callback`, which must not raise, up to ten times a second."""
+    """Call `callback`, which must not raise, up to twenty times a second."""
     global _running
     with _lock:
         _callbacks.append(callback)

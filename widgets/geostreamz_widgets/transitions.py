@@ -16,6 +16,7 @@ from geostreamz_widgets.panel import Panel, Snapshot
 _KEPT = 200  # more marks than this at once would hide the map
 _LISTED = 20
 _YEARS_1_TO_9999 = range(-62_135_596_800_000_000, 253_402_300_800_000_000)
+_numbers = itertools.count()
 
 
 class Transition(NamedTuple):
@@ -39,7 +40,6 @@ class Transitions:
         self._lock = threading.Lock()
         self._waiting: deque[tuple[gs.Batch, str, float]] = deque(maxlen=_KEPT)
         self._kept: deque[Transition] = deque(maxlen=_KEPT)
-        self._numbers = itertools.count()
 
     def add(self, prefix: str, batch: gs.Batch) -> None:
         """Take a batch from a geofence step that has this prefix."""
@@ -74,7 +74,7 @@ class Transitions:
         for row, place, moment in zip(rows, places, batch.time.tolist(), strict=True):
             if row[f"{prefix}transition"]:
                 yield Transition(
-                    next(self._numbers),
+                    next(_numbers),
                     seen_at,
                     None if np.isnan(place[0]) else place.tolist(),
                     texts.as_text(row[f"{prefix}transition"]),

@@ -1,5 +1,7 @@
-// What lies over the map: the legend, the fields of a track, the name of a fence, and a hint while it is empty.
+// What lies over the map: its controls, the legend, the fields of a track, the name of a fence, and a hint while it is empty.
 import { html, setChildren, setText } from "./dom.js";
+import { Finder } from "./finder.js";
+import { Legend } from "./legend.js";
 
 const HINTS = {
   new: "The service has not started.",
@@ -8,24 +10,25 @@ const HINTS = {
 };
 
 export class Cards {
-  constructor(container) {
+  constructor(container, send, showFollowed) {
     const card = (name) => html("div", { class: `gsz gsz-card gsz-${name}` });
-    [this.legend, this.details, this.tip, this.hint] = this.all = ["legend", "details", "tip", "hint"].map(card);
-    for (const type of ["click", "dblclick", "mousedown", "pointerdown", "mousemove", "wheel"]) {
-      this.details.addEventListener(type, (event) => event.stopPropagation()); // or Leaflet would take it
+    [this.details, this.tip, this.hint] = ["details", "tip", "hint"].map(card);
+    [this.finder, this.legend] = [new Finder(send, showFollowed), new Legend(send)];
+    for (const node of [this.finder.node, this.legend.node, this.details]) {
+      for (const type of ["click", "dblclick", "mousedown", "pointerdown", "mousemove", "wheel", "keydown"]) {
+        node.addEventListener(type, (event) => event.stopPropagation()); // or Leaflet would take it
+      }
     }
+    this.all = [this.finder.node, this.legend.node, this.details, this.tip, this.hint];
     container.append(...this.all);
   }
 
-  show({ color, legend, marking, layers, status }) {
-    const entries = legend.map(([number, name]) =>
-      html("div", {}, html("i", { style: `background: var(--gsz-color-${number})` }), name));
-    const kinds = ["enter", "exit"].map((kind) => html("span", { class: "gsz-kind", "data-kind": kind }, kind));
-    setChildren(this.legend, [
-      ...(entries.length ? [html("b", {}, color), ...entries] : []),
-      ...(marking ? [html("div", { class: "gsz-kinds" }, ...kinds)] : []),
-    ]);
-    setText(this.hint, layers.length ? "" : (HINTS[status] ?? "The run has ended. Start it again to see positions."));
+  show(content, stale, fullest) {
+    const { layers, status } = content;
+    this.finder.show(content);
+    this.legend.show(content, stale, fullest);
+    const empty = status && !layers.some(({ groups }) => groups.length);
+    setText(this.hint, empty ? (HINTS[status] ?? "The run has ended. Start it again to see positions.") : "");
   }
 
   showDetails(details, { pinned, onLeft }) {

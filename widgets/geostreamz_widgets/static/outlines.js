@@ -1,23 +1,43 @@
-// Fences and backgrounds, from outlines.py.
+// Fences and backgrounds from outlines.py, and lines and areas from event_shapes.py.
 import { typed } from "./snapshots.js";
 
 const MOST_LABELS = 300;
+const LINE_REACH = 8; // pixels
+export const SHADES = [0.14, 0.24, 0.34, 0.46];
+
+function boxed(part) {
+  const [outer] = part.paths;
+  let [west, north, east, south] = [Infinity, Infinity, -Infinity, -Infinity];
+  for (let i = 0; i < outer.length; i += 2) {
+    [west, east] = [Math.min(west, outer[i]), Math.max(east, outer[i])];
+    [north, south] = [Math.min(north, outer[i + 1]), Math.max(south, outer[i + 1])];
+  }
+  return { ...part, west, north, east, south };
+}
 
 export function readOutlines({ shapes, places }) {
   if (!shapes) return [];
   const all = typed(Float64Array, places);
   let next = 0;
-  return shapes.flatMap(([name, parts]) =>
-    parts.map(([kind, lengths]) => {
-      const paths = lengths.map((length) => all.subarray(next, (next += 2 * length)));
-      const [outer] = paths;
-      let [west, north, east, south] = [Infinity, Infinity, -Infinity, -Infinity];
-      for (let i = 0; i < outer.length; i += 2) {
-        [west, east] = [Math.min(west, outer[i]), Math.max(east, outer[i])];
-        [north, south] = [Math.min(north, outer[i + 1]), Math.max(south, outer[i + 1])];
-      }
-      return { name, kind, paths, west, north, east, south };
-    }));
+  return shapes.flatMap(([name, parts], index) =>
+    parts.map(([kind, lengths]) => boxed({ name, index, kind, paths: lengths.map((length) => all.subarray(next, (next += 2 * length))) })));
+}
+
+export function readShapes(rows, places) {
+  const parts = [];
+  for (let i = 0, next = 0; i < rows.length; i += 3) {
+    const path = places.subarray(next, (next += 2 * rows[i + 1]));
+    const kind = ["point", "line", "area", "hole"][rows[i + 2]];
+    // An edge of more than half the world crosses the antimeridian, unless an end lies on it.
+    for (let n = 2, turns = 0, last = path[0]; n < path.length; n += 2) {
+      if (last % 1 && path[n] % 1) turns += Math.round(last - path[n]);
+      [last, path[n]] = [path[n], path[n] + turns];
+    }
+    if (kind === "hole") parts.at(-1).paths.push(path);
+    else parts.push({ index: rows[i], kind, paths: [path] });
+  }
+  // Vertices that are far off the Earth would be traced in every copy of it.
+  return parts.map(boxed).filter(({ west, east }) => east >= west && west > -3 && east < 4);
 }
 
 // Return the parts that are in view, in each copy of the world, with their paths and boxes in pixels.
@@ -41,7 +61,7 @@ export function trace(parts, view) {
         }
         if (part.kind === "area") path.closePath();
       }
-      traced.push({ name: part.name, filled: part.kind !== "line", path, left: toX(part.west), right: toX(part.east), top, bottom });
+      traced.push({ name: part.name, index: part.index, filled: part.kind !== "line", path, left: toX(part.west), right: toX(part.east), top, bottom });
     }
   }
   return traced;
@@ -83,8 +103,20 @@ export function label(context, traced, theme) {
   }
 }
 
-export function namesAt(context, traced, { x, y }) {
+// Shade each fence by its count, on a logarithmic scale from 1 to the `fullest`.
+export function shade(context, traced, counts, fullest, color) {
+  context.fillStyle = color;
+  for (const { path, filled, index } of traced) {
+    if (!filled || !counts[index]) continue;
+    context.globalAlpha = SHADES[Math.round(((SHADES.length - 1) * Math.log(counts[index])) / (Math.log(fullest) || 1))];
+    context.fill(path, "evenodd");
+  }
+  context.globalAlpha = 1;
+}
+
+export function hits(context, traced, { x, y }) {
   const at = [x * devicePixelRatio, y * devicePixelRatio];
-  const hit = ({ path, filled }) => (filled ? context.isPointInPath(path, ...at, "evenodd") : context.isPointInStroke(path, ...at));
-  return [...new Set(traced.filter(hit).map(({ name }) => name))];
+  const near = ({ left, right, top, bottom }) => x > left - LINE_REACH && x < right + LINE_REACH && y > top - LINE_REACH && y < bottom + LINE_REACH;
+  context.lineWidth = LINE_REACH;
+  return traced.filter((part) => near(part) && (part.filled ? context.isPointInPath(part.path, ...at, "evenodd") : context.isPointInStroke(part.path, ...at)));
 }

@@ -1,13 +1,15 @@
 // All that canvas.py adds to one view of a map.
 import { Cards } from "./cards.js";
+import { Layers } from "./layers.js";
 import { Marks } from "./marks.js";
-import { fill, label, namesAt, readOutlines, stroke, trace } from "./outlines.js";
+import { fill, hits, label, readOutlines, shade, stroke, trace } from "./outlines.js";
 import { Sheet, View, toLatLng } from "./sheet.js";
-import { subscribe } from "./snapshots.js";
-import { Tracks } from "./tracks.js";
+import { subscribe, typed } from "./snapshots.js";
 
 // Leaflet has its tiles at 200, vector layers at 400 and markers at 600. So land shows only where tiles do not.
-const SHEETS = { land: 150, fences: 390, marks: 440, tracks: 450 };
+const SHEETS = { land: 150, occupancy: 385, fences: 390, paths: 430, marks: 440, tracks: 450 };
+const SHADE_MS = 500;
+const FOLLOW_SLACK = 0.12; // how far from the middle a followed track may get, as a share of the view
 const CLOSEST_FIT = 15;
 const FRAME_MS = 30;
 const CARD_REACH = 375; // pixels from the left that the card of fields covers when it is on that side
@@ -16,14 +18,16 @@ function readTheme(container) {
   const style = getComputedStyle(container);
   const read = (name) => style.getPropertyValue(`--gsz-${name}`).trim();
   const theme = { colors: Array.from({ length: 17 }, (_, number) => read(`color-${number}`)) };
-  for (const name of ["land", "shore", "fence", "fenceFill", "fenceText", "halo", "text", "enter", "exit", "font"]) {
+  for (const name of ["land", "shore", "fence", "fenceFill", "fenceText", "halo", "text", "enter", "exit", "accent", "font"]) {
     theme[name] = read(name.replace(/[A-Z]/, (letter) => `-${letter.toLowerCase()}`));
   }
   return theme;
 }
 
 export class Overlay {
-  tracks = new Tracks();
+  layers = new Layers();
+  counts = [];
+  shadedAt = -Infinity;
   marks = new Marks();
   traced = [];
   pick = null;
@@ -35,7 +39,8 @@ export class Overlay {
   constructor(model, map) {
     Object.assign(this, { model, map, container: map.getContainer() });
     this.sheets = Object.fromEntries(Object.entries(SHEETS).map(([name, z]) => [name, new Sheet(map, name, z)]));
-    this.cards = new Cards(this.container);
+    this.cards = new Cards(this.container, (message) => model.send(message), () => this.choose(this.pinned ? null : this.following.pick, null, true));
+    this.container.setAttribute("data-lm-suppress-shortcuts", "true");
     this.readOutlines();
 
     for (const name of ["fences", "background"]) this.listen(model, `change:${name}`, () => this.readOutlines());
@@ -51,8 +56,15 @@ export class Overlay {
     });
     this.listen(map, "mousemove", ({ containerPoint }) => this.hover(containerPoint));
     this.listen(map, "mouseout", () => this.hover({ x: NaN, y: NaN }));
-    this.listen(map, "click", ({ containerPoint }) => this.choose(this.tracks.pickAt(containerPoint), containerPoint, true));
-    this.container.addEventListener("pointerdown", () => model.send({ touched: true }), { once: true });
+    this.listen(map, "click", ({ containerPoint }) => this.choose(this.pickAt(containerPoint), containerPoint, true));
+    this.listen(map, "dragstart", () => {
+      if (this.following) model.send({ follow: null });
+      this.abandoned = this.following?.id; // the kernel may be too busy to hear
+    });
+    this.container.addEventListener("keydown", ({ key }) => key === "Escape" && this.choose(null));
+    for (const type of ["pointerdown", "keydown"]) {
+      this.container.addEventListener(type, () => model.send({ touched: true }), { once: true, capture: true });
+    }
 
     const resizing = new ResizeObserver(() => this.container.clientWidth && map.invalidateSize());
     const scrolling = new IntersectionObserver((entries) => {
@@ -70,6 +82,7 @@ export class Overlay {
   remove() {
     for (const undo of this.undo.splice(0)) undo();
     cancelAnimationFrame(this.request);
+    clearTimeout(this.shading);
     for (const sheet of Object.values(this.sheets)) sheet.canvas.remove();
     this.cards.remove();
   }
@@ -85,21 +98,43 @@ export class Overlay {
     this.redraw({ ground: true });
   }
 
-  show(content, buffers) {
+  show(content, [occupancy, ...buffers]) {
     const now = performance.now();
-    this.tracks.update(content.layers, buffers, now);
+    this.layers.update(content.layers, buffers, now);
     this.marks.update(content.marks, now);
-    this.cards.show(content);
-    if (this.pick && this.tracks.indexOf(this.pick) < 0) this.choose(null);
-    this.details = content.details;
+    const counts = typed(Uint32Array, occupancy);
+    this.unshaded ||= counts.length !== this.counts.length || counts.some((count, i) => count !== this.counts[i]);
+    [this.counts, this.fullest] = [counts, counts.reduce((most, count) => Math.max(most, count), 0)];
+    this.cards.show(content, this.layers.all.map(({ stale }) => stale.length), this.fullest);
+    if (this.pick && !this.layers.find(this.pick)) this.choose(null);
+    if (content.following?.id !== this.following?.id) this.centred = this.abandoned = undefined;
+    [this.details, this.following] = [content.details, content.following];
     this.showDetails();
+    this.follow();
     this.draw(now);
   }
 
+  follow() {
+    const { map, following } = this;
+    const [tracks, index] = this.layers.find(following?.pick) ?? [];
+    if (!tracks || following.id === this.abandoned || this.zooming || !this.inSight) return;
+    const [view, [x, y]] = [new View(map), tracks.placeOf(index)];
+    const off = Math.max(Math.abs(view.x(x) / view.width - 0.5), Math.abs(view.y(y) / view.height - 0.5));
+    if (this.centred && (off < FOLLOW_SLACK || (off < 0.4 && performance.now() - this.centred < 400))) return;
+    this.centred = performance.now();
+    map.panTo(toLatLng(map, x + Math.round(view.middle - x), y), { animate: off < 0.4 });
+  }
+
+  pickAt(point) {
+    return this.container.classList.contains("gsz-drawing") ? null : this.layers.pickAt(this.sheets.fences.context, point);
+  }
+
   hover(point) {
-    const pick = this.tracks.pickAt(point);
+    const pick = this.pickAt(point);
     this.container.classList.toggle("gsz-on-track", Boolean(pick));
-    this.cards.showTip(pick ? [] : namesAt(this.sheets.fences.context, this.traced, point), point);
+    const fences = pick ? [] : hits(this.sheets.fences.context, this.traced, point);
+    const names = fences.map(({ name, index }) => (this.counts[index] ? `${name} (${this.counts[index].toLocaleString("en")} inside)` : name));
+    this.cards.showTip([...new Set(names)], point);
     if (!this.pinned) this.choose(pick, point);
   }
 
@@ -131,21 +166,30 @@ export class Overlay {
     this.drawnAt = now;
     this.fit();
     if (!this.view) this.drawGround();
-    const { view, theme, tracks, marks } = this;
-    const context = this.sheets.tracks.begin(view);
-    tracks.draw(context, view, theme, now);
-    if (this.pick) tracks.encircle(context, this.pick, theme);
-    marks.draw(this.sheets.marks.begin(view), view, theme, now);
-    if (marks.alive.length || now < tracks.restsAt) this.redraw();
+    const { view, theme, layers, marks, sheets } = this;
+    if (this.unshaded && now - this.shadedAt > SHADE_MS) {
+      shade(sheets.occupancy.begin(view, this.fullest > 0), this.traced, this.counts, this.fullest, theme.fence);
+      [this.unshaded, this.shadedAt] = [false, now];
+    }
+    clearTimeout(this.shading);
+    if (this.unshaded) this.shading = setTimeout(() => this.redraw(), SHADE_MS);
+    const context = layers.draw(sheets, view, theme, now);
+    for (const [pick, color] of [[this.following?.pick, theme.accent], [this.pick, theme.text]]) {
+      const [tracks, index] = layers.find(pick) ?? [];
+      tracks?.encircle(context, index, color);
+    }
+    marks.draw(sheets.marks.begin(view, marks.alive.length > 0), view, theme, now);
+    if (marks.alive.length || now < layers.restsAt) this.redraw();
   }
 
   drawGround() {
     this.map.invalidateSize();
     const [view, theme] = ([this.view, this.theme] = [new View(this.map), readTheme(this.container)]);
     const land = trace(this.background, view);
-    fill(this.sheets.land.begin(view), land, theme.land);
-    const context = this.sheets.fences.begin(view);
+    fill(this.sheets.land.begin(view, land.length > 0), land, theme.land);
+    const context = this.sheets.fences.begin(view, this.fences.length + land.length > 0);
     this.traced = trace(this.fences, view);
+    [this.unshaded, this.shadedAt] = [true, -Infinity];
     stroke(context, land, theme.shore, 1);
     fill(context, this.traced, theme.fenceFill);
     stroke(context, this.traced, theme.fence, 1.25);

@@ -37,8 +37,11 @@ export class Sheet {
   }
 
   // Lay the sheet over the view, and return its context, blank and measured in CSS pixels.
-  begin(view) {
+  // One that is not `needed` is hidden, which spares the browser from compositing it.
+  begin(view, needed = true) {
     const { canvas, context } = this;
+    if (!needed && canvas.hidden) return context;
+    canvas.hidden = !needed;
     const [width, height] = [view.width, view.height].map((size) => Math.round(size * devicePixelRatio));
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     Object.assign(canvas.style, {

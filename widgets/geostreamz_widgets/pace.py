@@ -1,0 +1,38 @@
+"""How often a map may draw, so that a service that needs the whole interpreter keeps nearly all of it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_BUSY = 0.7  # of a core, used by the process's other threads
+_SHARE_WHEN_BUSY = 0.02
+_LONGEST_REST = 3.0  # seconds
+_JUDGED_OVER = 0.5  # seconds
+
+
+class Pace:
+    """Use it from one thread."""
+
+    def __init__(self) -> None:
+        self._rested_at = 0.0
+        self._busy = False
+        self._judged = time.monotonic(), _others_seconds()
+
+    def due(self) -> bool:
+        """Tell whether to draw now."""
+        now, (then, used) = time.monotonic(), self._judged
+        if now - then >= _JUDGED_OVER:
+            self._judged = now, _others_seconds()
+            self._busy = self._judged[1] - used > _BUSY * (now - then)
+        return not self._busy or now >= self._rested_at
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Count the block as the cost of a frame."""
+        began = time.thread_time()
+        yield
+        self._rested_at = time.monotonic() + min((time.thread_time() - began) / _SHARE_WHEN_BUSY, _LONGEST_REST)
+
+
+def _others_seconds() -> float:
+    return time.process_time() - time.thread_time()
