@@ -62,5 +62,7 @@ export function code(label) {
 // Keep JupyterLab's one-letter shortcuts, such as "d, d" for deleting the cell, away from keys typed in a widget.
 export function ownKeys(node) {
   node.setAttribute("data-lm-suppress-shortcuts", "true");
+  // JupyterLab cancels Enter in any box inside a cell, which then neither commits, submits nor breaks a line.
+  node.addEventListener("beforeinput", (event) => event.inputType === "insertLineBreak" && event.stopPropagation(), true);
   return node;
 }
