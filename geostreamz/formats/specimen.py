@@ -2,17 +2,18 @@
 
 import os
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.names import match_names
+from geostreamz.events.names import match_names, spellings, values_under
 from geostreamz.formats.format import Format
 from geostreamz.formats.geojson import is_geojson
 from geostreamz.formats.inference import infer_definition, rough_definition, scan_records
@@ -26,7 +27,7 @@ from geostreamz.formats.rows import type_rows
 from geostreamz.formats.sample import SAMPLE_SIZE, Sample
 from geostreamz.formats.spelling import settle
 from geostreamz.locations import Location
-from geostreamz.messages import Error, suggest
+from geostreamz.messages import Error, about, suggest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,7 +73,8 @@ class Specimen:
         self.format: Format | None = None
         """The format of a file."""
         if isinstance(source, str | os.PathLike):
-            self._source = Location.of(source).existing_file()
+            with about(""):
+                self._source = Location.of(source).existing_file()
             self.format = format_for(self._source, None if format is None else as_format(format))
         elif isinstance(source, bytes) or not (isinstance(source, Sequence) or hasattr(source, "columns")):
             raise Error(f"a sample is a path, a DataFrame or a list of dicts, not {type(source).__name__}.")
@@ -84,12 +86,17 @@ class Specimen:
             return []
         return record_paths(self._source, self.format.encoding)
 
-    def values(self, name: str, most: int = 5) -> list[str]:
-        """Return the first distinct values that a field of this name would be given, as the source spells them."""
+    def values(self, name: str, *members: str, most: int = 5) -> list[str]:
+        """Return the first distinct values of a field of this name, or of a member within it, as text."""
         columns = self._sample().columns
         found = match_names([name], columns)
-        texts = convert_raw(columns[found[name]][:_LOOKED_AT], _TEXT)[0].drop_null().to_pylist() if found else []
-        return list(dict.fromkeys(texts))[:most]
+        values = columns[found[name]][:_LOOKED_AT] if found else []
+        for member in members:
+            values = values if isinstance(values, list) else values.to_pylist()
+            items = chain.from_iterable(each if isinstance(each, list) else [each] for each in values)
+            groups = [each for each in items if isinstance(each, Mapping)]
+            values = values_under(groups, member, spellings([member], set(chain.from_iterable(groups)))[member])
+        return list(dict.fromkeys(convert_raw(values, _TEXT)[0].drop_null().to_pylist()))[:most]
 
     def infer(self, name: str | None = None) -> Definition:
         """Infer a definition and guess its roles. What the records leave unclear stays open, for `trial` to tell."""

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz_widgets import assets, lifetime, texts
+from geostreamz_widgets import assets, lifetime
 from geostreamz_widgets.definition_editor.findings import findings
 from geostreamz_widgets.definition_editor.form import definition_of, form_of
 from geostreamz_widgets.definition_editor.sample import Sample, suggestions
@@ -107,10 +107,7 @@ class DefinitionEditor(DraftPanel):
         shown: dict[str, Any] = {"problems": problems, "warnings": {}, "values": {}, "unread": []}
         if specimen and not self._sample.problem:
             try:
-                shown["values"] = {
-                    row["id"]: [texts.as_text(each) for each in specimen.values(row["name"])]
-                    for row in self._draft["fields"]
-                }
+                shown["values"] = dict(self._sample.values(self._draft["fields"]))
                 if definition:
                     trial = specimen.trial(definition, rows=_ROWS_SHOWN, max_ahead=self._max_ahead)
                     shown |= findings(trial, self._draft)
@@ -141,6 +138,8 @@ class DefinitionEditor(DraftPanel):
     def put(self, service: gs.Service, name: str) -> None:
         element = service.description[name].element
         if isinstance(element, gs.inputs.File) and self._sample.path == os.fspath(element.path):
+            if self._sample.problem:
+                raise gs.Error(self._sample.problem)
             element = element.copy(format=self.format)
         service.put(name, element, definition=self.value)
 

@@ -3,11 +3,13 @@
 import itertools
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import geostreamz as gs
-from geostreamz_widgets.definition_editor.form import as_list, listed
+from geostreamz_widgets import texts
+from geostreamz_widgets.definition_editor.form import Form, as_list, listed
 
 _OPTIONS = ("encoding", "delimiter", "skip", "columns", "records")
 _SUFFIXES = tuple(
@@ -32,6 +34,7 @@ class Sample:
         self.places: list[Any] = []
         self.problem = ""
         self._given = format
+        self._values: dict[tuple[str, ...], list[str]] = {}
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         try:
             self._open(format)
@@ -52,6 +55,15 @@ class Sample:
         self.close()
         return likely
 
+    def values(self, rows: list[Form], *within: str) -> Iterator[tuple[str, list[str]]]:
+        """Yield the id of each row of a form, members too, with some of its values."""
+        for row in rows:
+            path = (*within, row["name"])
+            if path not in self._values and self.specimen:
+                self._values[path] = [texts.as_text(each) for each in self.specimen.values(*path)]
+            yield row["id"], self._values.get(path, [])
+            yield from self.values(row.get("members", []), *path)
+
     def close(self) -> None:
         """Remove the file that holds pasted text."""
         if self._folder:
@@ -60,7 +72,7 @@ class Sample:
     def shown(self) -> dict[str, Any]:
         """Return what static/definition_sample.js shows."""
         format = self.specimen.format if self.specimen else self.format
-        given = self._given if isinstance(self._given, dict) else dict(self.format or ())
+        given = self._given if isinstance(self._given, dict) else self._format_options()
         options = {name: "" if given.get(name) is None else given[name] for name in _OPTIONS}
         options["columns"] = as_list(options["columns"])
         options["delimiter"] = options["delimiter"].replace("\t", "\\t")
@@ -86,12 +98,15 @@ class Sample:
             options["delimiter"] = options["delimiter"].replace("\\t", "\t")
         return {"type": kind, **options}
 
+    def _format_options(self) -> dict[str, Any]:
+        return self.format.model_dump(exclude_defaults=True) if self.format else {}
+
     def _open(self, format: Any) -> None:
         source = self.source
         if self.text is not None:
             if len(self.text) > _LONGEST_PASTE:
                 raise gs.Error(f"the text is longer than {_LONGEST_PASTE:,} characters. Save it as a file.")
-            format = format or ("json" if self.text.lstrip()[:1] in ("[", "{") else "csv")
+            format = format or _likely_format(self.text.strip())
             self._folder = tempfile.TemporaryDirectory(prefix="geostreamz-")
             source = Path(self._folder.name) / "pasted"
             source.write_bytes(self.text.encode(errors="replace"))
@@ -99,6 +114,13 @@ class Sample:
         if source is not None:
             self.specimen = gs.formats.Specimen(source, self.format)
             self.places = self.specimen.record_paths()
+
+
+def _likely_format(text: str) -> str:
+    first, _, rest = text.partition("\n")
+    if first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{"):
+        return "jsonl"
+    return "json" if text.startswith(("[", "{")) else "csv"
 
 
 def suggestions(typed: str) -> list[str]:

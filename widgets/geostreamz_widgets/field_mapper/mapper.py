@@ -53,7 +53,7 @@ class FieldMapper(DraftPanel):
             raise gs.Error(f"FieldMapper maps from a flow or a definition, not {source!r:.80}.")
         if not isinstance(target, gs.Definition | None):
             raise gs.Error(f"FieldMapper maps to a definition, such as flow.definition, not {target!r:.80}.")
-        step, place = gs.steps.MapFields.model_validate({}).copy(fields=fields or {}, to=target), None
+        step, place = gs.steps.MapFields().copy(fields=fields or {}, to=target), None
         if isinstance(source, gs.Flow) and target is None and fields is None:
             found = Place(source)
             if isinstance(found.placed.element, gs.steps.MapFields):
@@ -73,8 +73,9 @@ class FieldMapper(DraftPanel):
     def draft_of(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, gs.steps.MapFields):
             raise gs.Error(f"the mapper holds a gs.steps.MapFields, not {value!r:.80}.")
-        for name in value.fields if value.to else ():
-            value.to[name]  # raises, with the nearest name
+        if value.to:
+            for name in value.fields:
+                value.to[name]  # raises, with the nearest name
         self._target = value.to
         self._likely = likely_sources(self._source, value.to) if value.to else {}
         return {"rules": rules_of(value.fields, self._source, value.to)}

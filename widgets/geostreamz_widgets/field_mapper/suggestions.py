@@ -32,7 +32,7 @@ def likely_sources(source: gs.Definition, target: gs.Definition) -> dict[str, st
         likeness = {each: _likeness(wanted, words[each]) for each in source.fields}
         for each in sorted(likeness, key=likeness.__getitem__, reverse=True)[:_MOST_TRIED]:
             if likeness[each] >= _LEAST_LIKENESS:
-                origin = gs.steps.MapFields({name: each}, to=target.keeping([name])).origins(source)[name]
+                origin = gs.steps.MapFields(fields={name: each}, to=target.keeping([name])).origins(source)[name]
                 if not origin.problem:
                     fit = 0.1 * (source[each].label == target[name].label) - 0.05 * bool(origin.loss)
                     ranked.append((likeness[each] + fit, each))

@@ -31,7 +31,7 @@ function roleControls(link) {
     };
     return labelled(label, select);
   });
-  const axes = [...nodes.slice(3), labelled("CRS", crs)];
+  const axes = html("div", { class: "gsz-axes" }, ...nodes.splice(3), labelled("CRS", crs));
   const problem = html("div", { class: "gsz-problem gsz-role-problem", role: "alert" });
 
   function build() {
@@ -43,7 +43,7 @@ function roleControls(link) {
     }
     if (crs.value !== draft.crs) crs.value = draft.crs;
     crs.readOnly = draft.owner !== "user";
-    for (const each of axes) each.hidden = draft.geometry !== "xy";
+    axes.hidden = draft.geometry !== "xy";
     node.hidden = !fields.length;
   }
   function show({ problems }) {
@@ -52,7 +52,7 @@ function roleControls(link) {
     const playing = Object.keys(ROLES).filter((role) => role.length > 1 || link.draft.geometry === "xy");
     return Object.fromEntries(playing.map((role) => [link.draft[role], ROLES[role][0].toLowerCase()]));
   }
-  const node = html("div", { class: "gsz-bar gsz-roles" }, ...nodes, axes.at(-1), problem);
+  const node = html("div", { class: "gsz-bar gsz-roles" }, ...nodes, axes, problem);
   return { node, build, show };
 }
 
@@ -63,6 +63,7 @@ function render({ model, el }) {
   name.oninput = () => ((link.draft.name = name.value), link.edited({ typing: true }));
   const nameProblem = html("span", { class: "gsz-problem", role: "alert" });
   const owner = html("span", { class: "gsz-badge gsz-quiet gsz-clipped" });
+  const count = html("span", { class: "gsz-badge gsz-warning" });
   const copy = button("Copy to edit", () => ((link.draft.owner = "user"), link.edited(), link.rebuild("name")));
   const infer = button("Infer again", () => link.send({ infer: true }), { title: "Replace these fields with those of the sample" });
   const sample = sampleControls(link.send);
@@ -78,7 +79,7 @@ function render({ model, el }) {
   const panes = [rows, rejects, python];
   const results = tabs(Object.fromEntries(["Rows", "Rejected", "Python"].map((title, i) => [title, html("div", {}, panes[i].node, waiting[i])])));
   const { note, refusal, apply } = link.parts;
-  const bar = html("div", { class: "gsz-bar" }, html("span", { class: "gsz-title" }, "Definition"), name, nameProblem, owner, html("span", { class: "gsz-grow" }), note, infer, copy, apply);
+  const bar = html("div", { class: "gsz-bar" }, html("span", { class: "gsz-title" }, "Definition"), name, nameProblem, owner, count, html("span", { class: "gsz-grow" }), note, infer, copy, apply);
   root.append(bar, refusal, sample.node, roles.node, fields.node, adding, results.node);
   el.append(root);
 
@@ -97,6 +98,8 @@ function render({ model, el }) {
     fields.show(content, roles.show(content));
     name.setAttribute("aria-invalid", "name" in content.problems);
     setText(nameProblem, sentence(content.problems.name?.text));
+    const problems = Object.keys(content.problems).length;
+    setText(count, problems ? `${problems} to mend` : "");
     infer.hidden = !content.sample.open || link.draft.owner.startsWith("step:");
     const left = content.unread.slice(0, MOST_OFFERED).map((each) => button(`+ ${each}`, () => fields.add(each), { class: "gsz-small gsz-clipped", "aria-label": `Add ${each}` }));
     const others = content.unread.length - left.length;

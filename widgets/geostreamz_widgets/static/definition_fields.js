@@ -7,7 +7,7 @@ const TYPES = ["string", "boolean", ...NUMBERS, "date", "geometry", "group"].map
 const MARKS = [["", "Automatic"], [".,", "1,234.5"], [",", "1234,5"], [",.", "1.234,5"], [". ", "1 234.5"], [", ", "1 234,5"], [".'", "1'234.5"], [",'", "1'234,5"]];
 // Each has a label, the types that it is for, and its choices or its placeholder.
 const OPTIONS = {
-  format: ["Date format", ["date"], "ISO 8601, or as %d/%m/%Y"],
+  format: ["Date format", ["date"], "Automatic"],
   timezone: ["Time zone", ["date"], "UTC"],
   unit: ["Unit", ["date"], [["", "Automatic"], ["s", "Seconds"], ["ms", "Milliseconds"]]],
   marks: ["Numbers", NUMBERS, MARKS],
@@ -34,7 +34,7 @@ export function fieldList(link, onRename) {
   const body = html("div", { role: "list", "aria-label": "Fields" });
   const empty = html("div", { class: "gsz-empty" }, "No fields yet. Open a file or paste some text to infer them, or add them one by one.");
   const head = html("div", { class: "gsz-field-line gsz-field-head gsz-heading", "aria-hidden": true }, ...["Field", "Type", "Role and options", "Sample values", ""].map((text) => html("span", {}, text)));
-  const node = html("div", { class: "gsz-scroll gsz-fields" }, head, body, empty, zones);
+  const node = html("div", { class: "gsz-scroll gsz-field-list" }, head, body, empty, zones);
   let rows = [];
 
   function changed(key) {
@@ -55,7 +55,7 @@ export function fieldList(link, onRename) {
     const named = (node, key, label) => (labels.push([node, label]), (node.dataset.key = `${field.id} ${key}`), node);
     function control(key, label, choices) {
       const listed = Array.isArray(choices);
-      const node = listed ? setChoices(html("select"), choices, field[key] || choices[0][0]) : textBox({ placeholder: locked ? "" : choices, value: field[key] ?? "" });
+      const node = listed ? setChoices(html("select"), choices, field[key] || choices[0][0]) : textBox({ placeholder: locked && ["nulls", "tags"].includes(key) ? "None" : choices, value: field[key] ?? "" });
       node[listed ? "disabled" : "readOnly"] = locked;
       if (key === "timezone") node.setAttribute("list", zones.id);
       node.oninput = () => {
@@ -65,6 +65,7 @@ export function fieldList(link, onRename) {
         describe();
         if (key === "name") onRename();
       };
+      if (key === "format") node.title = "In strptime codes, such as %d/%m/%Y %H:%M";
       return (controls[key] = named(node, key, `${label} of`));
     }
     const at = siblings.indexOf(field);
@@ -118,7 +119,7 @@ export function fieldList(link, onRename) {
     let blamed;
     function show(content, roles) {
       const found = content.problems[field.id];
-      if (found && found.control !== blamed && found.control in OPTIONS) disclose(true);
+      if (found && !locked && found.control !== blamed && found.control in OPTIONS) disclose(true);
       blamed = found?.control;
       for (const [key, each] of Object.entries(controls)) each.setAttribute("aria-invalid", key === blamed);
       setText(problem, sentence(found?.text));

@@ -20,7 +20,7 @@ export function sampleControls(send) {
     if (picked && !path.value.endsWith("/")) open();
     else send({ typing: path.value });
   };
-  path.onkeydown = (event) => event.key === "Enter" && open();
+  path.addEventListener("keydown", (event) => event.key === "Enter" && open());
 
   const text = html("textarea", { rows: 5, spellcheck: false, "aria-label": "Sample text", placeholder: "CSV with a header, JSON, or JSON Lines" });
   const pasting = html("div", { class: "gsz-bar gsz-paste", hidden: "" }, text, button("Read text", () => send({ text: text.value })));
@@ -33,7 +33,7 @@ export function sampleControls(send) {
   });
   const chosen = () => send({ format: { type: type.value, records, ...Object.fromEntries(boxes.map(({ name, box }) => [name, box.value])) } });
   const formatting = html("div", { class: "gsz-bar", hidden: "" }, labelled("Format", type), ...boxes.map(({ node }) => node));
-  formatting.onchange = chosen;
+  formatting.onchange = ({ target }) => (target === type && !type.value ? send({ format: {} }) : chosen());
 
   function discloser(title, pane, first) {
     const toggle = button(title, () => {

@@ -75,6 +75,7 @@ export function draftLink(model, root, { build, show }) {
       const stop = subscribe(model, root, (content) => {
         const old = link.content;
         link.content = content;
+        root.inert = false;
         if (old?.generation !== content.generation || (content.author && content.author !== author && old.revision !== content.revision)) {
           clearTimeout(timer);
           timer = 0;
@@ -89,6 +90,7 @@ export function draftLink(model, root, { build, show }) {
       return () => (flush(), stop());
     },
   };
+  root.inert = true; // until there is a draft to edit
   root.addEventListener("focusout", flush);
   return link;
 }

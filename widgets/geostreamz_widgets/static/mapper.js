@@ -32,11 +32,11 @@ function render({ model, el }) {
   const counts = html("span", { class: "gsz-badge gsz-warning" });
   const problem = html("div", { class: "gsz-error", role: "alert" });
 
-  const [before, after] = [table("Rows before", "No rows."), table("Rows after", "No rows yet.")];
+  const [before, after] = [table("Rows before", "No rows."), table("Rows after", "The mapped rows show here.")];
   const [rejects, python] = [table("Rejected rows", "No row of the sample is rejected."), code("Python for this mapping")];
   const sampleNote = html("span", { class: "gsz-quiet gsz-grow" });
   const reload = button("Reload rows", () => link.send({ reload: true }), { class: "gsz-small" });
-  const half = (title, node) => html("div", {}, html("div", { class: "gsz-heading" }, title), node);
+  const half = (title, node) => html("div", {}, html("span", { class: "gsz-heading" }, title), node);
   const pair = html("div", { class: "gsz-mapper-pair" }, half("Before", before.node), half("After", after.node));
   const results = tabs({ Rows: html("div", {}, pair, html("div", { class: "gsz-mapper-foot" }, sampleNote, reload)), Rejected: rejects.node, Python: python.node });
   const { note, refusal, apply } = link.parts;
@@ -68,7 +68,7 @@ function render({ model, el }) {
     chosen = name;
     for (const [each, node] of sources) node.setAttribute("aria-pressed", each === name);
     root.classList.toggle("gsz-choosing", name !== null);
-    setText(hint, name === null ? "Drag a source field to a target, or choose one and then the other." : `Choose the target for ${name}. Esc cancels.`);
+    setText(hint, name === null ? "Drag or click to link." : `Choose the target for ${name}. Esc cancels.`);
   }
 
   function pick(rule) {
@@ -98,7 +98,7 @@ function render({ model, el }) {
       if (chosen !== null && !event.detail) (targetList.querySelector(".gsz-port:not(.gsz-linked)") ?? ports()[0])?.focus();
     }, { class: "gsz-source", "data-key": `source ${name}`, "aria-label": `Link from ${name}` });
     node.example = html("span", { class: "gsz-quiet gsz-clipped gsz-example" });
-    node.append(html("span", { class: "gsz-clipped", title: name }, name), html("span", { class: "gsz-badge" }, role), html("span", { class: "gsz-quiet" }, type), node.example, html("span", { class: "gsz-dot" }));
+    node.append(html("span", { class: "gsz-clipped", title: name }, name), html("span", { class: "gsz-badge" }, role), html("span", { class: "gsz-quiet gsz-clipped gsz-type" }, type), node.example, html("span", { class: "gsz-dot" }));
     sheet.draggable(node, (under) => {
       const row = under?.closest(".gsz-target");
       if (row && targetList.contains(row)) choose(name), pick(row.rule);
@@ -137,7 +137,7 @@ function render({ model, el }) {
     // Half-typed expressions are invalid, so the last good rows stay, dimmed, and nothing jumps.
     before.show(content.before);
     if (content.valid || !targets.length) after.show(content.after ?? NO_ROWS), rejects.show(content.rejects ?? NO_ROWS);
-    for (const { node } of [after, rejects]) node.classList.toggle("gsz-stale", !content.valid && targets.length > 0);
+    for (const { node } of [after, rejects]) node.classList.toggle("gsz-stale", !content.valid && Boolean(node.querySelector("td")));
     results.rename("Rejected", content.valid ? `Rejected (${content.rejected.toLocaleString("en")})` : "Rejected");
     python.show(content.python || `# ${targets.length ? "Mend what is marked above" : "Add a target field"} to see the code.`);
     setText(sampleNote, content.sampleNote);

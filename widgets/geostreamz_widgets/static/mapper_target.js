@@ -16,7 +16,7 @@ export function targetRow(link, rule, pick) {
   const port = keyed(button("", () => pick(rule) || takes.focus(), { class: "gsz-port" }), "port");
   const name = free ? keyed(textBox({ value: rule.name, placeholder: "Name" }), "name") : html("span", { class: "gsz-clipped", title: rule.name }, rule.name);
   name.oninput = () => ((rule.name = name.value), link.edited({ typing: true }), describe());
-  const [type, role, flag] = [html("span", { class: "gsz-quiet gsz-clipped" }), html("span", { class: "gsz-badge" }), html("span", { class: "gsz-badge gsz-warning" })];
+  const [type, role, flag] = [html("span", { class: "gsz-quiet gsz-clipped gsz-type" }), html("span", { class: "gsz-badge" }), html("span", { class: "gsz-badge gsz-warning" })];
 
   const takes = keyed(html("select"), "takes");
   takes.onchange = () => {
@@ -40,7 +40,7 @@ export function targetRow(link, rule, pick) {
   const about = html("span", { class: "gsz-mapper-cell" }, name, role, type);
   const line = html("div", { class: "gsz-mapper-line" }, port, about, html("span", { class: "gsz-mapper-cell" }, takes, text, flag, suggested), ...(free ? [remove] : []));
   const node = html("div", { class: "gsz-target", role: "listitem" }, line, problem, warning);
-  node.onclick = (event) => event.target.closest("button, select, input") || pick(rule);
+  node.addEventListener("click", (event) => event.target.closest("button, select, input") || pick(rule));
   node.rule = rule;
 
   function describe() {
@@ -50,16 +50,17 @@ export function targetRow(link, rule, pick) {
 
   function show({ rows, sources }) {
     const row = rows[rule.id] ?? { implied: [], reads: [] };
-    const automatic = row.implied.length ? `Automatic: ${row.implied.join(", ")}` : "Not mapped";
-    const kinds = [["auto", automatic], ["constant", "A constant"], ["expression", "An expression"], ...(free && rule.kind !== "empty" ? [] : [["empty", "Always null"]])];
+    const automatic = row.implied.length ? `${row.implied.join(", ")} (automatic)` : "Not mapped";
+    const kinds = [["auto", automatic], ["constant", "Constant"], ["expression", "Expression"], ...(free && rule.kind !== "empty" ? [] : [["empty", "Always null"]])];
     setChoices(takes, [...kinds, ...sources.map(({ name }) => [`field:${name}`, name])], rule.kind === "field" ? `field:${rule.text}` : rule.kind);
     setText(type, row.type ?? "");
     setText(role, row.role ?? "");
-    setText(flag, row.unmapped && !free ? "unmapped" : row.loss ? "lossy" : "");
+    takes.classList.toggle("gsz-warning", Boolean(row.unmapped) && !free);
+    setText(flag, row.unmapped && !free && !row.suggestion ? "unmapped" : row.loss ? "lossy" : "");
     setText(problem, sentence(row.problem));
     setText(warning, row.rejects || sentence(row.loss));
     suggested.hidden = !row.suggestion;
-    setText(suggested, `Use ${row.suggestion ?? ""}`);
+    setText(suggested, (suggested.title = `Use ${row.suggestion ?? ""}`));
     const misnamed = free && (!rule.name.trim() || link.draft.rules.find((each) => each.name === rule.name) !== rule);
     const blamed = row.problem && (misnamed ? name : text.hidden ? takes : text);
     for (const each of [takes, text, ...(free ? [name] : [])]) each.setAttribute("aria-invalid", each === blamed);
