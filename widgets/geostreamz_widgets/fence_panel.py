@@ -183,7 +183,7 @@ def _save(fences: gs.Geofences, path: str, *, replace: bool) -> dict[str, Any]:
 def _described(version: Any, position: int) -> dict[str, Any]:
     fence = version[position]
     (area,) = version.take(np.array([position])).areas
-    facts = [["area", f"{area / 1e6:,.2f} km²" if area >= 1e5 else f"{area:,.0f} m²"]] if area else []
+    facts = [["Area", f"{area / 1e6:,.2f} km²" if area >= 1e5 else f"{area:,.0f} m²"]] if area else []
     facts += [[name, texts.as_text(value)] for name, value in fence.attributes.items() if value is not None]
     return {"key": [fence.category, fence.name], "facts": facts, "shape": fence_shapes.editable(fence, version.crs)}
 

@@ -90,7 +90,8 @@ export function label(context, traced, theme) {
     const text = part.name.length > 32 ? `${part.name.slice(0, 31)}…` : part.name;
     const { width } = context.measureText(text);
     const [x, y] = [(part.left + part.right - width) / 2, (part.top + part.bottom) / 2];
-    const spots = part.right - part.left > width + 8 ? [[x, y]] : [];
+    const clear = part.bottom - part.top > 70 ? 20 : 0; // of the editor's handle
+    const spots = part.right - part.left > width + 8 ? [[x, y + clear]] : [];
     if (few) spots.push([part.right + 4, y], [part.left - width - 4, y], [x, part.bottom + 9], [x, part.top - 9]);
     const box = spots
       .map(([left, middle]) => ({ left, right: left + width, top: middle - 7, bottom: middle + 7 }))

@@ -57,6 +57,11 @@ export class Overlay {
     this.listen(map, "mousemove", ({ containerPoint }) => this.hover(containerPoint));
     this.listen(map, "mouseout", () => this.hover({ x: NaN, y: NaN }));
     this.listen(map, "click", ({ containerPoint }) => this.choose(this.pickAt(containerPoint), containerPoint, true));
+    this.listen(map, "movestart", () => (this.panning = true));
+    this.listen(map, "moveend", () => {
+      this.panning = false;
+      this.redraw();
+    });
     this.listen(map, "dragstart", () => {
       if (this.following) model.send({ follow: null });
       this.abandoned = this.following?.id; // the kernel may be too busy to hear
@@ -110,18 +115,17 @@ export class Overlay {
     if (content.following?.id !== this.following?.id) this.centred = this.abandoned = undefined;
     [this.details, this.following] = [content.details, content.following];
     this.showDetails();
-    this.follow();
     this.draw(now);
   }
 
   follow() {
     const { map, following } = this;
     const [tracks, index] = this.layers.find(following?.pick) ?? [];
-    if (!tracks || following.id === this.abandoned || this.zooming || !this.inSight) return;
+    if (!tracks || following.id === this.abandoned || this.zooming || this.panning || !this.inSight) return;
     const [view, [x, y]] = [new View(map), tracks.placeOf(index)];
     const off = Math.max(Math.abs(view.x(x) / view.width - 0.5), Math.abs(view.y(y) / view.height - 0.5));
-    if (this.centred && (off < FOLLOW_SLACK || (off < 0.4 && performance.now() - this.centred < 400))) return;
-    this.centred = performance.now();
+    if (this.centred && off < FOLLOW_SLACK) return;
+    this.centred = true;
     map.panTo(toLatLng(map, x + Math.round(view.middle - x), y), { animate: off < 0.4 });
   }
 
@@ -164,7 +168,8 @@ export class Overlay {
   draw(now) {
     if (this.zooming || !this.inSight || !this.container.clientWidth || !this.container.clientHeight) return;
     this.drawnAt = now;
-    this.fit();
+    if (this.model.get("fit").extent) this.fit();
+    else this.follow();
     if (!this.view) this.drawGround();
     const { view, theme, layers, marks, sheets } = this;
     if (this.unshaded && now - this.shadedAt > SHADE_MS) {
@@ -199,7 +204,7 @@ export class Overlay {
   fit() {
     const { map, model } = this;
     const { extent, zoom } = model.get("fit");
-    if (!extent) return;
+    this.following = null; // fitting ends it, which the next snapshot will say too
     const [west, north, east, south] = extent;
     map.invalidateSize();
     const size = map.getSize();
