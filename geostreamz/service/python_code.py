@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 import shapely
 
-import geostreamz
+from geostreamz import formats, inputs, outputs, steps
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field
 from geostreamz.geo.geofences import Geofences
@@ -102,7 +102,7 @@ class _Script:
         if (
             element.type != "merge"
             and not ports
-            and getattr(geostreamz.steps, type(element).__name__, None) is type(element)
+            and getattr(steps, type(element).__name__, None) is type(element)
         ):
             return _call(f"{flow}.{element.type}", [*self._arguments(element), name])
         return _call(f"{flow}.step", [self.code(element), name, *(f"{port}={each}" for port, each in ports.items())])
@@ -161,9 +161,9 @@ class _Script:
         return [*first, *(f"{name}={code}" for name, code in given.items())]
 
     def _class(self, model: type) -> str:
-        for package in ("inputs", "steps", "outputs", "formats"):
-            if getattr(getattr(geostreamz, package), model.__name__, None) is model:
-                return f"gs.{package}.{model.__name__}"
+        for package in (inputs, steps, outputs, formats):
+            if getattr(package, model.__name__, None) is model:
+                return f"gs.{package.__name__.partition('.')[2]}.{model.__name__}"
         return self._function(model)
 
     def _function(self, function: Any) -> str:
