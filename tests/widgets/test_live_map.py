@@ -104,8 +104,9 @@ def test_flows_are_layers_with_their_own_options_and_a_switch(service, boats):
     service.run()
     first, second, far = (layer(live_map, number) for number in range(3))
     assert len(content(live_map)["layers"]) == 3
-    assert (len(first.colors), second.colors, second.color) == (3, [], 1)
-    assert (far.name, len(far.ids), far.radius, far.color) == ("far", 1, 9, 2)
+    assert (len(first.colors), second.colors) == (3, [])
+    assert len({*first.colors, second.color, far.color}) == 4
+    assert (far.name, len(far.ids), far.radius) == ("far", 1, 9)
     live_map._canvas.receive({"layer": far.key, "visible": False})
     assert (layer(live_map, 2).ids, len(layer(live_map).ids)) == ([], 3)
     live_map.remove_flow("far")
@@ -123,6 +124,22 @@ def test_occupancy_counts_each_track_once_and_follows_an_edit(service, boats):
     zones.remove("yard")
     zones.add_circle("buoy", 5, 1.5, 100)
     assert occupancy(live_map) == {"empty": 0, "buoy": 1}
+
+
+def test_occupancy_goes_by_a_tracks_newest_position_and_keeps_inputs_apart(service, boats):
+    zones = gs.Geofences({"start": shapely.box(-1, 1, 0.5, 2), "yard": shapely.box(1, 1, 2, 2)})
+    buses = service.input(gs.inputs.Frame(ROWS.copy()), BOATS, name="buses")
+    live_map = gw.LiveMap([boats, boats.filter("x < 1"), buses], fences=zones)
+    service.run()
+    assert occupancy(live_map) == {"start": 0, "yard": 4}
+
+
+def test_a_plain_layer_avoids_the_colours_of_classes(service, boats):
+    live_map = gw.LiveMap(boats, color="ship")
+    for number in range(5):
+        live_map.add_flow(boats, name=str(number))
+    service.run()
+    assert len({*layer(live_map).colors, *(layer(live_map, number).color for number in range(1, 6))}) == 8
 
 
 def test_a_map_opened_mid_run_counts_tracks_that_entered_before(service, until):

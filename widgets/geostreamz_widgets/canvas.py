@@ -8,7 +8,7 @@ import traitlets
 
 import geostreamz as gs
 from geostreamz_widgets import assets, event_shapes, mercator, track_search
-from geostreamz_widgets.map_layer import MapLayer
+from geostreamz_widgets.map_layer import MapLayer, told_apart
 from geostreamz_widgets.outlines import Outlines, Selection
 from geostreamz_widgets.pace import Pace
 from geostreamz_widgets.panel import Panel, Snapshot
@@ -62,6 +62,7 @@ class Canvas(Panel):
     def fit_to(self, fences: gs.Geofences | None) -> None:
         """Show these fences; or all the points, else the map's fences, else its background."""
         shown = [] if fences is not None else [points for layer in self.layers for points in layer.points()]
+        extent: list[float] | None
         if shown:
             extent = _extent(shown)
         elif fences is not None:
@@ -109,7 +110,7 @@ class Canvas(Panel):
         transitions = sorted(each for layer in layers if layer.visible for each in layer.scene.transitions.read())
         recent = (each for each in transitions if each.place and now - each.seen_at < _MARK_SECONDS)
         content = {
-            "layers": [each.content for each in drawn],
+            "layers": told_apart([each.content for each in drawn]),
             "marks": [[each.number, each.kind, each.place] for each in recent],
             "marking": any(layer.scene.marks_transitions for layer in layers),
             "status": next((layer.scene.service.status for layer in layers if layer.visible), None),

@@ -92,7 +92,7 @@ class FencePanel(Panel):
             case {"do": "select_at", "place": [x, y]}:
                 version = edits.fences.current()
                 _, found = version.locate([x], [y], WGS84)
-                smallest = min(found, key=lambda each: version.shapes[each].area, default=None)
+                smallest = min(found.tolist(), key=lambda each: shapely.area(version.shapes[each]), default=None)
                 self._selected = None if smallest is None else Key(version[smallest].category, version[smallest].name)
             case {"do": "draw", "shape": shape}:
                 self._selected, self._search = edits.draw(shape), ""

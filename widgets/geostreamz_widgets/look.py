@@ -88,13 +88,13 @@ class Look:
 
     def suiting(self, source: object) -> "Look":
         """Return the options without the fields that `source` lacks."""
-        definitions, lacking = _definitions(source), {}
+        definitions = _definitions(source)
+        changes: dict[str, Any] = {}
         for option in ("color", "size", "heading"):
             name = getattr(self, option)
             if isinstance(name, str) and definitions and not any(name in each for each in definitions):
-                lacking[option] = None
-        changes: dict[str, Any] = {**lacking, "colors": {} if "color" in lacking else self.colors}
-        return replace(self, **changes)
+                changes[option] = None
+        return replace(self, **changes, colors={} if "color" in changes else self.colors)
 
 
 OPTIONS = tuple(each.name for each in fields(Look))

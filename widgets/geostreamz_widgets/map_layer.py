@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 import geostreamz as gs
 from geostreamz_widgets import event_shapes, mercator
-from geostreamz_widgets.colors import Colors, Ramp, numbers_of
+from geostreamz_widgets.colors import CLASSES, Colors, Ramp, numbers_of
 from geostreamz_widgets.look import Look
 from geostreamz_widgets.panel import Snapshot
 from geostreamz_widgets.positions import Points, Positions
@@ -99,6 +99,18 @@ class MapLayer:
     def _silence(self) -> str:
         given = self.look.stale_after
         return f"silent for over {given} s" if isinstance(given, int | float) else f"silent for over {given}"
+
+
+def told_apart(layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Move a layer's own colour off any that stands for a class in a legend, while there are others to spare."""
+    classes = {entry.get("color") for layer in layers for _, entries in layer["legends"] for entry in entries}
+    taken = classes | {layer["color"] for layer in layers}
+    spare = (color for color in range(CLASSES) if color not in taken)
+    plain = [not any("color" in entry for _, entries in layer["legends"] for entry in entries) for layer in layers]
+    return [
+        layer | {"color": next(spare, layer["color"])} if is_plain and layer["color"] in classes else layer
+        for layer, is_plain in zip(layers, plain, strict=True)
+    ]
 
 
 def track_ids(points: Points) -> pa.Array:

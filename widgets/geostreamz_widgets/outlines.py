@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 from numpy.typing import NDArray
 
 import geostreamz as gs
@@ -55,8 +55,9 @@ class Outlines:
             }
 
     def occupancy(self, shown: Sequence[Points]) -> NDArray[np.int64]:
-        """Return how many of the points are in each fence. A track that is in several flows counts once."""
-        counts = [_counts(version, shown)[positions] for version, positions in self._versions if len(positions)]
+        """Return how many points are in each fence. A track that is in several flows counts once."""
+        batches = _newest_of_each(shown) if self.drawing else []
+        counts = [_counts(version, batches)[positions] for version, positions in self._versions if len(positions)]
         return np.concatenate([np.empty(0, np.int64), *counts])
 
     def _outlines(self, version: Any, positions: NDArray[np.int64], known: dict[int, _Outline]) -> list[_Outline]:
@@ -74,21 +75,28 @@ class Outlines:
         return [self._known[key] for key in keys]
 
 
-def _counts(version: Any, shown: Sequence[Points]) -> NDArray[np.int64]:
-    inside, visits = [np.empty(0, np.int64)], []
-    for points in shown:
-        events, definition = points.events, points.events.definition
-        if definition.has_points:
-            rows, fences = version.locate(*events.points(), definition.crs)
+def _newest_of_each(shown: Sequence[Points]) -> list[gs.Batch]:
+    """Return the events, less those whose track is also in another flow with a position that is no older."""
+    tracked = [points for points in shown if points.events.definition.track_id]
+    if len({points.origin for points in tracked}) == len(tracked):
+        return [points.events for points in shown]
+    frames = [pd.DataFrame({"origin": points.origin, "id": track_ids(points).to_pandas()}) for points in tracked]
+    by_time = np.argsort(np.concatenate([points.events.time for points in tracked]), kind="stable")
+    older = pd.concat(frames, ignore_index=True).iloc[by_time].duplicated(keep="last").sort_index().to_numpy()
+    parts = np.split(older, np.cumsum([len(points.ids) for points in tracked])[:-1])
+    newest = [points.events.filter(~part) for points, part in zip(tracked, parts, strict=True)]
+    return newest + [points.events for points in shown if not points.events.definition.track_id]
+
+
+def _counts(version: Any, batches: Sequence[gs.Batch]) -> NDArray[np.int64]:
+    counts = np.zeros(len(version), np.int64)
+    for events in batches:
+        if events.definition.has_points:
+            _, fences = version.locate(*events.points(), events.definition.crs)
         else:
-            rows, fences = version.locate_shapes(events.shapes(), definition.crs)
-        if definition.track_id and len(shown) > 1:
-            visits.append(pa.table({"track": track_ids(points).take(rows), "fence": fences.astype(np.int64)}))
-        else:
-            inside.append(fences)
-    if visits:
-        inside.append(pa.concat_tables(visits).group_by(["track", "fence"]).aggregate([])["fence"].to_numpy())
-    return np.bincount(np.concatenate(inside), minlength=len(version))
+            _, fences = version.locate_shapes(events.shapes(), events.definition.crs)
+        counts += np.bincount(fences, minlength=len(version))
+    return counts
 
 
 def _parts(geometry: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:

@@ -32,11 +32,13 @@ class Points:
     """Numbers by which the browser knows a point from one snapshot to the next."""
     generation: int
     """Which numbering the ids belong to."""
+    origin: str
+    """The service and inputs that they came from. Elsewhere, the same track id may mean another thing."""
     trails: Trails = field(default_factory=Trails)
 
     def take(self, rows: NDArray[np.int64]) -> "Points":
         """Return these points."""
-        return Points(self.events.take(rows), self.places[rows], self.ids[rows], self.generation, self.trails)
+        return replace(self, events=self.events.take(rows), places=self.places[rows], ids=self.ids[rows])
 
     def followed_by(self, others: "Points") -> "Points":
         """Return these points, and then the others."""
@@ -45,6 +47,7 @@ class Points:
             np.concatenate([self.places, others.places]),
             np.concatenate([self.ids, others.ids]),
             self.generation,
+            others.origin,
             self.trails,
         )
 
@@ -55,6 +58,7 @@ class Positions:
     def __init__(self, forget_after: timedelta, last: int, trail: int | timedelta | None = None) -> None:
         self._age = forget_after // _MICROSECOND
         self._last, self._trail = last, trail
+        self.origin = ""
         self._lock = threading.Lock()
         self._waiting: deque[gs.Batch] = deque()
         self._rows_added = self._rows_taken = 0  # each has one writer, so neither needs a lock
@@ -177,12 +181,13 @@ class Positions:
         ]
         events = gs.Batch.concat(taken)
         places = mercator.project(*events.points(), events.definition.crs or mercator.WGS84)
-        points, lost = Points(events, places, ids, self._generation), np.isnan(places[:, 0])
+        points, lost = Points(events, places, ids, self._generation, self.origin), np.isnan(places[:, 0])
         return points.take(np.flatnonzero(~lost)) if lost.any() else points
 
 
 def _usable(batch: gs.Batch) -> NDArray[np.bool_]:
     definition = batch.definition
+    usable: NDArray[np.bool_]
     if definition.has_points:
         x, y = batch.points()
         usable = np.isfinite(x) & np.isfinite(y)

@@ -69,6 +69,9 @@ class Scene:
                 self._watches.pop((name, prefix)).close()
                 if prefix is None:
                     del self._positions[name]
+            for name in coming.positions:
+                lineage, end = (self._flow.description, self._flow.name) if self._flow else (description, name)
+                self._positions[name].origin = repr([self.service.name, subject.inputs_of(lineage, end)])
             self.fences, self.marks_transitions = coming.fences, bool(coming.transitions)
 
     def _subject(self, description: gs.Description) -> subject.Subject:

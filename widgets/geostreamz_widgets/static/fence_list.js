@@ -6,7 +6,7 @@ const unique = () => `gsz-${Math.random().toString(36).slice(2)}`;
 
 export function fenceList(send, onChoose) {
   const id = unique();
-  const search = html("input", { type: "search", placeholder: "Filter by name or category", "aria-label": "Filter fences" });
+  const search = html("input", { type: "search", placeholder: "Filter fences", "aria-label": "Filter fences" });
   const box = html("div", { class: "gsz-fence-list", role: "listbox", tabindex: 0, "aria-label": "Fences" });
   const empty = html("div", { class: "gsz-empty" });
   const total = html("div", { class: "gsz-quiet gsz-fence-total" });
