@@ -111,6 +111,8 @@ def test_an_error_stands_beside_its_cause_and_keeps_the_service_from_starting(de
     assert "could not save" in desk.say("save", path="a.yaml")["refused"][""]
     desk.say("set", "file_input", option="speed", value="")
     assert "Did you mean 'n'" in desk.add("step", "filter", where="nn > 1")["form"]["errors"]["where"]
+    assert desk.column("filter", "out", "n") == list("0123")
+    assert "rows that reach it" in desk.see()["pane"]["note"]
     desk.say("delete", "filter")
     assert list(desk.add("output", "memory")["form"]["errors"]) == [":from"]
     assert service.status == "new"
@@ -256,3 +258,31 @@ def test_a_plug_in_has_a_form_with_no_widget_code(desk, service, folder, monkeyp
     service.put("signed", step.copy(token="from a cell"))
     assert "from a cell" not in json.dumps(desk.say("set", "signed", option="token", value=""))
     assert service.description["signed"].element.token.get_secret_value() == "from a cell"
+
+
+def test_a_file_that_cannot_be_inferred_gets_its_definition_from_the_editor(desk, service):
+    Path("days.csv").write_text("day,n\n01/02/2024,1\n03/04/2024,x\n")
+    assert list(desk.add("input", "file", path="days.csv")["form"]["errors"]) == ["path"]
+    desk.say("open editor", "file_input", option="")
+    desk.designer.editor.value = gs.Definition(fields={"day": {"type": "date", "format": "%d/%m/%Y"}, "n": "long"})
+    desk.designer.editor.receive({"apply": True})
+    assert desk.column("file_input", "out", "day") == ["2024-02-01 00:00:00 UTC"]
+    (reason,) = desk.column("file_input", "rejects", "reason")
+    desk.add("output", "memory")
+    service.run()
+    assert desk.column("file_input", "rejects", "reason") == [reason]
+    assert "latest" in desk.see()["pane"]["note"]
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_new_fences_are_drawn_where_the_events_are(desk, service, monkeypatch, merged):
+    shown = []
+    monkeypatch.setattr(gw.LiveMap, "fit", lambda _, fences: shown.extend(fence.shape.bounds for fence in fences))
+    boxes(A=3, B=6).save("areas.geojson")
+    desk.add("input", "file", path="areas.geojson")
+    desk.add("step", "geotag")
+    if merged:
+        desk.add("input", "file", path="areas.geojson")
+        desk.say("connect", "geotag", link="file_input_2", port="in")
+    desk.say("new fences", "geotag", option="fences")
+    assert shown == [pytest.approx((3, 0, 7, 1), abs=1e-5)]

@@ -40,6 +40,9 @@ class Rows:
         links = card.links if reads else [gs.Link(card.name, None if side == "out" else side)]
         flow = sketch.flow(links)
         if flow is None or (card.mistakes and not reads):
+            if side == "out" and not reads and sketch.flow(card.links):
+                shown = self.of(sketch, card, "in", may_call=may_call)
+                return shown | {"note": f"Until it is filled in, these are the rows that reach it. {shown['note']}"}
             return {"note": "Rows show here once this element, and all that it reads, is connected and filled in."}
         if sketch.calls_function(link.name for link in links) and not may_call:
             return {"note": "A preview would call a function of yours.", "ask": True}

@@ -52,13 +52,13 @@ def graph(sketch: Sketch) -> dict[str, Any]:
 def form(sketch: Sketch, card: Card, blame: Mapping[tuple[int, str], str]) -> dict[str, Any]:
     """Return a card's form. `blame` has the option whose change first led to each of a card's problems."""
     options, values = gs.catalog.options_of(card.model), card.values
-    errors = dict(card.mistakes)
+    errors, maps = dict(card.mistakes), issubclass(card.model, gs.steps.MapFields)
     if problem := _problem(sketch, card, sketch.service.problems()):
         place, _, reason = problem.partition(": ")
         if problem.startswith(_ABOUT_LINKS):
             errors[":from"] = problem
         elif not errors:
-            only = options[0].name if len(options) == 1 else ""
+            only = options[0].name if len(options) == 1 else ":editor" if maps else ""
             errors = {place: reason} if place in values else {blame.get((card.key, problem), only): problem}
     incoming = sketch.incoming(card)
     readable = [
@@ -79,7 +79,7 @@ def form(sketch: Sketch, card: Card, blame: Mapping[tuple[int, str], str]) -> di
         "sources": {port: list(map(str, card.sources.get(port, ()))) for port in card.input_ports},
         "readable": readable,
         "definition": _label(card.definition) if card.definition else "",
-        "maps": issubclass(card.model, gs.steps.MapFields),
+        "maps": maps,
     }
 
 

@@ -1,0 +1,89 @@
+"""The Designer's graph and form in JupyterLab."""
+
+import re
+
+import pytest
+
+HOSTILE = "<img src=x onerror=window.hacked=1>"
+CELL = f"""
+import pandas as pd, geostreamz as gs, geostreamz_widgets as gw
+rows = pd.DataFrame({{"n": [1, 2, 3], {HOSTILE!r}: {HOSTILE!r}}})
+service = gs.Service({HOSTILE!r})
+flow = service.input(gs.inputs.Frame(rows), name="rows").filter("n > 1", name="some")
+kept = flow.output(gs.outputs.Memory(), name="kept")
+gw.Designer(service)
+"""
+LINKS = "{name: list(map(str, each.links)) for name, each in service.description.items()}"
+
+
+@pytest.fixture
+def lab(new_lab):
+    lab = new_lab()
+    yield lab
+    lab.close()
+
+
+def test_the_graph_and_the_form_by_mouse_and_by_keyboard(lab, until):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    lab.open("designer")
+    lab.run(CELL)
+    board, keyboard = lab.page.locator(".gsz-board"), lab.page.keyboard
+    face = lambda name: board.locator(".gsz-face", has=lab.page.get_by_text(name, exact=True))  # noqa: E731
+    port = lambda label: board.get_by_label(label, exact=True)  # noqa: E731
+
+    def reads(name, *links):
+        until(lambda: lab.python(value=LINKS).get(name) == list(links))
+        expect(board.locator(".gsz-cut")).to_have_count(sum(map(len, lab.python(value=LINKS).values())))
+
+    face("some").click()
+    where, table = board.get_by_role("combobox", name="Where"), board.get_by_role("table", name="Rows out")
+    expect(table.locator("td")).to_have_text(["2", HOSTILE, "3", HOSTILE])
+    where.click()
+    keyboard.press("Control+A")
+    keyboard.type("dd > 2", delay=280)  # slowly enough for an answer to be on its way at each letter
+    expect(where).to_have_value("dd > 2")
+    expect(where).to_be_focused()
+    expect(where).to_have_accessible_description(re.compile("no field 'dd'"))
+    where.fill("n > 2 and 'x' != ")
+    board.get_by_role("button", name=HOSTILE, exact=True).click()
+    expect(table.locator("td")).to_have_text(["3", HOSTILE])
+
+    port("Connect from rows").drag_to(face("kept"))
+    reads("kept", "some", "rows")
+    port("Disconnect some from kept").click()
+    reads("kept", "rows")
+    port("Disconnect rows from kept").click()
+    reads("kept")
+    port("Connect from some.rejects").click()
+    port("Connect to kept").click()
+    reads("kept", "some.rejects")
+    keyboard.press("Control+z")
+    reads("kept")
+
+    face("some").focus()
+    keyboard.press("ArrowRight")
+    keyboard.press("Enter")
+    expect(board.get_by_role("textbox", name="Name")).to_have_value("kept")
+    keyboard.press("Enter")
+    keyboard.press("Control+A")
+    keyboard.type("last")
+    for key in ("Tab", "s", "Tab", "Enter"):
+        keyboard.press(key)
+    reads("last", "some")
+    face("some").focus()
+    keyboard.press("Delete")
+    reads("last")
+    keyboard.type("dd")  # in a notebook this would delete the cell
+    keyboard.press("Control+z")
+    reads("last", "some")
+
+    lab.python("service.put('some', gs.steps.Filter('n == 1'))")
+    face("some").click()
+    expect(where).to_have_value("n == 1")
+    lab.reload()
+    expect(where).to_have_value("n == 1")
+    expect(board.locator(".gsz-title")).to_have_text(HOSTILE)
+    assert not lab.page.evaluate("window.hacked")
+    assert not lab.errors
