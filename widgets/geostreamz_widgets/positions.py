@@ -14,8 +14,8 @@ import geostreamz as gs
 from geostreamz_widgets import mercator
 from geostreamz_widgets.trails import MOST_POSITIONS, Integers, Trails
 
-_ENOUGH_WAITING_ROWS = 1_000_000
-_MOST_WAITING_ROWS = 4_000_000  # past this the timer has stalled, and the service's thread does the work
+_ENOUGH_WAITING_ROWS = 2_000_000
+_MOST_WAITING_ROWS = 5_000_000  # past this the timer has stalled, and the service's thread does the work
 _ROWS_OF_A_BATCH = 100  # what one weighs besides its rows
 _SMALL_BATCH = 5_000
 _MICROSECOND = timedelta(microseconds=1)
@@ -119,6 +119,7 @@ class Positions:
         definition, end = batches[0].definition, batches[-1].end
         self._adapt_to(definition)
         self.clock = end
+        batches = [each for each in batches if len(each)]
         if (rows := sum(map(len, batches))) and definition.crs:
             self._show([gs.Batch.concat(batches)] if rows < _SMALL_BATCH * len(batches) else batches)
         if self._points and (stale := self._points.events.clock < end - self._age).any():
@@ -139,38 +140,34 @@ class Positions:
             self._begin()
 
     def _show(self, batches: list[gs.Batch]) -> None:
-        """Most rows are out of date at once. Only their ids and times are read, by calls that release the GIL."""
-        track_id, old = batches[0].definition.track_id, self._points
-        rows = np.flatnonzero(np.concatenate([_usable(each) for each in batches]))
-        if not len(rows):
-            return
+        track_id, old, trails = batches[0].definition.track_id, self._points, None
         if track_id:
-            ids = self._ids([each[track_id] for each in batches], rows)
-            chosen = np.sort(_newest(ids, np.concatenate([each.time for each in batches])[rows]))
-            points = self._placed(batches, rows[chosen], ids[chosen])
+            # This is the one costly thing that is done to every row, in one call that releases the GIL.
+            encoded = pa.chunked_array([each[track_id] for each in batches]).dictionary_encode(null_encoding="encode")
+            keys, codes = encoded.chunks[-1].dictionary, [chunk.indices.to_numpy() for chunk in encoded.chunks]
+            newest = _newest_rows(batches, codes, len(keys))
+            if not len(seen := np.flatnonzero(newest >= 0)):
+                return
+            ids = np.full(len(keys), -1)
+            ids[seen] = self._index.add(keys.take(seen).cast(pa.string()))
+            seen = seen[np.argsort(newest[seen])]
+            points = self._placed(batches, newest[seen], ids[seen])
+            if self._trail:
+                rows = _last_rows(batches, MOST_POSITIONS)
+                past = self._placed(batches, rows, ids[np.concatenate(codes)[rows]])
+                trails = Trails(past.ids, past.events.time, past.places)
         else:
-            rows = rows[-self._last :]
+            if not len(rows := _last_rows(batches, self._last)):
+                return
             points = self._placed(batches, rows, (self._count + np.arange(len(rows))) % 2**32)
             self._count += len(rows)
         points = old.followed_by(points) if old else points
         everything = np.arange(len(points.ids))
         points = points.take(_newest(points.ids, points.events.time) if track_id else everything[-self._last :])
-        if track_id and self._trail:
-            past = self._placed(batches, rows[-MOST_POSITIONS:], ids[-MOST_POSITIONS:])
+        if trails and self._trail:
             count, span = (self._trail, None) if isinstance(self._trail, int) else (None, self._trail // _MICROSECOND)
-            trails = points.trails.extended(Trails(past.ids, past.events.time, past.places), count=count, span=span)
-            points = replace(points, trails=trails)
+            points = replace(points, trails=points.trails.extended(trails, count=count, span=span))
         self._points = points
-
-    def _ids(self, columns: list[pa.Array], rows: Integers) -> Integers:
-        encoded = pa.chunked_array(columns).dictionary_encode(null_encoding="encode")
-        keys = encoded.chunks[-1].dictionary
-        which = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])[rows]
-        used = np.zeros(len(keys), bool)
-        used[which] = True
-        ids = np.full(len(keys), -1)
-        ids[used] = self._index.add(keys.filter(used).cast(pa.string()))
-        return ids.take(which)
 
     def _placed(self, batches: list[gs.Batch], rows: Integers, ids: Integers) -> Points:
         """Return those of some rows, counted through all the batches in rising order, that have a place on Earth."""
@@ -183,6 +180,34 @@ class Positions:
         places = mercator.project(*events.points(), events.definition.crs or mercator.WGS84)
         points, lost = Points(events, places, ids, self._generation, self.origin), np.isnan(places[:, 0])
         return points.take(np.flatnonzero(~lost)) if lost.any() else points
+
+
+def _newest_rows(batches: list[gs.Batch], codes: list[Integers], count: int) -> Integers:
+    """Return the newest usable row for each of `count` codes, counted through all the batches, or -1.
+
+    It goes backwards, so that one comparison settles most rows of the earlier batches.
+    """
+    latest, newest = np.full(count, np.iinfo(np.int64).min), np.full(count, -1)
+    start = sum(map(len, batches))
+    for batch, own in zip(reversed(batches), reversed(codes), strict=True):
+        start -= len(batch)
+        if len(rows := np.flatnonzero(batch.time > latest.take(own))):
+            rows = rows[_usable(batch)[rows]]
+            rows = rows[_newest(own[rows], batch.time[rows])]
+            latest[own[rows]], newest[own[rows]] = batch.time[rows], start + rows
+    return newest
+
+
+def _last_rows(batches: list[gs.Batch], count: int) -> Integers:
+    """Return the last `count` usable rows, counted through all the batches."""
+    parts: list[Integers] = []
+    start = sum(map(len, batches))
+    for batch in reversed(batches):
+        start -= len(batch)
+        parts.insert(0, start + np.flatnonzero(_usable(batch)))
+        if sum(map(len, parts)) >= count:
+            break
+    return np.concatenate(parts)[-count:]
 
 
 def _usable(batch: gs.Batch) -> NDArray[np.bool_]:
