@@ -1,6 +1,7 @@
 """The definition of an event: its fields, and which of them play a role."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -152,6 +153,27 @@ class Definition(Options):
     def no_rows(self) -> pa.RecordBatch:
         """Data with this definition's schema and no rows."""
         return pa.RecordBatch.from_pylist([], schema=self.arrow_schema)
+
+    @property
+    def as_read(self) -> "Definition":
+        """The definition with each field under the name of the `column` that it is read from."""
+        return self._renamed if any(field.column for field in self.fields.values()) else self
+
+    @cached_property
+    def _renamed(self) -> "Definition":
+        columns: dict[Any, str] = {name: field.column or name for name, field in self.fields.items()}
+        for column, count in Counter(columns.values()).items():
+            if count > 1:
+                raise Error(f"two fields read the column {column!r}. Read it once, and copy it with calculate.")
+        geometry = self.geometry
+        if isinstance(geometry, Coordinates):
+            geometry = geometry.copy(**{axis: columns.get(getattr(geometry, axis)) for axis in "xyz"})
+        return self.copy(
+            fields={columns[name]: field.copy(column=None) for name, field in self.fields.items()},
+            track_id=columns.get(self.track_id),
+            time=columns.get(self.time),
+            geometry=geometry if isinstance(geometry, Coordinates) else columns.get(geometry),
+        )
 
     @property
     def crs(self) -> str | None:

@@ -84,6 +84,8 @@ class Field(Options):
     """Whether the field holds a list of values."""
     fields: ByName["Field"] | None = None
     """The members of a group."""
+    column: str | None = None
+    """The column or key that an input reads it from. Its own name unless set."""
     nulls: tuple[int | float | str, ...] = ()
     """Codes that mean "no value", such as 511 for an AIS heading."""
     format: str | None = None
@@ -142,6 +144,8 @@ class Field(Options):
                 raise Error(f"a {self.type} field has no {option!r}; that is for {', '.join(types)}.")
         if self.type == "group" and not self.fields:
             raise Error("a group needs 'fields'.")
+        if any(member.column for member in (self.fields or {}).values()):
+            raise Error("a group's member has no 'column': it is read under its own name.")
         if self.format and self.unit:
             raise Error("a date has 'format' or 'unit', not both.")
         if self.decimal == self.thousands:

@@ -76,6 +76,7 @@ class Format(Options):
 
     def check(self, path: Path, definition: Definition) -> None:
         """Raise an error if the start of the file shows that it does not fit the definition."""
+        definition = definition.as_read
         sample = self.sample(path, definition)
         for name in definition.role_fields if sample.count else ():
             if name not in sample.columns:
@@ -89,12 +90,14 @@ class Format(Options):
 
         With `only`, just that field is read and checked, so more records may pass.
         """
+        names = [only] if only else list(definition.fields)
+        only, definition = only and (definition[only].column or only), definition.as_read
         with closing(self.scan(path, definition)) as start:
             spelt = settle(definition, Sample(start))
         with closing(self.scan_only(path, definition, only) if only else self.scan(path, definition)) as parts:
             wanted = spelt.keeping([only]) if only else spelt
             for raw in parts:
-                yield type_rows(raw, wanted, latest=latest)
+                yield type_rows(raw, wanted, latest=latest).under(names)
 
     def scan_only(self, path: Path, definition: Definition, name: str) -> Generator[Raw, None, None]:
         """Do as `scan`, but other columns than `name` may be left out."""

@@ -37,12 +37,13 @@ def parse_frame(frame: Any, definition: Definition, *, first: int = 1, latest: i
 
     `first` is the position of the first row. A time after `latest`, in microseconds, is refused.
     """
-    return type_rows(raw_frame(frame, definition, first), definition, latest=latest)
+    read = definition.as_read
+    return type_rows(raw_frame(frame, read, first), read, latest=latest).under(definition.fields)
 
 
 def check_frame(frame: Any, definition: Definition) -> None:
     """Raise an error if the frame lacks a column, or its coordinates cannot be in the definition's CRS."""
-    check_crs(next(scan_frame(frame, definition)).columns, definition)
+    check_crs(next(scan_frame(frame, definition.as_read)).columns, definition.as_read)
 
 
 def settle_frame(frame: Any, definition: Definition) -> Definition:
@@ -50,7 +51,13 @@ def settle_frame(frame: Any, definition: Definition) -> Definition:
 
     Call it once for a whole frame, and parse each part of the frame with the result.
     """
-    return settle(definition, Sample(scan_frame(frame, definition)))
+    spelt = settle(definition.as_read, Sample(scan_frame(frame, definition.as_read)))
+    if definition.as_read is definition:
+        return spelt
+    columns = {name: field.column for name, field in definition.fields.items() if field.column}
+    return definition.copy(
+        fields={name: spelt[columns.get(name, name)].copy(column=columns.get(name)) for name in definition.fields}
+    )
 
 
 def scan_frame(frame: Any, definition: Definition | None) -> Iterator[Raw]:

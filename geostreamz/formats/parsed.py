@@ -1,7 +1,7 @@
 """What reading some records gives: typed rows, and the records that could not be typed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -31,6 +31,11 @@ class Parsed:
     """Things to tell the user, such as a new field. The same text may come again."""
     progress: float | None = None
     """The share of a file read so far, from 0 to 1."""
+
+    def under(self, names: Iterable[str]) -> "Parsed":
+        """Return the same, with the columns given the names of the fields that read them."""
+        names = list(names)
+        return self if names == self.data.schema.names else replace(self, data=self.data.rename_columns(names))
 
     def __len__(self) -> int:
         return len(self.positions) + len(self.refused)

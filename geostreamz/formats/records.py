@@ -28,7 +28,8 @@ def parse_records(
     `first` is the position of the first record. A time after `latest`, in microseconds, is refused.
     """
     positions = np.arange(first, first + len(records))
-    return type_rows(raw_records(records, definition, positions), definition, latest=latest)
+    read = definition.as_read
+    return type_rows(raw_records(records, read, positions), read, latest=latest).under(definition.fields)
 
 
 def record_text(record: Any) -> str:

@@ -111,6 +111,13 @@ class Specimen:
 
     def trial(self, definition: Definition, *, rows: int = 50, max_ahead: timedelta = timedelta(minutes=10)) -> Trial:
         """Read the first records as an input would, and keep the first `rows` of those that pass."""
+        trial = self._trial(definition.as_read, rows, max_ahead)
+        names = dict(zip(definition.as_read.fields, definition.fields, strict=True))
+        trial.rows, trial.absent = trial.rows.rename(columns=names), [names[column] for column in trial.absent]
+        trial.problems = {names[column]: problem for column, problem in trial.problems.items()}
+        return trial
+
+    def _trial(self, definition: Definition, rows: int, max_ahead: timedelta) -> Trial:
         from geostreamz.formats.frames import to_pandas  # late, so that reading a file does not wait for pandas
 
         problems = self._missing_columns(definition)

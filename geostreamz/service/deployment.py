@@ -33,6 +33,7 @@ class Deployment:
         """The newest `Service` of this name."""
         self.run: Run | None = None
         self.committed: Description = {}
+        self.sending = False
         self.notices: deque[str] = deque(maxlen=_KEPT_NOTICES)
         self._author: object = None
         self._describer = Describer({})
@@ -75,6 +76,7 @@ class Deployment:
             if not self._swap(plan, taps, again=True):
                 self._begin(plan, taps, batch_rows)
             self._author, self._describer, self.committed = author, describer, describer.description
+            self.sending = send
             _settle(names)
             assert self.run is not None
             return self.run

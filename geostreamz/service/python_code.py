@@ -99,11 +99,7 @@ class _Script:
         if not isinstance(element, Step):
             return _call(f"{next(iter(ports.values()))}.output", [self.code(element), name])
         flow = ports.pop(element.input_ports[0], None) or ""
-        if (
-            element.type != "merge"
-            and not ports
-            and getattr(steps, type(element).__name__, None) is type(element)
-        ):
+        if element.type != "merge" and not ports and getattr(steps, type(element).__name__, None) is type(element):
             return _call(f"{flow}.{element.type}", [*self._arguments(element), name])
         return _call(f"{flow}.step", [self.code(element), name, *(f"{port}={each}" for port, each in ports.items())])
 

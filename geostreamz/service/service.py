@@ -229,6 +229,11 @@ class Service:
         return run.wait(timeout) if run else True
 
     @property
+    def sending(self) -> bool:
+        """Whether the last `start` or `run` under this name was given `send`."""
+        return self._deployment.sending
+
+    @property
     def status(self) -> Status:
         """One of ``new``, ``running``, ``paused``, ``finished``, ``stopped`` and ``failed``."""
         return self._deployment.run.status if self._deployment.run else "new"

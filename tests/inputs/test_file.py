@@ -110,3 +110,26 @@ def test_degrees_declared_as_web_mercator_are_refused(service):
 def test_a_frame_of_text_settles_its_spelling_once(service):
     rows = result(stored(service, [{**fix(0), "t": day} for day in ("03/04/2025", "15/04/2025")]))
     assert rows["t"].dt.month.tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("source", ["csv", "jsonl", "parquet", "frame", "records"])
+def test_a_field_can_read_a_column_of_another_name(service, folder, source):
+    frame = pd.DataFrame({"MMSI": "a", "When": ["15/04/2025", "03/04/2025"], "y": [1.5, 2.5], "x": [3.0, 4.0]})
+    columns = {"id": ("string", "MMSI"), "t": ("date", "When"), "x": ("double", "y"), "y": ("double", "x")}
+    definition = FIX.copy(fields={name: gs.Field(kind, column=column) for name, (kind, column) in columns.items()})
+    if source == "records":
+        records = frame.assign(When=["2025-04-15", "2025-04-03"]).to_dict("records")[::-1]
+        rows = gs.testing.source(definition).preview(sample=records)
+    elif source == "frame":
+        rows = result(stored(service, frame, definition))
+    else:
+        frame.to_csv("a.csv", index=False)
+        frame.to_json("a.jsonl", orient="records", lines=True)
+        frame.to_parquet("a.parquet")
+        rows = result(service.input(gs.inputs.File(f"a.{source}"), definition))
+    assert rows.assign(t=rows["t"].dt.day).to_dict("list") == {
+        "id": ["a"] * 2,
+        "t": [3, 15],
+        "x": [2.5, 1.5],
+        "y": [4, 3],
+    }

@@ -113,6 +113,9 @@ def test_a_role_follows_a_renamed_field_and_a_missing_column_is_marked(make, bus
     assert editor.value.track_id == "bus"
     assert "there is no column 'bus'" in beside(editor, "bus")["text"]
     assert shown(editor)["unread"] == ["id"]
+    change(editor, "bus", column="id")
+    assert (editor.value["bus"].column, shown(editor)["unread"], shown(editor)["problems"]) == ("id", [], {})
+    assert shown(editor)["rows"]["columns"][0] == "bus"
 
 
 def test_every_option_survives_the_form_and_the_python(make):

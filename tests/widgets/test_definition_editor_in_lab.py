@@ -43,11 +43,16 @@ def test_from_a_file_to_a_definition_by_mouse_and_keyboard(lab):
     editor.get_by_label("Move up speed").click()
     keyboard.press("Enter")
     editor.get_by_label(f"Remove {HOSTILE}").click()
+    editor.get_by_label("Name of id").click()
+    keyboard.press("Control+A")
+    keyboard.type("bus", delay=170)
+    expect(editor.get_by_text("from id")).to_be_visible()
     editor.get_by_role("button", name="Apply").click()
     expect(editor).to_contain_text("Applied.")
 
     plain = lab.python(value="applied[0].to_plain()")
-    assert list(plain["fields"]) == ["id", "when", "speed", "lon", "lat"]
+    assert list(plain["fields"]) == ["bus", "when", "speed", "lon", "lat"]
+    assert (plain["track_id"], plain["fields"]["bus"]) == ("bus", {"type": "string", "column": "id"})
     assert plain["fields"]["when"] == {"type": "date", "format": "%d/%m/%Y %H:%M", "timezone": "Europe/Madrid"}
     assert plain["fields"]["speed"] == {"type": "double", "nulls": ["n/a"]}
 

@@ -67,7 +67,11 @@ class Controls(Panel):
 
     def _do(self, command: str) -> None:
         try:
-            getattr(self._service.newest, command)()
+            service = self._service.newest
+            if command == "start":  # Apply must not silence a service that a cell has told to send
+                service.start(send=service.sending and service.status in ("running", "paused"))
+            else:
+                getattr(service, command)()
         except Exception as error:  # noqa: BLE001 - no cell is there to show it
             reason = str(error) if isinstance(error, gs.Error) else f"{type(error).__name__}: {error}"
             self._refusal = f"Could not {command}: {reason}", self._service.started

@@ -125,7 +125,7 @@ class DraftPanel(Panel):
 
     def _start(self, service: gs.Service) -> None:
         with self._reporting("Applied to the running service."):
-            service.start()
+            service.start(send=service.sending)
         self._starting = False
 
     @contextlib.contextmanager

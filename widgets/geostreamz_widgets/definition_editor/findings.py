@@ -27,8 +27,9 @@ def findings(trial: gs.formats.Trial, form: Form) -> dict[str, Any]:
         name, _, reason = refused.reason.partition(": ")
         counts[name] += 1
         firsts.setdefault(name, reason)
-    for name in counts.keys() & rows.keys():
-        warnings[rows[name]["id"]] = f"Rejects {counts[name]:,} of the sample: {texts.as_text(firsts[name])}"
+    by_column = {row.get("column") or name: row for name, row in rows.items()}
+    for name in counts.keys() & by_column.keys():
+        warnings[by_column[name]["id"]] = f"Rejects {counts[name]:,} of the sample: {texts.as_text(firsts[name])}"
     rejects = [[str(each.position), each.reason, texts.as_text(each.record)] for each in trial.refused[:_MOST_REJECTS]]
     return {
         "problems": problems,
@@ -44,7 +45,7 @@ def findings(trial: gs.formats.Trial, form: Form) -> dict[str, Any]:
 def _problem(text: str, row: Form) -> dict[str, Any]:
     """Put the engine's advice on what to write in Python as advice on what to choose."""
     if text.startswith(("there is no column", "no record has")):
-        return {"control": "name", "text": f"{text} A field has its column's name; a map_fields step renames it."}
+        return {"control": "column" if row.get("column") else "name", "text": text}
     control = "format" if row["type"] == "date" else "marks"
     if not (advice := _CODE_ADVICE.search(text)):
         return {"control": control, "text": text}

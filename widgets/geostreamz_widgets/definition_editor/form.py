@@ -94,6 +94,7 @@ def _rows(fields: Mapping[str, gs.Field], numbers: Iterator[int]) -> list[Form]:
             "name": name,
             "type": field.type,
             "many": field.many,
+            "column": field.column or "",
             "nulls": as_list(field.nulls),
             "tags": as_list(field.tags),
             "marks": "" if (field.decimal, field.thousands) == (".", None) else field.decimal + (field.thousands or ""),
@@ -124,6 +125,8 @@ def _field(row: Form, problems: Problems) -> gs.Field | None:
     }
     options |= {"many": bool(row.get("many")), "tags": listed(row.get("tags", ""))}
     options["nulls"] = [_code(each) for each in listed(row.get("nulls", ""))]
+    if row.get("column", "") not in ("", row["name"]):
+        options["column"] = row["column"]
     if kind in _NUMBERS and (marks := row.get("marks")):
         options |= {"decimal": marks[0], "thousands": marks[1:] or None}
     if kind == "group":

@@ -58,7 +58,7 @@ class Sample:
     def values(self, rows: list[Form], *within: str) -> Iterator[tuple[str, list[str]]]:
         """Yield the id of each row of a form, members too, with some of its values."""
         for row in rows:
-            path = (*within, row["name"])
+            path = (*within, row.get("column") or row["name"])
             if path not in self._values and self.specimen:
                 self._values[path] = [texts.as_text(each) for each in self.specimen.values(*path)]
             yield row["id"], self._values.get(path, [])

@@ -13,6 +13,7 @@ const OPTIONS = {
   marks: ["Numbers", NUMBERS, MARKS],
   shape: ["Shape", ["geometry"], [["any", "Any"], ["point", "Point"], ["point_z", "Point with height"]]],
   crs: ["CRS", ["geometry"], "EPSG:4326"],
+  column: ["Column", null, "Same as the name"],
   nulls: ["Null codes", null, "as 511, n/a"],
   tags: ["Tags", null, ""],
 };
@@ -23,7 +24,7 @@ export const newField = (name = "") => ({ id: newId(), name, type: "string", mem
 function summary(field) {
   const said = optionsOf(field).filter(([name]) => field[name] && field[name] !== "any").map(([name, [, , choices]]) => {
     const text = Array.isArray(choices) ? choices.find(([value]) => value === field[name])[1] : field[name];
-    return name === "nulls" ? `null: ${text}` : text;
+    return { nulls: `null: ${text}`, column: `from ${text}` }[name] ?? text;
   });
   return [...(field.many ? ["list"] : []), ...said].join(" · ");
 }
@@ -59,6 +60,7 @@ export function fieldList(link, onRename) {
       node[listed ? "disabled" : "readOnly"] = locked;
       if (key === "timezone") node.setAttribute("list", zones.id);
       node.oninput = () => {
+        if (key === "name") keepColumn(node.value);
         field[key] = node.value;
         if (key === "type") return changed();
         link.edited({ typing: !listed });
@@ -67,6 +69,13 @@ export function fieldList(link, onRename) {
       };
       if (key === "format") node.title = "In strptime codes, such as %d/%m/%Y %H:%M";
       return (controls[key] = named(node, key, `${label} of`));
+    }
+    // A field that came with the form, and that the sample has, goes on reading its column under a new name.
+    const given = !depth && /^f\d+$/.test(field.id);
+    function keepColumn(name) {
+      const column = field.column || (given && values.title ? field.name : "");
+      field.column = column === name ? "" : column;
+      if (controls.column) controls.column.value = field.column;
     }
     const at = siblings.indexOf(field);
     function move(by, key) {
@@ -89,7 +98,7 @@ export function fieldList(link, onRename) {
       if (!open || details.children.length) return;
       const many = named(html("input", { type: "checkbox" }), "many", "List in");
       Object.assign(many, { checked: field.many, disabled: locked, onchange: () => ((field.many = many.checked), link.edited(), describe()) });
-      details.append(...optionsOf(field).map(([key, [label, , choices]]) => labelled(label, control(key, label, choices))), labelled("List", many));
+      details.append(...optionsOf(field).filter(([key]) => key !== "column" || !depth).map(([key, [label, , choices]]) => labelled(label, control(key, label, choices))), labelled("List", many));
       describe();
     }
     const more = named(button("Options", () => disclose(details.hidden), { class: "gsz-small" }), "options", "Options of");
