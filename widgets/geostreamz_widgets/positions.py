@@ -219,7 +219,7 @@ def _usable(batch: gs.Batch) -> NDArray[np.bool_]:
     else:
         usable = np.asarray(batch[str(definition.geometry)].is_valid())
     if definition.track_id and batch[definition.track_id].null_count:
-        return usable & np.asarray(batch[definition.track_id].is_valid(), bool)
+        usable = usable & np.asarray(batch[definition.track_id].is_valid(), bool)
     return usable
 
 

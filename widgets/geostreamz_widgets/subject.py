@@ -50,6 +50,15 @@ def collections(description: gs.Description) -> list[gs.Geofences]:
     return list(dict.fromkeys(fences for fences, _ in _fences(description)))
 
 
+def inputs_of(description: gs.Description, name: str) -> list[str]:
+    """Return the inputs whose events reach an element."""
+    upstream = {gs.Link.parse(name).name}
+    for placed in reversed(list(description.values())):
+        if placed.name in upstream:
+            upstream.update(link.name for link in placed.links)
+    return sorted(each for each in upstream if each in description and description[each].kind == "input")
+
+
 def _prefixes(description: gs.Description) -> dict[str, str]:
     return {
         name: placed.element.prefix
