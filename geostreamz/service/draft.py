@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from geostreamz.graph.description import Description, Placed, downstream_of, in_order
 from geostreamz.graph.output import Output
@@ -23,9 +24,12 @@ class Draft:
     """The inputs that cells have made. They stand for the service until it has anything else."""
     attached_inputs: tuple[Node, ...] = ()
     named: Mapping[str, Node] = field(default_factory=dict)
+    rebuilt: Mapping[str, Node] = field(default_factory=dict)
+    """The nodes that the last edit by name made."""
+    superseded: WeakKeyDictionary[Node, str] = field(default_factory=WeakKeyDictionary)
+    """The nodes from before such edits, with their names. A flow that holds one means the new one."""
 
-    @classmethod
-    def of(cls, description: Description) -> "Draft":
+    def as_described(self, description: Description) -> "Draft":
         """Return the draft of these elements. One that does not fit stays, with its problem."""
         nodes: dict[str, Node] = {}
         for name in in_order({name: [link.name for link in placed.links] for name, placed in description.items()}):
@@ -36,7 +40,8 @@ class Draft:
             }
             nodes[name] = rebuild(placed, sources)
         read = {link.name for placed in description.values() for link in placed.links}
-        return cls.of_nodes([node for name, node in nodes.items() if name not in read or node.named])
+        draft = Draft.of_nodes([node for name, node in nodes.items() if name not in read or node.named])
+        return replace(draft, rebuilt=nodes, superseded=self.superseded | self.describer.names)
 
     @classmethod
     def of_nodes(cls, nodes: list[Node]) -> "Draft":
@@ -52,6 +57,7 @@ class Draft:
     def describer(self) -> Describer:
         """The description, and the name of each node in it."""
         describer = Describer(self.named, inputs=self.attached_inputs)
+        describer.successor = self._successor
         for node in [*self.declared, *self.outputs.values()] or self.inputs.values():
             describer.add(node)
         return describer
@@ -60,6 +66,9 @@ class Draft:
     def description(self) -> Mapping[str, Placed]:
         """The elements by name."""
         return self.describer.description
+
+    def _successor(self, node: Node) -> Node | None:
+        return self.rebuilt.get(self.superseded.get(node, ""))
 
     def node(self, name: str) -> Node:
         """Return the node of an element."""
@@ -76,13 +85,17 @@ class Draft:
     def with_output(self, node: Node) -> tuple["Draft", list[str]]:
         """Attach an output and all that it reads. Also return what the user should hear of it."""
         identity, before = _identity(node), self.description
-        named = {each.name: each for each in node.lineage() if each.named}
+        named = {each.name: each for each in node.lineage() if each.named and not self._successor(each)}
         for name in named.keys() & self.named.keys() & before.keys():
             if (kind := before[name].kind) != named[name].planned.placed.kind:
                 raise Error(f"the service has {'a' if kind == 'step' else 'an'} {kind} called {name!r}.")
         outputs = {**self.outputs, identity: node}
         in_use = {each for output in outputs.values() for each in output.lineage()}
-        new = [each for each in node.lineage() if not each.sources and each not in self.attached_inputs]
+        new = [
+            each
+            for each in node.lineage()
+            if not (each.sources or each in self.attached_inputs or self._successor(each))
+        ]
         attached = (*filter(in_use.__contains__, self.attached_inputs), *new)
         draft = replace(self, outputs=outputs, named={**self.named, **named}, attached_inputs=attached)
 
@@ -105,6 +118,7 @@ class Draft:
             declared=tuple(node for node in self.declared if names[node] not in gone),
             inputs={key: node for key, node in self.inputs.items() if key not in gone},
             named={key: node for key, node in self.named.items() if key not in gone},
+            rebuilt={key: node for key, node in self.rebuilt.items() if key not in gone},
         )
 
 

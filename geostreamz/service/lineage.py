@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -112,10 +112,14 @@ class Describer:
         self.names: dict[Node, str] = {}
         self.nodes: dict[str, Node] = {}
         self._named, self._inputs = named, inputs
+        self.successor: Callable[[Node], Node | None] = lambda node: None
+        """What a widget has put in the place of a node, which a cell's flow may still hold."""
         self._adding: set[Node] = set()
 
     def add(self, node: Node) -> str:
         """Add a node and all that it reads, and return its name."""
+        if node not in self.names and (successor := self.successor(node)):
+            self.names[node] = self.add(successor)
         if node not in self.names:
             newest = self._named.get(node.name, node) if node.named else self._newest_pace(node)
             self.names[node] = self.add(newest) if newest is not node else self._add_new(node)

@@ -1,13 +1,15 @@
 """Write a service, or any of its parts, as the Python that rebuilds it."""
 
+import dis
 import inspect
 import keyword
 import math
 import re
 import textwrap
-from collections.abc import Mapping
-from datetime import date, timedelta
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime, timedelta
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import pandas as pd
@@ -53,7 +55,12 @@ def to_python(value: Any) -> str:
 
 def service_to_python(name: str, description: Description) -> str:
     """Return a script that builds a service and runs it."""
-    script = _Script()
+    # A function keeps its name and those that it uses, so a first pass finds the names that flows must avoid.
+    return _script_of(name, description, _script_of(name, description, set()).fixed.keys()).text()
+
+
+def _script_of(name: str, description: Description, avoid: Iterable[str]) -> "_Script":
+    script = _Script(avoid)
     service = script.assign(name, f"gs.Service({_literal(name)})")
     flows: dict[str, str] = {}
     for placed in description.values():
@@ -67,14 +74,17 @@ def service_to_python(name: str, description: Description) -> str:
     if any(placed.kind == "output" for placed in description.values()):
         ends = all(isinstance(each, StoredInput) and not each.loop for each in inputs)
         script.lines += ["", f"{service}.{'run' if ends else 'start'}()"]
-    return script.text()
+    return script
 
 
 class _Script:
-    def __init__(self) -> None:
+    def __init__(self, avoid: Iterable[str] = ()) -> None:
+        self.fixed: dict[str, Any] = {}
+        """The names that functions written out here have or use, with what each stands for."""
         self.lines: list[str] = []
         self._imports = {"import geostreamz as gs"}
-        self._taken = set(_TAKEN)
+        self._taken = {*_TAKEN, *avoid}
+        self._aliases: dict[tuple[str, str], str] = {}
         self._variables: dict[int, str] = {}
 
     def text(self) -> str:
@@ -83,8 +93,7 @@ class _Script:
     def assign(self, hint: str, code: str) -> str:
         word = re.sub(r"\W+", "_", hint, flags=re.ASCII).strip("_")
         word = word if word.isidentifier() and not keyword.iskeyword(word) else f"the_{word or 'value'}"
-        variable = next(each for each in numbered(word) if each not in self._taken)
-        self._taken.add(variable)
+        variable = self._free(word)
         self.lines.append(f"{variable} = {code}")
         return variable
 
@@ -140,7 +149,9 @@ class _Script:
             case timedelta():
                 return _literal(write_duration(value))
             case date():
-                return _literal(value.isoformat())
+                self._imports.add("import pandas as pd")
+                stamp = f"pd.Timestamp({_literal(value.isoformat())})"
+                return stamp if isinstance(value, datetime) else f"{stamp}.date()"
             case shapely.Geometry():
                 self._imports.add("import shapely")
                 return f"shapely.from_wkt({_literal(shapely.to_wkt(value, rounding_precision=-1))})"
@@ -165,9 +176,10 @@ class _Script:
     def _function(self, function: Any) -> str:
         if name := importable_name(function):
             module, _, path = name.partition(":")
-            self._imports.add(f"from {module} import {path.partition('.')[0]}")
-            self._taken.add(path.partition(".")[0])
-            return path
+            first, dot, rest = path.partition(".")
+            alias = self._aliases[module, first] = self._aliases.get((module, first)) or self._free(first)
+            self._imports.add(f"from {module} import {first}" + (f" as {alias}" if alias != first else ""))
+            return alias + dot + rest
         name = getattr(function, "__name__", "")
         if not name.isidentifier() or getattr(function, "__closure__", None):
             raise Error(f"{name or function!r} has no source of its own. Define it with def, outside any function.")
@@ -175,8 +187,37 @@ class _Script:
             source = textwrap.dedent(inspect.getsource(function))
         except (OSError, TypeError):
             raise Error(f"the source of {name} cannot be found. Move it to a .py file, and import it.") from None
+        if self._fix(name, function):
+            used = set(_globals_of(function.__code__)) & function.__globals__.keys()
+            for each in sorted(used):
+                with about(f"{name} uses {each}"):
+                    self._global(each, function.__globals__[each])
+            self.lines += ["", "", source, ""]
+        return name
+
+    def _global(self, name: str, value: Any) -> None:
+        if inspect.isfunction(value) and value.__name__ == name and not importable_name(value):
+            self._function(value)
+        elif not self._fix(name, value):
+            return
+        elif inspect.ismodule(value):
+            self._imports.add(f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else ""))
+        elif isinstance(value, pd.DataFrame):
+            self.lines.append(f"{name} = {self._frame(value)}")
+        else:
+            self.lines.append(f"{name} = {self.code(value)}")
+
+    def _fix(self, name: str, value: Any) -> bool:
+        """Give `name` to `value`, and tell whether it is new."""
+        is_new = name not in self.fixed
+        if self.fixed.setdefault(name, value) is not value:
+            raise Error(f"two different things are called {name}. Rename one.")
         self._taken.add(name)
-        self.lines += ["", "", source, ""]
+        return is_new
+
+    def _free(self, word: str) -> str:
+        name = next(each for each in numbered(word) if each not in self._taken)
+        self._taken.add(name)
         return name
 
     def _frame(self, frame: pd.DataFrame) -> str:
@@ -211,6 +252,13 @@ class _Script:
             method = "add_circle" if fence.circle else "add"
             self.lines.append(_call(f"{variable}.{method}", [_literal(fence.name), *shape, *rest]))
         return variable
+
+
+def _globals_of(code: CodeType) -> Iterator[str]:
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _globals_of(inner)
 
 
 def _merged(links: tuple[Link, ...], flows: Mapping[str, str]) -> str:

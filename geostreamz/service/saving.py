@@ -34,11 +34,10 @@ def write_service_file(path: Path, name: str, description: Description) -> None:
     if not description:
         raise Error("there is nothing to save: the service has no elements.")
     path = path.expanduser().absolute()
-    writer = _Writer(path)
-    sections: dict[str, Any] = {f"{kind}s": {} for kind in KINDS}
-    for placed in description.values():
-        with about(f"{placed.kind} {placed.name} cannot be saved"):
-            sections[f"{placed.kind}s"][placed.name] = writer.entry(placed)
+    survey = _Writer(path, in_use=set())
+    survey.sections(description)
+    writer = _Writer(path, in_use=survey.named_files)
+    sections = writer.sections(description)
     document = {
         "version": VERSION,
         "name": name,
@@ -58,14 +57,23 @@ def write_service_file(path: Path, name: str, description: Description) -> None:
 
 
 class _Writer:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, in_use: set[str]) -> None:
+        self.named_files: set[str] = set()
+        self._in_use = in_use
         self.definitions: dict[str, Any] = {}
         self.fences: dict[str, Any] = {}
         self.beside: dict[str, Callable[[Path], None]] = {}
         self._path = path
         self._fence_names: dict[int, str] = {}
 
-    def entry(self, placed: Placed) -> dict[str, Any]:
+    def sections(self, description: Description) -> dict[str, Any]:
+        sections: dict[str, Any] = {f"{kind}s": {} for kind in KINDS}
+        for placed in description.values():
+            with about(f"{placed.kind} {placed.name} cannot be saved"):
+                sections[f"{placed.kind}s"][placed.name] = self._entry(placed)
+        return sections
+
+    def _entry(self, placed: Placed) -> dict[str, Any]:
         element = placed.element
         if element.type not in type_names(placed.kind) or model_for(placed.kind, element.type) is not type(element):
             raise Error(f"a file cannot name its type. Install it behind the entry point geostreamz.{placed.kind}s.")
@@ -107,6 +115,7 @@ class _Writer:
             case HeldFrame() if placed.kind == "step":
                 return self._beside(placed.name, ".parquet", _table_writer(value))
             case Location():
+                self.named_files.add(value.identity)
                 return value.written_from(self._path.parent)
             case timedelta():
                 return write_duration(value)
@@ -147,9 +156,16 @@ class _Writer:
                 self.fences[name] = {"path": file, "name": "name", "category": "category"}
         return self._fence_names[id(fences)]
 
+    def _is_free(self, name: str) -> bool:
+        """Tell whether nothing reads a file, and it is new or was written by the save that this one replaces."""
+        file = self._path.parent / name
+        if name in self.beside or str(file.resolve()) in self._in_use:
+            return False
+        return not file.exists() or (self._path.is_file() and name.encode() in self._path.read_bytes())
+
     def _beside(self, name: str, suffix: str, write: Callable[[Path], None]) -> str:
         stem = self._path.stem + "." + re.sub(r"[^\w-]", "_", name)
-        file = next(each + suffix for each in numbered(stem) if each + suffix not in self.beside)
+        file = next(each + suffix for each in numbered(stem) if self._is_free(each + suffix))
         self.beside[file] = write
         return file
 

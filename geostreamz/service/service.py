@@ -96,7 +96,7 @@ class Service:
 
     @description.setter
     def description(self, description: Description) -> None:
-        self._draft = Draft.of(description)
+        self._draft = self._draft.as_described(description)
 
     @property
     def started(self) -> Description:
@@ -152,7 +152,7 @@ class Service:
             if isinstance(element, Input):
                 definition = definition or (old and old.definition) or element.infer(name=name)
             placed = Placed(name, element, links, definition, named=old.named if old else True)
-            draft = Draft.of({**self.description, name: placed})
+            draft = self._draft.as_described({**self.description, name: placed})
             if problem := draft.node(name).problem:
                 raise Error(problem)
         self._draft = draft

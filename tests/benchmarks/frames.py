@@ -144,9 +144,11 @@ async def notebook():
         lab += ["--LabApp.expose_app_in_browser=True", "--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
         lab += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
         stack.enter_context(running(lab, cwd=home, env=environment))
-        browser = [chromium, "--headless", "--no-sandbox", "--remote-debugging-port=0", f"--user-data-dir={home}/tab"]
+        browser = [chromium, "--headless", "--remote-debugging-port=0", f"--user-data-dir={home}/tab"]
         browser += ["--window-size=1440,1000", "--no-proxy-server", "--disable-background-networking"]
         browser += ["--disable-dev-shm-usage", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        if hasattr(os, "geteuid") and os.geteuid() == 0:
+            browser.append("--no-sandbox")  # Chromium will not start as root with it
         stack.enter_context(running(browser))
         port = (await until(lambda: text_of(home, "tab/DevToolsActivePort"))).split()[0]
         url = json.loads(await until(lambda: text_of(home, "JUPYTER_RUNTIME_DIR/jpserver-*.json")))["url"]

@@ -124,3 +124,54 @@ def test_what_has_no_python_is_named(service):
     stored(service, [fix(0)]).apply(lambda frame: 1, adds={"m": "long"}, name="own").output(gs.outputs.Memory())
     with pytest.raises(gs.Error, match="step own cannot be written as Python: .*with def"):
         service.to_python()
+
+
+@pytest.mark.parametrize("name", [None, "some"])
+def test_a_flow_made_before_an_edit_by_name_means_the_edited_element(service, name):
+    some = stored(service, [fix(n, n=n) for n in range(3)]).filter("n > 0", name=name)
+    some.output(gs.outputs.Memory(), name="first")
+    for limit in (5, 1):
+        service.put(some.name, gs.steps.Filter(f"n > {limit}"))
+    later = some.calculate({"m": "n"}).output(gs.outputs.Memory(), name="later")
+    assert service.run()["type"].tolist() == ["frame", "filter", "memory", "calculate", "memory"]
+    assert later.to_pandas()["m"].tolist() == [2]
+
+
+def test_the_python_has_what_functions_use_and_keeps_their_names_apart(service, folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    for module, amount in {"adding_one": 1, "adding_ten": 10}.items():
+        Path(f"{module}.py").write_text(f"def add(frame):\n    return frame.assign(n=frame['n'] + {amount})\n")
+    Path("cell.py").write_text(
+        "import numpy as np\nFACTORS = [3]\n\ndef factor():\n    return sum(FACTORS[i] for i in [0])\n\n"
+        "def scale(frame):\n    return frame.assign(n=np.abs(frame['n']) * factor())\n"
+    )
+    cell = {"__name__": "__main__"}
+    exec(compile(Path("cell.py").read_text(), str(folder / "cell.py"), "exec"), cell)
+    flow = stored(service, [fix(0, n=1)], name="scale")
+    for function in (__import__("adding_one").add, __import__("adding_ten").add, cell["scale"]):
+        flow = flow.apply(function, returns=FIX)
+    flow.output(gs.outputs.Memory(), name="np")
+    names = {}
+    exec(service.to_python(), names)
+    assert names["np_2"].to_pandas()["n"].tolist() == [36]
+
+
+def test_the_python_of_fences_keeps_their_dates():
+    fences, names = gs.Geofences(), {}
+    fences.add("H", shapely.box(0, 0, 1, 1), since=pd.Timestamp("2024-01-02", tz="UTC"))
+    exec(gs.to_python(fences), names)
+    assert names["fences"]["H"].attributes == fences["H"].attributes
+
+
+def test_saving_again_overwrites_no_file_that_is_read_or_is_not_its_own(service, folder):
+    pd.DataFrame([fix(0)]).to_csv("fixes.csv", index=False)
+    Path("h.fences.gpkg").write_text("not ours")
+    service.input(gs.inputs.File("fixes.csv"), FIX).geotag(boxes(A=0), name="first").output(gs.outputs.Memory())
+    service.save("h.yaml")
+    service.save("h.yaml")
+    assert len(list(folder.glob("*.gpkg"))) == 2
+    loaded = gs.Service.load("h.yaml")
+    loaded.put("second", gs.steps.Geotag(boxes(B=0), into="more"), "first")
+    loaded.save("h.yaml")
+    assert gs.Service.load("h.yaml")["second"].preview().loc[0, ["fences", "more"]].tolist() == [["A"], ["B"]]
+    assert Path("h.fences.gpkg").read_text() == "not ours"

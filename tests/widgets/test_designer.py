@@ -286,3 +286,52 @@ def test_new_fences_are_drawn_where_the_events_are(desk, service, monkeypatch, m
         desk.say("connect", "geotag", link="file_input_2", port="in")
     desk.say("new fences", "geotag", option="fences")
     assert shown == [pytest.approx((3, 0, 7, 1), abs=1e-5)]
+
+
+def test_undo_brings_a_design_back_after_run_all(desk, service):
+    desk.add("input", "file", path="fixes.csv")
+    desk.add("step", "filter", where="n > 1")
+    again = gs.Service(service.name)
+    again.input(gs.inputs.File("fixes.csv"))
+    desk.see()
+    second = Desk(again)
+    second.say("undo")
+    assert second.links == {"file_input": [], "filter": ["file_input"]}
+    second.designer.close()
+
+
+def test_typing_is_undone_as_one_only_until_something_else_is_done(desk):
+    desk.add("input", "file", path="fixes.csv")
+    desk.add("step", "filter", where="n > 1")
+    desk.say("select", "filter")
+    desk.say("set", "filter", option="where", value="n > 2")
+    desk.say("undo")
+    assert desk.designer.value.description["filter"].element.where == "n > 1"
+
+
+def test_an_editor_with_changes_is_not_closed_by_opening_another(desk):
+    desk.add("input", "file", path="fixes.csv")
+    desk.add("step", "map_fields")
+    desk.say("open editor", "map_fields", option="")
+    desk.designer.editor.value = gs.steps.MapFields({"twice": "n * 2"})
+    assert "has changes" in desk.say("open editor", "file_input", option="")["refused"][""]
+    assert desk.designer.editor.value.fields == {"twice": "n * 2"}
+
+
+def test_a_pasted_sample_does_not_change_the_format_of_the_file(desk):
+    desk.add("input", "file", path="fixes.csv")
+    desk.say("open editor", "file_input", option="")
+    desk.designer.editor.receive({"text": '[{"id": "a"}]'})
+    desk.designer.editor.receive({"apply": 1})
+    assert desk.designer.value["file_input"].preview().to_dict("list") == {"id": ["a"] * 4}
+
+
+def test_fences_read_from_a_saved_file_keep_their_categories(desk):
+    fences = boxes(A=0)
+    fences.add_circle("A", 5, 0, 100, category="danger")
+    fences.save("zones.gpkg")
+    desk.add("input", "file", path="fixes.csv")
+    desk.add("step", "geofence")
+    desk.say("read fences", "geofence", option="fences", file={"path": "zones.gpkg", "name": "", "category": ""})
+    read = desk.designer.value.description["geofence"].element.fences
+    assert [fence.category for fence in read] == ["fences", "danger"]

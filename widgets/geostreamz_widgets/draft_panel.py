@@ -116,7 +116,12 @@ class DraftPanel(Panel):
                 self.put(service, self._place.name)
         if self._on_apply or not self._place or self._outcome["refusal"]:
             return
-        if service.status in ("running", "paused"):
+        if problem := next(iter(service.problems().items()), None):
+            self._outcome = {
+                "note": "",
+                "refusal": "Applied, but the service cannot start until this is mended. {}: {}".format(*problem),
+            }
+        elif service.status in ("running", "paused"):
             self._starting = True
             # A start may wait for a slow output, and the kernel must not.
             threading.Thread(target=self._start, args=[service], name="geostreamz apply", daemon=True).start()

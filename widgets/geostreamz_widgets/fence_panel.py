@@ -34,6 +34,8 @@ class FencePanel(Panel):
     def __init__(self, find: Callable[[], gs.Geofences], live_map: LiveMap) -> None:
         self._find, self._map = find, live_map
         self._edits = Edits(find())
+        self._earlier: gs.Geofences | None = None
+        """Edited fences that a new description of the service has left behind."""
         self._selected: Key | None = None
         self._search = ""
         self._answer: dict[str, Any] = {"number": 0}
@@ -46,7 +48,7 @@ class FencePanel(Panel):
     def edits(self) -> Edits:
         """The edits to the fences that are in use now. A service that is built again may have new ones."""
         if (fences := self._find()) is not (old := self._edits).fences:
-            self._edits = Edits(fences)
+            self._edits, self._earlier = Edits(fences), old.fences if old.latest else self._earlier
             self._map.remove_fences(old.fences)
             self._map.add_fences(fences)
         return self._edits
@@ -76,7 +78,7 @@ class FencePanel(Panel):
                 "label": edits.fences.label,
                 "categories": pc.unique(version.categories)[:_LISTED].to_pylist(),
                 "selected": None if selected is None else _described(version, selected),
-                "undo": edits.latest,
+                "undo": edits.latest or (None if self._earlier is None else "losing your edited fences"),
                 "answer": answer,
             }
             self._latest = state, Snapshot(content)
@@ -106,6 +108,9 @@ class FencePanel(Panel):
                 self._selected = new
             case {"do": "delete", "key": key}:
                 edits.delete(Key(*key))
+            case {"do": "undo"} if not edits.latest and self._earlier is not None:
+                edits.take_in(self._earlier)
+                self._earlier = None
             case {"do": "undo"}:
                 self._selected = edits.undo()
             case {"do": "import", "path": path, "content": content, "options": options}:

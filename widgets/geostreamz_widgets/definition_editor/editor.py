@@ -135,9 +135,13 @@ class DefinitionEditor(DraftPanel):
             case _:
                 super().receive(message)
 
+    def reads(self, file: gs.inputs.File) -> bool:
+        """Tell whether the sample is this input's own file, so that `format` is about that file."""
+        return self._sample.path == os.fspath(file.path)
+
     def put(self, service: gs.Service, name: str) -> None:
         element = service.description[name].element
-        if isinstance(element, gs.inputs.File) and self._sample.path == os.fspath(element.path):
+        if isinstance(element, gs.inputs.File) and self.reads(element):
             if self._sample.problem:
                 raise gs.Error(self._sample.problem)
             element = element.copy(format=self.format)

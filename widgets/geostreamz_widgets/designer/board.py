@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import geostreamz as gs
-from geostreamz_widgets import assets
+from geostreamz_widgets import assets, fence_panel
 from geostreamz_widgets.controls import Controls
 from geostreamz_widgets.designer import rows, views
 from geostreamz_widgets.designer.card import Card
@@ -107,6 +107,8 @@ class Board(Controls):
 
     def _act(self, message: dict[str, Any]) -> None:
         sketch = self.sketch
+        if message.get("do") != "set":
+            sketch.mark()
         match message:
             case {"command": command}:
                 if command == "start":
@@ -141,8 +143,8 @@ class Board(Controls):
                 self._fill(card, option, gs.Geofences(label=next(name for name in names if name not in labels)))
                 self.editors.open(sketch.cards[card.name], option)
             case {"do": "read fences", "option": option, "file": file}:
-                given = {name: text.strip() or None for name, text in file.items() if name != "path"}
-                self._fill(card, option, gs.Geofences.read(file["path"].strip(), **given))
+                given = {name: text.strip() for name, text in file.items() if name != "path" and text.strip()}
+                self._fill(card, option, fence_panel.read(file["path"].strip(), **given))
             case {"do": "open editor", "option": option}:
                 self.editors.open(card, option)
             case {"do": "connect" | "disconnect" as way, "link": link, "port": port}:

@@ -29,6 +29,7 @@ class Editors:
         self._key: int | None = None
         self._option = ""
         self._basis: object = None
+        self._applied: object = None
 
     @property
     def title(self) -> str:
@@ -42,6 +43,8 @@ class Editors:
         """Open the editor of an option or, with none, of an input's definition or of a mapping."""
         if (card.key, option) == (self._key, self._option):
             return
+        if isinstance(self.widget, DefinitionEditor | FieldMapper) and self.widget.value != self._applied:
+            raise gs.Error(f"the editor of {self.title} has changes. Apply them, or close it, first.")
         if not option:
             widget = self._for_input(card) if card.kind == "input" else self._for_mapping(card)
         elif isinstance(card.values[option], gs.Geofences):
@@ -50,7 +53,7 @@ class Editors:
             widget = self._for_definition(card, option)
         self.close()
         self.widget, self._key, self._option = widget, card.key, option
-        self._basis = self._basis_of(card)
+        self._basis, self._applied = self._basis_of(card), widget.value
         self.box.children = [widget]
 
     def close_if_stale(self) -> None:
@@ -83,13 +86,13 @@ class Editors:
             if card is None:
                 raise gs.Error("its element is no longer in the service.")
             yield card
-            self._basis = self._basis_of(self._sketch.cards[card.name])
+            self._basis, self._applied = self._basis_of(self._sketch.cards[card.name]), self.widget.value
 
     def _for_input(self, card: Card) -> DefinitionEditor:
         def apply(definition: gs.Definition) -> None:
             with self._applying() as now:
                 changes = {}
-                if file and editor.format != file.format:
+                if file and editor.reads(file) and editor.format != file.format:
                     changes["format"] = gs.catalog.to_form(file.copy(format=editor.format))["format"]
                 self._sketch.put(replace(now, definition=definition, guessed=False).filled(changes))
 

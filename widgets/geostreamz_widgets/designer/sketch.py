@@ -13,7 +13,7 @@ from geostreamz_widgets.designer.card import Card
 Cards = Mapping[str, Card]
 _MOST_UNDOS = 200
 _IN_A_CELL = object()
-_last_drawn: dict[str, Cards] = {}
+_histories: dict[str, tuple[deque[Cards], Cards]] = {}
 """By the service's name, so that Undo brings a design back after its cell is run again."""
 
 
@@ -28,9 +28,17 @@ class Sketch:
         self.redos: list[Cards] = []
         self._written: gs.Description = {}
         self._last_edit: object = _IN_A_CELL
-        if earlier := _last_drawn.get(service.name):
-            self.undos.append(earlier)
+        undos, last = _histories.get(service.name, ((), {}))
         self.follow()
+        self.undos.extend(cards for cards in (*undos, last) if cards and not self._shows(cards))
+        self.mark()
+
+    def mark(self) -> None:
+        """Have the next edit be undone by itself, even if it is like the last."""
+        self._last_edit = None
+
+    def _shows(self, cards: Cards) -> bool:
+        return _essence(cards) == _essence(self.cards)
 
     def follow(self) -> None:
         """Take in what cells have done to the service."""
@@ -167,8 +175,11 @@ class Sketch:
 
     def _show(self, cards: Cards, edit: object) -> None:
         self.cards, self._last_edit = cards, edit
-        if cards:
-            _last_drawn[self.service.name] = cards
+        _histories[self.service.name] = self.undos, cards
+
+
+def _essence(cards: Cards) -> list[object]:
+    return [(card.name, card.element, card.sources, card.definition) for card in cards.values()]
 
 
 def _in_order(cards: Iterable[Card]) -> Cards:
