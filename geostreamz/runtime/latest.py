@@ -8,7 +8,7 @@ import numpy as np
 from geostreamz.events.batch import AFTER_ALL, RECEIVED, SEQ, Batch, Integers
 
 KEPT_ROWS = 50
-_SAMPLES_OF_A_BATCH = 64
+_SAMPLES_OF_A_BATCH = 8
 _LATENCY_SECONDS = 10
 PERCENTILES = (50, 95, 99)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tests.benchmarks.frames import notebook
 
-ROUNDS = 7
-SECONDS = 4
+ROUNDS = 30
+SECONDS = 2
 
 SERVICE = f"""
 import sys, time
@@ -35,7 +35,7 @@ OPEN = 'dashboard = gw.Dashboard(service, color="knots", layers=[])\ndashboard'
 
 async def rate(tab):
     """Return the events a second, with the kernel idle between the two readings."""
-    await asyncio.sleep(2)  # for the page to settle
+    await asyncio.sleep(1.5)  # for the page to settle
     await tab.python("(before := now())")
     await asyncio.sleep(SECONDS)
     return float(await tab.python("(lambda after: (after[0] - before[0]) / (after[1] - before[1]))(now())"))
@@ -57,7 +57,7 @@ async def main():
         for open_rate, before, after in zip(shown, closed, closed[1:], strict=False)
     ]
     print(f"closed: {statistics.median(closed):,.0f} events/s; open: {statistics.median(shown):,.0f} events/s")
-    print(f"cost: {statistics.median(costs):.1%} ({min(costs):.1%} to {max(costs):.1%})")
+    print(f"cost: {statistics.mean(costs):.1%}, with a standard error of {statistics.stdev(costs) / ROUNDS**0.5:.1%}")
 
 
 if __name__ == "__main__":

@@ -259,3 +259,12 @@ def test_an_error_from_on_apply_shows(make, buses):
     editor = make(buses, on_apply=refuse)
     editor.receive({"apply": True})
     assert shown(editor)["refusal"] == "Could not apply: not buses."
+
+
+def test_apply_says_what_it_breaks_downstream(make, buses):
+    fixes = gs.Service("downstream").input(gs.inputs.File(buses))
+    fixes.filter("speed is None", name="some").output(gs.outputs.Memory())
+    editor = make(fixes)
+    editor.value = gs.Definition(fields={"id": "string"})
+    editor.receive({"apply": True})
+    assert "some: there is no field 'speed'" in shown(editor)["refusal"]

@@ -174,3 +174,19 @@ def test_close_leaves_a_map_that_was_given_as_it_was():
 def test_a_service_with_no_fences_is_refused(request):
     with pytest.raises(gs.Error, match="has no geofence step"):
         gw.GeofenceEditor(gs.Service(request.node.name))
+
+
+def test_undo_brings_back_drawn_fences_that_a_new_description_left_behind():
+    def cell():
+        service = gs.Service("drawn fences")
+        service.input(gs.inputs.Streamz(streamz.Stream()), BOATS).geofence(gs.Geofences()).output(
+            gs.outputs.Memory(last=1)
+        )
+        return service
+
+    editor = gw.GeofenceEditor(cell())
+    do(editor, "draw", shape=TRIANGLE)
+    cell()
+    assert len(editor.value) == 0
+    assert do(editor, "undo")["count"] == len(editor.value) == 1
+    editor.close()

@@ -214,7 +214,7 @@ def test_a_busy_process_gets_few_frames_and_then_the_last(service, boats, monkey
     monkeypatch.setattr(canvas, "snapshot", costly)
     assert tick(20, load=0.2) == 20
     tick(20, load=1)
-    assert 9 <= tick(200, load=1) <= 10
+    assert 3 <= tick(200, load=1) <= 4
     service.run()
     tick(1, load=1)
     assert not any(each._waiting for each in live_map._scene._positions.values())

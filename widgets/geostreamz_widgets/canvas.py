@@ -10,7 +10,6 @@ import geostreamz as gs
 from geostreamz_widgets import assets, event_shapes, mercator, track_search
 from geostreamz_widgets.map_layer import MapLayer, told_apart
 from geostreamz_widgets.outlines import Outlines, Selection
-from geostreamz_widgets.pace import Pace
 from geostreamz_widgets.panel import Panel, Snapshot
 from geostreamz_widgets.positions import Points
 
@@ -52,7 +51,6 @@ class Canvas(Panel):
         self._picked: list[int] | None = None
         self._sought = ""
         self._found: tuple[object, dict[str, Any]] = None, {}
-        self._pace, self._asked = Pace(), False
         super().__init__(**traits)
 
     def stop_fitting(self) -> None:
@@ -71,10 +69,6 @@ class Canvas(Panel):
             extent = (Outlines(self._selections(), self._outlines).drawing or self.background).get("extent")
         if extent:
             self._fitting, self.following, self.fit = None, None, {"extent": extent}
-
-    def hurry(self) -> None:
-        self._asked = True
-        super().hurry()
 
     def close(self) -> None:
         layers, self.layers = self.layers, []
@@ -118,17 +112,9 @@ class Canvas(Panel):
         }
         return Snapshot(content, [self._count(shown), *(buffer for each in drawn for buffer in each.buffers)])
 
-    def _refresh(self) -> None:
-        if self._pace.due() or self._asked:
-            self._asked = False
-            with self._pace.drawing():
-                super()._refresh()
-            return
-        try:
-            for layer in self.layers:
-                layer.scene.thin()
-        except Exception as error:  # noqa: BLE001 - one widget's fault must not stop the others
-            self._offer(Snapshot({"fault": f"{type(error).__name__}: {error}"}), time.monotonic())
+    def rest(self) -> None:
+        for layer in self.layers:
+            layer.scene.thin()
 
     def _selections(self) -> list[Selection]:
         used = [selection for layer in self.layers for selection in layer.scene.fences]

@@ -1,12 +1,12 @@
-"""How often a map may draw, so that a service that needs the whole interpreter keeps nearly all of it."""
+"""How often a widget may draw, so that a service that needs the whole interpreter keeps nearly all of it."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _BUSY = 0.7  # of a core, used by the process's other threads
-_SHARE_WHEN_BUSY = 0.02
-_LONGEST_REST = 3.0  # seconds
+_SHARE_WHEN_BUSY = 0.007  # for each panel, and a Dashboard has five
+_SHORTEST_REST, _LONGEST_REST = 1.0, 3.0  # seconds; the first spares a browser on the same machine
 _JUDGED_OVER = 0.5  # seconds
 
 
@@ -31,7 +31,8 @@ class Pace:
         """Count the block as the cost of a frame."""
         began = time.thread_time()
         yield
-        self._rested_at = time.monotonic() + min((time.thread_time() - began) / _SHARE_WHEN_BUSY, _LONGEST_REST)
+        rest = (time.thread_time() - began) / _SHARE_WHEN_BUSY
+        self._rested_at = time.monotonic() + min(max(rest, _SHORTEST_REST), _LONGEST_REST)
 
 
 def _others_seconds() -> float:

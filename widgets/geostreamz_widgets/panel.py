@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import anywidget
 
 from geostreamz_widgets import lifetime, timer
+from geostreamz_widgets.pace import Pace
 
 _MOST_UNACKNOWLEDGED = 10  # the browser acknowledges every fifth
 _BLIND_SECONDS = 0.5
@@ -38,6 +39,7 @@ class Panel(anywidget.AnyWidget):
         self._number = self._acknowledged = 0
         self._taken_at = self._sent_at = -math.inf
         self._greeted = False
+        self._pace = Pace()
         self.on_msg(self._on_message)
         timer.add(self._refresh)
 
@@ -47,6 +49,9 @@ class Panel(anywidget.AnyWidget):
 
     def receive(self, message: dict[str, Any]) -> None:
         """Act on a message from the browser."""
+
+    def rest(self) -> None:
+        """Do what cannot wait, while snapshots are skipped for the sake of a busy service."""
 
     def hurry(self) -> None:
         """Take the next snapshot at the next tick."""
@@ -72,9 +77,13 @@ class Panel(anywidget.AnyWidget):
         now = time.monotonic()
         if now - self._taken_at < self.seconds_between:
             return
-        self._taken_at = now
         try:
-            self._offer(self.snapshot(), now)
+            if not self._pace.due() and self._taken_at > -math.inf:
+                self.rest()
+                return
+            self._taken_at = now
+            with self._pace.drawing():
+                self._offer(self.snapshot(), now)
         except Exception as error:  # noqa: BLE001 - one widget's fault must not stop the others
             _log.debug("A widget could not be refreshed.", exc_info=True)
             with contextlib.suppress(Exception):  # the fault may be in sending

@@ -14,7 +14,8 @@ import geostreamz as gs
 from geostreamz_widgets import mercator
 from geostreamz_widgets.trails import MOST_POSITIONS, Integers, Trails
 
-_ENOUGH_WAITING_ROWS = 2_000_000
+# Batches that wait here keep the service from reusing their memory, which slows it more than reading them does.
+_ENOUGH_WAITING_ROWS = 200_000
 _MOST_WAITING_ROWS = 5_000_000  # past this the timer has stalled, and the service's thread does the work
 _ROWS_OF_A_BATCH = 100  # what one weighs besides its rows
 _SMALL_BATCH = 5_000
@@ -82,7 +83,8 @@ class Positions:
 
     def thin(self) -> None:
         """Let go of the waiting batches if they are many. It is for a reader that skips a frame."""
-        if self._rows_added - self._rows_taken > _ENOUGH_WAITING_ROWS:
+        shown = len(points.ids) if (points := self._points) else 0  # each reading goes over all of these
+        if self._rows_added - self._rows_taken > max(_ENOUGH_WAITING_ROWS, 4 * shown):
             self.read()
 
     def clear(self) -> None:

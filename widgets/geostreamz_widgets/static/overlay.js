@@ -12,6 +12,9 @@ const SHADE_MS = 500;
 const FOLLOW_SLACK = 0.12; // how far from the middle a followed track may get, as a share of the view
 const CLOSEST_FIT = 15;
 const FRAME_MS = 30;
+// More marks than this fade in steps, or a browser on the service's machine would take a core from it.
+const MOST_SMOOTH_MARKS = 60;
+const COARSE_FRAME_MS = 1200;
 const CARD_REACH = 375; // pixels from the left that the card of fields covers when it is on that side
 
 function readTheme(container) {
@@ -88,6 +91,7 @@ export class Overlay {
     for (const undo of this.undo.splice(0)) undo();
     cancelAnimationFrame(this.request);
     clearTimeout(this.shading);
+    clearTimeout(this.fading);
     for (const sheet of Object.values(this.sheets)) sheet.canvas.remove();
     this.cards.remove();
   }
@@ -184,7 +188,9 @@ export class Overlay {
       tracks?.encircle(context, index, color);
     }
     marks.draw(sheets.marks.begin(view, marks.alive.length > 0), view, theme, now);
-    if (marks.alive.length || now < layers.restsAt) this.redraw();
+    clearTimeout(this.fading);
+    if (now < layers.restsAt || (marks.alive.length && marks.alive.length <= MOST_SMOOTH_MARKS)) this.redraw();
+    else if (marks.alive.length) this.fading = setTimeout(() => this.redraw(), COARSE_FRAME_MS);
   }
 
   drawGround() {
