@@ -81,6 +81,14 @@ class Flow:
         """Keep the events for which the condition `where` is true."""
         return self._add(steps.Filter, locals())
 
+    def choice(self, when: Mapping[str, str], *, name: str | None = None) -> "Flow":
+        """Send each event to the first branch whose condition is true: ``flow["branch"]``, or ``flow["otherwise"]``."""
+        return self._add(steps.Choice, locals())
+
+    def explode(self, field: str, *, keep_empty: bool = False, name: str | None = None) -> "Flow":
+        """Repeat each event for every item of a list field."""
+        return self._add(steps.Explode, locals())
+
     def calculate(self, fields: Mapping[str, str | float], *, name: str | None = None) -> "Flow":
         """Set fields to the values of expressions, as in ``{"kmh": "SOG * 1.852"}``."""
         return self._add(steps.Calculate, locals())

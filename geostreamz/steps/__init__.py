@@ -6,7 +6,9 @@ from geostreamz.graph.durations import Duration
 from geostreamz.graph.step import ALL_KEYS, Emitter, Operator, Resource, Step
 from geostreamz.steps.apply import Apply
 from geostreamz.steps.calculate import Calculate
+from geostreamz.steps.choice import Choice
 from geostreamz.steps.enrich import Enrich
+from geostreamz.steps.explode import Explode
 from geostreamz.steps.filter import Filter
 from geostreamz.steps.geofence.step import Geofence
 from geostreamz.steps.geotag import Geotag
@@ -18,10 +20,12 @@ __all__ = [
     "ALL_KEYS",
     "Apply",
     "Calculate",
+    "Choice",
     "Drop",
     "Duration",
     "Emitter",
     "Enrich",
+    "Explode",
     "Filter",
     "Geofence",
     "Geotag",

@@ -22,6 +22,8 @@ def elements():
         gs.steps.Calculate({"a, b": "1", "c": "'x: y'"}),
         gs.steps.Drop(fields=["a, b", " c"]),
         gs.steps.Enrich("t.csv", key="id", fields="owner", prefix=" ", refresh="1h"),
+        gs.steps.Choice({"low": "n < 0", "high": "n > 9"}),
+        gs.steps.Explode("cargo", keep_empty=True),
         gs.steps.Filter("n > 1"),
         gs.steps.Geofence(boxes(A=0), transitions="exit"),
         gs.steps.Geotag(boxes(A=0), choose="first", with_category=True),
