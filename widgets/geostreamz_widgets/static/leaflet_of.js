@@ -6,9 +6,10 @@ const POLL_MS = 50;
 export function findLeaflet(model, suits, found) {
   let ended = false;
   async function look() {
-    const mapModel = await model.widget_manager.get_model(model.get("map_id"));
+    // While a reloaded tab restores its widgets, the map's model may not be there yet.
+    const mapModel = await model.widget_manager.get_model(model.get("map_id")).catch(() => null);
     // A view that is still rendering may be waiting for the very widget that asks, so none is waited for.
-    const views = await Promise.all(Object.values(mapModel.views ?? {}).map((view) => Promise.race([view, null])));
+    const views = await Promise.all(Object.values(mapModel?.views ?? {}).map((view) => Promise.race([view, null])));
     const map = views.find((view) => view?.obj && suits(view.obj.getContainer()))?.obj;
     if (ended) return;
     if (map) found(map, mapModel);
