@@ -7,9 +7,11 @@ from functools import partial
 from typing import Any, Literal
 
 import pandas as pd
+import pyarrow as pa
 
 from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import Definition
+from geostreamz.formats.frames import to_pandas
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.durations import DurationLike, microseconds, parse_duration
 from geostreamz.graph.element import OUT
@@ -105,6 +107,12 @@ class Harness:
         if port is not None and port not in ports:
             raise Error(f"there is no port {port!r}. {suggest(port, ports)}")
         return collected(self._run, self._name, port or self._port)
+
+    def current(self) -> pd.DataFrame:
+        """Return what the last step holds open, as `Flow.current` does."""
+        self._catch_up()
+        rows = self._run.steps[self._name].current()
+        return to_pandas(pa.table(rows.data), rows.definition)
 
     def rejects(self) -> pd.DataFrame:
         """Return the rejects of every element."""

@@ -108,6 +108,10 @@ class Operator(ABC):
     def reset(self, clock: int, out: Emitter) -> None:  # noqa: B027
         """Close what is open, because an edit is about to discard the state."""
 
+    def current(self, clock: int) -> Batch | None:
+        """Return a row of the main port for each thing that is open now, such as a visit. It changes nothing."""
+        return None
+
     def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
         """Return the state, timers included, of these keys or of all. It leaves the state as it is."""
         return {}
@@ -140,6 +144,8 @@ class Step(Element):
     """The declaration of a step."""
 
     input_ports: ClassVar[tuple[str, ...]] = (IN,)
+    optional_ports: ClassVar[tuple[str, ...]] = ()
+    """Those of `input_ports` that may be left unconnected."""
 
     def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
         """Return the resources that it needs, by a name of its choice."""

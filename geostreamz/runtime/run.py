@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Container, Mapping, Sequenc
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
+from geostreamz.events.batch import Batch
 from geostreamz.graph.description import upstream_of
 from geostreamz.graph.input import LiveInput
 from geostreamz.messages import about, describe
@@ -89,6 +90,16 @@ class Run:
     def flush(self) -> None:
         """Wait until all that live inputs have received, and all edits, have reached the outputs."""
         self._thread.call(self._flush)
+
+    def current(self, step: str) -> Batch:
+        """Return what a step holds open, or did when the run ended."""
+
+        async def between_ticks() -> Batch:
+            return self._cast.steps[step].current()
+
+        with contextlib.suppress(EndedError):
+            return self._thread.call(between_ticks)
+        return self._cast.steps[step].current()
 
     def stop(self, *, drain: bool) -> None:
         """End the run. With `drain`, rows that have been received are first passed through."""

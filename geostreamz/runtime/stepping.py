@@ -36,6 +36,13 @@ class StepRunner:
         """Whether an edit has anything to carry over or to reset."""
         return bool(self.operator.key) and not self.finished and not self._broken
 
+    def current(self) -> Batch:
+        """Return what the step holds open. Call it between two ticks."""
+        rows = self.operator.current(self._clock)
+        if rows is None:
+            raise Error(f"{self.planned.name} holds nothing open. Ask a step such as geofence or incident.")
+        return rows
+
     def handle(self, message: Message) -> Ports:
         """Return what the step gives for one tick. This never raises."""
         began = time.perf_counter()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from geostreamz.events.batch import Batch
 from geostreamz.graph.description import Description, upstream_of
 from geostreamz.messages import Error, notify
 from geostreamz.runtime.loop_thread import EndedError
@@ -15,7 +16,7 @@ from geostreamz.runtime.plan import Plan
 from geostreamz.runtime.run import Run
 from geostreamz.runtime.ticks import Tap, Taps
 from geostreamz.service.advice import warnings_for
-from geostreamz.service.lineage import Describer
+from geostreamz.service.lineage import Describer, Node
 from geostreamz.service.planner import make_plan, open_operators
 from geostreamz.service.watch import Watch
 
@@ -105,6 +106,20 @@ class Deployment:
             if watch in self._watches:
                 self._watches.remove(watch)
                 self._follow_watches()
+
+    def current(self, node: Node, author: object) -> Batch:
+        """Return what the step that runs as `node` holds open."""
+        with self._lock:
+            known = [watch.known_as[node] for watch in self._watches if node in watch.known_as]
+            probe = Watch(lambda batch: None, None, None, node, author, self.unwatch)
+            describer = Describer({}, self._describer.description)
+            name = known[0] if known else _place(probe, describer, self._describer, current=author is self._author)
+            run = self.run
+        if run is None or name is None or name not in run.plan:
+            raise Error(f"{node.name} has not run. Give its flow an output or a widget, and start the service.")
+        if run.plan[name].operator is None:
+            raise Error(f"{name} holds nothing open. Ask a step such as geofence or incident.")
+        return run.current(name)
 
     def _follow_watches(self) -> None:
         run = self.run

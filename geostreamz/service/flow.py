@@ -1,22 +1,28 @@
-"""A flow of events, and the steps that make one flow from another."""
+"""A flow of events."""
 
-from collections.abc import Callable, Mapping, Sequence
-from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, final
 
 import pandas as pd
+import pyarrow as pa
 
 from geostreamz import outputs, steps
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
-from geostreamz.geo.geofences import Geofences
+from geostreamz.formats.frames import to_pandas
 from geostreamz.graph.description import Description
-from geostreamz.graph.durations import DurationLike
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.input import Records
 from geostreamz.messages import Error, about
 from geostreamz.service.building import build
 from geostreamz.service.lineage import Describer, Outlet
+from geostreamz.service.methods.alerts import AlertMethods
+from geostreamz.service.methods.combining import CombiningMethods
+from geostreamz.service.methods.conditions import ConditionMethods
+from geostreamz.service.methods.fences import FenceMethods
+from geostreamz.service.methods.fields import FieldMethods
+from geostreamz.service.methods.geometry import GeometryMethods
+from geostreamz.service.methods.tracks import TrackMethods
 from geostreamz.service.planner import definition_at, merged
 from geostreamz.service.preview import preview
 from geostreamz.service.watch import Watch
@@ -27,7 +33,8 @@ if TYPE_CHECKING:
 _Output = TypeVar("_Output", bound=outputs.Output)
 
 
-class Flow:
+@final
+class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, FieldMethods, GeometryMethods, TrackMethods):
     """Events of one definition, on their way through a service.
 
     A flow is an immutable value. Each step returns a new flow, checked at once, and nothing runs
@@ -77,98 +84,6 @@ class Flow:
             raise Error(f"flow[...] takes the name of a port. To keep some fields, use flow.select({port!r}).")
         return Flow(self._service, tuple(dict.fromkeys(Outlet(each.node, port) for each in self._outlets)))
 
-    def filter(self, where: str, *, name: str | None = None) -> "Flow":
-        """Keep the events for which the condition `where` is true."""
-        return self._add(steps.Filter, locals())
-
-    def choice(self, when: Mapping[str, str], *, name: str | None = None) -> "Flow":
-        """Send each event to the first branch whose condition is true: ``flow["branch"]``, or ``flow["otherwise"]``."""
-        return self._add(steps.Choice, locals())
-
-    def explode(self, field: str, *, keep_empty: bool = False, name: str | None = None) -> "Flow":
-        """Repeat each event for every item of a list field."""
-        return self._add(steps.Explode, locals())
-
-    def calculate(self, fields: Mapping[str, str | float], *, name: str | None = None) -> "Flow":
-        """Set fields to the values of expressions, as in ``{"kmh": "SOG * 1.852"}``."""
-        return self._add(steps.Calculate, locals())
-
-    def map_fields(
-        self,
-        fields: Mapping[str, str | float] | None = None,
-        *,
-        to: Definition | None = None,
-        name: str | None = None,
-    ) -> "Flow":
-        """Rename, convert and calculate fields into the definition `to`, as in ``{"id": "MMSI"}``."""
-        return self._add(steps.MapFields, locals())
-
-    def select(self, fields: str | Sequence[str], *, name: str | None = None) -> "Flow":
-        """Keep only these fields."""
-        return self._add(steps.Select, locals())
-
-    def drop(self, fields: str | Sequence[str], *, name: str | None = None) -> "Flow":
-        """Leave these fields out."""
-        return self._add(steps.Drop, locals())
-
-    def enrich(
-        self,
-        table: str | PathLike[str] | pd.DataFrame,
-        *,
-        key: str,
-        table_key: str | None = None,
-        fields: str | Sequence[str] | None = None,
-        prefix: str = "",
-        refresh: DurationLike | None = None,
-        name: str | None = None,
-    ) -> "Flow":
-        """Look the field `key` up in a file or a DataFrame, and add that row's columns."""
-        return self._add(steps.Enrich, locals())
-
-    def geotag(
-        self,
-        fences: Geofences,
-        *,
-        select: str | None = None,
-        into: str = "fences",
-        choose: Literal["all", "first", "priority", "smallest"] = "all",
-        priority: str | None = None,
-        with_category: bool = False,
-        attributes: str | Sequence[str] = (),
-        name: str | None = None,
-    ) -> "Flow":
-        """Add the names of the fences that each event is in, as the field `into`."""
-        return self._add(steps.Geotag, locals())
-
-    def geofence(
-        self,
-        fences: Geofences,
-        *,
-        select: str | None = None,
-        transitions: str | Sequence[str] = ("enter", "exit"),
-        expire_after: DurationLike = "30d",
-        prefix: str = "",
-        name: str | None = None,
-    ) -> "Flow":
-        """Give an event each time a track enters or leaves a fence."""
-        return self._add(steps.Geofence, locals())
-
-    def project(self, crs: Any, *, into: str | None = None, name: str | None = None) -> "Flow":
-        """Transform the geometry to another CRS."""
-        return self._add(steps.Project, locals())
-
-    def apply(
-        self,
-        function: Callable[[Any], Any] | str,
-        *,
-        adds: Mapping[str, Any] | None = None,
-        returns: Definition | None = None,
-        per: Literal["frame", "record"] = "frame",
-        name: str | None = None,
-    ) -> "Flow":
-        """Call a function on each DataFrame of events, or each dict. Declare what it `adds` or `returns`."""
-        return self._add(steps.Apply, locals())
-
     def merge(self, *others: "Flow", name: str | None = None) -> "Flow":
         """Return these flows as one. They need the same roles; a field that one lacks is null there."""
         with about("merge"):
@@ -211,6 +126,14 @@ class Flow:
             raise Error("preview() takes a number of records. Give records of your own as sample=.")
         return preview(self._outlet(), records, sample, self._service._deployment.meters)
 
+    def current(self) -> pd.DataFrame:
+        """Return what the step that it comes from holds open now: who is inside which fence, or the open incidents.
+
+        After a run has ended, that is what was open at the end.
+        """
+        rows = self._service._deployment.current(self._outlet().node, self._service)
+        return to_pandas(pa.table(rows.data), rows.definition)
+
     def watch(self, on_batch: Callable[[Batch], None], *, on_restart: Callable[[], None] | None = None) -> Watch:
         """Have each batch of the flow shown to `on_batch`, with no need of a `Service.start` if it is running.
 
@@ -226,12 +149,6 @@ class Flow:
 
     def _repr_html_(self) -> str | None:
         return self._definition._repr_html_() if self._definition else None
-
-    def _add(self, model: type[steps.Step], arguments: Mapping[str, Any]) -> "Flow":
-        options = {key: value for key, value in arguments.items() if key in model.model_fields and value is not None}
-        with about(arguments["name"] or model.model_fields["type"].default):
-            step = model(**options)
-        return self.step(step, name=arguments["name"])
 
     def _own(self, flow: "Flow") -> tuple[Outlet, ...]:
         if not isinstance(flow, Flow):

@@ -15,6 +15,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.format import Format
 from geostreamz.formats.registry import FORMATS
+from geostreamz.geo.distances import Metres
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.durations import write_duration
 from geostreamz.graph.element import Element
@@ -32,6 +33,7 @@ _KIND_OF_TYPE = {
     Geofences: "geofences",
     SecretStr: "secret",
     timedelta: "duration",
+    Metres: "distance",
     HeldFrame: "object",
 }
 _SEVERAL = {"text": "names", "field": "fields", "choice": "choices"}
@@ -45,7 +47,7 @@ class Option:
     kind: str
     """What a form holds for it.
 
-    Text for ``text``, ``expression``, ``field``, ``number``, ``duration``, ``path``, ``function``,
+    Text for ``text``, ``expression``, ``field``, ``number``, ``duration``, ``distance``, ``path``, ``function``,
     ``secret``, ``choice`` and ``yaml``, which is any other type. A list of texts for ``names``,
     ``fields`` and ``choices``, and of pairs for ``expressions``. The value itself for ``boolean``,
     ``definition``, ``geofences`` and ``object``, which only Python can make.
@@ -195,6 +197,8 @@ def _shown(kind: str, value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     match value:
+        case Metres():
+            return str(value)
         case None | bool() | int() | float() | str():
             return value
         case Location():

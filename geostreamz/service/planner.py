@@ -50,7 +50,7 @@ def plan_element(placed: Placed, upstream: Mapping[Link, Planned]) -> Planned:
         return _plan_input(placed, element)
     ports = element.input_ports if isinstance(element, Step) else (IN,)
     for port in ports:
-        if not placed.sources.get(port):
+        if not placed.sources.get(port) and not (isinstance(element, Step) and port in element.optional_ports):
             raise Error(
                 "nothing is connected to it." if len(ports) == 1 else f"nothing is connected to its port {port!r}."
             )

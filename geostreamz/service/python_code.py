@@ -18,6 +18,7 @@ import shapely
 from geostreamz import formats, inputs, outputs, steps
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field
+from geostreamz.geo.distances import Metres
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Description, Link, Placed
 from geostreamz.graph.durations import write_duration
@@ -144,7 +145,7 @@ class _Script:
                 return _call(self._class(type(value)), self._arguments(value))
             case Location():
                 return _literal(value.written_from(Path.cwd()))
-            case FunctionName():
+            case FunctionName() | Metres():
                 return _literal(str(value))
             case timedelta():
                 return _literal(write_duration(value))

@@ -15,6 +15,7 @@ from geostreamz.events.field import Field
 from geostreamz.formats import Parquet
 from geostreamz.formats.frames import parse_frame
 from geostreamz.formats.inference import infer_definition
+from geostreamz.geo.distances import Metres
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Description, Placed
 from geostreamz.graph.durations import write_duration
@@ -117,6 +118,8 @@ class _Writer:
             case Location():
                 self.named_files.add(value.identity)
                 return value.written_from(self._path.parent)
+            case Metres():
+                return str(value)
             case timedelta():
                 return write_duration(value)
             case SecretStr():

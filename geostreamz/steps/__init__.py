@@ -2,6 +2,7 @@
 
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
+from geostreamz.geo.distances import Distance
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.step import ALL_KEYS, Emitter, Operator, Resource, Step
 from geostreamz.steps.apply import Apply
@@ -21,6 +22,7 @@ __all__ = [
     "Apply",
     "Calculate",
     "Choice",
+    "Distance",
     "Drop",
     "Duration",
     "Emitter",

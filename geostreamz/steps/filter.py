@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-import numpy as np
-
 from geostreamz.events.batch import Batch
+from geostreamz.events.columns import flags
 from geostreamz.events.definition import Definition
 from geostreamz.expressions import compile_condition
 from geostreamz.graph.element import IN, OUT
@@ -38,7 +37,7 @@ class _Filtering(Operator):
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         verdicts, problems = self._condition.evaluate(batch)
-        kept = batch.filter(np.asarray(verdicts.fill_null(False) if verdicts.null_count else verdicts))
+        kept = batch.filter(flags(verdicts))
         out.reject(batch, problems)
         out.count("filtered", len(batch) - len(kept) - len(problems))
         out.emit(kept)

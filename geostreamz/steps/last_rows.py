@@ -1,7 +1,10 @@
 """The newest row of each track."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
 
@@ -9,11 +12,22 @@ _SPARE_ROWS = 50_000
 _MOST_LOOSE_PARTS = 64
 
 
-def grown(values: Integers, size: int, fill: int) -> Integers:
+def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:
     """Return `values` with room for `size` entries or more. New entries hold `fill`."""
     if size <= len(values):
         return values
     return np.concatenate([values, np.full(max(size, len(values) * 3 // 2) - len(values), fill)])
+
+
+def conformed(rows: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
+    """Return the rows of a snapshot under `schema`. A field that an edit upstream has added or retyped is null."""
+    columns = [
+        rows[field.name].combine_chunks()
+        if field.name in rows.column_names and rows[field.name].type == field.type
+        else pa.nulls(rows.num_rows, field.type)
+        for field in schema
+    ]
+    return pa.record_batch(columns, schema=schema)
 
 
 class LastRows:

@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 import geostreamz as gs
+from geostreamz.geo.distances import Metres, parse_distance
 from geostreamz.graph.durations import parse_duration
 from geostreamz.service.catalog import model_for, type_names
 from tests.scenes import FIX, fix, stored
@@ -20,6 +21,8 @@ def test_each_step_is_a_method_with_the_options_of_its_model(name):
         assert field.is_required() == (default is inspect.Parameter.empty)
         if isinstance(field.default, timedelta):
             assert parse_duration(default) == field.default
+        elif isinstance(field.default, Metres):
+            assert parse_distance(default) == field.default
         elif not field.is_required() and default is not None:
             assert default == field.default
 
@@ -35,6 +38,20 @@ def test_durations(written, seconds):
 def test_what_is_not_a_duration(written):
     with pytest.raises(gs.Error, match="duration"):
         parse_duration(written)
+
+
+@pytest.mark.parametrize(
+    ("written", "metres", "again"),
+    [("500m", 500, "500m"), ("2 km", 2000, "2km"), ("1nmi", 1852, "1nmi"), ("120ft", 36.576, "36.576m"), (7, 7, "7m")],
+)
+def test_distances(written, metres, again):
+    assert (parse_distance(written), str(parse_distance(written))) == (metres, again)
+
+
+@pytest.mark.parametrize("written", ["1nm", "far", "", 0, "-1m", float("nan"), True, "30000km"])
+def test_what_is_not_a_distance(written):
+    with pytest.raises(gs.Error, match="distance"):
+        parse_distance(written)
 
 
 def test_flows_of_two_services_do_not_mix(service):

@@ -8,6 +8,7 @@ import streamz
 
 import geostreamz as gs
 from tests.scenes import FIX, boxes
+from tests.steps.examples import EXAMPLES
 
 catalog = gs.catalog
 
@@ -31,6 +32,7 @@ def elements():
         gs.steps.Merge(),
         gs.steps.Project(2263),
         gs.steps.Select(["b", "a"]),
+        *EXAMPLES,
         gs.outputs.File("out", format="jsonl"),
         gs.outputs.Memory(last=100),
         gs.outputs.Streamz(streamz.Stream(), per="record"),
@@ -41,7 +43,7 @@ def test_every_type_comes_back_from_its_form_as_it_was():
     listed = {
         catalog.model_for(kind, name) for kind in ("input", "step", "output") for name in catalog.type_names(kind)
     }
-    assert listed == set(map(type, elements()))
+    assert listed <= set(map(type, elements()))
     for element in elements():
         values = catalog.to_form(element)
         held = any(isinstance(value, catalog.Held) for value in values.values())

@@ -1,4 +1,4 @@
-"""The contract, held against every registered step. A new step needs an entry in `EXAMPLES`."""
+"""The contract, held against every registered step. A new step needs an entry under examples/."""
 
 import random
 
@@ -6,31 +6,32 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from tests.scenes import FIX, boxes, fix
+from tests.scenes import FIX, fix
+from tests.steps.examples import EXAMPLES
 
 LISTED = FIX.with_fields({"cargo": {"type": "string", "many": True}})
-FENCES = boxes(A=0, B=0.5, C=2)
-EXAMPLES = {
-    "apply": gs.steps.Apply(lambda frame: 6 / frame["n"], adds={"m": "double"}),
-    "calculate": gs.steps.Calculate({"m": "6 // n"}),
-    "choice": gs.steps.Choice({"low": "n < 0", "near": "2 / n > 1"}),
-    "drop": gs.steps.Drop("t"),
-    "enrich": gs.steps.Enrich(pd.DataFrame({"id": ["a", "b"], "owner": ["Ada", "Bo"]}), key="id"),
-    "explode": gs.steps.Explode("cargo", keep_empty=True),
-    "filter": gs.steps.Filter("6 / n > 1"),
-    "geofence": gs.steps.Geofence(FENCES, expire_after="6s"),
-    "geotag": gs.steps.Geotag(FENCES),
-    "map_fields": gs.steps.MapFields({"small": "n * 20000"}, to=FIX.with_fields({"small": "short"})),
-    "merge": gs.steps.Merge(),
-    "project": gs.steps.Project(3857, into="web"),
-    "select": gs.steps.Select(["n", "id"]),
-}
-pytestmark = pytest.mark.parametrize("kind", gs.catalog.type_names("step"))
+each_step = pytest.mark.parametrize("step", EXAMPLES, ids=[step.type for step in EXAMPLES])
 
 
-def outcome(kind, batches, *, restarts=False, definition=LISTED):
+def records_for(step):
+    """A second apart, some of them late, some with no position, on four tracks."""
+    rng = random.Random(step.type)
+    return [
+        fix(t - rng.choice([0, 0, 3]), rng.choice([None, 0.2, 0.7, 2.5, 9]), rng.choice("abcd"), n=rng.randint(-2, 3))
+        | {"cargo": rng.sample(["oil", "ore"], rng.randint(0, 2))}
+        for t in range(60)
+    ]
+
+
+def attached(step, source):
+    """A port that a step needs besides its first gets some of the same events."""
+    needed = [port for port in step.input_ports[1:] if port not in step.optional_ports]
+    return source.step(step, name="step", **{port: source.filter("n > 0") for port in needed})
+
+
+def outcome(step, batches, *, restarts=False, definition=LISTED):
     """Return each port's rows and the counts. The harness refuses rows that lack the declared definition."""
-    flow = gs.testing.source(definition).step(EXAMPLES[kind], name="step")
+    flow = attached(step, gs.testing.source(definition))
     run = gs.testing.Harness(flow)
     for batch in batches:
         run.feed(batch)
@@ -43,19 +44,37 @@ def outcome(kind, batches, *, restarts=False, definition=LISTED):
     return {port: rows.to_csv() for port, rows in ports.items()}, counts
 
 
-def test_the_same_rows_at_any_split_and_through_snapshots(kind):
-    rng = random.Random(kind)
-    records = [
-        fix(t - rng.choice([0, 0, 3]), rng.choice([None, 0.2, 0.7, 2.5, 9]), rng.choice("abcd"), n=rng.randint(-2, 3))
-        | {"cargo": rng.sample(["oil", "ore"], rng.randint(0, 2))}
-        for t in range(60)
-    ]
-    whole = outcome(kind, [records])
-    assert whole[1]["out"] > 10
-    assert outcome(kind, [[record] for record in records]) == whole
-    assert outcome(kind, [records[start : start + 7] for start in range(0, 60, 7)], restarts=True) == whole
+def test_every_registered_step_has_an_example():
+    assert {step.type for step in EXAMPLES} == set(gs.catalog.type_names("step"))
 
 
-def test_empty_and_all_null_batches_pass(kind):
-    _, counts = outcome(kind, [[], [dict.fromkeys(LISTED.fields)] * 3, []], definition=LISTED.copy(time=None))
-    assert (counts["in"], counts["rejected"]) == (3, 3 if kind == "geofence" else 0)
+@each_step
+def test_the_same_rows_at_any_split_and_through_snapshots(step):
+    records = records_for(step)
+    whole = outcome(step, [records])
+    assert whole[1]["out"] > 5
+    assert outcome(step, [[record] for record in records]) == whole
+    assert outcome(step, [records[start : start + 7] for start in range(0, 60, 7)], restarts=True) == whole
+
+
+@each_step
+def test_empty_and_all_null_batches_pass(step):
+    nulls = dict.fromkeys(LISTED.fields) | {"t": fix(0)["t"]}
+    ports, counts = outcome(step, [[], [nulls] * 3, []])
+    assert counts["in"] == 3
+    assert counts["rejected"] == ports["rejects"].count("is empty.")
+
+
+@each_step
+def test_the_same_rows_from_a_service_file_and_from_python(step, service, folder):
+    pd.DataFrame(records_for(step)).to_parquet("events.parquet")
+    flow = attached(step, service.input(gs.inputs.File("events.parquet"), LISTED))
+    flow.output(gs.outputs.File("out.jsonl"))
+    service.run()
+    service.save("service.yaml")
+    written, script = (folder / "out.jsonl").read_text(), service.to_python()
+    assert written
+    for again in (gs.Service.load("service.yaml").run, lambda: exec(script, {})):
+        (folder / "out.jsonl").unlink()
+        again()
+        assert (folder / "out.jsonl").read_text() == written

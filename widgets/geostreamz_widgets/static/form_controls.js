@@ -8,7 +8,7 @@ export function setValue(input, value) {
 }
 
 const CODE = { class: "gsz-mono" };
-const PLACEHOLDERS = { duration: "30s, 10min, 2h", function: "module:name", secret: "${NAME}", yaml: "YAML or JSON" };
+const PLACEHOLDERS = { duration: "30s, 10min, 2h", distance: "500m, 2km, 1nmi", function: "module:name", secret: "${NAME}", yaml: "YAML or JSON" };
 
 function line(option, edit) {
   const list = html("datalist", { id: newId() });

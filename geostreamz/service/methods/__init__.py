@@ -1,0 +1,1 @@
+"""The typed method of `Flow` for each built-in step, by family."""

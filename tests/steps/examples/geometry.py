@@ -1,0 +1,3 @@
+import geostreamz as gs
+
+EXAMPLES = [gs.steps.Project(3857, into="web")]
