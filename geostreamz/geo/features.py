@@ -10,6 +10,7 @@ import pyarrow as pa
 import shapely
 
 from geostreamz.events.field import WGS84, crs_name
+from geostreamz.geo.activity import as_limits
 from geostreamz.geo.attributes import as_column, as_text
 from geostreamz.geo.crs import describe, is_same
 from geostreamz.geo.fence_set import FenceSet
@@ -68,9 +69,18 @@ def _features_of_frame(frame: Any) -> Features:
 
 
 def gather(
-    features: Features, *, name: str | None, category: str | None, crs: str | None, label: str
+    features: Features,
+    *,
+    name: str | None,
+    category: str | None,
+    limits: Mapping[str, str | None],
+    crs: str | None,
+    label: str,
 ) -> tuple[FenceSet, list[str]]:
-    """Return one fence for each category and name, and notices of what was skipped or mended."""
+    """Return one fence for each category and name, and notices of what was skipped or mended.
+
+    `limits` names the columns that become the attributes ``active_from`` and ``active_until``.
+    """
     crs = _settle_crs(features, crs)
     columns, count, notices = features.columns, len(features.shapes), []
     if name is None and "name" in map(str.casefold, columns):
@@ -98,17 +108,21 @@ def gather(
         if len(rows) > 1:
             shapes[rows[0]], circles[rows[0]] = join(shapes[rows], crs), None
     first = np.array([rows[0] for rows in rows_of.values()], np.int64)
+    attributes = {
+        features.attribute_names.get(title, title): column.take(first)
+        for title, column in columns.items()
+        if title not in (name, category)
+    }
+    for limit, wanted in limits.items():
+        if (title := _column(limit, wanted, features) or limit) in attributes:
+            attributes[limit] = as_limits(title, attributes.pop(title) if title != limit else attributes[title])
     fences = FenceSet(
         crs,
         pa.array(categories, pa.string()).take(first),
         pa.array(names, pa.string()).take(first),
         shapes[first],
         circles[first],
-        {
-            features.attribute_names.get(title, title): column.take(first)
-            for title, column in columns.items()
-            if title not in (name, category)
-        },
+        attributes,
     )
     return fences, notices + mended
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from geostreamz.events.field import WGS84
 from geostreamz.geo import antimeridian
+from geostreamz.geo.activity import Activity
 from geostreamz.geo.attributes import spliced
 from geostreamz.geo.circles import Circle
 from geostreamz.geo.crs import is_geographic, transform, transform_shapes
@@ -63,6 +64,7 @@ class FenceSet:
         self.shapes = shapes
         self.circles = circles
         self._columns = dict(columns)
+        self.activity = Activity.of(columns, names)
         self._index = index or FenceIndex(shapes)
         self._areas = np.full(len(shapes), np.nan)
 
@@ -134,6 +136,10 @@ class FenceSet:
         categories, names = self.categories.take(positions), self.names.take(positions)
         columns = {name: column.take(positions) for name, column in self._columns.items()}
         return FenceSet(self.crs, categories, names, self.shapes[positions], self.circles[positions], columns)
+
+    def reshaped(self, shapes: Shapes) -> "FenceSet":
+        """Return the same fences with other shapes."""
+        return FenceSet(self.crs, self.categories, self.names, shapes, self.circles, self._columns)
 
     def replacing(self, position: int, fence: Fence | None) -> "FenceSet":
         """Return a set with a fence replaced, removed (None) or appended (at the set's length)."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ import shapely
 
 from geostreamz.events.field import WGS84, crs_name
 from geostreamz.geo import display, export
-from geostreamz.geo.attributes import as_text
+from geostreamz.geo.activity import ACTIVE_FROM, ACTIVE_UNTIL, RANGE, as_limits
+from geostreamz.geo.attributes import as_column, as_text
 from geostreamz.geo.circles import Circle
 from geostreamz.geo.features import Features, features_of, gather
 from geostreamz.geo.fence_set import Fence, FenceSet
@@ -33,6 +35,8 @@ class Geofences:
         geometries, or nothing. `Geofences.read` reads a file.
     name, category
         The columns that identify a fence. The other columns become attributes.
+    active_from, active_until
+        The columns with the time range in which a fence is active, if they have other names.
     crs
         The CRS of a source that states none. Shapely geometries are in EPSG:4326 unless it is set.
     label
@@ -55,6 +59,8 @@ class Geofences:
         *,
         name: str | None = None,
         category: str | None = None,
+        active_from: str | None = None,
+        active_until: str | None = None,
         crs: Any = None,
         label: str = "fences",
     ) -> None:
@@ -65,10 +71,13 @@ class Geofences:
         self._crs_of_edits: str = crs if plain and crs else WGS84
         if not isinstance(source, FenceSet):
             features = source if isinstance(source, Features) else features_of([] if source is None else source)
-            source, notices = gather(features, name=name, category=category, crs=crs, label=label)
+            limits = {ACTIVE_FROM: active_from, ACTIVE_UNTIL: active_until}
+            source, notices = gather(features, name=name, category=category, limits=limits, crs=crs, label=label)
             self._tell(notices)
         self._versions = Versions(source)
         self._origin: tuple[Any, FenceSet | None] = None, None
+        self.followed: Any = None
+        """What keeps the fences in step with their source, if they were read with `refresh`."""
 
     @classmethod
     def read(
@@ -77,18 +86,21 @@ class Geofences:
         *,
         name: str | None = None,
         category: str | None = None,
+        active_from: str | None = None,
+        active_until: str | None = None,
         crs: Any = None,
         layer: str | None = None,
+        refresh: str | float | timedelta | None = None,
     ) -> "Geofences":
         """Read a local GeoJSON, Shapefile, GeoPackage or KML file, zipped or gzipped too.
 
-        `name` and `category` are columns. `crs` is for a file that states none, and `layer` for a
-        file that holds several.
+        The first four options are columns. `crs` is for a file that states none, and `layer` for a
+        file that holds several. With `refresh`, a running service looks this often for changes to the file.
         """
+        given = {key: value for key, value in locals().items() if key != "cls" and value is not None}
         from geostreamz.resources.fence_files import FenceFile
 
-        given = {"path": path, "name": name, "category": category, "crs": crs, "layer": layer}
-        return FenceFile(**{key: value for key, value in given.items() if value is not None}).load()
+        return FenceFile(**given).load()
 
     @property
     def crs(self) -> str:
@@ -198,6 +210,15 @@ class Geofences:
             fences = self._versions.draft
             self._versions.draft = fences.replacing(_find(fences, name, category), None)
 
+    def replace(self, fences: "Geofences") -> None:
+        """Make these the same as `fences`, in one edit. A running step looks again only at those that differ."""
+        with self.editing():
+            old, new = self._versions.draft, fences.current()
+            self.notices += [notice for notice in fences.notices if notice not in self.notices]
+            known = dict(zip(shapely.to_wkb(old.shapes), old.shapes, strict=True)) if old.crs == new.crs else {}
+            shapes = map(known.get, shapely.to_wkb(new.shapes), new.shapes)
+            self._versions.draft = new.reshaped(object_array(shapes))
+
     def select(self, pattern: str) -> "Geofences":
         """Return a copy of the fences that match ``category/name``; each half is a regular expression."""
         fences = self._versions.draft
@@ -269,7 +290,10 @@ def _text(option: str, value: Any) -> str:
 
 
 def _named(attributes: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(name): value for name, value in attributes.items()}
+    return {
+        str(name): as_limits(name, as_column([value]))[0].as_py() if name in RANGE else value
+        for name, value in attributes.items()
+    }
 
 
 def _positions(fences: FenceSet, name: str, category: str | None) -> list[int]:

@@ -124,7 +124,7 @@ class Resource(ABC):
     """Something outside the flow that a step looks things up in, such as a table or fences."""
 
     refresh: timedelta | None = None
-    """How often the runtime calls `load` again."""
+    """How often the runtime calls `reload`."""
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -134,6 +134,10 @@ class Resource(ABC):
     @abstractmethod
     def load(self) -> Any:
         """Return the present version, which never changes: the same object while nothing has changed."""
+
+    def reload(self) -> Any:
+        """Look for changes. Return the present version, or None if subscribers are told of it."""
+        return self.load()
 
     def subscribe(self, callback: Callable[[Any], None]) -> Callable[[], None]:
         """If it knows when it changes, call back now and at each change. Return a way to end that."""

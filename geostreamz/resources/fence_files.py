@@ -12,10 +12,12 @@ from typing import IO, Any
 from geostreamz.events.field import Crs
 from geostreamz.geo.features import Features
 from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.durations import Duration
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.options import Options
 from geostreamz.resources.fence_formats import READERS, SHAPEFILE_MEMBERS, chosen_layer
+from geostreamz.resources.following import Following
 
 _MOST_UNPACKED_BYTES = 1 << 30
 
@@ -31,23 +33,45 @@ class FenceFile(Options):
     """The column of fence names. Unless set, the column called name, or else the row numbers."""
     category: str | None = None
     """The column of categories. Unless set, every fence's category is the file's stem."""
+    active_from: str | None = None
+    """The column of times at which fences become active. Unless set, a column of that name."""
+    active_until: str | None = None
+    """The column of times at which they cease to be. Unless set, a column of that name."""
     crs: Crs | None = None
     """The CRS of a file that states none."""
     layer: str | None = None
     """Which layer of a GeoPackage, file in a zip, or folder of a KML file to read."""
+    refresh: Duration | None = None
+    """How often a running service looks for changes to the file. Never unless set."""
 
     def load(self) -> Geofences:
         """Read the file as it is now."""
+        state = self.state()
+        fences = self.read()
+        fences.origin = self
+        fences.followed = Following(self, state, self.refresh) if self.refresh else None
+        return fences
+
+    def state(self) -> object:
+        """Return something that changes when the file does, or one that belongs to it, such as a ``.dbf``."""
         path = self.path.existing_file()
+        files = [path.with_suffix(suffix) for suffix in SHAPEFILE_MEMBERS] if path.suffix.lower() == ".shp" else []
+        files += [each.with_suffix(each.suffix.upper()) for each in files]
+        found = (each.stat() for each in (path, Path(f"{path}-wal"), *files) if each.exists())
+        return [(each.st_mtime_ns, each.st_size, each.st_ino) for each in found]
+
+    def read(self) -> Geofences:
+        """Return the fences in the file."""
+        path = self.path.existing_file()
+        columns = self.model_dump(include={"name", "category", "active_from", "active_until"})
         try:
             features = _read(path, self.layer)
             label = self.path.stem if "${" not in self.path.stem else Location.of(path).stem
-            fences = Geofences(features, name=self.name, category=self.category, crs=self.crs, label=label)
+            fences = Geofences(features, crs=self.crs, label=label, **columns)
         except Error as error:
             raise Error(f"{path.name}: {error}") from None
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise Error(f"{path.name}: it cannot be read ({error}).") from None
-        fences.origin = self
         return fences
 
 

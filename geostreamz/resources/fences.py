@@ -15,14 +15,18 @@ class FenceResource(Resource):
 
     def __init__(self, fences: Geofences) -> None:
         self._fences = fences
+        self.refresh = fences.followed and fences.followed.refresh
 
     @property
     def files(self) -> tuple[Path, ...]:
-        origin = self._fences.origin
+        origin = self._fences.followed.source if self._fences.followed else self._fences.origin
         return (origin.path.path,) if isinstance(origin, FenceFile) else ()
 
     def load(self) -> FenceSet:
         return self._fences.current()
+
+    def reload(self) -> None:
+        self._fences.followed.catch_up(self._fences)
 
     def subscribe(self, callback: Callable[[FenceSet], None]) -> Callable[[], None]:
         turn = threading.Lock()

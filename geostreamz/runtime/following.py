@@ -65,12 +65,12 @@ class Follower:
             while True:
                 await asyncio.sleep(resource.refresh.total_seconds())
                 try:
-                    version = await worker.do(resource.load)
+                    version = await worker.do(resource.reload)
                 except Exception as error:  # noqa: BLE001 - the last good version stays, whatever went wrong
                     meter.trouble = f"the refresh failed, so the last good version stays: {describe(error)}"
                     meter.notify(meter.trouble)
                     continue
-                if version is not offered:
+                if version is not None and version is not offered:
                     self._offer(update(offered := version))
                 meter.trouble, meter.loaded_at = None, time.monotonic()
         finally:

@@ -13,6 +13,8 @@ from geostreamz.steps.explode import Explode
 from geostreamz.steps.filter import Filter
 from geostreamz.steps.geofence.step import Geofence
 from geostreamz.steps.geotag import Geotag
+from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.map_fields import MapFields
 from geostreamz.steps.project import Project
 from geostreamz.steps.select import Drop, Merge, Select
@@ -31,7 +33,9 @@ __all__ = [
     "Filter",
     "Geofence",
     "Geotag",
+    "Grouped",
     "KeyIndex",
+    "KeyedOperator",
     "MapFields",
     "Merge",
     "Operator",

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.geo.fence_set import FenceSet
 from geostreamz.geo.geofences import Geofences
+from geostreamz.geo.linework import Mask
 from geostreamz.graph.step import Resource, Step
 from geostreamz.messages import Error, about
 from geostreamz.resources.fences import FenceResource
@@ -30,15 +33,42 @@ class FencedStep(Step):
 
 
 class Selection:
-    """The fences of one version that a step uses."""
+    """The fences of one version that a step uses. An event meets only those that are active at its time."""
 
     def __init__(self, fences: FenceSet, pattern: str | None) -> None:
         self.fences = fences
         with about("select"):
             self._chosen = None if pattern is None else fences.matching(pattern)
 
-    def locate(self, batch: Batch) -> tuple[Integers, Integers]:
-        """Return each (row, fence) pair where the event touches the fence, by row and then by fence."""
+    @property
+    def changes(self) -> Integers:
+        """The times at which `usable` may change, in order."""
+        return self.fences.activity.changes if self.fences.activity else np.empty(0, np.int64)
+
+    def usable(self, time: int) -> Mask:
+        """Tell which fences are selected, and active at `time`."""
+        return self.admits(np.arange(len(self.fences)), time)
+
+    def admits(self, fences: Integers, times: Integers | int) -> Mask:
+        """Tell whether each of `fences` is selected, and active at its time."""
+        chosen = np.ones(len(fences), bool) if self._chosen is None else self._chosen[fences]
+        return chosen & self.fences.activity.holds(fences, times) if self.fences.activity else chosen
+
+    def count(self, batch: Batch) -> Integers:
+        """Return for each event the number of fences that it could meet."""
+        chosen, activity = slice(None) if self._chosen is None else self._chosen, self.fences.activity
+        if activity is None:
+            return np.full(len(batch), len(self.fences.shapes[chosen]))
+        begun, over = (
+            np.searchsorted(np.sort(limits[chosen]), batch.time, "right") for limits in (activity.starts, activity.ends)
+        )
+        return begun - over
+
+    def locate(self, batch: Batch, times: Integers | None = None) -> tuple[Integers, Integers]:
+        """Return each (row, fence) pair where the event touches the fence, by row and then by fence.
+
+        `times` stands for the events' own.
+        """
         crs = batch.definition.crs
         if crs is None:
             raise Error("the events have no geometry.")
@@ -46,10 +76,10 @@ class Selection:
             rows, fences = self.fences.locate(*batch.points(), crs)
         else:
             rows, fences = self.fences.locate_shapes(batch.shapes(), crs)
-        if self._chosen is None:
+        if self._chosen is None and self.fences.activity is None:
             return rows, fences
-        chosen = self._chosen[fences]
-        return rows[chosen], fences[chosen]
+        admitted = self.admits(fences, (batch.time if times is None else times)[rows])
+        return rows[admitted], fences[admitted]
 
     def warnings(self) -> list[str]:
         """Say so if the pattern leaves no fence."""
