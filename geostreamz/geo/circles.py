@@ -3,19 +3,18 @@
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pyproj
 import shapely
 
 from geostreamz.events.field import WGS84
 from geostreamz.geo import antimeridian
 from geostreamz.geo.crs import describe, is_geographic, metres_per_unit, transform
 from geostreamz.geo.curves import trace
+from geostreamz.geo.geodesy import onward
 from geostreamz.geo.linework import Floats, all_finite, object_array
 from geostreamz.messages import Error
 
 # Just short of a quarter of a meridian, so that no circle holds both poles.
 _LARGEST_RADIUS = 10_000_000
-_ELLIPSOID = pyproj.Geod(ellps="WGS84")
 
 
 class Circle(NamedTuple):
@@ -47,8 +46,7 @@ class Circle(NamedTuple):
 
         def rim(azimuth: Floats, radius: Floats) -> tuple[Floats, Floats]:
             centre = np.full_like(azimuth, self.x), np.full_like(azimuth, self.y)
-            longitude, latitude, _ = _ELLIPSOID.fwd(*centre, azimuth % 360, radius)
-            return transform(longitude, latitude, WGS84, crs)
+            return transform(*onward(*centre, azimuth % 360, radius), WGS84, crs)
 
         spokes = np.column_stack([np.linspace(360, 0, 33), np.full(33, self.radius)])
         ring, _ = trace(spokes, np.zeros(len(spokes), np.int64), rim, metres_per_unit(crs))
