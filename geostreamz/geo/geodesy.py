@@ -1,11 +1,16 @@
 """Distances and directions between points, on the WGS 84 ellipsoid. Places are longitude and latitude."""
 
+from typing import Any
+
 import numpy as np
 import pyproj
+from numpy.typing import NDArray
 
 from geostreamz.geo.linework import Floats
 
 ELLIPSOID = pyproj.Geod(ellps="WGS84")
+_LEAST_RADIUS = ELLIPSOID.b**2 / ELLIPSOID.a  # of curvature: north to south, at the equator
+_ROUNDING = 1e-6  # metres
 
 
 def between(x: Floats, y: Floats, to_x: Floats, to_y: Floats) -> tuple[Floats, Floats]:
@@ -18,13 +23,47 @@ def between(x: Floats, y: Floats, to_x: Floats, to_y: Floats) -> tuple[Floats, F
     ([111319.0], [90.0])
     """
     # pyproj would take an array of one for a number, which numpy warns against.
-    places = [each.tolist() if len(each) == 1 else each for each in (x, y, to_x, to_y)]
+    places: list[Any] = [each.tolist() if len(each) == 1 else each for each in (x, y, to_x, to_y)]
     bearings, _, metres = map(np.asarray, ELLIPSOID.inv(*places))
     return metres, np.where(metres > 0, bearings % 360 % 360, np.nan)
 
 
 def onward(x: Floats, y: Floats, bearings: Floats, metres: Floats) -> tuple[Floats, Floats]:
     """Return where each point comes to after so many metres, setting out on a bearing."""
-    given = [each.tolist() if len(each) == 1 else each for each in (x, y, bearings, metres)]
+    given: list[Any] = [each.tolist() if len(each) == 1 else each for each in (x, y, bearings, metres)]
     to_x, to_y, _ = map(np.asarray, ELLIPSOID.fwd(*given))
     return to_x, to_y
+
+
+class Places:
+    """Points that are compared with each other many times, by their numbers.
+
+    >>> places = Places(np.array([179.9999, -179.9999, 0.0]), np.zeros(3))
+    >>> places.within(np.array([0, 0]), np.array([1, 2]), 25.0).tolist()
+    [True, False]
+    """
+
+    def __init__(self, x: Floats, y: Floats) -> None:
+        self.x, self.y = x, y
+        longitude, latitude = np.radians(x), np.radians(y)
+        sine = np.sin(latitude)
+        radius = ELLIPSOID.a / np.sqrt(1 - ELLIPSOID.es * sine**2)
+        from_axis = radius * np.cos(latitude)
+        self.axes = (from_axis * np.cos(longitude), from_axis * np.sin(longitude), radius * (1 - ELLIPSOID.es) * sine)
+        """Metres from the centre of the earth, which know no antimeridian and no pole."""
+
+    def metres(self, one: NDArray[np.int64], other: NDArray[np.int64]) -> Floats:
+        """Return the distance between each two points."""
+        return between(self.x[one], self.y[one], self.x[other], self.y[other])[0]
+
+    def within(self, one: NDArray[np.int64], other: NDArray[np.int64], limit: Floats | float) -> NDArray[np.bool_]:
+        """Tell whether `metres` is at most `limit`, but many times faster. A missing point is within nothing."""
+        # The straight line through the earth is never longer than the way over it, and never shorter
+        # than that way's chord on the tightest curve. It settles all but the close calls.
+        x, y, z = (axis[one] - axis[other] for axis in self.axes)
+        chords = np.sqrt(x * x + y * y + z * z)
+        near: NDArray[np.bool_] = chords <= limit + _ROUNDING
+        doubtful = np.flatnonzero(near & (chords > limit - limit * (limit / _LEAST_RADIUS) ** 2 / 24 - _ROUNDING))
+        if len(doubtful):
+            near[doubtful] = self.metres(one[doubtful], other[doubtful]) <= np.broadcast_to(limit, len(near))[doubtful]
+        return near

@@ -1,0 +1,1 @@
+"""Steps that measure, clean, thin and compare tracks."""

@@ -1,0 +1,117 @@
+"""Set aside the positions that repeat, and those that a track cannot have reached."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field as Bounds
+
+from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.geo.distances import Distance, Metres
+from geostreamz.geo.geodesy import Places
+from geostreamz.graph.durations import Duration, microseconds
+from geostreamz.graph.element import IN, OUT
+from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.steps.checks import need_roles, with_new_fields
+from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.keyed import KeyedOperator
+from geostreamz.steps.tracks.fixes import placed, timed
+from geostreamz.steps.tracks.scans import Flags, Lineup, latest, totals
+from geostreamz.steps.tracks.speeds import Speed, metres_a_second
+
+SET_ASIDE = "set_aside"
+_REASONS = pa.array(["jump", "duplicate"])
+_NOWHERE = {"x": np.nan, "y": np.nan, "time": NO_TIME}
+
+
+class CleanTracks(Step):
+    """Pass on each track without its duplicates and impossible jumps, which go to the port ``set_aside``."""
+
+    type: Literal["clean_tracks"] = "clean_tracks"
+    max_speed: Speed = "200km/h"
+    """The fastest that a track can go, such as 50kn, 120km/h, 70mph or 30m/s."""
+    tolerance: Distance = Metres(50)
+    """The error of a position. A move no longer than this is never a jump."""
+    settle_after: Annotated[int, Bounds(ge=2, le=1_000_000)] = 3
+    """When this many positions in a row agree with each other, the track goes on from the last of them."""
+    into: Annotated[str, Bounds(min_length=1)] = "reason"
+    """The new field of what is set aside, which holds ``duplicate`` or ``jump``."""
+    expire_after: Duration = timedelta(days=30)
+    """A track that is silent for this long is forgotten."""
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        need_roles(inputs[IN], "track_id", "geometry")
+        return _Cleaning(inputs[IN], self)
+
+
+class _Fixes:
+    """A lineup's places and times."""
+
+    def __init__(self, step: CleanTracks, x: Floats, y: Floats, time: Integers) -> None:
+        self.places, self.time = Places(x, y), time
+        self._speed, self._tolerance = metres_a_second(step.max_speed), step.tolerance
+
+    def agree(self, earlier: Integers, later: Integers) -> Flags:
+        """Tell whether a track can have gone from one to the other."""
+        reach = self._speed * ((self.time[later] - self.time[earlier]) / 1e6)
+        return self.places.within(earlier, later, np.maximum(reach, self._tolerance))
+
+
+class _Cleaning(KeyedOperator):
+    """Keeps each track's last position that passed, its last of all, and how many agree up to that one."""
+
+    def __init__(self, source: Definition, step: CleanTracks) -> None:
+        state = {f"{which}_{name}": fill for which in ("passed", "last") for name, fill in _NOWHERE.items()}
+        super().__init__(source, [str(source.track_id)], microseconds(step.expire_after), state | {"streak": 0})
+        self._step = step
+        aside = with_new_fields(source, {step.into: Field("string")}, "Name another field with into=.")
+        self.outputs = {OUT: source, SET_ASIDE: aside}
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        super().process(port, timed(batch, out), out)
+
+    def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
+        passing = np.zeros(len(batch), bool)
+        passing[grouped.rows] = True
+        grouped, x, y = placed(batch, grouped)
+        line, tracks = Lineup(grouped), grouped.tracks
+        columns = {"x": x, "y": y, "time": batch.time[grouped.rows]}
+
+        def behind(which: str) -> _Fixes:
+            kept = {name: self.state[f"{which}_{name}"][tracks] for name in columns}
+            return _Fixes(self._step, **{name: line.of(kept[name], values) for name, values in columns.items()})
+
+        every, fixes = behind("last"), behind("passed")
+        streaks = self._streaks(every, line, tracks)
+        settled = streaks >= self._step.settle_after
+
+        def follows(last: Integers, later: Integers) -> Flags:
+            believed: Flags = (fixes.time[last] == NO_TIME) | settled[later] | fixes.agree(last, later)
+            return believed & (fixes.time[later] > fixes.time[last])
+
+        passed = line.chain(follows)
+        last_passed = latest(passed)
+        aside = np.flatnonzero(~passed[line.rows])
+        aside = aside[np.argsort(grouped.rows[aside])]
+        rows, places = grouped.rows[aside], line.rows[aside]
+        reasons = _REASONS.take(fixes.agree(last_passed[places], places).astype(np.int8))
+        passing[rows] = False
+        out.count("filtered", len(rows))
+        out.emit(batch.filter(passing))
+        out.emit(batch.take(rows).with_columns(self.outputs[SET_ASIDE], {self._step.into: reasons}), SET_ASIDE)
+
+        self.state["streak"][tracks] = streaks[line.tails]
+        for which, at in (("last", line.tails), ("passed", last_passed[line.tails])):
+            for name, values in zip(columns, (fixes.places.x, fixes.places.y, fixes.time), strict=True):
+                self.state[f"{which}_{name}"][tracks] = values[at]
+
+    def _streaks(self, fixes: _Fixes, line: Lineup, tracks: Integers) -> Integers:
+        """Count the positions in a row, up to each, that agree with the one before. Copies count once."""
+        breaks = ~fixes.agree(line.rows - 1, line.rows)
+        counted = breaks | (fixes.time[line.rows] > fixes.time[line.rows - 1])
+        begins = line.of(np.ones(len(tracks), bool), breaks)
+        return totals(line.of(self.state["streak"][tracks], counted.astype(np.int64)), begins)

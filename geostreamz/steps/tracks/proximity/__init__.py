@@ -1,0 +1,1 @@
+"""Tracks that come near each other, and part again."""

@@ -1,0 +1,65 @@
+"""Meetings and partings as events."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers, as_dates
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.steps.checks import with_new_fields
+
+ONE, OTHER, START, PAIR, ID = range(5)
+"""The rows of an array of meetings. `ONE` and `OTHER` are the slots of the two tracks."""
+MOVED, FIRST_SEEN, STALE, RESET, STAYED = range(5)
+
+_CAUSES = pa.array(["moved", "first_seen", "stale", "reset", "stayed"])
+_TRANSITIONS = pa.array(["part", "meet"])
+_NEW_FIELDS = {
+    "distance_m": "double",
+    "transition": "string",
+    "cause": "string",
+    "pair_id": "string",
+    "meeting_id": "string",
+    "meeting_start": "date",
+    "meeting_seconds": "double",
+}
+
+
+class MeetingRows:
+    """Makes the step's output."""
+
+    def __init__(self, source: Definition, prefix: str) -> None:
+        kinds = {"other_id": source[str(source.track_id)].type, **_NEW_FIELDS}
+        self._new = {prefix + name: Field(kind) for name, kind in kinds.items()}
+        self.definition = with_new_fields(source, self._new, "Set a prefix, such as prefix='near_'.")
+
+    def make(
+        self, events: Batch, others: pa.Array, meetings: Integers, metres: Floats, meets: Integers, causes: Integers
+    ) -> Batch:
+        """Return a row for each of `events`, in the order given."""
+        # A live feed's own times may run behind the clock that stamps a timer's row.
+        seconds = np.maximum(events.time - meetings[START], 0) / 1e6
+        columns = [
+            others,
+            pa.array(metres),
+            _TRANSITIONS.take(meets),
+            _CAUSES.take(causes),
+            _as_text("p", meetings[PAIR]),
+            _as_text("m", meetings[ID]),
+            as_dates(meetings[START]),
+            pa.array(seconds, mask=meetings[START] == NO_TIME),
+        ]
+        return events.with_columns(self.definition, dict(zip(self._new, columns, strict=True)))
+
+
+def in_order(*columns: Integers | pa.Array) -> Integers:
+    """Return the order of rows by the first column, then by the second, and so on."""
+    table = pa.record_batch({str(number): column for number, column in enumerate(columns)})
+    return np.asarray(pc.sort_indices(table, [(name, "ascending") for name in table.schema.names]), np.int64)
+
+
+def _as_text(letter: str, ids: Integers) -> pa.Array:
+    """Write each id as a letter and 16 hex digits. Without the letter, some would be read as numbers."""
+    digits = np.frombuffer(ids.astype(">i8").tobytes().hex().encode(), "S16")
+    return pc.binary_join_element_wise(letter, pa.array(digits, pa.string()), "")

@@ -1,0 +1,238 @@
+"""Follows which tracks are near each other."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers
+from geostreamz.events.definition import Definition
+from geostreamz.events.hashing import mix, stable_hash
+from geostreamz.geo.geodesy import between
+from geostreamz.graph.element import OUT
+from geostreamz.graph.step import ALL_KEYS, Emitter, Snapshot
+from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.keyed import KeyedOperator
+from geostreamz.steps.tracks.fixes import placed
+from geostreamz.steps.tracks.proximity.meetings import (
+    FIRST_SEEN,
+    ID,
+    MOVED,
+    ONE,
+    OTHER,
+    PAIR,
+    RESET,
+    STALE,
+    START,
+    STAYED,
+    MeetingRows,
+    in_order,
+)
+from geostreamz.steps.tracks.proximity.neighbours import MOST_EVENTS, Neighbours
+from geostreamz.steps.tracks.proximity.positions import Columns, Positions, Spells
+from geostreamz.steps.tracks.scans import totals
+
+_MOST_CANDIDATES = 250_000  # at one time; each takes about 150 bytes
+_POSITION = {"x": np.nan, "y": np.nan, "time": NO_TIME, "fresh_until": NO_TIME - 1, "number": 0}
+_SAVED = {"start": START, "pair": PAIR, "id": ID}
+
+
+class Nearing(KeyedOperator):
+    """Keeps each track's latest position, and the open meetings."""
+
+    def __init__(
+        self,
+        source: Definition,
+        rows: MeetingRows,
+        *,
+        meet_within: float,
+        part_beyond: float,
+        max_age: int,
+        expire_after: int,
+    ) -> None:
+        expire_after = max(expire_after, 2 * max_age)
+        super().__init__(source, [str(source.track_id)], expire_after, {**_POSITION, "hash": 0})
+        self.key = ALL_KEYS
+        # So a track that is forgotten inside a batch went stale, and parted, before that batch.
+        self.shortest_timer = expire_after - max_age
+        self.outputs = {OUT: rows.definition}
+        self._rows, self._meet_within, self._part_beyond, self._max_age = rows, meet_within, part_beyond, max_age
+        self._open = np.empty((5, 0), np.int64)
+
+    def welcome(self, slots: Integers, keys: pa.Array) -> None:
+        self.state["hash"][slots] = stable_hash(keys).view(np.int64)
+
+    def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
+        grouped, x, y = placed(batch, grouped)
+        numbers = self.state["number"][grouped.slots] + totals(np.ones(len(x), np.int64), grouped.begins)
+        order = np.argsort(grouped.rows)
+        batch = batch.take(grouped.rows[order])
+        events = {"slot": grouped.slots[order], "x": x[order], "y": y[order], "number": numbers[order]}
+        events |= {"time": batch.time, "fresh_until": batch.clock + self._max_age}
+        start, size = 0, MOST_EVENTS
+        while start < len(batch):
+            stop = min(start + size, len(batch))
+            part = batch.slice(start, stop, batch.end)
+            self._part_stale(int(part.clock[0]), out)
+            positions = self._positions(part, {name: values[start:stop] for name, values in events.items()})
+            neighbours = positions.neighbours(self._part_beyond)
+            if len(neighbours) <= _MOST_CANDIDATES or len(part) == 1:
+                self._compare(part, positions, neighbours, out)
+                start = stop
+            size = int(np.clip(0.7 * len(part) * _MOST_CANDIDATES / (len(neighbours) + 1), 1, MOST_EVENTS))
+
+    def advance(self, clock: int, out: Emitter) -> None:
+        self._part_stale(clock, out)
+        super().advance(clock, out)
+
+    def postpone(self, microseconds: int) -> None:
+        super().postpone(microseconds)
+        self.state["fresh_until"][self.state["number"] > 0] += microseconds
+
+    def reset(self, clock: int, out: Emitter) -> None:
+        meetings = self._told_by_lesser(self._open)
+        out.emit(self._remembered(meetings, np.full(meetings.shape[1], clock), RESET))
+        self._open = self._open[:, :0]
+        super().reset(clock, out)
+
+    def current(self, clock: int) -> Batch:
+        meetings = self._told_by_lesser(self._open)
+        return self._remembered(meetings, self.state["time"][meetings[:START]].max(axis=0), STAYED)
+
+    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+        tracks = {"one": self.index.keys(self._open[ONE]), "other": self.index.keys(self._open[OTHER])}
+        meetings = pa.table(tracks | {name: self._open[row] for name, row in _SAVED.items()})
+        return {**super().snapshot(), "meetings": meetings}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        meetings = snapshot["meetings"]
+        slots = [self.index.find(meetings[name].combine_chunks()) for name in ("one", "other")]
+        self._open = np.stack([*slots, *(meetings[name].to_numpy() for name in _SAVED)])
+
+    def _positions(self, batch: Batch, events: Columns) -> Positions:
+        fresh = np.flatnonzero(self.state["fresh_until"] >= batch.clock[0])
+        return Positions({"slot": fresh} | {name: self.state[name][fresh] for name in _POSITION}, events, batch.clock)
+
+    def _compare(self, batch: Batch, positions: Positions, neighbours: Neighbours, out: Emitter) -> None:
+        """Take the meetings through the events of `batch`, and remember where each track ends."""
+        one, other = neighbours.pairs()
+        one += positions.kept
+        near = np.flatnonzero(positions.places.within(one, other, self._part_beyond))
+        near = near[~self._far_in_time(positions, one[near], other[near])]
+        one, other = one[near], other[near]
+        close = np.ones(len(one), bool)
+        if self._meet_within < self._part_beyond:
+            close = positions.places.within(one, other, self._meet_within)
+
+        # An open meeting that these events touch is a contact too, which came before them all.
+        sides = np.searchsorted(positions.slot[: positions.kept], self._open[:START])
+        touched = positions.end[sides].min(axis=0) < positions.never
+        carried = self._open[:, touched]
+        one, other = np.append(sides[ONE, touched], one), np.append(sides[OTHER, touched], other)
+        spells = Spells.of(positions, one, other, np.append(np.ones(carried.shape[1], bool), close))
+        new = spells.first >= carried.shape[1]
+        meetings = np.empty((5, len(new)), np.int64)
+        meetings[:, ~new] = carried[:, spells.first[~new]]
+        met = np.stack([one[spells.first[new]], other[spells.first[new]]])
+        meetings[:, new] = self._begun(positions, met)
+
+        last = np.stack([one[spells.last], other[spells.last]])
+        moved, lasting = spells.end % 2 == 1, spells.end == positions.never
+        mover = positions.coming_at(spells.end[moved])
+        left = np.where(positions.slot[mover] == positions.slot[last[ONE, moved]], *last[::-1, moved])
+        changes = np.hstack([meetings[:, moved], meetings[:, new]])
+        self._tell(batch, positions, np.hstack([[mover, left], met]), changes, len(mover), out)
+        self._tell_stale(batch, positions, last[:, ~moved & ~lasting], meetings[:, ~moved & ~lasting], out)
+
+        self._open = np.hstack([self._open[:, ~touched], meetings[:, lasting]])
+        latest = positions.by_track.rows[positions.by_track.last]
+        latest = latest[latest >= positions.kept]
+        for name in _POSITION:
+            self.state[name][positions.slot[latest]] = positions.columns[name][latest]
+        self.last_rows.keep(positions.slot[latest], batch.data, latest - positions.kept)
+
+    def _far_in_time(self, positions: Positions, one: Integers, other: Integers) -> np.ndarray:
+        """A backlog arrives all at once, so the clock alone would let a ship meet where another was hours ago."""
+        far: np.ndarray = np.abs(positions.time[one] - positions.time[other]) > self._max_age
+        return far
+
+    def _begun(self, positions: Positions, met: Integers) -> Integers:
+        """Return the meetings that begin with these pairs of positions."""
+        slots, starts = positions.slot[met], positions.time[met[ONE]]
+        hashes = self.state["hash"][slots].view(np.uint64)
+        pairs = mix(mix(hashes.min(axis=0)) + hashes.max(axis=0))
+        # A pair may meet twice at one instant, so the count of the track's positions is part of the id.
+        ids = pairs
+        for part in (hashes[ONE], starts.view(np.uint64), positions.columns["number"][met[ONE]].view(np.uint64)):
+            ids = mix(ids ^ part)
+        return np.vstack([slots, starts, pairs.view(np.int64), ids.view(np.int64)])
+
+    def _tell(
+        self, batch: Batch, positions: Positions, sides: Integers, meetings: Integers, partings: int, out: Emitter
+    ) -> None:
+        """Emit what events caused: by event, partings first, and then by the other track."""
+        if not sides.size:
+            return
+        meets, others = (
+            (np.arange(sides.shape[1]) >= partings).astype(np.int64),
+            self._ids(positions.slot[sides[OTHER]]),
+        )
+        order = in_order(2 * sides[ONE] + meets, others)
+        one, other = sides[:, order]
+        first = positions.columns["number"][one] == 1
+        causes = np.select([first, self._far_in_time(positions, one, other)], [FIRST_SEEN, STALE], MOVED)
+        events, metres = batch.take(one - positions.kept), positions.places.metres(one, other)
+        out.emit(self._rows.make(events, others.take(order), meetings[:, order], metres, meets[order], causes))
+
+    def _tell_stale(
+        self, batch: Batch, positions: Positions, sides: Integers, meetings: Integers, out: Emitter
+    ) -> None:
+        """Emit the partings of pairs of positions, one of which went stale between two events."""
+        if not sides.size:
+            return
+        swap = self._second_tells(positions.slot[sides], positions.fresh_until[sides])
+        one, other = sides = np.where(swap, sides[::-1], sides)
+        meetings[:START] = positions.slot[sides]
+        kept = one < positions.kept
+        data = pa.concat_batches([self.last_rows.take(positions.slot[one[kept]]), batch.data])
+        data = data.take(np.where(kept, np.cumsum(kept) - 1, kept.sum() + one - positions.kept))
+        out.emit(self._timed(data, meetings, positions.fresh_until[one], positions.places.metres(one, other), STALE))
+
+    def _part_stale(self, clock: int, out: Emitter) -> None:
+        fresh_until = self.state["fresh_until"][self._open[:START]]
+        stale = fresh_until.min(axis=0) < clock
+        if stale.any():
+            meetings, fresh_until = self._open[:, stale], fresh_until[:, stale]
+            meetings = _swapped(meetings, self._second_tells(meetings[:START], fresh_until))
+            out.emit(self._remembered(meetings, fresh_until.min(axis=0), STALE))
+            self._open = self._open[:, ~stale]
+
+    def _second_tells(self, slots: Integers, fresh_until: Integers) -> np.ndarray:
+        """A timer's row is that of the track that goes stale first or, failing that, of the lesser id."""
+        lesser = np.asarray(pc.less(self._ids(slots[OTHER]), self._ids(slots[ONE])))
+        return np.where(fresh_until[ONE] == fresh_until[OTHER], lesser, fresh_until[OTHER] < fresh_until[ONE])
+
+    def _told_by_lesser(self, meetings: Integers) -> Integers:
+        return _swapped(meetings, self._second_tells(meetings[:START], np.zeros_like(meetings[:START])))
+
+    def _remembered(self, meetings: Integers, times: Integers, cause: int) -> Batch:
+        """Return a row for each meeting from the latest positions of its tracks."""
+        x, y = self.state["x"][meetings[:START]], self.state["y"][meetings[:START]]
+        metres = between(x[ONE], y[ONE], x[OTHER], y[OTHER])[0]
+        return self._timed(self.last_rows.take(meetings[ONE]), meetings, times, metres, cause)
+
+    def _timed(self, data: pa.RecordBatch, meetings: Integers, times: Integers, metres: Floats, cause: int) -> Batch:
+        """Return rows that no event caused: by time, by track, and then by the other track."""
+        others = self._ids(meetings[OTHER])
+        order = in_order(times, self._ids(meetings[ONE]), others)
+        events = Batch.from_timer(self.source, data.take(order), times[order])
+        meets, causes = np.full(len(order), int(cause == STAYED)), np.full(len(order), cause)
+        return self._rows.make(events, others.take(order), meetings[:, order], metres[order], meets, causes)
+
+    def _ids(self, slots: Integers) -> pa.Array:
+        return self.index.keys(slots).cast(self.source[self.key_fields[0]].arrow_type)
+
+
+def _swapped(meetings: Integers, swap: np.ndarray) -> Integers:
+    """Return the meetings, with the two tracks of some changing places."""
+    return np.where(swap, meetings[[OTHER, ONE, START, PAIR, ID]], meetings)

@@ -1,0 +1,121 @@
+"""Rules in which each row depends on the one before, worked out for all the rows of all tracks at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geostreamz.events.batch import Integers
+from geostreamz.steps.grouping import Grouped
+
+Flags = NDArray[np.bool_]
+
+_GLANCE = 16  # how far every row looks ahead, whether or not a chain reaches it
+
+
+def running(combine: np.ufunc, values: NDArray[Any], grouped: Grouped, kept: NDArray[Any]) -> NDArray[Any]:
+    """Return the least or greatest value so far at each row, beginning with its track's `kept`.
+
+    >>> running(np.maximum, np.array([3, 1, 0, 4]), Grouped.by_slot(np.array([0, 0, 1, 1])), np.array([0, 2])).tolist()
+    [3, 3, 2, 4]
+    """
+    result: NDArray[Any] = combine(values, kept[grouped.track_numbers])
+    reach = 1
+    while (same_track := grouped.slots[reach:] == grouped.slots[:-reach]).any():
+        result[reach:] = np.where(same_track, combine(result[reach:], result[:-reach]), result[reach:])
+        reach *= 2
+    return result
+
+
+def latest(marked: Flags) -> Integers:
+    """Return for each place the last one so far that is marked. The first must be."""
+    return np.maximum.accumulate(np.where(marked, np.arange(len(marked)), 0))
+
+
+def totals(values: Integers, begins: Flags) -> Integers:
+    """Return the sum so far at each place, which starts again at each that `begins`."""
+    sums = np.cumsum(values)
+    since: Integers = sums - (sums - values)[latest(begins)]
+    return since
+
+
+def spread(starts: Integers, counts: Integers) -> tuple[Integers, Integers]:
+    """Return the number of its range, and the place, for all the places in some ranges.
+
+    >>> [each.tolist() for each in spread(np.array([7, 2]), np.array([2, 1]))]
+    [[0, 0, 1], [7, 8, 2]]
+    """
+    ranges = np.repeat(np.arange(len(counts)), counts)
+    return ranges, np.arange(len(ranges)) + (starts - np.cumsum(counts) + counts)[ranges]
+
+
+def visited(onward: Integers, stops: Integers, starts: Integers) -> Flags:
+    """Mark the places met by going from `starts` to `onward` of each, again and again, short of its stop.
+
+    Each round doubles the stride, so a chain of 50,000 takes 16.
+    """
+    end = len(onward)
+    strides, found = np.append(np.where(onward < stops, onward, end), end), starts
+    while len(further := (ahead := strides[found])[ahead < end]):
+        found, strides = np.concatenate([found, further]), strides[strides]
+    marked = np.zeros(end, bool)
+    marked[found] = True
+    return marked
+
+
+class Lineup:
+    """The rows of each track, behind one place for what is remembered of it.
+
+    For tracks with two rows and one::
+
+        places  kept row row kept row
+        heads   0            3
+        rows         1   2        4
+    """
+
+    def __init__(self, grouped: Grouped) -> None:
+        self.heads = grouped.first + np.arange(len(grouped.first))
+        self.rows = np.arange(len(grouped.rows)) + grouped.track_numbers + 1
+        self.tails = self.rows[grouped.last]
+
+    def of(self, kept: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
+        """Return a value for each place, from one for each track and one for each row."""
+        lined = np.empty(len(self.heads) + len(self.rows), values.dtype)
+        lined[self.heads], lined[self.rows] = kept, values
+        return lined
+
+    def chain(self, succeeds: Callable[[Integers, Integers], Flags]) -> Flags:
+        """Mark each head, the first later place of its track that `succeeds` it, the first that succeeds that, ...
+
+        Asking every place for its successor would take quadratic time on a ship that lies still, and walking
+        the chain a round for each row of one under way. So all places glance ahead, and only those that saw
+        nothing and turn out to be on the chain search further.
+        """
+        stops = np.repeat(self.tails + 1, self.tails + 1 - self.heads)
+        onward, looking = stops.copy(), np.arange(len(stops))
+        for reach in range(1, _GLANCE + 1):
+            looking = looking[looking + reach < stops[looking]]
+            if not len(looking):
+                return visited(onward, stops, self.heads)
+            found = succeeds(looking, looking + reach)
+            onward[looking[found]] = looking[found] + reach
+            looking = looking[~found]
+
+        # Where the glances lead from each place: to one that saw no successor.
+        landings = np.where(onward < stops, onward, np.arange(len(stops)))
+        while not np.array_equal(further := landings[landings], landings):
+            landings = further
+        at = landings[self.heads]
+        searched = np.full(len(at), _GLANCE)
+        while (going := at + searched + 1 < stops[at]).any():
+            at, searched = at[going], searched[going]
+            starts = at + searched + 1
+            searches, places = spread(starts, np.minimum(4 * searched, stops[at] - starts))
+            hits = np.flatnonzero(succeeds(at[searches], places))
+            hits = hits[np.diff(searches[hits], prepend=-1) > 0]
+            done = searches[hits]
+            onward[at[done]] = places[hits]
+            searched *= 5
+            at[done], searched[done] = landings[places[hits]], _GLANCE
+        return visited(onward, stops, self.heads)

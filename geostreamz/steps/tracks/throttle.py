@@ -1,0 +1,60 @@
+"""Limit how many events pass."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+import pyarrow as pa
+from pydantic import Field as Bounds
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.graph.durations import Duration, microseconds, write_duration
+from geostreamz.graph.element import IN
+from geostreamz.graph.held import Names
+from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.options import Holds
+from geostreamz.steps.tracks.fixes import timed
+from geostreamz.steps.tracks.rationing import Rationing, checked_key
+
+
+class Throttle(Step):
+    """Pass the first events of each track in an interval, and filter the rest."""
+
+    positional = "interval"
+
+    type: Literal["throttle"] = "throttle"
+    interval: Duration
+    """How long an interval lasts, in event time. It begins with the first event after the last one has ended."""
+    limit: Annotated[int, Bounds(ge=1, le=10**12)] = 1
+    """How many events pass in an interval."""
+    key: Annotated[Names, Holds.FIELD] = ()
+    """The fields to count by. The track id unless set; with no track id, the whole flow has one count."""
+    expire_after: Duration = timedelta(days=30)
+    """A key that is silent for this long, and for an interval, is forgotten."""
+
+    @property
+    def hint(self) -> str:
+        return write_duration(self.interval)
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        source = inputs[IN]
+        key = checked_key(source, self.key or ([source.track_id] if source.track_id else []))
+        return _Throttling(
+            source,
+            key,
+            None if key else _all_alike,
+            limit=self.limit,
+            interval=microseconds(self.interval),
+            lateness=0,
+            expire_after=microseconds(max(self.expire_after, self.interval)),
+        )
+
+
+class _Throttling(Rationing):
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        super().process(port, timed(batch, out), out)
+
+
+def _all_alike(data: pa.RecordBatch) -> pa.Array:
+    return pa.repeat("", data.num_rows)

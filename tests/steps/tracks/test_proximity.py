@@ -1,0 +1,128 @@
+from collections import defaultdict
+
+import pandas as pd
+import pytest
+
+import geostreamz as gs
+from geostreamz.steps.tracks.proximity import neighbours, operator
+from tests.scenes import FIX, START, live, result, stored, until
+from tests.steps.tracks.voyages import columns, east, fed, metres, one_by_one, wandering, week
+
+TOLD = ("t", "id", "other_id", "transition", "cause")
+
+
+def slow_proximity(records, distance, margin, max_age, *, temperate=False):
+    """Compare each event with every fresh position. In `temperate` waters, first rule out the plainly far ones."""
+    fresh, seen, near, rows, degrees = {}, set(), defaultdict(dict), [], (distance + margin) / 50_000
+    for _, track, t, clock, x, y in one_by_one(records, with_late=False):
+        stale = [(due, each) for each, (_, _, due) in fresh.items() if due < clock]
+        for due, silent in sorted(stale):
+            place = fresh.pop(silent)[0]
+            for other, start in sorted(near.pop(silent, {}).items()):
+                del near[other][silent]
+                rows.append((due, silent, other, "part", "stale", metres(place, fresh[other][0]), start))
+        if x is None:
+            continue
+        changes, partners = [], near[track]
+        fresh.pop(track, None)
+        for other, (place, other_t, _) in fresh.items():
+            if temperate and other not in partners and (abs(place[0] - x) > degrees or abs(place[1] - y) > degrees):
+                continue
+            apart, old = metres((x, y), place), abs(t - other_t) > max_age
+            if other in partners and (old or apart > distance + margin):
+                del near[other][track]
+                changes.append((t, track, other, "part", "stale" if old else "moved", apart, partners.pop(other)))
+            elif other not in partners and not old and apart <= distance:
+                partners[other] = near[other][track] = t
+                changes.append((t, track, other, "meet", "moved" if track in seen else "first_seen", apart, t))
+        rows += sorted(changes, key=lambda row: (row[3] == "meet", row[2]))
+        fresh[track] = ((x, y), t, clock + max_age)
+        seen.add(track)
+    return rows
+
+
+def in_full(run):
+    return columns(run.rows(), *TOLD, "distance_m", "meeting_start")
+
+
+def test_two_tracks_meet_and_part():
+    records = [east(0, 0), east(1, 500, "b"), east(2, 99, "b"), east(3, None), east(4, 10), east(5, -2)]
+    rows = fed(lambda flow: flow.proximity("100m"), records).rows()
+    assert columns(rows, *TOLD) == [(2, "b", "a", "meet", "moved"), (5, "a", "b", "part", "moved")]
+    assert rows["distance_m"].tolist() == pytest.approx([99, 101])
+    assert rows["meeting_seconds"].tolist() == [0, 3]
+    assert rows["pair_id"].nunique() == rows["meeting_id"].nunique() == 1
+
+
+@pytest.mark.parametrize(("margin", "meetings"), [(None, 5), ("10m", 1)])
+def test_a_margin_ends_flapping_and_each_meeting_has_its_own_id(margin, meetings):
+    records = [east(0, 0), *(east(1, place, "b") for place in [105, 95] * 5 + [111])]
+    rows = fed(lambda flow: flow.proximity("100m", margin=margin), records).rows()
+    assert rows["transition"].tolist() == ["meet", "part"] * meetings
+    assert (rows["pair_id"].nunique(), rows["meeting_id"].nunique()) == (1, meetings)
+
+
+def test_a_pair_is_near_until_one_falls_silent_and_an_outage_is_not_silence():
+    run = fed(lambda flow: flow.proximity("100m"), [east(0, 0, "b"), east(60, 50)])
+    run.outage("1h")
+    assert columns(run.current(), *TOLD) == [(60, "a", "b", "meet", "stayed")]
+    run.advance("1h")
+    assert columns(run.rows(), *TOLD) == [(60, "a", "b", "meet", "first_seen"), (4200, "b", "a", "part", "stale")]
+    assert run.current().empty
+
+
+def test_a_backlog_does_not_meet_what_is_there_now():
+    assert fed(lambda flow: flow.proximity("100m"), [east(7200, 0), east(0, 0, "b")]).rows().empty
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_it_equals_the_slow_version_at_the_poles_and_the_antimeridian_too(seed, monkeypatch):
+    records, margin, max_age = wandering(seed, 400, tracks=8), [0, 25][seed % 2], [10, 40, 600][seed % 3]
+    expected = slow_proximity(records, 60, margin, max_age)
+    assert len(expected) > 40
+
+    def build(flow):
+        return flow.proximity(60, margin=margin or None, max_age=max_age)
+
+    whole = fed(build, records)
+    assert in_full(whole) == expected
+    monkeypatch.setattr(operator, "_MOST_CANDIDATES", 60)
+    split = fed(build, records, 67)
+    pd.testing.assert_frame_equal(split.rows(), whole.rows())
+    pd.testing.assert_frame_equal(split.current(), whole.current())
+    whole.advance("1h")
+    assert set(whole.rows().groupby("meeting_id")["transition"].agg(" ".join)) == {"meet part"}
+
+
+def test_the_real_week(real_data):
+    expected = slow_proximity(week(real_data), 100, 20, 600, temperate=True)
+    assert {row[4] for row in expected} == {"moved", "first_seen", "stale"}
+    assert in_full(fed(lambda flow: flow.proximity(100, margin=20), week(real_data), 30_000)) == expected
+
+
+def test_moored_ships_cost_one_comparison_a_neighbour_and_a_bounded_number_at_once(monkeypatch):
+    sizes, pairs = [], neighbours.Neighbours.pairs
+    monkeypatch.setattr(neighbours.Neighbours, "pairs", lambda self: sizes.append(len(self)) or pairs(self))
+    numbers = pd.RangeIndex(30_000)
+    moored = pd.DataFrame({"id": numbers % 20, "t": START + pd.to_timedelta(numbers, "ms"), "x": 0.0, "y": 0.0, "n": 0})
+    rows = fed(lambda flow: flow.proximity("100m"), moored, definition=FIX.with_fields({"id": "long"})).rows()
+    assert columns(rows, "id", "other_id") == [(one, other) for one in range(20) for other in range(one)]
+    assert max(sizes) <= 250_000 < sum(sizes) <= 19 * 30_000
+
+
+def test_a_file_with_no_time(service):
+    records = [east(0, 0), east(0, 5, "b"), east(0, 500)]
+    rows = result(stored(service, records, FIX.copy(time=None)).proximity("100m"))
+    assert columns(rows, "transition", "meeting_seconds") == [("meet", None), ("part", None)]
+
+
+def test_an_edit_parts_those_that_are_near(service):
+    stream, fixes = live(service)
+    memory = fixes.proximity("100m", name="near").output(gs.outputs.Memory(last=10))
+    service.start()
+    stream.emit([east(0, 0), east(1, 5, "b")])
+    until(lambda: len(memory.to_pandas()))
+    fixes.proximity("1m", name="near").output(memory)
+    service.start()
+    until(lambda: len(memory.to_pandas()) == 2)
+    assert columns(memory.to_pandas(), *TOLD[1:]) == [("b", "a", "meet", "first_seen"), ("a", "b", "part", "reset")]
