@@ -78,7 +78,7 @@ def on_doubles(text: str, function: Callable[..., NDArray[Any]], *terms: Term) -
         numbers, missing = scope.numbers(*values)
         with np.errstate(all="ignore"):
             result = function(*numbers)
-        return _sound(scope, result, missing, ~np.isfinite(result), _not_finite(text))
+        return finite(scope, text, result, missing)
 
     return checked(text, DOUBLE, kernel, *(cast(term, DOUBLE) for term in terms))
 
@@ -115,6 +115,17 @@ def rounded(text: str, term: Term, digits: int) -> Term:
     return binary(text, "*", checked(text, LONG, count_units, cast(term, LONG)), constant(text, LONG, unit))
 
 
+def finite(scope: Scope, text: str, doubles: NDArray[Any], missing: Mask) -> pa.Array:
+    """Return doubles as a column, and reject the rows of those that are not finite."""
+    return _sound(scope, doubles, missing, ~np.isfinite(doubles), _not_finite(text))
+
+
+def unwrapped(scope: Scope, text: str, longs: NDArray[Any], doubles: NDArray[Any], missing: Mask) -> pa.Array:
+    """Return longs as a column, and reject those that overflowed, given the same results as `doubles`."""
+    # A long that wrapped round is 2**64 or more from the truth, which doubles come close to.
+    return _sound(scope, longs, missing, abs(doubles - longs) > 2.0**62, _overflow(text))
+
+
 def require_number(text: str, term: Term) -> None:
     """Raise `Error` unless `term` is a number."""
     if not term.is_number:
@@ -124,7 +135,11 @@ def require_number(text: str, term: Term) -> None:
 def _remedy(term: Term) -> str:
     if term.field.many:
         return "Take an item with `list[0]`, or count them with len()."
-    converters = {"string": "Convert text with float().", "boolean": "Convert a boolean with int()."}
+    converters = {
+        "string": "Convert text with float().",
+        "boolean": "Convert a boolean with int().",
+        "date": "Move a date with add_time(date, 10, 'minutes'), or measure with time_between(start, end).",
+    }
     return converters.get(term.label, "Arithmetic is for numbers.")
 
 
@@ -169,12 +184,9 @@ def _careful(text: str, sign: str) -> Callable[..., Value]:
             result = (np.float_power if sign == "**" and left.dtype == np.float64 else function)(left, right)
             if result.dtype == np.float64:
                 return _sound(scope, result, missing, ~np.isfinite(result), not_finite)
-            if sign in ("//", "%"):
-                wrapped = (left == -(2**63)) & (right == -1) & (sign == "//")
-            else:
-                # A long that wrapped round is 2**64 or more from the truth, which doubles come close to.
-                wrapped = abs(function(left, right, dtype=np.float64) - result) > 2.0**62
-        return _sound(scope, result, missing, wrapped, overflow)
+            if sign not in ("//", "%"):
+                return unwrapped(scope, text, result, function(left, right, dtype=np.float64), missing)
+        return _sound(scope, result, missing, (left == -(2**63)) & (right == -1) & (sign == "//"), overflow)
 
     return kernel
 

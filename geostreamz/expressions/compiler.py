@@ -3,8 +3,9 @@
 import ast
 from dataclasses import replace
 
-from geostreamz.events.definition import Definition
-from geostreamz.expressions import arithmetic, comparisons, functions, logic, paths
+from geostreamz.events.definition import Coordinates
+from geostreamz.expressions import arithmetic, comparisons, functions, logic, paths, roles
+from geostreamz.expressions.surroundings import Needs
 from geostreamz.expressions.syntax import Source, quote, spell
 from geostreamz.expressions.terms import Term, literal, shared
 from geostreamz.messages import Error
@@ -30,12 +31,12 @@ _SPELLINGS = {"true": "True", "false": "False", "null": "None", "none": "None", 
 
 
 class Compiler:
-    """Builds the terms of one expression, and notes the fields that they read."""
+    """Builds the terms of one expression, and notes what they need."""
 
-    def __init__(self, source: Source, definition: Definition) -> None:
+    def __init__(self, source: Source, needs: Needs) -> None:
         self._source = source
-        self._definition = definition
-        self.reads: set[str] = set()
+        self._needs = needs
+        self._definition = needs.definition
 
     def term(self, node: ast.expr) -> Term:
         """Return the term for `node`."""
@@ -74,8 +75,7 @@ class Compiler:
                 name = self._source.name(name)
                 if name.lower() in ("not", "if"):
                     raise Error(f"in {quote(text)}, write `not a` or `a if condition else b`, in lower case.")
-                functions.find(name)
-                return functions.call(text, name, [self.term(argument) for argument in arguments])
+                return functions.find(name).call(text, name, list(map(self.term, arguments)), self._needs)
             case ast.Call(ast.Attribute(owner, name)) if self._source.name(name) in functions.FUNCTIONS:
                 parts = ", ".join(map(self._source.text_of, [owner, *node.args]))
                 call = f"{self._source.name(name)}({parts})"
@@ -85,14 +85,20 @@ class Compiler:
         raise Error(f"{quote(text)} is not part of the expression language.")
 
     def _field(self, text: str, name: str) -> Term:
-        if name not in self._definition:
+        meaning = roles.meaning_of(name, self._definition)
+        if meaning is None:
             raise self._no_field(name)
-        self.reads.add(name)
-        return Term(text, self._definition[name], lambda scope: scope.data.column(name))
+        if isinstance(meaning, Coordinates):
+            self._needs.reads.update(self._definition.geometry_fields)
+            return roles.position(text, self._definition)
+        self._needs.reads.add(meaning)
+        return Term(text, self._definition[meaning], lambda scope: scope.data.column(meaning))
 
     def _no_field(self, name: str) -> Error:
         advice = paths.nearest_name(name, self._definition.fields)
-        if name.lower() in _SPELLINGS:
+        if name in roles.ROLES:
+            advice = f"No field has the role {roles.ROLES[name]} either."
+        elif name.lower() in _SPELLINGS:
             advice = f"Write {_SPELLINGS[name.lower()]}."
         elif not advice.startswith("Did you mean"):
             advice += " Text goes in quotes."

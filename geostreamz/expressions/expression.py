@@ -9,6 +9,7 @@ from geostreamz.events.field import Field
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.expressions.compiler import Compiler
 from geostreamz.expressions.logic import require_condition
+from geostreamz.expressions.surroundings import Memory, Needs, Offer, Surroundings
 from geostreamz.expressions.syntax import Source
 from geostreamz.expressions.terms import Scope
 
@@ -30,17 +31,29 @@ class Expression:
     """The type of the result."""
     reads: frozenset[str]
     """The fields that it reads."""
+    patterns: tuple[str | None, ...]
+    """The pattern of each test against fences, or None for all fences."""
+    memories: tuple[Memory, ...]
+    """What must be kept for each track."""
+    crossings: bool
+    """Whether it looks for tracks that enter or leave fences."""
 
-    def __init__(self, text: str, definition: Definition) -> None:
-        source = Source(text)
-        compiler = Compiler(source, definition)
-        self._term = compiler.term(source.tree)
-        self._definition = definition
-        self.text, self.field, self.reads = text, self._term.field, frozenset(compiler.reads)
+    def __init__(self, text: str, definition: Definition, offer: Offer | None = None) -> None:
+        source, needs = Source(text), Needs(definition, offer)
+        self._term = Compiler(source, needs).term(source.tree)
+        self._given = (text, definition, offer)
+        self.text, self.field, self.reads = text, self._term.field, frozenset(needs.reads)
+        self.patterns, self.memories, self.crossings = tuple(needs.patterns), tuple(needs.memories), needs.crossings
 
-    def evaluate(self, batch: Batch) -> tuple[pa.Array, Problems]:
-        """Return a value for each row, and the rows that could not be computed, which are null."""
+    def evaluate(self, batch: Batch, surroundings: Surroundings | None = None) -> tuple[pa.Array, Problems]:
+        """Return a value for each row, and the rows that could not be computed, which are null.
+
+        Whoever made an `Offer` gives the `surroundings`.
+        """
         scope = Scope(batch.data, len(batch))
+        scope.events = batch
+        if surroundings is not None:
+            scope.surroundings = surroundings
         values = scope.array(self._term.run(scope))
         if not scope.problems:
             return values, NO_PROBLEMS
@@ -52,18 +65,18 @@ class Expression:
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"
 
-    def __reduce__(self) -> tuple[type["Expression"], tuple[str, Definition]]:
+    def __reduce__(self) -> tuple[type["Expression"], tuple[str, Definition, Offer | None]]:
         # The compiled form is closures, which cannot be pickled.
-        return Expression, (self.text, self._definition)
+        return Expression, self._given
 
 
-def compile_expression(text: str, definition: Definition) -> Expression:
+def compile_expression(text: str, definition: Definition, offer: Offer | None = None) -> Expression:
     """Check `text` against `definition`, and raise `Error` if anything is wrong with it."""
-    return Expression(text, definition)
+    return Expression(text, definition, offer)
 
 
-def compile_condition(text: str, definition: Definition) -> Expression:
+def compile_condition(text: str, definition: Definition, offer: Offer | None = None) -> Expression:
     """Compile an expression that must be true, false or null."""
-    expression = Expression(text, definition)
+    expression = Expression(text, definition, offer)
     require_condition(expression._term)
     return expression

@@ -1,44 +1,39 @@
 """The table of functions. Nothing outside it can be called."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from geostreamz.expressions import arithmetic, conversions, logic, strings
+from geostreamz.expressions import (
+    arithmetic,
+    conversions,
+    dates,
+    geometry,
+    lists,
+    logic,
+    maths,
+    patterns,
+    roles,
+    spatial,
+    strings,
+)
 from geostreamz.expressions.comparisons import comparable
 from geostreamz.expressions.matching import plain
+from geostreamz.expressions.signatures import Function
 from geostreamz.expressions.syntax import quote
-from geostreamz.expressions.terms import LONG, STRING, Term, arrow, cast, computed, raw_numbers
+from geostreamz.expressions.terms import DOUBLE, LONG, STRING, Term, arrow, cast, computed, constant, raw_numbers
+from geostreamz.geo import measures
 from geostreamz.messages import Error, suggest
 
-_MOST_DIGITS = 18
-_KINDS: dict[str, Callable[[Term], bool]] = {
-    "number": lambda term: term.is_number,
-    "digits": lambda term: term.is_whole and term.known is not None and abs(term.known) <= _MOST_DIGITS,
-    "text": lambda term: term.label == "string",
-    "text or list": lambda term: term.label == "string" or term.field.many,
-    "number or text": lambda term: term.is_number or term.label in ("string", "boolean"),
-    "value": lambda term: True,
+_DATE_PARTS = {
+    **{name: name for name in ("year", "month", "day", "hour", "minute", "second", "day_of_year")},
+    "week": "iso_week",
+    "weekday": "day_of_week",
 }
-_REMEDIES = {
-    "number": "Text needs float().",
-    "digits": f"Write out a whole number from -{_MOST_DIGITS} to {_MOST_DIGITS}.",
-    "text": "Convert it with str().",
-}
-
-
-@dataclass(frozen=True)
-class Function:
-    """What a function takes, and how its term is built."""
-
-    parameters: str
-    """Kinds of argument, between commas. A ``?`` marks one as optional, and a last ``...`` allows more."""
-    build: Callable[..., Term]
-    """Takes the text of the call, then a term for each argument."""
 
 
 def _numpy(function: Callable[..., NDArray[np.float64]], parameters: str = "number") -> Function:
@@ -51,6 +46,10 @@ def _maths(name: str, parameters: str = "number") -> Function:
     return _numpy(lambda *numbers: raw_numbers(function(*map(pa.array, numbers))), parameters)
 
 
+def _whole(function: Callable[..., NDArray[np.float64]]) -> Function:
+    return Function("number", lambda text, term: cast(arithmetic.on_doubles(text, function, term), LONG))
+
+
 def _rounding(function: np.ufunc) -> Function:
     return Function("number", lambda text, term: arithmetic.to_long(text, function, term))
 
@@ -61,16 +60,20 @@ def _text(name: str) -> Function:
 
 def _extreme(name: str) -> Function:
     def build(text: str, *terms: Term) -> Term:
+        if len(terms) == 1:
+            if not terms[0].field.many:
+                raise Error(f"{quote(text)} has the wrong number of arguments: give several values, or one list.")
+            return lists.extreme(text, name, terms[0])
         matched = comparable(text, terms, may_round=False)
         if matched[0].label == "boolean":
             raise Error(f"in {quote(text)}, the values are booleans. Join them with `and` or `or`.")
-        kernel = arrow(name, pc.ElementWiseAggregateOptions(skip_nulls=False))
+        kernel = arrow(f"{name}_element_wise", pc.ElementWiseAggregateOptions(skip_nulls=False))
         field = plain(matched[0].field)
         if field.type == "date":  # Arrow has no such kernel for dates with a zone
             return cast(computed(text, LONG, kernel, *(cast(term, LONG) for term in matched)), field)
         return computed(text, field, kernel, *matched)
 
-    return Function("value, value, ...", build)
+    return Function("value, ...", build)
 
 
 def _round(text: str, term: Term, digits: Term | None = None) -> Term:
@@ -82,34 +85,86 @@ def _length(text: str, term: Term) -> Term:
     return computed(text, LONG, lambda values: count(values).cast(LONG.arrow_type), term)
 
 
+def _spatial(relation: str, form: str) -> Function:
+    # With no form, `outside()` is in no fence, and `inside()` is in some.
+    of_all = form == "_all" if form else relation in spatial.APART
+    return Function("fences?", spatial.condition(relation, of_all=of_all), has_needs=True)
+
+
 FUNCTIONS = {
     "abs": Function("number", lambda text, term: arithmetic.signed(text, "abs", term)),
+    "sign": _whole(np.sign),
     "round": Function("number, digits?", _round),
     "floor": _rounding(np.floor),
     "ceil": _rounding(np.ceil),
-    "sqrt": _maths("sqrt"),
-    "exp": _maths("exp"),
+    "pi": Function("", lambda text: constant(text, DOUBLE, math.pi)),
+    "e": Function("", lambda text: constant(text, DOUBLE, math.e)),
+    "pow": Function("number, number", lambda text, base, power: arithmetic.binary(text, "**", base, power)),
+    **{name: _maths(name) for name in ("sqrt", "exp", "expm1", "log2", "log10", "log1p")},
+    **{name: _maths(name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")},
     "log": _maths("ln"),
-    "log10": _maths("log10"),
-    "sin": _maths("sin"),
-    "cos": _maths("cos"),
-    "tan": _maths("tan"),
+    "cbrt": _numpy(np.cbrt),
     "atan2": _maths("atan2", "number, number"),
+    "hypot": _numpy(np.hypot, "number, number"),
     "radians": _numpy(np.radians),
     "degrees": _numpy(np.degrees),
-    "min": _extreme("min_element_wise"),
-    "max": _extreme("max_element_wise"),
+    "copysign": _numpy(np.copysign, "number, number"),
+    "remainder": _numpy(maths.remainder, "number, number"),
+    "nextafter": _numpy(np.nextafter, "number, number"),
+    "ulp": _numpy(lambda numbers: np.spacing(abs(numbers))),
+    "exponent": _whole(maths.exponent),
+    "ldexp": _numpy(maths.scaled, "number, whole number"),
+    "min": _extreme("min"),
+    "max": _extreme("max"),
     "coalesce": Function("value, value, ...", logic.coalesce),
     "len": Function("text or list", _length),
     "lower": _text("utf8_lower"),
     "upper": _text("utf8_upper"),
+    "title": _text("utf8_title"),
     "strip": _text("utf8_trim_whitespace"),
+    "lstrip": _text("utf8_ltrim_whitespace"),
+    "rstrip": _text("utf8_rtrim_whitespace"),
+    "ljust": Function("text, width, fill?", strings.padded("utf8_rpad")),
+    "rjust": Function("text, width, fill?", strings.padded("utf8_lpad")),
     "startswith": Function("text, text", strings.startswith),
     "endswith": Function("text, text", strings.endswith),
+    "find": Function("text, text, whole number?, whole number?", strings.place(np.strings.find)),
+    "rfind": Function("text, text, whole number?, whole number?", strings.place(np.strings.rfind)),
+    "substring": Function("text, whole number, whole number?", strings.substring),
+    "compare": Function("text, text", strings.compare),
+    "concat": Function("value, ...", strings.concat),
     "replace": Function("text, text, text", strings.replace),
+    "matches": Function("text, pattern", patterns.matches),
+    "extract": Function("text, pattern, group?", patterns.extract),
+    "replace_all": Function("text, pattern, new", patterns.replace_all),
+    "replace_first": Function("text, pattern, new", patterns.replace_first),
+    "split": Function("text, separator", lists.split),
+    "join": Function("list, separator", lists.join),
+    "sum": Function("list of numbers", lists.total),
+    "mean": Function("list of numbers", lists.mean),
     "str": Function("value", conversions.to_text),
     "int": Function("number or text", conversions.to_long),
     "float": Function("number or text", conversions.to_double),
+    "bool": Function("number or text", conversions.to_boolean),
+    "date": Function("date or text or number, format or None?, zone?", dates.parse),
+    "format_date": Function("date, format, zone?", dates.write),
+    **{name: Function("date, zone?", dates.part(in_arrow)) for name, in_arrow in _DATE_PARTS.items()},
+    "utc_offset": Function("date, zone", dates.utc_offset),
+    "truncate": Function("date, unit, zone?", dates.truncate),
+    "add_time": Function("date, number, unit, zone?", dates.add),
+    "time_between": Function("date, date, unit?", dates.between),
+    "epoch": Function("date, unit?", dates.epoch),
+    "from_epoch": Function("number, unit?", dates.from_epoch),
+    "received_time": Function("", roles.received_time),
+    "previous": Function("value", roles.previous, has_needs=True),
+    "point": Function("number, number, crs?", geometry.point),
+    "geometry": Function("text, crs?", geometry.from_text),
+    **{name: Function("geometry", geometry.coordinate(axis)) for axis, name in enumerate("xyz")},
+    "distance": Function("geometry, geometry", geometry.distance),
+    "bearing": Function("geometry, geometry", geometry.bearing),
+    "area": Function("geometry", geometry.measured(measures.area)),
+    "length": Function("geometry", geometry.measured(measures.length)),
+    **{each + form: _spatial(each, form) for each in spatial.RELATIONS for form in ("", "_any", "_all")},
 }
 
 
@@ -118,18 +173,3 @@ def find(name: str) -> Function:
     if name not in FUNCTIONS:
         raise Error(f"there is no function {name!r}. {suggest(name, FUNCTIONS)}")
     return FUNCTIONS[name]
-
-
-def call(text: str, name: str, arguments: Sequence[Term]) -> Term:
-    """Return ``name(*arguments)``."""
-    function = find(name)
-    usage = f"{name}({function.parameters})"
-    kinds = function.parameters.split(", ")
-    if kinds[-1] == "...":
-        kinds[-1:] = [kinds[-2]] * (len(arguments) - len(kinds) + 1)
-    if not sum(not kind.endswith("?") for kind in kinds) <= len(arguments) <= len(kinds):
-        raise Error(f"{quote(text)} has the wrong number of arguments for {usage}.")
-    for kind, argument in zip((kind.rstrip("?") for kind in kinds), arguments, strict=False):
-        if not _KINDS[kind](argument):
-            raise Error(f"in {quote(text)}, {argument} does not fit {usage}. {_REMEDIES.get(kind, '')}".strip())
-    return function.build(text, *arguments)

@@ -7,10 +7,9 @@ import numpy as np
 
 from geostreamz.events.field import Field
 from geostreamz.expressions.syntax import quote
-from geostreamz.expressions.terms import DOUBLE, FLOAT, LONG, Term, cast, constant
+from geostreamz.expressions.terms import DATE, DOUBLE, FLOAT, LONG, Term, cast, constant
 from geostreamz.messages import Error
 
-_DATE = Field(type="date")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FLOAT_RANGE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
@@ -22,7 +21,7 @@ def alike(text: str, terms: Sequence[Term], *, comparing: bool = False) -> list[
         field = _number_type(typed, comparing)
         return [cast(term, field) for term in terms]
     if any(term.label == "date" for term in typed):
-        terms = [_as_date(term) if isinstance(term.known, str) else term for term in terms]
+        terms = [as_date(term) if isinstance(term.known, str) else term for term in terms]
         typed = [term for term in terms if not term.is_none]
     first = typed[0]
     for other in typed[1:]:
@@ -52,13 +51,14 @@ def _fits_float(number: float, may_round: bool) -> bool:
     return may_round or float(str(np.float32(number))) == number
 
 
-def _as_date(term: Term) -> Term:
+def as_date(term: Term) -> Term:
+    """Return ISO 8601 text that is written out as a date."""
     try:
         moment = datetime.fromisoformat(term.known)
     except ValueError:
         raise Error(f"{quote(term.text)} is not a date. Write '2020-06-30' or '2020-06-30T14:05:00-04:00'.") from None
     since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
-    return constant(term.text, _DATE, since // timedelta(microseconds=1))
+    return constant(term.text, DATE, since // timedelta(microseconds=1))
 
 
 def _remedy(first: Term, other: Term) -> str:

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from geostreamz.events.batch import Batch
 from geostreamz.events.field import NUMBER_TYPES, WHOLE_TYPES, Field
 from geostreamz.events.problems import Problems
+from geostreamz.expressions.surroundings import Surroundings
 from geostreamz.expressions.syntax import quote
 from geostreamz.messages import Error
 
@@ -19,7 +21,7 @@ Value = Any
 """An Arrow array with a value for each row, or an Arrow scalar that stands for all rows."""
 Mask = NDArray[np.bool_]
 
-BOOLEAN, STRING = Field(type="boolean"), Field(type="string")
+BOOLEAN, STRING, DATE = Field(type="boolean"), Field(type="string"), Field(type="date")
 LONG, FLOAT, DOUBLE = Field(type="long"), Field(type="float"), Field(type="double")
 _FALSE = pa.scalar(False)
 
@@ -27,7 +29,11 @@ _FALSE = pa.scalar(False)
 class Scope:
     """One evaluation: the rows, and the problems found in them so far."""
 
-    __slots__ = ("count", "data", "problems", "remembered")
+    __slots__ = ("count", "data", "events", "problems", "remembered", "surroundings")
+
+    events: Batch
+    surroundings: Surroundings
+    """This and `events` are set only where a whole expression runs."""
 
     def __init__(self, data: pa.RecordBatch, count: int) -> None:
         self.data = data
@@ -71,7 +77,7 @@ class Scope:
 
 
 def raw_numbers(values: pa.Array) -> NDArray[Any]:
-    """View longs or doubles without a copy. What stands in place of a null is arbitrary."""
+    """View longs, dates or doubles without a copy. What stands in place of a null is arbitrary."""
     kind = np.float64 if pa.types.is_float64(values.type) else np.int64
     return np.frombuffer(values.buffers()[1] or b"", kind, len(values), 8 * values.offset * bool(len(values)))
 

@@ -142,6 +142,51 @@ def outcome(expression, batch):
         ("float(depth) == 0.1", "boolean", [True, False, None]),
         ("coalesce(float(''), float('NaN'), int(''), -1)", "double", [-1.0] * 3),
         ("degrees(atan2(n, 0))", "double", [90.0, 0.0, None]),
+        ("degrees(pi()) + log(e()) + pow(n, 2)", "double", [90181.0, 181.0, None]),
+        ("sign(5 - n) + exponent(COG)", "long", [1, 5, None]),
+        ("asin(SOG)", "double", [REJECTED, 0.0, None]),
+        ("remainder(350, COG * SOG * 9)", "double", [35.0, REJECTED, None]),
+        ("ldexp(COG, big)", "double", [REJECTED, 0.0, REJECTED]),
+        ("title(lstrip(name)) + rstrip(name)", "string", ["Ærø  Ærø", "A&Ba&b", None]),
+        ("rjust(code, 3, '0') + ljust(class, 2)", "string", ["012A ", "fastB ", "2.5C "]),
+        ("find(name, 'ø')", "long", [3, -1, None]),
+        ("substring(name, 1, -1)", "string", ["Ærø", "&", None]),
+        ("compare(class, 'B')", "long", [-1, 0, 1]),
+        ("concat(class, ':', SOG, moored, None)", "string", ["A:7true", "B:0false", "C:"]),
+        ("replace('AAB', class, name)", "string", [" Ærø  Ærø B", "AAa&b", None]),
+        ("matches(code, r'\\d|\\d\\d')", "boolean", [True, False, False]),
+        ("matches(name, '(?i).*æ.*')", "boolean", [True, False, None]),
+        ("extract(code, r'\\d')", "string", ["1", None, "2"]),
+        ("extract(code, r'(\\d)\\.?(?P<last>\\d)', 2)", "string", ["2", None, "5"]),
+        ("replace_all(name, r'(\\pL)', r'<\\1>')", "string", [" <Æ><r><ø> ", "<a>&<b>", None]),
+        ("replace_first(code, r'(\\d)', r'\\0\\\\\\1')", "string", ["1\\12", "fast", "2\\2.5"]),
+        ("split(name, '&')", "list of string", [[" Ærø "], ["a", "b"], None]),
+        ("join(district, ', ')", "string", ["A, B", "", None]),
+        ("join(depths, '+')", "string", ["0.1", "3", "4"]),
+        ("round(sum(depths) + mean(depths), 3)", "double", [0.2, 6.0, 8.0]),
+        ("min(district) + max(district)", "string", ["AB", None, None]),
+        ("max(depths) == 0.1", "boolean", [True, False, False]),
+        ("bool(SOG)", "boolean", [True, False, None]),
+        ("bool('no' if moored else code)", "boolean", [False, REJECTED, REJECTED]),
+        ("date('30/06/2020 14:00', '%d/%m/%Y %H:%M', 'Europe/Oslo') == at", "boolean", [True, False, None]),
+        ("date(str(at))", "date", [NOON, LATER, None]),
+        ("date(epoch(at, 'ms')) == from_epoch(epoch(at))", "boolean", [True, True, None]),
+        ("date(code + ':00', None, 'Europe/Oslo')", "date", [REJECTED] * 3),
+        ("from_epoch(big)", "date", [REJECTED] * 3),
+        ("add_time(at, n / 25, 'hours')", "date", [LATER, LATER, None]),
+        ("add_time(due, big, 'years')", "date", [REJECTED] * 3),
+        ("add_time(at, SOG / 2, 'd', 'Europe/Oslo')", "date", [REJECTED, LATER, None]),
+        ("time_between(at, '2020-07-01', 'day')", "double", [0.5, 0.0, None]),
+        ("format_date(at, '%a %d %H:%M%z %%f')", "string", ["Tue 30 12:00+0000 %f", "Wed 01 00:00+0000 %f", None]),
+        ("hour(at, 'America/New_York')", "long", [8, 20, None]),
+        ("truncate(at, 'month') < at", "boolean", [True, False, None]),
+        ("year(received_time())", "long", [1970] * 3),
+        ("str(point(SOG, COG))", "string", ["POINT (7 5)", "POINT (0 20)", None]),
+        ("y(point(COG, n))", "double", [REJECTED, 0.0, None]),
+        ("x(point(n, 1e6, 2263)) + coalesce(z(shape), 0)", "double", [300.0, 0.0, None]),
+        ("bearing(point(0, 0), point(0, -SOG))", "double", [180.0, None, None]),
+        ("x(geometry('POINT (3 4)' if moored else 'LINESTRING (0 0, 1 1)'))", "double", [3.0, REJECTED, REJECTED]),
+        ("coalesce(area(shape), length(shape), distance(shape, home.place))", "double", [None] * 3),
     ],
 )
 def test_results(text, label, expected):
@@ -241,6 +286,28 @@ def test_reasons(text, reason):
         ("SOG + 1 / 0", "division by zero in `1 / 0`, whatever the event"),
         ("int('fast')", "'fast' is not a whole number, whatever the event."),
         ("int(at)", "does not fit int(number or text)"),
+        ("pi(1)", "wrong number of arguments"),
+        ("length(name)", "len() counts text"),
+        ("matches(name, code)", "Write it out"),
+        ("matches(name, 'a)(b')", "the pattern is not valid"),
+        ("matches(name, '(?=a)')", "no look-around"),
+        ("extract(name, r'\\C')", "cut a character"),
+        ("extract(name, '(a)', 2)", "there is no group 2"),
+        ("replace_all(name, '(a)', '\\1')", "Put r before the quote"),
+        ("replace_all(name, 'a', r'\\n')", "a backslash in the new text"),
+        ("rjust(name, 999999999)", "a width from 0 to 1,000"),
+        ("sum(district)", "does not fit sum(list of numbers)"),
+        ("due - at", "time_between(start, end)"),
+        ("hour(at, 'Europe/Olso')", "Did you mean 'Europe/Oslo'?"),
+        ("date('2021-03-28 02:30', None, 'Europe/Oslo')", "skipped or comes twice"),
+        ("format_date(at, '%Q')", "not a date code"),
+        ("truncate(at, '7min')", "does not divide a day"),
+        ("add_time(at, 1, 'm')", "not a unit of time"),
+        ("time_between(at, due, 'months')", "no fixed length"),
+        ("point(1, 2, 'nowhere')", "not a known CRS"),
+        ("TRACK_ID", "No field has the role track_id"),
+        ("previous(n)", "works only in filter, calculate, choice and incident"),
+        ("inside()", "works only in filter"),
         ("9**9**9", "overflow"),
         ("9.0**9**9", "not a finite number"),
         ("'a' * 10**9", "* cannot take `'a'` (string)"),
@@ -283,6 +350,13 @@ def test_mistakes(text, message):
         "{1: 2}",
         "...",
         "1j",
+        "exec('1')",
+        "open('file')",
+        "getattr(name, 'upper')",
+        "hour(at, zone='UTC')",
+        "hour(at, '../../etc/passwd')",
+        "previous.__call__(n)",
+        "point(1, 2).__class__",
     ],
 )
 def test_python_is_out_of_reach(text):
@@ -314,6 +388,22 @@ def test_nested_replacements_cannot_explode():
         compile_expression(text.replace("class", "'A'"), SHIPS)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "replace({}, class, 'AAAAAAAAAA')",
+        "replace_all({}, 'A', 'AAAAAAAAAA')",
+        r"replace_first({}, 'A+', r'\0\0\0\0')",
+        "join(split({}, 'A'), 'AAAAAAAAAA')",
+    ],
+)
+def test_nor_can_any_other_way_to_grow_text(call):
+    text = "class"
+    for _ in range(20):
+        text = call.format(text)
+    assert outcome(compile_expression(text, SHIPS), BATCH.slice(0, 1, 0)) == [REJECTED]
+
+
 def test_an_expression_survives_pickling():
     expression = pickle.loads(pickle.dumps(compile_expression("n + 1", SHIPS)))
     assert outcome(expression, BATCH) == [301, 1, None]
@@ -321,7 +411,9 @@ def test_an_expression_survives_pickling():
 
 def test_the_manual_lists_every_function():
     manual = (Path(__file__).parents[2] / "docs" / "expressions.md").read_text(encoding="utf-8")
-    assert [name for name in FUNCTIONS if f"`{name}(" not in manual] == []
+    assert [
+        name for name in FUNCTIONS if f"`{re.sub('_(any|all)$', '', name)}(" not in manual and f"`{name}(" not in manual
+    ] == []
 
 
 def test_docstring_examples():

@@ -1,0 +1,51 @@
+"""Roles and tags in place of field names, and what an event has besides its fields."""
+
+import pyarrow as pa
+
+from geostreamz.events.batch import as_dates
+from geostreamz.events.columns import without
+from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.problems import Problems
+from geostreamz.expressions.geometry import position_field, positions
+from geostreamz.expressions.matching import plain
+from geostreamz.expressions.surroundings import Needs
+from geostreamz.expressions.terms import DATE, Scope, Term, shared
+from geostreamz.messages import Error
+
+ROLES = {"TRACK_ID": "track_id", "TIME_START": "time", "GEOMETRY": "geometry"}
+
+
+def meaning_of(name: str, definition: Definition) -> str | Coordinates | None:
+    """Return what `name` stands for: the field of that name, else the one with that role, else with that tag."""
+    if name in definition:
+        return name
+    role: str | Coordinates | None = getattr(definition, ROLES[name]) if name in ROLES else None
+    if role:
+        return role
+    tagged = [each for each, field in definition.fields.items() if name in field.tags]
+    if len(tagged) > 1:
+        raise Error(f"the tag {name!r} is on several fields: {', '.join(tagged)}. Name one of them.")
+    return tagged[0] if tagged else None
+
+
+def position(text: str, definition: Definition) -> Term:
+    """Return the point that coordinate fields make."""
+    return Term(text, position_field(definition), lambda scope: positions(scope.events))
+
+
+def received_time(text: str) -> Term:
+    """Return when the event reached its input."""
+    return Term(text, DATE, lambda scope: as_dates(scope.events.received))
+
+
+def previous(needs: Needs, text: str, term: Term) -> Term:
+    """Return the value that `term` had at the track's event before."""
+    memory = needs.memory(text, term.field.arrow_type)
+
+    def run(scope: Scope) -> pa.Array:
+        earlier = len(scope.problems)
+        values = scope.array(term.run(scope))
+        values, _ = without(values, Problems.first_of(scope.problems[earlier:]))
+        return scope.surroundings.previous(memory, values)
+
+    return shared(Term(text, plain(term.field), run))

@@ -1,0 +1,93 @@
+"""Conditions on where an event is, against fences."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geostreamz.events.batch import Integers
+from geostreamz.events.columns import Flags, flags, joined, list_lengths, lists_of
+from geostreamz.events.hashing import stable_hash
+from geostreamz.expressions.surroundings import Memory, Needs, SelectedFences
+from geostreamz.expressions.terms import BOOLEAN, Scope, Term, Value, shared
+
+APART = ("outside", "disjoint")
+CROSSINGS = ("enter", "exit")
+RELATIONS = (
+    "inside",
+    *APART,
+    *CROSSINGS,
+    "contains",
+    "crosses",
+    "equals",
+    "intersects",
+    "overlaps",
+    "touches",
+    "within",
+)
+
+
+def condition(relation: str, *, of_all: bool) -> Callable[..., Term]:
+    """Return the builder of a test that the event has `relation` to any, or to all, of some fences."""
+    located = "intersects" if relation in APART else "inside" if relation in CROSSINGS else relation
+
+    def build(needs: Needs, text: str, which: Term | None = None) -> Term:
+        pattern = which.known if which else None
+        name = which if which and pattern is None else None
+        needs.fences(text, pattern)
+        memory = needs.memory(text, pa.list_(pa.int64())) if relation in CROSSINGS else None
+        needs.crossings |= relation in CROSSINGS
+
+        def run(scope: Scope) -> Value:
+            selected, known = scope.surroundings.select(pattern), scope.events.has_geometry()
+            rows, fences = selected.related(scope.events, located)
+            identities = selected.identities[fences]
+            if name:
+                names = scope.array(name.run(scope))
+                known = known & flags(names.is_valid())
+                wanted, short = names.take(rows), selected.fences.names.take(fences)
+                full = joined(selected.fences.categories.take(fences), "/", short)
+                named = flags(pc.or_(pc.equal(wanted, short), pc.equal(wanted, full)))
+                # Fences of one name in several categories count as one.
+                rows, first = np.unique(rows[named], return_index=True)
+                identities = stable_hash(short.filter(named).take(first)).view(np.int64)
+            if memory:
+                rows, identities = _crossed(scope, memory, known, rows, identities, relation)
+                if of_all and not name:
+                    rows = _still_selected(scope, selected, rows, identities)
+            hits = np.bincount(rows, minlength=scope.count)
+            # An event is apart from all when it meets none, and from any when it does not meet all.
+            if of_all == (relation in APART):
+                holds = (hits == 0) if of_all else (hits > 0)
+            else:
+                total = 1 if name else selected.count(scope.events)
+                holds = (hits >= total) & (hits > 0) if of_all else hits < total
+            return pa.array(holds, mask=None if known.all() else ~known)
+
+        return shared(Term(text, BOOLEAN, run))
+
+    return build
+
+
+def _still_selected(scope: Scope, selected: SelectedFences, rows: Integers, identities: Integers) -> Integers:
+    """Return the rows of the pairs whose fence has not been removed, and is active."""
+    fences = pc.index_in(pa.array(identities), pa.array(selected.identities))
+    rows = rows[flags(fences.is_valid())]
+    return rows[selected.admits(fences.drop_null().to_numpy(), scope.events.time[rows])]
+
+
+def _crossed(
+    scope: Scope, memory: Memory, known: Flags, rows: Integers, identities: Integers, relation: str
+) -> tuple[Integers, Integers]:
+    """Return the (row, identity) pairs of fences entered or left, given those of the fences each row is in."""
+    now = lists_of(pa.array(identities), np.bincount(rows, minlength=scope.count), ~known)
+    before = scope.surroundings.previous(memory, now, known)
+    old_rows, old_identities = np.repeat(np.arange(scope.count), list_lengths(before)), before.flatten().to_numpy()
+    numbers = pa.array(np.concatenate([identities, old_identities])).dictionary_encode().indices.to_numpy()
+    new, old = rows << 32 | numbers[: len(rows)], old_rows << 32 | numbers[len(rows) :]
+    if relation == "enter":
+        entered = ~np.isin(new, old, assume_unique=True)
+        return rows[entered], identities[entered]
+    left = ~np.isin(old, new, assume_unique=True)
+    return old_rows[left], old_identities[left]
