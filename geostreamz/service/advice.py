@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from geostreamz.expressions import compile_expression
-from geostreamz.graph.description import Description, upstream_of
+from geostreamz.expressions import Expression
+from geostreamz.graph.description import Description, Link, upstream_of
 from geostreamz.graph.element import IN
 from geostreamz.runtime.plan import Plan, Planned
-from geostreamz.steps import Calculate, Filter, Geofence, Geotag
+from geostreamz.steps import Calculate, Choice, Filter, Geofence, Geotag
+from geostreamz.steps.evaluating import Evaluating
+from geostreamz.steps.incident import Incident
 
 
 def warnings_for(plan: Plan) -> list[str]:
@@ -26,22 +28,39 @@ def unread(description: Description) -> list[str]:
 def _hidden_exits(plan: Plan) -> Iterator[str]:
     placing: dict[str, set[str]] = {}  # for each element, the fields that say where an event is
     hiding: dict[str, set[str]] = {}  # and the filters on such fields that its events have passed
+
+    def passed(link: Link) -> set[str]:
+        source = plan[link.name]
+        if not any(expression.reads & placing[link.name] for expression in _expressions(source)):
+            return hiding[link.name]
+        if isinstance(source.placed.element, Choice):
+            return hiding[link.name] | {f"branch {link.name}.{link.port or next(iter(source.outgoing))}"}
+        return hiding[link.name] | ({f"filter {link.name}"} if isinstance(source.placed.element, Filter) else set())
+
     for name, planned in plan.items():
-        sources = [link.name for link in planned.placed.links]
-        placing[name] = _placing_fields(planned, set().union(*(placing[source] for source in sources)))
+        links, element = list(planned.placed.links), planned.placed.element
+        placing[name] = _placing_fields(planned, set().union(*(placing[link.name] for link in links)))
         # Merged branches may between them hold every event, so one unfiltered branch clears the rest.
-        filters = [hiding[source] for source in sources]
-        hiding[name] = set.intersection(*filters) if filters else set()
-        element = planned.placed.element
-        if isinstance(element, Filter) and planned.operator and planned.operator.reads & placing[name]:
-            hiding[name].add(name)
-        if isinstance(element, Geofence):
+        hiding[name] = set.intersection(*map(passed, links)) if links else set()
+        if _waits_for_exits(planned):
             for hider in sorted(hiding[name]):
                 yield (
-                    f"{name}: the filter {hider} tests where events are, so it hides exits: "
-                    "a track that moves out of its area is not seen to leave. Filter after the geofence."
+                    f"{name}: the {hider} tests where events are, so it hides exits: "
+                    f"a track that moves out of its area is not seen to leave. Filter after the {element.type}."
                 )
+        if isinstance(element, Geofence | Incident):
             hiding[name] = set()
+
+
+def _expressions(planned: Planned) -> list[Expression]:
+    return planned.operator.expressions.compiled if isinstance(planned.operator, Evaluating) else []
+
+
+def _waits_for_exits(planned: Planned) -> bool:
+    element, expressions = planned.placed.element, _expressions(planned)
+    if isinstance(element, Incident) and element.kind == "cumulative":
+        return any(expression.patterns for expression in expressions)
+    return isinstance(element, Geofence) or any(expression.crossings for expression in expressions)
 
 
 def _placing_fields(planned: Planned, upstream: set[str]) -> set[str]:
@@ -52,9 +71,7 @@ def _placing_fields(planned: Planned, upstream: set[str]) -> set[str]:
     if isinstance(element, Geotag):
         fields.add(element.into)
     if isinstance(element, Calculate):
-        for name, text in element.fields.items():
-            expression = compile_expression(text, definition)
-            definition = definition.with_fields({name: expression.field})
+        for name, expression in zip(element.fields, _expressions(planned), strict=True):
             if expression.reads & fields:
                 fields.add(name)
     return fields

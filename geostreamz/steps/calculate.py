@@ -9,11 +9,12 @@ from pydantic import BeforeValidator
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.expressions import Expression, compile_expression
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.expressions import Expression
+from geostreamz.graph.element import OUT
+from geostreamz.graph.step import Emitter
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName, Holds
+from geostreamz.steps.evaluating import Evaluating, Expressions, ExpressionStep
 
 
 def _as_formula(value: Any) -> Any:
@@ -25,7 +26,7 @@ Formula = Annotated[str, BeforeValidator(_as_formula), Holds.EXPRESSION]
 """An expression. A number, a boolean or null stands for itself."""
 
 
-class Calculate(Step):
+class Calculate(ExpressionStep):
     """Set fields to the values of expressions. Each expression can use the fields set before it."""
 
     positional = "fields"
@@ -38,27 +39,28 @@ class Calculate(Step):
     def hint(self) -> str:
         return next(iter(self.fields), "")
 
-    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
         if not self.fields:
             raise Error("fields: give at least one field and its expression.")
-        return _Calculating(self.fields, inputs[IN])
+        return _Calculating(self.fields, source, expressions)
 
 
-class _Calculating(Operator):
-    def __init__(self, formulas: Mapping[str, str], definition: Definition) -> None:
+class _Calculating(Evaluating):
+    def __init__(self, formulas: Mapping[str, str], definition: Definition, expressions: Expressions) -> None:
         self._stages: list[tuple[str, Expression, Definition]] = []
         for name, text in formulas.items():
             with about(name):
-                expression = compile_expression(text, definition)
-                definition = definition.with_fields({name: expression.field})
+                expression = expressions.add(text, definition)
+                # A tag stays with its field, and does not spread to copies.
+                tags = definition[name].tags if name in definition else ()
+                definition = definition.with_fields({name: expression.field.copy(tags=tags)})
             self._stages.append((name, expression, definition))
-            self.reads |= expression.reads
         self.outputs = {OUT: definition}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         result, problems = batch, []
         for name, expression, definition in self._stages:
-            values, found = expression.evaluate(result)
+            values, found = expression.evaluate(result, self.expressions)
             result = result.with_columns(definition, {name: values})
             problems.append(found and found.prefixed(f"{name}: "))
         out.emit_sound(batch, result, Problems.first_of(problems))

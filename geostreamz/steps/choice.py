@@ -1,7 +1,7 @@
 """Send each event down one of several branches."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -9,17 +9,17 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.columns import flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.expressions import compile_condition
 from geostreamz.graph.element import IN, REJECTS
-from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.graph.step import Emitter
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
 from geostreamz.steps.calculate import Formula
+from geostreamz.steps.evaluating import Evaluating, Expressions, ExpressionStep
 
 OTHERWISE = "otherwise"
 
 
-class Choice(Step):
+class Choice(ExpressionStep):
     """Send each event to the first branch whose condition is true, or else to ``otherwise``."""
 
     positional = "when"
@@ -32,29 +32,28 @@ class Choice(Step):
     def hint(self) -> str:
         return next(iter(self.when), "")
 
-    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
         if not self.when:
             raise Error("when: give at least one branch and its condition.")
         for name in self.when:
             if not name or name in (IN, OTHERWISE, REJECTS):
                 raise Error(f"when: a branch cannot be called {name!r}. Choose another name.")
-        return _Choosing(self.when, inputs[IN])
+        return _Choosing(self.when, source, expressions)
 
 
-class _Choosing(Operator):
-    def __init__(self, when: Mapping[str, str], definition: Definition) -> None:
+class _Choosing(Evaluating):
+    def __init__(self, when: Mapping[str, str], definition: Definition, expressions: Expressions) -> None:
         self._conditions = {}
         for name, text in when.items():
             with about(name):
-                self._conditions[name] = compile_condition(text, definition)
-            self.reads |= self._conditions[name].reads
+                self._conditions[name] = expressions.add(text, definition, condition=True)
         self.outputs = dict.fromkeys([*when, OTHERWISE], definition)
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         undecided = np.ones(len(batch), bool)
         chosen, found = [], []
         for name, condition in self._conditions.items():
-            verdicts, problems = condition.evaluate(batch)
+            verdicts, problems = condition.evaluate(batch, self.expressions)
             # A condition that fails does not matter to a row that an earlier branch has taken.
             mattering = np.flatnonzero(undecided[problems.rows]).tolist()
             found.append(Problems(problems.rows[mattering], [f"{name}: {problems.reasons[i]}" for i in mattering]))

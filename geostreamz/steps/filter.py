@@ -1,18 +1,17 @@
 """Keep the events that meet a condition."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.columns import flags
 from geostreamz.events.definition import Definition
-from geostreamz.expressions import compile_condition
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.graph.element import OUT
+from geostreamz.graph.step import Emitter
 from geostreamz.options import Holds
+from geostreamz.steps.evaluating import Evaluating, Expressions, ExpressionStep
 
 
-class Filter(Step):
+class Filter(ExpressionStep):
     """Keep the events for which a condition is true. Where it is false or null, they are filtered."""
 
     positional = "where"
@@ -25,18 +24,17 @@ class Filter(Step):
     def hint(self) -> str:
         return self.where
 
-    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Filtering(self.where, inputs[IN])
+    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
+        return _Filtering(self.where, source, expressions)
 
 
-class _Filtering(Operator):
-    def __init__(self, where: str, definition: Definition) -> None:
-        self._condition = compile_condition(where, definition)
+class _Filtering(Evaluating):
+    def __init__(self, where: str, definition: Definition, expressions: Expressions) -> None:
+        self._condition = expressions.add(where, definition, condition=True)
         self.outputs = {OUT: definition}
-        self.reads = self._condition.reads
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        verdicts, problems = self._condition.evaluate(batch)
+        verdicts, problems = self._condition.evaluate(batch, self.expressions)
         kept = batch.filter(flags(verdicts))
         out.reject(batch, problems)
         out.count("filtered", len(batch) - len(kept) - len(problems))

@@ -14,7 +14,7 @@ from geostreamz.events.field import WHOLE_TYPES, Field
 from geostreamz.events.names import match_names
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.events.values import can_convert, convert
-from geostreamz.expressions import compile_expression
+from geostreamz.expressions import compile_expression, meaning_of
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.messages import Error, about
@@ -196,11 +196,13 @@ def _coordinate(source: Definition, axis: int) -> _Source:
 
 
 def _renamed(source: Definition, formulas: Mapping[str, str], fields: Mapping[str, Field]) -> Definition:
-    new_name: dict[str | None, str] = {text.strip("`"): name for name, text in reversed(list(formulas.items()))}
+    new_name: dict[Any, str] = {
+        meaning_of(text.strip("`"), source) or text: name for name, text in reversed(list(formulas.items()))
+    }
     geometry: Coordinates | str | None = None
-    if isinstance(source.geometry, str):
-        geometry = new_name.get(source.geometry)
-    elif source.geometry and source.geometry.x in new_name and source.geometry.y in new_name:
+    if source.geometry in new_name:
+        geometry = new_name[source.geometry]
+    elif isinstance(source.geometry, Coordinates) and source.geometry.x in new_name and source.geometry.y in new_name:
         geometry = source.geometry.copy(**{axis: new_name.get(getattr(source.geometry, axis)) for axis in "xyz"})
     return source.copy(
         fields=fields,

@@ -1,27 +1,71 @@
 """The methods of a flow that evaluate expressions."""
 
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Literal, Self
 
 from geostreamz import steps
 from geostreamz.events.definition import Definition
+from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.durations import DurationLike
 from geostreamz.service.methods.base import StepMethods
+from geostreamz.steps.incident import Incident
 
 
 class ConditionMethods(StepMethods):
     """Part of `Flow`."""
 
-    def filter(self, where: str, *, name: str | None = None) -> Self:
+    def filter(
+        self,
+        where: str,
+        *,
+        fences: Geofences | None = None,
+        expire_after: DurationLike = "30d",
+        name: str | None = None,
+    ) -> Self:
         """Keep the events for which the condition `where` is true."""
         return self._add(steps.Filter, locals())
 
-    def choice(self, when: Mapping[str, str], *, name: str | None = None) -> Self:
+    def choice(
+        self,
+        when: Mapping[str, str],
+        *,
+        fences: Geofences | None = None,
+        expire_after: DurationLike = "30d",
+        name: str | None = None,
+    ) -> Self:
         """Send each event to the first branch whose condition is true: ``flow["branch"]``, or ``flow["otherwise"]``."""
         return self._add(steps.Choice, locals())
 
-    def calculate(self, fields: Mapping[str, str | float], *, name: str | None = None) -> Self:
+    def calculate(
+        self,
+        fields: Mapping[str, str | float],
+        *,
+        fences: Geofences | None = None,
+        expire_after: DurationLike = "30d",
+        name: str | None = None,
+    ) -> Self:
         """Set fields to the values of expressions, as in ``{"kmh": "SOG * 1.852"}``."""
         return self._add(steps.Calculate, locals())
+
+    def incident(
+        self,
+        open: str,
+        *,
+        close: str | None = None,
+        label: str | None = None,
+        severity: Literal["notification", "warning", "urgent"] = "notification",
+        kind: Literal["cumulative", "point_in_time"] = "cumulative",
+        key: str | Sequence[str] = (),
+        fences: Geofences | None = None,
+        open_hold: DurationLike | None = None,
+        close_hold: DurationLike | None = None,
+        expire_after: DurationLike = "30d",
+        ongoing: bool = True,
+        keep_source: bool = True,
+        name: str | None = None,
+    ) -> Self:
+        """Give an event when the condition `open` starts to hold for a track, while it goes on, and when it ends."""
+        return self._add(Incident, locals())
 
     def map_fields(
         self,

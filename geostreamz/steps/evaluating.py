@@ -1,0 +1,174 @@
+"""What the steps that evaluate expressions have in common: fences, and the past of each track."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.definition import Definition
+from geostreamz.expressions import Expression, Memory, Offer, compile_condition, compile_expression
+from geostreamz.geo.fence_set import FenceSet
+from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.durations import Duration, microseconds
+from geostreamz.graph.element import IN
+from geostreamz.graph.step import ALL_KEYS, Emitter, Operator, Resource, Snapshot, Step
+from geostreamz.resources.fences import FenceResource
+from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.keyed import KeyedOperator
+from geostreamz.steps.last_rows import LastRows
+from geostreamz.steps.relations import Relations
+
+_INNER = "inner_"
+
+
+class Expressions:
+    """The expressions of one step, and the `Surroundings` in which they run."""
+
+    def __init__(self, fences: FenceSet | None) -> None:
+        self.compiled: list[Expression] = []
+        self.warnings: list[str] = []
+        self.kept: dict[Memory, LastRows] = {}
+        """The last value of each memory, by the slot of its track."""
+        self.tracks: Grouped | None = None
+        """The tracks of the rows at hand."""
+        self._fences = fences
+        self._selections: dict[str | None, Relations] = {}
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """The fields that they read."""
+        return frozenset().union(*(each.reads for each in self.compiled))
+
+    def add(self, text: str, definition: Definition, *, condition: bool = False) -> Expression:
+        """Compile an expression. It must then be evaluated once on each batch, on all its rows."""
+        compiled = compile_condition if condition else compile_expression
+        expression = compiled(text, definition, Offer(fences=self._fences is not None))
+        for pattern in expression.patterns:
+            known = pattern in self._selections
+            warnings = self.select(pattern).warnings()
+            self.warnings += [] if known else [each.replace("select", repr(pattern), 1) for each in warnings]
+        self.kept |= {memory: LastRows(pa.schema({"value": memory.type})) for memory in expression.memories}
+        self.compiled.append(expression)
+        return expression
+
+    def use(self, fences: FenceSet) -> None:
+        """Take a version of the fences."""
+        if fences is not self._fences:
+            self._fences, self._selections = fences, {}
+
+    def select(self, pattern: str | None) -> Relations:
+        """Return the fences that match `pattern`, or all."""
+        assert self._fences is not None
+        if pattern not in self._selections:
+            self._selections[pattern] = Relations(self._fences, pattern)
+        return self._selections[pattern]
+
+    def previous(self, memory: Memory, values: pa.Array, counted: Flags | None = None) -> pa.Array:
+        """Return for each row the value at its track's row before, and keep the last. Only `counted` rows take part."""
+        assert self.tracks is not None
+        grouped, kept = (
+            self.tracks if counted is None else self.tracks.where(counted[self.tracks.rows]),
+            self.kept[memory],
+        )
+        known = kept.has(grouped.tracks)
+        earlier = kept.take(grouped.tracks[known]).column(0)
+        places = np.full(len(values), -1)
+        places[grouped.rows] = grouped.previous(grouped.rows, np.where(known, len(values) + np.cumsum(known) - 1, -1))
+        kept.keep(grouped.tracks, pa.record_batch({"value": values}), grouped.rows[grouped.last])
+        return pa.concat_arrays([values, earlier]).take(pa.array(places, mask=places < 0))
+
+
+class Evaluating(Operator):
+    """An operator with expressions."""
+
+    expressions: Expressions
+
+    def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
+        self.expressions.use(version)
+
+
+class ExpressionStep(Step):
+    """A step whose expressions may test fences, and look back along a track."""
+
+    fences: Geofences | None = None
+    """The fences that ``inside()`` and the like test. Edits to them reach the running step."""
+    expire_after: Duration = timedelta(days=30)
+    """For ``previous()``, ``enter()`` and ``exit()``: a track that is silent for this long is forgotten."""
+
+    def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
+        return {} if self.fences is None else {"fences": FenceResource(self.fences)}
+
+    @abstractmethod
+    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
+        """Return an operator, having added its expressions to `expressions`."""
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        expressions = Expressions(resources.get("fences"))
+        operator = self.operator(inputs[IN], expressions)
+        operator.expressions, operator.warnings = expressions, expressions.warnings
+        operator.reads |= expressions.reads
+        return _Remembering(operator, inputs[IN], microseconds(self.expire_after)) if expressions.kept else operator
+
+
+class _Remembering(KeyedOperator, Evaluating):
+    """Follows tracks for the expressions of another operator, which may have state of its own."""
+
+    def __init__(self, inner: Evaluating, source: Definition, expire_after: int) -> None:
+        super().__init__(source, [str(source.track_id)], expire_after)
+        self._inner, self.expressions = inner, inner.expressions
+        self.outputs, self.warnings = inner.outputs, inner.warnings
+        self.reads |= inner.reads
+        if inner.key not in ((), self.key):
+            self.key = ALL_KEYS
+
+    def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
+        if len(grouped.rows) < len(batch):
+            timely = np.zeros(len(batch), bool)
+            timely[grouped.rows] = True
+            batch, grouped = batch.filter(timely), Grouped((np.cumsum(timely) - 1)[grouped.rows], grouped.slots)
+        if len(batch):
+            self.expressions.tracks = grouped
+            self._inner.process(IN, batch, out)
+
+    def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
+        if cause == "expired" and self._inner.key:
+            out.count("expired", -len(slots))  # the other operator counts its own keys
+
+    def forget(self, slots: Integers) -> None:
+        super().forget(slots)
+        for kept in self.expressions.kept.values():
+            kept.forget(slots)
+
+    def advance(self, clock: int, out: Emitter) -> None:
+        super().advance(clock, out)
+        self._inner.advance(clock, out)
+
+    def postpone(self, microseconds: int) -> None:
+        super().postpone(microseconds)
+        self._inner.postpone(microseconds)
+
+    def reset(self, clock: int, out: Emitter) -> None:
+        super().reset(clock, out)
+        self._inner.reset(clock, out)
+
+    def current(self, clock: int) -> Batch | None:
+        return self._inner.current(clock)
+
+    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+        tables, slots = dict(super().snapshot(keys)), self.slots_of(keys)
+        for number, kept in enumerate(self.expressions.kept.values()):
+            held = slots[kept.has(slots)]
+            tables[f"memory_{number}"] = pa.table({"key": self.index.keys(held), "value": kept.take(held).column(0)})
+        return tables | {_INNER + name: table for name, table in self._inner.snapshot(keys).items()}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        for number, kept in enumerate(self.expressions.kept.values()):
+            keys, values = (column.combine_chunks() for column in snapshot[f"memory_{number}"].columns)
+            kept.keep(self.index.find(keys), pa.record_batch({"value": values}), np.arange(len(keys)))
+        self._inner.restore({name.removeprefix(_INNER): snapshot[name] for name in snapshot if name.startswith(_INNER)})

@@ -1,0 +1,164 @@
+"""Follows which keys have an open incident."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from geostreamz.events.batch import AFTER_ALL, Batch, Integers
+from geostreamz.events.columns import Flags, flags
+from geostreamz.events.definition import Definition
+from geostreamz.events.hashing import mix, stable_hash
+from geostreamz.events.problems import Problems
+from geostreamz.expressions import Expression
+from geostreamz.graph.element import OUT
+from geostreamz.graph.step import Emitter
+from geostreamz.steps.evaluating import Evaluating
+from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.incident_rows import ENDED, EXPIRED, ONGOING, RESET, STARTED, IncidentRows, Incidents
+from geostreamz.steps.keyed import KeyedOperator
+
+_NOT_HOLDING = AFTER_ALL
+_STATE = {
+    "hash": 0,
+    "begun": 0,  # how many incidents, which may begin at one instant
+    "is_open": False,
+    "start": 0,
+    "opening_since": _NOT_HOLDING,
+    "closing_since": _NOT_HOLDING,
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """When incidents open and close. Holds are in microseconds."""
+
+    open: Expression
+    close: Expression | None
+    open_hold: int
+    close_hold: int
+    point_in_time: bool
+    ongoing: bool
+    seed: str
+    """Tells its ids from those of another rule."""
+
+
+class Detecting(KeyedOperator, Evaluating):
+    """Keeps each key's open incident, and that incident's last row."""
+
+    def __init__(
+        self, source: Definition, key: tuple[str, ...], expire_after: int, rule: Rule, rows: IncidentRows
+    ) -> None:
+        super().__init__(source, key, expire_after, _STATE)
+        self._rule, self._rows, self._seed = rule, rows, stable_hash(pa.array([rule.seed]))
+        self._verdicts: Flags = np.empty((4, 0), bool)
+        self.drops_late = not rule.point_in_time
+        self.outputs = {OUT: rows.definition}
+
+    def welcome(self, slots: Integers, keys: pa.Array) -> None:
+        self.state["hash"][slots] = mix(stable_hash(keys) ^ self._seed).view(np.int64)
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        verdicts, problems = self._judge(batch)
+        out.reject(batch, problems)
+        if problems:
+            sound = problems.sound_rows(len(batch))
+            batch, verdicts = batch.take(sound), verdicts[:, sound]
+        # `follow` is not given the rows with an empty key.
+        keyed = np.logical_and.reduce([flags(batch[name].is_valid()) for name in self.key_fields])
+        self._verdicts = verdicts if keyed.all() else verdicts[:, keyed]
+        super().process(port, batch, out)
+
+    def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
+        state, tracks, times = self.state, grouped.tracks, batch.time[grouped.rows]
+        opening, open_known, closing, close_known = self._verdicts.take(grouped.rows, axis=1)
+        opens, since = self._held(grouped, times, opening, open_known, "opening_since", self._rule.open_hold)
+        if self._rule.point_in_time:
+            begins, stages, shown = opens, np.full(len(times), ENDED), opens
+        else:
+            closes, _ = self._held(grouped, times, closing, close_known, "closing_since", self._rule.close_hold)
+            is_open = _latest(grouped, opens | closes, opens, state["is_open"][tracks])
+            was_open = grouped.previous(is_open, state["is_open"][tracks])
+            begins, stages = is_open & ~was_open, np.where(is_open, np.where(was_open, ONGOING, STARTED), ENDED)
+            shown = is_open | was_open if self._rule.ongoing else is_open != was_open
+            self._keep_last_rows(batch, grouped, is_open[grouped.last])
+
+        running = np.cumsum(begins)
+        numbers = running + (state["begun"][tracks] - (running - begins)[grouped.first])[grouped.track_numbers]
+        starts = _latest(grouped, begins, since, state["start"][tracks])
+        state["begun"][tracks], state["start"][tracks] = numbers[grouped.last], starts[grouped.last]
+
+        at = np.flatnonzero(shown)
+        out.count("filtered", len(shown) - len(at))
+        if len(at):
+            firsts = Grouped(at, grouped.slots[at]).begins | begins[at]
+            each, order = at[firsts], Grouped.by_slot(grouped.rows[at]).rows
+            incidents = self._incidents(
+                grouped.slots[each], starts[each], numbers[each], (np.cumsum(firsts) - 1)[order]
+            )
+            events = batch if len(at) == len(batch) else batch.take(grouped.rows[at[order]])
+            out.emit(self._rows.make(events, stages[at[order]], incidents))
+
+    def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
+        out.emit(self._open_ones(slots, times, RESET if cause == "reset" else EXPIRED))
+
+    def current(self, clock: int) -> Batch:
+        slots = self.index.slots()
+        return self._open_ones(slots, self.newest[slots], ONGOING)
+
+    def _judge(self, batch: Batch) -> tuple[Flags, Problems]:
+        """Return for each row whether it opens, whether that is known, and the same for closing."""
+        opens, problems = self._rule.open.evaluate(batch, self.expressions)
+        opening, open_known = flags(opens), flags(opens.is_valid())
+        if self._rule.close is None:
+            return np.stack([opening, open_known, open_known & ~opening, open_known]), problems
+        closes, more = self._rule.close.evaluate(batch, self.expressions)
+        closing = flags(closes) & ~opening
+        verdicts = np.stack([opening, open_known | closing, closing, flags(closes.is_valid()) | opening])
+        return verdicts, Problems.first_of([problems.prefixed("open: "), more.prefixed("close: ")])
+
+    def _held(
+        self, grouped: Grouped, times: Integers, true: Flags, known: Flags, name: str, hold: int
+    ) -> tuple[Flags, Integers]:
+        """Mark the rows at which a condition has been true for `hold`, and return since when. Nulls do not count."""
+        if not hold:
+            return true, times
+        kept = self.state[name][grouped.tracks]
+        holding = _latest(grouped, known, true, kept != _NOT_HOLDING)
+        since = _latest(grouped, holding & ~grouped.previous(holding, kept != _NOT_HOLDING), times, kept)
+        self.state[name][grouped.tracks] = np.where(holding, since, _NOT_HOLDING)[grouped.last]
+        return true & (times >= since + hold), since
+
+    def _keep_last_rows(self, batch: Batch, grouped: Grouped, is_open: Flags) -> None:
+        self.state["is_open"][grouped.tracks] = is_open
+        self.last_rows.forget(grouped.tracks[~is_open])
+        if is_open.any():
+            self.last_rows.keep(grouped.tracks[is_open], batch.data, grouped.rows[grouped.last[is_open]])
+
+    def _open_ones(self, slots: Integers, times: Integers, stage: int) -> Batch:
+        places, events = self.last_events(slots, times)
+        slots = slots[places]
+        incidents = self._incidents(
+            slots, self.state["start"][slots], self.state["begun"][slots], np.arange(len(slots))
+        )
+        return self._rows.make(events, np.full(len(slots), stage), incidents)
+
+    def _incidents(self, slots: Integers, starts: Integers, numbers: Integers, of_rows: Integers) -> Incidents:
+        ids = mix(mix((self.state["hash"][slots] ^ starts).view(np.uint64)) ^ numbers.view(np.uint64))
+        return Incidents(ids, starts, of_rows)
+
+
+def _latest(grouped: Grouped, marked: Flags, values: NDArray[Any], kept: NDArray[Any]) -> NDArray[Any]:
+    """Return for each row the value at its key's latest marked row so far, or else what is `kept` for its key.
+
+    ::
+
+        marked  . x . | . . x        kept 7, 8
+        values  1 2 3 | 4 5 6
+        result  7 2 2 | 8 8 6
+    """
+    seeded = values.copy()
+    seeded[grouped.first] = np.where(marked[grouped.first], values[grouped.first], kept)
+    return seeded[np.maximum.accumulate(np.arange(len(values)) * (marked | grouped.begins))]

@@ -1,0 +1,104 @@
+"""Incidents as events, with the fields of GeoEvent's built-in definition."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
+from geostreamz.events.columns import joined
+from geostreamz.events.definition import Definition
+from geostreamz.events.hashing import Hashes, mix
+from geostreamz.events.values import as_text
+from geostreamz.expressions.geometry import position_field, positions
+
+INCIDENT = Definition(
+    "incident",
+    fields={
+        **dict.fromkeys(("id", "name", "type", "status", "alertType"), "string"),
+        **dict.fromkeys(("openCondition", "closeCondition", "description"), "string"),
+        "timestamp": "date",
+        **dict.fromkeys(("definitionName", "definitionOwner", "trackId"), "string"),
+        "geometry": "geometry",
+        "duration": "long",
+        "dismissed": "boolean",
+        "assignedTo": "string",
+        "note": "string",
+    },
+    track_id="trackId",
+    time="timestamp",
+    geometry="geometry",
+)
+"""The built-in definition. A step gives ``geometry`` the shape and CRS of its events."""
+
+STARTED, ONGOING, ENDED, EXPIRED, RESET = range(5)
+_STATUSES = pa.array(["Started", "Ongoing", "Ended", "Ended", "Ended"])
+_STORIES = pa.array(
+    ["Started after ", "Ongoing for ", "Ended after ", "Ended by expiry after ", "Ended by a reset after "]
+)
+_DIGIT_PLACES = np.delete(np.arange(36), [8, 13, 18, 23])
+
+
+@dataclass(frozen=True)
+class Incidents:
+    """Some incidents, and for each of some rows, the place of its incident among them."""
+
+    ids: Hashes
+    starts: Integers
+    of_rows: Integers
+
+
+class IncidentRows:
+    """Makes the step's output. `fixed` holds the fields that are the same in every row."""
+
+    def __init__(self, source: Definition, key: tuple[str, ...], fixed: dict[str, str], *, keep_source: bool) -> None:
+        self._key = key
+        self._fixed = {name: pa.scalar(value) for name, value in {**fixed, "dismissed": False}.items()}
+        self._kept = {_free_name(name, source): name for name in source.fields if keep_source}
+        fields = {**INCIDENT.fields, **{new: source[old] for new, old in self._kept.items()}}
+        if source.geometry:
+            fields["geometry"] = position_field(source)
+        self.definition = INCIDENT.copy(fields=fields, geometry="geometry" if source.geometry else None)
+
+    def make(self, events: Batch, stages: Integers, incidents: Incidents) -> Batch:
+        """Return a row for each of `events`, which is at one of the `stages` of its incident."""
+        starts, count = incidents.starts[incidents.of_rows], len(events)
+        # A live feed's own times may run behind the clock that stamps an expiry.
+        milliseconds, timeless = np.maximum(events.time - starts, 0) // 1000, starts == NO_TIME
+        which, stage = pa.array(incidents.of_rows), pa.array(stages)
+        since = joined(" s, since ", as_text(as_dates(incidents.starts)), ".").take(which)
+        story = joined(_STORIES.take(stage), pa.array(milliseconds // 1000).cast(pa.string()), since)
+        keys = [as_text(events[name]) for name in self._key]
+        columns = {
+            **{name: pa.repeat(value, count) for name, value in self._fixed.items()},
+            **{new: events[old] for new, old in self._kept.items()},
+            "id": _as_uuids(incidents.ids).take(which),
+            "status": _STATUSES.take(stage),
+            "description": story,
+            "timestamp": as_dates(events.time),
+            "trackId": pc.binary_join_element_wise(*keys, "/") if len(keys) > 1 else keys[0],
+            "duration": pa.array(milliseconds, mask=timeless),
+        }
+        if self.definition.geometry:
+            columns["geometry"] = positions(events)
+        schema = self.definition.arrow_schema
+        arrays = [columns[each.name] if each.name in columns else pa.nulls(count, each.type) for each in schema]
+        return Batch(self.definition, pa.record_batch(arrays, schema=schema), events.stamps, events.end)
+
+
+def _free_name(name: str, source: Definition) -> str:
+    new = name
+    while new in INCIDENT or (new != name and new in source):
+        new = f"source_{new}"
+    return new
+
+
+def _as_uuids(ids: Hashes) -> pa.Array:
+    """Spread each id over a UUID of version 8, the kind whose bits are the maker's own."""
+    octets = np.stack([ids, mix(~ids)], axis=1).astype(">u8").view(np.uint8)
+    octets[:, 6], octets[:, 8] = octets[:, 6] & 0x0F | 0x80, octets[:, 8] & 0x3F | 0x80
+    letters = np.full((len(ids), 36), ord("-"), np.uint8)
+    letters[:, _DIGIT_PLACES] = np.frombuffer(octets.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    offsets = np.arange(0, letters.size + 1, 36, dtype=np.int32)
+    return pa.StringArray.from_buffers(len(ids), pa.py_buffer(offsets), pa.py_buffer(letters.ravel()))
