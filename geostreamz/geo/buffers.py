@@ -5,7 +5,7 @@ import shapely
 
 from geostreamz.events.field import WGS84
 from geostreamz.geo import antimeridian
-from geostreamz.geo.crs import transform_shapes
+from geostreamz.geo.crs import metres_per_unit, transform_shapes
 from geostreamz.geo.edge_tree import shortened
 from geostreamz.geo.linework import Floats, Shapes, all_finite, made_valid, object_array
 from geostreamz.geo.measures import on_globe, outlines
@@ -13,6 +13,7 @@ from geostreamz.geo.sweeps import LARGEST_RADIUS, QUARTER_EDGES, fans, planes_fo
 
 # A plane's error grows with the square of a shape's width. At this one it is 0.02% at most.
 _WIDEST_DEGREES = 2.0
+_SEAM_METRES = 0.01
 
 
 def buffered(shapes: Shapes, metres: Floats, crs: str) -> Shapes:
@@ -34,10 +35,17 @@ def buffered(shapes: Shapes, metres: Floats, crs: str) -> Shapes:
 
 def from_degrees(shapes: Shapes, crs: str) -> Shapes:
     """Return valid shapes in `crs` for shapes in WGS 84, or None for one that has no place there."""
+    west, _, east, _ = shapely.bounds(shapes).T
     shapes = transform_shapes(shapes, WGS84, crs)
     if crs != WGS84:
         shapes[~all_finite(shapes)] = None
-    return mended(shapes)
+    shapes = mended(shapes)
+    if unit := metres_per_unit(crs):
+        # On a map that spans the antimeridian, a hairline is left where the shape was cut.
+        seamed = (east - west >= 360) & (shapely.get_dimensions(shapes) == 2)
+        for width in (_SEAM_METRES, -_SEAM_METRES):
+            shapes[seamed] = shapely.buffer(shapes[seamed], width / unit, join_style="mitre")
+    return shapes
 
 
 def mended(shapes: Shapes) -> Shapes:

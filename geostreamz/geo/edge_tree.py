@@ -47,7 +47,7 @@ class Level(NamedTuple):
     low: Floats
     high: Floats
     sample: Floats
-    """A point on one of the box's edges."""
+    """A point on one of the box's edges: its x, y and z, then its longitude and latitude."""
     first: Positions
     """Where its boxes begin in the level below."""
     size: Positions
@@ -67,7 +67,8 @@ class EdgeTree:
         """Which of the given edges each box of the lowest level holds a piece of."""
         groups = groups[self.edges]
         one, other, slack = in_space(self.start), in_space(self.end), sag(self.start, self.end)
-        level = Level(np.minimum(one, other) - slack, np.maximum(one, other) + slack, one, groups[:0], groups[:0])
+        low, high = np.minimum(one, other) - slack, np.maximum(one, other) + slack
+        level = Level(low, high, np.concatenate([one, self.start]), groups[:0], groups[:0])
         self.levels = [level]
         while len(groups) > groups[-1] + 1:
             first = np.flatnonzero(spread(np.bincount(groups))[1] % _BRANCHES == 0)

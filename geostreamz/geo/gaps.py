@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from geostreamz.geo.edge_tree import EdgeTree, in_space, sag
+from geostreamz.geo.edge_tree import EdgeTree, Level, in_space, sag
 from geostreamz.geo.geodesy import ELLIPSOID, between
 from geostreamz.geo.linework import Floats, Mask, Positions, spread
 
 _PAIRS_AT_ONCE = 16_384
 _FLAT_METRES = 0.0005
 _FLAT_SHARE = 5e-8
+# From here on, chords tell too little of the way over the ground to choose between boxes.
+_FAR_METRES = 1_000_000
 
 
 def gaps(
@@ -28,7 +30,10 @@ class _Search:
     def __init__(self, tree: EdgeTree, other: EdgeTree, chords: Floats) -> None:
         self._tree, self._other = tree, other
         self._chords = chords  # for each pair, the shortest straight line that is known to join it
-        self.found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+        self._ways = chords.copy()  # and the shortest way over the ground
+        self.found: list[tuple[Positions, Positions, Floats]] = [
+            (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+        ]
 
     def descend(self, pairs: Positions, boxes: Positions, others: Positions, depth: int, other_depth: int) -> None:
         """Open the boxes, a level at a time, that may hold a pair's nearest edges."""
@@ -39,8 +44,14 @@ class _Search:
                 level.low.take(box, 1) - other_level.high.take(other, 1),
                 other_level.low.take(other, 1) - level.high.take(box, 1),
             )
-            joined = level.sample.take(box, 1) - other_level.sample.take(other, 1)
+            joined = level.sample[:3].take(box, 1) - other_level.sample[:3].take(other, 1)
             near = self._may_win(pair, _norm(np.maximum(apart, 0)), _norm(joined))
+            if len(far := np.flatnonzero(near & (self._chords[pair] > _FAR_METRES))):
+                here, there = level.sample[3:, box[far]], other_level.sample[3:, other[far]]
+                metres = between(here[0], here[1], there[0], there[1])[0]
+                np.minimum.at(self._ways, pair[far], metres)
+                least = metres - _width(level, box[far]) - _width(other_level, other[far])
+                near[far] = least <= self._ways[pair[far]] * (1 + 4 * _FLAT_SHARE)
             pair, box, other = pair[near], box[near], other[near]
             if depth > other_depth:
                 parent, child = spread(level.size[box])
@@ -56,7 +67,8 @@ class _Search:
     def _halve(self, pairs: Positions, pieces: Positions, all_ends: Floats) -> None:
         """Halve edges until their chords can stand for them. `all_ends` has the start and end of one, then another."""
         for begin in range(0, len(pairs), _PAIRS_AT_ONCE):
-            pair, piece, ends = (each[..., begin : begin + _PAIRS_AT_ONCE] for each in (pairs, pieces, all_ends))
+            some = slice(begin, begin + _PAIRS_AT_ONCE)
+            pair, piece, ends = pairs[some], pieces[some], all_ends[..., some]
             share, other_share, chord = _closest(*map(in_space, ends))
             bow, other_bow = sag(ends[0], ends[1]), sag(ends[2], ends[3])
             near = self._may_win(pair, chord - bow - other_bow, chord + bow + other_bow)
@@ -78,6 +90,13 @@ class _Search:
         # The Earth curves 1% more in some places than in others, so a longer chord may span a shorter way.
         near: Mask = least <= best * (1 + 0.0015 * (best / ELLIPSOID.a) ** 2 + 4 * _FLAT_SHARE) + 4 * _FLAT_METRES
         return near
+
+
+def _width(level: Level, boxes: Positions) -> Floats:
+    """Return the most metres over the ground between two places in each box."""
+    diagonal = _norm(level.high[:, boxes] - level.low[:, boxes])
+    metres: Floats = diagonal * (1 + 0.15 * (diagonal / ELLIPSOID.b) ** 2)
+    return metres
 
 
 def _dot(one: Floats, other: Floats) -> Floats:

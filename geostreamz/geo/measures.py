@@ -27,8 +27,8 @@ def distance(shapes: Shapes, other_shapes: Shapes) -> Floats:
     metres = np.full(len(shapes), np.nan)
     points = (shapely.get_type_id(shapes) == 0) & (shapely.get_type_id(other_shapes) == 0)
     if points.any():
-        x, y, to_x, to_y = (*shapely.bounds(shapes[points]).T[:2], *shapely.bounds(other_shapes[points]).T[:2])
-        metres[points] = between(x, y, to_x, to_y)[0]
+        here, there = shapely.bounds(shapes[points]).T, shapely.bounds(other_shapes[points]).T
+        metres[points] = between(here[0], here[1], there[0], there[1])[0]
     if len(rows := np.flatnonzero(~points)):
         metres[rows] = _between_shapes(shapes[rows], other_shapes[rows])
     return metres

@@ -1,0 +1,54 @@
+"""Fences as the steps that draw or measure with them need them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import shapely
+
+from geostreamz.geo.buffers import mended
+from geostreamz.geo.crs import transform_shapes
+from geostreamz.geo.fence_set import FenceSet
+from geostreamz.geo.linework import Mask, Positions, Shapes, all_finite
+from geostreamz.steps.fenced import Selection
+
+_UNIONS_KEPT = 128
+
+
+class FenceShapes:
+    """The fences' shapes in another CRS. Each is transformed when first asked for, and again only if edited."""
+
+    def __init__(self, fences: FenceSet, crs: str, before: "FenceShapes | None") -> None:
+        self._fences, self._crs = fences, crs
+        self._shapes = np.full(len(fences), None)
+        self._united: dict[bytes, shapely.Geometry | None] = {}
+        if before is not None and crs != fences.crs:
+            moved = dict(zip(map(id, before._fences.shapes), before._shapes, strict=True))
+            self._shapes[:] = [moved.get(id(shape)) for shape in fences.shapes]
+
+    def at(self, positions: Positions) -> Shapes:
+        """Return the shapes of some fences, or None for one that has no place in the CRS."""
+        if self._crs == self._fences.crs:
+            return self._fences.shapes[positions]
+        if len(new := np.unique(positions[shapely.is_missing(self._shapes[positions])])):
+            shapes = transform_shapes(self._fences.shapes[new], self._fences.crs, self._crs)
+            shapes[~all_finite(shapes)] = None
+            self._shapes[new] = mended(shapes)
+        return self._shapes[positions]
+
+    def as_one(self, positions: Positions) -> shapely.Geometry | None:
+        """Return the union of some fences, or None if one has no place in the CRS."""
+        key = positions.tobytes()
+        if key not in self._united:
+            if len(self._united) == _UNIONS_KEPT:
+                del self._united[next(iter(self._united))]
+            parts = self.at(positions)
+            self._united[key] = None if shapely.is_missing(parts).any() else shapely.union_all(parts)
+        return self._united[key]
+
+
+def by_period(selection: Selection, times: Positions, rows: Positions) -> Iterator[tuple[Positions, Mask]]:
+    """Split `rows` into those at whose times the same fences are usable, and tell which fences."""
+    periods = np.searchsorted(selection.changes, times[rows], "right")
+    for period in np.unique(periods):
+        some = rows[periods == period]
+        yield some, selection.usable(int(times[some[0]]))

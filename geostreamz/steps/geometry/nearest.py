@@ -1,0 +1,91 @@
+"""Find the fence that is nearest to each event."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import WGS84, Field
+from geostreamz.events.problems import Problems
+from geostreamz.geo import antimeridian
+from geostreamz.geo.crs import transform_shapes
+from geostreamz.geo.distances import Distance
+from geostreamz.geo.fence_set import FenceSet
+from geostreamz.geo.linework import Floats, Positions
+from geostreamz.geo.measures import on_globe, outlines
+from geostreamz.geo.nearness import NearIndex
+from geostreamz.graph.element import IN, OUT
+from geostreamz.graph.step import Emitter, Operator
+from geostreamz.steps.checks import with_new_fields
+from geostreamz.steps.fenced import FencedStep, Selection
+from geostreamz.steps.geometry.fence_shapes import FenceShapes, by_period
+from geostreamz.steps.geometry.fields import FieldName, Place
+
+
+class Nearest(FencedStep):
+    """Add the nearest fence's name and category, and the metres to it, which are 0 inside it."""
+
+    type: Literal["nearest"] = "nearest"
+    within: Distance | None = None
+    """Look no further than this, such as ``5km``. An event with no fence so near gets nulls."""
+    field: FieldName = None
+    """The geometry field to measure from. The one with the role unless set."""
+    into: str = "nearest"
+    """The new field for the name. The others are ``INTO_category`` and ``INTO_distance_m``."""
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Searching(self, inputs[IN], resources["fences"])
+
+
+class _Searching(Operator):
+    def __init__(self, step: Nearest, source: Definition, fences: FenceSet) -> None:
+        self._step, self._place = step, Place(source, step.field)
+        kinds = {step.into: "string", f"{step.into}_category": "string", f"{step.into}_distance_m": "double"}
+        self._new = {name: Field(kind) for name, kind in kinds.items()}
+        self.outputs = {OUT: with_new_fields(source, self._new, "Choose another name with into.")}
+        self._selection = Selection(fences, step.select)
+        self._in_degrees = FenceShapes(fences, WGS84, None)
+        self._index: NearIndex | None = None
+        self.warnings = self._selection.warnings()
+
+    def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
+        if version is not self._selection.fences:
+            self._selection = Selection(version, self._step.select)
+            self._in_degrees, self._index = FenceShapes(version, WGS84, self._in_degrees), None
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        fences = self._selection.fences
+        if self._index is None:
+            self._index = NearIndex(self._in_degrees.at(np.arange(len(fences))))
+        nearest, metres = np.zeros(len(batch), np.int64), np.full(len(batch), np.nan)
+        rows, holders = self._selection.locate(self._place.of(batch))
+        first = np.diff(rows, prepend=-1) > 0
+        nearest[rows[first]], metres[rows] = holders[first], 0
+        start, end, owners, problems = self._edges(batch)
+        limit = self._step.within or np.inf
+        for edges, usable in by_period(self._selection, batch.time[owners], np.flatnonzero(np.isnan(metres)[owners])):
+            rows, found, gaps = self._index.nearest(start[edges], end[edges], owners[edges], usable, limit)
+            nearest[rows], metres[rows] = found, gaps
+        unmatched = np.isnan(metres)
+        chosen = pa.array(nearest, mask=unmatched)
+        values = fences.names.take(chosen), fences.categories.take(chosen), pa.array(metres, mask=unmatched)
+        out.count("unmatched", np.count_nonzero(unmatched[problems.sound_rows(len(batch))]))
+        out.emit_sound(
+            batch, batch.with_columns(self.outputs[OUT], dict(zip(self._new, values, strict=True))), problems
+        )
+
+    def _edges(self, batch: Batch) -> tuple[Floats, Floats, Positions, Problems]:
+        """Return the start and end in degrees, and the row, of the events' edges, and the rows not on the globe."""
+        if self._place.has_points:
+            x, y, problems = self._place.in_degrees(batch)
+            rows = np.flatnonzero(~np.isnan(x))
+            points = np.column_stack([x[rows], y[rows]])
+            return points, points, rows, problems
+        shapes = transform_shapes(self._place.shapes(batch), self._place.crs, WGS84)
+        sound = on_globe(shapes)
+        problems = self._place.astray(~sound & ~shapely.is_missing(shapes))
+        return *outlines(antimeridian.cut(np.where(sound, shapes, np.array(None)))), problems

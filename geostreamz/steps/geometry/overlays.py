@@ -1,0 +1,127 @@
+"""Steps that lay each event's geometry over the fences."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import shapely
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import Problems
+from geostreamz.geo.crs import describe
+from geostreamz.geo.fence_set import FenceSet
+from geostreamz.geo.linework import Positions, Shapes
+from geostreamz.geo.reshaping import repaired, settled
+from geostreamz.graph.element import IN, OUT
+from geostreamz.graph.step import Emitter, Operator
+from geostreamz.steps.fenced import FencedStep, Selection
+from geostreamz.steps.geometry.fence_shapes import FenceShapes, by_period
+from geostreamz.steps.geometry.fields import Place, Result
+from geostreamz.steps.geometry.reshaping import GeometryStep
+
+
+class OverlayStep(FencedStep, GeometryStep):
+    """A step that combines a geometry with all the selected fences, taken as one shape."""
+
+
+class Intersection(OverlayStep):
+    """Keep the part of the geometry that is in the fences. The boundary is inside."""
+
+    type: Literal["intersection"] = "intersection"
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Cutting(self, inputs[IN], resources["fences"], shapely.intersection)
+
+
+class Difference(OverlayStep):
+    """Keep the part of the geometry that is in none of the fences."""
+
+    type: Literal["difference"] = "difference"
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Cutting(self, inputs[IN], resources["fences"], shapely.difference)
+
+
+class SymmetricDifference(OverlayStep):
+    """Replace the geometry by what is in it or in the fences, but not in both."""
+
+    type: Literal["symmetric_difference"] = "symmetric_difference"
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Joining(self, inputs[IN], resources["fences"], shapely.symmetric_difference)
+
+
+class Union(OverlayStep):
+    """Join the geometry and the fences into one shape."""
+
+    type: Literal["union"] = "union"
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Joining(self, inputs[IN], resources["fences"], shapely.union)
+
+
+class _Overlaying(Operator):
+    keeps_points = False
+
+    def __init__(self, step: OverlayStep, source: Definition, fences: FenceSet, overlay: Callable[..., Shapes]) -> None:
+        self._select, self._place, self._overlay = step.select, Place(source, step.field), overlay
+        self._result = Result(self._place, step.into, self._place.field.shape if self.keeps_points else "any")
+        self.outputs = {OUT: self._result.definition}
+        self._selection = Selection(fences, step.select)
+        self._fences = FenceShapes(fences, self._place.crs, None)
+        self.warnings = self._selection.warnings()
+
+    def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
+        self._selection = Selection(version, self._select)
+        self._fences = FenceShapes(version, self._place.crs, self._fences)
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        crs = self._place.crs
+        shapes = repaired(shapely.force_2d(self._place.shapes(batch)), crs)
+        rows, fences = self._fences_for(shapes, batch.time)
+        lost = np.zeros(len(batch), bool)
+        lost[rows] = shapely.is_missing(fences)
+        result = np.full(len(batch), None) if self._overlay is shapely.intersection else shapes
+        result[rows] = self._overlay(shapes[rows], fences)
+        problems = Problems.where(lost, f"a fence has no place in {describe(crs)}. Project the events first.")
+        out.emit_sound(batch, self._result.with_shapes(batch, settled(result, crs)), problems)
+
+    @abstractmethod
+    def _fences_for(self, shapes: Shapes, times: Positions) -> tuple[Positions, Shapes]:
+        """Return the rows that any fence matters to, and for each those fences as one shape."""
+
+
+class _Cutting(_Overlaying):
+    """Only the fences that an event meets matter. Cutting by one after another would leave slivers between them."""
+
+    keeps_points = True
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        if self._place.has_points:
+            met = np.bincount(self._selection.locate(self._place.of(batch))[0], minlength=len(batch)) > 0
+            out.emit(self._result.with_own_points(batch, met if self._overlay is shapely.intersection else ~met))
+        else:
+            super().process(port, batch, out)
+
+    def _fences_for(self, shapes: Shapes, times: Positions) -> tuple[Positions, Shapes]:
+        rows, fences = self._selection.fences.locate_shapes(shapes, self._place.crs)
+        admitted = self._selection.admits(fences, times[rows])
+        fences = fences[admitted]
+        rows, first, counts = np.unique(rows[admitted], return_index=True, return_counts=True)
+        united = self._fences.at(fences[first])
+        for place in np.flatnonzero(counts > 1):
+            united[place] = self._fences.as_one(fences[first[place] : first[place] + counts[place]])
+        return rows, united
+
+
+class _Joining(_Overlaying):
+    """Every usable fence matters."""
+
+    def _fences_for(self, shapes: Shapes, times: Positions) -> tuple[Positions, Shapes]:
+        united, matters = np.full(len(shapes), None), np.zeros(len(shapes), bool)
+        for rows, usable in by_period(self._selection, times, np.flatnonzero(~shapely.is_missing(shapes))):
+            if usable.any():
+                united[rows], matters[rows] = self._fences.as_one(np.flatnonzero(usable)), True
+        return np.flatnonzero(matters), united[matters]

@@ -1,0 +1,109 @@
+"""Steps that make a new geometry of each event's own."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import shapely
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.geo import reshaping
+from geostreamz.geo.distances import Distance
+from geostreamz.geo.linework import Shapes
+from geostreamz.graph.element import IN, OUT
+from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.steps.geometry.fields import FieldName, Place, Result
+
+
+class GeometryStep(Step):
+    """A step that makes one geometry of another."""
+
+    field: FieldName = None
+    """The geometry field to work on. The one with the role unless set."""
+    into: str | None = None
+    """A new geometry field for the result, which takes over any role. Unless set, the old geometry is replaced."""
+
+
+class ConvexHull(GeometryStep):
+    """Replace the geometry by the smallest convex shape that covers it."""
+
+    type: Literal["convex_hull"] = "convex_hull"
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Reshaping(self, inputs[IN], reshaping.convex_hulls)
+
+
+class Envelope(GeometryStep):
+    """Replace the geometry by the smallest upright rectangle that covers it."""
+
+    type: Literal["envelope"] = "envelope"
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Reshaping(self, inputs[IN], reshaping.envelopes)
+
+
+class Centroid(GeometryStep):
+    """Replace a line or a polygon by the point at its centre of mass."""
+
+    type: Literal["centroid"] = "centroid"
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Centring(self, inputs[IN])
+
+
+class Simplify(GeometryStep):
+    """Drop the vertices that a line or a polygon can do without. A valid shape stays valid."""
+
+    positional = "tolerance"
+
+    type: Literal["simplify"] = "simplify"
+    tolerance: Distance
+    """How far the result may lie from the geometry, such as ``10m``."""
+
+    @property
+    def hint(self) -> str:
+        return str(self.tolerance)
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Reshaping(self, inputs[IN], lambda shapes, crs: reshaping.simplified(shapes, self.tolerance, crs))
+
+
+class Repair(GeometryStep):
+    """Make an invalid geometry valid, and cut one in degrees where it crosses the antimeridian."""
+
+    type: Literal["repair"] = "repair"
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Reshaping(self, inputs[IN], reshaping.repaired)
+
+
+class _Reshaping(Operator):
+    """Applies a change that leaves a point as it is."""
+
+    def __init__(self, step: GeometryStep, source: Definition, change: Callable[[Shapes, str], Shapes]) -> None:
+        self._place, self._change = Place(source, step.field), change
+        self._result = Result(self._place, step.into, self._place.field.shape)
+        self.outputs = {OUT: self._result.definition}
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        if self._place.has_points:
+            out.emit(self._result.with_own_points(batch, np.ones(len(batch), bool)))
+            return
+        shapes = self._place.shapes(batch)
+        changed = self._change(shapes, self._place.crs)
+        lost = self._place.astray(shapely.is_missing(changed) & ~shapely.is_missing(shapes))
+        out.emit_sound(batch, self._result.with_shapes(batch, changed), lost)
+
+
+class _Centring(Operator):
+    def __init__(self, step: Centroid, source: Definition) -> None:
+        self._place = Place(source, step.field)
+        self._result = Result(self._place, step.into, self._place.field.shape if self._place.has_points else "point")
+        self.outputs = {OUT: self._result.definition}
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        if self._place.has_points:
+            out.emit(self._result.with_own_points(batch, np.ones(len(batch), bool)))
+        else:
+            out.emit(self._result.with_points(batch, *self._place.centres(batch)))
