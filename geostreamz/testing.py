@@ -16,6 +16,7 @@ from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.durations import DurationLike, microseconds, parse_duration
 from geostreamz.graph.element import OUT
 from geostreamz.graph.input import Intake, LiveInput, Records
+from geostreamz.graph.step import FeedNews
 from geostreamz.messages import Error, notify, suggest
 from geostreamz.runtime.inline import InlineRun
 from geostreamz.runtime.ticks import Signal, Update
@@ -87,8 +88,10 @@ class Harness:
         """Move the clock on as if every input had been down for this long, which does not count as silence."""
         self._catch_up()
         length = microseconds(parse_duration(duration))
-        self._run.clock += length
-        self._push({}, Signal(outages=dict.fromkeys(self._run.inputs, length)))
+        for down, lost in ((True, 0), (False, length)):
+            self._run.clock += lost
+            news = [FeedNews(name, source, down, self._run.clock, lost) for source, name in enumerate(self._run.inputs)]
+            self._push({}, Signal(news=news))
 
     def restart(self) -> None:
         """Go on with new steps, restored from snapshots of the old ones."""

@@ -25,7 +25,7 @@ def at(seconds):
 
 
 def seconds(times):
-    return [(each - START).total_seconds() for each in times]
+    return (pd.DatetimeIndex(times, tz="UTC") - START).total_seconds().tolist()
 
 
 def fix(t, x=INSIDE, id="a", y=0.5, n=0):
@@ -41,6 +41,14 @@ def story(transitions):
     """Return (second, track, transition, fence, cause) for each row."""
     columns = (transitions[name] for name in ("id", "transition", "fence", "cause"))
     return list(zip(seconds(transitions["t"]), *columns, strict=True))
+
+
+def real_week(real_data):
+    """A week of ships in New York as events of FIX, in time order. `n` is each one's place in that order."""
+    ships = pd.read_csv(real_data / "tracks" / "ais_new_york_week.csv.gz", dtype={"MMSI": str})
+    ships = ships.sort_values("BaseDateTime", kind="stable", ignore_index=True)
+    times = pd.to_datetime(ships["BaseDateTime"], utc=True)
+    return pd.DataFrame({"id": ships["MMSI"], "t": times, "x": ships["LON"], "y": ships["LAT"], "n": ships.index})
 
 
 def stored(service, records, definition=FIX, name=None, **options):

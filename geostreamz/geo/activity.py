@@ -52,4 +52,4 @@ class Activity:
     def changes(self) -> Integers:
         """The times at which a fence starts or ends, in order."""
         times = np.union1d(self.starts, self.ends)
-        return times[(times != NO_TIME) & (times != AFTER_ALL)]
+        return np.setdiff1d(times, [NO_TIME, AFTER_ALL])

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, ClassVar, Final, Literal, SupportsInt
+from typing import Any, ClassVar, Final, Literal, NamedTuple, SupportsInt
 
 import pyarrow as pa
 
@@ -18,6 +18,18 @@ ALL_KEYS: Final = "all"
 Snapshot = Mapping[str, pa.Table]
 
 
+class FeedNews(NamedTuple):
+    """An input has gone down, has come back, or was down for a while since the last news."""
+
+    input: str
+    source: int
+    """The input's number in the stamps of its rows."""
+    down: bool
+    clock: int
+    lost: int = 0
+    """The microseconds for which it was down, beyond those that `Operator.postpone` was told of."""
+
+
 class Emitter:
     """Takes what an operator makes of its rows. A row that is not filtered, late or rejected is accepted."""
 
@@ -27,7 +39,7 @@ class Emitter:
         self.counts: Counter[str] = Counter()
 
     def emit(self, batch: Batch, port: str = OUT) -> None:
-        """Pass rows on. They are put in order among the other rows emitted for the same batch."""
+        """Pass on rows, which must be in their order. They are merged with the others emitted for the same batch."""
         if len(batch):
             self.batches[port].append(batch)
 
@@ -86,6 +98,13 @@ class Operator(ABC):
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         """Handle rows, one or more, from an input port. The rows of all ports come in their order."""
 
+    def combine(self, ports: Mapping[str, Batch], out: Emitter) -> Batch | None:
+        """Return a tick's rows of all ports as one batch in their order, for `process` to take in place of them.
+
+        It spares a step with several ports a call for each run of rows from one.
+        """
+        return None
+
     def next_timer(self) -> int | None:
         """Return when the next timer is due, to have the batch cut there and `advance` called.
 
@@ -98,6 +117,9 @@ class Operator(ABC):
 
     def postpone(self, microseconds: int) -> None:  # noqa: B027
         """Move timers of silence on, because the input or the service was down for this long."""
+
+    def hear(self, news: FeedNews, out: Emitter) -> None:  # noqa: B027
+        """Take news of one of the inputs upstream, before the rows of a tick."""
 
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:  # noqa: B027
         """Take a version of a resource, between two rows. It may be the version that it already has."""

@@ -151,8 +151,8 @@ class Group:
     async def _push_live(self, signal: Signal, stored: Mapping[str, Ports], limit: int) -> None:
         """Push a tick in which the live inputs go on to the stamp `limit`, or with 0 stand still."""
         taken = {name: feed.take(limit, source=self._ranks[name]) for name, feed in self._live.items() if limit}
-        if outages := {name: outage for name, (_, outage) in taken.items() if outage}:
-            signal = replace(signal, outages=outages)
+        if news := [news for _, news in taken.values() if news]:
+            signal = replace(signal, news=news)
         await self._push(signal, {**stored, **{name: ports for name, (ports, _) in taken.items()}})
 
     async def _push(self, signal: Signal, given: Mapping[str, Ports]) -> None:

@@ -19,6 +19,7 @@ from geostreamz.formats.records import parse_records
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import OUT
 from geostreamz.graph.input import LiveInput, Records
+from geostreamz.graph.step import FeedNews
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.lanes import QUEUE_ROWS
@@ -52,6 +53,7 @@ class LiveFeed:
         self._waiting_rows = self._remembered = 0
         self._down_since: int | None = None
         self._outage = 0
+        self._up_since, self._told_down = NO_TIME, False
         self._closed = False
         self.go_on_as(planned)
         self._stop_listening = self.source.listen(self)
@@ -92,7 +94,8 @@ class LiveFeed:
         """Let the clock go on, and have the time that it stood discounted."""
         with self._arrivals.lock:
             if self._down_since:
-                self._outage += self._arrivals.stamp() - self._down_since
+                self._up_since = self._arrivals.stamp()
+                self._outage += self._up_since - self._down_since
             self._down_since = self.meter.trouble = None
 
     def limit(self, now: int, *, hurry: bool) -> int:
@@ -113,8 +116,8 @@ class LiveFeed:
         """Tell whether a record that arrived by then is still waiting."""
         return bool(self._waiting) and self._waiting[0].stamp <= stamp
 
-    def take(self, cut: int, *, source: int) -> tuple[Ports, int]:
-        """Hand on what arrived up to the stamp `cut`. Also return the outage to discount before it."""
+    def take(self, cut: int, *, source: int) -> tuple[Ports, FeedNews | None]:
+        """Hand on what arrived up to the stamp `cut`. Also return what steps have yet to hear of its health."""
         began = time.perf_counter()
         with self._arrivals.lock:
             if self.definition is None and self.has_records_before(cut):
@@ -125,12 +128,15 @@ class LiveFeed:
                 self._waiting_rows -= len(taken[-1].records)
             self.meter.queued = self._waiting_rows
             self._arrivals.lock.notify_all()
-            outage, self._outage = self._outage, 0
+            down, since = bool(self._down_since), self._down_since or self._up_since
+            changed = self._outage or down != self._told_down
+            news = FeedNews(self.meter.placed.name, source, down, since, self._outage) if changed else None
+            self._outage, self._told_down = 0, down
             end = max(self.clock, min(cut, self._down_since or cut), taken[-1].stamp if taken else NO_TIME)
         definition, before = self.definition or UNKNOWN, self.clock
         self.meter.clock = self.clock = end
         if not taken:
-            return no_records(definition, end), outage
+            return no_records(definition, end), news
         self._remember(taken)
         sizes = [len(each.records) for each in taken]
         heard, received = np.repeat([each[:2] for each in taken], sizes, axis=0).T
@@ -138,7 +144,7 @@ class LiveFeed:
         self.meter.record({}, time.perf_counter() - began)
         ports = stamped.take(len(received), source=source, seq=self.seq, end=end, meter=self.meter)
         self.seq += len(received)
-        return ports, outage
+        return ports, news
 
     def close(self) -> None:
         """Stop listening. What is queued can still be taken."""

@@ -2,14 +2,15 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
 from geostreamz.events.batch import NO_TIME, Batch
 from geostreamz.events.problems import Problems
-from geostreamz.graph.element import REJECTS
+from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.rejects import rejected_rows
-from geostreamz.graph.step import Emitter, Operator
+from geostreamz.graph.step import Emitter, FeedNews, Operator
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.merging import in_order, interleave
 from geostreamz.runtime.meter import Meter
@@ -46,10 +47,11 @@ class StepRunner:
     def handle(self, message: Message) -> Ports:
         """Return what the step gives for one tick. This never raises."""
         began = time.perf_counter()
+        before = self._clock
         self._clock = max(self._clock, *(batch.end for batch in message.ports.values()))
         if not self._broken:
             try:
-                out = self._work(message)
+                out = self._work(message, before)
                 ports = self._gather(out)
             except (Exception, SystemExit) as error:  # noqa: BLE001 - a step may raise anything
                 # Its state may be half changed, and so would give wrong rows from here on.
@@ -67,13 +69,14 @@ class StepRunner:
         self.meter.record(out.counts, time.perf_counter() - began)
         return ports
 
-    def _work(self, message: Message) -> Emitter:
+    def _work(self, message: Message, before: int) -> Emitter:
         operator, signal, out = self.operator, message.signal, Emitter()
         if self.finished:
             return out
-        if signal.outages and (outage := min(signal.outages.get(name, 0) for name in self.planned.inputs)):
-            operator.postpone(outage)
-        for port, batch in interleave(message.ports):
+        if signal.news:
+            self._tell(signal.news, before, out)
+        combined = operator.combine(message.ports, out) if any(map(len, message.ports.values())) else None
+        for port, batch in interleave(message.ports if combined is None else {IN: combined}):
             if operator.key:
                 self._between_timers(port, batch, out)
             else:
@@ -88,6 +91,15 @@ class StepRunner:
             self.finished = True
             self.meter.end()
         return out
+
+    def _tell(self, all_news: Sequence[FeedNews], before: int, out: Emitter) -> None:
+        """Discount the time that all of the step's inputs lost, and tell it of each."""
+        own = [news for news in all_news if news.input in self.planned.inputs]
+        if outage := min(news.lost for news in own) if len(own) == len(self.planned.inputs) else 0:
+            self.operator.postpone(outage)
+        for news in own:
+            clock = min(max(news.clock, before), self._clock)
+            self.operator.hear(news._replace(clock=clock, lost=news.lost - outage), out)
 
     def _between_timers(self, port: str, batch: Batch, out: Emitter) -> None:
         """Cut the batch wherever a timer is due, or could come to be, and fire it there."""

@@ -5,10 +5,11 @@ so a merge knows that it has all the rows up to a point when each of its sources
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from geostreamz.events.batch import Batch
+from geostreamz.graph.step import FeedNews
 
 Ports = Mapping[str, Batch]
 Tap = tuple[str, Callable[[Batch], None]]
@@ -28,8 +29,8 @@ class Update(NamedTuple):
 class Signal:
     """What a tick brings besides rows. It reaches every node."""
 
-    outages: Mapping[str, int] = field(default_factory=dict)
-    """For how many microseconds each input was down, before this tick's rows."""
+    news: Sequence[FeedNews] = ()
+    """Of the inputs that went down or came back before this tick's rows. Each has all the time that it lost."""
     update: Update | None = None
     resets: frozenset[str] = frozenset()
     """The steps whose state is about to be discarded."""

@@ -78,9 +78,9 @@ class FormError(Error):
 def options_of(model: type[Element]) -> tuple[Option, ...]:
     """Describe a model's options: those that are required, then its own, then those that it inherits.
 
-    >>> from geostreamz.steps import Geofence
-    >>> [(option.name, option.kind, option.default) for option in options_of(Geofence)][:3]
-    [('fences', 'geofences', None), ('transitions', 'choices', ['enter', 'exit']), ('expire_after', 'duration', '30d')]
+    >>> from geostreamz.steps import Geotag
+    >>> [(option.name, option.kind, option.default) for option in options_of(Geotag)][:3]
+    [('fences', 'geofences', None), ('into', 'text', 'fences'), ('choose', 'choice', 'all')]
     """
     options = []
     for name, field in model.model_fields.items():
@@ -152,6 +152,8 @@ def _kind(annotation: Any, metadata: list[Any]) -> tuple[str, tuple[Any, ...]]:
     marks = list(metadata)
     members = _members(annotation, marks)
     holds = next((mark for mark in marks if isinstance(mark, Holds)), None)
+    if set(members) == {str, SecretStr}:
+        return "text", ()
     for known, kind in _KIND_OF_TYPE.items():
         if known in members:
             return kind, ()

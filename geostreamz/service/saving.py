@@ -102,6 +102,8 @@ class _Writer:
 
     def _value(self, value: Any, placed: Placed) -> Any:
         match value:
+            case Metres():
+                return str(value)
             case None | bool() | int() | float() | str():
                 return value
             case Definition():
@@ -118,8 +120,6 @@ class _Writer:
             case Location():
                 self.named_files.add(value.identity)
                 return value.written_from(self._path.parent)
-            case Metres():
-                return str(value)
             case timedelta():
                 return write_duration(value)
             case SecretStr():

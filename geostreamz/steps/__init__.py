@@ -4,44 +4,93 @@ from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
 from geostreamz.geo.distances import Distance
 from geostreamz.graph.durations import Duration
-from geostreamz.graph.step import ALL_KEYS, Emitter, Operator, Resource, Step
+from geostreamz.graph.step import ALL_KEYS, Emitter, FeedNews, Operator, Resource, Step
+from geostreamz.locations import Location
 from geostreamz.steps.apply import Apply
 from geostreamz.steps.calculate import Calculate
+from geostreamz.steps.call.step import Call
 from geostreamz.steps.choice import Choice
 from geostreamz.steps.enrich import Enrich
 from geostreamz.steps.explode import Explode
 from geostreamz.steps.filter import Filter
 from geostreamz.steps.geofence.step import Geofence
+from geostreamz.steps.geometry.add_xyz import AddXyz
+from geostreamz.steps.geometry.bearing import Bearing
+from geostreamz.steps.geometry.nearest import Nearest
+from geostreamz.steps.geometry.overlays import Difference, Intersection, SymmetricDifference, Union
+from geostreamz.steps.geometry.reach import Buffer, RangeFan
+from geostreamz.steps.geometry.reshaping import Centroid, ConvexHull, Envelope, Repair, Simplify
 from geostreamz.steps.geotag import Geotag
 from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.incident import INCIDENT, Incident
+from geostreamz.steps.join import Join
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.map_fields import MapFields
 from geostreamz.steps.project import Project
 from geostreamz.steps.select import Drop, Merge, Select
+from geostreamz.steps.track_gap import TRACK_GAP, TrackGap
+from geostreamz.steps.tracks.clean_tracks import CleanTracks
+from geostreamz.steps.tracks.deduplicate import Deduplicate
+from geostreamz.steps.tracks.idle import Idle
+from geostreamz.steps.tracks.motion import Motion
+from geostreamz.steps.tracks.proximity.step import Proximity
+from geostreamz.steps.tracks.reorder import Reorder
+from geostreamz.steps.tracks.throttle import Throttle
+from geostreamz.steps.window.step import Window
 
 __all__ = [
     "ALL_KEYS",
+    "INCIDENT",
+    "TRACK_GAP",
+    "AddXyz",
     "Apply",
+    "Bearing",
+    "Buffer",
     "Calculate",
+    "Call",
+    "Centroid",
     "Choice",
+    "CleanTracks",
+    "ConvexHull",
+    "Deduplicate",
+    "Difference",
     "Distance",
     "Drop",
     "Duration",
     "Emitter",
     "Enrich",
+    "Envelope",
     "Explode",
+    "FeedNews",
     "Filter",
     "Geofence",
     "Geotag",
     "Grouped",
+    "Idle",
+    "Incident",
+    "Intersection",
+    "Join",
     "KeyIndex",
     "KeyedOperator",
+    "Location",
     "MapFields",
     "Merge",
+    "Motion",
+    "Nearest",
     "Operator",
     "Problems",
     "Project",
+    "Proximity",
+    "RangeFan",
+    "Reorder",
+    "Repair",
     "Resource",
     "Select",
+    "Simplify",
     "Step",
+    "SymmetricDifference",
+    "Throttle",
+    "TrackGap",
+    "Union",
+    "Window",
 ]

@@ -24,6 +24,13 @@ def key_text(data: pa.RecordBatch | pa.Table, fields: Sequence[str]) -> pa.Array
     return pc.binary_join_element_wise(*lengths, *texts, "/")
 
 
+def key_text_with_nulls(data: pa.RecordBatch, fields: Sequence[str]) -> pa.Array:
+    """Return one text for each row, which is equal where all of `fields` are. Null equals null."""
+    texts = [as_text(data.column(name)) for name in fields]
+    lengths = [pc.binary_length(text).cast(pa.string()) for text in texts]
+    return pc.binary_join_element_wise(pa.repeat("", data.num_rows), *lengths, *texts, "/", null_handling="replace")
+
+
 def first_reaching(values: Integers, starts: Integers, stops: Integers, targets: Integers) -> Integers:
     """Return the first place in each range whose value is its target or more, else its stop.
 
@@ -73,6 +80,15 @@ class Grouped:
         before[1:] = values[:-1]
         before[self.first] = kept
         return before
+
+    def highest(self, values: Integers, kept: Integers) -> Integers:
+        """Return for each row the highest value so far in its track, which begins with `kept`."""
+        values = np.maximum(values, kept[self.track_numbers])
+        # Lift each track's ranks above those of the one before, and one running maximum serves all.
+        distinct, ranks = np.unique(values, return_inverse=True)
+        lift = self.track_numbers * len(distinct)
+        highest: Integers = distinct[np.maximum.accumulate(ranks + lift) - lift]
+        return highest
 
     @cached_property
     def begins(self) -> NDArray[np.bool_]:

@@ -84,7 +84,7 @@ class KeyedOperator(Operator):
         grouped = Grouped.by_slot(self.slots_for(keys))
         self._set_expiry(grouped.tracks, batch.clock[grouped.rows[grouped.last]] + self._expire_after)
         if self.drops_late:
-            grouped = self._in_time(grouped, batch.time[grouped.rows])
+            grouped = self.in_time(grouped, batch.time[grouped.rows])
             out.count("late", len(batch) - len(grouped.rows))
         self.follow(batch, grouped, out)
 
@@ -152,15 +152,12 @@ class KeyedOperator(Operator):
         order = in_timer_order(times[places], data, self.key_fields)
         return places[order], Batch.from_timer(self.source, data.take(order), times[places[order]])
 
-    def _in_time(self, grouped: Grouped, times: Integers) -> Grouped:
+    def in_time(self, grouped: Grouped, times: Integers) -> Grouped:
         before = grouped.previous(times, self.newest[grouped.tracks])
         if (times >= before).all():
             self.newest[grouped.tracks] = times[grouped.last]
             return grouped
-        # A running maximum within each track: lift each track's ranks above those of the one before.
-        values, ranks = np.unique(np.maximum(times, before), return_inverse=True)
-        lift = grouped.track_numbers * len(values)
-        newest = values[np.maximum.accumulate(ranks + lift) - lift]
+        newest = grouped.highest(times, self.newest[grouped.tracks])
         self.newest[grouped.tracks] = newest[grouped.last]
         return grouped.where(times >= newest)
 

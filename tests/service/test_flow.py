@@ -14,7 +14,7 @@ from tests.scenes import FIX, fix, stored
 def test_each_step_is_a_method_with_the_options_of_its_model(name):
     model = model_for("step", name)
     parameters = dict(inspect.signature(getattr(gs.Flow, name)).parameters)
-    assert parameters.keys() - {"self", "name"} == model.model_fields.keys() - {"type"}
+    assert parameters.keys() - {"self", "name"} == {*model.model_fields, *model.input_ports[1:]} - {"type"}
     for option in model.model_fields.keys() - {"type"}:
         field, default = model.model_fields[option], parameters[option].default
         assert field.description, f"{option} is not documented"

@@ -1,13 +1,19 @@
 """The vectorised steps against slow, obvious ones, on random tracks."""
 
+import functools
 import random
 
+import numpy as np
 import pandas as pd
 import pytest
 import shapely
 
 import geostreamz as gs
-from tests.scenes import FIX, at, fix, seconds, stored
+from geostreamz.geo.buffers import buffered
+from tests.scenes import FIX, at, fix, real_week, result, seconds, stored
+from tests.steps.slow_geofence import NEVER, SlowGeofence
+
+ALWAYS, MARGIN = (-NEVER, NEVER), 130_000
 
 
 def random_shape(rng):
@@ -34,64 +40,48 @@ def inside(shapes, record):
     return [name for name, shape in shapes.items() if shape.intersects(shapely.Point(record["x"], record["y"]))]
 
 
-class SlowGeofence:
-    def __init__(self, shapes, expiry):
-        self.shapes, self.expiry = dict(shapes), expiry
-        self.tracks, self.rows, self.late, self.clock = {}, [], 0, -1e9
-
-    def take(self, record):
-        time = seconds([record["t"]])[0]
-        self.clock = max(self.clock, time)
-        for due, key in sorted((track["heard"] + self.expiry, key) for key, track in self.tracks.items()):
-            if due < self.clock:
-                self.move(self.tracks.pop(key), [], due, "expired")
-        track = self.tracks.setdefault(record["id"], {"newest": time, "visits": {}, "last": None})
-        track["heard"] = self.clock
-        if time < track["newest"]:
-            self.late += 1
-            return
-        track["newest"] = time
-        if record["x"] is not None:
-            cause = "moved" if track["last"] else "first_seen"
-            track["last"] = record
-            self.move(track, inside(self.shapes, record), time, cause)
-
-    def edit(self, shapes):
-        before, self.shapes = self.shapes, dict(shapes)
-        for _, track in sorted(self.tracks.items()):
-            if track["last"]:
-                self.move(track, inside(self.shapes, track["last"]), self.clock, "fence_changed", before)
-
-    def move(self, track, now_in, time, cause, before=()):
-        for name in {**self.shapes, **dict(before)}:
-            if name in track["visits"] and name not in now_in:
-                self.give(track, "exit", name, time, cause, track["visits"].pop(name))
-        for name in now_in:
-            if name not in track["visits"]:
-                track["visits"][name] = time
-                self.give(track, "enter", name, time, cause, time)
-
-    def give(self, track, transition, name, time, cause, start):
-        last = track["last"]
-        self.rows.append([last["id"], last["n"], at(time), transition, name, cause, at(start), max(time - start, 0)])
+def in_seconds(record):
+    return record | {"t": seconds([record["t"]])[0]}
 
 
 def as_lists(rows):
+    rows = rows.assign(t=seconds(rows["t"]), visit_start=seconds(rows["visit_start"]))
     return rows[["id", "n", "t", "transition", "fence", "cause", "visit_start", "visit_seconds"]].to_numpy().tolist()
 
 
-@pytest.mark.parametrize("seed", range(25))
+def random_fence(rng, timed):
+    since = rng.randrange(-50, 300)
+    return random_shape(rng), *((since, since + rng.randrange(200)) if timed and rng.random() < 0.6 else ALWAYS)
+
+
+def put(fences, name, fence):
+    limits = {} if fence[1:] == ALWAYS else {"active_from": at(fence[1]), "active_until": at(fence[2])}
+    fences.add(name, fence[0], **limits)
+
+
+@functools.cache
+def widened(shape):
+    return buffered(np.array([shape]), np.array([MARGIN]), "EPSG:4326")[0]
+
+
+@pytest.mark.parametrize("seed", range(48))
 def test_geofence_at_any_split_with_late_rows_edits_and_restarts(seed):
     given = []
     for split in (random.Random(1), random.Random(2)):
         rng = random.Random(seed)
-        shapes = {f"fence {number}": random_shape(rng) for number in range(rng.randint(0, 8))}
-        fences, expiry = gs.Geofences(shapes), rng.choice([5, 20, 10_000])
-        slow = SlowGeofence(shapes, expiry)
-        fast = gs.testing.Harness(gs.testing.source(FIX).geofence(fences, expire_after=expiry, name="fence"))
+        timed, margin, cross = (seed % 4 and rng.random() < 0.4 for _ in range(3))
+        shapes = {f"fence {number}": random_fence(rng, timed) for number in range(rng.randint(0, 8))}
+        options = {name: rng.choice([1, 4, 25]) for name in ("dwell", "enter_hold", "exit_hold") if rng.random() < 0.5}
+        options = {"expire_after": rng.choice([5, 25, 10_000]), **(options if seed % 4 else {})}
+        options |= {"cross_within": 15} if cross else {}
+        slow, fences = SlowGeofence(shapes, **options, widen=widened if margin else None), gs.Geofences()
+        for name, fence in shapes.items():
+            put(fences, name, fence)
+        options |= {"exit_margin": MARGIN if margin else None, "transitions": ["enter", "exit", *["cross"] * cross]}
+        fast = gs.testing.Harness(gs.testing.source(FIX).geofence(fences, **options, name="fence"))
         waiting = []
         for record in random_fixes(rng, 150, lateness=15):
-            slow.take(record)
+            slow.take(in_seconds(record))
             waiting.append(record)
             edits = rng.random() < 0.03
             if edits or split.random() < 0.06:
@@ -105,12 +95,13 @@ def test_geofence_at_any_split_with_late_rows_edits_and_restarts(seed):
                     del shapes[name]
                     fences.remove(name)
                 else:
-                    shapes[name] = random_shape(rng)
-                    fences.add(name, shapes[name])
+                    shapes[name] = random_fence(rng, timed)
+                    put(fences, name, shapes[name])
                 slow.edit(shapes)
         fast.feed(waiting)
         assert as_lists(fast.rows()) == slow.rows
         assert fast.stats().loc["fence", "late"] == slow.late
+        assert set(zip(fast.current()["id"], fast.current()["fence"], strict=True)) == slow.inside_now()
         given.append(fast.rows())
     pd.testing.assert_frame_equal(*given)
     assert given[0].query("transition == 'enter'")["visit_id"].is_unique
@@ -121,9 +112,12 @@ def test_geofence_at_any_split_with_late_rows_edits_and_restarts(seed):
 def test_geofence_and_geotag_behind_a_split_and_a_merge(seed, batch_rows):
     rng = random.Random(seed)
     shapes = {f"fence {number}": random_shape(rng) for number in range(8)}
-    records, slow = random_fixes(rng, 120), SlowGeofence(shapes, 20)
+    records, slow = (
+        random_fixes(rng, 120),
+        SlowGeofence({name: (each, *ALWAYS) for name, each in shapes.items()}, expire_after=20),
+    )
     for record in records:
-        slow.take(record)
+        slow.take(in_seconds(record))
 
     service = gs.Service("split and merge", batch_rows=batch_rows)
     fixes, fences = stored(service, records), gs.Geofences(shapes)
@@ -141,6 +135,19 @@ def test_geofence_and_geotag_behind_a_split_and_a_merge(seed, batch_rows):
     areas = dict(zip(shapes, fences.current().areas, strict=True))
     smallest = [min(inside(shapes, record), key=areas.get, default="") for record in records]
     assert tags["smallest"].fillna("").tolist() == smallest
+
+
+def test_holds_dwells_and_crossings_of_a_real_week(service, real_data):
+    ships = real_week(real_data)
+    fences = gs.Geofences.read(gs.sample.ZONES).select("Buttermilk.*|The Narrows|Hudson.*")
+    options = {"expire_after": 7200, "dwell": 900, "enter_hold": 120, "exit_hold": 300, "cross_within": 900}
+    shapely.prepare(fences.current().shapes)
+    slow = SlowGeofence({fence.name: (fence.shape, *ALWAYS) for fence in fences}, **options)
+    for record in ships.assign(t=seconds(ships["t"])).to_dict("records"):
+        slow.take(record)
+    rows = result(stored(service, ships).geofence(fences, transitions=["enter", "exit", "cross"], **options))
+    assert rows["transition"].value_counts().reindex(["enter", "exit", "dwell", "cross"]).min() > 10
+    assert as_lists(rows) == slow.rows
 
 
 def test_kept_rows_survive_the_tidying_of_their_log():

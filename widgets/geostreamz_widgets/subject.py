@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import geostreamz as gs
 
-_FENCED = gs.steps.Geofence | gs.steps.Geotag
 _KEEPS_EVERY_EVENT = gs.steps.Calculate | gs.steps.Enrich | gs.steps.Geotag | gs.steps.Project
 
 OWN = ""
@@ -69,7 +68,8 @@ def _prefixes(description: gs.Description) -> dict[str, str]:
 
 def _fences(description: gs.Description) -> list[tuple[gs.Geofences, str | None]]:
     steps = (placed.element for placed in description.values())
-    return [(step.fences, step.select) for step in steps if isinstance(step, _FENCED)]
+    held = ((getattr(step, "fences", None), getattr(step, "select", None)) for step in steps)
+    return [(fences, pattern) for fences, pattern in held if isinstance(fences, gs.Geofences)]
 
 
 def _same_events_upstream(description: gs.Description, name: str) -> set[str]:

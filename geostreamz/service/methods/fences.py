@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, Self
 
 from geostreamz import steps
+from geostreamz.geo.distances import DistanceLike
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.durations import DurationLike
 from geostreamz.service.methods.base import StepMethods
@@ -29,13 +30,24 @@ class FenceMethods(StepMethods):
 
     def geofence(
         self,
-        fences: Geofences,
+        fences: "Geofences | Self | None" = None,
         *,
         select: str | None = None,
         transitions: str | Sequence[str] = ("enter", "exit"),
+        dwell: DurationLike | None = None,
+        enter_hold: DurationLike | None = None,
+        exit_hold: DurationLike | None = None,
+        exit_margin: DistanceLike | None = None,
+        cross_within: DurationLike = "10min",
+        direction: Literal["both", "left_to_right", "right_to_left"] = "both",
         expire_after: DurationLike = "30d",
         prefix: str = "",
         name: str | None = None,
     ) -> Self:
-        """Give an event each time a track enters or leaves a fence."""
+        """Give an event each time a track enters a fence, dwells in it, leaves it or crosses it.
+
+        `fences` may be another flow, each of whose tracks is then a fence that moves.
+        """
+        if isinstance(fences, StepMethods):
+            return self._add(steps.Geofence, {**locals(), "fences": None}, fences=fences)
         return self._add(steps.Geofence, locals())

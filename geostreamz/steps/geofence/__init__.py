@@ -1,1 +1,1 @@
-"""Turn positions into entries to fences and exits from them."""
+"""Turn positions into visits to fences."""

@@ -25,6 +25,12 @@ class Runs:
     still_open: NDArray[np.bool_]
 
 
+def places_of(grouped: Grouped) -> tuple[Integers, Integers]:
+    """Return the place of each row, and the one in front of each track, as `find_runs` lays them out."""
+    row_places = np.arange(len(grouped.rows)) + 2 * grouped.track_numbers + 1
+    return row_places, row_places[grouped.first] - 1
+
+
 def find_runs(grouped: Grouped, rows: Integers, fences: Integers, open_tracks: Integers, open_fences: Integers) -> Runs:
     """Return the runs of the (`rows`, `fences`) pairs, given the visits that were open.
 
@@ -37,8 +43,7 @@ def find_runs(grouped: Grouped, rows: Integers, fences: Integers, open_tracks: I
 
     Run 0-1 is carried and exits at a2; the others enter, at a3 and at b1, and are still open.
     """
-    row_places = np.arange(len(grouped.rows)) + 2 * grouped.track_numbers + 1
-    fronts = row_places[grouped.first] - 1
+    row_places, fronts = places_of(grouped)
     # One integer for each pair, so that one plain sort orders them by fence and then by place.
     open_pairs = open_fences << 32 | fronts[open_tracks]
     pairs = np.sort(np.concatenate([open_pairs, fences << 32 | row_places[rows]]))

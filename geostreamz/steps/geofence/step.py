@@ -2,43 +2,92 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 from pydantic import Field as Bounds
 
 from geostreamz.events.definition import Definition
-from geostreamz.graph.durations import Duration, microseconds
+from geostreamz.geo.distances import Distance
+from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.durations import Duration
 from geostreamz.graph.element import IN
 from geostreamz.graph.held import one_or_several
-from geostreamz.graph.step import Operator
+from geostreamz.graph.step import Operator, Resource, Step
+from geostreamz.messages import Error, about
+from geostreamz.resources.fences import FenceResource
 from geostreamz.steps.checks import need_roles
-from geostreamz.steps.fenced import FencedStep
+from geostreamz.steps.geofence.fed import FedGeofencing
 from geostreamz.steps.geofence.operator import Geofencing
-from geostreamz.steps.geofence.transitions import TransitionRows
 
-Transition = Literal["enter", "exit"]
+Transition = Literal["enter", "exit", "dwell", "cross"]
+FENCES = "fences"
 
 
-class Geofence(FencedStep):
-    """Give an event each time a track enters or leaves a fence. The boundary is inside.
+class Geofence(Step):
+    """Give an event each time a track enters a fence, dwells in it, leaves it or crosses it. The boundary is inside.
 
     The event has the fields of the position that caused it, and ``fence``, ``fence_category``,
     ``transition``, ``cause``, ``visit_id``, ``visit_start`` and ``visit_seconds``.
     """
 
+    positional = "fences"
+    input_ports = (IN, FENCES)
+    optional_ports = (FENCES,)
+
     type: Literal["geofence"] = "geofence"
+    fences: Geofences | None = None
+    """The fences. Edits to them reach the running step. Leave it out to have a flow supply them, at the port fences."""
+    select: str | None = None
+    """Use only the fences that match this ``category/name`` pattern."""
     transitions: Annotated[tuple[Transition, ...], BeforeValidator(one_or_several), Bounds(min_length=1)] = (
         "enter",
         "exit",
     )
     """The transitions to give."""
+    dwell: Duration | None = None
+    """Also give a dwell, once a visit has lasted this long."""
+    enter_hold: Duration | None = None
+    """A track enters only once its positions have been inside for this long."""
+    exit_hold: Duration | None = None
+    """A track exits only once its positions have been outside for this long."""
+    exit_margin: Distance | None = None
+    """A track that is inside counts as inside until it is this far from the fence."""
+    cross_within: Duration = timedelta(minutes=10)
+    """Positions that are further apart in time give no cross, since the way between them is unknown."""
+    direction: Literal["both", "left_to_right", "right_to_left"] = "both"
+    """Which crossings of a line to give, as seen along the line from its start."""
     expire_after: Duration = timedelta(days=30)
-    """A track that is silent for this long leaves its fences, and is forgotten."""
+    """A track that is silent for this long leaves its fences, and is forgotten. So is a fence that a flow supplies."""
     prefix: str = ""
     """Put before the name of each new field."""
 
+    @model_validator(mode="after")
+    def _options_fit_transitions(self) -> Self:
+        if "dwell" in self.transitions and self.dwell is None:
+            raise Error("dwell: say how long a visit must last to be a dwell, such as 10min.")
+        if self.direction != "both" and "cross" not in self.transitions:
+            raise Error("direction: it is for crossings, so add cross to the transitions.")
+        return self
+
+    @property
+    def hint(self) -> str:
+        return "" if self.fences is None else self.fences.label
+
+    def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
+        return {} if self.fences is None else {FENCES: FenceResource(self.fences)}
+
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         need_roles(inputs[IN], "track_id", "geometry")
-        rows = TransitionRows(inputs[IN], self.prefix, self.transitions)
-        return Geofencing(inputs[IN], rows, resources["fences"], self.select, microseconds(self.expire_after))
+        if "cross" in self.transitions and not inputs[IN].has_points:
+            raise Error("cross needs events that are points. Put a centroid step before it.")
+        if (self.fences is None) != (FENCES in inputs):
+            raise Error("fences: give either some geofences, or a flow at the port fences.")
+        if self.fences is not None:
+            return Geofencing(self, inputs[IN], resources[FENCES])
+        with about(FENCES):
+            need_roles(inputs[FENCES], "track_id", "geometry")
+        operator = FedGeofencing(self, inputs[IN], inputs[FENCES])
+        if inputs[FENCES].has_points and self.exit_margin is None:
+            operator.warnings = ["the fences are points, which a position hardly ever lies on. Buffer them first."]
+        return operator

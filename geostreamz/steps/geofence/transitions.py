@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +16,14 @@ from geostreamz.events.field import Field
 from geostreamz.events.hashing import mix, stable_hash
 from geostreamz.events.keys import KeyIndex
 from geostreamz.steps.checks import with_new_fields
-from geostreamz.steps.geofence.visits import FENCE, ID, START
+from geostreamz.steps.geofence.visits import FENCE, ID, LEFT, START
 
 MOVED, FIRST_SEEN, FENCE_CHANGED, EXPIRED, RESET = range(5)
-_CAUSES = pa.array(["moved", "first_seen", "fence_changed", "expired", "reset"])
-_TRANSITIONS = pa.array(["exit", "enter"])
+_CAUSES = pa.array(["moved", "first_seen", "fence_changed", "expired", "reset", None])
+EXIT, CROSS, ENTER, DWELL = range(4)
+"""In the order in which one position gives them."""
+_TRANSITIONS = pa.array(["exit", "cross", "enter", "dwell"])
+_DIRECTIONS = pa.array(["left_to_right", None, "right_to_left"])
 _NEW_FIELDS = {
     "fence": "string",
     "fence_category": "string",
@@ -64,54 +68,69 @@ class FenceNames:
         return FenceNames(categories, pa.concat_arrays([self.names, new.names])), places
 
 
-def visit_ids(
-    hashes: NDArray[np.uint64], fence_hashes: NDArray[np.uint64], starts: Integers, numbers: Integers
-) -> Integers:
-    """Return an id for each visit, from the `hashes` of the tracks.
+def visit_ids(tracks: Integers, fence_hashes: NDArray[np.uint64], starts: Integers, numbers: Integers) -> Integers:
+    """Return an id for each visit, from the hashes of the `tracks`.
 
     `numbers` counts a track's visits, which may begin at one instant.
     """
+    hashes = tracks.view(np.uint64)
     for part in (fence_hashes, starts.view(np.uint64), numbers.view(np.uint64)):
         hashes = mix(hashes ^ part)
     return hashes.view(np.int64)
+
+
+class Changes(NamedTuple):
+    """Transitions that are yet to be made into rows. Each array has an entry, or a column, for each."""
+
+    kinds: Integers
+    rows: Integers
+    visits: Integers
+    causes: Integers
+    """-1 stands for none."""
+    directions: Integers
+
+    @classmethod
+    def of(
+        cls, kind: int, rows: Integers, visits: Integers, causes: Integers | int, directions: Integers | int = 0
+    ) -> "Changes":
+        """Return transitions of one kind."""
+        return cls(np.full(len(rows), kind), rows, visits, np.full(len(rows), causes), np.full(len(rows), directions))
 
 
 class TransitionRows:
     """Makes the step's output."""
 
     def __init__(self, source: Definition, prefix: str, wanted: Sequence[str]) -> None:
-        new = {prefix + name: Field(kind) for name, kind in _NEW_FIELDS.items()}
+        kinds = _NEW_FIELDS | ({"direction": "string"} if "cross" in wanted else {})
+        new = {prefix + name: Field(kind) for name, kind in kinds.items()}
         self.definition = with_new_fields(source, new, "Set a prefix, such as prefix='zone_'.")
+        self.tie_breakers = [prefix + "transition"]
+        """Orders what timers give for one track at one time: a dwell comes before an exit."""
         self._names = list(new)
-        self._wanted = np.array(["exit" in wanted, "enter" in wanted])
+        self._wanted = np.isin(_TRANSITIONS.to_pylist(), wanted)
 
-    def make(
-        self,
-        events: Batch,
-        rows: Integers,
-        entering: Integers,
-        visits: Integers,
-        causes: Integers,
-        names: FenceNames,
-    ) -> Batch:
-        """Return a transition for each of `rows`: by row, exits before enters, then in the fences' order."""
-        order = np.argsort(rows << 33 | entering << 32 | visits[FENCE])
-        if not self._wanted.all():
-            order = order[self._wanted[entering[order]]]
-        events, visits = events.take(rows[order]), visits.take(order, axis=1)
+    def make(self, events: Batch, several: Sequence[Changes], names: FenceNames, *, unasked: bool = False) -> Batch:
+        """Return the transitions by row, then by kind, then in the fences' order. `unasked` keeps every kind."""
+        changes = Changes(*(np.concatenate(parts, axis=-1) for parts in zip(*several, strict=True)))
+        order = np.argsort(changes.rows << 34 | changes.kinds << 32 | changes.visits[FENCE])
+        if not unasked:
+            order = order[self._wanted[changes.kinds[order]]]
+        events, visits = events.take(changes.rows[order]), changes.visits.take(order, axis=1)
         timeless = visits[START] == NO_TIME
         # A live feed's own times may run behind the clock that stamps a fence edit.
-        seconds = np.maximum(events.time - visits[START], 0) / 1e6
+        seconds = np.maximum(np.minimum(events.time, visits[LEFT]) - visits[START], 0) / 1e6
         fences = pa.array(visits[FENCE])
         columns = [
             names.names.take(fences),
             names.categories.take(fences),
-            _TRANSITIONS.take(entering[order]),
-            _CAUSES.take(causes[order]),
+            _TRANSITIONS.take(changes.kinds[order]),
+            _CAUSES.take(changes.causes[order] % len(_CAUSES)),
             _as_text(visits[ID]),
             as_dates(visits[START]),
             pa.array(seconds, mask=timeless),
         ]
+        if len(self._names) > len(columns):
+            columns.append(_DIRECTIONS.take(changes.directions[order] + 1))
         return events.with_columns(self.definition, dict(zip(self._names, columns, strict=True)))
 
 

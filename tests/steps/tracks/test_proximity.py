@@ -42,14 +42,14 @@ def slow_proximity(records, distance, margin, max_age, *, temperate=False):
 
 
 def in_full(run):
-    return columns(run.rows(), *TOLD, "distance_m", "meeting_start")
+    return columns(run.rows(), *TOLD, "apart_m", "meeting_start")
 
 
 def test_two_tracks_meet_and_part():
     records = [east(0, 0), east(1, 500, "b"), east(2, 99, "b"), east(3, None), east(4, 10), east(5, -2)]
     rows = fed(lambda flow: flow.proximity("100m"), records).rows()
     assert columns(rows, *TOLD) == [(2, "b", "a", "meet", "moved"), (5, "a", "b", "part", "moved")]
-    assert rows["distance_m"].tolist() == pytest.approx([99, 101])
+    assert rows["apart_m"].tolist() == pytest.approx([99, 101])
     assert rows["meeting_seconds"].tolist() == [0, 3]
     assert rows["pair_id"].nunique() == rows["meeting_id"].nunique() == 1
 

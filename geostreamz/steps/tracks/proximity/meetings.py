@@ -16,7 +16,7 @@ MOVED, FIRST_SEEN, STALE, RESET, STAYED = range(5)
 _CAUSES = pa.array(["moved", "first_seen", "stale", "reset", "stayed"])
 _TRANSITIONS = pa.array(["part", "meet"])
 _NEW_FIELDS = {
-    "distance_m": "double",
+    "apart_m": "double",
     "transition": "string",
     "cause": "string",
     "pair_id": "string",

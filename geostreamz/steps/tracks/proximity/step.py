@@ -17,7 +17,7 @@ from geostreamz.steps.tracks.proximity.operator import Nearing
 class Proximity(Step):
     """Give an event each time two tracks come within a distance of each other, and each time they part.
 
-    The event has the fields of the position that caused it, and ``other_id``, ``distance_m``, ``transition``,
+    The event has the fields of the position that caused it, and ``other_id``, ``apart_m``, ``transition``,
     ``cause``, ``pair_id``, ``meeting_id``, ``meeting_start`` and ``meeting_seconds``.
     """
 

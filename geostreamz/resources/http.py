@@ -1,0 +1,113 @@
+"""Requests to web services: safe defaults, a limit on answers, and failures that say whether to try again."""
+
+import random
+import re
+import ssl
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from geostreamz.messages import Error
+
+MOST_BYTES = 64 << 20
+_PASSING = {408, 425, 429, 500, 502, 503, 504}
+
+
+class RequestError(Error):
+    """A request failed. Its message never holds the URL's path or query, where a secret may be."""
+
+    def __init__(self, message: str, *, passing: bool, status: int | None = None, wait: float | None = None) -> None:
+        super().__init__(message)
+        self.passing, self.status, self.wait = passing, status, wait
+        """Whether a later try may succeed, the HTTP status, and the seconds that the server asks for."""
+
+
+class Answer(NamedTuple):
+    """What a server answered."""
+
+    body: bytes
+    headers: Mapping[str, str]
+    links: Mapping[str, Any]
+
+
+def web_url(text: str, *, encoded: bool = False) -> URL:
+    """Return an http or https URL, or say what is wrong with it."""
+    try:
+        url = URL(text, encoded=encoded)
+        if url.scheme in ("http", "https") and url.host and url.port:
+            return url
+    except ValueError:
+        pass
+    raise Error("the URL should begin with http:// or https://, and a host.")
+
+
+def new_session(connections: int, tls: ssl.SSLContext | bool = True) -> aiohttp.ClientSession:
+    """Return a session that keeps no cookies. Call it on the loop that will use it."""
+    connector = aiohttp.TCPConnector(limit=connections, ssl=tls)
+    headers = {"User-Agent": "geostreamz"}
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), headers=headers)
+
+
+async def request(
+    session: aiohttp.ClientSession,
+    method: str,
+    url: URL,
+    *,
+    seconds: float,
+    most_bytes: int = MOST_BYTES,
+    **options: Any,
+) -> Answer:
+    """Make one request. A redirect is followed only within the same origin, so that headers go nowhere else."""
+    host = url.host_port_subcomponent
+
+    async def same_origin(sent: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+        if sent.url.origin() != url.origin():
+            raise RequestError(
+                f"{host} redirects to {sent.url.origin()}. If you trust it, use that URL.", passing=False
+            )
+        return await send(sent)
+
+    timeout = aiohttp.ClientTimeout(total=seconds)
+    try:
+        async with session.request(method, url, timeout=timeout, middlewares=[same_origin], **options) as response:
+            # Servers expect a redirected POST to be sent again, but it turns into a GET.
+            if response.status >= 300 or response.method != method:
+                status = response.history[0].status if response.status < 300 else response.status
+                wait = _retry_after(response.headers.get("Retry-After", ""))
+                message = (
+                    f"{host} answered {status} {response.reason if status == response.status else 'with a redirect'}."
+                )
+                raise RequestError(message, passing=status in _PASSING, status=status, wait=wait)
+            body = bytearray()
+            async for block in response.content.iter_any():
+                body += block
+                if len(body) > most_bytes:
+                    raise RequestError(f"the answer of {host} is over {most_bytes:,} bytes.", passing=False)
+            return Answer(bytes(body), response.headers, response.links)
+    except TimeoutError:
+        raise RequestError(f"{host} did not answer within {seconds:g} s.", passing=True) from None
+    except aiohttp.ClientSSLError as error:
+        reason = getattr(error.__cause__, "verify_message", None) or getattr(error.__cause__, "reason", "")
+        raise RequestError(f"there is no trusted TLS connection to {host}: {reason}.", passing=False) from None
+    except aiohttp.ClientConnectorError as error:
+        raise RequestError(f"cannot connect to {host}: {error.strerror or error.os_error}.", passing=True) from None
+    except aiohttp.ClientError as error:
+        raise RequestError(f"the request to {host} failed: {type(error).__name__}.", passing=True) from None
+
+
+def backoff(failures: int, *, first: float = 0.25, longest: float = 60.0) -> float:
+    """Return the seconds to wait after so many failures in a row. They double, and are spread so as not to coincide."""
+    return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.5, 1)
+
+
+def _retry_after(text: str) -> float | None:
+    if re.fullmatch(r"\d{1,9}", text):
+        return float(text)
+    try:
+        return max((parsedate_to_datetime(text).replace(tzinfo=UTC) - datetime.now(UTC)).total_seconds(), 0)
+    except ValueError:
+        return None

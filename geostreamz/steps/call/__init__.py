@@ -1,0 +1,1 @@
+"""Ask another system about each event."""

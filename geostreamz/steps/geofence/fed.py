@@ -1,0 +1,102 @@
+"""The geofence step with fences that another flow supplies: each of its tracks is a fence."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from geostreamz.events.batch import AFTER_ALL, NO_TIME, Batch
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import Problems
+from geostreamz.events.values import as_text
+from geostreamz.geo.activity import RANGE
+from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.durations import microseconds
+from geostreamz.graph.element import IN
+from geostreamz.graph.step import Emitter, Snapshot
+from geostreamz.messages import Error
+from geostreamz.steps.geofence.operator import Geofencing
+
+if TYPE_CHECKING:
+    from geostreamz.steps.geofence.step import Geofence
+
+
+class FedGeofencing(Geofencing):
+    """Takes each row of the fences' flow as an edit, in its place among the events."""
+
+    def __init__(self, step: "Geofence", source: Definition, feed: Definition) -> None:
+        self._fences = Geofences(crs=feed.crs, label=feed.name)
+        super().__init__(step, source, self._fences.current())
+        self._limits = [name for name in RANGE if name in feed]
+        for name in self._limits:
+            if feed[name].label != "date":
+                raise Error(f"fences: the field {name!r} has the type {feed[name].label}; it should be date.")
+        self.reads |= frozenset(self._limits)
+        self._lifetime = microseconds(step.expire_after)
+        self._newest: dict[str, int] = {}
+        self._expiries: dict[str, int] = {}
+        """When each fence expires, soonest first."""
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        if port == IN:
+            super().process(port, batch, out)
+            return
+        names, shapes = as_text(batch[str(batch.definition.track_id)]).to_pylist(), batch.shapes()
+        for row, limits in enumerate(zip(names, *(batch[name].to_pylist() for name in self._limits), strict=True)):
+            name, time, clock = limits[0], int(batch.time[row]), int(batch.clock[row])
+            self.advance(clock, out)
+            if time < self._newest.get(name, NO_TIME):
+                out.count("late", 1)
+            elif shapes[row] is None:
+                out.count("filtered", 1)
+            else:
+                try:
+                    self._fences.add(name, shapes[row], attributes=dict(zip(self._limits, limits[1:], strict=True)))
+                except Error as error:
+                    reason = str(error) if name else f"{batch.definition.track_id}: the track id is empty."
+                    out.reject(batch, Problems(np.array([row]), [reason]))
+                    continue
+                self._expiries.pop(name, None)
+                self._newest[name], self._expiries[name] = time, clock + self._lifetime
+                self.take_version(self._fences.current(), batch.stamps[:, row], out)
+
+    def next_timer(self) -> int | None:
+        timers = [super().next_timer(), next(iter(self._expiries.values()), None)]
+        return min((timer for timer in timers if timer is not None), default=None)
+
+    def advance(self, clock: int, out: Emitter) -> None:
+        while (due := next(iter(self._expiries.values()), AFTER_ALL)) < clock:
+            super().advance(due, out)
+            with self._fences.editing():
+                while next(iter(self._expiries.values()), AFTER_ALL) == due:
+                    self._fences.remove(name := next(iter(self._expiries)), category=self._fences.label)
+                    del self._expiries[name], self._newest[name]
+            self.update("fences", self._fences.current(), due, out)
+        super().advance(clock, out)
+
+    def postpone(self, microseconds: int) -> None:
+        super().postpone(microseconds)
+        self._expiries = {name: due + microseconds for name, due in self._expiries.items()}
+
+    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+        fences = self._fences.current()
+        names = fences.names.to_pylist()
+        columns = {
+            "name": fences.names,
+            "shape": pa.array(shapely.to_wkb(fences.shapes), pa.binary()),
+            "newest": pa.array([self._newest[name] for name in names], pa.int64()),
+            "expires": pa.array([self._expiries[name] for name in names], pa.int64()),
+        }
+        limits = {name: fences.attribute(name) for name in fences.attribute_names}
+        return {**super().snapshot(keys), "fences": pa.table(columns | limits)}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        with self._fences.editing():
+            for fence in snapshot["fences"].to_pylist():
+                name, shape = fence.pop("name"), shapely.from_wkb(fence.pop("shape"))
+                self._newest[name], self._expiries[name] = fence.pop("newest"), fence.pop("expires")
+                self._fences.add(name, shape, attributes=fence)
+        self._expiries = dict(sorted(self._expiries.items(), key=lambda each: each[1]))
+        self.adopt(self._fences.current())
+        super().restore(snapshot)

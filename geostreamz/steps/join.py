@@ -1,0 +1,188 @@
+"""Join two flows on a key."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geostreamz.events.batch import NO_TIME, TIME, Batch, Integers
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import NUMBER_TYPES, Field
+from geostreamz.events.problems import Problems
+from geostreamz.events.values import as_text, convert
+from geostreamz.graph.durations import Duration, microseconds
+from geostreamz.graph.element import OUT
+from geostreamz.graph.held import Names
+from geostreamz.graph.step import Emitter, Operator, Snapshot, Step
+from geostreamz.messages import Error, about
+from geostreamz.options import Holds
+from geostreamz.steps.checks import with_new_fields
+from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.keyed import KeyedOperator
+from geostreamz.steps.last_rows import LastRows, conformed
+
+LEFT, RIGHT = SIDES = ("left", "right")
+_ENTRY = Definition(fields={"key": "string", "side": "long", "row": "long"})
+
+
+class Join(Step):
+    """Add to the events of one flow the fields of the newest event of another that has the same key.
+
+    The result has the roles of the left flow.
+    """
+
+    input_ports = SIDES
+
+    type: Literal["join"] = "join"
+    key: Annotated[str | None, Holds.FIELD] = None
+    """The left flow's field to match. Its track id unless set."""
+    right_key: str | None = None
+    """The right flow's field to match. Unless set, its field called `key`, or else its track id."""
+    fields: Names | None = None
+    """The right flow's fields to add. All but its key unless set."""
+    prefix: str = ""
+    """Put before the name of each new field."""
+    trigger: Literal["either", "left"] = "either"
+    """Which flow's events give a row. With ``either``, a right event gives the newest left event again."""
+    keep_unmatched: bool = False
+    """Pass on a left event that has no match, with nulls."""
+    max_age: Duration | None = None
+    """Events whose times are further apart do not match."""
+    expire_after: Duration = timedelta(days=30)
+    """A key that neither flow has had for this long is forgotten."""
+
+    @property
+    def hint(self) -> str:
+        return self.key or ""
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        left, right = inputs[LEFT], inputs[RIGHT]
+        keys = self.key or left.track_id, self.right_key or (self.key if self.key in right.fields else right.track_id)
+        for option, name, definition in zip(("key", "right_key"), keys, (left, right), strict=True):
+            with about(option):
+                if name is None:
+                    raise Error(f"say which field of {definition.name!r} to match, since it has no track id.")
+                if definition[name].many or definition[name].type in ("group", "geometry"):
+                    raise Error(f"{name!r} is a {definition[name].label}, which cannot be matched.")
+        return _Joining(self, (left, right), (str(keys[0]), str(keys[1])))
+
+
+class _Joining(KeyedOperator):
+    """Keeps the newest row of each side. What it follows is a list of the keys of both, in their one order."""
+
+    drops_late = False
+
+    def __init__(self, step: Join, sides: tuple[Definition, Definition], keys: tuple[str, str]) -> None:
+        super().__init__(_ENTRY, ["key"], microseconds(step.expire_after), dict.fromkeys(SIDES, NO_TIME))
+        self._step, self._sides, self._keys = step, sides, keys
+        self._added = {
+            step.prefix + name: name for name in step.fields or sides[1].fields if step.fields or name != keys[1]
+        }
+        with about("fields"):
+            new = {name: sides[1][column] for name, column in self._added.items()}
+        fix = "Set a prefix, such as prefix='right_', or choose fields."
+        self.outputs = {OUT: with_new_fields(sides[0], new, fix)}
+        self.key, self.reads = keys[:1], frozenset(keys)
+        self._numeric = any(side[key].type in NUMBER_TYPES for side, key in zip(sides, keys, strict=True))
+        self._kept = [LastRows(side.arrow_schema) for side in sides]
+        self._arrived: list[Batch] = []
+
+    def combine(self, ports: Mapping[str, Batch], out: Emitter) -> Batch:
+        self._arrived, entries = [ports[side] for side in SIDES], []
+        for side, batch in enumerate(self._arrived):
+            keys = self._comparable(batch[self._keys[side]])
+            empty = np.asarray(keys.is_null())
+            if side == 0 and self._step.keep_unmatched and empty.any():
+                out.count("unmatched", np.count_nonzero(empty))
+                out.emit(batch.filter(empty).with_columns(self.outputs[OUT]))
+            else:
+                out.reject(batch, Problems.where(empty, f"{self._keys[side]}: the key is empty."))
+            data = pa.record_batch([keys, np.full(len(batch), side), np.arange(len(batch))], schema=_ENTRY.arrow_schema)
+            entries.append(Batch(_ENTRY, data, batch.stamps, batch.end).filter(~empty))
+        joined = Batch.concat(entries)
+        return joined.take(joined.order())
+
+    def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
+        step, stamps = self._step, batch.stamps.take(grouped.rows, axis=1)
+        sides, rows = (batch[name].to_numpy()[grouped.rows] for name in ("side", "row"))
+        (_, left, left_time), (in_time, right, right_time) = (
+            self._newest(grouped, side, sides == side, stamps[TIME]) for side in (0, 1)
+        )
+        # A late left event is still joined, since it may be another track's. It is not kept.
+        is_left = sides == 0
+        partners = [np.where(is_left, np.arange(len(rows)), left), right]
+        left_time = np.where(is_left, stamps[TIME], left_time)
+        matched = np.ones(len(rows), bool)
+        for side in (0, 1):
+            matched &= (partners[side] >= 0) | self._kept[side].has(grouped.slots)
+        if step.max_age:
+            matched &= np.abs(left_time - right_time) <= microseconds(step.max_age)
+        out.count("late", np.count_nonzero(~is_left & ~in_time))
+        out.count("unmatched", unmatched := np.count_nonzero(is_left & ~matched))
+        out.count("filtered", unmatched if step.trigger == LEFT and not step.keep_unmatched else 0)
+
+        given = np.flatnonzero(
+            np.where(is_left, matched | step.keep_unmatched, matched & in_time & (step.trigger != LEFT))
+        )
+        given = given[np.argsort(grouped.rows[given])]
+        stamps[TIME] = left_time
+        lefts = self._rows(0, grouped.slots[given], np.append(rows, -1)[partners[0][given]], np.ones(len(given), bool))
+        rights = self._rows(1, grouped.slots[given], np.append(rows, -1)[partners[1][given]], matched[given])
+        joined = Batch(self._sides[0], lefts, stamps.take(given, axis=1), batch.end)
+        out.emit(joined.with_columns(self.outputs[OUT], {name: rights[column] for name, column in self._added.items()}))
+        for side, newest in enumerate((left[grouped.last], right[grouped.last])):
+            self._kept[side].keep(grouped.tracks[newest >= 0], self._arrived[side].data, rows[newest[newest >= 0]])
+
+    def forget(self, slots: Integers) -> None:
+        super().forget(slots)
+        for kept in self._kept:
+            kept.forget(slots)
+
+    def slots_of(self, keys: pa.Table | None) -> Integers:
+        if keys is not None:
+            keys = pa.table({"key": self._comparable(keys[self._keys[0]].combine_chunks())})
+        return super().slots_of(keys)
+
+    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+        slots = self.slots_of(keys)
+        rows = {side: pa.table(kept.take(slots[kept.has(slots)])) for side, kept in zip(SIDES, self._kept, strict=True)}
+        return {**super().snapshot(keys), **rows}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        for side, definition in enumerate(self._sides):
+            rows = conformed(snapshot[SIDES[side]], definition.arrow_schema)
+            self._kept[side].keep(self.index.find(self._comparable(rows[self._keys[side]])), rows, np.arange(len(rows)))
+
+    def _comparable(self, keys: pa.Array) -> pa.Array:
+        """If the key is a number on either side, the text ``007`` matches 7."""
+        if not self._numeric or keys.type != pa.string():
+            return as_text(keys)
+        return pc.coalesce(*(as_text(convert(keys, Field(kind))[0]) for kind in ("long", "double")), keys)
+
+    def _newest(
+        self, grouped: Grouped, side: int, own: np.ndarray, times: Integers
+    ) -> tuple[np.ndarray, Integers, Integers]:
+        """Return which entries are a side's and in time; and at each entry, that side's newest so far and its time.
+
+        The newest is a place in `grouped`, or -1 for what was kept from before.
+        """
+        kept_times = self.state[SIDES[side]]
+        newest_time = grouped.highest(np.where(own, times, NO_TIME), kept_times[grouped.tracks])
+        kept_times[grouped.tracks] = newest_time[grouped.last]
+        in_time = own & (times == newest_time)
+        newest = np.maximum.accumulate(np.where(in_time, np.arange(len(own)), -1))
+        return in_time, np.where(newest >= grouped.first[grouped.track_numbers], newest, -1), newest_time
+
+    def _rows(self, side: int, slots: Integers, rows: Integers, wanted: np.ndarray) -> pa.RecordBatch:
+        """Return these rows of what arrived; for -1 the slot's kept row, and nulls where none is `wanted`."""
+        arrived, from_kept = self._arrived[side].data, wanted & (rows < 0)
+        if from_kept.any():
+            fresh = np.flatnonzero(rows >= 0)
+            arrived = pa.concat_batches([arrived.take(rows[fresh]), self._kept[side].take(slots[from_kept])])
+            rows = np.zeros_like(rows)
+            rows[np.concatenate([fresh, np.flatnonzero(from_kept)])] = np.arange(len(arrived))
+        return arrived.take(pa.array(rows, mask=~wanted))

@@ -1,0 +1,1 @@
+"""Counts and statistics over windows of time."""
