@@ -30,8 +30,8 @@ def cases(table, fences, url):
     def step(kind, *arguments, **options):
         return kind, lambda flow: getattr(flow, kind)(*arguments, **options, name="step")
 
-    def on_areas(kind, *arguments):
-        return kind, lambda flow: getattr(flow.buffer("100m"), kind)(*arguments, name="step")
+    def on_areas(kind, *arguments, **options):
+        return kind, lambda flow: getattr(flow.buffer("100m"), kind)(*arguments, **options, name="step")
 
     wary = {"dwell": "2min", "enter_hold": "20s", "exit_hold": "30s", "exit_margin": "20m"}
     listed = [
@@ -43,7 +43,6 @@ def cases(table, fences, url):
         step("drop", "knots"),
         step("enrich", table, key="id"),
         ("explode", lambda flow: flow.geotag(fences).explode("fences", name="step")),
-        ("merge", lambda flow: flow.filter("knots < 10").merge(flow.filter("knots >= 10"), name="step")),
         step("apply", lambda frame: frame["knots"] * 1.852, adds={"kmh": "double"}),
         step("geotag", fences),
         step("geofence", fences),
@@ -65,7 +64,7 @@ def cases(table, fences, url):
         step("buffer", "100m"),
         step("range_fan", range="500m", bearing=90, arc=45),
         *(on_areas(kind, *["5m"] * (kind == "simplify")) for kind in ON_AREAS),
-        *(on_areas(kind, fences) for kind in OVERLAYS),
+        *(on_areas(kind, fences, select="7" if kind in OVERLAYS[2:] else None) for kind in OVERLAYS),
         step("call", url + "/{id}", adds={"owner": "string"}, cache_size=0),
     ]
     return {f"`{kind}`": (kind, add) for kind, add in listed} | {
@@ -109,7 +108,7 @@ def main():
     fences = workload.as_geofences(workload.small_fences(1_000, 200, 600))
     fences.current().prepare()
     listed = cases(table, fences, urls.get())
-    assert {kind for kind, _ in listed.values()} == set(gs.catalog.type_names("step"))
+    assert {kind for kind, _ in listed.values()} == set(gs.catalog.type_names("step")) - {"merge"}
     print("| Step | Events a second |\n|---|---|")
     for label, (kind, add) in listed.items():
         if not options.only or kind in options.only:

@@ -13,14 +13,12 @@ import geostreamz as gs
 from geostreamz_service_area.network import Network
 from geostreamz_service_area.roads import Roads
 
-Location = gs.inputs.File.model_fields["path"].annotation
-
 
 class ServiceArea(gs.steps.Step):
     """Add the area that can be driven to from each event in a set time."""
 
     type: Literal["service_area"] = "service_area"
-    roads: Location  # type: ignore[valid-type]
+    roads: gs.steps.Location
     """A GeoPackage, GeoJSON file or Shapefile of lines. Roads connect where they share a vertex."""
     time: gs.steps.Duration
     """How long the drive is, such as ``5min``."""
