@@ -167,3 +167,19 @@ def test_a_literal_secret_is_neither_shown_nor_saved(service, folder, options):
     service.input(gs.inputs.File("a.csv"), FIX).step(step).output(gs.outputs.File("b.csv"))
     with pytest.raises(gs.Error, match="secret"):
         service.save("service.yaml")
+
+
+def test_a_variable_does_not_let_an_event_choose_the_host(monkeypatch, registry):
+    monkeypatch.setenv("REGISTRY", registry[0].rstrip("/"))
+    assert called("${REGISTRY}/ships/{id}", fix(0)).rows()["owner"].tolist() == ["owner of a"]
+    monkeypatch.setenv("SCHEME", "http")
+    with pytest.raises(gs.Error, match="may not choose the host"):
+        called("${SCHEME}://127.0.0.{n}/", [])
+
+
+def test_its_thread_ends_with_the_input():
+    before = set(threading.enumerate())
+    run = called(lambda record: "someone", fix(0))
+    assert set(threading.enumerate()) - before
+    run.finish()
+    until(lambda: not set(threading.enumerate()) - before)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from geostreamz.steps.call.step import Call
 
 _MOST_BYTES = 8 << 20
-_PAST_THE_HOST = re.compile(r"[^/?]*//[^/?]*[/?]|\$\{\w+\}.*[/?]")
+_PAST_THE_HOST = re.compile(r"[^/?]*//[^/?]*[/?]")
 
 
 class Asking(ABC):
@@ -61,15 +61,13 @@ class AskingUrl(Asking):
         with about("url"):
             self._template = Template(as_written(step.url or ""))
             self._template.check(source)
-            start = self._template.texts[0]
-            if not VARIABLE.search(start):
-                web_url(start)
-            if self._template.fields and not _PAST_THE_HOST.match(start):
-                raise Error("a {field} may stand in the path or the query, but an event may not choose the host.")
+            if not VARIABLE.search(self._template.texts[0]):
+                self._check_host()
 
     async def open(self, exits: AsyncExitStack) -> None:
         self._template.read_variables()
-        web_url(self._template.texts[0])
+        with about("url"):
+            self._check_host()
         self._template.texts = [quote(text, safe="%/:?&=@[]!$'()*+,;") for text in self._template.texts]
         self._headers = {"Accept": "application/json"} | {
             name: revealed(value) for name, value in (self._step.headers or {}).items()
@@ -98,6 +96,11 @@ class AskingUrl(Asking):
             return json.loads(answer.body) if answer.body else None
         except (ValueError, RecursionError):
             raise RequestError(f"the answer of {url.host} is not JSON.", passing=False) from None
+
+    def _check_host(self) -> None:
+        web_url(start := self._template.texts[0])
+        if self._template.fields and not _PAST_THE_HOST.match(start):
+            raise Error("a {field} may stand in the path or the query, but an event may not choose the host.")
 
 
 class AskingFunction(Asking):

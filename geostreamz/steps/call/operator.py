@@ -75,6 +75,9 @@ class Calling(Operator):
             self._cache.popitem(last=False)
         self._give(batch, lookups, which, out)
 
+    def finish(self, clock: int, out: Emitter) -> None:
+        self._background.close()
+
     def _plan(self, batch: Batch) -> tuple[list[_Lookup], Integers, list[tuple[int, str, _Lookup]]]:
         """Return the lookups, the one that serves each row, and (row, key, lookup) of those still to be made."""
         keys = self._asking.keys(batch).dictionary_encode(null_encoding="encode")
