@@ -1,9 +1,12 @@
-"""Checks that several steps make when they are built."""
+"""Checks that several steps make, of their definitions and of their rows."""
 
 from collections.abc import Mapping
 
+from geostreamz.events.batch import NO_TIME, Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
+from geostreamz.events.problems import Problems
+from geostreamz.graph.step import Emitter
 from geostreamz.messages import Error
 
 _HOW_TO_GIVE = {"track_id": "track_id=", "geometry": "x= and y=, or geometry="}
@@ -24,3 +27,11 @@ def with_new_fields(definition: Definition, new: Mapping[str, Field], fix: str) 
     if taken := [name for name in new if name in definition]:
         raise Error(f"it would overwrite the events' own {', '.join(map(repr, taken))}. {fix}")
     return definition.with_fields(new)
+
+
+def timed(batch: Batch, out: Emitter) -> Batch:
+    """Return the rows that have a time, and reject the others: those of a file with no time field."""
+    timeless = batch.time == NO_TIME
+    if timeless.any():
+        out.reject(batch, Problems.where(timeless, "the event has no time. Give the definition time=."))
+    return batch.filter(~timeless)

@@ -15,6 +15,7 @@ from geostreamz.events.problems import Problems
 from geostreamz.expressions import Expression
 from geostreamz.graph.element import OUT
 from geostreamz.graph.step import Emitter
+from geostreamz.steps.checks import timed
 from geostreamz.steps.evaluating import Evaluating
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.incident_rows import ENDED, EXPIRED, ONGOING, RESET, STARTED, IncidentRows, Incidents
@@ -61,6 +62,8 @@ class Detecting(KeyedOperator, Evaluating):
         self.state["hash"][slots] = mix(stable_hash(keys) ^ self._seed).view(np.int64)
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        if self._rule.open_hold or self._rule.close_hold:
+            batch = timed(batch, out)
         verdicts, problems = self._judge(batch)
         out.reject(batch, problems)
         if problems:

@@ -19,7 +19,7 @@ from geostreamz.graph.held import Names
 from geostreamz.graph.step import Emitter, Operator, Snapshot, Step
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
-from geostreamz.steps.checks import with_new_fields
+from geostreamz.steps.checks import timed, with_new_fields
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.last_rows import LastRows, conformed
@@ -91,7 +91,8 @@ class _Joining(KeyedOperator):
         self._arrived: list[Batch] = []
 
     def combine(self, ports: Mapping[str, Batch], out: Emitter) -> Batch:
-        self._arrived, entries = [ports[side] for side in SIDES], []
+        self._arrived = [timed(ports[side], out) if self._step.max_age else ports[side] for side in SIDES]
+        entries = []
         for side, batch in enumerate(self._arrived):
             keys = self._comparable(batch[self._keys[side]])
             empty = np.asarray(keys.is_null())

@@ -14,6 +14,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
 from geostreamz.graph.step import Emitter, Operator, Snapshot
+from geostreamz.steps.checks import timed
 from geostreamz.steps.grouping import Grouped, key_text
 from geostreamz.steps.last_rows import LastRows, conformed, grown
 
@@ -41,6 +42,8 @@ class KeyedOperator(Operator):
 
     drops_late = True
     """Whether a row earlier than its key's newest is counted as late, and kept from `follow`."""
+    needs_time = False
+    """Whether a row with no time is rejected."""
 
     def __init__(
         self, source: Definition, key: Sequence[str], expire_after: int, state: Mapping[str, Any] | None = None
@@ -72,6 +75,8 @@ class KeyedOperator(Operator):
         return self.state[_NEWEST]
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        if self.needs_time:
+            batch = timed(batch, out)
         for name in self.key_fields:
             if batch[name].null_count:
                 empty = np.asarray(batch[name].is_null())

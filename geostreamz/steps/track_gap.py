@@ -70,6 +70,7 @@ class _Listening(KeyedOperator):
     """Keeps when each track was heard, and its newest row with a geometry or else its first."""
 
     drops_late = False  # a late row is still a sign of life
+    needs_time = True
 
     def __init__(self, step: TrackGap, source: Definition) -> None:
         state = {"heard": NO_TIME, "due": AFTER_ALL, "silent": False, "source": 0}

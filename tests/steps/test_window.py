@@ -1,10 +1,12 @@
+import math
 import random
 
 import pandas as pd
 import pytest
+import streamz
 
 import geostreamz as gs
-from tests.scenes import FIX, OUTSIDE, boxes, counts, fix, real_week, result, seconds, stored
+from tests.scenes import FIX, OUTSIDE, boxes, counts, fix, real_week, result, seconds, stored, until
 
 STATS = {name: f"{name}(x)" for name in ("sum", "mean", "std", "min", "max", "distinct")} | {"placed": "count(x)"}
 
@@ -17,7 +19,8 @@ def slow_windows(events, length, every, lateness=0):
     """Put a copy of each event in each window that is open when it comes, and let pandas sum them up."""
     times = pd.Series(seconds(events["t"]), index=events.index)
     ends = [(times // every - back) * every + length for back in range(-(-length // every))]
-    copies = pd.concat([events.assign(end=end)[(end > times) & (times.cummax() <= end + lateness)] for end in ends])
+    clock = times.cummax().where(times.cummax() > times.iloc[0], -math.inf)  # nothing closes at the first instant
+    copies = pd.concat([events.assign(end=end)[(end > times) & (clock <= end + lateness)] for end in ends])
     values = copies.groupby(["end", "id"])["x"]
     table = values.agg(["size", "sum", "mean", "std", "min", "max", "nunique", "count"]).reset_index()
     return table.assign(sum=table["sum"].where(table["count"] > 0))
@@ -116,3 +119,36 @@ def test_a_real_week(service, real_data):
     ships = real_week(real_data)
     rows = result(stored(service, ships).window("3h", every="1h", key="id", stats=STATS))
     assert_same(rows, slow_windows(ships, 10_800, 3_600))
+
+
+@pytest.mark.parametrize("delay", ["30s", "5min"])
+def test_the_delay_of_a_reorder_costs_no_events(service, delay):
+    rows = result(stored(service, [fix(second) for second in range(600)]).reorder(delay).window("1min"))
+    assert rows["count"].tolist() == [60] * 10
+
+
+def test_a_live_feed_that_runs_years_behind_the_clock(service):
+    stream = streamz.Stream()
+    rows = service.input(gs.inputs.Streamz(stream), FIX).window("1min").output(gs.outputs.Memory(last=9))
+    service.start()
+    stream.emit([fix(second) for second in range(150)])
+    until(lambda: len(rows.to_pandas()) >= 2)
+    assert rows.to_pandas()["count"].tolist()[:2] == [60, 60]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_lag_that_shrinks_gives_the_same_rows_at_any_split(seed):
+    rng, records = random.Random(seed), []
+    for second in range(0, 400, 2):
+        behind = rng.randrange(20) + (400 - second) // 4
+        records += [fix(second, id="clock"), *[fix(second - behind)] * rng.choice([0, 1, 2])]
+    results = []
+    for size in (1, 9, 999):
+        run = gs.testing.Harness(gs.testing.source(FIX).filter("id != 'clock'").window("10s", name="window"))
+        for start in range(0, len(records), size):
+            run.feed(records[start : start + size])
+            if size == 9:
+                run.restart()
+        results.append((run.rows().to_dict(), counts(run, "window")))
+    assert results[0] == results[1] == results[2]
+    assert len(run.rows()) > 20

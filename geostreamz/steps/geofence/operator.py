@@ -64,6 +64,7 @@ class Geofencing(KeyedOperator):
         self._waits = Waits(
             *(microseconds(each) if each else 0 for each in (step.enter_hold, step.exit_hold, step.dwell))
         )
+        self.needs_time = any(self._waits)
         self._rows = TransitionRows(source, step.prefix, [*step.transitions, "dwell"])
         self._layout = Layout(fences, step.select, step.exit_margin)
         self._visits = OpenVisits()

@@ -19,7 +19,7 @@ from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.steps.checks import need_roles, with_new_fields
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
-from geostreamz.steps.tracks.fixes import placed, timed
+from geostreamz.steps.tracks.fixes import placed
 from geostreamz.steps.tracks.scans import Flags, Lineup, latest, totals
 from geostreamz.steps.tracks.speeds import Speed, metres_a_second
 
@@ -64,15 +64,14 @@ class _Fixes:
 class _Cleaning(KeyedOperator):
     """Keeps each track's last position that passed, its last of all, and how many agree up to that one."""
 
+    needs_time = True
+
     def __init__(self, source: Definition, step: CleanTracks) -> None:
         state = {f"{which}_{name}": fill for which in ("passed", "last") for name, fill in _NOWHERE.items()}
         super().__init__(source, [str(source.track_id)], microseconds(step.expire_after), state | {"streak": 0})
         self._step = step
         aside = with_new_fields(source, {step.into: Field("string")}, "Name another field with into=.")
         self.outputs = {OUT: source, SET_ASIDE: aside}
-
-    def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        super().process(port, timed(batch, out), out)
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         passing = np.zeros(len(batch), bool)

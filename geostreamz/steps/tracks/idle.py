@@ -18,7 +18,7 @@ from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.steps.checks import need_roles, with_new_fields
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
-from geostreamz.steps.tracks.fixes import placed, timed
+from geostreamz.steps.tracks.fixes import placed
 from geostreamz.steps.tracks.scans import Flags, Lineup, latest
 
 _NEW_FIELDS = {"idle": "boolean", "idle_start": "date", "idle_seconds": "double", "cause": "string"}
@@ -51,15 +51,14 @@ class Idle(Step):
 class _Idling(KeyedOperator):
     """Keeps each track's anchor, when it came there, and when it was last seen there."""
 
+    needs_time = True
+
     def __init__(self, source: Definition, step: Idle) -> None:
         state = {"x": np.nan, "y": np.nan, "start": NO_TIME, "seen": NO_TIME}
         super().__init__(source, [str(source.track_id)], microseconds(step.expire_after), state)
         self._step, self._after = step, microseconds(step.after)
         self._new = {step.prefix + name: Field(kind) for name, kind in _NEW_FIELDS.items()}
         self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='stop_'.")}
-
-    def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        super().process(port, timed(batch, out), out)
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         grouped, x, y = placed(batch, grouped)

@@ -7,14 +7,12 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 from pydantic import Field as Bounds
 
-from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.graph.durations import Duration, microseconds, write_duration
 from geostreamz.graph.element import IN
 from geostreamz.graph.held import Names
-from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.graph.step import Operator, Step
 from geostreamz.options import Holds
-from geostreamz.steps.tracks.fixes import timed
 from geostreamz.steps.tracks.rationing import Rationing, checked_key
 
 
@@ -52,8 +50,7 @@ class Throttle(Step):
 
 
 class _Throttling(Rationing):
-    def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        super().process(port, timed(batch, out), out)
+    needs_time = True
 
 
 def _all_alike(data: pa.RecordBatch) -> pa.Array:

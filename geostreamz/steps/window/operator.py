@@ -19,6 +19,7 @@ from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import OUT
 from geostreamz.graph.step import ALL_KEYS, Emitter, Operator, Snapshot
 from geostreamz.messages import Error, notify
+from geostreamz.steps.checks import timed
 from geostreamz.steps.grouping import key_text_with_nulls
 from geostreamz.steps.last_rows import LastRows, conformed, grown
 from geostreamz.steps.window.statistics import Statistic
@@ -54,13 +55,26 @@ class Windowing(Operator):
         """Each cell's key fields, and last their text."""
         self._starts, self._counts = np.empty(0, np.int64), np.empty(0, np.int64)
         self._clock = self._closed = self._held_until = NO_TIME
+        self._lag = AFTER_ALL
+        """The least that an event's time has been behind the clock. Windows close that much later."""
         self._told_of_late = False
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        values, found = (
-            {},
-            [Problems.where(batch.time == NO_TIME, "its time is empty. Give the definition a time role.")],
-        )
+        batch = timed(batch, out)
+        while len(batch):
+            self.advance(int(batch.clock[0]), out)
+            # A row that shortens the lag brings the timer forward, but not to before that row.
+            lags = np.minimum.accumulate(np.clip(batch.clock - batch.time, 0, self._lag))
+            shortens = np.diff(lags, prepend=self._lag) < 0
+            held = np.maximum.accumulate(np.where(shortens, batch.clock, self._held_until).clip(self._held_until))
+            due = np.maximum(self._end_after(self._closed) + self._lateness + lags, held)
+            stop = 1 + int(np.append(due[:-1] < batch.clock[1:], True).argmax())
+            self._lag, self._held_until = int(lags[stop - 1]), int(held[stop - 1])
+            self._gather(batch.slice(0, stop, batch.end), out)
+            batch = batch.slice(stop, len(batch), batch.end)
+
+    def _gather(self, batch: Batch, out: Emitter) -> None:
+        values, found = {}, []
         for name, statistic in self._statistics.items():
             values[name], problems = statistic.expression.evaluate(batch)
             found.append(problems.prefixed(f"{name}: "))
@@ -78,12 +92,12 @@ class Windowing(Operator):
             statistic.add(cells, values[name])
 
     def next_timer(self) -> int | None:
-        return None if self._clock == NO_TIME else self._due(self._end_after(self._closed))
+        return None if self._lag == AFTER_ALL else self._due(self._end_after(self._closed))
 
     def advance(self, clock: int, out: Emitter) -> None:
         self._clock = clock
-        if clock != NO_TIME and self._due(self._end_after(self._closed)) < clock:
-            self._close_through(self._end_after(clock - 1 - self._lateness) - self._every, AFTER_ALL, out)
+        if (due := self.next_timer()) is not None and due < clock:
+            self._close_through(self._end_after(clock - 1 - self._lateness - self._lag) - self._every, AFTER_ALL, out)
 
     def postpone(self, microseconds: int) -> None:
         # What was held up during the outage comes just after it.
@@ -109,7 +123,12 @@ class Windowing(Operator):
             numbers |= {f"{name}/{part}": values[cells] for part, values in statistic.cells.items()}
             seen = statistic.seen[:, np.isin(statistic.seen[0], cells)]
             tables[f"{name}/seen"] = pa.table({"cell": np.searchsorted(cells, seen[0]), "hash": seen[1]})
-        clocks = {"clock": [self._clock], "closed": [self._closed], "held_until": [self._held_until]}
+        clocks = {
+            "clock": [self._clock],
+            "closed": [self._closed],
+            "held_until": [self._held_until],
+            "lag": [self._lag],
+        }
         return {**tables, "cells": pa.table(numbers), "clocks": pa.table(clocks)}
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -121,7 +140,7 @@ class Windowing(Operator):
                 values[cells] = saved[f"{name}/{part}"].to_numpy()
             seen = snapshot[f"{name}/seen"]
             statistic.note_seen(cells[seen["cell"].to_numpy()], seen["hash"].to_numpy())
-        self._clock, self._closed, self._held_until = snapshot["clocks"].to_pylist()[0].values()
+        self._clock, self._closed, self._held_until, self._lag = snapshot["clocks"].to_pylist()[0].values()
 
     def _end_after(self, time: int) -> int:
         return ((time - self._length) // self._every + 1) * self._every + self._length
@@ -131,7 +150,7 @@ class Windowing(Operator):
         return times // self._every * self._every + self._length
 
     def _due(self, end: int) -> int:
-        return max(end + self._lateness, self._held_until)
+        return max(end + self._lateness + self._lag, self._held_until)
 
     def _with_text(self, data: pa.RecordBatch) -> pa.RecordBatch:
         """Return the key fields, and a text that is equal where they are. Null is a key like any other."""
