@@ -7,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 import urllib.request
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,25 +15,12 @@ import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
+from tests.scenes import until
 
 PATIENCE_SECONDS = 60
 SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
-
-
-def wait_until(condition):
-    """Return the first true value that `condition` gives."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return value
-
-
-@pytest.fixture
-def until():
-    return wait_until
 
 
 @pytest.fixture(scope="session")
@@ -92,7 +78,7 @@ def server(chromium, tmp_path_factory):
         return True
 
     try:
-        wait_until(answers)
+        until(answers, PATIENCE_SECONDS)
         yield SimpleNamespace(url=url, token=token, folder=home / "tutorials")
     finally:
         process.terminate()
@@ -203,3 +189,10 @@ class Lab:
 def new_lab(browser, server):
     """Opens a tab. Close it when done."""
     return lambda: Lab(browser, server)
+
+
+@pytest.fixture
+def lab(new_lab):
+    lab = new_lab()
+    yield lab
+    lab.close()

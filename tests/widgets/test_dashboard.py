@@ -13,6 +13,7 @@ import geostreamz as gs
 import geostreamz_widgets as gw
 from geostreamz_widgets import timer
 from geostreamz_widgets.positions import Positions
+from tests.scenes import until
 
 ROWS = pd.DataFrame({"id": ["a", "b", "a", "a"], "x": [0.0, 5.0, 1.5, 3.0], "y": 1.5})
 BOATS = gs.Definition.infer(ROWS, track_id="id", x="x", y="y")
@@ -68,7 +69,7 @@ def test_a_dashboard_made_before_the_run_sees_all_of_it(build):
         assert (chart["total"], len(chart["rates"])) == (4, 1)
 
 
-def test_a_dashboard_made_after_the_end_shows_the_counts_and_can_start_again(build, until):
+def test_a_dashboard_made_after_the_end_shows_the_counts_and_can_start_again(build):
     service, _, _ = build()
     service.run()
     board = gw.Dashboard(service)
@@ -90,7 +91,7 @@ def test_widgets_follow_the_name_from_the_first_row_of_an_edited_service(build):
     assert fence_names(board.map) == ["yard", "buoy"]
 
 
-def test_a_start_that_fails_is_shown_as_text(request, tmp_path, until):
+def test_a_start_that_fails_is_shown_as_text(request, tmp_path):
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
     service = gs.Service(request.node.name)
     service.input(gs.inputs.File(tmp_path / "rows.csv"), BOATS).output(gs.outputs.Memory())
@@ -102,7 +103,7 @@ def test_a_start_that_fails_is_shown_as_text(request, tmp_path, until):
     assert "rows.csv" in error
 
 
-def test_stop_does_not_hold_up_the_kernel(request, until):
+def test_stop_does_not_hold_up_the_kernel(request):
     service, reached, released = gs.Service(request.node.name), threading.Event(), threading.Event()
 
     def slow(frame):

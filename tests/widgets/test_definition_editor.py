@@ -7,6 +7,7 @@ import streamz
 
 import geostreamz as gs
 import geostreamz_widgets as gw
+from tests.scenes import until
 
 BUSES = "id,when,lon,lat,speed\nA,2025-04-03T10:00:00Z,4.351,50.851,12\nB,2025-04-03T10:01:00Z,4.362,50.862,n/a\n"
 
@@ -230,7 +231,7 @@ def test_apply_refuses_a_format_that_is_wrong(make, buses):
     assert service.description["buses"].element.format.delimiter == ","
 
 
-def test_apply_changes_a_running_live_input(make, until):
+def test_apply_changes_a_running_live_input(make):
     service, stream = gs.Service("live definition"), streamz.Stream()
     feed = service.input(gs.inputs.Streamz(stream), name="feed")
     kept = feed.output(gs.outputs.Memory(last=10))

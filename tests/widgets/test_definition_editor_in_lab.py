@@ -1,13 +1,4 @@
-import pytest
-
 HOSTILE = "<img src=x onerror=window.hacked=1>"
-
-
-@pytest.fixture
-def lab(new_lab):
-    lab = new_lab()
-    yield lab
-    lab.close()
 
 
 def test_from_a_file_to_a_definition_by_mouse_and_keyboard(lab):

@@ -1,6 +1,8 @@
 """The Designer's kernel side: the browser's messages go in, and snapshots come out."""
 
+import http.server
 import json
+import threading
 from pathlib import Path
 
 import ipywidgets
@@ -11,6 +13,7 @@ import geostreamz as gs
 import geostreamz_widgets as gw
 from geostreamz_widgets import timer
 from tests.scenes import FIX, boxes, fix, live, stored, until
+from tests.steps.examples import EXAMPLES
 
 PLUG_IN = '''
 from typing import ClassVar, Literal
@@ -247,10 +250,12 @@ def test_a_plug_in_has_a_form_with_no_widget_code(desk, service, folder, monkeyp
     desk.designer = gw.Designer(service)
     offers = {each["type"]: each for each in desk.see()["palette"]["step"]}
     assert (offers["signed"]["summary"], offers["broken"]["usable"]) == ("Keep signed events.", False)
+    assert [name for name, each in offers.items() if each["family"] == "Plug-ins"] == ["broken", "signed"]
     desk.add("input", "file", path="fixes.csv")
     form = desk.add("step", "signed", where="n > 2", token="hunter2", level="2", weights="a: [1, 2]")["form"]
     kinds = {each["name"]: each["kind"] for each in form["options"]}
-    assert kinds == {"token": "secret", "where": "expression", "level": "choice", "weights": "yaml"}
+    inherited = {"fences": "geofences", "expire_after": "duration"}
+    assert kinds == {"token": "secret", "where": "expression", "level": "choice", "weights": "yaml"} | inherited
     assert "environment variable" in form["errors"]["token"]
     desk.say("set", "signed", option="token", value="${TOKEN}")
     step = service.description["signed"].element
@@ -335,3 +340,100 @@ def test_fences_read_from_a_saved_file_keep_their_categories(desk):
     desk.say("read fences", "geofence", option="fences", file={"path": "zones.gpkg", "name": "", "category": ""})
     read = desk.designer.value.description["geofence"].element.fences
     assert [fence.category for fence in read] == ["fences", "danger"]
+
+
+@pytest.mark.parametrize("step", EXAMPLES, ids=[step.type for step in EXAMPLES])
+def test_every_step_is_built_from_its_form(desk, service, step):
+    rows = [fix(t, x=[0.2, 0.7, 2.5, 9][t % 4], id="abc"[t % 3], n=t % 5) | {"cargo": ["oil"]} for t in range(30)]
+    source = stored(service, rows, FIX.with_fields({"cargo": {"type": "string", "many": True}}), name="rows")
+    source.output(gs.outputs.Memory(), name="kept")
+    Path("owners.csv").write_text("id,owner\na,city\n")
+    desk.say("select", "rows")
+    desk.add("step", step.type)
+    expected = step
+    for option, value in gs.catalog.to_form(step).items():
+        # What only a cell can hold is given in a form by name.
+        if isinstance(value, gs.catalog.Held):
+            given = getattr(step, option)
+            value = f"{given.__module__}:{given.__name__}" if callable(given) else "owners.csv"
+            expected = step.copy(**{option: value})
+        # Fences and definitions are chosen in the kernel. All else comes from the browser.
+        held = isinstance(value, gs.Geofences | gs.Definition)
+        desk.say("set", step.type, option=option, value=value if held else json.loads(json.dumps(value)))
+    for port in set(step.input_ports[1:]) - set(step.optional_ports):
+        desk.say("connect", step.type, link="rows", port=port)
+    now = desk.see()
+    assert (now["form"]["errors"], now["refused"]) == ({}, {})
+    assert service.description[step.type].element == expected
+    desk.say("preview", step.type)
+    pane = desk.pane(step.type, "out")
+    assert pane["table"]["columns"] == list(service[step.type].definition.fields)
+
+
+def test_a_geofence_takes_fences_from_its_form_or_from_a_flow(desk, service):
+    def state():
+        return next(node["state"] for node in desk.see()["graph"]["nodes"] if node["name"] == "geofence")
+
+    desk.add("input", "file", path="fixes.csv")
+    desk.add("step", "buffer", distance="500m")
+    desk.say("select", "file_input")
+    first = desk.add("step", "geofence")["form"]["options"][0]
+    assert (first["name"], first["required"], state(), "geofence" in desk.links) == (
+        "fences",
+        True,
+        "unfinished",
+        False,
+    )
+    form = desk.say("connect", "geofence", link="buffer", port="fences")["form"]
+    assert (form["options"][0]["required"], form["errors"], state()) == (False, {}, "")
+    assert desk.column("geofence", "out", "fence")
+    assert list(desk.say("disconnect", "geofence", link="buffer", port="fences")["form"]["errors"]) == ["fences"]
+    assert (desk.say("new fences", "geofence", option="fences")["form"]["errors"], state()) == ({}, "")
+
+
+@pytest.mark.parametrize("run", [False, True])
+def test_each_port_has_its_own_rows(desk, run):
+    def column(name, tab, port):
+        desk.say("port", port=port)
+        return sorted(desk.column(name, tab, "n"))
+
+    desk.add("input", "file", path="fixes.csv")
+    desk.add("step", "choice", when=[["low", "n < 1"], ["high", "n > 2"]])
+    assert list(desk.add("step", "join", prefix="r_")["form"]["errors"]) == [":from right"]
+    desk.say("connect", "join", link="choice.high", port="right")
+    desk.add("output", "memory")
+    assert desk.links["join"] == ["choice.low", "choice.high"]
+    if run:
+        desk.press("start")
+        until(lambda: desk.see()["status"] == "finished")
+    assert desk.pane("choice", "out")["ports"] == ["low", "high", "otherwise"]
+    assert [column("choice", "out", port) for port in ("low", "high", "otherwise")] == [["0"], ["3"], ["1", "2"]]
+    assert [column("join", "in", port) for port in ("left", "right")] == [["0"], ["3"]]
+
+
+def test_a_call_sends_requests_only_when_preview_is_pressed(desk):
+    asked = []
+
+    class Registry(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append((self.path, self.headers["X-Fleet"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"owner": "city"}')
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Registry) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        desk.add("input", "file", path="fixes.csv")
+        url = f"http://127.0.0.1:{server.server_port}/{{id}}"
+        desk.add("step", "call", url=url, adds="owner: string", headers="X-Fleet: north")
+        desk.add("step", "geotag")
+        desk.say("new fences", "geotag", option="fences")
+        assert all(desk.pane(name, "out")["ask"] for name in ("call", "geotag"))
+        assert not asked
+        desk.say("preview", "geotag")
+        assert set(desk.column("geotag", "out", "owner")) == {"city"}
+        sent = list(asked)
+        desk.designer.editor.value.add_circle("buoy", 0.5, 0.5, 100)
+        assert desk.pane("geotag", "out")["ask"]
+        assert (asked, set(sent)) == (sent, {("/a", "north")})
+        server.shutdown()

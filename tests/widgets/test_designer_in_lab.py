@@ -2,7 +2,7 @@
 
 import re
 
-import pytest
+from tests.scenes import until
 
 HOSTILE = "<img src=x onerror=window.hacked=1>"
 CELL = f"""
@@ -16,14 +16,7 @@ gw.Designer(service)
 LINKS = "{name: list(map(str, each.links)) for name, each in service.description.items()}"
 
 
-@pytest.fixture
-def lab(new_lab):
-    lab = new_lab()
-    yield lab
-    lab.close()
-
-
-def test_the_graph_and_the_form_by_mouse_and_by_keyboard(lab, until):
+def test_the_graph_and_the_form_by_mouse_and_by_keyboard(lab):
     from playwright.sync_api import expect
 
     expect.set_options(timeout=30_000)
@@ -86,4 +79,28 @@ def test_the_graph_and_the_form_by_mouse_and_by_keyboard(lab, until):
     expect(where).to_have_value("n == 1")
     expect(board.locator(".gsz-title")).to_have_text(HOSTILE)
     assert not lab.page.evaluate("window.hacked")
+    assert not lab.errors
+
+
+def test_a_join_is_found_by_search_and_connected_at_both_ports(lab):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    lab.open("join")
+    lab.run(CELL)
+    board = lab.page.locator(".gsz-board")
+    board.get_by_label("rows, frame input").click()
+    board.get_by_role("button", name="Add step").click()
+    lab.page.keyboard.type("joi\n")
+    left, right = (board.get_by_role("combobox", name=f"Reads from ({port})") for port in ("left", "right"))
+    expect(right).to_have_accessible_description(re.compile("Nothing is connected"))
+    expect(left).to_have_attribute("aria-invalid", "false")
+    board.get_by_label("Connect from some", exact=True).drag_to(board.get_by_label("join, join step"))
+    board.get_by_role("combobox", name="Key", exact=True).select_option("n")
+    board.get_by_role("combobox", name="Prefix").fill("r_")
+    expect(board.get_by_role("table", name="Rows out")).to_contain_text(f"r_{HOSTILE}")
+    board.get_by_role("tab", name="Rows in").click()
+    board.get_by_label("Port of Rows in").select_option("right")
+    expect(board.get_by_role("table", name="Rows in").locator("td")).to_have_text(["2", HOSTILE, "3", HOSTILE])
+    assert lab.python(value=LINKS)["join"] == ["rows", "some"]
     assert not lab.errors

@@ -5,7 +5,7 @@ import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
-from tests.scenes import FIX, fix, live, stored
+from tests.scenes import FIX, fix, live, stored, until
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -37,7 +37,7 @@ def test_after_a_run_it_shows_totals_counts_that_add_up_events_and_rejects(servi
     assert shown["inputs"]["rows"][0][:3] == ["fixes", "frame", "ended"]
 
 
-def test_the_slow_step_is_the_bottleneck_and_its_wait_is_in_the_latency(service, dashboard, until):
+def test_the_slow_step_is_the_bottleneck_and_its_wait_is_in_the_latency(service, dashboard):
     gate, (stream, fixes) = threading.Event(), live(service, name="fixes")
     slow = fixes.apply(lambda frame: gate.wait(30) and frame, returns=FIX, name="slow")
     slow.filter("n > 0").output(gs.outputs.Memory(last=1))
@@ -75,7 +75,7 @@ dashboard
 """
 
 
-def test_the_tabs_and_the_replay_speed_in_jupyterlab(new_lab, until):
+def test_the_tabs_and_the_replay_speed_in_jupyterlab(new_lab):
     lab = new_lab()
     try:
         lab.open("details")

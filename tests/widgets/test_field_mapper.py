@@ -6,6 +6,7 @@ import streamz
 
 import geostreamz as gs
 import geostreamz_widgets as gw
+from tests.scenes import until
 
 SHIPS = gs.Definition(
     "ships", fields={"MMSI": "string", "SOG": "double", "VesselName": "string", "seen": "date"}, track_id="MMSI"
@@ -146,7 +147,7 @@ def test_a_step_that_no_output_reads_can_be_edited(make, ships):
     assert ships.service[flow.name].preview()["n"].tolist() == ["Bo"]
 
 
-def test_apply_changes_a_running_step_each_time(make, until):
+def test_apply_changes_a_running_step_each_time(make):
     service, stream = gs.Service("live mapping"), streamz.Stream()
     flow = service.input(gs.inputs.Streamz(stream), SHIPS).map_fields({"name": "VesselName"}, to=VESSEL)
     kept = flow.output(gs.outputs.Memory(last=10))

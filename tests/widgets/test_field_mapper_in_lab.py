@@ -1,5 +1,3 @@
-import pytest
-
 HOSTILE = "<img src=x onerror=window.hacked=1>"
 CELL = f"""
 import pandas as pd, geostreamz as gs, geostreamz_widgets as gw
@@ -10,13 +8,6 @@ flow = service.input(gs.inputs.Frame(rows)).map_fields(to=target)
 kept = flow.output(gs.outputs.Memory())
 gw.FieldMapper(flow)
 """
-
-
-@pytest.fixture
-def lab(new_lab):
-    lab = new_lab()
-    yield lab
-    lab.close()
 
 
 def test_links_are_made_by_dragging_by_clicking_and_by_keyboard(lab):

@@ -10,6 +10,7 @@ import streamz
 import geostreamz as gs
 import geostreamz_widgets as gw
 from geostreamz_widgets import timer
+from tests.scenes import until
 
 TRIANGLE = {"polygons": [[[[4.0, 52.0], [4.2, 52.0], [4.1, 52.2]]]]}
 BOATS = gs.Definition(
@@ -43,7 +44,7 @@ def everything(fences):
     return {(each.category, each.name): (each.shape.wkb, dict(each.attributes), each.circle) for each in fences}
 
 
-def test_edits_reach_a_running_service_and_the_editor_follows_its_name(request, until):
+def test_edits_reach_a_running_service_and_the_editor_follows_its_name(request):
     def build():
         service, feed, seen = gs.Service(request.node.name), streamz.Stream(), gs.outputs.Memory(last=9)
         service.input(gs.inputs.Streamz(feed), BOATS).geofence(zones := gs.Geofences()).output(seen)
@@ -189,4 +190,26 @@ def test_undo_brings_back_drawn_fences_that_a_new_description_left_behind():
     cell()
     assert len(editor.value) == 0
     assert do(editor, "undo")["count"] == len(editor.value) == 1
+    editor.close()
+
+
+def test_the_time_range_of_a_fence_is_set_cleared_and_undone(surveyed):
+    editor = gw.GeofenceEditor(surveyed)
+    do(editor, "select", key=["port", "quay"])
+
+    def limit(about, time):
+        now = do(editor, "limit", key=["port", "quay"], about=about, time=time)
+        return list(now["selected"]["limits"].values()), now["answer"].get("problem", "")
+
+    assert limit("active_from", "2026-07-04T20:00-04:00") == (["2026-07-05 00:00:00", ""], "")
+    both = ["2026-07-05 00:00:00", "2026-07-05 03:00:00"]
+    assert limit("active_until", "2026-07-05 03:00") == (both, "")
+    for wrong, reason in {"soon": "'soon'", "2020-01-01": "before its active_from"}.items():
+        kept, problem = limit("active_until", wrong)
+        assert (kept, reason in problem) == (both, True)
+    assert limit("active_from", " ") == (["", both[1]], "")
+    assert list(do(editor, "undo")["selected"]["limits"].values()) == both
+    assert "active_until" in editor.python
+    do(editor, "undo")
+    assert list(do(editor, "undo")["selected"]["limits"].values()) == ["", ""]
     editor.close()

@@ -5,6 +5,8 @@ import math
 
 import pytest
 
+from tests.scenes import until
+
 HOSTILE = "<img src=x onerror=window.hacked=1>"
 SETUP = """
 import shapely, streamz
@@ -36,7 +38,7 @@ def tab(new_lab):
 
 
 @pytest.fixture
-def lab(tab, until):
+def lab(tab):
     """An editor on a running service, with one boat in the middle of its map."""
     tab.page.evaluate("document.querySelector('.gsz-fence-editor')?.classList.add('old')")
     options = "center=(0, 0), zoom=12, heading='course', trail=9"
@@ -77,7 +79,7 @@ def pixels(lab):
     return [edge * 256 * 2**12 / 360 for edge in lab.python(value="next(iter(zones)).shape.bounds")]
 
 
-def test_a_polygon_is_drawn_named_reshaped_deleted_and_restored(lab, until):
+def test_a_polygon_is_drawn_named_reshaped_deleted_and_restored(lab):
     draw(lab, "Polygon", (-80, 60), (80, 60), (0, -90), (-80, 60))
     until(lambda: transitions(lab) == ["enter fence 1 fence_changed"])
     until(lambda: lab.ink("occupancy"))
@@ -93,7 +95,7 @@ def test_a_polygon_is_drawn_named_reshaped_deleted_and_restored(lab, until):
     assert lab.page.evaluate("window.hacked") is None
 
 
-def test_a_rectangle_is_resized_and_moved(lab, until):
+def test_a_rectangle_is_resized_and_moved(lab):
     draw(lab, "Rectangle", (40, -40), (120, 40))
     drag(lab, (120, 40), (140, 80))
     until(lambda: pixels(lab) == pytest.approx([40, -80, 140, 40], abs=2))
@@ -105,7 +107,7 @@ def test_a_rectangle_is_resized_and_moved(lab, until):
     assert lab.page.locator("[role=option][data-shape=rectangle]").count() == 1
 
 
-def test_a_circle_is_in_metres_and_is_resized_by_handle_and_by_number(lab, until):
+def test_a_circle_is_in_metres_and_is_resized_by_handle_and_by_number(lab):
     def radius():
         return lab.python(value="zones['fence 1'].circle.radius")
 
@@ -124,7 +126,7 @@ def test_a_circle_is_in_metres_and_is_resized_by_handle_and_by_number(lab, until
     until(lambda: radius() == 500 and len(transitions(lab)) == 2)
 
 
-def test_the_keyboard_alone_draws_moves_and_deletes(lab, until):
+def test_the_keyboard_alone_draws_moves_and_deletes(lab):
     lab.page.get_by_role("button", name="Rectangle").press("Enter")
     lab.page.keyboard.press("Enter")
     lab.page.locator(".gsz-grip").press("ArrowRight")
@@ -133,7 +135,7 @@ def test_the_keyboard_alone_draws_moves_and_deletes(lab, until):
     until(lambda: [each.split()[0] for each in transitions(lab)] == ["enter", "exit"])
 
 
-def test_a_file_is_uploaded_and_saved(lab, until):
+def test_a_file_is_uploaded_and_saved(lab):
     lab.python("gs.Geofences({'far': shapely.box(10, 10, 11, 11)}).save('far.geojson')")
     lab.page.get_by_role("tab", name="Import").click()
     with lab.page.expect_file_chooser() as chooser:
@@ -147,7 +149,7 @@ def test_a_file_is_uploaded_and_saved(lab, until):
     lab.page.get_by_text("Saved 1 fence to far.geojson.").wait_for()
 
 
-def test_the_map_finds_follows_fits_and_switches_layers(lab, until):
+def test_the_map_finds_follows_fits_and_switches_layers(lab):
     def centred_on(x):
         return math.dist(lab.python(value="editor.map.center"), (0, x)) < 0.01
 

@@ -6,6 +6,8 @@ import math
 
 import pytest
 
+from tests.scenes import until
+
 HOSTILE = "<img src=x onerror=window.hacked=1>"
 SETUP = """
 import threading, time
@@ -38,7 +40,7 @@ def tab(new_lab):
 
 
 @pytest.fixture
-def lab(tab, until):
+def lab(tab):
     """A dashboard on a running service, with one boat inside its fence."""
     name = next(_names)
     tab.run(f"port({name!r})\nboard = gw.Dashboard(service, color='kind')\nsend(4.05, 52.05)\nboard")
@@ -64,7 +66,7 @@ def text(lab, selector):
     return lab.page.locator(selector).last.inner_text()
 
 
-def test_the_demo_shows_moving_ships_after_run_all(new_lab, until):
+def test_the_demo_shows_moving_ships_after_run_all(new_lab):
     lab = new_lab()
     lab.open()
     lab.command("notebook:run-all-cells")
@@ -95,7 +97,7 @@ def test_the_demo_shows_moving_ships_after_run_all(new_lab, until):
     lab.close()
 
 
-def test_buttons_pause_resume_stop_and_start(lab, until):
+def test_buttons_pause_resume_stop_and_start(lab):
     for button, status in [("Pause", "paused"), ("Resume", "running"), ("Stop", "stopped"), ("Start", "running")]:
         lab.page.locator(".gsz-dashboard").get_by_role("button", name=button, exact=True).click()
         until(lambda status=status: text(lab, ".gsz-status") == status.title())
@@ -105,7 +107,7 @@ def test_buttons_pause_resume_stop_and_start(lab, until):
     until(lambda: shows_boat_at(lab, 4.02, 52.02))
 
 
-def test_a_fence_edit_is_drawn_and_its_exit_is_marked_until_it_fades(lab, until):
+def test_a_fence_edit_is_drawn_and_its_exit_is_marked_until_it_fades(lab):
     before = lab.ink("fences")
     lab.python("zones.change('yard', shapely.box(4.0, 52.0, 4.03, 52.1))")
     until(lambda: lab.ink("marks") and "exit" in text(lab, ".gsz-transitions li:first-child"))
@@ -113,7 +115,7 @@ def test_a_fence_edit_is_drawn_and_its_exit_is_marked_until_it_fades(lab, until)
     until(lambda: not lab.ink("marks"))
 
 
-def test_points_stay_true_after_a_far_pan_and_a_high_zoom(lab, until):
+def test_points_stay_true_after_a_far_pan_and_a_high_zoom(lab):
     lab.page.locator(".leaflet-control-zoom-in").click()
     until(lambda: lab.python(value="board.map.zoom") > 12)
     until(lambda: shows_boat_at(lab, 4.05, 52.05))
@@ -123,12 +125,12 @@ def test_points_stay_true_after_a_far_pan_and_a_high_zoom(lab, until):
     until(lambda: lab.python(value="board.map.zoom") == 18 and shows_boat_at(lab, -179.9995, -16.8003))
 
 
-def test_many_points_are_drawn_where_one_would_be(lab, until):
+def test_many_points_are_drawn_where_one_would_be(lab):
     lab.python("feed.emit([{'id': str(n), 'x': 4.02, 'y': 52.08} for n in range(6000)]); send(4.02, 52.08)")
     until(lambda: shows_boat_at(lab, 4.02, 52.08) and lab.ink("tracks")["count"] == 9)
 
 
-def test_the_map_moves_while_a_cell_is_busy(lab, until):
+def test_the_map_moves_while_a_cell_is_busy(lab):
     busy = "n = 0\nwhile not __import__('os').path.exists('enough'):\n"
     lab.python(busy + "    n += 1; send(4 + n % 1000 / 10000, 52.05); time.sleep(0.02)", wait=False)
     try:
@@ -140,7 +142,7 @@ def test_the_map_moves_while_a_cell_is_busy(lab, until):
         (lab.server.folder / "enough").touch()
 
 
-def test_hostile_text_stays_text_and_a_track_shows_its_fields(lab, until):
+def test_hostile_text_stays_text_and_a_track_shows_its_fields(lab):
     lab.run(
         f"service.stop(); port({HOSTILE!r}, {HOSTILE!r})\nboard = gw.Dashboard(service, color='kind')\n"
         f"send(4.05, 52.05, {HOSTILE!r}, {HOSTILE!r})\nboard"
@@ -157,7 +159,7 @@ def test_hostile_text_stays_text_and_a_track_shows_its_fields(lab, until):
     assert lab.page.evaluate("window.hacked") is None
 
 
-def test_running_a_cell_again_leaves_one_of_everything(lab, until):
+def test_running_a_cell_again_leaves_one_of_everything(lab):
     census = """(len(service._deployment._watches), len(ipywidgets.widgets.widget._instances),
         [thread.name for thread in threading.enumerate()].count("geostreamz widgets"))"""
     first = lab.python(value=census)
@@ -168,7 +170,7 @@ def test_running_a_cell_again_leaves_one_of_everything(lab, until):
     assert first[2] == 1
 
 
-def test_a_reloaded_tab_shows_the_positions_and_the_notebook_holds_none(lab, until):
+def test_a_reloaded_tab_shows_the_positions_and_the_notebook_holds_none(lab):
     def saved():
         lab.command("docmanager:save")
         return json.loads((lab.server.folder / "scratch.ipynb").read_text())

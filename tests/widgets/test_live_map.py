@@ -14,6 +14,7 @@ import streamz
 import geostreamz as gs
 import geostreamz_widgets as gw
 from geostreamz_widgets import pace, positions, timer
+from tests.scenes import until
 
 ROWS = pd.DataFrame(
     {
@@ -134,6 +135,29 @@ def test_occupancy_goes_by_a_tracks_newest_position_and_keeps_inputs_apart(servi
     assert occupancy(live_map) == {"start": 0, "yard": 4}
 
 
+def test_a_fence_that_is_not_active_holds_nobody(service, boats):
+    zones = gs.Geofences()
+    zones.add("open", shapely.box(1, 1, 2, 2), active_until="2200-01-01")
+    zones.add("later", shapely.box(1, 1, 2, 2), active_from="2200-01-01")
+    live_map = gw.LiveMap(boats, fences=zones)
+    service.run()
+    assert occupancy(live_map) == {"open": 2, "later": 0}
+
+
+def test_the_row_of_a_feed_that_is_down_is_no_track(service):
+    feed, gaps = streamz.Stream(), gs.outputs.Memory(last=9)
+    flow = service.input(gs.inputs.Streamz(feed), gs.steps.TRACK_GAP.copy(time=None))
+    flow.output(gaps)
+    live_map = gw.LiveMap(flow, trail=3, color="gap")
+    service.start()
+    down, silent = {"gap": True}, {"trackId": "a", "gap": True, "geometry": shapely.Point(1, 1)}
+    for count, (row, points) in enumerate([(down, 0), (silent, 1), (down, 1)], 1):
+        feed.emit(row)
+        until(lambda count=count: len(gaps.to_pandas()) == count)
+        until(lambda points=points: sum(n for _, n in content(live_map)["layers"][0]["groups"]) == points)
+    service.stop()
+
+
 def test_a_plain_layer_avoids_the_colours_of_classes(service, boats):
     live_map = gw.LiveMap(boats, color="ship")
     for number in range(5):
@@ -142,7 +166,7 @@ def test_a_plain_layer_avoids_the_colours_of_classes(service, boats):
     assert len({*layer(live_map).colors, *(layer(live_map, number).color for number in range(1, 6))}) == 8
 
 
-def test_a_map_opened_mid_run_counts_tracks_that_entered_before(service, until):
+def test_a_map_opened_mid_run_counts_tracks_that_entered_before(service):
     feed, entries = streamz.Stream(), gs.outputs.Memory(last=9)
     flow = service.input(gs.inputs.Streamz(feed), BOATS.copy(time=None))
     flow.geofence(gs.Geofences({"yard": shapely.box(1, 1, 2, 2)})).output(entries)

@@ -1,10 +1,10 @@
 """From a raw file to a running service and its code, with nothing but the mouse and the keyboard."""
 
+import re
 import subprocess
 import sys
 
 import pandas as pd
-import pytest
 
 CSV = """boat,seen,east,north,knots
 7,2024-05-01 10:00:00,4.00,52.00,10
@@ -12,13 +12,6 @@ CSV = """boat,seen,east,north,knots
 7,2024-05-01 10:01:00,4.10,52.05,20
 7,2024-05-01 10:02:00,4.20,52.10,10
 """
-
-
-@pytest.fixture
-def lab(new_lab):
-    lab = new_lab()
-    yield lab
-    lab.close()
 
 
 def test_a_service_made_with_the_mouse_gives_the_same_rows_as_its_file_and_its_python(lab):
@@ -89,7 +82,7 @@ def test_a_service_made_with_the_mouse_gives_the_same_rows_as_its_file_and_its_p
     area = chart.bounding_box()
     for by in (-50, 50):
         chart.click(position={"x": area["width"] / 2 + by, "y": area["height"] / 2 + by})
-    expect(board.get_by_role("combobox", name="Fences")).to_contain_text("(1 fence)")
+    expect(board.get_by_role("combobox", name=re.compile("^Fences"))).to_contain_text("(1 fence)")
 
     add("output", "file")
     page.keyboard.type("crossings.csv")

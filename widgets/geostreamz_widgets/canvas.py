@@ -15,6 +15,7 @@ from geostreamz_widgets.positions import Points
 
 _MARK_SECONDS = 2.0  # for how long a transition is sent, so that a snapshot that is skipped loses none
 _FIT_SECONDS = 3.0
+_KINDS = ("enter", "exit", "dwell", "cross")
 
 
 class Canvas(Panel):
@@ -106,7 +107,7 @@ class Canvas(Panel):
         content = {
             "layers": told_apart([each.content for each in drawn]),
             "marks": [[each.number, each.kind, each.place] for each in recent],
-            "marking": any(layer.scene.marks_transitions for layer in layers),
+            "marking": [kind for kind in _KINDS if any(kind in layer.scene.kinds for layer in layers)],
             "status": next((layer.scene.service.status for layer in layers if layer.visible), None),
             **self._find(named),
         }

@@ -71,6 +71,12 @@ class Edits:
             self.fences.change(key.name, category=key.category, new_name=new.name, new_category=new.category)
             self._done.append((f"renaming {key.name}", [(old, new)]))
 
+    def limit(self, key: Key, limit: str, time: str | None) -> None:
+        """Set a fence's ``active_from`` or ``active_until``. None is no limit."""
+        old = self._fence(key)
+        self.fences.change(key.name, category=key.category, attributes={limit: time})
+        self._done.append((f"timing {key.name}", [(old, key)]))
+
     def delete(self, key: Key) -> None:
         """Remove a fence."""
         old = self._fence(key)

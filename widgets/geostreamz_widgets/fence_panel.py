@@ -20,6 +20,7 @@ from geostreamz_widgets.mercator import WGS84
 from geostreamz_widgets.panel import Panel, Snapshot
 
 _LISTED = 200
+_LIMITS = ("active_from", "active_until")
 _MOST_VERTICES_SHOWN = 20_000
 
 
@@ -106,6 +107,8 @@ class FencePanel(Panel):
                     raise gs.Error("a fence needs a name.")
                 edits.rename(Key(*key), new)
                 self._selected = new
+            case {"do": "limit", "key": key, "about": limit, "time": time} if limit in _LIMITS:
+                edits.limit(Key(*key), limit, time.strip() or None)
             case {"do": "delete", "key": key}:
                 edits.delete(Key(*key))
             case {"do": "undo"} if not edits.latest and self._earlier is not None:
@@ -189,8 +192,14 @@ def _described(version: Any, position: int) -> dict[str, Any]:
     fence = version[position]
     (area,) = version.take(np.array([position])).areas
     facts = [["Area", f"{area / 1e6:,.2f} km²" if area >= 1e5 else f"{area:,.0f} m²"]] if area else []
-    facts += [[name, texts.as_text(value)] for name, value in fence.attributes.items() if value is not None]
-    return {"key": [fence.category, fence.name], "facts": facts, "shape": fence_shapes.editable(fence, version.crs)}
+    given = {name: value for name, value in fence.attributes.items() if value is not None}
+    facts += [[name, texts.as_text(value)] for name, value in given.items() if name not in _LIMITS]
+    return {
+        "key": [fence.category, fence.name],
+        "facts": facts,
+        "limits": {name: str(given.get(name, "")).removesuffix("+00:00") for name in _LIMITS},
+        "shape": fence_shapes.editable(fence, version.crs),
+    }
 
 
 def _counted(count: int) -> str:

@@ -92,9 +92,11 @@ def _counts(version: Any, batches: Sequence[gs.Batch]) -> NDArray[np.int64]:
     counts = np.zeros(len(version), np.int64)
     for events in batches:
         if events.definition.has_points:
-            _, fences = version.locate(*events.points(), events.definition.crs)
+            rows, fences = version.locate(*events.points(), events.definition.crs)
         else:
-            _, fences = version.locate_shapes(events.shapes(), events.definition.crs)
+            rows, fences = version.locate_shapes(events.shapes(), events.definition.crs)
+        if version.activity:
+            fences = fences[version.activity.holds(fences, events.time[rows])]
         counts += np.bincount(fences, minlength=len(version))
     return counts
 

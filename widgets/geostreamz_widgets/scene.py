@@ -18,7 +18,7 @@ class Scene:
     ) -> None:
         self.transitions = transitions
         self.fences: list[tuple[gs.Geofences, str | None]] = []
-        self.marks_transitions = False
+        self.kinds: list[str] = []
         self.service = source.service if isinstance(source, gs.Flow) else source
         self._flow = source if isinstance(source, gs.Flow) else None
         self._new_positions = new_positions
@@ -72,7 +72,7 @@ class Scene:
             for name in coming.positions:
                 lineage, end = (self._flow.description, self._flow.name) if self._flow else (description, name)
                 self._positions[name].origin = repr([self.service.name, subject.inputs_of(lineage, end)])
-            self.fences, self.marks_transitions = coming.fences, bool(coming.transitions)
+            self.fences, self.kinds = coming.fences, coming.kinds
 
     def _subject(self, description: gs.Description) -> subject.Subject:
         if self._flow is None:

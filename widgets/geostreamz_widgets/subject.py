@@ -1,10 +1,12 @@
 """Which elements of a service a map shows: their positions, their transitions and their fences."""
 
+import re
 from dataclasses import dataclass, field
 
 import geostreamz as gs
 
 _KEEPS_EVERY_EVENT = gs.steps.Calculate | gs.steps.Enrich | gs.steps.Geotag | gs.steps.Project
+_LOOKS_BACK = re.compile(r"\b(previous|enter|exit)\s*\(")
 
 OWN = ""
 """Stands for the flow that the map was given, which may be no element of the service."""
@@ -19,6 +21,8 @@ class Subject:
     """Each with the prefix of its geofence step."""
     fences: list[tuple[gs.Geofences, str | None]] = field(default_factory=list)
     """Each with the pattern that selects from it."""
+    kinds: list[str] = field(default_factory=list)
+    """The transitions that its geofence steps can give."""
 
 
 def of_service(description: gs.Description) -> Subject:
@@ -28,7 +32,7 @@ def of_service(description: gs.Description) -> Subject:
     repeated = {name for link in feeds for name in _same_events_upstream(description, link.name)}
     positions = [str(link) for link in feeds if link.port or link.name not in repeated]
     inputs = [name for name, placed in description.items() if placed.definition and placed.definition.geometry]
-    return Subject(positions or inputs, list(prefixes.items()), _fences(description))
+    return Subject(positions or inputs, list(prefixes.items()), _fences(description), _kinds(description))
 
 
 def of_flow(flow: gs.Flow, name: str, description: gs.Description) -> Subject:
@@ -41,7 +45,8 @@ def of_flow(flow: gs.Flow, name: str, description: gs.Description) -> Subject:
         if any(link.name in downstream for link in placed.links):
             downstream.add(placed.name)
     below = [(each, prefix) for each, prefix in _prefixes(description).items() if each in downstream - {name}]
-    return Subject([OWN], transitions or below, _fences({**lineage, **description}))
+    marked = lineage if transitions else {each: description[each] for each, _ in below}
+    return Subject([OWN], transitions or below, _fences({**lineage, **description}), _kinds(marked))
 
 
 def collections(description: gs.Description) -> list[gs.Geofences]:
@@ -66,6 +71,11 @@ def _prefixes(description: gs.Description) -> dict[str, str]:
     }
 
 
+def _kinds(description: gs.Description) -> list[str]:
+    steps = [placed.element for placed in description.values() if isinstance(placed.element, gs.steps.Geofence)]
+    return [kind for step in steps for kind in (*step.transitions, *(["dwell"] if step.dwell else []))]
+
+
 def _fences(description: gs.Description) -> list[tuple[gs.Geofences, str | None]]:
     steps = (placed.element for placed in description.values())
     held = ((getattr(step, "fences", None), getattr(step, "select", None)) for step in steps)
@@ -74,7 +84,10 @@ def _fences(description: gs.Description) -> list[tuple[gs.Geofences, str | None]
 
 def _same_events_upstream(description: gs.Description, name: str) -> set[str]:
     """Return the elements whose every event reaches `name`, so that showing them too would add nothing."""
-    if not isinstance(description[name].element, _KEEPS_EVERY_EVENT):
+    step = description[name].element
+    if not isinstance(step, _KEEPS_EVERY_EVENT):
         return set()
+    if isinstance(step, gs.steps.Calculate) and any(map(_LOOKS_BACK.search, step.fields.values())):
+        return set()  # it follows tracks, so it drops late events and those with no track id
     sources = {link.name for link in description[name].links if not link.port}
     return sources.union(*(_same_events_upstream(description, source) for source in sources))

@@ -20,7 +20,7 @@ _numbers = itertools.count()
 
 
 class Transition(NamedTuple):
-    """A track's entry into a fence, or its exit."""
+    """A track's entry into a fence, or its dwell, exit or crossing."""
 
     number: int
     seen_at: float

@@ -7,7 +7,7 @@ from typing import Any
 import geostreamz as gs
 from geostreamz_widgets import assets, fence_panel
 from geostreamz_widgets.controls import Controls
-from geostreamz_widgets.designer import rows, views
+from geostreamz_widgets.designer import palette, rows, views
 from geostreamz_widgets.designer.card import Card
 from geostreamz_widgets.designer.editors import Editors
 from geostreamz_widgets.designer.sketch import Sketch
@@ -25,9 +25,10 @@ class Board(Controls):
         self.sketch = Sketch(service)
         self.editors = Editors(self.sketch, self._editing)
         self._rows = rows.Rows(self.hurry)
-        self._palette = views.palette()
+        self._palette = palette.offers()
         self._selected: int | None = None
         self._tab = "out"
+        self._port: str | None = None
         self._heard = 0
         self._refused: dict[str, str] = {}
         self._saving: dict[str, Any] = {}
@@ -81,7 +82,7 @@ class Board(Controls):
     def _drawing(self, card: Card | None) -> dict[str, Any]:
         """Return what changes only with an edit."""
         sketch = self.sketch
-        state = (sketch.cards, card, self._tab, [fences.current() for fences in sketch.holding(gs.Geofences)])
+        state = self._state(card)
         if self._drawn[0] != state:
             drawing = {
                 "graph": views.graph(sketch),
@@ -92,11 +93,18 @@ class Board(Controls):
         return self._drawn[1]
 
     def _pane(self, card: Card | None) -> dict[str, Any]:
+        if self._may_call != self._state(card):
+            self._may_call = None  # one press of Preview is one preview
         if card is None or self._tab == "python":
             return {"note": "Select an element to see its fields and its rows."}
         if self._tab == "fields":
             return rows.fields(self.sketch, card)
-        return self._rows.of(self.sketch, card, self._tab, may_call=self._may_call == (self.sketch.cards, card))
+        return self._rows.of(self.sketch, card, self._tab, self._port, may_call=self._may_call == self._state(card))
+
+    def _state(self, card: Card | None) -> object:
+        """Return all that a drawing or a preview depends on."""
+        fences = [each.current() for each in self.sketch.holding(gs.Geofences)]
+        return self.sketch.cards, card, self._tab, self._port, fences
 
     def _python(self) -> dict[str, str]:
         try:
@@ -118,6 +126,8 @@ class Board(Controls):
                 self._selected = key
             case {"do": "tab", "tab": tab}:
                 self._tab = tab
+            case {"do": "port", "port": port}:
+                self._port = port
             case {"do": "add", "kind": kind, "type": name}:
                 self._selected = sketch.add(kind, name, sketch.card(self._selected)).key
             case {"do": "undo" | "redo" as way}:
@@ -155,7 +165,7 @@ class Board(Controls):
             case {"do": "delete"}:
                 sketch.delete(card)
             case {"do": "preview"}:
-                self._may_call = sketch.cards, card
+                self._selected, self._may_call = card.key, self._state(card)
 
     def _fill(self, card: Card, option: str, value: Any) -> None:
         before = self.sketch.service.problems().get(card.name)

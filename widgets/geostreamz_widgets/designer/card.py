@@ -51,6 +51,16 @@ class Card:
         return () if self.kind == "input" else getattr(self.model, "input_ports", ("in",))
 
     @property
+    def optional_ports(self) -> tuple[str, ...]:
+        """Those of `input_ports` that need no link."""
+        return getattr(self.model, "optional_ports", ())
+
+    @property
+    def unsupplied(self) -> list[str]:
+        """The options that must be set, because the optional port of the same name has no link."""
+        return [port for port in self.optional_ports if port in self.model.model_fields and not self.sources.get(port)]
+
+    @property
     def links(self) -> list[gs.Link]:
         """All that it reads."""
         return [link for links in self.sources.values() for link in links]
@@ -74,6 +84,9 @@ class Card:
             element = gs.catalog.from_form(self.model, typed, self.base)
         except gs.catalog.FormError as error:
             return replace(self, typed=typed, mistakes=error.problems)
+        if missing := [name for name in self.unsupplied if getattr(element, name) is None]:
+            mistakes = dict.fromkeys(missing, "this is required, unless a flow supplies it.")
+            return replace(self, typed=typed, mistakes=mistakes)
         card = replace(self, typed=typed, element=element, mistakes={})
         if not isinstance(element, gs.inputs.Input) or (self.definition and not self.guessed):
             return card
@@ -83,6 +96,11 @@ class Card:
             return replace(card, definition=element.infer(guess_roles=True), guessed=True)
         except (gs.Error, OSError) as error:
             return replace(self, typed=typed, mistakes={self.model.positional or "": str(error)})
+
+    def reading(self, port: str, links: tuple[gs.Link, ...]) -> "Card":
+        """Return the card with these links at a port."""
+        card = replace(self, sources={**self.sources, port: links})
+        return card.filled({}) if port in self.optional_ports else card
 
     def relinked(self, names: Mapping[str, str]) -> "Card":
         """Return the card with each link under its new name, and without those to what `names` leaves out."""

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import pandas as pd
+
 import geostreamz as gs
 from geostreamz_widgets import texts
 from geostreamz_widgets.designer.card import Card
@@ -23,29 +25,40 @@ class Rows:
         self._thread: threading.Thread | None = None
         self._preview: tuple[object, dict[str, Any]] = None, {}
 
-    def of(self, sketch: Sketch, card: Card, side: str, *, may_call: bool) -> dict[str, Any]:
+    def of(self, sketch: Sketch, card: Card, side: str, port: str | None, *, may_call: bool) -> dict[str, Any]:
         """Return a `note` and perhaps a `table` for a card's ``in``, ``out`` or ``rejects``.
 
-        Without `may_call`, a preview that would run a user's function is offered and not made.
+        Where that side has several `ports`, the rows are those of `port`, or else of the first.
+        Without `may_call`, a preview that would run a user's function or send requests is offered and not made.
         """
+        ports: list[str | None] = ["rejects"]
+        if side == "in" or (card.kind, side) == ("output", "out"):
+            ports = [each for each in card.input_ports if card.sources.get(each)]
+        elif side == "out":
+            ports = [each for each in sketch.outlets(card) if each != "rejects"]
+        port = port if port in ports else next(iter(ports), None)
+        shown = self._at(sketch, card, side, port, may_call=may_call)
+        return shown | {"ports": ports, "port": port} if ports[1:] else shown
+
+    def _at(self, sketch: Sketch, card: Card, side: str, port: str | None, *, may_call: bool) -> dict[str, Any]:
         if card.kind == "input" and side == "in":
             return {"note": "An input reads no other element. Its records are under Rows out."}
         if _has_run(sketch, card):
-            frame = sketch.service.latest(card.name, None if side == "out" else side).tail(_ROWS)
+            frame = _latest(sketch, card, side, port).tail(_ROWS)
             note = "The latest rows of the run, newest first." if len(frame) else "None in this run."
             return {"note": note, "table": texts.as_table(frame[::-1])}
         if card.kind == "output" and side == "rejects":
             return {"note": "An output has rejects only once it has run."}
         reads = side == "in" or card.kind == "output"
-        links = card.links if reads else [gs.Link(card.name, None if side == "out" else side)]
+        links = list(card.sources.get(port or "", ())) if reads else [gs.Link(card.name, port)]
         flow = sketch.flow(links)
         if flow is None or (card.mistakes and not reads):
-            if side == "out" and not reads and sketch.flow(card.links):
-                shown = self.of(sketch, card, "in", may_call=may_call)
+            if side == "out" and not reads and sketch.incoming(card):
+                shown = self._at(sketch, card, "in", card.input_ports[0], may_call=may_call)
                 return shown | {"note": f"Until it is filled in, these are the rows that reach it. {shown['note']}"}
             return {"note": "Rows show here once this element, and all that it reads, is connected and filled in."}
         if sketch.calls_function(link.name for link in links) and not may_call:
-            return {"note": "A preview would call a function of yours.", "ask": True}
+            return {"note": "A preview would call a function of yours, or a web service.", "ask": True}
         wanted = (card, links, sketch.cards, [fences.current() for fences in sketch.holding(gs.Geofences)])
         made, shown = self._preview
         if made == wanted:
@@ -95,6 +108,18 @@ def fields(sketch: Sketch, card: Card) -> dict[str, Any]:
     rows = [[name, field.label, roles.get(name, "")] for name, field in definition.fields.items()]
     note = f"The fields that {'leave' if leaving or card.definition else 'reach'} {card.name}."
     return {"note": note, "table": {"columns": ["Field", "Type", "Role"], "rows": rows}}
+
+
+def _latest(sketch: Sketch, card: Card, side: str, port: str | None) -> pd.DataFrame:
+    service = sketch.service
+    if side == "in" and len(card.sources) > 1:
+        # The run keeps what came in at all ports together, so ask the elements that it came from.
+        links = card.sources.get(port or "", ())
+        frames = [_latest(sketch, sketch.cards[link.name], "out", link.port) for link in links]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    if side == "out" and card.kind != "output":
+        return service.latest(card.name, port or sketch.outlets(card)[0] or "out")
+    return service.latest(card.name, None if side == "out" else side)
 
 
 def _has_run(sketch: Sketch, card: Card) -> bool:

@@ -63,7 +63,7 @@ class Sketch:
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
         card = Card(next(name for name in names if name not in self.cards), kind, gs.catalog.model_for(kind, type_name))
         if after and card.input_ports:
-            links = after.links if after.kind == "output" else [gs.Link(after.name)]
+            links = after.links if after.kind == "output" else [gs.Link(after.name, self.outlets(after)[0])]
             card = replace(card, sources={card.input_ports[0]: tuple(links)} if links else {})
         self.put(card.filled({}))
         return card
@@ -81,12 +81,12 @@ class Sketch:
         """Have a card read `link` too."""
         links = card.sources.get(port, ())
         if link not in links:
-            self.put(replace(card, sources={**card.sources, port: (*links, link)}))
+            self.put(card.reading(port, (*links, link)))
 
     def disconnect(self, link: gs.Link, card: Card, port: str) -> None:
         """Have a card no longer read `link`."""
         kept = tuple(each for each in card.sources.get(port, ()) if each != link)
-        self.put(replace(card, sources={**card.sources, port: kept}))
+        self.put(card.reading(port, kept))
 
     def rename(self, card: Card, name: str) -> None:
         """Give a card another name, in the links to it too."""
@@ -136,12 +136,18 @@ class Sketch:
         except gs.Error:
             return None
 
+    def outlets(self, card: Card) -> list[str | None]:
+        """Return a card's output ports, the main one first. That is None unless it has a name, as a branch does."""
+        flow = self.flow([gs.Link(card.name)])
+        main, *others = flow.ports if flow else ("out", "rejects")
+        return [None if main == "out" else main, *others]
+
     def incoming(self, card: Card) -> gs.Flow | None:
         """Return the flow that reaches a card's main port."""
         return self.flow(card.sources.get(card.input_ports[0], ())) if card.input_ports else None
 
     def calls_function(self, names: Iterable[str]) -> bool:
-        """Tell whether getting rows from these elements would run a function of the user's."""
+        """Tell whether getting rows from these elements would run a function of the user's, or send requests."""
         models = (self.cards[name].model for name in self.upstream(names))
         return any(option.kind == "function" for model in models for option in gs.catalog.options_of(model))
 

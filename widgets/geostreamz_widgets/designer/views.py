@@ -1,26 +1,30 @@
-"""The palette, the graph and the form, as the plain data that the browser draws."""
+"""The graph and the form, as the plain data that the browser draws."""
 
 import contextlib
-import inspect
 import itertools
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import geostreamz as gs
+from geostreamz_widgets.designer import palette
 from geostreamz_widgets.designer.card import Card
 from geostreamz_widgets.designer.sketch import Sketch
 
 HOLDS: dict[str, type] = {"definition": gs.Definition, "geofences": gs.Geofences}
 _ABOUT_LINKS = ("nothing is connected", "it reads ", "merged flows", "a live input with no definition")
 _MOST_PATHS = 50
-
-
-def palette() -> dict[str, list[dict[str, Any]]]:
-    """Return the types that can be added, by kind."""
-    kinds = get_args(gs.catalog.Kind)
-    return {kind: [_offer(kind, name) for name in sorted(gs.catalog.type_names(kind))] for kind in kinds}
+_EXAMPLES = {
+    ("apply", "adds"): "deck: double",
+    ("buffer", "distance"): "500m, or an expression in metres",
+    ("call", "adds"): "owner: string\nflag: {type: string, column: flags.0}",
+    ("call", "headers"): "Authorization: Bearer ${TOKEN}",
+    ("call", "url"): "https://example.org/ships/{id}",
+    ("choice", "when"): "condition",
+    ("range_fan", "range"): "2km, or an expression in metres",
+    ("window", "stats"): "mean(speed)",
+}
 
 
 def graph(sketch: Sketch) -> dict[str, Any]:
@@ -37,6 +41,7 @@ def graph(sketch: Sketch) -> dict[str, Any]:
                 "state": "unfinished" if not card.element else "problem" if problem else "",
                 "problem": problem,
                 "inlets": card.input_ports,
+                "optional": card.optional_ports,
                 "outlets": _outlets(sketch, card),
             }
         )
@@ -56,7 +61,7 @@ def form(sketch: Sketch, card: Card, blame: Mapping[tuple[int, str], str]) -> di
     if problem := _problem(sketch, card, sketch.service.problems()):
         place, _, reason = problem.partition(": ")
         if problem.startswith(_ABOUT_LINKS):
-            errors[":from"] = problem
+            errors[_beside(card, problem)] = problem
         elif not errors:
             only = options[0].name if len(options) == 1 else ":editor" if maps else ""
             errors = {place: reason} if place in values else {blame.get((card.key, problem), only): problem}
@@ -67,13 +72,25 @@ def form(sketch: Sketch, card: Card, blame: Mapping[tuple[int, str], str]) -> di
         if card.name not in sketch.upstream([name])
         for port in _outlets(sketch, other)
     ]
+    chief = card.model.positional if card.kind == "step" and not maps else None
+    shown = [
+        _option(sketch, option, values[option.name])
+        | {
+            "leads": option.required or option.name == chief or option.name in card.optional_ports,
+            "required": option.required or option.name in card.unsupplied,
+            "example": _EXAMPLES.get((card.type, option.name), ""),
+            "each": "branch" if issubclass(card.model, gs.steps.Choice) else "field",
+        }
+        for option in options
+    ]
     return {
         "key": card.key,
         "name": card.name,
         "kind": card.kind,
         "type": card.type,
-        "summary": _summary(card.model),
-        "options": [_option(sketch, option, values[option.name]) for option in options],
+        "summary": palette.summary(card.model),
+        "options": sorted(shown, key=lambda option: (not option["leads"], option["name"] != chief)),
+        "optional": card.optional_ports,
         "errors": errors,
         "fields": list(incoming.definition.fields) if incoming and incoming.definition else [],
         "sources": {port: list(map(str, card.sources.get(port, ()))) for port in card.input_ports},
@@ -93,26 +110,18 @@ def _problem(sketch: Sketch, card: Card, problems: Mapping[str, str]) -> str:
 
 
 def _outlets(sketch: Sketch, card: Card) -> list[str | None]:
-    """Return the output ports: None for the main one, and also any that is read though it is gone."""
+    """Return the output ports, the main one first, and also any that is read though it is gone."""
     if card.kind == "output":
         return []
-    flow = sketch.flow([gs.Link(card.name)])
+    main, *others = sketch.outlets(card)
     read = [link.port for other in sketch.cards.values() for link in other.links if link.name == card.name]
-    return list(dict.fromkeys([None, *(flow.ports[1:] if flow else ["rejects"]), *read]))
+    return list(dict.fromkeys([main, *others, *filter(None, read)]))
 
 
-def _offer(kind: gs.catalog.Kind, name: str) -> dict[str, Any]:
-    try:
-        model = gs.catalog.model_for(kind, name)
-    except gs.Error as error:
-        return {"type": name, "summary": str(error), "usable": False}
-    if any(option.required and option.kind == "object" for option in gs.catalog.options_of(model)):
-        return {"type": name, "summary": "It holds a Python object, so add it in a cell.", "usable": False}
-    return {"type": name, "summary": _summary(model), "usable": True}
-
-
-def _summary(model: type) -> str:
-    return " ".join(inspect.cleandoc(model.__doc__ or "").partition("\n\n")[0].split())
+def _beside(card: Card, problem: str) -> str:
+    """Return the key of the Reads from that a problem with links belongs under."""
+    others = card.input_ports[1:]
+    return next((f":from {port}" for port in others if f"port {port!r}" in problem), ":from")
 
 
 def _option(sketch: Sketch, option: gs.catalog.Option, value: Any) -> dict[str, Any]:
@@ -120,7 +129,6 @@ def _option(sketch: Sketch, option: gs.catalog.Option, value: Any) -> dict[str, 
         "name": option.name,
         "kind": option.kind,
         "description": option.description,
-        "required": option.required,
         "default": option.default if isinstance(option.default, str) else "",
         "choices": list(map(str, option.choices)),
         "value": value,

@@ -3,7 +3,7 @@ import { toolbar } from "./designer_bar.js";
 import { flowGraph } from "./designer_graph.js";
 import { lineTo } from "./designer_line.js";
 import { html, setText } from "./dom.js";
-import { button, sentence } from "./draft.js";
+import { button, sentence, setChoices } from "./draft.js";
 import { elementForm } from "./form.js";
 import { code, ownKeys, table, tabs } from "./parts.js";
 import { subscribe } from "./snapshots.js";
@@ -14,7 +14,11 @@ const NO_ROWS = { columns: [], rows: [] };
 function rowsPane(title, say) {
   const [note, grid] = [html("span", { class: "gsz-quiet gsz-grow" }), table(title, "")];
   const ask = button("Preview", null, { hidden: "" });
+  const ports = html("select", { "aria-label": `Port of ${title}`, hidden: "" });
+  ports.onchange = () => say({ do: "port", port: ports.value || null });
   function show({ pane, form }) {
+    ports.hidden = !pane.ports;
+    setChoices(ports, (pane.ports ?? []).map((port) => [port ?? "", port ?? "out"]), pane.port ?? "");
     setText(note, pane.note);
     ask.hidden = !pane.ask;
     ask.onclick = () => say({ do: "preview", key: form.key });
@@ -22,7 +26,7 @@ function rowsPane(title, say) {
     if (!pane.busy) grid.show(pane.table ?? NO_ROWS);
     grid.node.hidden = !grid.node.querySelector("td");
   }
-  return { node: html("div", {}, html("div", { class: "gsz-pane-note" }, note, ask), grid.node), show };
+  return { node: html("div", {}, html("div", { class: "gsz-pane-note" }, ports, note, ask), grid.node), show };
 }
 
 function pythonPane() {

@@ -1,7 +1,7 @@
 // The Designer's toolbar, and the palette and the save box that open under it.
+import { palette } from "./designer_palette.js";
 import { html, setChildren, setText } from "./dom.js";
 import { button, sentence, textBox } from "./draft.js";
-import { described } from "./form.js";
 
 const WORDS = {
   new: "Not started", running: "Running", paused: "Paused", finished: "Finished", stopped: "Stopped", failed: "Failed",
@@ -49,15 +49,12 @@ export function toolbar(say, onAdd) {
   }
   const menus = { input: "+ Input", step: "+ Step", output: "+ Output" };
   const adders = Object.entries(menus).map(([kind, label]) => {
-    const menu = html("div", { class: "gsz-palette gsz-drawer", role: "group", "aria-label": `Types of ${kind}`, hidden: "" });
-    menu.onclick = ({ target }) => {
-      const type = target.closest("button:enabled")?.value;
-      if (!type) return;
+    const menu = palette(kind, (type) => {
       open(null);
       say({ do: "add", kind, type });
       onAdd();
-    };
-    return { kind, menu, node: opener(label, menu, { "aria-label": `Add ${kind}` }) };
+    });
+    return { kind, menu, node: opener(label, menu.node, { "aria-label": `Add ${kind}` }) };
   });
   const undo = button("Undo", () => say({ do: "undo" }), { title: "Ctrl+Z" });
   const redo = button("Redo", () => say({ do: "redo" }), { title: "Ctrl+Shift+Z" });
@@ -87,11 +84,7 @@ export function toolbar(say, onAdd) {
     start.disabled = active ? !now.changed : !now.graph.nodes.length;
     pause.disabled = stop.disabled = !active;
     [undo.disabled, redo.disabled] = [!now.undo, !now.redo];
-    for (const { kind, menu } of adders) {
-      setChildren(menu, now.palette[kind].map(({ type, summary, usable }) =>
-        html("button", { type: "button", value: type, "aria-label": `${type} ${kind}`, title: summary.replaceAll("`", ""), ...(!usable && { disabled: "" }) },
-          html("b", {}, type), html("span", { class: "gsz-help" }, ...described(summary)))));
-    }
+    for (const { kind, menu } of adders) menu.show(now.palette[kind]);
     saving.show(now);
     const texts = [sentence(now.refused[""] ?? ""), ...now.errors].filter(Boolean);
     setChildren(errors, texts.map((text) => html("div", { class: "gsz-error" }, text)));

@@ -5,7 +5,8 @@ import { curve, layOut } from "./graph_layout.js";
 const PORT_PITCH = 18;
 const DRAG_PIXELS = 4;
 const spelt = (name, port) => (port ? `${name}.${port}` : name);
-const offset = (ports, port) => (ports.indexOf(port) - Math.max(0, ports.length - 2) / 2) * PORT_PITCH;
+const isNamed = (port) => ![null, "in", "rejects"].includes(port);
+const offset = (ports, port) => (Math.max(0, ports.indexOf(port)) - Math.max(0, ports.length - 2) / 2) * PORT_PITCH;
 
 // Returns {node, show(graph, selected, counts), cancel}.
 export function flowGraph(say, onOpen) {
@@ -32,7 +33,7 @@ export function flowGraph(say, onOpen) {
 
   function join(target) {
     const box = target?.closest(".gsz-box");
-    const inlet = target?.closest(".gsz-inlet") ?? box?.querySelector(".gsz-inlet");
+    const inlet = target?.closest(".gsz-inlet") ?? box?.querySelector(".gsz-inlet[data-needed=true]") ?? box?.querySelector(".gsz-inlet");
     if (inlet && node.contains(box)) say({ do: "connect", key: Number(box.dataset.key), port: inlet.dataset.port, link: armed.dataset.link });
     arm(null);
   }
@@ -80,7 +81,7 @@ export function flowGraph(say, onOpen) {
     return { box: html("div", { class: "gsz-box", "data-key": key }, face, ports), face, ports, name, type, count };
   }
 
-  function drawBox(each, { x, y, width, height }) {
+  function drawBox(each, { x, y, width, height }, links) {
     const { box, face, ports, name, type } = made.get(each.key);
     box.style.cssText = `left:${x}px;top:${y}px;width:${width}px;height:${height}px`;
     Object.assign(box.dataset, { kind: each.kind, state: each.state });
@@ -90,9 +91,15 @@ export function flowGraph(say, onOpen) {
     face.setAttribute("aria-label", `${each.name}, ${each.type} ${each.kind}${each.problem && `, ${each.problem}`}`);
     const port = (all, one, label, attributes) =>
       html("button", { type: "button", style: `top:${height / 2 + offset(all, one)}px`, title: label, "aria-label": label, ...attributes });
+    const free = (one) => !links.some((link) => link.target === each.name && link.inlet === one);
+    const state = (one) => ({ [each.optional.includes(one) ? "data-spare" : "data-needed"]: free(one) });
+    const named = (all, side) =>
+      all.filter(isNamed).map((one) => html("span", { class: "gsz-port-name", style: `top:${height / 2 + offset(all, one)}px;${side}:100%` }, one));
     setChildren(ports, [
+      ...named(each.inlets, "right"),
+      ...named(each.outlets, "left"),
       ...each.inlets.map((one) =>
-        port(each.inlets, one, `Connect to ${spelt(each.name, each.inlets.length > 1 && one)}`, { class: "gsz-inlet", "data-port": one, tabindex: -1 })),
+        port(each.inlets, one, `Connect to ${spelt(each.name, each.inlets.length > 1 && one)}`, { class: "gsz-inlet", "data-port": one, tabindex: -1, ...state(one) })),
       ...each.outlets.map((one) =>
         port(each.outlets, one, `Connect from ${spelt(each.name, one)}`, { class: "gsz-outlet", "data-port": one ?? "", "data-link": spelt(each.name, one), "aria-pressed": false })),
     ]);
@@ -105,14 +112,15 @@ export function flowGraph(say, onOpen) {
     const routed = links.map((link) => ({
       ...link, leave: offset(byName.get(link.source).outlets, link.outlet), arrive: offset(byName.get(link.target).inlets, link.inlet),
     }));
-    const layout = layOut(nodes, routed, { width: 132, height: 24 + most * PORT_PITCH, across: 44, margin: 18 });
+    const across = 44 + 44 * ["inlets", "outlets"].filter((side) => nodes.some((each) => each[side].some(isNamed))).length;
+    const layout = layOut(nodes, routed, { width: 132, height: 24 + most * PORT_PITCH, across, margin: 18 });
     sheet.style.cssText = `width:${layout.width}px;height:${layout.height}px`;
     for (const [key, { box }] of made) if (!nodes.some((each) => each.key === key)) box.remove(), made.delete(key);
     nodes.forEach((each, i) => {
       if (!made.has(each.key)) made.set(each.key, makeBox(each.key));
       const { box } = made.get(each.key);
       if (boxes.children[i] !== box) boxes.insertBefore(box, boxes.children[i] ?? null);
-      drawBox(each, layout.boxes.get(each.name));
+      drawBox(each, layout.boxes.get(each.name), links);
     });
     setChildren(wires, routed.map((link) => svg("path", { class: "gsz-wire", "data-port": link.outlet ?? "", d: layout.path(link) })));
     setChildren(cuts, routed.map((link) => {

@@ -1,6 +1,7 @@
 // The list of fences beside the editor's map, and the form of the selected one.
 import { html, setChildren, setText } from "./dom.js";
 
+const TIME = "When the fence is active, such as 2026-07-04 20:00";
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 const unique = () => `gsz-${Math.random().toString(36).slice(2)}`;
 
@@ -56,8 +57,10 @@ export function fenceForm(send) {
     name: html("input", { type: "text" }),
     category: html("input", { type: "text", list: suggestions.id }),
     radius: html("input", { type: "number", min: 0, step: "any" }),
+    active_from: html("input", { type: "text", placeholder: "Always", title: TIME }),
+    active_until: html("input", { type: "text", placeholder: "Always", title: TIME }),
   };
-  const titles = { name: "Name", category: "Category", radius: "Radius (m)" };
+  const titles = { name: "Name", category: "Category", radius: "Radius (m)", active_from: "From (UTC)", active_until: "Until (UTC)" };
   const [labels, problems] = [{}, {}];
   for (const [name, input] of Object.entries(inputs)) {
     problems[name] = html("div", { class: "gsz-problem", role: "alert", id: unique() });
@@ -81,6 +84,9 @@ export function fenceForm(send) {
     const circle = [...fence.shape.circle.slice(0, 2), Number(inputs.radius.value)];
     send("reshape", { about: "radius", key: fence.key, shape: { circle } });
   };
+  for (const about of ["active_from", "active_until"]) {
+    inputs[about].onchange = () => send("limit", { about, key: fence.key, time: inputs[about].value });
+  }
   remove.onclick = () => send("delete", { key: fence.key });
 
   function show({ selected, categories }, answer) {
@@ -89,7 +95,7 @@ export function fenceForm(send) {
     if (!fence && node.contains(document.activeElement)) node.parentNode.querySelector("[role=listbox]").focus();
     node.hidden = !fence;
     if (!fence) return;
-    const values = { name: fence.key[1], category: fence.key[0], radius: String(fence.shape.circle?.[2] ?? "") };
+    const values = { name: fence.key[1], category: fence.key[0], radius: String(fence.shape.circle?.[2] ?? ""), ...fence.limits };
     for (const [name, input] of Object.entries(inputs)) {
       // What is being typed stays, and so does a value that was refused.
       const settled = another || values[name] !== shown[name] || (answer?.to === name && !answer.problem);

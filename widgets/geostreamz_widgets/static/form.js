@@ -3,22 +3,23 @@ import { html, setChildren, setText } from "./dom.js";
 import { button, newId, sentence, setChoices, textBox } from "./draft.js";
 import { controlFor, setValue } from "./form_controls.js";
 
-const titled = (name) => (name === "crs" ? "CRS" : name[0].toUpperCase() + name.slice(1).replaceAll("_", " "));
+const titled = (name) => (["crs", "url"].includes(name) ? name.toUpperCase() : name[0].toUpperCase() + name.slice(1).replaceAll("_", " "));
 
 // The models' descriptions put code between backticks.
 export const described = (text) => text.split(/`+/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
 
-// A labelled control with its error and its help. Returns {node, fail(text)}.
-function labelled(title, control, { help = "", required = false, inline = false } = {}) {
+// A labelled control with its error and its help. Returns {node, label, fail(text)}.
+function labelled(title, control, { help = "", inline = false } = {}) {
   const { input } = control;
   input.id = newId();
-  const label = html("label", { for: input.id, id: newId(), class: required ? "gsz-required" : "" }, title);
+  const label = html("label", { for: input.id, id: newId() }, title);
   const error = html("div", { class: "gsz-problem", id: newId(), "aria-live": "polite" });
   const note = html("div", { class: "gsz-help", id: newId() }, ...described(help));
   input.setAttribute("aria-labelledby", label.id);
   input.setAttribute("aria-describedby", `${error.id} ${note.id}`);
   const head = inline ? [html("div", { class: "gsz-row" }, control.node, label)] : [label, control.node];
   return {
+    label,
     node: html("div", { class: "gsz-option" }, ...head, error, note, control.after ?? ""),
     fail(text = "") {
       setText(error, sentence(text));
@@ -40,12 +41,12 @@ function nameBox(say) {
   return { node: field.node, show };
 }
 
-function readsFrom(port, title, say) {
+function readsFrom(port, title, beside, help, say) {
   const input = html("select");
   const list = html("div", { class: "gsz-chips" });
   // Arrow keys change a closed list at each step, so the link is made by the button.
   const connect = button("Connect", () => {
-    say({ do: "connect", link: input.value, port, beside: ":from" });
+    say({ do: "connect", link: input.value, port, beside });
     input.value = "";
     input.focus();
   });
@@ -55,7 +56,7 @@ function readsFrom(port, title, say) {
     say({ do: "disconnect", link: target.dataset.link, port });
     input.focus();
   };
-  const field = labelled(title, { node: html("div", {}, list, html("div", { class: "gsz-row" }, input, connect)), input });
+  const field = labelled(title, { node: html("div", {}, list, html("div", { class: "gsz-row" }, input, connect)), input }, { help });
   function show(form, errors) {
     const read = form.sources[port];
     const others = form.readable.filter((link) => !read.includes(link));
@@ -64,7 +65,7 @@ function readsFrom(port, title, say) {
     const choices = [["", read.length ? "Merge with…" : "Choose…"], ...others.map((link) => [link, link])];
     setChoices(input, choices, others.includes(input.value) ? input.value : "");
     connect.disabled = !input.value;
-    field.fail(errors[":from"]);
+    field.fail(errors[beside]);
   }
   return { node: field.node, show };
 }
@@ -86,9 +87,15 @@ function optionBox(option, index, say, sayLater) {
     type: (value) => sayLater({ do: "set", value, ...about }),
     ask: (message) => say({ ...message, ...about }),
   });
-  const field = labelled(titled(option.name), control, { help: option.description, required: option.required, inline: option.kind === "boolean" });
-  if (option.required) control.input.setAttribute("aria-required", true);
-  return { node: field.node, show: (form, errors) => (control.show(form.options[index], form), field.fail(errors[option.name])) };
+  const field = labelled(titled(option.name), control, { help: option.description, inline: option.kind === "boolean" });
+  function show(form, errors) {
+    const now = form.options[index];
+    control.show(now, form);
+    control.input.ariaRequired = now.required ? "true" : null;
+    field.label.classList.toggle("gsz-required", now.required);
+    field.fail(errors[option.name]);
+  }
+  return { node: field.node, show };
 }
 
 function build(form, line) {
@@ -96,12 +103,16 @@ function build(form, line) {
   const sayLater = (message) => line.sayLater({ ...message, key: form.key });
   const ports = Object.keys(form.sources);
   const options = form.options.map((option, i) => optionBox(option, i, say, sayLater));
-  const required = form.options.filter((option) => option.required).length;
+  const required = form.options.filter((option) => option.leads).length;
   const editors = [];
   if (form.kind === "input") editors.push(editorButton("Definition", "Edit definition…", say, (now) => now.definition || "None yet"));
   if (form.maps) editors.push(editorButton("Mapping", "Map fields…", say, () => "Source and target, side by side"));
   const leading = [...options.slice(0, required), ...editors];
-  const links = ports.map((port) => readsFrom(port, ports.length > 1 ? `Reads from (${port})` : "Reads from", say));
+  const links = ports.map((port, i) => {
+    const replaces = form.options.some((option) => option.name === port) ? `: a flow in place of the option \`${port}\`` : "";
+    const help = form.optional.includes(port) ? `Optional${replaces}.` : "";
+    return readsFrom(port, port === "in" ? "Reads from" : `Reads from (${port})`, i ? `:from ${port}` : ":from", help, say);
+  });
   const parts = [nameBox(say), ...leading, ...links, ...options.slice(required)];
   const general = html("div", { class: "gsz-error", role: "alert" });
   const head = html("div", { class: "gsz-form-head" },

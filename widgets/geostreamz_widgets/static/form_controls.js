@@ -1,6 +1,6 @@
 // A control for each kind of option. Each is {node, input, show(option, form)}; `input` is what its label names.
 import { html, setChildren } from "./dom.js";
-import { button, newId, setChoices, textBox } from "./draft.js";
+import { button, newId, sentence, setChoices, textBox } from "./draft.js";
 
 // Writing the same text again would move the caret.
 export function setValue(input, value) {
@@ -19,7 +19,7 @@ function line(option, edit) {
     input,
     show({ value, choices, default: fallback }) {
       setValue(input, value ?? "");
-      input.placeholder = fallback || (choices.length && option.kind === "yaml" ? choices.join(", ") : PLACEHOLDERS[option.kind] ?? "");
+      input.placeholder = fallback || option.example || (choices.length && option.kind === "yaml" ? choices.join(", ") : PLACEHOLDERS[option.kind] ?? "");
       setChildren(list, choices.map((each) => html("option", { value: each })));
     },
   };
@@ -31,7 +31,7 @@ function lines(option, edit) {
   input.oninput = () => edit.type(many ? input.value.split("\n") : input.value);
   function show({ value, default: fallback }) {
     setValue(input, many ? (value ?? []).join("\n") : value ?? "");
-    input.placeholder = fallback || (many ? "One on each line" : PLACEHOLDERS.yaml);
+    input.placeholder = fallback || option.example || (many ? "One on each line" : PLACEHOLDERS.yaml);
   }
   return { node: input, input, show };
 }
@@ -75,7 +75,7 @@ function ticks(_, edit) {
   return { node, input: node, show };
 }
 
-function pairs(_, edit) {
+function pairs({ each, example }, edit) {
   const rows = html("div", { class: "gsz-pairs" });
   const read = () => [...rows.children].map((row) => [...row.querySelectorAll("input")].map((input) => input.value));
   function addRow() {
@@ -83,13 +83,13 @@ function pairs(_, edit) {
       row.remove();
       add.focus();
       edit.set(read());
-    }, { "aria-label": "Remove this field", class: "gsz-icon" });
-    const name = textBox({ placeholder: "field", "aria-label": "Field name" });
-    const row = html("div", {}, name, "=", textBox({ ...CODE, placeholder: "expression", "aria-label": "Expression" }), remove);
+    }, { "aria-label": `Remove this ${each}`, class: "gsz-icon" });
+    const name = textBox({ placeholder: each, "aria-label": sentence(`${each} name`) });
+    const row = html("div", {}, name, "=", textBox({ ...CODE, placeholder: example || "expression", "aria-label": "Expression" }), remove);
     rows.append(row);
     return name;
   }
-  const add = button("Add a field", () => {
+  const add = button(`Add a ${each}`, () => {
     addRow().focus();
     edit.set(read());
   });

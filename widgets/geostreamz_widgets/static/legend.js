@@ -43,10 +43,10 @@ export class Legend {
       section.node.hidden = section.head.hidden && !rows.length;
     });
     const shades = SHADES.map((opacity) => html("i", { style: `opacity: ${opacity + 0.12}` }));
-    const kinds = ["enter", "exit"].map((kind) => html("span", { class: "gsz-kind", "data-kind": kind }, kind));
+    const kinds = marking.map((kind) => html("span", { class: "gsz-kind", "data-kind": kind }, kind));
     setChildren(this.foot, [
       ...(fullest ? [html("b", {}, "Inside a fence"), html("div", { class: "gsz-shades" }, ...(fullest > 1 ? ["1", ...shades] : [shades[0]]), fullest.toLocaleString("en"))] : []),
-      ...(marking ? [html("div", { class: "gsz-kinds" }, ...kinds)] : []),
+      ...(marking.length ? [html("div", { class: "gsz-kinds" }, ...kinds)] : []),
     ]);
     this.foot.hidden = !this.foot.children.length;
     this.node.hidden = this.foot.hidden && [...this.sections.values()].every(({ node }) => node.hidden);

@@ -1,7 +1,13 @@
-// Transitions, where they happened: a ring for an enter and a diamond for an exit, which spread and fade.
+// Transitions, where they happened: each kind has a shape, which spreads and fades.
 
 const LIFE_MS = 3000;
 const MOST = 400;
+// An enter is a ring.
+const PATHS = {
+  exit: [[[0, -1], [1, 0], [0, 1], [-1, 0]]],
+  dwell: [[[-0.75, -0.75], [0.75, -0.75], [0.75, 0.75], [-0.75, 0.75]]],
+  cross: [[[-0.75, -0.75], [0.75, 0.75]], [[0.75, -0.75], [-0.75, 0.75]]],
+};
 
 export class Marks {
   newest = -1;
@@ -22,13 +28,13 @@ export class Marks {
       const [x, y, age] = [view.x(mark.x), view.y(mark.y), (now - mark.began) / LIFE_MS];
       const size = 18 - 12 * (1 - age) ** 3;
       context.beginPath();
-      if (mark.kind === "exit") {
-        for (const [dx, dy] of [[0, -1], [1, 0], [0, 1], [-1, 0]]) context.lineTo(x + dx * size, y + dy * size);
+      const shaped = Object.hasOwn(PATHS, mark.kind);
+      if (!shaped) context.arc(x, y, size * 0.85, 0, 2 * Math.PI);
+      for (const path of shaped ? PATHS[mark.kind] : []) {
+        path.forEach(([dx, dy], i) => context[i ? "lineTo" : "moveTo"](x + dx * size, y + dy * size));
         context.closePath();
-      } else {
-        context.arc(x, y, size * 0.85, 0, 2 * Math.PI);
       }
-      context.strokeStyle = context.fillStyle = mark.kind === "exit" ? theme.exit : theme.enter;
+      context.strokeStyle = context.fillStyle = theme[shaped ? mark.kind : "enter"];
       context.globalAlpha = 0.18 * (1 - age);
       context.fill();
       context.globalAlpha = 1 - age ** 2;

@@ -21,7 +21,7 @@ function readTheme(container) {
   const style = getComputedStyle(container);
   const read = (name) => style.getPropertyValue(`--gsz-${name}`).trim();
   const theme = { colors: Array.from({ length: 17 }, (_, number) => read(`color-${number}`)) };
-  for (const name of ["land", "shore", "fence", "fenceFill", "fenceText", "halo", "text", "enter", "exit", "accent", "font"]) {
+  for (const name of ["land", "shore", "fence", "fenceFill", "fenceText", "halo", "text", "enter", "exit", "dwell", "cross", "accent", "font"]) {
     theme[name] = read(name.replace(/[A-Z]/, (letter) => `-${letter.toLowerCase()}`));
   }
   return theme;
