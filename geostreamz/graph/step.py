@@ -94,6 +94,9 @@ class Operator(ABC):
     def open(self) -> None:  # noqa: B027
         """Get ready to run. This, not `Step.bind`, is the place to import code or to connect."""
 
+    def release(self) -> None:  # noqa: B027
+        """Let go of what `open` took. It may be called more than once, and from another thread."""
+
     @abstractmethod
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         """Handle rows, one or more, from an input port. The rows of all ports come in their order."""
@@ -125,7 +128,7 @@ class Operator(ABC):
         """Take a version of a resource, between two rows. It may be the version that it already has."""
 
     def finish(self, clock: int, out: Emitter) -> None:  # noqa: B027
-        """Give what is owed at the end of the input."""
+        """Give what is owed at the end of the input, or when a stop drains the service."""
 
     def reset(self, clock: int, out: Emitter) -> None:  # noqa: B027
         """Close what is open, because an edit is about to discard the state."""

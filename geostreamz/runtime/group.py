@@ -74,6 +74,11 @@ class Group:
         """Have these steps close what they hold open."""
         await self._push(replace(self._signal, resets=frozenset(steps)), {})
 
+    async def stop(self) -> None:
+        """Have the steps give the rows that they hold back."""
+        if not self.ended:
+            await self._push(replace(self._signal, stopping=True), {})
+
     async def _tick(self) -> float:
         """Push what is due. Return how long to rest, unless something arrives."""
         if await self._push_update():

@@ -209,6 +209,8 @@ class Run:
                 cast.steps[name] = self._step(planned, cast, heirs.step_before(planned), resets)
             else:
                 cast.outputs[name] = self._output(planned, cast, writers[name])
+        for runner in set(old.steps.values()) - set(cast.steps.values()):
+            runner.operator.release()
         self._cast, self.meters = cast, cast.meters
         self._graph = graph = Graph(plan, cast.handlers, self._crash, self.meters)
         graph.taps = taps
@@ -316,6 +318,9 @@ class Run:
                 if isinstance(feed, LiveFeed):
                     feed.close()
             await self._come_to_rest()
+            for group in self._groups:
+                await group.stop()
+            await self._come_to_rest()
             done = bool(self._groups) and all(group.ended for group in self._groups)
             await self._end("finished" if done else "stopped", abandon=False)
 
@@ -336,6 +341,7 @@ class Run:
                 feed.close()
             for runner in self._cast.steps.values():
                 runner.operator.given_up = True
+                runner.operator.release()
             if graph := self._graph:
                 closings = [
                     graph.lanes[name].worker.do(partial(runner.close, complete=False))

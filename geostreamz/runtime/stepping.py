@@ -86,8 +86,9 @@ class StepRunner:
             operator.update(signal.update.resource, signal.update.version, self._clock, out)
         if self.planned.name in signal.resets:
             operator.reset(self._clock, out)
-        if signal.ended.issuperset(self.planned.inputs):
+        if signal.stopping or signal.ended.issuperset(self.planned.inputs):
             operator.finish(self._clock, out)
+            operator.release()
             self.finished = True
             self.meter.end()
         return out

@@ -34,6 +34,8 @@ class Signal:
     update: Update | None = None
     resets: frozenset[str] = frozenset()
     """The steps whose state is about to be discarded."""
+    stopping: bool = False
+    """This is the last tick of a run that is stopped, so steps must give the rows that they hold back."""
     ended: frozenset[str] = frozenset()
     """The inputs that have ended."""
 

@@ -12,6 +12,7 @@ from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers,
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.values import as_text
+from geostreamz.geo.linework import Mask
 from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, FeedNews, Operator, Snapshot, Step
@@ -129,7 +130,7 @@ class _Listening(KeyedOperator):
         self.state["due"][self.state["due"] != AFTER_ALL] += microseconds
 
     def hear(self, news: FeedNews, out: Emitter) -> None:
-        due, theirs = self.state["due"], self.state["source"] == news.source
+        due, theirs = self.state["due"], self._from([news.source])
         waiting = theirs & (due != AFTER_ALL)
         due[waiting] = np.maximum(due[waiting] + news.lost, self._clock)
         self._first_due = NO_TIME
@@ -152,9 +153,13 @@ class _Listening(KeyedOperator):
         self._down |= set(snapshot["down"]["source"].to_pylist())
         self._first_due = NO_TIME
 
+    def _from(self, sources: list[int]) -> Mask:
+        """Tell which tracks were last heard on these inputs. Behind a step such as reorder, it may be any input."""
+        return np.isin(self.state["source"], [*sources, AFTER_ALL] if sources else [])
+
     def _fire(self, limits: Integers) -> None:
         """Fire the timers of each slot that are due before its limit."""
-        due, running = self.state["due"], ~np.isin(self.state["source"], list(self._down))
+        due, running = self.state["due"], ~self._from(list(self._down))
         if len(slots := np.flatnonzero((due < limits) & running)):
             every = self._every or 0
             counts = -((due[slots] - limits[slots]) // every) if every else np.ones(len(slots), np.int64)

@@ -183,3 +183,16 @@ def test_its_thread_ends_with_the_input():
     assert set(threading.enumerate()) - before
     run.finish()
     until(lambda: not set(threading.enumerate()) - before)
+
+
+def test_edits_and_a_stop_leave_no_thread_behind(service):
+    def threads():
+        return {each for each in threading.enumerate() if each.name == "call"}
+
+    before, (_, fixes) = threads(), live(service)
+    for retries in range(3):
+        fixes.call(len, adds=OWNER, retries=retries).output(gs.outputs.Memory(last=1))
+        service.start()
+    assert len(threads() - before) == 1
+    service.stop()
+    assert not threads() - before

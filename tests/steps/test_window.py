@@ -6,7 +6,7 @@ import pytest
 import streamz
 
 import geostreamz as gs
-from tests.scenes import FIX, OUTSIDE, boxes, counts, fix, real_week, result, seconds, stored, until
+from tests.scenes import FIX, OUTSIDE, boxes, counts, fix, live, real_week, result, seconds, stored, until
 
 STATS = {name: f"{name}(x)" for name in ("sum", "mean", "std", "min", "max", "distinct")} | {"placed": "count(x)"}
 
@@ -152,3 +152,12 @@ def test_a_lag_that_shrinks_gives_the_same_rows_at_any_split(seed):
         results.append((run.rows().to_dict(), counts(run, "window")))
     assert results[0] == results[1] == results[2]
     assert len(run.rows()) > 20
+
+
+def test_a_stop_gives_the_rows_that_steps_hold_back(service):
+    stream, fixes = live(service)
+    windows = fixes.reorder("1h").window("1d").output(gs.outputs.Memory(last=9))
+    service.start()
+    stream.emit([fix(1), fix(0)])
+    service.stop()
+    assert (windows.to_pandas()["count"].tolist(), service.status) == ([2], "stopped")

@@ -60,9 +60,10 @@ class Calling(Operator):
         questions = self._asking.questions(batch.take(np.array([row for row, _, _ in asked], np.int64)))
         work = self._background.start(self._ask_all(questions, [lookup for _, _, lookup in asked]))
         try:
-            while wait([work], timeout=0.1).not_done:
-                if self.given_up:
-                    return
+            while not self.given_up and wait([work], timeout=0.1).not_done:
+                pass
+            if self.given_up:
+                return
             work.result()
         finally:
             work.cancel()
@@ -75,7 +76,7 @@ class Calling(Operator):
             self._cache.popitem(last=False)
         self._give(batch, lookups, which, out)
 
-    def finish(self, clock: int, out: Emitter) -> None:
+    def release(self) -> None:
         self._background.close()
 
     def _plan(self, batch: Batch) -> tuple[list[_Lookup], Integers, list[tuple[int, str, _Lookup]]]:
