@@ -1,7 +1,11 @@
-"""A real web server on the loopback address, whose answers a test writes."""
+"""Real servers on the loopback address, and what it takes to run them."""
 
 import contextlib
+import os
+import socket
 
+import pytest
+import trustme
 from aiohttp import web
 
 from geostreamz.resources.background import Background
@@ -25,3 +29,28 @@ def web_server(handler, **site):
         yield f"{'https' if 'ssl_context' in site else 'http'}://127.0.0.1:{background.run(start)}"
     finally:
         background.close()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def certificates(folder):
+    """Write a private CA and a certificate for this machine. Return the `tls` of a listener, and of its clients."""
+    authority = trustme.CA()
+    issued = authority.issue_cert("127.0.0.1", "localhost")
+    files = {name: folder / f"{name}.pem" for name in ("ca", "cert", "key")}
+    for file, pem in zip(
+        files.values(), (authority.cert_pem, issued.cert_chain_pems[0], issued.private_key_pem), strict=True
+    ):
+        pem.write_to_path(file)
+    return {"cert": str(files["cert"]), "key": str(files["key"])}, {"ca": str(files["ca"])}
+
+
+def need(found, what):
+    """Skip a test whose server is not installed. Where all must be, fail it."""
+    if not found:
+        (pytest.fail if os.environ.get("GEOSTREAMZ_NEED_SERVERS") else pytest.skip)(f"{what} is not installed")
+    return found

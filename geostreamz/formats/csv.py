@@ -15,7 +15,7 @@ from geostreamz.events.field import Field
 from geostreamz.events.values import as_text
 from geostreamz.formats.csv_cells import Splitter
 from geostreamz.formats.csv_layout import Layout, find_layout
-from geostreamz.formats.files import LONGEST_RECORD, opened
+from geostreamz.formats.files import LONGEST_RECORD, Readable, opened
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.formulas import escaped, unescaped
 from geostreamz.formats.raw import Raw, places_in_header
@@ -44,6 +44,7 @@ class Csv(TextFormat):
 
     suffixes = (".csv", ".txt")
     appendable = True
+    media_type = "text/csv"
 
     @field_validator("delimiter")
     @classmethod
@@ -52,7 +53,7 @@ class Csv(TextFormat):
             raise Error(f"it should be one character, such as ';' or '\\t', not {mark!r}.")
         return mark
 
-    def _layout(self, path: Path, head: bytes, definition: Definition | None) -> Layout:
+    def _layout(self, path: Readable, head: bytes, definition: Definition | None) -> Layout:
         if not head.strip() and not self.columns:
             raise Error(f"{path.name} is empty.")
         start = b"".join(head[:200].split())
@@ -66,13 +67,13 @@ class Csv(TextFormat):
         except Error as error:
             raise Error(f"{path.name}: {error}") from None
 
-    def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
         return self._scan(path, definition, None)
 
-    def scan_only(self, path: Path, definition: Definition, name: str) -> Generator[Raw, None, None]:
+    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[Raw, None, None]:
         return self._scan(path, definition, name)
 
-    def _scan(self, path: Path, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
+    def _scan(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
         with opened(path, self.encoding) as source:
             blocks = source.lines()
             head = next(blocks, b"")

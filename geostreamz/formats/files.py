@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from geostreamz.formats.lots import Payload
 from geostreamz.messages import Error
 
+Readable = Path | Payload
 BLOCK_SIZE = 2 * 2**20
 LONGEST_RECORD = 16 * 2**20
 TOO_LONG = f"the record is longer than {LONGEST_RECORD // 2**20} MB. Only its start is kept here."
@@ -18,7 +20,7 @@ KEPT_OF_LONG_RECORD = 1000
 _BOM = "\ufeff".encode()
 
 
-def suffixes_of(path: Path) -> tuple[str, bool]:
+def suffixes_of(path: Readable) -> tuple[str, bool]:
     """Return the suffix that tells a file's format, in lower case, and whether the file is gzipped."""
     name = path.name.lower().removesuffix(".partial")
     return Path(name.removesuffix(".gz")).suffix, name.endswith(".gz")
@@ -27,7 +29,7 @@ def suffixes_of(path: Path) -> tuple[str, bool]:
 class Source:
     """An open file."""
 
-    def __init__(self, file: IO[bytes], path: Path, encoding: str) -> None:
+    def __init__(self, file: IO[bytes], path: Readable, encoding: str) -> None:
         self._file, self._size = file, path.stat().st_size
         self.stream: Any = gzip.GzipFile(fileobj=file) if suffixes_of(path)[1] else file
         # Bytes that do not decode stay undecodable, so that their record alone is refused.
@@ -74,7 +76,7 @@ class Source:
 
 
 @contextmanager
-def opened(path: Path, encoding: str = "utf-8") -> Iterator[Source]:
+def opened(path: Readable, encoding: str = "utf-8") -> Iterator[Source]:
     """Open a file for reading. Whatever goes wrong with its bytes is an error that names it."""
     try:
         with path.open("rb") as file:

@@ -1,5 +1,6 @@
 """What every file format can do: check a file, read it in parts, and write one."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -10,7 +11,8 @@ import pyarrow as pa
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.files import NOT_TEXT
+from geostreamz.formats.decoding import Decoder
+from geostreamz.formats.files import NOT_TEXT, Readable
 from geostreamz.formats.parsed import Parsed
 from geostreamz.formats.positions import check_crs
 from geostreamz.formats.raw import Raw
@@ -31,13 +33,17 @@ class Encoder(ABC):
     def write(self, data: pa.RecordBatch) -> None:
         """Add rows."""
 
+    def each(self, data: pa.RecordBatch) -> list[bytes] | None:
+        """Return each row alone, with nothing round it, if such a thing can be read."""
+        return None
+
     @abstractmethod
     def close(self) -> None:
         """Write whatever makes the file whole."""
 
 
 class Format(Options):
-    """A way to keep records in a file. A file whose name ends in ``.gz`` is read through gzip."""
+    """A way to keep records in a file or a message. A file whose name ends in ``.gz`` is read through gzip."""
 
     type: str
     """The format's name."""
@@ -45,6 +51,8 @@ class Format(Options):
     suffixes: ClassVar[tuple[str, ...]] = ()
     appendable: ClassVar[bool] = False
     """Whether rows can be added to the end of a finished file."""
+    media_type: ClassVar[str] = "application/octet-stream"
+    writable: ClassVar[bool] = True
 
     @model_serializer(mode="wrap")
     def _with_type(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -52,12 +60,28 @@ class Format(Options):
         return {"type": self.type, **dump(self)}
 
     @abstractmethod
-    def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
         """Yield the file's records in parts: the definition's columns, or else all of them."""
 
     @abstractmethod
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
         """Begin a file, or with `continuing` go on with one whose opening is already written."""
+
+    def decoder(self) -> Decoder:
+        """Return what reads the messages or the bytes of one connection."""
+        return Decoder(self)
+
+    def as_document(self, data: pa.RecordBatch, definition: Definition) -> bytes:
+        """Return rows as one whole document."""
+        encoder = self.encoder(definition, sink := io.BytesIO())
+        encoder.write(data)
+        encoder.close()
+        return sink.getvalue()
+
+    def as_messages(self, data: pa.RecordBatch, definition: Definition) -> list[bytes]:
+        """Return a message for each row: the bare record if the format has such a thing, or else a document."""
+        bare = self.encoder(definition, io.BytesIO()).each(data)
+        return [self.as_document(data.slice(row, 1), definition) for row in range(len(data))] if bare is None else bare
 
     def check_append(self, path: Path, definition: Definition) -> None:
         """Raise an error if rows of `definition` cannot be added to the file at `path`, if there is one."""
@@ -99,6 +123,6 @@ class Format(Options):
             for raw in parts:
                 yield type_rows(raw, wanted, latest=latest).under(names)
 
-    def scan_only(self, path: Path, definition: Definition, name: str) -> Generator[Raw, None, None]:
+    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[Raw, None, None]:
         """Do as `scan`, but other columns than `name` may be left out."""
         return self.scan(path, definition)

@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
-from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
@@ -18,7 +17,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, crs_name
 from geostreamz.events.geometries import as_shapes, as_wkb
 from geostreamz.events.texts import as_json, as_json_objects
-from geostreamz.formats.files import opened
+from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.json_text import Document, Record, in_parts
 from geostreamz.formats.positions import geometry_column
@@ -35,8 +34,9 @@ class GeoJson(TextFormat):
     type: Literal["geojson"] = "geojson"
 
     suffixes = (".geojson",)
+    media_type = "application/geo+json"
 
-    def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
         role = definition.geometry if definition else None
         name = role if isinstance(role, str) else "geometry"
         members: dict[str, Any] = {}
@@ -74,7 +74,7 @@ class GeoJson(TextFormat):
         )
 
 
-def is_geojson(path: Path, encoding: str) -> bool:
+def is_geojson(path: Readable, encoding: str) -> bool:
     """Tell whether a JSON file is a FeatureCollection."""
     with opened(path, encoding) as source:
         document = Document(source, path.name)
@@ -90,7 +90,7 @@ def is_geojson(path: Path, encoding: str) -> bool:
     return False
 
 
-def _features(document: Document, members: dict[str, Any], path: Path) -> Iterator[Record]:
+def _features(document: Document, members: dict[str, Any], path: Readable) -> Iterator[Record]:
     """Yield the features, and put the collection's other members in `members` as they come."""
     if document.peek() == "[":
         yield from document.items()

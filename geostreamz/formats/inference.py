@@ -11,6 +11,7 @@ from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import NUMBER_TYPES, WGS84, Field, crs_name
 from geostreamz.events.names import folded, match_names
 from geostreamz.formats.guessing import dated_rows, guess_field, with_shape
+from geostreamz.formats.lots import Sampled
 from geostreamz.formats.positions import check_crs
 from geostreamz.formats.raw import Column, Raw, check_same_crs, convert_raw
 from geostreamz.formats.records import raw_records
@@ -173,6 +174,8 @@ def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[Sample, s
         location = Location.of(source)
         path, name = location.existing_file(), location.stem or name
         sample = format_for(path, None if format is None else as_format(format)).sample(path, None)
+    elif isinstance(source, Sampled):
+        sample = Sample(source.scan(None))
     elif isinstance(source, Sequence) and not isinstance(source, bytes):
         sample = Sample(scan_records(source, None))
     elif hasattr(source, "columns"):

@@ -2,14 +2,13 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from geostreamz.events.columns import joined
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
 from geostreamz.events.texts import object_as_json
-from geostreamz.formats.files import opened
+from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.geojson import GeoJson, is_geojson
 from geostreamz.formats.json_text import Document, Record, in_parts
@@ -27,8 +26,9 @@ class Json(TextFormat):
     """Where the array is within the document, as keys joined by dots, such as ``data.vehicles``."""
 
     suffixes = (".json",)
+    media_type = "application/json"
 
-    def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
         if not self.records and is_geojson(path, self.encoding):
             yield from GeoJson(encoding=self.encoding).scan(path, definition)
             return

@@ -15,7 +15,8 @@ from geostreamz.events.columns import joined, plain
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings
-from geostreamz.formats.files import LONGEST_RECORD, is_utf8, opened, shown
+from geostreamz.formats.decoding import Decoder, LineDecoder
+from geostreamz.formats.files import LONGEST_RECORD, Readable, is_utf8, opened, shown
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.json_text import decode_record
 from geostreamz.formats.raw import Raw
@@ -24,6 +25,7 @@ from geostreamz.formats.text_format import TextEncoder, TextFormat
 from geostreamz.messages import Error
 
 _LINES_STUDIED = 200
+_LEAST_FOR_ARROW = 16_384  # bytes. Python reads less sooner than Arrow can be told the types.
 
 
 class JsonLines(TextFormat):
@@ -33,18 +35,23 @@ class JsonLines(TextFormat):
 
     suffixes = (".jsonl", ".ndjson")
     appendable = True
+    media_type = "application/x-ndjson"
 
-    def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
+    def decoder(self) -> Decoder:
+        return LineDecoder(self)
+
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
         with opened(path, self.encoding) as source:
             first, schema = 1, None
             for block in source.lines():
                 if (
                     first == 1
+                    and isinstance(path, Path)
                     and block.lstrip().startswith(b"[")
                     and block[:200].translate(None, b"[ \t\r\n").startswith(b"{")
                 ):
                     raise Error(f"{path.name} is a JSON array, not JSON Lines. Set the format to 'json'.")
-                if definition and first == 1:
+                if definition and first == 1 and len(block) > _LEAST_FOR_ARROW:
                     start = _lines(block[: block.rfind(b"\n", 0, 2**16) + 1])[:_LINES_STUDIED]
                     schema = _schema([_decoded(line)[0] for line in start], definition)
                 raw = _all_at_once(block, schema, definition, first) if definition and schema else None
@@ -52,7 +59,7 @@ class JsonLines(TextFormat):
                     records = [_decoded(line) for line in _lines(block)]
                     values, texts = [value for value, _ in records], [text for _, text in records]
                     raw = raw_records(values, definition, np.arange(first, first + len(values)), texts)
-                    schema = _schema(values, definition) if definition else None
+                    schema = _schema(values, definition) if definition and len(block) > _LEAST_FOR_ARROW else None
                 first += len(raw.positions) + len(raw.refused)
                 yield replace(raw, progress=source.progress)
             if first == 1:

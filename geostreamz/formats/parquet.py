@@ -39,10 +39,10 @@ class Parquet(Format):
 
     suffixes = (".parquet", ".geoparquet", ".pq")
 
-    def scan(self, path: Path, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Any, definition: Definition | None) -> Generator[Raw, None, None]:
         return _scan(path, definition, None)
 
-    def scan_only(self, path: Path, definition: Definition, name: str) -> Generator[Raw, None, None]:
+    def scan_only(self, path: Any, definition: Definition, name: str) -> Generator[Raw, None, None]:
         return _scan(path, definition, name)
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:

@@ -68,6 +68,12 @@ class TextEncoder(Encoder):
             self._sink.write(lead + (text.as_buffer().to_pybytes() if utf8 else self._encoded(text.as_py())))
             self._has_rows = True
 
+    def each(self, data: pa.RecordBatch) -> list[bytes]:
+        texts = pc.utf8_trim(self._rows(data), "\n")
+        if self._encoding == "utf-8":
+            return list(texts.cast(pa.binary()).to_pylist())
+        return [self._encoded(text) for text in texts.to_pylist()]
+
     def close(self) -> None:
         self._sink.write(self.trailer)
         self.trailer = b""

@@ -23,6 +23,11 @@ class Element(Options):
         """A word or two that say what this one is about, for its generated name."""
         return ""
 
+    @property
+    def claims(self) -> frozenset[str]:
+        """What only one element can have at a time, such as ``tcp 5565``. One that is replaced lets go first."""
+        return frozenset()
+
     def fingerprint(self) -> str:
         """Return the options as text that stays the same when a cell is run again.
 

@@ -10,12 +10,14 @@ import pandas as pd
 from pydantic import Field as Bounds
 
 from geostreamz.events.definition import Definition
+from geostreamz.formats.lots import Lot
 from geostreamz.formats.parsed import Parsed
-from geostreamz.graph.durations import Duration
+from geostreamz.graph.durations import Duration, DurationLike, parse_duration
 from geostreamz.graph.element import Element
+from geostreamz.graph.sampling import Sampler
 from geostreamz.messages import Error
 
-Records: TypeAlias = Sequence[Any] | pd.DataFrame
+Records: TypeAlias = Sequence[Any] | pd.DataFrame | Lot
 Speed = Annotated[float, Bounds(gt=0, allow_inf_nan=False)]
 
 
@@ -68,14 +70,25 @@ class StoredInput(Input):
 class Intake(Protocol):
     """Where a live input puts what it receives. Any thread may call it."""
 
-    def put(self, records: Records) -> None:
-        """Hand over records. This waits while the service is too far behind."""
+    definition: Definition | None
+    """What the records will be typed by, if that is known."""
+    sampling: bool
+    """Whether this is only a look, which must leave the source as it is: no acknowledging, and no deleting."""
 
-    def down(self, reason: str) -> None:
-        """Say that the source cannot be reached. Silence does not count until `up`."""
+    def put(self, records: Records, *, wait: bool = True) -> None:
+        """Hand over records. With `wait`, this waits while the service is too far behind."""
+
+    def has_room(self) -> bool:
+        """Tell whether `put` would return at once."""
+
+    def notify(self, text: str) -> None:
+        """Tell the user something, once."""
+
+    def down(self, reason: str, *, stalled: bool = False) -> None:
+        """Say that the source cannot be reached, or is silent. Silence does not count until `up`."""
 
     def up(self) -> None:
-        """Say that the source can be reached again."""
+        """Say that the source can be reached."""
 
 
 class LiveInput(Input):
@@ -84,3 +97,16 @@ class LiveInput(Input):
     @abstractmethod
     def listen(self, intake: Intake) -> Callable[[], None]:
         """Begin to put records in `intake`, and return a way to stop."""
+
+    def sample(self, records: int = 100, timeout: DurationLike = "10s") -> list[Any]:
+        """Listen until that many records have come, or the time is up, and return them as dicts.
+
+        It leaves the source as it is. `Definition.infer` and the DefinitionEditor take the result.
+        """
+        sampler = Sampler(records)
+        stop = self.listen(sampler)
+        try:
+            sampler.enough.wait(parse_duration(timeout).total_seconds())
+        finally:
+            stop()
+        return sampler.result()

@@ -10,6 +10,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.formats.records import to_json_texts
+from geostreamz.graph.durations import Duration
 from geostreamz.graph.element import Element
 
 
@@ -39,9 +40,15 @@ class Opening:
 class Writer(ABC):
     """An output at work. It has a thread of its own, and may block."""
 
+    def connect(self) -> None:  # noqa: B027
+        """For a `Sender`: connect, log in and check the destination. It is called first, and after a `LinkError`."""
+
     @abstractmethod
     def write(self, batch: Batch) -> Problems:
-        """Write rows, and return those that the destination refused. A quiet flow gives empty batches."""
+        """Write rows, and return those that the destination refused. A quiet flow gives empty batches.
+
+        If a `Sender`'s writer raises a `LinkError`, it is given the same rows again later.
+        """
 
     def close(self, complete: bool) -> None:  # noqa: B027
         """Stop writing. `complete` says that finite inputs ended, and that nothing upstream failed."""
@@ -81,3 +88,17 @@ class Output(Element):
         """Return what it would send for each row."""
         texts: list[str] = to_json_texts(batch.data, batch.definition).to_pylist()
         return texts
+
+
+class Sender(Output):
+    """An output to another system. While that is down, its rows wait and other branches go on."""
+
+    reaches_out = True
+
+    give_up_after: Duration | None = None
+    """Reject rows once the other system has been down this long. Unless set: never, or 30s for finite inputs."""
+
+    @property
+    def most_rows(self) -> int:
+        """The most rows that its writer is given at once. They are sent again together if that fails."""
+        return 1_000

@@ -1,6 +1,5 @@
 """Requests to web services: safe defaults, a limit on answers, and failures that say whether to try again."""
 
-import random
 import re
 import ssl
 from collections.abc import Mapping
@@ -11,19 +10,19 @@ from typing import Any, NamedTuple
 import aiohttp
 from yarl import URL
 
+from geostreamz.graph.links import LinkError
 from geostreamz.messages import Error
 
 MOST_BYTES = 64 << 20
 _PASSING = {408, 425, 429, 500, 502, 503, 504}
 
 
-class RequestError(Error):
+class RequestError(LinkError):
     """A request failed. Its message never holds the URL's path or query, where a secret may be."""
 
     def __init__(self, message: str, *, passing: bool, status: int | None = None, wait: float | None = None) -> None:
-        super().__init__(message)
-        self.passing, self.status, self.wait = passing, status, wait
-        """Whether a later try may succeed, the HTTP status, and the seconds that the server asks for."""
+        super().__init__(message, passing=passing, wait=wait)
+        self.status = status
 
 
 class Answer(NamedTuple):
@@ -90,18 +89,12 @@ async def request(
             return Answer(bytes(body), response.headers, response.links)
     except TimeoutError:
         raise RequestError(f"{host} did not answer within {seconds:g} s.", passing=True) from None
-    except aiohttp.ClientSSLError as error:
-        reason = getattr(error.__cause__, "verify_message", None) or getattr(error.__cause__, "reason", "")
-        raise RequestError(f"there is no trusted TLS connection to {host}: {reason}.", passing=False) from None
     except aiohttp.ClientConnectorError as error:
-        raise RequestError(f"cannot connect to {host}: {error.strerror or error.os_error}.", passing=True) from None
+        cause = error.__cause__ if isinstance(error.__cause__, OSError) else error.os_error
+        explained = LinkError.of(cause, str(host))
+        raise RequestError(str(explained), passing=explained.passing) from None
     except aiohttp.ClientError as error:
         raise RequestError(f"the request to {host} failed: {type(error).__name__}.", passing=True) from None
-
-
-def backoff(failures: int, *, first: float = 0.25, longest: float = 60.0) -> float:
-    """Return the seconds to wait after so many failures in a row. They double, and are spread so as not to coincide."""
-    return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.5, 1)
 
 
 def _retry_after(text: str) -> float | None:

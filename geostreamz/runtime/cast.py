@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from geostreamz.events.definition import Definition
 from geostreamz.graph.description import Link
 from geostreamz.runtime.group import Feed
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan, Planned, input_groups
+from geostreamz.runtime.sending import SendingRunner
 from geostreamz.runtime.stepping import StepRunner
 from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.runtime.writing import OutputRunner
@@ -57,6 +59,11 @@ class Succession:
         for planned in plan.values():
             if planned.operator:
                 self._match([planned], cast.steps, self._step_tests())
+        self.writers: dict[str, OutputRunner] = {}
+        """The outputs that go on, by their new names. One that is down may go on to another destination."""
+        for name, planned in plan.items():
+            if planned.placed.kind == "output" and (runner := self._writer_for(planned)):
+                self.writers[name] = runner
 
     def step_before(self, planned: Planned) -> StepRunner | None:
         """Return the step whose counts, and whose state unless it is reset, this one goes on with."""
@@ -69,12 +76,11 @@ class Succession:
         reasons = {name: self._why_reset(runner.planned, now.get(name)) for name, runner in self._cast.steps.items()}
         return {name: reason for name, reason in reasons.items() if reason and self._cast.steps[name].has_state}
 
-    def writer_for(self, planned: Planned) -> OutputRunner | None:
-        """Return the output that can go on as `planned`."""
-        runners = self._cast.outputs.values()
-        return next(
-            (each for each in runners if each.can_serve(planned) and self._goes_on(each.planned, planned)), None
-        )
+    def _writer_for(self, planned: Planned) -> OutputRunner | None:
+        runners = [each for each in self._cast.outputs.values() if self._goes_on(each.planned, planned)]
+        mended = (each for each in runners if isinstance(each, SendingRunner) and each.can_hand_over(planned))
+        able = chain((each for each in runners if each.can_serve(planned)), mended)
+        return next((each for each in able if each not in self.writers.values()), None)
 
     def _match(self, new: list[Planned], old: Mapping[str, object], tests: list["_Test"]) -> None:
         """Pair elements that are still free, by the first test, then by the second, and so on."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from geostreamz.events.batch import Batch
 from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.spool import Spool
 from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.runtime.worker import Worker
 
@@ -17,7 +18,7 @@ QUEUE_ROWS = 100_000
 
 Waits = list[Awaitable[object]]
 """What a sender must await before it sends again. This is streamz's backpressure."""
-Joining = Literal["none", "separable", "all"]
+Joining = Literal["none", "separable", "all", "spooled"]
 """Which waiting messages a lane handles as one, so that a cost for each call does not make it fall behind."""
 
 _MOST_JOINED_ROWS = 10_000
@@ -27,6 +28,8 @@ class Backlog:
     """A queue that always takes a message, and tells the sender to wait once it is full."""
 
     def __init__(self) -> None:
+        self.taken = 0
+        """How many messages have left it."""
         self._messages: deque[Message] = deque()
         self._weight = 0
         self._room: asyncio.Future[None] | None = None
@@ -46,7 +49,7 @@ class Backlog:
     def take(self) -> Message:
         """Remove the oldest message."""
         message = self._messages.popleft()
-        self._weight -= message.weight
+        self.taken, self._weight = self.taken + 1, self._weight - message.weight
         if self._room and self._weight <= QUEUE_ROWS:
             self._room.set_result(None)
             self._room = None
@@ -74,7 +77,7 @@ class Lane:
     ) -> None:
         self.worker, self._meter = Worker(meter.placed.name), meter
         self._handle, self._emit, self._joining, self._crash = handle, emit, joining, crash
-        self._backlog = Backlog()
+        self._backlog = Spool() if joining == "spooled" else Backlog()
         self._task: asyncio.Task[None] | None = None
         self._given = self._done = 0
         self._progress = asyncio.Event()
@@ -86,7 +89,7 @@ class Lane:
         self._meter.queued += message.weight - 1
         if self._task is None:
             self._task = asyncio.create_task(self._work())
-        return self._backlog.waits()
+        return list(self._backlog.waits())
 
     async def catch_up(self) -> None:
         """Wait until all that has been queued so far is handled and passed on."""
@@ -100,6 +103,8 @@ class Lane:
         if self._task:
             self._task.cancel()
         self.worker.close()
+        if isinstance(self._backlog, Spool):
+            self._backlog.close()
 
     async def _work(self) -> None:
         try:
@@ -111,7 +116,7 @@ class Lane:
                 )
                 for wait in [wait for result in results for wait in self._emit(result)]:
                     await wait
-                self._done += len(messages)
+                self._done = self._backlog.taken
                 self._meter.queued -= sum(message.weight - 1 for message in messages)
                 self._progress.set()
         except Exception as error:  # noqa: BLE001 - unreported, it would leave the run hanging
@@ -121,7 +126,7 @@ class Lane:
     def _take(self) -> list[Message]:
         messages = [self._backlog.take()]
         weight = messages[0].weight
-        while self._backlog and self._joining != "none":
+        while isinstance(self._backlog, Backlog) and self._backlog and self._joining != "none":
             following = self._backlog.peek()
             weight += following.weight
             if self._joining == "separable" and not (weight <= _MOST_JOINED_ROWS and _apart(messages[-1], following)):

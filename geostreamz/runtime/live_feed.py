@@ -2,27 +2,24 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from geostreamz.events.batch import NO_TIME, Integers, as_microseconds
+from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import Definition
-from geostreamz.formats.frames import parse_frame
 from geostreamz.formats.inference import infer_definition
-from geostreamz.formats.parsed import Parsed, Refused
-from geostreamz.formats.records import parse_records
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import OUT
 from geostreamz.graph.input import LiveInput, Records
+from geostreamz.graph.sampling import as_records
 from geostreamz.graph.step import FeedNews
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.lanes import QUEUE_ROWS
+from geostreamz.runtime.live_typing import parse_arrivals
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.stamping import UNKNOWN, Stamped, no_records
@@ -42,6 +39,8 @@ class _Arrival(NamedTuple):
 class LiveFeed:
     """The `Intake` of a live input. It outlives edits that leave its source alone."""
 
+    sampling = False
+
     def __init__(self, planned: Planned, meter: Meter, arrivals: Arrivals, batch_rows: int) -> None:
         self.meter = meter
         self.clock = NO_TIME
@@ -54,9 +53,26 @@ class LiveFeed:
         self._down_since: int | None = None
         self._outage = 0
         self._up_since, self._told_down = NO_TIME, False
-        self._closed = False
+        self._closing = self._closed = False
         self.go_on_as(planned)
-        self._stop_listening = self.source.listen(self)
+        self._stop: Callable[[], None] | None = None
+
+    def listen(self) -> None:
+        """Begin to receive. This may take a while, and raises if the source cannot be had."""
+        self._stop = self.source.listen(self)
+
+    def listen_again(self) -> None:
+        """Go on after `stop_listening`. If that fails, so does the input."""
+        try:
+            self.listen()
+        except Exception as error:  # noqa: BLE001 - the edit's own error is the one to raise
+            self.meter.fail(describe(error))
+
+    def stop_listening(self) -> None:
+        """Let go of the source. What it has in hand is queued, however full the queue is."""
+        stop, self._stop = self._stop, None
+        if stop:
+            stop()
 
     def can_serve(self, planned: Planned) -> bool:
         """Tell whether that input listens to the same source."""
@@ -69,13 +85,21 @@ class LiveFeed:
         self.source: LiveInput = planned.placed.element
         self.definition = planned.outgoing[OUT] or self.definition
 
-    def put(self, records: Records) -> None:
-        """Queue records, and wait while too many are queued."""
+    def has_room(self) -> bool:
+        """Tell whether the queue can take more."""
+        return self._waiting_rows < QUEUE_ROWS or self._closing
+
+    def notify(self, text: str) -> None:
+        """Tell the user something, once."""
+        self.meter.notify(text)
+
+    def put(self, records: Records, *, wait: bool = True) -> None:
+        """Queue records, and perhaps wait while too many are queued."""
         sliceable = records.iloc if isinstance(records, pd.DataFrame) else records
         for start in range(0, len(records), self._batch_rows):
             part = sliceable[start : start + self._batch_rows]
             with self._arrivals.lock:
-                self._arrivals.lock.wait_for(lambda: self._waiting_rows < QUEUE_ROWS or self._closed)
+                self._arrivals.lock.wait_for(lambda: not wait or self.has_room())
                 if self._closed:
                     self.meter.notify("records came after the input had stopped, and were not taken.")
                     return
@@ -84,11 +108,11 @@ class LiveFeed:
                 self.meter.queued = self._waiting_rows = self._waiting_rows + len(part)
             self._arrivals.wake()
 
-    def down(self, reason: str) -> None:
+    def down(self, reason: str, *, stalled: bool = False) -> None:
         """Stop the clock."""
         with self._arrivals.lock:
             self._down_since = self._down_since or self._arrivals.stamp()
-            self.meter.trouble = reason
+        self.meter.link_down(reason, stalled=stalled)
 
     def up(self) -> None:
         """Let the clock go on, and have the time that it stood discounted."""
@@ -96,7 +120,8 @@ class LiveFeed:
             if self._down_since:
                 self._up_since = self._arrivals.stamp()
                 self._outage += self._up_since - self._down_since
-            self._down_since = self.meter.trouble = None
+            self._down_since = None
+        self.meter.link_up()
 
     def limit(self, now: int, *, hurry: bool) -> int:
         """Return the stamp up to which this feed can give one batch. Hold the lock of `Arrivals`."""
@@ -138,9 +163,11 @@ class LiveFeed:
         if not taken:
             return no_records(definition, end), news
         self._remember(taken)
-        sizes = [len(each.records) for each in taken]
+        ahead = microseconds(self.source.max_ahead)
+        lots = [(each.records, each.received + ahead) for each in taken]
+        parsed, sizes = parse_arrivals(lots, self.definition, self.seq + 1)
         heard, received = np.repeat([each[:2] for each in taken], sizes, axis=0).T
-        stamped = Stamped(self._parse(taken, received), definition, clock=before, received=received, heard=heard)
+        stamped = Stamped(parsed, definition, clock=before, received=received, heard=heard)
         self.meter.record({}, time.perf_counter() - began)
         ports = stamped.take(len(received), source=source, seq=self.seq, end=end, meter=self.meter)
         self.seq += len(received)
@@ -149,10 +176,10 @@ class LiveFeed:
     def close(self) -> None:
         """Stop listening. What is queued can still be taken."""
         with self._arrivals.lock:
-            was_closed, self._closed = self._closed, True
+            self._closing = True
             self._arrivals.lock.notify_all()
-        if not was_closed:
-            self._stop_listening()
+        self.stop_listening()
+        self._closed = True
 
     def _remember(self, taken: list[_Arrival]) -> None:
         kept = self.meter.received
@@ -165,52 +192,12 @@ class LiveFeed:
     def _infer(self) -> Definition | None:
         first = self._waiting[0].records
         lists = (each.records for each in self._waiting if not isinstance(each.records, pd.DataFrame))
-        sample = first if isinstance(first, pd.DataFrame) else [record for each in lists for record in each]
+        sample = first if isinstance(first, pd.DataFrame) else as_records(list(lists))
         try:
             return infer_definition(sample, name=self.meter.placed.name)
         except Error as error:
             self.meter.notify(f"no definition can be inferred yet: {error}")
             return None
-
-    def _parse(self, taken: list[_Arrival], received: Integers) -> Parsed:
-        ahead = microseconds(self.source.max_ahead)
-        lots: list[Records] = []
-        for is_frame, arrivals in groupby(taken, lambda each: isinstance(each.records, pd.DataFrame)):
-            several = [each.records for each in arrivals]
-            lots += several if is_frame else [[record for each in several for record in each]]
-        parsed = self._parse_lots([(records, taken[-1].received + ahead) for records in lots])
-        if len(taken) > 1 and self.definition and self.definition.time:
-            times = as_microseconds(parsed.data[self.definition.time])
-            if (times > received[parsed.positions - self.seq - 1] + ahead).any():
-                # A row was too far ahead when it came, though not by the time that the last one did.
-                return self._parse_lots([(each.records, each.received + ahead) for each in taken])
-        return parsed
-
-    def _parse_lots(self, lots: list[tuple[Records, int]]) -> Parsed:
-        parts, first = [], self.seq + 1
-        for records, latest in lots:
-            parts.append(self._parse_lot(records, first, latest))
-            first += len(records)
-        if len(parts) == 1:
-            return parts[0]
-        return Parsed(
-            pa.concat_batches([part.data for part in parts]),
-            np.concatenate([part.positions for part in parts]),
-            [refused for part in parts for refused in part.refused],
-            [notice for part in parts for notice in part.notices],
-        )
-
-    def _parse_lot(self, records: Records, first: int, latest: int) -> Parsed:
-        reason = "no definition could be inferred from it."
-        if self.definition:
-            try:
-                parse = parse_frame if isinstance(records, pd.DataFrame) else parse_records
-                return parse(records, self.definition, first=first, latest=latest)
-            except Exception as error:  # noqa: BLE001 - a frame with the wrong columns must not end the input
-                reason = describe(error)
-        raw = records.to_dict("records") if isinstance(records, pd.DataFrame) else records
-        refused = [Refused(first + number, repr(record), reason) for number, record in enumerate(raw)]
-        return Parsed((self.definition or UNKNOWN).no_rows, np.empty(0, np.int64), refused)
 
 
 def resume_all(feeds: Sequence[LiveFeed], paused_at: int, arrivals: Arrivals) -> int:

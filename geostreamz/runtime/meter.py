@@ -31,6 +31,9 @@ class Meter:
         """Why the element failed. The run then counts as failed."""
         self.trouble: str | None = None
         """What is wrong for the moment, such as a table that cannot be refreshed."""
+        self.link: str | None = None
+        """For a connector: ``connected``, ``stalled`` or ``failed``."""
+        self.last_error: str | None = None
         self.progress: float | None = None
         self.clock: int | None = None
         self.loaded_at: float | None = None
@@ -119,6 +122,18 @@ class Meter:
             self.error = reason
             self._notify(f"{self.placed.name} failed: {reason}")
 
+    def link_up(self) -> None:
+        """Note that the other system can be reached."""
+        if self.link not in (None, "connected"):
+            self._notify(f"{self.placed.name}: it is connected again.")
+        self.link, self.trouble = "connected", None
+
+    def link_down(self, reason: str, *, stalled: bool = False) -> None:
+        """Note that it cannot, or that it is silent. The user hears of each outage once."""
+        if self.link in (None, "connected"):
+            self._notify(f"{self.placed.name}: {reason} It will go on trying.")
+        self.link, self.trouble, self.last_error = "stalled" if stalled else "failed", reason, reason
+
     def end(self) -> None:
         """Note that no more rows will come."""
         self._ended = self._ended or time.monotonic()
@@ -133,7 +148,9 @@ class Meter:
         if self.error or self._ended:
             return "failed" if self.error else "ended"
         if self.trouble or self.paused:
-            return "trouble" if self.trouble else "paused"
+            return (self.link or "trouble") if self.trouble else "paused"
+        if self.link:
+            return self.link
         return "flowing" if self._heard and now - self._heard <= _RATE_SECONDS else "quiet"
 
     def read(self) -> dict[str, Any]:
@@ -165,4 +182,5 @@ class Meter:
             "clock": self.clock,
             "table_age": None if self.loaded_at is None else now - self.loaded_at,
             "error": self.error or self.trouble,
+            "last_error": self.error or self.trouble or self.last_error,
         }

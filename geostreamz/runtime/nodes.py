@@ -4,7 +4,7 @@ It is imported late, because streamz imports Dask where that is installed, which
 """
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from streamz import Stream
@@ -65,8 +65,12 @@ class Graph:
         handlers: Mapping[str, Callable[[Message], Ports]],
         crash: Callable[[BaseException], None] | None = None,
         meters: Mapping[str, Meter] | None = None,
+        kept: Mapping[str, Lane] | None = None,
     ) -> None:
-        """Without `crash` there is no loop, and every element runs in the thread that calls `push`."""
+        """Without `crash` there is no loop, and every element runs in the thread that calls `push`.
+
+        `kept` has the lanes that go on from the graph before, with the rows that wait in them.
+        """
         self.taps: Taps = {}
         self.lanes: dict[str, Lane] = {}
         self._nodes: dict[str, _Node] = {}
@@ -78,7 +82,9 @@ class Graph:
             if name not in handlers:
                 continue
             if crash and meters and (planned.operator is None or planned.operator.waits):
-                self.lanes[name] = Lane(meters[name], handlers[name], node.send, joining=_joining(planned), crash=crash)
+                self.lanes[name] = (kept or {}).get(name) or Lane(
+                    meters[name], handlers[name], node.send, joining=_joining(planned), crash=crash
+                )
                 node.deliver = self.lanes[name].put
             else:
                 node.deliver = _at_once(handlers[name], node)
@@ -87,21 +93,22 @@ class Graph:
         """Send one tick from each input of a group."""
         return [wait for name, ports in inputs.items() for wait in self._nodes[name].send(Message(signal, ports))]
 
-    async def drain(self, inputs: Iterable[str] | None = None) -> None:
-        """Wait until what has been pushed so far, from these inputs or from all, has reached every output."""
-        for name, lane in self.lanes.items():
-            if inputs is None or not set(inputs).isdisjoint(self._nodes[name].planned.inputs):
+    async def drain(self, but: Container[Lane] = ()) -> None:
+        """Wait until what has been pushed so far has reached every output, or the queue of some."""
+        for lane in self.lanes.values():
+            if lane not in but:
                 await lane.catch_up()
 
-    def close(self) -> None:
+    def close(self, but: Container[Lane] = ()) -> None:
         """End the threads."""
         for lane in self.lanes.values():
-            lane.close()
+            if lane not in but:
+                lane.close()
 
 
 def _joining(planned: Planned) -> Joining:
     if planned.operator is None:
-        return "all"
+        return "spooled" if planned.sends else "all"
     return "none" if planned.operator.key or len(planned.incoming) > 1 else "separable"
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from geostreamz.events.definition import Definition
 from geostreamz.graph.description import Link, Placed, upstream_of
 from geostreamz.graph.element import OUT
-from geostreamz.graph.output import Supply
+from geostreamz.graph.output import Sender, Supply
 from geostreamz.graph.step import Operator, Resource
 
 
@@ -31,6 +31,11 @@ class Planned:
     def name(self) -> str:
         """The element's name."""
         return self.placed.name
+
+    @property
+    def sends(self) -> bool:
+        """Whether it is an output that really reaches another system."""
+        return isinstance(self.placed.element, Sender) and not self.withheld
 
     def port_of(self, link: Link) -> str:
         """Return the port that a link to this element means."""

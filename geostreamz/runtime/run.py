@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Literal
 
 from geostreamz.events.batch import Batch
 from geostreamz.graph.description import upstream_of
-from geostreamz.graph.input import LiveInput
-from geostreamz.messages import about, describe
+from geostreamz.messages import describe
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.cast import Cast, Succession
 from geostreamz.runtime.group import Feed, Group
+from geostreamz.runtime.lanes import Lane
 from geostreamz.runtime.live_feed import LiveFeed, resume_all
 from geostreamz.runtime.loop_thread import EndedError, LoopThread
 from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.newcomers import Newcomers
 from geostreamz.runtime.plan import Plan, Planned, input_groups
+from geostreamz.runtime.sending import SendingRunner
 from geostreamz.runtime.stepping import StepRunner
 from geostreamz.runtime.stored_feed import StoredFeed
 from geostreamz.runtime.ticks import Taps
@@ -106,6 +108,8 @@ class Run:
         if self._thread.is_inside():  # a sink that stops its own service cannot wait for itself
             threading.Thread(target=partial(self.stop, drain=drain), daemon=True).start()
             return
+        for sender in self._senders():
+            sender.hurry()
         try:
             self._thread.call(self._stop if drain else partial(self._end, "stopped", abandon=True))
         except EndedError:
@@ -132,20 +136,23 @@ class Run:
     async def _swap(self, plan: Plan, taps: Taps, again: bool) -> None:
         async with self._alone():
             heirs = Succession(self._cast, plan, again=again)
-            listening: dict[str, Feed] = {}
+            new, kept = Newcomers(self._cast, plan, heirs), self._lanes_kept(heirs)
+            leaving = [each for each in self._senders() if each not in heirs.writers.values()]
             try:
-                for name, planned in plan.items():
-                    if isinstance(planned.placed.element, LiveInput) and name not in heirs.feeds:
-                        with about(f"input {name}"):
-                            listening[name] = LiveFeed(planned, self._meter(planned), self._arrivals, self.batch_rows)
-                await self._come_to_rest()
+                await new.connect(self._new_feed, self._new_sender)
+                for sender in leaving:
+                    sender.hurry()
+                await self._come_to_rest(kept.values())
             except BaseException:
-                for feed in listening.values():
-                    feed.close()
+                for sender in leaving:
+                    sender.hurry(False)
                 self._drive()
+                await new.abandon()
                 raise
+            finally:
+                new.close()
             # From here on it must finish, even if the caller is interrupted.
-            change = asyncio.ensure_future(self._change(plan, taps, heirs, listening))
+            change = asyncio.ensure_future(self._change(plan, taps, heirs, new, kept))
             try:
                 await asyncio.shield(change)
             except asyncio.CancelledError:
@@ -155,7 +162,21 @@ class Run:
                 self._crash(error)
                 raise
 
-    async def _come_to_rest(self) -> None:
+    def _senders(self) -> list[SendingRunner]:
+        return [runner for runner in self._cast.outputs.values() if isinstance(runner, SendingRunner)]
+
+    def _lanes_kept(self, heirs: Succession) -> dict[str, Lane]:
+        """Return the queues that an edit need not wait for, since their destinations may be down."""
+        lanes = self._graph.lanes if self._graph else {}
+        return {name: lanes[each.planned.name] for name, each in heirs.writers.items() if each.planned.sends}
+
+    def _new_feed(self, planned: Planned) -> LiveFeed:
+        return LiveFeed(planned, self._meter(planned), self._arrivals, self.batch_rows)
+
+    def _new_sender(self, planned: Planned) -> SendingRunner:
+        return SendingRunner(planned, self._meter(planned), midway=bool(self._cast.plan), spoilt=self._spoilt)
+
+    async def _come_to_rest(self, kept: Container[Lane] = ()) -> None:
         """Stop making ticks, and let all that has been received pass through."""
         for driver in self._drivers:
             driver.cancel()
@@ -164,18 +185,20 @@ class Run:
         warning = "waiting for queued rows to pass a slow branch. To give them up, interrupt, then stop(drain=False)."
         impatience = self._thread.loop.call_later(_PATIENCE_SECONDS, self._notify, warning)
         try:
-            await self._pass_through()
+            await self._pass_through(kept)
         finally:
             impatience.cancel()
 
-    async def _pass_through(self) -> None:
+    async def _pass_through(self, kept: Container[Lane] = ()) -> None:
         self._discount_pause()
         for group in self._groups:
             await group.flush()
         if self._graph:
-            await self._graph.drain()
+            await self._graph.drain(kept)
 
-    async def _change(self, plan: Plan, taps: Taps, heirs: Succession, listening: dict[str, Feed]) -> None:
+    async def _change(
+        self, plan: Plan, taps: Taps, heirs: Succession, new: Newcomers, kept: Mapping[str, Lane]
+    ) -> None:
         from geostreamz.runtime.nodes import Graph
 
         old = self._cast
@@ -193,30 +216,29 @@ class Run:
         for group in self._groups if resets else ():
             await group.reset(resets)
         # 2. Outputs that are replaced close before any opens, since two may share a destination.
-        writers = {name: heirs.writer_for(each) for name, each in plan.items() if each.placed.kind == "output"}
         if self._graph:
-            await self._graph.drain()
+            await self._graph.drain(kept.values())
             for name, runner in old.outputs.items():
-                if runner not in writers.values():
+                if runner not in heirs.writers.values():
                     await self._graph.lanes[name].worker.do(partial(runner.close, complete=False))
-            self._graph.close()
+            self._graph.close(kept.values())
         # 3. The new graph takes over.
         cast = Cast(plan)
         for name, planned in plan.items():
             if planned.placed.kind == "input":
-                cast.feeds[name] = self._feed(planned, heirs.feeds.get(name), listening.get(name))
+                cast.feeds[name] = self._feed(planned, heirs.feeds.get(name), new.feeds.get(name))
             elif planned.operator:
                 cast.steps[name] = self._step(planned, cast, heirs.step_before(planned), resets)
             else:
-                cast.outputs[name] = self._output(planned, cast, writers[name])
-        for runner in set(old.steps.values()) - set(cast.steps.values()):
-            runner.operator.release()
+                cast.outputs[name] = self._output(planned, cast, heirs.writers.get(name), new.senders.get(name))
+        for step in set(old.steps.values()) - set(cast.steps.values()):
+            step.operator.release()
         self._cast, self.meters = cast, cast.meters
-        self._graph = graph = Graph(plan, cast.handlers, self._crash, self.meters)
+        self._graph = graph = Graph(plan, cast.handlers, self._crash, self.meters, kept)
         graph.taps = taps
         self._groups = [self._group(names, graph) for names in input_groups(plan)]
         for name, runner in cast.outputs.items():
-            if not writers[name] and not runner.finished:
+            if name not in heirs.writers and name not in new.senders and not runner.finished:
                 await graph.lanes[name].worker.do(runner.open)
         self._drive()
 
@@ -245,14 +267,19 @@ class Run:
             runner.operator.restore(old.operator.snapshot())
         return runner
 
-    def _output(self, planned: Planned, cast: Cast, old: OutputRunner | None) -> OutputRunner:
+    def _output(
+        self, planned: Planned, cast: Cast, old: OutputRunner | None, connected: SendingRunner | None
+    ) -> OutputRunner:
         if old:
+            if connected and isinstance(old, SendingRunner):
+                old.hand_over(connected)
             old.planned = planned
             self._meter(planned, old.meter)
             return old
         feeds = [cast.feeds[name] for name in planned.inputs]
         midway = any(feed.seq for feed in feeds)
-        runner = OutputRunner(planned, self._meter(planned), midway=midway, spoilt=self._spoilt)
+        kind = SendingRunner if planned.sends else OutputRunner
+        runner = connected or kind(planned, self._meter(planned), midway=midway, spoilt=self._spoilt)
         if all(feed.ended for feed in feeds):
             runner.finished = True
             runner.meter.notify("its input has ended, so it is left as it is. Call run() to begin again.")
@@ -342,6 +369,8 @@ class Run:
             for runner in self._cast.steps.values():
                 runner.operator.given_up = True
                 runner.operator.release()
+            for sender in self._senders():
+                sender.hurry()
             if graph := self._graph:
                 closings = [
                     graph.lanes[name].worker.do(partial(runner.close, complete=False))

@@ -50,14 +50,8 @@ class OutputRunner:
         """Write the rows of one or more ticks. This never raises."""
         if self.finished:
             return {}
-        began, batch = time.perf_counter(), message.ports[IN]
-        problems = self._write(batch) if len(batch) or self._writer else NO_PROBLEMS
-        left = {OUT: batch.take(problems.sound_rows(len(batch))) if problems else batch}
-        self.meter.see(
-            [batch], left | ({REJECTS: rejected_rows(self.planned.name, batch, problems)} if problems else {})
-        )
-        passed = {"withheld" if self.planned.withheld else "out": len(batch) - len(problems)}
-        self.meter.record({"in": len(batch), "rejected": len(problems), **passed}, time.perf_counter() - began)
+        for part in self._parts(message.ports[IN]):
+            self._write_and_count(part)
         if message.signal.ended.issuperset(self.planned.inputs):
             self.meter.end()
             self.close(complete=not self._spoilt(self.planned.name))
@@ -72,10 +66,26 @@ class OutputRunner:
         except (Exception, SystemExit) as error:  # noqa: BLE001 - the run must still end, and say why it failed
             self.meter.fail(describe(error))
 
+    def _parts(self, batch: Batch) -> list[Batch]:
+        return [batch]
+
+    def _write_and_count(self, batch: Batch) -> None:
+        began = time.perf_counter()
+        problems = self._write(batch) if len(batch) or self._writer else NO_PROBLEMS
+        left = {OUT: batch.take(problems.sound_rows(len(batch))) if problems else batch}
+        self.meter.see(
+            [batch], left | ({REJECTS: rejected_rows(self.planned.name, batch, problems)} if problems else {})
+        )
+        passed = {"withheld" if self.planned.withheld else "out": len(batch) - len(problems)}
+        self.meter.record({"in": len(batch), "rejected": len(problems), **passed}, time.perf_counter() - began)
+
+    def _deliver(self, writer: Writer, batch: Batch) -> Problems:
+        return writer.write(batch)
+
     def _write(self, batch: Batch) -> Problems:
         try:
             self._writer = self._writer or self._open(batch.definition)
-            return self._writer.write(batch)
+            return self._deliver(self._writer, batch)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - it fails this output, and no other
             # The next batch is tried all the same: a full disk may have room again.
             _log.debug("%s raised", self.planned.name, exc_info=True)

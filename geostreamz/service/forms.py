@@ -159,7 +159,7 @@ def _kind(annotation: Any, metadata: list[Any]) -> tuple[str, tuple[Any, ...]]:
             return kind, ()
     if holds is Holds.OBJECT:
         return "object", ()
-    if members and all(member in (int, float) for member in members):
+    if members and (set(members) <= {int, float} or set(members) == {int, str}):
         return "number", ()
     if len(members) != 1:
         return "yaml", ()

@@ -11,8 +11,10 @@ import pyarrow as pa
 from geostreamz.events.batch import Batch, as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.formats.frames import parse_frame, settle_frame, to_pandas
+from geostreamz.formats.lots import Lot, Sampled
 from geostreamz.formats.parsed import Parsed
 from geostreamz.formats.records import parse_records
+from geostreamz.formats.rows import type_rows
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import IN, OUT, REJECTS
 from geostreamz.graph.input import Records, StoredInput
@@ -43,6 +45,10 @@ def parse(records: Records | Mapping[str, object], definition: Definition | None
     """Type records that the user gave."""
     if definition is None:
         raise Error("the input has no definition. Give it one, such as gs.Definition.infer(some_records).")
+    if isinstance(records, Sampled):
+        (raw,) = records.scan(definition)
+        return type_rows(raw, definition.as_read).under(definition.fields)
+    assert not isinstance(records, Lot)
     records = [records] if isinstance(records, Mapping) else records
     return (
         parse_frame(records, settle_frame(records, definition))
@@ -75,7 +81,7 @@ def preview(outlet: Outlet, records: int, sample: Records | None, meters: Mappin
             elif isinstance(element, StoredInput) and definition:
                 samples[each] = _first_records(element, definition, records)
             elif definition and each in meters and (newest := received(meters, each)):
-                samples[each] = parse(newest[-records:], definition)
+                samples[each] = parse(newest if len(newest) <= records else newest[-records:], definition)
             else:
                 notify(f"{each} is live, so there is nothing to preview. Give some records: preview(sample=[...]).")
     run.push(samples, Signal(ended=frozenset(run.inputs)))

@@ -11,6 +11,7 @@ from geostreamz.events.batch import NO_TIME, as_dates
 from geostreamz.formats.frames import to_pandas
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.rejects import REJECT
+from geostreamz.graph.sampling import as_records
 from geostreamz.messages import Error, suggest
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan
@@ -32,6 +33,7 @@ _AFTER = {
     "clock": "",
     "table_age": "Float64",
     "error": "string",
+    "last_error": "string",
 }
 
 
@@ -75,7 +77,12 @@ def received(meters: Mapping[str, Meter], name: str) -> list[Any]:
     """Return the newest records of a live input."""
     lots = _meter(meters, name).received.copy()
     as_lists = (each.tail(_RECEIVED).to_dict("records") if isinstance(each, pd.DataFrame) else each for each in lots)
-    return [record for each in as_lists for record in each][-_RECEIVED:]
+    newest, wanted = [], _RECEIVED
+    for lot in reversed(list(as_lists)):
+        if wanted > 0:
+            newest.append(lot[max(len(lot) - wanted, 0) : len(lot)])
+            wanted -= len(lot)
+    return as_records(newest[::-1])
 
 
 def _meter(meters: Mapping[str, Meter], element: str) -> Meter:

@@ -7,6 +7,7 @@ import pytest
 import streamz
 
 import geostreamz as gs
+from tests.connectors.examples import EXAMPLES as CONNECTORS
 from tests.scenes import FIX, boxes
 from tests.steps.examples import EXAMPLES
 
@@ -33,6 +34,7 @@ def elements():
         gs.steps.Project(2263),
         gs.steps.Select(["b", "a"]),
         *EXAMPLES,
+        *CONNECTORS,
         gs.outputs.File("out", format="jsonl"),
         gs.outputs.Memory(last=100),
         gs.outputs.Streamz(streamz.Stream(), per="record"),

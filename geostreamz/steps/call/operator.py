@@ -17,9 +17,10 @@ from geostreamz.events.problems import Problems
 from geostreamz.formats.frames import convert_column
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import OUT
+from geostreamz.graph.links import backoff
 from geostreamz.graph.step import Emitter, Operator
 from geostreamz.resources.background import Background
-from geostreamz.resources.http import RequestError, backoff
+from geostreamz.resources.http import RequestError
 from geostreamz.steps.call.asking import Asking
 from geostreamz.steps.checks import with_new_fields
 from geostreamz.steps.grouping import Grouped

@@ -1,0 +1,151 @@
+"""What all listeners have in common: where they bind, and whom they let in."""
+
+import errno
+import hmac
+import ipaddress
+import os
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Annotated, Any
+
+from aiohttp import web
+from pydantic import PlainValidator, SecretStr
+
+from geostreamz.graph.held import Names
+from geostreamz.graph.secrets import revealed
+from geostreamz.locations import VARIABLE, expand_variables
+from geostreamz.messages import Error
+from geostreamz.options import Options
+from geostreamz.resources.tls import TlsOption
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+LONGEST_MESSAGE = 16 << 20
+
+
+def _port(value: Any) -> int | str:
+    if isinstance(value, str) and VARIABLE.fullmatch(value):
+        return value
+    if not (str(value).isdecimal() and 0 < int(value) < 65_536):
+        raise Error(f"a port is a number from 1 to 65535, not {value!r}.")
+    return int(value)
+
+
+Port = Annotated[int | str, PlainValidator(_port, json_schema_input_type=int | str)]
+"""A number, or ``${NAME}``."""
+
+
+def port_number(port: int | str) -> int:
+    """Return a port, with any variable read now."""
+    return int(_port(expand_variables(str(port))))
+
+
+def is_loopback(host: str) -> bool:
+    """Tell whether only this machine can reach an address."""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class Listening(Options):
+    """The options of an element that can listen on a port."""
+
+    host: str = "127.0.0.1"
+    """The address to listen on. Any but this machine's own needs `token` or `allow_anyone`."""
+    token: SecretStr | None = None
+    """The secret that a client must give. Write it as ``${NAME}``."""
+    allow_anyone: bool = False
+    """Listen on a public address with no token."""
+    tls: TlsOption = None
+    """The certificates for TLS."""
+
+    def check_exposure(self) -> None:
+        """Refuse to be open to the network by accident. A variable is judged when it is read."""
+        if not VARIABLE.search(self.host):
+            self._check_exposure(self.host)
+
+    def bound(self, port: int | str, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
+        """Return a socket that is bound to the port, or say why there can be none."""
+        host, number = expand_variables(self.host), port_number(port)
+        self._check_exposure(host)
+        self.secret()
+        try:
+            family, *_, address = socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, number, type=kind)[0]
+            if kind == socket.SOCK_STREAM:
+                return socket.create_server(address, family=family, backlog=1024)
+            datagrams = socket.socket(family, kind)
+            try:
+                datagrams.bind(address)
+            except OSError:
+                datagrams.close()
+                raise
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                raise Error(f"port {number} is in use. Stop what listens there, or choose another port.") from None
+            reason = "the host is not known" if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+            raise Error(f"cannot listen on {host}:{number}: {reason}.") from None
+        return datagrams
+
+    def secret(self) -> bytes | None:
+        """Return the token, read now."""
+        if self.token is not None and not revealed(self.token):
+            raise Error("token: it is empty, which would let anyone in.")
+        return None if self.token is None else revealed(self.token).encode()
+
+    def listener_context(self) -> ssl.SSLContext | None:
+        """Return the TLS context, if there is to be one."""
+        return self.tls.for_listener() if self.tls else None
+
+    def _check_exposure(self, host: str) -> None:
+        if not (is_loopback(host) or self.token or self.allow_anyone or (self.tls and self.tls.ca)):
+            raise Error(
+                f"host: anyone who can reach {host or 'this machine'} could connect. Set a token, or allow_anyone."
+            )
+
+
+class WebListening(Listening):
+    """The options of an element that can serve HTTP or WebSocket."""
+
+    origins: Names = ()
+    """The web pages that may connect, such as ``https://maps.example``, or ``*``. None unless set."""
+
+    async def serve_web(self, port: int | str, handler: Handler, exits: AsyncExitStack) -> None:
+        """Answer every request that is let in with `handler`, until `exits` is closed."""
+        secret, context = self.secret(), self.listener_context()
+        origins = {origin.rstrip("/").lower() for origin in self.origins}
+
+        async def guarded(request: web.Request) -> web.StreamResponse:
+            origin = request.headers.get("Origin")
+            if origin is not None and not {origin.lower(), "*"} & origins:
+                return web.Response(status=403, text="This origin is not allowed. Add it to the option origins.\n")
+            # A page on a name that an attacker has pointed at this machine sends no Origin with a GET.
+            rebound = request.method == "GET" and is_loopback(self.host) and not is_loopback(request.url.host or "")
+            if rebound and secret is None and origin is None and "Upgrade" not in request.headers:
+                return web.Response(status=403, text="Use the address 127.0.0.1, or set a token.\n")
+            response: web.StreamResponse
+            if request.method == "OPTIONS":
+                allowed = {"Access-Control-Allow-Headers": "Authorization, Content-Type, Content-Encoding"}
+                response = web.Response(status=204, headers=allowed)
+            elif secret is not None and not hmac.compare_digest(_token_of(request), secret):
+                response = web.Response(status=401, text="The token is missing or wrong.\n")
+                response.headers["WWW-Authenticate"] = "Bearer"
+            else:
+                response = await handler(request)
+            if origin is not None and not response.prepared:
+                response.headers.update({"Access-Control-Allow-Origin": origin, "Vary": "Origin"})
+            return response
+
+        application = web.Application(client_max_size=LONGEST_MESSAGE)
+        application.router.add_route("*", r"/{path:[\s\S]*}", guarded)
+        runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5)
+        await runner.setup()
+        exits.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, exits.enter_context(self.bound(port)), ssl_context=context).start()
+
+
+def _token_of(request: web.Request) -> bytes:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    given = token.strip() if scheme.lower() == "bearer" else request.query.get("token", "")
+    return given.encode(errors="surrogateescape")

@@ -1,0 +1,89 @@
+"""Types what a live input has received. Small arrivals are typed together, since each call has a cost."""
+
+from collections.abc import Sequence
+from itertools import chain, groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from geostreamz.events.batch import as_microseconds
+from geostreamz.events.definition import Definition
+from geostreamz.formats.frames import parse_frame
+from geostreamz.formats.lots import Lot, joined
+from geostreamz.formats.parsed import Parsed, Refused
+from geostreamz.formats.raw import Raw
+from geostreamz.formats.records import parse_records
+from geostreamz.formats.rows import type_rows
+from geostreamz.graph.input import Records
+from geostreamz.messages import describe
+from geostreamz.runtime.stamping import UNKNOWN
+
+_WORTH_A_CALL = 200  # records
+
+
+def parse_arrivals(
+    arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int
+) -> tuple[Parsed, list[int]]:
+    """Return the records as one, and how many each arrival has. Each comes with the latest time that it may hold."""
+    lots = [each.raw(definition) if isinstance(each, Lot) else each for each, _ in arrivals]
+    sizes, limits = list(map(_size, lots)), [latest for _, latest in arrivals]
+    groups = [list(group) for _, group in groupby(lots, _kind)]
+    parsed = _parse_groups([(group, limits[-1]) for group in groups], definition, first)
+    if len(lots) > 1 and definition and definition.time:
+        times = as_microseconds(parsed.data[definition.time])
+        if (times > np.repeat(limits, sizes)[parsed.positions - first]).any():
+            # A row was too far ahead when it came, though not by the time that the last one did.
+            parsed = _parse_groups(
+                [([lot], latest) for lot, latest in zip(lots, limits, strict=True)], definition, first
+            )
+    return parsed, sizes
+
+
+def _size(lot: Any) -> int:
+    return len(lot.positions) + len(lot.refused) if isinstance(lot, Raw) else len(lot)
+
+
+def _kind(lot: Any) -> object:
+    """Return something equal for lots that are to be typed together."""
+    if isinstance(lot, Raw):
+        return lot.kind if _size(lot) < _WORTH_A_CALL else object()
+    return object() if isinstance(lot, pd.DataFrame) else list
+
+
+def _parse_groups(groups: list[tuple[list[Any], int]], definition: Definition | None, first: int) -> Parsed:
+    parts = []
+    for lots, latest in groups:
+        parts.append(_parse(lots, definition, first, latest))
+        first += len(parts[-1])
+    if len(parts) == 1:
+        return parts[0]
+    return Parsed(
+        pa.concat_batches([part.data for part in parts]),
+        np.concatenate([part.positions for part in parts]),
+        [refused for part in parts for refused in part.refused],
+        [notice for part in parts for notice in part.notices],
+    )
+
+
+def _parse(lots: list[Any], definition: Definition | None, first: int, latest: int) -> Parsed:
+    records: Any = lots[0]
+    if not isinstance(records, pd.DataFrame):
+        records = joined(lots, first) if isinstance(records, Raw) else list(chain.from_iterable(lots))
+    reason = "no definition could be inferred from it."
+    if definition:
+        try:
+            if isinstance(records, Raw):
+                return type_rows(records, definition.as_read, latest=latest).under(definition.fields)
+            parse = parse_frame if isinstance(records, pd.DataFrame) else parse_records
+            return parse(records, definition, first=first, latest=latest)
+        except Exception as error:  # noqa: BLE001 - a frame with the wrong columns must not end the input
+            reason = describe(error)
+    if isinstance(records, Raw):
+        refused = [Refused(int(at), records.record(row), reason) for row, at in enumerate(records.positions)]
+        refused = sorted([*refused, *records.refused], key=lambda each: each.position)
+    else:
+        plain = records.to_dict("records") if isinstance(records, pd.DataFrame) else records
+        refused = [Refused(first + number, repr(record), reason) for number, record in enumerate(plain)]
+    return Parsed((definition or UNKNOWN).no_rows, np.empty(0, np.int64), refused)

@@ -1,0 +1,132 @@
+"""Takes an output to another system through a run: connecting, trying again, and giving up."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.graph.element import IN
+from geostreamz.graph.links import LinkError, backoff
+from geostreamz.graph.output import Sender, Writer
+from geostreamz.messages import describe
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.writing import OutputRunner
+
+_PATIENCE_OF_A_FINITE_RUN = 30.0
+
+
+class SendingRunner(OutputRunner):
+    """Rows that meet a `LinkError` wait, in order, until the other system is back."""
+
+    _output: Sender
+
+    def __init__(self, planned: Planned, meter: Meter, *, midway: bool, spoilt: Callable[[str], bool]) -> None:
+        super().__init__(planned, meter, midway=midway, spoilt=spoilt)
+        self._failure: LinkError | None = None
+        self._failures = 0
+        self._failing_since = self._next_try = 0.0
+        self._connected = self._hurried = self._gave_up = False
+        self._heir: SendingRunner | None = None
+        self._stirred = threading.Event()
+
+    def connect(self) -> None:
+        """Open the destination. Raise if waiting will not help, as for a port in use or a wrong password."""
+        if definition := self.planned.incoming[IN]:
+            self._writer = self._open(definition)
+            try:
+                self._reconnect(self._writer)
+            except LinkError as error:
+                if not error.passing:
+                    raise
+                self._note_failure(error)
+
+    def can_hand_over(self, planned: Planned) -> bool:
+        """Tell whether `planned` mends this output, and so should get the rows that are waiting."""
+        before, after = self.planned.incoming[IN], planned.incoming[IN]
+        alike = (self.planned.name, type(self._output)) == (planned.name, type(planned.placed.element))
+        return bool(
+            self._failure and alike and not planned.withheld and before and after and before.holds_same_as(after)
+        )
+
+    def hand_over(self, heir: "SendingRunner") -> None:
+        """Go on with the destination that `heir` has opened. Any thread may call this."""
+        self._heir, self._output = heir, heir._output
+        self._stirred.set()
+
+    def hurry(self, hurried: bool = True) -> None:
+        """Try once more, and then reject what waits. Any thread may call this."""
+        if hurried != self._hurried:
+            self._hurried, self._gave_up = hurried, False
+        self._stirred.set()
+
+    def close(self, *, complete: bool) -> None:
+        self._take_heirs_writer()
+        super().close(complete=complete)
+
+    def _parts(self, batch: Batch) -> list[Batch]:
+        size = len(batch) if self._gave_up and self._hurried else self._output.most_rows
+        return [batch.slice(start, start + size, batch.end) for start in range(0, len(batch), size or 1)] or [batch]
+
+    def _deliver(self, writer: Writer, batch: Batch) -> Problems:
+        while True:
+            writer = self._take_heirs_writer() or writer
+            last_try = self._hurried or self._out_of_patience()
+            if self._failure and time.monotonic() < self._next_try and (self._gave_up or not (len(batch) and last_try)):
+                if not len(batch) or self._gave_up:
+                    return self._refused(batch)
+                self._stirred.wait(min(self._next_try - time.monotonic(), 1.0))
+                self._stirred.clear()
+                continue
+            try:
+                self._reconnect(writer)
+                problems = writer.write(batch)
+            except LinkError as error:
+                self._note_failure(error)
+                if last_try and len(batch):
+                    self._gave_up, self._next_try = True, float("inf") if self._hurried else self._next_try
+                    self.meter.fail(f"gave up, and rejected the rows that were waiting: {error}")
+                continue
+            # A connection that is accepted shows little while there are rows that fail.
+            if len(batch) or not self.meter.queued:
+                self._failure, self._failures, self._gave_up = None, 0, False
+                self.meter.link_up()
+            return problems
+
+    def _refused(self, batch: Batch) -> Problems:
+        return Problems.where(np.ones(len(batch), bool), f"not sent: {self._failure}") if len(batch) else NO_PROBLEMS
+
+    def _reconnect(self, writer: Writer) -> None:
+        if not self._connected:
+            writer.connect()
+            self._connected = True
+            if not self._failure:
+                self.meter.link_up()
+
+    def _note_failure(self, error: LinkError) -> None:
+        now = time.monotonic()
+        self._failing_since = self._failing_since if self._failure else now
+        self._failure, self._failures, self._connected = error, self._failures + 1, False
+        self._next_try = now + max(backoff(self._failures), error.wait or 0)
+        self.meter.link_down(describe(error))
+
+    def _out_of_patience(self) -> bool:
+        limit = self._output.give_up_after
+        endless = float("inf") if self.planned.supply.endless else _PATIENCE_OF_A_FINITE_RUN
+        waited = time.monotonic() - self._failing_since
+        return self._failure is not None and waited >= (limit.total_seconds() if limit else endless)
+
+    def _take_heirs_writer(self) -> Writer | None:
+        heir, self._heir = self._heir, None
+        if heir is None:
+            return None
+        if self._writer:
+            with contextlib.suppress(Exception):  # its destination is out of reach, which is why it is replaced
+                self._writer.close(False)
+        self._writer, self._connected, self._failure = heir._writer, heir._connected, heir._failure
+        self._failures, self._failing_since, self._next_try, self._gave_up = 0, heir._failing_since, 0.0, False
+        return self._writer
