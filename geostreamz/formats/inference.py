@@ -74,6 +74,11 @@ def infer_definition(
     choices = {spelt[_find(column, "fields", sample)]: choice for column, choice in choices.items()}
     columns = {spelt[column]: values for column, values in sample.columns.items() if column}
     stated = {spelt[column]: each for column, each in sample.geometries.items() if column in spelt}
+    located = bool({"x", "geometry"} & roles.keys())
+    for role, column in sample.roles.items():
+        if column in spelt and spelt[column] not in roles.values() and (role in ("track_id", "time") or not located):
+            roles.setdefault(role, spelt[column])
+    known = {spelt[column]: field for column, field in sample.stated.items() if column in spelt}
     if stated and "x" not in roles:
         roles.setdefault("geometry", next(iter(stated)))
 
@@ -84,6 +89,7 @@ def infer_definition(
             sample.kind,
             role or ("geometry" if column in stated else None),
             choices.get(column),
+            known.get(column),
         )
         if field.type != "geometry":
             return field
@@ -125,12 +131,14 @@ def rough_definition(sample: Sample, name: str) -> Definition:
     fields = dict.fromkeys(columns, Field(type="string"))
     for column, values in columns.items():
         with suppress(Error):
-            field = _field(column, values, sample.kind, "geometry" if column in sample.geometries else None, None)
+            role = "geometry" if column in sample.geometries else None
+            field = _field(column, values, sample.kind, role, None, sample.stated.get(column))
             fields[column] = field.copy(crs=crs) if (crs := sample.geometries.get(column)) else field
-    roles = _guess_roles(fields, columns, {}, {})
+    roles = {role: column for role, column in sample.roles.items() if column in columns}
+    roles |= _guess_roles(fields, columns, roles, {})
     for role, column in roles.items():
         if role != "geometry":
-            fields[column] = _field(column, columns[column], sample.kind, role, None)
+            fields[column] = _field(column, columns[column], sample.kind, role, None, sample.stated.get(column))
     return Definition(
         name=name,
         fields=fields,
@@ -153,7 +161,8 @@ def infer_columns(source: Any, wanted: Sequence[str], *, others: bool) -> tuple[
     fields = {}
     for column, name in spelt.items():
         try:
-            field = _field(name, columns[name], sample.kind, "geometry" if column in sample.geometries else None, None)
+            role = "geometry" if column in sample.geometries else None
+            field = _field(name, columns[name], sample.kind, role, None, sample.stated.get(column))
             fields[name] = field.copy(crs=sample.geometries[column]) if sample.geometries.get(column) else field
         except Error:
             fields[name] = Field("string")
@@ -213,7 +222,7 @@ def _callers_spelling(sample: Sample, roles: Mapping[str, str], choices: Mapping
     }
 
 
-def _field(name: str, column: Column, kind: str, role: str | None, choice: Any) -> Field:
+def _field(name: str, column: Column, kind: str, role: str | None, choice: Any, known: Field | None = None) -> Field:
     try:
         if isinstance(choice, Field):
             return choice
@@ -224,7 +233,8 @@ def _field(name: str, column: Column, kind: str, role: str | None, choice: Any) 
             return Field(**options)
         if options.keys() & {"format", "timezone", "unit"}:
             return Field(type="date", **options)
-        field = Field(type="string") if role == "track_id" else guess_field(column, kind, options.get("nulls", ()))
+        field = Field(type="string") if role == "track_id" else known
+        field = field or guess_field(column, kind, options.get("nulls", ()))
         if role is None and options.keys() & {"decimal", "thousands"}:
             role = "x"
         if role in _ROLE_TYPES and field.label not in _ROLE_TYPES[role]:

@@ -38,6 +38,10 @@ class Raw:
     decimal_comma: bool = False
     """Whether the layout suggests that ``1,234`` is a little over one."""
     progress: float | None = None
+    stated: Mapping[str, Field] = field(default_factory=dict)
+    """The types that the source itself gives to columns, which inference takes as they are."""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """The column that the source has for each role: ``track_id``, ``time``, ``x``, ``y``, ``z`` or ``geometry``."""
 
 
 def convert_raw(column: Column, field: Field) -> Converted:

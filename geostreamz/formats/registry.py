@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, SerializeAsAny
 
 from geostreamz.formats.csv import Csv, Tsv
+from geostreamz.formats.esri_json import EsriJson
 from geostreamz.formats.files import suffixes_of
 from geostreamz.formats.format import Format
 from geostreamz.formats.geojson import GeoJson
@@ -21,6 +22,7 @@ FORMATS: Mapping[str, type[Format]] = {
     "json": Json,
     "jsonl": JsonLines,
     "geojson": GeoJson,
+    "esri_json": EsriJson,
     "parquet": Parquet,
 }
 
@@ -38,7 +40,7 @@ def as_format(value: Any) -> Format:
     return FORMATS[name](**options)
 
 
-_Spelt = Csv | Tsv | Json | JsonLines | GeoJson | Parquet | str
+_Spelt = Csv | Tsv | Json | JsonLines | GeoJson | EsriJson | Parquet | str
 AnyFormat = Annotated[SerializeAsAny[Format], BeforeValidator(as_format, json_schema_input_type=_Spelt)]
 """An option that takes a `Format`, its name, or a dict with ``type``."""
 

@@ -35,6 +35,8 @@ class Sample:
         last = self._read[-1] if self._read else None
         self.kind = last.kind if last else "json"
         self.geometries = last.geometries if last else {}
+        self.stated = {name: field for part in self._read for name, field in part.stated.items()}
+        self.roles = last.roles if last else {}
         self.decimal_comma = bool(last and last.decimal_comma)
 
     def _joined(self, name: str) -> Column:
