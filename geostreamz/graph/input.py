@@ -32,6 +32,14 @@ class Input(Element):
         """The files that it reads, which no output may write."""
         return ()
 
+    def watches(self, path: Path) -> bool:
+        """Tell whether that place is in a folder that it reads, where no output may write."""
+        return False
+
+    def gives(self, definition: Definition) -> Definition:
+        """Return the definition of its events, which is that of its records unless it adds a field."""
+        return definition
+
     def infer(self, **choices: Any) -> Definition | None:
         """Work out a definition now, if there are records to look at. See `Definition.infer`."""
         return None

@@ -156,6 +156,9 @@ class Resource(ABC):
         """The files that it is read from, which no output may write."""
         return ()
 
+    def connect(self) -> None:  # noqa: B027
+        """Fetch what is on another system. Only a run or a preview calls this; until then `load` gives no rows."""
+
     @abstractmethod
     def load(self) -> Any:
         """Return the present version, which never changes: the same object while nothing has changed."""

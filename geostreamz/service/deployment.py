@@ -66,7 +66,8 @@ class Deployment:
     def commit(self, author: object, describer: Describer, *, anew: bool, send: bool, batch_rows: int) -> Run:
         """Check a description whole, then run it, or else change nothing."""
         with self._lock:
-            plan, taps, names = self._with_watches(author, describer, make_plan(describer.description, send=send))
+            planned = make_plan(describer.description, send=send, connect=True)
+            plan, taps, names = self._with_watches(author, describer, planned)
             if anew and not plan:
                 raise Error("there is nothing to run: no flow has an output. Add one with flow.output(...).")
             open_operators(plan)
@@ -172,7 +173,7 @@ class Deployment:
             lineage = {each: placed for each, placed in describer.description.items() if each in wanted}
             done = {each: plan[each] for each in lineage if each in plan and plan[each].placed == lineage[each]}
             try:
-                plan |= make_plan(lineage, done=done)
+                plan |= make_plan(lineage, done=done, connect=True)
             except Error as error:
                 if not watch.known_as:
                     raise

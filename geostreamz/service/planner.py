@@ -16,15 +16,17 @@ from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.plan import Plan, Planned
 
 
-def make_plan(description: Description, *, send: bool = False, done: Plan | None = None) -> dict[str, Planned]:
-    """Plan every element of a description, besides those that are `done`."""
+def make_plan(
+    description: Description, *, send: bool = False, done: Plan | None = None, connect: bool = False
+) -> dict[str, Planned]:
+    """Plan every element of a description, besides those that are `done`. With `connect`, fetch remote resources."""
     plan: dict[str, Planned] = {}
     for name, placed in description.items():
         if done and name in done:
             plan[name] = done[name]
             continue
         with about(f"{placed.kind} {name}"):
-            planned = plan_element(placed, {link: plan[link.name] for link in placed.links})
+            planned = plan_element(placed, {link: plan[link.name] for link in placed.links}, connect=connect)
             if isinstance(placed.element, Output):
                 planned = replace(
                     planned, withheld=placed.element.reaches_out and planned.supply.rehearsal and not send
@@ -43,7 +45,7 @@ def open_operators(plan: Plan, *, skip: Plan | None = None) -> None:
                 planned.operator.open()
 
 
-def plan_element(placed: Placed, upstream: Mapping[Link, Planned]) -> Planned:
+def plan_element(placed: Placed, upstream: Mapping[Link, Planned], *, connect: bool = False) -> Planned:
     """Check one element against what it reads."""
     element = placed.element
     if isinstance(element, Input):
@@ -71,6 +73,8 @@ def plan_element(placed: Placed, upstream: Mapping[Link, Planned]) -> Planned:
         return Planned(placed, inputs, supply, incoming, {})
     known = {port: _known(definition) for port, definition in incoming.items()}
     resources = element.resources(known)
+    for resource in resources.values() if connect else ():
+        resource.connect()
     operator = element.bind(known, {name: resource.load() for name, resource in resources.items()})
     outgoing = {
         port: definition if _is_given(definition, known, element) else definition.copy(owner=f"step:{placed.name}")
@@ -113,7 +117,8 @@ def _plan_input(placed: Placed, element: Input) -> Planned:
         supply = Supply(live=False, endless=element.loop, rehearsal=element.loop or element.speed is not None)
     else:
         supply = Supply(live=True, endless=True, rehearsal=False)
-    return Planned(placed, (placed.name,), supply, {}, {OUT: placed.definition, REJECTS: REJECT})
+    definition = placed.definition and element.gives(placed.definition)
+    return Planned(placed, (placed.name,), supply, {}, {OUT: definition, REJECTS: REJECT})
 
 
 def _known(definition: Definition | None) -> Definition:
@@ -136,8 +141,10 @@ def _check_files(plan: Plan) -> None:
         if one.clashes_with(other):
             raise Error(f"the outputs {first} and {second} both write to {one.destination}. Remove one of them.")
     for name, planned in plan.items():
-        read = files_read(planned)
+        read, reader = files_read(planned), planned.placed.element
         for output, element in outputs.items():
             for path in element.files:
+                if isinstance(reader, Input) and reader.watches(path):
+                    raise Error(f"output {output}: {path} is in the folder that {name} watches. Choose another path.")
                 if path.exists() and any(each.exists() and path.samefile(each) for each in read):
                     raise Error(f"output {output}: it would overwrite {path}, which {name} reads. Choose another path.")

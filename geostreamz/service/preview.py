@@ -36,7 +36,7 @@ def plan_for(outlet: Outlet) -> tuple[Plan, str, str]:
     """Return a fresh plan of all that leads to `outlet`, and the element and the port in it."""
     describer = Describer({})
     name = describer.add(outlet.node)
-    plan = make_plan(describer.description)
+    plan = make_plan(describer.description, connect=True)
     open_operators(plan)
     return plan, name, outlet.port or next(iter(plan[name].outgoing))
 
