@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
@@ -57,8 +56,10 @@ class Writer(ABC):
 class Output(Element):
     """The declaration of an output."""
 
-    reaches_out: ClassVar[bool] = False
-    """Whether it acts on another system. In a rehearsal it then only shows what it would send."""
+    @property
+    def reaches_out(self) -> bool:
+        """Whether it acts on another system. In a rehearsal it then only shows what it would send."""
+        return False
 
     @property
     @abstractmethod
@@ -93,10 +94,12 @@ class Output(Element):
 class Sender(Output):
     """An output to another system. While that is down, its rows wait and other branches go on."""
 
-    reaches_out = True
-
     give_up_after: Duration | None = None
     """Reject rows once the other system has been down this long. Unless set: never, or 30s for finite inputs."""
+
+    @property
+    def reaches_out(self) -> bool:
+        return True
 
     @property
     def most_rows(self) -> int:

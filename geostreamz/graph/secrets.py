@@ -1,6 +1,7 @@
 """Options that may hold a secret. One that names a variable can be saved and shown; a literal one cannot."""
 
 import re
+import zlib
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ _SECRET_NAME = re.compile(
     r"(?i)(.*[-_])?(authorization|cookie|token|secret|password|passwd|pwd|(api|app|access)?key|sig)"
 )
 _PARAMETER = re.compile(r"[?&]([^=&]+)=([^&]*)|://[^/@:]*(:)([^/]*)@")
+_SCHEME_AND_HOST = re.compile(r"^([^:/?]*://)?(?:[^/?]*@)?([^/?]*).*", re.DOTALL)
 _NAMES_A_VALUE = re.compile(r".*\$\{\w+\}.*|\{[^{}]+\}|")
 
 
@@ -52,6 +54,38 @@ def _address(value: Any) -> str | SecretStr:
     return SecretStr(text) if any(isinstance(part, SecretStr) for part in parts) else text
 
 
+def _structure(value: Any, name: str = "") -> Any:
+    match value:
+        case Mapping():
+            return {str(key): _structure(each, str(key)) for key, each in value.items()}
+        case list() | tuple():
+            return [_structure(each, name) for each in value]
+        case str() | SecretStr():
+            return _guarded(name, value)
+        case None | int() | float():
+            return value
+    raise Error(f"it should be what JSON can hold, not a {type(value).__name__}.")
+
+
+def revealed_structure(value: Any) -> Any:
+    """Do as `revealed`, for each text in a `Structure`."""
+    if isinstance(value, Mapping):
+        return {name: revealed_structure(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [revealed_structure(each) for each in value]
+    return revealed(value) if isinstance(value, str | SecretStr) else value
+
+
+def shown_address(url: str | SecretStr) -> str:
+    """Return text that tells one URL from another, and holds no secret."""
+    if isinstance(url, str):
+        return url
+    text = url.get_secret_value()
+    return _SCHEME_AND_HOST.sub(r"\1\2", text) + f" #{zlib.crc32(text.encode()) % 10_000}"
+
+
+Structure = Annotated[Any, PlainValidator(lambda value: _structure(value), json_schema_input_type=Any)]
+"""Text, or mappings and lists to send as JSON. A literal value under a name such as ``token`` is a secret."""
 Pairs = Annotated[Mapping[str, str | SecretStr], PlainValidator(_pairs, json_schema_input_type=dict[str, str])]
 """Headers or parameters. A literal value under a name such as ``token`` is a secret."""
 Address = Annotated[str | SecretStr, PlainValidator(_address, json_schema_input_type=str)]

@@ -3,22 +3,40 @@
 from geostreamz.graph.input import Input, Intake, LiveInput, StoredInput
 from geostreamz.graph.links import LinkError
 from geostreamz.inputs.connector import Client, Connector, Reception
+from geostreamz.inputs.feature_layer import FeatureLayer
 from geostreamz.inputs.file import File
+from geostreamz.inputs.folder.input import Folder
 from geostreamz.inputs.frame import Frame
+from geostreamz.inputs.http import Http
+from geostreamz.inputs.poll.input import Poll
+from geostreamz.inputs.poll.login import Login
+from geostreamz.inputs.poll.paging import Paging
 from geostreamz.inputs.streamz import Streamz
+from geostreamz.inputs.tcp import Tcp
+from geostreamz.inputs.udp import Udp
+from geostreamz.inputs.websocket import WebSocket
 from geostreamz.resources.tls import Tls
 
 __all__ = [
     "Client",
     "Connector",
+    "FeatureLayer",
     "File",
+    "Folder",
     "Frame",
+    "Http",
     "Input",
     "Intake",
     "LinkError",
     "LiveInput",
+    "Login",
+    "Paging",
+    "Poll",
     "Reception",
     "StoredInput",
     "Streamz",
+    "Tcp",
     "Tls",
+    "Udp",
+    "WebSocket",
 ]

@@ -5,6 +5,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
+from datetime import timedelta
 from functools import partial
 
 from geostreamz.events.definition import Definition
@@ -16,6 +17,7 @@ from geostreamz.resources.background import Background
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_CONNECT = 30
+SILENCE_OF_A_SOCKET = timedelta(minutes=5)
 _STEADY_SECONDS = 10  # a connection that lasts this long, or brings data, starts the back-off afresh
 
 
@@ -28,7 +30,7 @@ class Reception:
         """What to close when the input stops."""
         self.has_connected = asyncio.Event()
         self.heard = 0
-        self._stall_after = source.stall_after
+        self._stall_after = source.longest_silence
         self._timer: asyncio.TimerHandle | None = None
         self._stalled = False
         self.on_stall: Callable[[], object] = lambda: None
@@ -53,15 +55,22 @@ class Reception:
 
     async def take(self, lots: Iterable[Records]) -> None:
         """Hand over records, or none for a sign of life. This waits while the service is too far behind."""
-        self._unwatch()
+        try:
+            await self.room()
+        finally:
+            self.give(lots)  # they have left their sender, so a stop must not drop them
+
+    async def room(self) -> None:
+        """Wait while the service is too far behind. That wait is no silence of the source's."""
+        while not self.intake.has_room():
+            self._unwatch()
+            await asyncio.sleep(0.01)
+            self._watch()
+
+    def give(self, lots: Iterable[Records]) -> None:
+        """Do as `take`, but at once."""
         self.heard, self._stalled = self.heard + 1, False
         self.intake.up()
-        while not self.intake.has_room():
-            try:
-                await asyncio.sleep(0.01)
-            except asyncio.CancelledError:
-                self.hand_over(lots)  # they have left their sender, so a stop must not drop them
-                raise
         self.hand_over(lots)
         self._watch()
 
@@ -91,6 +100,11 @@ class Connector(LiveInput):
 
     stall_after: Duration | None = None
     """With nothing heard for this long, the input counts as stalled, and a client connects anew."""
+
+    @property
+    def longest_silence(self) -> timedelta | None:
+        """`stall_after`, or what stands for it."""
+        return self.stall_after
 
     @abstractmethod
     async def begin(self, reception: Reception) -> None:

@@ -1,5 +1,6 @@
 """Requests to web services: safe defaults, a limit on answers, and failures that say whether to try again."""
 
+import json
 import re
 import ssl
 from collections.abc import Mapping
@@ -44,11 +45,11 @@ def web_url(text: str, *, encoded: bool = False) -> URL:
     raise Error("the URL should begin with http:// or https://, and a host.")
 
 
-def new_session(connections: int, tls: ssl.SSLContext | bool = True) -> aiohttp.ClientSession:
+def new_session(connections: int, tls: ssl.SSLContext | bool = True, **options: Any) -> aiohttp.ClientSession:
     """Return a session that keeps no cookies. Call it on the loop that will use it."""
     connector = aiohttp.TCPConnector(limit=connections, ssl=tls)
     headers = {"User-Agent": "geostreamz"}
-    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), headers=headers)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), headers=headers, **options)
 
 
 async def request(
@@ -95,6 +96,14 @@ async def request(
         raise RequestError(str(explained), passing=explained.passing) from None
     except aiohttp.ClientError as error:
         raise RequestError(f"the request to {host} failed: {type(error).__name__}.", passing=True) from None
+
+
+def json_of(answer: Answer, url: URL) -> Any:
+    """Return an answer that should be JSON."""
+    try:
+        return json.loads(answer.body)
+    except (ValueError, RecursionError):
+        raise RequestError(f"the answer of {url.host} is not JSON. Check the URL.", passing=False) from None
 
 
 def _retry_after(text: str) -> float | None:

@@ -49,17 +49,13 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-class Listening(Options):
-    """The options of an element that can listen on a port."""
+class Binding(Options):
+    """The options of an element that can take a port."""
 
     host: str = "127.0.0.1"
-    """The address to listen on. Any but this machine's own needs `token` or `allow_anyone`."""
-    token: SecretStr | None = None
-    """The secret that a client must give. Write it as ``${NAME}``."""
+    """The address to listen on. Any but this machine's own needs a `token` or `allow_anyone`."""
     allow_anyone: bool = False
     """Listen on a public address with no token."""
-    tls: TlsOption = None
-    """The certificates for TLS."""
 
     def check_exposure(self) -> None:
         """Refuse to be open to the network by accident. A variable is judged when it is read."""
@@ -70,7 +66,6 @@ class Listening(Options):
         """Return a socket that is bound to the port, or say why there can be none."""
         host, number = expand_variables(self.host), port_number(port)
         self._check_exposure(host)
-        self.secret()
         try:
             family, *_, address = socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, number, type=kind)[0]
             if kind == socket.SOCK_STREAM:
@@ -88,6 +83,24 @@ class Listening(Options):
             raise Error(f"cannot listen on {host}:{number}: {reason}.") from None
         return datagrams
 
+    @property
+    def _asks_who(self) -> bool:
+        return False
+
+    def _check_exposure(self, host: str) -> None:
+        if not (is_loopback(host) or self.allow_anyone or self._asks_who):
+            ways = "a token, or allow_anyone" if isinstance(self, Listening) else "allow_anyone, if that is meant"
+            raise Error(f"host: anyone who can reach {host or 'this machine'} could connect. Set {ways}.")
+
+
+class Listening(Binding):
+    """The options of an element that can accept connections."""
+
+    token: SecretStr | None = None
+    """The secret that a client must give. Write it as ``${NAME}``."""
+    tls: TlsOption = None
+    """The certificates for TLS."""
+
     def secret(self) -> bytes | None:
         """Return the token, read now."""
         if self.token is not None and not revealed(self.token):
@@ -98,11 +111,9 @@ class Listening(Options):
         """Return the TLS context, if there is to be one."""
         return self.tls.for_listener() if self.tls else None
 
-    def _check_exposure(self, host: str) -> None:
-        if not (is_loopback(host) or self.token or self.allow_anyone or (self.tls and self.tls.ca)):
-            raise Error(
-                f"host: anyone who can reach {host or 'this machine'} could connect. Set a token, or allow_anyone."
-            )
+    @property
+    def _asks_who(self) -> bool:
+        return bool(self.token or (self.tls and self.tls.ca))
 
 
 class WebListening(Listening):
@@ -140,9 +151,10 @@ class WebListening(Listening):
         application = web.Application(client_max_size=LONGEST_MESSAGE)
         application.router.add_route("*", r"/{path:[\s\S]*}", guarded)
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5)
+        listener = exits.enter_context(self.bound(port))
         await runner.setup()
         exits.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, exits.enter_context(self.bound(port)), ssl_context=context).start()
+        await web.SockSite(runner, listener, ssl_context=context).start()
 
 
 def _token_of(request: web.Request) -> bytes:

@@ -3,34 +3,29 @@
 import asyncio
 import inspect
 import json
-import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.formats.records import to_records
 from geostreamz.graph.held import FunctionName
-from geostreamz.graph.secrets import as_written, revealed
-from geostreamz.graph.templates import Template, in_url
-from geostreamz.locations import VARIABLE
+from geostreamz.graph.secrets import revealed
 from geostreamz.messages import Error, about, describe
 from geostreamz.resources.http import RequestError, new_session, request, web_url
+from geostreamz.resources.urls import UrlTemplate
 from geostreamz.steps.grouping import key_text_with_nulls
 
 if TYPE_CHECKING:
     from geostreamz.steps.call.step import Call
 
 _MOST_BYTES = 8 << 20
-_PAST_THE_HOST = re.compile(r"[^/?]*//[^/?]*[/?]")
 
 
 class Asking(ABC):
@@ -58,26 +53,18 @@ class AskingUrl(Asking):
 
     def __init__(self, step: "Call", source: Definition) -> None:
         self._step = step
-        with about("url"):
-            self._template = Template(as_written(step.url or ""))
-            self._template.check(source)
-            if not VARIABLE.search(self._template.texts[0]):
-                self._check_host()
+        self._url = UrlTemplate(step.url or "")
+        self._url.check(source)
 
     async def open(self, exits: AsyncExitStack) -> None:
-        self._template.read_variables()
-        with about("url"):
-            self._check_host()
-        self._template.texts = [quote(text, safe="%/:?&=@[]!$'()*+,;") for text in self._template.texts]
+        self._url.open()
         self._headers = {"Accept": "application/json"} | {
             name: revealed(value) for name, value in (self._step.headers or {}).items()
         }
         self._session = await exits.enter_async_context(new_session(self._step.concurrency))
 
     def keys(self, batch: Batch) -> pa.Array:
-        urls = self._template.fill(batch, in_url)
-        # No escape keeps a server from reading these as a way up its paths.
-        return pc.if_else(pc.match_substring_regex(urls, r"^[^?]*/\.\.?(/|\?|$)"), None, urls)
+        return self._url.fill(batch)
 
     def questions(self, batch: Batch) -> list[Any]:
         return list(self.keys(batch).to_pylist())
@@ -96,11 +83,6 @@ class AskingUrl(Asking):
             return json.loads(answer.body) if answer.body else None
         except (ValueError, RecursionError):
             raise RequestError(f"the answer of {url.host} is not JSON.", passing=False) from None
-
-    def _check_host(self) -> None:
-        web_url(start := self._template.texts[0])
-        if self._template.fields and not _PAST_THE_HOST.match(start):
-            raise Error("a {field} may stand in the path or the query, but an event may not choose the host.")
 
 
 class AskingFunction(Asking):

@@ -1,0 +1,126 @@
+"""Take lines from TCP connections."""
+
+import asyncio
+import contextlib
+import hmac
+import re
+from datetime import timedelta
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from geostreamz.formats.csv import Csv
+from geostreamz.formats.json_lines import JsonLines
+from geostreamz.formats.registry import AnyFormat
+from geostreamz.graph.links import LinkError
+from geostreamz.inputs.connector import SILENCE_OF_A_SOCKET, Client, Reception
+from geostreamz.locations import expand_variables
+from geostreamz.messages import Error
+from geostreamz.resources.listening import Listening, Port, port_number
+from geostreamz.resources.sockets import CHUNK, connect_tcp, keep_alive
+
+MOST_CONNECTIONS = 1_000
+_SECONDS_FOR_A_TOKEN = 10
+# Any web page can make a browser send a request to this machine, with lines of its own choosing in the body.
+_WEB_REQUEST = re.compile(rb"(GET|POST|PUT|OPTIONS|HEAD) /")
+_TLS_HELLO = b"\x16\x03"
+
+
+class Tcp(Client, Listening):
+    """Listen for connections, or connect to a server, and read a record from each line."""
+
+    type: Literal["tcp"] = "tcp"
+    port: Port
+    """The port to listen on, or to connect to."""
+    format: AnyFormat = JsonLines()
+    """What each line is."""
+    mode: Literal["server", "client"] = "server"
+    """Whether to listen on `host`, or to connect to it."""
+    subscribe: str | None = None
+    """A line that a client sends each time it connects. It may hold ``${NAME}``."""
+
+    @model_validator(mode="after")
+    def _fits_its_mode(self) -> Self:
+        if self.mode == "server":
+            self.check_exposure()
+            if self.subscribe:
+                raise Error("subscribe: it is for mode: client.")
+        return self
+
+    @property
+    def claims(self) -> frozenset[str]:
+        return frozenset({f"tcp {self.port}"} if self.mode == "server" else ())
+
+    @property
+    def longest_silence(self) -> timedelta | None:
+        return self.stall_after or (SILENCE_OF_A_SOCKET if self.mode == "client" else None)
+
+    async def begin(self, reception: Reception) -> None:
+        if self.mode == "client":
+            return await super().begin(reception)
+        secret, context, writers = self.secret(), self.listener_context(), set[asyncio.StreamWriter]()
+
+        async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            writers.add(writer)
+            keep_alive(writer)
+            try:
+                if len(writers) > MOST_CONNECTIONS:
+                    reception.intake.notify(f"a sender was turned away: {MOST_CONNECTIONS:,} are connected.")
+                elif secret is not None and not await _gives(secret, reader):
+                    reception.intake.notify("a sender was turned away: its first line was not the token.")
+                else:
+                    await self._read(reader, writer.transport, reception)
+            except (OSError, asyncio.CancelledError):  # asyncio would log either as a fault
+                pass
+            finally:
+                writers.remove(writer)
+                writer.close()
+
+        server = await asyncio.start_server(serve, sock=self.bound(self.port), ssl=context, limit=CHUNK)
+        reception.exits.callback(server.close)
+        return reception.connected()
+
+    async def receive(self, reception: Reception) -> None:
+        host, port, secret = expand_variables(self.host), port_number(self.port), self.secret()
+        greeting = [line for line in (secret, expand_variables(self.subscribe or "").encode()) if line]
+        reader, writer = await connect_tcp(host, port, self.tls.for_client() if self.tls else None)
+        try:
+            writer.write(b"".join(line.removesuffix(b"\n") + b"\n" for line in greeting))
+            reception.connected()
+            await self._read(reader, writer.transport, reception)
+        except OSError as error:
+            raise LinkError.of(error, f"{host}:{port}") from None
+        finally:
+            writer.close()
+
+    async def _read(
+        self, reader: asyncio.StreamReader, connection: asyncio.WriteTransport, reception: Reception
+    ) -> None:
+        decoder, cut = self.format.decoder(), True
+        try:
+            chunk = await reader.read(CHUNK)
+            if self.mode == "server" and (_WEB_REQUEST.match(chunk) or chunk.startswith(_TLS_HELLO)):
+                kind = "TLS. Set the option tls" if chunk.startswith(_TLS_HELLO) else "HTTP. Use an http input"
+                return reception.intake.notify(f"a sender was turned away: it speaks {kind} for it.")
+            while chunk:
+                await reception.take(decoder.stream(chunk, reception.definition))
+                chunk = await reader.read(CHUNK)
+            # A sender that dies closes its connection as politely as any, and half a number is still a number.
+            cut = isinstance(self.format, Csv)
+        except asyncio.CancelledError:
+            connection.abort()
+            reader.feed_eof()  # so that what it holds can be read without a wait
+            with contextlib.suppress(OSError):
+                reception.hand_over(decoder.stream(await reader.read(), reception.definition))
+            raise
+        finally:
+            reception.hand_over(decoder.end(reception.definition, cut=cut))
+        return None
+
+
+async def _gives(secret: bytes, reader: asyncio.StreamReader) -> bool:
+    try:
+        async with asyncio.timeout(_SECONDS_FOR_A_TOKEN):
+            return hmac.compare_digest((await reader.readline()).rstrip(b"\r\n"), secret)
+    except (TimeoutError, ValueError):  # the second is a line past the reader's limit
+        return False

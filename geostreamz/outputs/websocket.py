@@ -1,0 +1,129 @@
+"""Send a WebSocket message for each event, as a client or as a server."""
+
+import asyncio
+import contextlib
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from typing import Literal, Self
+
+from aiohttp import ClientError, WSMsgType, web
+from pydantic import model_validator
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.formats.json import Json
+from geostreamz.formats.registry import AnyFormat
+from geostreamz.graph.durations import Duration
+from geostreamz.graph.links import LinkError
+from geostreamz.graph.output import Opening, Sender, Supply, Writer
+from geostreamz.graph.secrets import Address, Pairs, shown_address
+from geostreamz.messages import Error
+from geostreamz.outputs.broadcast import Broadcast
+from geostreamz.outputs.sending import AsyncWriter, check_format
+from geostreamz.resources.listening import Port, WebListening, is_loopback
+from geostreamz.resources.sockets import check_url_or_port, connect_websocket
+
+
+class WebSocket(Sender, WebListening):
+    """Connect to a WebSocket at `url`, or send to every client that connects to `port`."""
+
+    positional = "url"
+
+    type: Literal["websocket"] = "websocket"
+    url: Address | None = None
+    """The ``ws://`` or ``wss://`` URL to connect to."""
+    port: Port | None = None
+    """In place of `url`: the port to listen on."""
+    format: AnyFormat = Json()
+    """What each message is."""
+    headers: Pairs | None = None
+    """Headers to connect with. Write a secret as ``${NAME}``."""
+    timeout: Duration = timedelta(seconds=30)
+    """How long the server at `url` may take to accept 1,000 rows."""
+
+    @model_validator(mode="after")
+    def _is_client_or_server(self) -> Self:
+        check_url_or_port(self.url, self.port)
+        if self.port:
+            self.check_exposure()
+        return self
+
+    @property
+    def destination(self) -> str:
+        return shown_address(self.url) if self.url else f"port {self.port}"
+
+    @property
+    def claims(self) -> frozenset[str]:
+        return frozenset({f"tcp {self.port}"} if self.port else ())
+
+    @property
+    def reaches_out(self) -> bool:
+        return bool(self.url) or not is_loopback(self.host)
+
+    def check(self, definition: Definition | None, supply: Supply) -> None:
+        check_format(self.format, text=True)
+        if getattr(self.format, "encoding", None) != "utf-8":
+            raise Error("format: a WebSocket's text is always UTF-8. Leave out encoding.")
+
+    def open(self, opening: Opening) -> Writer:
+        return _Client(self) if self.url else _Server(self, opening)
+
+
+class _Client(AsyncWriter):
+    def __init__(self, output: WebSocket) -> None:
+        super().__init__(output.type)
+        self._output = output
+
+    async def open(self, exits: AsyncExitStack) -> None:
+        output = self._output
+        assert output.url is not None
+        self._socket = await exits.enter_async_context(
+            connect_websocket(output.url, output.headers or {}, output.secret(), output.tls)
+        )
+        self._ended = asyncio.create_task(self._read_to_the_end())
+
+    async def _read_to_the_end(self) -> None:
+        with contextlib.suppress(OSError, ClientError):
+            async for _ in self._socket:  # reading is what answers pings, and hears of a close
+                pass
+
+    def check_connection(self) -> None:
+        if self._ended.done():
+            raise LinkError(f"the other side closed the connection, with the code {self._socket.close_code}.")
+
+    async def send(self, batch: Batch) -> Problems:
+        try:
+            async with asyncio.timeout(self._output.timeout.total_seconds()):
+                for message in self._output.format.as_messages(batch.data, batch.definition):
+                    await self._socket.send_frame(message, WSMsgType.TEXT)
+        except OSError as error:
+            raise LinkError.of(error, "the WebSocket") from None
+        return NO_PROBLEMS
+
+
+class _Server(AsyncWriter):
+    def __init__(self, output: WebSocket, opening: Opening) -> None:
+        super().__init__(output.destination)
+        self._output, self._broadcast = output, Broadcast(opening.notify)
+
+    async def open(self, exits: AsyncExitStack) -> None:
+        assert self._output.port is not None
+        await self._output.serve_web(self._output.port, self._serve, exits)
+        exits.push_async_callback(self._broadcast.close)
+
+    async def _serve(self, request: web.Request) -> web.StreamResponse:
+        if (refusal := self._broadcast.refusal(request)) is not None:
+            return refusal
+        async with self._broadcast.join(request, wish=True) as subscriber:
+            async for _ in subscriber.connection:
+                pass
+        return subscriber.connection
+
+    async def send(self, batch: Batch) -> Problems:
+        if subscribers := self._broadcast.subscribers:
+            messages = self._output.format.as_messages(batch.data, batch.definition)
+            for subscriber in subscribers:
+                subscriber.offer(messages)
+            await self._broadcast.keep_pace()
+        return NO_PROBLEMS
