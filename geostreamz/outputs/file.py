@@ -2,14 +2,34 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ByteSize, PositiveInt, TypeAdapter, ValidationError, model_validator
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.registry import AnyFormat, format_for
+from geostreamz.graph.durations import Duration, microseconds, write_duration
 from geostreamz.graph.output import Opening, Output, Supply, Writer
 from geostreamz.locations import Location
 from geostreamz.messages import Error
-from geostreamz.outputs.file_writers import Appending, InParts, Replacing, live_marker, partial_of
+from geostreamz.outputs.file_writers import Appending, InParts, Replacing, check_writable, live_marker, partial_of
+from geostreamz.outputs.rolled_files import Policy, rolled_files
+from geostreamz.outputs.rolling import Rolling
+
+_SMALLEST_ROLL = 1_000  # bytes
+
+
+def _size(value: Any) -> str:
+    if _bytes(value) < _SMALLEST_ROLL:
+        raise Error(f"{value!r} is less than 1kB. Write a size such as 100MB.")
+    return str(value)
+
+
+def _bytes(size: Any) -> int:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(size))
+    except ValidationError:
+        raise Error(f"{size!r} is not a size. Write one as 500kB, 100MB or 2GB.") from None
 
 
 class File(Output):
@@ -17,6 +37,7 @@ class File(Output):
 
     A run over finite inputs writes ``NAME.partial``, and renames it when they have ended. A live run
     appends to CSV and JSON Lines, and writes other formats as closed parts, one a minute.
+    With `roll_every` or `roll_size`, it writes a series of files, ``NAME-TIME-NUMBER.SUFFIX``.
     """
 
     positional = "path"
@@ -28,10 +49,30 @@ class File(Output):
     """Its format. Told from its suffix unless set."""
     overwrite: bool = False
     """Let a finite run replace a file that a live run has appended to."""
+    roll_every: Duration | None = None
+    """Begin another file at each multiple of this time by the input's clock, such as ``1h``."""
+    roll_size: Annotated[str, BeforeValidator(_size, json_schema_input_type=str | int)] | None = None
+    """Begin another file rather than pass this size before compression, such as ``100MB``."""
+    keep: PositiveInt | None = None
+    """Remove the oldest rolled files beyond this many."""
+    keep_for: Duration | None = None
+    """Remove a rolled file once all its rows are this old."""
 
     if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
 
         def __init__(self, path: str | os.PathLike[str], **options: Any) -> None: ...
+
+    @model_validator(mode="after")
+    def _can_roll(self) -> Self:
+        if (self.keep or self.keep_for) and not self._rolls:
+            raise Error("keep and keep_for are for rolled files. Set roll_every or roll_size too.")
+        if self.roll_every and self.roll_every.microseconds:
+            raise Error(f"roll_every: it should be whole seconds, not {write_duration(self.roll_every)}.")
+        return self
+
+    @property
+    def _rolls(self) -> bool:
+        return bool(self.roll_every or self.roll_size)
 
     @property
     def hint(self) -> str:
@@ -44,19 +85,21 @@ class File(Output):
     @property
     def files(self) -> tuple[Path, ...]:
         path = self.path.path.resolve()
-        return path, partial_of(path)
+        return path, partial_of(path), *(each.path for each in (rolled_files(path) if self._rolls else ()))
 
     def check(self, definition: Definition | None, supply: Supply) -> None:
         path = self.path.path.resolve()
+        if path.suffix.lower() == ".gpkg" and not self.format:
+            raise Error(
+                f"a GeoPackage has an output of its own: gs.outputs.GeoPackage({self.path!r}), or type: geopackage."
+            )
         file_format = format_for(self.path.path, self.format)
-        if path.exists() and not path.is_file():
-            raise Error(f"{path} is {'a folder' if path.is_dir() else 'a device or a pipe'}, not a file.")
-        folder = next(parent for parent in path.parents if parent.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
-            raise Error(f"{path} cannot be written: check that {folder} is a folder that you may write in.")
-        if not path.exists():
+        if not file_format.writable:
+            raise Error(f"format: {file_format.type} cannot be written. Choose another, such as jsonl.")
+        check_writable(path)
+        if not (rolled_files(path) if self._rolls else path.exists()):
             return
-        if supply.live and file_format.appendable and definition:
+        if supply.live and file_format.appendable and definition and not self._rolls:
             file_format.check_append(path, definition)
         elif not supply.live and live_marker(path).exists() and not self.overwrite:
             raise Error(f"a live run has appended to {path}. Choose another path, or set overwrite to replace it.")
@@ -66,6 +109,10 @@ class File(Output):
         path = self.path.path.resolve()
         file_format = format_for(self.path.path, self.format)
         path.parent.mkdir(parents=True, exist_ok=True)
+        if self._rolls:
+            every, keep_for = (microseconds(each) if each else None for each in (self.roll_every, self.keep_for))
+            size = _bytes(self.roll_size) if self.roll_size else None
+            return Rolling(path, file_format, opening, Policy(every, size, self.keep, keep_for))
         if not opening.supply.live:
             return Replacing(path, file_format, opening)
         return (Appending if file_format.appendable else InParts)(path, file_format, opening)

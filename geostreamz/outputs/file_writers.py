@@ -3,6 +3,7 @@
 import gzip
 import os
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -13,6 +14,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.formats.format import Format
 from geostreamz.graph.output import Opening, Writer
+from geostreamz.messages import Error
 
 _PART_SECONDS = 60
 
@@ -27,11 +29,30 @@ def live_marker(path: Path) -> Path:
     return path.with_name(f".{path.name}.live")
 
 
+def check_writable(path: Path) -> None:
+    """Refuse a path at which no file can be written."""
+    if path.exists() and not path.is_file():
+        raise Error(f"{path} is {'a folder' if path.is_dir() else 'a device or a pipe'}, not a file.")
+    folder = next(parent for parent in path.parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        raise Error(f"{path} cannot be written: check that {folder} is a folder that you may write in.")
+
+
+def make_way(path: Path, opening: Opening) -> None:
+    """After an edit in the middle of a finite run, set the rows written so far aside."""
+    if opening.midway:
+        opening.notify(f"{path.name} gets the rows from here on. Call run() for those of the whole input.")
+    if opening.midway and partial_of(path).exists():
+        names = (partial_of(numbered(path, str(number))) for number in count(1))
+        earlier = partial_of(path).rename(next(name for name in names if not name.exists()))
+        opening.notify(f"the rows written before this edit are in {earlier.name}.")
+
+
 def _is_gzip(path: Path) -> bool:
     return path.name.removesuffix(".partial").lower().endswith(".gz")
 
 
-class _OpenFile:
+class OpenFile:
     """A file in one format, which is readable after each write if the format allows."""
 
     def __init__(self, path: Path, file_format: Format, definition: Definition, *, append: bool = False) -> None:
@@ -47,11 +68,13 @@ class _OpenFile:
         self._flush()
 
     def write(self, batch: Batch) -> None:
+        """Add rows."""
         if len(batch):
             self._encoder.write(batch.data)
             self._flush()
 
     def close(self) -> None:
+        """Make the file whole, and sync it."""
         with self._file:
             self._encoder.close()
             if self._gzip:
@@ -77,13 +100,8 @@ class Replacing(Writer):
 
     def __init__(self, path: Path, file_format: Format, opening: Opening) -> None:
         self._path, self._partial = path, partial_of(path)
-        if opening.midway:
-            opening.notify(f"{path.name} gets the rows from here on. Call run() for those of the whole input.")
-        if opening.midway and self._partial.exists():
-            names = (partial_of(_numbered(path, str(number))) for number in count(1))
-            earlier = self._partial.rename(next(name for name in names if not name.exists()))
-            opening.notify(f"the rows written before this edit are in {earlier.name}.")
-        self._file = _OpenFile(self._partial, file_format, opening.definition)
+        make_way(path, opening)
+        self._file = OpenFile(self._partial, file_format, opening.definition)
 
     def write(self, batch: Batch) -> Problems:
         self._file.write(batch)
@@ -100,22 +118,20 @@ class Appending(Writer):
     """Adds lines to a file."""
 
     def __init__(self, path: Path, file_format: Format, opening: Opening) -> None:
-        self._path, self._format, self._definition = path, file_format, opening.definition
+        self._path, self._format = path, file_format
         live_marker(path).touch()
-        self._open().close()
+        append_to(path, file_format, Batch.empty(opening.definition))
 
     def write(self, batch: Batch) -> Problems:
-        # Opened anew each time: it may be moved away to be archived, and gzip is whole only once closed.
         if len(batch):
-            file = self._open()
-            try:
-                file.write(batch)
-            finally:
-                file.close()
+            append_to(self._path, self._format, batch)
         return NO_PROBLEMS
 
-    def _open(self) -> _OpenFile:
-        return _OpenFile(self._path, self._format, self._definition, append=True)
+
+def append_to(path: Path, file_format: Format, batch: Batch) -> None:
+    """Add rows to a file, which is opened anew: it may be moved away to be archived, and gzip is whole once closed."""
+    with closing(OpenFile(path, file_format, batch.definition, append=True)) as file:
+        file.write(batch)
 
 
 class InParts(Writer):
@@ -123,17 +139,17 @@ class InParts(Writer):
 
     def __init__(self, path: Path, file_format: Format, opening: Opening) -> None:
         self._path, self._format, self._definition = path, file_format, opening.definition
-        self._part: tuple[Path, _OpenFile, float] | None = None
+        self._part: tuple[Path, OpenFile, float] | None = None
 
     def write(self, batch: Batch) -> Problems:
         if self._part and time.monotonic() - self._part[2] >= _PART_SECONDS:
             self.close(True)
         if len(batch):
             if self._part is None:
-                path = _numbered(self._path, f"{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}")
+                path = numbered(self._path, f"{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}")
                 self._part = (
                     path,
-                    _OpenFile(partial_of(path), self._format, self._definition),
+                    OpenFile(partial_of(path), self._format, self._definition),
                     time.monotonic(),
                 )
             self._part[1].write(batch)
@@ -146,6 +162,7 @@ class InParts(Writer):
             partial_of(path).replace(path)
 
 
-def _numbered(path: Path, number: str) -> Path:
+def numbered(path: Path, number: str) -> Path:
+    """Return the name with a hyphen and `number` before its suffix."""
     suffix = "".join(path.suffixes[-2:]) if _is_gzip(path) else path.suffix
     return path.with_name(f"{path.name.removesuffix(suffix)}-{number}{suffix}")

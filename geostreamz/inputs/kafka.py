@@ -1,0 +1,172 @@
+"""Read topics of a Kafka cluster, as a member of a consumer group."""
+
+import asyncio
+import contextlib
+import threading
+from typing import Annotated, Any, Literal
+
+from pydantic import Field as Bounds
+
+from geostreamz.events.definition import Definition
+from geostreamz.formats.lots import Lot
+from geostreamz.formats.records import record_text
+from geostreamz.formats.registry import AnyFormat, as_format
+from geostreamz.graph.held import Names
+from geostreamz.graph.secrets import revealed
+from geostreamz.inputs.connector import Client, Reception
+from geostreamz.inputs.envelopes import Envelope, Opener, check_labels
+from geostreamz.resources.kafka import SECONDS_TO_ANSWER, Cluster, Link
+
+_MESSAGES_AT_ONCE = 10_000
+_SAMPLED_OF_A_PARTITION = 1_000
+_POLL_SECONDS = 0.05
+_SECONDS_TO_LEAVE = 3.0
+_TOMBSTONE = "it is a tombstone: a message with no value, which deletes its key."
+
+
+class Kafka(Cluster, Client):
+    """Read Kafka topics. An offset is committed once the service has its message."""
+
+    type: Literal["kafka"] = "kafka"
+    topics: Annotated[Names, Bounds(min_length=1)]
+    """One topic or several."""
+    group: Annotated[str, Bounds(min_length=1)]
+    """The consumer group, which keeps the position. Its members share the messages out."""
+    start: Literal["earliest", "latest"] = "earliest"
+    """Where to begin if the group has no position yet."""
+    format: AnyFormat = as_format("json")
+    """The format of a message."""
+    topic_field: str | None = None
+    """A field to put each message's topic in."""
+    key_field: str | None = None
+    """A field to put each message's key in, as text."""
+
+    @property
+    def hint(self) -> str:
+        return self.topics[0]
+
+    @property
+    def claims(self) -> frozenset[str]:
+        return frozenset([f"kafka {self.place} {self.group}"])
+
+    def check(self, definition: Definition) -> None:
+        check_labels(definition, {"topic_field": self.topic_field, "key_field": self.key_field})
+
+    async def receive(self, reception: Reception) -> None:
+        sampling = reception.intake.sampling
+        settings = {
+            "group.id": revealed(self.group),
+            "auto.offset.reset": self.start,
+            # What is stored is committed each second, before a rebalance, and on closing.
+            "enable.auto.offset.store": False,
+            "enable.auto.commit": not sampling,
+            "auto.commit.interval.ms": 1_000,
+            "fetch.queue.backoff.ms": 50,
+        }
+        member = _Member(self, Link(self, "Consumer", settings), reception)
+        try:
+            member.begin()
+            reception.connected()
+            await member.read()
+        finally:
+            # Leaving waits for the cluster, which may be down.
+            leaving = threading.Thread(target=member.leave, name="geostreamz leaving kafka", daemon=True)
+            leaving.start()
+            leaving.join(_SECONDS_TO_LEAVE)
+
+
+class _Member:
+    """A consumer at work. Its calls block the input's own loop, briefly, and so none overlaps another."""
+
+    def __init__(self, source: Kafka, link: Link, reception: Reception) -> None:
+        self._source, self._link, self._consumer, self._reception = source, link, link.client, reception
+        self._topics = [revealed(topic) for topic in source.topics]
+        self._opener = Opener(source.format, [name for name in (source.topic_field, source.key_field) if name])
+        self._paused: set[Any] = set()
+        self._is_down = False
+
+    def begin(self) -> None:
+        link, consumer, at = self._link, self._consumer, self._link.kafka.TopicPartition
+        partitions = [at(topic, number) for topic in self._topics for number in link.partitions(topic)]
+        try:
+            if self._reception.intake.sampling:
+                consumer.assign([self._near_end(each, _SAMPLED_OF_A_PARTITION) for each in partitions])
+                return
+            new = [each for each in consumer.committed(partitions, SECONDS_TO_ANSWER) if each.offset < 0]
+            if new and self._source.start == "latest":
+                # "Latest" is now, and not whenever a partition is next assigned. A group with members refuses this.
+                ends = [self._near_end(each, 0) for each in new]
+                with contextlib.suppress(link.kafka.KafkaException):
+                    consumer.commit(offsets=ends, asynchronous=False)
+            consumer.subscribe(self._topics)
+        except link.kafka.KafkaException as error:
+            raise link.explained(error.args[0]) from None
+
+    async def read(self) -> None:
+        messages: list[Any] = []
+        while True:
+            await asyncio.sleep(0)
+            has_room = self._reception.intake.has_room()
+            self._hold_back(not has_room)
+            # A consumer that stopped polling would be put out of its group.
+            if (first := self._consumer.poll(0 if messages and has_room else _POLL_SECONDS)) is not None:
+                messages += [first, *(self._consumer.consume(_MESSAGES_AT_ONCE, 0) if has_room else [])]
+            if messages and has_room:
+                await self._hand_over(messages)
+                messages = []
+            self._watch(is_held=not has_room)
+
+    def leave(self) -> None:
+        with contextlib.suppress(self._link.kafka.KafkaException):
+            self._consumer.close()
+
+    async def _hand_over(self, messages: list[Any]) -> None:
+        sound = [each for each in messages if each.error() is None]
+        if sound:
+            await self._reception.take(self._opener.open(map(self._envelope, sound), self._reception.definition))
+            self._store(sound)
+        for each in messages if len(sound) < len(messages) else ():
+            if each.error() is not None:
+                raise self._link.explained(each.error(), each.topic())
+
+    def _store(self, messages: list[Any]) -> None:
+        newest = {(each.topic(), each.partition()): each for each in messages}
+        for message in () if self._reception.intake.sampling else newest.values():
+            # This fails for a partition that has gone to another member, which reads the message again.
+            with contextlib.suppress(self._link.kafka.KafkaException):
+                self._consumer.store_offsets(message)
+
+    def _envelope(self, message: Any) -> Envelope:
+        source, value = self._source, message.value()
+        if value is None:
+            place = {"topic": message.topic(), "partition": message.partition(), "offset": message.offset()}
+            return Envelope(Lot.refusing(record_text(place | {"key": _key(message)}), _TOMBSTONE))
+        labels = (message.topic(),) if source.topic_field else ()
+        return Envelope(value, (*labels, _key(message)) if source.key_field else labels)
+
+    def _hold_back(self, held: bool) -> None:
+        if held:
+            assigned = self._consumer.assignment()  # a rebalance may have brought new ones
+            self._consumer.pause(assigned)
+            self._paused.update(assigned)
+        elif self._paused:
+            self._consumer.resume(list(self._paused))
+            self._paused.clear()
+
+    def _watch(self, *, is_held: bool) -> None:
+        """Keep the health state true. Time for which we hold the partitions back is no stall."""
+        link, was_down = self._link, self._is_down
+        self._is_down = link.is_in_doubt and link.ask(self._topics[0], 1) is None
+        if self._is_down:
+            self._reception.failed(str(link.trouble()))
+        elif was_down or is_held:
+            self._reception.connected()
+
+    def _near_end(self, partition: Any, back: int) -> Any:
+        first, end = self._consumer.get_watermark_offsets(partition, SECONDS_TO_ANSWER)
+        return self._link.kafka.TopicPartition(partition.topic, partition.partition, max(first, end - back))
+
+
+def _key(message: Any) -> str | None:
+    key: bytes | None = message.key()
+    return None if key is None else key.decode(errors="backslashreplace")

@@ -1,0 +1,155 @@
+"""Subscribe to topics of an MQTT broker."""
+
+import asyncio
+import contextlib
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+from pydantic import field_validator
+
+from geostreamz.events.definition import Definition
+from geostreamz.formats.lots import Lot
+from geostreamz.formats.registry import AnyFormat, as_format
+from geostreamz.graph.durations import Duration
+from geostreamz.graph.held import Names
+from geostreamz.graph.links import LinkError
+from geostreamz.graph.secrets import revealed
+from geostreamz.inputs.connector import Client, Reception
+from geostreamz.inputs.envelopes import Envelope, Opener, check_labels
+from geostreamz.messages import Error
+from geostreamz.resources.mqtt import LONGEST_TOPIC, Broker, Link, connected, new_client_id
+
+_FILTER = re.compile(r"((\+|[^/+#\0]*)/)*(\+|#|[^/+#\0]*)")
+_SHARED = re.compile(r"^\$(share/[^/]+|queue)/")
+_NEVER_EXPIRES = 2**32 - 1
+
+
+@dataclass
+class _Session:
+    """What outlasts a connection. The position itself is the broker's."""
+
+    client_id: str
+    opener: Opener
+    has_subscribed: bool = False
+
+
+_sessions: WeakKeyDictionary[Reception, _Session] = WeakKeyDictionary()
+
+
+class Mqtt(Broker, Client):
+    """Subscribe to an MQTT broker. A message is acknowledged once the service has it."""
+
+    type: Literal["mqtt"] = "mqtt"
+    topics: Names
+    """One topic or several. ``+`` stands for a level, and ``#`` for all the rest."""
+    format: AnyFormat = as_format("json")
+    """The format of a message."""
+    qos: Literal[0, 1] = 1
+    """1 has the broker keep each message until it is acknowledged. 0 does not."""
+    topic_field: str | None = None
+    """A field to put each message's topic in."""
+    retained: bool = True
+    """Begin with the messages that the broker has retained. They are not taken again on reconnecting."""
+    client_id: str | None = None
+    """A name of its own, under which the broker also keeps messages while the service is stopped."""
+    session_expiry: Duration = timedelta(days=1)
+    """How long the broker keeps messages while there is no connection."""
+
+    @field_validator("topics")
+    @classmethod
+    def _are_filters(cls, topics: tuple[str, ...]) -> tuple[str, ...]:
+        for topic in topics or ("",):
+            if not 0 < len(topic.encode()) <= LONGEST_TOPIC or not _FILTER.fullmatch(topic):
+                raise Error(f"{topic[:80]!r} is not a topic. + stands alone in a level, and # alone in the last.")
+        return topics
+
+    @property
+    def hint(self) -> str:
+        return self.topics[0].partition("/")[0].strip("+#")
+
+    @property
+    def claims(self) -> frozenset[str]:
+        return frozenset([f"mqtt {self.place} {self.client_id}"] if self.client_id else [])
+
+    def check(self, definition: Definition) -> None:
+        check_labels(definition, {"topic_field": self.topic_field})
+
+    async def receive(self, reception: Reception) -> None:
+        sampling, session = reception.intake.sampling, self._session(reception)
+        seconds = min(max(int(self.session_expiry.total_seconds()), 1), _NEVER_EXPIRES)
+        async with connected(self, session.client_id, 0 if sampling else seconds) as link:
+            topics = [revealed(topic) for topic in self.topics]
+            plain = [_SHARED.sub("", topic) for topic in topics]
+            retained = self.retained and not link.has_session and not session.has_subscribed
+            if not (self.client_id or sampling or session.has_subscribed):
+                reception.exits.push_async_callback(self._end_session, session.client_id)
+            # A sample that joined a shared subscription would take messages from its members.
+            await self._subscribe(link, plain if sampling else topics, retained)
+            session.has_subscribed = True
+            reception.connected()
+
+            def read(messages: list[Any]) -> list[Lot]:
+                # Only version 5 can ask the broker to hold retained messages back.
+                wanted = [each for each in messages if retained or link.is_modern or not each.retain]
+                if self.client_id and link.has_session:
+                    wanted = _of_topics(wanted, plain, link, reception)
+                envelopes = (Envelope(each.payload, (each.topic,) if self.topic_field else ()) for each in wanted)
+                return session.opener.open(envelopes, reception.definition)
+
+            messages: list[Any] = []
+            try:
+                while True:
+                    await link.until(lambda: link.messages, None)
+                    await reception.take(read(messages := link.take_messages()))
+                    _acknowledge(link, messages)
+            except asyncio.CancelledError:
+                # `take` has handed its own over. The broker may not keep the rest.
+                reception.hand_over(read(rest := link.take_messages()))
+                _acknowledge(link, messages + rest)
+                raise
+
+    def _session(self, reception: Reception) -> _Session:
+        if reception not in _sessions:
+            named = self.client_id and not reception.intake.sampling and revealed(self.client_id)
+            opener = Opener(self.format, [self.topic_field] if self.topic_field else [])
+            _sessions[reception] = _Session(named or new_client_id(), opener)
+        return _sessions[reception]
+
+    async def _subscribe(self, link: Link, topics: list[str], retained: bool) -> None:
+        options: Any = self.qos
+        if link.is_modern:
+            kind = link.paho.SubscribeOptions
+            options = kind(
+                self.qos, retainHandling=kind.RETAIN_SEND_ON_SUBSCRIBE if retained else kind.RETAIN_DO_NOT_SEND
+            )
+        _, packet_id = link.client.subscribe([(topic, options) for topic in topics])
+        # Kept messages come first, and may fill the link before the answer does.
+        await link.until(lambda: packet_id in link.answers or link.is_full())
+        for topic, reason in zip(self.topics, link.answers.pop(packet_id, []), strict=False):
+            if reason.is_failure:
+                text = f"{self.place} refused the topic {topic!r}: {reason}. Check what this user may read."
+                raise LinkError(text, passing=False)
+
+    async def _end_session(self, client_id: str) -> None:
+        """Have the broker forget an id that no one will use again."""
+        with contextlib.suppress(LinkError, TimeoutError):
+            async with asyncio.timeout(1), connected(self, client_id):
+                pass
+
+
+def _of_topics(messages: list[Any], topics: list[str], link: Link, reception: Reception) -> list[Any]:
+    """Leave out what an earlier run subscribed to under the same id."""
+    seen = {each.topic for each in messages}
+    others = {name for name in seen if not any(link.paho.topic_matches_sub(topic, name) for topic in topics)}
+    if others:
+        reception.intake.notify("the broker still sends other topics to this client_id. They are left out.")
+    return [each for each in messages if each.topic not in others]
+
+
+def _acknowledge(link: Link, messages: list[Any]) -> None:
+    for message in messages if link.client.socket() else ():
+        link.client.ack(message.mid, message.qos)
+    messages.clear()

@@ -1,0 +1,1 @@
+"""Write events to a layer of a GeoPackage."""

@@ -1,0 +1,72 @@
+"""A GeoPackage as an SQLite database, which a process of its own has open."""
+
+import contextlib
+import pickle
+import sqlite3
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from geostreamz.graph.links import LinkError
+
+_SECONDS_FOR_A_LOCK = 2.0  # new readers wait while we do, and GDAL gives up after five
+_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+
+def quoted(name: str) -> str:
+    """Return a name as SQL."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Database:
+    """Every failure is a `LinkError`."""
+
+    def __init__(self, path: Path) -> None:
+        self._name = path.name
+        script = Path(__file__).with_name("sqlite_process.py")
+        command = [sys.executable, "-I", "-S", str(script), f"{path.as_uri()}?mode=rw", str(_SECONDS_FOR_A_LOCK)]
+        # In a session of its own, a signal to our group cannot end it while queued rows are still to be written.
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+
+    def query(self, statement: str, *values: Any) -> list[Any]:
+        """Run a statement, and return its rows."""
+        return list(self._ask("query", statement, values))
+
+    def each(self, statements: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[int, str]:
+        """For each row, run statements until one changes something. Return why each refused row was."""
+        return dict(self._ask("each", statements, rows))
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Do all of a block, or none of it."""
+        self.query("BEGIN EXCLUSIVE")
+        try:
+            yield
+            self.query("COMMIT")
+        except BaseException:
+            with contextlib.suppress(LinkError):
+                self.query("ROLLBACK")
+            raise
+
+    def close(self) -> None:
+        """End the process."""
+        with contextlib.suppress(OSError), self._process:
+            pass
+
+    def _ask(self, *job: Any) -> Any:
+        requests, answers = self._process.stdin, self._process.stdout
+        assert requests is not None
+        assert answers is not None
+        try:
+            pickle.dump(job, requests)
+            requests.flush()
+            answer = pickle.load(answers)
+        except (OSError, EOFError):
+            raise LinkError(f"the process that writes {self._name} has ended.") from None
+        if isinstance(answer, sqlite3.Error):
+            if getattr(answer, "sqlite_errorcode", 0) & 0xFF in _PASSING:
+                raise LinkError(f"another program has {self._name} locked.")
+            raise LinkError(f"{self._name}: {answer}.", passing=False) from answer
+        return answer

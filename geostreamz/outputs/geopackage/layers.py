@@ -1,0 +1,134 @@
+"""Makes a layer in a file of its own, and moves one into a GeoPackage that has others.
+
+GDAL never gets the user's file: pyogrio replaces one that it cannot open, such as one that is locked.
+"""
+
+import tempfile
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pyarrow as pa
+from pyogrio.raw import write_arrow
+
+from geostreamz.events.definition import Definition
+from geostreamz.messages import Error
+from geostreamz.outputs.geopackage.database import Database, quoted
+from geostreamz.outputs.tables import epsg_code, free_name, main_geometry
+
+_REGISTERS = ("gpkg_contents", "gpkg_geometry_columns", "gpkg_extensions", "gpkg_ogr_contents")
+_REFERRING = (*_REGISTERS, "gpkg_data_columns", "gpkg_metadata_reference")
+_SYSTEM = "srs_name, srs_id, organization, organization_coordsys_id, definition, description"
+_placing = threading.Lock()
+
+
+def create(path: Path, layer: str, definition: Definition) -> None:
+    """Write a new GeoPackage with one empty layer."""
+    geometry = main_geometry(definition)
+    types = {
+        name: pa.string() if field.many or field.type in ("group", "geometry") else field.arrow_type
+        for name, field in definition.fields.items()
+    }
+    options, spatial = {"FID": free_name("fid", definition.fields)}, {}
+    if geometry:
+        name, field = geometry
+        types[name], options["GEOMETRY_NAME"] = pa.binary(), name
+        kind = "Unknown" if field.shape == "any" else "Point"
+        spatial = {"geometry_name": name, "geometry_type": kind, "crs": f"EPSG:{epsg_code(field.crs)}"}
+    with tempfile.TemporaryDirectory(prefix=".geostreamz-", dir=path.parent) as folder:
+        made = Path(folder, "new.gpkg")
+        empty = pa.schema(types).empty_table()
+        write_arrow(empty, made, layer, "GPKG", dataset_options={"VERSION": "1.3"}, layer_options=options, **spatial)
+        if geometry and geometry[1].shape != "point":
+            with closing(Database(made)) as database:
+                database.query("UPDATE gpkg_geometry_columns SET z = 2")  # heights are optional
+        # SQLite would play an earlier file's journal into this one.
+        for suffix in ("-journal", "-wal", "-shm"):
+            path.with_name(path.name + suffix).unlink(missing_ok=True)
+        made.replace(path)
+
+
+def is_missing(path: Path) -> bool:
+    """Tell whether there is no file, or an empty one."""
+    return not path.exists() or not path.stat().st_size
+
+
+def has_layer(database: Database, layer: str) -> bool:
+    """Tell whether the layer is there. Raise if the file is no GeoPackage, or has something else of that name."""
+    if not _has_table(database, "gpkg_contents"):
+        raise Error("the file is not a GeoPackage. Choose another path.")
+    kinds = database.query(
+        "SELECT type, data_type FROM main.sqlite_master LEFT JOIN main.gpkg_contents ON table_name = name COLLATE NOCASE "
+        "WHERE name = ? COLLATE NOCASE AND type != 'trigger'",
+        layer,
+    )
+    if kinds and kinds[0] not in (("table", "features"), ("table", "attributes")):
+        raise Error("the file has something of that name that is not a table of features. Choose another layer.")
+    return bool(kinds)
+
+
+def install(source: Path, path: Path, layer: str) -> None:
+    """Put the layer of `source` in the place of any of its name at `path`, at one stroke, and remove `source`."""
+    with _placing:  # two layers of a new file may be ready at once
+        if is_missing(path):
+            source.replace(path)
+            return
+    with closing(Database(path)) as database:
+        database.query("ATTACH ? AS new", str(source))
+        with database.transaction():
+            if has_layer(database, layer):
+                _drop(database, layer)
+            _copy_system(database)
+            _copy(database, layer)
+    source.unlink()
+
+
+def _has_table(database: Database, name: str) -> bool:
+    return bool(database.query("SELECT 1 FROM main.sqlite_master WHERE name = ?", name))
+
+
+def _drop(database: Database, layer: str) -> None:
+    named = "WHERE table_name = ? COLLATE NOCASE"
+    database.query(f"DROP TABLE main.{quoted(layer)}")
+    for register in filter(lambda name: _has_table(database, name), reversed(_REFERRING)):
+        if register == "gpkg_geometry_columns":
+            for (column,) in database.query(f"SELECT column_name FROM main.{register} {named}", layer):
+                database.query(f"DROP TABLE IF EXISTS main.{quoted(f'rtree_{layer}_{column}')}")
+        database.query(f"DELETE FROM main.{register} {named}", layer)
+
+
+def _copy_system(database: Database) -> None:
+    used = "srs_id IN (SELECT srs_id FROM new.gpkg_contents)"
+    identity = "SELECT srs_id, upper(organization), organization_coordsys_id FROM {}.gpkg_spatial_ref_sys WHERE " + used
+    ours, theirs = (database.query(identity.format(name)) for name in ("new", "main"))
+    if theirs and theirs != ours:
+        raise Error(f"the file has another CRS under the number {ours[0][0]}. Choose another path.")
+    if not theirs:
+        # The extension for newer WKT adds a column that must have a value.
+        extended = database.query(
+            "SELECT 1 FROM pragma_table_info('gpkg_spatial_ref_sys', 'main') WHERE name = 'definition_12_063'"
+        )
+        column, value = (", definition_12_063", ", 'undefined'") if extended else ("", "")
+        database.query(
+            f"INSERT INTO main.gpkg_spatial_ref_sys ({_SYSTEM}{column}) "
+            f"SELECT {_SYSTEM}{value} FROM new.gpkg_spatial_ref_sys WHERE {used}"
+        )
+
+
+def _copy(database: Database, layer: str) -> None:
+    statements = dict(database.query("SELECT name, sql FROM new.sqlite_master WHERE type = 'table'"))
+    indexes = [name for name, statement in statements.items() if statement.startswith("CREATE VIRTUAL")]
+    for table in (layer, *indexes, *filter(statements.__contains__, _REGISTERS)):
+        if not _has_table(database, table):
+            database.query(statements[table])
+        columns = ", ".join(
+            quoted(name) for (name,) in database.query("SELECT name FROM pragma_table_info(?, 'new')", table)
+        )
+        own = "WHERE table_name = ?" if table in _REGISTERS else "WHERE ? NOTNULL"
+        database.query(
+            f"INSERT INTO main.{quoted(table)} ({columns}) SELECT {columns} FROM new.{quoted(table)} {own}", layer
+        )
+    # Triggers come last, since the index and the count are copied whole.
+    rest = "SELECT sql FROM new.sqlite_master WHERE tbl_name = ? AND type IN ('index', 'trigger') AND sql NOTNULL"
+    for (statement,) in database.query(rest, layer):
+        database.query(statement)

@@ -1,0 +1,1 @@
+"""Write events to a table of a PostGIS database."""

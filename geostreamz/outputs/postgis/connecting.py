@@ -1,0 +1,66 @@
+"""Logs in to PostgreSQL, and tells a failure that may pass from one that will not."""
+
+import re
+import ssl
+from typing import Any
+
+from pydantic import SecretStr
+
+from geostreamz.extras import needed
+from geostreamz.graph.links import LinkError
+from geostreamz.graph.secrets import revealed
+from geostreamz.messages import Error
+from geostreamz.resources.tls import Tls
+
+NOT_A_URL = "it should be a URL such as postgresql://user@host:5432/name, with any @ or / in a password %-escaped."
+_DEFAULTS = {
+    "application_name": "geostreamz",
+    "connect_timeout": 10,
+    # Without these, a server that vanishes is waited for until the system gives up, hours later.
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+}
+# libpq gives no SQLSTATE for a failure to connect.
+_PASSING = re.compile(
+    "Is the server running|timeout expired|closed the connection|reset by peer|the database system is"
+    "|too many c|connection slots|terminating connection"
+)
+
+
+class Login:
+    """What it takes to connect."""
+
+    def __init__(self, url: str | SecretStr, password: SecretStr | None, tls: Tls | None) -> None:
+        self.psycopg = needed("psycopg", "postgis")
+        try:
+            given = self.psycopg.conninfo.conninfo_to_dict(revealed(url))
+        except self.psycopg.Error:
+            raise Error(f"url: {NOT_A_URL}") from None  # libpq's message would quote the password
+        if "@" in given.get("host", "") + given.get("dbname", "") or re.search(r"[^\d,]", given.get("port", "")):
+            raise Error(f"url: {NOT_A_URL}")
+        self._settings = settings = _DEFAULTS | given | {"client_encoding": "utf8"}
+        if password:
+            settings["password"] = revealed(password)
+        if tls or given.get("sslmode") in ("require", "verify-ca", "verify-full"):
+            settings["sslmode"] = "verify-full"
+            settings.setdefault("sslrootcert", ssl.get_default_verify_paths().cafile or "system")
+        files = {"sslrootcert": tls.ca, "sslcert": tls.cert, "sslkey": tls.key or tls.cert} if tls else {}
+        settings |= {name: str(file.existing_file()) for name, file in files.items() if file}
+
+    def connect(self) -> Any:
+        """Return a new connection."""
+        try:
+            return self.psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
+        except self.psycopg.Error as error:
+            first = str(error).partition("\n")[0].removeprefix("connection failed: ")
+            raise LinkError(
+                f"{' '.join(first.split()).rstrip('.')}.", passing=bool(_PASSING.search(str(error)))
+            ) from None
+
+
+def reason_of(error: Any) -> str:
+    """Return what the database said, as one sentence."""
+    text: str = error.diag.message_primary or str(error).partition("\n")[0]
+    return f"{text.rstrip('.')}."

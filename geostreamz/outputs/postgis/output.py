@@ -1,0 +1,65 @@
+"""The options of the output."""
+
+import re
+from typing import Literal
+
+from pydantic import SecretStr, field_validator
+
+from geostreamz.events.definition import Definition
+from geostreamz.graph.output import Opening, Supply, Writer
+from geostreamz.graph.secrets import Address, as_written
+from geostreamz.locations import VARIABLE
+from geostreamz.messages import Error
+from geostreamz.outputs.postgis.connecting import NOT_A_URL, Login
+from geostreamz.outputs.postgis.table import check_name
+from geostreamz.outputs.postgis.writer import TableWriter
+from geostreamz.outputs.tables import TableOutput
+from geostreamz.resources.tls import TlsOption
+
+
+class PostGIS(TableOutput):
+    """Write to a PostGIS table, which is created if it is missing."""
+
+    type: Literal["postgis"] = "postgis"
+    url: Address
+    """The database, as ``postgresql://user@host:5432/name``."""
+    table: str
+    """The table, or ``schema.table``. Letter case counts."""
+    password: SecretStr | None = None
+    """The password, as ``${NAME}``."""
+    tls: TlsOption = None
+    """Demand TLS: true, or the files of a private CA and of a client certificate."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_url(cls, url: str | SecretStr) -> str | SecretStr:
+        if not re.match("postgres(ql)?://", as_written(url)) and not VARIABLE.fullmatch(as_written(url)):
+            raise Error(NOT_A_URL)
+        return url
+
+    @field_validator("table")
+    @classmethod
+    def _is_name(cls, table: str) -> str:
+        for part in table.split(".", 1):
+            check_name(part)
+        return table
+
+    @property
+    def hint(self) -> str:
+        return self.table.rpartition(".")[2]
+
+    @property
+    def destination(self) -> str:
+        return f"{re.sub('(?<=://).*@|[?].*', '', as_written(self.url))} {self.table}"
+
+    def check(self, definition: Definition | None, supply: Supply) -> None:
+        if definition:
+            self.key_of(definition)
+            for name in definition.fields:
+                check_name(name)
+
+    def open(self, opening: Opening) -> Writer:
+        self.check(opening.definition, opening.supply)
+        return TableWriter(
+            Login(self.url, self.password, self.tls), self.table, self.key_of(opening.definition), opening
+        )

@@ -1,0 +1,152 @@
+"""A Kafka cluster: the options that reach it, and what librdkafka's errors mean."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import SecretStr, field_validator, model_validator
+
+from geostreamz.extras import needed
+from geostreamz.graph.held import Names
+from geostreamz.graph.links import LinkError
+from geostreamz.graph.secrets import Pairs, revealed
+from geostreamz.locations import VARIABLE
+from geostreamz.messages import Error
+from geostreamz.options import Options
+from geostreamz.resources.tls import TlsOption
+
+SECONDS_TO_ANSWER = 10.0
+_SECRET = re.compile(r".*(password|secret|passphrase|key\.pem|\.config)")
+# With their aliases, and with the prefix under which librdkafka also takes a topic's settings.
+_OURS = re.compile(
+    r"(topic\.)?(bootstrap\.servers|metadata\.broker\.list|group\.id|auto\.offset\.reset|enable\.auto\.offset\.store"
+    r"|enable\.auto\.commit|auto\.commit\.enable|enable\.partition\.eof|acks|request\.required\.acks"
+    r"|enable\.idempotence|delivery\.report\.only\.error|transactional\.id"
+    r"|enable\.ssl\.certificate\.verification|ssl\.endpoint\.identification\.algorithm)"
+)
+
+
+class Cluster(Options):
+    """The options that say how to reach a cluster."""
+
+    brokers: Names
+    """One broker or several, each as ``host:port``."""
+    username: str | None = None
+    """Who to log in as, with SASL."""
+    password: SecretStr | None = None
+    """The password, as ``${NAME}``."""
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    """How to log in."""
+    tls: TlsOption = None
+    """Use TLS: true, or the files of a private CA and of a client certificate."""
+    settings: Pairs | None = None
+    """More of librdkafka's settings, by its names for them."""
+
+    @field_validator("settings")
+    @classmethod
+    def _guard(cls, settings: Mapping[str, str | SecretStr] | None) -> Mapping[str, str | SecretStr] | None:
+        guarded = dict(settings or {})
+        for name, value in guarded.items():
+            if _OURS.fullmatch(name):
+                raise Error(f"{name!r} is set by geostreamz, whose guarantees rest on it. Leave it out.")
+            if isinstance(value, str) and _SECRET.fullmatch(name) and not VARIABLE.search(value):
+                guarded[name] = SecretStr(value)
+        return guarded or None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not self.brokers or not all(self.brokers):
+            raise Error("brokers: give at least one, as host:port.")
+        if bool(self.username) != bool(self.password):
+            raise Error("username and password go together. Give both.")
+        return self
+
+    @property
+    def place(self) -> str:
+        """The brokers, as written."""
+        return ",".join(self.brokers)
+
+
+class Link:
+    """A consumer or a producer, and what has gone wrong with it. librdkafka reconnects by itself."""
+
+    def __init__(self, cluster: Cluster, kind: Literal["Consumer", "Producer"], settings: Mapping[str, Any]) -> None:
+        self.kafka = kafka = needed("confluent_kafka", "kafka")
+        self.codes = kafka.KafkaError
+        self._place = cluster.place
+        self._errors: dict[int, Any] = {}
+        errors = self._errors  # a callback that held the link would keep its client's threads alive
+        given = {name: revealed(value) for name, value in (cluster.settings or {}).items()}
+        try:
+            self.client = getattr(kafka, kind)(
+                {**_settings(cluster), **settings, **given},
+                error_cb=lambda error: errors.update({error.code(): error}),
+            )
+        except kafka.KafkaException as error:
+            raise Error(f"settings: {error.args[0].str()}") from None
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether every broker has been lost since one last answered."""
+        return self.codes._ALL_BROKERS_DOWN in self._errors or self.codes._FATAL in self._errors
+
+    def partitions(self, topic: str) -> list[int]:
+        """Ask for a topic's partitions, or raise why they cannot be had. This polls, so call it before subscribing."""
+        for timeout in (0.25, 1, SECONDS_TO_ANSWER):
+            if (found := self.ask(topic, timeout)) is not None:
+                return found
+            self.client.poll(0)
+            if self.is_in_doubt:
+                break
+        raise self.trouble()
+
+    def ask(self, topic: str, timeout: float) -> list[int] | None:
+        """Return a topic's partitions, or None if no broker answers in time."""
+        try:
+            found = self.client.list_topics(topic, timeout).topics[topic]
+        except self.kafka.KafkaException:
+            return None
+        if found.error:
+            raise self.explained(found.error, topic)
+        self._errors.clear()
+        return sorted(found.partitions)
+
+    def explained(self, error: Any, topic: str | None = None) -> LinkError:
+        """Explain an error that the cluster gave."""
+        if error.code() in (self.codes.UNKNOWN_TOPIC_OR_PART, self.codes._UNKNOWN_TOPIC) and topic:
+            return LinkError(f"{self._place} has no topic {topic!r}. Check its name, or create it.", passing=False)
+        lasting = "AUTH" in error.name() or error.code() == self.codes.TOPIC_EXCEPTION
+        subject = f" for the topic {topic!r}" if topic else ""
+        return LinkError(f"{self._place} failed{subject}: {error.str().rstrip('.')}.", passing=not lasting)
+
+    def trouble(self) -> LinkError:
+        """Explain why no broker answers."""
+        codes = self.codes
+        for code, advice in (
+            (codes._AUTHENTICATION, "Check username, password and mechanism."),
+            (codes._SSL, "Check tls. If the cluster has a private CA, set tls: {ca: FILE}."),
+            (codes._RESOLVE, "Check its spelling."),
+        ):
+            if code in self._errors:
+                return LinkError(f"{self._errors[code].str().rstrip('.')}. {advice}", passing=False)
+        detail = f" ({self._errors[codes._TRANSPORT].str()})" if codes._TRANSPORT in self._errors else ""
+        return LinkError(f"no broker of {self._place} can be reached{detail}.")
+
+
+def _settings(cluster: Cluster) -> dict[str, Any]:
+    protocol = ("SASL_" if cluster.username else "") + ("SSL" if cluster.tls else "PLAINTEXT")
+    settings = {
+        "bootstrap.servers": revealed(cluster.place),
+        "client.id": "geostreamz",
+        "security.protocol": protocol,
+        "ssl.endpoint.identification.algorithm": "https",
+        "socket.keepalive.enable": True,
+        "log_level": 0,  # it would print to the notebook what the health state says
+    }
+    if cluster.username and cluster.password:
+        settings["sasl.mechanism"] = cluster.mechanism
+        settings |= {"sasl.username": revealed(cluster.username), "sasl.password": revealed(cluster.password)}
+    if tls := cluster.tls:
+        files = {"ca": tls.ca, "certificate": tls.cert, "key": tls.key or tls.cert}
+        settings |= {f"ssl.{name}.location": str(file.existing_file()) for name, file in files.items() if file}
+    return settings
