@@ -39,7 +39,7 @@ def test_the_python_on_a_page_runs_from_top_to_bottom(folder, page):
 
 
 def test_links_in_the_manual_lead_somewhere():
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
     links = [
         (page, link) for page in pages for link in re.findall(r"]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
     ]

@@ -7,6 +7,7 @@ import streamz
 
 import geostreamz as gs
 import geostreamz_widgets as gw
+from tests.connectors.wires import line, tcp_server
 from tests.scenes import until
 
 BUSES = "id,when,lon,lat,speed\nA,2025-04-03T10:00:00Z,4.351,50.851,12\nB,2025-04-03T10:01:00Z,4.362,50.862,n/a\n"
@@ -269,3 +270,10 @@ def test_apply_says_what_it_breaks_downstream(make, buses):
     editor.value = gs.Definition(fields={"id": "string"})
     editor.receive({"apply": True})
     assert "some: there is no field 'speed'" in shown(editor)["refusal"]
+
+
+def test_it_infers_from_a_live_feed():
+    with tcp_server(lambda connection: connection.sendall(b"".join(map(line, range(100))))) as port:
+        editor = gw.DefinitionEditor(gs.inputs.Tcp(port=port, mode="client"))
+    editor.close()
+    assert (editor.value.track_id, editor.value["t"].type, editor.value.geometry.x) == ("id", "date", "x")

@@ -6,6 +6,7 @@ import pytest
 import geostreamz as gs
 import geostreamz_widgets as gw
 from tests.scenes import FIX, fix, live, stored, until
+from tests.servers import free_port
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -34,7 +35,7 @@ def test_after_a_run_it_shows_totals_counts_that_add_up_events_and_rejects(servi
     assert [row[-1] for row in shown["events"]["rows"]] == ["2", "1"]
     assert [row[0] for row in shown["rejects"]["rows"]] == ["some", "fixes"]
     assert HOSTILE in shown["rejects"]["rows"][1][1]
-    assert shown["inputs"]["rows"][0][:3] == ["fixes", "frame", "ended"]
+    assert shown["health"]["rows"][0][:3] == ["fixes", "frame", "ended"]
 
 
 def test_the_slow_step_is_the_bottleneck_and_its_wait_is_in_the_latency(service, dashboard):
@@ -96,3 +97,13 @@ def test_the_tabs_and_the_replay_speed_in_jupyterlab(new_lab):
         assert lab.python(value="int(harbor.stats().loc['ships', 'in'])") == 8689
     finally:
         lab.close()
+
+
+def test_health_shows_a_stalled_input_and_an_output_that_is_down(service, dashboard):
+    flow = service.input(gs.inputs.Tcp(port=free_port(), stall_after="10ms"), FIX, name="feed")
+    flow.output(gs.outputs.Tcp(port=free_port()), name="onward")
+    service.start()
+    until(lambda: service.stats().loc["feed", "health"] == "stalled")
+    feed, onward = dashboard.details.snapshot().content["health"]["rows"]
+    assert (feed[2], feed[-1]) == ("stalled", "nothing has come for 10ms.")
+    assert (onward[2], "Connection refused" in onward[-1]) == ("failed", True)

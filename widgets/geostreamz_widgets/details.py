@@ -1,4 +1,4 @@
-"""The tabs of a Dashboard: the flow graph, counts, latest events, rejects, inputs and notices."""
+"""The tabs of a Dashboard: the flow graph, counts, latest events, rejects, health and notices."""
 
 import time
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from geostreamz_widgets.panel import Panel, Snapshot
 _ROWS = 20
 _COUNTS = ["in", "accepted", "filtered", "late", "rejected", "out", "queued"]
 _COMMON = {"kind", "type", "rate", "seconds", "p50_ms", "p95_ms", "p99_ms", "health", "quiet_seconds", "speed"}
-_COMMON |= {"progress", "clock", "table_age", "error", *_COUNTS}
+_COMMON |= {"progress", "clock", "table_age", "error", "last_error", *_COUNTS}
 
 
 class Details(Panel):
@@ -51,7 +51,7 @@ class Details(Panel):
                 "events": self._table("events", passed, lambda: self._events(chosen, stats)),
                 "rejects": self._table("rejects", rejected, self._rejects),
                 "rejected": int(stats["rejected"].sum()),
-                "inputs": _inputs(stats),
+                "health": _health(stats),
                 "notices": {
                     "columns": ["Newest first"],
                     "rows": [[each] for each in service.notices()[: -_ROWS - 1 : -1]],
@@ -82,7 +82,7 @@ def _counts(stats: pd.DataFrame) -> dict[str, Any]:
     return {"columns": ["Element", "Type", *titles], "numeric": [False, False, *[True] * len(titles)], "rows": rows}
 
 
-def _inputs(stats: pd.DataFrame) -> dict[str, Any]:
+def _health(stats: pd.DataFrame) -> dict[str, Any]:
     rows = [
         [
             name,
@@ -92,9 +92,9 @@ def _inputs(stats: pd.DataFrame) -> dict[str, Any]:
             "never" if pd.isna(row["quiet_seconds"]) else f"{row['quiet_seconds']:,.0f} s ago",
             f"{row['queued']:,}",
             texts.as_text(row["clock"]),
-            texts.as_text(row["error"]),
+            texts.as_text(row["last_error"]),
         ]
-        for name, row in stats[stats["kind"] == "input"].to_dict("index").items()
+        for name, row in stats[stats["kind"] != "step"].to_dict("index").items()
     ]
-    columns = ["Input", "Type", "Health", "Events a second", "Last record", "Queued", "Clock", "Error"]
+    columns = ["Input or output", "Type", "Health", "Events a second", "Last record", "Queued", "Clock", "Last error"]
     return {"columns": columns, "numeric": [False, False, False, True, True, True], "rows": rows}

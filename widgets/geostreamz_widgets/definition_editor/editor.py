@@ -26,7 +26,8 @@ class DefinitionEditor(DraftPanel):
     Parameters
     ----------
     source
-        A path, a DataFrame, a list of dicts, a definition, or the flow of an input or a step.
+        A path, a DataFrame, a list of dicts, a definition, a live input to listen to for up to ten
+        seconds, or the flow of an input or a step.
     definition
         The definition to begin with. The source's own, or an inferred one, unless set.
     format
@@ -55,9 +56,11 @@ class DefinitionEditor(DraftPanel):
         on_apply: Callable[[gs.Definition], object] | None = None,
         **traits: Any,
     ) -> None:
+        if isinstance(source, gs.inputs.LiveInput):
+            source = source.sample()
         if not isinstance(source, str | os.PathLike | pd.DataFrame | list | tuple | gs.Definition | gs.Flow | None):
             raise gs.Error(
-                f"the source is a path, a DataFrame, a list of dicts, a definition or a flow, not {source!r:.80}."
+                f"the source is a path, a DataFrame, a list of dicts, a definition, a live input or a flow, not {source!r:.80}."
             )
         self.draft_of(definition)
         format = None if format is None else gs.formats.as_format(format)

@@ -2,7 +2,10 @@
 import { html, setChildren, setText } from "./dom.js";
 import { button, keepingFocus, labelled, newId, sentence, setChoices, textBox } from "./draft.js";
 
-const FORMATS = { csv: "CSV", tsv: "TSV", json: "JSON", jsonl: "JSON Lines", geojson: "GeoJSON", parquet: "Parquet" };
+const FORMATS = {
+  csv: "CSV", tsv: "TSV", json: "JSON", jsonl: "JSON Lines", geojson: "GeoJSON", esri_json: "Esri JSON", parquet: "Parquet",
+  xml: "XML", georss: "GeoRSS", gpx: "GPX", gtfs_realtime: "GTFS Realtime", nmea: "NMEA", simulator: "GeoEvent Simulator",
+};
 const TABLES = ["csv", "tsv"];
 const OPTIONS = {
   delimiter: ["Delimiter", "found", 6, TABLES],

@@ -9,7 +9,7 @@ function render({ model, el }) {
     counts: table("Counts", "Counts appear when the service starts."),
     events: table("Latest events", "No event has left this element yet."),
     rejects: table("Rejects", "Nothing has been rejected."),
-    inputs: table("Inputs", "Inputs appear when the service starts."),
+    health: table("Health", "Inputs and outputs appear when the service starts."),
     notices: table("Notices", "The service has had nothing to say."),
   };
   const element = html("select", { "aria-label": "Element" });
@@ -23,7 +23,7 @@ function render({ model, el }) {
     Counts: tables.counts.node,
     "Latest events": html("div", {}, html("label", { class: "gsz-bar" }, "Newest first, from", element), tables.events.node),
     Rejects: tables.rejects.node,
-    Inputs: tables.inputs.node,
+    Health: tables.health.node,
     Notices: tables.notices.node,
   });
   ownKeys(el).classList.add("gsz", "gsz-inside");
