@@ -6,29 +6,26 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, BinaryIO, Literal
 
-import pyarrow as pa
+import numpy as np
 
 from geostreamz.events.batch import Integers
-from geostreamz.events.columns import joined, quoted
+from geostreamz.events.columns import quoted
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.geometries import as_shapes
-from geostreamz.events.texts import as_json_objects, as_text, object_as_json
-from geostreamz.formats.esri_fields import esri_fields, esri_values, field_from_esri
+from geostreamz.formats.decoding import Decoder
+from geostreamz.formats.esri_encoder import FeatureEncoder
+from geostreamz.formats.esri_fields import field_from_esri
 from geostreamz.formats.esri_geometry import (
     crs_from_esri,
-    crs_to_esri,
-    esri_geometry_type,
     shape_from_esri,
-    shape_to_esri,
 )
 from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Encoder
-from geostreamz.formats.json_text import Document, Record, in_parts
-from geostreamz.formats.positions import geometry_column
+from geostreamz.formats.json_decoders import FeatureDecoder
+from geostreamz.formats.json_text import Document, LookAhead, Record, in_parts
 from geostreamz.formats.raw import Raw, check_same_crs
-from geostreamz.formats.text_format import TextEncoder, TextFormat
+from geostreamz.formats.text_format import TextFormat
 from geostreamz.messages import Error
 
 _Members = dict[str, Any]
@@ -43,26 +40,17 @@ class EsriJson(TextFormat):
     suffixes = (".esrijson",)
     media_type = "application/json"
 
+    def decoder(self) -> Decoder:
+        return FeatureDecoder(self, _bare_features)
+
     def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
-        with opened(path, self.encoding) as source, closing(self._members(path)) as ahead:
+        with opened(path, self.encoding) as source, closing(LookAhead(path, self.encoding, _members)) as ahead:
             reader = FeatureReader(definition)
-            for records, texts, positions in in_parts(reader.records(Document(source, path.name), ahead, path.name)):
+            for records, texts, positions in in_parts(reader.records(Document(source, path.name), ahead)):
                 yield replace(reader.raw(records, positions, texts), progress=source.progress)
 
-    def _members(self, path: Readable) -> Generator[_Members, None, None]:
-        """Yield the members of each object but its features, for those that state their CRS after them."""
-        with opened(path, self.encoding) as source:
-            document = Document(source, path.name)
-            while document.peek():
-                if document.peek() == "{":
-                    yield {
-                        key: document.skip() if key == "features" else document.value()[0] for key in document.members()
-                    }
-                else:
-                    document.skip()
-
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
-        return _FeatureEncoder(definition, sink, self.encoding, continuing)
+        return FeatureEncoder(definition, sink, self.encoding, continuing)
 
 
 class FeatureReader:
@@ -73,21 +61,22 @@ class FeatureReader:
         self._crs = feature_crs(definition)
         self._fields: dict[str, Field] = {}
 
-    def records(self, document: Document, ahead: Iterator[_Members], name: str) -> Iterator[Record]:
-        """Yield the records of a document. `ahead` gives the members of each of its objects."""
-        behind = 0
+    def records(self, document: Document, ahead: LookAhead) -> Iterator[Record]:
+        """Yield the records of a document. `ahead` is for a feature set that states its CRS after its features."""
+        name, number = document.name, 0
         while start := document.peek():
+            number += 1
             if start == "[":
                 yield from ((self.record(feature, {}), text) for feature, text in document.items())
                 continue
-            members, texts, found, behind = {}, [], False, behind + 1
+            members, texts, found = {}, [], False
             for key in document.members():
                 if key != "features":
                     members[key], text = document.value()
                     texts.append(f"{json.dumps(key)}:{text}")
                     continue
                 if not {"spatialReference", "fields"} <= members.keys():
-                    members, behind = [next(ahead) for _ in range(behind)][-1], 0
+                    members = ahead.at(number)
                 found = True
                 self._begin(members, name)
                 yield from ((self.record(feature, members), text) for feature, text in document.items())
@@ -150,6 +139,19 @@ class FeatureReader:
         return replace(raw, columns=columns, stated=dict(self._fields))
 
 
+def _members(document: Document) -> _Members:
+    if document.peek() != "{":
+        document.skip()
+        return {}
+    return {key: document.outline() if key == "features" else document.value()[0] for key in document.members()}
+
+
+def _bare_features(features: Sequence[Record], definition: Definition | None) -> Raw:
+    reader = FeatureReader(definition)
+    records = [reader.record(feature, {}) for feature, _ in features]
+    return reader.raw(records, np.arange(1, len(records) + 1), [text for _, text in features])
+
+
 def _is_feature(value: Any) -> bool:
     return isinstance(value, dict) and ("attributes" in value or "geometry" in value) and "properties" not in value
 
@@ -166,45 +168,3 @@ def _error_text(error: Any) -> str:
     details = error["details"] if isinstance(error.get("details"), list) else []
     text = " ".join(dict.fromkeys(str(each) for each in (error.get("message"), *details) if each))
     return f"{text[:500]} (code {error.get('code')})."
-
-
-class _FeatureEncoder(TextEncoder):
-    def __init__(self, definition: Definition, sink: BinaryIO, encoding: str, continuing: bool) -> None:
-        self._definition, self._reference = definition, definition.crs and crs_to_esri(definition.crs)
-        self._shapes: dict[str, Any] = {"geometryType": "esriGeometryPoint"} if definition.has_points else {}
-        head = {"spatialReference": self._reference} if self._reference else {}
-        opening = object_as_json(self._shapes | head | {"fields": esri_fields(definition)})[:-1] + ',"features":['
-        super().__init__(sink, encoding, self._features, continuing=continuing, opening=opening, between=",")
-        self._late: dict[str, Any] = {}
-        self._end_with({})
-
-    def _end_with(self, members: Mapping[str, Any]) -> None:
-        """Put what only the rows can tell after them."""
-        self._late = {**members, **self._late}
-        self.trailer = self._encoded("\n]" + (f",{object_as_json(self._late)[1:]}" if self._late else "}") + "\n")
-
-    def _features(self, data: pa.RecordBatch, reference: Any = None) -> pa.Array:
-        fields = {name: field for name, field in self._definition.fields.items() if name != self._definition.geometry}
-        columns = ((name, esri_values(data.column(name), field)) for name, field in fields.items())
-        attributes = as_json_objects(columns, {}, len(data))
-        if not self._reference:
-            return joined('\n{"attributes":', attributes, "}")
-        end = f',"spatialReference":{object_as_json(reference)}}}' if reference else "}"
-        geometry = joined(self._open_geometries(geometry_column(data, self._definition)), end)
-        return joined('\n{"geometry":', geometry.fill_null("null"), ',"attributes":', attributes, "}")
-
-    def _open_geometries(self, column: pa.Array) -> pa.Array:
-        """Return each geometry without its closing brace."""
-        if pa.types.is_struct(column.type):
-            x, y, *z = (as_text(axis) for axis in column.flatten())
-            if z and z[0].null_count < len(column):
-                self._end_with({"hasZ": True})
-            return joined('{"x":', x, ',"y":', y, *(joined(',"z":', each).fill_null("") for each in z))
-        shapes = [shape_to_esri(shape) for shape in as_shapes(column)]
-        if first := next(filter(None, shapes), None):
-            high = {"hasZ": True} if "z" in first or "hasZ" in first else {}
-            self._end_with({"geometryType": esri_geometry_type(first), **high})
-        return pa.array([each and json.dumps(each, separators=(",", ":"))[:-1] for each in shapes], pa.string())
-
-    def each(self, data: pa.RecordBatch) -> list[bytes]:
-        return [self._encoded(text[1:]) for text in self._features(data, self._reference).to_pylist()]

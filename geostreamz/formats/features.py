@@ -7,7 +7,7 @@ from typing import Any
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Definition
-from geostreamz.formats.raw import Raw, axes_from_geometry
+from geostreamz.formats.raw import Raw, axes_from_geometry, check_same_crs
 from geostreamz.formats.records import raw_records
 from geostreamz.formats.tables import with_axes
 
@@ -26,12 +26,19 @@ def feature_crs(definition: Definition | None) -> str | None:
 
 
 def raw_features(
-    records: Sequence[Any], definition: Definition | None, positions: Integers, texts: Sequence[str], crs: str | None
+    records: Sequence[Any],
+    definition: Definition | None,
+    positions: Integers,
+    texts: Sequence[str],
+    crs: str | None,
+    source: str = "geometry",
 ) -> Raw:
     """Put such records into columns. Their points fill any coordinate fields that they lack."""
     raw, name = raw_records(records, definition, positions, texts), geometry_name(definition)
     if definition:
         sound = [record for record in records if isinstance(record, dict)]
-        if axes := axes_from_geometry(definition, set(chain.from_iterable(sound))):
-            raw = with_axes(raw, [record[name] for record in sound], axes)
+        axes = axes_from_geometry(definition, set(chain.from_iterable(sound)))
+        if axes or name in definition:
+            check_same_crs(crs, feature_crs(definition), source)
+        raw = with_axes(raw, [record[name] for record in sound], axes) if axes else raw
     return replace(raw, unknown=[each for each in raw.unknown if each != name], geometries={name: crs})

@@ -17,6 +17,8 @@ LONGEST_RECORD = 16 * 2**20
 TOO_LONG = f"the record is longer than {LONGEST_RECORD // 2**20} MB. Only its start is kept here."
 NOT_TEXT = "the bytes are not text in this encoding. Set the format's 'encoding', such as 'cp1252' or 'utf-16'."
 KEPT_OF_LONG_RECORD = 1000
+_UNPACKED_FREELY = 64 * 2**20
+_MOST_GROWTH = 500
 _BOM = "\ufeff".encode()
 
 
@@ -26,12 +28,35 @@ def suffixes_of(path: Readable) -> tuple[str, bool]:
     return Path(name.removesuffix(".gz")).suffix, name.endswith(".gz")
 
 
+class _Unpacked(gzip.GzipFile):
+    """A gzipped file that is refused once it has grown far more than real data does."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        super().__init__(fileobj=file)
+        self._packed, self._called, self._unpacked = file, name, 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._counted(super().read(size))
+
+    def read1(self, size: int = -1) -> bytes:
+        return self._counted(super().read1(size))
+
+    def _counted(self, block: bytes) -> bytes:
+        self._unpacked += len(block)
+        if self._unpacked > max(_UNPACKED_FREELY, _MOST_GROWTH * self._packed.tell()):
+            raise Error(
+                f"{self._called} unpacks to more than {_MOST_GROWTH} times its size, as a compression bomb does. "
+                "If it is sound, unpack it first."
+            )
+        return block
+
+
 class Source:
     """An open file."""
 
     def __init__(self, file: IO[bytes], path: Readable, encoding: str) -> None:
         self._file, self._size = file, path.stat().st_size
-        self.stream: Any = gzip.GzipFile(fileobj=file) if suffixes_of(path)[1] else file
+        self.stream: Any = _Unpacked(file, path.name) if suffixes_of(path)[1] else file
         # Bytes that do not decode stay undecodable, so that their record alone is refused.
         self._text = None if encoding == "utf-8" else io.TextIOWrapper(self.stream, encoding, "surrogateescape", "")
         self._started = False

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, BinaryIO, ClassVar, Self
 
 import pyarrow as pa
 from pydantic import SerializerFunctionWrapHandler, model_serializer
@@ -53,6 +53,8 @@ class Format(Options):
     """Whether rows can be added to the end of a finished file."""
     media_type: ClassVar[str] = "application/octet-stream"
     writable: ClassVar[bool] = True
+    names_definitions: ClassVar[bool] = False
+    """Whether each record names its definition, so that an input can carry several."""
 
     @model_serializer(mode="wrap")
     def _with_type(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -63,9 +65,24 @@ class Format(Options):
     def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
         """Yield the file's records in parts: the definition's columns, or else all of them."""
 
-    @abstractmethod
+    @property
+    def definition(self) -> Definition | None:
+        """The fields and roles of its records, if the format itself fixes them."""
+        return None
+
+    def check_writable(self) -> None:
+        """Raise an error if an output cannot write this format."""
+        if not self.writable:
+            raise Error(f"the format {self.type} can be read, but not written. Choose another, such as 'geojson'.")
+
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
         """Begin a file, or with `continuing` go on with one whose opening is already written."""
+        self.check_writable()
+        raise NotImplementedError
+
+    def in_utf8(self) -> Self:
+        """Return the format for text that has already been turned into UTF-8."""
+        return self
 
     def decoder(self) -> Decoder:
         """Return what reads the messages or the bytes of one connection."""

@@ -1,10 +1,9 @@
 """GeoJSON: each feature is a record of its properties, its id and its geometry."""
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
@@ -17,13 +16,14 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, crs_name
 from geostreamz.events.geometries import as_shapes, as_wkb
 from geostreamz.events.texts import as_json, as_json_objects
+from geostreamz.formats.decoding import Decoder
+from geostreamz.formats.features import geometry_name, raw_features
 from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Encoder
+from geostreamz.formats.json_decoders import FeatureDecoder
 from geostreamz.formats.json_text import Document, Record, in_parts
 from geostreamz.formats.positions import geometry_column
-from geostreamz.formats.raw import Raw, axes_from_geometry, check_same_crs
-from geostreamz.formats.records import raw_records
-from geostreamz.formats.tables import with_axes
+from geostreamz.formats.raw import Raw
 from geostreamz.formats.text_format import TextEncoder, TextFormat
 from geostreamz.messages import Error
 
@@ -36,22 +36,18 @@ class GeoJson(TextFormat):
     suffixes = (".geojson",)
     media_type = "application/geo+json"
 
+    def decoder(self) -> Decoder:
+        return FeatureDecoder(self, _bare_features)
+
     def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
-        role = definition.geometry if definition else None
-        name = role if isinstance(role, str) else "geometry"
+        name = geometry_name(definition)
         members: dict[str, Any] = {}
         with opened(path, self.encoding) as source:
             for features, texts, positions in in_parts(_features(Document(source, path.name), members, path)):
-                records = [_record(feature, name) for feature in features]
-                raw, crs = raw_records(records, definition, positions, texts), _stated_crs(members)
-                if definition:
-                    sound = [record for record in records if isinstance(record, dict)]
-                    axes = axes_from_geometry(definition, set(chain.from_iterable(sound)))
-                    if axes or name in definition:
-                        check_same_crs(crs, definition.crs if axes else definition[name].crs, path.name)
-                    raw = with_axes(raw, [record[name] for record in sound], axes) if axes else raw
-                unknown = [each for each in raw.unknown if each != name]
-                yield replace(raw, unknown=unknown, geometries={name: crs}, progress=source.progress)
+                records, crs = [_record(feature, name) for feature in features], _stated_crs(members)
+                yield replace(
+                    raw_features(records, definition, positions, texts, crs, path.name), progress=source.progress
+                )
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
         properties = {name: field for name, field in definition.fields.items() if name != definition.geometry}
@@ -74,20 +70,9 @@ class GeoJson(TextFormat):
         )
 
 
-def is_geojson(path: Readable, encoding: str) -> bool:
-    """Tell whether a JSON file is a FeatureCollection."""
-    with opened(path, encoding) as source:
-        document = Document(source, path.name)
-        for key in document.members() if document.peek() == "{" else ():
-            if key == "type":
-                return bool(document.value()[0] == "FeatureCollection")
-            if document.peek() != "[":
-                document.skip()
-            elif isinstance(first := next((items := document.items()), [None])[0], dict):
-                return key == "features" and first.get("type") == "Feature"
-            else:
-                list(items)
-    return False
+def _bare_features(features: Sequence[Record], definition: Definition | None) -> Raw:
+    records = [_record(feature, geometry_name(definition)) for feature, _ in features]
+    return raw_features(records, definition, np.arange(1, len(records) + 1), [text for _, text in features], None)
 
 
 def _features(document: Document, members: dict[str, Any], path: Readable) -> Iterator[Record]:

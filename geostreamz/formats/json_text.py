@@ -3,16 +3,19 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from geostreamz.events.columns import MOST_NESTING, is_too_deep
-from geostreamz.formats.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, NOT_TEXT, TOO_LONG, Source
-from geostreamz.messages import Error, suggest
+from geostreamz.formats.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, NOT_TEXT, TOO_LONG, Readable, Source, opened
+from geostreamz.messages import Error
 
 _TOO_DEEP = f"the record is nested more than {MOST_NESTING} deep."
+_MOST_OUTLINED = 2000  # members of one object
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
@@ -42,6 +45,24 @@ def decode_record(text: str) -> Record:
         return Error(f"the record is not valid JSON: {why}."), text
 
 
+def decode_line(line: bytes) -> Record:
+    """Decode one record from UTF-8."""
+    return decode_record(line.decode(errors="surrogateescape"))
+
+
+def is_json_lines(text: bytes) -> bool:
+    """Tell JSON Lines, whichever of them are broken, from one document over several lines, whole or cut off."""
+    lines = [line.rstrip() for line in text[: 2**18].splitlines() if line.strip()]
+    if len(lines) < 2 or not any(line.startswith((b"{", b"[")) and len(line) > 1 for line in lines):
+        return len(text) > 2**18 and b'}\n{"' in text.replace(b"\r", b"")
+    # No document has two values with nothing between them.
+    if any(one.endswith((b"}", b"]")) and other.startswith((b'{"', b"[")) for one, other in pairwise(lines)):
+        return not {b"{", b"["} & set(lines)
+    whole = (decode_line(line)[0] for line in lines[:100] if line.startswith(b"{"))
+    opens = lines[0].endswith((b"[", b"{", b",", b":")) or lines[0].startswith(b"[")
+    return not opens and any(isinstance(value, dict) for value in whole)
+
+
 def _printable(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
@@ -58,7 +79,7 @@ class Document:
     """A JSON document, read from front to back."""
 
     def __init__(self, source: Source, name: str) -> None:
-        self._source, self._name = source, name
+        self._source, self.name = source, name
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._text, self._at, self._lines_before = "", 0, 0
         if not self.peek():
@@ -73,7 +94,7 @@ class Document:
     def broken(self, why: str) -> Error:
         """Return the error for a document that cannot be read on from here."""
         line = self._lines_before + self._text.count("\n", 0, self._at) + 1
-        return Error(f"{self._name} is not valid JSON at line {line:,}: {why}")
+        return Error(f"{self.name} is not valid JSON at line {line:,}: {why}")
 
     def peek(self) -> str:
         """Return the next character that is not a space, or nothing at the end."""
@@ -125,7 +146,7 @@ class Document:
                 if depth > 1000 * MOST_NESTING:
                     raise self.broken(_TOO_DEEP)
             if len(self._text) - self._at > LONGEST_RECORD:
-                raise Error(f"{self._name} has a record longer than {LONGEST_RECORD // 2**20} MB.")
+                raise Error(f"{self.name} has a record longer than {LONGEST_RECORD // 2**20} MB.")
             if not self._more():
                 raise self.broken("the file ends within a record.")
 
@@ -156,22 +177,40 @@ class Document:
         for _ in self.items() if self.peek() == "[" else [self.value()]:
             pass
 
-    def records(self, path: Sequence[str]) -> Iterator[Record]:
-        """Yield the items of the array at `path`, or the one object there."""
-        if not path:
-            yield from self.items() if self.peek() == "[" else [self.value()]
-            return
-        if self.peek() != "{":
-            raise Error(f"records: {self._name} has no object that could hold {path[0]!r}.")
-        seen = []
-        for key in self.members():
-            seen.append(key)
-            if key == path[0]:
-                yield from self.records(path[1:])
-            else:
-                self.skip()
-        if path[0] not in seen:
-            raise Error(f"records: {self._name} has no member {path[0]!r}. {suggest(path[0], seen)}")
+    def outline(self, depth: int = 0) -> Any:
+        """Read one value, but give an empty list for each array, however long, and None for what is broken."""
+        if self.peek() == "{" and depth < MOST_NESTING:
+            members = ((key, self.outline(depth + 1)) for key in self.members())
+            kept = dict(islice(members, _MOST_OUTLINED))
+            deque(members, 0)
+            return kept
+        if self.peek() == "[":
+            self.skip()
+            return []
+        value = self.value()[0]
+        return None if isinstance(value, Error) else value
+
+
+class LookAhead:
+    """A second reader of a file, for what a document says only after its records."""
+
+    def __init__(self, path: Readable, encoding: str, read: Callable[[Document], Any]) -> None:
+        self._values, self._passed = self._all(path, encoding, read), 0
+
+    def _all(self, path: Readable, encoding: str, read: Callable[[Document], Any]) -> Generator[Any, None, None]:
+        with opened(path, encoding) as source:
+            document = Document(source, path.name)
+            while document.peek():
+                yield read(document)
+
+    def at(self, number: int) -> Any:
+        """Return what `read` makes of the document with this number, from 1. Numbers must rise."""
+        skipped, self._passed = number - self._passed - 1, number
+        return next(islice(self._values, skipped, None), None)
+
+    def close(self) -> None:
+        """Close the file."""
+        self._values.close()
 
 
 def in_parts(records: Iterator[Record]) -> Iterator[tuple[list[Any], list[str], Any]]:

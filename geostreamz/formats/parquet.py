@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pyproj
 
@@ -17,8 +17,10 @@ from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
 from geostreamz.events.geometries import as_shapes, as_wkb
 from geostreamz.events.names import match_names
-from geostreamz.formats.files import opened, suffixes_of
+from geostreamz.formats.decoding import BinaryDecoder, Decoder
+from geostreamz.formats.files import Readable, opened, suffixes_of
 from geostreamz.formats.format import Encoder, Format
+from geostreamz.formats.lots import Payload
 from geostreamz.formats.positions import geometry_column
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.tables import raw_arrow
@@ -28,6 +30,7 @@ _ROWS_READ = 50_000
 _ROW_GROUP = 100_000
 _ROW_GROUP_BYTES = 128 * 2**20
 _MOST_LOOSE_BATCHES = 256
+_LARGEST_MESSAGE = 256 * 2**20
 
 
 class Parquet(Format):
@@ -38,11 +41,15 @@ class Parquet(Format):
     """How the columns are compressed when written."""
 
     suffixes = (".parquet", ".geoparquet", ".pq")
+    media_type = "application/vnd.apache.parquet"
 
-    def scan(self, path: Any, definition: Definition | None) -> Generator[Raw, None, None]:
+    def decoder(self) -> Decoder:
+        return BinaryDecoder(self)
+
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
         return _scan(path, definition, None)
 
-    def scan_only(self, path: Any, definition: Definition, name: str) -> Generator[Raw, None, None]:
+    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[Raw, None, None]:
         return _scan(path, definition, name)
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
@@ -52,12 +59,14 @@ class Parquet(Format):
 
 
 @contextmanager
-def _parquet_file(path: Path) -> Iterator[pq.ParquetFile]:
+def _parquet_file(path: Readable) -> Iterator[pq.ParquetFile]:
     with opened(path) as source, ExitStack() as stack:
         if not path.stat().st_size:
             raise Error(f"{path.name} is empty.")
         file: Any = path
-        if suffixes_of(path)[1]:  # Parquet is read from its end, which gzip cannot jump to.
+        if isinstance(path, Payload):
+            file = pa.BufferReader(path.data)
+        elif suffixes_of(path)[1]:  # Parquet is read from its end, which gzip cannot jump to.
             file = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(source.stream, file)
         try:
@@ -66,15 +75,39 @@ def _parquet_file(path: Path) -> Iterator[pq.ParquetFile]:
             raise Error(f"{path.name} is not a whole Parquet file: {error}") from None
 
 
-def _scan(path: Path, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
+def _scan(path: Readable, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
     with _parquet_file(path) as file:
         schema, total, done, columns = file.schema_arrow, file.metadata.num_rows, 0, None
+        if isinstance(path, Payload):
+            _check_fits_in_memory(path, file.metadata)
         if definition and only and (found := match_names(definition.fields, schema.names).get(only)):
             definition, columns = definition.keeping([only]), [found]
         for batch in file.iter_batches(_ROWS_READ, columns=columns) if total else [schema.empty_table()]:
             raw = raw_arrow(batch.replace_schema_metadata(schema.metadata), definition, done + 1)
             done += batch.num_rows
             yield replace(raw, progress=done / total if total else 1.0)
+
+
+def _check_fits_in_memory(message: Payload, metadata: pq.FileMetaData) -> None:
+    """Refuse a message that would unpack to too much, since all its records are held at once."""
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    columns = [group.column(number) for group in groups for number in range(group.num_columns)]
+    size = sum(max(column.total_uncompressed_size, 8 * column.num_values) for column in columns)
+    if size <= _LARGEST_MESSAGE:
+        # A dictionary repeats a long text at no cost, so each is first measured as it is stored.
+        texts = [each.path for each in metadata.schema if each.physical_type == "BYTE_ARRAY"]
+        file = pq.ParquetFile(pa.BufferReader(message.data), read_dictionary=texts, arrow_extensions_enabled=False)
+        size += sum(_repeated_size(column) for batch in file.iter_batches(columns=texts) for column in batch.columns)
+    if size > _LARGEST_MESSAGE:
+        raise Error(f"{message.name} unpacks to more than {_LARGEST_MESSAGE // 2**20} MB. Send it in parts.")
+
+
+def _repeated_size(column: pa.Array) -> int:
+    if pa.types.is_dictionary(column.type):
+        return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
+    if pa.types.is_struct(column.type):
+        return sum(map(_repeated_size, column.flatten()))
+    return _repeated_size(column.values) if pa.types.is_nested(column.type) else 0
 
 
 class _ParquetEncoder(Encoder):

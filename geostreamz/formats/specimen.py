@@ -15,9 +15,9 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings, values_under
 from geostreamz.formats.format import Format
-from geostreamz.formats.geojson import is_geojson
 from geostreamz.formats.inference import infer_definition, rough_definition, scan_records
 from geostreamz.formats.json import Json
+from geostreamz.formats.numbered_columns import last_numbered
 from geostreamz.formats.parsed import Parsed, Refused
 from geostreamz.formats.positions import check_crs
 from geostreamz.formats.raw import Raw, axes_from_geometry, convert_raw
@@ -82,7 +82,7 @@ class Specimen:
 
     def record_paths(self) -> list[RecordPath]:
         """Return where the records of a JSON file could be. Other sources have no such places."""
-        if not isinstance(self.format, Json) or is_geojson(self._source, self.format.encoding):
+        if not isinstance(self.format, Json) or self.format.feature_format(self._source):
             return []
         return record_paths(self._source, self.format.encoding)
 
@@ -143,7 +143,7 @@ class Specimen:
 
     def _missing_columns(self, definition: Definition) -> dict[str, str]:
         sample = self._sample()
-        if sample.kind == "json":
+        if sample.kind == "json" or (last_numbered(sample.columns) and not last_numbered(definition.fields)):
             return {}
         found = match_names(definition.fields, sample.columns)
         filled = set(axes_from_geometry(definition, sample.columns)) | {definition.geometry}

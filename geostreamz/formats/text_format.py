@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,6 +28,9 @@ class TextFormat(Format):
         except (LookupError, UnicodeError):
             raise Error(f"{name!r} is not a text encoding. Try 'utf-8', 'cp1252' or 'utf-16'.") from None
         return codecs.lookup(name).name
+
+    def in_utf8(self) -> Self:
+        return self if self.encoding == "utf-8" else self.copy(encoding="utf-8")
 
 
 class TextEncoder(Encoder):
