@@ -8,6 +8,8 @@ from geostreamz.inputs.file import File
 from geostreamz.inputs.folder.input import Folder
 from geostreamz.inputs.frame import Frame
 from geostreamz.inputs.http import Http
+from geostreamz.inputs.kafka import Kafka
+from geostreamz.inputs.mqtt import Mqtt
 from geostreamz.inputs.poll.input import Poll
 from geostreamz.inputs.poll.login import Login
 from geostreamz.inputs.poll.paging import Paging
@@ -27,9 +29,11 @@ __all__ = [
     "Http",
     "Input",
     "Intake",
+    "Kafka",
     "LinkError",
     "LiveInput",
     "Login",
+    "Mqtt",
     "Paging",
     "Poll",
     "Reception",

@@ -1,6 +1,6 @@
 """Reads a broker's messages, and adds what their envelopes say, such as the topic, as fields."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -10,7 +10,6 @@ from geostreamz.formats.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, TOO_LO
 from geostreamz.formats.format import Format
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.raw import Raw
-from geostreamz.messages import about
 
 
 class Envelope(NamedTuple):
@@ -20,12 +19,10 @@ class Envelope(NamedTuple):
     labels: tuple[str | None, ...] = ()
 
 
-def check_labels(definition: Definition, fields: Mapping[str, str | None]) -> None:
-    """Refuse an option that names a field which the definition lacks."""
-    for option, name in fields.items():
-        if name:
-            with about(option):
-                definition.as_read[name]
+def with_labels(definition: Definition, *fields: str | None) -> Definition:
+    """Return the definition with a text field for each of these names that it lacks."""
+    added = {name: "string" for name in fields if name and name not in definition and name not in definition.as_read}
+    return definition.with_fields(added) if added else definition
 
 
 class Opener:

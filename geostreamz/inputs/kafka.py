@@ -14,7 +14,7 @@ from geostreamz.formats.registry import AnyFormat, as_format
 from geostreamz.graph.held import Names
 from geostreamz.graph.secrets import revealed
 from geostreamz.inputs.connector import Client, Reception
-from geostreamz.inputs.envelopes import Envelope, Opener, check_labels
+from geostreamz.inputs.envelopes import Envelope, Opener, with_labels
 from geostreamz.resources.kafka import SECONDS_TO_ANSWER, Cluster, Link
 
 _MESSAGES_AT_ONCE = 10_000
@@ -49,8 +49,8 @@ class Kafka(Cluster, Client):
     def claims(self) -> frozenset[str]:
         return frozenset([f"kafka {self.place} {self.group}"])
 
-    def check(self, definition: Definition) -> None:
-        check_labels(definition, {"topic_field": self.topic_field, "key_field": self.key_field})
+    def gives(self, definition: Definition) -> Definition:
+        return with_labels(definition, self.topic_field, self.key_field)
 
     async def receive(self, reception: Reception) -> None:
         sampling = reception.intake.sampling

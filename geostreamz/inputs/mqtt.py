@@ -18,7 +18,7 @@ from geostreamz.graph.held import Names
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import revealed
 from geostreamz.inputs.connector import Client, Reception
-from geostreamz.inputs.envelopes import Envelope, Opener, check_labels
+from geostreamz.inputs.envelopes import Envelope, Opener, with_labels
 from geostreamz.messages import Error
 from geostreamz.resources.mqtt import LONGEST_TOPIC, Broker, Link, connected, new_client_id
 
@@ -74,8 +74,8 @@ class Mqtt(Broker, Client):
     def claims(self) -> frozenset[str]:
         return frozenset([f"mqtt {self.place} {self.client_id}"] if self.client_id else [])
 
-    def check(self, definition: Definition) -> None:
-        check_labels(definition, {"topic_field": self.topic_field})
+    def gives(self, definition: Definition) -> Definition:
+        return with_labels(definition, self.topic_field)
 
     async def receive(self, reception: Reception) -> None:
         sampling, session = reception.intake.sampling, self._session(reception)

@@ -94,8 +94,7 @@ class File(Output):
                 f"a GeoPackage has an output of its own: gs.outputs.GeoPackage({self.path!r}), or type: geopackage."
             )
         file_format = format_for(self.path.path, self.format)
-        if not file_format.writable:
-            raise Error(f"format: {file_format.type} cannot be written. Choose another, such as jsonl.")
+        file_format.check_writable()
         check_writable(path)
         if not (rolled_files(path) if self._rolls else path.exists()):
             return

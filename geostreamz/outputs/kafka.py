@@ -15,7 +15,7 @@ from geostreamz.formats.registry import AnyFormat, as_format
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.graph.secrets import revealed
-from geostreamz.messages import Error, about
+from geostreamz.messages import about
 from geostreamz.options import Holds
 from geostreamz.outputs.confirmations import Confirmations
 from geostreamz.resources.kafka import Cluster, Link
@@ -57,8 +57,7 @@ class Kafka(Cluster, Sender):
         return 10_000
 
     def check(self, definition: Definition | None, supply: Supply) -> None:
-        if not self.format.writable:
-            raise Error(f"format: {self.format.type} cannot be written. Choose another, such as json.")
+        self.format.check_writable()
         if definition and self.key:
             with about("key"):
                 definition[self.key]

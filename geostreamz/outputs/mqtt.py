@@ -67,8 +67,7 @@ class Mqtt(Broker, Sender):
         return frozenset([f"mqtt {self.place} {self.client_id}"] if self.client_id else [])
 
     def check(self, definition: Definition | None, supply: Supply) -> None:
-        if not self.format.writable:
-            raise Error(f"format: {self.format.type} cannot be written. Choose another, such as json.")
+        self.format.check_writable()
         if definition:
             with about("topic"):
                 Template(self.topic).check(definition)

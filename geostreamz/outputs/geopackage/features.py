@@ -89,8 +89,9 @@ class Features:
         if not (main := main_geometry(self._definition)):
             return None
         found = self._database.query(
-            "SELECT column_name, upper(geometry_type_name), z, m, srs_id, upper(organization), organization_coordsys_id, "
-            f"definition FROM gpkg_geometry_columns JOIN gpkg_spatial_ref_sys USING (srs_id) WHERE {_NAMED}",
+            "SELECT column_name, upper(geometry_type_name), z, m, srs_id, "
+            "upper(organization), organization_coordsys_id, definition "
+            f"FROM gpkg_geometry_columns JOIN gpkg_spatial_ref_sys USING (srs_id) WHERE {_NAMED}",
             self._layer,
         )
         if not found:

@@ -58,7 +58,8 @@ def has_layer(database: Database, layer: str) -> bool:
     if not _has_table(database, "gpkg_contents"):
         raise Error("the file is not a GeoPackage. Choose another path.")
     kinds = database.query(
-        "SELECT type, data_type FROM main.sqlite_master LEFT JOIN main.gpkg_contents ON table_name = name COLLATE NOCASE "
+        "SELECT type, data_type FROM main.sqlite_master "
+        "LEFT JOIN main.gpkg_contents ON table_name = name COLLATE NOCASE "
         "WHERE name = ? COLLATE NOCASE AND type != 'trigger'",
         layer,
     )

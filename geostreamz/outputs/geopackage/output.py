@@ -35,7 +35,6 @@ class GeoPackage(TableOutput):
     """
 
     positional = "path"
-    reaches_out = False
 
     type: Literal["geopackage"] = "geopackage"
     path: Location
@@ -54,6 +53,10 @@ class GeoPackage(TableOutput):
         if self.hint.lower().startswith(("gpkg", "rtree_", "sqlite_")) or not self.hint.isprintable() or not self.hint:
             raise Error(f"a layer cannot be named {self.hint!r}. Set layer to another name.")
         return self
+
+    @property
+    def reaches_out(self) -> bool:
+        return False
 
     @property
     def hint(self) -> str:
