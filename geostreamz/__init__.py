@@ -9,6 +9,7 @@ from geostreamz.events.field import Field
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Description, Link, Placed
 from geostreamz.messages import Error
+from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.service import catalog
 from geostreamz.service.flow import Flow
 from geostreamz.service.python_code import to_python
@@ -22,6 +23,7 @@ __all__ = [
     "Definition",
     "Description",
     "Error",
+    "FeatureLayer",
     "Field",
     "Flow",
     "Geofences",

@@ -136,6 +136,25 @@ class Definition(Options):
             guess_roles=guess_roles,
         )
 
+    @classmethod
+    def from_feature_layer(
+        cls,
+        layer: Any,
+        *,
+        name: str | None = None,
+        track_id: str | None = None,
+        time: str | None = None,
+        crs: Any = None,
+        **access: Any,
+    ) -> "Definition":
+        """Ask an ArcGIS layer for its fields. `layer` is a `FeatureLayer`, or a URL with its options as keywords.
+
+        The roles are those of the layer's time settings, and the CRS is the layer's own, unless they are set.
+        """
+        from geostreamz.resources.arcgis.layer import definition_of
+
+        return definition_of(layer, {"name": name, "track_id": track_id, "time": time, "crs": crs}, access)
+
     def __getitem__(self, name: str) -> Field:
         if name not in self.fields:
             raise Error(f"there is no field {name!r}. {suggest(name, self.fields)}")

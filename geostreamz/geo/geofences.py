@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from geostreamz.geo.repair import repair
 from geostreamz.geo.versions import Versions
 from geostreamz.locations import Location
 from geostreamz.messages import Error, notify, suggest
+
+if TYPE_CHECKING:
+    from geostreamz.resources.arcgis.layer import FeatureLayer
 
 
 class Geofences:
@@ -82,7 +85,7 @@ class Geofences:
     @classmethod
     def read(
         cls,
-        path: str | os.PathLike[str],
+        path: "str | os.PathLike[str] | FeatureLayer",
         *,
         name: str | None = None,
         category: str | None = None,
@@ -92,15 +95,15 @@ class Geofences:
         layer: str | None = None,
         refresh: str | float | timedelta | None = None,
     ) -> "Geofences":
-        """Read a local GeoJSON, Shapefile, GeoPackage or KML file, zipped or gzipped too.
+        """Read a local GeoJSON, Shapefile, GeoPackage or KML file, zipped or gzipped too, or a `FeatureLayer`.
 
         The first four options are columns. `crs` is for a file that states none, and `layer` for a
-        file that holds several. With `refresh`, a running service looks this often for changes to the file.
+        file that holds several. With `refresh`, a running service looks this often for changes.
         """
         given = {key: value for key, value in locals().items() if key != "cls" and value is not None}
-        from geostreamz.resources.fence_files import FenceFile
+        from geostreamz.resources.fence_files import read_fences
 
-        return FenceFile(**given).load()
+        return read_fences(**given)
 
     @property
     def crs(self) -> str:
@@ -109,7 +112,7 @@ class Geofences:
 
     @property
     def origin(self) -> Any:
-        """The `FenceFile` that the fences came from; None if there is none, or after an edit."""
+        """The file or layer that the fences came from; None if there is none, or after an edit."""
         file, version = self._origin
         return file if version is self.current() else None
 

@@ -79,7 +79,8 @@ def _function(value: Any) -> Any:
     raise Error(f"it should be a function, or its name as 'module:name', not {value!r}.")
 
 
-def _table(value: Any) -> Location | HeldFrame:
+def as_table(value: Any) -> Location | HeldFrame:
+    """Return a DataFrame as it is now, or the location of a file."""
     return HeldFrame.of(value) if isinstance(value, pd.DataFrame | HeldFrame) else Location.of(value)
 
 
@@ -98,6 +99,5 @@ def one_or_several(value: Any) -> Any:
 
 UserStream = Annotated[Any, PlainValidator(_stream), Holds.OBJECT]
 Function = Annotated[Callable[..., Any] | FunctionName, PlainValidator(_function, json_schema_input_type=str)]
-TableSource = Annotated[Location | HeldFrame, PlainValidator(_table, json_schema_input_type=str)]
 Names = Annotated[tuple[str, ...], BeforeValidator(one_or_several)]
 """Several names, or one."""

@@ -16,6 +16,8 @@ from geostreamz.graph.durations import Duration
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.options import Options
+from geostreamz.resources.arcgis.fences import FenceLayer
+from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.resources.fence_formats import READERS, SHAPEFILE_MEMBERS, chosen_layer
 from geostreamz.resources.following import Following
 
@@ -73,6 +75,13 @@ class FenceFile(Options):
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise Error(f"{path.name}: it cannot be read ({error}).") from None
         return fences
+
+
+def read_fences(path: Any, **options: Any) -> Geofences:
+    """Do the work of `Geofences.read`."""
+    if isinstance(path, FeatureLayer):
+        return FenceLayer(**{name: getattr(path, name) for name in path.model_fields_set} | options).load()
+    return FenceFile(path=path, **options).load()
 
 
 def _read(path: Path, layer: str | None) -> Features:

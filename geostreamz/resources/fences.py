@@ -7,6 +7,7 @@ from pathlib import Path
 from geostreamz.geo.fence_set import FenceSet
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.step import Resource
+from geostreamz.resources.arcgis.fences import LayerFollowing
 from geostreamz.resources.fence_files import FenceFile
 
 
@@ -21,6 +22,10 @@ class FenceResource(Resource):
     def files(self) -> tuple[Path, ...]:
         origin = self._fences.followed.source if self._fences.followed else self._fences.origin
         return (origin.path.path,) if isinstance(origin, FenceFile) else ()
+
+    def connect(self) -> None:
+        if isinstance(self._fences.followed, LayerFollowing):
+            self._fences.followed.connect(self._fences)
 
     def load(self) -> FenceSet:
         return self._fences.current()

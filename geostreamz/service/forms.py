@@ -23,6 +23,7 @@ from geostreamz.graph.held import FunctionName, HeldFrame
 from geostreamz.locations import VARIABLE, Location
 from geostreamz.messages import Error, about, suggest
 from geostreamz.options import Holds, Options
+from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.service.yaml_file import parse_yaml
 
 _Element = TypeVar("_Element", bound=Element)
@@ -183,6 +184,8 @@ def _kind(annotation: Any, metadata: list[Any]) -> tuple[str, tuple[Any, ...]]:
 def _shown(kind: str, value: Any) -> Any:
     if value is None or kind in ("boolean", "definition", "geofences"):
         return value
+    if isinstance(value, FeatureLayer):
+        return Held(f"the layer {value.label}")
     try:
         plain = _plain(value)
     except TypeError:

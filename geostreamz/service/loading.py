@@ -13,6 +13,7 @@ from geostreamz.graph.output import Output
 from geostreamz.graph.step import Step
 from geostreamz.locations import Location, relative_to
 from geostreamz.messages import Error, about, suggest
+from geostreamz.resources.arcgis.fences import FenceLayer
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.building import build
 from geostreamz.service.catalog import model_for
@@ -70,7 +71,7 @@ class _Reader:
         self._fences: dict[str, Geofences] = {}
         for name, entry in _section(document, "geofences").items():
             with about(f"geofences {name}"):
-                self._fences[name] = FenceFile(**entry).load()
+                self._fences[name] = FenceLayer(**entry).declare() if "url" in entry else FenceFile(**entry).load()
 
     def nodes(self) -> list[Node]:
         links = {}

@@ -28,6 +28,8 @@ from geostreamz.graph.step import Step
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options
+from geostreamz.resources.arcgis.fences import FENCE_OPTIONS, FenceLayer
+from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.numbering import numbered
 from geostreamz.service.saving import importable_name, secret_name
@@ -172,7 +174,7 @@ class _Script:
         for package in (inputs, steps, outputs, formats):
             if getattr(package, model.__name__, None) is model:
                 return f"gs.{package.__name__.partition('.')[2]}.{model.__name__}"
-        return self._function(model)
+        return "gs.FeatureLayer" if model is FeatureLayer else self._function(model)
 
     def _function(self, function: Any) -> str:
         if name := importable_name(function):
@@ -234,8 +236,11 @@ class _Script:
         return f"pd.DataFrame({_bracket('{', columns, '}')})"
 
     def _geofences(self, fences: Geofences) -> str:
-        if isinstance(fences.origin, FenceFile):
+        if isinstance(fences.origin, FenceFile | FenceLayer):
             options = dict(fences.origin)
+            if isinstance(fences.origin, FenceLayer):
+                access = {name: options.pop(name) for name in list(options) if name not in FENCE_OPTIONS}
+                options["path"] = FeatureLayer(**access).copy(fields=None)
             path = self.code(options.pop("path"))
             given = [f"{name}={self.code(value)}" for name, value in options.items() if value is not None]
             return self.assign(fences.label, _call("gs.Geofences.read", [path, *given]))

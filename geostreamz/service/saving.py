@@ -23,6 +23,7 @@ from geostreamz.graph.held import FunctionName, HeldFrame
 from geostreamz.locations import VARIABLE, Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options
+from geostreamz.resources.arcgis.fences import FenceLayer
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.catalog import model_for, type_names
 from geostreamz.service.loading import KINDS, VERSION
@@ -152,7 +153,7 @@ class _Writer:
         if id(fences) not in self._fence_names:
             name = next(name for name in numbered(fences.label) if name not in self.fences)
             self._fence_names[id(fences)] = name
-            if isinstance(fences.origin, FenceFile):
+            if isinstance(fences.origin, FenceFile | FenceLayer):
                 self.fences[name] = self._options(fences.origin, placed)
             else:
                 file = self._beside(name, ".gpkg", fences.save)

@@ -10,11 +10,13 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.held import Names, TableSource
+from geostreamz.graph.held import Names
 from geostreamz.graph.step import Emitter, Operator, Resource, Step
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.options import Holds
+from geostreamz.resources.arcgis.layer import FeatureLayer
+from geostreamz.resources.arcgis.table import LayerTable, TableOrLayer
 from geostreamz.resources.tables import Lookup, TableResource
 from geostreamz.steps.checks import with_new_fields
 
@@ -28,8 +30,8 @@ class Enrich(Step):
     positional = "table"
 
     type: Literal["enrich"] = "enrich"
-    table: TableSource
-    """A file, or a DataFrame."""
+    table: TableOrLayer
+    """A file, a DataFrame, or an ArcGIS layer."""
     key: Annotated[str, Holds.FIELD]
     """The events' field to look up."""
     table_key: str | None = None
@@ -49,12 +51,9 @@ class Enrich(Step):
         key = inputs[IN][self.key]
         if key.many or key.type in ("group", "geometry"):
             raise Error(f"key: {self.key!r} is a {key.label}, which cannot be looked up.")
-        table = TableResource(
-            self.table,
-            key=self.table_key or self.key,
-            columns=self.fields,
-            event_key=key,
-            refresh=self.refresh,
+        kind: Any = LayerTable if isinstance(self.table, FeatureLayer) else TableResource
+        table = kind(
+            self.table, key=self.table_key or self.key, columns=self.fields, event_key=key, refresh=self.refresh
         )
         return {"table": table}
 

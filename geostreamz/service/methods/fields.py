@@ -9,6 +9,7 @@ import pandas as pd
 from geostreamz import steps
 from geostreamz.events.definition import Definition
 from geostreamz.graph.durations import DurationLike
+from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.service.methods.base import StepMethods
 
 
@@ -29,7 +30,7 @@ class FieldMethods(StepMethods):
 
     def enrich(
         self,
-        table: str | PathLike[str] | pd.DataFrame,
+        table: str | PathLike[str] | pd.DataFrame | FeatureLayer,
         *,
         key: str,
         table_key: str | None = None,
@@ -38,7 +39,7 @@ class FieldMethods(StepMethods):
         refresh: DurationLike | None = None,
         name: str | None = None,
     ) -> Self:
-        """Look the field `key` up in a file or a DataFrame, and add that row's columns."""
+        """Look the field `key` up in a file, a DataFrame or a layer, and add that row's columns."""
         return self._add(steps.Enrich, locals())
 
     def apply(

@@ -1,0 +1,1 @@
+"""Read the files that arrive in a folder."""

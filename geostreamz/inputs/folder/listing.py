@@ -1,0 +1,53 @@
+"""The files in a watched folder, and which of them a program is still writing."""
+
+import os
+import stat
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+_TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".download", ".swp", ".lock", "~")
+
+
+class Stamp(NamedTuple):
+    """What changes when a file does. Stamps sort oldest first."""
+
+    modified: int
+    size: int
+    inode: int
+
+
+def stamp_of(path: Path) -> Stamp | None:
+    """Return the stamp of a regular file, or None if there is no such file."""
+    with suppress(OSError):
+        if stat.S_ISREG((status := path.stat()).st_mode):
+            return Stamp(status.st_mtime_ns, status.st_size, status.st_ino)
+    return None
+
+
+def files_in(folder: Path, pattern: str, *, subfolders: bool, but: Path | None) -> Iterator[tuple[Path, Stamp]]:
+    """Yield the files whose names match, without hidden and temporary ones, and without the folder `but`."""
+    for path in folder.iterdir():
+        name = path.name.lower()
+        if name.startswith((".", "~")) or name.endswith(_TEMPORARY):
+            continue
+        if fnmatchcase(name, pattern.lower()) and (stamp := stamp_of(path)):
+            yield path, stamp
+        elif subfolders and path != but and path.is_dir() and not path.is_symlink():
+            with suppress(FileNotFoundError, PermissionError):  # such as lost+found
+                yield from files_in(path, pattern, subfolders=True, but=but)
+
+
+def being_written(paths: Collection[Path]) -> set[Path]:
+    """Return those that are open for writing. Linux tells this of the processes that we may look at."""
+    by_target, found = {str(path.resolve()): path for path in paths}, set()
+    for descriptors in Path("/proc").glob("[0-9]*/fd") if paths else ():
+        with suppress(OSError):
+            for link in descriptors.iterdir():
+                with suppress(OSError):
+                    # The link's own permissions show how the file was opened.
+                    if (target := os.fspath(link.readlink())) in by_target and link.lstat().st_mode & stat.S_IWUSR:
+                        found.add(by_target[target])
+    return found

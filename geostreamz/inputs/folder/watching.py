@@ -1,0 +1,94 @@
+"""A folder input at work: which files are ready, and what becomes of them."""
+
+import asyncio
+import itertools
+import shutil
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from geostreamz.graph.links import LinkError
+from geostreamz.inputs.connector import Reception
+from geostreamz.inputs.folder.listing import Stamp, being_written, files_in, stamp_of
+from geostreamz.inputs.folder.reading import Progress, progress_in, read_on
+from geostreamz.messages import describe
+
+if TYPE_CHECKING:
+    from geostreamz.inputs.folder.input import Folder
+
+
+class Watching:
+    """It remembers only files that are still in the folder."""
+
+    def __init__(self, source: "Folder", reception: Reception) -> None:
+        self.position: dict[str, Progress] = {}
+        """By each file's path."""
+        self._source, self._reception = source, reception
+        self._folder = source.path.path.resolve()
+        self._moved = source.move_to.path.resolve() if source.move_to else None
+        self._steady_since: dict[tuple[Path, Stamp], float] = {}
+
+    async def look(self) -> None:
+        """Read the files that are ready, oldest first."""
+        source, now = self._source, time.monotonic()
+        try:
+            files = dict(files_in(self._folder, source.pattern, subfolders=source.subfolders, but=self._moved))
+        except OSError as error:
+            raise LinkError(f"the folder {self._folder} cannot be read: {error.strerror}.") from None
+        self._reception.has_connected.set()
+        self._steady_since = {each: self._steady_since.get(each, now) for each in files.items()}
+        renamed = {each.stamp: each for name, each in self.position.items() if files.get(Path(name)) != each.stamp}
+        known = {str(path): renamed.get(stamp) or self.position.get(str(path)) for path, stamp in files.items()}
+        self.position = {name: progress for name, progress in known.items() if progress}
+        ready = {path: stamp for path, stamp in files.items() if self._is_ready(path, stamp, now)}
+        busy = being_written(ready)
+        for path in sorted(ready, key=lambda path: (ready[path].modified, path)):
+            if path not in busy:
+                await self._read(path, ready[path], last=self._is_abandoned(path, ready[path], now))
+                await asyncio.sleep(0)  # lets a stop in
+            elif self._is_abandoned(path, ready[path], now):
+                self._reception.intake.notify(f"{path.name} will be read when the program that writes it closes it.")
+
+    def _is_ready(self, path: Path, stamp: Stamp, now: float) -> bool:
+        progress = self.position.get(str(path))
+        if progress and progress.stamp == stamp and progress.state != "begun":
+            return progress.state == "unfinished" and self._is_abandoned(path, stamp, now)
+        return stamp.size > 0 and now - self._steady_since[path, stamp] >= self._source.settle.total_seconds()
+
+    def _is_abandoned(self, path: Path, stamp: Stamp, now: float) -> bool:
+        age = max(now - self._steady_since[path, stamp], time.time() - stamp.modified / 1e9)
+        return age >= self._source.settle_unfinished.total_seconds()
+
+    async def _read(self, path: Path, stamp: Stamp, *, last: bool) -> None:
+        if stamp_of(path) != stamp:
+            return
+        try:
+            progress = progress_in(path, stamp, self.position.get(str(path)))
+        except OSError as error:
+            # It is tried again, since mending a file's permissions does not change its stamp.
+            self._reception.intake.notify(f"{path.name} cannot be read yet: {error.strerror}.")
+            return
+        self.position[str(path)] = progress
+        await read_on(path, self._source.format, progress, self._reception, last=last)
+        if progress.state == "done" and not self._reception.intake.sampling:
+            self._put_away(path, stamp)
+
+    def _put_away(self, path: Path, stamp: Stamp) -> None:
+        if not (self._moved or self._source.delete) or stamp_of(path) != stamp:
+            return
+        try:
+            if self._moved:
+                shutil.move(path, _free_place(self._moved / path.relative_to(self._folder)))
+            else:
+                path.unlink()
+        except OSError as error:
+            self._reception.intake.notify(f"{path.name} has been read, but stays where it is: {describe(error)}")
+        else:
+            del self.position[str(path)]
+
+
+def _free_place(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    stem, dot, suffixes = path.name.partition(".")
+    others = (path.with_name(f"{stem}_{number}{dot}{suffixes}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], others) if not each.exists())

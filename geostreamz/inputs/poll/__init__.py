@@ -1,0 +1,1 @@
+"""Ask a web service again and again."""

@@ -1,0 +1,1 @@
+"""Write to an ArcGIS feature layer."""

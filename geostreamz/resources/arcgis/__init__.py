@@ -1,0 +1,1 @@
+"""Layers of ArcGIS feature and map services, through their REST API."""

@@ -1,0 +1,112 @@
+import pandas as pd
+import pytest
+import shapely
+
+import geostreamz as gs
+from geostreamz.outputs import FeatureLayer
+from tests.connectors.arcgis.fake import Refusal, column
+from tests.scenes import FIX, counts, fix, stored
+
+
+def send(service, layer, records, definition=FIX, **options):
+    stored(service, records, definition).output(FeatureLayer(layer.url, **options), name="layer")
+    service.run()
+    return service.rejects()["reason"].tolist()
+
+
+@pytest.mark.parametrize("way", ["one row", "rolled back", "whole request"])
+def test_of_100_features_the_one_that_fails_is_a_reject(service, layer, way):
+    def row_error(attributes):
+        if attributes["n"] == 41 and way == "whole request":
+            raise Refusal(500, "Violates a rule.")
+        return {"code": 1000, "description": "Violates a rule."} if attributes["n"] == 41 else None
+
+    layer.row_error, layer.always_rolls_back = row_error, way == "rolled back"
+    (reason,) = send(service, layer, [fix(n, n=n) for n in range(100)])
+    assert "Violates a rule" in reason
+    assert counts(service, "layer") == [100, 99, 0, 0, 1, 99]
+    assert layer.values("n") == [(n,) for n in range(100) if n != 41]
+    assert layer.rows[2]["attributes"]["t"] == 1_704_067_201_000
+
+
+def test_the_newest_event_of_each_key_updates_its_row(service, layer):
+    keys = ["a", "O'Hara", "x') OR ('1'='1", "Ærø 東", "50%", "\\"]
+    for key in ["bystander", *keys[:4]]:
+        layer.add(id=key, n=-1)
+    assert send(service, layer, [fix(n, id=key, n=n) for n in range(3) for key in keys], key="id") == []
+    assert layer.values("id", "n") == [("bystander", -1), *((key, 2) for key in keys)]
+    assert [operation for operation, _ in layer.requests].count("applyEdits") == 2
+
+
+def test_an_older_event_stands_in_for_a_refused_one(service, layer):
+    layer.row_error = lambda attributes: attributes["n"] == 2 and {"code": 1000, "description": "No."}
+    assert len(send(service, layer, [fix(n, n=n) for n in range(3)], key="id")) == 1
+    assert layer.values("id", "n") == [("a", 1)]
+
+
+def test_update_only_and_keys_that_fit_no_one_row(service, layer):
+    for key in "abb":
+        layer.add(id=key, n=-1)
+    layer.info["capabilities"] = "Query,Update"
+    reasons = send(service, layer, [fix(0, id=key) for key in ["a", "b", "c", None]], key="id", update_only=True)
+    assert [reason[:16] for reason in reasons] == ["2 rows of the la", "no row of the la", "id: it is empty,"]
+    assert layer.values("id", "n") == [("a", 0), ("b", -1), ("b", -1)]
+
+
+def test_values_that_do_not_fit_are_rejects_and_geometry_is_projected(service, layer):
+    layer.info["extent"]["spatialReference"] = {"wkid": 102100}
+    reasons = send(service, layer, [fix(0, id="x" * 21), fix(1, n=2**40), fix(2, x=90, y=0), fix(3, x=None)])
+    assert "holds 20" in reasons[0]
+    assert reasons[1].startswith("n: ")
+    assert layer.rows[1]["geometry"]["x"] == pytest.approx(10_018_754.17)
+    assert layer.rows[2]["geometry"] is None
+
+
+def test_a_geometry_of_another_type_is_a_reject(service, layer):
+    layer.info["geometryType"] = "esriGeometryPolygon"
+    shapes = gs.Definition(fields={"shape": "geometry"}, geometry="shape")
+    (reason,) = send(service, layer, {"shape": [shapely.Point(1, 2).wkt, shapely.box(0, 0, 1, 1).wkt]}, shapes)
+    assert "is a Point" in reason
+    assert not shapely.LinearRing(layer.rows[1]["geometry"]["rings"][0]).is_ccw
+
+
+def test_an_outage_and_an_expired_token_lose_and_repeat_nothing(service, layer):
+    failures = iter(
+        [None, (400, "Bad row"), None, None, (503, "Wait"), None, (498, "Expired"), None, (500, "Down"), (500, "Down")]
+    )
+
+    def before(operation, form):
+        if failure := next(failures, None):
+            raise Refusal(*failure)
+
+    layer.before, layer.secured = before, True
+    assert send(service, layer, [fix(n, n=n) for n in range(8)], username="me", password="hunter2") == []
+    assert layer.values("n") == [(n,) for n in range(8)]
+    assert layer.sign_ins == 2
+
+
+@pytest.mark.parametrize(
+    ("info", "last_fields", "words"),
+    [
+        ({"capabilities": "Query,Create,Editing"}, None, "does not allow Update"),
+        ({"geometryType": "esriGeometryPolygon"}, None, "the events are points"),
+        ({"geometryType": None}, None, "is a table"),
+        ({"allowGeometryUpdates": False}, None, "geometry to be updated"),
+        ({}, [], "no field 'n'"),
+        ({}, [column("n", "Date")], "a date in the layer"),
+        ({}, [column("n", "Double"), column("owner", "String", nullable=False)], "needs a value for 'owner'"),
+    ],
+)
+def test_a_target_that_does_not_fit_fails_the_start(service, layer, info, last_fields, words):
+    layer.info |= info
+    if last_fields is not None:
+        layer.info["fields"][3:] = last_fields
+    with pytest.raises(gs.Error, match=words):
+        send(service, layer, [fix(0)], key="id")
+    assert not layer.rows
+
+
+def test_a_paced_replay_sends_nothing(service, layer):
+    service.input(gs.inputs.Frame(pd.DataFrame([fix(0)]), speed=1000), FIX).output(FeatureLayer(layer.url))
+    service.run()
+    assert (layer.requests, len(service.withheld())) == ([], 1)
