@@ -1,6 +1,7 @@
 """CSV and TSV, as people and spreadsheets save them."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Literal
@@ -13,11 +14,14 @@ from geostreamz.events.columns import joined, matching
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.values import as_text
-from geostreamz.formats.csv_cells import Splitter
+from geostreamz.formats.csv_cells import Cells, Splitter, splitter_for
+from geostreamz.formats.csv_decoder import CsvDecoder, Shape
 from geostreamz.formats.csv_layout import Layout, find_layout
+from geostreamz.formats.decoding import Decoder
 from geostreamz.formats.files import LONGEST_RECORD, Readable, opened
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.formulas import escaped, unescaped
+from geostreamz.formats.numbered_columns import last_numbered, names_in_order
 from geostreamz.formats.raw import Raw, places_in_header
 from geostreamz.formats.text_format import TextEncoder, TextFormat
 from geostreamz.messages import Error
@@ -32,13 +36,16 @@ _OTHER_FORMATS |= {b'[{"': "JSON", b"<?xml": "XML", b"<!DOCTYPE": "HTML", b"<htm
 
 
 class Csv(TextFormat):
-    """A table of text with a header. Titles above it, blank rows and spaces around cells are skipped."""
+    """A table of text. Titles above its header, blank rows and spaces around cells are skipped."""
 
     type: Literal["csv"] = "csv"
     delimiter: str | None = None
     """The character between cells. Unless set, it is found from the file, and a comma is written."""
+    header: bool | None = None
+    """Whether a row names the columns. With none, they are the definition's fields in order. Unless set, a file has
+    one if `columns` is not set, and a connection has one if it sends one."""
     columns: tuple[str, ...] | None = None
-    """The names of the columns, for a file that has no header."""
+    """The names of the columns, for data that has no header, or in place of those in its header."""
     skip: NonNegativeInt | None = None
     """How many lines stand above the header. Found from the file unless set."""
 
@@ -53,8 +60,29 @@ class Csv(TextFormat):
             raise Error(f"it should be one character, such as ';' or '\\t', not {mark!r}.")
         return mark
 
+    @property
+    def _has_header(self) -> bool:
+        return not self.columns if self.header is None else self.header
+
+    def decoder(self) -> Decoder:
+        return CsvDecoder(self)
+
+    def expected_width(self, definition: Definition | None) -> int | None:
+        """Return how many cells a record with no header should have, if that is known."""
+        fields = definition.fields if definition and not last_numbered(definition.fields) else ()
+        return len(self.columns or fields) or None
+
+    def received(self, block: bytes, shape: Shape, definition: Definition | None) -> Raw:
+        """Return whole records that came over a connection."""
+        fields = definition.fields if definition else {}
+        names = shape.names or names_in_order(fields, shape.width or 1)
+        places = places_in_header(names, fields or None)
+        cells = splitter_for(shape.delimiter, len(names), tuple(places.values())).split(block, 1, last=True)
+        unknown = [name for place, name in enumerate(names) if place not in places.values()]
+        return replace(raw_cells(cells, places, definition), unknown=unknown, decimal_comma=shape.delimiter == ";")
+
     def _layout(self, path: Readable, head: bytes, definition: Definition | None) -> Layout:
-        if not head.strip() and not self.columns:
+        if not head.strip() and self._has_header:
             raise Error(f"{path.name} is empty.")
         start = b"".join(head[:200].split())
         for magic, other in _OTHER_FORMATS.items():
@@ -63,7 +91,8 @@ class Csv(TextFormat):
         if len(head) > LONGEST_RECORD:
             raise Error(f"{path.name}: its first line is longer than {LONGEST_RECORD // 2**20} MB.")
         try:
-            return find_layout(head, self.delimiter, self.columns, self.skip, definition.fields if definition else ())
+            fields = definition.fields if definition else ()
+            return find_layout(head, self.delimiter, self.columns, self.skip, fields, self.header)
         except Error as error:
             raise Error(f"{path.name}: {error}") from None
 
@@ -86,17 +115,9 @@ class Csv(TextFormat):
             for block, last in _marking_last(chain([head[layout.start :]], blocks)):
                 cells = splitter.split(rest + block, first, last=last)
                 first, rest = first + len(cells.positions) + len(cells.refused), cells.rest
-                columns = {
-                    name: column if definition and definition[name].type != "string" else unescaped(column)
-                    for name, column in zip(places, cells.columns, strict=True)
-                }
-                yield Raw(
-                    columns,
-                    cells.positions,
-                    cells.record,
-                    "text",
-                    cells.refused,
-                    unknown,
+                yield replace(
+                    raw_cells(cells, places, definition),
+                    unknown=unknown,
                     decimal_comma=layout.delimiter == ";",
                     progress=1.0 if last else source.progress,
                 )
@@ -105,20 +126,20 @@ class Csv(TextFormat):
         delimiter = self.delimiter or ","
 
         def rows(data: pa.RecordBatch) -> pa.Array:
-            cells = [_cells(data.column(name), field, delimiter) for name, field in definition.fields.items()]
+            cells = [cells_of(data.column(name), field, delimiter) for name, field in definition.fields.items()]
             return joined(pc.binary_join_element_wise(*cells, delimiter), "\n")
 
         if self.columns and list(self.columns) != list(definition.fields):
             raise Error(f"'columns' should be the fields that are written: {', '.join(definition.fields)}.")
-        header = "" if self.columns else self._header(definition) + "\n"
+        header = self._header(definition) + "\n" if self._has_header else ""
         return TextEncoder(sink, self.encoding, rows, continuing=continuing, opening=header)
 
     def _header(self, definition: Definition) -> str:
         delimiter = self.delimiter or ","
-        return delimiter.join(_cells(pa.array(list(definition.fields)), Field(type="string"), delimiter).to_pylist())
+        return delimiter.join(cells_of(pa.array(list(definition.fields)), Field(type="string"), delimiter).to_pylist())
 
     def check_append(self, path: Path, definition: Definition) -> None:
-        if self.columns or not path.exists():
+        if not self._has_header or not path.exists():
             return
         with opened(path, self.encoding) as source:
             head = next(source.lines(), b"")
@@ -153,7 +174,17 @@ def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
     yield block, True
 
 
-def _cells(values: pa.Array, field: Field, delimiter: str) -> pa.Array:
+def raw_cells(cells: Cells, names: Iterable[str], definition: Definition | None) -> Raw:
+    """Return the first columns of split records, under these names."""
+    columns = {
+        name: column if definition and definition[name].type != "string" else unescaped(column)
+        for name, column in zip(names, cells.columns, strict=False)
+    }
+    return Raw(columns, cells.positions, cells.record, "text", cells.refused)
+
+
+def cells_of(values: pa.Array, field: Field, delimiter: str) -> pa.Array:
+    """Return a column as cells, quoted where they need it."""
     texts = as_text(values, field)
     if field.label == "string":
         texts = escaped(texts)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -178,3 +178,9 @@ class Splitter:
                 return _STRAY_QUOTE
             return f"the record should have {self.width} cells, but has {len(cells)}."
         return None if is_utf8(record) else NOT_TEXT
+
+
+@lru_cache(maxsize=256)
+def splitter_for(delimiter: str, width: int, wanted: tuple[int, ...]) -> Splitter:
+    """Return a splitter that is kept from one small block to the next."""
+    return Splitter(delimiter, width, 0, wanted)

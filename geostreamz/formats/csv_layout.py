@@ -9,10 +9,11 @@ from geostreamz.events.names import match_names
 from geostreamz.formats.csv_cells import Tokenizer
 from geostreamz.formats.files import NOT_TEXT, is_utf8
 from geostreamz.formats.formulas import unescaped_name
+from geostreamz.formats.numbered_columns import last_numbered, names_in_order
 from geostreamz.messages import Error
 
 MOST_COLUMNS = 2000
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 _ROWS_STUDIED = 200
 _MOST_TITLE_ROWS = 50
 _SEP_LINE = re.compile(rb'"?sep=([^\w"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
@@ -33,12 +34,15 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class _Row:
+class Row:
+    """The cells of a record, and the byte at which it ends."""
+
     cells: list[bytes]
     end: int
 
     @property
     def used(self) -> int:
+        """How many cells there are up to the last that is not empty."""
         return max(place for place, cell in enumerate(self.cells) if cell) + 1
 
     @property
@@ -48,6 +52,7 @@ class _Row:
 
     @property
     def names(self) -> list[str]:
+        """The cells as the names of columns."""
         first, *others = (cell.decode(errors="replace") for cell in self.cells)
         return [unescaped_name(name.strip()) for name in (first.removeprefix("# "), *others)]
 
@@ -58,6 +63,7 @@ def find_layout(
     columns: Sequence[str] | None,
     skip: int | None,
     fields: Collection[str],
+    header: bool | None = None,
 ) -> Layout:
     """Study the start of a file. The names of any declared `fields` help to find the header."""
     start = 0
@@ -65,10 +71,9 @@ def find_layout(
         delimiter, start = delimiter or stated[1].decode("latin-1"), stated.end()
     if skip is not None:
         start = max(start, sum(len(line) for line in head.splitlines(keepends=True)[:skip]))
-    tables = {mark: rows for mark in delimiter or _DELIMITERS if (rows := _rows(head, start, mark))}
-    if columns:
-        fitting = {mark: sum(len(row.cells) == len(columns) for row in rows) for mark, rows in tables.items()}
-        return Layout(max(fitting, key=fitting.__getitem__, default=delimiter or ","), list(columns), 0, start)
+    tables = {mark: rows for mark in delimiter or DELIMITERS if (rows := _rows(head, start, mark))}
+    if header is False or (columns and not header):
+        return _without_header(tables, delimiter, columns, fields, start)
     if not tables:
         raise Error("it has no header.")
     headers = {mark: 0 if skip is not None else _header_row(rows) for mark, rows in tables.items()}
@@ -82,19 +87,42 @@ def find_layout(
         depth = _MOST_TITLE_ROWS if skip is None else 1
         others = [(each, row) for each, rows in tables.items() for row in range(min(len(rows), depth))]
         mark, at = max([(mark, at), *others], key=matches)
-    header, *body = tables[mark][at:]
-    if not is_utf8(b" ".join(header.cells)):
+    names, *body = tables[mark][at:]
+    if columns:
+        return Layout(mark, list(columns), 0, names.end)
+    if not is_utf8(b" ".join(names.cells)):
         raise Error(NOT_TEXT)
-    if skip is None and not matches((mark, at)) and 2 * header.values >= header.used:
+    if skip is None and not header and not matches((mark, at)) and 2 * names.values >= names.used:
         raise Error(
-            f"it seems to have no header: its first row holds {', '.join(header.names[:4])[:80]}. "
-            "Set the format's 'columns' to their names, or 'skip' to the number of lines above the header."
+            f"it seems to have no header: its first row holds {', '.join(names.names[:4])[:80]}. "
+            "Set the format's 'columns' to their names, 'header' to false, or 'skip' to the number of lines above it."
         )
-    return _layout(mark, header, body)
+    return _layout(mark, names, body)
 
 
-def _rows(head: bytes, start: int, delimiter: str) -> list[_Row]:
-    tokens, rows = Tokenizer(delimiter), list[_Row]()
+def _without_header(
+    tables: dict[str, list[Row]], delimiter: str | None, columns: Sequence[str] | None, fields: Collection[str], at: int
+) -> Layout:
+    expected = len(columns or (() if last_numbered(fields) else fields))
+
+    def usual(mark: str) -> tuple[bool, bool, int, bool, int]:
+        widths = Counter(len(row.cells) for row in tables[mark])
+        width = max(widths, key=lambda each: (widths[each], each))
+        # Decimal commas are as regular as a delimiter, so any other that is regular counts for more.
+        return expected in widths, width > 1, widths[width], mark != ",", width
+
+    mark = max(tables, key=usual, default=delimiter or ",")
+    width = usual(mark)[-1] if tables else expected
+    if width > MOST_COLUMNS:
+        raise Error(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    names = list(columns or names_in_order(fields, width))
+    # A spreadsheet may add empty cells to each row.
+    is_padded = width > len(names) and 2 * sum(row.used <= len(names) for row in tables[mark]) > len(tables[mark])
+    return Layout(mark, names, width - len(names) if is_padded else 0, at)
+
+
+def _rows(head: bytes, start: int, delimiter: str) -> list[Row]:
+    tokens, rows = Tokenizer(delimiter), list[Row]()
     for _ in range(10 * _ROWS_STUDIED):
         if start >= len(head) or len(rows) == _ROWS_STUDIED:
             break
@@ -103,12 +131,12 @@ def _rows(head: bytes, start: int, delimiter: str) -> list[_Row]:
             line = _LINE.match(head, start)
             end = line.end() if line else len(head)
         elif any(cells):
-            rows.append(_Row(cells, end))
+            rows.append(Row(cells, end))
         start = end
     return rows
 
 
-def _header_row(rows: list[_Row]) -> int:
+def _header_row(rows: list[Row]) -> int:
     """Return the first row that is as wide as the table. Titles above it are narrower."""
     widths = Counter(len(row.cells) for row in rows)
     width = max(widths, key=lambda each: (widths[each], each))
@@ -126,7 +154,7 @@ def _header_row(rows: list[_Row]) -> int:
     return at
 
 
-def _merit(rows: list[_Row]) -> tuple[int, ...]:
+def _merit(rows: list[Row]) -> tuple[int, ...]:
     header, *body = rows
     agreeing = sum(header.used <= len(row.cells) and row.used <= len(header.cells) for row in body)
     other_marks = any(mark in name for name in header.names for mark in ";\t")
@@ -140,7 +168,7 @@ def _merit(rows: list[_Row]) -> tuple[int, ...]:
     )
 
 
-def _layout(delimiter: str, header: _Row, body: list[_Row]) -> Layout:
+def _layout(delimiter: str, header: Row, body: list[Row]) -> Layout:
     usual = Counter(len(row.cells) for row in body).most_common(1)[0][0] if body else 0
     # A last column with values and no name is still a column; with neither, it is padding.
     unnamed = [row.used for row in body if header.used < row.used <= len(header.cells)]

@@ -4,6 +4,7 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Self
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from geostreamz.events.definition import Definition
+from geostreamz.events.several import Several
 from geostreamz.formats.decoding import Decoder
 from geostreamz.formats.files import NOT_TEXT, Readable
 from geostreamz.formats.parsed import Parsed
@@ -119,7 +121,7 @@ class Format(Options):
         """Raise an error if the start of the file shows that it does not fit the definition."""
         definition = definition.as_read
         sample = self.sample(path, definition)
-        for name in definition.role_fields if sample.count else ():
+        for name in definition.role_fields if sample.count and not isinstance(definition, Several) else ():
             if name not in sample.columns:
                 raise Error(f"no record has the field {name!r}. {suggest(name, sample.unknown or sample.columns)}")
         check_crs(sample.columns, settle(definition, sample))
@@ -136,9 +138,10 @@ class Format(Options):
         with closing(self.scan(path, definition)) as start:
             spelt = settle(definition, Sample(start))
         with closing(self.scan_only(path, definition, only) if only else self.scan(path, definition)) as parts:
-            wanted = spelt.keeping([only]) if only else spelt
+            wanted = spelt.keeping([only]) if only and not isinstance(spelt, Several) else spelt
             for raw in parts:
-                yield type_rows(raw, wanted, latest=latest).under(names)
+                parsed = type_rows(raw, wanted, latest=latest)
+                yield (replace(parsed, data=parsed.data.select([only])) if only else parsed).under(names)
 
     def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[Raw, None, None]:
         """Do as `scan`, but other columns than `name` may be left out."""

@@ -17,6 +17,7 @@ from geostreamz.formats.raw import Column, Raw, check_same_crs, convert_raw
 from geostreamz.formats.records import raw_records
 from geostreamz.formats.registry import as_format, format_for
 from geostreamz.formats.sample import SAMPLE_SIZE, Sample
+from geostreamz.formats.simulator import records_named
 from geostreamz.formats.spelling import settle_fields
 from geostreamz.locations import Location
 from geostreamz.messages import Error, suggest
@@ -68,6 +69,9 @@ def infer_definition(
     given = {"track_id": track_id, "time": time, "x": x, "y": y, "z": z, "geometry": geometry}
     roles = {role: column for role, column in given.items() if column}
     sample, source_name = _sample(source, format)
+    if sample.widths:  # a record is read only under the name that it gives
+        parts, name = records_named(sample.all_parts(), sample.widths, name)
+        sample = Sample(parts)
     choices = dict(fields or {})
     spelt = _callers_spelling(sample, roles, choices)
     roles = {role: spelt[_find(column, role, sample)] for role, column in roles.items()}

@@ -123,6 +123,7 @@ def joined(parts: Sequence[Raw], first: int = 1) -> Raw:
         refused=refused,
         unknown=list(dict.fromkeys(chain.from_iterable(part.unknown for part in parts))),
         progress=None,
+        widths={name: width for part in parts for name, width in (part.widths or {}).items()} or None,
     )
 
 

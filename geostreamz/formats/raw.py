@@ -42,6 +42,8 @@ class Raw:
     """The types that the source itself gives to columns, which inference takes as they are."""
     roles: Mapping[str, str] = field(default_factory=dict)
     """The column that the source has for each role: ``track_id``, ``time``, ``x``, ``y``, ``z`` or ``geometry``."""
+    widths: Mapping[str, int] | None = None
+    """If the records name their definitions and were read for none, how many cells those of each name have."""
 
 
 def convert_raw(column: Column, field: Field) -> Converted:

@@ -1,6 +1,8 @@
 """The formats by name and by suffix."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,9 +13,15 @@ from geostreamz.formats.esri_json import EsriJson
 from geostreamz.formats.files import suffixes_of
 from geostreamz.formats.format import Format
 from geostreamz.formats.geojson import GeoJson
+from geostreamz.formats.georss import GeoRss
+from geostreamz.formats.gpx import Gpx
+from geostreamz.formats.gtfs_realtime import GtfsRealtime
 from geostreamz.formats.json import Json
 from geostreamz.formats.json_lines import JsonLines
+from geostreamz.formats.nmea import Nmea
 from geostreamz.formats.parquet import Parquet
+from geostreamz.formats.simulator import Simulator
+from geostreamz.formats.xml import Xml
 from geostreamz.messages import Error, suggest
 
 FORMATS: Mapping[str, type[Format]] = {
@@ -24,6 +32,12 @@ FORMATS: Mapping[str, type[Format]] = {
     "geojson": GeoJson,
     "esri_json": EsriJson,
     "parquet": Parquet,
+    "simulator": Simulator,
+    "xml": Xml,
+    "georss": GeoRss,
+    "gpx": Gpx,
+    "gtfs_realtime": GtfsRealtime,
+    "nmea": Nmea,
 }
 
 
@@ -40,7 +54,7 @@ def as_format(value: Any) -> Format:
     return FORMATS[name](**options)
 
 
-_Spelt = Csv | Tsv | Json | JsonLines | GeoJson | EsriJson | Parquet | str
+_Spelt = reduce(or_, [*FORMATS.values(), str])
 AnyFormat = Annotated[SerializeAsAny[Format], BeforeValidator(as_format, json_schema_input_type=_Spelt)]
 """An option that takes a `Format`, its name, or a dict with ``type``."""
 

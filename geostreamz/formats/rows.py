@@ -1,26 +1,31 @@
 """The last stage of every parser: raw columns become typed rows, and bad records are set aside."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from geostreamz.events.batch import as_microseconds
-from geostreamz.events.columns import flags, is_list
+from geostreamz.events.batch import Integers, as_microseconds
+from geostreamz.events.columns import flags, is_list, plain
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import spellings, values_under
 from geostreamz.events.problems import Problems
+from geostreamz.events.several import NAME, Several, key_of
 from geostreamz.events.values import as_text
 from geostreamz.formats.parsed import Parsed, Refused
 from geostreamz.formats.positions import off_the_globe
-from geostreamz.formats.raw import Column, Raw, convert_raw
+from geostreamz.formats.raw import Column, Raw, convert_raw, take_raw
 
 
 def type_rows(raw: Raw, definition: Definition, *, latest: int | None = None) -> Parsed:
     """Convert each field, and refuse each record that has a bad value, time or position."""
+    if isinstance(definition, Several):
+        return _type_each(raw, definition, latest)
     absent = pa.nulls(len(raw.positions))
     arrays, found, unknown = [], [], list(raw.unknown)
     for name, field in definition.fields.items():
@@ -43,6 +48,31 @@ def type_rows(raw: Raw, definition: Definition, *, latest: int | None = None) ->
         data, positions = data.take(sound), positions[sound]
     notices = [f"the field {name!r} is not in the definition, so it is left out." for name in unknown]
     return Parsed(data, positions, refused, notices, raw.progress)
+
+
+def _type_each(raw: Raw, several: Several, latest: int | None) -> Parsed:
+    """Type the records of each definition by its own roles, and put them back in their order."""
+    names = convert_raw(raw.columns.get(NAME, pa.nulls(len(raw.positions))), several[NAME])[0]
+    tables, positions, refused = [], [], list(raw.refused)
+    for member in several.readings:
+        rows = np.flatnonzero(flags(pc.equal(names, member.name)))
+        keys = {name: key_of(member.name, name) for name in member.fields}
+        columns = {name: take_raw(raw.columns[key], rows) for name, key in keys.items() if key in raw.columns}
+        own = Raw(columns, raw.positions[rows], partial(_record_among, raw, rows), raw.kind)
+        parsed = type_rows(own, member, latest=latest)
+        typed = {key: parsed.data[name] for name, key in keys.items()}
+        typed |= {several.time: parsed.data[member.time]} if several.time else {}
+        tables.append(pa.table(typed | {NAME: pa.repeat(member.name, len(parsed.positions))}))
+        positions.append(parsed.positions)
+        refused += parsed.refused
+    order = np.argsort(places := np.concatenate(positions))
+    table = pa.concat_tables(tables, promote_options="default").take(order)
+    data = pa.RecordBatch.from_arrays([plain(table[name]) for name in several.fields], schema=several.arrow_schema)
+    return Parsed(data, places[order], sorted(refused, key=lambda each: each.position), (), raw.progress)
+
+
+def _record_among(raw: Raw, rows: Integers, row: int) -> str:
+    return raw.record(int(rows[row]))
 
 
 def _bad_times(data: pa.RecordBatch, definition: Definition, latest: int | None) -> Iterator[Problems]:

@@ -36,7 +36,8 @@ class Sample:
         self.kind = last.kind if last else "json"
         self.geometries = last.geometries if last else {}
         self.stated = {name: field for part in self._read for name, field in part.stated.items()}
-        self.roles = last.roles if last else {}
+        self.roles = {role: column for part in self._read for role, column in part.roles.items()}
+        self.widths = {name: width for part in self._read for name, width in (part.widths or {}).items()}
         self.decimal_comma = bool(last and last.decimal_comma)
 
     def _joined(self, name: str) -> Column:

@@ -1,0 +1,95 @@
+"""GeoRSS: each item of an RSS feed, or entry of an Atom feed, is a record."""
+
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal
+
+from geostreamz.events.definition import Definition
+from geostreamz.formats.decoding import Decoder
+from geostreamz.formats.files import Readable, opened
+from geostreamz.formats.fixed_fields import raw_fixed
+from geostreamz.formats.format import Format
+from geostreamz.formats.georss_geometry import is_place, shape_of
+from geostreamz.formats.json_text import in_parts
+from geostreamz.formats.raw import Raw
+from geostreamz.formats.xml_decoder import XmlDecoder
+from geostreamz.formats.xml_elements import Element, elements
+from geostreamz.formats.xml_values import Flattener
+from geostreamz.messages import Error
+
+_SOURCES = {
+    "id": ("guid", "id"),
+    "title": ("title",),
+    "description": ("description", "summary", "content"),
+    "time": ("updated", "pubDate", "published", "date"),
+}
+_ITEM = Definition(
+    "georss",
+    fields=dict.fromkeys(["id", "title", "description", "link"], "string") | {"time": "date", "geometry": "geometry"},
+    track_id="id",
+    time="time",
+    geometry="geometry",
+)
+
+
+class GeoRss(Format):
+    """RSS or Atom, with places in GeoRSS Simple, GML or W3C geo. An item's other elements are read as `Xml` does."""
+
+    type: Literal["georss"] = "georss"
+
+    suffixes = (".rss", ".atom", ".georss")
+    media_type = "application/rss+xml"
+    writable = False
+
+    @property
+    def definition(self) -> Definition:
+        return _ITEM
+
+    def decoder(self) -> Decoder:
+        return XmlDecoder(self)
+
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+        def is_item(open_now: Sequence[Element]) -> bool:
+            if open_now[0].name not in ("rss", "feed", "RDF", "entry", "item"):
+                raise Error(f"{path.name} is not RSS or Atom: its root is <{open_now[0].name}>. Try the format 'xml'.")
+            return open_now[-1].name in ("item", "entry")
+
+        with opened(path) as source:
+            for found, texts, positions in in_parts(elements(source, path.name, is_item)):
+                flat = Flattener(definition, (item for item, _ in found))
+                records = [_record(item, flat) for item, _ in found]
+                yield replace(raw_fixed(records, _ITEM, definition, positions, texts), progress=source.progress)
+
+
+def _record(item: Element, flat: Flattener) -> dict[str, Any] | Error:
+    # An extension may have a title of its own, so the feed's own elements come first.
+    ordered = replace(item, children=sorted(item.children, key=lambda child: child.namespace != item.namespace))
+    sources = {name: ordered.find(*names) for name, names in _SOURCES.items()}
+    sources["link"] = next((each for each in ordered.children if _is_link(each)), None)
+    texts = {name: each and "".join(each.texts).strip() for name, each in sources.items()}
+    link = texts["link"] or (sources["link"] and sources["link"].attributes.get("href"))
+    try:
+        shape = shape_of(item)
+    except Error as error:
+        return error
+    used = set(map(id, sources.values()))
+    others = flat.record(replace(item, children=[c for c in item.children if id(c) not in used and not is_place(c)]))
+    record = dict.fromkeys(_ITEM.fields) | texts
+    record |= {"id": texts["id"] or link, "link": link, "time": _time(texts["time"]), "geometry": shape}
+    return record | {f"item.{name}" if name in record else name: value for name, value in others.items()}
+
+
+def _is_link(element: Element) -> bool:
+    return element.name == "link" and element.attributes.get("rel", "alternate") == "alternate"
+
+
+def _time(text: Any) -> Any:
+    """Return an RSS date as a datetime. Any other is left for its field to read."""
+    with suppress(ValueError, TypeError, OverflowError):
+        time = parsedate_to_datetime(text)
+        # A zone that it does not know, such as CEST, must not pass for UTC.
+        if time.tzinfo or not text[-1].isalpha():
+            return time
+    return text or None

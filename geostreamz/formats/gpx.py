@@ -1,0 +1,72 @@
+"""GPX: each point of a track or a route, and each waypoint, is a record."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from geostreamz.events.definition import Definition
+from geostreamz.formats.decoding import Decoder
+from geostreamz.formats.files import Readable, opened
+from geostreamz.formats.fixed_fields import raw_fixed
+from geostreamz.formats.format import Format
+from geostreamz.formats.json_text import in_parts
+from geostreamz.formats.raw import Raw
+from geostreamz.formats.xml_decoder import XmlDecoder
+from geostreamz.formats.xml_elements import Element, elements
+from geostreamz.formats.xml_values import Flattener
+from geostreamz.messages import Error
+
+_KINDS = {"trkpt": "track", "rtept": "route", "wpt": "waypoint"}
+_POINT = Definition(
+    "gpx",
+    fields={"track": "string", "kind": "string", "segment": "integer", "time": "date"}
+    | dict.fromkeys(["lon", "lat", "ele"], "double")
+    | {"name": "string"},
+    track_id="track",
+    time="time",
+    geometry={"x": "lon", "y": "lat"},
+)
+
+
+class Gpx(Format):
+    """GPX 1.0 or 1.1. The track id is the name of a point's track or route, or else such as ``track 2``."""
+
+    type: Literal["gpx"] = "gpx"
+    points: Literal["all", "track", "route", "waypoint"] = "all"
+    """The kind of points to read."""
+
+    suffixes = (".gpx",)
+    media_type = "application/gpx+xml"
+    writable = False
+
+    @property
+    def definition(self) -> Definition:
+        return _POINT
+
+    def decoder(self) -> Decoder:
+        return XmlDecoder(self)
+
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+        def is_point(open_now: Sequence[Element]) -> bool:
+            if open_now[0].name != "gpx":
+                raise Error(f"{path.name} is not GPX: its root is <{open_now[0].name}>. Try the format 'xml'.")
+            kind = _KINDS.get(open_now[-1].name)
+            return kind is not None and self.points in ("all", kind)
+
+        flat = Flattener(definition)
+        with opened(path) as source:
+            for found, texts, positions in in_parts(elements(source, path.name, is_point)):
+                records = [_record(point, parents, flat) for point, parents in found]
+                yield replace(raw_fixed(records, _POINT, definition, positions, texts), progress=source.progress)
+
+
+def _record(point: Element, parents: Sequence[Element], flat: Flattener) -> dict[str, Any]:
+    kind, owner = _KINDS[point.name], [*parents, point][1]
+    name = owner.find("name")
+    record = dict.fromkeys(_POINT.fields)
+    for key, value in flat.record(point).items():
+        # Makers wrap each value in elements of their own, as in extensions.TrackPointExtension.hr.
+        short = key.rpartition(".")[2] if key.startswith("extensions.") else key
+        record[key if record.get(short) is not None else short] = value
+    segment = parents[-1].number if parents[-1].name == "trkseg" else None
+    return record | {"track": (name and name.text) or f"{kind} {owner.number}", "kind": kind, "segment": segment}

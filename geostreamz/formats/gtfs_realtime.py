@@ -1,0 +1,112 @@
+"""GTFS Realtime: each vehicle position is a record."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from geostreamz.events.definition import Definition
+from geostreamz.extras import needed
+from geostreamz.formats.decoding import BinaryDecoder, Decoder
+from geostreamz.formats.files import LONGEST_RECORD, Readable, opened
+from geostreamz.formats.fixed_fields import raw_fixed
+from geostreamz.formats.format import Format
+from geostreamz.formats.json_text import Record, in_parts
+from geostreamz.formats.raw import Raw
+from geostreamz.formats.records import record_text
+from geostreamz.messages import Error
+
+_MOST_ENTITIES = 200_000
+_SOURCES = {
+    "vehicle_id": ("string", "vehicle", "id"),
+    "time": ("date", None, "timestamp"),
+    "lon": ("double", "position", "longitude"),
+    "lat": ("double", "position", "latitude"),
+    **{name: ("double", "position", name) for name in ("bearing", "speed", "odometer")},
+    **{name: ("string", "vehicle", name) for name in ("label", "license_plate")},
+    **{name: ("string", "trip", name) for name in ("trip_id", "route_id", "start_date", "start_time")},
+    "direction_id": ("long", "trip", "direction_id"),
+    "schedule_relationship": ("string", "trip", "schedule_relationship"),
+    **{name: ("string", None, name) for name in ("stop_id", "current_status", "congestion_level", "occupancy_status")},
+    **{name: ("long", None, name) for name in ("current_stop_sequence", "occupancy_percentage")},
+}
+"""The type of each field, the member of a VehiclePosition that holds it, and its name there."""
+_VEHICLE = Definition(
+    "vehicles",
+    fields={name: kind for name, (kind, _, _) in _SOURCES.items()} | {"entity_id": "string"},
+    track_id="vehicle_id",
+    time="time",
+    geometry={"x": "lon", "y": "lat"},
+)
+
+
+class GtfsRealtime(Format):
+    """The vehicle positions of a GTFS Realtime feed. Trip updates and alerts are not records."""
+
+    type: Literal["gtfs_realtime"] = "gtfs_realtime"
+
+    suffixes = (".pb",)
+    media_type = "application/x-protobuf"
+    writable = False
+
+    @property
+    def definition(self) -> Definition:
+        return _VEHICLE
+
+    def decoder(self) -> Decoder:
+        _bindings()
+        return BinaryDecoder(self)
+
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+        with opened(path) as source:
+            data = source.stream.read(LONGEST_RECORD + 1)
+        for records, texts, positions in in_parts(_vehicles(data, path.name)):
+            yield replace(raw_fixed(records, _VEHICLE, definition, positions, texts), progress=1.0)
+
+
+def _bindings() -> Any:
+    return needed("google.transit.gtfs_realtime_pb2", "feeds")
+
+
+def _vehicles(data: bytes, name: str) -> Iterator[Record]:
+    if len(data) > LONGEST_RECORD:
+        raise Error(f"{name} is longer than {LONGEST_RECORD // 2**20} MB, the most for a GTFS Realtime feed.")
+    feed = _bindings().FeedMessage()
+    try:
+        feed.ParseFromString(data)
+    except needed("google.protobuf.message", "feeds").DecodeError:
+        feed.Clear()
+    if not feed.header.HasField("gtfs_realtime_version"):
+        raise Error(f"{name} is not a whole GTFS Realtime feed. It starts with {data[:40]!r}.")
+    if len(feed.entity) > _MOST_ENTITIES:
+        raise Error(f"{name} has more than {_MOST_ENTITIES:,} entities.")
+    entities = [entity for entity in feed.entity if not entity.is_deleted]
+    if not any(each.HasField("vehicle") for each in entities) and any(
+        each.HasField("trip_update") for each in entities
+    ):
+        raise Error(f"{name} holds trip updates, and no vehicle positions. Use the agency's feed of those.")
+    for entity in (each for each in entities if each.HasField("vehicle")):
+        vehicle = entity.vehicle
+        record = {
+            field: _value(getattr(vehicle, member) if member else vehicle, key)
+            for field, (_, member, key) in _SOURCES.items()
+        }
+        record["entity_id"] = _value(entity, "id")
+        record["vehicle_id"] = record["vehicle_id"] or record["entity_id"]
+        record["time"] = record["time"] or feed.header.timestamp or None
+        if not (record["lon"] or record["lat"]):  # both are required, so a vehicle with no fix says 0, 0
+            record["lon"] = record["lat"] = None
+        yield record, record_text(record)
+
+
+def _value(message: Any, name: str) -> Any:
+    if not message.HasField(name):
+        return None
+    value, field = getattr(message, name), message.DESCRIPTOR.fields_by_name[name]
+    if field.enum_type:
+        return field.enum_type.values_by_number[value].name
+    if field.type == field.TYPE_FLOAT:
+        # The shortest decimal that gives this float32 is what the sender meant: 53.45409, not 53.45409011840820.
+        return float(str(np.float32(value)))
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value

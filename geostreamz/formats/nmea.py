@@ -1,0 +1,144 @@
+"""NMEA 0183: each AIS message and each GPS fix is a record."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from geostreamz.events.definition import Definition
+from geostreamz.extras import needed
+from geostreamz.formats.decoding import Decoder
+from geostreamz.formats.files import Readable, opened, shown
+from geostreamz.formats.fixed_fields import raw_fixed
+from geostreamz.formats.format import Format
+from geostreamz.formats.json_text import Record, in_parts
+from geostreamz.formats.lots import Lot
+from geostreamz.formats.nmea_ais import AisReader
+from geostreamz.formats.nmea_gps import GPS_KINDS, GpsReader
+from geostreamz.formats.nmea_sentences import read_sentence
+from geostreamz.formats.raw import Raw
+from geostreamz.messages import Error
+
+_REPORT = Definition(
+    "nmea",
+    fields={"id": "string", "time": "date"}
+    | dict.fromkeys(["lon", "lat", "speed", "course", "heading", "turn", "altitude"], "double")
+    | {"sentence": "string", "message_type": "short", "status": "short", "name": "string", "callsign": "string"}
+    | {"imo": "long", "ship_type": "short", "length": "short", "width": "short", "draught": "double"}
+    | {"destination": "string", "satellites": "short", "hdop": "double", "source": "string"},
+    track_id="id",
+    time="time",
+    geometry={"x": "lon", "y": "lat"},
+)
+
+
+class Nmea(Format):
+    """AIS messages and GPS fixes. A sentence of another kind is not a record, unless it is damaged."""
+
+    type: Literal["nmea"] = "nmea"
+    fixes: Literal["RMC", "GGA"] = "RMC"
+    """The sentence that is a GPS fix, where a receiver sends both."""
+    track: str | None = None
+    """The track id of GPS fixes. The source in their tag block, or else ``gps``, unless set."""
+
+    suffixes = (".nmea", ".ais")
+    media_type = "text/plain"
+    writable = False
+
+    @property
+    def definition(self) -> Definition:
+        return _REPORT
+
+    def decoder(self) -> Decoder:
+        for module in ("pyais", "pynmea2"):
+            needed(module, "feeds")
+        return _NmeaDecoder(self)
+
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+        reader = _Reader(self, live=not isinstance(path, Path))
+
+        def records(blocks: Iterable[bytes]) -> Iterator[Record]:
+            for block in blocks:
+                yield from reader.take(block.splitlines())
+            yield from reader.end()
+
+        with opened(path) as source:
+            for values, texts, positions in in_parts(records(source.lines())):
+                yield replace(raw_fixed(values, _REPORT, definition, positions, texts), progress=source.progress)
+
+
+class _Reader:
+    """Reads the lines of one file or connection. On a `live` one, a record with no time gets the present."""
+
+    def __init__(self, format: Nmea, *, live: bool) -> None:
+        self._format, self._live = format, live
+        self._announced: datetime | None = None
+
+    @cached_property
+    def _ais(self) -> AisReader:
+        return AisReader()
+
+    @cached_property
+    def _gps(self) -> GpsReader:
+        return GpsReader(self._format.fixes, self._format.track, live=self._live)
+
+    def take(self, lines: Iterable[bytes]) -> Iterator[Record]:
+        return map(self._filled, (record for line in lines if line.strip() for record in self._of_line(line.strip())))
+
+    def end(self) -> Iterator[Record]:
+        return map(self._filled, [*self._ais.end(), *self._gps.end()])
+
+    def _of_line(self, line: bytes) -> Iterable[Record]:
+        announced, self._announced = self._announced, None
+        try:
+            sentence = read_sentence(line)
+            if sentence.fields[:2] == ["PGHP", "1"]:
+                self._announced = _announced_time(sentence.fields[2:9])
+        except Error as error:
+            return [(error, shown(line))]
+        if sentence.kind in ("VDM", "VDO"):
+            return self._ais.take(replace(sentence, time=sentence.time or announced), line.decode())
+        return self._gps.take(sentence, line.decode()) if sentence.kind in GPS_KINDS else ()
+
+    def _filled(self, record: Record) -> Record:
+        values, text = record
+        if isinstance(values, Error):
+            return record
+        time = values["time"] or (datetime.now(UTC) if self._live else None)
+        return dict.fromkeys(_REPORT.fields) | values | {"time": time}, text
+
+
+def _announced_time(fields: Sequence[str]) -> datetime:
+    """Return the time in a ``$PGHP`` line, which is that of the sentence after it."""
+    try:
+        year, month, day, hour, minute, second, milliseconds = map(int, fields)
+        return datetime(year, month, day, hour, minute, tzinfo=UTC) + timedelta(0, second, 0, milliseconds)
+    except (ValueError, OverflowError):
+        raise Error(f"{','.join(fields)!r} is not a time.") from None
+
+
+class _NmeaDecoder(Decoder):
+    def __init__(self, format: Nmea) -> None:
+        super().__init__(format)
+        self._reader = _Reader(format, live=True)
+
+    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
+        return _lots(self._reader.take(line for message in messages for line in message.splitlines()), definition)
+
+    def end(self, definition: Definition | None, *, cut: bool = False) -> list[Lot]:
+        return [*super().end(definition, cut=cut), *_lots(self._reader.end(), definition)]
+
+
+def _lots(found: Iterable[Record], wanted: Definition | None) -> list[Lot]:
+    records = list(found)
+    texts = [text for _, text in records]
+
+    def reading(definition: Definition | None) -> Iterator[Raw]:
+        values = [value.copy() if isinstance(value, dict) else value for value, _ in records]
+        yield raw_fixed(values, _REPORT, definition, np.arange(1, len(values) + 1), texts)
+
+    return [Lot(reading, wanted, partial("\n".join, texts))] if records else []
