@@ -99,6 +99,21 @@ def test_the_overlapping_usgs_feeds(service, serve, real_data, key):
     assert memory.to_pandas()["geometry"].notna().all()
 
 
+@pytest.mark.parametrize(
+    ("file", "format", "count"),
+    [
+        ("gtfsrt_edmonton_1.pb", "gtfs_realtime", 268),
+        ("georss_gdacs.xml", "georss", 16),
+        ("gpx_car_visnjan.gpx", "gpx", 104),
+    ],
+)
+def test_real_feeds_in_other_formats(service, serve, real_data, file, format, count):
+    url, asked = serve(in_turn((real_data / "feeds" / file).read_bytes()))
+    definition = gs.Definition.infer(Poll(url, format=format).sample(count))
+    assert len(polled(service, url, asked, 3, definition, format=format).to_pandas()) == count
+    assert service.rejects().empty
+
+
 def test_a_401_on_page_2_renews_the_token_and_only_then_the_cursor_moves(service, serve, monkeypatch):
     monkeypatch.setenv("SECRET", "p w:")
     tokens = []
