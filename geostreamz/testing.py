@@ -14,7 +14,6 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.frames import to_pandas
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.durations import DurationLike, microseconds, parse_duration
-from geostreamz.graph.element import OUT
 from geostreamz.graph.input import Intake, LiveInput, Records
 from geostreamz.graph.step import FeedNews
 from geostreamz.messages import Error, notify, suggest
@@ -69,7 +68,7 @@ class Harness:
         if to not in inputs and (to is not None or len(inputs) > 1):
             raise Error(f"say which input to feed with to=. {suggest(to or '', inputs)}")
         name = to or inputs[0]
-        self._push({name: parse(records, self._run.plan[name].outgoing[OUT])}, Signal())
+        self._push({name: parse(records, self._run.plan[name].carried)}, Signal())
 
     def advance(self, by: DurationLike | None = None, *, to: str | datetime | None = None) -> None:
         """Move the clock on `by` a duration, or `to` a time (in UTC unless it has a zone). Timers fire."""

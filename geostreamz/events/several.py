@@ -43,7 +43,7 @@ class Several(Definition):
         fields: dict[str, Any] = {NAME: "string", _TIME: "date"} if timed else {NAME: "string"}
         fields |= {key_of(each.name, name): field for each in members for name, field in each.as_read.fields.items()}
         name = ", ".join(each.name for each in members)
-        return cls(name, fields=fields, time=_TIME if timed else None, members=tuple(members))
+        return cls(name=name, fields=fields, time=_TIME if timed else None, members=tuple(members))
 
     @cached_property
     def readings(self) -> tuple[Definition, ...]:

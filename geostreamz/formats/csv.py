@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO, ClassVar, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -49,7 +49,7 @@ class Csv(TextFormat):
     skip: NonNegativeInt | None = None
     """How many lines stand above the header. Found from the file unless set."""
 
-    suffixes = (".csv", ".txt")
+    suffixes: ClassVar[tuple[str, ...]] = (".csv", ".txt")
     appendable = True
     media_type = "text/csv"
 

@@ -59,11 +59,11 @@ class GeoRss(Format):
         with opened(path) as source:
             for found, texts, positions in in_parts(elements(source, path.name, is_item)):
                 flat = Flattener(definition, (item for item, _ in found))
-                records = [_record(item, flat) for item, _ in found]
+                records = [_record(item, flat, definition) for item, _ in found]
                 yield replace(raw_fixed(records, _ITEM, definition, positions, texts), progress=source.progress)
 
 
-def _record(item: Element, flat: Flattener) -> dict[str, Any] | Error:
+def _record(item: Element, flat: Flattener, definition: Definition | None) -> dict[str, Any] | Error:
     # An extension may have a title of its own, so the feed's own elements come first.
     ordered = replace(item, children=sorted(item.children, key=lambda child: child.namespace != item.namespace))
     sources = {name: ordered.find(*names) for name, names in _SOURCES.items()}
@@ -74,7 +74,8 @@ def _record(item: Element, flat: Flattener) -> dict[str, Any] | Error:
         shape = shape_of(item)
     except Error as error:
         return error
-    used = set(map(id, sources.values()))
+    asked = definition.fields.keys() - _ITEM.fields.keys() if definition else ()
+    used = {id(each) for each in sources.values() if each and each.name not in asked}
     others = flat.record(replace(item, children=[c for c in item.children if id(c) not in used and not is_place(c)]))
     record = dict.fromkeys(_ITEM.fields) | texts
     record |= {"id": texts["id"] or link, "link": link, "time": _time(texts["time"]), "geometry": shape}

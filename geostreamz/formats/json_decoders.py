@@ -29,10 +29,10 @@ class JsonDecoder(Decoder):
 
     def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
         block = b"\n".join([message.strip() for message in messages])
-        if not (self._apart and self._apart in block):
+        if not (apart := self._apart) or apart not in block:
             return self._together(block, lambda: messages, definition)
         lots = []
-        for is_apart, group in groupby(messages, lambda message: self._apart in message):
+        for is_apart, group in groupby(messages, lambda message: apart in message):
             some = list(group)
             lots += super().whole(some, definition) if is_apart else self.whole(some, definition)
         return lots

@@ -56,7 +56,7 @@ class RecordFinder:
         elif not path or document.peek() != "{":
             yield from self._within(*document.value(), path, way)
         else:
-            seen = []
+            seen: list[str] = []
             for key in document.members():
                 if path[0] == ANY_KEY:
                     yield from self._within(*document.value(), path[1:], way.down(ANY_KEY, key))

@@ -34,7 +34,8 @@ class GpsReader:
         if sentence.kind == self._wanted:
             clock, other = self._before
             if clock == sentence.fields[1]:
-                record, self._held = other | record, []
+                shared = other if "lon" in record else {key: other.get(key) for key in ("satellites", "hdop")}
+                record, self._held = shared | record, []
             self._has_wanted = True
             yield from [*self.end(), (record, line)]
         elif sentence.kind != "ZDA":

@@ -1,6 +1,6 @@
 """XML: each element of one name is a record of its attributes and children."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +11,8 @@ from geostreamz.events.names import match_names
 from geostreamz.formats.decoding import Decoder
 from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Format
+from geostreamz.formats.georss import GeoRss
+from geostreamz.formats.gpx import Gpx
 from geostreamz.formats.json_text import in_parts
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records
@@ -24,7 +26,7 @@ _Place = tuple[str, ...]
 
 
 class Xml(Format):
-    """Any XML. Namespaces need not be named, and a document states its own encoding."""
+    """Any XML. Namespaces need not be named. With no `records`, RSS, Atom and GPX are read by their own formats."""
 
     type: Literal["xml"] = "xml"
     records: str | None = None
@@ -40,8 +42,11 @@ class Xml(Format):
     def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
         if self.records:
             place = tuple(name.rpartition(":")[2] for name in self.records.strip("/").split("/"))
+        elif other := _own_format(places := _survey(path)):
+            yield from other.scan(path, definition)
+            return
         else:
-            place = _likeliest(_survey(path), definition, path.name)
+            place = _likeliest(places, definition, path.name)
 
         def is_record(open_now: Sequence[Element]) -> bool:
             return tuple(each.name for each in open_now[-len(place) :]) == place
@@ -56,6 +61,13 @@ class Xml(Format):
                 records = [flat.record(element) | flat.inherited(parents) for element, parents in found]
                 raw = raw_records(records, definition, positions, texts)
                 yield replace(raw, kind="text", progress=source.progress)
+
+
+def _own_format(places: Collection[_Place]) -> Format | None:
+    """Return the format of a document that is RSS, Atom or GPX."""
+    if ("rss", "channel") in places or ("feed", "entry") in places:
+        return GeoRss()
+    return Gpx() if ("gpx",) in places else None
 
 
 @dataclass

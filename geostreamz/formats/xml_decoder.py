@@ -11,7 +11,8 @@ from geostreamz.formats.lots import Lot
 if TYPE_CHECKING:
     from geostreamz.formats.format import Format
 
-_MARK = re.compile(rb"""<!\[CDATA\[|<!--|<(?!!\[CDATA\[|!--)(/?)([^\s<>/]*+)(?:[^<>"']++|"[^"<]*+"|'[^'<]*+')*+>""")
+_SECTION = rb"!\[CDATA\[|!--|!DOCTYPE"
+_MARK = re.compile(rb"""<(?:%b)|<(?!%b)(/?)([^\s<>/]*+)(?:[^<>"']++|"[^"<]*+"|'[^'<]*+')*+>""" % (_SECTION, _SECTION))
 _CLOSINGS = {b"<![CDATA[": b"]]>", b"<!--": b"-->"}
 
 
@@ -22,7 +23,6 @@ class XmlDecoder(Decoder):
         super().__init__(format)
         self._at = 0
         self._begun, self._root, self._closing = False, b"", b""
-        self._usual_root = b""
 
     def stream(self, chunk: bytes, definition: Definition | None) -> list[Lot]:
         self._rest += chunk
@@ -50,13 +50,12 @@ class XmlDecoder(Decoder):
         tag, closes, name, self._at = bytes(mark[0]), bool(mark[1]), bytes(mark[2] or b"!"), mark.end()
         self._closing = _CLOSINGS.get(tag, b"")
         opens = not closes and not name.startswith((b"?", b"!"))
-        anew = name == b"?xml" or (opens and name in (self._root, self._root and self._usual_root))
+        anew = name == b"?xml" or (opens and name == self._root)
         if anew or (not self._begun and not closes and not self._closing):
             self._cut(mark.start(), documents)
             self._begun = True
         self._root = self._root or (name if opens else b"")
         if name == self._root and (closes or tag.endswith(b"/>")):
-            self._usual_root = name if closes else self._usual_root
             self._cut(self._at, documents)
         return True
 

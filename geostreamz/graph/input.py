@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import Field as Bounds
 
 from geostreamz.events.definition import Definition
+from geostreamz.formats.format import Format
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.durations import Duration, DurationLike, parse_duration
@@ -40,9 +41,19 @@ class Input(Element):
         """Return the definition of its events, which is that of its records unless it adds a field."""
         return definition
 
+    @property
+    def own_format(self) -> Format | None:
+        """Its ``format`` option, if it has one and that is set."""
+        found = getattr(self, "format", None)
+        return found if isinstance(found, Format) else None
+
     def infer(self, **choices: Any) -> Definition | None:
-        """Work out a definition now, if there are records to look at. See `Definition.infer`."""
-        return None
+        """Work out a definition now, from records or from a format that fixes one. See `Definition.infer`."""
+        if not (fixed := self.own_format and self.own_format.definition):
+            return None
+        position = {key: choices[key] for key in ("x", "y", "z", "crs") if choices.get(key)}
+        named = {key: choices[key] for key in ("name", "track_id", "time", "geometry") if choices.get(key)}
+        return fixed.copy(**named | ({"geometry": position} if position else {}))
 
     def check(self, definition: Definition) -> None:
         """Raise an `Error` for whatever would keep this input from giving such events."""

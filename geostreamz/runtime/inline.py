@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 
 from geostreamz.events.batch import NO_TIME, Batch
 from geostreamz.formats.parsed import Parsed
-from geostreamz.graph.element import OUT
 from geostreamz.messages import Error
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan, input_groups
@@ -45,13 +44,13 @@ class InlineRun:
         """Send one tick. The clock follows the times of the records."""
         stamped = {}
         for name, parsed in records.items():
-            definition = self.plan[name].outgoing[OUT]
+            definition = self.plan[name].carried
             if definition is None:
                 raise Error(f"the input {name} has no definition.")
             if len(parsed):
                 stamped[name] = Stamped(parsed, definition, clock=self.clock)
         self.clock = max([self.clock, *(int(each.clocks[-1]) for each in stamped.values())])
-        ports = {name: no_records(self.plan[name].outgoing[OUT], self.clock) for name in self.inputs}
+        ports = {name: no_records(self.plan[name].carried, self.clock) for name in self.inputs}
         for name, each in stamped.items():
             source, seq = self.inputs.index(name), self._seq[name]
             self._seq[name] += len(each)

@@ -12,7 +12,6 @@ from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import Definition
 from geostreamz.formats.inference import infer_definition
 from geostreamz.graph.durations import microseconds
-from geostreamz.graph.element import OUT
 from geostreamz.graph.input import LiveInput, Records
 from geostreamz.graph.sampling import as_records
 from geostreamz.graph.step import FeedNews
@@ -83,7 +82,7 @@ class LiveFeed:
         """Go on listening under new options, or a new definition."""
         assert isinstance(planned.placed.element, LiveInput)
         self.source: LiveInput = planned.placed.element
-        self.definition = planned.outgoing[OUT] or self.definition
+        self.definition = planned.carried or self.definition
 
     def has_room(self) -> bool:
         """Tell whether the queue can take more."""

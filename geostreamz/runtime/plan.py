@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from geostreamz.events.definition import Definition
+from geostreamz.events.several import Several
 from geostreamz.graph.description import Link, Placed, upstream_of
 from geostreamz.graph.element import OUT
 from geostreamz.graph.output import Sender, Supply
@@ -31,6 +32,11 @@ class Planned:
     def name(self) -> str:
         """The element's name."""
         return self.placed.name
+
+    @property
+    def carried(self) -> Definition | None:
+        """The definition of an input's records: that of its port, or all of its several as one."""
+        return self.placed.definition if isinstance(self.placed.definition, Several) else self.outgoing.get(OUT)
 
     @property
     def sends(self) -> bool:

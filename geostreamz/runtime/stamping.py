@@ -16,6 +16,7 @@ from geostreamz.events.batch import (
     as_microseconds,
 )
 from geostreamz.events.definition import Definition
+from geostreamz.events.several import Several
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.element import OUT, REJECTS
 from geostreamz.graph.rejects import REJECT, refused_records
@@ -33,7 +34,13 @@ def wall_clock() -> int:
 
 def no_records(definition: Definition | None, clock: int) -> Ports:
     """Return what a quiet input gives."""
-    return {OUT: Batch.empty(definition or UNKNOWN, clock), REJECTS: Batch.empty(REJECT, clock)}
+    ports = {port: Batch.empty(each or UNKNOWN, clock) for port, each in ports_of(definition).items()}
+    return {**ports, REJECTS: Batch.empty(REJECT, clock)}
+
+
+def ports_of(definition: Definition | None) -> dict[str, Definition | None]:
+    """Return the ports by which an input's rows leave: one, or one for each of several definitions."""
+    return {each.name: each for each in definition.members} if isinstance(definition, Several) else {OUT: definition}
 
 
 class Stamped:
@@ -87,7 +94,8 @@ class Stamped:
         self._taken, self.rows_taken = stop, self.rows_taken + len(rows)
         for notice in self.parsed.notices:
             meter.notify(notice)
-        ports = {OUT: rows, REJECTS: rejects}
+        ports = self.definition.split(rows) if isinstance(self.definition, Several) else {OUT: rows}
+        ports[REJECTS] = rejects
         meter.see((), ports)
         meter.record({"in": count, "rejected": len(rejects), "out": len(rows)}, time.perf_counter() - began)
         return ports

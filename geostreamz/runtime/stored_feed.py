@@ -8,7 +8,6 @@ from functools import partial
 from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
-from geostreamz.graph.element import OUT
 from geostreamz.graph.input import StoredInput
 from geostreamz.messages import describe
 from geostreamz.runtime.meter import Meter
@@ -43,7 +42,7 @@ class StoredFeed:
 
     def can_serve(self, planned: Planned) -> bool:
         """Tell whether that input replays the same records in the same order."""
-        element, before, after = planned.placed.element, self.definition, planned.outgoing.get(OUT)
+        element, before, after = planned.placed.element, self.definition, planned.carried
         return (
             isinstance(element, StoredInput)
             and element.has_source_of(self.source)
@@ -87,11 +86,13 @@ class StoredFeed:
             self.meter.clock = self.clock = max(self.clock, end)
         if not count or ready is None:
             return no_records(self.definition, self.clock)
+        taken = ready.rows_taken
         ports = ready.take(count, source=source, seq=self.seq, end=self.clock, meter=self.meter)
         self.seq += count
-        if len(ports[OUT]):
-            row_time = int(ports[OUT].time[-1]) - self._shift if self.definition.time else 0
-            self._place = Place(self._shift, row_time, int(ready.parsed.positions[ready.rows_taken - 1]))
+        if (last := ready.rows_taken - 1) >= taken:
+            times = ready.parsed.data[self.definition.time] if self.definition.time else None
+            row_time = 0 if times is None else times[last].value - self._shift
+            self._place = Place(self._shift, row_time, int(ready.parsed.positions[last]))
         before, after = self._progress
         self.meter.progress = after - (after - before) * len(ready) / len(ready.parsed)
         return ports
@@ -102,7 +103,7 @@ class StoredFeed:
         self._worker.close()
 
     def _adopt(self, planned: Planned) -> None:
-        element, definition = planned.placed.element, planned.outgoing[OUT]
+        element, definition = planned.placed.element, planned.carried
         assert isinstance(element, StoredInput)
         assert definition is not None
         self.source: StoredInput = element

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from geostreamz.events.definition import Definition
+from geostreamz.events.several import Several
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Kind, Link, in_order
 from geostreamz.graph.element import IN, Element
@@ -127,7 +128,11 @@ class _Reader:
     def _definition(self, name: str, source: Input, entry: Mapping[str, Any]) -> Definition | None:
         if entry.get("definition") is None:
             return source.infer(name=name)
-        wanted = str(entry["definition"])
+        if isinstance(entry["definition"], list):
+            return Several.of([self._named_definition(str(each), source) for each in entry["definition"]])
+        return self._named_definition(str(entry["definition"]), source)
+
+    def _named_definition(self, wanted: str, source: Input) -> Definition:
         if wanted in self._to_infer and wanted not in self._definitions:
             with about(f"definition {wanted}"):
                 inferred = source.infer(name=wanted, **_roles(self._to_infer[wanted]))

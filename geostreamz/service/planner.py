@@ -6,14 +6,16 @@ from itertools import combinations
 from pathlib import Path
 
 from geostreamz.events.definition import Definition
+from geostreamz.events.several import Several
 from geostreamz.graph.description import Description, Link, Placed, merged_definition
-from geostreamz.graph.element import IN, OUT, REJECTS
+from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.input import Input, StoredInput
 from geostreamz.graph.output import Output, Supply
 from geostreamz.graph.rejects import REJECT
 from geostreamz.graph.step import Step
 from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.stamping import ports_of
 
 
 def make_plan(
@@ -111,6 +113,8 @@ def _plan_input(placed: Placed, element: Input) -> Planned:
         raise Error("an input reads no other element.")
     if placed.definition is None and isinstance(element, StoredInput):
         raise Error("it needs a definition.")
+    if isinstance(placed.definition, Several):
+        _check_carries_several(element, placed.definition)
     if placed.definition:
         element.check(placed.definition)
     if isinstance(element, StoredInput):
@@ -118,7 +122,16 @@ def _plan_input(placed: Placed, element: Input) -> Planned:
     else:
         supply = Supply(live=True, endless=True, rehearsal=False)
     definition = placed.definition and element.gives(placed.definition)
-    return Planned(placed, (placed.name,), supply, {}, {OUT: definition, REJECTS: REJECT})
+    return Planned(placed, (placed.name,), supply, {}, {**ports_of(definition), REJECTS: REJECT})
+
+
+def _check_carries_several(element: Input, several: Several) -> None:
+    if not (element.own_format and element.own_format.names_definitions):
+        raise Error("it has several definitions, so its records must name theirs. Give it the format 'simulator'.")
+    if element.gives(several) != several:
+        raise Error("it adds a field to its records, so it can have one definition only.")
+    if isinstance(element, StoredInput) and not several.time and any(each.time for each in several.members):
+        raise Error("a replay is in the order of time, so give each of its definitions a time role, or none of them.")
 
 
 def _known(definition: Definition | None) -> Definition:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from geostreamz.events.batch import Batch, as_microseconds
 from geostreamz.events.definition import Definition
+from geostreamz.events.several import Several
 from geostreamz.formats.frames import parse_frame, settle_frame, to_pandas
 from geostreamz.formats.lots import Lot, Sampled
 from geostreamz.formats.parsed import Parsed
@@ -48,6 +49,8 @@ def parse(records: Records | Mapping[str, object], definition: Definition | None
     if isinstance(records, Sampled):
         (raw,) = records.scan(definition)
         return type_rows(raw, definition.as_read).under(definition.fields)
+    if isinstance(definition, Several):
+        raise Error("these records do not name their definitions. Give those of the input's own sample().")
     assert not isinstance(records, Lot)
     records = [records] if isinstance(records, Mapping) else records
     return (
@@ -75,7 +78,7 @@ def preview(outlet: Outlet, records: int, sample: Records | None, meters: Mappin
     samples = {}
     for each in run.inputs:
         with about(f"input {each}"):
-            element, definition = plan[each].placed.element, plan[each].outgoing[OUT]
+            element, definition = plan[each].placed.element, plan[each].carried
             if sample is not None:
                 samples[each] = parse(sample, definition)
             elif isinstance(element, StoredInput) and definition:

@@ -18,6 +18,7 @@ import shapely
 from geostreamz import formats, inputs, outputs, steps
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field
+from geostreamz.events.several import Several
 from geostreamz.geo.distances import Metres
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Description, Link, Placed
@@ -120,6 +121,8 @@ class _Script:
         if id(value) in self._variables:
             return self._variables[id(value)]
         match value:
+            case Several():
+                return f"[{', '.join(map(self.code, value.members))}]"
             case Definition():
                 plain = [f"{key}={self.code(item)}" for key, item in value.to_plain().items()]
                 variable = self.assign(value.name, _call("gs.Definition", [_literal(value.name), *plain]))

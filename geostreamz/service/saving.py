@@ -12,6 +12,7 @@ from pydantic import SecretStr
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
+from geostreamz.events.several import Several
 from geostreamz.formats import Parquet
 from geostreamz.formats.frames import parse_frame
 from geostreamz.formats.inference import infer_definition
@@ -20,6 +21,7 @@ from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Description, Placed
 from geostreamz.graph.durations import write_duration
 from geostreamz.graph.held import FunctionName, HeldFrame
+from geostreamz.graph.input import Input
 from geostreamz.locations import VARIABLE, Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options
@@ -88,8 +90,13 @@ class _Writer:
         if sources:
             entry["from"] = sources if len(sources) > 1 else next(iter(sources.values()))
         entry |= self._options(element, placed)
-        if placed.definition:
-            entry["definition"] = self._definition(placed.definition)
+        if isinstance(placed.definition, Several):
+            entry["definition"] = [self._definition(each, keep_name=True) for each in placed.definition.members]
+        elif placed.definition:
+            format = element.own_format if isinstance(element, Input) else None
+            entry["definition"] = self._definition(
+                placed.definition, keep_name=bool(format and format.names_definitions)
+            )
         return entry
 
     def _options(self, options: Options, placed: Placed) -> dict[str, Any]:
@@ -141,9 +148,10 @@ class _Writer:
         kind = "DataFrame" if isinstance(value, HeldFrame) else type(value).__name__
         raise Error(f"it is a {kind} that exists only in this Python process. Use a file in its place.")
 
-    def _definition(self, definition: Definition) -> str:
-        plain = definition.to_plain()
+    def _definition(self, definition: Definition, *, keep_name: bool = False) -> str:
+        """Return its key in the file. `keep_name` is for one that records name, should the key get a number."""
         for name in numbered(definition.name):
+            plain = ({"name": definition.name} if keep_name and name != definition.name else {}) | definition.to_plain()
             # The order of fields matters, and == on dicts ignores it.
             if repr(self.definitions.setdefault(name, plain)) == repr(plain):
                 break

@@ -11,6 +11,7 @@ import pandas as pd
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
+from geostreamz.events.several import Several
 from geostreamz.graph.description import Description, Link, Placed, kind_of
 from geostreamz.graph.element import IN, Element
 from geostreamz.graph.input import Input
@@ -108,10 +109,17 @@ class Service:
         """The files that the service reads: its own, and those of its inputs, tables and fences."""
         return {*self._files, *(path for each in make_plan(self.description).values() for path in files_read(each))}
 
-    def input(self, source: Input, definition: Definition | None = None, *, name: str | None = None) -> Flow:
-        """Return the flow of an input. With no definition, one with no roles is inferred."""
+    def input(
+        self, source: Input, definition: Definition | Sequence[Definition] | None = None, *, name: str | None = None
+    ) -> Flow:
+        """Return the flow of an input. With no definition, one is inferred, with the roles that its format knows.
+
+        With a list of definitions, each has a flow under its name, as in ``feed["Flights"]``.
+        """
         if not isinstance(source, Input):
             raise Error(f"input() takes an input, such as gs.inputs.File('ais.csv'), not {source!r}.")
+        if isinstance(definition, list | tuple):
+            definition = Several.of(definition)
         if not isinstance(definition, Definition | None):
             raise Error(f"an input's definition is a gs.Definition, not {definition!r}.")
         with about(f"input {name or source.hint or source.type}"):

@@ -1,9 +1,12 @@
+from itertools import pairwise
+from random import Random
 from types import SimpleNamespace
 
 import pytest
 
 from geostreamz.formats.records import to_records
-from geostreamz.formats.registry import format_for
+from geostreamz.formats.registry import as_format, format_for
+from geostreamz.formats.rows import type_rows
 
 
 @pytest.fixture
@@ -46,3 +49,46 @@ def read():
 def any_blocks(request, monkeypatch):
     """Run a test with the file in one block, and again with its records cut across many."""
     monkeypatch.setattr("geostreamz.formats.files.BLOCK_SIZE", request.param)
+
+
+def typed(lots, definition):
+    parsed = [type_rows(lot.raw(definition), definition.as_read).under(definition.fields) for lot in lots]
+    return SimpleNamespace(
+        rows=[row for part in parsed for row in to_records(part.data, definition)],
+        refused=[each.record for part in parsed for each in part.refused],
+        reasons=[each.reason for part in parsed for each in part.refused],
+        lots=lots,
+    )
+
+
+@pytest.fixture
+def sent():
+    """Decode the messages of one connection."""
+
+    def sent(format, messages, definition):
+        decoder = as_format(format).decoder()
+        messages = [each if isinstance(each, bytes) else each.encode() for each in messages]
+        return typed([*decoder.messages(messages, definition), *decoder.end(definition)], definition)
+
+    return sent
+
+
+@pytest.fixture
+def streamed():
+    """Decode a stream whole, and hold that it gives the same in random chunks."""
+
+    def streamed(format, data, definition, *, cut=False):
+        data = data if isinstance(data, bytes) else data.encode()
+
+        def decoded(ends):
+            decoder = as_format(format).decoder()
+            lots = [lot for start, end in pairwise([0, *ends]) for lot in decoder.stream(data[start:end], definition)]
+            return typed([*lots, *decoder.end(definition, cut=cut)], definition)
+
+        whole, random = decoded([len(data)]), Random(len(data))
+        for cuts in (2, 5, 20, min(len(data), 600)):
+            chunked = decoded([*sorted(random.sample(range(len(data)), min(cuts, len(data)))), len(data)])
+            assert (chunked.rows, chunked.refused) == (whole.rows, whole.refused)
+        return whole
+
+    return streamed

@@ -1,0 +1,94 @@
+from datetime import UTC, datetime, timedelta
+from functools import reduce
+from operator import xor
+
+import pytest
+
+import geostreamz as gs
+from geostreamz.formats import Nmea
+
+pyais = pytest.importorskip("pyais")
+REPORT = Nmea().definition
+NOON = datetime(2020, 1, 1, 12, tzinfo=UTC)
+
+
+def summed(text):
+    return f"{text}*{reduce(xor, text.lstrip('$!').encode()):02X}"
+
+
+def ais(tags="c:1577880000", **values):
+    return [f"\\{summed(tags)}\\{line}" for line in pyais.encode_dict(values, sentence_type="VDM")]
+
+
+def rmc(clock, status="A"):
+    return summed(f"$GPRMC,{clock},{status},5230.0000,S,00415.0000,W,1.5,90.0,010120,,")
+
+
+def gga(clock):
+    return summed(f"$GNGGA,{clock},5230.0000,S,00415.0000,W,1,08,0.9,16.0,M,47.0,M,,")
+
+
+def given(row):
+    return {name: value for name, value in row.items() if value is not None}
+
+
+def test_not_available_is_null(sent):
+    lines = ais(type=1, mmsi=2190064, lon=181, lat=91, speed=102.3, course=360, heading=511, turn=-128, status=15)
+    lines += ais(type=27, mmsi=1, lon=5, lat=50, speed=63, course=511, status=0)
+    first, second = sent("nmea", lines, REPORT).rows
+    assert given(first) == {"id": "002190064", "time": NOON, "sentence": "VDM", "message_type": 1}
+    assert (second["lon"], second["speed"], second["course"], second["status"]) == (5, None, None, 0)
+
+
+def test_interleaved_parts_orphans_and_damage(streamed):
+    one, other, lost = (ais(f"s:{name},c:1577880000", type=5, mmsi=1, shipname=name) for name in ("A", "B", "C"))
+    (position,) = ais(type=1, mmsi=2, lon=5, lat=50)
+    damaged, cut = position.replace(",1,1,", ",1,2,"), position[:-9]
+    result = streamed(
+        "nmea", "\r\n".join([one[0], other[0], lost[1], damaged, cut, position, other[1], one[1]]), REPORT
+    )
+    assert [row["name"] or row["lon"] for row in result.rows] == [5, "B", "A"]
+    assert result.refused == [lost[1], damaged, cut]
+    assert "checksum" in result.reasons[1]
+
+
+def test_parts_that_wait_are_bounded():
+    firsts = [ais(f"s:{number}", type=5, mmsi=1)[0].encode() for number in range(1500)]
+    decoder = Nmea().decoder()
+    assert sum(map(len, decoder.messages(firsts, REPORT))) >= 499
+    assert sum(map(len, decoder.end(REPORT))) <= 1001
+
+
+def test_times(saved, read, sent):
+    (line,) = pyais.encode_dict({"type": 1, "mmsi": 1})
+    lines = [
+        summed("$PGHP,1,2020,1,1,12,0,0,0,219,,1,1,00"),
+        line,
+        f"2020-01-01T12:00:00Z {line}",
+        f"{line},x,1577880000",
+        line,
+    ]
+    *stated, bare = (row["time"] for row in sent("nmea", lines, REPORT).rows)
+    assert stated == [NOON] * 3
+    assert abs(bare - datetime.now(UTC)) < timedelta(minutes=1)
+    assert gs.Definition.infer(saved(line, "untimed.nmea")).role_fields == ("id", "lon", "lat")
+
+
+def test_a_fix_is_one_record(streamed):
+    lines = [gga("120000"), summed("$GPGSV,1,1,00"), rmc("120000"), gga("120001"), rmc("120001", "V")]
+    first, void = streamed("nmea", "\n".join(lines), REPORT).rows
+    assert (first["time"], first["lon"], first["lat"], first["speed"], first["altitude"]) == (
+        NOON,
+        -4.25,
+        -52.5,
+        1.5,
+        16,
+    )
+    assert (void["lon"], void["lat"], void["speed"]) == (None, None, None)
+
+
+def test_gga_alone_takes_its_date_across_midnight(streamed):
+    lines = [summed("$GPZDA,235958,31,12,2019,00,00"), gga("235959"), gga("000000"), gga("996100")]
+    result = streamed(Nmea(track="van"), "\n".join(lines), REPORT)
+    assert [(row["id"], row["time"].year) for row in result.rows] == [("van", 2019), ("van", 2020)]
+    assert result.refused == lines[-1:]

@@ -1,0 +1,113 @@
+"""XML, and the formats that are written in it: GeoRSS and GPX."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+import geostreamz as gs
+from geostreamz.formats import GeoRss, Gpx, Xml
+
+BUS = gs.Definition(fields={"id": "string", "x": "double"})
+ROUTES = """<?xml version="1.0" encoding="{}"?>
+<s:all xmlns:s="urn:s" xmlns="urn:d" by="me"><route tag="7"><name>Süd</name>
+  <s:bus id="01"><at><x>1.5</x></at><stop>a</stop><stop>b</stop><load unit="t">3</load></s:bus>
+  <s:bus id="02"><at><x>2.5</x></at><stop>c</stop><load/></s:bus>
+</route></s:all>"""
+
+
+@pytest.mark.parametrize("records", [None, "bus", "route/s:bus"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "iso-8859-1"])
+def test_attributes_children_and_parents_are_fields(saved, read, records, encoding):
+    path, format = saved(ROUTES.format(encoding).encode(encoding), "buses.xml"), Xml(records=records)
+    route = {"route.tag": 7, "route.name": "Süd"}
+    assert read(path, gs.Definition.infer(path, format=format), format).rows == [
+        {"id": "01", "at.x": 1.5, "stop": ["a", "b"], "load": 3, "load.unit": "t", **route},
+        {"id": "02", "at.x": 2.5, "stop": ["c"], "load": None, "load.unit": None, **route},
+    ]
+
+
+def test_a_misspelt_element_is_an_error(saved):
+    with pytest.raises(gs.Error, match="no element 'buss'.*'bus'"):
+        gs.Definition.infer(saved(ROUTES.format("utf-8"), "buses.xml"), format=Xml(records="buss"))
+
+
+def test_a_bad_record_is_kept_as_it_came(sent):
+    result = sent("xml", ['<all><bus id="a" x="far"/><bus id="b"><x>near</x></bus><bus id="c" x="3"/><bus id='], BUS)
+    assert result.rows == [{"id": "c", "x": 3}]
+    assert result.refused[:2] == ['<bus id="a" x="far"/>', '<bus id="b"><x>near</x></bus>']
+    assert "not valid XML" in result.reasons[2]
+
+
+def test_documents_on_a_stream(streamed):
+    documents = [
+        '<?xml version="1.0"?>\n<bus>\n <id><![CDATA[</bus>]]></id><!-- <bus> -->\n <x>1</x>\n</bus>',
+        "<bus><id>cut</id><x>",
+        '<bus id="a>b" x="2"/>',
+        "noise",
+        '<!DOCTYPE bus [<!ENTITY e "e">]><bus id="&e;" x="9"/>',
+        '<all><bus id="c" x="3"/><bus id="d" x="4"/></all>',
+    ]
+    result = streamed("xml", "\n".join(documents), BUS)
+    assert [(row["id"], row["x"]) for row in result.rows] == [("</bus>", 1), ("a>b", 2), ("c", 3), ("d", 4)]
+    assert len(result.refused) == 3
+
+
+ATOM = """<feed xmlns="http://www.w3.org/2005/Atom" xmlns:georss="http://www.georss.org/georss"
+xmlns:gml="http://www.opengis.net/gml" xmlns:geo="http://www.w3.org/2003/01/geo/wgs84_pos#">
+<entry><id>a</id><link href="page"/><updated>2020-01-01T01:00:00+01:00</updated>{}</entry></feed>"""
+RING = "<gml:exterior><gml:LinearRing><gml:posList>0 0 0 2 1 2 0 0</gml:posList></gml:LinearRing></gml:exterior>"
+
+
+@pytest.mark.parametrize(
+    ("place", "wkt"),
+    [
+        ("", None),
+        ("<georss:point>45 -71</georss:point>", "POINT (-71 45)"),
+        ("<georss:line>1 2 3 4</georss:line>", "LINESTRING (2 1, 4 3)"),
+        ("<georss:box>1 2 3 4</georss:box>", "POLYGON ((4 1, 4 3, 2 3, 2 1, 4 1))"),
+        ("<geo:lat>45</geo:lat><geo:long>-71</geo:long>", "POINT (-71 45)"),
+        ("<geo:Point><geo:lat>45</geo:lat><geo:long>-71</geo:long></geo:Point>", "POINT (-71 45)"),
+        ("<georss:where><gml:Point><gml:pos>45 -71</gml:pos></gml:Point></georss:where>", "POINT (-71 45)"),
+        (f"<georss:where><gml:Polygon>{RING}</gml:Polygon></georss:where>", "POLYGON ((0 0, 2 0, 2 1, 0 0))"),
+    ],
+)
+def test_georss_gives_the_latitude_first(sent, place, wkt):
+    (row,) = sent("georss", [ATOM.format(place)], GeoRss().definition).rows
+    assert (row["geometry"] and row["geometry"].wkt) == wkt
+    assert (row["id"], row["link"], row["time"]) == ("a", "page", datetime(2020, 1, 1, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "<georss:point>45</georss:point>",
+        '<georss:where><gml:Point srsName="EPSG:26986"><gml:pos>4 5</gml:pos></gml:Point></georss:where>',
+    ],
+)
+def test_a_place_that_cannot_be_read_is_a_reject(sent, place):
+    assert sent("georss", [ATOM.format(place)], GeoRss().definition).reasons[0].startswith("geometry: ")
+
+
+def test_rss_dates(sent):
+    items = "".join(f"<item><pubDate>Wed, 01 Jan 2020 00:00:00 {zone}</pubDate></item>" for zone in ("EST", "CEST"))
+    result = sent("georss", [f"<rss><channel>{items}</channel></rss>"], GeoRss().definition)
+    assert ([row["time"].hour for row in result.rows], len(result.refused)) == ([5], 1)
+
+
+def test_gpx(saved, read):
+    point = '<{0} lat="1" lon="2"><time>2020-01-01T00:00:00Z</time>{1}</{0}>'.format
+    pulse = '<extensions><t:Extension xmlns:t="urn:t"><t:hr>90</t:hr></t:Extension></extensions>'
+    text = f"""<gpx xmlns="http://www.topografix.com/GPX/1/1">{point("wpt", "<name>Hut</name>")}
+    <rte>{point("rtept", "")}</rte><trk><name>Run</name><trkseg/><trkseg>{point("trkpt", pulse)}</trkseg></trk>
+    <trk><trkseg>{point("trkpt", "")}</trkseg></trk></gpx>"""
+    path = saved(text, "day.gpx")
+    definition = gs.Definition.infer(path)
+    assert definition.role_fields == ("track", "time", "lon", "lat")
+    assert [(row["track"], row["segment"], row["hr"]) for row in read(path, definition).rows] == [
+        ("Hut", None, None),
+        ("route 1", None, None),
+        ("Run", 2, 90),
+        ("track 2", 1, None),
+    ]
+    assert len(read(path, Gpx().definition, Gpx(points="track")).rows) == 2
+    assert gs.Definition.infer(saved('<gpx><wpt lat="1" lon="2"/></gpx>', "untimed.gpx")).time is None
