@@ -11,7 +11,6 @@ import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.events.several import Several
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records
@@ -32,8 +31,6 @@ class Comparing(Repeating):
     def gives(self, definition: Definition) -> Definition:
         if not self.snapshot:
             return definition
-        if isinstance(definition, Several):
-            raise Error("a snapshot has one definition, not several.")
         if self.change_field not in definition:
             return definition.with_fields({self.change_field: "string"})
         if definition[self.change_field].label != "string":
