@@ -5,6 +5,7 @@ import contextlib
 import re
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import combinations, zip_longest
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -64,6 +65,9 @@ class Mqtt(Broker, Client):
         for topic in topics or ("",):
             if not 0 < len(topic.encode()) <= LONGEST_TOPIC or not _FILTER.fullmatch(topic):
                 raise Error(f"{topic[:80]!r} is not a topic. + stands alone in a level, and # alone in the last.")
+        for one, other in combinations(topics, 2):
+            if _overlap(_SHARED.sub("", one), _SHARED.sub("", other)):
+                raise Error(f"{one!r} and {other!r} overlap, so a broker may send a message twice. Narrow one.")
         return topics
 
     @property
@@ -138,6 +142,18 @@ class Mqtt(Broker, Client):
         with contextlib.suppress(LinkError, TimeoutError):
             async with asyncio.timeout(1), connected(self, client_id):
                 pass
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Tell whether some topic matches both. No wildcard matches a first level that begins with $."""
+    if one.startswith("$") != other.startswith("$"):
+        return False
+    for levels in zip_longest(one.split("/"), other.split("/")):
+        if "#" in levels:
+            return True
+        if None in levels or ("+" not in levels and levels[0] != levels[1]):
+            return False
+    return True
 
 
 def _of_topics(messages: list[Any], topics: list[str], link: Link, reception: Reception) -> list[Any]:

@@ -25,6 +25,10 @@ class Confirmations:
             self._batch, self._answers = batch, {}
         return [row for row in range(len(batch)) if row not in self._answers]
 
+    def has_answer(self, row: int) -> bool:
+        """Tell whether a row is confirmed or refused."""
+        return row in self._answers
+
     def answer(self, row: int, refusal: str | None = None) -> None:
         """Note that a row is confirmed, or why it is refused."""
         self._answers[row] = refusal

@@ -128,9 +128,9 @@ class _Producer(Writer):
         except LinkError:
             self.close(False)  # or it would go on sending rows that may by then be rejects
             raise
-        for error in failures.values():
-            if error.name() not in _REFUSALS:
-                raise link.explained(error, self._topic)
+        for failure in failures.values():
+            if failure.name() not in _REFUSALS:
+                raise link.explained(failure, self._topic)
         return failures
 
     def _queue(self, link: Link, produce: partial[None]) -> None:

@@ -30,6 +30,11 @@ _LARGEST_PACKET = 2**28 - 1
 _MOST_FRAMING = 10  # bytes of a PUBLISH besides its topic and its payload
 _MOST_IN_FLIGHT = 100
 _QUOTA_EXCEEDED = 0x97
+_TRIES_ALONE = 3
+_HUNG_UP = "the broker closes the connection whenever it is sent this. It may be too large, or not allowed."
+
+_Message = tuple[int, str | None, bytes]
+"""A row, its topic and its payload."""
 
 
 class Mqtt(Broker, Sender):
@@ -106,7 +111,7 @@ class _Publisher(Writer):
         if rows := self._confirmations.waiting(batch):
             topics = self._topic.fill(batch, _in_level).to_pylist()
             bodies = self._output.format.as_messages(batch.data, batch.definition)
-            self._background.run(partial(self._publish, [(row, topics[row], bodies[row]) for row in rows]))
+            self._background.run(partial(self._deliver, [(row, topics[row], bodies[row]) for row in rows]))
         return self._confirmations.problems()
 
     def close(self, complete: bool) -> None:
@@ -121,7 +126,29 @@ class _Publisher(Writer):
         if output.qos > getattr(self._link.limits, "MaximumQoS", 1):
             raise LinkError(f"{output.place} does not confirm messages. Set qos to 0.", passing=False)
 
-    async def _publish(self, messages: list[tuple[int, str | None, bytes]]) -> None:
+    async def _deliver(self, messages: list[_Message]) -> None:
+        """Hanging up is how some brokers refuse a message, which must not hold the rest up for ever."""
+        if await self._gets_through(messages):
+            return
+        for message in messages:
+            for _ in range(_TRIES_ALONE):
+                if self._confirmations.has_answer(message[0]) or await self._gets_through([message]):
+                    break
+            else:
+                self._confirmations.answer(message[0], _HUNG_UP)
+
+    async def _gets_through(self, messages: list[_Message]) -> bool:
+        """Publish, and tell whether the connection lasted. Raise if the broker cannot be had again at once."""
+        try:
+            await self._publish(messages)
+        except LinkError as error:
+            if error is not self._link.failure or self._link.is_brokers_own_trouble:
+                raise
+            await self._connect()
+            return False
+        return True
+
+    async def _publish(self, messages: list[_Message]) -> None:
         link, output = self._link, self._output
         window = min(getattr(link.limits, "ReceiveMaximum", _MOST_IN_FLIGHT), _MOST_IN_FLIGHT)
         in_flight: dict[int, int] = {}

@@ -27,6 +27,8 @@ _MOST_HELD_BYTES = 32 * 2**20
 _PACKETS_AT_ONCE = 1_000
 # Reason codes of CONNACK, from MQTT 5.0 section 3.2.2.2. paho gives those of 3.1.1 the same numbers.
 _PASSING = {0x80, 0x88, 0x89, 0x97, 0x9F}
+# Of DISCONNECT, from section 3.14.2.1: busy, shutting down, session taken over, rate, quota, administration.
+_OWN_TROUBLE = {0x89, 0x8B, 0x8E, 0x96, 0x97, 0x98}
 _ADVICE = {0x84: " Set version to 3.1.1."} | dict.fromkeys((0x86, 0x87), " Check username and password.")
 
 
@@ -83,6 +85,8 @@ class Link:
         """The broker's reason codes, by the id of the packet that they answer."""
         self.messages: list[Any] = []
         self.failure: LinkError | None = None
+        self.is_brokers_own_trouble = False
+        """Whether the broker hung up for a reason that no one message is to blame for."""
         self._broker, self._loop, self._changed = broker, asyncio.get_running_loop(), asyncio.Event()
         self._held_bytes = self._packets = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -196,6 +200,7 @@ class Link:
             self._changed.set()
 
     def _on_end(self, _: Any, __: Any, flags: Any, reason: Any, properties: Any) -> None:
+        self.is_brokers_own_trouble = reason.value in _OWN_TROUBLE
         self._fail(self._closed(f": {reason}" if flags.is_disconnect_packet_from_server and reason.value else ""))
 
     def _on_message(self, _: Any, __: Any, message: Any) -> None:

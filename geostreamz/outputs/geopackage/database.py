@@ -5,7 +5,7 @@ import pickle
 import sqlite3
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,21 +34,16 @@ class Database:
         """Run a statement, and return its rows."""
         return list(self._ask("query", statement, values))
 
-    def each(self, statements: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[int, str]:
-        """For each row, run statements until one changes something. Return why each refused row was."""
-        return dict(self._ask("each", statements, rows))
+    def script(self, steps: Sequence[tuple[Any, ...]]) -> None:
+        """Run statements, each followed by its values, in one transaction."""
+        self._ask("script", steps)
 
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Do all of a block, or none of it."""
-        self.query("BEGIN EXCLUSIVE")
-        try:
-            yield
-            self.query("COMMIT")
-        except BaseException:
-            with contextlib.suppress(LinkError):
-                self.query("ROLLBACK")
-            raise
+    def write(self, layer: str, statements: Sequence[str], rows: Sequence[Any], *, has_extent: bool) -> dict[int, str]:
+        """In one transaction, run statements for each row until one changes something. Return the refusals.
+
+        With `has_extent`, a row's last value is its geometry, which the layer's extent is widened to hold.
+        """
+        return dict(self._ask("write", layer, statements, rows, has_extent))
 
     def close(self) -> None:
         """End the process."""

@@ -6,7 +6,6 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
@@ -36,11 +35,6 @@ _TYPES |= {
 # "GP", version 0, flags (little-endian, an envelope in x and y), the CRS's number, and the envelope.
 _HEADER = struct.Struct("<2sBBi4d")
 _NAMED = "table_name = ?1 COLLATE NOCASE"
-_TOUCH = f"UPDATE gpkg_contents SET last_change = strftime('%Y-%m-%dT%H:%M:%fZ', 'now') WHERE {_NAMED}"
-_WIDEN = f"""
-    UPDATE gpkg_contents SET min_x = min(coalesce(min_x, ?2), ?2), min_y = min(coalesce(min_y, ?3), ?3),
-        max_x = max(coalesce(max_x, ?4), ?4), max_y = max(coalesce(max_y, ?5), ?5) WHERE {_NAMED}
-"""
 
 
 class Features:
@@ -66,24 +60,16 @@ class Features:
         """Write rows in one transaction, and return those that are refused."""
         converted = [self._values(batch, name) for name in self._columns]
         columns, found = [values for values, _ in converted], [problems for _, problems in converted]
-        bounds = np.full((len(batch), 4), np.nan)
         if self._geometry:
             shapes, problems = self._geometry.shapes(batch)
-            bounds = shapely.bounds(shapes)
-            columns.append(_blobs(shapes, bounds, self._geometry.srid))
+            columns.append(_blobs(shapes, self._geometry.srid))
             found.append(problems)
         problems = Problems.first_of([missing_keys(batch, self._key), *found])
         rows, sound = list(zip(*columns, strict=True)), problems.sound_rows(len(batch)).tolist()
-        with self._database.transaction():
-            refused = self._database.each(self._statements, [rows[row] for row in sound])
-            reasons = {sound[number]: f"the GeoPackage refused it: {reason}." for number, reason in refused.items()}
-            problems = Problems.first_of([problems, problems_of(reasons)])
-            bounds = np.delete(bounds, problems.rows, axis=0)
-            if self._has_extent and not np.isnan(bounds).all():
-                extent = [*np.nanmin(bounds[:, :2], axis=0).tolist(), *np.nanmax(bounds[:, 2:], axis=0).tolist()]
-                self._database.query(_WIDEN, self._layer, *extent)
-            self._database.query(_TOUCH, self._layer)
-        return problems
+        rows = [rows[row] for row in sound]
+        refused = self._database.write(self._layer, self._statements, rows, has_extent=self._has_extent)
+        reasons = {sound[number]: f"the GeoPackage refused it: {reason}." for number, reason in refused.items()}
+        return Problems.first_of([problems, problems_of(reasons)])
 
     def _find_geometry(self, opening: Opening) -> GeometryColumn | None:
         if not (main := main_geometry(self._definition)):
@@ -167,9 +153,9 @@ class Features:
             raise
 
 
-def _blobs(shapes: Shapes, bounds: Any, srid: int) -> list[bytes | None]:
+def _blobs(shapes: Shapes, srid: int) -> list[bytes | None]:
     bodies = shapely.to_wkb(shapes, flavor="iso", byte_order=1, output_dimension=3)
     return [
         body and _HEADER.pack(b"GP", 0, 0b11, srid, west, east, south, north) + body
-        for body, (west, south, east, north) in zip(bodies, bounds.tolist(), strict=True)
+        for body, (west, south, east, north) in zip(bodies, shapely.bounds(shapes).tolist(), strict=True)
     ]

@@ -5,8 +5,10 @@ GDAL never gets the user's file: pyogrio replaces one that it cannot open, such 
 
 import tempfile
 import threading
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from pyogrio.raw import write_arrow
@@ -20,6 +22,8 @@ _REGISTERS = ("gpkg_contents", "gpkg_geometry_columns", "gpkg_extensions", "gpkg
 _REFERRING = (*_REGISTERS, "gpkg_data_columns", "gpkg_metadata_reference")
 _SYSTEM = "srs_name, srs_id, organization, organization_coordsys_id, definition, description"
 _placing = threading.Lock()
+
+_Steps = Iterator[tuple[Any, ...]]
 
 
 def create(path: Path, layer: str, definition: Definition) -> None:
@@ -70,17 +74,14 @@ def has_layer(database: Database, layer: str) -> bool:
 
 def install(source: Path, path: Path, layer: str) -> None:
     """Put the layer of `source` in the place of any of its name at `path`, at one stroke, and remove `source`."""
-    with _placing:  # two layers of a new file may be ready at once
+    with _placing:  # two layers of one file may be ready at once
         if is_missing(path):
             source.replace(path)
             return
-    with closing(Database(path)) as database:
-        database.query("ATTACH ? AS new", str(source))
-        with database.transaction():
-            if has_layer(database, layer):
-                _drop(database, layer)
-            _copy_system(database)
-            _copy(database, layer)
+        with closing(Database(path)) as database:
+            database.query("ATTACH ? AS new", str(source))
+            dropping = _drop(database, layer) if has_layer(database, layer) else ()
+            database.script([*dropping, *_copy_system(database), *_copy(database, layer)])
     source.unlink()
 
 
@@ -88,48 +89,42 @@ def _has_table(database: Database, name: str) -> bool:
     return bool(database.query("SELECT 1 FROM main.sqlite_master WHERE name = ?", name))
 
 
-def _drop(database: Database, layer: str) -> None:
+def _columns(database: Database, schema: str, table: str) -> list[str]:
+    return [name for (name,) in database.query("SELECT name FROM pragma_table_info(?, ?)", table, schema)]
+
+
+def _drop(database: Database, layer: str) -> _Steps:
     named = "WHERE table_name = ? COLLATE NOCASE"
-    database.query(f"DROP TABLE main.{quoted(layer)}")
+    yield (f"DROP TABLE main.{quoted(layer)}",)
     for register in filter(lambda name: _has_table(database, name), reversed(_REFERRING)):
         if register == "gpkg_geometry_columns":
             for (column,) in database.query(f"SELECT column_name FROM main.{register} {named}", layer):
-                database.query(f"DROP TABLE IF EXISTS main.{quoted(f'rtree_{layer}_{column}')}")
-        database.query(f"DELETE FROM main.{register} {named}", layer)
+                yield (f"DROP TABLE IF EXISTS main.{quoted(f'rtree_{layer}_{column}')}",)
+        yield f"DELETE FROM main.{register} {named}", layer
 
 
-def _copy_system(database: Database) -> None:
-    used = "srs_id IN (SELECT srs_id FROM new.gpkg_contents)"
-    identity = "SELECT srs_id, upper(organization), organization_coordsys_id FROM {}.gpkg_spatial_ref_sys WHERE " + used
-    ours, theirs = (database.query(identity.format(name)) for name in ("new", "main"))
+def _copy_system(database: Database) -> _Steps:
+    used = "gpkg_spatial_ref_sys WHERE srs_id IN (SELECT srs_id FROM new.gpkg_contents)"
+    identity = "SELECT srs_id, upper(organization), organization_coordsys_id FROM"
+    ours, theirs = (database.query(f"{identity} {schema}.{used}") for schema in ("new", "main"))
     if theirs and theirs != ours:
         raise Error(f"the file has another CRS under the number {ours[0][0]}. Choose another path.")
     if not theirs:
         # The extension for newer WKT adds a column that must have a value.
-        extended = database.query(
-            "SELECT 1 FROM pragma_table_info('gpkg_spatial_ref_sys', 'main') WHERE name = 'definition_12_063'"
-        )
-        column, value = (", definition_12_063", ", 'undefined'") if extended else ("", "")
-        database.query(
-            f"INSERT INTO main.gpkg_spatial_ref_sys ({_SYSTEM}{column}) "
-            f"SELECT {_SYSTEM}{value} FROM new.gpkg_spatial_ref_sys WHERE {used}"
-        )
+        is_extended = "definition_12_063" in _columns(database, "main", "gpkg_spatial_ref_sys")
+        column, value = (", definition_12_063", ", 'undefined'") if is_extended else ("", "")
+        yield (f"INSERT INTO main.gpkg_spatial_ref_sys ({_SYSTEM}{column}) SELECT {_SYSTEM}{value} FROM new.{used}",)
 
 
-def _copy(database: Database, layer: str) -> None:
+def _copy(database: Database, layer: str) -> _Steps:
     statements = dict(database.query("SELECT name, sql FROM new.sqlite_master WHERE type = 'table'"))
     indexes = [name for name, statement in statements.items() if statement.startswith("CREATE VIRTUAL")]
     for table in (layer, *indexes, *filter(statements.__contains__, _REGISTERS)):
-        if not _has_table(database, table):
-            database.query(statements[table])
-        columns = ", ".join(
-            quoted(name) for (name,) in database.query("SELECT name FROM pragma_table_info(?, 'new')", table)
-        )
-        own = "WHERE table_name = ?" if table in _REGISTERS else "WHERE ? NOTNULL"
-        database.query(
-            f"INSERT INTO main.{quoted(table)} ({columns}) SELECT {columns} FROM new.{quoted(table)} {own}", layer
-        )
+        if table not in _REGISTERS or not _has_table(database, table):
+            yield (statements[table],)
+        columns = ", ".join(map(quoted, _columns(database, "new", table)))
+        copying = f"INSERT INTO main.{quoted(table)} ({columns}) SELECT {columns} FROM new.{quoted(table)}"
+        yield (f"{copying} WHERE table_name = ?", layer) if table in _REGISTERS else (copying,)
     # Triggers come last, since the index and the count are copied whole.
     rest = "SELECT sql FROM new.sqlite_master WHERE tbl_name = ? AND type IN ('index', 'trigger') AND sql NOTNULL"
-    for (statement,) in database.query(rest, layer):
-        database.query(statement)
+    yield from database.query(rest, layer)

@@ -2,48 +2,75 @@
 
 GDAL has its own copy of SQLite, and two copies in one process do not see each other's file locks
 (sqlite.org/howtocorrupt.html, 2.2). A notebook that read a layer while we wrote it could be given half a write.
+Each transaction is one job, since GDAL keeps Python's other threads from running while it waits for a lock.
 """
 
 import pickle
 import sqlite3
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 _EMPTY = 0b10000
+_ENVELOPE = struct.Struct("<8x4d")
+_NAMED = "table_name = ?1 COLLATE NOCASE"
+_TOUCH = f"UPDATE gpkg_contents SET last_change = strftime('%Y-%m-%dT%H:%M:%fZ', 'now') WHERE {_NAMED}"
+_WIDEN = f"""
+    UPDATE gpkg_contents SET min_x = min(coalesce(min_x, ?2), ?2), max_x = max(coalesce(max_x, ?3), ?3),
+        min_y = min(coalesce(min_y, ?4), ?4), max_y = max(coalesce(max_y, ?5), ?5) WHERE {_NAMED}
+"""
 
 
 def _bound(place: int, blob: bytes) -> float:
     # The index's triggers ask this only of geometries that we write, which all have an envelope.
-    return float(struct.unpack_from("<d", blob, 8 + 8 * place)[0])
+    return float(_ENVELOPE.unpack_from(blob)[place])
 
 
 def _query(connection: sqlite3.Connection, statement: str, values: Sequence[Any]) -> list[Any]:
     return connection.execute(statement, values).fetchall()
 
 
-def _each(connection: sqlite3.Connection, statements: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[int, str]:
-    refused = {}
-    for number, row in enumerate(rows):
-        try:
-            any(connection.execute(statement, row).rowcount for statement in statements)
-        except (sqlite3.IntegrityError, sqlite3.DataError) as error:
-            if not connection.in_transaction:  # a trigger has rolled the other rows back too
-                raise
-            refused[number] = str(error)
+def _script(connection: sqlite3.Connection, steps: Sequence[tuple[Any, ...]]) -> None:
+    with connection:
+        connection.execute("BEGIN EXCLUSIVE")
+        for statement, *values in steps:
+            connection.execute(statement, values)
+
+
+def _write(
+    connection: sqlite3.Connection, layer: str, statements: Sequence[str], rows: Sequence[Any], has_extent: bool
+) -> dict[int, str]:
+    refused, written = {}, []
+    with connection:
+        connection.execute("BEGIN EXCLUSIVE")
+        for number, row in enumerate(rows):
+            try:
+                if any(connection.execute(statement, row).rowcount for statement in statements):
+                    written.append(row[-1])
+            except (sqlite3.IntegrityError, sqlite3.DataError) as error:
+                if not connection.in_transaction:  # a trigger has rolled the other rows back too
+                    raise
+                refused[number] = str(error)
+        connection.execute(_TOUCH, [layer])
+        if has_extent and (boxes := [_ENVELOPE.unpack_from(blob) for blob in written if blob]):
+            west, east, south, north = zip(*boxes, strict=True)
+            connection.execute(_WIDEN, [layer, min(west), max(east), min(south), max(north)])
     return refused
+
+
+_JOBS: dict[str, Callable[..., Any]] = {"query": _query, "script": _script, "write": _write}
 
 
 def _serve(uri: str, seconds_to_wait: float) -> None:
     connection = None
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         job, *arguments = pickle.load(sys.stdin.buffer)
         answer: Any
         try:
             connection = connection or _connect(uri, seconds_to_wait)
-            answer = (_each if job == "each" else _query)(connection, *arguments)
+            answer = _JOBS[job](connection, *arguments)
         except sqlite3.Error as error:
             answer = error
         pickle.dump(answer, sys.stdout.buffer)

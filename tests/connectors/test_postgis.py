@@ -1,0 +1,214 @@
+import contextlib
+import socket
+import socketserver
+import threading
+
+import pytest
+import shapely
+
+import geostreamz as gs
+from tests.connectors.brokers import trouble
+from tests.connectors.postgres import PASSWORD, postgis
+from tests.connectors.table_rows import EVERYTHING, FULL, ODD_NAME, SHAPED, shuffled_fixes
+from tests.scenes import at, counts, fix, live, stored, until
+from tests.servers import free_port
+
+psycopg = pytest.importorskip("psycopg")
+COLUMNS = "id text, t timestamptz, x float8, y float8, n bigint"
+
+
+class Database:
+    def __init__(self, port, tls):
+        self.port, self.tls, self.url = port, tls, f"postgresql://fleet@127.0.0.1:{port}/postgres"
+        self.connection = psycopg.connect(self.url, password=PASSWORD, autocommit=True)
+
+    def __call__(self, statement):
+        cursor = self.connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+    def output(self, table="work.fixes", **options):
+        return gs.outputs.PostGIS(**{"url": self.url, "password": PASSWORD, "table": table} | options)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with postgis() as (port, tls):
+        database = Database(port, tls)
+        database("CREATE EXTENSION postgis")
+        yield database
+        database.connection.close()
+
+
+@pytest.fixture
+def sql(server):
+    server("DROP SCHEMA IF EXISTS work CASCADE; CREATE SCHEMA work")
+    return server
+
+
+def test_a_new_table_has_every_type_and_names_and_values_stay_text(service, sql):
+    stream, events = live(service, EVERYTHING)
+    events.output(sql.output(f"work.{ODD_NAME}"))
+    service.start()
+    stream.emit([FULL, {ODD_NAME: None}])
+    service.stop()
+    table = psycopg.sql.Identifier("work", ODD_NAME).as_string()
+    full, empty = sql(f"SELECT * FROM {table} ORDER BY fid_")
+    assert (*full[1:-1], shapely.from_wkb(full[-1])) == tuple(FULL.values())
+    assert set(empty[1:]) == {None}
+    assert sql("SELECT srid FROM geometry_columns") == [(4326,)]
+    assert sql("SELECT count(*) FROM pg_indexes WHERE schemaname = 'work' AND indexdef LIKE '%gist%'") == [(1,)]
+
+
+@pytest.mark.parametrize("batch_rows", [1, 7, 1000])
+def test_latest_keeps_each_tracks_newest_whatever_the_batches(service, sql, batch_rows):
+    records, newest = shuffled_fixes()
+    service.batch_rows = batch_rows
+    stream, fixes = live(service)
+    fixes.output(sql.output(mode="latest"))
+    service.start()
+    for start in range(0, len(records), batch_rows):
+        stream.emit(records[start : start + batch_rows])
+        service.flush()
+    stream.emit(fix(0, id=None))
+    service.stop()
+    assert sql("SELECT id, n, ST_X(geom) FROM work.fixes ORDER BY id") == newest
+    assert service.rejects()["reason"].tolist() == ["id: the key is empty."]
+
+
+@pytest.mark.parametrize("mode", ["append", "latest"])
+def test_a_refused_row_is_one_reject_and_the_rest_are_written_in_one_transaction(service, sql, mode):
+    sql("CREATE TABLE work.ids (n int PRIMARY KEY); INSERT INTO work.ids VALUES (0), (7)")
+    sql(
+        "CREATE TABLE work.fixes (id varchar(3) UNIQUE, t timestamp, x float8 CHECK (x > 0), y float8, "
+        "n int REFERENCES work.ids DEFERRABLE INITIALLY DEFERRED, "
+        "geom geometry(Point, 4326), made xid8 DEFAULT pg_current_xact_id())"
+    )
+    records = [fix(0), fix(1, -1), fix(2, id="long"), fix(3, id="\0"), fix(4, id="b", n=2**40), fix(5, id="c", n=1)]
+    stream, fixes = live(service)
+    fixes.output(sql.output(mode=mode), name="out")
+    service.start()
+    stream.emit([*records, fix(6, id="d", n=7)])
+    service.stop()
+    assert sql("SELECT id, t FROM work.fixes ORDER BY id") == [
+        (id, at(t).tz_localize(None)) for id, t in (("a", 0), ("d", 6))
+    ]
+    assert sql("SELECT count(DISTINCT made::text) FROM work.fixes") == [(1,)]
+    words = ["check constraint", "too long", "NUL", "out of range", "foreign key"]
+    assert all(word in reason for word, reason in zip(words, service.rejects()["reason"], strict=True))
+    assert counts(service, "out") == [7, 2, 0, 0, 5, 2]
+
+
+@pytest.mark.parametrize("kind", ["geometry(Point, 3857)", "geometry(MultiPoint, 2263)", "geography", "geometry"])
+def test_points_reach_an_existing_column_in_its_own_crs(service, sql, kind):
+    sql(f'CREATE TABLE work.fixes ("ID" text, t timestamptz, x float8, y numeric, n text, place {kind})')
+    stored(service, [fix(0, -74, y=40.7)]).output(sql.output())
+    service.run()
+    (place,) = sql("SELECT ST_X(p), ST_Y(p) FROM work.fixes, ST_Centroid(ST_Transform(place::geometry, 4326)) p")
+    assert place == pytest.approx((-74, 40.7), abs=1e-5)
+    assert any("is transformed" in notice for notice in service.notices()) == ("," in kind)
+
+
+def test_a_shape_of_another_kind_is_a_reject(service, sql):
+    sql("CREATE TABLE work.fixes (id text, shape geometry(MultiPolygon, 4326))")
+    shapes = [shapely.box(0, 0, 1, 1), shapely.Point(0, 0), None]
+    stored(service, [{"id": "a", "shape": each} for each in shapes], SHAPED).output(sql.output())
+    service.run()
+    assert sql("SELECT ST_Area(shape) FROM work.fixes") == [(1,), (None,)]
+    assert service.rejects()["reason"].tolist() == ["shape: it is a POINT, and the column holds MULTIPOLYGON."]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (COLUMNS.replace("n bigint", "m bigint"), "no column 'n'"),
+        (COLUMNS.replace("timestamptz", "date"), "column 't' is date"),
+        (f"{COLUMNS}, owner text NOT NULL", "'owner' needs a value"),
+        (f"{COLUMNS}, geom geometry(Polygon, 4326)", "holds POLYGON"),
+        (f"{COLUMNS}, geom geometry(PointZ, 4326)", "demands heights"),
+        (COLUMNS, "needs a unique key. Run: CREATE UNIQUE INDEX"),
+    ],
+)
+def test_a_table_that_does_not_fit_fails_the_start(service, sql, columns, message):
+    sql(f"CREATE TABLE work.fixes ({columns})")
+    live(service)[1].output(sql.output(mode="latest"))
+    with pytest.raises(gs.Error, match=message):
+        service.start()
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("postgresql://fleet:hidden@{}/postgres", "password authentication failed"),
+        ("postgresql://fleet:is@hidden@{}/postgres", "should be a URL"),
+        ("postgresql://fleet:hidden%zz@{}/postgres", "should be a URL"),
+        ("postgresql://fleet:open%20sesame@{}/nothing", 'database "nothing" does not exist'),
+        ("postgresql://fleet:open%20sesame@{}/template1", "CREATE EXTENSION postgis"),
+        ("postgresql://fleet:open%20sesame@{}/postgres?sslmode=require", "certificate verify failed"),
+    ],
+)
+def test_a_login_that_will_not_do_fails_the_start_and_shows_no_password(service, sql, url, message):
+    output = live(service)[1].output(sql.output(url=url.format(f"127.0.0.1:{sql.port}"), password=None))
+    with pytest.raises(gs.Error, match=message) as raised:
+        service.start()
+    assert not any(word in f"{raised.value} {output!r} {output.destination}" for word in ("hidden", "sesame"))
+
+
+def test_tls_with_a_private_ca(service, sql):
+    live(service)[1].output(sql.output(tls=sql.tls))
+    service.start()
+    assert (True,) in sql(
+        "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'geostreamz'"
+    )
+
+
+def test_a_dropped_connection_loses_no_row(service, sql):
+    stream, fixes = live(service)
+    fixes.output(sql.output())
+    service.start()
+    sql("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'geostreamz'")
+    stream.emit([fix(n, n=n) for n in range(3)])
+    service.flush()
+    assert sql("SELECT n FROM work.fixes ORDER BY fid") == [(0,), (1,), (2,)]
+
+
+def test_a_database_that_is_down_at_first_and_a_lost_answer_to_a_commit_double_nothing(service, sql):
+    cut, port = threading.Event(), free_port()
+
+    class Relay(socketserver.BaseRequestHandler):
+        """Hangs up once, in place of the answer to a commit of rows."""
+
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", sql.port)) as server, contextlib.suppress(OSError):
+                threading.Thread(target=self.forward, args=(server,), daemon=True).start()
+                has_rows = False
+                while answer := server.recv(65536):
+                    has_rows |= b"COPY 2" in answer
+                    if has_rows and b"COMMIT" in answer and not cut.is_set():
+                        return cut.set()
+                    self.request.sendall(answer)
+            return None
+
+        def forward(self, server):
+            with contextlib.suppress(OSError):
+                while request := self.request.recv(65536):
+                    server.sendall(request)
+
+    stream, fixes = live(service)
+    fixes.output(sql.output(url=f"postgresql://fleet@127.0.0.1:{port}/postgres?sslmode=disable"), name="out")
+    service.start()
+    stream.emit([fix(0, n=1), fix(1, n=2)])
+    assert "refused" in trouble(service, "out")
+    with socketserver.ThreadingTCPServer(("127.0.0.1", port), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            until(lambda: service.stats().loc["out", "out"] == 2)
+        finally:
+            service.stop()
+            relay.shutdown()
+    assert (cut.is_set(), sql("SELECT n FROM work.fixes ORDER BY fid")) == (True, [(1,), (2,)])
+
+
+def test_a_paced_replay_writes_nothing(service, sql):
+    stored(service, [fix(0)], speed=1000).output(sql.output())
+    service.run()
+    assert (len(service.withheld()), sql("SELECT to_regclass('work.fixes')")) == (1, [(None,)])
