@@ -59,9 +59,8 @@ class DefinitionEditor(DraftPanel):
         if isinstance(source, gs.inputs.LiveInput):
             source = source.sample()
         if not isinstance(source, str | os.PathLike | pd.DataFrame | list | tuple | gs.Definition | gs.Flow | None):
-            raise gs.Error(
-                f"the source is a path, a DataFrame, a list of dicts, a definition, a live input or a flow, not {source!r:.80}."
-            )
+            kinds = "a path, a DataFrame, a list of dicts, a definition, a live input or a flow"
+            raise gs.Error(f"the source is {kinds}, not {source!r:.80}.")
         self.draft_of(definition)
         format = None if format is None else gs.formats.as_format(format)
         self._flow = source if isinstance(source, gs.Flow) else None
