@@ -161,6 +161,20 @@ def test_tls_with_a_private_ca(service, sql):
     )
 
 
+@pytest.mark.parametrize("in_url", [True, False])
+def test_another_machine_is_verified_unless_the_url_says_otherwise(service, sql, monkeypatch, in_url):
+    # The system takes 127.1 for the loopback address, and we take it for the name of another machine.
+    monkeypatch.setenv("PGHOST", "127.0.0.1" if in_url else "127.1")
+    url = f"postgresql://fleet@{'127.1' if in_url else ''}/postgres?port={sql.port}"
+    fixes = live(service)[1]
+    fixes.output(sql.output(url=url), name="out")
+    with pytest.raises(gs.Error, match=r"certificate verify failed.*sslmode=disable"):
+        service.start()
+    fixes.output(sql.output(url=f"{url}&sslmode=disable"), name="out")
+    service.start()
+    assert service.stats().loc["out", "health"] == "connected"
+
+
 def test_a_dropped_connection_loses_no_row(service, sql):
     stream, fixes = live(service)
     fixes.output(sql.output())

@@ -1,5 +1,6 @@
 """Logs in to PostgreSQL, and tells a failure that may pass from one that will not."""
 
+import os
 import re
 import ssl
 from typing import Any
@@ -10,6 +11,7 @@ from geostreamz.extras import needed
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import revealed
 from geostreamz.messages import Error
+from geostreamz.resources.listening import is_loopback
 from geostreamz.resources.tls import Tls
 
 NOT_A_URL = "it should be a URL such as postgresql://user@host:5432/name, with any @ or / in a password %-escaped."
@@ -27,6 +29,8 @@ _PASSING = re.compile(
     "Is the server running|timeout expired|closed the connection|reset by peer|the database system is"
     "|too many c|connection slots|terminating connection"
 )
+_UNVERIFIED = re.compile("certificate verify failed|does not support SSL|root certificate file")
+_TLS_ADVICE = "If it has a private CA, set tls: {ca: FILE}. To do without TLS, put sslmode=disable in the URL."
 
 
 class Login:
@@ -43,7 +47,8 @@ class Login:
         self._settings = settings = _DEFAULTS | given | {"client_encoding": "utf8"}
         if password:
             settings["password"] = revealed(password)
-        if tls or given.get("sslmode") in ("require", "verify-ca", "verify-full"):
+        mode = given.get("sslmode") or os.environ.get("PGSSLMODE")
+        if tls or mode in ("require", "verify-ca", "verify-full") or not (mode or _is_this_machine(given)):
             settings["sslmode"] = "verify-full"
             settings.setdefault("sslrootcert", ssl.get_default_verify_paths().cafile or "system")
         files = {"sslrootcert": tls.ca, "sslcert": tls.cert, "sslkey": tls.key or tls.cert} if tls else {}
@@ -55,9 +60,17 @@ class Login:
             return self.psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
         except self.psycopg.Error as error:
             first = str(error).partition("\n")[0].removeprefix("connection failed: ")
-            raise LinkError(
-                f"{' '.join(first.split()).rstrip('.')}.", passing=bool(_PASSING.search(str(error)))
-            ) from None
+            reason, passing = f"{' '.join(first.split()).rstrip('.')}.", bool(_PASSING.search(str(error)))
+            advice = f" {_TLS_ADVICE}" if _UNVERIFIED.search(first) else ""
+            raise LinkError(reason + advice, passing=passing) from None
+
+
+def _is_this_machine(given: dict[str, str]) -> bool:
+    """Tell whether every server that libpq may try is here. What the URL leaves out comes from the environment."""
+    if given.get("service") or os.environ.get("PGSERVICE"):  # a file that may name any host
+        return False
+    lists = (given.get(name) or os.environ.get(f"PG{name.upper()}", "") for name in ("host", "hostaddr"))
+    return all(not host or host[0] in "/@" or is_loopback(host) for host in ",".join(lists).split(","))
 
 
 def reason_of(error: Any) -> str:

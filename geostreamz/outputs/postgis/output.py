@@ -28,7 +28,7 @@ class PostGIS(TableOutput):
     password: SecretStr | None = None
     """The password, as ``${NAME}``."""
     tls: TlsOption = None
-    """Demand TLS: true, or the files of a private CA and of a client certificate."""
+    """The files of a private CA and of a client certificate. Another machine must have verified TLS in any case."""
 
     @field_validator("url")
     @classmethod
