@@ -82,7 +82,7 @@ class Csv(TextFormat):
         return replace(raw_cells(cells, places, definition), unknown=unknown, decimal_comma=shape.delimiter == ";")
 
     def _layout(self, path: Readable, head: bytes, definition: Definition | None) -> Layout:
-        if not head.strip() and self._has_header:
+        if not head.strip() and (self._has_header or not self.expected_width(definition)):
             raise Error(f"{path.name} is empty.")
         start = b"".join(head[:200].split())
         for magic, other in _OTHER_FORMATS.items():

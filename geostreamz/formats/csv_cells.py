@@ -181,6 +181,6 @@ class Splitter:
 
 
 @lru_cache(maxsize=256)
-def splitter_for(delimiter: str, width: int, wanted: tuple[int, ...]) -> Splitter:
+def splitter_for(delimiter: str, width: int, wanted: tuple[int, ...], padding: int = 0) -> Splitter:
     """Return a splitter that is kept from one small block to the next."""
-    return Splitter(delimiter, width, 0, wanted)
+    return Splitter(delimiter, width, padding, wanted)

@@ -113,6 +113,8 @@ def _without_header(
 
     mark = max(tables, key=usual, default=delimiter or ",")
     width = usual(mark)[-1] if tables else expected
+    if not width:
+        raise Error("it has no records.")
     if width > MOST_COLUMNS:
         raise Error(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
     names = list(columns or names_in_order(fields, width))

@@ -34,7 +34,7 @@ def crs_from_esri(reference: Any) -> str | None:
     if reference is None:
         return None
     stated = reference if isinstance(reference, Mapping) else {"wkid": reference}
-    names = [str(stated[key]) for key in ("latestWkid", "wkid", "wkt2", "wkt") if stated.get(key)]
+    names = [str(stated[key]).removesuffix(".0") for key in ("latestWkid", "wkid", "wkt2", "wkt") if stated.get(key)]
     for name in names:
         if crs := _known_crs(name):
             return crs

@@ -4,7 +4,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,6 +34,12 @@ class _Unpacked(gzip.GzipFile):
     def __init__(self, file: IO[bytes], name: str) -> None:
         super().__init__(fileobj=file)
         self._packed, self._called, self._unpacked = file, name, 0
+        # Unpacking is much quicker than reading records, so a look at the start refuses a bomb at once.
+        start = gzip.GzipFile(fileobj=io.BytesIO(file.read(_UNPACKED_FREELY // _MOST_GROWTH)))
+        with suppress(gzip.BadGzipFile, zlib.error, EOFError):
+            while self._counted(start.read(BLOCK_SIZE)):
+                pass
+        self._unpacked = file.seek(0)
 
     def read(self, size: int | None = -1) -> bytes:
         return self._counted(super().read(size))

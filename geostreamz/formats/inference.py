@@ -12,12 +12,12 @@ from geostreamz.events.field import NUMBER_TYPES, WGS84, Field, crs_name
 from geostreamz.events.names import folded, match_names
 from geostreamz.formats.guessing import dated_rows, guess_field, with_shape
 from geostreamz.formats.lots import Sampled
+from geostreamz.formats.named_records import records_named
 from geostreamz.formats.positions import check_crs
 from geostreamz.formats.raw import Column, Raw, check_same_crs, convert_raw
 from geostreamz.formats.records import raw_records
 from geostreamz.formats.registry import as_format, format_for
 from geostreamz.formats.sample import SAMPLE_SIZE, Sample
-from geostreamz.formats.simulator import records_named
 from geostreamz.formats.spelling import settle_fields
 from geostreamz.locations import Location
 from geostreamz.messages import Error, suggest

@@ -88,3 +88,18 @@ def test_each_definition_of_a_simulator_file_is_inferred_by_name(saved):
         gs.Definition.infer(path, format="simulator")
     assert gs.Definition.infer(path, format="simulator", name="Flights").geometry == "column_3"
     assert list(gs.Definition.infer(path, format="simulator", name="Quakes").fields) == ["column_2"]
+
+
+@pytest.mark.parametrize(
+    "row", ['Flights,a,,"1.5,2"', "Flights;a;;1.5,2", "Flights\ta\t\t1.5,2", 'Flights,a,,"1.5,2",']
+)
+def test_a_simulator_file_as_a_spreadsheet_saves_it(saved, read, row):
+    path = saved(f"A title\n{row}\n{row}\n")
+    assert cells(read(path, FLIGHT, Simulator())) == [("a", None, shapely.Point(1.5, 2))] * 2
+    assert gs.Definition.infer(path, format="simulator").geometry == "column_4"
+
+
+@pytest.mark.parametrize("text", ["", '""\n'])
+def test_a_file_with_no_header_and_no_records(saved, text):
+    with pytest.raises(gs.Error, match=r"is empty|has no records"):
+        gs.Definition.infer(saved(text), format=Csv(header=False))

@@ -60,6 +60,7 @@ def test_a_bad_geometry_is_an_error(geometry):
     [
         ({"wkid": 102100}, "EPSG:3857"),
         ({"wkid": 102718, "latestWkid": 2263}, "EPSG:2263"),
+        ({"wkid": 4326.0}, "EPSG:4326"),
         ({"wkid": 54009}, "ESRI:54009"),
         ({"wkt": pyproj.CRS(2263).to_wkt("WKT1_ESRI")}, "EPSG:2263"),
     ],

@@ -15,8 +15,8 @@ ROOTS = {"xml": "all", "georss": "rss", "gpx": "gpx"}
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_compression_bomb(saved, format, monkeypatch):
-    monkeypatch.setattr("geostreamz.formats.files._UNPACKED_FREELY", 2**20)
+def test_a_compression_bomb(saved, format):
+
     start = f"<{ROOTS[format]}>" if format in ROOTS else "[" if "json" in format else "id\n"
     path = saved(gzip.compress(start.encode() + b" " * 2**20) + gzip.compress(b" " * 2**20) * 1000, "bomb.gz")
     with pytest.raises(gs.Error, match="compression bomb"):
