@@ -108,7 +108,8 @@ class _Posting(AsyncWriter):
         self._has_tried, start, found = True, 0, []
         for url, run in groupby(self._url.fill(batch).to_pylist()):
             stop = start + len(list(run))
-            found.append(await self._send_rows(url, batch, start, stop))
+            for first in range(start, stop, self._output.batch):  # rows may have waited for a larger batch
+                found.append(await self._send_rows(url, batch, first, min(first + self._output.batch, stop)))
             start = stop
         return Problems.first_of(found)
 

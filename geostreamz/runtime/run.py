@@ -370,7 +370,7 @@ class Run:
                 runner.operator.given_up = True
                 runner.operator.release()
             for sender in self._senders():
-                sender.hurry()
+                sender.abandon()
             if graph := self._graph:
                 closings = [
                     graph.lanes[name].worker.do(partial(runner.close, complete=False))

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -15,9 +15,11 @@ from geostreamz.graph.output import Sender, Writer
 from geostreamz.messages import describe
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.runtime.writing import OutputRunner
 
 _PATIENCE_OF_A_FINITE_RUN = 30.0
+_SECONDS_BEHIND_THAT_ARE_SLOW = 2.0
 
 
 class SendingRunner(OutputRunner):
@@ -31,6 +33,8 @@ class SendingRunner(OutputRunner):
         self._failures = 0
         self._failing_since = self._next_try = 0.0
         self._connected = self._hurried = self._gave_up = False
+        self._abandoned = False
+        self._behind_since = float("inf")
         self._heir: SendingRunner | None = None
         self._stirred = threading.Event()
 
@@ -49,9 +53,10 @@ class SendingRunner(OutputRunner):
         """Tell whether `planned` mends this output, and so should get the rows that are waiting."""
         before, after = self.planned.incoming[IN], planned.incoming[IN]
         alike = (self.planned.name, type(self._output)) == (planned.name, type(planned.placed.element))
-        return bool(
-            self._failure and alike and not planned.withheld and before and after and before.holds_same_as(after)
-        )
+        # Waiting for a slow output's rows would hold up every branch. A port must be let go of first, though.
+        slow = time.monotonic() - self._behind_since > _SECONDS_BEHIND_THAT_ARE_SLOW
+        troubled = self._failure or (slow and planned.supply.endless and not self._output.claims)
+        return bool(troubled and alike and not planned.withheld and before and after and before.holds_same_as(after))
 
     def hand_over(self, heir: "SendingRunner") -> None:
         """Go on with the destination that `heir` has opened. Any thread may call this."""
@@ -64,18 +69,40 @@ class SendingRunner(OutputRunner):
             self._hurried, self._gave_up = hurried, False
         self._stirred.set()
 
+    def abandon(self) -> None:
+        """Send nothing after the write that is under way. Any thread may call this."""
+        self._abandoned = True
+        self._stirred.set()
+
+    def handle(self, message: Message) -> Ports:
+        self._behind_since = min(self._behind_since, time.monotonic())
+        ports = super().handle(message)
+        if self.meter.queued <= len(message.ports[IN]):
+            self._behind_since = float("inf")
+        return ports
+
     def close(self, *, complete: bool) -> None:
         self._take_heirs_writer()
         super().close(complete=complete)
 
-    def _parts(self, batch: Batch) -> list[Batch]:
-        size = len(batch) if self._gave_up and self._hurried else self._output.most_rows
-        return [batch.slice(start, start + size, batch.end) for start in range(0, len(batch), size or 1)] or [batch]
+    def _parts(self, batch: Batch) -> Iterator[Batch]:
+        """Cut each part when its turn comes, since the output may be mended or given up on the way."""
+        start = 0
+        while True:
+            self._take_heirs_writer()
+            hopeless = self._abandoned or (self._gave_up and self._hurried)
+            stop = len(batch) if hopeless else start + self._output.most_rows
+            yield batch.slice(start, stop, batch.end) if len(batch) else batch
+            if (start := stop) >= len(batch):
+                return
 
     def _deliver(self, writer: Writer, batch: Batch) -> Problems:
         while True:
             writer = self._take_heirs_writer() or writer
-            last_try = self._hurried or self._out_of_patience()
+            if self._abandoned:
+                return self._refused(batch)
+            # A first failure may be no more than a connection that went stale.
+            last_try = (self._hurried and self._failure is not None) or self._out_of_patience()
             if self._failure and time.monotonic() < self._next_try and (self._gave_up or not (len(batch) and last_try)):
                 if not len(batch) or self._gave_up:
                     return self._refused(batch)
@@ -98,7 +125,8 @@ class SendingRunner(OutputRunner):
             return problems
 
     def _refused(self, batch: Batch) -> Problems:
-        return Problems.where(np.ones(len(batch), bool), f"not sent: {self._failure}") if len(batch) else NO_PROBLEMS
+        reason = f"not sent: {self._failure or 'the service was stopped.'}"
+        return Problems.where(np.ones(len(batch), bool), reason) if len(batch) else NO_PROBLEMS
 
     def _reconnect(self, writer: Writer) -> None:
         if not self._connected:

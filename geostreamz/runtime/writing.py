@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class OutputRunner:
         except (Exception, SystemExit) as error:  # noqa: BLE001 - the run must still end, and say why it failed
             self.meter.fail(describe(error))
 
-    def _parts(self, batch: Batch) -> list[Batch]:
+    def _parts(self, batch: Batch) -> Iterable[Batch]:
         return [batch]
 
     def _write_and_count(self, batch: Batch) -> None:

@@ -154,3 +154,58 @@ def test_a_paced_replay_shows_what_it_would_send(service):
         stored(service, [fix(0)], speed=60).output(gs.outputs.Webhook(url, body={"text": "{id}", "key": "${NOT_SET}"}))
         service.run()
     assert (accepted, service.withheld()["message"].tolist()) == ([], ['{"text":"a","key":"${NOT_SET}"}'])
+
+
+def slowly(body):
+    time.sleep(0.05)
+    return 200
+
+
+def test_a_slow_output_is_mended_without_waiting_for_its_rows(service):
+    stream, flow = live(service)
+    with hook(slowly) as (slow, first), hook() as (quick, rest):
+        flow.output(gs.outputs.Webhook(slow), name="out")
+        service.start()
+        stream.emit([fix(n, n=n) for n in range(200)])
+        until(lambda: len(first) > 45)
+        flow.output(gs.outputs.Webhook(quick, batch=100), name="out")
+        service.start()
+        service.flush()
+    assert 0 < len(rest) < 5
+    assert sent(first) + [row["n"] for each in rest for row in each["json"]] == list(range(200))
+
+
+def test_nothing_more_is_sent_once_the_rows_are_given_up(service):
+    stream, flow = live(service)
+    with hook(slowly) as (url, accepted):
+        flow.output(gs.outputs.Webhook(url))
+        service.start()
+        stream.emit([fix(n, n=n) for n in range(400)])
+        until(lambda: accepted)
+        service.stop(drain=False)
+        assert not [each for each in threading.enumerate() if each.name == "geostreamz output: webhook"]
+        assert len(accepted) < 40
+
+
+def test_one_failure_during_a_stop_costs_no_row(service):
+    stream, flow = live(service)
+    failures = [503]
+    with hook(lambda body: failures.pop() if body["n"] == 8 and failures else slowly(body)) as (url, accepted):
+        flow.output(gs.outputs.Webhook(url))
+        service.start()
+        stream.emit([fix(n, n=n) for n in range(10)])
+        service.stop()
+    assert sent(accepted) == list(range(10))
+
+
+def test_waiting_rows_are_cut_anew_for_a_smaller_batch(service):
+    stream, flow = live(service)
+    with hook(lambda body: 503) as (wrong, _), hook() as (right, accepted):
+        flow.output(gs.outputs.Webhook(wrong, batch=100), name="out")
+        service.start()
+        stream.emit([fix(n, n=n) for n in range(5)])
+        until(lambda: "answered 503" in str(service.stats().loc["out", "error"]))
+        flow.output(gs.outputs.Webhook(right), name="out")
+        service.start()
+        service.stop()
+    assert sent(accepted) == list(range(5))
