@@ -87,6 +87,8 @@ def _explain(error: ValidationError, model: type[Options]) -> str:
         case "value_error":
             reason = str(problem["ctx"]["error"])
         case _:
-            given = repr(problem["input"])
+            field = model.model_fields.get(place)
+            secret = field is not None and "SecretStr" in str(field.annotation)
+            given = f"of the type {type(problem['input']).__name__}" if secret else repr(problem["input"])
             reason = f"{problem['msg'].replace('Input should', 'it should')}, not {given[:80]}."
     return f"{place}: {reason}" if place else reason

@@ -11,9 +11,12 @@ from geostreamz.locations import VARIABLE, expand_variables
 from geostreamz.messages import Error
 
 _SECRET_NAME = re.compile(
-    r"(?i)(.*[-_])?(authorization|cookie|token|secret|password|passwd|pwd|(api|app|access)?key|sig)"
+    r"(?i).*(authorization|cookie|token|secret|password|passwd|passphrase|pwd|signature|credentials?|(?-i:Key))"
+    r"|(.*[-_])?((api|app|access)?key|sig|auth|pass|jwt|appid)"
 )
 _PARAMETER = re.compile(r"[?&]([^=&]+)=([^&]*)|://[^/@:]*(:)([^/]*)@")
+# A token in the place of a web user's name, or a password with a slash that is not escaped.
+_ODD_LOGIN = re.compile(r"(?i)(http|ws)s?://[^/?:$]+@|\w+://[^/@:\[]*:(?!(\d*|\$\{\w+\})[/?@])[^/@]*/.*@")
 _SCHEME_AND_HOST = re.compile(r"^([^:/?]*://)?(?:[^/?]*@)?([^/?]*).*", re.DOTALL)
 _NAMES_A_VALUE = re.compile(r".*\$\{\w+\}.*|\{[^{}]+\}|")
 
@@ -51,7 +54,7 @@ def _address(value: Any) -> str | SecretStr:
     parts = [
         _guarded("password" if colon else name, word or each) for name, each, colon, word in _PARAMETER.findall(text)
     ]
-    return SecretStr(text) if any(isinstance(part, SecretStr) for part in parts) else text
+    return SecretStr(text) if _ODD_LOGIN.match(text) or any(isinstance(part, SecretStr) for part in parts) else text
 
 
 def _structure(value: Any, name: str = "") -> Any:

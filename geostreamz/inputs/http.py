@@ -2,11 +2,11 @@
 
 import asyncio
 from functools import partial
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from pydantic import StringConstraints, model_validator
+from pydantic import StringConstraints
 
 from geostreamz.formats.json import Json
 from geostreamz.formats.lots import Lot
@@ -27,11 +27,6 @@ class Http(Connector, WebListening):
     """What a request's body is. JSON may be one record, an array, or JSON Lines."""
     path: Annotated[str, StringConstraints(pattern=r"^/")] = "/"
     """The path that senders post to."""
-
-    @model_validator(mode="after")
-    def _is_not_exposed(self) -> Self:
-        self.check_exposure()
-        return self
 
     @property
     def claims(self) -> frozenset[str]:

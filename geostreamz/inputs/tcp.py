@@ -41,11 +41,13 @@ class Tcp(Client, Listening):
 
     @model_validator(mode="after")
     def _fits_its_mode(self) -> Self:
-        if self.mode == "server":
-            self.check_exposure()
-            if self.subscribe:
-                raise Error("subscribe: it is for mode: client.")
+        if self._listens and self.subscribe:
+            raise Error("subscribe: it is for mode: client.")
         return self
+
+    @property
+    def _listens(self) -> bool:
+        return self.mode == "server"
 
     @property
     def claims(self) -> frozenset[str]:

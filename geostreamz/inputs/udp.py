@@ -5,9 +5,7 @@ import contextlib
 import socket
 from functools import lru_cache
 from itertools import groupby
-from typing import Literal, Self
-
-from pydantic import model_validator
+from typing import Literal
 
 from geostreamz.formats.json_lines import JsonLines
 from geostreamz.formats.lots import Lot
@@ -29,11 +27,6 @@ class Udp(Connector, Binding):
     """The port to listen on."""
     format: AnyFormat = JsonLines()
     """What each datagram is."""
-
-    @model_validator(mode="after")
-    def _is_not_exposed(self) -> Self:
-        self.check_exposure()
-        return self
 
     @property
     def claims(self) -> frozenset[str]:

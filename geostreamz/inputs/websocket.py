@@ -1,13 +1,14 @@
 """Take records from the messages of WebSockets."""
 
 import asyncio
+import contextlib
 import json
 from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, Self
 
 from aiohttp import ClientWebSocketResponse, WebSocketError, WSCloseCode, WSMsgType, web
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from geostreamz.formats.json import Json
 from geostreamz.formats.lots import Lot
@@ -37,13 +38,20 @@ class WebSocket(Client, WebListening):
     headers: Pairs | None = None
     """Headers to connect with. Write a secret as ``${NAME}``."""
 
+    @field_validator("subscribe", mode="before")
+    @classmethod
+    def _as_mapping(cls, message: Any) -> Any:
+        """Read JSON that is given as text, so that a key in it is known for a secret."""
+        with contextlib.suppress(ValueError):
+            if isinstance(message, str) and message.lstrip().startswith("{"):
+                return json.loads(message)
+        return message
+
     @model_validator(mode="after")
     def _is_client_or_server(self) -> Self:
         check_url_or_port(self.url, self.port)
-        if self.port:
-            self.check_exposure()
-            if self.subscribe is not None or self.headers:
-                raise Error("subscribe and headers are for a url.")
+        if self.port and (self.subscribe is not None or self.headers):
+            raise Error("subscribe and headers are for a url.")
         return self
 
     @property

@@ -29,7 +29,7 @@ from geostreamz.graph.secrets import revealed
 from geostreamz.graph.templates import Template
 from geostreamz.locations import VARIABLE, expand_variables
 from geostreamz.messages import Error, about
-from geostreamz.resources.listening import Port, is_loopback, port_number
+from geostreamz.resources.listening import Host, Port, is_loopback, port_number
 from geostreamz.resources.tls import TlsOption, client_context
 
 _ADDRESS = re.compile(r"(?!.*=\?)[\w.!#$&'*+/=?^`|~-]+@[\w-]+(\.[\w-]+)*", re.ASCII)
@@ -44,7 +44,7 @@ class Email(Sender):
     """Send a mail for each event, through an SMTP server, up to a ceiling."""
 
     type: Literal["email"] = "email"
-    host: str
+    host: Host
     """The SMTP server."""
     sender: str
     """The address that the mail is from, as ``alerts@example.org`` or ``Harbor <alerts@example.org>``."""

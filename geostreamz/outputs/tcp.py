@@ -20,7 +20,7 @@ from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.graph.secrets import revealed
 from geostreamz.locations import expand_variables
 from geostreamz.outputs.sending import AsyncWriter, check_format
-from geostreamz.resources.listening import Port, port_number
+from geostreamz.resources.listening import Host, Port, port_number
 from geostreamz.resources.sockets import CHUNK, connect_tcp
 from geostreamz.resources.tls import TlsOption
 
@@ -33,7 +33,7 @@ class Tcp(Sender):
     type: Literal["tcp"] = "tcp"
     port: Port
     """The server's port."""
-    host: str = "127.0.0.1"
+    host: Host = "127.0.0.1"
     """The server's name or address."""
     format: AnyFormat = JsonLines()
     """What each line is. A CSV header is sent at the start of each connection."""

@@ -15,7 +15,7 @@ from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.locations import expand_variables
 from geostreamz.outputs.sending import check_format
-from geostreamz.resources.listening import Port, port_number
+from geostreamz.resources.listening import Host, Port, port_number
 
 
 class Udp(Sender):
@@ -24,7 +24,7 @@ class Udp(Sender):
     type: Literal["udp"] = "udp"
     port: Port
     """The port to send to."""
-    host: str = "127.0.0.1"
+    host: Host = "127.0.0.1"
     """The name or address to send to, which may be a broadcast address."""
     format: AnyFormat = JsonLines()
     """What each datagram is. CSV has no header."""

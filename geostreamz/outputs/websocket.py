@@ -45,8 +45,6 @@ class WebSocket(Sender, WebListening):
     @model_validator(mode="after")
     def _is_client_or_server(self) -> Self:
         check_url_or_port(self.url, self.port)
-        if self.port:
-            self.check_exposure()
         return self
 
     @property

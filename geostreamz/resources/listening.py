@@ -8,10 +8,10 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from aiohttp import web
-from pydantic import PlainValidator, SecretStr
+from pydantic import AfterValidator, PlainValidator, SecretStr, model_validator
 
 from geostreamz.graph.held import Names
 from geostreamz.graph.secrets import revealed
@@ -36,6 +36,15 @@ Port = Annotated[int | str, PlainValidator(_port, json_schema_input_type=int | s
 """A number, or ``${NAME}``."""
 
 
+def _host(host: str) -> str:
+    if "/" in host or "@" in host:  # not quoted, since a URL may hold a password
+        raise Error("it should be a name or an address alone, such as feed.example.org, and not a URL.")
+    return host
+
+
+Host = Annotated[str, AfterValidator(_host)]
+
+
 def port_number(port: int | str) -> int:
     """Return a port, with any variable read now."""
     return int(_port(expand_variables(str(port))))
@@ -52,15 +61,17 @@ def is_loopback(host: str) -> bool:
 class Binding(Options):
     """The options of an element that can take a port."""
 
-    host: str = "127.0.0.1"
+    host: Host = "127.0.0.1"
     """The address to listen on. Any but this machine's own needs a `token` or `allow_anyone`."""
     allow_anyone: bool = False
     """Listen on a public address with no token."""
 
-    def check_exposure(self) -> None:
+    @model_validator(mode="after")
+    def _is_not_exposed(self) -> Self:
         """Refuse to be open to the network by accident. A variable is judged when it is read."""
-        if not VARIABLE.search(self.host):
+        if self._listens and not VARIABLE.search(self.host):
             self._check_exposure(self.host)
+        return self
 
     def bound(self, port: int | str, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
         """Return a socket that is bound to the port, or say why there can be none."""
@@ -82,6 +93,10 @@ class Binding(Options):
             reason = "the host is not known" if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
             raise Error(f"cannot listen on {host}:{number}: {reason}.") from None
         return datagrams
+
+    @property
+    def _listens(self) -> bool:
+        return getattr(self, "port", None) is not None
 
     @property
     def _asks_who(self) -> bool:
@@ -106,6 +121,12 @@ class Listening(Binding):
         if self.token is not None and not revealed(self.token):
             raise Error("token: it is empty, which would let anyone in.")
         return None if self.token is None else revealed(self.token).encode()
+
+    def rehearse(self) -> None:
+        """Raise what listening would, short of taking the port."""
+        self._check_exposure(expand_variables(self.host))
+        self.secret()
+        self.listener_context()
 
     def listener_context(self) -> ssl.SSLContext | None:
         """Return the TLS context, if there is to be one."""

@@ -16,6 +16,7 @@ from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import revealed
 from geostreamz.messages import describe
 from geostreamz.options import Options
+from geostreamz.resources.listening import Host
 from geostreamz.resources.tls import TlsOption
 
 LONGEST_TOPIC = 65_535  # bytes
@@ -35,7 +36,7 @@ _ADVICE = {0x84: " Set version to 3.1.1."} | dict.fromkeys((0x86, 0x87), " Check
 class Broker(Options):
     """The options that say how to reach a broker."""
 
-    host: str
+    host: Host
     """The broker's name or address."""
     port: Annotated[int, Bounds(ge=1, le=65_535)] | None = None
     """Its port. 1883 unless set, or 8883 with TLS."""

@@ -6,6 +6,7 @@ from functools import partial
 
 from geostreamz.graph.input import LiveInput
 from geostreamz.messages import about
+from geostreamz.resources.listening import Listening
 from geostreamz.runtime.cast import Cast, Succession
 from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.plan import Plan, Planned
@@ -36,6 +37,9 @@ class Newcomers:
                 self.senders[name] = sender(planned)
                 with about(f"output {name}"):
                     await self._worker.do(self.senders[name].connect)
+            elif planned.sends and is_new and isinstance(element, Listening):
+                with about(f"output {name}"):
+                    await self._worker.do(element.rehearse)
         for name, planned in self._plan.items():
             if isinstance(planned.placed.element, LiveInput) and name not in self._heirs.feeds:
                 self.feeds[name] = feed(planned)

@@ -2,11 +2,10 @@
 
 import json
 from contextlib import AsyncExitStack
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import shapely
 from aiohttp import WSMsgType, web
-from pydantic import model_validator
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
@@ -40,11 +39,6 @@ class StreamService(Sender, WebListening):
     """The kind of geometry. It is needed unless the flow holds nothing but points."""
     public_url: str | None = None
     """The service's URL as subscribers see it, if a proxy stands before it."""
-
-    @model_validator(mode="after")
-    def _is_not_exposed(self) -> Self:
-        self.check_exposure()
-        return self
 
     @property
     def destination(self) -> str:
