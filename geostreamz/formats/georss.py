@@ -3,7 +3,9 @@
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from pathlib import Path
 from typing import Any, Literal
 
 from geostreamz.events.definition import Definition
@@ -56,14 +58,19 @@ class GeoRss(Format):
                 raise Error(f"{path.name} is not RSS or Atom: its root is <{open_now[0].name}>. Try the format 'xml'.")
             return open_now[-1].name in ("item", "entry")
 
+        # With no definition an item stays as it came, so that a poll knows it when it comes again.
+        needs_time = definition and definition.time == "time" and not isinstance(path, Path)
+        arrival = datetime.now(UTC) if needs_time else None
         with opened(path) as source:
             for found, texts, positions in in_parts(elements(source, path.name, is_item)):
                 flat = Flattener(definition, (item for item, _ in found))
-                records = [_record(item, flat, definition) for item, _ in found]
+                records = [_record(item, flat, definition, arrival) for item, _ in found]
                 yield replace(raw_fixed(records, _ITEM, definition, positions, texts), progress=source.progress)
 
 
-def _record(item: Element, flat: Flattener, definition: Definition | None) -> dict[str, Any] | Error:
+def _record(
+    item: Element, flat: Flattener, definition: Definition | None, arrival: datetime | None
+) -> dict[str, Any] | Error:
     # An extension may have a title of its own, so the feed's own elements come first.
     ordered = replace(item, children=sorted(item.children, key=lambda child: child.namespace != item.namespace))
     sources = {name: ordered.find(*names) for name, names in _SOURCES.items()}
@@ -78,7 +85,7 @@ def _record(item: Element, flat: Flattener, definition: Definition | None) -> di
     used = {id(each) for each in sources.values() if each and each.name not in asked}
     others = flat.record(replace(item, children=[c for c in item.children if id(c) not in used and not is_place(c)]))
     record = dict.fromkeys(_ITEM.fields) | texts
-    record |= {"id": texts["id"] or link, "link": link, "time": _time(texts["time"]), "geometry": shape}
+    record |= {"id": texts["id"] or link, "link": link, "time": _time(texts["time"]) or arrival, "geometry": shape}
     return record | {f"item.{name}" if name in record else name: value for name, value in others.items()}
 
 

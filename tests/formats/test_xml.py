@@ -111,3 +111,10 @@ def test_gpx(saved, read):
     ]
     assert len(read(path, Gpx().definition, Gpx(points="track")).rows) == 2
     assert gs.Definition.infer(saved('<gpx><wpt lat="1" lon="2"/></gpx>', "untimed.gpx")).time is None
+
+
+def test_a_live_item_with_no_date_gets_the_time_at_which_it_came(sent):
+    before, feed = datetime.now(UTC), "<rss><channel><item><guid>a</guid></item></channel></rss>"
+    result = sent("georss", [feed], GeoRss().definition)
+    assert before <= result.rows[0]["time"] <= datetime.now(UTC)
+    assert result.lots[0].records()[0]["time"] is None  # which is what a poll compares
