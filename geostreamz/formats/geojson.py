@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, BinaryIO, Literal
@@ -17,13 +18,13 @@ from geostreamz.events.field import WGS84, crs_name
 from geostreamz.events.geometries import as_shapes, as_wkb
 from geostreamz.events.texts import as_json, as_json_objects
 from geostreamz.formats.decoding import Decoder
-from geostreamz.formats.features import geometry_name, raw_features
+from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.json_decoders import FeatureDecoder
-from geostreamz.formats.json_text import Document, Record, in_parts
+from geostreamz.formats.json_text import Document, LookAhead, Record, in_parts
 from geostreamz.formats.positions import geometry_column
-from geostreamz.formats.raw import Raw
+from geostreamz.formats.raw import Raw, check_same_crs
 from geostreamz.formats.text_format import TextEncoder, TextFormat
 from geostreamz.messages import Error
 
@@ -40,14 +41,22 @@ class GeoJson(TextFormat):
         return FeatureDecoder(self, _bare_features)
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
-        name = geometry_name(definition)
-        members: dict[str, Any] = {}
-        with opened(path, self.encoding) as source:
-            for features, texts, positions in in_parts(_features(Document(source, path.name), members, path)):
-                records, crs = [_record(feature, name) for feature in features], _stated_crs(members)
-                yield replace(
-                    raw_features(records, definition, positions, texts, crs, path.name), progress=source.progress
-                )
+        reader = _Reader(definition)
+        with opened(path, self.encoding) as source, closing(LookAhead(path, self.encoding, Document.outline)) as ahead:
+            found = reader.records(Document(source, path.name), ahead if self._mentions_crs(path) else None)
+            for records, texts, positions in in_parts(found):
+                raw = raw_features(records, definition, positions, texts, reader.crs, path.name)
+                yield replace(raw, progress=source.progress)
+
+    def _mentions_crs(self, path: Readable) -> bool:
+        """Most files have no ``crs``, and a search of the bytes spares them a second parse."""
+        with suppress(Error), opened(path, self.encoding) as source:  # the reading itself will come to any fault
+            before = b""
+            while block := source.read():
+                if b'"crs"' in before + block:
+                    return True
+                before = block[-4:]
+        return False
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
         properties = {name: field for name, field in definition.fields.items() if name != definition.geometry}
@@ -75,25 +84,53 @@ def _bare_features(features: Sequence[Record], definition: Definition | None) ->
     return raw_features(records, definition, np.arange(1, len(records) + 1), [text for _, text in features], None)
 
 
-def _features(document: Document, members: dict[str, Any], path: Readable) -> Iterator[Record]:
-    """Yield the features, and put the collection's other members in `members` as they come."""
-    if document.peek() == "[":
-        yield from document.items()
-    while document.peek():
-        found, texts = False, []
-        for key in document.members():
-            if key == "features":
+class _Reader:
+    """Makes records of features, and holds them all to one CRS: the definition's, or else the first stated."""
+
+    def __init__(self, definition: Definition | None) -> None:
+        self._definition, self._name = definition, geometry_name(definition)
+        self.crs: str | None = None
+
+    def records(self, document: Document, ahead: LookAhead | None) -> Iterator[Record]:
+        """Yield the records of a document. `ahead` is for a collection that states its CRS after its features."""
+        number = 0
+        while start := document.peek():
+            number += 1
+            if start == "[":
+                yield from ((self._checked(feature), text) for feature, text in document.items())
+                continue
+            members, texts, found = dict[str, Any](), [], False
+            for key in document.members():
+                if key != "features":
+                    members[key], text = document.value()
+                    texts.append(f'"{key}":{text}')
+                    continue
+                if ahead and "crs" not in members:
+                    with suppress(Error):  # the features before a fault are still read
+                        members = ahead.at(number) or members
                 found = True
-                yield from document.items()
-            else:
-                members[key], text = document.value()
-                texts.append(f'"{key}":{text}')
-        if not found:
-            if members.get("type") != "Feature":
-                raise Error(f"{path.name} is not GeoJSON: it has no 'features'. Try the format 'json'.")
-            broken = [value for value in members.values() if isinstance(value, Error)]
-            yield broken[0] if broken else dict(members), f"{{{','.join(texts)}}}"
-            members.clear()
+                self._heed(members, document.name)
+                yield from ((self._checked(feature), text) for feature, text in document.items())
+            if not found:
+                if members.get("type") != "Feature":
+                    raise Error(f"{document.name} is not GeoJSON: it has no 'features'. Try the format 'json'.")
+                broken = [value for value in members.values() if isinstance(value, Error)]
+                yield broken[0] if broken else self._checked(members), f"{{{','.join(texts)}}}"
+
+    def _heed(self, members: Any, name: str) -> None:
+        if not isinstance(members, dict) or "crs" not in members:
+            return
+        crs = _stated_crs(members)
+        check_same_crs(crs, feature_crs(self._definition) if self._definition else self.crs, name)
+        self.crs = self.crs or crs
+
+    def _checked(self, feature: Any) -> Any:
+        try:
+            self._heed(feature, "geometry")
+            self._heed(isinstance(feature, dict) and feature.get("geometry"), "geometry")
+        except Error as error:
+            return error
+        return _record(feature, self._name)
 
 
 def _record(feature: Any, name: str) -> Any:

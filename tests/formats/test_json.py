@@ -126,3 +126,23 @@ def test_a_legacy_crs_member_is_heeded(saved):
     assert Definition.infer(path).crs == "EPSG:2263"
     with pytest.raises(Error, match="is in the CRS EPSG:2263, but the definition says EPSG:4326"):
         GeoJson().check(path, Definition(fields={"at": "geometry"}, geometry="at"))
+
+
+FEET = {"type": "name", "properties": {"name": "EPSG:2263"}}
+PLACE = Definition(fields={"at": "geometry"}, geometry="at")
+
+
+def test_a_crs_after_many_features_is_heeded(saved):
+    path = saved(json.dumps({"features": [feature(1, 2)] * 25_000, "crs": FEET}), "a.geojson")
+    assert Definition.infer(path).crs == "EPSG:2263"
+    with pytest.raises(Error, match="is in the CRS EPSG:2263"):
+        GeoJson().check(path, PLACE)
+
+
+def test_a_feature_or_a_geometry_in_another_crs_is_rejected_alone(sent):
+    inner = feature(1, 2)
+    inner["geometry"]["crs"] = FEET
+    messages = [json.dumps(feature(1, 2, crs=FEET)), collection(feature(3, 4), inner, feature(1, 2, crs=FEET))]
+    result = sent("geojson", messages, PLACE)
+    assert [row["at"].x for row in result.rows] == [3]
+    assert ["EPSG:2263" in reason for reason in result.reasons] == [True] * 3
