@@ -90,6 +90,10 @@ class Format(Options):
         """Return what reads the messages or the bytes of one connection."""
         return Decoder(self)
 
+    def decoder_for(self, sender: str | None) -> Decoder:
+        """Do as `decoder` on a listener, where only `sender` may tell whose the records are."""
+        return self.decoder()
+
     def as_document(self, data: pa.RecordBatch, definition: Definition) -> bytes:
         """Return rows as one whole document."""
         encoder = self.encoder(definition, sink := io.BytesIO())

@@ -43,7 +43,7 @@ class Nmea(Format):
     fixes: Literal["RMC", "GGA"] = "RMC"
     """The sentence that is a GPS fix, where a receiver sends both."""
     track: str | None = None
-    """The track id of GPS fixes. The source in their tag block, or else ``gps``, unless set."""
+    """The track id of GPS fixes. Unless set, their tag block's source, a listener's sender, or ``gps``."""
 
     suffixes = (".nmea", ".ais")
     media_type = "text/plain"
@@ -54,9 +54,12 @@ class Nmea(Format):
         return _REPORT
 
     def decoder(self) -> Decoder:
+        return self.decoder_for(None)
+
+    def decoder_for(self, sender: str | None) -> Decoder:
         for module in ("pyais", "pynmea2"):
             needed(module, "feeds")
-        return _NmeaDecoder(self)
+        return _NmeaDecoder(self, sender)
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
         reader = _Reader(self, live=not isinstance(path, Path))
@@ -74,8 +77,8 @@ class Nmea(Format):
 class _Reader:
     """Reads the lines of one file or connection. On a `live` one, a record with no time gets the present."""
 
-    def __init__(self, format: Nmea, *, live: bool) -> None:
-        self._format, self._live = format, live
+    def __init__(self, format: Nmea, sender: str | None = None, *, live: bool) -> None:
+        self._format, self._sender, self._live = format, sender, live
         self._announced: datetime | None = None
 
     @cached_property
@@ -84,7 +87,7 @@ class _Reader:
 
     @cached_property
     def _gps(self) -> GpsReader:
-        return GpsReader(self._format.fixes, self._format.track, live=self._live)
+        return GpsReader(self._format.fixes, self._format.track, self._sender, live=self._live)
 
     def take(self, lines: Iterable[bytes]) -> Iterator[Record]:
         return map(self._filled, (record for line in lines if line.strip() for record in self._of_line(line.strip())))
@@ -122,9 +125,9 @@ def _announced_time(fields: Sequence[str]) -> datetime:
 
 
 class _NmeaDecoder(Decoder):
-    def __init__(self, format: Nmea) -> None:
+    def __init__(self, format: Nmea, sender: str | None) -> None:
         super().__init__(format)
-        self._reader = _Reader(format, live=True)
+        self._reader = _Reader(format, sender, live=True)
 
     def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
         return _lots(self._reader.take(line for message in messages for line in message.splitlines()), definition)

@@ -16,9 +16,9 @@ _DAY = timedelta(days=1)
 class GpsReader:
     """Gives a record for each `wanted` sentence, RMC or GGA, or for the other kind while no such has come."""
 
-    def __init__(self, wanted: str, track: str | None, *, live: bool) -> None:
+    def __init__(self, wanted: str, track: str | None, sender: str | None, *, live: bool) -> None:
         self._pynmea2 = needed("pynmea2", "feeds")
-        self._wanted, self._track, self._live = wanted, track, live
+        self._wanted, self._track, self._sender, self._live = wanted, track, sender, live
         self._has_wanted = self._has_other = False
         self._held: list[Record] = []
         self._dated: datetime | None = None
@@ -55,7 +55,7 @@ class GpsReader:
         fix = self._pynmea2.parse(sentence.text)
         day = fix.datestamp if sentence.kind != "GGA" and all(sentence.fields[1:2]) else None
         record = {
-            "id": self._track or sentence.tags.get("s") or "gps",
+            "id": self._track or sentence.tags.get("s") or self._sender or "gps",
             "time": self._time(fix.timestamp, day, sentence.time),
             "sentence": sentence.kind,
             "source": sentence.tags.get("s"),

@@ -48,7 +48,7 @@ class Http(Connector, WebListening):
             status, reason = _explained(error)
             reception.hand_over([Lot.refusing(f"a request from {request.remote}", reason)])
             return _error(status, reason)
-        decoder = self.format.decoder()
+        decoder = self.format.decoder_for(request.remote)
         lots = [*decoder.messages([body], reception.definition), *decoder.end(reception.definition)]
         await reception.take(lots)
         raws = [lot.raw(reception.definition) for lot in lots]

@@ -14,6 +14,7 @@ from geostreamz.formats.json_lines import JsonLines
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.links import LinkError
 from geostreamz.inputs.connector import SILENCE_OF_A_SOCKET, Client, Reception
+from geostreamz.inputs.senders import Senders
 from geostreamz.locations import expand_variables
 from geostreamz.messages import Error
 from geostreamz.resources.listening import Listening, Port, port_number
@@ -61,6 +62,7 @@ class Tcp(Client, Listening):
         if self.mode == "client":
             return await super().begin(reception)
         secret, context, writers = self.secret(), self.listener_context(), set[asyncio.StreamWriter]()
+        senders = Senders()
 
         async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             writers.add(writer)
@@ -71,7 +73,8 @@ class Tcp(Client, Listening):
                 elif secret is not None and not await _gives(secret, reader):
                     reception.intake.notify("a sender was turned away: its first line was not the token.")
                 else:
-                    await self._read(reader, writer.transport, reception)
+                    with senders.named((writer.get_extra_info("peername") or [None])[0]) as sender:
+                        await self._read(reader, writer.transport, reception, sender)
             except (OSError, asyncio.CancelledError):  # asyncio would log either as a fault
                 pass
             finally:
@@ -96,9 +99,13 @@ class Tcp(Client, Listening):
             writer.close()
 
     async def _read(
-        self, reader: asyncio.StreamReader, connection: asyncio.WriteTransport, reception: Reception
+        self,
+        reader: asyncio.StreamReader,
+        connection: asyncio.WriteTransport,
+        reception: Reception,
+        sender: str | None = None,
     ) -> None:
-        decoder, cut = self.format.decoder(), True
+        decoder, cut = self.format.decoder_for(sender), True
         try:
             chunk = await reader.read(CHUNK)
             if self.mode == "server" and (_WEB_REQUEST.match(chunk) or chunk.startswith(_TLS_HELLO)):

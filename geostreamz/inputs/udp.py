@@ -42,7 +42,7 @@ class Udp(Connector, Binding):
 
     async def _read(self, port: socket.socket, reception: Reception) -> None:
         # A format may remember a header, or the first part of a sentence, which belong to one sender.
-        decoder_of = lru_cache(_SENDERS_REMEMBERED)(lambda sender: self.format.decoder())
+        decoder_of = lru_cache(_SENDERS_REMEMBERED)(self.format.decoder_for)
         while True:
             datagrams = [await asyncio.get_running_loop().sock_recvfrom(port, _LONGEST_DATAGRAM)]
             with contextlib.suppress(BlockingIOError):

@@ -16,6 +16,7 @@ from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import Address, Pairs, Structure, revealed_structure
 from geostreamz.inputs.connector import SILENCE_OF_A_SOCKET, Client, Reception
+from geostreamz.inputs.senders import Senders
 from geostreamz.messages import Error
 from geostreamz.resources.listening import LONGEST_MESSAGE, Port, WebListening
 from geostreamz.resources.sockets import check_url_or_port, connect_websocket
@@ -65,7 +66,7 @@ class WebSocket(Client, WebListening):
     async def begin(self, reception: Reception) -> None:
         if self.port is None:
             return await super().begin(reception)
-        await self.serve_web(self.port, partial(self._serve, reception), reception.exits)
+        await self.serve_web(self.port, partial(self._serve, reception, Senders()), reception.exits)
         return reception.connected()
 
     async def receive(self, reception: Reception) -> None:
@@ -78,19 +79,23 @@ class WebSocket(Client, WebListening):
             await self._read(connection, reception)
             raise LinkError(f"the other side closed the connection, with the code {connection.close_code}.")
 
-    async def _serve(self, reception: Reception, request: web.Request) -> web.StreamResponse:
+    async def _serve(self, reception: Reception, senders: Senders, request: web.Request) -> web.StreamResponse:
         # With compression, a few packets could fill the memory before any limit is looked at.
         connection = web.WebSocketResponse(max_msg_size=LONGEST_MESSAGE, compress=False, timeout=1)
         if not connection.can_prepare(request):
             return web.Response(status=426, text="This port takes WebSockets.\n", headers={"Upgrade": "websocket"})
         await connection.prepare(request)
-        await self._read(connection, reception)
+        with senders.named(request.remote) as sender:
+            await self._read(connection, reception, sender)
         return connection
 
     async def _read(
-        self, connection: "ClientWebSocketResponse[Any] | web.WebSocketResponse[Any]", reception: Reception
+        self,
+        connection: "ClientWebSocketResponse[Any] | web.WebSocketResponse[Any]",
+        reception: Reception,
+        sender: str | None = None,
     ) -> None:
-        decoder, messages = self.format.decoder(), list[bytes]()
+        decoder, messages = self.format.decoder_for(sender), list[bytes]()
 
         def flush() -> None:
             if messages:

@@ -1,11 +1,17 @@
+import asyncio
+import socket
 from datetime import UTC, datetime, timedelta
 from functools import reduce
 from operator import xor
 
+import aiohttp
 import pytest
 
 import geostreamz as gs
 from geostreamz.formats import Nmea
+from tests.connectors.wires import connect, fetch, listening
+from tests.scenes import until
+from tests.servers import free_port
 
 pyais = pytest.importorskip("pyais")
 REPORT = Nmea().definition
@@ -92,3 +98,42 @@ def test_gga_alone_takes_its_date_across_midnight(streamed):
     result = streamed(Nmea(track="van"), "\n".join(lines), REPORT)
     assert [(row["id"], row["time"].year) for row in result.rows] == [("van", 2019), ("van", 2020)]
     assert result.refused == lines[-1:]
+
+
+def ids(memory, count):
+    until(lambda: len(memory.to_pandas()) >= count)
+    return sorted(memory.to_pandas()["id"])
+
+
+def test_receivers_connected_at_one_time_are_two_tracks(service):
+    memory = listening(service, gs.inputs.Tcp(port=(port := free_port()), format="nmea"), None)
+    with connect(port) as one, connect(port) as other:
+        for connection in (one, other):
+            connection.sendall(f"{rmc('120000')}\n".encode())
+        assert ids(memory, 2) == ["127.0.0.1", "127.0.0.1 #2"]
+
+
+def test_receivers_on_websockets_are_two_tracks(service):
+    memory = listening(service, gs.inputs.WebSocket(port=(port := free_port()), format="nmea"), None)
+
+    async def send():
+        url = f"ws://127.0.0.1:{port}"
+        async with aiohttp.ClientSession() as session, session.ws_connect(url) as one, session.ws_connect(url) as other:
+            for connection in (one, other):
+                await connection.send_str(rmc("120000"))
+
+    asyncio.run(send())
+    assert ids(memory, 2) == ["127.0.0.1", "127.0.0.1 #2"]
+
+
+def test_a_datagram_is_named_by_its_sender(service):
+    memory = listening(service, gs.inputs.Udp(port=(port := free_port()), format="nmea"), None)
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.sendto(rmc("120000").encode(), ("127.0.0.1", port))
+    assert ids(memory, 1) == ["127.0.0.1"]
+
+
+def test_a_post_is_named_by_its_sender_unless_it_has_a_source(service):
+    memory = listening(service, gs.inputs.Http(port=(port := free_port()), format="nmea"), None)
+    fetch(f"http://127.0.0.1:{port}", f"{rmc('120000')}\n\\{summed('s:van')}\\{rmc('120001')}".encode())
+    assert ids(memory, 2) == ["127.0.0.1", "van"]
