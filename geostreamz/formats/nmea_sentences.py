@@ -11,7 +11,7 @@ from geostreamz.messages import Error
 
 LONGEST_LINE = 1000
 _LINE = re.compile(
-    r"(?P<logged>[-+0-9T:.Z ]*?)[,;\s]*(?:\\(?P<tags>[^\\*]*)\*(?P<tags_sum>[0-9A-Fa-f]{2})\\)?"
+    r"(?P<logged>[-+0-9T:.Z ]*+)[,;\s]*+(?:\\(?P<tags>[^\\*]*)\*(?P<tags_sum>[0-9A-Fa-f]{2})\\)?"
     r"(?P<sentence>[!$](?P<body>[^*!$]*)\*(?P<sum>[0-9A-Fa-f]{2}))(?P<after>,[^!$]*)?"
 )
 _EPOCH = re.compile(r"[0-9]{9,13}(?:\.[0-9]+)?")
@@ -44,7 +44,7 @@ def read_sentence(line: bytes) -> Sentence:
         if stated and (checksum := reduce(xor, text.encode(), 0)) != int(stated, 16):
             raise Error(f"the checksum is {stated}, but the text before it gives {checksum:02X}.")
     tags = {key: value for key, _, value in (each.partition(":") for each in (found["tags"] or "").split(","))}
-    stamps = tags.get("c", ""), found["logged"], (found["after"] or "").rpartition(",")[2]
+    stamps = tags.get("c", ""), found["logged"].strip(), (found["after"] or "").rpartition(",")[2]
     time = next(filter(None, map(_time, filter(None, stamps))), None)
     return Sentence(found["sentence"], found["body"].split(","), tags, time)
 

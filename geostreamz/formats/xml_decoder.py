@@ -27,7 +27,8 @@ class XmlDecoder(Decoder):
     def stream(self, chunk: bytes, definition: Definition | None) -> list[Lot]:
         self._rest += chunk
         documents: list[bytes] = []
-        while self._step(documents):
+        # No document ends without this mark, and a long tag would be searched anew for each chunk.
+        while b">" in chunk and self._step(documents):
             pass
         lots = self.messages(documents, definition)
         if len(self._rest) > LONGEST_RECORD:

@@ -137,3 +137,9 @@ def test_a_post_is_named_by_its_sender_unless_it_has_a_source(service):
     memory = listening(service, gs.inputs.Http(port=(port := free_port()), format="nmea"), None)
     fetch(f"http://127.0.0.1:{port}", f"{rmc('120000')}\n\\{summed('s:van')}\\{rmc('120001')}".encode())
     assert ids(memory, 2) == ["127.0.0.1", "van"]
+
+
+def test_padding_after_a_loggers_stamp(sent):
+    (line,) = pyais.encode_dict({"type": 1, "mmsi": 1})
+    result = sent("nmea", [f"2020-01-01 12:00:00   ; {line}", f"1{' ' * 990}x"], REPORT)
+    assert ([row["time"] for row in result.rows], len(result.refused)) == ([NOON], 1)

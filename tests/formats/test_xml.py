@@ -118,3 +118,8 @@ def test_a_live_item_with_no_date_gets_the_time_at_which_it_came(sent):
     result = sent("georss", [feed], GeoRss().definition)
     assert before <= result.rows[0]["time"] <= datetime.now(UTC)
     assert result.lots[0].records()[0]["time"] is None  # which is what a poll compares
+
+
+def test_a_tag_that_spans_many_chunks(streamed):
+    result = streamed("xml", f'<bus id="{"a" * 50_000}" x="1"/><bus id="b" x="2"/>', BUS)
+    assert [(len(row["id"]), row["x"]) for row in result.rows] == [(50_000, 1), (1, 2)]
