@@ -15,6 +15,7 @@ from geostreamz.graph.links import LinkError
 from geostreamz.messages import Error
 
 MOST_BYTES = 64 << 20
+UNSENDABLE = "a header or the token has a line break in it, or there is a login both in the URL and in a header."
 _PASSING = {408, 425, 429, 500, 502, 503, 504}
 
 
@@ -96,6 +97,10 @@ async def request(
         raise RequestError(str(explained), passing=explained.passing) from None
     except aiohttp.ClientError as error:
         raise RequestError(f"the request to {host} failed: {type(error).__name__}.", passing=True) from None
+    except Error:
+        raise
+    except ValueError:
+        raise RequestError(UNSENDABLE, passing=False) from None
 
 
 def json_of(answer: Answer, url: URL) -> Any:

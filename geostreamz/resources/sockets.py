@@ -14,7 +14,7 @@ from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import as_written, revealed
 from geostreamz.locations import VARIABLE, expand_variables
 from geostreamz.messages import Error
-from geostreamz.resources.http import new_session
+from geostreamz.resources.http import UNSENDABLE, new_session
 from geostreamz.resources.listening import LONGEST_MESSAGE
 from geostreamz.resources.tls import Tls, client_context
 
@@ -77,10 +77,16 @@ async def connect_websocket(
 
     try:
         async with new_session(1, client_context(tls), middlewares=[same_origin]) as session:
-            async with asyncio.timeout(_SECONDS_TO_CONNECT):
-                connection = await session.ws_connect(
-                    address, headers=sent, max_msg_size=LONGEST_MESSAGE, timeout=aiohttp.ClientWSTimeout(ws_close=1)
-                )
+            closing = aiohttp.ClientWSTimeout(ws_close=1)
+            try:
+                async with asyncio.timeout(_SECONDS_TO_CONNECT):
+                    connection = await session.ws_connect(
+                        address, headers=sent, max_msg_size=LONGEST_MESSAGE, timeout=closing
+                    )
+            except (Error, OSError, aiohttp.ClientError):
+                raise
+            except ValueError:
+                raise LinkError(UNSENDABLE, passing=False) from None
             async with connection:
                 yield connection
     except aiohttp.WSServerHandshakeError as error:

@@ -3,6 +3,7 @@
 import pytest
 
 import geostreamz as gs
+from tests.connectors.test_webhook import hook
 from tests.scenes import FIX
 from tests.servers import free_port
 
@@ -58,3 +59,14 @@ def test_a_mistake_in_guarding_a_server_leaves_the_running_one(service, server, 
     with pytest.raises(gs.Error, match="NOT_SET|needs a certificate"):
         service.start()
     assert service.stats().loc["out", "health"] == "connected"
+
+
+@pytest.mark.parametrize(("source", "scheme"), [(gs.inputs.Poll, "http"), (gs.inputs.WebSocket, "ws")])
+@pytest.mark.parametrize(("login", "header"), [("", "Bearer sesame\n"), ("me:sesame@", "Bearer sesame")])
+def test_a_header_that_cannot_be_sent_gives_a_message(service, source, scheme, login, header):
+    with hook() as (url, _):
+        feed = source(url.replace("http://", f"{scheme}://{login}"), headers={"Authorization": header})
+        service.input(feed, FIX).output(gs.outputs.Memory(last=1))
+        with pytest.raises(gs.Error, match="has a line break") as raised:
+            service.start()
+    assert "sesame" not in str(raised.value)
