@@ -67,6 +67,8 @@ class SendingRunner(OutputRunner):
         """Try once more, and then reject what waits. Any thread may call this."""
         if hurried != self._hurried:
             self._hurried, self._gave_up = hurried, False
+            if self._next_try == float("inf"):  # it gave up for an edit that was then interrupted
+                self._next_try = 0.0
         self._stirred.set()
 
     def abandon(self) -> None:
