@@ -75,6 +75,7 @@ def test_a_token_is_made_and_renewed(service, layer):
     layer.secured = True
     memory = polling(service, layer, username="me", password="hunter2", incremental="id")
     layer.tokens.clear()
+    until(lambda: layer.sign_ins > 1)  # a query that is already let in could find the row
     layer.add(id="a")
     until(lambda: values(memory, "id") == ["a"])
     assert layer.sign_ins == 2
