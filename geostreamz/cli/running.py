@@ -1,5 +1,6 @@
 """Run services in a terminal: progress, signals, the closing counts and the exit code."""
 
+import gc
 import json
 import signal
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ def run_services(services: Sequence[gs.Service], stats: Path | None, send: bool)
     try:
         for service in services:
             service.start(send=send)
+        settle_memory()
         _follow(services, signals)
     finally:
         for service in services:
@@ -39,6 +41,11 @@ def run_services(services: Sequence[gs.Service], stats: Path | None, send: bool)
     if any(service.status == "failed" for service in services):
         return 1
     return 128 + signal.SIGINT if signals.received == signal.SIGINT else 0
+
+
+def settle_memory() -> None:
+    """Keep the garbage collector from walking all that is loaded, which stops a service for 0.1 s or more each time."""
+    gc.freeze()
 
 
 class _Signals:

@@ -22,6 +22,9 @@ Feed = StoredFeed | LiveFeed
 
 _HEARTBEAT_SECONDS = 0.1
 _PACED_SECONDS = 0.02
+# Back to back, tiny ticks would use a whole core and keep the GIL from the inputs and outputs, which delays each row.
+_LEAST_TICK_SECONDS = 0.004
+_FEW_ROWS = 1_000
 
 
 class Group:
@@ -53,6 +56,8 @@ class Group:
             async with self._turn:
                 rest = await self._tick()
             await (self._arrivals.sleep(rest) if rest else asyncio.sleep(0))
+            if 0 < sum(feed.meter.queued for feed in self._live.values()) < _FEW_ROWS:
+                await asyncio.sleep(self._last_tick + _LEAST_TICK_SECONDS - time.monotonic())
 
     async def flush(self) -> None:
         """Push the live records and the updates that have arrived by now, or by the pause."""
