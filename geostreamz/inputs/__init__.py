@@ -7,6 +7,7 @@ from geostreamz.inputs.feature_layer import FeatureLayer
 from geostreamz.inputs.file import File
 from geostreamz.inputs.folder.input import Folder
 from geostreamz.inputs.frame import Frame
+from geostreamz.inputs.generator.movers import Movers
 from geostreamz.inputs.http import Http
 from geostreamz.inputs.kafka import Kafka
 from geostreamz.inputs.mqtt import Mqtt
@@ -33,6 +34,7 @@ __all__ = [
     "LinkError",
     "LiveInput",
     "Login",
+    "Movers",
     "Mqtt",
     "Paging",
     "Poll",

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
+import shapely
 from pydantic import SecretStr
 
 from geostreamz.events.definition import Definition
@@ -215,6 +216,8 @@ def _plain(value: Any) -> Any:
             return write_duration(value)
         case SecretStr() if VARIABLE.fullmatch(value.get_secret_value()):
             return value.get_secret_value()
+        case shapely.Geometry():
+            return shapely.to_wkt(value, rounding_precision=-1)
         case Field():
             return value.to_plain()
         case Options():

@@ -14,6 +14,7 @@ from geostreamz.graph.output import Output
 from geostreamz.graph.step import Step
 from geostreamz.locations import Location, relative_to
 from geostreamz.messages import Error, about, suggest
+from geostreamz.options import Options
 from geostreamz.resources.arcgis.fences import FenceLayer
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.building import build
@@ -45,7 +46,7 @@ def read_service_file(path: Path) -> tuple[str, list[Node]]:
         return str(document.get("name") or path.stem), nodes
 
 
-def options_of_type(model: type[Element], kind: type) -> list[str]:
+def options_of_type(model: type[Options], kind: type) -> list[str]:
     """Return the options that hold a `kind`. In a file they hold its name."""
     fields = model.model_fields.items()
     return [name for name, field in fields if kind in (field.annotation, *get_args(field.annotation))]
@@ -123,7 +124,23 @@ class _Reader:
             options[option] = _look_up(
                 self._definitions, options[option], f"{option}: there is no definition with fields"
             )
+        for option, value in options.items():
+            if isinstance(value, dict) and option in model.model_fields:
+                with about(option):
+                    options[option] = self._with_fences(model.model_fields[option].annotation, value)
         return model(**options)
+
+    def _with_fences(self, annotation: Any, options: dict[str, Any]) -> dict[str, Any]:
+        """Put geofences in place of their names in the options of an option, such as a generator's movers."""
+        options = dict(options)
+        for model in (annotation, *get_args(annotation)):
+            if isinstance(model, type) and issubclass(model, Options):
+                for option in options.keys() & options_of_type(model, Geofences):
+                    name = options[option]
+                    # Other text is a path or WKT.
+                    if isinstance(name, str) and (name in self._fences or not set(name) & set(".($")):
+                        options[option] = _look_up(self._fences, name, f"{option}: there are no geofences")
+        return options
 
     def _definition(self, name: str, source: Input, entry: Mapping[str, Any]) -> Definition | None:
         if entry.get("definition") is None:

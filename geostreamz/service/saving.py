@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import shapely
 from pydantic import SecretStr
 
 from geostreamz.events.definition import Definition
@@ -123,6 +124,8 @@ class _Writer:
                 return plain["type"] if list(plain) == ["type"] else plain
             case Geofences():
                 return self._geofences(value, placed)
+            case shapely.Geometry():
+                return shapely.to_wkt(value, rounding_precision=-1)
             case HeldFrame() if placed.kind == "step":
                 return self._beside(placed.name, ".parquet", _table_writer(value))
             case Location():

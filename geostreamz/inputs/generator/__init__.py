@@ -1,0 +1,1 @@
+"""Made-up events, to test and to load a service."""
