@@ -1,5 +1,6 @@
 """Paths as the user wrote them, resolved only when they are used."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -16,6 +17,13 @@ from geostreamz.messages import Error
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _REMOTE = re.compile(r"[a-z][a-z0-9+.-]+://|/vsi", re.IGNORECASE)
 _folder: ContextVar[Path | None] = ContextVar("folder", default=None)
+_bounds: ContextVar[Path | None] = ContextVar("bounds", default=None)
+# Nothing that a program would run or obey: no code, no notebook and no service file.
+_DATA = re.compile(
+    r"\.(csv|tsv|txt|log|dat|json|jsonl|ndjson|geojson|xml|gpx|rss|atom|nmea|pb|parquet|gpkg|shp|kml|kmz|zip|gz"
+    r"|pem|crt|key)",
+    re.IGNORECASE,
+)
 
 
 @contextmanager
@@ -28,6 +36,22 @@ def relative_to(folder: Path) -> Iterator[None]:
         _folder.reset(token)
 
 
+@contextmanager
+def confined_to(folder: Path) -> Iterator[None]:
+    """Make each location declared in this block start at `folder`, and refuse to leave it whenever it is used."""
+    token = _bounds.set(folder.resolve())
+    try:
+        with relative_to(folder.resolve()):
+            yield
+    finally:
+        _bounds.reset(token)
+
+
+def is_confined() -> bool:
+    """Tell whether what is declared now was sent through the management API."""
+    return _bounds.get() is not None
+
+
 def current_folder() -> Path:
     """Return the folder at which a relative path declared now starts."""
     return _folder.get() or Path.cwd()
@@ -37,6 +61,8 @@ def expand_variables(text: str) -> str:
     """Replace each ``${NAME}`` by that environment variable."""
 
     def value(match: re.Match[str]) -> str:
+        if is_confined():
+            raise Error("what is sent through the API cannot read environment variables.")
         if match[1] not in os.environ:
             raise Error(f"the environment variable {match[1]} is not set, and {text!r} needs it.")
         return os.environ[match[1]]
@@ -50,6 +76,8 @@ class Location:
 
     text: str
     folder: Path
+    bounds: Path | None = None
+    """If it is confined: the folder whose data files are all that it may name."""
 
     @classmethod
     def of(cls, value: Any) -> "Location":
@@ -58,15 +86,40 @@ class Location:
             return value
         if not isinstance(value, str | os.PathLike) or not os.fspath(value):
             raise Error(f"it should be a path, not {value!r}.")
-        return cls(os.fspath(value), current_folder())
+        return cls(os.fspath(value), current_folder(), _bounds.get())
 
     @property
     def path(self) -> Path:
         """The absolute path, with variables read now."""
+        if self.bounds:
+            return self._confined_path()
         text = expand_variables(self.text)
         if _REMOTE.match(text):
             raise Error(f"{self.text!r} is not a local file. Download it first.")
         return self.folder / os.path.expanduser(text)  # noqa: PTH111 - Path's raises on a name such as ~draft.csv
+
+    def admits(self, path: Path) -> bool:
+        """Tell whether a path that is reached from this location, such as a file in its folder, may be used."""
+        if self.bounds is None:
+            return True
+        real = Path(os.path.realpath(path))
+        if self.bounds not in real.parents or any(part[0] == "." for part in real.relative_to(self.bounds).parts):
+            return False
+        return real.is_dir() or bool(_DATA.fullmatch(real.suffix)) or not (real.suffix or real.exists())
+
+    def _confined_path(self) -> Path:
+        path = self.folder / self.text
+        if not (re.search(r"^~|\$\{|\x00", self.text) or _REMOTE.match(self.text)) and self.admits(path):
+            # Files that go with it, such as a .dbf or a .partial, are found by their names.
+            beside = (
+                each.parent.glob(f"*{glob.escape(each.name.partition('.')[0])}[.-]*") for each in (path, path.resolve())
+            )
+            if all(self.admits(each) for files in beside for each in files if each.is_symlink()):
+                return path
+        raise Error(
+            f"{self.text!r} is out of reach. What is sent through the API can name only folders and data files, "
+            "such as .csv or .geojson, that are inside the server's folder and are not hidden."
+        )
 
     @property
     def stem(self) -> str:

@@ -2,11 +2,15 @@
 
 from geostreamz.graph.input import Input, Intake, LiveInput, StoredInput
 from geostreamz.graph.links import LinkError
+from geostreamz.graph.pacing import Surges
 from geostreamz.inputs.connector import Client, Connector, Reception
 from geostreamz.inputs.feature_layer import FeatureLayer
 from geostreamz.inputs.file import File
 from geostreamz.inputs.folder.input import Folder
 from geostreamz.inputs.frame import Frame
+from geostreamz.inputs.generator.movers import Movers
+from geostreamz.inputs.generator.faults import Faults
+from geostreamz.inputs.generator.input import Generator
 from geostreamz.inputs.generator.movers import Movers
 from geostreamz.inputs.http import Http
 from geostreamz.inputs.kafka import Kafka
@@ -14,6 +18,7 @@ from geostreamz.inputs.mqtt import Mqtt
 from geostreamz.inputs.poll.input import Poll
 from geostreamz.inputs.poll.login import Login
 from geostreamz.inputs.poll.paging import Paging
+from geostreamz.inputs.push import Push
 from geostreamz.inputs.streamz import Streamz
 from geostreamz.inputs.tcp import Tcp
 from geostreamz.inputs.udp import Udp
@@ -23,10 +28,12 @@ from geostreamz.resources.tls import Tls
 __all__ = [
     "Client",
     "Connector",
+    "Faults",
     "FeatureLayer",
     "File",
     "Folder",
     "Frame",
+    "Generator",
     "Http",
     "Input",
     "Intake",
@@ -38,9 +45,11 @@ __all__ = [
     "Mqtt",
     "Paging",
     "Poll",
+    "Push",
     "Reception",
     "StoredInput",
     "Streamz",
+    "Surges",
     "Tcp",
     "Tls",
     "Udp",

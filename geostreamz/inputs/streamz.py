@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 import pyarrow as pa
 
+from geostreamz.formats.lots import Lot
 from geostreamz.graph.held import UserStream
-from geostreamz.graph.input import Intake, LiveInput
+from geostreamz.graph.input import Intake, LiveInput, Records
 
 
 class Streamz(LiveInput):
@@ -32,17 +33,19 @@ class Streamz(LiveInput):
         return str(self.stream.name or "stream")
 
     def listen(self, intake: Intake) -> Callable[[], None]:
-        def receive(item: Any) -> None:
-            # Copies, since the sender may go on to change what it sent.
-            if isinstance(item, pa.Table | pa.RecordBatch):
-                intake.put(item.to_pandas(types_mapper=pd.ArrowDtype))
-            elif isinstance(item, pd.DataFrame):
-                intake.put(item.copy(deep=False))
-            else:
-                intake.put([_copied(record) for record in (item if isinstance(item, list | tuple) else [item])])
-
-        destroy: Callable[[], None] = self.stream.sink(receive).destroy
+        destroy: Callable[[], None] = self.stream.sink(lambda item: intake.put(copied_records(item))).destroy
         return destroy
+
+
+def copied_records(item: Any) -> Records:
+    """Return a copy of one record or of many, since the sender may go on to change what it sent."""
+    if isinstance(item, Lot):
+        return item
+    if isinstance(item, pa.Table | pa.RecordBatch):
+        return item.to_pandas(types_mapper=pd.ArrowDtype)
+    if isinstance(item, pd.DataFrame):
+        return item.copy(deep=False)
+    return [_copied(record) for record in (item if isinstance(item, list | tuple) else [item])]
 
 
 def _copied(record: Any) -> Any:

@@ -10,7 +10,7 @@ from geostreamz.extras import needed
 from geostreamz.graph.held import Names
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import Pairs, revealed
-from geostreamz.locations import VARIABLE
+from geostreamz.locations import VARIABLE, is_confined
 from geostreamz.messages import Error
 from geostreamz.options import Options
 from geostreamz.resources.tls import TlsOption
@@ -23,6 +23,11 @@ _OURS = re.compile(
     r"|enable\.auto\.commit|auto\.commit\.enable|enable\.partition\.eof|acks|request\.required\.acks"
     r"|enable\.idempotence|delivery\.report\.only\.error|transactional\.id"
     r"|enable\.ssl\.certificate\.verification|ssl\.endpoint\.identification\.algorithm)"
+)
+# Others name files, plug-ins and commands, or log in as this machine.
+_TUNING = re.compile(
+    r"[a-z.]+\.(ms|bytes|kbytes|messages|size)|client\.(id|rack)|compression\.(type|codec|level)|isolation\.level"
+    r"|partitioner|partition\.assignment\.strategy|retries|broker\.address\.family"
 )
 
 
@@ -49,6 +54,8 @@ class Cluster(Options):
         for name, value in guarded.items():
             if _OURS.fullmatch(name):
                 raise Error(f"{name!r} is set by geostreamz, whose guarantees rest on it. Leave it out.")
+            if is_confined() and not _TUNING.fullmatch(name):
+                raise Error(f"{name!r} cannot be set through the API, which takes only settings such as linger.ms.")
             if isinstance(value, str) and _SECRET.fullmatch(name) and not VARIABLE.search(value):
                 guarded[name] = SecretStr(value)
         return guarded or None

@@ -94,18 +94,23 @@ class LiveFeed:
 
     def put(self, records: Records, *, wait: bool = True) -> None:
         """Queue records, and perhaps wait while too many are queued."""
+        if self.offer(records, wait=wait) < len(records):
+            self.meter.notify("records came after the input had stopped, and were not taken.")
+
+    def offer(self, records: Records, *, wait: bool = True) -> int:
+        """Do as `put`, and return how many were taken before the input stopped."""
         sliceable = records.iloc if isinstance(records, pd.DataFrame) else records
         for start in range(0, len(records), self._batch_rows):
             part = sliceable[start : start + self._batch_rows]
             with self._arrivals.lock:
                 self._arrivals.lock.wait_for(lambda: not wait or self.has_room())
                 if self._closed:
-                    self.meter.notify("records came after the input had stopped, and were not taken.")
-                    return
+                    return start
                 stamp = self._arrivals.stamp()
                 self._waiting.append(_Arrival(stamp, stamp, part))
                 self.meter.queued = self._waiting_rows = self._waiting_rows + len(part)
             self._arrivals.wake()
+        return len(records)
 
     def down(self, reason: str, *, stalled: bool = False) -> None:
         """Stop the clock."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from geostreamz.events.batch import Batch
 from geostreamz.graph.description import upstream_of
-from geostreamz.messages import describe
+from geostreamz.messages import Error, describe, suggest
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.cast import Cast, Succession
 from geostreamz.runtime.group import Feed, Group
@@ -88,6 +88,13 @@ class Run:
             self._arrivals.wake()
 
         self._thread.call(change)
+
+    def live_feed(self, name: str) -> LiveFeed:
+        """Return the feed of a live input."""
+        feeds = {each: feed for each, feed in self._cast.feeds.items() if isinstance(feed, LiveFeed)}
+        if name not in feeds:
+            raise Error(f"no live input {name!r} is running. {suggest(name, feeds)}")
+        return feeds[name]
 
     def flush(self) -> None:
         """Wait until all that live inputs have received, and all edits, have reached the outputs."""

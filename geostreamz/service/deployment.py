@@ -47,6 +47,16 @@ class Deployment:
         return cls._all.setdefault(name, cls(name))
 
     @classmethod
+    def by_name(cls) -> dict[str, "Deployment"]:
+        """Return every deployment of this process."""
+        return cls._all.copy()
+
+    @classmethod
+    def forget(cls, name: str) -> None:
+        """Let go of a name under which nothing runs."""
+        cls._all.pop(name, None)
+
+    @classmethod
     def stop_all(cls) -> None:
         """Stop every service, so that files are closed whole."""
         for deployment in list(cls._all.values()):

@@ -1,6 +1,6 @@
 """Read a service file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -12,8 +12,9 @@ from geostreamz.graph.element import IN, Element
 from geostreamz.graph.input import Input
 from geostreamz.graph.output import Output
 from geostreamz.graph.step import Step
-from geostreamz.locations import Location, relative_to
+from geostreamz.locations import Location, is_confined, relative_to
 from geostreamz.messages import Error, about, suggest
+from geostreamz.options import Options
 from geostreamz.options import Options
 from geostreamz.resources.arcgis.fences import FenceLayer
 from geostreamz.resources.fence_files import FenceFile
@@ -34,16 +35,24 @@ def read_service_file(path: Path) -> tuple[str, list[Node]]:
     path = Location.of(path).existing_file()
     with about(path.name), relative_to(path.parent):
         document = _mapping(read_yaml(path), "a service file")
-        for key in document.keys() - _KEYS:
-            raise Error(f"a service file has no section {key!r}. {suggest(key, _KEYS)}")
-        version = document.get("version", VERSION)
-        if str(version).removesuffix(".0") != str(VERSION):
-            raise Error(f"it has version {version!r}, and this geostreamz reads version {VERSION}. Upgrade geostreamz.")
-        nodes = _Reader(document).nodes()
+        nodes, _ = read_service(document)
         for node in nodes:
             if isinstance(node.element, Output) and node.element.destination == str(path.resolve()):
                 raise Error(f"output {node.name}: it would overwrite the service file. Choose another path.")
         return str(document.get("name") or path.stem), nodes
+
+
+def read_service(
+    document: Mapping[str, Any], vet: Callable[[Options], None] = lambda options: None
+) -> tuple[list[Node], dict[str, Geofences]]:
+    """Return a document's elements and fences. `vet` sees each declaration before anything is done with it."""
+    for key in document.keys() - _KEYS:
+        raise Error(f"a service file has no section {key!r}. {suggest(key, _KEYS)}")
+    version = document.get("version", VERSION)
+    if str(version).removesuffix(".0") != str(VERSION):
+        raise Error(f"it has version {version!r}, and this geostreamz reads version {VERSION}. Upgrade geostreamz.")
+    reader = _Reader(document, vet)
+    return reader.nodes(), reader.fences
 
 
 def options_of_type(model: type[Options], kind: type) -> list[str]:
@@ -53,7 +62,8 @@ def options_of_type(model: type[Options], kind: type) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, document: Mapping[str, Any]) -> None:
+    def __init__(self, document: Mapping[str, Any], vet: Callable[[Options], None]) -> None:
+        self._vet = vet
         self._entries: dict[str, tuple[Kind, dict[str, Any]]] = {}
         for kind in KINDS:
             for name, entry in _section(document, f"{kind}s").items():
@@ -70,10 +80,14 @@ class _Reader:
             if name not in self._to_infer:
                 with about(f"definition {name}"):
                     self._definitions[name] = Definition(**{"name": name, **entry})
-        self._fences: dict[str, Geofences] = {}
+        self.fences: dict[str, Geofences] = {}
         for name, entry in _section(document, "geofences").items():
             with about(f"geofences {name}"):
-                self._fences[name] = FenceLayer(**entry).declare() if "url" in entry else FenceFile(**entry).load()
+                if not entry and is_confined():  # to be filled through the API
+                    self.fences[name] = Geofences(label=name)
+                    continue
+                vet(source := FenceLayer(**entry) if "url" in entry else FenceFile(**entry))
+                self.fences[name] = source.declare() if isinstance(source, FenceLayer) else source.load()
 
     def nodes(self) -> list[Node]:
         links = {}
@@ -85,7 +99,7 @@ class _Reader:
         for name in in_order(reads):
             kind, entry = self._entries[name]
             with about(f"{kind} {name}"):
-                element = self._element(kind, entry)
+                self._vet(element := self._element(kind, entry))
                 first_port = element.input_ports[0] if isinstance(element, Step) else IN
                 sources = {
                     port or first_port: tuple(Outlet(nodes[link.name], link.port) for link in several)
@@ -119,7 +133,7 @@ class _Reader:
         placing = ("type", "definition" if kind == "input" else "from")
         options = {key: value for key, value in entry.items() if key not in placing}
         for option in options.keys() & options_of_type(model, Geofences):
-            options[option] = _look_up(self._fences, options[option], f"{option}: there are no geofences")
+            options[option] = _look_up(self.fences, options[option], f"{option}: there are no geofences")
         for option in options.keys() & options_of_type(model, Definition):
             options[option] = _look_up(
                 self._definitions, options[option], f"{option}: there is no definition with fields"

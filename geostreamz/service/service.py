@@ -16,6 +16,7 @@ from geostreamz.graph.description import Description, Link, Placed, kind_of
 from geostreamz.graph.element import IN, Element
 from geostreamz.graph.input import Input
 from geostreamz.graph.step import Step
+from geostreamz.inputs.streamz import copied_records
 from geostreamz.messages import Error, about
 from geostreamz.runtime.loop_thread import EndedError
 from geostreamz.runtime.run import Run, Status
@@ -224,6 +225,15 @@ class Service:
         with self._running() as run:
             if run:
                 run.set_speed(speed)
+
+    def push(self, name: str, records: Any) -> None:
+        """Hand a running live input a dict, a list of them, a DataFrame or an Arrow table. This waits for room."""
+        run = self._deployment.run
+        if run is None or run.is_over:
+            raise Error(f"the service {self.name} is not running. Start it first.")
+        records = copied_records(records)
+        if (taken := run.live_feed(name).offer(records)) < len(records):
+            raise Error(f"the input {name} stopped after it had taken {taken:,} of {len(records):,} records.")
 
     def flush(self) -> None:
         """Wait until all that live inputs have received so far, and every fence edit, has reached the outputs."""

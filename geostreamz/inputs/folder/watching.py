@@ -1,6 +1,7 @@
 """A folder input at work: which files are ready, and what becomes of them."""
 
 import asyncio
+import errno
 import itertools
 import shutil
 import time
@@ -35,6 +36,7 @@ class Watching:
             files = dict(files_in(self._folder, source.pattern, subfolders=source.subfolders, but=self._moved))
         except OSError as error:
             raise LinkError(f"the folder {self._folder} cannot be read: {error.strerror}.") from None
+        files = {path: stamp for path, stamp in files.items() if source.path.admits(path)}
         self._reception.has_connected.set()
         self._steady_since = {each: self._steady_since.get(each, now) for each in files.items()}
         renamed = {each.stamp: each for name, each in self.position.items() if files.get(Path(name)) != each.stamp}
@@ -78,7 +80,10 @@ class Watching:
             return
         try:
             if self._moved:
-                shutil.move(path, _free_place(self._moved / path.relative_to(self._folder)))
+                place = self._moved / path.relative_to(self._folder)
+                if not self._source.path.admits(place):
+                    raise PermissionError(errno.EACCES, "move_to leads out of the server's folder")
+                shutil.move(path, _free_place(place))
             else:
                 path.unlink()
         except OSError as error:

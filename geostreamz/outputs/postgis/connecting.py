@@ -24,6 +24,7 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 60_000,
 }
+_CONFINED_SETTINGS = {"host", "port", "user", "password", "dbname", "sslmode", *_DEFAULTS}
 # libpq gives no SQLSTATE for a failure to connect.
 _PASSING = re.compile(
     "Is the server running|timeout expired|closed the connection|reset by peer|the database system is"
@@ -36,7 +37,10 @@ _TLS_ADVICE = "If it has a private CA, set tls: {ca: FILE}. To do without TLS, p
 class Login:
     """What it takes to connect."""
 
-    def __init__(self, url: str | SecretStr, password: SecretStr | None, tls: Tls | None) -> None:
+    def __init__(
+        self, url: str | SecretStr, password: SecretStr | None, tls: Tls | None, *, confined: bool = False
+    ) -> None:
+        """If `confined`, it uses nothing of this machine's: no variable, password file, ticket or certificate."""
         self.psycopg = needed("psycopg", "postgis")
         try:
             given = self.psycopg.conninfo.conninfo_to_dict(revealed(url))
@@ -47,6 +51,10 @@ class Login:
         self._settings = settings = _DEFAULTS | given | {"client_encoding": "utf8"}
         if password:
             settings["password"] = revealed(password)
+        if confined:
+            _check_stands_alone(given, bool(settings.get("password")))
+            settings |= {"gssencmode": "disable", "require_auth": "!gss,!sspi"}
+            settings["sslcertmode"] = "allow" if tls and tls.cert else "disable"
         mode = given.get("sslmode") or os.environ.get("PGSSLMODE")
         if tls or mode in ("require", "verify-ca", "verify-full") or not (mode or _is_this_machine(given)):
             settings["sslmode"] = "verify-full"
@@ -63,6 +71,16 @@ class Login:
             reason, passing = f"{' '.join(first.split()).rstrip('.')}.", bool(_PASSING.search(str(error)))
             advice = f" {_TLS_ADVICE}" if _UNVERIFIED.search(first) else ""
             raise LinkError(reason + advice, passing=passing) from None
+
+
+def _check_stands_alone(given: dict[str, str], has_password: bool) -> None:
+    for name in given.keys() - _CONFINED_SETTINGS:
+        raise Error(f"url: {name} cannot be set through the API.")
+    by_network = all(re.match(r"[\w:]", host) for host in given.get("host", "").split(","))
+    if not (by_network and given.get("user") and has_password):
+        raise Error("through the API, a database needs a network host, a user and a password.")
+    for name in (name for name in os.environ if re.fullmatch("PG[A-Z]+", name) and name != "PGDATA"):
+        raise Error(f"the server has the variable {name}, which libpq would read. Start the server without it.")
 
 
 def _is_this_machine(given: dict[str, str]) -> bool:

@@ -1,14 +1,14 @@
 """The options of the output."""
 
 import re
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import SecretStr, field_validator
+from pydantic import PrivateAttr, SecretStr, field_validator, model_validator
 
 from geostreamz.events.definition import Definition
 from geostreamz.graph.output import Opening, Supply, Writer
 from geostreamz.graph.secrets import Address, as_written
-from geostreamz.locations import VARIABLE
+from geostreamz.locations import VARIABLE, is_confined
 from geostreamz.messages import Error
 from geostreamz.outputs.postgis.connecting import NOT_A_URL, Login
 from geostreamz.outputs.postgis.table import check_name
@@ -29,6 +29,17 @@ class PostGIS(TableOutput):
     """The password, as ``${NAME}``."""
     tls: TlsOption = None
     """The files of a private CA and of a client certificate. Another machine must have verified TLS in any case."""
+
+    _confined: bool = PrivateAttr(default_factory=is_confined)
+
+    @model_validator(mode="after")
+    def _stands_alone(self) -> Self:
+        if self._confined:
+            self._login()
+        return self
+
+    def _login(self) -> Login:
+        return Login(self.url, self.password, self.tls, confined=self._confined)
 
     @field_validator("url")
     @classmethod
@@ -60,6 +71,4 @@ class PostGIS(TableOutput):
 
     def open(self, opening: Opening) -> Writer:
         self.check(opening.definition, opening.supply)
-        return TableWriter(
-            Login(self.url, self.password, self.tls), self.table, self.key_of(opening.definition), opening
-        )
+        return TableWriter(self._login(), self.table, self.key_of(opening.definition), opening)

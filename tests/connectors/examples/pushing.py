@@ -1,0 +1,3 @@
+import geostreamz as gs
+
+EXAMPLES = [gs.inputs.Push(max_ahead="1h")]
