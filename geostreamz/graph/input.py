@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Protocol, TypeAlias
+from typing import Annotated, Any, ClassVar, Protocol, TypeAlias
 
 import pandas as pd
 from pydantic import Field as Bounds
@@ -15,6 +16,7 @@ from geostreamz.formats.lots import Lot
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.durations import Duration, DurationLike, parse_duration
 from geostreamz.graph.element import Element
+from geostreamz.graph.pacing import Pacing
 from geostreamz.graph.sampling import Sampler
 from geostreamz.messages import Error
 
@@ -24,6 +26,9 @@ Speed = Annotated[float, Bounds(gt=0, allow_inf_nan=False)]
 
 class Input(Element):
     """The declaration of an input."""
+
+    pace_options: ClassVar[frozenset[str]] = frozenset({"max_ahead", "speed", "loop"})
+    """The options that can change while it keeps its position."""
 
     max_ahead: Duration = timedelta(minutes=10)
     """An event further ahead of the wall clock than this is rejected."""
@@ -60,9 +65,8 @@ class Input(Element):
 
     def has_source_of(self, other: "Input") -> bool:
         """Tell whether the two give the same records, so that one can go on where the other is."""
-        ignored = {"max_ahead", "speed", "loop"}
         return type(self) is type(other) and all(
-            getattr(self, name) == getattr(other, name) for name in type(self).model_fields.keys() - ignored
+            getattr(self, name) == getattr(other, name) for name in type(self).model_fields.keys() - self.pace_options
         )
 
 
@@ -74,6 +78,21 @@ class StoredInput(Input):
     loop: bool = False
     """Begin again at the end, with times moved forward by the span of the records."""
 
+    @property
+    def endless(self) -> bool:
+        """Whether it goes on until it is stopped."""
+        return self.loop
+
+    @property
+    def pacing(self) -> Pacing:
+        """How many records a second it hands on, whatever their times."""
+        return Pacing()
+
+    @property
+    def is_rehearsal(self) -> bool:
+        """Whether it only plays the part of a live feed."""
+        return self.endless or self.speed is not None or bool(self.pacing.period)
+
     def check(self, definition: Definition) -> None:
         if self.speed and not definition.time:
             raise Error("speed needs event times. Give the definition a time role, or leave speed out.")
@@ -84,6 +103,36 @@ class StoredInput(Input):
 
         With `only`, that one field is all that is wanted.
         """
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a `MadeInput` settles as it starts. With the same origin, it makes the same records."""
+
+    seed: int
+    start: int
+    """The time of its first event, in microseconds."""
+
+
+class MadeInput(StoredInput):
+    """An input that makes its records. They are handed on as they are made, unsorted, and any time is allowed."""
+
+    pace_options = Input.pace_options | {"events"}
+
+    events: Annotated[int, Bounds(ge=1, le=10**15)] | None = None
+    """How many events to make. It goes on until it is stopped unless set."""
+
+    @property
+    def endless(self) -> bool:
+        return self.events is None
+
+    @abstractmethod
+    def new_origin(self) -> Origin:
+        """Settle whatever the options leave to chance, or to the wall clock."""
+
+    @abstractmethod
+    def make(self, definition: Definition, origin: Origin, *, after: int = 0) -> Iterator[Parsed]:
+        """Make the records whose positions are past `after`. Each chunk comes soon, and may be empty."""
 
 
 class Intake(Protocol):

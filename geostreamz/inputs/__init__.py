@@ -8,7 +8,6 @@ from geostreamz.inputs.feature_layer import FeatureLayer
 from geostreamz.inputs.file import File
 from geostreamz.inputs.folder.input import Folder
 from geostreamz.inputs.frame import Frame
-from geostreamz.inputs.generator.movers import Movers
 from geostreamz.inputs.generator.faults import Faults
 from geostreamz.inputs.generator.input import Generator
 from geostreamz.inputs.generator.movers import Movers

@@ -8,7 +8,9 @@ import numpy as np
 from geostreamz.events.batch import NO_TIME, Integers
 
 
-def cut(clocks: Sequence[Integers], most: int, allowed: int | None) -> tuple[list[int], int]:
+def cut(
+    clocks: Sequence[Integers], most: int, allowed: int | None, quotas: Sequence[int | None]
+) -> tuple[list[int], int]:
     """Return how many records each input gives, and the clock that they all reach.
 
     `clocks` holds the clock of each record that an input has ready. No input may pass a record that
@@ -16,12 +18,15 @@ def cut(clocks: Sequence[Integers], most: int, allowed: int | None) -> tuple[lis
 
         ready   1 2 2 5 | 2 3      the second runs out first, at 3
         given   1 2 2   | 2 3
+
+    An input with a quota gives no more than that, and the others stop at the first record that it holds back.
     """
-    end, leader = min((int(ready[:most][-1]), rank) for rank, ready in enumerate(clocks))
+    limits = [most if quota is None else min(most, quota) for quota in quotas]
+    end, leader = min((int(ready[: min(most, limits[rank] + 1)][-1]), rank) for rank, ready in enumerate(clocks))
     if allowed is not None and allowed < end:
         end, leader = allowed, len(clocks)
     return [
-        int(np.searchsorted(ready[:most], end, "right" if rank <= leader else "left"))
+        int(np.searchsorted(ready[: limits[rank]], end, "right" if rank <= leader else "left"))
         for rank, ready in enumerate(clocks)
     ], end
 

@@ -51,7 +51,7 @@ class Group:
 
     async def drive(self) -> None:
         """Make ticks until every input has ended. It may be cancelled at any point, and begun again."""
-        self._pace.forget()
+        self._hold_pace()
         while not self.ended:
             async with self._turn:
                 rest = await self._tick()
@@ -89,7 +89,7 @@ class Group:
         if await self._push_update():
             return 0.0
         if self.paused_at:
-            self._pace.forget()
+            self._hold_pace()
             return 0.0 if self._has_live_records() and await self._push_records({}, hurry=True) else _HEARTBEAT_SECONDS
         reading = [future for feed in self._stored.values() if (future := feed.poll())]
         ended = frozenset(name for name, feed in self._stored.items() if feed.ended)
@@ -110,6 +110,11 @@ class Group:
                 return min(rest, _PACED_SECONDS)
         return 0.0 if self._has_live_records() or self.follower.updates else rest
 
+    def _hold_pace(self) -> None:
+        self._pace.forget()
+        for feed in self._stored.values():
+            feed.throttle.hold()
+
     def _now(self) -> int:
         return self.paused_at or self._arrivals.stamp()
 
@@ -126,7 +131,10 @@ class Group:
         if speed := min((feed.meter.speed for feed, _ in active.values() if feed.meter.speed), default=None):
             clock = min(feed.clock for feed, _ in active.values())
             allowed = self._pace.allowed(speed, clock, min(int(ready[0]) for ready in clocks))
-        counts, end = cut(clocks, self._batch_rows, allowed)
+        quotas = [feed.throttle.quota(feed.seq) for feed, _ in active.values()]
+        counts, end = cut(clocks, self._batch_rows, allowed, quotas)
+        if any(count == quota for count, quota in zip(counts, quotas, strict=True)):
+            rest = _PACED_SECONDS
         taken = {
             name: feed.take(count, source=self._ranks[name], end=end)
             for (name, (feed, _)), count in zip(active.items(), counts, strict=True)

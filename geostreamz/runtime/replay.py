@@ -39,12 +39,16 @@ class Replay:
         loops: Callable[[], bool],
         after: Place | None,
         refused: set[int],
+        chunks: Generator[tuple[Parsed, int]] | None = None,
     ) -> None:
-        """`refused` gathers the positions that a sorting replay refuses, which it does ahead of all rows."""
+        """`refused` gathers the positions that a sorting replay refuses, which it does ahead of all rows.
+
+        `chunks` are handed on as they are, in place of what the source stores.
+        """
         self._refused = refused
         self.given_up = False
         self._source, self._definition, self._loops = source, definition, loops
-        self._chunks = self._passes(after)
+        self._chunks = chunks or self._passes(after)
 
     def next_chunk(self) -> tuple[Parsed, int] | None:
         """Read on, and return None at the end."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from geostreamz.events.batch import Batch
 from geostreamz.graph.description import upstream_of
+from geostreamz.graph.input import MadeInput
 from geostreamz.messages import Error, describe, suggest
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.cast import Cast, Succession
@@ -17,6 +18,7 @@ from geostreamz.runtime.group import Feed, Group
 from geostreamz.runtime.lanes import Lane
 from geostreamz.runtime.live_feed import LiveFeed, resume_all
 from geostreamz.runtime.loop_thread import EndedError, LoopThread
+from geostreamz.runtime.made_feed import MadeFeed
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.newcomers import Newcomers
 from geostreamz.runtime.plan import Plan, Planned, input_groups
@@ -95,6 +97,16 @@ class Run:
         if name not in feeds:
             raise Error(f"no live input {name!r} is running. {suggest(name, feeds)}")
         return feeds[name]
+
+    def set_rate(self, name: str, rate: float | None, blocksize: int | None) -> None:
+        """Change the pace of an input that makes its records."""
+
+        async def change() -> None:
+            if isinstance(feed := self._cast.feeds.get(name), MadeFeed):
+                feed.set_rate(rate, blocksize)
+            self._arrivals.wake()
+
+        self._thread.call(change)
 
     def flush(self) -> None:
         """Wait until all that live inputs have received, and all edits, have reached the outputs."""
@@ -263,7 +275,8 @@ class Run:
             self._meter(planned, kept.meter)
         elif not listening and any(not feed.ended for feed in self._cast.feeds.values()):
             self._notify(f"{planned.name}: it is new to this run, so it begins at its first row.")
-        return kept or listening or StoredFeed(planned, self._meter(planned))
+        kind = MadeFeed if isinstance(planned.placed.element, MadeInput) else StoredFeed
+        return kept or listening or kind(planned, self._meter(planned))
 
     def _step(self, planned: Planned, cast: Cast, old: StepRunner | None, resets: Container[str]) -> StepRunner:
         if old and old.planned is planned:

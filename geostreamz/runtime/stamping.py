@@ -76,6 +76,13 @@ class Stamped:
         """The clock at each record that is left."""
         return self._stamps[CLOCK, self._taken :]
 
+    @property
+    def position(self) -> int:
+        """The position of the last record taken, be it a row or a reject, or 0."""
+        rejects = self._taken - self.rows_taken
+        row = int(self.parsed.positions[self.rows_taken - 1]) if self.rows_taken else 0
+        return max(row, self.parsed.refused[rejects - 1].position if rejects else 0)
+
     def take(self, count: int, *, source: int, seq: int, end: int, meter: Meter) -> Ports:
         """Hand on the next `count` records, and count them."""
         began = time.perf_counter()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Generator
 from functools import partial
 
 from geostreamz.events.batch import NO_TIME
@@ -14,6 +15,7 @@ from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.replay import GivenUpError, Place, Replay
 from geostreamz.runtime.stamping import Stamped, no_records
+from geostreamz.runtime.throttle import Throttle
 from geostreamz.runtime.ticks import Ports
 from geostreamz.runtime.worker import Worker
 
@@ -28,6 +30,9 @@ class StoredFeed:
         self.meter = meter
         self.clock = NO_TIME
         self.seq = 0
+        self.position = 0
+        """That of the last record handed on."""
+        self.throttle = Throttle()
         self.ended = False
         self.ready: Stamped | None = None
         """The records that can be handed on now."""
@@ -53,9 +58,9 @@ class StoredFeed:
 
     def go_on_as(self, planned: Planned) -> None:
         """Keep the position under new options, or a new definition."""
-        before = self.definition
+        source, before = self.source, self.definition
         self._adopt(planned)
-        if not self.ended and before.to_plain() != self.definition.to_plain():
+        if not self.ended and (before.to_plain() != self.definition.to_plain() or not self._reads_as(source)):
             self._give_up()
             self._begin()
 
@@ -88,13 +93,14 @@ class StoredFeed:
             return no_records(self.definition, self.clock)
         taken = ready.rows_taken
         ports = ready.take(count, source=source, seq=self.seq, end=self.clock, meter=self.meter)
-        self.seq += count
+        self.seq, self.position = self.seq + count, ready.position
         if (last := ready.rows_taken - 1) >= taken:
             times = ready.parsed.data[self.definition.time] if self.definition.time else None
             row_time = 0 if times is None else times[last].value - self._shift
             self._place = Place(self._shift, row_time, int(ready.parsed.positions[last]))
         before, after = self._progress
-        self.meter.progress = after - (after - before) * len(ready) / len(ready.parsed)
+        if ready.parsed.progress is not None or not self.source.endless:
+            self.meter.progress = after - (after - before) * len(ready) / len(ready.parsed)
         return ports
 
     def close(self) -> None:
@@ -109,11 +115,25 @@ class StoredFeed:
         self.source: StoredInput = element
         self.definition: Definition = definition
         self.meter.speed = element.speed
+        self.throttle.change(element.pacing, self.seq)
+
+    def _reads_as(self, before: object) -> bool:
+        """Tell whether what was read ahead for the source `before` holds for the present one."""
+        return True
+
+    def _chunks(self) -> Generator[tuple[Parsed, int]] | None:
+        """Return the chunks from `position` on, if the source needs no replay to find them."""
+        return None
 
     def _begin(self) -> None:
         self.ready = None
         self._replay = Replay(
-            self.source, self.definition, loops=lambda: self.source.loop, after=self._place, refused=self._refused
+            self.source,
+            self.definition,
+            loops=lambda: self.source.loop,
+            after=self._place,
+            refused=self._refused,
+            chunks=self._chunks(),
         )
         self._reading = self._worker.do(partial(self._read, self._replay))
 

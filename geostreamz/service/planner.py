@@ -118,7 +118,7 @@ def _plan_input(placed: Placed, element: Input) -> Planned:
     if placed.definition:
         element.check(placed.definition)
     if isinstance(element, StoredInput):
-        supply = Supply(live=False, endless=element.loop, rehearsal=element.loop or element.speed is not None)
+        supply = Supply(live=False, endless=element.endless, rehearsal=element.is_rehearsal)
     else:
         supply = Supply(live=True, endless=True, rehearsal=False)
     definition = placed.definition and element.gives(placed.definition)

@@ -76,7 +76,7 @@ def _script_of(name: str, description: Description, avoid: Iterable[str]) -> "_S
             flows[placed.name] = script.assign(placed.name, code)
     inputs = [placed.element for placed in description.values() if placed.kind == "input"]
     if any(placed.kind == "output" for placed in description.values()):
-        ends = all(isinstance(each, StoredInput) and not each.loop for each in inputs)
+        ends = all(isinstance(each, StoredInput) and not each.endless for each in inputs)
         script.lines += ["", f"{service}.{'run' if ends else 'start'}()"]
     return script
 

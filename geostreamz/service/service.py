@@ -14,10 +14,11 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
 from geostreamz.graph.description import Description, Link, Placed, kind_of
 from geostreamz.graph.element import IN, Element
-from geostreamz.graph.input import Input
+from geostreamz.graph.input import Input, MadeInput
+from geostreamz.graph.pacing import Pacing
 from geostreamz.graph.step import Step
 from geostreamz.inputs.streamz import copied_records
-from geostreamz.messages import Error, about
+from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.loop_thread import EndedError
 from geostreamz.runtime.run import Run, Status
 from geostreamz.service import reports
@@ -159,7 +160,7 @@ class Service:
             links[port] = tuple(map(Link.parse, [sources] if isinstance(sources, str) else sources))
         with about(f"{kind_of(element)} {name}"):
             if isinstance(element, Input):
-                definition = definition or (old and old.definition) or element.infer(name=name)
+                definition = definition or (old and _chosen_definition(old)) or element.infer(name=name)
             placed = Placed(name, element, links, definition, named=old.named if old else True)
             draft = self._draft.as_described({**self.description, name: placed})
             if problem := draft.node(name).problem:
@@ -234,6 +235,17 @@ class Service:
         records = copied_records(records)
         if (taken := run.live_feed(name).offer(records)) < len(records):
             raise Error(f"the input {name} stopped after it had taken {taken:,} of {len(records):,} records.")
+
+    def set_rate(self, name: str, rate: float | None, *, blocksize: int | None = None) -> None:
+        """Have a running generator make `rate` events a second, or with None all it can, until the next `start`."""
+        elements = self.started or self.description
+        generators = [each for each, placed in elements.items() if isinstance(placed.element, MadeInput)]
+        if name not in generators:
+            raise Error(f"there is no generator {name!r}. {suggest(name, generators)}".strip())
+        checked = Pacing(rate=rate, blocksize=1 if blocksize is None else blocksize)
+        with self._running() as run:
+            if run:
+                run.set_rate(name, checked.rate, blocksize and checked.blocksize)
 
     def flush(self) -> None:
         """Wait until all that live inputs have received so far, and every fence edit, has reached the outputs."""
@@ -335,3 +347,12 @@ class Service:
     def _running(self) -> Iterator[Run | None]:
         with contextlib.suppress(EndedError):
             yield self._deployment.run
+
+
+def _chosen_definition(placed: Placed) -> Definition | None:
+    """Return an input's definition, unless it only says what a generator's options say."""
+    if isinstance(placed.element, MadeInput) and placed.definition:
+        with contextlib.suppress(Error):
+            if (own := placed.element.infer()) and own.holds_same_as(placed.definition):
+                return None
+    return placed.definition
