@@ -8,6 +8,7 @@ from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Description, Link, Placed
+from geostreamz.importers.sas import read_sas
 from geostreamz.messages import Error
 from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.service import catalog
@@ -35,6 +36,7 @@ __all__ = [
     "formats",
     "inputs",
     "outputs",
+    "read_sas",
     "sample",
     "steps",
     "testing",
