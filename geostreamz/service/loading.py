@@ -15,7 +15,6 @@ from geostreamz.graph.step import Step
 from geostreamz.locations import Location, is_confined, relative_to
 from geostreamz.messages import Error, about, suggest
 from geostreamz.options import Options
-from geostreamz.options import Options
 from geostreamz.resources.arcgis.fences import FenceLayer
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.building import build
@@ -152,8 +151,8 @@ class _Reader:
                 for option in options.keys() & options_of_type(model, Geofences):
                     name = options[option]
                     # Other text is a path or WKT.
-                    if isinstance(name, str) and (name in self._fences or not set(name) & set(".($")):
-                        options[option] = _look_up(self._fences, name, f"{option}: there are no geofences")
+                    if isinstance(name, str) and (name in self.fences or not set(name) & set(".($")):
+                        options[option] = _look_up(self.fences, name, f"{option}: there are no geofences")
         return options
 
     def _definition(self, name: str, source: Input, entry: Mapping[str, Any]) -> Definition | None:
