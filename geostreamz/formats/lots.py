@@ -38,6 +38,9 @@ class Payload:
 class Lot:
     """Consecutive records, read for one definition. It can read them again for another, or for none."""
 
+    made = False
+    """Whether a generator made them, so that their times may be ahead of the wall clock."""
+
     def __init__(self, reading: Reading, definition: Definition | None, text: Callable[[], str]) -> None:
         """`reading` is given a definition as it is read, or None. `text` gives the reject if it raises."""
         self._reading, self._text, self._definition = reading, text, definition

@@ -11,6 +11,7 @@ import pandas as pd
 from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import Definition
 from geostreamz.formats.inference import infer_definition
+from geostreamz.formats.lots import Lot
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.input import LiveInput, Records
 from geostreamz.graph.sampling import as_records
@@ -26,6 +27,7 @@ from geostreamz.runtime.ticks import Ports
 
 _ENOUGH_TO_INFER = 1_000
 _WAIT_TO_INFER = 1_000_000  # microseconds
+_ANY_TIME = 2**63 - 1
 
 
 class _Arrival(NamedTuple):
@@ -168,7 +170,7 @@ class LiveFeed:
             return no_records(definition, end), news
         self._remember(taken)
         ahead = microseconds(self.source.max_ahead)
-        lots = [(each.records, each.received + ahead) for each in taken]
+        lots = [(each.records, _ANY_TIME if _is_made(each.records) else each.received + ahead) for each in taken]
         parsed, sizes = parse_arrivals(lots, self.definition, self.seq + 1)
         heard, received = np.repeat([each[:2] for each in taken], sizes, axis=0).T
         stamped = Stamped(parsed, definition, clock=before, received=received, heard=heard)
@@ -202,6 +204,10 @@ class LiveFeed:
         except Error as error:
             self.meter.notify(f"no definition can be inferred yet: {error}")
             return None
+
+
+def _is_made(records: Records) -> bool:
+    return isinstance(records, Lot) and records.made
 
 
 def resume_all(feeds: Sequence[LiveFeed], paused_at: int, arrivals: Arrivals) -> int:

@@ -30,7 +30,7 @@ def parse_arrivals(
     lots = [each.raw(definition) if isinstance(each, Lot) else each for each, _ in arrivals]
     sizes, limits = list(map(_size, lots)), [latest for _, latest in arrivals]
     groups = [list(group) for _, group in groupby(lots, _kind)]
-    parsed = _parse_groups([(group, limits[-1]) for group in groups], definition, first)
+    parsed = _parse_groups([(group, max(limits)) for group in groups], definition, first)
     if len(lots) > 1 and definition and definition.time:
         times = as_microseconds(parsed.data[definition.time])
         if (times > np.repeat(limits, sizes)[parsed.positions - first]).any():

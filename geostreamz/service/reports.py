@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from geostreamz.events.batch import NO_TIME, as_dates
+from geostreamz.events.batch import NO_TIME, Batch, as_dates
 from geostreamz.formats.frames import to_pandas
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.rejects import REJECT
@@ -55,12 +55,16 @@ def rejects_frame(meters: Mapping[str, Meter], element: str | None, last: int | 
     return to_pandas(pa.Table.from_batches(parts, REJECT.arrow_schema), REJECT)
 
 
-def latest_frame(meters: Mapping[str, Meter], element: str, port: str | None) -> pd.DataFrame:
+def latest_batches(meters: Mapping[str, Meter], element: str, port: str | None) -> dict[str, Batch]:
     """Return the newest rows at a port of an element, or at all but ``in`` and ``rejects``."""
     ports = _meter(meters, element).latest.copy()
     names = [port] if port else [name for name in ports if name not in (IN, REJECTS)]
-    batches = [batch for name in names if name in ports and (batch := ports[name].read())]
-    frames = [to_pandas(batch.data, batch.definition) for batch in batches]
+    return {name: batch for name in names if name in ports and (batch := ports[name].read())}
+
+
+def latest_frame(meters: Mapping[str, Meter], element: str, port: str | None) -> pd.DataFrame:
+    """Return `latest_batches` as one frame."""
+    frames = [to_pandas(batch.data, batch.definition) for batch in latest_batches(meters, element, port).values()]
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
