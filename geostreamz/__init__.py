@@ -11,6 +11,7 @@ from geostreamz.graph.description import Description, Link, Placed
 from geostreamz.importers.sas import read_sas
 from geostreamz.messages import Error
 from geostreamz.resources.arcgis.layer import FeatureLayer
+from geostreamz.server.serving import serve
 from geostreamz.service import catalog
 from geostreamz.service.flow import Flow
 from geostreamz.service.python_code import to_python
@@ -38,6 +39,7 @@ __all__ = [
     "outputs",
     "read_sas",
     "sample",
+    "serve",
     "steps",
     "testing",
     "to_python",

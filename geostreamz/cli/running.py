@@ -3,7 +3,8 @@
 import gc
 import json
 import signal
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from pathlib import Path
 from types import FrameType
@@ -22,15 +23,21 @@ _REDRAW_SECONDS = 0.1
 _REJECTS_SHOWN = 3
 
 
-def run_services(services: Sequence[gs.Service], stats: Path | None, send: bool) -> int:
-    """Run services to their end, and return the exit code."""
+def run_services(
+    services: Sequence[gs.Service], stats: Path | None, send: bool, open_api: Callable[[], None] | None = None
+) -> int:
+    """Run services to their end, and return the exit code. One that the API has stopped has not ended."""
     _check_together(services, stats)
     signals = _Signals()
     try:
         for service in services:
             service.start(send=send)
+        if open_api:
+            open_api()
         settle_memory()
         _follow(services, signals)
+        while open_api and not signals.received and any(each.status not in ("finished", "failed") for each in services):
+            time.sleep(_REDRAW_SECONDS)
     finally:
         for service in services:
             service.stop()

@@ -1,0 +1,1 @@
+"""The management API: services, generators, definitions and geofences over HTTP."""

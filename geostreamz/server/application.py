@@ -1,0 +1,105 @@
+"""From HTTP to the routes: who is let in, how much is read, and which thread answers."""
+
+import asyncio
+import hmac
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from functools import partial
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from geostreamz.messages import Error, describe
+from geostreamz.server.calls import JSON, XML, Answer, Call, Route
+from geostreamz.server.estate import Estate
+from geostreamz.server.generator_answers import message_in_xml
+from geostreamz.server.refusals import RefusalError
+from geostreamz.server.routes import ROUTES, SAS
+
+_log = logging.getLogger(__name__)
+_SECONDS_FOR_A_BODY = 60
+_THREADS = 16
+_PUBLIC = {route.path for route in ROUTES if route.public}
+
+
+def application(estate: Estate, token: bytes, exits: AsyncExitStack) -> web.Application:
+    """Return the API. Its threads end with `exits`."""
+
+    @web.middleware
+    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            _admit(request, token)
+            return await handler(request)
+        except web.HTTPMethodNotAllowed as error:
+            allowed = error.headers["Allow"]
+            return _refusal(request, 405, f"this address takes {allowed}.", {"Allow": allowed})
+        except web.HTTPNotFound:
+            return _refusal(request, 404, "there is no such address. See /openapi.json.")
+        except RefusalError as error:
+            return _refusal(
+                request, error.status, str(error), {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+            )
+        except Error as error:
+            return _refusal(request, 400, str(error))
+        except Exception as error:  # noqa: BLE001 - one request never costs the server
+            _log.exception("The API failed on %s %s.", request.method, request.path)
+            return _refusal(request, 500, describe(error))
+
+    made = web.Application(middlewares=[guarded])
+    # Each has threads of its own, so that slow starts and full queues keep no one from looking.
+    pools = {each: ThreadPoolExecutor(_THREADS, "geostreamz api") for each in ("watch", "GET", "PUT", "POST", "DELETE")}
+    for pool in pools.values():
+        exits.callback(pool.shutdown, wait=False, cancel_futures=True)
+    for route in ROUTES:
+        pool = pools["watch" if route.path in ("/health", "/metrics") else route.method]
+        made.router.add_route(route.method, route.path, partial(_answer, estate, route, pool))
+    return made
+
+
+def _admit(request: web.Request, token: bytes) -> None:
+    if "Origin" in request.headers:
+        raise RefusalError(403, "web pages may not use this API.")
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    known = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(errors="surrogateescape"), token)
+    if not known and request.path not in _PUBLIC:
+        raise RefusalError(401, "the token is missing or wrong. Send the header 'Authorization: Bearer TOKEN'.")
+
+
+async def _answer(estate: Estate, route: Route, pool: ThreadPoolExecutor, request: web.Request) -> web.Response:
+    query = route.read_query(request.query)
+    body = await _body_of(request, route.most_bytes) if route.takes else b""
+    call = Call(estate, request.match_info, query, body, request.content_type)
+
+    def work() -> tuple[bytes, int]:
+        answer = route.answer(call)
+        return answer.encoded(), answer.status
+
+    return _response(*await asyncio.get_running_loop().run_in_executor(pool, work), route.gives, {})
+
+
+async def _body_of(request: web.Request, most: int) -> bytes:
+    too_large = RefusalError(413, f"the body is over {most >> 20} MiB.")
+    if (request.content_length or 0) > most:
+        raise too_large
+    try:
+        async with asyncio.timeout(_SECONDS_FOR_A_BODY):
+            return await request.clone(client_max_size=most).read()
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except TimeoutError:
+        raise RefusalError(408, f"the body did not come within {_SECONDS_FOR_A_BODY} s.") from None
+    except (web.RequestPayloadError, HttpProcessingError, OSError):
+        raise Error("the body is cut off, or is not what its Content-Encoding says.") from None
+
+
+def _refusal(request: web.Request, status: int, text: str, headers: dict[str, str] | None = None) -> web.Response:
+    if request.path.startswith(SAS):
+        return _response(message_in_xml(text), status, XML, headers or {})
+    return _response(Answer({"error": text}).encoded(), status, JSON, headers or {})
+
+
+def _response(body: bytes, status: int, media_type: str, headers: dict[str, str]) -> web.Response:
+    usual = {"Content-Type": media_type, "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    return web.Response(body=body, status=status, headers=usual | headers)

@@ -1,0 +1,148 @@
+"""A generator that publishes into a live input of a running service."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from geostreamz.events.batch import Integers
+from geostreamz.events.definition import Definition
+from geostreamz.events.several import Several
+from geostreamz.formats.frames import raw_frame
+from geostreamz.formats.lots import Lot
+from geostreamz.formats.parsed import Parsed
+from geostreamz.formats.raw import Raw
+from geostreamz.inputs import Generator
+from geostreamz.messages import Error, about, describe, notify
+from geostreamz.runtime.throttle import Throttle
+from geostreamz.server.refusals import RefusalError
+from geostreamz.server.services import Served
+
+_MOST_AT_ONCE = 10_000
+_LOOK_SECONDS = 0.005
+_SECONDS_TO_STOP = 5.0
+
+
+class Publisher:
+    """It keeps its place when it stops. One thread at a time may change it, and any may read `summary`."""
+
+    def __init__(
+        self, name: str, generator: Generator, service: str, input: str, find: Callable[[str], Served]
+    ) -> None:
+        self.name, self.service, self.input = name, service, input
+        self._declared, self._generator, self._find = generator, generator, find
+        self._definition = generator.infer(name=name)
+        self._thread: threading.Thread | None = None
+        self._stopping = threading.Event()
+        self._state: Literal["initialized", "started", "stopped", "finished", "failed"] = "initialized"
+        self._error: str | None = None
+        self._left: int | None = None
+        """How many more records the present start asked for."""
+        self._rewind()
+
+    def summary(self) -> dict[str, Any]:
+        """Return its state, its target, and the pace of its last start."""
+        state, pacing = self._state, self._generator.pacing  # first, so that a finished one has its last count
+        return {
+            "name": self.name,
+            "state": state,
+            "error": self._error,
+            "service": self.service,
+            "input": self.input,
+            "published": self._published,
+            "rate": pacing.rate,
+            "blocksize": pacing.blocksize,
+            "pause": pacing.pause and round(pacing.pause.total_seconds() * 1000),
+            "definition": self._definition.to_plain(),
+        }
+
+    def start(self, pace: Mapping[str, Any]) -> None:
+        """Go on from its place. What `pace` leaves out is as declared, or stays as it is if it is running."""
+        running, events = self._state == "started", pace.get("events")
+        base = self._generator if running else self._declared
+        generator = base.copy(**{**pace, "events": None if events else base.events})
+        self._lot(Parsed(self._definition.no_rows, np.empty(0, np.int64)))
+        self.stop()
+        if running and self._state == "finished" and not events:
+            return
+        self._left = events or (self._left if running else None)
+        if generator.events and (self._ended or (self._state == "finished" and self._published >= generator.events)):
+            self._rewind()
+        self._generator, self._state, self._error = generator, "started", None
+        self._stopping.clear()
+        self._thread = threading.Thread(target=self._work, name=f"generator {self.name}", daemon=True)
+        self._thread.start()
+
+    def stop(self, *, wait: bool = True) -> None:
+        """Publish no more. With `wait`, all that it has published is in the service when this returns."""
+        self._stopping.set()
+        if wait and self._thread:
+            self._thread.join(_SECONDS_TO_STOP)
+            if self._thread.is_alive():
+                raise RefusalError(409, f"{self.name} will stop once {self.service} has room for its last block.")
+
+    def initialize(self) -> None:
+        """Stop, and go back to the first event."""
+        self.stop()
+        self._rewind()
+        self._generator, self._state, self._error = self._declared, "initialized", None
+
+    def _rewind(self) -> None:
+        self._origin = self._declared.new_origin()
+        self._position = self._published = 0
+        self._ended = False
+
+    def _work(self) -> None:
+        try:
+            self._state = "finished" if self._publish() else "stopped"
+        except Exception as error:  # noqa: BLE001 - it fails this generator, and nothing else
+            if self._stopping.is_set():
+                self._state = "stopped"
+            else:
+                self._error, self._state = describe(error), "failed"
+                notify(f"the generator {self.name} failed: {self._error}")
+
+    def _publish(self) -> bool:
+        """Tell whether it came to its end."""
+        throttle, before = Throttle(), self._published
+        throttle.change(self._generator.pacing, 0)
+        for chunk in self._generator.make(self._definition, self._origin, after=self._position):
+            (lot, positions), done = self._lot(chunk), 0
+            while done < len(lot) and not self._stopping.is_set():
+                due = throttle.quota(self._published - before)
+                count = min(len(lot) - done, _MOST_AT_ONCE, *(each for each in (due, self._left) if each is not None))
+                if count <= 0:
+                    self._stopping.wait(_LOOK_SECONDS)
+                    continue
+                self._find(self.service).service.push(self.input, lot[done : done + count])
+                done += count
+                self._position, self._published = int(positions[done - 1]), self._published + count
+                if self._left is not None:
+                    self._left -= count
+                    if not self._left:
+                        return True
+            if self._stopping.is_set():
+                return False
+        self._ended = True
+        return True
+
+    def _lot(self, chunk: Parsed) -> tuple[Lot, Integers]:
+        """Return a chunk as the target reads it, and the position of each record, malformed ones among them."""
+        target = self._find(self.service).live_input(self.input).definition
+        if isinstance(target, Several):
+            raise RefusalError(409, f"the input {self.input} has several definitions. Publish into one that has one.")
+        positions = np.sort(np.append(chunk.positions, np.array([each.position for each in chunk.refused], np.int64)))
+        refused = [replace(each, position=int(positions.searchsorted(each.position)) + 1) for each in chunk.refused]
+        ranks = positions.searchsorted(chunk.positions) + 1
+
+        def reading(definition: Definition | None) -> list[Raw]:
+            return [replace(raw_frame(chunk.data, definition, 1), positions=ranks, refused=refused)]
+
+        lot = Lot(reading, target, str)
+        lot.made = True
+        if lot.failure:
+            with about(f"{self.name} does not make what the input {self.input} needs"):
+                raise Error(lot.failure)
+        return lot, positions

@@ -1,0 +1,121 @@
+"""Every route of the API, and the OpenAPI description that follows from them."""
+
+import re
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt, TypeAdapter
+
+from geostreamz.resources.listening import LONGEST_MESSAGE
+from geostreamz.server import generator_answers as generators
+from geostreamz.server import monitoring
+from geostreamz.server import service_answers as services
+from geostreamz.server.calls import JSON, XML, YAML, Answer, Call, Parameter, Route
+
+SAS = "/SASESP/eventGenerators"
+_MADE = (200, 201)
+_FENCE = "/services/{name}/geofences/{collection}/{fence}"
+_CATEGORY = {"category": Parameter(str, "The fence's category, where several share its name.")}
+_OVERWRITE = {"overwrite": Parameter(bool, "Whether to replace a generator of that name.")}
+_SERVICE_STATE = {
+    "value": Parameter(Literal["started", "stopped"], "The state to be in.", required=True),
+    "send": Parameter(bool, "Let a paced replay act on other systems."),
+}
+_GENERATOR_STATE = {
+    "value": Parameter(Literal["started", "stopped", "initialized"], "The state to be in.", required=True),
+    "events": Parameter(PositiveInt, "How many more records to publish."),
+    "blocksize": Parameter(PositiveInt, "How many events to publish at once."),
+    "rate": Parameter(Annotated[float, Field(gt=0, allow_inf_nan=False)], "Events a second."),
+    "pause": Parameter(Annotated[int, Field(ge=0, le=10**9)], "Milliseconds between blocks."),
+}
+_REJECTS = {
+    "element": Parameter(str, "Only this element's."),
+    "last": Parameter(PositiveInt, "How many of each element's, 100 unless given."),
+}
+
+
+def describe_api(call: Call) -> Answer:
+    """Describe this API in OpenAPI 3.1."""
+    paths: dict[str, dict[str, Any]] = {}
+    for route in ROUTES:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route)
+    return Answer(
+        {
+            "openapi": "3.1.0",
+            "info": {"title": "geostreamz management API", "version": version("geostreamz")},
+            "paths": paths,
+            "security": [{"token": []}],
+            "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        }
+    )
+
+
+ROUTES = (
+    Route("GET", "/health", monitoring.health, statuses=(200, 503), public=True),
+    Route("GET", "/metrics", monitoring.metrics, gives=monitoring.PROMETHEUS_TEXT),
+    Route("GET", "/openapi.json", describe_api),
+    Route("GET", "/services", services.list_services),
+    Route("GET", "/services/{name}", services.show_service),
+    Route("PUT", "/services/{name}", services.put_service, takes=(YAML, JSON), statuses=_MADE),
+    Route("DELETE", "/services/{name}", services.delete_service),
+    Route("PUT", "/services/{name}/state", services.set_service_state, _SERVICE_STATE),
+    Route("GET", "/services/{name}/stats", services.stats),
+    Route("GET", "/services/{name}/links", services.links),
+    Route("GET", "/services/{name}/notices", services.notices),
+    Route("GET", "/services/{name}/withheld", services.withheld),
+    Route("GET", "/services/{name}/rejects", services.rejects, _REJECTS),
+    Route("GET", "/services/{name}/latest/{element}", services.latest, {"port": Parameter(str, "Only this port's.")}),
+    Route(
+        "POST",
+        "/services/{name}/inputs/{input}/events",
+        services.post_events,
+        takes=(JSON, "application/geo+json", "text/csv"),
+        most_bytes=LONGEST_MESSAGE,
+    ),
+    Route("GET", "/services/{name}/geofences", services.list_collections),
+    Route("GET", "/services/{name}/geofences/{collection}", services.show_fences),
+    Route("PUT", _FENCE, services.put_fence, _CATEGORY, takes=("application/geo+json",), statuses=_MADE),
+    Route("DELETE", _FENCE, services.delete_fence, _CATEGORY),
+    Route("GET", "/definitions", services.list_definitions),
+    Route("GET", "/definitions/{name}", services.show_definition),
+    Route("PUT", "/definitions/{name}", services.put_definition, takes=(YAML, JSON), statuses=_MADE),
+    Route("DELETE", "/definitions/{name}", services.delete_definition),
+    Route("GET", "/generators", generators.list_generators),
+    Route("GET", "/generators/{name}", generators.show_generator),
+    Route("PUT", "/generators/{name}", generators.put_generator, _OVERWRITE, takes=(YAML, JSON, XML), statuses=_MADE),
+    Route("DELETE", "/generators/{name}", generators.delete_generator),
+    Route("PUT", "/generators/{name}/state", generators.set_generator_state, _GENERATOR_STATE),
+    Route("GET", SAS, generators.list_in_xml, gives=XML),
+    Route("GET", SAS + "/{name}", generators.show_in_xml, gives=XML),
+    Route("PUT", SAS + "/{name}", generators.put_in_xml, _OVERWRITE, takes=(XML,), gives=XML, statuses=_MADE),
+    Route("DELETE", SAS + "/{name}", generators.delete_in_xml, gives=XML),
+    Route("PUT", SAS + "/{name}/state", generators.set_state_in_xml, _GENERATOR_STATE, gives=XML),
+)
+
+
+def _operation(route: Route) -> dict[str, Any]:
+    in_path = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in re.findall(r"{(\w+)}", route.path)
+    ]
+    in_query = [
+        {"name": name, "in": "query", "required": required, "description": meaning}
+        | {"schema": TypeAdapter(kind).json_schema()}
+        for name, (kind, meaning, required) in route.query.items()
+    ]
+    responses: dict[str, Any] = {
+        str(status): {"description": HTTPStatus(status).phrase, "content": {route.gives: {}}}
+        for status in route.statuses
+    }
+    error = {"schema": {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}}
+    responses["default"] = {"description": "A refusal.", "content": {XML: {}} if route.gives == XML else {JSON: error}}
+    operation: dict[str, Any] = {
+        "operationId": route.answer.__name__,
+        "summary": route.answer.__doc__,
+        "parameters": in_path + in_query,
+        "responses": responses,
+    }
+    if route.takes:
+        operation["requestBody"] = {"required": True, "content": {each: {} for each in route.takes}}
+    return operation | ({"security": []} if route.public else {})

@@ -1,0 +1,143 @@
+"""Start and stop a server."""
+
+import atexit
+import os
+import secrets
+import socket
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from aiohttp import web
+from pydantic import SecretStr
+
+from geostreamz.locations import Location
+from geostreamz.messages import Error, about, notify
+from geostreamz.resources.background import Background
+from geostreamz.resources.listening import Listening, is_loopback
+from geostreamz.resources.tls import Tls
+from geostreamz.server.application import application
+from geostreamz.server.estate import Estate
+from geostreamz.service.deployment import Deployment
+from geostreamz.service.service import Service
+
+FOLDER = "geostreamz-server"
+PORT = 8610
+TOKEN_VARIABLE = "GEOSTREAMZ_API_TOKEN"
+
+
+class Server:
+    """A management API at `url`, for those who have its `token`."""
+
+    newest: ClassVar["Server | None"] = None
+    """The one that `serve` made last, until it is closed."""
+
+    def __init__(self, estate: Estate, listening: Listening, port: int) -> None:
+        secret, context = listening.secret(), listening.listener_context()
+        assert secret is not None
+        key = listening.tls and (listening.tls.key or listening.tls.cert)
+        if key and Location(key.text, key.folder, estate.folder).admits(key.path):
+            raise Error(f"tls: the API could read {key} in the server's folder. Keep the key elsewhere.")
+        self.token, self.estate = secret.decode(), estate
+        family = socket.AF_INET6 if ":" in listening.host else socket.AF_INET
+        with about(f"cannot listen on {listening.host}" if not port else ""):
+            listener = listening.bound(port) if port else socket.create_server((listening.host, 0), family=family)
+        host = f"[{listening.host}]" if ":" in listening.host else listening.host
+        self.url = f"{'https' if context else 'http'}://{host}:{listener.getsockname()[1]}"
+        if not (context or is_loopback(listening.host)):
+            notify("the API has no TLS, so its token crosses the network as plain text.")
+        self._background = background = Background("geostreamz api")
+        self._closed = False
+        background.exits.enter_context(listener)
+
+        async def listen() -> None:
+            runner = web.AppRunner(application(estate, secret, background.exits), access_log=None, shutdown_timeout=0.5)
+            await runner.setup()
+            background.exits.push_async_callback(runner.cleanup)
+            await web.SockSite(runner, listener, ssl_context=context).start()
+
+        self._listen = partial(background.run, listen)
+
+    def open(self) -> None:
+        """Bring back what the folder keeps, and only then answer."""
+        try:
+            self.estate.restore()
+            self._listen()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Stop listening, and stop the services and generators that were sent through the API."""
+        if not self._closed:
+            self._let_go()
+            self.estate.close()
+
+    def _let_go(self) -> None:
+        self._closed = True
+        self._background.close()
+        if Server.newest is self:
+            Server.newest = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<geostreamz API {'that was ' if self._closed else ''}at {self.url}>"  # a notebook saves what it shows
+
+
+def listening_on(host: str, token: str | None, tls: Any) -> Listening:
+    """Return the options of a server. Its token is the one given, or the environment's, or a new one."""
+    token = os.environ.get(TOKEN_VARIABLE) if token is None else token
+    if token is not None and not token.strip():
+        raise Error(f"the token is empty, which would let anyone in. Give one, or unset {TOKEN_VARIABLE}.")
+    listening = Listening(host=host, token=SecretStr((token or secrets.token_urlsafe(32)).strip()), tls=tls)
+    listening.rehearse()
+    return listening
+
+
+def serve(
+    folder: str | os.PathLike[str] = FOLDER,
+    *,
+    host: str = "127.0.0.1",
+    port: int = PORT,
+    token: str | None = None,
+    tls: Tls | dict[str, Any] | None = None,
+) -> Server:
+    """Serve the management API in the background, for this program's services and those that are sent to it.
+
+    `folder` keeps what is sent, and holds the only files that it can reach. With `port` 0, a free one
+    is taken. Calling this again replaces the server; with the same folder, its services and its token stay.
+    """
+    old, place = Server.newest, Location.of(folder).path.resolve()
+    same = old if old and old.estate.folder == place else None
+    if token is None and same and TOKEN_VARIABLE not in os.environ:
+        token = same.token
+    listening = listening_on(host, token, tls)
+    if same:
+        same._let_go()
+        try:
+            server = Server(same.estate, listening, port)
+        except BaseException:
+            same.estate.close()  # nothing would be left to stop its services with
+            raise
+        server._listen()
+    else:
+        if old:
+            old.close()
+        server = Server(Estate(place, _services_here), listening, port)
+        server.open()
+    Server.newest = server
+    return server
+
+
+def _services_here() -> list[Service]:
+    return [each.newest for each in Deployment.by_name().values() if each.newest]
+
+
+@atexit.register
+def _close_newest() -> None:
+    if Server.newest:
+        Server.newest.close()

@@ -1,0 +1,57 @@
+"""What the server keeps for its next start, in a hidden folder that no confined location can name."""
+
+import hashlib
+import json
+import os
+import re
+import threading
+from pathlib import Path
+from typing import Any
+
+from geostreamz.messages import Error, describe, notify
+
+
+class Shelf:
+    """JSON records of one kind, by name."""
+
+    def __init__(self, folder: Path, kind: str) -> None:
+        self._folder = folder / ".geostreamz" / kind
+        self._locks: dict[str, threading.RLock] = {}
+
+    def changing(self, name: str) -> threading.RLock:
+        """Return the lock that lets one change at a time happen under a name."""
+        if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+            raise Error(
+                f"a name has up to 100 letters, digits, spaces, dots and hyphens, which {name[:120]!r} has not."
+            )
+        return self._locks.setdefault(name, threading.RLock())
+
+    def read(self) -> dict[str, dict[str, Any]]:
+        """Return all records."""
+        records = {}
+        for path in self._folder.glob("*.json"):
+            try:
+                name, record = json.loads(path.read_bytes())
+                records[name] = record
+            except (OSError, ValueError, TypeError) as error:
+                notify(f"{path} cannot be read, and is left out: {describe(error)}")
+        return dict(sorted(records.items()))
+
+    def write(self, name: str, record: dict[str, Any]) -> None:
+        """Keep a record whole, or leave the old one."""
+        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # records may hold passwords
+        self._folder.mkdir(exist_ok=True)
+        draft = self._path(name).with_suffix(".partial")
+        with draft.open("w", encoding="utf-8") as file:
+            json.dump([name, record], file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._path(name))
+
+    def remove(self, name: str) -> None:
+        """Drop a record."""
+        self._path(name).unlink(missing_ok=True)
+
+    def _path(self, name: str) -> Path:
+        # Some file systems take two names for one, or refuse a name such as CON.
+        return self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.json"

@@ -1,0 +1,56 @@
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+from tests.server.client import SHOP, TOKEN, Client
+
+COMMAND = [sys.executable, "-m", "geostreamz"]
+
+
+@contextlib.contextmanager
+def running(*arguments, **variables):
+    """Yield a command's process, and its lines up to the one with the API's address."""
+    command = [*COMMAND, *arguments, "--api", "127.0.0.1:0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | variables) as process:
+        try:
+            lines = []
+            while not lines or "is at" not in lines[-1]:
+                lines.append(process.stderr.readline())
+                assert lines[-1], lines
+            yield process, lines
+        finally:
+            process.kill()
+
+
+def test_serve_prints_a_token_and_drains_on_sigterm(home):
+    with running("serve", "--api-dir", "home") as (process, lines):
+        token, url = (line.split()[-1] for line in lines)
+        api = Client(url, token)
+        api.run("shop", SHOP)
+        api.ok("POST", "/services/shop/inputs/trades/events", [{"n": 1}] * 500)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 0
+    assert len((home / "log.jsonl").read_text().splitlines()) == 500
+
+
+def test_run_outlives_a_stop_through_the_api_and_does_not_print_a_given_token(folder):
+    (folder / "shop.yaml").write_text(SHOP)
+    with running("run", "shop.yaml", GEOSTREAMZ_API_TOKEN=TOKEN) as (process, (line,)):
+        api = Client(line.split()[-1])
+        assert api.ok("PUT", "/services/shop/state?value=stopped")["status"] == "stopped"
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(0.5)
+        api.ok("PUT", "/services/shop/state?value=started")
+        api.ok("POST", "/services/shop/inputs/trades/events", {"n": 1})
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 0
+    assert sorted(each.name for each in folder.glob("[!.]*")) == ["log.jsonl", "shop.yaml"]
+
+
+def test_a_port_that_is_taken_starts_nothing(folder, server):
+    (folder / "shop.yaml").write_text(SHOP)
+    command = [*COMMAND, "run", "shop.yaml", "--api", server.url.removeprefix("http://")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "is in use" in done.stderr, (folder / "log.jsonl").exists()) == (1, True, False)
