@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import geostreamz as gs
-from geostreamz.cli import terminal, tutorials
+from geostreamz.cli import serving, terminal, tutorials
 from geostreamz.cli.running import run_services
 from geostreamz.messages import describe
 from geostreamz.service.service import BATCH_ROWS
@@ -51,9 +51,18 @@ def run(
     batch_rows: Annotated[int, typer.Option(min=1, help="The most rows that an input hands on at once.")] = BATCH_ROWS,
     stats: Annotated[Path | None, typer.Option(help="Write each element's counts to this JSON file.")] = None,
     send: Annotated[bool, typer.Option("--send", help="Let a paced replay act on other systems.")] = False,
+    api: serving.Address = None,
+    folder: serving.Folder = serving.DEFAULT_FOLDER,
+    cert: serving.Certificate = None,
+    key: serving.Key = None,
 ) -> None:
     """Run services until their finite inputs end, or until SIGTERM or Ctrl-C."""
-    raise typer.Exit(run_services([gs.Service.load(path, batch_rows=batch_rows) for path in services], stats, send))
+    loaded = [gs.Service.load(path, batch_rows=batch_rows) for path in services]
+    with serving.managed(loaded, api, folder, cert, key) as open_api:
+        raise typer.Exit(run_services(loaded, stats, send, open_api))
+
+
+app.command()(serving.serve)
 
 
 @app.command()
