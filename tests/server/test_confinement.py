@@ -22,7 +22,7 @@ from tests.scenes import until
 
 OUTSIDE = "../outside.csv"
 PROBES = [each for text in (OUTSIDE, "os:getcwd", "${SECRET}") for each in (text, [text], {"a": text})]
-PROBES += [{"a": {"path": OUTSIDE}}, "https://a.example/${SECRET}"]
+PROBES += [{"a": {"path": OUTSIDE, "delimiter": ";"}}, "https://a.example/${SECRET}"]
 PLAIN = (str, int, float, timedelta, type(None), SecretStr, shapely.Geometry)
 GUARDED = (Location, Options, gs.Geofences, FunctionName, HeldFrame, collections.abc.Callable)
 # An option that is named or described like a file or a program should be a Location or a Function.
@@ -157,7 +157,9 @@ def test_files_outside_the_folder_are_out_of_reach(api, outside):
         for document in (
             service(source={"type": "file", "path": path}),
             service(source={"type": "folder", "path": "in", "move_to": path}),
-            service(source={"type": "generator", "fields": {"n": "1"}, "resources": {"r": {"path": path}}}),
+            service(
+                source={"type": "generator", "fields": {"n": "1"}, "resources": {"r": {"path": path, "delimiter": ";"}}}
+            ),
             service(step={"type": "enrich", "table": path, "key": "n"}),
             service(output={"type": "file", "path": path, "format": "csv"}),
             service(geofences={"z": {"path": path}}),
