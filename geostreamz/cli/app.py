@@ -9,6 +9,7 @@ import typer
 import geostreamz as gs
 from geostreamz.cli import serving, terminal, tutorials
 from geostreamz.cli.running import run_services
+from geostreamz.cli.simulate import simulate
 from geostreamz.messages import describe
 from geostreamz.service.service import BATCH_ROWS
 from geostreamz.service.yaml_file import to_yaml
@@ -91,6 +92,9 @@ def infer(
         file, track_id=track_id, time=time, x=x, y=y, crs=crs, format=file_format, guess_roles=True
     )
     sys.stdout.buffer.write(to_yaml({"definitions": {definition.name: definition.to_plain()}}).encode())
+
+
+app.command()(simulate)
 
 
 def main() -> None:

@@ -55,6 +55,11 @@ class TextEncoder(Encoder):
             sink.write(start)
         self.trailer = self._encoded(trailer)
 
+    def rewrite(self, change: Callable[[pa.Array], pa.Array]) -> None:
+        """Pass the text of each later row through `change`."""
+        rows = self._rows
+        self._rows = lambda data: change(rows(data))
+
     def _encoded(self, text: str) -> bytes:
         try:
             return self._encoder.encode(text)
