@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Protocol, TypeAlias
 
 import pandas as pd
+import pyarrow as pa
 from pydantic import Field as Bounds
 
 from geostreamz.events.definition import Definition
@@ -112,6 +113,17 @@ class Origin:
     seed: int
     start: int
     """The time of its first event, in microseconds."""
+    made: int = 0
+    last: pa.RecordBatch | None = None
+    """One row: the values after `made` events of the fields that build on their own last value."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Made(Parsed):
+    """Records that depend on all those before them."""
+
+    origin: Origin
+    """Makes these records and all later ones, without making every earlier one again."""
 
 
 class MadeInput(StoredInput):

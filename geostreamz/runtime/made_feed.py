@@ -3,10 +3,11 @@
 from collections.abc import Generator
 
 from geostreamz.formats.parsed import Parsed
-from geostreamz.graph.input import MadeInput
+from geostreamz.graph.input import Made, MadeInput
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.stored_feed import StoredFeed
+from geostreamz.runtime.ticks import Ports
 
 
 class MadeFeed(StoredFeed):
@@ -19,6 +20,11 @@ class MadeFeed(StoredFeed):
         assert isinstance(element, MadeInput)
         self.origin = element.new_origin()
         super().__init__(planned, meter)
+
+    def take(self, count: int, *, source: int, end: int) -> Ports:
+        if count and self.ready and isinstance(self.ready.parsed, Made):
+            self.origin = self.ready.parsed.origin
+        return super().take(count, source=source, end=end)
 
     def set_rate(self, rate: float | None, blocksize: int | None) -> None:
         """Change the pace. None is full speed, whatever else had slowed it."""

@@ -51,6 +51,9 @@ class Column:
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and source.name(node.func.id) == "last"
         ]
         self.recurs = bool(calls)
+        if name in names.init and name not in names.fields and not isinstance(source.tree, ast.Name):
+            _refuse_own_name(name, source)
+        self.last: pa.Scalar = pa.scalar(None)
         self._step: tuple[int, Term] | None = None
         if calls:
             self._recur(source, names, site, calls, _first_value(name, source, names, calls, start))
@@ -63,7 +66,7 @@ class Column:
         guess = Dialect(source, names, site, first.field).term(source.tree)
         first = alike(guess.text, [first, guess])[0]
         dialect = Dialect(source, names, site, first.field)
-        self._term, self._last = cast(dialect.term(source.tree), first.field), first.constant
+        self._term, self.last = cast(dialect.term(source.tree), first.field), first.constant
         if len(calls) == 1 and first.label in ("long", "double"):
             match source.tree:
                 case ast.BinOp(left, ast.Add() | ast.Sub() as sign, step) if left is calls[0]:
@@ -80,19 +83,19 @@ class Column:
 
     def _summed(self, columns: Columns) -> pa.Array | None:
         """Return a running sum, unless a null or an overflow is in the way."""
-        if self._step is None or not self._last.is_valid:
+        if self._step is None or not self.last.is_valid:
             return None
         sign, step = self._step
         steps, _ = evaluate(step, columns)
         if steps.null_count:
             return None
         # The last value goes first, so that doubles are added in the same order wherever a chunk begins.
-        terms = np.append(self._last.as_py(), sign * steps.to_numpy())
+        terms = np.append(self.last.as_py(), sign * steps.to_numpy())
         with np.errstate(over="ignore"):
             if not np.abs(terms.astype(np.float64)).sum() < (_SAFE_SUM if step.is_whole else np.inf):
                 return None
         sums = pa.array(terms.cumsum()[1:])
-        self._last = sums[-1]
+        self.last = sums[-1]
         return sums
 
     def _one_by_one(self, columns: Columns) -> tuple[pa.Array, Problems]:
@@ -100,7 +103,7 @@ class Column:
         values, wrong, reasons = [], [], []
         for row in range(len(columns[Hidden.NUMBER])):
             event = {name: column[row : row + 1] for name, column in columns.items()}
-            value, problems = evaluate(self._term, event | {Hidden.LAST: pa.repeat(self._last, 1)})
+            value, problems = evaluate(self._term, event | {Hidden.LAST: pa.repeat(self.last, 1)})
             values.append(value)
             if problems:
                 wrong.append(row)
@@ -108,8 +111,16 @@ class Column:
             elif value.nbytes > MOST_INIT_BYTES:
                 raise Error(f"the value of {quote(self._term.text)} has grown past {MOST_INIT_BYTES:,} bytes.")
             else:
-                self._last = value[0]
+                self.last = value[0]
         return pa.concat_arrays(values), Problems(np.array(wrong, np.int64), reasons)
+
+
+def _refuse_own_name(name: str, source: Source) -> None:
+    """In `n + 1`, the init value `n` looks like the field's last value, and would give a constant."""
+    nodes = list(ast.walk(source.tree))
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    if any(isinstance(node, ast.Name) and node not in called and source.name(node.id) == name for node in nodes):
+        raise Error(f"{name!r} is both this field and an init value. Write last() for its last value, or rename one.")
 
 
 def _first_value(name: str, source: Source, names: Names, calls: list[ast.Call], start: int) -> Term:

@@ -30,7 +30,7 @@ class Draws:
 
     def uniform(self, numbers: NDArray[Any], part: int = 0) -> Floats:
         """Return doubles from 0 up to, but not including, 1."""
-        return (self.bits(numbers, part) >> np.uint64(11)).view(np.int64) * 2.0**-53
+        return np.asarray((self.bits(numbers, part) >> np.uint64(11)).view(np.int64) * 2.0**-53, np.float64)
 
     def normal(self, numbers: NDArray[Any], part: int = 0) -> Floats:
         """Return standard normal doubles, by Box and Muller's method."""

@@ -152,8 +152,14 @@ def _place(text: str, value: Term, among: pa.Array) -> Term:
     )
 
 
+def _place_in(whole: Collection, text: str, value: Term) -> Term:
+    if whole.keys is None:
+        return _place(text, value, whole.values)
+    return _place(text, FUNCTIONS["str"].build(text, value), whole.keys)
+
+
 def _lookup(whole: Collection, text: str, key: Term) -> Term:
-    return _item(whole, text, _place(text, key, whole.keys))
+    return _item(whole, text, _place_in(whole, text, key))
 
 
 def holds(whole: Collection, text: str, value: Term) -> Term:
@@ -163,6 +169,4 @@ def holds(whole: Collection, text: str, value: Term) -> Term:
         return pc.if_else(pc.is_valid(values), pc.is_valid(places), pa.scalar(None, pa.bool_()))
 
     value = shared(value) if value.constant is None else value
-    return computed(
-        text, BOOLEAN, kernel, value, _place(text, value, whole.values if whole.keys is None else whole.keys)
-    )
+    return computed(text, BOOLEAN, kernel, value, _place_in(whole, text, value))

@@ -18,7 +18,7 @@ from geostreamz.inputs.generator.faults import Faults
 from geostreamz.inputs.generator.making import Maker
 from geostreamz.inputs.generator.movers import Movers
 from geostreamz.inputs.generator.resources import Resource, ResourceFile
-from geostreamz.messages import Error, suggest
+from geostreamz.messages import Error, about, suggest
 from geostreamz.options import ByName, Holds
 
 MOST_NAMES = 500
@@ -132,6 +132,9 @@ class Generator(MadeInput):
 
     def check(self, definition: Definition) -> None:
         super().check(definition)
+        if self.movers:
+            with about("movers"):
+                self.movers.check()
         made = self.infer()
         for name in definition.as_read.fields:
             if name not in made:

@@ -1,6 +1,7 @@
 """A generator at work: from event numbers to chunks of records."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -19,7 +20,7 @@ from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import to_json_texts
 from geostreamz.formats.rows import type_rows
 from geostreamz.graph.durations import microseconds
-from geostreamz.graph.input import Origin
+from geostreamz.graph.input import Made, Origin
 from geostreamz.inputs.generator.columns import Column, Columns, once
 from geostreamz.inputs.generator.dialect import Dialect, Names
 from geostreamz.inputs.generator.faults import MALFORMED, MOST_EVENTS_LATE, Faults, Records, Spoiler, garbled
@@ -77,19 +78,29 @@ class Maker:
         """Yield the records past the position `after`."""
         generator, spoiler, size = self._generator, self._spoiler, 1
         fleet = generator.movers.open(self._origin.seed) if generator.movers else None
-        recurs = any(column.recurs for column in self._columns.values())
-        done = 0 if recurs else max(0, after // spoiler.stride - spoiler.delay - 1)
+        recurring = {name: column for name, column in self._columns.items() if column.recurs}
+        done = self._origin.made if recurring else max(0, after // spoiler.stride - spoiler.delay - 1)
+        if self._origin.last is not None:
+            for name, column in recurring.items():
+                column.last = self._origin.last[name][0]
+        origins = deque([self._origin])
         while generator.events is None or done < generator.events:
             began = time.perf_counter()
             count = min(size, generator.events - done) if generator.events else size
             numbers = np.arange(done + 1, done + count + 1)
             elapsed = self._elapsed(numbers - 1)
             events = self._events(numbers, elapsed, dict(fleet.columns(done, count)) if fleet else {})
+            while len(origins) > 1 and origins[1].made <= done - spoiler.delay:  # before any that is still held back
+                origins.popleft()
             done += count
             records = spoiler.spoil(events, elapsed, ending=done == generator.events)
             if len(records.positions) and records.positions[0] <= after:
                 records = records.take(np.flatnonzero(records.positions > after))
             parsed = self._typed(records, definition)
+            if recurring:
+                parsed = Made(**vars(parsed), origin=origins[0])
+                last = pa.record_batch({name: pa.repeat(column.last, 1) for name, column in recurring.items()})
+                origins.append(replace(self._origin, made=done, last=last))
             size = _next_size(count, events.data.nbytes, time.perf_counter() - began)
             yield replace(parsed, progress=done / generator.events if generator.events else None)
 

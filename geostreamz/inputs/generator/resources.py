@@ -2,11 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
-from pydantic import PlainValidator, StringConstraints
+from pydantic import PlainValidator, StringConstraints, model_validator
 
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.events.values import as_text, convert
+from geostreamz.formats.inference import infer_columns
+from geostreamz.formats.registry import format_for
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options
@@ -15,22 +22,37 @@ MOST_ITEMS = 1_000_000
 MOST_FILE_BYTES = 16 << 20
 """Both limits are for all of a generator's resources together."""
 
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".geojson", ".parquet")
 _Mark = Annotated[str, StringConstraints(min_length=1)]
 
 
 class ResourceFile(Options):
-    """A list, a set or a map in a UTF-8 text file. Space round an item is dropped, and so are empty items."""
+    """A list, a set or a map in a file: a `column` of a table, or else the items of plain UTF-8 text."""
 
     path: Location
     """The file."""
     kind: Literal["list", "set", "map"] = "list"
     """What it holds."""
-    delimiter: _Mark = "\n"
-    """What stands between two items, or two entries of a map. So does the end of a line."""
+    column: str | None = None
+    """In a table, such as CSV with a header: the column of the items, or of a map's values."""
+    key: str | None = None
+    """In a table: the column of a map's keys."""
+    delimiter: _Mark | None = None
+    """In plain text: what stands between two items, or two entries of a map. So does the end of a line."""
     separator: _Mark = ","
-    """What stands between a map's key and its value."""
+    """In plain text: what stands between a map's key and its value."""
     values: Literal["string", "long", "double"] = "string"
     """The type of the items, or of a map's values. A map's keys are text."""
+
+    @model_validator(mode="after")
+    def _options_fit(self) -> Self:
+        if bool(self.key) != bool(self.column and self.kind == "map"):
+            raise Error("a map from a table needs `kind: map`, `key` and `column`.")
+        if self.column and (self.delimiter or self.separator != ","):
+            raise Error("`delimiter` and `separator` are for plain text. Leave them out with `column`.")
+        if not (self.column or self.delimiter) and self.path.text.lower().endswith(_TABLES):
+            raise Error(f'{self.path} is a table, so name its `column`. If it is plain lines, set `delimiter: "\\n"`.')
+        return self
 
 
 @dataclass(frozen=True)
@@ -47,18 +69,31 @@ def _declared(value: Any) -> Any:
     if isinstance(value, ResourceFile):
         return value
     if isinstance(value, set | frozenset):
-        return {"set": sorted(value, key=repr)}
-    if isinstance(value, list | tuple):
-        return list(value)
+        return {"set": sorted(_plain(value), key=repr)}
+    if isinstance(value, list | tuple | range | np.ndarray | pd.Series | pd.api.extensions.ExtensionArray):
+        return _plain(value)
     if not isinstance(value, Mapping):
         raise Error(f"it should be a list, a mapping, {{set: [...]}} or {{path: FILE}}, not {type(value).__name__}.")
     if "path" in value:
         return ResourceFile(**{str(option): each for option, each in value.items()})
     if len(value) == 1 and isinstance(value.get("set"), list | tuple):
-        return {"set": list(value["set"])}
+        return {"set": _plain(value["set"])}
     if len(value) == 1 and isinstance(value.get("map"), Mapping):
-        return {"map": dict(value["map"])}
-    return dict(value)
+        return {"map": _by_text(value["map"])}
+    return _by_text(value)
+
+
+def _by_text(entries: Mapping[Any, Any]) -> dict[str, Any]:
+    """Keys are text, as they must be in JSON. A number is spelt as ``str()`` spells it."""
+    keys = as_text(_column(_plain(entries))).to_pylist()
+    if None in keys:
+        raise Error("a key is null.")
+    return dict(zip(keys, _plain(entries.values()), strict=True))
+
+
+def _plain(items: Any) -> list[Any]:
+    _check_count(len(items))
+    return [item.item() if isinstance(item, np.generic) else None if item is pd.NA else item for item in items]
 
 
 Resource = Annotated[Any, PlainValidator(_declared, json_schema_input_type=list[Any] | dict[str, Any])]
@@ -109,27 +144,57 @@ def _column(items: Sequence[Any]) -> pa.Array:
 
 
 def _from_file(file: ResourceFile) -> Collection:
+    values, keys = _from_table(file, file.column) if file.column else _from_text(file)
+    if keys is None:
+        values = _column([value for value in values if value is not None])
+        return Collection(file.kind, values.unique() if file.kind == "set" else values)
+    entries: dict[str, Any] = {}
+    for key, value in zip(keys, values, strict=True):
+        if not key and value is not None:
+            raise Error(f"the value {value!r:.80} has no key.")
+        if key and entries.setdefault(key, value) != value:
+            raise Error(f"the key {key[:80]!r} stands twice, with different values.")
+    return Collection("map", _column(list(entries.values())), _column(list(entries)))
+
+
+def _from_table(file: ResourceFile, column: str) -> tuple[list[Any], list[Any] | None]:
+    path = file.path.existing_file()
+    wanted = {**({file.key: "string"} if file.key else {}), column: file.values}
+    found, _ = infer_columns(path, list(wanted), others=False)
+    # What inference finds of a number's spelling holds, and so does the name that a column has in the file.
+    fields = {
+        name: field if field.label == wanted[name] else Field(wanted[name], column=field.column)
+        for name, field in found.items()
+    }
+    values, keys = list[Any](), list[Any]()
+    for part in format_for(path, None).read(path, Definition("table", fields=fields)):
+        if part.refused:
+            raise Error(f"record {part.refused[0].position}: {part.refused[0].reason}")
+        values += part.data[column].to_pylist()
+        keys += part.data[file.key].to_pylist() if file.key else []
+        _check_count(len(values))
+    return values, keys if file.key else None
+
+
+def _from_text(file: ResourceFile) -> tuple[list[Any], list[Any] | None]:
+    """Space round an item is dropped, and so are empty items."""
     try:
         text = file.path.existing_file().read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise Error(f"{file.path} is not UTF-8 text. Save it as UTF-8.") from None
-    items = [item for part in text.replace(file.delimiter, "\n").split("\n") if (item := part.strip())]
+    items = [item for part in text.replace(file.delimiter or "\n", "\n").split("\n") if (item := part.strip())]
     _check_count(len(items))
     if file.kind != "map":
-        values = _typed(items, file)
-        return Collection(file.kind, values.unique() if file.kind == "set" else values)
-    entries: dict[str, str] = {}
-    for item in items:
-        key, found, value = item.partition(file.separator)
+        return _typed(items, file), None
+    entries = [item.partition(file.separator) for item in items]
+    for key, found, _ in entries:
         if not found:
-            raise Error(f"the entry {item[:80]!r} has no {file.separator!r} after its key. Set `separator`.")
-        if entries.setdefault(key.strip(), value.strip()) != value.strip():
-            raise Error(f"the key {key.strip()[:80]!r} stands twice, with different values.")
-    return Collection("map", _typed(list(entries.values()), file), _column(list(entries)))
+            raise Error(f"the entry {key[:80]!r} has no {file.separator!r} after its key. Set `separator`.")
+    return _typed([value.strip() for _, _, value in entries], file), [key.strip() for key, _, _ in entries]
 
 
-def _typed(items: Sequence[str], file: ResourceFile) -> pa.Array:
-    try:
-        return _column(items).cast({"string": pa.string(), "long": pa.int64(), "double": pa.float64()}[file.values])
-    except pa.ArrowInvalid as error:
-        raise Error(f"its values should be of the type {file.values}: {str(error)[:200]}.") from None
+def _typed(items: Sequence[str], file: ResourceFile) -> list[Any]:
+    values, problems = convert(_column(items), Field(file.values))
+    if problems:
+        raise Error(f"item {problems.rows[0] + 1}: {problems.reasons[0]}")
+    return list(values.to_pylist())

@@ -13,7 +13,7 @@ from geostreamz.events.field import Field
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.durations import Duration
 from geostreamz.inputs.generator.movers.journeys import follow, travel
-from geostreamz.inputs.generator.movers.places import Given, Places, shapes_of
+from geostreamz.inputs.generator.movers.places import Given, Places, is_unread, shapes_of
 from geostreamz.inputs.generator.movers.timetable import Timetable
 from geostreamz.inputs.generator.movers.wandering import wander
 from geostreamz.locations import Location
@@ -78,6 +78,11 @@ class Movers(Options):
         if isinstance(given, Geofences) and isinstance(given.origin, FenceFile):
             given = given.origin.path
         return (given.path,) if isinstance(given, Location) else ()
+
+    def check(self) -> None:
+        """Raise unless the shapes can be read and moved in. Those that a server has yet to give are left till then."""
+        if not is_unread(self._way()[1]):
+            self.copy(count=1).open(0)
 
     def open(self, seed: int | None = None) -> "Fleet":
         """Read the shapes as they are now, and plan every vehicle's way."""

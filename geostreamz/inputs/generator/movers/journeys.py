@@ -2,6 +2,7 @@
 
 import numpy as np
 import shapely
+import shapely.affinity
 
 from geostreamz.geo.geodesy import between, onward
 from geostreamz.geo.linework import Shapes, simple_parts, spread
@@ -34,9 +35,7 @@ def _lines(shape: shapely.Geometry) -> list[shapely.Geometry]:
     if len(lines) < 2:
         return lines
     if shape.bounds[0] == -180 and shape.bounds[2] == 180:
-        lines = [
-            shapely.transform(each, lambda xy: xy + (360, 0)) if each.bounds[0] == -180 else each for each in lines
-        ]
+        lines = [shapely.affinity.translate(each, 360) if each.bounds[0] == -180 else each for each in lines]
     return list(shapely.get_parts(shapely.line_merge(shapely.multilinestrings(lines))))
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import shapely
@@ -17,7 +17,7 @@ from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.resources.arcgis.fences import FenceLayer
 
-Given = Geofences | Location | shapely.Geometry | tuple[float, ...]
+Given: TypeAlias = Geofences | Location | shapely.Geometry | tuple[float, ...]
 _WKT = re.compile(r"\s*((MULTI)?(POINT|LINESTRING|POLYGON)|LINEARRING|GEOMETRYCOLLECTION)\s*(Z\s*)?\(", re.IGNORECASE)
 
 
@@ -45,6 +45,11 @@ def _given(value: Any) -> Given | None:
 Places = Annotated[Given | None, PlainValidator(_given, json_schema_input_type=str | list[float] | None)]
 
 
+def is_unread(given: Given) -> bool:
+    """Tell whether the shapes are a feature layer that a service file has only declared."""
+    return isinstance(given, Geofences) and isinstance(given.origin, FenceLayer) and not len(given)
+
+
 def shapes_of(given: Given) -> Shapes:
     """Return the shapes as they are now, in degrees, and cut at the antimeridian."""
     if isinstance(given, tuple):
@@ -55,7 +60,8 @@ def shapes_of(given: Given) -> Shapes:
         given = Geofences.read(given)
     elif not isinstance(given, Geofences):
         given = Geofences(list(shapely.get_parts(given)))
-    elif isinstance(given.origin, FenceLayer) and not len(given):  # a service file declares it unread
+    elif is_unread(given):
+        assert isinstance(given.origin, FenceLayer)
         given = given.origin.load()
     fences = given.current()
     return transform_shapes(fences.shapes, fences.crs, WGS84)
@@ -67,7 +73,7 @@ def parts_of(shapes: Shapes, dimension: int) -> Shapes:
     parts = parts[(shapely.get_dimensions(parts) == dimension) & (shapely.length(parts) > 0)]
     if not len(parts):
         raise Error(f"it needs {'lines' if dimension == 1 else 'polygons'}, and holds none.")
-    return parts
+    return np.asarray(parts)
 
 
 def points_in(polygons: Shapes, owners: Positions, random: np.random.Generator) -> Floats:

@@ -34,7 +34,7 @@ class Legs(NamedTuple):
         across, up = np.abs(self.end - self.start).T
         latitude = np.minimum(np.abs(self.start[:, 1] + self.end[:, 1]) / 2, 89.9)
         narrowing = np.radians(up) * np.tan(np.radians(latitude)) / 0.01
-        return np.ceil(np.maximum(np.maximum(across, up) / 0.5, narrowing)).clip(1, 2000).astype(np.intp)
+        return np.asarray(np.ceil(np.maximum(np.maximum(across, up) / 0.5, narrowing)).clip(1, 2000), np.intp)
 
     def divided(self) -> "Legs":
         """Return the same tours in short legs."""
