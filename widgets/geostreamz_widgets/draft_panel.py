@@ -162,10 +162,10 @@ class Place:
         return service
 
 
-def preview(flow: gs.Flow) -> pd.DataFrame:
+def preview(flow: gs.Flow, records: int = 1_000) -> pd.DataFrame:
     """Return some rows of a flow: from the start of its inputs, else the newest that have passed."""
     with _no_notices():
-        rows = flow.preview()
+        rows = flow.preview(records)
     if rows.empty and flow.definition:
         with contextlib.suppress(gs.Error):
             latest = flow.service.latest(flow.name)

@@ -1,0 +1,5 @@
+"""The editor of a generator."""
+
+from geostreamz_widgets.generator_panel.editor import GeneratorPanel
+
+__all__ = ["GeneratorPanel"]
