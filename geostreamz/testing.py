@@ -19,6 +19,7 @@ from geostreamz.graph.step import FeedNews
 from geostreamz.messages import Error, notify, suggest
 from geostreamz.runtime.inline import InlineRun
 from geostreamz.runtime.ticks import Signal, Update
+from geostreamz.runtime.versions import Version
 from geostreamz.service import reports
 from geostreamz.service.flow import Flow
 from geostreamz.service.preview import collected, parse, plan_for
@@ -141,7 +142,7 @@ class Harness:
 
 
 def _queue(updates: list[Update], step: str, resource: str, version: Any) -> None:
-    updates.append(Update(step, resource, version))
+    updates.append(Update(step, resource, Version(version, 0)))
 
 
 def _end_all(subscriptions: list[Callable[[], None]]) -> None:

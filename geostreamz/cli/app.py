@@ -8,7 +8,7 @@ import typer
 
 import geostreamz as gs
 from geostreamz.cli import serving, terminal, tutorials
-from geostreamz.cli.running import run_services
+from geostreamz.cli.running import place_states, run_services
 from geostreamz.cli.simulate import simulate
 from geostreamz.messages import describe
 from geostreamz.service.service import BATCH_ROWS
@@ -52,6 +52,10 @@ def run(
     batch_rows: Annotated[int, typer.Option(min=1, help="The most rows that an input hands on at once.")] = BATCH_ROWS,
     stats: Annotated[Path | None, typer.Option(help="Write each element's counts to this JSON file.")] = None,
     send: Annotated[bool, typer.Option("--send", help="Let a paced replay act on other systems.")] = False,
+    state: Annotated[
+        Path | None, typer.Option(help="Keep state here. With a live input: NAME.state, by the file.")
+    ] = None,
+    no_state: Annotated[bool, typer.Option("--no-state", help="Keep no state, even with a live input.")] = False,
     api: serving.Address = None,
     folder: serving.Folder = serving.DEFAULT_FOLDER,
     cert: serving.Certificate = None,
@@ -59,6 +63,7 @@ def run(
 ) -> None:
     """Run services until their finite inputs end, or until SIGTERM or Ctrl-C."""
     loaded = [gs.Service.load(path, batch_rows=batch_rows) for path in services]
+    place_states(loaded, services, state, no_state)
     with serving.managed(loaded, api, folder, cert, key) as open_api:
         raise typer.Exit(run_services(loaded, stats, send, open_api))
 

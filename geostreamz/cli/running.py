@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 from pathlib import Path
 from types import FrameType
+from urllib.parse import quote
 
 import pandas as pd
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -48,6 +49,17 @@ def run_services(
     if any(service.status == "failed" for service in services):
         return 1
     return 128 + signal.SIGINT if signals.received == signal.SIGINT else 0
+
+
+def place_states(services: Sequence[gs.Service], files: Sequence[Path], folder: Path | None, none: bool) -> None:
+    """Give each service its state folder: `folder` or one inside it, or else beside its file if an input is live."""
+    if folder and none:
+        raise gs.Error("give --state or --no-state, not both.")
+    for service, file in zip(services, files, strict=True):
+        if folder:
+            service.state = (folder if len(services) == 1 else folder / quote(service.name, safe=" ")).resolve()
+        elif not none and any(isinstance(each.element, gs.inputs.LiveInput) for each in service.description.values()):
+            service.state = file.resolve().with_suffix(".state")
 
 
 def settle_memory() -> None:

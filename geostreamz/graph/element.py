@@ -1,6 +1,6 @@
 """What inputs, steps and outputs have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from geostreamz.geo.geofences import Geofences
@@ -28,13 +28,13 @@ class Element(Options):
         """What only one element can have at a time, such as ``tcp 5565``. One that is replaced lets go first."""
         return frozenset()
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, but: Collection[str] = ()) -> str:
         """Return the options as text that stays the same when a cell is run again.
 
         Objects stand as their names: the contents of fences and tables may change under a running
         step, and so may the body of a function.
         """
-        return repr(_by_name(self))
+        return repr([option for option in _by_name(self) if option[0] not in but])
 
     def __repr_args__(self) -> Any:
         return [(name, value) for name, value in self if name in self.model_fields_set - {"type"}]

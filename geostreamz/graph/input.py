@@ -1,7 +1,9 @@
 """The contracts of inputs: those that replay stored records, and those that listen."""
 
+import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -19,20 +21,27 @@ from geostreamz.graph.durations import Duration, DurationLike, parse_duration
 from geostreamz.graph.element import Element
 from geostreamz.graph.pacing import Pacing
 from geostreamz.graph.sampling import Sampler
+from geostreamz.graph.sizes import Size
+from geostreamz.locations import Location
 from geostreamz.messages import Error
 
 Records: TypeAlias = Sequence[Any] | pd.DataFrame | Lot
+_BLOCK_BYTES = 1 << 20
 Speed = Annotated[float, Bounds(gt=0, allow_inf_nan=False)]
 
 
 class Input(Element):
     """The declaration of an input."""
 
-    pace_options: ClassVar[frozenset[str]] = frozenset({"max_ahead", "speed", "loop"})
+    pace_options: ClassVar[frozenset[str]] = frozenset({"max_ahead", "speed", "loop", "record", "journal_limit"})
     """The options that can change while it keeps its position."""
+    carries_several: ClassVar[bool] = False
+    """Whether it can have several definitions whatever its format."""
 
     max_ahead: Duration = timedelta(minutes=10)
     """An event further ahead of the wall clock than this is rejected."""
+    record: Location | None = None
+    """A folder in which to record it, for a ``recording`` input to replay."""
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -94,6 +103,15 @@ class StoredInput(Input):
         """Whether it only plays the part of a live feed."""
         return self.endless or self.speed is not None or bool(self.pacing.period)
 
+    def signature(self) -> Any:
+        """Return JSON values that differ if its records have changed. A checkpoint's position then means nothing."""
+        checksum = 0
+        for path in self.files:
+            with path.open("rb") as file:
+                while block := file.read(_BLOCK_BYTES):
+                    checksum = zlib.crc32(block, checksum)
+        return [sum(path.stat().st_size for path in self.files), checksum]
+
     def check(self, definition: Definition) -> None:
         if self.speed and not definition.time:
             raise Error("speed needs event times. Give the definition a time role, or leave speed out.")
@@ -154,9 +172,22 @@ class Intake(Protocol):
     """What the records will be typed by, if that is known."""
     sampling: bool
     """Whether this is only a look, which must leave the source as it is: no acknowledging, and no deleting."""
+    durable: bool
+    """Whether the records go to a journal, and the position with them."""
+    position: Any
+    """The last position given to `put_all`, by this run or, with a journal, by an earlier one. None at first."""
 
     def put(self, records: Records, *, wait: bool = True) -> None:
         """Hand over records. With `wait`, this waits while the service is too far behind."""
+
+    def put_all(self, lots: Sequence[Records], position: Any) -> None:
+        """Hand over records at once, with where the source goes on. A crash keeps both or neither.
+
+        `position` is JSON values, which must not be changed afterwards.
+        """
+
+    def kept(self) -> "Future[None]":
+        """Return what is done once all so far may be acknowledged. It fails if that can never be."""
 
     def has_room(self) -> bool:
         """Tell whether `put` would return at once."""
@@ -173,6 +204,9 @@ class Intake(Protocol):
 
 class LiveInput(Input):
     """An input whose records come as they happen. Its clock is the wall clock."""
+
+    journal_limit: Size = "2GB"
+    """With a state folder: the most disk that its journal takes. When that is used up, it takes no more for a time."""
 
     @abstractmethod
     def listen(self, intake: Intake) -> Callable[[], None]:

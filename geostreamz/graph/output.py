@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
@@ -34,6 +35,15 @@ class Opening:
     midway: bool
     """An edit opens it after rows have already flowed."""
     notify: Callable[[str], None]
+    ids: Callable[[Batch], list[str]]
+    """For a `Sender`: gives an id for each row that it is to write. A row that is sent again has the same id."""
+    durable: bool = False
+    """The service has a state folder, so the writer may be opened again at any `Writer.position` not yet settled."""
+    resume: Any = None
+    """Such a position. All that was written after it, up to and including `close`, must be taken back.
+
+    The definition and the options may have been edited since, and the destination may have been moved or changed.
+    """
 
 
 class Writer(ABC):
@@ -48,6 +58,22 @@ class Writer(ABC):
 
         If a `Sender`'s writer raises a `LinkError`, it is given the same rows again later.
         """
+
+    def position(self) -> Any:
+        """Return JSON values that say how far it has written, if it can go back there. It is asked after each write."""
+        return None
+
+    def sync(self) -> None:  # noqa: B027
+        """Have what is written outlast a power cut, before a checkpoint records it. A `Sender` is not asked."""
+
+    def settle(self, position: Any) -> None:  # noqa: B027
+        """Hear that a checkpoint holds `position`, so none before it will be resumed.
+
+        This may follow `close`. None means that the output has ended for good, and nothing will be resumed.
+        """
+
+    def abandon(self) -> None:  # noqa: B027
+        """Let go after an `OSError` in a durable run. Another writer then resumes at the last position."""
 
     def close(self, complete: bool) -> None:  # noqa: B027
         """Stop writing. `complete` says that finite inputs ended, and that nothing upstream failed."""

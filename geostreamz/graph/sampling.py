@@ -1,6 +1,8 @@
 """Collects the first records of a live input, outside any service."""
 
 import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from geostreamz.events.definition import Definition
@@ -8,11 +10,20 @@ from geostreamz.formats.lots import Lot, Sampled
 from geostreamz.messages import Error, notify
 
 
+def done() -> "Future[None]":
+    """Return a future that is done."""
+    future: Future[None] = Future()
+    future.set_result(None)
+    return future
+
+
 class Sampler:
     """An `Intake` that keeps so many records."""
 
     definition: Definition | None = None
     sampling = True
+    durable = False
+    position: Any = None
 
     def __init__(self, records: int) -> None:
         self.enough = threading.Event()
@@ -28,6 +39,15 @@ class Sampler:
             self._wanted -= len(records)
         if self._wanted <= 0:
             self.enough.set()
+
+    def put_all(self, lots: Sequence[Any], position: Any) -> None:
+        """Do as `put` with each."""
+        for lot in lots:
+            self.put(lot)
+
+    def kept(self) -> "Future[None]":
+        """There is nothing to wait for."""
+        return done()
 
     def has_room(self) -> bool:
         """What is not wanted is dropped, so there always is."""

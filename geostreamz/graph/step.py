@@ -150,6 +150,10 @@ class Resource(ABC):
 
     refresh: timedelta | None = None
     """How often the runtime calls `reload`."""
+    storable: ClassVar[bool] = False
+    """Whether it has `pack` and `unpack`. If not, a restart or a recording uses its present version throughout."""
+    editable: ClassVar[bool] = False
+    """Whether users can edit it while a service runs."""
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -170,6 +174,22 @@ class Resource(ABC):
     def subscribe(self, callback: Callable[[Any], None]) -> Callable[[], None]:
         """If it knows when it changes, call back now and at each change. Return a way to end that."""
         return lambda: None
+
+    @property
+    def label(self) -> str:
+        """What it is called, whichever step uses it."""
+        return type(self).__name__
+
+    def pack(self, version: Any, before: Any) -> Snapshot:
+        """Return a version as tables: whole if `before` is None, or else perhaps as a change to that version."""
+        raise NotImplementedError
+
+    def unpack(self, tables: Snapshot, before: Any) -> Any:
+        """Undo `pack`. Return None if the version no longer fits the step."""
+        raise NotImplementedError
+
+    def adopt(self, version: Any) -> None:  # noqa: B027
+        """Go on from a version that users made by editing it in an earlier run."""
 
 
 class Step(Element):

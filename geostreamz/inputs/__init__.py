@@ -18,6 +18,7 @@ from geostreamz.inputs.poll.input import Poll
 from geostreamz.inputs.poll.login import Login
 from geostreamz.inputs.poll.paging import Paging
 from geostreamz.inputs.push import Push
+from geostreamz.inputs.recording import Recording
 from geostreamz.inputs.streamz import Streamz
 from geostreamz.inputs.tcp import Tcp
 from geostreamz.inputs.udp import Udp
@@ -46,6 +47,7 @@ __all__ = [
     "Poll",
     "Push",
     "Reception",
+    "Recording",
     "StoredInput",
     "Streamz",
     "Surges",

@@ -79,6 +79,10 @@ class Reception:
         for lot in lots:
             self.intake.put(lot, wait=False)
 
+    async def kept(self) -> None:
+        """Wait until all that was handed over may be acknowledged. It raises an `OSError` if that cannot be."""
+        await asyncio.wrap_future(self.intake.kept())
+
     def _watch(self) -> None:
         self._unwatch()
         if self._stall_after:

@@ -1,9 +1,11 @@
 """Replay a DataFrame."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import pandas as pd
 from pydantic import PlainValidator
 
 from geostreamz.events.definition import Definition
@@ -35,6 +37,11 @@ class Frame(StoredInput):
     def check(self, definition: Definition) -> None:
         super().check(definition)
         check_frame(self.frame.frame, definition)
+
+    def signature(self) -> Any:
+        frame = pd.DataFrame(self.frame.frame)
+        plain = frame.astype(dict.fromkeys(frame.select_dtypes(exclude=["number", "datetime", "datetimetz"]), str))
+        return zlib.crc32(pd.util.hash_pandas_object(plain, index=False).to_numpy())
 
     def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
         frame = self.frame.frame

@@ -51,6 +51,10 @@ class Http(Connector, WebListening):
         decoder = self.format.decoder_for(request.remote)
         lots = [*decoder.messages([body], reception.definition), *decoder.end(reception.definition)]
         await reception.take(lots)
+        try:
+            await reception.kept()
+        except OSError:
+            return _error(503, "the events could not be stored. Send them again later.", **{"Retry-After": "5"})
         raws = [lot.raw(reception.definition) for lot in lots]
         reasons = [each.reason for raw in raws for each in raw.refused]
         received = sum(len(raw.positions) for raw in raws)

@@ -2,34 +2,20 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, PositiveInt, TypeAdapter, ValidationError, model_validator
+from pydantic import PositiveInt, model_validator
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.registry import AnyFormat, format_for
 from geostreamz.graph.durations import Duration, microseconds, write_duration
 from geostreamz.graph.output import Opening, Output, Supply, Writer
+from geostreamz.graph.sizes import Size, in_bytes
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.outputs.file_writers import Appending, InParts, Replacing, check_writable, live_marker, partial_of
 from geostreamz.outputs.rolled_files import Policy, rolled_files
 from geostreamz.outputs.rolling import Rolling
-
-_SMALLEST_ROLL = 1_000  # bytes
-
-
-def _size(value: Any) -> str:
-    if _bytes(value) < _SMALLEST_ROLL:
-        raise Error(f"{value!r} is less than 1kB. Write a size such as 100MB.")
-    return str(value)
-
-
-def _bytes(size: Any) -> int:
-    try:
-        return int(TypeAdapter(ByteSize).validate_python(size))
-    except ValidationError:
-        raise Error(f"{size!r} is not a size. Write one as 500kB, 100MB or 2GB.") from None
 
 
 class File(Output):
@@ -51,7 +37,7 @@ class File(Output):
     """Let a finite run replace a file that a live run has appended to."""
     roll_every: Duration | None = None
     """Begin another file at each multiple of this time by the input's clock, such as ``1h``."""
-    roll_size: Annotated[str, BeforeValidator(_size, json_schema_input_type=str | int)] | None = None
+    roll_size: Size | None = None
     """Begin another file rather than pass this size before compression, such as ``100MB``."""
     keep: PositiveInt | None = None
     """Remove the oldest rolled files beyond this many."""
@@ -110,7 +96,7 @@ class File(Output):
         path.parent.mkdir(parents=True, exist_ok=True)
         if self._rolls:
             every, keep_for = (microseconds(each) if each else None for each in (self.roll_every, self.keep_for))
-            size = _bytes(self.roll_size) if self.roll_size else None
+            size = in_bytes(self.roll_size) if self.roll_size else None
             return Rolling(path, file_format, opening, Policy(every, size, self.keep, keep_for))
         if not opening.supply.live:
             return Replacing(path, file_format, opening)

@@ -4,15 +4,18 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from geostreamz.geo import packing
 from geostreamz.geo.fence_set import FenceSet
 from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.step import Resource
+from geostreamz.graph.step import Resource, Snapshot
 from geostreamz.resources.arcgis.fences import LayerFollowing
 from geostreamz.resources.fence_files import FenceFile
 
 
 class FenceResource(Resource):
     """Follows a user's `Geofences`."""
+
+    storable = editable = True
 
     def __init__(self, fences: Geofences) -> None:
         self._fences = fences
@@ -32,6 +35,19 @@ class FenceResource(Resource):
 
     def reload(self) -> None:
         self._fences.followed.catch_up(self._fences)
+
+    @property
+    def label(self) -> str:
+        return f"the fences {self._fences.label}"
+
+    def pack(self, version: FenceSet, before: FenceSet | None) -> Snapshot:
+        return packing.pack(version, before)
+
+    def unpack(self, tables: Snapshot, before: FenceSet | None) -> FenceSet:
+        return packing.unpack(tables, before)
+
+    def adopt(self, version: FenceSet) -> None:
+        self._fences.replace(Geofences(version))
 
     def subscribe(self, callback: Callable[[FenceSet], None]) -> Callable[[], None]:
         turn = threading.Lock()

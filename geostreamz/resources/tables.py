@@ -19,9 +19,10 @@ from geostreamz.formats.inference import infer_columns
 from geostreamz.formats.parsed import Refused
 from geostreamz.formats.registry import format_for
 from geostreamz.graph.held import HeldFrame
-from geostreamz.graph.step import Resource
+from geostreamz.graph.step import Resource, Snapshot
 from geostreamz.locations import Location
 from geostreamz.messages import Error
+from geostreamz.storage.entries import whole
 
 _LONG, _DOUBLE = Field("long"), Field("double")
 
@@ -30,7 +31,7 @@ class Lookup:
     """One version of a table, indexed by its key. If the key is a number on either side, numbers are matched."""
 
     def __init__(self, data: pa.RecordBatch, definition: Definition, key: str, event_key: Field) -> None:
-        self.data, self.definition, self.key = data, definition, key
+        self.data, self.definition, self.key, self.event_key = data, definition, key, event_key
         self._number: Field | None = None
         if definition[key].type in NUMBER_TYPES or event_key.type in NUMBER_TYPES:
             # Longs where they will do, since doubles cannot tell long ids apart.
@@ -68,7 +69,23 @@ class Lookup:
         return convert(as_text(keys) if keys.type == pa.float32() else keys, self._number)[0]
 
 
-class TableResource(Resource):
+class LookupResource(Resource):
+    """A resource whose versions are `Lookup`s of one definition."""
+
+    storable = True
+    _lookup: Lookup | None
+
+    def pack(self, version: Lookup, before: Lookup | None) -> Snapshot:
+        return {"rows": pa.table(version.data)}
+
+    def unpack(self, tables: Snapshot, before: Lookup | None) -> Lookup | None:
+        like = self._lookup
+        if like is None or not tables["rows"].schema.equals(like.data.schema):
+            return None
+        return Lookup(whole(tables["rows"]), like.definition, like.key, like.event_key)
+
+
+class TableResource(LookupResource):
     """Loads a table. Its columns and their types are those of the first load."""
 
     def __init__(
@@ -82,12 +99,16 @@ class TableResource(Resource):
     ) -> None:
         self.refresh = refresh
         self._source, self._key, self._columns, self._event_key = source, key, columns, event_key
-        self._lookup: Lookup | None = None
+        self._lookup = None
         self._loaded: object = None
 
     @property
     def files(self) -> tuple[Path, ...]:
         return (self._source.path,) if isinstance(self._source, Location) else ()
+
+    @property
+    def label(self) -> str:
+        return f"the table {self._source.stem if isinstance(self._source, Location) else self._key}"
 
     def load(self) -> Lookup:
         source: Path | HeldFrame

@@ -18,10 +18,10 @@ class Arrivals:
         self._sleepers: set[asyncio.Event] = set()
         self._woken = False
 
-    def stamp(self) -> int:
+    def stamp(self, after: int = 0) -> int:
         """Return the wall clock, and never the same or an earlier time again."""
         with self.lock:
-            self._last = max(self._last + 1, wall_clock())
+            self._last = max(self._last + 1, after + 1, wall_clock())
             return self._last
 
     def wake(self) -> None:

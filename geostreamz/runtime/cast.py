@@ -31,6 +31,11 @@ class Cast:
         return {name: members[name].meter for name in self.plan}
 
     @property
+    def senders(self) -> dict[str, SendingRunner]:
+        """The outputs that reach another system."""
+        return {name: runner for name, runner in self.outputs.items() if isinstance(runner, SendingRunner)}
+
+    @property
     def handlers(self) -> Mapping[str, Callable[[Message], Ports]]:
         """What each step and output does with a message."""
         runners: dict[str, StepRunner | OutputRunner] = {**self.steps, **self.outputs}
@@ -129,7 +134,7 @@ class Succession:
         if not _same_options(before, after):
             return "its options changed"
         reads = before.operator.reads | after.operator.reads
-        if not all(_read_alike(each, after.incoming[port], reads) for port, each in before.incoming.items()):
+        if not all(read_alike(each, after.incoming[port], reads) for port, each in before.incoming.items()):
             return "the fields that it reads changed"
         return None if self._goes_on(before, after) else "its input begins again"
 
@@ -141,7 +146,8 @@ def _same_options(one: Planned, other: Planned) -> bool:
     return one is other or one.placed.element.fingerprint() == other.placed.element.fingerprint()
 
 
-def _read_alike(before: Definition | None, after: Definition | None, reads: frozenset[str]) -> bool:
+def read_alike(before: Definition | None, after: Definition | None, reads: frozenset[str]) -> bool:
+    """Tell whether two definitions agree in their roles, and in the fields that a step reads."""
     if before is None or after is None:
         return False
     first, second = (

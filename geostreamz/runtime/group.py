@@ -2,26 +2,30 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from geostreamz.events.batch import NO_TIME
 from geostreamz.runtime.arrivals import Arrivals
+from geostreamz.runtime.backlog import Waits
 from geostreamz.runtime.cutting import Pace, cut
 from geostreamz.runtime.following import Follower
 from geostreamz.runtime.live_feed import LiveFeed
+from geostreamz.runtime.marker import Marker
+from geostreamz.runtime.recorded_feed import RecordedFeed
 from geostreamz.runtime.stamping import no_records
 from geostreamz.runtime.stored_feed import StoredFeed
-from geostreamz.runtime.ticks import Ports, Signal
+from geostreamz.runtime.ticks import Ports, Resent, Signal
 
 if TYPE_CHECKING:
     from geostreamz.runtime.nodes import Graph
 
-Feed = StoredFeed | LiveFeed
+Feed = StoredFeed | RecordedFeed | LiveFeed
 
 _HEARTBEAT_SECONDS = 0.1
 _PACED_SECONDS = 0.02
+_STORING_SECONDS = 0.002
 # Back to back, tiny ticks would use a whole core and keep the GIL from the inputs and outputs, which delays each row.
 _LEAST_TICK_SECONDS = 0.004
 _FEW_ROWS = 1_000
@@ -30,14 +34,24 @@ _FEW_ROWS = 1_000
 class Group:
     """Makes ticks of its inputs' records and its steps' updates, and pushes them into the graph."""
 
-    def __init__(self, feeds: Mapping[str, Feed], graph: "Graph", arrivals: Arrivals, batch_rows: int) -> None:
-        self.feeds = feeds
-        self.follower = Follower(arrivals)
+    def __init__(
+        self,
+        feeds: Mapping[str, Feed],
+        graph: "Graph",
+        arrivals: Arrivals,
+        batch_rows: int,
+        follower: Follower,
+        alive: Callable[[int], None] | None,
+    ) -> None:
+        """`alive` is told the time before each tick of live inputs."""
+        self.feeds, self.follower, self._alive = feeds, follower, alive
         self.paused_at: int | None = None
         """When the run was paused. Live records that arrived before then still pass."""
         self._graph, self._arrivals, self._batch_rows = graph, arrivals, batch_rows
         self._live = {name: feed for name, feed in feeds.items() if isinstance(feed, LiveFeed)}
-        self._stored = {name: feed for name, feed in feeds.items() if isinstance(feed, StoredFeed)}
+        self._stored = {name: feed for name, feed in feeds.items() if not isinstance(feed, LiveFeed)}
+        self._recorded = {name: feed for name, feed in feeds.items() if isinstance(feed, RecordedFeed)}
+        self._clocks = {name: feed.clock for name, feed in feeds.items()}
         self._ranks = {name: rank for rank, name in enumerate(feeds)}
         self._signal = Signal(ended=frozenset(name for name, feed in feeds.items() if feed.ended))
         self._pace = Pace()
@@ -64,15 +78,26 @@ class Group:
         mark, live_mark = self._arrivals.stamp(), self._now()
         async with self._turn:
             while (self.follower.updates and self.follower.updates[0][0] <= mark) or any(
-                feed.has_records_before(live_mark) for feed in self._live.values()
+                feed.owes_before(live_mark) for feed in self._live.values()
             ):
-                if not await self._push_update():
-                    await self._push_records({}, hurry=True)
+                moved = await self._push_update() or await self._push_records({}, hurry=True)
+                await asyncio.sleep(0 if moved else _STORING_SECONDS)
+
+    def mark(self, marker: Marker) -> None:
+        """Send a checkpoint's marker. Any moment will do, since records are taken and pushed in one go."""
+        for feed in self.feeds.values():
+            recorder = feed.recorder and {"folder": str(feed.source.record), "place": feed.recorder.save(marker)}
+            marker.give(feed.meter, recorder=recorder, **feed.save(marker))
+        self._send(replace(self._signal, marker=marker), {})
+
+    def resend(self, resent: Resent) -> None:
+        """Give an element rows to try again."""
+        self._send(replace(self._signal, resent=resent), {})
 
     def set_speed(self, speed: float | None) -> None:
         """Pace the stored inputs that have times anew, from where they stand."""
         for feed in self._stored.values():
-            feed.meter.speed = speed if feed.definition.time else None
+            feed.meter.speed = speed if feed.definition.time or isinstance(feed, RecordedFeed) else None
         self._pace.forget()
 
     async def reset(self, steps: Iterable[str]) -> None:
@@ -100,6 +125,8 @@ class Group:
         if reading and not self._live:
             await asyncio.wait(reading, timeout=_HEARTBEAT_SECONDS)
             return 0.0
+        if await self._play_turns():
+            return 0.0
         stored, rest = ({}, _PACED_SECONDS) if reading else self._take_stored()
         waiting = self._has_live_records()
         if stored or waiting or time.monotonic() - self._last_tick >= _HEARTBEAT_SECONDS:
@@ -108,7 +135,32 @@ class Group:
                 return 0.0
             if waiting and not taken:
                 return min(rest, _PACED_SECONDS)
-        return 0.0 if self._has_live_records() or self.follower.updates else rest
+        if self._has_live_records() or self._turns_due():
+            return 0.0
+        return min(rest, _STORING_SECONDS) if self.follower.updates else rest
+
+    def _turns_due(self) -> dict[str, RecordedFeed]:
+        times = {name: feed.turn.facts["at"] for name, feed in self._recorded.items() if feed.turn}
+        first = min(times.values(), default=None)
+        if first is None or first > max(feed.reached for feed in self._recorded.values()):
+            return {}
+        return {name: self._recorded[name] for name, at in times.items() if at == first}
+
+    async def _play_turns(self) -> bool:
+        """Push the next recorded tick that has more than records, as it was pushed then."""
+        played = {name: feed.play(self._ranks[name]) for name, feed in self._turns_due().items()}
+        if not played:
+            return False
+        if news := [news for _, news, _ in played.values() if news]:
+            self._pace.forget()  # an outage is not waited for
+        others = [update for _, _, updates in played.values() for update in updates]
+        first = others.pop(0) if others else None
+        await self._push(
+            replace(self._signal, news=news or (), update=first), {name: each[0] for name, each in played.items()}
+        )
+        for update in others:
+            await self._push(replace(self._signal, update=update), {})
+        return True
 
     def _hold_pace(self) -> None:
         self._pace.forget()
@@ -123,17 +175,20 @@ class Group:
         return any(feed.has_records_before(now) for feed in self._live.values())
 
     def _take_stored(self) -> tuple[dict[str, Ports], float]:
-        active = {name: (feed, feed.ready.clocks) for name, feed in self._stored.items() if feed.ready}
+        active = {name: (feed, ready) for name, feed in self._stored.items() if (ready := feed.clocks) is not None}
         if not active:
             return {}, _HEARTBEAT_SECONDS
         clocks = [clocks for _, clocks in active.values()]
         allowed, rest = None, 0.0
         if speed := min((feed.meter.speed for feed, _ in active.values() if feed.meter.speed), default=None):
-            clock = min(feed.clock for feed, _ in active.values())
+            clock = min(feed.reached for feed, _ in active.values())
             allowed = self._pace.allowed(speed, clock, min(int(ready[0]) for ready in clocks))
-        quotas = [feed.throttle.quota(feed.seq) for feed, _ in active.values()]
+        quotas = [feed.quota() for feed, _ in active.values()]
         counts, end = cut(clocks, self._batch_rows, allowed, quotas)
-        if any(count == quota for count, quota in zip(counts, quotas, strict=True)):
+        if any(
+            count == quota and name not in self._recorded
+            for name, count, quota in zip(active, counts, quotas, strict=True)
+        ):
             rest = _PACED_SECONDS
         taken = {
             name: feed.take(count, source=self._ranks[name], end=end)
@@ -151,7 +206,7 @@ class Group:
         if not updates:
             return False
         stamp, update = min(updates[0][0], self._now()), updates[0][1]
-        if any(feed.has_records_before(stamp) for feed in self._live.values()):
+        if any(feed.owes_before(stamp) for feed in self._live.values()):
             return False
         updates.popleft()
         await self._push_live(replace(self._signal, update=update), {}, stamp)
@@ -174,7 +229,22 @@ class Group:
         await self._push(signal, {**stored, **{name: ports for name, (ports, _) in taken.items()}})
 
     async def _push(self, signal: Signal, given: Mapping[str, Ports]) -> None:
-        self._last_tick = time.monotonic()
-        inputs = {name: given.get(name) or no_records(feed.definition, feed.clock) for name, feed in self.feeds.items()}
-        for wait in self._graph.push(signal, inputs):
+        for wait in self._send(signal, given):
             await wait
+
+    def _send(self, signal: Signal, given: Mapping[str, Ports]) -> Waits:
+        self._last_tick = time.monotonic()
+        if self._alive and self._live:
+            self._alive(self._arrivals.stamp())
+        self._record(signal)
+        inputs = {name: given.get(name) or no_records(feed.definition, feed.clock) for name, feed in self.feeds.items()}
+        return self._graph.push(signal, inputs)
+
+    def _record(self, signal: Signal) -> None:
+        before, self._clocks = self._clocks, {name: feed.clock for name, feed in self.feeds.items()}
+        for name, feed in self.feeds.items():
+            if feed.recorder:
+                alike = self._live if name in self._live else self._stored
+                at = max((before if signal.news else self._clocks)[each] for each in alike)
+                resource = signal.update and self.follower.resource_of(signal.update, name)
+                feed.recorder.tick(signal, resource, at=at, end=feed.clock)

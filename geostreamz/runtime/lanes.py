@@ -1,66 +1,23 @@
-"""Bounded queues: where a slow branch waits without holding up the others."""
+"""Where a slow branch waits without holding up the others."""
 
 import asyncio
-from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from geostreamz.events.batch import Batch
+from geostreamz.runtime.backlog import QUEUE_ROWS, Backlog, Waits
 from geostreamz.runtime.meter import Meter
-from geostreamz.runtime.spool import Spool
+from geostreamz.runtime.outbox import Outbox
 from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.runtime.worker import Worker
 
-QUEUE_ROWS = 100_000
-
-Waits = list[Awaitable[object]]
-"""What a sender must await before it sends again. This is streamz's backpressure."""
-Joining = Literal["none", "separable", "all", "spooled"]
+Joining = Literal["none", "separable", "all"]
 """Which waiting messages a lane handles as one, so that a cost for each call does not make it fall behind."""
 
 _MOST_JOINED_ROWS = 10_000
-
-
-class Backlog:
-    """A queue that always takes a message, and tells the sender to wait once it is full."""
-
-    def __init__(self) -> None:
-        self.taken = 0
-        """How many messages have left it."""
-        self._messages: deque[Message] = deque()
-        self._weight = 0
-        self._room: asyncio.Future[None] | None = None
-
-    def __len__(self) -> int:
-        return len(self._messages)
-
-    def put(self, message: Message) -> None:
-        """Add a message."""
-        self._messages.append(message)
-        self._weight += message.weight
-
-    def peek(self) -> Message:
-        """Return the oldest message."""
-        return self._messages[0]
-
-    def take(self) -> Message:
-        """Remove the oldest message."""
-        message = self._messages.popleft()
-        self.taken, self._weight = self.taken + 1, self._weight - message.weight
-        if self._room and self._weight <= QUEUE_ROWS:
-            self._room.set_result(None)
-            self._room = None
-        return message
-
-    def waits(self) -> Waits:
-        """Return what the sender must await."""
-        if self._weight <= QUEUE_ROWS:
-            return []
-        self._room = self._room or asyncio.get_running_loop().create_future()
-        return [asyncio.shield(self._room)]
 
 
 class Lane:
@@ -71,13 +28,16 @@ class Lane:
         meter: Meter,
         handle: Callable[[Message], Ports],
         emit: Callable[[Message], Waits],
+        queue: Backlog | Outbox,
         *,
         joining: Joining,
+        live: bool,
         crash: Callable[[BaseException], None],
     ) -> None:
         self.worker, self._meter = Worker(meter.placed.name), meter
         self._handle, self._emit, self._joining, self._crash = handle, emit, joining, crash
-        self._backlog = Spool() if joining == "spooled" else Backlog()
+        self._backlog = queue
+        self._live = live
         self._task: asyncio.Task[None] | None = None
         self._given = self._done = 0
         self._progress = asyncio.Event()
@@ -103,20 +63,19 @@ class Lane:
         if self._task:
             self._task.cancel()
         self.worker.close()
-        if isinstance(self._backlog, Spool):
-            self._backlog.close()
 
     async def _work(self) -> None:
         try:
             while self._backlog:
                 messages = self._take()
+                self._meter.oldest = _first_received(messages) if self._live else None
                 ports = await self.worker.do(partial(self._handle_as_one, messages))
                 results = (
                     _by_tick(messages, ports) if self._joining == "separable" else [Message(messages[-1].signal, ports)]
                 )
                 for wait in [wait for result in results for wait in self._emit(result)]:
                     await wait
-                self._done = self._backlog.taken
+                self._done, self._meter.oldest = self._backlog.taken, None
                 self._meter.queued -= sum(message.weight - 1 for message in messages)
                 self._progress.set()
         except Exception as error:  # noqa: BLE001 - unreported, it would leave the run hanging
@@ -129,6 +88,8 @@ class Lane:
         while isinstance(self._backlog, Backlog) and self._backlog and self._joining != "none":
             following = self._backlog.peek()
             weight += following.weight
+            if messages[-1].signal.marker or weight > 2 * QUEUE_ROWS:
+                break
             if self._joining == "separable" and not (weight <= _MOST_JOINED_ROWS and _apart(messages[-1], following)):
                 break
             messages.append(self._backlog.take())
@@ -137,6 +98,10 @@ class Lane:
     def _handle_as_one(self, messages: list[Message]) -> Ports:
         ports = {port: Batch.concat([each.ports[port] for each in messages]) for port in messages[0].ports}
         return self._handle(Message(messages[-1].signal, ports))
+
+
+def _first_received(messages: list[Message]) -> int | None:
+    return next((int(batch.received[0]) for each in messages for batch in each.ports.values() if len(batch)), None)
 
 
 def _apart(first: Message, second: Message) -> bool:

@@ -1,13 +1,18 @@
 """An input that makes its records, in a run."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
+from functools import partial
+from typing import Any
 
 from geostreamz.formats.parsed import Parsed
-from geostreamz.graph.input import Made, MadeInput
+from geostreamz.graph.input import Made, MadeInput, Origin
+from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.stored_feed import StoredFeed
 from geostreamz.runtime.ticks import Ports
+from geostreamz.storage.entries import encode, whole
+from geostreamz.storage.parcels import Parcel
 
 
 class MadeFeed(StoredFeed):
@@ -15,11 +20,17 @@ class MadeFeed(StoredFeed):
 
     source: MadeInput
 
-    def __init__(self, planned: Planned, meter: Meter) -> None:
+    def __init__(self, planned: Planned, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
         element = planned.placed.element
         assert isinstance(element, MadeInput)
-        self.origin = element.new_origin()
-        super().__init__(planned, meter)
+        self.origin = _origin(saved["origin"]) if saved else element.new_origin()
+        super().__init__(planned, meter, saved, signature)
+
+    def save(self, marker: Marker) -> dict[str, Any]:
+        origin = self.origin
+        last = None if origin.last is None else Parcel(partial(encode, {}, {"last": origin.last}))
+        facts = {"seed": origin.seed, "start": origin.start, "made": origin.made, "last": last}
+        return super().save(marker) | {"origin": facts}
 
     def take(self, count: int, *, source: int, end: int) -> Ports:
         if count and self.ready and isinstance(self.ready.parsed, Made):
@@ -38,3 +49,7 @@ class MadeFeed(StoredFeed):
 
     def _chunks(self) -> Generator[tuple[Parsed, int]]:
         return ((chunk, 0) for chunk in self.source.make(self.definition, self.origin, after=self.position))
+
+
+def _origin(saved: Mapping[str, Any]) -> Origin:
+    return Origin(**{**saved, "last": saved["last"] and whole(saved["last"].read().tables["last"])})

@@ -6,16 +6,13 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import pyarrow as pa
-
 from geostreamz.events.batch import Batch
 from geostreamz.graph.description import Placed
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.input import Records
+from geostreamz.runtime.kept_rejects import KeptRejects
 from geostreamz.runtime.latest import Latencies, LatestRows
 
-KEPT_REJECTS = 100_000
-_KEPT_REJECT_BYTES = 64 << 20
 _KEPT_WITHHELD = 1_000
 _MOST_NOTICES = 100
 _RATE_SECONDS = 3.0
@@ -41,6 +38,11 @@ class Meter:
         self.speed: float | None = None
         self.queued = 0
         """The rows waiting in its queue."""
+        self.oldest: int | None = None
+        """When the oldest of them was received, if its events are live."""
+        self.blocked: str | None = None
+        """Why it waits for room on a disk."""
+        self.rejects = KeptRejects()
         self.paused = False
         self.latest: defaultdict[str, LatestRows] = defaultdict(LatestRows)
         """The newest rows of each output port, and under ``in`` those that came."""
@@ -57,9 +59,8 @@ class Meter:
         self._heard: float | None = None
         self._began = time.monotonic()
         self._ended: float | None = None
-        self._marks = deque([(self._began, 0)], maxlen=16)
-        self._rejects: deque[pa.RecordBatch] = deque()
-        self._reject_rows = self._reject_bytes = 0
+        self._first_mark = (self._began, 0)
+        self._marks = deque([self._first_mark], maxlen=16)
 
     def record(self, counts: Mapping[str, int], seconds: float) -> None:
         """Add the counts of one batch: ``in``, ``out``, the outcomes, and any of the step's own."""
@@ -79,36 +80,32 @@ class Meter:
             if len(batch):
                 self.port_rows[port] += len(batch)
                 self.latest[port].add(batch)
-                if port == REJECTS:
-                    self._keep_rejects(batch)
-                else:
+                if port != REJECTS:
                     self._latencies.add(batch)
+                elif self.rejects.add(batch.data):
+                    self.notify(
+                        "rejects() now holds only its newest rejects. To keep all, give flow.rejects an output."
+                    )
 
-    def _keep_rejects(self, rejects: Batch) -> None:
-        """Keep the newest rejects for the user to look at."""
+    def save(self) -> dict[str, Any]:
+        """Return its part of a checkpoint."""
         with self._lock:
-            self._rejects.append(rejects.data)
-            self._reject_rows += len(rejects)
-            self._reject_bytes += rejects.data.nbytes
-            overflowed = False
-            while len(self._rejects) > 1 and (
-                self._reject_rows - self._rejects[0].num_rows >= KEPT_REJECTS or self._reject_bytes > _KEPT_REJECT_BYTES
-            ):
-                oldest, overflowed = self._rejects.popleft(), True
-                self._reject_rows -= oldest.num_rows
-                self._reject_bytes -= oldest.nbytes
-        if overflowed:
-            self.notify("rejects() now holds only its newest rejects. To keep all, give flow.rejects an output.")
+            counts = dict(self._counts)
+        failed = bool(self.error or self.rejected_everything)
+        return {"counts": counts, "ports": dict(self.port_rows), "rejects": self.rejects.save(), "failed": failed}
 
-    def rejects(self, last: int | None) -> list[pa.RecordBatch]:
-        """Return the rejects that are kept, or the `last` of them, oldest first."""
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Go on counting from a checkpoint."""
         with self._lock:
-            parts = list(self._rejects)
-        if last is None or not parts:
-            return parts
-        table = pa.Table.from_batches(parts[-max(last, 1) :])
-        newest: list[pa.RecordBatch] = table.slice(max(table.num_rows - last, 0)).to_batches()
-        return newest
+            self._counts.update(saved["counts"])
+            self._marks[0] = self._first_mark = (self._began, self._counts["in"])
+        self.port_rows.update(saved["ports"])
+        self.rejects.restore(saved["rejects"])
+
+    @property
+    def activity(self) -> int:
+        """A number that grows whenever a row comes or goes."""
+        return self._counts["in"] + self._counts["out"]
 
     def notify(self, text: str) -> None:
         """Tell the user something about this element, once."""
@@ -134,6 +131,15 @@ class Meter:
             self._notify(f"{self.placed.name}: {reason} It will go on trying.")
         self.link, self.trouble, self.last_error = "stalled" if stalled else "failed", reason, reason
 
+    def block(self, reason: str) -> None:
+        """Note that it waits for room on a disk."""
+        self.notify(reason)
+        self.blocked = self.last_error = reason
+
+    def unblock(self) -> None:
+        """Note that it has room again."""
+        self.blocked = None
+
     def end(self) -> None:
         """Note that no more rows will come."""
         self._ended = self._ended or time.monotonic()
@@ -147,6 +153,8 @@ class Meter:
     def _health(self, now: float) -> str:
         if self.error or self._ended:
             return "failed" if self.error else "ended"
+        if self.blocked:
+            return "blocked"
         if self.trouble or self.paused:
             return (self.link or "trouble") if self.trouble else "paused"
         if self.link:
@@ -159,7 +167,7 @@ class Meter:
         with self._lock:
             counts, seconds = self._counts.copy(), self._seconds
             recent = [mark for mark in self._marks if now - mark[0] <= _RATE_SECONDS]
-        since, before = (self._began, 0) if self._ended else recent[0] if recent else (now, counts["in"])
+        since, before = self._first_mark if self._ended else recent[0] if recent else (now, counts["in"])
         total = counts.pop("in", 0)
         outcomes = {outcome: counts.pop(outcome, 0) for outcome in _OUTCOMES}
         return {
@@ -181,6 +189,6 @@ class Meter:
             "progress": self.progress,
             "clock": self.clock,
             "table_age": None if self.loaded_at is None else now - self.loaded_at,
-            "error": self.error or self.trouble,
-            "last_error": self.error or self.trouble or self.last_error,
+            "error": self.error or self.blocked or self.trouble,
+            "last_error": self.error or self.blocked or self.trouble or self.last_error,
         }

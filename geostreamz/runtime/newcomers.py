@@ -24,7 +24,9 @@ class Newcomers:
         self._displaced: list[LiveFeed] = []
         self._worker = Worker("connecting")
 
-    async def connect(self, feed: Callable[[Planned], LiveFeed], sender: Callable[[Planned], SendingRunner]) -> None:
+    async def connect(
+        self, feed: Callable[[Planned], LiveFeed], sender: Callable[[Planned], SendingRunner | None]
+    ) -> None:
         """Connect the outputs, and then the inputs, which may at once take records from their senders."""
         staying = self._heirs.writers.values()
         leaving = [each.planned.placed.element for each in self._old.outputs.values() if each not in staying]
@@ -34,16 +36,17 @@ class Newcomers:
             is_new = not (kept and kept.can_serve(planned))
             # One that takes over a port opens later, once the output that has it is closed.
             if planned.sends and is_new and not element.claims & held:
-                self.senders[name] = sender(planned)
-                with about(f"output {name}"):
-                    await self._worker.do(self.senders[name].connect)
+                if runner := sender(planned):
+                    self.senders[name] = runner
+                    with about(f"output {name}"):
+                        await self._worker.do(runner.connect)
             elif planned.sends and is_new and isinstance(element, Listening):
                 with about(f"output {name}"):
                     await self._worker.do(element.rehearse)
         for name, planned in self._plan.items():
             if isinstance(planned.placed.element, LiveInput) and name not in self._heirs.feeds:
-                self.feeds[name] = feed(planned)
                 with about(f"input {name}"):
+                    self.feeds[name] = feed(planned)
                     await self._make_way(planned.placed.element)
                     await self._worker.do(self.feeds[name].listen)
 

@@ -5,16 +5,24 @@ It is imported late, because streamz imports Dask where that is installed, which
 
 import logging
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
 from streamz import Stream
 from tornado.ioloop import IOLoop
 
-from geostreamz.runtime.lanes import Backlog, Joining, Lane, Waits
+from geostreamz.events.batch import AFTER_ALL, CLOCK, RECEIVED, SEQ, TIME, Batch, as_microseconds
+from geostreamz.graph.description import downstream_of
+from geostreamz.runtime.backlog import Backlog, Waits
+from geostreamz.runtime.lanes import Joining, Lane
 from geostreamz.runtime.merging import Merger
 from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.outbox import Outbox
 from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.stamping import wall_clock
 from geostreamz.runtime.ticks import Message, Ports, Signal, Taps
+from geostreamz.storage.parcels import Parcels
 
 _log = logging.getLogger(__name__)
 
@@ -22,12 +30,14 @@ _log = logging.getLogger(__name__)
 class _Node(Stream):  # type: ignore[misc]
     """One element. It waits until each of its upstream nodes has given a message for the tick."""
 
-    def __init__(self, planned: Planned, upstreams: Sequence["_Node"], graph: "Graph", **loop: Any) -> None:
+    def __init__(
+        self, planned: Planned, upstreams: Sequence["_Node"], graph: "Graph", disk: Parcels | None, **loop: Any
+    ) -> None:
         super().__init__(upstreams=upstreams, stream_name=planned.name, **loop)
         self.planned = planned
         self.deliver: Callable[[Message], Waits] = self.send
         self._graph = graph
-        self._backlogs = {node.name: Backlog() for node in upstreams}
+        self._backlogs = {node.name: Backlog(disk) for node in upstreams}
         self._mergers = {port: Merger(definition) for port, definition in planned.incoming.items()}
         by_name = {node.name: node.planned for node in upstreams}
         self._sources = {
@@ -44,6 +54,9 @@ class _Node(Stream):  # type: ignore[misc]
             port: self._mergers[port].merge([given[name][source] for name, source in sources])
             for port, sources in self._sources.items()
         }
+        if x.signal.resent and x.signal.resent.element == self.name:
+            port = next(iter(ports))
+            ports[port] = _arriving_now(x.signal.resent.data, ports[port])
         return self.deliver(Message(x.signal, ports))
 
     def send(self, message: Message) -> Waits:
@@ -56,37 +69,50 @@ class _Node(Stream):  # type: ignore[misc]
         return waits
 
 
+class Threading(NamedTuple):
+    """What a graph on a loop needs, to give elements threads and queues of their own."""
+
+    crash: Callable[[BaseException], None]
+    meters: Mapping[str, Meter]
+    outboxes: Mapping[str, Outbox]
+    kept: Mapping[str, Lane]
+    """The lanes that go on from the graph before, with the rows that wait in them."""
+    disk: Parcels
+    durable: bool
+
+
 class Graph:
     """The nodes of a plan. An edit builds a new one."""
 
     def __init__(
-        self,
-        plan: Plan,
-        handlers: Mapping[str, Callable[[Message], Ports]],
-        crash: Callable[[BaseException], None] | None = None,
-        meters: Mapping[str, Meter] | None = None,
-        kept: Mapping[str, Lane] | None = None,
+        self, plan: Plan, handlers: Mapping[str, Callable[[Message], Ports]], threads: Threading | None = None
     ) -> None:
-        """Without `crash` there is no loop, and every element runs in the thread that calls `push`.
-
-        `kept` has the lanes that go on from the graph before, with the rows that wait in them.
-        """
+        """Without `threads` there is no loop, and every element runs in the thread that calls `push`."""
         self.taps: Taps = {}
         self.lanes: dict[str, Lane] = {}
         self._nodes: dict[str, _Node] = {}
         # Given only one of the two, streamz would move the nodes to a loop of its own.
-        loop = {"loop": IOLoop.current(), "asynchronous": True} if crash else {}
+        loop = {"loop": IOLoop.current(), "asynchronous": True} if threads else {}
         for name, planned in plan.items():
             upstreams = [self._nodes[each] for each in dict.fromkeys(link.name for link in planned.placed.links)]
-            node = self._nodes[name] = _Node(planned, upstreams, self, **loop)
-            if name not in handlers:
-                continue
-            if crash and meters and (planned.operator is None or planned.operator.waits):
-                self.lanes[name] = (kept or {}).get(name) or Lane(
-                    meters[name], handlers[name], node.send, joining=_joining(planned), crash=crash
+            queues = name in handlers and (planned.operator is None or planned.operator.waits)
+            disk = (
+                threads.disk if threads and (queues or len(upstreams) > 1) and _spills(planned, plan, threads) else None
+            )
+            node = self._nodes[name] = _Node(planned, upstreams, self, disk, **loop)
+            if threads and queues:
+                queue = threads.outboxes[name] if name in threads.outboxes else Backlog(disk)
+                self.lanes[name] = threads.kept.get(name) or Lane(
+                    threads.meters[name],
+                    handlers[name],
+                    node.send,
+                    queue,
+                    joining=_joining(planned),
+                    live=planned.supply.live,
+                    crash=threads.crash,
                 )
                 node.deliver = self.lanes[name].put
-            else:
+            elif name in handlers:
                 node.deliver = _at_once(handlers[name], node)
 
     def push(self, signal: Signal, inputs: Mapping[str, Ports]) -> Waits:
@@ -108,8 +134,26 @@ class Graph:
 
 def _joining(planned: Planned) -> Joining:
     if planned.operator is None:
-        return "spooled" if planned.sends else "all"
+        return "all"
     return "none" if planned.operator.key or len(planned.incoming) > 1 else "separable"
+
+
+def _spills(planned: Planned, plan: Plan, threads: Threading) -> bool:
+    """Tell whether a full queue of this element would hold up something else: a branch, or a source with no journal."""
+    if planned.supply.live and not threads.durable:
+        return True
+    own = downstream_of({name: each.placed for name, each in plan.items()}, planned.name)
+    others = (each for name, each in plan.items() if each.placed.kind == "output" and name not in own)
+    # A file that is read at full speed should wait for one that is written.
+    matters = planned.operator is not None or planned.supply.live or planned.supply.rehearsal
+    return matters and any(set(each.inputs) & set(planned.inputs) for each in others)
+
+
+def _arriving_now(data: pa.RecordBatch, empty: Batch) -> Batch:
+    stamps = np.full((5, len(data)), AFTER_ALL)
+    stamps[RECEIVED], stamps[CLOCK], stamps[SEQ] = wall_clock(), empty.end, np.arange(len(data))
+    stamps[TIME] = as_microseconds(data[empty.definition.time]) if empty.definition.time else empty.end
+    return Batch(empty.definition, data, stamps, empty.end)
 
 
 def _at_once(handle: Callable[[Message], Ports], node: _Node) -> Callable[[Message], Waits]:

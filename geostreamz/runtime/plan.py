@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
@@ -25,6 +26,8 @@ class Planned:
     """The definition of each output port, the main one first."""
     operator: Operator | None = None
     resources: Mapping[str, Resource] = field(default_factory=dict)
+    versions: Mapping[str, Any] = field(default_factory=dict)
+    """The version of each resource that the operator was bound to."""
     withheld: bool = False
     """An output that only shows what it would send."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 
-from geostreamz.events.batch import as_dates, as_microseconds
+from geostreamz.events.batch import NO_TIME, as_dates, as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.durations import microseconds
@@ -19,13 +19,14 @@ class GivenUpError(Exception):
 
 @dataclass(frozen=True)
 class Place:
-    """The last row that a replay handed on."""
+    """The last row that a replay handed on, and the last reject of the same pass."""
 
-    shift: int
+    shift: int = 0
     """How far its pass had moved times forward."""
-    time: int
+    time: int = NO_TIME
     """Its time in the source, or 0 if events have none."""
-    position: int
+    position: int = 0
+    refused: int = 0
 
 
 class Replay:
@@ -47,6 +48,8 @@ class Replay:
         """
         self._refused = refused
         self.given_up = False
+        self.passes = 0
+        """How many passes it has finished."""
         self._source, self._definition, self._loops = source, definition, loops
         self._chunks = chunks or self._passes(after)
 
@@ -86,7 +89,7 @@ class Replay:
                 return
             if self._source.speed and last == first:
                 raise Error("all its records have one time, so a loop has no span to pace. Leave out loop or speed.")
-            shift, after = shift + last - first, None
+            shift, after, self.passes = shift + last - first, None, self.passes + 1
 
     def _one_pass(self) -> Iterator[tuple[Parsed, bool]]:
         source, definition, time = self._source, self._definition, self._definition.time
@@ -97,13 +100,13 @@ class Replay:
             yield chunk, in_order
 
     def _past(self, chunk: Parsed, place: Place, in_order: bool) -> Parsed:
-        """Leave out what was handed on before the definition changed."""
+        """Leave out what was handed on before an edit or a restart."""
         time = self._definition.time
         times = as_microseconds(chunk.data[time]) if time else 0
         keep = (times > place.time) | ((times == place.time) & (chunk.positions > place.position))
-        refused = [
-            each
-            for each in chunk.refused
-            if (each.position > place.position if in_order else each.position not in self._refused)
-        ]
+        if in_order or not self._refused:
+            last = max(place.refused, place.position if in_order else 0)
+            refused = [each for each in chunk.refused if each.position > last]
+        else:
+            refused = [each for each in chunk.refused if each.position not in self._refused]
         return replace(chunk, data=chunk.data.filter(keep), positions=chunk.positions[keep], refused=refused)

@@ -6,27 +6,30 @@ import logging
 import threading
 from collections.abc import AsyncIterator, Callable, Container, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
+
+import pyarrow as pa
 
 from geostreamz.events.batch import Batch
 from geostreamz.graph.description import upstream_of
-from geostreamz.graph.input import MadeInput
-from geostreamz.messages import Error, describe, suggest
+from geostreamz.messages import Error, about, describe, suggest
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.cast import Cast, Succession
-from geostreamz.runtime.group import Feed, Group
+from geostreamz.runtime.casting import Casting, Stage
+from geostreamz.runtime.checkpoints import Checkpoints
+from geostreamz.runtime.following import Follower
+from geostreamz.runtime.group import Group
 from geostreamz.runtime.lanes import Lane
-from geostreamz.runtime.live_feed import LiveFeed, resume_all
+from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.loop_thread import EndedError, LoopThread
 from geostreamz.runtime.made_feed import MadeFeed
+from geostreamz.runtime.memory_feed import MemoryFeed, resume_all
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.newcomers import Newcomers
-from geostreamz.runtime.plan import Plan, Planned, input_groups
-from geostreamz.runtime.sending import SendingRunner
-from geostreamz.runtime.stepping import StepRunner
-from geostreamz.runtime.stored_feed import StoredFeed
-from geostreamz.runtime.ticks import Taps
-from geostreamz.runtime.writing import OutputRunner
+from geostreamz.runtime.plan import Plan, input_groups
+from geostreamz.runtime.ticks import Resent, Taps
+from geostreamz.storage.parcels import Parcels
 
 if TYPE_CHECKING:
     from geostreamz.runtime.nodes import Graph
@@ -34,21 +37,30 @@ if TYPE_CHECKING:
 Status = Literal["new", "running", "paused", "finished", "stopped", "failed"]
 
 _PATIENCE_SECONDS = 3.0
+_STOP_SECONDS = 5.0
 _log = logging.getLogger(__name__)
 
 
 class Run:
     """Its public methods are for other threads, and raise `EndedError` once it is over."""
 
-    def __init__(self, name: str, batch_rows: int, notify: Callable[[str], None]) -> None:
+    def __init__(self, name: str, batch_rows: int, notify: Callable[[str], None], state: Path | None) -> None:
+        self.state = state
         self.status: Status = "running"
-        self.batch_rows = batch_rows
         self.meters: Mapping[str, Meter] = {}
-        self.crashed: str | None = None
-        """A fault in geostreamz itself that ended the run."""
+        self.crashed: BaseException | None = None
+        """What ended the run, if that was no one element's failure."""
         self._notify = notify
         self._thread = LoopThread(name)
         self._arrivals = Arrivals(self._thread.loop)
+        try:
+            with about(""):
+                self._checkpoints = Checkpoints(state, name, self._arrivals, notify) if state else None
+        except BaseException:
+            self._thread.loop.call_soon_threadsafe(self._thread.end)
+            raise
+        disk = self._checkpoints.folder.parcels if self._checkpoints else Parcels()
+        self._stage = Stage(name, batch_rows, self._arrivals, disk, self._checkpoints, notify, self._spoilt)
         self._over = threading.Event()
         self._changing = asyncio.Lock()
         self._cast = Cast()
@@ -108,6 +120,18 @@ class Run:
 
         self._thread.call(change)
 
+    def resend(self, name: str, rows: Callable[[], pa.RecordBatch]) -> None:
+        """Give a step or an output what `rows` returns. No checkpoint falls between the two."""
+
+        async def send() -> None:
+            async with self._alone():
+                inputs = self.plan[name].inputs
+                if all(self._cast.feeds[each].ended for each in inputs):
+                    raise Error(f"the input of {name} has ended. Run the service again instead.")
+                next(each for each in self._groups if inputs[0] in each.feeds).resend(Resent(name, rows()))
+
+        self._thread.call(send)
+
     def flush(self) -> None:
         """Wait until all that live inputs have received, and all edits, have reached the outputs."""
         self._thread.call(self._flush)
@@ -127,7 +151,7 @@ class Run:
         if self._thread.is_inside():  # a sink that stops its own service cannot wait for itself
             threading.Thread(target=partial(self.stop, drain=drain), daemon=True).start()
             return
-        for sender in self._senders():
+        for sender in () if self._checkpoints else self._cast.senders.values():
             sender.hurry()
         try:
             self._thread.call(self._stop if drain else partial(self._end, "stopped", abandon=True))
@@ -156,9 +180,10 @@ class Run:
         async with self._alone():
             heirs = Succession(self._cast, plan, again=again)
             new, kept = Newcomers(self._cast, plan, heirs), self._lanes_kept(heirs)
-            leaving = [each for each in self._senders() if each not in heirs.writers.values()]
+            casting = Casting(self._stage, self._cast, plan, heirs)
+            leaving = [each for each in self._cast.senders.values() if each not in heirs.writers.values()]
             try:
-                await new.connect(self._new_feed, self._new_sender)
+                await new.connect(casting.live_feed, casting.sender)
                 for sender in leaving:
                     sender.hurry()
                 await self._come_to_rest(kept.values())
@@ -171,29 +196,22 @@ class Run:
             finally:
                 new.close()
             # From here on it must finish, even if the caller is interrupted.
-            change = asyncio.ensure_future(self._change(plan, taps, heirs, new, kept))
+            change = asyncio.ensure_future(self._change(casting, taps, heirs, new, kept))
             try:
                 await asyncio.shield(change)
             except asyncio.CancelledError:
                 await change
                 raise
             except Exception as error:
+                for feed in new.feeds.values():
+                    feed.close()
                 self._crash(error)
                 raise
-
-    def _senders(self) -> list[SendingRunner]:
-        return [runner for runner in self._cast.outputs.values() if isinstance(runner, SendingRunner)]
 
     def _lanes_kept(self, heirs: Succession) -> dict[str, Lane]:
         """Return the queues that an edit need not wait for, since their destinations may be down."""
         lanes = self._graph.lanes if self._graph else {}
         return {name: lanes[each.planned.name] for name, each in heirs.writers.items() if each.planned.sends}
-
-    def _new_feed(self, planned: Planned) -> LiveFeed:
-        return LiveFeed(planned, self._meter(planned), self._arrivals, self.batch_rows)
-
-    def _new_sender(self, planned: Planned) -> SendingRunner:
-        return SendingRunner(planned, self._meter(planned), midway=bool(self._cast.plan), spoilt=self._spoilt)
 
     async def _come_to_rest(self, kept: Container[Lane] = ()) -> None:
         """Stop making ticks, and let all that has been received pass through."""
@@ -216,9 +234,9 @@ class Run:
             await self._graph.drain(kept)
 
     async def _change(
-        self, plan: Plan, taps: Taps, heirs: Succession, new: Newcomers, kept: Mapping[str, Lane]
+        self, casting: Casting, taps: Taps, heirs: Succession, new: Newcomers, kept: Mapping[str, Lane]
     ) -> None:
-        from geostreamz.runtime.nodes import Graph
+        from geostreamz.runtime.nodes import Graph, Threading
 
         old = self._cast
         # 1. The old graph lets go: of inputs that are gone, and of state that cannot be carried over.
@@ -239,78 +257,39 @@ class Run:
             await self._graph.drain(kept.values())
             for name, runner in old.outputs.items():
                 if runner not in heirs.writers.values():
-                    await self._graph.lanes[name].worker.do(partial(runner.close, complete=False))
+                    await self._graph.lanes[name].worker.do(runner.retire)
             self._graph.close(kept.values())
         # 3. The new graph takes over.
-        cast = Cast(plan)
-        for name, planned in plan.items():
-            if planned.placed.kind == "input":
-                cast.feeds[name] = self._feed(planned, heirs.feeds.get(name), new.feeds.get(name))
-            elif planned.operator:
-                cast.steps[name] = self._step(planned, cast, heirs.step_before(planned), resets)
-            else:
-                cast.outputs[name] = self._output(planned, cast, heirs.writers.get(name), new.senders.get(name))
+        for feed in gone:
+            if feed.recorder:
+                feed.recorder.close()
+        cast = casting.cast(new, resets)
         for step in set(old.steps.values()) - set(cast.steps.values()):
             step.operator.release()
         self._cast, self.meters = cast, cast.meters
-        self._graph = graph = Graph(plan, cast.handlers, self._crash, self.meters, kept)
+        outboxes = {name: sender.outbox for name, sender in cast.senders.items()}
+        threads = Threading(self._crash, self.meters, outboxes, kept, self._stage.disk, bool(self._checkpoints))
+        self._graph = graph = Graph(cast.plan, cast.handlers, threads)
         graph.taps = taps
-        self._groups = [self._group(names, graph) for names in input_groups(plan)]
+        self._groups = [self._group(names, graph) for names in input_groups(cast.plan)]
         for name, runner in cast.outputs.items():
             if name not in heirs.writers and name not in new.senders and not runner.finished:
                 await graph.lanes[name].worker.do(runner.open)
+        # 4. No row flows before a checkpoint knows where each output stands.
+        if self._checkpoints and casting.recovery:
+            self._checkpoints.adopt(cast, self._groups, casting.recovery)
+            await self._checkpoints.take()
         self._drive()
 
-    def _meter(self, planned: Planned, old: Meter | None = None) -> Meter:
-        if old is None:
-            return Meter(planned.placed, self._notify)
-        old.placed = planned.placed
-        return old
-
-    def _feed(self, planned: Planned, kept: Feed | None, listening: Feed | None) -> Feed:
-        recommitted = self._cast.plan.get(planned.name) is not planned
-        if kept:
-            if recommitted:
-                kept.go_on_as(planned)
-            self._meter(planned, kept.meter)
-        elif not listening and any(not feed.ended for feed in self._cast.feeds.values()):
-            self._notify(f"{planned.name}: it is new to this run, so it begins at its first row.")
-        kind = MadeFeed if isinstance(planned.placed.element, MadeInput) else StoredFeed
-        return kept or listening or kind(planned, self._meter(planned))
-
-    def _step(self, planned: Planned, cast: Cast, old: StepRunner | None, resets: Container[str]) -> StepRunner:
-        if old and old.planned is planned:
-            return old
-        runner = StepRunner(planned, self._meter(planned, old.meter if old and not old.meter.error else None))
-        runner.finished = all(cast.feeds[name].ended for name in planned.inputs)
-        if old and old.has_state and old.planned.name not in resets:
-            runner.operator.restore(old.operator.snapshot())
-        return runner
-
-    def _output(
-        self, planned: Planned, cast: Cast, old: OutputRunner | None, connected: SendingRunner | None
-    ) -> OutputRunner:
-        if old:
-            if connected and isinstance(old, SendingRunner):
-                old.hand_over(connected)
-            old.planned = planned
-            self._meter(planned, old.meter)
-            return old
-        feeds = [cast.feeds[name] for name in planned.inputs]
-        midway = any(feed.seq for feed in feeds)
-        kind = SendingRunner if planned.sends else OutputRunner
-        runner = connected or kind(planned, self._meter(planned), midway=midway, spoilt=self._spoilt)
-        if all(feed.ended for feed in feeds):
-            runner.finished = True
-            runner.meter.notify("its input has ended, so it is left as it is. Call run() to begin again.")
-        return runner
-
     def _group(self, names: Sequence[str], graph: "Graph") -> Group:
-        group = Group({name: self._cast.feeds[name] for name in names}, graph, self._arrivals, self.batch_rows)
+        feeds, durable = {name: self._cast.feeds[name] for name in names}, self._checkpoints
+        follower = Follower(self._arrivals, durable.versions if durable else None)
+        alive = durable.folder.note_alive if durable else None
+        group = Group(feeds, graph, self._arrivals, self._stage.batch_rows, follower, alive)
         group.paused_at = self._paused_at
         for runner in self._cast.steps.values():
             if runner.planned.inputs[0] in names and not runner.finished:
-                group.follower.follow(runner.planned, runner.meter)
+                follower.follow(runner)
         return group
 
     def _spoilt(self, name: str) -> bool:
@@ -327,9 +306,13 @@ class Run:
             return
         try:
             async with asyncio.TaskGroup() as tasks:
-                for group in self._groups:
-                    tasks.create_task(group.drive())
-            await self._graph.drain()
+                drives = [tasks.create_task(group.drive()) for group in self._groups]
+                taking = self._checkpoints and tasks.create_task(self._checkpoints.keep_taking())
+                await asyncio.wait(drives)
+                await self._graph.drain()
+                if self._checkpoints and taking:
+                    taking.cancel()
+                    await self._checkpoints.take()
         except ExceptionGroup as faults:
             self._crash(faults.exceptions[0])
             return
@@ -350,7 +333,7 @@ class Run:
     def _discount_pause(self) -> None:
         """Have the pause so far not count as silence, and what arrived in it count as heard now."""
         if self._paused_at is not None:
-            live = [feed for feed in self._cast.feeds.values() if isinstance(feed, LiveFeed)]
+            live = [feed for feed in self._cast.feeds.values() if isinstance(feed, MemoryFeed)]
             self._paused_at = resume_all(live, self._paused_at, self._arrivals)
             for group in self._groups:
                 group.paused_at = self._paused_at
@@ -364,17 +347,44 @@ class Run:
             for feed in self._cast.feeds.values():
                 if isinstance(feed, LiveFeed):
                     feed.close()
-            await self._come_to_rest()
-            for group in self._groups:
-                await group.stop()
-            await self._come_to_rest()
-            done = bool(self._groups) and all(group.ended for group in self._groups)
-            await self._end("finished" if done else "stopped", abandon=False)
+            if self._checkpoints:
+                at_rest = await self._stop_at_checkpoint(self._checkpoints)
+            else:
+                await self._come_to_rest()
+                for group in self._groups:
+                    await group.stop()
+                await self._come_to_rest()
+                at_rest = True
+            done = at_rest and bool(self._groups) and all(group.ended for group in self._groups)
+            await self._end("finished" if done else "stopped", abandon=not at_rest)
+
+    async def _stop_at_checkpoint(self, checkpoints: Checkpoints) -> bool:
+        """Give rows a while to pass, and leave the rest for the next start. Tell whether they all passed."""
+        lanes = self._graph.lanes if self._graph else {}
+        down = [lanes[name] for name, each in self._cast.senders.items() if each.is_failing and each.meter.queued]
+        at_rest = False
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_SECONDS):
+                await self._come_to_rest(down)
+            at_rest = not down
+        try:
+            await asyncio.wait_for(checkpoints.take(), None if at_rest else _STOP_SECONDS)
+        except TimeoutError:
+            self._notify("a slow branch kept it from a last checkpoint, so the next start goes back to the one before.")
+        except Error as error:
+            self._note_crash(error)
+        return at_rest
 
     def _crash(self, error: BaseException) -> None:
-        _log.error("The service stopped on a fault in geostreamz.", exc_info=error)
-        self.crashed = describe(error)
+        self._note_crash(error)
         self._endings.add(asyncio.ensure_future(self._end("failed", abandon=True)))
+
+    def _note_crash(self, error: BaseException) -> None:
+        self.crashed = error
+        if isinstance(error, Error | OSError):
+            self._notify(f"the service has stopped: {describe(error)}")
+        else:
+            _log.error("The service stopped on a fault in geostreamz.", exc_info=error)
 
     async def _end(self, status: Status, *, abandon: bool) -> None:
         """Close everything. With `abandon`, an output that is stuck is not waited for long."""
@@ -386,11 +396,13 @@ class Run:
                 group.follower.close()
             for feed in self._cast.feeds.values():
                 feed.close()
+                if feed.recorder:
+                    feed.recorder.close()
             for runner in self._cast.steps.values():
                 runner.operator.given_up = True
                 runner.operator.release()
-            for sender in self._senders():
-                sender.abandon()
+            for output in self._cast.outputs.values():
+                output.abandon()
             if graph := self._graph:
                 closings = [
                     graph.lanes[name].worker.do(partial(runner.close, complete=False))
@@ -399,10 +411,13 @@ class Run:
                 graph.close()
                 if closings:
                     await asyncio.wait(closings, timeout=_PATIENCE_SECONDS if abandon else None)
+            if self._checkpoints:
+                await self._checkpoints.finish()
         finally:
+            (self._checkpoints.folder if self._checkpoints else self._stage.disk).close()
             for meter in self.meters.values():
                 meter.end()
-            failed = any(meter.error or meter.rejected_everything for meter in self.meters.values())
+            failed = self.crashed or any(meter.error or meter.rejected_everything for meter in self.meters.values())
             if not self.is_over:
                 self.status = "failed" if failed else status
             self._thread.end()

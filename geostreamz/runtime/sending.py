@@ -1,9 +1,8 @@
 """Takes an output to another system through a run: connecting, trying again, and giving up."""
 
 import contextlib
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,10 +12,13 @@ from geostreamz.graph.element import IN
 from geostreamz.graph.links import LinkError, backoff
 from geostreamz.graph.output import Sender, Writer
 from geostreamz.messages import describe
+from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.outbox import Outbox
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.ticks import Message, Ports
-from geostreamz.runtime.writing import OutputRunner
+from geostreamz.runtime.writing import OutputRunner, Setting
+from geostreamz.storage.parcels import Parcels
 
 _PATIENCE_OF_A_FINITE_RUN = 30.0
 _SECONDS_BEHIND_THAT_ARE_SLOW = 2.0
@@ -27,16 +29,25 @@ class SendingRunner(OutputRunner):
 
     _output: Sender
 
-    def __init__(self, planned: Planned, meter: Meter, *, midway: bool, spoilt: Callable[[str], bool]) -> None:
-        super().__init__(planned, meter, midway=midway, spoilt=spoilt)
+    def __init__(self, planned: Planned, meter: Meter, setting: Setting, disk: Parcels) -> None:
+        super().__init__(planned, meter, setting)
+        self.outbox = Outbox(disk, self.save)
+        self.outbox.definition = planned.incoming[IN]
         self._failure: LinkError | None = None
         self._failures = 0
         self._failing_since = self._next_try = 0.0
         self._connected = self._hurried = self._gave_up = False
-        self._abandoned = False
         self._behind_since = float("inf")
         self._heir: SendingRunner | None = None
-        self._stirred = threading.Event()
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether the other system is out of reach."""
+        return self._failure is not None
+
+    def save(self, marker: Marker) -> None:
+        handled, position = self._progress
+        self._give(marker, position, outbox=[] if self.finished else self.outbox.save(handled))
 
     def connect(self) -> None:
         """Open the destination. Raise if waiting will not help, as for a port in use or a wrong password."""
@@ -69,11 +80,6 @@ class SendingRunner(OutputRunner):
             self._hurried, self._gave_up = hurried, False
             if self._next_try == float("inf"):  # it gave up for an edit that was then interrupted
                 self._next_try = 0.0
-        self._stirred.set()
-
-    def abandon(self) -> None:
-        """Send nothing after the write that is under way. Any thread may call this."""
-        self._abandoned = True
         self._stirred.set()
 
     def handle(self, message: Message) -> Ports:
@@ -133,6 +139,8 @@ class SendingRunner(OutputRunner):
     def _reconnect(self, writer: Writer) -> None:
         if not self._connected:
             writer.connect()
+            self._note_position()
+            self._progress = self._progress[0], self._position
             self._connected = True
             if not self._failure:
                 self.meter.link_up()
@@ -158,5 +166,6 @@ class SendingRunner(OutputRunner):
             with contextlib.suppress(Exception):  # its destination is out of reach, which is why it is replaced
                 self._writer.close(False)
         self._writer, self._connected, self._failure = heir._writer, heir._connected, heir._failure
+        self._last_writer, self._position = heir._writer, heir._position
         self._failures, self._failing_since, self._next_try, self._gave_up = 0, heir._failing_since, 0.0, False
         return self._writer

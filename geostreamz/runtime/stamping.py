@@ -1,6 +1,7 @@
 """Give records their times and their places, and hand them on in parts."""
 
 import time
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,6 +23,10 @@ from geostreamz.graph.element import OUT, REJECTS
 from geostreamz.graph.rejects import REJECT, refused_records
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.ticks import Ports
+from geostreamz.storage.ledger import as_ledger
+
+if TYPE_CHECKING:
+    from geostreamz.runtime.recorder import Recorder
 
 UNKNOWN = Definition("unknown", fields={"unknown": "string"})
 """What the empty batches of a live input carry until it has inferred a definition."""
@@ -79,12 +84,18 @@ class Stamped:
     @property
     def position(self) -> int:
         """The position of the last record taken, be it a row or a reject, or 0."""
-        rejects = self._taken - self.rows_taken
-        row = int(self.parsed.positions[self.rows_taken - 1]) if self.rows_taken else 0
-        return max(row, self.parsed.refused[rejects - 1].position if rejects else 0)
+        return max(int(self.parsed.positions[self.rows_taken - 1]) if self.rows_taken else 0, self.last_refused)
 
-    def take(self, count: int, *, source: int, seq: int, end: int, meter: Meter) -> Ports:
-        """Hand on the next `count` records, and count them."""
+    @property
+    def last_refused(self) -> int:
+        """The position of the last reject taken, or 0."""
+        rejects = self._taken - self.rows_taken
+        return self.parsed.refused[rejects - 1].position if rejects else 0
+
+    def take(
+        self, count: int, *, source: int, seq: int, end: int, meter: Meter, recorder: "Recorder | None" = None
+    ) -> Ports:
+        """Hand on the next `count` records, and count and record them."""
         began = time.perf_counter()
         start, stop = self._taken, self._taken + count
         stamps = self._stamps[:, start:stop]
@@ -93,6 +104,10 @@ class Stamped:
         stamps[SOURCE], stamps[SEQ] = source, np.arange(seq, seq + count)
         first, last = np.searchsorted(self._reject_places, [start, stop]) if self.parsed.refused else (0, 0)
         rejects = Batch.empty(REJECT, end)
+        if recorder:
+            own = slice(self.rows_taken, self.rows_taken + count - (last - first))
+            taken = Parsed(self.parsed.data[own], self.parsed.positions[own], self.parsed.refused[first:last])
+            recorder.keep(as_ledger(taken, stamps[CLOCK], stamps[RECEIVED]), self.definition)
         if last > first:
             places = self._reject_places[first:last] - start
             rejects = refused_records(meter.placed.name, self.parsed.refused[first:last], stamps[:, places], end)

@@ -2,7 +2,9 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +12,17 @@ from geostreamz.events.batch import NO_TIME, Batch
 from geostreamz.events.problems import Problems
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.rejects import rejected_rows
-from geostreamz.graph.step import Emitter, FeedNews, Operator
+from geostreamz.graph.step import Emitter, FeedNews, Operator, Snapshot, Step
 from geostreamz.messages import Error, describe
+from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.merging import in_order, interleave
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.stamping import wall_clock
 from geostreamz.runtime.ticks import Message, Ports
+from geostreamz.runtime.versions import Held
+from geostreamz.storage.entries import Entry, encode
+from geostreamz.storage.parcels import Parcel
 
 _log = logging.getLogger(__name__)
 
@@ -29,6 +36,10 @@ class StepRunner:
         self.operator: Operator = planned.operator
         self.finished = False
         self._definitions = {port: definition for port, definition in planned.outgoing.items() if definition}
+        self.held = {
+            name: Held.first(each, planned.versions[name], wall_clock()) for name, each in planned.resources.items()
+        }
+        self._owed: Emitter | None = None
         self._broken = False
         self._clock = NO_TIME
 
@@ -43,6 +54,41 @@ class StepRunner:
         if rows is None:
             raise Error(f"{self.planned.name} holds nothing open. Ask a step such as geofence or incident.")
         return rows
+
+    def recover(self, saved: Mapping[str, Any], logged: Sequence[Entry], *, reset: bool) -> None:
+        """Go on from a checkpoint. With `reset`, only close what was open in it."""
+        for name, held in self.held.items():
+            own = [each for each in logged if (each.facts["step"], each.facts["resource"]) == (saved["name"], name)]
+            if held.resource.storable and not held.replayed and (part := saved["resources"].get(name)):
+                if held.restore(part, own):
+                    self.meter.notify(
+                        f"{held.resource.label} changed at the source, which replaces the edits made here."
+                    )
+                self.operator.update(name, held.in_force.value, NO_TIME, Emitter())
+        if saved["state"] and not reset:
+            self.operator.restore(saved["state"].read().tables)
+        elif saved["state"] and saved["type"] == self.planned.placed.element.type:
+            self._owed = self._closing(saved["state"].read().tables, saved["clock"])
+
+    def _closing(self, state: Snapshot, clock: int) -> Emitter | None:
+        step, out = self.planned.placed.element, Emitter()
+        assert isinstance(step, Step)
+        try:
+            operator = step.bind(
+                {port: each for port, each in self.planned.incoming.items() if each}, self.planned.versions
+            )
+            operator.restore(state)
+            operator.reset(clock, out)
+        except Exception:  # noqa: BLE001 - the state is of other options, which need not fit
+            self.meter.notify("what it held open could not be closed, since it does not fit the new options.")
+            return None
+        return out
+
+    def _save(self, marker: Marker) -> None:
+        # Encoded at once, since a snapshot may share memory with the state.
+        state = encode({}, self.operator.snapshot()) if self.has_state else None
+        resources = {name: held.save() for name, held in self.held.items()}
+        marker.give(self.meter, clock=self._clock, state=state and Parcel(partial(bytes, state)), resources=resources)
 
     def handle(self, message: Message) -> Ports:
         """Return what the step gives for one tick. This never raises."""
@@ -67,12 +113,19 @@ class StepRunner:
         out.counts["out"] = sum(len(batch) for port, batch in ports.items() if port != REJECTS)
         self.meter.see(message.ports.values(), ports)
         self.meter.record(out.counts, time.perf_counter() - began)
+        if marker := message.signal.marker:
+            try:
+                self._save(marker)
+            except Exception as error:  # noqa: BLE001 - a step may raise anything
+                marker.fail(Error(f"the state of {self.planned.name} cannot be saved: {describe(error)}"))
         return ports
 
     def _work(self, message: Message, before: int) -> Emitter:
         operator, signal, out = self.operator, message.signal, Emitter()
         if self.finished:
             return out
+        if self._owed:
+            out, self._owed = self._owed, None
         if signal.news:
             self._tell(signal.news, before, out)
         combined = operator.combine(message.ports, out) if any(map(len, message.ports.values())) else None
@@ -83,7 +136,9 @@ class StepRunner:
                 self._isolating_faults(port, batch, out)
         operator.advance(self._clock, out)
         if signal.update and signal.update.step == self.planned.name:
-            operator.update(signal.update.resource, signal.update.version, self._clock, out)
+            _, name, version = signal.update
+            operator.update(name, version.value, self._clock, out)
+            self.held[name].in_force = version
         if self.planned.name in signal.resets:
             operator.reset(self._clock, out)
         if signal.stopping or signal.ended.issuperset(self.planned.inputs):

@@ -3,16 +3,20 @@
 import asyncio
 import logging
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
+from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
-from geostreamz.events.batch import NO_TIME
+from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.input import StoredInput
 from geostreamz.messages import describe
+from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.recorder import Recorder
 from geostreamz.runtime.replay import GivenUpError, Place, Replay
 from geostreamz.runtime.stamping import Stamped, no_records
 from geostreamz.runtime.throttle import Throttle
@@ -20,30 +24,47 @@ from geostreamz.runtime.ticks import Ports
 from geostreamz.runtime.worker import Worker
 
 _log = logging.getLogger(__name__)
-_Reading = asyncio.Future[tuple[Parsed, int] | None]
+_Reading = asyncio.Future[tuple[Parsed, int, int] | None]
 
 
 class StoredFeed:
     """Reads one chunk ahead, in a thread of its own. It outlives edits that leave its source alone."""
 
-    def __init__(self, planned: Planned, meter: Meter) -> None:
+    def __init__(self, planned: Planned, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
+        saved = saved or {"clock": NO_TIME, "seq": 0, "position": 0, "ended": False, "place": None}
         self.meter = meter
-        self.clock = NO_TIME
-        self.seq = 0
-        self.position = 0
+        self.clock: int = saved["clock"]
+        self.seq: int = saved["seq"]
+        self.position: int = saved["position"]
         """That of the last record handed on."""
+        self.ended: bool = saved["ended"]
         self.throttle = Throttle()
-        self.ended = False
+        self.recorder: Recorder | None = None
         self.ready: Stamped | None = None
         """The records that can be handed on now."""
-        self._place: Place | None = None
+        self._signature = signature
+        self._place = Place(**saved["place"]) if saved["place"] else None
         self._refused: set[int] = set()
-        self._shift = 0
+        self._shift = self._passes = self._passes_of_place = 0
         self._progress = (0.0, 0.0)
         self._worker = Worker(planned.name)
         self._reading: _Reading
         self._adopt(planned)
         self._begin()
+
+    @property
+    def clocks(self) -> Integers | None:
+        """The clock at each record that is ready."""
+        return self.ready.clocks if self.ready else None
+
+    @property
+    def reached(self) -> int:
+        """The clock of its group, as far as it has taken part."""
+        return self.clock
+
+    def quota(self) -> int | None:
+        """Return how many records may go now, or None for any number."""
+        return self.throttle.quota(self.seq)
 
     def can_serve(self, planned: Planned) -> bool:
         """Tell whether that input replays the same records in the same order."""
@@ -75,7 +96,7 @@ class StoredFeed:
                 self.meter.progress = None if self.meter.error else 1.0
                 self.meter.end()
                 break
-            parsed, self._shift = chunk
+            parsed, self._shift, self._passes = chunk
             self._reading = self._worker.do(partial(self._read, self._replay))
             self.ready = Stamped(parsed, self.definition, clock=self.clock)
             reached = parsed.progress or 0.0
@@ -92,16 +113,24 @@ class StoredFeed:
         if not count or ready is None:
             return no_records(self.definition, self.clock)
         taken = ready.rows_taken
-        ports = ready.take(count, source=source, seq=self.seq, end=self.clock, meter=self.meter)
+        ports = ready.take(count, source=source, seq=self.seq, end=self.clock, meter=self.meter, recorder=self.recorder)
         self.seq, self.position = self.seq + count, ready.position
+        place = self._place if self._place and self._passes == self._passes_of_place else Place(self._shift)
+        self._place = replace(place, refused=max(place.refused, ready.last_refused))
+        self._passes_of_place = self._passes
         if (last := ready.rows_taken - 1) >= taken:
             times = ready.parsed.data[self.definition.time] if self.definition.time else None
             row_time = 0 if times is None else times[last].value - self._shift
-            self._place = Place(self._shift, row_time, int(ready.parsed.positions[last]))
+            self._place = replace(self._place, time=row_time, position=int(ready.parsed.positions[last]))
         before, after = self._progress
         if ready.parsed.progress is not None or not self.source.endless:
             self.meter.progress = after - (after - before) * len(ready) / len(ready.parsed)
         return ports
+
+    def save(self, marker: Marker) -> dict[str, Any]:
+        """Return its part of a checkpoint."""
+        own = {"position": self.position, "place": self._place and asdict(self._place)}
+        return {"clock": self.clock, "seq": self.seq, "ended": self.ended, "signature": self._signature, **own}
 
     def close(self) -> None:
         """Stop reading."""
@@ -126,7 +155,7 @@ class StoredFeed:
         return None
 
     def _begin(self) -> None:
-        self.ready = None
+        self.ready, self._passes_of_place = None, 0
         self._replay = Replay(
             self.source,
             self.definition,
@@ -135,16 +164,18 @@ class StoredFeed:
             refused=self._refused,
             chunks=self._chunks(),
         )
-        self._reading = self._worker.do(partial(self._read, self._replay))
+        if not self.ended:
+            self._reading = self._worker.do(partial(self._read, self._replay))
 
     def _give_up(self) -> None:
         self._replay.given_up = True
         self._worker.do(self._replay.close)
 
-    def _read(self, replay: Replay) -> tuple[Parsed, int] | None:
+    def _read(self, replay: Replay) -> tuple[Parsed, int, int] | None:
         began = time.perf_counter()
         try:
-            return replay.next_chunk()
+            chunk = replay.next_chunk()
+            return chunk and (*chunk, replay.passes)
         except GivenUpError:
             return None
         except Exception as error:  # noqa: BLE001 - it fails this input, and no other

@@ -6,10 +6,14 @@ so a merge knows that it has all the rows up to a point when each of its sources
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from geostreamz.events.batch import Batch
 from geostreamz.graph.step import FeedNews
+from geostreamz.runtime.marker import Marker
+from geostreamz.runtime.versions import Version
 
 Ports = Mapping[str, Batch]
 Tap = tuple[str, Callable[[Batch], None]]
@@ -22,7 +26,14 @@ class Update(NamedTuple):
 
     step: str
     resource: str
-    version: Any
+    version: Version
+
+
+class Resent(NamedTuple):
+    """Rows that an element rejected, for it to try again."""
+
+    element: str
+    data: pa.RecordBatch
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,8 @@ class Signal:
     """This is the last tick of a run that is stopped, so steps must give the rows that they hold back."""
     ended: frozenset[str] = frozenset()
     """The inputs that have ended."""
+    marker: Marker | None = None
+    resent: Resent | None = None
 
 
 class Message(NamedTuple):

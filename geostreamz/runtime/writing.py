@@ -1,8 +1,13 @@
 """Takes one output through a run: opening, writing, errors, counts and closing."""
 
+import contextlib
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,25 +17,44 @@ from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.graph.element import IN, OUT, REJECTS
 from geostreamz.graph.output import Opening, Output, Writer
 from geostreamz.graph.rejects import rejected_rows
-from geostreamz.messages import describe
+from geostreamz.messages import Error, describe
+from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.row_ids import event_ids
 from geostreamz.runtime.ticks import Message, Ports
 
+_RETRY_SECONDS = 0.5
 _log = logging.getLogger(__name__)
+
+
+class Setting(NamedTuple):
+    """What an output is told of its run."""
+
+    service: str
+    midway: bool
+    spoilt: Callable[[str], bool]
+    """Tells whether the element of that name, or one upstream of it, has failed."""
+    durable: bool
+    resume: Any = None
 
 
 class OutputRunner:
     """An output in a run. It outlives the graph, for as long as edits leave the output alone."""
 
-    def __init__(self, planned: Planned, meter: Meter, *, midway: bool, spoilt: Callable[[str], bool]) -> None:
-        """`spoilt` tells whether the element of that name, or one upstream of it, has failed."""
+    def __init__(self, planned: Planned, meter: Meter, setting: Setting) -> None:
         assert isinstance(planned.placed.element, Output)
         self.planned, self.meter = planned, meter
         self.finished = False
         self._output: Output = planned.placed.element
-        self._midway, self._spoilt = midway, spoilt
+        self._setting = setting
         self._writer: Writer | None = None
+        self._last_writer: Writer | None = None
+        self._progress: tuple[int, Any] = (0, setting.resume)  # the rows handled, and the position after them
+        self._position = setting.resume
+        self._settled: SimpleQueue[Any] = SimpleQueue()
+        self._abandoned = False
+        self._stirred = threading.Event()
 
     def can_serve(self, planned: Planned) -> bool:
         """Tell whether this writer can go on as that output."""
@@ -48,23 +72,58 @@ class OutputRunner:
 
     def handle(self, message: Message) -> Ports:
         """Write the rows of one or more ticks. This never raises."""
-        if self.finished:
-            return {}
-        for part in self._parts(message.ports[IN]):
-            self._write_and_count(part)
-        if message.signal.ended.issuperset(self.planned.inputs):
-            self.meter.end()
-            self.close(complete=not self._spoilt(self.planned.name))
+        self.settle()
+        if not self.finished:
+            for part in self._parts(message.ports[IN]):
+                self._write_and_count(part)
+            if message.signal.ended.issuperset(self.planned.inputs):
+                self.meter.end()
+                self.close(complete=not self._setting.spoilt(self.planned.name) and not self._abandoned)
+        if (marker := message.signal.marker) and not self._abandoned:
+            try:
+                if self._writer:
+                    self._writer.sync()
+                self.save(marker)
+            except Exception as error:  # noqa: BLE001 - what is on the disk is now unknown
+                marker.fail(Error(f"output {self.planned.name}: {describe(error)}"))
         return {}
+
+    def save(self, marker: Marker) -> None:
+        """Give its part of a checkpoint."""
+        self._give(marker, self._progress[1])
+
+    def settle(self) -> None:
+        """Tell the writer of the checkpoints that have been committed. This never raises."""
+        while not self._settled.empty():
+            with contextlib.suppress(Exception):  # it only tidies up, and is asked again
+                position = self._settled.get()
+                if self._last_writer:
+                    self._last_writer.settle(position)
+
+    def abandon(self) -> None:
+        """Write nothing after the write that is under way. Any thread may call this."""
+        self._abandoned = True
+        self._stirred.set()
 
     def close(self, *, complete: bool) -> None:
         """Close the destination. This never raises."""
-        writer, self._writer, self.finished = self._writer, None, True
+        writer, self._writer = self._writer, None
         try:
             if writer:
                 writer.close(complete)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - the run must still end, and say why it failed
             self.meter.fail(describe(error))
+        self.finished = True
+        self.settle()
+
+    def retire(self) -> None:
+        """Close it for good, since an edit has replaced it."""
+        self._settled.put(None)
+        self.close(complete=False)
+
+    def _give(self, marker: Marker, position: Any, **more: Any) -> None:
+        marker.after_commit.append(partial(self._settled.put, None if self.finished else position))
+        marker.give(self.meter, position=position, finished=self.finished, **more)
 
     def _parts(self, batch: Batch) -> Iterable[Batch]:
         return [batch]
@@ -72,31 +131,62 @@ class OutputRunner:
     def _write_and_count(self, batch: Batch) -> None:
         began = time.perf_counter()
         problems = self._write(batch) if len(batch) or self._writer else NO_PROBLEMS
+        if problems and self._abandoned and self._setting.durable:
+            return  # the next start writes them
         left = {OUT: batch.take(problems.sound_rows(len(batch))) if problems else batch}
         self.meter.see(
             [batch], left | ({REJECTS: rejected_rows(self.planned.name, batch, problems)} if problems else {})
         )
         passed = {"withheld" if self.planned.withheld else "out": len(batch) - len(problems)}
         self.meter.record({"in": len(batch), "rejected": len(problems), **passed}, time.perf_counter() - began)
+        self._progress = self._progress[0] + len(batch), self._position
 
     def _deliver(self, writer: Writer, batch: Batch) -> Problems:
         return writer.write(batch)
 
     def _write(self, batch: Batch) -> Problems:
-        try:
-            self._writer = self._writer or self._open(batch.definition)
-            return self._deliver(self._writer, batch)
-        except (Exception, SystemExit) as error:  # noqa: BLE001 - it fails this output, and no other
-            # The next batch is tried all the same: a full disk may have room again.
-            _log.debug("%s raised", self.planned.name, exc_info=True)
-            self.meter.fail(describe(error))
-            return Problems.where(np.ones(len(batch), bool), describe(error))
+        while True:
+            try:
+                self._writer = self._writer or self._open(batch.definition)
+                problems = self._deliver(self._writer, batch)
+                self._note_position()
+            except (Exception, SystemExit) as error:  # noqa: BLE001 - it fails this output, and no other
+                _log.debug("%s raised", self.planned.name, exc_info=True)
+                if not (isinstance(error, OSError) and self._setting.durable and not self.planned.sends):
+                    # The next batch is tried all the same: a full disk may have room again.
+                    self.meter.fail(describe(error))
+                elif self._wait_for_room(error, batch):
+                    continue
+                return Problems.where(np.ones(len(batch), bool), describe(error))
+            self.meter.unblock()
+            return problems
+
+    def _note_position(self) -> None:
+        if self._setting.durable and self._writer:
+            self._position = self._writer.position()
+
+    def _wait_for_room(self, error: OSError, batch: Batch) -> bool:
+        """Drop the writer, whose last write may be half made. Tell whether to try the rows again."""
+        writer, self._writer = self._writer, None
+        with contextlib.suppress(OSError):
+            if writer:
+                writer.abandon()
+        self.meter.block(f"it cannot write: {describe(error)}. Its rows wait until it can.")
+        return bool(len(batch)) and not self._abandoned and not self._stirred.wait(_RETRY_SECONDS)
 
     def _open(self, definition: Definition) -> Writer:
         if self.planned.withheld:
             self.meter.notify("this is a replay, so nothing is sent. See withheld(), and start with send=True to send.")
             return _Showing(self._output, self.meter)
-        return self._output.open(Opening(definition, self.planned.supply, self._midway, self.meter.notify))
+        setting, ids = self._setting, partial(event_ids, f"{self._setting.service}/{self.planned.name}")
+        opening = Opening(
+            definition, self.planned.supply, setting.midway, self.meter.notify, ids, setting.durable, self._position
+        )
+        self._last_writer = self._output.open(opening)
+        if setting.durable:
+            self._position = self._last_writer.position()
+            self._progress = self._progress[0], self._position
+        return self._last_writer
 
 
 class _Showing(Writer):

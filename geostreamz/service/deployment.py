@@ -5,6 +5,7 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 from geostreamz.events.batch import Batch
@@ -73,7 +74,9 @@ class Deployment:
         self.notices.append(text)
         notify(text)
 
-    def commit(self, author: object, describer: Describer, *, anew: bool, send: bool, batch_rows: int) -> Run:
+    def commit(
+        self, author: object, describer: Describer, *, anew: bool, send: bool, batch_rows: int, state: Path | None
+    ) -> Run:
         """Check a description whole, then run it, or else change nothing."""
         with self._lock:
             planned = make_plan(describer.description, send=send, connect=True)
@@ -83,10 +86,10 @@ class Deployment:
             open_operators(plan)
             for warning in warnings_for(plan):
                 self.notify(warning)
-            if self.run and anew:
+            if self.run and (anew or self.run.state != state):
                 self.run.stop(drain=True)
             if not self._swap(plan, taps, again=True):
-                self._begin(plan, taps, batch_rows)
+                self._begin(plan, taps, batch_rows, state)
             self._author, self._describer, self.committed = author, describer, describer.description
             self.sending = send
             _settle(names)
@@ -151,14 +154,14 @@ class Deployment:
                 return True
         return False
 
-    def _begin(self, plan: Plan, taps: Taps, batch_rows: int) -> None:
+    def _begin(self, plan: Plan, taps: Taps, batch_rows: int, state: Path | None) -> None:
         if self.run:
             self.run.wait(None)
         for watch in self._watches:
             if watch.on_restart:
                 with contextlib.suppress(Exception):  # a fault in a widget must not keep a service from starting
                     watch.on_restart()
-        run = Run(self.name, batch_rows, self.notify)
+        run = Run(self.name, batch_rows, self.notify, state)
         try:
             run.swap(plan, taps, again=True)
         except BaseException:

@@ -16,6 +16,7 @@ from geostreamz.graph.step import Step
 from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.plan import Plan, Planned
 from geostreamz.runtime.stamping import ports_of
+from geostreamz.storage.recordings import check_recordable
 
 
 def make_plan(
@@ -77,12 +78,13 @@ def plan_element(placed: Placed, upstream: Mapping[Link, Planned], *, connect: b
     resources = element.resources(known)
     for resource in resources.values() if connect else ():
         resource.connect()
-    operator = element.bind(known, {name: resource.load() for name, resource in resources.items()})
+    versions = {name: resource.load() for name, resource in resources.items()}
+    operator = element.bind(known, versions)
     outgoing = {
         port: definition if _is_given(definition, known, element) else definition.copy(owner=f"step:{placed.name}")
         for port, definition in operator.outputs.items()
     }
-    return Planned(placed, inputs, supply, incoming, {**outgoing, REJECTS: REJECT}, operator, resources)
+    return Planned(placed, inputs, supply, incoming, {**outgoing, REJECTS: REJECT}, operator, resources, versions)
 
 
 def definition_at(planned: Planned, port: str | None) -> Definition | None:
@@ -121,12 +123,14 @@ def _plan_input(placed: Placed, element: Input) -> Planned:
         supply = Supply(live=False, endless=element.endless, rehearsal=element.is_rehearsal)
     else:
         supply = Supply(live=True, endless=True, rehearsal=False)
+    if element.record:
+        check_recordable(element.record.path, live=supply.live)
     definition = placed.definition and element.gives(placed.definition)
     return Planned(placed, (placed.name,), supply, {}, {**ports_of(definition), REJECTS: REJECT})
 
 
 def _check_carries_several(element: Input, several: Several) -> None:
-    if not (element.own_format and element.own_format.names_definitions):
+    if not element.carries_several and not (element.own_format and element.own_format.names_definitions):
         raise Error("it has several definitions, so its records must name theirs. Give it the format 'simulator'.")
     if element.gives(several) != several:
         raise Error("it adds a field to its records, so it can have one definition only.")
@@ -153,6 +157,11 @@ def _check_files(plan: Plan) -> None:
     for (first, one), (second, other) in combinations(outputs.items(), 2):
         if one.clashes_with(other):
             raise Error(f"the outputs {first} and {second} both write to {one.destination}. Remove one of them.")
+    inputs = {name: each.placed.element for name, each in plan.items() if isinstance(each.placed.element, Input)}
+    for name, folder in ((name, each.record.path.resolve()) for name, each in inputs.items() if each.record):
+        for user, source in inputs.items():
+            if source.watches(folder) or (user != name and source.record and source.record.path.resolve() == folder):
+                raise Error(f"input {name}: it would record in {folder}, which {user} uses. Choose another folder.")
     for name, planned in plan.items():
         read, reader = files_read(planned), planned.placed.element
         for output, element in outputs.items():

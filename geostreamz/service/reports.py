@@ -10,11 +10,13 @@ import pyarrow as pa
 from geostreamz.events.batch import NO_TIME, Batch, as_dates
 from geostreamz.formats.frames import to_pandas
 from geostreamz.graph.element import IN, REJECTS
+from geostreamz.graph.input import LiveInput
 from geostreamz.graph.rejects import REJECT
 from geostreamz.graph.sampling import as_records
 from geostreamz.messages import Error, suggest
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan
+from geostreamz.runtime.stamping import wall_clock
 
 COUNTS = ("in", "accepted", "filtered", "late", "rejected", "out")
 _RECEIVED = 1_000
@@ -28,6 +30,8 @@ _BEFORE = {
 _AFTER = {
     **dict.fromkeys(("p50_ms", "p95_ms", "p99_ms"), "Float64"),
     "queued": "Int64",
+    "lag_events": "Int64",
+    "lag_seconds": "Float64",
     "health": "string",
     **dict.fromkeys(("quiet_seconds", "speed", "progress"), "Float64"),
     "clock": "",
@@ -37,9 +41,22 @@ _AFTER = {
 }
 
 
+def figures(meters: Mapping[str, Meter]) -> dict[str, dict[str, Any]]:
+    """Return the figures of each element. Its lag is all that waits in its own queue and in those upstream."""
+    rows, now = {name: meter.read() for name, meter in meters.items()}, wall_clock()
+    oldest = {name: meter.oldest or now for name, meter in meters.items()}
+    upstream: dict[str, set[str]] = {}
+    for name, row in rows.items():
+        upstream[name] = {name}.union(*(upstream.get(link.name, ()) for link in meters[name].placed.links))
+        row["lag_events"] = sum(rows[each]["queued"] for each in upstream[name])
+        live = any(isinstance(meters[each].placed.element, LiveInput) for each in upstream[name])
+        row["lag_seconds"] = max(now - min(oldest[each] for each in upstream[name]), 0) / 1e6 if live else None
+    return rows
+
+
 def stats_frame(meters: Mapping[str, Meter]) -> pd.DataFrame:
     """Return a row of figures for each element."""
-    rows = [meter.read() for meter in meters.values()]
+    rows = list(figures(meters).values())
     own = {name: "Int64" for row in rows for name in row if name not in _BEFORE and name not in _AFTER}
     columns = {
         name: pd.array([row.get(name) for row in rows], dtype) if dtype else _dates([row[name] for row in rows])
@@ -51,7 +68,7 @@ def stats_frame(meters: Mapping[str, Meter]) -> pd.DataFrame:
 def rejects_frame(meters: Mapping[str, Meter], element: str | None, last: int | None = None) -> pd.DataFrame:
     """Return the rejects of one element, or of all."""
     chosen = meters.values() if element is None else [_meter(meters, element)]
-    parts = [part for meter in chosen for part in meter.rejects(last)]
+    parts = [part for meter in chosen for part in meter.rejects.read(last)]
     return to_pandas(pa.Table.from_batches(parts, REJECT.arrow_schema), REJECT)
 
 

@@ -18,7 +18,8 @@ from geostreamz.graph.input import Input, MadeInput
 from geostreamz.graph.pacing import Pacing
 from geostreamz.graph.step import Step
 from geostreamz.inputs.streamz import copied_records
-from geostreamz.messages import Error, about, suggest
+from geostreamz.locations import Location
+from geostreamz.messages import Error, about, describe, suggest
 from geostreamz.runtime.loop_thread import EndedError
 from geostreamz.runtime.run import Run, Status
 from geostreamz.service import reports
@@ -31,6 +32,7 @@ from geostreamz.service.lineage import Node, Outlet
 from geostreamz.service.loading import read_service_file
 from geostreamz.service.planner import files_read, make_plan
 from geostreamz.service.python_code import service_to_python
+from geostreamz.service.resending import resend
 from geostreamz.service.saving import write_service_file
 from geostreamz.service.watch import Watch
 
@@ -53,23 +55,29 @@ class Service:
     8689
     """
 
-    def __init__(self, name: str, *, batch_rows: int = BATCH_ROWS) -> None:
-        """`batch_rows` is the most rows that an input hands on at once. It never changes the results."""
+    def __init__(self, name: str, *, batch_rows: int = BATCH_ROWS, state: str | PathLike[str] | None = None) -> None:
+        """`batch_rows` is the most rows that an input hands on at once. It never changes the results.
+
+        With a `state` folder, each start goes on where the last run stopped or died.
+        """
         if not isinstance(name, str) or not name.strip():
             raise Error(f"a service needs a name, such as gs.Service('harbor'), not {name!r}.")
         if not isinstance(batch_rows, int) or batch_rows < 1:
             raise Error(f"batch_rows should be a whole number from 1, not {batch_rows!r}.")
         self.name, self.batch_rows = name, batch_rows
+        self.state = None if state is None else Location.of(state).path.resolve()
         self._draft = Draft()
         self._files: tuple[Path, ...] = ()
         self._deployment = Deployment.named(name)
         self._deployment.newest = self
 
     @classmethod
-    def load(cls, path: str | PathLike[str], *, batch_rows: int = BATCH_ROWS) -> "Service":
+    def load(
+        cls, path: str | PathLike[str], *, batch_rows: int = BATCH_ROWS, state: str | PathLike[str] | None = None
+    ) -> "Service":
         """Read a service file. This runs no code of the file's, and opens no connection."""
         name, nodes = read_service_file(Path(path))
-        service = cls(name, batch_rows=batch_rows)
+        service = cls(name, batch_rows=batch_rows, state=state)
         service._files = (Path(path).absolute(),)
         service._draft = Draft.of_nodes(nodes)
         return service
@@ -185,7 +193,7 @@ class Service:
         self._commit(anew=False, send=send)
 
     def run(self, *, send: bool = False) -> pd.DataFrame:
-        """Run from the first row until finite inputs end, and return `stats`. It raises if an element fails."""
+        """Run from the first row or the last checkpoint to the end, and return `stats`. A failure is raised."""
         run = self._commit(anew=True, send=send)
         try:
             run.wait(None)
@@ -197,7 +205,7 @@ class Service:
         ]:
             raise Error(failures[0])
         if run.crashed:
-            raise RuntimeError(run.crashed)
+            raise (Error if isinstance(run.crashed, Error | OSError) else RuntimeError)(describe(run.crashed))
         for name in (name for name, meter in run.meters.items() if meter.rejected_everything):
             self._deployment.notify(f"{name}: every record was rejected, so files stay partial. See rejects().")
         return reports.stats_frame(run.meters)
@@ -228,13 +236,21 @@ class Service:
                 run.set_speed(speed)
 
     def push(self, name: str, records: Any) -> None:
-        """Hand a running live input a dict, a list of them, a DataFrame or an Arrow table. This waits for room."""
-        run = self._deployment.run
-        if run is None or run.is_over:
-            raise Error(f"the service {self.name} is not running. Start it first.")
-        records = copied_records(records)
-        if (taken := run.live_feed(name).offer(records)) < len(records):
+        """Hand a running live input a dict, a list of them, a DataFrame or an Arrow table.
+
+        This waits for room and, with a state folder, until they are on the disk.
+        """
+        feed, records = self._active_run().live_feed(name), copied_records(records)
+        if (taken := feed.offer(records)) < len(records):
             raise Error(f"the input {name} stopped after it had taken {taken:,} of {len(records):,} records.")
+        with about(f"input {name}"):
+            feed.kept().result()
+
+    def resend(self, element: str, records: Any = None) -> int:
+        """Have a running element try its rejects again, or mended `records` in their place. Return how many."""
+        with contextlib.suppress(EndedError):
+            return resend(self._active_run(), element, records)
+        raise Error(f"the service {self.name} has ended.")
 
     def set_rate(self, name: str, rate: float | None, *, blocksize: int | None = None) -> None:
         """Have a running generator make `rate` events a second, or with None all it can, until the next `start`."""
@@ -330,6 +346,12 @@ class Service:
         ]
         return "\n".join([f"Service {self.name} ({self.status})", *lines])
 
+    def _active_run(self) -> Run:
+        run = self._deployment.run
+        if run is None or run.is_over:
+            raise Error(f"the service {self.name} is not running. Start it first.")
+        return run
+
     def _attach(self, node: Node) -> None:
         self._draft, notices = self._draft.with_output(node)
         for notice in notices:
@@ -339,7 +361,9 @@ class Service:
         describer = self._draft.describer
         try:
             self._deployment.announce(describer.description)
-            return self._deployment.commit(self, describer, anew=anew, send=send, batch_rows=self.batch_rows)
+            return self._deployment.commit(
+                self, describer, anew=anew, send=send, batch_rows=self.batch_rows, state=self.state
+            )
         finally:
             self._deployment.announce(self.started)
 

@@ -9,11 +9,10 @@ from pydantic import PlainValidator
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.graph.held import HeldFrame, as_table
-from geostreamz.graph.step import Resource
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.resources.arcgis.layer import FeatureLayer
-from geostreamz.resources.tables import Lookup
+from geostreamz.resources.tables import Lookup, LookupResource
 
 
 def _table_or_layer(value: Any) -> Location | HeldFrame | FeatureLayer:
@@ -32,8 +31,10 @@ TableOrLayer = Annotated[
 ]
 
 
-class LayerTable(Resource):
+class LayerTable(LookupResource):
     """Has the recorded fields and no rows, until it connects."""
+
+    _lookup: Lookup
 
     def __init__(
         self,
@@ -51,6 +52,10 @@ class LayerTable(Resource):
         with about(f"the layer {layer.label}"):
             self._definition = recorded.keeping([key, *(columns or plain)])
         self._lookup = Lookup(self._definition.no_rows, self._definition, key, event_key)
+
+    @property
+    def label(self) -> str:
+        return f"the layer {self._layer.label}"
 
     def connect(self) -> None:
         with about(f"the layer {self._layer.label}"):

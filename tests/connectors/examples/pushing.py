@@ -1,3 +1,3 @@
 import geostreamz as gs
 
-EXAMPLES = [gs.inputs.Push(max_ahead="1h")]
+EXAMPLES = [gs.inputs.Push(max_ahead="1h", record="taped", journal_limit="50MB"), gs.inputs.Recording("taped", speed=2)]

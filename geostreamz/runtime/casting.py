@@ -1,0 +1,193 @@
+"""Makes the feeds, steps and outputs of a plan: from those that are at work, from a checkpoint, or anew."""
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from geostreamz.graph.input import MadeInput
+from geostreamz.inputs.recording import Recording
+from geostreamz.messages import Error, about, describe
+from geostreamz.runtime.arrivals import Arrivals
+from geostreamz.runtime.cast import Cast, Succession
+from geostreamz.runtime.checkpoints import Checkpoints
+from geostreamz.runtime.group import Feed
+from geostreamz.runtime.journal_feed import JournalFeed
+from geostreamz.runtime.journals import Journal
+from geostreamz.runtime.live_feed import LiveFeed
+from geostreamz.runtime.made_feed import MadeFeed
+from geostreamz.runtime.memory_feed import MemoryFeed
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.newcomers import Newcomers
+from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.recorded_feed import RecordedFeed
+from geostreamz.runtime.recorder import Recorder
+from geostreamz.runtime.sending import SendingRunner
+from geostreamz.runtime.stepping import StepRunner
+from geostreamz.runtime.stored_feed import StoredFeed
+from geostreamz.runtime.writing import OutputRunner, Setting
+from geostreamz.storage.log import Place
+from geostreamz.storage.parcels import Parcels
+from geostreamz.storage.recordings import Header
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What all the casts of one run share."""
+
+    service: str
+    batch_rows: int
+    arrivals: Arrivals
+    disk: Parcels
+    checkpoints: Checkpoints | None
+    notify: Callable[[str], None]
+    spoilt: Callable[[str], bool]
+
+
+class Casting:
+    """One change of cast. Nothing that runs is touched before `cast`."""
+
+    def __init__(self, stage: Stage, old: Cast, plan: Plan, heirs: Succession) -> None:
+        self._stage, self._old, self._plan, self._heirs = stage, old, plan, heirs
+        going_on = {*heirs.feeds, *heirs.writers, *(name for name, each in plan.items() if heirs.step_before(each))}
+        self.recovery = stage.checkpoints and stage.checkpoints.recovery(plan, plan.keys() - going_on)
+
+    def live_feed(self, planned: Planned) -> LiveFeed:
+        """Return the feed of a new live input, which does not listen yet."""
+        stage, meter = self._stage, self._meter(planned)
+        if not stage.checkpoints or not self.recovery:
+            return MemoryFeed(planned, meter, stage.arrivals, stage.batch_rows)
+        folder = stage.checkpoints.folder
+        journal = self.recovery.journals.get(planned.name) or Journal.new(folder.path)
+        return JournalFeed(planned, meter, stage.arrivals, stage.batch_rows, folder, journal)
+
+    def sender(self, planned: Planned) -> SendingRunner | None:
+        """Return a new output to another system, unless an earlier run has finished it."""
+        saved = self._saved(planned)
+        if saved and saved["finished"]:
+            return None
+        return self._sender(
+            planned, midway=bool(self._old.plan or (self.recovery and any(map(self.recovery.going_on, planned.inputs))))
+        )
+
+    def cast(self, new: Newcomers, resets: Container[str]) -> Cast:
+        """Return the whole cast."""
+        cast = Cast(self._plan)
+        for name, planned in self._plan.items():
+            with about(f"{planned.placed.kind} {name}"):
+                if planned.placed.kind == "input":
+                    cast.feeds[name] = self._feed(planned, self._heirs.feeds.get(name), new.feeds.get(name))
+                elif planned.operator:
+                    cast.steps[name] = self._step(planned, cast, resets)
+                else:
+                    cast.outputs[name] = self._output(planned, cast, new.senders.get(name))
+        for name, feed in cast.feeds.items():
+            self._record(self._plan[name], feed)
+            if isinstance(feed, RecordedFeed):
+                feed.direct(each for each in cast.steps.values() if name in each.planned.inputs and not each.finished)
+        for name, runner in cast.steps.items():
+            self._recover(name, runner)
+        return cast
+
+    def _saved(self, planned: Planned) -> Mapping[str, Any] | None:
+        return self.recovery.going_on(planned.name) if self.recovery else None
+
+    def _meter(self, planned: Planned, old: Meter | None = None) -> Meter:
+        if old:
+            old.placed = planned.placed
+            return old
+        meter = Meter(planned.placed, self._stage.notify)
+        if saved := self._saved(planned):
+            meter.restore(saved)
+        return meter
+
+    def _feed(self, planned: Planned, kept: Feed | None, listening: Feed | None) -> Feed:
+        if kept:
+            if self._old.plan.get(planned.name) is not planned:
+                kept.go_on_as(planned)
+            self._meter(planned, kept.meter)
+            return kept
+        if listening:
+            return listening
+        if any(not feed.ended for feed in self._old.feeds.values()):
+            self._stage.notify(f"{planned.name}: it is new to this run, so it begins at its first row.")
+        element = planned.placed.element
+        kind = (
+            MadeFeed
+            if isinstance(element, MadeInput)
+            else RecordedFeed
+            if isinstance(element, Recording)
+            else StoredFeed
+        )
+        signature = self.recovery and self.recovery.signatures[planned.name]
+        feed = kind(planned, self._meter(planned), self._saved(planned), signature)
+        if feed.ended:
+            feed.meter.end()
+        return feed
+
+    def _record(self, planned: Planned, feed: Feed) -> None:
+        place, saved = feed.source.record, (self._saved(planned) or {}).get("recorder")
+        if feed.recorder and not (place and place.path == feed.recorder.folder):
+            feed.recorder.close()
+            feed.recorder = None
+        if place and not feed.recorder and not feed.ended:
+            resume = Place(*saved["place"]) if saved and saved["place"] and saved["folder"] == str(place) else None
+            try:
+                feed.recorder = Recorder(place.path, feed.meter, Header(feed.definition, planned.supply.live), resume)
+            except (Error, OSError) as error:
+                feed.meter.fail(describe(error))
+
+    def _step(self, planned: Planned, cast: Cast, resets: Container[str]) -> StepRunner:
+        old = self._heirs.step_before(planned)
+        if old and old.planned is planned:
+            return old
+        runner = StepRunner(planned, self._meter(planned, old.meter if old and not old.meter.error else None))
+        runner.finished = all(cast.feeds[name].ended for name in planned.inputs)
+        if runner.finished:
+            runner.meter.end()
+        if old and old.has_state and old.planned.name not in resets:
+            runner.operator.restore(old.operator.snapshot())
+        for name, held in runner.held.items():
+            if old and name in old.held and old.held[name].newest.value is held.newest.value:
+                held.loaded = old.held[name].loaded
+        return runner
+
+    def _recover(self, name: str, runner: StepRunner) -> None:
+        recovery, checkpoints = self.recovery, self._stage.checkpoints
+        if recovery and checkpoints and (saved := recovery.going_on(name)):
+            with about(f"step {name}"):
+                runner.recover(saved, checkpoints.logged_versions, reset=name in recovery.resets)
+
+    def _setting(self, planned: Planned, midway: bool) -> Setting:
+        stage, saved = self._stage, self._saved(planned)
+        same_place = saved and self.recovery and self.recovery.has_same_destination(planned.name)
+        resume = saved["position"] if saved and same_place else None
+        return Setting(stage.service, midway, stage.spoilt, stage.checkpoints is not None, resume)
+
+    def _sender(self, planned: Planned, *, midway: bool) -> SendingRunner:
+        runner = SendingRunner(planned, self._meter(planned), self._setting(planned, midway), self._stage.disk)
+        if self.recovery and (saved := self.recovery.parts.get(planned.name)):
+            runner.meter.queued = runner.outbox.restore(saved.get("outbox", []))
+        return runner
+
+    def _output(self, planned: Planned, cast: Cast, connected: SendingRunner | None) -> OutputRunner:
+        if old := self._heirs.writers.get(planned.name):
+            if connected and isinstance(old, SendingRunner):
+                old.hand_over(connected)
+            old.planned = planned
+            self._meter(planned, old.meter)
+            return old
+        feeds = [cast.feeds[name] for name in planned.inputs]
+        midway = any(feed.seq for feed in feeds)
+        runner = connected or (
+            self._sender(planned, midway=midway)
+            if planned.sends
+            else OutputRunner(planned, self._meter(planned), self._setting(planned, midway))
+        )
+        saved = self._saved(planned)
+        if all(feed.ended for feed in feeds) and (not saved or saved["finished"]):
+            runner.finished = True
+            if saved:
+                runner.meter.end()
+            else:
+                runner.meter.notify("its input has ended, so it is left as it is. Call run() to begin again.")
+        return runner

@@ -1,0 +1,147 @@
+"""A run's state folder at work: what it gives each start, and the checkpoints that it takes."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from geostreamz.messages import Error, describe
+from geostreamz.runtime.arrivals import Arrivals
+from geostreamz.runtime.cast import Cast
+from geostreamz.runtime.group import Group
+from geostreamz.runtime.identity import identity_of
+from geostreamz.runtime.journal_feed import JournalFeed
+from geostreamz.runtime.journals import Journal, find_journals
+from geostreamz.runtime.marker import Marker
+from geostreamz.runtime.plan import Plan
+from geostreamz.runtime.recovery import Recovery, Saved
+from geostreamz.runtime.worker import Worker
+from geostreamz.storage.entries import Entry
+from geostreamz.storage.folder import StateFolder
+from geostreamz.storage.log import Log, read_log
+
+_SHORTEST_SECONDS, _LONGEST_SECONDS, _IDLE_SECONDS = 0.2, 10.0, 60.0
+_SHARE = 0.1  # of its time, at most, that a run spends on checkpoints; and of its age, at most, that a crash repeats
+
+
+class Checkpoints:
+    """Making one locks the folder and checks all that is in it. Its other methods are for the loop."""
+
+    def __init__(self, path: Path, service: str, arrivals: Arrivals, notify: Callable[[str], None]) -> None:
+        self.folder = folder = StateFolder(path)
+        self._service, self._notify = service, notify
+        try:
+            if folder.saved.get("service", service) != service:
+                raise Error(f"{path} holds the state of the service {folder.saved['service']}. Give each its own.")
+            self._journals = find_journals(path, folder.saved)
+            self.logged_versions: Sequence[Entry] = [entry for entry, _, _ in read_log(path / "versions")]
+            self.versions = Log(path / "versions")
+        except BaseException:
+            folder.close()
+            raise
+        self._saved: Sequence[Saved] = folder.saved.get("elements", [])
+        folder.saved = {}
+        stamps = [folder.last_alive, *(each.last_stamp for each in self._journals)]
+        stopped_at = max([*stamps, *(each.facts["stamp"] for each in self.logged_versions)]) + 1
+        started_at = arrivals.stamp(after=stopped_at)
+        for journal in self._journals:
+            journal.stopped_at, journal.started_at = stopped_at, started_at
+        self._cast = Cast()
+        self._groups: Sequence[Group] = ()
+        self._identities: dict[str, dict[str, Any]] = {}
+        self._retired: list[Journal] = []
+        self._worker: Worker | None = None
+        self._began = self._last = time.monotonic()
+        self._cost, self._activity, self._failing = 0.0, -1, False
+
+    def recovery(self, plan: Plan, new: Collection[str]) -> Recovery:
+        """Return what the `new` elements of a plan would take over."""
+        return Recovery(plan, new, self._saved, self._journals)
+
+    def adopt(self, cast: Cast, groups: Sequence[Group], recovery: Recovery) -> None:
+        """Take checkpoints of this cast from now on. Events that no element has taken over are kept for a later one."""
+        before, after = ([each.journal for each in _journal_feeds(one)] for one in (self._cast, cast))
+        self._retired += [each for each in before if all(each is not other for other in after)]
+        self._retired += [each for each in recovery.journals_left if not each.rows]
+        self._journals = [each for each in recovery.journals_left if each.rows]
+        self._saved = [*recovery.outboxes_left, *(each.saved for each in self._journals if "journal" in each.saved)]
+        left = [(each.input, each.rows) for each in self._journals]
+        left += [(each["name"], sum(part["rows"] for part in each["outbox"])) for each in recovery.outboxes_left]
+        for notice in recovery.notices:
+            self._notify(notice)
+        for name, rows in left if not self._cast.plan else ():
+            self._notify(f"{name}: it is no longer part of the service. Its {rows:,} waiting events are kept for it.")
+        self._cast, self._groups, self.logged_versions = cast, groups, ()
+        self._identities = {name: identity_of(planned) for name, planned in cast.plan.items()}
+
+    async def keep_taking(self) -> None:
+        """Take checkpoints until cancelled: often while the run is young, and seldom if they are costly."""
+        while True:
+            await asyncio.sleep(_SHORTEST_SECONDS / 4)
+            now = time.monotonic()
+            interval = min(max((now - self._began) * _SHARE, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+            if any(feed.wants_room for feed in _journal_feeds(self._cast)) or self._failing:
+                interval = _SHORTEST_SECONDS
+            elif self._activity == self._activity_now():
+                interval = _IDLE_SECONDS
+            if now - self._last >= max(interval, self._cost / _SHARE):
+                await self.take()
+
+    async def take(self) -> None:
+        """Send a marker through the graph, and commit what it gathers."""
+        if not self._cast.plan:
+            return
+        began, marker, identities, retired = (
+            time.perf_counter(),
+            Marker(self._cast.plan),
+            self._identities,
+            self._retired,
+        )
+        activity, aside = self._activity_now(), self._saved
+        if not any(group.follower.updates for group in self._groups):
+            marker.after_commit.append(partial(self.versions.trim, self.versions.end))
+        for group in self._groups:
+            group.mark(marker)
+        cost = time.perf_counter() - began
+        await asyncio.wrap_future(marker.whole)
+        elements = [identity | marker.parts[name] for name, identity in identities.items()]
+        content = {
+            "service": self._service,
+            "elements": [*elements, *aside],
+            "retired": [each.name for each in retired],
+        }
+        marker.after_commit += [each.remove for each in retired]
+        self._worker = self._worker or Worker("checkpoints")
+        began = time.perf_counter()
+        try:
+            await self._worker.do(partial(self._commit, marker, content))
+        except OSError as error:
+            if not self._failing:
+                self._notify(f"no checkpoint can be written, so a restart would repeat more work: {describe(error)}")
+            self._failing = True
+        else:
+            self._failing, self._activity, self._retired = False, activity, []
+        self._last, self._cost = time.monotonic(), cost + time.perf_counter() - began
+        marker.parts.clear()
+
+    async def finish(self) -> None:
+        """Wait until no commit is under way."""
+        worker, self._worker = self._worker, None
+        if worker:
+            await worker.do(worker.close)
+
+    def _activity_now(self) -> int:
+        return sum(meter.activity for meter in self._cast.meters.values())
+
+    def _commit(self, marker: Marker, content: dict[str, Any]) -> None:
+        for call in marker.before_commit:
+            call()
+        self.folder.commit(content)
+        for call in marker.after_commit:
+            call()
+
+
+def _journal_feeds(cast: Cast) -> list[JournalFeed]:
+    return [feed for feed in cast.feeds.values() if isinstance(feed, JournalFeed)]

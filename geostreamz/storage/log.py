@@ -1,0 +1,133 @@
+"""Entries in a row, in numbered segment files. One writer adds to the end while readers follow."""
+
+import contextlib
+import io
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from geostreamz.messages import Error
+from geostreamz.storage.entries import MAGIC, DamagedError, Entry, Tables, encode, read_entry
+from geostreamz.storage.files import make_folder, sync
+
+SEGMENT_BYTES = 16 << 20
+
+
+class Place(NamedTuple):
+    """Where an entry begins."""
+
+    segment: int = 0
+    offset: int = 0
+
+
+def segments(folder: Path) -> dict[int, Path]:
+    """Return a log's files by their numbers, in order."""
+    return dict(sorted((int(path.stem), path) for path in folder.glob("*.segment") if path.stem.isdecimal()))
+
+
+def read_log(
+    folder: Path, start: Place | None = None, end: Place | None = None, *, tables: bool = True
+) -> Iterator[tuple[Entry, Place, Place]]:
+    """Yield each entry with its place and that of the next. A last write that was torn counts as never made."""
+    start = start or Place()
+    files = {start.segment: _path(folder, start.segment)} if end and end.segment == start.segment else segments(folder)
+    for number, path in files.items():
+        if number < start.segment or (end and Place(number) >= end):
+            continue
+        with path.open("rb") as file:
+            place = Place(number, file.seek(start.offset if number == start.segment else 0))
+            while not (end and place >= end):
+                try:
+                    entry = read_entry(file, tables=tables)
+                except DamagedError:
+                    if end is None and number == max(files) and _is_torn(path, place.offset):
+                        return
+                    raise Error(
+                        f"{path} is damaged at byte {place.offset:,}. It is left as it is. "
+                        "Restore it from a copy, or move it away to go on without the events in it."
+                    ) from None
+                if entry is None:
+                    break
+                yield entry, place, (place := Place(number, file.tell()))
+
+
+def _is_torn(path: Path, offset: int) -> bool:
+    """Tell a write that never finished from damage to one that did, which a later entry would vouch for."""
+    data = path.read_bytes()
+    file = io.BytesIO(data)
+    for found in re.finditer(MAGIC, data):
+        file.seek(found.start())
+        with contextlib.suppress(DamagedError):
+            if (entry := read_entry(file, tables=False)) and entry.facts["synced"] > offset:
+                return False
+    return True
+
+
+def _path(folder: Path, number: int) -> Path:
+    return folder / f"{number:012}.segment"
+
+
+class Log:
+    """The writing end. One thread at a time may append, and another may trim."""
+
+    def __init__(self, folder: Path, *, after: Place | None = None, segment_bytes: int = SEGMENT_BYTES) -> None:
+        """Go on in a new segment, past `after`. Whatever a crash left of a last write is cut off."""
+        make_folder(folder)
+        self.folder, self.segment_bytes = folder, segment_bytes
+        files = segments(folder)
+        if last := max(files, default=0):
+            sound = [following.offset for _, _, following in read_log(folder, Place(last))]
+            os.truncate(files[last], max(sound, default=0))
+            sync(files[last])
+        self._sizes = {number: path.stat().st_size for number, path in files.items()}
+        self.end = Place(max(last, after.segment if after else 0) + 1)
+        """Where the next entry goes."""
+        self._synced = 0
+
+    @property
+    def size(self) -> int:
+        """The bytes that it takes."""
+        return sum(self._sizes.copy().values())
+
+    @property
+    def newest_file(self) -> Path:
+        """The one segment that may not be on the disk yet. It may not exist."""
+        return _path(self.folder, self.end.segment)
+
+    def append(self, entries: list[tuple[Mapping[str, Any], Tables]], *, durably: bool) -> None:
+        """Add entries, all or none. With `durably`, they are on the disk when this returns."""
+        data = b"".join(encode({**facts, "synced": self._synced}, tables) for facts, tables in entries)
+        number, offset = self.end
+        full = offset + len(data) >= self.segment_bytes
+        with self.newest_file.open("ab", buffering=0) as file:
+            try:
+                left = memoryview(data)
+                while left:
+                    left = left[file.write(left) :]
+                if durably or full:
+                    os.fsync(file.fileno())
+                if not offset:
+                    sync(self.folder)
+            except OSError:
+                file.truncate(offset)
+                raise
+        self._sizes[number] = offset + len(data)
+        self.end = Place(number + 1) if full else Place(number, offset + len(data))
+        self._synced = self.end.offset if durably or full else self._synced
+
+    def trim(self, before: Place) -> None:
+        """Remove the segments that end before a place."""
+        for number in [number for number in self._sizes.copy() if number < before.segment]:
+            _path(self.folder, number).unlink(missing_ok=True)
+            del self._sizes[number]
+
+
+def cut_back(folder: Path, to: Place) -> None:
+    """Remove all that was written from a place on. No `Log` may be open."""
+    for number, path in reversed(segments(folder).items()):
+        if Place(number) >= to:
+            path.unlink()
+        elif number == to.segment and path.stat().st_size > to.offset:
+            os.truncate(path, to.offset)

@@ -1,0 +1,96 @@
+"""Entries in files of their own, which last for as long as something refers to them."""
+
+import contextlib
+import tempfile
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Container
+from pathlib import Path
+
+from geostreamz.messages import Error
+from geostreamz.storage.entries import DamagedError, Entry, read_entry
+from geostreamz.storage.files import sync
+
+
+class Parcel:
+    """An entry that is written when it first has to be. So a checkpoint writes only what has changed."""
+
+    def __init__(self, make: Callable[[], bytes] | None) -> None:
+        self.make = make
+        self.path: Path | None = None
+        self.size = 0
+        self.synced = False
+        self.lock = threading.Lock()
+
+    def read(self) -> Entry:
+        """Read it back."""
+        assert self.path is not None
+        with contextlib.suppress(DamagedError, FileNotFoundError), self.path.open("rb") as file:
+            if entry := read_entry(file):
+                return entry
+        raise Error(f"{self.path} is damaged or missing.")
+
+
+class Parcels:
+    """A folder of parcels. Any thread may use it."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        """With no folder, a temporary one is made when it is first needed."""
+        self._folder = folder
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._closed = False
+
+    def store(self, parcel: Parcel, *, durably: bool = False) -> str:
+        """Write a parcel unless that has been done, and return its name."""
+        with parcel.lock:
+            if parcel.path is None:
+                assert parcel.make is not None
+                path = self._place() / uuid.uuid4().hex
+                try:
+                    parcel.size = path.write_bytes(parcel.make())
+                except OSError:
+                    path.unlink(missing_ok=True)
+                    raise
+                parcel.make = None
+                self._own(parcel, path)
+            assert parcel.path is not None
+            if durably and not parcel.synced:
+                sync(parcel.path)
+                parcel.synced = True
+            return parcel.path.name
+
+    def find(self, name: str) -> Parcel:
+        """Return a parcel that an earlier run stored, once it has proved to be whole."""
+        parcel = Parcel(None)
+        self._own(parcel, path := self._place() / Path(name).name)
+        parcel.read()
+        parcel.size, parcel.synced = path.stat().st_size, True
+        return parcel
+
+    def sweep(self, but: Container[str]) -> None:
+        """Remove what an earlier run left and nothing refers to."""
+        for path in self._place().glob("*"):
+            if path.name not in but:
+                path.unlink()
+
+    def close(self) -> None:
+        """Leave the files as they are from now on, or remove a temporary folder."""
+        self._closed = True
+        if self._temporary:
+            self._temporary.cleanup()
+
+    def _place(self) -> Path:
+        if self._folder is None:
+            self._temporary = tempfile.TemporaryDirectory(prefix="geostreamz-", ignore_cleanup_errors=True)
+            self._folder = Path(self._temporary.name)
+        return self._folder
+
+    def _own(self, parcel: Parcel, path: Path) -> None:
+        parcel.path = path
+        weakref.finalize(parcel, self._drop, path).atexit = False
+
+    def _drop(self, path: Path) -> None:
+        if not self._closed:
+            with contextlib.suppress(OSError):
+                path.unlink()
