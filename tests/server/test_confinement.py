@@ -31,7 +31,7 @@ SUSPECT = re.compile(
 )
 NEVER_OPENED = {
     *("FeatureLayer.fields", "FenceFile.category", "FenceFile.layer", "Xml.records", "Csv.delimiter"),
-    *("GeoPackage.layer", "File.roll_size", "Call.adds", "Call.key", "Http.path"),
+    *("GeoPackage.layer", "File.roll_size", "Call.adds", "Call.key", "Http.path", "LiveInput.journal_limit"),
 }
 VETTED_BY_VALUE = {
     *("FenceFile.crs", "Generator.resources", "Streamz.stream"),
@@ -219,3 +219,13 @@ def test_nothing_of_the_servers_own_is_used_to_connect(api, monkeypatch, output,
 def test_a_crs_cannot_name_a_file(api, crs):
     definition = {"fields": {"at": {"type": "geometry", "crs": crs}}}
     assert "names a file" in api.refused(400, "PUT", "/definitions/d", definition)
+
+
+def test_a_crs_in_posted_data_cannot_name_a_file(api, folder):
+    (folder / "systems").write_text("<1> +proj=longlat +datum=WGS84 <>\n")
+    api.run("s", {"inputs": {"in": {"type": "push"}}, "outputs": {"out": {"type": "memory", "last": 1, "from": "in"}}})
+    point = {"type": "Feature", "geometry": {"type": "Point", "coordinates": [1, 2]}, "properties": {}}
+    body = {"type": "FeatureCollection", "crs": f"+init={folder}/systems:1", "features": [point]}
+    post = "POST", "/services/s/inputs/in/events"
+    assert "names a file" in api.refused(400, *post, body, {"Content-Type": "application/geo+json"})
+    assert api.ok(*post, body | {"crs": "EPSG:4326"}, {"Content-Type": "application/geo+json"})["received"] == 1

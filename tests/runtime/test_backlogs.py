@@ -1,0 +1,54 @@
+"""A slow branch waits on disk, and holds up no other."""
+
+import threading
+
+import pandas as pd
+import pytest
+
+import geostreamz as gs
+from geostreamz.runtime import backlog
+from tests.scenes import FIX, at, until
+
+
+@pytest.fixture(autouse=True)
+def small_queues(monkeypatch):
+    monkeypatch.setattr(backlog, "QUEUE_ROWS", 300)
+    monkeypatch.setattr(backlog, "_PAGE_WEIGHT", 150)
+
+
+def frame(count):
+    return pd.DataFrame(
+        {"id": "a", "t": at(0) + pd.to_timedelta(range(count), "s"), "x": 0.5, "y": 0.5, "n": range(count)}
+    )
+
+
+@pytest.mark.parametrize("kind", ["file", "live", "durable"])
+def test_a_stuck_step_holds_up_only_its_own_branch(service, tmp_path, kind):
+    service = gs.Service(service.name, batch_rows=70, state=tmp_path if kind == "durable" else None)
+    go_on = threading.Event()
+    flow = service.input(gs.inputs.Frame(frame(5000)) if kind == "file" else gs.inputs.Push(), FIX, name="feed")
+    stuck = flow.filter("n % 2 == 0").apply(lambda rows: go_on.wait() and rows, adds={})
+    slow = stuck.merge(flow.filter("n % 2 == 1")).output(gs.outputs.Memory(last=5000), name="slow")
+    quick = flow.output(gs.outputs.Memory(last=5000), name="quick")
+    service.start()
+    if kind != "file":
+        service.push("feed", frame(5000))
+    until(lambda: len(quick.to_pandas()) == 5000)
+    assert slow.to_pandas().empty
+    go_on.set()
+    until(lambda: len(slow.to_pandas()) == 5000)
+    pd.testing.assert_frame_equal(slow.to_pandas(), quick.to_pandas())
+
+
+def test_a_queue_that_has_used_its_disk_makes_the_input_wait(service, monkeypatch):
+    monkeypatch.setattr(backlog, "MOST_BYTES", 30_000)
+    service, go_on = gs.Service(service.name, batch_rows=50), threading.Event()
+    flow = service.input(gs.inputs.Push(), FIX, name="feed")
+    rows = flow.apply(lambda rows: go_on.wait() and rows, adds={}, name="stuck").output(gs.outputs.Memory(last=5000))
+    service.start()
+    service.push("feed", frame(5000))
+    until(lambda: service.stats().loc["stuck", "queued"] > 600)
+    assert service.stats().loc["feed", "queued"] > 3000
+    go_on.set()
+    service.flush()
+    assert rows.to_pandas()["n"].tolist() == list(range(5000))
