@@ -145,7 +145,8 @@ def _spills(planned: Planned, plan: Plan, threads: Threading) -> bool:
     own = downstream_of({name: each.placed for name, each in plan.items()}, planned.name)
     others = (each for name, each in plan.items() if each.placed.kind == "output" and name not in own)
     # A file that is read at full speed should wait for one that is written.
-    matters = planned.operator is not None or planned.supply.live or planned.supply.rehearsal
+    merges = len(list(planned.placed.links)) > 1
+    matters = planned.operator is not None or merges or planned.supply.live or planned.supply.rehearsal
     return matters and any(set(each.inputs) & set(planned.inputs) for each in others)
 
 
