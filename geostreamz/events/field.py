@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyproj
 from pydantic import BeforeValidator, field_validator, model_validator
 
+from geostreamz.events.crs_files import names_a_path
 from geostreamz.events.date_formats import pattern_for
 from geostreamz.messages import Error, suggest
 from geostreamz.options import ByName, Options
@@ -47,6 +48,8 @@ _TYPES_OF_OPTION = {
 
 @lru_cache(maxsize=256)
 def _crs_name(text: str) -> str:
+    if names_a_path(text):
+        raise Error(f"the CRS {text[:80]!r} names a file. Put that in PROJ's data folder, and give its name alone.")
     try:
         crs = pyproj.CRS.from_user_input(text)
     except pyproj.exceptions.CRSError:

@@ -1,6 +1,5 @@
 """What may be sent through the API: plain values, in declarations of our own, with confined locations."""
 
-import re
 from collections.abc import Mapping
 from datetime import date, timedelta
 from typing import Any
@@ -15,10 +14,6 @@ from geostreamz.options import Options
 from geostreamz.service.yaml_file import parse_yaml
 
 _DEEPEST = 40
-_FILE_IN_A_CRS = re.compile(
-    r"(^|[\s\"'])\+?init=|\+(init|file)=|\b(nad|geoid)grids\s*=|\+\w*grids\s*=|PARAMETERFILE|PROJ4_GRIDS|BoundCRS",
-    re.IGNORECASE,
-)
 
 
 def read_document(text: str) -> dict[str, Any]:
@@ -51,8 +46,6 @@ def vet(value: Any) -> None:
             # Not only ${NAME}: a template makes that of ${{NAME}}.
             if "${" in value:
                 raise Error("what is sent through the API cannot read environment variables, so it cannot hold '${'.")
-            if _FILE_IN_A_CRS.search(value):
-                raise Error("a CRS that names a file cannot be sent through the API. Give its EPSG code.")
         case Location() if value.bounds:
             _ = value.path
         case Options() if type(value).__module__.startswith("geostreamz."):
