@@ -3,19 +3,29 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from geostreamz.messages import Error
+from filelock import FileLock, Timeout
+
+from geostreamz.messages import Error, describe
 from geostreamz.server.definitions import Definitions
 from geostreamz.server.generators import Generators
 from geostreamz.server.services import Services
+from geostreamz.server.shelf import hidden_folder
 from geostreamz.service.service import Service
 
 
 class Estate:
-    """The definitions, services and generators of a folder."""
+    """The definitions, services and generators of a folder, which it has to itself until it is closed."""
 
     def __init__(self, folder: Path, own: Callable[[], Iterable[Service]]) -> None:
         if folder.exists() and not folder.is_dir():
             raise Error(f"{folder} is a file, and the server needs a folder.")
+        try:
+            self._lock = FileLock(hidden_folder(folder) / "lock", thread_local=False)
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise Error(f"another server is using the folder {folder}. Stop it, or give this one another.") from None
+        except OSError as error:
+            raise Error(f"the server cannot write in {folder}. Give it another folder: {describe(error)}") from None
         self.folder = folder
         self.definitions = Definitions(folder)
         self.services = Services(folder, self.definitions, own)
@@ -27,6 +37,9 @@ class Estate:
         self.generators.restore()
 
     def close(self) -> None:
-        """Stop what was sent through the API."""
-        self.generators.close()
-        self.services.close()
+        """Stop what was sent through the API, and leave the folder to the next server."""
+        try:
+            self.generators.close()
+            self.services.close()
+        finally:
+            self._lock.release()

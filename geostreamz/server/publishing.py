@@ -14,6 +14,7 @@ from geostreamz.formats.frames import raw_frame
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.parsed import Parsed
 from geostreamz.formats.raw import Raw
+from geostreamz.graph.input import Made
 from geostreamz.inputs import Generator
 from geostreamz.messages import Error, about, describe, notify
 from geostreamz.runtime.throttle import Throttle
@@ -68,7 +69,8 @@ class Publisher:
         if running and self._state == "finished" and not events:
             return
         self._left = events or (self._left if running else None)
-        if generator.events and (self._ended or (self._state == "finished" and self._published >= generator.events)):
+        spent = self._ended or (self._state == "finished" and self._published >= (generator.events or 0))
+        if not self._published or (generator.events and spent):  # `now` is the time of the start, not of the PUT
             self._rewind()
         self._generator, self._state, self._error = generator, "started", None
         self._stopping.clear()
@@ -118,6 +120,8 @@ class Publisher:
                     continue
                 self._find(self.service).service.push(self.input, lot[done : done + count])
                 done += count
+                if isinstance(chunk, Made):
+                    self._origin = chunk.origin
                 self._position, self._published = int(positions[done - 1]), self._published + count
                 if self._left is not None:
                     self._left -= count

@@ -32,6 +32,14 @@ class Server:
     """The one that `serve` made last, until it is closed."""
 
     def __init__(self, estate: Estate, listening: Listening, port: int) -> None:
+        """The estate is the server's to close, also if this fails."""
+        try:
+            self._bind(estate, listening, port)
+        except BaseException:
+            estate.close()
+            raise
+
+    def _bind(self, estate: Estate, listening: Listening, port: int) -> None:
         secret, context = listening.secret(), listening.listener_context()
         assert secret is not None
         key = listening.tls and (listening.tls.key or listening.tls.cert)
@@ -118,16 +126,13 @@ def serve(
     listening = listening_on(host, token, tls)
     if same:
         same._let_go()
-        try:
-            server = Server(same.estate, listening, port)
-        except BaseException:
-            same.estate.close()  # nothing would be left to stop its services with
-            raise
+        server = Server(same.estate, listening, port)
         server._listen()
     else:
+        estate = Estate(place, _services_here)  # first, so that a folder in use does not cost the old server
         if old:
             old.close()
-        server = Server(Estate(place, _services_here), listening, port)
+        server = Server(estate, listening, port)
         server.open()
     Server.newest = server
     return server

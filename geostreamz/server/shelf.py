@@ -11,11 +11,18 @@ from typing import Any
 from geostreamz.messages import Error, describe, notify
 
 
+def hidden_folder(folder: Path) -> Path:
+    """Return the folder of the server's own files, which is made if need be."""
+    hidden = folder / ".geostreamz"
+    hidden.mkdir(mode=0o700, parents=True, exist_ok=True)  # records may hold passwords
+    return hidden
+
+
 class Shelf:
     """JSON records of one kind, by name."""
 
     def __init__(self, folder: Path, kind: str) -> None:
-        self._folder = folder / ".geostreamz" / kind
+        self._home, self._folder = folder, hidden_folder(folder) / kind
         self._locks: dict[str, threading.RLock] = {}
 
     def changing(self, name: str) -> threading.RLock:
@@ -39,7 +46,7 @@ class Shelf:
 
     def write(self, name: str, record: dict[str, Any]) -> None:
         """Keep a record whole, or leave the old one."""
-        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # records may hold passwords
+        hidden_folder(self._home)
         self._folder.mkdir(exist_ok=True)
         draft = self._path(name).with_suffix(".partial")
         with draft.open("w", encoding="utf-8") as file:

@@ -1,9 +1,13 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 
+import pytest
+
+import geostreamz as gs
 from tests.server.client import SHOP, TOKEN, Client
 
 COMMAND = [sys.executable, "-m", "geostreamz"]
@@ -46,7 +50,8 @@ def test_run_outlives_a_stop_through_the_api_and_does_not_print_a_given_token(fo
         api.ok("POST", "/services/shop/inputs/trades/events", {"n": 1})
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0
-    assert sorted(each.name for each in folder.glob("[!.]*")) == ["log.jsonl", "shop.yaml"]
+    assert len((folder / "log.jsonl").read_text().splitlines()) == 1
+    assert list(folder.glob("geostreamz-server/**/*.json")) == []  # the program's own service is not kept
 
 
 def test_a_port_that_is_taken_starts_nothing(folder, server):
@@ -54,3 +59,19 @@ def test_a_port_that_is_taken_starts_nothing(folder, server):
     command = [*COMMAND, "run", "shop.yaml", "--api", server.url.removeprefix("http://")]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, "is in use" in done.stderr, (folder / "log.jsonl").exists()) == (1, True, False)
+
+
+def test_a_folder_has_one_server_at_a_time(home, server):
+    command = [*COMMAND, "serve", "--api", "127.0.0.1:0", "--api-dir", str(home)]
+    second = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert second.returncode
+    assert "another server is using the folder" in second.stderr
+    assert Client(server.url).get("/services") == []
+
+
+def test_a_server_that_cannot_listen_leaves_its_folder_free(home):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(gs.Error) as kept:
+        gs.serve(home, port=taken.getsockname()[1])
+    with gs.serve(home, port=0) as server:
+        assert Client(server.url, server.token).get("/services") == []
+    assert "port" in str(kept.value)

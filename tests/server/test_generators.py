@@ -89,6 +89,33 @@ def test_a_start_goes_on_where_it_was_and_initialized_goes_back(api, home):
     assert [row["n"] for row in logged(api, home)] == [1, 2, 3, 4, 5, 1]
 
 
+def test_a_field_that_builds_on_itself_goes_on_without_making_it_all_again(api, home, monkeypatch):
+    skipped, make = [], gs.inputs.Generator.make
+
+    def watched(self, definition, origin, *, after=0):
+        skipped.append(origin.made)
+        return make(self, definition, origin, after=after)
+
+    monkeypatch.setattr(gs.inputs.Generator, "make", watched)
+    api.run("shop", SHOP)
+    api.ok("PUT", "/generators/g", XML)
+    for events in (5000, 1, 300):
+        publish(api, f"&events={events}")
+    assert skipped[0] == 0 < skipped[1] <= 5000
+    api.ok("PUT", "/generators/g/state?value=initialized")
+    publish(api, "&events=2")
+    assert [row["n"] for row in logged(api, home)] == [*range(1, 5302), 1, 2]
+
+
+def test_now_is_the_time_of_the_start(api, home):
+    api.run("shop", SHOP)
+    api.ok("PUT", "/generators/g", TRADES | {"fields": FIELDS | {"n": "floor(epoch(now()))"}})
+    put = int(time.time())
+    until(lambda: time.time() >= put + 1)
+    publish(api, "&events=1")
+    assert logged(api, home)[0]["n"] > put
+
+
 def test_a_generator_that_has_come_to_its_end_begins_again(api, home):
     api.run("shop", SHOP)
     api.ok("PUT", "/generators/g", TRADES | {"events": 2})
