@@ -159,8 +159,9 @@ def test_a_file_is_sent_in_another_format(over_tcp, simulate):
     assert [json.loads(line)["id"] for line in over_tcp("fixes.parquet").splitlines()] == list("abc")
 
 
-def test_a_sas_document_is_a_source(over_tcp):
-    Path("trades.xml").write_text(SAS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_sas_document_is_a_source(over_tcp, encoding):
+    Path("trades.xml").write_text(SAS, encoding)
     assert over_tcp("trades.xml", "--events", 2, "--format", "csv") == b"symbol\nsas\nsas\n"
 
 

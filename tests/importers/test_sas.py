@@ -97,3 +97,29 @@ def test_functions(service, expression, value):
 def test_a_mistake_is_named(document, words):
     with pytest.raises(gs.Error, match=words):
         gs.read_sas(document)
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("i64('9007199254740993')", 9007199254740993),
+        ("i64('-2.7')", -2),
+        ("i64('.5')", 0),
+        ("007", "007"),
+        ("concat(A,007)", "A007"),
+        ("sum(007,1)", 8),
+    ],
+)
+def test_ids_keep_their_digits(service, expression, value):
+    generator = gs.read_sas(one_field(expression)).generator
+    assert result(service.input(generator.copy(events=1)))["v"].tolist() == [value]
+
+
+@pytest.mark.parametrize("number", ["1e999", "9" * 5000], ids=["exponent", "digits"])
+def test_a_number_that_is_too_large_is_refused(number):
+    with pytest.raises(gs.Error, match="too large"):
+        gs.read_sas(one_field(number))
+
+
+def test_text_may_keep_the_mark_and_the_declaration_of_its_file():
+    assert gs.read_sas('\ufeff<?xml version="1.0" encoding="UTF-16"?>' + one_field("1")).generator.fields["v"] == "1"

@@ -31,7 +31,7 @@ def read_generator(path: Path) -> Generator | None:
                 return Generator(**options)
         if path.suffix.lower() == ".xml":
             with path.open("rb") as file:
-                if b"<event-generator" in file.read(_XML_PROLOG_BYTES):
+                if b"<event-generator" in file.read(_XML_PROLOG_BYTES).replace(b"\0", b""):  # in UTF-16 too
                     return read_sas(path.read_bytes(), path.parent).generator
     return None
 

@@ -37,7 +37,7 @@ def read_sas(text: str | bytes, folder: Path | None = None) -> SasGenerator:
     >>> dict(read_sas(xml).generator.fields)
     {'n': '(2 * 21)'}
     """
-    data = re.sub(r"^\s*<\?xml[^>]*>", "", text).encode() if isinstance(text, str) else text
+    data = re.sub(r"^\ufeff?\s*<\?xml[^>]*>", "", text).encode() if isinstance(text, str) else text
     with opened(Payload(data)) as source:
         (((root, _), _),) = elements(source, "the document", lambda path: len(path) == 1)
     if root.name != "event-generator":

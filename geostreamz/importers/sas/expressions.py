@@ -1,5 +1,6 @@
 """Translates one expression of SAS's, which is nothing but calls, values, ``$names`` and ``#resources``."""
 
+import math
 import re
 from collections import deque
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from geostreamz.importers.sas.functions import FUNCTIONS, Part
 from geostreamz.messages import Error, about, suggest
 
 _LONGEST = 10_000
+_LONGEST_NUMBER = 400
 _DEEPEST = 40
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|[(),]|[^\s(),'"]+|\S""")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -34,8 +36,10 @@ def translate(text: str, names: Mapping[str, Part]) -> Part:
 
 
 def _bare(word: str) -> Part:
-    if not _NUMBER.fullmatch(word):
+    if not _NUMBER.fullmatch(word) or re.match(r"0\d", word):  # a code such as 007 keeps its zeros
         return Part(repr(word), "text")
+    if math.isinf(float(word)) or len(word) > _LONGEST_NUMBER:
+        raise Error(f"the number {word[:40]} is too large. If it is text, put it in quotes.")
     return Part(str(int(word)), "whole") if word.lstrip("+-").isdecimal() else Part(repr(float(word)), "double")
 
 

@@ -30,7 +30,7 @@ def as_kind(part: Part, kind: Kind) -> str:
     if part.kind == kind:
         return part.text
     if kind == "whole" and part.kind == "text":
-        return f"int(float({part.text}))"
+        return rf"int(replace_all({part.text}, r'\.\d*\s*$', '.0'))"  # a double would round a long id
     return f"{ {'whole': 'int', 'double': 'float', 'text': 'str', 'boolean': 'bool'}[kind] }({part.text})"
 
 
