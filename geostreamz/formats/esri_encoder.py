@@ -30,9 +30,12 @@ class FeatureEncoder(TextEncoder):
         opening = object_as_json(self._shapes | head | {"fields": esri_fields(definition)})[:-1] + ',"features":['
         super().__init__(sink, encoding, self._features, continuing=continuing, opening=opening, between=",")
         self._late: dict[str, Any] = {}
-        self._end_with({})
+        self.learn({})
 
-    def _end_with(self, members: Mapping[str, Any]) -> None:
+    def learnt(self) -> dict[str, Any]:
+        return self._late
+
+    def learn(self, members: Mapping[str, Any]) -> None:
         """Put what only the rows can tell after them."""
         self._late = {**members, **self._late}
         self.trailer = self._encoded("\n]" + (f",{object_as_json(self._late)[1:]}" if self._late else "}") + "\n")
@@ -52,12 +55,12 @@ class FeatureEncoder(TextEncoder):
         if pa.types.is_struct(column.type):
             x, y, *z = (as_text(axis) for axis in column.flatten())
             if z and z[0].null_count < len(column):
-                self._end_with({"hasZ": True})
+                self.learn({"hasZ": True})
             return joined('{"x":', x, ',"y":', y, *(joined(',"z":', each).fill_null("") for each in z))
         shapes = [shape_to_esri(shape) for shape in as_shapes(column)]
         if first := next(filter(None, shapes), None):
             high = {"hasZ": True} if "z" in first or "hasZ" in first else {}
-            self._end_with({"geometryType": esri_geometry_type(first), **high})
+            self.learn({"geometryType": esri_geometry_type(first), **high})
         return pa.array([each and json.dumps(each, separators=(",", ":"))[:-1] for each in shapes], pa.string())
 
     def each(self, data: pa.RecordBatch) -> list[bytes]:

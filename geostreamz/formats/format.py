@@ -2,7 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +34,13 @@ class Encoder(ABC):
     @abstractmethod
     def write(self, data: pa.RecordBatch) -> None:
         """Add rows."""
+
+    def learnt(self) -> dict[str, Any]:
+        """Return, as JSON values, what the rows so far have told it about the trailer."""
+        return {}
+
+    def learn(self, members: Mapping[str, Any]) -> None:  # noqa: B027
+        """Take over what an earlier encoder of the same file had `learnt`."""
 
     def each(self, data: pa.RecordBatch) -> list[bytes] | None:
         """Return each row alone, with nothing round it, if such a thing can be read."""

@@ -13,7 +13,11 @@ from geostreamz.graph.output import Opening, Output, Supply, Writer
 from geostreamz.graph.sizes import Size, in_bytes
 from geostreamz.locations import Location
 from geostreamz.messages import Error
-from geostreamz.outputs.file_writers import Appending, InParts, Replacing, check_writable, live_marker, partial_of
+from geostreamz.outputs.file_desk import Desk
+from geostreamz.outputs.file_names import check_writable, live_marker, partial_of
+from geostreamz.outputs.file_writers import Appending, InParts, Replacing
+from geostreamz.outputs.resuming.appended import was_torn_by_a_crash
+from geostreamz.outputs.resuming.desk import ResumingDesk
 from geostreamz.outputs.rolled_files import Policy, rolled_files
 from geostreamz.outputs.rolling import Rolling
 
@@ -85,7 +89,11 @@ class File(Output):
         if not (rolled_files(path) if self._rolls else path.exists()):
             return
         if supply.live and file_format.appendable and definition and not self._rolls:
-            file_format.check_append(path, definition)
+            try:
+                file_format.check_append(path, definition)
+            except Error:
+                if not was_torn_by_a_crash(path, file_format):  # it is checked again once that is taken back
+                    raise
         elif not supply.live and live_marker(path).exists() and not self.overwrite:
             raise Error(f"a live run has appended to {path}. Choose another path, or set overwrite to replace it.")
 
@@ -94,10 +102,13 @@ class File(Output):
         path = self.path.path.resolve()
         file_format = format_for(self.path.path, self.format)
         path.parent.mkdir(parents=True, exist_ok=True)
-        if self._rolls:
-            every, keep_for = (microseconds(each) if each else None for each in (self.roll_every, self.keep_for))
-            size = in_bytes(self.roll_size) if self.roll_size else None
-            return Rolling(path, file_format, opening, Policy(every, size, self.keep, keep_for))
-        if not opening.supply.live:
-            return Replacing(path, file_format, opening)
-        return (Appending if file_format.appendable else InParts)(path, file_format, opening)
+        kind = Replacing if not opening.supply.live else Appending if file_format.appendable else InParts
+        way = f"{'endless ' * opening.supply.endless}rolling" if self._rolls else kind.__name__.lower()
+        desk = (
+            ResumingDesk(path, file_format, opening, way) if opening.durable else Desk(file_format, opening.definition)
+        )
+        if not self._rolls:
+            return kind(path, desk, opening)
+        every, keep_for = (microseconds(each) if each else None for each in (self.roll_every, self.keep_for))
+        size = in_bytes(self.roll_size) if self.roll_size else None
+        return Rolling(path, desk, opening, Policy(every, size, self.keep, keep_for))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from geostreamz.graph.durations import microseconds
-from geostreamz.outputs.file_writers import numbered
+from geostreamz.outputs.file_names import numbered
 
 SECOND = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

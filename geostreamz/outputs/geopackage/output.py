@@ -19,7 +19,7 @@ from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Output, Supply, Writer
 from geostreamz.locations import Location
 from geostreamz.messages import Error, describe
-from geostreamz.outputs.file_writers import check_writable, live_marker, make_way, partial_of
+from geostreamz.outputs.file_names import check_writable, live_marker, make_way, partial_of
 from geostreamz.outputs.geopackage import layers
 from geostreamz.outputs.geopackage.database import Database
 from geostreamz.outputs.geopackage.features import Features
