@@ -12,6 +12,7 @@ from geostreamz.events.problems import Problems
 from geostreamz.formats.records import to_json_texts
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.element import Element
+from geostreamz.messages import Error
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,14 @@ class Output(Element):
         A live input that has no definition yet gives None.
         """
 
+    def as_written(self, definition: Definition) -> Definition:
+        """Return the definition of the rows that its writer is given."""
+        return definition
+
+    def check_flow(self, definition: Definition | None, supply: Supply) -> None:
+        """Do as `check`, given the definition of the flow that it reads."""
+        self.check(definition and self.as_written(definition), supply)
+
     @abstractmethod
     def open(self, opening: Opening) -> Writer:
         """Begin to write."""
@@ -122,6 +131,13 @@ class Sender(Output):
 
     give_up_after: Duration | None = None
     """Reject rows once the other system has been down this long. Unless set: never, or 30s for finite inputs."""
+    id_field: str | None = None
+    """Add a text field of this name, with an id that is the same whenever the row is sent again."""
+
+    def as_written(self, definition: Definition) -> Definition:
+        if self.id_field and self.id_field in definition:
+            raise Error(f"id_field: the events already have a field {self.id_field!r}. Choose another name.")
+        return definition.with_fields({self.id_field: "string"}) if self.id_field else definition
 
     @property
     def reaches_out(self) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from email.message import EmailMessage
 from email.policy import SMTP
-from email.utils import formatdate, make_msgid, parseaddr
+from email.utils import formatdate, parseaddr
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -130,7 +130,7 @@ def _check_address(option: str, address: str) -> None:
 
 class _Mailing(Writer):
     def __init__(self, output: Email, opening: Opening) -> None:
-        self._output, self._notify = output, opening.notify
+        self._output, self._notify, self._ids = output, opening.notify, opening.ids
         self._host, self._port = expand_variables(output.host), port_number(output.port)
         self._sender, self._to = expand_variables(output.sender), [expand_variables(each) for each in output.to]
         local = is_loopback(self._host)
@@ -209,7 +209,7 @@ class _Mailing(Writer):
         mail, output = EmailMessage(_POLICY), self._output
         mail["From"], mail["To"], mail["Subject"] = self._sender, ", ".join(recipients), output.subjects(event)[0]
         mail["Date"], mail["Auto-Submitted"] = formatdate(usegmt=True), "auto-generated"
-        mail["Message-ID"] = make_msgid(domain=parseaddr(self._sender)[1].partition("@")[2])
+        mail["Message-ID"] = f"<{self._ids(event)[0]}@{parseaddr(self._sender)[1].partition('@')[2]}>"
         kind = "html" if output.html and output.body is not None else "plain"
         mail.set_content(output.bodies(event)[0] + postscript, kind)
         return mail

@@ -1,6 +1,7 @@
 """Send events to a Kafka topic."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -18,6 +19,7 @@ from geostreamz.graph.secrets import revealed
 from geostreamz.messages import about
 from geostreamz.options import Holds
 from geostreamz.outputs.confirmations import Confirmations
+from geostreamz.outputs.sending import ID_HEADER
 from geostreamz.resources.kafka import Cluster, Link
 
 _SETTINGS = {
@@ -29,8 +31,8 @@ _SETTINGS = {
 _REFUSALS = {"MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD", "INVALID_MSG", "INVALID_TIMESTAMP"}
 _SECONDS_TO_CREATE = 1.0
 
-_Message = tuple[int, bytes | None, bytes]
-"""A row, its key and its value."""
+_Message = tuple[int, bytes | None, bytes, str]
+"""A row, its key, its value and its id."""
 
 
 class Kafka(Cluster, Sender):
@@ -64,11 +66,12 @@ class Kafka(Cluster, Sender):
 
     def open(self, opening: Opening) -> Writer:
         self.check(opening.definition, opening.supply)
-        return _Producer(self, self.key or opening.definition.track_id)
+        return _Producer(self, self.key or opening.definition.track_id, opening.ids)
 
 
 class _Producer(Writer):
-    def __init__(self, output: Kafka, key: str | None) -> None:
+    def __init__(self, output: Kafka, key: str | None, ids: Callable[[Batch], list[str]]) -> None:
+        self._ids = ids
         self._output, self._key, self._topic = output, key, revealed(output.topic)
         self._confirmations = Confirmations()
         self._link: Link | None = None
@@ -94,7 +97,8 @@ class _Producer(Writer):
                 keys.cast(pa.binary()).to_pylist(),
                 self._output.format.as_messages(batch.data, batch.definition),
             )
-            messages = {row: (row, keys[row], values[row]) for row in rows}
+            ids = self._ids(batch)
+            messages = {row: (row, keys[row], values[row], ids[row]) for row in rows}
             # A broker refuses a whole set of messages for one, so each is then tried alone.
             for row in sorted(self._send(link, list(messages.values()))):
                 for error in self._send(link, [messages[row]]).values():
@@ -118,8 +122,15 @@ class _Producer(Writer):
                 failures[row] = error
 
         try:
-            for row, key, value in messages:
-                produce = partial(link.client.produce, self._topic, value, key, on_delivery=partial(report, row))
+            for row, key, value, row_id in messages:
+                produce = partial(
+                    link.client.produce,
+                    self._topic,
+                    value,
+                    key,
+                    on_delivery=partial(report, row),
+                    headers=[(ID_HEADER, row_id)],
+                )
                 try:
                     self._queue(link, produce)
                 except link.kafka.KafkaException as error:

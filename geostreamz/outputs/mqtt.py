@@ -1,7 +1,7 @@
 """Publish events to an MQTT broker."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Literal
@@ -19,6 +19,7 @@ from geostreamz.graph.secrets import revealed
 from geostreamz.graph.templates import Template
 from geostreamz.messages import Error, about
 from geostreamz.outputs.confirmations import Confirmations
+from geostreamz.outputs.sending import ID_HEADER
 from geostreamz.resources.background import Background
 from geostreamz.resources.mqtt import LONGEST_TOPIC, Broker, Link, connected, new_client_id
 
@@ -28,13 +29,14 @@ _FORBIDDEN = rf"+#\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_PLANE_ENDS}"
 _ESCAPED = re.compile(rf"^\$|[/%{_FORBIDDEN}]")
 _LARGEST_PACKET = 2**28 - 1
 _MOST_FRAMING = 10  # bytes of a PUBLISH besides its topic and its payload
+_PROPERTY_FRAMING = 5
 _MOST_IN_FLIGHT = 100
 _QUOTA_EXCEEDED = 0x97
 _TRIES_ALONE = 3
 _HUNG_UP = "the broker closes the connection whenever it is sent this. It may be too large, or not allowed."
 
-_Message = tuple[int, str | None, bytes]
-"""A row, its topic and its payload."""
+_Message = tuple[int, str | None, bytes, str | None]
+"""A row, its topic, its payload and, in MQTT 5, its id."""
 
 
 class Mqtt(Broker, Sender):
@@ -79,7 +81,7 @@ class Mqtt(Broker, Sender):
 
     def open(self, opening: Opening) -> Writer:
         self.check(opening.definition, opening.supply)
-        return _Publisher(self)
+        return _Publisher(self, opening.ids)
 
     def show(self, batch: Batch) -> Sequence[str]:
         topics = Template(self.topic).fill(batch, _in_level, "").to_pylist()
@@ -94,7 +96,8 @@ def _in_level(text: str) -> str:
 class _Publisher(Writer):
     _link: Link
 
-    def __init__(self, output: Mqtt) -> None:
+    def __init__(self, output: Mqtt, ids: Callable[[Batch], list[str]]) -> None:
+        self._ids = ids
         self._output, self._topic = output, Template(output.topic)
         self._topic.read_variables()
         self._client_id = revealed(output.client_id or new_client_id())
@@ -111,7 +114,8 @@ class _Publisher(Writer):
         if rows := self._confirmations.waiting(batch):
             topics = self._topic.fill(batch, _in_level).to_pylist()
             bodies = self._output.format.as_messages(batch.data, batch.definition)
-            self._background.run(partial(self._deliver, [(row, topics[row], bodies[row]) for row in rows]))
+            ids = self._ids(batch) if self._link.is_modern else [None] * len(batch)
+            self._background.run(partial(self._deliver, [(row, topics[row], bodies[row], ids[row]) for row in rows]))
         return self._confirmations.problems()
 
     def close(self, complete: bool) -> None:
@@ -152,21 +156,25 @@ class _Publisher(Writer):
         link, output = self._link, self._output
         window = min(getattr(link.limits, "ReceiveMaximum", _MOST_IN_FLIGHT), _MOST_IN_FLIGHT)
         in_flight: dict[int, int] = {}
-        for row, topic, body in messages:
-            if refusal := self._refusal(topic, body):
+        for row, topic, body, row_id in messages:
+            if refusal := self._refusal(topic, body, row_id):
                 self._confirmations.answer(row, refusal)
                 continue
             await self._settle(in_flight, window - 1)
-            in_flight[link.client.publish(topic, body, output.qos, output.retain).mid] = row
+            properties = link.paho.Properties(link.paho.PacketTypes.PUBLISH) if row_id else None
+            if properties:
+                properties.UserProperty = ID_HEADER, row_id
+            in_flight[link.client.publish(topic, body, output.qos, output.retain, properties).mid] = row
         await self._settle(in_flight, 0)
 
-    def _refusal(self, topic: str | None, body: bytes) -> str | None:
+    def _refusal(self, topic: str | None, body: bytes, row_id: str | None) -> str | None:
         if not topic:
             return f"the topic {self._output.topic!r} needs a value that this event lacks."
         if (length := len(topic.encode())) > LONGEST_TOPIC:
             return f"the topic has {length:,} bytes, and MQTT allows {LONGEST_TOPIC:,}."
         largest = getattr(self._link.limits, "MaximumPacketSize", _LARGEST_PACKET)
-        if (size := length + len(body) + _MOST_FRAMING) > largest:
+        framing = _MOST_FRAMING + (_PROPERTY_FRAMING + len(ID_HEADER) + len(row_id) if row_id else 0)
+        if (size := length + len(body) + framing) > largest:
             return f"the message has {size:,} bytes, and the broker takes {largest:,}."
         return None
 

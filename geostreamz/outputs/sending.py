@@ -12,6 +12,9 @@ from geostreamz.graph.output import Writer
 from geostreamz.messages import Error
 from geostreamz.resources.background import Background
 
+ID_HEADER = "geostreamz-id"
+"""What a message's header or property that holds the row's id is called."""
+
 
 class AsyncWriter(Writer):
     """A writer with an event loop of its own, which goes on between writes."""

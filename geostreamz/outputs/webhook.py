@@ -1,5 +1,6 @@
 """Post events to a web service."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -81,19 +82,19 @@ class Webhook(Sender):
                     Template(text).check(definition)
 
     def open(self, opening: Opening) -> Writer:
-        return _Posting(self, opening.definition)
+        return _Posting(self, opening)
 
     def show(self, batch: Batch) -> Sequence[str]:
         return super().show(batch) if self.body is None else _filled(self.body, batch, reveal=False)
 
 
 class _Posting(AsyncWriter):
-    def __init__(self, output: Webhook, definition: Definition) -> None:
-        self._output, self._url = output, UrlTemplate(output.url)
+    def __init__(self, output: Webhook, opening: Opening) -> None:
+        self._output, self._url, self._ids = output, UrlTemplate(output.url), opening.ids
         self._origin, self._context = self._url.open(), client_context(output.tls)
         given = {name.title(): revealed(value) for name, value in (output.headers or {}).items()}
         self._headers = {"Content-Type": output.format.media_type} | given
-        _filled(output.body, Batch.empty(definition))  # a variable that is not set should fail the start
+        _filled(output.body, Batch.empty(opening.definition))  # a variable that is not set should fail the start
         self._has_tried = False
         super().__init__(output.type)
 
@@ -119,10 +120,11 @@ class _Posting(AsyncWriter):
             return Problems(
                 np.arange(start, stop), ["a field that the URL needs is null, '.' or '..'."] * (stop - start)
             )
-        output, body = self._output, self._body(batch.slice(start, stop, batch.end))
+        output, rows = self._output, batch.slice(start, stop, batch.end)
+        body, headers = self._body(rows), {"Idempotency-Key": _key(self._ids(rows))} | self._headers
         try:
             seconds, address = output.timeout.total_seconds(), web_url(url, encoded=True)
-            await request(self._session, output.method, address, seconds=seconds, data=body, headers=self._headers)
+            await request(self._session, output.method, address, seconds=seconds, data=body, headers=headers)
         except RequestError as error:
             if error.status not in _ABOUT_THE_ROWS and not (error.status in (404, 410) and self._url.fields):
                 raise
@@ -141,6 +143,11 @@ class _Posting(AsyncWriter):
         if output.batch == 1 and not output.format.appendable:
             return output.format.as_messages(batch.data, batch.definition)[0]
         return output.format.as_document(batch.data, batch.definition)
+
+
+def _key(ids: list[str]) -> str:
+    """Return a key for just these rows, in the quotes of a structured header's string."""
+    return f'"{ids[0] if len(ids) == 1 else hashlib.blake2b("".join(ids).encode(), digest_size=16).hexdigest()}"'
 
 
 def _texts(body: Any) -> Iterator[str]:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from geostreamz.graph.input import MadeInput
+from geostreamz.graph.output import Output
 from geostreamz.inputs.recording import Recording
 from geostreamz.messages import Error, about, describe
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.cast import Cast, Succession
 from geostreamz.runtime.checkpoints import Checkpoints
+from geostreamz.runtime.first_positions import FirstPosition
 from geostreamz.runtime.group import Feed
 from geostreamz.runtime.journal_feed import JournalFeed
 from geostreamz.runtime.journals import Journal
@@ -98,6 +100,9 @@ class Casting:
         meter = Meter(planned.placed, self._stage.notify)
         if saved := self._saved(planned):
             meter.restore(saved)
+        before = self._old.meters.get(planned.name) if planned.placed.named and planned.supply.live else None
+        if before and before.placed.named and before.placed.kind == planned.placed.kind:
+            meter.rejects = before.rejects  # the change may be what mends them
         return meter
 
     def _feed(self, planned: Planned, kept: Feed | None, listening: Feed | None) -> Feed:
@@ -161,7 +166,12 @@ class Casting:
         stage, saved = self._stage, self._saved(planned)
         same_place = saved and self.recovery and self.recovery.has_same_destination(planned.name)
         resume = saved["position"] if saved and same_place else None
-        return Setting(stage.service, midway, stage.spoilt, stage.checkpoints is not None, resume)
+        output = planned.placed.element
+        assert isinstance(output, Output)
+        first = FirstPosition(stage.checkpoints.folder.path, output.destination) if stage.checkpoints else None
+        if first and same_place and resume is None:
+            resume = first.read()
+        return Setting(stage.service, midway, stage.spoilt, stage.checkpoints is not None, resume, first)
 
     def _sender(self, planned: Planned, *, midway: bool) -> SendingRunner:
         runner = SendingRunner(planned, self._meter(planned), self._setting(planned, midway), self._stage.disk)

@@ -1,11 +1,17 @@
 """What tells a row from every other on its way to another system, however often it is sent."""
 
 import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from geostreamz.events.batch import CLOCK, Batch
+from geostreamz.events.problems import Problems
 from geostreamz.formats.records import to_json_texts
+from geostreamz.graph.output import Opening, Writer
 
 
 def with_ordinals(batch: Batch) -> Batch:
@@ -29,3 +35,34 @@ def event_ids(output: str, batch: Batch) -> list[str]:
         hashlib.blake2b(salt + place.tobytes() + text, digest_size=16).hexdigest()
         for place, text in zip(places, texts, strict=True)
     ]
+
+
+class WithIds(Writer):
+    """Opens another writer, and gives it each row with its id in the field `name`."""
+
+    def __init__(self, name: str, opening: Opening, open_writer: Callable[[Opening], Writer]) -> None:
+        self._name, self._ids = name, opening.ids
+        self._definition = opening.definition.with_fields({name: "string"})
+        self._writer = open_writer(replace(opening, definition=self._definition, ids=self._read_ids))
+        self._last: tuple[Batch, Batch] | None = None
+
+    def connect(self) -> None:
+        self._writer.connect()
+
+    def write(self, batch: Batch) -> Problems:
+        if not self._last or self._last[0] is not batch:  # a writer knows a second try by the batch being the same
+            ids = pa.array(self._ids(batch) if len(batch) else [], pa.string())
+            self._last = batch, batch.with_columns(self._definition, {self._name: ids})
+        return self._writer.write(self._last[1])
+
+    def position(self) -> Any:
+        return self._writer.position()
+
+    def settle(self, position: Any) -> None:
+        self._writer.settle(position)
+
+    def close(self, complete: bool) -> None:
+        self._writer.close(complete)
+
+    def _read_ids(self, batch: Batch) -> list[str]:
+        return list(batch[self._name].to_pylist())

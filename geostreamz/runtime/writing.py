@@ -15,13 +15,14 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.graph.element import IN, OUT, REJECTS
-from geostreamz.graph.output import Opening, Output, Writer
+from geostreamz.graph.output import Opening, Output, Sender, Writer
 from geostreamz.graph.rejects import rejected_rows
 from geostreamz.messages import Error, describe
+from geostreamz.runtime.first_positions import FirstPosition
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
-from geostreamz.runtime.row_ids import event_ids
+from geostreamz.runtime.row_ids import WithIds, event_ids
 from geostreamz.runtime.ticks import Message, Ports
 
 _RETRY_SECONDS = 0.5
@@ -37,6 +38,7 @@ class Setting(NamedTuple):
     """Tells whether the element of that name, or one upstream of it, has failed."""
     durable: bool
     resume: Any = None
+    first: FirstPosition | None = None
 
 
 class OutputRunner:
@@ -53,7 +55,7 @@ class OutputRunner:
         self._progress: tuple[int, Any] = (0, setting.resume)  # the rows handled, and the position after them
         self._position = setting.resume
         self._settled: SimpleQueue[Any] = SimpleQueue()
-        self._abandoned = False
+        self._abandoned = self._lacks_room = self._is_ending = False
         self._stirred = threading.Event()
 
     def can_serve(self, planned: Planned) -> bool:
@@ -74,9 +76,10 @@ class OutputRunner:
         """Write the rows of one or more ticks. This never raises."""
         self.settle()
         if not self.finished:
+            self._is_ending = message.signal.ended.issuperset(self.planned.inputs)
             for part in self._parts(message.ports[IN]):
                 self._write_and_count(part)
-            if message.signal.ended.issuperset(self.planned.inputs):
+            if self._is_ending:
                 self.meter.end()
                 self.close(complete=not self._setting.spoilt(self.planned.name) and not self._abandoned)
         if (marker := message.signal.marker) and not self._abandoned:
@@ -123,6 +126,8 @@ class OutputRunner:
 
     def _give(self, marker: Marker, position: Any, **more: Any) -> None:
         marker.after_commit.append(partial(self._settled.put, None if self.finished else position))
+        if self._setting.first and position is not None:
+            marker.after_commit.append(self._setting.first.remove)
         marker.give(self.meter, position=position, finished=self.finished, **more)
 
     def _parts(self, batch: Batch) -> Iterable[Batch]:
@@ -130,7 +135,7 @@ class OutputRunner:
 
     def _write_and_count(self, batch: Batch) -> None:
         began = time.perf_counter()
-        problems = self._write(batch) if len(batch) or self._writer else NO_PROBLEMS
+        problems = self._write(batch) if len(batch) or self._writer or self._lacks_room else NO_PROBLEMS
         if problems and self._abandoned and self._setting.durable:
             return  # the next start writes them
         left = {OUT: batch.take(problems.sound_rows(len(batch))) if problems else batch}
@@ -158,6 +163,7 @@ class OutputRunner:
                 elif self._wait_for_room(error, batch):
                     continue
                 return Problems.where(np.ones(len(batch), bool), describe(error))
+            self._lacks_room = False
             self.meter.unblock()
             return problems
 
@@ -171,22 +177,32 @@ class OutputRunner:
         with contextlib.suppress(OSError):
             if writer:
                 writer.abandon()
+        self._lacks_room = True
+        self.settle()  # which may free some
         self.meter.block(f"it cannot write: {describe(error)}. Its rows wait until it can.")
-        return bool(len(batch)) and not self._abandoned and not self._stirred.wait(_RETRY_SECONDS)
+        must_pass = bool(len(batch)) or self._is_ending
+        return must_pass and not self._abandoned and not self._stirred.wait(_RETRY_SECONDS)
 
     def _open(self, definition: Definition) -> Writer:
-        if self.planned.withheld:
-            self.meter.notify("this is a replay, so nothing is sent. See withheld(), and start with send=True to send.")
-            return _Showing(self._output, self.meter)
         setting, ids = self._setting, partial(event_ids, f"{self._setting.service}/{self.planned.name}")
         opening = Opening(
             definition, self.planned.supply, setting.midway, self.meter.notify, ids, setting.durable, self._position
         )
-        self._last_writer = self._output.open(opening)
+        id_field = self._output.id_field if isinstance(self._output, Sender) else None
+        self._last_writer = WithIds(id_field, opening, self._new_writer) if id_field else self._new_writer(opening)
         if setting.durable:
-            self._position = self._last_writer.position()
+            position = self._last_writer.position()
+            if setting.first and self._position is None and position is not None and not self.planned.incoming[IN]:
+                setting.first.write(position)
+            self._position = position
             self._progress = self._progress[0], self._position
         return self._last_writer
+
+    def _new_writer(self, opening: Opening) -> Writer:
+        if not self.planned.withheld:
+            return self._output.open(opening)
+        self.meter.notify("this is a replay, so nothing is sent. See withheld(), and start with send=True to send.")
+        return _Showing(self._output, self.meter)
 
 
 class _Showing(Writer):

@@ -33,7 +33,7 @@ def rebuild(placed: Placed, sources: Mapping[str, tuple[Outlet, ...]]) -> Node:
         with about(""):
             node = _checked(placed, sources)
             if isinstance(placed.element, Output):
-                placed.element.check(node.planned.incoming[IN], node.planned.supply)
+                placed.element.check_flow(node.planned.incoming[IN], node.planned.supply)
     except Error as error:
         unplanned = Planned(placed, (), Supply(live=False, endless=False, rehearsal=False), {}, {})
         return Node(unplanned, sources, _depth(sources), str(error))

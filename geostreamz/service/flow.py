@@ -107,7 +107,7 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
             raise Error(f"output() takes an output, such as gs.outputs.File('out.csv'), not {output!r}.")
         with about(f"output {name or output.hint or output.type}"):
             node = build(output, name, {IN: self._outlets})
-            output.check(self._definition, node.planned.supply)
+            output.check_flow(self._definition, node.planned.supply)
             self._service._attach(node)
         return output
 

@@ -34,7 +34,7 @@ def make_plan(
                 planned = replace(
                     planned, withheld=placed.element.reaches_out and planned.supply.rehearsal and not send
                 )
-                placed.element.check(planned.incoming[IN], planned.supply)
+                placed.element.check_flow(planned.incoming[IN], planned.supply)
         plan[name] = planned
     _check_files(plan)
     return plan

@@ -108,3 +108,13 @@ def test_it_never_falls_back_to_plain_text_and_a_replay_sends_nothing(service):
         service.run()
     assert box.mails == []
     assert service.withheld()["message"].tolist() == ["To: watch@example.org\nSubject: a arrived\n\nHello"]
+
+
+def test_a_mail_that_is_sent_again_has_the_same_message_id(service):
+    with smtp() as box:
+        stored(service, [fix(0), fix(0)]).output(box.email())
+        service.run()
+        service.run()
+    first, second, *again = (mail["Message-ID"] for mail in box.mails)
+    assert first != second
+    assert again == [first, second]

@@ -210,3 +210,12 @@ def test_settings_that_will_not_do_are_refused(cluster):
         source(cluster, settings={"enable.auto.offset.store": True})
     with pytest.raises(gs.Error, match="settings: No such configuration property.*lingr"):
         source(cluster, settings={"lingr.ms": 1}).sample()
+
+
+def test_a_header_has_the_id_of_the_row(service, cluster):
+    output = gs.outputs.Kafka(brokers=cluster.brokers, topic="fixes", id_field="uid")
+    stored(service, [fix(0), fix(0)]).output(output)
+    service.run()
+    ids = [(each.headers(), json.loads(each.value())["uid"]) for each in written(cluster)]
+    assert all(headers == [("geostreamz-id", uid.encode())] for headers, uid in ids)
+    assert len({uid for _, uid in ids}) == 2

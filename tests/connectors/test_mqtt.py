@@ -221,3 +221,12 @@ def test_topics_that_will_not_do_fail_in_their_cell(service):
         gs.outputs.Mqtt(host="localhost", topic="a/+")
     with pytest.raises(gs.Error, match="topic: there is no field 'idd'"):
         live(service)[1].output(gs.outputs.Mqtt(host="localhost", topic="{idd}"))
+
+
+def test_a_user_property_has_the_id_of_the_row(service, broker):
+    output = gs.outputs.Mqtt(topic="a", retain=True, id_field="uid", **broker.login)
+    stored(service, [fix(0)]).output(output)
+    service.run()
+    login = {"hostname": "127.0.0.1", "port": broker.port, "auth": {"username": "fleet", "password": PASSWORD}}
+    message = pytest.importorskip("paho.mqtt.subscribe").simple("a", protocol=5, **login)
+    assert message.properties.UserProperty == [("geostreamz-id", json.loads(message.payload)["uid"])]

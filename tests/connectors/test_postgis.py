@@ -7,10 +7,11 @@ import pytest
 import shapely
 
 import geostreamz as gs
+from geostreamz.runtime import checkpoints
 from tests.connectors.brokers import trouble
 from tests.connectors.postgres import PASSWORD, postgis
 from tests.connectors.table_rows import EVERYTHING, FULL, ODD_NAME, SHAPED, shuffled_fixes
-from tests.scenes import at, counts, fix, live, stored, until
+from tests.scenes import FIX, at, counts, fix, live, stored, until
 from tests.servers import free_port
 
 psycopg = pytest.importorskip("psycopg")
@@ -226,3 +227,20 @@ def test_a_paced_replay_writes_nothing(service, sql):
     stored(service, [fix(0)], speed=1000).output(sql.output())
     service.run()
     assert (len(service.withheld()), sql("SELECT to_regclass('work.fixes')")) == (1, [(None,)])
+
+
+@pytest.mark.parametrize(("options", "kept"), [({}, [1, 3]), ({"id_field": "uid", "key": "uid"}, [0, 1, 2, 3, 4])])
+def test_a_replay_after_a_crash_leaves_a_keyed_table_as_it_would_be(sql, tmp_path, monkeypatch, options, kept):
+    monkeypatch.setattr(checkpoints, "_SHORTEST_SECONDS", 3600)
+    monkeypatch.setattr(checkpoints, "_LONGEST_SECONDS", 3600)
+    lots = [[fix(0, id="b"), fix(5, id="b", n=1)], [fix(5, n=2), fix(5, n=3), fix(1, n=4)], []]
+    for lot in lots:
+        service = gs.Service("replayed", state=tmp_path / "state")
+        service.input(gs.inputs.Push(), FIX, name="feed").output(sql.output(mode="latest", **options), name="out")
+        service.start()
+        for record in lot:
+            service.push("feed", [record])
+            service.flush()
+        service.flush()
+        service.stop(drain=lot is lots[0])
+    assert sql("SELECT n FROM work.fixes ORDER BY n") == [(n,) for n in kept]

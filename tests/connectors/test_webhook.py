@@ -209,3 +209,22 @@ def test_waiting_rows_are_cut_anew_for_a_smaller_batch(service):
         service.start()
         service.stop()
     assert sent(accepted) == list(range(5))
+
+
+def test_a_row_keeps_its_id_however_requests_are_cut(service):
+    found = {}
+    with hook() as (url, accepted):
+        for size in (1, 2, 3):
+            output = gs.outputs.Webhook(url, batch=size, id_field="uid", body={"key": "{uid}"})
+            stored(service, [fix(0)] * 6, name="feed").output(output, name="out")
+            service.run()
+            found[size], accepted[:] = list(accepted), []
+    ids = [each["json"]["key"] for each in found[1]]
+    assert [each["headers"]["Idempotency-Key"] for each in found[1]] == [f'"{each}"' for each in ids]
+    assert all([row["key"] for each in found[size] for row in each["json"]] == ids for size in (2, 3))
+    assert len({each["headers"]["Idempotency-Key"] for requests in found.values() for each in requests}) == 6 + 3 + 2
+
+
+def test_an_id_does_not_take_the_place_of_a_field(service):
+    with pytest.raises(gs.Error, match="already have a field 'id'"):
+        stored(service, [fix(0)]).output(gs.outputs.Webhook("http://127.0.0.1:1", id_field="id"))

@@ -2,7 +2,7 @@
 
 import json
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,11 @@ _Features = dict[int, dict[str, Any]]
 """Features, by their rows in the batch."""
 _NOT_THE_ROWS_FAULT = (403, 404, 429, 502, 503, 504)
 _ROLLED_BACK = 1003
+
+
+class _Stored(NamedTuple):
+    id: Any
+    time: Any
 
 
 class Editing(Writer):
@@ -91,10 +96,12 @@ class Editing(Writer):
                 self._settled[row] = found
             elif len(found) > 1:
                 self._settled[row] = f"{len(found)} rows of the layer have this {key}, so none is updated."
+            elif found and self._is_older(features[row], found[0]):
+                self._settled[row] = None
             elif found:
                 attributes = features[row]["attributes"].items()
                 written = {name: each for name, each in attributes if name not in self._fitting.read_only}
-                updates[row] = features[row] | {"attributes": written | {self._layer.object_id: found[0]}}
+                updates[row] = features[row] | {"attributes": written | {self._layer.object_id: found[0].id}}
             elif self._output.update_only:
                 self._settled[row] = f"no row of the layer has this {key}."
             else:
@@ -102,10 +109,16 @@ class Editing(Writer):
         await self._apply("update", updates)
         await self._apply("add", adds)
 
+    def _is_older(self, feature: dict[str, Any], stored: _Stored) -> bool:
+        """Without this, the row that stays would depend on where requests are cut, which a restart changes."""
+        time = feature["attributes"].get(self._fitting.time)
+        return time is not None and isinstance(stored.time, int | float) and time < stored.time
+
     async def _ids_of(self, key: str, values: list[Any], mark: str = "N") -> dict[Any, Any]:
-        """Return the object ids of each key, or why it cannot be looked up. Others may edit, so none is kept."""
+        """Return the rows of each key, or why it cannot be looked up. Others may edit, so none is kept."""
         listed = ",".join(_literal(value, mark) for value in values)
-        query = Query(self._client, self._layer, f"{key} IN ({listed})", [key], None)
+        time = self._fitting.time
+        query = Query(self._client, self._layer, f"{key} IN ({listed})", [key, time] if time else [key], None)
         ids: dict[Any, Any] = {}
         is_guid = self._layer.columns[key]["type"] in ("esriFieldTypeGUID", "esriFieldTypeGlobalID")
         try:
@@ -113,7 +126,7 @@ class Editing(Writer):
                 for feature in page["features"]:
                     value = feature["attributes"].get(key)
                     value = f"{{{str(value).strip('{}').upper()}}}" if is_guid else value
-                    ids.setdefault(value, []).append(query.id_of(feature))
+                    ids.setdefault(value, []).append(_Stored(query.id_of(feature), feature["attributes"].get(time)))
         except (ArcGisError, RequestError) as error:
             await self._raise_unless_rows_fault(error)
             if mark and not listed.isascii():

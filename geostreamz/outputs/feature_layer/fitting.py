@@ -44,6 +44,9 @@ class Fitting:
         matched: dict[str, str] = match_names(names, layer.columns)
         self._columns = {name: column for name, column in matched.items() if self._is_editable(column) or name == key}
         self.read_only = [column for column in self._columns.values() if not self._is_editable(column)]
+        time = self._columns.get(definition.time or "")
+        self.time = time if time and layer.columns[time]["type"] == "esriFieldTypeDate" else None
+        """The layer's date field that gets the events' times."""
         for name in names:
             if name not in matched and name not in definition.geometry_fields:
                 advice = "Drop it, or rename it with map_fields."

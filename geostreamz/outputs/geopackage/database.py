@@ -15,11 +15,6 @@ _SECONDS_FOR_A_LOCK = 2.0  # new readers wait while we do, and GDAL gives up aft
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
 
-def quoted(name: str) -> str:
-    """Return a name as SQL."""
-    return '"' + name.replace('"', '""') + '"'
-
-
 class Database:
     """Every failure is a `LinkError`."""
 
@@ -38,12 +33,24 @@ class Database:
         """Run statements, each followed by its values, in one transaction."""
         self._ask("script", steps)
 
-    def write(self, layer: str, statements: Sequence[str], rows: Sequence[Any], *, has_extent: bool) -> dict[int, str]:
+    def write(
+        self,
+        layer: str,
+        statements: Sequence[str],
+        rows: Sequence[Any],
+        *,
+        has_extent: bool,
+        receipt: tuple[str, int, int] | None,
+    ) -> dict[int, str]:
         """In one transaction, run statements for each row until one changes something. Return the refusals.
 
         With `has_extent`, a row's last value is its geometry, which the layer's extent is widened to hold.
         """
-        return dict(self._ask("write", layer, statements, rows, has_extent))
+        return dict(self._ask("write", layer, statements, rows, has_extent, receipt))
+
+    def take_back(self, layer: str, token: str, after: int) -> bool:
+        """Remove the rows of the writes whose receipts have later numbers. Tell whether all were as they were left."""
+        return bool(self._ask("take_back", layer, token, after))
 
     def close(self) -> None:
         """End the process."""

@@ -20,7 +20,8 @@ from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening
 from geostreamz.messages import Error
 from geostreamz.outputs.confirmations import problems_of
-from geostreamz.outputs.geopackage.database import Database, quoted
+from geostreamz.outputs.geopackage.database import Database
+from geostreamz.outputs.geopackage.sqlite_process import quoted
 from geostreamz.outputs.tables import GeometryColumn, check_required, columns_for, main_geometry, misfit, missing_keys
 
 _TYPES = {"TEXT": "string", "BOOLEAN": "boolean", "DATETIME": "date", "TINYINT": "short", "SMALLINT": "short"}
@@ -56,7 +57,7 @@ class Features:
         if key:
             self._index()
 
-    def write(self, batch: Batch) -> Problems:
+    def write(self, batch: Batch, receipt: tuple[str, int, int] | None) -> Problems:
         """Write rows in one transaction, and return those that are refused."""
         converted = [self._values(batch, name) for name in self._columns]
         columns, found = [values for values, _ in converted], [problems for _, problems in converted]
@@ -67,7 +68,9 @@ class Features:
         problems = Problems.first_of([missing_keys(batch, self._key), *found])
         rows, sound = list(zip(*columns, strict=True)), problems.sound_rows(len(batch)).tolist()
         rows = [rows[row] for row in sound]
-        refused = self._database.write(self._layer, self._statements, rows, has_extent=self._has_extent)
+        refused = self._database.write(
+            self._layer, self._statements, rows, has_extent=self._has_extent, receipt=receipt
+        )
         reasons = {sound[number]: f"the GeoPackage refused it: {reason}." for number, reason in refused.items()}
         return Problems.first_of([problems, problems_of(reasons)])
 

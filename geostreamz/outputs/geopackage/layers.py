@@ -15,7 +15,8 @@ from pyogrio.raw import write_arrow
 
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error
-from geostreamz.outputs.geopackage.database import Database, quoted
+from geostreamz.outputs.geopackage.database import Database
+from geostreamz.outputs.geopackage.sqlite_process import quoted
 from geostreamz.outputs.tables import epsg_code, free_name, main_geometry
 
 _REGISTERS = ("gpkg_contents", "gpkg_geometry_columns", "gpkg_extensions", "gpkg_ogr_contents")

@@ -1,31 +1,20 @@
-"""The options of the output, and how a finite and a live run each treat the layer."""
+"""The options of the output."""
 
 import os
-import tempfile
-import time
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
 
 from pydantic import model_validator
 
-from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
-from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Output, Supply, Writer
 from geostreamz.locations import Location
-from geostreamz.messages import Error, describe
-from geostreamz.outputs.file_names import check_writable, live_marker, make_way, partial_of
-from geostreamz.outputs.geopackage import layers
-from geostreamz.outputs.geopackage.database import Database
-from geostreamz.outputs.geopackage.features import Features
+from geostreamz.messages import Error
+from geostreamz.outputs.file_names import check_writable, live_marker, partial_of
+from geostreamz.outputs.geopackage.writer import LayerWriter
 from geostreamz.outputs.tables import TableOutput
-
-_SECONDS_TO_INSTALL = 30
 
 
 class GeoPackage(TableOutput):
@@ -106,71 +95,6 @@ class GeoPackage(TableOutput):
 
     def open(self, opening: Opening) -> Writer:
         self.check(opening.definition, opening.supply)
-        return _LayerWriter(
+        return LayerWriter(
             self.path.path.resolve(), self._own_name, self._layer, self.key_of(opening.definition), opening
         )
-
-
-class _LayerWriter(Writer):
-    _features: Features
-
-    def __init__(self, path: Path, own_name: Path, layer: str, key: Sequence[str], opening: Opening) -> None:
-        self._path, self._own_name, self._layer, self._key, self._opening = path, own_name, layer, key, opening
-        self._partial = None if opening.supply.live else partial_of(own_name)
-        self._has_begun = False
-        self._database: Database | None = None
-
-    def connect(self) -> None:
-        self._let_go()
-        try:
-            self._make_layer()
-            self._database = Database(self._partial or self._path)
-            self._features = Features(self._database, self._layer, self._key, self._opening)
-            if not self._partial:
-                live_marker(self._own_name).touch()
-        except LinkError:
-            raise
-        except (Error, OSError) as error:
-            raise LinkError(f"layer {self._layer} of {self._path.name}: {describe(error)}", passing=False) from None
-
-    def write(self, batch: Batch) -> Problems:
-        return self._features.write(batch) if len(batch) else NO_PROBLEMS
-
-    def close(self, complete: bool) -> None:
-        self._let_go()
-        if not (complete and self._partial):
-            return
-        if not self._has_begun:  # the file was locked at the start, and there has been no row since
-            self._begin(self._partial)
-        deadline = time.monotonic() + _SECONDS_TO_INSTALL
-        while True:
-            try:
-                layers.install(self._partial, self._path, self._layer)
-                break
-            except LinkError as error:  # each try has waited for the lock
-                if not error.passing or time.monotonic() > deadline:
-                    raise Error(f"{error} The rows are in {self._partial.name}.") from None
-        live_marker(self._own_name).unlink(missing_ok=True)
-
-    def _make_layer(self) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        has_layer = False
-        if not layers.is_missing(self._path):
-            with closing(Database(self._path)) as database:
-                has_layer = layers.has_layer(database, self._layer)
-        if self._partial and not self._has_begun:
-            self._begin(self._partial)
-        elif not self._partial and not has_layer:
-            with tempfile.TemporaryDirectory(prefix=".geostreamz-", dir=self._path.parent) as folder:
-                layers.create(made := Path(folder, "layer.gpkg"), self._layer, self._opening.definition)
-                layers.install(made, self._path, self._layer)
-
-    def _begin(self, partial: Path) -> None:
-        make_way(self._own_name, self._opening)
-        layers.create(partial, self._layer, self._opening.definition)
-        self._has_begun = True
-
-    def _let_go(self) -> None:
-        database, self._database = self._database, None
-        if database:
-            database.close()

@@ -5,6 +5,8 @@ GDAL has its own copy of SQLite, and two copies in one process do not see each o
 Each transaction is one job, since GDAL keeps Python's other threads from running while it waits for a lock.
 """
 
+import hashlib
+import json
 import pickle
 import sqlite3
 import struct
@@ -13,6 +15,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+RECEIPTS = "gpkgext_geostreamz_receipts"  # GDAL lists no table with such a name as a layer
 _EMPTY = 0b10000
 _ENVELOPE = struct.Struct("<8x4d")
 _NAMED = "table_name = ?1 COLLATE NOCASE"
@@ -21,6 +24,11 @@ _WIDEN = f"""
     UPDATE gpkg_contents SET min_x = min(coalesce(min_x, ?2), ?2), max_x = max(coalesce(max_x, ?3), ?3),
         min_y = min(coalesce(min_y, ?4), ?4), max_y = max(coalesce(max_y, ?5), ?5) WHERE {_NAMED}
 """
+
+
+def quoted(name: str) -> str:
+    """Return a name as SQL."""
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _bound(place: int, blob: bytes) -> float:
@@ -40,15 +48,21 @@ def _script(connection: sqlite3.Connection, steps: Sequence[tuple[Any, ...]]) ->
 
 
 def _write(
-    connection: sqlite3.Connection, layer: str, statements: Sequence[str], rows: Sequence[Any], has_extent: bool
+    connection: sqlite3.Connection,
+    layer: str,
+    statements: Sequence[str],
+    rows: Sequence[Any],
+    has_extent: bool,
+    receipt: tuple[str, int, int] | None,
 ) -> dict[int, str]:
-    refused, written = {}, []
+    refused, written, added = {}, [], []
     with connection:
         connection.execute("BEGIN EXCLUSIVE")
         for number, row in enumerate(rows):
             try:
-                if any(connection.execute(statement, row).rowcount for statement in statements):
+                if any((cursor := connection.execute(statement, row)).rowcount for statement in statements):
                     written.append(row[-1])
+                    added.append(cursor.lastrowid)
             except (sqlite3.IntegrityError, sqlite3.DataError) as error:
                 if not connection.in_transaction:  # a trigger has rolled the other rows back too
                     raise
@@ -57,10 +71,44 @@ def _write(
         if has_extent and (boxes := [_ENVELOPE.unpack_from(blob) for blob in written if blob]):
             west, east, south, north = zip(*boxes, strict=True)
             connection.execute(_WIDEN, [layer, min(west), max(east), min(south), max(north)])
+        if receipt:
+            token, number, settled = receipt
+            connection.execute(f"DELETE FROM {RECEIPTS} WHERE token = ? AND number BETWEEN 1 AND ?", [token, settled])
+            values = [token, number, json.dumps(added), _digest(connection, layer, added)]
+            connection.execute(f"INSERT INTO {RECEIPTS} VALUES (?, ?, ?, ?)", values)
     return refused
 
 
-_JOBS: dict[str, Callable[..., Any]] = {"query": _query, "script": _script, "write": _write}
+def _digest(connection: sqlite3.Connection, layer: str, added: Sequence[int | None]) -> str:
+    """Tell the rows of a write from any that have their numbers in a layer that was made anew."""
+    ends = f"SELECT * FROM {quoted(layer)} WHERE rowid IN (?, ?)"
+    rows = connection.execute(ends, [added[0], added[-1]]).fetchall() if added else []
+    return hashlib.blake2b(repr(rows).encode(), digest_size=8).hexdigest()
+
+
+def _take_back(connection: sqlite3.Connection, layer: str, token: str, after: int) -> bool:
+    is_whole, later = True, f"FROM {RECEIPTS} WHERE token = ? AND number > ?"
+    with connection:
+        connection.execute("BEGIN EXCLUSIVE")
+        connection.execute(
+            f"CREATE TABLE IF NOT EXISTS {RECEIPTS} "
+            "(token TEXT, number INTEGER, added TEXT, digest TEXT, PRIMARY KEY (token, number))"
+        )
+        connection.execute(f"INSERT OR IGNORE INTO {RECEIPTS} VALUES (?, 0, '[]', '')", [token])
+        counts = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'").fetchall()
+        for text, digest in _query(connection, f"SELECT added, digest {later} ORDER BY number DESC", [token, after]):
+            if _digest(connection, layer, added := json.loads(text)) != digest:
+                is_whole = False
+                continue
+            connection.executemany(f"DELETE FROM {quoted(layer)} WHERE rowid = ?", zip(added))
+            if added and counts:  # so that the rows get the same numbers again
+                rewind = "UPDATE sqlite_sequence SET seq = ? WHERE name = ? COLLATE NOCASE AND seq = ?"
+                connection.execute(rewind, [min(added) - 1, layer, max(added)])
+        connection.execute(f"DELETE {later}", [token, after])
+    return is_whole
+
+
+_JOBS: dict[str, Callable[..., Any]] = {"query": _query, "script": _script, "write": _write, "take_back": _take_back}
 
 
 def _serve(uri: str, seconds_to_wait: float) -> None:

@@ -34,7 +34,7 @@ class ResumingDesk(Desk):
         position = opening.resume if isinstance(opening.resume, dict) and "next" in opening.resume else None
         self._parent, self._notify = path.parent, opening.notify
         self._shape = shape_of(self.definition, file_format.model_dump(mode="json", exclude_defaults=True), way)
-        self._undo = Undo(path, position and position["token"])
+        self._undo = Undo(path, position["token"] if position else None)
         self._piece: Draft | Appended | None = None
         self._about: Mark = {}
         if position:

@@ -110,3 +110,9 @@ def test_a_paced_replay_sends_nothing(service, layer):
     service.input(gs.inputs.Frame(pd.DataFrame([fix(0)]), speed=1000), FIX).output(FeatureLayer(layer.url))
     service.run()
     assert (layer.requests, len(service.withheld())) == ([], 1)
+
+
+def test_rows_that_are_sent_again_do_not_take_a_layer_back_in_time(service, layer):
+    for records in ([fix(0, n=0), fix(9, n=1)], [fix(0, n=0)], [fix(9, n=2)], [fix(5, n=3)]):
+        assert send(gs.Service(service.name), layer, records, key="id") == []
+    assert layer.values("id", "n") == [("a", 2)]
