@@ -168,14 +168,18 @@ class MadeInput(StoredInput):
 class Intake(Protocol):
     """Where a live input puts what it receives. Any thread may call it."""
 
-    definition: Definition | None
-    """What the records will be typed by, if that is known."""
     sampling: bool
     """Whether this is only a look, which must leave the source as it is: no acknowledging, and no deleting."""
-    durable: bool
-    """Whether the records go to a journal, and the position with them."""
     position: Any
     """The last position given to `put_all`, by this run or, with a journal, by an earlier one. None at first."""
+
+    @property
+    def definition(self) -> Definition | None:
+        """What the records will be typed by, if that is known."""
+
+    @property
+    def durable(self) -> bool:
+        """Whether the records go to a journal, and the position with them."""
 
     def put(self, records: Records, *, wait: bool = True) -> None:
         """Hand over records. With `wait`, this waits while the service is too far behind."""

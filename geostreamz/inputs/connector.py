@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from functools import partial
+from typing import ClassVar
 
 from geostreamz.events.definition import Definition
 from geostreamz.graph.durations import Duration, write_duration
 from geostreamz.graph.input import Intake, LiveInput, Records
 from geostreamz.graph.links import LinkError, backoff
+from geostreamz.inputs.sharing import share
 from geostreamz.messages import describe
 from geostreamz.resources.background import Background
 
@@ -102,6 +104,11 @@ class Reception:
 class Connector(LiveInput):
     """An input with an event loop of its own. A listener writes `begin`, and a `Client` writes `receive`."""
 
+    shares_connection: ClassVar[bool] = True
+    """Whether equal inputs with `claims` have one connection between them, and each get every record."""
+    clash: ClassVar[str | None] = None
+    """The error for an unequal input with the same `claims`, where the other system would give none."""
+
     stall_after: Duration | None = None
     """With nothing heard for this long, the input counts as stalled, and a client connects anew."""
 
@@ -115,6 +122,11 @@ class Connector(LiveInput):
         """Return once the input works, leaving tasks or servers to go on. An `Error` fails the start."""
 
     def listen(self, intake: Intake) -> Callable[[], None]:
+        if self.claims and self.shares_connection and not intake.sampling:
+            return share(self, intake, self._connect, self.clash)
+        return self._connect(intake)
+
+    def _connect(self, intake: Intake) -> Callable[[], None]:
         background, reception = Background(f"geostreamz input: {self.type}"), Reception(self, intake)
         background.exits.push_async_exit(reception.exits)
         try:

@@ -10,6 +10,7 @@ from pydantic import model_validator
 from geostreamz.events.definition import Definition
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.held import Names
+from geostreamz.inputs.bookmark import Bookmark
 from geostreamz.inputs.connector import Reception
 from geostreamz.inputs.news import Comparing, News, Seen
 from geostreamz.inputs.repeating import Look
@@ -65,17 +66,25 @@ class Position:
     """The last object id that was handed over."""
     since: float | None = None
     """Rows from this time on are asked for, in seconds since 1970. Those among them that are `seen` are not sent."""
+    newest: float | None = None
+    """The time of the newest row when `since` was set."""
     seen: Seen = field(default_factory=Seen)
 
 
 class _Polling:
     def __init__(self, source: FeatureLayer, client: LayerClient, reception: Reception) -> None:
-        self.position = Position()
+        self._bookmark = Bookmark(reception, lambda: vars(self.position) | {"seen": vars(self.position.seen)})
+        saved = self._bookmark.last()
+        self.position: Position = Position(**saved | {"seen": Seen(**saved["seen"])}) if saved else Position()
         self._source, self._client, self._reception = source, client, reception
-        self._news = News(source, reception, self.position.seen)
+        self._news = News(source, reception, self._bookmark, self.position.seen)
         self._layer: LayerDescription | None = None
 
     async def poll(self) -> None:
+        with self._bookmark:
+            await self._poll()
+
+    async def _poll(self) -> None:
         # After a failure the layer is described anew, since it may have been published again.
         layer, self._layer = self._layer or await self._client.describe(), None
         source, definition = self._source, self._source.to_read(self._reception.definition)
@@ -99,7 +108,7 @@ class _Polling:
             if (lot := lot_of(page, definition)).failure:
                 raise Error(f"the answer cannot be read: {lot.failure}")
             self._reception.has_connected.set()
-            await self._reception.take([lot])
+            await self._bookmark.take(lot)
             self.position.after = query.id_of(page["features"][-1])
 
     async def _by_comparing(self, query: Query, definition: Definition | None, key: list[str], by: str | None) -> None:
@@ -115,10 +124,10 @@ class _Polling:
                 newest = max(past if newest is None else [*past, newest], default=None)
             await self._news.page(lot_of(page, definition), definition, key)
         await self._news.finish()
-        if newest is not None:
+        if newest is not None and newest != self.position.newest:
             # A row on an early page may have been edited while the later ones were read.
             start = newest - (time.time() - began) - self._source.overlap.total_seconds()
-            self.position.since = start if since is None else max(start, since)
+            self.position.since, self.position.newest = start if since is None else max(start, since), newest
 
     def _where(self, layer: LayerDescription, by: str | None) -> str:
         if by and layer.columns[by]["type"] != "esriFieldTypeDate":

@@ -15,6 +15,9 @@ from geostreamz.inputs.connector import Connector, Reception
 from geostreamz.resources.listening import LONGEST_MESSAGE, Port, WebListening
 
 _SECONDS_FOR_A_BODY = 60
+_SECONDS_FOR_ROOM = 10
+_SECONDS_TO_STORE = 30
+_NO_ROOM = "the service is too far behind, or its disk is full. No event was taken."
 
 
 class Http(Connector, WebListening):
@@ -41,20 +44,24 @@ class Http(Connector, WebListening):
             return _error(404, "events are not taken at this path.")
         if request.method not in ("POST", "PUT"):
             return _error(405, "send events with POST.", Allow="POST, PUT")
-        await reception.room()
+        if not await _finds_room(reception):
+            return _later(_NO_ROOM)
         try:
             body = await _body_of(request)
         except (web.HTTPRequestEntityTooLarge, web.RequestPayloadError, HttpProcessingError, OSError) as error:
             status, reason = _explained(error)
             reception.hand_over([Lot.refusing(f"a request from {request.remote}", reason)])
             return _error(status, reason)
+        if not await _finds_room(reception):
+            return _later(_NO_ROOM)
         decoder = self.format.decoder_for(request.remote)
         lots = [*decoder.messages([body], reception.definition), *decoder.end(reception.definition)]
-        await reception.take(lots)
+        reception.give(lots)
         try:
-            await reception.kept()
+            async with asyncio.timeout(_SECONDS_TO_STORE):
+                await reception.kept()
         except OSError:
-            return _error(503, "the events could not be stored. Send them again later.", **{"Retry-After": "5"})
+            return _later("the events could not be stored.")
         raws = [lot.raw(reception.definition) for lot in lots]
         reasons = [each.reason for raw in raws for each in raw.refused]
         received = sum(len(raw.positions) for raw in raws)
@@ -62,6 +69,15 @@ class Http(Connector, WebListening):
         if reasons and not received:
             return _error(400, reasons[0])
         return web.json_response({"received": received, "unreadable": len(reasons)})
+
+
+async def _finds_room(reception: Reception) -> bool:
+    try:
+        async with asyncio.timeout(_SECONDS_FOR_ROOM):
+            await reception.room()
+    except TimeoutError:
+        return False
+    return True
 
 
 async def _body_of(request: web.Request) -> bytes:
@@ -77,6 +93,10 @@ def _explained(error: Exception) -> tuple[int, str]:
     if isinstance(error, TimeoutError):
         return 408, f"the body did not come within {_SECONDS_FOR_A_BODY} s."
     return 400, "the body is cut off, or is not what its Content-Encoding says."
+
+
+def _later(reason: str) -> web.Response:
+    return _error(503, f"{reason} Send the request again later.", **{"Retry-After": "5"})
 
 
 def _error(status: int, reason: str, **headers: str) -> web.Response:

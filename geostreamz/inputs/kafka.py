@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import threading
 from typing import Annotated, Any, Literal
 
@@ -15,17 +16,21 @@ from geostreamz.graph.held import Names
 from geostreamz.graph.secrets import revealed
 from geostreamz.inputs.connector import Client, Reception
 from geostreamz.inputs.envelopes import Envelope, Opener, with_labels
+from geostreamz.inputs.offsets import Offsets
+from geostreamz.inputs.receipts import SECONDS_TO_KEEP, Receipts
 from geostreamz.resources.kafka import SECONDS_TO_ANSWER, Cluster, Link
 
 _MESSAGES_AT_ONCE = 10_000
 _SAMPLED_OF_A_PARTITION = 1_000
 _POLL_SECONDS = 0.05
-_SECONDS_TO_LEAVE = 3.0
+_SECONDS_TO_LEAVE = SECONDS_TO_KEEP + 2.0
 _TOMBSTONE = "it is a tombstone: a message with no value, which deletes its key."
 
 
 class Kafka(Cluster, Client):
-    """Read Kafka topics. An offset is committed once the service has its message."""
+    """Read Kafka topics. An offset is committed once the service has kept its message."""
+
+    shares_connection = False  # to name one group is to ask for its messages to be shared out
 
     type: Literal["kafka"] = "kafka"
     topics: Annotated[Names, Bounds(min_length=1)]
@@ -82,6 +87,7 @@ class _Member:
         self._source, self._link, self._consumer, self._reception = source, link, link.client, reception
         self._topics = [revealed(topic) for topic in source.topics]
         self._opener = Opener(source.format, [name for name in (source.topic_field, source.key_field) if name])
+        self._receipts, self._offsets = Receipts(reception.intake), Offsets(reception.intake.position)
         self._paused: set[Any] = set()
         self._is_down = False
 
@@ -93,11 +99,15 @@ class _Member:
                 consumer.assign([self._near_end(each, _SAMPLED_OF_A_PARTITION) for each in partitions])
                 return
             new = [each for each in consumer.committed(partitions, SECONDS_TO_ANSWER) if each.offset < 0]
+            for each in partitions:
+                if (offset := self._offsets.next_of(each)) and offset > self._near_end(each, 0).offset:
+                    self._offsets.forget(each)  # the topic has been made anew
             if new and self._source.start == "latest":
-                # "Latest" is now, and not whenever a partition is next assigned. A group with members refuses this.
-                ends = [self._near_end(each, 0) for each in new]
-                with contextlib.suppress(link.kafka.KafkaException):
-                    consumer.commit(offsets=ends, asynchronous=False)
+                # "Latest" is now, and not whenever a partition is next assigned. If the group has lost a position
+                # that the journal has, only the messages can tell which of them are new.
+                starts = [self._near_end(each, sys.maxsize if self._offsets.next_of(each) else 0) for each in new]
+                with contextlib.suppress(link.kafka.KafkaException):  # a group with members refuses this
+                    consumer.commit(offsets=starts, asynchronous=False)
             consumer.subscribe(self._topics)
         except link.kafka.KafkaException as error:
             raise link.explained(error.args[0]) from None
@@ -112,26 +122,34 @@ class _Member:
             if (first := self._consumer.poll(0 if messages and has_room else _POLL_SECONDS)) is not None:
                 messages += [first, *(self._consumer.consume(_MESSAGES_AT_ONCE, 0) if has_room else [])]
             if messages and has_room:
-                await self._hand_over(messages)
+                self._hand_over(messages)
                 messages = []
+            self._store(self._receipts.due())
+            self._receipts.check()
             self._watch(is_held=not has_room)
 
     def leave(self) -> None:
+        self._store(self._receipts.due(SECONDS_TO_KEEP))
         with contextlib.suppress(self._link.kafka.KafkaException):
             self._consumer.close()
 
-    async def _hand_over(self, messages: list[Any]) -> None:
+    def _hand_over(self, messages: list[Any]) -> None:
         sound = [each for each in messages if each.error() is None]
         if sound:
-            await self._reception.take(self._opener.open(map(self._envelope, sound), self._reception.definition))
-            self._store(sound)
+            intake = self._reception.intake
+            durable = intake.durable
+            new = self._offsets.pass_over(sound) if durable else sound
+            lots = self._opener.open(map(self._envelope, new), intake.definition)
+            self._reception.give([] if durable else lots)
+            if durable and new:
+                intake.put_all(lots, self._offsets.position())
+            self._receipts.owe(list({(each.topic(), each.partition()): each for each in sound}.values()))
         for each in messages if len(sound) < len(messages) else ():
             if each.error() is not None:
                 raise self._link.explained(each.error(), each.topic())
 
     def _store(self, messages: list[Any]) -> None:
-        newest = {(each.topic(), each.partition()): each for each in messages}
-        for message in () if self._reception.intake.sampling else newest.values():
+        for message in () if self._reception.intake.sampling else messages:
             # This fails for a partition that has gone to another member, which reads the message again.
             with contextlib.suppress(self._link.kafka.KafkaException):
                 self._consumer.store_offsets(message)

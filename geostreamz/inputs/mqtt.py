@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import combinations, zip_longest
@@ -20,6 +21,7 @@ from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import revealed
 from geostreamz.inputs.connector import Client, Reception
 from geostreamz.inputs.envelopes import Envelope, Opener, with_labels
+from geostreamz.inputs.receipts import SECONDS_TO_KEEP, Receipts
 from geostreamz.messages import Error
 from geostreamz.resources.mqtt import LONGEST_TOPIC, Broker, Link, connected, new_client_id
 
@@ -34,6 +36,7 @@ class _Session:
 
     client_id: str
     opener: Opener
+    outlasts_a_stop: bool
     has_subscribed: bool = False
 
 
@@ -41,7 +44,12 @@ _sessions: WeakKeyDictionary[Reception, _Session] = WeakKeyDictionary()
 
 
 class Mqtt(Broker, Client):
-    """Subscribe to an MQTT broker. A message is acknowledged once the service has it."""
+    """Subscribe to an MQTT broker. A message is acknowledged once the service has kept it."""
+
+    clash = (
+        "client_id: another running input connects under it, and each would put the other out. "
+        "Give each its own, or give both the same options so that they share the connection."
+    )
 
     type: Literal["mqtt"] = "mqtt"
     topics: Names
@@ -55,7 +63,7 @@ class Mqtt(Broker, Client):
     retained: bool = True
     """Begin with the messages that the broker has retained. They are not taken again on reconnecting."""
     client_id: str | None = None
-    """A name of its own, under which the broker also keeps messages while the service is stopped."""
+    """A name under which the broker also keeps messages while the service is stopped. A state folder makes one up."""
     session_expiry: Duration = timedelta(days=1)
     """How long the broker keeps messages while there is no connection."""
 
@@ -83,12 +91,13 @@ class Mqtt(Broker, Client):
 
     async def receive(self, reception: Reception) -> None:
         sampling, session = reception.intake.sampling, self._session(reception)
+        await reception.kept()  # a made-up id is on the disk before the broker keeps anything under it
         seconds = min(max(int(self.session_expiry.total_seconds()), 1), _NEVER_EXPIRES)
         async with connected(self, session.client_id, 0 if sampling else seconds) as link:
             topics = [revealed(topic) for topic in self.topics]
             plain = [_SHARED.sub("", topic) for topic in topics]
             retained = self.retained and not link.has_session and not session.has_subscribed
-            if not (self.client_id or sampling or session.has_subscribed):
+            if not (session.outlasts_a_stop or sampling or session.has_subscribed):
                 reception.exits.push_async_callback(self._end_session, session.client_id)
             # A sample that joined a shared subscription would take messages from its members.
             await self._subscribe(link, plain if sampling else topics, retained)
@@ -103,23 +112,18 @@ class Mqtt(Broker, Client):
                 envelopes = (Envelope(each.payload, (each.topic,) if self.topic_field else ()) for each in wanted)
                 return session.opener.open(envelopes, reception.definition)
 
-            messages: list[Any] = []
-            try:
-                while True:
-                    await link.until(lambda: link.messages, None)
-                    await reception.take(read(messages := link.take_messages()))
-                    _acknowledge(link, messages)
-            except asyncio.CancelledError:
-                # `take` has handed its own over. The broker may not keep the rest.
-                reception.hand_over(read(rest := link.take_messages()))
-                _acknowledge(link, messages + rest)
-                raise
+            await _take_all(link, reception, read)
 
     def _session(self, reception: Reception) -> _Session:
         if reception not in _sessions:
-            named = self.client_id and not reception.intake.sampling and revealed(self.client_id)
+            intake = reception.intake
+            named = self.client_id and not intake.sampling and revealed(self.client_id)
+            if not named and intake.durable:
+                if intake.position is None:
+                    intake.put_all([], new_client_id())
+                named = intake.position
             opener = Opener(self.format, [self.topic_field] if self.topic_field else [])
-            _sessions[reception] = _Session(named or new_client_id(), opener)
+            _sessions[reception] = _Session(named or new_client_id(), opener, bool(named))
         return _sessions[reception]
 
     async def _subscribe(self, link: Link, topics: list[str], retained: bool) -> None:
@@ -165,7 +169,27 @@ def _of_topics(messages: list[Any], topics: list[str], link: Link, reception: Re
     return [each for each in messages if each.topic not in others]
 
 
-def _acknowledge(link: Link, messages: list[Any]) -> None:
-    for message in messages if link.client.socket() else ():
-        link.client.ack(message.mid, message.qos)
-    messages.clear()
+async def _take_all(link: Link, reception: Reception, read: Callable[[list[Any]], list[Lot]]) -> None:
+    receipts, loop = Receipts(reception.intake), asyncio.get_running_loop()
+
+    def acknowledge(seconds: float = 0.0) -> None:
+        for message in receipts.due(seconds):
+            if link.is_open:
+                link.client.ack(message.mid, message.qos)
+
+    def acknowledge_soon(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the input has stopped
+            loop.call_soon_threadsafe(acknowledge)
+
+    try:
+        while True:
+            await link.until(lambda: link.messages, None)
+            await reception.room()
+            receipts.check()
+            reception.give(read(messages := link.take_messages()))
+            receipts.owe(messages).add_done_callback(acknowledge_soon)
+    except asyncio.CancelledError:
+        reception.hand_over(read(messages := link.take_messages()))  # the broker may not keep them
+        receipts.owe(messages)
+        acknowledge(SECONDS_TO_KEEP)
+        raise

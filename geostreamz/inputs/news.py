@@ -5,15 +5,17 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
 from geostreamz.formats.lots import Lot
+from geostreamz.formats.packing import packed, unpacked
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records
+from geostreamz.inputs.bookmark import Bookmark
 from geostreamz.inputs.connector import Reception
 from geostreamz.inputs.picking import held, picked, records_of
 from geostreamz.inputs.repeating import Repeating
@@ -46,24 +48,31 @@ class Comparing(Repeating):
 
 @dataclass
 class Seen:
-    """Digests of what has been handed over. It is as large as an answer, and what has lately left the answers."""
+    """Digests of what has been handed over. It is as large as an answer, and what has lately left the answers.
+
+    All of it is JSON values.
+    """
 
     present: dict[str, str] = field(default_factory=dict)
     """The digest of each record's values, by that of its key."""
     absent: dict[str, float] = field(default_factory=dict)
     """When each key left the answers."""
-    last: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """For a snapshot, the values that a removal will carry."""
+    last: dict[str, Any] = field(default_factory=dict)
+    """For a snapshot, the values that a removal will carry, packed."""
+    kind: Literal["text", "json", "typed"] = "json"
+    geometries: dict[str, str | None] = field(default_factory=dict)
+    """These two are those of the `Raw` that the values came in."""
 
 
 class News:
     """Give it each page of a look between `begin` and `finish`. A look that fails is never finished."""
 
-    def __init__(self, source: Comparing, reception: Reception, seen: Seen, remember: float = 0.0) -> None:
-        self._source, self._reception, self._seen = source, reception, seen
+    def __init__(
+        self, source: Comparing, reception: Reception, bookmark: Bookmark, seen: Seen, remember: float = 0.0
+    ) -> None:
+        self._source, self._reception, self._bookmark, self._seen = source, reception, bookmark, seen
         self._remember = 0.0 if source.snapshot else remember
         self._met: set[str] = set()
-        self._like = raw_records([], None, np.empty(0, np.int64))
 
     def begin(self) -> None:
         """Begin a look."""
@@ -100,8 +109,9 @@ class News:
             await self._hand_over(raw, plain, list(new.values()), definition)
             if snapshot:
                 names = [marks[position][0] for position in new]
-                seen.last.update(zip((names[number - 1] for number in raw.positions), records_of(raw), strict=True))
-                self._like = raw
+                last = map(packed, records_of(raw))
+                seen.last.update(zip((names[number - 1] for number in raw.positions), last, strict=True))
+                seen.kind, seen.geometries = raw.kind, dict(raw.geometries)
         for name, content in marks.values():
             seen.present[name] = content
             seen.absent.pop(name, None)
@@ -111,9 +121,9 @@ class News:
         """End a look that has read every page."""
         seen, now = self._seen, time.time()
         gone = [name for name in seen.present if name not in self._met]
-        if removed := [seen.last[name] for name in gone if name in seen.last]:
+        if removed := [unpacked(seen.last[name]) for name in gone if name in seen.last]:
             raw = raw_records(removed, None, np.arange(1, len(removed) + 1))
-            raw = replace(raw, kind=self._like.kind, geometries=self._like.geometries)
+            raw = replace(raw, kind=seen.kind, geometries=seen.geometries)
             await self._hand_over(raw, raw, ["removed"] * len(removed), None)
         for name in gone:
             del seen.present[name]
@@ -129,11 +139,11 @@ class News:
                 for each in (raw, plain)
             )
             definition = definition and self._reception.definition
-        await self._reception.take([held(raw, definition, plain)])
+        await self._bookmark.take(held(raw, definition, plain))
 
     async def _refuse_once(self, text: str, reason: str) -> None:
         if (name := _digest(reason)) not in self._seen.present:
-            await self._reception.take([Lot.refusing(text, reason)])
+            await self._bookmark.take(Lot.refusing(text, reason))
             self._seen.present[name] = ""
 
     def _check(self, whole: Raw, key: Sequence[str], keys: list[list[Any]]) -> None:

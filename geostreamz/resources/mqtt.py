@@ -100,6 +100,11 @@ class Link:
         if broker.tls:
             client.tls_set_context(broker.tls.for_client())
 
+    @property
+    def is_open(self) -> bool:
+        """Whether anything can still be sent."""
+        return self.client.on_socket_close is not None and bool(self.client.socket())
+
     async def until(self, condition: Callable[[], object], timeout: float | None = SECONDS_TO_ANSWER) -> None:
         """Wait for something to be so, or raise why it never will be."""
         try:

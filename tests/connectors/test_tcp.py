@@ -158,7 +158,7 @@ def test_datagrams_come_and_go(service):
     assert counts(service, "feed")[4] == 1
     assert "too long for a datagram" in other.rejects()["reason"][0]
     with pytest.raises(gs.Error, match="is in use"):
-        listening(other, gs.inputs.Udp(port=port))
+        listening(other, gs.inputs.Udp(port=port, format="csv"))
 
 
 def test_datagrams_that_are_lost_to_a_full_queue_are_counted(service):

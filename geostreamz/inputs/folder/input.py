@@ -20,6 +20,7 @@ class Folder(Repeating):
     """The records of the files in a folder, and of those that come later. A file is read once it is finished."""
 
     positional = "path"
+    shares_connection = False  # each service reads the files at its own pace, and they share only their clearing
 
     type: Literal["folder"] = "folder"
     path: Location

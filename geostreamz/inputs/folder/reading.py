@@ -16,7 +16,7 @@ from geostreamz.formats.registry import format_for
 from geostreamz.formats.sample import Sample
 from geostreamz.formats.spelling import settle
 from geostreamz.formats.text_format import TextFormat
-from geostreamz.inputs.connector import Reception
+from geostreamz.inputs.bookmark import Bookmark
 from geostreamz.inputs.folder.listing import Stamp, stamp_of
 from geostreamz.inputs.picking import held, picked
 from geostreamz.messages import Error, describe
@@ -46,7 +46,7 @@ def progress_in(path: Path, stamp: Stamp, before: Progress | None) -> Progress:
         def digest_up_to(size: int) -> str:
             while block := file.read(min(BLOCK_SIZE, size - file.tell())):
                 digest.update(block)
-            return digest.hexdigest()
+            return digest.hexdigest()[:24]
 
         if grown and digest_up_to(grown.stamp.size) == grown.digest:
             was_cut = grown.doubtful and file.peek(1)[:1] not in (b"", b"\r", b"\n")
@@ -55,20 +55,28 @@ def progress_in(path: Path, stamp: Stamp, before: Progress | None) -> Progress:
     return progress
 
 
-async def read_on(path: Path, declared: Format | None, progress: Progress, reception: Reception, *, last: bool) -> None:
+async def read_on(
+    path: Path,
+    declared: Format | None,
+    definition: Definition | None,
+    progress: Progress,
+    bookmark: Bookmark,
+    *,
+    last: bool,
+) -> None:
     """Hand over the rest of a file. Unless this is the `last` try, an end that looks cut short is held back."""
     count, tail = 0, None
 
     async def hand_over(lot: Lot, start: int) -> None:
         if (skipped := max(progress.records - start, 0)) < len(lot):
-            await reception.take([lot[skipped : len(lot)]])
+            await bookmark.take(lot[skipped : len(lot)])
             progress.records, progress.doubtful = start + len(lot), False
 
     failure: str | None = None
     try:
         file_format = format_for(path, declared)
         open_ended = isinstance(file_format, TextFormat) and _ends_within_a_line(path)
-        with closing(_lots(path, file_format, reception.definition)) as lots:
+        with closing(_lots(path, file_format, definition)) as lots:
             for lot in lots:
                 if stamp_of(path) != progress.stamp:
                     return
@@ -80,14 +88,14 @@ async def read_on(path: Path, declared: Format | None, progress: Progress, recep
         failure, open_ended = describe(error), False
     if stamp_of(path) != progress.stamp:
         return
-    doubtful = bool(tail and not failure and (open_ended or tail.raw(reception.definition).refused))
+    doubtful = bool(tail and not failure and (open_ended or tail.raw(definition).refused))
     if tail and (last or not doubtful):
         await hand_over(tail, count - 1)
         progress.doubtful = doubtful and open_ended
     if not last and (doubtful or (failure and count)):
         progress.state = "unfinished"
     elif failure:
-        await reception.take([Lot.refusing(str(path), failure if path.name in failure else f"{path.name}: {failure}")])
+        await bookmark.take(Lot.refusing(str(path), failure if path.name in failure else f"{path.name}: {failure}"))
         progress.state = "bad"
     else:
         progress.state = "done"

@@ -1,18 +1,16 @@
-"""A folder input at work: which files are ready, and what becomes of them."""
+"""A folder input at work: which files are ready, and how far each has been read."""
 
 import asyncio
-import errno
-import itertools
-import shutil
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from geostreamz.graph.links import LinkError
+from geostreamz.inputs.bookmark import Bookmark
 from geostreamz.inputs.connector import Reception
+from geostreamz.inputs.folder.clearing import Clearing
 from geostreamz.inputs.folder.listing import Stamp, being_written, files_in, stamp_of
 from geostreamz.inputs.folder.reading import Progress, progress_in, read_on
-from geostreamz.messages import describe
 
 if TYPE_CHECKING:
     from geostreamz.inputs.folder.input import Folder
@@ -22,15 +20,42 @@ class Watching:
     """It remembers only files that are still in the folder."""
 
     def __init__(self, source: "Folder", reception: Reception) -> None:
-        self.position: dict[str, Progress] = {}
-        """By each file's path."""
         self._source, self._reception = source, reception
         self._folder = source.path.path.resolve()
         self._moved = source.move_to.path.resolve() if source.move_to else None
         self._steady_since: dict[tuple[Path, Stamp], float] = {}
+        self._bookmark = Bookmark(reception, self._saved)
+        self.position: dict[str, Progress] = {
+            str(self._folder / name): Progress(Stamp(*stamp), *rest)
+            for name, (stamp, *rest) in (self._bookmark.last() or {}).items()
+        }
+        """By each file's path."""
+        self._clearing = None
+        if source.claims and not reception.intake.sampling:
+            self._clearing = reception.exits.enter_context(Clearing(source, reception.intake.notify))
 
     async def look(self) -> None:
-        """Read the files that are ready, oldest first."""
+        """Read the files that are ready, oldest first, and put away those whose records are safe."""
+        with self._bookmark:
+            await self._read_what_is_ready()
+        if self._clearing and (
+            done := {Path(name): each.stamp for name, each in self.position.items() if each.state == "done"}
+        ):
+            await self._reception.kept()
+            with self._bookmark:
+                self._put_away(done)
+
+    def _saved(self) -> dict[str, Any]:
+        start = len(str(self._folder / "a")) - 1
+        return {name[start:]: list(vars(each).values()) for name, each in sorted(self.position.items())}
+
+    def _put_away(self, done: dict[Path, Stamp]) -> None:
+        """Also forget the files that other services have put away: one that comes under the same name is new."""
+        for path, stamp in self._clearing.release(done) if self._clearing else ():
+            if str(path) in self.position and self.position[str(path)].stamp == stamp:
+                del self.position[str(path)]
+
+    async def _read_what_is_ready(self) -> None:
         source, now = self._source, time.monotonic()
         try:
             files = dict(files_in(self._folder, source.pattern, subfolders=source.subfolders, but=self._moved))
@@ -38,6 +63,7 @@ class Watching:
             raise LinkError(f"the folder {self._folder} cannot be read: {error.strerror}.") from None
         files = {path: stamp for path, stamp in files.items() if source.path.admits(path)}
         self._reception.has_connected.set()
+        self._put_away({})
         self._steady_since = {each: self._steady_since.get(each, now) for each in files.items()}
         renamed = {each.stamp: each for name, each in self.position.items() if files.get(Path(name)) != each.stamp}
         known = {str(path): renamed.get(stamp) or self.position.get(str(path)) for path, stamp in files.items()}
@@ -71,29 +97,6 @@ class Watching:
             self._reception.intake.notify(f"{path.name} cannot be read yet: {error.strerror}.")
             return
         self.position[str(path)] = progress
-        await read_on(path, self._source.format, progress, self._reception, last=last)
-        if progress.state == "done" and not self._reception.intake.sampling:
-            self._put_away(path, stamp)
-
-    def _put_away(self, path: Path, stamp: Stamp) -> None:
-        if not (self._moved or self._source.delete) or stamp_of(path) != stamp:
-            return
-        try:
-            if self._moved:
-                place = self._moved / path.relative_to(self._folder)
-                if not self._source.path.admits(place):
-                    raise PermissionError(errno.EACCES, "move_to leads out of the server's folder")
-                shutil.move(path, _free_place(place))
-            else:
-                path.unlink()
-        except OSError as error:
-            self._reception.intake.notify(f"{path.name} has been read, but stays where it is: {describe(error)}")
-        else:
-            del self.position[str(path)]
-
-
-def _free_place(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    stem, dot, suffixes = path.name.partition(".")
-    others = (path.with_name(f"{stem}_{number}{dot}{suffixes}") for number in itertools.count(2))
-    return next(each for each in itertools.chain([path], others) if not each.exists())
+        await read_on(path, self._source.format, self._reception.definition, progress, self._bookmark, last=last)
+        if progress.state == "done" and not self._reception.intake.durable:
+            self._put_away({path: stamp})

@@ -14,8 +14,10 @@ from geostreamz.events.batch import NO_TIME, as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decoding import document
 from geostreamz.formats.lots import Lot
+from geostreamz.formats.packing import packed, unpacked
 from geostreamz.formats.raw import convert_raw
 from geostreamz.graph.templates import in_url
+from geostreamz.inputs.bookmark import Bookmark
 from geostreamz.inputs.connector import Reception
 from geostreamz.inputs.news import News, Seen, value_at
 from geostreamz.inputs.poll.filling import as_pairs, filled, filled_text
@@ -43,12 +45,25 @@ class Polling:
     def __init__(self, source: "Poll", session: aiohttp.ClientSession, reception: Reception) -> None:
         self.position = Position(source.first_cursor, time.time() - source.look_back.total_seconds())
         self._source, self._session, self._reception = source, session, reception
-        self._news = News(source, reception, self.position.seen, source.remember.total_seconds())
+        self._bookmark, self._asks_by_time = Bookmark(reception, self._saved), "last_time" in source.names
+        if saved := self._bookmark.last():
+            last_time = saved["last_time"] or self.position.last_time
+            self.position = Position(unpacked(saved["cursor"]), last_time, Seen(**saved["seen"]))
+        self._news = News(source, reception, self._bookmark, self.position.seen, source.remember.total_seconds())
         self._tokens = source.login and Tokens(source.login, session, source.timeout.total_seconds())
         self._conditions: tuple[object, dict[str, str]] = None, {}
 
     async def poll(self) -> None:
         """Ask for every page, and hand over what is new."""
+        with self._bookmark:
+            await self._poll()
+
+    def _saved(self) -> dict[str, Any]:
+        position = self.position
+        last_time = position.last_time if self._asks_by_time else None  # else it would differ at every poll
+        return {"cursor": packed(position.cursor), "last_time": last_time, "seen": vars(position.seen)}
+
+    async def _poll(self) -> None:
         source, position, now = self._source, self.position, time.time()
         times = {"now": datetime.fromtimestamp(now, UTC), "last_time": datetime.fromtimestamp(position.last_time, UTC)}
         cursor, newest = position.cursor, position.last_time
@@ -70,7 +85,7 @@ class Polling:
                 lot = document(source.format, answer.body, definition, "the answer")
                 records = await self._news.page(lot, definition, source.key)
                 cursor, count = self._cursor_after(cursor, records, answer, url), len(lot)
-                newest = max(newest, _newest_time(lot, definition, now) if "last_time" in source.names else now)
+                newest = max(newest, _newest_time(lot, definition, now) if self._asks_by_time else now)
             elif source.snapshot and not (pages and pages.read):
                 raise Error("the answer is empty, which says nothing of the records. None is taken as removed.")
             if not pages or not pages.turn(url, answer, count):
