@@ -17,6 +17,8 @@ class Refused:
     record: str
     """The record as it came."""
     reason: str
+    values: str | None = None
+    """At a live input, if it could be split: its values as they came, by which it can be sent again."""
 
 
 @dataclass(frozen=True)

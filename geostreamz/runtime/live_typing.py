@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from geostreamz.events.batch import as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.frames import parse_frame
+from geostreamz.formats.frames import raw_frame
 from geostreamz.formats.lots import Lot, joined
 from geostreamz.formats.parsed import Parsed, Refused
 from geostreamz.formats.raw import Raw
-from geostreamz.formats.records import parse_records
+from geostreamz.formats.records import raw_records
 from geostreamz.formats.rows import type_rows
+from geostreamz.formats.second_try import with_values
 from geostreamz.graph.input import Records
 from geostreamz.messages import describe
 from geostreamz.runtime.stamping import UNKNOWN
@@ -67,6 +68,12 @@ def _parse_groups(groups: list[tuple[list[Any], int]], definition: Definition | 
     )
 
 
+def _as_raw(records: Any, read: Definition, first: int) -> Raw:
+    if isinstance(records, pd.DataFrame):
+        return raw_frame(records, read, first)
+    return records if isinstance(records, Raw) else raw_records(records, read, np.arange(first, first + len(records)))
+
+
 def _parse(lots: list[Any], definition: Definition | None, first: int, latest: int) -> Parsed:
     records: Any = lots[0]
     if not isinstance(records, pd.DataFrame):
@@ -74,10 +81,8 @@ def _parse(lots: list[Any], definition: Definition | None, first: int, latest: i
     reason = "no definition could be inferred from it."
     if definition:
         try:
-            if isinstance(records, Raw):
-                return type_rows(records, definition.as_read, latest=latest).under(definition.fields)
-            parse = parse_frame if isinstance(records, pd.DataFrame) else parse_records
-            return parse(records, definition, first=first, latest=latest)
+            raw = _as_raw(records, read := definition.as_read, first)
+            return with_values(type_rows(raw, read, latest=latest), raw, read).under(definition.fields)
         except Exception as error:  # noqa: BLE001 - a frame with the wrong columns must not end the input
             reason = describe(error)
     if isinstance(records, Raw):

@@ -3,14 +3,14 @@
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from geostreamz.events.batch import Batch
 from geostreamz.graph.description import Placed
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.input import Records
-from geostreamz.runtime.kept_rejects import KeptRejects
+from geostreamz.runtime.kept_rejects import KeptRejects, crs_note
 from geostreamz.runtime.latest import Latencies, LatestRows
 
 _KEPT_WITHHELD = 1_000
@@ -72,8 +72,8 @@ class Meter:
             self._heard = now if counts.get("in") else self._heard
             self._seconds += seconds
 
-    def see(self, came: Iterable[Batch], left: Mapping[str, Batch]) -> None:
-        """Note the rows that came in one tick, and those that are leaving by each port."""
+    def see(self, came: Collection[Batch], left: Mapping[str, Batch], values: Sequence[str | None] = ()) -> None:
+        """Note the rows that came in one tick, those that are leaving by each port, and an input's `Refused.values`."""
         for batch in came:
             self.latest[IN].add(batch)
         for port, batch in left.items():
@@ -82,7 +82,7 @@ class Meter:
                 self.latest[port].add(batch)
                 if port != REJECTS:
                     self._latencies.add(batch)
-                elif self.rejects.add(batch.data):
+                elif self.rejects.add(batch.data, values or [crs_note(next(iter(came)).definition)] * len(batch)):
                     self.notify(
                         "rejects() now holds only its newest rejects. To keep all, give flow.rejects an output."
                     )

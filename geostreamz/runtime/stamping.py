@@ -103,14 +103,14 @@ class Stamped:
             stamps[RECEIVED] = wall_clock()
         stamps[SOURCE], stamps[SEQ] = source, np.arange(seq, seq + count)
         first, last = np.searchsorted(self._reject_places, [start, stop]) if self.parsed.refused else (0, 0)
-        rejects = Batch.empty(REJECT, end)
+        rejects, refused = Batch.empty(REJECT, end), self.parsed.refused[first:last]
         if recorder:
             own = slice(self.rows_taken, self.rows_taken + count - (last - first))
-            taken = Parsed(self.parsed.data[own], self.parsed.positions[own], self.parsed.refused[first:last])
+            taken = Parsed(self.parsed.data[own], self.parsed.positions[own], refused)
             recorder.keep(as_ledger(taken, stamps[CLOCK], stamps[RECEIVED]), self.definition)
         if last > first:
             places = self._reject_places[first:last] - start
-            rejects = refused_records(meter.placed.name, self.parsed.refused[first:last], stamps[:, places], end)
+            rejects = refused_records(meter.placed.name, refused, stamps[:, places], end)
             stamps = np.delete(stamps, places, axis=1)
         rows = Batch(self.definition, self.parsed.data.slice(self.rows_taken, stamps.shape[1]), stamps, end)
         self._taken, self.rows_taken = stop, self.rows_taken + len(rows)
@@ -118,6 +118,6 @@ class Stamped:
             meter.notify(notice)
         ports = self.definition.split(rows) if isinstance(self.definition, Several) else {OUT: rows}
         ports[REJECTS] = rejects
-        meter.see((), ports)
+        meter.see((), ports, [each.values for each in refused])
         meter.record({"in": count, "rejected": len(rejects), "out": len(rows)}, time.perf_counter() - began)
         return ports

@@ -1,22 +1,34 @@
 """Give an element its rejects again, once what made it reject them is mended."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from geostreamz.events.columns import Converted, as_groups, as_lists
 from geostreamz.events.definition import Definition
-from geostreamz.formats.csv import Csv
+from geostreamz.events.field import Field
+from geostreamz.events.objects import convert_objects, item_of
+from geostreamz.events.problems import NO_PROBLEMS
+from geostreamz.formats.format import Format
 from geostreamz.formats.frames import parse_frame
 from geostreamz.formats.records import parse_records
+from geostreamz.formats.second_try import raw_again, values_for
 from geostreamz.graph.input import Records
+from geostreamz.inputs.picking import held
 from geostreamz.inputs.streamz import copied_records
-from geostreamz.messages import Error, suggest
-from geostreamz.runtime.kept_rejects import KeptRejects
+from geostreamz.messages import Error, about, suggest
+from geostreamz.runtime.kept_rejects import NOTE, crs_note
 from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.run import Run
+
+_ADVICE = "Nothing was sent. Give resend the mended records."
+_SPELLING = ("column", "nulls", "format", "unit", "decimal", "thousands")
 
 
 def resend(run: Run, name: str, records: Any) -> int:
@@ -25,56 +37,116 @@ def resend(run: Run, name: str, records: Any) -> int:
         raise Error(f"no element {name!r} is running. {suggest(name, run.plan)}")
     planned, kept = run.plan[name], run.meters[name].rejects
     mended = None if records is None else copied_records(records)
-    texts = [text for part in kept.read() for text in part["record"].to_pylist()]
-    if not len(texts if mended is None else mended):
-        return 0
-    if planned.placed.kind == "input":
-        if not planned.supply.live:
-            raise Error(f"{name} replays stored records. Run the service again instead.")
-        return _to_input(run.live_feed(name), kept, texts, mended)
-    definition = next(iter(planned.incoming.values()))
-    if definition is None:
-        raise Error(f"{name} has no definition to read its rejects by. Give its input one.")
-    data = _as_rows(_as_dicts(texts) if mended is None else mended, definition)
+    with kept.resending, about(f"the rejects of {name}"):
+        parts, mark = kept.noted()
+        if not len(parts if mended is None else mended):
+            return 0
+        if planned.placed.kind == "input":
+            if not planned.supply.live:
+                raise Error("it replays stored records. Run the service again instead.")
+            feed = run.live_feed(name)
+            lot = _lot_of(parts, feed) if mended is None else mended
+            if feed.offer(lot) < len(lot):
+                raise Error("the input stopped before it had taken them all.")
+            feed.kept().result()
+            kept.forget(mark, (part.filter(part[NOTE].is_null()) for part in parts if mended is None))
+            return len(lot)
+        definition, *others = planned.incoming.values()
+        if definition is None:
+            raise Error("there is no definition to read them by. Give the input one.")
+        data = _rows_of(parts, definition, others) if mended is None else _mended_rows(mended, definition)
 
-    def rows() -> pa.RecordBatch:
-        kept.forget(len(texts))
-        return data
+        def rows() -> pa.RecordBatch:
+            kept.forget(mark)
+            return data
 
-    run.resend(name, rows)
-    return len(data)
-
-
-def _to_input(feed: LiveFeed, kept: KeptRejects, texts: Sequence[str], mended: Records | None) -> int:
-    lots, own = [mended], feed.source.own_format
-    if mended is None and (own is None or own.type in ("json", "jsonl")):
-        lots = [_as_dicts(texts)]
-    elif mended is None and own:
-        if isinstance(own, Csv) and own.header is not False and not own.columns:
-            raise Error(
-                "a line of CSV means nothing without its header. Give resend the mended records, or set columns."
-            )
-        lots = list(own.decoder().messages([text.encode() for text in texts], feed.definition))
-    taken = sum(feed.offer(lot) for lot in lots if lot is not None)
-    feed.kept().result()
-    kept.forget(len(texts))
-    return taken
+        run.resend(name, rows)
+        return len(data)
 
 
-def _as_dicts(texts: Sequence[str]) -> list[Any]:
-    def read(text: str) -> Any:
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            return text
-
-    return list(map(read, texts))
+def _texts_and_notes(parts: Sequence[pa.RecordBatch]) -> list[tuple[str, str | None]]:
+    return [each for part in parts for each in zip(part["record"].to_pylist(), part[NOTE].to_pylist(), strict=True)]
 
 
-def _as_rows(records: Any, definition: Definition) -> pa.RecordBatch:
-    parsed = (parse_frame if isinstance(records, pd.DataFrame) else parse_records)(records, definition)
+def _lot_of(parts: Sequence[pa.RecordBatch], feed: LiveFeed) -> Records:
+    """Return the records that could be split into values. The text of any other may be cut off, or no record."""
+    rejects, definition = _texts_and_notes(parts), feed.definition
+    split = [(text, values) for text, values in rejects if values]
+    if len(split) < len(rejects):
+        feed.notify("rejects that could not be split into values stay. To replace them, give resend mended records.")
+    if not split or definition is None:
+        return []
+    try:
+        records = [
+            values_for(definition.as_read, values, _whole(text, feed.source.own_format)) for text, values in split
+        ]
+    except Error as error:
+        raise Error(f"{error} {_ADVICE}") from None
+    return held(raw_again(records, [text for text, _ in split]), definition)
+
+
+def _whole(text: str, own: Format | None) -> Mapping[str, Any] | None:
+    """Return a record whose text is one JSON object with all its values at the top."""
+    if own and (own.type not in ("json", "jsonl") or getattr(own, "records", None) or getattr(own, "inherit", None)):
+        return None
+    with suppress(ValueError, RecursionError):
+        if isinstance(record := json.loads(text), dict) and (own or not record.keys() & {"properties", "attributes"}):
+            return record
+    return None
+
+
+def _rows_of(
+    parts: Sequence[pa.RecordBatch], definition: Definition, others: list[Definition | None]
+) -> pa.RecordBatch:
+    """Return the rows that a step or an output rejected. They go to its first port."""
+    rejects, now = _texts_and_notes(parts), json.loads(crs_note(definition))
+    records = [json.loads(text) for text, _ in rejects]
+    for names in set(map(frozenset, records)):
+        if any(other and names >= other.fields.keys() for other in others):
+            raise Error(f"some may be of its second flow, and only its first takes rows again. {_ADVICE}")
+        for name in definition.fields.keys() - names:
+            raise Error(f"they have no field {name!r}, which its rows have gained since. {_ADVICE}")
+    for note in {note for _, note in rejects if note}:
+        for name, crs in json.loads(note).items():
+            if now.get(name, crs) != crs:
+                raise Error(f"their {name!r} is in {crs[:80]}, and now it takes {now[name][:80]}. {_ADVICE}")
+    columns = []
+    for name, field in definition.fields.items():
+        column, problems = _restored([record[name] for record in records], _plain(field))
+        if problems:
+            raise Error(f"record {problems.rows[0] + 1} does not fit: {name}: {problems.reasons[0]} {_ADVICE}")
+        columns.append(column)
+    return pa.record_batch(columns, schema=definition.arrow_schema)
+
+
+def _restored(values: list[Any], field: Field) -> Converted:
+    """Convert what a row's JSON holds. Unlike a source's text, an empty one is not null."""
+    kinds, missing = set(map(type, values)) - {type(None)}, np.array([value is None for value in values], bool)
+    if field.many and kinds == {list}:
+        items = _restored(list(chain.from_iterable(each or () for each in values)), item_of(field))
+        return as_lists(items, np.array([len(each or ()) for each in values]), missing)
+    if field.fields and not field.many and kinds == {dict}:
+        members = field.fields.items()
+        columns = {name: _restored([(each or {}).get(name) for each in values], member) for name, member in members}
+        return as_groups(columns, missing)
+    if field.type == "string" and not field.many and kinds == {str}:
+        return pa.array(values, pa.string()), NO_PROBLEMS
+    return convert_objects(values, field)
+
+
+def _plain(field: Field) -> Field:
+    """Return a field without the way in which its source spells it, which a row has left behind."""
+    options = {name: getattr(field, name) for name in field.model_fields_set.difference(_SPELLING)}
+    if field.fields:
+        options["fields"] = {name: _plain(member) for name, member in field.fields.items()}
+    return Field(**options)
+
+
+def _mended_rows(records: Any, definition: Definition) -> pa.RecordBatch:
+    plain = definition.copy(fields={name: _plain(field) for name, field in definition.fields.items()})
+    parsed = (parse_frame if isinstance(records, pd.DataFrame) else parse_records)(records, plain)
     if parsed.refused:
-        raise Error(
-            f"nothing was sent, since record {parsed.refused[0].position} does not fit: {parsed.refused[0].reason}"
-        )
-    return parsed.data
+        raise Error(f"record {parsed.refused[0].position} does not fit: {parsed.refused[0].reason} Nothing was sent.")
+    if parsed.notices:
+        raise Error(f"{parsed.notices[0].partition(', so')[0]}. Nothing was sent.")
+    return pa.record_batch(parsed.data.columns, schema=definition.arrow_schema)

@@ -16,22 +16,22 @@ from geostreamz.events.several import Several
 from geostreamz.events.values import convert
 from geostreamz.formats.parsed import Parsed, Refused
 
-_OWN = ("$clock", "$received", "$reason", "$record")
+_OWN = ("$clock", "$received", "$reason", "$record", "$values")
 
 
 def as_ledger(parsed: Parsed, clocks: Integers, received: Integers) -> pa.RecordBatch:
     """Return records with the clock at each, and when each was received."""
     data, count = parsed.data, len(parsed)
-    texts = [pa.nulls(count, pa.string())] * 2
+    texts = [pa.nulls(count, pa.string())] * 3
     if parsed.refused:
         places = np.searchsorted(parsed.positions, [each.position for each in parsed.refused])
         is_reject = np.zeros(count, bool)
         is_reject[places + np.arange(len(places))] = True
         data = data.take(pa.array(np.cumsum(~is_reject) - 1, mask=is_reject))
-        columns = zip(*((each.reason, each.record) for each in parsed.refused), strict=True)
+        columns = zip(*((each.reason, each.record, each.values) for each in parsed.refused), strict=True)
         which = pa.array(np.cumsum(is_reject) - 1, mask=~is_reject)
         texts = [
-            pa.array([text.encode(errors="backslashreplace") for text in each], pa.string()).take(which)
+            pa.array([text and text.encode(errors="backslashreplace") for text in each], pa.string()).take(which)
             for each in columns
         ]
     return pa.record_batch([*data.columns, clocks, received, *texts], names=[*data.schema.names, *_OWN])
@@ -45,11 +45,11 @@ def clocks_of(ledger: pa.RecordBatch) -> Integers:
 
 def from_ledger(ledger: pa.RecordBatch, definition: Definition, first: int) -> tuple[Parsed, Integers]:
     """Return the records, numbered from `first`, and when each was received. They must fit the definition."""
-    *columns, _, received, reasons, records = ledger.columns
+    *columns, _, received, reasons, records, values = ledger.columns
     data, positions, refused = pa.record_batch(columns, schema=definition.arrow_schema), np.arange(len(ledger)), []
     if reasons.null_count < len(ledger):
         is_row = np.asarray(reasons.is_null())
-        texts = records.drop_null().to_pylist(), reasons.drop_null().to_pylist()
+        texts = (each.filter(~is_row).to_pylist() for each in (records, reasons, values))
         refused = list(map(Refused, (positions[~is_row] + first).tolist(), *texts))
         data, positions = data.filter(is_row), positions[is_row]
     return Parsed(data, positions + first, refused), received.to_numpy()
@@ -61,14 +61,14 @@ def refitted(ledger: pa.RecordBatch, definition: Definition) -> pa.RecordBatch:
     if old.schema.equals(definition.arrow_schema):
         return ledger
     data, problems = conformed(old, definition)
-    *_, clocks, received, reasons, records = ledger.columns
+    *_, clocks, received, reasons, records, kept = ledger.columns
     if problems:
         reasons, records = reasons.to_pylist(), records.to_pylist()
         for row, reason, values in zip(
             problems.rows, problems.reasons, old.take(problems.rows).to_pylist(), strict=True
         ):
             reasons[row], records[row] = reason, json.dumps(values, default=str)
-    texts = (pa.array(each, pa.string()) for each in (reasons, records))
+    texts = (pa.array(each, pa.string()) for each in (reasons, records, kept))
     return pa.record_batch([*data.columns, clocks, received, *texts], names=[*definition.fields, *_OWN])
 
 
