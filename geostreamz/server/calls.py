@@ -65,6 +65,7 @@ class Route:
     answer: Callable[[Call], Answer]
     query: Mapping[str, Parameter] = field(default_factory=dict)
     takes: tuple[str, ...] = ()
+    needs_body: bool = True
     gives: str = JSON
     statuses: tuple[int, ...] = (200,)
     most_bytes: int = 1 << 20
