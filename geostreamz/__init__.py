@@ -11,9 +11,11 @@ from geostreamz.graph.description import Description, Link, Placed
 from geostreamz.importers.sas import read_sas
 from geostreamz.messages import Error
 from geostreamz.resources.arcgis.layer import FeatureLayer
+from geostreamz.server.remote import RemoteService
 from geostreamz.server.serving import serve
 from geostreamz.service import catalog
 from geostreamz.service.flow import Flow
+from geostreamz.service.mapped import mapped_flows
 from geostreamz.service.python_code import to_python
 from geostreamz.service.service import Service
 from geostreamz.service.watch import Watch
@@ -31,11 +33,13 @@ __all__ = [
     "Geofences",
     "Link",
     "Placed",
+    "RemoteService",
     "Service",
     "Watch",
     "catalog",
     "formats",
     "inputs",
+    "mapped_flows",
     "outputs",
     "read_sas",
     "sample",

@@ -17,9 +17,9 @@ class Error(ValueError):
         return [f"\x1b[31mgeostreamz.Error\x1b[0m: {self}"]
 
 
-def notify(text: str) -> None:
+def notify(text: str, service: str | None = None) -> None:
     """Tell the user of something that needs no answer, through the ``geostreamz`` logger."""
-    _log.warning("%s", text)
+    _log.warning("%s", text, extra={"service": service})
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

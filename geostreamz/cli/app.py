@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import logging
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,16 +8,14 @@ from typing import Annotated
 import typer
 
 import geostreamz as gs
-from geostreamz.cli import serving, terminal, tutorials
-from geostreamz.cli.running import place_states, run_services
+from geostreamz.cli import logs, serving, terminal, tutorials
+from geostreamz.cli.run import ServiceFiles, run
+from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.simulate import simulate
 from geostreamz.messages import describe
-from geostreamz.service.service import BATCH_ROWS
 from geostreamz.service.yaml_file import to_yaml
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
-ServiceFiles = Annotated[list[Path], typer.Argument(metavar="SERVICE...", help="Service files.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -42,32 +41,11 @@ def demo(
     if headless and context.args:
         raise gs.Error(f"{context.args[0]} is not an option of demo --headless.")
     if headless:
-        raise typer.Exit(run_services([gs.Service.load(gs.sample.SERVICE)], stats=None, send=False))
+        raise typer.Exit(run_here(gs.Service.load(gs.sample.SERVICE), None, False, Signals()))
     tutorials.open_in_lab(tutorials.copy_to(folder), context.args)
 
 
-@app.command()
-def run(
-    services: ServiceFiles,
-    batch_rows: Annotated[int, typer.Option(min=1, help="The most rows that an input hands on at once.")] = BATCH_ROWS,
-    stats: Annotated[Path | None, typer.Option(help="Write each element's counts to this JSON file.")] = None,
-    send: Annotated[bool, typer.Option("--send", help="Let a paced replay act on other systems.")] = False,
-    state: Annotated[
-        Path | None, typer.Option(help="Keep state here. With a live input: NAME.state, by the file.")
-    ] = None,
-    no_state: Annotated[bool, typer.Option("--no-state", help="Keep no state, even with a live input.")] = False,
-    api: serving.Address = None,
-    folder: serving.Folder = serving.DEFAULT_FOLDER,
-    cert: serving.Certificate = None,
-    key: serving.Key = None,
-) -> None:
-    """Run services until their finite inputs end, or until SIGTERM or Ctrl-C."""
-    loaded = [gs.Service.load(path, batch_rows=batch_rows) for path in services]
-    place_states(loaded, services, state, no_state)
-    with serving.managed(loaded, api, folder, cert, key) as open_api:
-        raise typer.Exit(run_services(loaded, stats, send, open_api))
-
-
+app.command()(run)
 app.command()(serving.serve)
 
 
@@ -104,9 +82,10 @@ app.command()(simulate)
 
 def main() -> None:
     """Run the command line. A user's mistake gives a message, not a traceback."""
-    terminal.show_notices()
+    terminal.show_any_text()
+    logs.show_notices()
     try:
         app(prog_name="geostreamz")
     except (gs.Error, OSError) as error:
-        terminal.say(f"error: {describe(error)}", "red")
+        logging.getLogger(__name__).error("%s", describe(error))
         sys.exit(1)

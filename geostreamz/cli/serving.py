@@ -1,18 +1,21 @@
 """The management API on the command line: ``serve``, and ``run --api``."""
 
 import contextlib
+import logging
 import os
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
 import geostreamz as gs
-from geostreamz.cli import terminal
+from geostreamz.cli import logs, terminal
 from geostreamz.cli.running import settle_memory
+from geostreamz.resources.listening import Listening
+from geostreamz.server.apart import Apart
 from geostreamz.server.estate import Estate
 from geostreamz.server.serving import FOLDER, PORT, TOKEN_VARIABLE, Server, listening_on
 
@@ -21,14 +24,28 @@ Folder = Annotated[Path, typer.Option("--api-dir", help="Keeps what is sent, and
 Certificate = Annotated[Path | None, typer.Option("--tls-cert", help="The API's certificate, in PEM.")]
 Key = Annotated[Path | None, typer.Option("--tls-key", help="Its private key, unless that is in the same file.")]
 DEFAULT_FOLDER = Path(FOLDER)
+_log = logging.getLogger(__name__)
+
+
+class Endpoint(NamedTuple):
+    """Where the API is to be."""
+
+    listening: Listening
+    port: int
+    folder: Path
 
 
 def serve(
-    api: Address = f"127.0.0.1:{PORT}", folder: Folder = DEFAULT_FOLDER, cert: Certificate = None, key: Key = None
+    api: Address = f"127.0.0.1:{PORT}",
+    folder: Folder = DEFAULT_FOLDER,
+    cert: Certificate = None,
+    key: Key = None,
+    log_level: logs.LevelOption = logs.Level.info,
 ) -> None:
     """Serve the management API, and run what is sent to it, until SIGTERM or Ctrl-C."""
+    logs.keep_log(log_level)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with managed([], api, folder, cert, key) as open_api, contextlib.suppress(KeyboardInterrupt):
+    with managed(endpoint(api, folder, cert, key)) as open_api, contextlib.suppress(KeyboardInterrupt):
         assert open_api is not None
         open_api()
         settle_memory()
@@ -36,25 +53,31 @@ def serve(
             time.sleep(3600)
 
 
-@contextlib.contextmanager
-def managed(
-    services: Sequence[gs.Service], address: str | None, folder: Path, cert: Path | None, key: Path | None
-) -> Iterator[Callable[[], None] | None]:
-    """Take the port, if there is an address, and yield what makes the API answer."""
+def endpoint(address: str | None, folder: Path, cert: Path | None, key: Path | None) -> Endpoint | None:
+    """Check the options of the API, if there is to be one. This takes no port."""
     if address is None:
-        yield None
-        return
+        return None
     host, _, port = address.rpartition(":")
     if not (port.isdecimal() and int(port) < 65_536):
         raise gs.Error(f"--api should be HOST:PORT, such as 127.0.0.1:{PORT}, not {address!r}.")
     tls = {"cert": cert, "key": key} if cert or key else None
-    listening = listening_on(host.strip("[]") or "127.0.0.1", None, tls)
-    with Server(Estate(folder.resolve(), lambda: services), listening, int(port)) as server:
+    return Endpoint(listening_on(host.strip("[]") or "127.0.0.1", None, tls), int(port), folder.resolve())
+
+
+@contextlib.contextmanager
+def managed(
+    at: Endpoint | None, *, own: Sequence[gs.Service] = (), apart: Sequence[Apart] = ()
+) -> Iterator[Callable[[], None] | None]:
+    """Take the port, if there is to be an API, and yield what makes it answer."""
+    if at is None:
+        yield None
+        return
+    with Server(Estate(at.folder, lambda: own, apart), at.listening, at.port) as server:
 
         def open_api() -> None:
             server.open()
             if TOKEN_VARIABLE not in os.environ:
-                terminal.say(f"The API's token is {server.token}")
-            terminal.say(f"The API is at {server.url}")
+                terminal.say(f"The API's token is {server.token}")  # at any level, since it is the only way in
+            _log.info("The API is at %s", server.url)
 
         yield open_api

@@ -1,7 +1,6 @@
 """What the command line prints. Users' text is never read as markup or as terminal codes."""
 
 import io
-import logging
 import sys
 
 import pandas as pd
@@ -29,14 +28,8 @@ def say(text: str, style: str = "") -> None:
     errors.print(plain(text, style), soft_wrap=True)
 
 
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(self.format(record), "yellow")
-
-
-def show_notices() -> None:
-    """Print notices above the progress bars, whatever characters they hold."""
-    logging.getLogger("geostreamz").addHandler(_Notices(logging.WARNING))
+def show_any_text() -> None:
+    """Have characters that standard output cannot encode written as escapes."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

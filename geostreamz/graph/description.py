@@ -49,6 +49,11 @@ class Placed:
         return kind_of(self.element)
 
     @property
+    def type(self) -> str:
+        """Its element's type."""
+        return self.element.type
+
+    @property
     def links(self) -> Iterator[Link]:
         """All that it reads."""
         return (link for links in self.sources.values() for link in links)

@@ -1,6 +1,7 @@
 """A run's state folder at work: what it gives each start, and the checkpoints that it takes."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -24,6 +25,7 @@ from geostreamz.storage.log import Log, read_log
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS, _IDLE_SECONDS = 0.2, 10.0, 60.0
 _SHARE = 0.1  # of its time, at most, that a run spends on checkpoints; and of its age, at most, that a crash repeats
+_log = logging.getLogger(__name__)
 
 
 class Checkpoints:
@@ -48,6 +50,10 @@ class Checkpoints:
         started_at = arrivals.stamp(after=stopped_at)
         for journal in self._journals:
             journal.stopped_at, journal.started_at = stopped_at, started_at
+        if self._saved:
+            waiting = sum(each.rows for each in self._journals)
+            text = "recovering from its checkpoint, with %s events to replay from its journals."
+            _log.info(text, f"{waiting:,}", extra={"service": service})
         self._cast = Cast()
         self._groups: Sequence[Group] = ()
         self._identities: dict[str, dict[str, Any]] = {}

@@ -51,6 +51,7 @@ class Run:
         self.crashed: BaseException | None = None
         """What ended the run, if that was no one element's failure."""
         self._notify = notify
+        self._log = logging.LoggerAdapter(_log, {"service": name})
         self._thread = LoopThread(name)
         self._arrivals = Arrivals(self._thread.loop)
         try:
@@ -279,6 +280,8 @@ class Run:
         if self._checkpoints and casting.recovery:
             self._checkpoints.adopt(cast, self._groups, casting.recovery)
             await self._checkpoints.take()
+        if not old.plan:
+            self._log.info("started, with %s.", f"its state in {self.state}" if self.state else "no state folder")
         self._drive()
 
     def _group(self, names: Sequence[str], graph: "Graph") -> Group:
@@ -384,7 +387,7 @@ class Run:
         if isinstance(error, Error | OSError):
             self._notify(f"the service has stopped: {describe(error)}")
         else:
-            _log.error("The service stopped on a fault in geostreamz.", exc_info=error)
+            self._log.error("The service stopped on a fault in geostreamz.", exc_info=error)
 
     async def _end(self, status: Status, *, abandon: bool) -> None:
         """Close everything. With `abandon`, an output that is stuck is not waited for long."""
@@ -420,5 +423,7 @@ class Run:
             failed = self.crashed or any(meter.error or meter.rejected_everything for meter in self.meters.values())
             if not self.is_over:
                 self.status = "failed" if failed else status
+                if self.plan:
+                    self._log.info("%s.", self.status)
             self._thread.end()
             self._over.set()

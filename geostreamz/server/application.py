@@ -3,9 +3,11 @@
 import asyncio
 import hmac
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -70,13 +72,16 @@ def _admit(request: web.Request, token: bytes) -> None:
 async def _answer(estate: Estate, route: Route, pool: ThreadPoolExecutor, request: web.Request) -> web.Response:
     query = route.read_query(request.query)
     body = await _body_of(request, route.most_bytes) if route.takes else b""
-    call = Call(estate, request.match_info, query, body, request.content_type)
+    asked = route.answer, dict(request.match_info), query, body, request.content_type
+    apart = estate.services.apart.get(request.match_info["name"]) if route.path.startswith("/services/") else None
+    answer = apart.ask(route.method, _work, *asked) if apart else pool.submit(_work, estate, *asked)
+    content, status = await asyncio.wrap_future(answer)
+    return _response(content, status, route.gives, {})
 
-    def work() -> tuple[bytes, int]:
-        answer = route.answer(call)
-        return answer.encoded(), answer.status
 
-    return _response(*await asyncio.get_running_loop().run_in_executor(pool, work), route.gives, {})
+def _work(estate: Estate, answer: Callable[[Call], Answer], *request: Any) -> tuple[bytes, int]:
+    given = answer(Call(estate, *request))
+    return given.encoded(), given.status
 
 
 async def _body_of(request: web.Request, most: int) -> bytes:

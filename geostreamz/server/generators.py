@@ -1,6 +1,6 @@
 """The generators that a server keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ from geostreamz.locations import confined_to
 from geostreamz.messages import Error, describe, notify
 from geostreamz.server.publishing import Publisher
 from geostreamz.server.refusals import RefusalError, look_up
-from geostreamz.server.services import Services
 from geostreamz.server.shelf import Shelf
 from geostreamz.server.vetting import read_document, vet
 
@@ -18,8 +17,9 @@ from geostreamz.server.vetting import read_document, vet
 class Generators:
     """Any thread may use it. Reading never waits for a change."""
 
-    def __init__(self, folder: Path, services: Services) -> None:
-        self._folder, self._services = folder, services
+    def __init__(self, folder: Path, ask: Callable[..., Any]) -> None:
+        """`ask` is `Estate.ask`."""
+        self._folder, self._ask = folder, ask
         self._shelf = Shelf(folder, "generators")
         self._publishers: dict[str, Publisher] = {}
 
@@ -90,4 +90,4 @@ class Generators:
             vet(generator)
             if generator.speed:
                 raise Error("speed: a generator of the API is paced by count. Give `rate` in its place.")
-            return Publisher(name, generator, service, target, self._services.__getitem__)
+            return Publisher(name, generator, service, target, self._ask)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from geostreamz.inputs import Generator
 from geostreamz.messages import Error, about, describe, notify
 from geostreamz.runtime.throttle import Throttle
 from geostreamz.server.refusals import RefusalError
-from geostreamz.server.services import Served
+
+if TYPE_CHECKING:
+    from geostreamz.server.estate import Estate
 
 _MOST_AT_ONCE = 10_000
 _LOOK_SECONDS = 0.005
@@ -29,11 +31,9 @@ _SECONDS_TO_STOP = 5.0
 class Publisher:
     """It keeps its place when it stops. One thread at a time may change it, and any may read `summary`."""
 
-    def __init__(
-        self, name: str, generator: Generator, service: str, input: str, find: Callable[[str], Served]
-    ) -> None:
+    def __init__(self, name: str, generator: Generator, service: str, input: str, ask: Callable[..., Any]) -> None:
         self.name, self.service, self.input = name, service, input
-        self._declared, self._generator, self._find = generator, generator, find
+        self._declared, self._generator, self._ask = generator, generator, ask
         self._definition = generator.infer(name=name)
         self._thread: threading.Thread | None = None
         self._stopping = threading.Event()
@@ -64,7 +64,7 @@ class Publisher:
         running, events = self._state == "started", pace.get("events")
         base = self._generator if running else self._declared
         generator = base.copy(**{**pace, "events": None if events else base.events})
-        self._lot(Parsed(self._definition.no_rows, np.empty(0, np.int64)))
+        self._ask(_push, self.service, self.input, self.name, Parsed(self._definition.no_rows, np.empty(0, np.int64)))
         self.stop()
         if running and self._state == "finished" and not events:
             return
@@ -111,14 +111,14 @@ class Publisher:
         throttle, before = Throttle(), self._published
         throttle.change(self._generator.pacing, 0)
         for chunk in self._generator.make(self._definition, self._origin, after=self._position):
-            (lot, positions), done = self._lot(chunk), 0
-            while done < len(lot) and not self._stopping.is_set():
+            positions, done = _positions_of(chunk), 0
+            while done < len(chunk) and not self._stopping.is_set():
                 due = throttle.quota(self._published - before)
-                count = min(len(lot) - done, _MOST_AT_ONCE, *(each for each in (due, self._left) if each is not None))
+                count = min(len(chunk) - done, _MOST_AT_ONCE, *(each for each in (due, self._left) if each is not None))
                 if count <= 0:
                     self._stopping.wait(_LOOK_SECONDS)
                     continue
-                self._find(self.service).service.push(self.input, lot[done : done + count])
+                self._ask(_push, self.service, self.input, self.name, _part(chunk, positions[done : done + count]))
                 done += count
                 if isinstance(chunk, Made):
                     self._origin = chunk.origin
@@ -132,21 +132,38 @@ class Publisher:
         self._ended = True
         return True
 
-    def _lot(self, chunk: Parsed) -> tuple[Lot, Integers]:
-        """Return a chunk as the target reads it, and the position of each record, malformed ones among them."""
-        target = self._find(self.service).live_input(self.input).definition
-        if isinstance(target, Several):
-            raise RefusalError(409, f"the input {self.input} has several definitions. Publish into one that has one.")
-        positions = np.sort(np.append(chunk.positions, np.array([each.position for each in chunk.refused], np.int64)))
-        refused = [replace(each, position=int(positions.searchsorted(each.position)) + 1) for each in chunk.refused]
-        ranks = positions.searchsorted(chunk.positions) + 1
 
-        def reading(definition: Definition | None) -> list[Raw]:
-            return [replace(raw_frame(chunk.data, definition, 1), positions=ranks, refused=refused)]
+def _positions_of(chunk: Parsed) -> Integers:
+    """Return the position of each record, malformed ones among them."""
+    return np.sort(np.append(chunk.positions, np.array([each.position for each in chunk.refused], np.int64)))
 
-        lot = Lot(reading, target, str)
-        lot.made = True
-        if lot.failure:
-            with about(f"{self.name} does not make what the input {self.input} needs"):
-                raise Error(lot.failure)
-        return lot, positions
+
+def _part(chunk: Parsed, positions: Integers) -> Parsed:
+    """Return the records at some consecutive positions, numbered from 1. It is a copy, since it may be pickled."""
+    first, last = positions[0], positions[-1]
+    rows = np.arange(*chunk.positions.searchsorted([first, last + 1]))
+    refused = [
+        replace(each, position=int(positions.searchsorted(each.position)) + 1)
+        for each in chunk.refused
+        if first <= each.position <= last
+    ]
+    return Parsed(chunk.data.take(rows), positions.searchsorted(chunk.positions[rows]) + 1, refused)
+
+
+def _push(estate: "Estate", service: str, input: str, generator: str, part: Parsed) -> None:
+    """Hand records to a live input. With none, only check that it could take them."""
+    served = estate.services[service]
+    target = served.live_input(input).definition
+    if isinstance(target, Several):
+        raise RefusalError(409, f"the input {input} has several definitions. Publish into one that has one.")
+
+    def reading(definition: Definition | None) -> list[Raw]:
+        return [replace(raw_frame(part.data, definition, 1), positions=part.positions, refused=list(part.refused))]
+
+    lot = Lot(reading, target, str)
+    lot.made = True
+    if lot.failure:
+        with about(f"{generator} does not make what the input {input} needs"):
+            raise Error(lot.failure)
+    if len(part):
+        served.service.push(input, lot)

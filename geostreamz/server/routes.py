@@ -9,14 +9,17 @@ from pydantic import Field, PositiveInt, TypeAdapter
 
 from geostreamz.resources.listening import LONGEST_MESSAGE
 from geostreamz.server import generator_answers as generators
+from geostreamz.server import map_answers as maps
 from geostreamz.server import monitoring
 from geostreamz.server import service_answers as services
 from geostreamz.server.calls import JSON, XML, YAML, Answer, Call, Parameter, Route
+from geostreamz.server.wire import ARROW
 
 SAS = "/SASESP/eventGenerators"
 _MADE = (200, 201)
 _FENCE = "/services/{name}/geofences/{collection}/{fence}"
 _CATEGORY = {"category": Parameter(str, "The fence's category, where several share its name.")}
+_AFTER = {"after": Parameter(str, "The cursor of an earlier answer, to get only what has changed since.")}
 _OVERWRITE = {"overwrite": Parameter(bool, "Whether to replace a generator of that name.")}
 _SERVICE_STATE = {
     "value": Parameter(Literal["started", "stopped"], "The state to be in.", required=True),
@@ -65,6 +68,14 @@ ROUTES = (
     Route("GET", "/services/{name}/notices", services.notices),
     Route("GET", "/services/{name}/withheld", services.withheld),
     Route("GET", "/services/{name}/rejects", services.rejects, _REJECTS),
+    Route(
+        "POST",
+        "/services/{name}/rejects/{element}/resend",
+        services.resend,
+        takes=(JSON,),
+        needs_body=False,
+        most_bytes=LONGEST_MESSAGE,
+    ),
     Route("GET", "/services/{name}/latest/{element}", services.latest, {"port": Parameter(str, "Only this port's.")}),
     Route(
         "POST",
@@ -73,6 +84,10 @@ ROUTES = (
         takes=(JSON, "application/geo+json", "text/csv"),
         most_bytes=LONGEST_MESSAGE,
     ),
+    Route("GET", "/services/{name}/overview", maps.overview),
+    Route("GET", "/services/{name}/positions/{flow}", maps.positions, _AFTER, gives=ARROW),
+    Route("GET", "/services/{name}/transitions/{flow}", maps.transitions, _AFTER, gives=ARROW),
+    Route("GET", "/services/{name}/shapes/{collection}", maps.shapes, gives=ARROW),
     Route("GET", "/services/{name}/geofences", services.list_collections),
     Route("GET", "/services/{name}/geofences/{collection}", services.show_fences),
     Route("PUT", _FENCE, services.put_fence, _CATEGORY, takes=("application/geo+json",), statuses=_MADE),
@@ -117,5 +132,5 @@ def _operation(route: Route) -> dict[str, Any]:
         "responses": responses,
     }
     if route.takes:
-        operation["requestBody"] = {"required": True, "content": {each: {} for each in route.takes}}
+        operation["requestBody"] = {"required": route.needs_body, "content": {each: {} for each in route.takes}}
     return operation | ({"security": []} if route.public else {})

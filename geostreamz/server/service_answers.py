@@ -1,6 +1,7 @@
 """The answers about services, their fences, and definitions."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -14,6 +15,7 @@ from geostreamz.formats.records import to_json_texts
 from geostreamz.geo.geofences import Geofences
 from geostreamz.messages import Error
 from geostreamz.server.calls import Answer, Call
+from geostreamz.server.monitoring import standings
 from geostreamz.server.refusals import RefusalError, look_up
 from geostreamz.server.services import Served
 from geostreamz.server.vetting import check_nesting
@@ -26,7 +28,7 @@ _REJECTS = 100
 
 def list_services(call: Call) -> Answer:
     """List the services."""
-    return Answer([_summary(served) for served in call.estate.services.all().values()])
+    return Answer([each.summary for each in standings(call.estate)])
 
 
 def show_service(call: Call) -> Answer:
@@ -57,18 +59,18 @@ def show_service(call: Call) -> Answer:
         }
         for name, placed in served.description.items()
     ]
-    return Answer(_summary(served) | {"elements": elements, "geofences": list(served.fences)})
+    return Answer(served.summary() | {"elements": elements, "geofences": list(served.fences)})
 
 
 def put_service(call: Call) -> Answer:
     """Check a service file and keep it. If the service is running, this swaps it in, or changes nothing."""
     new = call.estate.services.put(call.name, call.text)
     served = _served(call)
-    return Answer(_summary(served) | {"warnings": served.service.check()}, 201 if new else 200)
+    return Answer(served.summary() | {"warnings": served.service.check()}, 201 if new else 200)
 
 
 def delete_service(call: Call) -> Answer:
-    """Stop a service and forget it."""
+    """Stop a service, and forget it and its state."""
     call.estate.services.remove(call.name)
     return Answer({"deleted": call.name})
 
@@ -79,7 +81,7 @@ def set_service_state(call: Call) -> Answer:
         call.estate.services.start(call.name, call.query.get("send"))
     else:
         call.estate.services.stop(call.name)
-    return Answer(_summary(_served(call)))
+    return Answer(_served(call).summary())
 
 
 def stats(call: Call) -> Answer:
@@ -110,6 +112,17 @@ def rejects(call: Call) -> Answer:
     return _rows(served.service.rejects(element, last=call.query.get("last", _REJECTS)))
 
 
+def resend(call: Call) -> Answer:
+    """Have a running element try its rejects again, or in their place the array of mended records in the body."""
+    served, element = _served(call), call.path["element"]
+    look_up(served.meters, element, "element that has run called")
+    records = _records_in(call) if call.body.strip() else None
+    try:
+        return Answer({"resent": served.service.resend(element, records)})
+    except Error as error:
+        raise RefusalError(409, str(error)) from None
+
+
 def latest(call: Call) -> Answer:
     """Give the newest 50 rows that have left an element by each port, with their definition."""
     meters, element = _served(call).meters, call.path["element"]
@@ -126,7 +139,7 @@ def latest(call: Call) -> Answer:
 
 
 def post_events(call: Call) -> Answer:
-    """Hand events to a running live input. This waits while the service is too far behind."""
+    """Hand events to a running live input. This waits for room and, with a state folder, for the disk."""
     served, name = _served(call), call.path["input"]
     definition = served.live_input(name).definition
     decoder = _FORMATS.get(call.media_type, Json()).decoder_for(None)
@@ -201,15 +214,12 @@ def _served(call: Call) -> Served:
     return call.estate.services[call.name]
 
 
-def _summary(served: Served) -> dict[str, Any]:
-    service, failures = served.service, (meter.error for meter in served.meters.values() if meter.error)
-    return {
-        "name": service.name,
-        "status": served.status,
-        "error": served.error or next(failures, None),
-        "sending": service.sending,
-        "kept": bool(served.sent),
-    }
+def _records_in(call: Call) -> list[Any]:
+    with suppress(ValueError, RecursionError):
+        check_nesting(records := json.loads(call.text))
+        if isinstance(records, list) and all(isinstance(each, dict) for each in records):
+            return records
+    raise Error("the body should be a JSON array of objects, or empty.")
 
 
 def _named(definition: Definition) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The services that a server shows: those sent to it, which it keeps, and those of the program it runs in."""
 
 import contextlib
+import shutil
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +15,9 @@ from geostreamz.locations import confined_to
 from geostreamz.messages import Error, describe, notify
 from geostreamz.runtime.meter import Meter
 from geostreamz.server import fences
+from geostreamz.server.apart import Apart
 from geostreamz.server.definitions import Definitions, definitions_in
+from geostreamz.server.lookout import Lookout
 from geostreamz.server.refusals import RefusalError, look_up
 from geostreamz.server.shelf import Shelf
 from geostreamz.server.vetting import read_document, vet
@@ -62,6 +66,17 @@ class Served:
         deployment = Deployment.by_name().get(self.service.name)
         return deployment.meters if deployment else {}
 
+    def summary(self) -> dict[str, Any]:
+        """Return its line in a list of services."""
+        failures = (meter.error for meter in self.meters.values() if meter.error)
+        return {
+            "name": self.service.name,
+            "status": self.status,
+            "error": self.error or next(failures, None),
+            "sending": self.service.sending,
+            "kept": bool(self.sent),
+        }
+
     def live_input(self, name: str) -> Placed:
         """Return an input that can be handed events now."""
         if self.status not in ACTIVE:
@@ -77,11 +92,19 @@ def _description_of(service: Service) -> Description:
 class Services:
     """Any thread may use it. Reading never waits for a change."""
 
-    def __init__(self, folder: Path, definitions: Definitions, own: Callable[[], Iterable[Service]]) -> None:
+    def __init__(
+        self, folder: Path, definitions: Definitions, own: Callable[[], Iterable[Service]], apart: Mapping[str, Apart]
+    ) -> None:
         """`own` gives the services of the program, which can be watched, started and stopped, but not replaced."""
         self._folder, self._definitions, self._own = folder, definitions, own
         self._shelf = Shelf(folder, "services")
         self._sent: dict[str, Served] = {}
+        self.apart = apart
+        """The program's services that have processes of their own. No other method here knows them."""
+        self._lookouts: dict[str, Lookout] = {}
+        self._looking = threading.Lock()
+        for served in self.all().values():
+            self._look_out(served.service)
 
     def all(self) -> dict[str, Served]:
         """Return the services by name."""
@@ -94,10 +117,14 @@ class Services:
     def __getitem__(self, name: str) -> Served:
         return look_up(self.all(), name, "service")
 
+    def lookout(self, name: str) -> Lookout:
+        """Return what is noted of a service for maps. For one that the program made after the server, it begins now."""
+        return self._lookouts.get(name) or self._look_out(self[name].service)
+
     def restore(self) -> None:
         """Bring back what was kept. One that fails shows as failed, and the others go on."""
         for name, record in self._shelf.read().items():
-            if name in self.all():
+            if name in self.all() or name in self.apart:
                 notify(f"the kept service {name} is left out, because this program has one of that name.")
                 continue
             sent = Sent(**record)
@@ -139,13 +166,15 @@ class Services:
             served.service.stop()
 
     def remove(self, name: str) -> None:
-        """Stop a service that was sent, and forget it."""
+        """Stop a service that was sent, and forget it and its state."""
         self._kept(self[name])
         with self._shelf.changing(name):
             self.stop(name)
+            with contextlib.suppress(FileNotFoundError):  # first, so that no later service of this name finds it
+                shutil.rmtree(self._shelf.state_of(name))
             self._shelf.remove(name)
             del self._sent[name]
-            Deployment.forget(name)
+            self._forget(name)
 
     def edit_fence(self, name: str, collection: str, category: str | None, fence: str, feature: Any) -> bool:
         """Add, replace or, with no feature, remove a fence. Tell whether it is new."""
@@ -184,7 +213,19 @@ class Services:
                     if served.status == "finished":
                         self.stop(name)
                     served.service.stop()
-                    Deployment.forget(name)
+                    self._forget(name)
+        while self._lookouts:
+            self._lookouts.popitem()[1].close()
+
+    def _look_out(self, service: Service) -> Lookout:
+        with self._looking:
+            if service.name not in self._lookouts:
+                self._lookouts[service.name] = Lookout(service)
+            return self._lookouts[service.name]
+
+    def _forget(self, name: str) -> None:
+        self._lookouts.pop(name, None)
+        Deployment.forget(name)
 
     def _changing(self, served: Served) -> contextlib.AbstractContextManager[Any]:
         return self._shelf.changing(served.service.name) if served.sent else contextlib.nullcontext()
@@ -208,24 +249,36 @@ class Services:
         with confined_to(self._folder):
             nodes, collections = read_service(document, vet)
         sent = replace(sent, fence_edits=[each for each in sent.fence_edits if each[0] in collections])
-        for collection, edited in collections.items():
-            with edited.editing():
-                for _, *change in (each for each in sent.fence_edits if each[0] == collection):
-                    fences.edit(edited, *change)
+        _edit_again(collections, sent)
+        versions = {name: each.current() for name, each in collections.items()}
         service = HiddenService(name, Draft.of_nodes(nodes))
+        if any(isinstance(placed.element, LiveInput) for placed in service.description.values()):
+            service.state = self._shelf.state_of(name)
         try:
             service.check()
             if not any(placed.kind == "output" for placed in service.description.values()):
                 raise Error("it has no outputs, so there is nothing to run.")
             if start:
+                self._look_out(service)
                 service.start(send=sent.send)
+                # A checkpoint brings back the fences of its time, which may have been edited since.
+                _edit_again(
+                    {key: each for key, each in collections.items() if each.current() is not versions[key]}, sent
+                )
         except BaseException:
             if name in self._sent:
                 Deployment.named(name).newest = self._sent[name].service
             else:
-                Deployment.forget(name)
+                self._forget(name)
             raise
         self._keep(Served(service, collections, sent))
+
+
+def _edit_again(collections: Mapping[str, Geofences], sent: Sent) -> None:
+    for collection, edited in collections.items():
+        with edited.editing():
+            for _, *change in (each for each in sent.fence_edits if each[0] == collection):
+                fences.edit(edited, *change)
 
 
 class HiddenService(Service):

@@ -59,6 +59,10 @@ class Shelf:
         """Drop a record."""
         self._path(name).unlink(missing_ok=True)
 
+    def state_of(self, name: str) -> Path:
+        """Return the place of a state folder, beside the record."""
+        return self._path(name).with_suffix(".state")
+
     def _path(self, name: str) -> Path:
         # Some file systems take two names for one, or refuse a name such as CON.
         return self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.json"

@@ -72,7 +72,7 @@ class Deployment:
     def notify(self, text: str) -> None:
         """Tell the user, and keep the notice for widgets."""
         self.notices.append(text)
-        notify(text)
+        notify(text, self.name)
 
     def commit(
         self, author: object, describer: Describer, *, anew: bool, send: bool, batch_rows: int, state: Path | None

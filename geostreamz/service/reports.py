@@ -56,13 +56,18 @@ def figures(meters: Mapping[str, Meter]) -> dict[str, dict[str, Any]]:
 
 def stats_frame(meters: Mapping[str, Meter]) -> pd.DataFrame:
     """Return a row of figures for each element."""
-    rows = list(figures(meters).values())
+    return frame_of(figures(meters))
+
+
+def frame_of(by_element: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+    """Return `figures` as a frame."""
+    rows = list(by_element.values())
     own = {name: "Int64" for row in rows for name in row if name not in _BEFORE and name not in _AFTER}
     columns = {
         name: pd.array([row.get(name) for row in rows], dtype) if dtype else _dates([row[name] for row in rows])
         for name, dtype in (_BEFORE | own | _AFTER).items()
     }
-    return pd.DataFrame(columns, index=pd.Index(list(meters), name="element"))
+    return pd.DataFrame(columns, index=pd.Index(list(by_element), name="element"))
 
 
 def rejects_frame(meters: Mapping[str, Meter], element: str | None, last: int | None = None) -> pd.DataFrame:

@@ -14,6 +14,8 @@ from geostreamz.storage.parcels import Parcel, Parcels
 
 VERSION = 1
 _LOCK = "geostreamz.lock"
+RUN_LOCK = "run.lock"
+"""Held by ``geostreamz run`` for as long as it lives, whether or not its service is running."""
 _PARCEL = "$parcel"
 _MOST_RESERVE = 64 << 20
 
@@ -22,14 +24,15 @@ class InUseError(Error):
     """Another copy of the service has the folder."""
 
 
-def lock(path: Path) -> filelock.BaseFileLock:
+def lock(path: Path, name: str = _LOCK) -> filelock.BaseFileLock:
     """Take a state folder, making it if need be. The system lets go of the lock when the process dies."""
     if path.exists() and not (path / _LOCK).exists() and not (path / "checkpoint.json").exists():
-        foreign = [each.name for each in path.iterdir() if each.name not in ("lost+found", _LOCK, "data", "journals")]
+        ours = ("lost+found", _LOCK, RUN_LOCK, "data", "journals")
+        foreign = [each.name for each in path.iterdir() if each.name not in ours]
         if foreign or any(path.glob("data/*")):
             raise Error(f"{path} holds other files, so it is no state folder. Name an empty or a new folder.")
     files.make_folder(path)
-    held = filelock.FileLock(path / _LOCK, thread_local=False)
+    held = filelock.FileLock(path / name, thread_local=False)
     try:
         held.acquire(blocking=False)
     except filelock.Timeout:

@@ -41,8 +41,9 @@ def test_serve_prints_a_token_and_drains_on_sigterm(home):
 
 def test_run_outlives_a_stop_through_the_api_and_does_not_print_a_given_token(folder):
     (folder / "shop.yaml").write_text(SHOP)
-    with running("run", "shop.yaml", GEOSTREAMZ_API_TOKEN=TOKEN) as (process, (line,)):
-        api = Client(line.split()[-1])
+    with running("run", "shop.yaml", GEOSTREAMZ_API_TOKEN=TOKEN) as (process, lines):
+        assert TOKEN not in "".join(lines)
+        api = Client(lines[-1].split()[-1])
         assert api.ok("PUT", "/services/shop/state?value=stopped")["status"] == "stopped"
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(0.5)

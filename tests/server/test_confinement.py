@@ -40,6 +40,7 @@ VETTED_BY_VALUE = {
 MAY_READ_OR_RUN = {
     "locations.py",  # only for ${NAME}, which is refused
     "graph/held.py",  # only for a FunctionName, which is refused
+    "server/remote.py",  # the token, in a client
     "server/serving.py",  # the token
     "extras.py",  # modules that we name
     "outputs/postgis/connecting.py",  # refuses to connect where libpq would read a variable

@@ -7,7 +7,8 @@ import typer
 
 import geostreamz as gs
 from geostreamz.cli import terminal
-from geostreamz.cli.running import run_services
+from geostreamz.cli.jobs import check_together
+from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.simulate import sources, targets
 from geostreamz.cli.simulate.altering import garbling, in_cell, stamping
 from geostreamz.cli.simulate.lines import Verbatim, header_of
@@ -96,7 +97,8 @@ def _recorded(file: gs.inputs.File, pace: dict[str, Any], target: Output, time: 
 def _send(feed: gs.inputs.Generator | Recording, definition: gs.Definition, target: Output) -> int:
     service = gs.Service("simulate")
     service.input(feed, definition, name="source").output(target, name="target")
-    code = run_services([service], stats=None, send=True)
+    check_together([service], None)
+    code = run_here(service, None, True, Signals())
     counts = service.stats().loc["target"]
     if not code and counts["in"] and not counts["accepted"]:
         terminal.say("error: the target took none of the events.", "red")

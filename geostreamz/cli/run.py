@@ -1,0 +1,60 @@
+"""The command ``run``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import geostreamz as gs
+from geostreamz.cli import logs, serving
+from geostreamz.cli.jobs import Job, check_together, with_states
+from geostreamz.cli.running import Signals, run_here
+from geostreamz.cli.standby import claim, stand_by
+from geostreamz.cli.supervising import Child, supervise
+from geostreamz.service.service import BATCH_ROWS
+
+ServiceFiles = Annotated[list[Path], typer.Argument(metavar="SERVICE...", help="Service files.")]
+
+
+def run(
+    files: ServiceFiles,
+    batch_rows: Annotated[int, typer.Option(min=1, help="The most rows that an input hands on at once.")] = BATCH_ROWS,
+    stats: Annotated[Path | None, typer.Option(help="Write each element's counts to this JSON file.")] = None,
+    send: Annotated[bool, typer.Option("--send", help="Let a paced replay act on other systems.")] = False,
+    state: Annotated[
+        Path | None, typer.Option(help="Keep state here. With a live input: NAME.state, by the file.")
+    ] = None,
+    no_state: Annotated[bool, typer.Option("--no-state", help="Keep no state, even with a live input.")] = False,
+    standby: Annotated[bool, typer.Option("--standby", help="Wait while another copy has the state folder.")] = False,
+    log_level: logs.LevelOption = logs.Level.info,
+    api: serving.Address = None,
+    folder: serving.Folder = serving.DEFAULT_FOLDER,
+    cert: serving.Certificate = None,
+    key: serving.Key = None,
+) -> None:
+    """Run services, each in a process, until their finite inputs end, or until SIGTERM or Ctrl-C."""
+    logs.keep_log(log_level)
+    jobs = [Job(file, {"batch_rows": batch_rows}, send) for file in files]
+    services = [job.load() for job in jobs]
+    if len(services) == 1:
+        logs.keep_log(log_level, services[0].name)
+    check_together(services, stats)
+    jobs = with_states(jobs, services, state, no_state)
+    if standby and (stateless := [each.name for each in services if not each.state]):
+        raise gs.Error(f"--standby waits for a state folder, and {stateless[0]} has none. Give --state.")
+    endpoint = serving.endpoint(api, folder, cert, key)  # a standby must not find its mistakes when it is needed
+    folders, signals = [job.state for job in jobs if job.state], Signals()
+    if (claimed := stand_by(folders, signals) if standby else claim(folders)) is None:
+        raise typer.Exit(signals.exit_code(failed=False))
+    with claimed:
+        if standby:  # the files may have changed while it waited
+            check_together(services := [job.load() for job in jobs], stats)
+        if len(services) == 1:
+            with serving.managed(endpoint, own=services) as open_api:
+                raise typer.Exit(run_here(services[0], stats, send, signals, open_api))
+        children = [
+            Child(job, service, log_level, endpoint.folder if endpoint else None)
+            for job, service in zip(jobs, services, strict=True)
+        ]
+        with serving.managed(endpoint, apart=[child.apart for child in children]) as open_api:
+            raise typer.Exit(supervise(children, stats, signals, open_api))

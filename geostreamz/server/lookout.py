@@ -1,0 +1,67 @@
+"""What the server notes of a running service, so that a map that connects later has something to show."""
+
+import secrets
+import threading
+
+from geostreamz.geo.fence_set import FenceSet
+from geostreamz.graph.description import Description, upstream_of
+from geostreamz.server.newest import Newest
+from geostreamz.service.mapped import mapped_flows
+from geostreamz.service.service import Service
+from geostreamz.service.watch import Watch
+from geostreamz.steps import Geofence
+
+_UNTRACKED_EVENTS, _TRANSITIONS = 10_000, 200
+
+
+class Lookout:
+    """It follows a service's name through edits, and makes no step run that would not run without it."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._lock = threading.RLock()
+        self._watched: dict[tuple[str, str], tuple[Newest, Watch]] = {}
+        self._versions: dict[str, tuple[FenceSet, str]] = {}
+        self._following = service.follow(self._follow, on_restart=self._clear)
+        self._follow(service.started)
+
+    def kept(self, kind: str) -> dict[str, Newest]:
+        """Return the ``positions`` or the ``transitions``, by flow."""
+        return {name: newest for (its, name), (newest, _) in self._watched.copy().items() if its == kind}
+
+    def version_of(self, collection: str, fences: FenceSet) -> str:
+        """Return a text that changes whenever a collection's fences do."""
+        known = self._versions.get(collection)
+        if known is None or known[0] is not fences:
+            known = self._versions[collection] = fences, secrets.token_hex(8)
+        return known[1]
+
+    def close(self) -> None:
+        """Stop watching."""
+        with self._lock:
+            for watch in (self._following, *(watch for _, watch in self._watched.values())):
+                watch.close()
+            self._watched = {}
+
+    def _follow(self, description: Description) -> None:
+        with self._lock:
+            # Until `description` has started, the one before it may yet stay.
+            wanted = _wanted(self._service.started) + _wanted(description)
+            for kind, name in wanted:
+                if (kind, name) not in self._watched:
+                    placed = kind == "positions"
+                    newest = Newest(_UNTRACKED_EVENTS if placed else _TRANSITIONS, by_track=placed)
+                    self._watched[kind, name] = newest, self._service.watch(name, newest.add)
+            for key in self._watched.keys() - set(wanted):
+                self._watched.pop(key)[1].close()
+
+    def _clear(self) -> None:
+        for newest, _ in self._watched.copy().values():
+            newest.clear()
+
+
+def _wanted(description: Description) -> list[tuple[str, str]]:
+    needed = upstream_of(description, [name for name, placed in description.items() if placed.kind == "output"])
+    running = {name: placed for name, placed in description.items() if name in needed}
+    steps = [name for name, placed in running.items() if isinstance(placed.element, Geofence)]
+    return [("positions", name) for name in mapped_flows(running)] + [("transitions", name) for name in steps]

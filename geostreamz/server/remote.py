@@ -1,0 +1,208 @@
+"""Read a service that runs elsewhere, through its management API."""
+
+import os
+import ssl
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
+from urllib.parse import quote
+
+import aiohttp
+import pandas as pd
+from pydantic import SecretStr
+
+from geostreamz.geo.geofences import Geofences
+from geostreamz.graph.description import Kind, Link
+from geostreamz.locations import Location
+from geostreamz.messages import Error, notify, suggest
+from geostreamz.resources.background import Background
+from geostreamz.resources.http import RequestError, json_of, new_session, request, web_url
+from geostreamz.resources.listening import is_loopback
+from geostreamz.resources.tls import Tls
+from geostreamz.server import wire
+from geostreamz.server.newest import News
+from geostreamz.server.serving import TOKEN_VARIABLE
+from geostreamz.service.reports import frame_of, links_frame
+
+_Read = TypeVar("_Read")
+_SECONDS, _SECONDS_FOR_ROWS = 5.0, 60.0
+_MOST_BYTES = 512 << 20
+
+
+class UnreachableError(Error):
+    """The server or the service does not answer now, and may later."""
+
+
+class Outline(NamedTuple):
+    """An element, without its options."""
+
+    name: str
+    kind: Kind
+    type: str
+    links: list[Link]
+
+
+class Overview(NamedTuple):
+    """A service at one moment."""
+
+    status: str
+    error: str | None
+    """Why the server could not start it."""
+    elements: dict[str, Outline]
+    stats: pd.DataFrame
+    links: pd.DataFrame
+    notices: list[str]
+    """The last 20."""
+    positions: list[str]
+    """The flows that `RemoteService.positions` takes."""
+    transitions: Mapping[str, tuple[str, list[str]]]
+    """Each geofence step's prefix, and the transitions that it can give."""
+    fences: list[tuple[str, str, str | None]]
+    """For each step with fences: the collection, a text that changes when it does, and the step's `select`."""
+
+
+class RemoteService:
+    """A handle that reads, and changes nothing. Each call is a request, and may raise `RemoteService.Unreachable`.
+
+    Parameters
+    ----------
+    url
+        The API's address, such as ``http://127.0.0.1:8610``.
+    token
+        Its token. ``GEOSTREAMZ_API_TOKEN`` unless set.
+    service
+        The service's name, if the server has several.
+    ca
+        The PEM file of a private CA.
+    """
+
+    Unreachable = UnreachableError
+    NOTHING = Overview("new", None, {}, frame_of({}), links_frame({}, {}), [], [], {}, [])
+    """The overview of a service of which nothing is known."""
+
+    def __init__(
+        self,
+        url: str,
+        token: str | None = None,
+        *,
+        service: str | None = None,
+        ca: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._url, self.name = web_url(str(url)), service
+        if self._url.user or self._url.password or self._url.query_string:
+            raise Error("the URL should have no login and no query. Give the token by itself.")
+        self.host = str(self._url.host_port_subcomponent)
+        token = os.environ.get(TOKEN_VARIABLE) if token is None else token
+        if not (isinstance(token, str) and token.strip()):
+            raise Error(f"the API needs its token. Give it, or set {TOKEN_VARIABLE}.")
+        self._token = SecretStr(token.strip())
+        if self._url.scheme == "http" and not is_loopback(self._url.host or ""):
+            notify(f"the URL is not https, so the token goes to {self.host} as plain text.")
+        context = Tls(ca=None if ca is None else Location.of(ca)).for_client() if self._url.scheme == "https" else True
+        self._background = Background("geostreamz remote")
+        self._session = self._background.run(partial(self._open, context))
+
+    def overview(self) -> Overview:
+        """Return the status, the graph, `stats`, `links` and notices, and what there is to map."""
+        return self._json(_overview, "overview")
+
+    def positions(self, flow: str, after: str = "") -> News:
+        """Return each track's newest row, and a cursor. Given that as `after`, return only what has changed since."""
+        return self._arrow(wire.read_news, "positions", flow, after=after)
+
+    def transitions(self, step: str, after: str = "") -> News:
+        """Return the newest 200 rows of a geofence step, or those of them `after` a cursor."""
+        return self._arrow(wire.read_news, "transitions", step, after=after)
+
+    def geofences(self, collection: str) -> Geofences:
+        """Return a copy of a collection's fences."""
+        return Geofences(self._arrow(wire.read_fences, "shapes", collection), label=collection)
+
+    def rejects(self, *, last: int = 100) -> pd.DataFrame:
+        """Return each element's newest rejects."""
+        columns = ["element", "reason", "position", "record"]
+        return self._json(partial(_frame, columns=columns), "rejects", last=str(last))
+
+    def latest(self, element: str) -> pd.DataFrame:
+        """Return the newest 50 rows that have left an element, with their values as JSON has them."""
+        return self._json(
+            lambda ports: _frame([row for each in ports.values() for row in each["rows"]]), "latest", element
+        )
+
+    def close(self) -> None:
+        """Close the connections."""
+        self._background.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<geostreamz service {self.name or ''} at {self.host}>"
+
+    async def _open(self, context: ssl.SSLContext | bool) -> aiohttp.ClientSession:
+        return await self._background.exits.enter_async_context(new_session(2, context))
+
+    def _json(self, read: Callable[[Any], _Read], *path: str, **query: str) -> _Read:
+        return self._of_service(lambda answer: read(json_of(answer, self._url)), path, query, _SECONDS)
+
+    def _arrow(self, read: Callable[[bytes], _Read], *path: str, **query: str) -> _Read:
+        return self._of_service(lambda answer: read(answer.body), path, query, _SECONDS_FOR_ROWS)
+
+    def _of_service(
+        self, read: Callable[[Any], _Read], path: tuple[str, ...], query: dict[str, str], seconds: float
+    ) -> _Read:
+        try:
+            self.name = self.name or self._only_service()
+            try:
+                return read(self._get(("services", self.name, *path), query, seconds))
+            except RequestError as error:
+                if error.status in (404, 503):
+                    self._explain(self.name)
+                raise
+        except RequestError as error:
+            if error.status == 401:
+                raise Error(f"{self.host} refuses the token.") from None
+            raise (UnreachableError if error.passing else Error)(str(error)) from None
+        except Error:
+            raise
+        except (ValueError, LookupError, TypeError, AttributeError, OSError):
+            raise Error(f"{self.host} does not answer as this version of geostreamz does. Check the URL.") from None
+
+    def _get(self, path: tuple[str, ...], query: dict[str, str], seconds: float) -> Any:
+        if self._background.loop.is_closed():
+            raise Error("this handle is closed.")
+        url = self._url.with_path(
+            "/".join([self._url.raw_path.rstrip("/"), *(quote(each, safe="") for each in path)]), encoded=True
+        ).with_query(query)
+        headers = {"Authorization": f"Bearer {self._token.get_secret_value()}"}
+        asking = partial(request, self._session, "GET", url, seconds=seconds, most_bytes=_MOST_BYTES, headers=headers)
+        return self._background.run(asking)
+
+    def _services(self) -> dict[str, Any]:
+        return {each["name"]: each for each in json_of(self._get(("services",), {}, _SECONDS), self._url)}
+
+    def _only_service(self) -> str:
+        if len(names := list(self._services())) != 1:
+            raise Error(f"{self.host} has {len(names)} services, so name one with service=. {suggest('', names)}")
+        return names[0]
+
+    def _explain(self, name: str) -> None:
+        if name not in (known := self._services()):
+            raise Error(f"{self.host} has no service {name!r}. {suggest(name, known)}")
+        if (status := known[name]["status"]) in ("starting", "restarting") or known[name]["error"]:
+            raise UnreachableError(f"the status of {name} is {status}. {known[name]['error'] or ''}".strip())
+
+
+def _overview(plain: Any) -> Overview:
+    elements = {
+        name: Outline(name, kind, type_, list(map(Link.parse, links))) for name, kind, type_, links in plain["elements"]
+    }
+    made = {"elements": elements, "stats": frame_of(plain["figures"]), "links": pd.DataFrame(plain["links"])}
+    return Overview(**{name: made[name] if name in made else plain[name] for name in Overview._fields})
+
+
+def _frame(rows: list[dict[str, Any]], columns: list[str] | None = None) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=columns, dtype=object).convert_dtypes()

@@ -1,0 +1,69 @@
+"""Rows and fences as Arrow IPC streams, for the server to write and `RemoteService` to read."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+
+from geostreamz.events.batch import Batch
+from geostreamz.geo import packing
+from geostreamz.geo.fence_set import FenceSet
+from geostreamz.server.newest import News
+from geostreamz.storage.entries import whole
+from geostreamz.storage.ledger import definition_facts, definition_from
+
+ARROW = "application/vnd.apache.arrow.stream"
+_STAMPS = ("$time", "$received", "$clock", "$source", "$seq")
+_ATTRIBUTE = "attribute."
+
+
+def write_news(news: News) -> bytes:
+    """Return the rows' fields and then their stamps, with the rest, the definition and the clock as metadata."""
+    rows, facts = news.rows, {"cursor": news.cursor, "anew": json.dumps(news.anew)}
+    if rows is None:
+        return _stream(pa.table({}), facts)
+    table = pa.table([*rows.data.columns, *rows.stamps], names=[*rows.data.schema.names, *_STAMPS])
+    return _stream(table, facts | {"definition": json.dumps(definition_facts(rows.definition)), "clock": str(rows.end)})
+
+
+def read_news(body: bytes) -> News:
+    """Undo `write_news`."""
+    table, facts = _table(body)
+    place = facts["cursor"], facts["anew"] == "true"
+    if "definition" not in facts:
+        return News(None, *place)
+    definition, columns = definition_from(json.loads(facts["definition"])), whole(table).columns
+    data = pa.record_batch(columns[: -len(_STAMPS)], schema=definition.arrow_schema)
+    stamps = np.array([each.to_numpy() for each in columns[-len(_STAMPS) :]], np.int64)
+    return News(Batch(definition, data, stamps, int(facts["clock"])), *place)
+
+
+def write_fences(fences: FenceSet) -> bytes:
+    """Return a row for each fence, with its shape in WKB, and the CRS as metadata."""
+    tables = packing.pack(fences, None)
+    table, attributes = tables["fences"], tables["attributes"]
+    for name, column in zip(attributes.column_names, attributes.columns, strict=True):
+        table = table.append_column(_ATTRIBUTE + name, column)
+    return _stream(table, {"crs": fences.crs})
+
+
+def read_fences(body: bytes) -> FenceSet:
+    """Undo `write_fences`."""
+    table, facts = _table(body)
+    names = [name for name in table.column_names if name.startswith(_ATTRIBUTE)]
+    attributes = pa.table({name.removeprefix(_ATTRIBUTE): table[name] for name in names})
+    kept = pa.table({"crs": [facts["crs"]], "head": [0], "tail": [0]})
+    return packing.unpack({"kept": kept, "fences": table, "attributes": attributes}, None)
+
+
+def _stream(table: pa.Table, facts: dict[str, str]) -> bytes:
+    sink, table = pa.BufferOutputStream(), table.replace_schema_metadata(facts)
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write(table)
+    return bytes(sink.getvalue())
+
+
+def _table(body: bytes) -> tuple[pa.Table, dict[str, str]]:
+    table = pa.ipc.open_stream(body).read_all()
+    table.validate(full=True)
+    return table, {key.decode(): value.decode() for key, value in (table.schema.metadata or {}).items()}
