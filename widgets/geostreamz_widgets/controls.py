@@ -4,8 +4,11 @@ import contextlib
 import threading
 from typing import Any
 
+import pandas as pd
+
 import geostreamz as gs
 from geostreamz_widgets import assets, texts
+from geostreamz_widgets.mirror import Mirror
 from geostreamz_widgets.panel import Panel, Snapshot
 
 _COMMANDS = ("start", "pause", "resume", "stop")
@@ -39,31 +42,17 @@ class Controls(Panel):
     def snapshot(self) -> Snapshot:
         service, refusal = self._service, self._refusal
         doing, status, stats = self._doing, service.status, service.stats()
-        clocks, progress = stats["clock"].dropna(), stats["progress"].dropna()
-        errors = [f"{name}: {error}" for name, error in stats["error"].dropna().items()]
+        head = _head(service.name, status, stats)
         if refusal and refusal[1] is service.started:  # a later start from a cell makes it history
-            errors.insert(0, refusal[0])
-        inputs = stats[stats["kind"] == "input"]
-        for name in inputs.index[(inputs["in"] > 0) & (inputs["in"] == inputs["rejected"])]:
-            errors.append(f"{name}: every record was rejected. The service's rejects() gives the reasons.")
+            head["errors"].insert(0, refusal[0])
         replays = [
             name
             for name, each in service.started.items()
             if isinstance(each.element, gs.inputs.StoredInput) and each.definition and each.definition.time
         ]
         speeds = stats.loc[stats.index.intersection(replays), "speed"]
-        return Snapshot(
-            {
-                "name": service.name,
-                "status": status,
-                "doing": doing,
-                "clock": texts.as_text(clocks.max()) if len(clocks) else "",
-                "replays": len(speeds) > 0,
-                "speed": float(speeds.min()) if speeds.notna().any() else None,
-                "progress": float(progress.min()) if len(progress) else None,
-                "errors": errors,
-            }
-        )
+        speed = float(speeds.min()) if speeds.notna().any() else None
+        return Snapshot(head | {"doing": doing, "replays": len(speeds) > 0, "speed": speed})
 
     def _do(self, command: str) -> None:
         try:
@@ -78,3 +67,36 @@ class Controls(Panel):
         finally:
             self._doing = None
             self.hurry()
+
+
+class RemoteHead(Panel):
+    """The head of a Dashboard on a service that runs elsewhere. It takes no commands."""
+
+    _esm, _css = assets.module("controls.js"), assets.styles("parts.css", "dashboard.css")
+    seconds_between = 0.25
+
+    def __init__(self, mirror: Mirror, **traits: Any) -> None:
+        self._mirror = mirror
+        super().__init__(**traits)
+
+    def snapshot(self) -> Snapshot:
+        mirror = self._mirror
+        head = _head(mirror.name, mirror.status, mirror.stats())
+        head["errors"][:0] = filter(None, [mirror.error])
+        return Snapshot(head | {"place": mirror.place, "replays": False, "speed": None})
+
+
+def _head(name: str, status: str, stats: pd.DataFrame) -> dict[str, Any]:
+    clocks, progress = stats["clock"].dropna(), stats["progress"].dropna()
+    errors = [f"{element}: {error}" for element, error in stats["error"].dropna().items()]
+    inputs = stats[stats["kind"] == "input"]
+    for element in inputs.index[(inputs["in"] > 0) & (inputs["in"] == inputs["rejected"])]:
+        errors.append(f"{element}: every record was rejected. The service's rejects() gives the reasons.")
+    return {
+        "name": name,
+        "status": status,
+        "blocked": bool((stats["health"] == "blocked").any()),
+        "clock": texts.as_text(clocks.max()) if len(clocks) else "",
+        "progress": float(progress.min()) if len(progress) else None,
+        "errors": errors,
+    }

@@ -1,15 +1,17 @@
 """A service at a glance."""
 
 from collections.abc import Sequence
-from typing import Any
+from os import PathLike
+from typing import Any, Self
 
 import ipywidgets
 
 import geostreamz as gs
 from geostreamz_widgets import lifetime
-from geostreamz_widgets.controls import Controls
+from geostreamz_widgets.controls import Controls, RemoteHead
 from geostreamz_widgets.details import Details
 from geostreamz_widgets.live_map import LiveMap
+from geostreamz_widgets.mirror import Mirror
 from geostreamz_widgets.throughput import Throughput
 from geostreamz_widgets.transitions import TransitionList
 
@@ -34,14 +36,14 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     _parts: Sequence[Any] = ()
 
-    def __init__(self, service: gs.Service, flow: gs.Flow | None = None, **map_options: Any) -> None:
-        if not isinstance(service, gs.Service):
+    def __init__(self, service: gs.Service | Mirror, flow: gs.Flow | None = None, **map_options: Any) -> None:
+        if not isinstance(service, gs.Service | Mirror):
             raise gs.Error(f"a Dashboard shows a service, such as flow.service, not {service!r:.80}.")
         if flow is not None and (not isinstance(flow, gs.Flow) or flow.service.name != service.name):
             raise gs.Error(f"flow should be a flow of the service {service.name}, not {flow!r:.80}.")
         self.map = LiveMap(flow or service, **map_options)
         self.throughput = Throughput(service)
-        self.controls = Controls(service)
+        self.controls = RemoteHead(service) if isinstance(service, Mirror) else Controls(service)
         self.transitions = TransitionList(self.map._transitions)
         self.details = Details(service)
         side = ipywidgets.Box([self.throughput, self.transitions]).add_class("gsz-side")
@@ -60,6 +62,31 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             self.layout,
         ]
         lifetime.adopt(self)
+
+    @classmethod
+    def connect(
+        cls,
+        url: str,
+        token: str | None = None,
+        *,
+        service: str | None = None,
+        ca: str | PathLike[str] | None = None,
+        **map_options: Any,
+    ) -> Self:
+        """Watch a service that runs elsewhere, through its management API. Nothing can be changed from here.
+
+        The first four are the options of `gs.RemoteService`. The token stays in the kernel. Leave it out
+        to have it read from ``GEOSTREAMZ_API_TOKEN``, since a notebook saves what is typed in its cells.
+        """
+        remote = gs.RemoteService(url, token, service=service, ca=ca)
+        try:
+            board = cls(mirror := Mirror(remote), **map_options)
+        except BaseException:
+            remote.close()
+            raise
+        board._parts = [mirror, *board._parts]
+        mirror.start()
+        return board
 
     def close(self) -> None:
         """Stop watching the service, which goes on running, and remove the dashboard from the page."""

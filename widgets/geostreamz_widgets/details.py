@@ -9,12 +9,13 @@ import pandas as pd
 import geostreamz as gs
 from geostreamz_widgets import assets, texts
 from geostreamz_widgets.flow_rates import FlowRates
+from geostreamz_widgets.mirror import Mirror
 from geostreamz_widgets.panel import Panel, Snapshot
 
 _ROWS = 20
 _COUNTS = ["in", "accepted", "filtered", "late", "rejected", "out", "queued"]
 _COMMON = {"kind", "type", "rate", "seconds", "p50_ms", "p95_ms", "p99_ms", "health", "quiet_seconds", "speed"}
-_COMMON |= {"progress", "clock", "table_age", "error", "last_error", *_COUNTS}
+_COMMON |= {"progress", "clock", "table_age", "error", "last_error", "lag_events", "lag_seconds", *_COUNTS}
 
 
 class Details(Panel):
@@ -24,7 +25,7 @@ class Details(Panel):
     _css = assets.styles("parts.css", "details.css")
     seconds_between = 1.0
 
-    def __init__(self, service: gs.Service, **traits: Any) -> None:
+    def __init__(self, service: gs.Service | Mirror, **traits: Any) -> None:
         self._service = service
         self._rates = FlowRates()
         self._chosen: str | None = None
@@ -38,14 +39,19 @@ class Details(Panel):
 
     def snapshot(self) -> Snapshot:
         service = self._service
-        description = service.started or service.newest.description
+        if isinstance(service, Mirror):
+            description: gs.Description = service.started
+            now = version = service.heard_at
+        else:
+            description = service.started or service.newest.description
+            now, version = time.monotonic(), id(description)
         active, stats = service.status in ("running", "paused"), service.stats()
         chosen = self._chosen if self._chosen in description else next(reversed(list(description)), None)
-        passed = (id(description), chosen, stats["out"].get(chosen, 0))
-        rejected = (id(description), stats["rejected"].tolist())
+        passed = (version, chosen, stats["out"].get(chosen, 0))
+        rejected = (version, stats["rejected"].tolist())
         return Snapshot(
             {
-                "graph": self._rates.graph(description, stats, service.links(), time.monotonic(), active=active),
+                "graph": self._rates.graph(description, stats, service.links(), now, active=active),
                 "counts": _counts(stats),
                 "chosen": chosen,
                 "events": self._table("events", passed, lambda: self._events(chosen, stats)),
@@ -91,10 +97,11 @@ def _health(stats: pd.DataFrame) -> dict[str, Any]:
             f"{row['rate']:,.0f}",
             "never" if pd.isna(row["quiet_seconds"]) else f"{row['quiet_seconds']:,.0f} s ago",
             f"{row['queued']:,}",
+            f"{row['lag_events']:,}" + ("" if pd.isna(row["lag_seconds"]) else f" ({row['lag_seconds']:,.1f} s)"),
             texts.as_text(row["clock"]),
             texts.as_text(row["last_error"]),
         ]
         for name, row in stats[stats["kind"] != "step"].to_dict("index").items()
     ]
-    columns = ["Input or output", "Type", "Health", "Events a second", "Last record", "Queued", "Clock", "Last error"]
-    return {"columns": columns, "numeric": [False, False, False, True, True, True], "rows": rows}
+    columns = ["Input or output", "Type", "Health", "Events a second", "Last record", "Queued", "Lag"]
+    return {"columns": [*columns, "Clock", "Last error"], "numeric": [False] * 3 + [True] * 4, "rows": rows}

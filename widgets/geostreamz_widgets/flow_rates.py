@@ -38,7 +38,7 @@ class FlowRates:
             {
                 "name": name,
                 "kind": placed.kind,
-                "type": placed.element.type,
+                "type": placed.type,
                 "cost": spent[name] / taken[name] if taken.get(name) else None,
                 "share": spent[name] / sum(spent.values()) if spent.get(name) else 0,
                 "bottleneck": name == busiest and len(spent) > 1,

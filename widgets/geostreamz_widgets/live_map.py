@@ -13,11 +13,12 @@ from geostreamz_widgets.canvas import Canvas
 from geostreamz_widgets.colors import CLASSES
 from geostreamz_widgets.look import Look
 from geostreamz_widgets.map_layer import MapLayer
+from geostreamz_widgets.mirror import Mirror
 from geostreamz_widgets.outlines import Outlines
 from geostreamz_widgets.scene import Scene
 from geostreamz_widgets.transitions import Transitions
 
-Source = gs.Flow | gs.Service
+Source = gs.Flow | gs.Service | Mirror
 
 
 class LiveMap(ipyleaflet.Map):  # type: ignore[misc]

@@ -11,6 +11,7 @@ import pydantic
 
 import geostreamz as gs
 from geostreamz_widgets import subject
+from geostreamz_widgets.mirror import Mirror
 
 Duration = str | float | timedelta
 _NUMERIC = ("short", "integer", "long", "float", "double")
@@ -116,4 +117,6 @@ def _definitions(source: object) -> list[gs.Definition]:
     if isinstance(source, gs.Service):
         flows = (source.newest[name] for name in subject.of_service(source.newest.description).positions)
         return [flow.definition for flow in flows if flow.definition]
+    if isinstance(source, Mirror):
+        return source.definitions
     raise gs.Error(f"a map shows a flow or a service, not {source!r:.80}.")

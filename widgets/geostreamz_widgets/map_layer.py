@@ -11,9 +11,10 @@ import geostreamz as gs
 from geostreamz_widgets import event_shapes, mercator
 from geostreamz_widgets.colors import CLASSES, Colors, Ramp, numbers_of
 from geostreamz_widgets.look import Look
+from geostreamz_widgets.mirror import Mirror
 from geostreamz_widgets.panel import Snapshot
 from geostreamz_widgets.positions import Points, Positions
-from geostreamz_widgets.scene import Scene
+from geostreamz_widgets.scene import WatchedScene
 from geostreamz_widgets.transitions import Transitions
 
 _RADII = np.array([3, 4.5, 6, 8, 10.5, 2])  # pixels, for each step of a ramp and then for no value
@@ -23,7 +24,7 @@ _HEADINGS, _NO_HEADING = 240, 255
 class MapLayer:
     """`Tracks` in static/tracks.js draws its snapshots."""
 
-    def __init__(self, source: gs.Flow | gs.Service, name: str, look: Look, color: int) -> None:
+    def __init__(self, source: gs.Flow | gs.Service | Mirror, name: str, look: Look, color: int) -> None:
         self.name, self.look, self.color, self.visible = name, look, color, True
         trail = look.trail if isinstance(look.trail, int | None) else look.duration("trail")
         self._stale_after = None if look.stale_after is None else look.duration("stale_after")
@@ -31,7 +32,8 @@ class MapLayer:
         self._sizes = Ramp()
         self._drawn: tuple[list[Points] | None, Snapshot] = None, Snapshot({})
         new_positions = partial(Positions, look.duration("forget_after"), look.last, trail)
-        self.scene = Scene(source, new_positions, Transitions(look.label))
+        new_scene = source.scene if isinstance(source, Mirror) else partial(WatchedScene, source)
+        self.scene = new_scene(new_positions, Transitions(look.label))
         self.key = [self.scene.service.name, name]
 
     def points(self) -> list[Points]:

@@ -3,34 +3,28 @@
 import threading
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import geostreamz as gs
 from geostreamz_widgets import subject
 from geostreamz_widgets.positions import Points, Positions
 from geostreamz_widgets.transitions import Transitions
 
+if TYPE_CHECKING:
+    from geostreamz_widgets.mirror import Mirror
+
 
 class Scene:
     """All that a map has heard of a flow or a service."""
 
     def __init__(
-        self, source: gs.Flow | gs.Service, new_positions: Callable[[], Positions], transitions: Transitions
+        self, service: "gs.Service | Mirror", new_positions: Callable[[], Positions], transitions: Transitions
     ) -> None:
-        self.transitions = transitions
+        self.service, self.transitions = service, transitions
         self.fences: list[tuple[gs.Geofences, str | None]] = []
         self.kinds: list[str] = []
-        self.service = source.service if isinstance(source, gs.Flow) else source
-        self._flow = source if isinstance(source, gs.Flow) else None
         self._new_positions = new_positions
-        self._lock = threading.RLock()
         self._positions: dict[str, Positions] = {}
-        self._watches: dict[tuple[str, str | None], gs.Watch] = {}  # by element, and prefix if for transitions
-        self._following: gs.Watch | None = self.service.follow(self._follow, on_restart=self._clear)
-        try:
-            self._follow(current_description(self.service))
-        except BaseException:
-            self.close()
-            raise
 
     def points(self) -> list[Points]:
         """Return the points of each flow that has any."""
@@ -45,6 +39,29 @@ class Scene:
         """Keep the batches that wait few, while no points are asked for."""
         for positions in self._positions.copy().values():
             positions.thin()
+
+    def close(self) -> None:
+        """Stop watching."""
+
+
+class WatchedScene(Scene):
+    """The scene of a flow or a service of this kernel."""
+
+    service: gs.Service
+
+    def __init__(
+        self, source: gs.Flow | gs.Service, new_positions: Callable[[], Positions], transitions: Transitions
+    ) -> None:
+        super().__init__(source.service if isinstance(source, gs.Flow) else source, new_positions, transitions)
+        self._flow = source if isinstance(source, gs.Flow) else None
+        self._lock = threading.RLock()
+        self._watches: dict[tuple[str, str | None], gs.Watch] = {}  # by element, and prefix if for transitions
+        self._following: gs.Watch | None = self.service.follow(self._follow, on_restart=self._clear)
+        try:
+            self._follow(current_description(self.service))
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         """Stop watching."""

@@ -1,12 +1,10 @@
 """Which elements of a service a map shows: their positions, their transitions and their fences."""
 
-import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import geostreamz as gs
-
-_KEEPS_EVERY_EVENT = gs.steps.Calculate | gs.steps.Enrich | gs.steps.Geotag | gs.steps.Project
-_LOOKS_BACK = re.compile(r"\b(previous|enter|exit)\s*\(")
 
 OWN = ""
 """Stands for the flow that the map was given, which may be no element of the service."""
@@ -27,12 +25,8 @@ class Subject:
 
 def of_service(description: gs.Description) -> Subject:
     """Show the flows that feed the geofence steps, else the inputs that have a geometry."""
-    prefixes = _prefixes(description)
-    feeds = list(dict.fromkeys(link for name in prefixes for link in description[name].links))
-    repeated = {name for link in feeds for name in _same_events_upstream(description, link.name)}
-    positions = [str(link) for link in feeds if link.port or link.name not in repeated]
-    inputs = [name for name, placed in description.items() if placed.definition and placed.definition.geometry]
-    return Subject(positions or inputs, list(prefixes.items()), _fences(description), _kinds(description))
+    transitions = list(_prefixes(description).items())
+    return Subject(gs.mapped_flows(description), transitions, _fences(description), _kinds(description))
 
 
 def of_flow(flow: gs.Flow, name: str, description: gs.Description) -> Subject:
@@ -54,7 +48,7 @@ def collections(description: gs.Description) -> list[gs.Geofences]:
     return list(dict.fromkeys(fences for fences, _ in _fences(description)))
 
 
-def inputs_of(description: gs.Description, name: str) -> list[str]:
+def inputs_of(description: Mapping[str, Any], name: str) -> list[str]:
     """Return the inputs whose events reach an element."""
     upstream = {gs.Link.parse(name).name}
     for placed in reversed(list(description.values())):
@@ -80,14 +74,3 @@ def _fences(description: gs.Description) -> list[tuple[gs.Geofences, str | None]
     steps = (placed.element for placed in description.values())
     held = ((getattr(step, "fences", None), getattr(step, "select", None)) for step in steps)
     return [(fences, pattern) for fences, pattern in held if isinstance(fences, gs.Geofences)]
-
-
-def _same_events_upstream(description: gs.Description, name: str) -> set[str]:
-    """Return the elements whose every event reaches `name`, so that showing them too would add nothing."""
-    step = description[name].element
-    if not isinstance(step, _KEEPS_EVERY_EVENT):
-        return set()
-    if isinstance(step, gs.steps.Calculate) and any(map(_LOOKS_BACK.search, step.fields.values())):
-        return set()  # it follows tracks, so it drops late events and those with no track id
-    sources = {link.name for link in description[name].links if not link.port}
-    return sources.union(*(_same_events_upstream(description, source) for source in sources))

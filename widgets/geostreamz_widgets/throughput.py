@@ -9,6 +9,7 @@ import pandas as pd
 
 import geostreamz as gs
 from geostreamz_widgets import assets, lifetime
+from geostreamz_widgets.mirror import Mirror
 from geostreamz_widgets.panel import Panel, Snapshot
 from geostreamz_widgets.scene import current_description
 
@@ -30,18 +31,20 @@ class Throughput(Panel):
     seconds_between = 0.45
     _following: gs.Watch | None = None
 
-    def __init__(self, service: gs.Service, **traits: Any) -> None:
-        if not isinstance(service, gs.Service):
+    def __init__(self, service: gs.Service | Mirror, **traits: Any) -> None:
+        if not isinstance(service, gs.Service | Mirror):
             raise gs.Error(f"Throughput shows a service, such as flow.service, not {service!r:.80}.")
         self._service = service
         self._lock = threading.Lock()
-        self._elements = current_description(service)
+        self._elements = current_description(service) if isinstance(service, gs.Service) else {}
         self._began = time.monotonic()
         self._counts = _input_counts(service.stats())
         self._totals = deque([(self._began, 0)])  # when, and how many events had come since `_began`
         self._rates: deque[tuple[float, float]] = deque()
         self._restarting = False
-        self._following = service.follow(self._on_start, on_restart=self._on_restart)
+        self._connection = 0
+        if isinstance(service, gs.Service):
+            self._following = service.follow(self._on_start, on_restart=self._on_restart)
         super().__init__(**traits)
         lifetime.adopt(self)
 
@@ -50,19 +53,25 @@ class Throughput(Panel):
             active = self._service.status in ("running", "paused")
             stats = self._service.stats()
             counts = _input_counts(stats)
-            if not self._restarting and (active or counts != self._counts):
+            if isinstance(self._service, Mirror):
+                self._sample_afar(self._service, counts)
+            elif not self._restarting and (active or counts != self._counts):
                 self._sample(counts, time.monotonic())
             rates = list(self._rates)
         rows = stats[["type", "in", "out", "late", "rejected"]].reset_index().to_numpy().tolist()
         # The slowest element has the longest wait behind it, whether or not an output reads it.
         latencies = stats.loc[stats["kind"] != "input", ["p50_ms", "p95_ms", "p99_ms"]].dropna()
         unstarted = [[name, placed.element.type, 0, 0, 0, 0] for name, placed in self._elements.items()]
+        ages, known = stats["lag_seconds"].dropna(), self._service.status != "unreachable"
         # Once a run has ended, an element's rate is its mean.
         rate = rates[-1][1] if active and rates else float(stats.loc[list(counts), "rate"].sum())
         return Snapshot(
             {
-                "rate": rate,
-                "mean": not active and bool(counts),
+                "rate": rate if known else None,
+                "mean": not active and known and bool(counts),
+                "lag": [int(stats["lag_events"].max()), float(ages.max()) if len(ages) else None]
+                if active and counts
+                else None,
                 "total": sum(counts.values()),
                 "latency": latencies.max().tolist() if len(latencies) else None,
                 "rates": rates,
@@ -91,6 +100,15 @@ class Throughput(Panel):
         self._rates.append((round(now - self._began, 2), (last - first) / max(now - since, 1.0)))
         while self._rates[-1][0] - self._rates[0][0] > _CHART_SECONDS:
             self._rates.popleft()
+
+    def _sample_afar(self, mirror: Mirror, counts: dict[str, int]) -> None:
+        """Sample at the moments when the server answered. What came while it did not is no part of any rate."""
+        now, fell = mirror.heard_at, any(count < self._counts.get(name, 0) for name, count in counts.items())
+        if fell or mirror.connections != self._connection:
+            self._connection, self._counts, self._began = mirror.connections, counts, now
+            self._totals, self._rates = deque([(now, 0)]), deque()
+        elif now > self._totals[-1][0] and (mirror.status in ("running", "paused") or counts != self._counts):
+            self._sample(counts, now)
 
     def _on_restart(self) -> None:
         with self._lock:

@@ -41,10 +41,10 @@ class Transitions:
         self._waiting: deque[tuple[gs.Batch, str, float]] = deque(maxlen=_KEPT)
         self._kept: deque[Transition] = deque(maxlen=_KEPT)
 
-    def add(self, prefix: str, batch: gs.Batch) -> None:
-        """Take a batch from a geofence step that has this prefix."""
+    def add(self, prefix: str, batch: gs.Batch, *, past: bool = False) -> None:
+        """Take a batch from a geofence step that has this prefix. One from the `past` is listed, and not marked."""
         if len(batch) and f"{prefix}transition" in batch.definition:
-            self._waiting.append((batch, prefix, time.monotonic()))
+            self._waiting.append((batch, prefix, -np.inf if past else time.monotonic()))
 
     def read(self) -> list[Transition]:
         """Return the latest, oldest first."""

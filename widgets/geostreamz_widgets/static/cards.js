@@ -7,6 +7,7 @@ const HINTS = {
   new: "The service has not started.",
   running: "Waiting for positions…",
   paused: "The service is paused.",
+  unreachable: "Waiting for the server…",
 };
 
 export class Cards {

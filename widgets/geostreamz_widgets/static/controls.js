@@ -6,6 +6,7 @@ import { subscribe } from "./snapshots.js";
 const SPEEDS = [1, 10, 60, 600, 3600];
 const WORDS = {
   new: "Not started", running: "Running", paused: "Paused", finished: "Finished", stopped: "Stopped", failed: "Failed",
+  blocked: "Blocked", unreachable: "Cannot be reached",
   start: "Starting…", pause: "Pausing…", resume: "Resuming…", stop: "Stopping…",
 };
 
@@ -23,6 +24,7 @@ function render({ model, el }) {
   speed.onchange = () => model.send({ speed: Number(speed.value) || null });
   let shownSpeed;
   const progress = html("progress", { max: 1, "aria-label": "Progress of the replay", hidden: "" });
+  const place = html("span", { class: "gsz-quiet" });
   const errors = html("div", { role: "alert" });
   start.classList.add("gsz-primary");
   ownKeys(el).classList.add("gsz");
@@ -30,7 +32,7 @@ function render({ model, el }) {
     html("div", { class: "gsz-head" },
       name, status,
       html("span", { class: "gsz-replay" }, clock, progress, speed),
-      html("span", { class: "gsz-buttons" }, start, pause, stop)),
+      html("span", { class: "gsz-buttons" }, place, start, pause, stop)),
     errors,
   );
 
@@ -38,8 +40,10 @@ function render({ model, el }) {
     if (!name.textContent) reveal(el, ".gsz-dashboard");
     const active = now.status === "running" || now.status === "paused";
     setText(name, now.name);
-    setText(status, WORDS[now.doing ?? now.status]);
-    status.dataset.status = now.status;
+    status.dataset.status = now.blocked && now.status === "running" ? "blocked" : now.status;
+    setText(status, WORDS[now.doing ?? status.dataset.status]);
+    setText(place, now.place ? `${now.place} · read-only` : "");
+    start.hidden = pause.hidden = stop.hidden = Boolean(now.place);
     setText(clock, now.clock);
     if (now.speed !== shownSpeed) {
       shownSpeed = now.speed;

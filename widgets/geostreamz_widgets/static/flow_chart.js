@@ -12,7 +12,7 @@ function box(node, { x, y, width, height }) {
     type: "button", class: "gsz-element", title: about, "aria-label": about, "data-name": node.name, "data-kind": node.kind,
     "data-health": node.health ?? "", "data-bottleneck": node.bottleneck,
     style: `left:${x}px;top:${y}px;width:${width}px;height:${height}px;--share:${Math.round(node.share * 100)}%`,
-  }, html("b", {}, node.name), html("span", { class: "gsz-quiet" }, node.type), html("span", {}, node.health === "stalled" ? "stalled" : node.error ? "failing" : cost));
+  }, html("b", {}, node.name), html("span", { class: "gsz-quiet" }, node.type), html("span", {}, ["stalled", "blocked"].includes(node.health) ? node.health : node.error ? "failing" : cost));
 }
 
 function label({ rate, rows, port }) {

@@ -50,6 +50,7 @@ function render({ model, el }) {
   const unit = html("span", { class: "gsz-quiet" });
   const plot = svg("svg", { height: HEIGHT, role: "img", "aria-label": "Events a second, over minutes and seconds" });
   const latency = html("div", { class: "gsz-latency", title: "From an event's receipt to the last element that it reaches" });
+  const lag = html("div", { class: "gsz-lag", title: "The events that wait on the slowest path, and the age of the oldest" });
   const rows = html("tbody");
   const titles = ["Element", "In", "Out", "Late", "Rejected"].map((title) => html("th", { scope: "col" }, title));
   el.classList.add("gsz", "gsz-throughput");
@@ -58,6 +59,7 @@ function render({ model, el }) {
       html("div", {}, rate, unit), html("div", {}, total, html("span", { class: "gsz-quiet" }, "events so far"))),
     plot,
     latency,
+    lag,
     html("div", { class: "gsz-counts" }, html("table", {}, html("thead", {}, html("tr", {}, ...titles)), rows)),
   );
 
@@ -67,7 +69,7 @@ function render({ model, el }) {
   resizing.observe(el);
   const unsubscribe = subscribe(model, el, (now) => {
     shown = now;
-    setText(rate, now.rate && now.rate < 10 ? now.rate.toFixed(1) : whole.format(now.rate));
+    setText(rate, now.rate === null ? "–" : now.rate && now.rate < 10 ? now.rate.toFixed(1) : whole.format(now.rate));
     setText(unit, now.mean ? "a second, on average" : "events a second");
     setText(total, whole.format(now.total));
     setChildren(latency, [
@@ -75,6 +77,9 @@ function render({ model, el }) {
       ...["median", "95%", "99%"].map((name, i) =>
         html("span", {}, html("span", { class: "gsz-quiet" }, `${name} `), now.latency ? duration(now.latency[i] / 1000) : "–")),
     ]);
+    const [events, age] = now.lag ?? [];
+    const behind = `${whole.format(events ?? 0)} ${events === 1 ? "event" : "events"}${events && age ? `, ${duration(age)}` : ""}`;
+    setChildren(lag, [html("span", { class: "gsz-heading" }, "Lag"), html("span", {}, now.lag ? behind : "–")]);
     setChildren(rows, now.elements.map(row));
     drawChart();
   });
