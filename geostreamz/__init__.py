@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from geostreamz import formats, inputs, outputs, sample, steps, testing
+from geostreamz.cluster.options import Cluster
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
@@ -23,6 +24,7 @@ from geostreamz.service.watch import Watch
 __version__ = version("geostreamz")
 __all__ = [
     "Batch",
+    "Cluster",
     "Coordinates",
     "Definition",
     "Description",

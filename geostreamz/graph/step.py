@@ -5,17 +5,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, ClassVar, Final, Literal, NamedTuple, SupportsInt
+from typing import Any, ClassVar, Final, Literal, NamedTuple, SupportsInt, TypeAlias
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import AFTER_ALL, CLOCK, SEQ, Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.graph.element import IN, OUT, Element
 
 ALL_KEYS: Final = "all"
 Snapshot = Mapping[str, pa.Table]
+Keys: TypeAlias = pa.Table | Callable[[pa.Array], Any] | None
+"""Some keys: a table of their fields, or what marks them among `Operator.key_texts`. None is all of them."""
 
 
 class FeedNews(NamedTuple):
@@ -80,6 +84,8 @@ class Operator(ABC):
     When an operator with no state raises, it is tried again on parts of the batch, and only the
     rows that raise alone are rejected.
     """
+    key_given: tuple[str, ...] = ()
+    """The fields of its results that hold the key, if they have other names."""
     reads: frozenset[str] = frozenset()
     """The fields, besides the roles, that its state depends on. It survives an edit that leaves them alone."""
     waits: bool = False
@@ -137,12 +143,31 @@ class Operator(ABC):
         """Return a row of the main port for each thing that is open now, such as a visit. It changes nothing."""
         return None
 
-    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+    def snapshot(self, keys: Keys = None) -> Snapshot:
         """Return the state, timers included, of these keys or of all. It leaves the state as it is."""
         return {}
 
     def restore(self, snapshot: Snapshot) -> None:  # noqa: B027
         """Take over the state of some keys that it does not yet hold."""
+
+    def key_texts(self, port: str, batch: Batch) -> pa.Array | None:
+        """Return each row's key as text, if no key's rows depend on another's. A cluster then deals them out by it."""
+        return None
+
+    def gather(self, batches: Sequence[Batch]) -> Batch:
+        """Return as one what operators that hold different keys gave on one port for one tick."""
+        rows = Batch.concat(batches)
+        order = rows.order()
+        timed = np.flatnonzero(rows.stamps[SEQ, order] == AFTER_ALL)
+        key = self.key_given or self.key
+        if len(timed) > 1 and all(name in rows.definition for name in key):
+            own = rows.take(order[timed])
+            columns = [pa.array(own.stamps[CLOCK]), pa.array(own.time), *(own[name] for name in key)]
+            table = pa.record_batch(columns, names=list(map(str, range(len(columns)))))
+            order[timed] = order[timed][
+                np.asarray(pc.sort_indices(table, [(name, "ascending") for name in table.schema.names]))
+            ]
+        return rows.take(order)
 
 
 class Resource(ABC):

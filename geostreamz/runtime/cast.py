@@ -11,7 +11,6 @@ from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan, Planned, input_groups
 from geostreamz.runtime.sending import SendingRunner
 from geostreamz.runtime.stepping import StepRunner
-from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.runtime.writing import OutputRunner
 
 
@@ -36,10 +35,9 @@ class Cast:
         return {name: runner for name, runner in self.outputs.items() if isinstance(runner, SendingRunner)}
 
     @property
-    def handlers(self) -> Mapping[str, Callable[[Message], Ports]]:
-        """What each step and output does with a message."""
-        runners: dict[str, StepRunner | OutputRunner] = {**self.steps, **self.outputs}
-        return {name: runner.handle for name, runner in runners.items()}
+    def runners(self) -> Mapping[str, StepRunner | OutputRunner]:
+        """The steps and the outputs."""
+        return {**self.steps, **self.outputs}
 
 
 class Succession:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from geostreamz.graph.input import MadeInput
 from geostreamz.graph.output import Output
@@ -32,6 +32,16 @@ from geostreamz.storage.parcels import Parcels
 from geostreamz.storage.recordings import Header
 
 
+class Workers(Protocol):
+    """A cluster, as a run sees it."""
+
+    def runner(self, planned: Planned, meter: Meter) -> StepRunner:
+        """Return what runs a step."""
+
+    def close(self) -> None:
+        """Let go of the cluster."""
+
+
 @dataclass(frozen=True)
 class Stage:
     """What all the casts of one run share."""
@@ -43,6 +53,7 @@ class Stage:
     checkpoints: Checkpoints | None
     notify: Callable[[str], None]
     spoilt: Callable[[str], bool]
+    workers: Workers | None
 
 
 class Casting:
@@ -145,12 +156,13 @@ class Casting:
         old = self._heirs.step_before(planned)
         if old and old.planned is planned:
             return old
-        runner = StepRunner(planned, self._meter(planned, old.meter if old and not old.meter.error else None))
+        make = self._stage.workers.runner if self._stage.workers else StepRunner
+        runner = make(planned, self._meter(planned, old.meter if old and not old.meter.error else None))
         runner.finished = all(cast.feeds[name].ended for name in planned.inputs)
         if runner.finished:
             runner.meter.end()
         if old and old.has_state and old.planned.name not in resets:
-            runner.operator.restore(old.operator.snapshot())
+            runner.restore(old.snapshot())
         for name, held in runner.held.items():
             if old and name in old.held and old.held[name].newest.value is held.newest.value:
                 held.loaded = old.held[name].loaded

@@ -47,6 +47,8 @@ class Group:
         self.feeds, self.follower, self._alive = feeds, follower, alive
         self.paused_at: int | None = None
         """When the run was paused. Live records that arrived before then still pass."""
+        self.least_tick = _LEAST_TICK_SECONDS
+        """The seconds from one tick of a few live rows to the next."""
         self._graph, self._arrivals, self._batch_rows = graph, arrivals, batch_rows
         self._live = {name: feed for name, feed in feeds.items() if isinstance(feed, LiveFeed)}
         self._stored = {name: feed for name, feed in feeds.items() if not isinstance(feed, LiveFeed)}
@@ -71,7 +73,7 @@ class Group:
                 rest = await self._tick()
             await (self._arrivals.sleep(rest) if rest else asyncio.sleep(0))
             if 0 < sum(feed.meter.queued for feed in self._live.values()) < _FEW_ROWS:
-                await asyncio.sleep(self._last_tick + _LEAST_TICK_SECONDS - time.monotonic())
+                await asyncio.sleep(self._last_tick + self.least_tick - time.monotonic())
 
     async def flush(self) -> None:
         """Push the live records and the updates that have arrived by now, or by the pause."""

@@ -34,8 +34,8 @@ class InlineRun:
         self.steps = {name: StepRunner(each, self.meters[name]) for name, each in plan.items() if each.operator}
         for name, runner in old.items():
             if runner.has_state:
-                self.steps[name].operator.restore(runner.operator.snapshot())
-        self._graph = Graph(plan, {name: runner.handle for name, runner in self.steps.items()})
+                self.steps[name].restore(runner.snapshot())
+        self._graph = Graph(plan, self.steps)
         self._graph.taps = {
             name: [(port, self._collector(name, port)) for port in planned.outgoing] for name, planned in plan.items()
         }

@@ -3,53 +3,47 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
 from geostreamz.events.batch import Batch
 from geostreamz.runtime.backlog import QUEUE_ROWS, Backlog, Waits
-from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.outbox import Outbox
+from geostreamz.runtime.stepping import StepRunner
 from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.runtime.worker import Worker
+from geostreamz.runtime.writing import OutputRunner
 
-Joining = Literal["none", "separable", "all"]
-"""Which waiting messages a lane handles as one, so that a cost for each call does not make it fall behind."""
-
-_MOST_JOINED_ROWS = 10_000
+Runner = StepRunner | OutputRunner
 
 
 class Lane:
-    """Runs one element in a thread of its own, behind a backlog."""
+    """Runs one element in a thread of its own, behind a queue.
+
+    It takes several waiting ticks at once where it can, so that a cost for each call does not make it fall behind.
+    """
 
     def __init__(
         self,
-        meter: Meter,
-        handle: Callable[[Message], Ports],
+        runner: Runner,
         emit: Callable[[Message], Waits],
         queue: Backlog | Outbox,
-        *,
-        joining: Joining,
-        live: bool,
         crash: Callable[[BaseException], None],
     ) -> None:
-        self.worker, self._meter = Worker(meter.placed.name), meter
-        self._handle, self._emit, self._joining, self._crash = handle, emit, joining, crash
-        self._backlog = queue
-        self._live = live
+        self.worker, self._meter = Worker(runner.planned.name), runner.meter
+        self._runner, self._emit, self._queue, self._crash = runner, emit, queue, crash
         self._task: asyncio.Task[None] | None = None
         self._given = self._done = 0
         self._progress = asyncio.Event()
 
     def put(self, message: Message) -> Waits:
         """Queue a message."""
-        self._backlog.put(message)
+        self._queue.put(message)
         self._given += 1
         self._meter.queued += message.weight - 1
         if self._task is None:
             self._task = asyncio.create_task(self._work())
-        return list(self._backlog.waits())
+        return list(self._queue.waits())
 
     async def catch_up(self) -> None:
         """Wait until all that has been queued so far is handled and passed on."""
@@ -66,38 +60,47 @@ class Lane:
 
     async def _work(self) -> None:
         try:
-            while self._backlog:
+            while self._queue:
                 messages = self._take()
-                self._meter.oldest = _first_received(messages) if self._live else None
-                ports = await self.worker.do(partial(self._handle_as_one, messages))
-                results = (
-                    _by_tick(messages, ports) if self._joining == "separable" else [Message(messages[-1].signal, ports)]
-                )
+                self._meter.oldest = _first_received(messages) if self._runner.planned.supply.live else None
+                results = await self.worker.do(partial(self._handle, messages))
+                self._meter.queued -= sum(message.weight - 1 for message in messages)
                 for wait in [wait for result in results for wait in self._emit(result)]:
                     await wait
-                self._done, self._meter.oldest = self._backlog.taken, None
-                self._meter.queued -= sum(message.weight - 1 for message in messages)
+                self._done, self._meter.oldest = self._queue.taken, None
                 self._progress.set()
         except Exception as error:  # noqa: BLE001 - unreported, it would leave the run hanging
             self._crash(error)
         self._task = None
 
     def _take(self) -> list[Message]:
-        messages = [self._backlog.take()]
+        messages = [self._queue.take()]
         weight = messages[0].weight
-        while isinstance(self._backlog, Backlog) and self._backlog and self._joining != "none":
-            following = self._backlog.peek()
+        while isinstance(self._queue, Backlog) and self._queue:
+            following = self._queue.peek()
             weight += following.weight
-            if messages[-1].signal.marker or weight > 2 * QUEUE_ROWS:
+            if not self._can_follow(messages[-1], following, weight):
                 break
-            if self._joining == "separable" and not (weight <= _MOST_JOINED_ROWS and _apart(messages[-1], following)):
-                break
-            messages.append(self._backlog.take())
+            messages.append(self._queue.take())
         return messages
 
-    def _handle_as_one(self, messages: list[Message]) -> Ports:
+    def _can_follow(self, last: Message, following: Message, weight: int) -> bool:
+        runner = self._runner
+        if isinstance(runner, OutputRunner):
+            return not last.signal.marker and weight <= 2 * QUEUE_ROWS
+        if runner.lists_ticks:
+            plain = Signal(news=last.signal.news, ended=last.signal.ended)
+            return last.signal == plain and not plain.ended.issuperset(runner.planned.inputs) and weight <= QUEUE_ROWS
+        separable = not runner.operator.key and len(last.ports) == 1
+        return separable and weight <= runner.appetite() and _apart(last, following)
+
+    def _handle(self, messages: list[Message]) -> list[Message]:
+        runner = self._runner
+        if isinstance(runner, StepRunner) and runner.lists_ticks:
+            return list(map(Message, (each.signal for each in messages), runner.handle_all(messages)))
         ports = {port: Batch.concat([each.ports[port] for each in messages]) for port in messages[0].ports}
-        return self._handle(Message(messages[-1].signal, ports))
+        result = runner.handle(Message(messages[-1].signal, ports))
+        return _by_tick(messages, result) if isinstance(runner, StepRunner) else [Message(messages[-1].signal, result)]
 
 
 def _first_received(messages: list[Message]) -> int | None:

@@ -15,12 +15,12 @@ from tornado.ioloop import IOLoop
 from geostreamz.events.batch import AFTER_ALL, CLOCK, RECEIVED, SEQ, TIME, Batch, as_microseconds
 from geostreamz.graph.description import downstream_of
 from geostreamz.runtime.backlog import Backlog, Waits
-from geostreamz.runtime.lanes import Joining, Lane
+from geostreamz.runtime.lanes import Lane, Runner
 from geostreamz.runtime.merging import Merger
-from geostreamz.runtime.meter import Meter
-from geostreamz.runtime.outbox import Outbox
 from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.sending import SendingRunner
 from geostreamz.runtime.stamping import wall_clock
+from geostreamz.runtime.stepping import StepRunner
 from geostreamz.runtime.ticks import Message, Ports, Signal, Taps
 from geostreamz.storage.parcels import Parcels
 
@@ -73,8 +73,6 @@ class Threading(NamedTuple):
     """What a graph on a loop needs, to give elements threads and queues of their own."""
 
     crash: Callable[[BaseException], None]
-    meters: Mapping[str, Meter]
-    outboxes: Mapping[str, Outbox]
     kept: Mapping[str, Lane]
     """The lanes that go on from the graph before, with the rows that wait in them."""
     disk: Parcels
@@ -84,9 +82,7 @@ class Threading(NamedTuple):
 class Graph:
     """The nodes of a plan. An edit builds a new one."""
 
-    def __init__(
-        self, plan: Plan, handlers: Mapping[str, Callable[[Message], Ports]], threads: Threading | None = None
-    ) -> None:
+    def __init__(self, plan: Plan, runners: Mapping[str, Runner], threads: Threading | None = None) -> None:
         """Without `threads` there is no loop, and every element runs in the thread that calls `push`."""
         self.taps: Taps = {}
         self.lanes: dict[str, Lane] = {}
@@ -95,25 +91,19 @@ class Graph:
         loop = {"loop": IOLoop.current(), "asynchronous": True} if threads else {}
         for name, planned in plan.items():
             upstreams = [self._nodes[each] for each in dict.fromkeys(link.name for link in planned.placed.links)]
-            queues = name in handlers and (planned.operator is None or planned.operator.waits)
-            disk = (
-                threads.disk if threads and (queues or len(upstreams) > 1) and _spills(planned, plan, threads) else None
+            runner = runners.get(name)
+            queues = runner is not None and (
+                not isinstance(runner, StepRunner) or runner.apart or runner.operator.waits
             )
+            spills = threads and (queues or len(upstreams) > 1) and _spills(planned, plan, threads)
+            disk = threads.disk if threads and spills else None
             node = self._nodes[name] = _Node(planned, upstreams, self, disk, **loop)
-            if threads and queues:
-                queue = threads.outboxes[name] if name in threads.outboxes else Backlog(disk)
-                self.lanes[name] = threads.kept.get(name) or Lane(
-                    threads.meters[name],
-                    handlers[name],
-                    node.send,
-                    queue,
-                    joining=_joining(planned),
-                    live=planned.supply.live,
-                    crash=threads.crash,
-                )
+            if threads and runner and queues:
+                queue = runner.outbox if isinstance(runner, SendingRunner) else Backlog(disk)
+                self.lanes[name] = threads.kept.get(name) or Lane(runner, node.send, queue, threads.crash)
                 node.deliver = self.lanes[name].put
-            elif name in handlers:
-                node.deliver = _at_once(handlers[name], node)
+            elif runner:
+                node.deliver = _at_once(runner.handle, node)
 
     def push(self, signal: Signal, inputs: Mapping[str, Ports]) -> Waits:
         """Send one tick from each input of a group."""
@@ -130,12 +120,6 @@ class Graph:
         for lane in self.lanes.values():
             if lane not in but:
                 lane.close()
-
-
-def _joining(planned: Planned) -> Joining:
-    if planned.operator is None:
-        return "all"
-    return "none" if planned.operator.key or len(planned.incoming) > 1 else "separable"
 
 
 def _spills(planned: Planned, plan: Plan, threads: Threading) -> bool:

@@ -16,7 +16,7 @@ from geostreamz.graph.description import upstream_of
 from geostreamz.messages import Error, about, describe, suggest
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.cast import Cast, Succession
-from geostreamz.runtime.casting import Casting, Stage
+from geostreamz.runtime.casting import Casting, Stage, Workers
 from geostreamz.runtime.checkpoints import Checkpoints
 from geostreamz.runtime.following import Follower
 from geostreamz.runtime.group import Group
@@ -38,13 +38,16 @@ Status = Literal["new", "running", "paused", "finished", "stopped", "failed"]
 
 _PATIENCE_SECONDS = 3.0
 _STOP_SECONDS = 5.0
+_TICK_SECONDS_ON_A_CLUSTER = 0.025  # about as long as a task's journey
 _log = logging.getLogger(__name__)
 
 
 class Run:
     """Its public methods are for other threads, and raise `EndedError` once it is over."""
 
-    def __init__(self, name: str, batch_rows: int, notify: Callable[[str], None], state: Path | None) -> None:
+    def __init__(
+        self, name: str, batch_rows: int, notify: Callable[[str], None], state: Path | None, workers: Workers | None
+    ) -> None:
         self.state = state
         self.status: Status = "running"
         self.meters: Mapping[str, Meter] = {}
@@ -61,7 +64,7 @@ class Run:
             self._thread.loop.call_soon_threadsafe(self._thread.end)
             raise
         disk = self._checkpoints.folder.parcels if self._checkpoints else Parcels()
-        self._stage = Stage(name, batch_rows, self._arrivals, disk, self._checkpoints, notify, self._spoilt)
+        self._stage = Stage(name, batch_rows, self._arrivals, disk, self._checkpoints, notify, self._spoilt, workers)
         self._over = threading.Event()
         self._changing = asyncio.Lock()
         self._cast = Cast()
@@ -266,11 +269,10 @@ class Run:
                 feed.recorder.close()
         cast = casting.cast(new, resets)
         for step in set(old.steps.values()) - set(cast.steps.values()):
-            step.operator.release()
+            step.release()
         self._cast, self.meters = cast, cast.meters
-        outboxes = {name: sender.outbox for name, sender in cast.senders.items()}
-        threads = Threading(self._crash, self.meters, outboxes, kept, self._stage.disk, bool(self._checkpoints))
-        self._graph = graph = Graph(cast.plan, cast.handlers, threads)
+        threads = Threading(self._crash, kept, self._stage.disk, bool(self._checkpoints))
+        self._graph = graph = Graph(cast.plan, cast.runners, threads)
         graph.taps = taps
         self._groups = [self._group(names, graph) for names in input_groups(cast.plan)]
         for name, runner in cast.outputs.items():
@@ -290,6 +292,8 @@ class Run:
         alive = durable.folder.note_alive if durable else None
         group = Group(feeds, graph, self._arrivals, self._stage.batch_rows, follower, alive)
         group.paused_at = self._paused_at
+        if self._stage.workers:
+            group.least_tick = _TICK_SECONDS_ON_A_CLUSTER
         for runner in self._cast.steps.values():
             if runner.planned.inputs[0] in names and not runner.finished:
                 follower.follow(runner)
@@ -403,7 +407,7 @@ class Run:
                     feed.recorder.close()
             for runner in self._cast.steps.values():
                 runner.operator.given_up = True
-                runner.operator.release()
+                runner.release()
             for output in self._cast.outputs.values():
                 output.abandon()
             if graph := self._graph:
@@ -416,6 +420,8 @@ class Run:
                     await asyncio.wait(closings, timeout=_PATIENCE_SECONDS if abandon else None)
             if self._checkpoints:
                 await self._checkpoints.finish()
+            if self._stage.workers:
+                self._stage.workers.close()
         finally:
             (self._checkpoints.folder if self._checkpoints else self._stage.disk).close()
             for meter in self.meters.values():

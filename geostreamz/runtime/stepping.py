@@ -25,10 +25,18 @@ from geostreamz.storage.entries import Entry, encode
 from geostreamz.storage.parcels import Parcel
 
 _log = logging.getLogger(__name__)
+_MOST_JOINED_ROWS = 10_000
+
+Worked = tuple[Ports, Mapping[str, int]]
 
 
 class StepRunner:
     """A step in a run. It outlives the graph, for as long as edits leave the step alone."""
+
+    apart = False
+    """Whether it needs a thread and a queue even if its operator never waits."""
+    lists_ticks = False
+    """Whether `handle_all` costs much less than `handle` for each tick."""
 
     def __init__(self, planned: Planned, meter: Meter) -> None:
         assert planned.operator is not None
@@ -40,17 +48,17 @@ class StepRunner:
             name: Held.first(each, planned.versions[name], wall_clock()) for name, each in planned.resources.items()
         }
         self._owed: Emitter | None = None
-        self._broken = False
-        self._clock = NO_TIME
+        self.broken = False
+        self.clock = NO_TIME
 
     @property
     def has_state(self) -> bool:
         """Whether an edit has anything to carry over or to reset."""
-        return bool(self.operator.key) and not self.finished and not self._broken
+        return bool(self.operator.key) and not self.finished and not self.broken
 
     def current(self) -> Batch:
         """Return what the step holds open. Call it between two ticks."""
-        rows = self.operator.current(self._clock)
+        rows = self._holding().current(self.clock)
         if rows is None:
             raise Error(f"{self.planned.name} holds nothing open. Ask a step such as geofence or incident.")
         return rows
@@ -86,39 +94,80 @@ class StepRunner:
 
     def _save(self, marker: Marker) -> None:
         # Encoded at once, since a snapshot may share memory with the state.
-        state = encode({}, self.operator.snapshot()) if self.has_state else None
+        state = encode({}, self.snapshot()) if self.has_state else None
         resources = {name: held.save() for name, held in self.held.items()}
-        marker.give(self.meter, clock=self._clock, state=state and Parcel(partial(bytes, state)), resources=resources)
+        marker.give(self.meter, clock=self.clock, state=state and Parcel(partial(bytes, state)), resources=resources)
+
+    def snapshot(self) -> Snapshot:
+        """Return its state. Call it between two ticks."""
+        return self.operator.snapshot()
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Take over state, before the first tick."""
+        self.operator.restore(snapshot)
+
+    def release(self) -> None:
+        """Let go of what it has taken."""
+        self.operator.release()
+
+    def appetite(self) -> int:
+        """Return the most rows of several ticks that it should be given as one."""
+        return _MOST_JOINED_ROWS
+
+    def handle_all(self, messages: Sequence[Message]) -> list[Ports]:
+        """Do as `handle` for each of several ticks."""
+        return list(map(self.handle, messages))
 
     def handle(self, message: Message) -> Ports:
-        """Return what the step gives for one tick. This never raises."""
+        """Return what the step gives for one tick. What the step raises, this does not."""
         began = time.perf_counter()
-        before = self._clock
-        self._clock = max(self._clock, *(batch.end for batch in message.ports.values()))
-        if not self._broken:
+        ports, counts = self.work(message)
+        return self.account(message, ports, counts, time.perf_counter() - began)
+
+    def work(self, message: Message) -> Worked:
+        """Do as `handle`, and return the counts instead of keeping them."""
+        before = self.clock
+        self.clock = max(self.clock, *(batch.end for batch in message.ports.values()))
+        if not self.broken:
             try:
                 out = self._work(message, before)
                 ports = self._gather(out)
             except (Exception, SystemExit) as error:  # noqa: BLE001 - a step may raise anything
-                # Its state may be half changed, and so would give wrong rows from here on.
                 _log.debug("%s raised", self.planned.name, exc_info=True)
-                self._broken = True
-                self.meter.fail(describe(error))
-        if self._broken:
-            out = Emitter()
+                self.fail(describe(error))
+        if self.broken:
+            out, reason = Emitter(), f"the step failed: {self.meter.error or 'the service was stopped.'}"
             for batch in message.ports.values():
-                out.reject(batch, Problems.where(np.ones(len(batch), bool), f"the step failed: {self.meter.error}"))
+                out.reject(batch, Problems.where(np.ones(len(batch), bool), reason))
             ports = self._gather(out)
         out.counts["in"] = sum(map(len, message.ports.values()))
         out.counts["out"] = sum(len(batch) for port, batch in ports.items() if port != REJECTS)
+        return ports, out.counts
+
+    def account(self, message: Message, ports: Ports, counts: Mapping[str, int], seconds: float) -> Ports:
+        """Count a tick that has been worked, and give a checkpoint its part."""
         self.meter.see(message.ports.values(), ports)
-        self.meter.record(out.counts, time.perf_counter() - began)
-        if marker := message.signal.marker:
+        self.meter.record(counts, seconds)
+        if (marker := message.signal.marker) and not self.operator.given_up:
             try:
                 self._save(marker)
             except Exception as error:  # noqa: BLE001 - a step may raise anything
                 marker.fail(Error(f"the state of {self.planned.name} cannot be saved: {describe(error)}"))
         return ports
+
+    def fail(self, reason: str | None) -> None:
+        """Reject all rows from here on. Its state may be half changed, and so would give wrong ones."""
+        self.broken = True
+        if reason:
+            self.meter.fail(reason)
+
+    def take_owed(self) -> Ports | None:
+        """Return the rows that close what an earlier run held open, once."""
+        owed, self._owed = self._owed, None
+        return self._gather(owed) if owed else None
+
+    def _holding(self) -> Operator:
+        return self.operator
 
     def _work(self, message: Message, before: int) -> Emitter:
         operator, signal, out = self.operator, message.signal, Emitter()
@@ -134,15 +183,16 @@ class StepRunner:
                 self._between_timers(port, batch, out)
             else:
                 self._isolating_faults(port, batch, out)
-        operator.advance(self._clock, out)
+        operator.advance(self.clock, out)
         if signal.update and signal.update.step == self.planned.name:
             _, name, version = signal.update
-            operator.update(name, version.value, self._clock, out)
-            self.held[name].in_force = version
+            operator.update(name, version.value, self.clock, out)
+            if name in self.held:
+                self.held[name].in_force = version
         if self.planned.name in signal.resets:
-            operator.reset(self._clock, out)
+            operator.reset(self.clock, out)
         if signal.stopping or signal.ended.issuperset(self.planned.inputs):
-            operator.finish(self._clock, out)
+            operator.finish(self.clock, out)
             operator.release()
             self.finished = True
             self.meter.end()
@@ -154,7 +204,7 @@ class StepRunner:
         if outage := min(news.lost for news in own) if len(own) == len(self.planned.inputs) else 0:
             self.operator.postpone(outage)
         for news in own:
-            clock = min(max(news.clock, before), self._clock)
+            clock = min(max(news.clock, before), self.clock)
             self.operator.hear(news._replace(clock=clock, lost=news.lost - outage), out)
 
     def _between_timers(self, port: str, batch: Batch, out: Emitter) -> None:
@@ -198,10 +248,10 @@ class StepRunner:
         ports = {}
         for port, definition in self._definitions.items():
             if not emitted.get(port):
-                ports[port] = Batch.empty(definition, self._clock)
+                ports[port] = Batch.empty(definition, self.clock)
                 continue
             batch = in_order(emitted[port])
             if not batch.data.schema.equals(definition.arrow_schema):
                 raise Error(f"its rows on the port {port!r} do not have the definition that it declares.")
-            ports[port] = Batch(definition, batch.data, batch.stamps, self._clock)
+            ports[port] = Batch(definition, batch.data, batch.stamps, self.clock)
         return ports

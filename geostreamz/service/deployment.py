@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from geostreamz.cluster.options import Cluster
+from geostreamz.cluster.placing import Placing, check_sendable
 from geostreamz.events.batch import Batch
 from geostreamz.graph.description import Description, upstream_of
 from geostreamz.messages import Error, notify
@@ -36,6 +38,8 @@ class Deployment:
         self.run: Run | None = None
         self.committed: Description = {}
         self.sending = False
+        self.placing: Placing | None = None
+        """The cluster of the present or the last run."""
         self.notices: deque[str] = deque(maxlen=_KEPT_NOTICES)
         self._author: object = None
         self._describer = Describer({})
@@ -75,7 +79,15 @@ class Deployment:
         notify(text, self.name)
 
     def commit(
-        self, author: object, describer: Describer, *, anew: bool, send: bool, batch_rows: int, state: Path | None
+        self,
+        author: object,
+        describer: Describer,
+        *,
+        anew: bool,
+        send: bool,
+        batch_rows: int,
+        state: Path | None,
+        cluster: Cluster | None,
     ) -> Run:
         """Check a description whole, then run it, or else change nothing."""
         with self._lock:
@@ -86,10 +98,16 @@ class Deployment:
             open_operators(plan)
             for warning in warnings_for(plan):
                 self.notify(warning)
-            if self.run and (anew or self.run.state != state):
+            goes_on = self.run is not None and not self.run.is_over and not anew and self.run.state == state
+            running_on = self.placing.crew.options if goes_on and self.placing else None
+            if goes_on and cluster and cluster != running_on:
+                raise Error("it is running elsewhere. Stop it first; with a state folder it then goes on where it was.")
+            if cluster := cluster or running_on:
+                check_sendable(plan)
+            if self.run and not goes_on:
                 self.run.stop(drain=True)
             if not self._swap(plan, taps, again=True):
-                self._begin(plan, taps, batch_rows, state)
+                self._begin(plan, taps, batch_rows, state, cluster)
             self._author, self._describer, self.committed = author, describer, describer.description
             self.sending = send
             _settle(names)
@@ -154,20 +172,26 @@ class Deployment:
                 return True
         return False
 
-    def _begin(self, plan: Plan, taps: Taps, batch_rows: int, state: Path | None) -> None:
+    def _begin(self, plan: Plan, taps: Taps, batch_rows: int, state: Path | None, cluster: Cluster | None) -> None:
         if self.run:
             self.run.wait(None)
         for watch in self._watches:
             if watch.on_restart:
                 with contextlib.suppress(Exception):  # a fault in a widget must not keep a service from starting
                     watch.on_restart()
-        run = Run(self.name, batch_rows, self.notify, state)
+        placing = Placing(cluster, self.notify) if cluster else None
+        try:
+            run = Run(self.name, batch_rows, self.notify, state, placing)
+        except BaseException:
+            if placing:
+                placing.close()
+            raise
         try:
             run.swap(plan, taps, again=True)
         except BaseException:
             run.stop(drain=False)
             raise
-        self.run = run
+        self.run, self.placing = run, placing
 
     def _with_watches(self, author: object, committed: Describer, planned: Plan) -> tuple[Plan, Taps, "_Names"]:
         """Return the plan of all that an output or a watch reads, the taps on it, and where each watch is."""

@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from geostreamz.cluster.crew import Change
+from geostreamz.cluster.options import Cluster
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
@@ -184,17 +186,20 @@ class Service:
         description = self.description
         return [*warnings_for(make_plan(description)), *unread(description)]
 
-    def start(self, *, send: bool = False) -> None:
+    def start(self, *, send: bool = False, cluster: Any = None) -> None:
         """Check the whole description, then run it in the background, or else change nothing.
 
         If the service is running, the description takes over between two batches. Outputs that reach
         another system from a paced replay only show what they would send, unless `send` is set.
-        """
-        self._commit(anew=False, send=send)
 
-    def run(self, *, send: bool = False) -> pd.DataFrame:
+        `cluster` runs the steps on Dask: a number of workers, ``"MIN:MAX"``, a scheduler's address, a Dask
+        cluster or client, or a `Cluster`. A running service stays on the one that it has.
+        """
+        self._commit(anew=False, send=send, cluster=cluster)
+
+    def run(self, *, send: bool = False, cluster: Any = None) -> pd.DataFrame:
         """Run from the first row or the last checkpoint to the end, and return `stats`. A failure is raised."""
-        run = self._commit(anew=True, send=send)
+        run = self._commit(anew=True, send=send, cluster=cluster)
         try:
             run.wait(None)
         except KeyboardInterrupt:
@@ -315,6 +320,16 @@ class Service:
         """Return the newest of what outputs would have sent, had the service been started with `send`."""
         return reports.withheld_frame(self._deployment.meters)
 
+    def workers(self) -> list[str]:
+        """Return the addresses of the workers that it runs on now. There are none without a cluster."""
+        run, placing = self._deployment.run, self._deployment.placing
+        return list(placing.crew.workers) if run and placing and not run.is_over else []
+
+    def scaling(self) -> pd.DataFrame:
+        """Return each change in the number of workers: its `time`, how many `before` and `after`, and the `reason`."""
+        placing = self._deployment.placing
+        return pd.DataFrame(list(placing.crew.changes.copy()) if placing else [], columns=list(Change._fields))
+
     def notices(self) -> list[str]:
         """Return what the service has told the user, oldest first."""
         return list(self._deployment.notices.copy())
@@ -357,12 +372,12 @@ class Service:
         for notice in notices:
             self._deployment.notify(notice)
 
-    def _commit(self, *, anew: bool, send: bool) -> Run:
-        describer = self._draft.describer
+    def _commit(self, *, anew: bool, send: bool, cluster: Any) -> Run:
+        describer, chosen = self._draft.describer, None if cluster is None else Cluster.of(cluster)
         try:
             self._deployment.announce(describer.description)
             return self._deployment.commit(
-                self, describer, anew=anew, send=send, batch_rows=self.batch_rows, state=self.state
+                self, describer, anew=anew, send=send, batch_rows=self.batch_rows, state=self.state, cluster=chosen
             )
         finally:
             self._deployment.announce(self.started)

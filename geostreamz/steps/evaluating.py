@@ -16,7 +16,7 @@ from geostreamz.geo.fence_set import FenceSet
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN
-from geostreamz.graph.step import ALL_KEYS, Emitter, Operator, Resource, Snapshot, Step
+from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Resource, Snapshot, Step
 from geostreamz.resources.fences import FenceResource
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
@@ -121,7 +121,7 @@ class _Remembering(KeyedOperator, Evaluating):
     def __init__(self, inner: Evaluating, source: Definition, expire_after: int) -> None:
         super().__init__(source, [str(source.track_id)], expire_after)
         self._inner, self.expressions = inner, inner.expressions
-        self.outputs, self.warnings = inner.outputs, inner.warnings
+        self.outputs, self.warnings, self.key_given = inner.outputs, inner.warnings, inner.key_given
         self.reads |= inner.reads
         if inner.key not in ((), self.key):
             self.key = ALL_KEYS
@@ -159,7 +159,7 @@ class _Remembering(KeyedOperator, Evaluating):
     def current(self, clock: int) -> Batch | None:
         return self._inner.current(clock)
 
-    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+    def snapshot(self, keys: Keys = None) -> Snapshot:
         tables, slots = dict(super().snapshot(keys)), self.slots_of(keys)
         for number, kept in enumerate(self.expressions.kept.values()):
             held = slots[kept.has(slots)]

@@ -53,6 +53,7 @@ class Detecting(KeyedOperator, Evaluating):
         self, source: Definition, key: tuple[str, ...], expire_after: int, rule: Rule, rows: IncidentRows
     ) -> None:
         super().__init__(source, key, expire_after, _STATE)
+        self.key_given = ("trackId",)
         self._rule, self._rows, self._seed = rule, rows, stable_hash(pa.array([rule.seed]))
         self._verdicts: Flags = np.empty((4, 0), bool)
         self.drops_late = not rule.point_in_time

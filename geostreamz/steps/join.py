@@ -16,7 +16,7 @@ from geostreamz.events.values import as_text, convert
 from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import OUT
 from geostreamz.graph.held import Names
-from geostreamz.graph.step import Emitter, Operator, Snapshot, Step
+from geostreamz.graph.step import Emitter, Keys, Operator, Snapshot, Step
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 from geostreamz.steps.checks import timed, with_new_fields
@@ -142,12 +142,15 @@ class _Joining(KeyedOperator):
         for kept in self._kept:
             kept.forget(slots)
 
-    def slots_of(self, keys: pa.Table | None) -> Integers:
-        if keys is not None:
+    def key_texts(self, port: str, batch: Batch) -> pa.Array | None:
+        return self._comparable(batch[self._keys[SIDES.index(port)]])
+
+    def slots_of(self, keys: Keys) -> Integers:
+        if isinstance(keys, pa.Table):
             keys = pa.table({"key": self._comparable(keys[self._keys[0]].combine_chunks())})
         return super().slots_of(keys)
 
-    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+    def snapshot(self, keys: Keys = None) -> Snapshot:
         slots = self.slots_of(keys)
         rows = {side: pa.table(kept.take(slots[kept.has(slots)])) for side, kept in zip(SIDES, self._kept, strict=True)}
         return {**super().snapshot(keys), **rows}

@@ -13,7 +13,7 @@ from geostreamz.events.batch import AFTER_ALL, NO_TIME, Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
-from geostreamz.graph.step import Emitter, Operator, Snapshot
+from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot
 from geostreamz.steps.checks import timed
 from geostreamz.steps.grouping import Grouped, key_text
 from geostreamz.steps.last_rows import LastRows, conformed, grown
@@ -106,7 +106,7 @@ class KeyedOperator(Operator):
         self.close(slots, np.full(len(slots), clock), "reset", out)
         self.forget(slots)
 
-    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+    def snapshot(self, keys: Keys = None) -> Snapshot:
         slots = self.slots_of(keys)
         numbers = {name: values[slots] for name, values in self.state.items()}
         return {
@@ -122,10 +122,16 @@ class KeyedOperator(Operator):
         rows = conformed(snapshot["rows"], self.source.arrow_schema)
         self.last_rows.keep(self.index.find(key_text(rows, self.key_fields)), rows, np.arange(rows.num_rows))
 
-    def slots_of(self, keys: pa.Table | None) -> Integers:
+    def key_texts(self, port: str, batch: Batch) -> pa.Array | None:
+        return None if self.key == ALL_KEYS else key_text(batch.data, self.key_fields)
+
+    def slots_of(self, keys: Keys) -> Integers:
         """Return the slots of those of `keys` that it holds, or all slots."""
         if keys is None:
             return self.index.slots()
+        if callable(keys):
+            slots = self.index.slots()
+            return slots[np.flatnonzero(keys(self.index.keys(slots)))]
         slots = self.index.find(key_text(keys, self.key_fields).drop_null())
         return np.unique(slots[slots >= 0])
 

@@ -1,6 +1,6 @@
 """Notice when a track falls silent, and when it is heard again."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, Self
 
@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 from pydantic import model_validator
 
-from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates
+from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.values import as_text
 from geostreamz.geo.linework import Mask
 from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import Emitter, FeedNews, Operator, Snapshot, Step
+from geostreamz.graph.step import Emitter, FeedNews, Keys, Operator, Snapshot, Step
 from geostreamz.messages import Error
 from geostreamz.steps.checks import need_roles
 from geostreamz.steps.grouping import Grouped
@@ -72,6 +72,7 @@ class _Listening(KeyedOperator):
 
     drops_late = False  # a late row is still a sign of life
     needs_time = True
+    key_given = ("trackId",)
 
     def __init__(self, step: TrackGap, source: Definition) -> None:
         state = {"heard": NO_TIME, "due": AFTER_ALL, "silent": False, "source": 0}
@@ -145,7 +146,18 @@ class _Listening(KeyedOperator):
         places, rows = self.last_events(slots, np.full(len(slots), clock))
         return self._rows(rows, True, self.state["heard"][slots[places]])
 
-    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+    def gather(self, batches: Sequence[Batch]) -> Batch:
+        rows = super().gather(batches)
+        if "trackId" not in rows.definition or not rows["trackId"].null_count:
+            return rows
+        # Each has told of an input's outage, with the last that its own tracks were heard.
+        news = [each.filter(np.asarray(each["trackId"].is_null())) for each in batches]
+        heard = np.max([as_microseconds(each["lastReceived"]) for each in news], axis=0)
+        once = news[0].with_columns(rows.definition, {"lastReceived": as_dates(heard)})
+        rows = Batch.concat([once, rows.filter(np.asarray(rows["trackId"].is_valid()))])
+        return rows.take(rows.order())
+
+    def snapshot(self, keys: Keys = None) -> Snapshot:
         return {**super().snapshot(keys), "down": pa.table({"source": pa.array(sorted(self._down), pa.int64())})}
 
     def restore(self, snapshot: Snapshot) -> None:

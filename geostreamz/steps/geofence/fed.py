@@ -14,7 +14,7 @@ from geostreamz.geo.activity import RANGE
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import IN
-from geostreamz.graph.step import Emitter, Snapshot
+from geostreamz.graph.step import Emitter, Keys, Snapshot
 from geostreamz.messages import Error
 from geostreamz.steps.geofence.operator import Geofencing
 
@@ -79,7 +79,10 @@ class FedGeofencing(Geofencing):
         super().postpone(microseconds)
         self._expiries = {name: due + microseconds for name, due in self._expiries.items()}
 
-    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+    def key_texts(self, port: str, batch: Batch) -> None:
+        """Every track meets every fence of the flow."""
+
+    def snapshot(self, keys: Keys = None) -> Snapshot:
         fences = self._fences.current()
         names = fences.names.to_pylist()
         columns = {

@@ -12,7 +12,7 @@ from geostreamz.events.hashing import stable_hash
 from geostreamz.geo.fence_set import FenceSet
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import OUT
-from geostreamz.graph.step import Emitter, Snapshot
+from geostreamz.graph.step import Emitter, Keys, Snapshot
 from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, RIGHT_TO_LEFT, UNDIRECTED, crossings
 from geostreamz.steps.geofence.layout import Layout
 from geostreamz.steps.geofence.margins import Pairs, lingering
@@ -160,7 +160,7 @@ class Geofencing(KeyedOperator):
         ]
         return self._rows.make(events, changes, self._layout.names, unasked=True)
 
-    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+    def snapshot(self, keys: Keys = None) -> Snapshot:
         slots = self.slots_of(keys)
         visits, owners = self._visits.of(slots)
         names = self._layout.names.take(visits[FENCE])

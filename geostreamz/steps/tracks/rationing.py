@@ -9,7 +9,7 @@ from geostreamz.events.batch import NO_TIME, Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.graph.element import OUT
-from geostreamz.graph.step import ALL_KEYS, Emitter
+from geostreamz.graph.step import ALL_KEYS, Emitter, Keys
 from geostreamz.messages import about
 from geostreamz.steps.grouping import Grouped, first_reaching
 from geostreamz.steps.keyed import KeyedOperator
@@ -62,8 +62,11 @@ class Rationing(KeyedOperator):
             batch = batch.with_columns(self.source, {self._text_field: self._texts(batch.data)})
         super().process(port, batch, out)
 
-    def slots_of(self, keys: pa.Table | None) -> Integers:
-        if keys is not None and self._texts:
+    def key_texts(self, port: str, batch: Batch) -> pa.Array | None:
+        return self._texts(batch.data) if self._texts and self.key != ALL_KEYS else super().key_texts(port, batch)
+
+    def slots_of(self, keys: Keys) -> Integers:
+        if isinstance(keys, pa.Table) and self._texts:
             keys = pa.table({self._text_field: pa.chunked_array(map(self._texts, keys.to_batches()), pa.string())})
         return super().slots_of(keys)
 

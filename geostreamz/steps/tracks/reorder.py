@@ -12,7 +12,7 @@ from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, RECEIVED, SEQ, SO
 from geostreamz.events.definition import Definition
 from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import ALL_KEYS, Emitter, Operator, Snapshot, Step
+from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot, Step
 from geostreamz.steps.last_rows import conformed
 
 _MOST_AHEAD = microseconds(timedelta(minutes=10))  # what an input lets through unless told otherwise
@@ -94,7 +94,7 @@ class _Reordering(Operator):
     def current(self, clock: int) -> Batch:
         return self._held.take(np.argsort(self._held.time, kind="stable"))
 
-    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+    def snapshot(self, keys: Keys = None) -> Snapshot:
         return {
             "rows": pa.table(self._held.data),
             "stamps": pa.table({name: self._held.stamps[which] for name, which in _STAMPS.items()}),

@@ -17,7 +17,7 @@ from geostreamz.events.problems import Problems
 from geostreamz.events.values import as_text
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import OUT
-from geostreamz.graph.step import ALL_KEYS, Emitter, Operator, Snapshot
+from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot
 from geostreamz.messages import Error, notify
 from geostreamz.steps.checks import timed
 from geostreamz.steps.grouping import key_text_with_nulls
@@ -32,7 +32,10 @@ _TIME_TO_CATCH_UP = 10_000_000  # microseconds
 
 
 class Windowing(Operator):
-    """A cell is one key in one pane. It keeps sums, not rows, so memory does not grow with the events."""
+    """A cell is one key in one pane. It keeps sums, not rows, so memory does not grow with the events.
+
+    It has no `key_texts`: when windows close depends on the delay of all events, so one worker must see them all.
+    """
 
     def __init__(self, step: "Window", source: Definition, statistics: Mapping[str, Statistic]) -> None:
         self._length, self._every = microseconds(step.length), microseconds(step.every or step.length)
@@ -112,9 +115,9 @@ class Windowing(Operator):
         ends = self._open_ends(AFTER_ALL)
         return Batch.concat([Batch.empty(self.outputs[OUT]), *(self._window(end, clock) for end in ends)])
 
-    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+    def snapshot(self, keys: Keys = None) -> Snapshot:
         cells = self._index.slots()
-        if keys is not None and self._keys:
+        if isinstance(keys, pa.Table) and self._keys:
             wanted = self._with_text(conformed(keys, self._key_schema))[""]
             cells = cells[np.asarray(pc.is_in(self._key_rows.take(cells)[""], wanted))]
         numbers = {"start": self._starts[cells], "count": self._counts[cells]}

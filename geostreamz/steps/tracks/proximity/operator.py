@@ -9,7 +9,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.hashing import mix, stable_hash
 from geostreamz.geo.geodesy import between
 from geostreamz.graph.element import OUT
-from geostreamz.graph.step import ALL_KEYS, Emitter, Snapshot
+from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Snapshot
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
@@ -98,7 +98,7 @@ class Nearing(KeyedOperator):
         meetings = self._told_by_lesser(self._open)
         return self._remembered(meetings, self.state["time"][meetings[:START]].max(axis=0), STAYED)
 
-    def snapshot(self, keys: pa.Table | None = None) -> Snapshot:
+    def snapshot(self, keys: Keys = None) -> Snapshot:
         tracks = {"one": self.index.keys(self._open[ONE]), "other": self.index.keys(self._open[OTHER])}
         meetings = pa.table(tracks | {name: self._open[row] for name, row in _SAVED.items()})
         return {**super().snapshot(), "meetings": meetings}

@@ -1,0 +1,239 @@
+"""The workers that a run uses: who they are, how to ask one something, and how their number changes."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, Protocol
+
+from geostreamz.cluster import connecting
+from geostreamz.cluster.options import Cluster
+from geostreamz.cluster.scaling import Load, Scaler
+from geostreamz.messages import Error
+
+_log = logging.getLogger(__name__)
+_LOOK_SECONDS = 0.2
+_SECONDS_FOR_NEW_WORKERS, _SECONDS_FOR_ANY_WORKER = 300, 10
+_SECONDS_TO_ASK_AGAIN = 30
+
+
+class LostError(Exception):
+    """A worker is gone, or no longer has what it was given."""
+
+
+class GoneError(Error):
+    """The whole cluster is gone, which ends the run."""
+
+
+class GivenUpError(Exception):
+    """The run has ended."""
+
+
+class Change(NamedTuple):
+    """A change in the number of workers."""
+
+    time: datetime
+    before: int
+    after: int
+    reason: str
+
+
+class Tenant(Protocol):
+    """Something that keeps state on workers, or gives them work."""
+
+    @property
+    def workers(self) -> Sequence[str]:
+        """Those that must not be released yet."""
+
+    @property
+    def backlog(self) -> float:
+        """The seconds of one worker's time that wait, and that several could share."""
+
+
+class Call(NamedTuple):
+    """A task that was submitted."""
+
+    future: Any
+    worker: str | None
+
+
+class Crew:
+    """Making one connects, and raises unless there are workers that fit. Any thread may use it."""
+
+    def __init__(self, options: Cluster, notify: Callable[[str], None]) -> None:
+        self.options, self.name = options, uuid.uuid4().hex
+        self.workers: tuple[str, ...] = ()
+        """The workers to use now, oldest first."""
+        self.changes: deque[Change] = deque(maxlen=1_000)
+        self.tenants: set[Tenant] = set()
+        least, most = options.workers or (0, 0)
+        self._wanted = min(max(options.start_with or least, least), most)
+        self._scaler = Scaler(options) if options.scales else None
+        self.notify = notify
+        self.alive: set[str] = set()
+        """All the cluster's workers."""
+        self._left: deque[Call] = deque(maxlen=1_000)  # Dask cancels a task once nothing refers to it
+        self._fitting: list[str] = []
+        self._checked: set[str] = set()
+        self._busy, self._asked_at = 0.0, -math.inf
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._exits = contextlib.ExitStack()
+        try:
+            self.client, self._cluster = connecting.connect(options, self._wanted, self._exits)
+            self._gather_first_workers()
+        except BaseException:
+            self._exits.close()
+            raise
+        self._thread = threading.Thread(target=self._watch, name="geostreamz cluster", daemon=True)
+        self._thread.start()
+
+    def wait_for_workers(self, given_up: Callable[[], bool]) -> tuple[str, ...]:
+        """Return `workers`, once there are any."""
+        while not (workers := self.workers):
+            if self._closed.wait(_LOOK_SECONDS) or given_up():
+                raise GivenUpError
+        return workers
+
+    def submit(self, worker: str | None, function: Callable[..., Any], *arguments: Any, pinned: bool = True) -> Call:
+        """Have a worker call a function. If it is not `pinned`, Dask may choose another, and tries again on a loss."""
+        place = {"workers": [worker], "allow_other_workers": not pinned} if worker else {}
+        try:
+            # The arguments are wrapped, or Dask would look into each for futures.
+            future = self.client.submit(_timed, _Sealed(function, arguments), pure=False, **place)
+        except Exception as error:  # noqa: BLE001 - Dask raises several kinds once its scheduler is gone
+            raise self._without_scheduler(error) from None
+        return Call(future, worker if pinned else None)
+
+    def leave(self, worker: str, function: Callable[..., Any], *arguments: Any) -> None:
+        """Do as `submit`, for a task whose result nobody waits for."""
+        if worker in self.alive:
+            self._left.append(self.submit(worker, function, *arguments))
+
+    def result(self, call: Call, given_up: Callable[[], bool] = bool) -> tuple[Any, float]:
+        """Wait for what the function returns or raises, and return that with the seconds that it took."""
+
+        async def fetch() -> Any:
+            return await self.client.gather(call.future, asynchronous=True)
+
+        # Dask would wait for ever for a task that is pinned to a worker that has died.
+        fetching = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
+        try:
+            while wait([fetching], _LOOK_SECONDS / 2).not_done:
+                if self._closed.is_set() or given_up():
+                    raise GivenUpError
+                if call.worker and call.worker not in self.alive:
+                    raise LostError(call.worker)
+            if error := fetching.cancelled() or fetching.exception():
+                raise LostError(call.worker) if self.client.status == "running" else self._without_scheduler(error)
+        finally:
+            fetching.cancel()
+        value, seconds = fetching.result()
+        with self._lock:
+            self._busy += seconds
+        if isinstance(value, Exception):
+            raise value
+        return value, seconds
+
+    def close(self) -> None:
+        """Let go of the cluster, and shut it down if it was started for this run."""
+        self._closed.set()
+        self._thread.join()
+        with contextlib.suppress(Exception):  # it may be gone already
+            self._exits.close()
+
+    def _without_scheduler(self, error: object) -> Exception:
+        _log.debug("the scheduler is gone: %r", error)
+        return GivenUpError() if self._closed.is_set() else GoneError("the cluster's scheduler is gone.")
+
+    def _gather_first_workers(self) -> None:
+        deadline = time.monotonic() + (_SECONDS_FOR_NEW_WORKERS if self._cluster else _SECONDS_FOR_ANY_WORKER)
+        while True:
+            self._look(strict=True)
+            self._resize()
+            if self.workers and (not self._cluster or len(self.workers) >= self._wanted):
+                break
+            if time.monotonic() > deadline:
+                if self.workers:
+                    break
+                raise Error("the cluster has no workers. Start some, and then the service.")
+            time.sleep(_LOOK_SECONDS)
+        self.changes.append(Change(datetime.now(UTC), 0, len(self.workers), "the run began."))
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_LOOK_SECONDS):
+            try:
+                self._look(strict=False)
+                self._decide()
+                self._resize()
+            except Exception:  # noqa: BLE001 - whoever submits next hears of a scheduler that is gone
+                _log.debug("the cluster could not be looked at", exc_info=True)
+
+    def _look(self, *, strict: bool) -> None:
+        alive = list(self.client.nthreads())
+        if not self._checked.issuperset(alive) or not self._checked:
+            self._admit(alive, strict)
+        lost = [each for each in self.workers if each not in alive]
+        self._fitting = [each for each in self._fitting if each in alive]
+        self.alive, before = set(alive), len(self.workers)
+        self.workers = tuple(self._fitting[: self._wanted or None])
+        if lost:
+            self._note(before, len(self.workers), f"the worker {lost[0]} was lost.")
+
+    def _admit(self, alive: Sequence[str], strict: bool) -> None:
+        for name, misfit in connecting.misfits(self.client).items():
+            if misfit and strict:
+                raise Error(f"cluster: {f'the worker {name}' if name in alive else name} {misfit}")
+            if name in alive and name not in self._checked:
+                self._checked.add(name)
+                if misfit:
+                    self.notify(f"cluster: the worker {name} is not used. It {misfit}")
+                else:
+                    self._fitting.append(name)
+
+    def _decide(self) -> None:
+        if self._scaler:
+            load = Load(time.monotonic(), self._busy, sum(each.backlog for each in self.tenants.copy()))
+            if decision := self._scaler.judge(load, self._wanted, len(self.workers)):
+                self._note(self._wanted, *decision)
+                self._wanted, self._asked_at = decision[0], -math.inf
+                self.workers = tuple(self._fitting[: self._wanted])
+
+    def _note(self, before: int, after: int, reason: str) -> None:
+        self.changes.append(Change(datetime.now(UTC), before, after, reason))
+        self.notify(f"cluster: from {before} to {after} workers, because {reason}")
+
+    def _resize(self) -> None:
+        """Ask for workers, again if they do not come. Release one only once no state is on it."""
+        if self._cluster is None:
+            return
+        in_use = {*self.workers, *(worker for each in self.tenants.copy() for worker in each.workers)}
+        if spare := [each for each in self._fitting if each not in in_use]:
+            known = self.client.scheduler_info(n_workers=-1)["workers"]
+            self._fitting = [each for each in self._fitting if each not in spare]
+            self.client.retire_workers(spare, close_workers=True, remove=True)
+            self._cluster.sync(self._cluster.scale_down, [known[each]["name"] for each in spare if each in known])
+        elif len(self._fitting) < self._wanted and time.monotonic() - self._asked_at > _SECONDS_TO_ASK_AGAIN:
+            self._asked_at = time.monotonic()
+            self._cluster.scale(self._wanted)
+
+
+class _Sealed:
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.function, self.arguments = function, arguments
+
+
+def _timed(sealed: _Sealed) -> tuple[Any, float]:
+    began = time.perf_counter()
+    try:
+        value = sealed.function(*sealed.arguments)
+    except Exception as error:  # noqa: BLE001 - raised again by `Crew.result`, and so not logged here
+        value = error
+    return value, time.perf_counter() - began

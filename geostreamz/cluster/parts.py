@@ -1,0 +1,114 @@
+"""The base of steps whose work is done by parts on workers."""
+
+import contextlib
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from geostreamz.cluster import residents
+from geostreamz.cluster.crew import Call, Crew, GivenUpError, GoneError, LostError
+from geostreamz.cluster.residents import Done, MissingError, Setup, as_sent
+from geostreamz.cluster.shipping import Shipper, bare_step
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.stepping import StepRunner
+from geostreamz.runtime.ticks import Message
+from geostreamz.runtime.versions import Version
+
+MOST_LOSSES = 5
+"""How often in a row a step may lose a worker over the same rows before it is taken to be the cause."""
+
+
+@dataclass
+class Part:
+    """A step's operator on one worker."""
+
+    worker: str
+    name: str
+    setup: Setup | None
+    """What its first task brings."""
+    rounds: int = 0
+
+
+class Cost:
+    """The seconds of a worker's time that a row takes, going by the last few seconds of work."""
+
+    def __init__(self) -> None:
+        self._seconds = self._rows = 0.0
+
+    def add(self, seconds: float, rows: int) -> None:
+        """Note some work."""
+        if rows:
+            self._seconds, self._rows = self._seconds * 0.8 + seconds, self._rows * 0.8 + rows
+
+    @property
+    def per_row(self) -> float | None:
+        """None until there has been a row."""
+        return self._seconds / self._rows if self._rows else None
+
+
+class PartedRunner(StepRunner):
+    """It has a thread of its own, in which it waits for its parts."""
+
+    apart = True
+
+    def __init__(self, planned: Planned, meter: Meter, crew: Crew, shipper: Shipper) -> None:
+        super().__init__(planned, meter)
+        self._crew, self._shipper, self._step = crew, shipper, bare_step(planned)
+        self._parts: list[Part] = []
+        self._cost = Cost()
+        crew.tenants.add(self)
+
+    @property
+    def workers(self) -> Sequence[str]:
+        """Those that must not be released yet."""
+        return [part.worker for part in self._parts]
+
+    @property
+    def backlog(self) -> float:
+        """The seconds of one worker's time that wait, and that several could share."""
+        return self.meter.queued * (self._cost.per_row or 0.0)
+
+    def release(self) -> None:
+        super().release()
+        self._crew.tenants.discard(self)
+        self._drop(self._parts)
+
+    def _given_up(self) -> bool:
+        return self.operator.given_up
+
+    def _new_part(self, worker: str, versions: Mapping[str, Any], **state: Any) -> Part:
+        tokens = {name: self._token(worker, name, value) for name, value in versions.items()}
+        return Part(worker, f"{self._crew.name}-{uuid.uuid4().hex}", Setup(self._step, tokens, **state))
+
+    def _token(self, worker: str, resource: str, value: Any) -> str:
+        try:
+            return self._shipper.token(worker, self.planned.resources[resource].label, value, self._given_up)
+        except MissingError:
+            self._shipper.forget(worker)
+            raise LostError(worker) from None
+
+    def _send(self, part: Part, messages: Sequence[Message], *, snapshot: bool = False) -> Call:
+        ticks = []
+        for signal, ports in messages:
+            update = signal.update if signal.update and signal.update.step == self.planned.name else None
+            if update:
+                token = self._token(part.worker, update.resource, update.version.value)
+                update = update._replace(version=Version(token, 0))
+            ticks.append((replace(signal, update=update, marker=None, resent=None), as_sent(ports)))
+        setup, part.setup, part.rounds = part.setup, None, part.rounds + 1
+        return self._crew.submit(part.worker, residents.work, part.name, part.rounds - 1, setup, ticks, snapshot)
+
+    def _receive(self, call: Call) -> tuple[Done, float]:
+        try:
+            return self._crew.result(call, self._given_up)
+        except (MissingError, LostError):
+            self._shipper.forget(call.worker)
+            raise LostError(call.worker) from None
+
+    def _drop(self, parts: Sequence[Part]) -> None:
+        self._parts = [each for each in self._parts if each not in parts]
+        for part in (each for each in parts if each.rounds):
+            with contextlib.suppress(GivenUpError, GoneError):
+                self._crew.leave(part.worker, residents.remove, part.name)

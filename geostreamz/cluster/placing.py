@@ -1,0 +1,51 @@
+"""What a run asks of its cluster: where each step goes."""
+
+import contextlib
+from collections.abc import Callable
+
+from geostreamz.cluster import residents
+from geostreamz.cluster.crew import Crew, GivenUpError, GoneError, LostError
+from geostreamz.cluster.dealing import DealingRunner
+from geostreamz.cluster.options import Cluster
+from geostreamz.cluster.sharing import SharingRunner
+from geostreamz.cluster.shipping import Shipper, bare_step
+from geostreamz.extras import needed
+from geostreamz.messages import about
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.stepping import StepRunner
+
+
+class Placing:
+    """The `Workers` of a run on Dask."""
+
+    def __init__(self, options: Cluster, notify: Callable[[str], None]) -> None:
+        self.crew = Crew(options, notify)
+        self._shipper = Shipper(self.crew)
+
+    def runner(self, planned: Planned, meter: Meter) -> StepRunner:
+        """Return what runs a step."""
+        assert planned.operator is not None
+        if planned.operator.key:
+            return DealingRunner(planned, meter, self.crew, self._shipper)
+        if len(planned.incoming) > 1:
+            return StepRunner(planned, meter)
+        return SharingRunner(planned, meter, self.crew, self._shipper)
+
+    def close(self) -> None:
+        """Remove what the run left on the workers, and let go of them."""
+        crew = self.crew
+        with contextlib.suppress(GivenUpError, GoneError, LostError):
+            for call in [crew.submit(worker, residents.remove, crew.name) for worker in crew.alive]:
+                crew.result(call)
+        crew.close()
+
+
+def check_sendable(plan: Plan) -> None:
+    """Raise if a step cannot be sent to a worker."""
+    with about("cluster"):
+        needed("distributed", "dask")
+    for name, planned in plan.items():
+        with about(f"step {name}"):
+            if planned.operator:
+                bare_step(planned)

@@ -1,0 +1,71 @@
+"""How many workers a load needs. It reads no clock and no cluster, so it can be tried on made-up loads."""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+from geostreamz.cluster.options import Cluster
+
+_WINDOW_SECONDS = 3.0
+_CATCH_UP_SECONDS = 10.0
+_AIM = 0.75  # the share of their time that workers should be busy after a change
+_TOO_BUSY, _TOO_FAR_BEHIND = 0.85, 1.0  # a share of their time; seconds
+_IDLE_ENOUGH = 0.6  # fewer workers must be less busy than this. The gap to `_TOO_BUSY` keeps it from swinging.
+
+
+class Load(NamedTuple):
+    """One look at a run, in seconds."""
+
+    time: float
+    busy: float
+    """The time that all workers have spent so far."""
+    backlog: float
+    """The time that one worker would need for what waits."""
+
+
+class Scaler:
+    """Demand is counted in workers: the work done in a second, and the growth of the backlog."""
+
+    def __init__(self, options: Cluster) -> None:
+        assert options.workers is not None
+        (self._least, self._most), self._once = options.workers, options.policy == "once"
+        self._calm = options.calm.total_seconds()
+        self._loads: deque[Load] = deque()
+        self._low_since: float | None = None
+        self._peak = 0.0
+        self._has_risen = False
+
+    def judge(self, load: Load, wanted: int, present: int) -> tuple[int, str] | None:
+        """Return a new number of workers and the reason for it, given how many were asked for and have come."""
+        self._loads.append(load)
+        while len(self._loads) > 1 and load.time - self._loads[1].time >= _WINDOW_SECONDS:
+            self._loads.popleft()
+        first = self._loads[0]
+        if (span := load.time - first.time) < _WINDOW_SECONDS or not present:
+            return None
+        busy, growth = (load.busy - first.busy) / span, (load.backlog - first.backlog) / span
+        demand, behind = max(busy + growth, 0.0), load.backlog / present
+        strained = behind > _TOO_FAR_BEHIND or busy / present > _TOO_BUSY
+        state = f"they are busy {min(busy / present, 1):.0%} of the time and {behind:.1f} s behind"
+        # The backlog that gathers while workers start is no reason for yet more.
+        catching_up = load.backlog / _CATCH_UP_SECONDS if present >= wanted else 0.0
+        more = min(math.ceil(max(demand / _AIM, demand + catching_up)), self._most)
+        if strained and more > wanted and not (self._once and self._has_risen):
+            self._has_risen = True
+            return self._changed(more, f"{state}{', and that is the ceiling' if more == self._most else ''}.")
+        if strained or max(math.ceil(demand / _IDLE_ENOUGH), self._least) >= wanted:
+            self._low_since = None
+            return None
+        if self._low_since is None:
+            self._low_since, self._peak = load.time, 0.0
+        self._peak = max(self._peak, demand)
+        if load.time - self._low_since < self._calm:
+            return None
+        self._has_risen = False
+        fewer = max(math.ceil(self._peak / _IDLE_ENOUGH), self._least)
+        return self._changed(fewer, f"for {self._calm:g} s there was work for {self._peak:.1f} at most.")
+
+    def _changed(self, count: int, reason: str) -> tuple[int, str]:
+        self._loads.clear()
+        self._low_since = None
+        return count, reason

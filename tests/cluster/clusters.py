@@ -1,0 +1,59 @@
+"""Clusters to test on, and services to run there."""
+
+import logging
+import os
+import signal
+
+import distributed
+import pandas as pd
+
+import geostreamz as gs
+from tests.scenes import FIX
+
+
+def local_cluster(count):
+    return distributed.LocalCluster(
+        n_workers=count,
+        threads_per_worker=4,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def kill(client, worker):
+    os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
+
+
+def harbour(name, events, fences, **options):
+    """Return a service with a step of each kind that keeps state, and what collects each one's rows."""
+    service = gs.Service(name, **options)
+    source = events if isinstance(events, gs.inputs.Input) else gs.inputs.Frame(events)
+    ships = service.input(source, FIX, name="ships")
+    crossings, moving = ships.geofence(fences, dwell="30min", expire_after="6h", name="zones"), ships.motion()
+    flows = {
+        "crossings": crossings,
+        "motion": moving,
+        "incidents": moving.incident("speed_mps > 5"),
+        "gaps": ships.track_gap("10min"),
+        "by_fence": crossings.window("1h", key="fence"),
+        "by_track": ships.window("10min", key="id"),
+        "meetings": ships.proximity("100m"),
+    }
+    return service, {name: flow.output(gs.outputs.Memory(last=10**7), name=name) for name, flow in flows.items()}
+
+
+def outcome(service, outputs):
+    counts = service.stats()[["in", "accepted", "filtered", "late", "rejected", "out"]]
+    return {
+        "counts": counts,
+        "rejects": service.rejects(),
+        **{name: each.to_pandas() for name, each in outputs.items()},
+    }
+
+
+def assert_same(found, expected):
+    for name, rows in expected.items():
+        assert len(rows) or name == "rejects", name
+        pd.testing.assert_frame_equal(found[name], rows, obj=name)

@@ -1,0 +1,22 @@
+import pytest
+
+from tests.cluster.clusters import local_cluster
+
+
+@pytest.fixture(scope="package")
+def dask_cluster():
+    """Three workers in processes of their own, which are started again if they die."""
+    with local_cluster(3) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="package")
+def _client(dask_cluster):
+    with dask_cluster.get_client() as client:
+        yield client
+
+
+@pytest.fixture
+def client(_client):
+    _client.wait_for_workers(3)
+    return _client

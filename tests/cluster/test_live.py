@@ -1,0 +1,118 @@
+"""A live service on a cluster: edits, outages, checkpoints and failures."""
+
+import os
+import threading
+
+import pandas as pd
+import pytest
+import shapely
+
+import geostreamz as gs
+from geostreamz.cluster import residents
+from tests.cluster.clusters import kill
+from tests.runtime.restarts import INTAKES, Flaky
+from tests.scenes import FIX, OUTSIDE, boxes, fix, story, until
+
+TRACKS = [f"t{number:02}" for number in range(12)]
+
+
+def round_of(t, x=0.5):
+    return [fix(t, x, id=each) for each in TRACKS]
+
+
+def causes(memory):
+    return [each[1:] for each in story(memory.to_pandas())]
+
+
+def versions_held():
+    return sum(type(each.value).__name__ == "FenceSet" for each in residents._residents.values())
+
+
+def test_fences_go_to_each_worker_once_and_again_when_they_change(client, service):
+    fences = boxes(A=0)
+    flow = service.input(gs.inputs.Push(), FIX, name="feed")
+    zones = flow.geofence(fences, name="zones")
+    rows = zones.output(gs.outputs.Memory(last=100))
+    flow.geofence(fences, dwell="1h").output(gs.outputs.Memory(last=1), name="second")
+    service.start(cluster=client)
+    service.push("feed", round_of(0))
+    service.flush()
+    assert list(client.run(versions_held).values()) == [1, 1, 1]
+    fences.add("B", shapely.box(0, 0, 2, 2))
+    service.flush()
+    assert list(client.run(versions_held).values()) == [2, 2, 2]
+    assert len(zones.current()) == 24
+    kill(client, service.workers()[1])
+    service.push("feed", round_of(1, 1.5))
+    service.flush()
+    assert causes(rows) == [
+        (each, *change)
+        for change in [("enter", "A", "first_seen"), ("enter", "B", "fence_changed"), ("exit", "A", "moved")]
+        for each in TRACKS
+    ]
+    service.stop()
+    assert len(zones.current()) == 12
+    assert set(client.run(lambda: len(residents._residents)).values()) == {0}
+
+
+def test_an_edit_keeps_state_and_the_cluster(client, service):
+    def build(**options):
+        again = gs.Service(service.name)
+        flow = again.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0), name="zones", **options)
+        return again, flow.output(gs.outputs.Memory(last=100))
+
+    build()[0].start(cluster=client)
+    service.push("feed", round_of(0))
+    again, rows = build()
+    again.start()
+    service.push("feed", round_of(1, OUTSIDE))
+    service.flush()
+    assert causes(rows) == [(each, "exit", "A", "moved") for each in TRACKS]
+    assert len(service.workers()) == 3
+    with pytest.raises(gs.Error, match="Stop it first"):
+        again.start(cluster=2)
+
+
+def test_a_checkpoint_moves_between_clusters_and_this_process(client, service, tmp_path):
+    for turn, cluster in enumerate([client, gs.Cluster(2, dask=client), None, client]):
+        again = gs.Service(service.name, state=tmp_path)
+        rows = again.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0)).output(gs.outputs.Memory(last=100))
+        again.start(cluster=cluster)
+        again.push("feed", round_of(turn, OUTSIDE if turn % 2 else 0.5))
+        again.stop()
+        change = ("exit" if turn % 2 else "enter", "A", "moved" if turn else "first_seen")
+        assert causes(rows) == [(each, *change) for each in TRACKS]
+
+
+def test_an_outage_is_told_once(client, service):
+    flow = service.input(Flaky(), FIX, name="feed")
+    gaps = flow.track_gap("1h").output(gs.outputs.Memory(last=100))
+    service.start(cluster=client)
+    for each in round_of(0):
+        service.push("feed", each)
+    service.flush()
+    INTAKES[-1].down("the line is cut.")
+    until(lambda: len(gaps.to_pandas()))
+    service.stop()
+    assert gaps.to_pandas()["gap"].tolist() == [True]
+    assert gaps.to_pandas()["lastReceived"].notna().all()
+    assert service.stats().loc["memory", "in"] == service.stats()["out"].iloc[1] == 1
+
+
+def test_a_function_runs_on_all_workers_and_its_faults_are_rejects(client, service):
+    flow = service.input(gs.inputs.Frame(pd.DataFrame([fix(n, n=n) for n in range(60)])), FIX)
+    flow = flow.apply(lambda row: os.getpid() + 0 // row["n"], adds={"process": "long"}, per="record")
+    rows = flow.output(gs.outputs.Memory())
+    service.run(cluster=client)
+    assert rows.to_pandas()["n"].tolist() == list(range(1, 60))
+    assert set(rows.to_pandas()["process"]) == set(client.run(os.getpid).values())
+    assert "ZeroDivisionError" in service.rejects()["reason"].item()
+
+
+def test_a_function_that_cannot_be_sent_fails_the_start(client, service):
+    lock = threading.Lock()
+    flow = service.input(gs.inputs.Push(), FIX).apply(lambda rows: lock and rows, adds={}, name="locked")
+    flow.output(gs.outputs.Memory(last=1))
+    with pytest.raises(gs.Error, match="step locked: it cannot be sent to a worker"):
+        service.start(cluster=client)
+    assert service.status == "new"
