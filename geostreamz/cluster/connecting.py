@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
@@ -20,6 +21,8 @@ def connect(options: Cluster, count: int, exits: contextlib.ExitStack) -> tuple[
     """Return a client, and the cluster if it can be scaled. `exits` closes what is not the user's."""
     with about("cluster"):
         distributed = needed("distributed", "dask")
+    # Its advice, to load the data with Dask, is not for a stream.
+    warnings.filterwarnings("ignore", "Sending large graph", UserWarning)
     if isinstance(options.dask, distributed.Client):
         return options.dask, None
     cluster = options.dask

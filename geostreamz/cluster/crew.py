@@ -61,7 +61,7 @@ class Call(NamedTuple):
     """A task that was submitted."""
 
     future: Any
-    worker: str | None
+    worker: str
 
 
 class Crew:
@@ -81,6 +81,7 @@ class Crew:
         """All the cluster's workers."""
         self._left: deque[Call] = deque(maxlen=1_000)  # Dask cancels a task once nothing refers to it
         self._fitting: list[str] = []
+        self._loading: dict[str, Call] = {}
         self._checked: set[str] = set()
         self._busy, self._asked_at = 0.0, -math.inf
         self._lock = threading.Lock()
@@ -102,15 +103,14 @@ class Crew:
                 raise GivenUpError
         return workers
 
-    def submit(self, worker: str | None, function: Callable[..., Any], *arguments: Any, pinned: bool = True) -> Call:
-        """Have a worker call a function. If it is not `pinned`, Dask may choose another, and tries again on a loss."""
-        place = {"workers": [worker], "allow_other_workers": not pinned} if worker else {}
+    def submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Call:
+        """Have a worker call a function."""
         try:
             # The arguments are wrapped, or Dask would look into each for futures.
-            future = self.client.submit(_timed, _Sealed(function, arguments), pure=False, **place)
+            future = self.client.submit(_timed, _Sealed(function, arguments), pure=False, workers=[worker])
         except Exception as error:  # noqa: BLE001 - Dask raises several kinds once its scheduler is gone
             raise self._without_scheduler(error) from None
-        return Call(future, worker if pinned else None)
+        return Call(future, worker)
 
     def leave(self, worker: str, function: Callable[..., Any], *arguments: Any) -> None:
         """Do as `submit`, for a task whose result nobody waits for."""
@@ -129,7 +129,7 @@ class Crew:
             while wait([fetching], _LOOK_SECONDS / 2).not_done:
                 if self._closed.is_set() or given_up():
                     raise GivenUpError
-                if call.worker and call.worker not in self.alive:
+                if call.worker not in self.alive:
                     raise LostError(call.worker)
             if error := fetching.cancelled() or fetching.exception():
                 raise LostError(call.worker) if self.client.status == "running" else self._without_scheduler(error)
@@ -158,13 +158,13 @@ class Crew:
         while True:
             self._look(strict=True)
             self._resize()
-            if self.workers and (not self._cluster or len(self.workers) >= self._wanted):
+            if self.workers and (len(self.workers) == self._wanted or not (self._cluster or self._loading)):
                 break
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline and not self._loading:
                 if self.workers:
                     break
                 raise Error("the cluster has no workers. Start some, and then the service.")
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_LOOK_SECONDS / 4)
         self.changes.append(Change(datetime.now(UTC), 0, len(self.workers), "the run began."))
 
     def _watch(self) -> None:
@@ -181,7 +181,9 @@ class Crew:
         if not self._checked.issuperset(alive) or not self._checked:
             self._admit(alive, strict)
         lost = [each for each in self.workers if each not in alive]
-        self._fitting = [each for each in self._fitting if each in alive]
+        loaded = [name for name, call in self._loading.items() if call.future.done()]
+        self._loading = {name: call for name, call in self._loading.items() if name in alive and name not in loaded}
+        self._fitting = [each for each in (*self._fitting, *loaded) if each in alive]
         self.alive, before = set(alive), len(self.workers)
         self.workers = tuple(self._fitting[: self._wanted or None])
         if lost:
@@ -196,7 +198,8 @@ class Crew:
                 if misfit:
                     self.notify(f"cluster: the worker {name} is not used. It {misfit}")
                 else:
-                    self._fitting.append(name)
+                    # Its first task imports geostreamz, which would hold up a whole round.
+                    self._loading[name] = self.submit(name, int)
 
     def _decide(self) -> None:
         if self._scaler:

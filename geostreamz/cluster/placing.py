@@ -2,14 +2,17 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 
 from geostreamz.cluster import residents
 from geostreamz.cluster.crew import Crew, GivenUpError, GoneError, LostError
 from geostreamz.cluster.dealing import DealingRunner
 from geostreamz.cluster.options import Cluster
+from geostreamz.cluster.reading import scan_on_workers
 from geostreamz.cluster.sharing import SharingRunner
 from geostreamz.cluster.shipping import Shipper, bare_step
 from geostreamz.extras import needed
+from geostreamz.graph.input import Scanner
 from geostreamz.messages import about
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan, Planned
@@ -21,6 +24,7 @@ class Placing:
 
     def __init__(self, options: Cluster, notify: Callable[[str], None]) -> None:
         self.crew = Crew(options, notify)
+        self.scanner: Scanner = partial(scan_on_workers, self.crew)
         self._shipper = Shipper(self.crew)
 
     def runner(self, planned: Planned, meter: Meter) -> StepRunner:

@@ -73,7 +73,7 @@ class Shipper:
             sent.append((version, token))
             return token
 
-    def forget(self, worker: str | None) -> None:
+    def forget(self, worker: str) -> None:
         """Count on a worker to have nothing."""
         with self._lock:
             for key in [key for key in self._sent if key[0] == worker]:

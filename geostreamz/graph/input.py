@@ -2,7 +2,7 @@
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import timedelta
@@ -122,6 +122,16 @@ class StoredInput(Input):
 
         With `only`, that one field is all that is wanted.
         """
+
+    def scan_with(
+        self, scanner: "Scanner", definition: Definition, *, only: str | None, latest: int
+    ) -> Iterator[Parsed]:
+        """Do as `scan`. An input that is made of others has `scanner` read those, which a cluster does in parallel."""
+        return self.scan(definition, only=only, latest=latest)
+
+
+Scanner: TypeAlias = Callable[[Sequence[StoredInput], Definition, str | None, int], Iterable[Iterator[Parsed]]]
+"""Given inputs and the arguments of `StoredInput.scan`, it gives the chunks of each in turn."""
 
 
 @dataclass(frozen=True)

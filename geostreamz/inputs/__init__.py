@@ -3,6 +3,7 @@
 from geostreamz.graph.input import Input, Intake, LiveInput, StoredInput
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.pacing import Surges
+from geostreamz.inputs.archive import Archive
 from geostreamz.inputs.connector import Client, Connector, Reception
 from geostreamz.inputs.feature_layer import FeatureLayer
 from geostreamz.inputs.file import File
@@ -26,6 +27,7 @@ from geostreamz.inputs.websocket import WebSocket
 from geostreamz.resources.tls import Tls
 
 __all__ = [
+    "Archive",
     "Client",
     "Connector",
     "Faults",

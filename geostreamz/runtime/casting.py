@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from geostreamz.graph.input import MadeInput
+from geostreamz.graph.input import MadeInput, Scanner
 from geostreamz.graph.output import Output
 from geostreamz.inputs.recording import Recording
 from geostreamz.messages import Error, about, describe
@@ -34,6 +34,10 @@ from geostreamz.storage.recordings import Header
 
 class Workers(Protocol):
     """A cluster, as a run sees it."""
+
+    @property
+    def scanner(self) -> Scanner:
+        """What reads the files of a set."""
 
     def runner(self, planned: Planned, meter: Meter) -> StepRunner:
         """Return what runs a step."""
@@ -127,15 +131,17 @@ class Casting:
         if any(not feed.ended for feed in self._old.feeds.values()):
             self._stage.notify(f"{planned.name}: it is new to this run, so it begins at its first row.")
         element = planned.placed.element
-        kind = (
-            MadeFeed
-            if isinstance(element, MadeInput)
-            else RecordedFeed
-            if isinstance(element, Recording)
-            else StoredFeed
+        given = (
+            planned,
+            self._meter(planned),
+            self._saved(planned),
+            self.recovery and self.recovery.signatures[planned.name],
         )
-        signature = self.recovery and self.recovery.signatures[planned.name]
-        feed = kind(planned, self._meter(planned), self._saved(planned), signature)
+        feed: Feed
+        if isinstance(element, MadeInput | Recording):
+            feed = MadeFeed(*given) if isinstance(element, MadeInput) else RecordedFeed(*given)
+        else:
+            feed = StoredFeed(*given, self._stage.workers.scanner if self._stage.workers else None)
         if feed.ended:
             feed.meter.end()
         return feed

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from geostreamz.events.batch import NO_TIME, as_dates, as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.durations import microseconds
-from geostreamz.graph.input import StoredInput
+from geostreamz.graph.input import Scanner, StoredInput
 from geostreamz.messages import Error
 from geostreamz.runtime.sorting import is_in_order, sorted_by_time
 from geostreamz.runtime.stamping import wall_clock
@@ -41,12 +42,14 @@ class Replay:
         after: Place | None,
         refused: set[int],
         chunks: Generator[tuple[Parsed, int]] | None = None,
+        scanner: Scanner | None = None,
     ) -> None:
         """`refused` gathers the positions that a sorting replay refuses, which it does ahead of all rows.
 
         `chunks` are handed on as they are, in place of what the source stores.
         """
         self._refused = refused
+        self._scan = partial(source.scan_with, scanner) if scanner else source.scan
         self.given_up = False
         self.passes = 0
         """How many passes it has finished."""
@@ -94,8 +97,8 @@ class Replay:
     def _one_pass(self) -> Iterator[tuple[Parsed, bool]]:
         source, definition, time = self._source, self._definition, self._definition.time
         latest = wall_clock() + microseconds(source.max_ahead)
-        in_order = time is None or is_in_order(source.scan(definition, only=time, latest=latest), time, self._check)
-        chunks = source.scan(definition, only=None, latest=latest)
+        in_order = time is None or is_in_order(self._scan(definition, only=time, latest=latest), time, self._check)
+        chunks = self._scan(definition, only=None, latest=latest)
         for chunk in chunks if in_order else sorted_by_time(chunks, str(time), self._check):
             yield chunk, in_order
 

@@ -11,7 +11,7 @@ from typing import Any
 from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
-from geostreamz.graph.input import StoredInput
+from geostreamz.graph.input import Scanner, StoredInput
 from geostreamz.messages import describe
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
@@ -30,7 +30,14 @@ _Reading = asyncio.Future[tuple[Parsed, int, int] | None]
 class StoredFeed:
     """Reads one chunk ahead, in a thread of its own. It outlives edits that leave its source alone."""
 
-    def __init__(self, planned: Planned, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
+    def __init__(
+        self,
+        planned: Planned,
+        meter: Meter,
+        saved: Mapping[str, Any] | None,
+        signature: Any,
+        scanner: Scanner | None = None,
+    ) -> None:
         saved = saved or {"clock": NO_TIME, "seq": 0, "position": 0, "ended": False, "place": None}
         self.meter = meter
         self.clock: int = saved["clock"]
@@ -42,7 +49,7 @@ class StoredFeed:
         self.recorder: Recorder | None = None
         self.ready: Stamped | None = None
         """The records that can be handed on now."""
-        self._signature = signature
+        self._signature, self._scanner = signature, scanner
         self._place = Place(**saved["place"]) if saved["place"] else None
         self._refused: set[int] = set()
         self._shift = self._passes = self._passes_of_place = 0
@@ -163,6 +170,7 @@ class StoredFeed:
             after=self._place,
             refused=self._refused,
             chunks=self._chunks(),
+            scanner=self._scanner,
         )
         if not self.ended:
             self._reading = self._worker.do(partial(self._read, self._replay))

@@ -38,6 +38,8 @@ class Deployment:
         self.run: Run | None = None
         self.committed: Description = {}
         self.sending = False
+        self.stopped = threading.Event()
+        """Set by a stop, which ends a schedule."""
         self.placing: Placing | None = None
         """The cluster of the present or the last run."""
         self.notices: deque[str] = deque(maxlen=_KEPT_NOTICES)

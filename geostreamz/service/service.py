@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,12 @@ import pandas as pd
 
 from geostreamz.cluster.crew import Change
 from geostreamz.cluster.options import Cluster
+from geostreamz.cluster.schedule import Schedule
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
 from geostreamz.graph.description import Description, Link, Placed, kind_of
+from geostreamz.graph.durations import DurationLike, parse_duration
 from geostreamz.graph.element import IN, Element
 from geostreamz.graph.input import Input, MadeInput
 from geostreamz.graph.pacing import Pacing
@@ -215,8 +219,28 @@ class Service:
             self._deployment.notify(f"{name}: every record was rejected, so files stay partial. See rejects().")
         return reports.stats_frame(run.meters)
 
+    def run_every(
+        self, every: DurationLike, *, times: int | None = None, send: bool = False, cluster: Any = None
+    ) -> None:
+        """Do as `run` at once and then at this interval, so many `times` or until `stop`.
+
+        When a run takes most of the interval, the next starts with more workers, if `cluster` is a range.
+        """
+        if any(each.supply.endless for each in make_plan(self.description).values()):
+            raise Error("a schedule is for inputs that end, and one of these is live or loops.")
+        deployment = self._deployment
+        schedule = Schedule(parse_duration(every), None if cluster is None else Cluster.of(cluster), deployment.notify)
+        deployment.stopped.clear()
+        for _ in count() if times is None else range(times):
+            if deployment.stopped.wait(schedule.seconds_to_wait()):
+                return
+            began = time.monotonic()
+            self.run(send=send, cluster=schedule.cluster)
+            schedule.note_run(time.monotonic() - began, max(self.scaling()["after"], default=0))
+
     def stop(self, *, drain: bool = True) -> None:
         """Stop the inputs, and close the outputs. Rows on their way get through first, if `drain` is set."""
+        self._deployment.stopped.set()
         if run := self._deployment.run:
             run.stop(drain=drain)
 

@@ -1,0 +1,76 @@
+"""Has workers read and type the files of a set, several at once."""
+
+import uuid
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import count, islice
+from typing import NamedTuple
+
+from geostreamz.cluster import residents
+from geostreamz.cluster.crew import Call, Crew, LostError
+from geostreamz.cluster.parts import MOST_LOSSES
+from geostreamz.events.definition import Definition
+from geostreamz.formats.parsed import Parsed
+from geostreamz.graph.input import StoredInput
+from geostreamz.messages import Error
+
+_BYTES_OF_A_TASK = 16 << 20
+
+
+class _Reading(NamedTuple):
+    name: str
+    piece: StoredInput
+    definition: Definition
+    only: str | None
+    latest: int
+
+
+def scan_on_workers(
+    crew: Crew, pieces: Sequence[StoredInput], definition: Definition, only: str | None, latest: int
+) -> Iterator[Iterator[Parsed]]:
+    """Yield the chunks of each piece in turn, while the next few are being read."""
+    waiting = deque(_Reading(f"{crew.name}-{uuid.uuid4().hex}", each, definition, only, latest) for each in pieces)
+    ahead: deque[tuple[_Reading, Call]] = deque()
+    turns = count()
+    while waiting or ahead:
+        workers = crew.wait_for_workers(bool)
+        while waiting and len(ahead) <= len(workers):
+            reading = waiting.popleft()
+            ahead.append((reading, crew.submit(workers[next(turns) % len(workers)], _read, reading, 0)))
+        yield _chunks(crew, *ahead.popleft())
+
+
+def _chunks(crew: Crew, reading: _Reading, call: Call) -> Iterator[Parsed]:
+    done = losses = 0
+    while True:
+        try:
+            (chunks, more), _ = crew.result(call)
+        except LostError:
+            if (losses := losses + 1) >= MOST_LOSSES:
+                raise Error("each worker that was given it died.") from None
+            workers = crew.wait_for_workers(bool)
+            call = crew.submit(workers[losses % len(workers)], _read, reading, done)
+            continue
+        done, losses = done + len(chunks), 0
+        if more:
+            call = crew.submit(call.worker, _read, reading, done)
+        yield from chunks
+        if not more:
+            return
+
+
+def _read(reading: _Reading, done: int) -> tuple[list[Parsed], bool]:
+    """On a worker: read on from the chunk `done`, and tell whether there may be more."""
+    try:
+        chunks = residents.find(f"{reading.name}-{done}-")
+    except residents.MissingError:
+        chunks = islice(reading.piece.scan(reading.definition, only=reading.only, latest=reading.latest), done, None)
+    residents.remove(reading.name)
+    taken, size = [], 0
+    for chunk in chunks:
+        taken.append(chunk)
+        size += chunk.data.nbytes + sum(len(each.record) for each in chunk.refused)
+        if size >= _BYTES_OF_A_TASK:
+            residents.keep(f"{reading.name}-{done + len(taken)}-", chunks)
+            return taken, True
+    return taken, False
