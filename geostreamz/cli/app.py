@@ -41,7 +41,7 @@ def demo(
     if headless and context.args:
         raise gs.Error(f"{context.args[0]} is not an option of demo --headless.")
     if headless:
-        raise typer.Exit(run_here(gs.Service.load(gs.sample.SERVICE), None, False, Signals()))
+        raise typer.Exit(run_here(gs.Service.load(gs.sample.SERVICE), None, {}, Signals()))
     tutorials.open_in_lab(tutorials.copy_to(folder), context.args)
 
 

@@ -46,7 +46,7 @@ def run_child(job: Job, name: str, level: logs.Level, api_folder: Path | None, p
         if stopping.is_set():
             parent.tell("status", "stopped", None)
             return
-        service.start(send=job.send)
+        service.start(**job.starting)
     except (gs.Error, OSError) as error:
         _log.error("%s", describe(error))
         parent.tell("status", "failed", describe(error))

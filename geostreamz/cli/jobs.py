@@ -20,7 +20,8 @@ class Job:
     file: Path
     options: Mapping[str, Any]
     """The keywords of `Service.load`."""
-    send: bool
+    starting: Mapping[str, Any]
+    """Those of `Service.start`."""
     state: Path | None = None
 
     def load(self) -> gs.Service:

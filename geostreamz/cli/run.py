@@ -26,6 +26,14 @@ def run(
     ] = None,
     no_state: Annotated[bool, typer.Option("--no-state", help="Keep no state, even with a live input.")] = False,
     standby: Annotated[bool, typer.Option("--standby", help="Wait while another copy has the state folder.")] = False,
+    workers: Annotated[str | None, typer.Option(metavar="N|MIN:MAX", help="Run the steps on Dask workers.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")] = None,
+    once: Annotated[
+        bool, typer.Option("--scale-up-once", help="Add workers one time, not as often as needed.")
+    ] = False,
+    every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Run again at this interval, such as 1h.")
+    ] = None,
     log_level: logs.LevelOption = logs.Level.info,
     api: serving.Address = None,
     folder: serving.Folder = serving.DEFAULT_FOLDER,
@@ -34,7 +42,10 @@ def run(
 ) -> None:
     """Run services, each in a process, until their finite inputs end, or until SIGTERM or Ctrl-C."""
     logs.keep_log(log_level)
-    jobs = [Job(file, {"batch_rows": batch_rows}, send) for file in files]
+    chosen = workers or scheduler or once
+    cluster = gs.Cluster(workers=workers, scheduler=scheduler, policy="once" if once else "follow") if chosen else None
+    starting = {"send": send, "cluster": cluster, "every": every}
+    jobs = [Job(file, {"batch_rows": batch_rows}, starting) for file in files]
     services = [job.load() for job in jobs]
     if len(services) == 1:
         logs.keep_log(log_level, services[0].name)
@@ -51,7 +62,7 @@ def run(
             check_together(services := [job.load() for job in jobs], stats)
         if len(services) == 1:
             with serving.managed(endpoint, own=services) as open_api:
-                raise typer.Exit(run_here(services[0], stats, send, signals, open_api))
+                raise typer.Exit(run_here(services[0], stats, starting, signals, open_api))
         children = [
             Child(job, service, log_level, endpoint.folder if endpoint else None)
             for job, service in zip(jobs, services, strict=True)

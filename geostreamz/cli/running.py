@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import pandas as pd
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -40,11 +41,15 @@ class Signals:
 
 
 def run_here(
-    service: gs.Service, stats: Path | None, send: bool, signals: Signals, open_api: Callable[[], None] | None = None
+    service: gs.Service,
+    stats: Path | None,
+    starting: Mapping[str, Any],
+    signals: Signals,
+    open_api: Callable[[], None] | None = None,
 ) -> int:
     """Run a service to its end, and return the exit code. One that the API has stopped has not ended."""
     try:
-        service.start(send=send)
+        service.start(**starting)
         if open_api:
             open_api()
         settle_memory()

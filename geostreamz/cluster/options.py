@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, PositiveInt, model_validator
 
@@ -34,7 +34,9 @@ class Cluster(Options):
 
     positional = "workers"
 
-    workers: Annotated[tuple[int, int], BeforeValidator(_range)] | None = None
+    workers: Annotated[
+        tuple[int, int] | None, BeforeValidator(lambda value: None if value is None else _range(value))
+    ] = None
     """How many workers to use, or ``MIN:MAX`` to follow the load. All that the cluster has unless set."""
     scheduler: str | None = None
     """The address of a Dask scheduler, such as ``tcp://10.0.0.5:8786``."""
@@ -46,6 +48,10 @@ class Cluster(Options):
     """How long the load must stay low before workers are released."""
     start_with: PositiveInt | None = None
     """How many workers to begin with. The least unless set."""
+
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, workers: int | str | tuple[int, int] | None = None, **options: Any) -> None: ...
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -65,7 +71,7 @@ class Cluster(Options):
         if isinstance(value, Cluster):
             return value
         if isinstance(value, int | tuple) or (isinstance(value, str) and _RANGE.fullmatch(value.strip())):
-            return cls(workers=_range(value))
+            return cls(value)
         return cls(scheduler=value) if isinstance(value, str) else cls(dask=value)
 
     @property

@@ -1,6 +1,5 @@
 """One connection for all the equal inputs of a process that could not each have their own."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from geostreamz.events.definition import Definition
 from geostreamz.graph.input import Intake, LiveInput, Records
+from geostreamz.locations import expand_variables
 from geostreamz.messages import Error
 
 Stop = Callable[[], None]
@@ -156,4 +156,4 @@ def _let_go(audience: Audience, intake: Intake) -> None:
 
 def _claims_of(source: LiveInput) -> set[str]:
     """A variable may have changed between two starts."""
-    return set(map(os.path.expandvars, source.claims))
+    return set(map(expand_variables, source.claims))

@@ -34,7 +34,7 @@ from geostreamz.storage.parcels import Parcels
 if TYPE_CHECKING:
     from geostreamz.runtime.nodes import Graph
 
-Status = Literal["new", "running", "paused", "finished", "stopped", "failed"]
+Status = Literal["new", "running", "paused", "finished", "stopped", "failed", "scheduled"]
 
 _PATIENCE_SECONDS = 3.0
 _STOP_SECONDS = 5.0

@@ -21,6 +21,7 @@ from geostreamz.runtime.ticks import Tap, Taps
 from geostreamz.service.advice import warnings_for
 from geostreamz.service.lineage import Describer, Node
 from geostreamz.service.planner import make_plan, open_operators
+from geostreamz.service.series import Series
 from geostreamz.service.watch import Watch
 
 _KEPT_NOTICES = 1_000
@@ -38,8 +39,7 @@ class Deployment:
         self.run: Run | None = None
         self.committed: Description = {}
         self.sending = False
-        self.stopped = threading.Event()
-        """Set by a stop, which ends a schedule."""
+        self.series: Series | None = None
         self.placing: Placing | None = None
         """The cluster of the present or the last run."""
         self.notices: deque[str] = deque(maxlen=_KEPT_NOTICES)
@@ -67,8 +67,7 @@ class Deployment:
     def stop_all(cls) -> None:
         """Stop every service, so that files are closed whole."""
         for deployment in list(cls._all.values()):
-            if deployment.run:
-                deployment.run.stop(drain=True)
+            deployment.stop(drain=True)
 
     @property
     def meters(self) -> Mapping[str, Meter]:
@@ -115,6 +114,34 @@ class Deployment:
             _settle(names)
             assert self.run is not None
             return self.run
+
+    def follow_schedule(self, series: Series) -> None:
+        """Have a series take over from the run that has just begun, in place of any other."""
+        if self.series:
+            self.series.end()
+        self.series = series
+        series.start()
+
+    def run_again(self, batch_rows: int, cluster: Cluster | None) -> None:
+        """Run what was last committed, from its first row."""
+        with self._lock:
+            state = self.run.state if self.run else None
+            self.commit(
+                self._author,
+                self._describer,
+                anew=True,
+                send=self.sending,
+                batch_rows=batch_rows,
+                state=state,
+                cluster=cluster,
+            )
+
+    def stop(self, *, drain: bool) -> None:
+        """End the schedule and the run."""
+        if self.series:
+            self.series.end()
+        if self.run:
+            self.run.stop(drain=drain)
 
     def announce(self, description: Description) -> None:
         """Show a description to those who follow the service. The lock is not held, so they may add watches."""

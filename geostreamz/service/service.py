@@ -2,9 +2,8 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -40,6 +39,7 @@ from geostreamz.service.planner import files_read, make_plan
 from geostreamz.service.python_code import service_to_python
 from geostreamz.service.resending import resend
 from geostreamz.service.saving import write_service_file
+from geostreamz.service.series import Series
 from geostreamz.service.watch import Watch
 
 BATCH_ROWS = 50_000  # a batch costs about as much as 5,000 rows do, whatever its size
@@ -190,7 +190,7 @@ class Service:
         description = self.description
         return [*warnings_for(make_plan(description)), *unread(description)]
 
-    def start(self, *, send: bool = False, cluster: Any = None) -> None:
+    def start(self, *, send: bool = False, cluster: Any = None, every: DurationLike | None = None) -> None:
         """Check the whole description, then run it in the background, or else change nothing.
 
         If the service is running, the description takes over between two batches. Outputs that reach
@@ -198,8 +198,19 @@ class Service:
 
         `cluster` runs the steps on Dask: a number of workers, ``"MIN:MAX"``, a scheduler's address, a Dask
         cluster or client, or a `Cluster`. A running service stays on the one that it has.
+
+        With `every`, a service whose inputs end is run now and then at that interval, until `stop`.
         """
-        self._commit(anew=False, send=send, cluster=cluster)
+        if every is None:
+            self._commit(anew=False, send=send, cluster=cluster)
+            return
+        if any(each.supply.endless for each in make_plan(self.description).values()):
+            raise Error("every: a schedule is for inputs that end, and one of these is live or loops.")
+        deployment, chosen = self._deployment, None if cluster is None else Cluster.of(cluster)
+        schedule = Schedule(parse_duration(every), chosen, deployment.notify)
+        series = Series(deployment, schedule, partial(deployment.run_again, self.batch_rows))
+        self._commit(anew=True, send=send, cluster=chosen)
+        deployment.follow_schedule(series)
 
     def run(self, *, send: bool = False, cluster: Any = None) -> pd.DataFrame:
         """Run from the first row or the last checkpoint to the end, and return `stats`. A failure is raised."""
@@ -219,30 +230,9 @@ class Service:
             self._deployment.notify(f"{name}: every record was rejected, so files stay partial. See rejects().")
         return reports.stats_frame(run.meters)
 
-    def run_every(
-        self, every: DurationLike, *, times: int | None = None, send: bool = False, cluster: Any = None
-    ) -> None:
-        """Do as `run` at once and then at this interval, so many `times` or until `stop`.
-
-        When a run takes most of the interval, the next starts with more workers, if `cluster` is a range.
-        """
-        if any(each.supply.endless for each in make_plan(self.description).values()):
-            raise Error("a schedule is for inputs that end, and one of these is live or loops.")
-        deployment = self._deployment
-        schedule = Schedule(parse_duration(every), None if cluster is None else Cluster.of(cluster), deployment.notify)
-        deployment.stopped.clear()
-        for _ in count() if times is None else range(times):
-            if deployment.stopped.wait(schedule.seconds_to_wait()):
-                return
-            began = time.monotonic()
-            self.run(send=send, cluster=schedule.cluster)
-            schedule.note_run(time.monotonic() - began, max(self.scaling()["after"], default=0))
-
     def stop(self, *, drain: bool = True) -> None:
         """Stop the inputs, and close the outputs. Rows on their way get through first, if `drain` is set."""
-        self._deployment.stopped.set()
-        if run := self._deployment.run:
-            run.stop(drain=drain)
+        self._deployment.stop(drain=drain)
 
     def pause(self) -> None:
         """Hold the inputs. Time while they are held does not count as silence, and fence edits still apply."""
@@ -300,6 +290,9 @@ class Service:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the run to end, for at most `timeout` seconds, and tell whether it has."""
+        if (series := self._deployment.series) and series.is_on:
+            series.join(timeout)
+            return not series.is_alive()
         run = self._deployment.run
         return run.wait(timeout) if run else True
 
@@ -310,8 +303,10 @@ class Service:
 
     @property
     def status(self) -> Status:
-        """One of ``new``, ``running``, ``paused``, ``finished``, ``stopped`` and ``failed``."""
-        return self._deployment.run.status if self._deployment.run else "new"
+        """One of ``new``, ``running``, ``paused``, ``finished``, ``stopped``, ``failed`` and ``scheduled``."""
+        run, series = self._deployment.run, self._deployment.series
+        status = run.status if run else "new"
+        return "scheduled" if series and series.is_on and status not in ("running", "paused") else status
 
     def stats(self) -> pd.DataFrame:
         """Return each element's counts, its `rate` in events a second, and the `seconds` that it has spent.

@@ -51,6 +51,24 @@ def geostreamz(*arguments):
     return done
 
 
+def test_run_on_workers_writes_the_same():
+    geostreamz("run", "service.yaml")
+    alone = Path("log.csv").read_text()
+    Path("log.csv").unlink()
+    assert geostreamz("run", "service.yaml", "--workers", 1).returncode == 0
+    assert Path("log.csv").read_text() == alone
+    assert "or a range such as" in geostreamz("run", "service.yaml", "--workers", "many").stderr
+
+
+def test_run_on_a_schedule_goes_on_until_it_is_stopped():
+    with subprocess.Popen([*COMMAND, "run", "service.yaml", "--every", "200ms"], stderr=subprocess.DEVNULL) as process:
+        for _ in range(2):
+            until(Path("log.csv").exists, 60)
+            Path("log.csv").unlink()
+        process.terminate()
+    assert process.returncode == 0
+
+
 def test_run_writes_outputs_counts_and_the_first_rejects():
     done = geostreamz("run", "service.yaml", "--batch-rows", 1, "--stats", "stats.json")
     assert done.returncode == 0

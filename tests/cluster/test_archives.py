@@ -1,6 +1,5 @@
 """Many files as one input: here, on workers, and on a schedule."""
 
-import threading
 from datetime import timedelta
 
 import pandas as pd
@@ -71,14 +70,15 @@ def test_a_schedule_runs_over_what_is_there_each_time_until_it_is_stopped(servic
     (folder / "archive").mkdir()
     EVENTS[:10].to_csv("archive/1.csv", index=False)
     service.input(gs.inputs.Archive("archive"), FIX).output(gs.outputs.File("all.csv"))
-    series = threading.Thread(target=service.run_every, args=["50ms"])
-    series.start()
-    until((folder / "all.csv").exists)
+    service.start(every="200ms")
+    until(lambda: service.status == "scheduled")
+    assert not service.wait(0)
     EVENTS[10:30].to_csv("2.csv", index=False)
     (folder / "2.csv").rename("archive/2.csv")
     until(lambda: len(pd.read_csv("all.csv")) == 30)
     service.stop()
-    series.join()
+    assert service.wait(0)
+    assert service.status in ("finished", "stopped")
 
 
 def test_a_run_that_nears_the_interval_has_the_next_start_larger():

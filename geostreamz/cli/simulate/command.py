@@ -98,7 +98,7 @@ def _send(feed: gs.inputs.Generator | Recording, definition: gs.Definition, targ
     service = gs.Service("simulate")
     service.input(feed, definition, name="source").output(target, name="target")
     check_together([service], None)
-    code = run_here(service, None, True, Signals())
+    code = run_here(service, None, {"send": True}, Signals())
     counts = service.stats().loc["target"]
     if not code and counts["in"] and not counts["accepted"]:
         terminal.say("error: the target took none of the events.", "red")

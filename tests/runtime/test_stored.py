@@ -1,0 +1,54 @@
+"""What each format's release left on disk opens whole."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+
+import geostreamz as gs
+from geostreamz.storage.folder import VERSION
+from tests.runtime.stored.make import BY_THE_WALL_CLOCK, fences_of, records, start
+from tests.scenes import until
+from tests.servers import web_server
+
+
+@pytest.fixture(params=range(1, VERSION + 1))
+def stored(request, folder):
+    shutil.unpack_archive(Path(__file__).with_name("stored") / f"format-{request.param}.zip")
+    return folder
+
+
+def test_a_state_folder_goes_on(stored, monkeypatch):
+    posted = []
+
+    async def take(request):
+        body = await request.json()
+        posted.extend(body if isinstance(body, list) else [body])
+        return web.Response()
+
+    with web_server(take) as url:
+        monkeypatch.setenv("STORED_HOOK", url)
+        told = len(gs.Service("stored").notices())
+        service = start()
+        service.push("feed", records(2))
+        until(lambda: len(posted) >= 90)
+        service.stop()
+    assert [each for each in service.notices()[told:] if "reset" in each or "no longer" in each] == []
+    assert [(each["id"], each["n"]) for each in posted] == [
+        (each["id"], each["n"]) for part in range(3) for each in records(part)
+    ]
+    assert service.rejects()["position"].tolist() == [31]
+    assert [(each.name, each.shape.bounds[2] > 1) for each in fences_of(service)] == [("A", True), ("B", True)]
+    expected = [each for each in (stored / "expected").glob("*.jsonl") if each.stem not in BY_THE_WALL_CLOCK]
+    assert len(expected) > 10
+    for each in expected:
+        assert (stored / "out" / each.name).read_text() == each.read_text(), each.name
+
+
+def test_a_recording_replays(stored, service):
+    flow = service.input(gs.inputs.Recording("recording"))
+    fences = gs.Service.load("stored.yaml")
+    visits = flow.geofence(fences_of(fences), exit_hold="2s").output(gs.outputs.Memory())
+    assert service.run().iloc[0]["in"] >= 31
+    assert set(visits.to_pandas()["fence"]) == {"A", "B"}
