@@ -1,6 +1,7 @@
 import contextlib
 import gzip
 import json
+import logging
 import signal
 import socket
 import subprocess
@@ -38,7 +39,8 @@ def simulate(monkeypatch, capsys):
     """Run the command in this process, which saves its start-up. Return its exit code and what it said."""
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr("gc.freeze", lambda: None)
-    monkeypatch.setattr(app.terminal, "show_notices", lambda: None)
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])  # main adds one
+    monkeypatch.setattr(logging.getLogger("geostreamz"), "level", logging.NOTSET)
 
     def run(*arguments, code=0):
         monkeypatch.setattr(sys, "argv", ["geostreamz", "simulate", *map(str, arguments)])
