@@ -13,7 +13,7 @@ import geostreamz
 ROOT = Path(__file__).parent.parent
 MODULES = [module.name for module in pkgutil.walk_packages(geostreamz.__path__, "geostreamz.")]
 PAGES = ["README.md", "docs/services.md", "docs/writing-a-step.md", "docs/generator.md", "docs/movers.md"]
-PAGES += ["docs/sas.md", "docs/state.md", "docs/cluster.md"]
+PAGES += ["docs/planning.md", "docs/sas.md", "docs/state.md", "docs/cluster.md"]
 PAGES += sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/steps*.md"))
 
 

@@ -9,6 +9,7 @@ import typer
 
 import geostreamz as gs
 from geostreamz.cli import logs, serving, terminal, tutorials
+from geostreamz.cli.plan import plan
 from geostreamz.cli.run import ServiceFiles, run
 from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.simulate import simulate
@@ -77,6 +78,7 @@ def infer(
     sys.stdout.buffer.write(to_yaml({"definitions": {definition.name: definition.to_plain()}}).encode())
 
 
+app.command()(plan)
 app.command()(simulate)
 
 

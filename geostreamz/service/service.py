@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -20,7 +20,7 @@ from geostreamz.graph.description import Description, Link, Placed, kind_of
 from geostreamz.graph.durations import DurationLike, parse_duration
 from geostreamz.graph.element import IN, Element
 from geostreamz.graph.input import Input, MadeInput
-from geostreamz.graph.pacing import Pacing
+from geostreamz.graph.pacing import Pacing, Surges
 from geostreamz.graph.step import Step
 from geostreamz.inputs.streamz import copied_records
 from geostreamz.locations import Location
@@ -30,6 +30,8 @@ from geostreamz.runtime.run import Run, Status
 from geostreamz.service import reports
 from geostreamz.service.advice import unread, warnings_for
 from geostreamz.service.building import build
+from geostreamz.service.capacity.planning import plan_capacity
+from geostreamz.service.capacity.result import Capacity, Demand
 from geostreamz.service.deployment import Deployment
 from geostreamz.service.draft import Draft
 from geostreamz.service.flow import Flow
@@ -189,6 +191,24 @@ class Service:
         """Raise for whatever would keep the service from starting, and return warnings. This changes nothing."""
         description = self.description
         return [*warnings_for(make_plan(description)), *unread(description)]
+
+    def plan(
+        self,
+        *,
+        sample: Any = None,
+        surge: Surges | Mapping[str, Any] | None = None,
+        rate: float | None = None,
+        latency: DurationLike | None = None,
+        costs: Mapping[str, float] | None = None,
+        cores: int | None = None,
+    ) -> Capacity:
+        """Time the steps on a sample, predict the events a second, and advise. Nothing is sent or written.
+
+        `sample` is a file, a recording, a DataFrame or records, or a dict of those by input. A `surge` over the usual
+        `rate` is sized, also for a `latency`. `costs` are the seconds for an event of elements that are not to be run.
+        """
+        demand = Demand(surge=surge, rate=rate, latency=latency, costs=costs or {}, cores=cores)
+        return plan_capacity(self.name, self.description, self.batch_rows, sample, demand)
 
     def start(self, *, send: bool = False, cluster: Any = None, every: DurationLike | None = None) -> None:
         """Check the whole description, then run it in the background, or else change nothing.

@@ -1,0 +1,1 @@
+"""The capacity planner: how many events a service can take, and what a surge needs."""

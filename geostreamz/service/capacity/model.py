@@ -1,0 +1,86 @@
+"""From each element's cost to the service's rate, in one process or on a cluster."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+SHARED_THREAD = "the thread that steps share"
+_LOCKED = 0.6  # the share of Arrow's and numpy's work that holds Python's lock, or waits for it
+_JOURNEY = 1e-6  # the driver's seconds for each row that it sends to a worker
+_ROUND_TRIP = 0.025
+
+Place = Literal["driver", "anywhere", "by key", "one worker"]
+
+
+@dataclass(frozen=True)
+class Load:
+    """What an element takes, in seconds for each event of the service."""
+
+    share: float
+    """The rows that reach it for each event of the service."""
+    shared: float = 0.0
+    """On the thread that steps share."""
+    own: float = 0.0
+    """On a core, in a thread of its own."""
+    wait: float = 0.0
+    """In that thread, off any core."""
+    in_python: bool = False
+    """Whether its own thread runs the user's code, which is taken to hold Python's lock."""
+    batches: float = 0.0
+    """The batches that it is given for each event."""
+    place: Place = "driver"
+    busiest_key: float = 0.0
+    reads: tuple[str, ...] = ()
+
+    @property
+    def seconds(self) -> float:
+        """All of its time."""
+        return self.shared + self.own + self.wait
+
+
+class Limit(NamedTuple):
+    """The most events a second, and what allows no more."""
+
+    rate: float
+    cause: str
+
+
+def place_of(seconds_a_row: float, seconds_a_batch: float, *, stateful: bool, keyed: bool, waits: bool) -> Place:
+    """Return where a cluster runs a step."""
+    if stateful:
+        return "by key" if keyed else "one worker"
+    return "anywhere" if waits or (seconds_a_row >= _JOURNEY and seconds_a_batch >= _ROUND_TRIP) else "driver"
+
+
+def predict(loads: Mapping[str, Load], cores: int, workers: int = 0) -> Limit:
+    """Return the limit of one process with so many cores, and so many workers with a core each."""
+    away = {name: load for name, load in loads.items() if workers and load.place != "driver"}
+    here = {name: load for name, load in loads.items() if name not in away}
+    sending = sum(load.share for load in away.values()) * _JOURNEY
+    work = sending + sum(load.shared + load.own for load in here.values())
+    python = sum(load.own for load in here.values() if load.in_python)
+    seconds = {name: load.own + load.wait for name, load in here.items()}
+    seconds |= {name: _on_workers(load, workers) for name, load in away.items()}
+    seconds[SHARED_THREAD] = sum(load.shared for load in here.values())
+    seconds["the driver's cores" if workers else "the cores"] = work / cores
+    seconds["the driver, which all rows pass" if workers else "Python's lock"] = (
+        python + sending + (work - python - sending) * _LOCKED
+    )
+    if away:
+        seconds["the workers' cores"] = sum(load.shared + load.own for load in away.values()) / workers
+    cause = max(seconds, key=seconds.__getitem__)
+    return Limit(1 / seconds[cause] if seconds[cause] else math.inf, cause)
+
+
+def least_delay(loads: Mapping[str, Load], workers: int) -> float:
+    """Return the seconds of the round trips on the route that has most."""
+    trips: dict[str, int] = {}
+    for name, load in loads.items():
+        trips[name] = max((trips[each] for each in load.reads), default=0) + (load.place != "driver")
+    return max(trips.values()) * _ROUND_TRIP if workers else 0.0
+
+
+def _on_workers(load: Load, workers: int) -> float:
+    part = 1.0 if load.place == "one worker" else max(1 / workers, load.busiest_key)
+    return load.seconds * part + load.batches * _ROUND_TRIP

@@ -1,0 +1,165 @@
+"""Make a `Capacity` of a description."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from geostreamz.geo.fence_set import FenceSet
+from geostreamz.graph.description import Description, upstream_of
+from geostreamz.inputs import File
+from geostreamz.messages import Error, suggest
+from geostreamz.resources.arcgis.table import LayerTable
+from geostreamz.runtime.plan import Planned
+from geostreamz.service.capacity.advice import advice_frame
+from geostreamz.service.capacity.model import Load, place_of
+from geostreamz.service.capacity.result import Capacity, Demand
+from geostreamz.service.capacity.routes import branches_frame, inputs_frame
+from geostreamz.service.capacity.samples import Sample, find_samples
+from geostreamz.service.capacity.trial import Tried, try_out
+from geostreamz.service.planner import make_plan
+from geostreamz.steps import Apply, Call
+
+_FEW_EVENTS = 5_000
+
+
+def plan_capacity(name: str, description: Description, batch_rows: int, sample: Any, demand: Demand) -> Capacity:
+    """See `Service.plan`."""
+    read = upstream_of(description, [each for each, placed in description.items() if placed.kind == "output"])
+    if not read:
+        raise Error("there is nothing to plan: no flow has an output. Add one with flow.output(...).")
+    plan = make_plan({each: placed for each, placed in description.items() if each in read})
+    for each in (each for each in demand.costs if each not in plan):
+        raise Error(f"costs: there is no element {each!r} on the way to an output. {suggest(each, plan)}")
+    samples = find_samples(plan, sample, batch_rows)
+    tried = try_out(plan, samples, list(demand.costs), batch_rows)
+    weights = _weights(samples)
+    loads = {each: _load(plan[each], tried, samples, weights, demand.costs.get(each)) for each in plan}
+    gaps = [(each, why) for each in plan for why in _gaps(plan[each], tried[each], samples, each in demand.costs)]
+    branches = branches_frame(plan, samples, tried)
+    inputs = inputs_frame(plan, samples, branches)
+    elements = {
+        each: _row(plan[each], load, _basis(plan[each], tried[each], samples, each in demand.costs))
+        for each, load in loads.items()
+    }
+    return Capacity(
+        name,
+        inputs=inputs,
+        branches=branches,
+        costs=pd.DataFrame.from_dict(elements, orient="index").rename_axis("element"),
+        advice=advice_frame(plan, tried, loads, inputs, branches),
+        unmeasured=pd.DataFrame(gaps, columns=["element", "reason"]),
+        loads=loads if samples else {},
+        event_bytes=sum(weight * inputs.loc[each, "event_bytes"] for each, weight in weights.items()),
+        demand=demand.copy(cores=demand.cores or _cores()),
+    )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _weights(samples: Mapping[str, Sample]) -> dict[str, float]:
+    """Return each input's share of the events: by their rates, or else by the sizes of their samples."""
+    sizes = {name: each.rhythm.usual for name, each in samples.items()}
+    if any(map(math.isnan, sizes.values())):
+        sizes = {name: len(each.data) for name, each in samples.items()}
+    return {name: size / sum(sizes.values()) for name, size in sizes.items()}
+
+
+def _load(
+    planned: Planned,
+    tried: Mapping[str, Tried],
+    samples: Mapping[str, Sample],
+    weights: Mapping[str, float],
+    given: float | None,
+) -> Load:
+    own, element, operator = tried[planned.name], planned.placed.element, planned.operator
+    weight = sum(weights.get(name, 0.0) for name in planned.inputs)
+    scale = weight / max(sum(tried[name].rows for name in planned.inputs), 1)
+    share, reads = own.rows * scale, tuple(link.name for link in planned.placed.links)
+    work, wait = (own.work * scale, own.wait * scale) if own.ran else (0.0, 0.0)
+    if planned.placed.kind == "input":
+        reading = given if given is not None else samples[planned.name].reading if own.rows else None
+        return Load(share, shared=work, own=(reading or 0.0) * share)
+    on_shared_thread = operator is not None and not operator.waits
+    if given is not None:
+        seconds = given * share / (element.concurrency if isinstance(element, Call) else 1)
+        work, wait = (seconds, 0.0) if on_shared_thread else (0.0, seconds)
+    if operator is None:
+        return Load(share, own=work, wait=wait, reads=reads)
+    place = place_of(
+        work / share if share else 0.0,
+        work / weight * own.batch if weight else 0.0,
+        stateful=bool(operator.key),
+        keyed=own.busiest_key is not None,
+        waits=operator.waits,
+    )
+    return Load(
+        share,
+        shared=work if on_shared_thread else 0.0,
+        own=0.0 if on_shared_thread else work,
+        wait=wait,
+        in_python=isinstance(element, Apply),
+        batches=weight / own.batch,
+        place=place,
+        busiest_key=own.busiest_key or 0.0,
+        reads=reads,
+    )
+
+
+def _basis(planned: Planned, tried: Tried, samples: Mapping[str, Sample], given: bool) -> str:
+    if given:
+        return "given"
+    unread = planned.name in samples and samples[planned.name].reading is None
+    return "measured" if tried.ran and tried.rows and not unread else "not measured"
+
+
+def _row(planned: Planned, load: Load, basis: str) -> dict[str, Any]:
+    known = basis != "not measured" and load.share
+    return {
+        "kind": planned.placed.kind,
+        "type": planned.placed.type,
+        "share": load.share,
+        "seconds": load.seconds / load.share if known else math.nan,
+        "thread": "shared" if planned.operator and not planned.operator.waits else "own",
+        "place": load.place if load.share else None,
+        "basis": basis,
+    }
+
+
+def _gaps(planned: Planned, tried: Tried, samples: Mapping[str, Sample], given: bool) -> Iterator[str]:
+    """Yield what is unknown about an element."""
+    sample = samples.get(planned.name)
+    if planned.placed.kind == "input":
+        if sample is None:
+            if planned.carried is None:
+                yield "It has no definition to read a sample by, so its events are left out."
+            elif planned.supply.live:
+                yield "It is live and has no sample, so its events are left out. Give a sample, or set its record."
+            else:
+                yield "It has no records, so it is left out. Give a sample."
+            return
+        if planned.supply.live and not given:
+            what = "Receiving and reading its records is" if sample.reading is None else "Its transport is"
+            yield f"{what} not timed, nor is a journal."
+        if isinstance(planned.placed.element, File) and math.isinf(sample.chunk) and not given:
+            yield "Its file is small, so opening it is much of its cost. A longer one takes less for each event."
+        if len(sample.data) < _FEW_EVENTS:
+            yield f"Its sample has only {len(sample.data):,} events, so costs are rough. Give {_FEW_EVENTS:,} or more."
+        return
+    if not tried.ran and planned.operator:
+        cost = "" if given else " Give the seconds of one lookup as its cost."
+        yield f"It was not run, so later steps saw null in the fields that it adds.{cost}"
+    elif not tried.ran and not given:
+        yield "Nothing was sent to it. Give the seconds that it takes for an event as its cost."
+    elif not tried.rows and any(name in samples for name in planned.inputs):
+        yield "No event of the sample reached it."
+    elif 2 * tried.rejected > tried.rows:
+        yield f"It rejected most of the sample, so its cost and what follows may be wrong. The first: {tried.reason}"
+    for name, resource in planned.resources.items():
+        version = planned.versions[name]
+        if isinstance(resource, LayerTable) or (isinstance(version, FenceSet) and not len(version)):
+            yield f"It was timed with nothing in {resource.label}. Nothing is fetched from another system."

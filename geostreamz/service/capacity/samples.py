@@ -1,0 +1,222 @@
+"""Find each input's sample, how its events come, and what reading them costs."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from geostreamz.events.batch import Integers, as_microseconds
+from geostreamz.events.definition import Definition
+from geostreamz.formats.parsed import Parsed
+from geostreamz.graph.durations import microseconds
+from geostreamz.graph.input import Input, MadeInput, StoredInput
+from geostreamz.inputs import File, Frame, Kafka, Mqtt, Recording, Udp, WebSocket
+from geostreamz.messages import Error, about, suggest
+from geostreamz.runtime.live_typing import parse_arrivals
+from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.stamping import wall_clock
+from geostreamz.service.capacity.clocks import working
+from geostreamz.service.capacity.rhythm import Rhythm, rhythm_of
+from geostreamz.service.preview import parse
+from geostreamz.storage.entries import whole
+from geostreamz.storage.ledger import clocks_of, from_ledger, refitted
+from geostreamz.storage.log import read_log
+from geostreamz.storage.recordings import HEADER, Header
+
+SAMPLE_ROWS = 250_000
+_MOST_TIMES = 5_000_000
+_READING_SECONDS = 3.0
+_DECODED_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Typed events of one input, in the order in which it would hand them on."""
+
+    data: pa.RecordBatch
+    origin: str
+    rhythm: Rhythm
+    reading: float | None = None
+    """The seconds that the input takes to read an event, if that was measured."""
+    chunk: float = math.inf
+    """The rows that the input reads at once."""
+    clocks: Integers | None = None
+    """When each event came, if it was recorded."""
+
+
+def find_samples(plan: Plan, given: Any, batch_rows: int) -> dict[str, Sample]:
+    """Return a sample for each input that has one."""
+    inputs = {name: each for name, each in plan.items() if each.placed.kind == "input"}
+    by_name, samples = _by_name(given, inputs), {}
+    for name, planned in inputs.items():
+        with about(f"input {name}"):
+            if sample := _sample_of(planned, by_name.get(name), max(SAMPLE_ROWS, 3 * min(batch_rows, SAMPLE_ROWS))):
+                samples[name] = sample
+    return samples
+
+
+def _by_name(given: Any, inputs: Plan) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if isinstance(given, Mapping):
+        for name in (name for name in given if name not in inputs):
+            raise Error(f"sample: no output reads an input {name!r}. {suggest(str(name), inputs)}")
+        return given
+    names = [name for name, each in inputs.items() if each.supply.live] or list(inputs)
+    if len(names) > 1:
+        raise Error(f"sample: say which input it is for, by its name: {', '.join(names)}.")
+    return {names[0]: given}
+
+
+def _sample_of(planned: Planned, given: Any, rows: int) -> Sample | None:
+    source, definition = planned.placed.element, planned.carried
+    assert isinstance(source, Input)
+    if definition is None:
+        if given is not None:
+            raise Error("a sample needs a definition to be read by. Give the input one.")
+        return None
+    if isinstance(source, StoredInput):
+        if given is not None:
+            own = _stored(source, definition, rows)
+            return replace(_given(given, definition, rows), reading=own.reading, chunk=own.chunk)
+        sample = _stored(source, definition, rows)
+        return (
+            replace(sample, rhythm=_paced(source) or sample.rhythm.faster(source.speed or 1)) if sample.data else None
+        )
+    if given is not None:
+        sample = _given(given, definition, rows)
+    elif source.record and (source.record.path / HEADER).exists() and Header.read(source.record.path).definition:
+        sample = _recorded(source.record.path, definition, rows)
+    else:
+        return None
+    if not sample.data:
+        return None
+    return replace(sample, reading=_decoding(source, definition, sample.data), chunk=math.inf)
+
+
+def _given(given: Any, definition: Definition, rows: int) -> Sample:
+    if isinstance(given, str | PathLike):
+        given = Recording(given) if Path(given).is_dir() else File(given)
+    elif isinstance(given, pd.DataFrame):
+        given = Frame(given)
+    with about("sample"):
+        if isinstance(given, StoredInput):
+            given.check(definition)
+            sample = _stored(given, definition, rows)
+            sample = replace(sample, rhythm=_paced(given) or sample.rhythm)
+        elif isinstance(given, Sequence):
+            data = _in_time_order(_rows([parse(given, definition)], definition), definition)
+            rhythm = rhythm_of(as_microseconds(data[definition.time])) if definition.time else Rhythm()
+            sample = Sample(data[:rows], "the records given", rhythm)
+        else:
+            raise Error(f"give a file, a recording, a DataFrame or a list of records, not a {type(given).__name__}.")
+        if not sample.data:
+            raise Error("it has no records.")
+    return sample
+
+
+def _stored(source: StoredInput, definition: Definition, rows: int) -> Sample:
+    if isinstance(source, Recording):
+        return _recorded(source.path.path, definition, rows)
+    latest = wall_clock() + microseconds(source.max_ahead)
+    chunks, reading = _first(source.scan(definition, only=None, latest=latest), rows)
+    data, rhythm, time = _rows(chunks, definition), Rhythm(), definition.time
+    if time and isinstance(source, MadeInput):
+        rhythm = rhythm_of(as_microseconds(data[time]))
+    elif time and data:
+        # A replay reads the times first, to see whether they are in order, and sorts the rows if they are not.
+        timed, checking = _first(source.scan(definition, only=time, latest=latest), _MOST_TIMES)
+        times = np.concatenate([as_microseconds(each.data[time]) for each in timed])
+        if (times[1:] >= times[:-1]).all():
+            reading, rhythm = reading + checking, rhythm_of(times)
+        else:
+            began = working()
+            data = _in_time_order(data, definition)
+            reading += (working() - began) / len(data)
+            # The start of a file that is out of order says nothing of the rates in the whole.
+            rhythm = rhythm_of(times) if (timed[-1].progress or 0) > 0.99 or len(times) == len(data) else Rhythm()
+    origin = " ".join(filter(None, [source.type, source.hint]))
+    return Sample(data[:rows], origin, rhythm, reading, _chunk_rows(chunks))
+
+
+def _recorded(folder: Path, definition: Definition, rows: int) -> Sample:
+    chunks: list[Parsed] = []
+    clocks, times = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    began, seconds, count, kept, down = working(), 0.0, 0, 0, 0
+    for entry, _, _ in read_log(folder):
+        down += entry.facts["news"][2] if "news" in entry.facts else 0  # an outage is no lull
+        if "records" not in entry.tables:
+            continue
+        ledger = whole(entry.tables["records"])
+        times.append(clocks_of(ledger) - down)
+        if count < rows:
+            chunks.append(from_ledger(refitted(ledger, definition), definition, 0)[0])
+            clocks.append(times[-1][chunks[-1].positions])
+            seconds, kept = working() - began, count + len(ledger)
+        if (count := count + len(ledger)) >= _MOST_TIMES:
+            break
+    data, rhythm = _rows(chunks, definition)[:rows], rhythm_of(np.concatenate(times))
+    reading, heard = seconds / max(kept, 1), np.concatenate(clocks)[:rows]
+    return Sample(data, f"recording {folder.name}", rhythm, reading, _chunk_rows(chunks), heard)
+
+
+def _first(scan: Iterator[Parsed], rows: int) -> tuple[list[Parsed], float]:
+    """Return the first chunks, and the seconds that a row took."""
+    chunks, marks = [], [(0, working())]
+    for chunk in scan:
+        chunks.append(chunk)
+        marks.append((marks[-1][0] + len(chunk), working()))
+        if marks[-1][0] >= rows or marks[-1][1] - marks[0][1] > _READING_SECONDS:
+            break
+    # The first chunk pays for opening the source, which happens once.
+    start = marks[1] if len(marks) > 2 and marks[-1][0] >= 2 * marks[1][0] else marks[0]
+    return chunks, (marks[-1][1] - start[1]) / max(marks[-1][0] - start[0], 1)
+
+
+def _rows(chunks: list[Parsed], definition: Definition) -> pa.RecordBatch:
+    data = pa.concat_batches([definition.no_rows, *(chunk.data for chunk in chunks)])
+    if not data and (refused := next((each for chunk in chunks for each in chunk.refused), None)):
+        raise Error(f"every record was rejected. The first: {refused.reason}")
+    return data
+
+
+def _in_time_order(data: pa.RecordBatch, definition: Definition) -> pa.RecordBatch:
+    return data.take(np.argsort(as_microseconds(data[definition.time]), kind="stable")) if definition.time else data
+
+
+def _chunk_rows(chunks: list[Parsed]) -> float:
+    sizes = [len(chunk) for chunk in chunks[:-1] if len(chunk)]
+    return float(np.mean(sizes)) if sizes else math.inf
+
+
+def _paced(source: StoredInput) -> Rhythm | None:
+    pacing = source.pacing
+    if not pacing.period:
+        return None
+    rate = pacing.blocksize / pacing.period
+    return Rhythm("uneven", rate, rate * pacing.surges.factor) if pacing.surges else Rhythm("even", rate, rate)
+
+
+def _decoding(source: Input, definition: Definition, data: pa.RecordBatch) -> float | None:
+    """Write some of the sample in a live input's format, and return the seconds that reading a row back takes."""
+    wire, data = source.own_format, data[:_DECODED_ROWS]
+    if wire is None:
+        return None
+    try:
+        one_by_one = isinstance(source, Kafka | Mqtt | Udp | WebSocket)
+        messages = wire.as_messages(data, definition) if one_by_one else [wire.as_document(data, definition)]
+    except Error:  # a format that can only be read
+        return None
+    seconds, latest = [], wall_clock() + microseconds(source.max_ahead)
+    for _ in range(2):
+        began = working()
+        lots = wire.decoder().messages(messages, definition)
+        parsed, _ = parse_arrivals([(lot, latest) for lot in lots], definition, 1)
+        seconds.append(working() - began)
+    return min(seconds) / len(data) if parsed.data.num_rows == len(data) else None

@@ -1,0 +1,226 @@
+"""Pass the samples through a plan in this thread, and time each element. Nothing is sent, and nothing is written."""
+
+import gzip
+import io
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geostreamz.events.batch import NO_TIME, SEQ, SOURCE, Batch, Floats, Integers
+from geostreamz.formats.parsed import Parsed
+from geostreamz.formats.registry import format_for
+from geostreamz.geo.fence_set import FenceSet
+from geostreamz.graph.element import IN, OUT, REJECTS
+from geostreamz.messages import Error, about
+from geostreamz.outputs import File, Memory
+from geostreamz.outputs.file_names import is_gzip
+from geostreamz.runtime.merging import Merger
+from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.plan import Plan, Planned, input_groups
+from geostreamz.runtime.stamping import Stamped, no_records
+from geostreamz.runtime.stepping import StepRunner
+from geostreamz.runtime.ticks import Message, Ports, Signal
+from geostreamz.service.capacity.clocks import passing, working
+from geostreamz.service.capacity.samples import Sample
+from geostreamz.steps import Call, Filter
+
+_TINY_ROWS, _TINY_TICKS = 4, 4  # the first warms up, and the others show what a batch costs whatever its size
+_GROWTH = 8
+_SECONDS_OF_A_BYTE = 1e-9  # to hand it to the file system, which a plan must not do
+_TICK_SECONDS, _GROUP_SECONDS = 1.0, 5.0
+
+
+@dataclass
+class Tried:
+    """What one element did with the samples."""
+
+    ran: bool = True
+    rows: int = 0
+    """The rows that came to it."""
+    work: float = 0.0
+    """The seconds on a core that those rows take it, in full batches."""
+    wait: float = 0.0
+    """The seconds that it spends besides, off any core."""
+    batch: float = 1.0
+    """The events of its inputs' group in a full batch."""
+    busiest_key: float | None = None
+    """The share of its rows that have the most common key, if a cluster deals them out by key."""
+    clocks: list[Integers] = field(default_factory=list)
+    """The clock at each row of an input or an output."""
+    kept: list[Integers] = field(default_factory=list)
+    """For a filter, a number for each event that passed it."""
+    rejected: int = 0
+    reason: str = ""
+    """Why it rejected the first."""
+
+
+def try_out(plan: Plan, samples: Mapping[str, Sample], skipped: Sequence[str], batch_rows: int) -> dict[str, Tried]:
+    """Return what each element did. Steps that are `skipped` pass their rows on, with null in what they add."""
+    with ExitStack() as exits:
+        trial = _Trial(plan, skipped, exits)
+        for group in input_groups(plan):
+            if own := {name: samples[name] for name in group if name in samples}:
+                trial.feed(group, own, batch_rows)
+    return trial.tried
+
+
+class _Trial:
+    def __init__(self, plan: Plan, skipped: Sequence[str], exits: ExitStack) -> None:
+        self.tried = {name: Tried() for name in plan}
+        self._plan, self._exits = plan, exits
+        self._meters = {name: Meter(each.placed, lambda text: None) for name, each in plan.items()}
+        self._spent: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)  # work and wait, in each tick
+        self._written: Counter[str] = Counter()  # the bytes of each file
+        self._came: defaultdict[str, list[Ports]] = defaultdict(list)
+        self._handlers: dict[str, Callable[[Message], Ports]] = {}
+        for name, planned in plan.items():
+            if planned.placed.kind != "input":
+                with about(f"{planned.placed.kind} {name}"):
+                    handler = None if name in skipped else self._handler(planned)
+                self.tried[name].ran = handler is not None
+                self._handlers[name] = handler or partial(_pass_on, planned)
+        self._mergers = {(name, port): Merger(each) for name in plan for port, each in plan[name].incoming.items()}
+
+    def feed(self, group: Sequence[str], samples: Mapping[str, Sample], batch_rows: int) -> None:
+        """Send ever larger ticks, until the samples or the time are used up. Each input gives its share of a tick."""
+        total = sum(len(each.data) for each in samples.values())
+        chunk = sum(each.chunk for each in samples.values())
+        full = chunk / math.ceil(chunk / batch_rows) if math.isfinite(chunk) else batch_rows
+        sizes: list[int] = []
+        size, clock, spent = min(_TINY_ROWS, batch_rows), NO_TIME, 0.0
+        while (done := sum(sizes)) < total and (spent < _GROUP_SECONDS or len(sizes) <= _TINY_TICKS):
+            sizes.append(min(size, total - done))
+            parts = {
+                name: slice(len(each.data) * done // total, len(each.data) * sum(sizes) // total)
+                for name, each in samples.items()
+            }
+            began = passing()
+            clock = self._tick(group, samples, parts, clock)
+            took = max(passing() - began, 1e-6)
+            spent += took
+            if len(sizes) >= _TINY_TICKS:
+                size = max(int(min(size * _GROWTH, full, size * _TICK_SECONDS / took)), size)
+        for name, planned in self._plan.items():
+            if planned.inputs[0] in group:
+                self._sum_up(planned, np.array(sizes), full)
+                self.tried[name].batch = full
+
+    def _tick(self, group: Sequence[str], samples: Mapping[str, Sample], parts: Mapping[str, slice], clock: int) -> int:
+        stamped, stamping = {}, {}
+        for name, part in parts.items():
+            sample, definition, began = samples[name], self._plan[name].carried, working()
+            if definition and part.stop > part.start:
+                heard = None if sample.clocks is None else sample.clocks[part]
+                parsed = Parsed(sample.data[part], np.arange(part.start, part.stop))
+                stamped[name] = Stamped(parsed, definition, clock=clock, received=heard, heard=heard)
+                self.tried[name].clocks.append(stamped[name].clocks)
+                self.tried[name].rows += len(parsed)
+            stamping[name] = working() - began
+        clock = max([clock, *(int(each.clocks[-1]) for each in stamped.values())])
+        ports = {name: no_records(self._plan[name].carried, clock) for name in group}
+        for name, part in parts.items():
+            began = working()
+            if each := stamped.get(name):
+                source = group.index(name)
+                ports[name] = each.take(len(each), source=source, seq=part.start, end=clock, meter=self._meters[name])
+            self._spent[name].append((stamping[name] + working() - began, 0.0))
+        for name in (name for name in self._handlers if self._plan[name].inputs[0] in group):
+            ports[name] = self._timed(self._plan[name], ports)
+            if error := self._meters[name].error:
+                raise Error(f"step {name}: {error}")
+        return clock
+
+    def _handler(self, planned: Planned) -> Callable[[Message], Ports] | None:
+        element = planned.placed.element
+        if planned.operator and not isinstance(element, Call):
+            for version in planned.versions.values():
+                if isinstance(version, FenceSet):
+                    version.prepare()  # a run does this once, in the background
+            self._exits.callback(planned.operator.release)
+            planned.operator.open()
+            return StepRunner(planned, self._meters[planned.name]).handle
+        if isinstance(element, File) and (definition := planned.incoming[IN]):
+            path, sink = element.path.path, io.BytesIO()
+            encoder = format_for(path, element.format).encoder(definition, sink)
+            self._exits.callback(encoder.close)
+
+            def encode(message: Message) -> Ports:
+                if len(message.ports[IN]):
+                    encoder.write(message.ports[IN].data)
+                self._written[planned.name] += len(gzip.compress(sink.getvalue(), 6)) if is_gzip(path) else sink.tell()
+                sink.seek(0)
+                sink.truncate()
+                return {}
+
+            return encode
+        return (lambda message: {}) if isinstance(element, Memory) else None
+
+    def _timed(self, planned: Planned, given: Mapping[str, Ports]) -> Ports:
+        waits, tried = planned.operator and planned.operator.waits, self.tried[planned.name]
+        since, began = passing() if waits else 0.0, working()
+        merged = {
+            port: self._mergers[planned.name, port].merge(
+                [given[link.name][self._plan[link.name].port_of(link)] for link in links]
+            )
+            for port, links in planned.placed.sources.items()
+        }
+        ports = self._handlers[planned.name](message := Message(Signal(), merged))
+        work = working() - began
+        self._spent[planned.name].append((work, max(passing() - since - work, 0.0) if waits else 0.0))
+        tried.rows += sum(map(len, message.ports.values()))
+        if rejects := ports.get(REJECTS):
+            tried.rejected, tried.reason = tried.rejected + len(rejects), tried.reason or rejects["reason"][0].as_py()
+        if planned.operator is None:
+            tried.clocks.append(message.ports[IN].clock)
+        elif planned.operator.key:
+            self._came[planned.name].append(message.ports)
+        if isinstance(planned.placed.element, Filter):
+            tried.kept.append(ports[OUT].stamps[SEQ] ^ (ports[OUT].stamps[SOURCE] << 40))
+        return ports
+
+    def _sum_up(self, planned: Planned, sizes: Integers, full: float) -> None:
+        tried, operator = self.tried[planned.name], planned.operator
+        if spent := self._spent[planned.name]:
+            tried.work, tried.wait = (_in_full_batches(sizes, each, full) for each in np.array(spent).T)
+            tried.work += self._written[planned.name] * _SECONDS_OF_A_BYTE
+        came = [each for ports in self._came.pop(planned.name, ()) for each in ports.items() if len(each[1])]
+        keys = [operator.key_texts(*each) for each in came] if operator else []
+        if keys and all(each is not None for each in keys):
+            counts = pc.value_counts(pa.chunked_array(keys)).field("counts")
+            tried.busiest_key = pc.max(counts).as_py() / tried.rows
+
+
+def _in_full_batches(sizes: Integers, seconds: Floats, full: float) -> float:
+    """Return the seconds that all the events would take in ticks of `full`, by a line through tiny and large ticks.
+
+    The large ones are the later ones, by which time most tracks have been seen.
+    """
+    total = int(sizes.sum())
+    late = np.cumsum(sizes) > total * 0.4
+    size, took = sizes[late].mean(), seconds[late].mean()
+    fixed = min(np.median(seconds[1:_TINY_TICKS]), took) if size > _TINY_ROWS and len(sizes) > _TINY_TICKS else 0.0
+    if fixed:  # the tiny ticks have rows too
+        fixed = max(fixed - (took - fixed) / (size - _TINY_ROWS) * _TINY_ROWS, 0.0)
+    return float(fixed / full + (took - fixed) / size) * total
+
+
+def _pass_on(planned: Planned, message: Message) -> Ports:
+    end = max(batch.end for batch in message.ports.values())
+    ports = {port: Batch.empty(definition, end) for port, definition in planned.outgoing.items() if definition}
+    if ports:
+        main = next(iter(ports))
+        definition, rows = ports[main].definition, next(iter(message.ports.values()))
+        retyped = {
+            name: pa.nulls(len(rows), each.arrow_type)
+            for name, each in definition.fields.items()
+            if name in rows.definition and rows[name].type != each.arrow_type
+        }
+        ports[main] = rows.with_columns(definition, retyped)
+    return ports
