@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 SHARED_THREAD = "the thread that steps share"
-_LOCKED = 0.6  # the share of Arrow's and numpy's work that holds Python's lock, or waits for it
+_LOCKED = 0.7  # the share of Arrow's and numpy's work that holds Python's lock, or waits for it
 _JOURNEY = 1e-6  # the driver's seconds for each row that it sends to a worker
 _ROUND_TRIP = 0.025
 
