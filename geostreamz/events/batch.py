@@ -96,14 +96,22 @@ class Batch:
 
     def take(self, rows: NDArray[np.integer]) -> "Batch":
         """Return these rows, in this order."""
-        return Batch(self.definition, self.data.take(pa.array(rows)), self.stamps.take(rows, axis=1), self.end)
+        return Batch(self.definition, self.data.take(pa.array(rows)), self._stamps_at(rows), self.end)
 
     def filter(self, keep: NDArray[np.bool_]) -> "Batch":
         """Return the rows that `keep` marks."""
         if keep.all():
             return self
-        stamps = self.stamps.take(np.flatnonzero(keep), axis=1)
-        return Batch(self.definition, self.data.filter(pa.array(keep)), stamps, self.end)
+        return Batch(self.definition, self.data.filter(pa.array(keep)), self._stamps_at(keep.nonzero()[0]), self.end)
+
+    def _stamps_at(self, rows: NDArray[np.integer]) -> Integers:
+        if self.stamps.flags.c_contiguous:
+            return self.stamps.take(rows, axis=1)
+        # numpy would first copy all the stamps of a slice.
+        taken = np.empty((len(self.stamps), len(rows)), np.int64)
+        for stamp, into in zip(self.stamps, taken, strict=True):
+            stamp.take(rows, out=into, mode="clip")
+        return taken
 
     def slice(self, start: int, stop: int, end: int) -> "Batch":
         """Return rows `start` to `stop` without copying them, with the clock `end`."""

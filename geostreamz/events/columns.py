@@ -46,9 +46,13 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
         return values.cast(pa.binary())
     if pa.types.is_floating(kind):
         values = values.cast(pa.float32()) if kind == pa.float16() else values
-        is_nan = pc.is_nan(values)
-        return null_where(values, flags(is_nan)) if is_nan.true_count else values
+        return values if are_finite(values) else null_where(values, flags(pc.is_nan(values)))
     return values
+
+
+def are_finite(numbers: pa.Array) -> bool:
+    """Tell whether no number is NaN or infinite. numpy looks five times as fast as Arrow, where there is no null."""
+    return not pc.is_finite(numbers).false_count if numbers.null_count else bool(np.isfinite(numbers.to_numpy()).all())
 
 
 def is_list(kind: pa.DataType) -> bool:

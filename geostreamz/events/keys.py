@@ -1,7 +1,8 @@
 """An index from text key to slot."""
 
 import secrets
-from typing import Any, NamedTuple
+import threading
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from geostreamz.events.hashing import Hashes, Slots, TextHash, heads_of, mix, of
 
 _EMPTY, _REMOVED = -1, -2
 _ROOMY_CELLS = 1 << 18
+_MOST_KEPT = 100_000
 
 
 class _Digest(NamedTuple):
@@ -20,6 +22,32 @@ class _Digest(NamedTuple):
     hashes: Hashes
     heads: Hashes
     long_rows: Slots
+
+
+class _Digester(threading.local):
+    """Steps in a row often look up the same ids, so each thread keeps the digest of the last."""
+
+    # A secret seed keeps a feed from choosing keys that collide. Slots do not depend on it.
+    _hash = TextHash(secrets.randbits(64))
+    _weights = (np.uint64(secrets.randbits(64) | 1), np.uint64(secrets.randbits(64) | 1))
+    _last: tuple[object, pa.Array, _Digest] | None = None
+
+    def digest(self, keys: pa.Array) -> _Digest:
+        # The array is kept with its digest, so no other can come to lie at its place in memory.
+        place = [each.address for each in keys.buffers() if each is not None], keys.offset, len(keys)
+        if self._last and self._last[0] == place:
+            return self._last[2]
+        heads, long_rows = heads_of(keys)
+        second = heads[:, 1] * self._weights[1]
+        hashes = mix(heads[:, 0] * self._weights[0] + (second ^ second >> np.uint64(32)))
+        if len(long_rows):
+            hashes[long_rows] = self._hash(keys if len(long_rows) == len(keys) else keys.take(long_rows))
+        digest = _Digest(hashes, heads, long_rows)
+        self._last = (place, keys, digest) if len(keys) <= _MOST_KEPT else None
+        return digest
+
+
+_digester = _Digester()
 
 
 class KeyIndex:
@@ -35,9 +63,6 @@ class KeyIndex:
     """
 
     def __init__(self) -> None:
-        # A secret seed keeps a feed from choosing keys that collide. Slots do not depend on it.
-        self._hash = TextHash(secrets.randbits(64))
-        self._weights = [np.uint64(secrets.randbits(64) | 1) for _ in range(2)]
         self._capacity = 0
 
         # A hash table of slots, probed by double hashing, and never more than a third full.
@@ -57,6 +82,9 @@ class KeyIndex:
         self._offsets = np.zeros(1, np.int64)
         self._text = np.zeros(0, np.uint8)
         self._stored = pa.array([], pa.large_string())
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a KeyIndex holds hashes that mean nothing in another process.")
 
     def __len__(self) -> int:
         return self._capacity - self._free_count
@@ -113,12 +141,7 @@ class KeyIndex:
         return (cells + (hashes.view(np.int64) >> 32 | 1)) & (len(self._table) - 1)
 
     def _digest(self, keys: pa.Array) -> _Digest:
-        heads, long_rows = heads_of(keys)
-        second = heads[:, 1] * self._weights[1]
-        hashes = mix(heads[:, 0] * self._weights[0] + (second ^ second >> np.uint64(32)))
-        if len(long_rows):
-            hashes[long_rows] = self._hash(keys if len(long_rows) == len(keys) else keys.take(long_rows))
-        return _Digest(hashes, heads, long_rows)
+        return _digester.digest(keys)
 
     def _find(self, keys: pa.Array, digest: _Digest) -> Slots:
         hashes = digest.hashes
@@ -221,7 +244,7 @@ class KeyIndex:
         """Move the keys in use to new buffers, with spare room in proportion to the cost of moving."""
         slots = self.slots()
         offsets, text = offsets_and_text(self._keys(slots))
-        spare_bytes = (len(text) + coming_bytes + 8 * self._capacity) // 2 + 1024
+        spare_bytes = (len(text) + coming_bytes + 8 * self._capacity) // 4 + 1024
         self._offsets = np.zeros(len(offsets) + coming + spare_bytes // 16, np.int64)
         self._text = np.empty(len(text) + coming_bytes + spare_bytes, np.uint8)
         self._stored = self._stored[:0]
@@ -232,6 +255,6 @@ class KeyIndex:
 def _with_room(values: NDArray[np.generic], count: int) -> NDArray[Any]:
     if count <= len(values):
         return values
-    grown = np.zeros((count + count // 2, *values.shape[1:]), values.dtype)
+    grown = np.zeros((count + count // 8, *values.shape[1:]), values.dtype)
     grown[: len(values)] = values
     return grown

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.columns import Converted, flags, lost, matching, null_where
+from geostreamz.events.columns import Converted, are_finite, flags, lost, matching, null_where
 from geostreamz.events.field import WHOLE_TYPES, Field
 
 NOT_A_NUMBER = r"(?i)^[+-]?nan$"
@@ -55,8 +55,7 @@ def to_numbers(values: pa.Array, field: Field) -> Converted:
 
 
 def _finite(numbers: pa.Array) -> pa.Array:
-    finite = pc.is_finite(numbers)
-    return null_where(numbers, ~flags(finite)) if finite.false_count else numbers
+    return numbers if are_finite(numbers) else null_where(numbers, ~flags(pc.is_finite(numbers)))
 
 
 def _as_longs(doubles: pa.Array, limit: float) -> pa.Array:

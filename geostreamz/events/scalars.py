@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from geostreamz.events.columns import (
     Converted,
+    are_finite,
     empty_as_null,
     flags,
     lost,
@@ -31,7 +32,7 @@ def convert_scalars(values: pa.Array, field: Field) -> Converted:
     if values.type == pa.string() and field.type == "double" and not (field.nulls or has_marks(field)):
         with suppress(pa.ArrowInvalid):
             doubles = values.cast(pa.float64())
-            if not pc.is_finite(doubles).false_count:
+            if are_finite(doubles):
                 return doubles, NO_PROBLEMS
     if pa.types.is_decimal(values.type):
         values, field = as_text(values), unmarked(field)

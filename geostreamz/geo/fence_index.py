@@ -3,7 +3,7 @@
 import atexit
 import threading
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import shapely
@@ -11,6 +11,7 @@ import shapely
 from geostreamz.geo.grid import Grid, Pairs, in_order
 from geostreamz.geo.grid_building import AbandonedError, build_grids, cell_budget
 from geostreamz.geo.linework import Floats, Mask, Positions, Shapes
+from geostreamz.geo.rims import Rims
 
 # Up to this many fences, comparing every box costs less than making points for a tree.
 _MOST_BOXES_COMPARED = 48
@@ -70,7 +71,9 @@ class FenceIndex:
         """Build the grids, or wait for the thread that is building them."""
         with self._building, suppress(AbandonedError):
             if self._grids is None:
-                self._grids = build_grids(self._shapes, _exiting)
+                grids = build_grids(self._shapes, _exiting)
+                self._near_boundary = partial(Rims(self._shapes).holds, self._holds)
+                self._grids = grids
 
     def edited(self, shapes: Shapes, position: int, *, removed: bool) -> "FenceIndex | EditedIndex":
         """Return an index of `shapes`, which differ from this one's at one position."""
@@ -82,7 +85,7 @@ class FenceIndex:
             rows, fences = self._in_boxes(x, y)
             inside = self._holds(fences, x[rows], y[rows])
             return in_order([(rows[inside], fences[inside])])
-        found = [grid.locate(x, y, self._holds) for grid in self._grids]
+        found = [grid.locate(x, y, self._near_boundary) for grid in self._grids]
         return found[0] if len(found) == 1 else in_order(found)
 
     def _in_boxes(self, x: Floats, y: Floats) -> Pairs:

@@ -7,7 +7,7 @@ whose edge runs through the third column has
     reached  1 1 1 0      touched  0 0 1 0
              1 1 1 0               0 0 1 0      and so on for the other rows.
 
-Only a point in a touched sub-cell goes to GEOS, so no predicate of ours decides a close call.
+Only a point in a touched sub-cell is asked about, so no predicate of ours decides a close call.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,9 +21,14 @@ from geostreamz.geo.linework import Floats, Mask, Positions
 Pairs = tuple[Positions, Positions]
 """Rows, and for each the position of a fence."""
 Bits = NDArray[np.uint64]
+Holds = Callable[[Positions, Floats, Floats], Mask]
+"""Tells whether each fence holds its point."""
 
 SIDE = 8
 """Sub-cells along the side of a cell."""
+_REACHED, _TOUCHED, _FENCE = range(3)
+_NONE, _MIXED = -1, -2
+_WORTH_VERDICTS = 500  # points
 _MOST_DENSE_CELLS = 1 << 21
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
@@ -62,46 +67,67 @@ class Grid:
         buckets = self._buckets(cells[first])
         order = np.argsort(buckets, kind="stable")
         self._cells = cells[first[order]] if self._hash_bits else None
-        self._fences = fences[first[order]].astype(np.int32)
-        self._reached = (inside | touched)[order]
-        self._touched = (touched & ~inside)[order]
+        # Side by side, so that an entry costs one fetch from memory.
+        columns = [inside | touched, touched & ~inside, fences[first].view(np.uint64)]
+        self._entries = np.column_stack(columns)[order].view(np.int64)
         bucket_count = 1 << self._hash_bits if self._hash_bits else frame.columns * frame.rows
-        self._starts = np.zeros(bucket_count + 1, np.int32)
-        np.cumsum(np.bincount(buckets, minlength=bucket_count), out=self._starts[1:])
+        counts = np.bincount(buckets, minlength=bucket_count)
+        self._starts = np.append(0, np.cumsum(counts)).astype(np.int32)
+        self._verdicts = None if self._hash_bits else self._verdicts_of(counts)
 
-    def locate(self, x: Floats, y: Floats, holds: Callable[[Positions, Floats, Floats], Mask]) -> Pairs:
+    def _verdicts_of(self, counts: Positions) -> NDArray[np.int32] | None:
+        """Return for each cell the one fence that covers it, `_NONE` or `_MIXED`, if that settles most cells in use."""
+        verdicts = np.where(counts == 0, _NONE, _MIXED).astype(np.int32)
+        lone = np.flatnonzero(counts == 1)
+        entries = self._entries[self._starts[lone]]
+        covered = (entries[:, _REACHED] == -1) & (entries[:, _TOUCHED] == 0)
+        verdicts[lone[covered]] = entries[covered, _FENCE]
+        return verdicts if 2 * np.count_nonzero(covered) > np.count_nonzero(counts) else None
+
+    def locate(self, x: Floats, y: Floats, holds: Holds) -> Pairs:
         """Return the sorted pairs of row and fence, asking `holds` about points near a boundary."""
         frame = self._frame
         with np.errstate(over="ignore"):
             across, up = (x - frame.west) * frame.scale, (y - frame.south) * frame.scale
-        on_grid = (across >= 0) & (across < frame.columns * SIDE) & (up >= 0) & (up < frame.rows * SIDE)
-        rows = on_grid.nonzero()[0]
-        if len(rows) < len(x):
-            across, up = across[rows], up[rows]
-        sub_column, sub_row = across.astype(np.int64), up.astype(np.int64)
-        cells = (sub_row >> 3) * frame.columns + (sub_column >> 3)
-        bits = (1 << ((sub_row & 7) << 3 | sub_column & 7)).view(np.uint64)
+        # The cells along the frame's sides are empty, so they can stand for all that is beyond them, and for NaN.
+        sub_columns = np.fmin(np.fmax(across, 0, out=across), frame.columns * SIDE - 1, out=across).astype(np.int64)
+        sub_rows = np.fmin(np.fmax(up, 0, out=up), frame.rows * SIDE - 1, out=up).astype(np.int64)
+        cells = (sub_rows >> 3) * frame.columns + (sub_columns >> 3)
+        if self._verdicts is None or len(x) < _WORTH_VERDICTS:
+            return self._by_sub_cell(cells, sub_columns, sub_rows, x, y, holds)
+        verdicts = self._verdicts.take(cells)
+        mixed = (verdicts == _MIXED).nonzero()[0]
+        places = cells.take(mixed), sub_columns.take(mixed), sub_rows.take(mixed)
+        rows, fences = self._by_sub_cell(*places, x.take(mixed), y.take(mixed), holds)
+        if (rows[1:] == rows[:-1]).any():
+            settled = (verdicts >= 0).nonzero()[0]
+            return in_order([(settled, verdicts.take(settled)), (mixed.take(rows), fences)])
+        verdicts[mixed.take(rows)] = fences
+        rows = (verdicts >= 0).nonzero()[0]
+        return rows, verdicts.take(rows).astype(np.int64)
 
+    def _by_sub_cell(
+        self, cells: Positions, sub_columns: Positions, sub_rows: Positions, x: Floats, y: Floats, holds: Holds
+    ) -> Pairs:
         buckets = self._buckets(cells)
         ends = self._starts[1:].take(buckets)
         counts = ends - self._starts.take(buckets)
-        points = np.arange(len(rows)).repeat(counts)
-        entries = np.arange(len(points)) + (ends - counts.cumsum()).take(points)
+        rows = np.arange(len(cells)).repeat(counts)
+        places = np.arange(len(rows)) + (ends - counts.cumsum()).take(rows)
+        entries = self._entries.take(places, axis=0)
 
-        bits = bits.take(points)
-        reached = (self._reached.take(entries) & bits) != 0
+        bits = (1 << ((sub_rows & 7) << 3 | sub_columns & 7)).take(rows)
+        inside = (entries[:, _REACHED] & bits) != 0
+        touched = (entries[:, _TOUCHED] & bits) != 0
         if self._cells is not None:
-            reached &= self._cells.take(entries) == cells.take(points)
-        kept = reached.nonzero()[0]
-        entries = entries.take(kept)
-        rows, fences = rows.take(points.take(kept)), self._fences.take(entries).astype(np.int64)
-
-        close = ((self._touched.take(entries) & bits.take(kept)) != 0).nonzero()[0]
-        if not len(close):
-            return rows, fences
-        inside = np.ones(len(rows), bool)
-        inside[close] = holds(fences[close], x[rows[close]], y[rows[close]])
-        return rows[inside], fences[inside]
+            own = self._cells.take(places) == cells.take(rows)
+            inside, touched = inside & own, touched & own
+        fences = entries[:, _FENCE]
+        if len(close := touched.nonzero()[0]):
+            near = rows.take(close)
+            inside[close] = holds(fences[close], x.take(near), y.take(near))
+        kept = inside.nonzero()[0]
+        return rows.take(kept), fences[kept]
 
     def _buckets(self, cells: Positions) -> Positions:
         if not self._hash_bits:

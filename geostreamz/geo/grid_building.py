@@ -92,8 +92,8 @@ def _crowded_specks(parts: _Parts, cell: float) -> Mask:
 
 
 def _draw(parts: _Parts, cell: float, stop: threading.Event) -> Grid:
-    west, south = parts.bounds[:, :2].min(axis=0) - cell
-    columns, rows = (parts.bounds[:, 2:].max(axis=0) - (west, south)) // cell + 2
+    west, south = parts.bounds[:, :2].min(axis=0) - 2 * cell
+    columns, rows = (parts.bounds[:, 2:].max(axis=0) - (west, south)) // cell + 3
     frame = Frame(float(west), float(south), SIDE / cell, int(columns), int(rows))
     lots = np.cumsum(parts.costs(cell)) // _CELLS_AT_ONCE
     drawn = []

@@ -3,11 +3,11 @@
 import importlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import pandas as pd
 from pydantic import BeforeValidator, PlainValidator
@@ -16,6 +16,7 @@ from geostreamz.locations import Location, current_folder
 from geostreamz.messages import Error
 from geostreamz.options import Holds
 
+_Made = TypeVar("_Made")
 _FUNCTION_NAME = re.compile(r"(\w[\w.]*):(\w[\w.]*)")
 
 
@@ -25,6 +26,14 @@ class HeldFrame:
     def __init__(self, frame: pd.DataFrame) -> None:
         self.original = frame
         self.frame = frame.copy(deep=False)  # pandas copies on write
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, what: Hashable, make: Callable[[], _Made]) -> _Made:
+        """Return something that follows from the frame alone. A service is checked many times as it is built."""
+        if what not in self._made:
+            self._made[what] = make()
+        made: _Made = self._made[what]
+        return made
 
     @classmethod
     def of(cls, value: Any) -> "HeldFrame":

@@ -15,7 +15,7 @@ from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.held import HeldFrame
 from geostreamz.graph.input import StoredInput
 
-_CHUNK_ROWS = 100_000
+_CHUNK_ROWS = 200_000
 
 
 class Frame(StoredInput):
@@ -36,7 +36,14 @@ class Frame(StoredInput):
 
     def check(self, definition: Definition) -> None:
         super().check(definition)
-        check_frame(self.frame.frame, definition)
+        self._settled(definition)
+
+    def _settled(self, definition: Definition) -> Definition:
+        def settle() -> Definition:
+            check_frame(self.frame.frame, definition)
+            return settle_frame(self.frame.frame, definition)
+
+        return self.frame.once(definition, settle)
 
     def signature(self) -> Any:
         frame = pd.DataFrame(self.frame.frame)
@@ -44,8 +51,7 @@ class Frame(StoredInput):
         return zlib.crc32(pd.util.hash_pandas_object(plain, index=False).to_numpy())
 
     def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
-        frame = self.frame.frame
-        wanted = settle_frame(frame, definition)
+        frame, wanted = self.frame.frame, self._settled(definition)
         wanted = wanted.keeping([only]) if only else wanted
         for start in range(0, len(frame), _CHUNK_ROWS):
             parsed = parse_frame(frame.iloc[start : start + _CHUNK_ROWS], wanted, first=start + 1, latest=latest)

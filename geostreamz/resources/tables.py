@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,6 +50,9 @@ class Lookup:
         self._texts = KeyIndex()
         if not self._number:
             self._texts.add(keys)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lookup, (self.data, self.definition, self.key, self.event_key)
 
     def find(self, keys: pa.Array) -> Integers:
         """Return the table's row for each key, or -1."""
@@ -120,10 +125,15 @@ class TableResource(LookupResource):
             state = source = HeldFrame(self._source.original) if self.refresh else self._source
         if self._lookup is None or state != self._loaded:
             try:
-                self._lookup, self._loaded = self._read(source), state
+                self._lookup, self._loaded = self._read_once(source), state
             except Error as error:
                 raise Error(f"the table {self._source}: {error}") from None
         return self._lookup
+
+    def _read_once(self, source: Path | HeldFrame) -> Lookup:
+        if isinstance(source, Path) or self._lookup:
+            return self._read(source)
+        return source.once((self._key, *(self._columns or ()), self._event_key), partial(self._read, source))
 
     def _read(self, source: Path | HeldFrame) -> Lookup:
         definition = self._lookup.definition if self._lookup else self._infer(source)

@@ -67,10 +67,17 @@ class Stamped:
         rows = np.delete(np.arange(len(parsed)), self._reject_places) if len(refused) else slice(None)
         self._stamps = stamps = np.empty((5, len(parsed)), np.int64)
         self._live = received is not None
-        stamps[TIME] = stamps[RECEIVED] = NO_TIME if received is None else received
+        if received is not None:
+            stamps[RECEIVED] = received
+        if len(refused) or not definition.time:
+            stamps[TIME] = NO_TIME if received is None else received
         if definition.time:
             stamps[TIME, rows] = as_microseconds(parsed.data[definition.time])
-        stamps[CLOCK] = np.maximum(np.maximum.accumulate(stamps[TIME] if heard is None else heard), clock)
+        clocks = stamps[TIME] if heard is None else heard
+        # Looking takes a tenth of the time that mending does.
+        np.maximum(
+            np.maximum.accumulate(clocks) if (clocks[1:] < clocks[:-1]).any() else clocks, clock, out=stamps[CLOCK]
+        )
         self._taken = self.rows_taken = 0
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
 
-_SPARE_ROWS = 50_000
+_SPARE_ROWS = 200_000
 _MOST_LOOSE_PARTS = 64
 
 
@@ -16,7 +16,7 @@ def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:
     """Return `values` with room for `size` entries or more. New entries hold `fill`."""
     if size <= len(values):
         return values
-    return np.concatenate([values, np.full(max(size, len(values) * 3 // 2) - len(values), fill)])
+    return np.concatenate([values, np.full(max(size, len(values) * 9 // 8) - len(values), fill, values.dtype)])
 
 
 def conformed(rows: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
@@ -43,7 +43,7 @@ class LastRows:
         self._loose = 0
         self._length = 0
         self._held = 0
-        self._places = np.empty(0, np.int64)
+        self._places = np.empty(0, np.int32)
 
     def has(self, slots: Integers) -> np.ndarray:
         """Tell which of the slots have a row."""
@@ -70,7 +70,7 @@ class LastRows:
 
     def take(self, slots: Integers) -> pa.RecordBatch:
         """Return the rows of slots that have one."""
-        places = self._places[slots]
+        places = self._places[slots].astype(np.int64)
         order = np.argsort(places)
         return self._read(places[order]).take(np.argsort(order))
 
@@ -85,8 +85,8 @@ class LastRows:
         return pa.concat_batches(pieces or [pa.RecordBatch.from_pylist([], schema=self._schema)])
 
     def _tidy(self) -> None:
-        if self._length > 2 * self._held + _SPARE_ROWS:
+        if self._length > self._held * 5 // 4 + _SPARE_ROWS:
             slots = np.flatnonzero(self._places >= 0)
             slots = slots[np.argsort(self._places[slots])]
-            self._parts, self._loose, self._length = [self._read(self._places[slots])], 0, len(slots)
+            self._parts, self._loose, self._length = [self._read(self._places[slots].astype(np.int64))], 0, len(slots)
             self._places[slots] = np.arange(len(slots))

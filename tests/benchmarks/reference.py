@@ -1,91 +1,128 @@
-"""The reference workload in geostreamz and in plain streamz, on one core.
+"""Geofencing in geostreamz and in its peers, on the same events, on one core. Then the hard cases.
 
-python -m tests.benchmarks.reference [--events N] [--repeats N]
+pip install -r tests/benchmarks/requirements.txt
+python -m tests.benchmarks.reference [peers] [files] [hard] [--events N] [--repeats N] [--chart FILE]
 """
 
 import argparse
 import gc
 import os
-import time
-from collections import Counter
 
 import numpy as np
-import shapely
-import streamz
 
 import geostreamz as gs
-from tests.benchmarks import workload
+from tests.benchmarks import hard_cases, peers, workload
+from tests.benchmarks.hard_cases import service_of, timed
 
-BATCHINGS = {"geostreamz": {}, "geostreamz, `batch_rows=10_000`": {"batch_rows": 10_000}}
-
-
-def plain_streamz(records, table, shapes):
-    """Return the seconds that the obvious streamz program takes, and its transitions."""
-    tree, inside, transitions = shapely.STRtree(shapes), {}, []
-    fleets = dict(zip(table["id"], table["fleet"], strict=True))
-
-    def cross(event):
-        now = set(tree.query(shapely.Point(event["x"], event["y"]), "intersects").tolist())
-        before, inside[event["id"]] = inside.get(event["id"], set()), now
-        changes = [("exit", fence) for fence in before - now] + [("enter", fence) for fence in now - before]
-        return [{**event, "transition": transition, "fence": fence} for transition, fence in changes]
-
-    source = streamz.Stream()
-    moving = source.filter(lambda event: event["knots"] >= workload.LEAST_KNOTS)
-    enriched = moving.map(lambda event: {**event, "fleet": fleets.get(event["id"])})
-    sink = enriched.map(lambda event: {**event, "kmh": event["knots"] * 1.852}).map(cross).flatten()
-    sink = sink.sink(lambda each: transitions.append((each["id"], each["x"], each["transition"], each["fence"])))
-    began = time.perf_counter()
-    for record in records:
-        source.emit(record)
-    seconds = time.perf_counter() - began
-    sink.destroy()
-    return seconds, Counter(transitions)
+BUILT, COUNTED = "geostreamz", "geostreamz, index build counted"
 
 
-def geostreamz(frame, table, fences, **options):
-    """Return the seconds that `Service.run` takes, from checking the service to closing it, and its transitions."""
-    service = gs.Service("reference", **options)
-    events = service.input(gs.inputs.Frame(frame), workload.EVENT)
-    memory = workload.transitions_of(events, table, fences).output(gs.outputs.Memory())
-    began = time.perf_counter()
-    service.run()
-    seconds = time.perf_counter() - began
-    rows = memory.to_pandas()
-    return seconds, Counter(zip(rows["id"], rows["x"], rows["transition"], rows["fence"].astype(int), strict=True))
+def ours(frame, table, shapes, *, built):
+    """Return what times the whole of `Service.run`, with its counts and rejects on."""
+    ready = hard_cases.indexed(shapes) if built else None
+
+    def run():
+        fences = ready if built else workload.as_geofences(shapes)
+        service, rows = service_of(gs.inputs.Frame(frame), table, fences, gs.outputs.Memory())
+        seconds, _ = timed(service.run)
+        fences.current().prepare()  # or a build would go on into the next round
+        return seconds, rows.to_pandas()
+
+    return run
 
 
 def compare(shapes, within, events, tracks, repeats):
-    """Return the number of transitions, and for each repeat the seconds of plain streamz and of each batch size."""
+    """Return the number of transitions, which must be the same for all, and each program's seconds in each round."""
     frame, table = workload.walks(events, tracks, within)
-    records, fences = frame.to_dict("records"), workload.as_geofences(shapes)
-    fences.current().prepare()
-    geostreamz(frame, table, fences)  # pays for imports, fresh memory, and GEOS's own preparation of each fence
-    gc.freeze()  # or the collector would walk the baseline's million dicts while either side runs
-    timings = []
+    programs = {BUILT: ours(frame, table, shapes, built=True), COUNTED: ours(frame, table, shapes, built=False)}
+    expected = peers.as_counts(programs[BUILT]()[1])  # this pays for imports, and GEOS's own preparation of each fence
+    seconds = {name: [] for name in (*programs, *peers.INSTALLED)}
     for _ in range(repeats):
-        slow, expected = plain_streamz(records, table, shapes)
-        runs = [geostreamz(frame, table, fences, **options) for options in BATCHINGS.values()]
-        assert all(found == expected for _, found in runs), "the two gave different transitions"
-        timings.append([slow, *(seconds for seconds, _ in runs)])
-    gc.unfreeze()
-    return expected.total(), np.array(timings)
+        for name, peer in peers.INSTALLED.items():
+            run = peer(frame, table, shapes)
+            gc.freeze()  # or the collector would walk a million dicts while it runs
+            took, found = timed(run)
+            assert peers.as_counts(found) == expected, f"{name} gave other transitions"
+            del run, found
+            gc.unfreeze()
+            gc.collect()
+            seconds[name].append(took)
+            # Ours is short, so it is run after each peer, and meets the same moods of the machine.
+            seconds[BUILT].append(_checked(programs[BUILT], expected))
+        seconds[COUNTED].append(_checked(programs[COUNTED], expected))
+    return len(expected), seconds
+
+
+def _checked(program, expected):
+    seconds, found = program()
+    assert peers.as_counts(found) == expected
+    return seconds
+
+
+def _rounded(rate):
+    return f"{float(format(rate, '.3g')):,.0f}"
+
+
+def print_peers(rates):
+    """`rates` has each fence set's events a second, by program."""
+    print(f"\n| Events a second | {' | '.join(rates)} |\n|---{'|---' * len(rates)}|")
+    for name in next(iter(rates.values())):
+        print(f"| {name} | {' | '.join(_rounded(each[name]) for each in rates.values())} |")
+    for title, name, others in [
+        ("Times plain streamz", BUILT, ["plain streamz"]),
+        ("Times the fastest peer", BUILT, peers.INSTALLED),
+        ("The same, index build counted", COUNTED, peers.INSTALLED),
+    ]:
+        ratios = [each[name] / max(each[other] for other in others) for each in rates.values()]
+        print(f"| **{title}** | {' | '.join(f'**{each:.1f}**' for each in ratios)} |")
+
+
+def draw(rates, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 2.6), layout="constrained")
+    for axes, (title, each) in zip(
+        figure.subplots(1, len(rates), sharey=True, sharex=True), rates.items(), strict=True
+    ):
+        colours = ["#1f6feb" if name == BUILT else "#79b0ff" if name == COUNTED else "#8b949e" for name in each]
+        axes.bar_label(axes.barh(list(each), [rate / 1e6 for rate in each.values()], color=colours), fmt=" %.2f")
+        axes.set(title=title, xlabel="Million events a second", ylim=(len(each) - 0.4, -0.6))
+        axes.margins(x=0.2)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["peers", "files", "hard"])
     parser.add_argument("--events", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
-    options = parser.parse_args()
-    zones = workload.taxi_zones()
-    shapes = workload.small_fences(10_000, 50, 200) if zones is None else zones
-    transitions, timings = compare(shapes, zones, options.events, 10_000, options.repeats)
-    print(f"{len(shapes):,} fences, {options.events:,} events, {transitions:,} transitions\n")
-    print("| Program | Events/s | Times plain streamz: median (range) |\n|---|---|---|")
-    for name, seconds in zip(["plain streamz", *BATCHINGS], timings.T, strict=True):
-        ratios = timings[:, 0] / seconds
-        rate = options.events / np.median(seconds)
-        print(f"| {name} | {rate:,.0f} | {np.median(ratios):.0f} ({ratios.min():.0f} to {ratios.max():.0f}) |")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--chart")
+    options, zones = parser.parse_args(), workload.taxi_zones()
+    sets = {} if zones is None else {"263 zones": zones}
+    sets["10,000 fences"] = workload.small_fences(10_000, 50, 200, zones)
+    sets["100,000 fences"] = workload.small_fences(100_000, 20, 60, zones)
+    first, events, rates = next(iter(sets.values())), options.events, {}
+    if "peers" in options.parts:
+        for title, shapes in sets.items():
+            transitions, seconds = compare(shapes, zones, events, 10_000, options.repeats)
+            rates[title] = {name: events / np.median(each) for name, each in seconds.items()}
+            print(f"{title}: {transitions:,} transitions, in {min(seconds[BUILT]):.2f} to {max(seconds[BUILT]):.2f} s")
+        print_peers(rates)
+        print(f"Not installed: {', '.join(peers.MISSING) or 'none'}")
+        if options.chart:
+            draw(rates, options.chart)
+    cases = [hard_cases.files(first, zones, 10 * events)] if "files" in options.parts else []
+    if "hard" in options.parts:
+        cases += [
+            hard_cases.world(zones, events),
+            hard_cases.countries(events),
+            hard_cases.growth(first, zones, events),
+        ]
+        cases += [hard_cases.batches(first, zones), hard_cases.edits(zones, events)]
+    print("\n| Measure | Result | Target |\n|---|---|---|")
+    for row in (row for case in cases for row in case):
+        print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

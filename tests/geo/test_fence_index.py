@@ -73,6 +73,10 @@ LAYOUTS = {
     "deep overlap": lambda random: stars(random, 80, 20, 100),
     "tiles": lambda random: [shapely.box(x, y, x + 1, y + 1) for x in range(9) for y in range(9)],
     "holes": holed,
+    "discs and rings": lambda random: [
+        shapely.affinity.scale(shapely.Point(xy).buffer(20) - shapely.Point(xy).buffer(hole), 3, 1)
+        for xy, hole in zip(random.uniform(0, 400, (40, 2)), random.choice([0, 15], 40), strict=True)
+    ],
     "slivers": slivers,
     "scattered": lambda random: stars(random, 300, 2e7, 30),
     "shops among countries": lambda random: stars(random, 10, 5e6, 5e6) + stars(random, 200, 500, 20),

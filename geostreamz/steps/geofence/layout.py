@@ -1,5 +1,7 @@
 """The fences as a geofence step sees them, from one version and one moment to the next."""
 
+from functools import cached_property
+
 import numpy as np
 import pyarrow as pa
 
@@ -10,7 +12,6 @@ from geostreamz.steps.fenced import Selection
 from geostreamz.steps.geofence.margins import Margins
 from geostreamz.steps.geofence.transitions import FenceNames
 
-_identities = np.frompyfunc(id, 1, 1)
 _FEW_FENCES = 1_000
 
 
@@ -27,20 +28,21 @@ class Layout:
 
     def use(self, fences: FenceSet, visited: Integers) -> tuple[Integers, Integers]:
         """Go on with a new version. Return the new numbers of `visited`, and those of the fences that differ."""
-        old, old_names = self.selection.fences, self.names
-        if old.names.equals(fences.names) and old.categories.equals(fences.categories):
-            was = np.arange(len(fences))
-        else:
+        old, old_names, old_marks = self._present, self.names, self._marks
+        if not (old.names.equals(fences.names) and old.categories.equals(fences.categories)):
             self._present = FenceNames(fences.categories, fences.names)
-            was = FenceNames(old.categories, old.names).including(self._present)[1]
         self.names = self._present
         self._select(fences)
-        if old_names is not self.names:
-            distinct, which = np.unique(visited, return_inverse=True)
-            visited = self.numbers_of(old_names.take(distinct))[which]
-        before = np.append(_marks(old), np.zeros((3, 1), np.int64), axis=1).take(was, axis=1, mode="clip")
-        differing = np.flatnonzero((before != _marks(fences)).any(axis=0))
-        return visited, np.concatenate([differing, np.arange(len(fences), len(self.names.names))])
+        was = old.places_of(self._present)
+        now = np.full(len(old_names.names) + 1, -1)
+        now[np.where(was < len(old.names), was, -1)] = np.arange(len(was))
+        numbers = now[visited]
+        if len(unknown := np.flatnonzero(numbers < 0)):
+            distinct, which = np.unique(visited[unknown], return_inverse=True)
+            numbers[unknown] = self.numbers_of(old_names.take(distinct))[which]
+        before = np.append(old_marks, np.zeros((3, 1), np.int64), axis=1).take(was, axis=1, mode="clip")
+        differing = np.flatnonzero((before != self._marks).any(axis=0))
+        return numbers, np.concatenate([differing, np.arange(len(fences), len(self.names.names))])
 
     def numbers_of(self, names: FenceNames) -> Integers:
         """Return the numbers of these fences. One that is gone gets a number until `drop_removed`."""
@@ -100,14 +102,19 @@ class Layout:
         """Go on from a snapshot."""
         self._clock, self._floor = table["clock"][0].as_py(), table["floor"][0].as_py()
 
+    @cached_property
+    def _marks(self) -> Integers:
+        return _marks(self.selection.fences)
+
     def _select(self, fences: FenceSet) -> None:
         self.selection = Selection(fences, self._pattern)
+        self.__dict__.pop("_marks", None)
         self.widened = Selection(self._margins.around(fences), self._pattern) if self._margins else None
 
 
 def _marks(fences: FenceSet) -> Integers:
     """Return a column for each fence that stays the same while its shape and its time range do."""
     marks = np.empty((3, len(fences)), np.int64)
-    marks[0] = _identities(fences.shapes)
+    marks[0] = np.fromiter(map(id, fences.shapes.tolist()), np.int64, len(fences))
     marks[1], marks[2] = (fences.activity.starts, fences.activity.ends) if fences.activity else (NO_TIME, AFTER_ALL)
     return marks

@@ -74,10 +74,10 @@ class Moves:
         times = self.events.time[grouped.rows]
 
         # One column for each run: the visit as it stands when the run begins.
-        visits = np.empty((len(COLUMNS), len(enter)), np.int64)
-        visits[:, ~new] = was[:, runs.carried[~new]]
         begun = np.flatnonzero(new)
-        visits[:, begun] = self._begin(enter[begun], runs.fence[begun], times, tracks[begun], waits)
+        fresh, columns = self._begin(enter[begun], runs.fence[begun], times, tracks[begun], waits), runs.carried.copy()
+        columns[begun] = was.shape[1] + np.arange(len(begun))
+        visits = np.concatenate([was, fresh], axis=1).take(columns, axis=1)
         entered = have_entered(visits)
         # An exit that was waiting out its hold goes on, unless the track's first position is back inside.
         leaving = (visits[LEFT] != AFTER_ALL) & (exit == enter)
@@ -97,10 +97,12 @@ class Moves:
         enter_causes = visits[DOUBT].copy()
         opening, timed = np.flatnonzero(stays.opens & ~entered), []
         opening = opening[np.argsort(stays.confirmed_at[opening] << 32 | runs.fence[opening])]
-        visits[ID, opening] = self.name_visits(stays.confirmed_at[opening], visits[:, opening])
+        visits[ID, opening] = self.name_visits(stays.confirmed_at[opening], visits.take(opening, axis=1))
         visits = visits.take(np.where(stays.owner >= 0, stays.owner, np.arange(len(enter))), axis=1)
         visits[DOUBT, stays.owner >= 0], visits[LEFT] = SETTLED, AFTER_ALL
-        changes = [self._changes(ENTER, stays.confirmed_at[opening], visits[:, opening], enter_causes[opening])]
+        changes = [
+            self._changes(ENTER, stays.confirmed_at[opening], visits.take(opening, axis=1), enter_causes[opening])
+        ]
         if waits.dwell and seen is not None:
             clocks, targets = self.events.clock[grouped.rows], visits[START] + waits.dwell
             found, at, by_timer = dwells(spans, stays, stops, times, clocks, targets, visits[DWELL_DUE])
@@ -110,7 +112,7 @@ class Moves:
         outside = np.flatnonzero(~runs.still_open)
         visits[LEFT, outside], visits[DOUBT, outside] = left[outside], exit_causes[outside]
         ending = np.flatnonzero(stays.ends)
-        changes.append(self._changes(EXIT, stays.ended_at[ending], visits[:, ending], exit_causes[ending]))
+        changes.append(self._changes(EXIT, stays.ended_at[ending], visits.take(ending, axis=1), exit_causes[ending]))
 
         staying = np.flatnonzero(closes_case & (runs.still_open | ((stays.owner >= 0) & ~stays.ends)))
         staying = staying[np.argsort(runs.track[staying] << 32 | runs.fence[staying])]

@@ -216,7 +216,7 @@ class Geofencing(KeyedOperator):
         numbers = begun[entries.slots] + np.arange(len(at)) - entries.first[entries.track_numbers]
         begun[entries.tracks] = numbers[entries.last] + 1
         hashes = self.state["hash"][entries.slots]
-        return visit_ids(hashes, self._layout.names.hashes[visits[FENCE]], visits[START], numbers)
+        return visit_ids(hashes, self._layout.names.hashes(visits[FENCE]), visits[START], numbers)
 
     def _cross(self, events: Batch, grouped: Grouped, inside: Pairs, judged_at: Integers) -> Changes:
         times, ends = events.time[grouped.rows], np.stack(events.points())[:, grouped.rows]
@@ -238,7 +238,7 @@ class Geofencing(KeyedOperator):
         visits[FENCE], visits[START] = fences, since[at]
         where_to = ends[0, at].view(np.int64) ^ ends[1, at].view(np.int64) << 1 ^ times[at]
         visits[ID] = visit_ids(
-            self.state["hash"][grouped.slots[at]], self._layout.names.hashes[fences], since[at], where_to
+            self.state["hash"][grouped.slots[at]], self._layout.names.hashes(fences), since[at], where_to
         )
         return Changes.of(CROSS, grouped.rows[at], visits, MOVED, ways[kept])
 

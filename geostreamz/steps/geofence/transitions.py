@@ -24,6 +24,7 @@ EXIT, CROSS, ENTER, DWELL = range(4)
 """In the order in which one position gives them."""
 _TRANSITIONS = pa.array(["exit", "cross", "enter", "dwell"])
 _DIRECTIONS = pa.array(["left_to_right", None, "right_to_left"])
+_FEW = 100
 _NEW_FIELDS = {
     "fence": "string",
     "fence_category": "string",
@@ -49,9 +50,32 @@ class FenceNames:
         return pc.binary_join_element_wise(lengths, self.categories, self.names, "/")
 
     @cached_property
-    def hashes(self) -> NDArray[np.uint64]:
-        """A hash of each that does not depend on its place."""
+    def _hashes(self) -> NDArray[np.uint64]:
         return stable_hash(self.keys)
+
+    def hashes(self, fences: Integers) -> NDArray[np.uint64]:
+        """Return a hash of each of these that does not depend on its place."""
+        few = "_hashes" not in self.__dict__ and len(fences) * _FEW < len(self.names)
+        return stable_hash(self.take(fences).keys) if few else self._hashes[fences]
+
+    def places_of(self, others: "FenceNames") -> Integers:
+        """Return the place among these of each of `others`. One that is new has a place past the end."""
+        shared = min(len(self.names), len(others.names))
+        head = self._agreeing(others, slice(shared), slice(shared)).argmin()
+        left = shared - head
+        tail = self._agreeing(
+            others, slice(len(self.names) - left, None), slice(len(others.names) - left, None), -1
+        ).argmin()
+        # An edit leaves most names where they were, counted from one end or the other.
+        own, theirs = (np.arange(head, len(each.names) - tail) for each in (self, others))
+        middle = np.append(own, len(self.names)).take(self.take(own).including(others.take(theirs))[1], mode="clip")
+        return np.concatenate([np.arange(head), middle, np.arange(len(self.names) - tail, len(self.names))])
+
+    def _agreeing(self, others: "FenceNames", own: slice, theirs: slice, step: int = 1) -> NDArray[np.bool_]:
+        same = pc.and_(
+            pc.equal(self.names[own], others.names[theirs]), pc.equal(self.categories[own], others.categories[theirs])
+        )
+        return np.append(np.asarray(same, bool)[::step], False)
 
     def take(self, fences: Integers) -> "FenceNames":
         """Return the names at these places."""

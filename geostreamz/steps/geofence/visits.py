@@ -17,7 +17,7 @@ its timer ran out while the visit was in doubt.
 SETTLED = -1
 
 NOWHERE, SEVERAL = -1, -2
-_SPARE = 1024
+_SPARE = 50_000
 
 
 def sole_fences(owners: Integers, fences: Integers, count: int) -> Integers:
@@ -46,10 +46,10 @@ class OpenVisits:
     def __init__(self) -> None:
         self._pool = np.empty((len(COLUMNS), 0), np.int64)
         self._used = 0
-        self._first = np.empty(0, np.int64)
-        self._count = np.empty(0, np.int64)
-        self._sole = np.empty(0, np.int64)
-        self._dwell_due = np.empty(0, np.int64)
+        self._first = np.empty(0, np.int32)
+        self._count = np.empty(0, np.int32)
+        self._sole = np.empty(0, np.int32)
+        self._dwell_due = np.empty(0, np.int64)  # it has room only once a visit has waited for something
         self._first_dwell_due = AFTER_ALL  # no timer is due before this
 
     def of(self, slots: Integers) -> tuple[Integers, Integers]:
@@ -63,7 +63,7 @@ class OpenVisits:
     def sole_fences(self, slots: Integers) -> Integers:
         """Return the one fence that each track is in, or `NOWHERE`. One that waits for anything has `SEVERAL`."""
         self._make_slots(slots)
-        return self._sole[slots]
+        return self._sole[slots].astype(np.int64)
 
     def dwelling_before(self, clock: int) -> Integers:
         """Return the tracks with a dwell timer that is due before `clock`."""
@@ -84,14 +84,16 @@ class OpenVisits:
         self._sole[slots] = sole_fences(owners, visits[FENCE], len(slots))
         if (waiting := (visits[DOUBT] != SETTLED) | (visits[DWELL_DUE] != AFTER_ALL)).any():
             self._sole[slots[owners[waiting]]] = SEVERAL
-            timed = ticking(visits)
+            timed, self._dwell_due = ticking(visits), grown(self._dwell_due, len(self._first), AFTER_ALL)
             np.minimum.at(self._dwell_due, slots[owners[timed]], visits[DWELL_DUE, timed])
             self._first_dwell_due = int(visits[DWELL_DUE, timed].min(initial=self._first_dwell_due))
 
     def clear(self, slots: Integers) -> None:
         """Close all the visits of these tracks."""
         self._make_slots(slots)
-        self._count[slots], self._sole[slots], self._dwell_due[slots] = 0, NOWHERE, AFTER_ALL
+        self._count[slots], self._sole[slots] = 0, NOWHERE
+        if len(self._dwell_due):
+            self._dwell_due[slots[slots < len(self._dwell_due)]] = AFTER_ALL
 
     def postpone(self, microseconds: int) -> None:
         """Move the dwell timers on."""
@@ -102,12 +104,12 @@ class OpenVisits:
     def _make_slots(self, slots: Integers) -> None:
         if (size := slots.max(initial=-1) + 1) > len(self._first):
             self._first, self._count = grown(self._first, size, 0), grown(self._count, size, 0)
-            self._sole, self._dwell_due = grown(self._sole, size, NOWHERE), grown(self._dwell_due, size, AFTER_ALL)
+            self._sole = grown(self._sole, size, NOWHERE)
 
     def _repack(self, room: int) -> None:
         slots = np.flatnonzero(self._count)
         visits, _ = self.of(slots)
         self._used = visits.shape[1]
-        self._pool = np.empty((len(COLUMNS), 3 * (self._used + room) // 2 + _SPARE), np.int64)
+        self._pool = np.empty((len(COLUMNS), 5 * (self._used + room) // 4 + _SPARE), np.int64)
         self._pool[:, : self._used] = visits
         self._first[slots] = np.cumsum(self._count[slots]) - self._count[slots]
