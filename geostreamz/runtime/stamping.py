@@ -74,7 +74,7 @@ class Stamped:
         if definition.time:
             stamps[TIME, rows] = as_microseconds(parsed.data[definition.time])
         clocks = stamps[TIME] if heard is None else heard
-        # Looking takes a tenth of the time that mending does.
+        # Looking is quicker than mending.
         np.maximum(
             np.maximum.accumulate(clocks) if (clocks[1:] < clocks[:-1]).any() else clocks, clock, out=stamps[CLOCK]
         )
