@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import json
 import logging
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from geostreamz.cli.run import ServiceFiles, run
 from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.simulate import simulate
 from geostreamz.messages import describe
+from geostreamz.service.schema import service_schema
 from geostreamz.service.yaml_file import to_yaml
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -80,6 +82,12 @@ def infer(
 
 app.command()(plan)
 app.command()(simulate)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a service file, with the plug-ins that are installed."""
+    print(json.dumps(service_schema(), indent=1))
 
 
 def main() -> None:

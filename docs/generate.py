@@ -1,0 +1,87 @@
+"""Writes the reference pages and the JSON Schema from the models. A test fails if they are out of date.
+
+python docs/generate.py
+"""
+
+import inspect
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import geostreamz as gs
+from geostreamz.formats.format import Format
+from geostreamz.formats.registry import FORMATS
+from geostreamz.options import Options
+from geostreamz.resources.arcgis.fences import FenceLayer
+from geostreamz.resources.fence_files import FenceFile
+from geostreamz.service.loading import KINDS
+from geostreamz.service.schema import service_schema
+
+DOCS = Path(__file__).parent
+_NOTE = "<!-- Written by docs/generate.py, from the models. Edit those, not this. -->"
+_HOLDS = {"yaml": "", "object": "a Python object", "names": "list of text", "fields": "list of fields"}
+
+
+def pages() -> dict[Path, str]:
+    """Return the text of each generated file."""
+    groups: dict[str, Mapping[str, type[Options]]] = {
+        f"{kind}s": {name: gs.catalog.model_for(kind, name) for name in sorted(gs.catalog.type_names(kind))}
+        for kind in KINDS
+    }
+    groups["formats"] = dict(sorted(FORMATS.items()))
+    listed = [model for group in groups.values() for model in group.values()]
+    others = {*_inner(listed), gs.Definition, gs.Field, gs.Coordinates, gs.Cluster, FenceFile, FenceLayer}
+    groups["parts"] = dict(sorted((model.__name__, model) for model in others))
+    texts = {DOCS / "reference" / f"{title}.md": _page(title, group) for title, group in groups.items()}
+    return {**texts, DOCS / "service.schema.json": json.dumps(service_schema(), indent=1) + "\n"}
+
+
+def _inner(annotations: Iterable[Any]) -> Iterator[type[Options]]:
+    """Yield the models that stand as options of others."""
+    for each in annotations:
+        if inspect.isclass(each) and issubclass(each, Options):
+            if not issubclass(each, gs.catalog.Element | Format):
+                yield each
+            if each is not gs.Field:
+                yield from _inner(field.annotation for field in each.model_fields.values())
+        else:
+            yield from _inner(get_args(each))
+
+
+def _page(title: str, models: Mapping[str, type[Options]]) -> str:
+    contents = " · ".join(f"[{name}](#{name.lower()})" for name in models)
+    sections = [_section(name, model, title) for name, model in models.items()]
+    return "\n\n".join([_NOTE, f"# Reference: {title}", contents, *sections]) + "\n"
+
+
+def _section(name: str, model: Any, title: str) -> str:
+    call = "" if title == "parts" else f"`flow.{name}`. " if title == "steps" else f"`gs.{title}.{model.__name__}`. "
+    about = (inspect.getdoc(model) or "").partition("\nExamples\n")[0].partition("\nParameters\n")[0].strip()
+    rows = [
+        f"| `{each.name}` | {_cell(_holds(each))} | {_cell(_default(each))} | {_cell(each.description)} |"
+        for each in gs.catalog.options_of(model)
+    ]
+    table = ["| Option | Holds | Default | Meaning |\n|---|---|---|---|\n" + "\n".join(rows)] if rows else []
+    return "\n\n".join([f"## {name}", call + about.replace("``", "`"), *table])
+
+
+def _holds(option: gs.catalog.Option) -> str:
+    return ", ".join(f"`{each}`" for each in option.choices) or _HOLDS.get(option.kind, option.kind)
+
+
+def _default(option: gs.catalog.Option) -> str:
+    if option.required:
+        return "required"
+    value = ", ".join(map(str, option.default)) if isinstance(option.default, list) else option.default
+    return "" if value in (None, "") else f"`{json.dumps(value) if isinstance(value, bool) else value}`"
+
+
+def _cell(text: str) -> str:
+    return text.replace("``", "`").replace("|", "\\|").replace("\n", "\\n")
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, encoding="utf-8")
