@@ -3,8 +3,11 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from pydantic import SecretStr
+
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.held import FunctionName, HeldFrame
+from geostreamz.graph.secrets import without_secret
 from geostreamz.options import Options
 
 IN = "in"
@@ -57,6 +60,8 @@ def _by_name(value: Any) -> Any:
             return [_by_name(item) for item in value]
         case Geofences():
             return value.label
+        case SecretStr():
+            return without_secret(value)
         case HeldFrame():
             return "DataFrame"
         case FunctionName():

@@ -87,6 +87,14 @@ def shown_address(url: str | SecretStr) -> str:
     return _SCHEME_AND_HOST.sub(r"\1\2", text) + f" #{zlib.crc32(text.encode()) % 10_000}"
 
 
+def without_secret(value: SecretStr) -> str | SecretStr:
+    """Return what stays the same when a secret is renewed: of a URL, all but its login and its secret parameters."""
+    if not re.match(r"[\w+]+://", text := value.get_secret_value()):
+        return value
+    text = _PARAMETER.sub(lambda found: "" if _SECRET_NAME.fullmatch(found[1] or "password") else found[0], text)
+    return text.rpartition("@")[2] if _ODD_LOGIN.match(value.get_secret_value()) else text
+
+
 Structure = Annotated[Any, PlainValidator(lambda value: _structure(value), json_schema_input_type=Any)]
 """Text, or mappings and lists to send as JSON. A literal value under a name such as ``token`` is a secret."""
 Pairs = Annotated[Mapping[str, str | SecretStr], PlainValidator(_pairs, json_schema_input_type=dict[str, str])]

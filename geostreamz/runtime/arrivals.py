@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 
 from geostreamz.runtime.stamping import wall_clock
 
@@ -14,14 +15,19 @@ class Arrivals:
         self.lock = threading.Condition()
         """Held while stamping and queueing, so that every queue is in the order of its stamps."""
         self._loop = loop
-        self._last = 0
+        self._last = self._last_steady = 0
         self._sleepers: set[asyncio.Event] = set()
         self._woken = False
 
     def stamp(self, after: int = 0) -> int:
-        """Return the wall clock, and never the same or an earlier time again."""
+        """Return the wall clock, and never the same or an earlier time again.
+
+        If the wall clock is set back, this goes on at half speed until that has caught up, so timers still fire.
+        """
         with self.lock:
-            self._last = max(self._last + 1, after + 1, wall_clock())
+            steady = time.monotonic_ns() // 2000
+            passed = max(steady - self._last_steady, 1) if self._last else 0
+            self._last, self._last_steady = max(self._last + passed, after + 1, wall_clock()), steady
             return self._last
 
     def wake(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from geostreamz.runtime.cast import Cast
 from geostreamz.runtime.group import Group
 from geostreamz.runtime.identity import identity_of
 from geostreamz.runtime.journal_feed import JournalFeed
-from geostreamz.runtime.journals import Journal, find_journals
+from geostreamz.runtime.journals import Journal, find_journals, one_for_each_input
+from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.plan import Plan
 from geostreamz.runtime.recovery import Recovery, Saved
@@ -37,9 +38,10 @@ class Checkpoints:
         try:
             if folder.saved.get("service", service) != service:
                 raise Error(f"{path} holds the state of the service {folder.saved['service']}. Give each its own.")
-            self._journals = find_journals(path, folder.saved)
+            journals = find_journals(path, folder.saved)
             self.logged_versions: Sequence[Entry] = [entry for entry, _, _ in read_log(path / "versions")]
             self.versions = Log(path / "versions")
+            self._journals = one_for_each_input(journals)
         except BaseException:
             folder.close()
             raise
@@ -65,6 +67,16 @@ class Checkpoints:
     def recovery(self, plan: Plan, new: Collection[str]) -> Recovery:
         """Return what the `new` elements of a plan would take over."""
         return Recovery(plan, new, self._saved, self._journals)
+
+    def take_back(self, feeds: Iterable[LiveFeed]) -> None:
+        """Keep what the closed inputs of a failed edit have acknowledged, for the next that takes their place."""
+        for journal in (feed.journal for feed in feeds if isinstance(feed, JournalFeed)):
+            journal.survey(None)
+            journal.stopped_at = 0
+            if all(journal is not each for each in self._journals):
+                self._journals.append(journal)
+            if journal.rows and self._cast.plan:
+                self._notify(f"{journal.input}: {journal.rows:,} events wait for the next try, or the next start.")
 
     def adopt(self, cast: Cast, groups: Sequence[Group], recovery: Recovery) -> None:
         """Take checkpoints of this cast from now on. Events that no element has taken over are kept for a later one."""

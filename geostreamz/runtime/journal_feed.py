@@ -55,6 +55,7 @@ class JournalFeed(LiveFeed):
         self._playhead.end = self._log.end
         self._rows_stored = journal.rows
         self._marks: list[dict[str, Any]] = []
+        self._positions: dict[int, Any] = {}  # where the source stood after each arrival that waits, by its stamp
         self._promises: list[Future[None]] = []
         self._in_hand: int | None = None  # the first stamp of what is being stored
         self._blocked_since: int | None = None
@@ -102,6 +103,8 @@ class JournalFeed(LiveFeed):
             return promise
 
     def limit(self, now: int, *, hurry: bool) -> int:
+        if hurry and self._blocked_since and self._blocked_since < now and self._first_unstored() is None:
+            self._mark("lost", self._blocked_since + 1)  # or inputs that it is merged with could not pass
         unstored = self._first_unstored()
         return self._playhead.limit(min(now, self._blocked_since or now, unstored - 1 if unstored else now))
 
@@ -151,6 +154,8 @@ class JournalFeed(LiveFeed):
         self._thread.join()
 
     def _note_arrival(self) -> None:
+        if self._waiting and self.position is not None:
+            self._positions[self._waiting[-1].stamp] = self.position
         if self._blocked_since and self._waiting:  # these were on their way, and must be let through
             self._blocked_since = max(self._blocked_since, self._waiting[-1].stamp)
         self.meter.queued = self._rows_stored + self._waiting_rows
@@ -180,7 +185,10 @@ class JournalFeed(LiveFeed):
             closed = self._closed
             try:
                 self._store_what_waits()
-                self._judge_room()
+                if not closed:
+                    self._judge_room()
+                elif self._unblock():
+                    self._store_what_waits()
             except Exception as error:  # noqa: BLE001 - such as a state folder that was removed; senders must not wait
                 self._give_up(error)
                 return
@@ -191,6 +199,7 @@ class JournalFeed(LiveFeed):
         self.meter.fail(f"its journal cannot go on: {describe(error)}")
         with self._arrivals.lock:
             self._closing = self._closed = True
+            self._blocked_since = None
             promises, self._promises, self._marks, self._in_hand = self._promises, [], [], None
             self._waiting.clear()
             self._arrivals.lock.notify_all()
@@ -203,18 +212,18 @@ class JournalFeed(LiveFeed):
                 return
             self._infer()
             self._in_hand, position = self._first_unstored(), self.position
-            moved = position is not self._position_stored
-            if moved and not self._waiting:
-                self._mark("records")
-                self._in_hand = self._first_unstored()
+            positions, self._positions = self._positions, {}
+            if position is not self._position_stored:
+                if not self._waiting:
+                    self._mark("records")
+                    self._in_hand = self._first_unstored()
+                positions[self._waiting[-1].stamp if self._waiting else self._marks[-1]["last"]] = position
             taken, marks, self._marks, promised = list(self._waiting), self._marks, [], len(self._promises)
             self._waiting.clear()
         rows, error = sum(len(each.records) for each in taken), None
         if taken or marks:
             began = time.perf_counter()
-            entries = self._entries(
-                taken, marks, {"position": [self._source_digest, json.dumps(position)]} if moved else {}
-            )
+            entries = self._entries(taken, marks, positions)
             self.meter.record({}, time.perf_counter() - began)
             error = self._store(entries)
         with self._arrivals.lock:
@@ -229,7 +238,7 @@ class JournalFeed(LiveFeed):
             promise.set_exception(error) if error else promise.set_result(None)
         self._arrivals.wake()
 
-    def _entries(self, taken: list[Arrival], marks: list[dict[str, Any]], position: Mapping[str, Any]) -> _Entries:
+    def _entries(self, taken: list[Arrival], marks: list[dict[str, Any]], positions: Mapping[int, Any]) -> _Entries:
         about = {"input": self.meter.placed.name, "source": self._source_digest}
         if not self._declared and self.definition:
             about["inferred"] = definition_facts(self.definition)
@@ -246,10 +255,11 @@ class JournalFeed(LiveFeed):
                 self.meter.notify(notice)
             facts = {"kind": "records", "first": arrivals[0].stamp, "last": arrivals[-1].stamp, "rows": len(parsed)}
             entries.append(({**about, **facts}, {"records": as_ledger(parsed, heard, received)}))
-        last = (
-            max(number for number, (facts, _) in enumerate(entries) if facts["kind"] == "records") if position else -1
-        )
-        entries[last] = ({**entries[last][0], **position}, entries[last][1])
+        stored = self._position_stored
+        for number, (own, tables) in enumerate(entries):  # each has its position, since a crash may tear off the rest
+            if (position := positions.get(own["last"], stored)) is not stored:
+                entries[number] = {**own, "position": [self._source_digest, json.dumps(position)]}, tables
+                stored = position
         return entries
 
     def _store(self, entries: _Entries) -> OSError | None:
@@ -271,13 +281,17 @@ class JournalFeed(LiveFeed):
             self._block(f"its journal has reached its limit of {self.source.journal_limit}.")
         elif self._state.is_nearly_full():
             self._block("the disk of the state folder is nearly full.")
-        elif self._blocked_since:
-            with self._arrivals.lock:
-                if self._first_unstored() is None:
-                    self._mark("lost", self._blocked_since + 1)
-                    self._blocked_since = None
-                    self.meter.unblock()
-                    self._arrivals.lock.notify_all()
+        elif self._unblock():
+            self.meter.unblock()
+
+    def _unblock(self) -> bool:
+        with self._arrivals.lock:
+            if not self._blocked_since or self._first_unstored() is not None:
+                return False
+            self._mark("lost", self._blocked_since + 1)
+            self._blocked_since = None
+            self._arrivals.lock.notify_all()
+            return True
 
     def _block(self, reason: str) -> None:
         with self._arrivals.lock:

@@ -3,7 +3,7 @@
 import shutil
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ import numpy as np
 from geostreamz.events.batch import NO_TIME
 from geostreamz.runtime.playhead import Playhead
 from geostreamz.storage.entries import whole
-from geostreamz.storage.ledger import clocks_of
-from geostreamz.storage.log import Place, read_log
+from geostreamz.storage.files import sync
+from geostreamz.storage.ledger import clocks_of, with_clocks
+from geostreamz.storage.log import Log, Place, read_log
 
 
 @dataclass
@@ -36,6 +37,8 @@ class Journal:
     stopped_at: int = 0
     """From when, and until when, its service did not run."""
     started_at: int = 0
+    copied: dict[str, Place] = field(default_factory=dict)
+    """How far it holds each journal that it began to absorb."""
 
     @classmethod
     def new(cls, state: Path, name: str | None = None) -> "Journal":
@@ -51,7 +54,7 @@ class Journal:
     def survey(self, saved: Mapping[str, Any] | None) -> None:
         """Read and check all that lies past a checkpoint."""
         self.saved = saved = dict(saved or self.saved)
-        self.input, self.source = saved.get("name"), saved.get("source")
+        self.input, self.source, self.rows = saved.get("name"), saved.get("source"), 0
         self.position, self.inferred = saved["position"], saved["inferred"]
         self.is_down, self.last_stamp = saved["down_since"] is not None, max(saved["reached"], saved["clock"])
         for (facts, tables), _, _ in read_log(self.folder, Place(*saved["place"])):
@@ -59,8 +62,26 @@ class Journal:
             self.input, self.source, self.inferred = facts["input"], facts["source"], facts.get("inferred")
             self.is_down = {"down": True, "up": False}.get(facts["kind"], self.is_down)
             self.last_stamp = max(self.last_stamp, facts["last"])
+            self.copied |= {name: Place(*place) for name, place in facts.get("copied", {}).items()}
             if tables:
                 self.rows += int(np.count_nonzero(clocks_of(whole(tables["records"])) > saved["reached"]))
+
+    def absorb(self, other: "Journal") -> None:
+        """Move the records of a journal that no checkpoint knows to the end of this one. A crash repeats none."""
+        log, last = Log(self.folder, after=Place(*self.saved["place"])), self.last_stamp
+        done = self.copied.get(other.name, Place())
+        for (facts, tables), place, following in read_log(other.folder):
+            if facts["kind"] == "records" and place >= done:
+                first = last = max(facts["first"], last + 1)
+                if tables:
+                    ledger = whole(tables["records"])
+                    clocks = clocks_of(ledger) + (first - facts["first"])
+                    tables, last = {"records": with_clocks(ledger, clocks)}, facts["last"] + first - facts["first"]
+                own = {"first": first, "last": last, "copied": {other.name: following}}
+                log.append([(facts | own, tables)], durably=True)
+        other.remove()
+        sync(other.folder.parent)
+        self.survey(self.saved)
 
     def remove(self) -> None:
         """Remove it from the disk."""
@@ -77,3 +98,15 @@ def find_journals(state: Path, checkpoint: Mapping[str, Any]) -> list[Journal]:
     for name in checkpoint.get("retired", ()):
         Journal.new(state, Path(name).name).remove()
     return journals
+
+
+def one_for_each_input(journals: list[Journal]) -> list[Journal]:
+    """Join the journals of an input. An edit that failed, or that a crash cut short, may have left it a second."""
+    kept: list[Journal] = []
+    for journal in sorted(journals, key=lambda each: ("journal" not in each.saved, not each.copied, each.last_stamp)):
+        first = next((each for each in kept if each.input == journal.input), None)
+        if first and journal.input and "journal" not in journal.saved:
+            first.absorb(journal)
+        else:
+            kept.append(journal)
+    return kept

@@ -1,5 +1,6 @@
 """The counts, cost, health and rejects of one element."""
 
+import math
 import threading
 import time
 from collections import Counter, defaultdict, deque
@@ -16,6 +17,7 @@ from geostreamz.runtime.latest import Latencies, LatestRows
 _KEPT_WITHHELD = 1_000
 _MOST_NOTICES = 100
 _RATE_SECONDS = 3.0
+_SECONDS_BETWEEN_BLOCK_NOTICES = 60.0
 _OUTCOMES = ("filtered", "late", "rejected")
 
 
@@ -52,6 +54,8 @@ class Meter:
         self.withheld: deque[str] = deque(maxlen=_KEPT_WITHHELD)
         self._notify = notify
         self._said: set[str] = set()
+        self._block_told = False
+        self._block_told_at = -math.inf
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._seconds = 0.0
@@ -132,13 +136,17 @@ class Meter:
         self.link, self.trouble, self.last_error = "stalled" if stalled else "failed", reason, reason
 
     def block(self, reason: str) -> None:
-        """Note that it waits for room on a disk."""
-        self.notify(reason)
+        """Note that it waits for room on a disk. A surge does that often, so it is told once a minute at most."""
+        if not self._block_told and (now := time.monotonic()) - self._block_told_at >= _SECONDS_BETWEEN_BLOCK_NOTICES:
+            self._block_told, self._block_told_at = True, now
+            self._notify(f"{self.placed.name}: {reason}")
         self.blocked = self.last_error = reason
 
     def unblock(self) -> None:
         """Note that it has room again."""
-        self.blocked = None
+        if self._block_told:
+            self._notify(f"{self.placed.name}: it has room again.")
+        self.blocked, self._block_told = None, False
 
     def end(self) -> None:
         """Note that no more rows will come."""

@@ -58,7 +58,7 @@ class Recorder:
         self._end = self._end_written = NO_TIME
         self._written_at = time.monotonic()
         if adds and not resume and (last := _last_clock(folder)) != NO_TIME:
-            now = wall_clock()
+            now = max(wall_clock(), last)
             self._write({"at": last, "end": now, "news": [False, now, now - last]}, {})
 
     def keep(self, ledger: pa.RecordBatch, definition: Definition) -> None:

@@ -196,6 +196,8 @@ class Run:
                     sender.hurry(False)
                 self._drive()
                 await new.abandon()
+                if self._checkpoints:
+                    self._checkpoints.take_back(new.feeds.values())
                 raise
             finally:
                 new.close()
@@ -247,6 +249,7 @@ class Run:
         gone = [feed for feed in old.feeds.values() if feed not in heirs.feeds.values()]
         for feed in gone:
             feed.close()
+        self._discount_pause()  # or what they took since it was last discounted would go with them
         for group in self._groups:
             group.follower.close()
             if any(feed in gone for feed in group.feeds.values()):

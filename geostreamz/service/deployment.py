@@ -43,6 +43,7 @@ class Deployment:
         self.placing: Placing | None = None
         """The cluster of the present or the last run."""
         self.notices: deque[str] = deque(maxlen=_KEPT_NOTICES)
+        self._starting: Run | None = None  # its rows may flow, and make someone stop it, before it is `run`
         self._author: object = None
         self._describer = Describer({})
         self._watches: list[Watch] = []
@@ -140,8 +141,9 @@ class Deployment:
         """End the schedule and the run."""
         if self.series:
             self.series.end()
-        if self.run:
-            self.run.stop(drain=drain)
+        starting = self._starting
+        if run := starting if starting and starting.plan else self.run:
+            run.stop(drain=drain)
 
     def announce(self, description: Description) -> None:
         """Show a description to those who follow the service. The lock is not held, so they may add watches."""
@@ -216,11 +218,14 @@ class Deployment:
                 placing.close()
             raise
         try:
+            self._starting = run
             run.swap(plan, taps, again=True)
+            self.run, self.placing = run, placing
         except BaseException:
             run.stop(drain=False)
             raise
-        self.run, self.placing = run, placing
+        finally:
+            self._starting = None
 
     def _with_watches(self, author: object, committed: Describer, planned: Plan) -> tuple[Plan, Taps, "_Names"]:
         """Return the plan of all that an output or a watch reads, the taps on it, and where each watch is."""

@@ -1,7 +1,9 @@
-"""Writes that outlast a power cut."""
+"""Writes that outlast a power cut, to files that only their owner can read."""
 
 import os
 from pathlib import Path
+
+OWNER_ONLY = 0o700
 
 
 def sync(path: Path) -> None:
@@ -15,18 +17,24 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def make_folder(path: Path) -> None:
-    """Make a folder, and those above it."""
+def private(path: str, flags: int) -> int:
+    """Open a file, as the `opener` of `open`. If it is new, only its owner may read it."""
+    return os.open(path, flags, 0o600)
+
+
+def make_folder(path: Path, *, mode: int = 0o777) -> None:
+    """Make a folder, and those above it. `mode` is for the last alone."""
     if not path.is_dir():
         make_folder(path.parent)
-        path.mkdir(exist_ok=True)
+        path.mkdir(mode, exist_ok=True)
         sync(path.parent)
 
 
 def replace(path: Path, data: bytes) -> None:
     """Give a file new contents, whole or not at all."""
     draft = path.with_name(f"{path.name}.new")
-    draft.write_bytes(data)
+    with open(draft, "wb", opener=private) as file:
+        file.write(data)
     sync(draft)
     draft.replace(path)
     sync(path.parent)

@@ -31,7 +31,7 @@ def lock(path: Path, name: str = _LOCK) -> filelock.BaseFileLock:
         foreign = [each.name for each in path.iterdir() if each.name not in ours]
         if foreign or any(path.glob("data/*")):
             raise Error(f"{path} holds other files, so it is no state folder. Name an empty or a new folder.")
-    files.make_folder(path)
+    files.make_folder(path, mode=files.OWNER_ONLY)
     held = filelock.FileLock(path / name, thread_local=False)
     try:
         held.acquire(blocking=False)
@@ -53,7 +53,7 @@ class StateFolder:
         try:
             self.saved: dict[str, Any] = self._load()
             """What the last run committed, or nothing."""
-            files.make_folder(path / "data")
+            files.make_folder(path / "data", mode=files.OWNER_ONLY)
             self.parcels.sweep(self._held)
             (path / "alive").touch()
             self._alive = (path / "alive").open("r+b", buffering=0)

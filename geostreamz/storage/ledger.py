@@ -4,15 +4,17 @@ The fields come first. A reject has nulls there, and a reason.
 """
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.events.several import Several
+from geostreamz.events.several import NAME, Several
 from geostreamz.events.values import convert
 from geostreamz.formats.parsed import Parsed, Refused
 
@@ -43,6 +45,11 @@ def clocks_of(ledger: pa.RecordBatch) -> Integers:
     return clocks
 
 
+def with_clocks(ledger: pa.RecordBatch, clocks: Integers) -> pa.RecordBatch:
+    """Return the same records at other clocks."""
+    return ledger.set_column(ledger.num_columns - len(_OWN), _OWN[0], pa.array(clocks))
+
+
 def from_ledger(ledger: pa.RecordBatch, definition: Definition, first: int) -> tuple[Parsed, Integers]:
     """Return the records, numbered from `first`, and when each was received. They must fit the definition."""
     *columns, _, received, reasons, records, values = ledger.columns
@@ -56,20 +63,32 @@ def from_ledger(ledger: pa.RecordBatch, definition: Definition, first: int) -> t
 
 
 def refitted(ledger: pa.RecordBatch, definition: Definition) -> pa.RecordBatch:
-    """Return records that were typed by another definition. One with a value that will not convert is a reject."""
+    """Return records that were typed by another definition. One that does not fit this one is a reject."""
     old = ledger.select(range(ledger.num_columns - len(_OWN)))
     if old.schema.equals(definition.arrow_schema):
         return ledger
     data, problems = conformed(old, definition)
     *_, clocks, received, reasons, records, kept = ledger.columns
-    if problems:
+    if problems := Problems.first_of([problems, *_misfits(old, data, definition)]):
         reasons, records = reasons.to_pylist(), records.to_pylist()
         for row, reason, values in zip(
             problems.rows, problems.reasons, old.take(problems.rows).to_pylist(), strict=True
         ):
-            reasons[row], records[row] = reason, json.dumps(values, default=str)
+            if reasons[row] is None:
+                reasons[row], records[row] = reason, json.dumps(values, default=str)
     texts = (pa.array(each, pa.string()) for each in (reasons, records, kept))
     return pa.record_batch([*data.columns, clocks, received, *texts], names=[*definition.fields, *_OWN])
+
+
+def _misfits(old: pa.RecordBatch, data: pa.RecordBatch, definition: Definition) -> Iterator[Problems]:
+    """Find the rows that would come out with nothing in them, with no time, or by no port."""
+    if isinstance(definition, Several):
+        known = pc.is_in(data[NAME], pa.array([each.name for each in definition.members]))
+        yield Problems.where(~np.asarray(known), "it was stored under a definition that the input no longer has.")
+    if definition.fields.keys().isdisjoint(old.schema.names):
+        yield Problems.where(np.ones(len(old), bool), "it was stored with none of the fields of this definition.")
+    if definition.time:
+        yield Problems.where(np.asarray(data[definition.time].is_null()), f"{definition.time}: no time was stored.")
 
 
 def conformed(data: pa.RecordBatch, definition: Definition) -> tuple[pa.RecordBatch, Problems]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from geostreamz.messages import Error
 from geostreamz.storage.entries import MAGIC, DamagedError, Entry, Tables, encode, read_entry
-from geostreamz.storage.files import make_folder, sync
+from geostreamz.storage.files import OWNER_ONLY, make_folder, private, sync
 
 SEGMENT_BYTES = 16 << 20
 
@@ -74,7 +74,7 @@ class Log:
 
     def __init__(self, folder: Path, *, after: Place | None = None, segment_bytes: int = SEGMENT_BYTES) -> None:
         """Go on in a new segment, past `after`. Whatever a crash left of a last write is cut off."""
-        make_folder(folder)
+        make_folder(folder, mode=OWNER_ONLY)
         self.folder, self.segment_bytes = folder, segment_bytes
         files = segments(folder)
         if last := max(files, default=0):
@@ -101,7 +101,7 @@ class Log:
         data = b"".join(encode({**facts, "synced": self._synced}, tables) for facts, tables in entries)
         number, offset = self.end
         full = offset + len(data) >= self.segment_bytes
-        with self.newest_file.open("ab", buffering=0) as file:
+        with open(self.newest_file, "ab", buffering=0, opener=private) as file:
             try:
                 left = memoryview(data)
                 while left:

@@ -35,7 +35,7 @@ class Header(NamedTuple):
 
     def write(self, folder: Path) -> None:
         """Begin a recording, or give it a new definition."""
-        files.make_folder(folder)
+        files.make_folder(folder, mode=files.OWNER_ONLY)
         facts = {
             "version": VERSION,
             "live": self.live,
