@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
+from geostreamz.events.problems import Problems
 from geostreamz.graph.element import IN
 from geostreamz.runtime import backlog
 from geostreamz.runtime.marker import Marker
@@ -37,10 +38,13 @@ class _Part(NamedTuple):
 class Outbox(backlog.Queue):
     """Joins ticks into parts. What memory cannot hold waits on disk, and it is full once its share of that is used."""
 
-    def __init__(self, disk: Parcels, at_marker: Callable[[Marker], None]) -> None:
+    def __init__(
+        self, disk: Parcels, at_marker: Callable[[Marker], None], reject: Callable[[Batch, Problems], None]
+    ) -> None:
+        """`reject` is given the rows of an earlier run that no longer fit the definition."""
         self.definition: Definition | None = None
         """What rows from an earlier run must be made to fit."""
-        self._disk, self._at_marker = disk, at_marker
+        self._disk, self._at_marker, self._reject = disk, at_marker, reject
         self._parts: deque[_Part] = deque()
         self._newest: list[Message] = []
         self._in_hand: _Part | None = None
@@ -66,14 +70,15 @@ class Outbox(backlog.Queue):
         """Remove the oldest part, as one message."""
         if not self._parts:
             self._seal(may_spill=False)
-        self._in_hand = part = self._parts.popleft()
-        self._rows_given += part.rows
+        part = self._parts.popleft()
         if part.batch is None:
             self._bytes -= part.parcel.size
+            part, batch = self._read(part)
         else:
-            self._rows_in_memory -= part.rows
+            self._rows_in_memory, batch = self._rows_in_memory - part.rows, part.batch
+        self._in_hand, self._rows_given = part, self._rows_given + part.rows
         self._note_taken(part.ticks)
-        return Message(part.signal, {IN: self._read(part) if part.batch is None else part.batch})
+        return Message(part.signal, {IN: batch})
 
     def save(self, handled: int) -> list[dict[str, Any]]:
         """Return all that is not yet sent, given how many of the rows that were taken have been."""
@@ -110,13 +115,19 @@ class Outbox(backlog.Queue):
         self._bytes += parcel.size
         return True
 
-    def _read(self, part: _Part) -> Batch:
+    def _read(self, part: _Part) -> tuple[_Part, Batch]:
         entry = part.parcel.read()
         batch = from_tables(IN, entry, definition_from(entry.facts["definition"]), entry.facts["end"])
         batch = batch.slice(part.sent, len(batch), batch.end)
         if self.definition is None:
-            return batch
-        return Batch(self.definition, conformed(batch.data, self.definition)[0], batch.stamps, batch.end)
+            return part, batch
+        data, problems = conformed(batch.data, self.definition)
+        fitted = Batch(self.definition, data, batch.stamps, batch.end)
+        if not problems:
+            return part, fitted
+        self._reject(batch, problems)
+        fitted = fitted.take(problems.sound_rows(len(fitted)))
+        return _Part(part.signal, part.ticks, len(fitted), None, Parcel(partial(_encoded, fitted))), fitted
 
 
 def _encoded(batch: Batch) -> bytes:

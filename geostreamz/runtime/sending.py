@@ -8,9 +8,10 @@ import numpy as np
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.graph.element import IN
+from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.links import LinkError, backoff
 from geostreamz.graph.output import Sender, Writer
+from geostreamz.graph.rejects import rejected_rows
 from geostreamz.messages import describe
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
@@ -31,7 +32,7 @@ class SendingRunner(OutputRunner):
 
     def __init__(self, planned: Planned, meter: Meter, setting: Setting, disk: Parcels) -> None:
         super().__init__(planned, meter, setting)
-        self.outbox = Outbox(disk, self.save)
+        self.outbox = Outbox(disk, self.save, self._reject_unfit)
         self.outbox.definition = planned.incoming[IN]
         self._failure: LinkError | None = None
         self._failures = 0
@@ -48,6 +49,11 @@ class SendingRunner(OutputRunner):
     def save(self, marker: Marker) -> None:
         handled, position = self._progress
         self._give(marker, position, outbox=[] if self.finished else self.outbox.save(handled))
+
+    def _reject_unfit(self, batch: Batch, problems: Problems) -> None:
+        self.meter.queued -= len(problems)
+        self.meter.see([], {REJECTS: rejected_rows(self.planned.name, batch, problems)})
+        self.meter.record({"in": len(problems), "rejected": len(problems)}, 0.0)
 
     def connect(self) -> None:
         """Open the destination. Raise if waiting will not help, as for a port in use or a wrong password."""

@@ -6,11 +6,13 @@ import threading
 import pandas as pd
 import pytest
 import shapely
+from aiohttp import web
 
 import geostreamz as gs
 from geostreamz.runtime import run
 from tests.runtime.restarts import contents, stop_after
 from tests.scenes import FIX, OUTSIDE, boxes, counts, fix, story, until
+from tests.servers import free_port, web_server
 
 
 def causes(rows):
@@ -192,3 +194,25 @@ def test_a_finished_run_changes_nothing_until_its_service_or_its_files_do(servic
     scrambled_file(folder / "fixes.jsonl", range(10, 30))
     assert "its records have changed" in run("n > 3")
     assert first_visit() == [10, "A"]
+
+
+def test_a_waiting_row_that_no_longer_fits_its_output_is_a_reject(runs):
+    port, posted = free_port(), []
+
+    def build(flow):
+        flow.output(gs.outputs.Webhook(f"http://127.0.0.1:{port}/"), name="hook")
+        return flow
+
+    async def take(request):
+        body = await request.json()
+        posted.extend(each["n"] for each in (body if isinstance(body, list) else [body]))
+        return web.Response()
+
+    runs.start(build, definition=FIX.with_fields({"n": "string"}))
+    runs.push(fix(0, n="1"), fix(1, n="two"), fix(2, n="3"))
+    runs.service.stop()
+    with web_server(take, port=port):
+        runs.start(build).flush()
+    assert posted == [1, 3]
+    assert "'two' is not a" in runs.service.rejects("hook")["reason"].item()
+    assert counts(runs.service, "hook") == [3, 2, 0, 0, 1, 2]
