@@ -51,7 +51,7 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def are_finite(numbers: pa.Array) -> bool:
-    """Tell whether no number is NaN or infinite. numpy looks five times as fast as Arrow, where there is no null."""
+    """Tell whether no number is NaN or infinite. Where there is no null, numpy looks faster than Arrow."""
     return not pc.is_finite(numbers).false_count if numbers.null_count else bool(np.isfinite(numbers.to_numpy()).all())
 
 
@@ -72,6 +72,28 @@ def flags(booleans: pa.Array) -> Flags:
 def matching(texts: pa.Array, pattern: str) -> Flags:
     """Mark the texts in which an RE2 pattern is found."""
     return flags(pc.match_substring_regex(texts, pattern))
+
+
+def _bytes_of(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """Return the bytes of a column of text, and the offsets between which each of its values lies."""
+    _, offsets, data = texts.buffers()
+    if not len(texts) or not data:
+        return np.zeros(0, np.uint8), np.zeros(len(texts) + 1, np.int32)
+    return np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+
+
+def may_hold(texts: pa.Array, wanted: bytes) -> bool:
+    """Return false if no text has any of these bytes. That is far quicker to learn than which texts do."""
+    codes, offsets = _bytes_of(texts)
+    data = codes[offsets[0] : offsets[-1]].tobytes()
+    return any(code in data for code in wanted)
+
+
+def may_start_with(texts: pa.Array, wanted: bytes) -> bool:
+    """Return false if no text starts with any of these bytes."""
+    codes, offsets = _bytes_of(texts)
+    firsts = codes.take(offsets[:-1], mode="clip").tobytes() if len(codes) else b""
+    return len(firsts.translate(None, wanted)) < len(firsts)
 
 
 def null_where(values: pa.Array, marked: Flags) -> pa.Array:

@@ -40,6 +40,14 @@ def to_dates(values: pa.Array, field: Field) -> Converted:
     return result, Problems.first_of([unclear, found])
 
 
+def from_zoned_text(texts: pa.Array) -> pa.Array | None:
+    """Return ISO 8601 times that all have a zone, and are in range. Arrow raises if only the first looks so."""
+    if not len(texts) or not _ENDS_IN_ZONE.search(texts[0].as_py() or ""):
+        return None
+    times = texts.cast(DATE)
+    return times if _in_range(times.view(pa.int64())).null_count == times.null_count else None
+
+
 def fits_pattern(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
     """Mark the texts that are real dates in the spelling `pattern`."""
     if not matching(texts, pattern).any():

@@ -16,7 +16,7 @@ from geostreamz.events.columns import (
     plain,
     trimmed,
 )
-from geostreamz.events.dates import to_dates
+from geostreamz.events.dates import from_zoned_text, to_dates
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.geometries import NOT_A_GEOMETRY, is_point_type, to_geometries
 from geostreamz.events.numbers import NOT_A_NUMBER, parse_doubles, to_numbers, without_marks
@@ -29,11 +29,8 @@ _TRUE, _FALSE = pa.array(["true", "t", "yes", "y", "1"]), pa.array(["false", "f"
 def convert_scalars(values: pa.Array, field: Field) -> Converted:
     """Convert a column to a field that holds one value. Null codes and empty text become null."""
     values = plain(values)
-    if values.type == pa.string() and field.type == "double" and not (field.nulls or has_marks(field)):
-        with suppress(pa.ArrowInvalid):
-            doubles = values.cast(pa.float64())
-            if are_finite(doubles):
-                return doubles, NO_PROBLEMS
+    if values.type == pa.string() and not field.nulls and (cast := _cast_as_they_are(values, field)):
+        return cast, NO_PROBLEMS
     if pa.types.is_decimal(values.type):
         values, field = as_text(values), unmarked(field)
     if pa.types.is_duration(values.type) and field.type in NUMBER_TYPES:
@@ -48,6 +45,17 @@ def convert_scalars(values: pa.Array, field: Field) -> Converted:
         real = (~matching(values.take(problems.rows), NOT_A_NUMBER)).nonzero()[0]
         problems = Problems(problems.rows[real], [problems.reasons[index] for index in real.tolist()])
     return result, problems
+
+
+def _cast_as_they_are(texts: pa.Array, field: Field) -> pa.Array | None:
+    """Return numbers or times that are all sound and spelt as Arrow reads them, as most are."""
+    with suppress(pa.ArrowInvalid):
+        if field.type == "double" and not has_marks(field):
+            doubles = texts.cast(pa.float64())
+            return doubles if are_finite(doubles) else None
+        if field.type == "date" and not field.format:
+            return from_zoned_text(texts)
+    return None
 
 
 def has_marks(field: Field) -> bool:

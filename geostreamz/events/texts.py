@@ -18,6 +18,7 @@ from geostreamz.events.columns import (
     list_lengths,
     lists_of,
     matching,
+    may_hold,
     null_where,
     plain,
 )
@@ -28,6 +29,7 @@ from geostreamz.events.geometries import as_shapes, is_point_type
 _DATE = Field(type="date")
 _FIRST_WITH_EXPONENT = 1e16
 _EXACT_DECIMALS = 24  # GEOS's "full precision" stops at 16 decimals, which rounds numbers below 1
+_ESCAPED_IN_JSON = b'"\\' + bytes(range(32))
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -178,7 +180,7 @@ def _bytes(values: pa.Array) -> pa.Array:
 
 
 def _json_strings(texts: pa.Array) -> pa.Array:
-    if matching(texts, r'["\\\x00-\x1f]').any():
+    if may_hold(texts, _ESCAPED_IN_JSON):
         texts = pc.replace_substring_regex(texts, r'["\\]', r"\\\0")
         for control in map(chr, range(32)) if matching(texts, r"[\x00-\x1f]").any() else ():
             texts = pc.replace_substring(texts, control, json.dumps(control)[1:-1])

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import NonNegativeInt, field_validator
 
-from geostreamz.events.columns import joined, matching
+from geostreamz.events.columns import flags, joined, matching, may_hold
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.values import as_text
@@ -127,7 +127,7 @@ class Csv(TextFormat):
 
         def rows(data: pa.RecordBatch) -> pa.Array:
             cells = [cells_of(data.column(name), field, delimiter) for name, field in definition.fields.items()]
-            return joined(pc.binary_join_element_wise(*cells, delimiter), "\n")
+            return pc.binary_join_element_wise(*cells[:-1], joined(cells[-1], "\n"), delimiter)
 
         if self.columns and list(self.columns) != list(definition.fields):
             raise Error(f"'columns' should be the fields that are written: {', '.join(definition.fields)}.")
@@ -188,9 +188,14 @@ def cells_of(values: pa.Array, field: Field, delimiter: str) -> pa.Array:
     texts = as_text(values, field)
     if field.label == "string":
         texts = escaped(texts)
-    if field.many or field.type in ("string", "group", "geometry") or delimiter not in ",;\t|":
-        # A spreadsheet may split at another delimiter than ours, and so find a formula within a cell.
-        special = matching(texts, rf'[",;\t\r\n\x{ord(delimiter):02x}]|^ | $')
-        if special.any():
-            texts = pc.if_else(special, joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
+    # A spreadsheet may split at another delimiter than ours, and so find a formula within a cell.
+    marks = f'",;\t\r\n{delimiter}'.encode()
+    if may_hold(texts, marks):
+        special = matching(texts, "[" + "".join(rf"\x{mark:02x}" for mark in marks) + "]|^ | $")
+    elif may_hold(texts, b" "):
+        special = flags(pc.or_(pc.starts_with(texts, " "), pc.ends_with(texts, " ")))
+    else:
+        return texts.fill_null("")
+    if special.any():
+        texts = pc.if_else(special, joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
     return texts.fill_null("")

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from geostreamz.events.batch import Integers
-from geostreamz.events.columns import empty_as_null, flags, matching
+from geostreamz.events.columns import empty_as_null, flags, matching, may_hold
 from geostreamz.formats.files import LONGEST_RECORD, NOT_TEXT, TOO_LONG, is_utf8, shown
 from geostreamz.formats.parsed import Refused
 
@@ -93,7 +93,7 @@ class Splitter:
         return self._line_by_line(block, first, last)
 
     def _read(self, block: bytes) -> list[pa.Array]:
-        if not block.strip(b"\r\n"):
+        if not block.lstrip(b"\r\n"):
             return [pa.array([], pa.string()) for _ in self.wanted]
         names = [str(place) for place in range(self.width + self.padding)]
         wanted = [names[place] for place in self.wanted]
@@ -125,11 +125,7 @@ class Splitter:
         return Cells(columns, np.arange(first, first + len(rows)), lambda row: shown(lines()[rows[row]]), ())
 
     def _trimmed(self, column: pa.Array) -> pa.Array:
-        # A look at the bytes is much quicker than a trim, and most columns hold no space at all.
-        data = (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-        if b" " not in data and b"\t" not in data:
-            return column
-        return empty_as_null(pc.ascii_trim(column, " \t"))
+        return empty_as_null(pc.ascii_trim(column, " \t")) if may_hold(column, b" \t") else column
 
     def _line_by_line(self, block: bytes, first: int, last: bool) -> Cells:
         lines = block.splitlines(keepends=True)

@@ -100,7 +100,7 @@ class Source:
                 yield (rest + block[:first])[: LONGEST_RECORD + 1] + b"\n"
                 yield block[first:end]
             else:
-                yield rest + block[:end]
+                yield rest + memoryview(block)[:end]
             rest, skipping = block[end:], False
         if rest:
             yield rest + b"\n"

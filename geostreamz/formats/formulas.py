@@ -7,23 +7,24 @@ An apostrophe goes before such a cell, and before one that would otherwise look 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.columns import flags, joined, matching
+from geostreamz.events.columns import joined, matching, may_start_with
 
 _FORMULA = r"(?:[\t\r\n]|\s*[-=+@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
+_FIRST_BYTES = b"'\t\r\n\f -=+@\xef"  # of all that is escaped, in UTF-8
 _NEGATIVE_NUMBER = r"^-[0-9]+(?:\.[0-9]+)?$"
 
 
 def escaped(texts: pa.Array) -> pa.Array:
     """Return the texts as they are safe to write."""
-    risky = matching(texts, f"^'*{_FORMULA}")
-    if not risky.any():
+    if not may_start_with(texts, _FIRST_BYTES):
         return texts
+    risky = matching(texts, f"^'*{_FORMULA}")
     return pc.if_else(risky & ~matching(texts, _NEGATIVE_NUMBER), joined("'", texts), texts)
 
 
 def unescaped(texts: pa.Array) -> pa.Array:
     """Return the texts that `escaped` was given."""
-    if not flags(pc.starts_with(texts, "'")).any():
+    if not may_start_with(texts, b"'"):
         return texts
     return pc.replace_substring_regex(texts, f"^'('*{_FORMULA})", r"\1", max_replacements=1)
 

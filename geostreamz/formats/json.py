@@ -61,7 +61,7 @@ class Json(TextFormat):
             if has_lines:
                 first, reader = 1, self._line_reader()
                 for block in source.lines():
-                    raw = reader.raw(block.strip(), block.splitlines, definition, first)
+                    raw = reader.raw(block, block.splitlines, definition, first)
                     first += len(raw.positions) + len(raw.refused)
                     yield replace(raw, progress=source.progress)
                 return

@@ -1,7 +1,6 @@
 """Lines of JSON to columns: with Arrow while the records are alike, and with Python where they are not."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -13,7 +12,7 @@ from geostreamz.events.columns import plain
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings
-from geostreamz.formats.files import LONGEST_RECORD, is_utf8, shown
+from geostreamz.formats.json_bytes import ObjectLines
 from geostreamz.formats.json_text import Record
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records
@@ -33,7 +32,7 @@ class LineReader:
     def raw(
         self, block: bytes, pieces: Callable[[], Sequence[bytes]], definition: Definition | None, first: int = 1
     ) -> Raw:
-        """Return the records of a stripped block, whose lines or messages `pieces` gives."""
+        """Return the records of a block, whose lines or messages `pieces` gives."""
         quick = definition if self._flat and len(block) > _LEAST_FOR_ARROW else None
         if quick:
             learnt_for, schema = self._known
@@ -56,30 +55,33 @@ class LineReader:
         return schema
 
 
+def one_member(block: bytes, key: str, first: int) -> Raw | None:
+    """Return the records of a block with just one member, if it can be found without parsing them."""
+    lines = ObjectLines.of(block)
+    if not lines or not (values := lines.member(key)):
+        return None
+    return Raw({key: values}, np.arange(first, first + len(lines)), lines.record, "json")
+
+
 def _all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first: int) -> Raw | None:
     """Read a block with Arrow, if every line is one object that fits the schema."""
-    count = block.count(b"\n") + 1
-    # Within one JSON value, "{" never follows "}". So these line breaks all lie between records.
-    block = block.replace(b"\r\n", b"\n") if b"\r" in block else block
-    breaks = block.count(b"}\n{")
-    if breaks != count - 1 or not block.startswith(b"{") or len(block) > LONGEST_RECORD or not is_utf8(block):
+    if not (lines := ObjectLines.of(block) or ObjectLines.of(block.strip())):
         return None
     try:
         table = pyarrow.json.read_json(
-            pa.BufferReader(block),
+            pa.BufferReader(lines.block),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
         )
     except pa.ArrowException:
         return None
-    if table.num_rows != count or b"\r" in block:
+    if table.num_rows != len(lines):
         return None
     found = match_names(definition.fields, schema.names)
-    lines = cache(block.splitlines)
     return Raw(
         {name: plain(table.column(key)) for name, key in found.items()},
-        np.arange(first, first + count),
-        lambda row: shown(lines()[row]),
+        np.arange(first, first + len(lines)),
+        lines.record,
         "json",
         unknown=[key for key in schema.names if key not in found.values()],
     )

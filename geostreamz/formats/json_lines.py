@@ -10,7 +10,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.decoding import Decoder
 from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Encoder
-from geostreamz.formats.json_columns import LineReader
+from geostreamz.formats.json_columns import LineReader, one_member
 from geostreamz.formats.json_decoders import JsonDecoder
 from geostreamz.formats.json_text import Record, decode_line, is_json_lines
 from geostreamz.formats.raw import Raw
@@ -32,6 +32,12 @@ class JsonLines(TextFormat):
         return JsonDecoder(self, LineReader(_records))
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+        return self._scan(path, definition, None)
+
+    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[Raw, None, None]:
+        return self._scan(path, definition, name if definition[name].type == "date" else None)
+
+    def _scan(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
         with opened(path, self.encoding) as source:
             first, reader = 1, LineReader(_records)
             for block in source.lines():
@@ -42,7 +48,8 @@ class JsonLines(TextFormat):
                     and block[:200].translate(None, b"[ \t\r\n").startswith(b"{")
                 ):
                     raise Error(f"{path.name} is a JSON array, not JSON Lines. Set the format to 'json'.")
-                raw = reader.raw(block.strip(), block.splitlines, definition, first)
+                raw = one_member(block, only, first) if only else None
+                raw = raw or reader.raw(block, block.splitlines, definition, first)
                 first += len(raw.positions) + len(raw.refused)
                 yield replace(raw, progress=source.progress)
             if first == 1:
