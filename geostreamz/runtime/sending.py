@@ -52,7 +52,7 @@ class SendingRunner(OutputRunner):
 
     def _reject_unfit(self, batch: Batch, problems: Problems) -> None:
         self.meter.queued -= len(problems)
-        self.meter.see([], {REJECTS: rejected_rows(self.planned.name, batch, problems)})
+        self.meter.see([batch.take(problems.rows)], {REJECTS: rejected_rows(self.planned.name, batch, problems)})
         self.meter.record({"in": len(problems), "rejected": len(problems)}, 0.0)
 
     def connect(self) -> None:
