@@ -9,7 +9,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol
 
@@ -22,6 +22,7 @@ _log = logging.getLogger(__name__)
 _LOOK_SECONDS = 0.2
 _SECONDS_FOR_NEW_WORKERS, _SECONDS_FOR_ANY_WORKER = 300, 10
 _SECONDS_TO_ASK_AGAIN = 30
+_SECONDS_TO_CLOSE = 3.0  # a worker or a scheduler that hangs must not keep a run from ending
 
 
 class LostError(Exception):
@@ -64,6 +65,14 @@ class Call(NamedTuple):
     worker: str
 
 
+class Rested(NamedTuple):
+    """What a task returns that has waited for something to do."""
+
+    value: Any
+    seconds: float
+    """How long it waited, which is not counted as busy."""
+
+
 class Crew:
     """Making one connects, and raises unless there are workers that fit. Any thread may use it."""
 
@@ -96,15 +105,29 @@ class Crew:
         self._thread = threading.Thread(target=self._watch, name="geostreamz cluster", daemon=True)
         self._thread.start()
 
+    @property
+    def is_private(self) -> bool:
+        """Whether what is sent to the workers is encrypted."""
+        return all(each.startswith("tls://") for each in (self.client.scheduler.address, *self.alive))
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether the scheduler is lost for good."""
+        return bool(self.client.status == "closed")
+
     def wait_for_workers(self, given_up: Callable[[], bool]) -> tuple[str, ...]:
         """Return `workers`, once there are any."""
         while not (workers := self.workers):
             if self._closed.wait(_LOOK_SECONDS) or given_up():
                 raise GivenUpError
+            if self.is_gone:
+                raise self._without_scheduler(None)
         return workers
 
     def submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Call:
         """Have a worker call a function."""
+        if self._closed.is_set():  # a user's client would take it, and nothing would remove what it left
+            raise GivenUpError
         try:
             # The arguments are wrapped, or Dask would look into each for futures.
             future = self.client.submit(_timed, _Sealed(function, arguments), pure=False, workers=[worker])
@@ -119,35 +142,71 @@ class Crew:
 
     def result(self, call: Call, given_up: Callable[[], bool] = bool) -> tuple[Any, float]:
         """Wait for what the function returns or raises, and return that with the seconds that it took."""
-
-        async def fetch() -> Any:
-            return await self.client.gather(call.future, asynchronous=True)
-
-        # Dask would wait for ever for a task that is pinned to a worker that has died.
-        fetching = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
+        fetching = self._fetch(call)
         try:
             while wait([fetching], _LOOK_SECONDS / 2).not_done:
-                if self._closed.is_set() or given_up():
-                    raise GivenUpError
-                if call.worker not in self.alive:
-                    raise LostError(call.worker)
-            if error := fetching.cancelled() or fetching.exception():
-                raise LostError(call.worker) if self.client.status == "running" else self._without_scheduler(error)
+                self._check(call, given_up)
+            return self._outcome(call, fetching)
         finally:
             fetching.cancel()
+
+    async def awaited(self, call: Call) -> tuple[Any, float]:
+        """Do as `result`, on an event loop."""
+        fetching = asyncio.wrap_future(self._fetch(call))
+        try:
+            while (await asyncio.wait([fetching], timeout=_LOOK_SECONDS / 2))[1]:
+                self._check(call, bool)
+            return self._outcome(call, fetching)
+        finally:
+            fetching.cancel()
+
+    def close(self, clear: Callable[[str], Any]) -> None:
+        """Have each worker call `clear` with the crew's name. Then let go of the cluster, or shut down our own."""
+        deadline, calls = time.monotonic() + _SECONDS_TO_CLOSE, []
+        with contextlib.suppress(GivenUpError, GoneError):
+            calls = [self.submit(worker, clear, self.name) for worker in self.alive]
+        self._left += calls
+        while time.monotonic() < deadline and any(
+            not each.future.done() for each in calls if each.worker in self.alive
+        ):
+            time.sleep(_LOOK_SECONDS / 20)
+        self._closed.set()
+        self._thread.join(_SECONDS_TO_CLOSE)
+        with contextlib.suppress(Exception):  # it may be gone already
+            self._exits.close()
+
+    def _fetch(self, call: Call) -> "Future[Any]":
+        async def fetch() -> Any:
+            # Cancelled, Dask's gather leaves tasks behind whose errors are printed. Releasing the future ends it.
+            gathering = asyncio.ensure_future(self.client.gather(call.future, asynchronous=True))
+            gathering.add_done_callback(lambda done: done.cancelled() or done.exception())
+            try:
+                return await asyncio.shield(gathering)
+            finally:
+                call.future.release()
+
+        if self.is_gone:  # its loop may have stopped
+            raise self._without_scheduler(None)
+        return asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
+
+    def _check(self, call: Call, given_up: Callable[[], bool]) -> None:
+        """Dask would wait for ever for a task that is pinned to a worker that has died."""
+        if self._closed.is_set() or given_up():
+            raise GivenUpError
+        if self.is_gone:
+            raise self._without_scheduler(None)
+        if call.worker not in self.alive:
+            raise LostError(call.worker)
+
+    def _outcome(self, call: Call, fetching: "Future[Any] | asyncio.Future[Any]") -> tuple[Any, float]:
+        if error := fetching.cancelled() or fetching.exception():
+            raise LostError(call.worker) if self.client.status == "running" else self._without_scheduler(error)
         value, seconds = fetching.result()
         with self._lock:
             self._busy += seconds
         if isinstance(value, Exception):
             raise value
         return value, seconds
-
-    def close(self) -> None:
-        """Let go of the cluster, and shut it down if it was started for this run."""
-        self._closed.set()
-        self._thread.join()
-        with contextlib.suppress(Exception):  # it may be gone already
-            self._exits.close()
 
     def _without_scheduler(self, error: object) -> Exception:
         _log.debug("the scheduler is gone: %r", error)
@@ -239,4 +298,5 @@ def _timed(sealed: _Sealed) -> tuple[Any, float]:
         value = sealed.function(*sealed.arguments)
     except Exception as error:  # noqa: BLE001 - raised again by `Crew.result`, and so not logged here
         value = error
-    return value, time.perf_counter() - began
+    value, rest = value if isinstance(value, Rested) else (value, 0.0)
+    return value, time.perf_counter() - began - rest

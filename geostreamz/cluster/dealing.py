@@ -81,6 +81,7 @@ class DealingRunner(PartedRunner):
                 results[0] = ports, Counter(results[0][1]) + Counter(out=sum(map(len, owed.values())))
             if ends:
                 self.finished = True
+                self._drop(self._parts)
                 self.meter.end()
             seconds = (time.perf_counter() - began) / len(messages)
             return [self.account(message, *worked, seconds) for message, worked in zip(messages, results, strict=True)]

@@ -75,6 +75,10 @@ class PartedRunner(StepRunner):
         self._crew.tenants.discard(self)
         self._drop(self._parts)
 
+    def fail(self, reason: str | None) -> None:
+        super().fail(reason)
+        self._drop(self._parts)
+
     def _given_up(self) -> bool:
         return self.operator.given_up
 
@@ -84,7 +88,7 @@ class PartedRunner(StepRunner):
 
     def _token(self, worker: str, resource: str, value: Any) -> str:
         try:
-            return self._shipper.token(worker, self.planned.resources[resource].label, value, self._given_up)
+            return self._shipper.token(worker, (self.planned.name, resource), value, self._given_up)
         except MissingError:
             self._shipper.forget(worker)
             raise LostError(worker) from None
@@ -111,4 +115,4 @@ class PartedRunner(StepRunner):
         self._parts = [each for each in self._parts if each not in parts]
         for part in (each for each in parts if each.rounds):
             with contextlib.suppress(GivenUpError, GoneError):
-                self._crew.leave(part.worker, residents.remove, part.name)
+                self._crew.leave(part.worker, residents.dismiss, part.name)

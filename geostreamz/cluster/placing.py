@@ -1,11 +1,11 @@
 """What a run asks of its cluster: where each step goes."""
 
-import contextlib
 from collections.abc import Callable
 from functools import partial
 
 from geostreamz.cluster import residents
-from geostreamz.cluster.crew import Crew, GivenUpError, GoneError, LostError
+from geostreamz.cluster.consuming import Deputy
+from geostreamz.cluster.crew import Crew
 from geostreamz.cluster.dealing import DealingRunner
 from geostreamz.cluster.options import Cluster
 from geostreamz.cluster.reading import scan_on_workers
@@ -13,7 +13,9 @@ from geostreamz.cluster.sharing import SharingRunner
 from geostreamz.cluster.shipping import Shipper, bare_step
 from geostreamz.extras import needed
 from geostreamz.graph.input import Scanner
+from geostreamz.inputs.kafka import Kafka
 from geostreamz.messages import about
+from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan, Planned
 from geostreamz.runtime.stepping import StepRunner
@@ -36,13 +38,13 @@ class Placing:
             return StepRunner(planned, meter)
         return SharingRunner(planned, meter, self.crew, self._shipper)
 
+    def deputy(self, feed: LiveFeed) -> Deputy | None:
+        """Return what has workers read a live input, if they can read its kind."""
+        return Deputy(self.crew, feed) if isinstance(feed.source, Kafka) else None
+
     def close(self) -> None:
         """Remove what the run left on the workers, and let go of them."""
-        crew = self.crew
-        with contextlib.suppress(GivenUpError, GoneError, LostError):
-            for call in [crew.submit(worker, residents.remove, crew.name) for worker in crew.alive]:
-                crew.result(call)
-        crew.close()
+        self.crew.close(residents.dismiss)
 
 
 def check_sendable(plan: Plan) -> None:

@@ -1,5 +1,6 @@
 """Has workers read and type the files of a set, several at once."""
 
+import contextlib
 import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from geostreamz.cluster import residents
-from geostreamz.cluster.crew import Call, Crew, LostError
+from geostreamz.cluster.crew import Call, Crew, GivenUpError, GoneError, LostError
 from geostreamz.cluster.parts import MOST_LOSSES
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
@@ -29,15 +30,23 @@ def scan_on_workers(
     crew: Crew, pieces: Sequence[StoredInput], definition: Definition, only: str | None, latest: int
 ) -> Iterator[Iterator[Parsed]]:
     """Yield the chunks of each piece in turn, while the next few are being read."""
-    waiting = deque(_Reading(f"{crew.name}-{uuid.uuid4().hex}", each, definition, only, latest) for each in pieces)
+    name = f"{crew.name}-{uuid.uuid4().hex}"
+    waiting = deque(_Reading(f"{name}-{at}.", each, definition, only, latest) for at, each in enumerate(pieces))
     ahead: deque[tuple[_Reading, Call]] = deque()
     turns = count()
-    while waiting or ahead:
-        workers = crew.wait_for_workers(bool)
-        while waiting and len(ahead) <= len(workers):
-            reading = waiting.popleft()
-            ahead.append((reading, crew.submit(workers[next(turns) % len(workers)], _read, reading, 0)))
-        yield _chunks(crew, *ahead.popleft())
+    try:
+        while waiting or ahead:
+            workers = crew.wait_for_workers(bool)
+            while waiting and len(ahead) <= len(workers):
+                reading = waiting.popleft()
+                ahead.append((reading, crew.submit(workers[next(turns) % len(workers)], _read, reading, 0)))
+            yield _chunks(crew, *ahead[0])
+            ahead.popleft()
+    finally:
+        # A scan that an edit gives up would leave its files open on the workers.
+        with contextlib.suppress(GivenUpError, GoneError):
+            for worker in crew.alive if ahead else ():
+                crew.leave(worker, residents.dismiss, name)
 
 
 def _chunks(crew: Crew, reading: _Reading, call: Call) -> Iterator[Parsed]:

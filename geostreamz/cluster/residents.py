@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -56,6 +57,7 @@ class _Resident:
 
 
 _residents: dict[str, _Resident] = {}
+_dismissed: deque[str] = deque(maxlen=1_000)
 
 
 def as_sent(ports: Ports) -> Sent:
@@ -89,6 +91,8 @@ def keep(name: str, value: Any) -> None:
     for crew in (crew for crew, used in newest.items() if now - used > _ABANDONED_SECONDS):
         remove(crew)
     _residents[name] = _Resident(value, now)
+    if name.startswith(tuple(_dismissed.copy())):
+        remove(name)
 
 
 def find(name: str, rounds: int | None = None) -> Any:
@@ -104,14 +108,20 @@ def remove(prefix: str) -> None:
     """Let go of all whose name begins so."""
     for name in [name for name in _residents.copy() if name.startswith(prefix)]:
         if (resident := _residents.pop(name, None)) and hasattr(resident.value, "release"):
+            if isinstance(resident.value, StepRunner):
+                resident.value.operator.given_up = True  # a round may be under way
             resident.value.release()
 
 
-def keep_version(token: str, data: bytes, base: str | None, dropped: str | None) -> None:
+def dismiss(prefix: str) -> None:
+    """Do as `remove`, for good: a task that was under way, or was overtaken, cannot leave anything behind."""
+    _dismissed.append(prefix)
+    remove(prefix)
+
+
+def keep_version(token: str, data: bytes, base: str | None) -> None:
     """Keep a version of a resource: whole, or as a change to the fences called `base`."""
     keep(token, packing.unpack(pickle.loads(data), find(base)) if base else pickle.loads(data))
-    if dropped:
-        remove(dropped)
 
 
 def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Signal, Sent]], snapshot: bool) -> Done:

@@ -52,6 +52,7 @@ class SharingRunner(PartedRunner):
         # What the tick brings besides rows comes after them.
         results.append(super().work(Message(message.signal, {port: batch.slice(self._done, len(batch), batch.end)})))
         self._done = 0
+        self._drop(self._parts if self.finished else [])
         counts: Counter[str] = Counter()
         for _, each in results:
             counts.update(each)

@@ -20,7 +20,10 @@ from geostreamz.graph.held import HeldFrame
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.plan import Planned
 
-_KEPT_VERSIONS = 4  # of each label, on each worker
+_KEPT_VERSIONS = 4  # for each user, on each worker
+
+User = tuple[str, str]
+"""A step, and its name for a resource."""
 
 
 def bare_step(planned: Planned) -> bytes:
@@ -54,27 +57,38 @@ class Shipper:
 
     def __init__(self, crew: Crew) -> None:
         self._crew = crew
-        self._sent: defaultdict[tuple[str, str], deque[tuple[Any, str]]] = defaultdict(deque)
+        self._sent: defaultdict[str, defaultdict[User, deque[tuple[Any, str]]]] = defaultdict(
+            lambda: defaultdict(deque)
+        )
         self._lock = threading.Lock()
 
-    def token(self, worker: str, label: str, version: Any, given_up: Callable[[], bool]) -> str:
+    def token(self, worker: str, user: User, version: Any, given_up: Callable[[], bool]) -> str:
         """Return the name under which a worker has a version, having sent it if need be."""
         with self._lock:
-            sent = self._sent[worker, label]
-            if token := next((token for value, token in sent if value is version), None):
-                return token
-            token, (before, base) = f"{self._crew.name}-{uuid.uuid4().hex}", sent[-1] if sent else (None, None)
-            if isinstance(version, FenceSet) and isinstance(before, FenceSet):
-                data = pickle.dumps(packing.pack(version, before))
-            else:
-                data, base = pickle.dumps(version), None
-            dropped = sent.popleft()[1] if len(sent) >= _KEPT_VERSIONS else None
-            self._crew.result(self._crew.submit(worker, residents.keep_version, token, data, base, dropped), given_up)
-            sent.append((version, token))
+            for gone in self._sent.keys() - self._crew.alive:
+                del self._sent[gone]
+            users = self._sent[worker]
+            own = users[user]
+            token = next((token for sent in users.values() for value, token in sent if value is version), None)
+            before, base = own[-1] if own else (None, None)
+            token = token or self._send(worker, version, before, base, given_up)
+            if all(token != each for _, each in own):
+                own.append((version, token))
+            dropped = own.popleft()[1] if len(own) > _KEPT_VERSIONS else None
+            if dropped and all(dropped != each for sent in users.values() for _, each in sent):
+                self._crew.leave(worker, residents.remove, dropped)
             return token
 
     def forget(self, worker: str) -> None:
         """Count on a worker to have nothing."""
         with self._lock:
-            for key in [key for key in self._sent if key[0] == worker]:
-                del self._sent[key]
+            self._sent.pop(worker, None)
+
+    def _send(self, worker: str, version: Any, before: Any, base: str | None, given_up: Callable[[], bool]) -> str:
+        if isinstance(version, FenceSet) and isinstance(before, FenceSet):
+            data = pickle.dumps(packing.pack(version, before))
+        else:
+            data, base = pickle.dumps(version), None
+        token = f"{self._crew.name}-{uuid.uuid4().hex}"
+        self._crew.result(self._crew.submit(worker, residents.keep_version, token, data, base), given_up)
+        return token

@@ -182,6 +182,8 @@ class Intake(Protocol):
     """Whether this is only a look, which must leave the source as it is: no acknowledging, and no deleting."""
     position: Any
     """The last position given to `put_all`, by this run or, with a journal, by an earlier one. None at first."""
+    deputy: Any
+    """On a cluster: what has the workers read this kind of source. None if it is for the input itself to read."""
 
     @property
     def definition(self) -> Definition | None:

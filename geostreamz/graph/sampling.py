@@ -24,6 +24,7 @@ class Sampler:
     sampling = True
     durable = False
     position: Any = None
+    deputy: Any = None
 
     def __init__(self, records: int) -> None:
         self.enough = threading.Event()

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import sys
 import threading
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field as Bounds
 
@@ -58,40 +58,70 @@ class Kafka(Cluster, Client):
         return with_labels(definition, self.topic_field, self.key_field)
 
     async def receive(self, reception: Reception) -> None:
-        sampling = reception.intake.sampling
+        deputy: Deputy | None = reception.intake.deputy
+        while True:
+            link = self.consumer(commits=not reception.intake.sampling)
+            member = (deputy.member if deputy and deputy.can_read else Member)(self, link, reception)
+            try:
+                member.begin()
+                reception.connected()
+                await member.read()
+            finally:
+                # Leaving waits for the cluster, which may be down.
+                leaving = threading.Thread(target=member.leave, name="geostreamz leaving kafka", daemon=True)
+                leaving.start()
+                leaving.join(_SECONDS_TO_LEAVE)
+
+    def consumer(self, *, commits: bool) -> Link:
+        """Return a consumer that has yet to be given partitions."""
         settings = {
             "group.id": revealed(self.group),
             "auto.offset.reset": self.start,
             # What is stored is committed each second, before a rebalance, and on closing.
             "enable.auto.offset.store": False,
-            "enable.auto.commit": not sampling,
+            "enable.auto.commit": commits,
             "auto.commit.interval.ms": 1_000,
             "fetch.queue.backoff.ms": 50,
         }
-        member = _Member(self, Link(self, "Consumer", settings), reception)
-        try:
-            member.begin()
-            reception.connected()
-            await member.read()
-        finally:
-            # Leaving waits for the cluster, which may be down.
-            leaving = threading.Thread(target=member.leave, name="geostreamz leaving kafka", daemon=True)
-            leaving.start()
-            leaving.join(_SECONDS_TO_LEAVE)
+        return Link(self, "Consumer", settings)
+
+    def opener(self) -> Opener:
+        """Return what decodes the envelopes of one consumer."""
+        return Opener(self.format, [name for name in (self.topic_field, self.key_field) if name])
+
+    def envelope(self, message: Any) -> Envelope:
+        """Return a message's value, and its labels."""
+        if (value := message.value()) is None:
+            place = {"topic": message.topic(), "partition": message.partition(), "offset": message.offset()}
+            return Envelope(Lot.refusing(record_text(place | {"key": _key(message)}), _TOMBSTONE))
+        labels = (message.topic(),) if self.topic_field else ()
+        return Envelope(value, (*labels, _key(message)) if self.key_field else labels)
 
 
-class _Member:
+class Deputy(Protocol):
+    """A cluster's workers, as this input sees them."""
+
+    @property
+    def can_read(self) -> bool:
+        """Whether they are to read it now."""
+
+    def member(self, source: Kafka, link: Link, reception: Reception) -> "Member":
+        """Return the member of the group that has them do so."""
+
+
+class Member:
     """A consumer at work. Its calls block the input's own loop, briefly, and so none overlaps another."""
 
     def __init__(self, source: Kafka, link: Link, reception: Reception) -> None:
         self._source, self._link, self._consumer, self._reception = source, link, link.client, reception
         self._topics = [revealed(topic) for topic in source.topics]
-        self._opener = Opener(source.format, [name for name in (source.topic_field, source.key_field) if name])
+        self._opener = source.opener()
         self._receipts, self._offsets = Receipts(reception.intake), Offsets(reception.intake.position)
         self._paused: set[Any] = set()
         self._is_down = False
 
     def begin(self) -> None:
+        """Join the group, or with a sample only go to the newest messages."""
         link, consumer, at = self._link, self._consumer, self._link.kafka.TopicPartition
         partitions = [at(topic, number) for topic in self._topics for number in link.partitions(topic)]
         try:
@@ -108,13 +138,15 @@ class _Member:
                 starts = [self._near_end(each, sys.maxsize if self._offsets.next_of(each) else 0) for each in new]
                 with contextlib.suppress(link.kafka.KafkaException):  # a group with members refuses this
                     consumer.commit(offsets=starts, asynchronous=False)
-            consumer.subscribe(self._topics)
+            self._subscribe()
         except link.kafka.KafkaException as error:
             raise link.explained(error.args[0]) from None
 
     async def read(self) -> None:
+        """Hand over records. It returns only once it is for others to read them."""
         messages: list[Any] = []
-        while True:
+        deputy: Deputy | None = self._reception.intake.deputy
+        while not (deputy and deputy.can_read):
             await asyncio.sleep(0)
             has_room = self._reception.intake.has_room()
             self._hold_back(not has_room)
@@ -129,9 +161,13 @@ class _Member:
             self._watch(is_held=not has_room)
 
     def leave(self) -> None:
+        """Commit what has been kept, and leave the group."""
         self._store(self._receipts.due(SECONDS_TO_KEEP))
         with contextlib.suppress(self._link.kafka.KafkaException):
             self._consumer.close()
+
+    def _subscribe(self) -> None:
+        self._consumer.subscribe(self._topics)
 
     def _hand_over(self, messages: list[Any]) -> None:
         sound = [each for each in messages if each.error() is None]
@@ -139,28 +175,23 @@ class _Member:
             intake = self._reception.intake
             durable = intake.durable
             new = self._offsets.pass_over(sound) if durable else sound
-            lots = self._opener.open(map(self._envelope, new), intake.definition)
+            lots = self._opener.open(map(self._source.envelope, new), intake.definition)
             self._reception.give([] if durable else lots)
             if durable and new:
                 intake.put_all(lots, self._offsets.position())
-            self._receipts.owe(list({(each.topic(), each.partition()): each for each in sound}.values()))
+            last = {(each.topic(), each.partition()): each for each in sound}
+            self._receipts.owe(
+                [self._link.at(*at, each.offset() + 1, each.leader_epoch()) for at, each in last.items()]
+            )
         for each in messages if len(sound) < len(messages) else ():
             if each.error() is not None:
                 raise self._link.explained(each.error(), each.topic())
 
-    def _store(self, messages: list[Any]) -> None:
-        for message in () if self._reception.intake.sampling else messages:
+    def _store(self, places: list[Any]) -> None:
+        for place in () if self._reception.intake.sampling else places:
             # This fails for a partition that has gone to another member, which reads the message again.
             with contextlib.suppress(self._link.kafka.KafkaException):
-                self._consumer.store_offsets(message)
-
-    def _envelope(self, message: Any) -> Envelope:
-        source, value = self._source, message.value()
-        if value is None:
-            place = {"topic": message.topic(), "partition": message.partition(), "offset": message.offset()}
-            return Envelope(Lot.refusing(record_text(place | {"key": _key(message)}), _TOMBSTONE))
-        labels = (message.topic(),) if source.topic_field else ()
-        return Envelope(value, (*labels, _key(message)) if source.key_field else labels)
+                self._consumer.store_offsets(offsets=[place])
 
     def _hold_back(self, held: bool) -> None:
         if held:

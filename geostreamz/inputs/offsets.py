@@ -16,6 +16,10 @@ class Offsets:
         """Return it as JSON values."""
         return [[*partition, *place] for partition, place in self._places.items()]
 
+    def adopt(self, position: Sequence[Sequence[Any]]) -> None:
+        """Go on from where another has got in some of the partitions."""
+        self._places |= Offsets(position)._places
+
     def next_of(self, partition: Any) -> int:
         """Return the first offset of a ``TopicPartition`` that the journal lacks, or 0."""
         return int(self._places.get((partition.topic, partition.partition), _NOWHERE)[0])

@@ -19,6 +19,7 @@ class Audience:
     """An `Intake` that hands the same lots to each of its members, so their bytes are split once."""
 
     sampling = False
+    deputy: Any = None
 
     def __init__(self, source: LiveInput) -> None:
         self.source, self.claims = source, _claims_of(source)

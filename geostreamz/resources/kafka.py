@@ -81,6 +81,8 @@ class Link:
         self.kafka = kafka = needed("confluent_kafka", "kafka")
         self.codes = kafka.KafkaError
         self._place = cluster.place
+        self.cluster_id: str | None = None
+        """What the cluster calls itself, once it has answered."""
         self._errors: dict[int, Any] = {}
         errors = self._errors  # a callback that held the link would keep its client's threads alive
         given = {name: revealed(value) for name, value in (cluster.settings or {}).items()}
@@ -110,13 +112,19 @@ class Link:
     def ask(self, topic: str, timeout: float) -> list[int] | None:
         """Return a topic's partitions, or None if no broker answers in time."""
         try:
-            found = self.client.list_topics(topic, timeout).topics[topic]
+            answer = self.client.list_topics(topic, timeout)
         except self.kafka.KafkaException:
             return None
+        self.cluster_id, found = answer.cluster_id, answer.topics[topic]
         if found.error:
             raise self.explained(found.error, topic)
         self._errors.clear()
         return sorted(found.partitions)
+
+    def at(self, topic: str, partition: int, offset: int | None = None, epoch: int | None = None) -> Any:
+        """Return a ``TopicPartition``. `epoch` is the leader's, by which a log that was cut back is noticed."""
+        offset = self.kafka.OFFSET_INVALID if offset is None else offset
+        return self.kafka.TopicPartition(topic, partition, offset, leader_epoch=-1 if epoch is None else epoch)
 
     def explained(self, error: Any, topic: str | None = None) -> LinkError:
         """Explain an error that the cluster gave."""

@@ -42,6 +42,9 @@ class Workers(Protocol):
     def runner(self, planned: Planned, meter: Meter) -> StepRunner:
         """Return what runs a step."""
 
+    def deputy(self, feed: LiveFeed) -> Any:
+        """Return what has workers read a live input, if they can read its kind."""
+
     def close(self) -> None:
         """Let go of the cluster."""
 
@@ -70,6 +73,11 @@ class Casting:
 
     def live_feed(self, planned: Planned) -> LiveFeed:
         """Return the feed of a new live input, which does not listen yet."""
+        feed = self._live_feed(planned)
+        feed.deputy = self._stage.workers and self._stage.workers.deputy(feed)
+        return feed
+
+    def _live_feed(self, planned: Planned) -> LiveFeed:
         stage, meter = self._stage, self._meter(planned)
         if not stage.checkpoints or not self.recovery:
             return MemoryFeed(planned, meter, stage.arrivals, stage.batch_rows)

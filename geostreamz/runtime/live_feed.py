@@ -49,6 +49,7 @@ class LiveFeed(ABC):
 
     sampling = False
     durable = False
+    deputy: Any = None
 
     def __init__(self, planned: Planned, meter: Meter, arrivals: Arrivals, batch_rows: int) -> None:
         self.meter = meter

@@ -17,6 +17,7 @@ from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records
 from geostreamz.formats.rows import type_rows
 from geostreamz.formats.second_try import with_values
+from geostreamz.formats.typed_lots import TypedLot
 from geostreamz.graph.input import Records
 from geostreamz.messages import describe
 from geostreamz.runtime.stamping import UNKNOWN
@@ -28,7 +29,7 @@ def parse_arrivals(
     arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int
 ) -> tuple[Parsed, list[int]]:
     """Return the records as one, and how many each arrival has. Each comes with the latest time that it may hold."""
-    lots = [each.raw(definition) if isinstance(each, Lot) else each for each, _ in arrivals]
+    lots = [_opened(each, definition) for each, _ in arrivals]
     sizes, limits = list(map(_size, lots)), [latest for _, latest in arrivals]
     groups = [list(group) for _, group in groupby(lots, _kind)]
     parsed = _parse_groups([(group, max(limits)) for group in groups], definition, first)
@@ -42,6 +43,11 @@ def parse_arrivals(
     return parsed, sizes
 
 
+def _opened(records: Records, definition: Definition | None) -> Any:
+    is_typed = isinstance(records, TypedLot) and records.fits(definition)
+    return records.raw(definition) if isinstance(records, Lot) and not is_typed else records
+
+
 def _size(lot: Any) -> int:
     return len(lot.positions) + len(lot.refused) if isinstance(lot, Raw) else len(lot)
 
@@ -50,7 +56,7 @@ def _kind(lot: Any) -> object:
     """Return something equal for lots that are to be typed together."""
     if isinstance(lot, Raw):
         return lot.kind if _size(lot) < _WORTH_A_CALL else object()
-    return object() if isinstance(lot, pd.DataFrame) else list
+    return object() if isinstance(lot, pd.DataFrame | TypedLot) else list
 
 
 def _parse_groups(groups: list[tuple[list[Any], int]], definition: Definition | None, first: int) -> Parsed:
@@ -76,6 +82,8 @@ def _as_raw(records: Any, read: Definition, first: int) -> Raw:
 
 def _parse(lots: list[Any], definition: Definition | None, first: int, latest: int) -> Parsed:
     records: Any = lots[0]
+    if isinstance(records, TypedLot):
+        return records.parsed(first)
     if not isinstance(records, pd.DataFrame):
         records = joined(lots, first) if isinstance(records, Raw) else list(chain.from_iterable(lots))
     reason = "no definition could be inferred from it."

@@ -1,8 +1,10 @@
-"""When a cluster pays: a rise in load on a step that waits, heavy geometry, cheap steps, and a set of files.
+"""When a cluster pays: a rise in load on a step that waits, heavy geometry, cheap steps, a set of files, and Kafka.
 
-python -m tests.benchmarks.cluster [surge] [geometry] [cheap] [files]
+python -m tests.benchmarks.cluster [surge] [geometry] [cheap] [files] [kafka]
 """
 
+import contextlib
+import multiprocessing
 import sys
 import tempfile
 import time
@@ -13,8 +15,11 @@ import numpy as np
 import geostreamz as gs
 from tests.benchmarks import workload
 from tests.cluster.clusters import local_cluster
+from tests.connectors.brokers import MockCluster
+from tests.scenes import until
 
 WAIT_SECONDS, USUAL_RATE = 0.02, 35  # so one worker is busy 70% of the time
+PARTITIONS = 40  # the mock broker keeps only 5 MB of each
 
 
 def ask_slowly(event):
@@ -75,6 +80,48 @@ def compare(title, client, build, *arguments):
     print(f"| {np.median(gains):.2f} ({gains.min():.2f} to {gains.max():.2f}) |")
 
 
+def serve_kafka(pipe, events):
+    """Hold a topic in a process of its own, so that the broker's work is not taken for the driver's."""
+    import confluent_kafka
+
+    with contextlib.closing(MockCluster()) as broker:
+        broker.call("topic_create", b"events", PARTITIONS, 1)
+        producer = confluent_kafka.Producer({"bootstrap.servers": broker.brokers, "linger.ms": 500})
+        lines = workload.walks(events, 10_000)[0].to_json(orient="records", lines=True, date_format="iso").splitlines()
+        for number, line in enumerate(lines):
+            producer.produce("events", line, partition=number * PARTITIONS // events)
+            if number % 25_000 == 24_999:
+                producer.flush()
+        producer.flush()
+        pipe.send(broker.brokers)
+        pipe.recv()
+
+
+def kafka(client, events=1_000_000):
+    """Print the driver's CPU time for each event of a full topic. The scheduler's time is part of it."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    context.Process(target=serve_kafka, args=(theirs, events), daemon=True).start()
+    brokers, costs, rates = ours.recv(), [], []
+    for group, cluster in enumerate([None, gs.Cluster(2, dask=client)] * 4):
+        service = gs.Service("kafka")
+        source = gs.inputs.Kafka(brokers=brokers, topics="events", group=str(group))
+        service.input(source, workload.EVENT, name="feed").output(gs.outputs.Memory(last=1), name="out")
+        began, cpu = time.perf_counter(), time.process_time()
+        service.start(cluster=cluster)
+        until(lambda service=service: time.sleep(0.25) or service.stats().loc["out", "in"] == events, 300)
+        costs.append((time.process_time() - cpu) / events * 1e6)
+        rates.append(events / (time.perf_counter() - began))
+        service.stop()
+        assert not service.notices()
+    ours.send(None)
+    costs, rates = (np.reshape(each, (-1, 2))[1:] for each in (costs, rates))
+    (here, there), shares = np.median(costs, axis=0), costs[:, 1] / costs[:, 0]
+    print(f"Kafka: the driver takes {here:.2f} µs of CPU an event with no workers, and {there:.2f} with two")
+    print(f"  That is {np.median(shares):.2f} of it ({shares.min():.2f} to {shares.max():.2f})")
+    print("  Events a second: {:,.0f} and {:,.0f}".format(*np.median(rates, axis=0)))
+
+
 def main(chosen):
     if "surge" in chosen:
         surge()
@@ -91,7 +138,9 @@ def main(chosen):
                 part = frame[number * 200_000 : (number + 1) * 200_000]
                 part.to_json(Path(folder, f"{number}.jsonl.gz"), orient="records", lines=True, date_format="iso")
             compare("files", client, files, folder)
+        if "kafka" in chosen:
+            kafka(client)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["surge", "geometry", "cheap", "files"])
+    main(sys.argv[1:] or ["surge", "geometry", "cheap", "files", "kafka"])

@@ -1,0 +1,94 @@
+"""What a run leaves on its workers, and how it ends when they do not answer."""
+
+import os
+import signal
+import threading
+
+import distributed
+import pandas as pd
+import pytest
+
+import geostreamz as gs
+from geostreamz.cluster import crew, reading, residents
+from geostreamz.cluster.placing import Placing
+from tests.scenes import FIX, boxes, fix, until
+
+
+def kept(client):
+    found = client.run(lambda: [type(each.value).__name__ for each in residents._residents.copy().values()])
+    return [kind for kinds in found.values() for kind in kinds]
+
+
+@pytest.fixture
+def placing(client):
+    made = Placing(gs.Cluster(dask=client), print)
+    yield made
+    made.close()
+
+
+def test_many_sets_of_fences_with_one_label_do_not_push_each_other_out(client, service):
+    flow = service.input(gs.inputs.Push(), FIX, name="feed")
+    outputs = [flow.geofence(boxes(**{f"F{n}": 0})).output(gs.outputs.Memory(last=9), name=f"o{n}") for n in range(10)]
+    service.start(cluster=client)
+    service.push("feed", fix(0))
+    service.flush()
+    assert [each.to_pandas()["fence"].tolist() for each in outputs] == [[f"F{n}"] for n in range(10)]
+    assert kept(client).count("FenceSet") == 30
+
+
+def test_a_step_that_has_finished_holds_no_worker(client, service):
+    service.input(gs.inputs.Push(), FIX, name="feed").output(gs.outputs.Memory(last=1))
+    stored = service.input(gs.inputs.Frame(pd.DataFrame([fix(n) for n in range(5)])), FIX)
+    rows = stored.apply(lambda row: None, adds={}, per="record").motion().output(gs.outputs.Memory(), name="out")
+    service.start(cluster=client)
+    until(lambda: len(rows.to_pandas()) == 5)
+    until(lambda: not any(each.workers for each in service._deployment.placing.crew.tenants), 5)
+    until(lambda: not kept(client))
+
+
+def test_a_task_that_ends_after_the_run_leaves_nothing(client, placing):
+    def late(name):
+        distributed.Event("begun").set()
+        distributed.Event("closed").wait()
+        residents.keep(name, "state")
+        distributed.Event("ended").set()
+
+    worker = placing.crew.workers[0]
+    placing.crew.leave(worker, late, f"{placing.crew.name}-part")
+    assert distributed.Event("begun", client).wait(30)
+    placing.close()
+    distributed.Event("closed", client).set()
+    assert distributed.Event("ended", client).wait(30)
+    assert kept(client) == []
+    with pytest.raises(crew.GivenUpError):
+        placing.crew.submit(worker, int)
+
+
+def test_a_scan_that_is_given_up_closes_its_files(client, placing, tmp_path):
+    pd.DataFrame([fix(0)]).to_csv(tmp_path / "a.csv", index=False)
+    client.run(lambda: setattr(reading, "_BYTES_OF_A_TASK", 1))
+    try:
+        scans = placing.scanner([gs.inputs.File(tmp_path / "a.csv")] * 3, FIX, None, 2**62)
+        next(scans)
+        until(lambda: len(kept(client)) == 3)
+    finally:
+        client.run(lambda: setattr(reading, "_BYTES_OF_A_TASK", 16 << 20))
+    scans.close()
+    until(lambda: not kept(client), 5)
+
+
+def test_a_worker_that_hangs_does_not_keep_a_run_from_ending(client, service, monkeypatch):
+    monkeypatch.setattr(crew, "_SECONDS_TO_CLOSE", 0.5)
+    service.input(gs.inputs.Push(), FIX, name="feed").motion().output(gs.outputs.Memory(last=1))
+    service.start(cluster=client)
+    service.push("feed", fix(0))
+    service.flush()
+    os.kill(process := next(iter(client.run(os.getpid).values())), signal.SIGSTOP)
+    try:
+        service.push("feed", fix(1))
+        (stopping := threading.Thread(target=service.stop, kwargs={"drain": False})).start()
+        stopping.join(15)
+        assert service.status == "stopped"
+    finally:
+        os.kill(process, signal.SIGCONT)
+    until(lambda: not kept(client))

@@ -1,0 +1,263 @@
+"""Workers read a Kafka input, against librdkafka's mock cluster."""
+
+import contextlib
+import json
+import os
+import time
+
+import pandas as pd
+import pytest
+
+import geostreamz as gs
+from geostreamz.cluster import consuming, residents
+from geostreamz.inputs import receipts
+from geostreamz.inputs.envelopes import Opener
+from geostreamz.runtime import live_feed
+from tests.cluster.clusters import kill
+from tests.connectors.brokers import MockCluster, arrived, listen, trouble
+from tests.connectors.test_kafka import QUICK, committed, send, source
+from tests.scenes import FIX, fix, until
+
+
+@pytest.fixture
+def broker(service):
+    with contextlib.closing(MockCluster()) as started:
+        started.call("topic_create", b"fixes", 4, 1)
+        yield started
+        service.stop(drain=False)
+
+
+@pytest.fixture
+def decoded_here(monkeypatch):
+    """Holds something once the driver has decoded a message."""
+    calls, real = [], Opener.open
+    monkeypatch.setattr(Opener, "open", lambda *given: calls.append(1) or real(*given))
+    return calls
+
+
+def start(service, kafka, cluster, definition=FIX):
+    memory = service.input(kafka, definition, name="feed").output(gs.outputs.Memory(last=1_000_000))
+    service.start(cluster=cluster)
+    return memory.to_pandas
+
+
+def consumers():
+    return sum(type(each.value).__name__ == "_Fetcher" for each in residents._residents.copy().values())
+
+
+def reading(client):
+    return sorted(client.run(consumers).values())
+
+
+def crew_of(service):
+    return service._deployment.placing.crew
+
+
+def assert_each_once_and_in_order(rows, count):
+    numbers = arrived(rows, count)["n"]
+    assert sorted(numbers) == list(range(count))
+    assert numbers.groupby(numbers % 4).is_monotonic_increasing.all()
+
+
+def message(n, **changes):
+    return json.dumps(fix(n, n=n) | changes, default=str)
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_rows_and_rejects_are_those_that_the_driver_would_give(
+    client, service, broker, decoded_here, tmp_path, durable
+):
+    odd = [None, "{cut", "", message(0, x="east"), message(0, t="2200-01-01"), f"[{message(1)}, {message(2)}]"]
+    send(broker, *(each for n, other in enumerate(odd * 3) for each in (n, other)), partition=0)
+    outcomes = []
+    for group, cluster in (("there", client), ("here", None)):
+        again = gs.Service(service.name, state=tmp_path / group if durable else None, batch_rows=7)
+        rows = start(again, source(broker, group=group, key_field="key", topic_field="topic"), cluster)
+        arrived(rows, 24)
+        assert bool(decoded_here) == (cluster is None)
+        again.stop()
+        outcomes.append((rows(), again.rejects()[["record", "reason"]], again.received("feed")))
+        decoded_here.clear()
+    for found, expected in zip(*outcomes, strict=True):
+        pd.testing.assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected))
+    assert len(outcomes[0][1]) == 12
+    assert outcomes[0][1]["reason"].str.contains("in the future").sum() == 3
+    until(lambda: reading(client) == [0, 0, 0])
+
+
+def test_partitions_go_on_elsewhere_as_workers_go_and_come(client, service, broker, decoded_here):
+    rows = start(service, source(broker), client)
+    send(broker, *range(400))
+    arrived(rows, 400)
+    assert reading(client) == [1, 1, 1]
+    service.pause()
+    send(broker, *range(400, 800))
+    kill(client, lost := service.workers()[0])
+    service.resume()
+    send(broker, *range(800, 1200))
+    arrived(rows, 1200)
+    until(lambda: len(service.workers()) == 3 and lost not in service.workers(), 60)
+    until(lambda: reading(client) == [1, 1, 1])
+    send(broker, *range(1200, 1600))
+    assert_each_once_and_in_order(rows, 1600)
+    service.stop()
+    assert (committed(broker), len(rows()), decoded_here) == (1600, 1600, [])
+
+
+def test_a_driver_with_no_room_commits_only_what_it_has_and_an_edit_holds_for_the_rest(
+    client, service, broker, monkeypatch
+):
+    monkeypatch.setattr(live_feed, "QUEUE_ROWS", 1)
+    settings = QUICK | {"session.timeout.ms": 500, "max.poll.interval.ms": 500}
+    start(service, source(broker, settings=settings), client)
+    service.pause()
+    send(broker, 0)
+    until(lambda: service.stats().loc["feed", "queued"])
+    send(broker, *(message(n, t="2200-01-01", more=n) for n in range(1, 100)))
+    until(lambda: committed(broker))
+    deadline = time.monotonic() + 1.2  # twice as long as the group waits for a member that does not poll
+    until(lambda: time.monotonic() > deadline)
+    assert (committed(broker), service.stats().loc["feed", "queued"]) == (1, 1)
+    monkeypatch.setattr(live_feed, "QUEUE_ROWS", 0)
+    wider = FIX.with_fields({"more": "long"})
+    rows = start(gs.Service(service.name), source(broker, settings=settings, max_ahead="100000d"), None, wider)
+    monkeypatch.undo()
+    service.resume()
+    until(lambda: rows()["more"].count() == 99)
+    assert sorted(rows()["more"].dropna()) == list(range(1, 100))
+
+
+def test_rows_that_wait_through_an_edit_are_read_anew(client, service, broker):
+    send(broker, *(message(n, more=n) for n in range(5)), partition=0)
+    arrived(start(service, source(broker), client), 5)
+    (lot,) = service._deployment.meters["feed"].received
+    wider = FIX.with_fields({"more": "long"})
+    parsed, _ = live_feed.parse_arrivals([(lot[0:2], 2**62), (lot[2:5], 2**62)], wider, 1)
+    assert parsed.data["more"].to_pylist() == [0, 1, 2, 3, 4]
+
+
+def test_several_definitions(client, service, broker, decoded_here):
+    other = gs.Definition("note", fields={"text": "string"})
+    send(broker, "fix,a,2024-01-01,0,0,1", "note,hi", "other,2", partition=1)
+    flow = service.input(source(broker, format="simulator"), [FIX, other], name="feed")
+    fixes, notes = (flow[name].output(gs.outputs.Memory(last=9), name=f"{name}s") for name in ("fix", "note"))
+    service.start(cluster=client)
+    until(lambda: len(service.rejects()))
+    service.flush()
+    assert (fixes.to_pandas()["n"].tolist(), notes.to_pandas()["text"].tolist(), decoded_here) == ([1], ["hi"], [])
+
+
+def test_a_crash_before_the_commit_repeats_nothing(client, service, broker, folder, monkeypatch, decoded_here):
+    def run(count):
+        again = gs.Service(service.name, state=folder / "state")
+        again.input(source(broker), FIX, name="feed").output(gs.outputs.File("out.jsonl"))
+        again.start(cluster=client)
+        until(lambda: again.stats().loc["feed", "in"] >= count)
+        return again
+
+    send(broker, *range(8))
+    with monkeypatch.context() as patch:
+        patch.setattr(receipts.Receipts, "due", lambda *_: [])
+        run(8).stop(drain=False)
+    assert committed(broker) == 0
+    send(broker, *range(8, 12))
+    again = run(12)
+    until(lambda: committed(broker) == 12)
+    again.stop()
+    assert_each_once_and_in_order(lambda: pd.read_json(folder / "out.jsonl", lines=True), 12)
+    assert decoded_here == []
+
+
+def test_an_outage_shows_in_health_and_is_not_blamed_on_the_workers(client, service, broker, decoded_here):
+    send(broker, *range(40, 44))
+    rows = start(service, source(broker, start="latest"), client)
+    send(broker, *range(4))
+    until(lambda: committed(broker) == 8)
+    broker.call("broker_set_down", 1)
+    until(lambda: "no broker" in trouble(service, "feed"))
+    until(lambda: reading(client) == [0, 0, 0])
+    broker.call("broker_set_up", 1)
+    send(broker, *range(4, 8))
+    assert_each_once_and_in_order(rows, 8)
+    until(lambda: not trouble(service, "feed"))
+    assert decoded_here == []
+
+
+def test_another_member_of_the_group_gets_its_share(client, service, broker):
+    first, other = start(service, source(broker), client), gs.Service("other member")
+    send(broker, *range(4))
+    until(lambda: committed(broker) == 4)
+    second = listen(other, source(broker))
+    try:
+        until(lambda: reading(client) == [0, 1, 1])
+        send(broker, *range(4, 12))
+        assert sorted([*arrived(first, 8)["n"], *arrived(second, 4)["n"]]) == list(range(12))
+    finally:
+        other.stop()
+    send(broker, *range(12, 16))
+    until(lambda: {*first()["n"], *second()["n"]} == set(range(16)))
+
+
+def test_the_driver_reads_until_there_is_a_definition(client, service, broker, decoded_here):
+    send(broker, *range(4))
+    rows = start(service, source(broker), client, None)
+    arrived(rows, 4)
+    until(lambda: reading(client) == [1, 1, 1])
+    decoded_here.clear()
+    send(broker, *range(4, 8))
+    assert_each_once_and_in_order(rows, 8)
+    assert decoded_here == []
+
+
+def test_a_variable_is_read_on_the_worker_and_one_that_cannot_is_passed_over(client, service, broker, monkeypatch):
+    monkeypatch.setattr(consuming, "_SECONDS_TO_TRY_AGAIN", 0)
+    monkeypatch.setenv("FIX_BROKERS", broker.brokers)
+    right, wrong, _ = client.nthreads()
+    with contextlib.closing(MockCluster()) as other:
+        other.call("topic_create", b"fixes", 4, 1)
+        send(other, *range(100, 108))
+        for worker, value in ((right, broker.brokers), (wrong, other.brokers)):
+            client.run(lambda value=value: os.environ.update(FIX_BROKERS=value), workers=[worker])
+        rows = start(service, source(broker, brokers="${FIX_BROKERS}"), client)
+        send(broker, *range(8))
+        assert_each_once_and_in_order(rows, 8)
+    notices = " ".join(service.notices())
+    assert "FIX_BROKERS is not set" in notices
+    assert "is another Kafka cluster there. The others read it" in notices
+    client.run(lambda: os.environ.pop("FIX_BROKERS", None))
+    client.run(lambda: residents.remove(""))
+    until(lambda: "The driver reads it instead" in service.notices()[-1])
+    send(broker, *range(8, 16))
+    assert_each_once_and_in_order(rows, 16)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [({"settings": QUICK | {"ssl.key.password": "hidden"}}, "in the clear"), ({"format": "csv"}, "header: false")],
+)
+def test_what_cannot_leave_the_driver_stays(client, service, broker, options, reason):
+    send(broker, *(["n,id,t,x,y", "7,a,2024-01-01,0,0"] if "format" in options else [7]), partition=0)
+    assert arrived(start(service, source(broker, **options), client), 1)["n"].tolist() == [7]
+    assert reading(client) == [0, 0, 0]
+    assert reason in service.notices()[0]
+
+
+def test_lag_is_backlog_and_waiting_is_not_work(client, service, broker, monkeypatch):
+    rows = start(service, source(broker), gs.Cluster(1, dask=client))
+    crew, backlogs, take_in = crew_of(service), [], consuming._Dealer._take_in
+    monkeypatch.setattr(
+        consuming._Dealer, "_take_in", lambda own, *it: (backlogs.append(own.backlog), take_in(own, *it))
+    )
+    send(broker, 0)
+    arrived(rows, 1)
+    busy = crew._busy
+    until(lambda: crew._busy > busy)  # a task has waited for a second in vain
+    assert crew._busy - busy < 0.5
+    assert backlogs == [0]
+    client.run(lambda: setattr(consuming.fetching, "_MESSAGES_OF_A_TASK", 100))
+    try:
+        send(broker, *range(1, 1000))
+        arrived(rows, 1000)
+    finally:
+        client.run(lambda: setattr(consuming.fetching, "_MESSAGES_OF_A_TASK", 50_000))
+    assert max(backlogs) > backlogs[-1] == 0
