@@ -86,7 +86,7 @@ def serve_kafka(pipe, events):
 
     with contextlib.closing(MockCluster()) as broker:
         broker.call("topic_create", b"events", PARTITIONS, 1)
-        producer = confluent_kafka.Producer({"bootstrap.servers": broker.brokers, "linger.ms": 500})
+        producer = confluent_kafka.Producer({"bootstrap.servers": broker.brokers, "linger.ms": 500, "log_level": 0})
         lines = workload.walks(events, 10_000)[0].to_json(orient="records", lines=True, date_format="iso").splitlines()
         for number, line in enumerate(lines):
             producer.produce("events", line, partition=number * PARTITIONS // events)
