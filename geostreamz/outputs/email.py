@@ -62,7 +62,7 @@ class Email(Sender):
     """Unless set: ``tls`` on port 465, ``none`` to this machine unless `tls` is given, and else ``starttls``."""
     tls: TlsOption = None
     """The certificates for TLS."""
-    user: str | None = None
+    username: str | None = None
     """The name to log in with."""
     password: SecretStr | None = None
     """Its password. Write it as ``${NAME}``."""
@@ -73,8 +73,8 @@ class Email(Sender):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if (self.user is None) != (self.password is None):
-            raise Error("give both user and password, or neither.")
+        if (self.username is None) != (self.password is None):
+            raise Error("give both username and password, or neither.")
         if not VARIABLE.search(self.sender):
             _check_address("sender", parseaddr(self.sender)[1] or self.sender)
         for address in (each for each in self.to if "{" not in each):
@@ -155,12 +155,12 @@ class _Mailing(Writer):
                 self._server = smtplib.SMTP(self._host, self._port, name, timeout=_SECONDS_TO_ANSWER)
             if self._security == "starttls":
                 self._server.starttls(context=context)
-            if output.user and output.password:
-                self._server.login(expand_variables(output.user), revealed(output.password))
+            if output.username and output.password:
+                self._server.login(expand_variables(output.username), revealed(output.password))
         except smtplib.SMTPNotSupportedError as error:
             raise LinkError(f"{place}: {error} Check port and security.", passing=False) from None
         except smtplib.SMTPResponseException as error:
-            what = "the user or the password" if isinstance(error, smtplib.SMTPAuthenticationError) else "us"
+            what = "the username or the password" if isinstance(error, smtplib.SMTPAuthenticationError) else "us"
             reply = _reply(error.smtp_code, error.smtp_error)
             raise LinkError(f"{place} refused {what}: {reply}", passing=error.smtp_code < 500) from None
         except OSError as error:

@@ -49,9 +49,8 @@ class AsyncWriter(Writer):
             self._background.close()
 
 
-def check_format(format: Format, *, text: bool = False) -> None:
-    """Refuse a format that cannot be written, or that is not `text`."""
-    if not format.writable:
-        raise Error(f"format: {format.type} can be read, but not written.")
-    if text and not (isinstance(format, TextFormat) and "\n".encode(format.encoding).endswith(b"\n")):
+def check_lines(format: Format) -> None:
+    """Refuse a format that cannot be written as lines of text."""
+    format.check_writable()
+    if not (isinstance(format, TextFormat) and "\n".encode(format.encoding).endswith(b"\n")):
         raise Error(f"format: it should be text in lines, such as jsonl or csv in UTF-8, not {format.type}.")

@@ -19,7 +19,7 @@ from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.graph.secrets import revealed
 from geostreamz.locations import expand_variables
-from geostreamz.outputs.sending import AsyncWriter, check_format
+from geostreamz.outputs.sending import AsyncWriter, check_lines
 from geostreamz.resources.listening import Host, Port, port_number
 from geostreamz.resources.sockets import CHUNK, connect_tcp
 from geostreamz.resources.tls import TlsOption
@@ -49,7 +49,7 @@ class Tcp(Sender):
         return f"tcp://{self.host}:{self.port}"
 
     def check(self, definition: Definition | None, supply: Supply) -> None:
-        check_format(self.format, text=True)
+        check_lines(self.format)
 
     def open(self, opening: Opening) -> Writer:
         return _Lines(self, opening.definition)

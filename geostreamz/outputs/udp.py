@@ -14,7 +14,7 @@ from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.locations import expand_variables
-from geostreamz.outputs.sending import check_format
+from geostreamz.outputs.sending import check_lines
 from geostreamz.resources.listening import Host, Port, port_number
 
 
@@ -34,7 +34,7 @@ class Udp(Sender):
         return f"udp://{self.host}:{self.port}"
 
     def check(self, definition: Definition | None, supply: Supply) -> None:
-        check_format(self.format, text=True)
+        check_lines(self.format)
 
     def open(self, opening: Opening) -> Writer:
         return _Datagrams(self)

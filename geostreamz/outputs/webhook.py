@@ -25,7 +25,7 @@ from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.graph.secrets import Address, Pairs, Structure, revealed, shown_address
 from geostreamz.graph.templates import Template
 from geostreamz.messages import Error, about
-from geostreamz.outputs.sending import AsyncWriter, check_format
+from geostreamz.outputs.sending import AsyncWriter
 from geostreamz.resources.http import RequestError, new_session, request, web_url
 from geostreamz.resources.sockets import connect_tcp
 from geostreamz.resources.tls import TlsOption, client_context
@@ -74,7 +74,7 @@ class Webhook(Sender):
         return self.batch
 
     def check(self, definition: Definition | None, supply: Supply) -> None:
-        check_format(self.format)
+        self.format.check_writable()
         if definition:
             UrlTemplate(self.url).check(definition)
             with about("body"):

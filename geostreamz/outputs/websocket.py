@@ -20,7 +20,7 @@ from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.graph.secrets import Address, Pairs, shown_address
 from geostreamz.messages import Error
 from geostreamz.outputs.broadcast import Broadcast
-from geostreamz.outputs.sending import AsyncWriter, check_format
+from geostreamz.outputs.sending import AsyncWriter, check_lines
 from geostreamz.resources.listening import Port, WebListening, is_loopback
 from geostreamz.resources.sockets import check_url_or_port, connect_websocket
 
@@ -60,7 +60,7 @@ class WebSocket(Sender, WebListening):
         return bool(self.url) or not is_loopback(self.host)
 
     def check(self, definition: Definition | None, supply: Supply) -> None:
-        check_format(self.format, text=True)
+        check_lines(self.format)
         if getattr(self.format, "encoding", None) != "utf-8":
             raise Error("format: a WebSocket's text is always UTF-8. Leave out encoding.")
 

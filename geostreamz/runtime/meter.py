@@ -95,8 +95,7 @@ class Meter:
         """Return its part of a checkpoint."""
         with self._lock:
             counts = dict(self._counts)
-        failed = bool(self.error or self.rejected_everything)
-        return {"counts": counts, "ports": dict(self.port_rows), "rejects": self.rejects.save(), "failed": failed}
+        return {"counts": counts, "ports": dict(self.port_rows), "rejects": self.rejects.save(), "failed": self.failed}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         """Go on counting from a checkpoint."""
@@ -157,6 +156,11 @@ class Meter:
         """Whether it is an input that had records, and could use none."""
         with self._lock:
             return self.placed.kind == "input" and 0 < self._counts["in"] == self._counts["rejected"]
+
+    @property
+    def failed(self) -> bool:
+        """Whether it makes its run count as failed."""
+        return bool(self.error) or self.rejected_everything
 
     def _health(self, now: float) -> str:
         if self.error or self._ended:

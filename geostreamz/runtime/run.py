@@ -304,7 +304,7 @@ class Run:
 
     def _spoilt(self, name: str) -> bool:
         upstream = upstream_of({each: planned.placed for each, planned in self.plan.items()}, [name])
-        return any(self.meters[each].error or self.meters[each].rejected_everything for each in upstream)
+        return any(self.meters[each].failed for each in upstream)
 
     def _drive(self) -> None:
         self._drivers = [each for each in self._drivers if not each.done() and not each.cancelling()]
@@ -429,7 +429,7 @@ class Run:
             (self._checkpoints.folder if self._checkpoints else self._stage.disk).close()
             for meter in self.meters.values():
                 meter.end()
-            failed = self.crashed or any(meter.error or meter.rejected_everything for meter in self.meters.values())
+            failed = self.crashed or any(meter.failed for meter in self.meters.values())
             if not self.is_over:
                 self.status = "failed" if failed else status
                 if self.plan:

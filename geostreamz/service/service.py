@@ -1,8 +1,7 @@
 """A service: inputs, steps and outputs under one name."""
 
 import contextlib
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -10,28 +9,25 @@ from typing import Any
 
 import pandas as pd
 
-from geostreamz.cluster.crew import Change
 from geostreamz.cluster.options import Cluster
 from geostreamz.cluster.schedule import Schedule
-from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
 from geostreamz.graph.description import Description, Link, Placed, kind_of
 from geostreamz.graph.durations import DurationLike, parse_duration
 from geostreamz.graph.element import IN, Element
 from geostreamz.graph.input import Input, MadeInput
-from geostreamz.graph.pacing import Pacing, Surges
+from geostreamz.graph.pacing import Surges
 from geostreamz.graph.step import Step
-from geostreamz.inputs.streamz import copied_records
 from geostreamz.locations import Location
-from geostreamz.messages import Error, about, describe, suggest
-from geostreamz.runtime.loop_thread import EndedError
-from geostreamz.runtime.run import Run, Status
+from geostreamz.messages import Error, about, describe
+from geostreamz.runtime.run import Run
 from geostreamz.service import reports
 from geostreamz.service.advice import unread, warnings_for
 from geostreamz.service.building import build
 from geostreamz.service.capacity.planning import plan_capacity
 from geostreamz.service.capacity.result import Capacity, Demand
+from geostreamz.service.controls import Controls
 from geostreamz.service.deployment import Deployment
 from geostreamz.service.draft import Draft
 from geostreamz.service.flow import Flow
@@ -39,15 +35,13 @@ from geostreamz.service.lineage import Node, Outlet
 from geostreamz.service.loading import read_service_file
 from geostreamz.service.planner import files_read, make_plan
 from geostreamz.service.python_code import service_to_python
-from geostreamz.service.resending import resend
 from geostreamz.service.saving import write_service_file
 from geostreamz.service.series import Series
-from geostreamz.service.watch import Watch
 
 BATCH_ROWS = 50_000  # a batch costs about as much as 5,000 rows do, whatever its size
 
 
-class Service:
+class Service(Controls):
     """The description of a service, and the handle on whatever runs under its name.
 
     Making a `Service` begins a new description. What is running under that name goes on, until
@@ -116,11 +110,6 @@ class Service:
     @description.setter
     def description(self, description: Description) -> None:
         self._draft = self._draft.as_described(description)
-
-    @property
-    def started(self) -> Description:
-        """The elements as the last `start` or `run` under this name found them."""
-        return self._deployment.committed
 
     @property
     def files_read(self) -> set[Path]:
@@ -250,161 +239,12 @@ class Service:
             self._deployment.notify(f"{name}: every record was rejected, so files stay partial. See rejects().")
         return reports.stats_frame(run.meters)
 
-    def stop(self, *, drain: bool = True) -> None:
-        """Stop the inputs, and close the outputs. Rows on their way get through first, if `drain` is set."""
-        self._deployment.stop(drain=drain)
-
-    def pause(self) -> None:
-        """Hold the inputs. Time while they are held does not count as silence, and fence edits still apply."""
-        with self._running() as run:
-            if run:
-                run.pause(True)
-
-    def resume(self) -> None:
-        """Let the inputs go on after `pause`."""
-        with self._running() as run:
-            if run:
-                run.pause(False)
-
-    def set_speed(self, speed: float | None) -> None:
-        """Replay the files and frames that have times at `speed`, or at full speed, until the next `start`."""
-        if speed is not None and not (isinstance(speed, int | float) and 0 < speed < math.inf):
-            raise Error(f"speed should be a number above 0, or None for full speed, not {speed!r}.")
-        with self._running() as run:
-            if run:
-                run.set_speed(speed)
-
-    def push(self, name: str, records: Any) -> None:
-        """Hand a running live input a dict, a list of them, a DataFrame or an Arrow table.
-
-        This waits for room and, with a state folder, until they are on the disk.
-        """
-        feed, records = self._active_run().live_feed(name), copied_records(records)
-        if (taken := feed.offer(records)) < len(records):
-            raise Error(f"the input {name} stopped after it had taken {taken:,} of {len(records):,} records.")
-        with about(f"input {name}"):
-            feed.kept().result()
-
-    def resend(self, element: str, records: Any = None) -> int:
-        """Have a running element try its rejects again, or mended `records` in their place. Return how many."""
-        with contextlib.suppress(EndedError):
-            return resend(self._active_run(), element, records)
-        raise Error(f"the service {self.name} has ended.")
-
-    def set_rate(self, name: str, rate: float | None, *, blocksize: int | None = None) -> None:
-        """Have a running generator make `rate` events a second, or with None all it can, until the next `start`."""
-        elements = self.started or self.description
-        generators = [each for each, placed in elements.items() if isinstance(placed.element, MadeInput)]
-        if name not in generators:
-            raise Error(f"there is no generator {name!r}. {suggest(name, generators)}".strip())
-        checked = Pacing(rate=rate, blocksize=1 if blocksize is None else blocksize)
-        with self._running() as run:
-            if run:
-                run.set_rate(name, checked.rate, blocksize and checked.blocksize)
-
-    def flush(self) -> None:
-        """Wait until all that live inputs have received so far, and every fence edit, has reached the outputs."""
-        with self._running() as run:
-            if run:
-                run.flush()
-
-    def wait(self, timeout: float | None = None) -> bool:
-        """Wait for the run to end, for at most `timeout` seconds, and tell whether it has."""
-        if (series := self._deployment.series) and series.is_on:
-            series.join(timeout)
-            return not series.is_alive()
-        run = self._deployment.run
-        return run.wait(timeout) if run else True
-
-    @property
-    def sending(self) -> bool:
-        """Whether the last `start` or `run` under this name was given `send`."""
-        return self._deployment.sending
-
-    @property
-    def status(self) -> Status:
-        """One of ``new``, ``running``, ``paused``, ``finished``, ``stopped``, ``failed`` and ``scheduled``."""
-        run, series = self._deployment.run, self._deployment.series
-        status = run.status if run else "new"
-        return "scheduled" if series and series.is_on and status not in ("running", "paused") else status
-
-    def stats(self) -> pd.DataFrame:
-        """Return each element's counts, its `rate` in events a second, and the `seconds` that it has spent.
-
-        For each, `in` equals `accepted` + `filtered` + `late` + `rejected`.
-        """
-        return reports.stats_frame(self._deployment.meters)
-
-    def rejects(self, element: str | None = None, *, last: int | None = None) -> pd.DataFrame:
-        """Return the rejects of one element or of all, each with its reason and its record.
-
-        With `last`, only that many of each element's newest.
-        """
-        return reports.rejects_frame(self._deployment.meters, element, last)
-
-    def latest(self, element: str, port: str | None = None) -> pd.DataFrame:
-        """Return the newest 50 rows that have left an element, or one of its ports. ``in`` gives those that came."""
-        return reports.latest_frame(self._deployment.meters, element, port)
-
-    def links(self) -> pd.DataFrame:
-        """Return each running link: its `source`, `port` and `target`, and the `rows` that it has carried."""
-        run = self._deployment.run
-        return reports.links_frame(run.plan if run else {}, self._deployment.meters)
-
-    def received(self, name: str) -> list[Any]:
-        """Return the newest records of a live input as they came, 1,000 at most, to infer a definition from."""
-        return reports.received(self._deployment.meters, name)
-
-    def withheld(self) -> pd.DataFrame:
-        """Return the newest of what outputs would have sent, had the service been started with `send`."""
-        return reports.withheld_frame(self._deployment.meters)
-
-    def workers(self) -> list[str]:
-        """Return the addresses of the workers that it runs on now. There are none without a cluster."""
-        run, placing = self._deployment.run, self._deployment.placing
-        return list(placing.crew.workers) if run and placing and not run.is_over else []
-
-    def scaling(self) -> pd.DataFrame:
-        """Return each change in the number of workers: its `time`, how many `before` and `after`, and the `reason`."""
-        placing = self._deployment.placing
-        return pd.DataFrame(list(placing.crew.changes.copy()) if placing else [], columns=list(Change._fields))
-
-    def notices(self) -> list[str]:
-        """Return what the service has told the user, oldest first."""
-        return list(self._deployment.notices.copy())
-
-    def watch(
-        self, name: str, on_batch: Callable[[Batch], None], *, on_restart: Callable[[], None] | None = None
-    ) -> Watch:
-        """Like `Flow.watch`, for whichever element has this name at each `start`."""
-        link, deployment = Link.parse(name), self._deployment
-        return deployment.watch(
-            Watch(on_batch, on_restart, link.port, None, self, deployment.unwatch, wanted=link.name)
-        )
-
-    def follow(self, on_start: Callable[[Description], None], *, on_restart: Callable[[], None] | None = None) -> Watch:
-        """Hear of each `start` or `run` under this name, in time to `watch` its elements from their first row.
-
-        `on_start` is called twice, in the thread that starts: with the description that is about to
-        run, and then with `started`, which is the old one if the start failed.
-        """
-        deployment = self._deployment
-        return deployment.watch(
-            Watch(lambda batch: None, on_restart, None, None, self, deployment.unwatch, on_start=on_start)
-        )
-
     def __repr__(self) -> str:
         lines = [
             f"  {placed.kind:6} {name}" + (f"  <- {', '.join(map(str, placed.links))}" if placed.sources else "")
             for name, placed in self.description.items()
         ]
         return "\n".join([f"Service {self.name} ({self.status})", *lines])
-
-    def _active_run(self) -> Run:
-        run = self._deployment.run
-        if run is None or run.is_over:
-            raise Error(f"the service {self.name} is not running. Start it first.")
-        return run
 
     def _attach(self, node: Node) -> None:
         self._draft, notices = self._draft.with_output(node)
@@ -420,11 +260,6 @@ class Service:
             )
         finally:
             self._deployment.announce(self.started)
-
-    @contextlib.contextmanager
-    def _running(self) -> Iterator[Run | None]:
-        with contextlib.suppress(EndedError):
-            yield self._deployment.run
 
 
 def _chosen_definition(placed: Placed) -> Definition | None:

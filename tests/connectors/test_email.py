@@ -87,9 +87,12 @@ def test_it_logs_in_over_tls_and_a_wrong_password_fails_the_start(service, folde
         return AuthResult(success=data.password == b"sesame", handled=False)
 
     with smtp(authenticator=judge, auth_require_tls=security == "starttls", **context) as box:
-        flow, right = stored(service, [fix(0)]), box.email(user="u", password="sesame", tls=client, security=security)
+        flow, right = (
+            stored(service, [fix(0)]),
+            box.email(username="u", password="sesame", tls=client, security=security),
+        )
         for wrong, words in (
-            ({"password": "barley"}, "refused the user or the password"),
+            ({"password": "barley"}, "refused the username or the password"),
             ({"tls": None}, "not trusted"),
         ):
             flow.output(right.copy(**wrong))
