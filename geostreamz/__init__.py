@@ -9,6 +9,7 @@ from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Description, Link, Placed
+from geostreamz.importers.geoevent import ImportReport, import_geoevent
 from geostreamz.importers.sas import read_sas
 from geostreamz.messages import Error
 from geostreamz.resources.arcgis.layer import FeatureLayer
@@ -33,6 +34,7 @@ __all__ = [
     "Field",
     "Flow",
     "Geofences",
+    "ImportReport",
     "Link",
     "Placed",
     "RemoteService",
@@ -40,6 +42,7 @@ __all__ = [
     "Watch",
     "catalog",
     "formats",
+    "import_geoevent",
     "inputs",
     "mapped_flows",
     "outputs",

@@ -80,6 +80,16 @@ def infer(
     sys.stdout.buffer.write(to_yaml({"definitions": {definition.name: definition.to_plain()}}).encode())
 
 
+@app.command("import")
+def import_export(
+    export: Annotated[Path, typer.Argument(help="A configuration export of GeoEvent Server, as XML.")],
+    out: Annotated[Path, typer.Option(help="The folder for the service files and the report.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files there that differ.")] = False,
+) -> None:
+    """Write a service file for each service of a GeoEvent export, and report on each element."""
+    print(gs.import_geoevent(export, out, overwrite=overwrite))
+
+
 app.command()(plan)
 app.command()(simulate)
 

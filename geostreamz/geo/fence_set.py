@@ -109,8 +109,7 @@ class FenceSet:
 
     def matching(self, pattern: str) -> Mask:
         """Tell which fences match ``category/name``, each half a regular expression or ``*``."""
-        category, name = pattern.split("/", 1) if "/" in pattern else ("*", pattern)
-        return _matches(self.categories, category, pattern) & _matches(self.names, name, pattern)
+        return selected(self.categories, self.names, pattern)
 
     def locate(self, x: ArrayLike, y: ArrayLike, crs: str) -> Pairs:
         """Return the row and the fence of every point in a fence, sorted by row and then fence.
@@ -170,6 +169,12 @@ class FenceSet:
         )
         edited._areas = np.concatenate([self._areas[:position], [np.nan] * len(new), self._areas[position + 1 :]])
         return edited
+
+
+def selected(categories: pa.Array, names: pa.Array, pattern: str) -> Mask:
+    """Tell which pairs of a category and a name match a pattern."""
+    category, name = pattern.split("/", 1) if "/" in pattern else ("*", pattern)
+    return _matches(categories, category, pattern) & _matches(names, name, pattern)
 
 
 def _matches(texts: pa.StringArray, expression: str, pattern: str) -> Mask:

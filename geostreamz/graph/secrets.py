@@ -34,6 +34,11 @@ def as_written(value: str | SecretStr) -> str:
     return value if isinstance(value, str) else value.get_secret_value()
 
 
+def names_a_secret(name: str) -> bool:
+    """Tell whether a header or a parameter of this name holds a secret."""
+    return bool(_SECRET_NAME.fullmatch(name))
+
+
 def _guarded(name: str, value: Any) -> str | SecretStr:
     if isinstance(value, SecretStr):
         return value

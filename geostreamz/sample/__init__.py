@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-__all__ = ["AIS", "SERVICE", "SHORELINE", "VESSEL_TYPES", "ZONES"]
+__all__ = ["AIS", "GEOEVENT_EXPORT", "SERVICE", "SHORELINE", "VESSEL_TYPES", "ZONES"]
 
 _FOLDER = Path(__file__).parent
 
@@ -16,3 +16,5 @@ SHORELINE = _FOLDER / "shoreline.geojson"
 """The five boroughs, simplified, from the NYC Department of City Planning."""
 SERVICE = _FOLDER / "harbor.yaml"
 """A service file that runs the reports through the zones."""
+GEOEVENT_EXPORT = _FOLDER / "geoevent_export.xml"
+"""A made-up GeoEvent Server export: two services over the reports, one of them with a custom processor."""

@@ -23,6 +23,8 @@ from geostreamz.service.lineage import Node, Outlet
 from geostreamz.service.yaml_file import read_yaml
 
 VERSION = 1
+UNCONVERTED = "unconverted"
+"""The key with which an importer marks an entry that is not fit to run. It holds the reason."""
 KINDS: tuple[Kind, ...] = ("input", "step", "output")
 _KEYS = ("version", "name", "definitions", "geofences", "inputs", "steps", "outputs")
 _ROLES = ("track_id", "time", "geometry")
@@ -50,6 +52,7 @@ def read_service(
     version = document.get("version", VERSION)
     if str(version).removesuffix(".0") != str(VERSION):
         raise Error(f"it has version {version!r}, and this geostreamz reads version {VERSION}. Upgrade geostreamz.")
+    _refuse_unconverted(document)
     reader = _Reader(document, vet)
     return reader.nodes(), reader.fences
 
@@ -172,6 +175,17 @@ class _Reader:
         if wanted not in self._definitions:
             _look_up(self._definitions | self._to_infer, wanted, "there is no definition")
         return self._definitions[wanted]
+
+
+def _refuse_unconverted(document: Mapping[str, Any]) -> None:
+    marked = [
+        f"{key if key == 'geofences' else key.removesuffix('s')} {name}: it was not converted: {entry[UNCONVERTED]}"
+        for key in ("geofences", "inputs", "steps", "outputs")
+        for name, entry in _section(document, key).items()
+        if UNCONVERTED in entry
+    ]
+    if marked:
+        raise Error("\n".join([*marked, f"Finish or replace each, and then remove its key {UNCONVERTED!r}."]))
 
 
 def _roles(entry: Mapping[str, Any]) -> dict[str, Any]:

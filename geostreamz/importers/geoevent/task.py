@@ -1,0 +1,64 @@
+"""What the conversion of any element has to hand."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from geostreamz.importers.geoevent.credentials import Credentials
+from geostreamz.importers.geoevent.definitions import Definitions
+from geostreamz.importers.geoevent.export import Sections
+from geostreamz.importers.geoevent.fences import Fences
+from geostreamz.importers.geoevent.operands import Operands
+from geostreamz.importers.geoevent.service_file import Entry, ServiceFile, Stream
+
+FIRST_WEB_PORT = 6180
+"""GeoEvent serves all its endpoints on this port. Here each has a port of its own, from this one up."""
+
+
+class Shared(NamedTuple):
+    """What the services of an export have in common."""
+
+    sections: Sections
+    definitions: Definitions
+    fences: Fences
+    credentials: Credentials
+    web_ports: dict[str, int]
+    """The port of each endpoint so far."""
+
+
+@dataclass
+class Task:
+    """The conversion of one element, into one entry or several."""
+
+    shared: Shared
+    file: ServiceFile
+    label: str
+    """What GeoEvent calls the element."""
+    name: str
+    notes: list[str] = field(default_factory=list)
+    """How the result differs."""
+    entries: list[str] = field(default_factory=list)
+    one_of_several: bool = False
+    """Whether events of several definitions reach it. It is then converted for each."""
+
+    def next_name(self, purpose: str = "") -> str:
+        """Return a name for another entry. The first has the element's own."""
+        self.entries.append(self.file.names.take(f"{self.name} {purpose}") if self.entries else self.name)
+        return self.entries[-1]
+
+    def step(self, entry: Entry, source: Stream, called: str | None = None, purpose: str = "") -> Stream:
+        """Add a step. Its events' definition is `called` something new, or else as before."""
+        return self.file.add("step", self.next_name(purpose), entry, source, called or source.called)
+
+    def operands(self, source: Stream) -> Operands:
+        """Return what the names in a condition or an expression stand for."""
+        return Operands(source.definition, self.shared.definitions)
+
+    def web_port(self) -> int:
+        """Return a port that no other endpoint of the export has."""
+        ports = self.shared.web_ports
+        return ports.setdefault(f"{self.file.name}/{self.name}", FIRST_WEB_PORT + len(ports))
+
+    def failures(self) -> Iterator[str]:
+        """Yield why each of its entries is not converted, if it is not."""
+        return (self.file.failures[name] for name in self.entries if name in self.file.failures)
