@@ -197,7 +197,9 @@ def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[Sample, s
 
         sample = Sample(scan_frame(source, None))
     else:
-        raise Error(f"infer takes a path, a DataFrame or a list of dicts, not {type(source).__name__}.")
+        raise Error(
+            f"infer takes a path, a DataFrame, a list of dicts or a live input's sample(), not {type(source).__name__}."
+        )
     if not sample.columns or not (sample.count or empty or sample.kind == "typed"):
         why = f": {sample.refused[0].reason}" if sample.refused else ". Declare its fields."
         raise Error(f"there are no records to infer the definition {name!r} from{why}")

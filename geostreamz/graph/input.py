@@ -233,10 +233,11 @@ class LiveInput(Input):
 
         It leaves the source as it is. `Definition.infer` and the DefinitionEditor take the result.
         """
-        sampler = Sampler(records)
+        seconds = parse_duration(timeout).total_seconds()
+        sampler = Sampler(records, seconds)
         stop = self.listen(sampler)
         try:
-            sampler.enough.wait(parse_duration(timeout).total_seconds())
+            sampler.enough.wait(seconds)
         finally:
             stop()
         return sampler.result()

@@ -1,6 +1,7 @@
 """Collects the first records of a live input, outside any service."""
 
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -26,8 +27,9 @@ class Sampler:
     position: Any = None
     deputy: Any = None
 
-    def __init__(self, records: int) -> None:
+    def __init__(self, records: int, seconds: float) -> None:
         self.enough = threading.Event()
+        self._deadline = time.monotonic() + seconds
         self._wanted = records
         self._lots: list[Any] = []
         self._trouble: str | None = None
@@ -65,6 +67,11 @@ class Sampler:
     def up(self) -> None:
         """Forget the reason."""
         self._trouble = None
+
+    def nothing_for(self, seconds: float) -> None:
+        """Stop waiting if the next records would come too late."""
+        if time.monotonic() + seconds >= self._deadline:
+            self.enough.set()
 
     def result(self) -> list[Any]:
         """Return the records, or say why there are none."""

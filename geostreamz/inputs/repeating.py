@@ -8,6 +8,7 @@ from datetime import timedelta
 
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.links import LinkError, backoff
+from geostreamz.graph.sampling import Sampler
 from geostreamz.inputs.connector import Connector, Reception
 from geostreamz.messages import describe
 
@@ -59,4 +60,7 @@ class Repeating(Connector):
             if not healthy:  # not at every look, so that a source which has frozen can count as stalled
                 reception.connected()
             failures, healthy = 0, True
-            await asyncio.sleep(max(began + every - clock(), 0.0))
+            pause = max(began + every - clock(), 0.0)
+            if isinstance(reception.intake, Sampler):
+                reception.intake.nothing_for(pause)
+            await asyncio.sleep(pause)

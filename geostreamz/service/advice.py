@@ -4,9 +4,12 @@ from collections.abc import Iterator
 
 from geostreamz.expressions import Expression
 from geostreamz.graph.description import Description, Link, upstream_of
+from geostreamz.graph.durations import write_duration
 from geostreamz.graph.element import IN
+from geostreamz.inputs import Poll
+from geostreamz.inputs.news import Comparing
 from geostreamz.runtime.plan import Plan, Planned
-from geostreamz.steps import Calculate, Choice, Filter, Geofence, Geotag
+from geostreamz.steps import Calculate, Choice, Filter, Geofence, Geotag, TrackGap
 from geostreamz.steps.evaluating import Evaluating
 from geostreamz.steps.incident import Incident
 
@@ -14,7 +17,7 @@ from geostreamz.steps.incident import Incident
 def warnings_for(plan: Plan) -> list[str]:
     """Return what the user should know before the plan runs."""
     own = [f"{name}: {text}" for name, each in plan.items() if each.operator for text in each.operator.warnings]
-    return [*own, *_hidden_exits(plan)]
+    return [*own, *_hidden_exits(plan), *_starved_tracks(plan)]
 
 
 def unread(description: Description) -> list[str]:
@@ -23,6 +26,24 @@ def unread(description: Description) -> list[str]:
     return [
         f"{name}: no output reads it, so it runs only while a widget does." for name in description if name not in read
     ]
+
+
+def _starved_tracks(plan: Plan) -> Iterator[str]:
+    for name, planned in plan.items():
+        step, key = planned.placed.element, planned.operator.key if planned.operator else ()
+        for feed in planned.inputs:
+            source, definition = plan[feed].placed.element, plan[feed].carried
+            if isinstance(step, TrackGap) and isinstance(source, Comparing) and step.after <= source.every:
+                yield (
+                    f"{name}: {feed} asks every {write_duration(source.every)}, so each track will have a gap "
+                    "between two polls. Make after several times as long."
+                )
+            track = (definition.track_id,) if definition else None
+            if isinstance(source, Poll) and not source.snapshot and tuple(source.key) == key == track:
+                yield (
+                    f"{name}: the key of {feed} is the track id alone, so only each track's first record comes. "
+                    "Add the time to that key, or leave it out."
+                )
 
 
 def _hidden_exits(plan: Plan) -> Iterator[str]:

@@ -227,6 +227,28 @@ def test_an_unchanged_answer_is_not_fetched_and_removes_nothing(service, serve, 
     assert service.stats()["last_error"].isna().all()
 
 
+def test_a_sample_does_not_wait_for_a_poll_that_would_come_too_late(serve):
+    url, _ = serve(in_turn([A], [B]))
+    assert Poll(url, every="2d").sample(timeout="1d") == [A]
+    url, _ = serve(in_turn([A], [B]))
+    assert Poll(url, every="10ms").sample(2, timeout="1d") == [A, B]
+    with pytest.raises(gs.Error, match=r"a live input's sample\(\), not Poll"):
+        gs.Definition.infer(Poll(url))
+
+
+def test_check_warns_of_a_poll_that_would_make_every_track_silent(service):
+    def warnings(after, **options):
+        fixes = service.input(Poll("http://127.0.0.1:1/", **options), FIX, name="feed")
+        fixes.track_gap(after, name="gaps").output(gs.outputs.Memory(last=1))
+        return "".join(service.check())
+
+    assert "gaps: feed asks every 30s" in warnings("30s")
+    assert "gaps: the key of feed is the track id alone" in warnings("5min", key="id")
+    assert not warnings("5min")
+    assert not warnings("5min", key=["id", "t"])
+    assert not warnings("5min", key="id", snapshot=True)
+
+
 def test_a_frozen_feed_stalls_and_a_sample_can_be_inferred(service, serve):
     url, asked = serve(in_turn([A, B]))
     assert list(gs.Definition.infer(Poll(url).sample(2)).fields) == ["id", "n"]
