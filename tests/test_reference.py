@@ -55,7 +55,8 @@ def test_the_service_files_in_the_manual_fit_the_schema(validator):
     blocks = [block for page in pages for block in re.findall(r"```yaml\n(.*?)```", page.read_text("utf-8"), re.DOTALL)]
     assert len(blocks) > 10
     for block in blocks:
-        validator.validate({"inputs": {}, **YAML(typ="safe").load(block)})
+        if "unconverted:" not in block:  # which is meant to fail
+            validator.validate({"inputs": {}, **YAML(typ="safe").load(block)})
 
 
 @pytest.mark.parametrize(
