@@ -97,12 +97,12 @@ def rotation(millions):
 
 
 def http_rate(durable, posts=400):
-    with tempfile.TemporaryDirectory(dir=".") as folder:  # the temporary folder may be in memory, where fsync is free
-        service, port = gs.Service("posts", state=folder if durable else None), free_port()
+    with tempfile.TemporaryDirectory(dir=Path.home()) as folder:  # the temporary folder may be in memory
+        service, port = gs.Service("posts", state=Path(folder, "state") if durable else None), free_port()
         flow = service.input(gs.inputs.Http(port=port), workload.EVENT.copy(time=None), name="feed")
         fences = workload.as_geofences(workload.small_fences(1_000, 50, 200))
         fences.current().prepare()
-        flow.geofence(fences).output(gs.outputs.File(Path(folder + ".jsonl")))
+        flow.geofence(fences).output(gs.outputs.File(Path(folder, "transitions.jsonl")))
         service.start()
         settle_memory()
         in_another_process(post_all, port, posts)()
@@ -112,8 +112,6 @@ def http_rate(durable, posts=400):
         service.flush()
         seconds = time.perf_counter() - began
         service.stop()
-        for each in Path().glob(f"*{Path(folder).name}.jsonl*"):
-            each.unlink()
     return (events - already) / seconds
 
 
