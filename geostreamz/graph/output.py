@@ -144,6 +144,11 @@ class Sender(Output):
         return True
 
     @property
+    def opens_early(self) -> bool:
+        """Whether to open it before an input has inferred its definition. Its writer must go by that of each batch."""
+        return False
+
+    @property
     def most_rows(self) -> int:
         """The most rows that its writer is given at once. They are sent again together if that fails."""
         return 1_000

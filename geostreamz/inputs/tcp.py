@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hmac
 import re
 from datetime import timedelta
 from typing import Literal, Self
@@ -18,10 +17,8 @@ from geostreamz.inputs.senders import Senders
 from geostreamz.locations import expand_variables
 from geostreamz.messages import Error
 from geostreamz.resources.listening import Listening, Port, port_number
-from geostreamz.resources.sockets import CHUNK, connect_tcp, keep_alive
+from geostreamz.resources.sockets import CHUNK, MOST_CONNECTIONS, connect_tcp, gives_token, keep_alive
 
-MOST_CONNECTIONS = 1_000
-_SECONDS_FOR_A_TOKEN = 10
 # Any web page can make a browser send a request to this machine, with lines of its own choosing in the body.
 _WEB_REQUEST = re.compile(rb"(GET|POST|PUT|OPTIONS|HEAD) /")
 _TLS_HELLO = b"\x16\x03"
@@ -70,7 +67,7 @@ class Tcp(Client, Listening):
             try:
                 if len(writers) > MOST_CONNECTIONS:
                     reception.intake.notify(f"a sender was turned away: {MOST_CONNECTIONS:,} are connected.")
-                elif secret is not None and not await _gives(secret, reader):
+                elif secret is not None and not await gives_token(secret, reader):
                     reception.intake.notify("a sender was turned away: its first line was not the token.")
                 else:
                     with senders.named((writer.get_extra_info("peername") or [None])[0]) as sender:
@@ -125,11 +122,3 @@ class Tcp(Client, Listening):
         finally:
             reception.hand_over(decoder.end(reception.definition, cut=cut))
         return None
-
-
-async def _gives(secret: bytes, reader: asyncio.StreamReader) -> bool:
-    try:
-        async with asyncio.timeout(_SECONDS_FOR_A_TOKEN):
-            return hmac.compare_digest((await reader.readline()).rstrip(b"\r\n"), secret)
-    except (TimeoutError, ValueError):  # the second is a line past the reader's limit
-        return False

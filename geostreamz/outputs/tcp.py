@@ -1,4 +1,4 @@
-"""Send lines to a TCP server."""
+"""Send lines over TCP, as a client or as a server."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ from pydantic import SecretStr
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.formats.format import Format
 from geostreamz.formats.json_lines import JsonLines
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.durations import Duration
@@ -20,42 +21,81 @@ from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.graph.secrets import revealed
 from geostreamz.locations import expand_variables
 from geostreamz.outputs.sending import AsyncWriter, check_lines
-from geostreamz.resources.listening import Host, Port, port_number
-from geostreamz.resources.sockets import CHUNK, connect_tcp
+from geostreamz.resources.listening import Host, Listening, Port, is_loopback, port_number
+from geostreamz.resources.sockets import CHUNK, MOST_CONNECTIONS, connect_tcp, gives_token, keep_alive
 from geostreamz.resources.tls import TlsOption
 
 _SECONDS_TO_CLOSE = 2
+_MOST_BYTES_BEHIND = 32 << 20
 
 
-class Tcp(Sender):
-    """Connect to a server, and send it a line for each event."""
+class Tcp(Sender, Listening):
+    """Send a line for each event: to a server, or to every client that connects."""
 
     type: Literal["tcp"] = "tcp"
     port: Port
-    """The server's port."""
+    """The port to connect to, or to listen on."""
     host: Host = "127.0.0.1"
-    """The server's name or address."""
+    """The server's name or address. To listen on any but this machine's own needs a `token` or `allow_anyone`."""
+    mode: Literal["client", "server"] = "client"
+    """Whether to connect to `host`, or to listen on it."""
     format: AnyFormat = JsonLines()
     """What each line is. A CSV header is sent at the start of each connection."""
     token: SecretStr | None = None
-    """A secret to send as the first line. Write it as ``${NAME}``."""
+    """A secret first line, which a client sends and a server demands. Write it as ``${NAME}``."""
     tls: TlsOption = None
     """Whether to use TLS, or the certificates for it."""
     timeout: Duration = timedelta(seconds=30)
-    """How long the server may take to accept 1,000 rows."""
+    """How long the other side may take to accept 1,000 rows."""
 
     @property
     def destination(self) -> str:
         return f"tcp://{self.host}:{self.port}"
 
+    @property
+    def _listens(self) -> bool:
+        return self.mode == "server"
+
+    @property
+    def claims(self) -> frozenset[str]:
+        return frozenset({f"tcp {self.port}"} if self._listens else ())
+
+    @property
+    def reaches_out(self) -> bool:
+        return not (self._listens and is_loopback(self.host))
+
+    @property
+    def opens_early(self) -> bool:
+        return self._listens
+
+    def rehearse(self) -> None:
+        if self._listens:
+            super().rehearse()
+
     def check(self, definition: Definition | None, supply: Supply) -> None:
         check_lines(self.format)
 
     def open(self, opening: Opening) -> Writer:
-        return _Lines(self, opening.definition)
+        return _Server(self, opening) if self._listens else _Client(self, opening.definition)
 
 
-class _Lines(AsyncWriter):
+class _Lines:
+    """The bytes of one connection, which begin with any header."""
+
+    def __init__(self, format: Format, definition: Definition) -> None:
+        self._format, self._definition, self._sink = format, definition, io.BytesIO()
+        self._encoder = format.encoder(definition, self._sink)
+
+    def of(self, batch: Batch) -> bytes:
+        if not self._format.appendable:
+            return b"".join(line + b"\n" for line in self._format.as_messages(batch.data, self._definition))
+        self._encoder.write(batch.data)
+        data = self._sink.getvalue()
+        self._sink.truncate(self._sink.seek(0))
+        return data
+
+
+class _Client(AsyncWriter):
     def __init__(self, output: Tcp, definition: Definition) -> None:
         self._host, self._port = expand_variables(output.host), port_number(output.port)
         self._greeting = f"{revealed(output.token)}\n".encode() if output.token else b""
@@ -69,21 +109,14 @@ class _Lines(AsyncWriter):
         self._writer.write(self._greeting)
         self._ended = asyncio.create_task(_read_to_the_end(reader))
         exits.push_async_callback(self._hang_up)
-        self._sink = io.BytesIO()
-        self._encoder = self._output.format.encoder(self._definition, self._sink)
+        self._lines = _Lines(self._output.format, self._definition)
 
     def check_connection(self) -> None:
         if self._ended.done():
             raise LinkError(f"{self._host}:{self._port} closed the connection.")
 
     async def send(self, batch: Batch) -> Problems:
-        format = self._output.format
-        if format.appendable:
-            self._encoder.write(batch.data)
-            data = self._sink.getvalue()
-            self._sink.truncate(self._sink.seek(0))
-        else:
-            data = b"".join(line + b"\n" for line in format.as_messages(batch.data, self._definition))
+        data = self._lines.of(batch)
         try:
             async with asyncio.timeout(self._output.timeout.total_seconds()):
                 self._writer.write(data)
@@ -99,8 +132,80 @@ class _Lines(AsyncWriter):
         self._writer.transport.abort()
 
 
+class _Server(AsyncWriter):
+    """The fastest client sets the pace, and one that falls far behind it is dropped."""
+
+    def __init__(self, output: Tcp, opening: Opening) -> None:
+        self._output, self._opening = output, opening
+        self._connections: set[asyncio.StreamWriter] = set()
+        self._clients: dict[asyncio.StreamWriter, _Lines | None] = {}
+        super().__init__(output.destination)
+
+    async def open(self, exits: AsyncExitStack) -> None:
+        output = self._output
+        self._secret, context = output.secret(), output.listener_context()
+        server = await asyncio.start_server(self._serve, sock=output.bound(output.port), ssl=context)
+        exits.push_async_callback(self._hang_up)
+        exits.callback(server.close)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._connections.add(writer)
+        try:
+            keep_alive(writer)
+            if len(self._connections) > MOST_CONNECTIONS:
+                self._opening.notify(f"a client was turned away: {MOST_CONNECTIONS:,} are connected.")
+            elif self._secret is not None and not await gives_token(self._secret, reader):
+                self._opening.notify("a client was turned away: its first line was not the token.")
+            else:
+                self._clients[writer] = None
+                await _read_to_the_end(reader)
+        except (OSError, asyncio.CancelledError):  # asyncio would log either as a fault
+            pass
+        finally:
+            self._clients.pop(writer, None)
+            self._connections.remove(writer)
+            writer.transport.abort()
+
+    async def send(self, batch: Batch) -> Problems:
+        for writer, lines in list(self._clients.items()):
+            if writer.transport.get_write_buffer_size() > _MOST_BYTES_BEHIND:
+                self._drop(writer)
+            else:
+                own = self._clients[writer] = lines or _Lines(self._output.format, batch.definition)
+                writer.write(own.of(batch))
+        waits = {asyncio.create_task(_drained(writer)): writer for writer in self._clients}
+        if waits:
+            seconds = self._output.timeout.total_seconds()
+            done, waiting = await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            for each in waiting:
+                each.cancel()
+                if not done:
+                    self._drop(waits[each])
+        return NO_PROBLEMS
+
+    def _drop(self, writer: asyncio.StreamWriter) -> None:
+        self._opening.notify("a client was disconnected, because it did not keep up.")
+        self._clients.pop(writer, None)
+        writer.transport.abort()
+
+    async def _hang_up(self) -> None:
+        writers = list(self._connections)
+        for writer in writers:
+            writer.close()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SECONDS_TO_CLOSE):
+                await asyncio.gather(*(writer.wait_closed() for writer in writers), return_exceptions=True)
+        for writer in writers:
+            writer.transport.abort()
+
+
+async def _drained(writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError):
+        await writer.drain()
+
+
 async def _read_to_the_end(reader: asyncio.StreamReader) -> None:
-    """Nothing else tells us that the server has gone, until a row has been lost to find out."""
+    """Nothing else tells us that the other side has gone, until a row has been lost to find out."""
     with contextlib.suppress(OSError):
         while await reader.read(CHUNK):
             pass

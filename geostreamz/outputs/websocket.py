@@ -59,6 +59,10 @@ class WebSocket(Sender, WebListening):
     def reaches_out(self) -> bool:
         return bool(self.url) or not is_loopback(self.host)
 
+    @property
+    def opens_early(self) -> bool:
+        return not self.url
+
     def check(self, definition: Definition | None, supply: Supply) -> None:
         check_lines(self.format)
         if getattr(self.format, "encoding", None) != "utf-8":

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hmac
 import socket
 import ssl
 from collections.abc import AsyncIterator, Mapping
@@ -19,7 +20,9 @@ from geostreamz.resources.listening import LONGEST_MESSAGE
 from geostreamz.resources.tls import Tls, client_context
 
 CHUNK = 1 << 20
+MOST_CONNECTIONS = 1_000
 _SECONDS_TO_CONNECT = 10
+_SECONDS_FOR_A_TOKEN = 10
 
 
 async def connect_tcp(
@@ -35,6 +38,15 @@ async def connect_tcp(
         raise LinkError(f"{host!r} is not a host's name.", passing=False) from None
     keep_alive(writer)
     return reader, writer
+
+
+async def gives_token(secret: bytes, reader: asyncio.StreamReader) -> bool:
+    """Tell whether the first line of a connection is the secret."""
+    try:
+        async with asyncio.timeout(_SECONDS_FOR_A_TOKEN):
+            return hmac.compare_digest((await reader.readline()).rstrip(b"\r\n"), secret)
+    except (TimeoutError, ValueError):  # the second is a line past the reader's limit
+        return False
 
 
 def keep_alive(writer: asyncio.StreamWriter) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.links import LinkError, backoff
@@ -23,6 +24,7 @@ from geostreamz.storage.parcels import Parcels
 
 _PATIENCE_OF_A_FINITE_RUN = 30.0
 _SECONDS_BEHIND_THAT_ARE_SLOW = 2.0
+_NOT_YET_KNOWN = Definition(fields={"unknown": "string"})
 
 
 class SendingRunner(OutputRunner):
@@ -57,7 +59,8 @@ class SendingRunner(OutputRunner):
 
     def connect(self) -> None:
         """Open the destination. Raise if waiting will not help, as for a port in use or a wrong password."""
-        if definition := self.planned.incoming[IN]:
+        is_early = self._output.opens_early and not self._output.id_field
+        if definition := self.planned.incoming[IN] or (_NOT_YET_KNOWN if is_early else None):
             self._writer = self._open(definition)
             try:
                 self._reconnect(self._writer)

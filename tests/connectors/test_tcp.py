@@ -174,3 +174,30 @@ def test_datagrams_that_are_lost_to_a_full_queue_are_counted(service):
     service.resume()
     assert "UDP cannot make a sender wait" in reasons(service, 1)[0]
     until(lambda: len(memory.to_pandas()) >= 100_000)
+
+
+def test_the_output_serves_each_client_that_has_the_token(service):
+    stream, flow = live(service)
+    flow.output(gs.outputs.Tcp(port=(port := free_port()), mode="server", format="csv", token="k"))
+    service.start()
+    with connect(port) as first, connect(port) as second, connect(port) as stranger:
+        for client, token in ((first, b"k\n"), (second, b"k\n"), (stranger, b"no\n")):
+            client.sendall(token)
+        assert stranger.recv(1) == b""
+        stream.emit([fix(1, n=1), fix(2, n=2)])
+        service.stop()
+        for client in (first, second):
+            with client.makefile() as lines:
+                assert [each.strip().rpartition(",")[2] for each in lines] == ["n", "1", "2"]
+    with pytest.raises(gs.Error, match="anyone who can reach"):
+        gs.outputs.Tcp(port=port, mode="server", host="0.0.0.0")
+
+
+def test_a_client_that_reads_nothing_does_not_hold_up_the_output(service, caplog):
+    stream, flow = live(service)
+    flow.output(gs.outputs.Tcp(port=(port := free_port()), mode="server", timeout="200ms"), name="out")
+    service.start()
+    with connect(port):
+        stream.emit([fix(n, n=n, id="x" * 10_000) for n in range(3_000)])
+        until(lambda: counts(service, "out")[-1] == 3_000)
+    assert "did not keep up" in caplog.text

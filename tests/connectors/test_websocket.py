@@ -201,3 +201,12 @@ def test_a_stream_has_one_kind_of_geometry_and_a_replay_may_feed_it(service):
         service.run()
     service.run()
     assert service.rejects()["reason"].tolist() == ["its geometry is no polygon."]
+
+
+def test_the_server_output_listens_before_a_definition_is_inferred(service):
+    stream, flow = live(service, None)
+    flow.output(gs.outputs.WebSocket(port=(port := free_port())))
+    service.start()
+    with Socket(f"ws://127.0.0.1:{port}") as client:
+        stream.emit({"n": 1})
+        assert client.receive() == {"n": 1}
