@@ -79,6 +79,8 @@ def as_read(definition: Definition, adapter: Settings, notes: list[str]) -> tupl
         raise Error("it reads each event's CRS as WKT from a field, and a flow has one CRS here.")
     if wkid and not wkid.isdecimal():
         notes.append(f"Positions are taken to be in WGS 84, whatever {wkid} holds. If they are not, set the crs.")
+    if "z" in axes and axes["z"] not in definition:
+        notes.append(f"Points have no height, since {definition.name} has no field {axes.pop('z')}.")
     point = Coordinates(**axes, crs=crs)
     if not isinstance(field, str):
         return read.copy(geometry=point), None

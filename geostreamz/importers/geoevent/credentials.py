@@ -28,8 +28,8 @@ class Credentials:
     def variable(self, owner: str, what: str, meaning: str = "") -> str:
         """Return the ``${NAME}`` for something that `owner` needs."""
         if (owner, what) not in self._made:
-            words = re.findall(r"[A-Z\d]+", f"GEOEVENT {owner[:30]} {what}".upper())
-            name = self._made[owner, what] = self._names.take("_".join(words)).replace("-", "_")
+            words = re.findall(r"[A-Z0-9]+", f"GEOEVENT {owner[:30]} {what}".upper())
+            name = self._made[owner, what] = self._names.take("-".join(words)).replace("-", "_")
             self.variables[name] = meaning or f"The {what} of {owner}."
         return f"${{{self._made[owner, what]}}}"
 

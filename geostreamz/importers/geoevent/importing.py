@@ -47,7 +47,7 @@ def import_geoevent(
     export, folder = Location.of(path).existing_file(), Location.of(out).path
     sections, names = read_export(export), Names()
     credentials, definitions = Credentials(sections), Definitions(sections)
-    shared = Shared(sections, definitions, Fences(sections, credentials), credentials, {})
+    shared = Shared(sections, definitions, Fences(sections, credentials), credentials, {}, {})
     with relative_to(folder):
         services = [Conversion(each, names.take(label_of(each)), shared) for each in sections["geoEventServices"]]
     files = {f"{each.file.name}.yaml": each.file.text() for each in services}

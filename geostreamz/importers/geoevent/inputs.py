@@ -21,9 +21,12 @@ def convert_input(source: Element, wanted: Sequence[str], task: Task, *, passes_
     if transport.kind not in _TRANSPORTS:
         raise transports.no_connector(transport)
     entry = _TRANSPORTS[transport.kind](transport, task)
+    task.note_listener(entry)
     task.notes += [*adapter.others(adapters.KNOWN), *transport.others(transports.KNOWN)]
     if entry["type"] == "folder" and format["type"] == "csv":
         format["header"] = False
+    if "records" in format:
+        task.notes.append(f"It looks for {format['records']} at the top. If that lies deeper, give records its path.")
     if entry["type"] != "feature_layer":
         entry["format"] = format if len(format) > 1 else format["type"]
     definitions = _definitions(source, adapter, wanted, task, passes_through=passes_through)
@@ -71,14 +74,13 @@ def _tcp(transport: Settings, task: Task) -> Entry:
 def _udp(transport: Settings, task: Task) -> Entry:
     if transport.is_on("multicast"):
         raise Error("it joins a multicast group, which the udp input cannot.")
-    task.notes.append("It listens on this machine alone. For others, set host and allow_anyone.")
     return {"type": "udp", "port": transport.number("port")}
 
 
 def _http(transport: Settings, task: Task) -> Entry:
     if transports.is_server(transport):
         path = f"/geoevent/rest/receiver/{quote(task.label, '')}"
-        task.notes += [f"Senders post to {path} on port {task.web_port()}.", transports.LOOPBACK]
+        task.notes.append(f"Senders post to {path}.")
         return {"type": "http", "port": task.web_port(), "path": path}
     entry = {"type": "poll", **transports.web_client(transport, task), "every": f"{transport.number('frequency')}s"}
     task.notes.append("A record that the last answer held too is not sent again.")

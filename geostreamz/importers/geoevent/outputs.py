@@ -21,6 +21,7 @@ def convert_output(target: Element, sources: Sequence[Stream], task: Task) -> No
     if transport.kind not in _TRANSPORTS:
         raise transports.no_connector(transport)
     entry = _TRANSPORTS[transport.kind](transport, task)
+    task.note_listener(entry)
     task.notes += [*adapter.others(adapters.KNOWN), *transport.others(transports.KNOWN)]
     if entry["type"] not in ("feature_layer", "stream_service"):
         entry["format"] = format if len(format) > 1 else format["type"]
@@ -69,7 +70,7 @@ def _feature_service(transport: Settings, task: Task) -> Entry:
 
 def _stream_service(transport: Settings, task: Task) -> Entry:
     url = f"http://127.0.0.1:{task.web_port()}/arcgis/rest/services/{slug(transport.get('serviceName'))}/StreamServer"
-    task.notes += [f"It is the stream service itself, at {url}. Name your maps' pages in origins.", transports.LOOPBACK]
+    task.notes.append(f"It is the stream service itself, at {url}. Name your maps' pages in origins.")
     return {"type": "stream_service", "port": task.web_port()}
 
 

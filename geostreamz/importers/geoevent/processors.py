@@ -16,6 +16,7 @@ from geostreamz.importers.geoevent.operands import Operands, kind_of
 from geostreamz.importers.geoevent.service_file import Entry, Stream
 from geostreamz.importers.geoevent.task import Task
 from geostreamz.messages import Error, about
+from geostreamz.service.loading import UNCONVERTED
 
 _BUILT_IN = "com.esri.ges.processor"
 _REJECTS = "An event for which it fails is rejected, where GeoEvent gave a null."
@@ -115,8 +116,11 @@ def _field_calculator(settings: Settings, source: Stream, task: Task) -> Stream:
     # Only a definition can give a field a tag or a role.
     if events:
         target = with_roles(events.with_fields({name: field}), task.notes).copy(name=called or events.name)
-    else:
+    elif called in task.shared.definitions.by_name:
         target = task.shared.definitions[called]
+    else:
+        why = f"the events' fields are unknown, so {name} lacks its tag, {tag}. Give it that with map_fields."
+        return task.step({"type": "calculate", UNCONVERTED: why, "fields": fields}, source, called)
     return task.step({"type": "map_fields", "fields": fields, "to": target}, source, called)
 
 

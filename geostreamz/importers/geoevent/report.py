@@ -86,7 +86,8 @@ class ImportReport:
         for title, outcomes in self._groups():
             rows.append(f'<tr><th colspan="4" {left}>{escape(title)}</th></tr>')
             for each in outcomes:
-                status = f'<span style="color:{_COLOURS[each.status]}">●</span>&nbsp;{each.status}'
+                status = f'<span style="color:{_COLOURS[each.status]}">●</span> {each.status}'
+                status = f'<span style="white-space:nowrap">{status}</span>'
                 rows.append(row(each.kind, escape(_named(each)), status, escape(each.why)))
         if self.variables:
             rows.append(f'<tr><th colspan="4" {left}>Set these environment variables before you run</th></tr>')

@@ -81,6 +81,8 @@ class ServiceFile:
             written["from"] = list(source.links) if source.links[1:] else source.links[0]
         self._entries[kind][name] = written | {key: self._written(value) for key, value in entry.items()}
         node = self._built(kind, name, entry, source, ())
+        if (fences := entry.get("fences")) and UNCONVERTED in fences.entry and name not in self.failures:
+            self._mark(kind, name, f"it needs the geofences {fences.name}: {fences.entry[UNCONVERTED]}")
         return Stream((name,), called, _outlets(node))
 
     def text(self) -> str:
@@ -100,8 +102,6 @@ class ServiceFile:
             self.failures[name] = entry[UNCONVERTED]
             return None
         options: Entry = {key: Geofences() if isinstance(value, FenceSource) else value for key, value in entry.items()}
-        if (fences := entry.get("fences")) and UNCONVERTED in fences.entry:
-            self.failures[name] = f"its geofences, {fences.name}, are not converted: {fences.entry[UNCONVERTED]}"
         try:
             element = model_for(kind, entry["type"])(**options)
             if source and not source.outlets:
@@ -112,10 +112,13 @@ class ServiceFile:
             if isinstance(element, Output):
                 element.check_flow(node.planned.incoming[IN], node.planned.supply)
         except Error as error:
-            self.failures[name] = str(error)
-            self._entries[kind][name] = {UNCONVERTED: str(error), **self._entries[kind][name]}
+            self._mark(kind, name, str(error))
             return None
         return node
+
+    def _mark(self, kind: Kind, name: str, why: str) -> None:
+        self.failures[name] = why
+        self._entries[kind][name] = {UNCONVERTED: why, **self._entries[kind][name]}
 
     def _written(self, value: Any) -> Any:
         if isinstance(value, FenceSource):

@@ -63,7 +63,7 @@ class Conversion:
         element = listed if kind == "step" else next(found, None)
         label = label_of(element or listed) or ref
         sources = _by_definition([stream for source in self._reads[place] for stream in self._streams[source]])
-        task = Task(self._shared, self.file, label, self.file.names.take(label), one_of_several=len(sources) > 1)
+        task = Task(self._shared, self.file, kind, label, self.file.names.take(label), one_of_several=len(sources) > 1)
         try:
             if element is None:
                 raise Error(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from geostreamz.graph.description import Kind
 from geostreamz.importers.geoevent.credentials import Credentials
 from geostreamz.importers.geoevent.definitions import Definitions
 from geostreamz.importers.geoevent.export import Sections
@@ -24,6 +25,8 @@ class Shared(NamedTuple):
     credentials: Credentials
     web_ports: dict[str, int]
     """The port of each endpoint so far."""
+    listeners: dict[tuple[bool, int], str]
+    """The first service to listen on each port, by UDP or not."""
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Task:
 
     shared: Shared
     file: ServiceFile
+    kind: Kind
     label: str
     """What GeoEvent calls the element."""
     name: str
@@ -57,7 +61,17 @@ class Task:
     def web_port(self) -> int:
         """Return a port that no other endpoint of the export has."""
         ports = self.shared.web_ports
-        return ports.setdefault(f"{self.file.name}/{self.name}", FIRST_WEB_PORT + len(ports))
+        return ports.setdefault(f"{self.kind} {self.label}", FIRST_WEB_PORT + len(ports))
+
+    def note_listener(self, entry: Entry) -> None:
+        """If an input or an output listens, say who can reach it, and what else wants its port."""
+        if "port" not in entry or "host" in entry:
+            return
+        is_udp = entry["type"] == "udp"
+        way = "allow_anyone" if is_udp else "a token"
+        self.notes.append(f"It listens on port {entry['port']} for this machine alone. For others, set host and {way}.")
+        if (first := self.shared.listeners.setdefault((is_udp, entry["port"]), self.file.name)) != self.file.name:
+            self.notes.append(f"The service {first} has that port too. To run both, change one.")
 
     def failures(self) -> Iterator[str]:
         """Yield why each of its entries is not converted, if it is not."""

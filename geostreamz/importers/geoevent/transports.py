@@ -21,7 +21,6 @@ outputFileFrequency outputFileSizeLimitMethod outputFileSizeLimitValue outputFil
 outputFileFooter outputFileEventSeparator outputExpirationValueInMinutes outputArchiveDataStore outputArchiveLocation
 """
 """The settings of transports that are accounted for."""
-LOOPBACK = "It listens on this machine alone. For others, set host and a token."
 
 
 def no_connector(transport: Settings) -> Error:
@@ -41,7 +40,6 @@ def tcp(transport: Settings, task: Task) -> Entry:
     """Return a TCP server or client."""
     entry: Entry = {"type": "tcp", "port": transport.number("port")}
     if is_server(transport):
-        task.notes.append(LOOPBACK)
         return entry | {"mode": "server"}
     return entry | {"mode": "client", "host": host(transport["host"])}
 
@@ -50,7 +48,6 @@ def websocket(transport: Settings, task: Task) -> Entry:
     """Return a WebSocket server or client."""
     if not is_server(transport):
         return {"type": "websocket", "url": task.shared.credentials.url(task.label, transport["URI"])}
-    task.notes += [f"It has a port of its own, {task.web_port()}.", LOOPBACK]
     return {"type": "websocket", "port": task.web_port()}
 
 
