@@ -44,6 +44,11 @@ class Input(Element):
     """A folder in which to record it, for a ``recording`` input to replay."""
 
     @property
+    def hint(self) -> str:
+        path = getattr(self, "path", None)
+        return path.stem if isinstance(path, Location) else ""
+
+    @property
     def files(self) -> tuple[Path, ...]:
         """The files that it reads, which no output may write."""
         return ()

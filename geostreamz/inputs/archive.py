@@ -39,10 +39,6 @@ class Archive(StoredInput):
         def __init__(self, path: str | PathLike[str], **options: Any) -> None: ...
 
     @property
-    def hint(self) -> str:
-        return self.path.stem
-
-    @property
     def files(self) -> tuple[Path, ...]:
         folder = self.path.path
         if not folder.is_dir():

@@ -32,10 +32,6 @@ class File(StoredInput):
         def __init__(self, path: str | PathLike[str], **options: Any) -> None: ...
 
     @property
-    def hint(self) -> str:
-        return self.path.stem
-
-    @property
     def files(self) -> tuple[Path, ...]:
         return (self.path.path,)
 

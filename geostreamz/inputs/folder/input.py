@@ -55,10 +55,6 @@ class Folder(Repeating):
         return self
 
     @property
-    def hint(self) -> str:
-        return self.path.stem
-
-    @property
     def claims(self) -> frozenset[str]:
         takes = self.move_to or self.delete
         return frozenset([f"the files {self.pattern} in {self.path.identity}"] if takes else [])
