@@ -2,19 +2,19 @@
 
 import hashlib
 import json
-import os
 import re
 import threading
 from pathlib import Path
 from typing import Any
 
 from geostreamz.messages import Error, describe, notify
+from geostreamz.storage import files
 
 
 def hidden_folder(folder: Path) -> Path:
     """Return the folder of the server's own files, which is made if need be."""
     hidden = folder / ".geostreamz"
-    hidden.mkdir(mode=0o700, parents=True, exist_ok=True)  # records may hold passwords
+    hidden.mkdir(mode=files.OWNER_ONLY, parents=True, exist_ok=True)  # records may hold passwords
     return hidden
 
 
@@ -48,12 +48,7 @@ class Shelf:
         """Keep a record whole, or leave the old one."""
         hidden_folder(self._home)
         self._folder.mkdir(exist_ok=True)
-        draft = self._path(name).with_suffix(".partial")
-        with draft.open("w", encoding="utf-8") as file:
-            json.dump([name, record], file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path(name))
+        files.replace(self._path(name), json.dumps([name, record]).encode())
 
     def remove(self, name: str) -> None:
         """Drop a record."""

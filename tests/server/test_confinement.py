@@ -47,6 +47,7 @@ MAY_READ_OR_RUN = {
     "outputs/postgis/connecting.py",  # refuses to connect where libpq would read a variable
     "outputs/geopackage/database.py",  # a script of ours
     "outputs/geopackage/sqlite_process.py",
+    "cluster/fetching.py",  # on a worker, unpickles the input that its driver sent
     "cluster/shipping.py",  # pickles what this process made, for its own workers
     "cluster/residents.py",
 }

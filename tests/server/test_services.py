@@ -157,6 +157,11 @@ def test_serving_again_keeps_the_services_and_the_token(api, server, home):
         assert TOKEN not in repr(again)
 
 
+def test_only_its_owner_can_read_what_is_kept_of_a_service(api, home):
+    api.ok("PUT", "/services/shop", SHOP)
+    assert [path.stat().st_mode & 0o777 for path in (home / ".geostreamz/services").iterdir()] == [0o600]
+
+
 def test_prometheus_reads_the_metrics(api):
     api.run("shop", SHOP)
     api.ok("POST", EVENTS, [{"n": 1}, {"n": "x"}])
