@@ -25,7 +25,7 @@ class Rhythm(NamedTuple):
 
 
 def rhythm_of(times: Integers, span: tuple[int, int] | None = None) -> Rhythm:
-    """Cut the span into equal slices. It is uneven if the busiest has over twice the events of the lower quartile."""
+    """Cut the span into equal slices. It is uneven if the busiest clearly has over twice the lower quartile."""
     times = times[times != NO_TIME]
     slices = min(_MOST_SLICES, len(times) // _EVENTS_IN_A_SLICE, len(np.unique(times)) // _MOMENTS_IN_A_SLICE)
     if slices < _FEWEST_SLICES:
