@@ -86,15 +86,19 @@ class DealingRunner(PartedRunner):
             seconds = (time.perf_counter() - began) / len(messages)
             return [self.account(message, *worked, seconds) for message, worked in zip(messages, results, strict=True)]
 
+    def recall(self) -> None:
+        with self._lock:
+            if self._log and not self.broken:
+                with contextlib.suppress(GivenUpError):  # the last snapshot is then all that there is
+                    self._exchange([], snapshot=True)
+
     def _holding(self) -> Operator:
         return self._gathered()
 
     def _gathered(self) -> Operator:
         """Return an operator of this process with the state of all the parts."""
         with self._lock:
-            if self._log and not self.broken:
-                with contextlib.suppress(GivenUpError):  # the last snapshot is then all that there is
-                    self._exchange([], snapshot=True)
+            self.recall()
             return self._merged(self._saved) if self._saved else self.operator
 
     def _merged(self, saved: _Saved) -> Operator:

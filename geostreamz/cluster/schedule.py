@@ -14,6 +14,8 @@ class Schedule:
     """Runs are due at whole intervals from the first. One that is overdue begins at once, so none is skipped."""
 
     def __init__(self, every: timedelta, cluster: Cluster | None, notify: Callable[[str], None]) -> None:
+        self.given = {"every": every, "cluster": cluster}
+        """The options of `Service.start` that made it."""
         self.cluster = cluster
         """What the next run should be given."""
         self._every, self._notify = every.total_seconds(), notify
@@ -22,6 +24,10 @@ class Schedule:
     def seconds_to_wait(self) -> float:
         """Return how long it is until the next run."""
         return max(self._due - time.monotonic(), 0.0)
+
+    def note_failure(self) -> None:
+        """Hear that a run failed, or could not start. Its time says nothing of the workers needed."""
+        self._due += self._every
 
     def note_run(self, seconds: float, most_workers: int) -> None:
         """Hear how long a run took, and the most workers that it came to have."""

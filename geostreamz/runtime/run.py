@@ -144,7 +144,10 @@ class Run:
         """Return what a step holds open, or did when the run ended."""
 
         async def between_ticks() -> Batch:
-            return self._cast.steps[step].current()
+            runner = self._cast.steps[step]
+            if self._graph and runner.apart and runner.has_state:
+                return await self._graph.lanes[step].worker.do(runner.current)
+            return runner.current()
 
         with contextlib.suppress(EndedError):
             return self._thread.call(between_ticks)
@@ -191,6 +194,7 @@ class Run:
                 for sender in leaving:
                     sender.hurry()
                 await self._come_to_rest(kept.values())
+                await self._recall_states()
             except BaseException:
                 for sender in leaving:
                     sender.hurry(False)
@@ -231,6 +235,14 @@ class Run:
             await self._pass_through(kept)
         finally:
             impatience.cancel()
+
+    async def _recall_states(self) -> None:
+        """Have steps fetch their state in their own threads, since a cluster may have no workers for a while."""
+        for name, runner in self._cast.steps.items():
+            if self._graph and runner.apart and runner.has_state:
+                await self._graph.lanes[name].worker.do(runner.recall)
+                if runner.operator.given_up:  # the run is ending, which cancels this
+                    await asyncio.Event().wait()
 
     async def _pass_through(self, kept: Container[Lane] = ()) -> None:
         self._discount_pause()

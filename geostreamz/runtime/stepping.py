@@ -106,6 +106,9 @@ class StepRunner:
         """Take over state, before the first tick."""
         self.operator.restore(snapshot)
 
+    def recall(self) -> None:
+        """Fetch the state that is held elsewhere, so that `snapshot` need not wait before the next tick."""
+
     def release(self) -> None:
         """Let go of what it has taken."""
         self.operator.release()

@@ -11,20 +11,22 @@ from geostreamz.steps import Geofence
 
 
 def overview(call: Call) -> Answer:
-    """Give a service's status, graph, figures and last notices, and name its positions, transitions and fences."""
+    """Give a service's status, graph, figures, workers and notices, and name its positions, transitions and fences."""
     served, lookout = call.estate.services[call.name], call.estate.services.lookout(call.name)
     description, labels = served.description, {id(each): name for name, each in served.fences.items()}
     steps = {name: placed.element for name, placed in description.items()}
     marked = {name: step for name, step in steps.items() if isinstance(step, Geofence)}
     content = {
         "status": served.status,
-        "error": served.error,
+        "error": served.error or served.service.error,
         "elements": [
             [name, placed.kind, placed.type, list(map(str, placed.links))] for name, placed in description.items()
         ],
         "figures": reports.figures(served.meters),
         "links": served.service.links().to_dict("list"),
         "notices": served.service.notices()[-20:],
+        "workers": served.service.workers(),
+        "scaling": json.loads(served.service.scaling().tail(20).to_json(orient="records", date_format="iso")),
         "positions": list(lookout.kept("positions")),
         "transitions": {
             name: [step.prefix, [*step.transitions, *(["dwell"] if step.dwell else [])]]

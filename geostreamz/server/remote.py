@@ -47,12 +47,15 @@ class Overview(NamedTuple):
 
     status: str
     error: str | None
-    """Why the server could not start it."""
+    """Why the server could not start it, or else `Service.error`."""
     elements: dict[str, Outline]
     stats: pd.DataFrame
     links: pd.DataFrame
     notices: list[str]
     """The last 20."""
+    workers: list[str]
+    scaling: pd.DataFrame
+    """The last 20 rows of `Service.scaling`."""
     positions: list[str]
     """The flows that `RemoteService.positions` takes."""
     transitions: Mapping[str, tuple[str, list[str]]]
@@ -77,7 +80,7 @@ class RemoteService:
     """
 
     Unreachable = UnreachableError
-    NOTHING = Overview("new", None, {}, frame_of({}), links_frame({}, {}), [], [], {}, [])
+    NOTHING = Overview("new", None, {}, frame_of({}), links_frame({}, {}), [], [], pd.DataFrame(), [], {}, [])
     """The overview of a service of which nothing is known."""
 
     def __init__(
@@ -103,7 +106,7 @@ class RemoteService:
         self._session = self._background.run(partial(self._open, context))
 
     def overview(self) -> Overview:
-        """Return the status, the graph, `stats`, `links` and notices, and what there is to map."""
+        """Return the status, the graph, `stats`, `links`, workers and notices, and what there is to map."""
         return self._json(_overview, "overview")
 
     def positions(self, flow: str, after: str = "") -> News:
@@ -201,6 +204,7 @@ def _overview(plain: Any) -> Overview:
         name: Outline(name, kind, type_, list(map(Link.parse, links))) for name, kind, type_, links in plain["elements"]
     }
     made = {"elements": elements, "stats": frame_of(plain["figures"]), "links": pd.DataFrame(plain["links"])}
+    made["scaling"] = pd.DataFrame([each | {"time": pd.Timestamp(each["time"])} for each in plain["scaling"]])
     return Overview(**{name: made[name] if name in made else plain[name] for name in Overview._fields})
 
 

@@ -72,7 +72,7 @@ class Served:
         return {
             "name": self.service.name,
             "status": self.status,
-            "error": self.error or next(failures, None),
+            "error": self.error or self.service.error or next(failures, None),
             "sending": self.service.sending,
             "kept": bool(self.sent),
         }
@@ -144,7 +144,10 @@ class Services:
         return old is None
 
     def start(self, name: str, send: bool | None) -> None:
-        """Start a service that is not running. One that was sent is read anew, with its files and definitions."""
+        """Start a service that is not running, on the cluster and schedule that it had.
+
+        One that was sent is read anew, with its files and definitions.
+        """
         served = self[name]
         with self._changing(served):
             served = self[name]
@@ -153,8 +156,8 @@ class Services:
             if served.sent and (served.status not in ACTIVE or send not in (None, served.sent.send)):
                 send = served.sent.send if send is None else send
                 self._deploy(name, replace(served.sent, started=True, send=send), start=True)
-            elif served.status not in ACTIVE:
-                served.service.start(send=served.service.sending)
+            elif served.status not in (*ACTIVE, "scheduled"):
+                served.service.start(send=served.service.sending, **served.service.started_with)
             served.service.resume()
 
     def stop(self, name: str) -> None:

@@ -123,6 +123,11 @@ class Deployment:
         self.series = series
         series.start()
 
+    def forget_ended_schedule(self) -> None:
+        """Have a schedule that was stopped say nothing of the run that has just begun."""
+        if self.series and not self.series.is_on:
+            self.series = None
+
     def run_again(self, batch_rows: int, cluster: Cluster | None) -> None:
         """Run what was last committed, from its first row."""
         with self._lock:

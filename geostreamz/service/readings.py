@@ -8,6 +8,7 @@ import pandas as pd
 from geostreamz.cluster.crew import Change
 from geostreamz.events.batch import Batch
 from geostreamz.graph.description import Description, Link
+from geostreamz.messages import describe
 from geostreamz.runtime.run import Status
 from geostreamz.service import reports
 from geostreamz.service.deployment import Deployment
@@ -31,11 +32,27 @@ class Readings:
         return self._deployment.sending
 
     @property
+    def started_with(self) -> dict[str, Any]:
+        """The `cluster` and `every` of the last `start` or `run` under this name, as keywords for `start`."""
+        series, placing = self._deployment.series, self._deployment.placing
+        return dict(series.schedule.given) if series else {"every": None, "cluster": placing and placing.crew.options}
+
+    @property
+    def error(self) -> str | None:
+        """Why the last scheduled run failed, or else what ended the run if no one element did."""
+        run, series = self._deployment.run, self._deployment.series
+        if series and series.failure:
+            return series.failure
+        return describe(run.crashed) if run and run.crashed else None
+
+    @property
     def status(self) -> Status:
         """One of ``new``, ``running``, ``paused``, ``finished``, ``stopped``, ``failed`` and ``scheduled``."""
         run, series = self._deployment.run, self._deployment.series
         status = run.status if run else "new"
-        return "scheduled" if series and series.is_on and status not in ("running", "paused") else status
+        if series is None or status in ("running", "paused"):
+            return status
+        return "scheduled" if series.is_on else "stopped" if status == "finished" else status
 
     def stats(self) -> pd.DataFrame:
         """Return each element's counts, its `rate` in events a second, and the `seconds` that it has spent.

@@ -211,7 +211,10 @@ class Service(Controls):
         With `every`, a service whose inputs end is run now and then at that interval, until `stop`.
         """
         if every is None:
+            if cluster is None and self.status == "scheduled":
+                cluster = self.started_with["cluster"]
             self._commit(anew=False, send=send, cluster=cluster)
+            self._deployment.forget_ended_schedule()
             return
         if any(each.supply.endless for each in make_plan(self.description).values()):
             raise Error("every: a schedule is for inputs that end, and one of these is live or loops.")
@@ -224,6 +227,7 @@ class Service(Controls):
     def run(self, *, send: bool = False, cluster: Any = None) -> pd.DataFrame:
         """Run from the first row or the last checkpoint to the end, and return `stats`. A failure is raised."""
         run = self._commit(anew=True, send=send, cluster=cluster)
+        self._deployment.forget_ended_schedule()
         try:
             run.wait(None)
         except KeyboardInterrupt:

@@ -42,7 +42,7 @@ class Controls(Panel):
     def snapshot(self) -> Snapshot:
         service, refusal = self._service, self._refusal
         doing, status, stats = self._doing, service.status, service.stats()
-        head = _head(service.name, status, stats)
+        head = _head(service, status, stats)
         if refusal and refusal[1] is service.started:  # a later start from a cell makes it history
             head["errors"].insert(0, refusal[0])
         replays = [
@@ -57,8 +57,10 @@ class Controls(Panel):
     def _do(self, command: str) -> None:
         try:
             service = self._service.newest
-            if command == "start":  # Apply must not silence a service that a cell has told to send
-                service.start(send=service.sending and service.status in ("running", "paused"))
+            if command == "start" and service.status in ("running", "paused", "scheduled"):
+                service.start(send=service.sending)  # Apply must not silence a service that a cell has told to send
+            elif command == "start":
+                service.start(**service.started_with)
             else:
                 getattr(service, command)()
         except Exception as error:  # noqa: BLE001 - no cell is there to show it
@@ -81,20 +83,22 @@ class RemoteHead(Panel):
 
     def snapshot(self) -> Snapshot:
         mirror = self._mirror
-        head = _head(mirror.name, mirror.status, mirror.stats())
-        head["errors"][:0] = filter(None, [mirror.error])
+        head = _head(mirror, mirror.status, mirror.stats())
         return Snapshot(head | {"place": mirror.place, "replays": False, "speed": None})
 
 
-def _head(name: str, status: str, stats: pd.DataFrame) -> dict[str, Any]:
+def _head(service: gs.Service | Mirror, status: str, stats: pd.DataFrame) -> dict[str, Any]:
     clocks, progress = stats["clock"].dropna(), stats["progress"].dropna()
-    errors = [f"{element}: {error}" for element, error in stats["error"].dropna().items()]
+    errors = [service.error] if service.error else []
+    errors += [f"{element}: {error}" for element, error in stats["error"].dropna().items()]
+    on_cluster = status in ("running", "paused") and len(service.scaling()) > 0
     inputs = stats[stats["kind"] == "input"]
     for element in inputs.index[(inputs["in"] > 0) & (inputs["in"] == inputs["rejected"])]:
         errors.append(f"{element}: every record was rejected. The service's rejects() gives the reasons.")
     return {
-        "name": name,
+        "name": service.name,
         "status": status,
+        "workers": len(service.workers()) if on_cluster else None,
         "blocked": bool((stats["health"] == "blocked").any()),
         "clock": texts.as_text(clocks.max()) if len(clocks) else "",
         "progress": float(progress.min()) if len(progress) else None,

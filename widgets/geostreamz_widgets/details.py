@@ -1,4 +1,4 @@
-"""The tabs of a Dashboard: the flow graph, counts, latest events, rejects, health and notices."""
+"""The tabs of a Dashboard: the flow graph, counts, latest events, rejects, health, workers and notices."""
 
 import time
 from collections.abc import Callable
@@ -58,6 +58,7 @@ class Details(Panel):
                 "rejects": self._table("rejects", rejected, self._rejects),
                 "rejected": int(stats["rejected"].sum()),
                 "health": _health(stats),
+                "workers": _workers(service.scaling()),
                 "notices": {
                     "columns": ["Newest first"],
                     "rows": [[each] for each in service.notices()[: -_ROWS - 1 : -1]],
@@ -86,6 +87,14 @@ def _counts(stats: pd.DataFrame) -> dict[str, Any]:
     ]
     titles = ["In", "= Accepted", "+ Filtered", "+ Late", "+ Rejected", "Out", "Queued", *map(str.capitalize, own)]
     return {"columns": ["Element", "Type", *titles], "numeric": [False, False, *[True] * len(titles)], "rows": rows}
+
+
+def _workers(changes: pd.DataFrame) -> dict[str, Any]:
+    rows = [
+        [texts.as_text(each["time"].floor("s")), f"{each['before']} → {each['after']}", each["reason"]]
+        for each in changes[::-1].head(_ROWS).to_dict("records")
+    ]
+    return {"columns": ["Newest first", "Workers", "Because"], "rows": rows}
 
 
 def _health(stats: pd.DataFrame) -> dict[str, Any]:

@@ -89,6 +89,14 @@ class Mirror:
         """Return the last notices."""
         return self._overview.notices
 
+    def workers(self) -> list[str]:
+        """As `gs.Service.workers`."""
+        return self._overview.workers
+
+    def scaling(self) -> pd.DataFrame:
+        """Return the last changes in the number of workers."""
+        return self._overview.scaling
+
     def rejects(self, *, last: int) -> pd.DataFrame:
         """Return each element's newest rejects."""
         return self._rejects.groupby("element", sort=False).tail(last)

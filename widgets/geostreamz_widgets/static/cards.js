@@ -7,6 +7,7 @@ const HINTS = {
   new: "The service has not started.",
   running: "Waiting for positions…",
   paused: "The service is paused.",
+  scheduled: "Waiting for the next run…",
   unreachable: "Waiting for the server…",
 };
 

@@ -6,7 +6,7 @@ import { subscribe } from "./snapshots.js";
 const SPEEDS = [1, 10, 60, 600, 3600];
 const WORDS = {
   new: "Not started", running: "Running", paused: "Paused", finished: "Finished", stopped: "Stopped", failed: "Failed",
-  blocked: "Blocked", unreachable: "Cannot be reached",
+  scheduled: "Scheduled", blocked: "Blocked", unreachable: "Cannot be reached",
   start: "Starting…", pause: "Pausing…", resume: "Resuming…", stop: "Stopping…",
 };
 
@@ -19,6 +19,7 @@ function render({ model, el }) {
   const [start, pause, stop] = ["Start", "Pause", "Stop"].map(button);
   const name = html("span", { class: "gsz-name" });
   const status = html("span", { class: "gsz-status", role: "status" });
+  const workers = html("span", { class: "gsz-workers", hidden: "" });
   const clock = html("span", { class: "gsz-clock", title: "The service's clock" });
   const speed = html("select", { class: "gsz-speed", "aria-label": "Replay speed", hidden: "" });
   speed.onchange = () => model.send({ speed: Number(speed.value) || null });
@@ -30,7 +31,7 @@ function render({ model, el }) {
   ownKeys(el).classList.add("gsz");
   el.append(
     html("div", { class: "gsz-head" },
-      name, status,
+      name, status, workers,
       html("span", { class: "gsz-replay" }, clock, progress, speed),
       html("span", { class: "gsz-buttons" }, place, start, pause, stop)),
     errors,
@@ -44,6 +45,8 @@ function render({ model, el }) {
     setText(status, WORDS[now.doing ?? status.dataset.status]);
     setText(place, now.place ? `${now.place} · read-only` : "");
     start.hidden = pause.hidden = stop.hidden = Boolean(now.place);
+    workers.hidden = now.workers === null;
+    setText(workers, now.workers === 1 ? "1 worker" : `${now.workers || "No"} workers`);
     setText(clock, now.clock);
     if (now.speed !== shownSpeed) {
       shownSpeed = now.speed;
@@ -57,8 +60,8 @@ function render({ model, el }) {
     progress.hidden = now.progress === null;
     progress.value = now.progress ?? 0;
     setText(pause, now.status === "paused" ? "Resume" : "Pause");
-    start.disabled = active;
-    pause.disabled = stop.disabled = !active;
+    start.disabled = active || now.status === "scheduled";
+    [pause.disabled, stop.disabled] = [!active, !start.disabled];
     setChildren(errors, now.errors.map((text) => html("div", { class: "gsz-error" }, text)));
   });
 }

@@ -5,6 +5,7 @@ import { button, sentence, textBox } from "./draft.js";
 
 const WORDS = {
   new: "Not started", running: "Running", paused: "Paused", finished: "Finished", stopped: "Stopped", failed: "Failed",
+  scheduled: "Scheduled",
   start: "Starting…", pause: "Pausing…", resume: "Resuming…", stop: "Stopping…",
 };
 
@@ -82,7 +83,7 @@ export function toolbar(say, onAdd) {
     setText(start, active ? "Apply" : "Start");
     setText(pause, now.status === "paused" ? "Resume" : "Pause");
     start.disabled = active ? !now.changed : !now.graph.nodes.length;
-    pause.disabled = stop.disabled = !active;
+    [pause.disabled, stop.disabled] = [!active, !active && now.status !== "scheduled"];
     [undo.disabled, redo.disabled] = [!now.undo, !now.redo];
     for (const { kind, menu } of adders) menu.show(now.palette[kind]);
     saving.show(now);

@@ -10,6 +10,7 @@ function render({ model, el }) {
     events: table("Latest events", "No event has left this element yet."),
     rejects: table("Rejects", "Nothing has been rejected."),
     health: table("Health", "Inputs and outputs appear when the service starts."),
+    workers: table("Workers", "The service has not run on a cluster."),
     notices: table("Notices", "The service has had nothing to say."),
   };
   const element = html("select", { "aria-label": "Element" });
@@ -24,6 +25,7 @@ function render({ model, el }) {
     "Latest events": html("div", {}, html("label", { class: "gsz-bar" }, "Newest first, from", element), tables.events.node),
     Rejects: tables.rejects.node,
     Health: tables.health.node,
+    Workers: tables.workers.node,
     Notices: tables.notices.node,
   });
   ownKeys(el).classList.add("gsz", "gsz-inside");

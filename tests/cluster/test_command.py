@@ -1,0 +1,24 @@
+"""`geostreamz run --workers`, as a real process."""
+
+import psutil
+
+from tests.commands import Command
+from tests.scenes import until
+from tests.server.client import SHOP
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_driver_that_is_killed_leaves_no_process_behind(folder):
+    (folder / "shop.yaml").write_text(SHOP)
+    with Command("run", "shop.yaml", "--workers", 1) as command:
+        command.says(r"\[shop\] started")
+        children = psutil.Process(command.process.pid).children(recursive=True)
+        assert any("spawn_main" in " ".join(each.cmdline()) for each in children)
+        command.process.kill()
+        until(lambda: not any(map(is_alive, children)), 20)

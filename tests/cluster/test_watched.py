@@ -1,0 +1,63 @@
+"""Looking at and editing a service that is on a cluster."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import geostreamz as gs
+import geostreamz_widgets as gw
+from geostreamz.cluster.crew import Crew
+from geostreamz.runtime.run import Run
+from tests.cluster.clusters import local_cluster
+from tests.scenes import FIX, boxes, fix, until
+
+
+def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, service):
+    service.input(gs.inputs.Push(), FIX, name="feed").motion().geofence(boxes(A=0)).output(gs.outputs.Memory(last=9))
+    board = gw.Dashboard(service)
+    service.start(cluster=client)
+    service.push("feed", [fix(0, 0.5, id=each) for each in "abcdef"])
+    service.flush()
+    until(lambda: sum(len(each.events) for each in board.map._scene.points()) == 6)
+    assert [each.kind for each in board.map._transitions.read()] == ["enter"] * 6
+    assert board.controls.snapshot().content["workers"] == 3
+    assert [row[1:] for row in board.details.snapshot().content["workers"]["rows"]] == [["0 → 3", "the run began."]]
+    board.close()
+
+
+@pytest.mark.parametrize("asked", ["current", "edit"])
+def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
+    zones = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0))
+    zones.output(gs.outputs.Memory(last=9))
+    waiting, wait, rest = threading.Event(), Crew.wait_for_workers, Run._come_to_rest
+    with local_cluster(1) as cluster, cluster.get_client() as client, ThreadPoolExecutor(2) as threads:
+        service.start(cluster=client)
+        service.push("feed", fix(0, 0.5))
+        service.flush()
+
+        def lose_workers():
+            cluster.scale(0)
+            until(lambda: not service.workers())
+            monkeypatch.setattr(Crew, "wait_for_workers", lambda *given: waiting.set() or wait(*given))
+
+        async def rest_and_lose_workers(*given):
+            monkeypatch.setattr(Run, "_come_to_rest", rest)
+            await rest(*given)
+            await asyncio.to_thread(lose_workers)
+
+        if asked == "current":
+            lose_workers()
+        else:  # the worst moment: the queues are empty, and the state has yet to be fetched
+            monkeypatch.setattr(Run, "_come_to_rest", rest_and_lose_workers)
+            zones.output(gs.outputs.Memory(last=1), name="second")
+        answer = threads.submit(zones.current if asked == "current" else service.start)
+        try:
+            assert waiting.wait(30)
+            threads.submit(service.set_speed, None).result(10)
+        finally:
+            cluster.scale(1)
+        answer.result(60)
+        assert zones.current()["fence"].tolist() == ["A"]
+        service.stop()
