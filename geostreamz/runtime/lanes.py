@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import AFTER_ALL, Batch
 from geostreamz.runtime.backlog import QUEUE_ROWS, Backlog, Waits
 from geostreamz.runtime.outbox import Outbox
 from geostreamz.runtime.stepping import StepRunner
@@ -79,20 +80,20 @@ class Lane:
         while isinstance(self._queue, Backlog) and self._queue:
             following = self._queue.peek()
             weight += following.weight
-            if not self._can_follow(messages[-1], following, weight):
+            if not self._can_follow(messages, following, weight):
                 break
             messages.append(self._queue.take())
         return messages
 
-    def _can_follow(self, last: Message, following: Message, weight: int) -> bool:
-        runner = self._runner
+    def _can_follow(self, taken: list[Message], following: Message, weight: int) -> bool:
+        runner, last = self._runner, taken[-1]
         if isinstance(runner, OutputRunner):
             return not last.signal.marker and weight <= 2 * QUEUE_ROWS
         if runner.lists_ticks:
             plain = Signal(news=last.signal.news, ended=last.signal.ended)
             return last.signal == plain and not plain.ended.issuperset(runner.planned.inputs) and weight <= QUEUE_ROWS
         separable = not runner.operator.key and len(last.ports) == 1
-        return separable and weight <= runner.appetite() and _apart(last, following)
+        return separable and weight <= runner.appetite() and _apart(taken, following)
 
     def _handle(self, messages: list[Message]) -> list[Message]:
         runner = self._runner
@@ -107,19 +108,30 @@ def _first_received(messages: list[Message]) -> int | None:
     return next((int(batch.received[0]) for each in messages for batch in each.ports.values() if len(batch)), None)
 
 
-def _apart(first: Message, second: Message) -> bool:
-    """Tell whether two ticks bring nothing but rows, which their clocks tell apart."""
-    (before,), (after,) = first.ports.values(), second.ports.values()
-    plain = Signal(ended=first.signal.ended)
-    return first.signal == plain == second.signal and (not len(after) or after.clock[0] > before.end)
+def _apart(taken: list[Message], following: Message) -> bool:
+    """Tell whether ticks bring nothing but rows, and their clocks tell the following one's from those before.
+
+    A tick's end will not do for that: an input with a rate ends each at the clock of the row that it holds back.
+    """
+    (after,) = following.ports.values()
+    if not taken[-1].signal == Signal(ended=taken[-1].signal.ended) == following.signal:
+        return False
+    newest = (batch.clock[-1] for each in reversed(taken) for batch in each.ports.values() if len(batch))
+    return not len(after) or all(after.clock[0] > clock for clock in islice(newest, 1))
 
 
 def _by_tick(messages: list[Message], ports: Ports) -> list[Message]:
     """Give each tick its own results, which a merge further on counts on."""
     if len(messages) == 1:
         return [Message(messages[0].signal, ports)]
-    ends = [batch.end for message in messages for batch in message.ports.values()]
-    cuts = {port: [0, *np.searchsorted(batch.clock, ends, "right")] for port, batch in ports.items()}
+    given = [batch for message in messages for batch in message.ports.values()]
+    ends = [batch.end for batch in given]
+    firsts = [batch.clock[0] if len(batch) else AFTER_ALL for batch in given[1:]] + [AFTER_ALL]
+    next_rows = np.minimum.accumulate(firsts[::-1])[::-1]
+    cuts = {
+        port: [0, *np.minimum(np.searchsorted(batch.clock, ends, "right"), np.searchsorted(batch.clock, next_rows))]
+        for port, batch in ports.items()
+    }
     return [
         Message(
             message.signal,

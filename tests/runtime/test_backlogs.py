@@ -52,3 +52,18 @@ def test_a_queue_that_has_used_its_disk_makes_the_input_wait(service, monkeypatc
     go_on.set()
     service.flush()
     assert rows.to_pandas()["n"].tolist() == list(range(5000))
+
+
+@pytest.mark.parametrize("rows_a_second", [1, 7])  # with 7, some ticks end among rows of the same time
+def test_a_step_that_is_behind_an_input_with_a_rate_takes_many_ticks_at_once(service, rows_a_second):
+    go_on, calls = threading.Event(), []
+    fields = {"n": "event_number()", "t": f"from_epoch(n // {rows_a_second})"}
+    flow = service.input(gs.inputs.Generator(fields=fields, time="t", events=200, rate=200, seed=1), name="feed")
+    stuck = flow.filter("n % 2 == 0").apply(lambda rows: go_on.wait() and (calls.append(1) or rows), adds={})
+    merged = stuck.merge(flow.filter("n % 2 == 1")).output(gs.outputs.Memory())
+    service.start()
+    until(lambda: service.stats().loc["feed", "out"] == 200)
+    go_on.set()
+    assert service.wait(30)
+    assert merged.to_pandas()["n"].tolist() == list(range(1, 201))
+    assert rows_a_second > 1 or len(calls) <= 4
