@@ -54,8 +54,8 @@ class Checkpoints:
             journal.stopped_at, journal.started_at = stopped_at, started_at
         if self._saved:
             waiting = sum(each.rows for each in self._journals)
-            text = "recovering from its checkpoint, with %s events to replay from its journals."
-            _log.info(text, f"{waiting:,}", extra={"service": service})
+            text = "recovering from its checkpoint, with %s to replay from its journals."
+            _log.info(text, f"{waiting:,} event{'s' * (waiting != 1)}", extra={"service": service})
         self._cast = Cast()
         self._groups: Sequence[Group] = ()
         self._identities: dict[str, dict[str, Any]] = {}
