@@ -214,8 +214,7 @@ def test_a_step_gives_its_derived_definition_and_nothing_to_apply(make):
     assert content["rows"]["rows"] == [["2", "4"]]
 
 
-def test_apply_changes_a_stored_input(make, buses):
-    service = gs.Service("stored")
+def test_apply_changes_a_stored_input(make, buses, service):
     editor = make(service.input(gs.inputs.File(buses)))
     change(editor, "speed", type="double", nulls="n/a")
     editor.receive({"apply": True})
