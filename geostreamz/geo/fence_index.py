@@ -15,7 +15,8 @@ from geostreamz.geo.rims import Rims
 
 # Up to this many fences, comparing every box costs less than making points for a tree.
 _MOST_BOXES_COMPARED = 48
-_POINTS_AT_ONCE = 16_384
+_POINTS_AT_ONCE = 65_536
+_POINTS_OF_A_BACKLOG = 20_000
 _exiting = threading.Event()
 
 
@@ -118,11 +119,14 @@ class FenceIndex:
             if self._builder is None and self._asked >= self._points_that_pay and not _exiting.is_set():
                 self._builder = _Builder(target=self.prepare, name="geostreamz fence index", daemon=True)
                 self._builder.start()
+        # So many at once are a backlog, which is cleared sooner with the grid than beside its building.
+        if self._builder and points >= _POINTS_OF_A_BACKLOG:
+            self.prepare()
 
     @cached_property
     def _points_that_pay(self) -> int:
-        # Building one cell costs about what the grid saves on one point.
-        return max(50_000, cell_budget(self._shapes) // 2)
+        # Building ten cells costs about what the grid saves on one point.
+        return max(50_000, cell_budget(self._shapes) // 10)
 
     @cached_property
     def _boxes(self) -> Floats:

@@ -69,7 +69,7 @@ class Casting:
     def __init__(self, stage: Stage, old: Cast, plan: Plan, heirs: Succession) -> None:
         self._stage, self._old, self._plan, self._heirs = stage, old, plan, heirs
         going_on = {*heirs.feeds, *heirs.writers, *(name for name, each in plan.items() if heirs.step_before(each))}
-        self.recovery = stage.checkpoints and stage.checkpoints.recovery(plan, plan.keys() - going_on)
+        self.recovery = stage.checkpoints.recovery(plan, plan.keys() - going_on) if stage.checkpoints else None
 
     def live_feed(self, planned: Planned) -> LiveFeed:
         """Return the feed of a new live input, which does not listen yet."""

@@ -206,7 +206,8 @@ def test_the_grid_is_built_off_the_asking_thread_and_only_for_many_points(monkey
     before = set(threading.enumerate())
     fences.locate(np.zeros(1000), np.zeros(1000), fences.crs)
     assert set(threading.enumerate()) <= before
-    assert len(fences.locate(np.zeros(60_000), np.zeros(60_000), fences.crs)[0]) == 60_000
+    for _ in range(6):
+        assert len(fences.locate(np.zeros(10_000), np.zeros(10_000), fences.crs)[0]) == 10_000
     assert started.wait(30)
     assert len(fences.locate([0.5], [0.5], fences.crs)[0]) == 1
     finish.set()
