@@ -28,7 +28,9 @@ _PACED_SECONDS = 0.02
 _STORING_SECONDS = 0.002
 # Back to back, tiny ticks would use a whole core and keep the GIL from the inputs and outputs, which delays each row.
 _LEAST_TICK_SECONDS = 0.004
-_FEW_ROWS = 1_000
+# A heavy stream gathers for longer, since a tick's fixed cost would otherwise be paid for each message.
+_SECONDS_FOR_A_ROW, _MOST_TICK_SECONDS = 2e-5, 0.05
+_MANY_ROWS = 20_000
 
 
 class Group:
@@ -69,11 +71,16 @@ class Group:
         """Make ticks until every input has ended. It may be cancelled at any point, and begun again."""
         self._hold_pace()
         while not self.ended:
+            before = self._live_rows()
             async with self._turn:
                 rest = await self._tick()
             await (self._arrivals.sleep(rest) if rest else asyncio.sleep(0))
-            if 0 < sum(feed.meter.queued for feed in self._live.values()) < _FEW_ROWS:
-                await asyncio.sleep(self._last_tick + self.least_tick - time.monotonic())
+            if 0 < sum(feed.meter.queued for feed in self._live.values()) < min(self._batch_rows, _MANY_ROWS):
+                gathering = min((self._live_rows() - before) * _SECONDS_FOR_A_ROW, _MOST_TICK_SECONDS)
+                await asyncio.sleep(self._last_tick + max(self.least_tick, gathering) - time.monotonic())
+
+    def _live_rows(self) -> int:
+        return sum(feed.seq for feed in self._live.values())
 
     async def flush(self) -> None:
         """Push the live records and the updates that have arrived by now, or by the pause."""

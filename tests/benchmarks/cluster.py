@@ -46,7 +46,7 @@ def surge():
     times, lags, workers = np.array(looks).T
     print(f"Surge: {USUAL_RATE} to {5 * USUAL_RATE} events/s, with {workers.max():.0f} workers at most")
     print(f"  The lag reached {lags.max():.1f} s, and was under 2 s for good after {times[lags >= 2].max() - 15:.0f} s")
-    print(f"  {workers[-1]:.0f} workers were left {times[-1] - 75:.0f} s after it ended")
+    print(f"  {service.scaling()['after'].iloc[-1]} workers were left {times[-1] - 75:.0f} s after it ended")
     print(service.scaling().to_string())
 
 
@@ -126,9 +126,14 @@ def main(chosen):
     if "surge" in chosen:
         surge()
     print("| Service | In one process | One worker | Two workers | Two over one |\n|---|---|---|---|---|")
-    with local_cluster(2) as cluster, cluster.get_client() as client, tempfile.TemporaryDirectory() as folder:
+    # With more threads, one worker would use both cores, since GEOS lets go of Python's lock.
+    with (
+        local_cluster(2, threads=1) as cluster,
+        cluster.get_client() as client,
+        tempfile.TemporaryDirectory() as folder,
+    ):
         if "geometry" in chosen:
-            compare("geometry", client, geometry, workload.walks(100_000, 10_000)[0])
+            compare("geometry", client, geometry, workload.walks(30_000, 10_000)[0])
         if "cheap" in chosen:
             fences = workload.as_geofences(workload.small_fences(10_000, 50, 200))
             compare("cheap", client, cheap, *workload.walks(4_000_000, 10_000), fences)

@@ -11,10 +11,10 @@ import geostreamz as gs
 from tests.scenes import FIX
 
 
-def local_cluster(count):
+def local_cluster(count, threads=4):
     return distributed.LocalCluster(
         n_workers=count,
-        threads_per_worker=4,
+        threads_per_worker=threads,
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
