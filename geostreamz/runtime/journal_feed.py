@@ -225,7 +225,9 @@ class JournalFeed(LiveFeed):
             began = time.perf_counter()
             entries = self._entries(taken, marks, positions)
             self.meter.record({}, time.perf_counter() - began)
-            error = self._store(entries)
+            place, error = self._log.end, self._store(entries)
+            if len(entries) == 1 and not error and self._rows_stored < self._batch_rows:
+                self._playhead.offer(entries[0], place, self._log.end)
         with self._arrivals.lock:
             self._playhead.end, self._in_hand, self._position_stored = self._log.end, None, position
             self._waiting_rows -= rows

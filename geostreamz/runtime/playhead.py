@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from geostreamz.events.batch import NO_TIME, Integers
-from geostreamz.storage.entries import whole
+from geostreamz.storage.entries import Tables, whole
 from geostreamz.storage.ledger import clocks_of
 from geostreamz.storage.log import Place, read_log
 
@@ -55,6 +55,7 @@ class Playhead:
         self._folder, self._batch_rows = folder, batch_rows
         self._ahead: deque[_Ahead] = deque()
         self._rows_ahead = 0
+        self._fresh: dict[Place, tuple[tuple[Mapping[str, Any], Tables], Place, Place]] = {}
 
     @staticmethod
     def at_start() -> dict[str, Any]:
@@ -65,6 +66,10 @@ class Playhead:
         """Return its part of a checkpoint."""
         place = self._ahead[0].place if self._ahead else self._next
         return {"place": place, "position": self.position, "reached": self._reached, "down_since": self._down_since}
+
+    def offer(self, entry: tuple[Mapping[str, Any], Tables], place: Place, following: Place) -> None:
+        """Take an entry that has just been stored, so that it need not be read back. Do so before `end` moves."""
+        self._fresh[place] = entry, place, following
 
     def first_stamp(self) -> int | None:
         """Return the stamp of the next thing in it."""
@@ -118,17 +123,24 @@ class Playhead:
 
     def _read_ahead(self) -> None:
         end = self.end
+        while self._next < end and self._rows_ahead <= self._batch_rows and self._next in self._fresh:
+            (facts, tables), place, self._next = self._fresh.pop(self._next)
+            self._note(facts, tables.get("records"), place)
         if self._next >= end or self._rows_ahead > self._batch_rows:
             return
         for (facts, tables), place, self._next in read_log(self._folder, self._next, end):  # noqa: B020
-            if "records" in tables:
-                ledger = whole(tables["records"])
-                ledger = ledger[np.searchsorted(clocks_of(ledger), self._reached, "right") :]
-                if len(clocks := clocks_of(ledger)):
-                    self._ahead.append(_Ahead(facts, place, int(clocks[0]), ledger, clocks))
-                    self._rows_ahead += len(ledger)
-            else:
-                self._ahead.append(_Ahead(facts, place, facts["first"]))
+            self._fresh.pop(place, None)
+            self._note(facts, whole(tables["records"]) if tables else None, place)
             if self._rows_ahead > self._batch_rows:
                 return
         self._next = end
+
+    def _note(self, facts: Mapping[str, Any], ledger: pa.RecordBatch | None, place: Place) -> None:
+        if ledger is None:
+            self._ahead.append(_Ahead(facts, place, facts["first"]))
+            return
+        if facts["first"] <= self._reached:
+            ledger = ledger[np.searchsorted(clocks_of(ledger), self._reached, "right") :]
+        if len(clocks := clocks_of(ledger)):
+            self._ahead.append(_Ahead(facts, place, int(clocks[0]), ledger, clocks))
+            self._rows_ahead += len(ledger)
