@@ -1,6 +1,6 @@
 """Lines of JSON to columns: with Arrow while the records are alike, and with Python where they are not."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -17,7 +17,7 @@ from geostreamz.formats.json_text import Record
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records
 
-_LINES_STUDIED = 200
+_LINES_STUDIED = (8, 200)  # a few lines mostly show the types, and each post or poll has a reader of its own
 _LEAST_FOR_ARROW = 8192  # bytes. Python reads less sooner than Arrow can be told the types.
 
 
@@ -35,16 +35,22 @@ class LineReader:
         """Return the records of a block, whose lines or messages `pieces` gives."""
         quick = definition if self._flat and len(block) > _LEAST_FOR_ARROW else None
         if quick:
-            learnt_for, schema = self._known
-            if learnt_for is not quick:
-                start = block[: block.rfind(b"\n", 0, 2**16) + 1].splitlines()[:_LINES_STUDIED]
-                schema = self._learn(self._decoded(start, quick)[0], quick)
-            if schema and (raw := _all_at_once(block, schema, quick, first)):
-                return raw
+            for schema in filter(None, self._likely_types(block, quick)):
+                if raw := _all_at_once(block, schema, quick, first):
+                    return raw
         values, texts = self._decoded(pieces(), definition)
         if quick:
             self._learn(values, quick)
         return raw_records(values, definition, np.arange(first, first + len(values)), texts)
+
+    def _likely_types(self, block: bytes, definition: Definition) -> Iterator[pa.Schema | None]:
+        learnt_for, schema = self._known
+        if learnt_for is definition:
+            yield schema
+            return
+        for count in _LINES_STUDIED:
+            start = block[: block.rfind(b"\n", 0, 2**16) + 1].split(b"\n", count)[:count]
+            yield self._learn(self._decoded(start, definition)[0], definition)
 
     def _decoded(self, pieces: Sequence[bytes], definition: Definition | None) -> tuple[list[Any], list[str]]:
         records = [record for piece in pieces if piece.strip() for record in self._records(piece, definition)]

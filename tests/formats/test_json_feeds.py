@@ -72,6 +72,13 @@ def test_many_messages_are_one_lot_that_arrow_reads(sent, format, monkeypatch):
     assert (len(result.lots), [row["x"] for row in result.rows]) == (1, list(range(1000)))
 
 
+@pytest.mark.parametrize("first", [3, 50, 700])
+def test_a_member_may_first_come_late_in_a_message(sent, first):
+    rows = [{"id": "a", "x": x if x >= first else None} for x in range(1000)]
+    lines = [json.dumps({key: value for key, value in row.items() if value is not None}) for row in rows]
+    assert sent("json", ["\n".join(lines)], FIX).rows == rows
+
+
 @pytest.mark.parametrize("format", ["json", "jsonl", "geojson", "esri_json"])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_message_never_spoils_its_neighbour(sent, format, seed):
