@@ -2,12 +2,12 @@
 
 import pyarrow as pa
 
-from geostreamz.events.columns import as_groups, as_lists, flags, is_list, list_lengths, plain
+from geostreamz.events.columns import are_finite, as_groups, as_lists, flags, is_list, list_lengths, plain
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.geometries import is_point_type
 from geostreamz.events.names import match_names
 from geostreamz.events.objects import convert_objects, item_of
-from geostreamz.events.problems import Problems
+from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.events.scalars import convert_scalars, refuse_all
 from geostreamz.events.texts import as_text
 
@@ -27,6 +27,8 @@ def convert(values: pa.Array, field: Field) -> tuple[pa.Array, Problems]:
     >>> speeds.to_pylist(), problems.reasons
     ([12.5, None, None], ["'fast' is not a number."])
     """
+    if values.type == field.arrow_type == pa.float64() and not field.nulls and are_finite(values):
+        return values, NO_PROBLEMS
     values = plain(values)
     kind = values.type
     if not field.many and field.type != "group":

@@ -24,6 +24,7 @@ from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.playhead import Playhead
+from geostreamz.runtime.promises import Promises
 from geostreamz.runtime.stamping import UNKNOWN, Stamped, no_records
 from geostreamz.runtime.ticks import Ports
 from geostreamz.storage.entries import Tables
@@ -56,7 +57,7 @@ class JournalFeed(LiveFeed):
         self._rows_stored = journal.rows
         self._marks: list[dict[str, Any]] = []
         self._positions: dict[int, Any] = {}  # where the source stood after each arrival that waits, by its stamp
-        self._promises: list[Future[None]] = []
+        self._promises = Promises(arrivals.lock)
         self._in_hand: int | None = None  # the first stamp of what is being stored
         self._blocked_since: int | None = None
         self._is_down = journal.is_down
@@ -97,10 +98,8 @@ class JournalFeed(LiveFeed):
                 return refused
             if self._first_unstored() is None and self.position is self._position_stored:
                 return done()
-            self._promises.append(promise := Future[None]())
-            promise.set_running_or_notify_cancel()
             self._stirred.set()
-            return promise
+            return self._promises.add()
 
     def limit(self, now: int, *, hurry: bool) -> int:
         if hurry and self._blocked_since and self._blocked_since < now and self._first_unstored() is None:
@@ -181,6 +180,7 @@ class JournalFeed(LiveFeed):
         while True:
             waits = self._blocked_since or (self.definition is None and self._waiting)
             self._stirred.wait(_RETRY_SECONDS if waits else None)
+            self._promises.gather()
             self._stirred.clear()
             closed = self._closed
             try:
@@ -200,7 +200,7 @@ class JournalFeed(LiveFeed):
         with self._arrivals.lock:
             self._closing = self._closed = True
             self._blocked_since = None
-            promises, self._promises, self._marks, self._in_hand = self._promises, [], [], None
+            promises, self._marks, self._in_hand = self._promises.take(len(self._promises)), [], None
             self._waiting.clear()
             self._arrivals.lock.notify_all()
         for promise in promises:
@@ -232,7 +232,7 @@ class JournalFeed(LiveFeed):
             self._playhead.end, self._in_hand, self._position_stored = self._log.end, None, position
             self._waiting_rows -= rows
             self._rows_stored += 0 if error else rows
-            promises, self._promises = self._promises[:promised], self._promises[promised:]
+            promises = self._promises.take(promised)
             self._arrivals.lock.notify_all()
         if error and rows:
             self.meter.fail(f"{rows:,} records, which were never acknowledged, could not be stored: {describe(error)}")

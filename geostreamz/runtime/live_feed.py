@@ -196,7 +196,7 @@ class LiveFeed(ABC):
         ahead = microseconds(self.source.max_ahead)
         lots = [(each.records, _ANY_TIME if _is_made(each.records) else each.received + ahead) for each in taken]
         parsed, sizes = parse_arrivals(lots, self.definition, first)
-        heard, received = np.ascontiguousarray(np.repeat([each[:2] for each in taken], sizes, axis=0).T)
+        heard, received = np.repeat([[each.stamp for each in taken], [each.received for each in taken]], sizes, axis=1)
         return parsed, heard, received
 
     def _remember(self, taken: Sequence[Arrival]) -> None:

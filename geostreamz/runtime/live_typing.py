@@ -1,4 +1,4 @@
-"""Types what a live input has received. Small arrivals are typed together, since each call has a cost."""
+"""Types what a live input has received. Arrivals are typed together where they can be, since each call has a cost."""
 
 from collections.abc import Sequence
 from itertools import chain, groupby
@@ -55,7 +55,10 @@ def _size(lot: Any) -> int:
 def _kind(lot: Any) -> object:
     """Return something equal for lots that are to be typed together."""
     if isinstance(lot, Raw):
-        return lot.kind if _size(lot) < _WORTH_A_CALL else object()
+        if _size(lot) < _WORTH_A_CALL:
+            return lot.kind
+        types = {name: column.type for name, column in lot.columns.items() if isinstance(column, pa.Array)}
+        return (lot.kind, types) if len(types) == len(lot.columns) else object()  # or joining would make lists of them
     return object() if isinstance(lot, pd.DataFrame | TypedLot) else list
 
 

@@ -4,14 +4,18 @@ import errno
 import json
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pandas as pd
 import pytest
 
 import geostreamz as gs
 from geostreamz.storage.log import Log
+from tests.connectors.wires import fetch
 from tests.runtime.restarts import INTAKES, Flaky, contents
 from tests.scenes import FIX, INSIDE, OUTSIDE, boxes, counts, fix, story, until
+from tests.servers import free_port
 
 pytestmark = pytest.mark.usefixtures("no_periodic_checkpoints")
 
@@ -251,6 +255,27 @@ def test_nothing_is_acknowledged_until_the_disk_takes_it(runs, monkeypatch):
     sender.join()
     runs.push(*numbered(2, 3))
     assert runs.rows()["n"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_posts_that_share_a_write_keep_their_own_rows_and_rejects(runs, seed):
+    chance, port = random.Random(seed), free_port()
+    spellings = [int, int, float, str]  # so that neighbours differ in their columns' types
+    posts = [
+        [fix(n, n=spell(n)) | ({"t": "never"} if n % 97 == 0 else {}) for n in range(start, start + size)]
+        for start in range(0, 24_000, 1_000)
+        for spell, size in [(chance.choice(spellings), chance.choice([1, 400, 400]))]
+    ]
+    bodies = ["\n".join(json.dumps(each, default=str) for each in post).encode() for post in posts]
+    runs.start(source=gs.inputs.Http(port=port))
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(partial(fetch, f"http://127.0.0.1:{port}/"), bodies[:-1]))
+    answers.append(fetch(f"http://127.0.0.1:{port}/", bodies[-1]))  # the senders that it might wait for have gone
+    assert [json.loads(text)["received"] for _, text in answers] == list(map(len, posts))
+    runs.crash()
+    service, sent = runs.start(source=gs.inputs.Http(port=port)), [int(each["n"]) for post in posts for each in post]
+    assert sorted(runs.rows()["n"]) == [n for n in sent if n % 97]
+    assert sorted(int(json.loads(each)["n"]) for each in service.rejects()["record"]) == [n for n in sent if not n % 97]
 
 
 def test_a_pause_holds_records_in_the_journal(runs):
