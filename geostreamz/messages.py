@@ -46,6 +46,11 @@ def about(subject: str) -> Iterator[None]:
         raise Error(f"{lead}{describe(error)}") from None
 
 
+def printable(text: str) -> str:
+    """Return a line with each character that a terminal would obey, or hide, as its escape."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def describe(error: BaseException) -> str:
     """Return an exception as one sentence."""
     if isinstance(error, OSError) and error.strerror:

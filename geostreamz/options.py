@@ -70,6 +70,12 @@ class Options(BaseModel):
         return type(self)(**{**given, **changes})
 
 
+def chosen(options: Options) -> dict[str, Any]:
+    """Return the options that differ from their defaults, and the `type` if there is one."""
+    fields = type(options).model_fields
+    return {name: value for name, value in options if name == "type" or value != fields[name].default}
+
+
 def _known(model: type[Options]) -> str:
     return f"They are: {', '.join(name for name in model.model_fields if name != 'type')}."
 

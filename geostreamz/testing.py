@@ -18,6 +18,7 @@ from geostreamz.graph.input import Intake, LiveInput, Records
 from geostreamz.graph.step import FeedNews
 from geostreamz.messages import Error, notify, suggest
 from geostreamz.runtime.inline import InlineRun
+from geostreamz.runtime.stepping import holds_nothing
 from geostreamz.runtime.ticks import Signal, Update
 from geostreamz.runtime.versions import Version
 from geostreamz.service import reports
@@ -78,9 +79,10 @@ class Harness:
             raise Error("give either a duration or to=.")
         if by is not None and self._run.clock == NO_TIME:
             raise Error("the clock has not begun. Feed a row with a time, or use to=.")
-        clock = (
-            self._run.clock + microseconds(parse_duration(by)) if by else pd.Timestamp(to).as_unit("us").asm8.view("i8")
-        )
+        if by is None:
+            clock = pd.Timestamp(to).as_unit("us").asm8.view("i8")
+        else:
+            clock = self._run.clock + microseconds(parse_duration(by))
         self._run.clock = max(self._run.clock, int(clock))
         self._push({}, Signal())
 
@@ -114,6 +116,8 @@ class Harness:
     def current(self) -> pd.DataFrame:
         """Return what the last step holds open, as `Flow.current` does."""
         self._catch_up()
+        if self._name not in self._run.steps:
+            raise holds_nothing(self._name)
         rows = self._run.steps[self._name].current()
         return to_pandas(pa.table(rows.data), rows.definition)
 

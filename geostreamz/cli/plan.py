@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import geostreamz as gs
+from geostreamz.cli.run import BatchRows
 from geostreamz.graph.durations import parse_duration
 from geostreamz.messages import about
 from geostreamz.service.service import BATCH_ROWS
@@ -25,7 +26,7 @@ def plan(
         list[str] | None, typer.Option(metavar="NAME=TIME", help="An element's time for an event. It is not run.")
     ] = None,
     cores: Annotated[int | None, typer.Option(min=1, help="The service's cores. This machine's unless set.")] = None,
-    batch_rows: Annotated[int, typer.Option(min=1, help="The most rows that an input hands on at once.")] = BATCH_ROWS,
+    batch_rows: BatchRows = BATCH_ROWS,
 ) -> None:
     """Predict a service's events a second, and size it for a surge. This runs its steps on a sample, but no output."""
     if len({each is None for each in (surge, lasts, every)}) > 1:

@@ -13,12 +13,13 @@ from geostreamz.cli.standby import claim, stand_by
 from geostreamz.cli.supervising import Child, supervise
 from geostreamz.service.service import BATCH_ROWS
 
+BatchRows = Annotated[int, typer.Option(min=1, help="The most rows that an input hands on at once.")]
 ServiceFiles = Annotated[list[Path], typer.Argument(metavar="SERVICE...", help="Service files.")]
 
 
 def run(
     files: ServiceFiles,
-    batch_rows: Annotated[int, typer.Option(min=1, help="The most rows that an input hands on at once.")] = BATCH_ROWS,
+    batch_rows: BatchRows = BATCH_ROWS,
     stats: Annotated[Path | None, typer.Option(help="Write each element's counts to this JSON file.")] = None,
     send: Annotated[bool, typer.Option("--send", help="Let a paced replay act on other systems.")] = False,
     state: Annotated[

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from geostreamz.messages import printable
 from geostreamz.service.reports import COUNTS
 
 errors = Console(stderr=True, highlight=False)
@@ -19,8 +20,7 @@ _WIDEST_TABLE = 400
 
 def plain(text: object, style: str = "") -> Text:
     """Return text that shows as it is."""
-    shown = str(text)[:_LONGEST_MESSAGE]
-    return Text("".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in shown), style)
+    return Text("\n".join(map(printable, str(text)[:_LONGEST_MESSAGE].split("\n"))), style)
 
 
 def say(text: str, style: str = "") -> None:

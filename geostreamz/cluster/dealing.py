@@ -17,7 +17,7 @@ from geostreamz.cluster.residents import Done, from_sent
 from geostreamz.cluster.shipping import Shipper
 from geostreamz.events.batch import AFTER_ALL, CLOCK, SEQ, Batch, Integers
 from geostreamz.events.hashing import stable_hash
-from geostreamz.graph.step import Operator, Snapshot, Step
+from geostreamz.graph.step import Operator, Snapshot
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.merging import in_order
 from geostreamz.runtime.meter import Meter
@@ -59,9 +59,6 @@ class DealingRunner(PartedRunner):
     def backlog(self) -> float:
         return 0.0 if self._whole else super().backlog
 
-    def snapshot(self) -> Snapshot:
-        return self._gathered().snapshot()
-
     def handle_all(self, messages: Sequence[Message]) -> list[Ports]:
         """Only the last of them may bring more than rows and news."""
         began, last = time.perf_counter(), messages[-1].signal
@@ -93,18 +90,12 @@ class DealingRunner(PartedRunner):
                     self._exchange([], snapshot=True)
 
     def _holding(self) -> Operator:
-        return self._gathered()
-
-    def _gathered(self) -> Operator:
-        """Return an operator of this process with the state of all the parts."""
         with self._lock:
             self.recall()
             return self._merged(self._saved) if self._saved else self.operator
 
     def _merged(self, saved: _Saved) -> Operator:
-        step = self.planned.placed.element
-        assert isinstance(step, Step)
-        operator = step.bind({port: each for port, each in self.planned.incoming.items() if each}, saved.versions)
+        operator = self.planned.bind(saved.versions)
         for state in saved.states:
             operator.restore(state)
         return operator

@@ -12,7 +12,7 @@ import pyarrow as pa
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.geo import packing
-from geostreamz.graph.step import Emitter, Snapshot, Step
+from geostreamz.graph.step import Emitter, Snapshot
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.stepping import StepRunner
@@ -143,9 +143,8 @@ def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Sign
 
 def _runner(setup: Setup) -> StepRunner:
     planned: Planned = pickle.loads(setup.step)
-    step, versions = planned.placed.element, {name: find(token) for name, token in setup.versions.items()}
-    assert isinstance(step, Step)
-    operator = step.bind({port: each for port, each in planned.incoming.items() if each}, versions)
+    versions = {name: find(token) for name, token in setup.versions.items()}
+    operator = planned.bind(versions)
     operator.open()
     runner = StepRunner(replace(planned, operator=operator), Meter(planned.placed, lambda text: None))
     if setup.state is not None and setup.clock is not None:

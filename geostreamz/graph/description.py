@@ -91,6 +91,11 @@ def upstream_of(description: Description, names: Iterable[str]) -> set[str]:
     return needed
 
 
+def reaching_outputs(description: Description) -> set[str]:
+    """Return the outputs and all that they read."""
+    return upstream_of(description, [name for name, placed in description.items() if placed.kind == "output"])
+
+
 def downstream_of(description: Description, name: str) -> set[str]:
     """Return `name` and all that reads it, however far down."""
     reached = {name}

@@ -8,7 +8,7 @@ from pydantic import SecretStr
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.held import FunctionName, HeldFrame
 from geostreamz.graph.secrets import without_secret
-from geostreamz.options import Options
+from geostreamz.options import Options, chosen
 
 IN = "in"
 OUT = "out"
@@ -46,14 +46,7 @@ class Element(Options):
 def _by_name(value: Any) -> Any:
     match value:
         case Options():
-            fields = type(value).model_fields.items()
-            return _by_name(
-                {
-                    name: getattr(value, name)
-                    for name, field in fields
-                    if name == "type" or getattr(value, name) != field.default
-                }
-            )
+            return _by_name(chosen(value))
         case Mapping():
             return [(name, _by_name(item)) for name, item in value.items()]
         case tuple() | list():

@@ -27,7 +27,7 @@ class Surges(Options):
     @model_validator(mode="after")
     def _fit(self) -> Self:
         if self.lasts >= self.every:
-            raise Error("`lasts` should be shorter than `every`, or the surge never ends.")
+            raise Error("'lasts' should be shorter than 'every', or the surge never ends.")
         return self
 
     def gained(self, seconds: float) -> float:

@@ -17,7 +17,7 @@ from geostreamz.graph.description import downstream_of
 from geostreamz.runtime.backlog import Backlog, Waits
 from geostreamz.runtime.lanes import Lane, Runner
 from geostreamz.runtime.merging import Merger
-from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.plan import Plan, Planned, described
 from geostreamz.runtime.sending import SendingRunner
 from geostreamz.runtime.stamping import wall_clock
 from geostreamz.runtime.stepping import StepRunner
@@ -126,7 +126,7 @@ def _spills(planned: Planned, plan: Plan, threads: Threading) -> bool:
     """Tell whether a full queue of this element would hold up something else: a branch, or a source with no journal."""
     if planned.supply.live and not threads.durable:
         return True
-    own = downstream_of({name: each.placed for name, each in plan.items()}, planned.name)
+    own = downstream_of(described(plan), planned.name)
     others = (each for name, each in plan.items() if each.placed.kind == "output" and name not in own)
     # A file that is read at full speed should wait for one that is written.
     merges = len(list(planned.placed.links)) > 1

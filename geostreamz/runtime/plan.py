@@ -6,10 +6,10 @@ from typing import Any
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
-from geostreamz.graph.description import Link, Placed, upstream_of
+from geostreamz.graph.description import Description, Link, Placed, reaching_outputs
 from geostreamz.graph.element import OUT
 from geostreamz.graph.output import Sender, Supply
-from geostreamz.graph.step import Operator, Resource
+from geostreamz.graph.step import Operator, Resource, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,11 @@ class Planned:
         """Whether it is an output that really reaches another system."""
         return isinstance(self.placed.element, Sender) and not self.withheld
 
+    def bind(self, versions: Mapping[str, Any]) -> Operator:
+        """Return another operator of this step, with no state, on these versions of its resources."""
+        assert isinstance(self.placed.element, Step)
+        return self.placed.element.bind({port: each for port, each in self.incoming.items() if each}, versions)
+
     def port_of(self, link: Link) -> str:
         """Return the port that a link to this element means."""
         return link.port or next(iter(self.outgoing), OUT)
@@ -55,14 +60,18 @@ Plan = Mapping[str, Planned]
 """Elements by name, each after those that it reads."""
 
 
+def described(plan: Plan) -> Description:
+    """Return the description that a plan was made of."""
+    return {name: planned.placed for name, planned in plan.items()}
+
+
 def input_groups(plan: Plan) -> list[Sequence[str]]:
     """Return the inputs, grouped so that any whose flows meet are together.
 
     Within a group they stand in the order of the first merge that names them, which settles ties.
     What only a widget reads comes last, so that opening one changes no rows.
     """
-    description = {name: planned.placed for name, planned in plan.items()}
-    read = upstream_of(description, [name for name, placed in description.items() if placed.kind == "output"])
+    read = reaching_outputs(described(plan))
     groups: list[list[str]] = []
     for planned in sorted(plan.values(), key=lambda each: (each.name not in read, each.placed.kind == "output")):
         met: list[list[str]] = []

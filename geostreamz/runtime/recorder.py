@@ -25,7 +25,7 @@ from geostreamz.runtime.ticks import Signal
 from geostreamz.storage import files
 from geostreamz.storage.entries import Tables
 from geostreamz.storage.log import Log, Place, cut_back, read_log, segments
-from geostreamz.storage.recordings import Header, check_recordable
+from geostreamz.storage.recordings import HEADER, Header, check_recordable
 
 _HELD_ROWS = 50_000
 _HELD_SECONDS = 1.0
@@ -39,7 +39,7 @@ class Recorder:
         """A live input adds to the recording that is there, and any other replaces it, unless it resumes."""
         self.folder, self._meter, self._header = folder, meter, header
         check_recordable(folder, live=header.live)
-        adds = (folder / "recording.json").exists() and Header.read(folder).live
+        adds = (folder / HEADER).exists() and Header.read(folder).live
         if not folder.exists() or not any(folder.iterdir()):
             header.write(folder)
         self._lock = filelock.FileLock(folder / "recording.lock", thread_local=False)

@@ -8,7 +8,8 @@ from geostreamz.graph.input import StoredInput
 from geostreamz.runtime.cast import read_alike
 from geostreamz.runtime.identity import identity_of
 from geostreamz.runtime.journals import Journal
-from geostreamz.runtime.plan import Plan, Planned, input_groups
+from geostreamz.runtime.plan import Plan, Planned, described, input_groups
+from geostreamz.runtime.replay import has_same_times
 from geostreamz.runtime.versions import Held
 from geostreamz.storage.ledger import definition_from
 
@@ -131,16 +132,15 @@ class Recovery:
         self._going_on |= able
 
     def _has_same_records(self, name: str) -> bool:
-        part, now = self.parts[name], self._plan[name].carried
-        before = definition_from(part["definitions"]["out"])
-        same_times = now is not None and before.time == now.time and (not now.time or before[now.time] == now[now.time])
+        part = self.parts[name]
+        same_times = has_same_times(definition_from(part["definitions"]["out"]), self._plan[name].carried)
         return same_times and part["signature"] == self.signatures[name]
 
     def _is_as_it_finished(self, group: Sequence[str]) -> bool:
         outputs = [
             name for name, each in self._plan.items() if each.placed.kind == "output" and each.inputs[0] in group
         ]
-        for name in upstream_of({name: each.placed for name, each in self._plan.items()}, outputs):
+        for name in upstream_of(described(self._plan), outputs):
             now, part, planned = self._now[name], self.parts.get(name), self._plan[name]
             if part is None or part["failed"] or not self._reads_the_same(now, part):
                 return False

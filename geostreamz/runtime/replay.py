@@ -19,7 +19,7 @@ class GivenUpError(Exception):
 
 
 @dataclass(frozen=True)
-class Place:
+class LastRow:
     """The last row that a replay handed on, and the last reject of the same pass."""
 
     shift: int = 0
@@ -28,6 +28,20 @@ class Place:
     """Its time in the source, or 0 if events have none."""
     position: int = 0
     refused: int = 0
+
+
+def has_same_times(before: Definition, after: Definition | None) -> bool:
+    """Tell whether two definitions read the same time from a record, so that a `LastRow` holds for both."""
+    time = before.time
+    return after is not None and time == after.time and (not time or before[time] == after[time])
+
+
+def shifted(chunk: Parsed, time: str | None, by: int) -> Parsed:
+    """Return rows with their times moved forward, for a later pass of a loop."""
+    if not (time and by):
+        return chunk
+    moved = as_dates(as_microseconds(chunk.data[time]) + by)
+    return replace(chunk, data=chunk.data.set_column(chunk.data.schema.get_field_index(time), time, moved))
 
 
 class Replay:
@@ -39,7 +53,7 @@ class Replay:
         definition: Definition,
         *,
         loops: Callable[[], bool],
-        after: Place | None,
+        after: LastRow | None,
         refused: set[int],
         chunks: Generator[tuple[Parsed, int]] | None = None,
         scanner: Scanner | None = None,
@@ -68,7 +82,7 @@ class Replay:
         if self.given_up:
             raise GivenUpError
 
-    def _passes(self, after: Place | None) -> Generator[tuple[Parsed, int]]:
+    def _passes(self, after: LastRow | None) -> Generator[tuple[Parsed, int]]:
         time = self._definition.time
         shift = after.shift if after else 0
         while True:
@@ -81,13 +95,7 @@ class Replay:
                     chunk = self._past(chunk, after, in_order)
                 if not in_order:
                     self._refused.update(each.position for each in chunk.refused)
-                if time and shift:
-                    moved = as_dates(as_microseconds(chunk.data[time]) + shift)
-                    chunk = replace(
-                        chunk,
-                        data=chunk.data.set_column(chunk.data.schema.get_field_index(time), time, moved),
-                    )
-                yield chunk, shift
+                yield shifted(chunk, time, shift), shift
             if first is None or last is None or not self._loops():
                 return
             if self._source.speed and last == first:
@@ -102,7 +110,7 @@ class Replay:
         for chunk in chunks if in_order else sorted_by_time(chunks, str(time), self._check):
             yield chunk, in_order
 
-    def _past(self, chunk: Parsed, place: Place, in_order: bool) -> Parsed:
+    def _past(self, chunk: Parsed, place: LastRow, in_order: bool) -> Parsed:
         """Leave out what was handed on before an edit or a restart."""
         time = self._definition.time
         times = as_microseconds(chunk.data[time]) if time else 0

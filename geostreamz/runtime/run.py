@@ -27,7 +27,7 @@ from geostreamz.runtime.made_feed import MadeFeed
 from geostreamz.runtime.memory_feed import MemoryFeed, resume_all
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.newcomers import Newcomers
-from geostreamz.runtime.plan import Plan, input_groups
+from geostreamz.runtime.plan import Plan, described, input_groups
 from geostreamz.runtime.ticks import Resent, Taps
 from geostreamz.storage.parcels import Parcels
 
@@ -315,7 +315,7 @@ class Run:
         return group
 
     def _spoilt(self, name: str) -> bool:
-        upstream = upstream_of({each: planned.placed for each, planned in self.plan.items()}, [name])
+        upstream = upstream_of(described(self.plan), [name])
         return any(self.meters[each].failed for each in upstream)
 
     def _drive(self) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from geostreamz.events.batch import Batch
-from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.links import LinkError, backoff
@@ -18,13 +17,13 @@ from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.outbox import Outbox
 from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.stamping import UNKNOWN
 from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.runtime.writing import OutputRunner, Setting
 from geostreamz.storage.parcels import Parcels
 
 _PATIENCE_OF_A_FINITE_RUN = 30.0
 _SECONDS_BEHIND_THAT_ARE_SLOW = 2.0
-_NOT_YET_KNOWN = Definition(fields={"unknown": "string"})
 
 
 class SendingRunner(OutputRunner):
@@ -60,7 +59,7 @@ class SendingRunner(OutputRunner):
     def connect(self) -> None:
         """Open the destination. Raise if waiting will not help, as for a port in use or a wrong password."""
         is_early = self._output.opens_early and not self._output.id_field
-        if definition := self.planned.incoming[IN] or (_NOT_YET_KNOWN if is_early else None):
+        if definition := self.planned.incoming[IN] or (UNKNOWN if is_early else None):
             self._writer = self._open(definition)
             try:
                 self._reconnect(self._writer)

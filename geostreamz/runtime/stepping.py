@@ -12,7 +12,7 @@ from geostreamz.events.batch import NO_TIME, Batch
 from geostreamz.events.problems import Problems
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.rejects import rejected_rows
-from geostreamz.graph.step import Emitter, FeedNews, Operator, Snapshot, Step
+from geostreamz.graph.step import Emitter, FeedNews, Operator, Snapshot
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.merging import in_order, interleave
@@ -28,6 +28,11 @@ _log = logging.getLogger(__name__)
 _MOST_JOINED_ROWS = 10_000
 
 Worked = tuple[Ports, Mapping[str, int]]
+
+
+def holds_nothing(name: str) -> Error:
+    """Return the error for asking an element with no visits or incidents what is open."""
+    return Error(f"{name} holds nothing open. Ask a step such as geofence or incident.")
 
 
 class StepRunner:
@@ -60,7 +65,7 @@ class StepRunner:
         """Return what the step holds open. Call it between two ticks."""
         rows = self._holding().current(self.clock)
         if rows is None:
-            raise Error(f"{self.planned.name} holds nothing open. Ask a step such as geofence or incident.")
+            raise holds_nothing(self.planned.name)
         return rows
 
     def recover(self, saved: Mapping[str, Any], logged: Sequence[Entry], *, reset: bool) -> None:
@@ -79,12 +84,9 @@ class StepRunner:
             self._owed = self._closing(saved["state"].read().tables, saved["clock"])
 
     def _closing(self, state: Snapshot, clock: int) -> Emitter | None:
-        step, out = self.planned.placed.element, Emitter()
-        assert isinstance(step, Step)
+        out = Emitter()
         try:
-            operator = step.bind(
-                {port: each for port, each in self.planned.incoming.items() if each}, self.planned.versions
-            )
+            operator = self.planned.bind(self.planned.versions)
             operator.restore(state)
             operator.reset(clock, out)
         except Exception:  # noqa: BLE001 - the state is of other options, which need not fit
@@ -100,7 +102,7 @@ class StepRunner:
 
     def snapshot(self) -> Snapshot:
         """Return its state. Call it between two ticks."""
-        return self.operator.snapshot()
+        return self._holding().snapshot()
 
     def restore(self, snapshot: Snapshot) -> None:
         """Take over state, before the first tick."""
@@ -170,6 +172,7 @@ class StepRunner:
         return self._gather(owed) if owed else None
 
     def _holding(self) -> Operator:
+        """Return an operator of this process that has all of its state."""
         return self.operator
 
     def _work(self, message: Message, before: int) -> Emitter:

@@ -17,7 +17,7 @@ from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.recorder import Recorder
-from geostreamz.runtime.replay import GivenUpError, Place, Replay
+from geostreamz.runtime.replay import GivenUpError, LastRow, Replay, has_same_times
 from geostreamz.runtime.stamping import Stamped, no_records
 from geostreamz.runtime.throttle import Throttle
 from geostreamz.runtime.ticks import Ports
@@ -50,7 +50,7 @@ class StoredFeed:
         self.ready: Stamped | None = None
         """The records that can be handed on now."""
         self._signature, self._scanner = signature, scanner
-        self._place = Place(**saved["place"]) if saved["place"] else None
+        self._place = LastRow(**saved["place"]) if saved["place"] else None
         self._refused: set[int] = set()
         self._shift = self._passes = self._passes_of_place = 0
         self._progress = (0.0, 0.0)
@@ -75,14 +75,9 @@ class StoredFeed:
 
     def can_serve(self, planned: Planned) -> bool:
         """Tell whether that input replays the same records in the same order."""
-        element, before, after = planned.placed.element, self.definition, planned.carried
-        return (
-            isinstance(element, StoredInput)
-            and element.has_source_of(self.source)
-            and after is not None
-            and before.time == after.time
-            and (before.time is None or before[before.time] == after[before.time])
-        )
+        element = planned.placed.element
+        is_same = isinstance(element, StoredInput) and element.has_source_of(self.source)
+        return is_same and has_same_times(self.definition, planned.carried)
 
     def go_on_as(self, planned: Planned) -> None:
         """Keep the position under new options, or a new definition."""
@@ -122,7 +117,7 @@ class StoredFeed:
         taken = ready.rows_taken
         ports = ready.take(count, source=source, seq=self.seq, end=self.clock, meter=self.meter, recorder=self.recorder)
         self.seq, self.position = self.seq + count, ready.position
-        place = self._place if self._place and self._passes == self._passes_of_place else Place(self._shift)
+        place = self._place if self._place and self._passes == self._passes_of_place else LastRow(self._shift)
         self._place = replace(place, refused=max(place.refused, ready.last_refused))
         self._passes_of_place = self._passes
         if (last := ready.rows_taken - 1) >= taken:

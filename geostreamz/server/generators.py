@@ -89,5 +89,5 @@ class Generators:
                 generator = Generator(**options)
             vet(generator)
             if generator.speed:
-                raise Error("speed: a generator of the API is paced by count. Give `rate` in its place.")
+                raise Error("speed: a generator of the API is paced by count. Give 'rate' in its place.")
             return Publisher(name, generator, service, target, self._ask)

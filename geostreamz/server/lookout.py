@@ -4,7 +4,7 @@ import secrets
 import threading
 
 from geostreamz.geo.fence_set import FenceSet
-from geostreamz.graph.description import Description, upstream_of
+from geostreamz.graph.description import Description, reaching_outputs
 from geostreamz.server.newest import Newest
 from geostreamz.service.mapped import mapped_flows
 from geostreamz.service.service import Service
@@ -61,7 +61,7 @@ class Lookout:
 
 
 def _wanted(description: Description) -> list[tuple[str, str]]:
-    needed = upstream_of(description, [name for name, placed in description.items() if placed.kind == "output"])
+    needed = reaching_outputs(description)
     running = {name: placed for name, placed in description.items() if name in needed}
     steps = [name for name, placed in running.items() if isinstance(placed.element, Geofence)]
     return [("positions", name) for name in mapped_flows(running)] + [("transitions", name) for name in steps]

@@ -11,9 +11,7 @@ from geostreamz.geo.geofences import Geofences
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options
-from geostreamz.service.yaml_file import parse_yaml
-
-_DEEPEST = 40
+from geostreamz.service.yaml_file import DEEPEST, parse_yaml, too_deep
 
 
 def read_document(text: str) -> dict[str, Any]:
@@ -27,8 +25,8 @@ def read_document(text: str) -> dict[str, Any]:
 
 def check_nesting(value: Any, depth: int = 0) -> None:
     """Refuse JSON that is nested further than any feature need be."""
-    if depth > _DEEPEST:
-        raise Error(f"it is nested more than {_DEEPEST} deep.")
+    if depth > DEEPEST:
+        raise too_deep()
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         check_nesting(item, depth + 1)
 

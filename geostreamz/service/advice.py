@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from geostreamz.expressions import Expression
-from geostreamz.graph.description import Description, Link, upstream_of
+from geostreamz.graph.description import Description, Link, reaching_outputs
 from geostreamz.graph.durations import write_duration
 from geostreamz.graph.element import IN
 from geostreamz.inputs import Poll
@@ -22,7 +22,7 @@ def warnings_for(plan: Plan) -> list[str]:
 
 def unread(description: Description) -> list[str]:
     """Return a warning for each element that no output reads."""
-    read = upstream_of(description, [name for name, placed in description.items() if placed.kind == "output"])
+    read = reaching_outputs(description)
     return [
         f"{name}: no output reads it, so it runs only while a widget does." for name in description if name not in read
     ]

@@ -67,7 +67,7 @@ class Controls(Readings):
         elements = self.started or self._draft.description
         generators = [each for each, placed in elements.items() if isinstance(placed.element, MadeInput)]
         if name not in generators:
-            raise Error(f"there is no generator {name!r}. {suggest(name, generators)}".strip())
+            raise Error(f"there is no generator {name!r}. {suggest(name, generators)}")
         checked = Pacing(rate=rate, blocksize=1 if blocksize is None else blocksize)
         with self._running() as run:
             if run:

@@ -17,6 +17,7 @@ from geostreamz.runtime.loop_thread import EndedError
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan
 from geostreamz.runtime.run import Run
+from geostreamz.runtime.stepping import holds_nothing
 from geostreamz.runtime.ticks import Tap, Taps
 from geostreamz.service.advice import warnings_for
 from geostreamz.service.lineage import Describer, Node
@@ -103,7 +104,7 @@ class Deployment:
             goes_on = self.run is not None and not self.run.is_over and not anew and self.run.state == state
             running_on = self.placing.crew.options if goes_on and self.placing else None
             if goes_on and cluster and cluster != running_on:
-                raise Error("it is running elsewhere. Stop it first; with a state folder it then goes on where it was.")
+                raise Error("a running service keeps its cluster. Stop it first; with a state folder it then goes on.")
             if cluster := cluster or running_on:
                 check_sendable(plan)
             if self.run and not goes_on:
@@ -186,7 +187,7 @@ class Deployment:
         if run is None or name is None or name not in run.plan:
             raise Error(f"{node.name} has not run. Give its flow an output or a widget, and start the service.")
         if run.plan[name].operator is None:
-            raise Error(f"{name} holds nothing open. Ask a step such as geofence or incident.")
+            raise holds_nothing(name)
         return run.current(name)
 
     def _follow_watches(self) -> None:

@@ -23,7 +23,7 @@ from geostreamz.graph.element import Element
 from geostreamz.graph.held import FunctionName, HeldFrame
 from geostreamz.locations import VARIABLE, Location
 from geostreamz.messages import Error, about, suggest
-from geostreamz.options import Holds, Options
+from geostreamz.options import Holds, Options, chosen
 from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.service.yaml_file import parse_yaml
 
@@ -221,8 +221,7 @@ def _plain(value: Any) -> Any:
         case Field():
             return value.to_plain()
         case Options():
-            fields = type(value).model_fields
-            plain = {name: _plain(each) for name, each in value if name == "type" or each != fields[name].default}
+            plain = _plain(chosen(value))
             return plain["type"] if list(plain) == ["type"] else plain
         case Mapping():
             return {name: _plain(each) for name, each in value.items()}

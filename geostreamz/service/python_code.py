@@ -28,7 +28,7 @@ from geostreamz.graph.input import StoredInput
 from geostreamz.graph.step import Step
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
-from geostreamz.options import Options
+from geostreamz.options import Options, chosen
 from geostreamz.resources.arcgis.fences import FENCE_OPTIONS, FenceLayer
 from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.resources.fence_files import FenceFile
@@ -168,8 +168,7 @@ class _Script:
         return _literal(secret_name(value) or value)
 
     def _arguments(self, options: Options) -> list[str]:
-        fields = type(options).model_fields
-        given = {name: self.code(value) for name, value in options if name != "type" and value != fields[name].default}
+        given = {name: self.code(value) for name, value in chosen(options).items() if name != "type"}
         first = [given.pop(options.positional)] if options.positional in given else []
         return [*first, *(f"{name}={code}" for name, code in given.items())]
 

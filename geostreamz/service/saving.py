@@ -25,7 +25,7 @@ from geostreamz.graph.held import FunctionName, HeldFrame
 from geostreamz.graph.input import Input
 from geostreamz.locations import VARIABLE, Location
 from geostreamz.messages import Error, about
-from geostreamz.options import Options
+from geostreamz.options import Options, chosen
 from geostreamz.resources.arcgis.fences import FenceLayer
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.catalog import model_for, type_names
@@ -101,12 +101,10 @@ class _Writer:
         return entry
 
     def _options(self, options: Options, placed: Placed) -> dict[str, Any]:
-        fields = type(options).model_fields
         plain = {}
-        for name, value in options:
-            if name == "type" or value != fields[name].default:
-                with about(name):
-                    plain[name] = self._value(value, placed)
+        for name, value in chosen(options).items():
+            with about(name):
+                plain[name] = self._value(value, placed)
         return plain
 
     def _value(self, value: Any, placed: Placed) -> Any:

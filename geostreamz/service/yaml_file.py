@@ -15,7 +15,7 @@ from geostreamz.messages import Error
 
 _MOST_BYTES = 1 << 20
 _MOST_VALUES = 100_000
-_DEEPEST = 40
+DEEPEST = 40
 _LONGEST_LINE = 120
 
 
@@ -36,7 +36,7 @@ def parse_yaml(text: bytes) -> Any:
     except (YAMLError, ValueError, TypeError) as error:
         raise Error(f"this is not valid YAML in UTF-8: {' '.join(str(error).split())}") from None
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep() from None
     return _plain(document, 0, count())
 
 
@@ -63,8 +63,8 @@ def _styled(value: Any, depth: int) -> Any:
 
 def _plain(value: Any, depth: int, seen: Iterator[int]) -> Any:
     # Aliases let a small file stand for a huge or an endless one.
-    if depth > _DEEPEST:
-        raise _too_deep()
+    if depth > DEEPEST:
+        raise too_deep()
     if next(seen) > _MOST_VALUES:
         raise Error(f"it holds more than {_MOST_VALUES:,} values.")
     if isinstance(value, dict):
@@ -74,5 +74,6 @@ def _plain(value: Any, depth: int, seen: Iterator[int]) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
 
-def _too_deep() -> Error:
-    return Error(f"it is nested more than {_DEEPEST} deep.")
+def too_deep() -> Error:
+    """Return the error for a document that is nested past `DEEPEST`."""
+    return Error(f"it is nested more than {DEEPEST} deep.")

@@ -12,13 +12,13 @@ from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.simulate import sources, targets
 from geostreamz.cli.simulate.altering import garbling, in_cell, stamping
 from geostreamz.cli.simulate.lines import Verbatim, header_of
-from geostreamz.cli.simulate.recording import Recording
+from geostreamz.cli.simulate.playback import Playback
 from geostreamz.formats import Csv
 from geostreamz.formats.registry import as_format
 from geostreamz.graph.output import Output
 from geostreamz.messages import about
 
-_Plan = tuple[gs.inputs.Generator | Recording, gs.Definition, Output]
+_Plan = tuple[gs.inputs.Generator | Playback, gs.Definition, Output]
 
 
 def simulate(
@@ -83,18 +83,18 @@ def _recorded(file: gs.inputs.File, pace: dict[str, Any], target: Output, time: 
     file = file.copy(format=own) if own else file
     held = sources.infer(file, time, timed=True) if now or "speed" in pace else None
     if own and targets.takes_lines(target) and (not now or isinstance(own, Csv)):
-        recording = Recording(file=file, held=held if "speed" in pace else None, as_written=True, **pace)
+        playback = Playback(file=file, held=held if "speed" in pace else None, as_written=True, **pace)
         target = target.copy(format=Verbatim())
         if now and held and held.time and isinstance(own, Csv):
             place = list(held.fields).index(held.time) + own.names_definitions
             stamp = in_cell(place, own.delimiter or ",", header_of(file.path.path, own))
             target = stamping(target, "line", stamp)
-        return recording, recording.infer(), target
+        return playback, playback.infer(), target
     held = held or sources.infer(file, time, timed=False)
-    return Recording(file=file, held=held, **pace), held, stamping(target, str(held.time)) if now else target
+    return Playback(file=file, held=held, **pace), held, stamping(target, str(held.time)) if now else target
 
 
-def _send(feed: gs.inputs.Generator | Recording, definition: gs.Definition, target: Output) -> int:
+def _send(feed: gs.inputs.Generator | Playback, definition: gs.Definition, target: Output) -> int:
     service = gs.Service("simulate")
     service.input(feed, definition, name="source").output(target, name="target")
     check_together([service], None)

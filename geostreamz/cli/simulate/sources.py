@@ -26,7 +26,7 @@ def read_generator(path: Path) -> Generator | None:
         if path.suffix.lower() in (".yaml", ".yml"):
             options = read_yaml(path)
             if not isinstance(options, dict) or "inputs" in options:
-                raise Error("it should hold a generator's options, such as `fields`. For a service, use `run`.")
+                raise Error("it should hold a generator's options, such as 'fields'. A service is for 'run'.")
             with relative_to(path.parent):
                 return Generator(**options)
         if path.suffix.lower() == ".xml":
@@ -84,7 +84,7 @@ def time_field(definition: Definition, chosen: str | None) -> str:
     """Return the field with the event's time: the chosen one, that of the role, or the only date."""
     dates = [name for name, field in definition.fields.items() if field.label == "date"]
     if chosen and chosen not in dates:
-        raise Error(f"--time: there is no date field {chosen!r}. {suggest(chosen, dates)}".strip())
+        raise Error(f"--time: there is no date field {chosen!r}. {suggest(chosen, dates)}")
     if name := chosen or definition.time or (dates[0] if len(dates) == 1 else None):
         return name
     raise Error(f"give --time, to say which field holds the time: {', '.join(dates or definition.fields)}.")

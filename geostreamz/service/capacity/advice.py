@@ -10,7 +10,7 @@ import pandas as pd
 from geostreamz.graph.description import upstream_of
 from geostreamz.graph.element import OUT
 from geostreamz.inputs import FeatureLayer, Poll
-from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.plan import Plan, Planned, described
 from geostreamz.service.capacity.model import Load
 from geostreamz.service.capacity.sql import as_sql
 from geostreamz.service.capacity.trial import Tried
@@ -104,7 +104,7 @@ def _unlike_inputs(plan: Plan, inputs: pd.DataFrame) -> Iterator[Advice]:
 
 
 def _heavy_branches(plan: Plan, loads: Mapping[str, Load], branches: pd.DataFrame) -> Iterator[Advice]:
-    description = {name: each.placed for name, each in plan.items()}
+    description = described(plan)
     above = {name: upstream_of(description, [name]) for name in branches["output"].unique()}
     steps = [name for name, each in plan.items() if each.operator]
     heavy = max(steps, key=lambda name: loads[name].shared, default=None)

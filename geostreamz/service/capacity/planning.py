@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from geostreamz.geo.fence_set import FenceSet
-from geostreamz.graph.description import Description, upstream_of
+from geostreamz.graph.description import Description, reaching_outputs
 from geostreamz.inputs import File
 from geostreamz.messages import Error, suggest
 from geostreamz.resources.arcgis.table import LayerTable
@@ -27,7 +27,7 @@ _FEW_EVENTS = 5_000
 
 def plan_capacity(name: str, description: Description, batch_rows: int, sample: Any, demand: Demand) -> Capacity:
     """See `Service.plan`."""
-    read = upstream_of(description, [each for each, placed in description.items() if placed.kind == "output"])
+    read = reaching_outputs(description)
     if not read:
         raise Error("there is nothing to plan: no flow has an output. Add one with flow.output(...).")
     plan = make_plan({each: placed for each, placed in description.items() if each in read})

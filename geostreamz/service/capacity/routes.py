@@ -11,7 +11,7 @@ from geostreamz.graph.description import downstream_of, upstream_of
 from geostreamz.graph.input import StoredInput
 from geostreamz.inputs import Kafka
 from geostreamz.inputs.repeating import Repeating
-from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.plan import Plan, Planned, described
 from geostreamz.service.capacity.rhythm import Rhythm, rhythm_of
 from geostreamz.service.capacity.samples import Sample
 from geostreamz.service.capacity.trial import Tried
@@ -26,7 +26,7 @@ def delivery(planned: Planned) -> str:
 
 def branches_frame(plan: Plan, samples: Mapping[str, Sample], tried: Mapping[str, Tried]) -> pd.DataFrame:
     """Return a row for each input and each output that it reaches."""
-    description, rows = {name: each.placed for name, each in plan.items()}, []
+    description, rows = described(plan), []
     for source in (name for name, placed in description.items() if placed.kind == "input"):
         routes, below = Counter({source: 1}), downstream_of(description, source)
         for name, placed in description.items():

@@ -11,6 +11,7 @@ import pandas as pd
 from pydantic import ByteSize
 
 from geostreamz.graph.durations import write_duration
+from geostreamz.messages import printable
 
 if TYPE_CHECKING:
     from geostreamz.service.capacity.result import Capacity
@@ -42,7 +43,7 @@ def as_text(plan: "Capacity") -> str:
     """Return the plan for a terminal."""
     blocks = []
     for section in _sections(plan):
-        cells = [list(map(_printable, row)) for row in section.cells()]
+        cells = [list(map(printable, row)) for row in section.cells()]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         rows = [
             "  ".join(
@@ -52,8 +53,8 @@ def as_text(plan: "Capacity") -> str:
             for row in cells
         ]
         wrapper = textwrap.TextWrapper(_WIDTH, "  ", "    ", break_long_words=False, break_on_hyphens=False)
-        lines = [wrapper.fill(_printable(line)) for line in section.lines]
-        blocks.append("\n".join([_printable(section.title), *(f"  {row}".rstrip() for row in rows), *lines]))
+        lines = [wrapper.fill(printable(line)) for line in section.lines]
+        blocks.append("\n".join([printable(section.title), *(f"  {row}".rstrip() for row in rows), *lines]))
     return "\n\n".join(blocks)
 
 
@@ -163,7 +164,3 @@ def _number(value: float) -> str:
 def _time(seconds: float) -> str:
     unit, length = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
     return f"{_number(seconds / length)} {unit}"
-
-
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from geostreamz.cli.simulate import lines
-from geostreamz.events.batch import as_dates, as_microseconds
+from geostreamz.events.batch import as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
 from geostreamz.formats.registry import format_for
@@ -18,13 +18,14 @@ from geostreamz.graph.input import MadeInput, Origin
 from geostreamz.graph.pacing import Blocksize, Pacing, Rate
 from geostreamz.inputs import File
 from geostreamz.messages import Error
+from geostreamz.runtime.replay import shifted
 from geostreamz.runtime.sorting import sorted_by_time
 
 
-class Recording(MadeInput):
+class Playback(MadeInput):
     """The records of a file in its own order, or with `speed` in that of their times."""
 
-    type: Literal["recording"] = "recording"
+    type: Literal["playback"] = "playback"
     file: File
     held: Definition | None
     """What the records hold. Lines that are sent as they were written need it only for their times."""
@@ -89,10 +90,7 @@ class Recording(MadeInput):
                 if chunk.data.num_rows:
                     times = as_microseconds(chunk.data[time]) if time else np.zeros(1, np.int64)
                     first, last = int(times[0]) if first is None else first, int(times[-1])
-                    if time and shift:
-                        place = chunk.data.schema.get_field_index(time)
-                        chunk = replace(chunk, data=chunk.data.set_column(place, time, as_dates(times + shift)))
-                yield chunk
+                yield shifted(chunk, time, shift)
             if first is None or not self.loop:
                 return
             if time and first == last:
