@@ -14,8 +14,10 @@ from geostreamz.events.field import DATE, Field
 from geostreamz.events.numbers import parse_doubles
 from geostreamz.events.problems import Problems
 
-_FIRST, _LAST = -62_135_596_800_000_000, 253_402_300_799_999_999  # the years 1 to 9999, in microseconds
-_FIRST_MILLISECONDS = 1e11  # the year 5138 in seconds, and 1973 in milliseconds
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+FIRST, LAST = -719_162 * DAY, 2_932_897 * DAY - 1  # the years 1 to 9999, in microseconds
+FIRST_MILLISECONDS = 1e11  # the year 5138 in seconds, and 1973 in milliseconds
 _PER_UNIT = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _ENDS_IN_ZONE = re.compile(r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")
 
@@ -101,8 +103,8 @@ def _from_usual_text(texts: pa.Array, unit: str | None) -> _Times:
 
 def _from_counts(doubles: pa.Array, unit: str | None) -> pa.Array:
     counts = doubles.to_numpy(zero_copy_only=False)
-    scale = _PER_UNIT[unit] if unit else np.where(np.abs(counts) < _FIRST_MILLISECONDS, 1_000_000, 1_000)
-    sound = np.abs(counts) <= _LAST / scale
+    scale = _PER_UNIT[unit] if unit else np.where(np.abs(counts) < FIRST_MILLISECONDS, 1_000_000, 1_000)
+    sound = np.abs(counts) <= LAST / scale
     fraction, whole = np.modf(np.where(sound, counts, 0))
     return pa.array(whole.astype(np.int64) * scale + np.rint(fraction * scale).astype(np.int64), mask=~sound)
 
@@ -157,7 +159,7 @@ def _in_range(times: pa.Array) -> pa.Array:
     if times.null_count == len(times):
         return times
     numbers = (times.fill_null(0) if times.null_count else times).to_numpy()
-    return null_where(times, (numbers < _FIRST) | (numbers > _LAST))
+    return null_where(times, (numbers < FIRST) | (numbers > LAST))
 
 
 def _from_zone(local: pa.Array, zone: str | None) -> pa.Array:
@@ -167,9 +169,8 @@ def _from_zone(local: pa.Array, zone: str | None) -> pa.Array:
     import pandas as pd
 
     # pandas overflows within a day of either end of the calendar.
-    day = 86_400_000_000
     readings = local.fill_null(0).to_numpy()
-    inner = readings.clip(_FIRST + 2 * day, _LAST - 2 * day)
+    inner = readings.clip(FIRST + 2 * DAY, LAST - 2 * DAY)
     placed = pd.DatetimeIndex(inner.view("M8[us]")).tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
     return pa.array(placed.asi8 + (readings - inner), mask=placed.isna() | flags(local.is_null()))
 

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geostreamz.events.objects import item_of
 from geostreamz.expressions import strings
 from geostreamz.expressions.logic import joined
 from geostreamz.expressions.matching import alike
-from geostreamz.expressions.paths import item_field
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import (
     BOOLEAN,
@@ -90,7 +90,7 @@ def within(text: str, value: Term, whole: Term) -> Term:
 
 def _in_list(text: str, value: Term, whole: Term) -> Term:
     # The comparison runs in a scope of its own, with a row for each item of each list.
-    item = Term(f"{whole.text}[0]", item_field(whole.field), lambda items: items.data["item"])
+    item = Term(f"{whole.text}[0]", item_of(whole.field), lambda items: items.data["item"])
     wanted = Term(value.text, value.field, lambda items: items.data["wanted"])
     equal = compare(text, "==", wanted if value.constant is None else value, item)
 

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import joined
+from geostreamz.events.dates import DAY, FIRST, LAST, SECOND
 from geostreamz.events.field import Field
 from geostreamz.expressions import zones
 from geostreamz.expressions.conversions import converted
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import DATE, DOUBLE, LONG, STRING, Mask, Scope, Term, Value, cast, checked, constant
-from geostreamz.expressions.zones import DAY, FIRST, LAST, SECOND
 from geostreamz.messages import Error, about
 
 _LENGTHS = {

@@ -1,9 +1,9 @@
 """An expression that is ready to run."""
 
-import numpy as np
 import pyarrow as pa
 
 from geostreamz.events.batch import Batch
+from geostreamz.events.columns import without
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.problems import NO_PROBLEMS, Problems
@@ -55,12 +55,7 @@ class Expression:
         if surroundings is not None:
             scope.surroundings = surroundings
         values = scope.array(self._term.run(scope))
-        if not scope.problems:
-            return values, NO_PROBLEMS
-        problems = Problems.first_of(scope.problems)
-        wrong = np.zeros(scope.count, np.bool_)
-        wrong[problems.rows] = True
-        return values.take(pa.array(np.arange(scope.count), mask=wrong)), problems
+        return without(values, Problems.first_of(scope.problems)) if scope.problems else (values, NO_PROBLEMS)
 
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"

@@ -7,10 +7,10 @@ import pyarrow.compute as pc
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import flags, list_lengths, lists_of, null_where
 from geostreamz.events.field import WHOLE_TYPES, Field
+from geostreamz.events.objects import item_of
 from geostreamz.events.values import as_text
 from geostreamz.expressions import arithmetic
 from geostreamz.expressions.matching import plain
-from geostreamz.expressions.paths import item_field
 from geostreamz.expressions.strings import MOST_BYTES_ADDED, too_much_added
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import DOUBLE, LONG, STRING, Scope, Term, Value, arrow, checked, computed
@@ -58,12 +58,12 @@ def extreme(text: str, name: str, whole: Term) -> Term:
         places[found["row"].to_numpy()] = np.arange(found.num_rows)
         return found[f"item_{name}"].combine_chunks().take(pa.array(places, mask=places < 0))
 
-    return checked(text, plain(item_field(whole.field)), kernel, whole)
+    return checked(text, plain(item_of(whole.field)), kernel, whole)
 
 
 def join(text: str, whole: Term, separator: Term) -> Term:
     """Return the items as one text."""
-    item, size = item_field(whole.field), len(separator.known.encode())
+    item, size = item_of(whole.field), len(separator.known.encode())
 
     def kernel(scope: Scope, values: Value) -> Value:
         lists, rows, items = _items(scope, values)

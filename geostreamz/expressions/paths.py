@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.field import Field
+from geostreamz.events.objects import item_of
 from geostreamz.expressions.syntax import quote, spell
 from geostreamz.expressions.terms import LONG, Scope, Term, Value, arrow, cast, checked, computed
 from geostreamz.messages import Error, suggest
@@ -15,11 +15,6 @@ from geostreamz.messages import Error, suggest
 def nearest_name(name: str, names: Iterable[str]) -> str:
     """Return a sentence with the nearest of `names`, in backticks if it needs them."""
     return suggest(name, map(spell, names))
-
-
-def item_field(field: Field) -> Field:
-    """Return the type of one item of a list."""
-    return Field(**{option: getattr(field, option) for option in Field.model_fields if option != "many"})
 
 
 def member(text: str, group: Term, name: str) -> Term:
@@ -53,4 +48,4 @@ def item(text: str, whole: Term, index: Term) -> Term:
             missing |= scope.mask(lists.is_null())
         return lists.values.take(pa.array(np.where(places < 0, stops, starts) + places, mask=missing))
 
-    return checked(text, item_field(whole.field), kernel, whole, cast(index, LONG))
+    return checked(text, item_of(whole.field), kernel, whole, cast(index, LONG))

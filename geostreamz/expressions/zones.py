@@ -4,10 +4,7 @@ import numpy as np
 import pandas as pd
 
 from geostreamz.events.batch import Integers
-
-SECOND = 1_000_000
-DAY = 86_400 * SECOND
-FIRST, LAST = -719_162 * DAY, 2_932_897 * DAY - 1  # the years 1 to 9999
+from geostreamz.events.dates import DAY, FIRST, LAST, SECOND
 
 
 def offsets(instants: Integers, zone: str) -> Integers:

@@ -24,15 +24,18 @@ from geostreamz.formats.formulas import escaped, unescaped
 from geostreamz.formats.numbered_columns import last_numbered, names_in_order
 from geostreamz.formats.raw import Raw, places_in_header
 from geostreamz.formats.text_format import TextEncoder, TextFormat
-from geostreamz.messages import Error
+from geostreamz.messages import Error, about
 
 _OTHER_FORMATS = {
     b"PAR1": "Parquet",
     b"PK\x03\x04": "a zip or Excel file",
     b"\x1f\x8b": "gzipped",
     b'{"': "JSON",
+    b'[{"': "JSON",
+    b"<?xml": "XML",
+    b"<!DOCTYPE": "HTML",
+    b"<html": "HTML",
 }
-_OTHER_FORMATS |= {b'[{"': "JSON", b"<?xml": "XML", b"<!DOCTYPE": "HTML", b"<html": "HTML"}
 
 
 class Csv(TextFormat):
@@ -90,11 +93,9 @@ class Csv(TextFormat):
                 raise Error(f"{path.name} is {other}, not {self.type}. Give it the right suffix or format.")
         if len(head) > LONGEST_RECORD:
             raise Error(f"{path.name}: its first line is longer than {LONGEST_RECORD // 2**20} MB.")
-        try:
+        with about(path.name):
             fields = definition.fields if definition else ()
             return find_layout(head, self.delimiter, self.columns, self.skip, fields, self.header)
-        except Error as error:
-            raise Error(f"{path.name}: {error}") from None
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
         return self._scan(path, definition, None)

@@ -15,7 +15,7 @@ from geostreamz.events.columns import empty_as_null, flags, matching, may_hold
 from geostreamz.formats.files import LONGEST_RECORD, NOT_TEXT, TOO_LONG, is_utf8, shown
 from geostreamz.formats.parsed import Refused
 
-_STRAY_QUOTE = "a quote is not closed, or text follows it. Put the cell in quotes, and double each quote in it."
+STRAY_QUOTE = "a quote is not closed, or text follows it. Put the cell in quotes, and double each quote in it."
 
 
 class Tokenizer:
@@ -47,6 +47,9 @@ class Tokenizer:
         return None, -1 if self._open.match(text, at) else at
 
 
+tokenizer_for = cache(Tokenizer)
+
+
 @dataclass(frozen=True)
 class Cells:
     """The records of a block."""
@@ -70,7 +73,7 @@ class Splitter:
 
     @cached_property
     def _tokens(self) -> Tokenizer:
-        return Tokenizer(self.delimiter)
+        return tokenizer_for(self.delimiter)
 
     @cached_property
     def _patterns(self) -> tuple[str, str]:
@@ -168,10 +171,10 @@ class Splitter:
         if not is_utf8(line):
             return NOT_TEXT
         if cells is None:
-            return _STRAY_QUOTE if b'"' in line else f"the record has far more than {self.width} cells."
+            return STRAY_QUOTE if b'"' in line else f"the record has far more than {self.width} cells."
         if not self.width <= len(cells) <= self.width + self.padding or any(cells[self.width :]):
             if len(record) > len(line):
-                return _STRAY_QUOTE
+                return STRAY_QUOTE
             return f"the record should have {self.width} cells, but has {len(cells)}."
         return None if is_utf8(record) else NOT_TEXT
 

@@ -3,26 +3,25 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.csv_cells import Tokenizer
+from geostreamz.formats.csv_cells import tokenizer_for
 from geostreamz.formats.csv_framing import Framed, Framer
-from geostreamz.formats.csv_layout import DELIMITERS, MOST_COLUMNS, Row
+from geostreamz.formats.csv_layout import DELIMITERS, Row
 from geostreamz.formats.decoding import Decoder
 from geostreamz.formats.files import shown
 from geostreamz.formats.lots import Lot
-from geostreamz.formats.numbered_columns import last_numbered
+from geostreamz.formats.numbered_columns import MOST_COLUMNS, last_numbered
 from geostreamz.formats.raw import Raw
 
 if TYPE_CHECKING:
     from geostreamz.formats.csv import Csv
 
 _HAS_NUMBER = re.compile(rb'(?:^|[,;\t|])[ "]*-?[0-9]')
-_tokenizer = cache(Tokenizer)
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class CsvDecoder(Decoder):
         return [*last, *self._lots(self._held(), definition), *(super().end(definition, cut=True) if cut else [])]
 
     def _held(self) -> Iterator[Framed]:
-        return self._framer.end(_tokenizer(self._shape.delimiter), self._shape.width)
+        return self._framer.end(tokenizer_for(self._shape.delimiter), self._shape.width)
 
     def _framed(self, block: bytes, definition: Definition | None) -> Iterator[Framed]:
         for line in block.splitlines(keepends=True):
@@ -79,12 +78,12 @@ class CsvDecoder(Decoder):
                 continue
             if not self._is_settled and not self._framer.is_holding and line.strip():
                 self._study(line, definition)
-            yield from self._framer.take(line, _tokenizer(self._shape.delimiter), self._shape.width)
+            yield from self._framer.take(line, tokenizer_for(self._shape.delimiter), self._shape.width)
 
     def _study(self, line: bytes, definition: Definition | None) -> None:
         """Take the delimiter from the first line that fits. A damaged line must not decide for the rest."""
         marks = self.format.delimiter or DELIMITERS
-        widths = {mark: len(_tokenizer(mark).cells(line, 0, MOST_COLUMNS)[0] or ()) for mark in marks}
+        widths = {mark: len(tokenizer_for(mark).cells(line, 0, MOST_COLUMNS)[0] or ()) for mark in marks}
         expected = self.format.expected_width(definition)
         mark = next((mark for mark in marks if widths[mark] == expected), None) or max(marks, key=widths.__getitem__)
         least = max(2, last_numbered(definition.fields) if definition else 0)
@@ -117,7 +116,7 @@ class CsvDecoder(Decoder):
         if not at_start and _HAS_NUMBER.search(record):
             return False
         marks = self.format.delimiter or DELIMITERS
-        rows = {mark: Row(_tokenizer(mark).cells(record, 0, MOST_COLUMNS)[0] or [b""], 0) for mark in marks}
+        rows = {mark: Row(tokenizer_for(mark).cells(record, 0, MOST_COLUMNS)[0] or [b""], 0) for mark in marks}
         mark = max(rows, key=lambda each: len(rows[each].cells))
         row, fields = rows[mark], definition.fields if definition else {}
         named = len(match_names(fields, row.names))

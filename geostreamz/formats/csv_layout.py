@@ -6,13 +6,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from geostreamz.events.names import match_names
-from geostreamz.formats.csv_cells import Tokenizer
+from geostreamz.formats.csv_cells import tokenizer_for
 from geostreamz.formats.files import NOT_TEXT, is_utf8
 from geostreamz.formats.formulas import unescaped_name
-from geostreamz.formats.numbered_columns import last_numbered, names_in_order
+from geostreamz.formats.numbered_columns import MOST_COLUMNS, last_numbered, names_in_order
 from geostreamz.messages import Error
 
-MOST_COLUMNS = 2000
 DELIMITERS = ",;\t|"
 _ROWS_STUDIED = 200
 _MOST_TITLE_ROWS = 50
@@ -115,16 +114,20 @@ def _without_header(
     width = usual(mark)[-1] if tables else expected
     if not width:
         raise Error("it has no records.")
-    if width > MOST_COLUMNS:
-        raise Error(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    _check_width(width)
     names = list(columns or names_in_order(fields, width))
     # A spreadsheet may add empty cells to each row.
     is_padded = width > len(names) and 2 * sum(row.used <= len(names) for row in tables[mark]) > len(tables[mark])
     return Layout(mark, names, width - len(names) if is_padded else 0, at)
 
 
+def _check_width(width: int) -> None:
+    if width > MOST_COLUMNS:
+        raise Error(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+
+
 def _rows(head: bytes, start: int, delimiter: str) -> list[Row]:
-    tokens, rows = Tokenizer(delimiter), list[Row]()
+    tokens, rows = tokenizer_for(delimiter), list[Row]()
     for _ in range(10 * _ROWS_STUDIED):
         if start >= len(head) or len(rows) == _ROWS_STUDIED:
             break
@@ -175,7 +178,6 @@ def _layout(delimiter: str, header: Row, body: list[Row]) -> Layout:
     # A last column with values and no name is still a column; with neither, it is padding.
     unnamed = [row.used for row in body if header.used < row.used <= len(header.cells)]
     width = max(unnamed) if 2 * len(unnamed) > len(body) else header.used
-    if width > MOST_COLUMNS:
-        raise Error(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    _check_width(width)
     names = [name or f"column_{place}" for place, name in enumerate(header.names[:width], 1)]
     return Layout(delimiter, names, max(len(header.cells), usual) - width, header.end)

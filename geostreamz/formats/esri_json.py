@@ -10,6 +10,7 @@ import numpy as np
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import quoted
+from geostreamz.events.dates import FIRST_MILLISECONDS
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.decoding import Decoder
@@ -23,13 +24,13 @@ from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.json_decoders import FeatureDecoder
-from geostreamz.formats.json_text import Document, LookAhead, Record, in_parts
+from geostreamz.formats.json_text import Document, LookAhead
+from geostreamz.formats.parts import Record, in_parts
 from geostreamz.formats.raw import Raw, check_same_crs
 from geostreamz.formats.text_format import TextFormat
 from geostreamz.messages import Error
 
 _Members = dict[str, Any]
-_READ_AS_SECONDS = 1e11  # a date with no unit takes a count below this for seconds
 
 
 class EsriJson(TextFormat):
@@ -158,7 +159,7 @@ def _is_feature(value: Any) -> bool:
 
 def _unmistakable(value: Any, field: Field) -> Any:
     """Return a count of milliseconds near 1970 in seconds, which is how a count of that size is read."""
-    near = type(value) in (int, float) and abs(value) < _READ_AS_SECONDS and value not in field.nulls
+    near = type(value) in (int, float) and abs(value) < FIRST_MILLISECONDS and value not in field.nulls
     return value / 1000 if near else value
 
 

@@ -1,5 +1,6 @@
 """Files as streams of bytes, through gzip where the name says so, and text files in whole lines."""
 
+import codecs
 import gzip
 import io
 import zlib
@@ -19,7 +20,6 @@ NOT_TEXT = "the bytes are not text in this encoding. Set the format's 'encoding'
 KEPT_OF_LONG_RECORD = 1000
 _UNPACKED_FREELY = 64 * 2**20
 _MOST_GROWTH = 500
-_BOM = "\ufeff".encode()
 
 
 def suffixes_of(path: Readable) -> tuple[str, bool]:
@@ -83,7 +83,7 @@ class Source:
             # UTF-16 text has a zero in every other byte, and still passes for UTF-8.
             if block.count(0, 0, 1000) > len(block[:1000]) / 3:
                 raise UnicodeError
-            return block.removeprefix(_BOM)
+            return block.removeprefix(codecs.BOM_UTF8)
         return block
 
     def lines(self) -> Iterator[bytes]:

@@ -1,15 +1,45 @@
-"""Records of a format that fixes their fields and roles."""
+"""What the formats share that fix the fields and roles of their records."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
 from geostreamz.formats.features import feature_crs, geometry_name, raw_features
+from geostreamz.formats.files import Readable, Source, opened
+from geostreamz.formats.format import Format
+from geostreamz.formats.parts import Record, in_parts
 from geostreamz.formats.raw import Raw, check_same_crs
 from geostreamz.formats.records import raw_records
+
+
+class FixedFormat(Format):
+    """A format that is only read, and needs no definition."""
+
+    fixed: ClassVar[Definition]
+    """The fields and roles of its records."""
+    writable = False
+
+    @property
+    def definition(self) -> Definition:
+        return self.fixed
+
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+        with opened(path) as source:
+            for found, texts, positions in in_parts(self._found(source, path)):
+                records = self._records(found, path, definition)
+                yield replace(raw_fixed(records, self.fixed, definition, positions, texts), progress=source.progress)
+
+    @abstractmethod
+    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
+        """Yield each record as it is found."""
+
+    def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
+        """Return a dict, or the error that refuses it, for each of some consecutive records."""
+        return found
 
 
 def raw_fixed(

@@ -22,7 +22,8 @@ from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.json_decoders import FeatureDecoder
-from geostreamz.formats.json_text import Document, LookAhead, Record, in_parts
+from geostreamz.formats.json_text import Document, LookAhead
+from geostreamz.formats.parts import Record, in_parts
 from geostreamz.formats.positions import geometry_column
 from geostreamz.formats.raw import Raw, check_same_crs
 from geostreamz.formats.text_format import TextEncoder, TextFormat

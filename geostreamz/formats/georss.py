@@ -1,6 +1,6 @@
 """GeoRSS: each item of an RSS feed, or entry of an Atom feed, is a record."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,12 +10,10 @@ from typing import Any, Literal
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decoding import Decoder
-from geostreamz.formats.files import Readable, opened
-from geostreamz.formats.fixed_fields import raw_fixed
-from geostreamz.formats.format import Format
+from geostreamz.formats.files import Readable, Source
+from geostreamz.formats.fixed_fields import FixedFormat
 from geostreamz.formats.georss_geometry import is_place, shape_of
-from geostreamz.formats.json_text import in_parts
-from geostreamz.formats.raw import Raw
+from geostreamz.formats.parts import Record
 from geostreamz.formats.xml_decoder import XmlDecoder
 from geostreamz.formats.xml_elements import Element, elements
 from geostreamz.formats.xml_values import Flattener
@@ -36,36 +34,32 @@ _ITEM = Definition(
 )
 
 
-class GeoRss(Format):
+class GeoRss(FixedFormat):
     """RSS or Atom, with places in GeoRSS Simple, GML or W3C geo. An item's other elements are read as `Xml` does."""
 
     type: Literal["georss"] = "georss"
 
     suffixes = (".rss", ".atom", ".georss")
     media_type = "application/rss+xml"
-    writable = False
-
-    @property
-    def definition(self) -> Definition:
-        return _ITEM
+    fixed = _ITEM
 
     def decoder(self) -> Decoder:
         return XmlDecoder(self)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
         def is_item(open_now: Sequence[Element]) -> bool:
             if open_now[0].name not in ("rss", "feed", "RDF", "entry", "item"):
                 raise Error(f"{path.name} is not RSS or Atom: its root is <{open_now[0].name}>. Try the format 'xml'.")
             return open_now[-1].name in ("item", "entry")
 
+        return elements(source, path.name, is_item)
+
+    def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
         # With no definition an item stays as it came, so that a poll knows it when it comes again.
         needs_time = definition and definition.time == "time" and not isinstance(path, Path)
         arrival = datetime.now(UTC) if needs_time else None
-        with opened(path) as source:
-            for found, texts, positions in in_parts(elements(source, path.name, is_item)):
-                flat = Flattener(definition, (item for item, _ in found))
-                records = [_record(item, flat, definition, arrival) for item, _ in found]
-                yield replace(raw_fixed(records, _ITEM, definition, positions, texts), progress=source.progress)
+        flat = Flattener(definition, (item for item, _ in found))
+        return [_record(item, flat, definition, arrival) for item, _ in found]
 
 
 def _record(

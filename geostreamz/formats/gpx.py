@@ -1,16 +1,13 @@
 """GPX: each point of a track or a route, and each waypoint, is a record."""
 
-from collections.abc import Generator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decoding import Decoder
-from geostreamz.formats.files import Readable, opened
-from geostreamz.formats.fixed_fields import raw_fixed
-from geostreamz.formats.format import Format
-from geostreamz.formats.json_text import in_parts
-from geostreamz.formats.raw import Raw
+from geostreamz.formats.files import Readable, Source
+from geostreamz.formats.fixed_fields import FixedFormat
+from geostreamz.formats.parts import Record
 from geostreamz.formats.xml_decoder import XmlDecoder
 from geostreamz.formats.xml_elements import Element, elements
 from geostreamz.formats.xml_values import Flattener
@@ -28,7 +25,7 @@ _POINT = Definition(
 )
 
 
-class Gpx(Format):
+class Gpx(FixedFormat):
     """GPX 1.0 or 1.1. The track id is the name of a point's track or route, or else such as ``track 2``."""
 
     type: Literal["gpx"] = "gpx"
@@ -37,27 +34,23 @@ class Gpx(Format):
 
     suffixes = (".gpx",)
     media_type = "application/gpx+xml"
-    writable = False
-
-    @property
-    def definition(self) -> Definition:
-        return _POINT
+    fixed = _POINT
 
     def decoder(self) -> Decoder:
         return XmlDecoder(self)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
         def is_point(open_now: Sequence[Element]) -> bool:
             if open_now[0].name != "gpx":
                 raise Error(f"{path.name} is not GPX: its root is <{open_now[0].name}>. Try the format 'xml'.")
             kind = _KINDS.get(open_now[-1].name)
             return kind is not None and self.points in ("all", kind)
 
+        return elements(source, path.name, is_point)
+
+    def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
         flat = Flattener(definition)
-        with opened(path) as source:
-            for found, texts, positions in in_parts(elements(source, path.name, is_point)):
-                records = [_record(point, parents, flat) for point, parents in found]
-                yield replace(raw_fixed(records, _POINT, definition, positions, texts), progress=source.progress)
+        return [_record(point, parents, flat) for point, parents in found]
 
 
 def _record(point: Element, parents: Sequence[Element], flat: Flattener) -> dict[str, Any]:

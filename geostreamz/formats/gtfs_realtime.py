@@ -1,7 +1,6 @@
 """GTFS Realtime: each vehicle position is a record."""
 
-from collections.abc import Generator, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -9,11 +8,9 @@ import numpy as np
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
 from geostreamz.formats.decoding import BinaryDecoder, Decoder
-from geostreamz.formats.files import LONGEST_RECORD, Readable, opened
-from geostreamz.formats.fixed_fields import raw_fixed
-from geostreamz.formats.format import Format
-from geostreamz.formats.json_text import Record, in_parts
-from geostreamz.formats.raw import Raw
+from geostreamz.formats.files import LONGEST_RECORD, Readable, Source
+from geostreamz.formats.fixed_fields import FixedFormat
+from geostreamz.formats.parts import Record
 from geostreamz.formats.records import record_text
 from geostreamz.messages import Error
 
@@ -41,28 +38,21 @@ _VEHICLE = Definition(
 )
 
 
-class GtfsRealtime(Format):
+class GtfsRealtime(FixedFormat):
     """The vehicle positions of a GTFS Realtime feed. Trip updates and alerts are not records."""
 
     type: Literal["gtfs_realtime"] = "gtfs_realtime"
 
     suffixes = (".pb",)
     media_type = "application/x-protobuf"
-    writable = False
-
-    @property
-    def definition(self) -> Definition:
-        return _VEHICLE
+    fixed = _VEHICLE
 
     def decoder(self) -> Decoder:
         _bindings()
         return BinaryDecoder(self)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
-        with opened(path) as source:
-            data = source.stream.read(LONGEST_RECORD + 1)
-        for records, texts, positions in in_parts(_vehicles(data, path.name)):
-            yield replace(raw_fixed(records, _VEHICLE, definition, positions, texts), progress=1.0)
+    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
+        return _vehicles(source.stream.read(LONGEST_RECORD + 1), path.name)
 
 
 def _bindings() -> Any:

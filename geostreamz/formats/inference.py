@@ -1,49 +1,25 @@
 """A definition from the first records of a file, a frame or a list of dicts."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from geostreamz.events.definition import Coordinates, Definition
-from geostreamz.events.field import NUMBER_TYPES, WGS84, Field, crs_name
-from geostreamz.events.names import folded, match_names
+from geostreamz.events.field import WGS84, Field, crs_name
+from geostreamz.events.names import match_names
 from geostreamz.formats.guessing import dated_rows, guess_field, with_shape
 from geostreamz.formats.lots import Sampled
 from geostreamz.formats.named_records import records_named
 from geostreamz.formats.positions import check_crs
-from geostreamz.formats.raw import Column, Raw, check_same_crs, convert_raw
-from geostreamz.formats.records import raw_records
+from geostreamz.formats.raw import Column, check_same_crs, convert_raw
+from geostreamz.formats.records import scan_records
 from geostreamz.formats.registry import as_format, format_for
-from geostreamz.formats.sample import SAMPLE_SIZE, Sample
+from geostreamz.formats.sample import Sample
 from geostreamz.formats.spelling import settle_fields
+from geostreamz.formats.usual_roles import ROLE_TYPES, usual_roles
 from geostreamz.locations import Location
-from geostreamz.messages import Error, suggest
-
-__all__ = ["check_crs", "infer_columns", "infer_definition", "rough_definition", "scan_records"]
-
-# In order of preference, in lower case, and without spaces, dashes and underscores.
-_USUAL_NAMES = {
-    "track_id": ("trackid", "mmsi", "icao24", "vehicleid", "deviceid", "assetid", "vehicle", "track", "id"),
-    "time": (
-        "time",
-        "timestamp",
-        "datetime",
-        "basedatetime",
-        "eventtime",
-        "recordedat",
-        "when",
-        "ts",
-        "date",
-        "t",
-    ),
-    "x": ("lon", "longitude", "lng", "long", "x", "easting"),
-    "y": ("lat", "latitude", "y", "northing"),
-}
-_ROLE_TYPES: dict[str, tuple[Any, ...]] = {"time": ("date",), "geometry": ("geometry",)}
-_ROLE_TYPES |= dict.fromkeys("xyz", ("double", *NUMBER_TYPES))
+from geostreamz.messages import Error, about, suggest
 
 
 def infer_definition(
@@ -109,7 +85,7 @@ def infer_definition(
 
     found = all_typed()
     if guess_roles:
-        roles |= _guess_roles(found, columns, roles, choices)
+        roles |= usual_roles(found, columns, roles, choices)
         found = all_typed()
     found = settle_fields(found, columns, sample)
     for role, column in roles.items():
@@ -133,13 +109,11 @@ def rough_definition(sample: Sample, name: str) -> Definition:
     """Return types and guessed roles with no spelling settled and nothing checked, for a person to finish."""
     columns = {column: values for column, values in sample.columns.items() if column}
     fields = dict.fromkeys(columns, Field(type="string"))
-    for column, values in columns.items():
+    for column in columns:
         with suppress(Error):
-            role = "geometry" if column in sample.geometries else None
-            field = _field(column, values, sample.kind, role, None, sample.stated.get(column))
-            fields[column] = field.copy(crs=crs) if (crs := sample.geometries.get(column)) else field
+            fields[column] = _as_found(sample, column)
     roles = {role: column for role, column in sample.roles.items() if column in columns}
-    roles |= _guess_roles(fields, columns, roles, {})
+    roles |= usual_roles(fields, columns, roles, {})
     for role, column in roles.items():
         if role != "geometry":
             fields[column] = _field(column, columns[column], sample.kind, role, None, sample.stated.get(column))
@@ -165,9 +139,7 @@ def infer_columns(source: Any, wanted: Sequence[str], *, others: bool) -> tuple[
     fields = {}
     for column, name in spelt.items():
         try:
-            role = "geometry" if column in sample.geometries else None
-            field = _field(name, columns[name], sample.kind, role, None, sample.stated.get(column))
-            fields[name] = field.copy(crs=sample.geometries[column]) if sample.geometries.get(column) else field
+            fields[name] = _as_found(sample, column)
         except Error:
             fields[name] = Field("string")
     try:
@@ -206,13 +178,6 @@ def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[Sample, s
     return sample, name
 
 
-def scan_records(records: Sequence[Any], definition: Definition | None) -> Iterator[Raw]:
-    """Yield a list of dicts in parts."""
-    for start in range(0, len(records), SAMPLE_SIZE):
-        some = records[start : start + SAMPLE_SIZE]
-        yield raw_records(some, definition, np.arange(len(some)) + start + 1)
-
-
 def _find(name: str, option: str, sample: Sample) -> str:
     found = match_names([name], sample.columns)
     if not found:
@@ -229,7 +194,7 @@ def _callers_spelling(sample: Sample, roles: Mapping[str, str], choices: Mapping
 
 
 def _field(name: str, column: Column, kind: str, role: str | None, choice: Any, known: Field | None = None) -> Field:
-    try:
+    with about(name):
         if isinstance(choice, Field):
             return choice
         if not isinstance(choice, Mapping | None):
@@ -243,50 +208,20 @@ def _field(name: str, column: Column, kind: str, role: str | None, choice: Any, 
         field = field or guess_field(column, kind, options.get("nulls", ()))
         if role is None and options.keys() & {"decimal", "thousands"}:
             role = "x"
-        if role in _ROLE_TYPES and field.label not in _ROLE_TYPES[role]:
-            field = Field(type=_ROLE_TYPES[role][0])
+        if role in ROLE_TYPES and field.label not in ROLE_TYPES[role]:
+            field = Field(type=ROLE_TYPES[role][0])
             field = with_shape(field, column) if role == "geometry" else field
         return field.copy(**options)
-    except Error as error:
-        raise Error(f"{name}: {error}") from None
+
+
+def _as_found(sample: Sample, column: str) -> Field:
+    """Return the field for a column that has no role and no choices."""
+    role = "geometry" if column in sample.geometries else None
+    field = _field(column, sample.columns[column], sample.kind, role, None, sample.stated.get(column))
+    return field.copy(crs=crs) if (crs := sample.geometries.get(column)) else field
 
 
 def _check_some_convert(role: str, name: str, column: Column, field: Field) -> None:
     values, problems = convert_raw(column, field)
     if problems and values.null_count == len(values):
         raise Error(f"{role}: no value of {name!r} can be read. {problems.reasons[0]}")
-
-
-def _guess_roles(
-    fields: Mapping[str, Field],
-    columns: Mapping[str, Column],
-    given: Mapping[str, str],
-    choices: Mapping[str, Any],
-) -> dict[str, str]:
-    free = [name for name, field in fields.items() if name not in given.values() and not field.many]
-
-    def can_play(role: str, name: str) -> bool:
-        field = fields[name]
-        if role == "track_id":
-            return field.type in ("string", *NUMBER_TYPES)
-        if field.type in _ROLE_TYPES[role]:
-            return True
-        if name in choices:
-            return False
-        values, problems = convert_raw(columns[name], Field(type=_ROLE_TYPES[role][0]))
-        return len(values.drop_null()) > len(problems)
-
-    guessed = {}
-    for role, usual in _USUAL_NAMES.items():
-        by_name = {folded(name).translate(str.maketrans("", "", " _-")): name for name in reversed(free)}
-        fitting = [by_name[each] for each in usual if each in by_name and can_play(role, by_name[each])]
-        if role == "time" and len(dates := [name for name in free if fields[name].type == "date"]) == 1:
-            fitting += dates
-        if fitting and role not in given:
-            guessed[role] = fitting[0]
-    located = bool({"x", "geometry"} & given.keys())
-    if located or not {"x", "y"} <= guessed.keys():
-        guessed = {role: name for role, name in guessed.items() if role not in "xy"}
-        shapes = [name for name in free if fields[name].type == "geometry"]
-        guessed |= {"geometry": shapes[0]} if shapes and not located else {}
-    return guessed

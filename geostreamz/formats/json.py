@@ -19,8 +19,9 @@ from geostreamz.formats.geojson import GeoJson
 from geostreamz.formats.json_columns import LineReader
 from geostreamz.formats.json_decoders import JsonDecoder
 from geostreamz.formats.json_records import ANY_KEY, RecordFinder
-from geostreamz.formats.json_text import Document, LookAhead, Record, decode_line, in_parts, is_json_lines
+from geostreamz.formats.json_text import Document, LookAhead, decode_line, is_json_lines
 from geostreamz.formats.lots import Payload
+from geostreamz.formats.parts import Record, in_parts
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records, to_json_texts
 from geostreamz.formats.text_format import TextEncoder, TextFormat

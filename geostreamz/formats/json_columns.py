@@ -13,7 +13,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings
 from geostreamz.formats.json_bytes import ObjectLines
-from geostreamz.formats.json_text import Record
+from geostreamz.formats.parts import Record
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records
 

@@ -10,8 +10,9 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.decoding import Decoder, document
 from geostreamz.formats.files import shown
 from geostreamz.formats.json_columns import LineReader
-from geostreamz.formats.json_text import Record, decode_line
+from geostreamz.formats.json_text import decode_line
 from geostreamz.formats.lots import Lot
+from geostreamz.formats.parts import Record
 from geostreamz.formats.raw import Raw
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.json_columns import LineReader, one_member
 from geostreamz.formats.json_decoders import JsonDecoder
-from geostreamz.formats.json_text import Record, decode_line, is_json_lines
+from geostreamz.formats.json_text import decode_line, is_json_lines
+from geostreamz.formats.parts import Record
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import to_json_texts
 from geostreamz.formats.text_format import TextEncoder, TextFormat

@@ -9,9 +9,9 @@ from typing import Any
 from geostreamz.events.columns import quoted
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.csv_layout import MOST_COLUMNS
-from geostreamz.formats.json_text import Document, Record
-from geostreamz.formats.numbered_columns import names_in_order
+from geostreamz.formats.json_text import Document
+from geostreamz.formats.numbered_columns import MOST_COLUMNS, names_in_order
+from geostreamz.formats.parts import Record
 from geostreamz.formats.records import record_text
 from geostreamz.messages import Error, suggest
 

@@ -8,10 +8,9 @@ from collections.abc import Callable, Generator, Iterator
 from itertools import islice, pairwise
 from typing import Any
 
-import numpy as np
-
 from geostreamz.events.columns import MOST_NESTING, is_too_deep
 from geostreamz.formats.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, NOT_TEXT, TOO_LONG, Readable, Source, opened
+from geostreamz.formats.parts import Record
 from geostreamz.messages import Error
 
 _TOO_DEEP = f"the record is nested more than {MOST_NESTING} deep."
@@ -21,9 +20,6 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _TOKEN = re.compile(_STRING + r'|["\[\]{},]')
 _UNDECODED = re.compile("[\udc80-\udcff]")
-
-Record = tuple[Any, str]
-"""A decoded value, or the error that refuses it, and its text."""
 
 
 def decode_record(text: str) -> Record:
@@ -211,24 +207,3 @@ class LookAhead:
     def close(self) -> None:
         """Close the file."""
         self._values.close()
-
-
-def in_parts(records: Iterator[Record]) -> Iterator[tuple[list[Any], list[str], Any]]:
-    """Yield values, their texts and their positions, in at least one part. An error follows what was read."""
-    values: list[Any] = []
-    texts: list[str] = []
-    first, size, failure = 1, 0, None
-    try:
-        for value, text in records:
-            if len(values) == 10_000 or size > LONGEST_RECORD:
-                yield values, texts, np.arange(first, first + len(values))
-                first, values, texts, size = first + len(values), [], [], 0
-            values.append(value)
-            texts.append(text)
-            size += len(text)
-    except Error as error:
-        failure = error
-    if values or not failure:
-        yield values, texts, np.arange(first, first + len(values))
-    if failure:
-        raise failure

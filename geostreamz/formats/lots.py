@@ -9,11 +9,10 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Refused
-from geostreamz.formats.raw import Column, Raw
+from geostreamz.formats.raw import Raw, joined_column, raw_values
 from geostreamz.messages import Error, describe
 
 Reading = Callable[[Definition | None], Iterable[Raw]]
@@ -76,7 +75,7 @@ class Lot:
 
     def records(self) -> list[dict[str, Any]]:
         """Return each record that could be split, with all its values as they came."""
-        columns = {name: _as_list(column) for name, column in self.raw(None).columns.items()}
+        columns = {name: raw_values(column) for name, column in self.raw(None).columns.items()}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _read(self, definition: Definition | None) -> tuple[Raw, str | None]:
@@ -120,7 +119,7 @@ def joined(parts: Sequence[Raw], first: int = 1) -> Raw:
     names = dict.fromkeys(chain.from_iterable(part.columns for part in filled))
     return replace(
         (filled or parts or [Raw({}, positions[0], str, "json")])[-1],
-        columns={name: _column(filled, name) for name in names},
+        columns={name: joined_column(filled, name) for name in names},
         positions=np.concatenate(positions),
         record=record,
         refused=refused,
@@ -132,20 +131,6 @@ def joined(parts: Sequence[Raw], first: int = 1) -> Raw:
 
 def _size(raw: Raw) -> int:
     return len(raw.positions) + len(raw.refused)
-
-
-def _as_list(column: Column) -> list[Any]:
-    return column if isinstance(column, list) else column.to_pylist()
-
-
-def _column(parts: Sequence[Raw], name: str) -> Column:
-    pieces = [part.columns[name] if name in part.columns else [None] * len(part.positions) for part in parts]
-    if len(pieces) == 1:
-        return pieces[0]
-    arrays = [piece for piece in pieces if isinstance(piece, pa.Array)]
-    if len(arrays) == len(pieces) and all(array.type == arrays[0].type for array in arrays):
-        return pa.concat_arrays(arrays)
-    return list(chain.from_iterable(map(_as_list, pieces)))
 
 
 def _sliced(raw: Raw, span: slice) -> Raw:

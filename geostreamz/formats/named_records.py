@@ -13,11 +13,10 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.names import folded
 from geostreamz.events.several import NAME, Several, key_of
 from geostreamz.formats.csv import raw_cells
-from geostreamz.formats.csv_cells import Tokenizer, splitter_for
+from geostreamz.formats.csv_cells import STRAY_QUOTE, Tokenizer, splitter_for
 from geostreamz.formats.csv_framing import Framed
-from geostreamz.formats.csv_layout import MOST_COLUMNS
 from geostreamz.formats.files import shown
-from geostreamz.formats.numbered_columns import last_numbered, numbered_columns
+from geostreamz.formats.numbered_columns import MOST_COLUMNS, last_numbered, numbered_columns
 from geostreamz.formats.parsed import Refused
 from geostreamz.formats.raw import Raw, places_in_header
 from geostreamz.messages import Error, suggest
@@ -38,7 +37,7 @@ def raw_named(
     for row, (text, is_open) in enumerate(records):
         name = text.partition(tokens.delimiter)[0][:200].strip(b' "\r\n').decode(errors="backslashreplace")
         if is_open:
-            refused.append(Refused(first + row, shown(text), "a quote is not closed, or text follows it."))
+            refused.append(Refused(first + row, shown(text), STRAY_QUOTE))
         elif member := known.get(folded(name)):
             rows.setdefault(member.name, []).append(row)
         elif not members and (name in rows or len(rows) < _MOST_NAMES):

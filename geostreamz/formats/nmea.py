@@ -1,6 +1,6 @@
 """NMEA 0183: each AIS message and each GPS fix is a record."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
@@ -12,14 +12,13 @@ import numpy as np
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
 from geostreamz.formats.decoding import Decoder
-from geostreamz.formats.files import Readable, opened, shown
-from geostreamz.formats.fixed_fields import raw_fixed
-from geostreamz.formats.format import Format
-from geostreamz.formats.json_text import Record, in_parts
+from geostreamz.formats.files import Readable, Source, shown
+from geostreamz.formats.fixed_fields import FixedFormat, raw_fixed
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.nmea_ais import AisReader
 from geostreamz.formats.nmea_gps import GPS_KINDS, GpsReader
 from geostreamz.formats.nmea_sentences import read_sentence
+from geostreamz.formats.parts import Record
 from geostreamz.formats.raw import Raw
 from geostreamz.messages import Error
 
@@ -36,7 +35,7 @@ _REPORT = Definition(
 )
 
 
-class Nmea(Format):
+class Nmea(FixedFormat):
     """AIS messages and GPS fixes. A sentence of another kind is not a record, unless it is damaged."""
 
     type: Literal["nmea"] = "nmea"
@@ -47,11 +46,7 @@ class Nmea(Format):
 
     suffixes = (".nmea", ".ais")
     media_type = "text/plain"
-    writable = False
-
-    @property
-    def definition(self) -> Definition:
-        return _REPORT
+    fixed = _REPORT
 
     def decoder(self) -> Decoder:
         return self.decoder_for(None)
@@ -61,17 +56,11 @@ class Nmea(Format):
             needed(module, "feeds")
         return _NmeaDecoder(self, sender)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
         reader = _Reader(self, live=not isinstance(path, Path))
-
-        def records(blocks: Iterable[bytes]) -> Iterator[Record]:
-            for block in blocks:
-                yield from reader.take(block.splitlines())
-            yield from reader.end()
-
-        with opened(path) as source:
-            for values, texts, positions in in_parts(records(source.lines())):
-                yield replace(raw_fixed(values, _REPORT, definition, positions, texts), progress=source.progress)
+        for block in source.lines():
+            yield from reader.take(block.splitlines())
+        yield from reader.end()
 
 
 class _Reader:

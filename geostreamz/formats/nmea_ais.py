@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from geostreamz.extras import needed
-from geostreamz.formats.json_text import Record
 from geostreamz.formats.nmea_sentences import Sentence
+from geostreamz.formats.parts import Record
 from geostreamz.messages import Error
 
 _LINES_TO_WAIT = 1000  # for the rest of a message. It also bounds how many are held.

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from geostreamz.extras import needed
-from geostreamz.formats.json_text import Record
 from geostreamz.formats.nmea_sentences import Sentence
+from geostreamz.formats.parts import Record
 from geostreamz.messages import Error
 
 GPS_KINDS = ("RMC", "GGA", "ZDA")

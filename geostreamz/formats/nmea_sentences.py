@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import reduce
 from operator import xor
 
+from geostreamz.events.dates import FIRST_MILLISECONDS
 from geostreamz.messages import Error
 
 LONGEST_LINE = 1000
@@ -52,7 +53,7 @@ def read_sentence(line: bytes) -> Sentence:
 def _time(text: str) -> datetime | None:
     with suppress(ValueError, OverflowError):
         if _EPOCH.fullmatch(text):
-            return datetime.fromtimestamp(float(text) / (1000 if float(text) >= 1e11 else 1), UTC)
+            return datetime.fromtimestamp(float(text) / (1000 if float(text) >= FIRST_MILLISECONDS else 1), UTC)
         if text[4:5] == "-":
             time = datetime.fromisoformat(text)
             return time if time.tzinfo else time.replace(tzinfo=UTC)

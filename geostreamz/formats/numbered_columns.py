@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+MOST_COLUMNS = 2000
 _NUMBERED = re.compile(r"column_([1-9][0-9]{0,3})")
 
 

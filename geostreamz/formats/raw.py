@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 import pyarrow as pa
@@ -54,6 +55,22 @@ def convert_raw(column: Column, field: Field) -> Converted:
 def take_raw(column: Column, rows: Integers) -> Column:
     """Return these rows of an Arrow array or a list."""
     return [column[row] for row in rows] if isinstance(column, list) else column.take(rows)
+
+
+def raw_values(column: Column) -> list[Any]:
+    """Return an Arrow array or a list as a list."""
+    return column if isinstance(column, list) else column.to_pylist()
+
+
+def joined_column(parts: Sequence[Raw], name: str) -> Column:
+    """Return one column of consecutive parts. It is null in a part that lacks it."""
+    pieces = [part.columns[name] if name in part.columns else [None] * len(part.positions) for part in parts]
+    if len(pieces) == 1:
+        return pieces[0]
+    arrays = [piece for piece in pieces if isinstance(piece, pa.Array)]
+    if len(arrays) == len(pieces) and all(array.type == arrays[0].type for array in arrays):
+        return pa.concat_arrays(arrays)
+    return list(chain.from_iterable(map(raw_values, pieces)))
 
 
 def places_in_header(names: Sequence[str], fields: Iterable[str] | None) -> dict[str, int]:

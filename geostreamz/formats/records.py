@@ -1,6 +1,6 @@
 """Python dicts to typed rows, and back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -18,6 +18,7 @@ from geostreamz.events.texts import as_json_objects, object_as_json
 from geostreamz.formats.parsed import Parsed, Refused
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.rows import type_rows
+from geostreamz.formats.sample import SAMPLE_SIZE
 
 
 def parse_records(
@@ -30,6 +31,13 @@ def parse_records(
     positions = np.arange(first, first + len(records))
     read = definition.as_read
     return type_rows(raw_records(records, read, positions), read, latest=latest).under(definition.fields)
+
+
+def scan_records(records: Sequence[Any], definition: Definition | None) -> Iterator[Raw]:
+    """Yield a list of dicts in parts."""
+    for start in range(0, len(records), SAMPLE_SIZE):
+        some = records[start : start + SAMPLE_SIZE]
+        yield raw_records(some, definition, np.arange(len(some)) + start + 1)
 
 
 def record_text(record: Any) -> str:

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
-
-import pyarrow as pa
 
 from geostreamz.formats.parsed import Refused
-from geostreamz.formats.raw import Column, Raw
+from geostreamz.formats.raw import Raw, joined_column
 
 SAMPLE_SIZE = 10_000
 
@@ -29,7 +26,7 @@ class Sample:
             if self.count + len(self.refused) >= SAMPLE_SIZE:
                 break
         names = dict.fromkeys(chain.from_iterable(part.columns for part in self._read))
-        self.columns = {name: self._joined(name)[:SAMPLE_SIZE] for name in names}
+        self.columns = {name: joined_column(self._read, name)[:SAMPLE_SIZE] for name in names}
         self.count = min(self.count, SAMPLE_SIZE)
         self.unknown = list(dict.fromkeys(chain.from_iterable(part.unknown for part in self._read)))
         last = self._read[-1] if self._read else None
@@ -39,12 +36,6 @@ class Sample:
         self.roles = {role: column for part in self._read for role, column in part.roles.items()}
         self.widths = {name: width for part in self._read for name, width in (part.widths or {}).items()}
         self.decimal_comma = bool(last and last.decimal_comma)
-
-    def _joined(self, name: str) -> Column:
-        pieces: list[Any] = [part.columns.get(name, [None] * len(part.positions)) for part in self._read]
-        if all(isinstance(piece, pa.Array) and piece.type == pieces[0].type for piece in pieces):
-            return pa.concat_arrays(pieces)
-        return [value for piece in pieces for value in (piece if isinstance(piece, list) else piece.to_pylist())]
 
     def all_parts(self) -> Iterator[Raw]:
         """Yield the source from its start to its end. Only one caller can go past the sample."""

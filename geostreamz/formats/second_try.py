@@ -15,7 +15,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
 from geostreamz.formats.packing import packed, unpacked
 from geostreamz.formats.parsed import Parsed, Refused
-from geostreamz.formats.raw import Raw, take_raw
+from geostreamz.formats.raw import Raw, raw_values, take_raw
 from geostreamz.messages import Error
 
 
@@ -25,8 +25,7 @@ def with_values(parsed: Parsed, raw: Raw, read: Definition) -> Parsed:
         return parsed
     positions = np.setdiff1d(raw.positions, parsed.positions, assume_unique=True)
     rows = np.searchsorted(raw.positions, positions)
-    taken = {name: take_raw(column, rows) for name, column in raw.columns.items()}
-    columns = {name: each if isinstance(each, list) else each.to_pylist() for name, each in taken.items()}
+    columns = {name: raw_values(take_raw(column, rows)) for name, column in raw.columns.items()}
     blank, places = dict.fromkeys(read.fields), {position: row for row, position in enumerate(positions.tolist())}
 
     def completed(refused: Refused) -> Refused:

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Generator
 from dataclasses import replace
-from functools import cache
 from typing import Any, BinaryIO, Literal
 
 import pyarrow as pa
@@ -15,7 +14,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.values import as_text, convert
 from geostreamz.formats.csv import Csv, cells_of
-from geostreamz.formats.csv_cells import Tokenizer
+from geostreamz.formats.csv_cells import Tokenizer, tokenizer_for
 from geostreamz.formats.csv_decoder import Shape
 from geostreamz.formats.csv_framing import Framer
 from geostreamz.formats.files import Readable, opened
@@ -27,7 +26,6 @@ from geostreamz.messages import Error
 
 _AFTER_NAME = re.compile(rb"^[^,;\t|\r\n]*+([,;\t|])", re.MULTILINE)
 _TWELVE_HOURS = [Field("date", format=f"%m/%d/{year} %I:%M:%S %p") for year in ("%Y", "%y")]
-_tokenizer = cache(Tokenizer)
 
 
 class Simulator(Csv):
@@ -64,7 +62,7 @@ class Simulator(Csv):
     def _tokens(self, block: bytes) -> Tokenizer:
         """Return the tokenizer for the delimiter that most often follows a name."""
         marks = Counter(_AFTER_NAME.findall(block, 0, 2**16) or [b","])
-        return _tokenizer(self.delimiter or marks.most_common(1)[0][0].decode())
+        return tokenizer_for(self.delimiter or marks.most_common(1)[0][0].decode())
 
     def expected_width(self, definition: Definition | None) -> int | None:
         return None

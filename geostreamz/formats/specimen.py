@@ -15,13 +15,14 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings, values_under
 from geostreamz.formats.format import Format
-from geostreamz.formats.inference import infer_definition, rough_definition, scan_records
+from geostreamz.formats.inference import infer_definition, rough_definition
 from geostreamz.formats.json import Json
 from geostreamz.formats.numbered_columns import last_numbered
 from geostreamz.formats.parsed import Parsed, Refused
 from geostreamz.formats.positions import check_crs
-from geostreamz.formats.raw import Raw, axes_from_geometry, convert_raw
+from geostreamz.formats.raw import Raw, axes_from_geometry, convert_raw, raw_values
 from geostreamz.formats.record_paths import RecordPath, record_paths
+from geostreamz.formats.records import scan_records
 from geostreamz.formats.registry import as_format, format_for
 from geostreamz.formats.rows import type_rows
 from geostreamz.formats.sample import SAMPLE_SIZE, Sample
@@ -92,8 +93,7 @@ class Specimen:
         found = match_names([name], columns)
         values = columns[found[name]][:_LOOKED_AT] if found else []
         for member in members:
-            values = values if isinstance(values, list) else values.to_pylist()
-            items = chain.from_iterable(each if isinstance(each, list) else [each] for each in values)
+            items = chain.from_iterable(each if isinstance(each, list) else [each] for each in raw_values(values))
             groups = [each for each in items if isinstance(each, Mapping)]
             values = values_under(groups, member, spellings([member], set(chain.from_iterable(groups)))[member])
         return list(dict.fromkeys(convert_raw(values, _TEXT)[0].drop_null().to_pylist()))[:most]

@@ -13,7 +13,7 @@ from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Format
 from geostreamz.formats.georss import GeoRss
 from geostreamz.formats.gpx import Gpx
-from geostreamz.formats.json_text import in_parts
+from geostreamz.formats.parts import in_parts
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records
 from geostreamz.formats.xml_decoder import XmlDecoder

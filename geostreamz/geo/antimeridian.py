@@ -31,7 +31,7 @@ def crosses(shapes: Shapes, *, every_jump: bool = False) -> Mask:
     if len(wide):
         parts, owners = simple_parts(shapes[wide])
         start, end, part = edges(parts)
-        crossing[wide[owners[part[_jumps(start[:, 0], end[:, 0], every_jump) != 0]]]] = True
+        crossing[wide[owners[part[turns_of(start[:, 0], end[:, 0], every_jump) != 0]]]] = True
     # Coordinates far beyond the map are not degrees at all.
     crossing &= (west >= -720) & (east <= 720)
     return crossing
@@ -53,8 +53,8 @@ def cut(shapes: Shapes, *, every_jump: bool = False) -> Shapes:
     return result
 
 
-def _jumps(start: Floats, end: Floats, every_jump: bool) -> Positions:
-    """Return 1 for each edge that crosses eastward, -1 westward, and otherwise 0."""
+def turns_of(start: Floats, end: Floats, every_jump: bool = False) -> Positions:
+    """Return 1 for each edge between two longitudes that crosses eastward, -1 westward, and otherwise 0."""
     jumping = np.abs(end - start) > 180
     if not every_jump:
         jumping &= np.maximum(np.abs(start), np.abs(end)) < 180 - SLACK
@@ -71,10 +71,10 @@ def _cut_part(part: shapely.Geometry, every_jump: bool) -> shapely.Geometry:
 def _cut_line(line: shapely.Geometry, every_jump: bool, *, filled: bool) -> shapely.Geometry:
     vertices = shapely.get_coordinates(line, include_z=line.has_z)
     x = vertices[:, 0].copy()
-    jumps = _jumps(x[:-1], x[1:], every_jump)
+    jumps = turns_of(x[:-1], x[1:], every_jump)
     if jumps.any():
         # A line that crosses once may well cross back by way of a vertex on the antimeridian.
-        jumps = _jumps(x[:-1], x[1:], every_jump=True)
+        jumps = turns_of(x[:-1], x[1:], every_jump=True)
     turns = np.concatenate([[0], np.cumsum(jumps)])
     if filled and turns[-1]:
         # The ring goes round the globe, so it holds the nearer pole.

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from geostreamz.geo.linework import Floats, Positions, spread
+from geostreamz.geo.geodesy import MOST_METRES_PER_DEGREE
+from geostreamz.geo.linework import Floats, Positions, divided
 
 Projection = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 # Measured at the thirds of an edge, where a bow has 8/9 of its depth; the promise is 1 cm.
 _TOLERANCE_METRES = 0.007
-_METRES_PER_DEGREE = 111_700
 # An edge over a tear in the map never straightens, so the work on it must end.
 _MOST_ROUNDS = 12
 _MOST_PIECES = 32
@@ -35,10 +35,7 @@ def trace(
         pieces[first] = np.where(bow > _TOLERANCE_METRES, needed, 1)
         if not len(vertices) < pieces.sum() <= most_vertices:
             break
-        edge, piece = spread(pieces)
-        vertices, old, new = vertices[edge], vertices, piece > 0
-        share = piece[new] / pieces[edge[new]]
-        vertices[new] += (old[edge[new] + 1] - vertices[new]) * share[:, None]
+        vertices, edge, _ = divided(vertices, pieces)
         line, unsure = line[edge], pieces[edge] > 1
     return np.column_stack([*project(vertices[:, 0], vertices[:, 1]), vertices[:, 2:]]), line
 
@@ -54,4 +51,4 @@ def _bow(start: Floats, end: Floats, project: Projection, metres_per_unit: float
         chord = np.maximum(east[2] ** 2 + north[2] ** 2, np.finfo(float).tiny)
         along = np.clip((east[:2] * east[2] + north[:2] * north[2]) / chord, 0, 1)
         bow = np.hypot(east[:2] - along * east[2], north[:2] - along * north[2]).max(axis=0)
-    return np.where(np.isfinite(bow), bow * (metres_per_unit or _METRES_PER_DEGREE), np.nan)
+    return np.where(np.isfinite(bow), bow * (metres_per_unit or MOST_METRES_PER_DEGREE), np.nan)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geostreamz.geo.geodesy import ELLIPSOID
+from geostreamz.geo.geodesy import from_centre
 from geostreamz.geo.linework import Floats, Positions, spread
 
 _BRANCHES = 4
@@ -18,11 +18,7 @@ _MOST_CURVATURE_METRES = 6_500_000
 
 def in_space(places: Floats) -> Floats:
     """Return rows of x, y and z in metres from the Earth's centre, for rows of longitude and latitude."""
-    longitude, latitude = np.radians(places)
-    sine = np.sin(latitude)
-    normal = ELLIPSOID.a / np.sqrt(1 - ELLIPSOID.es * sine**2)
-    from_axis = normal * np.cos(latitude)
-    return np.array([from_axis * np.cos(longitude), from_axis * np.sin(longitude), normal * (1 - ELLIPSOID.es) * sine])
+    return np.array(from_centre(*places))
 
 
 def sag(start: Floats, end: Floats) -> Floats:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from geostreamz.geo.linework import Floats
 
 ELLIPSOID = pyproj.Geod(ellps="WGS84")
+MOST_METRES_PER_DEGREE = 111_700
 _LEAST_RADIUS = ELLIPSOID.b**2 / ELLIPSOID.a  # of curvature: north to south, at the equator
 _ROUNDING = 1e-6  # metres
 
@@ -35,6 +36,15 @@ def onward(x: Floats, y: Floats, bearings: Floats, metres: Floats) -> tuple[Floa
     return to_x, to_y
 
 
+def from_centre(x: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return each point's x, y and z in metres from the centre of the earth."""
+    longitude, latitude = np.radians(x), np.radians(y)
+    sine = np.sin(latitude)
+    radius = ELLIPSOID.a / np.sqrt(1 - ELLIPSOID.es * sine**2)
+    from_axis = radius * np.cos(latitude)
+    return from_axis * np.cos(longitude), from_axis * np.sin(longitude), radius * (1 - ELLIPSOID.es) * sine
+
+
 class Places:
     """Points that are compared with each other many times, by their numbers.
 
@@ -45,11 +55,7 @@ class Places:
 
     def __init__(self, x: Floats, y: Floats) -> None:
         self.x, self.y = x, y
-        longitude, latitude = np.radians(x), np.radians(y)
-        sine = np.sin(latitude)
-        radius = ELLIPSOID.a / np.sqrt(1 - ELLIPSOID.es * sine**2)
-        from_axis = radius * np.cos(latitude)
-        self.axes = (from_axis * np.cos(longitude), from_axis * np.sin(longitude), radius * (1 - ELLIPSOID.es) * sine)
+        self.axes = from_centre(x, y)
         """Metres from the centre of the earth, which know no antimeridian and no pole."""
 
     def metres(self, one: NDArray[np.int64], other: NDArray[np.int64]) -> Floats:

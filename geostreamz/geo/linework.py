@@ -44,6 +44,14 @@ def spread(counts: Positions) -> tuple[Positions, Positions]:
     return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
 
 
+def divided(vertices: Floats, pieces: Positions) -> tuple[Floats, Positions, Positions]:
+    """Return the vertices of edges cut in equal pieces, the old vertex that each follows, and which are new."""
+    edge, piece = spread(pieces)
+    result, new = vertices[edge], np.flatnonzero(piece)
+    result[new] += (vertices[edge[new] + 1] - result[new]) * (piece[new] / pieces[edge[new]])[:, None]
+    return result, edge, new
+
+
 def simple_parts(shapes: Shapes) -> tuple[Shapes, Positions]:
     """Return the points, lines and polygons that the shapes hold, and the shape of each."""
     owners = np.arange(len(shapes))

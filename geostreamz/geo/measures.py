@@ -62,9 +62,7 @@ def length(shapes: Shapes) -> Floats:
     """
     sound = on_globe(shapes)
     start, end, owners = outlines(np.where(sound, shapes, np.array(None)))
-    jumping = np.abs(end[:, 0] - start[:, 0]) > 180
-    jumping &= np.maximum(np.abs(start[:, 0]), np.abs(end[:, 0])) < 180 - antimeridian.SLACK
-    end[jumping, 0] += np.copysign(360, start[jumping, 0])
+    end[:, 0] += 360 * antimeridian.turns_of(start[:, 0], end[:, 0])
     start, end, edge = shortened(start.T, end.T)
     across, up = np.radians(end - start)
 

@@ -6,10 +6,9 @@ import numpy as np
 import shapely
 
 from geostreamz.geo import antimeridian
-from geostreamz.geo.geodesy import between, onward
-from geostreamz.geo.linework import Floats, Positions, Redraw, Shapes, redraw, spread
+from geostreamz.geo.geodesy import MOST_METRES_PER_DEGREE, between, onward
+from geostreamz.geo.linework import Floats, Positions, Redraw, Shapes, divided, redraw
 
-_METRES_PER_DEGREE = 111_700
 # Only an edge over a pole needs all the rounds.
 _MOST_ROUNDS = 8
 _MOST_PIECES = 16
@@ -40,8 +39,8 @@ class Planes:
 
     def _flatten(self, vertices: Floats, line: Positions) -> tuple[Floats, Positions]:
         across, up = np.abs(np.diff(vertices[:, :2], axis=0)).T
-        pieces = self._pieces(vertices, line, np.hypot(across, up) * _METRES_PER_DEGREE, across + up)
-        vertices, edge, _ = _divided(vertices, pieces)
+        pieces = self._pieces(vertices, line, np.hypot(across, up) * MOST_METRES_PER_DEGREE, across + up)
+        vertices, edge, _ = divided(vertices, pieces)
         plane = vertices[:, 2].astype(np.int64)
         metres, bearings = between(self.x[plane], self.y[plane], vertices[:, 0], np.clip(vertices[:, 1], -90, 90))
         angles = np.radians(np.nan_to_num(bearings))
@@ -55,7 +54,7 @@ class Planes:
             pieces = self._pieces(vertices, line, metres, np.minimum(across, np.abs(360 - across)) + up)
             if (pieces == 1).all():
                 break
-            vertices, edge, new = _divided(vertices, np.minimum(pieces, _MOST_PIECES))
+            vertices, edge, new = divided(vertices, np.minimum(pieces, _MOST_PIECES))
             line, places = line[edge], places[edge]
             places[new] = self._places(vertices[new])
         return np.column_stack([places, vertices[:, 2]]), line
@@ -78,11 +77,3 @@ def _redrawn(shapes: Shapes, change: Redraw) -> Shapes:
     numbered = shapely.force_3d(shapely.force_2d(shapes), np.arange(len(shapes)))
     flat: Shapes = shapely.force_2d(redraw(numbered, change))
     return flat
-
-
-def _divided(vertices: Floats, pieces: Positions) -> tuple[Floats, Positions, Positions]:
-    """Return the vertices of edges cut in equal pieces, the old vertex that each follows, and which are new."""
-    edge, piece = spread(pieces)
-    result, new = vertices[edge], np.flatnonzero(piece)
-    result[new] += (vertices[edge[new] + 1] - result[new]) * (piece[new] / pieces[edge[new]])[:, None]
-    return result, edge, new
