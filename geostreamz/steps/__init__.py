@@ -18,6 +18,7 @@ from geostreamz.steps.geometry.add_xyz import AddXyz
 from geostreamz.steps.geometry.bearing import Bearing
 from geostreamz.steps.geometry.nearest import Nearest
 from geostreamz.steps.geometry.overlays import Difference, Intersection, SymmetricDifference, Union
+from geostreamz.steps.geometry.project import Project
 from geostreamz.steps.geometry.reach import Buffer, RangeFan
 from geostreamz.steps.geometry.reshaping import Centroid, ConvexHull, Envelope, Repair, Simplify
 from geostreamz.steps.geotag import Geotag
@@ -26,7 +27,6 @@ from geostreamz.steps.incident import INCIDENT, Incident
 from geostreamz.steps.join import Join
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.map_fields import MapFields
-from geostreamz.steps.project import Project
 from geostreamz.steps.select import Drop, Merge, Select
 from geostreamz.steps.track_gap import TRACK_GAP, TrackGap
 from geostreamz.steps.tracks.clean_tracks import CleanTracks

@@ -71,7 +71,7 @@ class _Applying(Operator):
 
     def _lone_field(self, result: Any) -> str:
         if len(self._owed) != 1:
-            raise Error(f"the function returned a {type(result).__name__}, not the fields {self._owed}.")
+            raise Error(f"the function returned a {type(result).__name__}, not {', '.join(map(repr, self._owed))}.")
         return self._owed[0]
 
     def _check_owed(self, names: Any) -> None:

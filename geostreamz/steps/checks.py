@@ -10,6 +10,8 @@ from geostreamz.graph.step import Emitter
 from geostreamz.messages import Error
 
 _HOW_TO_GIVE = {"track_id": "track_id=", "geometry": "x= and y=, or geometry="}
+OTHER_INTO = "Choose another name with 'into'."
+"""The fix, for `with_new_fields`, of a step whose option `into` names its new fields."""
 
 
 def need_roles(definition: Definition, *roles: str) -> None:
@@ -20,6 +22,14 @@ def need_roles(definition: Definition, *roles: str) -> None:
                 f"it needs events with the role {role}, and {definition.name!r} has none. "
                 f"Give the definition {_HOW_TO_GIVE[role]}, and do not drop those fields upstream."
             )
+
+
+def single_valued(definition: Definition, name: str) -> Field:
+    """Return a field that events can be matched by."""
+    field = definition[name]
+    if field.many or field.type in ("group", "geometry"):
+        raise Error(f"{name!r} is a {field.label}. Name a field that holds single values.")
+    return field
 
 
 def with_new_fields(definition: Definition, new: Mapping[str, Field], fix: str) -> Definition:

@@ -13,12 +13,12 @@ from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.held import Names
 from geostreamz.graph.step import Emitter, Operator, Resource, Step
 from geostreamz.locations import Location
-from geostreamz.messages import Error
+from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.resources.arcgis.table import LayerTable, TableOrLayer
 from geostreamz.resources.tables import Lookup, TableResource
-from geostreamz.steps.checks import with_new_fields
+from geostreamz.steps.checks import single_valued, with_new_fields
 
 
 class Enrich(Step):
@@ -48,9 +48,8 @@ class Enrich(Step):
         return self.table.stem if isinstance(self.table, Location) else self.key
 
     def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
-        key = inputs[IN][self.key]
-        if key.many or key.type in ("group", "geometry"):
-            raise Error(f"key: {self.key!r} is a {key.label}, which cannot be looked up.")
+        with about("key"):
+            key = single_valued(inputs[IN], self.key)
         kind: Any = LayerTable if isinstance(self.table, FeatureLayer) else TableResource
         table = kind(
             self.table, key=self.table_key or self.key, columns=self.fields, event_key=key, refresh=self.refresh
@@ -69,7 +68,7 @@ class _Enriching(Operator):
             raise Error(f"the table has no column besides {lookup.key!r}, so there is nothing to add.")
         self._columns = {step.prefix + name: name for name in columns}
         new = {name: lookup.definition[column] for name, column in self._columns.items()}
-        fix = "Set a prefix, such as prefix='table_', or choose columns with fields."
+        fix = "Set a prefix, such as prefix='table_', or choose some with 'fields'."
         self.outputs = {OUT: with_new_fields(source, new, fix)}
         self.reads = frozenset([step.key])
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from geostreamz.events.batch import Batch
+from geostreamz.events.columns import list_lengths
 from geostreamz.events.definition import Definition
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
@@ -33,7 +33,7 @@ class Explode(Step):
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         field = inputs[IN][self.field]
         if not field.many:
-            raise Error(f"{self.field!r} is a {field.label}, not a list.")
+            raise Error(f"{self.field!r} is a {field.label}, not a list. Name a field that holds several values.")
         return _Exploding(self, inputs[IN].with_fields({self.field: field.copy(many=False)}))
 
 
@@ -46,7 +46,7 @@ class _Exploding(Operator):
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         name, definition = self._step.field, self.outputs[OUT]
         items = batch[name].flatten()
-        lengths = pc.list_value_length(batch[name]).fill_null(0).to_numpy()
+        lengths = list_lengths(batch[name])
         rows = np.repeat(np.arange(len(batch)), np.maximum(lengths, self._step.keep_empty))
         if self._step.keep_empty:
             empty = lengths[rows] == 0

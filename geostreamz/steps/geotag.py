@@ -16,8 +16,8 @@ from geostreamz.geo.fence_set import FenceSet
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.held import Names
 from geostreamz.graph.step import Emitter, Operator
-from geostreamz.messages import Error
-from geostreamz.steps.checks import need_roles, with_new_fields
+from geostreamz.messages import Error, about
+from geostreamz.steps.checks import OTHER_INTO, need_roles, with_new_fields
 from geostreamz.steps.fenced import FencedStep, Selection
 
 
@@ -50,14 +50,15 @@ class Geotag(FencedStep):
 class _Tagging(Operator):
     def __init__(self, step: Geotag, source: Definition, fences: FenceSet) -> None:
         self._step = step
-        self._attributes = {name: field_for(fences.attribute(name).type) for name in step.attributes}
+        with about("attributes"):
+            self._attributes = {name: field_for(fences.attribute(name).type) for name in step.attributes}
         if step.priority:
-            fences.attribute(step.priority)  # refuses an unknown name
+            with about("priority"):
+                fences.attribute(step.priority)  # refuses an unknown name
         new = {step.into: Field("string")} | {f"{step.into}_{name}": field for name, field in self._attributes.items()}
         if step.choose == "all":
             new = {name: field.copy(many=True) for name, field in new.items()}
-        fix = "Choose another name, or add a prefix, with into."
-        self.outputs = {OUT: with_new_fields(source, new, fix)}
+        self.outputs = {OUT: with_new_fields(source, new, OTHER_INTO)}
         self._use(fences)
         self.warnings = self._selection.warnings()
 

@@ -11,13 +11,28 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
+from geostreamz.events.columns import Flags
 from geostreamz.events.values import as_text
+
+
+def with_one_zero(values: pa.Array) -> pa.Array:
+    """Return the values with 0 for -0, which equals it but is written differently."""
+    return pc.add(values, pa.scalar(0, values.type)) if pa.types.is_floating(values.type) else values
+
+
+def as_key(values: pa.Array) -> pa.Array:
+    """Return texts that are equal where the values are.
+
+    >>> as_key(pa.array([-0.0, 0.0, 1.5])).to_pylist()
+    ['0', '0', '1.5']
+    """
+    return as_text(with_one_zero(values))
 
 
 def key_text(data: pa.RecordBatch | pa.Table, fields: Sequence[str]) -> pa.Array:
     """Return one text for each row, which is equal where all of `fields` are, and null where any is."""
     columns = [data.column(name) for name in fields]
-    texts = [as_text(each.combine_chunks() if isinstance(each, pa.ChunkedArray) else each) for each in columns]
+    texts = [as_key(each.combine_chunks() if isinstance(each, pa.ChunkedArray) else each) for each in columns]
     if len(texts) == 1:
         return texts[0]
     lengths = [pc.binary_length(text).cast(pa.string()) for text in texts[:-1]]
@@ -26,9 +41,17 @@ def key_text(data: pa.RecordBatch | pa.Table, fields: Sequence[str]) -> pa.Array
 
 def key_text_with_nulls(data: pa.RecordBatch, fields: Sequence[str]) -> pa.Array:
     """Return one text for each row, which is equal where all of `fields` are. Null equals null."""
-    texts = [as_text(data.column(name)) for name in fields]
+    texts = [as_key(data.column(name)) for name in fields]
     lengths = [pc.binary_length(text).cast(pa.string()) for text in texts]
     return pc.binary_join_element_wise(pa.repeat("", data.num_rows), *lengths, *texts, "/", null_handling="replace")
+
+
+def in_order(*columns: Integers | pa.Array) -> Integers:
+    """Return the order of rows by the first column, then by the second, and so on. Ties keep their order."""
+    names = [str(number) for number in range(len(columns))]
+    return np.asarray(
+        pc.sort_indices(pa.record_batch(list(columns), names), [(name, "ascending") for name in names]), np.int64
+    )
 
 
 def first_reaching(values: Integers, starts: Integers, stops: Integers, targets: Integers) -> Integers:
@@ -69,7 +92,7 @@ class Grouped:
         packed = np.sort(slots << 32 | np.arange(len(slots)))
         return cls(packed & 0xFFFFFFFF, packed >> 32)
 
-    def where(self, keep: NDArray[np.bool_]) -> "Grouped":
+    def where(self, keep: Flags) -> "Grouped":
         """Return the rows that `keep`, which is in this order, marks."""
         kept = np.flatnonzero(keep)
         return self if len(kept) == len(keep) else Grouped(self.rows[kept], self.slots[kept])
@@ -91,7 +114,7 @@ class Grouped:
         return highest
 
     @cached_property
-    def begins(self) -> NDArray[np.bool_]:
+    def begins(self) -> Flags:
         """Whether each row is its track's first."""
         begins = np.ones(len(self.slots), bool)
         np.not_equal(self.slots[1:], self.slots[:-1], out=begins[1:])

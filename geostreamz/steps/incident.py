@@ -8,6 +8,7 @@ from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.held import Names
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
+from geostreamz.steps.checks import single_valued
 from geostreamz.steps.evaluating import Evaluating, Expressions, ExpressionStep
 from geostreamz.steps.incident_operator import Detecting, Rule
 from geostreamz.steps.incident_rows import INCIDENT, IncidentRows
@@ -55,7 +56,7 @@ class Incident(ExpressionStep):
         key, point_in_time = self._key(source), self.kind == "point_in_time"
         for option in ("close", "open_hold", "close_hold"):
             if point_in_time and getattr(self, option) is not None:
-                raise Error(f"{option}: a point_in_time incident ends as it starts. Leave one of the two out.")
+                raise Error(f"{option}: a 'point_in_time' incident ends as it starts. Leave one of the two out.")
         with about("open"):
             opens = expressions.add(self.open, source, condition=True)
         with about("close"):
@@ -82,9 +83,8 @@ class Incident(ExpressionStep):
 
     def _key(self, source: Definition) -> tuple[str, ...]:
         if not self.key and source.track_id is None:
-            raise Error(f"{source.name!r} has no track id. Give the definition track_id=, or this step key=.")
+            raise Error(f"key: {source.name!r} has no track id. Name the fields that have one incident at a time.")
         with about("key"):
             for name in self.key:
-                if source[name].many or source[name].type in ("group", "geometry"):
-                    raise Error(f"{name!r} is a {source[name].label}. Name fields that hold single values.")
+                single_valued(source, name)
         return tuple(dict.fromkeys(self.key)) or (str(source.track_id),)

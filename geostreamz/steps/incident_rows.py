@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
 from geostreamz.events.columns import joined
 from geostreamz.events.definition import Definition
-from geostreamz.events.hashing import Hashes, mix
+from geostreamz.events.hashing import Hashes
 from geostreamz.events.values import as_text
 from geostreamz.expressions.geometry import position_field, positions
+from geostreamz.steps.grouping import as_key
+from geostreamz.steps.ids import uuid_texts
 
 INCIDENT = Definition(
     "incident",
@@ -37,7 +39,6 @@ _STATUSES = pa.array(["Started", "Ongoing", "Ended", "Ended", "Ended"])
 _STORIES = pa.array(
     ["Started after ", "Ongoing for ", "Ended after ", "Ended by expiry after ", "Ended by a reset after "]
 )
-_DIGIT_PLACES = np.delete(np.arange(36), [8, 13, 18, 23])
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,11 @@ class IncidentRows:
         which, stage = pa.array(incidents.of_rows), pa.array(stages)
         since = joined(" s, since ", as_text(as_dates(incidents.starts)), ".").take(which)
         story = joined(_STORIES.take(stage), pa.array(milliseconds // 1000).cast(pa.string()), since)
-        keys = [as_text(events[name]) for name in self._key]
+        keys = [as_key(events[name]) for name in self._key]
         columns = {
             **{name: pa.repeat(value, count) for name, value in self._fixed.items()},
             **{new: events[old] for new, old in self._kept.items()},
-            "id": _as_uuids(incidents.ids).take(which),
+            "id": uuid_texts(incidents.ids).take(which),
             "status": _STATUSES.take(stage),
             "description": story,
             "timestamp": as_dates(events.time),
@@ -92,13 +93,3 @@ def _free_name(name: str, source: Definition) -> str:
     while new in INCIDENT or (new != name and new in source):
         new = f"source_{new}"
     return new
-
-
-def _as_uuids(ids: Hashes) -> pa.Array:
-    """Spread each id over a UUID of version 8, the kind whose bits are the maker's own."""
-    octets = np.stack([ids, mix(~ids)], axis=1).astype(">u8").view(np.uint8)
-    octets[:, 6], octets[:, 8] = octets[:, 6] & 0x0F | 0x80, octets[:, 8] & 0x3F | 0x80
-    letters = np.full((len(ids), 36), ord("-"), np.uint8)
-    letters[:, _DIGIT_PLACES] = np.frombuffer(octets.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
-    offsets = np.arange(0, letters.size + 1, 36, dtype=np.int32)
-    return pa.StringArray.from_buffers(len(ids), pa.py_buffer(offsets), pa.py_buffer(letters.ravel()))

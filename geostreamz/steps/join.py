@@ -12,15 +12,15 @@ from geostreamz.events.batch import NO_TIME, TIME, Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.problems import Problems
-from geostreamz.events.values import as_text, convert
+from geostreamz.events.values import convert
 from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import OUT
 from geostreamz.graph.held import Names
 from geostreamz.graph.step import Emitter, Keys, Operator, Snapshot, Step
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
-from geostreamz.steps.checks import timed, with_new_fields
-from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.checks import single_valued, timed, with_new_fields
+from geostreamz.steps.grouping import Grouped, as_key
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.last_rows import LastRows, conformed
 
@@ -65,8 +65,7 @@ class Join(Step):
             with about(option):
                 if name is None:
                     raise Error(f"say which field of {definition.name!r} to match, since it has no track id.")
-                if definition[name].many or definition[name].type in ("group", "geometry"):
-                    raise Error(f"{name!r} is a {definition[name].label}, which cannot be matched.")
+                single_valued(definition, name)
         return _Joining(self, (left, right), (str(keys[0]), str(keys[1])))
 
 
@@ -83,7 +82,7 @@ class _Joining(KeyedOperator):
         }
         with about("fields"):
             new = {name: sides[1][column] for name, column in self._added.items()}
-        fix = "Set a prefix, such as prefix='right_', or choose fields."
+        fix = "Set a prefix, such as prefix='right_', or choose some with 'fields'."
         self.outputs = {OUT: with_new_fields(sides[0], new, fix)}
         self.key, self.reads = keys[:1], frozenset(keys)
         self._numeric = any(side[key].type in NUMBER_TYPES for side, key in zip(sides, keys, strict=True))
@@ -164,8 +163,8 @@ class _Joining(KeyedOperator):
     def _comparable(self, keys: pa.Array) -> pa.Array:
         """If the key is a number on either side, the text ``007`` matches 7."""
         if not self._numeric or keys.type != pa.string():
-            return as_text(keys)
-        return pc.coalesce(*(as_text(convert(keys, Field(kind))[0]) for kind in ("long", "double")), keys)
+            return as_key(keys)
+        return pc.coalesce(*(as_key(convert(keys, Field(kind))[0]) for kind in ("long", "double")), keys)
 
     def _newest(
         self, grouped: Grouped, side: int, own: np.ndarray, times: Integers

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Batch, Integers
@@ -15,7 +14,7 @@ from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
 from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot
 from geostreamz.steps.checks import timed
-from geostreamz.steps.grouping import Grouped, key_text
+from geostreamz.steps.grouping import Grouped, in_order, key_text
 from geostreamz.steps.last_rows import LastRows, conformed, grown
 
 _NEWEST, _EXPIRES = "newest", "expires"
@@ -164,6 +163,7 @@ class KeyedOperator(Operator):
         return places[order], Batch.from_timer(self.source, data.take(order), times[places[order]])
 
     def in_time(self, grouped: Grouped, times: Integers) -> Grouped:
+        """Return the rows that are not late, and move `newest` on."""
         before = grouped.previous(times, self.newest[grouped.tracks])
         if (times >= before).all():
             self.newest[grouped.tracks] = times[grouped.last]
@@ -199,5 +199,4 @@ class KeyedOperator(Operator):
 
 def in_timer_order(times: Integers, data: pa.RecordBatch, key: Sequence[str]) -> Integers:
     """Return the order of rows that timers make: by time, and then by key. Ties keep their order."""
-    columns = pa.record_batch([pa.array(times), *map(data.column, key)], names=list(map(str, range(len(key) + 1))))
-    return np.asarray(pc.sort_indices(columns, [(name, "ascending") for name in columns.schema.names]), np.int64)
+    return in_order(times, *map(data.column, key))

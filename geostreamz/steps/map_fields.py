@@ -5,7 +5,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import shapely
 from pydantic import Field as Default
 
 from geostreamz.events.batch import Batch
@@ -15,11 +14,13 @@ from geostreamz.events.names import match_names
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.events.values import can_convert, convert
 from geostreamz.expressions import compile_expression, meaning_of
+from geostreamz.geo.crs import describe
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
 from geostreamz.steps.calculate import Formula
+from geostreamz.steps.geometry.fields import Place
 
 
 class Origin(NamedTuple):
@@ -121,7 +122,7 @@ class _Mapping(Operator):
 
 
 def _other_crs(source: str, target: str) -> str:
-    return f"the events are in {source[:40]} and the target is in {target[:40]}. Use project first."
+    return f"the events are in {describe(source)} and the target is in {describe(target)}. Use project first."
 
 
 def _misfit(source: Field, target: Field) -> str:
@@ -175,24 +176,32 @@ def _by_role(source: Definition, target: Definition) -> dict[str, _Source]:
     pairs = [(target.track_id, source.track_id), (target.time, source.time)]
     found: dict[str, _Source] = {}
     if isinstance(source.geometry, Coordinates) and isinstance(target.geometry, str):
-        shape = Field("geometry", crs=source.geometry.crs, shape="point_z" if source.geometry.z else "point")
-        found[target.geometry] = _Source(
-            shape, lambda batch: (pa.array(shapely.to_wkb(batch.shapes())), NO_PROBLEMS), source.geometry_fields
-        )
+        found[target.geometry] = _point(Place(source, None))
     elif isinstance(source.geometry, str) and isinstance(target.geometry, Coordinates):
         if source.has_points:
-            found[target.geometry.x], found[target.geometry.y] = _coordinate(source, 0), _coordinate(source, 1)
+            place = Place(source, None)
+            names = target.geometry_fields[: place.field.arrow_type.num_fields]
+            found |= {name: _coordinate(place, axis) for axis, name in enumerate(names)}
     else:
         pairs += zip(target.geometry_fields, source.geometry_fields, strict=False)
     return found | {name: _column(source, origin) for name, origin in pairs if name and origin}
 
 
-def _coordinate(source: Definition, axis: int) -> _Source:
-    def values(batch: Batch) -> tuple[pa.Array, Problems]:
-        numbers = batch.points()[axis]
-        return pa.array(numbers, mask=np.isnan(numbers)), NO_PROBLEMS
+def _point(place: Place) -> _Source:
+    field = place.field
 
-    return _Source(Field("double"), values, source.geometry_fields)
+    def values(batch: Batch) -> tuple[pa.Array, Problems]:
+        x, y = batch.points()
+        return place.point_column(batch, x, y, np.isnan(x), field.arrow_type), NO_PROBLEMS
+
+    return _Source(field, values, place.source.geometry_fields)
+
+
+def _coordinate(place: Place, axis: int) -> _Source:
+    def values(batch: Batch) -> tuple[pa.Array, Problems]:
+        return place.heights(batch) if axis == 2 else pa.array(batch.points()[axis], from_pandas=True), NO_PROBLEMS
+
+    return _Source(Field("double"), values, place.source.geometry_fields)
 
 
 def _renamed(source: Definition, formulas: Mapping[str, str], fields: Mapping[str, Field]) -> Definition:

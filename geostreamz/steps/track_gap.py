@@ -11,14 +11,13 @@ from pydantic import model_validator
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.values import as_text
 from geostreamz.geo.linework import Mask
-from geostreamz.graph.durations import Duration, microseconds
+from geostreamz.graph.durations import Duration, microseconds, write_duration
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, FeedNews, Keys, Operator, Snapshot, Step
 from geostreamz.messages import Error
 from geostreamz.steps.checks import need_roles
-from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.grouping import Grouped, as_key
 from geostreamz.steps.keyed import KeyedOperator, in_timer_order
 
 TRACK_GAP = Definition(
@@ -57,9 +56,12 @@ class TrackGap(Step):
     @model_validator(mode="after")
     def _times_fit(self) -> Self:
         if self.every and self.mode != "continuous":
-            raise Error("every: it is for mode='continuous'.")
+            raise Error("every: it is for the mode 'continuous'. Set that mode, or leave 'every' out.")
         if self.expire_after < self.after:
-            raise Error("expire_after: tracks would be forgotten before their gaps are seen. Make it longer.")
+            raise Error(
+                f"expire_after: after {write_duration(self.expire_after)}, tracks would be forgotten before their gaps "
+                f"are seen. Make it {write_duration(self.after)} or more."
+            )
         return self
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
@@ -196,7 +198,7 @@ class _Listening(KeyedOperator):
             geometry = pa.StructArray.from_arrays([pa.array(x), pa.array(y)], ["x", "y"], mask=pa.array(np.isnan(x)))
         else:
             geometry = events[str(self.source.geometry)] if self.source.geometry else pa.nulls(len(events), pa.binary())
-        columns = [as_text(events[self.key_fields[0]]), pa.repeat(gap, len(events)), as_dates(heard), geometry]
+        columns = [as_key(events[self.key_fields[0]]), pa.repeat(gap, len(events)), as_dates(heard), geometry]
         return events.with_columns(
             definition, dict(zip(definition.fields, [*columns, as_dates(events.clock)], strict=True))
         )

@@ -8,7 +8,7 @@ import pytest
 import shapely
 
 import geostreamz as gs
-from tests.scenes import FIX, at, boxes, fix
+from tests.scenes import FIX, at, boxes, fix, result, stored
 
 SOURCE = gs.testing.source(FIX)
 
@@ -100,6 +100,47 @@ def test_map_fields_with_no_target_lets_roles_follow():
     renamed = SOURCE.map_fields({"ship": "id", "lon": "x", "lat": "y", "m": "n + 1"}).definition
     assert list(renamed.fields) == ["ship", "lon", "lat", "m"]
     assert (renamed.track_id, renamed.time, renamed.geometry_fields) == ("ship", None, ("lon", "lat"))
+
+
+def test_map_fields_keeps_the_height_between_coordinates_and_a_geometry():
+    apart = gs.Definition(fields=dict.fromkeys("abc", "double"), geometry={"x": "a", "y": "b", "z": "c"})
+    rows = [{"a": 1, "b": 2, "c": 3}, {"a": 1, "b": 2, "c": None}, {"a": None, "b": 2, "c": 3}]
+
+    def mapped(*targets):
+        flow = gs.testing.source(apart)
+        for target in targets:
+            flow = flow.map_fields(to=target)
+        run = gs.testing.Harness(flow)
+        run.feed(rows)
+        return run.rows()
+
+    def joined(shape):
+        return gs.Definition(fields={"place": gs.Field("geometry", shape=shape)}, geometry="place")
+
+    for shape in ("any", "point_z"):
+        assert shapely.to_wkt(mapped(joined(shape))["place"].tolist()).tolist() == [
+            "POINT Z (1 2 3)",
+            "POINT (1 2)",
+            None,
+        ]
+    assert mapped(joined("point"))["place"][0].wkt == "POINT (1 2)"
+    assert mapped(joined("point_z"), apart).fillna(-1).to_numpy().tolist() == [[1, 2, 3], [1, 2, -1], [-1, -1, -1]]
+    assert mapped(joined("point"), apart)["c"].isna().all()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda flow: flow.window("1h", key="x"),
+        lambda flow: flow.throttle("1h", key="x"),
+        lambda flow: flow.deduplicate("x"),
+        lambda flow: flow.incident("n == 0", key="x", ongoing=False),
+        lambda flow: flow.join(flow.filter("id == 'a'"), key="x", prefix="_", trigger="left").filter("id == 'b'"),
+    ],
+)
+def test_zero_is_one_key_whatever_its_sign(request, build):
+    flow = stored(gs.Service(request.node.name), [fix(0, 0.0, "a"), fix(1, -0.0, "b")])
+    assert len(result(build(flow))) == 1
 
 
 def test_project_agrees_with_pyproj_and_fences_still_match():

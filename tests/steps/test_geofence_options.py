@@ -220,7 +220,7 @@ def test_a_step_that_holds_nothing_says_so(service):
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"transitions": "dwell"}, "dwell: say how long"), ({"direction": "left_to_right"}, "add cross")],
+    [({"transitions": "dwell"}, "dwell: say how long"), ({"direction": "left_to_right"}, "add 'cross'")],
 )
 def test_options_that_do_not_fit_are_refused(options, words):
     with pytest.raises(gs.Error, match=words):

@@ -8,7 +8,6 @@ from geostreamz.events.definition import Definition
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.durations import DurationLike
 from geostreamz.service.methods.base import StepMethods
-from geostreamz.steps.incident import Incident
 
 
 class ConditionMethods(StepMethods):
@@ -65,7 +64,7 @@ class ConditionMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Give an event when the condition `open` starts to hold for a track, while it goes on, and when it ends."""
-        return self._add(Incident, locals())
+        return self._add(steps.Incident, locals())
 
     def map_fields(
         self,

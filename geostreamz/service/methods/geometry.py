@@ -7,12 +7,6 @@ from geostreamz import steps
 from geostreamz.geo.distances import DistanceLike
 from geostreamz.geo.geofences import Geofences
 from geostreamz.service.methods.base import StepMethods
-from geostreamz.steps.geometry.add_xyz import AddXyz
-from geostreamz.steps.geometry.bearing import Bearing
-from geostreamz.steps.geometry.nearest import Nearest
-from geostreamz.steps.geometry.overlays import Difference, Intersection, SymmetricDifference, Union
-from geostreamz.steps.geometry.reach import Buffer, RangeFan
-from geostreamz.steps.geometry.reshaping import Centroid, ConvexHull, Envelope, Repair, Simplify
 
 
 class GeometryMethods(StepMethods):
@@ -26,7 +20,7 @@ class GeometryMethods(StepMethods):
         self, distance: DistanceLike, *, field: str | None = None, into: str | None = None, name: str | None = None
     ) -> Self:
         """Replace the geometry by all within `distance` of it: ``500m``, or an expression of metres."""
-        return self._add(Buffer, locals())
+        return self._add(steps.Buffer, locals())
 
     def range_fan(
         self,
@@ -39,29 +33,29 @@ class GeometryMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Replace the geometry by a sector that opens from it. Each of its three measures may be an expression."""
-        return self._add(RangeFan, locals())
+        return self._add(steps.RangeFan, locals())
 
     def convex_hull(self, *, field: str | None = None, into: str | None = None, name: str | None = None) -> Self:
         """Replace the geometry by the smallest convex shape that covers it."""
-        return self._add(ConvexHull, locals())
+        return self._add(steps.ConvexHull, locals())
 
     def envelope(self, *, field: str | None = None, into: str | None = None, name: str | None = None) -> Self:
         """Replace the geometry by the smallest upright rectangle that covers it."""
-        return self._add(Envelope, locals())
+        return self._add(steps.Envelope, locals())
 
     def centroid(self, *, field: str | None = None, into: str | None = None, name: str | None = None) -> Self:
         """Replace a line or a polygon by the point at its centre of mass."""
-        return self._add(Centroid, locals())
+        return self._add(steps.Centroid, locals())
 
     def simplify(
         self, tolerance: DistanceLike, *, field: str | None = None, into: str | None = None, name: str | None = None
     ) -> Self:
         """Drop vertices, so that the geometry moves by no more than `tolerance`."""
-        return self._add(Simplify, locals())
+        return self._add(steps.Simplify, locals())
 
     def repair(self, *, field: str | None = None, into: str | None = None, name: str | None = None) -> Self:
         """Make an invalid geometry valid."""
-        return self._add(Repair, locals())
+        return self._add(steps.Repair, locals())
 
     def intersection(
         self,
@@ -73,7 +67,7 @@ class GeometryMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Keep the part of the geometry that is in the fences."""
-        return self._add(Intersection, locals())
+        return self._add(steps.Intersection, locals())
 
     def difference(
         self,
@@ -85,7 +79,7 @@ class GeometryMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Keep the part of the geometry that is in none of the fences."""
-        return self._add(Difference, locals())
+        return self._add(steps.Difference, locals())
 
     def symmetric_difference(
         self,
@@ -97,7 +91,7 @@ class GeometryMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Replace the geometry by what is in it or in the fences, but not in both."""
-        return self._add(SymmetricDifference, locals())
+        return self._add(steps.SymmetricDifference, locals())
 
     def union(
         self,
@@ -109,7 +103,7 @@ class GeometryMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Join the geometry and the fences into one shape."""
-        return self._add(Union, locals())
+        return self._add(steps.Union, locals())
 
     def nearest(
         self,
@@ -122,7 +116,7 @@ class GeometryMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Add the nearest fence's name and category, and the metres to it."""
-        return self._add(Nearest, locals())
+        return self._add(steps.Nearest, locals())
 
     def bearing(
         self,
@@ -135,8 +129,8 @@ class GeometryMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Add the direction to `destination`, which is a geometry field, or an x and a y field."""
-        return self._add(Bearing, locals())
+        return self._add(steps.Bearing, locals())
 
     def add_xyz(self, *, field: str | None = None, crs: Any = None, prefix: str = "", name: str | None = None) -> Self:
         """Add the geometry's coordinates as the fields ``x``, ``y`` and ``z``."""
-        return self._add(AddXyz, locals())
+        return self._add(steps.AddXyz, locals())

@@ -3,16 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal, Self
 
+from geostreamz import steps
 from geostreamz.geo.distances import DistanceLike
 from geostreamz.graph.durations import DurationLike
 from geostreamz.service.methods.base import StepMethods
-from geostreamz.steps.tracks.clean_tracks import CleanTracks
-from geostreamz.steps.tracks.deduplicate import Deduplicate
-from geostreamz.steps.tracks.idle import Idle
-from geostreamz.steps.tracks.motion import Motion
-from geostreamz.steps.tracks.proximity.step import Proximity
-from geostreamz.steps.tracks.reorder import Reorder
-from geostreamz.steps.tracks.throttle import Throttle
 
 
 class TrackMethods(StepMethods):
@@ -20,7 +14,7 @@ class TrackMethods(StepMethods):
 
     def motion(self, *, expire_after: DurationLike = "30d", prefix: str = "", name: str | None = None) -> Self:
         """Add ``distance_m``, ``speed_mps``, ``heading_deg`` and more, from each track's own positions."""
-        return self._add(Motion, locals())
+        return self._add(steps.Motion, locals())
 
     def idle(
         self,
@@ -33,7 +27,7 @@ class TrackMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Give an event when a track has stayed in one place for a time, and another when it moves on."""
-        return self._add(Idle, locals())
+        return self._add(steps.Idle, locals())
 
     def clean_tracks(
         self,
@@ -46,17 +40,17 @@ class TrackMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Pass on each track without its duplicates and impossible jumps, which go to ``flow["set_aside"]``."""
-        return self._add(CleanTracks, locals())
+        return self._add(steps.CleanTracks, locals())
 
     def reorder(self, delay: DurationLike = "30s", *, max_rows: int = 1_000_000, name: str | None = None) -> Self:
         """Hold each event for `delay`, and pass all on in the order of their event times."""
-        return self._add(Reorder, locals())
+        return self._add(steps.Reorder, locals())
 
     def deduplicate(
         self, key: str | Sequence[str] = (), *, within: DurationLike = "10min", name: str | None = None
     ) -> Self:
         """Filter each event that equals one that passed a short time before, in `key` or in all its fields."""
-        return self._add(Deduplicate, locals())
+        return self._add(steps.Deduplicate, locals())
 
     def throttle(
         self,
@@ -68,7 +62,7 @@ class TrackMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Pass the first `limit` events of each track, or of each `key`, in an interval."""
-        return self._add(Throttle, locals())
+        return self._add(steps.Throttle, locals())
 
     def proximity(
         self,
@@ -81,4 +75,4 @@ class TrackMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Give an event each time two tracks come within `distance` of each other, and each time they part."""
-        return self._add(Proximity, locals())
+        return self._add(steps.Proximity, locals())

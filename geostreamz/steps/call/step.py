@@ -52,11 +52,11 @@ class Call(Step):
     @model_validator(mode="after")
     def _asks_one_thing(self) -> Self:
         if (self.url is None) == (self.function is None):
-            raise Error("give either a url or a function.")
+            raise Error("give either 'url' or 'function'.")
         if self.url and self.key:
-            raise Error("key: it is for a function. The fields in a URL are its key.")
+            raise Error("key: it is for a function, since the fields in a URL are its key. Leave it out.")
         if self.function and self.headers:
-            raise Error("headers: they are for a url.")
+            raise Error("headers: they are for a URL, not a function. Leave them out.")
         return self
 
     @property

@@ -9,7 +9,6 @@ import shapely
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.events.values import as_text
 from geostreamz.geo.activity import RANGE
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.durations import microseconds
@@ -17,6 +16,7 @@ from geostreamz.graph.element import IN
 from geostreamz.graph.step import Emitter, Keys, Snapshot
 from geostreamz.messages import Error
 from geostreamz.steps.geofence.operator import Geofencing
+from geostreamz.steps.grouping import as_key
 
 if TYPE_CHECKING:
     from geostreamz.steps.geofence.step import Geofence
@@ -42,7 +42,7 @@ class FedGeofencing(Geofencing):
         if port == IN:
             super().process(port, batch, out)
             return
-        names, shapes = as_text(batch[str(batch.definition.track_id)]).to_pylist(), batch.shapes()
+        names, shapes = as_key(batch[str(batch.definition.track_id)]).to_pylist(), batch.shapes()
         for row, limits in enumerate(zip(names, *(batch[name].to_pylist() for name in self._limits), strict=True)):
             name, time, clock = limits[0], int(batch.time[row]), int(batch.clock[row])
             self.advance(clock, out)

@@ -67,7 +67,7 @@ class Geofence(Step):
         if "dwell" in self.transitions and self.dwell is None:
             raise Error("dwell: say how long a visit must last to be a dwell, such as 10min.")
         if self.direction != "both" and "cross" not in self.transitions:
-            raise Error("direction: it is for crossings, so add cross to the transitions.")
+            raise Error("direction: it is for crossings, so add 'cross' to the transitions.")
         return self
 
     @property
@@ -80,9 +80,9 @@ class Geofence(Step):
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         need_roles(inputs[IN], "track_id", "geometry")
         if "cross" in self.transitions and not inputs[IN].has_points:
-            raise Error("cross needs events that are points. Put a centroid step before it.")
+            raise Error("transitions: 'cross' needs events that are points. Put a centroid step before it.")
         if (self.fences is None) != (FENCES in inputs):
-            raise Error("fences: give either some geofences, or a flow at the port fences.")
+            raise Error("fences: give either some geofences, or a flow at the port 'fences'.")
         if self.fences is not None:
             return Geofencing(self, inputs[IN], resources[FENCES])
         with about(FENCES):

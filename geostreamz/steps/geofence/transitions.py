@@ -17,6 +17,7 @@ from geostreamz.events.hashing import mix, stable_hash
 from geostreamz.events.keys import KeyIndex
 from geostreamz.steps.checks import with_new_fields
 from geostreamz.steps.geofence.visits import FENCE, ID, LEFT, START
+from geostreamz.steps.ids import id_texts
 
 MOVED, FIRST_SEEN, FENCE_CHANGED, EXPIRED, RESET = range(5)
 _CAUSES = pa.array(["moved", "first_seen", "fence_changed", "expired", "reset", None])
@@ -149,18 +150,10 @@ class TransitionRows:
             names.categories.take(fences),
             _TRANSITIONS.take(changes.kinds[order]),
             _CAUSES.take(changes.causes[order] % len(_CAUSES)),
-            _as_text(visits[ID]),
+            id_texts("v", visits[ID]),
             as_dates(visits[START]),
             pa.array(seconds, mask=timeless),
         ]
         if len(self._names) > len(columns):
             columns.append(_DIRECTIONS.take(changes.directions[order] + 1))
         return events.with_columns(self.definition, dict(zip(self._names, columns, strict=True)))
-
-
-def _as_text(ids: Integers) -> pa.Array:
-    """Write each id as ``v`` and 16 hex digits. Without the letter, some would be read as numbers."""
-    letters = np.full((len(ids), 17), ord("v"), np.uint8)
-    letters[:, 1:] = np.frombuffer(ids.astype(">i8").tobytes().hex().encode(), np.uint8).reshape(-1, 16)
-    offsets = np.arange(0, letters.size + 1, 17, dtype=np.int32)
-    return pa.StringArray.from_buffers(len(ids), pa.py_buffer(offsets), pa.py_buffer(letters.ravel()))

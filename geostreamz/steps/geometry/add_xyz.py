@@ -37,7 +37,7 @@ class _Adding(Operator):
         self._place = Place(source, step.field)
         self._crs = step.crs or self._place.crs
         self._new = {step.prefix + axis: Field("double") for axis in "xyz"}
-        self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix.")}
+        self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='point_'.")}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         x, y = transform(*self._place.centres(batch), self._place.crs, self._crs)

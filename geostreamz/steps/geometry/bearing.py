@@ -21,7 +21,7 @@ from geostreamz.graph.held import Names
 from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.messages import Error
 from geostreamz.options import Holds
-from geostreamz.steps.checks import with_new_fields
+from geostreamz.steps.checks import OTHER_INTO, with_new_fields
 from geostreamz.steps.geometry.fields import Place
 
 
@@ -55,10 +55,10 @@ class _Pointing(Operator):
         self._step, crs = step, step.crs or source.crs or WGS84
         self._origin = _place(source, "origin", step.origin, crs) if step.origin else Place(source, None)
         self._destination = _place(source, "destination", step.destination, crs)
-        target = with_new_fields(source, {step.into: Field("double")}, "Choose another name with into.")
+        target = with_new_fields(source, {step.into: Field("double")}, OTHER_INTO)
         if step.line:
             line = {step.line: Field("geometry", crs=self._origin.crs)}
-            target = with_new_fields(target, line, "Choose another name for line.").copy(geometry=step.line)
+            target = with_new_fields(target, line, "Choose another name with 'line'.").copy(geometry=step.line)
         self.outputs = {OUT: target}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:

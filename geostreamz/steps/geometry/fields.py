@@ -18,7 +18,7 @@ from geostreamz.geo.linework import Floats, Mask, Shapes
 from geostreamz.geo.reshaping import centroids
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
-from geostreamz.steps.checks import need_roles, with_new_fields
+from geostreamz.steps.checks import OTHER_INTO, need_roles, with_new_fields
 
 FieldName = Annotated[str | None, Holds.FIELD]
 
@@ -65,6 +65,11 @@ class Place:
             return pc.struct_field(batch[str(role)], "z")
         return pa.array(shapely.get_z(self.shapes(batch)), from_pandas=True)
 
+    def point_column(self, batch: Batch, x: Floats, y: Floats, missing: Mask, kind: pa.DataType) -> pa.Array:
+        """Return points as a geometry column, with the events' heights if `kind` has room for them."""
+        axes = [pa.array(x), pa.array(y), *([self.heights(batch)] if kind.num_fields == 3 else [])]
+        return pa.StructArray.from_arrays(axes, type=kind, mask=pa.array(missing))
+
     def astray(self, rows: Mask) -> Problems:
         """Return the problems of rows whose geometry cannot be put on the globe."""
         return Problems.where(
@@ -91,7 +96,7 @@ class Result:
             return
         if into or not isinstance(old, str):
             new = {self._name: Field("geometry", shape=shape, crs=place.crs)}
-            definition = with_new_fields(source, new, "Name another field for the result with into.")
+            definition = with_new_fields(source, new, OTHER_INTO)
         else:
             definition = source.with_fields({old: source[old].copy(shape=shape)})
         self.definition = definition.copy(geometry=self._name) if source.geometry in (old, None) else definition
@@ -104,8 +109,7 @@ class Result:
     def with_points(self, batch: Batch, x: Floats, y: Floats) -> Batch:
         """Return the events with these points in a geometry field. NaN is no geometry."""
         kind = self.definition[str(self._name)].arrow_type
-        axes = [pa.array(x), pa.array(y), *([self._place.heights(batch)] if kind.num_fields == 3 else [])]
-        column = pa.StructArray.from_arrays(axes, type=kind, mask=pa.array(np.isnan(x)))
+        column = self._place.point_column(batch, x, y, np.isnan(x), kind)
         return batch.with_columns(self.definition, {str(self._name): column})
 
     def with_own_points(self, batch: Batch, kept: Mask) -> Batch:

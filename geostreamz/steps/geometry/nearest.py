@@ -20,7 +20,7 @@ from geostreamz.geo.measures import on_globe, outlines
 from geostreamz.geo.nearness import NearIndex
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator
-from geostreamz.steps.checks import with_new_fields
+from geostreamz.steps.checks import OTHER_INTO, with_new_fields
 from geostreamz.steps.fenced import FencedStep, Selection
 from geostreamz.steps.geometry.fence_shapes import FenceShapes, by_period
 from geostreamz.steps.geometry.fields import FieldName, Place
@@ -46,7 +46,7 @@ class _Searching(Operator):
         self._step, self._place = step, Place(source, step.field)
         kinds = {step.into: "string", f"{step.into}_category": "string", f"{step.into}_distance_m": "double"}
         self._new = {name: Field(kind) for name, kind in kinds.items()}
-        self.outputs = {OUT: with_new_fields(source, self._new, "Choose another name with into.")}
+        self.outputs = {OUT: with_new_fields(source, self._new, OTHER_INTO)}
         self._selection = Selection(fences, step.select)
         self._in_degrees = FenceShapes(fences, WGS84, None)
         self._index: NearIndex | None = None

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pydantic import Field as Bounds
 
 from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers
+from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.distances import Distance, Metres
@@ -16,11 +17,11 @@ from geostreamz.geo.geodesy import Places
 from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
-from geostreamz.steps.checks import need_roles, with_new_fields
+from geostreamz.steps.checks import OTHER_INTO, need_roles, with_new_fields
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
-from geostreamz.steps.tracks.scans import Flags, Lineup, latest, totals
+from geostreamz.steps.tracks.scans import Lineup, latest, totals
 from geostreamz.steps.tracks.speeds import Speed, metres_a_second
 
 SET_ASIDE = "set_aside"
@@ -38,7 +39,7 @@ class CleanTracks(Step):
     """The error of a position. A move no longer than this is never a jump."""
     settle_after: Annotated[int, Bounds(ge=2, le=1_000_000)] = 3
     """When this many positions in a row agree with each other, the track goes on from the last of them."""
-    into: Annotated[str, Bounds(min_length=1)] = "reason"
+    into: str = "reason"
     """The new field of what is set aside, which holds ``duplicate`` or ``jump``."""
     expire_after: Duration = timedelta(days=30)
     """A track that is silent for this long is forgotten."""
@@ -70,7 +71,7 @@ class _Cleaning(KeyedOperator):
         state = {f"{which}_{name}": fill for which in ("passed", "last") for name, fill in _NOWHERE.items()}
         super().__init__(source, [str(source.track_id)], microseconds(step.expire_after), state | {"streak": 0})
         self._step = step
-        aside = with_new_fields(source, {step.into: Field("string")}, "Name another field with into=.")
+        aside = with_new_fields(source, {step.into: Field("string")}, OTHER_INTO)
         self.outputs = {OUT: source, SET_ASIDE: aside}
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
+from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.distances import Distance, Metres
@@ -19,7 +20,7 @@ from geostreamz.steps.checks import need_roles, with_new_fields
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
-from geostreamz.steps.tracks.scans import Flags, Lineup, latest
+from geostreamz.steps.tracks.scans import Lineup, latest
 
 _NEW_FIELDS = {"idle": "boolean", "idle_start": "date", "idle_seconds": "double", "cause": "string"}
 

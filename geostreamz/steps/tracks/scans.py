@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
+from geostreamz.events.columns import Flags
 from geostreamz.steps.grouping import Grouped
-
-Flags = NDArray[np.bool_]
 
 _GLANCE = 16  # how far every row looks ahead, whether or not a chain reaches it
 

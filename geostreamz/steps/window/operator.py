@@ -20,7 +20,7 @@ from geostreamz.graph.element import OUT
 from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot
 from geostreamz.messages import Error, notify
 from geostreamz.steps.checks import timed
-from geostreamz.steps.grouping import key_text_with_nulls
+from geostreamz.steps.grouping import in_order, key_text_with_nulls, with_one_zero
 from geostreamz.steps.last_rows import LastRows, conformed, grown
 from geostreamz.steps.window.statistics import Statistic
 
@@ -158,7 +158,9 @@ class Windowing(Operator):
     def _with_text(self, data: pa.RecordBatch) -> pa.RecordBatch:
         """Return the key fields, and a text that is equal where they are. Null is a key like any other."""
         text = key_text_with_nulls(data, self._keys)
-        return pa.record_batch([*map(data.column, self._keys), text], schema=self._key_schema)
+        return pa.record_batch(
+            [*(with_one_zero(data.column(name)) for name in self._keys), text], schema=self._key_schema
+        )
 
     def _cells_for(self, keys: pa.RecordBatch, starts: Integers) -> Integers:
         panes, key_numbers = pd.factorize(starts)[0], keys[""].dictionary_encode().indices.to_numpy()
@@ -200,10 +202,7 @@ class Windowing(Operator):
         cells = np.flatnonzero((end - self._length <= self._starts) & (self._starts < end))
         keys = self._key_rows.take(cells)
         sortable = [each for each in keys.columns if not pa.types.is_nested(each.type)]
-        columns = pa.record_batch(
-            [*sortable, pa.array(self._starts[cells])], names=[*map(str, range(len(sortable))), ""]
-        )
-        order = np.asarray(pc.sort_indices(columns, [(name, "ascending") for name in columns.schema.names]))
+        order = in_order(*sortable, self._starts[cells])
         cells, keys = cells[order], keys.take(order)
         starts = np.flatnonzero(np.diff(keys[""].dictionary_encode().indices.to_numpy(), prepend=-1))
         columns = [
@@ -221,4 +220,4 @@ class Windowing(Operator):
         out.count("late", len(late))
         if not self._told_of_late:
             self._told_of_late, delay = True, (late.clock - late.time).max() / 1e6
-            notify(f"window: an event came {delay:,.1f} s after its time, when its window had closed. Set lateness.")
+            notify(f"window: an event came {delay:,.1f} s after its time, when its window had closed. Set 'lateness'.")

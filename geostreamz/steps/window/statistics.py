@@ -41,13 +41,12 @@ class Statistic:
     def __init__(self, text: str, source: Definition) -> None:
         call = _CALL.fullmatch(text)
         if call is None or call[1] not in _TAKES:
-            raise Error(
-                f"write a statistic of one expression, such as mean(SOG). {suggest(call[1] if call else '', _TAKES)}"
-            )
+            hint = suggest(call[1] if call else "", _TAKES)
+            raise Error(f"{text!r} is not a statistic of one expression, such as 'mean(SOG)'. {hint}")
         self._kind, self.expression = call[1], compile_expression(call[2].strip(), source)
         given = self.expression.field
         if (takes := _TAKES[self._kind]) and given.label not in takes:
-            raise Error(f"{self._kind} cannot be taken of a {given.label}.")
+            raise Error(f"{self._kind} cannot be taken of a {given.label}. Give it a number.")
         extreme = self._kind in ("min", "max")
         self.field = Field(given.type if extreme else "double" if takes else "long")
         self._whole = extreme and given.type not in ("float", "double")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import model_validator
 
 from geostreamz.events.definition import Definition
-from geostreamz.graph.durations import Duration, microseconds
+from geostreamz.graph.durations import Duration, microseconds, write_duration
 from geostreamz.graph.element import IN
 from geostreamz.graph.held import Names
 from geostreamz.graph.step import Operator, Step
@@ -43,9 +43,12 @@ class Window(Step):
     def _slides_evenly(self) -> Self:
         length, every = microseconds(self.length), microseconds(self.every or self.length)
         if every > length:
-            raise Error("every: it is longer than a window, so some events would be in none.")
+            raise Error(
+                f"every: {write_duration(self.every or self.length)} is longer than a window, so some events would be "
+                f"in none. Make it {write_duration(self.length)} or less."
+            )
         if length // math.gcd(length, every) > _MOST_PANES:
-            raise Error(f"every: make length a multiple of it, and at most {_MOST_PANES:,} times as long.")
+            raise Error(f"every: make 'length' a multiple of it, and at most {_MOST_PANES:,} times as long.")
         return self
 
     @property

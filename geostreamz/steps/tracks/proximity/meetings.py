@@ -2,12 +2,12 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers, as_dates
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.steps.checks import with_new_fields
+from geostreamz.steps.ids import id_texts
 
 ONE, OTHER, START, PAIR, ID = range(5)
 """The rows of an array of meetings. `ONE` and `OTHER` are the slots of the two tracks."""
@@ -45,21 +45,9 @@ class MeetingRows:
             pa.array(metres),
             _TRANSITIONS.take(meets),
             _CAUSES.take(causes),
-            _as_text("p", meetings[PAIR]),
-            _as_text("m", meetings[ID]),
+            id_texts("p", meetings[PAIR]),
+            id_texts("m", meetings[ID]),
             as_dates(meetings[START]),
             pa.array(seconds, mask=meetings[START] == NO_TIME),
         ]
         return events.with_columns(self.definition, dict(zip(self._new, columns, strict=True)))
-
-
-def in_order(*columns: Integers | pa.Array) -> Integers:
-    """Return the order of rows by the first column, then by the second, and so on."""
-    table = pa.record_batch({str(number): column for number, column in enumerate(columns)})
-    return np.asarray(pc.sort_indices(table, [(name, "ascending") for name in table.schema.names]), np.int64)
-
-
-def _as_text(letter: str, ids: Integers) -> pa.Array:
-    """Write each id as a letter and 16 hex digits. Without the letter, some would be read as numbers."""
-    digits = np.frombuffer(ids.astype(">i8").tobytes().hex().encode(), "S16")
-    return pc.binary_join_element_wise(letter, pa.array(digits, pa.string()), "")

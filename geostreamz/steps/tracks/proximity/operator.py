@@ -10,7 +10,7 @@ from geostreamz.events.hashing import mix, stable_hash
 from geostreamz.geo.geodesy import between
 from geostreamz.graph.element import OUT
 from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Snapshot
-from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.grouping import Grouped, in_order
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
 from geostreamz.steps.tracks.proximity.meetings import (
@@ -25,7 +25,6 @@ from geostreamz.steps.tracks.proximity.meetings import (
     START,
     STAYED,
     MeetingRows,
-    in_order,
 )
 from geostreamz.steps.tracks.proximity.neighbours import MOST_EVENTS, Neighbours
 from geostreamz.steps.tracks.proximity.positions import Columns, Positions, Spells

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
+from geostreamz.events.columns import Flags
 from geostreamz.geo.geodesy import Places
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.tracks.proximity.neighbours import Neighbours
-from geostreamz.steps.tracks.scans import Flags, totals
+from geostreamz.steps.tracks.scans import totals
 
 Columns = Mapping[str, NDArray[Any]]
 

@@ -5,18 +5,18 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
-from geostreamz.events.field import Crs, Field
+from geostreamz.events.field import Crs
 from geostreamz.events.problems import Problems
-from geostreamz.geo.crs import transform, transform_shapes
+from geostreamz.geo.crs import describe, transform, transform_shapes
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
-from geostreamz.steps.checks import need_roles, with_new_fields
+from geostreamz.steps.checks import OTHER_INTO, with_new_fields
+from geostreamz.steps.geometry.fields import Place
 
 _Projected = tuple[dict[str, pa.Array], NDArray[np.bool_]]
 
@@ -37,20 +37,15 @@ class Project(Step):
         return self.crs.replace(":", "")
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        need_roles(inputs[IN], "geometry")
         return _Projecting(self, inputs[IN])
 
 
 class _Projecting(Operator):
     def __init__(self, step: Project, source: Definition) -> None:
-        self._from, self._to = str(source.crs), step.crs
-        role = source.geometry
-        if isinstance(role, Coordinates):
-            field = Field("geometry", shape="point_z" if role.z else "point", crs=step.crs)
-        else:
-            field = source[str(role)].copy(crs=step.crs)
+        self._place, self._to, role = Place(source, None), step.crs, source.geometry
+        field = (source[role] if isinstance(role, str) else self._place.field).copy(crs=step.crs)
         if step.into:
-            target = with_new_fields(source, {step.into: field}, "Choose another name for into.")
+            target = with_new_fields(source, {step.into: field}, OTHER_INTO)
             target = target.copy(geometry=step.into)
         elif isinstance(role, Coordinates):
             target = source.with_fields({role.x: "double", role.y: "double"})
@@ -61,29 +56,21 @@ class _Projecting(Operator):
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         columns, lost = self._points(batch) if batch.definition.has_points else self._shapes(batch)
-        problems = Problems.where(lost, f"the geometry has no place in {self._to[:40]}.")
+        problems = Problems.where(lost, f"the geometry has no place in {describe(self._to)}.")
         out.emit_sound(batch, batch.with_columns(self.outputs[OUT], columns), problems)
 
     def _points(self, batch: Batch) -> _Projected:
         x, y = batch.points()
         missing = np.isnan(x)
-        x, y = transform(x, y, self._from, self._to)
+        x, y = transform(x, y, self._place.crs, self._to)
         lost = ~(missing | (np.isfinite(x) & np.isfinite(y)))
-        source, target = batch.definition.geometry, self.outputs[OUT]
-        if isinstance(target.geometry, Coordinates):
-            return {
-                target.geometry.x: pa.array(x, mask=missing),
-                target.geometry.y: pa.array(y, mask=missing),
-            }, lost
-        kind = target[str(target.geometry)].arrow_type
-        axes = [pa.array(x), pa.array(y)]
-        if kind.num_fields == 3:
-            z = batch[str(source.z)] if isinstance(source, Coordinates) else pc.struct_field(batch[str(source)], "z")
-            axes.append(z.cast(pa.float64(), safe=False))
-        return {str(target.geometry): pa.StructArray.from_arrays(axes, type=kind, mask=pa.array(missing))}, lost
+        target = self.outputs[OUT]
+        if isinstance(role := target.geometry, Coordinates):
+            return {role.x: pa.array(x, mask=missing), role.y: pa.array(y, mask=missing)}, lost
+        return {str(role): self._place.point_column(batch, x, y, missing, target[str(role)].arrow_type)}, lost
 
     def _shapes(self, batch: Batch) -> _Projected:
-        shapes = transform_shapes(batch.shapes(), self._from, self._to)
+        shapes = transform_shapes(batch.shapes(), self._place.crs, self._to)
         coordinates, owners = shapely.get_coordinates(shapes, return_index=True)
         lost = np.zeros(len(batch), bool)
         lost[owners[~np.isfinite(coordinates).all(axis=1)]] = True
