@@ -171,7 +171,7 @@ def _quick_doubles(name: str, careful: Callable[..., Value]) -> Callable[..., Va
 def _careful(text: str, sign: str) -> Callable[..., Value]:
     """Return a kernel that finds which rows have no answer."""
     function = _NUMPY[sign]
-    by_zero, overflow, not_finite = f"division by zero in {quote(text)}", _overflow(text), _not_finite(text)
+    by_zero, overflow, not_finite = f"division by zero in {quote(text)}.", _overflow(text), _not_finite(text)
 
     def kernel(scope: Scope, *values: Value) -> Value:
         (left, right), missing = scope.numbers(*values)
@@ -198,8 +198,8 @@ def _sound(scope: Scope, result: NDArray[Any], missing: Mask, wrong: Mask, reaso
 
 
 def _overflow(text: str) -> str:
-    return f"overflow in {quote(text)}: the result does not fit a long"
+    return f"overflow in {quote(text)}: the result does not fit a long."
 
 
 def _not_finite(text: str) -> str:
-    return f"the result of {quote(text)} is not a finite number"
+    return f"the result of {quote(text)} is not a finite number."

@@ -17,7 +17,7 @@ from geostreamz.expressions import zones
 from geostreamz.expressions.conversions import converted
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import DATE, DOUBLE, LONG, STRING, Mask, Scope, Term, Value, cast, checked, constant
-from geostreamz.messages import Error, about
+from geostreamz.messages import Error, about, suggest
 
 _LENGTHS = {
     "millisecond": 1000,
@@ -153,7 +153,7 @@ def add(text: str, date: Term, amount: Term, unit: Term, zone: Term | None = Non
     def kernel(scope: Scope, values: Value, amounts: Value) -> Value:
         (instants, counts), missing = scope.numbers(values, amounts)
         broken = ~missing & (counts != np.floor(counts))
-        scope.reject(broken, f"{quote(text)} takes a whole number of {name}s")
+        scope.reject(broken, f"{quote(text)} takes a whole number of {name}s.")
         missing |= broken
         # So many leave the calendar, and more could overflow.
         most = 2 * (LAST - FIRST) // (_LENGTHS.get(name) or 30 * DAY * _MONTHS[name])
@@ -187,7 +187,7 @@ def _moved(text: str, length: int, scope: Scope, dates: Value, amounts: Value) -
 
 def _dates(scope: Scope, text: str, instants: Integers, missing: Mask) -> pa.Array:
     wrong = ~missing & ((instants < FIRST) | (instants > LAST))
-    scope.reject(wrong, f"the result of {quote(text)} is not in the years 1 to 9999")
+    scope.reject(wrong, f"the result of {quote(text)} is not in the years 1 to 9999.")
     return pa.array(instants, mask=missing | wrong).view(DATE.arrow_type)
 
 
@@ -212,7 +212,7 @@ def _zone(text: str, zone: Term | None) -> str:
 def _unit(text: str, spelt: str) -> str:
     name = _SHORT.get(spelt, spelt.removesuffix("s"))
     if name not in _LENGTHS and name not in _MONTHS:
-        raise Error(f"in {quote(text)}, {spelt!r} is not a unit of time. Choose from: {', '.join(_LENGTHS | _MONTHS)}.")
+        raise Error(f"in {quote(text)}, {spelt!r} is not a unit of time. {suggest(spelt, _LENGTHS | _MONTHS)}")
     return name
 
 

@@ -43,7 +43,7 @@ def positions(events: Batch) -> pa.Array:
 def point(text: str, x: Term, y: Term, crs: Term | None = None) -> Term:
     """Return the point at `x` and `y`."""
     field = Field("geometry", shape="point", crs=crs_name(crs.known) if crs else WGS84)
-    reason = f"in {quote(text)}, the numbers are not a longitude and a latitude. Swap them, or give their CRS"
+    reason = f"in {quote(text)}, the numbers are not a longitude and a latitude. Swap them, or give their CRS."
 
     def kernel(scope: Scope, *values: Value) -> Value:
         (east, north), missing = scope.numbers(*values)
@@ -109,7 +109,7 @@ def _axes(scope: Scope, text: str, values: Value) -> list[Floats]:
     if pa.types.is_struct(values.type):
         return [*(axis.to_numpy(zero_copy_only=False) for axis in values.flatten()), np.full(len(values), np.nan)]
     shapes = _present(as_shapes(values))
-    scope.reject(shapely.get_type_id(shapes) > shapely.GeometryType.POINT, f"{quote(text)} takes only points")
+    scope.reject(shapely.get_type_id(shapes) > shapely.GeometryType.POINT, f"{quote(text)} takes only points.")
     return [shapely.get_x(shapes), shapely.get_y(shapes), shapely.get_z(shapes)]
 
 
@@ -133,4 +133,4 @@ def _doubles(numbers: Floats) -> pa.Array:
 
 
 def _off_the_earth(text: str) -> str:
-    return f"in {quote(text)}, a position is not on the earth. Check its CRS"
+    return f"in {quote(text)}, a position is not on the earth. Check its CRS."

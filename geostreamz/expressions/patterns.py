@@ -42,7 +42,7 @@ def extract(text: str, whole: Term, pattern: Term, group: Term | None = None) ->
 def replace_all(text: str, whole: Term, pattern: Term, new: Term) -> Term:
     """Return `whole` with each match replaced."""
     references = _references(text, pattern, new)
-    reason = f"{quote(text)} takes text of up to {MOST_BYTES_REPLACED:,} bytes"
+    reason = f"{quote(text)} takes text of up to {MOST_BYTES_REPLACED:,} bytes."
 
     def bounded(scope: Scope, values: Value) -> Value:
         # Each search takes linear time, but there may be one for every character.

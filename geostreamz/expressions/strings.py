@@ -173,4 +173,4 @@ def byte_lengths(texts: pa.Array) -> Integers:
 
 def too_much_added(text: str) -> str:
     """Return the reason for a row whose text would grow past the limit."""
-    return f"{quote(text)} would add more than {MOST_BYTES_ADDED:,} bytes"
+    return f"{quote(text)} would add more than {MOST_BYTES_ADDED:,} bytes."

@@ -43,7 +43,10 @@ class Scope:
 
     def array(self, value: Value) -> pa.Array:
         """Return `value` with an item for each row."""
-        return pa.repeat(value, self.count) if isinstance(value, pa.Scalar) else value
+        if not isinstance(value, pa.Scalar):
+            return value
+        # Arrow cannot repeat a list no times.
+        return pa.repeat(value, self.count) if self.count else pa.nulls(0, value.type)
 
     def mask(self, condition: Value) -> Mask:
         """Mark the rows where `condition` is true, and not those where it is false or null."""

@@ -215,11 +215,11 @@ def test_a_path_keeps_its_crs_and_reads_the_outer_field():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("len('é') + COG / n", "division by zero in `COG / n`"),
+        ("len('é') + COG / n", "division by zero in `COG / n`."),
         ("float(code)", "in `float(code)`, 'fast' is not a number."),
-        ("n ** -1", "division by zero in `n ** -1`"),
-        ("abs(big)", "overflow in `abs(big)`: the result does not fit a long"),
-        ("COG * 1e307", "the result of `COG * 1e307` is not a finite number"),
+        ("n ** -1", "division by zero in `n ** -1`."),
+        ("abs(big)", "overflow in `abs(big)`: the result does not fit a long."),
+        ("COG * 1e307", "the result of `COG * 1e307` is not a finite number."),
     ],
 )
 def test_reasons(text, reason):
@@ -419,3 +419,8 @@ def test_the_manual_lists_every_function():
 def test_docstring_examples():
     failed, tried = doctest.testmod(expression_module)
     assert (failed, bool(tried)) == (0, True)
+
+
+def test_a_constant_list_fits_a_batch_with_no_rows():
+    expression = compile_expression("split('a,b', ',')", SHIPS)
+    assert (outcome(expression, BATCH), outcome(expression, Batch.empty(SHIPS))) == ([["a", "b"]] * 3, [])

@@ -145,7 +145,7 @@ def test_keys_of_several_fields_and_rows_that_fail():
         ["N/2", "Started"],
         ["N/1", "Ended"],
     ]
-    assert run.rejects()["reason"].tolist() == ["pump: the key is empty.", "division by zero in `1 / bar`"]
+    assert run.rejects()["reason"].tolist() == ["pump: the key is empty.", "division by zero in `1 / bar`."]
 
 
 @pytest.mark.parametrize("seed", range(16))
