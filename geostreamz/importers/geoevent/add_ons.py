@@ -1,11 +1,9 @@
 """Converts those of Esri's add-on processors that have a step here."""
 
-from collections.abc import Callable
-
 from geostreamz.formats.esri_geometry import crs_from_esri
 from geostreamz.importers.geoevent.export import Settings
 from geostreamz.importers.geoevent.service_file import Entry, Stream
-from geostreamz.importers.geoevent.task import Task
+from geostreamz.importers.geoevent.task import Converter, Task
 from geostreamz.messages import Error
 
 _METRES = {"Meters": 1, "Kilometers": 1000, "Feet": 0.3048, "Miles": 1609.344, "Nautical Miles": 1852}
@@ -86,7 +84,7 @@ def _idle(settings: Settings, source: Stream, task: Task) -> Stream:
     return task.step(entry, source, settings.get("outdefname"))
 
 
-ADD_ONS: dict[str, tuple[Callable[[Settings, Stream, Task], Stream], str]] = {
+ADD_ONS: dict[str, Converter] = {
     "AddXYZProcessor": (_add_xyz, "gedName geofield xfield yfield zfield"),
     "BearingProcessor": (
         _bearing,
@@ -102,4 +100,3 @@ ADD_ONS: dict[str, tuple[Callable[[Settings, Stream, Task], Stream], str]] = {
     ),
     "TrackIdleProcessor": (_idle, "idleLimit keepfields notificationMode outdefname tolerance"),
 }
-"""Each processor's converter, and the settings that it accounts for."""

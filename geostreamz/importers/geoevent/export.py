@@ -58,7 +58,7 @@ class Settings:
 
     def __getitem__(self, name: str) -> str:
         if not self.get(name):
-            raise Error(f"its setting {name} is empty.")
+            raise Error(f"its setting {name!r} is empty.")
         return self.get(name)
 
     def get(self, name: str) -> str:
@@ -82,7 +82,7 @@ class Settings:
         except ValueError:
             number = math.nan
         if not math.isfinite(number):
-            raise Error(f"its setting {name} is not a number.")
+            raise Error(f"its setting {name!r} is not a number.")
         return int(number) if number.is_integer() else number
 
     def choice(self, name: str, meanings: Mapping[str, _Choice]) -> _Choice:

@@ -1,6 +1,6 @@
 """Converts filters and GeoEvent's built-in processors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
@@ -14,7 +14,7 @@ from geostreamz.importers.geoevent.definitions import with_roles
 from geostreamz.importers.geoevent.export import Settings
 from geostreamz.importers.geoevent.operands import Operands, kind_of
 from geostreamz.importers.geoevent.service_file import Entry, Stream
-from geostreamz.importers.geoevent.task import Task
+from geostreamz.importers.geoevent.task import Converter, Task
 from geostreamz.messages import Error, about
 from geostreamz.service.loading import UNCONVERTED
 
@@ -57,7 +57,7 @@ def convert_node(node: Element, sources: Sequence[Stream], task: Task) -> list[S
     return list(filter(None, passed))
 
 
-def _converter(settings: Settings) -> tuple[Callable[[Settings, Stream, Task], Stream | None], str]:
+def _converter(settings: Settings) -> Converter:
     if settings.domain == _BUILT_IN and settings.kind in _PROCESSORS:
         return _PROCESSORS[settings.kind]
     if settings.domain.startswith("com.esri.geoevent.solutions.processor.") and settings.kind in ADD_ONS:
@@ -192,7 +192,7 @@ def _incident_detector(settings: Settings, source: Stream, task: Task) -> Stream
     return task.step(entry, source, "incident")
 
 
-_PROCESSORS: dict[str, tuple[Callable[[Settings, Stream, Task], Stream | None], str]] = {
+_PROCESSORS: dict[str, Converter] = {
     "NoOperation": (_no_operation, ""),
     "FieldReducer": (_field_reducer, "eventDefinitionName fields"),
     "FieldMapper": (_field_mapper, "inputFields inputGeoEventDefinition outputFields outputGeoEventDefinition"),

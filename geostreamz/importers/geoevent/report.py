@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import pandas as pd
 
 from geostreamz.events.definition import Definition
+from geostreamz.messages import printable
 
 Status = Literal["converted", "converted with a difference", "not converted"]
 _MARKS: dict[Status, str] = {"converted": "ok", "converted with a difference": "~", "not converted": "NO"}
@@ -128,5 +129,6 @@ def _named(outcome: Outcome) -> str:
 
 
 def _wrapped(text: str, lead: str = "") -> list[str]:
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    return textwrap.wrap(shown, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False)
+    return textwrap.wrap(
+        printable(text), _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+    )

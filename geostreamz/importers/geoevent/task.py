@@ -1,13 +1,13 @@
 """What the conversion of any element has to hand."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from geostreamz.graph.description import Kind
 from geostreamz.importers.geoevent.credentials import Credentials
 from geostreamz.importers.geoevent.definitions import Definitions
-from geostreamz.importers.geoevent.export import Sections
+from geostreamz.importers.geoevent.export import Sections, Settings
 from geostreamz.importers.geoevent.fences import Fences
 from geostreamz.importers.geoevent.operands import Operands
 from geostreamz.importers.geoevent.service_file import Entry, ServiceFile, Stream
@@ -76,3 +76,7 @@ class Task:
     def failures(self) -> Iterator[str]:
         """Yield why each of its entries is not converted, if it is not."""
         return (self.file.failures[name] for name in self.entries if name in self.file.failures)
+
+
+Converter = tuple[Callable[[Settings, Stream, Task], Stream | None], str]
+"""What adds the steps for a processor, and the settings that it accounts for. None says that no event passes."""
