@@ -13,7 +13,7 @@ from geostreamz.formats.parsed import Parsed
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.input import Scanner, StoredInput
 from geostreamz.inputs.file import File
-from geostreamz.inputs.folder.listing import files_in
+from geostreamz.inputs.folder.listing import NamePattern, files_in
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 
@@ -29,7 +29,7 @@ class Archive(StoredInput):
     type: Literal["archive"] = "archive"
     path: Location
     """The folder. The folders within it are read too."""
-    pattern: str = "*"
+    pattern: NamePattern = "*"
     """The names to read, such as ``*.parquet``, in any letter case. Those that begin with ``_`` or ``.`` never are."""
     format: AnyFormat | None = None
     """The files' format. Told from each one's suffix unless set."""
@@ -47,7 +47,7 @@ class Archive(StoredInput):
         # Spark and the like leave _SUCCESS, _metadata and _temporary beside their data.
         data = (path for path in found if not any(part[0] == "_" for part in path.relative_to(folder).parts))
         if not (files := sorted(filter(self.path.admits, data), key=_natural)):
-            raise Error(f"there is no file {self.pattern} in {folder}.")
+            raise Error(f"there is no file {self.pattern!r} in {folder}.")
         return tuple(files)
 
     def watches(self, path: Path) -> bool:

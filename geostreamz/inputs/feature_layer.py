@@ -45,9 +45,9 @@ class FeatureLayer(LayerAccess, Comparing):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if self.snapshot and self.incremental:
-            raise Error("a snapshot reads the whole layer, so it is not incremental. Give one of the two.")
+            raise Error("a snapshot reads the whole layer. Give 'snapshot' or 'incremental', not both.")
         if self.key and not self.snapshot:
-            raise Error("key is for a snapshot. Set snapshot, or leave key out.")
+            raise Error("'key' is for a snapshot. Set 'snapshot', or leave 'key' out.")
         return self
 
     @property

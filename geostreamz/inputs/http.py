@@ -2,16 +2,17 @@
 
 import asyncio
 from functools import partial
-from typing import Annotated, Literal
+from typing import Literal
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from pydantic import StringConstraints
+from pydantic import field_validator
 
 from geostreamz.formats.json import Json
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.inputs.connector import Connector, Reception
+from geostreamz.messages import Error
 from geostreamz.resources.listening import LONGEST_MESSAGE, Port, WebListening
 
 _SECONDS_FOR_A_BODY = 60
@@ -27,9 +28,16 @@ class Http(Connector, WebListening):
     port: Port
     """The port to listen on."""
     format: AnyFormat = Json()
-    """What a request's body is. JSON may be one record, an array, or JSON Lines."""
-    path: Annotated[str, StringConstraints(pattern=r"^/")] = "/"
+    """The format of a request's body. JSON may be one record, an array, or JSON Lines."""
+    path: str = "/"
     """The path that senders post to."""
+
+    @field_validator("path")
+    @classmethod
+    def _is_a_path(cls, path: str) -> str:
+        if not path.startswith("/"):
+            raise Error(f"it should begin with a slash, as '/events' does, not {path!r}.")
+        return path
 
     @property
     def claims(self) -> frozenset[str]:

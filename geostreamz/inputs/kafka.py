@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import Field as Bounds
 
 from geostreamz.events.definition import Definition
+from geostreamz.formats.json import Json
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.records import record_text
-from geostreamz.formats.registry import AnyFormat, as_format
+from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.held import Names
 from geostreamz.graph.secrets import revealed
 from geostreamz.inputs.connector import Client, Reception
@@ -39,7 +40,7 @@ class Kafka(Cluster, Client):
     """The consumer group, which keeps the position. Its members share the messages out."""
     start: Literal["earliest", "latest"] = "earliest"
     """Where to begin if the group has no position yet."""
-    format: AnyFormat = as_format("json")
+    format: AnyFormat = Json()
     """The format of a message."""
     topic_field: str | None = None
     """A field to put each message's topic in."""

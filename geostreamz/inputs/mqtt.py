@@ -13,8 +13,9 @@ from weakref import WeakKeyDictionary
 from pydantic import field_validator
 
 from geostreamz.events.definition import Definition
+from geostreamz.formats.json import Json
 from geostreamz.formats.lots import Lot
-from geostreamz.formats.registry import AnyFormat, as_format
+from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.held import Names
 from geostreamz.graph.links import LinkError
@@ -54,7 +55,7 @@ class Mqtt(Broker, Client):
     type: Literal["mqtt"] = "mqtt"
     topics: Names
     """One topic or several. ``+`` stands for a level, and ``#`` for all the rest."""
-    format: AnyFormat = as_format("json")
+    format: AnyFormat = Json()
     """The format of a message."""
     qos: Literal[0, 1] = 1
     """1 has the broker keep each message until it is acknowledged. 0 does not."""
@@ -165,7 +166,7 @@ def _of_topics(messages: list[Any], topics: list[str], link: Link, reception: Re
     seen = {each.topic for each in messages}
     others = {name for name in seen if not any(link.paho.topic_matches_sub(topic, name) for topic in topics)}
     if others:
-        reception.intake.notify("the broker still sends other topics to this client_id. They are left out.")
+        reception.intake.notify("the broker still sends other topics to this 'client_id'. They are left out.")
     return [each for each in messages if each.topic not in others]
 
 

@@ -36,7 +36,9 @@ class Comparing(Repeating):
         if self.change_field not in definition:
             return definition.with_fields({self.change_field: "string"})
         if definition[self.change_field].label != "string":
-            raise Error(f"the definition has a field {self.change_field!r} already. Set change_field to another name.")
+            raise Error(
+                f"the definition has a field {self.change_field!r} already. Set 'change_field' to another name."
+            )
         return definition
 
     def to_read(self, definition: Definition | None) -> Definition | None:
@@ -149,7 +151,7 @@ class News:
     def _check(self, whole: Raw, key: Sequence[str], keys: list[list[Any]]) -> None:
         """Refuse what is not an answer at all, such as an error that came as a success. It must remove nothing."""
         if self._source.snapshot and match_names([self._source.change_field], whole.columns):
-            raise Error(f"the records have a field {self._source.change_field!r}. Set change_field to another name.")
+            raise Error(f"the records have a field {self._source.change_field!r}. Set 'change_field' to another name.")
         if self._reception.has_connected.is_set() and not self._source.snapshot:
             return
         if whole.refused and not keys:

@@ -22,7 +22,7 @@ class Repeating(Connector):
     every: Duration = timedelta(seconds=30)
     """The time from the start of one look to the start of the next."""
     wait_for_source: bool = False
-    """Start even if the source is down, and go on trying. A wrong password still fails the start."""
+    """Start even if the other system is down, and go on trying. A wrong password still fails the start."""
 
     @abstractmethod
     async def prepare(self, reception: Reception) -> Look:

@@ -14,42 +14,32 @@ from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.links import LinkError
 from geostreamz.inputs.connector import SILENCE_OF_A_SOCKET, Client, Reception
 from geostreamz.inputs.senders import Senders
-from geostreamz.locations import expand_variables
 from geostreamz.messages import Error
-from geostreamz.resources.listening import Listening, Port, port_number
-from geostreamz.resources.sockets import CHUNK, MOST_CONNECTIONS, connect_tcp, gives_token, keep_alive
+from geostreamz.resources.listening import host_name, port_number
+from geostreamz.resources.sent_texts import SentText, revealed_text
+from geostreamz.resources.tcp import CHUNK, TcpEnd, connect_tcp, keep_alive, why_turned_away
 
 # Any web page can make a browser send a request to this machine, with lines of its own choosing in the body.
 _WEB_REQUEST = re.compile(rb"(GET|POST|PUT|OPTIONS|HEAD) /")
 _TLS_HELLO = b"\x16\x03"
 
 
-class Tcp(Client, Listening):
+class Tcp(TcpEnd, Client):
     """Listen for connections, or connect to a server, and read a record from each line."""
 
     type: Literal["tcp"] = "tcp"
-    port: Port
-    """The port to listen on, or to connect to."""
     format: AnyFormat = JsonLines()
-    """What each line is."""
+    """The format of a line."""
     mode: Literal["server", "client"] = "server"
     """Whether to listen on `host`, or to connect to it."""
-    subscribe: str | None = None
-    """A line that a client sends each time it connects. It may hold ``${NAME}``."""
+    subscribe: SentText | None = None
+    """A line that a client sends each time it connects. Write a secret as ``${NAME}``."""
 
     @model_validator(mode="after")
     def _fits_its_mode(self) -> Self:
         if self._listens and self.subscribe:
-            raise Error("subscribe: it is for mode: client.")
+            raise Error("'subscribe' is for a client. Set 'mode' to 'client', or leave 'subscribe' out.")
         return self
-
-    @property
-    def _listens(self) -> bool:
-        return self.mode == "server"
-
-    @property
-    def claims(self) -> frozenset[str]:
-        return frozenset({f"tcp {self.port}"} if self.mode == "server" else ())
 
     @property
     def longest_silence(self) -> timedelta | None:
@@ -65,10 +55,8 @@ class Tcp(Client, Listening):
             writers.add(writer)
             keep_alive(writer)
             try:
-                if len(writers) > MOST_CONNECTIONS:
-                    reception.intake.notify(f"a sender was turned away: {MOST_CONNECTIONS:,} are connected.")
-                elif secret is not None and not await gives_token(secret, reader):
-                    reception.intake.notify("a sender was turned away: its first line was not the token.")
+                if reason := await why_turned_away(reader, secret, len(writers)):
+                    reception.intake.notify(f"a sender was turned away: {reason}")
                 else:
                     with senders.named((writer.get_extra_info("peername") or [None])[0]) as sender:
                         await self._read(reader, writer.transport, reception, sender)
@@ -83,8 +71,8 @@ class Tcp(Client, Listening):
         return reception.connected()
 
     async def receive(self, reception: Reception) -> None:
-        host, port, secret = expand_variables(self.host), port_number(self.port), self.secret()
-        greeting = [line for line in (secret, expand_variables(self.subscribe or "").encode()) if line]
+        host, port, secret = host_name(self.host), port_number(self.port), self.secret()
+        greeting = [line for line in (secret, revealed_text(self.subscribe or "").encode()) if line]
         reader, writer = await connect_tcp(host, port, self.tls.for_client() if self.tls else None)
         try:
             writer.write(b"".join(line.removesuffix(b"\n") + b"\n" for line in greeting))
@@ -106,7 +94,7 @@ class Tcp(Client, Listening):
         try:
             chunk = await reader.read(CHUNK)
             if self.mode == "server" and (_WEB_REQUEST.match(chunk) or chunk.startswith(_TLS_HELLO)):
-                kind = "TLS. Set the option tls" if chunk.startswith(_TLS_HELLO) else "HTTP. Use an http input"
+                kind = "TLS. Set 'tls'" if chunk.startswith(_TLS_HELLO) else "HTTP. Use an http input"
                 return reception.intake.notify(f"a sender was turned away: it speaks {kind} for it.")
             while chunk:
                 await reception.take(decoder.stream(chunk, reception.definition))

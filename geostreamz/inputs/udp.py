@@ -26,7 +26,7 @@ class Udp(Connector, Binding):
     port: Port
     """The port to listen on."""
     format: AnyFormat = JsonLines()
-    """What each datagram is."""
+    """The format of a datagram."""
 
     @property
     def claims(self) -> frozenset[str]:

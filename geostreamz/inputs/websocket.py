@@ -5,39 +5,32 @@ import contextlib
 import json
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from aiohttp import ClientWebSocketResponse, WebSocketError, WSCloseCode, WSMsgType, web
-from pydantic import field_validator, model_validator
+from pydantic import SecretStr, field_validator, model_validator
 
-from geostreamz.formats.json import Json
 from geostreamz.formats.lots import Lot
-from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.links import LinkError
-from geostreamz.graph.secrets import Address, Pairs, Structure, revealed_structure
+from geostreamz.graph.secrets import revealed_structure
 from geostreamz.inputs.connector import SILENCE_OF_A_SOCKET, Client, Reception
 from geostreamz.inputs.senders import Senders
 from geostreamz.messages import Error
-from geostreamz.resources.listening import LONGEST_MESSAGE, Port, WebListening
-from geostreamz.resources.sockets import check_url_or_port, connect_websocket
+from geostreamz.resources.listening import LONGEST_MESSAGE
+from geostreamz.resources.sent_texts import TextOrJson, revealed_text
+from geostreamz.resources.websocket import WebSocketEnd
 
 
-class WebSocket(Client, WebListening):
+class WebSocket(WebSocketEnd, Client):
     """Connect to a WebSocket at `url`, or listen for WebSockets on `port`."""
 
-    positional = "url"
-
     type: Literal["websocket"] = "websocket"
-    url: Address | None = None
-    """The ``ws://`` or ``wss://`` URL to connect to."""
-    port: Port | None = None
-    """In place of `url`: the port to listen on."""
-    format: AnyFormat = Json()
-    """What each message is."""
-    subscribe: Structure | None = None
-    """A message to send each time it connects: text, or a mapping to send as JSON. It may hold ``${NAME}``."""
-    headers: Pairs | None = None
-    """Headers to connect with. Write a secret as ``${NAME}``."""
+    subscribe: TextOrJson = None
+    """What a client sends each time it connects: text, or a mapping to send as JSON. Write a secret as ``${NAME}``."""
+
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, url: str | None = None, **options: Any) -> None: ...
 
     @field_validator("subscribe", mode="before")
     @classmethod
@@ -49,15 +42,10 @@ class WebSocket(Client, WebListening):
         return message
 
     @model_validator(mode="after")
-    def _is_client_or_server(self) -> Self:
-        check_url_or_port(self.url, self.port)
-        if self.port and (self.subscribe is not None or self.headers):
-            raise Error("subscribe and headers are for a url.")
+    def _only_a_client_subscribes(self) -> Self:
+        if self.port and self.subscribe is not None:
+            raise Error("'subscribe' is for a client. Give a 'url', or leave 'subscribe' out.")
         return self
-
-    @property
-    def claims(self) -> frozenset[str]:
-        return frozenset({f"tcp {self.port}"} if self.port else ())
 
     @property
     def longest_silence(self) -> timedelta | None:
@@ -70,11 +58,11 @@ class WebSocket(Client, WebListening):
         return reception.connected()
 
     async def receive(self, reception: Reception) -> None:
-        assert self.url is not None
-        message = revealed_structure(self.subscribe)
-        async with connect_websocket(self.url, self.headers or {}, self.secret(), self.tls) as connection:
-            if message is not None:
-                await connection.send_str(message if isinstance(message, str) else json.dumps(message))
+        given = self.subscribe
+        message = revealed_text(given) if isinstance(given, str | SecretStr) else json.dumps(revealed_structure(given))
+        async with self.connected() as connection:
+            if given is not None:
+                await connection.send_str(message)
             reception.connected()
             await self._read(connection, reception)
             raise LinkError(f"the other side closed the connection, with the code {connection.close_code}.")

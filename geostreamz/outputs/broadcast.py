@@ -8,7 +8,8 @@ from typing import Any
 
 from aiohttp import WSMsgType, web
 
-MOST_CLIENTS = 1_000
+from geostreamz.resources.listening import MOST_CONNECTIONS
+
 _LONGEST_REQUEST = 64 << 10
 _COMFORTABLE_BYTES = 1 << 20
 _MOST_BYTES = 32 << 20
@@ -50,8 +51,8 @@ class Broadcast:
         """Return the answer to a request that cannot `join`."""
         if not web.WebSocketResponse().can_prepare(request):
             return web.Response(status=426, text="This takes WebSockets.\n", headers={"Upgrade": "websocket"})
-        if len(self.subscribers) >= MOST_CLIENTS:
-            return web.Response(status=503, text=f"{MOST_CLIENTS:,} clients are connected already.\n")
+        if len(self.subscribers) >= MOST_CONNECTIONS:
+            return web.Response(status=503, text=f"{MOST_CONNECTIONS:,} clients are connected already.\n")
         return None
 
     @contextlib.asynccontextmanager

@@ -1,5 +1,6 @@
 """Send a mail for each event."""
 
+import base64
 import contextlib
 import html
 import re
@@ -29,12 +30,13 @@ from geostreamz.graph.secrets import revealed
 from geostreamz.graph.templates import Template
 from geostreamz.locations import VARIABLE, expand_variables
 from geostreamz.messages import Error, about
-from geostreamz.resources.listening import Host, Port, is_loopback, port_number
+from geostreamz.resources.listening import Host, Port, host_name, is_loopback, port_number
 from geostreamz.resources.tls import TlsOption, client_context
 
 _ADDRESS = re.compile(r"(?!.*=\?)[\w.!#$&'*+/=?^`|~-]+@[\w-]+(\.[\w-]+)*", re.ASCII)
 _BREAKS = re.compile(r"[\s\x00-\x1f\x7f]+")
 _LONGEST_SUBJECT = 250
+_LOGGED_IN = 235
 _SECONDS_TO_ANSWER = 30
 _SECONDS_IDLE = 5  # servers hang up on a quiet connection, which is no outage
 _POLICY = SMTP.clone(cte_type="7bit")
@@ -61,11 +63,11 @@ class Email(Sender):
     security: Literal["starttls", "tls", "none"] | None = None
     """Unless set: ``tls`` on port 465, ``none`` to this machine unless `tls` is given, and else ``starttls``."""
     tls: TlsOption = None
-    """The certificates for TLS."""
+    """The files of a private CA and of a client certificate."""
     username: str | None = None
-    """The name to log in with."""
+    """Who to log in as."""
     password: SecretStr | None = None
-    """Its password. Write it as ``${NAME}``."""
+    """The password. Write it as ``${NAME}``."""
     at_most: PositiveInt = 60
     """The most mails in any stretch of `per`. Events past that are rejects."""
     per: Duration = timedelta(hours=1)
@@ -74,7 +76,7 @@ class Email(Sender):
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         if (self.username is None) != (self.password is None):
-            raise Error("give both username and password, or neither.")
+            raise Error("give both 'username' and 'password', or neither.")
         if not VARIABLE.search(self.sender):
             _check_address("sender", parseaddr(self.sender)[1] or self.sender)
         for address in (each for each in self.to if "{" not in each):
@@ -97,6 +99,7 @@ class Email(Sender):
                     template.check(definition)
 
     def open(self, opening: Opening) -> Writer:
+        self.check(opening.definition, opening.supply)
         return _Mailing(self, opening)
 
     def show(self, batch: Batch) -> Sequence[str]:
@@ -131,13 +134,15 @@ def _check_address(option: str, address: str) -> None:
 class _Mailing(Writer):
     def __init__(self, output: Email, opening: Opening) -> None:
         self._output, self._notify, self._ids = output, opening.notify, opening.ids
-        self._host, self._port = expand_variables(output.host), port_number(output.port)
+        self._host, self._port = host_name(output.host), port_number(output.port)
         self._sender, self._to = expand_variables(output.sender), [expand_variables(each) for each in output.to]
         local = is_loopback(self._host)
         plain = "none" if local and not output.tls else "starttls"
         self._security = output.security or ("tls" if self._port == smtplib.SMTP_SSL_PORT else plain)
         if output.password and self._security == "none" and not local:
-            raise Error("security: with none, the password would cross the network as it is. Use starttls or tls.")
+            raise Error(
+                "security: with 'none', the password would cross the network as it is. Use 'starttls' or 'tls'."
+            )
         self._server: smtplib.SMTP | None = None
         self._sent: deque[float] = deque()
         self._used = 0.0
@@ -156,9 +161,9 @@ class _Mailing(Writer):
             if self._security == "starttls":
                 self._server.starttls(context=context)
             if output.username and output.password:
-                self._server.login(expand_variables(output.username), revealed(output.password))
+                _log_in(self._server, expand_variables(output.username), revealed(output.password))
         except smtplib.SMTPNotSupportedError as error:
-            raise LinkError(f"{place}: {error} Check port and security.", passing=False) from None
+            raise LinkError(f"{place}: {error} Check 'port' and 'security'.", passing=False) from None
         except smtplib.SMTPResponseException as error:
             what = "the username or the password" if isinstance(error, smtplib.SMTPAuthenticationError) else "us"
             reply = _reply(error.smtp_code, error.smtp_error)
@@ -192,7 +197,7 @@ class _Mailing(Writer):
             self._sent.popleft()
         ceiling = f"the ceiling of {output.at_most} mails in {write_duration(output.per)} is reached"
         if len(self._sent) >= output.at_most:
-            self._notify(f"{ceiling}, so events are rejected. Set at_most, or put a throttle step before it.")
+            self._notify(f"{ceiling}, so events are rejected. Set 'at_most', or put a throttle step before it.")
             raise Error(f"not sent: {ceiling}.")
         (recipients,) = output.recipients(event, self._to)
         for address in recipients or [""]:
@@ -233,6 +238,17 @@ class _Mailing(Writer):
             raise LinkError.of(error, place) from None
         for address, (code, text) in refused.items():
             self._notify(f"a mail went to its other addresses, but not to {address}: {_reply(code, text)}")
+
+
+def _log_in(server: smtplib.SMTP, username: str, password: str) -> None:
+    if (username + password).isascii():
+        server.login(username, password)
+        return
+    # smtplib sends only ASCII, and the mechanism PLAIN takes UTF-8 (RFC 4616).
+    server.ehlo_or_helo_if_needed()
+    code, text = server.docmd("AUTH PLAIN", base64.b64encode(f"\0{username}\0{password}".encode()).decode())
+    if code != _LOGGED_IN:
+        raise smtplib.SMTPAuthenticationError(code, text)
 
 
 def _reply(code: int, text: bytes | str) -> str:

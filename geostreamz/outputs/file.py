@@ -55,7 +55,7 @@ class File(Output):
     @model_validator(mode="after")
     def _can_roll(self) -> Self:
         if (self.keep or self.keep_for) and not self._rolls:
-            raise Error("keep and keep_for are for rolled files. Set roll_every or roll_size too.")
+            raise Error("'keep' and 'keep_for' are for rolled files. Set 'roll_every' or 'roll_size' too.")
         if self.roll_every and self.roll_every.microseconds:
             raise Error(f"roll_every: it should be whole seconds, not {write_duration(self.roll_every)}.")
         return self
@@ -95,7 +95,7 @@ class File(Output):
                 if not was_torn_by_a_crash(path, file_format):  # it is checked again once that is taken back
                     raise
         elif not supply.live and live_marker(path).exists() and not self.overwrite:
-            raise Error(f"a live run has appended to {path}. Choose another path, or set overwrite to replace it.")
+            raise Error(f"a live run has appended to {path}. Choose another path, or set 'overwrite' to replace it.")
 
     def open(self, opening: Opening) -> Writer:
         self.check(opening.definition, opening.supply)

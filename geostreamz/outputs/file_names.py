@@ -27,11 +27,17 @@ def check_writable(path: Path) -> None:
         raise Error(f"{path} cannot be written: check that {folder} is a folder that you may write in.")
 
 
+def begins_midway(path: Path) -> str:
+    """Return the notice for a file that an edit opens in the middle of a finite run."""
+    return f"{path.name} gets the rows from here on. Call run() for those of the whole input."
+
+
 def make_way(path: Path, opening: Opening) -> None:
     """After an edit in the middle of a finite run, set the rows written so far aside."""
-    if opening.midway:
-        opening.notify(f"{path.name} gets the rows from here on. Call run() for those of the whole input.")
-    if opening.midway and partial_of(path).exists():
+    if not opening.midway:
+        return
+    opening.notify(begins_midway(path))
+    if partial_of(path).exists():
         names = (partial_of(numbered(path, str(number))) for number in count(1))
         earlier = partial_of(path).rename(next(name for name in names if not name.exists()))
         opening.notify(f"the rows written before this edit are in {earlier.name}.")

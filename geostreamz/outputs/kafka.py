@@ -12,7 +12,8 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.events.values import as_text
-from geostreamz.formats.registry import AnyFormat, as_format
+from geostreamz.formats.json import Json
+from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.graph.secrets import revealed
@@ -41,7 +42,7 @@ class Kafka(Cluster, Sender):
     type: Literal["kafka"] = "kafka"
     topic: Annotated[str, Bounds(min_length=1)]
     """The topic."""
-    format: AnyFormat = as_format("json")
+    format: AnyFormat = Json()
     """The format of a message."""
     key: Annotated[str | None, Holds.FIELD] = None
     """The field whose text is the message's key. The track id unless set."""

@@ -12,7 +12,8 @@ from pydantic import field_validator
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.formats.registry import AnyFormat, as_format
+from geostreamz.formats.json import Json
+from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.graph.secrets import revealed
@@ -45,7 +46,7 @@ class Mqtt(Broker, Sender):
     type: Literal["mqtt"] = "mqtt"
     topic: str
     """The topic, with ``{field}`` for an event's value. A value never adds a level or a wildcard."""
-    format: AnyFormat = as_format("json")
+    format: AnyFormat = Json()
     """The format of a message."""
     qos: Literal[0, 1] = 1
     """1 has the broker confirm each message. With 0, an event counts once it is sent."""
@@ -126,9 +127,9 @@ class _Publisher(Writer):
         await self._connection.aclose()
         self._link = await self._connection.enter_async_context(connected(output, self._client_id))
         if output.retain and not getattr(self._link.limits, "RetainAvailable", True):
-            raise LinkError(f"{output.place} does not retain messages. Leave retain out.", passing=False)
+            raise LinkError(f"{output.place} does not retain messages. Leave 'retain' out.", passing=False)
         if output.qos > getattr(self._link.limits, "MaximumQoS", 1):
-            raise LinkError(f"{output.place} does not confirm messages. Set qos to 0.", passing=False)
+            raise LinkError(f"{output.place} does not confirm messages. Set 'qos' to 0.", passing=False)
 
     async def _deliver(self, messages: list[_Message]) -> None:
         """Hanging up is how some brokers refuse a message, which must not hold the rest up for ever."""

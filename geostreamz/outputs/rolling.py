@@ -15,7 +15,7 @@ from geostreamz.formats.records import to_json_texts
 from geostreamz.graph.output import Opening
 from geostreamz.messages import Error, describe
 from geostreamz.outputs.file_desk import Desk, DeskWriter
-from geostreamz.outputs.file_names import live_marker, partial_of
+from geostreamz.outputs.file_names import begins_midway, live_marker, partial_of
 from geostreamz.outputs.rolled_files import SECOND, Policy, rolled_files, rolled_name
 
 _LOOK_FOR_OLD_FILES_EVERY = 60 * SECOND
@@ -49,7 +49,7 @@ class Rolling(DeskWriter):
         if desk.resumed is not None:
             self._go_on(desk.resumed)
         elif opening.midway and not self._endless:
-            opening.notify(f"{path.name} gets the rows from here on. Call run() for those of the whole input.")
+            opening.notify(begins_midway(path))
 
     def facts(self) -> dict[str, Any]:
         return {
@@ -74,7 +74,7 @@ class Rolling(DeskWriter):
     def write(self, batch: Batch) -> Problems:
         every, row = self._policy.every, 0
         if every and len(batch) and batch.clock[0] == NO_TIME:
-            raise Error("roll_every needs event times. Give the definition a time role, or roll by size alone.")
+            raise Error("'roll_every' needs event times. Give the definition a time role, or roll by size alone.")
         ends = np.concatenate([[0], self._sizes(batch).cumsum()])
         while row < len(batch):
             current = self._current or self._begin(int(batch.clock[row]))

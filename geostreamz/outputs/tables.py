@@ -43,7 +43,7 @@ class TableOutput(Sender):
     @model_validator(mode="after")
     def _key_fits_mode(self) -> Self:
         if self.key and self.mode != "latest":
-            raise Error("key is for the mode latest. Set mode to latest, or leave key out.")
+            raise Error("'key' is for the mode 'latest'. Set 'mode' to 'latest', or leave 'key' out.")
         return self
 
     @property
@@ -55,7 +55,7 @@ class TableOutput(Sender):
         if self.mode == "append":
             return ()
         if not (key := self.key or ((definition.track_id,) if definition.track_id else ())):
-            raise Error("the mode latest needs a key. Give the definition a track id, or set key.")
+            raise Error("the mode 'latest' needs a key. Give the definition a track id, or set 'key'.")
         with about("key"):
             for name in key:
                 if definition[name].many or definition[name].type in ("geometry", "group"):

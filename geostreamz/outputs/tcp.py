@@ -7,8 +7,6 @@ from contextlib import AsyncExitStack
 from datetime import timedelta
 from typing import Literal
 
-from pydantic import SecretStr
-
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
@@ -18,33 +16,22 @@ from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
-from geostreamz.graph.secrets import revealed
-from geostreamz.locations import expand_variables
 from geostreamz.outputs.sending import AsyncWriter, check_lines
-from geostreamz.resources.listening import Host, Listening, Port, is_loopback, port_number
-from geostreamz.resources.sockets import CHUNK, MOST_CONNECTIONS, connect_tcp, gives_token, keep_alive
-from geostreamz.resources.tls import TlsOption
+from geostreamz.resources.listening import host_name, is_loopback, port_number
+from geostreamz.resources.tcp import CHUNK, TcpEnd, connect_tcp, keep_alive, why_turned_away
 
 _SECONDS_TO_CLOSE = 2
 _MOST_BYTES_BEHIND = 32 << 20
 
 
-class Tcp(Sender, Listening):
+class Tcp(TcpEnd, Sender):
     """Send a line for each event: to a server, or to every client that connects."""
 
     type: Literal["tcp"] = "tcp"
-    port: Port
-    """The port to connect to, or to listen on."""
-    host: Host = "127.0.0.1"
-    """The server's name or address. To listen on any but this machine's own needs a `token` or `allow_anyone`."""
-    mode: Literal["client", "server"] = "client"
-    """Whether to connect to `host`, or to listen on it."""
     format: AnyFormat = JsonLines()
-    """What each line is. A CSV header is sent at the start of each connection."""
-    token: SecretStr | None = None
-    """A secret first line, which a client sends and a server demands. Write it as ``${NAME}``."""
-    tls: TlsOption = None
-    """Whether to use TLS, or the certificates for it."""
+    """The format of a line. A CSV header is sent at the start of each connection."""
+    mode: Literal["server", "client"] = "client"
+    """Whether to listen on `host`, or to connect to it."""
     timeout: Duration = timedelta(seconds=30)
     """How long the other side may take to accept 1,000 rows."""
 
@@ -53,24 +40,12 @@ class Tcp(Sender, Listening):
         return f"tcp://{self.host}:{self.port}"
 
     @property
-    def _listens(self) -> bool:
-        return self.mode == "server"
-
-    @property
-    def claims(self) -> frozenset[str]:
-        return frozenset({f"tcp {self.port}"} if self._listens else ())
-
-    @property
     def reaches_out(self) -> bool:
         return not (self._listens and is_loopback(self.host))
 
     @property
     def opens_early(self) -> bool:
         return self._listens
-
-    def rehearse(self) -> None:
-        if self._listens:
-            super().rehearse()
 
     def check(self, definition: Definition | None, supply: Supply) -> None:
         check_lines(self.format)
@@ -97,8 +72,8 @@ class _Lines:
 
 class _Client(AsyncWriter):
     def __init__(self, output: Tcp, definition: Definition) -> None:
-        self._host, self._port = expand_variables(output.host), port_number(output.port)
-        self._greeting = f"{revealed(output.token)}\n".encode() if output.token else b""
+        self._host, self._port = host_name(output.host), port_number(output.port)
+        self._greeting = secret + b"\n" if (secret := output.secret()) else b""
         self._context = output.tls.for_client() if output.tls else None
         self._output, self._definition = output, definition
         super().__init__(output.destination)
@@ -152,10 +127,8 @@ class _Server(AsyncWriter):
         self._connections.add(writer)
         try:
             keep_alive(writer)
-            if len(self._connections) > MOST_CONNECTIONS:
-                self._opening.notify(f"a client was turned away: {MOST_CONNECTIONS:,} are connected.")
-            elif self._secret is not None and not await gives_token(self._secret, reader):
-                self._opening.notify("a client was turned away: its first line was not the token.")
+            if reason := await why_turned_away(reader, self._secret, len(self._connections)):
+                self._opening.notify(f"a client was turned away: {reason}")
             else:
                 self._clients[writer] = None
                 await _read_to_the_end(reader)

@@ -13,9 +13,8 @@ from geostreamz.formats.json_lines import JsonLines
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
-from geostreamz.locations import expand_variables
 from geostreamz.outputs.sending import check_lines
-from geostreamz.resources.listening import Host, Port, port_number
+from geostreamz.resources.listening import Host, Port, host_name, port_number
 
 
 class Udp(Sender):
@@ -27,7 +26,7 @@ class Udp(Sender):
     host: Host = "127.0.0.1"
     """The name or address to send to, which may be a broadcast address."""
     format: AnyFormat = JsonLines()
-    """What each datagram is. CSV has no header."""
+    """The format of a datagram. CSV has no header."""
 
     @property
     def destination(self) -> str:
@@ -42,7 +41,7 @@ class Udp(Sender):
 
 class _Datagrams(Writer):
     def __init__(self, output: Udp) -> None:
-        self._format, self._host, self._port = output.format, expand_variables(output.host), port_number(output.port)
+        self._format, self._host, self._port = output.format, host_name(output.host), port_number(output.port)
         self._socket: socket.socket | None = None
 
     def connect(self) -> None:

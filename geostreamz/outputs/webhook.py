@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from itertools import groupby
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow.compute as pc
@@ -27,7 +27,7 @@ from geostreamz.graph.templates import Template
 from geostreamz.messages import Error, about
 from geostreamz.outputs.sending import AsyncWriter
 from geostreamz.resources.http import RequestError, new_session, request, web_url
-from geostreamz.resources.sockets import connect_tcp
+from geostreamz.resources.tcp import connect_tcp
 from geostreamz.resources.tls import TlsOption, client_context
 from geostreamz.resources.urls import UrlTemplate
 
@@ -48,21 +48,25 @@ class Webhook(Sender):
     headers: Pairs | None = None
     """Headers to send. Write a secret as ``${NAME}``."""
     format: AnyFormat = Json()
-    """What the body is."""
+    """The format of the body."""
     body: Structure | None = None
     """In place of the whole event: JSON with ``{field}`` in its texts, as in ``{text: "{name} is in {fence}"}``."""
     batch: Annotated[int, Bounds(ge=1, le=100_000)] = 1
     """The most events in one request. Above 1, JSON is always an array."""
     tls: TlsOption = None
-    """The certificates for an https URL."""
+    """For https: the files of a private CA and of a client certificate."""
     timeout: Duration = timedelta(seconds=30)
     """How long one request may take."""
+
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, url: str, **options: Any) -> None: ...
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         UrlTemplate(self.url)
         if self.body is not None and not (isinstance(self.body, Mapping | list) and isinstance(self.format, Json)):
-            raise Error('body: it is JSON, so give a mapping, such as {text: "{name} has arrived"}, and no format.')
+            raise Error("body: it is JSON, so give a mapping, such as {text: '{name} has arrived'}, and no 'format'.")
         return self
 
     @property
@@ -82,6 +86,7 @@ class Webhook(Sender):
                     Template(text).check(definition)
 
     def open(self, opening: Opening) -> Writer:
+        self.check(opening.definition, opening.supply)
         return _Posting(self, opening)
 
     def show(self, batch: Batch) -> Sequence[str]:

@@ -4,56 +4,38 @@ import asyncio
 import contextlib
 from contextlib import AsyncExitStack
 from datetime import timedelta
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
 from aiohttp import ClientError, WSMsgType, web
-from pydantic import model_validator
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.formats.json import Json
-from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
-from geostreamz.graph.secrets import Address, Pairs, shown_address
+from geostreamz.graph.secrets import shown_address
 from geostreamz.messages import Error
 from geostreamz.outputs.broadcast import Broadcast
 from geostreamz.outputs.sending import AsyncWriter, check_lines
-from geostreamz.resources.listening import Port, WebListening, is_loopback
-from geostreamz.resources.sockets import check_url_or_port, connect_websocket
+from geostreamz.resources.listening import is_loopback
+from geostreamz.resources.websocket import WebSocketEnd
 
 
-class WebSocket(Sender, WebListening):
+class WebSocket(WebSocketEnd, Sender):
     """Connect to a WebSocket at `url`, or send to every client that connects to `port`."""
 
-    positional = "url"
-
     type: Literal["websocket"] = "websocket"
-    url: Address | None = None
-    """The ``ws://`` or ``wss://`` URL to connect to."""
-    port: Port | None = None
-    """In place of `url`: the port to listen on."""
-    format: AnyFormat = Json()
-    """What each message is."""
-    headers: Pairs | None = None
-    """Headers to connect with. Write a secret as ``${NAME}``."""
     timeout: Duration = timedelta(seconds=30)
     """How long the server at `url` may take to accept 1,000 rows."""
 
-    @model_validator(mode="after")
-    def _is_client_or_server(self) -> Self:
-        check_url_or_port(self.url, self.port)
-        return self
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, url: str | None = None, **options: Any) -> None: ...
 
     @property
     def destination(self) -> str:
         return shown_address(self.url) if self.url else f"port {self.port}"
-
-    @property
-    def claims(self) -> frozenset[str]:
-        return frozenset({f"tcp {self.port}"} if self.port else ())
 
     @property
     def reaches_out(self) -> bool:
@@ -66,7 +48,7 @@ class WebSocket(Sender, WebListening):
     def check(self, definition: Definition | None, supply: Supply) -> None:
         check_lines(self.format)
         if getattr(self.format, "encoding", None) != "utf-8":
-            raise Error("format: a WebSocket's text is always UTF-8. Leave out encoding.")
+            raise Error("format: a WebSocket's text is always UTF-8. Leave out 'encoding'.")
 
     def open(self, opening: Opening) -> Writer:
         return _Client(self) if self.url else _Server(self, opening)
@@ -78,11 +60,7 @@ class _Client(AsyncWriter):
         self._output = output
 
     async def open(self, exits: AsyncExitStack) -> None:
-        output = self._output
-        assert output.url is not None
-        self._socket = await exits.enter_async_context(
-            connect_websocket(output.url, output.headers or {}, output.secret(), output.tls)
-        )
+        self._socket = await exits.enter_async_context(self._output.connected())
         self._ended = asyncio.create_task(self._read_to_the_end())
 
     async def _read_to_the_end(self) -> None:

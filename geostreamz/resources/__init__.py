@@ -1,1 +1,1 @@
-"""Loaders for the tables and fences that steps look things up in."""
+"""The tables and fences that steps look things up in, and the clients and listeners that connectors share."""

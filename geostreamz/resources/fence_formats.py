@@ -15,6 +15,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import pyarrow as pa
+import pyogrio
 import shapely
 from shapely.geometry import shape as shape_of
 
@@ -107,7 +108,7 @@ def _read_shapefile(path: Path, layer: str | None) -> Features:
 
 def _read_geopackage(path: Path, layer: str | None) -> Features:
     _check_start(path, b"SQLite format 3\x00", "GeoPackage")
-    with _gdal() as pyogrio:
+    with _gdal():
         source = f'GPKG:"{path}"'
         layers = [name for name, kind in pyogrio.list_layers(source) if kind is not None]
         layer = chosen_layer(layers, layer)
@@ -142,7 +143,7 @@ def _read_kml(path: Path, layer: str | None) -> Features:
             ElementTree.ElementTree(root).write(source, encoding="utf-8", xml_declaration=True)
         except RecursionError:
             raise Error("its elements are nested too deeply.") from None
-        with _gdal() as pyogrio:
+        with _gdal():
             folders = [name for name, _ in pyogrio.list_layers(source)]
         for name in folders if layer is None else [chosen_layer(folders, layer)]:
             features = _read_layer(source, name)
@@ -157,7 +158,7 @@ def _kml_record(row: Mapping[str, Any], folder: str) -> dict[str, Any]:
 
 
 def _read_layer(source: str, layer: str) -> Features:
-    with _gdal() as pyogrio:
+    with _gdal():
         about, table = pyogrio.read_arrow(source, layer=layer)
         try:
             table.validate(full=True)
@@ -180,14 +181,12 @@ def _read_layer(source: str, layer: str) -> Features:
 
 
 @contextmanager
-def _gdal() -> Iterator[Any]:
-    import pyogrio  # GDAL takes a while to load, and GeoJSON does without it.
-
+def _gdal() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             # We drop measures and close open rings ourselves.
             warnings.filterwarnings("ignore", "Measured|Non closed ring")
-            yield pyogrio
+            yield
     except (
         pyogrio.errors.DataSourceError,
         pyogrio.errors.DataLayerError,

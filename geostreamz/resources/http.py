@@ -6,12 +6,15 @@ import ssl
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import aiohttp
+from pydantic import AfterValidator, SecretStr
 from yarl import URL
 
 from geostreamz.graph.links import LinkError
+from geostreamz.graph.secrets import Address, as_written
+from geostreamz.locations import VARIABLE
 from geostreamz.messages import Error
 
 MOST_BYTES = 64 << 20
@@ -35,15 +38,26 @@ class Answer(NamedTuple):
     links: Mapping[str, Any]
 
 
-def web_url(text: str, *, encoded: bool = False) -> URL:
-    """Return an http or https URL, or say what is wrong with it."""
+def web_url(text: str, *, encoded: bool = False, scheme: str = "http") -> URL:
+    """Return a URL of this scheme, with TLS or without, or say what is wrong with it."""
     try:
         url = URL(text, encoded=encoded)
-        if url.scheme in ("http", "https") and url.host and url.port:
+        # The encoding raises for a name that cannot be looked up, such as one with two dots in a row.
+        if url.scheme in (scheme, f"{scheme}s") and (url.raw_host or "").encode("idna") and url.port:
             return url
     except ValueError:
         pass
-    raise Error("the URL should begin with http:// or https://, and a host.")
+    raise Error(f"the URL should begin with {scheme}:// or {scheme}s://, and a host.")
+
+
+def _web_address(url: str | SecretStr) -> str | SecretStr:
+    if not VARIABLE.search(as_written(url)):
+        web_url(as_written(url))
+    return url
+
+
+WebAddress = Annotated[Address, AfterValidator(_web_address)]
+"""An http or https URL. One with a variable is judged when that is read."""
 
 
 def new_session(connections: int, tls: ssl.SSLContext | bool = True, **options: Any) -> aiohttp.ClientSession:

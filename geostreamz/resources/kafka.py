@@ -39,7 +39,7 @@ class Cluster(Options):
     username: str | None = None
     """Who to log in as, with SASL."""
     password: SecretStr | None = None
-    """The password, as ``${NAME}``."""
+    """The password. Write it as ``${NAME}``."""
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
     """How to log in."""
     tls: TlsOption = None
@@ -64,8 +64,10 @@ class Cluster(Options):
     def _is_whole(self) -> Self:
         if not self.brokers or not all(self.brokers):
             raise Error("brokers: give at least one, as host:port.")
+        if "@" in self.place:  # not quoted, since it may hold a password
+            raise Error("brokers: each should be host:port alone. A login goes in 'username' and 'password'.")
         if bool(self.username) != bool(self.password):
-            raise Error("username and password go together. Give both.")
+            raise Error("give both 'username' and 'password', or neither.")
         return self
 
     @property
@@ -138,8 +140,8 @@ class Link:
         """Explain why no broker answers."""
         codes = self.codes
         for code, advice in (
-            (codes._AUTHENTICATION, "Check username, password and mechanism."),
-            (codes._SSL, "Check tls. If the cluster has a private CA, set tls: {ca: FILE}."),
+            (codes._AUTHENTICATION, "Check 'username', 'password' and 'mechanism'."),
+            (codes._SSL, "Check 'tls'. If the cluster has a private CA, set tls: {ca: FILE}."),
             (codes._RESOLVE, "Check its spelling."),
         ):
             if code in self._errors:

@@ -1,5 +1,6 @@
 """What all listeners have in common: where they bind, and whom they let in."""
 
+import contextlib
 import errno
 import hmac
 import ipaddress
@@ -7,7 +8,6 @@ import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
 from typing import Annotated, Any, Self
 
 from aiohttp import web
@@ -16,12 +16,13 @@ from pydantic import AfterValidator, PlainValidator, SecretStr, model_validator
 from geostreamz.graph.held import Names
 from geostreamz.graph.secrets import revealed
 from geostreamz.locations import VARIABLE, expand_variables
-from geostreamz.messages import Error
+from geostreamz.messages import Error, about
 from geostreamz.options import Options
 from geostreamz.resources.tls import TlsOption
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 LONGEST_MESSAGE = 16 << 20
+MOST_CONNECTIONS = 1_000
 
 
 def _port(value: Any) -> int | str:
@@ -39,10 +40,19 @@ Port = Annotated[int | str, PlainValidator(_port, json_schema_input_type=int | s
 def _host(host: str) -> str:
     if "/" in host or "@" in host:  # not quoted, since a URL may hold a password
         raise Error("it should be a name or an address alone, such as feed.example.org, and not a URL.")
-    return host
+    with contextlib.suppress(UnicodeError):  # as looking it up would raise
+        if host.encode("idna"):
+            return host
+    raise Error(f"{host[:80]!r} is not a host's name or address. Check its spelling.")
 
 
 Host = Annotated[str, AfterValidator(_host)]
+
+
+def host_name(host: str) -> str:
+    """Return a host, with any variable read now."""
+    with about("host"):
+        return _host(expand_variables(host))
 
 
 def port_number(port: int | str) -> int:
@@ -75,7 +85,7 @@ class Binding(Options):
 
     def bound(self, port: int | str, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
         """Return a socket that is bound to the port, or say why there can be none."""
-        host, number = expand_variables(self.host), port_number(port)
+        host, number = host_name(self.host), port_number(port)
         self._check_exposure(host)
         try:
             family, *_, address = socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, number, type=kind)[0]
@@ -104,8 +114,8 @@ class Binding(Options):
 
     def _check_exposure(self, host: str) -> None:
         if not (is_loopback(host) or self.allow_anyone or self._asks_who):
-            ways = "a token, or allow_anyone" if isinstance(self, Listening) else "allow_anyone, if that is meant"
-            raise Error(f"host: anyone who can reach {host or 'this machine'} could connect. Set {ways}.")
+            ways = "'token', or 'allow_anyone'" if isinstance(self, Listening) else "'allow_anyone', if that is meant"
+            raise Error(f"host: anyone who can reach {host} could connect. Set {ways}.")
 
 
 class Listening(Binding):
@@ -114,7 +124,7 @@ class Listening(Binding):
     token: SecretStr | None = None
     """The secret that a client must give. Write it as ``${NAME}``."""
     tls: TlsOption = None
-    """The certificates for TLS."""
+    """Use TLS: true, or the files of a private CA and of our own certificate, which a listener needs."""
 
     def secret(self) -> bytes | None:
         """Return the token, read now."""
@@ -124,7 +134,7 @@ class Listening(Binding):
 
     def rehearse(self) -> None:
         """Raise what listening would, short of taking the port."""
-        self._check_exposure(expand_variables(self.host))
+        self._check_exposure(host_name(self.host))
         self.secret()
         self.listener_context()
 
@@ -143,17 +153,17 @@ class WebListening(Listening):
     origins: Names = ()
     """The web pages that may connect, such as ``https://maps.example``, or ``*``. None unless set."""
 
-    async def serve_web(self, port: int | str, handler: Handler, exits: AsyncExitStack) -> None:
+    async def serve_web(self, port: int | str, handler: Handler, exits: contextlib.AsyncExitStack) -> None:
         """Answer every request that is let in with `handler`, until `exits` is closed."""
-        secret, context = self.secret(), self.listener_context()
+        secret, context, is_local = self.secret(), self.listener_context(), is_loopback(host_name(self.host))
         origins = {origin.rstrip("/").lower() for origin in self.origins}
 
         async def guarded(request: web.Request) -> web.StreamResponse:
             origin = request.headers.get("Origin")
             if origin is not None and not {origin.lower(), "*"} & origins:
-                return web.Response(status=403, text="This origin is not allowed. Add it to the option origins.\n")
+                return web.Response(status=403, text="This origin is not allowed. Add it to the option 'origins'.\n")
             # A page on a name that an attacker has pointed at this machine sends no Origin with a GET.
-            rebound = request.method == "GET" and is_loopback(self.host) and not is_loopback(request.url.host or "")
+            rebound = request.method == "GET" and is_local and not is_loopback(request.url.host or "")
             if rebound and secret is None and origin is None and "Upgrade" not in request.headers:
                 return web.Response(status=403, text="Use the address 127.0.0.1, or set a token.\n")
             response: web.StreamResponse

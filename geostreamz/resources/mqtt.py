@@ -9,14 +9,13 @@ from contextlib import asynccontextmanager
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, SecretStr
-from pydantic import Field as Bounds
 
 from geostreamz.extras import needed
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import revealed
 from geostreamz.messages import describe
 from geostreamz.options import Options
-from geostreamz.resources.listening import Host
+from geostreamz.resources.listening import Host, Port, host_name, port_number
 from geostreamz.resources.tls import TlsOption
 
 LONGEST_TOPIC = 65_535  # bytes
@@ -30,7 +29,7 @@ _PACKETS_AT_ONCE = 1_000
 _PASSING = {0x80, 0x88, 0x89, 0x97, 0x9F}
 # Of DISCONNECT, from section 3.14.2.1: busy, shutting down, session taken over, rate, quota, administration.
 _OWN_TROUBLE = {0x89, 0x8B, 0x8E, 0x96, 0x97, 0x98}
-_ADVICE = {0x84: " Set version to 3.1.1."} | dict.fromkeys((0x86, 0x87), " Check username and password.")
+_ADVICE = {0x84: " Set 'version' to '3.1.1'."} | dict.fromkeys((0x86, 0x87), " Check 'username' and 'password'.")
 
 
 class Broker(Options):
@@ -38,12 +37,12 @@ class Broker(Options):
 
     host: Host
     """The broker's name or address."""
-    port: Annotated[int, Bounds(ge=1, le=65_535)] | None = None
+    port: Port | None = None
     """Its port. 1883 unless set, or 8883 with TLS."""
     username: str | None = None
     """Who to log in as."""
     password: SecretStr | None = None
-    """The password, as ``${NAME}``."""
+    """The password. Write it as ``${NAME}``."""
     tls: TlsOption = None
     """Use TLS: true, or the files of a private CA and of a client certificate."""
     version: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] = "5"
@@ -55,7 +54,7 @@ class Broker(Options):
         return f"{self.host}:{self._port}"
 
     @property
-    def _port(self) -> int:
+    def _port(self) -> int | str:
         return self.port or (8883 if self.tls else 1883)
 
 
@@ -131,7 +130,7 @@ class Link:
             asked = self.paho.Properties(self.paho.PacketTypes.CONNECT)
             asked.SessionExpiryInterval, asked.ReceiveMaximum = session_seconds, _MOST_UNACKNOWLEDGED
             options = {"clean_start": not session_seconds, "properties": asked}
-        host, port = revealed(self._broker.host), self._broker._port
+        host, port = host_name(self._broker.host), port_number(self._broker._port)
         try:
             await asyncio.to_thread(client.connect, host, port, _KEEPALIVE_SECONDS, **options)
         except OSError as error:
@@ -194,7 +193,7 @@ class Link:
         self._changed.set()
 
     def _closed(self, why: str = "") -> LinkError:
-        advice = " Check the port, tls and version." if self.limits is None else ""
+        advice = " Check 'port', 'tls' and 'version'." if self.limits is None else ""
         return LinkError(f"{self._broker.place} closed the connection{why}.{advice}")
 
     def _on_connect(self, _: Any, __: Any, flags: Any, reason: Any, properties: Any) -> None:

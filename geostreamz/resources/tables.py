@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ from geostreamz.messages import Error
 from geostreamz.storage.entries import whole
 
 _LONG, _DOUBLE = Field("long"), Field("double")
+_Source = TypeVar("_Source")
 
 
 class Lookup:
@@ -37,8 +38,8 @@ class Lookup:
         self._number: Field | None = None
         if definition[key].type in NUMBER_TYPES or event_key.type in NUMBER_TYPES:
             # Longs where they will do, since doubles cannot tell long ids apart.
-            whole = convert(data[key], _LONG)[0].null_count == convert(data[key], _DOUBLE)[0].null_count
-            self._number = _LONG if whole else _DOUBLE
+            are_whole = convert(data[key], _LONG)[0].null_count == convert(data[key], _DOUBLE)[0].null_count
+            self._number = _LONG if are_whole else _DOUBLE
         keys = self._comparable(data[key])
         self._rows = np.flatnonzero(keys.is_valid())
         keys = keys.drop_null()
@@ -74,11 +75,17 @@ class Lookup:
         return convert(as_text(keys) if keys.type == pa.float32() else keys, self._number)[0]
 
 
-class LookupResource(Resource):
+class LookupResource(Resource, Generic[_Source]):
     """A resource whose versions are `Lookup`s of one definition."""
 
     storable = True
-    _lookup: Lookup | None
+
+    def __init__(
+        self, source: _Source, *, key: str, columns: Sequence[str] | None, event_key: Field, refresh: timedelta | None
+    ) -> None:
+        self.refresh = refresh
+        self._source, self._key, self._columns, self._event_key = source, key, columns, event_key
+        self._lookup: Lookup | None = None
 
     def pack(self, version: Lookup, before: Lookup | None) -> Snapshot:
         return {"rows": pa.table(version.data)}
@@ -90,22 +97,10 @@ class LookupResource(Resource):
         return Lookup(whole(tables["rows"]), like.definition, like.key, like.event_key)
 
 
-class TableResource(LookupResource):
+class TableResource(LookupResource[Location | HeldFrame]):
     """Loads a table. Its columns and their types are those of the first load."""
 
-    def __init__(
-        self,
-        source: Location | HeldFrame,
-        *,
-        key: str,
-        columns: Sequence[str] | None,
-        event_key: Field,
-        refresh: timedelta | None,
-    ) -> None:
-        self.refresh = refresh
-        self._source, self._key, self._columns, self._event_key = source, key, columns, event_key
-        self._lookup = None
-        self._loaded: object = None
+    _loaded: object = None
 
     @property
     def files(self) -> tuple[Path, ...]:

@@ -103,6 +103,21 @@ def test_it_logs_in_over_tls_and_a_wrong_password_fails_the_start(service, folde
     assert len(box.mails) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*(login_data|Requiring AUTH)")
+def test_a_password_may_have_any_letters(service):
+    def judge(server, session, envelope, mechanism, data):
+        return AuthResult(success=(data.login.decode(), data.password.decode()) == ("ærø", "sésame"), handled=False)
+
+    with smtp(authenticator=judge, auth_require_tls=False, auth_required=True) as box:
+        flow = stored(service, [fix(0)])
+        flow.output(box.email(username="ærø", password="sèsame"))
+        with pytest.raises(gs.Error, match="refused the username or the password"):
+            service.run()
+        flow.output(box.email(username="ærø", password="sésame"))
+        service.run()
+    assert len(box.mails) == 1
+
+
 def test_it_never_falls_back_to_plain_text_and_a_replay_sends_nothing(service):
     with smtp() as box:
         stored(service, [fix(0)], speed=60).output(box.email(security="starttls", body="Hello"))

@@ -136,7 +136,7 @@ def test_an_unknown_topic_or_a_dead_broker_fails_the_start(service, cluster):
 
 def test_a_login_that_is_refused_fails_the_start(service, cluster):
     live(service)[1].output(gs.outputs.Kafka(brokers=cluster.brokers, topic="fixes", username="a", password="hidden"))
-    with pytest.raises(gs.Error, match="Check username, password and mechanism") as raised:
+    with pytest.raises(gs.Error, match="Check 'username', 'password' and 'mechanism'") as raised:
         service.start()
     assert "hidden" not in str(raised.value)
 

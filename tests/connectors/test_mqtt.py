@@ -45,6 +45,13 @@ def test_wildcards_the_topic_as_a_field_and_a_bad_message(service, broker, versi
     assert service.rejects()["record"].tolist() == ['{"id": "cut']
 
 
+def test_the_port_may_be_a_variable(service, broker, monkeypatch):
+    monkeypatch.setenv("BROKER_PORT", str(broker.port))
+    rows = listen(service, gs.inputs.Mqtt(topics="bus", **broker.login | {"port": "${BROKER_PORT}"}))
+    send(broker, "bus", 7)
+    assert arrived(rows, 1)["n"].tolist() == [7]
+
+
 def test_the_topic_can_be_the_track_id_of_lines_that_lack_it(service, broker):
     source = gs.inputs.Mqtt(topics="bus/+", topic_field="id", format="csv", **broker.login)
     rows = listen(service, source)
@@ -60,7 +67,7 @@ def test_a_wrong_password_fails_the_start(service, broker, version, side):
         service.input(gs.inputs.Mqtt(topics="a", wait_for_source=True, **login), FIX).output(gs.outputs.Memory(last=1))
     else:
         live(service)[1].output(gs.outputs.Mqtt(topic="a", **login))
-    with pytest.raises(gs.Error, match="refused the connection.*Check username and password") as raised:
+    with pytest.raises(gs.Error, match="refused the connection.*Check 'username' and 'password'") as raised:
         service.start()
     assert "not this one" not in str(raised.value)
 
@@ -92,7 +99,7 @@ def test_tls_is_verified_and_carries_a_burst_in_order(service, broker):
     login = broker.login | {"port": broker.tls_port}
     with pytest.raises(gs.Error, match="certificate .* is not trusted"):
         gs.inputs.Mqtt(topics="a", tls=True, **login).sample()
-    with pytest.raises(gs.Error, match="Check the port, tls and version"):
+    with pytest.raises(gs.Error, match="Check 'port', 'tls' and 'version'"):
         gs.inputs.Mqtt(topics="a", **login).sample()
     rows = listen(service, gs.inputs.Mqtt(topics="a", tls=broker.tls, **login))
     sender = gs.Service("sender")

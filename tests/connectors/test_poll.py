@@ -265,7 +265,7 @@ def test_a_frozen_feed_stalls_and_a_sample_can_be_inferred(service, serve):
         (401, {"wait_for_source": True}, "Check the credentials"),
         (b"<html>", {}, "cannot be read"),
         ([A], {"key": "idd"}, "Did you mean 'id'"),
-        ([A | {"change": 1}], {"key": "id", "snapshot": True}, "Set change_field"),
+        ([A | {"change": 1}], {"key": "id", "snapshot": True}, "Set 'change_field'"),
     ],
 )
 def test_a_wrong_source_fails_the_start(service, serve, answer, options, words):
@@ -306,7 +306,7 @@ def test_a_compression_bomb_is_refused(service, serve):
         ({"params": {"a": "{curser}"}}, "Did you mean 'cursor'"),
         ({"params": {"a": "{cursor}"}}, "cursor_at"),
         ({"params": {"a": "{now:iso}"}}, "only a time has a format"),
-        ({"snapshot": True}, "needs a key"),
+        ({"snapshot": True}, "needs a 'key'"),
         ({"paging": "token"}, "next_at"),
     ],
 )

@@ -1,13 +1,27 @@
 """Secrets as people write them, which must be neither shown nor saved."""
 
+import queue
+
 import pytest
+from aiohttp import web
+from ruamel.yaml import YAML
 
 import geostreamz as gs
 from tests.connectors.test_webhook import hook
+from tests.connectors.wires import listening, tcp_server
 from tests.scenes import FIX
-from tests.servers import free_port
+from tests.servers import free_port, web_server
 
 NAMES = ["accessToken", "clientSecret", "subscriptionKey", "X-Amz-Signature", "sslpassword", "auth", "appid", "jwt"]
+LAYER = "https://127.0.0.1/arcgis/rest/services/Ships/FeatureServer/0"
+LOGINS = [
+    "user ${USER} pass sesame filter ${FILTER}",
+    "live username fleet password sesame",
+    "AUTH sesame",
+    "area=7&api_key=sesame",
+    '{"op": "login", "token": "Bearer sesame"}',
+    "<login><password>sesame</password></login>",
+]
 
 
 @pytest.mark.parametrize(
@@ -18,6 +32,10 @@ NAMES = ["accessToken", "clientSecret", "subscriptionKey", "X-Amz-Signature", "s
         gs.outputs.Webhook("http://sesame@127.0.0.1/"),
         gs.outputs.PostGIS(url="postgresql://fleet:open/sesame@127.0.0.1/gis", table="t"),
         gs.inputs.WebSocket("ws://127.0.0.1/", subscribe='{"APIKey": "sesame"}'),
+        *(gs.inputs.Tcp(port=5565, mode="client", subscribe=text) for text in LOGINS),
+        *(gs.inputs.WebSocket("ws://127.0.0.1/", subscribe=text) for text in LOGINS),
+        *(gs.inputs.Poll("http://127.0.0.1/", body=text) for text in LOGINS),
+        gs.inputs.FeatureLayer(LAYER, token_url="https://127.0.0.1/generateToken?key=sesame"),
     ],
 )
 def test_a_literal_secret_is_neither_shown_nor_saved(service, folder, connector):
@@ -28,6 +46,37 @@ def test_a_literal_secret_is_neither_shown_nor_saved(service, folder, connector)
     with pytest.raises(gs.Error, match="secret") as raised:
         service.save(folder / "service.yaml")
     assert "sesame" not in f"{connector!r} {service!r} {raised.value}"
+
+
+@pytest.mark.parametrize(
+    "text", [*(each.replace("sesame", "${KEY}") for each in LOGINS), "AUTH fleet ${KEY}", "key = ${KEY}", "monkey 7"]
+)
+def test_a_text_with_no_literal_secret_is_saved(service, folder, text):
+    service.input(gs.inputs.Tcp(port=5565, mode="client", subscribe=text), FIX)
+    service.save(folder / "service.yaml")
+    assert YAML().load(folder / "service.yaml")["inputs"]["tcp"]["subscribe"] == text
+
+
+def test_a_variable_beside_a_literal_secret_is_read_in_a_line(service, monkeypatch):
+    monkeypatch.setenv("WHO", "fleet")
+    lines = queue.SimpleQueue()
+    with tcp_server(lambda connection: lines.put(connection.makefile("rb").readline())) as port:
+        listening(service, gs.inputs.Tcp(port=port, mode="client", subscribe="user ${WHO} pass sesame"))
+        assert lines.get(timeout=30) == b"user fleet pass sesame\n"
+
+
+def test_a_variable_beside_a_literal_secret_is_read_in_a_request(service, monkeypatch):
+    asked = []
+
+    async def answer(request):
+        asked.append((request.path_qs, await request.text()))
+        return web.json_response({"access_token": "t"} if request.path == "/login" else [])
+
+    with web_server(answer) as url:
+        monkeypatch.setenv("SITE", url)
+        login = {"url": "${SITE}/login?key=sesame"}
+        listening(service, gs.inputs.Poll("${SITE}/?key=sesame", body="key=sesame&at=${SITE}", login=login))
+    assert asked == [("/login?key=sesame", ""), ("/?key=sesame", f"key=sesame&at={url}")]
 
 
 @pytest.mark.parametrize("rest", ["/?author=a&monkey=b&bypass=c", ":80/@me", "/?pageToken={id}", ":${PORT}/@me"])
@@ -41,10 +90,12 @@ def test_other_urls_are_shown(rest):
         (gs.inputs.Http, {"port": 80, "token": 271828}),
         (gs.inputs.Mqtt, {"topics": "a", "host": "mqtt://me:271828@127.0.0.1"}),
         (gs.outputs.Tcp, {"port": 80, "host": "me:271828@127.0.0.1"}),
+        (gs.outputs.Kafka, {"topic": "a", "brokers": "me:271828@127.0.0.1:9092"}),
+        (gs.inputs.FeatureLayer, {"url": LAYER.replace("127.0.0.1", "me:271828@${HOST}")}),
     ],
 )
 def test_a_mistake_does_not_quote_a_secret(connector, options):
-    with pytest.raises(gs.Error, match="(token|host): it should be") as raised:
+    with pytest.raises(gs.Error, match="(token|host|brokers|url): .* should") as raised:
         connector(**options)
     assert "271828" not in str(raised.value)
 

@@ -45,7 +45,7 @@ def test_the_client_subscribes_each_time_it_connects(service, monkeypatch):
 
     with web_server(feed) as url:
         source = gs.inputs.WebSocket(url.replace("http", "ws"), subscribe={"APIKey": "${KEY}", "boxes": [[1]]})
-        with pytest.raises(gs.Error, match="answered 401, and opened no WebSocket. Check the token"):
+        with pytest.raises(gs.Error, match="answered 401, and opened no WebSocket. Check 'token'"):
             listening(service, source.copy(wait_for_source=True))
         memory = listening(service, source.copy(headers={"X-Key": "${KEY}"}, stall_after="200ms"))
         assert numbers(memory, 3)[:3] == [1, 2, 3]
@@ -67,7 +67,7 @@ def test_a_literal_key_is_never_shown_or_saved(service, folder):
 def test_a_bad_url_is_refused_at_once(model):
     with pytest.raises(gs.Error, match="should begin with ws://"):
         model("https://feed.example")
-    with pytest.raises(gs.Error, match="either a url"):
+    with pytest.raises(gs.Error, match="either a 'url'"):
         model()
 
 
@@ -173,6 +173,8 @@ def test_a_subscriber_changes_its_filter(serving, service):
             client.send({"filter": {"where": "__import__('os')"}})
             got = list(iter(lambda: client.receive().get("attributes"), None))
             assert [each["n"] for each in got] == expected, filter
+        client.send({"filter": {"where": "id like odd"}})
+        assert client.receive()["error"] == ["where: LIKE takes a pattern in single quotes, not 'odd'."]
 
 
 def test_a_custom_stream_layer_shakes_hands_first(serving):

@@ -126,13 +126,17 @@ def test_events_with_no_time_roll_by_size_alone(service, folder):
     service.run()
     assert [n for rows in contents(folder).values() for n in rows] == list(range(50))
     fixes.output(gs.outputs.File("log.csv", roll_every="1h"))
-    with pytest.raises(gs.Error, match="roll_every needs event times"):
+    with pytest.raises(gs.Error, match="'roll_every' needs event times"):
         service.run()
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"keep": 3}, "Set roll_every"), ({"roll_size": "big"}, "not a size"), ({"roll_every": "500ms"}, "whole seconds")],
+    [
+        ({"keep": 3}, "Set 'roll_every'"),
+        ({"roll_size": "big"}, "not a size"),
+        ({"roll_every": "500ms"}, "whole seconds"),
+    ],
 )
 def test_options_that_will_not_do(options, message):
     with pytest.raises(gs.Error, match=message):

@@ -64,7 +64,7 @@ class Clearing:
             if self._moved:
                 place = self._moved / path.relative_to(self._folder)
                 if not self._source.path.admits(place):
-                    raise PermissionError(errno.EACCES, "move_to leads out of the server's folder")
+                    raise PermissionError(errno.EACCES, "'move_to' leads out of the server's folder")
                 shutil.move(path, _free_place(place))
             else:
                 path.unlink()

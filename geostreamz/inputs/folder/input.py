@@ -10,6 +10,7 @@ from pydantic import model_validator
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.durations import Duration
 from geostreamz.inputs.connector import Reception
+from geostreamz.inputs.folder.listing import NamePattern
 from geostreamz.inputs.folder.watching import Watching
 from geostreamz.inputs.repeating import Look, Repeating
 from geostreamz.locations import Location
@@ -25,7 +26,7 @@ class Folder(Repeating):
     type: Literal["folder"] = "folder"
     path: Location
     """The folder."""
-    pattern: str = "*"
+    pattern: NamePattern = "*"
     """The names to read, such as ``*.csv``, in any letter case."""
     subfolders: bool = False
     """Look in the folders within it too."""
@@ -36,7 +37,7 @@ class Folder(Repeating):
     delete: bool = False
     """Delete a file once it has been read."""
     every: Duration = timedelta(seconds=1)
-    """How often to look."""
+    """The time from the start of one look to the start of the next."""
     settle: Duration = timedelta(seconds=2)
     """How long a file must stay unchanged before it is read."""
     settle_unfinished: Duration = timedelta(seconds=30)
@@ -49,9 +50,7 @@ class Folder(Repeating):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if self.move_to and self.delete:
-            raise Error("give move_to or delete, not both.")
-        if "/" in self.pattern or "\\" in self.pattern:
-            raise Error(f"pattern: {self.pattern!r} should match a file's name alone, as *.csv does. See subfolders.")
+            raise Error("give 'move_to' or 'delete', not both.")
         return self
 
     @property
@@ -65,5 +64,5 @@ class Folder(Repeating):
 
     async def prepare(self, reception: Reception) -> Look:
         if self.move_to and self.move_to.path.resolve() == self.path.path.resolve():
-            raise Error("move_to is the watched folder itself. Choose another.")
+            raise Error("move_to: it is the watched folder itself. Choose another.")
         return Watching(self, reception).look

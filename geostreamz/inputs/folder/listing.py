@@ -6,9 +6,22 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator
+
+from geostreamz.messages import Error
 
 _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".download", ".swp", ".lock", "~")
+
+
+def _name_pattern(pattern: str) -> str:
+    if "/" in pattern or "\\" in pattern:
+        raise Error(f"{pattern!r} should match a file's name alone, as *.csv does. A folder goes in 'path'.")
+    return pattern
+
+
+NamePattern = Annotated[str, AfterValidator(_name_pattern)]
 
 
 class Stamp(NamedTuple):

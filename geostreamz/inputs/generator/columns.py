@@ -130,6 +130,6 @@ def _first_value(name: str, source: Source, names: Names, calls: list[ast.Call],
     if name in names.init:
         return names.init[name]
     if not given:
-        raise Error(f"last() needs a first value. Write it as in last(0), or give init a value named {name!r}.")
+        raise Error(f"last() needs a first value. Write it as in last(0), or give 'init' a value named {name!r}.")
     (argument,) = given.values()
     return once(Dialect(source, replace(names, fields={}), f"first {name}").term(argument), start)

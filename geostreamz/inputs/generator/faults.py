@@ -51,7 +51,9 @@ class Faults(Options):
         where = definition.geometry
         fits = isinstance(where, Coordinates) and all(definition[axis].label == "double" for axis in (where.x, where.y))
         if self.jitter and not (fits and definition.crs == WGS84):
-            raise Error("faults.jitter moves longitudes and latitudes. Give movers, or geometry: {x, y} of doubles.")
+            raise Error(
+                "'faults.jitter' moves longitudes and latitudes. Give 'movers', or geometry: {x, y} of doubles."
+            )
 
 
 @dataclass(frozen=True)

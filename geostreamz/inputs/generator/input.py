@@ -96,19 +96,19 @@ class Generator(MadeInput):
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
         if not self.fields and not self.movers:
-            raise Error("a generator needs `fields` or `movers`, such as fields={'n': 'event_number()'}.")
+            raise Error("a generator needs 'fields' or 'movers', such as fields={'n': 'event_number()'}.")
         if len(self.fields) + len(self.init) + len(self.resources) > MOST_NAMES:
             raise Error(f"a generator may have {MOST_NAMES} fields, init values and resources in all.")
         if sum(map(len, [*self.fields.values(), *self.init.values()])) > MOST_CHARACTERS:
             raise Error(f"a generator's expressions may have {MOST_CHARACTERS:,} characters in all.")
         if self.loop:
-            raise Error("loop: a generator does not loop. Leave out `events`, and it goes on until it is stopped.")
+            raise Error("loop: a generator does not loop. Leave out 'events', and it goes on until it is stopped.")
         if self.speed and self.pacing.period:
-            raise Error("`speed` paces by event time, and `rate` and `pause` by count. Give one or the other.")
+            raise Error("'speed' paces by event time, and 'rate' and 'pause' by count. Give one or the other.")
         if self.surges and not self.pacing.period:
-            raise Error("surges raise the rate, and there is none. Give `rate`.")
+            raise Error("surges raise the rate, and there is none. Give 'rate'.")
         if self.movers and self.every != type(self).model_fields["every"].default:
-            raise Error("every: with movers, their own `every` sets the times. Move it there.")
+            raise Error("every: with movers, their own 'every' sets the times. Move it there.")
         return self
 
     @property

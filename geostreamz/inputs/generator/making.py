@@ -71,7 +71,9 @@ class Maker:
         self._round = (movers.count, microseconds(movers.every)) if movers else (1, microseconds(generator.every))
         delay = -(-microseconds(faults.late_by) * self._round[0] // self._round[1])
         if faults.late and delay * faults.late > MOST_EVENTS_LATE:
-            raise Error(f"faults.late would hold back more than {MOST_EVENTS_LATE:,} records. Lower it, or late_by.")
+            raise Error(
+                f"'faults.late' would hold back more than {MOST_EVENTS_LATE:,} records. Lower it, or 'late_by'."
+            )
         self._spoiler = Spoiler(faults, self.definition, origin.seed, delay)
 
     def chunks(self, definition: Definition, after: int) -> Iterator[Parsed]:
@@ -108,7 +110,7 @@ class Maker:
         """Return the microseconds from the start to the events that have so many before them."""
         count, span = self._round
         if self._origin.start + int(before[-1]) * span // count >= _YEAR_10000:
-            raise Error("its times have passed the year 9999. Give it a shorter `every`, or fewer `events`.")
+            raise Error("its times have passed the year 9999. Give it a shorter 'every', or fewer 'events'.")
         whole, part = divmod(span, count)
         return before * whole + before // count * part + before % count * part // count if part else before * whole
 

@@ -47,11 +47,13 @@ class ResourceFile(Options):
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
         if bool(self.key) != bool(self.column and self.kind == "map"):
-            raise Error("a map from a table needs `kind: map`, `key` and `column`.")
+            raise Error("a map from a table needs 'key' and 'column', and 'kind' set to 'map'.")
         if self.column and (self.delimiter or self.separator != ","):
-            raise Error("`delimiter` and `separator` are for plain text. Leave them out with `column`.")
+            raise Error("'delimiter' and 'separator' are for plain text. Leave them out with 'column'.")
         if not (self.column or self.delimiter) and self.path.text.lower().endswith(_TABLES):
-            raise Error(f'{self.path} is a table, so name its `column`. If it is plain lines, set `delimiter: "\\n"`.')
+            raise Error(
+                f"{self.path} is a table, so name its 'column'. If it is plain lines, set 'delimiter' to \"\\n\"."
+            )
         return self
 
 
@@ -189,7 +191,7 @@ def _from_text(file: ResourceFile) -> tuple[list[Any], list[Any] | None]:
     entries = [item.partition(file.separator) for item in items]
     for key, found, _ in entries:
         if not found:
-            raise Error(f"the entry {key[:80]!r} has no {file.separator!r} after its key. Set `separator`.")
+            raise Error(f"the entry {key[:80]!r} has no {file.separator!r} after its key. Set 'separator'.")
     return _typed([value.strip() for _, _, value in entries], file), [key.strip() for key, _, _ in entries]
 
 

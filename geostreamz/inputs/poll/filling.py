@@ -9,6 +9,7 @@ from pydantic import SecretStr
 
 from geostreamz.graph.secrets import as_written, revealed
 from geostreamz.messages import Error, suggest
+from geostreamz.resources.sent_texts import revealed_text
 
 NAMES = ("cursor", "page", "last_time", "now")
 _PLACE = re.compile(r"(?<!\$)\{(cursor|page|last_time|now)(?::([^{}]+))?\}")
@@ -42,12 +43,16 @@ def filled(value: Any, values: Mapping[str, Any]) -> Any:
     text = revealed(value)
     if any(values.get(place[1]) is None for place in _PLACE.finditer(text)):
         return None
-    return _written(alone, values) if (alone := _PLACE.fullmatch(text)) else filled_text(value, values, str)
+    return _written(alone, values) if (alone := _PLACE.fullmatch(text)) else _fill(text, values, str)
 
 
 def filled_text(text: str | SecretStr, values: Mapping[str, Any], escape: Callable[[str], str]) -> str:
-    """Return a text, filled in with escaped values."""
-    return _PLACE.sub(lambda place: escape(str(_written(place, values))), revealed(text))
+    """Return a URL or a body, filled in with escaped values."""
+    return _fill(revealed_text(text), values, escape)
+
+
+def _fill(text: str, values: Mapping[str, Any], escape: Callable[[str], str]) -> str:
+    return _PLACE.sub(lambda place: escape(str(_written(place, values))), text)
 
 
 def as_pairs(pairs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> dict[str, str]:

@@ -3,14 +3,14 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import SecretStr, model_validator
 from yarl import URL
 
 from geostreamz.formats.json import Json
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.held import Names
-from geostreamz.graph.secrets import Address, Pairs, Structure, as_written
+from geostreamz.graph.secrets import Pairs, as_written
 from geostreamz.inputs.connector import Reception
 from geostreamz.inputs.news import Comparing
 from geostreamz.inputs.poll.filling import check_names, names_in
@@ -19,7 +19,8 @@ from geostreamz.inputs.poll.paging import Paging
 from geostreamz.inputs.poll.polling import Polling
 from geostreamz.inputs.repeating import Look
 from geostreamz.messages import Error
-from geostreamz.resources.http import new_session, web_url
+from geostreamz.resources.http import WebAddress, new_session
+from geostreamz.resources.sent_texts import TextOrJson
 from geostreamz.resources.tls import TlsOption, client_context
 
 
@@ -32,7 +33,7 @@ class Poll(Comparing):
     positional = "url"
 
     type: Literal["poll"] = "poll"
-    url: Address
+    url: WebAddress
     """What to ask for."""
     format: AnyFormat = Json()
     """The format of the answers."""
@@ -41,8 +42,8 @@ class Poll(Comparing):
     params: Pairs | None = None
     """Query parameters."""
     headers: Pairs | None = None
-    """Headers to send."""
-    body: Structure = None
+    """Headers to send. Write a secret as ``${NAME}``."""
+    body: TextOrJson = None
     """A mapping or a list to send as JSON, or a text to send as it is."""
     form: Pairs | None = None
     """Form fields to send."""
@@ -65,7 +66,7 @@ class Poll(Comparing):
     timeout: Duration = timedelta(seconds=30)
     """How long one request may take."""
     tls: TlsOption = None
-    """A private CA, or a client certificate."""
+    """For https: the files of a private CA and of a client certificate."""
 
     if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
 
@@ -73,19 +74,17 @@ class Poll(Comparing):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if "${" not in as_written(self.url):
-            web_url(as_written(self.url))
         check_names([self.url, self.params])
         if self.body is not None and self.form:
-            raise Error("give body or form, not both.")
-        if isinstance(self.body, str) and "cursor" in names_in(self.body):
-            raise Error("body: a text cannot hold {cursor} safely. Give a mapping, which is sent as JSON, or a form.")
+            raise Error("give 'body' or 'form', not both.")
+        if isinstance(self.body, str | SecretStr) and "cursor" in names_in(self.body):
+            raise Error("body: a text cannot hold {cursor} safely. Give a mapping, which is sent as JSON, or a 'form'.")
         if int("cursor" in self.names) != bool(self.cursor_at) + bool(self.cursor_field):
-            raise Error("{cursor} in the request goes with one of cursor_at and cursor_field.")
+            raise Error("{cursor} in the request goes with one of 'cursor_at' and 'cursor_field'.")
         if "page" in self.names and (self.paging is None or self.paging.by == "link"):
-            raise Error("{page} needs paging by token, offset or page.")
+            raise Error("{page} needs 'paging' by 'token', 'offset' or 'page'.")
         if self.snapshot and not self.key:
-            raise Error("a snapshot needs a key, to tell a changed record from a new one.")
+            raise Error("a snapshot needs a 'key', to tell a changed record from a new one.")
         if self.snapshot and self.names & {"cursor", "last_time"}:
             raise Error("a snapshot needs the whole state in each answer, so it has no {cursor} or {last_time}.")
         return self

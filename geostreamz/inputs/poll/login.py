@@ -9,12 +9,13 @@ from urllib.parse import quote_plus
 import aiohttp
 from pydantic import SecretStr, model_validator
 
-from geostreamz.graph.secrets import Address, Pairs, Structure, revealed
+from geostreamz.graph.secrets import Pairs, Structure, revealed
 from geostreamz.inputs.news import value_at
 from geostreamz.inputs.poll.filling import as_pairs, filled
 from geostreamz.messages import Error
 from geostreamz.options import Options
-from geostreamz.resources.http import RequestError, json_of, request, web_url
+from geostreamz.resources.http import RequestError, WebAddress, json_of, request, web_url
+from geostreamz.resources.sent_texts import revealed_text
 
 _MOST_BYTES = 1 << 20
 
@@ -24,12 +25,12 @@ class Login(Options):
 
     positional = "url"
 
-    url: Address
+    url: WebAddress
     """Where to ask for a token."""
     client_id: str | None = None
     """The OAuth 2 client."""
     client_secret: SecretStr | None = None
-    """Its secret."""
+    """Its secret. Write it as ``${NAME}``."""
     client_in: Literal["header", "form"] = "header"
     """Whether those two go in a Basic header, or in the form."""
     form: Pairs | None = None
@@ -37,7 +38,7 @@ class Login(Options):
     body: Structure = None
     """JSON to send in place of a form."""
     headers: Pairs | None = None
-    """Headers to send."""
+    """Headers to send. Write a secret as ``${NAME}``."""
     token_at: str = "access_token"
     """Where the answer holds the token, as keys joined by dots."""
     seconds_at: str = "expires_in"
@@ -50,9 +51,9 @@ class Login(Options):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if (self.client_id is None) != (self.client_secret is None):
-            raise Error("give both client_id and client_secret.")
+            raise Error("give both 'client_id' and 'client_secret', or neither.")
         if self.body is not None and (self.form or self.client_id or isinstance(self.body, str)):
-            raise Error("body is a mapping to send as JSON, and goes with neither form nor client_id.")
+            raise Error("'body' is a mapping to send as JSON, and goes with neither 'form' nor 'client_id'.")
         return self
 
 
@@ -85,7 +86,7 @@ class Tokens:
             if login.client_in == "header":  # RFC 6749, 2.3.1: each half is form-encoded first
                 pair = ":".join(map(quote_plus, client.values()))
                 headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
-        url = web_url(revealed(login.url))
+        url = web_url(revealed_text(login.url))
         try:
             answer = await request(
                 self._session,
@@ -103,6 +104,6 @@ class Tokens:
         document = json_of(answer, url)
         token, seconds = value_at(document, login.token_at), value_at(document, login.seconds_at)
         if not (isinstance(token, str) and token and token.isprintable()):
-            raise Error(f"login: the answer has no token at {login.token_at!r}. Check the credentials, and token_at.")
+            raise Error(f"login: the answer has no token at {login.token_at!r}. Check the credentials, and 'token_at'.")
         lasts = float(seconds) if str(seconds).replace(".", "", 1).isdecimal() else math.inf
         self._token, self._good_until = token, began + lasts - min(lasts / 10, 60)

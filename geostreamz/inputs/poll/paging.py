@@ -38,7 +38,7 @@ class Paging(Options):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if self.by == "token" and not self.next_at:
-            raise Error("say where a page holds the next token, with next_at.")
+            raise Error("say where a page holds the next token, with 'next_at'.")
         return self
 
 
@@ -78,7 +78,9 @@ class Pages:
         if mark in self._met:
             raise Error(f"paging: page {self.read} repeats an earlier one, so the pages go round. Check its options.")
         if self.read >= paging.most_pages:
-            raise Error(f"paging: there are more than {paging.most_pages:,} pages. Ask for less, or raise most_pages.")
+            raise Error(
+                f"paging: there are more than {paging.most_pages:,} pages. Ask for less, or raise 'most_pages'."
+            )
         self._met.add(mark)
         return True
 

@@ -95,7 +95,7 @@ class Polling:
         if not pages:  # that the first page is as it was says nothing of the others
             self._conditions = (url, options), _conditions_of(answer)
             if "next" in answer.links:
-                self._reception.intake.notify("the answer links to a next page. To follow it, set paging to 'link'.")
+                self._reception.intake.notify("the answer links to a next page. To follow it, set 'paging' to 'link'.")
 
     def _request(self, values: dict[str, Any], pages: Pages | None) -> tuple[URL, dict[str, Any]]:
         source, params = self._source, as_pairs(self._source.params, values)

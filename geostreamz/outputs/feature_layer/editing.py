@@ -10,7 +10,8 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Writer
-from geostreamz.outputs.feature_layer.fitting import Fitting
+from geostreamz.outputs.confirmations import problems_of
+from geostreamz.outputs.feature_layer.fitting import GUID_TYPES, Fitting
 from geostreamz.resources.arcgis.client import ArcGisError, LayerClient, client_for
 from geostreamz.resources.arcgis.queries import Query
 from geostreamz.resources.background import Background
@@ -49,9 +50,8 @@ class Editing(Writer):
         if batch is not self._batch:
             self._batch, self._settled = batch, {}
         self._background.run(partial(self._write, batch))
-        refused = {row: reason for row, reason in sorted(self._settled.items()) if reason}
         self._batch = None
-        return Problems(np.array(list(refused), np.int64), list(refused.values()))
+        return problems_of({row: reason for row, reason in self._settled.items() if reason})
 
     def close(self, complete: bool) -> None:
         self._background.close()
@@ -120,7 +120,7 @@ class Editing(Writer):
         time = self._fitting.time
         query = Query(self._client, self._layer, f"{key} IN ({listed})", [key, time] if time else [key], None)
         ids: dict[Any, Any] = {}
-        is_guid = self._layer.columns[key]["type"] in ("esriFieldTypeGUID", "esriFieldTypeGlobalID")
+        is_guid = self._layer.columns[key]["type"] in GUID_TYPES
         try:
             async for page in query.pages():
                 for feature in page["features"]:

@@ -22,7 +22,7 @@ from geostreamz.messages import suggest
 from geostreamz.resources.arcgis.description import LayerDescription, unfit
 
 _GUID = re.compile(r"\{?([0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12})\}?")
-_GUID_TYPES = ("esriFieldTypeGUID", "esriFieldTypeGlobalID")
+GUID_TYPES = ("esriFieldTypeGUID", "esriFieldTypeGlobalID")
 _SET_BY_SERVER = ("esriFieldTypeOID", "esriFieldTypeGlobalID")
 
 
@@ -54,7 +54,7 @@ class Fitting:
         if kept := [name for name in matched if name not in self._columns]:
             notify(f"the layer sets {', '.join(kept)} itself, so the events' values are not written.")
         if adds and self.read_only:
-            raise unfit(f"key: the layer sets {self.key!r} itself, so a new row cannot have it. Set update_only.")
+            raise unfit(f"key: the layer sets {self.key!r} itself, so a new row cannot have it. Set 'update_only'.")
         for name, column in self._columns.items():
             self._check_type(name, column)
         for column, stated in layer.columns.items() if adds else ():
@@ -123,7 +123,7 @@ class Fitting:
                 refused.setdefault(row, f"{name}: it has {len(value):,} characters, and the layer holds {length:,}.")
             elif stated["type"] == "esriFieldTypeDateOnly":
                 values[row] = value[:10]
-            elif stated["type"] in _GUID_TYPES:
+            elif stated["type"] in GUID_TYPES:
                 if not (guid := _GUID.fullmatch(value.upper())):
                     refused.setdefault(row, f"{name}: {value[:80]!r} is not a GUID.")
                 values[row] = guid and f"{{{guid[1]}}}"

@@ -29,7 +29,7 @@ class FeatureLayer(LayerAccess, Sender):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if self.update_only and not self.key:
-            raise Error("update_only needs a key.")
+            raise Error("'update_only' needs a 'key'.")
         return self
 
     @property

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from geostreamz.graph.links import LinkError
+from geostreamz.outputs.geopackage.sqlite_process import Receipt
 
 _SECONDS_FOR_A_LOCK = 2.0  # new readers wait while we do, and GDAL gives up after five
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
@@ -34,13 +35,7 @@ class Database:
         self._ask("script", steps)
 
     def write(
-        self,
-        layer: str,
-        statements: Sequence[str],
-        rows: Sequence[Any],
-        *,
-        has_extent: bool,
-        receipt: tuple[str, int, int] | None,
+        self, layer: str, statements: Sequence[str], rows: Sequence[Any], *, has_extent: bool, receipt: Receipt | None
     ) -> dict[int, str]:
         """In one transaction, run statements for each row until one changes something. Return the refusals.
 

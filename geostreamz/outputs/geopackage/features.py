@@ -21,7 +21,7 @@ from geostreamz.graph.output import Opening
 from geostreamz.messages import Error
 from geostreamz.outputs.confirmations import problems_of
 from geostreamz.outputs.geopackage.database import Database
-from geostreamz.outputs.geopackage.sqlite_process import quoted
+from geostreamz.outputs.geopackage.sqlite_process import NAMED, Receipt, quoted
 from geostreamz.outputs.tables import GeometryColumn, check_required, columns_for, main_geometry, misfit, missing_keys
 
 _TYPES = {"TEXT": "string", "BOOLEAN": "boolean", "DATETIME": "date", "TINYINT": "short", "SMALLINT": "short"}
@@ -35,7 +35,6 @@ _TYPES |= {
 }
 # "GP", version 0, flags (little-endian, an envelope in x and y), the CRS's number, and the envelope.
 _HEADER = struct.Struct("<2sBBi4d")
-_NAMED = "table_name = ?1 COLLATE NOCASE"
 
 
 class Features:
@@ -57,7 +56,7 @@ class Features:
         if key:
             self._index()
 
-    def write(self, batch: Batch, receipt: tuple[str, int, int] | None) -> Problems:
+    def write(self, batch: Batch, receipt: Receipt | None) -> Problems:
         """Write rows in one transaction, and return those that are refused."""
         converted = [self._values(batch, name) for name in self._columns]
         columns, found = [values for values, _ in converted], [problems for _, problems in converted]
@@ -80,7 +79,7 @@ class Features:
         found = self._database.query(
             "SELECT column_name, upper(geometry_type_name), z, m, srs_id, "
             "upper(organization), organization_coordsys_id, definition "
-            f"FROM gpkg_geometry_columns JOIN gpkg_spatial_ref_sys USING (srs_id) WHERE {_NAMED}",
+            f"FROM gpkg_geometry_columns JOIN gpkg_spatial_ref_sys USING (srs_id) WHERE {NAMED}",
             self._layer,
         )
         if not found:
@@ -96,7 +95,7 @@ class Features:
 
     def _can_keep_extent(self, geometry: GeometryColumn) -> bool:
         """Readers work out an unknown extent. One that covered only our rows would hide the others."""
-        is_known = self._database.query(f"SELECT 1 FROM gpkg_contents WHERE {_NAMED} AND min_x NOTNULL", self._layer)
+        is_known = self._database.query(f"SELECT 1 FROM gpkg_contents WHERE {NAMED} AND min_x NOTNULL", self._layer)
         others = f"SELECT 1 FROM {quoted(self._layer)} WHERE {quoted(geometry.name)} NOTNULL LIMIT 1"
         return bool(is_known or not self._database.query(others))
 
@@ -151,7 +150,7 @@ class Features:
         except LinkError as error:
             if isinstance(error.__cause__, sqlite3.IntegrityError):
                 raise Error(
-                    "it has several rows for one key, so the mode latest cannot use it. Choose another layer."
+                    "it has several rows for one key, so the mode 'latest' cannot use it. Choose another layer."
                 ) from None
             raise
 

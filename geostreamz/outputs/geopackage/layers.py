@@ -16,7 +16,7 @@ from pyogrio.raw import write_arrow
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error
 from geostreamz.outputs.geopackage.database import Database
-from geostreamz.outputs.geopackage.sqlite_process import quoted
+from geostreamz.outputs.geopackage.sqlite_process import NAMED, quoted
 from geostreamz.outputs.tables import epsg_code, free_name, main_geometry
 
 _REGISTERS = ("gpkg_contents", "gpkg_geometry_columns", "gpkg_extensions", "gpkg_ogr_contents")
@@ -95,13 +95,12 @@ def _columns(database: Database, schema: str, table: str) -> list[str]:
 
 
 def _drop(database: Database, layer: str) -> _Steps:
-    named = "WHERE table_name = ? COLLATE NOCASE"
     yield (f"DROP TABLE main.{quoted(layer)}",)
     for register in filter(lambda name: _has_table(database, name), reversed(_REFERRING)):
         if register == "gpkg_geometry_columns":
-            for (column,) in database.query(f"SELECT column_name FROM main.{register} {named}", layer):
+            for (column,) in database.query(f"SELECT column_name FROM main.{register} WHERE {NAMED}", layer):
                 yield (f"DROP TABLE IF EXISTS main.{quoted(f'rtree_{layer}_{column}')}",)
-        yield f"DELETE FROM main.{register} {named}", layer
+        yield f"DELETE FROM main.{register} WHERE {NAMED}", layer
 
 
 def _copy_system(database: Database) -> _Steps:

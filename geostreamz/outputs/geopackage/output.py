@@ -40,7 +40,7 @@ class GeoPackage(TableOutput):
     @model_validator(mode="after")
     def _layer_is_free(self) -> Self:
         if self.hint.lower().startswith(("gpkg", "rtree_", "sqlite_")) or not self.hint.isprintable() or not self.hint:
-            raise Error(f"a layer cannot be named {self.hint!r}. Set layer to another name.")
+            raise Error(f"a layer cannot be named {self.hint!r}. Set 'layer' to another name.")
         return self
 
     @property
@@ -83,7 +83,7 @@ class GeoPackage(TableOutput):
         if path.exists() and not supply.live and live_marker(self._own_name).exists() and not self.overwrite:
             raise Error(
                 f"a live run has written to the layer {self._layer!r} of {path}. "
-                "Choose another layer, or set overwrite to replace it."
+                "Choose another layer, or set 'overwrite' to replace it."
             )
         if definition:
             self.key_of(definition)

@@ -5,7 +5,7 @@ from typing import Any
 
 from geostreamz.graph.output import Opening
 from geostreamz.outputs.geopackage.database import Database
-from geostreamz.outputs.geopackage.sqlite_process import RECEIPTS
+from geostreamz.outputs.geopackage.sqlite_process import RECEIPTS, Receipt
 
 
 class Receipts:
@@ -25,8 +25,8 @@ class Receipts:
         """Do as `Writer.position`."""
         return {"token": self.token, "writes": self.writes, "shape": self._shape}
 
-    def next(self) -> tuple[str, int, int]:
-        """Return the token, the number of the next write, and the last whose receipt is no longer needed."""
+    def next(self) -> Receipt:
+        """Return the receipt of the next write."""
         return self.token, self.writes + 1, self.settled
 
     def are_in(self, database: Database) -> bool:
@@ -41,6 +41,6 @@ class Receipts:
         was_moved = self.writes > 0 and not self.are_in(database)
         if not database.take_back(layer, self.token, self.writes) or was_moved:
             self._notify(
-                f"the layer {layer} has been moved, replaced or edited since it was written, so it is left alone. "
+                f"the layer {layer!r} has been moved, replaced or edited since it was written, so it is left alone. "
                 "Any rows that it got after the last checkpoint are written again."
             )

@@ -16,13 +16,16 @@ from functools import partial
 from typing import Any
 
 RECEIPTS = "gpkgext_geostreamz_receipts"  # GDAL lists no table with such a name as a layer
+Receipt = tuple[str, int, int]
+"""A writer's token, the number of a write, and the last number whose receipt is no longer needed."""
+
 _EMPTY = 0b10000
 _ENVELOPE = struct.Struct("<8x4d")
-_NAMED = "table_name = ?1 COLLATE NOCASE"
-_TOUCH = f"UPDATE gpkg_contents SET last_change = strftime('%Y-%m-%dT%H:%M:%fZ', 'now') WHERE {_NAMED}"
+NAMED = "table_name = ?1 COLLATE NOCASE"
+_TOUCH = f"UPDATE gpkg_contents SET last_change = strftime('%Y-%m-%dT%H:%M:%fZ', 'now') WHERE {NAMED}"
 _WIDEN = f"""
     UPDATE gpkg_contents SET min_x = min(coalesce(min_x, ?2), ?2), max_x = max(coalesce(max_x, ?3), ?3),
-        min_y = min(coalesce(min_y, ?4), ?4), max_y = max(coalesce(max_y, ?5), ?5) WHERE {_NAMED}
+        min_y = min(coalesce(min_y, ?4), ?4), max_y = max(coalesce(max_y, ?5), ?5) WHERE {NAMED}
 """
 
 
@@ -53,7 +56,7 @@ def _write(
     statements: Sequence[str],
     rows: Sequence[Any],
     has_extent: bool,
-    receipt: tuple[str, int, int] | None,
+    receipt: Receipt | None,
 ) -> dict[int, str]:
     refused, written, added = {}, [], []
     with connection:

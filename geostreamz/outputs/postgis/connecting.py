@@ -12,6 +12,7 @@ from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import revealed
 from geostreamz.messages import Error
 from geostreamz.resources.listening import is_loopback
+from geostreamz.resources.sent_texts import revealed_text
 from geostreamz.resources.tls import Tls
 
 NOT_A_URL = "it should be a URL such as postgresql://user@host:5432/name, with any @ or / in a password %-escaped."
@@ -43,7 +44,7 @@ class Login:
         """If `confined`, it uses nothing of this machine's: no variable, password file, ticket or certificate."""
         self.psycopg = needed("psycopg", "postgis")
         try:
-            given = self.psycopg.conninfo.conninfo_to_dict(revealed(url))
+            given = self.psycopg.conninfo.conninfo_to_dict(revealed_text(url))
         except self.psycopg.Error:
             raise Error(f"url: {NOT_A_URL}") from None  # libpq's message would quote the password
         if "@" in given.get("host", "") + given.get("dbname", "") or re.search(r"[^\d,]", given.get("port", "")):
@@ -75,7 +76,7 @@ class Login:
 
 def _check_stands_alone(given: dict[str, str], has_password: bool) -> None:
     for name in given.keys() - _CONFINED_SETTINGS:
-        raise Error(f"url: {name} cannot be set through the API.")
+        raise Error(f"url: {name!r} cannot be set through the API.")
     by_network = all(re.match(r"[\w:]", host) for host in given.get("host", "").split(","))
     if not (by_network and given.get("user") and has_password):
         raise Error("through the API, a database needs a network host, a user and a password.")

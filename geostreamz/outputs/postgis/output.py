@@ -1,7 +1,7 @@
 """The options of the output."""
 
 import re
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import PrivateAttr, SecretStr, field_validator, model_validator
 
@@ -20,17 +20,22 @@ from geostreamz.resources.tls import TlsOption
 class PostGIS(TableOutput):
     """Write to a PostGIS table, which is created if it is missing."""
 
+    positional = "url"
     type: Literal["postgis"] = "postgis"
     url: Address
     """The database, as ``postgresql://user@host:5432/name``."""
     table: str
     """The table, or ``schema.table``. Letter case counts."""
     password: SecretStr | None = None
-    """The password, as ``${NAME}``."""
+    """The password. Write it as ``${NAME}``."""
     tls: TlsOption = None
     """The files of a private CA and of a client certificate. Another machine must have verified TLS in any case."""
 
     _confined: bool = PrivateAttr(default_factory=is_confined)
+
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, url: str, **options: Any) -> None: ...
 
     @model_validator(mode="after")
     def _stands_alone(self) -> Self:

@@ -103,7 +103,7 @@ class TableWriter(Writer):
             reason = reason_of(error)
             if error.sqlstate == _NO_UNIQUE_INDEX:
                 index = f"CREATE UNIQUE INDEX ON {self._table} ({self._quoted_key()})"
-                reason = f"the mode latest needs a unique key. Run: {index}"
+                reason = f"the mode 'latest' needs a unique key. Run: {index}"
             passing = not error.sqlstate or error.sqlstate.startswith(_PASSING)
             raise LinkError(f"table {self._name}: {reason}", passing=passing) from None
 

@@ -56,7 +56,9 @@ class StreamService(Sender, WebListening):
         if not (definition and definition.geometry):
             raise Error("a stream service needs a definition with a geometry.")
         if not (self.shape or definition.has_points):
-            raise Error("shape: a stream service has one kind of geometry. Set point, multipoint, polyline or polygon.")
+            raise Error(
+                "shape: a stream service has one kind of geometry. Set 'point', 'multipoint', 'polyline' or 'polygon'."
+            )
 
     def open(self, opening: Opening) -> Writer:
         return _Serving(self, opening)

@@ -44,6 +44,8 @@ def as_expression(where: str, definition: Definition) -> str:
                 negation = f"{words.pop()} " if words[-1] == "not" else ""
                 subject = _last_operand(words)
                 if word == "like":
+                    if not tokens[0].startswith("'"):
+                        raise Error(f"LIKE takes a pattern in single quotes, not {tokens[0]!r}.")
                     pattern = tokens.popleft()[1:-1].replace("''", "'")
                     pattern = "".join(_WILDCARDS.get(mark) or re.escape(mark) for mark in pattern)
                     words.append(f"{negation}matches({subject}, {'(?s)' + pattern!r})")

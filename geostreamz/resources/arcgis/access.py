@@ -10,7 +10,7 @@ from yarl import URL
 from geostreamz.graph.durations import Duration
 from geostreamz.messages import Error
 from geostreamz.options import Options
-from geostreamz.resources.http import web_url
+from geostreamz.resources.http import WebAddress, web_url
 from geostreamz.resources.tls import TlsOption
 
 _SERVICE = re.compile(r"([^/]+)/(?:Feature|Map)Server/", re.IGNORECASE)
@@ -45,27 +45,27 @@ class LayerAccess(Options):
     username: str | None = None
     """A built-in account, for which tokens are made and renewed."""
     password: SecretStr | None = None
-    """Its password. Write it as ``${NAME}``."""
-    token_url: str | None = None
+    """The password. Write it as ``${NAME}``."""
+    token_url: WebAddress | None = None
     """The ``generateToken`` URL. Needed when a portal on another host makes the tokens."""
     referer: str | None = None
     """The Referer that a key or a token is bound to."""
     timeout: Duration = timedelta(seconds=60)
     """How long one request may take."""
     tls: TlsOption = None
-    """A private CA, or a client certificate."""
+    """For https: the files of a private CA and of a client certificate."""
 
     @field_validator("url")
     @classmethod
     def _names_a_layer(cls, url: str) -> str:
-        if "${" not in url or "?" in url:
+        if "${" not in url or "?" in url or "@" in url:
             layer_url(url)
         return url
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:
         if (self.username is None) != (self.password is None):
-            raise Error("give both username and password.")
+            raise Error("give both 'username' and 'password', or neither.")
         if self.token and self.username:
-            raise Error("give token, or username and password, not both.")
+            raise Error("give 'token', or 'username' and 'password', not both.")
         return self

@@ -16,6 +16,7 @@ from geostreamz.resources.arcgis.description import LayerDescription
 from geostreamz.resources.background import Background
 from geostreamz.resources.http import RequestError, json_of, new_session, request, web_url
 from geostreamz.resources.listening import is_loopback
+from geostreamz.resources.sent_texts import revealed_text
 from geostreamz.resources.tls import client_context
 
 _Result = TypeVar("_Result")
@@ -60,7 +61,7 @@ class LayerClient:
                 if (error.code if isinstance(error, ArcGisError) else error.status) not in TOKEN_CODES:
                     raise
                 if is_new or not self._access.username:
-                    advice = "Check the credentials." if self._token else "Give a token, or a username and a password."
+                    advice = "Check the credentials." if self._token else "Give 'token', or 'username' and 'password'."
                     raise LinkError(f"{error} {advice}", passing=False) from None
                 self._good_until = -math.inf
 
@@ -96,9 +97,9 @@ class LayerClient:
         except ArcGisError as error:
             if error.passing:
                 raise
-            raise LinkError(f"signing in failed: {error} Check the username and password.", passing=False) from None
+            raise LinkError(f"signing in failed: {error} Check 'username' and 'password'.", passing=False) from None
         if not isinstance(answer.get("token"), str):
-            raise LinkError(f"signing in failed: {url.host} gave no token. Check token_url.", passing=False)
+            raise LinkError(f"signing in failed: {url.host} gave no token. Check 'token_url'.", passing=False)
         expires = answer.get("expires")
         lasts = expires / 1000 - began if isinstance(expires, int | float) else 0.0
         # If the two clocks disagree, the server's refusal says when the token has expired.
@@ -106,17 +107,17 @@ class LayerClient:
 
     async def _token_url(self) -> URL:
         if self._access.token_url:
-            return web_url(revealed(self._access.token_url))
+            return web_url(revealed_text(self._access.token_url))
         site = self._url.path[: max(self._url.path.lower().find("/rest/services/"), 0)]
         match await self._post(self._url.with_path(f"{site}/rest/info"), {}):
             case {"authInfo": {"tokenServicesUrl": str(named)}}:
                 url = web_url(named)
             case _:
-                raise LinkError(f"{self._url.host} does not say where tokens are made. Set token_url.", passing=False)
+                raise LinkError(f"{self._url.host} does not say where tokens are made. Set 'token_url'.", passing=False)
         if url.host != self._url.host and not all(
             (each.host or "").endswith(".arcgis.com") for each in (url, self._url)
         ):
-            advice = f"If you trust it with the password, set token_url to {url.with_query(None)}"
+            advice = f"If you trust it with the password, set 'token_url' to {url.with_query(None)}"
             raise LinkError(f"{self._url.host} has its tokens made by another host. {advice}", passing=False)
         return url / "generateToken" if url.path.rstrip("/").endswith("/tokens") else url
 

@@ -55,7 +55,8 @@ class FenceLayer(FeatureLayer):
             raise Error("it has no geometry, so there are no fences.")
         columns = {each: as_column(data[each]) for each in definition.fields if each != shapes}
         features = Features(as_shapes(data[shapes]), columns, definition[shapes].crs)
-        return Geofences(features, name=name, label=label, **self.model_dump(include=set(FENCE_OPTIONS[1:4])))
+        roles = self.model_dump(include={"category", "active_from", "active_until"})
+        return Geofences(features, name=name, label=label, **roles)
 
 
 class LayerFollowing:

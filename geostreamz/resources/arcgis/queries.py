@@ -55,7 +55,7 @@ class Query:
     async def _pages_by_ids(self, after: int | None) -> AsyncIterator[dict[str, Any]]:
         listed = await self._client.ask("query", where=self._where_after(after), returnIdsOnly="true")
         if "objectIds" not in listed or listed.get("exceededTransferLimit"):
-            raise unfit("the layer neither pages nor lists all its ids. Ask for fewer rows, with where.")
+            raise unfit("the layer neither pages nor lists all its ids. Ask for fewer rows, with 'where'.")
         ids = sorted(each for each in listed["objectIds"] or () if after is None or each > after)
         start, size = 0, min(self._layer.page_size, _MOST_IDS)
         while asked := ids[start : start + size]:

@@ -1,13 +1,11 @@
 """A layer as the table of `enrich`."""
 
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
 from geostreamz.events.definition import Definition
-from geostreamz.events.field import Field
 from geostreamz.graph.held import HeldFrame, as_table
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
@@ -31,41 +29,29 @@ TableOrLayer = Annotated[
 ]
 
 
-class LayerTable(LookupResource):
+class LayerTable(LookupResource[FeatureLayer]):
     """Has the recorded fields and no rows, until it connects."""
-
-    _lookup: Lookup
-
-    def __init__(
-        self,
-        layer: FeatureLayer,
-        *,
-        key: str,
-        columns: Sequence[str] | None,
-        event_key: Field,
-        refresh: timedelta | None,
-    ) -> None:
-        self.refresh = refresh
-        self._layer, self._key, self._event_key = layer, key, event_key
-        recorded = Definition(fields=layer.fields)
-        plain = (name for name, field in recorded.fields.items() if field.type != "geometry")
-        with about(f"the layer {layer.label}"):
-            self._definition = recorded.keeping([key, *(columns or plain)])
-        self._lookup = Lookup(self._definition.no_rows, self._definition, key, event_key)
 
     @property
     def label(self) -> str:
-        return f"the layer {self._layer.label}"
+        return f"the layer {self._source.label}"
 
     def connect(self) -> None:
-        with about(f"the layer {self._layer.label}"):
-            data, _, _ = self._layer.rows(list(self._definition.fields))
-            if not data.equals(self._lookup.data):
-                self._lookup = Lookup(data, self._definition, self._key, self._event_key)
+        before = self.load()
+        with about(self.label):
+            data, _, _ = self._source.rows(list(before.definition.fields))
+            if not data.equals(before.data):
+                self._lookup = Lookup(data, before.definition, self._key, self._event_key)
 
     def load(self) -> Lookup:
+        if self._lookup is None:
+            recorded = Definition(fields=self._source.fields)
+            plain = (name for name, field in recorded.fields.items() if field.type != "geometry")
+            with about(self.label):
+                definition = recorded.keeping([self._key, *(self._columns or plain)])
+            self._lookup = Lookup(definition.no_rows, definition, self._key, self._event_key)
         return self._lookup
 
     def reload(self) -> Lookup:
         self.connect()
-        return self._lookup
+        return self.load()

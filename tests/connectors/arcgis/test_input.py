@@ -92,9 +92,9 @@ def test_an_api_key_with_its_referer(layer, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "Token Required .* Give a token"),
+        ({}, "Token Required .* Give 'token'"),
         ({"token": "hunter3"}, "Invalid token .* Check the credentials"),
-        ({"username": "me", "password": "hunter3"}, "Check the username and password"),
+        ({"username": "me", "password": "hunter3"}, "Check 'username' and 'password'"),
         ({"username": "me", "password": "hunter2", "fields": "idd"}, "Did you mean 'id'"),
         ({"username": "me", "password": "hunter2", "incremental": "n"}, "not a date field"),
     ],
@@ -108,7 +108,7 @@ def test_mistakes_fail_the_start(service, layer, options, words):
 
 def test_a_password_goes_to_another_host_only_when_that_is_named(layer):
     layer.secured, layer.token_url = True, f"http://localhost:{layer.url.split(':')[2].split('/')[0]}/arcgis/tokens/"
-    with pytest.raises(gs.Error, match="set token_url"):
+    with pytest.raises(gs.Error, match="set 'token_url'"):
         gs.Definition.from_feature_layer(layer.url, username="me", password="hunter2")
     assert layer.sign_ins == 0
     named = layer.token_url + "generateToken"

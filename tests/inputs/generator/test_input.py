@@ -90,19 +90,19 @@ def test_a_service_file_and_python_give_the_same_generator(service, folder):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"fields": {}}, "needs `fields` or `movers`"),
+        ({"fields": {}}, "needs 'fields' or 'movers'"),
         ({"fields": {"n": "last() + 1"}}, "needs a first value"),
         ({"resources": {"n": [1]}}, "names a resource, and also a field"),
         ({"init": {"a": "1 / 0"}}, "init.a: .*division by zero"),
         ({"loop": True}, "does not loop"),
         ({"rate": 1, "speed": 1}, "one or the other"),
-        ({"surges": {"factor": 2, "lasts": "1s", "every": "2s"}}, "Give `rate`"),
+        ({"surges": {"factor": 2, "lasts": "1s", "every": "2s"}}, "Give 'rate'"),
         ({"rate": 1, "surges": {"factor": 2, "lasts": "2s", "every": "2s"}}, "the surge never ends"),
         ({"start": "soon"}, "is not a time"),
         ({"track_id": "id"}, "there is no field 'id'"),
         ({"movers": {"area": "absent.geojson"}}, "movers: area: there is no file"),
         ({"movers": {"routes": [0, 0, 1, 1]}}, "movers: routes: it needs lines"),
-        ({"movers": {"stops": "MULTIPOINT (0 0, 1 1)", "dwell": "1s"}, "every": "5s"}, "their own `every`"),
+        ({"movers": {"stops": "MULTIPOINT (0 0, 1 1)", "dwell": "1s"}, "every": "5s"}, "their own 'every'"),
     ],
 )
 def test_a_mistake_is_named_when_the_flow_is_built(service, options, message):

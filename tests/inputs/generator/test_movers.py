@@ -96,12 +96,12 @@ def test_vehicles_stand_only_in_stops_and_for_about_the_dwell():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "give one of area, routes and stops"),
-        ({"area": LAKE, "routes": ROAD}, "not area and routes"),
+        ({}, "give one of 'area', 'routes' and 'stops'"),
+        ({"area": LAKE, "routes": ROAD}, "not 'area' and 'routes'"),
         ({"area": LAKE, "count": 10**9}, "count: it should be less than or equal to 1000000"),
         ({"area": LAKE, "speed_mps": (9, 2)}, "lowest speed first"),
         ({"area": LAKE, "speed_mps": (1, float("nan"))}, "speed_mps"),
-        ({"area": LAKE, "dwell": "1min"}, "needs stops"),
+        ({"area": LAKE, "dwell": "1min"}, "needs 'stops'"),
         ({"area": [0, 10, 1, 5]}, "area: a box is"),
         ({"area": 7}, "area: give geofences"),
         ({"area": "POLYGON ((1"}, "is not WKT"),

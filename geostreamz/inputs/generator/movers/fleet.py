@@ -59,11 +59,12 @@ class Movers(Options):
     def _check(self) -> Self:
         given = [way for way in _WAYS if getattr(self, way) is not None]
         if len(given) != 1:
-            raise Error(f"give one of area, routes and stops{', not ' + ' and '.join(given) if given else ''}.")
+            surplus = f", not {' and '.join(map(repr, given))}" if given else ""
+            raise Error(f"give one of 'area', 'routes' and 'stops'{surplus}.")
         if self.speed_mps[0] > self.speed_mps[1]:
             raise Error(f"speed_mps: give the lowest speed first, not {list(self.speed_mps)}.")
         if "dwell" in self.model_fields_set and self.stops is None:
-            raise Error("dwell: it is the stay at a stop, so it needs stops.")
+            raise Error("dwell: it is the stay at a stop, so it needs 'stops'.")
         return self
 
     @property

@@ -1,0 +1,94 @@
+"""One end of a WebSocket: its options, and connecting, with failures that say whether to try again."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Self
+
+import aiohttp
+from pydantic import SecretStr, model_validator
+from yarl import URL
+
+from geostreamz.formats.json import Json
+from geostreamz.formats.registry import AnyFormat
+from geostreamz.graph.links import LinkError
+from geostreamz.graph.secrets import Address, Pairs, as_written, revealed
+from geostreamz.locations import VARIABLE
+from geostreamz.messages import Error, about
+from geostreamz.resources.http import UNSENDABLE, new_session, web_url
+from geostreamz.resources.listening import LONGEST_MESSAGE, Port, WebListening
+from geostreamz.resources.sent_texts import revealed_text
+from geostreamz.resources.tcp import SECONDS_TO_CONNECT
+from geostreamz.resources.tls import client_context
+
+
+class WebSocketEnd(WebListening):
+    """The options of an element that connects to a WebSocket, or listens for them."""
+
+    positional = "url"
+    token: SecretStr | None = None
+    """A bearer token, which a client sends and a server demands. Write it as ``${NAME}``."""
+    url: Address | None = None
+    """The ``ws://`` or ``wss://`` URL to connect to."""
+    port: Port | None = None
+    """In place of `url`: the port to listen on."""
+    format: AnyFormat = Json()
+    """The format of a message."""
+    headers: Pairs | None = None
+    """Headers to send. Write a secret as ``${NAME}``."""
+
+    @model_validator(mode="after")
+    def _is_client_or_server(self) -> Self:
+        if (self.url is None) == (self.port is None):
+            raise Error("give either a 'url' to connect to, or a 'port' to listen on.")
+        if self.port and self.headers:
+            raise Error("'headers' is for a client. Give a 'url', or leave 'headers' out.")
+        if self.url is not None and not VARIABLE.search(as_written(self.url)):
+            self._address()
+        return self
+
+    @property
+    def claims(self) -> frozenset[str]:
+        """The port, if it listens."""
+        return frozenset({f"tcp {self.port}"} if self.port else ())
+
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """Hold the WebSocket at `url` open. Whatever goes wrong with it, in the block too, is a `LinkError`."""
+        address, token = self._address(), self.secret()
+        host = str(address.host_port_subcomponent)
+        sent = {"Authorization": f"Bearer {token.decode()}"} if token else {}
+        sent |= {name: revealed(value) for name, value in (self.headers or {}).items()}
+
+        async def same_origin(asked: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+            if (asked.url.host, asked.url.port) != (address.host, address.port):
+                raise LinkError(f"{host} redirects to {asked.url.host}. If you trust it, use that URL.", passing=False)
+            return await send(asked)
+
+        try:
+            async with new_session(1, client_context(self.tls), middlewares=[same_origin]) as session:
+                closing = aiohttp.ClientWSTimeout(ws_close=1)
+                try:
+                    async with asyncio.timeout(SECONDS_TO_CONNECT):
+                        connection = await session.ws_connect(
+                            address, headers=sent, max_msg_size=LONGEST_MESSAGE, timeout=closing
+                        )
+                except (Error, OSError, aiohttp.ClientError):
+                    raise
+                except ValueError:
+                    raise LinkError(UNSENDABLE, passing=False) from None
+                async with connection:
+                    yield connection
+        except aiohttp.WSServerHandshakeError as error:
+            advice = "Check 'token' and 'headers'." if error.status in (401, 403) else "Check the URL."
+            passing = error.status in (408, 429) or error.status >= 500
+            message = f"{host} answered {error.status}, and opened no WebSocket. {'' if passing else advice}"
+            raise LinkError(message.strip(), passing=passing) from None
+        except OSError as error:
+            raise LinkError.of(error.__cause__ if isinstance(error.__cause__, OSError) else error, host) from None
+        except aiohttp.ClientError as error:
+            raise LinkError(f"the connection to {host} failed: {type(error).__name__}.") from None
+
+    def _address(self) -> URL:
+        with about("url"):
+            return web_url(revealed_text(self.url or ""), scheme="ws")
