@@ -1,10 +1,10 @@
 """A definition as a table, for a terminal and for a notebook."""
 
 from collections.abc import Iterator, Mapping
-from html import escape
 from typing import TYPE_CHECKING
 
 from geostreamz.events.field import Field
+from geostreamz.events.showing import as_lines, as_table
 
 if TYPE_CHECKING:
     from geostreamz.events.definition import Definition
@@ -15,24 +15,12 @@ _WIDEST_DETAIL = 60
 
 def as_text(definition: "Definition") -> str:
     """Return the definition as aligned lines."""
-    rows = [_HEADER, *_rows(definition.fields, _roles(definition))]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n  ".join([_title(definition), *lines])
+    return as_lines(_title(definition), [_HEADER, *_rows(definition.fields, _roles(definition))])
 
 
 def as_html(definition: "Definition") -> str:
     """Return the definition as an HTML table."""
-
-    def line(tag: str, cells: tuple[str, ...]) -> str:
-        inner = "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
-        return f"<tr>{inner}</tr>"
-
-    body = "".join(line("td", row) for row in _rows(definition.fields, _roles(definition)))
-    return (
-        f'<table><caption style="text-align:left">{escape(_title(definition))}</caption>'
-        f"<thead>{line('th', _HEADER)}</thead><tbody>{body}</tbody></table>"
-    )
+    return as_table(_title(definition), [_HEADER, *_rows(definition.fields, _roles(definition))])
 
 
 def _title(definition: "Definition") -> str:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.events.field import DATE
+from geostreamz.events.values import field_for
 from geostreamz.messages import Error
 
 
@@ -58,7 +59,8 @@ def _typed(column: pa.Array) -> pa.Array | None:
         return column.cast(pa.string())
     if pa.types.is_integer(kind):
         return column.cast(pa.int64())
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+    # A double would round a long id, so that stays text.
+    if pa.types.is_floating(kind) or (pa.types.is_decimal(kind) and field_for(kind).type == "double"):
         numbers = column.cast(pa.float64())
         return pc.if_else(pc.is_finite(numbers), numbers, None)
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):

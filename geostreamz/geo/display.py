@@ -1,7 +1,6 @@
 """A collection of fences as a table, for a terminal and for a notebook."""
 
-from html import escape
-
+from geostreamz.events.showing import as_lines, as_table
 from geostreamz.geo.crs import describe
 from geostreamz.geo.fence_set import FenceSet
 
@@ -12,25 +11,12 @@ _WIDEST_CELL = 40
 
 def as_text(fences: FenceSet, label: str) -> str:
     """Return the first fences as aligned lines."""
-    rows = _rows(fences)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n  ".join([_title(fences, label), *(lines if len(fences) else [])])
+    return as_lines(_title(fences, label), _rows(fences) if len(fences) else [])
 
 
 def as_html(fences: FenceSet, label: str) -> str:
     """Return the first fences as an HTML table."""
-    header, *body = (
-        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-        for number, row in enumerate(_rows(fences))
-        for tag in ["td" if number else "th"]
-    )
-    # The classes keep Jupyter from typesetting text between dollar signs.
-    return (
-        '<table class="tex2jax_ignore mathjax_ignore">'
-        f'<caption style="text-align:left">{escape(_title(fences, label))}</caption>'
-        f"<thead>{header}</thead><tbody>{''.join(body)}</tbody></table>"
-    )
+    return as_table(_title(fences, label), _rows(fences))
 
 
 def _title(fences: FenceSet, label: str) -> str:

@@ -173,6 +173,8 @@ class FenceSet:
 
 def selected(categories: pa.Array, names: pa.Array, pattern: str) -> Mask:
     """Tell which pairs of a category and a name match a pattern."""
+    if not isinstance(pattern, str):
+        raise Error(f"a fence pattern is text, such as 'terminal/Pier.*', not {pattern!r:.80}.")
     category, name = pattern.split("/", 1) if "/" in pattern else ("*", pattern)
     return _matches(categories, category, pattern) & _matches(names, name, pattern)
 

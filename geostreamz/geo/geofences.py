@@ -67,6 +67,8 @@ class Geofences:
         crs: Any = None,
         label: str = "fences",
     ) -> None:
+        if not isinstance(label, str):
+            raise Error(f"label: it should be text, not {label!r:.80}.")
         self.label = label
         self.notices: list[str] = []
         crs = None if crs is None else crs_name(crs)
@@ -148,7 +150,7 @@ class Geofences:
         """Add a fence, or replace the one of that name. Other keywords are its attributes."""
         name = _text("name", name)
         shape = self._fitted(name, shape, self._crs_given(crs))
-        self._put(name, category, shape, None, {**(attributes or {}), **more_attributes})
+        self._put(name, category, shape, None, _given(attributes) | more_attributes)
 
     def add_circle(
         self,
@@ -165,7 +167,7 @@ class Geofences:
         """Add or replace a circle round longitude `x` and latitude `y`, with `radius` in metres."""
         name, circle = _text("name", name), Circle.checked((x, y, radius), self._crs_given(crs))
         shape = self._fitted(name, circle.outline(self.crs), self.crs)
-        self._put(name, category, shape, circle, {**(attributes or {}), **more_attributes})
+        self._put(name, category, shape, circle, _given(attributes) | more_attributes)
 
     def change(
         self,
@@ -204,7 +206,7 @@ class Geofences:
                 shape, new_circle = self._fitted(name, shape, self._crs_given(crs)), None
             else:
                 shape, new_circle = old.shape, old.circle
-            values = _named({**old.attributes, **(attributes or {}), **more_attributes})
+            values = _named({**old.attributes, **_given(attributes), **more_attributes})
             self._versions.draft = fences.replacing(position, Fence(category, name, shape, values, new_circle))
 
     def remove(self, name: Any, *, category: str | None = None) -> None:
@@ -215,6 +217,8 @@ class Geofences:
 
     def replace(self, fences: "Geofences") -> None:
         """Make these the same as `fences`, in one edit. A running step looks again only at those that differ."""
+        if not isinstance(fences, Geofences):
+            raise Error(f"replace takes a Geofences, not {type(fences).__name__}. Make one with gs.Geofences(...).")
         with self.editing():
             old, new = self._versions.draft, fences.current()
             self.notices += [notice for notice in fences.notices if notice not in self.notices]
@@ -290,6 +294,13 @@ def _text(option: str, value: Any) -> str:
     if not text or text.isspace():
         raise Error(f"a fence's {option} should be text or a number, not {value!r:.80}.")
     return text
+
+
+def _given(attributes: Any) -> dict[str, Any]:
+    try:
+        return {} if attributes is None else {**attributes}
+    except TypeError:
+        raise Error(f"attributes: it should be a dict, such as {{'depth': 12}}, not {attributes!r:.80}.") from None
 
 
 def _named(attributes: Mapping[Any, Any]) -> dict[str, Any]:

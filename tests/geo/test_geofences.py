@@ -1,6 +1,7 @@
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import geopandas
 import numpy as np
@@ -318,3 +319,23 @@ def test_text_stays_text_in_a_notebook():
     assert not any(tag in html for tag in ("<b>", "<img", "<i>", "<script"))
     assert "&lt;img src=x&gt;" in html
     assert "<img src=x>" in repr(fences)
+
+
+def test_long_decimal_ids_stay_apart():
+    ids = [Decimal("12345678901234567890"), Decimal("12345678901234567891")]
+    fences = Geofences(frame([SQUARE, SQUARE], id=ids, depth=[Decimal("1.5"), None]), name="id")
+    assert [(fence.name, fence.attributes["depth"]) for fence in fences] == [(str(ids[0]), 1.5), (str(ids[1]), None)]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda fences: fences.replace({"b": SQUARE}), "replace takes a Geofences, not dict"),
+        (lambda fences: fences.select(["a"]), "a fence pattern is text"),
+        (lambda fences: fences.add("b", SQUARE, attributes=["depth"]), "attributes: it should be a dict"),
+        (lambda fences: Geofences(label=5), "label: it should be text, not 5"),
+    ],
+)
+def test_an_argument_of_the_wrong_type(mistake, message):
+    with pytest.raises(Error, match=message):
+        mistake(Geofences({"a": SQUARE}))
