@@ -157,7 +157,7 @@ class Definition(Options):
 
     def __getitem__(self, name: str) -> Field:
         if name not in self.fields:
-            raise Error(f"there is no field {name!r}. {suggest(name, self.fields)}")
+            raise Error(f"there is no field {name!r}. {suggest(str(name), self.fields)}")
         return self.fields[name]
 
     def __contains__(self, name: object) -> bool:
@@ -229,6 +229,8 @@ class Definition(Options):
 
     def with_fields(self, fields: Mapping[str, Any]) -> Self:
         """Return a copy with `fields` added, or put in the place of those with their names."""
+        if not isinstance(fields, Mapping):
+            raise Error(f"fields: it should be a dict, such as {{'speed': 'double'}}, not {fields!r:.80}.")
         return self.copy(fields={**self.fields, **fields})
 
     def keeping(self, names: list[str]) -> Self:

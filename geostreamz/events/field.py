@@ -136,7 +136,7 @@ class Field(Options):
     @classmethod
     def _known_zone(cls, name: str | None) -> str | None:
         try:
-            return name and ZoneInfo(name).key
+            return ZoneInfo(name).key if name else None
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise Error(f"{name!r} is not a time zone. {suggest(str(name), available_timezones())}") from None
 
@@ -171,7 +171,10 @@ class Field(Options):
 
     def holds_same_as(self, other: "Field") -> bool:
         """Tell whether values of the two fields can share a column, however each was written."""
-        return bool(self.arrow_type == other.arrow_type) and self.crs == other.crs
+        if self.arrow_type != other.arrow_type or self.crs != other.crs:
+            return False
+        members = zip((self.fields or {}).values(), (other.fields or {}).values(), strict=False)
+        return all(ours.holds_same_as(theirs) for ours, theirs in members)
 
     def to_plain(self) -> str | dict[str, Any]:
         """Return the field as a service file spells it."""

@@ -154,8 +154,9 @@ def _from_pairs(texts: pa.Array, field: Field) -> Converted:
 
 
 def _from_axes(x: Any, y: Any, z: Any, field: Field, source: pa.Array) -> Converted:
-    wrong = np.isinf(x) | np.isinf(y) | np.isinf(z)
-    missing = np.isnan(x) | np.isnan(y) | wrong
+    no_x = np.isnan(x)
+    wrong = np.isinf(x) | np.isinf(y) | np.isinf(z) | (no_x != np.isnan(y))
+    missing = no_x | wrong
     axes = {"x": x, "y": y} if field.shape == "point" else {"x": x, "y": y, "z": z}
     points = pa.StructArray.from_arrays(
         [pa.array(axis, mask=missing | np.isnan(axis)) for axis in axes.values()],

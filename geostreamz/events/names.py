@@ -5,6 +5,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 
+def can_name_a_field(name: str) -> bool:
+    """Tell whether a name is text that Arrow can hold. JSON can spell half of a character, as in ``\\ud800``."""
+    return bool(name) and name.encode(errors="replace").decode() == name
+
+
 def folded(name: Any) -> str:
     """Return a name without its letter case, surrounding spaces, or the ``# `` of a commented header."""
     return str(name).strip().removeprefix("# ").strip().casefold()

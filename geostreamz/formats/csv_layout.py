@@ -15,7 +15,7 @@ from geostreamz.messages import Error
 DELIMITERS = ",;\t|"
 _ROWS_STUDIED = 200
 _MOST_TITLE_ROWS = 50
-_SEP_LINE = re.compile(rb'"?sep=([^\w"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
+_SEP_LINE = re.compile(rb'"?sep=([^\w"\r\n][\x80-\xbf]*)"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 _VALUE = re.compile(rb"[-+]?[0-9][-+0-9.,:/TZ ]*")
 
@@ -67,7 +67,9 @@ def find_layout(
     """Study the start of a file. The names of any declared `fields` help to find the header."""
     start = 0
     if stated := _SEP_LINE.match(head):
-        delimiter, start = delimiter or stated[1].decode("latin-1"), stated.end()
+        delimiter, start = delimiter or stated[1].decode(errors="replace"), stated.end()
+        if not delimiter.isascii() or delimiter == "\0":
+            raise Error(f"its delimiter is {delimiter!r:.20}, which cannot be read. Save it with commas or tabs.")
     if skip is not None:
         start = max(start, sum(len(line) for line in head.splitlines(keepends=True)[:skip]))
     tables = {mark: rows for mark in delimiter or DELIMITERS if (rows := _rows(head, start, mark))}

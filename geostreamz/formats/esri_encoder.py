@@ -5,17 +5,14 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import shapely
 
 from geostreamz.events.columns import joined
 from geostreamz.events.definition import Definition
 from geostreamz.events.geometries import as_shapes
 from geostreamz.events.texts import as_json_objects, as_text, object_as_json
 from geostreamz.formats.esri_fields import esri_fields, esri_values
-from geostreamz.formats.esri_geometry import (
-    crs_to_esri,
-    esri_geometry_type,
-    shape_to_esri,
-)
+from geostreamz.formats.esri_geometry import crs_to_esri, esri_geometry_type, shape_to_esri
 from geostreamz.formats.positions import geometry_column
 from geostreamz.formats.text_format import TextEncoder
 
@@ -57,9 +54,10 @@ class FeatureEncoder(TextEncoder):
             if z and z[0].null_count < len(column):
                 self.learn({"hasZ": True})
             return joined('{"x":', x, ',"y":', y, *(joined(',"z":', each).fill_null("") for each in z))
-        shapes = [shape_to_esri(shape) for shape in as_shapes(column)]
+        given = as_shapes(column)
+        shapes = [shape_to_esri(shape) for shape in given]
         if first := next(filter(None, shapes), None):
-            high = {"hasZ": True} if "z" in first or "hasZ" in first else {}
+            high = {"hasZ": True} if shapely.has_z(given).any() else {}
             self.learn({"geometryType": esri_geometry_type(first), **high})
         return pa.array([each and json.dumps(each, separators=(",", ":"))[:-1] for each in shapes], pa.string())
 

@@ -16,10 +16,7 @@ from geostreamz.events.field import Field
 from geostreamz.formats.decoding import Decoder
 from geostreamz.formats.esri_encoder import FeatureEncoder
 from geostreamz.formats.esri_fields import field_from_esri
-from geostreamz.formats.esri_geometry import (
-    crs_from_esri,
-    shape_from_esri,
-)
+from geostreamz.formats.esri_geometry import crs_from_esri, shape_from_esri
 from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.files import Readable, opened
 from geostreamz.formats.format import Encoder

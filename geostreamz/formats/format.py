@@ -82,7 +82,7 @@ class Format(Options):
     def check_writable(self) -> None:
         """Raise an error if an output cannot write this format."""
         if not self.writable:
-            raise Error(f"the format {self.type} can be read, but not written. Choose another, such as 'geojson'.")
+            raise Error(f"the format {self.type!r} can be read, but not written. Choose another, such as 'geojson'.")
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
         """Begin a file, or with `continuing` go on with one whose opening is already written."""

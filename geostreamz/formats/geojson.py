@@ -1,15 +1,14 @@
 """GeoJSON: each feature is a record of its properties, its id and its geometry."""
 
+import json
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyproj
 import shapely
 
 from geostreamz.events.columns import joined, quoted
@@ -27,6 +26,7 @@ from geostreamz.formats.parts import Record, in_parts
 from geostreamz.formats.positions import geometry_column
 from geostreamz.formats.raw import Raw, check_same_crs
 from geostreamz.formats.text_format import TextEncoder, TextFormat
+from geostreamz.geo.crs import transform
 from geostreamz.messages import Error
 
 
@@ -104,7 +104,7 @@ class _Reader:
             for key in document.members():
                 if key != "features":
                     members[key], text = document.value()
-                    texts.append(f'"{key}":{text}')
+                    texts.append(f"{json.dumps(key)}:{text}")
                     continue
                 if ahead and "crs" not in members:
                     with suppress(Error):  # the features before a fault are still read
@@ -143,6 +143,8 @@ def _record(feature: Any, name: str) -> Any:
     if not isinstance(record, dict):
         return Error(f"a feature's properties should be an object, not {quoted(record)}.")
     if "id" in feature and record.setdefault("id", feature["id"]) != feature["id"]:
+        if "feature_id" in record:
+            record["properties.feature_id"] = record.pop("feature_id")
         record["feature_id"] = feature["id"]
     if name in record:
         record[f"properties.{name}"] = record.pop(name)
@@ -161,18 +163,12 @@ def _stated_crs(members: dict[str, Any]) -> str | None:
             raise Error(f"the file's crs member, {quoted(other)}, names no CRS.")
 
 
-@lru_cache(maxsize=32)
-def _transformer(crs: str) -> pyproj.Transformer:
-    return pyproj.Transformer.from_crs(crs, WGS84, always_xy=True)
-
-
 def _in_wgs84(geometry: pa.Array, crs: str) -> pa.Array:
     if crs == WGS84:
         return geometry
 
     def moved(points: Any) -> Any:
-        lon, lat = _transformer(crs).transform(points[:, 0].copy(), points[:, 1].copy())
-        return np.column_stack([lon, lat, points[:, 2:]])
+        return np.column_stack([*transform(points[:, 0], points[:, 1], crs, WGS84), points[:, 2:]])
 
     shapes = shapely.transform(as_shapes(geometry), moved, include_z=None)
     # A position that the CRS cannot place comes back infinite, which JSON cannot hold.

@@ -1,8 +1,10 @@
 """GPX: each point of a track or a route, and each waypoint, is a record."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from geostreamz.events.columns import quoted
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decoding import Decoder
 from geostreamz.formats.files import Readable, Source
@@ -53,13 +55,32 @@ class Gpx(FixedFormat):
         return [_record(point, parents, flat) for point, parents in found]
 
 
-def _record(point: Element, parents: Sequence[Element], flat: Flattener) -> dict[str, Any]:
+def _record(point: Element, parents: Sequence[Element], flat: Flattener) -> dict[str, Any] | Error:
     kind, owner = _KINDS[point.name], [*parents, point][1]
     name = owner.find("name")
+    segment = parents[-1].number if parents[-1].name == "trkseg" else None
+    own: dict[str, Any] = {"track": (name and name.text) or f"{kind} {owner.number}", "kind": kind, "segment": segment}
+    try:
+        own |= {"lon": _degrees(point, "lon"), "lat": _degrees(point, "lat")}
+    except Error as error:
+        return error
     record = dict.fromkeys(_POINT.fields)
     for key, value in flat.record(point).items():
         # Makers wrap each value in elements of their own, as in extensions.TrackPointExtension.hr.
         short = key.rpartition(".")[2] if key.startswith("extensions.") else key
-        record[key if record.get(short) is not None else short] = value
-    segment = parents[-1].number if parents[-1].name == "trkseg" else None
-    return record | {"track": (name and name.text) or f"{kind} {owner.number}", "kind": kind, "segment": segment}
+        record[key if short in own or record.get(short) is not None else short] = value
+    return record | own
+
+
+def _degrees(point: Element, name: str) -> float:
+    text = point.attributes.get(name)
+    if not text:
+        raise Error(f"the point has no {name!r}, which GPX requires.")
+    try:
+        # Some programs write the decimal mark of their locale. Degrees have no thousands.
+        degrees = float(text.replace(",", "."))
+    except ValueError:
+        degrees = math.nan
+    if not math.isfinite(degrees):
+        raise Error(f"{name}: {quoted(text)} is not a number.")
+    return degrees

@@ -85,6 +85,9 @@ def _vehicles(data: bytes, name: str) -> Iterator[Record]:
         record["entity_id"] = _value(entity, "id")
         record["vehicle_id"] = record["vehicle_id"] or record["entity_id"]
         record["time"] = record["time"] or feed.header.timestamp or None
+        if (record["lon"] is None) != (record["lat"] is None):
+            yield Error("the position lacks its longitude or its latitude."), record_text(record)
+            continue
         if not (record["lon"] or record["lat"]):  # both are required, so a vehicle with no fix says 0, 0
             record["lon"] = record["lat"] = None
         yield record, record_text(record)

@@ -13,6 +13,7 @@ import shapely
 from geostreamz.events.columns import MOST_NESTING, matching
 from geostreamz.events.field import Field
 from geostreamz.events.geometries import as_shapes
+from geostreamz.events.names import can_name_a_field
 from geostreamz.events.numbers import parse_doubles
 from geostreamz.events.objects import is_null_type
 from geostreamz.events.values import convert, field_for
@@ -62,7 +63,7 @@ def guess_field(column: Column, kind: str, nulls: Any = (), depth: int = 0) -> F
     if most(len(those(shapely.Geometry, bytes)) + sum(map(_is_geojson, groups))):
         return _geometry_or_text(column)
     if most(len(groups)):
-        keys = [key for key in dict.fromkeys(chain.from_iterable(groups)) if key != ""]
+        keys = [key for key in dict.fromkeys(chain.from_iterable(groups)) if can_name_a_field(str(key))]
         members = {str(key): guess_field([each.get(key) for each in groups], kind, (), depth + 1) for key in keys}
         return Field(type="group", fields=_needing_no_spelling(members, groups)) if members else _STRING
     if most(len(lists := those(list, tuple, np.ndarray))):

@@ -7,7 +7,7 @@ from typing import Any
 
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field, crs_name
-from geostreamz.events.names import match_names
+from geostreamz.events.names import can_name_a_field, match_names
 from geostreamz.formats.guessing import dated_rows, guess_field, with_shape
 from geostreamz.formats.lots import Sampled
 from geostreamz.formats.named_records import records_named
@@ -38,11 +38,16 @@ def infer_definition(
     guess_roles: bool = False,
 ) -> Definition:
     """Do the work of `Definition.infer`, which describes the parameters."""
+    given = {"track_id": track_id, "time": time, "x": x, "y": y, "z": z, "geometry": geometry}
+    for role, column in given.items():
+        if not isinstance(column, str | None):
+            raise Error(f"{role}: it should be the name of one field, as text, not {column!r:.80}.")
+    if not isinstance(fields, Mapping | None):
+        raise Error(f"fields: it should be a dict, such as {{'speed': 'double'}}, not {fields!r:.80}.")
     if bool(x) != bool(y) or (z and not x):
         raise Error("a position needs both x and y.")
     if x and geometry:
         raise Error("give x and y, or geometry, not both.")
-    given = {"track_id": track_id, "time": time, "x": x, "y": y, "z": z, "geometry": geometry}
     roles = {role: column for role, column in given.items() if column}
     sample, source_name = _sample(source, format)
     if sample.widths:  # a record is read only under the name that it gives
@@ -52,7 +57,7 @@ def infer_definition(
     spelt = _callers_spelling(sample, roles, choices)
     roles = {role: spelt[_find(column, role, sample)] for role, column in roles.items()}
     choices = {spelt[_find(column, "fields", sample)]: choice for column, choice in choices.items()}
-    columns = {spelt[column]: values for column, values in sample.columns.items() if column}
+    columns = {spelt[column]: values for column, values in sample.columns.items() if can_name_a_field(column)}
     stated = {spelt[column]: each for column, each in sample.geometries.items() if column in spelt}
     located = bool({"x", "geometry"} & roles.keys())
     for role, column in sample.roles.items():
@@ -107,7 +112,7 @@ def infer_definition(
 
 def rough_definition(sample: Sample, name: str) -> Definition:
     """Return types and guessed roles with no spelling settled and nothing checked, for a person to finish."""
-    columns = {column: values for column, values in sample.columns.items() if column}
+    columns = {column: values for column, values in sample.columns.items() if can_name_a_field(column)}
     fields = dict.fromkeys(columns, Field(type="string"))
     for column in columns:
         with suppress(Error):
@@ -134,7 +139,9 @@ def infer_columns(source: Any, wanted: Sequence[str], *, others: bool) -> tuple[
     """
     sample, _ = _sample(source, None, empty=True)
     spelt = {_find(name, "fields", sample): name for name in wanted}
-    spelt |= {column: column for column in sample.columns if others and column and column not in spelt}
+    spelt |= {
+        column: column for column in sample.columns if others and can_name_a_field(column) and column not in spelt
+    }
     columns = {name: sample.columns[column] for column, name in spelt.items()}
     fields = {}
     for column, name in spelt.items():
@@ -181,7 +188,7 @@ def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[Sample, s
 def _find(name: str, option: str, sample: Sample) -> str:
     found = match_names([name], sample.columns)
     if not found:
-        raise Error(f"{option}: there is no field {name!r}. {suggest(name, sample.columns)}")
+        raise Error(f"{option}: there is no field {name!r}. {suggest(str(name), sample.columns)}")
     return str(found[name])
 
 

@@ -13,7 +13,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.names import folded
 from geostreamz.events.several import NAME, Several, key_of
 from geostreamz.formats.csv import raw_cells
-from geostreamz.formats.csv_cells import STRAY_QUOTE, Tokenizer, splitter_for
+from geostreamz.formats.csv_cells import STRAY_QUOTE, Cells, Splitter, Tokenizer, splitter_for
 from geostreamz.formats.csv_framing import Framed
 from geostreamz.formats.files import shown
 from geostreamz.formats.numbered_columns import MOST_COLUMNS, last_numbered, numbered_columns
@@ -84,7 +84,22 @@ def _of_one(
         places = places_in_header(names, fields or names[1:])
     padding = any(record.rstrip(b"\r\n").endswith(tokens.delimiter) for record in records)
     splitter = splitter_for(tokens.delimiter.decode(), width, (*places.values(), 0), padding)
-    return raw_cells(splitter.split(b"".join(records), 0, last=True), places, member)
+    return raw_cells(_split(records, splitter), places, member)
+
+
+def _split(records: list[bytes], splitter: Splitter) -> Cells:
+    """Return a row or a refusal for each record, numbered from 0."""
+    block = b"".join(records)
+    if len(block.splitlines()) == len(records):
+        return splitter.split(block, 0, last=True)
+    # The splitter would read the further lines of a bad record as records of their own.
+    long = {row: splitter.split(each, row, last=True) for row, each in enumerate(records) if each.splitlines()[1:]}
+    bad = {row: alone.refused[0].reason for row, alone in long.items() if alone.refused}
+    rows = np.delete(np.arange(len(records)), list(bad))
+    cells = splitter.split(b"".join(records[row] for row in rows), 0, last=True)
+    refused = [replace(each, position=int(rows[each.position])) for each in cells.refused]
+    refused += [Refused(row, shown(records[row]), reason) for row, reason in bad.items()]
+    return replace(cells, positions=rows[cells.positions], refused=refused)
 
 
 def records_named(parts: Iterator[Raw], widths: Mapping[str, int], name: str | None) -> tuple[Iterator[Raw], str]:

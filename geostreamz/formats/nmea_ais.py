@@ -82,7 +82,7 @@ class AisReader:
             message = self._pyais.decode(*(part.text.encode() for part in parts))
             kind, bits = int(message.msg_type), 6 * sum(len(part.fields[5]) for part in parts)
         except Exception as error:  # noqa: BLE001 - besides its own errors, pyais lets through whatever a bad payload causes
-            return Error(f"the AIS message cannot be decoded: {error}")
+            return Error(f"the AIS message cannot be decoded: {str(error).rstrip('.')}.")
         if bits < _LEAST_BITS.get(kind, 38) or not kind:
             return Error(f"the AIS message has the type {kind} and {bits} bits, which do not make a whole message.")
         record = {name: _available(getattr(message, key, None), codes) for name, (key, codes) in _VALUES.items()}

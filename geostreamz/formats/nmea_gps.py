@@ -29,7 +29,7 @@ class GpsReader:
         try:
             record = self._record(sentence)
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            yield Error(f"the {sentence.kind} sentence cannot be read: {error}"), line
+            yield Error(f"the {sentence.kind} sentence cannot be read: {str(error).rstrip('.')}."), line
             return
         if sentence.kind == self._wanted:
             clock, other = self._before
@@ -65,8 +65,10 @@ class GpsReader:
         if sentence.kind == "GGA":
             record |= {"satellites": fix.num_sats or None, "hdop": fix.horizontal_dil or None}
         is_fix = fix.status == "A" and sentence.fields[12:13] != ["N"] if sentence.kind == "RMC" else fix.is_valid
-        if not (is_fix and fix.lat and fix.lon):
+        if not (is_fix and (fix.lat or fix.lon)):
             return record
+        if not (fix.lat and fix.lon):
+            raise ValueError("its position lacks its longitude or its latitude.")
         if fix.lat_dir not in ("N", "S") or fix.lon_dir not in ("E", "W"):
             raise ValueError("its position lacks N or S, or E or W.")
         record |= {"lon": round(fix.longitude, 10), "lat": round(fix.latitude, 10)}

@@ -72,7 +72,7 @@ def _parquet_file(path: Readable) -> Iterator[pq.ParquetFile]:
         try:
             yield stack.enter_context(pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False))
         except (pa.ArrowException, OSError) as error:
-            raise Error(f"{path.name} is not a whole Parquet file: {error}") from None
+            raise Error(f"{path.name} is not a whole Parquet file: {str(error).rstrip('.')}.") from None
 
 
 def _scan(path: Readable, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:

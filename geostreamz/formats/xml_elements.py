@@ -95,6 +95,8 @@ class _Reader:
             raise Error(f"{self._name} is nested more than {MOST_NESTING} deep.")
         namespace, name, prefix = _parts(tag)
         named = {_parts(key)[1]: value for key, value in attributes.items() if not key.startswith(_SCHEMA_HINTS)}
+        if len(named) < len(attributes):
+            named = _told_apart(attributes)
         self._open.append(Element(name, namespace, prefix, named, 1 if self._depth else self._number(name)))
         if self._depth:
             self._size += 1
@@ -133,6 +135,13 @@ class _Reader:
         elif self._open and not element.counts and element.number == 1 and len(self._open[-1].children) < _MOST_KEPT:
             # A record that waits to be handed on must not see what came after it.
             self._open[-1] = replace(self._open[-1], children=[*self._open[-1].children, element])
+
+
+def _told_apart(attributes: dict[str, str]) -> dict[str, str]:
+    """Return attributes by name. Where two namespaces share a name, a prefix tells them apart."""
+    kept = [(*_parts(key)[1:], value) for key, value in attributes.items() if not key.startswith(_SCHEMA_HINTS)]
+    counts = Counter(name for name, _, _ in kept)
+    return {f"{prefix}:{name}" if prefix and counts[name] > 1 else name: value for name, prefix, value in kept}
 
 
 def _parts(tag: str) -> tuple[str, str, str]:

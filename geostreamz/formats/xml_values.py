@@ -40,7 +40,9 @@ class Flattener:
     def record(self, element: Element, path: str = "") -> dict[str, Any]:
         """Return the values of an element. Its own text is ``text``."""
         values = dict(self._values(element, path))
-        return {"text": element.text} | values if element.text else values
+        if not element.text:
+            return values
+        return {"text": element.text} | {"@text" if name == "text" else name: value for name, value in values.items()}
 
     def inherited(self, parents: Sequence[Element]) -> dict[str, Any]:
         """Return the values of the elements round a record, as in ``route.tag``. Inference leaves out the root's."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import shapely
 
-from geostreamz import Field
+from geostreamz import Definition, Field
 from geostreamz.events.geometries import as_shapes
 from geostreamz.events.objects import convert_objects
 from geostreamz.events.values import as_text, can_convert, convert, field_for
@@ -166,3 +166,19 @@ def test_the_field_for_an_arrow_type_holds_its_values(values, label):
     field = field_for(values.type)
     assert field.label == label
     assert convert(values, field)[0].null_count == 0
+
+
+def test_an_empty_zone_is_utc():
+    assert outcomes(pa.array(["2020-01-01"]), Field("date", timezone="")) == [datetime(2020, 1, 1, tzinfo=UTC)]
+
+
+def test_groups_differ_if_their_members_are_in_another_crs():
+    def group(**options):
+        return Field("group", fields={"at": Field("geometry", **options)})
+
+    assert group().holds_same_as(group(tags=["home"]))
+    assert not group().holds_same_as(group(crs=3857))
+
+
+def test_a_notebook_does_not_typeset_the_names_of_fields():
+    assert 'class="tex2jax_ignore mathjax_ignore"' in Definition(fields={"$ to $": "double"})._repr_html_()

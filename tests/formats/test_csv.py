@@ -172,3 +172,9 @@ def test_a_wide_table_with_a_bad_record(saved, read):
 def test_a_gzip_file_that_is_cut_short_is_an_error(saved):
     with pytest.raises(Error, match="cut short"):
         Csv().check(saved(gzip.compress(CLEAN.encode())[:-9], "a.csv.gz"), SHIPS)
+
+
+@pytest.mark.parametrize("mark", [b"\0", b"\xa7", "§".encode()])
+def test_a_stated_delimiter_that_cannot_be_read(saved, mark):
+    with pytest.raises(Error, match=r"events.csv: its delimiter is .* Save it with commas or tabs"):
+        Definition.infer(saved(b"sep=;\na;b\n1;2\n".replace(b";", mark)))

@@ -103,3 +103,13 @@ def test_a_simulator_file_as_a_spreadsheet_saves_it(saved, read, row):
 def test_a_file_with_no_header_and_no_records(saved, text):
     with pytest.raises(gs.Error, match=r"is empty|has no records"):
         gs.Definition.infer(saved(text), format=Csv(header=False))
+
+
+@pytest.mark.parametrize("bad", [b'pump,"two\nlines",1,extra', b'pump,"two\nl\xefnes",1'])
+def test_a_bad_simulator_record_over_two_lines_is_one_reject(saved, read, streamed, bad):
+    pump = gs.Definition("pump", fields={"note": "string", "bar": "double"})
+    data = b"\n".join([b"pump,a,1", bad, b'pump,"b\nc",2', b"pump,short", b"pump,d,3\n"])
+    in_file, live = read(saved(data), pump, gs.formats.Simulator()), streamed("simulator", data, pump)
+    assert in_file.rows == live.rows == [{"note": "a", "bar": 1}, {"note": "b\nc", "bar": 2}, {"note": "d", "bar": 3}]
+    assert [each.record for each in in_file.refused] == live.refused
+    assert (in_file.positions, live.refused) == ([1, 3, 5], [bad.decode(errors="backslashreplace"), "pump,short"])

@@ -107,3 +107,9 @@ def test_points_fill_coordinate_fields(sent):
 def test_an_error_answer_is_told(sent, indent):
     answer = json.dumps({"error": {"code": 498, "message": "Invalid token.", "details": []}}, indent=indent)
     assert sent("esri_json", [answer], PLACE).reasons == ["ArcGIS answered with an error: Invalid token. (code 498)."]
+
+
+def test_a_height_counts_in_whichever_row_it_comes():
+    data = parse_records([{"shape": "LINESTRING (0 0, 1 1)"}, {"shape": "LINESTRING Z (0 0 1, 1 1 2)"}], PLACE).data
+    assert json.loads(EsriJson().as_document(data, PLACE))["hasZ"] is True
+    assert "hasZ" not in json.loads(EsriJson().as_document(data[:1], PLACE))

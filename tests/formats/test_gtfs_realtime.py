@@ -29,3 +29,12 @@ def test_what_is_not_a_feed_of_vehicles_is_one_reject(sent):
     result = sent("gtfs_realtime", [good[:-3], b"<html>", updates, good], VEHICLE)
     assert (len(result.rows), len(result.refused)) == (1, 3)
     assert "trip updates" in result.reasons[2]
+
+
+@pytest.mark.parametrize("half", [{"latitude": 53.5}, {"longitude": 0}])
+def test_half_a_position_is_a_reject(sent, half):
+    message = gtfs.FeedMessage.FromString(feed({"id": "a", "vehicle": {}}))
+    message.entity.add(id="b", vehicle={"position": half})
+    result = sent("gtfs_realtime", [message.SerializePartialToString()], VEHICLE)
+    assert [row["vehicle_id"] for row in result.rows] == ["a"]
+    assert result.reasons == ["the position lacks its longitude or its latitude."]

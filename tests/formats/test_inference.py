@@ -142,3 +142,25 @@ def test_real_flights_with_no_header(real_data, read):
     path, format = real_data / "geoevent/simulator_flights.csv", Csv(columns=[f"c{n}" for n in range(18)])
     rows = read(path, Definition.infer(path, format=format, time="c3", geometry="c17"), format).rows
     assert (len(rows), rows[0]["c3"], rows[0]["c17"].z) == (5857, datetime(2013, 6, 22, 0, 2, tzinfo=UTC), 350)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda rows: Definition.infer(rows, track_id=["a", "b"]), "track_id: it should be the name of one field"),
+        (lambda rows: Definition.infer(rows, x=0, y=1), "x: it should be the name of one field, as text, not 0"),
+        (lambda rows: Definition.infer(rows, fields=["a"]), "fields: it should be a dict"),
+        (lambda rows: Definition.infer(rows, fields={0: "long"}), "there is no field 0"),
+        (lambda rows: Definition.infer(rows).with_fields(["c"]), "fields: it should be a dict"),
+        (lambda rows: Definition.infer(rows)[0], "there is no field 0"),
+    ],
+)
+def test_an_argument_of_the_wrong_type(mistake, message):
+    with pytest.raises(Error, match=message):
+        mistake([{"a": 1, "b": 2}])
+
+
+def test_a_key_that_is_not_text_is_left_out(saved, read):
+    path = saved(r'{"n": 1, "\ud800": 2, "more": {"m": 3, "\ud800": 4}}', "events.jsonl")
+    result = read(path, Definition.infer(path))
+    assert (result.rows, len(result.notices)) == ([{"n": 1, "more": {"m": 3}}], 2)

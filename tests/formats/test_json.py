@@ -146,3 +146,28 @@ def test_a_feature_or_a_geometry_in_another_crs_is_rejected_alone(sent):
     result = sent("geojson", messages, PLACE)
     assert [row["at"].x for row in result.rows] == [3]
     assert ["EPSG:2263" in reason for reason in result.reasons] == [True] * 3
+
+
+def test_half_a_point_is_a_reject_and_an_empty_one_is_null(saved, read):
+    path = saved(collection(feature(1, None), feature(None, 2), feature(None, None)), "points.geojson")
+    result = read(path, Definition(fields={"geometry": "geometry"}, geometry="geometry"))
+    assert ([each.position for each in result.refused], result.rows) == ([1, 2], [{"geometry": None}])
+
+
+def test_a_feature_keeps_all_three_of_its_ids(saved, read):
+    path = saved(collection(feature(1, 2, id="a", properties={"id": "b", "feature_id": "c"})), "ids.geojson")
+    (row,) = read(path, Definition.infer(path)).rows
+    assert (row["feature_id"], row["id"], row["properties.feature_id"]) == ("a", "b", "c")
+
+
+def test_a_rejected_lone_feature_is_still_json(saved, read):
+    lone = feature(1, 95, **{'a "b"': 1})
+    result = read(saved(json.dumps(lone), "one.geojson"), Definition(fields={"at": "geometry"}, geometry="at"))
+    assert json.loads(result.refused[0].record) == lone
+
+
+def test_geojson_names_a_crs_that_it_cannot_leave():
+    site = Field("geometry", crs='LOCAL_CS["site",UNIT["metre",1],AXIS["x",EAST],AXIS["y",NORTH]]')
+    definition = Definition(fields={"at": site}, geometry="at")
+    with pytest.raises(Error, match="no way to transform from site to EPSG:4326"):
+        GeoJson().as_document(parse_records([{"at": "1000,2000"}], definition).data, definition)

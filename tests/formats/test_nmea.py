@@ -143,3 +143,10 @@ def test_padding_after_a_loggers_stamp(sent):
     (line,) = pyais.encode_dict({"type": 1, "mmsi": 1})
     result = sent("nmea", [f"2020-01-01 12:00:00   ; {line}", f"1{' ' * 990}x"], REPORT)
     assert ([row["time"] for row in result.rows], len(result.refused)) == ([NOON], 1)
+
+
+def test_half_a_position_is_a_reject(sent):
+    half = summed("$GPRMC,120000,A,5230.0000,S,,W,1.5,90.0,010120,,")
+    result = sent("nmea", [half, rmc("120001")], REPORT)
+    assert (len(result.rows), result.refused) == (1, [half])
+    assert result.reasons == ["the RMC sentence cannot be read: its position lacks its longitude or its latitude."]

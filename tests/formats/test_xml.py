@@ -123,3 +123,37 @@ def test_a_live_item_with_no_date_gets_the_time_at_which_it_came(sent):
 def test_a_tag_that_spans_many_chunks(streamed):
     result = streamed("xml", f'<bus id="{"a" * 50_000}" x="1"/><bus id="b" x="2"/>', BUS)
     assert [(len(row["id"]), row["x"]) for row in result.rows] == [(50_000, 1), (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ('lon="2"', "the point has no 'lat', which GPX requires."),
+        ('lat="1" lon=""', "the point has no 'lon', which GPX requires."),
+        ('lat="NaN" lon="2"', "lat: 'NaN' is not a number."),
+        ('lat="north" lon="2"', "lat: 'north' is not a number."),
+    ],
+)
+def test_a_gpx_point_needs_its_position(saved, read, attributes, reason):
+    path = saved(f'<gpx><wpt {attributes}/><wpt lat="1,5" lon="2"/></gpx>', "day.gpx")
+    result = read(path, gs.Definition.infer(path))
+    assert [(each.record, each.reason) for each in result.refused] == [(f"<wpt {attributes}/>", reason)]
+    assert [(row["lon"], row["lat"]) for row in result.rows] == [(2, 1.5)]
+
+
+def test_a_gpx_position_fills_any_geometry_role(saved, read):
+    path = saved('<gpx><wpt lat="1.5" lon="2"/></gpx>', "day.gpx")
+    as_one = gs.Definition(fields={"at": "geometry"}, geometry="at")
+    as_two = gs.Definition(fields={"x": "double", "y": "double"}, geometry={"x": "x", "y": "y"})
+    assert read(path, as_one).rows[0]["at"].wkt == "POINT (2 1.5)"
+    assert read(path, as_two).rows == [{"x": 2, "y": 1.5}]
+
+
+def test_values_whose_names_clash_are_all_kept(sent):
+    def record(format, text):
+        return sent(format, [text], BUS).lots[0].records()[0]
+
+    bus = '<bus xmlns:g="urn:g" g:id="a" id="b" g:x="1" text="c">d</bus>'
+    assert record(Xml(records="bus"), bus) == {"text": "d", "g:id": "a", "id": "b", "x": "1", "@text": "c"}
+    point = record("gpx", '<gpx><wpt lat="1" lon="2"><extensions><kind>hut</kind></extensions></wpt></gpx>')
+    assert (point["kind"], point["extensions.kind"]) == ("waypoint", "hut")
