@@ -91,6 +91,26 @@ def test_widgets_follow_the_name_from_the_first_row_of_an_edited_service(build):
     assert fence_names(board.map) == ["yard", "buoy"]
 
 
+@pytest.mark.parametrize(
+    ("pace", "shown"),
+    [
+        ({}, (True, None)),
+        ({"speed": 600}, (True, 600)),
+        ({"rate": 100}, (False, None)),
+        ({"pause": "1s"}, (False, None)),
+    ],
+)
+def test_a_generator_with_a_rate_has_no_replay_speed(request, pace, shown):
+    service = gs.Service(request.node.name)
+    movers = {"count": 2, "area": [4, 52, 5, 53]}
+    service.input(gs.inputs.Generator(movers=movers, **pace)).output(gs.outputs.Memory(last=1))
+    board = gw.Dashboard(service)
+    service.start()
+    head = board.controls.snapshot().content
+    service.stop()
+    assert (head["replays"], head["speed"]) == shown
+
+
 def test_a_start_that_fails_is_shown_as_text(request, tmp_path):
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
     service = gs.Service(request.node.name)

@@ -140,7 +140,7 @@ def test_observers_hear_of_assignments_and_of_a_new_order(make):
     editor.value = gs.Definition(fields={"a": "long", "b": "long"})
     edit(editor, lambda form: form["fields"].reverse())
     assert heard == [["a", "b"], ["b", "a"]]
-    with pytest.raises(gs.Error, match="holds a gs.Definition"):
+    with pytest.raises(gs.Error, match="should be a gs.Definition"):
         editor.value = "a"
 
 

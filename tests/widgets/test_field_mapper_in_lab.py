@@ -45,5 +45,9 @@ def test_links_are_made_by_dragging_by_clicking_and_by_keyboard(lab):
     keyboard.press("Control+A")
     keyboard.type("knots")
     expect(mapper.get_by_label("Rows after").locator("th")).to_have_text(["knots"])
+
+    lab.run("gw.FieldMapper(gs.Definition(fields={'in': 'long'}), fields={'a': 'in'})")
+    mapper.get_by_label("Source of a").select_option("expression")
+    expect(mapper.get_by_label("Expression for a")).to_have_value("`in`")
     assert not lab.page.evaluate("window.hacked")
     assert not lab.errors

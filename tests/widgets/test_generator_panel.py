@@ -65,7 +65,7 @@ def test_other_options_are_kept_and_a_value_can_be_assigned(make):
     now = edit(panel, [("kmh", "speed_mps * 3.6")])
     assert panel.value.movers == VANS
     assert {"id", "x", "kmh"} <= set(now["preview"]["columns"])
-    with pytest.raises(gs.Error, match="GeneratorPanel edits"):
+    with pytest.raises(gs.Error, match="should be a gs.inputs.Generator"):
         make("vans")
 
 

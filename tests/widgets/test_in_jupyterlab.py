@@ -115,6 +115,16 @@ def test_a_fence_edit_is_drawn_and_its_exit_is_marked_until_it_fades(lab):
     until(lambda: not lab.ink("marks"))
 
 
+def test_a_fence_that_is_not_active_is_dashed_and_not_filled(lab):
+    before, entry = lab.ink("fences"), lab.page.get_by_text("fence not active")
+    lab.python("zones.change('yard', attributes={'active_from': '2200-01-01'})")
+    entry.wait_for()
+    until(lambda: 0 < lab.ink("fences")["count"] < before["count"] / 20)
+    lab.python("zones.change('yard', attributes={'active_from': None})")
+    entry.wait_for(state="hidden")
+    until(lambda: lab.ink("fences")["count"] == before["count"])
+
+
 def test_points_stay_true_after_a_far_pan_and_a_high_zoom(lab):
     lab.page.locator(".leaflet-control-zoom-in").click()
     until(lambda: lab.python(value="board.map.zoom") > 12)

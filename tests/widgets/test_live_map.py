@@ -71,17 +71,23 @@ def test_sizes_headings_trails_and_fading(service, boats):
     live_map = gw.LiveMap(boats, size="length", heading="course", trail="2h", stale_after="8min")
     service.run()
     drawn = layer(live_map)
-    assert drawn.diameters == [16, 6, 4]
+    assert drawn.diameters == [21, 6, 4]
     assert [entry["text"] for entry in drawn.legends[0][1]] == [
-        "0 to 10",
-        "10 to 20",
-        "20 to 30",
+        "0 to 9",
+        "10 to 19",
+        "20 to 29",
         "30 to 40",
         "no value",
     ]
     assert drawn.headings == [60, 255, 255]
     assert drawn.trail_lengths == [2, 1, 1]
     assert (drawn.stale, drawn.silence) == ([0, 1, 0], "silent for over 8min")
+
+
+def test_a_list_of_numbers_is_no_size():
+    flow = gs.testing.source(BOATS.with_fields({"loads": gs.Field("double", many=True)}))
+    with pytest.raises(gs.Error, match=r"size: 'loads' is a .*list.*Name a field with numbers"):
+        gw.LiveMap(flow, size="loads")
 
 
 def test_lines_and_areas_are_sent_as_paths(service):
@@ -142,6 +148,46 @@ def test_a_fence_that_is_not_active_holds_nobody(service, boats):
     live_map = gw.LiveMap(boats, fences=zones)
     service.run()
     assert occupancy(live_map) == {"open": 2, "later": 0}
+
+
+def inactive(live_map):
+    content(live_map)
+    shapes = live_map._canvas.fences["shapes"]
+    return [shapes[number][0] for number in np.frombuffer(live_map._canvas.inactive, "<u4")]
+
+
+def test_fences_are_inactive_by_the_services_clock_or_else_by_the_present_time(service, boats):
+    always, zones = gs.Geofences({"always": shapely.box(0, 0, 1, 1)}), gs.Geofences()
+    zones.add("then", shapely.box(1, 1, 2, 2), active_until="1971-01-01")
+    zones.add("now", shapely.box(1, 1, 2, 2), active_from="1971-01-01")
+    live_map = gw.LiveMap(boats, fences=[always, zones])
+    assert inactive(live_map) == ["then"]
+    service.run()
+    assert inactive(live_map) == inactive(gw.LiveMap(boats, fences=zones)) == ["now"]
+    zones.change("now", attributes={"active_from": None})
+    assert inactive(live_map) == []
+
+
+@pytest.mark.parametrize(
+    ("values", "names", "places"),
+    [
+        ([0, 1], ["0", "1"], [0, 1]),
+        ([7, 7], ["7"], [0, 0]),
+        ([-1, 3, 1], ["-1", "0", "1", "2", "3"], [0, 4, 2]),
+        ([0, 2, 3, 12], ["0 to 4", "5 to 9", "10 to 15"], [0, 0, 0, 2]),
+        ([0, 24, 25, 125], ["0 to 24", "25 to 49", "50 to 74", "75 to 99", "100 to 125"], [0, 0, 1, 4]),
+        ([0, 0.5, 1.5], ["0 to 0.5", "0.5 to 1", "1 to 1.5"], [0, 1, 2]),
+    ],
+)
+def test_a_legend_of_whole_numbers_has_whole_ranges(service, values, names, places):
+    rows = pd.DataFrame({"x": 0.0, "y": 0.0, "n": values})
+    flow = service.input(gs.inputs.Frame(rows), gs.Definition.infer(rows, x="x", y="y"))
+    live_map = gw.LiveMap(flow, color="n")
+    service.run()
+    drawn = layer(live_map)
+    named = {entry["color"]: entry["text"] for entry in drawn.legends[0][1]}
+    assert list(named.values()) == names
+    assert [named[color] for color in drawn.colors] == [names[place] for place in places]
 
 
 def test_the_row_of_a_feed_that_is_down_is_no_track(service):

@@ -87,7 +87,7 @@ def test_a_service_made_with_the_mouse_gives_the_same_rows_as_its_file_and_its_p
     add("output", "file")
     page.keyboard.type("crossings.csv")
     press("Start")
-    expect(board.locator(".gsz-run-state")).to_have_text("Finished")
+    expect(board.locator(".gsz-status")).to_have_text("Finished")
     expect(board).to_contain_text("The latest rows of the run")
     expect(board.get_by_role("table", name="Rows out").get_by_role("cell", name="enter")).to_be_visible()
     written = folder / "crossings.csv"

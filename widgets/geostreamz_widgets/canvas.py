@@ -28,6 +28,8 @@ class Canvas(Panel):
     map_id = traitlets.Unicode().tag(sync=True)
     # These are state and not messages, so that a view that opens while a cell is busy has them.
     fences = traitlets.Dict().tag(sync=True)
+    inactive = traitlets.Bytes().tag(sync=True)
+    """The numbers, as 32-bit integers, of those `fences` that are outside their time range."""
     background = traitlets.Dict().tag(sync=True)
     fit = traitlets.Dict().tag(sync=True)
     """An `extent` to show, at a `zoom` if one is fixed. The browser empties it when it has done so."""
@@ -127,6 +129,9 @@ class Canvas(Panel):
         if versions != self._fence_versions:
             self._outlines, self._fence_versions = Outlines(selections, self._outlines), versions
             self.fences = self._outlines.drawing
+        clocks = (layer.scene.clock() for layer in self.layers)
+        now = next((clock for clock in clocks if clock is not None), time.time_ns() // 1000)
+        self.inactive = self._outlines.inactive(now).astype("<u4").tobytes()
 
     def _count(self, shown: list[Points]) -> bytes:
         if self._shaded and (state := (shown, self._outlines)) != self._occupancy[0]:

@@ -21,31 +21,35 @@ _STEPS = 5
 
 
 class Ramp:
-    """Cuts the range of the numbers seen so far into a few round steps."""
+    """Cuts the range of the numbers seen so far into a few round steps, which are whole while the numbers are."""
 
     def __init__(self) -> None:
-        self._low, self._high = np.inf, -np.inf
+        self._low, self._high, self._whole = np.inf, -np.inf, True
 
     def of(self, numbers: NDArray[np.float64]) -> tuple[NDArray[np.int64], list[tuple[int, str]]]:
         """Return each number's step from 0 to 4, or -1 for none, and the steps' names."""
         known = np.isfinite(numbers)
-        self._low, self._high = (
-            numbers.min(initial=self._low, where=known),
-            numbers.max(initial=self._high, where=known),
-        )
+        self._low = numbers.min(initial=self._low, where=known)
+        self._high = numbers.max(initial=self._high, where=known)
+        self._whole = self._whole and bool(np.all(numbers == np.floor(numbers), where=known))
         if self._low > self._high:
             return np.full(len(numbers), -1), []
-        edges = self._edges()
-        names = [f"{as_text(low)} to {as_text(high)}" for low, high in pairwise(edges)]
-        return np.where(known, np.digitize(numbers, edges[1:-1]), -1), list(enumerate(names))
+        ranges = self._ranges()
+        steps = np.linspace(0, _STEPS - 1, len(ranges)).round().astype(np.int64)  # two or three lie far apart
+        names = [as_text(low) if low == high else f"{as_text(low)} to {as_text(high)}" for low, high in ranges]
+        found = steps[np.digitize(numbers, [low for low, _ in ranges[1:]])]
+        return np.where(known, found, -1), list(zip(steps.tolist(), names, strict=True))
 
-    def _edges(self) -> list[float]:
+    def _ranges(self) -> list[tuple[float, float]]:
+        if self._whole and self._high - self._low < _STEPS:
+            return [(float(self._low + n),) * 2 for n in range(int(self._high - self._low) + 1)]
         unit = 10.0 ** np.floor(np.log10(self._high / _STEPS - self._low / _STEPS or 1))
         for step in unit * np.array([1, 2, 2.5, 5, 10, 20]):
             first, last = np.floor(self._low / step), np.ceil(self._high / step)
-            if last - first <= _STEPS:
+            if last - first <= _STEPS and (step.is_integer() or not self._whole):
                 break
-        return [float(step * (first + n)) for n in range(max(int(last - first), 1) + 1)]
+        edges = [float(step * (first + n)) for n in range(max(int(last - first), 1) + 1)]
+        return [(low, high - (self._whole and high < edges[-1])) for low, high in pairwise(edges)]
 
 
 class Colors:
@@ -120,9 +124,8 @@ def _distinct(values: set[str]) -> dict[str, int]:
     owners = {color: name for name, color in reversed(favourites.items())}
     for name, color in favourites.items():
         if owners[color] != name:
-            owners[next(each % CLASSES for each in range(color, color + CLASSES) if each % CLASSES not in owners)] = (
-                name
-            )
+            following = (each % CLASSES for each in range(color, color + CLASSES))
+            owners[next(each for each in following if each not in owners)] = name
     return {name: color for color, name in owners.items()}
 
 

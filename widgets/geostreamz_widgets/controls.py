@@ -45,11 +45,7 @@ class Controls(Panel):
         head = _head(service, status, stats)
         if refusal and refusal[1] is service.started:  # a later start from a cell makes it history
             head["errors"].insert(0, refusal[0])
-        replays = [
-            name
-            for name, each in service.started.items()
-            if isinstance(each.element, gs.inputs.StoredInput) and each.definition and each.definition.time
-        ]
+        replays = [name for name, each in service.started.items() if _is_replay(each)]
         speeds = stats.loc[stats.index.intersection(replays), "speed"]
         speed = float(speeds.min()) if speeds.notna().any() else None
         return Snapshot(head | {"doing": doing, "replays": len(speeds) > 0, "speed": speed})
@@ -64,8 +60,7 @@ class Controls(Panel):
             else:
                 getattr(service, command)()
         except Exception as error:  # noqa: BLE001 - no cell is there to show it
-            reason = str(error) if isinstance(error, gs.Error) else f"{type(error).__name__}: {error}"
-            self._refusal = f"Could not {command}: {reason}", self._service.started
+            self._refusal = f"Could not {command}: {texts.reason(error)}", self._service.started
         finally:
             self._doing = None
             self.hurry()
@@ -74,7 +69,8 @@ class Controls(Panel):
 class RemoteHead(Panel):
     """The head of a Dashboard on a service that runs elsewhere. It takes no commands."""
 
-    _esm, _css = assets.module("controls.js"), assets.styles("parts.css", "dashboard.css")
+    _esm = assets.module("controls.js")
+    _css = assets.styles("parts.css", "dashboard.css")
     seconds_between = 0.25
 
     def __init__(self, mirror: Mirror, **traits: Any) -> None:
@@ -85,6 +81,16 @@ class RemoteHead(Panel):
         mirror = self._mirror
         head = _head(mirror, mirror.status, mirror.stats())
         return Snapshot(head | {"place": mirror.place, "replays": False, "speed": None})
+
+
+def _is_replay(placed: gs.Placed) -> bool:
+    """Tell an input that goes by its events' times from one that has none, or that has a rate of its own."""
+    element, definition = placed.element, placed.definition
+    return (
+        isinstance(element, gs.inputs.StoredInput)
+        and bool(definition and definition.time)
+        and not element.pacing.period
+    )
 
 
 def _head(service: gs.Service | Mirror, status: str, stats: pd.DataFrame) -> dict[str, Any]:

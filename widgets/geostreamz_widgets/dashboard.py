@@ -38,7 +38,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     def __init__(self, service: gs.Service | Mirror, flow: gs.Flow | None = None, **map_options: Any) -> None:
         if not isinstance(service, gs.Service | Mirror):
-            raise gs.Error(f"a Dashboard shows a service, such as flow.service, not {service!r:.80}.")
+            raise gs.Error(f"service should be a gs.Service, such as flow.service, not {service!r:.80}.")
         if flow is not None and (not isinstance(flow, gs.Flow) or flow.service.name != service.name):
             raise gs.Error(f"flow should be a flow of the service {service.name}, not {flow!r:.80}.")
         self.map = LiveMap(flow or service, **map_options)

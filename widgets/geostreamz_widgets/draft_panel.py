@@ -1,18 +1,17 @@
 """What the editors share: a draft that the browser edits, the value that it stands for, and Apply."""
 
 import contextlib
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import pandas as pd
 import traitlets
 
 import geostreamz as gs
+from geostreamz_widgets import texts
 from geostreamz_widgets.panel import Panel, Snapshot
-
-_log = logging.getLogger("geostreamz")
+from geostreamz_widgets.place import Place
+from geostreamz_widgets.previews import kept_notices
 
 
 class DraftPanel(Panel):
@@ -24,7 +23,7 @@ class DraftPanel(Panel):
 
     value = traitlets.Any(None)
 
-    def __init__(self, on_apply: Callable[[Any], object] | None, place: "Place | None", **traits: Any) -> None:
+    def __init__(self, on_apply: Callable[[Any], object] | None, place: Place | None, **traits: Any) -> None:
         self._on_apply, self._place = on_apply, place
         self._draft: dict[str, Any] = {}
         self._content: dict[str, Any] = {}
@@ -87,7 +86,7 @@ class DraftPanel(Panel):
         return self._review("")
 
     def _review(self, author: str) -> Any:
-        with _no_notices():
+        with kept_notices():
             value, shown = self.assess()
         self._revision += 1
         self._outcome = {"note": "", "refusal": ""}
@@ -138,51 +137,6 @@ class DraftPanel(Panel):
         try:
             yield
         except Exception as error:  # noqa: BLE001 - no cell is there to show it
-            reason = str(error) if isinstance(error, gs.Error) else f"{type(error).__name__}: {error}"
-            self._outcome = {"note": "", "refusal": f"Could not apply: {reason}"}
+            self._outcome = {"note": "", "refusal": f"Could not apply: {texts.reason(error)}"}
         else:
             self._outcome = {"note": note, "refusal": ""}
-
-
-class Place:
-    """The element that a flow comes from, in the newest service of its name."""
-
-    def __init__(self, flow: gs.Flow) -> None:
-        self.flow = flow
-        self.placed = list(flow.description.values())[-1]
-        # Generated names that clash are numbered in the service, and not in the flow.
-        same = [name for name, each in flow.service.description.items() if each.element is self.placed.element]
-        self.name = same[0] if same and self.placed.name not in same else self.placed.name
-
-    def service(self) -> gs.Service:
-        """Return the service, with the element in it even if no output reads it yet."""
-        service = self.flow.service.newest
-        if self.name not in service.description:
-            service.description = {**self.flow.description, **service.description}
-        return service
-
-
-def preview(flow: gs.Flow, records: int = 1_000) -> pd.DataFrame:
-    """Return some rows of a flow: from the start of its inputs, else the newest that have passed."""
-    with _no_notices():
-        rows = flow.preview(records)
-    if rows.empty and flow.definition:
-        with contextlib.suppress(gs.Error):
-            latest = flow.service.latest(flow.name)
-            return latest if list(latest.columns) == list(flow.definition.fields) else rows
-    return rows
-
-
-@contextlib.contextmanager
-def _no_notices() -> Iterator[None]:
-    """Keep what this thread's previews would say out of the notebook. The editor shows it."""
-    thread = threading.get_ident()
-
-    def from_elsewhere(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    _log.addFilter(from_elsewhere)
-    try:
-        yield
-    finally:
-        _log.removeFilter(from_elsewhere)

@@ -40,7 +40,7 @@ class FencePanel(Panel):
         self._selected: Key | None = None
         self._search = ""
         self._answer: dict[str, Any] = {"number": 0}
-        self._code: tuple[object, dict[str, str]] = None, {}
+        self._code: tuple[object, str] = None, ""
         self._latest: tuple[object, Snapshot] = None, Snapshot({})
         live_map.add_fences(self._edits.fences)
         super().__init__(map_id=live_map.model_id)
@@ -75,7 +75,7 @@ class FencePanel(Panel):
             selected = position_of(version, self._selected)
             content = {
                 **self._list(version, selected),
-                **self._python(edits.fences),
+                "python": self._python(edits.fences),
                 "label": edits.fences.label,
                 "categories": pc.unique(version.categories)[:_LISTED].to_pylist(),
                 "selected": None if selected is None else _described(version, selected),
@@ -134,9 +134,8 @@ class FencePanel(Panel):
         replaced = self.edits.take_in(others)
         if len(others):
             self._map.fit(others)
-        done = f"Imported {_counted(len(others))}" + (
-            f", replacing {replaced:,} of the same name." if replaced else "."
-        )
+        replacing = f", replacing {replaced:,} of the same name" if replaced else ""
+        done = f"Imported {texts.counted(len(others), 'fence')}{replacing}."
         return {"done": " ".join([done, *others.notices[:3]])}
 
     def _list(self, version: Any, selected: int | None) -> dict[str, Any]:
@@ -150,18 +149,15 @@ class FencePanel(Panel):
         rows = zip(shown.categories.to_pylist(), shown.names.to_pylist(), kinds, strict=True)
         return {"rows": list(map(list, rows)), "matching": len(matching), "count": len(version)}
 
-    def _python(self, fences: gs.Geofences) -> dict[str, str]:
+    def _python(self, fences: gs.Geofences) -> str:
         version = fences.current()
         if (state := (version, fences.origin)) != self._code[0]:
             code = "# These fences are too many or too large to show as Python. Save them as a .gpkg file."
-            if (
-                fences.origin
-                or shapely.get_num_coordinates(version.shapes[[circle is None for circle in version.circles]]).sum()
-                <= _MOST_VERTICES_SHOWN
-            ):
+            drawn = version.shapes[[circle is None for circle in version.circles]]
+            if fences.origin or shapely.get_num_coordinates(drawn).sum() <= _MOST_VERTICES_SHOWN:
                 with contextlib.suppress(gs.Error):
                     code = gs.to_python(fences)
-            self._code = state, {"python": code}
+            self._code = state, code
         return self._code[1]
 
 
@@ -185,7 +181,7 @@ def _save(fences: gs.Geofences, path: str, *, replace: bool) -> dict[str, Any]:
         fences.save(file)
         if file.suffix.lower() == ".gpkg" and len(fences):  # it keeps everything, so the Python can just read it
             fences.origin = gs.Geofences.read(file, name="name", category="category").origin
-    return {"done": f"Saved {_counted(len(fences))} to {path}."}
+    return {"done": f"Saved {texts.counted(len(fences), 'fence')} to {path}."}
 
 
 def _described(version: Any, position: int) -> dict[str, Any]:
@@ -200,7 +196,3 @@ def _described(version: Any, position: int) -> dict[str, Any]:
         "limits": {name: str(given.get(name, "")).removesuffix("+00:00") for name in _LIMITS},
         "shape": fence_shapes.editable(fence, version.crs),
     }
-
-
-def _counted(count: int) -> str:
-    return f"{count:,} fence{'' if count == 1 else 's'}"

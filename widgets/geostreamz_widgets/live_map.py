@@ -141,7 +141,8 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         """Take a layer off the map, by the name in the legend."""
         name, layers = name if isinstance(name, str) else name.name, self._canvas.layers
         if not (gone := [each for each in layers if each.name == name]):
-            raise gs.Error(f"the map has no flow {name!r}. It has {[each.name for each in layers]}.")
+            has = ", ".join(repr(each.name) for each in layers) or "none"
+            raise gs.Error(f"the map has no flow {name!r}. It has {has}.")
         self._canvas.layers = [each for each in layers if each not in gone]
         for each in gone:
             each.scene.close()

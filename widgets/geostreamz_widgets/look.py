@@ -80,8 +80,8 @@ class Look:
                 found = next((each for each in definitions if name in each), definitions[0])[name]
             except gs.Error as error:
                 raise gs.Error(f"{option}: {error}") from None
-            if option in ("size", "heading") and found.type not in _NUMERIC:
-                raise gs.Error(f"{option}: {name!r} is a {found.type}. Name a field with numbers.")
+            if option in ("size", "heading") and found.label not in _NUMERIC:
+                raise gs.Error(f"{option}: {name!r} is a {found.label}. Name a field with numbers.")
             if found.type in ("geometry", "group"):
                 raise gs.Error(f"{option}: {name!r} is a {found.type}. Name a field with text or numbers.")
         if self.trail and not any(each.track_id for each in definitions):
@@ -119,4 +119,4 @@ def _definitions(source: object) -> list[gs.Definition]:
         return [flow.definition for flow in flows if flow.definition]
     if isinstance(source, Mirror):
         return source.definitions
-    raise gs.Error(f"a map shows a flow or a service, not {source!r:.80}.")
+    raise gs.Error(f"source should be a flow or a service, not {source!r:.80}.")

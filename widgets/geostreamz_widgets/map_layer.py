@@ -92,9 +92,9 @@ class MapLayer:
         return Snapshot(content, buffers)
 
     def _stale(self, points: list[Points]) -> bytes:
-        if self._stale_after is None or not points:
+        if self._stale_after is None or not points or (clock := self.scene.clock()) is None:
             return b""
-        since = self.scene.clock() - int(self._stale_after.total_seconds() * 1e6)
+        since = clock - int(self._stale_after.total_seconds() * 1e6)
         stale = np.concatenate([(each.events.clock < since) & bool(each.events.definition.track_id) for each in points])
         return stale.tobytes() if stale.any() else b""
 

@@ -129,7 +129,7 @@ class Mirror:
                     self._ask()
                 except Exception as error:  # noqa: BLE001 - whatever it was, the next round may go better
                     _log.debug("A service could not be read.", exc_info=True)
-                    self._lose(str(error) if isinstance(error, gs.Error) else f"{type(error).__name__}: {error}")
+                    self._lose(texts.reason(error))
                 # A server that is slow to answer is asked less often.
                 self._closed.wait(max(_SECONDS_BETWEEN, min(time.monotonic() - began, 3.0)))
 

@@ -60,6 +60,15 @@ class Outlines:
         counts = [_counts(version, batches)[positions] for version, positions in self._versions if len(positions)]
         return np.concatenate([np.empty(0, np.int64), *counts])
 
+    def inactive(self, time: int) -> NDArray[np.int64]:
+        """Return the numbers of the fences that are outside their time range at `time`."""
+        found, first = [np.empty(0, np.int64)], 0
+        for version, positions in self._versions:
+            if version.activity:
+                found.append(first + np.flatnonzero(~version.activity.holds(positions, time)))
+            first += len(positions)
+        return np.concatenate(found)
+
     def _outlines(self, version: Any, positions: NDArray[np.int64], known: dict[int, _Outline]) -> list[_Outline]:
         keys = list(map(id, version.shapes[positions]))
         self._known |= {key: known[key] for key in keys if key in known}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import anywidget
 
-from geostreamz_widgets import lifetime, timer
+from geostreamz_widgets import lifetime, texts, timer
 from geostreamz_widgets.pace import Pace
 
 _MOST_UNACKNOWLEDGED = 10  # the browser acknowledges every fifth
@@ -87,7 +87,7 @@ class Panel(anywidget.AnyWidget):
         except Exception as error:  # noqa: BLE001 - one widget's fault must not stop the others
             _log.debug("A widget could not be refreshed.", exc_info=True)
             with contextlib.suppress(Exception):  # the fault may be in sending
-                self._offer(Snapshot({"fault": f"{type(error).__name__}: {error}"}), now)
+                self._offer(Snapshot({"fault": texts.reason(error)}), now)
 
     def _offer(self, snapshot: Snapshot, now: float) -> None:
         # While a cell is busy the kernel may hear nothing from the browser, neither a new view's

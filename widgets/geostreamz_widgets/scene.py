@@ -25,15 +25,18 @@ class Scene:
         self.kinds: list[str] = []
         self._new_positions = new_positions
         self._positions: dict[str, Positions] = {}
+        clocks = service.stats()["clock"].dropna()
+        self._first_clock: int | None = int(clocks.max().timestamp() * 1e6) if len(clocks) else None
 
     def points(self) -> list[Points]:
         """Return the points of each flow that has any."""
         layers = (positions.read() for positions in self._positions.copy().values())
         return [points for points in layers if points and len(points.ids)]
 
-    def clock(self) -> int:
-        """Return how far the flows' clock had come when their points were read, in microseconds."""
-        return max((each.clock for each in self._positions.copy().values() if each.clock is not None), default=0)
+    def clock(self) -> int | None:
+        """Return the microseconds on the flows' clock when their points were read, else when the scene was made."""
+        clocks = (each.clock for each in self._positions.copy().values())
+        return max((clock for clock in clocks if clock is not None), default=self._first_clock)
 
     def thin(self) -> None:
         """Keep the batches that wait few, while no points are asked for."""

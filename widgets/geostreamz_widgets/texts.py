@@ -35,6 +35,27 @@ def as_text(value: Any) -> str:
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
 
 
+def counted(count: int, noun: str) -> str:
+    """Return a number of things.
+
+    >>> counted(1, "row"), counted(1200, "row")
+    ('1 row', '1,200 rows')
+    """
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def reason(error: BaseException) -> str:
+    """Return an exception as a sentence, for where no cell can show it."""
+    return str(error) if isinstance(error, gs.Error) else f"{type(error).__name__}: {error}"
+
+
+def roles(definition: gs.Definition) -> dict[str, str]:
+    """Return the role of each field that has one."""
+    axes = ("geometry",) if isinstance(definition.geometry, str) else ("x", "y", "z")
+    named = [(definition.track_id, "track id"), (definition.time, "time")]
+    return {name: role for name, role in [*named, *zip(definition.geometry_fields, axes, strict=False)] if name}
+
+
 def title(definition: gs.Definition, row: dict[str, Any], label: str | None) -> str:
     """Return what an event's track is called: its `label` field, else its id."""
     return as_text(row.get(label or "")) or as_text(row.get(definition.track_id or "")) or definition.name

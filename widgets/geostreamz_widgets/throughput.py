@@ -33,7 +33,7 @@ class Throughput(Panel):
 
     def __init__(self, service: gs.Service | Mirror, **traits: Any) -> None:
         if not isinstance(service, gs.Service | Mirror):
-            raise gs.Error(f"Throughput shows a service, such as flow.service, not {service!r:.80}.")
+            raise gs.Error(f"service should be a gs.Service, such as flow.service, not {service!r:.80}.")
         self._service = service
         self._lock = threading.Lock()
         self._elements = current_description(service) if isinstance(service, gs.Service) else {}

@@ -9,11 +9,13 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz_widgets import assets, lifetime
+from geostreamz_widgets import assets, lifetime, paths, texts
 from geostreamz_widgets.definition_editor.findings import findings
 from geostreamz_widgets.definition_editor.form import definition_of, form_of
-from geostreamz_widgets.definition_editor.sample import Sample, suggestions
-from geostreamz_widgets.draft_panel import DraftPanel, Place, preview
+from geostreamz_widgets.definition_editor.sample import SUFFIXES, Sample
+from geostreamz_widgets.draft_panel import DraftPanel
+from geostreamz_widgets.place import Place
+from geostreamz_widgets.previews import preview
 
 _ROWS_SHOWN = 50
 
@@ -60,11 +62,11 @@ class DefinitionEditor(DraftPanel):
             source = source.sample()
         if not isinstance(source, str | os.PathLike | pd.DataFrame | list | tuple | gs.Definition | gs.Flow | None):
             kinds = "a path, a DataFrame, a list of dicts, a definition, a live input or a flow"
-            raise gs.Error(f"the source is {kinds}, not {source!r:.80}.")
+            raise gs.Error(f"source should be {kinds}, not {source!r:.80}.")
         self.draft_of(definition)
         format = None if format is None else gs.formats.as_format(format)
         self._flow = source if isinstance(source, gs.Flow) else None
-        self._files: list[str] = suggestions("")
+        self._files: list[str] = paths.suggestions("", SUFFIXES)
         self._max_ahead = timedelta(minutes=10)
         self._uninferred = ""
         place = None
@@ -100,7 +102,7 @@ class DefinitionEditor(DraftPanel):
 
     def draft_of(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, gs.Definition | None):
-            raise gs.Error(f"the editor holds a gs.Definition or None, not {value!r:.80}.")
+            raise gs.Error(f"the definition should be a gs.Definition or None, not {value!r:.80}.")
         return form_of(value)
 
     def assess(self) -> tuple[gs.Definition | None, dict[str, Any]]:
@@ -122,7 +124,7 @@ class DefinitionEditor(DraftPanel):
         untouched = self._draft["owner"].startswith("input:") or not self._draft["fields"]
         match message:
             case {"typing": str(typed)}:
-                self._files = suggestions(typed)
+                self._files = paths.suggestions(typed, SUFFIXES)
                 self._content = self._content | {"files": self._files}
             case {"path": str(path)}:
                 self._use(Sample(path.strip() or None), infer=untouched, find_records=True)
@@ -178,11 +180,11 @@ class DefinitionEditor(DraftPanel):
             return Sample(element.frame.frame, label=_label(element.frame.frame))
         with contextlib.suppress(gs.Error):  # it has not run
             if records := flow.service.received(name):
-                return Sample(records, label=f"The newest {len(records):,} records of {name}")
+                return Sample(records, label=f"The newest {texts.counted(len(records), 'record')} of {name}")
         return Sample(label=f"{name} has received nothing yet")
 
 
 def _label(source: Any) -> str:
     if isinstance(source, pd.DataFrame):
-        return f"A DataFrame of {len(source):,} rows"
-    return f"A list of {len(source):,} records" if isinstance(source, list | tuple) else ""
+        return f"A DataFrame of {texts.counted(len(source), 'row')}"
+    return f"A list of {texts.counted(len(source), 'record')}" if isinstance(source, list | tuple) else ""

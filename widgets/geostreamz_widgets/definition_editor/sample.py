@@ -1,6 +1,5 @@
 """The records that the editor tries its definition on, and the controls that choose them."""
 
-import itertools
 import os
 import tempfile
 from collections.abc import Iterator
@@ -12,14 +11,12 @@ from geostreamz_widgets import texts
 from geostreamz_widgets.definition_editor.form import Form, as_list, listed
 
 _OPTIONS = ("encoding", "delimiter", "skip", "columns", "records")
-_SUFFIXES = tuple(
+SUFFIXES = tuple(
     suffix
     for model in vars(gs.formats).values()
     if isinstance(model, type) and issubclass(model, gs.formats.Format)
     for suffix in model.suffixes
 )
-_MOST_SUGGESTED = 50
-_MOST_LISTED = 5_000
 _LONGEST_PASTE = 2_000_000
 
 
@@ -121,21 +118,3 @@ def _likely_format(text: str) -> str:
     if first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{"):
         return "jsonl"
     return "json" if text.startswith(("[", "{")) else "csv"
-
-
-def suggestions(typed: str) -> list[str]:
-    """Return the folders and the readable files whose paths begin with what has been typed."""
-    start = os.path.split(typed)[1]
-    lead = typed.removesuffix(start)
-    found = []
-    try:
-        for entry in itertools.islice(Path(lead).expanduser().iterdir(), _MOST_LISTED):
-            name = entry.name.lower()
-            if name.startswith(start.lower()) and not name.startswith("."):
-                if name.removesuffix(".gz").endswith(_SUFFIXES):
-                    found.append(lead + entry.name)
-                elif entry.is_dir():
-                    found.append(f"{lead}{entry.name}/")
-    except (OSError, RuntimeError, ValueError):  # no such folder, no such user, or no path at all
-        return []
-    return sorted(found, key=lambda path: (path.endswith("/"), path.lower()))[:_MOST_SUGGESTED]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import geostreamz as gs
-from geostreamz_widgets import assets, fence_panel
+from geostreamz_widgets import assets, fence_panel, texts
 from geostreamz_widgets.controls import Controls
 from geostreamz_widgets.designer import palette, rows, views
 from geostreamz_widgets.designer.card import Card
@@ -45,8 +45,7 @@ class Board(Controls):
             try:
                 self._act(message)
             except Exception as error:  # noqa: BLE001 - no cell is there to show it
-                reason = str(error) if isinstance(error, gs.Error) else f"{type(error).__name__}: {error}"
-                self._refused = {message.get("beside", ""): reason}
+                self._refused = {message.get("beside", ""): texts.reason(error)}
             self._heard = max(self._heard, message.get("said", 0))
             self.editors.close_if_stale()
         self.hurry()
@@ -61,7 +60,7 @@ class Board(Controls):
             changed = dict(service.description) != dict(service.started)
             return Snapshot(
                 {
-                    **{key: run[key] for key in ("name", "status", "doing", "errors")},
+                    **{key: run[key] for key in ("name", "status", "blocked", "doing", "errors")},
                     **self._drawing(card),
                     "palette": self._palette,
                     "changed": changed and run["status"] in ("running", "paused"),

@@ -12,9 +12,9 @@ import geostreamz as gs
 from geostreamz_widgets.definition_editor import DefinitionEditor
 from geostreamz_widgets.designer.card import Card
 from geostreamz_widgets.designer.sketch import Sketch
-from geostreamz_widgets.draft_panel import preview
 from geostreamz_widgets.field_mapper import FieldMapper
 from geostreamz_widgets.geofence_editor import GeofenceEditor
+from geostreamz_widgets.previews import preview
 
 _LEAST_SIDE = 1e-6  # a fence must have an area, even round one point
 

@@ -1,6 +1,5 @@
 """The rows that reach and leave an element: the run's latest, or else a preview."""
 
-import logging
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +10,9 @@ import geostreamz as gs
 from geostreamz_widgets import texts
 from geostreamz_widgets.designer.card import Card
 from geostreamz_widgets.designer.sketch import Sketch
+from geostreamz_widgets.previews import RECORDS, kept_notices
 
-_RECORDS = 1_000
 _ROWS = 20
-_log = logging.getLogger("geostreamz")
 
 
 class Rows:
@@ -64,31 +62,22 @@ class Rows:
         if made == wanted:
             return shown
         if self._thread is None:
-            self._thread = threading.Thread(target=self._make, args=[wanted, flow], name="geostreamz preview")
-            self._thread.daemon = True
+            self._thread = threading.Thread(
+                target=self._make, args=[wanted, flow], name="geostreamz preview", daemon=True
+            )
             self._thread.start()
         return {"note": "Making a preview…", "busy": True}
 
     def _make(self, wanted: object, flow: gs.Flow) -> None:
-        notices: list[str] = []
-        thread = threading.get_ident()
-
-        def keep(record: logging.LogRecord) -> bool:
-            """Show a preview's notices with it, and not under whichever cell ran last."""
-            if record.thread == thread:
-                notices.append(record.getMessage())
-            return record.thread != thread
-
-        _log.addFilter(keep)
         try:
-            frame = flow.preview(_RECORDS)
-            count = f"{len(frame):,} row{'s' * (len(frame) != 1)}"
-            note = " ".join([f"Preview: {count} from up to {_RECORDS:,} records of each input.", *notices])
+            with kept_notices() as notices:
+                frame = flow.preview(RECORDS)
+            count = texts.counted(len(frame), "row")
+            note = " ".join([f"Preview: {count} from up to {RECORDS:,} records of each input.", *notices])
             self._preview = wanted, {"note": note, "table": texts.as_table(frame.head(_ROWS))}
         except Exception as error:  # noqa: BLE001 - no cell is there to show it
-            self._preview = wanted, {"note": f"There is no preview: {error}"}
+            self._preview = wanted, {"note": f"There is no preview: {texts.reason(error)}"}
         finally:
-            _log.removeFilter(keep)
             self._thread = None
             self._on_ready()
 
@@ -100,11 +89,8 @@ def fields(sketch: Sketch, card: Card) -> dict[str, Any]:
     definition = flow.definition if flow else card.definition
     if definition is None:
         return {"note": "It has no definition yet."}
-    roles = dict(zip(definition.geometry_fields, "xyz", strict=False))
-    if isinstance(definition.geometry, str):
-        roles = {definition.geometry: "geometry"}
-    roles = {name: f"{role}, {definition.crs}" for name, role in roles.items()}
-    roles |= {definition.track_id or "": "track id", definition.time or "": "time"}
+    roles = texts.roles(definition)
+    roles |= {name: f"{roles[name]}, {definition.crs}" for name in definition.geometry_fields}
     rows = [[name, field.label, roles.get(name, "")] for name, field in definition.fields.items()]
     note = f"The fields that {'leave' if leaving or card.definition else 'reach'} {card.name}."
     return {"note": note, "table": {"columns": ["Field", "Type", "Role"], "rows": rows}}

@@ -1,20 +1,16 @@
 """The graph and the form, as the plain data that the browser draws."""
 
-import contextlib
-import itertools
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import geostreamz as gs
+from geostreamz_widgets import paths, texts
 from geostreamz_widgets.designer import palette
 from geostreamz_widgets.designer.card import Card
 from geostreamz_widgets.designer.sketch import Sketch
 
 HOLDS: dict[str, type] = {"definition": gs.Definition, "geofences": gs.Geofences}
 _ABOUT_LINKS = ("nothing is connected", "it reads ", "merged flows", "a live input with no definition")
-_MOST_PATHS = 50
 _EXAMPLES = {
     ("apply", "adds"): "deck: double",
     ("buffer", "distance"): "500m, or an expression in metres",
@@ -139,20 +135,10 @@ def _option(sketch: Sketch, option: gs.catalog.Option, value: Any) -> dict[str, 
         return shown | {"choices": list(map(_label, held)), "value": place}
     if isinstance(value, gs.catalog.Held):
         return shown | {"value": None, "default": f"Set in a cell: {value.label}"}
-    return shown | {"choices": _paths(value or "")} if option.kind == "path" else shown
+    return shown | {"choices": paths.suggestions(value or "")} if option.kind == "path" else shown
 
 
 def _label(held: gs.Definition | gs.Geofences) -> str:
     if isinstance(held, gs.Definition):
-        return f"{held.name} ({len(held.fields)} field{'s' * (len(held.fields) != 1)})"
-    return f"{held.label} ({len(held)} fence{'s' * (len(held) != 1)})"
-
-
-def _paths(typed: str) -> list[str]:
-    """Return the files and folders whose paths begin with what was typed."""
-    start = os.path.basename(typed)  # noqa: PTH119 - Path drops a trailing slash
-    folder = typed.removesuffix(start)
-    with contextlib.suppress(OSError, ValueError, RuntimeError), os.scandir(Path(folder).expanduser()) as entries:
-        found = (each for each in entries if each.name.startswith(start) and not each.name.startswith("."))
-        return sorted(folder + each.name + "/" * each.is_dir() for each in itertools.islice(found, _MOST_PATHS))
-    return []
+        return f"{held.name} ({texts.counted(len(held.fields), 'field')})"
+    return f"{held.label} ({texts.counted(len(held), 'fence')})"

@@ -30,7 +30,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
 
     def __init__(self, service: gs.Service | str) -> None:
         if not isinstance(service, gs.Service | str):
-            raise gs.Error(f"a Designer takes a service, or a name for a new one, not {service!r:.80}.")
+            raise gs.Error(f"service should be a gs.Service, or a name for a new one, not {service!r:.80}.")
         self._service = gs.Service(service) if isinstance(service, str) else service
         self._board = Board(self._service)
         super().__init__([self._board, self._board.editors.box])

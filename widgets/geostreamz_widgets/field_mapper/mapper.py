@@ -5,10 +5,11 @@ from typing import Any
 
 import geostreamz as gs
 from geostreamz_widgets import assets, lifetime, texts
-from geostreamz_widgets.draft_panel import DraftPanel, Place
+from geostreamz_widgets.draft_panel import DraftPanel
 from geostreamz_widgets.field_mapper.rehearsal import Rehearsal
 from geostreamz_widgets.field_mapper.rules import formula_of, rules_of
 from geostreamz_widgets.field_mapper.suggestions import likely_sources
+from geostreamz_widgets.place import Place
 
 _PRIVATE_SERVICE = "geostreamz.widgets.mapper"
 
@@ -50,9 +51,9 @@ class FieldMapper(DraftPanel):
         **traits: Any,
     ) -> None:
         if not isinstance(source, gs.Flow | gs.Definition):
-            raise gs.Error(f"FieldMapper maps from a flow or a definition, not {source!r:.80}.")
+            raise gs.Error(f"source should be a flow or a definition, not {source!r:.80}.")
         if not isinstance(target, gs.Definition | None):
-            raise gs.Error(f"FieldMapper maps to a definition, such as flow.definition, not {target!r:.80}.")
+            raise gs.Error(f"target should be a definition, such as flow.definition, not {target!r:.80}.")
         step, place = gs.steps.MapFields().copy(fields=fields or {}, to=target), None
         if isinstance(source, gs.Flow) and target is None and fields is None:
             found = Place(source)
@@ -72,7 +73,7 @@ class FieldMapper(DraftPanel):
 
     def draft_of(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, gs.steps.MapFields):
-            raise gs.Error(f"the mapper holds a gs.steps.MapFields, not {value!r:.80}.")
+            raise gs.Error(f"the value should be a gs.steps.MapFields, not {value!r:.80}.")
         if value.to:
             for name in value.fields:
                 value.to[name]  # raises, with the nearest name
@@ -86,6 +87,7 @@ class FieldMapper(DraftPanel):
         formulas, problems = self._formulas(rules)
         origins = self._step(formulas).origins(self._source)
         implied = self._step({}).origins(self._source)
+        source_roles, target_roles = texts.roles(self._source), texts.roles(self._target) if self._target else {}
         rows = {}
         for rule in rules:
             name = rule["name"]
@@ -94,7 +96,7 @@ class FieldMapper(DraftPanel):
             unmapped = rule["kind"] == "auto" and not (origin and origin.field)
             rows[rule["id"]] = {
                 "type": field.label if field else "",
-                "role": _role(self._target, name),
+                "role": target_roles.get(name, ""),
                 "reads": origin.reads if origin else (),
                 "implied": implied[name].reads if name in implied else (),
                 "problem": problems.get(rule["id"]) or (origin.problem if origin else ""),
@@ -106,7 +108,7 @@ class FieldMapper(DraftPanel):
         step, tried = self._try(formulas, {rule["name"]: rows[rule["id"]] for rule in rules}, rows, rehearsal)
         first = dict(zip(rehearsal.before["columns"], next(iter(rehearsal.before["rows"]), ()), strict=False))
         sources = [
-            {"name": name, "type": field.label, "role": _role(self._source, name)}
+            {"name": name, "type": field.label, "role": source_roles.get(name, "")}
             | {"example": "" if rehearsal.made_up else first.get(name, "")}
             for name, field in self._source.fields.items()
         ]
@@ -172,14 +174,6 @@ class FieldMapper(DraftPanel):
             if own and not (rehearsal.made_up and row["reads"]):
                 row["rejects"] = f"Rejects {len(own):,} of the sample: {texts.as_text(own[0])}"
         return step, tables
-
-
-def _role(definition: gs.Definition | None, name: str) -> str:
-    if definition is None:
-        return ""
-    axes = ("geometry",) if isinstance(definition.geometry, str) else ("x", "y", "z")
-    roles = {definition.track_id: "track id", definition.time: "time"}
-    return (roles | dict(zip(definition.geometry_fields, axes, strict=False))).get(name, "")
 
 
 def _read_by(place: Place) -> gs.Flow:

@@ -7,7 +7,7 @@ import pandas as pd
 
 import geostreamz as gs
 from geostreamz_widgets import texts
-from geostreamz_widgets.draft_panel import preview
+from geostreamz_widgets.previews import preview
 
 _ROWS_SHOWN = 20
 _EXAMPLES = {
@@ -37,7 +37,7 @@ class Rehearsal:
             harness.feed({name: _example(field) for name, field in definition.fields.items()})
             rows = harness.rows()
         else:
-            self.note = f"Tried on {len(rows):,} {'row' if len(rows) == 1 else 'rows'}."
+            self.note = f"Tried on {texts.counted(len(rows), 'row')}."
         self._rows = rows
         self.before = texts.as_table(rows.head(_ROWS_SHOWN))
 

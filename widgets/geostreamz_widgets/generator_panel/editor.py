@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import geostreamz as gs
-from geostreamz_widgets import assets, lifetime
-from geostreamz_widgets.draft_panel import DraftPanel, Place
+from geostreamz_widgets import assets, lifetime, texts
+from geostreamz_widgets.draft_panel import DraftPanel
 from geostreamz_widgets.generator_panel.live_rate import LiveRate
 from geostreamz_widgets.generator_panel.trial import try_draft
 from geostreamz_widgets.panel import Snapshot
+from geostreamz_widgets.place import Place
 
 _OPTIONS = ("seed", "events", "blocksize", "rate", "pause")
 
@@ -59,7 +60,7 @@ class GeneratorPanel(DraftPanel):
 
     def draft_of(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, gs.inputs.Generator):
-            raise gs.Error(f"GeneratorPanel edits a gs.inputs.Generator or the flow of one, not {value!r:.80}.")
+            raise gs.Error(f"the generator should be a gs.inputs.Generator or the flow of one, not {value!r:.80}.")
         self._base = value
         form = gs.catalog.to_form(value)
         return {
@@ -73,7 +74,7 @@ class GeneratorPanel(DraftPanel):
         movers = self._base.movers
         return generator, shown | {
             "hints": {name: hints[name] for name in _OPTIONS},
-            "movers": f"{movers.count:,} movers give {', '.join(movers.fields)}." if movers else "",
+            "movers": f"{', '.join(movers.fields)} come from {texts.counted(movers.count, 'mover')}." if movers else "",
         }
 
     def snapshot(self) -> Snapshot:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import geostreamz as gs
-from geostreamz_widgets.draft_panel import Place
+from geostreamz_widgets.place import Place
 
 
 class LiveRate:

@@ -4,7 +4,7 @@ from typing import Any
 
 import geostreamz as gs
 from geostreamz_widgets import texts
-from geostreamz_widgets.draft_panel import preview
+from geostreamz_widgets.previews import preview
 
 _PRIVATE_SERVICE = "geostreamz.widgets.generator"
 _ROWS_SHOWN = 20

@@ -2,13 +2,9 @@ import { html, setChildren, setText } from "./dom.js";
 import { ownKeys } from "./parts.js";
 import { reveal } from "./reveal.js";
 import { subscribe } from "./snapshots.js";
+import { statusPill } from "./status.js";
 
 const SPEEDS = [1, 10, 60, 600, 3600];
-const WORDS = {
-  new: "Not started", running: "Running", paused: "Paused", finished: "Finished", stopped: "Stopped", failed: "Failed",
-  scheduled: "Scheduled", blocked: "Blocked", unreachable: "Cannot be reached",
-  start: "Starting…", pause: "Pausing…", resume: "Resuming…", stop: "Stopping…",
-};
 
 function render({ model, el }) {
   const button = (label) => {
@@ -18,7 +14,7 @@ function render({ model, el }) {
   };
   const [start, pause, stop] = ["Start", "Pause", "Stop"].map(button);
   const name = html("span", { class: "gsz-name" });
-  const status = html("span", { class: "gsz-status", role: "status" });
+  const status = statusPill();
   const workers = html("span", { class: "gsz-workers", hidden: "" });
   const clock = html("span", { class: "gsz-clock", title: "The service's clock" });
   const speed = html("select", { class: "gsz-speed", "aria-label": "Replay speed", hidden: "" });
@@ -31,7 +27,7 @@ function render({ model, el }) {
   ownKeys(el).classList.add("gsz");
   el.append(
     html("div", { class: "gsz-head" },
-      name, status, workers,
+      name, status.node, workers,
       html("span", { class: "gsz-replay" }, clock, progress, speed),
       html("span", { class: "gsz-buttons" }, place, start, pause, stop)),
     errors,
@@ -41,8 +37,7 @@ function render({ model, el }) {
     if (!name.textContent) reveal(el, ".gsz-dashboard");
     const active = now.status === "running" || now.status === "paused";
     setText(name, now.name);
-    status.dataset.status = now.blocked && now.status === "running" ? "blocked" : now.status;
-    setText(status, WORDS[now.doing ?? status.dataset.status]);
+    status.show(now);
     setText(place, now.place ? `${now.place} · read-only` : "");
     start.hidden = pause.hidden = stop.hidden = Boolean(now.place);
     workers.hidden = now.workers === null;

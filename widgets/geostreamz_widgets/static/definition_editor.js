@@ -1,6 +1,7 @@
 import { html, setChildren, setText } from "./dom.js";
 import { code, ownKeys, table, tabs } from "./parts.js";
-import { button, draftLink, labelled, sentence, setChoices, textBox } from "./draft.js";
+import { draftLink } from "./draft.js";
+import { button, labelled, sentence, setChoices, setValue, textBox } from "./inputs.js";
 import { NUMBERS, fieldList } from "./definition_fields.js";
 import { sampleControls } from "./definition_sample.js";
 
@@ -12,7 +13,6 @@ const ROLES = {
   y: ["Y", NUMBERS],
   z: ["Z", NUMBERS],
 };
-const NO_ROWS = { columns: [], rows: [] };
 const MOST_OFFERED = 8;
 
 // The selects that give fields their roles. A field that takes a role takes a type that suits it.
@@ -41,7 +41,7 @@ function roleControls(link) {
       const choices = [["", "None"], ...(role === "geometry" ? [["xy", "X and Y fields"]] : []), ...fields];
       setChoices(controls[role], choices, choices.some(([id]) => id === draft[role]) ? draft[role] : "").disabled = draft.owner !== "user";
     }
-    if (crs.value !== draft.crs) crs.value = draft.crs;
+    setValue(crs, draft.crs);
     crs.readOnly = draft.owner !== "user";
     axes.hidden = draft.geometry !== "xy";
     node.hidden = !fields.length;
@@ -86,7 +86,7 @@ function render({ model, el }) {
   function build() {
     const [kind, ...source] = link.draft.owner.split(":");
     const locked = kind !== "user";
-    if (name.value !== link.draft.name) name.value = link.draft.name;
+    setValue(name, link.draft.name);
     [name.readOnly, copy.hidden, adding.hidden] = [locked, !locked, locked];
     setText(owner, { user: "", input: "Inferred, read-only", step: `Derived by ${source.join(":")}, read-only` }[kind]);
     roles.build();
@@ -106,8 +106,8 @@ function render({ model, el }) {
     const quiet = (text) => html("span", { class: "gsz-quiet" }, text);
     setChildren(unread, left.length ? [quiet("Left out of the sample:"), ...left, quiet(others ? `and ${others} more` : "")] : []);
 
-    rows.show(content.rows ?? NO_ROWS);
-    rejects.show(content.rejects ?? NO_ROWS);
+    rows.show(content.rows);
+    rejects.show(content.rejects);
     python.show(content.python);
     const counted = (title, count) => results.rename(title, count === undefined ? title : `${title} (${count.toLocaleString("en")})`);
     counted("Rows", content.passed);

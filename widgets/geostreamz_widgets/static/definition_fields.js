@@ -1,6 +1,6 @@
 // The list of a definition's fields, with the options of each.
 import { html, setChildren, setText } from "./dom.js";
-import { button, labelled, newId, sentence, setChoices, textBox } from "./draft.js";
+import { button, labelled, newId, sentence, setChoices, textBox } from "./inputs.js";
 
 export const NUMBERS = ["short", "integer", "long", "float", "double"];
 const TYPES = ["string", "boolean", ...NUMBERS, "date", "geometry", "group"].map((type) => [type, type]);
@@ -31,7 +31,7 @@ function summary(field) {
 
 export function fieldList(link, onRename) {
   const opened = new Set();
-  const zones = html("datalist", { id: `gsz-${newId()}` }, ...(Intl.supportedValuesOf?.("timeZone") ?? []).map((value) => html("option", { value })));
+  const zones = html("datalist", { id: newId() }, ...(Intl.supportedValuesOf?.("timeZone") ?? []).map((value) => html("option", { value })));
   const body = html("div", { role: "list", "aria-label": "Fields" });
   const empty = html("div", { class: "gsz-empty" }, "No fields yet. Open a file or paste some text to infer them, or add them one by one.");
   const head = html("div", { class: "gsz-field-line gsz-field-head gsz-heading", "aria-hidden": true }, ...["Field", "Type", "Role and options", "Sample values", ""].map((text) => html("span", {}, text)));

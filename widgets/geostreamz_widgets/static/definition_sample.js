@@ -1,6 +1,6 @@
 // The controls that choose a sample: a file or pasted text, its format, and where its records are.
 import { html, setChildren, setText } from "./dom.js";
-import { button, keepingFocus, labelled, newId, sentence, setChoices, textBox } from "./draft.js";
+import { button, keepingFocus, labelled, newId, sentence, setChoices, textBox } from "./inputs.js";
 
 const FORMATS = {
   csv: "CSV", tsv: "TSV", json: "JSON", jsonl: "JSON Lines", geojson: "GeoJSON", esri_json: "Esri JSON", parquet: "Parquet",
@@ -15,7 +15,7 @@ const OPTIONS = {
 };
 
 export function sampleControls(send) {
-  const files = html("datalist", { id: `gsz-${newId()}` });
+  const files = html("datalist", { id: newId() });
   const path = textBox({ list: files.id, "aria-label": "Sample file", class: "gsz-grow" });
   const open = () => send({ path: path.value });
   path.oninput = (event) => {

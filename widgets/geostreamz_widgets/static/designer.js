@@ -3,13 +3,12 @@ import { toolbar } from "./designer_bar.js";
 import { flowGraph } from "./designer_graph.js";
 import { lineTo } from "./designer_line.js";
 import { html, setText } from "./dom.js";
-import { button, sentence, setChoices } from "./draft.js";
+import { button, sentence, setChoices } from "./inputs.js";
 import { elementForm } from "./form.js";
 import { code, ownKeys, table, tabs } from "./parts.js";
 import { subscribe } from "./snapshots.js";
 
 const TABS = { "Rows out": "out", "Rows in": "in", Rejects: "rejects", Fields: "fields", Python: "python" };
-const NO_ROWS = { columns: [], rows: [] };
 
 function rowsPane(title, say) {
   const [note, grid] = [html("span", { class: "gsz-quiet gsz-grow" }), table(title, "")];
@@ -23,7 +22,7 @@ function rowsPane(title, say) {
     ask.hidden = !pane.ask;
     ask.onclick = () => say({ do: "preview", key: form.key });
     grid.node.setAttribute("aria-busy", Boolean(pane.busy));
-    if (!pane.busy) grid.show(pane.table ?? NO_ROWS);
+    if (!pane.busy) grid.show(pane.table);
     grid.node.hidden = !grid.node.querySelector("td");
   }
   return { node: html("div", {}, html("div", { class: "gsz-pane-note" }, ports, note, ask), grid.node), show };

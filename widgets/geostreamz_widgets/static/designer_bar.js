@@ -1,13 +1,8 @@
 // The Designer's toolbar, and the palette and the save box that open under it.
 import { palette } from "./designer_palette.js";
 import { html, setChildren, setText } from "./dom.js";
-import { button, sentence, textBox } from "./draft.js";
-
-const WORDS = {
-  new: "Not started", running: "Running", paused: "Paused", finished: "Finished", stopped: "Stopped", failed: "Failed",
-  scheduled: "Scheduled",
-  start: "Starting…", pause: "Pausing…", resume: "Resuming…", stop: "Stopping…",
-};
+import { button, sentence, textBox } from "./inputs.js";
+import { statusPill } from "./status.js";
 
 function saveBox(say) {
   const path = textBox({ "aria-label": "Path of the service file", class: "gsz-grow" });
@@ -63,22 +58,21 @@ export function toolbar(say, onAdd) {
   const pause = button("Pause", () => say({ command: pause.textContent.toLowerCase() }));
   const stop = button("Stop", () => say({ command: "stop" }));
   const name = html("span", { class: "gsz-title" });
-  const status = html("span", { class: "gsz-run-state", role: "status" });
+  const status = statusPill();
   const changed = html("span", { class: "gsz-changed", role: "status" });
   const errors = html("div", { role: "alert" });
   const group = (...nodes) => html("span", { class: "gsz-row" }, ...nodes);
   const gap = () => html("span", { class: "gsz-grow" });
   const save = opener("Save…", saving.node);
   const node = html("div", {},
-    html("div", { class: "gsz-bar" }, name, status, changed, gap(), group(start, pause, stop)),
+    html("div", { class: "gsz-bar" }, name, status.node, changed, gap(), group(start, pause, stop)),
     html("div", { class: "gsz-bar" }, group(...adders.map((each) => each.node)), gap(), group(undo, redo, save)),
     ...drawers.values(), errors);
 
   function show(now) {
     const active = now.status === "running" || now.status === "paused";
     setText(name, now.name);
-    setText(status, WORDS[now.doing ?? now.status]);
-    status.dataset.status = now.status;
+    status.show(now);
     setText(changed, now.changed ? "Changes to apply" : "");
     setText(start, active ? "Apply" : "Start");
     setText(pause, now.status === "paused" ? "Resume" : "Pause");

@@ -1,12 +1,12 @@
 // The list of fences beside the editor's map, and the form of the selected one.
 import { html, setChildren, setText } from "./dom.js";
+import { newId } from "./inputs.js";
 
 const TIME = "When the fence is active, such as 2026-07-04 20:00";
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
-const unique = () => `gsz-${Math.random().toString(36).slice(2)}`;
 
 export function fenceList(send, onChoose) {
-  const id = unique();
+  const id = newId();
   const search = html("input", { type: "search", placeholder: "Filter fences", "aria-label": "Filter fences" });
   const box = html("div", { class: "gsz-fence-list", role: "listbox", tabindex: 0, "aria-label": "Fences" });
   const empty = html("div", { class: "gsz-empty" });
@@ -52,7 +52,7 @@ export function fenceList(send, onChoose) {
 }
 
 export function fenceForm(send) {
-  const suggestions = html("datalist", { id: unique() });
+  const suggestions = html("datalist", { id: newId() });
   const inputs = {
     name: html("input", { type: "text" }),
     category: html("input", { type: "text", list: suggestions.id }),
@@ -63,7 +63,7 @@ export function fenceForm(send) {
   const titles = { name: "Name", category: "Category", radius: "Radius (m)", active_from: "From (UTC)", active_until: "Until (UTC)" };
   const [labels, problems] = [{}, {}];
   for (const [name, input] of Object.entries(inputs)) {
-    problems[name] = html("div", { class: "gsz-problem", role: "alert", id: unique() });
+    problems[name] = html("div", { class: "gsz-problem", role: "alert", id: newId() });
     labels[name] = html("label", {}, html("span", { class: "gsz-quiet" }, titles[name]), input);
     input.setAttribute("aria-describedby", problems[name].id);
   }

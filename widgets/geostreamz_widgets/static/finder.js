@@ -1,5 +1,6 @@
 // The map's own controls: fit to the data, find a track, and the track that is followed.
 import { html, setChildren, setText, svg } from "./dom.js";
+import { newId } from "./inputs.js";
 
 export class Finder {
   tracks = [];
@@ -7,7 +8,7 @@ export class Finder {
 
   constructor(send, showFields) {
     this.send = send;
-    this.id = `gsz-${Math.random().toString(36).slice(2)}`;
+    this.id = newId();
     const icon = svg("svg", { viewBox: "0 0 14 14", "aria-hidden": true }, svg("path", { d: "M1 5V1h4M9 1h4v4M13 9v4H9M5 13H1V9M6 6h2v2H6z" }));
     const fit = html("button", { type: "button", class: "gsz-fit", title: "Fit to data", "aria-label": "Fit to data" }, icon);
     fit.onclick = () => send({ fit: true });

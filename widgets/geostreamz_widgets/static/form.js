@@ -1,7 +1,7 @@
 // The form of the selected element. It is built once for each element, so a refresh never takes the focus.
 import { html, setChildren, setText } from "./dom.js";
-import { button, newId, sentence, setChoices, textBox } from "./draft.js";
-import { controlFor, setValue } from "./form_controls.js";
+import { button, newId, sentence, setChoices, setValue, textBox } from "./inputs.js";
+import { controlFor } from "./form_controls.js";
 
 const titled = (name) => (["crs", "url"].includes(name) ? name.toUpperCase() : name[0].toUpperCase() + name.slice(1).replaceAll("_", " "));
 

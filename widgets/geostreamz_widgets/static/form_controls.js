@@ -1,11 +1,6 @@
 // A control for each kind of option. Each is {node, input, show(option, form)}; `input` is what its label names.
 import { html, setChildren } from "./dom.js";
-import { button, newId, sentence, setChoices, textBox } from "./draft.js";
-
-// Writing the same text again would move the caret.
-export function setValue(input, value) {
-  if (input.value !== value) input.value = value;
-}
+import { button, newId, sentence, setChoices, setValue, spelling, textBox } from "./inputs.js";
 
 const CODE = { class: "gsz-mono" };
 const PLACEHOLDERS = { duration: "30s, 10min, 2h", distance: "500m, 2km, 1nmi", function: "module:name", secret: "${NAME}", yaml: "YAML or JSON" };
@@ -113,9 +108,8 @@ const withFields = (make) => (option, edit) => {
   chips.onclick = ({ target }) => {
     if (!target.matches("button")) return;
     const input = control.node.querySelector(".gsz-mono:focus") ?? last();
-    const name = target.textContent;
     input.focus();
-    input.setRangeText(/^[A-Za-z_]\w*$/.test(name) ? name : `\`${name}\``, input.selectionStart, input.selectionEnd, "end");
+    input.setRangeText(spelling(target.textContent), input.selectionStart, input.selectionEnd, "end");
     input.dispatchEvent(new Event("input", { bubbles: true }));
   };
   function show(now, form) {

@@ -1,6 +1,7 @@
 import { html, setText } from "./dom.js";
 import { code, ownKeys, table, tabs } from "./parts.js";
-import { button, draftLink, labelled, newId, sentence, textBox } from "./draft.js";
+import { draftLink } from "./draft.js";
+import { button, labelled, newId, sentence, textBox } from "./inputs.js";
 import { rateBar } from "./generator_rate.js";
 
 // Each with its label, and what a blank means.

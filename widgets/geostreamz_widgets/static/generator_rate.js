@@ -1,6 +1,6 @@
 // The rate of a running generator: a slider that acts at once, beside what is measured.
 import { html, setText } from "./dom.js";
-import { labelled, newId } from "./draft.js";
+import { labelled, newId } from "./inputs.js";
 
 const RATES = [...[1, 10, 100, 1e3, 1e4, 1e5].flatMap((power) => [power, 2 * power, 5 * power]), 1e6, Infinity];
 const STEPS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };

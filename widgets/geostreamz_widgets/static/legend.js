@@ -19,8 +19,18 @@ export class Legend {
 
   constructor(send) {
     this.send = send;
-    [this.body, this.foot] = [html("div"), html("div", { class: "gsz-section" })];
-    this.node = html("details", { class: "gsz gsz-card gsz-legend", open: "", hidden: "" }, html("summary", {}, "Legend"), this.body, this.foot);
+    [this.body, this.foot] = [html("div"), html("div", { class: "gsz-section", hidden: "" })];
+    this.inactive = html("div", { class: "gsz-section", hidden: "" }, row(html("span", { class: "gsz-swatch gsz-inactive" }, html("i")), "fence not active"));
+    this.node = html("details", { class: "gsz gsz-card gsz-legend", open: "", hidden: "" }, html("summary", {}, "Legend"), this.body, this.foot, this.inactive);
+  }
+
+  showInactive(any) {
+    this.inactive.hidden = !any;
+    this.hideIfEmpty();
+  }
+
+  hideIfEmpty() {
+    this.node.hidden = [...this.body.children, this.foot, this.inactive].every((node) => node.hidden);
   }
 
   show({ layers, marking }, stale, fullest) {
@@ -49,7 +59,7 @@ export class Legend {
       ...(marking.length ? [html("div", { class: "gsz-kinds" }, ...kinds)] : []),
     ]);
     this.foot.hidden = !this.foot.children.length;
-    this.node.hidden = this.foot.hidden && [...this.sections.values()].every(({ node }) => node.hidden);
+    this.hideIfEmpty();
   }
 
   section({ key, name, color }) {

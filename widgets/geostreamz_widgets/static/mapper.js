@@ -1,10 +1,9 @@
 import { html, setText } from "./dom.js";
 import { code, ownKeys, table, tabs } from "./parts.js";
-import { button, draftLink, newId, sentence } from "./draft.js";
+import { draftLink } from "./draft.js";
+import { button, newId, sentence } from "./inputs.js";
 import { linkSheet } from "./mapper_links.js";
 import { targetRow } from "./mapper_target.js";
-
-const NO_ROWS = { columns: [], rows: [] };
 
 function render({ model, el }) {
   const root = ownKeys(html("div", { class: "gsz gsz-frame gsz-editor gsz-mapper", role: "group", "aria-label": "Field mapper" }));
@@ -136,7 +135,7 @@ function render({ model, el }) {
 
     // Half-typed expressions are invalid, so the last good rows stay, dimmed, and nothing jumps.
     before.show(content.before);
-    if (content.valid || !targets.length) after.show(content.after ?? NO_ROWS), rejects.show(content.rejects ?? NO_ROWS);
+    if (content.valid || !targets.length) after.show(content.after), rejects.show(content.rejects);
     for (const { node } of [after, rejects]) node.classList.toggle("gsz-stale", !content.valid && Boolean(node.querySelector("td")));
     results.rename("Rejected", content.valid ? `Rejected (${content.rejected.toLocaleString("en")})` : "Rejected");
     python.show(content.python || `# ${targets.length ? "Mend what is marked above" : "Add a target field"} to see the code.`);

@@ -1,5 +1,6 @@
 // The curves between source fields and target fields, and the one that follows a drag.
 import { setChildren, svg } from "./dom.js";
+import { curve } from "./graph_layout.js";
 
 const DRAG_PIXELS = 5;
 
@@ -12,11 +13,8 @@ export function linkSheet(board) {
     const [box, origin] = [element.getBoundingClientRect(), node.getBoundingClientRect()];
     return [box[side] - origin.left, box.top + box.height / 2 - origin.top];
   }
-  function curve([x1, y1], [x2, y2], kind) {
-    const middle = (x1 + x2) / 2;
-    return svg("path", { d: `M${x1},${y1}C${middle},${y1} ${middle},${y2} ${x2},${y2}`, class: kind });
-  }
-  const draw = () => setChildren(fixed, links.map(({ from, to, kind }) => curve(point(from, "right"), point(to, "left"), kind)));
+  const wire = (from, to, kind) => svg("path", { d: `M${from}${curve(from, to)}`, class: kind });
+  const draw = () => setChildren(fixed, links.map(({ from, to, kind }) => wire(point(from, "right"), point(to, "left"), kind)));
   const resizing = new ResizeObserver(draw);
   resizing.observe(board);
 
@@ -31,7 +29,7 @@ export function linkSheet(board) {
     handle.onpointermove = ({ clientX, clientY }) => {
       if (!start || (!loose.firstChild && Math.hypot(clientX - start[0], clientY - start[1]) < DRAG_PIXELS)) return;
       const { left, top } = node.getBoundingClientRect();
-      loose.replaceChildren(curve(point(handle, "right"), [clientX - left, clientY - top], "gsz-dragged"));
+      loose.replaceChildren(wire(point(handle, "right"), [clientX - left, clientY - top], "gsz-dragged"));
     };
     handle.onpointerup = ({ clientX, clientY }) => {
       const under = document.elementFromPoint(clientX, clientY);

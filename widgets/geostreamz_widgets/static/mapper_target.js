@@ -1,6 +1,6 @@
 // One target field: its name, what it takes, and its flags.
 import { html, setText } from "./dom.js";
-import { button, sentence, setChoices, textBox } from "./draft.js";
+import { button, sentence, setChoices, spelling, textBox } from "./inputs.js";
 
 const WRITTEN = { constant: "A value", expression: "as speed * 1.852" };
 
@@ -21,8 +21,7 @@ export function targetRow(link, rule, pick) {
   const takes = keyed(html("select"), "takes");
   takes.onchange = () => {
     const [kind, ...field] = takes.value.split(":");
-    const plain = /^[A-Za-z_]\w*$/.test(rule.text) ? rule.text : `\`${rule.text}\``;
-    set(kind, kind === "expression" && rule.kind === "field" ? plain : field.join(":"), "takes");
+    set(kind, kind === "expression" && rule.kind === "field" ? spelling(rule.text) : field.join(":"), "takes");
   };
   const text = keyed(textBox({ value: rule.kind in WRITTEN ? rule.text : "", placeholder: WRITTEN[rule.kind] ?? "", class: `gsz-grow gsz-${rule.kind}` }), "text");
   text.hidden = !(rule.kind in WRITTEN);

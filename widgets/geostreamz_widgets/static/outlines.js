@@ -72,9 +72,11 @@ export function fill(context, traced, color) {
   for (const { path, filled } of traced) if (filled) context.fill(path, "evenodd");
 }
 
-export function stroke(context, traced, color, width) {
+export function stroke(context, traced, color, width, dashes = []) {
   Object.assign(context, { strokeStyle: color, lineWidth: width, lineJoin: "round" });
+  context.setLineDash(dashes);
   for (const { path } of traced) context.stroke(path);
+  context.setLineDash([]);
 }
 
 // Name each fence where there is room: beside it if there are few, else on it if it is wide enough.

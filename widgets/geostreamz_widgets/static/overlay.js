@@ -47,6 +47,7 @@ export class Overlay {
     this.readOutlines();
 
     for (const name of ["fences", "background"]) this.listen(model, `change:${name}`, () => this.readOutlines());
+    this.listen(model, "change:inactive", () => this.readInactive());
     this.listen(model, "change:fit", () => this.redraw());
     this.listen(map, "move resize viewreset", () => this.redraw({ ground: true }));
     this.listen(map, "zoomanim", (event) => {
@@ -104,6 +105,12 @@ export class Overlay {
   readOutlines() {
     this.fences = readOutlines(this.model.get("fences"));
     this.background = readOutlines(this.model.get("background"));
+    this.readInactive();
+  }
+
+  readInactive() {
+    this.inactive = new Set(typed(Uint32Array, this.model.get("inactive")));
+    this.cards.legend.showInactive(this.inactive.size > 0);
     this.redraw({ ground: true });
   }
 
@@ -141,7 +148,8 @@ export class Overlay {
     const pick = this.pickAt(point);
     this.container.classList.toggle("gsz-on-track", Boolean(pick));
     const fences = pick ? [] : hits(this.sheets.fences.context, this.traced, point);
-    const names = fences.map(({ name, index }) => (this.counts[index] ? `${name} (${this.counts[index].toLocaleString("en")} inside)` : name));
+    const state = (index) => (this.inactive.has(index) ? " (not active)" : this.counts[index] ? ` (${this.counts[index].toLocaleString("en")} inside)` : "");
+    const names = fences.map(({ name, index }) => name + state(index));
     this.cards.showTip([...new Set(names)], point);
     if (!this.pinned) this.choose(pick, point);
   }
@@ -202,8 +210,10 @@ export class Overlay {
     this.traced = trace(this.fences, view);
     [this.unshaded, this.shadedAt] = [true, -Infinity];
     stroke(context, land, theme.shore, 1);
-    fill(context, this.traced, theme.fenceFill);
-    stroke(context, this.traced, theme.fence, 1.25);
+    const [active, inactive] = [false, true].map((wanted) => this.traced.filter(({ index }) => this.inactive.has(index) === wanted));
+    fill(context, active, theme.fenceFill);
+    stroke(context, active, theme.fence, 1.25);
+    stroke(context, inactive, theme.fence, 1, [4, 4]);
     label(context, this.traced, theme);
   }
 

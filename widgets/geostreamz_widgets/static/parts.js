@@ -7,13 +7,13 @@ export function table(label, whenEmpty) {
   const empty = html("div", { class: "gsz-empty" }, whenEmpty);
   const grid = html("table", { class: "gsz-table", "aria-label": label }, head, body);
   const node = html("div", { class: "gsz-scroll", tabindex: 0 }, grid, empty);
-  function show({ columns, rows, numeric = [] }) {
+  function show({ columns = [], rows = [], numeric = [] } = {}) {
     const cell = (tag) => (text, i) => html(tag, { class: numeric[i] ? "gsz-number" : "", title: text }, text);
     setChildren(head, [html("tr", {}, ...columns.map(cell("th")))]);
     setChildren(body, rows.map((row) => html("tr", {}, ...row.map(cell("td")))));
     [grid.hidden, empty.hidden] = [!rows.length, rows.length > 0];
   }
-  show({ columns: [], rows: [] });
+  show();
   return { node, show };
 }
 

@@ -1,0 +1,21 @@
+"""Where in a service an editor's Apply puts its value."""
+
+import geostreamz as gs
+
+
+class Place:
+    """The element that a flow comes from, in the newest service of its name."""
+
+    def __init__(self, flow: gs.Flow) -> None:
+        self.flow = flow
+        self.placed = list(flow.description.values())[-1]
+        # Generated names that clash are numbered in the service, and not in the flow.
+        same = [name for name, each in flow.service.description.items() if each.element is self.placed.element]
+        self.name = same[0] if same and self.placed.name not in same else self.placed.name
+
+    def service(self) -> gs.Service:
+        """Return the service, with the element in it even if no output reads it yet."""
+        service = self.flow.service.newest
+        if self.name not in service.description:
+            service.description = {**self.flow.description, **service.description}
+        return service
