@@ -11,7 +11,7 @@ from geostreamz.messages import Error, suggest
 
 _Value = TypeVar("_Value")
 # pydantic puts the name of each member of a union in the place of its problem.
-_UNION_MEMBER = re.compile(r".*\[.*|str|int|float|bool|callable|constrained-str|Coordinates")
+_UNION_MEMBER = re.compile(r".*\[.*|str|int|float|bool|callable|constrained-str|Coordinates|Tls")
 
 
 class _FrozenDict(dict[str, Any]):
@@ -90,6 +90,8 @@ def _explain(error: ValidationError, model: type[Options]) -> str:
             return f"there is no option {place!r}. {suggest(place, model.model_fields)}"
         case "missing":
             return f"the option {place!r} is missing."
+        case "too_short" | "string_too_short" if problem["ctx"]["min_length"] == 1:
+            reason = "it should not be empty."
         case "value_error":
             reason = str(problem["ctx"]["error"])
         case _:

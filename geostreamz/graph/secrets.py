@@ -1,5 +1,6 @@
 """Options that may hold a secret. One that names a variable can be saved and shown; a literal one cannot."""
 
+import json
 import re
 import zlib
 from collections.abc import Mapping
@@ -19,6 +20,10 @@ _PARAMETER = re.compile(r"[?&]([^=&]+)=([^&]*)|://[^/@:]*(:)([^/]*)@")
 _ODD_LOGIN = re.compile(r"(?i)(http|ws)s?://[^/?:$]+@|\w+://[^/@:\[]*:(?!(\d*|\$\{\w+\})[/?@])[^/@]*/.*@")
 _SCHEME_AND_HOST = re.compile(r"^([^:/?]*://)?(?:[^/?]*@)?([^/?]*).*", re.DOTALL)
 _NAMES_A_VALUE = re.compile(r".*\$\{\w+\}.*|\{[^{}]+\}|")
+
+
+class _SecretNumber(SecretStr):
+    """A literal number under a name such as ``password``. JSON still sends it as a number."""
 
 
 def revealed(value: str | SecretStr) -> str:
@@ -43,7 +48,7 @@ def _guarded(name: str, value: Any) -> str | SecretStr:
     if isinstance(value, SecretStr):
         return value
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return SecretStr(text) if _SECRET_NAME.fullmatch(name) and not _NAMES_A_VALUE.fullmatch(text) else text
+    return SecretStr(text) if names_a_secret(name) and not _NAMES_A_VALUE.fullmatch(text) else text
 
 
 def _pairs(value: Any) -> dict[str, str | SecretStr]:
@@ -70,8 +75,10 @@ def _structure(value: Any, name: str = "") -> Any:
             return [_structure(each, name) for each in value]
         case str() | SecretStr():
             return _guarded(name, value)
-        case None | int() | float():
+        case None | bool():
             return value
+        case int() | float():
+            return _SecretNumber(json.dumps(value)) if names_a_secret(name) else value
     raise Error(f"it should be what JSON can hold, not a {type(value).__name__}.")
 
 
@@ -81,6 +88,8 @@ def revealed_structure(value: Any) -> Any:
         return {name: revealed_structure(each) for name, each in value.items()}
     if isinstance(value, list):
         return [revealed_structure(each) for each in value]
+    if isinstance(value, _SecretNumber):
+        return json.loads(value.get_secret_value())
     return revealed(value) if isinstance(value, str | SecretStr) else value
 
 

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Literal
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from pydantic import field_validator
 
 from geostreamz.formats.json import Json
@@ -14,8 +13,8 @@ from geostreamz.formats.registry import AnyFormat
 from geostreamz.inputs.connector import Connector, Reception
 from geostreamz.messages import Error
 from geostreamz.resources.listening import LONGEST_MESSAGE, Port, WebListening
+from geostreamz.resources.posts import RefusalError, body_of, receipt
 
-_SECONDS_FOR_A_BODY = 60
 _SECONDS_FOR_ROOM = 10
 _SECONDS_TO_STORE = 30
 _NO_ROOM = "the service is too far behind, or its disk is full. No event was taken."
@@ -55,11 +54,10 @@ class Http(Connector, WebListening):
         if not await _finds_room(reception):
             return _later(_NO_ROOM)
         try:
-            body = await _body_of(request)
-        except (web.HTTPRequestEntityTooLarge, web.RequestPayloadError, HttpProcessingError, OSError) as error:
-            status, reason = _explained(error)
-            reception.hand_over([Lot.refusing(f"a request from {request.remote}", reason)])
-            return _error(status, reason)
+            body = await body_of(request, LONGEST_MESSAGE)
+        except RefusalError as error:
+            reception.hand_over([Lot.refusing(f"a request from {request.remote}", str(error))])
+            return _error(error.status, str(error))
         if not await _finds_room(reception):
             return _later(_NO_ROOM)
         decoder = self.format.decoder_for(request.remote)
@@ -70,13 +68,10 @@ class Http(Connector, WebListening):
                 await reception.kept()
         except OSError:
             return _later("the events could not be stored.")
-        raws = [lot.raw(reception.definition) for lot in lots]
-        reasons = [each.reason for raw in raws for each in raw.refused]
-        received = sum(len(raw.positions) for raw in raws)
-        # Once any record is taken, an error would have the sender repeat it.
-        if reasons and not received:
-            return _error(400, reasons[0])
-        return web.json_response({"received": received, "unreadable": len(reasons)})
+        try:
+            return web.json_response(receipt(lots, reception.definition))
+        except RefusalError as error:
+            return _error(error.status, str(error))
 
 
 async def _finds_room(reception: Reception) -> bool:
@@ -86,21 +81,6 @@ async def _finds_room(reception: Reception) -> bool:
     except TimeoutError:
         return False
     return True
-
-
-async def _body_of(request: web.Request) -> bytes:
-    if (request.content_length or 0) > LONGEST_MESSAGE:
-        raise web.HTTPRequestEntityTooLarge(LONGEST_MESSAGE, request.content_length or 0)
-    async with asyncio.timeout(_SECONDS_FOR_A_BODY):
-        return await request.read()
-
-
-def _explained(error: Exception) -> tuple[int, str]:
-    if isinstance(error, web.HTTPRequestEntityTooLarge):
-        return 413, f"the body is over {LONGEST_MESSAGE >> 20} MB. Send it in parts."
-    if isinstance(error, TimeoutError):
-        return 408, f"the body did not come within {_SECONDS_FOR_A_BODY} s."
-    return 400, "the body is cut off, or is not what its Content-Encoding says."
 
 
 def _later(reason: str) -> web.Response:

@@ -11,6 +11,9 @@ class Senders:
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
+    def __len__(self) -> int:
+        return len(self._taken)
+
     @contextmanager
     def named(self, address: str | None) -> Iterator[str]:
         """Hold a name for one connection. Those that share an address at one time are numbered."""

@@ -18,7 +18,7 @@ from geostreamz.inputs.senders import Senders
 from geostreamz.messages import Error
 from geostreamz.resources.listening import LONGEST_MESSAGE
 from geostreamz.resources.sent_texts import TextOrJson, revealed_text
-from geostreamz.resources.websocket import WebSocketEnd
+from geostreamz.resources.websocket import WebSocketEnd, refusal
 
 
 class WebSocket(WebSocketEnd, Client):
@@ -68,12 +68,12 @@ class WebSocket(WebSocketEnd, Client):
             raise LinkError(f"the other side closed the connection, with the code {connection.close_code}.")
 
     async def _serve(self, reception: Reception, senders: Senders, request: web.Request) -> web.StreamResponse:
+        if (refused := refusal(request, len(senders))) is not None:
+            return refused
         # With compression, a few packets could fill the memory before any limit is looked at.
         connection = web.WebSocketResponse(max_msg_size=LONGEST_MESSAGE, compress=False, timeout=1)
-        if not connection.can_prepare(request):
-            return web.Response(status=426, text="This port takes WebSockets.\n", headers={"Upgrade": "websocket"})
-        await connection.prepare(request)
         with senders.named(request.remote) as sender:
+            await connection.prepare(request)
             await self._read(connection, reception, sender)
         return connection
 

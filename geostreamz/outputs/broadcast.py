@@ -8,7 +8,7 @@ from typing import Any
 
 from aiohttp import WSMsgType, web
 
-from geostreamz.resources.listening import MOST_CONNECTIONS
+from geostreamz.resources.websocket import refusal
 
 _LONGEST_REQUEST = 64 << 10
 _COMFORTABLE_BYTES = 1 << 20
@@ -49,11 +49,7 @@ class Broadcast:
 
     def refusal(self, request: web.Request) -> web.Response | None:
         """Return the answer to a request that cannot `join`."""
-        if not web.WebSocketResponse().can_prepare(request):
-            return web.Response(status=426, text="This takes WebSockets.\n", headers={"Upgrade": "websocket"})
-        if len(self.subscribers) >= MOST_CONNECTIONS:
-            return web.Response(status=503, text=f"{MOST_CONNECTIONS:,} clients are connected already.\n")
-        return None
+        return refusal(request, len(self.subscribers))
 
     @contextlib.asynccontextmanager
     async def join(self, request: web.Request, wish: Any) -> AsyncIterator[Subscriber]:

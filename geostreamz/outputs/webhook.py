@@ -22,7 +22,7 @@ from geostreamz.formats.json import Json
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
-from geostreamz.graph.secrets import Address, Pairs, Structure, revealed, shown_address
+from geostreamz.graph.secrets import Address, Pairs, Structure, revealed, revealed_structure, shown_address
 from geostreamz.graph.templates import Template
 from geostreamz.messages import Error, about
 from geostreamz.outputs.sending import AsyncWriter
@@ -174,7 +174,7 @@ def _filled(body: Any, batch: Batch, *, reveal: bool = True) -> list[str]:
         rows = (",".join(map(str.__add__, leads, row)) for row in zip(*members, strict=True))
         return [f"{{{row}}}" if named else f"[{row}]" for row in rows]
     if not isinstance(body, str):
-        constant = (revealed(body) if reveal else str(body)) if isinstance(body, SecretStr) else body
+        constant = (revealed_structure(body) if reveal else str(body)) if isinstance(body, SecretStr) else body
         return [json.dumps(constant)] * len(batch)
     if alone := _ONE_FIELD.fullmatch(body):
         return list(pc.fill_null(as_json(batch[alone[1]], batch.definition[alone[1]]), "null").to_pylist())

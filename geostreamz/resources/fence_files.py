@@ -136,4 +136,4 @@ def _unpack(opener: Callable[[], Any], target: Path) -> None:
         while block := source.read(1 << 20):
             file.write(block)
             if file.tell() > _MOST_UNPACKED_BYTES:
-                raise Error("it unpacks to more than 1 GiB. Unpack it first.")
+                raise Error("it unpacks to more than 1 GB. Unpack it first.")

@@ -13,7 +13,8 @@ from geostreamz.graph.secrets import Pairs, revealed
 from geostreamz.locations import VARIABLE, is_confined
 from geostreamz.messages import Error
 from geostreamz.options import Options
-from geostreamz.resources.tls import TlsOption
+from geostreamz.resources.listening import check_password_is_private
+from geostreamz.resources.tls import BrokerTls
 
 SECONDS_TO_ANSWER = 10.0
 _SECRET = re.compile(r".*(password|secret|passphrase|key\.pem|\.config)")
@@ -42,8 +43,8 @@ class Cluster(Options):
     """The password. Write it as ``${NAME}``."""
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
     """How to log in."""
-    tls: TlsOption = None
-    """Use TLS: true, or the files of a private CA and of a client certificate."""
+    tls: BrokerTls = None
+    """Use TLS: true, or the files of a private CA and of a client certificate. With false, a password is sent bare."""
     settings: Pairs | None = None
     """More of librdkafka's settings, by its names for them."""
 
@@ -68,6 +69,7 @@ class Cluster(Options):
             raise Error("brokers: each should be host:port alone. A login goes in 'username' and 'password'.")
         if bool(self.username) != bool(self.password):
             raise Error("give both 'username' and 'password', or neither.")
+        _check_login(self, self.place)
         return self
 
     @property
@@ -150,7 +152,15 @@ class Link:
         return LinkError(f"no broker of {self._place} can be reached{detail}.")
 
 
+def _check_login(cluster: Cluster, brokers: str) -> None:
+    """SCRAM never sends the password itself."""
+    if cluster.password and cluster.mechanism == "PLAIN" and "security.protocol" not in (cluster.settings or {}):
+        for broker in brokers.split(","):
+            check_password_is_private(re.sub(r":\d+$", "", broker.strip()).strip("[]"), cluster.tls)
+
+
 def _settings(cluster: Cluster) -> dict[str, Any]:
+    _check_login(cluster, revealed(cluster.place))
     protocol = ("SASL_" if cluster.username else "") + ("SSL" if cluster.tls else "PLAINTEXT")
     settings = {
         "bootstrap.servers": revealed(cluster.place),

@@ -18,7 +18,7 @@ from geostreamz.graph.secrets import revealed
 from geostreamz.locations import VARIABLE, expand_variables
 from geostreamz.messages import Error, about
 from geostreamz.options import Options
-from geostreamz.resources.tls import TlsOption
+from geostreamz.resources.tls import BrokerTls, TlsOption
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 LONGEST_MESSAGE = 16 << 20
@@ -66,6 +66,12 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def check_password_is_private(host: str, tls: BrokerTls) -> None:
+    """Refuse to send a password over the network as it is by accident. A variable is judged when it is read."""
+    if tls is None and not VARIABLE.search(host) and not is_loopback(host):
+        raise Error(f"tls: the password would reach {host} unencrypted. Set it to true, or to false if that is meant.")
 
 
 class Binding(Options):

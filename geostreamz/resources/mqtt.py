@@ -6,17 +6,17 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, SecretStr
+from pydantic import BeforeValidator, SecretStr, model_validator
 
 from geostreamz.extras import needed
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import revealed
 from geostreamz.messages import describe
 from geostreamz.options import Options
-from geostreamz.resources.listening import Host, Port, host_name, port_number
-from geostreamz.resources.tls import TlsOption
+from geostreamz.resources.listening import Host, Port, check_password_is_private, host_name, port_number
+from geostreamz.resources.tls import BrokerTls
 
 LONGEST_TOPIC = 65_535  # bytes
 SECONDS_TO_ANSWER = 20.0
@@ -43,10 +43,16 @@ class Broker(Options):
     """Who to log in as."""
     password: SecretStr | None = None
     """The password. Write it as ``${NAME}``."""
-    tls: TlsOption = None
-    """Use TLS: true, or the files of a private CA and of a client certificate."""
+    tls: BrokerTls = None
+    """Use TLS: true, or the files of a private CA and of a client certificate. With false, a password is sent bare."""
     version: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] = "5"
     """The protocol's version. A 3.1.1 broker cannot say that it has refused a message."""
+
+    @model_validator(mode="after")
+    def _keeps_its_password(self) -> Self:
+        if self.password:
+            check_password_is_private(self.host, self.tls)
+        return self
 
     @property
     def place(self) -> str:
@@ -94,6 +100,8 @@ class Link:
         client.connect_timeout = SECONDS_TO_ANSWER / 2
         client.on_connect, client.on_disconnect, client.on_message = self._on_connect, self._on_end, self._on_message
         client.on_publish = client.on_subscribe = self._on_answer
+        if broker.password:
+            check_password_is_private(host_name(broker.host), broker.tls)
         if broker.username or broker.password:
             client.username_pw_set(revealed(broker.username or ""), broker.password and revealed(broker.password))
         if broker.tls:

@@ -1,7 +1,7 @@
 """The option ``tls`` of a connector. The other side's certificate and name are always verified."""
 
 import ssl
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
@@ -48,6 +48,13 @@ def _from_switch(value: Any) -> Any:
 
 
 TlsOption = Annotated[Tls | None, BeforeValidator(_from_switch, json_schema_input_type=Tls | bool | None)]
+
+
+BrokerTls = Annotated[
+    Tls | Literal[False] | None,
+    BeforeValidator(lambda value: Tls() if value is True else value, json_schema_input_type=Tls | bool | None),
+]
+"""For a protocol whose address does not say. It tells false, which is a choice, from unset."""
 
 
 def client_context(tls: Tls | None) -> ssl.SSLContext:

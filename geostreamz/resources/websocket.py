@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Self
 
 import aiohttp
+from aiohttp import web
 from pydantic import SecretStr, model_validator
 from yarl import URL
 
@@ -16,10 +17,19 @@ from geostreamz.graph.secrets import Address, Pairs, as_written, revealed
 from geostreamz.locations import VARIABLE
 from geostreamz.messages import Error, about
 from geostreamz.resources.http import UNSENDABLE, new_session, web_url
-from geostreamz.resources.listening import LONGEST_MESSAGE, Port, WebListening
+from geostreamz.resources.listening import LONGEST_MESSAGE, MOST_CONNECTIONS, Port, WebListening
 from geostreamz.resources.sent_texts import revealed_text
 from geostreamz.resources.tcp import SECONDS_TO_CONNECT
 from geostreamz.resources.tls import client_context
+
+
+def refusal(request: web.Request, connected: int) -> web.Response | None:
+    """Return the answer to a request that cannot become one more of a server's WebSockets."""
+    if not web.WebSocketResponse().can_prepare(request):
+        return web.Response(status=426, text="This takes WebSockets.\n", headers={"Upgrade": "websocket"})
+    if connected >= MOST_CONNECTIONS:
+        return web.Response(status=503, text=f"{MOST_CONNECTIONS:,} clients are connected already.\n")
+    return None
 
 
 class WebSocketEnd(WebListening):

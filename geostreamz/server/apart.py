@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
 from geostreamz.messages import Error, describe
-from geostreamz.server.refusals import RefusalError
+from geostreamz.resources.posts import RefusalError
 
 if TYPE_CHECKING:
     from geostreamz.server.estate import Estate

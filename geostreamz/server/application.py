@@ -10,18 +10,16 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from geostreamz.messages import Error, describe
+from geostreamz.resources.posts import RefusalError, body_of
 from geostreamz.server.calls import JSON, XML, Answer, Call, Route
 from geostreamz.server.estate import Estate
 from geostreamz.server.generator_answers import message_in_xml
-from geostreamz.server.refusals import RefusalError
 from geostreamz.server.routes import ROUTES, SAS
 
 _log = logging.getLogger(__name__)
-_SECONDS_FOR_A_BODY = 60
 _THREADS = 16
 _PUBLIC = {route.path for route in ROUTES if route.public}
 
@@ -71,7 +69,7 @@ def _admit(request: web.Request, token: bytes) -> None:
 
 async def _answer(estate: Estate, route: Route, pool: ThreadPoolExecutor, request: web.Request) -> web.Response:
     query = route.read_query(request.query)
-    body = await _body_of(request, route.most_bytes) if route.takes else b""
+    body = await body_of(request, route.most_bytes) if route.takes else b""
     asked = route.answer, dict(request.match_info), query, body, request.content_type
     apart = estate.services.apart.get(request.match_info["name"]) if route.path.startswith("/services/") else None
     answer = apart.ask(route.method, _work, *asked) if apart else pool.submit(_work, estate, *asked)
@@ -82,21 +80,6 @@ async def _answer(estate: Estate, route: Route, pool: ThreadPoolExecutor, reques
 def _work(estate: Estate, answer: Callable[[Call], Answer], *request: Any) -> tuple[bytes, int]:
     given = answer(Call(estate, *request))
     return given.encoded(), given.status
-
-
-async def _body_of(request: web.Request, most: int) -> bytes:
-    too_large = RefusalError(413, f"the body is over {most >> 20} MiB.")
-    if (request.content_length or 0) > most:
-        raise too_large
-    try:
-        async with asyncio.timeout(_SECONDS_FOR_A_BODY):
-            return await request.clone(client_max_size=most).read()
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large from None
-    except TimeoutError:
-        raise RefusalError(408, f"the body did not come within {_SECONDS_FOR_A_BODY} s.") from None
-    except (web.RequestPayloadError, HttpProcessingError, OSError):
-        raise Error("the body is cut off, or is not what its Content-Encoding says.") from None
 
 
 def _refusal(request: web.Request, status: int, text: str, headers: dict[str, str] | None = None) -> web.Response:

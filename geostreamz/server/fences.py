@@ -9,7 +9,7 @@ from geostreamz.events.field import WGS84
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Description
 from geostreamz.messages import Error
-from geostreamz.server.refusals import RefusalError
+from geostreamz.resources.posts import RefusalError
 from geostreamz.service.numbering import numbered
 
 

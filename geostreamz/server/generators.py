@@ -8,8 +8,9 @@ from geostreamz.importers.sas import read_sas
 from geostreamz.inputs import Generator
 from geostreamz.locations import confined_to
 from geostreamz.messages import Error, describe, notify
+from geostreamz.resources.posts import RefusalError
+from geostreamz.server.names import look_up
 from geostreamz.server.publishing import Publisher
-from geostreamz.server.refusals import RefusalError, look_up
 from geostreamz.server.shelf import Shelf
 from geostreamz.server.vetting import read_document, vet
 

@@ -5,7 +5,7 @@ import json
 from geostreamz.geo.geofences import Geofences
 from geostreamz.server import wire
 from geostreamz.server.calls import Answer, Call
-from geostreamz.server.refusals import look_up
+from geostreamz.server.names import look_up
 from geostreamz.service import reports
 from geostreamz.steps import Geofence
 

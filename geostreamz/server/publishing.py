@@ -17,8 +17,8 @@ from geostreamz.formats.raw import Raw
 from geostreamz.graph.input import Made
 from geostreamz.inputs import Generator
 from geostreamz.messages import Error, about, describe, notify
+from geostreamz.resources.posts import RefusalError
 from geostreamz.runtime.throttle import Throttle
-from geostreamz.server.refusals import RefusalError
 
 if TYPE_CHECKING:
     from geostreamz.server.estate import Estate

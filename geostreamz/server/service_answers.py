@@ -14,9 +14,10 @@ from geostreamz.formats.lots import Lot
 from geostreamz.formats.records import to_json_texts
 from geostreamz.geo.geofences import Geofences
 from geostreamz.messages import Error
+from geostreamz.resources.posts import RefusalError, receipt
 from geostreamz.server.calls import Answer, Call
 from geostreamz.server.monitoring import standings
-from geostreamz.server.refusals import RefusalError, look_up
+from geostreamz.server.names import look_up
 from geostreamz.server.services import Served
 from geostreamz.server.vetting import check_nesting
 from geostreamz.service import reports
@@ -149,11 +150,7 @@ def post_events(call: Call) -> Answer:
             served.service.push(name, lot)
     except Error as error:
         raise RefusalError(409, str(error)) from None
-    raws = [lot.raw(definition) for lot in lots]
-    reasons, received = [each.reason for raw in raws for each in raw.refused], sum(len(raw.positions) for raw in raws)
-    if reasons and not received:  # once any record is taken, an error would have the sender repeat it
-        raise Error(reasons[0])
-    return Answer({"received": received, "unreadable": len(reasons)})
+    return Answer(receipt(lots, definition))
 
 
 def list_collections(call: Call) -> Answer:

@@ -13,12 +13,13 @@ from geostreamz.graph.description import Description, Placed
 from geostreamz.graph.input import LiveInput
 from geostreamz.locations import confined_to
 from geostreamz.messages import Error, describe, notify
+from geostreamz.resources.posts import RefusalError
 from geostreamz.runtime.meter import Meter
 from geostreamz.server import fences
 from geostreamz.server.apart import Apart
 from geostreamz.server.definitions import Definitions, definitions_in
 from geostreamz.server.lookout import Lookout
-from geostreamz.server.refusals import RefusalError, look_up
+from geostreamz.server.names import look_up
 from geostreamz.server.shelf import Shelf
 from geostreamz.server.vetting import read_document, vet
 from geostreamz.service.deployment import Deployment

@@ -22,7 +22,7 @@ _LONGEST_LINE = 120
 def read_yaml(path: Path) -> Any:
     """Return a file's one document, with every key as text."""
     if path.stat().st_size > _MOST_BYTES:
-        raise Error(f"it is larger than {_MOST_BYTES >> 20} MiB, which is too large for a service file.")
+        raise Error(f"it is larger than {_MOST_BYTES >> 20} MB, which is too large for a service file.")
     return parse_yaml(path.read_bytes())
 
 

@@ -196,6 +196,11 @@ def test_a_set_that_the_broker_refuses_is_tried_one_by_one(service, cluster):
     assert [json.loads(each.value())["n"] for each in written(cluster)] == [1, 2]
 
 
+def test_an_empty_list_is_called_that():
+    with pytest.raises(gs.Error, match=r"^topics: it should not be empty\.$"):
+        gs.inputs.Kafka(brokers="localhost:9092", topics=[], group="g")
+
+
 @pytest.mark.parametrize("name", ["sasl.password", "ssl.key.pem", "sasl.oauthbearer.client.secret"])
 def test_a_secret_among_the_settings_is_neither_shown_nor_saved(service, folder, name):
     secret = gs.inputs.Kafka(brokers="localhost:1", topics="a", group="g", settings={name: "hidden"})

@@ -50,6 +50,7 @@ def test_the_port_may_be_a_variable(service, broker, monkeypatch):
     rows = listen(service, gs.inputs.Mqtt(topics="bus", **broker.login | {"port": "${BROKER_PORT}"}))
     send(broker, "bus", 7)
     assert arrived(rows, 1)["n"].tolist() == [7]
+    service.stop()  # while the variable is set
 
 
 def test_the_topic_can_be_the_track_id_of_lines_that_lack_it(service, broker):

@@ -1,6 +1,7 @@
 """Secrets as people write them, which must be neither shown nor saved."""
 
 import queue
+import re
 
 import pytest
 from aiohttp import web
@@ -32,6 +33,8 @@ LOGINS = [
         gs.outputs.Webhook("http://sesame@127.0.0.1/"),
         gs.outputs.PostGIS(url="postgresql://fleet:open/sesame@127.0.0.1/gis", table="t"),
         gs.inputs.WebSocket("ws://127.0.0.1/", subscribe='{"APIKey": "sesame"}'),
+        gs.inputs.WebSocket("ws://127.0.0.1/", subscribe={"password": 271828}),
+        gs.outputs.Webhook("http://127.0.0.1/", body={"login": {"token": 271828}}),
         *(gs.inputs.Tcp(port=5565, mode="client", subscribe=text) for text in LOGINS),
         *(gs.inputs.WebSocket("ws://127.0.0.1/", subscribe=text) for text in LOGINS),
         *(gs.inputs.Poll("http://127.0.0.1/", body=text) for text in LOGINS),
@@ -45,7 +48,44 @@ def test_a_literal_secret_is_neither_shown_nor_saved(service, folder, connector)
         service.input(connector, FIX)
     with pytest.raises(gs.Error, match="secret") as raised:
         service.save(folder / "service.yaml")
-    assert "sesame" not in f"{connector!r} {service!r} {raised.value}"
+    assert not re.search("sesame|271828", f"{connector!r} {service!r} {raised.value}")
+
+
+def test_a_secret_number_is_sent_as_a_number(service):
+    asked = []
+
+    async def answer(request):
+        asked.append(await request.json())
+        return web.json_response([])
+
+    with web_server(answer) as url:
+        listening(service, gs.inputs.Poll(url, body={"pass": 271828, "auth": True}))
+    assert asked[0] == {"pass": 271828, "auth": True}
+
+
+BROKERS = [
+    lambda host, port, **more: gs.inputs.Mqtt(host=host, port=port, topics="a", username="me", password="x", **more),
+    lambda host, port, **more: gs.inputs.Kafka(
+        brokers=f"{host}:{port}", topics="a", group="g", username="me", password="x", **more
+    ),
+]
+
+
+@pytest.mark.parametrize("source", BROKERS)
+def test_a_password_leaves_this_machine_bare_only_on_request(service, monkeypatch, source):
+    with pytest.raises(gs.Error, match="the password would reach broker.invalid unencrypted"):
+        source("broker.invalid", 1883)
+    assert source("broker.invalid", 1883, tls=False).tls is False
+    assert source("localhost", 1883).tls is None
+    monkeypatch.setenv("BROKER", "0.0.0.0")  # not a loopback address by its looks, and yet our own server
+    with tcp_server(lambda connection: None) as port, pytest.raises(gs.Error, match="unencrypted"):
+        listening(service, source("${BROKER}", port))
+
+
+def test_the_choice_of_no_tls_is_saved(service, folder):
+    service.input(gs.inputs.Mqtt(host="broker.invalid", topics="a", password="${SECRET}", tls=False), FIX, name="feed")
+    service.save(folder / "service.yaml")
+    assert gs.Service.load(folder / "service.yaml").description["feed"].element.tls is False
 
 
 @pytest.mark.parametrize(

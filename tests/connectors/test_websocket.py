@@ -29,6 +29,13 @@ def test_the_server_reads_each_message_alone(service):
     assert fetch(f"http://127.0.0.1:{port}")[0] == 426
 
 
+def test_a_full_server_turns_a_client_away(service, monkeypatch):
+    monkeypatch.setattr("geostreamz.resources.websocket.MOST_CONNECTIONS", 1)
+    listening(service, gs.inputs.WebSocket(port=(port := free_port())))
+    with Socket(f"ws://127.0.0.1:{port}"), pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
+        Socket(f"ws://127.0.0.1:{port}")
+
+
 def test_the_client_subscribes_each_time_it_connects(service, monkeypatch):
     monkeypatch.setenv("KEY", 'k"1')
     asked = []

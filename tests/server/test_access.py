@@ -56,7 +56,7 @@ def test_tls_with_a_key_that_the_api_cannot_reach(folder, home):
 def test_odd_requests_get_a_clear_refusal(api):
     assert "/openapi.json" in api.refused(404, "GET", "/service")
     assert "GET" in api.refused(405, "POST", "/services")
-    assert "1 MiB" in api.refused(413, "PUT", "/services/a", headers={"Content-Length": str(2 << 20)})
+    assert "1 MB" in api.refused(413, "PUT", "/services/a", headers={"Content-Length": str(2 << 20)})
     assert "UTF-8" in api.refused(400, "PUT", "/services/a", "é: 1".encode("latin-1"))
     assert "key: value" in api.refused(400, "PUT", "/services/a", "")
     assert "nested" in api.refused(400, "PUT", "/generators/a", "[" * 100 + "]" * 100)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from geostreamz.graph.secrets import as_written, revealed
+from geostreamz.graph.secrets import as_written, revealed_structure
 from geostreamz.messages import Error, suggest
 from geostreamz.resources.sent_texts import revealed_text
 
@@ -38,9 +38,8 @@ def filled(value: Any, values: Mapping[str, Any]) -> Any:
         return {name: each for name, each in members.items() if each is not None or value[name] is None}
     if isinstance(value, list):
         return [filled(each, values) for each in value]
-    if not isinstance(value, str | SecretStr):
-        return value
-    text = revealed(value)
+    if not isinstance(text := revealed_structure(value), str):
+        return text
     if any(values.get(place[1]) is None for place in _PLACE.finditer(text)):
         return None
     return _written(alone, values) if (alone := _PLACE.fullmatch(text)) else _fill(text, values, str)

@@ -1,19 +1,12 @@
-"""Errors that have a status of their own. Any other `Error` is a bad request."""
+"""Finds what an address names."""
 
 from collections.abc import Mapping
 from typing import TypeVar
 
-from geostreamz.messages import Error, suggest
+from geostreamz.messages import suggest
+from geostreamz.resources.posts import RefusalError
 
 _Found = TypeVar("_Found")
-
-
-class RefusalError(Error):
-    """A request that cannot be met."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def look_up(known: Mapping[str, _Found], name: str, kind: str) -> _Found:
