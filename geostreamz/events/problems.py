@@ -21,6 +21,11 @@ class Problems:
         return cls(rows, [reason] * len(rows))
 
     @classmethod
+    def every(cls, count: int, reason: str) -> "Problems":
+        """Give one reason to each of so many rows."""
+        return cls(np.arange(count), [reason] * count)
+
+    @classmethod
     def first_of(cls, several: Iterable["Problems"]) -> "Problems":
         """Join the problems of several columns. A row keeps the first reason given for it."""
         found = [problems for problems in several if problems]

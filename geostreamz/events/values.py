@@ -9,9 +9,6 @@ from geostreamz.events.names import match_names
 from geostreamz.events.objects import convert_objects, item_of
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.events.scalars import convert_scalars, refuse_all
-from geostreamz.events.texts import as_text
-
-__all__ = ["as_text", "can_convert", "convert", "field_for"]
 
 _DIGITS_OF_A_DOUBLE = 15
 

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from geostreamz.events.columns import Flags
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import (
     DOUBLE,
     FLOAT,
     LONG,
     STRING,
-    Mask,
     Scope,
     Term,
     Value,
@@ -115,12 +115,12 @@ def rounded(text: str, term: Term, digits: int) -> Term:
     return binary(text, "*", checked(text, LONG, count_units, cast(term, LONG)), constant(text, LONG, unit))
 
 
-def finite(scope: Scope, text: str, doubles: NDArray[Any], missing: Mask) -> pa.Array:
+def finite(scope: Scope, text: str, doubles: NDArray[Any], missing: Flags) -> pa.Array:
     """Return doubles as a column, and reject the rows of those that are not finite."""
     return _sound(scope, doubles, missing, ~np.isfinite(doubles), _not_finite(text))
 
 
-def unwrapped(scope: Scope, text: str, longs: NDArray[Any], doubles: NDArray[Any], missing: Mask) -> pa.Array:
+def unwrapped(scope: Scope, text: str, longs: NDArray[Any], doubles: NDArray[Any], missing: Flags) -> pa.Array:
     """Return longs as a column, and reject those that overflowed, given the same results as `doubles`."""
     # A long that wrapped round is 2**64 or more from the truth, which doubles come close to.
     return _sound(scope, longs, missing, abs(doubles - longs) > 2.0**62, _overflow(text))
@@ -191,7 +191,7 @@ def _careful(text: str, sign: str) -> Callable[..., Value]:
     return kernel
 
 
-def _sound(scope: Scope, result: NDArray[Any], missing: Mask, wrong: Mask, reason: str) -> pa.Array:
+def _sound(scope: Scope, result: NDArray[Any], missing: Flags, wrong: Flags, reason: str) -> pa.Array:
     scope.reject(wrong & ~missing, reason)
     null = missing | wrong
     return pa.array(result, mask=null if null.any() else None)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from geostreamz.events.field import Field
-from geostreamz.events.values import as_text, convert
+from geostreamz.events.texts import as_text
+from geostreamz.events.values import convert
 from geostreamz.expressions import arithmetic
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import (

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.events.batch import Integers
-from geostreamz.events.columns import joined
+from geostreamz.events.columns import Flags, joined
 from geostreamz.events.dates import DAY, FIRST, LAST, SECOND
 from geostreamz.events.field import Field
 from geostreamz.expressions import zones
 from geostreamz.expressions.conversions import converted
 from geostreamz.expressions.syntax import quote
-from geostreamz.expressions.terms import DATE, DOUBLE, LONG, STRING, Mask, Scope, Term, Value, cast, checked, constant
+from geostreamz.expressions.terms import DATE, DOUBLE, LONG, STRING, Scope, Term, Value, cast, checked, constant
 from geostreamz.messages import Error, about, suggest
 
 _LENGTHS = {
@@ -185,13 +185,13 @@ def _moved(text: str, length: int, scope: Scope, dates: Value, amounts: Value) -
     return _dates(scope, text, instants + steps, missing)
 
 
-def _dates(scope: Scope, text: str, instants: Integers, missing: Mask) -> pa.Array:
+def _dates(scope: Scope, text: str, instants: Integers, missing: Flags) -> pa.Array:
     wrong = ~missing & ((instants < FIRST) | (instants > LAST))
     scope.reject(wrong, f"the result of {quote(text)} is not in the years 1 to 9999.")
     return pa.array(instants, mask=missing | wrong).view(DATE.arrow_type)
 
 
-def _instants(scope: Scope, dates: Value) -> tuple[Integers, Mask]:
+def _instants(scope: Scope, dates: Value) -> tuple[Integers, Flags]:
     (instants,), missing = scope.numbers(dates)
     return np.where(missing, 0, instants), missing
 

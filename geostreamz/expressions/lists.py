@@ -8,7 +8,7 @@ from geostreamz.events.batch import Integers
 from geostreamz.events.columns import flags, list_lengths, lists_of, null_where
 from geostreamz.events.field import WHOLE_TYPES, Field
 from geostreamz.events.objects import item_of
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 from geostreamz.expressions import arithmetic
 from geostreamz.expressions.matching import plain
 from geostreamz.expressions.strings import MOST_BYTES_ADDED, too_much_added

@@ -5,8 +5,9 @@ from functools import partial
 
 import pyarrow.compute as pc
 
+from geostreamz.events.columns import Flags
 from geostreamz.expressions.matching import alike, plain
-from geostreamz.expressions.terms import BOOLEAN, Mask, Scope, Term, Value, arrow, computed, derived
+from geostreamz.expressions.terms import BOOLEAN, Scope, Term, Value, arrow, computed, derived
 from geostreamz.messages import Error
 
 _AND, _OR, _NOT, _IF_ELSE, _COALESCE = map(arrow, ("and_kleene", "or_kleene", "invert", "if_else", "coalesce"))
@@ -36,7 +37,7 @@ def joined(text: str, word: str, terms: Sequence[Term]) -> Term:
     join = _AND if word == "and" else _OR
     first, *others = terms
 
-    def undecided(scope: Scope, so_far: Value) -> Mask:
+    def undecided(scope: Scope, so_far: Value) -> Flags:
         return ~scope.mask(_NOT(so_far) if word == "and" else so_far)
 
     def run(scope: Scope) -> Value:
@@ -69,7 +70,7 @@ def coalesce(text: str, *terms: Term) -> Term:
     """Return the first of `terms` that is not null."""
     first, *others = alike(text, terms)
 
-    def still_null(scope: Scope, so_far: Value) -> Mask:
+    def still_null(scope: Scope, so_far: Value) -> Flags:
         return scope.mask(pc.is_null(so_far))
 
     def run(scope: Scope) -> Value:

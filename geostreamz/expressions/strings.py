@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
-from geostreamz.events.columns import joined
+from geostreamz.events.columns import Flags, joined
 from geostreamz.events.hashing import offsets_and_text
 from geostreamz.expressions.conversions import to_text
 from geostreamz.expressions.syntax import quote
@@ -17,7 +17,6 @@ from geostreamz.expressions.terms import (
     BOOLEAN,
     LONG,
     STRING,
-    Mask,
     Scope,
     Term,
     Value,
@@ -34,7 +33,7 @@ _WIDEST = 1_000
 _NO_TEXT = pa.scalar(None, pa.string())
 
 
-def _in_numpy(scope: Scope, *values: Value) -> tuple[list[NDArray[Any]], Mask]:
+def _in_numpy(scope: Scope, *values: Value) -> tuple[list[NDArray[Any]], Flags]:
     """Return texts as numpy's, and the rows where any is null.
 
     Arrow searches for one part in all rows; numpy can take another part in each.
@@ -46,7 +45,7 @@ def _in_numpy(scope: Scope, *values: Value) -> tuple[list[NDArray[Any]], Mask]:
     ], missing
 
 
-def _search(in_arrow: str, in_numpy: Callable[[Any, Any], Mask]) -> Callable[[str, Term, Term], Term]:
+def _search(in_arrow: str, in_numpy: Callable[[Any, Any], Flags]) -> Callable[[str, Term, Term], Term]:
     def by_row(scope: Scope, *values: Value) -> Value:
         texts, missing = _in_numpy(scope, *values)
         return pa.array(in_numpy(*texts), mask=missing)

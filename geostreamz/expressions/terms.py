@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Batch
+from geostreamz.events.columns import Flags
 from geostreamz.events.field import NUMBER_TYPES, WHOLE_TYPES, Field
 from geostreamz.events.problems import Problems
 from geostreamz.expressions.surroundings import Surroundings
@@ -19,7 +20,6 @@ from geostreamz.messages import Error
 
 Value = Any
 """An Arrow array with a value for each row, or an Arrow scalar that stands for all rows."""
-Mask = NDArray[np.bool_]
 
 BOOLEAN, STRING, DATE = Field(type="boolean"), Field(type="string"), Field(type="date")
 LONG, FLOAT, DOUBLE = Field(type="long"), Field(type="float"), Field(type="double")
@@ -48,12 +48,12 @@ class Scope:
         # Arrow cannot repeat a list no times.
         return pa.repeat(value, self.count) if self.count else pa.nulls(0, value.type)
 
-    def mask(self, condition: Value) -> Mask:
+    def mask(self, condition: Value) -> Flags:
         """Mark the rows where `condition` is true, and not those where it is false or null."""
-        marks: Mask = self.array(condition).fill_null(_FALSE).to_numpy(zero_copy_only=False)
+        marks: Flags = self.array(condition).fill_null(_FALSE).to_numpy(zero_copy_only=False)
         return marks
 
-    def numbers(self, *values: Value) -> tuple[list[NDArray[Any]], Mask]:
+    def numbers(self, *values: Value) -> tuple[list[NDArray[Any]], Flags]:
         """Return numbers as numpy arrays, with anything in place of null, and the rows where any is null."""
         missing = np.zeros(self.count, np.bool_)
         for value in values:
@@ -61,12 +61,12 @@ class Scope:
                 missing |= self.mask(pc.is_null(value))
         return [raw_numbers(self.array(value)) for value in values], missing
 
-    def reject(self, wrong: Mask, reason: str) -> None:
+    def reject(self, wrong: Flags, reason: str) -> None:
         """Give a reason to each row that `wrong` marks."""
         if wrong.any():
             self.problems.append(Problems.where(wrong, reason))
 
-    def run_where(self, term: "Term", applies: Callable[[], Mask]) -> Value:
+    def run_where(self, term: "Term", applies: Callable[[], Flags]) -> Value:
         """Run `term` on all rows, and keep its problems only in those to which it applies."""
         first = len(self.problems)
         value = term.run(self)

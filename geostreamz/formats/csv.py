@@ -13,7 +13,7 @@ from pydantic import NonNegativeInt, field_validator
 from geostreamz.events.columns import flags, joined, matching, may_hold
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 from geostreamz.formats.csv_cells import Cells, Splitter, splitter_for
 from geostreamz.formats.csv_decoder import CsvDecoder, Shape
 from geostreamz.formats.csv_layout import Layout, find_layout

@@ -9,7 +9,7 @@ from geostreamz.events.batch import as_microseconds
 from geostreamz.events.columns import flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 
 _PREFIX = "esriFieldType"
 _TO_ESRI = {

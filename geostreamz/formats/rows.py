@@ -16,7 +16,7 @@ from geostreamz.events.field import Field
 from geostreamz.events.names import spellings, values_under
 from geostreamz.events.problems import Problems
 from geostreamz.events.several import NAME, Several, key_of
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 from geostreamz.formats.parsed import Parsed, Refused
 from geostreamz.formats.positions import off_the_globe
 from geostreamz.formats.raw import Column, Raw, convert_raw, take_raw

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from geostreamz.events.columns import joined, matching
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.values import as_text, convert
+from geostreamz.events.texts import as_text
+from geostreamz.events.values import convert
 from geostreamz.formats.csv import Csv, cells_of
 from geostreamz.formats.csv_cells import Tokenizer, tokenizer_for
 from geostreamz.formats.csv_decoder import Shape

@@ -18,7 +18,7 @@ from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.names import match_names
 from geostreamz.events.numbers import NOT_A_NUMBER, parse_doubles, without_marks
 from geostreamz.events.scalars import has_marks, without_codes
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 from geostreamz.formats.raw import Column
 from geostreamz.formats.sample import Sample
 from geostreamz.messages import Error

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers, as_microseconds
+from geostreamz.events.columns import Flags
 from geostreamz.events.field import DATE, Field
 from geostreamz.events.values import convert
-from geostreamz.geo.linework import Mask
 from geostreamz.messages import Error
 
 ACTIVE_FROM, ACTIVE_UNTIL = RANGE = ("active_from", "active_until")
@@ -44,7 +44,7 @@ class Activity:
             raise Error(f"the fence {names[wrong].as_py()!r} has its {ACTIVE_UNTIL} before its {ACTIVE_FROM}.")
         return cls(starts, ends)
 
-    def holds(self, fences: Integers | slice, times: Integers | int) -> Mask:
+    def holds(self, fences: Integers | slice, times: Integers | int) -> Flags:
         """Tell whether each of `fences` is active at its time."""
         return (self.starts[fences] <= times) & (times < self.ends[fences])
 

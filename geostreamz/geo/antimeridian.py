@@ -3,30 +3,24 @@
 import numpy as np
 import shapely
 
-from geostreamz.geo.linework import (
-    Floats,
-    Mask,
-    Positions,
-    Shapes,
-    edges,
-    made_valid,
-    object_array,
-    simple_parts,
-)
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.geometries import Shapes
+from geostreamz.geo.linework import edges, made_valid, object_array, simple_parts
 
 SLACK = 1e-6
 """Degrees by which a coordinate may miss the edge of the map and still lie on it."""
 _WORLD = shapely.box(-180, -91, 180, 91)
 
 
-def crosses(shapes: Shapes, *, every_jump: bool = False) -> Mask:
+def crosses(shapes: Shapes, *, every_jump: bool = False) -> Flags:
     """Tell which shapes cross the antimeridian, or are drawn beyond it.
 
     An edge that spans more than 180 degrees crosses, unless an end lies on the antimeridian.
     With `every_jump` there is no such exception: that suits shapes known to have only short edges.
     """
     west, _, east, _ = shapely.bounds(shapes).T
-    crossing: Mask = (west < -180 - SLACK) | (east > 180 + SLACK)
+    crossing: Flags = (west < -180 - SLACK) | (east > 180 + SLACK)
     wide = np.flatnonzero(east - west > 180)
     if len(wide):
         parts, owners = simple_parts(shapes[wide])
@@ -53,7 +47,7 @@ def cut(shapes: Shapes, *, every_jump: bool = False) -> Shapes:
     return result
 
 
-def turns_of(start: Floats, end: Floats, every_jump: bool = False) -> Positions:
+def turns_of(start: Floats, end: Floats, every_jump: bool = False) -> Integers:
     """Return 1 for each edge between two longitudes that crosses eastward, -1 westward, and otherwise 0."""
     jumping = np.abs(end - start) > 180
     if not every_jump:

@@ -3,11 +3,13 @@
 import numpy as np
 import shapely
 
+from geostreamz.events.batch import Floats
 from geostreamz.events.field import WGS84
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo import antimeridian
 from geostreamz.geo.crs import metres_per_unit, transform_shapes
 from geostreamz.geo.edge_tree import shortened
-from geostreamz.geo.linework import Floats, Shapes, all_finite, made_valid, object_array
+from geostreamz.geo.linework import all_finite, made_valid, object_array
 from geostreamz.geo.measures import on_globe, outlines
 from geostreamz.geo.sweeps import LARGEST_RADIUS, QUARTER_EDGES, fans, planes_for
 

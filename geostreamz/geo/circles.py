@@ -5,12 +5,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import shapely
 
+from geostreamz.events.batch import Floats
 from geostreamz.events.field import WGS84
 from geostreamz.geo import antimeridian
 from geostreamz.geo.crs import describe, is_geographic, metres_per_unit, transform
 from geostreamz.geo.curves import trace
 from geostreamz.geo.geodesy import onward
-from geostreamz.geo.linework import Floats, all_finite, object_array
+from geostreamz.geo.linework import all_finite, object_array
 from geostreamz.messages import Error
 
 # Just short of a quarter of a meridian, so that no circle holds both poles.

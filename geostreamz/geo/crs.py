@@ -9,9 +9,11 @@ import pyproj
 from numpy.typing import ArrayLike
 from pyproj.network import is_network_enabled, set_network_enabled  # type: ignore[attr-defined]
 
+from geostreamz.events.batch import Floats
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo import antimeridian
 from geostreamz.geo.curves import trace
-from geostreamz.geo.linework import Floats, Shapes, all_finite, object_array, redraw
+from geostreamz.geo.linework import all_finite, object_array, redraw
 from geostreamz.messages import Error
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from geostreamz.events.batch import Floats, Integers
 from geostreamz.geo.geodesy import MOST_METRES_PER_DEGREE
-from geostreamz.geo.linework import Floats, Positions, divided
+from geostreamz.geo.linework import divided
 
 Projection = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
@@ -18,8 +19,8 @@ _MOST_NEW_VERTICES = 20_000_000
 
 
 def trace(
-    vertices: Floats, line: Positions, project: Projection, metres_per_unit: float | None
-) -> tuple[Floats, Positions]:
+    vertices: Floats, line: Integers, project: Projection, metres_per_unit: float | None
+) -> tuple[Floats, Integers]:
     """Project lines, adding vertices until each new edge is within 1 cm of the true curve.
 
     `line` numbers the line of each vertex. `metres_per_unit` is None for a result in degrees.

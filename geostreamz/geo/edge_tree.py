@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from geostreamz.events.batch import Floats, Integers
 from geostreamz.geo.geodesy import from_centre
-from geostreamz.geo.linework import Floats, Positions, spread
+from geostreamz.geo.linework import spread
 
 _BRANCHES = 4
 _LONGEST_DEGREES = 2.0
@@ -28,7 +29,7 @@ def sag(start: Floats, end: Floats) -> Floats:
     return metres
 
 
-def shortened(start: Floats, end: Floats) -> tuple[Floats, Floats, Positions]:
+def shortened(start: Floats, end: Floats) -> tuple[Floats, Floats, Integers]:
     """Cut edges, given as rows of longitude and latitude, into short pieces. Also return the edge of each."""
     span = end - start
     counts = np.maximum(np.ceil(np.abs(span).max(axis=0) / _LONGEST_DEGREES), 1).astype(np.int64)
@@ -44,9 +45,9 @@ class Level(NamedTuple):
     high: Floats
     sample: Floats
     """A point on one of the box's edges: its x, y and z, then its longitude and latitude."""
-    first: Positions
+    first: Integers
     """Where its boxes begin in the level below."""
-    size: Positions
+    size: Integers
 
 
 class EdgeTree:
@@ -56,7 +57,7 @@ class EdgeTree:
     Edges that lie together should stand together.
     """
 
-    def __init__(self, start: Floats, end: Floats, groups: Positions) -> None:
+    def __init__(self, start: Floats, end: Floats, groups: Integers) -> None:
         order = np.argsort(groups, kind="stable")
         self.start, self.end, pieces = shortened(start[order].T, end[order].T)
         self.edges = order[pieces]

@@ -10,11 +10,12 @@ import pyarrow as pa
 import shapely
 
 from geostreamz.events.field import WGS84, crs_name
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo.activity import as_limits
 from geostreamz.geo.attributes import as_column, as_text
 from geostreamz.geo.crs import describe, is_same
 from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.linework import Shapes, object_array
+from geostreamz.geo.linework import object_array
 from geostreamz.geo.repair import join, listed, repair
 from geostreamz.messages import Error, suggest
 

@@ -8,9 +8,11 @@ from functools import cached_property, partial
 import numpy as np
 import shapely
 
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo.grid import Grid, Pairs, in_order
 from geostreamz.geo.grid_building import AbandonedError, build_grids, cell_budget
-from geostreamz.geo.linework import Floats, Mask, Positions, Shapes
 from geostreamz.geo.rims import Rims
 
 # Up to this many fences, comparing every box costs less than making points for a tree.
@@ -99,12 +101,12 @@ class FenceIndex:
         rows, fences = self._tree.query(shapely.points(x[finite], y[finite]))
         return finite[rows], fences
 
-    def _holds(self, fences: Positions, x: Floats, y: Floats) -> Mask:
+    def _holds(self, fences: Integers, x: Floats, y: Floats) -> Flags:
         with self._testing:
-            inside: Mask = shapely.intersects_xy(self._prepared_at(fences), x, y)
+            inside: Flags = shapely.intersects_xy(self._prepared_at(fences), x, y)
         return inside
 
-    def _prepared_at(self, fences: Positions) -> Shapes:
+    def _prepared_at(self, fences: Integers) -> Shapes:
         if (unprepared := self._unprepared[fences]).any():
             new = np.unique(fences[unprepared])
             # Copies, because the user and other indexes hold the same shapes without our lock.
@@ -140,7 +142,7 @@ class FenceIndex:
 class EditedIndex:
     """An older version's index, and beside it a small one of the fences edited since."""
 
-    def __init__(self, old: FenceIndex, places: Positions, shapes: Shapes, fresh: Positions) -> None:
+    def __init__(self, old: FenceIndex, places: Integers, shapes: Shapes, fresh: Integers) -> None:
         self._old = old
         # Where each fence of the old index stands now; -1 if it was changed or removed.
         self._places = places

@@ -11,7 +11,10 @@ import pyarrow.compute as pc
 import shapely
 from numpy.typing import ArrayLike
 
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
 from geostreamz.events.field import WGS84
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo import antimeridian
 from geostreamz.geo.activity import Activity
 from geostreamz.geo.attributes import spliced
@@ -19,7 +22,7 @@ from geostreamz.geo.circles import Circle
 from geostreamz.geo.crs import is_geographic, transform, transform_shapes
 from geostreamz.geo.fence_index import EditedIndex, FenceIndex
 from geostreamz.geo.grid import Pairs
-from geostreamz.geo.linework import Floats, Mask, Positions, Shapes, all_finite, object_array
+from geostreamz.geo.linework import all_finite, object_array
 from geostreamz.messages import Error, suggest
 
 _EQUAL_AREA = "EPSG:6933"
@@ -107,7 +110,7 @@ class FenceSet:
             self._areas = areas.copy()
         return areas
 
-    def matching(self, pattern: str) -> Mask:
+    def matching(self, pattern: str) -> Flags:
         """Tell which fences match ``category/name``, each half a regular expression or ``*``."""
         return selected(self.categories, self.names, pattern)
 
@@ -130,7 +133,7 @@ class FenceSet:
         """Build the grid index now, and wait for it. Answers are the same with and without it."""
         self._index.prepare()
 
-    def take(self, positions: Positions) -> "FenceSet":
+    def take(self, positions: Integers) -> "FenceSet":
         """Return a set of the fences at some positions."""
         categories, names = self.categories.take(positions), self.names.take(positions)
         columns = {name: column.take(positions) for name, column in self._columns.items()}
@@ -171,7 +174,7 @@ class FenceSet:
         return edited
 
 
-def selected(categories: pa.Array, names: pa.Array, pattern: str) -> Mask:
+def selected(categories: pa.Array, names: pa.Array, pattern: str) -> Flags:
     """Tell which pairs of a category and a name match a pattern."""
     if not isinstance(pattern, str):
         raise Error(f"a fence pattern is text, such as 'terminal/Pier.*', not {pattern!r:.80}.")
@@ -179,7 +182,7 @@ def selected(categories: pa.Array, names: pa.Array, pattern: str) -> Mask:
     return _matches(categories, category, pattern) & _matches(names, name, pattern)
 
 
-def _matches(texts: pa.StringArray, expression: str, pattern: str) -> Mask:
+def _matches(texts: pa.StringArray, expression: str, pattern: str) -> Flags:
     if expression == "*":
         return np.ones(len(texts), bool)
     try:

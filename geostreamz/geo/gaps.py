@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
 from geostreamz.geo.edge_tree import EdgeTree, Level, in_space, sag
 from geostreamz.geo.geodesy import ELLIPSOID, between
-from geostreamz.geo.linework import Floats, Mask, Positions, spread
+from geostreamz.geo.linework import spread
 
 _PAIRS_AT_ONCE = 16_384
 _FLAT_METRES = 0.0005
@@ -14,8 +16,8 @@ _FAR_METRES = 1_000_000
 
 
 def gaps(
-    tree: EdgeTree, groups: Positions, other: EdgeTree, other_groups: Positions, limit: float = np.inf
-) -> tuple[Positions, Positions, Floats]:
+    tree: EdgeTree, groups: Integers, other: EdgeTree, other_groups: Integers, limit: float = np.inf
+) -> tuple[Integers, Integers, Floats]:
     """Measure between pairs of groups, passing over edges that cannot be the nearest or within `limit` metres.
 
     Return the pair, the other tree's edge and the metres of each measurement. A pair's least is its distance.
@@ -31,11 +33,11 @@ class _Search:
         self._tree, self._other = tree, other
         self._chords = chords  # for each pair, the shortest straight line that is known to join it
         self._ways = chords.copy()  # and the shortest way over the ground
-        self.found: list[tuple[Positions, Positions, Floats]] = [
+        self.found: list[tuple[Integers, Integers, Floats]] = [
             (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
         ]
 
-    def descend(self, pairs: Positions, boxes: Positions, others: Positions, depth: int, other_depth: int) -> None:
+    def descend(self, pairs: Integers, boxes: Integers, others: Integers, depth: int, other_depth: int) -> None:
         """Open the boxes, a level at a time, that may hold a pair's nearest edges."""
         level, other_level = self._tree.levels[depth], self._other.levels[other_depth]
         for begin in range(0, len(pairs), _PAIRS_AT_ONCE):
@@ -64,7 +66,7 @@ class _Search:
                 ends = self._tree.start[:, box], self._tree.end[:, box]
                 self._halve(pair, other, np.array([*ends, self._other.start[:, other], self._other.end[:, other]]))
 
-    def _halve(self, pairs: Positions, pieces: Positions, all_ends: Floats) -> None:
+    def _halve(self, pairs: Integers, pieces: Integers, all_ends: Floats) -> None:
         """Halve edges until their chords can stand for them. `all_ends` has the start and end of one, then another."""
         for begin in range(0, len(pairs), _PAIRS_AT_ONCE):
             some = slice(begin, begin + _PAIRS_AT_ONCE)
@@ -84,15 +86,15 @@ class _Search:
                 head[start + 1, :, column] = tail[start, :, column] = middle
                 self._halve(np.tile(pair[bent], 2), np.tile(piece[bent], 2), np.concatenate([head, tail], axis=2))
 
-    def _may_win(self, pairs: Positions, least: Floats, most: Floats) -> Mask:
+    def _may_win(self, pairs: Integers, least: Floats, most: Floats) -> Flags:
         np.minimum.at(self._chords, pairs, most)
         best = self._chords[pairs]
         # The Earth curves 1% more in some places than in others, so a longer chord may span a shorter way.
-        near: Mask = least <= best * (1 + 0.0015 * (best / ELLIPSOID.a) ** 2 + 4 * _FLAT_SHARE) + 4 * _FLAT_METRES
+        near: Flags = least <= best * (1 + 0.0015 * (best / ELLIPSOID.a) ** 2 + 4 * _FLAT_SHARE) + 4 * _FLAT_METRES
         return near
 
 
-def _width(level: Level, boxes: Positions) -> Floats:
+def _width(level: Level, boxes: Integers) -> Floats:
     """Return the most metres over the ground between two places in each box."""
     diagonal = _norm(level.high[:, boxes] - level.low[:, boxes])
     metres: Floats = diagonal * (1 + 0.15 * (diagonal / ELLIPSOID.b) ** 2)

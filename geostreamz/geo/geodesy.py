@@ -6,7 +6,7 @@ import numpy as np
 import pyproj
 from numpy.typing import NDArray
 
-from geostreamz.geo.linework import Floats
+from geostreamz.events.batch import Floats
 
 ELLIPSOID = pyproj.Geod(ellps="WGS84")
 MOST_METRES_PER_DEGREE = 111_700

@@ -16,12 +16,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from geostreamz.geo.linework import Floats, Mask, Positions
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
 
-Pairs = tuple[Positions, Positions]
+Pairs = tuple[Integers, Integers]
 """Rows, and for each the position of a fence."""
 Bits = NDArray[np.uint64]
-Holds = Callable[[Positions, Floats, Floats], Mask]
+Holds = Callable[[Integers, Floats, Floats], Flags]
 """Tells whether each fence holds its point."""
 
 SIDE = 8
@@ -54,7 +55,7 @@ class Frame:
 class Grid:
     """The entries of a grid, listed by bucket: a cell, or a hash of it where most cells are empty."""
 
-    def __init__(self, frame: Frame, cells: Positions, fences: Positions, inside: Bits, touched: Bits) -> None:
+    def __init__(self, frame: Frame, cells: Integers, fences: Integers, inside: Bits, touched: Bits) -> None:
         """Take entries in the order of their fences. A fence may have one for each part in a cell."""
         self._frame = frame
         self._hash_bits = 0
@@ -75,7 +76,7 @@ class Grid:
         self._starts = np.append(0, np.cumsum(counts)).astype(np.int32)
         self._verdicts = None if self._hash_bits else self._verdicts_of(counts)
 
-    def _verdicts_of(self, counts: Positions) -> NDArray[np.int32] | None:
+    def _verdicts_of(self, counts: Integers) -> NDArray[np.int32] | None:
         """Return for each cell the one fence that covers it, `_NONE` or `_MIXED`, if that settles most cells in use."""
         verdicts = np.where(counts == 0, _NONE, _MIXED).astype(np.int32)
         lone = np.flatnonzero(counts == 1)
@@ -107,7 +108,7 @@ class Grid:
         return rows, verdicts.take(rows).astype(np.int64)
 
     def _by_sub_cell(
-        self, cells: Positions, sub_columns: Positions, sub_rows: Positions, x: Floats, y: Floats, holds: Holds
+        self, cells: Integers, sub_columns: Integers, sub_rows: Integers, x: Floats, y: Floats, holds: Holds
     ) -> Pairs:
         buckets = self._buckets(cells)
         ends = self._starts[1:].take(buckets)
@@ -129,7 +130,7 @@ class Grid:
         kept = inside.nonzero()[0]
         return rows.take(kept), fences[kept]
 
-    def _buckets(self, cells: Positions) -> Positions:
+    def _buckets(self, cells: Integers) -> Integers:
         if not self._hash_bits:
             return cells
         return ((cells.view(np.uint64) * _GOLDEN_RATIO) >> np.uint64(64 - self._hash_bits)).view(np.int64)

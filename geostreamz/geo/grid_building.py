@@ -7,8 +7,11 @@ from typing import Self
 import numpy as np
 import shapely
 
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo.grid import SIDE, Bits, Frame, Grid
-from geostreamz.geo.linework import Floats, Mask, Positions, Shapes, edges, simple_parts, spread
+from geostreamz.geo.linework import edges, simple_parts, spread
 
 _FEWEST_CELLS = 1 << 14
 _MOST_CELLS = 1 << 20
@@ -33,11 +36,11 @@ class _Parts:
     """Single points, lines and polygons, in the order of their fences."""
 
     shapes: Shapes
-    fences: Positions
+    fences: Integers
     bounds: Floats
     lengths: Floats
 
-    def __getitem__(self, chosen: Mask | Positions) -> Self:
+    def __getitem__(self, chosen: Flags | Integers) -> Self:
         return type(self)(self.shapes[chosen], self.fences[chosen], self.bounds[chosen], self.lengths[chosen])
 
     def costs(self, cell: float) -> Floats:
@@ -79,11 +82,11 @@ def _cell_size(parts: _Parts) -> float:
     return float(large)
 
 
-def _crowded_specks(parts: _Parts, cell: float) -> Mask:
+def _crowded_specks(parts: _Parts, cell: float) -> Flags:
     """Mark the fences to leave for a finer grid: shops, say, among countries."""
     sizes = np.zeros(parts.fences[-1] + 1)
     np.maximum.at(sizes, parts.fences, (parts.bounds[:, 2:] - parts.bounds[:, :2]).max(axis=1))
-    specks: Mask = sizes[parts.fences] < cell / 2
+    specks: Flags = sizes[parts.fences] < cell / 2
     column, row = np.floor(parts.bounds[specks, :2] / cell).astype(np.int64).T
     _, crowds = np.unique((row << 32) + column, return_counts=True)
     if specks.all() or crowds.max(initial=0) <= _MOST_SPECKS_IN_A_CELL:
@@ -119,7 +122,7 @@ class _Canvas:
         self._cell_counts = self._widths * heights
         self._offsets = np.append(0, np.cumsum(self._cell_counts)) * SIDE**2
 
-    def entries(self) -> tuple[Positions, Positions, Bits, Bits]:
+    def entries(self) -> tuple[Integers, Integers, Bits, Bits]:
         """Return the cell, the fence and the two masks of each cell that a part reaches."""
         touched = self._touched()
         part, within = spread(self._cell_counts)
@@ -139,7 +142,7 @@ class _Canvas:
     def _on_grid(self, points: Floats) -> Floats:
         return (points - (self._frame.west, self._frame.south)) * self._frame.scale
 
-    def _touched(self) -> Mask:
+    def _touched(self) -> Flags:
         """Walk each edge in short steps, and mark the corners of each step's box."""
         start, end, part = edges(self._parts.shapes)
         start, end = (self._on_grid(points) - self._corners[part] * SIDE for points in (start, end))
@@ -159,7 +162,7 @@ class _Canvas:
                 touched[row_starts + column] = True
         return touched
 
-    def _inside(self, touched: Mask) -> Mask:
+    def _inside(self, touched: Flags) -> Flags:
         """Ask GEOS about one point in each run of untouched sub-cells, since a run is all in or all out."""
         borders = np.concatenate([[0], np.flatnonzero(touched[1:] != touched[:-1]) + 1, [len(touched)]])
         lengths = np.diff(borders)

@@ -8,11 +8,11 @@ import shapely
 from numpy.typing import NDArray
 from shapely import GeometryType
 
-Floats = NDArray[np.float64]
-Positions = NDArray[np.int64]
-Mask = NDArray[np.bool_]
-Shapes = NDArray[np.object_]
-Redraw = Callable[[Floats, Positions], tuple[Floats, Positions]]
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.geometries import Shapes
+
+Redraw = Callable[[Floats, Integers], tuple[Floats, Integers]]
 """From vertices and the number of each one's line to new vertices and their lines."""
 
 _BUILDERS = {
@@ -32,7 +32,7 @@ def object_array(values: Iterable[Any]) -> NDArray[np.object_]:
     return values.astype(object) if isinstance(values, np.ndarray) else np.fromiter(values, object)
 
 
-def spread(counts: Positions) -> tuple[Positions, Positions]:
+def spread(counts: Integers) -> tuple[Integers, Integers]:
     """Number the members of groups of the given sizes.
 
     Examples
@@ -44,7 +44,7 @@ def spread(counts: Positions) -> tuple[Positions, Positions]:
     return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
 
 
-def divided(vertices: Floats, pieces: Positions) -> tuple[Floats, Positions, Positions]:
+def divided(vertices: Floats, pieces: Integers) -> tuple[Floats, Integers, Integers]:
     """Return the vertices of edges cut in equal pieces, the old vertex that each follows, and which are new."""
     edge, piece = spread(pieces)
     result, new = vertices[edge], np.flatnonzero(piece)
@@ -52,7 +52,7 @@ def divided(vertices: Floats, pieces: Positions) -> tuple[Floats, Positions, Pos
     return result, edge, new
 
 
-def simple_parts(shapes: Shapes) -> tuple[Shapes, Positions]:
+def simple_parts(shapes: Shapes) -> tuple[Shapes, Integers]:
     """Return the points, lines and polygons that the shapes hold, and the shape of each."""
     owners = np.arange(len(shapes))
     while (shapely.get_type_id(shapes) >= GeometryType.MULTIPOINT).any():
@@ -62,7 +62,7 @@ def simple_parts(shapes: Shapes) -> tuple[Shapes, Positions]:
     return shapes[present], owners[present]
 
 
-def edges(parts: Shapes) -> tuple[Floats, Floats, Positions]:
+def edges(parts: Shapes) -> tuple[Floats, Floats, Integers]:
     """Return the start, the end and the part of every edge. A point is an edge of no length."""
     holed = shapely.get_num_interior_rings(parts) > 0
     rings, polygons = shapely.get_rings(parts[holed], return_index=True)
@@ -74,7 +74,7 @@ def edges(parts: Shapes) -> tuple[Floats, Floats, Positions]:
     return vertices[first], vertices[second], owners[line[first]]
 
 
-def all_finite(shapes: Shapes) -> Mask:
+def all_finite(shapes: Shapes) -> Flags:
     """Tell for each shape whether every x and y of it is a finite number."""
     vertices, owners = shapely.get_coordinates(shapes, return_index=True)
     finite = np.ones(len(shapes), bool)

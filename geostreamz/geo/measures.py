@@ -8,11 +8,14 @@ from collections.abc import Callable
 import numpy as np
 import shapely
 
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo import antimeridian
 from geostreamz.geo.edge_tree import EdgeTree, shortened
 from geostreamz.geo.gaps import gaps
 from geostreamz.geo.geodesy import ELLIPSOID, between
-from geostreamz.geo.linework import Floats, Mask, Positions, Shapes, edges, simple_parts
+from geostreamz.geo.linework import edges, simple_parts
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _TOUCHING_METRES = 1e-6
@@ -75,15 +78,15 @@ def length(shapes: Shapes) -> Floats:
     return np.where(sound, np.bincount(owners[edge], _mean_along(start, end, pace), len(shapes)), np.nan)
 
 
-def on_globe(shapes: Shapes) -> Mask:
+def on_globe(shapes: Shapes) -> Flags:
     """Tell which shapes have vertices, all of which can be degrees."""
     vertices, owners = shapely.get_coordinates(shapes, return_index=True)
-    sound: Mask = shapely.get_num_coordinates(shapes) > 0
+    sound: Flags = shapely.get_num_coordinates(shapes) > 0
     sound[owners[~(np.abs(vertices) <= [720, 90 + antimeridian.SLACK]).all(axis=1)]] = False
     return sound
 
 
-def outlines(shapes: Shapes) -> tuple[Floats, Floats, Positions]:
+def outlines(shapes: Shapes) -> tuple[Floats, Floats, Integers]:
     """Return the start, the end and the shape of every edge. A point is an edge of no length."""
     parts, owners = simple_parts(shapes)
     start, end, part = edges(parts)
@@ -108,7 +111,7 @@ def _between_shapes(shapes: Shapes, other_shapes: Shapes) -> Floats:
     return metres
 
 
-def _distinct(shapes: Shapes) -> tuple[Shapes, Positions]:
+def _distinct(shapes: Shapes) -> tuple[Shapes, Integers]:
     """Return a prepared copy of each distinct object, as one fence may stand in every row, and each row's."""
     _, first, which = np.unique(np.fromiter(map(id, shapes), np.int64), return_index=True, return_inverse=True)
     copies = antimeridian.cut(shapely.force_2d(np.where(on_globe(shapes[first]), shapes[first], np.array(None))))

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo.edge_tree import EdgeTree
 from geostreamz.geo.gaps import gaps
-from geostreamz.geo.linework import Floats, Mask, Positions, Shapes
 from geostreamz.geo.measures import on_globe, outlines
 
 _TIE_METRES = 1e-4
@@ -18,13 +20,13 @@ class NearIndex:
         start, end, owners = outlines(np.where(on_globe(shapes), shapes, np.array(None)))
         order = np.argsort(_along_hilbert_curve((start + end) / 2), kind="stable")
         self._edges = start[order], end[order], owners[order]
-        self._usable: Mask | None = None
+        self._usable: Flags | None = None
         self._tree: EdgeTree | None = None
         self._owners = owners[:0]
 
     def nearest(
-        self, start: Floats, end: Floats, rows: Positions, usable: Mask, limit: float
-    ) -> tuple[Positions, Positions, Floats]:
+        self, start: Floats, end: Floats, rows: Integers, usable: Flags, limit: float
+    ) -> tuple[Integers, Integers, Floats]:
         """Find the nearest of the `usable` shapes for each row, whose edges are as `outlines` gives them.
 
         Return the rows that have one within `limit` metres, that shape, and the metres. A tie goes to the earlier.
@@ -42,7 +44,7 @@ class NearIndex:
         near = least <= limit
         return rows[near], first[near], least[near]
 
-    def _tree_of(self, usable: Mask) -> EdgeTree | None:
+    def _tree_of(self, usable: Flags) -> EdgeTree | None:
         if self._usable is None or not np.array_equal(usable, self._usable):
             start, end, owners = self._edges
             kept = usable[owners]
@@ -51,7 +53,7 @@ class NearIndex:
         return self._tree
 
 
-def _along_hilbert_curve(places: Floats) -> Positions:
+def _along_hilbert_curve(places: Floats) -> Integers:
     """Number places along a curve that fills their bounds, so that close numbers mean close places."""
     numbers = np.zeros(len(places), np.int64)
     if not len(places):

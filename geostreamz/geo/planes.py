@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo import antimeridian
 from geostreamz.geo.geodesy import MOST_METRES_PER_DEGREE, between, onward
-from geostreamz.geo.linework import Floats, Positions, Redraw, Shapes, divided, redraw
+from geostreamz.geo.linework import Redraw, divided, redraw
 
 # Only an edge over a pole needs all the rounds.
 _MOST_ROUNDS = 8
@@ -32,12 +34,12 @@ class Planes:
         """Return each plane's shape in degrees, cut at the antimeridian."""
         return antimeridian.cut(_redrawn(shapes, self._lift), every_jump=True)
 
-    def lift_lines(self, east: Floats, north: Floats, plane: Positions) -> tuple[Floats, Positions]:
+    def lift_lines(self, east: Floats, north: Floats, plane: Integers) -> tuple[Floats, Integers]:
         """Return the vertices in degrees, and the plane of each, of one line in each plane. They are not cut."""
         vertices, plane = self._lift(np.column_stack([east, north, plane]), plane)
         return vertices[:, :2], plane
 
-    def _flatten(self, vertices: Floats, line: Positions) -> tuple[Floats, Positions]:
+    def _flatten(self, vertices: Floats, line: Integers) -> tuple[Floats, Integers]:
         across, up = np.abs(np.diff(vertices[:, :2], axis=0)).T
         pieces = self._pieces(vertices, line, np.hypot(across, up) * MOST_METRES_PER_DEGREE, across + up)
         vertices, edge, _ = divided(vertices, pieces)
@@ -46,7 +48,7 @@ class Planes:
         angles = np.radians(np.nan_to_num(bearings))
         return np.column_stack([metres * np.sin(angles), metres * np.cos(angles), plane]), line[edge]
 
-    def _lift(self, vertices: Floats, line: Positions) -> tuple[Floats, Positions]:
+    def _lift(self, vertices: Floats, line: Integers) -> tuple[Floats, Integers]:
         places = self._places(vertices)
         for _ in range(_MOST_ROUNDS):
             across, up = np.abs(np.diff(places[:, 0])), np.abs(np.diff(places[:, 1]))
@@ -65,7 +67,7 @@ class Planes:
         to_x, to_y = onward(x, y, np.degrees(np.arctan2(east, north)), metres)
         return np.column_stack([np.where((metres > 0) | (np.abs(x) > 180), to_x, x), np.where(metres > 0, to_y, y)])
 
-    def _pieces(self, vertices: Floats, line: Positions, metres: Floats, degrees: Floats) -> Positions:
+    def _pieces(self, vertices: Floats, line: Integers, metres: Floats, degrees: Floats) -> Integers:
         """Return how many pieces the edge after each vertex needs. Halving an edge quarters its bow."""
         bow = np.where(line[1:] == line[:-1], metres * np.radians(degrees) / 4, 0)
         needed = np.ceil(np.sqrt(bow / self.tolerance[vertices[:-1, 2].astype(np.int64)]))

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 
+from geostreamz.events.columns import Flags
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo import antimeridian
 from geostreamz.geo.crs import describe, is_geographic, transform_shapes
-from geostreamz.geo.linework import Mask, Shapes, all_finite, made_valid, object_array, simple_parts
+from geostreamz.geo.linework import all_finite, made_valid, object_array, simple_parts
 from geostreamz.messages import Error
 
 _MOST_NAMES_LISTED = 20
 
 
-def listed(names: Sequence[str], chosen: Mask) -> str:
+def listed(names: Sequence[str], chosen: Flags) -> str:
     """Return the chosen names as a short list for a message."""
     distinct = list(dict.fromkeys(names[position] for position in np.flatnonzero(chosen).tolist()))
     more = len(distinct) - _MOST_NAMES_LISTED

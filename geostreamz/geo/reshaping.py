@@ -5,12 +5,14 @@ from collections.abc import Callable
 import numpy as np
 import shapely
 
+from geostreamz.events.batch import Floats
 from geostreamz.events.field import WGS84
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo import antimeridian
 from geostreamz.geo.buffers import mended
 from geostreamz.geo.crs import is_geographic, transform
 from geostreamz.geo.geodesy import between
-from geostreamz.geo.linework import Floats, Shapes, simple_parts
+from geostreamz.geo.linework import simple_parts
 
 
 def repaired(shapes: Shapes, crs: str) -> Shapes:

@@ -7,8 +7,11 @@ hole of that ring is in the fence if the centre is, and a point beyond it is not
 import numpy as np
 import shapely
 
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo.grid import Holds
-from geostreamz.geo.linework import Floats, Mask, Positions, Shapes, edges, simple_parts
+from geostreamz.geo.linework import edges, simple_parts
 
 _FENCES_AT_ONCE = 4_096
 _MARGIN = 1e-5  # of a half side: far wider than any rounding, given _NARROWEST
@@ -23,11 +26,11 @@ class Rims:
         lots = [_rims(shapes[start : start + _FENCES_AT_ONCE]) for start in range(0, len(shapes), _FENCES_AT_ONCE)]
         self._rims = np.concatenate(lots) if lots else np.empty((0, 6))
 
-    def holds(self, ask: Holds, fences: Positions, x: Floats, y: Floats) -> Mask:
+    def holds(self, ask: Holds, fences: Integers, x: Floats, y: Floats) -> Flags:
         """Tell whether each fence holds its point, asking only about those on a rim."""
         rims = self._rims.take(fences, axis=0).T
         squares = ((x - rims[_X]) * rims[_ACROSS]) ** 2 + ((y - rims[_Y]) * rims[_UP]) ** 2
-        inside: Mask = squares < rims[_HOLE]
+        inside: Flags = squares < rims[_HOLE]
         if len(close := (~inside & (squares <= rims[_OUTER])).nonzero()[0]):
             inside[close] = ask(fences[close], x[close], y[close])
         return inside

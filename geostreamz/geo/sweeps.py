@@ -3,9 +3,11 @@
 import numpy as np
 import shapely
 
+from geostreamz.events.batch import Floats
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo import antimeridian
 from geostreamz.geo.geodesy import between
-from geostreamz.geo.linework import Floats, Shapes, spread
+from geostreamz.geo.linework import spread
 from geostreamz.geo.planes import Planes
 
 LARGEST_RADIUS = 9_000_000

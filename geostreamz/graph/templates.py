@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 from geostreamz.locations import expand_variables
 from geostreamz.messages import Error
 

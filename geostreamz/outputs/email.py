@@ -14,14 +14,13 @@ from email.policy import SMTP
 from email.utils import formatdate, parseaddr
 from typing import Annotated, Literal, Self
 
-import numpy as np
 from pydantic import Field as Bounds
 from pydantic import PositiveInt, SecretStr, model_validator
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 from geostreamz.graph.durations import Duration, write_duration
 from geostreamz.graph.held import Names
 from geostreamz.graph.links import LinkError
@@ -182,7 +181,7 @@ class _Mailing(Writer):
         except LinkError:
             raise
         except Error as error:
-            return Problems.where(np.ones(1, bool), str(error))
+            return Problems.every(1, str(error))
         return NO_PROBLEMS
 
     def close(self, complete: bool) -> None:

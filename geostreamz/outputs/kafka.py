@@ -11,7 +11,7 @@ from pydantic import Field as Bounds
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 from geostreamz.formats.json import Json
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.graph.links import LinkError

@@ -15,7 +15,8 @@ from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.keys import KeyIndex
-from geostreamz.events.values import as_text, convert
+from geostreamz.events.texts import as_text
+from geostreamz.events.values import convert
 from geostreamz.formats.frames import parse_frame, settle_frame
 from geostreamz.formats.inference import infer_columns
 from geostreamz.formats.parsed import Refused

@@ -41,7 +41,7 @@ class MadeFeed(StoredFeed):
         """Change the pace. None is full speed, whatever else had slowed it."""
         pacing = self.throttle.pacing
         pause = self.source.pacing.pause if rate else None
-        self.throttle.change(pacing.copy(rate=rate, blocksize=blocksize or pacing.blocksize, pause=pause), self.seq)
+        self._pace(pacing.copy(rate=rate, blocksize=blocksize or pacing.blocksize, pause=pause))
         self.meter.speed = None
 
     def _reads_as(self, before: object) -> bool:

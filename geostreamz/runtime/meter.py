@@ -38,6 +38,7 @@ class Meter:
         self.loaded_at: float | None = None
         """When its table was last known to be current, by `time.monotonic`."""
         self.speed: float | None = None
+        self.asked_rate: float | None = None
         self.queued = 0
         """The rows waiting in its queue."""
         self.oldest: int | None = None
@@ -198,6 +199,7 @@ class Meter:
             "health": self._health(now),
             "quiet_seconds": None if self._heard is None else now - self._heard,
             "speed": self.speed,
+            "asked_rate": self.asked_rate,
             "progress": self.progress,
             "clock": self.clock,
             "table_age": None if self.loaded_at is None else now - self.loaded_at,

@@ -4,10 +4,8 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-import numpy as np
-
 from geostreamz.events.batch import Batch
-from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.events.problems import Problems
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.links import LinkError, backoff
 from geostreamz.graph.output import Sender, Writer
@@ -142,7 +140,7 @@ class SendingRunner(OutputRunner):
 
     def _refused(self, batch: Batch) -> Problems:
         reason = f"not sent: {self._failure or 'the service was stopped.'}"
-        return Problems.where(np.ones(len(batch), bool), reason) if len(batch) else NO_PROBLEMS
+        return Problems.every(len(batch), reason)
 
     def _reconnect(self, writer: Writer) -> None:
         if not self._connected:

@@ -143,7 +143,7 @@ class StepRunner:
         if self.broken:
             out, reason = Emitter(), f"the step failed: {self.meter.error or 'the service was stopped.'}"
             for batch in message.ports.values():
-                out.reject(batch, Problems.where(np.ones(len(batch), bool), reason))
+                out.reject(batch, Problems.every(len(batch), reason))
             ports = self._gather(out)
         out.counts["in"] = sum(map(len, message.ports.values()))
         out.counts["out"] = sum(len(batch) for port, batch in ports.items() if port != REJECTS)
@@ -241,7 +241,7 @@ class StepRunner:
         if self.operator.given_up:
             return
         if len(batch) == 1:
-            out.reject(batch, Problems.where(np.ones(1, bool), reason))
+            out.reject(batch, Problems.every(1, reason))
             return
         middle = len(batch) // 2
         self._isolating_faults(port, batch.slice(0, middle, batch.end), out)

@@ -12,6 +12,7 @@ from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.input import Scanner, StoredInput
+from geostreamz.graph.pacing import Pacing
 from geostreamz.messages import describe
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
@@ -146,7 +147,11 @@ class StoredFeed:
         self.source: StoredInput = element
         self.definition: Definition = definition
         self.meter.speed = element.speed
-        self.throttle.change(element.pacing, self.seq)
+        self._pace(element.pacing)
+
+    def _pace(self, pacing: Pacing) -> None:
+        self.throttle.change(pacing, self.seq)
+        self.meter.asked_rate = pacing.rate or (pacing.blocksize / pacing.period if pacing.period else None)
 
     def _reads_as(self, before: object) -> bool:
         """Tell whether what was read ahead for the source `before` holds for the present one."""

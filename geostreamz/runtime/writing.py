@@ -9,8 +9,6 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
@@ -162,7 +160,7 @@ class OutputRunner:
                     self.meter.fail(describe(error))
                 elif self._wait_for_room(error, batch):
                     continue
-                return Problems.where(np.ones(len(batch), bool), describe(error))
+                return Problems.every(len(batch), describe(error))
             self._lacks_room = False
             self.meter.unblock()
             return problems

@@ -11,7 +11,7 @@ from geostreamz.inputs.news import Comparing
 from geostreamz.runtime.plan import Plan, Planned
 from geostreamz.steps import Calculate, Choice, Filter, Geofence, Geotag, TrackGap
 from geostreamz.steps.evaluating import Evaluating
-from geostreamz.steps.incident import Incident
+from geostreamz.steps.incident.step import Incident
 
 
 def warnings_for(plan: Plan) -> list[str]:

@@ -33,7 +33,7 @@ _AFTER = {
     "lag_events": "Int64",
     "lag_seconds": "Float64",
     "health": "string",
-    **dict.fromkeys(("quiet_seconds", "speed", "progress"), "Float64"),
+    **dict.fromkeys(("quiet_seconds", "speed", "asked_rate", "progress"), "Float64"),
     "clock": "",
     "table_age": "Float64",
     "error": "string",

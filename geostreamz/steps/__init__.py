@@ -23,7 +23,7 @@ from geostreamz.steps.geometry.reach import Buffer, RangeFan
 from geostreamz.steps.geometry.reshaping import Centroid, ConvexHull, Envelope, Repair, Simplify
 from geostreamz.steps.geotag import Geotag
 from geostreamz.steps.grouping import Grouped
-from geostreamz.steps.incident import INCIDENT, Incident
+from geostreamz.steps.incident.step import INCIDENT, Incident
 from geostreamz.steps.join import Join
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.map_fields import MapFields

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.geo.fence_set import FenceSet
 from geostreamz.geo.geofences import Geofences
-from geostreamz.geo.linework import Mask
 from geostreamz.graph.step import Resource, Step
 from geostreamz.messages import Error, about
 from geostreamz.resources.fences import FenceResource
@@ -45,11 +45,11 @@ class Selection:
         """The times at which `usable` may change, in order."""
         return self.fences.activity.changes if self.fences.activity else np.empty(0, np.int64)
 
-    def usable(self, time: int) -> Mask:
+    def usable(self, time: int) -> Flags:
         """Tell which fences are selected, and active at `time`."""
         return self.admits(np.arange(len(self.fences)), time)
 
-    def admits(self, fences: Integers, times: Integers | int) -> Mask:
+    def admits(self, fences: Integers, times: Integers | int) -> Flags:
         """Tell whether each of `fences` is selected, and active at its time."""
         chosen = np.ones(len(fences), bool) if self._chosen is None else self._chosen[fences]
         return chosen & self.fences.activity.holds(fences, times) if self.fences.activity else chosen

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 
 
 def with_one_zero(values: pa.Array) -> pa.Array:

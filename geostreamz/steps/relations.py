@@ -9,11 +9,11 @@ import shapely
 
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.columns import joined
+from geostreamz.events.geometries import Shapes
 from geostreamz.events.hashing import stable_hash
 from geostreamz.geo import antimeridian
 from geostreamz.geo.crs import is_geographic, transform, transform_shapes
 from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.linework import Shapes
 from geostreamz.steps.fenced import Selection
 
 # GEOS is quick when the prepared shape comes first, so each relation is asked from the fence's side.

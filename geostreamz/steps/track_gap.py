@@ -9,9 +9,9 @@ import pyarrow as pa
 from pydantic import model_validator
 
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, as_microseconds
+from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.geo.linework import Mask
 from geostreamz.graph.durations import Duration, microseconds, write_duration
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, FeedNews, Keys, Operator, Snapshot, Step
@@ -167,7 +167,7 @@ class _Listening(KeyedOperator):
         self._down |= set(snapshot["down"]["source"].to_pylist())
         self._first_due = NO_TIME
 
-    def _from(self, sources: list[int]) -> Mask:
+    def _from(self, sources: list[int]) -> Flags:
         """Tell which tracks were last heard on these inputs. Behind a step such as reorder, it may be any input."""
         return np.isin(self.state["source"], [*sources, AFTER_ALL] if sources else [])
 

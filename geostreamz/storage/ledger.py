@@ -86,7 +86,7 @@ def _misfits(old: pa.RecordBatch, data: pa.RecordBatch, definition: Definition) 
         known = pc.is_in(data[NAME], pa.array([each.name for each in definition.members]))
         yield Problems.where(~np.asarray(known), "it was stored under a definition that the input no longer has.")
     if definition.fields.keys().isdisjoint(old.schema.names):
-        yield Problems.where(np.ones(len(old), bool), "it was stored with none of the fields of this definition.")
+        yield Problems.every(len(old), "it was stored with none of the fields of this definition.")
     if definition.time:
         yield Problems.where(np.asarray(data[definition.time].is_null()), f"{definition.time}: no time was stored.")
 

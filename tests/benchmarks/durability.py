@@ -10,6 +10,8 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +26,16 @@ from tests.servers import free_port
 POST_ROWS, CLIENTS = 1_000, 4
 
 
-def post_all(port, posts):
-    """Post so many bodies from each client, each as soon as the last is answered."""
+@cache
+def posts_in(form):
     frame, _ = workload.walks(100 * POST_ROWS, 10_000)
     parts = (frame[start : start + POST_ROWS] for start in range(0, len(frame), POST_ROWS))
-    bodies = [part.to_json(orient="records", lines=True, date_format="iso").encode() for part in parts]
+    return [part.to_json(orient="records", lines=form == "JSON Lines", date_format="iso").encode() for part in parts]
+
+
+def post_all(port, posts, form="JSON Lines"):
+    """Post so many bodies from each client, each as soon as the last is answered."""
+    bodies = posts_in(form)
 
     def client():
         connection = http.client.HTTPConnection("127.0.0.1", port)
@@ -96,23 +103,36 @@ def rotation(millions):
     return found, expired
 
 
-def http_rate(durable, posts=400):
+@contextmanager
+def posted_to(name, durable):
+    """Yield a service that takes posts through a geofence step to a file, and its port."""
     with tempfile.TemporaryDirectory(dir=Path.home()) as folder:  # the temporary folder may be in memory
-        service, port = gs.Service("posts", state=Path(folder, "state") if durable else None), free_port()
+        service, port = gs.Service(name, state=Path(folder, "state") if durable else None), free_port()
         flow = service.input(gs.inputs.Http(port=port), workload.EVENT.copy(time=None), name="feed")
         fences = workload.as_geofences(workload.small_fences(1_000, 50, 200))
         fences.current().prepare()
         flow.geofence(fences).output(gs.outputs.File(Path(folder, "transitions.jsonl")))
         service.start()
-        settle_memory()
-        in_another_process(post_all, port, posts)()
-        wait_for(service, "feed", 1)
-        began, already = time.perf_counter(), service.stats().loc["feed", "in"]
-        wait_for(service, "feed", events := posts * CLIENTS * POST_ROWS)
-        service.flush()
-        seconds = time.perf_counter() - began
+        yield service, port
         service.stop()
-    return (events - already) / seconds
+
+
+def http_rates(form, posts, spells=60):
+    """Return pairs of rates, without state and with it. The two take turns, so that both meet the machine's moods."""
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as clients,
+        posted_to("fleeting", durable=False) as fleeting,
+        posted_to("durable", durable=True) as durable,
+    ):
+
+        def rate(service, port):
+            began, before = time.perf_counter(), service.stats().loc["feed", "out"]
+            clients.submit(post_all, port, posts, form).result()
+            service.flush()
+            return (service.stats().loc["feed", "out"] - before) / (time.perf_counter() - began)
+
+        settle_memory()
+        return np.array([[rate(*fleeting), rate(*durable)] for _ in range(spells + 1)])[1:]  # the first warms up
 
 
 def alone(function, *arguments):
@@ -128,12 +148,12 @@ def main(chosen):
         found, expired = alone(rotation, 20)
         early, late = np.median(found[3:8]), np.median(found[-5:])
         print(f"Rotation: {expired:,} tracks expired; {early:.0f} MB from 4 to 8 million, {late:.0f} MB from 16 to 20")
-    if "http" in chosen:
-        rates = np.array([[http_rate(False), http_rate(True)] for _ in range(7)])
-        costs = 1 - rates[:, 1] / rates[:, 0]
+    for form, posts in (("JSON Lines", 150), ("JSON arrays", 40)) if "http" in chosen else ():
+        rates = alone(http_rates, form, posts)
         without, with_state = np.median(rates, axis=0)
-        print(f"HTTP: {without:,.0f} events/s without state, and {with_state:,.0f} with it")
-        print(f"Durability costs {np.median(costs):.0%} ({costs.min():.0%} to {costs.max():.0%})")
+        low, cost, high = np.percentile(1 - rates[:, 1] / rates[:, 0], [25, 50, 75])
+        print(f"{form} over HTTP: {without:,.0f} events/s without state, and {with_state:,.0f} with it")
+        print(f"Durability costs {cost:.1%} (quartiles {low:.0%} and {high:.0%})")
 
 
 if __name__ == "__main__":

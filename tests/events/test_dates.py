@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from geostreamz import Error, Field
-from geostreamz.events.values import as_text, convert
+from geostreamz.events.texts import as_text
+from geostreamz.events.values import convert
 
 
 def read(values, **options):

@@ -12,7 +12,8 @@ import shapely
 from geostreamz import Definition, Field
 from geostreamz.events.geometries import as_shapes
 from geostreamz.events.objects import convert_objects
-from geostreamz.events.values import as_text, can_convert, convert, field_for
+from geostreamz.events.texts import as_text
+from geostreamz.events.values import can_convert, convert, field_for
 
 BAD = "a problem"
 POINT, POINT_Z = (Field("geometry", shape=shape) for shape in ("point", "point_z"))

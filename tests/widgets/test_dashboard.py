@@ -111,6 +111,18 @@ def test_a_generator_with_a_rate_has_no_replay_speed(request, pace, shown):
     assert (head["replays"], head["speed"]) == shown
 
 
+def test_a_rate_that_is_set_from_a_cell_hides_the_replay_speed(request):
+    service = gs.Service(request.node.name)
+    generator = gs.inputs.Generator(movers={"count": 2, "area": [4, 52, 5, 53]}, speed=1)
+    service.input(generator, name="made").output(gs.outputs.Memory(last=1))
+    board = gw.Dashboard(service)
+    service.start()
+    service.set_rate("made", 50)
+    head, asked = board.controls.snapshot().content, service.stats().loc["made", "asked_rate"]
+    service.stop()
+    assert (head["replays"], asked) == (False, 50)
+
+
 def test_a_start_that_fails_is_shown_as_text(request, tmp_path):
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
     service = gs.Service(request.node.name)

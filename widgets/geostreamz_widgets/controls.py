@@ -45,8 +45,8 @@ class Controls(Panel):
         head = _head(service, status, stats)
         if refusal and refusal[1] is service.started:  # a later start from a cell makes it history
             head["errors"].insert(0, refusal[0])
-        replays = [name for name, each in service.started.items() if _is_replay(each)]
-        speeds = stats.loc[stats.index.intersection(replays), "speed"]
+        timed = [name for name, each in service.started.items() if _has_stored_times(each)]
+        speeds = stats.loc[stats.index.isin(timed) & stats["asked_rate"].isna(), "speed"]
         speed = float(speeds.min()) if speeds.notna().any() else None
         return Snapshot(head | {"doing": doing, "replays": len(speeds) > 0, "speed": speed})
 
@@ -83,14 +83,8 @@ class RemoteHead(Panel):
         return Snapshot(head | {"place": mirror.place, "replays": False, "speed": None})
 
 
-def _is_replay(placed: gs.Placed) -> bool:
-    """Tell an input that goes by its events' times from one that has none, or that has a rate of its own."""
-    element, definition = placed.element, placed.definition
-    return (
-        isinstance(element, gs.inputs.StoredInput)
-        and bool(definition and definition.time)
-        and not element.pacing.period
-    )
+def _has_stored_times(placed: gs.Placed) -> bool:
+    return isinstance(placed.element, gs.inputs.StoredInput) and bool(placed.definition and placed.definition.time)
 
 
 def _head(service: gs.Service | Mirror, status: str, stats: pd.DataFrame) -> dict[str, Any]:

@@ -15,7 +15,8 @@ from geostreamz_widgets.panel import Panel, Snapshot
 _ROWS = 20
 _COUNTS = ["in", "accepted", "filtered", "late", "rejected", "out", "queued"]
 _COMMON = {"kind", "type", "rate", "seconds", "p50_ms", "p95_ms", "p99_ms", "health", "quiet_seconds", "speed"}
-_COMMON |= {"progress", "clock", "table_age", "error", "last_error", "lag_events", "lag_seconds", *_COUNTS}
+_COMMON |= {"asked_rate", "progress", "clock", "table_age", "error", "last_error", "lag_events", "lag_seconds"}
+_COMMON |= set(_COUNTS)
 
 
 class Details(Panel):

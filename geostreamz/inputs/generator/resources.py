@@ -11,7 +11,8 @@ from pydantic import PlainValidator, StringConstraints, model_validator
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.values import as_text, convert
+from geostreamz.events.texts import as_text
+from geostreamz.events.values import convert
 from geostreamz.formats.inference import infer_columns
 from geostreamz.formats.registry import format_for
 from geostreamz.locations import Location

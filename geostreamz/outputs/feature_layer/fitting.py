@@ -13,7 +13,8 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.geometries import as_shapes
 from geostreamz.events.names import match_names
-from geostreamz.events.values import as_text, convert
+from geostreamz.events.texts import as_text
+from geostreamz.events.values import convert
 from geostreamz.formats.esri_fields import esri_values, field_from_esri
 from geostreamz.formats.esri_geometry import crs_to_esri, esri_geometry_type, shape_to_esri
 from geostreamz.formats.positions import geometry_column

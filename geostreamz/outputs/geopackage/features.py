@@ -15,7 +15,8 @@ from geostreamz.events.columns import flags
 from geostreamz.events.field import NUMBER_TYPES, Field, crs_name
 from geostreamz.events.geometries import Shapes
 from geostreamz.events.problems import Problems
-from geostreamz.events.values import as_text, convert
+from geostreamz.events.texts import as_text
+from geostreamz.events.values import convert
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening
 from geostreamz.messages import Error

@@ -11,7 +11,7 @@ import shapely
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.columns import flags
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Writer
 from geostreamz.messages import Error

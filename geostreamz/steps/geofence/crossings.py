@@ -4,9 +4,10 @@ import numpy as np
 import shapely
 
 from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
 from geostreamz.geo.crs import is_geographic, transform
 from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.linework import Mask, simple_parts
+from geostreamz.geo.linework import simple_parts
 
 LEFT_TO_RIGHT, UNDIRECTED, RIGHT_TO_LEFT = -1, 0, 1
 
@@ -48,12 +49,12 @@ def _net_crossings(line: shapely.Geometry, starts: Floats, ends: Floats, wraps: 
     return net
 
 
-def _on_left(tail: Floats, head: Floats, point: Floats, nudge: int) -> Mask:
+def _on_left(tail: Floats, head: Floats, point: Floats, nudge: int) -> Flags:
     """A position counts as a hair east, and a thinner one north, of where it is: so it is never on a line.
 
     `nudge` is 1 if `point` is a position, and -1 if the ends of the edge are.
     """
     (east, north), (to_east, to_north) = np.moveaxis(head - tail, -1, 0), np.moveaxis(point - tail, -1, 0)
     turn = east * to_north - north * to_east
-    on_left: Mask = np.where(turn != 0, turn, nudge * np.where(north != 0, -north, east)) > 0
+    on_left: Flags = np.where(turn != 0, turn, nudge * np.where(north != 0, -north, east)) > 0
     return on_left

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Floats, Integers
+from geostreamz.events.columns import Flags
 from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.linework import Mask
 from geostreamz.steps.fenced import Selection
 from geostreamz.steps.geofence.margins import Margins
 from geostreamz.steps.geofence.transitions import FenceNames
@@ -53,7 +53,7 @@ class Layout:
         """Forget the fences that are gone, once their visits are closed."""
         self.names = self._present
 
-    def has(self, fences: Integers, times: Integers) -> Mask:
+    def has(self, fences: Integers, times: Integers) -> Flags:
         """Tell whether each of `fences` exists, and is in use at its time."""
         exists = fences < len(self.selection.fences)
         exists[exists] = self.selection.admits(fences[exists], times[exists])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geostreamz.events.batch import AFTER_ALL, Batch, Integers
-from geostreamz.geo.linework import Mask
+from geostreamz.events.columns import Flags
 from geostreamz.steps.geofence.runs import find_runs
 from geostreamz.steps.geofence.stays import Spans, Stays, dwells, outlasting
 from geostreamz.steps.geofence.transitions import DWELL, ENTER, EXIT, FENCE_CHANGED, MOVED, Changes
@@ -49,7 +49,7 @@ class Moves:
     """The cause of what happens at each track's first position."""
     name_visits: Callable[[Integers, Integers], Integers]
     """Gives ids to visits, which are confirmed at some rising places."""
-    still_there: Callable[[Integers, Integers], Mask] | None = None
+    still_there: Callable[[Integers, Integers], Flags] | None = None
     """Set if the fences have changed, and not the positions. It tells whether some fences exist, at some places."""
 
     def follow(self, open_visits: OpenVisits, waits: Waits) -> tuple[list[Changes], list[Changes]]:

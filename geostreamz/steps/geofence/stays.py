@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from geostreamz.events.batch import AFTER_ALL, Integers
-from geostreamz.geo.linework import Mask
+from geostreamz.events.columns import Flags
 from geostreamz.steps.grouping import first_reaching
 
 
@@ -21,7 +21,7 @@ class Spans:
     """The first place outside, or else the track's end."""
     again: Integers
     """Where the track is next inside, or else its end."""
-    closes_case: Mask
+    closes_case: Flags
     """Whether it is the last run of its track and fence."""
 
 
@@ -38,10 +38,10 @@ class Stays:
 
     confirmed_at: Integers
     """The place from which a run counts as part of its visit."""
-    opens: Mask
+    opens: Flags
     owner: Integers
     """The first run of the visit that each belongs to, or -1."""
-    ends: Mask
+    ends: Flags
     ended_at: Integers
     """The place that confirms the end, where a visit `ends`."""
 
@@ -72,7 +72,7 @@ def outlasting(times: Integers | None, starts: Integers, stops: Integers, since:
 
 def dwells(
     spans: Spans, stays: Stays, stops: Integers, times: Integers, clocks: Integers, targets: Integers, due: Integers
-) -> tuple[Integers, Integers, Mask]:
+) -> tuple[Integers, Integers, Flags]:
     """Return the run in which each visit comes to dwell, the place of its row, and whether a timer did it.
 
     That is at its first row with a time of `targets` or more, or when the clock passes `due`, whichever is

@@ -3,7 +3,7 @@
 import numpy as np
 
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers
-from geostreamz.geo.linework import Mask
+from geostreamz.events.columns import Flags
 from geostreamz.steps.last_rows import grown
 
 COLUMNS = ("fence", "start", "id", "doubt", "left", "dwell_due")
@@ -28,15 +28,15 @@ def sole_fences(owners: Integers, fences: Integers, count: int) -> Integers:
     return sole
 
 
-def have_entered(visits: Integers) -> Mask:
+def have_entered(visits: Integers) -> Flags:
     """Tell which visits have had their enter."""
-    entered: Mask = (visits[DOUBT] == SETTLED) | (visits[LEFT] != AFTER_ALL)
+    entered: Flags = (visits[DOUBT] == SETTLED) | (visits[LEFT] != AFTER_ALL)
     return entered
 
 
-def ticking(visits: Integers) -> Mask:
+def ticking(visits: Integers) -> Flags:
     """Tell which visits have a dwell timer running."""
-    running: Mask = (visits[DWELL_DUE] != AFTER_ALL) & (visits[DWELL_DUE] != NO_TIME)
+    running: Flags = (visits[DWELL_DUE] != AFTER_ALL) & (visits[DWELL_DUE] != NO_TIME)
     return running
 
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import Batch, Floats
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.expressions import Expression, compile_expression
 from geostreamz.geo.distances import parse_distance
-from geostreamz.geo.linework import Floats
 from geostreamz.geo.sweeps import LARGEST_RADIUS
 from geostreamz.messages import Error, about
 

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import shapely
 
+from geostreamz.events.batch import Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo.buffers import mended
 from geostreamz.geo.crs import transform_shapes
 from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.linework import Mask, Positions, Shapes, all_finite
+from geostreamz.geo.linework import all_finite
 from geostreamz.steps.fenced import Selection
 
 _UNIONS_KEPT = 128
@@ -25,7 +28,7 @@ class FenceShapes:
             moved = dict(zip(map(id, before._fences.shapes), before._shapes, strict=True))
             self._shapes[:] = [moved.get(id(shape)) for shape in fences.shapes]
 
-    def at(self, positions: Positions) -> Shapes:
+    def at(self, positions: Integers) -> Shapes:
         """Return the shapes of some fences, or None for one that has no place in the CRS."""
         if self._crs == self._fences.crs:
             return self._fences.shapes[positions]
@@ -35,7 +38,7 @@ class FenceShapes:
             self._shapes[new] = mended(shapes)
         return self._shapes[positions]
 
-    def as_one(self, positions: Positions) -> shapely.Geometry | None:
+    def as_one(self, positions: Integers) -> shapely.Geometry | None:
         """Return the union of some fences, or None if one has no place in the CRS."""
         key = positions.tobytes()
         if key not in self._united:
@@ -46,7 +49,7 @@ class FenceShapes:
         return self._united[key]
 
 
-def by_period(selection: Selection, times: Positions, rows: Positions) -> Iterator[tuple[Positions, Mask]]:
+def by_period(selection: Selection, times: Integers, rows: Integers) -> Iterator[tuple[Integers, Flags]]:
     """Split `rows` into those at whose times the same fences are usable, and tell which fences."""
     periods = np.searchsorted(selection.changes, times[rows], "right")
     for period in np.unique(periods):

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import Batch, Floats
+from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field
-from geostreamz.events.geometries import as_wkb
+from geostreamz.events.geometries import Shapes, as_wkb
 from geostreamz.events.problems import Problems
 from geostreamz.geo.crs import describe, transform
-from geostreamz.geo.linework import Floats, Mask, Shapes
 from geostreamz.geo.reshaping import centroids
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
@@ -65,12 +65,12 @@ class Place:
             return pc.struct_field(batch[str(role)], "z")
         return pa.array(shapely.get_z(self.shapes(batch)), from_pandas=True)
 
-    def point_column(self, batch: Batch, x: Floats, y: Floats, missing: Mask, kind: pa.DataType) -> pa.Array:
+    def point_column(self, batch: Batch, x: Floats, y: Floats, missing: Flags, kind: pa.DataType) -> pa.Array:
         """Return points as a geometry column, with the events' heights if `kind` has room for them."""
         axes = [pa.array(x), pa.array(y), *([self.heights(batch)] if kind.num_fields == 3 else [])]
         return pa.StructArray.from_arrays(axes, type=kind, mask=pa.array(missing))
 
-    def astray(self, rows: Mask) -> Problems:
+    def astray(self, rows: Flags) -> Problems:
         """Return the problems of rows whose geometry cannot be put on the globe."""
         return Problems.where(
             rows, f"{', '.join(self.view.geometry_fields)}: this is no place in {describe(self.crs)}."
@@ -112,7 +112,7 @@ class Result:
         column = self._place.point_column(batch, x, y, np.isnan(x), kind)
         return batch.with_columns(self.definition, {str(self._name): column})
 
-    def with_own_points(self, batch: Batch, kept: Mask) -> Batch:
+    def with_own_points(self, batch: Batch, kept: Flags) -> Batch:
         """Return events, which are points, with their own point where `kept` marks them and else with none."""
         if self._name is not None:
             x, y = self._place.centres(batch)

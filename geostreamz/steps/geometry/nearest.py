@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import Batch, Floats, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, Field
 from geostreamz.events.problems import Problems
@@ -15,7 +15,6 @@ from geostreamz.geo import antimeridian
 from geostreamz.geo.crs import transform_shapes
 from geostreamz.geo.distances import Distance
 from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.linework import Floats, Positions
 from geostreamz.geo.measures import on_globe, outlines
 from geostreamz.geo.nearness import NearIndex
 from geostreamz.graph.element import IN, OUT
@@ -78,7 +77,7 @@ class _Searching(Operator):
             batch, batch.with_columns(self.outputs[OUT], dict(zip(self._new, values, strict=True))), problems
         )
 
-    def _edges(self, batch: Batch) -> tuple[Floats, Floats, Positions, Problems]:
+    def _edges(self, batch: Batch) -> tuple[Floats, Floats, Integers, Problems]:
         """Return the start and end in degrees, and the row, of the events' edges, and the rows not on the globe."""
         if self._place.has_points:
             x, y, problems = self._place.in_degrees(batch)

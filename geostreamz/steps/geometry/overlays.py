@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 import shapely
 
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.definition import Definition
+from geostreamz.events.geometries import Shapes
 from geostreamz.events.problems import Problems
 from geostreamz.geo.crs import describe
 from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.linework import Positions, Shapes
 from geostreamz.geo.reshaping import repaired, settled
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator
@@ -89,7 +89,7 @@ class _Overlaying(Operator):
         out.emit_sound(batch, self._result.with_shapes(batch, settled(result, crs)), problems)
 
     @abstractmethod
-    def _fences_for(self, shapes: Shapes, times: Positions) -> tuple[Positions, Shapes]:
+    def _fences_for(self, shapes: Shapes, times: Integers) -> tuple[Integers, Shapes]:
         """Return the rows that any fence matters to, and for each those fences as one shape."""
 
 
@@ -105,7 +105,7 @@ class _Cutting(_Overlaying):
         else:
             super().process(port, batch, out)
 
-    def _fences_for(self, shapes: Shapes, times: Positions) -> tuple[Positions, Shapes]:
+    def _fences_for(self, shapes: Shapes, times: Integers) -> tuple[Integers, Shapes]:
         rows, fences = self._selection.fences.locate_shapes(shapes, self._place.crs)
         admitted = self._selection.admits(fences, times[rows])
         fences = fences[admitted]
@@ -119,7 +119,7 @@ class _Cutting(_Overlaying):
 class _Joining(_Overlaying):
     """Every usable fence matters."""
 
-    def _fences_for(self, shapes: Shapes, times: Positions) -> tuple[Positions, Shapes]:
+    def _fences_for(self, shapes: Shapes, times: Integers) -> tuple[Integers, Shapes]:
         united, matters = np.full(len(shapes), None), np.zeros(len(shapes), bool)
         for rows, usable in by_period(self._selection, times, np.flatnonzero(~shapely.is_missing(shapes))):
             if usable.any():

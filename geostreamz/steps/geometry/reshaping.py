@@ -8,9 +8,9 @@ import shapely
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo import reshaping
 from geostreamz.geo.distances import Distance
-from geostreamz.geo.linework import Shapes
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.steps.geometry.fields import FieldName, Place, Result

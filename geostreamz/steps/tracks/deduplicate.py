@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import DATE
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN
 from geostreamz.graph.held import Names

@@ -14,7 +14,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
-from geostreamz.events.values import as_text
+from geostreamz.events.texts import as_text
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import OUT
 from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot

@@ -1,5 +1,5 @@
 import geostreamz as gs
-from geostreamz.steps.incident import Incident
+from geostreamz.steps.incident.step import Incident
 from tests.scenes import FIX, boxes
 
 FENCES = boxes(A=0, B=0.5, C=2)

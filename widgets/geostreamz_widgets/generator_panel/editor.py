@@ -93,12 +93,6 @@ class GeneratorPanel(DraftPanel):
         definition = self.value.infer(name=old.definition.name if old.definition else name)
         service.put(name, self.value, definition=_with_roles(definition, old))
 
-    def close(self) -> None:
-        """Stop refreshing, and remove the widget from the page. The service goes on."""
-        if self.comm and self._live:
-            self._live.close()
-        super().close()
-
 
 def _with_roles(definition: gs.Definition, placed: gs.Placed) -> gs.Definition:
     """Keep each role that the input was given besides its generator's own, while its fields have the same types."""

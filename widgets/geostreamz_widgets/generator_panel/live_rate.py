@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 import geostreamz as gs
 from geostreamz_widgets.place import Place
 
@@ -11,14 +13,11 @@ class LiveRate:
 
     def __init__(self, place: Place) -> None:
         self._place = place
-        self._changed: dict[str, float | None] = {}
         self._move: str | None = None
-        self._watch = place.flow.service.follow(lambda description: self._changed.clear())
 
     def change(self, rate: float | None, move: str | None) -> None:
         """Have the input make so many events a second, or with None all it can. `shown` then echoes `move`."""
         self._place.flow.service.newest.set_rate(self._place.name, rate)
-        self._changed["asked"] = rate
         self._move = move
 
     def shown(self) -> dict[str, Any]:
@@ -27,15 +26,12 @@ class LiveRate:
         placed = service.started.get(name) if service.status in ("running", "paused") else None
         if placed is None or not isinstance(generator := placed.element, gs.inputs.Generator):
             return {"running": False}
+        row = service.stats().reindex([name]).iloc[0]  # an input that nothing reads has no figures
         return {
             "running": True,
             "move": self._move,
-            "asked": generator.rate,
-            "otherPace": not self._changed and bool(generator.speed or (generator.pause and not generator.rate)),
+            "asked": None if pd.isna(row["asked_rate"]) else float(row["asked_rate"]),
+            "otherPace": bool(pd.notna(row["speed"]) and pd.isna(row["asked_rate"])),
             "blocksize": generator.blocksize,
-            "measured": round(float(service.stats()["rate"].fillna(0).get(name, 0)), 1),
-        } | self._changed
-
-    def close(self) -> None:
-        """Stop following the service."""
-        self._watch.close()
+            "measured": 0.0 if pd.isna(row["rate"]) else round(float(row["rate"]), 1),
+        }

@@ -4,10 +4,12 @@ import numpy as np
 import shapely
 import shapely.affinity
 
+from geostreamz.events.batch import Floats
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo.geodesy import between, onward
-from geostreamz.geo.linework import Shapes, simple_parts, spread
+from geostreamz.geo.linework import simple_parts, spread
 from geostreamz.inputs.generator.movers.places import parts_of, points_in
-from geostreamz.inputs.generator.movers.timetable import Floats, Legs, following, wrapped
+from geostreamz.inputs.generator.movers.timetable import Legs, following, wrapped
 from geostreamz.messages import Error
 
 _MOST_TOURS = 400

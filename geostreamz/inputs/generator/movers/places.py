@@ -8,11 +8,12 @@ import numpy as np
 import shapely
 from pydantic import PlainValidator
 
+from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.field import WGS84
+from geostreamz.events.geometries import Shapes
 from geostreamz.geo.crs import transform_shapes
 from geostreamz.geo.geofences import Geofences
-from geostreamz.geo.linework import Shapes, simple_parts, spread
-from geostreamz.inputs.generator.movers.timetable import Floats, Positions
+from geostreamz.geo.linework import simple_parts, spread
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.resources.arcgis.fences import FenceLayer
@@ -76,7 +77,7 @@ def parts_of(shapes: Shapes, dimension: int) -> Shapes:
     return np.asarray(parts)
 
 
-def points_in(polygons: Shapes, owners: Positions, random: np.random.Generator) -> Floats:
+def points_in(polygons: Shapes, owners: Integers, random: np.random.Generator) -> Floats:
     """Return a point in each of `owners`, which are positions in `polygons`, spread evenly over the ground."""
     used, owners = np.unique(owners, return_inverse=True)
     triangles, polygon = shapely.get_parts(shapely.constrained_delaunay_triangles(polygons[used]), return_index=True)

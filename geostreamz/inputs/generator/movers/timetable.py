@@ -3,14 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from geostreamz.events.batch import Floats, Integers
 from geostreamz.geo.geodesy import between
 from geostreamz.geo.linework import spread
 from geostreamz.messages import Error
 
-Floats = NDArray[np.float64]
-Positions = NDArray[np.intp]
 _MOST_ADDED_LEGS = 1_000_000
 _METRES_PER_SWING = 1500.0
 
@@ -20,16 +18,16 @@ class Legs(NamedTuple):
 
     start: Floats
     end: Floats
-    tour: Positions
+    tour: Integers
     wait: Floats
     """Seconds spent standing, for a leg that ends where it starts."""
 
     @classmethod
-    def through(cls, points: Floats, tour: Positions) -> "Legs":
+    def through(cls, points: Floats, tour: Integers) -> "Legs":
         """Return the legs that join each tour's points, and its last to its first."""
         return cls(points, points[following(tour)], tour, np.zeros(len(tour)))
 
-    def pieces(self) -> Positions:
+    def pieces(self) -> Integers:
         """Return how many pieces each needs, so that a steady pace in degrees is steady on the ground to 1%."""
         across, up = np.abs(self.end - self.start).T
         latitude = np.minimum(np.abs(self.start[:, 1] + self.end[:, 1]) / 2, 89.9)
@@ -47,7 +45,7 @@ class Legs(NamedTuple):
         return Legs(start, start + step, self.tour[leg], self.wait[leg])
 
 
-def following(tour: Positions) -> Positions:
+def following(tour: Integers) -> Integers:
     """Return the position of each point's successor. In tours [0, 0, 0, 1, 1] they are [1, 2, 0, 4, 3]."""
     firsts = np.flatnonzero(np.diff(tour, prepend=-1))
     after = np.arange(1, len(tour) + 1)
@@ -85,7 +83,7 @@ class Timetable:
         self._times = times[:-1]
         self._rows = np.column_stack([self._times, start, velocity, speed, headings])
 
-    def at(self, tours: Positions, seconds: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    def at(self, tours: Integers, seconds: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return x, y, speed and heading at some seconds into each tour, which repeats for ever."""
         starts, periods = self.starts[tours], self.periods[tours]
         # Rounding must not carry the last instant of a tour into the next one.

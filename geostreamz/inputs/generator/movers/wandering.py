@@ -5,9 +5,10 @@ import shapely
 import shapely.affinity
 from numpy.typing import NDArray
 
-from geostreamz.geo.linework import Shapes
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.geometries import Shapes
 from geostreamz.inputs.generator.movers.places import parts_of, points_in
-from geostreamz.inputs.generator.movers.timetable import Floats, Legs, Positions, following
+from geostreamz.inputs.generator.movers.timetable import Legs, following
 
 _MOST_TOURS = 400
 _TURNS = 48
@@ -55,7 +56,7 @@ def _walks(area: shapely.Geometry, homes: Floats, reach: Floats, random: np.rand
     return walks
 
 
-def _closed(area: shapely.Geometry, walks: Floats) -> tuple[Floats, Positions]:
+def _closed(area: shapely.Geometry, walks: Floats) -> tuple[Floats, Integers]:
     """Close each walk from its last point that sees its first, or if that is early, by going back the way it came."""
     homes = np.repeat(walks[:, 0], _TURNS, axis=0)
     sees_home = _clear(area, walks.reshape(-1, 2), homes).reshape(-1, _TURNS)
@@ -67,7 +68,7 @@ def _closed(area: shapely.Geometry, walks: Floats) -> tuple[Floats, Positions]:
     return np.concatenate(tours), np.repeat(np.arange(len(tours)), [len(each) for each in tours])
 
 
-def _rounded(area: shapely.Geometry, points: Floats, tour: Positions) -> Floats:
+def _rounded(area: shapely.Geometry, points: Floats, tour: Integers) -> Floats:
     """Put a Bézier curve in place of each corner. It stays in the corner's triangle, which shrinks until it fits."""
     after = following(tour)
     back, ahead = (points[np.argsort(after)] - points) / 2, (points[after] - points) / 2

@@ -18,7 +18,7 @@ from geostreamz.graph.step import Emitter
 from geostreamz.steps.checks import timed
 from geostreamz.steps.evaluating import Evaluating
 from geostreamz.steps.grouping import Grouped
-from geostreamz.steps.incident_rows import ENDED, EXPIRED, ONGOING, RESET, STARTED, IncidentRows, Incidents
+from geostreamz.steps.incident.rows import ENDED, EXPIRED, ONGOING, RESET, STARTED, IncidentRows, Incidents
 from geostreamz.steps.keyed import KeyedOperator
 
 _NOT_HOLDING = AFTER_ALL

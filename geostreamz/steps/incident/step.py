@@ -10,8 +10,8 @@ from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 from geostreamz.steps.checks import single_valued
 from geostreamz.steps.evaluating import Evaluating, Expressions, ExpressionStep
-from geostreamz.steps.incident_operator import Detecting, Rule
-from geostreamz.steps.incident_rows import INCIDENT, IncidentRows
+from geostreamz.steps.incident.operator import Detecting, Rule
+from geostreamz.steps.incident.rows import INCIDENT, IncidentRows
 
 __all__ = ["INCIDENT", "Incident"]
 

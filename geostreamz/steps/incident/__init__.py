@@ -1,0 +1,1 @@
+"""Incidents: conditions that open and close."""
