@@ -62,7 +62,7 @@ def test_a_file_that_does_not_fit_is_named(service, folder):
     (folder / "archive/notes.txt").write_text("what,why\n1,2\n")
     with pytest.raises(gs.Error, match=r"notes.txt: .*no column"):
         result(service.input(gs.inputs.Archive("archive"), FIX))
-    with pytest.raises(gs.Error, match=r"there is no file \*.gpx"):
+    with pytest.raises(gs.Error, match=r"there is no file '\*.gpx'"):
         service.input(gs.inputs.Archive("archive", pattern="*.gpx"))
 
 
