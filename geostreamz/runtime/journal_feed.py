@@ -225,8 +225,9 @@ class JournalFeed(LiveFeed):
             began = time.perf_counter()
             entries = self._entries(taken, marks, positions)
             self.meter.record({}, time.perf_counter() - began)
-            place, error = self._log.end, self._store(entries)
-            if len(entries) == 1 and not error and self._rows_stored < self._batch_rows:
+            is_next = len(entries) == 1 and self._rows_stored < self._batch_rows
+            place, error = self._log.end, self._store(entries, reread=not is_next)
+            if is_next and not error:
                 self._playhead.offer(entries[0], place, self._log.end)
         with self._arrivals.lock:
             self._playhead.end, self._in_hand, self._position_stored = self._log.end, None, position
@@ -264,12 +265,12 @@ class JournalFeed(LiveFeed):
                 stored = position
         return entries
 
-    def _store(self, entries: _Entries) -> OSError | None:
+    def _store(self, entries: _Entries, *, reread: bool) -> OSError | None:
         """Write entries, however long that takes. Return the error only if the input stops first."""
         while True:
             closing = self._closing
             try:
-                self._log.append(entries, durably=True)
+                self._log.append(entries, durably=True, reread=reread)
             except OSError as error:
                 if closing:
                     return error

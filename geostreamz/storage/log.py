@@ -96,8 +96,11 @@ class Log:
         """The one segment that may not be on the disk yet. It may not exist."""
         return _path(self.folder, self.end.segment)
 
-    def append(self, entries: list[tuple[Mapping[str, Any], Tables]], *, durably: bool) -> None:
-        """Add entries, all or none. With `durably`, they are on the disk when this returns."""
+    def append(self, entries: list[tuple[Mapping[str, Any], Tables]], *, durably: bool, reread: bool = True) -> None:
+        """Add entries, all or none. With `durably`, they are on the disk when this returns.
+
+        Without `reread`, the system's cache gives up their pages, which spares the next write from finding fresh ones.
+        """
         data = b"".join(encode({**facts, "synced": self._synced}, tables) for facts, tables in entries)
         number, offset = self.end
         full = offset + len(data) >= self.segment_bytes
@@ -108,6 +111,8 @@ class Log:
                     left = left[file.write(left) :]
                 if durably or full:
                     os.fsync(file.fileno())
+                if not reread and hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(file.fileno(), offset, 0, os.POSIX_FADV_DONTNEED)
                 if not offset:
                     sync(self.folder)
             except OSError:
