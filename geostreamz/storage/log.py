@@ -111,8 +111,9 @@ class Log:
                     left = left[file.write(left) :]
                 if durably or full:
                     os.fsync(file.fileno())
-                if not reread and hasattr(os, "posix_fadvise"):
-                    os.posix_fadvise(file.fileno(), offset, 0, os.POSIX_FADV_DONTNEED)
+                if not reread:
+                    with contextlib.suppress(AttributeError, OSError):  # only some systems take the hint
+                        os.posix_fadvise(file.fileno(), offset, 0, os.POSIX_FADV_DONTNEED)
                 if not offset:
                     sync(self.folder)
             except OSError:

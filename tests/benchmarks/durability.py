@@ -148,7 +148,7 @@ def main(chosen):
         found, expired = alone(rotation, 20)
         early, late = np.median(found[3:8]), np.median(found[-5:])
         print(f"Rotation: {expired:,} tracks expired; {early:.0f} MB from 4 to 8 million, {late:.0f} MB from 16 to 20")
-    for form, posts in (("JSON Lines", 150), ("JSON arrays", 40)) if "http" in chosen else ():
+    for form, posts in (("JSON Lines", 150), ("JSON arrays", 20)) if "http" in chosen else ():
         rates = alone(http_rates, form, posts)
         without, with_state = np.median(rates, axis=0)
         low, cost, high = np.percentile(1 - rates[:, 1] / rates[:, 0], [25, 50, 75])

@@ -145,7 +145,7 @@ def test_a_write_that_is_torn_between_two_pages_keeps_the_position_of_the_first(
     append = Log.append
     runs.start(source=Flaky())
     with monkeypatch.context() as patch:
-        patch.setattr(Log, "append", lambda log, entries, durably: append(log, entries[:-1], durably=durably))
+        patch.setattr(Log, "append", lambda log, entries, **how: append(log, entries[:-1], **how))
         with (intake := INTAKES[-1])._arrivals.lock:  # so that they share a write
             intake.put_all([[fix(0, n=0)]], "page 1")
             intake.down("the line is cut.")
