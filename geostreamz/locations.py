@@ -64,7 +64,7 @@ def expand_variables(text: str) -> str:
         if is_confined():
             raise Error("what is sent through the API cannot read environment variables.")
         if match[1] not in os.environ:
-            raise Error(f"the environment variable {match[1]} is not set, and {text!r} needs it.")
+            raise Error(f"the environment variable {match[1]} is not set.")  # the text may hold a secret beside it
         return os.environ[match[1]]
 
     return VARIABLE.sub(value, text)

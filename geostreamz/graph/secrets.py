@@ -26,6 +26,14 @@ class _SecretNumber(SecretStr):
     """A literal number under a name such as ``password``. JSON still sends it as a number."""
 
 
+class SecretAmongWords(SecretStr):
+    """A text of which only some words are secret. `rest` has the others, and is not for showing."""
+
+    def __init__(self, text: str, rest: str) -> None:
+        super().__init__(text)
+        self.rest = rest
+
+
 def revealed(value: str | SecretStr) -> str:
     """Return an option's text, with ``${NAME}`` read from the environment. A literal secret is left as it is."""
     if isinstance(value, str):
@@ -103,6 +111,8 @@ def shown_address(url: str | SecretStr) -> str:
 
 def without_secret(value: SecretStr) -> str | SecretStr:
     """Return what stays the same when a secret is renewed: of a URL, all but its login and its secret parameters."""
+    if isinstance(value, SecretAmongWords):
+        return value.rest
     if not re.match(r"[\w+]+://", text := value.get_secret_value()):
         return value
     text = _PARAMETER.sub(lambda found: "" if _SECRET_NAME.fullmatch(found[1] or "password") else found[0], text)

@@ -1,11 +1,12 @@
 """Options whose text is sent as it is written, such as a login line, and may have a secret among its words."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, PlainValidator, SecretStr
 
-from geostreamz.graph.secrets import Structure, as_written, names_a_secret
+from geostreamz.graph.secrets import SecretAmongWords, Structure, as_written, names_a_secret
 from geostreamz.locations import expand_variables
 from geostreamz.messages import Error
 
@@ -13,6 +14,7 @@ from geostreamz.messages import Error
 _NAMED_VALUE = re.compile(
     r"""(?<![\w${/-])([\w-]+)(?:["']?\s*[=:>]\s*|[ \t]+)["']?(?=((?:Bearer )?[^\s"'&,<>=:{\[]{1,200}\{?))"""
 )
+_VALUE = re.compile(r"""(?:Bearer )?[^\s"'&,<>]*""")
 _LATER_VARIABLE = re.compile(r".{0,200}\$\{")
 
 
@@ -21,18 +23,24 @@ def revealed_text(text: str | SecretStr) -> str:
     return expand_variables(as_written(text))
 
 
-def _holds_a_secret(text: str) -> bool:
+def _starts_of_secrets(text: str) -> Iterator[int]:
     for found in _NAMED_VALUE.finditer(text):
         name, value = found.groups()
         # In `AUTH fleet ${PASSWORD}`, the word after the name is not the secret.
         is_named = "${" in value or (name.lower().startswith("auth") and _LATER_VARIABLE.match(text, found.end()))
         if names_a_secret(name) and not is_named:
-            return True
-    return False
+            yield found.end()
 
 
 def _guarded(value: Any) -> Any:
-    return SecretStr(value) if isinstance(value, str) and _holds_a_secret(value) else value
+    if not isinstance(value, str):
+        return value
+    others, end = [], 0
+    for start in _starts_of_secrets(value):
+        if start >= end and (secret := _VALUE.match(value, start)):
+            others.append(value[end:start])
+            end = secret.end()
+    return SecretAmongWords(value, "".join([*others, value[end:]])) if others else value
 
 
 def _text(value: Any) -> Any:

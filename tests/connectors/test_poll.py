@@ -138,6 +138,16 @@ def test_a_401_on_page_2_renews_the_token_and_only_then_the_cursor_moves(service
     assert len(tokens) == 2
 
 
+@pytest.mark.parametrize(("body", "after"), [("key=open+barley&area=7", "1"), ("key=sesame&area=8", "0")])
+def test_a_stored_cursor_outlasts_a_new_secret_in_a_text_but_not_a_new_question(folder, serve, body, after):
+    url, asked = serve(in_turn([A]))
+    for each in ("key=sesame&area=7", body):
+        before = len(asked)
+        options = {"body": each, "params": {"after": "{cursor}"}, "cursor_field": "n", "first_cursor": 0}
+        polled(gs.Service("areas", state=folder / "state"), url, asked, before + 2, **options)
+    assert next(each.query for each in asked[before:] if each.body == body.encode()) == {"after": after}
+
+
 def test_a_failed_page_leaves_the_cursor_and_repeats_nothing(service, serve):
     url, asked = serve(in_turn([B], 503, [B], [A], [], []))
     options = {"body": {"after": "{cursor}", "from": "{page}"}, "cursor_field": "n", "first_cursor": 0}

@@ -8,6 +8,7 @@ from aiohttp import web
 from ruamel.yaml import YAML
 
 import geostreamz as gs
+from tests.connectors.test_options import start
 from tests.connectors.test_webhook import hook
 from tests.connectors.wires import listening, tcp_server
 from tests.scenes import FIX
@@ -117,6 +118,22 @@ def test_a_variable_beside_a_literal_secret_is_read_in_a_request(service, monkey
         login = {"url": "${SITE}/login?key=sesame"}
         listening(service, gs.inputs.Poll("${SITE}/?key=sesame", body="key=sesame&at=${SITE}", login=login))
     assert asked == [("/login?key=sesame", ""), ("/?key=sesame", f"key=sesame&at={url}")]
+
+
+@pytest.mark.parametrize(
+    "connector",
+    [
+        lambda port: gs.inputs.Tcp(port=port, mode="client", subscribe="user ${NOT_SET} pass sesame"),
+        lambda port: gs.inputs.Poll(f"http://127.0.0.1:{port}/${{NOT_SET}}?key=sesame"),
+        lambda port: gs.inputs.Poll(f"http://127.0.0.1:{port}/", body="area=${NOT_SET}&key=sesame"),
+        lambda port: gs.inputs.WebSocket(f"ws://127.0.0.1:{port}/${{NOT_SET}}?key=sesame"),
+        lambda port: gs.outputs.Webhook(f"http://127.0.0.1:{port}/${{NOT_SET}}?key=sesame"),
+    ],
+)
+def test_a_variable_that_is_not_set_does_not_show_the_secret_beside_it(service, connector):
+    with tcp_server(lambda connection: None) as port, pytest.raises(gs.Error, match="NOT_SET is not set") as raised:
+        start(service, connector(port))
+    assert "sesame" not in str(raised.value)
 
 
 @pytest.mark.parametrize("rest", ["/?author=a&monkey=b&bypass=c", ":80/@me", "/?pageToken={id}", ":${PORT}/@me"])
