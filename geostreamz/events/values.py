@@ -24,7 +24,7 @@ def convert(values: pa.Array, field: Field) -> tuple[pa.Array, Problems]:
     >>> speeds.to_pylist(), problems.reasons
     ([12.5, None, None], ["'fast' is not a number."])
     """
-    if values.type == field.arrow_type == pa.float64() and not field.nulls and are_finite(values):
+    if isinstance(values, pa.DoubleArray) and field.label == "double" and not field.nulls and are_finite(values):
         return values, NO_PROBLEMS
     values = plain(values)
     kind = values.type
