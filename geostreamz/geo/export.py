@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyogrio
 import shapely
 
 from geostreamz.events.field import WGS84, crs_name
@@ -113,8 +114,6 @@ def _note(fences: FenceSet, titles: dict[str, str]) -> dict[str, Any]:
 
 
 def _geopackage(fences: FenceSet) -> bytes:
-    import pyogrio  # GDAL takes a while to load, and most runs save nothing.
-
     titles = _titles(fences, ("fid", "geom"))
     columns = {"name": fences.names, "category": fences.categories}
     columns |= {title: fences.attribute(name) for title, name in titles.items()}

@@ -4,7 +4,6 @@ import threading
 from concurrent.futures import Future
 
 _GATHERING_SECONDS = 0.005
-_QUORUM = 0.75  # of the senders. The rest are read while the disk is busy.
 
 
 class Promises:
@@ -24,14 +23,14 @@ class Promises:
         """Return one more, which its holder cannot cancel."""
         self._owed.append(promise := Future[None]())
         promise.set_running_or_notify_cancel()
-        if self._has_quorum():
+        if len(self._owed) >= self._senders:
             self._gathered.set()
         return promise
 
     def gather(self) -> None:
         """Wait a moment for the senders that the last write had."""
         with self._lock:
-            if self._senders < 2 or self._has_quorum():
+            if self._senders < 2 or len(self._owed) >= self._senders:
                 return
             self._gathered.clear()
         self._gathered.wait(_GATHERING_SECONDS)
@@ -41,6 +40,3 @@ class Promises:
         self._senders = len(self._owed)
         taken, self._owed = self._owed[:count], self._owed[count:]
         return taken
-
-    def _has_quorum(self) -> bool:
-        return len(self._owed) >= self._senders * _QUORUM
