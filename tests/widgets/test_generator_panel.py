@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 
@@ -113,3 +114,23 @@ def test_the_designer_adds_a_generator():
         assert service[name].preview()["id"].tolist() == ["mover-1", "mover-2", "mover-1"]
     finally:
         desk.designer.close()
+
+
+def test_a_move_is_never_echoed_with_the_rate_from_before_it(make, monkeypatch):
+    service = gs.Service("moved")
+    flow = service.input(gs.inputs.Generator(fields={"n": "event_number()"}, rate=1))
+    flow.output(gs.outputs.Memory(last=1))
+    panel, stats, here = make(flow), service.stats, threading.current_thread()
+
+    def overtaken():
+        before = stats()
+        if threading.current_thread() is here:
+            monkeypatch.undo()
+            panel.receive({"rate": 50, "move": "newest"})
+        return before
+
+    service.start()
+    monkeypatch.setattr(service, "stats", overtaken)
+    echoes = [(live["move"], live["asked"]) for live in (shown(panel)["live"], shown(panel)["live"])]
+    service.stop()
+    assert echoes == [(None, 1), ("newest", 50)]

@@ -26,10 +26,11 @@ class LiveRate:
         placed = service.started.get(name) if service.status in ("running", "paused") else None
         if placed is None or not isinstance(generator := placed.element, gs.inputs.Generator):
             return {"running": False}
+        move = self._move  # first, so that a move is never echoed with the rate from before it
         row = service.stats().reindex([name]).iloc[0]  # an input that nothing reads has no figures
         return {
             "running": True,
-            "move": self._move,
+            "move": move,
             "asked": None if pd.isna(row["asked_rate"]) else float(row["asked_rate"]),
             "otherPace": bool(pd.notna(row["speed"]) and pd.isna(row["asked_rate"])),
             "blocksize": generator.blocksize,
