@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from types import SimpleNamespace
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Refused
 from geostreamz.formats.raw import Raw, joined_column, raw_values
 from geostreamz.messages import Error, describe
+
+if TYPE_CHECKING:
+    from geostreamz.formats.format import Format
 
 Reading = Callable[[Definition | None], Iterable[Raw]]
 
@@ -34,11 +37,21 @@ class Payload:
         return SimpleNamespace(st_size=len(self.data))
 
 
+class Body(NamedTuple):
+    """A message as it came, and what it was read by."""
+
+    data: bytes
+    format: "Format"
+    definition: Definition
+
+
 class Lot:
     """Consecutive records, read for one definition. It can read them again for another, or for none."""
 
     made = False
     """Whether a generator made them, so that their times may be ahead of the wall clock."""
+    body: Body | None = None
+    """What gives just these records again, if that is worth keeping in their place."""
 
     def __init__(self, reading: Reading, definition: Definition | None, text: Callable[[], str]) -> None:
         """`reading` is given a definition as it is read, or None. `text` gives the reject if it raises."""
@@ -63,7 +76,7 @@ class Lot:
         if span.indices(len(self))[:2] == (0, len(self)):
             return self
         part, start = object.__new__(Lot), self._span.start or 0
-        part.__dict__ |= self.__dict__ | {"_raw": _sliced(self._raw, span)}
+        part.__dict__ |= self.__dict__ | {"_raw": _sliced(self._raw, span), "body": None}
         part._span = slice(start + span.start, start + span.stop if span.stop < len(self) else self._span.stop)
         return part
 

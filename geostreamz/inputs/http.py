@@ -7,6 +7,7 @@ from typing import Literal
 from aiohttp import web
 from pydantic import field_validator
 
+from geostreamz.formats.bodies import read_body
 from geostreamz.formats.json import Json
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.registry import AnyFormat
@@ -60,8 +61,7 @@ class Http(Connector, WebListening):
             return _error(error.status, str(error))
         if not await _finds_room(reception):
             return _later(_NO_ROOM)
-        decoder = self.format.decoder_for(request.remote)
-        lots = [*decoder.messages([body], reception.definition), *decoder.end(reception.definition)]
+        lots = read_body(self.format, body, reception.definition, request.remote)
         reception.give(lots)
         try:
             async with asyncio.timeout(_SECONDS_TO_STORE):

@@ -6,12 +6,14 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
 
+from geostreamz.formats.lots import Lot
+from geostreamz.graph.durations import microseconds
 from geostreamz.graph.sampling import done
 from geostreamz.graph.sizes import in_bytes
 from geostreamz.graph.step import FeedNews
@@ -24,20 +26,21 @@ from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.playhead import Playhead
+from geostreamz.runtime.posts import Post, PostPacker, Stored, as_ledgers
 from geostreamz.runtime.promises import Promises
 from geostreamz.runtime.stamping import UNKNOWN, Stamped, no_records
 from geostreamz.runtime.ticks import Ports
-from geostreamz.storage.entries import Tables
+from geostreamz.storage.entries import Entry
 from geostreamz.storage.folder import StateFolder
 from geostreamz.storage.ledger import as_ledger, clocks_of, definition_facts, definition_from, from_ledger, refitted
 from geostreamz.storage.log import SEGMENT_BYTES, Log, Place
 
 _RETRY_SECONDS = 0.1
-_Entries = list[tuple[Mapping[str, Any], Tables]]
+_Draft = tuple[Entry, Stored | None]
 
 
 class JournalFeed(LiveFeed):
-    """A thread of its own types all that has come since its last write, and stores that with one ``fsync``."""
+    """A thread of its own stores all that has come since its last write, with one ``fsync``."""
 
     durable = True
 
@@ -58,6 +61,7 @@ class JournalFeed(LiveFeed):
         self._marks: list[dict[str, Any]] = []
         self._positions: dict[int, Any] = {}  # where the source stood after each arrival that waits, by its stamp
         self._promises = Promises(arrivals.lock)
+        self._packer = PostPacker()
         self._in_hand: int | None = None  # the first stamp of what is being stored
         self._blocked_since: int | None = None
         self._is_down = journal.is_down
@@ -118,14 +122,14 @@ class JournalFeed(LiveFeed):
 
     def take(self, cut: int, *, source: int) -> tuple[Ports, FeedNews | None]:
         began, before = time.perf_counter(), self.clock
-        ledgers, end, health = self._playhead.take(min(cut, self._blocked_since or cut), before)
+        records, end, health = self._playhead.take(min(cut, self._blocked_since or cut), before)
         self.meter.clock = self.clock = end
         news = health and FeedNews(self.meter.placed.name, source, *health)
         definition = self.definition or UNKNOWN
-        if not ledgers:
+        if not records:
             self.meter.oldest = self._playhead.first_stamp()
             return no_records(definition, end), news
-        fitting = [refitted(each, definition) for each in ledgers]
+        fitting = [refitted(each, definition) for each in as_ledgers(records)]
         ledger = fitting[0] if len(fitting) == 1 else pa.concat_batches(fitting)
         parsed, received = from_ledger(ledger, definition, self.seq + 1)
         stamped = Stamped(parsed, definition, clock=before, received=received, heard=clocks_of(ledger))
@@ -223,12 +227,10 @@ class JournalFeed(LiveFeed):
         rows, error = sum(len(each.records) for each in taken), None
         if taken or marks:
             began = time.perf_counter()
-            entries = self._entries(taken, marks, positions)
+            is_next = self._rows_stored < self._batch_rows
+            drafts = self._drafts(taken, marks, positions, is_next=is_next)
             self.meter.record({}, time.perf_counter() - began)
-            is_next = len(entries) == 1 and self._rows_stored < self._batch_rows
-            place, error = self._log.end, self._store(entries, reread=not is_next)
-            if is_next and not error:
-                self._playhead.offer(entries[0], place, self._log.end)
+            error = self._store(drafts, is_next=is_next)
         with self._arrivals.lock:
             self._playhead.end, self._in_hand, self._position_stored = self._log.end, None, position
             self._waiting_rows -= rows
@@ -241,43 +243,60 @@ class JournalFeed(LiveFeed):
             promise.set_exception(error) if error else promise.set_result(None)
         self._arrivals.wake()
 
-    def _entries(self, taken: list[Arrival], marks: list[dict[str, Any]], positions: Mapping[int, Any]) -> _Entries:
+    def _drafts(
+        self, taken: list[Arrival], marks: list[dict[str, Any]], positions: Mapping[int, Any], *, is_next: bool
+    ) -> list[_Draft]:
+        """Return entries, with their records. Those that must wait on the disk are all typed, and so are smaller."""
         about = {"input": self.meter.placed.name, "source": self._source_digest}
         if not self._declared and self.definition:
             about["inferred"] = definition_facts(self.definition)
-        entries: _Entries = []
-        stamped = sorted(
-            [*((each.stamp, each) for each in taken), *((each["first"], each) for each in marks)], key=itemgetter(0)
-        )
-        for are_marks, run in groupby(map(itemgetter(1), stamped), lambda each: isinstance(each, dict)):
-            if are_marks:
-                entries += [({**about, **mark}, {}) for mark in run]
-                continue
-            parsed, heard, received = self._typed(arrivals := list(run), 1)
-            for notice in parsed.notices:
-                self.meter.notify(notice)
-            facts = {"kind": "records", "first": arrivals[0].stamp, "last": arrivals[-1].stamp, "rows": len(parsed)}
-            entries.append(({**about, **facts}, {"records": as_ledger(parsed, heard, received)}))
+        posts = {each.stamp: draft for each in taken if is_next and (draft := self._as_it_came(each))}
+        stamped: list[tuple[int, Any]] = [(each["first"], (Entry(each, {}), None)) for each in marks]
+        stamped += [(each.stamp, posts.get(each.stamp, each)) for each in taken]
+        drafts: list[_Draft] = []
+        for kind, run in groupby(map(itemgetter(1), sorted(stamped, key=itemgetter(0))), type):
+            alike = list(run)
+            drafts += [self._as_ledger(alike)] if kind is Arrival else alike
         stored = self._position_stored
-        for number, (own, tables) in enumerate(entries):  # each has its position, since a crash may tear off the rest
-            if (position := positions.get(own["last"], stored)) is not stored:
-                entries[number] = {**own, "position": [self._source_digest, json.dumps(position)]}, tables
-                stored = position
-        return entries
+        for (facts, *_), _ in drafts:  # each has its position, since a crash may tear off the rest
+            facts |= about
+            if (position := positions.get(facts["last"], stored)) is not stored:
+                facts["position"], stored = [self._source_digest, json.dumps(position)], position
+        return drafts
 
-    def _store(self, entries: _Entries, *, reread: bool) -> OSError | None:
+    def _as_it_came(self, arrival: Arrival) -> _Draft | None:
+        stamp, received, lot = arrival
+        if not (isinstance(lot, Lot) and lot.body and lot.body.definition is self.definition):
+            return None
+        self._remember([arrival])
+        post = Post(lot.body, stamp, received, received + microseconds(self.source.max_ahead), lot)
+        return self._packer.entry(post, len(lot)), post
+
+    def _as_ledger(self, arrivals: list[Arrival]) -> _Draft:
+        parsed, heard, received = self._typed(arrivals, 1)
+        for notice in parsed.notices:
+            self.meter.notify(notice)
+        facts = {"kind": "records", "first": arrivals[0].stamp, "last": arrivals[-1].stamp, "rows": len(parsed)}
+        ledger = as_ledger(parsed, heard, received)
+        return Entry(facts, {"records": ledger}), ledger
+
+    def _store(self, drafts: list[_Draft], *, is_next: bool) -> OSError | None:
         """Write entries, however long that takes. Return the error only if the input stops first."""
         while True:
             closing = self._closing
             try:
-                self._log.append(entries, durably=True, reread=reread)
+                places = self._log.append([entry for entry, _ in drafts], durably=True)
             except OSError as error:
                 if closing:
                     return error
                 self._block(f"its journal cannot be written: {describe(error)}.")
                 time.sleep(_RETRY_SECONDS)
             else:
-                return None
+                break
+        if is_next:
+            for (entry, records), span in zip(drafts, pairwise([*places, self._log.end]), strict=False):
+                self._playhead.offer(entry.facts, records, *span)
+        return None
 
     def _judge_room(self) -> None:
         if self._log.size >= self._most_bytes:

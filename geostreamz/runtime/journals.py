@@ -11,7 +11,7 @@ import numpy as np
 
 from geostreamz.events.batch import NO_TIME
 from geostreamz.runtime.playhead import Playhead
-from geostreamz.storage.entries import whole
+from geostreamz.storage.entries import Entry, whole
 from geostreamz.storage.files import sync
 from geostreamz.storage.ledger import clocks_of, with_clocks
 from geostreamz.storage.log import Log, Place, read_log
@@ -57,7 +57,7 @@ class Journal:
         self.input, self.source, self.rows = saved.get("name"), saved.get("source"), 0
         self.position, self.inferred = saved["position"], saved["inferred"]
         self.is_down, self.last_stamp = saved["down_since"] is not None, max(saved["reached"], saved["clock"])
-        for (facts, tables), _, _ in read_log(self.folder, Place(*saved["place"])):
+        for (facts, tables, post), _, _ in read_log(self.folder, Place(*saved["place"])):
             self.position = facts.get("position", self.position)
             self.input, self.source, self.inferred = facts["input"], facts["source"], facts.get("inferred")
             self.is_down = {"down": True, "up": False}.get(facts["kind"], self.is_down)
@@ -65,12 +65,14 @@ class Journal:
             self.copied |= {name: Place(*place) for name, place in facts.get("copied", {}).items()}
             if tables:
                 self.rows += int(np.count_nonzero(clocks_of(whole(tables["records"])) > saved["reached"]))
+            elif post and facts["first"] > saved["reached"]:
+                self.rows += facts["rows"]
 
     def absorb(self, other: "Journal") -> None:
         """Move the records of a journal that no checkpoint knows to the end of this one. A crash repeats none."""
         log, last = Log(self.folder, after=Place(*self.saved["place"])), self.last_stamp
         done = self.copied.get(other.name, Place())
-        for (facts, tables), place, following in read_log(other.folder):
+        for (facts, tables, post), place, following in read_log(other.folder):
             if facts["kind"] == "records" and place >= done:
                 first = last = max(facts["first"], last + 1)
                 if tables:
@@ -78,7 +80,7 @@ class Journal:
                     clocks = clocks_of(ledger) + (first - facts["first"])
                     tables, last = {"records": with_clocks(ledger, clocks)}, facts["last"] + first - facts["first"]
                 own = {"first": first, "last": last, "copied": {other.name: following}}
-                log.append([(facts | own, tables)], durably=True)
+                log.append([Entry(facts | own, tables, post)], durably=True)
         other.remove()
         sync(other.folder.parent)
         self.survey(self.saved)

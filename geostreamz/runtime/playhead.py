@@ -2,7 +2,7 @@
 
 Each entry has a ``kind``, and the stamps ``first`` and ``last``:
 
-records    a ledger, perhaps with the ``position`` at which the source goes on
+records    a ledger or a post, perhaps with the ``position`` at which the source goes on
 down, up   the source's health, from that stamp on
 lost       the service took nothing from ``first`` to ``last``, which is no silence of any track
 """
@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from geostreamz.events.batch import NO_TIME, Integers
-from geostreamz.storage.entries import Tables, whole
+from geostreamz.runtime.posts import Post, Stored, stored_in
 from geostreamz.storage.ledger import clocks_of
 from geostreamz.storage.log import Place, read_log
 
@@ -29,14 +28,14 @@ class _Ahead:
     facts: Mapping[str, Any]
     place: Place
     first: int
-    ledger: pa.RecordBatch | None = None
+    records: Stored | None = None
     clocks: Integers | None = None
 
 
 class Stretch(NamedTuple):
     """What a journal holds up to some stamp."""
 
-    ledgers: list[pa.RecordBatch]
+    records: list[Stored]
     clock: int
     """The clock at its end."""
     news: tuple[bool, int, int] | None
@@ -55,7 +54,7 @@ class Playhead:
         self._folder, self._batch_rows = folder, batch_rows
         self._ahead: deque[_Ahead] = deque()
         self._rows_ahead = 0
-        self._fresh: dict[Place, tuple[tuple[Mapping[str, Any], Tables], Place, Place]] = {}
+        self._fresh: dict[Place, tuple[Mapping[str, Any], Stored | None, Place]] = {}
 
     @staticmethod
     def at_start() -> dict[str, Any]:
@@ -67,9 +66,9 @@ class Playhead:
         place = self._ahead[0].place if self._ahead else self._next
         return {"place": place, "position": self.position, "reached": self._reached, "down_since": self._down_since}
 
-    def offer(self, entry: tuple[Mapping[str, Any], Tables], place: Place, following: Place) -> None:
+    def offer(self, facts: Mapping[str, Any], records: Stored | None, place: Place, following: Place) -> None:
         """Take an entry that has just been stored, so that it need not be read back. Do so before `end` moves."""
-        self._fresh[place] = entry, place, following
+        self._fresh[place] = facts, records, following
 
     def first_stamp(self) -> int | None:
         """Return the stamp of the next thing in it."""
@@ -92,25 +91,26 @@ class Playhead:
 
     def take(self, cut: int, clock: int) -> Stretch:
         """Go on to the stamp `cut`, from a tick that ended at `clock`."""
-        ledgers, news = [], None
+        records: list[Stored] = []
+        news = None
         while self._ahead and (each := self._ahead[0]).first <= cut:
-            if each.ledger is None or each.clocks is None:
+            if each.records is None or each.clocks is None:
                 news = self._pass_mark(each.facts, news[2] if news else 0) or news
                 clock = max(clock, each.facts["last"])
+            elif isinstance(each.records, Post):
+                records.append(each.records)
+                clock, self._rows_ahead = max(clock, each.first), self._rows_ahead - len(each.clocks)
             elif count := int(np.searchsorted(each.clocks, cut, "right")):
-                ledgers.append(each.ledger[:count])
+                records.append(each.records[:count])
                 clock, self._rows_ahead = max(clock, int(each.clocks[count - 1])), self._rows_ahead - count
                 if count < len(each.clocks):
-                    each.ledger, each.clocks, each.first = (
-                        each.ledger[count:],
-                        each.clocks[count:],
-                        int(each.clocks[count]),
-                    )
+                    each.records, each.clocks = each.records[count:], each.clocks[count:]
+                    each.first = int(each.clocks[0])
                     break
             self.position = each.facts.get("position", self.position)
             self._ahead.popleft()
         self._reached = max(self._reached, cut)
-        return Stretch(ledgers, max(clock, NO_TIME if self._down_since else cut), news)
+        return Stretch(records, max(clock, NO_TIME if self._down_since else cut), news)
 
     def _pass_mark(self, facts: Mapping[str, Any], lost: int) -> tuple[bool, int, int] | None:
         kind, was_down = facts["kind"], self._down_since is not None
@@ -124,23 +124,27 @@ class Playhead:
     def _read_ahead(self) -> None:
         end = self.end
         while self._next < end and self._rows_ahead <= self._batch_rows and self._next in self._fresh:
-            (facts, tables), place, self._next = self._fresh.pop(self._next)
-            self._note(facts, tables.get("records"), place)
+            facts, records, self._next = self._fresh.pop(place := self._next)
+            self._note(facts, records, place)
         if self._next >= end or self._rows_ahead > self._batch_rows:
             return
-        for (facts, tables), place, self._next in read_log(self._folder, self._next, end):  # noqa: B020
+        for entry, place, self._next in read_log(self._folder, self._next, end):  # noqa: B020
             self._fresh.pop(place, None)
-            self._note(facts, whole(tables["records"]) if tables else None, place)
+            self._note(entry.facts, stored_in(entry), place)
             if self._rows_ahead > self._batch_rows:
                 return
         self._next = end
 
-    def _note(self, facts: Mapping[str, Any], ledger: pa.RecordBatch | None, place: Place) -> None:
-        if ledger is None:
+    def _note(self, facts: Mapping[str, Any], records: Stored | None, place: Place) -> None:
+        if records is None:
             self._ahead.append(_Ahead(facts, place, facts["first"]))
             return
-        if facts["first"] <= self._reached:
-            ledger = ledger[np.searchsorted(clocks_of(ledger), self._reached, "right") :]
-        if len(clocks := clocks_of(ledger)):
-            self._ahead.append(_Ahead(facts, place, int(clocks[0]), ledger, clocks))
-            self._rows_ahead += len(ledger)
+        if isinstance(records, Post):
+            clocks = np.full(facts["rows"] if records.stamp > self._reached else 0, records.stamp)
+        else:
+            if facts["first"] <= self._reached:
+                records = records[np.searchsorted(clocks_of(records), self._reached, "right") :]
+            clocks = clocks_of(records)
+        if len(clocks):
+            self._ahead.append(_Ahead(facts, place, int(clocks[0]), records, clocks))
+            self._rows_ahead += len(clocks)

@@ -172,7 +172,7 @@ class RecordedFeed:
     def _versions(self, resource: Resource, places: Iterable[Place]) -> Iterator[Any]:
         value = None
         for place in places:
-            (facts, tables), _, _ = next(read_log(self._folder, place))
+            (facts, tables, _), _, _ = next(read_log(self._folder, place))
             packed = {name.removeprefix("version."): each for name, each in tables.items() if name != "records"}
             value = resource.unpack(packed, None if facts["version"]["whole"] else value)
             yield value

@@ -23,7 +23,7 @@ from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.stamping import wall_clock
 from geostreamz.runtime.ticks import Signal
 from geostreamz.storage import files
-from geostreamz.storage.entries import Tables
+from geostreamz.storage.entries import Entry, Tables
 from geostreamz.storage.log import Log, Place, cut_back, read_log, segments
 from geostreamz.storage.recordings import HEADER, Header, check_recordable
 
@@ -120,7 +120,7 @@ class Recorder:
         self._written_at = time.monotonic()
         with self._failing():
             if self._log:
-                self._log.append([(facts, tables)], durably=False)
+                self._log.append([Entry(dict(facts), dict(tables))], durably=False)
 
     @contextlib.contextmanager
     def _failing(self) -> Iterator[None]:

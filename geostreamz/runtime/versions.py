@@ -59,7 +59,7 @@ class Held:
         if in_force.value is None:
             return False
         self.in_force = self.newest = in_force
-        for facts, tables in logged:
+        for facts, tables, _ in logged:
             if (
                 facts["after"] == self.newest.stamp
                 and (value := resource.unpack(tables, self.newest.value)) is not None

@@ -9,8 +9,8 @@ import pandas as pd
 from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
 from geostreamz.formats import Csv, GeoJson, Json
+from geostreamz.formats.bodies import read_body
 from geostreamz.formats.format import Format
-from geostreamz.formats.lots import Lot
 from geostreamz.formats.records import to_json_texts
 from geostreamz.geo.geofences import Geofences
 from geostreamz.messages import Error
@@ -143,8 +143,7 @@ def post_events(call: Call) -> Answer:
     """Hand events to a running live input. This waits for room and, with a state folder, for the disk."""
     served, name = _served(call), call.path["input"]
     definition = served.live_input(name).definition
-    decoder = _FORMATS.get(call.media_type, Json()).decoder_for(None)
-    lots: list[Lot] = [*decoder.messages([call.body], definition), *decoder.end(definition)]
+    lots = read_body(_FORMATS.get(call.media_type, Json()), call.body, definition)
     try:
         for lot in lots:
             served.service.push(name, lot)

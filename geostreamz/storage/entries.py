@@ -1,4 +1,4 @@
-"""The one unit of storage: some JSON and some Arrow tables, with checksums."""
+"""The one unit of storage: some JSON, some Arrow tables and perhaps plain bytes, with checksums."""
 
 import json
 import struct
@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 
 MAGIC = b"GSZ1"
-_SIZES = struct.Struct("<IQI")  # the length of the JSON, that of the tables, and the checksum of the tables
+_SIZES = struct.Struct("<IQI")  # the length of the JSON, and the length and the checksum of what follows it
 _FRAME = struct.Struct(f"<4sI{_SIZES.size}s")  # the magic, the checksum of the sizes and the JSON, and the sizes
 _LONGEST_JSON = 1 << 30
 
@@ -21,21 +21,25 @@ class DamagedError(Exception):
 
 
 class Entry(NamedTuple):
-    """An entry as it was read."""
+    """What an entry holds."""
 
     facts: dict[str, Any]
     tables: dict[str, pa.Table]
+    rest: bytes = b""
+    """The bytes after the tables."""
 
 
-def encode(facts: Mapping[str, Any], tables: Tables | None = None, *, compress: bool = False) -> bytes:
+def encode(
+    facts: Mapping[str, Any], tables: Tables | None = None, rest: bytes = b"", *, compress: bool = False
+) -> bytes:
     """Return an entry's bytes."""
     streams = {name: _stream(table, compress) for name, table in (tables or {}).items()}
     text = json.dumps([facts, {name: len(stream) for name, stream in streams.items()}]).encode()
-    checksum = 0
-    for stream in streams.values():
-        checksum = zlib.crc32(stream, checksum)
-    sizes = _SIZES.pack(len(text), sum(map(len, streams.values())), checksum)
-    return b"".join([_FRAME.pack(MAGIC, zlib.crc32(sizes + text), sizes), text, *streams.values()])
+    body, checksum = [*streams.values(), rest], 0
+    for part in body:
+        checksum = zlib.crc32(part, checksum)
+    sizes = _SIZES.pack(len(text), sum(map(len, body)), checksum)
+    return b"".join([_FRAME.pack(MAGIC, zlib.crc32(sizes + text), sizes), text, *body])
 
 
 def read_entry(file: BinaryIO, *, tables: bool = True) -> Entry | None:
@@ -55,9 +59,8 @@ def read_entry(file: BinaryIO, *, tables: bool = True) -> Entry | None:
     if len(body := file.read(body_size)) < body_size or zlib.crc32(body) != body_checksum:
         raise DamagedError
     source = pa.BufferReader(body)
-    return Entry(
-        facts, {name: pa.ipc.open_stream(source.read_buffer(size)).read_all() for name, size in lengths.items()}
-    )
+    found = {name: pa.ipc.open_stream(source.read_buffer(size)).read_all() for name, size in lengths.items()}
+    return Entry(facts, found, source.read())
 
 
 def whole(table: pa.Table) -> pa.RecordBatch:

@@ -4,12 +4,13 @@ import contextlib
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from geostreamz.messages import Error
-from geostreamz.storage.entries import MAGIC, DamagedError, Entry, Tables, encode, read_entry
+from geostreamz.storage.entries import MAGIC, DamagedError, Entry, encode, read_entry
 from geostreamz.storage.files import OWNER_ONLY, make_folder, private, sync
 
 SEGMENT_BYTES = 16 << 20
@@ -96,13 +97,10 @@ class Log:
         """The one segment that may not be on the disk yet. It may not exist."""
         return _path(self.folder, self.end.segment)
 
-    def append(self, entries: list[tuple[Mapping[str, Any], Tables]], *, durably: bool, reread: bool = True) -> None:
-        """Add entries, all or none. With `durably`, they are on the disk when this returns.
-
-        Without `reread`, the system's cache gives up their pages, which spares the next write from finding fresh ones.
-        """
-        data = b"".join(encode({**facts, "synced": self._synced}, tables) for facts, tables in entries)
-        number, offset = self.end
+    def append(self, entries: Sequence[Entry], *, durably: bool) -> list[Place]:
+        """Add entries, all or none, and return their places. With `durably`, they are on the disk by then."""
+        parts = [encode({**facts, "synced": self._synced}, tables, rest) for facts, tables, rest in entries]
+        data, (number, offset) = b"".join(parts), self.end
         full = offset + len(data) >= self.segment_bytes
         with open(self.newest_file, "ab", buffering=0, opener=private) as file:
             try:
@@ -111,9 +109,6 @@ class Log:
                     left = left[file.write(left) :]
                 if durably or full:
                     os.fsync(file.fileno())
-                if not reread:
-                    with contextlib.suppress(AttributeError, OSError):  # only some systems take the hint
-                        os.posix_fadvise(file.fileno(), offset, 0, os.POSIX_FADV_DONTNEED)
                 if not offset:
                     sync(self.folder)
             except OSError:
@@ -122,6 +117,7 @@ class Log:
         self._sizes[number] = offset + len(data)
         self.end = Place(number + 1) if full else Place(number, offset + len(data))
         self._synced = self.end.offset if durably or full else self._synced
+        return [Place(number, start) for start in accumulate(map(len, parts[:-1]), initial=offset)]
 
     def trim(self, before: Place) -> None:
         """Remove the segments that end before a place."""

@@ -73,8 +73,8 @@ def disk(monkeypatch):
                 state.refused.set()
                 raise OSError(errno.ENOSPC, "No space left on device")
             state.writes += 1
-            state.positions += sum("position" in facts for facts, _ in entries)
-        append(log, entries, **options)
+            state.positions += sum("position" in facts for facts, *_ in entries)
+        return append(log, entries, **options)
 
     monkeypatch.setattr(Log, "append", unless_full)
     return state

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import http.client
+import itertools
 import json
 import os
 import random
@@ -150,8 +151,8 @@ def listener(port, **outputs):
 
 
 def post(port, numbers, seconds=30, pad=""):
-    """Tell whether the events were acknowledged."""
-    body = json.dumps([fix(n, id=f"{n % 7}{pad}", n=n) for n in numbers], default=str)
+    """Tell whether the events were acknowledged. A journal keeps a post of many as it came."""
+    body = "\n".join(json.dumps(fix(n, id=f"{n % 7}{pad}", n=n), default=str) for n in numbers)
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
         try:
             connection.request("POST", "/", body)
@@ -184,9 +185,9 @@ def test_every_acknowledged_event_comes_out_once(copy):
     port, acknowledged, hooked, done = free_port(), [], {}, threading.Event()
 
     def send():
-        first = 0
-        while not done.wait(0.01):
-            numbers, first = range(first, first + 10), first + 10
+        first, sizes = 0, itertools.cycle([1, 10, 150])
+        while not done.wait(0.02):
+            numbers = range(first, first := first + next(sizes))
             acknowledged.extend(numbers if post(port, numbers) else ())
 
     async def hook(request):
@@ -215,7 +216,7 @@ def test_every_acknowledged_event_comes_out_once(copy):
     found |= {"layer": pyogrio.read_dataframe(rough.folder / "out/all.gpkg")["n"].tolist(), "hook": list(hooked)}
     once = sorted({*acknowledged, *found["csv"]})  # a post that was cut off may have been kept
     assert found == dict.fromkeys(found, once)
-    assert len(once) - len(acknowledged) <= 6 * 10
+    assert len(once) - len(acknowledged) <= 6 * 150
     assert len(set().union(*hooked.values())) == sum(map(len, hooked.values())) == len(once)
 
 

@@ -3,12 +3,13 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from aiohttp import web
 
 import geostreamz as gs
 from geostreamz.storage.folder import VERSION
-from tests.runtime.stored.make import BY_THE_WALL_CLOCK, fences_of, records, start
+from tests.runtime.stored.make import BY_THE_WALL_CLOCK, POSTED, fences_of, records, start, start_posted
 from tests.scenes import until
 from tests.servers import web_server
 
@@ -44,6 +45,13 @@ def test_a_state_folder_goes_on(stored, monkeypatch):
     assert len(expected) > 10
     for each in expected:
         assert (stored / "out" / each.name).read_text() == each.read_text(), each.name
+
+
+def test_a_post_that_was_kept_as_it_came_comes_out(stored):
+    assert any(b"id;t;x;y;n" in each.read_bytes() for each in stored.glob("posted.state/journals/*/*"))
+    service, _ = start_posted()
+    service.stop()
+    assert pd.read_csv("posted.csv", parse_dates=["t"]).to_dict("records") == POSTED.to_dict("records")
 
 
 def test_a_recording_replays(stored, service):

@@ -11,6 +11,7 @@ import random
 import shutil
 import tempfile
 from pathlib import Path
+from urllib.request import urlopen
 
 import pandas as pd
 import shapely
@@ -22,6 +23,7 @@ from tests.scenes import FIX, boxes, fix
 from tests.servers import free_port
 
 BY_THE_WALL_CLOCK = ("window", "reorder")
+POSTED = pd.DataFrame([fix(n, n=n) for n in range(500)])  # enough for a journal to keep them as they came
 
 
 def records(part):
@@ -61,6 +63,14 @@ def start():
     return service
 
 
+def start_posted():
+    service = gs.Service("posted", state="posted.state")
+    source = gs.inputs.Http(port=free_port(), format={"type": "csv", "delimiter": ";"})
+    service.input(source, FIX, name="feed").output(gs.outputs.File("posted.csv"))
+    service.start()
+    return service, f"http://127.0.0.1:{source.port}"
+
+
 def fences_of(service):
     return next(each.element.fences for each in service.description.values() if each.element.type == "geofence")
 
@@ -81,6 +91,10 @@ def main():
             service = start()
             service.push("feed", records(1))
             fences_of(service).change("A", shapely.box(0, 0, 2, 2))
+            service.stop(drain=False)
+            service, url = start_posted()
+            service.pause()
+            urlopen(url, POSTED.to_csv(sep=";", index=False).encode()).close()
             service.stop(drain=False)
         shutil.copytree("left", "gone_on")
         with contextlib.chdir("gone_on"):

@@ -1,0 +1,163 @@
+"""A journal keeps a large post as it came, and a small one typed. No one can tell from what comes out."""
+
+import json
+import random
+from urllib.request import urlopen
+
+import pandas as pd
+import pytest
+
+import geostreamz as gs
+from geostreamz.formats.bodies import read_body
+from tests.runtime.restarts import contents
+from tests.scenes import FIX, fix
+from tests.servers import free_port
+
+pytestmark = pytest.mark.usefixtures("no_periodic_checkpoints")
+LOCAL = gs.Definition(
+    "local",
+    fields={
+        "id": "string",
+        "when": {"type": "date", "column": "t", "format": "%d/%m/%Y %H:%M", "timezone": "Europe/Oslo"},
+        "x": "double",
+        "y": "double",
+        "n": {"type": "long", "nulls": [511]},
+    },
+    track_id="id",
+    time="when",
+    geometry={"x": "x", "y": "y"},
+)
+FORMATS = {
+    "json": "json",
+    "jsonl": "jsonl",
+    "csv": {"type": "csv", "delimiter": ";", "encoding": "cp1252"},
+}
+
+
+def some_records(count, seed=7):
+    chance = random.Random(seed)
+    times = ["01/02/2024 10:30"] * 20 + ["never", "01/02/2999 10:30"]
+    return [
+        {
+            "id": chance.choice(["Æ", "007"]),
+            "t": chance.choice(times),
+            "x": 1.5,
+            "y": chance.choice([2.5] * 20 + [95.0]),
+            "n": chance.choice([number] * 5 + [511]),
+        }
+        for number in range(count)
+    ]
+
+
+def as_body(records, form="json"):
+    if form == "csv":
+        return pd.DataFrame(records).to_csv(sep=";", index=False).encode("cp1252")
+    return "\n".join(json.dumps(each, default=str) for each in records).encode()
+
+
+def post(port, records, sizes, form="json"):
+    """Return the bodies that the records went in."""
+    bodies, left = [], list(records)
+    while left:
+        size = sizes[len(bodies) % len(sizes)]
+        bodies.append(as_body(left[:size], form))
+        urlopen(f"http://127.0.0.1:{port}", bodies[-1]).close()
+        del left[:size]
+    return bodies
+
+
+def on_disk(runs, text):
+    return any(text in data for data in contents(runs.state / "journals").values())
+
+
+def outcome(runs):
+    rows, rejects = runs.rows(), runs.service.rejects()
+    assert runs.service.stats().loc["feed", "queued"] == 0
+    return rows.to_csv(), rejects[["position", "reason", "record"]].to_csv()
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("batch_rows", [450, 50_000])
+def test_posts_give_what_they_give_with_no_journal_and_again_after_a_crash(runs, service, form, batch_rows):
+    records, source = some_records(2_000), gs.inputs.Http(port=free_port(), format=FORMATS[form])
+    runs.start(source=source, definition=LOCAL, batch_rows=batch_rows)
+    bodies = post(source.port, records, [300, 7, 400, 200, 500], form)
+    live = outcome(runs)
+    assert on_disk(runs, bodies[0])
+    runs.crash()
+    runs.start(source=source, definition=LOCAL)
+    assert outcome(runs) == live
+    runs.crash()
+    plain = service.input(source, LOCAL, name="feed").output(gs.outputs.Memory(last=10_000))
+    service.start()
+    post(source.port, records, [2_000], form)
+    service.flush()
+    assert (plain.to_pandas().to_csv(), service.rejects()[["position", "reason", "record"]].to_csv()) == live
+    assert 100 < len(service.rejects()) < 500
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [LOCAL.with_fields({"n": "short", "new": "string"}), LOCAL.with_fields({"id": "long"}), FIX],
+    ids=["new field", "new type", "other time"],
+)
+def test_after_an_edit_large_posts_give_what_small_ones_give(runs, tmp_path, edited):
+    found = []
+    for size in (300, 30):
+        runs.state = tmp_path / str(size)
+        runs.start(source=gs.inputs.Http(port=(port := free_port()), format=FORMATS["csv"]), definition=LOCAL)
+        bodies = post(port, some_records(600), [size], "csv")
+        assert on_disk(runs, bodies[0]) == (size == 300)
+        runs.crash()
+        runs.start(source=gs.inputs.Http(port=port, format="xml", max_ahead="365000d"), definition=edited)
+        found.append(outcome(runs))
+        assert runs.service.stats().loc["feed", "in"] == 600
+        runs.crash()
+    assert found[0] == found[1]
+
+
+def test_posts_wait_through_a_pause_and_a_crash_and_a_checkpoint_moves_past_them(runs):
+    source, records = gs.inputs.Http(port=free_port()), [fix(n, n=n) for n in range(900)]
+    service = runs.start(source=source)
+    post(source.port, records[:300], [300])
+    assert len(runs.rows()) == 300
+    service.pause()
+    assert all(on_disk(runs, each) for each in post(source.port, records[300:], [300]))
+    assert service.stats().loc["feed", "queued"] == 600
+    runs.crash()
+    runs.start(source=source).stop()
+    assert runs.memory.to_pandas()["n"].tolist() == list(range(900))
+    runs.start(source=source)
+    assert runs.rows().empty
+    assert runs.service.stats().loc["feed", ["in", "queued"]].tolist() == [900, 0]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_field_that_the_definition_leaves_out_stays_off_the_disk(runs, form):
+    runs.start(source=gs.inputs.Http(port=(port := free_port()), format=FORMATS[form]))
+    post(port, [fix(n) | {"driver": "private"} for n in range(300)], [300], form)
+    assert len(runs.rows()) == 300
+    assert not on_disk(runs, b"private")
+
+
+class Hasty(gs.inputs.LiveInput):
+    """It has a post acknowledged as soon as it listens, and then fails."""
+
+    type: str = "hasty"
+
+    def listen(self, intake):
+        body = as_body([fix(n, n=n) for n in range(300)])
+        intake.put(*read_body(gs.formats.Json(), body, intake.definition))
+        intake.kept().result()
+        raise gs.Error("no luck.")
+
+
+def test_a_post_that_a_failed_edit_acknowledged_outlasts_a_crash(runs):
+    before = runs.start()
+    with pytest.raises(gs.Error, match="no luck"):
+        runs.start(source=Hasty())
+    assert on_disk(runs, b'"n": 299}')
+    before.push("feed", fix(0, n=-1))
+    runs.crash()
+    runs.start()
+    assert runs.rows()["n"].tolist() == list(range(-1, 300))
