@@ -227,6 +227,7 @@ class JournalFeed(LiveFeed):
         rows, error = sum(len(each.records) for each in taken), None
         if taken or marks:
             began = time.perf_counter()
+            self._remember(taken)
             is_next = self._rows_stored < self._batch_rows
             drafts = self._drafts(taken, marks, positions, is_next=is_next)
             self.meter.record({}, time.perf_counter() - began)
@@ -268,7 +269,6 @@ class JournalFeed(LiveFeed):
         stamp, received, lot = arrival
         if not (isinstance(lot, Lot) and lot.body and lot.body.definition is self.definition):
             return None
-        self._remember([arrival])
         post = Post(lot.body, stamp, received, received + microseconds(self.source.max_ahead), lot)
         return self._packer.entry(post, len(lot)), post
 

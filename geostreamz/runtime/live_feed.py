@@ -192,7 +192,6 @@ class LiveFeed(ABC):
 
     def _typed(self, taken: Sequence[Arrival], first: int) -> tuple[Parsed, Integers, Integers]:
         """Return the records, the stamp of each, and when each was received."""
-        self._remember(taken)
         ahead = microseconds(self.source.max_ahead)
         lots = [(each.records, _ANY_TIME if _is_made(each.records) else each.received + ahead) for each in taken]
         parsed, sizes = parse_arrivals(lots, self.definition, first)
@@ -200,6 +199,7 @@ class LiveFeed(ABC):
         return parsed, heard, received
 
     def _remember(self, taken: Sequence[Arrival]) -> None:
+        """Keep the newest records as they came, for previews."""
         kept = self.meter.received
         for arrival in taken[-_ENOUGH_TO_INFER:]:
             kept.append(arrival.records)

@@ -67,6 +67,7 @@ class MemoryFeed(LiveFeed):
         self.meter.clock = self.clock = end
         if not taken:
             return no_records(definition, end), news
+        self._remember(taken)
         parsed, heard, received = self._typed(taken, self.seq + 1)
         stamped = Stamped(parsed, definition, clock=before, received=received, heard=heard)
         self.meter.record({}, time.perf_counter() - began)

@@ -9,7 +9,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.formats.bodies import read_body
-from tests.runtime.restarts import contents
+from tests.runtime.restarts import INTAKES, Flaky, contents
 from tests.scenes import FIX, fix
 from tests.servers import free_port
 
@@ -161,3 +161,32 @@ def test_a_post_that_a_failed_edit_acknowledged_outlasts_a_crash(runs):
     runs.crash()
     runs.start()
     assert runs.rows()["n"].tolist() == list(range(-1, 300))
+
+
+def features(**members):
+    feature = {"type": "Feature", "properties": {}, "geometry": {"type": "Point", "coordinates": [1, 2]}}
+    return json.dumps({"type": "FeatureCollection", **members, "features": [feature] * 300})
+
+
+@pytest.mark.parametrize(
+    ("format", "body"),
+    [
+        ({"type": "csv", "skip": 1}, "private\nx,y\n" + "1,2\n" * 300),
+        ("json", features(token="private")),
+        ({"type": "json", "records": "data"}, json.dumps({"token": "private", "data": [{}] * 300})),
+    ],
+    ids=["title", "features", "envelope"],
+)
+def test_what_stands_round_the_records_stays_off_the_disk(runs, format, body):
+    point = gs.Definition(fields={"x": "double", "y": "double"}, geometry={"x": "x", "y": "y"})
+    runs.start(source=gs.inputs.Http(port=(port := free_port()), format=format), definition=point)
+    urlopen(f"http://127.0.0.1:{port}", body.encode()).close()
+    assert len(runs.rows()) == 300
+    assert not on_disk(runs, b"private")
+
+
+def test_the_newest_records_are_in_order_when_both_kinds_share_a_write(runs):
+    service = runs.start(source=Flaky())
+    large = read_body(gs.formats.Json(), as_body([fix(n, n=n) for n in range(1, 301)]), INTAKES[-1].definition)
+    INTAKES[-1].put_all([[fix(0, n=0)], *large], None)
+    assert runs.rows()["n"].tolist() == [each["n"] for each in service.received("feed")] == list(range(301))
