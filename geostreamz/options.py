@@ -20,6 +20,12 @@ class _FrozenDict(dict[str, Any]):
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
+    def __eq__(self, other: object) -> bool:
+        return dict.__eq__(self, other) is True and (not isinstance(other, _FrozenDict) or list(self) == list(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self))
 
@@ -28,7 +34,7 @@ class _FrozenDict(dict[str, Any]):
 
 
 ByName = Annotated[Mapping[str, _Value], AfterValidator(_FrozenDict)]
-"""A read-only mapping from names, in the order given."""
+"""A read-only mapping from names, in the order given. Two in different orders are not equal."""
 
 
 class Holds(Enum):

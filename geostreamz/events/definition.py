@@ -258,6 +258,10 @@ class Definition(Options):
         plain: dict[str, Any] = {"fields": {name: field.to_plain() for name, field in self.fields.items()}}
         return plain | self.model_dump(mode="json", include={"track_id", "time", "geometry"}, exclude_none=True)
 
+    def is_like(self, other: "Definition") -> bool:
+        """Tell whether the two have the same fields, in the same order, and the same roles."""
+        return json.dumps(self.to_plain()) == json.dumps(other.to_plain())
+
     def to_json(self) -> str:
         """Return the whole definition as JSON, which `from_json` reads."""
         return json.dumps({"name": self.name, "owner": self.owner, **self.to_plain()}, indent=2)

@@ -167,7 +167,5 @@ def _same(*keys: str) -> _Test:
 
 
 def _same_definitions(now: Saved, part: Saved) -> bool:
-    plain = [
-        {port: definition_from(facts).to_plain() for port, facts in each["definitions"].items()} for each in (now, part)
-    ]
-    return plain[0] == plain[1]
+    new, old = ({port: definition_from(facts) for port, facts in each["definitions"].items()} for each in (now, part))
+    return new.keys() == old.keys() and all(new[port].is_like(old[port]) for port in new)

@@ -84,7 +84,7 @@ class StoredFeed:
         """Keep the position under new options, or a new definition."""
         source, before = self.source, self.definition
         self._adopt(planned)
-        if not self.ended and (before.to_plain() != self.definition.to_plain() or not self._reads_as(source)):
+        if not self.ended and not (before.is_like(self.definition) and self._reads_as(source)):
             self._give_up()
             self._begin()
 

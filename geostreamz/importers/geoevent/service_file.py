@@ -128,7 +128,7 @@ class ServiceFile:
 
     def _key(self, definition: Definition) -> str:
         for key, known in self._definitions.items():
-            if (known.name, known.to_plain()) == (definition.name, definition.to_plain()):
+            if known.name == definition.name and known.is_like(definition):
                 return key
         self._definitions[key := self._keys.take(definition.name)] = definition
         return key
