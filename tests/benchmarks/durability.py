@@ -24,6 +24,12 @@ from tests.benchmarks.sockets import in_another_process
 from tests.servers import free_port
 
 POST_ROWS, CLIENTS = 1_000, 4
+NARROW = workload.EVENT.copy(fields={name: field for name, field in workload.EVENT.fields.items() if name != "knots"})
+HTTP_CASES = {
+    "JSON Lines": ("JSON Lines", 150, workload.EVENT),
+    "JSON Lines with a field left out": ("JSON Lines", 150, NARROW),
+    "JSON arrays": ("JSON arrays", 20, workload.EVENT),
+}
 
 
 @cache
@@ -104,11 +110,11 @@ def rotation(millions):
 
 
 @contextmanager
-def posted_to(name, durable):
+def posted_to(name, definition, durable):
     """Yield a service that takes posts through a geofence step to a file, and its port."""
     with tempfile.TemporaryDirectory(dir=Path.home()) as folder:  # the temporary folder may be in memory
         service, port = gs.Service(name, state=Path(folder, "state") if durable else None), free_port()
-        flow = service.input(gs.inputs.Http(port=port), workload.EVENT.copy(time=None), name="feed")
+        flow = service.input(gs.inputs.Http(port=port), definition.copy(time=None), name="feed")
         fences = workload.as_geofences(workload.small_fences(1_000, 50, 200))
         fences.current().prepare()
         flow.geofence(fences).output(gs.outputs.File(Path(folder, "transitions.jsonl")))
@@ -117,12 +123,12 @@ def posted_to(name, durable):
         service.stop()
 
 
-def http_rates(form, posts, spells=60):
+def http_rates(form, posts, definition, spells=60):
     """Return pairs of rates, without state and with it. The two take turns, so that both meet the machine's moods."""
     with (
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as clients,
-        posted_to("fleeting", durable=False) as fleeting,
-        posted_to("durable", durable=True) as durable,
+        posted_to("fleeting", definition, durable=False) as fleeting,
+        posted_to("durable", definition, durable=True) as durable,
     ):
 
         def rate(service, port):
@@ -148,11 +154,11 @@ def main(chosen):
         found, expired = alone(rotation, 20)
         early, late = np.median(found[3:8]), np.median(found[-5:])
         print(f"Rotation: {expired:,} tracks expired; {early:.0f} MB from 4 to 8 million, {late:.0f} MB from 16 to 20")
-    for form, posts in (("JSON Lines", 150), ("JSON arrays", 20)) if "http" in chosen else ():
-        rates = alone(http_rates, form, posts)
+    for label, case in HTTP_CASES.items() if "http" in chosen else ():
+        rates = alone(http_rates, *case)
         without, with_state = np.median(rates, axis=0)
         low, cost, high = np.percentile(1 - rates[:, 1] / rates[:, 0], [25, 50, 75])
-        print(f"{form} over HTTP: {without:,.0f} events/s without state, and {with_state:,.0f} with it")
+        print(f"{label} over HTTP: {without:,.0f} events/s without state, and {with_state:,.0f} with it")
         print(f"Durability costs {cost:.1%} (quartiles {low:.0%} and {high:.0%})")
 
 
