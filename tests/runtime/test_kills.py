@@ -150,9 +150,10 @@ def listener(port, **outputs):
     }
 
 
-def post(port, numbers, seconds=30, pad=""):
-    """Tell whether the events were acknowledged. A journal keeps a post of many as it came."""
-    body = "\n".join(json.dumps(fix(n, id=f"{n % 7}{pad}", n=n), default=str) for n in numbers)
+def post(port, numbers, seconds=30, pad="", *, lines=False):
+    """Tell whether the events were acknowledged. A journal keeps an array typed, and many lines as they came."""
+    texts = [json.dumps(fix(n, id=f"{n % 7}{pad}", n=n), default=str) for n in numbers]
+    body = "\n".join(texts) if lines else f"[{','.join(texts)}]"
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
         try:
             connection.request("POST", "/", body)
@@ -182,13 +183,16 @@ FILES = {
 
 
 def test_every_acknowledged_event_comes_out_once(copy):
-    port, acknowledged, hooked, done = free_port(), [], {}, threading.Event()
+    port, acknowledged, unanswered, hooked, done = free_port(), [], [], {}, threading.Event()
 
     def send():
         first, sizes = 0, itertools.cycle([1, 10, 150])
         while not done.wait(0.02):
             numbers = range(first, first := first + next(sizes))
-            acknowledged.extend(numbers if post(port, numbers) else ())
+            if post(port, numbers, lines=len(numbers) > 10):
+                acknowledged.extend(numbers)
+            else:
+                unanswered.append(numbers)
 
     async def hook(request):
         for row in await request.json():
@@ -216,7 +220,9 @@ def test_every_acknowledged_event_comes_out_once(copy):
     found |= {"layer": pyogrio.read_dataframe(rough.folder / "out/all.gpkg")["n"].tolist(), "hook": list(hooked)}
     once = sorted({*acknowledged, *found["csv"]})  # a post that was cut off may have been kept
     assert found == dict.fromkeys(found, once)
-    assert len(once) - len(acknowledged) <= 6 * 150
+    cut_off = [numbers for numbers in unanswered if numbers[0] in found["csv"]]
+    assert len(cut_off) <= 6  # one for each kill, and each of them whole
+    assert once == sorted(itertools.chain(acknowledged, *cut_off))
     assert len(set().union(*hooked.values())) == sum(map(len, hooked.values())) == len(once)
 
 
@@ -234,8 +240,11 @@ def test_a_full_disk_loses_nothing_that_was_acknowledged(copy, state):
     with contextlib.ExitStack() as exits:
         exits.callback(os.close, held := os.open(f"/proc/{rough.process.pid}/cwd/out", os.O_RDONLY))
         disk, acknowledged, first = Path(f"/proc/self/fd/{held}"), [0], 1
+        as_lines = itertools.cycle([False, True])
         (disk / "ballast").write_bytes(bytes(6_500_000))
-        while shutil.disk_usage(disk).free and post(port, numbers := range(first, first := first + 100), 2, "x" * 200):
+        while shutil.disk_usage(disk).free and post(
+            port, numbers := range(first, first := first + 100), 2, "x" * 200, lines=next(as_lines)
+        ):
             acknowledged += numbers
         with contextlib.suppress(OSError), (disk / "more").open("wb", buffering=0) as file:
             while file.write(bytes(4096)):
