@@ -66,7 +66,7 @@ class Follower:
             facts = {"step": step.planned.name, "resource": name, "stamp": held.newest.stamp, "after": before.stamp}
             try:
                 if self._log and tables:
-                    self._log.append([Entry(facts, dict(tables))], durably=True)
+                    self._log.append([Entry(facts, tables)], durably=True)
             except OSError as error:
                 step.meter.notify(f"a change to {held.resource.label} is not stored yet: {describe(error)}")
             self.updates.append((held.newest.stamp, Update(step.planned.name, name, held.newest)))

@@ -13,7 +13,6 @@ from typing import Any
 import pyarrow as pa
 
 from geostreamz.formats.lots import Lot
-from geostreamz.graph.durations import microseconds
 from geostreamz.graph.sampling import done
 from geostreamz.graph.sizes import in_bytes
 from geostreamz.graph.step import FeedNews
@@ -251,25 +250,24 @@ class JournalFeed(LiveFeed):
         about = {"input": self.meter.placed.name, "source": self._source_digest}
         if not self._declared and self.definition:
             about["inferred"] = definition_facts(self.definition)
-        posts = {each.stamp: draft for each in taken if is_next and (draft := self._as_it_came(each))}
         stamped: list[tuple[int, Any]] = [(each["first"], (Entry(each, {}), None)) for each in marks]
-        stamped += [(each.stamp, posts.get(each.stamp, each)) for each in taken]
+        stamped += [(each.stamp, (is_next and self._as_it_came(each)) or each) for each in taken]
         drafts: list[_Draft] = []
         for kind, run in groupby(map(itemgetter(1), sorted(stamped, key=itemgetter(0))), type):
             alike = list(run)
             drafts += [self._as_ledger(alike)] if kind is Arrival else alike
         stored = self._position_stored
-        for (facts, *_), _ in drafts:  # each has its position, since a crash may tear off the rest
-            facts |= about
-            if (position := positions.get(facts["last"], stored)) is not stored:
-                facts["position"], stored = [self._source_digest, json.dumps(position)], position
+        for entry, _ in drafts:  # each has its position, since a crash may tear off the rest
+            entry.facts.update(about)
+            if (position := positions.get(entry.facts["last"], stored)) is not stored:
+                entry.facts["position"], stored = [self._source_digest, json.dumps(position)], position
         return drafts
 
     def _as_it_came(self, arrival: Arrival) -> _Draft | None:
         stamp, received, lot = arrival
         if not (isinstance(lot, Lot) and lot.body and lot.body.definition is self.definition):
             return None
-        post = Post(lot.body, stamp, received, received + microseconds(self.source.max_ahead), lot)
+        post = Post(lot.body, stamp, received, self._latest(arrival), lot)
         return self._packer.entry(post, len(lot)), post
 
     def _as_ledger(self, arrivals: list[Arrival]) -> _Draft:

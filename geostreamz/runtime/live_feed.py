@@ -124,6 +124,7 @@ class LiveFeed(ABC):
         """Go on listening under new options, or a new definition."""
         assert isinstance(planned.placed.element, LiveInput)
         self.source: LiveInput = planned.placed.element
+        self._most_ahead = microseconds(self.source.max_ahead)
         self.definition = planned.carried or self.definition
 
     def has_room(self) -> bool:
@@ -192,11 +193,14 @@ class LiveFeed(ABC):
 
     def _typed(self, taken: Sequence[Arrival], first: int) -> tuple[Parsed, Integers, Integers]:
         """Return the records, the stamp of each, and when each was received."""
-        ahead = microseconds(self.source.max_ahead)
-        lots = [(each.records, _ANY_TIME if _is_made(each.records) else each.received + ahead) for each in taken]
-        parsed, sizes = parse_arrivals(lots, self.definition, first)
+        parsed, sizes = parse_arrivals([(each.records, self._latest(each)) for each in taken], self.definition, first)
         heard, received = np.repeat([[each.stamp for each in taken], [each.received for each in taken]], sizes, axis=1)
         return parsed, heard, received
+
+    def _latest(self, arrival: Arrival) -> int:
+        """Return the latest time that its records may hold."""
+        is_made = isinstance(arrival.records, Lot) and arrival.records.made
+        return _ANY_TIME if is_made else arrival.received + self._most_ahead
 
     def _remember(self, taken: Sequence[Arrival]) -> None:
         """Keep the newest records as they came, for previews."""
@@ -206,7 +210,3 @@ class LiveFeed(ABC):
             self._remembered += len(arrival.records)
             while self._remembered - len(kept[0]) >= _ENOUGH_TO_INFER:
                 self._remembered -= len(kept.popleft())
-
-
-def _is_made(records: Records) -> bool:
-    return isinstance(records, Lot) and records.made

@@ -6,7 +6,7 @@ A turn is played when the clock of its group has reached ``at``.
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -115,12 +115,12 @@ class Recorder:
         elif self._end > self._end_written:
             self._write({"at": self._end, "end": self._end}, {})
 
-    def _write(self, facts: Mapping[str, Any], tables: Tables) -> None:
+    def _write(self, facts: dict[str, Any], tables: Tables) -> None:
         self._end = self._end_written = facts["end"]
         self._written_at = time.monotonic()
         with self._failing():
             if self._log:
-                self._log.append([Entry(dict(facts), dict(tables))], durably=False)
+                self._log.append([Entry(facts, tables)], durably=False)
 
     @contextlib.contextmanager
     def _failing(self) -> Iterator[None]:

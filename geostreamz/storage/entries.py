@@ -24,7 +24,7 @@ class Entry(NamedTuple):
     """What an entry holds."""
 
     facts: dict[str, Any]
-    tables: dict[str, pa.Table]
+    tables: Tables
     rest: bytes = b""
     """The bytes after the tables."""
 
