@@ -106,10 +106,13 @@ class PartedRunner(StepRunner):
 
     def _receive(self, call: Call) -> tuple[Done, float]:
         try:
-            return self._crew.result(call, self._given_up)
+            done, seconds = self._crew.result(call, self._given_up)
         except (MissingError, LostError):
             self._shipper.forget(call.worker)
             raise LostError(call.worker) from None
+        for notice in done.notices:
+            self.meter.notify(notice)
+        return done, seconds
 
     def _drop(self, parts: Sequence[Part]) -> None:
         self._parts = [each for each in self._parts if each not in parts]

@@ -47,6 +47,7 @@ class Done(NamedTuple):
     ticks: list[tuple[Sent, Mapping[str, int]]]
     error: str | None
     state: Snapshot | None
+    notices: Sequence[str]
 
 
 @dataclass
@@ -138,7 +139,8 @@ def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Sign
         ports, counts = runner.work(Message(signal, from_sent(sent, runner.planned.incoming)))
         results.append((as_sent(ports), counts))
     error = runner.meter.error
-    return Done(results, error, dict(runner.operator.snapshot()) if snapshot and not error else None)
+    state = dict(runner.operator.snapshot()) if snapshot and not error else None
+    return Done(results, error, state, list(runner.meter.notices))
 
 
 def _runner(setup: Setup) -> StepRunner:

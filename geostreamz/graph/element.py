@@ -12,6 +12,7 @@ from geostreamz.options import Options, chosen
 
 IN = "in"
 OUT = "out"
+LATE = "late"
 REJECTS = "rejects"
 
 

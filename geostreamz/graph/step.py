@@ -40,7 +40,9 @@ class Emitter:
     def __init__(self) -> None:
         self.batches: defaultdict[str, list[Batch]] = defaultdict(list)
         self.rejected: list[tuple[Batch, Problems]] = []
+        self.late_rows: list[Batch] = []
         self.counts: Counter[str] = Counter()
+        self.notices: list[str] = []
 
     def emit(self, batch: Batch, port: str = OUT) -> None:
         """Pass on rows, which must be in their order. They are merged with the others emitted for the same batch."""
@@ -58,15 +60,27 @@ class Emitter:
         self.reject(arrived, problems)
         self.emit(result.take(problems.sound_rows(len(result))) if problems else result)
 
+    def late(self, rows: Batch) -> None:
+        """Count rows as late, and pass them to the port ``late``. Give them as they arrived, and in their order."""
+        if len(rows):
+            self.late_rows.append(rows)
+            self.counts["late"] += len(rows)
+
     def count(self, what: str, rows: SupportsInt) -> None:
-        """Count rows as ``filtered`` or ``late``, or under a name of the step's own."""
+        """Count rows as ``filtered``, or under a name of the step's own."""
         self.counts[what] += int(rows)
+
+    def notify(self, text: str) -> None:
+        """Tell the user something about the step. Each text is told once."""
+        self.notices.append(text)
 
     def include(self, other: "Emitter") -> None:
         """Take over all that `other` was given."""
         for port, batches in other.batches.items():
             self.batches[port] += batches
         self.rejected += other.rejected
+        self.late_rows += other.late_rows
+        self.notices += other.notices
         self.counts.update(other.counts)
 
 
@@ -77,7 +91,10 @@ class Operator(ABC):
     """
 
     outputs: Mapping[str, Definition]
-    """The definition of each output port, the main one first. Every step also has ``rejects``."""
+    """The definition of each output port, the main one first. Every step also has ``rejects``.
+
+    One with state also has ``late``, with the definition of its first input port unless it declares another here.
+    """
     key: tuple[str, ...] | Literal["all"] = ()
     """The fields that its state is kept by; none if it has no state, or `ALL_KEYS` if it must see every row.
 

@@ -53,8 +53,9 @@ class Meter:
         self.received: deque[Records] = deque()
         """The newest records of a live input, as they came."""
         self.withheld: deque[str] = deque(maxlen=_KEPT_WITHHELD)
+        self.notices: set[str] = set()
+        """What `notify` has told."""
         self._notify = notify
-        self._said: set[str] = set()
         self._block_told = False
         self._block_told_at = -math.inf
         self._lock = threading.Lock()
@@ -113,8 +114,8 @@ class Meter:
 
     def notify(self, text: str) -> None:
         """Tell the user something about this element, once."""
-        if text not in self._said and len(self._said) < _MOST_NOTICES:
-            self._said.add(text)
+        if text not in self.notices and len(self.notices) < _MOST_NOTICES:
+            self.notices.add(text)
             self._notify(f"{self.placed.name}: {text}")
 
     def fail(self, reason: str) -> None:

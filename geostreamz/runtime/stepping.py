@@ -10,7 +10,7 @@ import numpy as np
 
 from geostreamz.events.batch import NO_TIME, Batch
 from geostreamz.events.problems import Problems
-from geostreamz.graph.element import IN, REJECTS
+from geostreamz.graph.element import IN, LATE, REJECTS
 from geostreamz.graph.rejects import rejected_rows
 from geostreamz.graph.step import Emitter, FeedNews, Operator, Snapshot
 from geostreamz.messages import Error, describe
@@ -146,13 +146,18 @@ class StepRunner:
                 out.reject(batch, Problems.every(len(batch), reason))
             ports = self._gather(out)
         out.counts["in"] = sum(map(len, message.ports.values()))
-        out.counts["out"] = sum(len(batch) for port, batch in ports.items() if port != REJECTS)
+        passed = sum(len(batch) for port, batch in ports.items() if port != REJECTS)
+        out.counts["out"] = passed - sum(map(len, out.late_rows))
+        for notice in out.notices:
+            self.meter.notify(notice)
         return ports, out.counts
 
     def account(self, message: Message, ports: Ports, counts: Mapping[str, int], seconds: float) -> Ports:
         """Count a tick that has been worked, and give a checkpoint its part."""
         self.meter.see(message.ports.values(), ports)
         self.meter.record(counts, seconds)
+        if counts.get("late"):
+            self.meter.notify("an event came too late for it. Such events go to its port 'late'.")
         if (marker := message.signal.marker) and not self.operator.given_up:
             try:
                 self._save(marker)
@@ -251,6 +256,8 @@ class StepRunner:
         if unknown := out.batches.keys() - self.operator.outputs.keys():
             raise Error(f"it emitted on the port {min(unknown)!r}, which it does not declare.")
         emitted = {**out.batches, REJECTS: [rejected_rows(self.planned.name, *each) for each in out.rejected]}
+        if out.late_rows:
+            emitted[LATE] = [*emitted.get(LATE, ()), *out.late_rows]
         ports = {}
         for port, definition in self._definitions.items():
             if not emitted.get(port):

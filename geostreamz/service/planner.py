@@ -8,7 +8,7 @@ from pathlib import Path
 from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
 from geostreamz.graph.description import Description, Link, Placed, merged_definition
-from geostreamz.graph.element import IN, REJECTS
+from geostreamz.graph.element import IN, LATE, REJECTS
 from geostreamz.graph.input import Input, StoredInput
 from geostreamz.graph.output import Output, Supply
 from geostreamz.graph.rejects import REJECT
@@ -84,6 +84,8 @@ def plan_element(placed: Placed, upstream: Mapping[Link, Planned], *, connect: b
         port: definition if _is_given(definition, known, element) else definition.copy(owner=f"step:{placed.name}")
         for port, definition in operator.outputs.items()
     }
+    if operator.key:
+        outgoing.setdefault(LATE, known[ports[0]])
     return Planned(placed, inputs, supply, incoming, {**outgoing, REJECTS: REJECT}, operator, resources, versions)
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from geostreamz.events.batch import NO_TIME, Batch, as_dates
 from geostreamz.formats.frames import to_pandas
-from geostreamz.graph.element import IN, REJECTS
+from geostreamz.graph.element import IN, LATE, REJECTS
 from geostreamz.graph.input import LiveInput
 from geostreamz.graph.rejects import REJECT
 from geostreamz.graph.sampling import as_records
@@ -78,9 +78,10 @@ def rejects_frame(meters: Mapping[str, Meter], element: str | None, last: int | 
 
 
 def latest_batches(meters: Mapping[str, Meter], element: str, port: str | None) -> dict[str, Batch]:
-    """Return the newest rows at a port of an element, or at all but ``in`` and ``rejects``."""
-    ports = _meter(meters, element).latest.copy()
-    names = [port] if port else [name for name in ports if name not in (IN, REJECTS)]
+    """Return the newest rows at a port of an element, or at all by which it passes rows on."""
+    meter = _meter(meters, element)
+    ports, aside = meter.latest.copy(), (IN, REJECTS, LATE) if meter.read()["late"] else (IN, REJECTS)
+    names = [port] if port else [name for name in ports if name not in aside]
     return {name: batch for name in names if name in ports and (batch := ports[name].read())}
 
 
