@@ -15,7 +15,7 @@ from geostreamz.expressions import Expression, Memory, Offer, compile_condition,
 from geostreamz.geo.fence_set import FenceSet
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.durations import Duration, microseconds
-from geostreamz.graph.element import IN
+from geostreamz.graph.element import IN, LATE
 from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Resource, Snapshot, Step
 from geostreamz.resources.fences import FenceResource
 from geostreamz.steps.grouping import Grouped
@@ -128,12 +128,18 @@ class _Remembering(KeyedOperator, Evaluating):
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         if len(grouped.rows) < len(batch):
-            timely = np.zeros(len(batch), bool)
-            timely[grouped.rows] = True
+            timely = grouped.marks(len(batch))
             batch, grouped = batch.filter(timely), Grouped((np.cumsum(timely) - 1)[grouped.rows], grouped.slots)
         if len(batch):
             self.expressions.tracks = grouped
             self._inner.process(IN, batch, out)
+
+    def give_late(self, rows: Batch, out: Emitter) -> None:
+        if LATE in self.outputs:  # a branch of a choice, which must get only the rows that meet its condition
+            out.count("late", len(rows))
+            out.notify("its branch 'late' takes the place of the port for late events, so they are only counted.")
+        else:
+            out.late(rows)
 
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
         if cause == "expired" and self._inner.key:

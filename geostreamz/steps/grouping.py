@@ -97,6 +97,12 @@ class Grouped:
         kept = np.flatnonzero(keep)
         return self if len(kept) == len(keep) else Grouped(self.rows[kept], self.slots[kept])
 
+    def marks(self, count: int) -> Flags:
+        """Tell which of a batch's `count` rows are among these."""
+        marked = np.zeros(count, bool)
+        marked[self.rows] = True
+        return marked
+
     def previous(self, values: NDArray[Any], kept: NDArray[Any]) -> NDArray[Any]:
         """Return for each row the value at its track's row before, which for its first row is `kept`."""
         before = np.empty_like(values)

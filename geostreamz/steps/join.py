@@ -14,7 +14,7 @@ from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.problems import Problems
 from geostreamz.events.values import convert
 from geostreamz.graph.durations import Duration, microseconds
-from geostreamz.graph.element import OUT
+from geostreamz.graph.element import LATE, OUT
 from geostreamz.graph.held import Names
 from geostreamz.graph.step import Emitter, Keys, Operator, Snapshot, Step
 from geostreamz.messages import Error, about
@@ -83,7 +83,7 @@ class _Joining(KeyedOperator):
         with about("fields"):
             new = {name: sides[1][column] for name, column in self._added.items()}
         fix = "Set a prefix, such as prefix='right_', or choose some with 'fields'."
-        self.outputs = {OUT: with_new_fields(sides[0], new, fix)}
+        self.outputs = {OUT: with_new_fields(sides[0], new, fix), LATE: sides[1]}
         self.key, self.reads = keys[:1], frozenset(keys)
         self._numeric = any(side[key].type in NUMBER_TYPES for side, key in zip(sides, keys, strict=True))
         self._kept = [LastRows(side.arrow_schema) for side in sides]
@@ -120,7 +120,8 @@ class _Joining(KeyedOperator):
             matched &= (partners[side] >= 0) | self._kept[side].has(grouped.slots)
         if step.max_age:
             matched &= np.abs(left_time - right_time) <= microseconds(step.max_age)
-        out.count("late", np.count_nonzero(~is_left & ~in_time))
+        if len(late := rows[~is_left & ~in_time]):
+            out.late(self._arrived[1].take(np.sort(late)))
         out.count("unmatched", unmatched := np.count_nonzero(is_left & ~matched))
         out.count("filtered", unmatched if step.trigger == LEFT and not step.keep_unmatched else 0)
 

@@ -23,7 +23,7 @@ _NEWEST, _EXPIRES = "newest", "expires"
 class KeyedOperator(Operator):
     """Gives each key a slot, keeps numbers and a row by slot, and forgets keys that fall silent.
 
-    A subclass writes `follow`. Rows with an empty key are rejected, and late rows counted, before it sees them.
+    A subclass writes `follow`. Rows with an empty key are rejected, and late rows set aside, before it sees them.
     Snapshots, outages and expiry need no code of its own.
 
     Parameters
@@ -40,7 +40,7 @@ class KeyedOperator(Operator):
     """
 
     drops_late = True
-    """Whether a row earlier than its key's newest is counted as late, and kept from `follow`."""
+    """Whether a row earlier than its key's newest goes to the port ``late``, and not to `follow`."""
     needs_time = False
     """Whether a row with no time is rejected."""
 
@@ -68,6 +68,10 @@ class KeyedOperator(Operator):
     def welcome(self, slots: Integers, keys: pa.Array) -> None:
         """Set state for keys that have just been given a slot. Both may hold repeats."""
 
+    def give_late(self, rows: Batch, out: Emitter) -> None:
+        """Pass on rows that came too late."""
+        out.late(rows)
+
     @property
     def newest(self) -> Integers:
         """The newest event time of each slot, the rows being followed included."""
@@ -89,7 +93,8 @@ class KeyedOperator(Operator):
         self._set_expiry(grouped.tracks, batch.clock[grouped.rows[grouped.last]] + self._expire_after)
         if self.drops_late:
             grouped = self.in_time(grouped, batch.time[grouped.rows])
-            out.count("late", len(batch) - len(grouped.rows))
+            if len(grouped.rows) < len(batch):
+                self.give_late(batch.filter(~grouped.marks(len(batch))), out)
         self.follow(batch, grouped, out)
 
     def advance(self, clock: int, out: Emitter) -> None:

@@ -88,6 +88,8 @@ def test_every_step(client, monkeypatch):
             needed = [port for port in step.input_ports[1:] if port not in step.optional_ports]
             flow = twice.step(step, name=f"{step.type}{number}", **{port: twice.filter("n > 0") for port in needed})
             outputs[f"out{number}"] = flow.output(gs.outputs.Memory(), name=f"out{number}")
+            if "late" in flow.ports:
+                outputs[f"late{number}"] = flow["late"].output(gs.outputs.Memory(), name=f"late{number}")
         service.run(cluster=cluster)
         return outcome(service, outputs)
 

@@ -41,6 +41,7 @@ def outcome(step, batches, *, restarts=False, definition=LISTED):
     ports = {port: run.rows(port) for port in flow.ports}
     assert all(rows.columns.tolist() == list(flow[port].definition.fields) for port, rows in ports.items())
     counts = run.stats().loc["step", ["in", "filtered", "late", "rejected", "out"]].to_dict()
+    assert counts["late"] == len(ports.get("late", ()))
     return {port: rows.to_csv() for port, rows in ports.items()}, counts
 
 

@@ -437,3 +437,16 @@ def test_a_call_sends_requests_only_when_preview_is_pressed(desk):
         assert desk.pane("geotag", "out")["ask"]
         assert (asked, set(sent)) == (sent, {("/a", "north")})
         server.shutdown()
+
+
+def test_the_port_for_late_rows_is_drawn_once_it_is_read(desk):
+    def outlets(name):
+        return next(node["outlets"] for node in desk.see()["graph"]["nodes"] if node["name"] == name)
+
+    desk.add("input", "file", path="fixes.csv")
+    desk.add("step", "choice", when=[["late", "n < 1"]])
+    desk.add("step", "deduplicate")
+    assert "deduplicate.late" in desk.add("output", "memory")["form"]["readable"]
+    assert (outlets("choice"), outlets("deduplicate")) == (["late", "otherwise", "rejects"], [None, "rejects"])
+    desk.say("connect", "memory", link="deduplicate.late", port="in")
+    assert outlets("deduplicate") == [None, "late", "rejects"]

@@ -12,7 +12,7 @@ from geostreamz.events.problems import Problems
 from geostreamz.geo.activity import RANGE
 from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.durations import microseconds
-from geostreamz.graph.element import IN
+from geostreamz.graph.element import IN, LATE
 from geostreamz.graph.step import Emitter, Keys, Snapshot
 from geostreamz.messages import Error
 from geostreamz.steps.geofence.operator import Geofencing
@@ -37,6 +37,12 @@ class FedGeofencing(Geofencing):
         self._newest: dict[str, int] = {}
         self._expiries: dict[str, int] = {}
         """When each fence expires, soonest first."""
+        prefix = "fences_"
+        while any(prefix + name in source for name in feed.fields):
+            prefix += "_"
+        self._late_fields = {prefix + name: name for name in feed.fields}
+        late = source.with_fields({new: feed[name] for new, name in self._late_fields.items()})
+        self.outputs = {**self.outputs, LATE: late}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         if port == IN:
@@ -47,7 +53,7 @@ class FedGeofencing(Geofencing):
             name, time, clock = limits[0], int(batch.time[row]), int(batch.clock[row])
             self.advance(clock, out)
             if time < self._newest.get(name, NO_TIME):
-                out.count("late", 1)
+                out.late(self._as_late(batch.slice(row, row + 1, batch.end)))
             elif shapes[row] is None:
                 out.count("filtered", 1)
             else:
@@ -60,6 +66,18 @@ class FedGeofencing(Geofencing):
                 self._expiries.pop(name, None)
                 self._newest[name], self._expiries[name] = time, clock + self._lifetime
                 self.take_version(self._fences.current(), batch.stamps[:, row], out)
+
+    def give_late(self, rows: Batch, out: Emitter) -> None:
+        out.late(rows.with_columns(self.outputs[LATE]))
+
+    def _as_late(self, fence: Batch) -> Batch:
+        """Return a row of the fences' flow with nulls in the fields of a position."""
+        definition, columns = self.outputs[LATE], {new: fence[name] for new, name in self._late_fields.items()}
+        data = pa.record_batch(
+            [columns.get(field.name, pa.nulls(1, field.type)) for field in definition.arrow_schema],
+            schema=definition.arrow_schema,
+        )
+        return Batch(definition, data, fence.stamps, fence.end)
 
     def next_timer(self) -> int | None:
         timers = [super().next_timer(), next(iter(self._expiries.values()), None)]

@@ -75,8 +75,7 @@ class _Cleaning(KeyedOperator):
         self.outputs = {OUT: source, SET_ASIDE: aside}
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        passing = np.zeros(len(batch), bool)
-        passing[grouped.rows] = True
+        passing = grouped.marks(len(batch))
         grouped, x, y = placed(batch, grouped)
         line, tracks = Lineup(grouped), grouped.tracks
         columns = {"x": x, "y": y, "time": batch.time[grouped.rows]}

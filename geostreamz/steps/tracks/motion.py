@@ -61,8 +61,7 @@ class _Measuring(KeyedOperator):
         self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='gps_'.")}
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        in_time = np.zeros(len(batch), bool)
-        in_time[grouped.rows] = True
+        in_time = grouped.marks(len(batch))
         grouped, x, y = placed(batch, grouped)
         columns = {}
         for name, values in zip(self._new, self._measure(grouped, x, y, batch), strict=True):

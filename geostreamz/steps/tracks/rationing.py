@@ -91,8 +91,9 @@ class Rationing(KeyedOperator):
         self.state["start"][grouped.tracks] = starts[grouped.last]
         self.state["count"][grouped.tracks] = counts[grouped.last]
 
-        passing = np.zeros(len(batch), bool)
+        rows, passing = batch.with_columns(self.outputs[OUT]), np.zeros(len(batch), bool)
         passing[grouped.rows] = in_time & (counts <= self._limit)
-        out.count("late", len(batch) - in_time.sum())
+        if not in_time.all():
+            out.late(rows.take(np.sort(grouped.rows[~in_time])))
         out.count("filtered", in_time.sum() - passing.sum())
-        out.emit(batch.with_columns(self.outputs[OUT]).filter(passing))
+        out.emit(rows.filter(passing))

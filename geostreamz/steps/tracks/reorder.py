@@ -66,7 +66,7 @@ class _Reordering(Operator):
         np.maximum.at(newest, before, held.time[due])
         late = np.zeros(len(held), bool)
         late[len(self._held) :] = batch.time < np.maximum.accumulate(newest)
-        out.count("late", late.sum())
+        out.late(batch.filter(late[len(self._held) :]))
 
         leaving = np.full(len(held), AFTER_ALL)
         leaving[due] = np.minimum(held.clock[due], batch.clock[before])

@@ -38,7 +38,7 @@ def graph(sketch: Sketch) -> dict[str, Any]:
                 "problem": problem,
                 "inlets": card.input_ports,
                 "optional": card.optional_ports,
-                "outlets": _outlets(sketch, card),
+                "outlets": _drawn_outlets(sketch, card),
             }
         )
     links = [
@@ -110,8 +110,19 @@ def _outlets(sketch: Sketch, card: Card) -> list[str | None]:
     if card.kind == "output":
         return []
     main, *others = sketch.outlets(card)
-    read = [link.port for other in sketch.cards.values() for link in other.links if link.name == card.name]
-    return list(dict.fromkeys([main, *others, *filter(None, read)]))
+    return list(dict.fromkeys([main, *others, *_read_ports(sketch, card)]))
+
+
+def _drawn_outlets(sketch: Sketch, card: Card) -> list[str | None]:
+    """Return the ports on a box. Most steps with state have one for late rows, which is drawn once it is read."""
+    branches = card.element.when if isinstance(card.element, gs.steps.Choice) else {}
+    shows_late = "late" in branches or "late" in _read_ports(sketch, card)
+    return [port for port in _outlets(sketch, card) if port != "late" or shows_late]
+
+
+def _read_ports(sketch: Sketch, card: Card) -> list[str]:
+    links = (link for other in sketch.cards.values() for link in other.links)
+    return [link.port for link in links if link.name == card.name and link.port]
 
 
 def _beside(card: Card, problem: str) -> str:
