@@ -76,6 +76,21 @@ def test_scaling_up_and_down(client, ships, monkeypatch):
     assert changes["after"].tolist() == [1, 3, 2, 1]
 
 
+def test_late_rows(client):
+    def run(cluster):
+        service = gs.Service("late rows", batch_rows=25)
+        events = service.input(gs.inputs.Frame(pd.DataFrame(records_for(EXAMPLES[0]))), LISTED)
+        # A replay is in the order of time, so the rows are made late on the way.
+        uneven = events.calculate({"t": "from_epoch(epoch(t) - n * 9)"})
+        flows = {"motion": uneven.motion(), "throttle": uneven.throttle("2s")}
+        flows["join"] = events.join(uneven.select(["id", "t"]), prefix="other_")
+        outputs = {name: flow["late"].output(gs.outputs.Memory(), name=f"late_{name}") for name, flow in flows.items()}
+        service.run(cluster=cluster)
+        return outcome(service, outputs)
+
+    assert_same(run(gs.Cluster(3, dask=client)), run(None))
+
+
 def test_every_step(client, monkeypatch):
     monkeypatch.setattr(sharing.SharingRunner, "_stays", lambda *_: False)
 
@@ -88,8 +103,6 @@ def test_every_step(client, monkeypatch):
             needed = [port for port in step.input_ports[1:] if port not in step.optional_ports]
             flow = twice.step(step, name=f"{step.type}{number}", **{port: twice.filter("n > 0") for port in needed})
             outputs[f"out{number}"] = flow.output(gs.outputs.Memory(), name=f"out{number}")
-            if "late" in flow.ports:
-                outputs[f"late{number}"] = flow["late"].output(gs.outputs.Memory(), name=f"late{number}")
         service.run(cluster=cluster)
         return outcome(service, outputs)
 

@@ -448,5 +448,5 @@ def test_the_port_for_late_rows_is_drawn_once_it_is_read(desk):
     desk.add("step", "deduplicate")
     assert "deduplicate.late" in desk.add("output", "memory")["form"]["readable"]
     assert (outlets("choice"), outlets("deduplicate")) == (["late", "otherwise", "rejects"], [None, "rejects"])
-    desk.say("connect", "memory", link="deduplicate.late", port="in")
+    desk.say("connect", "memory_output", link="deduplicate.late", port="in")
     assert outlets("deduplicate") == [None, "late", "rejects"]
