@@ -50,6 +50,12 @@ def from_zoned_text(texts: pa.Array) -> pa.Array | None:
     return times if _in_range(times.view(pa.int64())).null_count == times.null_count else None
 
 
+def both_instants(local: pa.Array, zone: str) -> tuple[pa.Array, pa.Array]:
+    """Return the first and the second instant of each reading of a local clock. One that is skipped has none."""
+    one, other = (_from_zone(local.view(pa.int64()), zone, np.full(len(local), flag)) for flag in (True, False))
+    return pc.min_element_wise(one, other).view(DATE), pc.max_element_wise(one, other).view(DATE)
+
+
 def fits_pattern(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
     """Mark the texts that are real dates in the spelling `pattern`."""
     if not matching(texts, pattern).any():
@@ -162,7 +168,7 @@ def _in_range(times: pa.Array) -> pa.Array:
     return null_where(times, (numbers < FIRST) | (numbers > LAST))
 
 
-def _from_zone(local: pa.Array, zone: str | None) -> pa.Array:
+def _from_zone(local: pa.Array, zone: str | None, is_summer: Any = "NaT") -> pa.Array:
     if zone in (None, "UTC") or local.null_count == len(local):
         return local
     # Arrow's assume_timezone knows no summer time after 2037, and cannot give null for one row.
@@ -171,7 +177,7 @@ def _from_zone(local: pa.Array, zone: str | None) -> pa.Array:
     # pandas overflows within a day of either end of the calendar.
     readings = local.fill_null(0).to_numpy()
     inner = readings.clip(FIRST + 2 * DAY, LAST - 2 * DAY)
-    placed = pd.DatetimeIndex(inner.view("M8[us]")).tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+    placed = pd.DatetimeIndex(inner.view("M8[us]")).tz_localize(zone, ambiguous=is_summer, nonexistent="NaT")
     return pa.array(placed.asi8 + (readings - inner), mask=placed.isna() | flags(local.is_null()))
 
 

@@ -7,7 +7,7 @@ from geostreamz.formats.csv import Csv, Tsv
 from geostreamz.formats.format import Format
 from geostreamz.formats.json import Json
 from geostreamz.formats.json_lines import JsonLines
-from geostreamz.formats.lots import Body, Lot
+from geostreamz.formats.lots import Body, Lot, as_message
 from geostreamz.formats.raw import Raw
 
 _REPEATABLE = (Csv, Tsv, Json, JsonLines)  # their records depend on neither the sender nor the time
@@ -15,14 +15,14 @@ _FEWEST_RECORDS, _MOST_BYTES_EACH = 100, 1000
 
 
 def read_body(format: Format, data: bytes, definition: Definition | None, sender: str | None = None) -> list[Lot]:
-    """Return its records. If its bytes could stand for them in a journal, they are one lot, with a `Lot.body`."""
+    """Return its records as one lot, if it has any. That has a `Lot.body` if a journal could keep just the bytes."""
     decoder = format.decoder_for(sender)
     lots = [*decoder.messages([data], definition), *decoder.end(definition)]
     if definition and len(lots) == 1 and type(format) in _REPEATABLE and not getattr(format, "skip", 0):
         raw = lots[0].raw(definition)
         if len(raw.positions) >= max(_FEWEST_RECORDS, len(data) / _MOST_BYTES_EACH) and _is_plain(raw):
             lots[0].body = Body(data, format, definition)
-    return lots
+    return [as_message(lots, definition)] if lots else []
 
 
 def _is_plain(raw: Raw) -> bool:

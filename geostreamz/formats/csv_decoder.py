@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import TYPE_CHECKING
 
 from geostreamz.events.definition import Definition
@@ -14,7 +14,7 @@ from geostreamz.formats.csv_framing import Framed, Framer
 from geostreamz.formats.csv_layout import DELIMITERS, Row
 from geostreamz.formats.decoding import Decoder
 from geostreamz.formats.files import shown
-from geostreamz.formats.lots import Lot
+from geostreamz.formats.lots import Lot, as_message
 from geostreamz.formats.numbered_columns import MOST_COLUMNS, last_numbered
 from geostreamz.formats.raw import Raw
 
@@ -59,7 +59,19 @@ class CsvDecoder(Decoder):
             yield from self._framed(message if message.endswith((b"\n", b"\r")) else message + b"\n", definition)
             yield from self._held()
 
-        return self._lots(chain.from_iterable(map(records, messages)), definition)
+        lots: list[Lot] = []
+        for has_several, run in groupby(messages, self._may_hold_several):
+            if not has_several:
+                lots += self._lots(chain.from_iterable(map(records, run)), definition)
+                continue
+            for message in run:
+                own = self._lots(records(message), definition)
+                lots += [as_message(own, definition)] if own else []
+        return lots
+
+    def _may_hold_several(self, message: bytes) -> bool:
+        rest = message.removeprefix(self._header).strip()
+        return b"\n" in rest or b"\r" in rest
 
     def lines(self, block: bytes, definition: Definition | None) -> list[Lot]:
         return self._lots(self._framed(block, definition), definition)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, TOO_LONG, shown
-from geostreamz.formats.lots import Lot, Payload
+from geostreamz.formats.lots import Lot, Payload, as_message
 
 if TYPE_CHECKING:
     from geostreamz.formats.format import Format
@@ -93,4 +93,4 @@ class BinaryDecoder(Decoder):
 
 def document(format: "Format", data: bytes, definition: Definition | None, name: str = "the message") -> Lot:
     """Return the records of one whole document, read as a file would be."""
-    return Lot(partial(format.scan, Payload(data, name)), definition, partial(shown, data))
+    return as_message([Lot(partial(format.scan, Payload(data, name)), definition, partial(shown, data))], definition)

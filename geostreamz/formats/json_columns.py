@@ -1,6 +1,7 @@
 """Lines of JSON to columns: with Arrow while the records are alike, and with Python where they are not."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -38,10 +39,11 @@ class LineReader:
             for schema in filter(None, self._likely_types(block, quick)):
                 if raw := _all_at_once(block, schema, quick, first):
                     return raw
-        values, texts = self._decoded(pieces(), definition)
+        values, texts, sizes = self._decoded(pieces(), definition)
         if quick:
             self._learn(values, quick)
-        return raw_records(values, definition, np.arange(first, first + len(values)), texts)
+        raw = raw_records(values, definition, np.arange(first, first + len(values)), texts)
+        return replace(raw, message_sizes=sizes) if max(sizes, default=0) > 1 else raw
 
     def _likely_types(self, block: bytes, definition: Definition) -> Iterator[pa.Schema | None]:
         learnt_for, schema = self._known
@@ -52,9 +54,13 @@ class LineReader:
             start = block[: block.rfind(b"\n", 0, 2**16) + 1].split(b"\n", count)[:count]
             yield self._learn(self._decoded(start, definition)[0], definition)
 
-    def _decoded(self, pieces: Sequence[bytes], definition: Definition | None) -> tuple[list[Any], list[str]]:
-        records = [record for piece in pieces if piece.strip() for record in self._records(piece, definition)]
-        return [value for value, _ in records], [text for _, text in records]
+    def _decoded(
+        self, pieces: Sequence[bytes], definition: Definition | None
+    ) -> tuple[list[Any], list[str], list[int]]:
+        """Return the value and the text of each record, and how many records each piece has."""
+        found = [list(self._records(piece, definition)) for piece in pieces if piece.strip()]
+        records = list(chain.from_iterable(found))
+        return [value for value, _ in records], [text for _, text in records], list(map(len, found))
 
     def _learn(self, values: list[Any], definition: Definition) -> pa.Schema | None:
         self._known = definition, (schema := _schema(values, definition))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -31,7 +32,7 @@ class JsonDecoder(Decoder):
     def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
         block = b"\n".join([message.strip() for message in messages])
         if not (apart := self._apart) or apart not in block:
-            return self._together(block, lambda: messages, definition)
+            return self._together(block, messages, definition)
         lots = []
         for is_apart, group in groupby(messages, lambda message: apart in message):
             some = list(group)
@@ -41,11 +42,17 @@ class JsonDecoder(Decoder):
     def lines(self, block: bytes, definition: Definition | None) -> list[Lot]:
         if self._apart and self._apart in block:
             return super().lines(block, definition)
-        return self._together(block.strip(), block.splitlines, definition)
+        return self._together(block.strip(), None, definition)
 
-    def _together(self, block: bytes, pieces: Callable[[], Sequence[bytes]], wanted: Definition | None) -> list[Lot]:
+    def _together(self, block: bytes, messages: Sequence[bytes] | None, wanted: Definition | None) -> list[Lot]:
+        """With no `messages`, each line of the block is one."""
+
         def reading(definition: Definition | None) -> Iterator[Raw]:
-            yield self._reader.raw(block, pieces, definition)
+            raw = self._reader.raw(block, lambda: messages or block.splitlines(), definition)
+            if messages and not raw.message_sizes and len(raw.positions) > len(messages):  # a record on each line
+                sizes = [each.strip().count(b"\n") + 1 for each in messages[:-1] if each.strip()]
+                raw = replace(raw, message_sizes=[*sizes, len(raw.positions) - sum(sizes)])
+            yield raw
 
         return [Lot(reading, wanted, partial(shown, block))] if block.strip() else []
 

@@ -52,6 +52,8 @@ class Lot:
     """Whether a generator made them, so that their times may be ahead of the wall clock."""
     body: Body | None = None
     """What gives just these records again, if that is worth keeping in their place."""
+    is_message = False
+    """Whether they are all of one message, file or poll, and so are put in the order of their times."""
 
     def __init__(self, reading: Reading, definition: Definition | None, text: Callable[[], str]) -> None:
         """`reading` is given a definition as it is read, or None. `text` gives the reject if it raises."""
@@ -103,6 +105,17 @@ class Lot:
         return joined(parts), None
 
 
+def as_message(lots: Sequence[Lot], definition: Definition | None) -> Lot:
+    """Return the lots of one message, file or poll as one."""
+
+    def reading(read: Definition | None) -> Iterator[Raw]:
+        return (lot.raw(definition if definition and read is definition.as_read else read) for lot in lots)
+
+    message = lots[0] if len(lots) == 1 else Lot(reading, definition, str)
+    message.is_message = True
+    return message
+
+
 class Sampled(list[dict[str, Any]]):
     """Records of a live input as dicts. Inference also learns from it what the format knew, such as a CRS."""
 
@@ -139,6 +152,7 @@ def joined(parts: Sequence[Raw], first: int = 1) -> Raw:
         unknown=list(dict.fromkeys(chain.from_iterable(part.unknown for part in parts))),
         progress=None,
         widths={name: width for part in parts for name, width in (part.widths or {}).items()} or None,
+        message_sizes=parts[0].message_sizes if len(parts) == 1 else None,
     )
 
 
@@ -157,4 +171,5 @@ def _sliced(raw: Raw, span: slice) -> Raw:
         refused=[
             replace(each, position=each.position - start) for each in raw.refused if start < each.position <= stop
         ],
+        message_sizes=None,
     )

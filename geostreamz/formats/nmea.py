@@ -119,18 +119,19 @@ class _NmeaDecoder(Decoder):
         self._reader = _Reader(format, sender, live=True)
 
     def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
-        return _lots(self._reader.take(line for message in messages for line in message.splitlines()), definition)
+        return _lots([list(self._reader.take(message.splitlines())) for message in messages], definition)
 
     def end(self, definition: Definition | None, *, cut: bool = False) -> list[Lot]:
-        return [*super().end(definition, cut=cut), *_lots(self._reader.end(), definition)]
+        return [*super().end(definition, cut=cut), *_lots([list(self._reader.end())], definition)]
 
 
-def _lots(found: Iterable[Record], wanted: Definition | None) -> list[Lot]:
-    records = list(found)
+def _lots(messages: list[list[Record]], wanted: Definition | None) -> list[Lot]:
+    records = [record for message in messages for record in message]
     texts = [text for _, text in records]
 
     def reading(definition: Definition | None) -> Iterator[Raw]:
         values = [value.copy() if isinstance(value, dict) else value for value, _ in records]
-        yield raw_fixed(values, _REPORT, definition, np.arange(1, len(values) + 1), texts)
+        raw = raw_fixed(values, _REPORT, definition, np.arange(1, len(values) + 1), texts)
+        yield replace(raw, message_sizes=list(map(len, messages)))
 
     return [Lot(reading, wanted, partial("\n".join, texts))] if records else []

@@ -45,6 +45,8 @@ class Raw:
     """The column that the source has for each role: ``track_id``, ``time``, ``x``, ``y``, ``z`` or ``geometry``."""
     widths: Mapping[str, int] | None = None
     """If the records name their definitions and were read for none, how many cells those of each name have."""
+    message_sizes: Sequence[int] | None = None
+    """How many records each message gave, in turn. None if each record came alone."""
 
 
 def convert_raw(column: Column, field: Field) -> Converted:

@@ -16,10 +16,17 @@ from geostreamz.events.names import match_names
 from geostreamz.formats.packing import packed, unpacked
 from geostreamz.formats.parsed import Parsed, Refused
 from geostreamz.formats.raw import Raw, raw_values, take_raw
+from geostreamz.formats.rows import type_rows
 from geostreamz.messages import Error
 
 
-def with_values(parsed: Parsed, raw: Raw, read: Definition) -> Parsed:
+def parse_raw(raw: Raw, definition: Definition, latest: int) -> Parsed:
+    """Type the records of a live input. Those that are refused keep their values."""
+    read = definition.as_read
+    return _with_values(type_rows(raw, read, latest=latest), raw, read).under(definition.fields)
+
+
+def _with_values(parsed: Parsed, raw: Raw, read: Definition) -> Parsed:
     """Give each record that `raw` has a row for the values that were read for the definition."""
     if len(parsed.refused) == len(raw.refused):
         return parsed

@@ -1,14 +1,17 @@
-"""Records that were typed in another process. Their messages come along, in case they must be read anew."""
+"""Records that were typed before their turn: in another process, or in order to sort them."""
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from geostreamz.events.definition import Definition
+from geostreamz.events.names import match_names
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.parsed import Parsed
 from geostreamz.formats.raw import Raw
+from geostreamz.formats.records import to_json_texts
 
 
 class TypedLot(Lot):
@@ -29,10 +32,11 @@ class TypedLot(Lot):
             return self
         whole, opened = self._parsed, self._opened
         first, last = np.searchsorted(whole.positions, [start, stop], "right").tolist()
-        refused = [each for each in whole.refused if start < each.position <= stop]
+        low, high = (bisect_right(whole.refused, at, key=lambda each: each.position) for at in (start, stop))
+        refused = whole.refused[low:high]
         part = replace(whole, data=whole.data[first:last], positions=whole.positions[first:last], refused=refused)
         assert self._definition is not None
-        return TypedLot(_moved(part, -start), self._definition, lambda: opened()[start:stop])
+        return TypedLot(part.moved(-start), self._definition, lambda: opened()[start:stop])
 
     def raw(self, definition: Definition | None) -> Raw:
         return self._opened().raw(definition)
@@ -43,9 +47,20 @@ class TypedLot(Lot):
 
     def parsed(self, first: int) -> Parsed:
         """Return the records, numbered from `first`."""
-        return _moved(self._parsed, first - 1)
+        return self._parsed.moved(first - 1)
 
 
-def _moved(parsed: Parsed, by: int) -> Parsed:
-    refused = [replace(each, position=each.position + by) for each in parsed.refused] if by else parsed.refused
-    return replace(parsed, positions=parsed.positions + by, refused=refused)
+def untyped(parsed: Parsed, definition: Definition) -> Lot:
+    """Return typed records as a lot that another definition can read, for when their source is no longer at hand."""
+    names = dict(zip(definition.fields, definition.as_read.fields, strict=True))
+
+    def record(row: int) -> str:
+        return str(to_json_texts(parsed.data.slice(row, 1), definition)[0].as_py())
+
+    def reading(read: Definition | None) -> Iterator[Raw]:
+        columns = {source: parsed.data[name] for name, source in names.items()}
+        if read:
+            columns = {name: columns[source] for name, source in match_names(read.fields, columns).items()}
+        yield Raw(columns, parsed.positions, record, "typed", parsed.refused)
+
+    return Lot(reading, definition, str)

@@ -199,7 +199,10 @@ class Intake(Protocol):
         """Whether the records go to a journal, and the position with them."""
 
     def put(self, records: Records, *, wait: bool = True) -> None:
-        """Hand over records. With `wait`, this waits while the service is too far behind."""
+        """Hand over records. With `wait`, this waits while the service is too far behind.
+
+        A list or a frame is one message, so its rows are put in time order. A lot knows which messages it holds.
+        """
 
     def put_all(self, lots: Sequence[Records], position: Any) -> None:
         """Hand over records at once, with where the source goes on. A crash keeps both or neither.

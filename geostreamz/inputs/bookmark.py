@@ -1,4 +1,4 @@
-"""Hands over an input's records together with its position, when the service has a journal."""
+"""Hands over the records of a look at a source, together with its position when the service has a journal."""
 
 import base64
 import json
@@ -7,9 +7,10 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from geostreamz.graph.input import Records
+from geostreamz.formats.lots import Lot, as_message
 from geostreamz.inputs.connector import Reception
 
+MOST_ROWS_OF_A_POLL = 250_000
 _MOST_ROWS = 50_000
 _MOST_SECONDS = 1.0
 
@@ -20,24 +21,26 @@ class Bookmark:
     Whenever `take` is called, and at the end of a block, the position must cover just the records taken before.
     """
 
-    def __init__(self, reception: Reception, position: Callable[[], Any]) -> None:
-        """`position` gives JSON values."""
+    def __init__(self, reception: Reception, position: Callable[[], Any], *, of_pages: bool = True) -> None:
+        """`position` gives JSON values. With `of_pages`, the lots of a look are one message, which is sorted whole."""
         self._reception, self._position = reception, position
+        self._of_pages = of_pages
         stored = reception.intake.position
         self._text = zlib.decompress(base64.b64decode(stored)) if stored else b"null"
-        self._lots: list[Records] = []
+        self._lots: list[Lot] = []
         self._rows, self._since = 0, 0.0
 
     def last(self) -> Any:
         """Return the position that was last handed over, perhaps by an earlier run, or None."""
         return json.loads(self._text)
 
-    async def take(self, lot: Records) -> None:
-        """Do as `Reception.take`. With a journal, a stop during the wait leaves the records at their source."""
-        if not self._reception.intake.durable:
+    async def take(self, lot: Lot) -> None:
+        """Do as `Reception.take`. A stop during the wait may leave the records at their source."""
+        intake = self._reception.intake
+        if intake.sampling or not (intake.durable or self._of_pages):
             await self._reception.take([lot])
             return
-        if self._lots and (self._rows >= _MOST_ROWS or time.monotonic() - self._since >= _MOST_SECONDS):
+        if self._lots and self._is_due():
             self._hand_over()
         await self._reception.room()
         self._reception.give([])
@@ -50,12 +53,19 @@ class Bookmark:
 
     def __exit__(self, *_: object) -> None:
         # A position that has moved with no record can wait for room.
-        if self._reception.intake.durable and (self._lots or self._reception.intake.has_room()):
+        if self._lots or (self._reception.intake.durable and self._reception.intake.has_room()):
             self._hand_over()
 
+    def _is_due(self) -> bool:
+        if self._of_pages:
+            return self._rows >= MOST_ROWS_OF_A_POLL
+        return self._rows >= _MOST_ROWS or time.monotonic() - self._since >= _MOST_SECONDS
+
     def _hand_over(self) -> None:
-        intake, text = self._reception.intake, json.dumps(self._position(), separators=(",", ":")).encode()
-        lots, self._lots, self._rows = self._lots, [], 0
+        intake, lots, self._lots, self._rows = self._reception.intake, self._lots, [], 0
+        text = json.dumps(self._position(), separators=(",", ":")).encode() if intake.durable else self._text
+        if lots and self._of_pages:
+            lots = [as_message(lots, intake.definition)]
         if text == self._text:
             self._reception.hand_over(lots)
         else:

@@ -264,10 +264,10 @@ class JournalFeed(LiveFeed):
         return drafts
 
     def _as_it_came(self, arrival: Arrival) -> _Draft | None:
-        stamp, received, lot = arrival
+        stamp, received, lot, _ = arrival
         if not (isinstance(lot, Lot) and lot.body and lot.body.definition is self.definition):
             return None
-        post = Post(lot.body, stamp, received, self._latest(arrival), lot)
+        post = Post(lot.body, stamp, received, self._latest(lot, received), lot)
         return self._packer.entry(post, len(lot)), post
 
     def _as_ledger(self, arrivals: list[Arrival]) -> _Draft:

@@ -21,7 +21,8 @@ from geostreamz.graph.step import FeedNews
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.backlog import QUEUE_ROWS
-from geostreamz.runtime.live_typing import parse_arrivals
+from geostreamz.runtime.live_typing import may_need_sorting, parse_arrivals
+from geostreamz.runtime.long_messages import LongMessage
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
@@ -42,6 +43,16 @@ class Arrival(NamedTuple):
     """Its place in the order of arrivals, and its clock."""
     received: int
     records: Records
+    part_of: tuple[LongMessage, int] | None = None
+    """If they are cut from a long message: that, and where in it they begin."""
+
+    def to_type(self, definition: Definition | None) -> Records:
+        """Return its records or, of a long message, those that stand in their place once that is sorted."""
+        if not self.part_of:
+            return self.records
+        message, start = self.part_of
+        part = message.part(start, start + len(self.records), definition)
+        return self.records if part is None else part
 
 
 class LiveFeed(ABC):
@@ -155,6 +166,12 @@ class LiveFeed(ABC):
     def offer(self, records: Records, *, wait: bool = True) -> int:
         """Do as `put`, and return how many were taken before the input stopped."""
         sliceable = records.iloc if isinstance(records, pd.DataFrame) else records
+        message = None
+        if len(records) > self._batch_rows and may_need_sorting(records, self.definition):
+            now = self._arrivals.stamp()
+            message = LongMessage(records, now, self._latest(records, now))
+            if wait:  # this thread can spare the time, and the one that runs the steps cannot
+                message.part(0, 0, self.definition)
         for start in range(0, len(records), self._batch_rows):
             part = sliceable[start : start + self._batch_rows]
             with self._arrivals.lock:
@@ -162,7 +179,7 @@ class LiveFeed(ABC):
                 if self._closed:
                     return start
                 stamp = self._arrivals.stamp()
-                self._waiting.append(Arrival(stamp, stamp, part))
+                self._waiting.append(Arrival(stamp, stamp, part, (message, start) if message else None))
                 self._waiting_rows += len(part)
                 self._note_arrival()
         return len(records)
@@ -193,14 +210,15 @@ class LiveFeed(ABC):
 
     def _typed(self, taken: Sequence[Arrival], first: int) -> tuple[Parsed, Integers, Integers]:
         """Return the records, the stamp of each, and when each was received."""
-        parsed, sizes = parse_arrivals([(each.records, self._latest(each)) for each in taken], self.definition, first)
-        heard, received = np.repeat([[each.stamp for each in taken], [each.received for each in taken]], sizes, axis=1)
+        definition, receipts = self.definition, [each.received for each in taken]
+        arrivals = [(each.to_type(definition), self._latest(each.records, each.received)) for each in taken]
+        parsed, sizes = parse_arrivals(arrivals, definition, first, receipts)
+        heard, received = np.repeat([[each.stamp for each in taken], receipts], sizes, axis=1)
         return parsed, heard, received
 
-    def _latest(self, arrival: Arrival) -> int:
-        """Return the latest time that its records may hold."""
-        is_made = isinstance(arrival.records, Lot) and arrival.records.made
-        return _ANY_TIME if is_made else arrival.received + self._most_ahead
+    def _latest(self, records: Records, received: int) -> int:
+        """Return the latest time that they may hold."""
+        return _ANY_TIME if isinstance(records, Lot) and records.made else received + self._most_ahead
 
     def _remember(self, taken: Sequence[Arrival]) -> None:
         """Keep the newest records as they came, for previews."""

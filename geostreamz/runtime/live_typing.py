@@ -8,27 +8,40 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from geostreamz.events.batch import as_microseconds
+from geostreamz.events.batch import Integers, as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.formats.frames import raw_frame
 from geostreamz.formats.lots import Lot, joined
 from geostreamz.formats.parsed import Parsed, Refused
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records
-from geostreamz.formats.rows import type_rows
-from geostreamz.formats.second_try import with_values
+from geostreamz.formats.repeated_hour import RepeatedHours
+from geostreamz.formats.second_try import parse_raw
+from geostreamz.formats.sorting import at_positions, positions_by_time
 from geostreamz.formats.typed_lots import TypedLot
 from geostreamz.graph.input import Records
 from geostreamz.messages import describe
-from geostreamz.runtime.stamping import UNKNOWN
+from geostreamz.runtime.stamping import UNKNOWN, wall_clock
 
 _WORTH_A_CALL = 200  # records
 
 
 def parse_arrivals(
-    arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int
+    arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int, received: Sequence[int] = ()
 ) -> tuple[Parsed, list[int]]:
-    """Return the records as one, and how many each arrival has. Each comes with the latest time that it may hold."""
+    """Return the records as one, with the rows of each message in time order, and how many each arrival has.
+
+    Each comes with the latest time that it may hold. It was received just now, unless `received` says when.
+    """
+    parsed, sizes, ends = parse_unsorted(arrivals, definition, first, received)
+    positions = positions_by_time(parsed, definition.time if definition else None, ends, first)
+    return parsed if positions is None else at_positions(parsed, positions, first), sizes
+
+
+def parse_unsorted(
+    arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int, received: Sequence[int]
+) -> tuple[Parsed, list[int], Integers]:
+    """Do as `parse_arrivals`, but leave the rows as they came. Also return the last position of each message."""
     lots = [_opened(each, definition) for each, _ in arrivals]
     sizes, limits = list(map(_size, lots)), [latest for _, latest in arrivals]
     groups = [list(group) for _, group in groupby(lots, _kind)]
@@ -40,7 +53,40 @@ def parse_arrivals(
             parsed = _parse_groups(
                 [([lot], latest) for lot, latest in zip(lots, limits, strict=True)], definition, first
             )
-    return parsed, sizes
+    ends = _message_ends([each for each, _ in arrivals], lots, sizes) + first - 1
+    if definition and definition.time and any(each.repeated for each in parsed.refused):
+        receipts = np.repeat(received or [wall_clock()] * len(sizes), sizes)[ends - first]
+        parsed = _with_repeated_times(parsed, definition, ends, receipts)
+    return parsed, sizes, ends
+
+
+def may_need_sorting(records: Records, definition: Definition | None) -> bool:
+    """Tell whether some of these records came in one message with others, and may have times."""
+    if isinstance(records, TypedLot) or (definition and not definition.time):
+        return False
+    return not isinstance(records, Lot) or records.is_message or bool(records.raw(definition).message_sizes)
+
+
+def _message_ends(arrivals: list[Records], lots: list[Any], sizes: list[int]) -> Integers:
+    if max(sizes) <= 1:
+        return np.arange(1, sum(sizes) + 1)
+    is_end, start = np.ones(sum(sizes), bool), 0
+    for records, lot, size in zip(arrivals, lots, sizes, strict=True):
+        if size > 1 and (not isinstance(records, Lot) or records.is_message):
+            is_end[start : start + size - 1] = False
+        elif size > 1 and isinstance(lot, Raw) and lot.message_sizes:
+            is_end[start : start + size - 1] = np.isin(np.arange(1, size), np.cumsum(lot.message_sizes))
+        start += size
+    return np.flatnonzero(is_end) + 1
+
+
+def _with_repeated_times(parsed: Parsed, definition: Definition, ends: Integers, received: Integers) -> Parsed:
+    hours = RepeatedHours(definition)
+    rest = hours.without_repeated(parsed)
+    settled = hours.settled(ends.tolist(), received)
+    order = np.argsort(positions := np.concatenate([rest.positions, settled.positions]))
+    refused = sorted([*rest.refused, *settled.refused], key=lambda each: each.position)
+    return Parsed(pa.concat_batches([rest.data, settled.data]).take(order), positions[order], refused, parsed.notices)
 
 
 def _opened(records: Records, definition: Definition | None) -> Any:
@@ -92,8 +138,8 @@ def _parse(lots: list[Any], definition: Definition | None, first: int, latest: i
     reason = "no definition could be inferred from it."
     if definition:
         try:
-            raw = _as_raw(records, read := definition.as_read, first)
-            return with_values(type_rows(raw, read, latest=latest), raw, read).under(definition.fields)
+            raw = _as_raw(records, definition.as_read, first)
+            return parse_raw(raw, definition, latest)
         except Exception as error:  # noqa: BLE001 - a frame with the wrong columns must not end the input
             reason = describe(error)
     if isinstance(records, Raw):

@@ -76,6 +76,6 @@ def as_ledgers(parts: Iterable[Stored]) -> Iterator[pa.RecordBatch]:
         if definition is None:
             yield from run
         elif lots := [(lot, post) for post in run for lot in post.lots()]:
-            parsed, sizes = parse_arrivals([(lot, post.latest) for lot, post in lots], definition, 1)
             times = [[post.stamp for _, post in lots], [post.received for _, post in lots]]
+            parsed, sizes = parse_arrivals([(lot, post.latest) for lot, post in lots], definition, 1, times[1])
             yield as_ledger(parsed, *np.repeat(times, sizes, axis=1))

@@ -7,10 +7,10 @@ from functools import partial
 from geostreamz.events.batch import NO_TIME, as_dates, as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
+from geostreamz.formats.sorting import is_in_order, sorted_by_time
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.input import Scanner, StoredInput
 from geostreamz.messages import Error
-from geostreamz.runtime.sorting import is_in_order, sorted_by_time
 from geostreamz.runtime.stamping import wall_clock
 
 
@@ -107,7 +107,7 @@ class Replay:
         latest = wall_clock() + microseconds(source.max_ahead)
         in_order = time is None or is_in_order(self._scan(definition, only=time, latest=latest), time, self._check)
         chunks = self._scan(definition, only=None, latest=latest)
-        for chunk in chunks if in_order else sorted_by_time(chunks, str(time), self._check):
+        for chunk in chunks if in_order else sorted_by_time(chunks, definition, self._check):
             yield chunk, in_order
 
     def _past(self, chunk: Parsed, place: LastRow, in_order: bool) -> Parsed:

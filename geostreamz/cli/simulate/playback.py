@@ -13,13 +13,13 @@ from geostreamz.events.batch import as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.formats.parsed import Parsed
 from geostreamz.formats.registry import format_for
+from geostreamz.formats.sorting import sorted_by_time
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.input import MadeInput, Origin
 from geostreamz.graph.pacing import Blocksize, Pacing, Rate
 from geostreamz.inputs import File
 from geostreamz.messages import Error
 from geostreamz.runtime.replay import shifted
-from geostreamz.runtime.sorting import sorted_by_time
 
 
 class Playback(MadeInput):
@@ -86,7 +86,7 @@ class Playback(MadeInput):
         time, shift = definition.time if self.speed else None, 0
         while True:
             chunks, first, last = self.scan(definition), None, 0
-            for chunk in sorted_by_time(chunks, time, lambda: None) if time else chunks:
+            for chunk in sorted_by_time(chunks, definition, lambda: None) if time else chunks:
                 if chunk.data.num_rows:
                     times = as_microseconds(chunk.data[time]) if time else np.zeros(1, np.int64)
                     first, last = int(times[0]) if first is None else first, int(times[-1])

@@ -3,11 +3,16 @@
 import hashlib
 from collections.abc import Generator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
+from geostreamz.events.texts import as_text
 from geostreamz.formats.files import BLOCK_SIZE, suffixes_of
 from geostreamz.formats.format import Format
 from geostreamz.formats.lots import Lot
@@ -16,25 +21,16 @@ from geostreamz.formats.registry import format_for
 from geostreamz.formats.sample import Sample
 from geostreamz.formats.spelling import settle
 from geostreamz.formats.text_format import TextFormat
+from geostreamz.graph.durations import microseconds
 from geostreamz.inputs.bookmark import Bookmark
+from geostreamz.inputs.connector import Reception
 from geostreamz.inputs.folder.listing import Stamp, stamp_of
+from geostreamz.inputs.folder.new_records import NewRecords, Progress
 from geostreamz.inputs.picking import held, picked
 from geostreamz.messages import Error, describe
 
-
-@dataclass
-class Progress:
-    """How far one file has been read."""
-
-    stamp: Stamp
-    digest: str
-    """Of the bytes that the file had, to tell one that has grown from one that was replaced."""
-    records: int = 0
-    """How many have been handed over."""
-    doubtful: bool = False
-    """The last of them may have been cut short."""
-    state: str = "begun"
-    """``begun``, ``unfinished`` while its end is held back, ``bad`` or ``done``."""
+if TYPE_CHECKING:
+    from geostreamz.inputs.folder.input import Folder
 
 
 def progress_in(path: Path, stamp: Stamp, before: Progress | None) -> Progress:
@@ -51,46 +47,45 @@ def progress_in(path: Path, stamp: Stamp, before: Progress | None) -> Progress:
         if grown and digest_up_to(grown.stamp.size) == grown.digest:
             was_cut = grown.doubtful and file.peek(1)[:1] not in (b"", b"\r", b"\n")
             progress.records, progress.doubtful = grown.records - was_cut, grown.doubtful and not was_cut
+            progress.sorting = None if was_cut else grown.sorting
         progress.digest = digest_up_to(stamp.size)
     return progress
 
 
 async def read_on(
-    path: Path,
-    declared: Format | None,
-    definition: Definition | None,
-    progress: Progress,
-    bookmark: Bookmark,
-    *,
-    last: bool,
+    path: Path, source: "Folder", reception: Reception, progress: Progress, bookmark: Bookmark, *, last: bool
 ) -> None:
     """Hand over the rest of a file. Unless this is the `last` try, an end that looks cut short is held back."""
-    count, tail = 0, None
-
-    async def hand_over(lot: Lot, start: int) -> None:
-        if (skipped := max(progress.records - start, 0)) < len(lot):
-            await bookmark.take(lot[skipped : len(lot)])
-            progress.records, progress.doubtful = start + len(lot), False
-
+    definition, count, tail = reception.definition, 0, None
     failure: str | None = None
-    try:
-        file_format = format_for(path, declared)
-        open_ended = isinstance(file_format, TextFormat) and _ends_within_a_line(path)
-        with closing(_lots(path, file_format, definition)) as lots:
-            for lot in lots:
-                if stamp_of(path) != progress.stamp:
-                    return
-                if tail:
-                    await hand_over(tail, count - 1)
-                await hand_over(lot[0 : len(lot) - 1], count)
-                count, tail = count + len(lot), lot[len(lot) - 1 : len(lot)]
-    except Exception as error:  # noqa: BLE001 - one file never costs its input
-        failure, open_ended = describe(error), False
-    if stamp_of(path) != progress.stamp:
-        return
-    doubtful = bool(tail and not failure and (open_ended or tail.raw(definition).refused))
-    if tail and (last or not doubtful):
-        await hand_over(tail, count - 1)
+    with NewRecords(progress, reception, bookmark, microseconds(source.max_ahead)) as new:
+        try:
+            file_format = format_for(path, source.format)
+            open_ended = isinstance(file_format, TextFormat) and _ends_within_a_line(path)
+            with closing(_lots(path, file_format, definition)) as lots:
+                for lot in lots:
+                    if stamp_of(path) != progress.stamp:
+                        break
+                    if tail:
+                        await new.add(tail, count - 1)
+                    await new.add(lot[0 : len(lot) - 1], count)
+                    count, tail = count + len(lot), lot[len(lot) - 1 : len(lot)]
+        except Exception as error:
+            if isinstance(error, OSError) and path.exists():
+                raise  # such as no room to sort in. All else is the file's fault, and never costs its input.
+            failure, open_ended = describe(error), False
+        if (has_changed := stamp_of(path) != progress.stamp) and new.is_resumed:
+            return
+        doubtful = bool(tail and not failure and (open_ended or tail.raw(definition).refused))
+        takes_tail = not has_changed and (last or not doubtful or new.is_resumed)
+        if tail and takes_tail:
+            await new.add(tail, count - 1)
+        elif tail and not has_changed and new.are_later_than(tail):  # the end must go first, so all wait for it
+            progress.state = "unfinished"
+            return
+        if not await new.hand_over() or has_changed or (new.is_resumed and progress.records < count):
+            return
+    if tail and takes_tail:
         progress.doubtful = doubtful and open_ended
     if not last and (doubtful or (failure and count)):
         progress.state = "unfinished"
@@ -121,6 +116,9 @@ def _respelt(raw: Raw, spelt: dict[str, Field]) -> Raw:
     refusals: dict[int, str] = {}
     for name in [name for name in spelt if name in raw.columns]:
         values, problems = convert_raw(raw.columns[name], spelt[name])
+        if problems and spelt[name].timezone:  # a time at a change of the clocks stays local, to be settled later
+            local, problems = convert_raw(raw.columns[name], spelt[name].copy(timezone=None))
+            values = pc.coalesce(as_text(values), local.cast(pa.timestamp("us")).cast(pa.string()))
         raw = replace(raw, columns={**raw.columns, name: values})
         for row, reason in zip(problems.rows, problems.reasons, strict=True):
             refusals.setdefault(int(raw.positions[row]), f"{name}: {reason}")

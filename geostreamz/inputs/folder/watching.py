@@ -10,7 +10,8 @@ from geostreamz.inputs.bookmark import Bookmark
 from geostreamz.inputs.connector import Reception
 from geostreamz.inputs.folder.clearing import Clearing
 from geostreamz.inputs.folder.listing import Stamp, being_written, files_in, stamp_of
-from geostreamz.inputs.folder.reading import Progress, progress_in, read_on
+from geostreamz.inputs.folder.new_records import Progress
+from geostreamz.inputs.folder.reading import progress_in, read_on
 
 if TYPE_CHECKING:
     from geostreamz.inputs.folder.input import Folder
@@ -24,7 +25,7 @@ class Watching:
         self._folder = source.path.path.resolve()
         self._moved = source.move_to.path.resolve() if source.move_to else None
         self._steady_since: dict[tuple[Path, Stamp], float] = {}
-        self._bookmark = Bookmark(reception, self._saved)
+        self._bookmark = Bookmark(reception, self._saved, of_pages=False)
         self.position: dict[str, Progress] = {
             str(self._folder / name): Progress(Stamp(*stamp), *rest)
             for name, (stamp, *rest) in (self._bookmark.last() or {}).items()
@@ -97,6 +98,6 @@ class Watching:
             self._reception.intake.notify(f"{path.name} cannot be read yet: {error.strerror}.")
             return
         self.position[str(path)] = progress
-        await read_on(path, self._source.format, self._reception.definition, progress, self._bookmark, last=last)
+        await read_on(path, self._source, self._reception, progress, self._bookmark, last=last)
         if progress.state == "done" and not self._reception.intake.durable:
             self._put_away({path: stamp})
