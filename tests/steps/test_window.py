@@ -1,4 +1,3 @@
-import math
 import random
 
 import pandas as pd
@@ -15,18 +14,24 @@ def harness(length, **options):
     return gs.testing.Harness(gs.testing.source(FIX).window(length, name="window", **options))
 
 
-def slow_windows(events, length, every, lateness=0):
-    """Put a copy of each event in each window that is open when it comes, and let pandas sum them up."""
+def slow_windows(events, length, every):
+    """Put a copy of each event in each of its windows, and let pandas sum them up."""
     times = pd.Series(seconds(events["t"]), index=events.index)
     ends = [(times // every - back) * every + length for back in range(-(-length // every))]
-    clock = times.cummax().where(times.cummax() > times.iloc[0], -math.inf)  # nothing closes at the first instant
-    copies = pd.concat([events.assign(end=end)[(end > times) & (clock <= end + lateness)] for end in ends])
+    copies = pd.concat([events.assign(end=end)[end > times] for end in ends])
     values = copies.groupby(["end", "id"])["x"]
     table = values.agg(["size", "sum", "mean", "std", "min", "max", "nunique", "count"]).reset_index()
     return table.assign(sum=table["sum"].where(table["count"] > 0))
 
 
+def last_revisions(rows, *key):
+    """Return the last row of each window, once each row has proved to be one revision on from the one before."""
+    assert rows["revision"].tolist() == rows.groupby(["window_end", *key]).cumcount().tolist()
+    return rows.drop_duplicates(["window_end", *key], keep="last").sort_values(["window_end", *key])
+
+
 def assert_same(rows, expected):
+    rows = last_revisions(rows, "id")
     assert list(zip(seconds(rows["window_end"]), rows["id"], strict=True)) == [
         *zip(expected["end"], expected["id"], strict=True)
     ]
@@ -49,14 +54,122 @@ def test_ships_in_each_fence(service):
     assert (seconds(rows["window_start"]), seconds(rows["last"])) == ([0, 0, 60, 480], [2, 3, 60, 500])
 
 
-def test_a_window_closes_when_the_clock_passes_its_end_and_the_lateness(caplog):
+def test_a_window_is_given_after_its_lateness_and_again_for_stragglers():
     run = harness("1min", lateness="10s")
     run.feed([fix(0), fix(70), fix(59)])
     assert (run.rows().empty, run.current()["count"].tolist()) == (True, [2, 1])
-    run.feed([fix(71), fix(58)])
+    run.feed([fix(71), fix(58), fix(57)])
     assert run.rows()["count"].tolist() == [2]
-    assert counts(run, "window") == [5, 4, 0, 1, 0, 1]
-    assert "came 13.0 s after its time" in caplog.text
+    run.feed([fix(72), fix(56)])
+    run.advance("1s")
+    assert run.rows()[["count", "revision"]].to_numpy().tolist() == [[2, 0], [4, 1], [5, 2]]
+    assert counts(run, "window") == [8, 8, 0, 0, 0, 3]
+
+
+def test_a_straggler_gives_the_window_of_its_own_key_alone_again():
+    run = harness("10s", every="5s", key="id")
+    run.feed([fix(6), fix(6, id="b"), fix(100), fix(7, id="b"), fix(8, id="c"), fix(101)])
+    rows = run.rows()
+    assert list(zip(seconds(rows["window_end"]), rows["id"], rows["count"], rows["revision"], strict=True))[4:] == [
+        (10, "b", 2, 1),
+        (10, "c", 1, 0),
+        (15, "b", 2, 1),
+        (15, "c", 1, 0),
+    ]
+
+
+@pytest.mark.parametrize(("length", "kept"), [(1, 600), (60, 6_000)])
+def test_a_window_is_kept_for_100_lengths_or_ten_minutes_and_then_its_events_are_late(length, kept, caplog):
+    run = harness(length)
+    run.feed([fix(0), fix(length, id="b"), fix(length + kept), fix(0.5, n=1), fix(50 * kept), fix(0.6, n=2)])
+    run.finish()
+    assert last_revisions(run.rows())["count"].tolist() == [2, 1, 1, 1]
+    assert run.rows("late")["n"].tolist() == [2]
+    assert counts(run, "window")[:4] == [6, 5, 0, 1]
+    assert "window: an event came too late for it. Such events go to its port 'late'." in caplog.text
+
+
+def test_an_event_from_long_before_the_first_is_late():
+    run = harness("1s")
+    run.feed([fix(0), fix(-500), fix(-100_000)])
+    assert seconds(run.rows("late")["t"]) == [-100_000]
+
+
+def test_a_statistic_may_be_called_revision():
+    flow = gs.testing.source(FIX).window("1s", stats={"revision": "max(n)"})
+    assert list(flow.definition.fields)[-2:] == ["revision", "window_revision"]
+
+
+def delayed(length, arrivals, *, restarts=False, **options):
+    """Run a window on (clock, time) pairs, with the clock moved as a live input moves it."""
+    flow = gs.testing.source(FIX).filter("id != 'clock'").window(length, name="window", **options)
+    run = gs.testing.Harness(flow)
+    records = [each for clock, time in arrivals for each in (fix(clock, id="clock"), fix(time))]
+    for start in range(0, len(records), 100):
+        run.feed(records[start : start + 100])
+        if restarts:
+            run.restart()
+    return run
+
+
+@pytest.mark.parametrize("lateness", [None, "10s"])
+@pytest.mark.parametrize("behind", [60, 10**8])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_one_punctual_event_does_not_make_a_delayed_feed_late(behind, lateness, restarts):
+    arrivals = [(clock, clock - behind) for clock in range(2_000)]
+    arrivals.insert(100, (100, 100))
+    run = delayed("10s", arrivals, lateness=lateness, restarts=restarts)
+    rows = run.rows()
+    assert len(rows) >= 197
+    assert (rows["revision"].max(), rows["count"].min(), counts(run, "window")[3]) == (0, 10, 0)
+
+
+def test_a_feed_that_goes_back_to_earlier_years_is_soon_followed():
+    run = delayed("10s", [(0, 0), *((clock, clock - 10**8) for clock in range(5_000, 5_300))])
+    assert len(run.rows("late")) == 3
+    assert last_revisions(run.rows())["count"].tolist()[1:25] == [10] * 24
+
+
+@pytest.mark.parametrize("every", [6, 3_600])
+def test_files_that_come_at_intervals_lose_nothing(every):
+    times = [number * every / 30 + 0.1 for number in range(300)]
+    run = delayed("1s" if every == 6 else "7min", [(time // every * every + every + 0.5, time + 0.5) for time in times])
+    run.finish()
+    assert last_revisions(run.rows())["count"].sum() == 300
+
+
+def test_it_waits_for_usual_delays_and_not_for_a_rare_one():
+    rng = random.Random(0)
+    arrivals = [(clock / 5, clock / 5 - rng.uniform(0, 20)) for clock in range(5_000)]
+    arrivals[4_900] = (980, 500)
+    rows = delayed("10s", arrivals).rows()
+    assert seconds(rows["window_end"])[-1] >= 970
+    assert 1 <= (rows["revision"] > 0).sum() <= 8
+
+
+def test_a_backlog_after_a_long_silence_is_not_late():
+    backlog = [(200_000 + device, time) for device in range(5) for time in range(100, 200_000, 9_000)]
+    run = delayed("10s", [(0, 0), *backlog])
+    run.finish()
+    assert last_revisions(run.rows())["count"].sum() == 1 + len(backlog)
+
+
+def test_a_broken_clock_does_not_keep_windows_for_ever():
+    arrivals = [(clock, time) for clock in range(0, 30_000, 100) for time in (clock, clock, -(10**9))]
+    run = delayed("1s", [*arrivals, (30_000, 20_000.5)])
+    assert seconds(run.rows("late")["t"])[-1] == 20_000.5
+
+
+def test_visits_by_the_day_on_which_they_began(service, real_data):
+    zones = gs.Geofences.read(real_data / "fences" / "nyc_council_districts.zip", name="CounDist")
+    exits = stored(service, real_week(real_data)).geofence(zones).filter("transition == 'exit'")
+    visit = gs.Definition(fields={"visit_start": "date", "visit_seconds": "double"}, time="visit_start")
+    visits = exits.map_fields({}, to=visit)
+    kept = visits.output(gs.outputs.Memory(), name="visits")
+    days = last_revisions(result(visits.window("1d", stats={"stay": "mean(visit_seconds)"})))
+    expected = kept.to_pandas().resample("1D", on="visit_start")["visit_seconds"].agg(["size", "mean"])
+    assert days["count"].tolist() == expected["size"].tolist()
+    assert days["stay"].tolist() == pytest.approx(expected["mean"].tolist())
 
 
 def test_what_an_outage_held_up_is_not_late():
@@ -112,7 +225,7 @@ def test_against_pandas(seed):
         run.feed(records[start : start + size])
         run.restart()
     run.finish()
-    assert_same(run.rows(), slow_windows(pd.DataFrame(records), length, every, lateness))
+    assert_same(run.rows(), slow_windows(pd.DataFrame(records), length, every))
 
 
 def test_a_real_week(service, real_data):
@@ -136,20 +249,22 @@ def test_a_live_feed_that_runs_years_behind_the_clock(service):
     assert rows.to_pandas()["count"].tolist()[:2] == [60, 60]
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_lag_that_shrinks_gives_the_same_rows_at_any_split(seed):
-    rng, records = random.Random(seed), []
-    for second in range(0, 400, 2):
-        behind = rng.randrange(20) + (400 - second) // 4
-        records += [fix(second, id="clock"), *[fix(second - behind)] * rng.choice([0, 1, 2])]
+@pytest.mark.parametrize("seed", range(6))
+def test_changing_delays_give_the_same_rows_at_any_split(seed):
+    rng, records, clock = random.Random(seed), [], 0
+    for number in range(200):
+        clock += rng.choice([0, 0.3, 2, 2, 2, 300 * (seed % 2)])
+        behind = rng.choice([rng.randrange(20)] * 9 + [rng.randrange(9_000)]) + (200 - number) // 2
+        records += [fix(clock, id="clock"), *[fix(clock - behind)] * rng.choice([0, 1, 2])]
     results = []
     for size in (1, 9, 999):
-        run = gs.testing.Harness(gs.testing.source(FIX).filter("id != 'clock'").window("10s", name="window"))
+        events = gs.testing.source(FIX).filter("id != 'clock'")
+        run = gs.testing.Harness(events.window("10s", every="5s" if seed > 3 else None, name="window"))
         for start in range(0, len(records), size):
             run.feed(records[start : start + size])
             if size == 9:
                 run.restart()
-        results.append((run.rows().to_dict(), counts(run, "window")))
+        results.append((run.rows().to_dict(), run.rows("late").to_dict(), counts(run, "window")))
     assert results[0] == results[1] == results[2]
     assert len(run.rows()) > 20
 

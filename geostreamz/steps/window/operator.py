@@ -1,223 +1,243 @@
-"""Gathers events in panes of time, and gives each window as the sum of its panes."""
+"""The operator of the window step: when a window is given, given again and forgotten."""
 
 import math
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, Batch, Integers, as_dates
+from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
-from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
-from geostreamz.events.texts import as_text
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import OUT
 from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot
-from geostreamz.messages import Error, notify
+from geostreamz.messages import Error
 from geostreamz.steps.checks import timed
-from geostreamz.steps.grouping import in_order, key_text_with_nulls, with_one_zero
-from geostreamz.steps.last_rows import LastRows, conformed, grown
+from geostreamz.steps.window.cells import Cells
+from geostreamz.steps.window.delays import RecentDelays
 from geostreamz.steps.window.statistics import Statistic
 
 if TYPE_CHECKING:
     from geostreamz.steps.window.step import Window
 
 _OWN_FIELDS = {"window_start": Field("date"), "window_end": Field("date"), "count": Field("long")}
-_TIME_TO_CATCH_UP = 10_000_000  # microseconds
+_SECOND = 1_000_000
+_TIME_TO_CATCH_UP = 10 * _SECOND
+_LENGTHS_KEPT, _LEAST_TIME_KEPT = 100, 600 * _SECOND
+_MOST_TIMES_LONGER = 10  # a feed with long delays has its windows kept longer, up to this many times
+_MOST_RANGES = 1_000
+
+
+@dataclass
+class _Timing:
+    """The times that decide when windows are next given and forgotten. All are microseconds."""
+
+    clock: int = NO_TIME
+    first_time: int = NO_TIME
+    """That of the first event."""
+    not_before: int = NO_TIME
+    """Nothing is given before this: the end of the newest interval with events, or a while after an outage."""
+    wait: int = 0
+    """How long after its end a window is given."""
+    keep: int = 0
+    """How long after that it is forgotten."""
+    swept: int = NO_TIME
+    """When windows were last forgotten."""
 
 
 class Windowing(Operator):
-    """A cell is one key in one pane. It keeps sums, not rows, so memory does not grow with the events.
+    """Gives each window once its events have probably come, and again whenever more do.
 
-    It has no `key_texts`: when windows close depends on the delay of all events, so one worker must see them all.
+    Every timer falls on the end of an interval of the clock, a second at most, so stragglers that come together
+    make one revision. It has no `key_texts`: the wait depends on the delay of all events, so one worker sees them all.
     """
 
     def __init__(self, step: "Window", source: Definition, statistics: Mapping[str, Statistic]) -> None:
         self._length, self._every = microseconds(step.length), microseconds(step.every or step.length)
         self._pane = math.gcd(self._length, self._every)
-        self._lateness = microseconds(step.lateness) if step.lateness else 0
-        self._keys, self._statistics = step.key, statistics
-        names = [*step.key, *_OWN_FIELDS, *statistics]
-        for name in (name for name in names if names.count(name) > 1):
-            raise Error(f"the result would have two fields called {name!r}. Rename one.")
-        fields = {name: source[name] for name in step.key} | _OWN_FIELDS
-        fields |= {name: statistic.field for name, statistic in statistics.items()}
-        is_track = len(step.key) == 1 and source[step.key[0]].label in ("string", *NUMBER_TYPES)
-        definition = Definition("windows", fields=fields, track_id=step.key[0] if is_track else None, time="window_end")
-        self.outputs, self.key = {OUT: definition}, step.key or ALL_KEYS
+        self._lateness = None if step.lateness is None else microseconds(step.lateness)
+        self._least_kept = max(min(_LENGTHS_KEPT * self._length, AFTER_ALL // 100), _LEAST_TIME_KEPT)
+        self._statistics = statistics
+        self.outputs, self.key = {OUT: _definition(step, source, statistics)}, step.key or ALL_KEYS
         self.reads = frozenset(step.key).union(*(each.expression.reads for each in statistics.values()))
 
-        self._index = KeyIndex()
-        self._key_schema = pa.schema([*(source.arrow_schema.field(name) for name in step.key), ("", pa.string())])
-        self._key_rows = LastRows(self._key_schema)
-        """Each cell's key fields, and last their text."""
-        self._starts, self._counts = np.empty(0, np.int64), np.empty(0, np.int64)
-        self._clock = self._closed = self._held_until = NO_TIME
-        self._lag = AFTER_ALL
-        """The least that an event's time has been behind the clock. Windows close that much later."""
-        self._told_of_late = False
+        self._cells = Cells(source, step.key, statistics)
+        self._delays = RecentDelays(math.gcd(self._pane, self._lateness or 0, _SECOND))
+        self._sweep_every = int(self._delays.round_up(self._least_kept // 10))
+        self._timing = _Timing()
+        self._changed: set[int] = set()  # the ends of the windows that have events that no row has counted
+        self._given_at: dict[int, int] = {}  # by a window's end
+        self._forgotten: list[tuple[int, int]] = []  # ranges of ends, in order
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        batch = timed(batch, out)
-        while len(batch):
-            self.advance(int(batch.clock[0]), out)
-            # A row that shortens the lag brings the timer forward, but not to before that row.
-            lags = np.minimum.accumulate(np.clip(batch.clock - batch.time, 0, self._lag))
-            shortens = np.diff(lags, prepend=self._lag) < 0
-            held = np.maximum.accumulate(np.where(shortens, batch.clock, self._held_until).clip(self._held_until))
-            due = np.maximum(self._end_after(self._closed) + self._lateness + lags, held)
-            stop = 1 + int(np.append(due[:-1] < batch.clock[1:], True).argmax())
-            self._lag, self._held_until = int(lags[stop - 1]), int(held[stop - 1])
-            self._gather(batch.slice(0, stop, batch.end), out)
-            batch = batch.slice(stop, len(batch), batch.end)
+        if not len(batch := timed(batch, out)):
+            return
+        timing, intervals = self._timing, self._delays.add(batch)
+        timing.first_time = int(batch.time[0]) if timing.first_time == NO_TIME else timing.first_time
+        # Windows from long before the first event may have been given by an earlier run, with all their events.
+        usual = np.repeat(intervals.usual_before, np.diff(intervals.first_rows, append=len(batch)))
+        too_old = self._last_end(batch.time) + self._least_kept < np.minimum(batch.clock - usual, timing.first_time)
 
-    def _gather(self, batch: Batch, out: Emitter) -> None:
+        waits = self._delays.round_up(
+            intervals.least + (intervals.excess if self._lateness is None else self._lateness)
+        )
+        keeps = self._least_kept + np.minimum(intervals.most - intervals.least, _MOST_TIMES_LONGER * self._least_kept)
+        first_ends = np.minimum.reduceat(self._first_end(batch.time), intervals.first_rows)
+        stops = np.append(intervals.first_rows[1:], len(batch))
+        next_clocks = np.append(batch.clock[stops[:-1]], NO_TIME)
+        columns = (intervals.ends, waits, keeps, first_ends, stops, next_clocks)
+        start, earliest = 0, min(self._changed, default=AFTER_ALL)
+        for end, wait, keep, first_end, stop, next_clock in zip(*(each.tolist() for each in columns), strict=True):
+            earliest = min(earliest, first_end)
+            if stop == len(batch) or earliest + wait < next_clock or timing.swept + self._sweep_every < next_clock:
+                self._gather(batch.slice(start, stop, batch.end), too_old[start:stop], out)
+                timing.not_before, timing.wait, timing.keep = max(timing.not_before, end), wait, keep
+                self.advance(next_clock, out)
+                start, earliest = stop, min(self._changed, default=AFTER_ALL)
+
+    def advance(self, clock: int, out: Emitter) -> None:
+        timing = self._timing
+        timing.clock = max(timing.clock, clock)
+        if timing.not_before < clock:
+            self._give((end for end in self._changed if end + timing.wait < clock), AFTER_ALL, out)
+        if (sweep := (clock - 1) // self._sweep_every * self._sweep_every) > timing.swept:
+            timing.swept = sweep
+            if timing.not_before <= sweep:
+                self._forget_given_before(sweep - timing.keep)
+
+    def postpone(self, microseconds: int) -> None:
+        timing = self._timing
+        # What was held up during the outage comes just after it.
+        caught_up = timing.clock + microseconds + max(self._lateness or 0, _TIME_TO_CATCH_UP)
+        timing.not_before = int(self._delays.round_up(caught_up))
+        self._given_at = {end: clock + microseconds for end, clock in self._given_at.items()}
+
+    def finish(self, clock: int, out: Emitter) -> None:
+        self._give(self._changed, clock, out)
+
+    reset = finish
+
+    def current(self, clock: int) -> Batch:
+        windows = (self._window(end, clock, giving=False) for end in sorted(self._changed))
+        return Batch.concat([Batch.empty(self.outputs[OUT]), *windows])
+
+    def snapshot(self, keys: Keys = None) -> Snapshot:
+        def table(**columns: Iterable[int]) -> pa.Table:
+            return pa.table({name: pa.array(list(values), pa.int64()) for name, values in columns.items()})
+
+        return {
+            **self._cells.snapshot(keys),
+            "delays": self._delays.snapshot(),
+            "timing": pa.Table.from_pylist([asdict(self._timing)]),
+            "changed": table(end=sorted(self._changed)),
+            "given": table(end=self._given_at, at=self._given_at.values()),
+            "forgotten": table(first=(each[0] for each in self._forgotten), last=(each[1] for each in self._forgotten)),
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._cells.restore(snapshot)
+        if "clocks" in snapshot:
+            self._restore_format_1(**snapshot["clocks"].to_pylist()[0])
+            return
+        self._delays.restore(snapshot["delays"])
+        self._timing = _Timing(**snapshot["timing"].to_pylist()[0])
+        self._changed.update(snapshot["changed"]["end"].to_pylist())
+        self._given_at.update(zip(*snapshot["given"].to_pydict().values(), strict=True))
+        self._forgotten = list(zip(*snapshot["forgotten"].to_pydict().values(), strict=True))
+
+    def _restore_format_1(self, clock: int, closed: int, held_until: int, lag: int) -> None:
+        """Go on from a state that kept no window once it was given."""
+        wait, not_before = map(int, self._delays.round_up(np.array([lag + (self._lateness or 0), held_until])))
+        self._timing = _Timing(clock, not_before=not_before, wait=wait, keep=self._least_kept)
+        self._forgotten = [(NO_TIME, closed)]
+        self._note_changed(self._cells.panes)
+
+    def _first_end(self, times: Integers) -> Integers:
+        """Return the end of the first window that holds each time."""
+        return ((times - self._length) // self._every + 1) * self._every + self._length
+
+    def _last_end(self, times: Integers) -> Integers:
+        """Return the end of the last window that holds each time."""
+        return times // self._every * self._every + self._length
+
+    def _ends_of(self, start: int) -> range:
+        """Return the ends of the windows that hold a pane."""
+        first = ((start - self._length) // self._every + 1) * self._every + self._length
+        return range(first, start + self._length + 1, self._every)
+
+    def _are_forgotten(self, ends: Integers) -> Flags:
+        if not self._forgotten or ends.min(initial=AFTER_ALL) > self._forgotten[-1][1]:
+            return np.zeros(len(ends), bool)
+        firsts, lasts = np.array(self._forgotten).T
+        ranges = np.searchsorted(firsts, ends, "right") - 1
+        forgotten: Flags = (ranges >= 0) & (ends <= lasts[ranges])
+        return forgotten
+
+    def _gather(self, batch: Batch, too_old: Flags, out: Emitter) -> None:
         values, found = {}, []
         for name, statistic in self._statistics.items():
             values[name], problems = statistic.expression.evaluate(batch)
             found.append(problems.prefixed(f"{name}: "))
         out.reject(batch, problems := Problems.first_of(found))
         rows = problems.sound_rows(len(batch))
-        late = self._last_end(batch.time[rows]) <= self._closed
-        if late.any():
-            self._count_late(batch.take(rows[late]), out)
+        if (late := too_old[rows] | self._are_forgotten(self._last_end(batch.time[rows]))).any():
+            out.late(batch.take(rows[late]))
             rows = rows[~late]
         if len(rows) < len(batch):
             batch, values = batch.take(rows), {name: each.take(rows) for name, each in values.items()}
-        cells = self._cells_for(self._with_text(batch.data), batch.time // self._pane * self._pane)
-        np.add.at(self._counts, cells, 1)
-        for name, statistic in self._statistics.items():
-            statistic.add(cells, values[name])
+        starts = batch.time // self._pane * self._pane
+        self._cells.add(batch.data, starts, values)
+        self._note_changed(np.unique(starts).tolist())
 
-    def next_timer(self) -> int | None:
-        return None if self._lag == AFTER_ALL else self._due(self._end_after(self._closed))
+    def _note_changed(self, panes: Iterable[int]) -> None:
+        ends = np.fromiter({end for start in panes for end in self._ends_of(start)} - self._changed, np.int64)
+        self._changed.update(ends[~self._are_forgotten(ends)].tolist())
 
-    def advance(self, clock: int, out: Emitter) -> None:
-        self._clock = clock
-        if (due := self.next_timer()) is not None and due < clock:
-            self._close_through(self._end_after(clock - 1 - self._lateness - self._lag) - self._every, AFTER_ALL, out)
+    def _give(self, ends: Iterable[int], latest: int, out: Emitter) -> None:
+        for end in sorted(ends):
+            clock = self._given_at[end] = min(max(end + self._timing.wait, self._timing.not_before), latest)
+            self._changed.remove(end)
+            out.emit(self._window(end, clock, giving=True))
 
-    def postpone(self, microseconds: int) -> None:
-        # What was held up during the outage comes just after it.
-        self._held_until = self._clock + microseconds + max(self._lateness, _TIME_TO_CATCH_UP)
-
-    def finish(self, clock: int, out: Emitter) -> None:
-        self._close_through(AFTER_ALL, clock, out)
-
-    reset = finish
-
-    def current(self, clock: int) -> Batch:
-        ends = self._open_ends(AFTER_ALL)
-        return Batch.concat([Batch.empty(self.outputs[OUT]), *(self._window(end, clock) for end in ends)])
-
-    def snapshot(self, keys: Keys = None) -> Snapshot:
-        cells = self._index.slots()
-        if isinstance(keys, pa.Table) and self._keys:
-            wanted = self._with_text(conformed(keys, self._key_schema))[""]
-            cells = cells[np.asarray(pc.is_in(self._key_rows.take(cells)[""], wanted))]
-        numbers = {"start": self._starts[cells], "count": self._counts[cells]}
-        tables = {"keys": pa.table(self._key_rows.take(cells))}
-        for name, statistic in self._statistics.items():
-            numbers |= {f"{name}/{part}": values[cells] for part, values in statistic.cells.items()}
-            seen = statistic.seen[:, np.isin(statistic.seen[0], cells)]
-            tables[f"{name}/seen"] = pa.table({"cell": np.searchsorted(cells, seen[0]), "hash": seen[1]})
-        clocks = {
-            "clock": [self._clock],
-            "closed": [self._closed],
-            "held_until": [self._held_until],
-            "lag": [self._lag],
-        }
-        return {**tables, "cells": pa.table(numbers), "clocks": pa.table(clocks)}
-
-    def restore(self, snapshot: Snapshot) -> None:
-        saved = snapshot["cells"]
-        cells = self._cells_for(conformed(snapshot["keys"], self._key_schema), saved["start"].to_numpy())
-        self._counts[cells] = saved["count"].to_numpy()
-        for name, statistic in self._statistics.items():
-            for part, values in statistic.cells.items():
-                values[cells] = saved[f"{name}/{part}"].to_numpy()
-            seen = snapshot[f"{name}/seen"]
-            statistic.note_seen(cells[seen["cell"].to_numpy()], seen["hash"].to_numpy())
-        self._clock, self._closed, self._held_until, self._lag = snapshot["clocks"].to_pylist()[0].values()
-
-    def _end_after(self, time: int) -> int:
-        return ((time - self._length) // self._every + 1) * self._every + self._length
-
-    def _last_end(self, times: Integers) -> Integers:
-        """Return the end of the last window that holds each time."""
-        return times // self._every * self._every + self._length
-
-    def _due(self, end: int) -> int:
-        return max(end + self._lateness + self._lag, self._held_until)
-
-    def _with_text(self, data: pa.RecordBatch) -> pa.RecordBatch:
-        """Return the key fields, and a text that is equal where they are. Null is a key like any other."""
-        text = key_text_with_nulls(data, self._keys)
-        return pa.record_batch(
-            [*(with_one_zero(data.column(name)) for name in self._keys), text], schema=self._key_schema
-        )
-
-    def _cells_for(self, keys: pa.RecordBatch, starts: Integers) -> Integers:
-        panes, key_numbers = pd.factorize(starts)[0], keys[""].dictionary_encode().indices.to_numpy()
-        which, distinct = pd.factorize(panes << 32 | key_numbers)
-        rows = np.empty(len(distinct), np.int64)
-        rows[which] = np.arange(len(which))
-        cells = self._index.add(pc.binary_join_element_wise(as_text(pa.array(starts[rows])), keys[""].take(rows), ""))
-        size = self._index.capacity
-        self._starts, self._counts = grown(self._starts, size, AFTER_ALL), grown(self._counts, size, 0)
-        for statistic in self._statistics.values():
-            statistic.make_room(size)
-        if len(new := np.flatnonzero(self._starts[cells] == AFTER_ALL)):
-            self._starts[cells[new]] = starts[rows[new]]
-            self._key_rows.keep(cells[new], keys.take(rows[new]), np.arange(len(new)))
-        found: Integers = cells[which]
-        return found
-
-    def _open_ends(self, through: int) -> list[int]:
-        """Return the end of each window that has events and is not closed, up to `through`."""
-        ends: list[int] = []
-        for start in np.unique(self._starts[self._starts < through]).tolist():
-            first = self._end_after(max(start, ends[-1] if ends else self._closed))
-            ends += range(first, min(start + self._length, through) + 1, self._every)
-        return ends
-
-    def _close_through(self, through: int, latest_clock: int, out: Emitter) -> None:
-        for end in self._open_ends(through):
-            out.emit(self._window(end, min(self._due(end), latest_clock)))
-        self._closed = through
-        cells = self._index.slots()
-        if len(spent := cells[self._last_end(self._starts[cells]) <= through]):
-            self._index.remove(spent)
-            self._key_rows.forget(spent)
-            self._starts[spent], self._counts[spent] = AFTER_ALL, 0
-            for statistic in self._statistics.values():
-                statistic.clear(spent)
-
-    def _window(self, end: int, clock: int) -> Batch:
-        cells = np.flatnonzero((end - self._length <= self._starts) & (self._starts < end))
-        keys = self._key_rows.take(cells)
-        sortable = [each for each in keys.columns if not pa.types.is_nested(each.type)]
-        order = in_order(*sortable, self._starts[cells])
-        cells, keys = cells[order], keys.take(order)
-        starts = np.flatnonzero(np.diff(keys[""].dictionary_encode().indices.to_numpy(), prepend=-1))
-        columns = [
-            *keys.take(starts).columns[:-1],
-            *(as_dates(np.full(len(starts), time)) for time in (end - self._length, end)),
-            np.add.reduceat(self._counts[cells], starts),
-            *(statistic.result(cells, starts) for statistic in self._statistics.values()),
-        ]
+    def _window(self, end: int, clock: int, *, giving: bool) -> Batch:
+        keys, figures = self._cells.changed(range(end - self._length, end, self._pane), giving=giving)
+        times = (as_dates(np.full(len(figures[0]), time)) for time in (end - self._length, end))
         definition = self.outputs[OUT]
-        rows = Batch.from_timer(definition, pa.record_batch(columns, schema=definition.arrow_schema), end)
+        data = pa.record_batch([*keys, *times, *figures], schema=definition.arrow_schema)
+        rows = Batch.from_timer(definition, data, end)
         rows.stamps[CLOCK] = clock
         return rows
 
-    def _count_late(self, late: Batch, out: Emitter) -> None:
-        out.count("late", len(late))
-        if not self._told_of_late:
-            self._told_of_late, delay = True, (late.clock - late.time).max() / 1e6
-            notify(f"window: an event came {delay:,.1f} s after its time, when its window had closed. Set 'lateness'.")
+    def _forget_given_before(self, clock: int) -> None:
+        """Drop the panes whose windows were all given by then, and note that those windows are forgotten."""
+        self._given_at = {end: at for end, at in self._given_at.items() if at >= clock}
+        kept = [*sorted({*self._changed, *self._given_at}), AFTER_ALL]
+        if not (spent := [each for each in self._cells.panes if kept[bisect_right(kept, each)] > each + self._length]):
+            return
+        self._cells.forget(spent)
+        ranges: list[tuple[int, int]] = []
+        for first, last in sorted([*self._forgotten, *((ends[0], ends[-1]) for ends in map(self._ends_of, spent))]):
+            if ranges and first <= ranges[-1][1] + self._every:
+                first, last = ranges[-1][0], max(last, ranges.pop()[1])
+            ranges.append((first, last))
+        oldest = max(len(ranges) - _MOST_RANGES, 0)  # these become one, with the empty windows between them
+        self._forgotten = [(ranges[0][0], ranges[oldest][1]), *ranges[oldest + 1 :]]
+
+
+def _definition(step: "Window", source: Definition, statistics: Mapping[str, Statistic]) -> Definition:
+    names = [*step.key, *_OWN_FIELDS, *statistics]
+    for name in (name for name in names if names.count(name) > 1):
+        raise Error(f"the result would have two fields called {name!r}. Rename one.")
+    revision = "revision"
+    while revision in names:
+        revision = f"window_{revision}"
+    fields = {name: source[name] for name in step.key} | _OWN_FIELDS
+    fields |= {name: statistic.field for name, statistic in statistics.items()} | {revision: Field("long")}
+    is_track = len(step.key) == 1 and source[step.key[0]].label in ("string", *NUMBER_TYPES)
+    return Definition("windows", fields=fields, track_id=step.key[0] if is_track else None, time="window_end")

@@ -4,7 +4,7 @@ Values are added to a cell one by one in their order, so that a sum of doubles d
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ _TAKES = {
     "max": (*NUMBER_TYPES, "date"),
 }
 _LONGS = np.iinfo(np.int64)
+_NO_PAIRS = np.empty((2, 0), np.int64)
 
 
 class Statistic:
@@ -60,19 +61,20 @@ class Statistic:
             "max": {"extreme": least},
         }.get(self._kind, {})
         self.cells: dict[str, NDArray[Any]] = {name: np.full(0, fill) for name, fill in self._fresh.items()}
-        self._seen = [np.empty((2, 0), np.int64)]
-        """For ``distinct``: columns of a cell and a value's hash. Only the first array is free of repeats."""
+        self._seen: dict[int, list[Integers]] = {}
+        """For ``distinct``, by pane: columns of a cell and a value's hash. A list of one array has no repeats."""
 
     def make_room(self, cells: int) -> None:
         """Have this many cells or more."""
         self.cells = {name: grown(values, cells, self._fresh[name]) for name, values in self.cells.items()}
 
-    def add(self, cells: Integers, values: pa.Array) -> None:
-        """Put each value in its cell."""
+    def add(self, cells: Integers, panes: Integers, values: pa.Array) -> None:
+        """Put each value in its cell, which is of the pane that starts at `panes`."""
         if values.null_count:
-            cells, values = cells[np.asarray(values.is_valid())], values.drop_null()
+            valid = np.asarray(values.is_valid())
+            cells, panes, values = cells[valid], panes[valid], values.drop_null()
         if self._kind == "distinct":
-            self.note_seen(cells, stable_hash(as_text(values)).view(np.int64))
+            self.note_seen(cells, panes, stable_hash(as_text(values)).view(np.int64))
         elif self._kind != "count":
             numbers = values.cast(pa.int64() if self._whole else pa.float64(), safe=False).to_numpy()
             if self._kind == "std":
@@ -84,51 +86,50 @@ class Statistic:
             self._gather.at(self.cells["extreme" if "extreme" in self.cells else "sum"], cells, numbers)
         np.add.at(self.cells["n"], cells, 1)
 
-    def result(self, cells: Integers, starts: Integers) -> pa.Array:
-        """Return the statistic of each group of `cells`. The groups begin at `starts`."""
+    def result(self, cells: Integers, starts: Integers, panes: Iterable[int]) -> pa.Array:
+        """Return the statistic of each group of `cells`, which are all those of `panes`. Groups begin at `starts`."""
         parts = {name: values[cells] for name, values in self.cells.items()}
         groups = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(cells)))
         counts = np.add.reduceat(parts["n"], starts)
+        if self._kind == "distinct":
+            seen, order = self.seen(panes), np.argsort(cells)
+            pairs = np.stack([groups[order[np.searchsorted(cells, seen[0], sorter=order)]], seen[1]])
+            return pa.array(np.bincount(_distinct(pairs)[0], minlength=len(starts)))
         with np.errstate(all="ignore"):
-            values = self._values(parts, cells, starts, groups, counts)
+            values = self._values(parts, starts, groups, counts)
         missing = None if _TAKES[self._kind] is None else (counts < 1 + (self._kind == "std")) | ~np.isfinite(values)
         return pc.cast(pa.array(values, mask=missing), self.field.arrow_type, safe=False)
 
-    def clear(self, cells: Integers) -> None:
-        """Empty these cells."""
+    def clear(self, cells: Integers, panes: Iterable[int]) -> None:
+        """Empty these cells, which are all those of `panes`."""
         for name, fill in self._fresh.items():
             self.cells[name][cells] = fill
-        if self._kind == "distinct":
-            self._seen = [self.seen[:, ~np.isin(self.seen[0], cells)]]
+        for pane in panes:
+            self._seen.pop(pane, None)
 
-    @property
-    def seen(self) -> Integers:
-        """Each cell's distinct values, as two rows: the cell, and the hash of the value."""
-        if len(self._seen) > 1:
-            self._seen = [_distinct(np.concatenate(self._seen, axis=1))]
-        return self._seen[0]
+    def seen(self, panes: Iterable[int]) -> Integers:
+        """Return the distinct values of each cell of these panes, as two rows: the cell, and the hash of the value."""
+        lists = [self._seen[pane] for pane in panes if pane in self._seen]
+        for parts in (each for each in lists if len(each) > 1):
+            parts[:] = [_distinct(np.concatenate(parts, axis=1))]
+        return np.concatenate([_NO_PAIRS, *(parts[0] for parts in lists)], axis=1)
 
-    def note_seen(self, cells: Integers, hashes: Integers) -> None:
+    def note_seen(self, cells: Integers, panes: Integers, hashes: Integers) -> None:
         """Add to `seen`."""
-        self._seen.append(np.stack([cells, hashes]))
-        if len(self._seen) > 100 or sum(each.size for each in self._seen[1:]) > self._seen[0].size + 200_000:
-            self._seen = [self.seen]
+        for pane, pairs in by_pane(panes, np.stack([cells, hashes])):
+            parts = self._seen.setdefault(pane, [_NO_PAIRS])
+            parts.append(pairs)
+            if len(parts) > 100 or sum(each.size for each in parts[1:]) > parts[0].size + 200_000:
+                self.seen([pane])
 
     @property
     def _gather(self) -> np.ufunc:
         return {"min": np.minimum, "max": np.maximum}.get(self._kind, np.add)
 
-    def _values(
-        self, parts: Mapping[str, NDArray[Any]], cells: Integers, starts: Integers, groups: Integers, counts: Integers
-    ) -> Any:
+    def _values(self, parts: Mapping[str, NDArray[Any]], starts: Integers, groups: Integers, counts: Integers) -> Any:
         match self._kind:
             case "count":
                 return counts
-            case "distinct":
-                group_of = np.full(len(self.cells["n"]), -1)
-                group_of[cells] = groups
-                pairs = np.stack([group_of[self.seen[0]], self.seen[1]])
-                return np.bincount(_distinct(pairs[:, pairs[0] >= 0])[0], minlength=len(starts))
             case "min" | "max":
                 return self._gather.reduceat(parts["extreme"], starts)
             case "sum" | "mean":
@@ -138,6 +139,16 @@ class Statistic:
         mean = np.add.reduceat(means * parts["n"], starts) / counts
         spreads = parts["squares"] - parts["sum"] * offsets + parts["n"] * (means - mean[groups]) ** 2
         return np.sqrt(np.maximum(np.add.reduceat(spreads, starts), 0) / (counts - 1))
+
+
+def by_pane(panes: Integers, values: Integers) -> Iterator[tuple[int, Integers]]:
+    """Yield each distinct pane, with its columns of `values`."""
+    if len(panes) and (panes == panes[0]).all():
+        yield int(panes[0]), values
+    elif len(panes):
+        order = np.argsort(panes, kind="stable")
+        distinct, firsts = np.unique(panes[order], return_index=True)
+        yield from zip(distinct.tolist(), np.split(values[..., order], firsts[1:], axis=-1), strict=True)
 
 
 def _distinct(pairs: Integers) -> Integers:

@@ -22,7 +22,8 @@ _MOST_PANES = 1_440
 class Window(Step):
     """Count and sum up the events of each window of time, by any key.
 
-    A window gives one event for each key that it had, with ``window_start``, ``window_end``, ``count`` and `stats`.
+    A window gives one event for each key that it had, with ``window_start``, ``window_end``, ``count``, `stats` and
+    ``revision``. An event that comes after its window was given has it given again, with ``revision`` one higher.
     """
 
     positional = "length"
@@ -37,7 +38,7 @@ class Window(Step):
     stats: ByName[Annotated[str, Holds.EXPRESSION]] | None = None
     """For each new field, count, distinct, sum, mean, std, min or max of an expression, as in ``mean(SOG)``."""
     lateness: Duration | None = None
-    """How long after its end a window waits for events that are delayed."""
+    """How long after its end a window waits for delayed events. It follows the flow's recent delays unless set."""
 
     @model_validator(mode="after")
     def _slides_evenly(self) -> Self:
