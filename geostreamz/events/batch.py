@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,9 @@ AFTER_ALL = 2**62
 """The `source` and `seq` of a row made by a timer: it follows every row with the same clock."""
 
 TIME, RECEIVED, CLOCK, SOURCE, SEQ = range(5)
+REMOVAL = 2**60
+"""Added to the `RECEIVED` stamp of a removal, so that the mark goes wherever the row does, whatever fields it keeps."""
+_SKEW = 2_000_000  # by which two clocks that are both kept right may differ
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -78,7 +82,18 @@ class Batch:
     @property
     def received(self) -> Integers:
         """When each event reached its input, by the wall clock."""
-        return self._stamp(RECEIVED)
+        received = self._stamp(RECEIVED)
+        return np.where(self.removals, received % REMOVAL, received) if self.has_removals else received
+
+    @property
+    def removals(self) -> NDArray[np.bool_]:
+        """Which rows say that a record has left a snapshot. Such a row has its last values, and is no position."""
+        return self._stamp(RECEIVED) >= REMOVAL
+
+    @property
+    def has_removals(self) -> bool:
+        """Whether any row is one of `removals`."""
+        return bool(self._stamp(RECEIVED).max(initial=0) >= REMOVAL)
 
     @property
     def clock(self) -> Integers:
@@ -120,6 +135,52 @@ class Batch:
     def ending(self, end: int) -> "Batch":
         """Return the same rows with the clock `end`."""
         return self if end == self.end else Batch(self.definition, self.data, self.stamps, end)
+
+    def without_marks(self) -> "Batch":
+        """Return the same rows, of which none is a removal."""
+        stamps = self.stamps.copy()
+        stamps[RECEIVED] = self.received
+        return Batch(self.definition, self.data, stamps, self.end)
+
+    def split_at_removals(self) -> list["Batch"]:
+        """Return the rows in parts: those with no removal, and those of removals that have one clock."""
+        marked, clocks = self.removals, self.clock
+        cuts = np.flatnonzero((marked[1:] != marked[:-1]) | (marked[1:] & (clocks[1:] != clocks[:-1]))) + 1
+        return [self.slice(start, stop, int(clocks[stop - 1])) for start, stop in pairwise([0, *cuts, len(self)])]
+
+    def at_times(self, times: Integers) -> "Batch":
+        """Return the same rows with these event times. Their fields stay as they are."""
+        stamps = self.stamps.copy()
+        stamps[TIME] = times
+        return Batch(self.definition, self.data, stamps, self.end)
+
+    def sure_times(self) -> Integers:
+        """Return for each row a time that has surely been reached, and that makes an older row late.
+
+        That is its own, unless it is ahead of its clock: by a little it is the clock, and otherwise `NO_TIME`.
+        """
+        times, clocks = self.time, self.clock
+        if not (ahead := (times > clocks) & (clocks != NO_TIME)).any():
+            return times
+        return np.where(ahead, np.where(times <= clocks + _SKEW, clocks, NO_TIME), times)
+
+    def newest_of_each(self, tracks: NDArray[np.integer], rows: Integers) -> Integers:
+        """Return which of some rising `rows` has each track's latest time; the last of those that tie.
+
+        `tracks` has a number for the track of each row of the batch. A row that is well ahead of its clock is the
+        newest only until another comes.
+        """
+        times, tracks = self.sure_times()[rows], tracks[rows]
+        latest, chosen = np.full((2, tracks.max(initial=-1) + 1), NO_TIME)
+        np.maximum.at(latest, tracks, times)
+        newest = times == latest[tracks]
+        if (unsure := times == NO_TIME).any():
+            np.maximum.at(chosen, tracks, rows)
+            newest |= unsure & (rows == chosen[tracks])
+            chosen[:] = NO_TIME
+        np.maximum.at(chosen, tracks[newest], rows[newest])
+        found: Integers = chosen[chosen >= 0]
+        return found
 
     def order(self) -> Integers:
         """Return the rows' numbers in the order in which they belong. Ties keep their order."""

@@ -61,6 +61,10 @@ class Input(Element):
         """Return the definition of its events, which is that of its records unless it adds a field."""
         return definition
 
+    def removals(self, data: pa.RecordBatch) -> Sequence[int]:
+        """Return which of its rows say that a record is gone. See `Batch.removals`."""
+        return ()
+
     @property
     def own_format(self) -> Format | None:
         """Its ``format`` option, if it has one and that is set."""

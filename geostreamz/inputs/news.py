@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
@@ -20,6 +22,8 @@ from geostreamz.inputs.connector import Reception
 from geostreamz.inputs.picking import held, picked, records_of
 from geostreamz.inputs.repeating import Repeating
 from geostreamz.messages import Error, suggest
+
+REMOVED = "removed"
 
 
 class Comparing(Repeating):
@@ -40,6 +44,12 @@ class Comparing(Repeating):
                 f"the definition has a field {self.change_field!r} already. Set 'change_field' to another name."
             )
         return definition
+
+    def removals(self, data: pa.RecordBatch) -> Sequence[int]:
+        if not self.snapshot or self.change_field not in data.schema.names:
+            return ()
+        rows: list[int] = pc.indices_nonzero(pc.equal(data[self.change_field], REMOVED)).to_pylist()
+        return rows
 
     def to_read(self, definition: Definition | None) -> Definition | None:
         """Return the fields that the source itself holds."""
@@ -126,7 +136,7 @@ class News:
         if removed := [unpacked(seen.last[name]) for name in gone if name in seen.last]:
             raw = raw_records(removed, None, np.arange(1, len(removed) + 1))
             raw = replace(raw, kind=seen.kind, geometries=seen.geometries)
-            await self._hand_over(raw, raw, ["removed"] * len(removed), None)
+            await self._hand_over(raw, raw, [REMOVED] * len(removed), None)
         for name in gone:
             del seen.present[name]
             seen.last.pop(name, None)

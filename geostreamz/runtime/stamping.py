@@ -9,6 +9,7 @@ from geostreamz.events.batch import (
     CLOCK,
     NO_TIME,
     RECEIVED,
+    REMOVAL,
     SEQ,
     SOURCE,
     TIME,
@@ -20,6 +21,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
 from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.element import OUT, REJECTS
+from geostreamz.graph.input import Input
 from geostreamz.graph.rejects import REJECT, refused_records
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.ticks import Ports
@@ -111,8 +113,10 @@ class Stamped:
         stamps[SOURCE], stamps[SEQ] = source, np.arange(seq, seq + count)
         first, last = np.searchsorted(self._reject_places, [start, stop]) if self.parsed.refused else (0, 0)
         rejects, refused = Batch.empty(REJECT, end), self.parsed.refused[first:last]
+        own, element = slice(self.rows_taken, self.rows_taken + count - (last - first)), meter.placed.element
+        if isinstance(element, Input) and (removals := element.removals(self.parsed.data[own])):
+            stamps[RECEIVED, np.delete(np.arange(count), self._reject_places[first:last] - start)[removals]] += REMOVAL
         if recorder:
-            own = slice(self.rows_taken, self.rows_taken + count - (last - first))
             taken = Parsed(self.parsed.data[own], self.parsed.positions[own], refused)
             recorder.keep(as_ledger(taken, stamps[CLOCK], stamps[RECEIVED]), self.definition)
         if last > first:

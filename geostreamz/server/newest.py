@@ -58,8 +58,8 @@ class Newest:
             rows, numbers, era, count = self._rows, self._numbers, self._era, self._count
         its_era, _, seen = cursor.partition(".")
         follows = its_era == era and seen.isdecimal() and len(seen) < 19
-        if follows and rows is not None:
-            rows = rows.filter(numbers >= int(seen))
+        if rows is not None:  # a removal is news only to a reader that may have the track
+            rows = rows.filter(numbers >= int(seen) if follows else ~rows.removals)
         return News(rows, f"{era}.{count}", not follows)
 
     def _begin(self) -> None:
@@ -92,20 +92,15 @@ def _same(one: Batch, other: Batch) -> bool:
 
 
 def _newest_of_each(rows: Batch) -> Integers:
-    """Return, in rising order, each track's row with a geometry and the latest time; the last of those that tie."""
+    """Return, in rising order, each track's newest row that has a geometry or is a removal."""
     definition = rows.definition
     if definition.geometry is None or not len(rows):
         return np.empty(0, np.int64)
     placed = rows.has_geometry() if definition.has_points else np.asarray(rows[str(definition.geometry)].is_valid())
-    usable = placed & (rows.clock >= rows.end - _DAY)
+    usable = (placed | rows.removals) & (rows.clock >= rows.end - _DAY)
     if not definition.track_id:
-        return np.flatnonzero(usable)
+        return np.flatnonzero(usable & ~rows.removals)
     encoded = pc.dictionary_encode(rows[definition.track_id])
     codes = encoded.indices.fill_null(-1).to_numpy()
     found = np.flatnonzero(usable & (codes >= 0))
-    codes, times = codes[found], rows.time[found]
-    latest, chosen = np.full(len(encoded.dictionary), np.iinfo(np.int64).min), np.full(len(encoded.dictionary), -1)
-    np.maximum.at(latest, codes, times)
-    is_latest = times == latest[codes]
-    np.maximum.at(chosen, codes[is_latest], found[is_latest])
-    return np.sort(chosen[chosen >= 0])
+    return np.sort(rows.newest_of_each(codes, found))

@@ -91,6 +91,10 @@ class Evaluating(Operator):
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
         self.expressions.use(version)
 
+    def asks_about(self, removals: Batch) -> bool:
+        """Tell whether it evaluates its expressions on these removals, as on any event."""
+        return True
+
 
 class ExpressionStep(Step):
     """A step whose expressions may test fences, and look back along a track."""
@@ -118,6 +122,8 @@ class ExpressionStep(Step):
 class _Remembering(KeyedOperator, Evaluating):
     """Follows tracks for the expressions of another operator, which may have state of its own."""
 
+    measures_time = False
+
     def __init__(self, inner: Evaluating, source: Definition, expire_after: int) -> None:
         super().__init__(source, [str(source.track_id)], expire_after)
         self._inner, self.expressions = inner, inner.expressions
@@ -133,6 +139,13 @@ class _Remembering(KeyedOperator, Evaluating):
         if len(batch):
             self.expressions.tracks = grouped
             self._inner.process(IN, batch, out)
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        if self._inner.asks_about(removals):
+            self.process_events(removals, out)
+        else:
+            self._inner.process(IN, removals, out)
+        self.end_tracks(removals, out)
 
     def give_late(self, rows: Batch, out: Emitter) -> None:
         if LATE in self.outputs:  # a branch of a choice, which must get only the rows that meet its condition

@@ -110,15 +110,6 @@ class Grouped:
         before[self.first] = kept
         return before
 
-    def highest(self, values: Integers, kept: Integers) -> Integers:
-        """Return for each row the highest value so far in its track, which begins with `kept`."""
-        values = np.maximum(values, kept[self.track_numbers])
-        # Lift each track's ranks above those of the one before, and one running maximum serves all.
-        distinct, ranks = np.unique(values, return_inverse=True)
-        lift = self.track_numbers * len(distinct)
-        highest: Integers = distinct[np.maximum.accumulate(ranks + lift) - lift]
-        return highest
-
     @cached_property
     def begins(self) -> Flags:
         """Whether each row is its track's first."""

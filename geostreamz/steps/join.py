@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.batch import NO_TIME, TIME, Batch, Integers
+from geostreamz.events.batch import NO_TIME, RECEIVED, TIME, Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.problems import Problems
@@ -19,6 +19,7 @@ from geostreamz.graph.held import Names
 from geostreamz.graph.step import Emitter, Keys, Operator, Snapshot, Step
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
+from geostreamz.steps import track_times
 from geostreamz.steps.checks import single_valued, timed, with_new_fields
 from geostreamz.steps.grouping import Grouped, as_key
 from geostreamz.steps.keyed import KeyedOperator
@@ -72,7 +73,7 @@ class Join(Step):
 class _Joining(KeyedOperator):
     """Keeps the newest row of each side. What it follows is a list of the keys of both, in their one order."""
 
-    drops_late = False
+    drops_late = measures_time = False
 
     def __init__(self, step: Join, sides: tuple[Definition, Definition], keys: tuple[str, str]) -> None:
         super().__init__(_ENTRY, ["key"], microseconds(step.expire_after), dict.fromkeys(SIDES, NO_TIME))
@@ -109,7 +110,7 @@ class _Joining(KeyedOperator):
         step, stamps = self._step, batch.stamps.take(grouped.rows, axis=1)
         sides, rows = (batch[name].to_numpy()[grouped.rows] for name in ("side", "row"))
         (_, left, left_time), (in_time, right, right_time) = (
-            self._newest(grouped, side, sides == side, stamps[TIME]) for side in (0, 1)
+            self._newest(batch, grouped, side, sides == side) for side in (0, 1)
         )
         # A late left event is still joined, since it may be another track's. It is not kept.
         is_left = sides == 0
@@ -132,10 +133,19 @@ class _Joining(KeyedOperator):
         stamps[TIME] = left_time
         lefts = self._rows(0, grouped.slots[given], np.append(rows, -1)[partners[0][given]], np.ones(len(given), bool))
         rights = self._rows(1, grouped.slots[given], np.append(rows, -1)[partners[1][given]], matched[given])
+        if batch.has_removals:  # that of a right record does not end the left track
+            stamps[RECEIVED] = np.where(is_left, stamps[RECEIVED], batch.received[grouped.rows])
         joined = Batch(self._sides[0], lefts, stamps.take(given, axis=1), batch.end)
         out.emit(joined.with_columns(self.outputs[OUT], {name: rights[column] for name, column in self._added.items()}))
         for side, newest in enumerate((left[grouped.last], right[grouped.last])):
             self._kept[side].keep(grouped.tracks[newest >= 0], self._arrived[side].data, rows[newest[newest >= 0]])
+
+    def end_tracks(self, removals: Batch, out: Emitter) -> None:
+        """A record that is gone matches nothing more."""
+        for side, name in enumerate(SIDES):
+            _, slots = self.ended_by(removals.filter(removals["side"].to_numpy() == side), name)
+            self._kept[side].forget(slots)
+            self.begin_afresh(slots, [column for column in self.state if column.startswith(name)])
 
     def forget(self, slots: Integers) -> None:
         super().forget(slots)
@@ -168,18 +178,18 @@ class _Joining(KeyedOperator):
         return pc.coalesce(*(as_key(convert(keys, Field(kind))[0]) for kind in ("long", "double")), keys)
 
     def _newest(
-        self, grouped: Grouped, side: int, own: np.ndarray, times: Integers
+        self, batch: Batch, grouped: Grouped, side: int, own: np.ndarray
     ) -> tuple[np.ndarray, Integers, Integers]:
         """Return which entries are a side's and in time; and at each entry, that side's newest so far and its time.
 
         The newest is a place in `grouped`, or -1 for what was kept from before.
         """
-        kept_times = self.state[SIDES[side]]
-        newest_time = grouped.highest(np.where(own, times, NO_TIME), kept_times[grouped.tracks])
-        kept_times[grouped.tracks] = newest_time[grouped.last]
-        in_time = own & (times == newest_time)
+        kept_times = self.state[SIDES[side]][grouped.slots]
+        judged = self.judged(batch, grouped.where(own), SIDES[side])
+        in_time = own & (judged[0][grouped.rows] != track_times.LATE) if judged else own
         newest = np.maximum.accumulate(np.where(in_time, np.arange(len(own)), -1))
-        return in_time, np.where(newest >= grouped.first[grouped.track_numbers], newest, -1), newest_time
+        newest = np.where(newest >= grouped.first[grouped.track_numbers], newest, -1)
+        return in_time, newest, np.where(newest >= 0, batch.time[grouped.rows[newest]], kept_times)
 
     def _rows(self, side: int, slots: Integers, rows: Integers, wanted: np.ndarray) -> pa.RecordBatch:
         """Return these rows of what arrived; for -1 the slot's kept row, and nulls where none is `wanted`."""

@@ -19,6 +19,7 @@ from geostreamz.messages import Error
 from geostreamz.steps.checks import need_roles
 from geostreamz.steps.grouping import Grouped, as_key
 from geostreamz.steps.keyed import KeyedOperator, in_timer_order
+from geostreamz.steps.track_times import LATE
 
 TRACK_GAP = Definition(
     "TrackGap",
@@ -73,6 +74,7 @@ class _Listening(KeyedOperator):
     """Keeps when each track was heard, and its newest row with a geometry or else its first."""
 
     drops_late = False  # a late row is still a sign of life
+    measures_time = False
     needs_time = True
     key_given = ("trackId",)
 
@@ -95,7 +97,8 @@ class _Listening(KeyedOperator):
             limits = np.full(len(self.state["due"]), batch.end)
             limits[slots] = batch.clock[first]
             self._fire(limits)
-        fresh = self.in_time(grouped, batch.time[grouped.rows])
+        judged = self.judged(batch, grouped)
+        fresh = grouped.where(judged[0][grouped.rows] != LATE) if judged else grouped
         if self.source.geometry:
             fresh = fresh.where(batch.has_geometry()[fresh.rows])
         if len(back := np.flatnonzero(self.state["silent"][slots])):
@@ -121,6 +124,9 @@ class _Listening(KeyedOperator):
             self._fire(np.full(len(self.state["due"]), clock))
         self._clock = clock
         self._give(out)
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        self.end_tracks(removals, out)
 
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
         if cause == "expired":

@@ -5,6 +5,8 @@ import pyarrow as pa
 import pytest
 
 import geostreamz as gs
+from geostreamz.events.batch import RECEIVED, REMOVAL
+from geostreamz.server.newest import Newest
 from geostreamz_widgets import mercator, positions
 from geostreamz_widgets.colors import Colors
 from geostreamz_widgets.positions import Positions
@@ -145,3 +147,34 @@ def test_numbers_get_a_ramp_with_round_steps():
     colors, legend = Colors("x", {}).of([batch([("a", x, 0, 0) for x in [0.3, 10.0, 43.0, None]])])
     assert colors.tolist() == [12, 13, 16, 11]
     assert [name for _, name in legend] == ["0 to 10", "10 to 20", "20 to 30", "30 to 40", "40 to 50", "no value"]
+
+
+def removal(track, time, clock):
+    row = batch([(track, None, time, clock)])
+    row.stamps[RECEIVED] += REMOVAL
+    return row
+
+
+@pytest.mark.parametrize("reads", [False, True])
+@pytest.mark.parametrize("by_server", [False, True])
+def test_a_time_that_is_ahead_and_a_removal(reads, by_server, monkeypatch):
+    monkeypatch.setattr(positions, "_SMALL_BATCH", 0)
+    store, server, cursor = Positions(timedelta(days=1), 10, trail=5), Newest(10, by_track=True), ""
+
+    def after(*batches):
+        nonlocal cursor
+        for each in batches:
+            (server if by_server else store).add(each)
+            if reads or each is batches[-1]:
+                rows, cursor, _ = server.after(cursor)
+                if by_server:
+                    store.add(rows)
+                store.read()
+        return shown(store)
+
+    assert after(batch([("a", 1.0, 40, 100), ("b", 1.0, 100, 100)]), batch([("a", 2.0, 640, 101)]))[0] == ("a", 2)
+    assert after(batch([("a", 3.0, 641, 102)]), batch([("a", 4.0, 43, 103), ("a", 5.0, 42, 104)]))[0] == ("a", 4)
+    assert after(removal("b", 99, 105), removal("a", 43, 105)) == [("b", 1)]
+    assert set(store.read().trails.ids) == set(store.read().ids)
+    assert not by_server or server.after().rows["id"].to_pylist() == ["b"]
+    assert after(removal("b", 100, 106), batch([("b", 6.0, 100, 107)])) == [("b", 6)]

@@ -124,10 +124,10 @@ class Positions:
         batches = [each for each in batches if len(each)]
         if (rows := sum(map(len, batches))) and definition.crs:
             self._show([gs.Batch.concat(batches)] if rows < _SMALL_BATCH * len(batches) else batches)
-        if self._points and (stale := self._points.events.clock < end - self._age).any():
-            points = self._points.take(np.flatnonzero(~stale))
+        if (old := self._points) and (gone := (old.events.clock < end - self._age) | old.events.removals).any():
+            points = old.take(np.flatnonzero(~gone))
             if definition.track_id:
-                self._index.remove(self._points.ids[stale])
+                self._index.remove(old.ids[gone])
             self._points = replace(points, trails=_of_tracks(points.trails, points.ids))
 
     def _adapt_to(self, new: gs.Definition) -> None:
@@ -147,17 +147,16 @@ class Positions:
             # This is the one costly thing that is done to every row, in one call that releases the GIL.
             encoded = pa.chunked_array([each[track_id] for each in batches]).dictionary_encode(null_encoding="encode")
             keys, codes = encoded.chunks[-1].dictionary, [chunk.indices.to_numpy() for chunk in encoded.chunks]
-            newest = _newest_rows(batches, codes, len(keys))
-            if not len(seen := np.flatnonzero(newest >= 0)):
+            rows, owners = _newest_rows(batches, codes, len(keys))
+            if not len(rows):
                 return
-            ids = np.full(len(keys), -1)
+            ids, seen = np.full(len(keys), -1), np.flatnonzero(np.bincount(owners))
             ids[seen] = self._index.add(keys.take(seen).cast(pa.string()))
-            seen = seen[np.argsort(newest[seen])]
-            points = self._placed(batches, newest[seen], ids[seen])
-            if self._trail:
-                rows = _last_rows(batches, MOST_POSITIONS)
+            points = self._placed(batches, rows, ids[owners])
+            if self._trail and len(rows := _last_rows(batches, MOST_POSITIONS)):
                 past = self._placed(batches, rows, ids[np.concatenate(codes)[rows]])
-                trails = Trails(past.ids, past.events.time, past.places)
+                times = past.events.sure_times()
+                trails = Trails(past.ids, np.where(times == past.events.time, times, past.events.clock), past.places)
         else:
             if not len(rows := _last_rows(batches, self._last)):
                 return
@@ -165,7 +164,9 @@ class Positions:
             self._count += len(rows)
         points = old.followed_by(points) if old else points
         everything = np.arange(len(points.ids))
-        points = points.take(_newest(points.ids, points.events.time) if track_id else everything[-self._last :])
+        points = points.take(
+            points.events.newest_of_each(points.ids, everything) if track_id else everything[-self._last :]
+        )
         if trails and self._trail:
             count, span = (self._trail, None) if isinstance(self._trail, int) else (None, self._trail // _MICROSECOND)
             points = replace(points, trails=points.trails.extended(trails, count=count, span=span))
@@ -180,24 +181,28 @@ class Positions:
         ]
         events = gs.Batch.concat(taken)
         places = mercator.project(*events.points(), events.definition.crs or mercator.WGS84)
-        points, lost = Points(events, places, ids, self._generation, self.origin), np.isnan(places[:, 0])
+        points = Points(events, places, ids, self._generation, self.origin)
+        lost = np.isnan(places[:, 0]) & ~events.removals
         return points.take(np.flatnonzero(~lost)) if lost.any() else points
 
 
-def _newest_rows(batches: list[gs.Batch], codes: list[Integers], count: int) -> Integers:
-    """Return the newest usable row for each of `count` codes, counted through all the batches, or -1.
+def _newest_rows(batches: list[gs.Batch], codes: list[Integers], count: int) -> tuple[Integers, Integers]:
+    """Return the rows that may be the newest of `count` codes, counted through all the batches, and their codes.
 
     It goes backwards, so that one comparison settles most rows of the earlier batches.
     """
-    latest, newest = np.full(count, np.iinfo(np.int64).min), np.full(count, -1)
-    start = sum(map(len, batches))
+    latest, start = np.full(count, np.iinfo(np.int64).min), sum(map(len, batches))
+    found, owners = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for batch, own in zip(reversed(batches), reversed(codes), strict=True):
         start -= len(batch)
-        if len(rows := np.flatnonzero(batch.time > latest.take(own))):
+        times = batch.sure_times()
+        if len(rows := np.flatnonzero((times > latest.take(own)) | (times < batch.time))):
             rows = rows[_usable(batch)[rows]]
-            rows = rows[_newest(own[rows], batch.time[rows])]
-            latest[own[rows]], newest[own[rows]] = batch.time[rows], start + rows
-    return newest
+            rows = np.sort(batch.newest_of_each(own, rows))
+            latest[own[rows]] = np.maximum(latest[own[rows]], times[rows])
+            found.insert(0, start + rows)
+            owners.insert(0, own[rows])
+    return np.concatenate(found), np.concatenate(owners)
 
 
 def _last_rows(batches: list[gs.Batch], count: int) -> Integers:
@@ -206,7 +211,7 @@ def _last_rows(batches: list[gs.Batch], count: int) -> Integers:
     start = sum(map(len, batches))
     for batch in reversed(batches):
         start -= len(batch)
-        parts.insert(0, start + np.flatnonzero(_usable(batch)))
+        parts.insert(0, start + np.flatnonzero(_usable(batch) & ~batch.removals))
         if sum(map(len, parts)) >= count:
             break
     return np.concatenate(parts)[-count:]
@@ -220,6 +225,7 @@ def _usable(batch: gs.Batch) -> NDArray[np.bool_]:
         usable = np.isfinite(x) & np.isfinite(y)
     else:
         usable = np.asarray(batch[str(definition.geometry)].is_valid())
+    usable = usable | batch.removals
     if definition.track_id and batch[definition.track_id].null_count:
         usable = usable & np.asarray(batch[definition.track_id].is_valid(), bool)
     return usable
@@ -227,16 +233,3 @@ def _usable(batch: gs.Batch) -> NDArray[np.bool_]:
 
 def _of_tracks(trails: Trails, ids: Integers) -> Trails:
     return trails.take(np.isin(trails.ids, ids))
-
-
-def _newest(ids: NDArray[np.int64], times: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Return the row with the latest time for each id, and the last row of those that tie.
-
-    For the ids 1 0 1 1 at the times 5 3 5 4, that is row 1 for id 0 and row 2 for id 1.
-    """
-    latest = np.full(ids.max(initial=-1) + 1, np.iinfo(np.int64).min)
-    np.maximum.at(latest, ids, times)
-    rows = np.flatnonzero(times == latest[ids])
-    chosen = np.full(len(latest), -1)
-    np.maximum.at(chosen, ids[rows], rows)
-    return chosen[chosen >= 0]

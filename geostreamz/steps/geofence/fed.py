@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from geostreamz.events.batch import AFTER_ALL, NO_TIME, Batch
+from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.geo.activity import RANGE
@@ -49,10 +49,15 @@ class FedGeofencing(Geofencing):
             super().process(port, batch, out)
             return
         names, shapes = as_key(batch[str(batch.definition.track_id)]).to_pylist(), batch.shapes()
+        sure, removals, stamps = batch.sure_times(), batch.removals, batch.stamps
         for row, limits in enumerate(zip(names, *(batch[name].to_pylist() for name in self._limits), strict=True)):
             name, time, clock = limits[0], int(batch.time[row]), int(batch.clock[row])
             self.advance(clock, out)
-            if time < self._newest.get(name, NO_TIME):
+            if removals[row]:
+                if name in self._newest and time >= self._newest[name]:
+                    self._drop(name)
+                    self.take_version(self._fences.current(), np.array([clock, clock, *stamps[CLOCK:, row]]), out)
+            elif time < self._newest.get(name, NO_TIME):
                 out.late(self._as_late(batch.slice(row, row + 1, batch.end)))
             elif shapes[row] is None:
                 out.count("filtered", 1)
@@ -64,8 +69,9 @@ class FedGeofencing(Geofencing):
                     out.reject(batch, Problems(np.array([row]), [reason]))
                     continue
                 self._expiries.pop(name, None)
-                self._newest[name], self._expiries[name] = time, clock + self._lifetime
-                self.take_version(self._fences.current(), batch.stamps[:, row], out)
+                self._newest[name] = max(int(sure[row]), self._newest.get(name, NO_TIME))
+                self._expiries[name] = clock + self._lifetime
+                self.take_version(self._fences.current(), stamps[:, row], out)
 
     def give_late(self, rows: Batch, out: Emitter) -> None:
         out.late(rows.with_columns(self.outputs[LATE]))
@@ -79,6 +85,10 @@ class FedGeofencing(Geofencing):
         )
         return Batch(definition, data, fence.stamps, fence.end)
 
+    def _drop(self, name: str) -> None:
+        self._fences.remove(name, category=self._fences.label)
+        del self._expiries[name], self._newest[name]
+
     def next_timer(self) -> int | None:
         timers = [super().next_timer(), next(iter(self._expiries.values()), None)]
         return min((timer for timer in timers if timer is not None), default=None)
@@ -88,8 +98,7 @@ class FedGeofencing(Geofencing):
             super().advance(due, out)
             with self._fences.editing():
                 while next(iter(self._expiries.values()), AFTER_ALL) == due:
-                    self._fences.remove(name := next(iter(self._expiries)), category=self._fences.label)
-                    del self._expiries[name], self._newest[name]
+                    self._drop(next(iter(self._expiries)))
             self.update("fences", self._fences.current(), due, out)
         super().advance(clock, out)
 

@@ -26,6 +26,7 @@ from geostreamz.steps.geofence.transitions import (
     FENCE_CHANGED,
     FIRST_SEEN,
     MOVED,
+    REMOVED,
     RESET,
     Changes,
     FenceNames,
@@ -51,6 +52,7 @@ from geostreamz.steps.keyed import KeyedOperator, in_timer_order
 if TYPE_CHECKING:
     from geostreamz.steps.geofence.step import Geofence
 
+_ENDINGS = {"expired": EXPIRED, "removed": REMOVED, "reset": RESET}
 _UNWANTED = {"both": None, "left_to_right": RIGHT_TO_LEFT, "right_to_left": LEFT_TO_RIGHT}
 
 
@@ -91,6 +93,19 @@ class Geofencing(KeyedOperator):
             for axis, values in zip("xy", batch.points(), strict=True):
                 self.state[axis][grouped.tracks] = values[last]
         self._fire(batch.end, out)
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        self.end_tracks(removals, out)
+
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        slots = np.array([slot])
+        visits, owners = self._visits.of(slots)
+        visits[START] = np.minimum(visits[START], time)
+        visits[LEFT, (visits[LEFT] > time) & (visits[LEFT] != AFTER_ALL)] = time
+        due = max(time, clock) + self._waits.dwell
+        visits[DWELL_DUE, ticking(visits) & (visits[DWELL_DUE] > due)] = due
+        self._visits.replace(slots, visits, owners)
+        self.state["placed_at"][slot] = min(self.state["placed_at"][slot], time)
 
     def next_timer(self) -> int | None:
         # A fence is active at its start, so the change comes before the rows of that instant.
@@ -140,8 +155,9 @@ class Geofencing(KeyedOperator):
         places, events = self.last_events(slots, times)
         visits, rows = self._visits.of(slots[places])
         entered = have_entered(visits)
-        exits = Changes.of(EXIT, rows[entered], visits[:, entered], EXPIRED if cause == "expired" else RESET)
-        self._timed.append(self._rows.make(events, [exits], self._layout.names))
+        exits = Changes.of(EXIT, rows[entered], visits[:, entered], _ENDINGS[cause])
+        give = out.emit if cause == "removed" else self._timed.append
+        give(self._rows.make(events, [exits], self._layout.names))
         self._visits.clear(slots)
 
     def reset(self, clock: int, out: Emitter) -> None:

@@ -19,8 +19,8 @@ from geostreamz.steps.checks import with_new_fields
 from geostreamz.steps.geofence.visits import FENCE, ID, LEFT, START
 from geostreamz.steps.ids import id_texts
 
-MOVED, FIRST_SEEN, FENCE_CHANGED, EXPIRED, RESET = range(5)
-_CAUSES = pa.array(["moved", "first_seen", "fence_changed", "expired", "reset", None])
+MOVED, FIRST_SEEN, FENCE_CHANGED, EXPIRED, RESET, REMOVED = range(6)
+_CAUSES = pa.array(["moved", "first_seen", "fence_changed", "expired", "reset", "removed", None])
 EXIT, CROSS, ENTER, DWELL = range(4)
 """In the order in which one position gives them."""
 _TRANSITIONS = pa.array(["exit", "cross", "enter", "dwell"])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import AFTER_ALL, Batch, Integers
@@ -18,9 +19,10 @@ from geostreamz.graph.step import Emitter
 from geostreamz.steps.checks import timed
 from geostreamz.steps.evaluating import Evaluating
 from geostreamz.steps.grouping import Grouped
-from geostreamz.steps.incident.rows import ENDED, EXPIRED, ONGOING, RESET, STARTED, IncidentRows, Incidents
+from geostreamz.steps.incident.rows import ENDED, EXPIRED, ONGOING, REMOVED, RESET, STARTED, IncidentRows, Incidents
 from geostreamz.steps.keyed import KeyedOperator
 
+_ENDINGS = {"expired": EXPIRED, "removed": REMOVED, "reset": RESET}
 _NOT_HOLDING = AFTER_ALL
 _STATE = {
     "hash": 0,
@@ -56,13 +58,24 @@ class Detecting(KeyedOperator, Evaluating):
         self.key_given = ("trackId",)
         self._rule, self._rows, self._seed = rule, rows, stable_hash(pa.array([rule.seed]))
         self._verdicts: Flags = np.empty((4, 0), bool)
-        self.drops_late = not rule.point_in_time
+        self.drops_late = self.measures_time = not rule.point_in_time
         self.outputs = {OUT: rows.definition}
 
     def welcome(self, slots: Integers, keys: pa.Array) -> None:
         self.state["hash"][slots] = mix(stable_hash(keys) ^ self._seed).view(np.int64)
 
-    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+    def asks_about(self, removals: Batch) -> bool:
+        """Tell whether `open` reads the field that says that these are removed. They are then events like any other."""
+        texts = [removals[name] for name in self._rule.open.reads if removals[name].type == pa.string()]
+        return any(flags(pc.equal(text, "removed")).all() for text in texts)
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        if self.asks_about(removals):
+            self.process_events(removals.without_marks(), out)
+        else:
+            self.end_tracks(removals, out)
+
+    def process_events(self, batch: Batch, out: Emitter) -> None:
         if self._rule.open_hold or self._rule.close_hold:
             batch = timed(batch, out)
         verdicts, problems = self._judge(batch)
@@ -73,11 +86,11 @@ class Detecting(KeyedOperator, Evaluating):
         # `follow` is not given the rows with an empty key.
         keyed = np.logical_and.reduce([flags(batch[name].is_valid()) for name in self.key_fields])
         self._verdicts = verdicts if keyed.all() else verdicts[:, keyed]
-        super().process(port, batch, out)
+        super().process_events(batch, out)
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         state, tracks, times = self.state, grouped.tracks, batch.time[grouped.rows]
-        opening, open_known, closing, close_known = self._verdicts.take(grouped.rows, axis=1)
+        opening, open_known, closing, close_known = self._verdicts.take(self.rows_before + grouped.rows, axis=1)
         opens, since = self._held(grouped, times, opening, open_known, "opening_since", self._rule.open_hold)
         if self._rule.point_in_time:
             begins, stages, shown = opens, np.full(len(times), ENDED), opens
@@ -105,8 +118,17 @@ class Detecting(KeyedOperator, Evaluating):
             events = batch if len(at) == len(batch) else batch.take(grouped.rows[at[order]])
             out.emit(self._rows.make(events, stages[at[order]], incidents))
 
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        state = self.state
+        if (start := state["start"][slot]) > time:
+            state["hash"][slot] ^= start ^ time  # the open incident keeps its id
+            state["start"][slot] = time
+        for name in ("opening_since", "closing_since"):
+            if time < state[name][slot] != _NOT_HOLDING:
+                state[name][slot] = time
+
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
-        out.emit(self._open_ones(slots, times, RESET if cause == "reset" else EXPIRED))
+        out.emit(self._open_ones(slots, times, _ENDINGS[cause]))
 
     def current(self, clock: int) -> Batch:
         slots = self.index.slots()

@@ -34,10 +34,11 @@ INCIDENT = Definition(
 )
 """The built-in definition. A step gives ``geometry`` the shape and CRS of its events."""
 
-STARTED, ONGOING, ENDED, EXPIRED, RESET = range(5)
-_STATUSES = pa.array(["Started", "Ongoing", "Ended", "Ended", "Ended"])
+STARTED, ONGOING, ENDED, EXPIRED, RESET, REMOVED = range(6)
+_STATUSES = pa.array(["Started", "Ongoing", *["Ended"] * 4])
 _STORIES = pa.array(
-    ["Started after ", "Ongoing for ", "Ended after ", "Ended by expiry after ", "Ended by a reset after "]
+    ["Started after ", "Ongoing for ", "Ended after "]
+    + [f"Ended by {cause} after " for cause in ("expiry", "a reset", "a removal")]
 )
 
 

@@ -108,6 +108,23 @@ class _Cleaning(KeyedOperator):
             for name, values in zip(columns, (fixes.places.x, fixes.places.y, fixes.time), strict=True):
                 self.state[f"{which}_{name}"][tracks] = values[at]
 
+    def follow_doubted(self, row: Batch, grouped: Grouped, estimate: int, out: Emitter) -> None:
+        """Judge it by its own time, and judge no later position by it."""
+        before = {name: values[grouped.tracks] for name, values in self.state.items()}
+        self.follow(row, grouped, out)
+        for name, values in before.items():
+            self.state[name][grouped.tracks] = values
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        out.emit(removals.with_columns(self.outputs[OUT]))
+        self.end_tracks(removals, out)
+
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        for which in ("passed", "last"):
+            if self.state[f"{which}_time"][slot] > time:
+                for name, fill in _NOWHERE.items():
+                    self.state[f"{which}_{name}"][slot] = fill
+
     def _streaks(self, fixes: _Fixes, line: Lineup, tracks: Integers) -> Integers:
         """Count the positions in a row, up to each, that agree with the one before. Copies count once."""
         breaks = ~fixes.agree(line.rows - 1, line.rows)

@@ -81,6 +81,15 @@ class _Idling(KeyedOperator):
         state["start"][tracks], state["seen"][tracks] = start[line.tails], seen[line.tails]
         self.last_rows.keep(tracks, batch.data, grouped.rows[grouped.last])
 
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        self.end_tracks(removals, out)
+
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        start, seen = self.state["start"], self.state["seen"]
+        if seen[slot] > time:
+            is_idle = seen[slot] - start[slot] >= self._after
+            start[slot], seen[slot] = min(start[slot], time - self._after if is_idle else time), time
+
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
         out.emit(self._idlers(slots, times, cause))
 

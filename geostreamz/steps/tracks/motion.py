@@ -70,6 +70,23 @@ class _Measuring(KeyedOperator):
             columns[name] = pa.array(column, from_pandas=True)
         out.emit(batch.with_columns(self.outputs[OUT], columns).filter(in_time))
 
+    def follow_doubted(self, row: Batch, grouped: Grouped, estimate: int, out: Emitter) -> None:
+        out.emit(row.with_columns(self.outputs[OUT]))
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        out.emit(removals.with_columns(self.outputs[OUT]))
+        self.end_tracks(removals, out)
+
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        if self.state["time"][slot] > time:
+            self.set_on(slot)
+
+    def set_on(self, slot: int) -> None:
+        """How long the next step takes is unknown, so it is not measured."""
+        for name in ("x", "y", "speed"):
+            self.state[name][slot] = np.nan
+        self.state["time"][slot] = NO_TIME
+
     def _measure(self, grouped: Grouped, x: Floats, y: Floats, batch: Batch) -> list[Floats]:
         """Return the new fields, with NaN for null, and remember where each track ends."""
         kept = {name: values[grouped.tracks] for name, values in self.state.items()}

@@ -57,10 +57,10 @@ class Rationing(KeyedOperator):
         self.outputs = {OUT: source}
         self._limit, self._interval, self._lateness, self._silence = limit, interval, lateness, expire_after
 
-    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+    def process_events(self, batch: Batch, out: Emitter) -> None:
         if self._texts:
             batch = batch.with_columns(self.source, {self._text_field: self._texts(batch.data)})
-        super().process(port, batch, out)
+        super().process_events(batch, out)
 
     def key_texts(self, port: str, batch: Batch) -> pa.Array | None:
         return self._texts(batch.data) if self._texts and self.key != ALL_KEYS else super().key_texts(port, batch)
@@ -69,6 +69,13 @@ class Rationing(KeyedOperator):
         if isinstance(keys, pa.Table) and self._texts:
             keys = pa.table({self._text_field: pa.chunked_array(map(self._texts, keys.to_batches()), pa.string())})
         return super().slots_of(keys)
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        out.emit(removals.with_columns(self.outputs[OUT]))
+        self.end_tracks(removals, out)
+
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        self.state["start"][slot] = min(self.state["start"][slot], time)
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         clocks, times = batch.clock[grouped.rows], batch.time[grouped.rows]

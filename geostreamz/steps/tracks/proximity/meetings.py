@@ -11,9 +11,9 @@ from geostreamz.steps.ids import id_texts
 
 ONE, OTHER, START, PAIR, ID = range(5)
 """The rows of an array of meetings. `ONE` and `OTHER` are the slots of the two tracks."""
-MOVED, FIRST_SEEN, STALE, RESET, STAYED = range(5)
+MOVED, FIRST_SEEN, STALE, RESET, STAYED, REMOVED = range(6)
 
-_CAUSES = pa.array(["moved", "first_seen", "stale", "reset", "stayed"])
+_CAUSES = pa.array(["moved", "first_seen", "stale", "reset", "stayed", "removed"])
 _TRANSITIONS = pa.array(["part", "meet"])
 _NEW_FIELDS = {
     "apart_m": "double",

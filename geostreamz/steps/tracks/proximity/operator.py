@@ -20,6 +20,7 @@ from geostreamz.steps.tracks.proximity.meetings import (
     ONE,
     OTHER,
     PAIR,
+    REMOVED,
     RESET,
     STALE,
     START,
@@ -78,6 +79,23 @@ class Nearing(KeyedOperator):
                 self._compare(part, positions, neighbours, out)
                 start = stop
             size = int(np.clip(0.7 * len(part) * _MOST_CANDIDATES / (len(neighbours) + 1), 1, MOST_EVENTS))
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        self.end_tracks(removals, out)
+
+    def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
+        if cause == "removed" and len(slots):
+            places = np.full(self.index.capacity, len(slots))
+            places[slots] = np.arange(len(slots))
+            one, other = places[self._open[:START]]
+            ending = np.minimum(one, other) < len(slots)
+            meetings = _swapped(self._open, other < one)[:, ending]
+            out.emit(self._remembered(meetings, np.full(meetings.shape[1], times[0]), REMOVED))
+            self._open = self._open[:, ~ending]
+
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        self.state["time"][slot] = min(self.state["time"][slot], time)
+        self._open[START, (self._open[:START] == slot).any(axis=0) & (self._open[START] > time)] = time
 
     def advance(self, clock: int, out: Emitter) -> None:
         self._part_stale(clock, out)
@@ -223,8 +241,7 @@ class Nearing(KeyedOperator):
     def _timed(self, data: pa.RecordBatch, meetings: Integers, times: Integers, metres: Floats, cause: int) -> Batch:
         """Return rows that no event caused: by time, by track, and then by the other track."""
         others = self._ids(meetings[OTHER])
-        order = in_order(times, self._ids(meetings[ONE]), others)
-        events = Batch.from_timer(self.source, data.take(order), times[order])
+        order, events = self.closing_rows(meetings[ONE], data, times, self._ids(meetings[ONE]), others)
         meets, causes = np.full(len(order), int(cause == STAYED)), np.full(len(order), cause)
         return self._rows.make(events, others.take(order), meetings[:, order], metres[order], meets, causes)
 
