@@ -16,16 +16,17 @@ from pydantic import SecretStr
 
 from geostreamz.cluster import fetching, residents
 from geostreamz.cluster.crew import Crew, GivenUpError, GoneError
-from geostreamz.cluster.fetching import Cursor, Fetched, Partition, Setup, Terms
+from geostreamz.cluster.fetching import Fetched, Setup, Terms
 from geostreamz.cluster.parts import Cost
 from geostreamz.formats.csv import Csv
 from geostreamz.formats.typed_lots import TypedLot
 from geostreamz.graph.secrets import as_written
 from geostreamz.inputs.connector import Reception
 from geostreamz.inputs.kafka import Kafka, Member
+from geostreamz.inputs.offsets import Cursor, Partition
 from geostreamz.locations import VARIABLE
 from geostreamz.messages import describe
-from geostreamz.resources.kafka import SECONDS_TO_ANSWER, Link
+from geostreamz.resources.kafka import Link
 from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.stamping import wall_clock
 
@@ -78,7 +79,6 @@ class _Dealer(Member):
     def __init__(self, deputy: Deputy, source: Kafka, link: Link, reception: Reception) -> None:
         super().__init__(source, link, reception)
         self._deputy, self._crew = deputy, deputy.crew
-        self._assigned: set[Partition] = set()
         self._cursors: dict[Partition, Cursor] = {}
         self._hands: dict[str, tuple[Sequence[Partition], asyncio.Task[None]]] = {}
         self._lags: dict[str, int] = {}
@@ -110,36 +110,23 @@ class _Dealer(Member):
             self._recall(self.workers)
 
     def _subscribe(self) -> None:
-        def given(_: Any, partitions: list[Any]) -> None:
-            self._assigned |= {(each.topic, each.partition) for each in partitions}
+        def given(consumer: Any, partitions: list[Any]) -> None:
+            self._cursors |= self._assign(consumer, partitions)
 
         def taken(_: Any, partitions: list[Any]) -> None:
             self._recall(self.workers)
             self._store(self._receipts.due())
-            self._assigned -= {(each.topic, each.partition) for each in partitions}
-            self._cursors = {each: cursor for each, cursor in self._cursors.items() if each in self._assigned}
+            for each in partitions:
+                self._cursors.pop((each.topic, each.partition), None)
 
         self._consumer.subscribe(self._topics, on_assign=given, on_revoke=taken)
 
     def _poll(self) -> None:
         """Stay in the group. A message that comes before its partition is paused is left to a worker."""
-        message, link = self._consumer.poll(0), self._link
+        message = self._consumer.poll(0)
         if message is not None and message.error() is not None:
-            raise link.explained(message.error(), message.topic())
-        if not (new := [link.at(*each) for each in self._assigned - self._cursors.keys()]):
-            return
-        try:
-            self._consumer.pause(new)
-            for each in self._consumer.committed(new, SECONDS_TO_ANSWER):
-                if each.error:
-                    raise link.explained(each.error, each.topic)
-                if each.offset < 0:
-                    # "Latest" is settled here, or a worker that is lost would take messages with it.
-                    ends = self._consumer.get_watermark_offsets(each, SECONDS_TO_ANSWER)
-                    each.offset = ends[self._source.start == "latest"]
-                self._cursors[each.topic, each.partition] = each.offset, each.leader_epoch
-        except link.kafka.KafkaException as error:
-            raise link.explained(error.args[0]) from None
+            raise self._link.explained(message.error(), message.topic())
+        self._hold_back(True)
 
     def _deal(self) -> None:
         partitions, workers = sorted(self._cursors), self._deputy.workers
@@ -171,6 +158,8 @@ class _Dealer(Member):
             await asyncio.sleep(_SECONDS_TO_TRY_AGAIN)
             while self._is_down:
                 await asyncio.sleep(_LOOK_SECONDS)
+            with contextlib.suppress(self._link.kafka.KafkaException):  # its next messages may have been deleted
+                self._cursors |= {each: self._readable(each, self._cursors[each]) for each in partitions}
 
     def _blame(self, worker: str, error: Exception) -> None:
         self._lags.pop(worker, None)

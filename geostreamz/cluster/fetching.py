@@ -18,7 +18,7 @@ from geostreamz.formats.parsed import Parsed
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.links import LinkError
 from geostreamz.inputs.kafka import Kafka
-from geostreamz.inputs.offsets import Offsets
+from geostreamz.inputs.offsets import Cursor, Offsets, Partition
 from geostreamz.runtime.live_typing import parse_arrivals
 
 _MESSAGES_OF_A_TASK = 50_000
@@ -33,10 +33,6 @@ _MESSAGE = pa.schema(
         "offset": "int64",
     }
 )
-
-Partition = tuple[str, int]
-Cursor = tuple[int, int | None]
-"""The next offset, and the leader's epoch before it."""
 
 
 class Setup(NamedTuple):

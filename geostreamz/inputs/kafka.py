@@ -17,7 +17,7 @@ from geostreamz.graph.held import Names
 from geostreamz.graph.secrets import revealed
 from geostreamz.inputs.connector import Client, Reception
 from geostreamz.inputs.envelopes import Envelope, Opener, with_labels
-from geostreamz.inputs.offsets import Offsets
+from geostreamz.inputs.offsets import Cursor, Offsets, Partition
 from geostreamz.inputs.receipts import SECONDS_TO_KEEP, Receipts
 from geostreamz.resources.kafka import SECONDS_TO_ANSWER, Cluster, Link
 
@@ -77,7 +77,7 @@ class Kafka(Cluster, Client):
         """Return a consumer that has yet to be given partitions."""
         settings = {
             "group.id": revealed(self.group),
-            "auto.offset.reset": self.start,
+            "auto.offset.reset": "error",  # any other value would pass over deleted messages without a word
             # What is stored is committed each second, before a rebalance, and on closing.
             "enable.auto.offset.store": False,
             "enable.auto.commit": commits,
@@ -120,6 +120,8 @@ class Member:
         self._receipts, self._offsets = Receipts(reception.intake), Offsets(reception.intake.position)
         self._paused: set[Any] = set()
         self._is_down = False
+        self._starts: dict[Partition, int] = {}
+        """Where "latest" was at the start, in each partition for which the group had no position."""
 
     def begin(self) -> None:
         """Join the group, or with a sample only go to the newest messages."""
@@ -137,6 +139,7 @@ class Member:
                 # "Latest" is now, and not whenever a partition is next assigned. If the group has lost a position
                 # that the journal has, only the messages can tell which of them are new.
                 starts = [self._near_end(each, sys.maxsize if self._offsets.next_of(each) else 0) for each in new]
+                self._starts = {(each.topic, each.partition): each.offset for each in starts}
                 with contextlib.suppress(link.kafka.KafkaException):  # a group with members refuses this
                     consumer.commit(offsets=starts, asynchronous=False)
             self._subscribe()
@@ -168,7 +171,47 @@ class Member:
             self._consumer.close()
 
     def _subscribe(self) -> None:
-        self._consumer.subscribe(self._topics)
+        self._consumer.subscribe(self._topics, on_assign=self._assign)
+
+    def _assign(self, consumer: Any, partitions: list[Any]) -> dict[Partition, Cursor]:
+        """Take partitions, each at an offset that the broker has, and return those."""
+        settings = {name: revealed(value) for name, value in (self._source.settings or {}).items()}
+        is_cooperative = "cooperative" in settings.get("partition.assignment.strategy", "")
+        is_incremental = is_cooperative or settings.get("group.protocol") == "consumer"
+        cursors = self._group_cursors(partitions)
+        places = [self._link.at(*partition, *cursor) for partition, cursor in cursors.items()]
+        (consumer.incremental_assign if is_incremental else consumer.assign)(places)
+        return cursors
+
+    def _group_cursors(self, partitions: list[Any]) -> dict[Partition, Cursor]:
+        """Return where the group goes on in each ``TopicPartition``."""
+        cursors = {}
+        try:
+            for each in self._consumer.committed(partitions, SECONDS_TO_ANSWER) if partitions else ():
+                if each.error:
+                    raise self._link.explained(each.error, each.topic)
+                partition = each.topic, each.partition
+                cursor = (
+                    (self._starts.get(partition, -1), None) if each.offset < 0 else (each.offset, each.leader_epoch)
+                )
+                cursors[partition] = self._readable(partition, cursor)
+        except self._link.kafka.KafkaException as error:
+            raise self._link.explained(error.args[0]) from None
+        return cursors
+
+    def _readable(self, partition: Partition, cursor: Cursor) -> Cursor:
+        """Return `cursor` if the broker has its offset, or else the earliest. Lost messages give a notice."""
+        at, notify = self._link.at(*partition), self._reception.intake.notify
+        first, end = self._consumer.get_watermark_offsets(at, SECONDS_TO_ANSWER)
+        unread, name = max(cursor[0], self._offsets.next_of(at) or -1), f"{at.topic!r}, partition {at.partition},"
+        if 0 <= unread < first:
+            notify(
+                f"{first - unread:,} messages of {name} were deleted by the broker before they were read: "
+                f"offsets {unread} to {first - 1}. It goes on from the earliest that is left."
+            )
+        elif cursor[0] > end:
+            notify(f"{name} has been made anew or cut back, so it is read from its earliest message.")
+        return cursor if first <= cursor[0] <= end else (first, None)
 
     def _hand_over(self, messages: list[Any]) -> None:
         sound = [each for each in messages if each.error() is None]

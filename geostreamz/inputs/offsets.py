@@ -5,6 +5,10 @@ from typing import Any
 
 _NOWHERE = (0, -1)
 
+Partition = tuple[str, int]
+Cursor = tuple[int, int | None]
+"""The next offset, and the leader's epoch before it."""
+
 
 class Offsets:
     """For each partition, the next offset and the newest timestamp before it."""

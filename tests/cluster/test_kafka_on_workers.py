@@ -15,7 +15,7 @@ from geostreamz.inputs.envelopes import Opener
 from geostreamz.runtime import live_feed
 from tests.cluster.clusters import kill
 from tests.connectors.brokers import MockCluster, arrived, listen, trouble
-from tests.connectors.test_kafka import QUICK, committed, send, source
+from tests.connectors.test_kafka import QUICK, TINY_FETCHES, assert_gap_is_told, committed, overflow, send, source
 from tests.scenes import FIX, fix, until
 
 
@@ -261,3 +261,25 @@ def test_lag_is_backlog_and_waiting_is_not_work(client, service, broker, monkeyp
     finally:
         client.run(lambda: setattr(consuming.fetching, "_MESSAGES_OF_A_TASK", 50_000))
     assert max(backlogs) > backlogs[-1] == 0
+
+
+def test_workers_go_on_from_the_earliest_when_retention_has_passed_the_group(client, service, broker):
+    rows = listen(service, source(broker, start="latest"))
+    send(broker, 0, partition=0)
+    arrived(rows, 1)
+    service.stop()
+    first, again = overflow(broker), gs.Service(service.name)
+    again.input(source(broker, start="latest"), FIX, name="feed").output(memory := gs.outputs.Memory(last=99))
+    again.start(cluster=client)
+    assert arrived(memory.to_pandas, 71 - first)["n"].tolist() == list(range(first, 71))
+    assert any(f"{first - 1} messages of 'fixes'" in each for each in again.notices())
+
+
+def test_retention_that_passes_a_worker_is_told(client, service, broker, monkeypatch):
+    rows = start(service, source(broker, settings=QUICK | TINY_FETCHES), client)
+    send(broker, 0, partition=0)
+    arrived(rows, 1)
+    with monkeypatch.context() as behind:
+        behind.setattr(live_feed, "QUEUE_ROWS", 0)
+        first = overflow(broker)
+    assert_gap_is_told(service, rows, first)

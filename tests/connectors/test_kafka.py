@@ -19,6 +19,7 @@ QUICK = {
     "fetch.wait.max.ms": 20,
     "reconnect.backoff.max.ms": 200,
 }
+TINY_FETCHES = {"queued.max.messages.kbytes": 1, "fetch.message.max.bytes": 1000}
 PRODUCE, JOIN_GROUP = 0, 11
 
 
@@ -224,3 +225,58 @@ def test_a_header_has_the_id_of_the_row(service, cluster):
     ids = [(each.headers(), json.loads(each.value())["uid"]) for each in written(cluster)]
     assert all(headers == [("geostreamz-id", uid.encode())] for headers, uid in ids)
     assert len({uid for _, uid in ids}) == 2
+
+
+def overflow(cluster):
+    """Send 1 to 70 to one partition, of which the mock keeps 5 MB. Return the first offset that it still has."""
+    for start in range(1, 71, 5):
+        records = (fix(n, n=n) | {"id": "a" * 100_000} for n in range(start, start + 5))
+        send(cluster, *(json.dumps(each, default=str) for each in records), partition=0)
+    with kafka.Consumer({"bootstrap.servers": cluster.brokers, "group.id": "other", "log_level": 0}) as consumer:
+        first, _ = consumer.get_watermark_offsets(kafka.TopicPartition("fixes", 0), 10)
+    assert first > 5
+    return first
+
+
+@pytest.mark.parametrize("start", ["earliest", "latest"])
+def test_when_retention_has_passed_the_group_the_rest_is_read_and_the_gap_is_told(service, cluster, start):
+    rows = listen(service, source(cluster, start=start))
+    send(cluster, 0, partition=0)
+    arrived(rows, 1)
+    service.stop()
+    first = overflow(cluster)
+    again = gs.Service(service.name)
+    again.input(source(cluster, start=start), FIX, name="feed").output(memory := gs.outputs.Memory(last=99))
+    again.start()
+    assert arrived(memory.to_pandas, 71 - first)["n"].tolist() == list(range(first, 71))
+    (notice,) = again.notices()
+    assert f"{first - 1} messages of 'fixes', partition 0, were deleted" in notice
+
+
+def test_a_new_group_has_missed_nothing_that_expired_before_it(service, cluster):
+    first = overflow(cluster)
+    assert arrived(listen(service, source(cluster)), 70 - first)["n"].tolist() == list(range(first + 1, 71))
+    assert not service.notices()
+
+
+def test_retention_that_passes_a_running_service_is_told(service, cluster, monkeypatch):
+    rows = listen(service, source(cluster, start="latest", settings=QUICK | TINY_FETCHES))
+    send(cluster, 0, partition=0)
+    arrived(rows, 1)
+    with monkeypatch.context() as behind:
+        behind.setattr(live_feed, "QUEUE_ROWS", 0)
+        first = overflow(cluster)
+    assert_gap_is_told(service, rows, first)
+
+
+def assert_gap_is_told(service, rows, first):
+    until(lambda: rows()["n"].iloc[-1] == 70)
+    found = rows()["n"].tolist()
+    assert found[first - 71 :] == list(range(first, 71))
+    assert any(f"{71 - len(found)} messages of 'fixes'" in each for each in service.notices())
+
+
+def test_partitions_may_be_assigned_a_few_at_a_time(service, cluster):
+    send(cluster, *range(8))
+    rows = listen(service, source(cluster, settings=QUICK | {"partition.assignment.strategy": "cooperative-sticky"}))
+    assert sorted(arrived(rows, 8)["n"]) == list(range(8))
