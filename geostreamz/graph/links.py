@@ -3,10 +3,14 @@
 import errno
 import os
 import random
+import re
 import socket
 import ssl
 
 from geostreamz.messages import Error
+
+PASSING_LOOKUP = re.compile(r"Temporary failure in name resolution|Try again|temporary error during hostname")
+"""How glibc and macOS, musl, and Windows word ``EAI_AGAIN``, for libraries that give the words alone."""
 
 
 class LinkError(Error):
@@ -26,6 +30,8 @@ class LinkError(Error):
     def of(cls, error: OSError, place: str) -> "LinkError":
         """Explain an error of a socket to `place`, which is a host and a port."""
         match error:
+            case socket.gaierror(errno=socket.EAI_AGAIN):
+                return cls(f"the host of {place} cannot be looked up for now: no name server answers.")
             case socket.gaierror():
                 return cls(f"the host of {place} is not known. Check its spelling.", passing=False)
             case ssl.SSLCertVerificationError():
@@ -37,8 +43,14 @@ class LinkError(Error):
                 return cls(f"TLS with {place} failed: {error.reason}. Check that it uses TLS.", passing=False)
             case TimeoutError():
                 return cls(f"{place} did not answer in time.")
-        reason = os.strerror(error.errno or 0) if error.errno in errno.errorcode else str(error) or type(error).__name__
-        return cls(f"the connection to {place} failed: {reason.rstrip('.')}.")
+        return cls(f"the connection to {place} failed: {socket_reason(error)}.")
+
+
+def socket_reason(error: OSError) -> str:
+    """Return the system's own words for an error, without the address that asyncio adds."""
+    if error.errno in errno.errorcode and not getattr(error, "winerror", None):  # strerror lacks Winsock's codes
+        return os.strerror(error.errno or 0)
+    return (error.strerror or str(error) or type(error).__name__).rstrip(".")
 
 
 def backoff(failures: int, *, first: float = 0.25, longest: float = 30.0) -> float:

@@ -8,7 +8,7 @@ from pydantic import SecretStr, field_validator, model_validator
 
 from geostreamz.extras import needed
 from geostreamz.graph.held import Names
-from geostreamz.graph.links import LinkError
+from geostreamz.graph.links import PASSING_LOOKUP, LinkError
 from geostreamz.graph.secrets import Pairs, revealed
 from geostreamz.locations import VARIABLE, is_confined
 from geostreamz.messages import Error
@@ -134,6 +134,8 @@ class Link:
         """Explain an error that the cluster gave."""
         if error.code() in (self.codes.UNKNOWN_TOPIC_OR_PART, self.codes._UNKNOWN_TOPIC) and topic:
             return LinkError(f"{self._place} has no topic {topic!r}. Check its name, or create it.", passing=False)
+        if error.code() == self.codes._AUTO_OFFSET_RESET:
+            return LinkError(f"{self._place} no longer has the messages of {topic!r} that were to be read next.")
         lasting = "AUTH" in error.name() or error.code() == self.codes.TOPIC_EXCEPTION
         subject = f" for the topic {topic!r}" if topic else ""
         return LinkError(f"{self._place} failed{subject}: {error.str().rstrip('.')}.", passing=not lasting)
@@ -147,7 +149,8 @@ class Link:
             (codes._RESOLVE, "Check its spelling."),
         ):
             if code in self._errors:
-                return LinkError(f"{self._errors[code].str().rstrip('.')}. {advice}", passing=False)
+                text = f"{self._errors[code].str().rstrip('.')}."
+                return LinkError(text) if PASSING_LOOKUP.search(text) else LinkError(f"{text} {advice}", passing=False)
         detail = f" ({self._errors[codes._TRANSPORT].str()})" if codes._TRANSPORT in self._errors else ""
         return LinkError(f"no broker of {self._place} can be reached{detail}.")
 
