@@ -71,7 +71,7 @@ def as_seconds(durations: pa.Array) -> pa.Array:
 
 
 def as_json(values: pa.Array, field: Field | None = None) -> pa.Array:
-    """Return each value as JSON text, with ``null`` for null and GeoJSON for geometry."""
+    """Return each value as JSON text, with ``null`` for null and GeoJSON, wound by RFC 7946, for geometry."""
     values = plain(values)
     kind = values.type
     if pa.types.is_map(kind):
@@ -89,7 +89,7 @@ def as_json(values: pa.Array, field: Field | None = None) -> pa.Array:
         objects = as_json_objects(members, (field and field.fields) or {}, len(values))
         texts = null_where(objects, flags(values.is_null()))
     elif kind == pa.binary():
-        texts = pa.array(shapely.to_geojson(as_shapes(values)), pa.string())
+        texts = pa.array(shapely.to_geojson(shapely.orient_polygons(as_shapes(values))), pa.string())
         if texts.null_count > values.null_count:
             texts = pc.coalesce(texts, _json_strings(as_text(values)))
     elif pa.types.is_floating(kind):
