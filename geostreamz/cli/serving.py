@@ -18,6 +18,8 @@ from geostreamz.resources.listening import Listening
 from geostreamz.server.apart import Apart
 from geostreamz.server.estate import Estate
 from geostreamz.server.serving import FOLDER, PORT, TOKEN_VARIABLE, Server, listening_on
+from geostreamz.server.shelf import hidden_folder
+from geostreamz.storage import files
 
 Address = Annotated[str | None, typer.Option("--api", metavar="HOST:PORT", help="Serve the management API here.")]
 Folder = Annotated[Path, typer.Option("--api-dir", help="Keeps what is sent, and holds all the files it can reach.")]
@@ -73,11 +75,14 @@ def managed(
         yield None
         return
     with Server(Estate(at.folder, lambda: own, apart), at.listening, at.port) as server:
+        token_file = hidden_folder(at.folder) / "token"
+        token_file.unlink(missing_ok=True)  # an earlier server's
 
         def open_api() -> None:
             server.open()
             if TOKEN_VARIABLE not in os.environ:
-                terminal.say(f"The API's token is {server.token}")  # at any level, since it is the only way in
+                files.replace(token_file, server.token.encode())
+                terminal.say(f"The API's token is in {token_file}")  # at any level, since it is the only way in
             _log.info("The API is at %s", server.url)
 
         yield open_api

@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -28,10 +29,22 @@ def running(*arguments, **variables):
             process.kill()
 
 
-def test_serve_prints_a_token_and_drains_on_sigterm(home):
+@pytest.mark.parametrize("command", [["serve"], ["run", "shop.yaml"]])
+def test_a_new_token_is_in_a_private_file_and_not_in_the_log(folder, command):
+    (folder / "shop.yaml").write_text(SHOP)
+    with running(*command) as (process, lines):
+        (file,) = (Path(line.partition("token is in ")[2].strip()) for line in lines if "token is" in line)
+        token = file.read_text()
+        assert Client(lines[-1].split()[-1], token).ask("GET", "/services").status == 200
+        process.send_signal(signal.SIGTERM)
+        assert token not in "".join(lines) + process.stderr.read()
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_serve_drains_on_sigterm(home):
     with running("serve", "--api-dir", "home") as (process, lines):
-        token, url = (line.split()[-1] for line in lines)
-        api = Client(url, token)
+        file, url = (line.split()[-1] for line in lines)
+        api = Client(url, Path(file).read_text())
         api.run("shop", SHOP)
         api.ok("POST", "/services/shop/inputs/trades/events", [{"n": 1}] * 500)
         process.send_signal(signal.SIGTERM)
