@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import sqlite3
 import tempfile
 from collections.abc import Iterable
@@ -16,6 +15,7 @@ import pyarrow as pa
 import pyogrio
 import shapely
 
+from geostreamz.disks import sqlite_uri, sync_descriptor
 from geostreamz.events.field import WGS84, crs_name
 from geostreamz.geo.attributes import as_column
 from geostreamz.geo.circles import Circle
@@ -62,7 +62,7 @@ def save(fences: FenceSet, path: Path) -> None:
             with draft.open("wb") as file:
                 file.write(content)
                 file.flush()
-                os.fsync(file.fileno())
+                sync_descriptor(file.fileno())
             if path.is_file():
                 draft.chmod(path.stat().st_mode)
             draft.replace(path)
@@ -141,7 +141,7 @@ def _check_replaceable(path: Path) -> None:
         return
     if Path(f"{path}-wal").exists():
         raise Error(f"{path} is open in another program. Close it there, or save under another name.")
-    with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as database:
+    with closing(sqlite3.connect(sqlite_uri(path, "immutable=1"), uri=True)) as database:
         try:
             layers = [name for (name,) in database.execute("SELECT table_name FROM gpkg_contents")]
         except sqlite3.DatabaseError:

@@ -108,6 +108,8 @@ class Connector(LiveInput):
     """Whether equal inputs with `claims` have one connection between them, and each get every record."""
     clash: ClassVar[str | None] = None
     """The error for an unequal input with the same `claims`, where the other system would give none."""
+    needs_add_reader: ClassVar[bool] = False
+    """Whether it has the loop watch a socket that a library owns."""
 
     stall_after: Duration | None = None
     """With nothing heard for this long, the input counts as stalled, and a client connects anew."""
@@ -127,7 +129,8 @@ class Connector(LiveInput):
         return self._connect(intake)
 
     def _connect(self, intake: Intake) -> Callable[[], None]:
-        background, reception = Background(f"geostreamz input: {self.type}"), Reception(self, intake)
+        background = Background(f"geostreamz input: {self.type}", needs_add_reader=self.needs_add_reader)
+        reception = Reception(self, intake)
         background.exits.push_async_exit(reception.exits)
         try:
             background.run(partial(self.begin, reception))

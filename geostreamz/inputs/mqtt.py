@@ -47,6 +47,7 @@ _sessions: WeakKeyDictionary[Reception, _Session] = WeakKeyDictionary()
 class Mqtt(Broker, Client):
     """Subscribe to an MQTT broker. A message is acknowledged once the service has kept it."""
 
+    needs_add_reader = True
     clash = (
         "client_id: another running input connects under it, and each would put the other out. "
         "Give each its own, or give both the same options so that they share the connection."
@@ -101,7 +102,12 @@ class Mqtt(Broker, Client):
             if not (session.outlasts_a_stop or sampling or session.has_subscribed):
                 reception.exits.push_async_callback(self._end_session, session.client_id)
             # A sample that joined a shared subscription would take messages from its members.
-            await self._subscribe(link, plain if sampling else topics, retained)
+            await self._subscribe(link, plain if sampling else topics, retained, reception.intake.notify)
+            if not sampling and (granted := getattr(link.limits, "SessionExpiryInterval", seconds)) < seconds:
+                reception.intake.notify(
+                    f"{self.place} keeps messages for only {granted:,} s while there is no connection, "
+                    f"and not the {seconds:,} s of 'session_expiry'."
+                )
             session.has_subscribed = True
             reception.connected()
 
@@ -127,7 +133,7 @@ class Mqtt(Broker, Client):
             _sessions[reception] = _Session(named or new_client_id(), opener, bool(named))
         return _sessions[reception]
 
-    async def _subscribe(self, link: Link, topics: list[str], retained: bool) -> None:
+    async def _subscribe(self, link: Link, topics: list[str], retained: bool, notify: Callable[[str], None]) -> None:
         options: Any = self.qos
         if link.is_modern:
             kind = link.paho.SubscribeOptions
@@ -141,6 +147,11 @@ class Mqtt(Broker, Client):
             if reason.is_failure:
                 text = f"{self.place} refused the topic {topic!r}: {reason}. Check what this user may read."
                 raise LinkError(text, passing=False)
+            if reason.value < self.qos:  # a code of success is the QoS that is granted
+                notify(
+                    f"{self.place} grants only QoS 0 for {topic!r}, and not the QoS 1 that was asked for. "
+                    "Delivery is at most once: what is sent while there is no connection is lost."
+                )
 
     async def _end_session(self, client_id: str) -> None:
         """Have the broker forget an id that no one will use again."""

@@ -103,7 +103,10 @@ class _Publisher(Writer):
         self._topic.read_variables()
         self._client_id = revealed(output.client_id or new_client_id())
         self._confirmations = Confirmations()
-        self._background, self._connection = Background("geostreamz output: mqtt"), AsyncExitStack()
+        self._background, self._connection = (
+            Background("geostreamz output: mqtt", needs_add_reader=True),
+            AsyncExitStack(),
+        )
         self._background.exits.push_async_callback(self._connection.aclose)
 
     def connect(self) -> None:

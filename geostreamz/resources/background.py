@@ -15,8 +15,9 @@ _SECONDS_TO_CLOSE = 5.0
 class Background:
     """Runs coroutines for callers that are not async. It ends when it is closed, or no longer referred to."""
 
-    def __init__(self, name: str) -> None:
-        self.loop = asyncio.new_event_loop()
+    def __init__(self, name: str, *, needs_add_reader: bool = False) -> None:
+        """Windows' default loop has no ``add_reader``. The loop that has it takes only 512 sockets there."""
+        self.loop = asyncio.SelectorEventLoop() if needs_add_reader else asyncio.new_event_loop()
         self.exits = AsyncExitStack()
         """What to close on the loop when it ends."""
         self._thread = threading.Thread(target=_serve, args=(self.loop, self.exits), name=name, daemon=True)

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from geostreamz.disks import sync_descriptor
+
 OWNER_ONLY = 0o700
 
 
@@ -12,7 +14,7 @@ def sync(path: Path) -> None:
         return  # Windows cannot open a folder, and journals its names itself
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
-        os.fsync(descriptor)
+        sync_descriptor(descriptor)
     finally:
         os.close(descriptor)
 

@@ -9,6 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+from geostreamz.disks import sync_descriptor
 from geostreamz.messages import Error
 from geostreamz.storage.entries import MAGIC, DamagedError, Entry, encode, read_entry
 from geostreamz.storage.files import OWNER_ONLY, make_folder, private, sync
@@ -108,7 +109,7 @@ class Log:
                 while left:
                     left = left[file.write(left) :]
                 if durably or full:
-                    os.fsync(file.fileno())
+                    sync_descriptor(file.fileno())
                 if not offset:
                     sync(self.folder)
             except OSError:

@@ -238,3 +238,19 @@ def test_a_user_property_has_the_id_of_the_row(service, broker):
     login = {"hostname": "127.0.0.1", "port": broker.port, "auth": {"username": "fleet", "password": PASSWORD}}
     message = pytest.importorskip("paho.mqtt.subscribe").simple("a", protocol=5, **login)
     assert message.properties.UserProperty == [("geostreamz-id", json.loads(message.payload)["uid"])]
+
+
+@VERSIONS
+@pytest.mark.parametrize(("most", "asked", "is_told"), [(0, 1, True), (0, 0, False), (1, 1, False)])
+def test_the_start_says_when_the_broker_grants_less_than_was_asked(service, tmp_path, version, most, asked, is_told):
+    broker = Mosquitto(tmp_path, f"listener {(port := free_port())} 127.0.0.1\nmax_qos {most}")
+    try:
+        rows = listen(
+            service, gs.inputs.Mqtt(topics="bus", qos=asked, version=version, **broker.login | {"port": port})
+        )
+        assert ["grants only QoS 0" in each for each in service.notices()] == [True] * is_told
+        send(broker, "bus", 1)
+        assert arrived(rows, 1)["n"].tolist() == [1]
+        service.stop()
+    finally:
+        broker.stop()

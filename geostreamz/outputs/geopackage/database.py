@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from geostreamz.disks import sqlite_uri
 from geostreamz.graph.links import LinkError
 from geostreamz.outputs.geopackage.sqlite_process import Receipt
 
@@ -22,9 +23,15 @@ class Database:
     def __init__(self, path: Path) -> None:
         self._name = path.name
         script = Path(__file__).with_name("sqlite_process.py")
-        command = [sys.executable, "-I", "-S", str(script), f"{path.as_uri()}?mode=rw", str(_SECONDS_FOR_A_LOCK)]
-        # In a session of its own, a signal to our group cannot end it while queued rows are still to be written.
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        command = [sys.executable, "-I", "-S", str(script), sqlite_uri(path, "mode=rw"), str(_SECONDS_FOR_A_LOCK)]
+        # In a group of its own, a signal to ours cannot end it while queued rows are still to be written.
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows has no sessions
+        )
 
     def query(self, statement: str, *values: Any) -> list[Any]:
         """Run a statement, and return its rows."""

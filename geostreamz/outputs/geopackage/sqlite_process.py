@@ -132,6 +132,7 @@ def _serve(uri: str, seconds_to_wait: float) -> None:
 
 def _connect(uri: str, seconds_to_wait: float) -> sqlite3.Connection:
     connection = sqlite3.connect(uri, seconds_to_wait, isolation_level=None, uri=True)
+    connection.execute("PRAGMA fullfsync = ON")  # on macOS, where a plain sync stops at the drive's cache
     connection.create_function("ST_IsEmpty", 1, lambda blob: blob and bool(blob[3] & _EMPTY), deterministic=True)
     for place, name in enumerate(("ST_MinX", "ST_MaxX", "ST_MinY", "ST_MaxY")):
         connection.create_function(name, 1, partial(_bound, place), deterministic=True)
