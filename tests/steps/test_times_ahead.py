@@ -73,7 +73,7 @@ def test_what_a_first_fix_that_is_ahead_begins(lag):
 @each_lag
 @pytest.mark.parametrize("wrong", [[0], [5], [5, 6], range(5, 20)], ids=str)
 def test_no_false_speed_and_no_false_jump(lag, wrong):
-    records = [heard(10 * n + lag, east(10 * n + (lag + 540) * (n in wrong), 50 * n, n=n)) for n in range(30)]
+    records = [heard(10 * n + lag, east(10 * n + (lag + 540) * (n in wrong), 50 * (n + 1), n=n)) for n in range(30)]
     rows = given(steps.Motion(), records)["out"]
     assert rows["n"].tolist() == list(range(30))
     for name in ("speed_mps", "min_speed_mps", "mean_speed_mps"):

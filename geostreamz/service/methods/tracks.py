@@ -39,7 +39,7 @@ class TrackMethods(StepMethods):
         expire_after: DurationLike = "30d",
         name: str | None = None,
     ) -> Self:
-        """Pass on each track without its duplicates and impossible jumps, which go to ``flow["set_aside"]``."""
+        """Pass on each track without its duplicates, lost fixes and jumps, which go to ``flow["set_aside"]``."""
         return self._add(steps.CleanTracks, locals())
 
     def reorder(self, delay: DurationLike = "30s", *, max_rows: int = 1_000_000, name: str | None = None) -> Self:

@@ -25,12 +25,13 @@ from geostreamz.steps.tracks.scans import Lineup, latest, totals
 from geostreamz.steps.tracks.speeds import Speed, metres_a_second
 
 SET_ASIDE = "set_aside"
-_REASONS = pa.array(["jump", "duplicate"])
+_REASONS = pa.array(["jump", "duplicate", "no_fix"])
+_NEAR_ORIGIN = 10_000  # metres. From further off, a position at exactly 0, 0 is a receiver that has no fix.
 _NOWHERE = {"x": np.nan, "y": np.nan, "time": NO_TIME}
 
 
 class CleanTracks(Step):
-    """Pass on each track without its duplicates and impossible jumps, which go to the port ``set_aside``."""
+    """Pass on each track without its duplicates, lost fixes and jumps, which go to the port ``set_aside``."""
 
     type: Literal["clean_tracks"] = "clean_tracks"
     max_speed: Speed = "200km/h"
@@ -40,7 +41,7 @@ class CleanTracks(Step):
     settle_after: Annotated[int, Bounds(ge=2, le=1_000_000)] = 3
     """When this many positions in a row agree with each other, the track goes on from the last of them."""
     into: str = "reason"
-    """The new field of what is set aside, which holds ``duplicate`` or ``jump``."""
+    """The new field of what is set aside, which holds ``duplicate``, ``jump`` or ``no_fix``."""
     expire_after: Duration = timedelta(days=30)
     """A track that is silent for this long is forgotten."""
 
@@ -88,8 +89,17 @@ class _Cleaning(KeyedOperator):
         streaks = self._streaks(every, line, tracks)
         settled = streaks >= self._step.settle_after
 
+        own_x, own_y = batch.points()
+        at_origin: Flags = line.of(np.zeros(len(tracks), bool), ((own_x == 0) & (own_y == 0))[grouped.rows])
+        any_at_origin = at_origin.any()
+
+        def lost(last: Integers, later: Integers) -> Flags:
+            return at_origin[later] & ~fixes.places.within(last, later, _NEAR_ORIGIN)
+
         def follows(last: Integers, later: Integers) -> Flags:
             believed: Flags = (fixes.time[last] == NO_TIME) | settled[later] | fixes.agree(last, later)
+            if any_at_origin:
+                believed &= ~lost(last, later)
             return believed & (fixes.time[later] > fixes.time[last])
 
         passed = line.chain(follows)
@@ -97,7 +107,9 @@ class _Cleaning(KeyedOperator):
         aside = np.flatnonzero(~passed[line.rows])
         aside = aside[np.argsort(grouped.rows[aside])]
         rows, places = grouped.rows[aside], line.rows[aside]
-        reasons = _REASONS.take(fixes.agree(last_passed[places], places).astype(np.int8))
+        reasons = _REASONS.take(
+            np.where(lost(last_passed[places], places), 2, fixes.agree(last_passed[places], places))
+        )
         passing[rows] = False
         out.count("filtered", len(rows))
         out.emit(batch.filter(passing))

@@ -1,13 +1,14 @@
 import pytest
+import shapely
 
 import geostreamz as gs
 from geostreamz.service.forms import from_form, to_form
 from geostreamz.steps.tracks.clean_tracks import CleanTracks
 from geostreamz.steps.tracks.speeds import metres_a_second
-from tests.scenes import FIX
+from tests.scenes import FIX, fix
 from tests.steps.tracks.voyages import columns, east, fed, metres, one_by_one, tally, wandering, week
 
-P, FAR = 0, 500_000
+P, FAR = 1, 500_000
 
 
 def slow_cleaning(records, speed, tolerance=50, settle_after=3):
@@ -19,15 +20,17 @@ def slow_cleaning(records, speed, tolerance=50, settle_after=3):
         if x is None:
             kept.append((n,))
             continue
-        fix = (t, x, y)
-        goes_on = track in last and agree(last[track], fix)
+        here = (t, x, y)
+        goes_on = track in last and agree(last[track], here)
         streaks[track] = streaks[track] + (t > last[track][0]) if goes_on else 1
-        last[track], good = fix, passed.get(track)
-        if good is None or (t > good[0] and (agree(good, fix) or streaks[track] >= settle_after)):
-            passed[track] = fix
+        last[track], good = here, passed.get(track)
+        if (x, y) == (0, 0) and not (good and metres(good[1:], (x, y)) <= 10_000):
+            aside.append((n, "no_fix"))
+        elif good is None or (t > good[0] and (agree(good, here) or streaks[track] >= settle_after)):
+            passed[track] = here
             kept.append((n,))
         else:
-            aside.append((n, "duplicate" if agree(good, fix) else "jump"))
+            aside.append((n, "duplicate" if agree(good, here) else "jump"))
     return kept, aside
 
 
@@ -54,8 +57,26 @@ def test_a_wrong_position_heard_three_times_is_still_wrong():
     assert cleaned((P, 0), (FAR, 60), (FAR, 60), (FAR, 60), (P, 120)) == ([0, 120], [(60, "jump")] * 3)
 
 
+@pytest.mark.parametrize("lost", [4, 40, 4000])
+@pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:32632"])
+def test_a_receiver_that_has_lost_its_fix_never_settles_on_0_0(lost, crs):
+    home = (10.505, 50.505) if crs == "EPSG:4326" else (606_700, 5_595_900)
+    places = [(0, 0), home, *[(0, 0)] * lost, *[home] * 4]
+    records = [fix(60 * n, x, y=y, n=n) for n, (x, y) in enumerate(places)]
+    definition = FIX.copy(geometry={"x": "x", "y": "y", "crs": crs})
+    depot = gs.Geofences({"depot": shapely.box(10.5, 50.5, 10.51, 50.51)})
+    visits = fed(lambda flow: flow.clean_tracks().geofence(depot), records, definition=definition).rows()
+    assert columns(visits, "n", "transition") == [(1, "enter")]
+    aside = fed(gs.Flow.clean_tracks, records, definition=definition).rows("set_aside")
+    assert aside["reason"].tolist() == ["no_fix"] * (lost + 1)
+
+
+def test_a_ship_may_sail_through_0_0():
+    assert cleaned((-600, 0), (0, 60), (600, 120)) == ([0, 60, 120], [])
+
+
 def test_of_two_ships_with_one_id_the_first_stays():
-    assert cleaned(*[(FAR * (t % 2), t) for t in range(100)])[0] == list(range(0, 100, 2))
+    assert cleaned(*[(P + FAR * (t % 2), t) for t in range(100)])[0] == list(range(0, 100, 2))
 
 
 def test_duplicates_noise_and_rows_with_no_position():
@@ -69,7 +90,7 @@ def test_duplicates_noise_and_rows_with_no_position():
 def test_it_equals_the_slow_version(seed):
     records, settle_after = wandering(seed, tracks=3), [2, 3, 40][seed % 3]
     expected = slow_cleaning(records, 4, 10, settle_after)
-    assert {reason for _, reason in expected[1]} == {"jump", "duplicate"}
+    assert {reason for _, reason in expected[1]} >= {"jump", "duplicate"}
     for size in (None, 41):
         run = fed(
             lambda flow: flow.clean_tracks(max_speed="4m/s", tolerance=10, settle_after=settle_after), records, size
