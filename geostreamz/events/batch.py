@@ -132,6 +132,13 @@ class Batch:
         """Return rows `start` to `stop` without copying them, with the clock `end`."""
         return Batch(self.definition, self.data.slice(start, stop - start), self.stamps[:, start:stop], end)
 
+    def in_parts(self, rows: int) -> list["Batch"]:
+        """Return the rows in parts of at most so many."""
+        if len(self) <= rows:
+            return [self]
+        cuts = pairwise([*range(0, len(self), rows), len(self)])
+        return [self.slice(start, stop, int(self.clock[stop - 1])) for start, stop in cuts]
+
     def ending(self, end: int) -> "Batch":
         """Return the same rows with the clock `end`."""
         return self if end == self.end else Batch(self.definition, self.data, self.stamps, end)

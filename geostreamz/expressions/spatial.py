@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.batch import Integers
+from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.columns import Flags, flags, joined, list_lengths, lists_of
 from geostreamz.events.hashing import stable_hash
 from geostreamz.expressions.surroundings import Memory, Needs, SelectedFences
+from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import BOOLEAN, Scope, Term, Value, shared
 
 APART = ("outside", "disjoint")
@@ -41,22 +42,18 @@ def condition(relation: str, *, of_all: bool) -> Callable[..., Term]:
 
         def run(scope: Scope) -> Value:
             selected, known = scope.surroundings.select(pattern), scope.events.has_geometry()
-            rows, fences = selected.related(scope.events, located)
-            identities = selected.identities[fences]
-            if name:
-                names = scope.array(name.run(scope))
+            names = scope.array(name.run(scope)) if name else None
+            if names is not None:
                 known = known & flags(names.is_valid())
-                wanted, short = names.take(rows), selected.fences.names.take(fences)
-                full = joined(selected.fences.categories.take(fences), "/", short)
-                named = flags(pc.or_(pc.equal(wanted, short), pc.equal(wanted, full)))
-                # Fences of one name in several categories count as one.
-                rows, first = np.unique(rows[named], return_index=True)
-                identities = stable_hash(short.filter(named).take(first)).view(np.int64)
+                _tell_of_unknown(scope, text, selected, names)
             if memory:
+                rows, identities = _met(selected, scope.events, located, names)
                 rows, identities = _crossed(scope, memory, known, rows, identities, relation)
                 if of_all and not name:
                     rows = _still_selected(scope, selected, rows, identities)
-            hits = np.bincount(rows, minlength=scope.count)
+                hits = np.bincount(rows, minlength=scope.count)
+            else:
+                hits = _count_met(selected, scope.events, located, names)
             # An event is apart from all when it meets none, and from any when it does not meet all.
             if of_all == (relation in APART):
                 holds = (hits == 0) if of_all else (hits > 0)
@@ -68,6 +65,40 @@ def condition(relation: str, *, of_all: bool) -> Callable[..., Term]:
         return shared(Term(text, BOOLEAN, run))
 
     return build
+
+
+def _met(selected: SelectedFences, events: Batch, relation: str, names: pa.Array | None) -> tuple[Integers, Integers]:
+    """Return the (row, identity) pairs of the fences that events have `relation` to; with `names`, each row's own."""
+    rows, fences = selected.related(events, relation)
+    if names is None:
+        return rows, selected.identities[fences]
+    wanted, short = names.take(rows), selected.fences.names.take(fences)
+    full = joined(selected.fences.categories.take(fences), "/", short)
+    named = flags(pc.or_(pc.equal(wanted, short), pc.equal(wanted, full)))
+    # Fences of one name in several categories count as one.
+    rows, first = np.unique(rows[named], return_index=True)
+    return rows, stable_hash(short.filter(named).take(first)).view(np.int64)
+
+
+def _count_met(selected: SelectedFences, events: Batch, relation: str, names: pa.Array | None) -> Integers:
+    hits, start = np.zeros(len(events), np.int64), 0
+    for part in events.in_parts(selected.rows_at_once(len(events))):
+        rows, _ = _met(selected, part, relation, None if names is None else names.slice(start, len(part)))
+        hits[start : start + len(part)] = np.bincount(rows, minlength=len(part))
+        start += len(part)
+    return hits
+
+
+def _tell_of_unknown(scope: Scope, text: str, selected: SelectedFences, names: pa.Array) -> None:
+    if scope.surroundings.has_told(text):
+        return
+    names = names.drop_null()
+    if len(unknown := names.filter(~selected.has_named(names))):
+        scope.surroundings.notify(
+            text,
+            f"{quote(text)} names {unknown[0].as_py()!r:.80}, which is no fence, so that event is in none. "
+            "A name that is worked out for each event is a fence's name or its category/name, and never a pattern.",
+        )
 
 
 def _still_selected(scope: Scope, selected: SelectedFences, rows: Integers, identities: Integers) -> Integers:

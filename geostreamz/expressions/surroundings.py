@@ -34,6 +34,12 @@ class SelectedFences(Protocol):
     def related(self, batch: Batch, relation: str) -> tuple[Integers, Integers]:
         """Return each (row, fence) pair in which the event has `relation` to the fence, by row."""
 
+    def has_named(self, names: pa.Array) -> Flags:
+        """Tell which texts are the name, or the ``category/name``, of any of `fences`."""
+
+    def rows_at_once(self, rows: int) -> int:
+        """Return how many of so many rows to ask `related` about in one call."""
+
     def admits(self, fences: Integers, times: Integers) -> Flags:
         """Tell whether each of `fences` is selected, and active at its time."""
 
@@ -46,6 +52,12 @@ class Surroundings(Protocol):
 
     def select(self, pattern: str | None) -> SelectedFences:
         """Return the fences that match `pattern`, or all."""
+
+    def notify(self, subject: str, text: str) -> None:
+        """Tell the user something, unless it has told of that subject before."""
+
+    def has_told(self, subject: str) -> bool:
+        """Tell whether it has."""
 
     def previous(self, memory: Memory, values: pa.Array, counted: Flags | None = None) -> pa.Array:
         """Return for each row the value at its track's row before, and keep the last. Only `counted` rows take part."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -23,8 +24,10 @@ from geostreamz.geo.crs import is_geographic, transform, transform_shapes
 from geostreamz.geo.fence_index import EditedIndex, FenceIndex
 from geostreamz.geo.grid import Pairs
 from geostreamz.geo.linework import all_finite, object_array
+from geostreamz.geo.overlap import greatest_depth
 from geostreamz.messages import Error, suggest
 
+_MOST_PAIRS = 1_000_000
 _EQUAL_AREA = "EPSG:6933"
 
 
@@ -128,6 +131,14 @@ class FenceSet:
         if crs == self.crs and is_geographic(crs):
             shapes = antimeridian.cut(shapes)
         return self._index.locate_shapes(shapes)
+
+    def rows_at_once(self, rows: int) -> int:
+        """Return how many of so many events to locate in one call, for the pairs to take little memory."""
+        return rows if rows * len(self) <= _MOST_PAIRS else max(_MOST_PAIRS // max(self._depth, 1), 1)
+
+    @cached_property
+    def _depth(self) -> int:
+        return greatest_depth(self.shapes)
 
     def prepare(self) -> None:
         """Build the grid index now, and wait for it. Answers are the same with and without it."""

@@ -2,16 +2,26 @@
 
 from collections.abc import Iterator
 
+from geostreamz.events.names import folded
 from geostreamz.expressions import Expression
 from geostreamz.graph.description import Description, Link, reaching_outputs
 from geostreamz.graph.durations import write_duration
-from geostreamz.graph.element import IN
+from geostreamz.graph.element import IN, OUT
 from geostreamz.inputs import Poll
 from geostreamz.inputs.news import Comparing
 from geostreamz.runtime.plan import Plan, Planned
-from geostreamz.steps import Calculate, Choice, Filter, Geofence, Geotag, TrackGap
+from geostreamz.steps import AddXyz, Calculate, Choice, Filter, Geofence, Geotag, Nearest, TrackGap
 from geostreamz.steps.evaluating import Evaluating
 from geostreamz.steps.incident.step import Incident
+
+_HEIGHTS = {
+    "z",
+    "alt",
+    "altitude",
+    "elevation",
+    "height",
+}
+"""Names of fields that say where an event is, even without the role z."""
 
 
 def warnings_for(plan: Plan) -> list[str]:
@@ -88,9 +98,12 @@ def _placing_fields(planned: Planned, upstream: set[str]) -> set[str]:
     element, definition = planned.placed.element, planned.incoming.get(IN)
     if definition is None:
         return upstream
-    fields = upstream | set(definition.geometry_fields[:2])
+    fields = upstream | set(definition.geometry_fields)
+    fields |= {name for name in definition.fields if folded(name) in _HEIGHTS}
     if isinstance(element, Geotag):
         fields.add(element.into)
+    if isinstance(element, AddXyz | Nearest):
+        fields |= (planned.outgoing[OUT] or definition).fields.keys() - definition.fields.keys()
     if isinstance(element, Calculate):
         for name, expression in zip(element.fields, _expressions(planned), strict=True):
             if expression.reads & fields:

@@ -26,6 +26,7 @@ from geostreamz.messages import Error, about, suggest
 from geostreamz.options import Holds, Options, chosen
 from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.service.yaml_file import parse_yaml
+from geostreamz.steps.expiry import NEVER
 
 _Element = TypeVar("_Element", bound=Element)
 _KIND_OF_TYPE = {
@@ -100,7 +101,12 @@ def options_of(model: type[Element]) -> tuple[Option, ...]:
 
 def to_form(element: Element) -> dict[str, Any]:
     """Return what a form holds for each option."""
-    return {option.name: _shown(option.kind, getattr(element, option.name)) for option in options_of(type(element))}
+    shown = {}
+    for option in options_of(type(element)):
+        value = getattr(element, option.name)
+        is_never = value is None and option.kind == "duration" and option.default is not None
+        shown[option.name] = NEVER if is_never else _shown(option.kind, value)
+    return shown
 
 
 def from_form(model: type[_Element], values: Mapping[str, Any], base: Element | None = None) -> _Element:

@@ -60,7 +60,7 @@ class _Calculating(Evaluating):
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         result, problems = batch, []
         for name, expression, definition in self._stages:
-            values, found = expression.evaluate(result, self.expressions)
+            values, found = self.expressions.evaluate(expression, result, out)
             result = result.with_columns(definition, {name: values})
             problems.append(found and found.prefixed(f"{name}: "))
         out.emit_sound(batch, result, Problems.first_of(problems))

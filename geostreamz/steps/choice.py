@@ -53,7 +53,7 @@ class _Choosing(Evaluating):
         undecided = np.ones(len(batch), bool)
         chosen, found = [], []
         for name, condition in self._conditions.items():
-            verdicts, problems = condition.evaluate(batch, self.expressions)
+            verdicts, problems = self.expressions.evaluate(condition, batch, out)
             # A condition that fails does not matter to a row that an earlier branch has taken.
             mattering = np.flatnonzero(undecided[problems.rows]).tolist()
             found.append(Problems(problems.rows[mattering], [f"{name}: {problems.reasons[i]}" for i in mattering]))

@@ -11,13 +11,14 @@ import pyarrow as pa
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
+from geostreamz.events.problems import Problems
 from geostreamz.expressions import Expression, Memory, Offer, compile_condition, compile_expression
 from geostreamz.geo.fence_set import FenceSet
 from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN, LATE
 from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Resource, Snapshot, Step
 from geostreamz.resources.fences import FenceResource
+from geostreamz.steps.expiry import Expiry, lifetime
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.last_rows import LastRows
@@ -36,6 +37,8 @@ class Expressions:
         """The last value of each memory, by the slot of its track."""
         self.tracks: Grouped | None = None
         """The tracks of the rows at hand."""
+        self._told: set[str] = set()
+        self._notices: list[str] = []
         self._fences = fences
         self._selections: dict[str | None, Relations] = {}
 
@@ -52,9 +55,30 @@ class Expressions:
             known = pattern in self._selections
             warnings = self.select(pattern).warnings()
             self.warnings += [] if known else [each.replace("select", repr(pattern), 1) for each in warnings]
-        self.kept |= {memory: LastRows(pa.schema({"value": memory.type})) for memory in expression.memories}
+        self.kept |= {memory: _kept_values(memory) for memory in expression.memories}
         self.compiled.append(expression)
         return expression
+
+    def evaluate(self, expression: Expression, batch: Batch, out: Emitter) -> tuple[pa.Array, Problems]:
+        """Return the values of one of them, and pass on any notice that it gives."""
+        result = expression.evaluate(batch, self)
+        while self._notices:
+            out.notify(self._notices.pop(0))
+        return result
+
+    def notify(self, subject: str, text: str) -> None:
+        """Tell the user something, unless it has told of that subject before."""
+        if subject not in self._told:
+            self._told.add(subject)
+            self._notices.append(text)
+
+    def has_told(self, subject: str) -> bool:
+        """Tell whether it has."""
+        return subject in self._told
+
+    def rows_at_once(self, rows: int) -> int:
+        """Return how many of so many rows to test against the fences in one call."""
+        return rows if self._fences is None else self._fences.rows_at_once(rows)
 
     def use(self, fences: FenceSet) -> None:
         """Take a version of the fences."""
@@ -83,6 +107,12 @@ class Expressions:
         return pa.concat_arrays([values, earlier]).take(pa.array(places, mask=places < 0))
 
 
+def _kept_values(memory: Memory) -> LastRows:
+    # A list of the fences that a position is in may be long.
+    schema = pa.schema({"value": memory.type})
+    return LastRows(schema, spare_rows=100) if pa.types.is_list(memory.type) else LastRows(schema)
+
+
 class Evaluating(Operator):
     """An operator with expressions."""
 
@@ -101,7 +131,7 @@ class ExpressionStep(Step):
 
     fences: Geofences | None = None
     """The fences that ``inside()`` and the like test. Edits to them reach the running step."""
-    expire_after: Duration = timedelta(days=30)
+    expire_after: Expiry = timedelta(days=30)
     """For ``previous()``, ``enter()`` and ``exit()``: a track that is silent for this long is forgotten."""
 
     def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
@@ -116,7 +146,7 @@ class ExpressionStep(Step):
         operator = self.operator(inputs[IN], expressions)
         operator.expressions, operator.warnings = expressions, expressions.warnings
         operator.reads |= expressions.reads
-        return _Remembering(operator, inputs[IN], microseconds(self.expire_after)) if expressions.kept else operator
+        return _Remembering(operator, inputs[IN], lifetime(self.expire_after)) if expressions.kept else operator
 
 
 class _Remembering(KeyedOperator, Evaluating):
@@ -139,6 +169,9 @@ class _Remembering(KeyedOperator, Evaluating):
         if len(batch):
             self.expressions.tracks = grouped
             self._inner.process(IN, batch, out)
+
+    def rows_at_once(self, rows: int) -> int:
+        return self.expressions.rows_at_once(rows)
 
     def remove(self, removals: Batch, out: Emitter) -> None:
         if self._inner.asks_about(removals):

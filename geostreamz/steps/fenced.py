@@ -64,6 +64,10 @@ class Selection:
         )
         return begun - over
 
+    def rows_at_once(self, rows: int) -> int:
+        """Return how many of so many events to `locate` in one call."""
+        return self.fences.rows_at_once(rows)
+
     def locate(self, batch: Batch, times: Integers | None = None) -> tuple[Integers, Integers]:
         """Return each (row, fence) pair where the event touches the fence, by row and then by fence.
 

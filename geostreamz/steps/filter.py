@@ -34,7 +34,7 @@ class _Filtering(Evaluating):
         self.outputs = {OUT: definition}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        verdicts, problems = self._condition.evaluate(batch, self.expressions)
+        verdicts, problems = self.expressions.evaluate(self._condition, batch, out)
         kept = batch.filter(flags(verdicts))
         out.reject(batch, problems)
         out.count("filtered", len(batch) - len(kept) - len(problems))

@@ -63,6 +63,10 @@ class _Tagging(Operator):
         self.warnings = self._selection.warnings()
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        for part in batch.in_parts(self._selection.rows_at_once(len(batch))):
+            self._tag(part, out)
+
+    def _tag(self, batch: Batch, out: Emitter) -> None:
         rows, fences = self._selection.locate(batch)
         starts = np.searchsorted(rows, np.arange(len(batch) + 1))
         untagged = starts[1:] == starts[:-1]

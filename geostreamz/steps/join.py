@@ -21,6 +21,7 @@ from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 from geostreamz.steps import track_times
 from geostreamz.steps.checks import single_valued, timed, with_new_fields
+from geostreamz.steps.expiry import Expiry, lifetime
 from geostreamz.steps.grouping import Grouped, as_key
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.last_rows import LastRows, conformed
@@ -52,7 +53,7 @@ class Join(Step):
     """Pass on a left event that has no match, with nulls."""
     max_age: Duration | None = None
     """Events whose times are further apart do not match."""
-    expire_after: Duration = timedelta(days=30)
+    expire_after: Expiry = timedelta(days=30)
     """A key that neither flow has had for this long is forgotten."""
 
     @property
@@ -76,7 +77,7 @@ class _Joining(KeyedOperator):
     drops_late = measures_time = False
 
     def __init__(self, step: Join, sides: tuple[Definition, Definition], keys: tuple[str, str]) -> None:
-        super().__init__(_ENTRY, ["key"], microseconds(step.expire_after), dict.fromkeys(SIDES, NO_TIME))
+        super().__init__(_ENTRY, ["key"], lifetime(step.expire_after), dict.fromkeys(SIDES, NO_TIME))
         self._step, self._sides, self._keys = step, sides, keys
         self._added = {
             step.prefix + name: name for name in step.fields or sides[1].fields if step.fields or name != keys[1]

@@ -104,15 +104,20 @@ class KeyedOperator(Operator):
         return self.state[_NEWEST]
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        if not batch.has_removals:
+        most = self.rows_at_once(len(batch))
+        if len(batch) <= most and not batch.has_removals:
             self.process_events(batch, out)
             return
-        for rows in batch.split_at_removals():
+        for rows in (part for run in batch.split_at_removals() for part in run.in_parts(most)):
             self.advance(int(rows.clock[0]), out)
             if rows.has_removals:
                 self.remove(rows, out)
             else:
                 self.process_events(rows, out)
+
+    def rows_at_once(self, rows: int) -> int:
+        """Return how many of so many rows to follow in one call, where a row may take much memory."""
+        return rows
 
     def remove(self, removals: Batch, out: Emitter) -> None:
         """Take removals that have one clock. Unless this is overridden, `follow` sees them before their tracks end."""

@@ -37,8 +37,9 @@ class LastRows:
     The log is rewritten once most of it is out of date.
     """
 
-    def __init__(self, schema: pa.Schema) -> None:
-        self._schema = schema
+    def __init__(self, schema: pa.Schema, spare_rows: int | None = None) -> None:
+        """`spare_rows` is how many that are out of date it may always hold."""
+        self._schema, self._spare_rows = schema, spare_rows or _SPARE_ROWS
         self._parts: list[pa.RecordBatch] = []
         self._loose = 0
         self._length = 0
@@ -85,7 +86,7 @@ class LastRows:
         return pa.concat_batches(pieces or [pa.RecordBatch.from_pylist([], schema=self._schema)])
 
     def _tidy(self) -> None:
-        if self._length > self._held * 5 // 4 + _SPARE_ROWS:
+        if self._length > self._held * 5 // 4 + self._spare_rows:
             slots = np.flatnonzero(self._places >= 0)
             slots = slots[np.argsort(self._places[slots])]
             self._parts, self._loose, self._length = [self._read(self._places[slots].astype(np.int64))], 0, len(slots)

@@ -8,9 +8,10 @@ import pyarrow.compute as pc
 import shapely
 
 from geostreamz.events.batch import Batch, Integers
-from geostreamz.events.columns import joined
+from geostreamz.events.columns import Flags, joined
 from geostreamz.events.geometries import Shapes
 from geostreamz.events.hashing import stable_hash
+from geostreamz.events.keys import KeyIndex
 from geostreamz.geo import antimeridian
 from geostreamz.geo.crs import is_geographic, transform, transform_shapes
 from geostreamz.geo.fence_set import FenceSet
@@ -42,6 +43,17 @@ class Relations(Selection):
         categories = self.fences.categories
         texts = joined(pc.binary_length(categories).cast(pa.string()), "/", categories, self.fences.names)
         return stable_hash(texts).view(np.int64)
+
+    def has_named(self, names: pa.Array) -> Flags:
+        """Tell which texts are the name, or the ``category/name``, of any fence."""
+        return self._names.find(names) >= 0
+
+    @cached_property
+    def _names(self) -> KeyIndex:
+        index = KeyIndex()
+        index.add(self.fences.names)
+        index.add(joined(self.fences.categories, "/", self.fences.names))
+        return index
 
     def related(self, batch: Batch, relation: str) -> tuple[Integers, Integers]:
         """Return each (row, fence) pair in which the event has `relation` to the fence, by row."""

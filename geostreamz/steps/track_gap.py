@@ -17,6 +17,7 @@ from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, FeedNews, Keys, Operator, Snapshot, Step
 from geostreamz.messages import Error
 from geostreamz.steps.checks import need_roles
+from geostreamz.steps.expiry import Expiry, lifetime
 from geostreamz.steps.grouping import Grouped, as_key
 from geostreamz.steps.keyed import KeyedOperator, in_timer_order
 from geostreamz.steps.track_times import LATE
@@ -51,14 +52,14 @@ class TrackGap(Step):
     """``continuous`` repeats the event for as long as the gap lasts."""
     every: Duration | None = None
     """How often a continuous gap is repeated. The same as `after` unless set."""
-    expire_after: Duration = timedelta(days=30)
+    expire_after: Expiry = timedelta(days=30)
     """A track that is silent for this long is forgotten."""
 
     @model_validator(mode="after")
     def _times_fit(self) -> Self:
         if self.every and self.mode != "continuous":
             raise Error("every: it is for the mode 'continuous'. Set that mode, or leave 'every' out.")
-        if self.expire_after < self.after:
+        if self.expire_after and self.expire_after < self.after:
             raise Error(
                 f"expire_after: after {write_duration(self.expire_after)}, tracks would be forgotten before their gaps "
                 f"are seen. Make it {write_duration(self.after)} or more."
@@ -80,7 +81,7 @@ class _Listening(KeyedOperator):
 
     def __init__(self, step: TrackGap, source: Definition) -> None:
         state = {"heard": NO_TIME, "due": AFTER_ALL, "silent": False, "source": 0}
-        super().__init__(source, [str(source.track_id)], microseconds(step.expire_after), state)
+        super().__init__(source, [str(source.track_id)], lifetime(step.expire_after), state)
         self._after = microseconds(step.after)
         self._every = microseconds(step.every or step.after) if step.mode == "continuous" else None
         self.shortest_timer = min(self._after, self._every or AFTER_ALL)

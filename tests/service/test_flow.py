@@ -23,7 +23,7 @@ def test_each_step_is_a_method_with_the_options_of_its_model(name):
             assert parse_duration(default) == field.default
         elif isinstance(field.default, Metres):
             assert parse_distance(default) == field.default
-        elif not field.is_required() and default is not None:
+        elif not field.is_required() and (name, option) != ("map_fields", "fields"):
             assert default == field.default
 
 

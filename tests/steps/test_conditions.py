@@ -223,3 +223,29 @@ def test_check_warns_of_hidden_exits_and_of_patterns_that_match_nothing(service)
     assert not warns(inside.filter("inside()", fences=fences).incident("n > 0"))
     assert not warns(fixes.filter("exit()", fences=fences))
     assert warns(fixes.filter("inside('J')", fences=fences), "'J' matches none of the fences")
+
+
+@pytest.mark.parametrize("height", ["z", "Altitude", "up"])
+def test_check_warns_of_a_filter_on_height(service, height):
+    drone = FIX.with_fields({height: "double"})
+    drone = drone.copy(geometry={"x": "x", "y": "y", "z": "up"}) if height == "up" else drone
+    fixes = stored(service, [fix(0) | {height: 50.0}], drone)
+    fixes.filter(f"{height} <= 120").geofence(boxes(H=0)).output(gs.outputs.Memory())
+    assert "hides exits" in "".join(service.check())
+
+
+def test_check_warns_of_a_filter_on_what_is_worked_out_from_the_position(service):
+    fixes, fences = stored(service, [fix(0)]), boxes(H=0)
+    for flow in (fixes.add_xyz(prefix="p_").filter("p_x < 1"), fixes.nearest(fences).filter("nearest == 'H'")):
+        flow.geofence(fences).output(gs.outputs.Memory())
+        assert "hides exits" in "".join(service.check())
+
+
+@pytest.mark.parametrize(
+    ("condition", "notices"), [("outside(id + '/*')", 1), ("enter(id + '?')", 1), ("outside(upper(id))", 0)]
+)
+def test_a_name_that_is_worked_out_and_is_no_fence_gives_a_notice(service, condition, notices):
+    fixes = stored(service, [fix(0), fix(1, id="b"), fix(2, id=None)])
+    fixes.filter(condition, fences=boxes(A=0, B=5)).output(gs.outputs.Memory())
+    service.run()
+    assert sum("which is no fence" in notice for notice in service.notices()) == notices

@@ -99,7 +99,7 @@ def _newest_of_each(shown: Sequence[Points]) -> list[gs.Batch]:
 
 def _counts(version: Any, batches: Sequence[gs.Batch]) -> NDArray[np.int64]:
     counts = np.zeros(len(version), np.int64)
-    for events in batches:
+    for events in (part for batch in batches for part in batch.in_parts(version.rows_at_once(len(batch)))):
         if events.definition.has_points:
             rows, fences = version.locate(*events.points(), events.definition.crs)
         else:

@@ -16,7 +16,7 @@ class AlertMethods(StepMethods):
         *,
         mode: Literal["on_change", "continuous"] = "on_change",
         every: DurationLike | None = None,
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
         """Give an event when a track has been silent for `after`, and another when it reports again."""

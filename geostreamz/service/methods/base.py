@@ -16,8 +16,8 @@ class StepMethods(ABC):
         """Add any step."""
 
     def _add(self, model: type[Step], arguments: Mapping[str, Any], **ports: Any) -> Self:
-        """Add a step with the options among a method's `arguments`. None stands for an option's default."""
-        options = {key: value for key, value in arguments.items() if key in model.model_fields and value is not None}
+        """Add a step with the options among a method's `arguments`. Each means what it does to the model, None too."""
+        options = {key: value for key, value in arguments.items() if key in model.model_fields}
         with about(arguments["name"] or model.model_fields["type"].default):
             step = model(**options)
         return self.step(step, name=arguments["name"], **ports)

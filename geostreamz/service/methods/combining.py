@@ -22,7 +22,7 @@ class CombiningMethods(StepMethods):
         trigger: Literal["either", "left"] = "either",
         keep_unmatched: bool = False,
         max_age: DurationLike | None = None,
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
         """Add the fields of the newest event of the flow `right` that has the same key."""

@@ -18,7 +18,7 @@ class ConditionMethods(StepMethods):
         where: str,
         *,
         fences: Geofences | None = None,
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
         """Keep the events for which the condition `where` is true."""
@@ -29,7 +29,7 @@ class ConditionMethods(StepMethods):
         when: Mapping[str, str],
         *,
         fences: Geofences | None = None,
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
         """Send each event to the first branch whose condition is true: ``flow["branch"]``, or ``flow["otherwise"]``."""
@@ -40,7 +40,7 @@ class ConditionMethods(StepMethods):
         fields: Mapping[str, str | float],
         *,
         fences: Geofences | None = None,
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
         """Set fields to the values of expressions, as in ``{"kmh": "SOG * 1.852"}``."""
@@ -58,7 +58,7 @@ class ConditionMethods(StepMethods):
         fences: Geofences | None = None,
         open_hold: DurationLike | None = None,
         close_hold: DurationLike | None = None,
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         ongoing: bool = True,
         keep_source: bool = True,
         name: str | None = None,
@@ -74,4 +74,4 @@ class ConditionMethods(StepMethods):
         name: str | None = None,
     ) -> Self:
         """Rename, convert and calculate fields into the definition `to`, as in ``{"id": "MMSI"}``."""
-        return self._add(steps.MapFields, locals())
+        return self._add(steps.MapFields, {**locals(), "fields": fields or {}})

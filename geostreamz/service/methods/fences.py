@@ -40,7 +40,7 @@ class FenceMethods(StepMethods):
         exit_margin: DistanceLike | None = None,
         cross_within: DurationLike = "10min",
         direction: Literal["both", "left_to_right", "right_to_left"] = "both",
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         prefix: str = "",
         name: str | None = None,
     ) -> Self:

@@ -12,7 +12,7 @@ from geostreamz.service.methods.base import StepMethods
 class TrackMethods(StepMethods):
     """Part of `Flow`."""
 
-    def motion(self, *, expire_after: DurationLike = "30d", prefix: str = "", name: str | None = None) -> Self:
+    def motion(self, *, expire_after: DurationLike | None = "30d", prefix: str = "", name: str | None = None) -> Self:
         """Add ``distance_m``, ``speed_mps``, ``heading_deg`` and more, from each track's own positions."""
         return self._add(steps.Motion, locals())
 
@@ -22,7 +22,7 @@ class TrackMethods(StepMethods):
         after: DurationLike = "5min",
         tolerance: DistanceLike = "120ft",
         mode: Literal["on_change", "continuous"] = "on_change",
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         prefix: str = "",
         name: str | None = None,
     ) -> Self:
@@ -36,7 +36,7 @@ class TrackMethods(StepMethods):
         tolerance: DistanceLike = "50m",
         settle_after: int = 3,
         into: str = "reason",
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
         """Pass on each track without its duplicates, lost fixes and jumps, which go to ``flow["set_aside"]``."""
@@ -58,7 +58,7 @@ class TrackMethods(StepMethods):
         *,
         limit: int = 1,
         key: str | Sequence[str] = (),
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
         """Pass the first `limit` events of each track, or of each `key`, in an interval."""
@@ -70,7 +70,7 @@ class TrackMethods(StepMethods):
         *,
         margin: DistanceLike | None = None,
         max_age: DurationLike = "10min",
-        expire_after: DurationLike = "30d",
+        expire_after: DurationLike | None = "30d",
         prefix: str = "",
         name: str | None = None,
     ) -> Self:

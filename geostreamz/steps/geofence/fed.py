@@ -11,10 +11,10 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.geo.activity import RANGE
 from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import IN, LATE
 from geostreamz.graph.step import Emitter, Keys, Snapshot
 from geostreamz.messages import Error
+from geostreamz.steps.expiry import lifetime
 from geostreamz.steps.geofence.operator import Geofencing
 from geostreamz.steps.grouping import as_key
 
@@ -33,7 +33,7 @@ class FedGeofencing(Geofencing):
             if feed[name].label != "date":
                 raise Error(f"fences: the field {name!r} has the type {feed[name].label}; it should be date.")
         self.reads |= frozenset(self._limits)
-        self._lifetime = microseconds(step.expire_after)
+        self._lifetime = lifetime(step.expire_after)
         self._newest: dict[str, int] = {}
         self._expiries: dict[str, int] = {}
         """When each fence expires, soonest first."""

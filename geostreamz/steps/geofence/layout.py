@@ -19,7 +19,7 @@ class Layout:
     """Numbers the fences, tells which a version changes, and knows when the next begins or ends."""
 
     def __init__(self, fences: FenceSet, pattern: str | None, margin: float | None) -> None:
-        self._pattern, self._margins = pattern, None if margin is None else Margins(margin)
+        self._pattern, self.margins = pattern, None if margin is None else Margins(margin)
         self._present = self.names = FenceNames(fences.categories, fences.names)
         """The fences, then any that are gone and still have visits."""
         self._select(fences)
@@ -109,7 +109,7 @@ class Layout:
     def _select(self, fences: FenceSet) -> None:
         self.selection = Selection(fences, self._pattern)
         self.__dict__.pop("_marks", None)
-        self.widened = Selection(self._margins.around(fences), self._pattern) if self._margins else None
+        self.widened = Selection(self.margins.around(fences), self._pattern) if self.margins else None
 
 
 def _marks(fences: FenceSet) -> Integers:

@@ -1,32 +1,85 @@
 """A margin round each fence, which a track must cross to be outside."""
 
 import numpy as np
+import shapely
 
-from geostreamz.events.batch import Integers
+from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.field import WGS84
+from geostreamz.events.geometries import Shapes
+from geostreamz.geo import antimeridian
 from geostreamz.geo.buffers import buffered
+from geostreamz.geo.crs import transform, transform_shapes
 from geostreamz.geo.fence_set import FenceSet
 from geostreamz.geo.linework import object_array
+from geostreamz.geo.measures import outlines
+from geostreamz.geo.nearness import NearIndex
 from geostreamz.steps.geofence.runs import places_of
 from geostreamz.steps.grouping import Grouped
 
 Pairs = tuple[Integers, Integers]
+# The memory that GEOS takes to widen a jagged outline grows with the square of its vertices.
+_MOST_VERTICES_WIDENED = 2_000
 
 
 class Margins:
-    """Widens fences. Each shape is widened once, however many versions hold it."""
+    """Widens fences. Each shape is widened once, however many versions hold it.
+
+    Of a fence with many vertices it widens the box, and measures the positions in that from the outline.
+    """
 
     def __init__(self, metres: float) -> None:
-        self._metres = metres
+        self._metres, self._crs = metres, WGS84
         self._shapes = self._widened = np.empty(0, object)
+        self._measured: Flags = np.empty(0, bool)
+        self._outlines: dict[int, NearIndex] = {}  # by the identity of the shape
 
     def around(self, fences: FenceSet) -> FenceSet:
-        """Return the fences with their margins."""
+        """Return shapes that hold the fences with their margins."""
         known = dict(zip(map(id, self._shapes), self._widened, strict=True))
         widened = object_array(known.get(id(shape)) for shape in fences.shapes)
+        self._measured = measured = shapely.get_num_coordinates(fences.shapes) > _MOST_VERTICES_WIDENED
         if len(new := np.flatnonzero(np.equal(widened, np.array(None)))):
-            widened[new] = buffered(fences.shapes[new], np.full(len(new), self._metres), fences.crs)
-        self._shapes, self._widened = fences.shapes, widened
+            shapes = fences.shapes[new]
+            shapes[measured[new]] = _boxes(shapes[measured[new]])
+            widened[new] = buffered(shapes, self._metres * np.where(measured[new], 1.01, 1), fences.crs)
+        kept = set(map(id, fences.shapes[measured]))
+        self._outlines = {key: index for key, index in self._outlines.items() if key in kept}
+        self._shapes, self._widened, self._crs = fences.shapes, widened, fences.crs
         return fences.reshaped(widened)
+
+    def widen(self, events: Batch, grouped: Grouped, inside: Pairs, near: Pairs, present: Pairs) -> Pairs:
+        """Return the pairs that count as inside. `near` has those in the shapes of `around`; see `lingering`."""
+        places, fences = lingering(grouped, inside, near, present)
+        unsure = np.flatnonzero(self._measured[fences])
+        if len(unsure):
+            unsure = unsure[~np.isin(places[unsure] << 32 | fences[unsure], inside[0] << 32 | inside[1])]
+        within = np.ones(len(places), bool)
+        for fence in np.unique(fences[unsure]):
+            pairs = unsure[fences[unsure] == fence]
+            within[pairs] = self._within(events.take(grouped.rows[places[pairs]]), self._shapes[fence])
+        if within.all():
+            return places, fences
+        return lingering(grouped, inside, (places[within], fences[within]), present)
+
+    def _within(self, events: Batch, shape: shapely.Geometry) -> Flags:
+        """Tell which events, none of which meets a fence, are within its margin."""
+        if id(shape) not in self._outlines:
+            self._outlines[id(shape)] = NearIndex(transform_shapes(object_array([shape]), self._crs, WGS84))
+        crs = str(events.definition.crs)
+        if events.definition.has_points:
+            start = end = np.column_stack(transform(*events.points(), crs, WGS84))
+            rows = np.arange(len(events))
+        else:
+            start, end, rows = outlines(antimeridian.cut(transform_shapes(events.shapes(), crs, WGS84)))
+        found = self._outlines[id(shape)].nearest(start, end, rows, np.ones(1, bool), self._metres)[0]
+        return np.isin(np.arange(len(events)), found)
+
+
+def _boxes(shapes: Shapes) -> Shapes:
+    """Return the box round each shape, with enough vertices to keep its place in another CRS."""
+    boxes: Shapes = shapely.envelope(shapes)
+    return np.asarray(shapely.segmentize(boxes, np.maximum(shapely.length(boxes) / 400, 1e-9)))
 
 
 def lingering(grouped: Grouped, inside: Pairs, near: Pairs, present: Pairs) -> Pairs:

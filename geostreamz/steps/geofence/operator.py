@@ -13,9 +13,10 @@ from geostreamz.geo.fence_set import FenceSet
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import OUT
 from geostreamz.graph.step import Emitter, Keys, Snapshot
+from geostreamz.steps.expiry import lifetime
 from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, RIGHT_TO_LEFT, UNDIRECTED, crossings
 from geostreamz.steps.geofence.layout import Layout
-from geostreamz.steps.geofence.margins import Pairs, lingering
+from geostreamz.steps.geofence.margins import Pairs
 from geostreamz.steps.geofence.moves import Moves, Waits
 from geostreamz.steps.geofence.transitions import (
     CROSS,
@@ -61,7 +62,7 @@ class Geofencing(KeyedOperator):
 
     def __init__(self, step: "Geofence", source: Definition, fences: FenceSet) -> None:
         state = {"hash": 0, "visits_begun": 0, "placed_at": NO_TIME, "x": np.nan, "y": np.nan}
-        super().__init__(source, [str(source.track_id)], microseconds(step.expire_after), state)
+        super().__init__(source, [str(source.track_id)], lifetime(step.expire_after), state)
         self._step = step
         self._waits = Waits(
             *(microseconds(each) if each else 0 for each in (step.enter_hold, step.exit_hold, step.dwell))
@@ -93,6 +94,9 @@ class Geofencing(KeyedOperator):
             for axis, values in zip("xy", batch.points(), strict=True):
                 self.state[axis][grouped.tracks] = values[last]
         self._fire(batch.end, out)
+
+    def rows_at_once(self, rows: int) -> int:
+        return (self._layout.widened or self._layout.selection).rows_at_once(rows)
 
     def remove(self, removals: Batch, out: Emitter) -> None:
         self.end_tracks(removals, out)
@@ -202,9 +206,9 @@ class Geofencing(KeyedOperator):
         layout = self._layout
         times = layout.judged_at(times)
         pairs = _by_place(grouped, *layout.selection.locate(events, times), len(events))
-        if layout.widened:
+        if layout.margins and layout.widened:
             near = _by_place(grouped, *layout.widened.locate(events, times), len(events))
-            pairs = lingering(grouped, pairs, near, self._present(grouped))
+            pairs = layout.margins.widen(events, grouped, pairs, near, self._present(grouped))
         crossed = [] if edit or "cross" not in self._step.transitions else [self._cross(events, grouped, pairs, times)]
         moves = Moves(
             events,

@@ -17,6 +17,7 @@ from geostreamz.graph.step import Operator, Resource, Step
 from geostreamz.messages import Error, about
 from geostreamz.resources.fences import FenceResource
 from geostreamz.steps.checks import need_roles
+from geostreamz.steps.expiry import Expiry
 from geostreamz.steps.geofence.fed import FedGeofencing
 from geostreamz.steps.geofence.operator import Geofencing
 
@@ -57,7 +58,7 @@ class Geofence(Step):
     """Positions that are further apart in time give no cross, since the way between them is unknown."""
     direction: Literal["both", "left_to_right", "right_to_left"] = "both"
     """Which crossings of a line to give, as seen along the line from its start."""
-    expire_after: Duration = timedelta(days=30)
+    expire_after: Expiry = timedelta(days=30)
     """A track that is silent for this long leaves its fences, and is forgotten. So is a fence that a flow supplies."""
     prefix: str = ""
     """Put before the name of each new field."""

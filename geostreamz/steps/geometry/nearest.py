@@ -57,6 +57,10 @@ class _Searching(Operator):
             self._in_degrees, self._index = FenceShapes(version, WGS84, self._in_degrees), None
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        for part in batch.in_parts(self._selection.rows_at_once(len(batch))):
+            self._measure(part, out)
+
+    def _measure(self, batch: Batch, out: Emitter) -> None:
         fences = self._selection.fences
         if self._index is None:
             self._index = NearIndex(self._in_degrees.at(np.arange(len(fences))))

@@ -99,11 +99,12 @@ class _Cutting(_Overlaying):
     keeps_points = True
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        if self._place.has_points:
-            met = np.bincount(self._selection.locate(self._place.of(batch))[0], minlength=len(batch)) > 0
-            out.emit(self._result.with_own_points(batch, met if self._overlay is shapely.intersection else ~met))
-        else:
-            super().process(port, batch, out)
+        for part in batch.in_parts(self._selection.rows_at_once(len(batch))):
+            if self._place.has_points:
+                met = np.bincount(self._selection.locate(self._place.of(part))[0], minlength=len(part)) > 0
+                out.emit(self._result.with_own_points(part, met if self._overlay is shapely.intersection else ~met))
+            else:
+                super().process(port, part, out)
 
     def _fences_for(self, shapes: Shapes, times: Integers) -> tuple[Integers, Shapes]:
         rows, fences = self._selection.fences.locate_shapes(shapes, self._place.crs)

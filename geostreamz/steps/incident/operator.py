@@ -78,7 +78,7 @@ class Detecting(KeyedOperator, Evaluating):
     def process_events(self, batch: Batch, out: Emitter) -> None:
         if self._rule.open_hold or self._rule.close_hold:
             batch = timed(batch, out)
-        verdicts, problems = self._judge(batch)
+        verdicts, problems = self._judge(batch, out)
         out.reject(batch, problems)
         if problems:
             sound = problems.sound_rows(len(batch))
@@ -134,13 +134,13 @@ class Detecting(KeyedOperator, Evaluating):
         slots = self.index.slots()
         return self._open_ones(slots, self.newest[slots], ONGOING)
 
-    def _judge(self, batch: Batch) -> tuple[Flags, Problems]:
+    def _judge(self, batch: Batch, out: Emitter) -> tuple[Flags, Problems]:
         """Return for each row whether it opens, whether that is known, and the same for closing."""
-        opens, problems = self._rule.open.evaluate(batch, self.expressions)
+        opens, problems = self.expressions.evaluate(self._rule.open, batch, out)
         opening, open_known = flags(opens), flags(opens.is_valid())
         if self._rule.close is None:
             return np.stack([opening, open_known, open_known & ~opening, open_known]), problems
-        closes, more = self._rule.close.evaluate(batch, self.expressions)
+        closes, more = self.expressions.evaluate(self._rule.close, batch, out)
         closing = flags(closes) & ~opening
         verdicts = np.stack([opening, open_known | closing, closing, flags(closes.is_valid()) | opening])
         return verdicts, Problems.first_of([problems.prefixed("open: "), more.prefixed("close: ")])

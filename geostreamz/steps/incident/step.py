@@ -10,6 +10,7 @@ from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 from geostreamz.steps.checks import single_valued
 from geostreamz.steps.evaluating import Evaluating, Expressions, ExpressionStep
+from geostreamz.steps.expiry import Expiry, lifetime
 from geostreamz.steps.incident.operator import Detecting, Rule
 from geostreamz.steps.incident.rows import INCIDENT, IncidentRows
 
@@ -41,7 +42,7 @@ class Incident(ExpressionStep):
     """How long `open` must stay true before an incident starts."""
     close_hold: Duration | None = None
     """How long the closing condition must stay true before it ends."""
-    expire_after: Duration = timedelta(days=30)
+    expire_after: Expiry = timedelta(days=30)
     """An incident whose key is silent for this long ends."""
     ongoing: bool = True
     """Whether to give an Ongoing event for each event between the start and the end."""
@@ -79,7 +80,7 @@ class Incident(ExpressionStep):
         holds = [microseconds(hold or timedelta()) for hold in (self.open_hold, self.close_hold)]
         rule = Rule(opens, closes, holds[0], holds[1], point_in_time, self.ongoing, "\n".join(fixed.values()))
         rows = IncidentRows(source, key, {**fixed, "definitionName": source.name}, keep_source=self.keep_source)
-        return Detecting(source, key, microseconds(self.expire_after), rule, rows)
+        return Detecting(source, key, lifetime(self.expire_after), rule, rows)
 
     def _key(self, source: Definition) -> tuple[str, ...]:
         if not self.key and source.track_id is None:

@@ -14,10 +14,10 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.distances import Distance, Metres
 from geostreamz.geo.geodesy import Places
-from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.steps.checks import OTHER_INTO, need_roles, with_new_fields
+from geostreamz.steps.expiry import Expiry, lifetime
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
@@ -42,7 +42,7 @@ class CleanTracks(Step):
     """When this many positions in a row agree with each other, the track goes on from the last of them."""
     into: str = "reason"
     """The new field of what is set aside, which holds ``duplicate``, ``jump`` or ``no_fix``."""
-    expire_after: Duration = timedelta(days=30)
+    expire_after: Expiry = timedelta(days=30)
     """A track that is silent for this long is forgotten."""
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
@@ -70,7 +70,7 @@ class _Cleaning(KeyedOperator):
 
     def __init__(self, source: Definition, step: CleanTracks) -> None:
         state = {f"{which}_{name}": fill for which in ("passed", "last") for name, fill in _NOWHERE.items()}
-        super().__init__(source, [str(source.track_id)], microseconds(step.expire_after), state | {"streak": 0})
+        super().__init__(source, [str(source.track_id)], lifetime(step.expire_after), state | {"streak": 0})
         self._step = step
         aside = with_new_fields(source, {step.into: Field("string")}, OTHER_INTO)
         self.outputs = {OUT: source, SET_ASIDE: aside}

@@ -17,6 +17,7 @@ from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.steps.checks import need_roles, with_new_fields
+from geostreamz.steps.expiry import Expiry, lifetime
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
@@ -39,7 +40,7 @@ class Idle(Step):
     """How far it may stray from the first position of its stay."""
     mode: Literal["on_change", "continuous"] = "on_change"
     """Whether to give only the first position of an idle track, or each one."""
-    expire_after: Duration = timedelta(days=30)
+    expire_after: Expiry = timedelta(days=30)
     """A track that is silent for this long is no longer idle, and is forgotten."""
     prefix: str = ""
     """Put before the name of each new field."""
@@ -56,7 +57,7 @@ class _Idling(KeyedOperator):
 
     def __init__(self, source: Definition, step: Idle) -> None:
         state = {"x": np.nan, "y": np.nan, "start": NO_TIME, "seen": NO_TIME}
-        super().__init__(source, [str(source.track_id)], microseconds(step.expire_after), state)
+        super().__init__(source, [str(source.track_id)], lifetime(step.expire_after), state)
         self._step, self._after = step, microseconds(step.after)
         self._new = {step.prefix + name: Field(kind) for name, kind in _NEW_FIELDS.items()}
         self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='stop_'.")}

@@ -11,10 +11,10 @@ from geostreamz.events.batch import NO_TIME, Batch, Floats
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.geodesy import between
-from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.steps.checks import need_roles, with_new_fields
+from geostreamz.steps.expiry import Expiry, lifetime
 from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
@@ -42,7 +42,7 @@ class Motion(Step):
     """
 
     type: Literal["motion"] = "motion"
-    expire_after: Duration = timedelta(days=30)
+    expire_after: Expiry = timedelta(days=30)
     """A track that is silent for this long is forgotten, and its totals begin again."""
     prefix: str = ""
     """Put before the name of each new field."""
@@ -56,7 +56,7 @@ class _Measuring(KeyedOperator):
     def __init__(self, source: Definition, step: Motion) -> None:
         # Totals are whole micrometres and microseconds, since a sum of floats depends on where batches are cut.
         state = dict.fromkeys(["x", "y", "speed", "least", "greatest"], np.nan) | {"time": NO_TIME, "way": 0, "age": 0}
-        super().__init__(source, [str(source.track_id)], microseconds(step.expire_after), state)
+        super().__init__(source, [str(source.track_id)], lifetime(step.expire_after), state)
         self._new = {step.prefix + name: Field("double") for name in _NEW_FIELDS}
         self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='gps_'.")}
 

@@ -13,6 +13,7 @@ from geostreamz.graph.element import IN
 from geostreamz.graph.held import Names
 from geostreamz.graph.step import Operator, Step
 from geostreamz.options import Holds
+from geostreamz.steps.expiry import Expiry, lifetime
 from geostreamz.steps.tracks.rationing import Rationing, checked_key
 
 
@@ -28,7 +29,7 @@ class Throttle(Step):
     """How many events pass in an interval."""
     key: Annotated[Names, Holds.FIELD] = ()
     """The fields to count by. The track id unless set; with no track id, the whole flow has one count."""
-    expire_after: Duration = timedelta(days=30)
+    expire_after: Expiry = timedelta(days=30)
     """A key that is silent for this long, and for an interval, is forgotten."""
 
     @property
@@ -45,7 +46,7 @@ class Throttle(Step):
             limit=self.limit,
             interval=microseconds(self.interval),
             lateness=0,
-            expire_after=microseconds(max(self.expire_after, self.interval)),
+            expire_after=max(lifetime(self.expire_after), microseconds(self.interval)),
         )
 
 

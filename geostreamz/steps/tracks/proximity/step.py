@@ -10,6 +10,7 @@ from geostreamz.graph.durations import Duration, microseconds
 from geostreamz.graph.element import IN
 from geostreamz.graph.step import Operator, Step
 from geostreamz.steps.checks import need_roles
+from geostreamz.steps.expiry import Expiry, lifetime
 from geostreamz.steps.tracks.proximity.meetings import MeetingRows
 from geostreamz.steps.tracks.proximity.operator import Nearing
 
@@ -30,7 +31,7 @@ class Proximity(Step):
     """They part only when they are this much further apart, so that noise does not make them meet again and again."""
     max_age: Duration = timedelta(minutes=10)
     """A position older than this is near nothing."""
-    expire_after: Duration = timedelta(days=30)
+    expire_after: Expiry = timedelta(days=30)
     """A track that is silent for this long, and for twice max_age, is forgotten."""
     prefix: str = ""
     """Put before the name of each new field."""
@@ -47,5 +48,5 @@ class Proximity(Step):
             meet_within=self.distance,
             part_beyond=self.distance + (self.margin or 0),
             max_age=microseconds(self.max_age),
-            expire_after=microseconds(self.expire_after),
+            expire_after=lifetime(self.expire_after),
         )
