@@ -17,6 +17,7 @@ from geostreamz.events.texts import as_text
 from geostreamz.formats.csv_cells import Cells, Splitter, splitter_for
 from geostreamz.formats.csv_decoder import CsvDecoder, Shape
 from geostreamz.formats.csv_layout import Layout, find_layout
+from geostreamz.formats.csv_widening import widened
 from geostreamz.formats.decoding import Decoder
 from geostreamz.formats.files import LONGEST_RECORD, Readable, opened
 from geostreamz.formats.format import Encoder
@@ -139,22 +140,44 @@ class Csv(TextFormat):
         delimiter = self.delimiter or ","
         return delimiter.join(cells_of(pa.array(list(definition.fields)), Field(type="string"), delimiter).to_pylist())
 
-    def check_append(self, path: Path, definition: Definition) -> None:
+    def _layout_to_add_to(self, path: Path, definition: Definition) -> Layout | None:
         if not self._has_header or not path.exists():
-            return
+            return None
         with opened(path, self.encoding) as source:
             head = next(source.lines(), b"")
-        if head and not head.startswith(tuple((self._header(definition) + end).encode() for end in "\r\n")):
-            layout = self._layout(path, head, definition)
-            if (layout.names, layout.delimiter, layout.padding) != (
-                list(definition.fields),
-                self.delimiter or ",",
-                0,
-            ):
-                raise Error(
-                    f"{path} has the header {layout.delimiter.join(layout.names)!r}, but these rows need "
-                    f"{self._header(definition)!r}. Write to another file, or move that one away."
-                )
+        if head.startswith(tuple((self._header(definition) + end).encode() for end in "\r\n")):
+            return Layout(self.delimiter or ",", list(definition.fields), 0, 0)
+        return self._layout(path, head, definition) if head else None
+
+    def columns_in(self, path: Path, definition: Definition) -> list[str] | None:
+        layout = self._layout_to_add_to(path, definition)
+        return layout.names if layout else None
+
+    def widened(self, path: Path, definition: Definition) -> Iterator[bytes] | None:
+        layout = self._layout_to_add_to(path, definition)
+        if not layout or layout.names == list(definition.fields):
+            return None
+
+        def blocks() -> Iterator[bytes]:
+            with opened(path, self.encoding) as source:
+                head = next(lines := source.lines())
+                *titles, _ = head[: layout.start].splitlines(keepends=True)
+                yield b"".join(titles) + self._header(definition).encode() + b"\n"
+                records = chain([head[layout.start :]], lines)
+                yield from widened(records, layout.delimiter, layout.names, list(definition.fields))
+
+        return blocks()
+
+    def check_append(self, path: Path, definition: Definition, *, may_gain: bool = False) -> None:
+        if not (layout := self._layout_to_add_to(path, definition)):
+            return
+        has_gained = may_gain and set(layout.names) < set(definition.fields)
+        is_alike = (layout.delimiter, layout.padding) == (self.delimiter or ",", 0)
+        if not (is_alike and (has_gained or layout.names == list(definition.fields))):
+            raise Error(
+                f"{path} has the header {layout.delimiter.join(layout.names)!r}, but these rows need "
+                f"{self._header(definition)!r}. Write to another file, or move that one away."
+            )
 
 
 class Tsv(Csv):

@@ -12,6 +12,7 @@ import pyarrow as pa
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from geostreamz.events.definition import Definition
+from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.events.several import Several
 from geostreamz.formats.decoding import Decoder
 from geostreamz.formats.files import NOT_TEXT, Readable
@@ -89,6 +90,10 @@ class Format(Options):
         self.check_writable()
         raise NotImplementedError
 
+    def unwritable(self, data: pa.RecordBatch, definition: Definition) -> Problems:
+        """Return the rows for which an encoder would raise."""
+        return NO_PROBLEMS
+
     def in_utf8(self) -> Self:
         """Return the format for text that has already been turned into UTF-8."""
         return self
@@ -113,8 +118,19 @@ class Format(Options):
         bare = self.encoder(definition, io.BytesIO()).each(data)
         return [self.as_document(data.slice(row, 1), definition) for row in range(len(data))] if bare is None else bare
 
-    def check_append(self, path: Path, definition: Definition) -> None:
-        """Raise an error if rows of `definition` cannot be added to the file at `path`, if there is one."""
+    def columns_in(self, path: Path, definition: Definition) -> list[str] | None:
+        """Return the columns of a file that rows of `definition` are to be added to, if it names any."""
+        return None
+
+    def widened(self, path: Path, definition: Definition) -> Iterator[bytes] | None:
+        """Return a file's content in blocks of UTF-8, with the columns that it lacks. None if it needs no change."""
+        return None
+
+    def check_append(self, path: Path, definition: Definition, *, may_gain: bool = False) -> None:
+        """Raise an error if rows of `definition` cannot be added to the file at `path`, if there is one.
+
+        With `may_gain`, they may have more columns than the file has.
+        """
         if not self.appendable and path.exists():
             raise Error(f"{path} exists, and a {self.type} file cannot be added to.")
 

@@ -64,14 +64,21 @@ class JsonLines(TextFormat):
             continuing=continuing,
         )
 
-    def check_append(self, path: Path, definition: Definition) -> None:
+    def columns_in(self, path: Path, definition: Definition) -> list[str] | None:
         if not path.exists():
-            return
+            return None
         with opened(path, self.encoding) as source:
             lines = _lines(next(source.lines(), b""))
-        record = decode_line(lines[0])[0] if lines else dict(definition.fields)
-        if not isinstance(record, dict) or set(record) != set(definition.fields):
-            held = f"the fields {', '.join(record)}" if isinstance(record, dict) else "no JSON Lines"
+        if not lines:
+            return None
+        record = decode_line(lines[0])[0]
+        return list(record) if isinstance(record, dict) else []
+
+    def check_append(self, path: Path, definition: Definition, *, may_gain: bool = False) -> None:
+        if (names := self.columns_in(path, definition)) is None:
+            return
+        if set(names) != set(definition.fields) and not (may_gain and names and set(names) < set(definition.fields)):
+            held = f"the fields {', '.join(names)}" if names else "no JSON Lines"
             raise Error(
                 f"{path} holds {held}, but these rows have {', '.join(definition.fields)}. "
                 "Write to another file, or move that one away."

@@ -88,6 +88,19 @@ def _scan(path: Readable, definition: Definition | None, only: str | None) -> Ge
             yield replace(raw, progress=done / total if total else 1.0)
 
 
+def has_our_metadata(path: Readable, compression: str) -> bool:
+    """Tell whether a file is as our encoder leaves one. Other programs add keys of their own, or compress otherwise."""
+    with _parquet_file(path) as file:
+        metadata, keys = file.metadata, dict(file.metadata.metadata or {})
+    geo = json.loads(keys.pop(b"geo", b"null"))
+    if list(keys) != [b"ARROW:schema"] or not metadata.created_by.startswith("parquet-cpp-arrow"):
+        return False
+    if geo:
+        return "creator" not in geo and all(each["geometry_types"] == [] for each in geo["columns"].values())
+    used = metadata.row_group(0).column(0).compression.lower() if metadata.num_rows else compression
+    return used.replace("uncompressed", "none") == compression
+
+
 def _check_fits_in_memory(message: Payload, metadata: pq.FileMetaData) -> None:
     """Refuse a message that would unpack to too much, since all its records are held at once."""
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]

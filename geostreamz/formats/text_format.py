@@ -4,10 +4,15 @@ import codecs
 from collections.abc import Callable
 from typing import BinaryIO, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import field_validator
 
+from geostreamz.events.columns import flags
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import Problems
+from geostreamz.events.texts import as_text
 from geostreamz.formats.format import Encoder, Format
 from geostreamz.messages import Error
 
@@ -31,6 +36,23 @@ class TextFormat(Format):
 
     def in_utf8(self) -> Self:
         return self if self.encoding == "utf-8" else self.copy(encoding="utf-8")
+
+    def unwritable(self, data: pa.RecordBatch, definition: Definition) -> Problems:
+        reasons: dict[int, str] = {}
+        for name, field in () if self.encoding.startswith("utf") else definition.fields.items():
+            if field.type in ("string", "group"):
+                texts = as_text(data[name], field)
+                rows = np.flatnonzero(flags(pc.invert(pc.string_is_ascii(texts))))
+                for row, text in zip(rows.tolist(), texts.take(rows).to_pylist(), strict=True):
+                    try:
+                        text.encode(self.encoding)
+                    except UnicodeEncodeError as error:
+                        reasons.setdefault(row, f"{name}: {_lacking(error, self.encoding)}")
+        return Problems(np.array(sorted(reasons), np.int64), [reasons[row] for row in sorted(reasons)])
+
+
+def _lacking(error: UnicodeEncodeError, encoding: str) -> str:
+    return f"{error.object[error.start : error.end]!r} cannot be written in {encoding}. Use the encoding 'utf-8'."
 
 
 class TextEncoder(Encoder):
@@ -64,8 +86,7 @@ class TextEncoder(Encoder):
         try:
             return self._encoder.encode(text)
         except UnicodeEncodeError as error:
-            character = error.object[error.start : error.end]
-            raise Error(f"{character!r} cannot be written in {self._encoding}. Use the encoding 'utf-8'.") from None
+            raise Error(_lacking(error, self._encoding)) from None
 
     def write(self, data: pa.RecordBatch) -> None:
         for start in range(0, data.num_rows, _ROWS_AT_ONCE):

@@ -8,7 +8,8 @@ from typing import Any
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
-from geostreamz.events.problems import Problems
+from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.formats.format import Format
 from geostreamz.formats.records import to_json_texts
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.element import Element
@@ -98,6 +99,20 @@ class Output(Element):
         """The files that it writes."""
         return ()
 
+    @property
+    def lock_file(self) -> Path | None:
+        """A file that is locked while it writes, so that another service with the same destination is refused."""
+        return None
+
+    def seconds_to_gather(self, supply: Supply) -> float:
+        """Return how long rows may wait to share a write. A checkpoint, a flush and a stop end the wait."""
+        return 0.0
+
+    def unwritable(self, batch: Batch) -> Problems:
+        """Return the rows that its ``format`` cannot hold. They are rejects, and its writer never sees them."""
+        found = getattr(self, "format", None)
+        return found.unwritable(batch.data, batch.definition) if isinstance(found, Format) else NO_PROBLEMS
+
     def clashes_with(self, other: "Output") -> bool:
         """Tell whether the two would spoil each other's work."""
         return self is other or bool(set(self.files) & set(other.files))
@@ -115,6 +130,9 @@ class Output(Element):
     def check_flow(self, definition: Definition | None, supply: Supply) -> None:
         """Do as `check`, given the definition of the flow that it reads."""
         self.check(definition and self.as_written(definition), supply)
+
+    def check_replacing(self, definition: Definition, supply: Supply) -> None:
+        """Raise an `Error` if it would replace what is not its own. A path that the service reads is refused first."""
 
     @abstractmethod
     def open(self, opening: Opening) -> Writer:

@@ -14,12 +14,16 @@ from geostreamz.graph.sizes import Size, in_bytes
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.outputs.file_desk import Desk
-from geostreamz.outputs.file_names import check_writable, live_marker, partial_of
-from geostreamz.outputs.file_writers import Appending, InParts, Replacing
+from geostreamz.outputs.file_names import check_writable, is_gzip, live_marker, lock_file_of, partial_of
+from geostreamz.outputs.file_origin import is_foreign
+from geostreamz.outputs.file_writers import Appending, InParts, Replacing, may_gain_columns
 from geostreamz.outputs.resuming.appended import was_torn_by_a_crash
 from geostreamz.outputs.resuming.desk import ResumingDesk
 from geostreamz.outputs.rolled_files import Policy, rolled_files
 from geostreamz.outputs.rolling import Rolling
+
+_SECONDS_TO_GATHER = 1.0
+_ADVICE = "Choose another path, or set 'overwrite' to replace it."
 
 
 class File(Output):
@@ -38,7 +42,7 @@ class File(Output):
     format: AnyFormat | None = None
     """Its format. Told from its suffix unless set."""
     overwrite: bool = False
-    """Let a finite run replace a file that a live run has appended to."""
+    """Let a finite run replace a file that geostreamz did not write, or that a live run has appended to."""
     roll_every: Duration | None = None
     """Begin another file at each multiple of this time by the input's clock, such as ``1h``."""
     roll_size: Size | None = None
@@ -77,6 +81,17 @@ class File(Output):
         path = self.path.path.resolve()
         return path, partial_of(path), *(each.path for each in (rolled_files(path) if self._rolls else ()))
 
+    @property
+    def lock_file(self) -> Path:
+        return lock_file_of(self.path.path.resolve())
+
+    def seconds_to_gather(self, supply: Supply) -> float:
+        # Each write that is appended to a gzipped file is a member of its own, and a small one hardly compresses.
+        appends = format_for(self.path.path, self.format).appendable and (
+            supply.endless if self._rolls else supply.live
+        )
+        return _SECONDS_TO_GATHER if appends and is_gzip(self.path.path) else 0.0
+
     def check(self, definition: Definition | None, supply: Supply) -> None:
         path = self.path.path.resolve()
         if path.suffix.lower() == ".gpkg" and not self.format:
@@ -90,25 +105,32 @@ class File(Output):
             return
         if supply.live and file_format.appendable and definition and not self._rolls:
             try:
-                file_format.check_append(path, definition)
+                file_format.check_append(path, definition, may_gain=may_gain_columns(path, file_format, definition))
             except Error:
                 if not was_torn_by_a_crash(path, file_format):  # it is checked again once that is taken back
                     raise
         elif not supply.live and live_marker(path).exists() and not self.overwrite:
-            raise Error(f"a live run has appended to {path}. Choose another path, or set 'overwrite' to replace it.")
+            raise Error(f"a live run has appended to {path}. {_ADVICE}")
+
+    def check_replacing(self, definition: Definition, supply: Supply) -> None:
+        path, replaces = self.path.path.resolve(), not (supply.live or self._rolls)
+        if replaces and not self.overwrite and is_foreign(path, format_for(self.path.path, self.format), definition):
+            raise Error(f"{path} exists, and is not a file that geostreamz is known to have written. {_ADVICE}")
 
     def open(self, opening: Opening) -> Writer:
         self.check(opening.definition, opening.supply)
         path = self.path.path.resolve()
         file_format = format_for(self.path.path, self.format)
         path.parent.mkdir(parents=True, exist_ok=True)
-        kind = Replacing if not opening.supply.live else Appending if file_format.appendable else InParts
-        way = f"{'endless ' * opening.supply.endless}rolling" if self._rolls else kind.__name__.lower()
+        way = "replacing" if not opening.supply.live else "appending" if file_format.appendable else "inparts"
+        way = f"{'endless ' * opening.supply.endless}rolling" if self._rolls else way
         desk = (
             ResumingDesk(path, file_format, opening, way) if opening.durable else Desk(file_format, opening.definition)
         )
+        if not self._rolls and not opening.supply.live:
+            return Replacing(path, desk, opening, overwrite=self.overwrite)
         if not self._rolls:
-            return kind(path, desk, opening)
+            return Appending(path, desk, opening) if file_format.appendable else InParts(path, desk, opening)
         every, keep_for = (microseconds(each) if each else None for each in (self.roll_every, self.keep_for))
         size = in_bytes(self.roll_size) if self.roll_size else None
         return Rolling(path, desk, opening, Policy(every, size, self.keep, keep_for))

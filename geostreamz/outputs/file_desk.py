@@ -3,8 +3,10 @@
 import codecs
 import gzip
 import os
+import shutil
+import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -13,6 +15,9 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.format import Format
 from geostreamz.graph.output import Writer
 from geostreamz.outputs.file_names import is_gzip, partial_of
+from geostreamz.storage.files import sync
+
+_SECONDS_BETWEEN_SYNCS = 1.0
 
 
 class OpenFile:
@@ -36,14 +41,15 @@ class OpenFile:
             self._encoder.write(batch.data)
             self._flush()
 
-    def close(self) -> None:
-        """Make the file whole, and sync it."""
+    def close(self, *, durably: bool = True) -> None:
+        """Make the file whole, and perhaps sync it."""
         with self._file:
             self._encoder.close()
             if self._gzip:
                 self._sink.close()
             self._file.flush()
-            os.fsync(self._file.fileno())
+            if durably:
+                os.fsync(self._file.fileno())
 
     def _flush(self) -> None:
         if self._encoder.trailer and not self._gzip:
@@ -71,7 +77,8 @@ class Desk:
         self.resumed: dict[str, Any] | None = None
         """What the writer added to the position that is resumed, if it can go on from there."""
         self._file: OpenFile | None = None
-        self._publishes = False
+        self._publishes = self._is_unsynced = False
+        self._next_sync = 0.0
 
     def begin(self, path: Path, *, publishes: bool) -> None:
         """Take a new file in hand, under its partial name. With `publishes`, `finish` gives it its final one."""
@@ -82,6 +89,30 @@ class Desk:
         """Take a file of lines in hand, under its final name."""
         self.path = path
 
+    def widen(self, path: Path) -> bool:
+        """Give a file of lines the columns that it lacks, whole or not at all. Tell whether it had to change."""
+        if (blocks := self.format.widened(path, self.definition)) is None:
+            return False
+        draft, encoding = path.with_name(f".{path.name}.new"), getattr(self.format, "encoding", "utf-8")
+        encoder = codecs.getincrementalencoder(encoding)("surrogateescape")
+        try:
+            with draft.open("wb") as file:
+                shutil.copymode(path, draft)
+                with gzip.GzipFile("", "wb", 6, file, 0) if is_gzip(path) else nullcontext(file) as sink:
+                    for block in blocks:
+                        sink.write(
+                            block if encoding == "utf-8" else encoder.encode(block.decode(errors="surrogatepass"))
+                        )
+            sync(draft)
+            self._replace(path, draft)
+        finally:
+            draft.unlink(missing_ok=True)
+        return True
+
+    def _replace(self, path: Path, draft: Path) -> None:
+        draft.replace(path)
+        sync(path.parent)
+
     def add(self, batch: Batch) -> None:
         """Add rows to the file in hand."""
         assert self.path is not None
@@ -89,11 +120,25 @@ class Desk:
             self._file.write(batch)
             return
         # It is opened anew: it may be moved away to be archived, and gzip is whole once closed.
-        with closing(OpenFile(self.path, self.format, self.definition, append=True)) as file:
+        file = OpenFile(self.path, self.format, self.definition, append=True)
+        try:
             file.write(batch)
+        finally:
+            file.close(durably=False)
+        self._is_unsynced = True
+        self.sync_if_due()
+
+    def sync_if_due(self) -> None:
+        """Have appended rows outlast a power cut, at most once a second."""
+        if self._is_unsynced and self.path and time.monotonic() >= self._next_sync:
+            self._is_unsynced, self._next_sync = False, time.monotonic() + _SECONDS_BETWEEN_SYNCS
+            with suppress(FileNotFoundError):
+                sync(self.path)
 
     def finish(self) -> None:
         """Make any file in hand whole, and let go of it."""
+        self._next_sync = 0.0
+        self.sync_if_due()
         path, file, self.path, self._file = self.path, self._file, None, None
         if path and file:
             file.close()

@@ -18,6 +18,11 @@ def live_marker(path: Path) -> Path:
     return path.with_name(f".{path.name}.live")
 
 
+def lock_file_of(path: Path) -> Path:
+    """Return the file that is locked while a service writes `path`."""
+    return path.with_name(f".{path.name}.lock")
+
+
 def check_writable(path: Path) -> None:
     """Refuse a path at which no file can be written."""
     if path.exists() and not path.is_file():
@@ -38,9 +43,13 @@ def make_way(path: Path, opening: Opening) -> None:
         return
     opening.notify(begins_midway(path))
     if partial_of(path).exists():
-        names = (partial_of(numbered(path, str(number))) for number in count(1))
-        earlier = partial_of(path).rename(next(name for name in names if not name.exists()))
-        opening.notify(f"the rows written before this edit are in {earlier.name}.")
+        opening.notify(f"the rows written before this edit are in {set_partial_aside(path).name}.")
+
+
+def set_partial_aside(path: Path) -> Path:
+    """Give the partial file of `path` a free name, and return that."""
+    names = (partial_of(numbered(path, str(number))) for number in count(1))
+    return partial_of(path).rename(next(name for name in names if not name.exists()))
 
 
 def is_gzip(path: Path) -> bool:

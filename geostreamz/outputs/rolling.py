@@ -88,6 +88,7 @@ class Rolling(DeskWriter):
             if row < len(batch):
                 self._finish()
         self._clock = batch.end
+        self._desk.sync_if_due()
         if every and self._current and batch.end >= self._current.start + every:
             self._finish()
         if self._endless and batch.end > self._next_look:

@@ -1,5 +1,6 @@
 """A live input of a service with a state folder. What it receives goes to the disk, and from there to the steps."""
 
+import errno
 import json
 import threading
 import time
@@ -16,7 +17,7 @@ from geostreamz.formats.lots import Lot
 from geostreamz.graph.sampling import done
 from geostreamz.graph.sizes import in_bytes
 from geostreamz.graph.step import FeedNews
-from geostreamz.messages import describe
+from geostreamz.messages import Error, describe
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.identity import source_digest
 from geostreamz.runtime.journals import Journal
@@ -199,6 +200,11 @@ class JournalFeed(LiveFeed):
                 return
 
     def _give_up(self, error: Exception) -> None:
+        if not self.journal.folder.is_dir():
+            error = Error(
+                f"the state folder {self._state.path} has been deleted or emptied, so no more events can be kept. "
+                "Stop the service, and start it again to begin afresh."
+            )
         self.meter.fail(f"its journal cannot go on: {describe(error)}")
         with self._arrivals.lock:
             self._closing = self._closed = True
@@ -207,7 +213,7 @@ class JournalFeed(LiveFeed):
             self._waiting.clear()
             self._arrivals.lock.notify_all()
         for promise in promises:
-            promise.set_exception(OSError(describe(error)))
+            promise.set_exception(OSError(errno.EIO, describe(error)))
 
     def _store_what_waits(self) -> None:
         with self._arrivals.lock:
@@ -287,6 +293,8 @@ class JournalFeed(LiveFeed):
             except OSError as error:
                 if closing:
                     return error
+                if not self.journal.folder.is_dir():  # waiting will not bring it back
+                    raise
                 self._block(f"its journal cannot be written: {describe(error)}.")
                 time.sleep(_RETRY_SECONDS)
             else:

@@ -9,6 +9,7 @@ from geostreamz.messages import about
 from geostreamz.resources.listening import Listening
 from geostreamz.runtime.cast import Cast, Succession
 from geostreamz.runtime.live_feed import LiveFeed
+from geostreamz.runtime.output_locks import check_unlocked
 from geostreamz.runtime.plan import Plan, Planned
 from geostreamz.runtime.sending import SendingRunner
 from geostreamz.runtime.worker import Worker
@@ -28,6 +29,7 @@ class Newcomers:
         self, feed: Callable[[Planned], LiveFeed], sender: Callable[[Planned], SendingRunner | None]
     ) -> None:
         """Connect the outputs, and then the inputs, which may at once take records from their senders."""
+        check_unlocked(self._plan, self._old.plan)
         staying = self._heirs.writers.values()
         leaving = [each.planned.placed.element for each in self._old.outputs.values() if each not in staying]
         held = {claim for output in leaving for claim in output.claims}

@@ -363,6 +363,9 @@ class Run:
     async def _flush(self) -> None:
         async with self._alone():
             await self._pass_through()
+            for name, runner in self._cast.outputs.items():
+                if self._graph and runner.has_gathered:
+                    await self._graph.lanes[name].worker.do(runner.write_gathered)
 
     async def _stop(self) -> None:
         async with self._alone():

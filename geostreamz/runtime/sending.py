@@ -56,6 +56,7 @@ class SendingRunner(OutputRunner):
 
     def connect(self) -> None:
         """Open the destination. Raise if waiting will not help, as for a port in use or a wrong password."""
+        self._lock.acquire()
         is_early = self._output.opens_early and not self._output.id_field
         if definition := self.planned.incoming[IN] or (UNKNOWN if is_early else None):
             self._writer = self._open(definition)
@@ -172,6 +173,7 @@ class SendingRunner(OutputRunner):
             with contextlib.suppress(Exception):  # its destination is out of reach, which is why it is replaced
                 self._writer.close(False)
         self._writer, self._connected, self._failure = heir._writer, heir._connected, heir._failure
-        self._last_writer, self._position = heir._writer, heir._position
+        self._lock.release()
+        self._last_writer, self._position, self._lock = heir._writer, heir._position, heir._lock
         self._failures, self._failing_since, self._next_try, self._gave_up = 0, heir._failing_since, 0.0, False
         return self._writer

@@ -19,11 +19,13 @@ from geostreamz.messages import Error, describe
 from geostreamz.runtime.first_positions import FirstPosition
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.output_locks import OutputLock
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.row_ids import WithIds, event_ids
 from geostreamz.runtime.ticks import Message, Ports
 
 _RETRY_SECONDS = 0.5
+_MOST_GATHERED = 500  # rows
 _log = logging.getLogger(__name__)
 
 
@@ -55,6 +57,10 @@ class OutputRunner:
         self._settled: SimpleQueue[Any] = SimpleQueue()
         self._abandoned = self._lacks_room = self._is_ending = False
         self._stirred = threading.Event()
+        self._lock = OutputLock(self._output)
+        self._seconds_to_gather = self._output.seconds_to_gather(planned.supply)
+        self._gathered: list[Batch] = []
+        self._next_write = 0.0
 
     def can_serve(self, planned: Planned) -> bool:
         """Tell whether this writer can go on as that output."""
@@ -69,14 +75,20 @@ class OutputRunner:
         """Open the destination now, if the definition is known. This never raises."""
         if definition := self.planned.incoming[IN]:
             self._write(Batch.empty(definition))
+        else:
+            with contextlib.suppress(Error, OSError):  # its first write tries again, and says why it fails
+                self._lock.acquire()
 
     def handle(self, message: Message) -> Ports:
         """Write the rows of one or more ticks. This never raises."""
         self.settle()
         if not self.finished:
             self._is_ending = message.signal.ended.issuperset(self.planned.inputs)
-            for part in self._parts(message.ports[IN]):
-                self._write_and_count(part)
+            if self._seconds_to_gather:
+                self._gather(message.ports[IN], is_due=bool(message.signal.marker))
+            else:
+                for part in self._parts(message.ports[IN]):
+                    self._write_and_count(part)
             if self._is_ending:
                 self.meter.end()
                 self.close(complete=not self._setting.spoilt(self.planned.name) and not self._abandoned)
@@ -88,6 +100,26 @@ class OutputRunner:
             except Exception as error:  # noqa: BLE001 - what is on the disk is now unknown
                 marker.fail(Error(f"output {self.planned.name}: {describe(error)}"))
         return {}
+
+    @property
+    def has_gathered(self) -> bool:
+        """Whether rows wait to share a write."""
+        return bool(self._gathered)
+
+    def write_gathered(self) -> None:
+        """Write the rows that wait to share a write. This never raises."""
+        batches, self._gathered = self._gathered, []
+        if batches:
+            self._next_write = time.monotonic() + self._seconds_to_gather
+            self._write_and_count(Batch.concat(batches))
+
+    def _gather(self, batch: Batch, *, is_due: bool) -> None:
+        if not (len(batch) or self._gathered):
+            self._write_and_count(batch)
+            return
+        self._gathered += [batch] if len(batch) else []
+        if is_due or sum(map(len, self._gathered)) >= _MOST_GATHERED or time.monotonic() >= self._next_write:
+            self.write_gathered()
 
     def save(self, marker: Marker) -> None:
         """Give its part of a checkpoint."""
@@ -108,6 +140,8 @@ class OutputRunner:
 
     def close(self, *, complete: bool) -> None:
         """Close the destination. This never raises."""
+        if not (self._abandoned and self._setting.durable):  # or the next start writes them
+            self.write_gathered()
         writer, self._writer = self._writer, None
         try:
             if writer:
@@ -116,6 +150,7 @@ class OutputRunner:
             self.meter.fail(describe(error))
         self.finished = True
         self.settle()
+        self._lock.release()
 
     def retire(self) -> None:
         """Close it for good, since an edit has replaced it."""
@@ -133,9 +168,14 @@ class OutputRunner:
 
     def _write_and_count(self, batch: Batch) -> None:
         began = time.perf_counter()
-        problems = self._write(batch) if len(batch) or self._writer or self._lacks_room else NO_PROBLEMS
+        unwritable = self._output.unwritable(batch) if len(batch) else NO_PROBLEMS
+        rows = unwritable.sound_rows(len(batch)) if unwritable else None
+        sound = batch if rows is None else batch.take(rows)
+        problems = self._write(sound) if len(sound) or self._writer or self._lacks_room else NO_PROBLEMS
         if problems and self._abandoned and self._setting.durable:
             return  # the next start writes them
+        if rows is not None:
+            problems = Problems.first_of([unwritable, Problems(rows[problems.rows], problems.reasons)])
         left = {OUT: batch.take(problems.sound_rows(len(batch))) if problems else batch}
         self.meter.see(
             [batch], left | ({REJECTS: rejected_rows(self.planned.name, batch, problems)} if problems else {})
@@ -182,6 +222,7 @@ class OutputRunner:
         return must_pass and not self._abandoned and not self._stirred.wait(_RETRY_SECONDS)
 
     def _open(self, definition: Definition) -> Writer:
+        self._lock.acquire()
         setting, ids = self._setting, partial(event_ids, f"{self._setting.service}/{self.planned.name}")
         opening = Opening(
             definition, self.planned.supply, setting.midway, self.meter.notify, ids, setting.durable, self._position

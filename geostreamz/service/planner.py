@@ -37,6 +37,10 @@ def make_plan(
                 placed.element.check_flow(planned.incoming[IN], planned.supply)
         plan[name] = planned
     _check_files(plan)
+    for name, planned in plan.items():
+        if isinstance(output := planned.placed.element, Output) and (definition := planned.incoming[IN]):
+            with about(f"output {name}"):
+                output.check_replacing(definition, planned.supply)
     return plan
 
 

@@ -169,7 +169,7 @@ def test_a_readers_lock_is_waited_for(service, monkeypatch):
 def test_a_layer_that_does_not_fit_fails_the_start(service):
     run_live(service, [fix(0), fix(1)])
     for message, options in {
-        "no column 'more'": {"definition": FIX.with_fields({"more": "long"})},
+        "no column 'more'": {"definition": FIX.keeping(["id", "t", "x", "y"]).with_fields({"more": "long"})},
         "'n' is INTEGER, and the field is string": {"definition": FIX.with_fields({"n": "string"})},
         "several rows for one key": {"mode": "latest"},
     }.items():

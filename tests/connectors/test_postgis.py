@@ -244,3 +244,53 @@ def test_a_replay_after_a_crash_leaves_a_keyed_table_as_it_would_be(sql, tmp_pat
         service.flush()
         service.stop(drain=lot is lots[0])
     assert sql("SELECT n FROM work.fixes ORDER BY n") == [(n,) for n in kept]
+
+
+def run_with_state(output, state, records, *, crashes, change=lambda flow: flow, batch_rows=10_000):
+    service = gs.Service("appending", state=state, batch_rows=batch_rows)
+    change(service.input(gs.inputs.Push(), FIX, name="feed")).output(output, name="out")
+    service.start()
+    for record in records:
+        service.push("feed", record)
+    service.flush()
+    service.stop(drain=not crashes)
+    return service
+
+
+@pytest.fixture
+def no_periodic_checkpoints(monkeypatch):
+    monkeypatch.setattr(checkpoints, "_SHORTEST_SECONDS", 3600)
+    monkeypatch.setattr(checkpoints, "_LONGEST_SECONDS", 3600)
+
+
+@pytest.mark.parametrize("options", [{}, {"id_field": "uid"}])
+def test_appended_rows_stand_once_through_crashes(sql, tmp_path, no_periodic_checkpoints, options):
+    for start, crashes in enumerate([False, True, True, False, True, False]):
+        lots = [[fix(0, n=10 * start + n) for n in part] for part in (range(3), range(3, 10))]
+        run_with_state(sql.output(**options), tmp_path / "state", lots, crashes=crashes, batch_rows=2 + start)
+    assert sql("SELECT n FROM work.fixes ORDER BY fid") == [(n,) for n in range(60)]
+    assert sql("SELECT rows FROM work.geostreamz_positions") == [(60,)]
+
+
+def test_an_edit_that_gives_fewer_rows_after_a_crash_loses_none_of_the_new(sql, tmp_path, no_periodic_checkpoints):
+    run_with_state(sql.output(), tmp_path / "state", [fix(n, n=n) for n in range(5)], crashes=True)
+    records = [fix(n, n=n) for n in (5, 6)]
+    run_with_state(sql.output(), tmp_path / "state", records, crashes=False, change=lambda flow: flow.filter("n > 3"))
+    assert sql("SELECT n FROM work.fixes ORDER BY fid") == [(n,) for n in range(7)]
+
+
+def test_a_user_who_may_only_insert_is_told_that_a_crash_can_repeat_rows(sql, tmp_path):
+    sql(f"CREATE TABLE work.fixes ({COLUMNS}); CREATE ROLE inserter LOGIN PASSWORD '{PASSWORD}'")
+    sql("GRANT USAGE ON SCHEMA work TO inserter; GRANT INSERT ON work.fixes TO inserter")
+    output = sql.output(url=sql.url.replace("fleet@", "inserter@"))
+    service = run_with_state(output, tmp_path / "state", [fix(0, n=1)], crashes=False)
+    assert sql("SELECT n FROM work.fixes") == [(1,)]
+    assert any("a crash can repeat rows" in each for each in service.notices())
+
+
+@pytest.mark.parametrize("mode", ["append", "latest"])
+def test_a_table_that_it_made_is_given_the_columns_that_its_flow_gains(sql, tmp_path, no_periodic_checkpoints, mode):
+    run_with_state(sql.output(mode=mode), tmp_path / "state", [fix(0, n=1)], crashes=mode == "append")
+    wider = {"change": lambda flow: flow.calculate({"more": "7"}), "crashes": False}
+    run_with_state(sql.output(mode=mode), tmp_path / "state", [fix(1, id="b", n=2)], **wider)
+    assert sql("SELECT n, more FROM work.fixes ORDER BY fid") == [(1, None), (2, 7)]

@@ -41,7 +41,7 @@ def test_a_run_with_no_rows_writes_the_header(service, folder):
 @pytest.mark.parametrize("suffix", ["csv", "json", "geojson"])
 def test_a_partial_file_is_readable_as_it_grows_and_stays_on_stop(service, folder, suffix):
     Path(f"out.{suffix}").write_text("an earlier result")
-    stored(service, [fix(0), fix(10**6)], speed=1).output(gs.outputs.File(f"out.{suffix}"))
+    stored(service, [fix(0), fix(10**6)], speed=1).output(gs.outputs.File(f"out.{suffix}", overwrite=True))
     service.start()
     until(lambda: service.stats().loc["out", "out"])
     assert len(read_back(f"out.{suffix}.partial")) == 1
@@ -52,7 +52,7 @@ def test_a_partial_file_is_readable_as_it_grows_and_stays_on_stop(service, folde
 
 def test_an_input_that_rejects_everything_does_not_replace_a_good_result(service, folder):
     Path("out.csv").write_text("an earlier result")
-    stored(service, [fix(0, n="fast")]).output(gs.outputs.File("out.csv"))
+    stored(service, [fix(0, n="fast")]).output(gs.outputs.File("out.csv", overwrite=True))
     service.run()
     assert (service.status, Path("out.csv").read_text()) == ("failed", "an earlier result")
 
@@ -119,6 +119,7 @@ def test_a_live_run_writes_other_formats_as_closed_parts(service, folder, monkey
     for number in (1, 2):
         stream.emit(fix(number, n=number))
         until(lambda number=number: len(list(folder.glob("log-*.parquet"))) == number)
+    service.stop()
     assert [pd.read_parquet(name)["n"].item() for name in names(folder)] == [1, 2]
 
 

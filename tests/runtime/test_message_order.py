@@ -1,8 +1,10 @@
 """The records of one file, message or poll are put in time order. Separate messages keep their order of arrival."""
 
+import asyncio
 import json
 import os
 import random
+import threading
 from types import SimpleNamespace
 from urllib.request import urlopen
 
@@ -15,6 +17,7 @@ import geostreamz as gs
 from geostreamz.formats import files, sorting
 from geostreamz.inputs import bookmark
 from geostreamz.inputs.folder import new_records
+from geostreamz.runtime.long_messages import LongMessage
 from tests.runtime.restarts import INTAKES, Flaky
 from tests.scenes import FIX, INSIDE, OUTSIDE, at, boxes, fix, until
 from tests.servers import free_port, web_server
@@ -207,7 +210,7 @@ def room_for(parts, taken):
     async def room(reception):
         taken.parts += 1
         if taken.parts > parts:
-            await new_records.asyncio.Event().wait()
+            await asyncio.Event().wait()
 
     return room
 
@@ -216,3 +219,34 @@ def test_a_newest_first_file_waits_whole_for_a_last_line_with_no_end(service, fo
     records = [fix(10 - n, n=n) for n in range(10)]
     drop(folder, "a.csv", as_bytes(records, "csv").strip(), is_old=False)
     assert numbers(service, started(service, inbox(settle_unfinished="300ms")), 10) == by_time(records)
+
+
+def test_an_edit_between_the_parts_of_a_long_message_neither_loses_nor_repeats():
+    records = shuffled(40, bad=(3, 30))
+    message, anywhere = LongMessage(records, 0, 2**62), FIX.copy(geometry=None)
+    parts = [message.part(0, 20, FIX).parsed(1), message.part(20, 40, anywhere).parsed(21)]
+    found = [n for part in parts for n in part.data["n"].to_pylist()]
+    assert found.pop(28) == 29
+    assert (found, [each.position for each in parts[0].refused]) == (by_time(records), [3])
+
+
+def test_an_edit_of_the_definition_within_a_sorted_file_reads_the_rest_anew(service, folder, small_chunks, monkeypatch):
+    records, is_edited, room = shuffled(600), threading.Event(), gs.inputs.connector.Reception.room
+    drop(folder, "a.jsonl", as_bytes([each | {"more": 7} for each in records], "jsonl"))
+
+    async def after_the_edit(reception):
+        while service.stats().loc["feed", "in"] and not is_edited.is_set():
+            await asyncio.sleep(0.005)
+        await asyncio.sleep(0.005)
+        await room(reception)
+
+    monkeypatch.setattr(gs.inputs.connector.Reception, "room", after_the_edit)
+    for definition in (FIX, FIX.with_fields({"more": "long"})):
+        service.input(inbox(), definition, name="feed").output(gs.outputs.File("out.csv"))
+        service.start()
+        until(lambda: service.stats().loc["feed", "in"])
+    is_edited.set()
+    until(lambda: service.stats().loc["feed", "in"] >= 600)
+    service.stop()
+    found = pd.read_csv("out.csv")
+    assert (found["n"].tolist(), found["more"].iloc[-1]) == (by_time(records), 7)

@@ -14,7 +14,9 @@ import pyarrow as pa
 from pyogrio.raw import write_arrow
 
 from geostreamz.events.definition import Definition
+from geostreamz.events.names import match_names
 from geostreamz.messages import Error
+from geostreamz.outputs.file_origin import are_most_of
 from geostreamz.outputs.geopackage.database import Database
 from geostreamz.outputs.geopackage.sqlite_process import NAMED, quoted
 from geostreamz.outputs.tables import epsg_code, free_name, main_geometry
@@ -22,6 +24,9 @@ from geostreamz.outputs.tables import epsg_code, free_name, main_geometry
 _REGISTERS = ("gpkg_contents", "gpkg_geometry_columns", "gpkg_extensions", "gpkg_ogr_contents")
 _REFERRING = (*_REGISTERS, "gpkg_data_columns", "gpkg_metadata_reference")
 _SYSTEM = "srs_name, srs_id, organization, organization_coordsys_id, definition, description"
+_DESCRIPTION = "Written by geostreamz"
+_DECLARED = {"boolean": "BOOLEAN", "short": "SMALLINT", "integer": "MEDIUMINT", "long": "INTEGER"}
+_DECLARED |= {"float": "FLOAT", "double": "REAL", "date": "DATETIME"}
 _placing = threading.Lock()
 
 _Steps = Iterator[tuple[Any, ...]]
@@ -34,7 +39,7 @@ def create(path: Path, layer: str, definition: Definition) -> None:
         name: pa.string() if field.many or field.type in ("group", "geometry") else field.arrow_type
         for name, field in definition.fields.items()
     }
-    options, spatial = {"FID": free_name("fid", definition.fields)}, {}
+    options, spatial = {"FID": free_name("fid", definition.fields), "DESCRIPTION": _DESCRIPTION}, {}
     if geometry:
         name, field = geometry
         types[name], options["GEOMETRY_NAME"] = pa.binary(), name
@@ -71,6 +76,34 @@ def has_layer(database: Database, layer: str) -> bool:
     if kinds and kinds[0] not in (("table", "features"), ("table", "attributes")):
         raise Error("the file has something of that name that is not a table of features. Choose another layer.")
     return bool(kinds)
+
+
+def is_ours(database: Database, layer: str, definition: Definition) -> bool:
+    """Tell whether geostreamz made a layer: by its description or, if it has none, by its columns and their types."""
+    ((description,),) = database.query(f"SELECT description FROM main.gpkg_contents WHERE {NAMED}", layer)
+    if description:
+        return bool(description == _DESCRIPTION)
+    found = dict(database.query("SELECT name, type FROM pragma_table_info(?, 'main')", layer))
+    own = [free_name("fid", definition.fields), *(main_geometry(definition) or ())[:1]]
+    columns, wanted = {name: kind for name, kind in found.items() if name not in own}, _plain_columns(definition)
+    return set(own) <= set(found) and columns.items() <= wanted.items() and are_most_of(columns, wanted)
+
+
+def gained_columns(database: Database, layer: str, definition: Definition) -> list[tuple[str]]:
+    """Return the statements that add the fields that a layer of ours lacks, if it has no column but theirs."""
+    wanted, found = _plain_columns(definition), _columns(database, "main", layer)
+    matched = match_names(wanted, found)
+    others = len(found) - len(matched) - 1 - bool(main_geometry(definition))
+    if len(matched) == len(wanted) or others or not is_ours(database, layer, definition):
+        return []
+    gained = [name for name in wanted if name not in matched]
+    return [(f"ALTER TABLE {quoted(layer)} ADD COLUMN {quoted(name)} {wanted[name]}",) for name in gained]
+
+
+def _plain_columns(definition: Definition) -> dict[str, str]:
+    """Return the type that a new layer declares for each field, but for its geometry."""
+    fields = definition.fields.items()
+    return {name: _DECLARED.get(field.label, "TEXT") for name, field in fields if name != definition.geometry}
 
 
 def install(source: Path, path: Path, layer: str) -> None:

@@ -12,7 +12,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.graph.output import Opening, Output, Supply, Writer
 from geostreamz.locations import Location
 from geostreamz.messages import Error
-from geostreamz.outputs.file_names import check_writable, live_marker, partial_of
+from geostreamz.outputs.file_names import check_writable, live_marker, lock_file_of, partial_of
 from geostreamz.outputs.geopackage.writer import LayerWriter
 from geostreamz.outputs.tables import TableOutput
 
@@ -31,7 +31,7 @@ class GeoPackage(TableOutput):
     layer: str | None = None
     """The layer. It has the file's name unless set."""
     overwrite: bool = False
-    """Let a finite run replace a layer that a live run has written to."""
+    """Let a finite run replace a layer that geostreamz did not make, or that a live run has written to."""
 
     if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
 
@@ -62,6 +62,10 @@ class GeoPackage(TableOutput):
     @property
     def files(self) -> tuple[Path, ...]:
         return self.path.path.resolve(), partial_of(self._own_name)
+
+    @property
+    def lock_file(self) -> Path:
+        return lock_file_of(self._own_name)
 
     @property
     def _layer(self) -> str:
@@ -95,6 +99,5 @@ class GeoPackage(TableOutput):
 
     def open(self, opening: Opening) -> Writer:
         self.check(opening.definition, opening.supply)
-        return LayerWriter(
-            self.path.path.resolve(), self._own_name, self._layer, self.key_of(opening.definition), opening
-        )
+        path, key = self.path.path.resolve(), self.key_of(opening.definition)
+        return LayerWriter(path, self._own_name, self._layer, key, opening, overwrite=self.overwrite)

@@ -30,10 +30,12 @@ class LayerWriter(Writer):
 
     _features: Features
 
-    def __init__(self, path: Path, own_name: Path, layer: str, key: Sequence[str], opening: Opening) -> None:
+    def __init__(
+        self, path: Path, own_name: Path, layer: str, key: Sequence[str], opening: Opening, *, overwrite: bool
+    ) -> None:
         self._path, self._own_name, self._layer, self._key, self._opening = path, own_name, layer, key, opening
         self._partial = None if opening.supply.live else partial_of(own_name)
-        self._has_begun = False
+        self._has_begun, self._overwrite = False, overwrite
         self._database: Database | None = None
         self._installed = own_name.with_name(f".{own_name.name}.installed")
         needs_receipts = opening.durable and bool(self._partial or not key)
@@ -44,6 +46,7 @@ class LayerWriter(Writer):
         try:
             self._make_layer()
             self._database = Database(self._partial or self._path)
+            self._add_gained_columns(self._database)
             self._features = Features(self._database, self._layer, self._key, self._opening)
             if self._receipts:
                 self._receipts.take_back(self._database, self._layer)
@@ -90,6 +93,7 @@ class LayerWriter(Writer):
         live_marker(self._own_name).unlink(missing_ok=True)
 
     def _install(self, partial: Path) -> None:
+        self._check_layer()
         if not self._receipts:
             layers.install(partial, self._path, self._layer)
             return
@@ -103,12 +107,32 @@ class LayerWriter(Writer):
         partial.replace(self._installed)
         sync(self._path.parent)
 
+    def _add_gained_columns(self, database: Database) -> None:
+        if not self._partial and (statements := layers.gained_columns(database, self._layer, self._opening.definition)):
+            if self._receipts:  # they know their rows by all their columns
+                self._receipts.take_back(database, self._layer)
+            database.script(statements)
+            self._opening.notify(f"the layer {self._layer!r} has been given the new columns.")
+
+    def _check_layer(self) -> bool:
+        """Tell whether the layer is there. Raise if a finite run may not replace it."""
+        if layers.is_missing(self._path):
+            return False
+        with closing(Database(self._path)) as database:
+            if not layers.has_layer(database, self._layer):
+                return False
+            if self._partial and not (
+                self._overwrite or layers.is_ours(database, self._layer, self._opening.definition)
+            ):
+                reason = (
+                    f"the layer {self._layer!r} of {self._path.name} is not one that geostreamz is known to have made."
+                )
+                raise LinkError(f"{reason} Choose another layer, or set 'overwrite' to replace it.", passing=False)
+        return True
+
     def _make_layer(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        has_layer = False
-        if not layers.is_missing(self._path):
-            with closing(Database(self._path)) as database:
-                has_layer = layers.has_layer(database, self._layer)
+        has_layer = self._check_layer()
         if self._partial and not self._has_begun:
             self._begin(self._partial)
         elif not self._partial and not has_layer:

@@ -1,7 +1,7 @@
 """Creates a table for a definition, and finds out how events fit one that exists."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,6 +30,10 @@ _COLUMNS = """
         a.attnotnull AND NOT a.atthasdef AND a.attidentity = ''
     FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_type base ON base.oid = t.typbasetype
     WHERE a.attrelid = to_regclass(%s) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum
+"""
+_HAS_OUR_KEY = """
+    SELECT 1 FROM pg_attribute JOIN pg_index ON indrelid = attrelid AND indisprimary AND indkey[0] = attnum
+    WHERE attrelid = to_regclass(%s) AND attnum = 1 AND attname = %s AND attidentity = 'a'
 """
 _SRID = """
     SELECT s.srid, s.auth_name, s.auth_srid, s.srtext
@@ -90,6 +94,11 @@ def prepare(
     if not connection.execute("SELECT to_regclass(%s)", [table]).fetchone()[0]:
         _create(connection, table, definition, {name: field for name, (_, field) in shaped.items()}, key)
     columns = {name: _Column(*rest) for name, *rest in connection.execute(_COLUMNS, [table])}
+    if gained := _gained(connection, table, definition, columns, shaped):
+        additions = (f"ADD {quoted(name)} {_plain_type(definition[name])}" for name in gained)
+        connection.execute(f"ALTER TABLE {table} {', '.join(additions)}")
+        notify(f"the table has been given the new columns: {', '.join(gained)}.")
+        columns = {name: _Column(*rest) for name, *rest in connection.execute(_COLUMNS, [table])}
     plain = columns_for([name for name in definition.fields if name not in shaped], columns)
     for name, column in plain.items():
         if not _fits(definition[name], columns[column]):
@@ -113,11 +122,25 @@ def prepare(
     return layout
 
 
+def _gained(
+    connection: Any, table: str, definition: Definition, columns: Collection[str], shaped: Collection[str]
+) -> list[str]:
+    """Return the fields that a table lacks, if it is as `_create` would have made it without them."""
+    key, fields = free_name("fid", definition.fields), [name for name in definition.fields if name not in shaped]
+    gained = [name for name in fields if name not in match_names(fields, columns)]
+    is_alike = set(columns) == {key, *shaped, *fields} - set(gained) and len(gained) < len(fields)
+    return gained if gained and is_alike and connection.execute(_HAS_OUR_KEY, [table, key]).fetchone() else []
+
+
+def _plain_type(field: Field) -> str:
+    return "jsonb" if field.many or field.fields else _TYPES[field.type]
+
+
 def _create(connection: Any, table: str, definition: Definition, shaped: dict[str, Field], key: Sequence[str]) -> None:
     parts = [f"{quoted(free_name('fid', definition.fields))} bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY"]
     for name, field in {**definition.fields, **shaped}.items():
         if name not in shaped:
-            kind = "jsonb" if field.many or field.fields else _TYPES[field.type]
+            kind = _plain_type(field)
         elif field.shape == "point":
             kind = f"geometry(Point, {epsg_code(field.crs)})"
         else:  # a type modifier would demand a height of every row, or forbid it

@@ -17,6 +17,7 @@ from geostreamz.graph.output import Opening, Writer
 from geostreamz.messages import Error
 from geostreamz.outputs.confirmations import problems_of
 from geostreamz.outputs.postgis.connecting import Login, reason_of
+from geostreamz.outputs.postgis.positions import POSITIONS, Positions
 from geostreamz.outputs.postgis.table import Layout, prepare, quoted
 from geostreamz.outputs.tables import free_name, missing_keys
 
@@ -47,6 +48,7 @@ class TableWriter(Writer):
         self._connection: Any = None
         self._last: _Commit | None = None
         self._copy = self._merge = ""
+        self._positions = Positions(opening.resume) if opening.durable and not key else None
 
     def connect(self) -> None:
         self.close(False)
@@ -59,18 +61,44 @@ class TableWriter(Writer):
             if self._key:
                 self._stage(columns)
             self._insert(b"")  # which shows a missing privilege or index now
+        self._read_position()
 
     def write(self, batch: Batch) -> Problems:
+        written = self._positions.count_written(batch) if self._positions else 0
+        problems = self._commit(batch, written) if written < len(batch) else NO_PROBLEMS
+        if self._positions:
+            self._positions.advance(batch)
+        return problems
+
+    def position(self) -> Any:
+        return self._positions and self._positions.position()
+
+    def _read_position(self) -> None:
+        with self._explaining():
+            try:
+                with self._connection.transaction():
+                    self._connection.execute(_BEGIN)
+                    if self._positions:
+                        self._positions.read(self._connection, self._table)
+            except self._login.psycopg.errors.InsufficientPrivilege:
+                self._positions = None
+                self._opening.notify(
+                    f"it may not create or change the table {POSITIONS} beside its own, so a crash can repeat rows."
+                )
+
+    def _commit(self, batch: Batch, start: int) -> Problems:
+        """Write the rows from `start` on."""
         connection = self._connection
-        if not len(batch):
-            return NO_PROBLEMS
         with self._explaining():
             if self._last and self._last.batch is batch and self._went_through(self._last.transaction):
                 return self._last.problems
             lines, problems = self._lines(batch)
             with connection.transaction():
                 connection.execute(_BEGIN)
-                refused = problems_of(self._insert_all(lines, problems.sound_rows(len(batch))))
+                rows = problems.sound_rows(len(batch))
+                refused = problems_of(self._insert_all(lines, rows[rows >= start]))
+                if self._positions:
+                    self._positions.store(connection, batch)
                 problems = Problems.first_of([problems, refused])
                 self._last = _Commit(batch, connection.execute("SELECT txid_current()").fetchone()[0], problems)
         self._last = None

@@ -15,9 +15,9 @@ from geostreamz.outputs.file_desk import Desk
 from geostreamz.outputs.file_names import partial_of
 from geostreamz.outputs.resuming.appended import Appended, cut_back
 from geostreamz.outputs.resuming.drafts import Draft, SpooledDraft, TextDraft
-from geostreamz.outputs.resuming.marks import Mark, Tail
+from geostreamz.outputs.resuming.marks import Mark, Tail, size_of
 from geostreamz.outputs.resuming.undo import Undo
-from geostreamz.storage.files import sync
+from geostreamz.storage.files import replace, sync
 
 
 def shape_of(definition: Definition, *more: Any) -> str:
@@ -37,6 +37,7 @@ class ResumingDesk(Desk):
         self._undo = Undo(path, position["token"] if position else None)
         self._piece: Draft | Appended | None = None
         self._about: Mark = {}
+        self._cut_to: Mark | None = None  # the mark of a file of lines that was cut back, and whose rows have changed
         if position:
             self._resume(position)
 
@@ -51,7 +52,9 @@ class ResumingDesk(Desk):
             self._hold(path, TextDraft(partial, Tail(), None, shape), "text", number, publishes)
 
     def begin_appending(self, path: Path) -> None:
-        number = self._undo.number()
+        # It keeps its number, since the position that was resumed may be again, and finds its span by that.
+        cut_to, self._cut_to = self._cut_to, None
+        number = cut_to["number"] if cut_to and cut_to["name"] == path.name else self._undo.number()
         self._hold(path, Appended(path, self.format, self._undo, number), "appended", number, False)
 
     def add(self, batch: Batch) -> None:
@@ -88,6 +91,19 @@ class ResumingDesk(Desk):
     def abandon(self) -> None:
         self.sync()
 
+    def _replace(self, path: Path, draft: Path) -> None:
+        """First note where the resumed mark lies in the new file."""
+        if mark := self._cut_to:
+            marks = [*self._marks_for(mark), Tail.read(draft, size_of(draft)).mark()]
+            replace(self._undo.own(mark["number"], "widened"), json.dumps(marks).encode())
+        super()._replace(path, draft)
+
+    def _marks_for(self, mark: Mark) -> list[Mark]:
+        """Return a mark, and the same place in the file after each time that it has been given more columns."""
+        note, own = self._undo.own(mark["number"], "widened"), {"size": mark["size"], "tail": mark["tail"]}
+        marks: list[Mark] = json.loads(note.read_bytes()) if note.exists() else []
+        return marks if marks[:1] == [own] else [own]
+
     def _hold(self, path: Path, piece: Draft | Appended, kind: str, number: int, publishes: bool) -> None:
         self.path, self._piece = path, piece
         self._about = {"name": path.name, "kind": kind, "number": number, "publishes": publishes}
@@ -111,7 +127,9 @@ class ResumingDesk(Desk):
         path, number = self._parent / mark["name"], mark["number"]
         piece: Draft | Appended | None = None
         if mark["kind"] == "appended":
-            is_back, repeats = cut_back(path, self._undo.own(number, "span"), mark)
+            place = next((each for each in reversed(self._marks_for(mark)) if Tail.find(path, each)), mark)
+            is_back, repeats = cut_back(path, self._undo.own(number, "span"), place)
+            self._cut_to = mark if is_back and not fits else None
             if not is_back and path.name not in gone:
                 self._say_left_alone(path.name, repeats=repeats)
             piece = Appended(path, self.format, self._undo, number) if is_back and fits else None
@@ -134,7 +152,12 @@ class ResumingDesk(Desk):
 
     def _say_left_alone(self, name: str, *, repeats: bool) -> None:
         more = " Any rows that it got after the last checkpoint are written again." * repeats
-        self._notify(f"{name} has been moved, replaced or edited since it was written, so it is left alone.{more}")
+        if (self._parent / name).exists():
+            self._notify(f"{name} has been moved, replaced or edited since it was written, so it is left alone.{more}")
+        else:
+            self._notify(
+                f"{name} has been moved or deleted. The run goes on where it was, without its earlier rows.{more}"
+            )
 
 
 def _place(mark: Mark) -> list[int]:
