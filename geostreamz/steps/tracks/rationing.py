@@ -9,7 +9,7 @@ from geostreamz.events.batch import NO_TIME, Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.graph.element import OUT
-from geostreamz.graph.step import ALL_KEYS, Emitter, Keys
+from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Snapshot
 from geostreamz.messages import about
 from geostreamz.steps.grouping import Grouped, first_reaching
 from geostreamz.steps.keyed import KeyedOperator
@@ -69,6 +69,10 @@ class Rationing(KeyedOperator):
         if isinstance(keys, pa.Table) and self._texts:
             keys = pa.table({self._text_field: pa.chunked_array(map(self._texts, keys.to_batches()), pa.string())})
         return super().slots_of(keys)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        np.maximum(self.newest, self.state["start"], out=self.newest)  # the first release kept no newest time
 
     def remove(self, removals: Batch, out: Emitter) -> None:
         out.emit(removals.with_columns(self.outputs[OUT]))
