@@ -27,6 +27,7 @@ from geostreamz.graph.templates import Template
 from geostreamz.messages import Error, about
 from geostreamz.outputs.sending import AsyncWriter
 from geostreamz.resources.http import RequestError, new_session, request, web_url
+from geostreamz.resources.proxies import proxy_for
 from geostreamz.resources.tcp import connect_tcp
 from geostreamz.resources.tls import TlsOption, client_context
 from geostreamz.resources.urls import UrlTemplate
@@ -106,8 +107,9 @@ class _Posting(AsyncWriter):
     async def open(self, exits: AsyncExitStack) -> None:
         self._session = await exits.enter_async_context(new_session(1, self._context))
         if not self._has_tried:  # no request is known to be harmless, but a wrong host or certificate shows without
-            secure = self._context if self._origin.scheme == "https" else None
-            _, probe = await connect_tcp(str(self._origin.host), self._origin.port or 0, secure)
+            first = proxy_for(self._origin) or self._origin
+            secure = self._context if first.scheme == "https" else None
+            _, probe = await connect_tcp(str(first.host), first.port or 0, secure)
             probe.transport.abort()
 
     async def send(self, batch: Batch) -> Problems:
@@ -129,7 +131,15 @@ class _Posting(AsyncWriter):
         body, headers = self._body(rows), {"Idempotency-Key": _key(self._ids(rows))} | self._headers
         try:
             seconds, address = output.timeout.total_seconds(), web_url(url, encoded=True)
-            await request(self._session, output.method, address, seconds=seconds, data=body, headers=headers)
+            await request(
+                self._session,
+                output.method,
+                address,
+                seconds=seconds,
+                follows_see_other=False,
+                data=body,
+                headers=headers,
+            )
         except RequestError as error:
             if error.status not in _ABOUT_THE_ROWS and not (error.status in (404, 410) and self._url.fields):
                 raise

@@ -9,7 +9,7 @@ from yarl import URL
 from geostreamz.inputs.news import value_at
 from geostreamz.messages import Error
 from geostreamz.options import Options
-from geostreamz.resources.http import Answer, json_of
+from geostreamz.resources.http import Answer, is_same_origin, json_of, linked_url
 
 
 class Paging(Options):
@@ -62,7 +62,7 @@ class Pages:
             if records < (paging.size or 1):
                 return False
             self.value += records if paging.by == "offset" else 1
-            mark = hashlib.sha256(answer.body).digest()
+            mark = hashlib.sha256(answer.raw).digest()
         else:
             if paging.next_at:
                 following = value_at(json_of(answer, url), paging.next_at) if answer.body.strip() else None
@@ -87,10 +87,8 @@ class Pages:
 
 def _on_same_server(url: URL, link: str) -> URL:
     try:
-        # A link that is well formed stays as it is written, since it may be signed.
-        target = url.join(URL(link, encoded=link.isascii() and " " not in link))
-        if (target.scheme, target.host, target.port) == (url.scheme, url.host, url.port):
-            return target.with_user(url.user).with_password(url.password) if url.user else target
+        if is_same_origin(url, target := linked_url(url, link)):
+            return target
     except ValueError:
         pass
     raise Error(f"paging: the next link leads away from {url.origin()}, so it is not followed.")

@@ -24,6 +24,7 @@ from geostreamz.inputs.poll.filling import as_pairs, filled, filled_text
 from geostreamz.inputs.poll.login import Tokens
 from geostreamz.inputs.poll.paging import Pages
 from geostreamz.messages import Error
+from geostreamz.resources.charsets import for_format
 from geostreamz.resources.http import Answer, RequestError, json_of, request, web_url
 
 if TYPE_CHECKING:
@@ -80,9 +81,9 @@ class Polling:
                     break  # the way of many servers to say that the pages have run out
                 raise
             count = 0
-            if answer.body.strip():
+            if (body := for_format(source.format, answer.raw, answer.charset)).strip():
                 definition = source.to_read(self._reception.definition)
-                lot = document(source.format, answer.body, definition, "the answer")
+                lot = document(source.format, body, definition, "the answer")
                 records = await self._news.page(lot, definition, source.key)
                 cursor, count = self._cursor_after(cursor, records, answer, url), len(lot)
                 newest = max(newest, _newest_time(lot, definition, now) if self._asks_by_time else now)
