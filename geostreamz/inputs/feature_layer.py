@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import model_validator
 
 from geostreamz.events.definition import Definition
+from geostreamz.events.names import match_names
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.held import Names
 from geostreamz.inputs.bookmark import Bookmark
@@ -95,6 +96,12 @@ class _Polling:
         fields = source.fields and [layer.find(name, "fields") for name in source.fields if name != GEOMETRY]
         fields = [*fields, *key, *filter(None, [by])] if isinstance(fields, list) else None
         _check_roles(definition, layer, fields)
+        for name, column in match_names(list(definition.fields), layer.zoneless_dates).items() if definition else ():
+            if definition and not definition[name].timezone:
+                self._reception.intake.notify(
+                    f"the layer does not know the time zone of {column!r}, so it is read as UTC. "
+                    "If it is local time, set that field's 'timezone'."
+                )
         crs = definition.crs if definition else layer.crs
         if by == layer.object_id:
             await self._by_id(Query(self._client, layer, source.where, fields, crs), definition)
@@ -105,7 +112,7 @@ class _Polling:
 
     async def _by_id(self, query: Query, definition: Definition | None) -> None:
         async for page in query.pages(self.position.after):
-            if (lot := lot_of(page, definition)).failure:
+            if (lot := lot_of(page, query.layer, definition)).failure:
                 raise Error(f"the answer cannot be read: {lot.failure}")
             self._reception.has_connected.set()
             await self._bookmark.take(lot)
@@ -122,7 +129,7 @@ class _Polling:
                 # A time in the future must not hide the rows that come before it.
                 past = [at for at, _ in timed if at is not None and at <= time.time()]
                 newest = max(past if newest is None else [*past, newest], default=None)
-            await self._news.page(lot_of(page, definition), definition, key)
+            await self._news.page(lot_of(page, query.layer, definition), definition, key)
         await self._news.finish()
         if newest is not None and newest != self.position.newest:
             # A row on an early page may have been edited while the later ones were read.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
 from geostreamz.events.batch import Batch
@@ -58,6 +59,9 @@ class Fitting:
             raise unfit(f"key: the layer sets {self.key!r} itself, so a new row cannot have it. Set 'update_only'.")
         for name, column in self._columns.items():
             self._check_type(name, column)
+            if column in layer.zoneless_dates and not definition[name].timezone:
+                advice = f"For local time, set the 'timezone' of {name!r}."
+                notify(f"the layer does not know the time zone of {column!r}, so UTC is written. {advice}")
         for column, stated in layer.columns.items() if adds else ():
             is_needed = stated.get("nullable") is False and stated.get("defaultValue") is None
             if is_needed and self._is_editable(column) and column not in self._columns.values():
@@ -109,7 +113,10 @@ class Fitting:
         if target.type == "string" or stated["type"] in ("esriFieldTypeDateOnly", "esriFieldTypeTimestampOffset"):
             array = as_text(batch[name], source)
         elif target.type == "date":
-            array = esri_values(batch[name], source)
+            dates = batch[name]
+            if column in self._layer.zoneless_dates and source.timezone:
+                dates = pc.local_timestamp(dates.cast(pa.timestamp("us", source.timezone))).cast(dates.type)
+            array = esri_values(dates, source)
         else:
             array, problems = convert(batch[name].cast(pa.int16()) if source.type == "boolean" else batch[name], target)
             for row, reason in zip(problems.rows.tolist(), problems.reasons, strict=True):
@@ -146,5 +153,15 @@ class Fitting:
                 geometry = shape_to_esri(shapely.MultiPoint([shape]) if several else shape)
             if geometry and esri_geometry_type(geometry) != layer.geometry_type:
                 refused.setdefault(row, f"the geometry is a {shape.geom_type}, and the layer is {layer.geometry_type}.")
-            geometries.append(geometry and geometry | reference)
+            geometries.append(geometry and (_with_measures(geometry) if layer.has_m else geometry) | reference)
         return geometries
+
+
+def _with_measures(geometry: dict[str, Any]) -> dict[str, Any]:
+    """Return an Esri geometry with an M of 0 at each vertex. A layer with M values refuses one that has none."""
+    if "x" in geometry:
+        return geometry | {"m": 0}
+    if "points" in geometry:
+        return geometry | {"hasM": True, "points": [[*vertex, 0] for vertex in geometry["points"]]}
+    key = "paths" if "paths" in geometry else "rings"
+    return geometry | {"hasM": True, key: [[[*vertex, 0] for vertex in part] for part in geometry[key]]}

@@ -34,6 +34,11 @@ class ArcGisError(LinkError):
         self.code = code
 
 
+def is_server_error(error: ArcGisError | RequestError) -> bool:
+    """Tell whether it is a 500, which ArcGIS gives both for its own trouble and for a request that it cannot meet."""
+    return (error.code if isinstance(error, ArcGisError) else error.status) == 500
+
+
 class LayerClient:
     """Keeps a token good, and turns refusals into errors."""
 

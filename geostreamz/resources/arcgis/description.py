@@ -36,6 +36,17 @@ class LayerDescription:
             raise unfit("the layer has no object id field, so its rows cannot be told apart.")
         self.geometry_type: str | None = stated.get("geometryType") or None
         self.has_z = bool(stated.get("hasZ"))
+        self.has_m = bool(stated.get("hasM"))
+        self.zoneless_dates = [
+            name
+            for name, each in self.columns.items()
+            if stated.get("datesInUnknownTimezone")
+            and each["type"] == "esriFieldTypeDate"
+            and not self._is_tracked(name)
+        ]
+        """The date fields whose values are what a clock showed, in a zone that the layer does not know."""
+        self.form = {"timeReferenceUnknownClient": "true"} if stated.get("datesInUnknownTimezone") else {}
+        """What each query and each edit must send."""
         self.page_size: int = max(stated.get("maxRecordCount") or 0, 0) or _USUAL_PAGE
         advanced = stated.get("advancedQueryCapabilities") or {}
         self.can_page = bool(advanced.get("supportsPagination") and advanced.get("supportsOrderBy", True))
@@ -46,13 +57,17 @@ class LayerDescription:
         extent = self.stated.get("extent") or {}
         return crs_from_esri(extent.get("spatialReference") or self.stated.get("spatialReference")) or WGS84
 
-    def need(self, capability: str) -> None:
-        """Refuse a layer that does not allow ``Query``, ``Create`` or ``Update``."""
-        listed = str(self.stated.get("capabilities") or "Query")
-        allowed = {each.strip().lower() for each in listed.split(",")}
+    def allows(self, capability: str) -> bool:
+        """Tell whether the layer allows ``Query``, ``Create`` or ``Update``."""
+        allowed = {each.strip().lower() for each in str(self.stated.get("capabilities") or "Query").split(",")}
         if allowed & {"editing"} and not allowed & {"create", "update", "delete"}:  # as servers before 10.1 say it
             allowed |= {"create", "update"}
-        if capability.lower() not in allowed:
+        return capability.lower() in allowed
+
+    def need(self, capability: str) -> None:
+        """Refuse a layer that does not allow it."""
+        if not self.allows(capability):
+            listed = self.stated.get("capabilities") or "Query"
             raise unfit(f"the layer does not allow {capability}, only {listed}. Change its settings, or the account.")
 
     def find(self, name: str, option: str) -> str:
@@ -81,8 +96,11 @@ class LayerDescription:
         return Definition(name, fields=found, track_id=track_id, time=time, geometry=geometry)
 
     def keeps_utc(self, field: str) -> bool:
-        """Tell whether a time in a where clause is in UTC for this field. Answers always are."""
-        tracking = self.stated.get("editFieldsInfo") or {}
-        is_tracked = field in (tracking.get("creationDateField"), tracking.get("editDateField"))
-        reference = (tracking if is_tracked else self.stated).get("dateFieldsTimeReference") or {}
+        """Tell whether a time in a where clause is in UTC for this field, as it is in answers."""
+        settings = self.stated["editFieldsInfo"] if self._is_tracked(field) else self.stated
+        reference = settings.get("dateFieldsTimeReference") or {}
         return reference.get("timeZone", "UTC") in ("UTC", "Etc/UTC", "Coordinated Universal Time")
+
+    def _is_tracked(self, field: str) -> bool:
+        tracking = self.stated.get("editFieldsInfo") or {}
+        return field in (tracking.get("creationDateField"), tracking.get("editDateField"))

@@ -58,7 +58,7 @@ class FeatureLayer(LayerAccess):
             columns = [name for name in definition.fields if name != definition.geometry]
             parts = [definition.no_rows]
             async for page in Query(client, layer, self.where, columns, definition.crs).pages():
-                parsed = type_rows(lot_of(page, definition).raw(definition), definition)
+                parsed = type_rows(lot_of(page, layer, definition).raw(definition), definition)
                 for refused in parsed.refused:
                     raise Error(f"the row {refused.record[:200]} cannot be read: {refused.reason}")
                 parts.append(parsed.data)

@@ -42,6 +42,7 @@ class FakeLayer:
         self.rows, self.last_id = {}, 0
         self.requests, self.tokens = [], set()
         self.secured, self.sign_ins, self.hours_ahead, self.always_rolls_back = False, 0, 0, False
+        self.rollback_code = 1003
         self.before = lambda operation, form: None
         """May change the layer, or raise a `Refusal`."""
         self.row_error = lambda attributes: None
@@ -82,6 +83,10 @@ class FakeLayer:
             raise Refusal(400, "Invalid URL")
         self.requests.append((operation, form))
         self.before(operation, form)
+        form = dict(form)
+        knows = form.pop("timeReferenceUnknownClient", None) == "true"
+        if operation and self.info.get("datesInUnknownTimezone") and not knows:
+            raise Refusal(400, "This service has dates in an unknown time zone.")
         return self._query(form) if operation == "query" else self._edit(form) if operation else self.info
 
     def _matching(self, where):
@@ -128,7 +133,9 @@ class FakeLayer:
         edits = [(kind, each) for kind in ("add", "update") for each in json.loads(form.get(f"{kind}s", "[]"))]
         errors = [self._error(kind, feature) for kind, feature in edits]
         if any(errors) and (self.always_rolls_back or form.get("rollbackOnFailure") != "false"):
-            errors = [error or {"code": 1003, "description": "Operation rolled back."} for error in errors]
+            errors = [
+                error or {"code": self.rollback_code, "description": "Operation rolled back."} for error in errors
+            ]
         answer = {"addResults": [], "updateResults": [], "deleteResults": []}
         for (kind, feature), error in zip(edits, errors, strict=True):
             number = feature["attributes"].get("OBJECTID")
@@ -150,4 +157,7 @@ class FakeLayer:
             assert fields[name]["editable"] or (name, kind) == ("OBJECTID", "update")
         if kind == "update" and feature["attributes"]["OBJECTID"] not in self.rows:
             return {"code": 1019, "description": "Object is missing."}
+        geometry = feature.get("geometry") or {"m": 0}
+        if self.info.get("hasM") and "m" not in geometry and not geometry.get("hasM"):
+            return {"code": 1002, "description": "Geometry does not have m-values."}
         return self.row_error(feature["attributes"])

@@ -2,7 +2,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.inputs import FeatureLayer
-from tests.connectors.arcgis.fake import Refusal
+from tests.connectors.arcgis.fake import Refusal, column
 from tests.connectors.pulled import more, started, trouble, values
 from tests.scenes import until
 from tests.servers import free_port
@@ -131,3 +131,33 @@ def test_bad_urls(layer):
         gs.Definition.from_feature_layer(layer.url.replace("Buses", "Trams"))
     with pytest.raises(gs.Error, match="refused"):
         gs.Definition.from_feature_layer(f"http://127.0.0.1:{free_port()}/0")
+
+
+@pytest.mark.parametrize("pages", [True, False])
+def test_a_page_that_is_too_large_for_the_server_is_halved(service, layer, pages):
+    def too_large(operation, form):
+        if max(int(form.get("resultRecordCount", 0)), len(form.get("objectIds", "").split(","))) > 5:
+            raise Refusal(500, "Error performing query operation")
+
+    if not pages:
+        del layer.info["advancedQueryCapabilities"]
+    layer.info["maxRecordCount"], layer.before = 2_000, too_large
+    for n in range(23):
+        layer.add(id="a", n=n)
+    memory = polling(service, layer)
+    until(lambda: len(values(memory, "n")) >= 23)
+    assert values(memory, "n") == list(range(23))
+
+
+@pytest.mark.parametrize(("zone", "hour"), [(None, 12), ("America/New_York", 17)])
+@pytest.mark.parametrize("incremental", [None, "t"])
+def test_dates_of_unknown_time_zone_are_read_in_that_of_their_field(service, layer, zone, hour, incremental):
+    layer.info["fields"].append(column("edited", "Date"))
+    layer.info |= {"datesInUnknownTimezone": True, "editFieldsInfo": {"editDateField": "edited"}}
+    layer.add(id="a", t=NOON, edited=NOON)
+    buses = gs.Definition.from_feature_layer(layer.url)
+    buses = buses.with_fields({name: buses[name].copy(timezone=zone) for name in ("t", "edited")})
+    memory = started(service, FeatureLayer(layer.url, every="10ms", incremental=incremental), buses)
+    more(layer.requests, 4)
+    assert [(t.hour, edited.hour) for t, edited in until(lambda: values(memory, "t", "edited"))] == [(hour, 12)]
+    assert ["read as UTC" in each for each in service.notices()] == [True] * (zone is None)

@@ -5,7 +5,8 @@ import shapely
 import geostreamz as gs
 from geostreamz.outputs import FeatureLayer
 from tests.connectors.arcgis.fake import Refusal, column
-from tests.scenes import FIX, counts, fix, stored
+from tests.connectors.wires import health
+from tests.scenes import FIX, counts, fix, live, stored, until
 
 
 def send(service, layer, records, definition=FIX, **options):
@@ -14,14 +15,15 @@ def send(service, layer, records, definition=FIX, **options):
     return service.rejects()["reason"].tolist()
 
 
-@pytest.mark.parametrize("way", ["one row", "rolled back", "whole request"])
+@pytest.mark.parametrize("way", ["one row", "rolled back", "rolled back as 1012", "whole request"])
 def test_of_100_features_the_one_that_fails_is_a_reject(service, layer, way):
     def row_error(attributes):
         if attributes["n"] == 41 and way == "whole request":
             raise Refusal(500, "Violates a rule.")
         return {"code": 1000, "description": "Violates a rule."} if attributes["n"] == 41 else None
 
-    layer.row_error, layer.always_rolls_back = row_error, way == "rolled back"
+    layer.row_error, layer.always_rolls_back = row_error, way.startswith("rolled back")
+    layer.rollback_code = 1012 if "1012" in way else 1003
     (reason,) = send(service, layer, [fix(n, n=n) for n in range(100)])
     assert "Violates a rule" in reason
     assert counts(service, "layer") == [100, 99, 0, 0, 1, 99]
@@ -116,3 +118,78 @@ def test_rows_that_are_sent_again_do_not_take_a_layer_back_in_time(service, laye
     for records in ([fix(0, n=0), fix(9, n=1)], [fix(0, n=0)], [fix(9, n=2)], [fix(5, n=3)]):
         assert send(gs.Service(service.name), layer, records, key="id") == []
     assert layer.values("id", "n") == [("a", 2)]
+
+
+def edits(layer):
+    return sum(operation == "applyEdits" for operation, _ in layer.requests)
+
+
+def refuse(code, condition):
+    def before(operation, form):
+        if condition(operation, form):
+            raise Refusal(code, "Unable to complete operation.")
+
+    return before
+
+
+@pytest.mark.parametrize(
+    ("rows", "way", "key"),
+    [(200, 500, None), (200, 400, "id"), (1, 500, None), (1, 500, "id"), (3, "each row", None), (3, "lookups", "id")],
+)
+def test_a_layer_that_answers_queries_but_takes_no_edits_is_an_outage(service, layer, rows, way, key):
+    if way == "each row":
+        layer.row_error = lambda attributes: {"code": 1017, "description": "Internal error during object insert."}
+    elif way == "lookups":
+        layer.before = refuse(500, lambda operation, form: " IN (" in form.get("where", ""))
+    else:
+        layer.before = refuse(way, lambda operation, form: operation == "applyEdits")
+    stream, flow = live(service)
+    flow.output(FeatureLayer(layer.url, key=key), name="layer")
+    service.start()
+    stream.emit([fix(n, id=str(n), n=n) for n in range(rows)])
+    until(lambda: health(service, "layer") == "failed")
+    assert edits(layer) < 100
+    layer.before, layer.row_error = lambda operation, form: None, lambda attributes: None
+    until(lambda: len(layer.rows) == rows)
+    service.stop()
+    assert (layer.values("n"), len(service.rejects())) == ([(n,) for n in range(rows)], 0)
+
+
+@pytest.mark.parametrize("operation", ["applyEdits", "query"])
+def test_one_passing_500_costs_no_event(service, layer, operation):
+    failures = iter([True])
+    layer.before = refuse(500, lambda asked, form: asked == operation and next(failures, False))
+    assert send(service, layer, [fix(0, n=7)], key="id") == []
+    assert layer.values("n") == [(7,)]
+
+
+@pytest.mark.parametrize("capabilities", ["Query,Create", "Query,Create,Update"])
+def test_a_lone_row_that_always_gets_a_500_is_blamed_while_other_edits_work(service, layer, capabilities):
+    layer.info["capabilities"] = capabilities
+    layer.before = refuse(500, lambda operation, form: '"n":7' in form.get("adds", ""))
+    (reason,) = send(service, layer, [fix(0, n=7)])
+    assert "code 500" in reason
+    assert (layer.rows, edits(layer)) == ({}, 4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "has_z", "shape", "expected"),
+    [
+        ("Point", False, "POINT (1 2)", {"x": 1, "y": 2, "m": 0}),
+        ("Multipoint", True, "POINT (1 2)", {"hasZ": True, "hasM": True, "points": [[1, 2, 0, 0]]}),
+        ("Polyline", False, "LINESTRING (1 2, 3 4)", {"hasM": True, "paths": [[[1, 2, 0], [3, 4, 0]]]}),
+    ],
+)
+def test_a_layer_with_m_values_gets_them(service, layer, kind, has_z, shape, expected):
+    layer.info |= {"hasM": True, "hasZ": has_z, "geometryType": f"esriGeometry{kind}"}
+    assert send(service, layer, {"shape": [shape]}, gs.Definition(fields={"shape": "geometry"}, geometry="shape")) == []
+    assert layer.rows[1]["geometry"] == expected | {"spatialReference": {"wkid": 4326}}
+
+
+@pytest.mark.parametrize(("zone", "hours"), [(None, 0), ("America/New_York", -5)])
+def test_a_layer_of_unknown_time_zone_gets_the_fields_own_clock(service, layer, zone, hours):
+    layer.info["datesInUnknownTimezone"] = True
+    definition = FIX.with_fields({"t": gs.Field("date", timezone=zone)})
+    assert send(service, layer, [fix(0)], definition, key="id") == []
+    assert layer.values("t") == [(1_704_067_200_000 + hours * 3_600_000,)]
+    assert any("UTC is written" in each for each in service.notices()) == (zone is None)
