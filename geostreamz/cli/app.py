@@ -15,6 +15,7 @@ from geostreamz.cli.run import ServiceFiles, run
 from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.simulate import simulate
 from geostreamz.messages import describe
+from geostreamz.resources.connections import raise_file_limit
 from geostreamz.service.schema import service_schema
 from geostreamz.service.yaml_file import to_yaml
 
@@ -104,6 +105,7 @@ def main() -> None:
     """Run the command line. A user's mistake gives a message, not a traceback."""
     terminal.show_any_text()
     logs.show_notices()
+    raise_file_limit()
     try:
         app(prog_name="geostreamz")
     except (gs.Error, OSError) as error:

@@ -12,9 +12,12 @@ from geostreamz.formats.json import Json
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.inputs.connector import Connector, Reception
+from geostreamz.inputs.forms import form_record, is_form
 from geostreamz.messages import Error
-from geostreamz.resources.listening import LONGEST_MESSAGE, Port, WebListening
-from geostreamz.resources.posts import RefusalError, body_of, receipt
+from geostreamz.resources.budget import LONGEST_MESSAGE
+from geostreamz.resources.charsets import for_format
+from geostreamz.resources.listening import Port, WebListening
+from geostreamz.resources.posts import RETRY_LATER, RefusalError, body_of, receipt
 
 _SECONDS_FOR_ROOM = 10
 _SECONDS_TO_STORE = 30
@@ -22,7 +25,7 @@ _NO_ROOM = "the service is too far behind, or its disk is full. No event was tak
 
 
 class Http(Connector, WebListening):
-    """Listen for POST and PUT requests, each with one record or many."""
+    """Listen for requests, each with one record or many in its body, or with one as its query or as a form."""
 
     type: Literal["http"] = "http"
     port: Port
@@ -44,24 +47,35 @@ class Http(Connector, WebListening):
         return frozenset({f"tcp {self.port}"})
 
     async def begin(self, reception: Reception) -> None:
-        await self.serve_web(self.port, partial(self._answer, reception), reception.exits)
+        await self.serve_web(self.port, partial(self._answer, reception), reception.exits, reception.intake.notify)
         reception.connected()
 
     async def _answer(self, reception: Reception, request: web.Request) -> web.Response:
         if request.path.rstrip("/") != self.path.rstrip("/"):
             return _error(404, "events are not taken at this path.")
-        if request.method not in ("POST", "PUT"):
-            return _error(405, "send events with POST.", Allow="POST, PUT")
+        if request.method not in ("GET", "POST", "PUT") or (request.method == "GET" and not _has_fields(request)):
+            return _error(405, "send events with POST, or one as the query of a GET.", Allow="GET, POST, PUT")
+        if request.method == "GET" and self.token is None and "*" not in self.origins and _is_of_a_page(request):
+            return _error(403, "a web page may send events only if it is among 'origins', with fetch().")
         if not await _finds_room(reception):
             return _later(_NO_ROOM)
         try:
-            body = await body_of(request, LONGEST_MESSAGE)
+            async with body_of(request, LONGEST_MESSAGE) as body:
+                return await self._take(reception, request, body)
         except RefusalError as error:
+            if error.status == 503:
+                return _error(503, str(error), **RETRY_LATER)
             reception.hand_over([Lot.refusing(f"a request from {request.remote}", str(error))])
             return _error(error.status, str(error))
+
+    async def _take(self, reception: Reception, request: web.Request, body: bytes) -> web.Response:
         if not await _finds_room(reception):
             return _later(_NO_ROOM)
-        lots = read_body(self.format, body, reception.definition, request.remote)
+        if not body or body.isspace() or is_form(request.content_type, body):
+            lots = [form_record(request.rel_url.raw_query_string, body, reception.definition, request.remote)]
+        else:
+            text = for_format(self.format, body, request.charset)
+            lots = read_body(self.format, text, reception.definition, request.remote)
         reception.give(lots)
         try:
             async with asyncio.timeout(_SECONDS_TO_STORE):
@@ -69,9 +83,18 @@ class Http(Connector, WebListening):
         except OSError:
             return _later("the events could not be stored.")
         try:
-            return web.json_response(receipt(lots, reception.definition))
+            return web.json_response(receipt(lots, reception.definition), headers={"Cache-Control": "no-store"})
         except RefusalError as error:
             return _error(error.status, str(error))
+
+
+def _has_fields(request: web.Request) -> bool:
+    return any(name != "token" for name in request.query)
+
+
+def _is_of_a_page(request: web.Request) -> bool:
+    """Tell whether a page has made a browser ask, as for an image. Such a GET has no ``Origin`` to be judged by."""
+    return "Origin" not in request.headers and request.headers.get("Sec-Fetch-Site", "none") != "none"
 
 
 async def _finds_room(reception: Reception) -> bool:
@@ -84,7 +107,7 @@ async def _finds_room(reception: Reception) -> bool:
 
 
 def _later(reason: str) -> web.Response:
-    return _error(503, f"{reason} Send the request again later.", **{"Retry-After": "5"})
+    return _error(503, f"{reason} Send the request again later.", **RETRY_LATER)
 
 
 def _error(status: int, reason: str, **headers: str) -> web.Response:

@@ -15,9 +15,10 @@ from geostreamz.graph.links import LinkError
 from geostreamz.inputs.connector import SILENCE_OF_A_SOCKET, Client, Reception
 from geostreamz.inputs.senders import Senders
 from geostreamz.messages import Error
+from geostreamz.resources.connections import Connection
 from geostreamz.resources.listening import host_name, port_number
 from geostreamz.resources.sent_texts import SentText, revealed_text
-from geostreamz.resources.tcp import CHUNK, TcpEnd, connect_tcp, keep_alive, why_turned_away
+from geostreamz.resources.tcp import CHUNK, NO_TOKEN, TcpEnd, connect_tcp, gives_token, keep_alive
 
 # Any web page can make a browser send a request to this machine, with lines of its own choosing in the body.
 _WEB_REQUEST = re.compile(rb"(GET|POST|PUT|OPTIONS|HEAD) /")
@@ -48,26 +49,22 @@ class Tcp(TcpEnd, Client):
     async def begin(self, reception: Reception) -> None:
         if self.mode == "client":
             return await super().begin(reception)
-        secret, context, writers = self.secret(), self.listener_context(), set[asyncio.StreamWriter]()
-        senders = Senders()
+        secret, senders = self.secret(), Senders()
 
         async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            writers.add(writer)
             keep_alive(writer)
             try:
-                if reason := await why_turned_away(reader, secret, len(writers)):
-                    reception.intake.notify(f"a sender was turned away: {reason}")
-                else:
+                if await gives_token(reader, secret):
                     with senders.named((writer.get_extra_info("peername") or [None])[0]) as sender:
                         await self._read(reader, writer.transport, reception, sender)
+                else:
+                    reception.intake.notify(f"a sender was turned away: {NO_TOKEN}")
             except (OSError, asyncio.CancelledError):  # asyncio would log either as a fault
                 pass
             finally:
-                writers.remove(writer)
                 writer.close()
 
-        server = await asyncio.start_server(serve, sock=self.bound(self.port), ssl=context, limit=CHUNK)
-        reception.exits.callback(server.close)
+        reception.exits.push_async_callback(self.acceptor(serve, reception.intake.notify).close)
         return reception.connected()
 
     async def receive(self, reception: Reception) -> None:
@@ -86,23 +83,29 @@ class Tcp(TcpEnd, Client):
     async def _read(
         self,
         reader: asyncio.StreamReader,
-        connection: asyncio.WriteTransport,
+        transport: asyncio.WriteTransport,
         reception: Reception,
         sender: str | None = None,
     ) -> None:
-        decoder, cut = self.format.decoder_for(sender), True
+        decoder, cut, connection = self.format.decoder_for(sender), True, Connection.of(transport)
         try:
+            connection.next_message()
             chunk = await reader.read(CHUNK)
             if self.mode == "server" and (_WEB_REQUEST.match(chunk) or chunk.startswith(_TLS_HELLO)):
                 kind = "TLS. Set 'tls'" if chunk.startswith(_TLS_HELLO) else "HTTP. Use an http input"
                 return reception.intake.notify(f"a sender was turned away: it speaks {kind} for it.")
             while chunk:
-                await reception.take(decoder.stream(chunk, reception.definition))
+                lots = decoder.stream(chunk, reception.definition)
+                with contextlib.nullcontext() if reception.intake.has_room() else connection.held():
+                    await reception.take(lots)
+                if lots:
+                    connection.next_message()
+                del lots  # which may be large, and would be held until the next
                 chunk = await reader.read(CHUNK)
             # A sender that dies closes its connection as politely as any, and half a number is still a number.
             cut = isinstance(self.format, Csv)
         except asyncio.CancelledError:
-            connection.abort()
+            transport.abort()
             reader.feed_eof()  # so that what it holds can be read without a wait
             with contextlib.suppress(OSError):
                 reception.hand_over(decoder.stream(await reader.read(), reception.definition))

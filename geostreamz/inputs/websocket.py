@@ -16,7 +16,8 @@ from geostreamz.graph.secrets import revealed_structure
 from geostreamz.inputs.connector import SILENCE_OF_A_SOCKET, Client, Reception
 from geostreamz.inputs.senders import Senders
 from geostreamz.messages import Error
-from geostreamz.resources.listening import LONGEST_MESSAGE
+from geostreamz.resources.budget import LONGEST_MESSAGE
+from geostreamz.resources.connections import SECONDS_TO_SPEAK, Connection
 from geostreamz.resources.sent_texts import TextOrJson, revealed_text
 from geostreamz.resources.websocket import WebSocketEnd, refusal
 
@@ -54,7 +55,9 @@ class WebSocket(WebSocketEnd, Client):
     async def begin(self, reception: Reception) -> None:
         if self.port is None:
             return await super().begin(reception)
-        await self.serve_web(self.port, partial(self._serve, reception, Senders()), reception.exits)
+        await self.serve_web(
+            self.port, partial(self._serve, reception, Senders()), reception.exits, reception.intake.notify
+        )
         return reception.connected()
 
     async def receive(self, reception: Reception) -> None:
@@ -64,7 +67,7 @@ class WebSocket(WebSocketEnd, Client):
             if given is not None:
                 await connection.send_str(message)
             reception.connected()
-            await self._read(connection, reception)
+            await self._read(connection, Connection.of(None), reception)
             raise LinkError(f"the other side closed the connection, with the code {connection.close_code}.")
 
     async def _serve(self, reception: Reception, senders: Senders, request: web.Request) -> web.StreamResponse:
@@ -74,12 +77,14 @@ class WebSocket(WebSocketEnd, Client):
         connection = web.WebSocketResponse(max_msg_size=LONGEST_MESSAGE, compress=False, timeout=1)
         with senders.named(request.remote) as sender:
             await connection.prepare(request)
-            await self._read(connection, reception, sender)
+            (accepted := Connection.of(request.transport)).keep(SECONDS_TO_SPEAK)
+            await self._read(connection, accepted, reception, sender)
         return connection
 
     async def _read(
         self,
         connection: "ClientWebSocketResponse[Any] | web.WebSocketResponse[Any]",
+        accepted: Connection,
         reception: Reception,
         sender: str | None = None,
     ) -> None:
@@ -91,6 +96,7 @@ class WebSocket(WebSocketEnd, Client):
                 messages.clear()
 
         try:
+            accepted.next_message()
             async for message in connection:
                 if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
                     # This runs once no more messages are at hand, so those that came together are read together.
@@ -102,7 +108,11 @@ class WebSocket(WebSocketEnd, Client):
                     too_long = message.data.code == WSCloseCode.MESSAGE_TOO_BIG
                     reason = f"is over {LONGEST_MESSAGE >> 20} MB" if too_long else f"is damaged ({message.data})"
                     reception.hand_over([Lot.refusing("", f"the message {reason}, which ends its connection.")])
-                await reception.room()
+                del message  # which may be large, and would be held until the next
+                if not reception.intake.has_room():
+                    with accepted.held():
+                        await reception.room()
+                accepted.next_message()
         finally:
             flush()
             reception.hand_over(decoder.end(reception.definition))

@@ -8,11 +8,11 @@ from typing import Any
 
 from aiohttp import WSMsgType, web
 
+from geostreamz.resources.connections import Connection
 from geostreamz.resources.websocket import refusal
 
 _LONGEST_REQUEST = 64 << 10
 _COMFORTABLE_BYTES = 1 << 20
-_MOST_BYTES = 32 << 20
 _SECONDS_FOR_A_PART = 10
 _SECONDS_TO_CLOSE = 2
 
@@ -20,8 +20,8 @@ _SECONDS_TO_CLOSE = 2
 class Subscriber:
     """One client, and the messages that it has yet to take."""
 
-    def __init__(self, connection: "web.WebSocketResponse[Any]", wish: Any) -> None:
-        self.connection = connection
+    def __init__(self, connection: "web.WebSocketResponse[Any]", accepted: Connection, wish: Any) -> None:
+        self.connection, self._accepted = connection, accepted
         self.wish = wish
         """What it has asked for. With None it is sent nothing."""
         self.behind = 0
@@ -31,7 +31,7 @@ class Subscriber:
 
     def offer(self, messages: list[bytes]) -> None:
         """Queue text messages, or drop the client if it is too far behind."""
-        if self.behind > _MOST_BYTES:
+        if self._accepted.is_too_far_behind(self.behind):
             self.drop()
         elif messages:
             self.parts.append(messages)
@@ -56,7 +56,7 @@ class Broadcast:
         """Open a WebSocket. The block should read from it until it closes."""
         connection = web.WebSocketResponse(max_msg_size=_LONGEST_REQUEST, compress=False, timeout=1)
         await connection.prepare(request)
-        subscriber, transport = Subscriber(connection, wish), request.transport
+        subscriber, transport = Subscriber(connection, Connection.of(request.transport), wish), request.transport
 
         def drop() -> None:
             self._notify("a client was disconnected, because it did not keep up.")

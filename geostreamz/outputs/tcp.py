@@ -17,11 +17,11 @@ from geostreamz.graph.durations import Duration
 from geostreamz.graph.links import LinkError
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.outputs.sending import AsyncWriter, check_lines
-from geostreamz.resources.listening import host_name, is_loopback, port_number
-from geostreamz.resources.tcp import CHUNK, TcpEnd, connect_tcp, keep_alive, why_turned_away
+from geostreamz.resources.connections import Connection
+from geostreamz.resources.listening import MOST_CONNECTIONS, host_name, is_loopback, port_number
+from geostreamz.resources.tcp import CHUNK, NO_TOKEN, TcpEnd, connect_tcp, gives_token, keep_alive
 
 _SECONDS_TO_CLOSE = 2
-_MOST_BYTES_BEHIND = 32 << 20
 
 
 class Tcp(TcpEnd, Sender):
@@ -117,19 +117,19 @@ class _Server(AsyncWriter):
         super().__init__(output.destination)
 
     async def open(self, exits: AsyncExitStack) -> None:
-        output = self._output
-        self._secret, context = output.secret(), output.listener_context()
-        server = await asyncio.start_server(self._serve, sock=output.bound(output.port), ssl=context)
-        exits.push_async_callback(self._hang_up)
-        exits.callback(server.close)
+        self._secret = self._output.secret()
+        exits.push_async_callback(self._output.acceptor(self._serve, self._opening.notify).close, self._hang_up)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections.add(writer)
         try:
             keep_alive(writer)
-            if reason := await why_turned_away(reader, self._secret, len(self._connections)):
-                self._opening.notify(f"a client was turned away: {reason}")
+            if not await gives_token(reader, self._secret):
+                self._opening.notify(f"a client was turned away: {NO_TOKEN}")
+            elif len(self._clients) >= MOST_CONNECTIONS:
+                self._opening.notify(f"a client was turned away: {MOST_CONNECTIONS:,} are connected.")
             else:
+                Connection.of(writer.transport).keep()
                 self._clients[writer] = None
                 await _read_to_the_end(reader)
         except (OSError, asyncio.CancelledError):  # asyncio would log either as a fault
@@ -141,7 +141,7 @@ class _Server(AsyncWriter):
 
     async def send(self, batch: Batch) -> Problems:
         for writer, lines in list(self._clients.items()):
-            if writer.transport.get_write_buffer_size() > _MOST_BYTES_BEHIND:
+            if Connection.of(writer.transport).is_too_far_behind(writer.transport.get_write_buffer_size()):
                 self._drop(writer)
             else:
                 own = self._clients[writer] = lines or _Lines(self._output.format, batch.definition)

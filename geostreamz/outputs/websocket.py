@@ -86,10 +86,11 @@ class _Server(AsyncWriter):
     def __init__(self, output: WebSocket, opening: Opening) -> None:
         super().__init__(output.destination)
         self._output, self._broadcast = output, Broadcast(opening.notify)
+        self._notify = opening.notify
 
     async def open(self, exits: AsyncExitStack) -> None:
         assert self._output.port is not None
-        await self._output.serve_web(self._output.port, self._serve, exits)
+        await self._output.serve_web(self._output.port, self._serve, exits, self._notify)
         exits.push_async_callback(self._broadcast.close)
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import hmac
 import ipaddress
-import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
@@ -14,15 +13,18 @@ from aiohttp import web
 from pydantic import AfterValidator, PlainValidator, SecretStr, model_validator
 
 from geostreamz.graph.held import Names
+from geostreamz.graph.links import socket_reason
 from geostreamz.graph.secrets import revealed
 from geostreamz.locations import VARIABLE, expand_variables
 from geostreamz.messages import Error, about
 from geostreamz.options import Options
+from geostreamz.resources.connections import SECONDS_TO_SPEAK, Acceptor, Connection
 from geostreamz.resources.tls import BrokerTls, TlsOption
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-LONGEST_MESSAGE = 16 << 20
 MOST_CONNECTIONS = 1_000
+"""Of one WebSocket server, or one output."""
+_READ_AHEAD = 64 << 10  # of a body that waits for its turn
 
 
 def _port(value: Any) -> int | str:
@@ -63,7 +65,7 @@ def port_number(port: int | str) -> int:
 def is_loopback(host: str) -> bool:
     """Tell whether only this machine can reach an address."""
     try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
 
@@ -106,7 +108,8 @@ class Binding(Options):
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
                 raise Error(f"port {number} is in use. Stop what listens there, or choose another port.") from None
-            reason = "the host is not known" if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+            is_unknown = isinstance(error, socket.gaierror) and error.errno != socket.EAI_AGAIN
+            reason = "the host is not known" if is_unknown else socket_reason(error)
             raise Error(f"cannot listen on {host}:{number}: {reason}.") from None
         return datagrams
 
@@ -159,17 +162,26 @@ class WebListening(Listening):
     origins: Names = ()
     """The web pages that may connect, such as ``https://maps.example``, or ``*``. None unless set."""
 
-    async def serve_web(self, port: int | str, handler: Handler, exits: contextlib.AsyncExitStack) -> None:
+    @property
+    def public_host(self) -> str | None:
+        """The name under which a proxy serves it, if that is known."""
+        return None
+
+    async def serve_web(
+        self, port: int | str, handler: Handler, exits: contextlib.AsyncExitStack, notify: Callable[[str], None]
+    ) -> None:
         """Answer every request that is let in with `handler`, until `exits` is closed."""
         secret, context, is_local = self.secret(), self.listener_context(), is_loopback(host_name(self.host))
         origins = {origin.rstrip("/").lower() for origin in self.origins}
+        public_host = self.public_host
 
         async def guarded(request: web.Request) -> web.StreamResponse:
             origin = request.headers.get("Origin")
             if origin is not None and not {origin.lower(), "*"} & origins:
                 return web.Response(status=403, text="This origin is not allowed. Add it to the option 'origins'.\n")
             # A page on a name that an attacker has pointed at this machine sends no Origin with a GET.
-            rebound = request.method == "GET" and is_local and not is_loopback(request.url.host or "")
+            name = request.url.host or ""
+            rebound = request.method == "GET" and is_local and not is_loopback(name) and name != public_host
             if rebound and secret is None and origin is None and "Upgrade" not in request.headers:
                 return web.Response(status=403, text="Use the address 127.0.0.1, or set a token.\n")
             response: web.StreamResponse
@@ -185,13 +197,33 @@ class WebListening(Listening):
                 response.headers.update({"Access-Control-Allow-Origin": origin, "Vary": "Origin"})
             return response
 
-        application = web.Application(client_max_size=LONGEST_MESSAGE)
+        application = web.Application()
         application.router.add_route("*", r"/{path:[\s\S]*}", guarded)
-        runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5)
-        listener = exits.enter_context(self.bound(port))
-        await runner.setup()
-        exits.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, listener, ssl_context=context).start()
+        await serve_application(application, exits.enter_context(self.bound(port)), context, exits, notify)
+
+
+async def serve_application(
+    application: web.Application,
+    listener: socket.socket,
+    context: ssl.SSLContext | None,
+    exits: contextlib.AsyncExitStack,
+    notify: Callable[[str], None],
+) -> None:
+    """Answer requests on a bound socket until `exits` is closed. Between two requests, a connection is idle."""
+
+    @web.middleware
+    async def in_use(request: web.Request, handler: Handler) -> web.StreamResponse:
+        (connection := Connection.of(request.transport)).keep()
+        try:
+            return await handler(request)
+        finally:
+            connection.keep(SECONDS_TO_SPEAK)
+
+    application.middlewares.insert(0, in_use)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5, read_bufsize=_READ_AHEAD)
+    await runner.setup()
+    assert runner.server is not None
+    exits.push_async_callback(Acceptor(listener, runner.server, context, notify).close, runner.cleanup)
 
 
 def _token_of(request: web.Request) -> bytes:

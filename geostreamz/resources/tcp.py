@@ -5,16 +5,20 @@ import contextlib
 import hmac
 import socket
 import ssl
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from pydantic import SecretStr
 
 from geostreamz.graph.links import LinkError
-from geostreamz.resources.listening import MOST_CONNECTIONS, Host, Listening, Port
+from geostreamz.resources.connections import Acceptor
+from geostreamz.resources.listening import Host, Listening, Port
 
+Serve = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 CHUNK = 1 << 20
 SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_TOKEN = 10
+NO_TOKEN = "its first line was not the token."
 
 
 class TcpEnd(Listening):
@@ -37,6 +41,15 @@ class TcpEnd(Listening):
         if self._listens:
             super().rehearse()
 
+    def acceptor(self, serve: Serve, notify: Callable[[str], None]) -> Acceptor:
+        """Take the port, and call `serve` with each connection."""
+
+        def protocol() -> asyncio.Protocol:
+            return asyncio.StreamReaderProtocol(asyncio.StreamReader(CHUNK), serve)
+
+        context = self.listener_context()
+        return Acceptor(self.bound(self.port), protocol, context, notify)
+
     @property
     def _listens(self) -> bool:
         return self.mode == "server"
@@ -55,15 +68,17 @@ async def connect_tcp(
     return reader, writer
 
 
-async def why_turned_away(reader: asyncio.StreamReader, secret: bytes | None, connections: int) -> str | None:
-    """Return why a server that now has so many connections refuses the newest, if it does."""
-    if connections > MOST_CONNECTIONS:
-        return f"{MOST_CONNECTIONS:,} are connected."
-    with contextlib.suppress(TimeoutError, ValueError):  # the second is a line past the reader's limit
+async def gives_token(reader: asyncio.StreamReader, secret: bytes | None) -> bool:
+    """Tell whether a connection's first line is the token, if one is demanded."""
+    if secret is None:
+        return True
+    with contextlib.suppress(TimeoutError, asyncio.IncompleteReadError):
         async with asyncio.timeout(_SECONDS_FOR_A_TOKEN):
-            if secret is None or hmac.compare_digest((await reader.readline()).rstrip(b"\r\n"), secret):
-                return None
-    return "its first line was not the token."
+            given = b""  # it is read no further than a token can reach, so a stranger costs no memory
+            while len(given) <= len(secret) + 1 and (byte := await reader.readexactly(1)) != b"\n":
+                given += byte
+            return hmac.compare_digest(given.removesuffix(b"\r"), secret)
+    return False
 
 
 def keep_alive(writer: asyncio.StreamWriter) -> None:

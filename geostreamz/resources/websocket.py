@@ -16,8 +16,10 @@ from geostreamz.graph.links import LinkError
 from geostreamz.graph.secrets import Address, Pairs, as_written, revealed
 from geostreamz.locations import VARIABLE
 from geostreamz.messages import Error, about
-from geostreamz.resources.http import UNSENDABLE, new_session, web_url
-from geostreamz.resources.listening import LONGEST_MESSAGE, MOST_CONNECTIONS, Port, WebListening
+from geostreamz.resources.budget import LONGEST_MESSAGE
+from geostreamz.resources.http import UNSENDABLE, connection_failure, new_session, web_url
+from geostreamz.resources.listening import MOST_CONNECTIONS, Port, WebListening
+from geostreamz.resources.proxies import proxy_for
 from geostreamz.resources.sent_texts import revealed_text
 from geostreamz.resources.tcp import SECONDS_TO_CONNECT
 from geostreamz.resources.tls import client_context
@@ -66,7 +68,7 @@ class WebSocketEnd(WebListening):
     async def connected(self) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         """Hold the WebSocket at `url` open. Whatever goes wrong with it, in the block too, is a `LinkError`."""
         address, token = self._address(), self.secret()
-        host = str(address.host_port_subcomponent)
+        host, proxy = str(address.host_port_subcomponent), proxy_for(address)
         sent = {"Authorization": f"Bearer {token.decode()}"} if token else {}
         sent |= {name: revealed(value) for name, value in (self.headers or {}).items()}
 
@@ -81,7 +83,7 @@ class WebSocketEnd(WebListening):
                 try:
                     async with asyncio.timeout(SECONDS_TO_CONNECT):
                         connection = await session.ws_connect(
-                            address, headers=sent, max_msg_size=LONGEST_MESSAGE, timeout=closing
+                            address, headers=sent, proxy=proxy, max_msg_size=LONGEST_MESSAGE, timeout=closing
                         )
                 except (Error, OSError, aiohttp.ClientError):
                     raise
@@ -94,8 +96,8 @@ class WebSocketEnd(WebListening):
             passing = error.status in (408, 429) or error.status >= 500
             message = f"{host} answered {error.status}, and opened no WebSocket. {'' if passing else advice}"
             raise LinkError(message.strip(), passing=passing) from None
-        except OSError as error:
-            raise LinkError.of(error.__cause__ if isinstance(error.__cause__, OSError) else error, host) from None
+        except (OSError, aiohttp.ClientHttpProxyError) as error:
+            raise connection_failure(error, host, proxy) from None
         except aiohttp.ClientError as error:
             raise LinkError(f"the connection to {host} failed: {type(error).__name__}.") from None
 

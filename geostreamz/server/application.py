@@ -5,7 +5,7 @@ import hmac
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from geostreamz.messages import Error, describe
-from geostreamz.resources.posts import RefusalError, body_of
+from geostreamz.resources.charsets import in_utf8
+from geostreamz.resources.posts import RETRY_LATER, RefusalError, body_of
 from geostreamz.server.calls import JSON, XML, Answer, Call, Route
 from geostreamz.server.estate import Estate
 from geostreamz.server.generator_answers import message_in_xml
@@ -21,6 +22,7 @@ from geostreamz.server.routes import ROUTES, SAS
 
 _log = logging.getLogger(__name__)
 _THREADS = 16
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: RETRY_LATER}
 _PUBLIC = {route.path for route in ROUTES if route.public}
 
 
@@ -38,9 +40,7 @@ def application(estate: Estate, token: bytes, exits: AsyncExitStack) -> web.Appl
         except web.HTTPNotFound:
             return _refusal(request, 404, "there is no such address. See /openapi.json.")
         except RefusalError as error:
-            return _refusal(
-                request, error.status, str(error), {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
-            )
+            return _refusal(request, error.status, str(error), _HEADERS.get(error.status))
         except Error as error:
             return _refusal(request, 400, str(error))
         except Exception as error:  # noqa: BLE001 - one request never costs the server
@@ -69,11 +69,11 @@ def _admit(request: web.Request, token: bytes) -> None:
 
 async def _answer(estate: Estate, route: Route, pool: ThreadPoolExecutor, request: web.Request) -> web.Response:
     query = route.read_query(request.query)
-    body = await body_of(request, route.most_bytes) if route.takes else b""
-    asked = route.answer, dict(request.match_info), query, body, request.content_type
-    apart = estate.services.apart.get(request.match_info["name"]) if route.path.startswith("/services/") else None
-    answer = apart.ask(route.method, _work, *asked) if apart else pool.submit(_work, estate, *asked)
-    content, status = await asyncio.wrap_future(answer)
+    async with body_of(request, route.most_bytes) if route.takes else nullcontext(b"") as body:
+        asked = route.answer, dict(request.match_info), query, in_utf8(body, request.charset), request.content_type
+        apart = estate.services.apart.get(request.match_info["name"]) if route.path.startswith("/services/") else None
+        answer = apart.ask(route.method, _work, *asked) if apart else pool.submit(_work, estate, *asked)
+        content, status = await asyncio.wrap_future(answer)
     return _response(content, status, route.gives, {})
 
 

@@ -7,13 +7,12 @@ import socket
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from aiohttp import web
 from pydantic import SecretStr
 
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, notify
 from geostreamz.resources.background import Background
-from geostreamz.resources.listening import Listening, is_loopback
+from geostreamz.resources.listening import Listening, is_loopback, serve_application
 from geostreamz.resources.tls import Tls
 from geostreamz.server.application import application
 from geostreamz.server.estate import Estate
@@ -58,10 +57,8 @@ class Server:
         background.exits.enter_context(listener)
 
         async def listen() -> None:
-            runner = web.AppRunner(application(estate, secret, background.exits), access_log=None, shutdown_timeout=0.5)
-            await runner.setup()
-            background.exits.push_async_callback(runner.cleanup)
-            await web.SockSite(runner, listener, ssl_context=context).start()
+            made = application(estate, secret, background.exits)
+            await serve_application(made, listener, context, background.exits, lambda text: notify(f"the API: {text}"))
 
         self._listen = partial(background.run, listen)
 

@@ -10,7 +10,7 @@ import pytest
 
 import geostreamz as gs
 from tests.connectors.wires import fetch, health, line, listening, numbers, reasons
-from tests.scenes import FIX, counts, until
+from tests.scenes import FIX, at, counts, live, until
 from tests.servers import certificates, free_port
 
 
@@ -138,3 +138,66 @@ def test_a_sample_gives_a_definition(port, url):
     assert gs.Definition.infer(sample, time="t")["x"].type == "double"
     with pytest.raises(gs.Error, match="none came in time"):
         gs.inputs.Http(port=port).sample(timeout="10ms")
+
+
+FORM = "id=%C3%86r%C3%B8+1&t=1704067200&x=0.5&y=1.5&n=&battery=80"
+
+
+@pytest.mark.parametrize("format", ["json", "csv"])
+@pytest.mark.parametrize("durable", [False, True])
+def test_a_fix_may_be_a_query_or_a_form(service, tmp_path, port, url, format, durable):
+    service = gs.Service(service.name, state=tmp_path if durable else None)
+    memory = listening(service, gs.inputs.Http(port=port, format=format, token="sesame"))
+    track, rest = FORM.split("&", 1)
+    answers = [
+        fetch(f"{url}?{FORM}&token=sesame"),
+        fetch(f"{url}?{FORM}&token=sesame", b""),
+        fetch(f"{url}?token=sesame", FORM.encode()),
+        fetch(f"{url}?token=sesame&{track}", rest.encode()),
+    ]
+    assert [(status, json.loads(text)["received"]) for status, text in answers] == [(200, 1)] * 4
+    service.stop()
+    rows = memory.to_pandas()
+    assert rows[["id", "t", "x", "y"]].to_numpy().tolist() == [["Ærø 1", at(0), 0.5, 1.5]] * 4
+    assert rows["n"].isna().all()
+    assert "sesame" not in str(service.received("feed")) + str(service.notices())
+
+
+def test_numbers_in_a_query_are_inferred_as_numbers(service, port, url):
+    memory = listening(service, gs.inputs.Http(port=port), None)
+    fetch(f"{url}?n=7&code=007")
+    assert numbers(memory, 1) == [7]
+    assert memory.to_pandas()["code"].tolist() == ["007"]
+
+
+def test_a_request_with_no_record_gets_no_200(service, port, url):
+    listening(service, gs.inputs.Http(port=port))
+    assert [fetch(url + query, body)[0] for query, body in [("", b""), ("?token=a", b" \n"), ("?id=%ff", b"")]] == [
+        400
+    ] * 3
+    assert [fetch(f"{url}?{FORM}", method="HEAD")[0], fetch(url + "?token=a")[0]] == [405, 405]
+    assert "has no record" in reasons(service, 3)[0]
+
+
+def test_a_body_is_not_taken_for_a_form_by_its_media_type_alone(service, port, url):
+    memory = listening(service, gs.inputs.Http(port=port))
+    assert fetch(url + "?n=9", line(1, id="a=b&c=d"), {"Content-Type": "application/x-www-form-urlencoded"})[0] == 200
+    assert numbers(memory, 1) == [1]
+
+
+def test_a_web_page_cannot_send_a_fix_as_an_image(service, port, url):
+    memory = listening(service, gs.inputs.Http(port=port, origins="https://maps.example"))
+    page, fix = {"Sec-Fetch-Site": "cross-site"}, f"{url}?id=a&t=1704067200&x=0&y=0&n="
+    assert fetch(fix + "1", headers=page)[0] == 403
+    assert fetch(fix + "2", headers=page | {"Origin": "https://maps.example"})[0] == 200
+    assert fetch(fix + "3", headers={"Sec-Fetch-Site": "none"})[0] == 200
+    assert numbers(memory, 2) == [2, 3]
+
+
+def test_a_stream_service_answers_under_its_public_name(service, port, url):
+    public = "https://Maps.example/live/StreamServer"
+    live(service)[1].output(gs.outputs.StreamService(port=port, public_url=public))
+    service.start()
+    answers = [fetch(url, headers={"Host": host}) for host in ("maps.example", "maps.example:443", "other.example")]
+    assert [status for status, _ in answers] == [200, 200, 403]
+    assert json.loads(answers[0][1])["streamUrls"][0]["urls"] == [public.replace("https", "wss")]

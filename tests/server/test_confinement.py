@@ -39,6 +39,7 @@ VETTED_BY_VALUE = {
     *("Webhook.body", "WebSocket.subscribe", "Poll.body", "Login.body"),
 }
 MAY_READ_OR_RUN = {
+    "resources/proxies.py",  # the proxy variables alone, whose login no message shows
     "locations.py",  # only for ${NAME}, which is refused
     "graph/held.py",  # only for a FunctionName, which is refused
     "server/remote.py",  # the token, in a client

@@ -1,6 +1,7 @@
 """The stream service's description, and its two kinds of WebSocket."""
 
 import json
+import re
 from contextlib import AsyncExitStack
 from typing import Any, Literal
 
@@ -13,10 +14,11 @@ from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.formats.esri_fields import esri_fields
 from geostreamz.formats.esri_geometry import crs_to_esri
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
-from geostreamz.messages import Error
+from geostreamz.messages import Error, about
 from geostreamz.outputs.broadcast import Broadcast, Subscriber
 from geostreamz.outputs.sending import AsyncWriter
 from geostreamz.outputs.stream_service.wish import Wish
+from geostreamz.resources.http import web_url
 from geostreamz.resources.listening import Port, WebListening, is_loopback
 
 _DIMENSIONS = {"point": 0, "multipoint": 0, "polyline": 1, "polygon": 2}
@@ -52,6 +54,11 @@ class StreamService(Sender, WebListening):
     def reaches_out(self) -> bool:
         return not is_loopback(self.host)
 
+    @property
+    def public_host(self) -> str | None:
+        with about("public_url"):
+            return self.public_url and web_url(re.sub("^ws", "http", self.public_url)).host
+
     def check(self, definition: Definition | None, supply: Supply) -> None:
         if not (definition and definition.geometry):
             raise Error("a stream service needs a definition with a geometry.")
@@ -68,10 +75,10 @@ class _Serving(AsyncWriter):
     def __init__(self, output: StreamService, opening: Opening) -> None:
         super().__init__(output.destination)
         self._output, self._definition, self._shape = output, opening.definition, output.shape or "point"
-        self._broadcast = Broadcast(opening.notify)
+        self._broadcast, self._notify = Broadcast(opening.notify), opening.notify
 
     async def open(self, exits: AsyncExitStack) -> None:
-        await self._output.serve_web(self._output.port, self._answer, exits)
+        await self._output.serve_web(self._output.port, self._answer, exits, self._notify)
         exits.push_async_callback(self._broadcast.close)
 
     async def send(self, batch: Batch) -> Problems:
