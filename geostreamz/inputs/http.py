@@ -76,6 +76,8 @@ class Http(Connector, WebListening):
         else:
             text = for_format(self.format, body, request.charset)
             lots = read_body(self.format, text, reception.definition, request.remote)
+        if not any(map(len, lots)) and body.strip() != b"[]":
+            reception.intake.notify("a request's body had no record in it. If it should have, check 'format'.")
         reception.give(lots)
         try:
             async with asyncio.timeout(_SECONDS_TO_STORE):

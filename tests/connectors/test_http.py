@@ -201,3 +201,9 @@ def test_a_stream_service_answers_under_its_public_name(service, port, url):
     answers = [fetch(url, headers={"Host": host}) for host in ("maps.example", "maps.example:443", "other.example")]
     assert [status for status, _ in answers] == [200, 200, 403]
     assert json.loads(answers[0][1])["streamUrls"][0]["urls"] == [public.replace("https", "wss")]
+
+
+def test_a_document_in_which_the_format_finds_no_record_is_told(service, port, url):
+    listening(service, gs.inputs.Http(port=port, format={"type": "xml", "records": "ship"}))
+    assert json.loads(fetch(url, b'<boats><boat id="a"/></boats>')[1])["received"] == 0
+    assert any("had no record in it" in each for each in service.notices())
