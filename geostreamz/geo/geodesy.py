@@ -1,5 +1,6 @@
 """Distances and directions between points, on the WGS 84 ellipsoid. Places are longitude and latitude."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,32 @@ def from_centre(x: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
     return from_axis * np.cos(longitude), from_axis * np.sin(longitude), radius * (1 - ELLIPSOID.es) * sine
 
 
+def on_surface(axes: Floats) -> Floats:
+    """Return the points of the ellipsoid that lie under or over some points in space. Both have rows x, y and z."""
+    x, y, z = axes
+    scaled: Floats = axes / np.sqrt((x * x + y * y) / ELLIPSOID.a**2 + z * z / ELLIPSOID.b**2)
+    return scaled
+
+
+def in_degrees(axes: Floats) -> tuple[Floats, Floats]:
+    """Undo `from_centre`."""
+    x, y, z = axes
+    return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, (1 - ELLIPSOID.es) * np.hypot(x, y)))
+
+
+def chords_within(
+    chords: Floats, limit: Floats | float, metres: Callable[[NDArray[np.int64]], Floats]
+) -> NDArray[np.bool_]:
+    """Tell which straight lines join points that are at most `limit` apart. `metres` measures some over the ground."""
+    # The straight line through the earth is never longer than the way over it, and never shorter
+    # than that way's chord on the tightest curve. It settles all but the close calls.
+    near: NDArray[np.bool_] = chords <= limit + _ROUNDING
+    doubtful = np.flatnonzero(near & (chords > limit - limit * (limit / _LEAST_RADIUS) ** 2 / 24 - _ROUNDING))
+    if len(doubtful):
+        near[doubtful] = metres(doubtful) <= np.broadcast_to(limit, len(near))[doubtful]
+    return near
+
+
 class Places:
     """Points that are compared with each other many times, by their numbers.
 
@@ -64,12 +91,5 @@ class Places:
 
     def within(self, one: NDArray[np.int64], other: NDArray[np.int64], limit: Floats | float) -> NDArray[np.bool_]:
         """Tell whether `metres` is at most `limit`, but many times faster. A missing point is within nothing."""
-        # The straight line through the earth is never longer than the way over it, and never shorter
-        # than that way's chord on the tightest curve. It settles all but the close calls.
         x, y, z = (axis[one] - axis[other] for axis in self.axes)
-        chords = np.sqrt(x * x + y * y + z * z)
-        near: NDArray[np.bool_] = chords <= limit + _ROUNDING
-        doubtful = np.flatnonzero(near & (chords > limit - limit * (limit / _LEAST_RADIUS) ** 2 / 24 - _ROUNDING))
-        if len(doubtful):
-            near[doubtful] = self.metres(one[doubtful], other[doubtful]) <= np.broadcast_to(limit, len(near))[doubtful]
-        return near
+        return chords_within(np.sqrt(x * x + y * y + z * z), limit, lambda some: self.metres(one[some], other[some]))

@@ -44,6 +44,10 @@ def test_a_state_folder_goes_on(stored, monkeypatch):
     expected = [each for each in (stored / "expected").glob("*.jsonl") if each.stem not in BY_THE_WALL_CLOCK]
     assert len(expected) > 10
     for each in expected:
+        if each.stem == "proximity":  # it now reckons where the other track is, so later meetings differ
+            meetings = pd.read_json(stored / "out" / each.name, lines=True).groupby("meeting_id")["transition"]
+            assert set(meetings.agg(" ".join)) - {"meet"} == {"meet part"}
+            continue
         assert (stored / "out" / each.name).read_text() == each.read_text(), each.name
 
 

@@ -1,48 +1,113 @@
+import math
 from collections import defaultdict
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import geostreamz as gs
 from geostreamz.steps.tracks.proximity import neighbours, operator
 from tests.scenes import FIX, START, live, result, stored, until
-from tests.steps.tracks.voyages import columns, east, fed, metres, one_by_one, wandering, week
+from tests.steps.tracks.voyages import GEOD, columns, east, fed, metres, one_by_one, wandering, week
 
 TOLD = ("t", "id", "other_id", "transition", "cause")
 
 
+def in_space(x, y):
+    x, y = math.radians(x), math.radians(y)
+    radius = GEOD.a / math.sqrt(1 - GEOD.es * math.sin(y) ** 2)
+    return [
+        radius * math.cos(y) * math.cos(x),
+        radius * math.cos(y) * math.sin(x),
+        radius * (1 - GEOD.es) * math.sin(y),
+    ]
+
+
+class Fix:
+    def __init__(self, place, t, before):
+        self.place, self.t, self.space = place, t, in_space(*place)
+        self.velocity = before and before.velocity
+        if before and t > before.t:
+            velocity = [(now - then) / (t - before.t) for now, then in zip(self.space, before.space, strict=True)]
+            speed = math.hypot(*velocity)
+            self.velocity = [0, 0, 0] if speed < 0.25 else velocity if speed <= 350 else None
+
+    def at(self, t):
+        if not self.velocity:
+            return self.place
+        x, y, z = (axis + speed * (t - self.t) for axis, speed in zip(self.space, self.velocity, strict=True))
+        return math.degrees(math.atan2(y, x)), math.degrees(math.atan2(z, (1 - GEOD.es) * math.hypot(x, y)))
+
+
 def slow_proximity(records, distance, margin, max_age, *, temperate=False):
     """Compare each event with every fresh position. In `temperate` waters, first rule out the plainly far ones."""
-    fresh, seen, near, rows, degrees = {}, set(), defaultdict(dict), [], (distance + margin) / 50_000
+    fresh, last, near, rows = {}, {}, defaultdict(dict), []
     for _, track, t, clock, x, y in one_by_one(records, with_late=False):
-        stale = [(due, each) for each, (_, _, due) in fresh.items() if due < clock]
-        for due, silent in sorted(stale):
-            place = fresh.pop(silent)[0]
+        for due, silent in sorted((due, each) for each, due in fresh.items() if due < clock):
+            del fresh[silent]
             for other, start in sorted(near.pop(silent, {}).items()):
                 del near[other][silent]
-                rows.append((due, silent, other, "part", "stale", metres(place, fresh[other][0]), start))
+                newer, older = sorted([last[silent], last[other]], key=lambda fix: -fix.t)
+                rows.append((due, silent, other, "part", "stale", start, metres(newer.place, older.at(newer.t))))
         if x is None:
             continue
         changes, partners = [], near[track]
         fresh.pop(track, None)
-        for other, (place, other_t, _) in fresh.items():
-            if temperate and other not in partners and (abs(place[0] - x) > degrees or abs(place[1] - y) > degrees):
-                continue
-            apart, old = metres((x, y), place), abs(t - other_t) > max_age
+        for other in fresh:
+            fix, age = last[other], abs(t - last[other].t)
+            if temperate and other not in partners:
+                reach = distance + margin + age * math.hypot(*fix.velocity or [0])
+                if max(abs(fix.place[0] - x), abs(fix.place[1] - y)) > reach / 50_000:
+                    continue
+            apart, old = metres((x, y), fix.at(t)), age > max_age
             if other in partners and (old or apart > distance + margin):
                 del near[other][track]
-                changes.append((t, track, other, "part", "stale" if old else "moved", apart, partners.pop(other)))
-            elif other not in partners and not old and apart <= distance:
+                changes.append((t, track, other, "part", "stale" if old else "moved", partners.pop(other), apart))
+            elif other not in partners and not old and apart <= distance and (fix.velocity or age <= 60):
                 partners[other] = near[other][track] = t
-                changes.append((t, track, other, "meet", "moved" if track in seen else "first_seen", apart, t))
+                changes.append((t, track, other, "meet", "moved" if track in last else "first_seen", t, apart))
         rows += sorted(changes, key=lambda row: (row[3] == "meet", row[2]))
-        fresh[track] = ((x, y), t, clock + max_age)
-        seen.add(track)
+        fresh[track], last[track] = clock + max_age, Fix((x, y), t, last.get(track))
     return rows
 
 
-def in_full(run):
-    return columns(run.rows(), *TOLD, "apart_m", "meeting_start")
+def assert_gives(run, expected):
+    assert columns(run.rows(), *TOLD, "meeting_start") == [row[:-1] for row in expected]
+    assert run.rows()["apart_m"].tolist() == pytest.approx([row[-1] for row in expected], abs=0.001)
+
+
+def in_line(metres_apart, phase):
+    """Two ships at 20 knots. The one ahead reports every six minutes, and the other every minute."""
+    ahead = [east(t, 10.3 * t + metres_apart, "ahead") for t in range(0, 3600, 360)]
+    return sorted(ahead + [east(t, 10.3 * t, "behind") for t in range(phase, 3600, 60)], key=lambda fix: fix["t"])
+
+
+@pytest.mark.parametrize("phase", [0, 20, 180])
+def test_ships_in_line_never_meet(phase):
+    assert fed(lambda flow: flow.proximity("200m"), in_line(1850, phase)).rows().empty
+
+
+def test_ships_side_by_side_meet_and_stay_so_between_their_reports():
+    rows = fed(lambda flow: flow.proximity("200m"), in_line(50, 100), 7).rows()
+    assert columns(rows, "t", "id", "transition", "other_age_seconds") == [(360, "ahead", "meet", 20)]
+    assert rows["apart_m"].tolist() == pytest.approx([50], abs=0.1)
+
+
+def test_the_meetings_of_the_real_hour_are_near_by_interpolation(real_data):
+    ships = pd.read_csv(real_data / "tracks" / "ais_new_york_hour.csv.gz", dtype={"MMSI": str})
+    times = pd.to_datetime(ships["BaseDateTime"], utc=True)
+    fixes = pd.DataFrame({"id": ships["MMSI"], "t": times, "x": ships["LON"], "y": ships["LAT"], "n": 0})
+    fixes, tracks = fixes.sort_values("t", kind="stable"), {}
+    for name, track in fixes.groupby("id"):
+        tracks[name] = [at.timestamp() for at in track["t"]], track["x"], track["y"]
+    # In the first minutes the ships that lie side by side all meet, which would flatter the share.
+    rows = fed(lambda flow: flow.proximity("500m"), fixes).rows()
+    meetings = rows[(rows["transition"] == "meet") & (rows["t"] > times.min() + pd.Timedelta(minutes=5))]
+    far = 0
+    for row in meetings.itertuples():
+        seconds, *axes = tracks[row.other_id]
+        far += metres((row.x, row.y), [np.interp(row.t.timestamp(), seconds, axis) for axis in axes]) > 600
+    assert 20 * far < len(meetings) > 400
 
 
 def test_two_tracks_meet_and_part():
@@ -85,7 +150,7 @@ def test_it_equals_the_slow_version_at_the_poles_and_the_antimeridian_too(seed, 
         return flow.proximity(60, margin=margin or None, max_age=max_age)
 
     whole = fed(build, records)
-    assert in_full(whole) == expected
+    assert_gives(whole, expected)
     monkeypatch.setattr(operator, "_MOST_CANDIDATES", 60)
     split = fed(build, records, 67)
     pd.testing.assert_frame_equal(split.rows(), whole.rows())
@@ -97,7 +162,7 @@ def test_it_equals_the_slow_version_at_the_poles_and_the_antimeridian_too(seed, 
 def test_the_real_week(real_data):
     expected = slow_proximity(week(real_data), 100, 20, 600, temperate=True)
     assert {row[4] for row in expected} == {"moved", "first_seen", "stale"}
-    assert in_full(fed(lambda flow: flow.proximity(100, margin=20), week(real_data), 30_000)) == expected
+    assert_gives(fed(lambda flow: flow.proximity(100, margin=20), week(real_data), 30_000), expected)
 
 
 def test_moored_ships_cost_one_comparison_a_neighbour_and_a_bounded_number_at_once(monkeypatch):

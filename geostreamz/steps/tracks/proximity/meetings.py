@@ -23,6 +23,7 @@ _NEW_FIELDS = {
     "meeting_id": "string",
     "meeting_start": "date",
     "meeting_seconds": "double",
+    "other_age_seconds": "double",
 }
 
 
@@ -35,7 +36,14 @@ class MeetingRows:
         self.definition = with_new_fields(source, self._new, "Set a prefix, such as prefix='near_'.")
 
     def make(
-        self, events: Batch, others: pa.Array, meetings: Integers, metres: Floats, meets: Integers, causes: Integers
+        self,
+        events: Batch,
+        others: pa.Array,
+        meetings: Integers,
+        metres: Floats,
+        other_times: Integers,
+        meets: Integers,
+        causes: Integers,
     ) -> Batch:
         """Return a row for each of `events`, in the order given."""
         # A live feed's own times may run behind the clock that stamps a timer's row.
@@ -49,5 +57,6 @@ class MeetingRows:
             id_texts("m", meetings[ID]),
             as_dates(meetings[START]),
             pa.array(seconds, mask=meetings[START] == NO_TIME),
+            pa.array(np.maximum(events.time - other_times, 0) / 1e6, mask=other_times == NO_TIME),
         ]
         return events.with_columns(self.definition, dict(zip(self._new, columns, strict=True)))

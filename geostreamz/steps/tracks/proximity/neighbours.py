@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Floats, Integers
-from geostreamz.geo.geodesy import Places
 from geostreamz.steps.tracks.scans import spread
 
 MOST_EVENTS = 2**15
@@ -27,20 +26,27 @@ class Neighbours:
 
     Parameters
     ----------
-    places
-        The positions. The last `events` of them, at most `MOST_EVENTS`, are the events, in order.
+    events
+        Where the events are, in order and at most `MOST_EVENTS`, in metres from the centre of the earth.
+    points, positions
+        Points along the way from each position, and the position of each. Those of one lie together.
     starts, stops
         For each position, the numbers of the events for which it is the latest.
     """
 
-    def __init__(self, places: Places, events: int, starts: Integers, stops: Integers, reach: float) -> None:
-        cubes = [axis / (2 * reach + 0.001) for axis in places.axes]
-        corners = _codes([axis[-events:] - 0.5 for axis in cubes]) + np.arange(events, dtype=np.uint64)
+    def __init__(
+        self, events: Floats, points: Floats, positions: Integers, starts: Integers, stops: Integers, reach: float
+    ) -> None:
+        side = 2 * reach + 0.001
+        corners = _codes(events / side - 0.5) + np.arange(events.shape[1], dtype=np.uint64)
         self._visits = np.sort((corners + _AROUND_A_CORNER[:, None]).ravel())
-        homes = _codes(cubes)
-        self._positions = order = np.argsort(homes)  # searching in order is several times faster
+        homes, new = _codes(points / side), np.ones(len(positions), bool)
+        new[1:] = (homes[1:] != homes[:-1]) | (positions[1:] != positions[:-1])
+        homes, positions = homes[new], positions[new]
+        order = np.argsort(homes)  # searching in order is several times faster
+        homes, self._positions = homes[order], positions[order]
         self._firsts, lasts = (
-            np.searchsorted(self._visits, (homes + bound.view(np.uint64))[order]) for bound in (starts, stops)
+            np.searchsorted(self._visits, homes + bound[self._positions].view(np.uint64)) for bound in (starts, stops)
         )
         self._counts = lasts - self._firsts
 
@@ -48,12 +54,12 @@ class Neighbours:
         return int(self._counts.sum())
 
     def pairs(self) -> tuple[Integers, Integers]:
-        """Return the number of the event, and the position, of each candidate."""
+        """Return the number of the event, and the position, of each candidate. One may stand twice."""
         ranges, visits = spread(self._firsts, self._counts)
         return self._visits[visits].view(np.int64) & (2**_EVENT_BITS - 1), self._positions[ranges]
 
 
-def _codes(cubes: list[Floats]) -> NDArray[np.uint64]:
+def _codes(cubes: Floats) -> NDArray[np.uint64]:
     x, y, z = (np.floor(axis).astype(np.int64).view(np.uint64) for axis in cubes)
     codes: NDArray[np.uint64] = x * _WEIGHTS[0] + y * _WEIGHTS[1] + z * _WEIGHTS[2]
     return codes

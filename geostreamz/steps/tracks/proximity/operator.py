@@ -4,15 +4,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers
+from geostreamz.events.batch import NO_TIME, Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.hashing import mix, stable_hash
-from geostreamz.geo.geodesy import between
 from geostreamz.graph.element import OUT
 from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Snapshot
 from geostreamz.steps.grouping import Grouped, in_order
 from geostreamz.steps.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
+from geostreamz.steps.tracks.proximity.courses import VELOCITY, Columns, Courses, velocities
 from geostreamz.steps.tracks.proximity.meetings import (
     FIRST_SEEN,
     ID,
@@ -28,11 +28,12 @@ from geostreamz.steps.tracks.proximity.meetings import (
     MeetingRows,
 )
 from geostreamz.steps.tracks.proximity.neighbours import MOST_EVENTS, Neighbours
-from geostreamz.steps.tracks.proximity.positions import Columns, Positions, Spells
+from geostreamz.steps.tracks.proximity.positions import Positions, Spells
 from geostreamz.steps.tracks.scans import totals
 
 _MOST_CANDIDATES = 250_000  # at one time; each takes about 150 bytes
 _POSITION = {"x": np.nan, "y": np.nan, "time": NO_TIME, "fresh_until": NO_TIME - 1, "number": 0}
+_POSITION |= dict.fromkeys(VELOCITY, np.nan)
 _SAVED = {"start": START, "pair": PAIR, "id": ID}
 
 
@@ -64,17 +65,19 @@ class Nearing(KeyedOperator):
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         grouped, x, y = placed(batch, grouped)
         numbers = self.state["number"][grouped.slots] + totals(np.ones(len(x), np.int64), grouped.begins)
-        order = np.argsort(grouped.rows)
+        kept = {name: self.state[name][grouped.tracks] for name in _POSITION}
+        courses, order = velocities(grouped, kept, x, y, batch.time[grouped.rows]), np.argsort(grouped.rows)
         batch = batch.take(grouped.rows[order])
         events = {"slot": grouped.slots[order], "x": x[order], "y": y[order], "number": numbers[order]}
         events |= {"time": batch.time, "fresh_until": batch.clock + self._max_age}
+        events |= {name: values[order] for name, values in courses.items()}
         start, size = 0, MOST_EVENTS
         while start < len(batch):
             stop = min(start + size, len(batch))
             part = batch.slice(start, stop, batch.end)
             self._part_stale(int(part.clock[0]), out)
             positions = self._positions(part, {name: values[start:stop] for name, values in events.items()})
-            neighbours = positions.neighbours(self._part_beyond)
+            neighbours = positions.neighbours(self._part_beyond, self._max_age)
             if len(neighbours) <= _MOST_CANDIDATES or len(part) == 1:
                 self._compare(part, positions, neighbours, out)
                 start = stop
@@ -134,12 +137,14 @@ class Nearing(KeyedOperator):
         """Take the meetings through the events of `batch`, and remember where each track ends."""
         one, other = neighbours.pairs()
         one += positions.kept
-        near = np.flatnonzero(positions.places.within(one, other, self._part_beyond))
+        courses = positions.courses
+        chords = courses.chords(one, other)
+        near = np.flatnonzero(courses.within(one, other, chords, self._part_beyond))
         near = near[~self._far_in_time(positions, one[near], other[near])]
         one, other = one[near], other[near]
-        close = np.ones(len(one), bool)
+        close = courses.can_tell(one, other)
         if self._meet_within < self._part_beyond:
-            close = positions.places.within(one, other, self._meet_within)
+            close &= courses.within(one, other, chords[near], self._meet_within)
 
         # An open meeting that these events touch is a contact too, which came before them all.
         sides = np.searchsorted(positions.slot[: positions.kept], self._open[:START])
@@ -198,8 +203,9 @@ class Nearing(KeyedOperator):
         one, other = sides[:, order]
         first = positions.columns["number"][one] == 1
         causes = np.select([first, self._far_in_time(positions, one, other)], [FIRST_SEEN, STALE], MOVED)
-        events, metres = batch.take(one - positions.kept), positions.places.metres(one, other)
-        out.emit(self._rows.make(events, others.take(order), meetings[:, order], metres, meets[order], causes))
+        events, metres = batch.take(one - positions.kept), positions.courses.metres(one, other)
+        apart = metres, positions.time[other]
+        out.emit(self._rows.make(events, others.take(order), meetings[:, order], *apart, meets[order], causes))
 
     def _tell_stale(
         self, batch: Batch, positions: Positions, sides: Integers, meetings: Integers, out: Emitter
@@ -208,12 +214,12 @@ class Nearing(KeyedOperator):
         if not sides.size:
             return
         swap = self._second_tells(positions.slot[sides], positions.fresh_until[sides])
-        one, other = sides = np.where(swap, sides[::-1], sides)
+        one, _ = sides = np.where(swap, sides[::-1], sides)
         meetings[:START] = positions.slot[sides]
         kept = one < positions.kept
         data = pa.concat_batches([self.last_rows.take(positions.slot[one[kept]]), batch.data])
         data = data.take(np.where(kept, np.cumsum(kept) - 1, kept.sum() + one - positions.kept))
-        out.emit(self._timed(data, meetings, positions.fresh_until[one], positions.places.metres(one, other), STALE))
+        out.emit(self._timed(data, meetings, positions.fresh_until[one], positions.courses, sides, STALE))
 
     def _part_stale(self, clock: int, out: Emitter) -> None:
         fresh_until = self.state["fresh_until"][self._open[:START]]
@@ -234,16 +240,24 @@ class Nearing(KeyedOperator):
 
     def _remembered(self, meetings: Integers, times: Integers, cause: int) -> Batch:
         """Return a row for each meeting from the latest positions of its tracks."""
-        x, y = self.state["x"][meetings[:START]], self.state["y"][meetings[:START]]
-        metres = between(x[ONE], y[ONE], x[OTHER], y[OTHER])[0]
-        return self._timed(self.last_rows.take(meetings[ONE]), meetings, times, metres, cause)
+        courses = Courses({name: self.state[name][meetings[:START].ravel()] for name in _POSITION})
+        sides = np.arange(2 * len(times)).reshape(2, -1)
+        return self._timed(self.last_rows.take(meetings[ONE]), meetings, times, courses, sides, cause)
 
-    def _timed(self, data: pa.RecordBatch, meetings: Integers, times: Integers, metres: Floats, cause: int) -> Batch:
+    def _timed(
+        self, data: pa.RecordBatch, meetings: Integers, times: Integers, courses: Courses, sides: Integers, cause: int
+    ) -> Batch:
         """Return rows that no event caused: by time, by track, and then by the other track."""
         others = self._ids(meetings[OTHER])
         order, events = self.closing_rows(meetings[ONE], data, times, self._ids(meetings[ONE]), others)
         meets, causes = np.full(len(order), int(cause == STAYED)), np.full(len(order), cause)
-        return self._rows.make(events, others.take(order), meetings[:, order], metres[order], meets, causes)
+        one, other = sides = sides[:, order]
+        # They are measured at the later of their fixes, as they were when last compared.
+        apart = (
+            courses.metres(*np.where(courses.time[one] < courses.time[other], sides[::-1], sides)),
+            courses.time[other],
+        )
+        return self._rows.make(events, others.take(order), meetings[:, order], *apart, meets, causes)
 
     def _ids(self, slots: Integers) -> pa.Array:
         return self.index.keys(slots).cast(self.source[self.key_fields[0]].arrow_type)

@@ -1,20 +1,17 @@
 """The positions in play during some events, and the spells for which two of them are near."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
-from geostreamz.geo.geodesy import Places
 from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.tracks.proximity.courses import Columns, Courses
 from geostreamz.steps.tracks.proximity.neighbours import Neighbours
-from geostreamz.steps.tracks.scans import totals
+from geostreamz.steps.tracks.scans import spread, totals
 
-Columns = Mapping[str, NDArray[Any]]
+_SAMPLES_OF_A_POSITION = 2  # on average. Longer ways are sampled more thinly, in larger cubes.
 
 
 class Positions:
@@ -27,7 +24,7 @@ class Positions:
     def __init__(self, kept: Columns, events: Columns, clocks: Integers) -> None:
         self.columns = {name: np.concatenate([kept[name], events[name]]) for name in events}
         self.slot, self.time, self.fresh_until = (self.columns[name] for name in ("slot", "time", "fresh_until"))
-        self.places = Places(self.columns["x"], self.columns["y"])
+        self.courses = Courses(self.columns)
         self.kept, self.events, self.never = len(kept["slot"]), len(clocks), 2 * len(clocks)
         self.by_track = tracks = Grouped.by_slot(self.slot)
         replaced = np.full(len(self.slot), self.never)
@@ -43,10 +40,21 @@ class Positions:
         """Return the positions that come at these odd moments."""
         return moments // 2 + self.kept
 
-    def neighbours(self, reach: float) -> Neighbours:
+    def neighbours(self, reach: float, max_age: int) -> Neighbours:
         """Return the search for what each event may be within `reach` metres of."""
-        starts = np.maximum(np.arange(len(self.slot)) - self.kept + 1, 0)
-        return Neighbours(self.places, self.events, starts, self.end // 2, reach)
+        starts, stops = np.maximum(np.arange(len(self.slot)) - self.kept + 1, 0), self.end // 2
+        # The way that each track goes while its position is the latest, as points along it.
+        times, used = self.time[self.kept :], np.flatnonzero(starts < stops)
+        span = np.minimum.accumulate(times[::-1])[::-1][starts[used]], np.maximum.accumulate(times)[stops[used] - 1]
+        begins, ends = np.clip(np.array(span) - self.time[used], -max_age, max_age) / 1e6
+        ways = self.courses.speeds[used] * (ends - begins)
+        most = _SAMPLES_OF_A_POSITION * len(used) + 1_000
+        spacing = max(min(reach / 2, ways.max(initial=0)), ways.sum() / most, 0.001)
+        counts = np.maximum(np.ceil(ways / spacing), 1).astype(np.int64)
+        way, step = spread(np.zeros_like(counts), counts)
+        points = self.courses.after(used[way], begins[way] + (step + 0.5) * ((ends - begins) / counts)[way])
+        events = self.courses.axes[:, self.kept :]
+        return Neighbours(events, points, used[way], starts, stops, reach + 0.51 * spacing)
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,8 @@ class Spells:
         pairs, begins = np.minimum(*slots) << 32 | np.maximum(*slots), positions.moment_of(one)
         order = np.lexsort((begins, pairs))
         pairs, begins = pairs[order], begins[order]
+        if (twice := np.append(False, (pairs[1:] == pairs[:-1]) & (begins[1:] == begins[:-1]))[: len(order)]).any():
+            order, pairs, begins = order[~twice], pairs[~twice], begins[~twice]
         ends = np.minimum(positions.end[one], positions.end[other])[order]
         new = np.ones(len(order), bool)
         new[1:] = (pairs[1:] != pairs[:-1]) | (begins[1:] != ends[:-1])

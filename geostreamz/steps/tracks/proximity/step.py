@@ -19,14 +19,14 @@ class Proximity(Step):
     """Give an event each time two tracks come within a distance of each other, and each time they part.
 
     The event has the fields of the position that caused it, and ``other_id``, ``apart_m``, ``transition``,
-    ``cause``, ``pair_id``, ``meeting_id``, ``meeting_start`` and ``meeting_seconds``.
+    ``cause``, ``pair_id``, ``meeting_id``, ``meeting_start``, ``meeting_seconds`` and ``other_age_seconds``.
     """
 
     positional = "distance"
 
     type: Literal["proximity"] = "proximity"
     distance: Distance
-    """Two tracks meet when their latest positions are this far apart, or less."""
+    """Two tracks meet when they are this far apart, or less, at one instant."""
     margin: Distance | None = None
     """They part only when they are this much further apart, so that noise does not make them meet again and again."""
     max_age: Duration = timedelta(minutes=10)
