@@ -6,12 +6,14 @@ import threading
 import pandas as pd
 import pytest
 import shapely
+from aiohttp import web
 
 import geostreamz as gs
 from geostreamz.cluster import residents
 from tests.cluster.clusters import kill
 from tests.runtime.restarts import INTAKES, Flaky
 from tests.scenes import FIX, OUTSIDE, boxes, fix, story, until
+from tests.servers import web_server
 
 TRACKS = [f"t{number:02}" for number in range(12)]
 
@@ -116,3 +118,23 @@ def test_a_function_that_cannot_be_sent_fails_the_start(client, service):
     with pytest.raises(gs.Error, match="step locked: it cannot be sent to a worker"):
         service.start(cluster=client)
     assert service.status == "new"
+
+
+def test_a_removal_ends_its_track_on_workers(client, service):
+    gone = threading.Event()
+
+    async def answer(request):
+        return web.json_response([fix(0, id=name) | {"t": "2024-01-01"} for name in "abcdefgh"[4 * gone.is_set() :]])
+
+    with web_server(answer) as url:
+        scooters = service.input(gs.inputs.Poll(url, every="10ms", key="id", snapshot=True), FIX)
+        visits = scooters.drop("change").motion().geofence(boxes(A=0))
+        memory = visits.output(gs.outputs.Memory(last=99))
+        service.start(cluster=gs.Cluster(2, dask=client))
+        until(lambda: len(memory.to_pandas()) == 8)
+        gone.set()
+        until(lambda: len(memory.to_pandas()) == 12)
+        assert visits.current()["id"].tolist() == list("efgh")
+        service.stop()
+    assert memory.to_pandas().query("cause == 'removed'")["id"].tolist() == list("abcd")
+    assert service.stats()["in"].tolist() == [12] * 5
