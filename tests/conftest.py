@@ -23,8 +23,14 @@ def service(request):
     made.stop(drain=False)
 
 
+@pytest.fixture(autouse=True)
+def working_folder(tmp_path_factory, monkeypatch):
+    """Keep the state folders that services make by default out of the repository, and apart."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("working"))
+
+
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, working_folder):
     """An empty working folder."""
     monkeypatch.chdir(tmp_path)
     return tmp_path

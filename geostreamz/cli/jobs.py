@@ -26,7 +26,7 @@ class Job:
 
     def load(self) -> gs.Service:
         """Read the file as it is now."""
-        return gs.Service.load(self.file, state=self.state, **self.options)
+        return gs.Service.load(self.file, state=self.state or False, **self.options)
 
 
 def is_live(service: gs.Service) -> bool:

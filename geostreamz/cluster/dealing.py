@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,11 @@ from geostreamz.events.batch import AFTER_ALL, CLOCK, SEQ, Batch, Integers
 from geostreamz.events.hashing import stable_hash
 from geostreamz.graph.step import Operator, Snapshot
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.merging import in_order
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Planned
-from geostreamz.runtime.stepping import Worked
+from geostreamz.runtime.stepping import GoodState, Worked, as_parcel
 from geostreamz.runtime.ticks import Message, Ports
+from geostreamz.storage.parcels import Parcel
 
 _LOGGED_ROWS, _LOGGED_SECONDS = 500_000, 10.0  # a snapshot is taken before more than this would have to be replayed
 
@@ -65,17 +66,15 @@ class DealingRunner(PartedRunner):
         with self._lock:
             if self.broken or self.finished:
                 return list(map(self.handle, messages))
-            ends = last.stopping or last.ended.issuperset(self.planned.inputs)
+            ends = last.ended.issuperset(self.planned.inputs)
+            wants_state = ends or last.stopping or bool(last.marker)
             try:
-                results = self._exchange(messages, snapshot=ends or bool(last.marker) or self._log_is_long())
+                results = self._exchange(messages, snapshot=wants_state or self._log_is_long())
             except GoneError:
                 raise
             except Exception as error:  # noqa: BLE001 - a step may raise anything
                 self.fail(None if isinstance(error, GivenUpError) else describe(error))
                 return list(map(self.handle, messages))
-            if owed := self.take_owed():
-                ports = {port: in_order([owed[port], batch]) for port, batch in results[0][0].items()}
-                results[0] = ports, Counter(results[0][1]) + Counter(out=sum(map(len, owed.values())))
             if ends:
                 self.finished = True
                 self._drop(self._parts)
@@ -88,6 +87,13 @@ class DealingRunner(PartedRunner):
             if self._log and not self.broken:
                 with contextlib.suppress(GivenUpError):  # the last snapshot is then all that there is
                     self._exchange([], snapshot=True)
+
+    def _last_good_state(self) -> Parcel | None:
+        if not (self.broken and self._saved):
+            return None
+        saved = self._saved
+        state = self._merged(saved).snapshot()
+        return self._replayed(GoodState(as_parcel(state), saved.versions, saved.clock, 0, list(chain(*self._log))))
 
     def _holding(self) -> Operator:
         with self._lock:

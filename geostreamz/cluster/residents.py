@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.batch import NO_TIME, Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.geo import packing
-from geostreamz.graph.step import Emitter, Snapshot
-from geostreamz.runtime.meter import Meter
+from geostreamz.graph.step import OutageError, Snapshot
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.stepping import StepRunner
 from geostreamz.runtime.ticks import Message, Ports, Signal
@@ -36,7 +35,7 @@ class Setup(NamedTuple):
     versions: Mapping[str, str]
     """The token of each resource's version."""
     state: Snapshot | None = None
-    clock: int | None = None
+    clock: int = NO_TIME
     settled: bool = False
     """Whether the state is of those versions. If not, the first ticks bring them."""
 
@@ -45,6 +44,7 @@ class Done(NamedTuple):
     """What a part gives for some ticks."""
 
     ticks: list[tuple[Sent, Mapping[str, int]]]
+    """Those from an outage on are missing."""
     error: str | None
     state: Snapshot | None
     notices: Sequence[str]
@@ -136,7 +136,10 @@ def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Sign
             signal = replace(
                 signal, update=signal.update._replace(version=Version(find(signal.update.version.value), 0))
             )
-        ports, counts = runner.work(Message(signal, from_sent(sent, runner.planned.incoming)))
+        try:
+            ports, counts = runner.work(Message(signal, from_sent(sent, runner.planned.incoming)))
+        except OutageError:
+            break
         results.append((as_sent(ports), counts))
     error = runner.meter.error
     state = dict(runner.operator.snapshot()) if snapshot and not error else None
@@ -146,12 +149,6 @@ def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Sign
 def _runner(setup: Setup) -> StepRunner:
     planned: Planned = pickle.loads(setup.step)
     versions = {name: find(token) for name, token in setup.versions.items()}
-    operator = planned.bind(versions)
-    operator.open()
-    runner = StepRunner(replace(planned, operator=operator), Meter(planned.placed, lambda text: None))
-    if setup.state is not None and setup.clock is not None:
-        runner.restore(setup.state)
-        runner.clock = setup.clock
-        for resource, version in versions.items() if setup.settled else ():
-            operator.update(resource, version, setup.clock, Emitter())
+    runner = StepRunner.restored(planned, versions, setup.state, setup.clock, settled=setup.settled)
+    runner.raises_outages = True
     return runner

@@ -11,6 +11,7 @@ from geostreamz.cluster.crew import GivenUpError, GoneError, LostError
 from geostreamz.cluster.parts import MOST_LOSSES, Part, PartedRunner
 from geostreamz.cluster.residents import from_sent
 from geostreamz.events.batch import Batch
+from geostreamz.graph.step import OutageError
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.stepping import Worked
 from geostreamz.runtime.ticks import Message, Signal
@@ -45,7 +46,7 @@ class SharingRunner(PartedRunner):
                 some = self._here(port, rest) if self._stays(len(rest)) else self._there(port, rest)
                 results += some
                 self._done += sum(counts["in"] for _, counts in some)
-        except GoneError:
+        except (GoneError, OutageError):
             raise
         except Exception as error:  # noqa: BLE001 - such as a function that a worker cannot import
             self.fail(None if isinstance(error, GivenUpError) else describe(error))
@@ -102,6 +103,9 @@ class SharingRunner(PartedRunner):
                     continue
                 if done.error:
                     raise Error(done.error)
+                if not done.ticks:  # the worker met an outage, which this process confirms and waits out
+                    results[number] = super().work(Message(Signal(), {port: runs.pop(number)}))
+                    continue
                 ((sent, counts),) = done.ticks
                 results[number] = from_sent(sent, self.planned.outgoing), counts
                 # A part's first task pays for imports and indexes.

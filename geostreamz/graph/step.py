@@ -15,6 +15,7 @@ from geostreamz.events.batch import AFTER_ALL, CLOCK, SEQ, Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.graph.element import IN, OUT, Element
+from geostreamz.graph.links import LinkError
 
 ALL_KEYS: Final = "all"
 Snapshot = Mapping[str, pa.Table]
@@ -32,6 +33,16 @@ class FeedNews(NamedTuple):
     clock: int
     lost: int = 0
     """The microseconds for which it was down, beyond those that `Operator.postpone` was told of."""
+
+
+class OutageError(LinkError):
+    """The system that a step asks is down. An operator that `waits` and has no state raises it from `process`.
+
+    It is given the same rows again later, and those behind them wait.
+    """
+
+    made_progress = False
+    """Whether some of the rows were answered in this try."""
 
 
 class Emitter:
@@ -151,7 +162,7 @@ class Operator(ABC):
         """Take a version of a resource, between two rows. It may be the version that it already has."""
 
     def finish(self, clock: int, out: Emitter) -> None:  # noqa: B027
-        """Give what is owed at the end of the input, or when a stop drains the service."""
+        """Give the rows that it holds back, at the end of the input or at a stop. The state may go on after a stop."""
 
     def reset(self, clock: int, out: Emitter) -> None:  # noqa: B027
         """Close what is open, because an edit is about to discard the state."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -66,6 +66,12 @@ class Backlog(Queue):
 
     def __bool__(self) -> bool:
         return bool(self._oldest or self._pages or self._newest)
+
+    def __iter__(self) -> Iterator[Message]:
+        yield from self._oldest
+        for page in self._pages:
+            yield from _read(page)
+        yield from self._newest
 
     def is_full(self) -> bool:
         if self._disk:

@@ -11,6 +11,7 @@ from geostreamz.messages import Error, about, describe
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.cast import Cast, Succession
 from geostreamz.runtime.checkpoints import Checkpoints
+from geostreamz.runtime.deferred import DeferredRows
 from geostreamz.runtime.first_positions import FirstPosition
 from geostreamz.runtime.group import Feed
 from geostreamz.runtime.journal_feed import JournalFeed
@@ -23,6 +24,7 @@ from geostreamz.runtime.newcomers import Newcomers
 from geostreamz.runtime.plan import Plan, Planned
 from geostreamz.runtime.recorded_feed import RecordedFeed
 from geostreamz.runtime.recorder import Recorder
+from geostreamz.runtime.recovery import Recovery
 from geostreamz.runtime.sending import SendingRunner
 from geostreamz.runtime.stepping import StepRunner
 from geostreamz.runtime.stored_feed import StoredFeed
@@ -66,10 +68,8 @@ class Stage:
 class Casting:
     """One change of cast. Nothing that runs is touched before `cast`."""
 
-    def __init__(self, stage: Stage, old: Cast, plan: Plan, heirs: Succession) -> None:
-        self._stage, self._old, self._plan, self._heirs = stage, old, plan, heirs
-        going_on = {*heirs.feeds, *heirs.writers, *(name for name, each in plan.items() if heirs.step_before(each))}
-        self.recovery = stage.checkpoints.recovery(plan, plan.keys() - going_on) if stage.checkpoints else None
+    def __init__(self, stage: Stage, old: Cast, plan: Plan, heirs: Succession, recovery: Recovery) -> None:
+        self._stage, self._old, self._plan, self._heirs, self.recovery = stage, old, plan, heirs, recovery
 
     def live_feed(self, planned: Planned) -> LiveFeed:
         """Return the feed of a new live input, which does not listen yet."""
@@ -78,21 +78,31 @@ class Casting:
         return feed
 
     def _live_feed(self, planned: Planned) -> LiveFeed:
-        stage, meter = self._stage, self._meter(planned)
-        if not stage.checkpoints or not self.recovery:
-            return MemoryFeed(planned, meter, stage.arrivals, stage.batch_rows)
-        folder = stage.checkpoints.folder
-        journal = self.recovery.journals.get(planned.name) or Journal.new(folder.path)
-        return JournalFeed(planned, meter, stage.arrivals, stage.batch_rows, folder, journal)
+        stage, reopened, saved = self._stage, self._heirs.reopened.get(planned.name), self._saved(planned)
+        meter = self._meter(planned, reopened.meter if reopened else None)
+        stopped = saved if saved and "journal" not in saved else None  # it was left in memory
+        feed: LiveFeed
+        if stage.checkpoints and planned.name in self.recovery.plan:
+            folder = stage.checkpoints.folder
+            journal = self.recovery.journals.get(planned.name) or Journal.new(folder.path)
+            if stopped:
+                journal.stopped_at, journal.started_at = stopped["stopped_at"], stage.arrivals.stamp()
+            feed = JournalFeed(planned, meter, stage.arrivals, stage.batch_rows, folder, journal)
+        else:
+            feed = MemoryFeed(planned, meter, stage.arrivals, stage.batch_rows)
+            if stopped:
+                feed._outage = stage.arrivals.stamp(after=stopped["stopped_at"]) - stopped["stopped_at"]
+        if stopped:
+            feed.clock, feed.seq = stopped["clock"], stopped["seq"]
+            feed.position = stopped["position"] if self.recovery.diff.has_same_source(planned.name) else None
+        return feed
 
     def sender(self, planned: Planned) -> SendingRunner | None:
         """Return a new output to another system, unless an earlier run has finished it."""
         saved = self._saved(planned)
         if saved and saved["finished"]:
             return None
-        return self._sender(
-            planned, midway=bool(self._old.plan or (self.recovery and any(map(self.recovery.going_on, planned.inputs))))
-        )
+        return self._sender(planned, midway=bool(self._old.plan or self.recovery.parts.keys() & planned.inputs))
 
     def cast(self, new: Newcomers, resets: Container[str]) -> Cast:
         """Return the whole cast."""
@@ -111,10 +121,20 @@ class Casting:
                 feed.direct(each for each in cast.steps.values() if name in each.planned.inputs and not each.finished)
         for name, runner in cast.steps.items():
             self._recover(name, runner)
+        for name, each in cast.deferring.items():
+            self._take_deferred(name, each)
         return cast
 
+    def _take_deferred(self, name: str, runner: StepRunner | SendingRunner) -> None:
+        before, saved = self._heirs.before(name), self.recovery.diff.was.get(name, {})
+        if isinstance(before, StepRunner | SendingRunner):
+            if self._heirs.diff.follows_on(name, self._heirs.feeds):
+                before.deferred, runner.deferred = None, before.deferred
+        elif saved.get("deferred") and self.recovery.diff.follows_on(name, self.recovery.inputs_going_on):
+            runner.deferred = DeferredRows(runner.meter.save(), saved["deferred"])
+
     def _saved(self, planned: Planned) -> Mapping[str, Any] | None:
-        return self.recovery.going_on(planned.name) if self.recovery else None
+        return self.recovery.parts.get(planned.name)
 
     def _meter(self, planned: Planned, old: Meter | None = None) -> Meter:
         if old:
@@ -139,12 +159,7 @@ class Casting:
         if any(not feed.ended for feed in self._old.feeds.values()):
             self._stage.notify(f"{planned.name}: it is new to this run, so it begins at its first row.")
         element = planned.placed.element
-        given = (
-            planned,
-            self._meter(planned),
-            self._saved(planned),
-            self.recovery and self.recovery.signatures[planned.name],
-        )
+        given = planned, self._meter(planned), self._saved(planned), self.recovery.signatures.get(planned.name)
         feed: Feed
         if isinstance(element, MadeInput | Recording):
             feed = MadeFeed(*given) if isinstance(element, MadeInput) else RecordedFeed(*given)
@@ -167,7 +182,7 @@ class Casting:
                 feed.meter.fail(describe(error))
 
     def _step(self, planned: Planned, cast: Cast, resets: Container[str]) -> StepRunner:
-        old = self._heirs.step_before(planned)
+        old = self._heirs.step_before(planned.name)
         if old and old.planned is planned:
             return old
         make = self._stage.workers.runner if self._stage.workers else StepRunner
@@ -175,6 +190,7 @@ class Casting:
         runner.finished = all(cast.feeds[name].ended for name in planned.inputs)
         if runner.finished:
             runner.meter.end()
+        runner.join_run(durable=bool(self._stage.checkpoints))
         if old and old.has_state and old.planned.name not in resets:
             runner.restore(old.snapshot())
         for name, held in runner.held.items():
@@ -183,14 +199,15 @@ class Casting:
         return runner
 
     def _recover(self, name: str, runner: StepRunner) -> None:
-        recovery, checkpoints = self.recovery, self._stage.checkpoints
-        if recovery and checkpoints and (saved := recovery.going_on(name)):
+        checkpoints = self._stage.checkpoints
+        if saved := self.recovery.parts.get(name):
             with about(f"step {name}"):
-                runner.recover(saved, checkpoints.logged_versions, reset=name in recovery.resets)
+                logged = checkpoints.logged_versions if checkpoints else ()
+                runner.recover(saved, logged, reset=self.recovery.is_reset(name))
 
     def _setting(self, planned: Planned, midway: bool) -> Setting:
         stage, saved = self._stage, self._saved(planned)
-        same_place = saved and self.recovery and self.recovery.has_same_destination(planned.name)
+        same_place = saved and self.recovery.has_same_destination(planned.name)
         resume = saved["position"] if saved and same_place else None
         output = planned.placed.element
         assert isinstance(output, Output)
@@ -201,8 +218,7 @@ class Casting:
 
     def _sender(self, planned: Planned, *, midway: bool) -> SendingRunner:
         runner = SendingRunner(planned, self._meter(planned), self._setting(planned, midway), self._stage.disk)
-        if self.recovery and (saved := self.recovery.parts.get(planned.name)):
-            runner.meter.queued = runner.outbox.restore(saved.get("outbox", []))
+        runner.meter.queued = runner.outbox.restore(self.recovery.outboxes.get(planned.name, []))
         return runner
 
     def _output(self, planned: Planned, cast: Cast, connected: SendingRunner | None) -> OutputRunner:

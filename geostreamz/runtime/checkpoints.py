@@ -3,25 +3,24 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from geostreamz.messages import Error, describe
+from geostreamz.messages import describe
 from geostreamz.runtime.arrivals import Arrivals
 from geostreamz.runtime.cast import Cast
 from geostreamz.runtime.group import Group
-from geostreamz.runtime.identity import identity_of
+from geostreamz.runtime.identity import Identity, identity_of
 from geostreamz.runtime.journal_feed import JournalFeed
 from geostreamz.runtime.journals import Journal, find_journals, one_for_each_input
 from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.marker import Marker
-from geostreamz.runtime.plan import Plan
-from geostreamz.runtime.recovery import Recovery, Saved
+from geostreamz.runtime.recovery import Recovery
 from geostreamz.runtime.worker import Worker
 from geostreamz.storage.entries import Entry
-from geostreamz.storage.folder import StateFolder
+from geostreamz.storage.folder import StateFolder, check_service
 from geostreamz.storage.log import Log, read_log
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS, _IDLE_SECONDS = 0.2, 10.0, 60.0
@@ -36,24 +35,24 @@ class Checkpoints:
         self.folder = folder = StateFolder(path)
         self._service, self._notify = service, notify
         try:
-            if folder.saved.get("service", service) != service:
-                raise Error(f"{path} holds the state of the service {folder.saved['service']}. Give each its own.")
+            check_service(path, folder.saved, service)
             journals = find_journals(path, folder.saved)
             self.logged_versions: Sequence[Entry] = [entry for entry, _, _ in read_log(path / "versions")]
             self.versions = Log(path / "versions")
-            self._journals = one_for_each_input(journals)
+            self.journals = one_for_each_input(journals)
         except BaseException:
             folder.close()
             raise
-        self._saved: Sequence[Saved] = folder.saved.get("elements", [])
+        self.saved: Sequence[Identity] = folder.saved.get("elements", [])
+        """The parts of the checkpoint that no element has taken over."""
         folder.saved = {}
-        stamps = [folder.last_alive, *(each.last_stamp for each in self._journals)]
+        stamps = [folder.last_alive, *(each.last_stamp for each in self.journals)]
         stopped_at = max([*stamps, *(each.facts["stamp"] for each in self.logged_versions)]) + 1
         started_at = arrivals.stamp(after=stopped_at)
-        for journal in self._journals:
+        for journal in self.journals:
             journal.stopped_at, journal.started_at = stopped_at, started_at
-        if self._saved:
-            waiting = sum(each.rows for each in self._journals)
+        if self.saved:
+            waiting = sum(each.rows for each in self.journals)
             text = "recovering from its checkpoint, with %s to replay from its journals."
             _log.info(text, f"{waiting:,} event{'s' * (waiting != 1)}", extra={"service": service})
         self._cast = Cast()
@@ -64,17 +63,13 @@ class Checkpoints:
         self._began = self._last = time.monotonic()
         self._cost, self._activity, self._failing = 0.0, -1, False
 
-    def recovery(self, plan: Plan, new: Collection[str]) -> Recovery:
-        """Return what the `new` elements of a plan would take over."""
-        return Recovery(plan, new, self._saved, self._journals)
-
     def take_back(self, feeds: Iterable[LiveFeed]) -> None:
         """Keep what the closed inputs of a failed edit have acknowledged, for the next that takes their place."""
         for journal in (feed.journal for feed in feeds if isinstance(feed, JournalFeed)):
             journal.survey(None)
             journal.stopped_at = 0
-            if all(journal is not each for each in self._journals):
-                self._journals.append(journal)
+            if all(journal is not each for each in self.journals):
+                self.journals.append(journal)
             if journal.rows and self._cast.plan:
                 self._notify(f"{journal.input}: {journal.rows:,} events wait for the next try, or the next start.")
 
@@ -83,12 +78,11 @@ class Checkpoints:
         before, after = ([each.journal for each in _journal_feeds(one)] for one in (self._cast, cast))
         self._retired += [each for each in before if all(each is not other for other in after)]
         self._retired += [each for each in recovery.journals_left if not each.rows]
-        self._journals = [each for each in recovery.journals_left if each.rows]
-        self._saved = [*recovery.outboxes_left, *(each.saved for each in self._journals if "journal" in each.saved)]
-        left = [(each.input, each.rows) for each in self._journals]
+        self.journals = [each for each in recovery.journals_left if each.rows]
+        aside = [*recovery.outboxes_left, *(each.saved for each in self.journals if "journal" in each.saved)]
+        self.saved = [*({"set_aside": 0, **each} for each in aside), *recovery.set_aside()]
+        left = [(each.input, each.rows) for each in self.journals]
         left += [(each["name"], sum(part["rows"] for part in each["outbox"])) for each in recovery.outboxes_left]
-        for notice in recovery.notices:
-            self._notify(notice)
         for name, rows in left if not self._cast.plan else ():
             self._notify(f"{name}: it is no longer part of the service. Its {rows:,} waiting events are kept for it.")
         self._cast, self._groups, self.logged_versions = cast, groups, ()
@@ -117,13 +111,16 @@ class Checkpoints:
             self._identities,
             self._retired,
         )
-        activity, aside = self._activity_now(), self._saved
+        activity, aside = self._activity_now(), self.saved
         if not any(group.follower.updates for group in self._groups):
             marker.after_commit.append(partial(self.versions.trim, self.versions.end))
         for group in self._groups:
             group.mark(marker)
         cost = time.perf_counter() - began
         await asyncio.wrap_future(marker.whole)
+        if not marker.is_sound:
+            self._last = time.monotonic()
+            return
         elements = [identity | marker.parts[name] for name, identity in identities.items()]
         content = {
             "service": self._service,

@@ -30,14 +30,19 @@ class Follower:
         self._steps: dict[str, StepRunner] = {}
         self._endings: list[Callable[[], object]] = []
 
-    def follow(self, step: StepRunner) -> None:
-        """Begin to follow a step's resources. The versions in force go ahead of every row that is waiting."""
+    def follow(self, step: StepRunner, *, sources: bool) -> None:
+        """Queue the versions of a step's resources, and with `sources` all that come from now on.
+
+        The versions in force go ahead of every row that is waiting.
+        """
         self._steps[step.planned.name] = step
         for name, held in step.held.items():
             with self._arrivals.lock:
                 for stamp, version in [(0, held.in_force), *((each.stamp, each) for each in held.waiting)]:
                     insort(self.updates, (stamp, Update(step.planned.name, name, version)), key=itemgetter(0))
             held.waiting, successor, held.successor = [], held.successor, None
+            if not sources:
+                continue
             if successor is not None:
                 self._offer(step, name, successor)
             self._endings.append(held.resource.subscribe(partial(self._offer, step, name)))

@@ -192,6 +192,11 @@ class Group:
         if speed := min((feed.meter.speed for feed, _ in active.values() if feed.meter.speed), default=None):
             clock = min(feed.reached for feed, _ in active.values())
             allowed = self._pace.allowed(speed, clock, min(int(ready[0]) for ready in clocks))
+        if self._live:  # or its clock would carry the live flow's into the future
+            with self._arrivals.lock:
+                now = self._now()
+                due = min(feed.limit(now, hurry=False) for feed in self._live.values())
+            allowed = due if allowed is None else min(allowed, due)
         quotas = [feed.quota() for feed, _ in active.values()]
         counts, end = cut(clocks, self._batch_rows, allowed, quotas)
         if any(
@@ -207,6 +212,8 @@ class Group:
             following = [int(ready[count]) for ready, count in zip(clocks, counts, strict=True) if count < len(ready)]
             gap = (min(following, default=end) - end) / speed / 1e6
             rest = min(max(gap, _PACED_SECONDS), _HEARTBEAT_SECONDS) if gap > 0 else 0.0
+        elif end == allowed and not any(counts):
+            return {}, _PACED_SECONDS
         return taken, rest
 
     async def _push_update(self) -> bool:

@@ -1,12 +1,16 @@
-"""How a checkpoint knows an element again. Options are kept as digests, since they may name secrets."""
+"""An element's identity: what a later plan is compared with. Options are digests, since they may name secrets."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 from geostreamz.graph.input import Input
 from geostreamz.graph.output import Output
 from geostreamz.runtime.plan import Planned
 from geostreamz.storage.ledger import definition_facts
+
+Identity = Mapping[str, Any]
+"""What `identity_of` gives. An element's part of a checkpoint is one, with its state added."""
 
 
 def digest(text: str) -> str:
@@ -27,7 +31,8 @@ def identity_of(planned: Planned) -> dict[str, Any]:
         "name": placed.name,
         "kind": placed.kind,
         "type": element.type,
-        "options": digest(element.fingerprint()),
+        "options": planned.earlier_options or digest(element.fingerprint()),
+        "plain_options": planned.plain_options,
         "reads": {port: [[link.name, link.port] for link in links] for port, links in placed.sources.items()},
         "inputs": list(planned.inputs),
         "live": planned.supply.live,

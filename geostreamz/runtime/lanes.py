@@ -42,6 +42,8 @@ class Lane:
         self._queue.put(message)
         self._given += 1
         self._meter.queued += message.weight - 1
+        if isinstance(self._runner, StepRunner) and message.weight > 1:
+            self._runner.newest_queued = message
         if self._task is None:
             self._task = asyncio.create_task(self._work())
         return list(self._queue.waits())

@@ -18,6 +18,7 @@ _KEPT_WITHHELD = 1_000
 _MOST_NOTICES = 100
 _RATE_SECONDS = 3.0
 _SECONDS_BETWEEN_BLOCK_NOTICES = 60.0
+_REJECTS_OF_A_FAILURE, _FIRST_REJECTS_OF_A_FAILURE = 20, 3  # in a row; fewer may be a few bad records
 _OUTCOMES = ("filtered", "late", "rejected")
 
 
@@ -61,6 +62,7 @@ class Meter:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._seconds = 0.0
+        self._rejected_in_a_row = 0
         self._latencies = Latencies()
         self._heard: float | None = None
         self._began = time.monotonic()
@@ -77,6 +79,10 @@ class Meter:
             self._counts.update(counts)
             self._heard = now if counts.get("in") else self._heard
             self._seconds += seconds
+            if rows := counts.get("in"):
+                self._rejected_in_a_row = self._rejected_in_a_row + rows if counts.get("rejected") == rows else 0
+        if rows and self._rejected_in_a_row and not self.trouble and (reason := self._rejecting()):
+            self.notify(reason)
 
     def see(self, came: Collection[Batch], left: Mapping[str, Batch], values: Sequence[str | None] = ()) -> None:
         """Note the rows that came in one tick, those that are leaving by each port, and an input's `Refused.values`."""
@@ -100,11 +106,12 @@ class Meter:
         return {"counts": counts, "ports": dict(self.port_rows), "rejects": self.rejects.save(), "failed": self.failed}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        """Go on counting from a checkpoint."""
+        """Go on counting from what `save` gave."""
         with self._lock:
-            self._counts.update(saved["counts"])
-            self._marks[0] = self._first_mark = (self._began, self._counts["in"])
-        self.port_rows.update(saved["ports"])
+            self._counts, self._rejected_in_a_row = Counter(saved["counts"]), 0
+            self._first_mark = (self._began, self._counts["in"])
+            self._marks = deque([self._first_mark], maxlen=16)
+        self.port_rows, self.rejects = Counter(saved["ports"]), KeptRejects()
         self.rejects.restore(saved["rejects"])
 
     @property
@@ -155,18 +162,28 @@ class Meter:
 
     @property
     def rejected_everything(self) -> bool:
-        """Whether it is an input that had records, and could use none."""
+        """Whether it had rows, and could use none."""
         with self._lock:
-            return self.placed.kind == "input" and 0 < self._counts["in"] == self._counts["rejected"]
+            return 0 < self._counts["in"] == self._counts["rejected"]
 
     @property
     def failed(self) -> bool:
         """Whether it makes its run count as failed."""
         return bool(self.error) or self.rejected_everything
 
+    def _rejecting(self) -> str | None:
+        """Return a sentence if it has rejected all its newest rows, and too many for chance."""
+        enough = _REJECTS_OF_A_FAILURE
+        if self.rejected_everything:
+            enough = 1 if self._ended else _FIRST_REJECTS_OF_A_FAILURE
+        is_rejecting = self._rejected_in_a_row >= enough and (self.rejected_everything or not self._ended)
+        return "it rejects every row. Its rejects give the reasons." if is_rejecting and not self.error else None
+
     def _health(self, now: float) -> str:
-        if self.error or self._ended:
-            return "failed" if self.error else "ended"
+        if self.error or self._rejecting():
+            return "failed"
+        if self._ended:
+            return "ended"
         if self.blocked:
             return "blocked"
         if self.trouble or self.paused:
@@ -204,6 +221,6 @@ class Meter:
             "progress": self.progress,
             "clock": self.clock,
             "table_age": None if self.loaded_at is None else now - self.loaded_at,
-            "error": self.error or self.blocked or self.trouble,
+            "error": self.error or self.blocked or self.trouble or self._rejecting(),
             "last_error": self.error or self.blocked or self.trouble or self.last_error,
         }

@@ -26,7 +26,7 @@ class Newcomers:
         self._worker = Worker("connecting")
 
     async def connect(
-        self, feed: Callable[[Planned], LiveFeed], sender: Callable[[Planned], SendingRunner | None]
+        self, feed: Callable[[Planned], LiveFeed], sender: Callable[[Planned], SendingRunner | None], *, listen: bool
     ) -> None:
         """Connect the outputs, and then the inputs, which may at once take records from their senders."""
         check_unlocked(self._plan, self._old.plan)
@@ -48,9 +48,15 @@ class Newcomers:
         for name, planned in self._plan.items():
             if isinstance(planned.placed.element, LiveInput) and name not in self._heirs.feeds:
                 with about(f"input {name}"):
-                    self.feeds[name] = feed(planned)
-                    await self._make_way(planned.placed.element)
-                    await self._worker.do(self.feeds[name].listen)
+                    self.feeds[name], before = feed(planned), self._heirs.reopened.get(name)
+                    await self._make_way(planned.placed.element, before)
+                    if before:
+                        self.feeds[name].position, self.feeds[name].definition = (
+                            before.position,
+                            planned.carried or before.definition,
+                        )
+                    if listen:
+                        await self._worker.do(self.feeds[name].listen)
 
     async def abandon(self) -> None:
         """Close what was opened, and let displaced inputs listen again."""
@@ -63,12 +69,12 @@ class Newcomers:
         """End the thread."""
         self._worker.close()
 
-    async def _make_way(self, source: LiveInput) -> None:
+    async def _make_way(self, source: LiveInput, before: LiveFeed | None) -> None:
         for feed in self._old.feeds.values():
             if (
                 isinstance(feed, LiveFeed)
                 and feed not in self._heirs.feeds.values()
-                and feed.source.claims & source.claims
+                and (feed is before or feed.source.claims & source.claims)
             ):
                 self._displaced.append(feed)
                 await self._worker.do(feed.stop_listening)

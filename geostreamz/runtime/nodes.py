@@ -8,7 +8,6 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from streamz import Stream
 from tornado.ioloop import IOLoop
 
@@ -21,7 +20,7 @@ from geostreamz.runtime.plan import Plan, Planned, described
 from geostreamz.runtime.sending import SendingRunner
 from geostreamz.runtime.stamping import wall_clock
 from geostreamz.runtime.stepping import StepRunner
-from geostreamz.runtime.ticks import Message, Ports, Signal, Taps
+from geostreamz.runtime.ticks import Message, Ports, Resent, Signal, Taps
 from geostreamz.storage.parcels import Parcels
 
 _log = logging.getLogger(__name__)
@@ -55,8 +54,8 @@ class _Node(Stream):  # type: ignore[misc]
             for port, sources in self._sources.items()
         }
         if x.signal.resent and x.signal.resent.element == self.name:
-            port = next(iter(ports))
-            ports[port] = _arriving_now(x.signal.resent.data, ports[port])
+            port = x.signal.resent.port or next(iter(ports))
+            ports[port] = _arriving_now(x.signal.resent, ports[port], self.planned)
         return self.deliver(Message(x.signal, ports))
 
     def send(self, message: Message) -> Waits:
@@ -134,10 +133,14 @@ def _spills(planned: Planned, plan: Plan, threads: Threading) -> bool:
     return matters and any(set(each.inputs) & set(planned.inputs) for each in others)
 
 
-def _arriving_now(data: pa.RecordBatch, empty: Batch) -> Batch:
+def _arriving_now(resent: Resent, empty: Batch, planned: Planned) -> Batch:
+    data, before = resent.data, resent.stamps
+    if before is not None and not planned.operator:  # an output's ids come from the stamps
+        return Batch(empty.definition, data, before, empty.end)
     stamps = np.full((5, len(data)), AFTER_ALL)
     stamps[RECEIVED], stamps[CLOCK], stamps[SEQ] = wall_clock(), empty.end, np.arange(len(data))
-    stamps[TIME] = as_microseconds(data[empty.definition.time]) if empty.definition.time else empty.end
+    times = empty.end if before is None else before[TIME]
+    stamps[TIME] = as_microseconds(data[empty.definition.time]) if empty.definition.time else times
     return Batch(empty.definition, data, stamps, empty.end)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
@@ -30,6 +30,10 @@ class Planned:
     """The version of each resource that the operator was bound to."""
     withheld: bool = False
     """An output that only shows what it would send."""
+    plain_options: Mapping[str, Any] | None = None
+    """A step's options as JSON values, unless they hold a function, a frame or an address."""
+    earlier_options: str | None = None
+    """In an `EarlierPlan`: the digest of the options that the element stands for."""
 
     @property
     def name(self) -> str:
@@ -58,6 +62,16 @@ class Planned:
 
 Plan = Mapping[str, Planned]
 """Elements by name, each after those that it reads."""
+
+
+class EarlierPlan(NamedTuple):
+    """The plan that a checkpoint was taken of, to run until the edit that has been made since."""
+
+    plan: Plan
+    parts: dict[str, Mapping[str, Any]]
+    """Each element's part of the checkpoint."""
+    replays: bool
+    """Whether the events in the journals pass through it. If not, they wait for the new plan."""
 
 
 def described(plan: Plan) -> Description:

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import logging
 import threading
-from collections.abc import AsyncIterator, Callable, Container, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Container, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import pyarrow as pa
 
@@ -20,6 +21,7 @@ from geostreamz.runtime.casting import Casting, Stage, Workers
 from geostreamz.runtime.checkpoints import Checkpoints
 from geostreamz.runtime.following import Follower
 from geostreamz.runtime.group import Group
+from geostreamz.runtime.identity import Identity
 from geostreamz.runtime.lanes import Lane
 from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.loop_thread import EndedError, LoopThread
@@ -27,39 +29,66 @@ from geostreamz.runtime.made_feed import MadeFeed
 from geostreamz.runtime.memory_feed import MemoryFeed, resume_all
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.newcomers import Newcomers
-from geostreamz.runtime.plan import Plan, described, input_groups
+from geostreamz.runtime.plan import EarlierPlan, Plan, described, input_groups
+from geostreamz.runtime.recovery import Recovery
+from geostreamz.runtime.sending import SendingRunner
+from geostreamz.runtime.stepping import StepRunner
+from geostreamz.runtime.stopped_state import stopped_state
 from geostreamz.runtime.ticks import Resent, Taps
 from geostreamz.storage.parcels import Parcels
 
 if TYPE_CHECKING:
     from geostreamz.runtime.nodes import Graph
 
-Status = Literal["new", "running", "paused", "finished", "stopped", "failed", "scheduled"]
+Status = Literal["new", "running", "paused", "failing", "finished", "stopped", "failed", "scheduled"]
 
 _PATIENCE_SECONDS = 3.0
 _STOP_SECONDS = 5.0
 _TICK_SECONDS_ON_A_CLUSTER = 0.025  # about as long as a task's journey
 _log = logging.getLogger(__name__)
 
+_BEFORE_ALL_RECORDS = 1  # a stamp
+
+
+class StatePlace(NamedTuple):
+    """Where a run keeps its state."""
+
+    folder: Path | None
+    is_chosen: bool = False
+    """Whether the user named the folder. Only then do stored inputs go on, and steps keep rows back at a stop."""
+
 
 class Run:
     """Its public methods are for other threads, and raise `EndedError` once it is over."""
 
     def __init__(
-        self, name: str, batch_rows: int, notify: Callable[[str], None], state: Path | None, workers: Workers | None
+        self,
+        name: str,
+        batch_rows: int,
+        notify: Callable[[str], None],
+        state: StatePlace,
+        workers: Workers | None,
+        stopped: Sequence[Identity],
+        earlier_plan: Callable[[Recovery], EarlierPlan | None],
     ) -> None:
+        """It goes on from its folder's checkpoint, or else from the `left_in_memory` of a run that has `stopped`.
+
+        If its first plan is an edit of the one that was saved, the `earlier_plan` is run before it.
+        """
         self.state = state
+        self.left_in_memory = stopped
+        """With no state folder: the state that no element has taken over and, once the run is over, all of it."""
         self.status: Status = "running"
         self.meters: Mapping[str, Meter] = {}
         self.crashed: BaseException | None = None
         """What ended the run, if that was no one element's failure."""
-        self._notify = notify
+        self._notify, self._earlier_plan = notify, earlier_plan
         self._log = logging.LoggerAdapter(_log, {"service": name})
         self._thread = LoopThread(name)
         self._arrivals = Arrivals(self._thread.loop)
         try:
             with about(""):
-                self._checkpoints = Checkpoints(state, name, self._arrivals, notify) if state else None
+                self._checkpoints = Checkpoints(state.folder, name, self._arrivals, notify) if state.folder else None
         except BaseException:
             self._thread.loop.call_soon_threadsafe(self._thread.end)
             raise
@@ -84,9 +113,20 @@ class Run:
         """Whether the run has ended."""
         return self._over.is_set()
 
-    def swap(self, plan: Plan, taps: Taps, *, again: bool) -> None:
-        """Run `plan` from the next batch on. With `again`, inputs that have ended begin again."""
-        self._thread.call(partial(self._swap, plan, taps, again))
+    @property
+    def failed_steps(self) -> list[str]:
+        """The steps of live flows that have failed, and reject all rows until the next run."""
+        return [name for name, each in self._cast.steps.items() if each.meter.error and each.planned.supply.live]
+
+    def swap(self, plan: Plan, taps: Taps, state: StatePlace | None = None, *, again: bool) -> None:
+        """Run `plan` from the next batch on. With `again`, inputs that have ended begin again.
+
+        A run with no state folder can be given a new one as `state`.
+        """
+        if self._graph:
+            self._thread.call(partial(self._edit, plan, taps, again, state or self.state))
+        else:
+            self._thread.call(partial(self._begin, plan, taps))
 
     def tap(self, taps: Taps) -> None:
         """Change who watches the plan that is running."""
@@ -132,7 +172,7 @@ class Run:
                 inputs = self.plan[name].inputs
                 if all(self._cast.feeds[each].ended for each in inputs):
                     raise Error(f"the input of {name} has ended. Run the service again instead.")
-                next(each for each in self._groups if inputs[0] in each.feeds).resend(Resent(name, rows()))
+                self._group_of(name).resend(Resent(name, rows()))
 
         self._thread.call(send)
 
@@ -158,8 +198,8 @@ class Run:
         if self._thread.is_inside():  # a sink that stops its own service cannot wait for itself
             threading.Thread(target=partial(self.stop, drain=drain), daemon=True).start()
             return
-        for sender in () if self._checkpoints else self._cast.senders.values():
-            sender.hurry()
+        for runner in (self._cast.steps if self._checkpoints else self._cast.deferring).values():
+            runner.hurry()
         try:
             self._thread.call(self._stop if drain else partial(self._end, "stopped", abandon=True))
         except EndedError:
@@ -183,40 +223,101 @@ class Run:
                 raise asyncio.CancelledError
             yield
 
-    async def _swap(self, plan: Plan, taps: Taps, again: bool) -> None:
+    async def _begin(self, plan: Plan, taps: Taps) -> None:
         async with self._alone():
-            heirs = Succession(self._cast, plan, again=again)
-            new, kept = Newcomers(self._cast, plan, heirs), self._lanes_kept(heirs)
-            casting = Casting(self._stage, self._cast, plan, heirs)
-            leaving = [each for each in self._cast.senders.values() if each not in heirs.writers.values()]
+            recovery = self._recovery(plan, plan.keys())
             try:
-                await new.connect(casting.live_feed, casting.sender)
-                for sender in leaving:
-                    sender.hurry()
-                await self._come_to_rest(kept.values())
-                await self._recall_states()
-            except BaseException:
-                for sender in leaving:
-                    sender.hurry(False)
-                self._drive()
-                await new.abandon()
-                if self._checkpoints:
-                    self._checkpoints.take_back(new.feeds.values())
-                raise
+                before = self._earlier_plan(recovery)
+            except Error as error:
+                before = None
+                self._notify(f"what the steps held open before the edit cannot be closed: {error}")
+            if before:
+                recovery.note_resumed(before.parts)
+                await self._swap(before.plan, {}, Succession(self._cast, before.plan, again=False), recovery, before)
+                recovery.forget(before.plan)
+            unopened = [each for each in self._cast.feeds.values() if isinstance(each, LiveFeed)]
+            await self._swap(plan, taps, Succession(self._cast, plan, again=False), recovery)
+            for name, feed in self._cast.feeds.items():
+                if isinstance(feed, LiveFeed) and feed in unopened:
+                    with about(f"input {name}"):
+                        await asyncio.to_thread(feed.listen)
+            place = f"its state in {self.state.folder}" if self.state.folder else "no state folder"
+            self._log.info("started, with %s.", place)
+
+    async def _edit(self, plan: Plan, taps: Taps, again: bool, state: StatePlace) -> None:
+        async with self._alone():
+            before, stage, folder = self.state, self._stage, None if self._checkpoints else state.folder
+            if folder:
+                with about(""):
+                    self._checkpoints = Checkpoints(folder, stage.service, self._arrivals, self._notify)
+                self._stage = replace(stage, checkpoints=self._checkpoints, disk=self._checkpoints.folder.parcels)
+            self.state, cast = state, self._cast
+            try:
+                heirs = Succession(cast, plan, again=again, journals_begin=bool(folder))
+                new = [
+                    name
+                    for name in plan
+                    if not (name in heirs.feeds or name in heirs.writers or heirs.step_before(name))
+                ]
+                await self._swap(plan, taps, heirs, self._recovery(plan, new))
             finally:
-                new.close()
-            # From here on it must finish, even if the caller is interrupted.
-            change = asyncio.ensure_future(self._change(casting, taps, heirs, new, kept))
-            try:
-                await asyncio.shield(change)
-            except asyncio.CancelledError:
-                await change
-                raise
-            except Exception as error:
-                for feed in new.feeds.values():
-                    feed.close()
-                self._crash(error)
-                raise
+                if folder and self._checkpoints and self._cast is cast:
+                    self._checkpoints.folder.close()
+                    self.state, self._stage, self._checkpoints = before, stage, None
+                elif folder:
+                    stage.disk.close()
+
+    def _recovery(self, plan: Plan, new: Collection[str]) -> Recovery:
+        saved, journals = (self._checkpoints.saved, self._checkpoints.journals) if self._checkpoints else ((), ())
+        return Recovery(plan, new, saved or self.left_in_memory, journals, files=self.state.is_chosen)
+
+    async def _swap(
+        self, plan: Plan, taps: Taps, heirs: Succession, recovery: Recovery, earlier: EarlierPlan | None = None
+    ) -> None:
+        new, kept = Newcomers(self._cast, plan, heirs), self._lanes_kept(heirs)
+        casting = Casting(self._stage, self._cast, plan, heirs, recovery)
+        leaving = [each for each in self._cast.deferring.values() if each not in heirs.writers.values()]
+        try:
+            await new.connect(casting.live_feed, casting.sender, listen=not earlier)
+            for runner in leaving:
+                runner.hurry()
+            await self._come_to_rest(kept.values())
+            await self._recall_states()
+        except BaseException:
+            for runner in leaving:
+                runner.hurry(False)
+            self._send_deferred(self._cast.deferring)
+            self._drive()
+            await new.abandon()
+            if self._checkpoints:
+                self._checkpoints.take_back(new.feeds.values())
+            raise
+        finally:
+            new.close()
+        # From here on it must finish, even if the caller is interrupted.
+        change = asyncio.ensure_future(self._change(casting, taps, heirs, new, kept, earlier))
+        try:
+            await asyncio.shield(change)
+        except asyncio.CancelledError:
+            await change
+            raise
+        except Exception as error:
+            for feed in new.feeds.values():
+                feed.close()
+            self._crash(error)
+            raise
+
+    def _send_deferred(self, runners: Mapping[str, StepRunner | SendingRunner]) -> None:
+        """Give these elements the rows that they, or those before them, have put off."""
+        for name, runner in runners.items():
+            if runner.deferred and not (isinstance(runner, StepRunner) and runner.broken):
+                deferred, runner.deferred = runner.deferred, None
+                runner.meter.restore(deferred.counts_before)
+                for rows in deferred.fitted_to(runner.planned, runner.meter):
+                    self._group_of(name).resend(rows)
+
+    def _group_of(self, name: str) -> Group:
+        return next(each for each in self._groups if self.plan[name].inputs[0] in each.feeds)
 
     def _lanes_kept(self, heirs: Succession) -> dict[str, Lane]:
         """Return the queues that an edit need not wait for, since their destinations may be down."""
@@ -229,7 +330,7 @@ class Run:
             driver.cancel()
         await asyncio.gather(*self._drivers, return_exceptions=True)
         self._drivers = []
-        warning = "waiting for queued rows to pass a slow branch. To give them up, interrupt, then stop(drain=False)."
+        warning = "waiting for queued rows to pass a slow branch. To give them up, interrupt this, and then a stop."
         impatience = self._thread.loop.call_later(_PATIENCE_SECONDS, self._notify, warning)
         try:
             await self._pass_through(kept)
@@ -252,7 +353,13 @@ class Run:
             await self._graph.drain(kept)
 
     async def _change(
-        self, casting: Casting, taps: Taps, heirs: Succession, new: Newcomers, kept: Mapping[str, Lane]
+        self,
+        casting: Casting,
+        taps: Taps,
+        heirs: Succession,
+        new: Newcomers,
+        kept: Mapping[str, Lane],
+        earlier: EarlierPlan | None,
     ) -> None:
         from geostreamz.runtime.nodes import Graph, Threading
 
@@ -267,8 +374,8 @@ class Run:
             if any(feed in gone for feed in group.feeds.values()):
                 await group.flush()
         resets = heirs.resets()
-        for name, reason in resets.items():
-            self._notify(f"{name}: its state is reset, because {reason}.")
+        for notice in resets.values():
+            self._notify(notice)
         for group in self._groups if resets else ():
             await group.reset(resets)
         # 2. Outputs that are replaced close before any opens, since two may share a destination.
@@ -285,33 +392,46 @@ class Run:
         cast = casting.cast(new, resets)
         for step in set(old.steps.values()) - set(cast.steps.values()):
             step.release()
+        for step in cast.steps.values():
+            step.hurry(False)
+        for name, each in old.deferring.items():
+            if each.deferred and each not in cast.deferring.values():
+                self._notify(f"{name}: {each.deferred.rows:,} events that waited for it are given up: {each.outage}")
         self._cast, self.meters = cast, cast.meters
         threads = Threading(self._crash, kept, self._stage.disk, bool(self._checkpoints))
         self._graph = graph = Graph(cast.plan, cast.runners, threads)
         graph.taps = taps
-        self._groups = [self._group(names, graph) for names in input_groups(cast.plan)]
+        self._groups = [self._group(names, graph, earlier) for names in input_groups(cast.plan)]
         for name, runner in cast.outputs.items():
             if name not in heirs.writers and name not in new.senders and not runner.finished:
                 await graph.lanes[name].worker.do(runner.open)
-        # 4. No row flows before a checkpoint knows where each output stands.
-        if self._checkpoints and casting.recovery:
-            self._checkpoints.adopt(cast, self._groups, casting.recovery)
-            await self._checkpoints.take()
-        if not old.plan:
-            self._log.info("started, with %s.", f"its state in {self.state}" if self.state else "no state folder")
-        self._drive()
+        # 4. No row flows before a checkpoint knows where each output stands. That of an earlier plan does already.
+        self._send_deferred(cast.senders)
+        if not earlier:
+            await self._take_over(casting.recovery)
+        self._send_deferred(cast.steps)
+        if not earlier:
+            self._drive()
 
-    def _group(self, names: Sequence[str], graph: "Graph") -> Group:
+    async def _take_over(self, recovery: Recovery) -> None:
+        for notice in (*recovery.notices, *recovery.reset_notices()):
+            self._notify(notice)
+        self.left_in_memory = () if self._checkpoints else recovery.set_aside()
+        if self._checkpoints:
+            self._checkpoints.adopt(self._cast, self._groups, recovery)
+            await self._checkpoints.take()
+
+    def _group(self, names: Sequence[str], graph: "Graph", earlier: EarlierPlan | None) -> Group:
         feeds, durable = {name: self._cast.feeds[name] for name in names}, self._checkpoints
         follower = Follower(self._arrivals, durable.versions if durable else None)
         alive = durable.folder.note_alive if durable else None
         group = Group(feeds, graph, self._arrivals, self._stage.batch_rows, follower, alive)
-        group.paused_at = self._paused_at
+        group.paused_at = _BEFORE_ALL_RECORDS if earlier and not earlier.replays else self._paused_at
         if self._stage.workers:
             group.least_tick = _TICK_SECONDS_ON_A_CLUSTER
         for runner in self._cast.steps.values():
             if runner.planned.inputs[0] in names and not runner.finished:
-                follower.follow(runner)
+                follower.follow(runner, sources=not earlier)
         return group
 
     def _spoilt(self, name: str) -> bool:
@@ -375,22 +495,27 @@ class Run:
             if self._checkpoints:
                 at_rest = await self._stop_at_checkpoint(self._checkpoints)
             else:
-                await self._come_to_rest()
-                for group in self._groups:
-                    await group.stop()
-                await self._come_to_rest()
+                await self._pass_all()
                 at_rest = True
             done = at_rest and bool(self._groups) and all(group.ended for group in self._groups)
             await self._end("finished" if done else "stopped", abandon=not at_rest)
 
+    async def _pass_all(self, but: Container[Lane] = ()) -> None:
+        """Let queued rows pass and then, unless the user has named a state folder, those that steps hold back."""
+        await self._come_to_rest(but)
+        if not self.state.is_chosen:
+            for group in self._groups:
+                await group.stop()
+            await self._come_to_rest(but)
+
     async def _stop_at_checkpoint(self, checkpoints: Checkpoints) -> bool:
         """Give rows a while to pass, and leave the rest for the next start. Tell whether they all passed."""
         lanes = self._graph.lanes if self._graph else {}
-        down = [lanes[name] for name, each in self._cast.senders.items() if each.is_failing and each.meter.queued]
+        down = [lanes[name] for name, each in self._cast.senders.items() if each.outage and each.meter.queued]
         at_rest = False
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_STOP_SECONDS):
-                await self._come_to_rest(down)
+                await self._pass_all(down)
             at_rest = not down
         try:
             await asyncio.wait_for(checkpoints.take(), None if at_rest else _STOP_SECONDS)
@@ -411,6 +536,16 @@ class Run:
         else:
             self._log.error("The service stopped on a fault in geostreamz.", exc_info=error)
 
+    def _leave_in_memory(self) -> None:
+        try:
+            self.left_in_memory = [*stopped_state(self._cast), *self.left_in_memory]
+        except Exception as error:  # noqa: BLE001 - a step may raise anything
+            self._notify(f"its state cannot be kept for the next start: {describe(error)}")
+        for runner in self._cast.deferring.values():
+            if runner.deferred:
+                later = " The next start in this process tries them again." if runner.planned.supply.live else ""
+                runner.meter.fail(f"gave up {runner.deferred.rows:,} waiting rows: {runner.outage}{later}")
+
     async def _end(self, status: Status, *, abandon: bool) -> None:
         """Close everything. With `abandon`, an output that is stuck is not waited for long."""
         try:
@@ -425,6 +560,10 @@ class Run:
                     feed.recorder.close()
             for runner in self._cast.steps.values():
                 runner.operator.given_up = True
+                runner.hurry()
+            if not self._checkpoints:
+                self._leave_in_memory()
+            for runner in self._cast.steps.values():
                 runner.release()
             for output in self._cast.outputs.values():
                 output.abandon()

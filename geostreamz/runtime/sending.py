@@ -11,6 +11,8 @@ from geostreamz.graph.links import LinkError, backoff
 from geostreamz.graph.output import Sender, Writer
 from geostreamz.graph.rejects import rejected_rows
 from geostreamz.messages import describe
+from geostreamz.runtime import outage_wait
+from geostreamz.runtime.deferred import DeferredRows
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.outbox import Outbox
@@ -20,7 +22,6 @@ from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.runtime.writing import OutputRunner, Setting
 from geostreamz.storage.parcels import Parcels
 
-_PATIENCE_OF_A_FINITE_RUN = 30.0
 _SECONDS_BEHIND_THAT_ARE_SLOW = 2.0
 
 
@@ -33,6 +34,8 @@ class SendingRunner(OutputRunner):
         super().__init__(planned, meter, setting)
         self.outbox = Outbox(disk, self.save, self._reject_unfit)
         self.outbox.definition = planned.incoming[IN]
+        self.deferred: DeferredRows | None = None
+        """The rows that it gave up because it was hurried."""
         self._failure: LinkError | None = None
         self._failures = 0
         self._failing_since = self._next_try = 0.0
@@ -41,9 +44,9 @@ class SendingRunner(OutputRunner):
         self._heir: SendingRunner | None = None
 
     @property
-    def is_failing(self) -> bool:
-        """Whether the other system is out of reach."""
-        return self._failure is not None
+    def outage(self) -> LinkError | None:
+        """Why the other system is out of reach, if it is."""
+        return self._failure
 
     def save(self, marker: Marker) -> None:
         handled, position = self._progress
@@ -70,7 +73,7 @@ class SendingRunner(OutputRunner):
     def can_hand_over(self, planned: Planned) -> bool:
         """Tell whether `planned` mends this output, and so should get the rows that are waiting."""
         before, after = self.planned.incoming[IN], planned.incoming[IN]
-        alike = (self.planned.name, type(self._output)) == (planned.name, type(planned.placed.element))
+        alike = type(self._output) is type(planned.placed.element)
         # Waiting for a slow output's rows would hold up every branch. A port must be let go of first, though.
         slow = time.monotonic() - self._behind_since > _SECONDS_BEHIND_THAT_ARE_SLOW
         troubled = self._failure or (slow and planned.supply.endless and not self._output.claims)
@@ -82,7 +85,7 @@ class SendingRunner(OutputRunner):
         self._stirred.set()
 
     def hurry(self, hurried: bool = True) -> None:
-        """Try once more, and then reject what waits. Any thread may call this."""
+        """Try once more, and then defer what waits. Any thread may call this."""
         if hurried != self._hurried:
             self._hurried, self._gave_up = hurried, False
             if self._next_try == float("inf"):  # it gave up for an edit that was then interrupted
@@ -131,7 +134,8 @@ class SendingRunner(OutputRunner):
                 self._note_failure(error)
                 if last_try and len(batch):
                     self._gave_up, self._next_try = True, float("inf") if self._hurried else self._next_try
-                    self.meter.fail(f"gave up, and rejected the rows that were waiting: {error}")
+                    if not self._hurried:
+                        self.meter.fail(f"gave up, and rejected the rows that were waiting: {error}")
                 continue
             # A connection that is accepted shows little while there are rows that fail.
             if len(batch) or not self.meter.queued:
@@ -141,6 +145,9 @@ class SendingRunner(OutputRunner):
 
     def _refused(self, batch: Batch) -> Problems:
         reason = f"not sent: {self._failure or 'the service was stopped.'}"
+        if self._hurried and not self._abandoned and len(batch):
+            self.deferred = self.deferred or DeferredRows(self.meter.save())
+            self.deferred.add(IN, batch)
         return Problems.every(len(batch), reason)
 
     def _reconnect(self, writer: Writer) -> None:
@@ -161,7 +168,7 @@ class SendingRunner(OutputRunner):
 
     def _out_of_patience(self) -> bool:
         limit = self._output.give_up_after
-        endless = float("inf") if self.planned.supply.endless else _PATIENCE_OF_A_FINITE_RUN
+        endless = float("inf") if self.planned.supply.endless else outage_wait.PATIENCE_OF_A_FINITE_RUN
         waited = time.monotonic() - self._failing_since
         return self._failure is not None and waited >= (limit.total_seconds() if limit else endless)
 

@@ -1,8 +1,10 @@
 """Takes one operator through a tick: rows, timers, updates, errors and counts."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,11 +14,12 @@ from geostreamz.events.batch import NO_TIME, Batch
 from geostreamz.events.problems import Problems
 from geostreamz.graph.element import IN, LATE, REJECTS
 from geostreamz.graph.rejects import rejected_rows
-from geostreamz.graph.step import Emitter, FeedNews, Operator, Snapshot
+from geostreamz.graph.step import Emitter, FeedNews, Operator, OutageError, Snapshot
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.marker import Marker
+from geostreamz.runtime.deferred import DeferredRows
 from geostreamz.runtime.merging import in_order, interleave
 from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.outage_wait import OutageWait
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.stamping import wall_clock
 from geostreamz.runtime.ticks import Message, Ports
@@ -26,6 +29,7 @@ from geostreamz.storage.parcels import Parcel
 
 _log = logging.getLogger(__name__)
 _MOST_JOINED_ROWS = 10_000
+_LEAST_LOGGED_ROWS, _ROWS_LIKE_A_TICK = 200_000, 200
 
 Worked = tuple[Ports, Mapping[str, int]]
 
@@ -33,6 +37,18 @@ Worked = tuple[Ports, Mapping[str, int]]
 def holds_nothing(name: str) -> Error:
     """Return the error for asking an element with no visits or incidents what is open."""
     return Error(f"{name} holds nothing open. Ask a step such as geofence or incident.")
+
+
+@dataclass
+class GoodState:
+    """A snapshot and the ticks since, from which the state before a failure can be made again."""
+
+    snapshot: Parcel
+    versions: Mapping[str, Any]
+    clock: int
+    room: int
+    """The rows that may yet be logged before a new snapshot is the cheaper."""
+    ticks: list[Message] = field(default_factory=list)
 
 
 class StepRunner:
@@ -50,11 +66,48 @@ class StepRunner:
         self.finished = False
         self._definitions = {port: definition for port, definition in planned.outgoing.items() if definition}
         self.held = {
-            name: Held.first(each, planned.versions[name], wall_clock()) for name, each in planned.resources.items()
+            name: Held.first(each, each.load() if each.editable else planned.versions[name], wall_clock())
+            for name, each in planned.resources.items()
         }
-        self._owed: Emitter | None = None
         self.broken = False
         self.clock = NO_TIME
+        self.raises_outages = False
+        """Whether `work` lets an `OutageError` through. If not, the rows are rejected."""
+        self.newest_queued: Message | None = None
+        """The last tick with rows that was put in its queue."""
+        self.deferred: DeferredRows | None = None
+        self._outage_wait = OutageWait(meter, endless=planned.supply.endless)
+        self._keeps_good_state = False
+        self._good: GoodState | None = None
+
+    @staticmethod
+    def restored(
+        planned: Planned, versions: Mapping[str, Any], state: Snapshot | None, clock: int, *, settled: bool = True
+    ) -> "StepRunner":
+        """Return a runner that tells nobody anything, with this state. If that is `settled`, it is of `versions`."""
+        operator = planned.bind(versions)
+        operator.open()
+        runner = StepRunner(replace(planned, operator=operator, resources={}), Meter(planned.placed, lambda text: None))
+        if state is not None:
+            runner.restore(state)
+            runner.clock = clock
+            for resource, version in versions.items() if settled else ():
+                operator.update(resource, version, clock, Emitter())
+        return runner
+
+    def join_run(self, *, durable: bool) -> None:
+        """Have it wait out outages and, if it is live and has no checkpoint to go back to, keep its last good state."""
+        self.raises_outages = True
+        self._keeps_good_state = self.planned.supply.live and not durable
+
+    @property
+    def outage(self) -> OutageError | None:
+        """Why its rows wait, if they do."""
+        return self._outage_wait.error
+
+    def hurry(self, hurried: bool = True) -> None:
+        """Defer the rows that an outage holds up. Any thread may call this."""
+        self._outage_wait.hurry(hurried)
 
     @property
     def has_state(self) -> bool:
@@ -69,7 +122,8 @@ class StepRunner:
         return rows
 
     def recover(self, saved: Mapping[str, Any], logged: Sequence[Entry], *, reset: bool) -> None:
-        """Go on from a checkpoint. With `reset`, only close what was open in it."""
+        """Go on from a checkpoint. With `reset`, take only the versions of its resources."""
+        self.clock = saved["clock"]
         for name, held in self.held.items():
             own = [each for each in logged if (each.facts["step"], each.facts["resource"]) == (saved["name"], name)]
             if held.resource.storable and not held.replayed and (part := saved["resources"].get(name)):
@@ -80,25 +134,26 @@ class StepRunner:
                 self.operator.update(name, held.in_force.value, NO_TIME, Emitter())
         if saved["state"] and not reset:
             self.operator.restore(saved["state"].read().tables)
-        elif saved["state"] and saved["type"] == self.planned.placed.element.type:
-            self._owed = self._closing(saved["state"].read().tables, saved["clock"])
 
-    def _closing(self, state: Snapshot, clock: int) -> Emitter | None:
-        out = Emitter()
-        try:
-            operator = self.planned.bind(self.planned.versions)
-            operator.restore(state)
-            operator.reset(clock, out)
-        except Exception:  # noqa: BLE001 - the state is of other options, which need not fit
-            self.meter.notify("what it held open could not be closed, since it does not fit the new options.")
-            return None
-        return out
+    def save(self) -> dict[str, Any]:
+        """Return its part of a checkpoint, or of what a run leaves in memory. Call it between two ticks."""
+        state = as_parcel(self.snapshot()) if self.has_state else self._last_good_state()
+        part = {
+            "clock": self.clock,
+            "state": state,
+            "resources": {name: each.save() for name, each in self.held.items()},
+        }
+        return part | ({**self.deferred.counts_before, "deferred": self.deferred.pages()} if self.deferred else {})
 
-    def _save(self, marker: Marker) -> None:
-        # Encoded at once, since a snapshot may share memory with the state.
-        state = encode({}, self.snapshot()) if self.has_state else None
-        resources = {name: held.save() for name, held in self.held.items()}
-        marker.give(self.meter, clock=self.clock, state=state and Parcel(partial(bytes, state)), resources=resources)
+    def _last_good_state(self) -> Parcel | None:
+        return self._replayed(self._good) if self.broken and self._good else None
+
+    def _replayed(self, good: GoodState) -> Parcel:
+        runner = self.restored(self.planned, good.versions, good.snapshot.read().tables, good.clock)
+        for message in good.ticks:
+            runner.work(message)
+        runner.release()
+        return good.snapshot if runner.broken else as_parcel(runner.snapshot())
 
     def snapshot(self) -> Snapshot:
         """Return its state. Call it between two ticks."""
@@ -125,9 +180,39 @@ class StepRunner:
 
     def handle(self, message: Message) -> Ports:
         """Return what the step gives for one tick. What the step raises, this does not."""
-        began = time.perf_counter()
-        ports, counts = self.work(message)
-        return self.account(message, ports, counts, time.perf_counter() - began)
+        while not self._outage_wait.is_given_up:
+            began = time.perf_counter()
+            try:
+                ports, counts = self.work(message)
+            except OutageError as error:
+                if not self._outage_wait.wait(error) or self.operator.given_up:
+                    break
+                self._try_newest(message)
+            else:
+                if counts["in"] and not self.broken:
+                    self._outage_wait.end()
+                return self.account(message, ports, counts, time.perf_counter() - began)
+        if self.planned.supply.endless:
+            self._defer(message)
+            message = Message(
+                message.signal, {port: each.slice(0, 0, each.end) for port, each in message.ports.items()}
+            )
+        else:
+            self.fail(f"gave up, and rejected the rows that were waiting: {self.outage}")
+        return self.account(message, *self.work(message), 0.0)
+
+    def _try_newest(self, waiting: Message) -> None:
+        """Try a later row, for nothing but to let the step tell an outage from rows that always fail."""
+        newest = self.newest_queued or waiting
+        for port, batch in newest.ports.items():
+            if len(batch) and batch.stamps is not waiting.ports[port].stamps:
+                with contextlib.suppress(Exception):
+                    self.operator.process(port, batch.slice(len(batch) - 1, len(batch), batch.end), Emitter())
+
+    def _defer(self, message: Message) -> None:
+        for port, batch in interleave(message.ports):
+            self.deferred = self.deferred or DeferredRows(self.meter.save())
+            self.deferred.add(port, batch)
 
     def work(self, message: Message) -> Worked:
         """Do as `handle`, and return the counts instead of keeping them."""
@@ -135,12 +220,20 @@ class StepRunner:
         self.clock = max(self.clock, *(batch.end for batch in message.ports.values()))
         if not self.broken:
             try:
+                good = self._good_state(before) if self._keeps_good_state and self.operator.key else None
                 out = self._work(message, before)
                 ports = self._gather(out)
-            except (Exception, SystemExit) as error:  # noqa: BLE001 - a step may raise anything
+                if good:
+                    good.ticks.append(message)
+                    good.room -= message.weight + _ROWS_LIKE_A_TICK
+            except (Exception, SystemExit) as error:
+                if isinstance(error, OutageError) and not self.operator.key:
+                    raise
                 _log.debug("%s raised", self.planned.name, exc_info=True)
                 self.fail(describe(error))
         if self.broken:
+            if self._keeps_good_state:
+                self._defer(message)
             out, reason = Emitter(), f"the step failed: {self.meter.error or 'the service was stopped.'}"
             for batch in message.ports.values():
                 out.reject(batch, Problems.every(len(batch), reason))
@@ -152,6 +245,16 @@ class StepRunner:
             self.meter.notify(notice)
         return ports, out.counts
 
+    def _good_state(self, clock: int) -> GoodState:
+        if self._good is None or self._good.room < 0:
+            snapshot, versions = (
+                self.operator.snapshot(),
+                {name: each.in_force.value for name, each in self.held.items()},
+            )
+            room = max(_LEAST_LOGGED_ROWS, *(table.num_rows for table in snapshot.values()), 0)
+            self._good = GoodState(as_parcel(snapshot), versions, clock, room)
+        return self._good
+
     def account(self, message: Message, ports: Ports, counts: Mapping[str, int], seconds: float) -> Ports:
         """Count a tick that has been worked, and give a checkpoint its part."""
         self.meter.see(message.ports.values(), ports)
@@ -159,8 +262,9 @@ class StepRunner:
         if counts.get("late"):
             self.meter.notify("an event came too late for it. Such events go to its port 'late'.")
         if (marker := message.signal.marker) and not self.operator.given_up:
+            marker.is_sound &= not self.broken
             try:
-                self._save(marker)
+                marker.give(self.meter, **self.save())
             except Exception as error:  # noqa: BLE001 - a step may raise anything
                 marker.fail(Error(f"the state of {self.planned.name} cannot be saved: {describe(error)}"))
         return ports
@@ -171,11 +275,6 @@ class StepRunner:
         if reason:
             self.meter.fail(reason)
 
-    def take_owed(self) -> Ports | None:
-        """Return the rows that close what an earlier run held open, once."""
-        owed, self._owed = self._owed, None
-        return self._gather(owed) if owed else None
-
     def _holding(self) -> Operator:
         """Return an operator of this process that has all of its state."""
         return self.operator
@@ -184,8 +283,6 @@ class StepRunner:
         operator, signal, out = self.operator, message.signal, Emitter()
         if self.finished:
             return out
-        if self._owed:
-            out, self._owed = self._owed, None
         if signal.news:
             self._tell(signal.news, before, out)
         combined = operator.combine(message.ports, out) if any(map(len, message.ports.values())) else None
@@ -202,8 +299,10 @@ class StepRunner:
                 self.held[name].in_force = version
         if self.planned.name in signal.resets:
             operator.reset(self.clock, out)
-        if signal.stopping or signal.ended.issuperset(self.planned.inputs):
+        has_ended = signal.ended.issuperset(self.planned.inputs)
+        if signal.stopping or has_ended:
             operator.finish(self.clock, out)
+        if has_ended:
             operator.release()
             self.finished = True
             self.meter.end()
@@ -238,15 +337,17 @@ class StepRunner:
         attempt = Emitter()
         try:
             self.operator.process(port, batch, attempt)
-        except (Exception, SystemExit) as error:  # noqa: BLE001 - a step may raise anything
-            reason = describe(error)
+        except (Exception, SystemExit) as error:
+            reason, is_outage = describe(error), isinstance(error, OutageError)
+            if is_outage and self.raises_outages and self.operator.waits:
+                raise
         else:
             out.include(attempt)
             return
         if self.operator.given_up:
             return
-        if len(batch) == 1:
-            out.reject(batch, Problems.every(1, reason))
+        if len(batch) == 1 or is_outage:
+            out.reject(batch, Problems.every(len(batch), reason))
             return
         middle = len(batch) // 2
         self._isolating_faults(port, batch.slice(0, middle, batch.end), out)
@@ -268,3 +369,8 @@ class StepRunner:
                 raise Error(f"its rows on the port {port!r} do not have the definition that it declares.")
             ports[port] = Batch(definition, batch.data, batch.stamps, self.clock)
         return ports
+
+
+def as_parcel(snapshot: Snapshot) -> Parcel:
+    """Return a snapshot that is encoded at once, since it may share memory with the state."""
+    return Parcel(partial(bytes, encode({}, snapshot)))

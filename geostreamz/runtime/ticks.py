@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import Batch, Integers
 from geostreamz.graph.step import FeedNews
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.versions import Version
@@ -34,6 +34,10 @@ class Resent(NamedTuple):
 
     element: str
     data: pa.RecordBatch
+    port: str | None = None
+    """Its first unless set."""
+    stamps: Integers | None = None
+    """Those that the rows had, if they are known."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Signal:
     resets: frozenset[str] = frozenset()
     """The steps whose state is about to be discarded."""
     stopping: bool = False
-    """This is the last tick of a run that is stopped, so steps must give the rows that they hold back."""
+    """The run is about to stop, and steps must give the rows that they hold back. They may yet go on in another."""
     ended: frozenset[str] = frozenset()
     """The inputs that have ended."""
     marker: Marker | None = None

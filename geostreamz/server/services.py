@@ -27,7 +27,7 @@ from geostreamz.service.draft import Draft
 from geostreamz.service.loading import read_service
 from geostreamz.service.service import Service
 
-ACTIVE = ("running", "paused")
+ACTIVE = ("running", "paused", "failing")
 
 
 @dataclass(frozen=True)
@@ -289,6 +289,6 @@ class HiddenService(Service):
     """A service that the server has made, and so not one of the program's own."""
 
     def __init__(self, name: str, draft: Draft | None = None) -> None:
-        super().__init__(name)
+        super().__init__(name, state=False)
         if draft is not None:
             self._draft = draft

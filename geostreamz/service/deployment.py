@@ -16,14 +16,16 @@ from geostreamz.messages import Error, notify
 from geostreamz.runtime.loop_thread import EndedError
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan
-from geostreamz.runtime.run import Run
+from geostreamz.runtime.run import Run, StatePlace
 from geostreamz.runtime.stepping import holds_nothing
 from geostreamz.runtime.ticks import Tap, Taps
 from geostreamz.service.advice import warnings_for
+from geostreamz.service.earlier_plan import earlier_plan
 from geostreamz.service.lineage import Describer, Node
 from geostreamz.service.planner import make_plan, open_operators
 from geostreamz.service.series import Series
 from geostreamz.service.watch import Watch
+from geostreamz.storage.folder import clear, has_state
 
 _KEPT_NOTICES = 1_000
 
@@ -46,6 +48,7 @@ class Deployment:
         self.notices: deque[str] = deque(maxlen=_KEPT_NOTICES)
         self._starting: Run | None = None  # its rows may flow, and make someone stop it, before it is `run`
         self._author: object = None
+        self._folders_told: set[Path] = set()
         self._describer = Describer({})
         self._watches: list[Watch] = []
         self._lock = threading.RLock()
@@ -89,7 +92,7 @@ class Deployment:
         anew: bool,
         send: bool,
         batch_rows: int,
-        state: Path | None,
+        state: StatePlace,
         cluster: Cluster | None,
     ) -> Run:
         """Check a description whole, then run it, or else change nothing."""
@@ -101,21 +104,50 @@ class Deployment:
             open_operators(plan)
             for warning in warnings_for(plan):
                 self.notify(warning)
-            goes_on = self.run is not None and not self.run.is_over and not anew and self.run.state == state
-            running_on = self.placing.crew.options if goes_on and self.placing else None
+            goes_on = not anew and self._can_go_on(state)
+            is_mended = not anew and self.run and not self.run.is_over and self.run.failed_steps
+            running_on = self.placing.crew.options if (goes_on or is_mended) and self.placing else None
             if goes_on and cluster and cluster != running_on:
                 raise Error("a running service keeps its cluster. Stop it first; with a state folder it then goes on.")
             if cluster := cluster or running_on:
                 check_sendable(plan)
             if self.run and not goes_on:
                 self.run.stop(drain=True)
-            if not self._swap(plan, taps, again=True):
+            if not self._swap(plan, taps, again=True, state=state):
                 self._begin(plan, taps, batch_rows, state, cluster)
+            if state.folder and not state.is_chosen and state.folder not in self._folders_told:
+                self._folders_told.add(state.folder)
+                self.notify(
+                    f"the service keeps its state in {state.folder}, and each start goes on from there. "
+                    "reset() begins afresh, and state=False keeps no folder."
+                )
             self._author, self._describer, self.committed = author, describer, describer.description
             self.sending = send
             _settle(names)
             assert self.run is not None
             return self.run
+
+    def _can_go_on(self, state: StatePlace) -> bool:
+        """Tell whether the run can take an edit. One with a failed step must go back to its last good state."""
+        run = self.run
+        if run is None or run.is_over or run.failed_steps:
+            return False
+        is_first_folder = not run.state.folder and not state.is_chosen and state.folder and not has_state(state.folder)
+        return run.state.folder == state.folder or bool(is_first_folder)
+
+    def reset(self, folder: Path | None, batch_rows: int) -> None:
+        """Forget the state that is kept in memory and in `folder`. What is running begins again."""
+        with self._lock:
+            run, placing = self.run, self.placing
+            was_running = run is not None and not run.is_over
+            if run:
+                run.stop(drain=True)
+                run.left_in_memory = ()
+            for each in {folder, run.state.folder if run and was_running else None}:
+                if each:
+                    clear(each, self.name)
+            if was_running:
+                self.run_again(batch_rows, placing.crew.options if placing else None)
 
     def follow_schedule(self, series: Series) -> None:
         """Have a series take over from the run that has just begun, in place of any other."""
@@ -132,7 +164,7 @@ class Deployment:
     def run_again(self, batch_rows: int, cluster: Cluster | None) -> None:
         """Run what was last committed, from its first row."""
         with self._lock:
-            state = self.run.state if self.run else None
+            state = self.run.state if self.run else StatePlace(None)
             self.commit(
                 self._author,
                 self._describer,
@@ -202,14 +234,14 @@ class Deployment:
             self._swap(plan, taps, again=False)
         _settle(names)
 
-    def _swap(self, plan: Plan, taps: Taps, *, again: bool) -> bool:
+    def _swap(self, plan: Plan, taps: Taps, *, again: bool, state: StatePlace | None = None) -> bool:
         with contextlib.suppress(EndedError):
             if self.run:
-                self.run.swap(plan, taps, again=again)
+                self.run.swap(plan, taps, state, again=again)
                 return True
         return False
 
-    def _begin(self, plan: Plan, taps: Taps, batch_rows: int, state: Path | None, cluster: Cluster | None) -> None:
+    def _begin(self, plan: Plan, taps: Taps, batch_rows: int, state: StatePlace, cluster: Cluster | None) -> None:
         if self.run:
             self.run.wait(None)
         for watch in self._watches:
@@ -218,7 +250,15 @@ class Deployment:
                     watch.on_restart()
         placing = Placing(cluster, self.notify) if cluster else None
         try:
-            run = Run(self.name, batch_rows, self.notify, state, placing)
+            run = Run(
+                self.name,
+                batch_rows,
+                self.notify,
+                state,
+                placing,
+                self.run.left_in_memory if self.run else (),
+                earlier_plan,
+            )
         except BaseException:
             if placing:
                 placing.close()

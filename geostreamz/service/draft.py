@@ -28,6 +28,8 @@ class Draft:
     """The nodes that the last edit by name made."""
     superseded: WeakKeyDictionary[Node, str] = field(default_factory=WeakKeyDictionary)
     """The nodes from before such edits, with their names. A flow that holds one means the new one."""
+    just_replaced: str | None = None
+    """The name that the last edit gave a new step or input, with no output of its own yet."""
 
     def as_described(self, description: Description) -> "Draft":
         """Return the draft of these elements. One that does not fit stays, with its problem."""
@@ -82,29 +84,42 @@ class Draft:
         """Remember an input that nothing reads yet."""
         return replace(self, inputs={**self.inputs, node.name: node})
 
+    def with_named(self, node: Node) -> tuple["Draft", list[str]]:
+        """Put a new input or step in the place of the one with its chosen name. Also return the notices."""
+        if not node.named or node.name not in self.named or node.name not in self.description:
+            return self, []
+        draft, notices = self._with(node, self.outputs)
+        return replace(draft, just_replaced=node.name if notices else None), notices
+
     def with_output(self, node: Node) -> tuple["Draft", list[str]]:
         """Attach an output and all that it reads. Also return what the user should hear of it."""
-        identity, before = _identity(node), self.description
+        draft, notices = self._with(node, {**self.outputs, (identity := _identity(node)): node})
+        if identity in self.outputs:
+            notices.insert(0, f"{node.name}: this output replaces the one with the same {identity[0]}.")
+        return draft, notices
+
+    def _with(self, node: Node, outputs: Mapping[tuple[str, str], Node]) -> tuple["Draft", list[str]]:
+        before = self.description
         named = {each.name: each for each in node.lineage() if each.named and not self._successor(each)}
         for name in named.keys() & self.named.keys() & before.keys():
             if (kind := before[name].kind) != named[name].planned.placed.kind:
                 raise Error(f"the service has {'a' if kind == 'step' else 'an'} {kind} called {name!r}.")
-        outputs = {**self.outputs, identity: node}
-        in_use = {each for output in outputs.values() for each in output.lineage()}
+        in_use = {each for output in (*outputs.values(), node) for each in output.lineage()}
         new = [
             each
             for each in node.lineage()
             if not (each.sources or each in self.attached_inputs or self._successor(each))
         ]
         attached = (*filter(in_use.__contains__, self.attached_inputs), *new)
-        draft = replace(self, outputs=outputs, named={**self.named, **named}, attached_inputs=attached)
+        draft = replace(
+            self, outputs=outputs, named={**self.named, **named}, attached_inputs=attached, just_replaced=None
+        )
 
         after, notices = draft.description, []
-        if identity in self.outputs:
-            notices.append(f"{node.name}: this output replaces the one with the same {identity[0]}.")
-        for name in named.keys() & before.keys() - {node.name}:
+        for name in (each for each in named.keys() & before.keys() & after.keys() if after[each].kind != "output"):
             readers = sorted(each for each in downstream_of(after, name) if after[each].kind == "output")
-            if len(readers) > 1 and before[name].element.fingerprint() != after[name].element.fingerprint():
+            differs = before[name].element.fingerprint() != after[name].element.fingerprint()
+            if set(readers) - {draft.describer.names.get(node)} and (differs or name == self.just_replaced):
                 notices.append(f"{name}: the new one replaces the old for {', '.join(readers)}.")
         return draft, notices
 

@@ -96,7 +96,8 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
             raise Error(f"step() takes a step, such as gs.steps.Filter('SOG > 5'), not {step!r}.")
         with about(name or step.type):
             sources = {step.input_ports[0]: self._outlets} | {port: self._own(flow) for port, flow in ports.items()}
-            return Flow(self._service, (Outlet(build(step, name, sources)),))
+            self._service._name(node := build(step, name, sources))
+            return Flow(self._service, (Outlet(node),))
 
     def output(self, output: _Output, *, name: str | None = None) -> _Output:
         """Send the flow to an output, from the next `Service.start`, and return the output.

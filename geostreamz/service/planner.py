@@ -4,19 +4,28 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.several import Several
+from geostreamz.geo.geofences import Geofences
 from geostreamz.graph.description import Description, Link, Placed, merged_definition
 from geostreamz.graph.element import IN, LATE, REJECTS
+from geostreamz.graph.held import FunctionName
 from geostreamz.graph.input import Input, StoredInput
 from geostreamz.graph.output import Output, Supply
 from geostreamz.graph.rejects import REJECT
 from geostreamz.graph.step import Step
 from geostreamz.messages import Error, about, suggest
+from geostreamz.options import chosen
 from geostreamz.runtime.plan import Plan, Planned
 from geostreamz.runtime.stamping import ports_of
+from geostreamz.service.forms import _plain as plain_value
+from geostreamz.steps import Call
 from geostreamz.storage.recordings import check_recordable
+
+FENCES = "$fences"
+"""The key under which plain options have the label of some fences."""
 
 
 def make_plan(
@@ -90,7 +99,22 @@ def plan_element(placed: Placed, upstream: Mapping[Link, Planned], *, connect: b
     }
     if operator.key:
         outgoing.setdefault(LATE, known[ports[0]])
-    return Planned(placed, inputs, supply, incoming, {**outgoing, REJECTS: REJECT}, operator, resources, versions)
+    planned = Planned(placed, inputs, supply, incoming, {**outgoing, REJECTS: REJECT}, operator, resources, versions)
+    return replace(planned, plain_options=_plain_options(element))
+
+
+def _plain_options(step: Step) -> dict[str, Any] | None:
+    """Return what a checkpoint keeps to make a step again. It never keeps code to run, or an address to call."""
+    options = chosen(step)
+    if isinstance(step, Call) or any(isinstance(value, FunctionName) for value in options.values()):
+        return None
+    try:
+        return {
+            name: {FENCES: value.label} if isinstance(value, Geofences) else plain_value(value)
+            for name, value in options.items()
+        }
+    except TypeError:
+        return None
 
 
 def definition_at(planned: Planned, port: str | None) -> Definition | None:

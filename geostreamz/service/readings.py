@@ -39,17 +39,21 @@ class Readings:
 
     @property
     def error(self) -> str | None:
-        """Why the last scheduled run failed, or else what ended the run if no one element did."""
+        """Why it is failing, why the last scheduled run failed, or else what ended the run if no one element did."""
         run, series = self._deployment.run, self._deployment.series
         if series and series.failure:
             return series.failure
+        if run and not run.is_over and (failed := run.failed_steps):
+            return f"step {failed[0]}: {run.meters[failed[0]].error}. Start it again to go on from its last good state."
         return describe(run.crashed) if run and run.crashed else None
 
     @property
     def status(self) -> Status:
-        """One of ``new``, ``running``, ``paused``, ``finished``, ``stopped``, ``failed`` and ``scheduled``."""
+        """One of new, running, paused, failing, finished, stopped, failed and scheduled."""
         run, series = self._deployment.run, self._deployment.series
         status = run.status if run else "new"
+        if run and status == "running" and run.failed_steps:
+            return "failing"
         if series is None or status in ("running", "paused"):
             return status
         return "scheduled" if series.is_on else "stopped" if status == "finished" else status

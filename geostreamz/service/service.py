@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
@@ -16,12 +16,12 @@ from geostreamz.events.several import Several
 from geostreamz.graph.description import Description, Link, Placed, kind_of
 from geostreamz.graph.durations import DurationLike, parse_duration
 from geostreamz.graph.element import IN, Element
-from geostreamz.graph.input import Input, MadeInput
+from geostreamz.graph.input import Input, LiveInput, MadeInput
 from geostreamz.graph.pacing import Surges
 from geostreamz.graph.step import Step
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, describe
-from geostreamz.runtime.run import Run
+from geostreamz.runtime.run import Run, StatePlace
 from geostreamz.service import reports
 from geostreamz.service.advice import unread, warnings_for
 from geostreamz.service.building import build
@@ -37,8 +37,10 @@ from geostreamz.service.planner import files_read, make_plan
 from geostreamz.service.python_code import service_to_python
 from geostreamz.service.saving import write_service_file
 from geostreamz.service.series import Series
+from geostreamz.service.state_folders import default_folder, needs_a_folder
 
 BATCH_ROWS = 50_000  # a batch costs about as much as 5,000 rows do, whatever its size
+State: TypeAlias = str | PathLike[str] | Literal[False] | None
 
 
 class Service(Controls):
@@ -57,26 +59,25 @@ class Service(Controls):
     8689
     """
 
-    def __init__(self, name: str, *, batch_rows: int = BATCH_ROWS, state: str | PathLike[str] | None = None) -> None:
+    def __init__(self, name: str, *, batch_rows: int = BATCH_ROWS, state: State = None) -> None:
         """`batch_rows` is the most rows that an input hands on at once. It never changes the results.
 
-        With a `state` folder, each start goes on where the last run stopped or died.
+        With a `state` folder, each start goes on where the last run stopped or died. If a live input reaches an
+        output that outlasts the process, that is ``NAME.state`` in the working folder unless set. False keeps none.
         """
         if not isinstance(name, str) or not name.strip():
             raise Error(f"a service needs a name, such as gs.Service('harbor'), not {name!r}.")
         if not isinstance(batch_rows, int) or batch_rows < 1:
             raise Error(f"batch_rows should be a whole number from 1, not {batch_rows!r}.")
         self.name, self.batch_rows = name, batch_rows
-        self.state = None if state is None else Location.of(state).path.resolve()
+        self.state = state
         self._draft = Draft()
         self._files: tuple[Path, ...] = ()
         self._deployment = Deployment.named(name)
         self._deployment.newest = self
 
     @classmethod
-    def load(
-        cls, path: str | PathLike[str], *, batch_rows: int = BATCH_ROWS, state: str | PathLike[str] | None = None
-    ) -> "Service":
+    def load(cls, path: str | PathLike[str], *, batch_rows: int = BATCH_ROWS, state: State = None) -> "Service":
         """Read a service file. This runs no code of the file's, and opens no connection."""
         name, nodes = read_service_file(Path(path))
         service = cls(name, batch_rows=batch_rows, state=state)
@@ -91,6 +92,27 @@ class Service(Controls):
     def to_python(self) -> str:
         """Return a script that builds this service and runs it."""
         return service_to_python(self.name, self.description)
+
+    @property
+    def state(self) -> Path | None:
+        """The state folder that the next `start` would use, if any."""
+        return self._state_place().folder
+
+    @state.setter
+    def state(self, state: State) -> None:
+        if state is True:  # type: ignore[comparison-overlap]
+            raise Error("state should be a folder, or False for none, not True. Leave it out for the usual folder.")
+        self._state: Path | Literal[False] | None = (
+            state if state is None or state is False else Location.of(state).path.resolve()
+        )
+
+    def reset(self) -> None:
+        """Forget all that is kept, in memory and in the state folder, so that the service begins afresh.
+
+        If it is running, it begins again at once. What its outputs have written stays.
+        """
+        folder = default_folder(self.name) if self._state is None else self._state or None
+        self._deployment.reset(folder, self.batch_rows)
 
     @property
     def newest(self) -> "Service":
@@ -132,6 +154,7 @@ class Service(Controls):
         with about(f"input {name or source.hint or source.type}"):
             node = build(source, name, {}, definition or source.infer(name=name or source.hint or source.type))
         self._draft = self._draft.with_input(node)
+        self._name(node)
         return Flow(self, (Outlet(node),))
 
     def __getitem__(self, name: str) -> Flow:
@@ -250,6 +273,24 @@ class Service(Controls):
         ]
         return "\n".join([f"Service {self.name} ({self.status})", *lines])
 
+    def _state_place(self) -> StatePlace:
+        if self._state is not None:
+            return StatePlace(self._state or None, is_chosen=bool(self._state))
+        run, folder = self._deployment.run, default_folder(self.name)
+        # Once it has the default folder it keeps it, whatever is removed from the service.
+        is_live = any(isinstance(each.element, LiveInput) for each in self.description.values())
+        had_it = (
+            run and run.state.folder and not run.state.is_chosen and (not run.is_over or run.state.folder == folder)
+        )
+        if run and had_it and is_live:
+            return run.state
+        return StatePlace(folder if needs_a_folder(self.description) else None)
+
+    def _name(self, node: Node) -> None:
+        self._draft, notices = self._draft.with_named(node)
+        for notice in notices:
+            self._deployment.notify(notice)
+
     def _attach(self, node: Node) -> None:
         self._draft, notices = self._draft.with_output(node)
         for notice in notices:
@@ -260,7 +301,13 @@ class Service(Controls):
         try:
             self._deployment.announce(describer.description)
             return self._deployment.commit(
-                self, describer, anew=anew, send=send, batch_rows=self.batch_rows, state=self.state, cluster=chosen
+                self,
+                describer,
+                anew=anew,
+                send=send,
+                batch_rows=self.batch_rows,
+                state=self._state_place(),
+                cluster=chosen,
             )
         finally:
             self._deployment.announce(self.started)

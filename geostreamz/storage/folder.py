@@ -1,8 +1,10 @@
 """A state folder: its lock, its one checkpoint, and the last moment at which its service was alive."""
 
+import contextlib
 import json
 import shutil
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +42,31 @@ def lock(path: Path, name: str = _LOCK) -> filelock.BaseFileLock:
             f"the state folder {path} is in use by a running service. Stop that first, or wait for it with --standby."
         ) from None
     return held
+
+
+def has_state(path: Path) -> bool:
+    """Tell whether a run has kept anything in a folder."""
+    return (path / "checkpoint.json").exists() or any(path.glob("journals/*/*"))
+
+
+def clear(path: Path, service: str) -> None:
+    """Remove all that a service has kept in its state folder. Other files stay."""
+    if not has_state(path):
+        return
+    with contextlib.ExitStack() as exits:
+        exits.callback(lock(path).release)
+        with contextlib.suppress(OSError, json.JSONDecodeError, UnicodeError, LookupError, TypeError):  # it is damaged
+            check_service(path, json.loads((path / "checkpoint.json").read_bytes())["content"], service)
+        for name in ("journals", "versions"):  # first, since they would be replayed without the checkpoint
+            shutil.rmtree(path / name, ignore_errors=True)
+        for file in (path / "checkpoint.json", path / "alive", *path.glob("opened-*.json"), *path.glob("data/*")):
+            file.unlink(missing_ok=True)
+
+
+def check_service(path: Path, checkpoint: Mapping[str, Any], service: str) -> None:
+    """Refuse the folder of another service."""
+    if checkpoint.get("service", service) != service:
+        raise Error(f"{path} holds the state of the service {checkpoint['service']}. Give each its own.")
 
 
 class StateFolder:

@@ -1,6 +1,7 @@
 """Entries in files of their own, which last for as long as something refers to them."""
 
 import contextlib
+import io
 import tempfile
 import threading
 import uuid
@@ -24,11 +25,14 @@ class Parcel:
         self.lock = threading.Lock()
 
     def read(self) -> Entry:
-        """Read it back."""
-        assert self.path is not None
-        with contextlib.suppress(DamagedError, FileNotFoundError), self.path.open("rb") as file:
-            if entry := read_entry(file):
-                return entry
+        """Read it back, from memory if it was never stored."""
+        with self.lock:
+            make, path = self.make, self.path
+        with contextlib.suppress(DamagedError, FileNotFoundError):
+            file = path.open("rb") if path else io.BytesIO(make() if make else b"")
+            with file:
+                if entry := read_entry(file):
+                    return entry
         raise Error(f"{self.path} is damaged or missing.")
 
 

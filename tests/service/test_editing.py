@@ -120,9 +120,10 @@ class TestState:
         self.commit(self.fixes.project(3857).geofence(boxes(H=0), name="fence"))
         assert self.causes_after_leaving() == ["first_seen", "reset"]
 
-    def test_so_does_another_name(self):
-        self.commit(self.fixes.geofence(boxes(H=0)))
-        assert self.causes_after_leaving() == ["first_seen", "reset"]
+    @pytest.mark.parametrize("name", [None, "zones"])
+    def test_another_name_or_none_keeps_it(self, name):
+        self.commit(self.fixes.geofence(boxes(H=0), name=name))
+        assert self.causes_after_leaving() == ["first_seen", "moved"]
 
     def test_fences_read_again_are_an_edit_to_the_fences(self):
         self.commit(self.fixes.geofence(boxes(J=5), name="fence"))
@@ -317,4 +318,4 @@ def test_a_sink_cannot_hang_its_service(service, sink):
     flow.to_streamz().sink(lambda frame: service.stop() if sink == "stop" else sys.exit())
     service.start()
     assert service.wait(30)
-    assert service.status == ("stopped" if sink == "stop" else "finished")
+    assert service.status == ("stopped" if sink == "stop" else "failed")  # since every row is rejected

@@ -41,7 +41,8 @@ def elements():
     ]
 
 
-def test_every_type_comes_back_from_its_form_as_it_was():
+def test_every_type_comes_back_from_its_form_as_it_was(request, monkeypatch):
+    monkeypatch.chdir(request.config.invocation_params.dir)  # where the examples' paths were made
     listed = {
         catalog.model_for(kind, name) for kind in ("input", "step", "output") for name in catalog.type_names(kind)
     }

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
+import aiohttp
 import pyarrow as pa
 
 from geostreamz.events.batch import Batch
@@ -26,6 +27,12 @@ if TYPE_CHECKING:
     from geostreamz.steps.call.step import Call
 
 _MOST_BYTES = 8 << 20
+_REFUSED_LOGIN = (401, 403, 407)
+_OF_ONE_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+
+
+class _OutOfReachError(RequestError):
+    """A function could not reach what it asks."""
 
 
 class Asking(ABC):
@@ -46,6 +53,10 @@ class Asking(ABC):
     @abstractmethod
     async def ask(self, question: Any) -> Any:
         """Return the answer, None if there is none, or raise a `RequestError`."""
+
+    @abstractmethod
+    def may_be_outage(self, error: RequestError) -> bool:
+        """Tell whether a failure is of a kind that every question would meet."""
 
 
 class AskingUrl(Asking):
@@ -84,6 +95,10 @@ class AskingUrl(Asking):
         except (ValueError, RecursionError):
             raise RequestError(f"the answer of {url.host} is not JSON.", passing=False) from None
 
+    def may_be_outage(self, error: RequestError) -> bool:
+        """All do but a status that blames the request. A page that is no JSON may be a proxy's or a login's."""
+        return error.passing or error.status is None or error.status in _REFUSED_LOGIN or error.status >= 500
+
 
 class AskingFunction(Asking):
     """Awaits an async function, and calls a plain one in threads."""
@@ -117,11 +132,18 @@ class AskingFunction(Asking):
                 return await answer if inspect.isawaitable(answer) else answer
         except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever it raises costs this event alone
             reason = f"the function did not answer within {seconds:g} s." if limit.expired() else describe(error)
-            raise RequestError(reason, passing=True) from None
+            is_out_of_reach = isinstance(error, OSError | aiohttp.ClientConnectionError) and not isinstance(
+                error, _OF_ONE_FILE
+            )
+            raise (_OutOfReachError if is_out_of_reach else RequestError)(reason, passing=True) from None
+
+    def may_be_outage(self, error: RequestError) -> bool:
+        """Those do that are of a connection or of time. Any other exception is taken for the event's fault."""
+        return isinstance(error, _OutOfReachError)
 
     def _in_thread(self, question: Any) -> "asyncio.Future[Any]":
         if not self._threads.acquire(blocking=False):
-            raise Error("too many earlier calls of the function have not returned.")
+            raise TimeoutError("too many earlier calls of the function have not returned.")
         future: Future[Any] = Future()
 
         def work() -> None:
@@ -129,7 +151,7 @@ class AskingFunction(Asking):
                 if future.set_running_or_notify_cancel():
                     future.set_result(self._function(question))
             except BaseException as error:  # noqa: BLE001 - the one who awaits it deals with it
-                future.set_exception(Error(describe(error)))
+                future.set_exception(error if isinstance(error, OSError) else Error(describe(error)))
             finally:
                 self._threads.release()
 

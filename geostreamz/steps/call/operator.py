@@ -1,7 +1,8 @@
 """Makes the lookups of a batch at once, and keeps their answers."""
 
 import asyncio
-from collections import OrderedDict
+import contextlib
+from collections import OrderedDict, deque
 from collections.abc import Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from geostreamz.formats.frames import convert_column
 from geostreamz.graph.durations import microseconds
 from geostreamz.graph.element import OUT
 from geostreamz.graph.links import backoff
-from geostreamz.graph.step import Emitter, Operator
+from geostreamz.graph.step import Emitter, Operator, OutageError
 from geostreamz.resources.background import Background
 from geostreamz.resources.http import RequestError
 from geostreamz.steps.call.asking import Asking
@@ -36,7 +37,10 @@ class _Lookup:
     clock: int
     values: tuple[Any, ...] | None = None
     """A value for each new field, or None if nothing was found."""
-    failure: str | None = None
+    failure: RequestError | None = None
+
+
+_Planned = tuple[list[_Lookup], Integers, list[tuple[int, str, _Lookup]]]
 
 
 class Calling(Operator):
@@ -51,21 +55,33 @@ class Calling(Operator):
         fix = "Give the new field another name, and set its column to the name in the answer."
         self.outputs = {OUT: with_new_fields(source, added, fix)}
         self._cache: OrderedDict[str, _Lookup] = OrderedDict()
+        self._answered: list[Any] = []  # the last question that had an answer
+        self._held_up: tuple[Batch, _Planned, deque[tuple[Any, _Lookup]]] | None = None  # by an outage
 
     def open(self) -> None:
         self._background = Background("call")
         self._background.run(partial(self._asking.open, self._background.exits))
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        lookups, which, asked = self._plan(batch)
-        questions = self._asking.questions(batch.take(np.array([row for row, _, _ in asked], np.int64)))
-        work = self._background.start(self._ask_all(questions, [lookup for _, _, lookup in asked]))
+        if self._held_up and self._held_up[0] is batch:
+            (_, planned, waiting), self._held_up = self._held_up, None
+        else:
+            planned = self._plan(batch)
+            questions = self._asking.questions(batch.take(np.array([row for row, _, _ in planned[2]], np.int64)))
+            waiting = deque(zip(questions, (lookup for _, _, lookup in planned[2]), strict=True))
+        (lookups, which, asked), before = planned, len(waiting)
+        work = self._background.start(self._ask_all(waiting))
         try:
             while not self.given_up and wait([work], timeout=0.1).not_done:
                 pass
             if self.given_up:
                 return
             work.result()
+        except OutageError as error:
+            if not self._held_up or len(batch) >= len(self._held_up[0]):
+                self._held_up = batch, planned, waiting
+            error.made_progress = len(waiting) < before
+            raise
         finally:
             work.cancel()
         out.count("calls", len(asked))
@@ -80,7 +96,7 @@ class Calling(Operator):
     def release(self) -> None:
         self._background.close()
 
-    def _plan(self, batch: Batch) -> tuple[list[_Lookup], Integers, list[tuple[int, str, _Lookup]]]:
+    def _plan(self, batch: Batch) -> _Planned:
         """Return the lookups, the one that serves each row, and (row, key, lookup) of those still to be made."""
         keys = self._asking.keys(batch).dictionary_encode(null_encoding="encode")
         grouped, age = Grouped.by_slot(keys.indices.to_numpy().astype(np.int64)), microseconds(self._step.cache_age)
@@ -103,29 +119,59 @@ class Calling(Operator):
         which[grouped.rows] = np.repeat(np.arange(len(lookups)), sizes)
         return lookups, which, sorted(asked, key=lambda each: each[0])
 
-    async def _ask_all(self, questions: list[Any], lookups: list[_Lookup]) -> None:
-        queue = iter(zip(questions, lookups, strict=True))
+    async def _ask_all(self, waiting: deque[tuple[Any, _Lookup]]) -> None:
+        """Make the lookups, and take each from `waiting` once it is settled. Raise if the other system is down."""
+        while waiting:
+            failed = await self._ask_until_many_fail(waiting, max(self._step.retries, 1))
+            try:
+                await self._check_is_up(failed)
+                again = deque(each for each in failed if self._step.retries and _is_worth_a_try(each[1].failure))
+                await asyncio.sleep(max((_pause(each.failure, self._step.retries) for _, each in again), default=0))
+                while again:  # the last try stands between two signs of life, so the end of an outage blames no event
+                    await self._check_is_up(await self._ask_until_many_fail(again, 1))
+            except OutageError:
+                waiting.extendleft(each for each in reversed(failed) if each[1].failure)
+                raise
+
+    async def _ask_until_many_fail(self, waiting: deque[tuple[Any, _Lookup]], tries: int) -> list[tuple[Any, _Lookup]]:
+        """Return those that failed. An outage so shows before all the lookups of a batch have had their tries."""
+        failed: list[tuple[Any, _Lookup]] = []
 
         async def work() -> None:
-            for question, lookup in queue:
+            while waiting and len(failed) < self._step.concurrency:
+                question, lookup = waiting.popleft()
                 try:
-                    lookup.values = self._picked(await self._insist(question))
+                    lookup.values, lookup.failure = self._picked(await self._insist(question, tries)), None
+                    self._answered = [question]
                 except RequestError as error:
-                    lookup.failure = str(error)
+                    lookup.failure = error
+                    failed.append((question, lookup))
 
         async with asyncio.TaskGroup() as tasks:
-            for _ in range(min(self._step.concurrency, len(lookups))):
+            for _ in range(min(self._step.concurrency, len(waiting))):
                 tasks.create_task(work())
+        return failed
 
-    async def _insist(self, question: Any) -> Any:
-        for failures in range(1, self._step.retries + 1):
+    async def _insist(self, question: Any, tries: int) -> Any:
+        for failures in range(1, tries):
             try:
                 return await self._asking.ask(question)
             except RequestError as error:
-                if not error.passing or (error.wait or 0) > _LONGEST_WAIT:
+                if not _is_worth_a_try(error):
                     raise
-                await asyncio.sleep(backoff(failures, longest=10) if error.wait is None else error.wait)
+                await asyncio.sleep(_pause(error, failures))
         return await self._asking.ask(question)
+
+    async def _check_is_up(self, failed: list[tuple[Any, _Lookup]]) -> None:
+        """Raise unless the events are at fault. They are if the last question that had an answer still has one."""
+        errors = (each.failure for _, each in failed if each.failure and self._asking.may_be_outage(each.failure))
+        if self._step.on_failure == "null" or (error := next(errors, None)) is None:
+            return
+        for question in self._answered:
+            with contextlib.suppress(RequestError):
+                await self._asking.ask(question)
+                return
+        raise OutageError(str(error), wait=error.wait)
 
     def _picked(self, answer: Any) -> tuple[Any, ...] | None:
         """Keep only what is wanted of an answer. One that is no object is the value of the only new field."""
@@ -152,6 +198,14 @@ class Calling(Operator):
         rows = np.flatnonzero(np.isin(which, wrong.rows))
         problems = Problems(rows, [wrong.reasons[place] for place in np.searchsorted(wrong.rows, which[rows])])
         out.emit_sound(batch, batch.with_columns(self.outputs[OUT], columns), problems)
+
+
+def _is_worth_a_try(error: RequestError | None) -> bool:
+    return error is not None and error.passing and (error.wait or 0) <= _LONGEST_WAIT
+
+
+def _pause(error: RequestError | None, failures: int) -> float:
+    return error.wait if error and error.wait is not None else backoff(failures, longest=10)
 
 
 def _at(value: Any, path: str) -> Any:

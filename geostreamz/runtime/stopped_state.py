@@ -1,0 +1,30 @@
+"""What a run with no state folder leaves in memory, so that the next start in this process goes on from there."""
+
+from geostreamz.runtime.cast import Cast
+from geostreamz.runtime.identity import Identity, identity_of
+from geostreamz.runtime.live_feed import LiveFeed
+from geostreamz.runtime.marker import Marker
+from geostreamz.runtime.plan import input_groups
+from geostreamz.runtime.stamping import wall_clock
+
+
+def stopped_state(cast: Cast) -> list[Identity]:
+    """Return the parts that a checkpoint would have, of the elements that a live input reaches or is merged with."""
+    plan, marker, parts = cast.plan, Marker(()), []
+    inputs = {name for group in input_groups(plan) if any(plan[each].supply.live for each in group) for name in group}
+    for name, planned in plan.items():
+        if planned.inputs[0] not in inputs:
+            continue
+        part = identity_of(planned) | cast.meters[name].save()
+        if isinstance(feed := cast.feeds.get(name), LiveFeed):
+            part |= {"clock": feed.clock, "seq": feed.seq, "position": feed.position, "stopped_at": wall_clock()}
+        elif feed:
+            part |= feed.save(marker)
+        elif name in cast.steps:
+            part |= cast.steps[name].save()
+        else:
+            part |= {"position": None, "finished": cast.outputs[name].finished and not planned.supply.endless}
+        if (runner := cast.senders.get(name)) and runner.deferred:
+            part |= {**runner.deferred.counts_before, "deferred": runner.deferred.pages()}
+        parts.append(part)
+    return list(parts)
