@@ -187,3 +187,19 @@ def test_a_paced_loop_needs_a_span(service):
     stored(service, [fix(0)], speed=1, loop=True).output(gs.outputs.Memory(last=1))
     with pytest.raises(gs.Error, match="no span to pace"):
         service.run()
+
+
+def test_stored_rows_beside_a_live_input_wait_until_they_are_due(service):
+    now = pd.Timestamp.now("UTC")
+    planned = [fix(0, id="plan", n=n) | {"t": now + pd.Timedelta(seconds=n)} for n in (-60, 1, 10_800)]
+    stream, fixes = live(service)
+    both = fixes.merge(stored(service, planned, max_ahead="1d"))
+    rows = both.output(gs.outputs.Memory(last=9), name="rows")
+    incidents = both.incident("id == 'a'", expire_after="1h").output(gs.outputs.Memory(last=9), name="incidents")
+    gaps = both.track_gap("300ms").output(gs.outputs.Memory(last=9), name="gaps")
+    service.start()
+    stream.emit(fix(0, n=7) | {"t": now})
+    until(lambda: len(rows.to_pandas()) == 3 and "a" in gaps.to_pandas()["trackId"].tolist())
+    assert pd.Timestamp.now("UTC") >= planned[1]["t"]
+    assert sorted(rows.to_pandas()["n"]) == [-60, 1, 7]
+    assert incidents.to_pandas()["status"].tolist() == ["Started"]

@@ -319,3 +319,15 @@ def test_a_sink_cannot_hang_its_service(service, sink):
     service.start()
     assert service.wait(30)
     assert service.status == ("stopped" if sink == "stop" else "failed")  # since every row is rejected
+
+
+def test_a_new_step_or_input_of_an_old_name_replaces_it_with_no_output_of_its_own(service):
+    fixes = stored(service, [fix(n, n=n) for n in range(3)], name="fixes")
+    memory = fixes.filter("n > 0", name="some").output(gs.outputs.Memory())
+    fixes.filter("n > 1", name="some")
+    assert service.notices()[-1] == "some: the new one replaces the old for memory."
+    service.run()
+    assert memory.to_pandas()["n"].tolist() == [2]
+    stored(service, [fix(n, n=n) for n in range(5)], name="fixes")
+    service.run()
+    assert memory.to_pandas()["n"].tolist() == [2, 3, 4]

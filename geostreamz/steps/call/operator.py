@@ -56,6 +56,7 @@ class Calling(Operator):
         self.outputs = {OUT: with_new_fields(source, added, fix)}
         self._cache: OrderedDict[str, _Lookup] = OrderedDict()
         self._answered: list[Any] = []  # the last question that had an answer
+        self._was_down = False
         self._held_up: tuple[Batch, _Planned, deque[tuple[Any, _Lookup]]] | None = None  # by an outage
 
     def open(self) -> None:
@@ -121,15 +122,18 @@ class Calling(Operator):
 
     async def _ask_all(self, waiting: deque[tuple[Any, _Lookup]]) -> None:
         """Make the lookups, and take each from `waiting` once it is settled. Raise if the other system is down."""
+        retries = self._step.retries
         while waiting:
-            failed = await self._ask_until_many_fail(waiting, max(self._step.retries, 1))
+            failed = await self._ask_until_many_fail(waiting, max(retries, 1))
             try:
                 await self._check_is_up(failed)
-                again = deque(each for each in failed if self._step.retries and _is_worth_a_try(each[1].failure))
-                await asyncio.sleep(max((_pause(each.failure, self._step.retries) for _, each in again), default=0))
+                again = deque(each for each in failed if retries and _is_worth_a_try(each[1].failure))
+                await asyncio.sleep(max((_pause(each.failure, retries) for _, each in again), default=0))
+                again, self._was_down = deque(failed) if self._was_down else again, False
                 while again:  # the last try stands between two signs of life, so the end of an outage blames no event
                     await self._check_is_up(await self._ask_until_many_fail(again, 1))
             except OutageError:
+                self._was_down = True
                 waiting.extendleft(each for each in reversed(failed) if each[1].failure)
                 raise
 

@@ -1,0 +1,145 @@
+"""Every step with state, on default settings, under random delays, bursts, repeats, edits, stops and crashes."""
+
+import contextlib
+import random
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import geostreamz as gs
+from geostreamz.runtime import arrivals
+from tests.scenes import FIX, boxes, fix
+from tests.steps.examples import EXAMPLES
+
+# For each step, what makes it from a flow and a setting that an edit may change.
+STEPS = {
+    "geofence": lambda flow, k, **named: flow.geofence(boxes(A=0, B=0.5), exit_hold=k or None, dwell="1min", **named),
+    "incident": lambda flow, k, **named: flow.incident(f"x < {1 + k}", **named),
+    "proximity": lambda flow, k, **named: flow.proximity(500 + k, **named),
+    "idle": lambda flow, k, **named: flow.idle(after=5 + k, **named),
+    "track_gap": lambda flow, k, **named: flow.track_gap(600 + k, **named),
+    "motion": lambda flow, k, **named: flow.motion(expire_after=86_400 + k, **named),
+    "clean_tracks": lambda flow, k, **named: flow.clean_tracks(max_speed=f"{9_000 + k}kn", **named),
+    "deduplicate": lambda flow, k, **named: flow.deduplicate(within=600 + k, **named),
+    "throttle": lambda flow, k, **named: flow.throttle(10 + k, **named),
+    "join": lambda flow, k, **named: flow.join(flow.filter("n % 3 == 0"), prefix="other_", max_age=99 + k, **named),
+    "calculate": lambda flow, k, **named: flow.calculate({"before": f"previous(n) + {k}"}, **named),
+    "reorder": lambda flow, k, **named: flow.reorder(**named),
+    "window": lambda flow, k, **named: flow.window("20s", key="id", stats={"total": "sum(n)"}, **named),
+}
+# The field that names a pair, and those that say that it opens or closes.
+PAIRS = {
+    "geofence": ("visit_id", "transition", "enter", "exit"),
+    "incident": ("id", "status", "Started", "Ended"),
+    "proximity": ("meeting_id", "transition", "meet", "part"),
+}
+BY_THE_CLOCK = ["reorder", "window"]  # when these give a row depends on real time, and so on how long a start takes
+
+
+def test_every_step_with_state_is_driven():
+    def has_state(step):
+        source = gs.testing.source(FIX.with_fields({"cargo": {"type": "string", "many": True}}))
+        others = {port: source for port in step.input_ports[1:] if port not in step.optional_ports}
+        return "late" in source.step(step, **others).ports
+
+    assert {step.type for step in EXAMPLES if has_state(step)} <= {*STEPS, "filter", "choice"}
+
+
+def script(seed):
+    """Return what happens: messages of (second, ship, x) records, the passing of time, and edits."""
+    rng, second, sent, actions = random.Random(seed), 0, [], []
+    for _ in range(45):
+        second += (passed := rng.choice([1, 5, 20]))
+        records = [
+            (second - rng.choice([0, 0, 0, rng.uniform(0, 40), rng.uniform(0, 500)]) + rng.choice([0] * 20 + [300]),
+             rng.choice("abc"), rng.choice([0.2, 0.2, 0.7, 1.2, 9]))
+            for _ in range(rng.choice([1, 1, 1, 15]))
+        ]  # fmt: skip
+        records = [(*each, len(sent) + number) for number, each in enumerate(records)]
+        sent += records
+        actions.append((passed, rng.sample(sent, 1) * rng.choice([0, 0, 1]) + records))
+        if rng.random() < 0.1:
+            actions.append({kind: (rng.choice([0, 0, 1]), rng.choice([None, "1", "2"])) for kind in STEPS})
+    late = (second - 10**6, "a", 0.2, -1)
+    return [*actions, (1, [late]), dict.fromkeys(STEPS, (2, None))]  # the last edit closes all that is open
+
+
+def play(seed, way, monkeypatch):
+    """Return the events that were sent, and the rows of each file. `way` is how the edits are made."""
+    rng, real, ahead, sent = random.Random(seed), arrivals.wall_clock, [0], []
+    # Event times are the same in every play, and the clock is set to match.
+    origin = int(fix(0)["t"].timestamp() * 1e6) - real()
+    monkeypatch.setattr(arrivals, "wall_clock", lambda: real() + origin + ahead[0] * 10**6)
+
+    def start(settings):
+        service = gs.Service(f"real feed {seed} {way}")
+        feed = service.input(gs.inputs.Push(), FIX, name="feed")
+        for kind, (setting, name) in settings.items():
+            flow = STEPS[kind](feed, setting, name=name and f"{kind} {name}")
+            flow.output(gs.outputs.File(f"{kind}.jsonl"), name=f"{kind} rows")
+            flow["late"].output(gs.outputs.File(f"{kind}-late.jsonl"), name=f"{kind} late")
+        service.start()
+        return service
+
+    Path(way).mkdir()
+    with contextlib.chdir(way):
+        service = start(dict.fromkeys(STEPS, (0, None)))
+        try:
+            for action in script(seed):
+                if isinstance(action, dict):
+                    if way == "restart":
+                        service.stop(drain=rng.random() < 0.5)
+                    service = start(action)
+                    continue
+                ahead[0] += action[0]
+                records = [fix(round(second, 3), x, ship, n=n) for second, ship, x, n in action[1]]
+                service.push("feed", records)
+                sent += records
+        finally:
+            service.stop()
+            monkeypatch.setattr(arrivals, "wall_clock", real)
+        assert (service.status, service.rejects()["reason"].tolist()) == ("stopped", [])
+        files = {path.stem: pd.read_json(path, lines=True, convert_dates=False) for path in Path().glob("*.jsonl")}
+    return pd.DataFrame(sent), files, service.stats()
+
+
+def without_times_of_the_clock(kind, rows):
+    """A reset's row has the time of the edit, which differs by milliseconds from one play to the next."""
+    timed = ["t", "timestamp", "duration", "description", "visit_seconds", "meeting_seconds", "other_age_seconds"]
+    rows = rows[rows["transition"] != "dwell"] if kind == "geofence" else rows
+    return rows.drop(columns=timed if kind in (*PAIRS, "idle") else [], errors="ignore").reset_index(drop=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("folder")
+def test_nothing_is_lost_and_an_edit_is_the_same_live_and_across_a_restart(seed, monkeypatch):
+    plays = {way: play(seed, way, monkeypatch) for way in ("live", "restart")}
+    for sent, files, stats in plays.values():
+        assert stats.loc["feed", "out"] == len(sent)
+        for kind in ("motion", "calculate", "reorder"):  # these give a row for each event
+            given = [*files[kind]["n"], *files[f"{kind}-late"]["n"]]
+            assert Counter(given) == Counter(sent["n"]), kind
+
+        assert files["window-late"]["n"].tolist() == [-1]
+        in_time = sent[sent["n"] >= 0]
+        expected = in_time.groupby([in_time["t"].dt.floor("20s"), "id"])["n"].agg(["size", "sum"])
+        windows = files["window"].assign(start=lambda rows: pd.to_datetime(rows["window_start"], utc=True))
+        assert windows["revision"].tolist() == windows.groupby(["start", "id"]).cumcount().tolist()
+        assert windows["revision"].max() > 0
+        last = windows.groupby(["start", "id"])[["count", "total"]].last()
+        assert (last.index.tolist(), last.to_numpy().tolist()) == (
+            expected.index.tolist(),
+            expected.to_numpy().tolist(),
+        )
+
+        for kind, (pair, field, opens, closes) in PAIRS.items():
+            rows = files[kind][files[kind][field].isin([opens, closes])]
+            assert len(rows) > 5, kind
+            assert set(rows.groupby(pair)[field].agg(tuple)) == {(opens, closes)}, kind
+
+    for name, rows in plays["live"][1].items():
+        if (kind := name.removesuffix("-late")) not in BY_THE_CLOCK:
+            expected, found = (without_times_of_the_clock(name, each) for each in (rows, plays["restart"][1][name]))
+            pd.testing.assert_frame_equal(found, expected, obj=kind)
