@@ -1,9 +1,11 @@
 """Every step with state, on default settings, under random delays, bursts, repeats, edits, stops and crashes."""
 
 import contextlib
+import json
 import random
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -35,7 +37,7 @@ PAIRS = {
     "incident": ("id", "status", "Started", "Ended"),
     "proximity": ("meeting_id", "transition", "meet", "part"),
 }
-BY_THE_CLOCK = ["reorder", "window"]  # when these give a row depends on real time, and so on how long a start takes
+BY_THE_CLOCK = ["reorder", "window"]  # a stop has these give what they hold back, which an edit does not
 
 
 def test_every_step_with_state_is_driven():
@@ -51,12 +53,11 @@ def script(seed):
     """Return what happens: messages of (second, ship, x) records, the passing of time, and edits."""
     rng, second, sent, actions = random.Random(seed), 0, [], []
     for _ in range(45):
-        second += (passed := rng.choice([1, 5, 20]))
-        records = [
-            (second - rng.choice([0, 0, 0, rng.uniform(0, 40), rng.uniform(0, 500)]) + rng.choice([0] * 20 + [300]),
-             rng.choice("abc"), rng.choice([0.2, 0.2, 0.7, 1.2, 9]))
-            for _ in range(rng.choice([1, 1, 1, 15]))
-        ]  # fmt: skip
+        second += (passed := rng.choice([1.013, 5.07, 20.3]))
+        records = []
+        for ship in rng.choices(["a", "b", "c", "fast"], k=rng.choice([1, 1, 1, 15])):
+            delay = rng.choice([0.01] * 3 + [rng.uniform(0, 40), rng.uniform(0, 500)] + [-300] * (ship == "fast"))
+            records.append((second - delay, ship, rng.choice([0.2, 0.2, 0.7, 1.2, 9])))
         records = [(*each, len(sent) + number) for number, each in enumerate(records)]
         sent += records
         actions.append((passed, rng.sample(sent, 1) * rng.choice([0, 0, 1]) + records))
@@ -68,10 +69,10 @@ def script(seed):
 
 def play(seed, way, monkeypatch):
     """Return the events that were sent, and the rows of each file. `way` is how the edits are made."""
-    rng, real, ahead, sent = random.Random(seed), arrivals.wall_clock, [0], []
-    # Event times are the same in every play, and the clock is set to match.
-    origin = int(fix(0)["t"].timestamp() * 1e6) - real()
-    monkeypatch.setattr(arrivals, "wall_clock", lambda: real() + origin + ahead[0] * 10**6)
+    rng, ahead, sent = random.Random(seed), [0], []
+    # The clock moves only when the script says so.
+    monkeypatch.setattr(arrivals, "wall_clock", lambda: int((fix(0)["t"].timestamp() + ahead[0]) * 1e6))
+    monkeypatch.setattr(arrivals, "time", SimpleNamespace(monotonic_ns=lambda: 0))
 
     def start(settings):
         service = gs.Service(f"real feed {seed} {way}")
@@ -99,17 +100,22 @@ def play(seed, way, monkeypatch):
                 sent += records
         finally:
             service.stop()
-            monkeypatch.setattr(arrivals, "wall_clock", real)
         assert (service.status, service.rejects()["reason"].tolist()) == ("stopped", [])
-        files = {path.stem: pd.read_json(path, lines=True, convert_dates=False) for path in Path().glob("*.jsonl")}
+        files = {
+            path.stem: pd.DataFrame(map(json.loads, path.read_text().splitlines())) for path in Path().glob("*.jsonl")
+        }
     return pd.DataFrame(sent), files, service.stats()
 
 
-def without_times_of_the_clock(kind, rows):
-    """A reset's row has the time of the edit, which differs by milliseconds from one play to the next."""
-    timed = ["t", "timestamp", "duration", "description", "visit_seconds", "meeting_seconds", "other_age_seconds"]
-    rows = rows[rows["transition"] != "dwell"] if kind == "geofence" else rows
-    return rows.drop(columns=timed if kind in (*PAIRS, "idle") else [], errors="ignore").reset_index(drop=True)
+def comparable(kind, rows):
+    """Leave out what comes from the clock, which differs by microseconds from one play to the next.
+
+    That is the time of a timer or a reset, and what stands in for the time of a fix that is stamped ahead.
+    """
+    ships = rows.columns.intersection(["id", "trackId", "other_id"])
+    timed = ["t", "timestamp", "duration", "description", "visit_seconds", "meeting_seconds"]
+    rows = rows[~rows[ships].eq("fast").any(axis=1)].reset_index(drop=True)
+    return rows.drop(columns=timed if kind in (*PAIRS, "idle", "track_gap") else [], errors="ignore")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -137,9 +143,11 @@ def test_nothing_is_lost_and_an_edit_is_the_same_live_and_across_a_restart(seed,
         for kind, (pair, field, opens, closes) in PAIRS.items():
             rows = files[kind][files[kind][field].isin([opens, closes])]
             assert len(rows) > 5, kind
-            assert set(rows.groupby(pair)[field].agg(tuple)) == {(opens, closes)}, kind
+            # A fix that is repeated after a reset begins a second visit with the same id.
+            for story in rows.groupby(pair)[field].agg(list):
+                assert story == [opens, closes] * max(len(story) // 2, 1), kind
 
     for name, rows in plays["live"][1].items():
         if (kind := name.removesuffix("-late")) not in BY_THE_CLOCK:
-            expected, found = (without_times_of_the_clock(name, each) for each in (rows, plays["restart"][1][name]))
+            expected, found = (comparable(name, each) for each in (rows, plays["restart"][1][name]))
             pd.testing.assert_frame_equal(found, expected, obj=kind)
