@@ -70,8 +70,8 @@ def as_seconds(durations: pa.Array) -> pa.Array:
     return pc.divide(durations.view(pa.int64()).cast(pa.float64(), safe=False), _PER_SECOND[durations.type.unit])
 
 
-def as_json(values: pa.Array, field: Field | None = None) -> pa.Array:
-    """Return each value as JSON text, with ``null`` for null and GeoJSON, wound by RFC 7946, for geometry."""
+def as_json(values: pa.Array, field: Field | None = None, *, wind: bool = True) -> pa.Array:
+    """Return each value as JSON text, with ``null`` for null and GeoJSON for geometry. `wind` turns rings by RFC 7946."""
     values = plain(values)
     kind = values.type
     if pa.types.is_map(kind):
@@ -79,17 +79,18 @@ def as_json(values: pa.Array, field: Field | None = None) -> pa.Array:
             [object_as_json(None if each is None else dict(each)) for each in values.to_pylist()], pa.string()
         )
     elif is_list(kind):
-        items = lists_of(as_json(values.flatten(), field), list_lengths(values), flags(values.is_null()))
+        items = lists_of(as_json(values.flatten(), field, wind=wind), list_lengths(values), flags(values.is_null()))
         texts = joined("[", pc.binary_join(items, ","), "]")
     elif _holds_points(kind, field):
         flat, high = _point_coordinates(values, ",")
         texts = joined('{"type":"Point","coordinates":[', pc.coalesce(high, flat), "]}")
     elif pa.types.is_struct(kind):
         members = zip([member.name for member in kind], values.flatten(), strict=True)
-        objects = as_json_objects(members, (field and field.fields) or {}, len(values))
+        objects = as_json_objects(members, (field and field.fields) or {}, len(values), wind=wind)
         texts = null_where(objects, flags(values.is_null()))
     elif kind == pa.binary():
-        texts = pa.array(shapely.to_geojson(shapely.orient_polygons(as_shapes(values))), pa.string())
+        shapes = as_shapes(values)
+        texts = pa.array(shapely.to_geojson(shapely.orient_polygons(shapes) if wind else shapes), pa.string())
         if texts.null_count > values.null_count:
             texts = pc.coalesce(texts, _json_strings(as_text(values)))
     elif pa.types.is_floating(kind):
@@ -101,12 +102,14 @@ def as_json(values: pa.Array, field: Field | None = None) -> pa.Array:
     return texts.fill_null("null")
 
 
-def as_json_objects(columns: Iterable[tuple[str, pa.Array]], fields: Mapping[str, Field], count: int) -> pa.Array:
+def as_json_objects(
+    columns: Iterable[tuple[str, pa.Array]], fields: Mapping[str, Field], count: int, *, wind: bool = True
+) -> pa.Array:
     """Return a JSON object for each of the `count` rows of some named columns."""
     parts: list[Any] = []
     for name, column in columns:
         key = json.dumps(name, ensure_ascii=False)
-        parts += [f"{',' if parts else '{'}{key}:", as_json(column, fields.get(name))]
+        parts += [f"{',' if parts else '{'}{key}:", as_json(column, fields.get(name), wind=wind)]
     return joined(*parts, "}") if parts else pa.repeat("{}", count)
 
 

@@ -112,7 +112,7 @@ def as_objects(column: pa.Array | pa.ChunkedArray, field: Field) -> list[Any]:
     return objects
 
 
-def to_json_texts(data: pa.RecordBatch | pa.Table, definition: Definition) -> pa.StringArray:
-    """Return each row as one JSON object."""
+def to_json_texts(data: pa.RecordBatch | pa.Table, definition: Definition, *, wind: bool = True) -> pa.StringArray:
+    """Return each row as one JSON object. Without `wind`, rings run as they do in the row."""
     columns = ((name, data.column(name)) for name in definition.fields)
-    return as_json_objects(columns, definition.fields, data.num_rows)
+    return as_json_objects(columns, definition.fields, data.num_rows, wind=wind)

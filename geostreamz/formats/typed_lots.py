@@ -55,7 +55,7 @@ def untyped(parsed: Parsed, definition: Definition) -> Lot:
     names = dict(zip(definition.fields, definition.as_read.fields, strict=True))
 
     def record(row: int) -> str:
-        return str(to_json_texts(parsed.data.slice(row, 1), definition)[0].as_py())
+        return str(to_json_texts(parsed.data.slice(row, 1), definition, wind=False)[0].as_py())
 
     def reading(read: Definition | None) -> Iterator[Raw]:
         columns = {source: parsed.data[name] for name, source in names.items()}

@@ -16,7 +16,7 @@ REJECT = Definition("reject", fields={"element": "string", "reason": "string", "
 def rejected_rows(element: str, batch: Batch, problems: Problems) -> Batch:
     """Return the rejects of a step or an output. Each record is the row as it arrived, in JSON."""
     rows = batch.take(problems.rows)
-    records = to_json_texts(rows.data, rows.definition)
+    records = to_json_texts(rows.data, rows.definition, wind=False)
     return Batch(REJECT, _data(element, problems.reasons, records, None), rows.stamps, batch.end)
 
 

@@ -1,4 +1,4 @@
-"""Hands over the records of a look at a source, together with its position when the service has a journal."""
+"""Hands over the records of a look at a source, together with its position."""
 
 import base64
 import json
@@ -29,6 +29,8 @@ class Bookmark:
         self._text = zlib.decompress(base64.b64decode(stored)) if stored else b"null"
         self._lots: list[Lot] = []
         self._rows, self._since = 0, 0.0
+        if not (reception.intake.durable or reception.intake.sampling):  # with no journal, only a stop needs it
+            reception.exits.callback(self._hand_over, at_stop=True)
 
     def last(self) -> Any:
         """Return the position that was last handed over, perhaps by an earlier run, or None."""
@@ -38,7 +40,8 @@ class Bookmark:
         """Do as `Reception.take`. A stop during the wait may leave the records at their source."""
         intake = self._reception.intake
         if intake.sampling or not (intake.durable or self._of_pages):
-            await self._reception.take([lot])
+            await self._reception.room()
+            self._reception.give([lot])
             return
         if self._lots and self._is_due():
             self._hand_over()
@@ -61,9 +64,10 @@ class Bookmark:
             return self._rows >= MOST_ROWS_OF_A_POLL
         return self._rows >= _MOST_ROWS or time.monotonic() - self._since >= _MOST_SECONDS
 
-    def _hand_over(self) -> None:
+    def _hand_over(self, *, at_stop: bool = False) -> None:
         intake, lots, self._lots, self._rows = self._reception.intake, self._lots, [], 0
-        text = json.dumps(self._position(), separators=(",", ":")).encode() if intake.durable else self._text
+        is_kept = intake.durable or at_stop
+        text = json.dumps(self._position(), separators=(",", ":")).encode() if is_kept else self._text
         if lots and self._of_pages:
             lots = [as_message(lots, intake.definition)]
         if text == self._text:

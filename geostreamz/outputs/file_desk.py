@@ -10,6 +10,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from geostreamz.disks import sync_descriptor
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.formats.format import Format
@@ -49,7 +50,7 @@ class OpenFile:
                 self._sink.close()
             self._file.flush()
             if durably:
-                os.fsync(self._file.fileno())
+                sync_descriptor(self._file.fileno())
 
     def _flush(self) -> None:
         if self._encoder.trailer and not self._gzip:

@@ -89,9 +89,9 @@ class Casting:
                 journal.stopped_at, journal.started_at = stopped["stopped_at"], stage.arrivals.stamp()
             feed = JournalFeed(planned, meter, stage.arrivals, stage.batch_rows, folder, journal)
         else:
-            feed = MemoryFeed(planned, meter, stage.arrivals, stage.batch_rows)
+            feed = in_memory = MemoryFeed(planned, meter, stage.arrivals, stage.batch_rows)
             if stopped:
-                feed._outage = stage.arrivals.stamp(after=stopped["stopped_at"]) - stopped["stopped_at"]
+                in_memory.discount_since(stopped["stopped_at"])
         if stopped:
             feed.clock, feed.seq = stopped["clock"], stopped["seq"]
             feed.position = stopped["position"] if self.recovery.diff.has_same_source(planned.name) else None

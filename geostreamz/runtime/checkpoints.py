@@ -134,7 +134,9 @@ class Checkpoints:
             await self._worker.do(partial(self._commit, marker, content))
         except OSError as error:
             if not self._failing:
-                self._notify(f"no checkpoint can be written, so a restart would repeat more work: {describe(error)}")
+                trouble = f"no checkpoint can be written, so a restart would repeat more work: {describe(error)}"
+                gone = f"the state folder {self.folder.path} has been removed, so the next start begins afresh."
+                self._notify(trouble if self.folder.path.exists() else gone)
             self._failing = True
         else:
             self._failing, self._activity, self._retired = False, activity, []

@@ -33,6 +33,10 @@ class MemoryFeed(LiveFeed):
             self._down_since = None
         self.meter.link_up()
 
+    def discount_since(self, stopped_at: int) -> None:
+        """Have the time since an earlier run stopped not count as silence."""
+        self._outage += self._arrivals.stamp(after=stopped_at) - stopped_at
+
     def limit(self, now: int, *, hurry: bool) -> int:
         if not hurry and self._waits_to_infer(now):
             return self._waiting[0].stamp - 1

@@ -30,7 +30,7 @@ def event_ids(output: str, batch: Batch) -> list[str]:
     The values count so that, if an edit puts another row in a place, its receiver does not take it for a repeat.
     """
     places, salt = np.ascontiguousarray(batch.stamps[CLOCK:].T, "<i8"), output.encode(errors="replace")
-    texts = to_json_texts(batch.data, batch.definition).cast("binary").to_pylist()
+    texts = to_json_texts(batch.data, batch.definition, wind=False).cast("binary").to_pylist()
     return [
         hashlib.blake2b(salt + place.tobytes() + text, digest_size=16).hexdigest()
         for place, text in zip(places, texts, strict=True)

@@ -538,7 +538,7 @@ class Run:
 
     def _leave_in_memory(self) -> None:
         try:
-            self.left_in_memory = [*stopped_state(self._cast), *self.left_in_memory]
+            self.left_in_memory = [*stopped_state(self._cast, self._arrivals.stamp()), *self.left_in_memory]
         except Exception as error:  # noqa: BLE001 - a step may raise anything
             self._notify(f"its state cannot be kept for the next start: {describe(error)}")
         for runner in self._cast.deferring.values():

@@ -5,10 +5,9 @@ from geostreamz.runtime.identity import Identity, identity_of
 from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.plan import input_groups
-from geostreamz.runtime.stamping import wall_clock
 
 
-def stopped_state(cast: Cast) -> list[Identity]:
+def stopped_state(cast: Cast, now: int) -> list[Identity]:
     """Return the parts that a checkpoint would have, of the elements that a live input reaches or is merged with."""
     plan, marker, parts = cast.plan, Marker(()), []
     inputs = {name for group in input_groups(plan) if any(plan[each].supply.live for each in group) for name in group}
@@ -17,7 +16,7 @@ def stopped_state(cast: Cast) -> list[Identity]:
             continue
         part = identity_of(planned) | cast.meters[name].save()
         if isinstance(feed := cast.feeds.get(name), LiveFeed):
-            part |= {"clock": feed.clock, "seq": feed.seq, "position": feed.position, "stopped_at": wall_clock()}
+            part |= {"clock": feed.clock, "seq": feed.seq, "position": feed.position, "stopped_at": now}
         elif feed:
             part |= feed.save(marker)
         elif name in cast.steps:

@@ -139,7 +139,7 @@ def test_an_input_with_several_definitions_settles_the_hour(service, folder):
     assert minutes_read(result(flow["log"])) == list(range(-69, 70, 2))
 
 
-@pytest.mark.parametrize("state", [None, "state"])
+@pytest.mark.parametrize("state", [False, "state"])
 def test_the_time_of_receipt_settles_a_live_event(request, folder, monkeypatch, state):
     now = [-70]
     monkeypatch.setattr(arrivals, "wall_clock", lambda: CHANGE.value // 1000 + now[0] * 60_000_000)

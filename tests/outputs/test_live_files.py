@@ -23,7 +23,7 @@ from tests.scenes import FIX, fix, result, stored, until
 from tests.servers import web_server
 
 pytestmark = pytest.mark.usefixtures("folder")
-STATES = pytest.mark.parametrize("state", [None, "state"])
+STATES = pytest.mark.parametrize("state", [False, "state"])
 WRITER = """
 import sys, geostreamz as gs
 service = gs.Service("other", state="other.state")
@@ -35,7 +35,7 @@ sys.stdin.read()
 
 
 @contextlib.contextmanager
-def running(output, change=lambda flow: flow, state=None, name="live", definition=FIX):
+def running(output, change=lambda flow: flow, state=False, name="live", definition=FIX):
     service = gs.Service(name, state=state)
     change(service.input(gs.inputs.Push(), definition, name="feed")).output(output, name="out")
     service.start()

@@ -58,7 +58,7 @@ def build(request, folder):
 
     def service(**options):
         state = folder / "state" if request.param == "journal" else False
-        made.append(gs.Service(request.node.nodeid, state=state or None, **options))
+        made.append(gs.Service(request.node.nodeid, state=state or False, **options))
         return made[-1]
 
     yield service

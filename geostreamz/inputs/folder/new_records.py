@@ -3,12 +3,11 @@
 import asyncio
 import heapq
 import json
-import pickle
 import tempfile
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -136,16 +135,15 @@ class NewRecords(ExitStack):
             parsed = self._typed(self._lots.pop(0)).moved(self._typed_to)
             self._typed_to += len(parsed)
             self._notices |= dict.fromkeys(parsed.notices)
-            pickle.dump(sorter.add(parsed), self._refused)
+            refused = ([each.position, each.record, each.reason, each.values] for each in sorter.add(parsed))
+            self._refused.writelines(json.dumps(each).encode() + b"\n" for each in refused)
         self._reception.give([])
         await asyncio.sleep(0)  # lets a stop in
 
     def _spilled_refusals(self) -> Iterator[Refused]:
         assert self._refused is not None
         self._refused.seek(0)
-        with suppress(EOFError):
-            while True:
-                yield from pickle.load(self._refused)
+        return (Refused(*json.loads(line)) for line in self._refused)
 
     def _parts(self, sorter: Sorter, place: Sorting, time_field: str) -> Iterator[tuple[Parsed, Sorting]]:
         """Yield the records past `place`, numbered from 1 in each part. A reject keeps its place in the file."""

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from geostreamz.extras import needed
-from geostreamz.graph.links import LinkError
+from geostreamz.graph.links import PASSING_LOOKUP, LinkError
 from geostreamz.graph.secrets import revealed
 from geostreamz.messages import Error
 from geostreamz.resources.listening import is_loopback
@@ -69,7 +69,10 @@ class Login:
             return self.psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
         except self.psycopg.Error as error:
             first = str(error).partition("\n")[0].removeprefix("connection failed: ")
-            reason, passing = f"{' '.join(first.split()).rstrip('.')}.", bool(_PASSING.search(str(error)))
+            reason, passing = (
+                f"{' '.join(first.split()).rstrip('.')}.",
+                bool(_PASSING.search(str(error)) or PASSING_LOOKUP.search(str(error))),
+            )
             advice = f" {_TLS_ADVICE}" if _UNVERIFIED.search(first) else ""
             raise LinkError(reason + advice, passing=passing) from None
 

@@ -8,6 +8,7 @@ import struct
 import zlib
 from pathlib import Path
 
+from geostreamz.disks import sync_descriptor
 from geostreamz.events.batch import Batch
 from geostreamz.formats.format import Format
 from geostreamz.outputs.file_desk import missing_line_end
@@ -68,7 +69,7 @@ class Appended:
             make_folder(self._span.parent)
         with self._span.open("wb" if is_new else "r+b", buffering=0) as file:
             file.write(_SPAN.pack(self._since, end))
-            os.fsync(file.fileno())
+            sync_descriptor(file.fileno())
         if is_new:
             sync(self._span.parent)
 

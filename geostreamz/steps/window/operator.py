@@ -76,6 +76,9 @@ class Windowing(Operator):
         self._forgotten: list[tuple[int, int]] = []  # ranges of ends, in order
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        if batch.has_removals:  # they repeat a record that was counted when it came
+            out.count("filtered", np.count_nonzero(batch.removals))
+            batch = batch.filter(~batch.removals)
         if not len(batch := timed(batch, out)):
             return
         timing, intervals = self._timing, self._delays.add(batch)
