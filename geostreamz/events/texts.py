@@ -71,7 +71,7 @@ def as_seconds(durations: pa.Array) -> pa.Array:
 
 
 def as_json(values: pa.Array, field: Field | None = None, *, wind: bool = True) -> pa.Array:
-    """Return each value as JSON text, with ``null`` for null and GeoJSON for geometry. `wind` turns rings by RFC 7946."""
+    """Return each value as JSON text: ``null`` for null, and GeoJSON for geometry. `wind` turns rings by RFC 7946."""
     values = plain(values)
     kind = values.type
     if pa.types.is_map(kind):

@@ -135,8 +135,8 @@ class Deployment:
         is_first_folder = not run.state.folder and not state.is_chosen and state.folder and not has_state(state.folder)
         return run.state.folder == state.folder or bool(is_first_folder)
 
-    def reset(self, folder: Path | None, batch_rows: int) -> None:
-        """Forget the state that is kept in memory and in `folder`. What is running begins again."""
+    def reset(self, folder: Path | None, description: Description, batch_rows: int) -> None:
+        """Forget the state that is kept in memory and in `folder`. If `description` was running, it begins again."""
         with self._lock:
             run, placing = self.run, self.placing
             was_running = run is not None and not run.is_over
@@ -146,7 +146,7 @@ class Deployment:
             for each in {folder, run.state.folder if run and was_running else None}:
                 if each:
                     clear(each, self.name)
-            if was_running:
+            if was_running and description is self.committed:
                 self.run_again(batch_rows, placing.crew.options if placing else None)
 
     def follow_schedule(self, series: Series) -> None:

@@ -109,10 +109,11 @@ class Service(Controls):
     def reset(self) -> None:
         """Forget all that is kept, in memory and in the state folder, so that the service begins afresh.
 
-        If it is running, it begins again at once. What its outputs have written stays.
+        A running service begins again at once or, if it has been edited since, at the next `start`. What its outputs
+        have written stays.
         """
         folder = default_folder(self.name) if self._state is None else self._state or None
-        self._deployment.reset(folder, self.batch_rows)
+        self._deployment.reset(folder, self.description, self.batch_rows)
 
     @property
     def newest(self) -> "Service":

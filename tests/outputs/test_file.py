@@ -71,7 +71,7 @@ def test_an_edit_to_the_columns_midway_keeps_the_rows_written_so_far(service, fo
 
 
 def run_live(service, path, *records, select=tuple(FIX.fields)):
-    service = gs.Service(service.name)
+    service = gs.Service(service.name, state=False)
     stream, fixes = live(service)
     fixes.select(select).output(gs.outputs.File(path))
     service.start()
@@ -113,6 +113,7 @@ def test_a_finite_run_replaces_a_live_log_only_when_told_to(service, folder):
 
 def test_a_live_run_writes_other_formats_as_closed_parts(service, folder, monkeypatch):
     monkeypatch.setattr(file_writers, "_PART_SECONDS", 0)
+    service.state = False
     stream, fixes = live(service)
     fixes.output(gs.outputs.File("log.parquet"))
     service.start()

@@ -23,7 +23,7 @@ def roll(service, times, path="log.csv", batch_rows=1000, **options):
 
 
 def roll_live(service, *numbers, path="log.csv", **options):
-    service = gs.Service(service.name)
+    service = gs.Service(service.name, state=False)
     stream, fixes = live(service)
     fixes.output(gs.outputs.File(path, **options))
     service.start()
