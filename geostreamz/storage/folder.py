@@ -14,7 +14,7 @@ from geostreamz.messages import Error
 from geostreamz.storage import files
 from geostreamz.storage.parcels import Parcel, Parcels
 
-VERSION = 1
+VERSION = 2
 _LOCK = "geostreamz.lock"
 RUN_LOCK = "run.lock"
 """Held by ``geostreamz run`` for as long as it lives, whether or not its service is running."""
