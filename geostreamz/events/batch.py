@@ -25,6 +25,7 @@ AFTER_ALL = 2**62
 TIME, RECEIVED, CLOCK, SOURCE, SEQ = range(5)
 REMOVAL = 2**60
 """Added to the `RECEIVED` stamp of a removal, so that the mark goes wherever the row does, whatever fields it keeps."""
+_UNSEEN = 2 * REMOVAL  # in its place for a removal that is only on its way to the steps that follow tracks
 _SKEW = 2_000_000  # by which two clocks that are both kept right may differ
 
 
@@ -93,7 +94,7 @@ class Batch:
     @property
     def has_removals(self) -> bool:
         """Whether any row is one of `removals`."""
-        return bool(self._stamp(RECEIVED).max(initial=0) >= REMOVAL)
+        return len(self) > 0 and bool(self._stamp(RECEIVED).max() >= REMOVAL)
 
     @property
     def clock(self) -> Integers:
@@ -148,6 +149,16 @@ class Batch:
         stamps = self.stamps.copy()
         stamps[RECEIVED] = self.received
         return Batch(self.definition, self.data, stamps, self.end)
+
+    def unseen_removals(self) -> "Batch":
+        """Return copies of the removals that end tracks and do nothing else. No output or count has them."""
+        rows = self.take(np.flatnonzero(self.removals))
+        rows.stamps[RECEIVED] = rows.received + _UNSEEN
+        return rows
+
+    def seen(self) -> "Batch":
+        """Return the rows without any `unseen_removals`."""
+        return self.filter(self._stamp(RECEIVED) < _UNSEEN) if self.has_removals else self
 
     def split_at_removals(self) -> list["Batch"]:
         """Return the rows in parts: those with no removal, and those of removals that have one clock."""

@@ -120,6 +120,8 @@ class Operator(ABC):
     """Whether it may block. It then runs in a thread of its own, behind a queue."""
     shortest_timer: int | None = None
     """The least delay of any timer it sets, in microseconds. No batch that it is given spans more."""
+    ends_tracks: bool = False
+    """Whether `process` is also given the removals that a step upstream filtered. See `Batch.unseen_removals`."""
     given_up: bool = False
     """Set from another thread when the run has ended. An operator that waits should then return soon."""
     warnings: Sequence[str] = ()
@@ -134,6 +136,15 @@ class Operator(ABC):
     @abstractmethod
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         """Handle rows, one or more, from an input port. The rows of all ports come in their order."""
+
+    def carry(self, removals: Batch, out: Emitter) -> None:
+        """Pass unseen removals on by each port with tracks, so that those end even where the rows are filtered."""
+        for port, definition in self.outputs.items():
+            if definition.track_id:
+                shared = [name for name in definition.fields if name in removals.definition]
+                nulls = {name: pa.nulls(len(removals), definition[name].arrow_type) for name in shared}
+                retyped = {name: column for name, column in nulls.items() if column.type != removals[name].type}
+                out.emit(removals.with_columns(definition, retyped), port)
 
     def combine(self, ports: Mapping[str, Batch], out: Emitter) -> Batch | None:
         """Return a tick's rows of all ports as one batch in their order, for `process` to take in place of them.

@@ -61,4 +61,4 @@ class InlineRun:
                 raise Error(f"step {name}: {meter.error}")
 
     def _collector(self, name: str, port: str) -> Callable[[Batch], None]:
-        return lambda batch: self.given[name, port].append(batch) if len(batch) else None
+        return lambda batch: self.given[name, port].append(seen) if (seen := batch.seen()) else None

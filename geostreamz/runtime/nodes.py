@@ -53,6 +53,8 @@ class _Node(Stream):  # type: ignore[misc]
             port: self._mergers[port].merge([given[name][source] for name, source in sources])
             for port, sources in self._sources.items()
         }
+        if self.planned.operator is None:
+            ports = {port: batch.seen() for port, batch in ports.items()}
         if x.signal.resent and x.signal.resent.element == self.name:
             port = x.signal.resent.port or next(iter(ports))
             ports[port] = _arriving_now(x.signal.resent, ports[port], self.planned)

@@ -235,7 +235,7 @@ class StepRunner:
             if self._keeps_good_state:
                 self._defer(message)
             out, reason = Emitter(), f"the step failed: {self.meter.error or 'the service was stopped.'}"
-            for batch in message.ports.values():
+            for batch in _seen(message.ports).values():
                 out.reject(batch, Problems.every(len(batch), reason))
             ports = self._gather(out)
         out.counts["in"] = sum(map(len, message.ports.values()))
@@ -257,7 +257,10 @@ class StepRunner:
 
     def account(self, message: Message, ports: Ports, counts: Mapping[str, int], seconds: float) -> Ports:
         """Count a tick that has been worked, and give a checkpoint its part."""
-        self.meter.see(message.ports.values(), ports)
+        taken, given = _seen(message.ports), _seen(ports)
+        unseen = {"in": _rows(message.ports) - _rows(taken), "out": _rows(ports) - _rows(given)}
+        counts = {name: count - unseen.get(name, 0) for name, count in counts.items()}
+        self.meter.see(taken.values(), given)
         self.meter.record(counts, seconds)
         if counts.get("late"):
             self.meter.notify("an event came too late for it. Such events go to its port 'late'.")
@@ -285,12 +288,15 @@ class StepRunner:
             return out
         if signal.news:
             self._tell(signal.news, before, out)
-        combined = operator.combine(message.ports, out) if any(map(len, message.ports.values())) else None
-        for port, batch in interleave(message.ports if combined is None else {IN: combined}):
+        ports = message.ports if operator.ends_tracks else _seen(message.ports)
+        combined = operator.combine(ports, out) if any(map(len, ports.values())) else None
+        for port, batch in interleave(ports if combined is None else {IN: combined}):
             if operator.key:
                 self._between_timers(port, batch, out)
             else:
                 self._isolating_faults(port, batch, out)
+        if not operator.key and IN in message.ports and message.ports[IN].has_removals:
+            operator.carry(message.ports[IN].unseen_removals(), out)
         operator.advance(self.clock, out)
         if signal.update and signal.update.step == self.planned.name:
             _, name, version = signal.update
@@ -374,3 +380,11 @@ class StepRunner:
 def as_parcel(snapshot: Snapshot) -> Parcel:
     """Return a snapshot that is encoded at once, since it may share memory with the state."""
     return Parcel(partial(bytes, encode({}, snapshot)))
+
+
+def _seen(ports: Ports) -> Ports:
+    return {port: batch.seen() for port, batch in ports.items()}
+
+
+def _rows(ports: Ports) -> int:
+    return sum(map(len, ports.values()))

@@ -51,7 +51,7 @@ class Lookout:
                 if (kind, name) not in self._watched:
                     placed = kind == "positions"
                     newest = Newest(_UNTRACKED_EVENTS if placed else _TRANSITIONS, by_track=placed)
-                    self._watched[kind, name] = newest, self._service.watch(name, newest.add)
+                    self._watched[kind, name] = newest, self._service.watch(name, newest.add, all_removals=placed)
             for key in self._watched.keys() - set(wanted):
                 self._watched.pop(key)[1].close()
 

@@ -299,7 +299,7 @@ class Deployment:
             port = watch.port or next(iter(plan[name].outgoing), "")
             if port in plan[name].outgoing:
                 description = describer.description
-                taps.setdefault(name, []).append((port, watch.on_batch))
+                taps.setdefault(name, []).append((port, watch.show))
                 read.append(name)
                 names[watch] = (name, describer.names)
         needed = upstream_of(description, read)

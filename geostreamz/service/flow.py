@@ -135,14 +135,29 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
         rows = self._service._deployment.current(self._outlet().node, self._service)
         return to_pandas(pa.table(rows.data), rows.definition)
 
-    def watch(self, on_batch: Callable[[Batch], None], *, on_restart: Callable[[], None] | None = None) -> Watch:
+    def watch(
+        self,
+        on_batch: Callable[[Batch], None],
+        *,
+        on_restart: Callable[[], None] | None = None,
+        all_removals: bool = False,
+    ) -> Watch:
         """Have each batch of the flow shown to `on_batch`, with no need of a `Service.start` if it is running.
 
-        `on_restart` is called when the service begins again from its first row.
+        `on_restart` is called when the service begins again from its first row. With `all_removals`, a batch also has
+        those of `Batch.removals` that were filtered on the way.
         """
         outlet, deployment = self._outlet(), self._service._deployment
         return deployment.watch(
-            Watch(on_batch, on_restart, outlet.port, outlet.node, self._service, deployment.unwatch)
+            Watch(
+                on_batch,
+                on_restart,
+                outlet.port,
+                outlet.node,
+                self._service,
+                deployment.unwatch,
+                all_removals=all_removals,
+            )
         )
 
     def __repr__(self) -> str:

@@ -104,12 +104,26 @@ class Readings:
         return list(self._deployment.notices.copy())
 
     def watch(
-        self, name: str, on_batch: Callable[[Batch], None], *, on_restart: Callable[[], None] | None = None
+        self,
+        name: str,
+        on_batch: Callable[[Batch], None],
+        *,
+        on_restart: Callable[[], None] | None = None,
+        all_removals: bool = False,
     ) -> Watch:
         """Like `Flow.watch`, for whichever element has this name at each `start`."""
         link, deployment = Link.parse(name), self._deployment
         return deployment.watch(
-            Watch(on_batch, on_restart, link.port, None, self, deployment.unwatch, wanted=link.name)
+            Watch(
+                on_batch,
+                on_restart,
+                link.port,
+                None,
+                self,
+                deployment.unwatch,
+                wanted=link.name,
+                all_removals=all_removals,
+            )
         )
 
     def follow(self, on_start: Callable[[Description], None], *, on_restart: Callable[[], None] | None = None) -> Watch:

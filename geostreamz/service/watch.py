@@ -30,6 +30,12 @@ class Watch:
     known_as: dict[Node, str] = field(default_factory=dict)
     """The name that each node of the flow last had."""
     on_start: Callable[[Description], None] | None = None
+    all_removals: bool = False
+    """Whether it also gets the removals that were filtered, as a map must."""
+
+    def show(self, batch: Batch) -> None:
+        """Call `on_batch`."""
+        self.on_batch(batch if self.all_removals else batch.seen())
 
     def close(self) -> None:
         """Stop watching. A step that nothing else reads stops too."""

@@ -10,7 +10,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.expressions import Expression
-from geostreamz.graph.element import OUT
+from geostreamz.graph.element import IN, OUT
 from geostreamz.graph.step import Emitter
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName, Holds
@@ -56,6 +56,14 @@ class _Calculating(Evaluating):
                 definition = definition.with_fields({name: expression.field.copy(tags=tags)})
             self._stages.append((name, expression, definition))
         self.outputs = {OUT: definition}
+
+    def carry(self, removals: Batch, out: Emitter) -> None:
+        """It may work out the track id."""
+        if self.expressions.kept:  # what follows tracks must not see them
+            super().carry(removals, out)
+            return
+        self.process(IN, removals, own := Emitter())
+        out.batches[OUT] += own.batches[OUT]
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         result, problems = batch, []

@@ -175,10 +175,14 @@ class _Remembering(KeyedOperator, Evaluating):
 
     def remove(self, removals: Batch, out: Emitter) -> None:
         if self._inner.asks_about(removals):
-            self.process_events(removals, out)
+            super().remove(removals, out)
         else:
             self._inner.process(IN, removals, out)
-        self.end_tracks(removals, out)
+            self.end_tracks(removals, out)
+
+    def carry(self, removals: Batch, out: Emitter) -> None:
+        if not self._inner.key:
+            self._inner.carry(removals, out)
 
     def give_late(self, rows: Batch, out: Emitter) -> None:
         if LATE in self.outputs:  # a branch of a choice, which must get only the rows that meet its condition

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.events.batch import NO_TIME, RECEIVED, TIME, Batch, Integers
+from geostreamz.events.columns import flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.problems import Problems
@@ -97,11 +98,12 @@ class _Joining(KeyedOperator):
         for side, batch in enumerate(self._arrived):
             keys = self._comparable(batch[self._keys[side]])
             empty = np.asarray(keys.is_null())
+            keyless = batch.filter(empty).seen() if empty.any() else Batch.empty(batch.definition)
             if side == 0 and self._step.keep_unmatched and empty.any():
-                out.count("unmatched", np.count_nonzero(empty))
-                out.emit(batch.filter(empty).with_columns(self.outputs[OUT]))
+                out.count("unmatched", len(keyless))
+                out.emit(keyless.with_columns(self.outputs[OUT]))
             else:
-                out.reject(batch, Problems.where(empty, f"{self._keys[side]}: the key is empty."))
+                out.reject(keyless, Problems.every(len(keyless), f"{self._keys[side]}: the key is empty."))
             data = pa.record_batch([keys, np.full(len(batch), side), np.arange(len(batch))], schema=_ENTRY.arrow_schema)
             entries.append(Batch(_ENTRY, data, batch.stamps, batch.end).filter(~empty))
         joined = Batch.concat(entries)
@@ -141,10 +143,21 @@ class _Joining(KeyedOperator):
         for side, newest in enumerate((left[grouped.last], right[grouped.last])):
             self._kept[side].keep(grouped.tracks[newest >= 0], self._arrived[side].data, rows[newest[newest >= 0]])
 
+    def carry(self, removals: Batch, out: Emitter) -> None:
+        rows = removals["row"].to_numpy()[removals["side"].to_numpy() == 0]
+        super().carry(self._arrived[0].take(rows).unseen_removals(), out)
+
     def end_tracks(self, removals: Batch, out: Emitter) -> None:
         """A record that is gone matches nothing more."""
         for side, name in enumerate(SIDES):
-            _, slots = self.ended_by(removals.filter(removals["side"].to_numpy() == side), name)
+            own = removals.filter(removals["side"].to_numpy() == side)
+            if track_id := self._sides[side].track_id:  # the row that is kept for its key may be another track's
+                slots = self.index.find(own["key"])
+                held = np.flatnonzero(slots >= 0)
+                held = held[self._kept[side].has(slots[held])]
+                gone = self._arrived[side][track_id].take(own["row"].take(held))
+                own = own.take(held[flags(pc.equal(gone, self._kept[side].take(slots[held])[track_id]))])
+            _, slots = self.ended_by(own, name)
             self._kept[side].forget(slots)
             self.begin_afresh(slots, [column for column in self.state if column.startswith(name)])
 

@@ -42,6 +42,7 @@ class KeyedOperator(Operator):
         ``self.state[name]`` is an array of them, by slot.
     """
 
+    ends_tracks = True
     drops_late = True
     """Whether a row earlier than its key's newest goes to the port ``late``, and not to `follow`."""
     measures_time = True
@@ -121,7 +122,9 @@ class KeyedOperator(Operator):
 
     def remove(self, removals: Batch, out: Emitter) -> None:
         """Take removals that have one clock. Unless this is overridden, `follow` sees them before their tracks end."""
-        self.process_events(removals, out)
+        if seen := removals.seen():
+            self.process_events(seen, out)
+        self.carry(removals.unseen_removals(), out)
         self.end_tracks(removals, out)
 
     def end_tracks(self, removals: Batch, out: Emitter) -> None:

@@ -109,6 +109,11 @@ class _Mapping(Operator):
                 raise Error(f"{position}: {_other_crs(source.crs, target.crs)}")
         self.outputs = {OUT: target}
 
+    def carry(self, removals: Batch, out: Emitter) -> None:
+        """It may work out the track id."""
+        self.process(IN, removals, own := Emitter())
+        out.batches[OUT] += own.batches[OUT]
+
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         target = self.outputs[OUT]
         columns, problems = {}, []

@@ -128,7 +128,7 @@ def test_a_removal_ends_its_track_on_workers(client, service):
 
     with web_server(answer) as url:
         scooters = service.input(gs.inputs.Poll(url, every="10ms", key="id", snapshot=True), FIX)
-        visits = scooters.drop("change").motion().geofence(boxes(A=0))
+        visits = scooters.filter("change != 'removed'").motion().geofence(boxes(A=0))
         memory = visits.output(gs.outputs.Memory(last=99))
         service.start(cluster=gs.Cluster(2, dask=client))
         until(lambda: len(memory.to_pandas()) == 8)
@@ -137,4 +137,4 @@ def test_a_removal_ends_its_track_on_workers(client, service):
         assert visits.current()["id"].tolist() == list("efgh")
         service.stop()
     assert memory.to_pandas().query("cause == 'removed'")["id"].tolist() == list("abcd")
-    assert service.stats()["in"].tolist() == [12] * 5
+    assert service.stats()["in"].tolist() == [12, 12, 8, 8, 12]

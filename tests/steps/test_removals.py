@@ -62,6 +62,18 @@ def test_a_visit_ends_and_gets_no_dwell():
 BETWEEN = {
     "select": lambda flow: flow.select(["id", "t", "x", "y"]),
     "map_fields": lambda flow: flow.map_fields({"bike": "'no. ' + id"}, to=RIDE),
+    "filter": lambda flow: flow.filter("change != 'removed'"),
+    "filter, map_fields": lambda flow: flow.filter("change != 'removed'").map_fields({"bike": "'no. ' + id"}, to=RIDE),
+    "filter, calculate": lambda flow: flow.filter("change != 'removed'").calculate({"id": "upper(id)"}),
+    "filter, apply": lambda flow: flow.filter("change != 'removed'").apply(
+        lambda row: 1 / (row["change"] != "removed"), adds={"one": "double"}, per="record"
+    ),
+    "filter, reorder": lambda flow: flow.filter("change != 'removed'").reorder("5s").motion(),
+    "filter that follows": lambda flow: flow.filter("change != 'removed' or previous(n) == 7"),
+    "filter, join": lambda flow: flow.filter("change != 'removed'").join(
+        flow, prefix="r_", trigger="left", keep_unmatched=True
+    ),
+    "choice": lambda flow: flow.choice({"gone": "change == 'removed'"})["otherwise"],
     "motion": lambda flow: flow.motion(),
     "clean_tracks": lambda flow: flow.clean_tracks(),
     "throttle": lambda flow: flow.throttle("10min"),
@@ -77,6 +89,12 @@ def test_through_other_steps(between):
     run = fed(BETWEEN[between](scooters()).geofence(FENCES))
     assert run.rows()["cause"].tolist() == ["first_seen", "first_seen", "removed"]
     assert len(run.current()) == 1
+
+
+def test_a_removal_that_is_filtered_is_in_no_rows_and_no_counts():
+    run = fed(scooters().filter("change != 'removed'").select(["id", "t", "x", "y"]).motion())
+    assert len(run.rows()) == 5
+    assert run.stats()[["in", "filtered", "out"]].to_numpy().tolist() == [[6, 0, 6], [6, 1, 5], [5, 0, 5], [5, 0, 5]]
 
 
 @pytest.mark.parametrize("condition", ["x < 1", "x < 1 and previous(n) != 7"])
@@ -112,9 +130,9 @@ def test_a_track_that_is_gone_has_no_gap_no_speed_and_no_past():
 
 def test_a_record_that_is_gone_is_joined_no_more_and_ends_no_other_track():
     flow = scooters()
-    joined = flow.filter("n == 0").join(flow.filter("n == 1"), prefix="r_", keep_unmatched=True)
-    records = [changed(0), changed(1, n=1), removed(1, n=1), changed(2)]
-    assert fed(joined, records).rows()["r_n"].notna().tolist() == [False, True, True, False]
+    joined = flow.filter("id == 'a'").join(flow.filter("id == 'b'"), key="n", prefix="r_", keep_unmatched=True)
+    records = [changed(0), changed(1, "b"), removed(1, "b"), changed(2)]
+    assert fed(joined, records).rows()["r_id"].notna().tolist() == [False, True, True, False]
     assert fed(joined.geofence(FENCES), records).rows()["transition"].tolist() == ["enter"]
 
 
@@ -130,14 +148,18 @@ def test_a_record_from_the_past_of_a_track_ends_nothing():
 
 
 def test_a_real_poll_with_a_journal_and_its_recording(service, folder):
-    gone = threading.Event()
+    gone, kept, watched, mapped = threading.Event(), [], [], []
 
     async def answer(request):
         both = [fix(0, id=name) | {"t": "2024-01-01T00:00:00Z"} for name in "ab"]
         return web.json_response(both[gone.is_set() :])
 
     def outputs(flow):
-        visits = flow.select(["id", "t", "x", "y"]).geofence(FENCES)
+        present = flow.filter("change != 'removed'").select(["id", "t", "x", "y"])
+        kept.append(present.output(gs.outputs.Memory(last=9), name="present"))
+        present.watch(watched.append)
+        present.watch(mapped.append, all_removals=True)
+        visits = present.geofence(FENCES)
         rows = flow.calculate({"at": "received_time()"}).output(gs.outputs.Memory(last=9), name="rows")
         return visits, visits.output(gs.outputs.Memory(last=9), name="visits"), rows
 
@@ -153,6 +175,7 @@ def test_a_real_poll_with_a_journal_and_its_recording(service, folder):
         assert visits.current()["id"].tolist() == ["b"]
         live.stop()
     assert memory.to_pandas()["cause"].tolist() == ["first_seen", "first_seen", "removed"]
+    assert (len(kept[0].to_pandas()), sum(map(len, watched)), sum(map(len, mapped))) == (2, 2, 3)
     assert rows.to_pandas()["change"].tolist() == ["added", "added", "removed"]
     assert rows.to_pandas()["at"].max() < pd.Timestamp.now("UTC")
 

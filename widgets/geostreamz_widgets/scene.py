@@ -108,8 +108,8 @@ class WatchedScene(Scene):
         else:
             on_batch = partial(self.transitions.add, prefix)
         if self._flow and name == subject.OWN:
-            return self._flow.watch(on_batch)
-        return self.service.watch(name, on_batch)
+            return self._flow.watch(on_batch, all_removals=prefix is None)
+        return self.service.watch(name, on_batch, all_removals=prefix is None)
 
     def _clear(self) -> None:
         for positions in self._positions.copy().values():

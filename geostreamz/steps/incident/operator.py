@@ -71,7 +71,7 @@ class Detecting(KeyedOperator, Evaluating):
 
     def remove(self, removals: Batch, out: Emitter) -> None:
         if self.asks_about(removals):
-            self.process_events(removals.without_marks(), out)
+            self.process_events(removals.seen().without_marks(), out)
         else:
             self.end_tracks(removals, out)
 

@@ -43,6 +43,7 @@ class _Reordering(Operator):
     """A row that falls due takes all the older ones with it."""
 
     key = ALL_KEYS
+    ends_tracks = True
 
     def __init__(self, source: Definition, delay: int, max_rows: int) -> None:
         self.outputs = {OUT: source}
@@ -123,7 +124,7 @@ class _Reordering(Operator):
         self._newest_released = NO_TIME
 
     def current(self, clock: int) -> Batch:
-        return self._held.take(np.argsort(self._held.time, kind="stable"))
+        return self._held.take(np.argsort(self._held.time, kind="stable")).seen()
 
     def snapshot(self, keys: Keys = None) -> Snapshot:
         return {
