@@ -66,4 +66,4 @@ def run_child(job: Job, name: str, level: logs.Level, api_folder: Path | None, p
 
 
 def _error_of(service: gs.Service) -> str | None:
-    return next(iter(service.stats()["error"].dropna()), None) if service.status == "failed" else None
+    return next(iter(service.stats()["error"].dropna()), None) if service.status in ("failing", "failed") else None

@@ -76,6 +76,7 @@ class Emitter:
         if len(rows):
             self.late_rows.append(rows)
             self.counts["late"] += len(rows)
+            self.notify("an event came too late for it. Such events go to its port 'late'.")
 
     def count(self, what: str, rows: SupportsInt) -> None:
         """Count rows as ``filtered``, or under a name of the step's own."""

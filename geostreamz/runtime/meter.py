@@ -81,7 +81,7 @@ class Meter:
             self._seconds += seconds
             if rows := counts.get("in"):
                 self._rejected_in_a_row = self._rejected_in_a_row + rows if counts.get("rejected") == rows else 0
-        if rows and self._rejected_in_a_row and not self.trouble and (reason := self._rejecting()):
+        if rows and self._rejected_in_a_row and not self.trouble and (reason := self.rejecting()):
             self.notify(reason)
 
     def see(self, came: Collection[Batch], left: Mapping[str, Batch], values: Sequence[str | None] = ()) -> None:
@@ -171,7 +171,7 @@ class Meter:
         """Whether it makes its run count as failed."""
         return bool(self.error) or self.rejected_everything
 
-    def _rejecting(self) -> str | None:
+    def rejecting(self) -> str | None:
         """Return a sentence if it has rejected all its newest rows, and too many for chance."""
         enough = _REJECTS_OF_A_FAILURE
         if self.rejected_everything:
@@ -180,7 +180,7 @@ class Meter:
         return "it rejects every row. Its rejects give the reasons." if is_rejecting and not self.error else None
 
     def _health(self, now: float) -> str:
-        if self.error or self._rejecting():
+        if self.error or self.rejecting():
             return "failed"
         if self._ended:
             return "ended"
@@ -221,6 +221,6 @@ class Meter:
             "progress": self.progress,
             "clock": self.clock,
             "table_age": None if self.loaded_at is None else now - self.loaded_at,
-            "error": self.error or self.blocked or self.trouble or self._rejecting(),
+            "error": self.error or self.blocked or self.trouble or self.rejecting(),
             "last_error": self.error or self.blocked or self.trouble or self.last_error,
         }

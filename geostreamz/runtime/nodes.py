@@ -141,8 +141,10 @@ def _arriving_now(resent: Resent, empty: Batch, planned: Planned) -> Batch:
         return Batch(empty.definition, data, before, empty.end)
     stamps = np.full((5, len(data)), AFTER_ALL)
     stamps[RECEIVED], stamps[CLOCK], stamps[SEQ] = wall_clock(), empty.end, np.arange(len(data))
-    times = empty.end if before is None else before[TIME]
-    stamps[TIME] = as_microseconds(data[empty.definition.time]) if empty.definition.time else times
+    if before is None:
+        stamps[TIME] = as_microseconds(data[empty.definition.time]) if empty.definition.time else empty.end
+    else:
+        stamps[[TIME, RECEIVED]] = before[[TIME, RECEIVED]]
     return Batch(empty.definition, data, stamps, empty.end)
 
 

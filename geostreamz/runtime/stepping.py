@@ -262,8 +262,6 @@ class StepRunner:
         counts = {name: count - unseen.get(name, 0) for name, count in counts.items()}
         self.meter.see(taken.values(), given)
         self.meter.record(counts, seconds)
-        if counts.get("late"):
-            self.meter.notify("an event came too late for it. Such events go to its port 'late'.")
         if (marker := message.signal.marker) and not self.operator.given_up:
             marker.is_sound &= not self.broken
             try:

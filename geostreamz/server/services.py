@@ -69,7 +69,7 @@ class Served:
 
     def summary(self) -> dict[str, Any]:
         """Return its line in a list of services."""
-        failures = (meter.error for meter in self.meters.values() if meter.error)
+        failures = filter(None, (meter.error or meter.rejecting() for meter in self.meters.values()))
         return {
             "name": self.service.name,
             "status": self.status,

@@ -194,7 +194,7 @@ def _shown(kind: str, value: Any) -> Any:
     if isinstance(value, FeatureLayer):
         return Held(f"the layer {value.label}")
     try:
-        plain = _plain(value)
+        plain = plain_value(value)
     except TypeError:
         label = repr(value) if isinstance(value, HeldFrame) else getattr(value, "__name__", type(value).__name__)
         return Held("a secret" if isinstance(value, SecretStr) else label.strip("<>"))
@@ -207,7 +207,8 @@ def _shown(kind: str, value: Any) -> Any:
     return str(plain).removesuffix(".0") if kind == "number" else str(plain)
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
+    """Return an option as JSON values that its model takes. Raise `TypeError` for an object or a literal secret."""
     match value:
         case Metres():
             return str(value)
@@ -227,12 +228,12 @@ def _plain(value: Any) -> Any:
         case Field():
             return value.to_plain()
         case Options():
-            plain = _plain(chosen(value))
+            plain = plain_value(chosen(value))
             return plain["type"] if list(plain) == ["type"] else plain
         case Mapping():
-            return {name: _plain(each) for name, each in value.items()}
+            return {name: plain_value(each) for name, each in value.items()}
         case tuple() | list():
-            return [_plain(each) for each in value]
+            return [plain_value(each) for each in value]
     raise TypeError(type(value))
 
 

@@ -20,7 +20,7 @@ from geostreamz.messages import Error, about, suggest
 from geostreamz.options import chosen
 from geostreamz.runtime.plan import Plan, Planned
 from geostreamz.runtime.stamping import ports_of
-from geostreamz.service.forms import _plain as plain_value
+from geostreamz.service.forms import plain_value
 from geostreamz.steps import Call
 from geostreamz.storage.recordings import check_recordable
 

@@ -80,7 +80,7 @@ def rejects_frame(meters: Mapping[str, Meter], element: str | None, last: int | 
 def latest_batches(meters: Mapping[str, Meter], element: str, port: str | None) -> dict[str, Batch]:
     """Return the newest rows at a port of an element, or at all by which it passes rows on."""
     meter = _meter(meters, element)
-    ports, aside = meter.latest.copy(), (IN, REJECTS, LATE) if meter.read()["late"] else (IN, REJECTS)
+    ports, aside = meter.latest.copy(), (IN, REJECTS) if meter.placed.type == "choice" else (IN, REJECTS, LATE)
     names = [port] if port else [name for name in ports if name not in aside]
     return {name: batch for name in names if name in ports and (batch := ports[name].read())}
 

@@ -73,7 +73,7 @@ def wait_for(service, element, count):
 def burst(events, durable):
     """Return the peak memory, and the most events that waited. The output is stuck until the burst is in."""
     with tempfile.TemporaryDirectory() as folder:
-        service, port = gs.Service("burst", state=folder if durable else None), free_port()
+        service, port = gs.Service("burst", state=folder if durable else False), free_port()
         stream, go_on = streamz.Stream(), threading.Event()
         stream.sink(lambda rows: go_on.wait() and time.sleep(len(rows) / 500_000))
         flow = service.input(gs.inputs.Http(port=port), workload.EVENT, name="feed")
@@ -113,7 +113,7 @@ def rotation(millions):
 def posted_to(name, definition, durable):
     """Yield a service that takes posts through a geofence step to a file, and its port."""
     with tempfile.TemporaryDirectory(dir=Path.home()) as folder:  # the temporary folder may be in memory
-        service, port = gs.Service(name, state=Path(folder, "state") if durable else None), free_port()
+        service, port = gs.Service(name, state=Path(folder, "state") if durable else False), free_port()
         flow = service.input(gs.inputs.Http(port=port), definition.copy(time=None), name="feed")
         fences = workload.as_geofences(workload.small_fences(1_000, 50, 200))
         fences.current().prepare()

@@ -36,7 +36,7 @@ def rate(beside, events, durable):
         return rows
 
     with tempfile.TemporaryDirectory(dir=".") as folder:  # the temporary folder may be in memory
-        simple, slow = (gs.Service(name, state=Path(folder, name) if durable else None) for name in ("simple", "slow"))
+        simple, slow = (gs.Service(name, state=Path(folder, name) if durable else False) for name in ("simple", "slow"))
         flow = simple.input(source, EVENT, name="feed")
         flow.geofence(fences, name="zones").output(gs.outputs.Memory(last=1))
         if beside != "nothing":

@@ -138,3 +138,30 @@ def test_a_removal_ends_its_track_on_workers(client, service):
         service.stop()
     assert memory.to_pandas().query("cause == 'removed'")["id"].tolist() == list("abcd")
     assert service.stats()["in"].tolist() == [12, 12, 8, 8, 12]
+
+
+def test_events_wait_on_a_cluster_while_a_lookup_is_down(client, service):
+    statuses = [503]
+
+    async def answer(request):
+        return web.json_response({"owner": request.path[1:]}, status=statuses[-1])
+
+    with web_server(answer) as url:
+        flow = service.input(gs.inputs.Push(), FIX, name="feed")
+        owned = flow.call(url + "/{id}", adds={"owner": "string"}, name="call")
+        rows = owned.output(gs.outputs.Memory(last=100))
+        service.start(cluster=client)
+        service.push("feed", round_of(0))
+        until(lambda: service.stats().loc["call", "health"] == "failed")
+        statuses.append(200)
+        service.flush()
+    assert rows.to_pandas()["owner"].tolist() == TRACKS
+
+
+def test_a_stop_and_a_start_go_on_with_no_state_folder(client, service):
+    rows = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0)).output(gs.outputs.Memory(last=100))
+    for second, x in enumerate([0.5, OUTSIDE]):
+        service.start(cluster=client)
+        service.push("feed", round_of(second, x))
+        service.stop()
+    assert causes(rows) == [(each, "exit", "A", "moved") for each in TRACKS]

@@ -9,8 +9,9 @@ from aiohttp import web
 
 import geostreamz as gs
 from geostreamz.storage.folder import VERSION
+from tests.runtime.stored import make_windows
 from tests.runtime.stored.make import BY_THE_WALL_CLOCK, POSTED, fences_of, records, start, start_posted
-from tests.scenes import until
+from tests.scenes import OUTSIDE, fix, until
 from tests.servers import web_server
 
 
@@ -44,7 +45,7 @@ def test_a_state_folder_goes_on(stored, monkeypatch):
     expected = [each for each in (stored / "expected").glob("*.jsonl") if each.stem not in BY_THE_WALL_CLOCK]
     assert len(expected) > 10
     for each in expected:
-        if each.stem == "proximity":  # it now reckons where the other track is, so later meetings differ
+        if each.stem == "proximity" and "other_age_seconds" not in each.read_text():  # it then took fixes as they were
             meetings = pd.read_json(stored / "out" / each.name, lines=True).groupby("meeting_id")["transition"]
             assert set(meetings.agg(" ".join)) - {"meet"} == {"meet part"}
             continue
@@ -64,3 +65,18 @@ def test_a_recording_replays(stored, service):
     visits = flow.geofence(fences_of(fences), exit_hold="2s").output(gs.outputs.Memory())
     assert service.run().iloc[0]["in"] >= 31
     assert set(visits.to_pandas()["fence"]) == {"A", "B"}
+
+
+@pytest.mark.parametrize("edit", [{}, {"expire_after": "1d"}])
+def test_the_windows_of_format_1_go_on_in_a_csv_that_gains_a_column(folder, edit):
+    shutil.unpack_archive(Path(__file__).with_name("stored") / "format-1-windows.zip")
+    assert "revision" not in (folder / "counts.csv").read_text()
+    service = make_windows.start(state=None, **edit)  # the default is the same folder, and its stop gives the windows
+    service.push("feed", [fix(3_702, n=1), fix(3_703, OUTSIDE, n=2)])
+    service.push("feed", fix(2))  # its window was given, and format 1 did not keep it
+    service.stop()
+    windows = pd.read_csv("counts.csv")[["count", "kinds", "revision"]]
+    assert windows.fillna(-1).to_numpy().tolist() == [[2, 2, -1], [4, 3, 0]]
+    assert service.stats().query("type == 'window'")["late"].item() == 1
+    reopened = ["reset", "first_seen"] * len(edit)
+    assert pd.read_csv("visits.csv")["cause"].tolist() == ["first_seen", *reopened, "moved"]

@@ -207,3 +207,23 @@ def test_a_name_that_no_file_can_have_gets_a_folder_of_its_own(folder):
         flow.output(gs.outputs.File("log.csv"))
         found.add(flow.service.state)
     assert [each.parent for each in found] == [folder] * 3
+
+
+@pytest.mark.parametrize("kind", ["folder", "poll"])
+def test_an_input_that_pulls_goes_on_where_it_was_with_no_state_folder(service, folder, kind):
+    ships, memory = [], gs.outputs.Memory(last=9)
+    (folder / "in").mkdir()
+
+    async def answer(request):
+        return web.json_response(ships)
+
+    with web_server(answer) as url:
+        polled, dropped = gs.inputs.Poll(url, every="20ms"), gs.inputs.Folder("in", every="5ms", settle="10ms")
+        service.input(polled if kind == "poll" else dropped, gs.Definition(fields={"id": "string"})).output(memory)
+        for ship in "ab":
+            ships.append({"id": ship})
+            (folder / f"in/{ship}.csv").write_text(f"id\n{ship}\n")
+            service.start()
+            until(lambda ship=ship: ship in memory.to_pandas()["id"].tolist())
+            service.stop()
+            assert memory.to_pandas()["id"].tolist() == [ship]

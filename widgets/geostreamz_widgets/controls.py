@@ -53,7 +53,7 @@ class Controls(Panel):
     def _do(self, command: str) -> None:
         try:
             service = self._service.newest
-            if command == "start" and service.status in ("running", "paused", "scheduled"):
+            if command == "start" and service.status in ("running", "paused", "failing", "scheduled"):
                 service.start(send=service.sending)  # Apply must not silence a service that a cell has told to send
             elif command == "start":
                 service.start(**service.started_with)
@@ -91,9 +91,8 @@ def _head(service: gs.Service | Mirror, status: str, stats: pd.DataFrame) -> dic
     clocks, progress = stats["clock"].dropna(), stats["progress"].dropna()
     errors = [service.error] if service.error else []
     errors += [f"{element}: {error}" for element, error in stats["error"].dropna().items()]
-    on_cluster = status in ("running", "paused") and len(service.scaling()) > 0
-    inputs = stats[stats["kind"] == "input"]
-    for element in inputs.index[(inputs["in"] > 0) & (inputs["in"] == inputs["rejected"])]:
+    on_cluster = status in ("running", "paused", "failing") and len(service.scaling()) > 0
+    for element in stats.index[(stats["in"] > 0) & (stats["in"] == stats["rejected"]) & stats["error"].isna()]:
         errors.append(f"{element}: every record was rejected. The service's rejects() gives the reasons.")
     return {
         "name": service.name,

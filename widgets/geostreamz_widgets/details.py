@@ -46,7 +46,7 @@ class Details(Panel):
         else:
             description = service.started or service.newest.description
             now, version = time.monotonic(), id(description)
-        active, stats = service.status in ("running", "paused"), service.stats()
+        active, stats = service.status in ("running", "paused", "failing"), service.stats()
         chosen = self._chosen if self._chosen in description else next(reversed(list(description)), None)
         passed = (version, chosen, stats["out"].get(chosen, 0))
         rejected = (version, stats["rejected"].tolist())

@@ -120,7 +120,7 @@ class DraftPanel(Panel):
                 "note": "",
                 "refusal": "Applied, but the service cannot start until this is mended. {}: {}".format(*problem),
             }
-        elif service.status in ("running", "paused"):
+        elif service.status in ("running", "paused", "failing"):
             self._starting = True
             # A start may wait for a slow output, and the kernel must not.
             threading.Thread(target=self._start, args=[service], name="geostreamz apply", daemon=True).start()

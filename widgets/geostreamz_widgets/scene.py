@@ -119,4 +119,4 @@ class WatchedScene(Scene):
 
 def current_description(service: gs.Service) -> gs.Description:
     """Return what is running under the service's name, else what `start` would run."""
-    return service.started if service.status in ("running", "paused") else service.newest.description
+    return service.started if service.status in ("running", "paused", "failing") else service.newest.description

@@ -50,7 +50,7 @@ class Throughput(Panel):
 
     def snapshot(self) -> Snapshot:
         with self._lock:
-            active = self._service.status in ("running", "paused")
+            active = self._service.status in ("running", "paused", "failing")
             stats = self._service.stats()
             counts = _input_counts(stats)
             if isinstance(self._service, Mirror):
@@ -107,7 +107,9 @@ class Throughput(Panel):
         if fell or mirror.connections != self._connection:
             self._connection, self._counts, self._began = mirror.connections, counts, now
             self._totals, self._rates = deque([(now, 0)]), deque()
-        elif now > self._totals[-1][0] and (mirror.status in ("running", "paused") or counts != self._counts):
+        elif now > self._totals[-1][0] and (
+            mirror.status in ("running", "paused", "failing") or counts != self._counts
+        ):
             self._sample(counts, now)
 
     def _on_restart(self) -> None:

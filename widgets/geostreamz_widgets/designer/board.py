@@ -63,7 +63,7 @@ class Board(Controls):
                     **{key: run[key] for key in ("name", "status", "blocked", "doing", "errors")},
                     **self._drawing(card),
                     "palette": self._palette,
-                    "changed": changed and run["status"] in ("running", "paused"),
+                    "changed": changed and run["status"] in ("running", "paused", "failing"),
                     "counts": {
                         name: [int(row["in"] if row["kind"] == "output" else row["out"]), int(row["rejected"])]
                         for name, row in service.stats()[["kind", "in", "out", "rejected"]].iterrows()

@@ -35,7 +35,7 @@ function render({ model, el }) {
 
   return subscribe(model, el, (now) => {
     if (!name.textContent) reveal(el, ".gsz-dashboard");
-    const active = now.status === "running" || now.status === "paused";
+    const active = ["running", "paused", "failing"].includes(now.status);
     setText(name, now.name);
     status.show(now);
     setText(place, now.place ? `${now.place} · read-only` : "");
@@ -55,8 +55,9 @@ function render({ model, el }) {
     progress.hidden = now.progress === null;
     progress.value = now.progress ?? 0;
     setText(pause, now.status === "paused" ? "Resume" : "Pause");
-    start.disabled = active || now.status === "scheduled";
-    [pause.disabled, stop.disabled] = [!active, !start.disabled];
+    const started = active || now.status === "scheduled";
+    start.disabled = started && now.status !== "failing"; // a start mends a step that has failed
+    [pause.disabled, stop.disabled] = [!active, !started];
     setChildren(errors, now.errors.map((text) => html("div", { class: "gsz-error" }, text)));
   });
 }

@@ -70,7 +70,7 @@ export function toolbar(say, onAdd) {
     ...drawers.values(), errors);
 
   function show(now) {
-    const active = now.status === "running" || now.status === "paused";
+    const active = ["running", "paused", "failing"].includes(now.status);
     setText(name, now.name);
     status.show(now);
     setText(changed, now.changed ? "Changes to apply" : "");

@@ -3,7 +3,7 @@ import { html, setText } from "./dom.js";
 
 const WORDS = {
   new: "Not started", running: "Running", paused: "Paused", finished: "Finished", stopped: "Stopped", failed: "Failed",
-  scheduled: "Scheduled", blocked: "Blocked", unreachable: "Cannot be reached",
+  failing: "Failing", scheduled: "Scheduled", blocked: "Blocked", unreachable: "Cannot be reached",
   start: "Starting…", pause: "Pausing…", resume: "Resuming…", stop: "Stopping…",
 };
 
