@@ -330,7 +330,7 @@ class Run:
             driver.cancel()
         await asyncio.gather(*self._drivers, return_exceptions=True)
         self._drivers = []
-        warning = "waiting for queued rows to pass a slow branch. To give them up, interrupt this, and then a stop."
+        warning = "waiting for queued rows to pass a slow branch."
         impatience = self._thread.loop.call_later(_PATIENCE_SECONDS, self._notify, warning)
         try:
             await self._pass_through(kept)
@@ -523,6 +523,9 @@ class Run:
             self._notify("a slow branch kept it from a last checkpoint, so the next start goes back to the one before.")
         except Error as error:
             self._note_crash(error)
+        for name, runner in self._cast.deferring.items():
+            if rows := runner.meter.queued + (runner.deferred.rows if runner.deferred else 0):
+                self._notify(f"{name}: {rows:,} row{'s wait' if rows > 1 else ' waits'} for the next start.")
         return at_rest
 
     def _crash(self, error: BaseException) -> None:
@@ -543,7 +546,11 @@ class Run:
             self._notify(f"its state cannot be kept for the next start: {describe(error)}")
         for runner in self._cast.deferring.values():
             if runner.deferred:
-                later = " The next start in this process tries them again." if runner.planned.supply.live else ""
+                later = (
+                    " They are lost unless it is started again before Python exits."
+                    if runner.planned.supply.live
+                    else ""
+                )
                 runner.meter.fail(f"gave up {runner.deferred.rows:,} waiting rows: {runner.outage}{later}")
 
     async def _end(self, status: Status, *, abandon: bool) -> None:

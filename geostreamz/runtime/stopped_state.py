@@ -1,14 +1,22 @@
 """What a run with no state folder leaves in memory, so that the next start in this process goes on from there."""
 
+from typing import Any
+
 from geostreamz.runtime.cast import Cast
 from geostreamz.runtime.identity import Identity, identity_of
 from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.plan import input_groups
 
+_NO_COUNTS: dict[str, Any] = {"counts": {}, "ports": {}, "rejects": []}
+
 
 def stopped_state(cast: Cast, now: int) -> list[Identity]:
-    """Return the parts that a checkpoint would have, of the elements that a live input reaches or is merged with."""
+    """Return the parts that a checkpoint would have, of the elements that a live input reaches or is merged with.
+
+    Counts and rejects are those of one run, unless a step has failed: the start that mends it may be meant as an edit.
+    """
+    keeps_counts = any(each.broken for each in cast.steps.values())
     plan, marker, parts = cast.plan, Marker(()), []
     inputs = {name for group in input_groups(plan) if any(plan[each].supply.live for each in group) for name in group}
     for name, planned in plan.items():
@@ -16,7 +24,7 @@ def stopped_state(cast: Cast, now: int) -> list[Identity]:
             continue
         part = identity_of(planned) | cast.meters[name].save()
         if isinstance(feed := cast.feeds.get(name), LiveFeed):
-            part |= {"clock": feed.clock, "seq": feed.seq, "position": feed.position, "stopped_at": now}
+            part |= {"clock": feed.clock, "seq": feed.seq * keeps_counts, "position": feed.position, "stopped_at": now}
         elif feed:
             part |= feed.save(marker)
         elif name in cast.steps:
@@ -25,5 +33,5 @@ def stopped_state(cast: Cast, now: int) -> list[Identity]:
             part |= {"position": None, "finished": cast.outputs[name].finished and not planned.supply.endless}
         if (runner := cast.senders.get(name)) and runner.deferred:
             part |= {**runner.deferred.counts_before, "deferred": runner.deferred.pages()}
-        parts.append(part)
+        parts.append(part if keeps_counts else part | _NO_COUNTS)
     return list(parts)

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -195,6 +196,8 @@ class OutputRunner:
                 self._note_position()
             except (Exception, SystemExit) as error:  # noqa: BLE001 - it fails this output, and no other
                 _log.debug("%s raised", self.planned.name, exc_info=True)
+                if self._abandoned and isinstance(error, CancelledError):
+                    return Problems.every(len(batch), "not sent: the service was stopped.")
                 if not (isinstance(error, OSError) and self._setting.durable and not self.planned.sends):
                     # The next batch is tried all the same: a full disk may have room again.
                     self.meter.fail(describe(error))

@@ -113,14 +113,14 @@ class Deployment:
                 check_sendable(plan)
             if self.run and not goes_on:
                 self.run.stop(drain=True)
-            if not self._swap(plan, taps, again=True, state=state):
-                self._begin(plan, taps, batch_rows, state, cluster)
             if state.folder and not state.is_chosen and state.folder not in self._folders_told:
                 self._folders_told.add(state.folder)
                 self.notify(
                     f"the service keeps its state in {state.folder}, and each start goes on from there. "
                     "reset() begins afresh, and state=False keeps no folder."
                 )
+            if not self._swap(plan, taps, again=True, state=state):
+                self._begin(plan, taps, batch_rows, state, cluster)
             self._author, self._describer, self.committed = author, describer, describer.description
             self.sending = send
             _settle(names)

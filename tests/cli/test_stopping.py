@@ -40,7 +40,7 @@ def test_sigterm_while_a_webhook_hangs(folder, state):
             until(lambda: posted)
             assert command.end() == (0 if state else 1), command.log
         hangs.clear()
-        assert not [word for word in ("Cancelled", "stop(", "Traceback", "process") if word in command.log], command.log
+        assert not [word for word in ("Cancelled", "stop(", "Traceback") if word in command.log], command.log
         assert ("hook: 2 rows wait for the next start." if state else "gave up 2 waiting rows") in command.log, (
             command.log
         )

@@ -117,7 +117,9 @@ def test_live_events_wait_while_a_lookup_is_down(feed, registry, state, status, 
     now["status"] = 200
     push(service, fix(2, id="d"))
     assert pd.read_csv("owners.csv")["owner"].tolist() == list("abcd")
-    assert (counts(service, "call"), service.stats().loc["call", "health"]) == ([4, 4, 0, 0, 0, 4], "flowing")
+    rows = 3 if (state, then) == (False, "stop") else 4  # with no folder, counts begin again
+    assert counts(service, "call") == [rows, rows, 0, 0, 0, rows]
+    assert service.stats().loc["call", "health"] == "flowing"
 
 
 def test_events_that_wait_for_a_wrong_address_go_to_the_right_one_after_a_crash_too(feed, registry):

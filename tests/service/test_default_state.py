@@ -131,7 +131,7 @@ def test_the_first_lasting_output_brings_the_folder_and_keeps_the_state(pier, fo
     visits.service.stop(drain=False)
     visits.service.start()
     visits.service.flush()
-    assert (transitions(), visits.service.stats().loc["feed", "in"]) == (["exit"], 3)
+    assert (transitions(), visits.service.stats().loc["feed", "in"]) == (["exit"], 2 + running)
 
 
 def test_a_first_lasting_output_that_fails_leaves_the_running_version(pier):
