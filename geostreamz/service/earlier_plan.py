@@ -13,6 +13,7 @@ from geostreamz.graph.description import Link, Placed
 from geostreamz.graph.element import Element
 from geostreamz.graph.input import Intake, LiveInput
 from geostreamz.messages import Error, about
+from geostreamz.outputs import File
 from geostreamz.runtime.identity import Identity, digest
 from geostreamz.runtime.plan import EarlierPlan, Planned
 from geostreamz.runtime.recovery import Recovery
@@ -35,6 +36,7 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
     diff, plan = recovery.diff, recovery.plan
     old = {each["name"]: each for each in diff.old if "reads" in each and "set_aside" not in each}
     going_on = {part["name"]: name for name, part in recovery.parts.items() if old.get(part["name"]) is part}
+    going_on = {was: name for was, name in going_on.items() if not _begins_another_file(recovery, name)}
     closable = _upstream(old, [name for name in going_on if old[name]["kind"] == "output"])
     if not any(part["name"] in closable and old[part["name"]] is part for part, _ in recovery.resets):
         return None
@@ -71,6 +73,13 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
     lacks_outputs = any(each["kind"] == "output" and name not in going_on for name, each in old.items())
     calls = any(isinstance(each.placed.element, Call) for each in earlier.values())
     return EarlierPlan(earlier, parts, replays=not (calls or (has_new_outputs and lacks_outputs)))
+
+
+def _begins_another_file(recovery: Recovery, name: str) -> bool:
+    """Tell whether an output's file was taken away to make room for other columns, so it must get no old ones."""
+    element, diff = recovery.plan[name].placed.element, recovery.diff
+    is_gone = isinstance(element, File) and not element.path.path.exists()
+    return is_gone and diff.was[name]["definitions"] != diff.new[name]["definitions"]
 
 
 def _upstream(old: Mapping[str, Identity], names: list[str]) -> set[str]:

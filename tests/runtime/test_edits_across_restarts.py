@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -35,8 +36,8 @@ class Edited:
         self.service.flush()
 
     def rows(self, *fields):
-        with open("out.jsonl") as lines:  # noqa: PTH123
-            return [tuple(json.loads(line)[name] for name in fields) for line in lines]
+        rows = map(json.loads, Path("out.jsonl").read_text().splitlines())
+        return [tuple(row[name] for name in fields) for row in rows]
 
     def resets(self):
         return [each for each in self.service.notices() if "is reset" in each or "cannot be closed" in each]
@@ -185,3 +186,14 @@ def test_fence_edits_outlast_an_edit_that_resets_another_step(edited):
     assert [each.name for each in start(expire_after="1d")] == ["H", "C"]
     edited.push(fix(1, OUTSIDE))
     assert edited.rows("fence", "cause")[2:] == [("H", "reset"), ("C", "moved")]
+
+
+@pytest.mark.parametrize("way", ["stop", "stop in memory"])
+def test_a_csv_that_is_taken_away_for_an_edit_begins_with_the_new_columns(edited):
+    edited.start(zones, gs.outputs.File("out.csv"))
+    edited.push(fix(0))
+    edited.service.stop()
+    Path("out.csv").rename("old.csv")
+    edited.start(lambda flow: zones(flow, prefix="zone_"), gs.outputs.File("out.csv"))
+    edited.push(fix(1))
+    assert pd.read_csv("out.csv")["zone_transition"].tolist() == ["enter"]
