@@ -55,4 +55,4 @@ def describe(error: BaseException) -> str:
     """Return an exception as one sentence."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}".removesuffix(": ")

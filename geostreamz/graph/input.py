@@ -233,6 +233,9 @@ class Intake(Protocol):
 class LiveInput(Input):
     """An input whose records come as they happen. Its clock is the wall clock."""
 
+    access_options: ClassVar[frozenset[str]] = frozenset()
+    """The options that say how it reaches its source. An edit of them connects anew, and keeps its position."""
+
     journal_limit: Size = "2GB"
     """With a state folder: the most disk that its journal takes. When that is used up, it takes no more for a time."""
 

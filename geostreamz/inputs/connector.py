@@ -104,6 +104,10 @@ class Reception:
 class Connector(LiveInput):
     """An input with an event loop of its own. A listener writes `begin`, and a `Client` writes `receive`."""
 
+    access_options = frozenset(
+        {"every", "timeout", "stall_after", "wait_for_source", "settle", "settle_unfinished", "pattern", "subfolders"}
+        | {"tls", "headers", "login", "token", "token_url", "referer", "username", "password", "mechanism"}
+    )
     shares_connection: ClassVar[bool] = True
     """Whether equal inputs with `claims` have one connection between them, and each get every record."""
     clash: ClassVar[str | None] = None

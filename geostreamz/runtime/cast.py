@@ -1,10 +1,11 @@
 """The feeds, steps and outputs at work in a run, and which of them go on after an edit."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
+from geostreamz.graph.input import LiveInput
 from geostreamz.runtime.group import Feed
-from geostreamz.runtime.identity import Identity, identity_of
+from geostreamz.runtime.identity import Identity, identity_of, position_digest, source_digest
 from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.plan import Plan, Planned, input_groups
@@ -54,11 +55,17 @@ class Succession:
         self.diff = diff = PlanDiff(list(map(identity_of, cast.plan.values())), plan, self._has_same_source)
         same = {name: cast.feeds[old["name"]] for name, old in diff.was.items() if diff.has_same_source(name)}
         self.reopened = {name: feed for name, feed in same.items() if journals_begin and isinstance(feed, LiveFeed)}
-        """The live feeds that make way for one with a journal, by their new names."""
+        """The live feeds that make way for another that goes on from their position, by their new names."""
+        for name, old in diff.was.items():
+            feed, source = cast.feeds.get(old["name"]), plan[name].placed.element
+            if isinstance(feed, LiveFeed) and isinstance(source, LiveInput) and name not in same:
+                is_edited = old["source"] != source_digest(source)
+                if is_edited and position_digest(source) == position_digest(feed.source):
+                    self.reopened[name] = feed
         self.feeds = {name: feed for name, feed in same.items() if name not in self.reopened}
         """The feeds that go on, by their new names."""
         for group in input_groups(plan) if again else ():
-            if all(same[name].ended for name in group if name in same):
+            if all(same[name].ended for name in group if name in same) and self.reopened.keys().isdisjoint(group):
                 self.feeds = {name: feed for name, feed in self.feeds.items() if name not in group}
         self.writers: dict[str, OutputRunner] = {}
         """The outputs that go on, by their new names. One that is down may go on to another destination."""
@@ -87,6 +94,15 @@ class Succession:
             for old in stateful
             if (reason := self.diff.why_reset(old, self.feeds))
         }
+
+    def partings(self, resets: Container[str]) -> dict[str, set[str]]:
+        """Return by its old name each output that goes on, with the steps that it leaves and that keep their state."""
+        diff, steps, found = self.diff, self._cast.steps, {}
+        for name in (name for name, old in diff.was.items() if old["kind"] == "output"):
+            left = {old["name"] for old in diff.steps_left(name) if steps[old["name"]].has_state}
+            if diff.follows_on(name, self.feeds) and (kept := {each for each in left if each not in resets}):
+                found[diff.was[name]["name"]] = kept
+        return found
 
     def _has_same_source(self, planned: Planned, old: Identity) -> bool:
         return old["kind"] == "input" and self._cast.feeds[old["name"]].can_serve(planned)

@@ -14,6 +14,7 @@ from geostreamz.runtime.checkpoints import Checkpoints
 from geostreamz.runtime.deferred import DeferredRows
 from geostreamz.runtime.first_positions import FirstPosition
 from geostreamz.runtime.group import Feed
+from geostreamz.runtime.identity import position_digest
 from geostreamz.runtime.journal_feed import JournalFeed
 from geostreamz.runtime.journals import Journal
 from geostreamz.runtime.live_feed import LiveFeed
@@ -94,7 +95,8 @@ class Casting:
                 in_memory.discount_since(stopped["stopped_at"])
         if stopped:
             feed.clock, feed.seq = stopped["clock"], stopped["seq"]
-            feed.position = stopped["position"] if self.recovery.diff.has_same_source(planned.name) else None
+            source, position = stopped["position"]
+            feed.put_all([], position if source == position_digest(feed.source) else None)
         return feed
 
     def sender(self, planned: Planned) -> SendingRunner | None:

@@ -30,10 +30,11 @@ class Follower:
         self._steps: dict[str, StepRunner] = {}
         self._endings: list[Callable[[], object]] = []
 
-    def follow(self, step: StepRunner, *, sources: bool) -> None:
+    def follow(self, step: StepRunner, *, sources: bool, started_at: int | None) -> None:
         """Queue the versions of a step's resources, and with `sources` all that come from now on.
 
-        The versions in force go ahead of every row that is waiting.
+        The versions in force go ahead of every row that is waiting. At a start, what has changed since the last run
+        goes ahead of the rows that have come since `started_at`.
         """
         self._steps[step.planned.name] = step
         for name, held in step.held.items():
@@ -43,8 +44,8 @@ class Follower:
             held.waiting, successor, held.successor = [], held.successor, None
             if not sources:
                 continue
-            if successor is not None:
-                self._offer(step, name, successor)
+            if successor is not None or (started_at and held.resource.editable and not held.replayed):
+                self._offer(step, name, held.resource.load() if successor is None else successor, started_at)
             self._endings.append(held.resource.subscribe(partial(self._offer, step, name)))
             if held.resource.refresh and not held.replayed:
                 step.meter.loaded_at = step.meter.loaded_at or time.monotonic()
@@ -61,20 +62,20 @@ class Follower:
         while self._endings:
             self._endings.pop()()
 
-    def _offer(self, step: StepRunner, name: str, value: Any) -> None:
+    def _offer(self, step: StepRunner, name: str, value: Any, stamp: int | None = None) -> None:
         held = step.held[name]
         if value is held.newest.value:
             return
         tables = held.resource.pack(value, held.newest.value) if self._log and held.resource.storable else None
         with self._arrivals.lock:
-            before, held.newest = held.newest, Version.of(held.resource, value, self._arrivals.stamp())
+            before, held.newest = held.newest, Version.of(held.resource, value, stamp or self._arrivals.stamp())
             facts = {"step": step.planned.name, "resource": name, "stamp": held.newest.stamp, "after": before.stamp}
             try:
                 if self._log and tables:
                     self._log.append([Entry(facts, tables)], durably=True)
             except OSError as error:
                 step.meter.notify(f"a change to {held.resource.label} is not stored yet: {describe(error)}")
-            self.updates.append((held.newest.stamp, Update(step.planned.name, name, held.newest)))
+            insort(self.updates, (held.newest.stamp, Update(step.planned.name, name, held.newest)), key=itemgetter(0))
         self._arrivals.wake()
 
     async def _refresh(self, step: StepRunner, name: str) -> None:

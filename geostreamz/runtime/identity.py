@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from geostreamz.graph.input import Input
+from geostreamz.graph.input import Input, LiveInput
 from geostreamz.graph.output import Output
 from geostreamz.runtime.plan import Planned
 from geostreamz.storage.ledger import definition_facts
@@ -21,6 +21,11 @@ def digest(text: str) -> str:
 def source_digest(source: Input) -> str:
     """Return what is the same for two inputs that give the same records."""
     return digest(source.fingerprint(but=source.pace_options))
+
+
+def position_digest(source: LiveInput) -> str:
+    """Return what is the same for two inputs if one can go on from the other's position."""
+    return digest(source.fingerprint(but=source.pace_options | source.access_options))
 
 
 def identity_of(planned: Planned) -> dict[str, Any]:

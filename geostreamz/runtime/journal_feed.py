@@ -19,7 +19,7 @@ from geostreamz.graph.sizes import in_bytes
 from geostreamz.graph.step import FeedNews
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.arrivals import Arrivals
-from geostreamz.runtime.identity import source_digest
+from geostreamz.runtime.identity import position_digest, source_digest
 from geostreamz.runtime.journals import Journal
 from geostreamz.runtime.live_feed import Arrival, LiveFeed
 from geostreamz.runtime.marker import Marker
@@ -54,7 +54,8 @@ class JournalFeed(LiveFeed):
         self.clock, self.seq = saved["clock"], saved["seq"]
         self.definition = self.definition or (journal.inferred and definition_from(journal.inferred))
         source, position = journal.position or (None, "")
-        self.position = self._position_stored = json.loads(position) if source == self._source_digest else None
+        holds = source in (self._position_digest, self._source_digest)  # format 1 has the second
+        self.position = self._position_stored = json.loads(position) if holds else None
         self._playhead = Playhead(journal.folder, saved, batch_rows)
         self._playhead.end = self._log.end
         self._rows_stored = journal.rows
@@ -75,7 +76,7 @@ class JournalFeed(LiveFeed):
     def go_on_as(self, planned: Planned) -> None:
         super().go_on_as(planned)
         self._declared, self._most_bytes = planned.carried is not None, in_bytes(self.source.journal_limit)
-        self._source_digest = source_digest(self.source)
+        self._source_digest, self._position_digest = source_digest(self.source), position_digest(self.source)
         self._log.segment_bytes = min(SEGMENT_BYTES, self._most_bytes // 8)
 
     @property
@@ -266,7 +267,7 @@ class JournalFeed(LiveFeed):
         for entry, _ in drafts:  # each has its position, since a crash may tear off the rest
             entry.facts.update(about)
             if (position := positions.get(entry.facts["last"], stored)) is not stored:
-                entry.facts["position"], stored = [self._source_digest, json.dumps(position)], position
+                entry.facts["position"], stored = [self._position_digest, json.dumps(position)], position
         return drafts
 
     def _as_it_came(self, arrival: Arrival) -> _Draft | None:

@@ -51,10 +51,8 @@ class Newcomers:
                     self.feeds[name], before = feed(planned), self._heirs.reopened.get(name)
                     await self._make_way(planned.placed.element, before)
                     if before:
-                        self.feeds[name].position, self.feeds[name].definition = (
-                            before.position,
-                            planned.carried or before.definition,
-                        )
+                        self.feeds[name].definition = planned.carried or before.definition
+                        self.feeds[name].put_all([], before.position)
                     if listen:
                         await self._worker.do(self.feeds[name].listen)
 

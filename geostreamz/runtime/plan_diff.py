@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from itertools import groupby
 
 from geostreamz.events.definition import Definition
+from geostreamz.graph.description import upstream_of
 from geostreamz.runtime.identity import Identity, identity_of
-from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.plan import Plan, Planned, described
 from geostreamz.storage.ledger import definition_from
 
 _Test = Callable[[Identity, Identity], bool]
@@ -78,6 +79,14 @@ class PlanDiff:
             if not (is_same or _read_alike(definition_from(facts), planned.incoming.get(port), planned.operator.reads)):
                 return "the fields that it reads changed"
         return None if self.follows_on(name, inputs_going_on) else "its input begins again"
+
+    def steps_left(self, output: str) -> list[Identity]:
+        """Return the old steps whose rows reached the output before this one, and do not reach this one."""
+        above, still = {self.was[output]["name"]}, upstream_of(described(self.plan), [output])
+        for old in (each for each in reversed(self.old) if each["name"] in above and "set_aside" not in each):
+            above.update(name for links in old.get("reads", {}).values() for name, _ in links)
+        steps = (old for old in self.old if old["kind"] == "step" and old["name"] in above and "set_aside" not in old)
+        return [old for old in steps if self.new_name(old) not in still]
 
     def _pair_inputs(self) -> None:
         def source(new: Identity, old: Identity) -> bool:

@@ -29,6 +29,7 @@ from geostreamz.runtime.made_feed import MadeFeed
 from geostreamz.runtime.memory_feed import MemoryFeed, resume_all
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.newcomers import Newcomers
+from geostreamz.runtime.parting import closing_rows
 from geostreamz.runtime.plan import EarlierPlan, Plan, described, input_groups
 from geostreamz.runtime.recovery import Recovery
 from geostreamz.runtime.sending import SendingRunner
@@ -102,6 +103,7 @@ class Run:
         self._drivers: list[asyncio.Task[None]] = []
         self._endings: set[asyncio.Task[None]] = set()
         self._paused_at: int | None = None
+        self._started_at: int | None = self._arrivals.stamp()  # until its first plan runs
 
     @property
     def plan(self) -> Plan:
@@ -241,6 +243,7 @@ class Run:
                 if isinstance(feed, LiveFeed) and feed in unopened:
                     with about(f"input {name}"):
                         await asyncio.to_thread(feed.listen)
+            self._started_at = None
             place = f"its state in {self.state.folder}" if self.state.folder else "no state folder"
             self._log.info("started, with %s.", place)
 
@@ -376,6 +379,12 @@ class Run:
         resets = heirs.resets()
         for notice in resets.values():
             self._notify(notice)
+        for output, steps in heirs.partings(resets).items():
+            for rows in await asyncio.to_thread(list, closing_rows(old, output, steps)):
+                self._notify(
+                    f"{output}: it no longer reads {', '.join(sorted(steps))}, so what was open there is ended."
+                )
+                self._group_of(output).resend(rows)
         for group in self._groups if resets else ():
             await group.reset(resets)
         # 2. Outputs that are replaced close before any opens, since two may share a destination.
@@ -431,7 +440,7 @@ class Run:
             group.least_tick = _TICK_SECONDS_ON_A_CLUSTER
         for runner in self._cast.steps.values():
             if runner.planned.inputs[0] in names and not runner.finished:
-                follower.follow(runner, sources=not earlier)
+                follower.follow(runner, sources=not earlier, started_at=self._started_at)
         return group
 
     def _spoilt(self, name: str) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from geostreamz.runtime.cast import Cast
-from geostreamz.runtime.identity import Identity, identity_of
+from geostreamz.runtime.identity import Identity, identity_of, position_digest
 from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.plan import input_groups
@@ -24,7 +24,12 @@ def stopped_state(cast: Cast, now: int) -> list[Identity]:
             continue
         part = identity_of(planned) | cast.meters[name].save()
         if isinstance(feed := cast.feeds.get(name), LiveFeed):
-            part |= {"clock": feed.clock, "seq": feed.seq * keeps_counts, "position": feed.position, "stopped_at": now}
+            part |= {
+                "clock": feed.clock,
+                "seq": feed.seq * keeps_counts,
+                "position": [position_digest(feed.source), feed.position],
+                "stopped_at": now,
+            }
         elif feed:
             part |= feed.save(marker)
         elif name in cast.steps:

@@ -143,6 +143,8 @@ class Deployment:
             if run:
                 run.stop(drain=True)
                 run.left_in_memory = ()
+                if waiting := sum(each.queued for each in run.meters.values() if each.placed.kind == "output"):
+                    self.notify(f"the reset gives up the rows that waited for its outputs: {waiting:,}.")
             for each in {folder, run.state.folder if run and was_running else None}:
                 if each:
                     clear(each, self.name)

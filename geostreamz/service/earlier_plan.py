@@ -9,18 +9,17 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.description import Link, Placed
+from geostreamz.graph.description import Link, Placed, upstream_of
 from geostreamz.graph.element import Element
 from geostreamz.graph.input import Intake, LiveInput
 from geostreamz.messages import Error, about
 from geostreamz.outputs import File
 from geostreamz.runtime.identity import Identity, digest
-from geostreamz.runtime.plan import EarlierPlan, Planned
+from geostreamz.runtime.plan import EarlierPlan, Plan, Planned, described
 from geostreamz.runtime.recovery import Recovery
 from geostreamz.service.catalog import model_for
 from geostreamz.service.numbering import numbered
 from geostreamz.service.planner import FENCES, open_operators, plan_element
-from geostreamz.steps import Call
 from geostreamz.storage.ledger import definition_from
 
 
@@ -37,8 +36,10 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
     old = {each["name"]: each for each in diff.old if "reads" in each and "set_aside" not in each}
     going_on = {part["name"]: name for name, part in recovery.parts.items() if old.get(part["name"]) is part}
     going_on = {was: name for was, name in going_on.items() if not _begins_another_file(recovery, name)}
-    closable = _upstream(old, [name for name in going_on if old[name]["kind"] == "output"])
-    if not any(part["name"] in closable and old[part["name"]] is part for part, _ in recovery.resets):
+    outputs = [name for name in going_on if old[name]["kind"] == "output"]
+    closable, left = _upstream(old, outputs), [step for name in outputs for step in diff.steps_left(going_on[name])]
+    closing = [*(part for part, _ in recovery.resets), *(part for part in left if part["state"])]
+    if not any(part["name"] in closable and old[part["name"]] is part for part in closing):
         return None
     wanted = _upstream(old, list(going_on))
     earlier: dict[str, Planned] = {}
@@ -68,11 +69,23 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
         if successor or part["kind"] == "step":
             parts[name] = part if _can_restore(earlier[name], part) else {**part, "state": None}
     open_operators(earlier)
-    # A new output in place of an old one is owed the journal's events, and a lookup may be down.
-    has_new_outputs = any(each.placed.kind == "output" and name not in earlier for name, each in plan.items())
     lacks_outputs = any(each["kind"] == "output" and name not in going_on for name, each in old.items())
-    calls = any(isinstance(each.placed.element, Call) for each in earlier.values())
-    return EarlierPlan(earlier, parts, replays=not (calls or (has_new_outputs and lacks_outputs)))
+    added = _new_branches(plan, earlier) if lacks_outputs else {}
+    return EarlierPlan(earlier | (added or {}), parts, replays=added is not None)
+
+
+def _new_branches(plan: Plan, earlier: Plan) -> dict[str, Planned] | None:
+    """Return the new outputs with their new steps, or None if they do not fit the old steps.
+
+    They may have taken the place of an old output, and so be owed the events in the journal.
+    """
+    outputs = [name for name, each in plan.items() if each.placed.kind == "output" and name not in earlier]
+    needed = upstream_of(described(plan), outputs)
+    added = {name: each for name, each in plan.items() if name in needed and name not in earlier}
+    for name in {link.name for each in added.values() for link in each.placed.links} & earlier.keys():
+        if (earlier[name].outgoing, earlier[name].inputs) != (plan[name].outgoing, plan[name].inputs):
+            return None
+    return added
 
 
 def _begins_another_file(recovery: Recovery, name: str) -> bool:

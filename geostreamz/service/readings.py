@@ -44,7 +44,7 @@ class Readings:
         if series and series.failure:
             return series.failure
         if run and not run.is_over and (failed := run.failed_steps):
-            return f"step {failed[0]}: {run.meters[failed[0]].error}. Start it again to go on from its last good state."
+            return f"the step {failed[0]} has failed. Start the service again to go on from its last good state."
         return describe(run.crashed) if run and run.crashed else None
 
     @property

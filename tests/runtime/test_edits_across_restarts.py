@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 import geostreamz as gs
-from tests.scenes import FIX, OUTSIDE, boxes, fix
+from tests.scenes import FIX, OUTSIDE, boxes, fix, until
 from tests.servers import web_server
 
 WAYS = {"live": None, "stop": None, "crash": None, "live in memory": False, "stop in memory": False}
@@ -171,7 +171,7 @@ def test_events_in_the_journal_reach_the_output_that_replaces_theirs(edited):
     edited.start(lambda flow: both(flow, expire_after="1d"), gs.outputs.File("all.csv"))
     edited.service.flush()
     assert pd.read_csv("all.csv")["n"].tolist() == [7]
-    assert edited.rows("cause") == [("first_seen",), ("reset",), ("first_seen",)]
+    assert edited.rows("cause") == [("first_seen",), ("reset",)]  # the event met the old step, as it would have live
 
 
 @pytest.mark.parametrize("way", ["stop", "crash"])
@@ -197,3 +197,73 @@ def test_a_csv_that_is_taken_away_for_an_edit_begins_with_the_new_columns(edited
     edited.start(lambda flow: zones(flow, prefix="zone_"), gs.outputs.File("out.csv"))
     edited.push(fix(1))
     assert pd.read_csv("out.csv")["zone_transition"].tolist() == ["enter"]
+
+
+@each_way
+def test_an_output_that_leaves_a_step_gets_its_exits_and_the_others_go_on(edited):
+    def build(flow, **options):
+        zones(flow).filter("n >= 0").output(gs.outputs.File("stays.csv"))
+        return zones(flow, **options).filter("n >= 0")
+
+    edited.start(build)
+    edited.push(fix(0))
+    edited.start(lambda flow: build(flow, expire_after="1d"))
+    edited.push(fix(1), fix(2, OUTSIDE))
+    assert edited.rows("cause") == [("first_seen",), ("reset",), ("first_seen",), ("moved",)]
+    assert pd.read_csv("stays.csv")["cause"].tolist() == ["first_seen", "moved"]
+
+
+@pytest.mark.parametrize("way", ["crash"])
+@pytest.mark.parametrize("beside", ["a call", "another kind of output"])
+def test_an_alert_from_just_before_a_crash_is_ended_by_the_edit_that_follows(edited, beside):
+    posted = {}
+
+    async def take(request):
+        body = await request.json()
+        posted[body["event"]] = body["status"]
+        return web.Response()
+
+    def build(flow, limit):
+        if beside == "a call":
+            flow.call(len, adds={"size": "long"}).output(gs.outputs.Memory(last=1))
+        else:
+            flow.output(gs.outputs.File("all.csv") if limit > 1 else gs.outputs.Memory(last=1))
+        return flow.incident(f"n > {limit}")
+
+    with web_server(take) as url:
+        edited.start(lambda flow: build(flow, 1), gs.outputs.Webhook(url, id_field="event"))
+        edited.push(fix(0, n=3))
+        edited.start(lambda flow: build(flow, 5), gs.outputs.Webhook(url, id_field="event"))
+        edited.service.flush()
+    assert list(posted.values()) == ["Started", "Ended"]
+    assert beside == "a call" or pd.read_csv("all.csv")["n"].tolist() == [3]
+
+
+@each_way
+def test_a_snapshot_poll_keeps_its_place_through_an_edit_of_its_pace_and_meets_the_new_fences(edited):
+    ships, memory = [{"id": "a", "t": "2024-01-01", "x": 0.5, "y": 0.5}], gs.outputs.Memory(last=9)
+
+    async def answer(request):
+        return web.json_response(ships)
+
+    def start(every, fences):
+        service = gs.Service(edited.service.name, state=WAYS[edited.way])
+        if not edited.way.startswith("live"):
+            service.stop(drain=edited.way != "crash")
+        flow = service.input(gs.inputs.Poll(url, every=every, snapshot=True, key="id"), FIX)
+        flow.output(memory)
+        flow.geofence(fences).output(gs.outputs.File("out.jsonl"))
+        service.start()
+        until(lambda: ships[0]["id"] in memory.to_pandas()["id"].tolist())
+        service.flush()
+
+    with web_server(answer) as url:
+        start("1h", boxes(H=0, J=5))
+        ships[0] = ships[0] | {"id": "b", "x": 5.5}
+        start("2h", boxes(H=0, J=5) if edited.way.startswith("live") else boxes(H=0, K=5))
+    new = "J" if edited.way.startswith("live") else "K"
+    assert sorted(edited.rows("id", "fence", "cause")) == [
+        ("a", "H", "first_seen"),
+        ("a", "H", "removed"),
+        ("b", new, "first_seen"),
+    ]

@@ -66,7 +66,10 @@ def test_a_step_that_raises_keeps_its_last_good_state(feed, state, then, monkeyp
     push(service, fix(5))
     push(service, fix(6))
     assert (service.status, service.stats().loc["count", "health"]) == ("failing", "failed")
-    assert "step count: MemoryError" in service.error
+    assert ("the step count has failed" in service.error, service.stats().loc["count", "error"]) == (
+        True,
+        "MemoryError",
+    )
     if then != "start":
         service.stop(drain=then == "stop")
         assert service.status == "failed"
