@@ -29,8 +29,7 @@ class Bookmark:
         self._text = zlib.decompress(base64.b64decode(stored)) if stored else b"null"
         self._lots: list[Lot] = []
         self._rows, self._since = 0, 0.0
-        if not (reception.intake.durable or reception.intake.sampling):  # with no journal, only a stop needs it
-            reception.exits.callback(self._hand_over, at_stop=True)
+        self._has_looked = False
 
     def last(self) -> Any:
         """Return the position that was last handed over, perhaps by an earlier run, or None."""
@@ -52,7 +51,10 @@ class Bookmark:
         self._rows += len(lot)
 
     def __enter__(self) -> None:
-        pass
+        intake = self._reception.intake
+        if not (self._has_looked or intake.durable or intake.sampling):  # with no journal, only a stop needs it
+            self._reception.exits.callback(self._hand_over, at_stop=True)
+        self._has_looked = True
 
     def __exit__(self, *_: object) -> None:
         # A position that has moved with no record can wait for room.

@@ -113,7 +113,7 @@ def comparable(kind, rows):
     That is the time of a timer or a reset, and what stands in for the time of a fix that is stamped ahead.
     """
     ships = rows.columns.intersection(["id", "trackId", "other_id"])
-    timed = ["t", "timestamp", "duration", "description", "visit_seconds", "meeting_seconds"]
+    timed = ["t", "timestamp", "duration", "description", "visit_seconds", "meeting_seconds", "other_age_seconds"]
     rows = rows[~rows[ships].eq("fast").any(axis=1)].reset_index(drop=True)
     return rows.drop(columns=timed if kind in (*PAIRS, "idle", "track_gap") else [], errors="ignore")
 

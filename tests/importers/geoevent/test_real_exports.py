@@ -4,10 +4,10 @@ import csv
 import json
 import select
 import socket
-from datetime import UTC, datetime
 from itertools import dropwhile, islice
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 
 import geostreamz as gs
@@ -104,8 +104,9 @@ def test_the_rest_harness_streams_the_simulators_flights(real, flights):
             got = [subscriber.receive() for _ in rows]
     finally:
         service.stop()
+    rows.sort(key=lambda row: pd.Timestamp(row["dtg"]))  # as the records of one post are
     assert [each["geometry"]["x"] for each in got] == [float(row["lon"]) for row in rows]
-    assert got[0]["attributes"]["dtg"] == datetime(2013, 6, 22, 0, 2, tzinfo=UTC).timestamp() * 1000
+    assert [each["attributes"]["dtg"] for each in got] == [pd.Timestamp(row["dtg"]).timestamp() * 1000 for row in rows]
 
 
 def test_the_date_expression_of_the_metar_export_gives_the_right_date(real):
