@@ -10,6 +10,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.inputs import Folder
+from geostreamz.inputs.folder import watching
 from tests.connectors.pulled import ROW, started, values
 from tests.scenes import until
 
@@ -169,3 +170,19 @@ def test_an_output_in_the_watched_folder_is_refused(service, inbox, path):
     with pytest.raises(gs.Error, match="in the folder that .* watches"):
         service.start()
     assert not list(inbox.iterdir())
+
+
+def test_a_file_that_is_renamed_while_the_folder_is_listed_is_not_read_again(service, inbox, monkeypatch):
+    (inbox / "a.csv").write_text("id,n\na,1\n")
+    memory, listed = watched(service), watching.files_in
+    assert caught_up(inbox, memory) == ["a"]
+
+    def while_renaming(*given, **options):
+        found = [each for each in listed(*given, **options) if each[0].name != "a.csv"]
+        if (inbox / "a.csv").exists():
+            (inbox / "a.csv").rename(inbox / "b.csv")
+        return found
+
+    monkeypatch.setattr(watching, "files_in", while_renaming)
+    until((inbox / "b.csv").exists)
+    assert caught_up(inbox, memory) == ["a"]

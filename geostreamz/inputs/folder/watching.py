@@ -24,6 +24,7 @@ class Watching:
         self._source, self._reception = source, reception
         self._folder = source.path.path.resolve()
         self._moved = source.move_to.path.resolve() if source.move_to else None
+        self._gone: dict[Stamp, Progress] = {}
         self._steady_since: dict[tuple[Path, Stamp], float] = {}
         self._bookmark = Bookmark(reception, self._saved, of_pages=False)
         self.position: dict[str, Progress] = {
@@ -66,7 +67,8 @@ class Watching:
         self._reception.has_connected.set()
         self._put_away({})
         self._steady_since = {each: self._steady_since.get(each, now) for each in files.items()}
-        renamed = {each.stamp: each for name, each in self.position.items() if files.get(Path(name)) != each.stamp}
+        gone = {each.stamp: each for name, each in self.position.items() if files.get(Path(name)) != each.stamp}
+        renamed, self._gone = self._gone | gone, gone  # a listing misses a file that is renamed while it is made
         known = {str(path): renamed.get(stamp) or self.position.get(str(path)) for path, stamp in files.items()}
         self.position = {name: progress for name, progress in known.items() if progress}
         ready = {path: stamp for path, stamp in files.items() if self._is_ready(path, stamp, now)}
