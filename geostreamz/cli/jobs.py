@@ -61,6 +61,8 @@ def check_together(services: Sequence[gs.Service], stats: Path | None) -> None:
             notify(warning, service.name)
         if stats and stats.resolve() in _files_used(service):
             raise gs.Error(f"--stats would overwrite {stats}, which the service {service.name} uses.")
+    if stats and stats.is_file() and stats.stat().st_size and not _holds_counts(stats):
+        raise gs.Error(f"--stats would overwrite {stats}, which holds something else. Choose another path.")
     for one, other in combinations(services, 2):
         if one.name == other.name:
             raise gs.Error(f"two services are called {one.name!r}. Give each file a name of its own.")
@@ -74,6 +76,12 @@ def check_together(services: Sequence[gs.Service], stats: Path | None) -> None:
 def _files_written(service: gs.Service) -> set[Path]:
     elements = (placed.element for placed in service.description.values())
     return {path for element in elements if isinstance(element, Output) for path in element.files}
+
+
+def _holds_counts(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(4_096)
+    return head.strip() == b"{}" or (head.startswith(b"{") and b'"accepted":' in head)
 
 
 def _files_used(service: gs.Service) -> set[Path]:

@@ -10,7 +10,10 @@ import zlib
 from collections.abc import Collection
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 from geostreamz.events.definition import Definition
+from geostreamz.events.texts import object_as_json
 from geostreamz.formats.files import opened
 from geostreamz.formats.format import Format
 from geostreamz.formats.parquet import Parquet, has_our_metadata
@@ -21,6 +24,7 @@ _ATTRIBUTE = "user.geostreamz"
 _UNFINISHED = b"unfinished"
 _END_BYTES = 1 << 16
 _ROWS_COMPARED = 100
+_TELLING_COLUMNS = 3
 
 
 def sign_partial(path: Path) -> None:
@@ -45,6 +49,8 @@ def is_foreign(path: Path, file_format: Format, definition: Definition) -> bool:
         signatures.append(_signature_file(path).read_bytes())
     if _signature(path) in signatures or (path.suffix == ".partial" and _UNFINISHED in signatures):
         return False
+    if set(signatures) - {_UNFINISHED}:  # somebody has changed it since
+        return True
     with contextlib.suppress(Exception):  # what cannot be read in this format is not ours
         return not _looks_ours(path, file_format, definition)
     return True
@@ -55,9 +61,15 @@ def are_most_of(columns: Collection[str], fields: Collection[str]) -> bool:
     return set(columns) <= set(fields) and 2 * len(columns) > len(fields)
 
 
+def _are_telling(shared: Collection[str], definition: Definition) -> bool:
+    """Tell whether a file that is laid out as ours has enough of a flow's fields to be of an earlier version of it."""
+    return len(shared) >= _TELLING_COLUMNS or 2 * len(shared) > len(definition.fields)
+
+
 def _looks_ours(path: Path, file_format: Format, definition: Definition) -> bool:
     if isinstance(file_format, Parquet):
-        return has_our_metadata(path, file_format.compression)
+        shared = definition.fields.keys() & pq.read_schema(path).names
+        return has_our_metadata(path, file_format.compression) and _are_telling(shared, definition)
     if not isinstance(file_format, TextFormat):
         return False
     with opened(path, file_format.encoding) as source:
@@ -67,7 +79,9 @@ def _looks_ours(path: Path, file_format: Format, definition: Definition) -> bool
         opening, _, rest = head.partition(b"\n")
         ours = plain.as_document(definition.no_rows, definition).partition(b"\n")[0]
         is_alike = opening == ours or (b'"fields":[' in opening and opening.endswith(b'"features":['))
-        return is_alike and rest.startswith((b'{"', b"]"))
+        first = rest.partition(b"\n")[0]
+        shared = [name for name in definition.fields if f"{object_as_json(name)}:".encode() in first]
+        return is_alike and (first.startswith(b"]") or (first.startswith(b'{"') and _are_telling(shared, definition)))
     columns = file_format.columns_in(path, definition) or list(definition.fields)
     if not are_most_of(columns, definition.fields):
         return False

@@ -121,6 +121,8 @@ class Casting:
             self._record(self._plan[name], feed)
             if isinstance(feed, RecordedFeed):
                 feed.direct(each for each in cast.steps.values() if name in each.planned.inputs and not each.finished)
+        for member in cast.runners.values():
+            member.meter.inputs = [cast.feeds[name].meter for name in member.planned.inputs]
         for name, runner in cast.steps.items():
             self._recover(name, runner)
         for name, each in cast.deferring.items():

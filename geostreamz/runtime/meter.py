@@ -34,6 +34,8 @@ class Meter:
         self.link: str | None = None
         """For a connector: ``connected``, ``stalled`` or ``failed``."""
         self.last_error: str | None = None
+        self.inputs: Sequence[Meter] = ()
+        """Those of the inputs upstream of a step or an output."""
         self.progress: float | None = None
         self.clock: int | None = None
         self.loaded_at: float | None = None
@@ -162,9 +164,11 @@ class Meter:
 
     @property
     def rejected_everything(self) -> bool:
-        """Whether it had rows, and could use none."""
+        """Whether it had rows, and could use none. A rare branch with one or two bad rows does not count."""
         with self._lock:
-            return 0 < self._counts["in"] == self._counts["rejected"]
+            rows, rejected = self._counts["in"], self._counts["rejected"]
+        is_rare = rows < min(_FIRST_REJECTS_OF_A_FAILURE, sum(each._counts["out"] for each in self.inputs))
+        return 0 < rows == rejected and not is_rare
 
     @property
     def failed(self) -> bool:

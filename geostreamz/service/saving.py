@@ -33,12 +33,21 @@ from geostreamz.service.loading import KINDS, VERSION
 from geostreamz.service.numbering import numbered
 from geostreamz.service.yaml_file import to_yaml
 
+_SECTION = re.compile(rb"""\b(inputs|outputs)["']?\s*:""")
 
-def write_service_file(path: Path, name: str, description: Description) -> None:
+
+def write_service_file(path: Path, name: str, description: Description, *, overwrite: bool) -> None:
     """Write the file, and those that go beside it. If any element cannot be saved, nothing is written."""
     if not description:
         raise Error("there is nothing to save: the service has no elements.")
     path = path.expanduser().absolute()
+    if (
+        not overwrite
+        and path.is_file()
+        and (text_before := path.read_bytes()).strip()
+        and not _SECTION.search(text_before)
+    ):
+        raise Error(f"{path} exists, and is no service file. Choose another path, or set 'overwrite' to replace it.")
     survey = _Writer(path, in_use=set())
     survey.sections(description)
     writer = _Writer(path, in_use=survey.named_files)

@@ -85,9 +85,12 @@ class Service(Controls):
         service._draft = Draft.of_nodes(nodes)
         return service
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a service file, with in-memory fences and tables in files beside it."""
-        write_service_file(Path(path), self.name, self.description)
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a service file, with in-memory fences and tables in files beside it.
+
+        It replaces another service file, and with `overwrite` any file.
+        """
+        write_service_file(Path(path), self.name, self.description, overwrite=overwrite)
 
     def to_python(self) -> str:
         """Return a script that builds this service and runs it."""

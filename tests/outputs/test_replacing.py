@@ -14,6 +14,7 @@ import pyogrio
 import pytest
 
 import geostreamz as gs
+from tests.commands import Command
 from tests.outputs.stored.make import FINITE, RECORDS, output_for
 from tests.scenes import FIX, fix, stored, until
 
@@ -127,3 +128,36 @@ def test_a_partial_file_of_another_program_is_set_aside_and_ours_is_not(service,
     run(to("out.csv"))
     assert sorted(each.name for each in folder.glob("out*")) == ["out-1.csv.partial", "out.csv"]
     assert Path("out-1.csv.partial").read_text() == "half a download"
+
+
+@pytest.mark.parametrize("name", ["budget.parquet", "budget.json", "budget.geojson"])
+def test_a_file_that_is_laid_out_as_ours_with_other_columns_is_refused(service, folder, name):
+    budget = gs.Definition(fields={"budget": "long"})
+    stored(service, [{"budget": 1}], budget).output(gs.outputs.File(f"ours/{name}"))
+    service.run()
+    (folder / name).write_bytes((folder / "ours" / name).read_bytes())  # which has no signature
+    stored(service, [fix(0)]).output(gs.outputs.File(name))
+    with pytest.raises(gs.Error, match="overwrite"):
+        service.run()
+
+
+def test_a_file_of_ours_that_was_added_to_by_hand_is_refused(service, folder):
+    stored(service, [fix(0)]).output(gs.outputs.File("out.csv"))
+    service.run()
+    (folder / "out.csv").write_text((folder / "out.csv").read_text() + "b,2024-01-01T00:00:00Z,1.5,0.5,7\n")
+    with pytest.raises(gs.Error, match="overwrite"):
+        service.run()
+
+
+def test_neither_a_service_file_nor_counts_replace_another_file(service, folder):
+    (folder / "a.csv").write_text("id\na\n")
+    (folder / "mine.yaml").write_text("budget: 1\n")
+    service.input(gs.inputs.File("a.csv")).output(gs.outputs.File("out.csv"))
+    with pytest.raises(gs.Error, match="is no service file"):
+        service.save("mine.yaml")
+    for stats, code in (("mine.yaml", 1), ("counts.json", 0), ("counts.json", 0)):
+        service.save("service.yaml")
+        with Command("run", "service.yaml", "--stats", stats) as command:
+            assert command.process.wait(90) == code, command.log
+    assert (folder / "mine.yaml").read_text() == "budget: 1\n"
+    service.save("mine.yaml", overwrite=True)

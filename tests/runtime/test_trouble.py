@@ -199,3 +199,10 @@ def test_a_live_step_shows_as_failed_while_it_rejects_every_row(feed):
         found.append(flow.service.stats().loc["divide", "health"])
     assert found == ["flowing", "flowing", "failed", "flowing"]
     assert "divide: it rejects every row. Its rejects give the reasons." in flow.service.notices()
+
+
+def test_one_bad_row_in_a_rare_branch_costs_itself_alone(service, folder):
+    fixes = stored(service, [fix(n, n=n) for n in range(9)])
+    fixes.filter("n == 0").calculate({"y": "1 / n"}).merge(fixes.filter("n > 0")).output(gs.outputs.File("out.csv"))
+    service.run()
+    assert (service.status, len(pd.read_csv("out.csv")), len(service.rejects())) == ("finished", 8, 1)

@@ -92,7 +92,8 @@ def _head(service: gs.Service | Mirror, status: str, stats: pd.DataFrame) -> dic
     errors = [service.error] if service.error else []
     errors += [f"{element}: {error}" for element, error in stats["error"].dropna().items()]
     on_cluster = status in ("running", "paused", "failing") and len(service.scaling()) > 0
-    for element in stats.index[(stats["in"] > 0) & (stats["in"] == stats["rejected"]) & stats["error"].isna()]:
+    inputs = stats[(stats["kind"] == "input") & stats["error"].isna()]
+    for element in inputs.index[(inputs["in"] > 0) & (inputs["in"] == inputs["rejected"])]:
         errors.append(f"{element}: every record was rejected. The service's rejects() gives the reasons.")
     return {
         "name": service.name,

@@ -188,6 +188,6 @@ class Board(Controls):
         if path.exists() and path not in self._saved and not replace:
             self._saving = {"note": f"{path} exists.", "confirm": True}
             return
-        self.sketch.service.save(path)
+        self.sketch.service.save(path, overwrite=replace)
         self._saved.add(path)
         self._saving = {"note": f"Saved {path}"}
