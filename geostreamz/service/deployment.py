@@ -250,6 +250,7 @@ class Deployment:
             if watch.on_restart:
                 with contextlib.suppress(Exception):  # a fault in a widget must not keep a service from starting
                     watch.on_restart()
+        stopped = self.run.left_in_memory if self.run and not state.is_chosen else ()  # a new named folder is empty
         placing = Placing(cluster, self.notify) if cluster else None
         try:
             run = Run(
@@ -258,7 +259,7 @@ class Deployment:
                 self.notify,
                 state,
                 placing,
-                self.run.left_in_memory if self.run else (),
+                stopped,
                 earlier_plan,
             )
         except BaseException:

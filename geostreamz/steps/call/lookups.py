@@ -1,0 +1,132 @@
+"""The lookups of a call step: many at once, each with its tries, and an outage told from a bad event."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from geostreamz.graph.links import backoff
+from geostreamz.graph.step import OutageError
+from geostreamz.resources.http import RequestError
+from geostreamz.steps.call.asking import Asking
+
+if TYPE_CHECKING:
+    from geostreamz.steps.call.step import Call
+
+_LONGEST_WAIT = 60.0
+
+
+@dataclass
+class Lookup:
+    """One question's outcome, which serves events from `clock` on."""
+
+    clock: int
+    values: tuple[Any, ...] | None = None
+    """A value for each new field, or None if nothing was found."""
+    failure: RequestError | None = None
+
+
+Waiting = deque[tuple[Any, Lookup]]
+"""Questions, each with the lookup that its answer goes in."""
+
+
+class Lookups:
+    """Makes lookups, on the step's own loop."""
+
+    def __init__(self, step: "Call", asking: Asking) -> None:
+        self._step, self._asking = step, asking
+        self._paths = [field.column or name for name, field in step.adds.items()]
+        self._answered: list[Any] = []  # the last question that had an answer
+        self._was_down = False
+
+    async def make(self, waiting: Waiting) -> None:
+        """Make the lookups, and take each from `waiting` once it is settled. Raise if the other system is down."""
+        retries = self._step.retries
+        while waiting:
+            failed = await self._ask_until_many_fail(waiting, max(retries, 1))
+            try:
+                await self._check_is_up(failed)
+                again = deque(each for each in failed if retries and _is_worth_a_try(each[1].failure))
+                await asyncio.sleep(max((_pause(each.failure, retries) for _, each in again), default=0))
+                again, self._was_down = deque(failed) if self._was_down else again, False
+                while again:  # the last try stands between two signs of life, so the end of an outage blames no event
+                    await self._check_is_up(await self._ask_until_many_fail(again, 1))
+            except OutageError:
+                self._was_down = True
+                waiting.extendleft(each for each in reversed(failed) if each[1].failure)
+                raise
+
+    async def _ask_until_many_fail(self, waiting: Waiting, tries: int) -> list[tuple[Any, Lookup]]:
+        """Return those that failed. An outage so shows before all the lookups of a batch have had their tries."""
+        failed: list[tuple[Any, Lookup]] = []
+
+        async def work() -> None:
+            while waiting and len(failed) < self._step.concurrency:
+                question, lookup = waiting.popleft()
+                try:
+                    lookup.values, lookup.failure = self._picked(await self._insist(question, tries)), None
+                    self._answered = [question]
+                except RequestError as error:
+                    lookup.failure = error
+                    failed.append((question, lookup))
+
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(min(self._step.concurrency, len(waiting))):
+                tasks.create_task(work())
+        return failed
+
+    async def _insist(self, question: Any, tries: int) -> Any:
+        for failures in range(1, tries):
+            try:
+                return await self._asking.ask(question)
+            except RequestError as error:
+                if not _is_worth_a_try(error):
+                    raise
+                await asyncio.sleep(_pause(error, failures))
+        return await self._asking.ask(question)
+
+    async def _check_is_up(self, failed: list[tuple[Any, Lookup]]) -> None:
+        """Raise unless the events are at fault. They are if the last question that had an answer still has one."""
+        errors = (each.failure for _, each in failed if each.failure and self._asking.may_be_outage(each.failure))
+        if self._step.on_failure == "null" or (error := next(errors, None)) is None:
+            return
+        for question in self._answered:
+            with contextlib.suppress(RequestError):
+                await self._asking.ask(question)
+                return
+        raise OutageError(str(error), wait=error.wait)
+
+    def _picked(self, answer: Any) -> tuple[Any, ...] | None:
+        """Keep only what is wanted of an answer. One that is no object is the value of the only new field."""
+        only, *others = self._step.adds.values()
+        if not others and not only.column and not isinstance(answer, Mapping):
+            values = (answer,)
+        else:
+            values = tuple(_at(answer, path) for path in self._paths)
+        return None if all(value is None for value in values) else values
+
+
+def _is_worth_a_try(error: RequestError | None) -> bool:
+    return error is not None and error.passing and (error.wait or 0) <= _LONGEST_WAIT
+
+
+def _pause(error: RequestError | None, failures: int) -> float:
+    return error.wait if error and error.wait is not None else backoff(failures, longest=10)
+
+
+def _at(value: Any, path: str) -> Any:
+    """Return what stands at a key or a dotted path, or None.
+
+    >>> _at({"places": [{"name": "Hoboken"}]}, "places.0.name")
+    'Hoboken'
+    """
+    if isinstance(value, Mapping) and path in value:
+        return value[path]
+    for part in path.split("."):
+        if isinstance(value, list | tuple) and part.isdecimal() and int(part) < len(value):
+            value = value[int(part)]
+        else:
+            value = value.get(part) if isinstance(value, Mapping) else None
+    return value
