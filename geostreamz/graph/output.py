@@ -1,7 +1,7 @@
 """The contract of an output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from geostreamz.formats.format import Format
 from geostreamz.formats.records import to_json_texts
 from geostreamz.graph.durations import Duration
 from geostreamz.graph.element import Element
+from geostreamz.graph.links import LinkError
 from geostreamz.messages import Error
 
 
@@ -26,6 +27,24 @@ class Supply:
     """One of them is live, or loops."""
     rehearsal: bool
     """One of them is a paced or looping replay, so its events are not happening now."""
+
+
+class SuspectRowsError(LinkError):
+    """Rows have failed, and nothing shows yet whether they or the other system are at fault."""
+
+    def __init__(self, message: str, written: Collection[int]) -> None:
+        super().__init__(message)
+        self.written = written
+        """The rows of the batch that the other system has taken all the same."""
+
+
+@dataclass(frozen=True)
+class LaterRows:
+    """The rows that wait behind the batch that a `Sender`'s writer has in hand. It is given each in its turn."""
+
+    count: int = 0
+    read: Callable[[int], Batch | None] = lambda _: None
+    """Gives one, by its place among them, or None if it is going to be rejected."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +65,8 @@ class Opening:
 
     The definition and the options may have been edited since, and the destination may have been moved or changed.
     """
+    later_rows: Callable[[], LaterRows] = LaterRows
+    """For a `Sender`, during a write: gives rows to try, so as to tell an outage from rows that always fail."""
 
 
 class Writer(ABC):

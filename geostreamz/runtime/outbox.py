@@ -1,5 +1,6 @@
 """The queue of an output whose destination may be down. A checkpoint takes what waits in it along."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -8,8 +9,9 @@ from typing import Any, NamedTuple
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
-from geostreamz.events.problems import Problems
+from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.graph.element import IN
+from geostreamz.graph.output import LaterRows
 from geostreamz.runtime import backlog
 from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.pages import as_tables, from_tables
@@ -49,6 +51,7 @@ class Outbox(backlog.Queue):
         self._newest: list[Message] = []
         self._in_hand: _Part | None = None
         self._newest_weight = self._rows_in_memory = self._bytes = self._rows_given = 0
+        self._lock = threading.Lock()  # between `put` and `later_rows`
 
     def __bool__(self) -> bool:
         return bool(self._parts or self._newest)
@@ -59,10 +62,11 @@ class Outbox(backlog.Queue):
     def put(self, message: Message) -> None:
         """Add a message. A checkpoint does not wait for its turn."""
         marker = message.signal.marker
-        self._newest.append(Message(replace(message.signal, marker=None), message.ports) if marker else message)
-        self._newest_weight += message.weight
-        if marker or self._newest_weight >= _PART_WEIGHT or len(self._newest) >= _PART_TICKS:
-            self._seal(may_spill=True)
+        with self._lock:
+            self._newest.append(Message(replace(message.signal, marker=None), message.ports) if marker else message)
+            self._newest_weight += message.weight
+            if marker or self._newest_weight >= _PART_WEIGHT or len(self._newest) >= _PART_TICKS:
+                self._seal(may_spill=True)
         if marker:
             self._at_marker(marker)
 
@@ -79,6 +83,25 @@ class Outbox(backlog.Queue):
         self._in_hand, self._rows_given = part, self._rows_given + part.rows
         self._note_taken(part.ticks)
         return Message(part.signal, {IN: batch})
+
+    def later_rows(self, rest: Batch) -> LaterRows:
+        """Return `rest` of the part in hand, and all that is queued. The output's thread may call this."""
+        with self._lock:
+            parts, newest = list(self._parts), [each.ports[IN] for each in self._newest]
+        last = with_ordinals(Batch.concat(newest)) if newest else rest.slice(0, 0, rest.end)
+        waiting: list[Batch | _Part] = [rest, *parts, last]
+        sizes = [len(rest), *(part.rows for part in parts), len(last)]
+
+        def read(row: int) -> Batch | None:
+            for size, held in zip(sizes, waiting, strict=True):
+                if row < size:
+                    batch = held if isinstance(held, Batch) else held.batch or _stored_rows(held)
+                    fitted, problems = self._fitted(batch.slice(row, row + 1, batch.end))
+                    return None if problems else fitted
+                row -= size
+            return None
+
+        return LaterRows(sum(sizes), read)
 
     def save(self, handled: int) -> list[dict[str, Any]]:
         """Return all that is not yet sent, given how many of the rows that were taken have been."""
@@ -116,18 +139,24 @@ class Outbox(backlog.Queue):
         return True
 
     def _read(self, part: _Part) -> tuple[_Part, Batch]:
-        entry = part.parcel.read()
-        batch = from_tables(IN, entry, definition_from(entry.facts["definition"]), entry.facts["end"])
-        batch = batch.slice(part.sent, len(batch), batch.end)
-        if self.definition is None:
-            return part, batch
-        data, problems = conformed(batch.data, self.definition)
-        fitted = Batch(self.definition, data, batch.stamps, batch.end)
+        fitted, problems = self._fitted(batch := _stored_rows(part))
         if not problems:
             return part, fitted
         self._reject(batch, problems)
         fitted = fitted.take(problems.sound_rows(len(fitted)))
         return _Part(part.signal, part.ticks, len(fitted), None, Parcel(partial(_encoded, fitted))), fitted
+
+    def _fitted(self, batch: Batch) -> tuple[Batch, Problems]:
+        if self.definition is None:
+            return batch, NO_PROBLEMS
+        data, problems = conformed(batch.data, self.definition)
+        return Batch(self.definition, data, batch.stamps, batch.end), problems
+
+
+def _stored_rows(part: _Part) -> Batch:
+    entry = part.parcel.read()
+    batch = from_tables(IN, entry, definition_from(entry.facts["definition"]), entry.facts["end"])
+    return batch.slice(part.sent, len(batch), batch.end)
 
 
 def _encoded(batch: Batch) -> bytes:

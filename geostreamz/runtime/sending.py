@@ -2,13 +2,17 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.problems import Problems
 from geostreamz.graph.element import IN, REJECTS
 from geostreamz.graph.links import LinkError, backoff
-from geostreamz.graph.output import Sender, Writer
+from geostreamz.graph.output import LaterRows, Opening, Sender, SuspectRowsError, Writer
 from geostreamz.graph.rejects import rejected_rows
 from geostreamz.messages import describe
 from geostreamz.runtime import outage_wait
@@ -17,6 +21,7 @@ from geostreamz.runtime.marker import Marker
 from geostreamz.runtime.meter import Meter
 from geostreamz.runtime.outbox import Outbox
 from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.row_ids import event_ids
 from geostreamz.runtime.stamping import UNKNOWN
 from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.runtime.writing import OutputRunner, Setting
@@ -42,6 +47,9 @@ class SendingRunner(OutputRunner):
         self._connected = self._hurried = self._gave_up = False
         self._behind_since = float("inf")
         self._heir: SendingRunner | None = None
+        self._written_until = 0  # the rows handled, and those at the start of a waiting part that are written
+        self._user = self  # of its writer: the runner to which that is handed over, if it is
+        self._rest = Batch.empty(UNKNOWN)  # of the message in hand, after the part that is being written
 
     @property
     def outage(self) -> LinkError | None:
@@ -50,7 +58,9 @@ class SendingRunner(OutputRunner):
 
     def save(self, marker: Marker) -> None:
         handled, position = self._progress
-        self._give(marker, position, outbox=[] if self.finished else self.outbox.save(handled))
+        written = max(self._written_until - handled, 0)
+        counts = _with_written(self.meter.save()["counts"], written)
+        self._give(marker, position, counts=counts, outbox=[] if self.finished else self.outbox.save(handled + written))
 
     def _reject_unfit(self, batch: Batch, problems: Problems) -> None:
         self.meter.queued -= len(problems)
@@ -82,6 +92,7 @@ class SendingRunner(OutputRunner):
     def hand_over(self, heir: "SendingRunner") -> None:
         """Go on with the destination that `heir` has opened. Any thread may call this."""
         self._heir, self._output = heir, heir._output
+        heir._user = self
         self._stirred.set()
 
     def hurry(self, hurried: bool = True) -> None:
@@ -110,21 +121,41 @@ class SendingRunner(OutputRunner):
             self._take_heirs_writer()
             hopeless = self._abandoned or (self._gave_up and self._hurried)
             stop = len(batch) if hopeless else start + self._output.most_rows
+            self._rest = batch.slice(min(stop, len(batch)), len(batch), batch.end)
             yield batch.slice(start, stop, batch.end) if len(batch) else batch
             if (start := stop) >= len(batch):
                 return
 
+    def _new_writer(self, opening: Opening) -> Writer:
+        return super()._new_writer(replace(opening, later_rows=lambda: self._later_rows(opening)))
+
+    def _later_rows(self, opening: Opening) -> LaterRows:
+        """Return the rows that wait, as the writer will be given them."""
+        later, id_field = self._user.outbox.later_rows(self._user._rest), self._output.id_field
+
+        def read(place: int) -> Batch | None:
+            if (row := later.read(place)) is None or not id_field:
+                return row
+            ids = event_ids(f"{self._setting.service}/{self.planned.name}", row)
+            return row.with_columns(opening.definition, {id_field: pa.array(ids, pa.string())})
+
+        return LaterRows(later.count, read)
+
     def _deliver(self, writer: Writer, batch: Batch) -> Problems:
+        written: Collection[int] = ()
+        awaits_row = False
         while True:
             writer = self._take_heirs_writer() or writer
             if self._abandoned:
-                return self._refused(batch)
+                return self._refused(batch, written)
+            if awaits_row and self.outbox.later_rows(self._rest).count:  # which may show who is at fault
+                awaits_row, self._next_try = False, 0.0
             # A first failure may be no more than a connection that went stale.
             last_try = (self._hurried and self._failure is not None) or self._out_of_patience()
             if self._failure and time.monotonic() < self._next_try and (self._gave_up or not (len(batch) and last_try)):
                 if not len(batch) or self._gave_up:
-                    return self._refused(batch)
-                self._stirred.wait(min(self._next_try - time.monotonic(), 1.0))
+                    return self._refused(batch, written)
+                self._stirred.wait(min(self._next_try - time.monotonic(), 0.2 if awaits_row else 1.0))
                 self._stirred.clear()
                 continue
             try:
@@ -132,6 +163,9 @@ class SendingRunner(OutputRunner):
                 problems = writer.write(batch)
             except LinkError as error:
                 self._note_failure(error)
+                if isinstance(error, SuspectRowsError):
+                    written, awaits_row = error.written, not (last_try or self.outbox.later_rows(self._rest).count)
+                    self._written_until = self._progress[0] + min(set(range(len(batch))).difference(written))
                 if last_try and len(batch):
                     self._gave_up, self._next_try = True, float("inf") if self._hurried else self._next_try
                     if not self._hurried:
@@ -143,12 +177,15 @@ class SendingRunner(OutputRunner):
                 self.meter.link_up()
             return problems
 
-    def _refused(self, batch: Batch) -> Problems:
+    def _refused(self, batch: Batch, written: Collection[int]) -> Problems:
         reason = f"not sent: {self._failure or 'the service was stopped.'}"
+        rows = np.delete(np.arange(len(batch)), list(written))
         if self._hurried and not self._abandoned and len(batch):
             self.deferred = self.deferred or DeferredRows(self.meter.save())
-            self.deferred.add(IN, batch)
-        return Problems.every(len(batch), reason)
+            self.deferred.add(IN, batch.take(rows) if written else batch)
+            before = self.deferred.counts_before
+            self.deferred.counts_before = {**before, "counts": _with_written(before["counts"], len(written))}
+        return Problems(rows, [reason] * len(rows))
 
     def _reconnect(self, writer: Writer) -> None:
         if not self._connected:
@@ -183,4 +220,9 @@ class SendingRunner(OutputRunner):
         self._lock.release()
         self._last_writer, self._position, self._lock = heir._writer, heir._position, heir._lock
         self._failures, self._failing_since, self._next_try, self._gave_up = 0, heir._failing_since, 0.0, False
+        self._written_until = 0  # the new destination is given the whole part
         return self._writer
+
+
+def _with_written(counts: dict[str, int], rows: int) -> dict[str, int]:
+    return counts | {name: counts.get(name, 0) + rows for name in ("in", "out") if rows}

@@ -1,25 +1,19 @@
 """Sends events to a layer with applyEdits, and reads what became of each."""
 
-import asyncio
+import contextlib
 import json
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from geostreamz.events.batch import Batch
-from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.graph.links import LinkError
-from geostreamz.graph.output import Opening, Writer
-from geostreamz.outputs.confirmations import problems_of
 from geostreamz.outputs.feature_layer.fitting import GUID_TYPES, Fitting
-from geostreamz.resources.arcgis.client import ArcGisError, LayerClient, client_for, is_server_error
+from geostreamz.resources.arcgis.client import ArcGisError, LayerClient, is_server_error
+from geostreamz.resources.arcgis.description import LayerDescription
 from geostreamz.resources.arcgis.queries import Query
-from geostreamz.resources.background import Background
 from geostreamz.resources.http import RequestError
-
-if TYPE_CHECKING:
-    from geostreamz.outputs.feature_layer.output import FeatureLayer
 
 _Features = dict[int, dict[str, Any]]
 """Features, by their rows in the batch."""
@@ -27,18 +21,32 @@ _NOT_THE_ROWS_FAULT = (403, 404, 429, 502, 503, 504)
 # From "Feature service error codes" in Esri's REST reference.
 _ROLLED_BACK = (1003, 1012)
 _INTERNAL = (500, 1017, 1019)
-_SECONDS_BEFORE_RETRIES = (0.2, 1.0)
-_ALIKE_BEFORE_A_PROBE = 8  # spares a layer that is down two requests for each row
+_ABOUT_THE_ROW = (1001, 1002, 1004, 1005, 1006, 1007, 1011, 1013, 1014, 1015, 1016, 1020, 1021, 1022, 1023)
+# Under any other code, such as the "non-specific" 1000, the words may be those of the database.
+_ABOUT_A_VALUE = re.compile(
+    r"truncat|(value|string|text)\b.*\btoo (long|large)|out.of.range|(arithmetic|numeric) overflow|conversion failed"
+    r"|(error converting|cannot convert|failed to convert)|(wrong|invalid|incompatible) (data |value )?type"
+    r"|type (mismatch|is incompatible)|invalid (column value|value|input|number|date|geometry)"
+    r"|constraint|duplicate key|value null|null value",
+    re.IGNORECASE,
+)
+_FAILURES_OF_AN_OUTAGE = 8  # in a row; to stop there spares a layer that is down two requests for each row
 
 
-class _Failure(NamedTuple):
+class Failure(NamedTuple):
     """An answer to one row that may be the server's fault."""
 
     reason: str
     is_internal: bool
 
 
-_Suspects = dict[int, _Failure]
+class Target(NamedTuple):
+    """A layer, and how events are written to it."""
+
+    client: LayerClient
+    layer: LayerDescription
+    fitting: Fitting
+    update_only: bool
 
 
 class _Stored(NamedTuple):
@@ -46,73 +54,65 @@ class _Stored(NamedTuple):
     time: Any
 
 
-class Editing(Writer):
-    """When a batch is given again after a failure, the rows that were settled are not sent again."""
+class _LooksDownError(Exception):
+    """So many rows in a row have failed that the others are not tried."""
 
-    def __init__(self, output: "FeatureLayer", opening: Opening) -> None:
-        self._output, self._opening = output, opening
-        self._background = Background("geostreamz output: feature_layer")
-        self._batch: Batch | None = None
-        self._settled: dict[int, str | None] = {}
-        self._is_open = False
 
-    def connect(self) -> None:
-        self._background.run(self._connect)
+class Edits:
+    """One try at writing the rows of a batch that are not yet settled."""
 
-    def write(self, batch: Batch) -> Problems:
-        if not len(batch):
-            return NO_PROBLEMS
-        if batch is not self._batch:
-            self._batch, self._settled = batch, {}
-        self._background.run(partial(self._write, batch))
-        self._batch = None
-        return problems_of({row: reason for row, reason in self._settled.items() if reason})
+    def __init__(self, target: Target, batch: Batch, settled: dict[int, str | None], *, tries_all: bool) -> None:
+        """`settled` gains None for each row that is written, and the reason for each that is clearly at fault."""
+        self._client, self._layer, self._fitting, self._update_only = target
+        self._batch, self._settled, self._tries_all = batch, settled, tries_all
+        self.suspects: dict[int, Failure] = {}
+        """The rows that failed in a way that may be the server's fault."""
+        self.has_edited = False
+        """Whether the layer took a row."""
+        self._has_failed = self._has_edited_since = False
+        self._failures_in_a_row = 0
 
-    def close(self, complete: bool) -> None:
-        self._background.close()
+    @property
+    def shows_layer_works(self) -> bool:
+        """Whether the layer took a row with or after the first that failed, and did not seem to go down then."""
+        return self._has_edited_since and self._failures_in_a_row < _FAILURES_OF_AN_OUTAGE
 
-    async def _connect(self) -> None:
-        output, opening = self._output, self._opening
-        if not self._is_open:
-            self._client: LayerClient = await self._background.exits.enter_async_context(client_for(output))
-            self._is_open = True
-        self._layer = await self._client.describe()
-        for capability in ["Create"] * (not output.update_only) + ["Query", "Update"] * bool(output.key):
-            self._layer.need(capability)
-        self._fitting = Fitting(opening.definition, self._layer, output.key, not output.update_only, opening.notify)
+    async def send(self) -> None:
+        """Make the requests."""
+        features, refused = self._fitting.features(self._batch)
+        self._settled.update(refused)
+        with contextlib.suppress(_LooksDownError):
+            if key := self._fitting.key:
+                await self._send_newest(key, features)
+            else:
+                await self._send("add", {row: each for row, each in enumerate(features) if row not in self._settled})
 
-    async def _write(self, batch: Batch) -> None:
-        features, refused = self._fitting.features(batch)
-        settled, key = self._settled, self._fitting.key
-        settled.update(refused)
-        if not key:
-            await self._apply("add", {row: each for row, each in enumerate(features) if row not in settled})
-            return
+    async def _send_newest(self, key: str, features: list[dict[str, Any]]) -> None:
+        """Send the newest event of each key, which confirms the others. If it is refused, the next is sent."""
+        settled = self._settled
         rows_of: dict[Any, list[int]] = {}
-        for row in np.argsort(batch.time, kind="stable").tolist():
-            if row not in refused:
-                rows_of.setdefault(features[row]["attributes"][key], []).append(row)
+        for row in np.argsort(self._batch.time, kind="stable").tolist():
+            rows_of.setdefault(features[row]["attributes"][key], []).append(row)
         while True:
-            # Only the newest event of a key is sent, and confirms the others. If it is refused, the next is sent.
             newest = {}
             for value, rows in rows_of.items():
                 standing = [row for row in rows if not settled.get(row)]
-                if standing and standing[-1] not in settled:
+                if standing and standing[-1] in settled:
+                    settled.update(dict.fromkeys(standing))
+                elif standing and standing[-1] not in self.suspects and not self._looks_down:
                     newest[value] = standing[-1]
             if not newest:
                 return
-            await self._update_or_add(key, newest, features)
+            with contextlib.suppress(_LooksDownError):
+                await self._update_or_add(key, newest, features)
 
     async def _update_or_add(self, key: str, newest: dict[Any, int], features: list[dict[str, Any]]) -> None:
-        ids, adds, updates = await self._ids_of(key, list(newest)), {}, {}
-        failures = [found for found in ids.values() if isinstance(found, _Failure)]
-        if len(failures) == len(newest) > 1 and len(set(failures)) == 1 and failures[0].is_internal:
-            raise LinkError(f"no key can be looked up: {failures[0].reason}")
+        ids, adds, updates = await self._ids_of(key, newest), {}, {}
         for value, row in newest.items():
             found = ids.get(value, [])
-            if isinstance(found, _Failure):
-                self._settled[row] = f"its key cannot be looked up: {found.reason}"
-            elif len(found) > 1:
+            if row in self.suspects or row in self._settled:
+                continue
+            if len(found) > 1:
                 self._settled[row] = f"{len(found)} rows of the layer have this {key}, so none is updated."
             elif found and self._is_older(features[row], found[0]):
                 self._settled[row] = None
@@ -120,24 +120,25 @@ class Editing(Writer):
                 attributes = features[row]["attributes"].items()
                 written = {name: each for name, each in attributes if name not in self._fitting.read_only}
                 updates[row] = features[row] | {"attributes": written | {self._layer.object_id: found[0].id}}
-            elif self._output.update_only:
+            elif self._update_only:
                 self._settled[row] = f"no row of the layer has this {key}."
             else:
                 adds[row] = features[row]
-        await self._apply("update", updates)
-        await self._apply("add", adds)
+        await self._send("update", updates)
+        await self._send("add", adds)
 
     def _is_older(self, feature: dict[str, Any], stored: _Stored) -> bool:
         """Without this, the row that stays would depend on where requests are cut, which a restart changes."""
         time = feature["attributes"].get(self._fitting.time)
         return time is not None and isinstance(stored.time, int | float) and time < stored.time
 
-    async def _ids_of(self, key: str, values: list[Any], mark: str = "N") -> dict[Any, Any]:
-        """Return the rows of each key, or why it cannot be looked up. Others may edit, so none is kept."""
-        listed = ",".join(_literal(value, mark) for value in values)
+    async def _ids_of(self, key: str, rows: dict[Any, int], mark: str = "N") -> dict[Any, list[_Stored]]:
+        """Return the layer's rows for each key that can be looked up. Others may edit, so none is kept."""
+        self._stop_if_down()
+        listed = ",".join(_literal(value, mark) for value in rows)
         time = self._fitting.time
         query = Query(self._client, self._layer, f"{key} IN ({listed})", [key, time] if time else [key], None)
-        ids: dict[Any, Any] = {}
+        ids: dict[Any, list[_Stored]] = {}
         is_guid = self._layer.columns[key]["type"] in GUID_TYPES
         try:
             async for page in query.pages():
@@ -148,67 +149,66 @@ class Editing(Writer):
         except (ArcGisError, RequestError) as error:
             await self._raise_unless_rows_fault(error)
             if mark and not listed.isascii():
-                return await self._ids_of(key, values, "")
-            if len(values) == 1:
-                return {values[0]: _Failure(str(error), is_server_error(error))}
-            half = len(values) // 2
-            return await self._ids_of(key, values[:half], mark) | await self._ids_of(key, values[half:], mark)
+                return await self._ids_of(key, rows, "")
+            if len(rows) == 1:
+                self._fail(min(rows.values()), Failure(f"its key cannot be looked up: {error}", is_server_error(error)))
+                return {}
+            first, second = _halves(rows)
+            return await self._ids_of(key, first, mark) | await self._ids_of(key, second, mark)
         return ids
 
-    async def _apply(self, edit: str, features: _Features) -> None:
-        """Send features. A row is blamed for an unclear failure only if that recurs while the layer takes edits."""
-        suspects: _Suspects = {}
-        await self._send(edit, features, suspects)
-        if features and next(reversed(features)) in suspects:  # no later row shows that the layer works
-            last = suspects[next(reversed(features))]
-            all_alike = len(suspects) == len(features) > 1 and len(set(suspects.values())) == 1
-            if (all_alike and last.is_internal) or await self._refuses_any_edit(last):
-                raise _outage(last)
-        for pause in _SECONDS_BEFORE_RETRIES:
-            if again := {row: features[row] for row, failure in suspects.items() if failure.is_internal}:
-                await asyncio.sleep(pause)
-                suspects = {row: failure for row, failure in suspects.items() if row not in again}
-                await self._send(edit, again, suspects)
-        self._settled.update({row: failure.reason for row, failure in suspects.items()})
-
-    async def _send(self, edit: str, features: _Features, suspects: _Suspects) -> None:
-        """Settle the rows that the layer takes or clearly refuses, and add the others to `suspects`."""
+    async def _send(self, edit: str, features: _Features) -> None:
         if not features:
             return
+        self._stop_if_down()
         try:
             results = await self._results(edit, list(features.values()))
         except (ArcGisError, RequestError) as error:
             await self._raise_unless_rows_fault(error)
-            await self._send_halves(edit, features, _Failure(str(error), is_server_error(error)), suspects)
+            failure = Failure(str(error), is_server_error(error))
+            await self._send_halves(edit, features, failure, is_clear=isinstance(error, RequestError))  # a 413
             return
         if not isinstance(results, list) or len(results) != len(features):
             raise LinkError("the layer did not say what became of each row.")
+        self._has_failed |= not all(result.get("success") is True for result in results)
         undone = {}
         for (row, feature), result in zip(features.items(), results, strict=True):
             trouble = result.get("error") or {}
             if result.get("success") is True:
                 self._settled[row] = None
-            elif trouble.get("code") in _ROLLED_BACK:  # by a server that cannot keep the good rows alone
+                self.has_edited, self._has_edited_since, self._failures_in_a_row = True, self._has_failed, 0
+            elif (code := trouble.get("code")) in _ROLLED_BACK:  # by a server that cannot keep the good rows alone
                 undone[row] = feature
-            elif trouble.get("code") in _INTERNAL:
-                suspects[row] = _Failure(self._refusal(trouble), True)
             else:
-                self._settled[row] = self._refusal(trouble)
+                self._fail(row, Failure(self._refusal(trouble), code in _INTERNAL), is_clear=code in _ABOUT_THE_ROW)
         if len(undone) == len(features):
-            await self._send_halves(edit, undone, _Failure(self._refusal(results[0]["error"]), False), suspects)
+            await self._send_halves(edit, undone, Failure(self._refusal(results[0]["error"]), False))
         else:
-            await self._send(edit, undone, suspects)
+            await self._send(edit, undone)
 
-    async def _send_halves(self, edit: str, features: _Features, failure: _Failure, suspects: _Suspects) -> None:
+    async def _send_halves(self, edit: str, features: _Features, failure: Failure, *, is_clear: bool = False) -> None:
         """One row must not cost the others of its request."""
-        rows = list(features)
-        if len(rows) > 1:
-            for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
-                await self._send(edit, {row: features[row] for row in half}, suspects)
+        self._has_failed = True
+        if len(features) == 1:
+            self._fail(next(iter(features)), failure, is_clear=is_clear)
             return
-        suspects[rows[0]] = failure
-        if list(suspects.values()).count(failure) == _ALIKE_BEFORE_A_PROBE and await self._refuses_any_edit(failure):
-            raise _outage(failure)
+        for half in _halves(features):
+            await self._send(edit, half)
+
+    def _fail(self, row: int, failure: Failure, *, is_clear: bool = False) -> None:
+        if is_clear or _ABOUT_A_VALUE.search(failure.reason):
+            self._settled[row] = failure.reason
+        else:
+            self.suspects[row], self._has_failed = failure, True
+            self._failures_in_a_row += 1
+
+    @property
+    def _looks_down(self) -> bool:
+        return self._failures_in_a_row >= _FAILURES_OF_AN_OUTAGE and not self._tries_all
+
+    def _stop_if_down(self) -> None:
+        if self._looks_down:
+            raise _LooksDownError
 
     async def _results(self, edit: str, features: list[dict[str, Any]]) -> Any:
         form = self._layer.form | {f"{edit}s": json.dumps(features, separators=(",", ":"))}
@@ -216,19 +216,6 @@ class Editing(Writer):
 
     def _refusal(self, trouble: Any) -> str:
         return f"the layer refused it: {self._client.reason(trouble)}"
-
-    async def _refuses_any_edit(self, failure: _Failure) -> bool:
-        """Tell whether an edit that changes nothing fails in the same way."""
-        try:
-            if self._layer.allows("Update"):
-                await self._results("update", [{"attributes": {self._layer.object_id: -1}}])
-            else:
-                await self._results("add", [])
-        except ArcGisError as error:
-            if error.code in _NOT_THE_ROWS_FAULT:
-                raise
-            return str(error) == failure.reason
-        return False
 
     async def _raise_unless_rows_fault(self, error: ArcGisError | RequestError) -> None:
         if error.code in _NOT_THE_ROWS_FAULT if isinstance(error, ArcGisError) else error.status != 413:
@@ -241,8 +228,9 @@ class Editing(Writer):
             raise error
 
 
-def _outage(failure: _Failure) -> LinkError:
-    return LinkError(f"the layer takes no edits: {failure.reason}")
+def _halves(whole: dict[Any, Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    items = list(whole.items())
+    return dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])
 
 
 def _literal(value: Any, mark: str) -> str:

@@ -9,7 +9,7 @@ from geostreamz.events.field import NUMBER_TYPES
 from geostreamz.graph.output import Opening, Sender, Supply, Writer
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
-from geostreamz.outputs.feature_layer.editing import Editing
+from geostreamz.outputs.feature_layer.writer import LayerWriter
 from geostreamz.resources.arcgis.access import LayerAccess, service_name
 
 
@@ -51,4 +51,4 @@ class FeatureLayer(LayerAccess, Sender):
 
     def open(self, opening: Opening) -> Writer:
         self.check(opening.definition, opening.supply)
-        return Editing(self, opening)
+        return LayerWriter(self, opening)

@@ -4,6 +4,7 @@ import shapely
 
 import geostreamz as gs
 from geostreamz.outputs import FeatureLayer
+from geostreamz.outputs.feature_layer import writer
 from tests.connectors.arcgis.fake import Refusal, column
 from tests.connectors.wires import health
 from tests.scenes import FIX, counts, fix, live, stored, until
@@ -134,11 +135,14 @@ def refuse(code, condition):
 
 @pytest.mark.parametrize(
     ("rows", "way", "key"),
-    [(200, 500, None), (200, 400, "id"), (1, 500, None), (1, 500, "id"), (3, "each row", None), (3, "lookups", "id")],
+    [
+        *[(200, 500, None), (200, 400, "id"), (1, 500, None), (1, 400, None), (1, 500, "id")],
+        *[(3, 1017, None), (200, 1000, None), (1, 1000, "id"), (3, "lookups", "id"), (1, "lookups", "id")],
+    ],
 )
 def test_a_layer_that_answers_queries_but_takes_no_edits_is_an_outage(service, layer, rows, way, key):
-    if way == "each row":
-        layer.row_error = lambda attributes: {"code": 1017, "description": "Internal error during object insert."}
+    if way in (1000, 1017):
+        layer.row_error = lambda attributes: {"code": way, "description": "The database is read-only."}
     elif way == "lookups":
         layer.before = refuse(500, lambda operation, form: " IN (" in form.get("where", ""))
     else:
@@ -163,13 +167,132 @@ def test_one_passing_500_costs_no_event(service, layer, operation):
     assert layer.values("n") == [(7,)]
 
 
-@pytest.mark.parametrize("capabilities", ["Query,Create", "Query,Create,Update"])
-def test_a_lone_row_that_always_gets_a_500_is_blamed_while_other_edits_work(service, layer, capabilities):
-    layer.info["capabilities"] = capabilities
-    layer.before = refuse(500, lambda operation, form: '"n":7' in form.get("adds", ""))
-    (reason,) = send(service, layer, [fix(0, n=7)])
-    assert "code 500" in reason
-    assert (layer.rows, edits(layer)) == ({}, 4)
+def fail_bad_rows(layer):
+    """Have each request fail that holds a row whose `n` is negative."""
+    layer.before = refuse(500, lambda operation, form: '"n":-' in form.get("adds", "") + form.get("updates", ""))
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(writer, "_SECONDS_BEFORE_RETRIES", (0, 0))
+
+
+def feeding(service, layer, definition=FIX, **options):
+    stream, flow = live(service, definition)
+    flow.output(FeatureLayer(layer.url, **options), name="layer")
+    service.start()
+    return stream
+
+
+def wait_for_outage(service):
+    until(lambda: health(service, "layer") == "failed")
+
+
+@pytest.mark.parametrize("options", [{}, {"key": "id"}, {"id_field": "event"}, {"id_field": "event", "key": "event"}])
+@pytest.mark.parametrize("bad", [1, 2, 30])
+def test_rows_that_always_fail_are_blamed_once_a_later_row_passes(service, layer, quick_retries, bad, options):
+    layer.info["fields"].append(column("event", "String", length=32))
+    fail_bad_rows(layer)
+    stream = feeding(service, layer, **options)
+    stream.emit([fix(0, id=f"bad{n}", n=-1) for n in range(bad)])
+    wait_for_outage(service)
+    assert not len(service.rejects())
+    stream.emit([fix(n, id=str(n), n=n) for n in range(1, 6)])
+    until(lambda: counts(service, "layer")[0] == bad + 5)
+    assert (counts(service, "layer"), health(service, "layer")) == ([bad + 5, 5, 0, 0, bad, 5], "connected")
+    assert (layer.values("n") if bad <= 2 else sorted(layer.values("n"))) == [(n,) for n in range(1, 6)]
+
+
+@pytest.mark.parametrize("way", ["request", "row"])
+def test_single_events_wait_out_a_read_only_spell_and_a_restart(service, layer, tmp_path, way):
+    service = gs.Service(service.name, state=tmp_path)
+    stream = feeding(service, layer)
+    stream.emit(fix(0, n=0))
+    until(lambda: layer.rows)
+    if way == "row":
+        layer.row_error = lambda attributes: {"code": 1000, "description": "The database is read-only."}
+    else:
+        layer.before = refuse(500, lambda operation, form: '"n"' in form.get("adds", ""))
+    for n in range(1, 4):
+        stream.emit(fix(n, n=n))
+        until(lambda n=n: any(f'"n":{n}' in form.get("adds", "") for _, form in layer.requests))
+    wait_for_outage(service)
+    service.stop()
+    layer.before, layer.row_error = lambda operation, form: None, lambda attributes: None
+    service.start()
+    until(lambda: len(layer.rows) == 4)
+    service.stop()
+    assert (layer.values("n"), len(service.rejects())) == ([(0,), (1,), (2,), (3,)], 0)
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_rows_that_passed_before_a_spell_are_not_sent_again_after_a_stop(service, layer, tmp_path, durable):
+    service = gs.Service(service.name, state=tmp_path if durable else False)
+    layer.row_error = lambda attributes: attributes["n"] >= 10 and {"code": 1000, "description": "It is read-only."}
+    feeding(service, layer).emit([fix(n, n=n) for n in range(30)])
+    wait_for_outage(service)
+    service.stop()
+    layer.row_error = lambda attributes: None
+    service.start()
+    until(lambda: len(layer.rows) >= 30)
+    service.stop()
+    counted = 30 if durable else 20  # with no folder, each run counts by itself
+    assert layer.values("n") == [(n,) for n in range(30)]
+    assert counts(service, "layer") == [counted, counted, 0, 0, 0, counted]
+
+
+def test_a_row_that_is_tried_early_is_not_replaced_by_older_rows_of_its_key(service, layer, quick_retries):
+    fail_bad_rows(layer)
+    seen = []
+    layer.row_error = lambda attributes: seen.append(attributes["n"])
+    timeless = gs.Definition(fields={"id": "string", "n": "long"})
+    layer.info["geometryType"] = None
+    stream = feeding(service, layer, timeless, key="id")
+    stream.emit({"id": "bad", "n": -1})
+    wait_for_outage(service)
+    stream.emit([{"id": f"bad{n}", "n": -1} for n in range(20)] + [{"id": "a", "n": n} for n in range(600)])
+    until(lambda: counts(service, "layer")[0] == 621)
+    assert (seen, layer.values("id", "n")) == (sorted(seen), [("a", 599)])
+
+
+def test_a_mended_output_tries_the_rows_that_waited_for_the_old_one(service, layer, quick_retries):
+    fail_bad_rows(layer)
+    stream, flow = live(service)
+    flow.output(FeatureLayer(layer.url), name="layer")
+    service.start()
+    stream.emit(fix(0, n=-1))
+    wait_for_outage(service)
+    flow.output(FeatureLayer(layer.url, timeout="50s"), name="layer")
+    service.start()
+    stream.emit(fix(1, n=1))
+    until(lambda: len(service.rejects()) and layer.rows)
+    service.stop()
+    assert layer.values("n") == [(1,)]
+
+
+@pytest.mark.parametrize(("rows", "bad"), [(3, 0), (3, 2), (501, 500), (1001, 499)])
+def test_a_lone_bad_row_of_a_finite_run_is_one_reject(service, layer, quick_retries, rows, bad):
+    fail_bad_rows(layer)
+    (reason,) = send(service, layer, [fix(n, n=-1 if n == bad else n) for n in range(rows)])
+    assert reason.endswith("Unable to complete operation (code 500).")
+    assert "not sent" not in reason
+    assert layer.values("n") == [(n,) for n in range(rows) if n != bad]
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        (1000, "String or binary data would be truncated."),
+        (1000, "Conversion failed when converting the nvarchar value 'a' to data type int."),
+        (1000, "value too long for type character varying(8)"),
+        (1016, "Setting of value for n failed."),
+    ],
+)
+def test_a_clear_refusal_of_a_rows_values_is_a_reject_at_once(service, layer, code, words):
+    layer.row_error = lambda attributes: {"code": code, "description": words}
+    feeding(service, layer).emit(fix(0))
+    until(lambda: len(service.rejects()))
+    assert (edits(layer), health(service, "layer")) == (1, "connected")
 
 
 @pytest.mark.parametrize(
