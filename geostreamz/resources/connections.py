@@ -9,9 +9,9 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from typing import cast
+from typing import Any, cast
 
-from geostreamz.resources.budget import BUDGET, LONGEST_MESSAGE, SMALL_MESSAGE, Reservation
+from geostreamz.resources.budget import BUDGET, SMALL_MESSAGE, Claim
 
 SECONDS_TO_SPEAK = 1.0
 """For so long a new connection, or one that has just been answered, is not idle."""
@@ -19,6 +19,7 @@ _SECONDS_BETWEEN_MESSAGES = 60.0
 _SECONDS_FOR_A_PLACE = 5.0
 _SECONDS_FOR_A_HANDSHAKE = 10.0
 _SECONDS_FOR_A_LARGE_MESSAGE = 30.0
+_LONGEST_READ = 256 << 10
 _MOST_CONNECTIONS = 4_000
 _MOST_ON_WINDOWS = 500  # select takes 512 sockets there, and Jupyter has every loop use it
 _ALWAYS_ALLOWED = 8  # on each listener, so that one that is full cannot shut the others
@@ -63,7 +64,7 @@ class Connection(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
         self._behind = 0
         self._unfinished: int | None = None
-        self._reservation: Reservation | None = None
+        self._claim = Claim()
         self._deadline: asyncio.TimerHandle | None = None
         self._is_held = self._is_paused = False
 
@@ -97,9 +98,14 @@ class Connection(asyncio.Protocol):
     def next_message(self) -> None:
         """Say that the last message of a stream has been dealt with. Past a small start, the next needs the budget."""
         self._unfinished = 0
-        if self._reservation:
+        if self._claim.wanted:
             self._release()
             self._set_reading()
+
+    def read_by(self, size: int) -> None:
+        """Take about so many bytes from the socket at a time, since what a read gives is held before it is counted."""
+        if hasattr(self._transport, "max_size"):  # as asyncio's plain sockets have, but for those of Windows
+            cast(Any, self._transport).max_size = min(max(size, SMALL_MESSAGE), _LONGEST_READ)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -124,14 +130,16 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self.read_by(0)
         self._served.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
         if self._unfinished is not None:
             self._unfinished += len(data)
             self.keep(_SECONDS_BETWEEN_MESSAGES)
+            self.read_by(2 * len(data))
             if self._unfinished > SMALL_MESSAGE:
-                self._reserve()
+                self._hold(self._unfinished)
         self._served.data_received(data)
 
     def eof_received(self) -> bool | None:
@@ -149,37 +157,42 @@ class Connection(asyncio.Protocol):
         self._served.connection_lost(error)
 
     def _set_reading(self) -> None:
-        pauses = self._is_held or bool(self._reservation and not self._reservation.granted.done())
+        pauses = self._is_held or self._claim.granted is not None
         if self._transport and not self._transport.is_closing() and (pauses or self._is_paused):
             self._is_paused = pauses
             self.keep(math.inf if pauses else _SECONDS_BETWEEN_MESSAGES)  # our wait is no idleness of the sender's
             self._transport.pause_reading() if pauses else self._transport.resume_reading()
 
-    def _reserve(self) -> None:
-        if self._reservation is None:
-            self._reservation = reservation = BUDGET.reserve(LONGEST_MESSAGE)
-            asyncio.wrap_future(reservation.granted).add_done_callback(lambda _: self._on_granted(reservation))
-        self._set_reading()
-
-    def _on_granted(self, reservation: Reservation) -> None:
-        if reservation is self._reservation:
+    def _hold(self, size: int) -> None:
+        if granted := BUDGET.grow(self._claim, size):
+            asyncio.wrap_future(granted).add_done_callback(lambda _: self._on_granted())
             self._set_reading()
-            self._deadline = self.loop.call_later(_SECONDS_FOR_A_LARGE_MESSAGE, self._on_overdue)
+        if self._deadline is None:
+            self._set_deadline()
+
+    def _on_granted(self) -> None:
+        self._set_reading()
+        if self._deadline:
+            self._set_deadline()
+
+    def _set_deadline(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = self.loop.call_later(_SECONDS_FOR_A_LARGE_MESSAGE, self._on_overdue)
 
     def _on_overdue(self) -> None:
         """A sender that stops in the middle of a large message must not keep all the others waiting."""
-        if BUDGET.is_wanted and not self._is_held:
+        if BUDGET.is_wanted and not self._is_paused:
             self._notify("a sender was disconnected in the middle of a large message, since others waited for it.")
             self.close()
         else:
-            self._deadline = self.loop.call_later(_SECONDS_FOR_A_LARGE_MESSAGE, self._on_overdue)
+            self._set_deadline()
 
     def _release(self) -> None:
         if self._deadline:
             self._deadline.cancel()
-        if reservation := self._reservation:
-            self._reservation = None
-            BUDGET.release(reservation)
+            self._deadline = None
+        BUDGET.release(self._claim)
 
 
 class Acceptor:

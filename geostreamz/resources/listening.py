@@ -24,7 +24,7 @@ from geostreamz.resources.tls import BrokerTls, TlsOption
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 MOST_CONNECTIONS = 1_000
 """Of one WebSocket server, or one output."""
-_READ_AHEAD = 64 << 10  # of a body that waits for its turn
+_READ_AHEAD = 4 << 10  # of a body that waits for its turn
 
 
 def _port(value: Any) -> int | str:

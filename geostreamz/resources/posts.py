@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import Future
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -10,7 +12,7 @@ from aiohttp.http import HttpProcessingError
 from geostreamz.events.definition import Definition
 from geostreamz.formats.lots import Lot
 from geostreamz.messages import Error
-from geostreamz.resources.budget import BUDGET, SMALL_MESSAGE
+from geostreamz.resources.budget import BUDGET, Claim
 from geostreamz.resources.connections import Connection
 
 RETRY_LATER = {"Retry-After": "5"}
@@ -29,45 +31,53 @@ class RefusalError(Error):
 
 @contextlib.asynccontextmanager
 async def body_of(request: web.Request, most: int) -> AsyncIterator[bytes]:
-    """Give a whole body of at most so many bytes, once it is unpacked. A large one holds its budget in the block."""
+    """Give a whole body of at most so many bytes, once it is unpacked. It holds its budget in the block."""
     if (request.content_length or 0) > most:
         raise _too_large(most)
-    body = await _read(request, b"", min(SMALL_MESSAGE, most))
-    if len(body) <= min(SMALL_MESSAGE, most):
-        yield body
-        return
-    size = None if "Content-Encoding" in request.headers else request.content_length
-    reservation = BUDGET.reserve(size or most)
+    claim = Claim()
     try:
-        try:
-            await asyncio.wait_for(asyncio.wrap_future(reservation.granted), _SECONDS_FOR_THE_BUDGET)
-        except TimeoutError:
-            raise RefusalError(503, "too many large bodies are being read. Send the request again later.") from None
-        if len(body := await _read(request, body, most)) > most:
-            raise _too_large(most)
-        yield body
+        yield await _read(request, claim, most)
     finally:
-        BUDGET.release(reservation)
+        BUDGET.release(claim)
 
 
-async def _read(request: web.Request, start: bytes, enough: int) -> bytes:
-    """Read on to the end of the body, or until there is more than `enough`."""
-    blocks, size, connection = [start], len(start), Connection.of(request.transport)
+async def _read(request: web.Request, claim: Claim, most: int) -> bytes:
+    blocks: list[bytes] = []
+    size, waited, connection = 0, 0.0, Connection.of(request.transport)
     try:
-        async with asyncio.timeout(_SECONDS_FOR_A_BODY):
-            while size <= enough:
+        async with asyncio.timeout(_SECONDS_FOR_A_BODY) as limit:
+            while True:
                 connection.keep(_SECONDS_BETWEEN_BLOCKS)
                 if not (block := await request.content.readany()):
-                    break
+                    return b"".join(blocks)
                 blocks.append(block)
-                size += len(block)
+                if (size := size + len(block)) > most:
+                    raise _too_large(most)
+                if granted := BUDGET.grow(claim, size):
+                    connection.keep()
+                    waited += await _wait(granted, _SECONDS_FOR_THE_BUDGET - waited, limit)
+                connection.read_by(size // 2)
     except TimeoutError:
         raise RefusalError(408, f"the body did not come within {_SECONDS_FOR_A_BODY} s.") from None
     except (web.RequestPayloadError, HttpProcessingError, OSError):
         raise RefusalError(400, "the body is cut off, or is not what its Content-Encoding says.") from None
     finally:
+        blocks.clear()  # which the traceback of a refusal would hold
+        connection.read_by(0)
         connection.keep()
-    return b"".join(blocks)
+
+
+async def _wait(granted: Future[None], seconds: float, senders_limit: asyncio.Timeout) -> float:
+    """Wait for the budget, which does not count against the sender, and return how long that took."""
+    began, deadline = time.monotonic(), senders_limit.when() or 0.0
+    senders_limit.reschedule(None)
+    try:
+        async with asyncio.timeout(seconds):
+            await asyncio.wrap_future(granted)
+    except TimeoutError:
+        raise RefusalError(503, "too many bodies are being read. Send the request again later.") from None
+    senders_limit.reschedule(deadline + (waited := time.monotonic() - began))
+    return waited
 
 
 def _too_large(most: int) -> RefusalError:

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import random
 import select
 import socket
 import ssl
@@ -12,7 +13,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.resources import connections, posts
-from geostreamz.resources.budget import BUDGET, LONGEST_MESSAGE
+from geostreamz.resources.budget import BUDGET, LONGEST_MESSAGE, SMALL_MESSAGE, Budget, Claim
 from tests.benchmarks import listeners
 from tests.connectors.wires import Socket, connect, fetch, line, listening, numbers
 from tests.scenes import FIX, fix, live, until
@@ -32,13 +33,18 @@ def stack():
 
 
 @contextlib.contextmanager
-def budget_taken():
-    reservation = BUDGET.reserve(4 * LONGEST_MESSAGE)
+def budget_taken(outside=3):
+    """Hold all but a small message's worth, and so many of the places outside the budget."""
+    sizes = [4 * LONGEST_MESSAGE] * outside + [LONGEST_MESSAGE >> halved for halved in range(10)]
+    claims = [Claim() for _ in sizes]
     try:
-        reservation.granted.result(30)  # so nothing that came before has kept any
+        for claim, size in zip(claims, sizes, strict=True):
+            if granted := BUDGET.grow(claim, size):
+                granted.result(30)  # so nothing that came before has kept any
         yield
     finally:
-        BUDGET.release(reservation)
+        for claim in claims:
+            BUDGET.release(claim)
 
 
 def send(kind, port, data):
@@ -143,6 +149,59 @@ def test_a_large_message_waits_for_the_budget_and_small_ones_pass(service, kind)
         pass
 
 
+def test_posts_of_middling_size_wait_for_the_budget_too(service):
+    memory = listening(service, gs.inputs.Http(port=(port := free_port())))
+    with ThreadPoolExecutor(20) as pool:
+        with budget_taken():
+            sent = [pool.submit(send, gs.inputs.Http, port, line(n, id="a" * 240_000)) for n in range(20)]
+            until(lambda: BUDGET.is_wanted)
+            send(gs.inputs.Http, port, line(20))
+            assert numbers(memory, 1) == [20]
+        assert [each.exception() for each in sent] == [None] * 20
+    assert sorted(numbers(memory, 21)) == list(range(21))
+
+
+@pytest.mark.parametrize(
+    ("kind", "start"),
+    [
+        (gs.inputs.Http, b"POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nf00000\r\n"),
+        (gs.inputs.Http, b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 16000000\r\n\r\n"),
+        (gs.inputs.Tcp, b""),
+    ],
+)
+def test_slow_senders_hold_only_what_they_have_sent(service, stack, monkeypatch, kind, start):
+    sizes, grow = {}, BUDGET.grow
+    monkeypatch.setattr(BUDGET, "grow", lambda claim, size: sizes.update({claim: size}) or grow(claim, size))
+    memory = listening(service, kind(port=(port := free_port())))
+    for _ in range(8):
+        stack.enter_context(connect(port)).sendall(start + large(0)[:400_000])
+    until(lambda: list(sizes.values()) == [400_000] * 8)
+    assert not BUDGET.is_wanted
+    send(kind, port, large(1))
+    assert numbers(memory, 1) == [1]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_messages_in_any_order_all_end_and_stay_within_the_budget(seed):
+    chance, budget, most = random.Random(seed), Budget(1 << 20, most_outside=2), 600_000
+    lengths = {Claim(): chance.randrange(1, most) for _ in range(40)}
+    held, asked = dict.fromkeys(lengths, 0), {}
+    while lengths:
+        for claim, (granted, size) in list(asked.items()):
+            if granted is None or granted.done():
+                held[claim] = size
+                del asked[claim]
+        assert sum(size for size in held.values() if size > SMALL_MESSAGE) <= (1 << 20) + 2 * most
+        claim = chance.choice([each for each in lengths if each not in asked])  # which raises if all of them wait
+        if held[claim] == lengths[claim]:
+            budget.release(claim)
+            del lengths[claim], held[claim]
+        else:
+            size = min(held[claim] + chance.randrange(1, 60_000), lengths[claim])
+            asked[claim] = budget.grow(claim, size), size
+    assert not budget.is_wanted
+
+
 def test_a_post_that_waits_too_long_gets_503_however_small_it_is_packed(service, folder, monkeypatch):
     monkeypatch.setattr(posts, "_SECONDS_FOR_THE_BUDGET", 0.05)
     service = gs.Service("bounds")
@@ -161,9 +220,10 @@ def test_senders_that_stop_in_a_large_line_are_dropped_for_one_that_waits(servic
     monkeypatch.setattr(connections, "_SECONDS_FOR_A_LARGE_MESSAGE", 0.2)
     memory = listening(service, gs.inputs.Tcp(port=(port := free_port())))
     stalled = [stack.enter_context(connect(port)) for _ in range(5)]
-    for each in stalled:
-        each.sendall(large(0)[:400_000])
-    until(lambda: any(map(is_closed, stalled)))
+    with budget_taken(outside=0):
+        for each in stalled:
+            each.sendall(large(0)[:100_000])
+        until(lambda: any(map(is_closed, stalled)))
     until(lambda: len(service.rejects()))
     assert any("in the middle of a large message" in each for each in service.notices())
     service.stop()
