@@ -11,6 +11,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.lots import Lot
 from geostreamz.formats.raw import Raw
 from geostreamz.formats.records import raw_records
+from geostreamz.resources.charsets import encoding_of
 
 FORM = "application/x-www-form-urlencoded"
 _FORM_BODY = re.compile(rb"[\w.%+\[\]-]+=[^&\r\n]*&[^\r\n]*\s*")
@@ -22,14 +23,15 @@ def is_form(media_type: str, body: bytes) -> bool:
     return media_type == FORM and bool(_FORM_BODY.fullmatch(body))
 
 
-def form_record(query: str, form: bytes, definition: Definition | None, sender: str | None) -> Lot:
+def form_record(query: str, form: bytes, charset: str | None, definition: Definition | None, sender: str | None) -> Lot:
     """Return the one record of both. A ``token`` is the listener's, so it is no field, and no reject shows it."""
-    request = f"a request from {sender}"
+    request, encoding = f"a request from {sender}", encoding_of(charset)
     try:
-        text = f"{query}&{form.strip().decode()}"
-        fields = parse_qsl(text, keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS)
+        fields = _fields(query, "utf-8") + _fields(form.strip().decode(encoding), encoding)
     except ValueError:
-        return Lot.refusing(request, f"a query or a form should be UTF-8, with {_MOST_FIELDS:,} fields at most.")
+        return Lot.refusing(
+            request, f"a query should be UTF-8, and a form {encoding}, each with {_MOST_FIELDS:,} fields at most."
+        )
     if not (record := {name: value or None for name, value in fields if name != "token"}):
         return Lot.refusing(request, "the request has no record, in its body or in its query.")
 
@@ -37,3 +39,7 @@ def form_record(query: str, form: bytes, definition: Definition | None, sender: 
         yield replace(raw_records([record], read, np.array([1])), kind="text")
 
     return Lot(reading, definition, lambda: request)
+
+
+def _fields(text: str, encoding: str) -> list[tuple[str, str]]:
+    return parse_qsl(text, keep_blank_values=True, encoding=encoding, errors="strict", max_num_fields=_MOST_FIELDS)

@@ -1,6 +1,7 @@
 """Take events that are posted over HTTP."""
 
 import asyncio
+import re
 from functools import partial
 from typing import Literal
 
@@ -21,6 +22,7 @@ from geostreamz.resources.posts import RETRY_LATER, RefusalError, body_of, recei
 
 _SECONDS_FOR_ROOM = 10
 _SECONDS_TO_STORE = 30
+_NO_VALUES = re.compile(rb"\s*+(\{\s*\}|\[\s*\{\s*\}\s*\]|null)?\s*")
 _NO_ROOM = "the service is too far behind, or its disk is full. No event was taken."
 
 
@@ -71,11 +73,15 @@ class Http(Connector, WebListening):
     async def _take(self, reception: Reception, request: web.Request, body: bytes) -> web.Response:
         if not await _finds_room(reception):
             return _later(_NO_ROOM)
-        if not body or body.isspace() or is_form(request.content_type, body):
-            lots = [form_record(request.rel_url.raw_query_string, body, reception.definition, request.remote)]
-        else:
+        lots: list[Lot] = []
+        form = body if is_form(request.content_type, body) else b""
+        is_blank = bool(_NO_VALUES.fullmatch(body))
+        if not (form or is_blank):
             text = for_format(self.format, body, request.charset)
             lots = read_body(self.format, text, reception.definition, request.remote)
+        if form or is_blank or (not any(map(len, lots)) and _has_fields(request)):
+            query = request.rel_url.raw_query_string
+            lots = [form_record(query, form, request.charset, reception.definition, request.remote)]
         if not any(map(len, lots)) and body.strip() != b"[]":
             reception.intake.notify("a request's body had no record in it. If it should have, check 'format'.")
         reception.give(lots)

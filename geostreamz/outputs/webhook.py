@@ -26,6 +26,7 @@ from geostreamz.graph.secrets import Address, Pairs, Structure, revealed, reveal
 from geostreamz.graph.templates import Template
 from geostreamz.messages import Error, about
 from geostreamz.outputs.sending import AsyncWriter
+from geostreamz.resources.charsets import content_type
 from geostreamz.resources.http import RequestError, new_session, request, web_url
 from geostreamz.resources.proxies import proxy_for
 from geostreamz.resources.tcp import connect_tcp
@@ -99,7 +100,8 @@ class _Posting(AsyncWriter):
         self._output, self._url, self._ids = output, UrlTemplate(output.url), opening.ids
         self._origin, self._context = self._url.open(), client_context(output.tls)
         given = {name.title(): revealed(value) for name, value in (output.headers or {}).items()}
-        self._headers = {"Content-Type": output.format.media_type} | given
+        media_type = content_type(output.format) if output.body is None else output.format.media_type
+        self._headers = {"Content-Type": media_type} | given
         _filled(output.body, Batch.empty(opening.definition))  # a variable that is not set should fail the start
         self._has_tried = False
         super().__init__(output.type)

@@ -178,7 +178,8 @@ def _redirect_target(url: URL, answer: Answer, method: str, *, may_leave: bool) 
         raise RequestError(f"{host} answered {answer.status}, with no URL to follow.", passing=False) from None
     # After these two, there is no telling whether the body was taken, or has yet to be sent to the new place.
     if answer.status in (301, 302) and method != "GET":
-        message = f"{host} answered {answer.status} with a redirect to {target.origin()}. Check the URL."
+        place = "another of its paths, such as a login page" if is_same_origin(url, target) else target.origin()
+        message = f"{host} answered {answer.status} with a redirect to {place}. Check the URL."
         raise RequestError(message, passing=False, status=answer.status)
     loses_tls = url.scheme == "https" and target.scheme == "http"
     turns_inward = _is_local(target) and not _is_local(url)

@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import urllib.request
+from fnmatch import fnmatchcase
 
 from yarl import URL
 
@@ -16,7 +17,7 @@ def proxy_for(url: URL) -> URL | None:
         return None
     proxies, scheme = urllib.request.getproxies(), "https" if url.scheme in ("https", "wss") else "http"
     name = scheme if scheme in proxies else "all"
-    if name not in proxies or _is_in_range(host, proxies.get("no", "")):
+    if name not in proxies or _is_listed(host, url.port, proxies.get("no", "")):
         return None
     if urllib.request.proxy_bypass(f"{host}:{url.port}"):
         return None
@@ -28,11 +29,13 @@ def proxy_for(url: URL) -> URL | None:
     raise LinkError(f"{name.upper()}_PROXY should be a URL such as http://proxy:3128. {advice}", passing=False)
 
 
-def _is_in_range(host: str, no_proxy: str) -> bool:
-    """Tell whether an address is in an entry such as ``10.0.0.0/8``, which curl knows and urllib does not."""
-    for entry in no_proxy.split(","):
+def _is_listed(host: str, port: int | None, no_proxy: str) -> bool:
+    """Tell whether a host fits an entry such as ``*.example.org`` or ``10.0.0.0/8``, which urllib does not know."""
+    for entry in map(str.strip, no_proxy.lower().split(",")):
+        if "*" in entry and (fnmatchcase(host, entry) or fnmatchcase(f"{host}:{port}", entry)):
+            return True
         with contextlib.suppress(ValueError):
-            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
                 return True
     return False
 

@@ -163,6 +163,16 @@ def test_a_fix_may_be_a_query_or_a_form(service, tmp_path, port, url, format, du
     assert "sesame" not in str(service.received("feed")) + str(service.notices())
 
 
+@pytest.mark.parametrize(
+    ("body", "alone"), [(b"[]", 200), (b"[ ]", 200), (b"{}", 400), (b"[{ }]\n", 400), (b"null", 400)]
+)
+def test_the_query_is_read_if_the_body_has_no_record(service, port, url, body, alone):
+    memory = listening(service, gs.inputs.Http(port=port))
+    assert fetch(url, body)[0] == alone
+    assert json.loads(fetch(f"{url}?id=a&t=1704067200&x=1&y=2&n=7", body)[1]) == {"received": 1, "unreadable": 0}
+    assert numbers(memory, 1) == [7]
+
+
 def test_numbers_in_a_query_are_inferred_as_numbers(service, port, url):
     memory = listening(service, gs.inputs.Http(port=port), None)
     fetch(f"{url}?n=7&code=007")

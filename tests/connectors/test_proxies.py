@@ -148,6 +148,13 @@ def test_no_proxy_takes_a_range_of_addresses(proxy, monkeypatch):
     assert [bool(proxy_for(URL(f"https://192.0.2.{last}/"))) for last in (1, 129)] == [False, True]
 
 
+def test_no_proxy_takes_wildcards(proxy, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "*.Inside.test, 192.0.2.*,*.port.test:8443")
+    direct = ["a.inside.test", "a.b.inside.test:1", "192.0.2.7", "a.port.test:8443"]
+    proxied = ["notinside.test", "a.inside.test.example", "192.0.20.7", "a.port.test"]
+    assert [host for host in direct + proxied if proxy_for(URL(f"https://{host}/"))] == proxied
+
+
 def test_a_proxy_may_be_named_without_a_scheme(service, proxy, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", proxy.url.rpartition("@")[2])
     with outside() as site:

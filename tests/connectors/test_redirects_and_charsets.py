@@ -106,7 +106,7 @@ def test_a_webhook_that_answers_302_is_not_taken_to_have_the_event(service):
         flow.output(gs.outputs.Webhook(url), name="hook")
         service.start()
         stream.emit(fix(0))
-        assert "answered 302 with a redirect" in trouble(service, "hook")
+        assert "answered 302 with a redirect to another of its paths" in trouble(service, "hook")
     assert {path for _, path, _ in asked} == {"/"}
 
 
@@ -119,6 +119,9 @@ def test_a_webhook_that_answers_302_is_not_taken_to_have_the_event(service):
         ("xml", '<a><b id="Ærø" n="1"/></a>'.encode("latin-1"), "latin1"),
         ("xml", '<?xml version="1.0" encoding="ISO-8859-1"?><a><b id="Ærø" n="1"/></a>'.encode("latin-1"), "latin1"),
         ("json", RECORD.encode("utf-8-sig"), "latin1"),
+        ("json", RECORD.encode(), "ISO-8859-1"),
+        ("jsonl", RECORD.encode(), "windows-1252"),
+        ("json", json.dumps({"id": "Ærø", "n": 1}).encode("utf-16-le"), "utf-16le"),
         ("json", RECORD.encode(), "binary"),
         ("json", RECORD.encode(), "us-ascii"),
         ("json", RECORD.encode(), "base64"),
@@ -135,17 +138,46 @@ def test_a_stated_charset_is_used_unless_the_text_or_the_user_knows_better(servi
     assert until(lambda: values(memory, "id")) == ["Ærø"]
 
 
-def test_a_call_uses_the_charset(service):
-    with site(body=RECORD.encode("latin-1"), headers={"Content-Type": "application/json; charset=latin1"}) as (url, _):
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8"])
+def test_a_call_reads_json_that_is_labelled_latin_1(service, encoding):
+    with site(body=RECORD.encode(encoding), headers={"Content-Type": "application/json; charset=latin1"}) as (url, _):
         flow = stored(service, [fix(0)]).call(url + "/?q={id}", adds={"name": {"type": "string", "column": "id"}})
         assert result(flow)["name"].tolist() == ["Ærø"]
 
 
-def test_the_api_uses_the_charset(folder):
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8"])
+def test_the_api_reads_json_that_is_labelled_latin_1(folder, encoding):
     service = gs.Service("charsets")
     memory = started(service, gs.inputs.Push())
     with gs.serve(folder, port=0) as server:
         headers = {"Content-Type": "application/json; charset=latin1", "Authorization": f"Bearer {server.token}"}
-        assert fetch(f"{server.url}/services/charsets/inputs/feed/events", RECORD.encode("latin-1"), headers)[0] == 200
+        assert fetch(f"{server.url}/services/charsets/inputs/feed/events", RECORD.encode(encoding), headers)[0] == 200
     service.stop()
     assert values(memory, "id") == ["Ærø"]
+
+
+@pytest.mark.parametrize(
+    ("form", "charset"), [(b"%C6r%F8", "ISO-8859-1"), (b"\xc6r\xf8", "latin1"), (b"%C3%86r%C3%B8", "x")]
+)
+def test_a_form_is_read_in_its_charset(service, form, charset):
+    memory = listening(service, gs.inputs.Http(port=(port := free_port())), ROW)
+    headers = {"Content-Type": f"application/x-www-form-urlencoded; charset={charset}"}
+    assert fetch(f"http://127.0.0.1:{port}", b"n=1&id=" + form, headers)[0] == 200
+    assert until(lambda: values(memory, "id")) == ["Ærø"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "charset"),
+    [("cp1252", "windows-1252"), ("latin-1", "iso-8859-1"), ("utf-16-le", "utf-16le"), ("utf-8", None)],
+)
+def test_a_webhook_states_its_charset(service, encoding, charset):
+    posts = []
+
+    async def handle(request):
+        posts.append((request.charset, "Ærø" in await request.text()))
+        return web.Response()
+
+    with web_server(handle) as url:
+        stored(service, [fix(0, id="Ærø")]).output(gs.outputs.Webhook(url, format=gs.formats.Csv(encoding=encoding)))
+        service.run()
+    assert posts == [(charset, True)]
