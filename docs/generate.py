@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 import geostreamz as gs
+from geostreamz.connectors.arcgis.fences import FenceLayer
 from geostreamz.formats.format import Format
 from geostreamz.formats.registry import FORMATS
 from geostreamz.options import Options
-from geostreamz.resources.arcgis.fences import FenceLayer
 from geostreamz.resources.fence_files import FenceFile
-from geostreamz.service.loading import KINDS
-from geostreamz.service.schema import service_schema
+from geostreamz.service.files.loading import KINDS
+from geostreamz.service.files.schema import service_schema
 
 DOCS = Path(__file__).parent
 _NOTE = "<!-- Written by docs/generate.py, from the models. Edit those, not this. -->"

@@ -9,21 +9,21 @@ from typing import Any, Literal
 import pandas as pd
 import pyarrow as pa
 
+from geostreamz.contracts.durations import DurationLike, microseconds, parse_duration
+from geostreamz.contracts.input import Intake, LiveInput, Records
+from geostreamz.contracts.step import FeedNews
 from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.parsed import Parsed
 from geostreamz.formats.frames import to_pandas
-from geostreamz.formats.parsed import Parsed
-from geostreamz.graph.durations import DurationLike, microseconds, parse_duration
-from geostreamz.graph.input import Intake, LiveInput, Records
-from geostreamz.graph.step import FeedNews
 from geostreamz.messages import Error, notify, suggest
 from geostreamz.runtime.inline import InlineRun
-from geostreamz.runtime.stepping import holds_nothing
+from geostreamz.runtime.tasks.step import holds_nothing
 from geostreamz.runtime.ticks import Signal, Update
 from geostreamz.runtime.versions import Version
-from geostreamz.service import reports
 from geostreamz.service.flow import Flow
-from geostreamz.service.preview import collected, parse, plan_for
+from geostreamz.service.inspect import reports
+from geostreamz.service.inspect.preview import collected, parse, plan_for
 from geostreamz.service.service import Service
 
 __all__ = ["Harness", "source"]

@@ -8,7 +8,7 @@ import pytest
 import trustme
 from aiohttp import web
 
-from geostreamz.resources.background import Background
+from geostreamz.loop_thread import Background
 
 
 @contextlib.contextmanager

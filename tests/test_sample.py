@@ -3,7 +3,7 @@ import pytest
 import shapely
 
 from geostreamz import sample
-from geostreamz.geo.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences
 
 
 @pytest.fixture(scope="module")

@@ -14,10 +14,10 @@ from geostreamz.cli.plan import plan
 from geostreamz.cli.run import ServiceFiles, run
 from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.simulate import simulate
+from geostreamz.connectors.net.connections import raise_file_limit
 from geostreamz.messages import describe
-from geostreamz.resources.connections import raise_file_limit
-from geostreamz.service.schema import service_schema
-from geostreamz.service.yaml_file import to_yaml
+from geostreamz.service.files.schema import service_schema
+from geostreamz.service.files.yaml_file import to_yaml
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 

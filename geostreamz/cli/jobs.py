@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import quote
 
 import geostreamz as gs
-from geostreamz.graph.output import Output
+from geostreamz.contracts.output import Output
 from geostreamz.messages import about, notify
-from geostreamz.service.advice import unread
+from geostreamz.service.model.advice import unread
 
 
 @dataclass(frozen=True)

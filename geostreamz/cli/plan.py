@@ -7,7 +7,7 @@ import typer
 
 import geostreamz as gs
 from geostreamz.cli.run import BatchRows
-from geostreamz.graph.durations import parse_duration
+from geostreamz.contracts.durations import parse_duration
 from geostreamz.messages import about
 from geostreamz.service.service import BATCH_ROWS
 

@@ -15,7 +15,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 
 import geostreamz as gs
 from geostreamz.cli import terminal
-from geostreamz.service.reports import COUNTS
+from geostreamz.service.inspect.reports import COUNTS
 
 _REDRAW_SECONDS = 0.1
 _REJECTS_SHOWN = 3

@@ -14,7 +14,7 @@ import typer
 import geostreamz as gs
 from geostreamz.cli import logs, terminal
 from geostreamz.cli.running import settle_memory
-from geostreamz.resources.listening import Listening
+from geostreamz.connectors.net.listening import Listening
 from geostreamz.server.apart import Apart
 from geostreamz.server.estate import Estate
 from geostreamz.server.serving import FOLDER, PORT, TOKEN_VARIABLE, Server, listening_on

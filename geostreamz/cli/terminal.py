@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from geostreamz.messages import printable
-from geostreamz.service.reports import COUNTS
+from geostreamz.service.inspect.reports import COUNTS
 
 errors = Console(stderr=True, highlight=False)
 

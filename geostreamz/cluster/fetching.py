@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from geostreamz.cluster import residents
-from geostreamz.cluster.crew import Rested
+from geostreamz.cluster import worker_state
+from geostreamz.cluster.worker_pool import Rested
+from geostreamz.connectors.kafka.input import Kafka
+from geostreamz.connectors.kafka.offsets import Cursor, Offsets, Partition
+from geostreamz.contracts.durations import microseconds
+from geostreamz.contracts.link_errors import LinkError
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
-from geostreamz.formats.lots import Lot, joined
-from geostreamz.formats.parsed import Parsed
-from geostreamz.graph.durations import microseconds
-from geostreamz.graph.links import LinkError
-from geostreamz.inputs.kafka import Kafka
-from geostreamz.inputs.offsets import Cursor, Offsets, Partition
-from geostreamz.runtime.live_typing import parse_arrivals
+from geostreamz.formats.decode.chunks import Lot, joined
+from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.messages import parse_arrivals
 
 _MESSAGES_OF_A_TASK = 50_000
 _WAIT_SECONDS = 1.0
@@ -68,8 +68,8 @@ def fetch(name: str, rounds: int, setup: Setup | None, terms: Terms | None, now:
     """Give what has come since the last round, or None after a while. `now` is the driver's clock."""
     began = time.perf_counter()
     if setup:
-        residents.keep(name, _Fetcher(setup))
-    fetcher: _Fetcher = residents.find(name, rounds)
+        worker_state.keep(name, _Fetcher(setup))
+    fetcher: _Fetcher = worker_state.find(name, rounds)
     fetcher.terms = terms or fetcher.terms
     with fetcher.lock:
         messages = fetcher.wait()
@@ -120,7 +120,7 @@ class _Fetcher:
 
     def wait(self) -> list[Any]:
         if self._is_released:
-            raise residents.MissingError(self._topic)
+            raise worker_state.MissingError(self._topic)
         link, consumer = self._link, self._link.client
         if (first := consumer.poll(0)) is None:
             needed("distributed", "dask").secede()  # or a worker with one thread would run no step meanwhile

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, PositiveInt, model_validator
 
-from geostreamz.graph.durations import Duration
+from geostreamz.contracts.durations import Duration
 from geostreamz.messages import Error
 from geostreamz.options import Holds, Options
 

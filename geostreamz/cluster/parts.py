@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from geostreamz.cluster import residents
-from geostreamz.cluster.crew import Call, Crew, GivenUpError, GoneError, LostError
-from geostreamz.cluster.residents import Done, MissingError, Setup, as_sent
+from geostreamz.cluster import worker_state
 from geostreamz.cluster.shipping import Shipper, bare_step
-from geostreamz.runtime.meter import Meter
+from geostreamz.cluster.worker_pool import Call, Crew, GivenUpError, GoneError, LostError
+from geostreamz.cluster.worker_state import Done, MissingError, Setup, as_sent
+from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Planned
-from geostreamz.runtime.stepping import StepRunner
+from geostreamz.runtime.tasks.step import StepRunner
 from geostreamz.runtime.ticks import Message
 from geostreamz.runtime.versions import Version
 
@@ -102,7 +102,7 @@ class PartedRunner(StepRunner):
                 update = update._replace(version=Version(token, 0))
             ticks.append((replace(signal, update=update, marker=None, resent=None), as_sent(ports)))
         setup, part.setup, part.rounds = part.setup, None, part.rounds + 1
-        return self._crew.submit(part.worker, residents.work, part.name, part.rounds - 1, setup, ticks, snapshot)
+        return self._crew.submit(part.worker, worker_state.work, part.name, part.rounds - 1, setup, ticks, snapshot)
 
     def _receive(self, call: Call) -> tuple[Done, float]:
         try:
@@ -118,4 +118,4 @@ class PartedRunner(StepRunner):
         self._parts = [each for each in self._parts if each not in parts]
         for part in (each for each in parts if each.rounds):
             with contextlib.suppress(GivenUpError, GoneError):
-                self._crew.leave(part.worker, residents.dismiss, part.name)
+                self._crew.leave(part.worker, worker_state.dismiss, part.name)

@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from functools import partial
 
-from geostreamz.cluster import residents
-from geostreamz.cluster.consuming import Deputy
-from geostreamz.cluster.crew import Crew
-from geostreamz.cluster.dealing import DealingRunner
+from geostreamz.cluster import worker_state
+from geostreamz.cluster.keyed_runner import DealingRunner
 from geostreamz.cluster.options import Cluster
 from geostreamz.cluster.reading import scan_on_workers
-from geostreamz.cluster.sharing import SharingRunner
+from geostreamz.cluster.remote_reader import Deputy
 from geostreamz.cluster.shipping import Shipper, bare_step
+from geostreamz.cluster.stateless_runner import SharingRunner
+from geostreamz.cluster.worker_pool import Crew
+from geostreamz.connectors.kafka.input import Kafka
+from geostreamz.contracts.input import Scanner
 from geostreamz.extras import needed
-from geostreamz.graph.input import Scanner
-from geostreamz.inputs.kafka import Kafka
 from geostreamz.messages import about
-from geostreamz.runtime.live_feed import LiveFeed
-from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan, Planned
-from geostreamz.runtime.stepping import StepRunner
+from geostreamz.runtime.sources.live.live_source import LiveFeed
+from geostreamz.runtime.tasks.step import StepRunner
 
 
 class Placing:
@@ -44,7 +44,7 @@ class Placing:
 
     def close(self) -> None:
         """Remove what the run left on the workers, and let go of them."""
-        self.crew.close(residents.dismiss)
+        self.crew.close(worker_state.dismiss)
 
 
 def check_sendable(plan: Plan) -> None:

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import count, islice
 from typing import NamedTuple
 
-from geostreamz.cluster import residents
-from geostreamz.cluster.crew import Call, Crew, GivenUpError, GoneError, LostError
+from geostreamz.cluster import worker_state
 from geostreamz.cluster.parts import MOST_LOSSES
+from geostreamz.cluster.worker_pool import Call, Crew, GivenUpError, GoneError, LostError
+from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.parsed import Parsed
-from geostreamz.graph.input import StoredInput
+from geostreamz.formats.decode.parsed import Parsed
 from geostreamz.messages import Error
 
 _BYTES_OF_A_TASK = 16 << 20
@@ -46,7 +46,7 @@ def scan_on_workers(
         # A scan that an edit gives up would leave its files open on the workers.
         with contextlib.suppress(GivenUpError, GoneError):
             for worker in crew.alive if ahead else ():
-                crew.leave(worker, residents.dismiss, name)
+                crew.leave(worker, worker_state.dismiss, name)
 
 
 def _chunks(crew: Crew, reading: _Reading, call: Call) -> Iterator[Parsed]:
@@ -71,15 +71,15 @@ def _chunks(crew: Crew, reading: _Reading, call: Call) -> Iterator[Parsed]:
 def _read(reading: _Reading, done: int) -> tuple[list[Parsed], bool]:
     """On a worker: read on from the chunk `done`, and tell whether there may be more."""
     try:
-        chunks = residents.find(f"{reading.name}-{done}-")
-    except residents.MissingError:
+        chunks = worker_state.find(f"{reading.name}-{done}-")
+    except worker_state.MissingError:
         chunks = islice(reading.piece.scan(reading.definition, only=reading.only, latest=reading.latest), done, None)
-    residents.remove(reading.name)
+    worker_state.remove(reading.name)
     taken, size = [], 0
     for chunk in chunks:
         taken.append(chunk)
         size += chunk.data.nbytes + sum(len(each.record) for each in chunk.refused)
         if size >= _BYTES_OF_A_TASK:
-            residents.keep(f"{reading.name}-{done + len(taken)}-", chunks)
+            worker_state.keep(f"{reading.name}-{done + len(taken)}-", chunks)
             return taken, True
     return taken, False

@@ -11,12 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from geostreamz.cluster import residents
-from geostreamz.cluster.crew import Crew
-from geostreamz.geo import packing
-from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.held import HeldFrame
+from geostreamz.cluster import worker_state
+from geostreamz.cluster.worker_pool import Crew
+from geostreamz.contracts.python_objects import HeldFrame
+from geostreamz.geo.fences import packing
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.plan import Planned
 
@@ -76,7 +76,7 @@ class Shipper:
                 own.append((version, token))
             dropped = own.popleft()[1] if len(own) > _KEPT_VERSIONS else None
             if dropped and all(dropped != each for sent in users.values() for _, each in sent):
-                self._crew.leave(worker, residents.remove, dropped)
+                self._crew.leave(worker, worker_state.remove, dropped)
             return token
 
     def forget(self, worker: str) -> None:
@@ -90,5 +90,5 @@ class Shipper:
         else:
             data, base = pickle.dumps(version), None
         token = f"{self._crew.name}-{uuid.uuid4().hex}"
-        self._crew.result(self._crew.submit(worker, residents.keep_version, token, data, base), given_up)
+        self._crew.result(self._crew.submit(worker, worker_state.keep_version, token, data, base), given_up)
         return token

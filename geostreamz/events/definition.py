@@ -151,7 +151,7 @@ class Definition(Options):
 
         The roles are those of the layer's time settings, and the CRS is the layer's own, unless they are set.
         """
-        from geostreamz.resources.arcgis.layer import definition_of
+        from geostreamz.connectors.arcgis.layer import definition_of
 
         return definition_of(layer, {"name": name, "track_id": track_id, "time": time, "crs": crs}, access)
 

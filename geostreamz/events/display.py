@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from geostreamz.events.field import Field
-from geostreamz.events.showing import as_lines, as_table
+from geostreamz.events.text_tables import as_lines, as_table
 
 if TYPE_CHECKING:
     from geostreamz.events.definition import Definition

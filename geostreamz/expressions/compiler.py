@@ -4,8 +4,9 @@ import ast
 from dataclasses import replace
 
 from geostreamz.events.definition import Coordinates
-from geostreamz.expressions import arithmetic, comparisons, functions, logic, paths, roles
-from geostreamz.expressions.surroundings import Needs
+from geostreamz.expressions import paths, roles
+from geostreamz.expressions.context import Needs
+from geostreamz.expressions.functions import arithmetic, comparisons, logic, table
 from geostreamz.expressions.syntax import Source, quote, spell
 from geostreamz.expressions.terms import Term, literal, shared
 from geostreamz.messages import Error
@@ -75,8 +76,8 @@ class Compiler:
                 name = self._source.name(name)
                 if name.lower() in ("not", "if"):
                     raise Error(f"in {quote(text)}, write `not a` or `a if condition else b`, in lower case.")
-                return functions.find(name).call(text, name, list(map(self.term, arguments)), self._needs)
-            case ast.Call(ast.Attribute(owner, name)) if self._source.name(name) in functions.FUNCTIONS:
+                return table.find(name).call(text, name, list(map(self.term, arguments)), self._needs)
+            case ast.Call(ast.Attribute(owner, name)) if self._source.name(name) in table.FUNCTIONS:
                 parts = ", ".join(map(self._source.text_of, [owner, *node.args]))
                 call = f"{self._source.name(name)}({parts})"
                 raise Error(f"{quote(text)} calls a method. Write {quote(call)}.")

@@ -8,8 +8,8 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.expressions.compiler import Compiler
-from geostreamz.expressions.logic import require_condition
-from geostreamz.expressions.surroundings import Memory, Needs, Offer, Surroundings
+from geostreamz.expressions.context import Memory, Needs, Offer, Surroundings
+from geostreamz.expressions.functions.logic import require_condition
 from geostreamz.expressions.syntax import Source
 from geostreamz.expressions.terms import Scope
 

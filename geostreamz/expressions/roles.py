@@ -6,9 +6,9 @@ from geostreamz.events.batch import as_dates
 from geostreamz.events.columns import without
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.problems import Problems
-from geostreamz.expressions.geometry import position_field, positions
-from geostreamz.expressions.matching import plain
-from geostreamz.expressions.surroundings import Needs
+from geostreamz.expressions.common_types import plain
+from geostreamz.expressions.context import Needs
+from geostreamz.expressions.functions.geometry import position_field, positions
 from geostreamz.expressions.terms import DATE, Scope, Term, shared
 from geostreamz.messages import Error
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from geostreamz.events.field import NUMBER_TYPES
-from geostreamz.expressions.matching import as_date
-from geostreamz.expressions.surroundings import Needs
+from geostreamz.expressions.common_types import as_date
+from geostreamz.expressions.context import Needs
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import Term
 from geostreamz.messages import Error

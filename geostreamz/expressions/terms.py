@@ -14,7 +14,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.columns import Flags
 from geostreamz.events.field import NUMBER_TYPES, WHOLE_TYPES, Field
 from geostreamz.events.problems import Problems
-from geostreamz.expressions.surroundings import Surroundings
+from geostreamz.expressions.context import Surroundings
 from geostreamz.expressions.syntax import quote
 from geostreamz.messages import Error
 

@@ -3,12 +3,12 @@
 import pyarrow as pa
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.csv import Csv, Tsv
+from geostreamz.formats.csv.format import Csv, Tsv
+from geostreamz.formats.decode.chunks import Body, Lot, as_message
+from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.format import Format
-from geostreamz.formats.json import Json
-from geostreamz.formats.json_lines import JsonLines
-from geostreamz.formats.lots import Body, Lot, as_message
-from geostreamz.formats.raw import Raw
+from geostreamz.formats.json.format import Json
+from geostreamz.formats.json.lines import JsonLines
 
 _REPEATABLE = (Csv, Tsv, Json, JsonLines)  # their records depend on neither the sender nor the time
 _FEWEST_RECORDS, _MOST_BYTES_EACH = 100, 1000

@@ -11,17 +11,17 @@ from typing import Any, BinaryIO, ClassVar, Self
 import pyarrow as pa
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
+from geostreamz.events.combined import Several
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.events.several import Several
-from geostreamz.formats.decoding import Decoder
-from geostreamz.formats.files import NOT_TEXT, Readable
-from geostreamz.formats.parsed import Parsed
-from geostreamz.formats.positions import check_crs
-from geostreamz.formats.raw import Raw
-from geostreamz.formats.rows import type_rows
-from geostreamz.formats.sample import Sample
-from geostreamz.formats.spelling import settle
+from geostreamz.formats.decode.files import NOT_TEXT, Readable
+from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.positions import check_crs
+from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decode.rows import type_rows
+from geostreamz.formats.decoder import Decoder
+from geostreamz.formats.infer.format_detection import settle
+from geostreamz.formats.infer.sample import Sample
 from geostreamz.messages import Error, suggest
 from geostreamz.options import Options
 

@@ -11,14 +11,14 @@ from geostreamz.events.columns import plain
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field, crs_name
 from geostreamz.events.problems import Problems
-from geostreamz.formats.parsed import Parsed
-from geostreamz.formats.positions import check_crs
-from geostreamz.formats.raw import Column, Raw, convert_raw
-from geostreamz.formats.records import as_objects, record_text
-from geostreamz.formats.rows import type_rows
-from geostreamz.formats.sample import SAMPLE_SIZE, Sample
-from geostreamz.formats.spelling import settle
-from geostreamz.formats.tables import raw_arrow, raw_table
+from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.positions import check_crs
+from geostreamz.formats.decode.raw import Column, Raw, convert_raw
+from geostreamz.formats.decode.records import as_objects, record_text
+from geostreamz.formats.decode.rows import type_rows
+from geostreamz.formats.decode.tables import raw_arrow, raw_table
+from geostreamz.formats.infer.format_detection import settle
+from geostreamz.formats.infer.sample import SAMPLE_SIZE, Sample
 from geostreamz.messages import Error
 
 _NULLABLE = {

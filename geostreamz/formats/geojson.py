@@ -12,21 +12,21 @@ import pyarrow as pa
 import shapely
 
 from geostreamz.events.columns import joined, quoted
+from geostreamz.events.convert.geometries import as_shapes, as_wkb
+from geostreamz.events.convert.texts import as_json, as_json_objects
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, crs_name
-from geostreamz.events.geometries import as_shapes, as_wkb
-from geostreamz.events.texts import as_json, as_json_objects
-from geostreamz.formats.decoding import Decoder
-from geostreamz.formats.features import feature_crs, geometry_name, raw_features
-from geostreamz.formats.files import Readable, opened
+from geostreamz.formats.decode.features import feature_crs, geometry_name, raw_features
+from geostreamz.formats.decode.files import Readable, opened
+from geostreamz.formats.decode.parts import Record, in_parts
+from geostreamz.formats.decode.positions import geometry_column
+from geostreamz.formats.decode.raw import Raw, check_same_crs
+from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.format import Encoder
-from geostreamz.formats.json_decoders import FeatureDecoder
-from geostreamz.formats.json_text import Document, LookAhead
-from geostreamz.formats.parts import Record, in_parts
-from geostreamz.formats.positions import geometry_column
-from geostreamz.formats.raw import Raw, check_same_crs
+from geostreamz.formats.json.decoders import FeatureDecoder
+from geostreamz.formats.json.text import Document, LookAhead
 from geostreamz.formats.text_format import TextEncoder, TextFormat
-from geostreamz.geo.crs import transform
+from geostreamz.geo.geodesy.crs import transform
 from geostreamz.messages import Error
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
-from geostreamz.formats.decoding import BinaryDecoder, Decoder
-from geostreamz.formats.files import LONGEST_RECORD, Readable, Source
-from geostreamz.formats.fixed_fields import FixedFormat
-from geostreamz.formats.parts import Record
-from geostreamz.formats.records import record_text
+from geostreamz.formats.decode.files import LONGEST_RECORD, Readable, Source
+from geostreamz.formats.decode.parts import Record
+from geostreamz.formats.decode.records import record_text
+from geostreamz.formats.decoder import BinaryDecoder, Decoder
+from geostreamz.formats.fixed_format import FixedFormat
 from geostreamz.messages import Error
 
 _MOST_ENTITIES = 200_000

@@ -8,16 +8,16 @@ from typing import Any
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field, crs_name
 from geostreamz.events.names import can_name_a_field, match_names
-from geostreamz.formats.guessing import dated_rows, guess_field, with_shape
-from geostreamz.formats.lots import Sampled
-from geostreamz.formats.named_records import records_named
-from geostreamz.formats.positions import check_crs
-from geostreamz.formats.raw import Column, check_same_crs, convert_raw
-from geostreamz.formats.records import scan_records
+from geostreamz.formats.csv.named_records import records_named
+from geostreamz.formats.decode.chunks import Sampled
+from geostreamz.formats.decode.positions import check_crs
+from geostreamz.formats.decode.raw import Column, check_same_crs, convert_raw
+from geostreamz.formats.decode.records import scan_records
+from geostreamz.formats.infer.format_detection import settle_fields
+from geostreamz.formats.infer.guessing import dated_rows, guess_field, with_shape
+from geostreamz.formats.infer.sample import Sample
+from geostreamz.formats.infer.usual_roles import ROLE_TYPES, usual_roles
 from geostreamz.formats.registry import as_format, format_for
-from geostreamz.formats.sample import Sample
-from geostreamz.formats.spelling import settle_fields
-from geostreamz.formats.usual_roles import ROLE_TYPES, usual_roles
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, suggest
 

@@ -13,17 +13,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pyproj
 
+from geostreamz.events.convert.geometries import as_shapes, as_wkb
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
-from geostreamz.events.geometries import as_shapes, as_wkb
 from geostreamz.events.names import match_names
-from geostreamz.formats.decoding import BinaryDecoder, Decoder
-from geostreamz.formats.files import Readable, opened, suffixes_of
+from geostreamz.formats.decode.chunks import Payload
+from geostreamz.formats.decode.files import Readable, opened, suffixes_of
+from geostreamz.formats.decode.positions import geometry_column
+from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decode.tables import raw_arrow
+from geostreamz.formats.decoder import BinaryDecoder, Decoder
 from geostreamz.formats.format import Encoder, Format
-from geostreamz.formats.lots import Payload
-from geostreamz.formats.positions import geometry_column
-from geostreamz.formats.raw import Raw
-from geostreamz.formats.tables import raw_arrow
 from geostreamz.messages import Error
 
 _ROWS_READ = 50_000

@@ -8,20 +8,20 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from geostreamz.formats.csv import Csv, Tsv
-from geostreamz.formats.esri_json import EsriJson
-from geostreamz.formats.files import suffixes_of
+from geostreamz.formats.csv.format import Csv, Tsv
+from geostreamz.formats.csv.simulator import Simulator
+from geostreamz.formats.decode.files import suffixes_of
+from geostreamz.formats.esri.format import EsriJson
 from geostreamz.formats.format import Format
 from geostreamz.formats.geojson import GeoJson
-from geostreamz.formats.georss import GeoRss
-from geostreamz.formats.gpx import Gpx
 from geostreamz.formats.gtfs_realtime import GtfsRealtime
-from geostreamz.formats.json import Json
-from geostreamz.formats.json_lines import JsonLines
-from geostreamz.formats.nmea import Nmea
+from geostreamz.formats.json.format import Json
+from geostreamz.formats.json.lines import JsonLines
+from geostreamz.formats.nmea.format import Nmea
 from geostreamz.formats.parquet import Parquet
-from geostreamz.formats.simulator import Simulator
-from geostreamz.formats.xml import Xml
+from geostreamz.formats.xml.format import Xml
+from geostreamz.formats.xml.georss import GeoRss
+from geostreamz.formats.xml.gpx import Gpx
 from geostreamz.messages import Error, suggest
 
 FORMATS: Mapping[str, type[Format]] = {

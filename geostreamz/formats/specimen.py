@@ -14,19 +14,19 @@ import pyarrow as pa
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings, values_under
+from geostreamz.formats.decode.numbered_columns import last_numbered
+from geostreamz.formats.decode.parsed import Parsed, Refused
+from geostreamz.formats.decode.positions import check_crs
+from geostreamz.formats.decode.raw import Raw, axes_from_geometry, convert_raw, raw_values
+from geostreamz.formats.decode.records import scan_records
+from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.format import Format
+from geostreamz.formats.infer.format_detection import settle
+from geostreamz.formats.infer.sample import SAMPLE_SIZE, Sample
 from geostreamz.formats.inference import infer_definition, rough_definition
-from geostreamz.formats.json import Json
-from geostreamz.formats.numbered_columns import last_numbered
-from geostreamz.formats.parsed import Parsed, Refused
-from geostreamz.formats.positions import check_crs
-from geostreamz.formats.raw import Raw, axes_from_geometry, convert_raw, raw_values
-from geostreamz.formats.record_paths import RecordPath, record_paths
-from geostreamz.formats.records import scan_records
+from geostreamz.formats.json.format import Json
+from geostreamz.formats.json.record_paths import RecordPath, record_paths
 from geostreamz.formats.registry import as_format, format_for
-from geostreamz.formats.rows import type_rows
-from geostreamz.formats.sample import SAMPLE_SIZE, Sample
-from geostreamz.formats.spelling import settle
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, suggest
 

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from pydantic import field_validator
 
 from geostreamz.events.columns import flags
+from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.events.texts import as_text
 from geostreamz.formats.format import Encoder, Format
 from geostreamz.messages import Error
 

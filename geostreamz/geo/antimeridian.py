@@ -5,7 +5,7 @@ import shapely
 
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
-from geostreamz.events.geometries import Shapes
+from geostreamz.events.convert.geometries import Shapes
 from geostreamz.geo.linework import edges, made_valid, object_array, simple_parts
 
 SLACK = 1e-6

@@ -10,7 +10,7 @@ from shapely import GeometryType
 
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
-from geostreamz.events.geometries import Shapes
+from geostreamz.events.convert.geometries import Shapes
 
 Redraw = Callable[[Floats, Integers], tuple[Floats, Integers]]
 """From vertices and the number of each one's line to new vertices and their lines."""

@@ -1,1 +1,1 @@
-"""The tables and fences that steps look things up in, and the clients and listeners that connectors share."""
+"""The tables and fences that steps look things up in, as versions."""

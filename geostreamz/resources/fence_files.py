@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from geostreamz.connectors.arcgis.fences import FenceLayer
+from geostreamz.connectors.arcgis.layer import FeatureLayer
+from geostreamz.contracts.durations import Duration
 from geostreamz.events.field import Crs
-from geostreamz.geo.features import Features
-from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.durations import Duration
+from geostreamz.geo.fences.features import Features
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.options import Options
-from geostreamz.resources.arcgis.fences import FenceLayer
-from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.resources.fence_formats import READERS, SHAPEFILE_MEMBERS, chosen_layer
-from geostreamz.resources.following import Following
+from geostreamz.resources.fence_sync import Following
 
 _MOST_UNPACKED_BYTES = 1 << 30
 

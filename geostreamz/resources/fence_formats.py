@@ -20,9 +20,9 @@ import shapely
 from shapely.geometry import shape as shape_of
 
 from geostreamz.events.field import WGS84, crs_name
-from geostreamz.geo import export
-from geostreamz.geo.attributes import as_column
-from geostreamz.geo.features import Features
+from geostreamz.geo.fences import export
+from geostreamz.geo.fences.attributes import as_column
+from geostreamz.geo.fences.features import Features
 from geostreamz.geo.linework import object_array
 from geostreamz.messages import Error, suggest
 

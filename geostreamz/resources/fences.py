@@ -4,11 +4,11 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from geostreamz.geo import packing
-from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.step import Resource, Snapshot
-from geostreamz.resources.arcgis.fences import LayerFollowing
+from geostreamz.connectors.arcgis.fences import LayerFollowing
+from geostreamz.contracts.step import Resource, Snapshot
+from geostreamz.geo.fences import packing
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.resources.fence_files import FenceFile
 
 

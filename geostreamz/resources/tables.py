@@ -11,18 +11,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geostreamz.contracts.python_objects import HeldFrame
+from geostreamz.contracts.step import Resource, Snapshot
 from geostreamz.events.batch import Integers
+from geostreamz.events.convert.texts import as_text
+from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.keys import KeyIndex
-from geostreamz.events.texts import as_text
-from geostreamz.events.values import convert
+from geostreamz.formats.decode.parsed import Refused
 from geostreamz.formats.frames import parse_frame, settle_frame
 from geostreamz.formats.inference import infer_columns
-from geostreamz.formats.parsed import Refused
 from geostreamz.formats.registry import format_for
-from geostreamz.graph.held import HeldFrame
-from geostreamz.graph.step import Resource, Snapshot
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.storage.entries import whole

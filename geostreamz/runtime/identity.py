@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from geostreamz.graph.input import Input, LiveInput
-from geostreamz.graph.output import Output
+from geostreamz.contracts.input import Input, LiveInput
+from geostreamz.contracts.output import Output
 from geostreamz.runtime.plan import Planned
-from geostreamz.storage.ledger import definition_facts
+from geostreamz.storage.record_table import definition_facts
 
 Identity = Mapping[str, Any]
 """What `identity_of` gives. An element's part of a checkpoint is one, with its state added."""

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from geostreamz.events.batch import NO_TIME, Batch
-from geostreamz.formats.parsed import Parsed
+from geostreamz.formats.decode.parsed import Parsed
 from geostreamz.messages import Error
-from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan, input_groups
-from geostreamz.runtime.stamping import Stamped, no_records
-from geostreamz.runtime.stepping import StepRunner
+from geostreamz.runtime.sources.stamping import Stamped, no_records
+from geostreamz.runtime.tasks.step import StepRunner
 from geostreamz.runtime.ticks import Signal
 
 
@@ -28,7 +28,7 @@ class InlineRun:
 
     def use(self, plan: Plan) -> None:
         """Go on with the fresh operators of a plan of the same description, given the state of the old."""
-        from geostreamz.runtime.nodes import Graph
+        from geostreamz.runtime.graph import Graph
 
         self.plan, old = plan, self.steps
         self.steps = {name: StepRunner(each, self.meters[name]) for name, each in plan.items() if each.operator}

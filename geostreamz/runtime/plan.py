@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from geostreamz.contracts.description import Description, Link, Placed, reaching_outputs
+from geostreamz.contracts.element import OUT
+from geostreamz.contracts.output import Sender, Supply
+from geostreamz.contracts.step import Operator, Resource, Step
+from geostreamz.events.combined import Several
 from geostreamz.events.definition import Definition
-from geostreamz.events.several import Several
-from geostreamz.graph.description import Description, Link, Placed, reaching_outputs
-from geostreamz.graph.element import OUT
-from geostreamz.graph.output import Sender, Supply
-from geostreamz.graph.step import Operator, Resource, Step
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from itertools import groupby
 
+from geostreamz.contracts.description import upstream_of
 from geostreamz.events.definition import Definition
-from geostreamz.graph.description import upstream_of
 from geostreamz.runtime.identity import Identity, identity_of
 from geostreamz.runtime.plan import Plan, Planned, described
-from geostreamz.storage.ledger import definition_from
+from geostreamz.storage.record_table import definition_from
 
 _Test = Callable[[Identity, Identity], bool]
 """Takes a new element and an old one."""

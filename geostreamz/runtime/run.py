@@ -12,34 +12,34 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import pyarrow as pa
 
+from geostreamz.contracts.description import upstream_of
 from geostreamz.events.batch import Batch
-from geostreamz.graph.description import upstream_of
 from geostreamz.messages import Error, about, describe, suggest
-from geostreamz.runtime.arrivals import Arrivals
-from geostreamz.runtime.cast import Cast, Succession
-from geostreamz.runtime.casting import Casting, Stage, Workers
-from geostreamz.runtime.checkpoints import Checkpoints
-from geostreamz.runtime.following import Follower
-from geostreamz.runtime.group import Group
+from geostreamz.runtime.checkpoint.coordinator import Checkpoints
+from geostreamz.runtime.checkpoint.recovery import Recovery
+from geostreamz.runtime.checkpoint.stopped_state import stopped_state
 from geostreamz.runtime.identity import Identity
-from geostreamz.runtime.lanes import Lane
-from geostreamz.runtime.live_feed import LiveFeed
 from geostreamz.runtime.loop_thread import EndedError, LoopThread
-from geostreamz.runtime.made_feed import MadeFeed
-from geostreamz.runtime.memory_feed import MemoryFeed, resume_all
-from geostreamz.runtime.meter import Meter
-from geostreamz.runtime.newcomers import Newcomers
-from geostreamz.runtime.parting import closing_rows
+from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import EarlierPlan, Plan, described, input_groups
-from geostreamz.runtime.recovery import Recovery
-from geostreamz.runtime.sending import SendingRunner
-from geostreamz.runtime.stepping import StepRunner
-from geostreamz.runtime.stopped_state import stopped_state
+from geostreamz.runtime.reconfigure.closing_rows import closing_rows
+from geostreamz.runtime.reconfigure.pending_connections import Newcomers
+from geostreamz.runtime.reconfigure.task_builder import Casting, Stage, Workers
+from geostreamz.runtime.resource_updates import Follower
+from geostreamz.runtime.scheduler import Group
+from geostreamz.runtime.sources.arrivals import Arrivals
+from geostreamz.runtime.sources.generated import MadeFeed
+from geostreamz.runtime.sources.live.in_memory import MemoryFeed, resume_all
+from geostreamz.runtime.sources.live.live_source import LiveFeed
+from geostreamz.runtime.task_set import Cast, Succession
+from geostreamz.runtime.tasks.sender import SendingRunner
+from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.tasks.task_queue import Lane
 from geostreamz.runtime.ticks import Resent, Taps
-from geostreamz.storage.parcels import Parcels
+from geostreamz.storage.blobs import Parcels
 
 if TYPE_CHECKING:
-    from geostreamz.runtime.nodes import Graph
+    from geostreamz.runtime.graph import Graph
 
 Status = Literal["new", "running", "paused", "failing", "finished", "stopped", "failed", "scheduled"]
 
@@ -364,7 +364,7 @@ class Run:
         kept: Mapping[str, Lane],
         earlier: EarlierPlan | None,
     ) -> None:
-        from geostreamz.runtime.nodes import Graph, Threading
+        from geostreamz.runtime.graph import Graph, Threading
 
         old = self._cast
         # 1. The old graph lets go: of inputs that are gone, and of state that cannot be carried over.

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from geostreamz.contracts.step import FeedNews
 from geostreamz.events.batch import Batch, Integers
-from geostreamz.graph.step import FeedNews
-from geostreamz.runtime.marker import Marker
+from geostreamz.runtime.barrier import Marker
 from geostreamz.runtime.versions import Version
 
 Ports = Mapping[str, Batch]

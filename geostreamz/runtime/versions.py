@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from geostreamz.graph.step import Resource
+from geostreamz.contracts.step import Resource
+from geostreamz.storage.blobs import Parcel
 from geostreamz.storage.entries import Entry, encode
-from geostreamz.storage.parcels import Parcel
 
 
 @dataclass(frozen=True, eq=False)

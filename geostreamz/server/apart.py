@@ -10,8 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
+from geostreamz.connectors.http.request_bodies import RefusalError
 from geostreamz.messages import Error, describe
-from geostreamz.resources.posts import RefusalError
 
 if TYPE_CHECKING:
     from geostreamz.server.estate import Estate

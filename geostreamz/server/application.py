@@ -12,9 +12,9 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from geostreamz.connectors.http.charsets import in_utf8
+from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of
 from geostreamz.messages import Error, describe
-from geostreamz.resources.charsets import in_utf8
-from geostreamz.resources.posts import RETRY_LATER, RefusalError, body_of
 from geostreamz.server.calls import JSON, XML, Answer, Call, Route
 from geostreamz.server.estate import Estate
 from geostreamz.server.generator_answers import message_in_xml

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from geostreamz.contracts.description import Description
+from geostreamz.events.combined import Several
 from geostreamz.events.definition import Definition
-from geostreamz.events.several import Several
-from geostreamz.graph.description import Description
 from geostreamz.server.shelf import Shelf
 from geostreamz.server.vetting import read_document
 

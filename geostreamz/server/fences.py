@@ -5,12 +5,12 @@ from typing import Any
 import shapely
 from shapely.geometry import shape as shape_of
 
+from geostreamz.connectors.http.request_bodies import RefusalError
+from geostreamz.contracts.description import Description
 from geostreamz.events.field import WGS84
-from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.description import Description
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
-from geostreamz.resources.posts import RefusalError
-from geostreamz.service.numbering import numbered
+from geostreamz.service.model.numbering import numbered
 
 
 def fences_in(description: Description) -> dict[str, Geofences]:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from geostreamz.importers.sas import read_sas
+from geostreamz.connectors.http.request_bodies import RefusalError
 from geostreamz.inputs import Generator
 from geostreamz.locations import confined_to
 from geostreamz.messages import Error, describe, notify
-from geostreamz.resources.posts import RefusalError
 from geostreamz.server.names import look_up
 from geostreamz.server.publishing import Publisher
 from geostreamz.server.shelf import Shelf
 from geostreamz.server.vetting import read_document, vet
+from geostreamz.tools.importers.sas import read_sas
 
 
 class Generators:

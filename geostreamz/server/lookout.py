@@ -3,10 +3,10 @@
 import secrets
 import threading
 
-from geostreamz.geo.fence_set import FenceSet
-from geostreamz.graph.description import Description, reaching_outputs
+from geostreamz.contracts.description import Description, reaching_outputs
+from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.server.newest import Newest
-from geostreamz.service.mapped import mapped_flows
+from geostreamz.service.inspect.mapped import mapped_flows
 from geostreamz.service.service import Service
 from geostreamz.service.watch import Watch
 from geostreamz.steps import Geofence

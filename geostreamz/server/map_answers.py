@@ -2,11 +2,11 @@
 
 import json
 
-from geostreamz.geo.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.server import wire
 from geostreamz.server.calls import Answer, Call
 from geostreamz.server.names import look_up
-from geostreamz.service import reports
+from geostreamz.service.inspect import reports
 from geostreamz.steps import Geofence
 
 

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from geostreamz.server.calls import Answer, Call
 from geostreamz.server.estate import Estate
-from geostreamz.service import reports
+from geostreamz.service.inspect import reports
 
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _SECONDS_TO_ANSWER = 3.0

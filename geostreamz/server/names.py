@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
+from geostreamz.connectors.http.request_bodies import RefusalError
 from geostreamz.messages import suggest
-from geostreamz.resources.posts import RefusalError
 
 _Found = TypeVar("_Found")
 

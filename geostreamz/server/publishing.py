@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from geostreamz.connectors.http.request_bodies import RefusalError
+from geostreamz.contracts.input import Made
 from geostreamz.events.batch import Integers
+from geostreamz.events.combined import Several
 from geostreamz.events.definition import Definition
-from geostreamz.events.several import Several
+from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.frames import raw_frame
-from geostreamz.formats.lots import Lot
-from geostreamz.formats.parsed import Parsed
-from geostreamz.formats.raw import Raw
-from geostreamz.graph.input import Made
 from geostreamz.inputs import Generator
 from geostreamz.messages import Error, about, describe, notify
-from geostreamz.resources.posts import RefusalError
-from geostreamz.runtime.throttle import Throttle
+from geostreamz.runtime.sources.throttle import Throttle
 
 if TYPE_CHECKING:
     from geostreamz.server.estate import Estate

@@ -11,18 +11,18 @@ import aiohttp
 import pandas as pd
 from pydantic import SecretStr
 
-from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.description import Kind, Link
+from geostreamz.connectors.http.client import RequestError, json_of, new_session, request, web_url
+from geostreamz.connectors.net.listening import is_loopback
+from geostreamz.connectors.net.tls import Tls
+from geostreamz.contracts.description import Kind, Link
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import Location
+from geostreamz.loop_thread import Background
 from geostreamz.messages import Error, notify, suggest
-from geostreamz.resources.background import Background
-from geostreamz.resources.http import RequestError, json_of, new_session, request, web_url
-from geostreamz.resources.listening import is_loopback
-from geostreamz.resources.tls import Tls
 from geostreamz.server import wire
 from geostreamz.server.newest import News
 from geostreamz.server.serving import TOKEN_VARIABLE
-from geostreamz.service.reports import frame_of, links_frame
+from geostreamz.service.inspect.reports import frame_of, links_frame
 
 _Read = TypeVar("_Read")
 _SECONDS, _SECONDS_FOR_ROWS = 5.0, 60.0

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, TypeAdapter
 
-from geostreamz.resources.budget import LONGEST_MESSAGE
+from geostreamz.connectors.net.budget import LONGEST_MESSAGE
 from geostreamz.server import generator_answers as generators
 from geostreamz.server import map_answers as maps
 from geostreamz.server import monitoring

@@ -6,22 +6,22 @@ from typing import Any
 
 import pandas as pd
 
+from geostreamz.connectors.http.request_bodies import RefusalError, receipt
+from geostreamz.events.combined import Several
 from geostreamz.events.definition import Definition
-from geostreamz.events.several import Several
 from geostreamz.formats import Csv, GeoJson, Json
 from geostreamz.formats.bodies import read_body
+from geostreamz.formats.decode.records import to_json_texts
 from geostreamz.formats.format import Format
-from geostreamz.formats.records import to_json_texts
-from geostreamz.geo.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
-from geostreamz.resources.posts import RefusalError, receipt
 from geostreamz.server.calls import Answer, Call
 from geostreamz.server.monitoring import standings
 from geostreamz.server.names import look_up
 from geostreamz.server.services import Served
 from geostreamz.server.vetting import check_nesting
-from geostreamz.service import reports
-from geostreamz.service.forms import Held, to_form
+from geostreamz.service.inspect import reports
+from geostreamz.service.model.forms import Held, to_form
 
 _FORMATS: dict[str, Format] = {"text/csv": Csv(), "application/geo+json": GeoJson()}
 _REJECTS = 100

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.description import Description, Placed
-from geostreamz.graph.input import LiveInput
+from geostreamz.connectors.http.request_bodies import RefusalError
+from geostreamz.contracts.description import Description, Placed
+from geostreamz.contracts.input import LiveInput
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import confined_to
 from geostreamz.messages import Error, describe, notify
-from geostreamz.resources.posts import RefusalError
-from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.server import fences
 from geostreamz.server.apart import Apart
 from geostreamz.server.definitions import Definitions, definitions_in
@@ -23,8 +23,8 @@ from geostreamz.server.names import look_up
 from geostreamz.server.shelf import Shelf
 from geostreamz.server.vetting import read_document, vet
 from geostreamz.service.deployment import Deployment
-from geostreamz.service.draft import Draft
-from geostreamz.service.loading import read_service
+from geostreamz.service.files.loading import read_service
+from geostreamz.service.model.draft import Draft
 from geostreamz.service.service import Service
 
 ACTIVE = ("running", "paused", "failing")

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Self
 
 from pydantic import SecretStr
 
+from geostreamz.connectors.net.listening import Listening, is_loopback, serve_application
+from geostreamz.connectors.net.tls import Tls
 from geostreamz.locations import Location
+from geostreamz.loop_thread import Background
 from geostreamz.messages import Error, about, notify
-from geostreamz.resources.background import Background
-from geostreamz.resources.listening import Listening, is_loopback, serve_application
-from geostreamz.resources.tls import Tls
 from geostreamz.server.application import application
 from geostreamz.server.estate import Estate
 from geostreamz.service.deployment import Deployment

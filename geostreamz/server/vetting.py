@@ -7,11 +7,11 @@ from typing import Any
 import shapely
 from pydantic import SecretStr
 
-from geostreamz.geo.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options
-from geostreamz.service.yaml_file import DEEPEST, parse_yaml, too_deep
+from geostreamz.service.files.yaml_file import DEEPEST, parse_yaml, too_deep
 
 
 def read_document(text: str) -> dict[str, Any]:

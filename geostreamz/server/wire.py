@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from geostreamz.events.batch import Batch
-from geostreamz.geo import packing
-from geostreamz.geo.fence_set import FenceSet
+from geostreamz.geo.fences import packing
+from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.server.newest import News
 from geostreamz.storage.entries import whole
-from geostreamz.storage.ledger import definition_facts, definition_from
+from geostreamz.storage.record_table import definition_facts, definition_from
 
 ARROW = "application/vnd.apache.arrow.stream"
 _STAMPS = ("$time", "$received", "$clock", "$source", "$seq")

@@ -5,13 +5,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from geostreamz.graph.input import MadeInput
-from geostreamz.graph.pacing import Pacing
-from geostreamz.inputs.streamz import copied_records
+from geostreamz.connectors.python.streamz_input import copied_records
+from geostreamz.contracts.input import MadeInput
+from geostreamz.contracts.pacing import Pacing
 from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.loop_thread import EndedError
 from geostreamz.runtime.run import Run
-from geostreamz.service.draft import Draft
+from geostreamz.service.model.draft import Draft
 from geostreamz.service.readings import Readings
 from geostreamz.service.resending import resend
 

@@ -10,19 +10,19 @@ from typing import Any, ClassVar
 
 from geostreamz.cluster.options import Cluster
 from geostreamz.cluster.placing import Placing, check_sendable
+from geostreamz.contracts.description import Description, upstream_of
 from geostreamz.events.batch import Batch
-from geostreamz.graph.description import Description, upstream_of
 from geostreamz.messages import Error, notify
 from geostreamz.runtime.loop_thread import EndedError
-from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan
 from geostreamz.runtime.run import Run, StatePlace
-from geostreamz.runtime.stepping import holds_nothing
+from geostreamz.runtime.tasks.step import holds_nothing
 from geostreamz.runtime.ticks import Tap, Taps
-from geostreamz.service.advice import warnings_for
-from geostreamz.service.earlier_plan import earlier_plan
-from geostreamz.service.lineage import Describer, Node
-from geostreamz.service.planner import make_plan, open_operators
+from geostreamz.service.model.advice import warnings_for
+from geostreamz.service.model.earlier_plan import earlier_plan
+from geostreamz.service.model.lineage import Describer, Node
+from geostreamz.service.model.planner import make_plan, open_operators
 from geostreamz.service.series import Series
 from geostreamz.service.watch import Watch
 from geostreamz.storage.folder import clear, has_state

@@ -7,15 +7,14 @@ import pandas as pd
 import pyarrow as pa
 
 from geostreamz import outputs, steps
+from geostreamz.contracts.description import Description
+from geostreamz.contracts.element import IN, REJECTS
+from geostreamz.contracts.input import Records
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.formats.frames import to_pandas
-from geostreamz.graph.description import Description
-from geostreamz.graph.element import IN, REJECTS
-from geostreamz.graph.input import Records
 from geostreamz.messages import Error, about
-from geostreamz.service.building import build
-from geostreamz.service.lineage import Describer, Outlet
+from geostreamz.service.inspect.preview import preview
 from geostreamz.service.methods.alerts import AlertMethods
 from geostreamz.service.methods.combining import CombiningMethods
 from geostreamz.service.methods.conditions import ConditionMethods
@@ -23,8 +22,9 @@ from geostreamz.service.methods.fences import FenceMethods
 from geostreamz.service.methods.fields import FieldMethods
 from geostreamz.service.methods.geometry import GeometryMethods
 from geostreamz.service.methods.tracks import TrackMethods
-from geostreamz.service.planner import definition_at, merged
-from geostreamz.service.preview import preview
+from geostreamz.service.model.building import build
+from geostreamz.service.model.lineage import Describer, Outlet
+from geostreamz.service.model.planner import definition_at, merged
 from geostreamz.service.watch import Watch
 
 if TYPE_CHECKING:

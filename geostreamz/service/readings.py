@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from geostreamz.cluster.crew import Change
+from geostreamz.cluster.worker_pool import Change
+from geostreamz.contracts.description import Description, Link
 from geostreamz.events.batch import Batch
-from geostreamz.graph.description import Description, Link
 from geostreamz.messages import describe
 from geostreamz.runtime.run import Status
-from geostreamz.service import reports
 from geostreamz.service.deployment import Deployment
+from geostreamz.service.inspect import reports
 from geostreamz.service.watch import Watch
 
 

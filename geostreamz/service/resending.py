@@ -10,22 +10,22 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from geostreamz.connectors.base.picking import held
+from geostreamz.connectors.python.streamz_input import copied_records
+from geostreamz.contracts.input import Records
 from geostreamz.events.columns import Converted, as_groups, as_lists
+from geostreamz.events.convert.objects import convert_objects, item_of
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.objects import convert_objects, item_of
 from geostreamz.events.problems import NO_PROBLEMS
+from geostreamz.formats.decode.records import parse_records
+from geostreamz.formats.decode.reparse import raw_again, values_for
 from geostreamz.formats.format import Format
 from geostreamz.formats.frames import parse_frame
-from geostreamz.formats.records import parse_records
-from geostreamz.formats.second_try import raw_again, values_for
-from geostreamz.graph.input import Records
-from geostreamz.inputs.picking import held
-from geostreamz.inputs.streamz import copied_records
 from geostreamz.messages import Error, about, suggest
-from geostreamz.runtime.kept_rejects import NOTE, crs_note
-from geostreamz.runtime.live_feed import LiveFeed
+from geostreamz.runtime.metrics.kept_rejects import NOTE, crs_note
 from geostreamz.runtime.run import Run
+from geostreamz.runtime.sources.live.live_source import LiveFeed
 
 _ADVICE = "Nothing was sent. Give resend the mended records."
 _SPELLING = ("column", "nulls", "format", "unit", "decimal", "thousands")

@@ -11,31 +11,31 @@ import pandas as pd
 
 from geostreamz.cluster.options import Cluster
 from geostreamz.cluster.schedule import Schedule
+from geostreamz.contracts.description import Description, Link, Placed, kind_of
+from geostreamz.contracts.durations import DurationLike, parse_duration
+from geostreamz.contracts.element import IN, Element
+from geostreamz.contracts.input import Input, LiveInput, MadeInput
+from geostreamz.contracts.pacing import Surges
+from geostreamz.contracts.step import Step
+from geostreamz.events.combined import Several
 from geostreamz.events.definition import Definition
-from geostreamz.events.several import Several
-from geostreamz.graph.description import Description, Link, Placed, kind_of
-from geostreamz.graph.durations import DurationLike, parse_duration
-from geostreamz.graph.element import IN, Element
-from geostreamz.graph.input import Input, LiveInput, MadeInput
-from geostreamz.graph.pacing import Surges
-from geostreamz.graph.step import Step
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, describe
 from geostreamz.runtime.run import Run, StatePlace
-from geostreamz.service import reports
-from geostreamz.service.advice import unread, warnings_for
-from geostreamz.service.building import build
 from geostreamz.service.capacity.planning import plan_capacity
 from geostreamz.service.capacity.result import Capacity, Demand
 from geostreamz.service.controls import Controls
 from geostreamz.service.deployment import Deployment
-from geostreamz.service.draft import Draft
+from geostreamz.service.files.loading import read_service_file
+from geostreamz.service.files.python_code import service_to_python
+from geostreamz.service.files.saving import write_service_file
 from geostreamz.service.flow import Flow
-from geostreamz.service.lineage import Node, Outlet
-from geostreamz.service.loading import read_service_file
-from geostreamz.service.planner import files_read, make_plan
-from geostreamz.service.python_code import service_to_python
-from geostreamz.service.saving import write_service_file
+from geostreamz.service.inspect import reports
+from geostreamz.service.model.advice import unread, warnings_for
+from geostreamz.service.model.building import build
+from geostreamz.service.model.draft import Draft
+from geostreamz.service.model.lineage import Node, Outlet
+from geostreamz.service.model.planner import files_read, make_plan
 from geostreamz.service.series import Series
 from geostreamz.service.state_folders import default_folder, needs_a_folder
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from geostreamz.graph.description import Description, upstream_of
-from geostreamz.graph.input import LiveInput
+from geostreamz.contracts.description import Description, upstream_of
+from geostreamz.contracts.input import LiveInput
 from geostreamz.outputs import Memory, Streamz
 from geostreamz.runtime.identity import digest
 

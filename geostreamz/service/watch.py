@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from geostreamz.contracts.description import Description
 from geostreamz.events.batch import Batch
-from geostreamz.graph.description import Description
-from geostreamz.service.lineage import Node
+from geostreamz.service.model.lineage import Node
 
 
 @dataclass(eq=False)

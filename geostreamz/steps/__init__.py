@@ -1,17 +1,21 @@
 """The steps, and the contract for writing one."""
 
+from geostreamz.contracts.durations import Duration
+from geostreamz.contracts.step import ALL_KEYS, Emitter, FeedNews, Operator, Resource, Step
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
-from geostreamz.geo.distances import Distance
-from geostreamz.graph.durations import Duration
-from geostreamz.graph.step import ALL_KEYS, Emitter, FeedNews, Operator, Resource, Step
+from geostreamz.geo.geodesy.distances import Distance
 from geostreamz.locations import Location
 from geostreamz.steps.apply import Apply
-from geostreamz.steps.calculate import Calculate
+from geostreamz.steps.base.grouping import Grouped
+from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.call.step import Call
 from geostreamz.steps.choice import Choice
-from geostreamz.steps.enrich import Enrich
-from geostreamz.steps.explode import Explode
+from geostreamz.steps.fields.calculate import Calculate
+from geostreamz.steps.fields.enrich import Enrich
+from geostreamz.steps.fields.explode import Explode
+from geostreamz.steps.fields.map_fields import MapFields
+from geostreamz.steps.fields.select import Drop, Merge, Select
 from geostreamz.steps.filter import Filter
 from geostreamz.steps.geofence.step import Geofence
 from geostreamz.steps.geometry.add_xyz import AddXyz
@@ -22,13 +26,8 @@ from geostreamz.steps.geometry.project import Project
 from geostreamz.steps.geometry.reach import Buffer, RangeFan
 from geostreamz.steps.geometry.reshaping import Centroid, ConvexHull, Envelope, Repair, Simplify
 from geostreamz.steps.geotag import Geotag
-from geostreamz.steps.grouping import Grouped
 from geostreamz.steps.incident.step import INCIDENT, Incident
 from geostreamz.steps.join import Join
-from geostreamz.steps.keyed import KeyedOperator
-from geostreamz.steps.map_fields import MapFields
-from geostreamz.steps.select import Drop, Merge, Select
-from geostreamz.steps.track_gap import TRACK_GAP, TrackGap
 from geostreamz.steps.tracks.clean_tracks import CleanTracks
 from geostreamz.steps.tracks.deduplicate import Deduplicate
 from geostreamz.steps.tracks.idle import Idle
@@ -36,6 +35,7 @@ from geostreamz.steps.tracks.motion import Motion
 from geostreamz.steps.tracks.proximity.step import Proximity
 from geostreamz.steps.tracks.reorder import Reorder
 from geostreamz.steps.tracks.throttle import Throttle
+from geostreamz.steps.tracks.track_gap import TRACK_GAP, TrackGap
 from geostreamz.steps.window.step import Window
 
 __all__ = [

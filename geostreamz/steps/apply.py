@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from pydantic import model_validator
 
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.python_objects import Function, FunctionName
+from geostreamz.contracts.step import Emitter, Operator, Step
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.problems import Problems
+from geostreamz.formats.decode.records import to_records
 from geostreamz.formats.frames import convert_column, to_pandas
-from geostreamz.formats.records import to_records
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.held import Function, FunctionName
-from geostreamz.graph.step import Emitter, Operator, Step
 from geostreamz.messages import Error, describe, suggest
 from geostreamz.options import ByName
-from geostreamz.steps.checks import with_new_fields
+from geostreamz.steps.base.checks import with_new_fields
 
 
 class Apply(Step):

@@ -5,16 +5,16 @@ from typing import Literal
 
 import numpy as np
 
+from geostreamz.contracts.element import IN, REJECTS
+from geostreamz.contracts.step import Emitter
 from geostreamz.events.batch import Batch
 from geostreamz.events.columns import flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.graph.element import IN, REJECTS
-from geostreamz.graph.step import Emitter
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
-from geostreamz.steps.calculate import Formula
-from geostreamz.steps.evaluating import Evaluating, Expressions, ExpressionStep
+from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep
+from geostreamz.steps.fields.calculate import Formula
 
 OTHERWISE = "otherwise"
 

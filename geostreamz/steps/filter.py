@@ -2,13 +2,13 @@
 
 from typing import Annotated, Literal
 
+from geostreamz.contracts.element import OUT
+from geostreamz.contracts.step import Emitter
 from geostreamz.events.batch import Batch
 from geostreamz.events.columns import flags
 from geostreamz.events.definition import Definition
-from geostreamz.graph.element import OUT
-from geostreamz.graph.step import Emitter
 from geostreamz.options import Holds
-from geostreamz.steps.evaluating import Evaluating, Expressions, ExpressionStep
+from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep
 
 
 class Filter(ExpressionStep):

@@ -8,17 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import model_validator
 
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.python_objects import Names
+from geostreamz.contracts.step import Emitter, Operator
 from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.convert.values import convert, field_for
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.values import convert, field_for
-from geostreamz.geo.fence_set import FenceSet
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.held import Names
-from geostreamz.graph.step import Emitter, Operator
+from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.messages import Error, about
-from geostreamz.steps.checks import OTHER_INTO, need_roles, with_new_fields
-from geostreamz.steps.fenced import FencedStep, Selection
+from geostreamz.steps.base.checks import OTHER_INTO, need_roles, with_new_fields
+from geostreamz.steps.base.fenced import FencedStep, Selection
 
 
 class Geotag(FencedStep):

@@ -8,24 +8,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geostreamz.contracts.durations import Duration, microseconds
+from geostreamz.contracts.element import LATE, OUT
+from geostreamz.contracts.python_objects import Names
+from geostreamz.contracts.step import Emitter, Keys, Operator, Snapshot, Step
 from geostreamz.events.batch import NO_TIME, RECEIVED, TIME, Batch, Integers
 from geostreamz.events.columns import flags
+from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.problems import Problems
-from geostreamz.events.values import convert
-from geostreamz.graph.durations import Duration, microseconds
-from geostreamz.graph.element import LATE, OUT
-from geostreamz.graph.held import Names
-from geostreamz.graph.step import Emitter, Keys, Operator, Snapshot, Step
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
-from geostreamz.steps import track_times
-from geostreamz.steps.checks import single_valued, timed, with_new_fields
-from geostreamz.steps.expiry import Expiry, lifetime
-from geostreamz.steps.grouping import Grouped, as_key
-from geostreamz.steps.keyed import KeyedOperator
-from geostreamz.steps.last_rows import LastRows, conformed
+from geostreamz.steps.base import track_times
+from geostreamz.steps.base.checks import single_valued, timed, with_new_fields
+from geostreamz.steps.base.expiry import Expiry, lifetime
+from geostreamz.steps.base.grouping import Grouped, as_key
+from geostreamz.steps.base.keyed import KeyedOperator
+from geostreamz.steps.base.last_rows import LastRows, conformed
 
 LEFT, RIGHT = SIDES = ("left", "right")
 _ENTRY = Definition(fields={"key": "string", "side": "long", "row": "long"})

@@ -12,7 +12,7 @@ import filelock
 
 from geostreamz.messages import Error
 from geostreamz.storage import files
-from geostreamz.storage.parcels import Parcel, Parcels
+from geostreamz.storage.blobs import Parcel, Parcels
 
 VERSION = 2
 _LOCK = "geostreamz.lock"

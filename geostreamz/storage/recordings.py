@@ -7,7 +7,7 @@ from typing import NamedTuple
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error
 from geostreamz.storage import files
-from geostreamz.storage.ledger import definition_facts, definition_from
+from geostreamz.storage.record_table import definition_facts, definition_from
 
 VERSION = 1
 HEADER = "recording.json"

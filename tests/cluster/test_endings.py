@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster import crew, reading, residents
+from geostreamz.cluster import reading, worker_pool, worker_state
 from geostreamz.cluster.placing import Placing
 from tests.scenes import FIX, boxes, fix, until
 
 
 def kept(client):
-    found = client.run(lambda: [type(each.value).__name__ for each in residents._residents.copy().values()])
+    found = client.run(lambda: [type(each.value).__name__ for each in worker_state._residents.copy().values()])
     return [kind for kinds in found.values() for kind in kinds]
 
 
@@ -50,7 +50,7 @@ def test_a_task_that_ends_after_the_run_leaves_nothing(client, placing):
     def late(name):
         distributed.Event("begun").set()
         distributed.Event("closed").wait()
-        residents.keep(name, "state")
+        worker_state.keep(name, "state")
         distributed.Event("ended").set()
 
     worker = placing.crew.workers[0]
@@ -60,7 +60,7 @@ def test_a_task_that_ends_after_the_run_leaves_nothing(client, placing):
     distributed.Event("closed", client).set()
     assert distributed.Event("ended", client).wait(30)
     assert kept(client) == []
-    with pytest.raises(crew.GivenUpError):
+    with pytest.raises(worker_pool.GivenUpError):
         placing.crew.submit(worker, int)
 
 
@@ -78,7 +78,7 @@ def test_a_scan_that_is_given_up_closes_its_files(client, placing, tmp_path):
 
 
 def test_a_worker_that_hangs_does_not_keep_a_run_from_ending(client, service, monkeypatch):
-    monkeypatch.setattr(crew, "_SECONDS_TO_CLOSE", 0.5)
+    monkeypatch.setattr(worker_pool, "_SECONDS_TO_CLOSE", 0.5)
     service.input(gs.inputs.Push(), FIX, name="feed").motion().output(gs.outputs.Memory(last=1))
     service.start(cluster=client)
     service.push("feed", fix(0))

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster import consuming, residents
-from geostreamz.inputs import receipts
-from geostreamz.inputs.envelopes import Opener
-from geostreamz.runtime import live_feed
+from geostreamz.cluster import remote_reader, worker_state
+from geostreamz.connectors.base import pending_messages
+from geostreamz.connectors.base.envelopes import Opener
+from geostreamz.runtime.sources.live import live_source
 from tests.cluster.clusters import kill
 from tests.connectors.brokers import MockCluster, arrived, listen, trouble
 from tests.connectors.test_kafka import QUICK, TINY_FETCHES, assert_gap_is_told, committed, overflow, send, source
@@ -42,7 +42,7 @@ def start(service, kafka, cluster, definition=FIX):
 
 
 def consumers():
-    return sum(type(each.value).__name__ == "_Fetcher" for each in residents._residents.copy().values())
+    return sum(type(each.value).__name__ == "_Fetcher" for each in worker_state._residents.copy().values())
 
 
 def reading(client):
@@ -107,7 +107,7 @@ def test_partitions_go_on_elsewhere_as_workers_go_and_come(client, service, brok
 def test_a_driver_with_no_room_commits_only_what_it_has_and_an_edit_holds_for_the_rest(
     client, service, broker, monkeypatch
 ):
-    monkeypatch.setattr(live_feed, "QUEUE_ROWS", 1)
+    monkeypatch.setattr(live_source, "QUEUE_ROWS", 1)
     settings = QUICK | {"session.timeout.ms": 500, "max.poll.interval.ms": 500}
     start(service, source(broker, settings=settings), client)
     service.pause()
@@ -118,7 +118,7 @@ def test_a_driver_with_no_room_commits_only_what_it_has_and_an_edit_holds_for_th
     deadline = time.monotonic() + 1.2  # twice as long as the group waits for a member that does not poll
     until(lambda: time.monotonic() > deadline)
     assert (committed(broker), service.stats().loc["feed", "queued"]) == (1, 1)
-    monkeypatch.setattr(live_feed, "QUEUE_ROWS", 0)
+    monkeypatch.setattr(live_source, "QUEUE_ROWS", 0)
     wider = FIX.with_fields({"more": "long"})
     rows = start(gs.Service(service.name), source(broker, settings=settings, max_ahead="100000d"), None, wider)
     monkeypatch.undo()
@@ -132,7 +132,7 @@ def test_rows_that_wait_through_an_edit_are_read_anew(client, service, broker):
     arrived(start(service, source(broker), client), 5)
     (lot,) = service._deployment.meters["feed"].received
     wider = FIX.with_fields({"more": "long"})
-    parsed, _ = live_feed.parse_arrivals([(lot[0:2], 2**62), (lot[2:5], 2**62)], wider, 1)
+    parsed, _ = live_source.parse_arrivals([(lot[0:2], 2**62), (lot[2:5], 2**62)], wider, 1)
     assert parsed.data["more"].to_pylist() == [0, 1, 2, 3, 4]
 
 
@@ -157,7 +157,7 @@ def test_a_crash_before_the_commit_repeats_nothing(client, service, broker, fold
 
     send(broker, *range(8))
     with monkeypatch.context() as patch:
-        patch.setattr(receipts.Receipts, "due", lambda *_: [])
+        patch.setattr(pending_messages.Receipts, "due", lambda *_: [])
         run(8).stop(drain=False)
     assert committed(broker) == 0
     send(broker, *range(8, 12))
@@ -210,7 +210,7 @@ def test_the_driver_reads_until_there_is_a_definition(client, service, broker, d
 
 
 def test_a_variable_is_read_on_the_worker_and_one_that_cannot_is_passed_over(client, service, broker, monkeypatch):
-    monkeypatch.setattr(consuming, "_SECONDS_TO_TRY_AGAIN", 0)
+    monkeypatch.setattr(remote_reader, "_SECONDS_TO_TRY_AGAIN", 0)
     monkeypatch.setenv("FIX_BROKERS", broker.brokers)
     right, wrong, _ = client.nthreads()
     with contextlib.closing(MockCluster()) as other:
@@ -225,7 +225,7 @@ def test_a_variable_is_read_on_the_worker_and_one_that_cannot_is_passed_over(cli
     assert "FIX_BROKERS is not set" in notices
     assert "is another Kafka cluster there. The others read it" in notices
     client.run(lambda: os.environ.pop("FIX_BROKERS", None))
-    client.run(lambda: residents.remove(""))
+    client.run(lambda: worker_state.remove(""))
     until(lambda: "The driver reads it instead" in service.notices()[-1])
     send(broker, *range(8, 16))
     assert_each_once_and_in_order(rows, 16)
@@ -244,9 +244,9 @@ def test_what_cannot_leave_the_driver_stays(client, service, broker, options, re
 
 def test_lag_is_backlog_and_waiting_is_not_work(client, service, broker, monkeypatch):
     rows = start(service, source(broker), gs.Cluster(1, dask=client))
-    crew, backlogs, take_in = crew_of(service), [], consuming._Dealer._take_in
+    crew, backlogs, take_in = crew_of(service), [], remote_reader._Dealer._take_in
     monkeypatch.setattr(
-        consuming._Dealer, "_take_in", lambda own, *it: (backlogs.append(own.backlog), take_in(own, *it))
+        remote_reader._Dealer, "_take_in", lambda own, *it: (backlogs.append(own.backlog), take_in(own, *it))
     )
     send(broker, 0)
     arrived(rows, 1)
@@ -254,12 +254,12 @@ def test_lag_is_backlog_and_waiting_is_not_work(client, service, broker, monkeyp
     until(lambda: crew._busy > busy)  # a task has waited for a second in vain
     assert crew._busy - busy < 0.5
     assert backlogs == [0]
-    client.run(lambda: setattr(consuming.fetching, "_MESSAGES_OF_A_TASK", 100))
+    client.run(lambda: setattr(remote_reader.fetching, "_MESSAGES_OF_A_TASK", 100))
     try:
         send(broker, *range(1, 1000))
         arrived(rows, 1000)
     finally:
-        client.run(lambda: setattr(consuming.fetching, "_MESSAGES_OF_A_TASK", 50_000))
+        client.run(lambda: setattr(remote_reader.fetching, "_MESSAGES_OF_A_TASK", 50_000))
     assert max(backlogs) > backlogs[-1] == 0
 
 
@@ -280,6 +280,6 @@ def test_retention_that_passes_a_worker_is_told(client, service, broker, monkeyp
     send(broker, 0, partition=0)
     arrived(rows, 1)
     with monkeypatch.context() as behind:
-        behind.setattr(live_feed, "QUEUE_ROWS", 0)
+        behind.setattr(live_source, "QUEUE_ROWS", 0)
         first = overflow(broker)
     assert_gap_is_told(service, rows, first)

@@ -9,7 +9,7 @@ import shapely
 from aiohttp import web
 
 import geostreamz as gs
-from geostreamz.cluster import residents
+from geostreamz.cluster import worker_state
 from tests.cluster.clusters import kill
 from tests.runtime.restarts import INTAKES, Flaky
 from tests.scenes import FIX, OUTSIDE, boxes, fix, story, until
@@ -27,7 +27,7 @@ def causes(memory):
 
 
 def versions_held():
-    return sum(type(each.value).__name__ == "FenceSet" for each in residents._residents.values())
+    return sum(type(each.value).__name__ == "FenceSet" for each in worker_state._residents.values())
 
 
 def test_fences_go_to_each_worker_once_and_again_when_they_change(client, service):
@@ -54,7 +54,7 @@ def test_fences_go_to_each_worker_once_and_again_when_they_change(client, servic
     ]
     service.stop()
     assert len(zones.current()) == 12
-    assert set(client.run(lambda: len(residents._residents)).values()) == {0}
+    assert set(client.run(lambda: len(worker_state._residents)).values()) == {0}
 
 
 def test_an_edit_keeps_state_and_the_cluster(client, service):

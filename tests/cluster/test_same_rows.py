@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster import scaling, sharing
+from geostreamz.cluster import scaling, stateless_runner
 from tests.cluster.clusters import assert_same, harbour, kill, outcome
 from tests.scenes import real_week, until
 from tests.steps.examples import EXAMPLES
@@ -92,7 +92,7 @@ def test_late_rows(client):
 
 
 def test_every_step(client, monkeypatch):
-    monkeypatch.setattr(sharing.SharingRunner, "_stays", lambda *_: False)
+    monkeypatch.setattr(stateless_runner.SharingRunner, "_stays", lambda *_: False)
 
     def run(cluster):
         service, outputs = gs.Service("every step", batch_rows=25), {}

@@ -8,7 +8,7 @@ import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
-from geostreamz.cluster.crew import Crew
+from geostreamz.cluster.worker_pool import Crew
 from geostreamz.runtime.run import Run
 from tests.cluster.clusters import local_cluster
 from tests.scenes import FIX, boxes, fix, until

@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import geostreamz as gs
-from geostreamz.resources import connections, posts
-from geostreamz.resources.budget import BUDGET, LONGEST_MESSAGE, SMALL_MESSAGE, Budget, Claim
+from geostreamz.connectors.http import request_bodies
+from geostreamz.connectors.net import connections
+from geostreamz.connectors.net.budget import BUDGET, LONGEST_MESSAGE, SMALL_MESSAGE, Budget, Claim
 from tests.benchmarks import listeners
 from tests.connectors.wires import Socket, connect, fetch, line, listening, numbers
 from tests.scenes import FIX, fix, live, until
@@ -203,7 +204,7 @@ def test_messages_in_any_order_all_end_and_stay_within_the_budget(seed):
 
 
 def test_a_post_that_waits_too_long_gets_503_however_small_it_is_packed(service, folder, monkeypatch):
-    monkeypatch.setattr(posts, "_SECONDS_FOR_THE_BUDGET", 0.05)
+    monkeypatch.setattr(request_bodies, "_SECONDS_FOR_THE_BUDGET", 0.05)
     service = gs.Service("bounds")
     memory = listening(service, gs.inputs.Http(port=(port := free_port())))
     with gs.serve(folder, port=0) as server:

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import geostreamz as gs
-from geostreamz.runtime import live_feed
+from geostreamz.runtime.sources.live import live_source
 from tests.connectors.brokers import MockCluster, Mosquitto, arrived, listen, trouble
 from tests.scenes import FIX, counts, fix, live, stored, until
 from tests.servers import free_port
@@ -95,7 +95,7 @@ def test_a_sample_commits_nothing_and_does_not_join(cluster):
 
 
 def test_a_service_that_is_behind_stays_in_its_group_and_commits_only_what_it_has(service, cluster, monkeypatch):
-    monkeypatch.setattr(live_feed, "QUEUE_ROWS", 1)
+    monkeypatch.setattr(live_source, "QUEUE_ROWS", 1)
     settings = QUICK | {"session.timeout.ms": 500, "max.poll.interval.ms": 500}
     rows = listen(service, source(cluster, settings=settings))
     service.pause()
@@ -264,7 +264,7 @@ def test_retention_that_passes_a_running_service_is_told(service, cluster, monke
     send(cluster, 0, partition=0)
     arrived(rows, 1)
     with monkeypatch.context() as behind:
-        behind.setattr(live_feed, "QUEUE_ROWS", 0)
+        behind.setattr(live_source, "QUEUE_ROWS", 0)
         first = overflow(cluster)
     assert_gap_is_told(service, rows, first)
 

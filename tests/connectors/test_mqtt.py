@@ -7,8 +7,8 @@ from urllib.parse import unquote
 import pytest
 
 import geostreamz as gs
-from geostreamz.resources import mqtt
-from geostreamz.runtime import live_feed
+from geostreamz.connectors.mqtt import client
+from geostreamz.runtime.sources.live import live_source
 from tests.connectors.brokers import PASSWORD, Mosquitto, arrived, listen, trouble
 from tests.scenes import FIX, counts, fix, live, stored, until
 from tests.servers import free_port
@@ -161,8 +161,8 @@ def test_silence_shows_as_a_stall_and_it_subscribes_again(service, broker):
 
 @pytest.mark.parametrize("qos", [0, 1])
 def test_a_service_that_is_behind_holds_little_and_loses_nothing(service, broker, monkeypatch, qos):
-    monkeypatch.setattr(live_feed, "QUEUE_ROWS", 10)
-    monkeypatch.setattr(mqtt, "_MOST_HELD", 20)
+    monkeypatch.setattr(live_source, "QUEUE_ROWS", 10)
+    monkeypatch.setattr(client, "_MOST_HELD", 20)
     rows = listen(service, gs.inputs.Mqtt(topics="a", qos=qos, **broker.login))
     service.pause()
     send(broker, "a", *range(500))
@@ -177,7 +177,7 @@ def test_a_message_that_waits_for_room_is_not_yet_acknowledged(service, broker, 
     listen(service, gs.inputs.Mqtt(topics="a", **broker.login))
     send(broker, "a", 1)
     until(lambda: acknowledged)
-    monkeypatch.setattr(live_feed.LiveFeed, "has_room", lambda _: asked.set() or room.is_set())
+    monkeypatch.setattr(live_source.LiveFeed, "has_room", lambda _: asked.set() or room.is_set())
     send(broker, "a", 2)
     until(asked.is_set)
     assert len(acknowledged) == 1

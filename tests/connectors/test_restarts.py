@@ -14,7 +14,8 @@ import pytest
 from aiohttp import web
 
 import geostreamz as gs
-from geostreamz.inputs import bookmark, http, receipts
+from geostreamz.connectors.base import bookmark, pending_messages
+from geostreamz.connectors.http import input
 from geostreamz.storage.folder import StateFolder
 from geostreamz.storage.log import Log, read_log
 from tests.connectors import test_kafka as kafka
@@ -128,7 +129,7 @@ def test_kafka_commits_nothing_that_is_not_on_the_disk(restart, cluster, disk):
 def test_kafka_repeats_nothing_after_a_crash_before_the_commit(restart, cluster, monkeypatch, start):
     source = kafka.source(cluster, start=start)
     with monkeypatch.context() as patch:
-        patch.setattr(receipts.Receipts, "due", lambda *_: [])
+        patch.setattr(pending_messages.Receipts, "due", lambda *_: [])
         service = restart(source, FIX)
         kafka.send(cluster, *range(6))
         written(service, 6, "n")
@@ -320,7 +321,7 @@ def nearly_full(monkeypatch):
 
 
 def test_a_sender_is_told_to_come_back_while_the_disk_is_full(restart, nearly_full, monkeypatch):
-    monkeypatch.setattr(http, "_SECONDS_FOR_ROOM", 0.05)
+    monkeypatch.setattr(input, "_SECONDS_FOR_ROOM", 0.05)
     service = restart(gs.inputs.Http(port=(port := free_port())), FIX)
     nearly_full.set()
     client, sent = Client(f"http://127.0.0.1:{port}", None), 0
@@ -333,7 +334,7 @@ def test_a_sender_is_told_to_come_back_while_the_disk_is_full(restart, nearly_fu
 
 
 def test_a_sender_does_not_wait_for_ever_for_a_write(restart, disk, monkeypatch):
-    monkeypatch.setattr(http, "_SECONDS_TO_STORE", 0.05)
+    monkeypatch.setattr(input, "_SECONDS_TO_STORE", 0.05)
     restart(gs.inputs.Http(port=(port := free_port())), FIX)
     disk.full = True
     assert fetch(f"http://127.0.0.1:{port}", line(0))[0] == 503

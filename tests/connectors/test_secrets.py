@@ -8,8 +8,8 @@ from aiohttp import web
 from ruamel.yaml import YAML
 
 import geostreamz as gs
+from tests.connectors.http.test_webhook import hook
 from tests.connectors.test_options import start
-from tests.connectors.test_webhook import hook
 from tests.connectors.wires import listening, tcp_server
 from tests.scenes import FIX
 from tests.servers import free_port, web_server

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import geostreamz as gs
-from geostreamz.runtime import backlog, live_feed
+from geostreamz.runtime.queues import spill_queue
+from geostreamz.runtime.sources.live import live_source
 from tests.connectors import test_mqtt as mqtt
 from tests.connectors.brokers import Mosquitto, is_open
 from tests.connectors.pulled import ROW
@@ -88,7 +89,7 @@ def test_the_answer_waits_until_every_journal_has_the_events(service, folder, di
 
 @pytest.mark.parametrize("stuck", ["step", "output"])
 def test_a_service_that_is_stuck_holds_up_no_other(service, other, monkeypatch, stuck):
-    for module in (backlog, live_feed):
+    for module in (spill_queue, live_source):
         monkeypatch.setattr(module, "QUEUE_ROWS", 25_000)
     source, go_on, count = gs.inputs.Http(port=(port := free_port())), threading.Event(), 120_000
     flow = other.input(source, NARROW)
@@ -124,7 +125,7 @@ def test_one_client_id_is_one_connection(service, other, tmp_path):
 
 
 def test_a_file_goes_when_every_service_has_read_it(service, other, folder, monkeypatch):
-    monkeypatch.setattr(live_feed, "QUEUE_ROWS", 1)
+    monkeypatch.setattr(live_source, "QUEUE_ROWS", 1)
     (inbox := folder / "in").mkdir()
     source = gs.inputs.Folder("in", every="5ms", settle="10ms", delete=True)
     first, second = listening(service, source, ROW), listening(other, source, NARROW)

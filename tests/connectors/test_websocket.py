@@ -30,7 +30,7 @@ def test_the_server_reads_each_message_alone(service):
 
 
 def test_a_full_server_turns_a_client_away(service, monkeypatch):
-    monkeypatch.setattr("geostreamz.resources.websocket.MOST_CONNECTIONS", 1)
+    monkeypatch.setattr("geostreamz.connectors.websocket.endpoint.MOST_CONNECTIONS", 1)
     listening(service, gs.inputs.WebSocket(port=(port := free_port())))
     with Socket(f"ws://127.0.0.1:{port}"), pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
         Socket(f"ws://127.0.0.1:{port}")

@@ -11,7 +11,7 @@ import urllib.request
 import aiohttp
 
 import geostreamz as gs
-from geostreamz.resources.background import Background
+from geostreamz.loop_thread import Background
 from tests.scenes import FIX, fix, until
 
 

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from geostreamz import Error, Field
-from geostreamz.events.texts import as_text
-from geostreamz.events.values import convert
+from geostreamz.events.convert.texts import as_text
+from geostreamz.events.convert.values import convert
 
 
 def read(values, **options):

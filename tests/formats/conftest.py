@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from geostreamz.formats.records import to_records
+from geostreamz.formats.decode.records import to_records
+from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.registry import as_format, format_for
-from geostreamz.formats.rows import type_rows
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def read():
 @pytest.fixture(params=[2**20, 300], ids=["one block", "many blocks"])
 def any_blocks(request, monkeypatch):
     """Run a test with the file in one block, and again with its records cut across many."""
-    monkeypatch.setattr("geostreamz.formats.files.BLOCK_SIZE", request.param)
+    monkeypatch.setattr("geostreamz.formats.decode.files.BLOCK_SIZE", request.param)
 
 
 def typed(lots, definition):

@@ -7,7 +7,7 @@ import shapely
 
 import geostreamz as gs
 from geostreamz.formats import Csv, Simulator
-from geostreamz.formats.records import parse_records
+from geostreamz.formats.decode.records import parse_records
 
 NOTE = gs.Definition(fields={"id": "string", "x": "double", "note": "string"})
 FLIGHT = gs.Definition("Flights", fields={"id": "string", "at": "date", "place": gs.Field("geometry", shape="point_z")})

@@ -7,8 +7,8 @@ import shapely
 
 import geostreamz as gs
 from geostreamz.formats import EsriJson
-from geostreamz.formats.esri_geometry import crs_from_esri, crs_to_esri, shape_from_esri, shape_to_esri
-from geostreamz.formats.records import parse_records
+from geostreamz.formats.decode.records import parse_records
+from geostreamz.formats.esri.geometry import crs_from_esri, crs_to_esri, shape_from_esri, shape_to_esri
 
 PLACE = gs.Definition(fields={"id": "long", "seen": "date", "shape": "geometry"}, geometry="shape")
 

@@ -6,7 +6,7 @@ import shapely
 
 from geostreamz import Definition, Error, Field
 from geostreamz.formats import GeoJson, Json, JsonLines
-from geostreamz.formats.records import parse_records, to_records
+from geostreamz.formats.decode.records import parse_records, to_records
 
 SIMPLE = Definition(fields={"id": "string", "n": "double"}, track_id="id")
 GOOD = b'{"id": "a", "n": 1}'

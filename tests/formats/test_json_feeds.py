@@ -6,7 +6,8 @@ from random import Random
 import pytest
 
 import geostreamz as gs
-from geostreamz.formats import Json, json_columns
+from geostreamz.formats import Json
+from geostreamz.formats.json import columns
 
 FIX = gs.Definition(fields={"id": "string", "x": "double"})
 
@@ -67,7 +68,7 @@ def test_a_message_is_a_record_an_array_or_lines(sent, message, xs, refused):
 
 @pytest.mark.parametrize("format", ["json", "jsonl"])
 def test_many_messages_are_one_lot_that_arrow_reads(sent, format, monkeypatch):
-    monkeypatch.setattr(json_columns, "raw_records", None)
+    monkeypatch.setattr(columns, "raw_records", None)
     result = sent(format, [json.dumps({"id": "a", "x": x}) for x in range(1000)], FIX)
     assert (len(result.lots), [row["x"] for row in result.rows]) == (1, list(range(1000)))
 

@@ -4,7 +4,7 @@ import pytest
 import shapely
 
 from geostreamz import Definition, Field
-from geostreamz.formats.records import parse_records, to_records
+from geostreamz.formats.decode.records import parse_records, to_records
 
 SHIPS = Definition(
     fields={"when": "date", "lon": Field("double", nulls=[181]), "lat": Field("double", nulls=[91])},

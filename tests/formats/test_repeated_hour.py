@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.formats import files
-from geostreamz.inputs import frame
-from geostreamz.inputs.folder import new_records
-from geostreamz.runtime import arrivals
+from geostreamz.connectors.folder import new_records
+from geostreamz.connectors.python import frame
+from geostreamz.formats.decode import files
+from geostreamz.runtime.sources import arrivals
 from tests.scenes import result, until
 
 ZONE = "America/New_York"

@@ -11,7 +11,7 @@ import shapely
 
 from geostreamz import Definition, Error, Field
 from geostreamz.formats import Csv, GeoJson, Json, JsonLines, Parquet, Tsv
-from geostreamz.formats.records import parse_records, to_records
+from geostreamz.formats.decode.records import parse_records, to_records
 from geostreamz.formats.registry import AnyFormat, format_for
 from geostreamz.options import Options
 

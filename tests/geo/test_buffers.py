@@ -3,9 +3,9 @@ import pytest
 import shapely
 
 import geostreamz as gs
-from geostreamz.geo.buffers import buffered
-from geostreamz.geo.crs import transform_shapes
-from geostreamz.geo.measures import distance, outlines
+from geostreamz.geo.geodesy.buffers import buffered
+from geostreamz.geo.geodesy.crs import transform_shapes
+from geostreamz.geo.geodesy.measures import distance, outlines
 
 WGS84 = "EPSG:4326"
 

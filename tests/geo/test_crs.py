@@ -5,7 +5,7 @@ import pyproj
 import pytest
 import shapely
 
-from geostreamz.geo.crs import is_geographic, transform, transform_shapes
+from geostreamz.geo.geodesy.crs import is_geographic, transform, transform_shapes
 
 WGS84, UTM, MERCATOR = "EPSG:4326", "EPSG:32618", "EPSG:3857"
 pytestmark = pytest.mark.filterwarnings("error")

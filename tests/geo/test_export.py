@@ -6,7 +6,7 @@ import pytest
 import shapely
 
 from geostreamz import Error
-from geostreamz.geo.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences
 
 SQUARE = shapely.box(-74, 40, -73.9, 40.1)
 pytestmark = pytest.mark.filterwarnings("error")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import shapely
 
-from geostreamz.geo.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences
 
 METRES = "EPSG:3857"
 
@@ -155,7 +155,7 @@ def test_an_edit_does_not_build_the_grid_again(monkeypatch):
     fences = Geofences(stars(np.random.default_rng(0), 100, 300, 80), crs=METRES)
     fences.current().prepare()
     built = []
-    monkeypatch.setattr("geostreamz.geo.fence_index.build_grids", lambda shapes, _: built.append(len(shapes)))
+    monkeypatch.setattr("geostreamz.geo.index.fence_index.build_grids", lambda shapes, _: built.append(len(shapes)))
     fences.change("7", shapely.box(0, 0, 1, 1))
     fences.current().prepare()
     assert built == [1]
@@ -201,7 +201,7 @@ def test_the_grid_is_built_off_the_asking_thread_and_only_for_many_points(monkey
         started.set()
         finish.wait(30)
 
-    monkeypatch.setattr("geostreamz.geo.fence_index.build_grids", slow_build)
+    monkeypatch.setattr("geostreamz.geo.index.fence_index.build_grids", slow_build)
     fences = Geofences([shapely.box(0, 0, 1, 1)]).current()
     before = set(threading.enumerate())
     fences.locate(np.zeros(1000), np.zeros(1000), fences.crs)
@@ -215,7 +215,7 @@ def test_the_grid_is_built_off_the_asking_thread_and_only_for_many_points(monkey
 
 def test_a_process_may_end_while_a_grid_is_being_built():
     script = (
-        "import numpy as np, shapely; from geostreamz.geo.geofences import Geofences;"
+        "import numpy as np, shapely; from geostreamz.geo.fences.geofences import Geofences;"
         "fences = Geofences(shapely.buffer(shapely.points(np.random.rand(3000, 2)), 0.01)).current();"
         "fences.locate(np.full(250_000, np.nan), np.zeros(250_000), fences.crs)"
     )

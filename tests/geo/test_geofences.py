@@ -11,7 +11,7 @@ import shapely
 from shapely import box
 
 from geostreamz import Error
-from geostreamz.geo.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences
 
 WGS84 = "EPSG:4326"
 GLOBE = pyproj.Geod(ellps="WGS84")

@@ -3,7 +3,7 @@ import pytest
 import shapely
 from pyproj import Geod
 
-from geostreamz.geo.measures import area, distance, length
+from geostreamz.geo.geodesy.measures import area, distance, length
 
 GEOD = Geod(ellps="WGS84")
 

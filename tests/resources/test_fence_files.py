@@ -12,7 +12,7 @@ import pytest
 import shapely
 
 from geostreamz import Error
-from geostreamz.geo.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.resources.fence_files import FenceFile
 
 SHAPES = [shapely.box(0, 0, 1, 1), shapely.box(2, 0, 3, 1)]

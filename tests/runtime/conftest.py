@@ -1,6 +1,7 @@
 import pytest
 
-from geostreamz.runtime import arrivals, checkpoints, recorder
+from geostreamz.runtime.checkpoint import coordinator
+from geostreamz.runtime.sources import arrivals, recorder
 from tests.runtime.restarts import Restarts
 
 
@@ -15,8 +16,8 @@ def runs(request, tmp_path):
 @pytest.fixture
 def no_periodic_checkpoints(monkeypatch):
     """Leave only those of a start, an edit and a stop, so that a crash is known to repeat all since."""
-    monkeypatch.setattr(checkpoints, "_SHORTEST_SECONDS", 3600)
-    monkeypatch.setattr(checkpoints, "_LONGEST_SECONDS", 3600)
+    monkeypatch.setattr(coordinator, "_SHORTEST_SECONDS", 3600)
+    monkeypatch.setattr(coordinator, "_LONGEST_SECONDS", 3600)
 
 
 @pytest.fixture

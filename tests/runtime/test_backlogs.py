@@ -6,14 +6,14 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.runtime import backlog
+from geostreamz.runtime.queues import spill_queue
 from tests.scenes import FIX, at, until
 
 
 @pytest.fixture(autouse=True)
 def small_queues(monkeypatch):
-    monkeypatch.setattr(backlog, "QUEUE_ROWS", 300)
-    monkeypatch.setattr(backlog, "_PAGE_WEIGHT", 150)
+    monkeypatch.setattr(spill_queue, "QUEUE_ROWS", 300)
+    monkeypatch.setattr(spill_queue, "_PAGE_WEIGHT", 150)
 
 
 def frame(count):
@@ -41,7 +41,7 @@ def test_a_stuck_step_holds_up_only_its_own_branch(service, tmp_path, kind):
 
 
 def test_a_queue_that_has_used_its_disk_makes_the_input_wait(service, monkeypatch):
-    monkeypatch.setattr(backlog, "MOST_BYTES", 30_000)
+    monkeypatch.setattr(spill_queue, "MOST_BYTES", 30_000)
     service, go_on = gs.Service(service.name, batch_rows=50), threading.Event()
     flow = service.input(gs.inputs.Push(), FIX, name="feed")
     rows = flow.apply(lambda rows: go_on.wait() and rows, adds={}, name="stuck").output(gs.outputs.Memory(last=5000))

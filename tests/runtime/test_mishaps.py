@@ -10,12 +10,12 @@ import pyarrow as pa
 import pytest
 
 import geostreamz as gs
+from geostreamz.contracts.output import Output, Writer
+from geostreamz.contracts.secrets import Address
 from geostreamz.events.problems import NO_PROBLEMS
-from geostreamz.graph.output import Output, Writer
-from geostreamz.graph.secrets import Address
-from geostreamz.runtime import meter
-from geostreamz.runtime.journals import Journal
+from geostreamz.runtime.metrics import meter
 from geostreamz.runtime.run import Run
+from geostreamz.runtime.sources.live.journals import Journal
 from geostreamz.storage.folder import StateFolder
 from geostreamz.storage.log import Log
 from tests.runtime.restarts import INTAKES, Flaky, contents

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import geostreamz as gs
-from geostreamz.outputs.resuming.desk import ResumingDesk
+from geostreamz.connectors.file.resuming.sink import ResumingDesk
 from tests.scenes import FIX, fix, stored
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.runtime import arrivals
+from geostreamz.runtime.sources import arrivals
 from tests.scenes import FIX, boxes, fix
 from tests.steps.examples import EXAMPLES
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.formats import sorting
+from geostreamz.formats.decode import sorting
 from tests.scenes import FIX, at, boxes, counts, fix, live, result, seconds, stored, until
 
 

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 import geostreamz as gs
-from geostreamz.runtime import outage_wait, stepping
+from geostreamz.runtime.tasks import outage_wait, step
 from tests.scenes import FIX, counts, fix, stored, until
 from tests.servers import free_port, web_server
 
@@ -55,7 +55,7 @@ def push(service, *records):
 @each_state
 @pytest.mark.parametrize("then", ["stop", "crash", "start"])
 def test_a_step_that_raises_keeps_its_last_good_state(feed, state, then, monkeypatch):
-    monkeypatch.setattr(stepping, "_LEAST_LOGGED_ROWS", 300)
+    monkeypatch.setattr(step, "_LEAST_LOGGED_ROWS", 300)
     flow = feed(state)
     flow.step(Count(), name="count").output(gs.outputs.File("counted.csv"))
     flow.output(gs.outputs.File("all.csv"))

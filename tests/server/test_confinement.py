@@ -12,10 +12,10 @@ import shapely
 from pydantic import ConfigDict, SecretStr, TypeAdapter
 
 import geostreamz as gs
-from geostreamz.graph.held import FunctionName, HeldFrame
+from geostreamz.connectors.arcgis.fences import FenceLayer
+from geostreamz.contracts.python_objects import FunctionName, HeldFrame
 from geostreamz.locations import Location, confined_to
 from geostreamz.options import Options
-from geostreamz.resources.arcgis.fences import FenceLayer
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.server.vetting import vet
 from tests.scenes import until
@@ -39,18 +39,18 @@ VETTED_BY_VALUE = {
     *("Webhook.body", "WebSocket.subscribe", "Poll.body", "Login.body"),
 }
 MAY_READ_OR_RUN = {
-    "resources/proxies.py",  # the proxy variables alone, whose login no message shows
+    "connectors/net/proxies.py",  # the proxy variables alone, whose login no message shows
     "locations.py",  # only for ${NAME}, which is refused
-    "graph/held.py",  # only for a FunctionName, which is refused
+    "contracts/python_objects.py",  # only for a FunctionName, which is refused
     "server/remote.py",  # the token, in a client
     "server/serving.py",  # the token
     "extras.py",  # modules that we name
-    "outputs/postgis/connecting.py",  # refuses to connect where libpq would read a variable
-    "outputs/geopackage/database.py",  # a script of ours
-    "outputs/geopackage/sqlite_process.py",
+    "connectors/postgis/connecting.py",  # refuses to connect where libpq would read a variable
+    "connectors/geopackage/database.py",  # a script of ours
+    "connectors/geopackage/sqlite_process.py",
     "cluster/fetching.py",  # on a worker, unpickles the input that its driver sent
     "cluster/shipping.py",  # pickles what this process made, for its own workers
-    "cluster/residents.py",
+    "cluster/worker_state.py",
 }
 
 

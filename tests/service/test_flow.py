@@ -4,9 +4,9 @@ from datetime import timedelta
 import pytest
 
 import geostreamz as gs
-from geostreamz.geo.distances import Metres, parse_distance
-from geostreamz.graph.durations import parse_duration
-from geostreamz.service.catalog import model_for, type_names
+from geostreamz.contracts.durations import parse_duration
+from geostreamz.geo.geodesy.distances import Metres, parse_distance
+from geostreamz.service.model.catalog import model_for, type_names
 from tests.scenes import FIX, fix, stored
 
 

@@ -8,7 +8,7 @@ import shapely
 from aiohttp import web
 
 import geostreamz as gs
-from geostreamz.runtime import kept_rejects
+from geostreamz.runtime.metrics import kept_rejects
 from tests.connectors.wires import fetch, listening
 from tests.scenes import until
 from tests.servers import free_port, web_server

@@ -5,8 +5,8 @@ import shapely
 from pyproj import Geod, Transformer
 
 import geostreamz as gs
-from geostreamz.geo.crs import transform_shapes
-from geostreamz.geo.measures import area, distance
+from geostreamz.geo.geodesy.crs import transform_shapes
+from geostreamz.geo.geodesy.measures import area, distance
 from tests.scenes import FIX, at, boxes, fix
 from tests.steps.examples.geometry import EXAMPLES
 

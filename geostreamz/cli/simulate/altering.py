@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geostreamz.connectors.generator.draws import Draws
+from geostreamz.connectors.generator.faults import garbled
+from geostreamz.contracts.output import Opening, Output, Writer
 from geostreamz.events.batch import Batch, as_dates
+from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.events.texts import as_text
 from geostreamz.formats import Csv, EsriJson, GeoJson, Json, JsonLines
 from geostreamz.formats.format import Encoder, Format
 from geostreamz.formats.registry import format_for
 from geostreamz.formats.text_format import TextEncoder
-from geostreamz.graph.output import Opening, Output, Writer
-from geostreamz.inputs.generator.draws import Draws
-from geostreamz.inputs.generator.faults import garbled
 from geostreamz.messages import Error
 from geostreamz.options import Options
 from geostreamz.outputs import File

@@ -13,9 +13,9 @@ from geostreamz.cli.simulate import sources, targets
 from geostreamz.cli.simulate.altering import garbling, in_cell, stamping
 from geostreamz.cli.simulate.lines import Verbatim, header_of
 from geostreamz.cli.simulate.playback import Playback
+from geostreamz.contracts.output import Output
 from geostreamz.formats import Csv
 from geostreamz.formats.registry import as_format
-from geostreamz.graph.output import Output
 from geostreamz.messages import about
 
 _Plan = tuple[gs.inputs.Generator | Playback, gs.Definition, Output]

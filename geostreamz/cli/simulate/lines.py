@@ -12,12 +12,12 @@ from geostreamz.cli.simulate.sources import layout_of
 from geostreamz.events.columns import joined
 from geostreamz.events.definition import Definition
 from geostreamz.formats import Csv
-from geostreamz.formats.csv_cells import Tokenizer
-from geostreamz.formats.csv_framing import Framer
-from geostreamz.formats.files import LONGEST_RECORD, TOO_LONG, Readable, opened, shown
+from geostreamz.formats.csv.cells import Tokenizer
+from geostreamz.formats.csv.framing import Framer
+from geostreamz.formats.decode.files import LONGEST_RECORD, TOO_LONG, Readable, opened, shown
+from geostreamz.formats.decode.parsed import Parsed, Refused
+from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.format import Encoder, Format
-from geostreamz.formats.parsed import Parsed, Refused
-from geostreamz.formats.raw import Raw
 from geostreamz.formats.text_format import TextEncoder, TextFormat
 
 LINE = Definition("line", fields={"line": "string"})

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from geostreamz.cli.simulate import lines
+from geostreamz.contracts.durations import Duration
+from geostreamz.contracts.input import MadeInput, Origin
+from geostreamz.contracts.pacing import Blocksize, Pacing, Rate
 from geostreamz.events.batch import as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.parsed import Parsed
+from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.sorting import sorted_by_time
 from geostreamz.formats.registry import format_for
-from geostreamz.formats.sorting import sorted_by_time
-from geostreamz.graph.durations import Duration
-from geostreamz.graph.input import MadeInput, Origin
-from geostreamz.graph.pacing import Blocksize, Pacing, Rate
 from geostreamz.inputs import File
 from geostreamz.messages import Error
-from geostreamz.runtime.replay import shifted
+from geostreamz.runtime.sources.replay import shifted
 
 
 class Playback(MadeInput):

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats import Csv, JsonLines, Nmea
-from geostreamz.formats.csv_layout import Layout, find_layout
-from geostreamz.formats.files import opened, suffixes_of
+from geostreamz.formats.csv.layout import Layout, find_layout
+from geostreamz.formats.decode.files import opened, suffixes_of
 from geostreamz.formats.format import Format
 from geostreamz.formats.registry import FORMATS, format_for
-from geostreamz.importers.sas import read_sas
 from geostreamz.inputs import File, Generator
 from geostreamz.locations import Location, relative_to
 from geostreamz.messages import Error, about, suggest
-from geostreamz.service.yaml_file import read_yaml
+from geostreamz.service.files.yaml_file import read_yaml
+from geostreamz.tools.importers.sas import read_sas
 
 _XML_PROLOG_BYTES = 2**16
 _MEASURED = re.compile(r"-?\d+\.\d+(, ?-?[\d.]+)*|\d.*\d:\d\d.*")  # a decimal, a point or a time

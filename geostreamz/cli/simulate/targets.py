@@ -3,12 +3,12 @@
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from geostreamz.contracts.output import Output
 from geostreamz.formats.format import Format
-from geostreamz.graph.output import Output
 from geostreamz.messages import Error
 from geostreamz.outputs import Tcp, Udp
-from geostreamz.service.catalog import model_for
-from geostreamz.service.yaml_file import parse_yaml
+from geostreamz.service.files.yaml_file import parse_yaml
+from geostreamz.service.model.catalog import model_for
 
 FORMS = (
     "tcp://HOST:PORT, udp://HOST:PORT, an http or ws URL, mqtt://HOST/TOPIC, kafka://HOST:PORT/TOPIC, a path, "

@@ -7,8 +7,8 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from geostreamz.graph.description import upstream_of
-from geostreamz.graph.element import OUT
+from geostreamz.contracts.description import upstream_of
+from geostreamz.contracts.element import OUT
 from geostreamz.inputs import FeatureLayer, Poll
 from geostreamz.runtime.plan import Plan, Planned, described
 from geostreamz.service.capacity.model import Load

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from geostreamz.geo.fence_set import FenceSet
-from geostreamz.graph.description import Description, reaching_outputs
+from geostreamz.connectors.arcgis.table import LayerTable
+from geostreamz.contracts.description import Description, reaching_outputs
+from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.inputs import File
 from geostreamz.messages import Error, suggest
-from geostreamz.resources.arcgis.table import LayerTable
 from geostreamz.runtime.plan import Planned
 from geostreamz.service.capacity.advice import advice_frame
 from geostreamz.service.capacity.model import Load, place_of
@@ -19,7 +19,7 @@ from geostreamz.service.capacity.result import Capacity, Demand
 from geostreamz.service.capacity.routes import branches_frame, inputs_frame
 from geostreamz.service.capacity.samples import Sample, find_samples
 from geostreamz.service.capacity.trial import Tried, try_out
-from geostreamz.service.planner import make_plan
+from geostreamz.service.model.planner import make_plan
 from geostreamz.steps import Apply, Call
 
 _FEW_EVENTS = 5_000

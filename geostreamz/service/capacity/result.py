@@ -9,8 +9,8 @@ import pandas as pd
 from pydantic import Field as Bounds
 from pydantic import PositiveInt, model_validator
 
-from geostreamz.graph.durations import Duration, DurationLike
-from geostreamz.graph.pacing import Rate, Surges
+from geostreamz.contracts.durations import Duration, DurationLike
+from geostreamz.contracts.pacing import Rate, Surges
 from geostreamz.messages import Error
 from geostreamz.options import ByName, Options
 from geostreamz.service.capacity import showing

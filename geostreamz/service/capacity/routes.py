@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from geostreamz.graph.description import downstream_of, upstream_of
-from geostreamz.graph.input import StoredInput
+from geostreamz.connectors.base.repeating import Repeating
+from geostreamz.contracts.description import downstream_of, upstream_of
+from geostreamz.contracts.input import StoredInput
 from geostreamz.inputs import Kafka
-from geostreamz.inputs.repeating import Repeating
 from geostreamz.runtime.plan import Plan, Planned, described
 from geostreamz.service.capacity.rhythm import Rhythm, rhythm_of
 from geostreamz.service.capacity.samples import Sample

@@ -11,22 +11,22 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from geostreamz.contracts.durations import microseconds
+from geostreamz.contracts.input import Input, MadeInput, StoredInput
 from geostreamz.events.batch import Integers, as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.parsed import Parsed
-from geostreamz.graph.durations import microseconds
-from geostreamz.graph.input import Input, MadeInput, StoredInput
+from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.messages import parse_arrivals
 from geostreamz.inputs import File, Frame, Kafka, Mqtt, Recording, Udp, WebSocket
 from geostreamz.messages import Error, about, suggest
-from geostreamz.runtime.live_typing import parse_arrivals
 from geostreamz.runtime.plan import Plan, Planned
-from geostreamz.runtime.stamping import wall_clock
+from geostreamz.runtime.sources.stamping import wall_clock
 from geostreamz.service.capacity.clocks import working
 from geostreamz.service.capacity.rhythm import Rhythm, rhythm_of
-from geostreamz.service.preview import parse
+from geostreamz.service.inspect.preview import parse
 from geostreamz.storage.entries import whole
-from geostreamz.storage.ledger import clocks_of, from_ledger, refitted
 from geostreamz.storage.log import read_log
+from geostreamz.storage.record_table import clocks_of, from_ledger, refitted
 from geostreamz.storage.recordings import HEADER, Header
 
 SAMPLE_ROWS = 250_000

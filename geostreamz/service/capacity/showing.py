@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 from pydantic import ByteSize
 
-from geostreamz.graph.durations import write_duration
+from geostreamz.contracts.durations import write_duration
 from geostreamz.messages import printable
 
 if TYPE_CHECKING:

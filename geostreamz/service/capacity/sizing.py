@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from geostreamz.cluster.options import MOST_WORKERS
-from geostreamz.graph.pacing import Surges
+from geostreamz.contracts.pacing import Surges
 from geostreamz.service.capacity.model import Load, least_delay, predict
 
 BEFORE_NEXT, WITHIN_LATENCY = "before the next surge", "within the latency"

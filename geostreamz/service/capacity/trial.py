@@ -13,19 +13,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geostreamz.connectors.file.names import is_gzip
+from geostreamz.contracts.element import IN, OUT, REJECTS
 from geostreamz.events.batch import NO_TIME, SEQ, SOURCE, Batch, Floats, Integers
-from geostreamz.formats.parsed import Parsed
+from geostreamz.formats.decode.parsed import Parsed
 from geostreamz.formats.registry import format_for
-from geostreamz.geo.fence_set import FenceSet
-from geostreamz.graph.element import IN, OUT, REJECTS
+from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.messages import Error, about
 from geostreamz.outputs import File, Memory
-from geostreamz.outputs.file_names import is_gzip
-from geostreamz.runtime.merging import Merger
-from geostreamz.runtime.meter import Meter
+from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan, Planned, input_groups
-from geostreamz.runtime.stamping import Stamped, no_records
-from geostreamz.runtime.stepping import StepRunner
+from geostreamz.runtime.sources.stamping import Stamped, no_records
+from geostreamz.runtime.tasks.merging import Merger
+from geostreamz.runtime.tasks.step import StepRunner
 from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.service.capacity.clocks import passing, working
 from geostreamz.service.capacity.samples import Sample

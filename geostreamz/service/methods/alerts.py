@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 from geostreamz import steps
-from geostreamz.graph.durations import DurationLike
+from geostreamz.contracts.durations import DurationLike
 from geostreamz.service.methods.base import StepMethods
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
 
-from geostreamz.graph.step import Step
+from geostreamz.contracts.step import Step
 from geostreamz.messages import about
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from geostreamz import steps
-from geostreamz.graph.durations import DurationLike
+from geostreamz.contracts.durations import DurationLike
 from geostreamz.service.methods.base import StepMethods
 
 

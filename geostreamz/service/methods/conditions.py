@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, Self
 
 from geostreamz import steps
+from geostreamz.contracts.durations import DurationLike
 from geostreamz.events.definition import Definition
-from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.durations import DurationLike
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.service.methods.base import StepMethods
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Literal, Self
 
 from geostreamz import steps
-from geostreamz.geo.distances import DistanceLike
-from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.durations import DurationLike
+from geostreamz.contracts.durations import DurationLike
+from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.geodesy.distances import DistanceLike
 from geostreamz.service.methods.base import StepMethods
 
 

@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 import pandas as pd
 
 from geostreamz import steps
+from geostreamz.connectors.arcgis.layer import FeatureLayer
+from geostreamz.contracts.durations import DurationLike
 from geostreamz.events.definition import Definition
-from geostreamz.graph.durations import DurationLike
-from geostreamz.resources.arcgis.layer import FeatureLayer
 from geostreamz.service.methods.base import StepMethods
 
 

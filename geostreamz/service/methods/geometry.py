@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from geostreamz import steps
-from geostreamz.geo.distances import DistanceLike
-from geostreamz.geo.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.geodesy.distances import DistanceLike
 from geostreamz.service.methods.base import StepMethods
 
 

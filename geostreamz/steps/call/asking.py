@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 import aiohttp
 import pyarrow as pa
 
+from geostreamz.connectors.http.client import RequestError, new_session, request, web_url
+from geostreamz.connectors.http.urls import UrlTemplate
+from geostreamz.contracts.python_objects import FunctionName
+from geostreamz.contracts.secrets import revealed
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
-from geostreamz.formats.records import to_records
-from geostreamz.graph.held import FunctionName
-from geostreamz.graph.secrets import revealed
+from geostreamz.formats.decode.records import to_records
 from geostreamz.messages import Error, about, describe
-from geostreamz.resources.http import RequestError, new_session, request, web_url
-from geostreamz.resources.urls import UrlTemplate
-from geostreamz.steps.grouping import key_text_with_nulls
+from geostreamz.steps.base.grouping import key_text_with_nulls
 
 if TYPE_CHECKING:
     from geostreamz.steps.call.step import Call

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from geostreamz.graph.links import backoff
-from geostreamz.graph.step import OutageError
-from geostreamz.resources.http import RequestError
+from geostreamz.connectors.http.client import RequestError
+from geostreamz.contracts.link_errors import backoff
+from geostreamz.contracts.step import OutageError
 from geostreamz.steps.call.asking import Asking
 
 if TYPE_CHECKING:

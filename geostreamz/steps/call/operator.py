@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from geostreamz.contracts.durations import microseconds
+from geostreamz.contracts.element import OUT
+from geostreamz.contracts.step import Emitter, Operator, OutageError
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.formats.frames import convert_column
-from geostreamz.graph.durations import microseconds
-from geostreamz.graph.element import OUT
-from geostreamz.graph.step import Emitter, Operator, OutageError
-from geostreamz.resources.background import Background
+from geostreamz.loop_thread import Background
+from geostreamz.steps.base.checks import with_new_fields
+from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.call.asking import Asking
 from geostreamz.steps.call.lookups import Lookup, Lookups, Waiting
-from geostreamz.steps.checks import with_new_fields
-from geostreamz.steps.grouping import Grouped
 
 if TYPE_CHECKING:
     from geostreamz.steps.call.step import Call

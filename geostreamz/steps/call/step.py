@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field as Bounds
 from pydantic import model_validator
 
+from geostreamz.contracts.durations import Duration
+from geostreamz.contracts.element import IN
+from geostreamz.contracts.python_objects import Function, Names
+from geostreamz.contracts.secrets import Address, Pairs
+from geostreamz.contracts.step import Operator, Step
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.graph.durations import Duration
-from geostreamz.graph.element import IN
-from geostreamz.graph.held import Function, Names
-from geostreamz.graph.secrets import Address, Pairs
-from geostreamz.graph.step import Operator, Step
 from geostreamz.messages import Error
 from geostreamz.options import ByName, Holds
 from geostreamz.steps.call.asking import AskingFunction, AskingUrl

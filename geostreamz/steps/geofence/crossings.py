@@ -5,8 +5,8 @@ import shapely
 
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
-from geostreamz.geo.crs import is_geographic, transform
-from geostreamz.geo.fence_set import FenceSet
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.geodesy.crs import is_geographic, transform
 from geostreamz.geo.linework import simple_parts
 
 LEFT_TO_RIGHT, UNDIRECTED, RIGHT_TO_LEFT = -1, 0, 1

@@ -6,17 +6,17 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from geostreamz.contracts.element import IN, LATE
+from geostreamz.contracts.step import Emitter, Keys, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.geo.activity import RANGE
-from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.element import IN, LATE
-from geostreamz.graph.step import Emitter, Keys, Snapshot
+from geostreamz.geo.fences.activity import RANGE
+from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
-from geostreamz.steps.expiry import lifetime
+from geostreamz.steps.base.expiry import lifetime
+from geostreamz.steps.base.grouping import as_key
 from geostreamz.steps.geofence.operator import Geofencing
-from geostreamz.steps.grouping import as_key
 
 if TYPE_CHECKING:
     from geostreamz.steps.geofence.step import Geofence

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Floats, Integers
 from geostreamz.events.columns import Flags
-from geostreamz.geo.fence_set import FenceSet
-from geostreamz.steps.fenced import Selection
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.steps.base.fenced import Selection
 from geostreamz.steps.geofence.margins import Margins
 from geostreamz.steps.geofence.transitions import FenceNames
 

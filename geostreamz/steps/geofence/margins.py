@@ -5,17 +5,17 @@ import shapely
 
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.columns import Flags
+from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.field import WGS84
-from geostreamz.events.geometries import Shapes
 from geostreamz.geo import antimeridian
-from geostreamz.geo.buffers import buffered
-from geostreamz.geo.crs import transform, transform_shapes
-from geostreamz.geo.fence_set import FenceSet
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.geodesy.buffers import buffered
+from geostreamz.geo.geodesy.crs import transform, transform_shapes
+from geostreamz.geo.geodesy.measures import outlines
+from geostreamz.geo.index.nearest_edge import NearIndex
 from geostreamz.geo.linework import object_array
-from geostreamz.geo.measures import outlines
-from geostreamz.geo.nearness import NearIndex
+from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.geofence.runs import places_of
-from geostreamz.steps.grouping import Grouped
 
 Pairs = tuple[Integers, Integers]
 # The memory that GEOS takes to widen a jagged outline grows with the square of its vertices.

@@ -8,6 +8,7 @@ import numpy as np
 
 from geostreamz.events.batch import AFTER_ALL, Batch, Integers
 from geostreamz.events.columns import Flags
+from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.geofence.runs import find_runs
 from geostreamz.steps.geofence.stays import Spans, Stays, dwells, outlasting
 from geostreamz.steps.geofence.transitions import DWELL, ENTER, EXIT, FENCE_CHANGED, MOVED, Changes
@@ -25,7 +26,6 @@ from geostreamz.steps.geofence.visits import (
     have_entered,
     sole_fences,
 )
-from geostreamz.steps.grouping import Grouped
 
 
 class Waits(NamedTuple):

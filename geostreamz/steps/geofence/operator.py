@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from geostreamz.contracts.durations import microseconds
+from geostreamz.contracts.element import OUT
+from geostreamz.contracts.step import Emitter, Keys, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.hashing import stable_hash
-from geostreamz.geo.fence_set import FenceSet
-from geostreamz.graph.durations import microseconds
-from geostreamz.graph.element import OUT
-from geostreamz.graph.step import Emitter, Keys, Snapshot
-from geostreamz.steps.expiry import lifetime
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.steps.base.expiry import lifetime
+from geostreamz.steps.base.grouping import Grouped
+from geostreamz.steps.base.keyed import KeyedOperator, in_timer_order
 from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, RIGHT_TO_LEFT, UNDIRECTED, crossings
 from geostreamz.steps.geofence.layout import Layout
 from geostreamz.steps.geofence.margins import Pairs
@@ -47,8 +49,6 @@ from geostreamz.steps.geofence.visits import (
     have_entered,
     ticking,
 )
-from geostreamz.steps.grouping import Grouped
-from geostreamz.steps.keyed import KeyedOperator, in_timer_order
 
 if TYPE_CHECKING:
     from geostreamz.steps.geofence.step import Geofence

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
-from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.base.grouping import Grouped
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from geostreamz.events.batch import AFTER_ALL, Integers
 from geostreamz.events.columns import Flags
-from geostreamz.steps.grouping import first_reaching
+from geostreamz.steps.base.grouping import first_reaching
 
 
 @dataclass(frozen=True)

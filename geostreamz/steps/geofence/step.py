@@ -7,17 +7,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, model_validator
 from pydantic import Field as Bounds
 
+from geostreamz.contracts.durations import Duration
+from geostreamz.contracts.element import IN
+from geostreamz.contracts.python_objects import one_or_several
+from geostreamz.contracts.step import Operator, Resource, Step
 from geostreamz.events.definition import Definition
-from geostreamz.geo.distances import Distance
-from geostreamz.geo.geofences import Geofences
-from geostreamz.graph.durations import Duration
-from geostreamz.graph.element import IN
-from geostreamz.graph.held import one_or_several
-from geostreamz.graph.step import Operator, Resource, Step
+from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.geodesy.distances import Distance
 from geostreamz.messages import Error, about
 from geostreamz.resources.fences import FenceResource
-from geostreamz.steps.checks import need_roles
-from geostreamz.steps.expiry import Expiry
+from geostreamz.steps.base.checks import need_roles
+from geostreamz.steps.base.expiry import Expiry
 from geostreamz.steps.geofence.fed import FedGeofencing
 from geostreamz.steps.geofence.operator import Geofencing
 

@@ -15,9 +15,9 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.hashing import mix, stable_hash
 from geostreamz.events.keys import KeyIndex
-from geostreamz.steps.checks import with_new_fields
+from geostreamz.steps.base.checks import with_new_fields
+from geostreamz.steps.base.ids import id_texts
 from geostreamz.steps.geofence.visits import FENCE, ID, LEFT, START
-from geostreamz.steps.ids import id_texts
 
 MOVED, FIRST_SEEN, FENCE_CHANGED, EXPIRED, RESET, REMOVED = range(6)
 _CAUSES = pa.array(["moved", "first_seen", "fence_changed", "expired", "reset", "removed", None])

@@ -4,7 +4,7 @@ import numpy as np
 
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers
 from geostreamz.events.columns import Flags
-from geostreamz.steps.last_rows import grown
+from geostreamz.steps.base.last_rows import grown
 
 COLUMNS = ("fence", "start", "id", "doubt", "left", "dwell_due")
 FENCE, START, ID, DOUBT, LEFT, DWELL_DUE = range(len(COLUMNS))

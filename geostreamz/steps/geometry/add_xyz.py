@@ -6,14 +6,14 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.step import Emitter, Operator, Step
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Crs, Field
 from geostreamz.events.problems import Problems
-from geostreamz.geo.crs import describe, transform
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import Emitter, Operator, Step
-from geostreamz.steps.checks import with_new_fields
+from geostreamz.geo.geodesy.crs import describe, transform
+from geostreamz.steps.base.checks import with_new_fields
 from geostreamz.steps.geometry.fields import FieldName, Place
 
 

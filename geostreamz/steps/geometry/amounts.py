@@ -11,8 +11,8 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.expressions import Expression, compile_expression
-from geostreamz.geo.distances import parse_distance
-from geostreamz.geo.sweeps import LARGEST_RADIUS
+from geostreamz.geo.geodesy.distances import parse_distance
+from geostreamz.geo.geodesy.sweeps import LARGEST_RADIUS
 from geostreamz.messages import Error, about
 
 _NUMBER = re.compile(r"-?\d+(\.\d*)?")

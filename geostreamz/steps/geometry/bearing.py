@@ -7,21 +7,21 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.python_objects import Names
+from geostreamz.contracts.step import Emitter, Operator, Step
 from geostreamz.events.batch import Batch
+from geostreamz.events.convert.geometries import as_wkb
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Crs, Field
-from geostreamz.events.geometries import as_wkb
 from geostreamz.events.problems import Problems
-from geostreamz.geo.buffers import from_degrees
-from geostreamz.geo.crs import describe
-from geostreamz.geo.geodesy import between
-from geostreamz.geo.sweeps import shortest_lines
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.held import Names
-from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.geo.geodesy.buffers import from_degrees
+from geostreamz.geo.geodesy.crs import describe
+from geostreamz.geo.geodesy.ellipsoid import between
+from geostreamz.geo.geodesy.sweeps import shortest_lines
 from geostreamz.messages import Error
 from geostreamz.options import Holds
-from geostreamz.steps.checks import OTHER_INTO, with_new_fields
+from geostreamz.steps.base.checks import OTHER_INTO, with_new_fields
 from geostreamz.steps.geometry.fields import Place
 
 

@@ -7,12 +7,12 @@ import shapely
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
-from geostreamz.events.geometries import Shapes
-from geostreamz.geo.buffers import mended
-from geostreamz.geo.crs import transform_shapes
-from geostreamz.geo.fence_set import FenceSet
+from geostreamz.events.convert.geometries import Shapes
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.geodesy.buffers import mended
+from geostreamz.geo.geodesy.crs import transform_shapes
 from geostreamz.geo.linework import all_finite
-from geostreamz.steps.fenced import Selection
+from geostreamz.steps.base.fenced import Selection
 
 _UNIONS_KEPT = 128
 

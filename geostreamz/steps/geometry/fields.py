@@ -10,15 +10,15 @@ import shapely
 
 from geostreamz.events.batch import Batch, Floats
 from geostreamz.events.columns import Flags
+from geostreamz.events.convert.geometries import Shapes, as_wkb
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field
-from geostreamz.events.geometries import Shapes, as_wkb
 from geostreamz.events.problems import Problems
-from geostreamz.geo.crs import describe, transform
-from geostreamz.geo.reshaping import centroids
+from geostreamz.geo.geodesy.crs import describe, transform
+from geostreamz.geo.geodesy.reshaping import centroids
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
-from geostreamz.steps.checks import OTHER_INTO, need_roles, with_new_fields
+from geostreamz.steps.base.checks import OTHER_INTO, need_roles, with_new_fields
 
 FieldName = Annotated[str | None, Holds.FIELD]
 

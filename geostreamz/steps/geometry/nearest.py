@@ -7,20 +7,20 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.step import Emitter, Operator
 from geostreamz.events.batch import Batch, Floats, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, Field
 from geostreamz.events.problems import Problems
 from geostreamz.geo import antimeridian
-from geostreamz.geo.crs import transform_shapes
-from geostreamz.geo.distances import Distance
-from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.measures import on_globe, outlines
-from geostreamz.geo.nearness import NearIndex
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import Emitter, Operator
-from geostreamz.steps.checks import OTHER_INTO, with_new_fields
-from geostreamz.steps.fenced import FencedStep, Selection
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.geodesy.crs import transform_shapes
+from geostreamz.geo.geodesy.distances import Distance
+from geostreamz.geo.geodesy.measures import on_globe, outlines
+from geostreamz.geo.index.nearest_edge import NearIndex
+from geostreamz.steps.base.checks import OTHER_INTO, with_new_fields
+from geostreamz.steps.base.fenced import FencedStep, Selection
 from geostreamz.steps.geometry.fence_shapes import FenceShapes, by_period
 from geostreamz.steps.geometry.fields import FieldName, Place
 

@@ -7,16 +7,16 @@ from typing import Any, Literal
 import numpy as np
 import shapely
 
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.step import Emitter, Operator
 from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.definition import Definition
-from geostreamz.events.geometries import Shapes
 from geostreamz.events.problems import Problems
-from geostreamz.geo.crs import describe
-from geostreamz.geo.fence_set import FenceSet
-from geostreamz.geo.reshaping import repaired, settled
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import Emitter, Operator
-from geostreamz.steps.fenced import FencedStep, Selection
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.geodesy.crs import describe
+from geostreamz.geo.geodesy.reshaping import repaired, settled
+from geostreamz.steps.base.fenced import FencedStep, Selection
 from geostreamz.steps.geometry.fence_shapes import FenceShapes, by_period
 from geostreamz.steps.geometry.fields import Place, Result
 from geostreamz.steps.geometry.reshaping import GeometryStep

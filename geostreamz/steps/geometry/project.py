@@ -8,14 +8,14 @@ import pyarrow as pa
 import shapely
 from numpy.typing import NDArray
 
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.step import Emitter, Operator, Step
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Crs
 from geostreamz.events.problems import Problems
-from geostreamz.geo.crs import describe, transform, transform_shapes
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import Emitter, Operator, Step
-from geostreamz.steps.checks import OTHER_INTO, with_new_fields
+from geostreamz.geo.geodesy.crs import describe, transform, transform_shapes
+from geostreamz.steps.base.checks import OTHER_INTO, with_new_fields
 from geostreamz.steps.geometry.fields import Place
 
 _Projected = tuple[dict[str, pa.Array], NDArray[np.bool_]]

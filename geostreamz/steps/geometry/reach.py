@@ -6,15 +6,15 @@ from typing import Any, Literal
 import numpy as np
 import shapely
 
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.step import Emitter, Operator
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.geo.buffers import buffered, from_degrees
-from geostreamz.geo.crs import describe
-from geostreamz.geo.sweeps import fans
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import Emitter, Operator
-from geostreamz.steps.calculate import Formula
+from geostreamz.geo.geodesy.buffers import buffered, from_degrees
+from geostreamz.geo.geodesy.crs import describe
+from geostreamz.geo.geodesy.sweeps import fans
+from geostreamz.steps.fields.calculate import Formula
 from geostreamz.steps.geometry.amounts import METRES, Amount, Span
 from geostreamz.steps.geometry.fields import Place, Result
 from geostreamz.steps.geometry.reshaping import GeometryStep

@@ -6,13 +6,13 @@ from typing import Any, Literal
 import numpy as np
 import shapely
 
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.step import Emitter, Operator, Step
 from geostreamz.events.batch import Batch
+from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.definition import Definition
-from geostreamz.events.geometries import Shapes
-from geostreamz.geo import reshaping
-from geostreamz.geo.distances import Distance
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import Emitter, Operator, Step
+from geostreamz.geo.geodesy import reshaping
+from geostreamz.geo.geodesy.distances import Distance
 from geostreamz.steps.geometry.fields import FieldName, Place, Result
 
 

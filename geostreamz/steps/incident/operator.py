@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from geostreamz.contracts.element import OUT
+from geostreamz.contracts.step import Emitter
 from geostreamz.events.batch import AFTER_ALL, Batch, Integers
 from geostreamz.events.columns import Flags, flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.hashing import mix, stable_hash
 from geostreamz.events.problems import Problems
 from geostreamz.expressions import Expression
-from geostreamz.graph.element import OUT
-from geostreamz.graph.step import Emitter
-from geostreamz.steps.checks import timed
-from geostreamz.steps.evaluating import Evaluating
-from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.base.checks import timed
+from geostreamz.steps.base.expression_step import Evaluating
+from geostreamz.steps.base.grouping import Grouped
+from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.incident.rows import ENDED, EXPIRED, ONGOING, REMOVED, RESET, STARTED, IncidentRows, Incidents
-from geostreamz.steps.keyed import KeyedOperator
 
 _ENDINGS = {"expired": EXPIRED, "removed": REMOVED, "reset": RESET}
 _NOT_HOLDING = AFTER_ALL

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
 from geostreamz.events.columns import joined
+from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.hashing import Hashes
-from geostreamz.events.texts import as_text
-from geostreamz.expressions.geometry import position_field, positions
-from geostreamz.steps.grouping import as_key
-from geostreamz.steps.ids import uuid_texts
+from geostreamz.expressions.functions.geometry import position_field, positions
+from geostreamz.steps.base.grouping import as_key
+from geostreamz.steps.base.ids import uuid_texts
 
 INCIDENT = Definition(
     "incident",

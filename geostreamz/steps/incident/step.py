@@ -3,14 +3,14 @@
 from datetime import timedelta
 from typing import Annotated, Literal
 
+from geostreamz.contracts.durations import Duration, microseconds
+from geostreamz.contracts.python_objects import Names
 from geostreamz.events.definition import Definition
-from geostreamz.graph.durations import Duration, microseconds
-from geostreamz.graph.held import Names
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
-from geostreamz.steps.checks import single_valued
-from geostreamz.steps.evaluating import Evaluating, Expressions, ExpressionStep
-from geostreamz.steps.expiry import Expiry, lifetime
+from geostreamz.steps.base.checks import single_valued
+from geostreamz.steps.base.expiry import Expiry, lifetime
+from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep
 from geostreamz.steps.incident.operator import Detecting, Rule
 from geostreamz.steps.incident.rows import INCIDENT, IncidentRows
 

@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geostreamz.contracts.durations import Duration, microseconds
+from geostreamz.contracts.element import IN
+from geostreamz.contracts.python_objects import Names
+from geostreamz.contracts.step import Operator, Step
+from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import DATE
-from geostreamz.events.texts import as_text
-from geostreamz.graph.durations import Duration, microseconds
-from geostreamz.graph.element import IN
-from geostreamz.graph.held import Names
-from geostreamz.graph.step import Operator, Step
 from geostreamz.options import Holds
-from geostreamz.steps.tracks.rationing import Rationing, checked_key
+from geostreamz.steps.tracks.rate_limiter import Rationing, checked_key
 
 
 class Deduplicate(Step):

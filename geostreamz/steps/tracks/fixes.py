@@ -4,8 +4,8 @@ import numpy as np
 
 from geostreamz.events.batch import Batch, Floats
 from geostreamz.events.field import WGS84
-from geostreamz.geo.crs import transform
-from geostreamz.steps.grouping import Grouped
+from geostreamz.geo.geodesy.crs import transform
+from geostreamz.steps.base.grouping import Grouped
 
 
 def placed(batch: Batch, grouped: Grouped) -> tuple[Grouped, Floats, Floats]:

@@ -7,19 +7,19 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from geostreamz.contracts.durations import Duration, microseconds
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.step import Emitter, Operator, Step
 from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.geo.distances import Distance, Metres
-from geostreamz.geo.geodesy import Places
-from geostreamz.graph.durations import Duration, microseconds
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import Emitter, Operator, Step
-from geostreamz.steps.checks import need_roles, with_new_fields
-from geostreamz.steps.expiry import Expiry, lifetime
-from geostreamz.steps.grouping import Grouped
-from geostreamz.steps.keyed import KeyedOperator
+from geostreamz.geo.geodesy.distances import Distance, Metres
+from geostreamz.geo.geodesy.ellipsoid import Places
+from geostreamz.steps.base.checks import need_roles, with_new_fields
+from geostreamz.steps.base.expiry import Expiry, lifetime
+from geostreamz.steps.base.grouping import Grouped
+from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
 from geostreamz.steps.tracks.scans import Lineup, latest
 

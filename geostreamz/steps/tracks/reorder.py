@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field as Bounds
 
+from geostreamz.contracts.durations import Duration, microseconds
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot, Step
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, RECEIVED, SEQ, SOURCE, TIME, Batch, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
-from geostreamz.graph.durations import Duration, microseconds
-from geostreamz.graph.element import IN, OUT
-from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot, Step
-from geostreamz.steps.last_rows import conformed
+from geostreamz.steps.base.last_rows import conformed
 
 _MOST_AHEAD = microseconds(timedelta(minutes=10))  # what an input lets through unless told otherwise
 _SECOND = 1_000_000  # rows that were ahead fall due on whole seconds, since the batch is cut for each

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
-from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.base.grouping import Grouped
 
 _GLANCE = 16  # how far every row looks ahead, whether or not a chain reaches it
 

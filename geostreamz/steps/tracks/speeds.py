@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from geostreamz.geo.distances import METRES_IN
+from geostreamz.geo.geodesy.distances import METRES_IN
 from geostreamz.messages import Error
 
 _UNITS = {"kn": METRES_IN["nmi"] / 3600, "km/h": METRES_IN["km"] / 3600, "mph": METRES_IN["mi"] / 3600, "m/s": 1.0}

@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 from pydantic import Field as Bounds
 
+from geostreamz.contracts.durations import Duration, microseconds, write_duration
+from geostreamz.contracts.element import IN
+from geostreamz.contracts.python_objects import Names
+from geostreamz.contracts.step import Operator, Step
 from geostreamz.events.definition import Definition
-from geostreamz.graph.durations import Duration, microseconds, write_duration
-from geostreamz.graph.element import IN
-from geostreamz.graph.held import Names
-from geostreamz.graph.step import Operator, Step
 from geostreamz.options import Holds
-from geostreamz.steps.expiry import Expiry, lifetime
-from geostreamz.steps.tracks.rationing import Rationing, checked_key
+from geostreamz.steps.base.expiry import Expiry, lifetime
+from geostreamz.steps.tracks.rate_limiter import Rationing, checked_key
 
 
 class Throttle(Step):

@@ -10,13 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geostreamz.contracts.step import Keys, Snapshot
 from geostreamz.events.batch import AFTER_ALL, Integers
+from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.keys import KeyIndex
-from geostreamz.events.texts import as_text
-from geostreamz.graph.step import Keys, Snapshot
-from geostreamz.steps.grouping import in_order, key_text_with_nulls, with_one_zero
-from geostreamz.steps.last_rows import LastRows, conformed, grown
+from geostreamz.steps.base.grouping import in_order, key_text_with_nulls, with_one_zero
+from geostreamz.steps.base.last_rows import LastRows, conformed, grown
 from geostreamz.steps.window.statistics import Statistic, by_pane
 
 # The last two are of the window that begins with the cell's pane: how often it was given, and with what count.

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from geostreamz.contracts.durations import microseconds
+from geostreamz.contracts.element import OUT
+from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, Batch, Integers, as_dates
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.problems import Problems
-from geostreamz.graph.durations import microseconds
-from geostreamz.graph.element import OUT
-from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot
 from geostreamz.messages import Error
-from geostreamz.steps.checks import timed
+from geostreamz.steps.base.checks import timed
 from geostreamz.steps.window.cells import Cells
 from geostreamz.steps.window.delays import RecentDelays
 from geostreamz.steps.window.statistics import Statistic

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
+from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.hashing import stable_hash
-from geostreamz.events.texts import as_text
 from geostreamz.expressions import compile_expression
 from geostreamz.messages import Error, suggest
-from geostreamz.steps.last_rows import grown
+from geostreamz.steps.base.last_rows import grown
 
 _CALL = re.compile(r"\s*(\w+)\s*\((.+)\)\s*", re.DOTALL)
 _SUMMABLE = (*NUMBER_TYPES, "boolean")

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
+from geostreamz.contracts.durations import Duration, microseconds, write_duration
+from geostreamz.contracts.element import IN
+from geostreamz.contracts.python_objects import Names
+from geostreamz.contracts.step import Operator, Step
 from geostreamz.events.definition import Definition
-from geostreamz.graph.durations import Duration, microseconds, write_duration
-from geostreamz.graph.element import IN
-from geostreamz.graph.held import Names
-from geostreamz.graph.step import Operator, Step
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName, Holds
 from geostreamz.steps.window.operator import Windowing

@@ -116,7 +116,7 @@ def test_a_password_goes_to_another_host_only_when_that_is_named(layer):
 
 
 def test_credentials_never_leave_this_machine_unencrypted(layer, monkeypatch):
-    monkeypatch.setattr("geostreamz.resources.arcgis.client.is_loopback", lambda host: False)
+    monkeypatch.setattr("geostreamz.connectors.arcgis.client.is_loopback", lambda host: False)
     with pytest.raises(gs.Error, match="Use https"):
         gs.Definition.from_feature_layer(layer.url, token="abc")
     assert not layer.requests

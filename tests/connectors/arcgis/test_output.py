@@ -3,8 +3,8 @@ import pytest
 import shapely
 
 import geostreamz as gs
+from geostreamz.connectors.arcgis import writer
 from geostreamz.outputs import FeatureLayer
-from geostreamz.outputs.feature_layer import writer
 from tests.connectors.arcgis.fake import Refusal, column
 from tests.connectors.wires import health
 from tests.scenes import FIX, counts, fix, live, stored, until

@@ -17,7 +17,7 @@ import pandas as pd
 import shapely
 
 import geostreamz as gs
-from geostreamz.runtime import checkpoints
+from geostreamz.runtime.checkpoint import coordinator
 from geostreamz.storage.folder import VERSION
 from tests.scenes import FIX, boxes, fix
 from tests.servers import free_port
@@ -77,7 +77,7 @@ def fences_of(service):
 
 def main():
     archive = Path(__file__).with_name(f"format-{VERSION}").absolute()
-    checkpoints._SHORTEST_SECONDS = 3600
+    coordinator._SHORTEST_SECONDS = 3600
     os.environ["STORED_HOOK"] = f"http://127.0.0.1:{free_port()}/"  # which is down
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         Path("left").mkdir()

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from geostreamz.geo.geodesy import Places, onward
-from geostreamz.steps.grouping import Grouped
+from geostreamz.geo.geodesy.ellipsoid import Places, onward
+from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.tracks.scans import Lineup
 
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
-from geostreamz.geo.geodesy import between, chords_within, from_centre, in_degrees, on_surface
-from geostreamz.steps.grouping import Grouped
+from geostreamz.geo.geodesy.ellipsoid import between, chords_within, from_centre, in_degrees, on_surface
+from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.tracks.scans import Lineup, latest
 
 Columns = Mapping[str, NDArray[Any]]

@@ -6,8 +6,8 @@ import pyarrow as pa
 from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers, as_dates
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.steps.checks import with_new_fields
-from geostreamz.steps.ids import id_texts
+from geostreamz.steps.base.checks import with_new_fields
+from geostreamz.steps.base.ids import id_texts
 
 ONE, OTHER, START, PAIR, ID = range(5)
 """The rows of an array of meetings. `ONE` and `OTHER` are the slots of the two tracks."""

@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geostreamz.contracts.element import OUT
+from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Snapshot
 from geostreamz.events.batch import NO_TIME, Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.hashing import mix, stable_hash
-from geostreamz.graph.element import OUT
-from geostreamz.graph.step import ALL_KEYS, Emitter, Keys, Snapshot
-from geostreamz.steps.grouping import Grouped, in_order
-from geostreamz.steps.keyed import KeyedOperator
+from geostreamz.steps.base.grouping import Grouped, in_order
+from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
 from geostreamz.steps.tracks.proximity.courses import VELOCITY, Columns, Courses, velocities
 from geostreamz.steps.tracks.proximity.meetings import (

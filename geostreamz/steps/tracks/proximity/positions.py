@@ -6,7 +6,7 @@ import numpy as np
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
-from geostreamz.steps.grouping import Grouped
+from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.tracks.proximity.courses import Columns, Courses
 from geostreamz.steps.tracks.proximity.neighbours import Neighbours
 from geostreamz.steps.tracks.scans import spread, totals

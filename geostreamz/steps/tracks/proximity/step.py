@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal
 
+from geostreamz.contracts.durations import Duration, microseconds
+from geostreamz.contracts.element import IN
+from geostreamz.contracts.step import Operator, Step
 from geostreamz.events.definition import Definition
-from geostreamz.geo.distances import Distance
-from geostreamz.graph.durations import Duration, microseconds
-from geostreamz.graph.element import IN
-from geostreamz.graph.step import Operator, Step
-from geostreamz.steps.checks import need_roles
-from geostreamz.steps.expiry import Expiry, lifetime
+from geostreamz.geo.geodesy.distances import Distance
+from geostreamz.steps.base.checks import need_roles
+from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.tracks.proximity.meetings import MeetingRows
 from geostreamz.steps.tracks.proximity.operator import Nearing
 

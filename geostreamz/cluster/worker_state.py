@@ -1,0 +1,154 @@
+"""What lives in a worker's memory, and the functions that tasks call there."""
+
+import pickle
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from geostreamz.contracts.step import OutageError, Snapshot
+from geostreamz.events.batch import NO_TIME, Batch, Integers
+from geostreamz.events.definition import Definition
+from geostreamz.geo.fences import packing
+from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.ticks import Message, Ports, Signal
+from geostreamz.runtime.versions import Version
+
+_ABANDONED_SECONDS = 3_600  # what a service that was killed leaves on a shared cluster is removed after this
+
+Sent = Mapping[str, tuple[pa.Buffer | None, Integers | None, int]]
+"""Ports without their definitions, which both sides have."""
+
+
+class MissingError(Exception):
+    """The worker does not have what the task builds on. It never begins from nothing instead."""
+
+
+class Setup(NamedTuple):
+    """How to make a step's part on a worker."""
+
+    step: bytes
+    versions: Mapping[str, str]
+    """The token of each resource's version."""
+    state: Snapshot | None = None
+    clock: int = NO_TIME
+    settled: bool = False
+    """Whether the state is of those versions. If not, the first ticks bring them."""
+
+
+class Done(NamedTuple):
+    """What a part gives for some ticks."""
+
+    ticks: list[tuple[Sent, Mapping[str, int]]]
+    """Those from an outage on are missing."""
+    error: str | None
+    state: Snapshot | None
+    notices: Sequence[str]
+
+
+@dataclass
+class _Resident:
+    value: Any
+    used: float
+    rounds: int = 0
+
+
+_residents: dict[str, _Resident] = {}
+_dismissed: deque[str] = deque(maxlen=1_000)
+
+
+def as_sent(ports: Ports) -> Sent:
+    """Return ports for a journey. Pickling a slice would take the whole of what it is a slice of."""
+    return {
+        port: (batch.data.serialize(), batch.stamps, batch.end) if len(batch) else (None, None, batch.end)
+        for port, batch in ports.items()
+    }
+
+
+def from_sent(sent: Sent, definitions: Mapping[str, Definition | None]) -> Ports:
+    """Undo `as_sent`."""
+    ports = {}
+    for port, (data, stamps, end) in sent.items():
+        definition = definitions[port]
+        assert definition is not None
+        if stamps is None:
+            ports[port] = Batch.empty(definition, end)
+        else:
+            ports[port] = Batch(definition, pa.ipc.read_record_batch(data, definition.arrow_schema), stamps, end)
+    return ports
+
+
+def keep(name: str, value: Any) -> None:
+    """Keep something for later tasks. Its name begins with that of the crew."""
+    now = time.monotonic()
+    newest: dict[str, float] = {}
+    for each, resident in _residents.copy().items():
+        crew = each.partition("-")[0]
+        newest[crew] = max(newest.get(crew, 0.0), resident.used)
+    for crew in (crew for crew, used in newest.items() if now - used > _ABANDONED_SECONDS):
+        remove(crew)
+    _residents[name] = _Resident(value, now)
+    if name.startswith(tuple(_dismissed.copy())):
+        remove(name)
+
+
+def find(name: str, rounds: int | None = None) -> Any:
+    """Return what was kept. With `rounds`, it must have been found exactly that often before."""
+    resident = _residents.get(name)
+    if resident is None or rounds not in (None, resident.rounds):
+        raise MissingError(name)
+    resident.used, resident.rounds = time.monotonic(), resident.rounds + 1
+    return resident.value
+
+
+def remove(prefix: str) -> None:
+    """Let go of all whose name begins so."""
+    for name in [name for name in _residents.copy() if name.startswith(prefix)]:
+        if (resident := _residents.pop(name, None)) and hasattr(resident.value, "release"):
+            if isinstance(resident.value, StepRunner):
+                resident.value.operator.given_up = True  # a round may be under way
+            resident.value.release()
+
+
+def dismiss(prefix: str) -> None:
+    """Do as `remove`, for good: a task that was under way, or was overtaken, cannot leave anything behind."""
+    _dismissed.append(prefix)
+    remove(prefix)
+
+
+def keep_version(token: str, data: bytes, base: str | None) -> None:
+    """Keep a version of a resource: whole, or as a change to the fences called `base`."""
+    keep(token, packing.unpack(pickle.loads(data), find(base)) if base else pickle.loads(data))
+
+
+def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Signal, Sent]], snapshot: bool) -> Done:
+    """Take a part through some ticks. An update in a signal holds a token."""
+    if setup:
+        keep(name, _runner(setup))
+    runner: StepRunner = find(name, rounds)
+    results = []
+    for signal, sent in ticks:
+        if signal.update:
+            signal = replace(
+                signal, update=signal.update._replace(version=Version(find(signal.update.version.value), 0))
+            )
+        try:
+            ports, counts = runner.work(Message(signal, from_sent(sent, runner.planned.incoming)))
+        except OutageError:
+            break
+        results.append((as_sent(ports), counts))
+    error = runner.meter.error
+    state = dict(runner.operator.snapshot()) if snapshot and not error else None
+    return Done(results, error, state, list(runner.meter.notices))
+
+
+def _runner(setup: Setup) -> StepRunner:
+    planned: Planned = pickle.loads(setup.step)
+    versions = {name: find(token) for name, token in setup.versions.items()}
+    runner = StepRunner.restored(planned, versions, setup.state, setup.clock, settled=setup.settled)
+    runner.raises_outages = True
+    return runner

@@ -1,0 +1,1 @@
+"""Inputs and outputs, with a package for each system. `gs.inputs` and `gs.outputs` list them."""

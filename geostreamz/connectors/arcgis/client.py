@@ -1,0 +1,145 @@
+"""Requests to one layer. Each is a POST, so that no token is ever in a URL."""
+
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
+from typing import Any, TypeVar
+
+import aiohttp
+from yarl import URL
+
+from geostreamz.connectors.arcgis.access import LayerAccess, layer_url
+from geostreamz.connectors.arcgis.description import LayerDescription
+from geostreamz.connectors.http.client import RequestError, json_of, new_session, request, web_url
+from geostreamz.connectors.net.listening import is_loopback
+from geostreamz.connectors.net.sent_texts import revealed_text
+from geostreamz.connectors.net.tls import client_context
+from geostreamz.contracts.link_errors import LinkError
+from geostreamz.contracts.secrets import revealed
+from geostreamz.loop_thread import Background
+
+_Result = TypeVar("_Result")
+TOKEN_CODES = (401, 498, 499)
+_PASSING_CODES = (429, 500, 502, 503, 504)
+_TOKEN_MINUTES = 60
+_SECONDS_OF_A_QUOTA = 60.0  # ArcGIS Online counts requests by the minute
+
+
+class ArcGisError(LinkError):
+    """ArcGIS understood a request and refused it, which it does with HTTP 200."""
+
+    def __init__(self, message: str, code: Any) -> None:
+        super().__init__(message, passing=code in _PASSING_CODES, wait=_SECONDS_OF_A_QUOTA if code == 429 else None)
+        self.code = code
+
+
+def is_server_error(error: ArcGisError | RequestError) -> bool:
+    """Tell whether it is a 500, which ArcGIS gives both for its own trouble and for a request that it cannot meet."""
+    return (error.code if isinstance(error, ArcGisError) else error.status) == 500
+
+
+class LayerClient:
+    """Keeps a token good, and turns refusals into errors."""
+
+    def __init__(self, access: LayerAccess, session: aiohttp.ClientSession) -> None:
+        self._access, self._session, self._url = access, session, layer_url(revealed(access.url))
+        self._token = revealed(access.token) if access.token else ""
+        self._password = revealed(access.password) if access.password else ""
+        self._referer = revealed(access.referer or ("geostreamz" if access.username else ""))
+        self._good_until = -math.inf if access.username else math.inf
+
+    async def describe(self) -> LayerDescription:
+        """Ask what the layer holds, and what it allows."""
+        return LayerDescription(await self.ask(""))
+
+    async def ask(self, operation: str, **form: str) -> dict[str, Any]:
+        """Call an operation of the layer. A token that we made is renewed once if it is refused."""
+        url, is_new = self._url / operation if operation else self._url, False
+        while True:
+            if time.time() >= self._good_until:
+                await self._sign_in()
+                is_new = True
+            try:
+                return await self._post(url, form | ({"token": self._token} if self._token else {}))
+            except (ArcGisError, RequestError) as error:
+                if (error.code if isinstance(error, ArcGisError) else error.status) not in TOKEN_CODES:
+                    raise
+                if is_new or not self._access.username:
+                    advice = "Check the credentials." if self._token else "Give 'token', or 'username' and 'password'."
+                    raise LinkError(f"{error} {advice}", passing=False) from None
+                self._good_until = -math.inf
+
+    def reason(self, error: Any) -> str:
+        """Return the words of an error object. Some servers repeat the request in it, so secrets are blanked."""
+        error = error if isinstance(error, dict) else {"message": error}
+        details = error.get("details")
+        parts = [error.get("message"), error.get("description"), *(details if isinstance(details, list) else [details])]
+        text = " ".join(dict.fromkeys(str(part) for part in parts if part)) or "it gave no reason"
+        for secret in filter(None, (self._token, self._password)):
+            text = text.replace(secret, "***")
+        return text[:500].rstrip(".") + (f" (code {error['code']})." if "code" in error else ".")
+
+    async def _post(self, url: URL, form: dict[str, str]) -> dict[str, Any]:
+        if (self._token or self._password) and url.scheme != "https" and not is_loopback(url.host or ""):
+            raise LinkError(f"credentials would reach {url.host} unencrypted. Use https.", passing=False)
+        headers, seconds = {"Referer": self._referer} if self._referer else {}, self._access.timeout.total_seconds()
+        answer = await request(self._session, "POST", url, seconds=seconds, data={"f": "json", **form}, headers=headers)
+        document = json_of(answer, url)
+        if not isinstance(document, dict):
+            raise LinkError(f"the answer of {url.host} is not that of an ArcGIS service. Check the URL.", passing=False)
+        if error := document.get("error"):
+            code = error.get("code") if isinstance(error, dict) else None
+            raise ArcGisError(f"{url.host} answered: {self.reason(error)}", code)
+        return document
+
+    async def _sign_in(self) -> None:
+        form = {"username": revealed(self._access.username or ""), "password": self._password}
+        form |= {"client": "referer", "referer": self._referer, "expiration": str(_TOKEN_MINUTES)}
+        url, began = await self._token_url(), time.time()
+        try:
+            answer = await self._post(url, form)
+        except ArcGisError as error:
+            if error.passing:
+                raise
+            raise LinkError(f"signing in failed: {error} Check 'username' and 'password'.", passing=False) from None
+        if not isinstance(answer.get("token"), str):
+            raise LinkError(f"signing in failed: {url.host} gave no token. Check 'token_url'.", passing=False)
+        expires = answer.get("expires")
+        lasts = expires / 1000 - began if isinstance(expires, int | float) else 0.0
+        # If the two clocks disagree, the server's refusal says when the token has expired.
+        self._token, self._good_until = answer["token"], began + 0.9 * lasts if lasts > 0 else math.inf
+
+    async def _token_url(self) -> URL:
+        if self._access.token_url:
+            return web_url(revealed_text(self._access.token_url))
+        site = self._url.path[: max(self._url.path.lower().find("/rest/services/"), 0)]
+        match await self._post(self._url.with_path(f"{site}/rest/info"), {}):
+            case {"authInfo": {"tokenServicesUrl": str(named)}}:
+                url = web_url(named)
+            case _:
+                raise LinkError(f"{self._url.host} does not say where tokens are made. Set 'token_url'.", passing=False)
+        if url.host != self._url.host and not all(
+            (each.host or "").endswith(".arcgis.com") for each in (url, self._url)
+        ):
+            advice = f"If you trust it with the password, set 'token_url' to {url.with_query(None)}"
+            raise LinkError(f"{self._url.host} has its tokens made by another host. {advice}", passing=False)
+        return url / "generateToken" if url.path.rstrip("/").endswith("/tokens") else url
+
+
+@asynccontextmanager
+async def client_for(access: LayerAccess) -> AsyncIterator[LayerClient]:
+    """Give a client with a session of its own."""
+    async with new_session(1, client_context(access.tls)) as session:
+        yield LayerClient(access, session)
+
+
+def with_client(access: LayerAccess, work: Callable[[LayerClient], Awaitable[_Result]]) -> _Result:
+    """Do some work with a layer, for a caller that is not async."""
+
+    async def connected() -> _Result:
+        async with client_for(access) as client:
+            return await work(client)
+
+    with closing(Background("geostreamz layer")) as background:
+        return background.run(connected)

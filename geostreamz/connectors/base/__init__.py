@@ -1,0 +1,1 @@
+"""The base classes of connectors, and the parts that several of them use."""

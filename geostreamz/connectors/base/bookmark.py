@@ -1,0 +1,79 @@
+"""Hands over the records of a look at a source, together with its position."""
+
+import base64
+import json
+import time
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from geostreamz.connectors.base.connector import Reception
+from geostreamz.formats.decode.chunks import Lot, as_message
+
+MOST_ROWS_OF_A_POLL = 250_000
+_MOST_ROWS = 50_000
+_MOST_SECONDS = 1.0
+
+
+class Bookmark:
+    """A position may be as large as the source, so records wait here to share one. Each look is a ``with`` block.
+
+    Whenever `take` is called, and at the end of a block, the position must cover just the records taken before.
+    """
+
+    def __init__(self, reception: Reception, position: Callable[[], Any], *, of_pages: bool = True) -> None:
+        """`position` gives JSON values. With `of_pages`, the lots of a look are one message, which is sorted whole."""
+        self._reception, self._position = reception, position
+        self._of_pages = of_pages
+        stored = reception.intake.position
+        self._text = zlib.decompress(base64.b64decode(stored)) if stored else b"null"
+        self._lots: list[Lot] = []
+        self._rows, self._since = 0, 0.0
+        self._has_looked = False
+
+    def last(self) -> Any:
+        """Return the position that was last handed over, perhaps by an earlier run, or None."""
+        return json.loads(self._text)
+
+    async def take(self, lot: Lot) -> None:
+        """Do as `Reception.take`. A stop during the wait may leave the records at their source."""
+        intake = self._reception.intake
+        if intake.sampling or not (intake.durable or self._of_pages):
+            await self._reception.room()
+            self._reception.give([lot])
+            return
+        if self._lots and self._is_due():
+            self._hand_over()
+        await self._reception.room()
+        self._reception.give([])
+        self._since = self._since if self._lots else time.monotonic()
+        self._lots.append(lot)
+        self._rows += len(lot)
+
+    def __enter__(self) -> None:
+        intake = self._reception.intake
+        if not (self._has_looked or intake.durable or intake.sampling):  # with no journal, only a stop needs it
+            self._reception.exits.callback(self._hand_over, at_stop=True)
+        self._has_looked = True
+
+    def __exit__(self, *_: object) -> None:
+        # A position that has moved with no record can wait for room.
+        if self._lots or (self._reception.intake.durable and self._reception.intake.has_room()):
+            self._hand_over()
+
+    def _is_due(self) -> bool:
+        if self._of_pages:
+            return self._rows >= MOST_ROWS_OF_A_POLL
+        return self._rows >= _MOST_ROWS or time.monotonic() - self._since >= _MOST_SECONDS
+
+    def _hand_over(self, *, at_stop: bool = False) -> None:
+        intake, lots, self._lots, self._rows = self._reception.intake, self._lots, [], 0
+        is_kept = intake.durable or at_stop
+        text = json.dumps(self._position(), separators=(",", ":")).encode() if is_kept else self._text
+        if lots and self._of_pages:
+            lots = [as_message(lots, intake.definition)]
+        if text == self._text:
+            self._reception.hand_over(lots)
+        else:
+            intake.put_all(lots, base64.b64encode(zlib.compress(text, 1)).decode())
+            self._text = text

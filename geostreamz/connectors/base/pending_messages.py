@@ -1,0 +1,39 @@
+"""A broker's messages, from when they are handed over until they may be acknowledged."""
+
+import contextlib
+from collections import deque
+from concurrent.futures import Future
+from typing import Any
+
+from geostreamz.contracts.input import Intake
+
+SECONDS_TO_KEEP = 2.0
+"""How long a connection that ends waits for the journal. What is not acknowledged by then comes again."""
+
+
+class Receipts:
+    """Reading goes on while the journal is written, so that many messages share one write."""
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+        self._owed: deque[tuple[Future[None], list[Any]]] = deque()
+
+    def owe(self, messages: list[Any]) -> "Future[None]":
+        """Note messages whose records have been handed over. Return what is done once they are due."""
+        self._owed.append((kept := self._intake.kept(), messages))
+        return kept
+
+    def due(self, seconds: float = 0.0) -> list[Any]:
+        """Return the messages that may now be acknowledged, in order, after waiting that long for them all."""
+        if seconds and self._owed:
+            with contextlib.suppress(TimeoutError):
+                self._owed[-1][0].exception(seconds)
+        messages = []
+        while self._owed and self._owed[0][0].done() and not self._owed[0][0].exception():
+            messages += self._owed.popleft()[1]
+        return messages
+
+    def check(self) -> None:
+        """Raise the `OSError` for which some will never be due."""
+        if self._owed and self._owed[0][0].done():
+            self._owed[0][0].result()

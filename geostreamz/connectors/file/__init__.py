@@ -1,0 +1,1 @@
+"""Files that are replayed, and files that are written."""

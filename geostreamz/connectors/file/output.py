@@ -1,0 +1,136 @@
+"""Write events to a file."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import PositiveInt, model_validator
+
+from geostreamz.connectors.file.names import check_writable, is_gzip, live_marker, lock_file_of, partial_of
+from geostreamz.connectors.file.origin import is_foreign
+from geostreamz.connectors.file.resuming.appended import was_torn_by_a_crash
+from geostreamz.connectors.file.resuming.sink import ResumingDesk
+from geostreamz.connectors.file.rolled_files import Policy, rolled_files
+from geostreamz.connectors.file.rolling import Rolling
+from geostreamz.connectors.file.sink import Desk
+from geostreamz.connectors.file.writers import Appending, InParts, Replacing, may_gain_columns
+from geostreamz.contracts.durations import Duration, microseconds, write_duration
+from geostreamz.contracts.output import Opening, Output, Supply, Writer
+from geostreamz.contracts.sizes import Size, in_bytes
+from geostreamz.events.definition import Definition
+from geostreamz.formats.registry import AnyFormat, format_for
+from geostreamz.locations import Location
+from geostreamz.messages import Error
+
+_SECONDS_TO_GATHER = 1.0
+_ADVICE = "Choose another path, or set 'overwrite' to replace it."
+
+
+class File(Output):
+    """Write a file.
+
+    A run over finite inputs writes ``NAME.partial``, and renames it when they have ended. A live run
+    appends to CSV and JSON Lines, and writes other formats as closed parts, one a minute.
+    With `roll_every` or `roll_size`, it writes a series of files, ``NAME-TIME-NUMBER.SUFFIX``.
+    """
+
+    positional = "path"
+
+    type: Literal["file"] = "file"
+    path: Location
+    """The file. Its folder is made if need be."""
+    format: AnyFormat | None = None
+    """Its format. Told from its suffix unless set."""
+    overwrite: bool = False
+    """Let a finite run replace a file that geostreamz did not write, or that a live run has appended to."""
+    roll_every: Duration | None = None
+    """Begin another file at each multiple of this time by the input's clock, such as ``1h``."""
+    roll_size: Size | None = None
+    """Begin another file rather than pass this size before compression, such as ``100MB``."""
+    keep: PositiveInt | None = None
+    """Remove the oldest rolled files beyond this many."""
+    keep_for: Duration | None = None
+    """Remove a rolled file once all its rows are this old."""
+
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, path: str | os.PathLike[str], **options: Any) -> None: ...
+
+    @model_validator(mode="after")
+    def _can_roll(self) -> Self:
+        if (self.keep or self.keep_for) and not self._rolls:
+            raise Error("'keep' and 'keep_for' are for rolled files. Set 'roll_every' or 'roll_size' too.")
+        if self.roll_every and self.roll_every.microseconds:
+            raise Error(f"roll_every: it should be whole seconds, not {write_duration(self.roll_every)}.")
+        return self
+
+    @property
+    def _rolls(self) -> bool:
+        return bool(self.roll_every or self.roll_size)
+
+    @property
+    def hint(self) -> str:
+        return self.path.stem
+
+    @property
+    def destination(self) -> str:
+        return self.path.identity
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        path = self.path.path.resolve()
+        return path, partial_of(path), *(each.path for each in (rolled_files(path) if self._rolls else ()))
+
+    @property
+    def lock_file(self) -> Path:
+        return lock_file_of(self.path.path.resolve())
+
+    def seconds_to_gather(self, supply: Supply) -> float:
+        # Each write that is appended to a gzipped file is a member of its own, and a small one hardly compresses.
+        appends = format_for(self.path.path, self.format).appendable and (
+            supply.endless if self._rolls else supply.live
+        )
+        return _SECONDS_TO_GATHER if appends and is_gzip(self.path.path) else 0.0
+
+    def check(self, definition: Definition | None, supply: Supply) -> None:
+        path = self.path.path.resolve()
+        if path.suffix.lower() == ".gpkg" and not self.format:
+            raise Error(
+                f"a GeoPackage has an output of its own: gs.outputs.GeoPackage({self.path!r}), or type: geopackage."
+            )
+        file_format = format_for(self.path.path, self.format)
+        file_format.check_writable()
+        check_writable(path)
+        if not (rolled_files(path) if self._rolls else path.exists()):
+            return
+        if supply.live and file_format.appendable and definition and not self._rolls:
+            try:
+                file_format.check_append(path, definition, may_gain=may_gain_columns(path, file_format, definition))
+            except Error:
+                if not was_torn_by_a_crash(path, file_format):  # it is checked again once that is taken back
+                    raise
+        elif not supply.live and live_marker(path).exists() and not self.overwrite:
+            raise Error(f"a live run has appended to {path}. {_ADVICE}")
+
+    def check_replacing(self, definition: Definition, supply: Supply) -> None:
+        path, replaces = self.path.path.resolve(), not (supply.live or self._rolls)
+        if replaces and not self.overwrite and is_foreign(path, format_for(self.path.path, self.format), definition):
+            raise Error(f"{path} exists, and is not a file that geostreamz is known to have written. {_ADVICE}")
+
+    def open(self, opening: Opening) -> Writer:
+        self.check(opening.definition, opening.supply)
+        path = self.path.path.resolve()
+        file_format = format_for(self.path.path, self.format)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        way = "replacing" if not opening.supply.live else "appending" if file_format.appendable else "inparts"
+        way = f"{'endless ' * opening.supply.endless}rolling" if self._rolls else way
+        desk = (
+            ResumingDesk(path, file_format, opening, way) if opening.durable else Desk(file_format, opening.definition)
+        )
+        if not self._rolls and not opening.supply.live:
+            return Replacing(path, desk, opening, overwrite=self.overwrite)
+        if not self._rolls:
+            return Appending(path, desk, opening) if file_format.appendable else InParts(path, desk, opening)
+        every, keep_for = (microseconds(each) if each else None for each in (self.roll_every, self.keep_for))
+        size = in_bytes(self.roll_size) if self.roll_size else None
+        return Rolling(path, desk, opening, Policy(every, size, self.keep, keep_for))

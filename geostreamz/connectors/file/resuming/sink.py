@@ -1,0 +1,164 @@
+"""A desk that can go back to any position that is not yet settled."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from geostreamz.connectors.file.names import partial_of
+from geostreamz.connectors.file.resuming.appended import Appended, cut_back
+from geostreamz.connectors.file.resuming.marks import Mark, Tail, size_of
+from geostreamz.connectors.file.resuming.partial_files import Draft, SpooledDraft, TextDraft
+from geostreamz.connectors.file.resuming.undo import Undo
+from geostreamz.connectors.file.sink import Desk
+from geostreamz.contracts.output import Opening
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.formats.format import Format
+from geostreamz.formats.parquet import Parquet
+from geostreamz.storage.files import replace, sync
+
+
+def shape_of(definition: Definition, *more: Any) -> str:
+    """Return a digest that changes when rows could no longer follow those that are written."""
+    plain = definition.to_plain()
+    return hashlib.blake2b(json.dumps([plain["fields"], plain.get("geometry"), *more]).encode()).hexdigest()[:16]
+
+
+class ResumingDesk(Desk):
+    """Making one takes back all that was done after `opening.resume`. `way` names the kind of writer."""
+
+    def __init__(self, path: Path, file_format: Format, opening: Opening, way: str) -> None:
+        super().__init__(file_format, opening.definition)
+        position = opening.resume if isinstance(opening.resume, dict) and "next" in opening.resume else None
+        self._parent, self._notify = path.parent, opening.notify
+        self._shape = shape_of(self.definition, file_format.model_dump(mode="json", exclude_defaults=True), way)
+        self._undo = Undo(path, position["token"] if position else None)
+        self._piece: Draft | Appended | None = None
+        self._about: Mark = {}
+        self._cut_to: Mark | None = None  # the mark of a file of lines that was cut back, and whose rows have changed
+        if position:
+            self._resume(position)
+
+    def begin(self, path: Path, *, publishes: bool) -> None:
+        partial, number, shape = partial_of(path), self._undo.number(), (self.format, self.definition)
+        self._undo.will_make(partial)
+        if isinstance(self.format, Parquet):
+            spool = self._undo.own(number, "rows")
+            self._hold(path, SpooledDraft(spool, Tail(), partial, shape), "spooled", number, publishes)
+            sync(spool.parent)
+        else:
+            self._hold(path, TextDraft(partial, Tail(), None, shape), "text", number, publishes)
+
+    def begin_appending(self, path: Path) -> None:
+        # It keeps its number, since the position that was resumed may be again, and finds its span by that.
+        cut_to, self._cut_to = self._cut_to, None
+        number = cut_to["number"] if cut_to and cut_to["name"] == path.name else self._undo.number()
+        self._hold(path, Appended(path, self.format, self._undo, number), "appended", number, False)
+
+    def add(self, batch: Batch) -> None:
+        assert self._piece is not None
+        self._piece.write(batch)
+
+    def finish(self) -> None:
+        if self._piece and (mark := self._mark()):
+            self._close(self._piece, mark)
+        self.path = self._piece = None
+
+    def publish(self, path: Path) -> None:
+        self._undo.publish(path, None)
+
+    def remove(self, path: Path) -> None:
+        self._undo.remove(path)
+
+    def position(self, facts: Callable[[], dict[str, Any]]) -> Any:
+        undo = self._undo
+        return {"token": undo.token, "next": undo.next, "shape": self._shape, "file": self._mark(), "writer": facts()}
+
+    def sync(self) -> None:
+        if self._piece:
+            self._piece.sync()
+        sync(self._parent)
+
+    def settle(self, position: Any) -> None:
+        if position is None:
+            if not self._piece:  # or closing it failed, and its rows may be nowhere else
+                self._undo.end()
+        elif position["token"] == self._undo.token:
+            self._undo.forget(position["next"], position["file"] and position["file"]["number"])
+
+    def abandon(self) -> None:
+        self.sync()
+
+    def _replace(self, path: Path, draft: Path) -> None:
+        """First note where the resumed mark lies in the new file."""
+        if mark := self._cut_to:
+            marks = [*self._marks_for(mark), Tail.read(draft, size_of(draft)).mark()]
+            replace(self._undo.own(mark["number"], "widened"), json.dumps(marks).encode())
+        super()._replace(path, draft)
+
+    def _marks_for(self, mark: Mark) -> list[Mark]:
+        """Return a mark, and the same place in the file after each time that it has been given more columns."""
+        note, own = self._undo.own(mark["number"], "widened"), {"size": mark["size"], "tail": mark["tail"]}
+        marks: list[Mark] = json.loads(note.read_bytes()) if note.exists() else []
+        return marks if marks[:1] == [own] else [own]
+
+    def _hold(self, path: Path, piece: Draft | Appended, kind: str, number: int, publishes: bool) -> None:
+        self.path, self._piece = path, piece
+        self._about = {"name": path.name, "kind": kind, "number": number, "publishes": publishes}
+
+    def _mark(self) -> Mark | None:
+        return self._about | self._piece.mark() if self._piece else None
+
+    def _close(self, piece: Draft | Appended, mark: Mark) -> None:
+        piece.close()
+        if mark["publishes"]:
+            self._undo.publish(self._parent / mark["name"], _place(mark))
+
+    def _resume(self, position: dict[str, Any]) -> None:
+        mark, fits = position["file"], position["shape"] == self._shape
+        is_published, gone = self._undo.take_back(position["next"], mark and _place(mark))
+        self.resumed = position["writer"] if fits else None
+        for name in dict.fromkeys(gone):
+            self._say_left_alone(name, repeats=True)
+        if not mark or is_published or (mark["publishes"] and mark["name"] in gone):
+            return
+        path, number = self._parent / mark["name"], mark["number"]
+        piece: Draft | Appended | None = None
+        if mark["kind"] == "appended":
+            place = next((each for each in reversed(self._marks_for(mark)) if Tail.find(path, each)), mark)
+            is_back, repeats = cut_back(path, self._undo.own(number, "span"), place)
+            self._cut_to = mark if is_back and not fits else None
+            if not is_back and path.name not in gone:
+                self._say_left_alone(path.name, repeats=repeats)
+            piece = Appended(path, self.format, self._undo, number) if is_back and fits else None
+        elif not (piece := self._reopen(partial_of(path), mark, fits)):
+            if path.name not in gone:
+                self._say_left_alone(partial_of(path).name, repeats=True)
+        elif not fits:
+            self._close(piece, mark)
+        if piece and fits:
+            self._hold(path, piece, mark["kind"], number, mark["publishes"])
+
+    def _reopen(self, partial: Path, mark: Mark, fits: bool) -> Draft | None:
+        file = partial if mark["kind"] == "text" else self._undo.own(mark["number"], "rows")
+        shape = self.format, self.definition
+        if not file.exists() or (tail := Tail.find(file, mark)) is None:
+            return None
+        if mark["kind"] == "text":
+            return TextDraft(partial, tail, mark, shape if fits else None)
+        return SpooledDraft(file, tail, partial, shape if fits else (Parquet(), Definition(**mark["definition"])))
+
+    def _say_left_alone(self, name: str, *, repeats: bool) -> None:
+        more = " Any rows that it got after the last checkpoint are written again." * repeats
+        if (self._parent / name).exists():
+            self._notify(f"{name} has been moved, replaced or edited since it was written, so it is left alone.{more}")
+        else:
+            self._notify(
+                f"{name} has been moved or deleted. The run goes on where it was, without its earlier rows.{more}"
+            )
+
+
+def _place(mark: Mark) -> list[int]:
+    return [mark["number"], mark["size"]]

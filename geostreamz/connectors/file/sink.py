@@ -1,0 +1,194 @@
+"""What a file writer does to the disk, in a service that has no state folder."""
+
+import codecs
+import gzip
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from geostreamz.connectors.file.names import is_gzip, partial_of
+from geostreamz.contracts.output import Writer
+from geostreamz.disks import sync_descriptor
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.formats.format import Format
+from geostreamz.storage.files import sync
+
+_SECONDS_BETWEEN_SYNCS = 1.0
+
+
+class OpenFile:
+    """A file in one format, which is readable after each write if the format allows."""
+
+    def __init__(self, path: Path, file_format: Format, definition: Definition, *, append: bool = False) -> None:
+        self._file = path.open("ab" if append else "wb")
+        self._gzip = is_gzip(path)
+        self._sink: BinaryIO = self._file
+        continuing = self._file.tell() > 0
+        if self._gzip:
+            self._sink = cast(BinaryIO, gzip.GzipFile("", "wb", compresslevel=6, fileobj=self._file, mtime=0))
+        elif continuing:
+            self._file.write(missing_line_end(path, file_format))
+        self._encoder = file_format.encoder(definition, self._sink, continuing=continuing)
+        self._flush()
+
+    def write(self, batch: Batch) -> None:
+        """Add rows."""
+        if len(batch):
+            self._encoder.write(batch.data)
+            self._flush()
+
+    def close(self, *, durably: bool = True) -> None:
+        """Make the file whole, and perhaps sync it."""
+        with self._file:
+            self._encoder.close()
+            if self._gzip:
+                self._sink.close()
+            self._file.flush()
+            if durably:
+                sync_descriptor(self._file.fileno())
+
+    def _flush(self) -> None:
+        if self._encoder.trailer and not self._gzip:
+            # The next rows overwrite it, so that JSON is whole at every moment in between.
+            self._file.seek(-self._file.write(self._encoder.trailer), os.SEEK_CUR)
+        self._sink.flush()
+
+
+def missing_line_end(path: Path, file_format: Format) -> bytes:
+    """Return what keeps a last line that has no end, as after a crash, from spoiling the next."""
+    encoder = codecs.getincrementalencoder(getattr(file_format, "encoding", "utf-8"))()
+    _, feed, carriage_return = map(encoder.encode, ("", "\n", "\r"))  # the first has any byte-order mark
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - len(feed), 0))
+        return b"" if file.read() in (feed, carriage_return) else feed
+
+
+class Desk:
+    """Has at most one file in hand. Nothing that it does can be taken back."""
+
+    def __init__(self, file_format: Format, definition: Definition) -> None:
+        self.format, self.definition = file_format, definition
+        self.path: Path | None = None
+        """The final name of the file in hand."""
+        self.resumed: dict[str, Any] | None = None
+        """What the writer added to the position that is resumed, if it can go on from there."""
+        self._file: OpenFile | None = None
+        self._publishes = self._is_unsynced = False
+        self._next_sync = 0.0
+
+    def begin(self, path: Path, *, publishes: bool) -> None:
+        """Take a new file in hand, under its partial name. With `publishes`, `finish` gives it its final one."""
+        self._file = OpenFile(partial_of(path), self.format, self.definition)
+        self.path, self._publishes = path, publishes
+
+    def begin_appending(self, path: Path) -> None:
+        """Take a file of lines in hand, under its final name."""
+        self.path = path
+
+    def widen(self, path: Path) -> bool:
+        """Give a file of lines the columns that it lacks, whole or not at all. Tell whether it had to change."""
+        if (blocks := self.format.widened(path, self.definition)) is None:
+            return False
+        draft, encoding = path.with_name(f".{path.name}.new"), getattr(self.format, "encoding", "utf-8")
+        encoder = codecs.getincrementalencoder(encoding)("surrogateescape")
+        try:
+            with draft.open("wb") as file:
+                shutil.copymode(path, draft)
+                with gzip.GzipFile("", "wb", 6, file, 0) if is_gzip(path) else nullcontext(file) as sink:
+                    for block in blocks:
+                        sink.write(
+                            block if encoding == "utf-8" else encoder.encode(block.decode(errors="surrogatepass"))
+                        )
+            sync(draft)
+            self._replace(path, draft)
+        finally:
+            draft.unlink(missing_ok=True)
+        return True
+
+    def _replace(self, path: Path, draft: Path) -> None:
+        draft.replace(path)
+        sync(path.parent)
+
+    def add(self, batch: Batch) -> None:
+        """Add rows to the file in hand."""
+        assert self.path is not None
+        if self._file:
+            self._file.write(batch)
+            return
+        # It is opened anew: it may be moved away to be archived, and gzip is whole once closed.
+        file = OpenFile(self.path, self.format, self.definition, append=True)
+        try:
+            file.write(batch)
+        finally:
+            file.close(durably=False)
+        self._is_unsynced = True
+        self.sync_if_due()
+
+    def sync_if_due(self) -> None:
+        """Have appended rows outlast a power cut, at most once a second."""
+        if self._is_unsynced and self.path and time.monotonic() >= self._next_sync:
+            self._is_unsynced, self._next_sync = False, time.monotonic() + _SECONDS_BETWEEN_SYNCS
+            with suppress(FileNotFoundError):
+                sync(self.path)
+
+    def finish(self) -> None:
+        """Make any file in hand whole, and let go of it."""
+        self._next_sync = 0.0
+        self.sync_if_due()
+        path, file, self.path, self._file = self.path, self._file, None, None
+        if path and file:
+            file.close()
+            if self._publishes:
+                self.publish(path)
+
+    def publish(self, path: Path) -> None:
+        """Give a whole file its final name."""
+        partial_of(path).replace(path)
+
+    def remove(self, path: Path) -> None:
+        """Remove a file."""
+        path.unlink(missing_ok=True)
+
+    def position(self, facts: Callable[[], dict[str, Any]]) -> Any:
+        """Do as `Writer.position`. `facts` gives what the writer will need as `resumed`."""
+        return None
+
+    def sync(self) -> None:
+        """Do as `Writer.sync`."""
+
+    def settle(self, position: Any) -> None:
+        """Do as `Writer.settle`."""
+
+    def abandon(self) -> None:
+        """Do as `Writer.abandon`."""
+
+
+class DeskWriter(Writer):
+    """A writer that changes the disk only through its desk."""
+
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+
+    def facts(self) -> dict[str, Any]:
+        """Return the JSON values that it needs to go on from here."""
+        return {}
+
+    def position(self) -> Any:
+        return self._desk.position(self.facts)
+
+    def sync(self) -> None:
+        self._desk.sync()
+
+    def settle(self, position: Any) -> None:
+        self._desk.settle(position)
+
+    def abandon(self) -> None:
+        self._desk.abandon()
+
+    def close(self, complete: bool) -> None:
+        self._desk.finish()

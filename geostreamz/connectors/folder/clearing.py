@@ -1,0 +1,82 @@
+"""Moves or deletes the files of a watched folder, once every input that takes them has kept their records."""
+
+import errno
+import itertools
+import shutil
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from geostreamz.connectors.folder.listing import Stamp, stamp_of
+from geostreamz.messages import describe
+
+if TYPE_CHECKING:
+    from geostreamz.connectors.folder.input import Folder
+
+_at_work: list["Clearing"] = []
+_lock = threading.Lock()
+
+
+class Clearing:
+    """One input's part in it. Within its ``with`` block, no other input of the process takes a file from it."""
+
+    def __init__(self, source: "Folder", notify: Callable[[str], None]) -> None:
+        self._source, self._notify, self._claims = source, notify, source.claims
+        self._folder = source.path.path.resolve()
+        self._moved = source.move_to.path.resolve() if source.move_to else None
+        self._released: dict[Path, Stamp] = {}
+        self._stuck: set[tuple[Path, Stamp]] = set()  # not tried again, since half a move leaves a copy each time
+        self._gone: list[tuple[Path, Stamp]] = []
+
+    def __enter__(self) -> Self:
+        with _lock:
+            _at_work.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            _at_work.remove(self)
+
+    def release(self, files: Mapping[Path, Stamp]) -> list[tuple[Path, Stamp]]:
+        """Say that these files may go. Return those that any input has put away since the last call."""
+        with _lock:
+            if not files:
+                self._released = {path: stamp for path, stamp in self._released.items() if stamp_of(path) == stamp}
+            self._released.update(files)
+            for path, stamp in files.items():
+                takers = [each for each in _at_work if each._claims == self._claims and each._takes(path)]
+                if all(each._released.get(path) == stamp for each in takers) and self._put_away(path, stamp):
+                    for each in takers:
+                        del each._released[path]
+                        each._gone.append((path, stamp))
+            gone, self._gone = self._gone, []
+        return gone
+
+    def _takes(self, path: Path) -> bool:
+        within = [each for each in path.parents if self._folder in each.parents]
+        return not within or (self._source.subfolders and self._moved not in within)
+
+    def _put_away(self, path: Path, stamp: Stamp) -> bool:
+        if (path, stamp) in self._stuck or stamp_of(path) != stamp:
+            return False
+        try:
+            if self._moved:
+                place = self._moved / path.relative_to(self._folder)
+                if not self._source.path.admits(place):
+                    raise PermissionError(errno.EACCES, "'move_to' leads out of the server's folder")
+                shutil.move(path, _free_place(place))
+            else:
+                path.unlink()
+        except OSError as error:
+            self._notify(f"{path.name} has been read, but stays where it is: {describe(error)}")
+            self._stuck.add((path, stamp))
+            return False
+        return True
+
+
+def _free_place(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    stem, dot, suffixes = path.name.partition(".")
+    others = (path.with_name(f"{stem}_{number}{dot}{suffixes}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], others) if not each.exists())

@@ -1,0 +1,1 @@
+"""HTTP: the client, the input that takes posts, and the webhook output."""

@@ -1,0 +1,122 @@
+"""Take events that are posted over HTTP."""
+
+import asyncio
+import re
+from functools import partial
+from typing import Literal
+
+from aiohttp import web
+from pydantic import field_validator
+
+from geostreamz.connectors.base.connector import Connector, Reception
+from geostreamz.connectors.http.charsets import for_format
+from geostreamz.connectors.http.forms import form_record, is_form
+from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of, receipt
+from geostreamz.connectors.net.budget import LONGEST_MESSAGE
+from geostreamz.connectors.net.listening import Port, WebListening
+from geostreamz.formats.bodies import read_body
+from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.json.format import Json
+from geostreamz.formats.registry import AnyFormat
+from geostreamz.messages import Error
+
+_SECONDS_FOR_ROOM = 10
+_SECONDS_TO_STORE = 30
+_NO_VALUES = re.compile(rb"\s*+(\{\s*\}|\[\s*\{\s*\}\s*\]|null)?\s*")
+_NO_ROOM = "the service is too far behind, or its disk is full. No event was taken."
+
+
+class Http(Connector, WebListening):
+    """Listen for requests, each with one record or many in its body, or with one as its query or as a form."""
+
+    type: Literal["http"] = "http"
+    port: Port
+    """The port to listen on."""
+    format: AnyFormat = Json()
+    """The format of a request's body. JSON may be one record, an array, or JSON Lines."""
+    path: str = "/"
+    """The path that senders post to."""
+
+    @field_validator("path")
+    @classmethod
+    def _is_a_path(cls, path: str) -> str:
+        if not path.startswith("/"):
+            raise Error(f"it should begin with a slash, as '/events' does, not {path!r}.")
+        return path
+
+    @property
+    def claims(self) -> frozenset[str]:
+        return frozenset({f"tcp {self.port}"})
+
+    async def begin(self, reception: Reception) -> None:
+        await self.serve_web(self.port, partial(self._answer, reception), reception.exits, reception.intake.notify)
+        reception.connected()
+
+    async def _answer(self, reception: Reception, request: web.Request) -> web.Response:
+        if request.path.rstrip("/") != self.path.rstrip("/"):
+            return _error(404, "events are not taken at this path.")
+        if request.method not in ("GET", "POST", "PUT") or (request.method == "GET" and not _has_fields(request)):
+            return _error(405, "send events with POST, or one as the query of a GET.", Allow="GET, POST, PUT")
+        if request.method == "GET" and self.token is None and "*" not in self.origins and _is_of_a_page(request):
+            return _error(403, "a web page may send events only if it is among 'origins', with fetch().")
+        if not await _finds_room(reception):
+            return _later(_NO_ROOM)
+        try:
+            async with body_of(request, LONGEST_MESSAGE) as body:
+                return await self._take(reception, request, body)
+        except RefusalError as error:
+            if error.status == 503:
+                return _error(503, str(error), **RETRY_LATER)
+            reception.hand_over([Lot.refusing(f"a request from {request.remote}", str(error))])
+            return _error(error.status, str(error))
+
+    async def _take(self, reception: Reception, request: web.Request, body: bytes) -> web.Response:
+        if not await _finds_room(reception):
+            return _later(_NO_ROOM)
+        lots: list[Lot] = []
+        form = body if is_form(request.content_type, body) else b""
+        is_blank = bool(_NO_VALUES.fullmatch(body))
+        if not (form or is_blank):
+            text = for_format(self.format, body, request.charset)
+            lots = read_body(self.format, text, reception.definition, request.remote)
+        if form or is_blank or (not any(map(len, lots)) and _has_fields(request)):
+            query = request.rel_url.raw_query_string
+            lots = [form_record(query, form, request.charset, reception.definition, request.remote)]
+        if not any(map(len, lots)) and body.strip() != b"[]":
+            reception.intake.notify("a request's body had no record in it. If it should have, check 'format'.")
+        reception.give(lots)
+        try:
+            async with asyncio.timeout(_SECONDS_TO_STORE):
+                await reception.kept()
+        except OSError:
+            return _later("the events could not be stored.")
+        try:
+            return web.json_response(receipt(lots, reception.definition), headers={"Cache-Control": "no-store"})
+        except RefusalError as error:
+            return _error(error.status, str(error))
+
+
+def _has_fields(request: web.Request) -> bool:
+    return any(name != "token" for name in request.query)
+
+
+def _is_of_a_page(request: web.Request) -> bool:
+    """Tell whether a page has made a browser ask, as for an image. Such a GET has no ``Origin`` to be judged by."""
+    return "Origin" not in request.headers and request.headers.get("Sec-Fetch-Site", "none") != "none"
+
+
+async def _finds_room(reception: Reception) -> bool:
+    try:
+        async with asyncio.timeout(_SECONDS_FOR_ROOM):
+            await reception.room()
+    except TimeoutError:
+        return False
+    return True
+
+
+def _later(reason: str) -> web.Response:
+    return _error(503, f"{reason} Send the request again later.", **RETRY_LATER)
+
+
+def _error(status: int, reason: str, **headers: str) -> web.Response:
+    return web.json_response({"error": reason}, status=status, headers=headers)

@@ -1,0 +1,265 @@
+"""Read topics of a Kafka cluster, as a member of a consumer group."""
+
+import asyncio
+import contextlib
+import sys
+import threading
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import Field as Bounds
+
+from geostreamz.connectors.base.connector import Client, Reception
+from geostreamz.connectors.base.envelopes import Envelope, Opener, with_labels
+from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, Receipts
+from geostreamz.connectors.kafka.client import SECONDS_TO_ANSWER, Cluster, Link
+from geostreamz.connectors.kafka.offsets import Cursor, Offsets, Partition
+from geostreamz.contracts.python_objects import Names
+from geostreamz.contracts.secrets import revealed
+from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.records import record_text
+from geostreamz.formats.json.format import Json
+from geostreamz.formats.registry import AnyFormat
+
+_MESSAGES_AT_ONCE = 10_000
+_SAMPLED_OF_A_PARTITION = 1_000
+_POLL_SECONDS = 0.05
+_SECONDS_TO_LEAVE = SECONDS_TO_KEEP + 2.0
+_TOMBSTONE = "it is a tombstone: a message with no value, which deletes its key."
+
+
+class Kafka(Cluster, Client):
+    """Read Kafka topics. An offset is committed once the service has kept its message."""
+
+    shares_connection = False  # to name one group is to ask for its messages to be shared out
+
+    type: Literal["kafka"] = "kafka"
+    topics: Annotated[Names, Bounds(min_length=1)]
+    """One topic or several."""
+    group: Annotated[str, Bounds(min_length=1)]
+    """The consumer group, which keeps the position. Its members share the messages out."""
+    start: Literal["earliest", "latest"] = "earliest"
+    """Where to begin if the group has no position yet."""
+    format: AnyFormat = Json()
+    """The format of a message."""
+    topic_field: str | None = None
+    """A field to put each message's topic in."""
+    key_field: str | None = None
+    """A field to put each message's key in, as text."""
+
+    @property
+    def hint(self) -> str:
+        return self.topics[0]
+
+    @property
+    def claims(self) -> frozenset[str]:
+        return frozenset([f"kafka {self.place} {self.group}"])
+
+    def gives(self, definition: Definition) -> Definition:
+        return with_labels(definition, self.topic_field, self.key_field)
+
+    async def receive(self, reception: Reception) -> None:
+        deputy: Deputy | None = reception.intake.deputy
+        while True:
+            link = self.consumer(commits=not reception.intake.sampling)
+            member = (deputy.member if deputy and deputy.can_read else Member)(self, link, reception)
+            try:
+                member.begin()
+                reception.connected()
+                await member.read()
+            finally:
+                # Leaving waits for the cluster, which may be down.
+                leaving = threading.Thread(target=member.leave, name="geostreamz leaving kafka", daemon=True)
+                leaving.start()
+                leaving.join(_SECONDS_TO_LEAVE)
+
+    def consumer(self, *, commits: bool) -> Link:
+        """Return a consumer that has yet to be given partitions."""
+        settings = {
+            "group.id": revealed(self.group),
+            "auto.offset.reset": "error",  # any other value would pass over deleted messages without a word
+            # What is stored is committed each second, before a rebalance, and on closing.
+            "enable.auto.offset.store": False,
+            "enable.auto.commit": commits,
+            "auto.commit.interval.ms": 1_000,
+            "fetch.queue.backoff.ms": 50,
+        }
+        return Link(self, "Consumer", settings)
+
+    def opener(self) -> Opener:
+        """Return what decodes the envelopes of one consumer."""
+        return Opener(self.format, [name for name in (self.topic_field, self.key_field) if name])
+
+    def envelope(self, message: Any) -> Envelope:
+        """Return a message's value, and its labels."""
+        if (value := message.value()) is None:
+            place = {"topic": message.topic(), "partition": message.partition(), "offset": message.offset()}
+            return Envelope(Lot.refusing(record_text(place | {"key": _key(message)}), _TOMBSTONE))
+        labels = (message.topic(),) if self.topic_field else ()
+        return Envelope(value, (*labels, _key(message)) if self.key_field else labels)
+
+
+class Deputy(Protocol):
+    """A cluster's workers, as this input sees them."""
+
+    @property
+    def can_read(self) -> bool:
+        """Whether they are to read it now."""
+
+    def member(self, source: Kafka, link: Link, reception: Reception) -> "Member":
+        """Return the member of the group that has them do so."""
+
+
+class Member:
+    """A consumer at work. Its calls block the input's own loop, briefly, and so none overlaps another."""
+
+    def __init__(self, source: Kafka, link: Link, reception: Reception) -> None:
+        self._source, self._link, self._consumer, self._reception = source, link, link.client, reception
+        self._topics = [revealed(topic) for topic in source.topics]
+        self._opener = source.opener()
+        self._receipts, self._offsets = Receipts(reception.intake), Offsets(reception.intake.position)
+        self._paused: set[Any] = set()
+        self._is_down = False
+        self._starts: dict[Partition, int] = {}
+        """Where "latest" was at the start, in each partition for which the group had no position."""
+
+    def begin(self) -> None:
+        """Join the group, or with a sample only go to the newest messages."""
+        link, consumer, at = self._link, self._consumer, self._link.kafka.TopicPartition
+        partitions = [at(topic, number) for topic in self._topics for number in link.partitions(topic)]
+        try:
+            if self._reception.intake.sampling:
+                consumer.assign([self._near_end(each, _SAMPLED_OF_A_PARTITION) for each in partitions])
+                return
+            new = [each for each in consumer.committed(partitions, SECONDS_TO_ANSWER) if each.offset < 0]
+            for each in partitions:
+                if (offset := self._offsets.next_of(each)) and offset > self._near_end(each, 0).offset:
+                    self._offsets.forget(each)  # the topic has been made anew
+            if new and self._source.start == "latest":
+                # "Latest" is now, and not whenever a partition is next assigned. If the group has lost a position
+                # that the journal has, only the messages can tell which of them are new.
+                starts = [self._near_end(each, sys.maxsize if self._offsets.next_of(each) else 0) for each in new]
+                self._starts = {(each.topic, each.partition): each.offset for each in starts}
+                with contextlib.suppress(link.kafka.KafkaException):  # a group with members refuses this
+                    consumer.commit(offsets=starts, asynchronous=False)
+            self._subscribe()
+        except link.kafka.KafkaException as error:
+            raise link.explained(error.args[0]) from None
+
+    async def read(self) -> None:
+        """Hand over records. It returns only once it is for others to read them."""
+        messages: list[Any] = []
+        deputy: Deputy | None = self._reception.intake.deputy
+        while not (deputy and deputy.can_read):
+            await asyncio.sleep(0)
+            has_room = self._reception.intake.has_room()
+            self._hold_back(not has_room)
+            # A consumer that stopped polling would be put out of its group.
+            if (first := self._consumer.poll(0 if messages and has_room else _POLL_SECONDS)) is not None:
+                messages += [first, *(self._consumer.consume(_MESSAGES_AT_ONCE, 0) if has_room else [])]
+            if messages and has_room:
+                self._hand_over(messages)
+                messages = []
+            self._store(self._receipts.due())
+            self._receipts.check()
+            self._watch(is_held=not has_room)
+
+    def leave(self) -> None:
+        """Commit what has been kept, and leave the group."""
+        self._store(self._receipts.due(SECONDS_TO_KEEP))
+        with contextlib.suppress(self._link.kafka.KafkaException):
+            self._consumer.close()
+
+    def _subscribe(self) -> None:
+        self._consumer.subscribe(self._topics, on_assign=self._assign)
+
+    def _assign(self, consumer: Any, partitions: list[Any]) -> dict[Partition, Cursor]:
+        """Take partitions, each at an offset that the broker has, and return those."""
+        settings = {name: revealed(value) for name, value in (self._source.settings or {}).items()}
+        is_cooperative = "cooperative" in settings.get("partition.assignment.strategy", "")
+        is_incremental = is_cooperative or settings.get("group.protocol") == "consumer"
+        cursors = self._group_cursors(partitions)
+        places = [self._link.at(*partition, *cursor) for partition, cursor in cursors.items()]
+        (consumer.incremental_assign if is_incremental else consumer.assign)(places)
+        return cursors
+
+    def _group_cursors(self, partitions: list[Any]) -> dict[Partition, Cursor]:
+        """Return where the group goes on in each ``TopicPartition``."""
+        cursors = {}
+        try:
+            for each in self._consumer.committed(partitions, SECONDS_TO_ANSWER) if partitions else ():
+                if each.error:
+                    raise self._link.explained(each.error, each.topic)
+                partition = each.topic, each.partition
+                cursor = (
+                    (self._starts.get(partition, -1), None) if each.offset < 0 else (each.offset, each.leader_epoch)
+                )
+                cursors[partition] = self._readable(partition, cursor)
+        except self._link.kafka.KafkaException as error:
+            raise self._link.explained(error.args[0]) from None
+        return cursors
+
+    def _readable(self, partition: Partition, cursor: Cursor) -> Cursor:
+        """Return `cursor` if the broker has its offset, or else the earliest. Lost messages give a notice."""
+        at, notify = self._link.at(*partition), self._reception.intake.notify
+        first, end = self._consumer.get_watermark_offsets(at, SECONDS_TO_ANSWER)
+        unread, name = max(cursor[0], self._offsets.next_of(at) or -1), f"{at.topic!r}, partition {at.partition},"
+        if 0 <= unread < first:
+            notify(
+                f"{first - unread:,} messages of {name} were deleted by the broker before they were read: "
+                f"offsets {unread} to {first - 1}. It goes on from the earliest that is left."
+            )
+        elif cursor[0] > end:
+            notify(f"{name} has been made anew or cut back, so it is read from its earliest message.")
+        return cursor if first <= cursor[0] <= end else (first, None)
+
+    def _hand_over(self, messages: list[Any]) -> None:
+        sound = [each for each in messages if each.error() is None]
+        if sound:
+            intake = self._reception.intake
+            durable = intake.durable
+            new = self._offsets.pass_over(sound) if durable else sound
+            lots = self._opener.open(map(self._source.envelope, new), intake.definition)
+            self._reception.give([] if durable else lots)
+            if durable and new:
+                intake.put_all(lots, self._offsets.position())
+            last = {(each.topic(), each.partition()): each for each in sound}
+            self._receipts.owe(
+                [self._link.at(*at, each.offset() + 1, each.leader_epoch()) for at, each in last.items()]
+            )
+        for each in messages if len(sound) < len(messages) else ():
+            if each.error() is not None:
+                raise self._link.explained(each.error(), each.topic())
+
+    def _store(self, places: list[Any]) -> None:
+        for place in () if self._reception.intake.sampling else places:
+            # This fails for a partition that has gone to another member, which reads the message again.
+            with contextlib.suppress(self._link.kafka.KafkaException):
+                self._consumer.store_offsets(offsets=[place])
+
+    def _hold_back(self, held: bool) -> None:
+        if held:
+            assigned = self._consumer.assignment()  # a rebalance may have brought new ones
+            self._consumer.pause(assigned)
+            self._paused.update(assigned)
+        elif self._paused:
+            self._consumer.resume(list(self._paused))
+            self._paused.clear()
+
+    def _watch(self, *, is_held: bool) -> None:
+        """Keep the health state true. Time for which we hold the partitions back is no stall."""
+        link, was_down = self._link, self._is_down
+        self._is_down = link.is_in_doubt and link.ask(self._topics[0], 1) is None
+        if self._is_down:
+            self._reception.failed(str(link.trouble()))
+        elif was_down or is_held:
+            self._reception.connected()
+
+    def _near_end(self, partition: Any, back: int) -> Any:
+        first, end = self._consumer.get_watermark_offsets(partition, SECONDS_TO_ANSWER)
+        return self._link.kafka.TopicPartition(partition.topic, partition.partition, max(first, end - back))
+
+
+def _key(message: Any) -> str | None:
+    key: bytes | None = message.key()
+    return None if key is None else key.decode(errors="backslashreplace")

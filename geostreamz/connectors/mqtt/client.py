@@ -1,0 +1,237 @@
+"""A connection to an MQTT broker. paho speaks the protocol, on our event loop."""
+
+import asyncio
+import secrets
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, SecretStr, model_validator
+
+from geostreamz.connectors.net.listening import Host, Port, check_password_is_private, host_name, port_number
+from geostreamz.connectors.net.tls import BrokerTls
+from geostreamz.contracts.link_errors import LinkError
+from geostreamz.contracts.secrets import revealed
+from geostreamz.extras import needed
+from geostreamz.messages import describe
+from geostreamz.options import Options
+
+LONGEST_TOPIC = 65_535  # bytes
+SECONDS_TO_ANSWER = 20.0
+_KEEPALIVE_SECONDS = 30
+_MOST_UNACKNOWLEDGED = 10_000
+_MOST_HELD = 2 * _MOST_UNACKNOWLEDGED
+_MOST_HELD_BYTES = 32 * 2**20
+_PACKETS_AT_ONCE = 1_000
+# Reason codes of CONNACK, from MQTT 5.0 section 3.2.2.2. paho gives those of 3.1.1 the same numbers.
+_PASSING = {0x80, 0x88, 0x89, 0x97, 0x9F}
+# Of DISCONNECT, from section 3.14.2.1: busy, shutting down, session taken over, rate, quota, administration.
+_OWN_TROUBLE = {0x89, 0x8B, 0x8E, 0x96, 0x97, 0x98}
+_ADVICE = {0x84: " Set 'version' to '3.1.1'."} | dict.fromkeys((0x86, 0x87), " Check 'username' and 'password'.")
+
+
+class Broker(Options):
+    """The options that say how to reach a broker."""
+
+    host: Host
+    """The broker's name or address."""
+    port: Port | None = None
+    """Its port. 1883 unless set, or 8883 with TLS."""
+    username: str | None = None
+    """Who to log in as."""
+    password: SecretStr | None = None
+    """The password. Write it as ``${NAME}``."""
+    tls: BrokerTls = None
+    """Use TLS: true, or the files of a private CA and of a client certificate. With false, a password is sent bare."""
+    version: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] = "5"
+    """The protocol's version. A 3.1.1 broker cannot say that it has refused a message."""
+
+    @model_validator(mode="after")
+    def _keeps_its_password(self) -> Self:
+        if self.password:
+            check_password_is_private(self.host, self.tls)
+        return self
+
+    @property
+    def place(self) -> str:
+        """The host and the port, as written."""
+        return f"{self.host}:{self._port}"
+
+    @property
+    def _port(self) -> int | str:
+        return self.port or (8883 if self.tls else 1883)
+
+
+def new_client_id() -> str:
+    """Return an id that every broker must take: 23 letters and digits at most."""
+    return f"geostreamz{secrets.token_hex(6)}"
+
+
+class Link:
+    """One connection. It stops reading while too many messages are held, so the broker keeps the rest."""
+
+    def __init__(self, broker: Broker, client_id: str, *, lasting: bool) -> None:
+        self.paho = paho = needed("paho.mqtt.client", "mqtt")
+        self.is_modern = broker.version == "5"
+        self.client = client = paho.Client(
+            paho.CallbackAPIVersion.VERSION2,
+            client_id,
+            clean_session=None if self.is_modern else not lasting,
+            protocol=paho.MQTTv5 if self.is_modern else paho.MQTTv311,
+            reconnect_on_failure=False,
+            manual_ack=True,
+        )
+        self.has_session = False
+        """Whether the broker remembered this client."""
+        self.limits: Any = None
+        """The properties of the broker's CONNACK."""
+        self.answers: dict[int, Any] = {}
+        """The broker's reason codes, by the id of the packet that they answer."""
+        self.messages: list[Any] = []
+        self.failure: LinkError | None = None
+        self.is_brokers_own_trouble = False
+        """Whether the broker hung up for a reason that no one message is to blame for."""
+        self._broker, self._loop, self._changed = broker, asyncio.get_running_loop(), asyncio.Event()
+        self._held_bytes = self._packets = 0
+        self._timer: asyncio.TimerHandle | None = None
+        client.max_inflight_messages = 0  # paho ignores the broker's own limit, so the writer keeps to that
+        client.connect_timeout = SECONDS_TO_ANSWER / 2
+        client.on_connect, client.on_disconnect, client.on_message = self._on_connect, self._on_end, self._on_message
+        client.on_publish = client.on_subscribe = self._on_answer
+        if broker.password:
+            check_password_is_private(host_name(broker.host), broker.tls)
+        if broker.username or broker.password:
+            client.username_pw_set(revealed(broker.username or ""), broker.password and revealed(broker.password))
+        if broker.tls:
+            client.tls_set_context(broker.tls.for_client())
+
+    @property
+    def is_open(self) -> bool:
+        """Whether anything can still be sent."""
+        return self.client.on_socket_close is not None and bool(self.client.socket())
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = SECONDS_TO_ANSWER) -> None:
+        """Wait for something to be so, or raise why it never will be."""
+        try:
+            async with asyncio.timeout(timeout):
+                while not condition():
+                    if self.failure:
+                        raise self.failure
+                    self._changed.clear()
+                    await self._changed.wait()
+        except TimeoutError as error:
+            raise LinkError.of(error, self._broker.place) from None
+
+    def take_messages(self) -> list[Any]:
+        """Return the messages that have come, and make room for more."""
+        messages, was_full = self.messages, self.is_full()
+        self.messages, self._held_bytes = [], 0
+        if was_full and self.client.socket():
+            self._listen()
+        return messages
+
+    async def _open(self, session_seconds: int) -> None:
+        client, options = self.client, {}
+        if self.is_modern:
+            asked = self.paho.Properties(self.paho.PacketTypes.CONNECT)
+            asked.SessionExpiryInterval, asked.ReceiveMaximum = session_seconds, _MOST_UNACKNOWLEDGED
+            options = {"clean_start": not session_seconds, "properties": asked}
+        host, port = host_name(self._broker.host), port_number(self._broker._port)
+        try:
+            await asyncio.to_thread(client.connect, host, port, _KEEPALIVE_SECONDS, **options)
+        except OSError as error:
+            raise LinkError.of(error, self._broker.place) from None
+        if not client.socket():
+            raise self._closed()
+        client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        client.on_socket_register_write = lambda _, __, sock: self._loop.add_writer(sock, client.loop_write)
+        client.on_socket_unregister_write = lambda _, __, sock: self._loop.remove_writer(sock)
+        client.on_socket_close = lambda _, __, sock: self._loop.remove_reader(sock)
+        self._listen()
+        self._keep_alive()
+        await self.until(lambda: self.limits is not None)
+
+    def _close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._timer and (sock := self.client.socket()):
+            self.client.disconnect()
+            self.client.loop_write()
+            if self.client.socket():  # the broker has stopped reading
+                self._loop.remove_reader(sock)
+                self._loop.remove_writer(sock)
+                sock.close()
+        client = self.client  # paho would call these again when it is collected
+        client.on_socket_close = client.on_socket_register_write = client.on_socket_unregister_write = None
+
+    def is_full(self) -> bool:
+        """Tell whether it has stopped reading."""
+        return len(self.messages) >= _MOST_HELD or self._held_bytes >= _MOST_HELD_BYTES
+
+    def _listen(self) -> None:
+        self._loop.add_reader(self.client.socket(), self._read)
+        self._loop.call_soon(self._read)
+
+    def _read(self) -> None:
+        enough = self._packets + _PACKETS_AT_ONCE
+        while (sock := self.client.socket()) and not self.failure:
+            if self.is_full():
+                self._loop.remove_reader(sock)
+                return
+            before = self._packets
+            try:
+                self.client.loop_read()
+            except Exception as error:  # noqa: BLE001 - paho raises all kinds for a packet that it cannot read
+                self._loop.remove_reader(sock)
+                self._fail(LinkError(f"{self._broker.place} sent something that is not MQTT ({describe(error)})."))
+            # What TLS has already taken from the socket would never wake us.
+            is_buffered = isinstance(sock, ssl.SSLSocket) and sock.pending()
+            if not is_buffered and not before < self._packets < enough:
+                return
+
+    def _keep_alive(self) -> None:
+        self._timer = self._loop.call_later(1, self._keep_alive)
+        if not self.is_full():  # the answer to a ping would go unread
+            self.client.loop_misc()
+
+    def _fail(self, error: LinkError) -> None:
+        self.failure = self.failure or error
+        self._changed.set()
+
+    def _closed(self, why: str = "") -> LinkError:
+        advice = " Check 'port', 'tls' and 'version'." if self.limits is None else ""
+        return LinkError(f"{self._broker.place} closed the connection{why}.{advice}")
+
+    def _on_connect(self, _: Any, __: Any, flags: Any, reason: Any, properties: Any) -> None:
+        if reason.is_failure:
+            text = f"{self._broker.place} refused the connection: {reason}.{_ADVICE.get(reason.value, '')}"
+            self._fail(LinkError(text, passing=reason.value in _PASSING))
+        else:
+            self.has_session, self.limits = flags.session_present, properties
+            self._changed.set()
+
+    def _on_end(self, _: Any, __: Any, flags: Any, reason: Any, properties: Any) -> None:
+        self.is_brokers_own_trouble = reason.value in _OWN_TROUBLE
+        self._fail(self._closed(f": {reason}" if flags.is_disconnect_packet_from_server and reason.value else ""))
+
+    def _on_message(self, _: Any, __: Any, message: Any) -> None:
+        self.messages.append(message)
+        self._held_bytes, self._packets = self._held_bytes + len(message.payload), self._packets + 1
+        self._changed.set()
+
+    def _on_answer(self, _: Any, __: Any, packet_id: int, reason: Any, properties: Any) -> None:
+        self.answers[packet_id], self._packets = reason, self._packets + 1
+        self._changed.set()
+
+
+@asynccontextmanager
+async def connected(broker: Broker, client_id: str, session_seconds: int = 0) -> AsyncIterator[Link]:
+    """Log in. With `session_seconds`, the broker keeps our messages for that long after the connection ends."""
+    link = Link(broker, client_id, lasting=bool(session_seconds))
+    try:
+        await link._open(session_seconds)
+        yield link
+    finally:
+        link._close()

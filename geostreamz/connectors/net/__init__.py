@@ -1,0 +1,1 @@
+"""What network connectors share: listening, TLS, proxies and limits."""

@@ -1,0 +1,1 @@
+"""Inputs and outputs that are Python objects in the same process."""

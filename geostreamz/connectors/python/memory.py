@@ -1,0 +1,74 @@
+"""Keep events in memory."""
+
+import threading
+from collections import deque
+from typing import Literal
+
+import pandas as pd
+import pyarrow as pa
+from pydantic import PositiveInt, PrivateAttr
+
+from geostreamz.contracts.output import Opening, Output, Supply, Writer
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.formats.frames import to_pandas
+from geostreamz.messages import Error
+
+
+class _Rows(Writer):
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.begin(None, None)
+
+    def begin(self, definition: Definition | None, last: int | None) -> None:
+        with self._lock:
+            self._definition, self._last = definition, last
+            self._parts: deque[pa.RecordBatch] = deque()
+            self._count = 0
+
+    def write(self, batch: Batch) -> Problems:
+        if len(batch):
+            with self._lock:
+                self._parts.append(batch.data)
+                self._count += len(batch)
+                while self._last and self._count - self._parts[0].num_rows >= self._last:
+                    self._count -= self._parts.popleft().num_rows
+        return NO_PROBLEMS
+
+    def to_pandas(self) -> pd.DataFrame:
+        with self._lock:
+            definition, parts, surplus = (
+                self._definition,
+                list(self._parts),
+                self._count - (self._last or self._count),
+            )
+        if definition is None:
+            return pd.DataFrame()
+        return to_pandas(pa.Table.from_batches(parts, definition.arrow_schema).slice(max(surplus, 0)), definition)
+
+
+class Memory(Output):
+    """Keep the events of the present run, for `to_pandas`."""
+
+    type: Literal["memory"] = "memory"
+    last: PositiveInt | None = None
+    """Keep only this many of the newest. A flow that never ends needs it."""
+
+    _rows: _Rows = PrivateAttr(default_factory=_Rows)
+
+    @property
+    def destination(self) -> str:
+        return "memory"
+
+    def check(self, definition: Definition | None, supply: Supply) -> None:
+        if supply.endless and self.last is None:
+            raise Error("this flow never ends, so memory would fill. Say how much to keep: Memory(last=10_000).")
+
+    def open(self, opening: Opening) -> Writer:
+        self._rows.begin(opening.definition, self.last)
+        return self._rows
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Return the events so far."""
+        return self._rows.to_pandas()

@@ -1,0 +1,15 @@
+"""An input with no transport of its own."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from geostreamz.contracts.input import Intake, LiveInput
+
+
+class Push(LiveInput):
+    """Take what `Service.push` is given, what is posted to the management API, and what its generators make."""
+
+    type: Literal["push"] = "push"
+
+    def listen(self, intake: Intake) -> Callable[[], None]:
+        return lambda: None

@@ -1,0 +1,55 @@
+"""Take events from a user's own streamz graph."""
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+import pyarrow as pa
+
+from geostreamz.contracts.input import Intake, LiveInput, Records
+from geostreamz.contracts.python_objects import UserStream
+from geostreamz.formats.decode.chunks import Lot
+
+
+class Streamz(LiveInput):
+    """What a `streamz.Stream` emits: dicts, lists of dicts, DataFrames or Arrow tables.
+
+    While the service is too far behind, the stream's ``emit`` waits.
+    """
+
+    positional = "stream"
+
+    type: Literal["streamz"] = "streamz"
+    stream: UserStream
+    """The stream."""
+
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, stream: Any, **options: Any) -> None: ...
+
+    @property
+    def hint(self) -> str:
+        return str(self.stream.name or "stream")
+
+    def listen(self, intake: Intake) -> Callable[[], None]:
+        destroy: Callable[[], None] = self.stream.sink(lambda item: intake.put(copied_records(item))).destroy
+        return destroy
+
+
+def copied_records(item: Any) -> Records:
+    """Return a copy of one record or of many, since the sender may go on to change what it sent."""
+    if isinstance(item, Lot):
+        return item
+    if isinstance(item, pa.Table | pa.RecordBatch):
+        return item.to_pandas(types_mapper=pd.ArrowDtype)
+    if isinstance(item, pd.DataFrame):
+        return item.copy(deep=False)
+    return [_copied(record) for record in (item if isinstance(item, list | tuple) else [item])]
+
+
+def _copied(record: Any) -> Any:
+    if not isinstance(record, dict):
+        return record
+    nested = any(isinstance(value, dict | list) for value in record.values())
+    return copy.deepcopy(record) if nested else dict(record)

@@ -1,0 +1,62 @@
+"""Replay what an input recorded."""
+
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from geostreamz.contracts.input import StoredInput
+from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.locations import Location
+from geostreamz.messages import Error
+from geostreamz.storage.entries import whole
+from geostreamz.storage.log import read_log, segments
+from geostreamz.storage.record_table import from_ledger, refitted
+from geostreamz.storage.recordings import HEADER, Header
+
+
+class Recording(StoredInput):
+    """What an input with ``record`` received: in its order, by its clock, with its outages and its fence edits."""
+
+    positional = "path"
+    carries_several: ClassVar[bool] = True
+
+    type: Literal["recording"] = "recording"
+    path: Location
+    """The recording's folder."""
+
+    if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
+
+        def __init__(self, path: str | PathLike[str], **options: Any) -> None: ...
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.path.path / HEADER, *segments(self.path.path).values()
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return True
+
+    def watches(self, path: Path) -> bool:
+        return path.is_relative_to(self.path.path.resolve())
+
+    def infer(self, **choices: Any) -> Definition:
+        if (definition := Header.read(self.path.path).definition) is None:
+            raise Error(f"the recording {self.path} has no events yet.")
+        return definition
+
+    def check(self, definition: Definition) -> None:
+        recorded = self.infer()
+        if self.loop:
+            raise Error("a recording cannot loop. Write its events to a file, and loop that.")
+        for name in (name for name in definition.role_fields if name not in recorded):
+            raise Error(f"the field {name!r} was not recorded. Those that were: {', '.join(recorded.fields)}.")
+
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+        first = 1
+        for entry, _, _ in read_log(self.path.path):
+            if "records" in entry.tables:
+                parsed, _ = from_ledger(refitted(whole(entry.tables["records"]), definition), definition, first)
+                first += len(parsed)
+                yield parsed

@@ -1,0 +1,1 @@
+"""WebSockets, as a client or a server."""

@@ -1,0 +1,258 @@
+"""The contracts of inputs: those that replay stored records, and those that listen."""
+
+import zlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Protocol, TypeAlias
+
+import pandas as pd
+import pyarrow as pa
+from pydantic import Field as Bounds
+
+from geostreamz.contracts.durations import Duration, DurationLike, parse_duration
+from geostreamz.contracts.element import Element
+from geostreamz.contracts.pacing import Pacing
+from geostreamz.contracts.sampler import Sampler
+from geostreamz.contracts.sizes import Size
+from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.format import Format
+from geostreamz.locations import Location
+from geostreamz.messages import Error
+
+Records: TypeAlias = Sequence[Any] | pd.DataFrame | Lot
+_BLOCK_BYTES = 1 << 20
+Speed = Annotated[float, Bounds(gt=0, allow_inf_nan=False)]
+
+
+class Input(Element):
+    """The declaration of an input."""
+
+    pace_options: ClassVar[frozenset[str]] = frozenset({"max_ahead", "speed", "loop", "record", "journal_limit"})
+    """The options that can change while it keeps its position."""
+    carries_several: ClassVar[bool] = False
+    """Whether it can have several definitions whatever its format."""
+
+    max_ahead: Duration = timedelta(minutes=10)
+    """An event further ahead of the wall clock than this is rejected."""
+    record: Location | None = None
+    """A folder in which to record it, for a ``recording`` input to replay."""
+
+    @property
+    def hint(self) -> str:
+        path = getattr(self, "path", None)
+        return path.stem if isinstance(path, Location) else ""
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The files that it reads, which no output may write."""
+        return ()
+
+    def watches(self, path: Path) -> bool:
+        """Tell whether that place is in a folder that it reads, where no output may write."""
+        return False
+
+    def gives(self, definition: Definition) -> Definition:
+        """Return the definition of its events, which is that of its records unless it adds a field."""
+        return definition
+
+    def removals(self, data: pa.RecordBatch) -> Sequence[int]:
+        """Return which of its rows say that a record is gone. See `Batch.removals`."""
+        return ()
+
+    @property
+    def own_format(self) -> Format | None:
+        """Its ``format`` option, if it has one and that is set."""
+        found = getattr(self, "format", None)
+        return found if isinstance(found, Format) else None
+
+    def infer(self, **choices: Any) -> Definition | None:
+        """Work out a definition now, from records or from a format that fixes one. See `Definition.infer`."""
+        if not (fixed := self.own_format and self.own_format.definition):
+            return None
+        position = {key: choices[key] for key in ("x", "y", "z", "crs") if choices.get(key)}
+        named = {key: choices[key] for key in ("name", "track_id", "time", "geometry") if choices.get(key)}
+        return fixed.copy(**named | ({"geometry": position} if position else {}))
+
+    def check(self, definition: Definition) -> None:
+        """Raise an `Error` for whatever would keep this input from giving such events."""
+
+    def has_source_of(self, other: "Input") -> bool:
+        """Tell whether the two give the same records, so that one can go on where the other is."""
+        return type(self) is type(other) and all(
+            getattr(self, name) == getattr(other, name) for name in type(self).model_fields.keys() - self.pace_options
+        )
+
+
+class StoredInput(Input):
+    """An input whose records all exist. They are replayed in the order of their times, which is its clock."""
+
+    speed: Speed | None = None
+    """Replay at this many times real time. As fast as possible unless set."""
+    loop: bool = False
+    """Begin again at the end, with times moved forward by the span of the records."""
+
+    @property
+    def endless(self) -> bool:
+        """Whether it goes on until it is stopped."""
+        return self.loop
+
+    @property
+    def pacing(self) -> Pacing:
+        """How many records a second it hands on, whatever their times."""
+        return Pacing()
+
+    @property
+    def is_rehearsal(self) -> bool:
+        """Whether it only plays the part of a live feed."""
+        return self.endless or self.speed is not None or bool(self.pacing.period)
+
+    def signature(self) -> Any:
+        """Return JSON values that differ if its records have changed. A checkpoint's position then means nothing."""
+        checksum = 0
+        for path in self.files:
+            with path.open("rb") as file:
+                while block := file.read(_BLOCK_BYTES):
+                    checksum = zlib.crc32(block, checksum)
+        return [sum(path.stat().st_size for path in self.files), checksum]
+
+    def check(self, definition: Definition) -> None:
+        if self.speed and not definition.time:
+            raise Error("speed needs event times. Give the definition a time role, or leave speed out.")
+
+    @abstractmethod
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+        """Read every record, in stored order. Those with a time after `latest` are refused.
+
+        With `only`, that one field is all that is wanted.
+        """
+
+    def scan_with(
+        self, scanner: "Scanner", definition: Definition, *, only: str | None, latest: int
+    ) -> Iterator[Parsed]:
+        """Do as `scan`. An input that is made of others has `scanner` read those, which a cluster does in parallel."""
+        return self.scan(definition, only=only, latest=latest)
+
+
+Scanner: TypeAlias = Callable[[Sequence[StoredInput], Definition, str | None, int], Iterable[Iterator[Parsed]]]
+"""Given inputs and the arguments of `StoredInput.scan`, it gives the chunks of each in turn."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a `MadeInput` settles as it starts. With the same origin, it makes the same records."""
+
+    seed: int
+    start: int
+    """The time of its first event, in microseconds."""
+    made: int = 0
+    last: pa.RecordBatch | None = None
+    """One row: the values after `made` events of the fields that build on their own last value."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Made(Parsed):
+    """Records that depend on all those before them."""
+
+    origin: Origin
+    """Makes these records and all later ones, without making every earlier one again."""
+
+
+class MadeInput(StoredInput):
+    """An input that makes its records. They are handed on as they are made, unsorted, and any time is allowed."""
+
+    pace_options = Input.pace_options | {"events"}
+
+    events: Annotated[int, Bounds(ge=1, le=10**15)] | None = None
+    """How many events to make. It goes on until it is stopped unless set."""
+
+    @property
+    def endless(self) -> bool:
+        return self.events is None
+
+    @abstractmethod
+    def new_origin(self) -> Origin:
+        """Settle whatever the options leave to chance, or to the wall clock."""
+
+    @abstractmethod
+    def make(self, definition: Definition, origin: Origin, *, after: int = 0) -> Iterator[Parsed]:
+        """Make the records whose positions are past `after`. Each chunk comes soon, and may be empty."""
+
+
+class Intake(Protocol):
+    """Where a live input puts what it receives. Any thread may call it."""
+
+    sampling: bool
+    """Whether this is only a look, which must leave the source as it is: no acknowledging, and no deleting."""
+    position: Any
+    """The last position given to `put_all`, by this run or, with a journal, by an earlier one. None at first."""
+    deputy: Any
+    """On a cluster: what has the workers read this kind of source. None if it is for the input itself to read."""
+
+    @property
+    def definition(self) -> Definition | None:
+        """What the records will be typed by, if that is known."""
+
+    @property
+    def durable(self) -> bool:
+        """Whether the records go to a journal, and the position with them."""
+
+    def put(self, records: Records, *, wait: bool = True) -> None:
+        """Hand over records. With `wait`, this waits while the service is too far behind.
+
+        A list or a frame is one message, so its rows are put in time order. A lot knows which messages it holds.
+        """
+
+    def put_all(self, lots: Sequence[Records], position: Any) -> None:
+        """Hand over records at once, with where the source goes on. A crash keeps both or neither.
+
+        `position` is JSON values, which must not be changed afterwards.
+        """
+
+    def kept(self) -> "Future[None]":
+        """Return what is done once all so far may be acknowledged. It fails if that can never be."""
+
+    def has_room(self) -> bool:
+        """Tell whether `put` would return at once."""
+
+    def notify(self, text: str) -> None:
+        """Tell the user something, once."""
+
+    def down(self, reason: str, *, stalled: bool = False) -> None:
+        """Say that the source cannot be reached, or is silent. Silence does not count until `up`."""
+
+    def up(self) -> None:
+        """Say that the source can be reached."""
+
+
+class LiveInput(Input):
+    """An input whose records come as they happen. Its clock is the wall clock."""
+
+    access_options: ClassVar[frozenset[str]] = frozenset()
+    """The options that say how it reaches its source. An edit of them connects anew, and keeps its position."""
+
+    journal_limit: Size = "2GB"
+    """With a state folder: the most disk that its journal takes. When that is used up, it takes no more for a time."""
+
+    @abstractmethod
+    def listen(self, intake: Intake) -> Callable[[], None]:
+        """Begin to put records in `intake`, and return a way to stop."""
+
+    def sample(self, records: int = 100, timeout: DurationLike = "10s") -> list[Any]:
+        """Listen until that many records have come, or the time is up, and return them as dicts.
+
+        It leaves the source as it is. `Definition.infer` and the DefinitionEditor take the result.
+        """
+        seconds = parse_duration(timeout).total_seconds()
+        sampler = Sampler(records, seconds)
+        stop = self.listen(sampler)
+        try:
+            sampler.enough.wait(seconds)
+        finally:
+            stop()
+        return sampler.result()

@@ -1,0 +1,63 @@
+"""Texts with ``{field}`` in them, filled in for each event."""
+
+import re
+from collections.abc import Callable
+from urllib.parse import quote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geostreamz.events.batch import Batch
+from geostreamz.events.convert.texts import as_text
+from geostreamz.events.definition import Definition
+from geostreamz.locations import expand_variables
+from geostreamz.messages import Error
+
+_PART = re.compile(r"\$\{\w+\}|\{\{|\}\}|\{([^{}]+)\}|([{}])")
+
+
+class Template:
+    """``{{`` and ``}}`` stand for braces. ``${NAME}`` is not a field, and is left as it is.
+
+    >>> Template("{id} is at {{{x}}}").fields
+    ['id', 'x']
+    """
+
+    def __init__(self, text: str) -> None:
+        self.texts, self.fields, position = [""], [], 0
+        for part in _PART.finditer(text):
+            if part[2]:
+                raise Error(f"a {part[2]} stands alone. Write {{field}} for a field, and {part[2] * 2} for a brace.")
+            self.texts[-1] += text[position : part.start()]
+            if part[1]:
+                self.fields.append(part[1])
+                self.texts.append("")
+            else:
+                self.texts[-1] += part[0] if part[0].startswith("$") else part[0][0]
+            position = part.end()
+        self.texts[-1] += text[position:]
+
+    def check(self, definition: Definition) -> None:
+        """Refuse a field that `definition` lacks."""
+        for name in self.fields:
+            definition[name]
+
+    def read_variables(self) -> None:
+        """Put the environment's value in place of each ``${NAME}``."""
+        self.texts = [expand_variables(text) for text in self.texts]
+
+    def fill(self, batch: Batch, escape: Callable[[str], str] | None = None, empty: str | None = None) -> pa.Array:
+        """Return the text for each event. Where a field is null it is `empty`, or with None the whole text is null."""
+        parts = [pa.repeat(self.texts[0], len(batch))]
+        for name, text in zip(self.fields, self.texts[1:], strict=True):
+            values = as_text(batch[name], batch.definition[name])
+            if escape:
+                distinct = values.dictionary_encode()
+                values = pa.array(map(escape, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)
+            parts += [values if empty is None else values.fill_null(empty), text]
+        return pc.binary_join_element_wise(*parts, "")
+
+
+def in_url(text: str) -> str:
+    """Escape a value so that it is one part of a path or a query, whatever it holds."""
+    return quote(text, safe="")

@@ -1,0 +1,175 @@
+"""The table of functions. Nothing outside it can be called."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from geostreamz.expressions import roles
+from geostreamz.expressions.common_types import plain
+from geostreamz.expressions.functions import (
+    arithmetic,
+    conversions,
+    dates,
+    geometry,
+    lists,
+    logic,
+    maths,
+    patterns,
+    spatial,
+    strings,
+)
+from geostreamz.expressions.functions.comparisons import comparable
+from geostreamz.expressions.signatures import Function
+from geostreamz.expressions.syntax import quote
+from geostreamz.expressions.terms import DOUBLE, LONG, STRING, Term, arrow, cast, computed, constant, raw_numbers
+from geostreamz.geo.geodesy import measures
+from geostreamz.messages import Error, suggest
+
+_DATE_PARTS = {
+    **{name: name for name in ("year", "month", "day", "hour", "minute", "second", "day_of_year")},
+    "week": "iso_week",
+    "weekday": "day_of_week",
+}
+
+
+def _numpy(function: Callable[..., NDArray[np.float64]], parameters: str = "number") -> Function:
+    return Function(parameters, lambda text, *terms: arithmetic.on_doubles(text, function, *terms))
+
+
+def _maths(name: str, parameters: str = "number") -> Function:
+    # Arrow calls the C library, as Python does. numpy's last digit depends on the processor.
+    function = arrow(name)
+    return _numpy(lambda *numbers: raw_numbers(function(*map(pa.array, numbers))), parameters)
+
+
+def _whole(function: Callable[..., NDArray[np.float64]]) -> Function:
+    return Function("number", lambda text, term: cast(arithmetic.on_doubles(text, function, term), LONG))
+
+
+def _rounding(function: np.ufunc) -> Function:
+    return Function("number", lambda text, term: arithmetic.to_long(text, function, term))
+
+
+def _text(name: str) -> Function:
+    return Function("text", lambda text, term: computed(text, STRING, arrow(name), term))
+
+
+def _extreme(name: str) -> Function:
+    def build(text: str, *terms: Term) -> Term:
+        if len(terms) == 1:
+            if not terms[0].field.many:
+                raise Error(f"{quote(text)} has the wrong number of arguments: give several values, or one list.")
+            return lists.extreme(text, name, terms[0])
+        matched = comparable(text, terms, may_round=False)
+        if matched[0].label == "boolean":
+            raise Error(f"in {quote(text)}, the values are booleans. Join them with `and` or `or`.")
+        kernel = arrow(f"{name}_element_wise", pc.ElementWiseAggregateOptions(skip_nulls=False))
+        field = plain(matched[0].field)
+        if field.type == "date":  # Arrow has no such kernel for dates with a zone
+            return cast(computed(text, LONG, kernel, *(cast(term, LONG) for term in matched)), field)
+        return computed(text, field, kernel, *matched)
+
+    return Function("value, ...", build)
+
+
+def _round(text: str, term: Term, digits: Term | None = None) -> Term:
+    return arithmetic.rounded(text, term, digits.known) if digits else arithmetic.to_long(text, np.rint, term)
+
+
+def _length(text: str, term: Term) -> Term:
+    count = arrow("list_value_length" if term.field.many else "utf8_length")
+    return computed(text, LONG, lambda values: count(values).cast(LONG.arrow_type), term)
+
+
+def _spatial(relation: str, form: str) -> Function:
+    # With no form, `outside()` is in no fence, and `inside()` is in some.
+    of_all = form == "_all" if form else relation in spatial.APART
+    return Function("fences?", spatial.condition(relation, of_all=of_all), has_needs=True)
+
+
+FUNCTIONS = {
+    "abs": Function("number", lambda text, term: arithmetic.signed(text, "abs", term)),
+    "sign": _whole(np.sign),
+    "round": Function("number, digits?", _round),
+    "floor": _rounding(np.floor),
+    "ceil": _rounding(np.ceil),
+    "pi": Function("", lambda text: constant(text, DOUBLE, math.pi)),
+    "e": Function("", lambda text: constant(text, DOUBLE, math.e)),
+    "pow": Function("number, number", lambda text, base, power: arithmetic.binary(text, "**", base, power)),
+    **{name: _maths(name) for name in ("sqrt", "exp", "expm1", "log2", "log10", "log1p")},
+    **{name: _maths(name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")},
+    "log": _maths("ln"),
+    "cbrt": _numpy(np.cbrt),
+    "atan2": _maths("atan2", "number, number"),
+    "hypot": _numpy(np.hypot, "number, number"),
+    "radians": _numpy(np.radians),
+    "degrees": _numpy(np.degrees),
+    "copysign": _numpy(np.copysign, "number, number"),
+    "remainder": _numpy(maths.remainder, "number, number"),
+    "nextafter": _numpy(np.nextafter, "number, number"),
+    "ulp": _numpy(lambda numbers: np.spacing(abs(numbers))),
+    "exponent": _whole(maths.exponent),
+    "ldexp": _numpy(maths.scaled, "number, whole number"),
+    "min": _extreme("min"),
+    "max": _extreme("max"),
+    "coalesce": Function("value, value, ...", logic.coalesce),
+    "len": Function("text or list", _length),
+    "lower": _text("utf8_lower"),
+    "upper": _text("utf8_upper"),
+    "title": _text("utf8_title"),
+    "strip": _text("utf8_trim_whitespace"),
+    "lstrip": _text("utf8_ltrim_whitespace"),
+    "rstrip": _text("utf8_rtrim_whitespace"),
+    "ljust": Function("text, width, fill?", strings.padded("utf8_rpad")),
+    "rjust": Function("text, width, fill?", strings.padded("utf8_lpad")),
+    "startswith": Function("text, text", strings.startswith),
+    "endswith": Function("text, text", strings.endswith),
+    "find": Function("text, text, whole number?, whole number?", strings.place(np.strings.find)),
+    "rfind": Function("text, text, whole number?, whole number?", strings.place(np.strings.rfind)),
+    "substring": Function("text, whole number, whole number?", strings.substring),
+    "compare": Function("text, text", strings.compare),
+    "concat": Function("value, ...", strings.concat),
+    "replace": Function("text, text, text", strings.replace),
+    "matches": Function("text, pattern", patterns.matches),
+    "extract": Function("text, pattern, group?", patterns.extract),
+    "replace_all": Function("text, pattern, new", patterns.replace_all),
+    "replace_first": Function("text, pattern, new", patterns.replace_first),
+    "split": Function("text, separator", lists.split),
+    "join": Function("list, separator", lists.join),
+    "sum": Function("list of numbers", lists.total),
+    "mean": Function("list of numbers", lists.mean),
+    "str": Function("value", conversions.to_text),
+    "int": Function("number or text", conversions.to_long),
+    "float": Function("number or text", conversions.to_double),
+    "bool": Function("number or text", conversions.to_boolean),
+    "date": Function("date or text or number, format or None?, zone?", dates.parse),
+    "format_date": Function("date, format, zone?", dates.write),
+    **{name: Function("date, zone?", dates.part(in_arrow)) for name, in_arrow in _DATE_PARTS.items()},
+    "utc_offset": Function("date, zone", dates.utc_offset),
+    "truncate": Function("date, unit, zone?", dates.truncate),
+    "add_time": Function("date, number, unit, zone?", dates.add),
+    "time_between": Function("date, date, unit?", dates.between),
+    "epoch": Function("date, unit?", dates.epoch),
+    "from_epoch": Function("number, unit?", dates.from_epoch),
+    "received_time": Function("", roles.received_time),
+    "previous": Function("value", roles.previous, has_needs=True),
+    "point": Function("number, number, crs?", geometry.point),
+    "geometry": Function("text, crs?", geometry.from_text),
+    **{name: Function("geometry", geometry.coordinate(axis)) for axis, name in enumerate("xyz")},
+    "distance": Function("geometry, geometry", geometry.distance),
+    "bearing": Function("geometry, geometry", geometry.bearing),
+    "area": Function("geometry", geometry.measured(measures.area)),
+    "length": Function("geometry", geometry.measured(measures.length)),
+    **{each + form: _spatial(each, form) for each in spatial.RELATIONS for form in ("", "_any", "_all")},
+}
+
+
+def find(name: str) -> Function:
+    """Return the function called `name`."""
+    if name not in FUNCTIONS:
+        raise Error(f"there is no function {name!r}. {suggest(name, FUNCTIONS)}")
+    return FUNCTIONS[name]

@@ -1,0 +1,225 @@
+"""CSV and TSV, as people and spreadsheets save them."""
+
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO, ClassVar, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import NonNegativeInt, field_validator
+
+from geostreamz.events.columns import flags, joined, matching, may_hold
+from geostreamz.events.convert.texts import as_text
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.formats.csv.cells import Cells, Splitter, splitter_for
+from geostreamz.formats.csv.decoder import CsvDecoder, Shape
+from geostreamz.formats.csv.formulas import escaped, unescaped
+from geostreamz.formats.csv.layout import Layout, find_layout
+from geostreamz.formats.csv.widening import widened
+from geostreamz.formats.decode.files import LONGEST_RECORD, Readable, opened
+from geostreamz.formats.decode.numbered_columns import last_numbered, names_in_order
+from geostreamz.formats.decode.raw import Raw, places_in_header
+from geostreamz.formats.decoder import Decoder
+from geostreamz.formats.format import Encoder
+from geostreamz.formats.text_format import TextEncoder, TextFormat
+from geostreamz.messages import Error, about
+
+_OTHER_FORMATS = {
+    b"PAR1": "Parquet",
+    b"PK\x03\x04": "a zip or Excel file",
+    b"\x1f\x8b": "gzipped",
+    b'{"': "JSON",
+    b'[{"': "JSON",
+    b"<?xml": "XML",
+    b"<!DOCTYPE": "HTML",
+    b"<html": "HTML",
+}
+
+
+class Csv(TextFormat):
+    """A table of text. Titles above its header, blank rows and spaces around cells are skipped."""
+
+    type: Literal["csv"] = "csv"
+    delimiter: str | None = None
+    """The character between cells. Unless set, it is found from the file, and a comma is written."""
+    header: bool | None = None
+    """Whether a row names the columns. With none, they are the definition's fields in order. Unless set, a file has
+    one if `columns` is not set, and a connection has one if it sends one."""
+    columns: tuple[str, ...] | None = None
+    """The names of the columns, for data that has no header, or in place of those in its header."""
+    skip: NonNegativeInt | None = None
+    """How many lines stand above the header. Found from the file unless set."""
+
+    suffixes: ClassVar[tuple[str, ...]] = (".csv", ".txt")
+    appendable = True
+    media_type = "text/csv"
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, mark: str | None) -> str | None:
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in "\"'\r\n\0"):
+            raise Error(f"it should be one character, such as ';' or '\\t', not {mark!r}.")
+        return mark
+
+    @property
+    def _has_header(self) -> bool:
+        return not self.columns if self.header is None else self.header
+
+    def decoder(self) -> Decoder:
+        return CsvDecoder(self)
+
+    def expected_width(self, definition: Definition | None) -> int | None:
+        """Return how many cells a record with no header should have, if that is known."""
+        fields = definition.fields if definition and not last_numbered(definition.fields) else ()
+        return len(self.columns or fields) or None
+
+    def received(self, block: bytes, shape: Shape, definition: Definition | None) -> Raw:
+        """Return whole records that came over a connection."""
+        fields = definition.fields if definition else {}
+        names = shape.names or names_in_order(fields, shape.width or 1)
+        places = places_in_header(names, fields or None)
+        cells = splitter_for(shape.delimiter, len(names), tuple(places.values())).split(block, 1, last=True)
+        unknown = [name for place, name in enumerate(names) if place not in places.values()]
+        return replace(raw_cells(cells, places, definition), unknown=unknown, decimal_comma=shape.delimiter == ";")
+
+    def _layout(self, path: Readable, head: bytes, definition: Definition | None) -> Layout:
+        if not head.strip() and (self._has_header or not self.expected_width(definition)):
+            raise Error(f"{path.name} is empty.")
+        start = b"".join(head[:200].split())
+        for magic, other in _OTHER_FORMATS.items():
+            if start.startswith(magic):
+                raise Error(f"{path.name} is {other}, not {self.type}. Give it the right suffix or format.")
+        if len(head) > LONGEST_RECORD:
+            raise Error(f"{path.name}: its first line is longer than {LONGEST_RECORD // 2**20} MB.")
+        with about(path.name):
+            fields = definition.fields if definition else ()
+            return find_layout(head, self.delimiter, self.columns, self.skip, fields, self.header)
+
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+        return self._scan(path, definition, None)
+
+    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[Raw, None, None]:
+        return self._scan(path, definition, name)
+
+    def _scan(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
+        with opened(path, self.encoding) as source:
+            blocks = source.lines()
+            head = next(blocks, b"")
+            layout = self._layout(path, head, definition)
+            places = places_in_header(layout.names, definition.fields if definition else None)
+            unknown = [name for place, name in enumerate(layout.names) if place not in places.values()]
+            places = {only: places[only]} if only else places
+            splitter = Splitter(layout.delimiter, len(layout.names), layout.padding, list(places.values()))
+            first, rest = 1, b""
+            for block, last in _marking_last(chain([head[layout.start :]], blocks)):
+                cells = splitter.split(rest + block, first, last=last)
+                first, rest = first + len(cells.positions) + len(cells.refused), cells.rest
+                yield replace(
+                    raw_cells(cells, places, definition),
+                    unknown=unknown,
+                    decimal_comma=layout.delimiter == ";",
+                    progress=1.0 if last else source.progress,
+                )
+
+    def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
+        delimiter = self.delimiter or ","
+
+        def rows(data: pa.RecordBatch) -> pa.Array:
+            cells = [cells_of(data.column(name), field, delimiter) for name, field in definition.fields.items()]
+            return pc.binary_join_element_wise(*cells[:-1], joined(cells[-1], "\n"), delimiter)
+
+        if self.columns and list(self.columns) != list(definition.fields):
+            raise Error(f"'columns' should be the fields that are written: {', '.join(definition.fields)}.")
+        header = self._header(definition) + "\n" if self._has_header else ""
+        return TextEncoder(sink, self.encoding, rows, continuing=continuing, opening=header)
+
+    def _header(self, definition: Definition) -> str:
+        delimiter = self.delimiter or ","
+        return delimiter.join(cells_of(pa.array(list(definition.fields)), Field(type="string"), delimiter).to_pylist())
+
+    def _layout_to_add_to(self, path: Path, definition: Definition) -> Layout | None:
+        if not self._has_header or not path.exists():
+            return None
+        with opened(path, self.encoding) as source:
+            head = next(source.lines(), b"")
+        if head.startswith(tuple((self._header(definition) + end).encode() for end in "\r\n")):
+            return Layout(self.delimiter or ",", list(definition.fields), 0, 0)
+        return self._layout(path, head, definition) if head else None
+
+    def columns_in(self, path: Path, definition: Definition) -> list[str] | None:
+        layout = self._layout_to_add_to(path, definition)
+        return layout.names if layout else None
+
+    def widened(self, path: Path, definition: Definition) -> Iterator[bytes] | None:
+        layout = self._layout_to_add_to(path, definition)
+        if not layout or layout.names == list(definition.fields):
+            return None
+
+        def blocks() -> Iterator[bytes]:
+            with opened(path, self.encoding) as source:
+                head = next(lines := source.lines())
+                *titles, _ = head[: layout.start].splitlines(keepends=True)
+                yield b"".join(titles) + self._header(definition).encode() + b"\n"
+                records = chain([head[layout.start :]], lines)
+                yield from widened(records, layout.delimiter, layout.names, list(definition.fields))
+
+        return blocks()
+
+    def check_append(self, path: Path, definition: Definition, *, may_gain: bool = False) -> None:
+        if not (layout := self._layout_to_add_to(path, definition)):
+            return
+        has_gained = may_gain and set(layout.names) < set(definition.fields)
+        is_alike = (layout.delimiter, layout.padding) == (self.delimiter or ",", 0)
+        if not (is_alike and (has_gained or layout.names == list(definition.fields))):
+            raise Error(
+                f"{path} has the header {layout.delimiter.join(layout.names)!r}, but these rows need "
+                f"{self._header(definition)!r}. Write to another file, or move that one away."
+            )
+
+
+class Tsv(Csv):
+    """CSV with tabs between its cells."""
+
+    type: Literal["tsv"] = "tsv"  # type: ignore[assignment]
+    delimiter: str | None = "\t"
+    """The character between cells."""
+
+    suffixes = (".tsv", ".tab")
+
+
+def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    block = next(blocks)
+    for following in blocks:
+        yield block, False
+        block = following
+    yield block, True
+
+
+def raw_cells(cells: Cells, names: Iterable[str], definition: Definition | None) -> Raw:
+    """Return the first columns of split records, under these names."""
+    columns = {
+        name: column if definition and definition[name].type != "string" else unescaped(column)
+        for name, column in zip(names, cells.columns, strict=False)
+    }
+    return Raw(columns, cells.positions, cells.record, "text", cells.refused)
+
+
+def cells_of(values: pa.Array, field: Field, delimiter: str) -> pa.Array:
+    """Return a column as cells, quoted where they need it."""
+    texts = as_text(values, field)
+    if field.label == "string":
+        texts = escaped(texts)
+    # A spreadsheet may split at another delimiter than ours, and so find a formula within a cell.
+    marks = f'",;\t\r\n{delimiter}'.encode()
+    if may_hold(texts, marks):
+        special = matching(texts, "[" + "".join(rf"\x{mark:02x}" for mark in marks) + "]|^ | $")
+    elif may_hold(texts, b" "):
+        special = flags(pc.or_(pc.starts_with(texts, " "), pc.ends_with(texts, " ")))
+    else:
+        return texts.fill_null("")
+    if special.any():
+        texts = pc.if_else(special, joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
+    return texts.fill_null("")

@@ -1,0 +1,69 @@
+"""Tells which lines of delimited text on a connection belong to one record."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from geostreamz.formats.csv.cells import Tokenizer
+from geostreamz.formats.decode.files import LONGEST_RECORD
+
+MOST_LINES = 100
+_WHOLE_LINES_AFTER_A_STRAY = 2
+
+
+class Framed(NamedTuple):
+    """A record with its line end."""
+
+    text: bytes
+    is_open: bool = False
+    """Whether it has a quote that is never closed, so that it must be read apart from what follows."""
+
+
+class Framer:
+    """Holds a line with an open quote until that closes, or until the lines after it show that it is a stray."""
+
+    def __init__(self) -> None:
+        self._held: list[bytes] = []
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether a record is unfinished."""
+        return bool(self._held)
+
+    def take(self, line: bytes, tokens: Tokenizer, width: int | None) -> Iterable[Framed]:
+        """Return the records that a line settles. `width` is their number of cells, if that is known."""
+        if not self._held and b'"' not in line:
+            return [Framed(line)]
+        if self._held and line == b"\n" and self._held[-1].endswith(b"\r"):  # a line end that came in two chunks
+            self._held[-1] += line
+            return []
+        return self._settled(deque([line]), tokens, width)
+
+    def end(self, tokens: Tokenizer, width: int | None) -> Iterator[Framed]:
+        """Yield what is held, since no more will come."""
+        while self._held:
+            stray, *others = self._held
+            self._held = []
+            yield Framed(stray, is_open=True)
+            yield from self._settled(deque(others), tokens, width)
+
+    def _settled(self, lines: deque[bytes], tokens: Tokenizer, width: int | None) -> Iterator[Framed]:
+        def is_whole(text: bytes) -> bool:
+            cells = tokens.cells(text, 0)[0]
+            return cells is not None and len(cells) == width
+
+        while lines:
+            held = self._held = [*self._held, lines.popleft()]
+            text = b"".join(held)
+            cells, end = tokens.cells(text, 0)
+            if end < 0:
+                after = held[1:][-_WHOLE_LINES_AFTER_A_STRAY:]
+                is_stray = len(after) == _WHOLE_LINES_AFTER_A_STRAY and width != 1 and all(map(is_whole, after))
+                if not is_stray and len(held) < MOST_LINES and len(text) <= LONGEST_RECORD:
+                    continue
+            self._held = []
+            if cells is not None and (len(held) == 1 or width in (None, len(cells))):
+                yield Framed(text)
+            else:
+                yield Framed(held[0], is_open=True)
+                lines.extendleft(reversed(held[1:]))

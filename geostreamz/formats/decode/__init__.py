@@ -1,0 +1,1 @@
+"""What all formats share in reading: from raw columns to typed rows and rejects."""

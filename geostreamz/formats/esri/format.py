@@ -1,0 +1,168 @@
+"""Esri JSON: each feature is a record of its attributes and its geometry."""
+
+import json
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, BinaryIO, Literal
+
+import numpy as np
+
+from geostreamz.events.batch import Integers
+from geostreamz.events.columns import quoted
+from geostreamz.events.convert.dates import FIRST_MILLISECONDS
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.formats.decode.features import feature_crs, geometry_name, raw_features
+from geostreamz.formats.decode.files import Readable, opened
+from geostreamz.formats.decode.parts import Record, in_parts
+from geostreamz.formats.decode.raw import Raw, check_same_crs
+from geostreamz.formats.decoder import Decoder
+from geostreamz.formats.esri.encoder import FeatureEncoder
+from geostreamz.formats.esri.fields import field_from_esri
+from geostreamz.formats.esri.geometry import crs_from_esri, shape_from_esri
+from geostreamz.formats.format import Encoder
+from geostreamz.formats.json.decoders import FeatureDecoder
+from geostreamz.formats.json.text import Document, LookAhead
+from geostreamz.formats.text_format import TextFormat
+from geostreamz.messages import Error
+
+_Members = dict[str, Any]
+
+
+class EsriJson(TextFormat):
+    """The answer to an ArcGIS query, an array of features, or one feature. It is written in the events' CRS."""
+
+    type: Literal["esri_json"] = "esri_json"
+
+    suffixes = (".esrijson",)
+    media_type = "application/json"
+
+    def decoder(self) -> Decoder:
+        return FeatureDecoder(self, _bare_features)
+
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+        with opened(path, self.encoding) as source, closing(LookAhead(path, self.encoding, _members)) as ahead:
+            reader = FeatureReader(definition)
+            for records, texts, positions in in_parts(reader.records(Document(source, path.name), ahead)):
+                yield replace(reader.raw(records, positions, texts), progress=source.progress)
+
+    def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
+        return FeatureEncoder(definition, sink, self.encoding, continuing)
+
+
+class FeatureReader:
+    """Makes records of features, in the light of what their feature set says."""
+
+    def __init__(self, definition: Definition | None) -> None:
+        self._definition, self._name = definition, geometry_name(definition)
+        self._crs = feature_crs(definition)
+        self._fields: dict[str, Field] = {}
+
+    def records(self, document: Document, ahead: LookAhead) -> Iterator[Record]:
+        """Yield the records of a document. `ahead` is for a feature set that states its CRS after its features."""
+        name, number = document.name, 0
+        while start := document.peek():
+            number += 1
+            if start == "[":
+                yield from ((self.record(feature, {}), text) for feature, text in document.items())
+                continue
+            members, texts, found = {}, [], False
+            for key in document.members():
+                if key != "features":
+                    members[key], text = document.value()
+                    texts.append(f"{json.dumps(key)}:{text}")
+                    continue
+                if not {"spatialReference", "fields"} <= members.keys():
+                    members = ahead.at(number)
+                found = True
+                self._begin(members, name)
+                yield from ((self.record(feature, members), text) for feature, text in document.items())
+            if not found:
+                if isinstance(record := self.record(members, {}), Error) and not _is_feature(members):
+                    other = f"{name} is not Esri JSON: it has no 'features' or 'attributes'. Try the format 'json'."
+                    raise record if "error" in members else Error(other)
+                yield record, f"{{{','.join(texts)}}}"
+
+    def _begin(self, members: _Members, name: str) -> None:
+        if members.get("type") == "FeatureCollection":
+            raise Error(f"{name} is GeoJSON, not Esri JSON. Set the format to 'geojson'.")
+        if self._crs or not self._definition:
+            crs = crs_from_esri(members.get("spatialReference"))
+            check_same_crs(crs, self._crs, name)
+            self._crs = self._crs or crs
+        for each in members["fields"] if isinstance(members.get("fields"), list) else ():
+            if isinstance(each, dict) and (field := field_from_esri(each)):
+                self._fields[str(each.get("name"))] = field
+
+    def record(self, feature: Any, members: Mapping[str, Any]) -> Any:
+        """Return a feature as a record, or the error that refuses it."""
+        if isinstance(feature, Error):
+            return feature
+        if not _is_feature(feature):
+            if isinstance(feature, dict) and "error" in feature:
+                return Error(f"ArcGIS answered with an error: {_error_text(feature['error'])}")
+            return Error(f"{quoted(feature)} is not an Esri feature.")
+        record = feature.get("attributes") or {}
+        if not isinstance(record, dict):
+            return record if isinstance(record, Error) else Error(f"{quoted(record)} is not an object of attributes.")
+        if self._name in record:
+            record[f"attributes.{self._name}"] = record.pop(self._name)
+        try:
+            wanted = self._crs or not self._definition
+            record[self._name] = self._geometry(feature.get("geometry"), members) if wanted else None
+        except Error as error:
+            return error
+        return record
+
+    def _geometry(self, geometry: Any, members: Mapping[str, Any]) -> Any:
+        if isinstance(geometry, Error):
+            raise geometry
+        if isinstance(geometry, dict):
+            crs = crs_from_esri(geometry.get("spatialReference"))
+            check_same_crs(crs, self._crs, "geometry")
+            self._crs = self._crs or crs
+            # A shapely object for each point would cost more than the rest of its record.
+            if type(geometry.get("x")) is type(geometry.get("y")) is float and type(geometry.get("z", 0.0)) is float:
+                return {"type": "Point", "coordinates": [geometry[axis] for axis in "xyz" if axis in geometry]}
+        return shape_from_esri(geometry, has_z=bool(members.get("hasZ")), has_m=bool(members.get("hasM")))
+
+    def raw(self, records: Sequence[Any], positions: Integers, texts: Sequence[str]) -> Raw:
+        """Put records into columns."""
+        raw = raw_features(records, self._definition, positions, texts, self._crs)
+        columns = dict(raw.columns)
+        for name, field in self._definition.fields.items() if self._definition else ():
+            if field.label == "date" and not (field.unit or field.format) and name in columns:
+                columns[name] = [_unmistakable(value, field) for value in columns[name]]
+        return replace(raw, columns=columns, stated=dict(self._fields))
+
+
+def _members(document: Document) -> _Members:
+    if document.peek() != "{":
+        document.skip()
+        return {}
+    return {key: document.outline() if key == "features" else document.value()[0] for key in document.members()}
+
+
+def _bare_features(features: Sequence[Record], definition: Definition | None) -> Raw:
+    reader = FeatureReader(definition)
+    records = [reader.record(feature, {}) for feature, _ in features]
+    return reader.raw(records, np.arange(1, len(records) + 1), [text for _, text in features])
+
+
+def _is_feature(value: Any) -> bool:
+    return isinstance(value, dict) and ("attributes" in value or "geometry" in value) and "properties" not in value
+
+
+def _unmistakable(value: Any, field: Field) -> Any:
+    """Return a count of milliseconds near 1970 in seconds, which is how a count of that size is read."""
+    near = type(value) in (int, float) and abs(value) < FIRST_MILLISECONDS and value not in field.nulls
+    return value / 1000 if near else value
+
+
+def _error_text(error: Any) -> str:
+    if not isinstance(error, dict):
+        return quoted(error)
+    details = error["details"] if isinstance(error.get("details"), list) else []
+    text = " ".join(dict.fromkeys(str(each) for each in (error.get("message"), *details) if each))
+    return f"{text[:500]} (code {error.get('code')})."

@@ -1,0 +1,69 @@
+"""What the formats share that fix the fields and roles of their records."""
+
+from abc import abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from geostreamz.events.batch import Integers
+from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.field import WGS84
+from geostreamz.formats.decode.features import feature_crs, geometry_name, raw_features
+from geostreamz.formats.decode.files import Readable, Source, opened
+from geostreamz.formats.decode.parts import Record, in_parts
+from geostreamz.formats.decode.raw import Raw, check_same_crs
+from geostreamz.formats.decode.records import raw_records
+from geostreamz.formats.format import Format
+
+
+class FixedFormat(Format):
+    """A format that is only read, and needs no definition."""
+
+    fixed: ClassVar[Definition]
+    """The fields and roles of its records."""
+    writable = False
+
+    @property
+    def definition(self) -> Definition:
+        return self.fixed
+
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+        with opened(path) as source:
+            for found, texts, positions in in_parts(self._found(source, path)):
+                records = self._records(found, path, definition)
+                yield replace(raw_fixed(records, self.fixed, definition, positions, texts), progress=source.progress)
+
+    @abstractmethod
+    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
+        """Yield each record as it is found."""
+
+    def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
+        """Return a dict, or the error that refuses it, for each of some consecutive records."""
+        return found
+
+
+def raw_fixed(
+    records: Sequence[Any], fixed: Definition, definition: Definition | None, positions: Integers, texts: Sequence[str]
+) -> Raw:
+    """Put records with the fields of `fixed`, and perhaps more, into columns. Their positions are in WGS 84.
+
+    The `definition` may take a position as x and y fields or as a geometry field, whichever way `fixed` has it.
+    """
+    check_same_crs(WGS84, feature_crs(definition), fixed.name)
+    own, name = fixed.geometry, geometry_name(definition)
+    for record in (each for each in records if isinstance(each, dict)) if definition else ():
+        if isinstance(own, Coordinates):
+            record[name] = None if record[own.x] is None else [record[own.x], record[own.y]]
+        else:
+            record[name] = record.pop(own)
+    if definition:
+        raw = raw_features(records, definition, positions, texts, WGS84)
+        # The format's own definition leaves out extensions by design, so they are not worth a notice.
+        return replace(raw, unknown=[]) if definition.fields == fixed.fields else raw
+    raw = raw_records(records, None, positions, texts)
+    roles = {"x": own.x, "y": own.y} if isinstance(own, Coordinates) else {"geometry": str(own)}
+    for role, column in (("track_id", fixed.track_id), ("time", fixed.time)):
+        if column and any(value is not None for value in raw.columns.get(column, ())):
+            roles[role] = column
+    geometries = {own: WGS84} if isinstance(own, str) else {}
+    return replace(raw, kind="text", stated=fixed.fields, roles=roles, geometries=geometries)

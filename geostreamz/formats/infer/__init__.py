@@ -1,0 +1,1 @@
+"""What all formats share in inference: types, date and number formats, and roles."""

@@ -1,0 +1,45 @@
+"""The first records of a source, from which its types and spellings are worked out."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from geostreamz.formats.decode.parsed import Refused
+from geostreamz.formats.decode.raw import Raw, joined_column
+
+SAMPLE_SIZE = 10_000
+
+
+class Sample:
+    """Up to 10,000 records, and a way on to the rest."""
+
+    def __init__(self, parts: Iterator[Raw]) -> None:
+        self._read: list[Raw] = []
+        self._unread = parts
+        self.count = 0
+        """How many records are in `columns`."""
+        self.refused: list[Refused] = []
+        """The records that could not be split into values."""
+        for part in parts:
+            self._read.append(part)
+            self.count += len(part.positions)
+            self.refused += part.refused
+            if self.count + len(self.refused) >= SAMPLE_SIZE:
+                break
+        names = dict.fromkeys(chain.from_iterable(part.columns for part in self._read))
+        self.columns = {name: joined_column(self._read, name)[:SAMPLE_SIZE] for name in names}
+        self.count = min(self.count, SAMPLE_SIZE)
+        self.unknown = list(dict.fromkeys(chain.from_iterable(part.unknown for part in self._read)))
+        last = self._read[-1] if self._read else None
+        self.kind = last.kind if last else "json"
+        self.geometries = last.geometries if last else {}
+        self.stated = {name: field for part in self._read for name, field in part.stated.items()}
+        self.roles = {role: column for part in self._read for role, column in part.roles.items()}
+        self.widths = {name: width for part in self._read for name, width in (part.widths or {}).items()}
+        self.decimal_comma = bool(last and last.decimal_comma)
+
+    def all_parts(self) -> Iterator[Raw]:
+        """Yield the source from its start to its end. Only one caller can go past the sample."""
+        yield from self._read
+        # Not `yield from`, which would close the source when a caller stops early.
+        for part in self._unread:  # noqa: UP028
+            yield part

@@ -1,0 +1,136 @@
+"""Lines of JSON to columns: with Arrow while the records are alike, and with Python where they are not."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from geostreamz.events.columns import plain
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.events.names import match_names, spellings
+from geostreamz.formats.decode.parts import Record
+from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decode.records import raw_records
+from geostreamz.formats.json.line_bytes import ObjectLines
+
+_LINES_STUDIED = (8, 200)  # a few lines mostly show the types, and each post or poll has a reader of its own
+_LEAST_FOR_ARROW = 8192  # bytes. Python reads less sooner than Arrow can be told the types.
+
+
+class LineReader:
+    """Reads block after block, and remembers the types that Arrow needs."""
+
+    def __init__(self, records: Callable[[bytes, Definition | None], Iterable[Record]], *, flat: bool = True) -> None:
+        """`records` decodes one line or message. `flat` says that an object on a line is itself the record."""
+        self._records, self._flat = records, flat
+        self._known: tuple[Definition | None, pa.Schema | None] = None, None
+
+    def raw(
+        self, block: bytes, pieces: Callable[[], Sequence[bytes]], definition: Definition | None, first: int = 1
+    ) -> Raw:
+        """Return the records of a block, whose lines or messages `pieces` gives."""
+        quick = definition if self._flat and len(block) > _LEAST_FOR_ARROW else None
+        if quick:
+            for schema in filter(None, self._likely_types(block, quick)):
+                if raw := _all_at_once(block, schema, quick, first):
+                    return raw
+        values, texts, sizes = self._decoded(pieces(), definition)
+        if quick:
+            self._learn(values, quick)
+        raw = raw_records(values, definition, np.arange(first, first + len(values)), texts)
+        return replace(raw, message_sizes=sizes) if max(sizes, default=0) > 1 else raw
+
+    def _likely_types(self, block: bytes, definition: Definition) -> Iterator[pa.Schema | None]:
+        learnt_for, schema = self._known
+        if learnt_for is definition:
+            yield schema
+            return
+        for count in _LINES_STUDIED:
+            start = block[: block.rfind(b"\n", 0, 2**16) + 1].split(b"\n", count)[:count]
+            yield self._learn(self._decoded(start, definition)[0], definition)
+
+    def _decoded(
+        self, pieces: Sequence[bytes], definition: Definition | None
+    ) -> tuple[list[Any], list[str], list[int]]:
+        """Return the value and the text of each record, and how many records each piece has."""
+        found = [list(self._records(piece, definition)) for piece in pieces if piece.strip()]
+        records = list(chain.from_iterable(found))
+        return [value for value, _ in records], [text for _, text in records], list(map(len, found))
+
+    def _learn(self, values: list[Any], definition: Definition) -> pa.Schema | None:
+        self._known = definition, (schema := _schema(values, definition))
+        return schema
+
+
+def one_member(block: bytes, key: str, first: int) -> Raw | None:
+    """Return the records of a block with just one member, if it can be found without parsing them."""
+    lines = ObjectLines.of(block)
+    if not lines or not (values := lines.member(key)):
+        return None
+    return Raw({key: values}, np.arange(first, first + len(lines)), lines.record, "json")
+
+
+def _all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first: int) -> Raw | None:
+    """Read a block with Arrow, if every line is one object that fits the schema."""
+    if not (lines := ObjectLines.of(block) or ObjectLines.of(block.strip())):
+        return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(lines.block),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+    except pa.ArrowException:
+        return None
+    if table.num_rows != len(lines):
+        return None
+    found = match_names(definition.fields, schema.names)
+    return Raw(
+        {name: plain(table.column(key)) for name, key in found.items()},
+        np.arange(first, first + len(lines)),
+        lines.record,
+        "json",
+        unknown=[key for key in schema.names if key not in found.values()],
+    )
+
+
+def _schema(records: list[Any], definition: Definition) -> pa.Schema | None:
+    """Return the types in which Arrow reads such records with nothing lost, if there are any."""
+    try:
+        return pa.schema(_struct([each for each in records if isinstance(each, dict)], definition.fields))
+    except (TypeError, UnicodeError):
+        return None
+
+
+def _struct(objects: list[dict[str, Any]], fields: Mapping[str, Field]) -> pa.DataType:
+    keys = list(dict.fromkeys(chain.from_iterable(objects)))
+    found = spellings(fields, keys)
+    if any(len(each) > 1 for each in found.values()) or len(keys) > len(fields) + 1000:
+        raise TypeError
+    field_of = {each[0]: fields[name] for name, each in found.items() if each}
+    return pa.struct([(key, _type([each.get(key) for each in objects], field_of.get(key))) for key in keys])
+
+
+def _type(values: list[Any], field: Field | None) -> pa.DataType:
+    kinds = set(map(type, values)) - {type(None)}
+    present = [value for value in values if value is not None]
+    if not kinds:
+        return pa.null()
+    if kinds <= {int, float}:
+        # A double would round a long id, so Arrow must fail on what a long cannot hold.
+        return pa.int64() if field and field.type in ("string", "long") else pa.float64()
+    if kinds in ({str}, {bool}):
+        return pa.string() if str in kinds else pa.bool_()
+    # A struct has every key in every row, which would show in an object kept as text.
+    if kinds == {dict} and (field is None or field.type == "group"):
+        return _struct(present, (field and field.fields) or {})
+    if kinds == {list} and (field is None or field.many):
+        return pa.list_(_type(list(chain.from_iterable(present)), field))
+    if kinds == {dict} and field and field.type == "geometry" and all(each.get("type") == "Point" for each in present):
+        return pa.struct([("type", pa.string()), ("coordinates", pa.list_(pa.float64()))])
+    raise TypeError

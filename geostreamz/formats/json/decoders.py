@@ -1,0 +1,87 @@
+"""Decoders that read many small JSON messages as one lot."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.files import shown
+from geostreamz.formats.decode.parts import Record
+from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decoder import Decoder, document
+from geostreamz.formats.json.columns import LineReader
+from geostreamz.formats.json.text import decode_line
+
+if TYPE_CHECKING:
+    from geostreamz.formats.format import Format
+
+_BARE = re.compile(rb"\s*+\{[^\r\n]*+\s*+")
+
+
+class JsonDecoder(Decoder):
+    """`reader` reads all but the messages that hold `apart`, each of which is a document."""
+
+    def __init__(self, format: "Format", reader: LineReader, apart: bytes | None = None) -> None:
+        super().__init__(format)
+        self._reader, self._apart = reader, apart
+
+    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
+        block = b"\n".join([message.strip() for message in messages])
+        if not (apart := self._apart) or apart not in block:
+            return self._together(block, messages, definition)
+        lots = []
+        for is_apart, group in groupby(messages, lambda message: apart in message):
+            some = list(group)
+            lots += super().whole(some, definition) if is_apart else self.whole(some, definition)
+        return lots
+
+    def lines(self, block: bytes, definition: Definition | None) -> list[Lot]:
+        if self._apart and self._apart in block:
+            return super().lines(block, definition)
+        return self._together(block.strip(), None, definition)
+
+    def _together(self, block: bytes, messages: Sequence[bytes] | None, wanted: Definition | None) -> list[Lot]:
+        """With no `messages`, each line of the block is one."""
+
+        def reading(definition: Definition | None) -> Iterator[Raw]:
+            raw = self._reader.raw(block, lambda: messages or block.splitlines(), definition)
+            if messages and not raw.message_sizes and len(raw.positions) > len(messages):  # a record on each line
+                sizes = [each.strip().count(b"\n") + 1 for each in messages[:-1] if each.strip()]
+                raw = replace(raw, message_sizes=[*sizes, len(raw.positions) - sum(sizes)])
+            yield raw
+
+        return [Lot(reading, wanted, partial(shown, block))] if block.strip() else []
+
+
+class FeatureDecoder(Decoder):
+    """`raw` puts decoded features into columns. A message that is not one bare feature is a document."""
+
+    def __init__(self, format: "Format", raw: Callable[[Sequence[Record], Definition | None], Raw]) -> None:
+        super().__init__(format)
+        self._raw = raw
+
+    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
+        lots = []
+        # RFC 8142 puts a record separator before each feature.
+        for are_bare, group in groupby((each.lstrip(b"\x1e") for each in messages if each.strip()), _is_bare):
+            some = list(group)
+            if are_bare:
+                lots.append(Lot(partial(self._read, some), definition, partial(_shown_together, some)))
+            else:
+                lots += [document(self.format, message, definition) for message in some]
+        return lots
+
+    def _read(self, messages: Sequence[bytes], definition: Definition | None) -> Iterator[Raw]:
+        yield self._raw([decode_line(message.strip()) for message in messages], definition)
+
+
+def _shown_together(messages: Sequence[bytes]) -> str:
+    return shown(b"\n".join(messages))
+
+
+def _is_bare(message: bytes) -> bool:
+    return bool(_BARE.fullmatch(message)) and b'"features"' not in message and b'"crs"' not in message

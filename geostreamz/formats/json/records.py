@@ -1,0 +1,135 @@
+"""Finds the records in a JSON document: at a path, within nested lists, under keys, or as arrays."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, islice
+from typing import Any
+
+from geostreamz.events.columns import quoted
+from geostreamz.events.definition import Definition
+from geostreamz.events.names import match_names
+from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, names_in_order
+from geostreamz.formats.decode.parts import Record
+from geostreamz.formats.decode.records import record_text
+from geostreamz.formats.json.text import Document
+from geostreamz.messages import Error, suggest
+
+ANY_KEY = "*"
+
+
+@dataclass(frozen=True)
+class _Way:
+    """How a value was reached."""
+
+    outline: Callable[[], Any]
+    """Gives the document's own object, without the arrays in it."""
+    keys: tuple[str, ...] = ()
+    parents: tuple[tuple[str, Mapping[str, Any]], ...] = ()
+    """The objects within lists that lie on the way, outermost first, each with the name that it stood under."""
+    matched: tuple[str, ...] = ()
+    """The keys that a ``*`` stood for."""
+
+    def down(self, step: str, key: str, parent: Mapping[str, Any] | None = None) -> "_Way":
+        name = next((each for each in reversed(self.keys) if each != ANY_KEY), "root")
+        parents = self.parents if parent is None else (*self.parents, (name, parent))
+        return _Way(self.outline, (*self.keys, step), parents, self.matched + (key,) * (step == ANY_KEY))
+
+
+@dataclass(frozen=True)
+class RecordFinder:
+    """The options of `Json`, which describes them, for one definition."""
+
+    path: Sequence[str]
+    columns: Sequence[str] | None
+    key: str
+    inherit: bool | None
+    definition: Definition | None
+
+    def records(self, document: Document, outline: Callable[[], Any]) -> Iterator[Record]:
+        """Yield the records of the value that begins here."""
+        return self._streamed(document, self.path, _Way(cache(outline)))
+
+    def _streamed(self, document: Document, path: Sequence[str], way: _Way) -> Iterator[Record]:
+        if document.peek() == "[":
+            yield from self._items(document.items(), path, way)
+        elif not path or document.peek() != "{":
+            yield from self._within(*document.value(), path, way)
+        else:
+            seen: list[str] = []
+            for key in document.members():
+                if path[0] == ANY_KEY:
+                    yield from self._within(*document.value(), path[1:], way.down(ANY_KEY, key))
+                elif key == path[0]:
+                    yield from self._streamed(document, path[1:], way.down(key, key))
+                else:
+                    document.skip()
+                seen += [key] if len(seen) < MOST_COLUMNS or key == path[0] else []
+            if path[0] not in (ANY_KEY, *seen):
+                raise Error(f"records: {document.name} has no member {path[0]!r}. {suggest(path[0], seen)}")
+
+    def _within(self, value: Any, text: str | None, path: Sequence[str], way: _Way) -> Iterator[Record]:
+        if isinstance(value, list):
+            yield from self._items(((item, None) for item in value), path, way)
+        elif value is None:  # feeds say null for an empty list
+            return
+        elif not path or isinstance(value, Error):
+            yield self._record(value, text, way)
+        elif not isinstance(value, dict):
+            yield Error(f"records: {quoted(value)} is no object that could hold {path[0]!r}."), record_text(value)
+        elif path[0] == ANY_KEY:
+            for key, inner in value.items():
+                yield from self._within(inner, None, path[1:], way.down(ANY_KEY, key))
+        elif path[0] in value:
+            parent = {key: each for key, each in value.items() if key != path[0]}
+            yield from self._within(value[path[0]], None, path[1:], way.down(path[0], path[0], parent))
+        else:
+            reason = f"records: there is no member {path[0]!r}. {suggest(path[0], value)}"
+            yield Error(reason), text or record_text(value)
+
+    def _items(self, items: Iterator[tuple[Any, Any]], path: Sequence[str], way: _Way) -> Iterator[Record]:
+        start = list(islice(items, 1))
+        if start and not path and not isinstance(start[0][0], dict | list | Error):
+            start += islice(items, MOST_COLUMNS)
+            if len(start) <= MOST_COLUMNS and not any(isinstance(value, dict | Error) for value, _ in start):
+                yield self._record([value for value, _ in start], None, way)
+                return
+        for value, text in chain(start, items):
+            yield from self._within(value, text, path, way) if path else [self._record(value, text, way)]
+
+    def _record(self, value: Any, text: str | None, way: _Way) -> Record:
+        text = record_text(value) if text is None else text
+        keys = {self.key + f"_{place}" * (place > 1): key for place, key in enumerate(way.matched, 1)}
+        if isinstance(value, list):
+            value = self._named(value, keys)
+        if not isinstance(value, dict):
+            return value, text
+        if self.inherit or (way.parents and self.inherit is None):
+            value = self._with_parents(value, way)
+        return {**keys, **value} if keys else value, text
+
+    def _named(self, row: list[Any], keys: Mapping[str, str]) -> dict[str, Any] | Error:
+        fields = [name for name in self.definition.fields if name not in keys] if self.definition else []
+        names = self.columns or names_in_order(fields, min(len(row), MOST_COLUMNS))
+        if len(row) != len(names):
+            fix = "" if self.columns else " Give the format's 'columns' a name for each."
+            return Error(f"the record is an array of {len(row)} values, and should have {len(names)}.{fix}")
+        return dict(zip(names, row, strict=True))
+
+    def _with_parents(self, record: dict[str, Any], way: _Way) -> dict[str, Any]:
+        outer, name, parents = way.outline(), "root", []
+        for key in way.keys:
+            if not isinstance(outer, dict) or key == ANY_KEY:
+                break
+            parents.append((name, {each: value for each, value in outer.items() if each != key}))
+            outer, name = outer.get(key), key
+        inherited: dict[str, Any] = {}
+        for name, parent in reversed([*parents, *way.parents]):
+            inherited = {
+                f"{name}.{key}" if key in record or key in inherited else key: value
+                for key, value in parent.items()
+                if not isinstance(value, list)
+            } | inherited
+        if self.definition:
+            inherited = {key: inherited[key] for key in match_names(self.definition.fields, inherited).values()}
+        return inherited | record

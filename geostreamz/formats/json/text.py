@@ -1,0 +1,217 @@
+"""JSON text to Python records, one at a time, however large the document that holds them."""
+
+import codecs
+import json
+import re
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from itertools import islice, pairwise
+from typing import Any
+
+from geostreamz.events.columns import MOST_NESTING, is_too_deep
+from geostreamz.formats.decode.files import (
+    KEPT_OF_LONG_RECORD,
+    LONGEST_RECORD,
+    NOT_TEXT,
+    TOO_LONG,
+    Readable,
+    Source,
+    opened,
+)
+from geostreamz.formats.decode.parts import Record
+from geostreamz.messages import Error
+
+_TOO_DEEP = f"the record is nested more than {MOST_NESTING} deep."
+_MOST_OUTLINED = 2000  # members of one object
+_DECODER = json.JSONDecoder()
+_SPACE = re.compile(r"[ \t\r\n]*")
+_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+_TOKEN = re.compile(_STRING + r'|["\[\]{},]')
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def decode_record(text: str) -> Record:
+    """Decode one record. Bytes that were not UTF-8 are in `text` as surrogate escapes."""
+    if len(text) > LONGEST_RECORD:
+        return Error(TOO_LONG), _printable(text[:KEPT_OF_LONG_RECORD])
+    try:
+        return _checked(json.loads(text), text)
+    except RecursionError:
+        return Error(_TOO_DEEP), _printable(text)
+    except ValueError as error:
+        if _UNDECODED.search(text):
+            return Error(NOT_TEXT), _printable(text)
+        why = (
+            f"{error.msg.lower()}, at character {error.pos + 1}"
+            if isinstance(error, json.JSONDecodeError)
+            else "a number is too long"
+        )
+        return Error(f"the record is not valid JSON: {why}."), text
+
+
+def decode_line(line: bytes) -> Record:
+    """Decode one record from UTF-8."""
+    return decode_record(line.decode(errors="surrogateescape"))
+
+
+def is_json_lines(text: bytes) -> bool:
+    """Tell JSON Lines, whichever of them are broken, from one document over several lines, whole or cut off."""
+    lines = [line.rstrip() for line in text[: 2**18].splitlines() if line.strip()]
+    if len(lines) < 2 or not any(line.startswith((b"{", b"[")) and len(line) > 1 for line in lines):
+        return len(text) > 2**18 and b'}\n{"' in text.replace(b"\r", b"")
+    # No document has two values with nothing between them.
+    if any(one.endswith((b"}", b"]")) and other.startswith((b'{"', b"[")) for one, other in pairwise(lines)):
+        return not {b"{", b"["} & set(lines)
+    whole = (decode_line(line)[0] for line in lines[:100] if line.startswith(b"{"))
+    opens = lines[0].endswith((b"[", b"{", b",", b":")) or lines[0].startswith(b"[")
+    return not opens and any(isinstance(value, dict) for value in whole)
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _checked(value: Any, text: str) -> Record:
+    if not text.isascii() and _UNDECODED.search(text):
+        return Error(NOT_TEXT), _printable(text)
+    if text.count("[") + text.count("{") > MOST_NESTING and is_too_deep(text):
+        return Error(_TOO_DEEP), text
+    return value, text
+
+
+class Document:
+    """A JSON document, read from front to back."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        self._source, self.name = source, name
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._text, self._at, self._lines_before = "", 0, 0
+        if not self.peek():
+            raise Error(f"{name} is empty.")
+
+    def _more(self) -> bool:
+        block = self._source.read()
+        self._lines_before += self._text.count("\n", 0, self._at)
+        self._text, self._at = self._text[self._at :] + self._decoder.decode(block, not block), 0
+        return bool(block)
+
+    def broken(self, why: str) -> Error:
+        """Return the error for a document that cannot be read on from here."""
+        line = self._lines_before + self._text.count("\n", 0, self._at) + 1
+        return Error(f"{self.name} is not valid JSON at line {line:,}: {why}")
+
+    def peek(self) -> str:
+        """Return the next character that is not a space, or nothing at the end."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._more():
+                return self._text[self._at : self._at + 1]
+
+    def _take(self, expected: str) -> str:
+        found = self.peek()
+        if not found or found not in expected:
+            instead = f"found {found!r}" if found else "the file ends"
+            raise self.broken(f"expected {' or '.join(map(repr, expected))}, but {instead}.")
+        self._at += 1
+        return found
+
+    def value(self) -> Record:
+        """Read one value. If it is broken but its brackets match, reading can go on after it."""
+        self.peek()
+        try:
+            value, end = _DECODER.raw_decode(self._text, self._at)
+        except (ValueError, RecursionError):
+            pass
+        else:
+            # Anything else may be a number that the end of the block has cut.
+            if isinstance(value, dict | list | str) and end - self._at <= LONGEST_RECORD:
+                text, self._at = self._text[self._at : end], end
+                return _checked(value, text)
+        length = self._length()
+        text = self._text[self._at : self._at + length]
+        self._at += length
+        return decode_record(text.rstrip())
+
+    def _length(self) -> int:
+        depth = seen = 0
+        while True:
+            for token in _TOKEN.finditer(self._text, self._at + seen):
+                mark = token[0]
+                if mark == '"':
+                    if self._text.find("\n", token.end()) < 0:
+                        break
+                    raise self.broken("a quote is not closed.")
+                if not depth and mark in (",", "]", "}"):
+                    return token.start() - self._at
+                depth += (mark in ("[", "{")) - (mark in ("]", "}"))
+                seen = token.end() - self._at
+                if not depth:
+                    return seen
+                if depth > 1000 * MOST_NESTING:
+                    raise self.broken(_TOO_DEEP)
+            if len(self._text) - self._at > LONGEST_RECORD:
+                raise Error(f"{self.name} has a record longer than {LONGEST_RECORD // 2**20} MB.")
+            if not self._more():
+                raise self.broken("the file ends within a record.")
+
+    def items(self) -> Iterator[Record]:
+        """Yield the values of the array that begins here."""
+        self._take("[")
+        while self.peek() != "]":
+            yield self.value()
+            if self._take(",]") == "]":
+                return
+        self._at += 1
+
+    def members(self) -> Iterator[str]:
+        """Yield the keys of the object that begins here. The caller reads the value after each."""
+        self._take("{")
+        while self.peek() != "}":
+            key = self.value()[0] if self.peek() == '"' else None
+            if not isinstance(key, str):
+                raise self.broken("expected a name in double quotes.")
+            self._take(":")
+            yield key
+            if self._take(",}") == "}":
+                return
+        self._at += 1
+
+    def skip(self) -> None:
+        """Pass over one value, which may be a long array."""
+        for _ in self.items() if self.peek() == "[" else [self.value()]:
+            pass
+
+    def outline(self, depth: int = 0) -> Any:
+        """Read one value, but give an empty list for each array, however long, and None for what is broken."""
+        if self.peek() == "{" and depth < MOST_NESTING:
+            members = ((key, self.outline(depth + 1)) for key in self.members())
+            kept = dict(islice(members, _MOST_OUTLINED))
+            deque(members, 0)
+            return kept
+        if self.peek() == "[":
+            self.skip()
+            return []
+        value = self.value()[0]
+        return None if isinstance(value, Error) else value
+
+
+class LookAhead:
+    """A second reader of a file, for what a document says only after its records."""
+
+    def __init__(self, path: Readable, encoding: str, read: Callable[[Document], Any]) -> None:
+        self._values, self._passed = self._all(path, encoding, read), 0
+
+    def _all(self, path: Readable, encoding: str, read: Callable[[Document], Any]) -> Generator[Any, None, None]:
+        with opened(path, encoding) as source:
+            document = Document(source, path.name)
+            while document.peek():
+                yield read(document)
+
+    def at(self, number: int) -> Any:
+        """Return what `read` makes of the document with this number, from 1. Numbers must rise."""
+        skipped, self._passed = number - self._passed - 1, number
+        return next(islice(self._values, skipped, None), None)
+
+    def close(self) -> None:
+        """Close the file."""
+        self._values.close()

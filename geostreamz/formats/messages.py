@@ -1,0 +1,151 @@
+"""Types what a live input has received. Arrivals are typed together where they can be, since each call has a cost."""
+
+from collections.abc import Sequence
+from itertools import chain, groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from geostreamz.contracts.input import Records
+from geostreamz.events.batch import Integers, as_microseconds
+from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.chunks import Lot, joined
+from geostreamz.formats.decode.parsed import Parsed, Refused
+from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decode.records import raw_records
+from geostreamz.formats.decode.reparse import parse_raw
+from geostreamz.formats.decode.repeated_hour import RepeatedHours
+from geostreamz.formats.decode.sorting import at_positions, positions_by_time
+from geostreamz.formats.decode.typed_chunks import TypedLot
+from geostreamz.formats.frames import raw_frame
+from geostreamz.messages import describe
+from geostreamz.runtime.sources.stamping import UNKNOWN, wall_clock
+
+_WORTH_A_CALL = 200  # records
+
+
+def parse_arrivals(
+    arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int, received: Sequence[int] = ()
+) -> tuple[Parsed, list[int]]:
+    """Return the records as one, with the rows of each message in time order, and how many each arrival has.
+
+    Each comes with the latest time that it may hold. It was received just now, unless `received` says when.
+    """
+    parsed, sizes, ends = parse_unsorted(arrivals, definition, first, received)
+    positions = positions_by_time(parsed, definition.time if definition else None, ends, first)
+    return parsed if positions is None else at_positions(parsed, positions, first), sizes
+
+
+def parse_unsorted(
+    arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int, received: Sequence[int]
+) -> tuple[Parsed, list[int], Integers]:
+    """Do as `parse_arrivals`, but leave the rows as they came. Also return the last position of each message."""
+    lots = [_opened(each, definition) for each, _ in arrivals]
+    sizes, limits = list(map(_size, lots)), [latest for _, latest in arrivals]
+    groups = [list(group) for _, group in groupby(lots, _kind)]
+    parsed = _parse_groups([(group, max(limits)) for group in groups], definition, first)
+    if len(lots) > 1 and definition and definition.time:
+        times = as_microseconds(parsed.data[definition.time])
+        if (times > np.repeat(limits, sizes)[parsed.positions - first]).any():
+            # A row was too far ahead when it came, though not by the time that the last one did.
+            parsed = _parse_groups(
+                [([lot], latest) for lot, latest in zip(lots, limits, strict=True)], definition, first
+            )
+    ends = _message_ends([each for each, _ in arrivals], lots, sizes) + first - 1
+    if definition and definition.time and any(each.repeated for each in parsed.refused):
+        receipts = np.repeat(received or [wall_clock()] * len(sizes), sizes)[ends - first]
+        parsed = _with_repeated_times(parsed, definition, ends, receipts)
+    return parsed, sizes, ends
+
+
+def may_need_sorting(records: Records, definition: Definition | None) -> bool:
+    """Tell whether some of these records came in one message with others, and may have times."""
+    if isinstance(records, TypedLot) or (definition and not definition.time):
+        return False
+    return not isinstance(records, Lot) or records.is_message or bool(records.raw(definition).message_sizes)
+
+
+def _message_ends(arrivals: list[Records], lots: list[Any], sizes: list[int]) -> Integers:
+    if max(sizes) <= 1:
+        return np.arange(1, sum(sizes) + 1)
+    is_end, start = np.ones(sum(sizes), bool), 0
+    for records, lot, size in zip(arrivals, lots, sizes, strict=True):
+        if size > 1 and (not isinstance(records, Lot) or records.is_message):
+            is_end[start : start + size - 1] = False
+        elif size > 1 and isinstance(lot, Raw) and lot.message_sizes:
+            is_end[start : start + size - 1] = np.isin(np.arange(1, size), np.cumsum(lot.message_sizes))
+        start += size
+    return np.flatnonzero(is_end) + 1
+
+
+def _with_repeated_times(parsed: Parsed, definition: Definition, ends: Integers, received: Integers) -> Parsed:
+    hours = RepeatedHours(definition)
+    rest = hours.without_repeated(parsed)
+    settled = hours.settled(ends.tolist(), received)
+    order = np.argsort(positions := np.concatenate([rest.positions, settled.positions]))
+    refused = sorted([*rest.refused, *settled.refused], key=lambda each: each.position)
+    return Parsed(pa.concat_batches([rest.data, settled.data]).take(order), positions[order], refused, parsed.notices)
+
+
+def _opened(records: Records, definition: Definition | None) -> Any:
+    is_typed = isinstance(records, TypedLot) and records.fits(definition)
+    return records.raw(definition) if isinstance(records, Lot) and not is_typed else records
+
+
+def _size(lot: Any) -> int:
+    return len(lot.positions) + len(lot.refused) if isinstance(lot, Raw) else len(lot)
+
+
+def _kind(lot: Any) -> object:
+    """Return something equal for lots that are to be typed together."""
+    if isinstance(lot, Raw):
+        if _size(lot) < _WORTH_A_CALL:
+            return lot.kind
+        types = {name: column.type for name, column in lot.columns.items() if isinstance(column, pa.Array)}
+        return (lot.kind, types) if len(types) == len(lot.columns) else object()  # or joining would make lists of them
+    return object() if isinstance(lot, pd.DataFrame | TypedLot) else list
+
+
+def _parse_groups(groups: list[tuple[list[Any], int]], definition: Definition | None, first: int) -> Parsed:
+    parts = []
+    for lots, latest in groups:
+        parts.append(_parse(lots, definition, first, latest))
+        first += len(parts[-1])
+    if len(parts) == 1:
+        return parts[0]
+    return Parsed(
+        pa.concat_batches([part.data for part in parts]),
+        np.concatenate([part.positions for part in parts]),
+        [refused for part in parts for refused in part.refused],
+        [notice for part in parts for notice in part.notices],
+    )
+
+
+def _as_raw(records: Any, read: Definition, first: int) -> Raw:
+    if isinstance(records, pd.DataFrame):
+        return raw_frame(records, read, first)
+    return records if isinstance(records, Raw) else raw_records(records, read, np.arange(first, first + len(records)))
+
+
+def _parse(lots: list[Any], definition: Definition | None, first: int, latest: int) -> Parsed:
+    records: Any = lots[0]
+    if isinstance(records, TypedLot):
+        return records.parsed(first)
+    if not isinstance(records, pd.DataFrame):
+        records = joined(lots, first) if isinstance(records, Raw) else list(chain.from_iterable(lots))
+    reason = "no definition could be inferred from it."
+    if definition:
+        try:
+            raw = _as_raw(records, definition.as_read, first)
+            return parse_raw(raw, definition, latest)
+        except Exception as error:  # noqa: BLE001 - a frame with the wrong columns must not end the input
+            reason = describe(error)
+    if isinstance(records, Raw):
+        refused = [Refused(int(at), records.record(row), reason) for row, at in enumerate(records.positions)]
+        refused = sorted([*refused, *records.refused], key=lambda each: each.position)
+    else:
+        plain = records.to_dict("records") if isinstance(records, pd.DataFrame) else records
+        refused = [Refused(first + number, repr(record), reason) for number, record in enumerate(plain)]
+    return Parsed((definition or UNKNOWN).no_rows, np.empty(0, np.int64), refused)

@@ -1,0 +1,1 @@
+"""XML, and the formats built on it."""

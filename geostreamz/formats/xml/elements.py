@@ -1,0 +1,150 @@
+"""XML to elements, one record at a time, however large the document that holds them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from xml.parsers import expat
+
+from geostreamz.events.columns import MOST_NESTING
+from geostreamz.formats.decode.files import LONGEST_RECORD, Source
+from geostreamz.messages import Error
+
+_MOST_ELEMENTS = 100_000  # in one record
+_MOST_KEPT = 200  # values of an element that holds records
+_FED_AT_ONCE = 2**16
+_SCHEMA_HINTS = "http://www.w3.org/2001/XMLSchema-instance "
+
+
+@dataclass(slots=True)
+class Element:
+    """An element, under its name without any prefix."""
+
+    name: str
+    namespace: str
+    prefix: str
+    attributes: dict[str, str]
+    number: int
+    """Its place among the children of its parent that have its name, from 1."""
+    children: list["Element"] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    """The text within it, that of its children too."""
+    has_own_text: bool = False
+    counts: Counter[str] | None = None
+
+    @property
+    def text(self) -> str | None:
+        """Its text without the spaces round it, unless it holds other elements only."""
+        return "".join(self.texts).strip() if self.has_own_text else None
+
+    def find(self, *names: str) -> "Element | None":
+        """Return the child with the first of these names that any has."""
+        return next((child for name in names for child in self.children if child.name == name), None)
+
+
+Found = tuple[Element, tuple[Element, ...]]
+"""A record's element, and those round it from the root on. Those have only the plain children that came before."""
+
+
+def elements(source: Source, name: str, is_record: Callable[[Sequence[Element]], bool]) -> Iterator[tuple[Found, str]]:
+    """Yield each record with its text. `is_record` is given the open elements, the newest last."""
+    reader, block = _Reader(name, is_record), source.stream.read(_FED_AT_ONCE).lstrip(b" \t\r\n")
+    if not block:
+        raise Error(f"{name} is empty.")
+    while True:
+        try:
+            reader.feed(block)
+        except Error:
+            yield from reader.found
+            raise
+        yield from reader.found
+        if not block:
+            return
+        reader.found, block = [], source.stream.read(_FED_AT_ONCE)
+
+
+class _Reader:
+    def __init__(self, name: str, is_record: Callable[[Sequence[Element]], bool]) -> None:
+        self.found: list[tuple[Found, str]] = []
+        self._name, self._is_record = name, is_record
+        self._open: list[Element] = []
+        self._depth = self._size = 0  # of the record that is open
+        self._bytes, self._passed, self._mark = bytearray(), 0, 0
+        self._parser = parser = expat.ParserCreate(namespace_separator=" ")
+        parser.namespace_prefixes = parser.buffer_text = True
+        parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
+        parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = self._text, self._doctype
+
+    def feed(self, block: bytes) -> None:
+        del self._bytes[: self._mark - self._passed]
+        self._passed = self._mark
+        self._bytes += block
+        if len(self._bytes) > LONGEST_RECORD:
+            raise Error(f"{self._name} has a record longer than {LONGEST_RECORD // 2**20} MB.")
+        try:
+            self._parser.Parse(block, not block)
+        except Error:
+            raise
+        except (expat.ExpatError, ValueError, LookupError) as error:  # the last two are for an odd encoding
+            raise Error(f"{self._name} is not valid XML: {error}.") from None
+
+    def _doctype(self, *_: object) -> None:
+        raise Error(f"{self._name} has a DOCTYPE, which is refused: its entities could read files or fill memory.")
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        if len(self._open) == MOST_NESTING:
+            raise Error(f"{self._name} is nested more than {MOST_NESTING} deep.")
+        namespace, name, prefix = _parts(tag)
+        named = {_parts(key)[1]: value for key, value in attributes.items() if not key.startswith(_SCHEMA_HINTS)}
+        if len(named) < len(attributes):
+            named = _told_apart(attributes)
+        self._open.append(Element(name, namespace, prefix, named, 1 if self._depth else self._number(name)))
+        if self._depth:
+            self._size += 1
+            if self._size > _MOST_ELEMENTS:
+                raise Error(f"{self._name} has a record of more than {_MOST_ELEMENTS:,} elements.")
+            return
+        self._mark = self._parser.CurrentByteIndex
+        if self._is_record(self._open):
+            self._depth, self._size = len(self._open), 0
+
+    def _number(self, name: str) -> int:
+        if not self._open:
+            return 1
+        counts = self._open[-1].counts = self._open[-1].counts or Counter()
+        if len(counts) < _MOST_KEPT or name in counts:
+            counts[name] += 1
+        return counts[name]
+
+    def _text(self, text: str) -> None:
+        element = self._open[-1]
+        if self._depth or not element.counts:
+            element.has_own_text |= not text.isspace()
+            element.texts.append(text)
+
+    def _end(self, tag: str) -> None:
+        element = self._open.pop()
+        if len(self._open) + 1 == self._depth:
+            start, end = self._mark - self._passed, self._parser.CurrentByteIndex - self._passed
+            if element.children or element.texts or self._bytes[end - 2 : end] != b"/>":
+                end = self._bytes.find(b">", end) + 1
+            self.found.append(((element, tuple(self._open)), self._bytes[start:end].decode(errors="backslashreplace")))
+            self._depth, self._mark = 0, self._parser.CurrentByteIndex
+        elif self._depth:
+            self._open[-1].children.append(element)
+            self._open[-1].texts.append("".join(element.texts))
+        elif self._open and not element.counts and element.number == 1 and len(self._open[-1].children) < _MOST_KEPT:
+            # A record that waits to be handed on must not see what came after it.
+            self._open[-1] = replace(self._open[-1], children=[*self._open[-1].children, element])
+
+
+def _told_apart(attributes: dict[str, str]) -> dict[str, str]:
+    """Return attributes by name. Where two namespaces share a name, a prefix tells them apart."""
+    kept = [(*_parts(key)[1:], value) for key, value in attributes.items() if not key.startswith(_SCHEMA_HINTS)]
+    counts = Counter(name for name, _, _ in kept)
+    return {f"{prefix}:{name}" if prefix and counts[name] > 1 else name: value for name, prefix, value in kept}
+
+
+def _parts(tag: str) -> tuple[str, str, str]:
+    """Return the namespace, the name and the prefix, from the way that expat joins them."""
+    parts = tag.split(" ")
+    return ("", tag, "") if len(parts) == 1 else (parts[0], parts[1], "".join(parts[2:]))

@@ -1,0 +1,1 @@
+"""Collections of fences, and their versions."""

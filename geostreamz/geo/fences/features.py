@@ -1,0 +1,156 @@
+"""Rows of shapes and columns, from a file or from the user's objects, gathered into fences."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import shapely
+
+from geostreamz.events.convert.geometries import Shapes
+from geostreamz.events.field import WGS84, crs_name
+from geostreamz.geo.fences.activity import as_limits
+from geostreamz.geo.fences.attributes import as_column, as_text
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.fences.repair import join, listed, repair
+from geostreamz.geo.geodesy.crs import describe, is_same
+from geostreamz.geo.linework import object_array
+from geostreamz.messages import Error, suggest
+
+
+@dataclass(frozen=True)
+class Features:
+    """Shapes and their columns, not yet named, checked or repaired."""
+
+    shapes: Shapes
+    columns: Mapping[str, pa.Array] = field(default_factory=dict)
+    crs: str | None = None
+    """The CRS that the source states."""
+    usual_crs: str | None = None
+    """The CRS of a source of this kind that states none, unless the user gives one."""
+    circles: Shapes | None = None
+    """For each row, its `Circle` or None."""
+    attribute_names: Mapping[str, str] = field(default_factory=dict)
+    """The true names of attributes that a file had to store under others."""
+
+
+def features_of(source: Any) -> Features:
+    """Return the features of a GeoDataFrame, a GeoSeries, or a dict or list of shapely geometries."""
+    if isinstance(source, pd.DataFrame | pd.Series):
+        return _features_of_frame(source)
+    if isinstance(source, str | bytes) or hasattr(source, "__fspath__"):
+        raise Error(f"{source!r} is not a collection of shapes. To read a file, use Geofences.read(path).")
+    if isinstance(source, shapely.Geometry):
+        source = [source]
+    if not isinstance(source, Iterable):
+        raise Error(f"fences come from a GeoDataFrame, or a dict or list of shapely shapes, not {source!r}.")
+    named = isinstance(source, Mapping)
+    shapes = object_array(source.values() if isinstance(source, Mapping) else source)
+    if not (fit := shapely.is_valid_input(shapes)).all():
+        raise Error(f"a fence should be a shapely geometry, not {repr(shapes[~fit][0])[:80]}.")
+    columns = {"name": pa.array(map(as_text, source), pa.string())} if named else {}
+    return Features(shapes, columns, usual_crs=WGS84)
+
+
+def _features_of_frame(frame: Any) -> Features:
+    try:
+        geometry, crs = frame.geometry, frame.crs
+    except AttributeError:
+        raise Error("this table has no geometry. Give a GeoDataFrame with a geometry column.") from None
+    columns = {}
+    if frame.index.name is not None:
+        columns[str(frame.index.name)] = as_column(frame.index)
+    if isinstance(frame, pd.DataFrame):
+        columns |= {str(name): as_column(values) for name, values in frame.items() if name != geometry.name}
+    if pd.api.types.is_string_dtype(frame.index) and "name" not in map(str.casefold, columns):
+        columns["name"] = as_column(frame.index)
+    return Features(object_array(np.asarray(geometry)), columns, crs_name(crs) if crs else None)
+
+
+def gather(
+    features: Features,
+    *,
+    name: str | None,
+    category: str | None,
+    limits: Mapping[str, str | None],
+    crs: str | None,
+    label: str,
+) -> tuple[FenceSet, list[str]]:
+    """Return one fence for each category and name, and notices of what was skipped or mended.
+
+    `limits` names the columns that become the attributes ``active_from`` and ``active_until``.
+    """
+    crs = _settle_crs(features, crs)
+    columns, count, notices = features.columns, len(features.shapes), []
+    if name is None and "name" in map(str.casefold, columns):
+        name = next(each for each in ("name", *columns) if each in columns and each.casefold() == "name")
+    name, category = _column("name", name, features), _column("category", category, features)
+
+    names = [str(row + 1) for row in range(count)] if name is None else _texts(columns[name])
+    if (unnamed := np.array([not each for each in names], bool)).any():
+        names = [each or f"unnamed {row + 1}" for row, each in enumerate(names)]
+        notices.append(f"features with no {name!r} are named by their row: {listed(names, unnamed)}.")
+    categories = [label] * count if category is None else [each or label for each in _texts(columns[category])]
+
+    present = shapely.get_num_coordinates(features.shapes) > 0
+    if not present.all():
+        if not present.any():
+            raise Error("no feature has a geometry, so there are no fences.")
+        notices.append(f"skipped features with no geometry: {listed(names, ~present)}.")
+    shapes, mended = repair(features.shapes, names, crs, crs)
+
+    rows_of: dict[tuple[str, str], list[int]] = {}
+    for row in np.flatnonzero(present).tolist():
+        rows_of.setdefault((categories[row], names[row]), []).append(row)
+    circles = np.full(count, None) if features.circles is None else features.circles.copy()
+    for rows in rows_of.values():
+        if len(rows) > 1:
+            shapes[rows[0]], circles[rows[0]] = join(shapes[rows], crs), None
+    first = np.array([rows[0] for rows in rows_of.values()], np.int64)
+    attributes = {
+        features.attribute_names.get(title, title): column.take(first)
+        for title, column in columns.items()
+        if title not in (name, category)
+    }
+    for limit, wanted in limits.items():
+        if (title := _column(limit, wanted, features) or limit) in attributes:
+            attributes[limit] = as_limits(title, attributes.pop(title) if title != limit else attributes[title])
+    fences = FenceSet(
+        crs,
+        pa.array(categories, pa.string()).take(first),
+        pa.array(names, pa.string()).take(first),
+        shapes[first],
+        circles[first],
+        attributes,
+    )
+    return fences, notices + mended
+
+
+def _settle_crs(features: Features, given: str | None) -> str:
+    if features.crs and given and not is_same(features.crs, given):
+        raise Error(
+            f"'crs' is {describe(given)}, but the fences state that they are in {describe(features.crs)}. "
+            "Leave 'crs' out: it is for fences that state none, and events are transformed as needed."
+        )
+    crs = features.crs or given or features.usual_crs
+    if crs is None:
+        raise Error("the fences state no CRS. Give 'crs', such as 'EPSG:4326' for longitude and latitude.")
+    return crs
+
+
+def _column(option: str, wanted: str | None, features: Features) -> str | None:
+    if wanted is None or wanted in features.columns:
+        return wanted
+    alike = [title for title in features.columns if title.casefold() == str(wanted).casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    if not features.columns and not len(features.shapes):
+        return None  # An empty GeoJSON file has no way to list its columns.
+    raise Error(f"{option}: there is no column {wanted!r}. {suggest(str(wanted), features.columns)}")
+
+
+def _texts(column: pa.Array) -> list[str]:
+    """Return a column as text, empty where a value is missing or blank."""
+    return [text if text and not text.isspace() else "" for text in map(as_text, column.to_pylist())]

@@ -1,0 +1,1 @@
+"""Coordinate systems, and measuring and drawing on the WGS 84 ellipsoid."""

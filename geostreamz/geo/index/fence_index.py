@@ -1,0 +1,181 @@
+"""Which fences hold which points: from bounding boxes at first, and from a grid once that pays."""
+
+import atexit
+import threading
+from contextlib import suppress
+from functools import cached_property, partial
+
+import numpy as np
+import shapely
+
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.convert.geometries import Shapes
+from geostreamz.geo.index.grid import Grid, Pairs, in_order
+from geostreamz.geo.index.grid_building import AbandonedError, build_grids, cell_budget
+from geostreamz.geo.index.rims import Rims
+
+# Up to this many fences, comparing every box costs less than making points for a tree.
+_MOST_BOXES_COMPARED = 48
+_POINTS_AT_ONCE = 65_536
+_POINTS_OF_A_BACKLOG = 20_000
+_exiting = threading.Event()
+
+
+@atexit.register
+def _stop_builders() -> None:
+    # A daemon thread that is still inside GEOS while the process ends can crash it.
+    _exiting.set()
+    for thread in threading.enumerate():
+        if isinstance(thread, _Builder):
+            thread.join()
+
+
+class _Builder(threading.Thread):
+    """A thread that builds the grids of one index."""
+
+
+class FenceIndex:
+    """An index of shapes that do not change. Nothing is built until it is asked something."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes = shapes
+        self._grids: list[Grid] | None = None
+        self._asked = 0
+        self._builder: _Builder | None = None
+        self._building = threading.Lock()
+        # GEOS fills in a prepared shape as it is used, so one thread at a time may use these.
+        self._testing = threading.Lock()
+        self._prepared = np.full(len(shapes), None)
+        self._unprepared = np.ones(len(shapes), bool)
+
+    def locate(self, x: Floats, y: Floats) -> Pairs:
+        """Return the row and the fence of each point in a fence, sorted by row and then fence."""
+        if self._grids is None:
+            self._build_when_it_pays(len(x))
+        if len(x) <= _POINTS_AT_ONCE:
+            return self._locate_some(x, y)
+        rows, fences = [], []
+        for start in range(0, len(x), _POINTS_AT_ONCE):
+            some = slice(start, start + _POINTS_AT_ONCE)
+            some_rows, some_fences = self._locate_some(x[some], y[some])
+            rows.append(some_rows + start)
+            fences.append(some_fences)
+        return np.concatenate(rows), np.concatenate(fences)
+
+    def locate_shapes(self, shapes: Shapes) -> Pairs:
+        """Return the row and the fence of each shape that meets a fence, sorted likewise."""
+        rows, fences = self._tree.query(shapes)
+        with self._testing:
+            meeting = shapely.intersects(self._prepared_at(fences), shapes[rows])
+        return in_order([(rows[meeting], fences[meeting])])
+
+    def prepare(self) -> None:
+        """Build the grids, or wait for the thread that is building them."""
+        with self._building, suppress(AbandonedError):
+            if self._grids is None:
+                grids = build_grids(self._shapes, _exiting)
+                self._near_boundary = partial(Rims(self._shapes).holds, self._holds)
+                self._grids = grids
+
+    def edited(self, shapes: Shapes, position: int, *, removed: bool) -> "FenceIndex | EditedIndex":
+        """Return an index of `shapes`, which differ from this one's at one position."""
+        unedited = EditedIndex(self, np.arange(len(self._shapes)), self._shapes, np.empty(0, np.int64))
+        return unedited.edited(shapes, position, removed=removed)
+
+    def _locate_some(self, x: Floats, y: Floats) -> Pairs:
+        if not self._grids:
+            rows, fences = self._in_boxes(x, y)
+            inside = self._holds(fences, x[rows], y[rows])
+            return in_order([(rows[inside], fences[inside])])
+        found = [grid.locate(x, y, self._near_boundary) for grid in self._grids]
+        return found[0] if len(found) == 1 else in_order(found)
+
+    def _in_boxes(self, x: Floats, y: Floats) -> Pairs:
+        if len(self._shapes) <= _MOST_BOXES_COMPARED:
+            west, south, east, north = self._boxes
+            within = (x >= west) & (x <= east) & (y >= south) & (y <= north)
+            fences, rows = np.divmod(np.flatnonzero(within), len(x))
+            return rows, fences
+        finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+        rows, fences = self._tree.query(shapely.points(x[finite], y[finite]))
+        return finite[rows], fences
+
+    def _holds(self, fences: Integers, x: Floats, y: Floats) -> Flags:
+        with self._testing:
+            inside: Flags = shapely.intersects_xy(self._prepared_at(fences), x, y)
+        return inside
+
+    def _prepared_at(self, fences: Integers) -> Shapes:
+        if (unprepared := self._unprepared[fences]).any():
+            new = np.unique(fences[unprepared])
+            # Copies, because the user and other indexes hold the same shapes without our lock.
+            copies = shapely.force_2d(self._shapes[new])
+            shapely.prepare(copies)
+            self._prepared[new], self._unprepared[new] = copies, False
+        return self._prepared[fences]
+
+    def _build_when_it_pays(self, points: int) -> None:
+        with self._testing:
+            self._asked += points
+            if self._builder is None and self._asked >= self._points_that_pay and not _exiting.is_set():
+                self._builder = _Builder(target=self.prepare, name="geostreamz fence index", daemon=True)
+                self._builder.start()
+        # So many at once are a backlog, which is cleared sooner with the grid than beside its building.
+        if self._builder and points >= _POINTS_OF_A_BACKLOG:
+            self.prepare()
+
+    @cached_property
+    def _points_that_pay(self) -> int:
+        # Building ten cells costs about what the grid saves on one point.
+        return max(50_000, cell_budget(self._shapes) // 10)
+
+    @cached_property
+    def _boxes(self) -> Floats:
+        return np.asarray(shapely.bounds(self._shapes).T[:, :, None])
+
+    @cached_property
+    def _tree(self) -> shapely.STRtree:
+        return shapely.STRtree(self._shapes)
+
+
+class EditedIndex:
+    """An older version's index, and beside it a small one of the fences edited since."""
+
+    def __init__(self, old: FenceIndex, places: Integers, shapes: Shapes, fresh: Integers) -> None:
+        self._old = old
+        # Where each fence of the old index stands now; -1 if it was changed or removed.
+        self._places = places
+        self._fresh = fresh
+        self._new = FenceIndex(shapes[fresh])
+
+    def locate(self, x: Floats, y: Floats) -> Pairs:
+        """Answer as `FenceIndex.locate` does."""
+        return self._merged(self._old.locate(x, y), self._new.locate(x, y))
+
+    def locate_shapes(self, shapes: Shapes) -> Pairs:
+        """Answer as `FenceIndex.locate_shapes` does."""
+        return self._merged(self._old.locate_shapes(shapes), self._new.locate_shapes(shapes))
+
+    def prepare(self) -> None:
+        """Build the grids of both indexes."""
+        self._old.prepare()
+        self._new.prepare()
+
+    def edited(self, shapes: Shapes, position: int, *, removed: bool) -> "FenceIndex | EditedIndex":
+        """Return an index of `shapes`, which differ from this one's at one position."""
+        places = np.where(self._places == position, -1, self._places)
+        fresh = self._fresh[self._fresh != position]
+        if removed:
+            places, fresh = places - (places > position), fresh - (fresh > position)
+        else:
+            fresh = np.sort(np.append(fresh, position))
+        if max(len(fresh), int(np.count_nonzero(places < 0))) > _MOST_BOXES_COMPARED + len(places) // 16:
+            return FenceIndex(shapes)
+        return EditedIndex(self._old, places, shapes, fresh)
+
+    def _merged(self, old: Pairs, new: Pairs) -> Pairs:
+        places = self._places[old[1]]
+        standing = places >= 0
+        kept = old[0][standing], places[standing]
+        return in_order([kept, (new[0], self._fresh[new[1]])]) if len(new[0]) else kept

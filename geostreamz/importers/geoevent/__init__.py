@@ -1,6 +1,0 @@
-"""The configuration exports of ArcGIS GeoEvent Server."""
-
-from geostreamz.importers.geoevent.importing import import_geoevent
-from geostreamz.importers.geoevent.report import ImportReport
-
-__all__ = ["ImportReport", "import_geoevent"]

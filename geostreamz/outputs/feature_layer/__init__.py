@@ -1,1 +1,0 @@
-"""Write to an ArcGIS feature layer."""

@@ -1,0 +1,38 @@
+"""Keeps a collection of fences in step with its source."""
+
+import threading
+from datetime import timedelta
+from typing import Protocol
+
+from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.messages import Error
+
+
+class FenceSource(Protocol):
+    """Where fences come from."""
+
+    def state(self) -> object:
+        """Return something cheap that changes when the fences do."""
+
+    def read(self) -> Geofences:
+        """Return the fences as they are now."""
+
+
+class Following:
+    """Several steps may share the fences. The source is read once for each change."""
+
+    def __init__(self, source: FenceSource, state: object, refresh: timedelta) -> None:
+        self.source, self.refresh = source, refresh
+        self._state = state
+        self._turn = threading.Lock()
+
+    def catch_up(self, fences: Geofences) -> None:
+        """Replace `fences` with those of the source, if that has changed."""
+        with self._turn:
+            if (state := self.source.state()) == self._state:
+                return
+            new = self.source.read()
+            if self.source.state() != state:
+                raise Error("the fences changed while they were being read.")
+            fences.replace(new)
+            fences.origin, self._state = self.source, state

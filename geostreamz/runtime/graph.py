@@ -1,0 +1,152 @@
+"""A plan as a graph of streamz nodes. No other module of the runtime touches streamz.
+
+It is imported late, because streamz imports Dask where that is installed, which takes seconds.
+"""
+
+import logging
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from streamz import Stream
+from tornado.ioloop import IOLoop
+
+from geostreamz.contracts.description import downstream_of
+from geostreamz.events.batch import AFTER_ALL, CLOCK, RECEIVED, SEQ, TIME, Batch, as_microseconds
+from geostreamz.runtime.plan import Plan, Planned, described
+from geostreamz.runtime.queues.spill_queue import Backlog, Waits
+from geostreamz.runtime.sources.stamping import wall_clock
+from geostreamz.runtime.tasks.merging import Merger
+from geostreamz.runtime.tasks.sender import SendingRunner
+from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.tasks.task_queue import Lane, Runner
+from geostreamz.runtime.ticks import Message, Ports, Resent, Signal, Taps
+from geostreamz.storage.blobs import Parcels
+
+_log = logging.getLogger(__name__)
+
+
+class _Node(Stream):  # type: ignore[misc]
+    """One element. It waits until each of its upstream nodes has given a message for the tick."""
+
+    def __init__(
+        self, planned: Planned, upstreams: Sequence["_Node"], graph: "Graph", disk: Parcels | None, **loop: Any
+    ) -> None:
+        super().__init__(upstreams=upstreams, stream_name=planned.name, **loop)
+        self.planned = planned
+        self.deliver: Callable[[Message], Waits] = self.send
+        self._graph = graph
+        self._backlogs = {node.name: Backlog(disk) for node in upstreams}
+        self._mergers = {port: Merger(definition) for port, definition in planned.incoming.items()}
+        by_name = {node.name: node.planned for node in upstreams}
+        self._sources = {
+            port: [(link.name, by_name[link.name].port_of(link)) for link in links]
+            for port, links in planned.placed.sources.items()
+        }
+
+    def update(self, x: Message, who: Any = None, metadata: Any = None) -> Waits:
+        self._backlogs[who.name].put(x)
+        if not all(self._backlogs.values()):
+            return self._backlogs[who.name].waits() if self.asynchronous else []
+        given = {name: backlog.take().ports for name, backlog in self._backlogs.items()}
+        ports = {
+            port: self._mergers[port].merge([given[name][source] for name, source in sources])
+            for port, sources in self._sources.items()
+        }
+        if self.planned.operator is None:
+            ports = {port: batch.seen() for port, batch in ports.items()}
+        if x.signal.resent and x.signal.resent.element == self.name:
+            port = x.signal.resent.port or next(iter(ports))
+            ports[port] = _arriving_now(x.signal.resent, ports[port], self.planned)
+        return self.deliver(Message(x.signal, ports))
+
+    def send(self, message: Message) -> Waits:
+        for port, callback in self._graph.taps.get(self.name, ()):
+            try:
+                callback(message.ports[port])
+            except (Exception, SystemExit):  # noqa: BLE001 - a fault in a widget never touches the data
+                _log.exception("A watcher of %s raised. The events are not affected.", self.name)
+        waits: Waits = self._emit(message)
+        return waits
+
+
+class Threading(NamedTuple):
+    """What a graph on a loop needs, to give elements threads and queues of their own."""
+
+    crash: Callable[[BaseException], None]
+    kept: Mapping[str, Lane]
+    """The lanes that go on from the graph before, with the rows that wait in them."""
+    disk: Parcels
+    durable: bool
+
+
+class Graph:
+    """The nodes of a plan. An edit builds a new one."""
+
+    def __init__(self, plan: Plan, runners: Mapping[str, Runner], threads: Threading | None = None) -> None:
+        """Without `threads` there is no loop, and every element runs in the thread that calls `push`."""
+        self.taps: Taps = {}
+        self.lanes: dict[str, Lane] = {}
+        self._nodes: dict[str, _Node] = {}
+        # Given only one of the two, streamz would move the nodes to a loop of its own.
+        loop = {"loop": IOLoop.current(), "asynchronous": True} if threads else {}
+        for name, planned in plan.items():
+            upstreams = [self._nodes[each] for each in dict.fromkeys(link.name for link in planned.placed.links)]
+            runner = runners.get(name)
+            queues = runner is not None and (
+                not isinstance(runner, StepRunner) or runner.apart or runner.operator.waits
+            )
+            spills = threads and (queues or len(upstreams) > 1) and _spills(planned, plan, threads)
+            disk = threads.disk if threads and spills else None
+            node = self._nodes[name] = _Node(planned, upstreams, self, disk, **loop)
+            if threads and runner and queues:
+                queue = runner.outbox if isinstance(runner, SendingRunner) else Backlog(disk)
+                self.lanes[name] = threads.kept.get(name) or Lane(runner, node.send, queue, threads.crash)
+                node.deliver = self.lanes[name].put
+            elif runner:
+                node.deliver = _at_once(runner.handle, node)
+
+    def push(self, signal: Signal, inputs: Mapping[str, Ports]) -> Waits:
+        """Send one tick from each input of a group."""
+        return [wait for name, ports in inputs.items() for wait in self._nodes[name].send(Message(signal, ports))]
+
+    async def drain(self, but: Container[Lane] = ()) -> None:
+        """Wait until what has been pushed so far has reached every output, or the queue of some."""
+        for lane in self.lanes.values():
+            if lane not in but:
+                await lane.catch_up()
+
+    def close(self, but: Container[Lane] = ()) -> None:
+        """End the threads."""
+        for lane in self.lanes.values():
+            if lane not in but:
+                lane.close()
+
+
+def _spills(planned: Planned, plan: Plan, threads: Threading) -> bool:
+    """Tell whether a full queue of this element would hold up something else: a branch, or a source with no journal."""
+    if planned.supply.live and not threads.durable:
+        return True
+    own = downstream_of(described(plan), planned.name)
+    others = (each for name, each in plan.items() if each.placed.kind == "output" and name not in own)
+    # A file that is read at full speed should wait for one that is written.
+    merges = len(list(planned.placed.links)) > 1
+    matters = planned.operator is not None or merges or planned.supply.live or planned.supply.rehearsal
+    return matters and any(set(each.inputs) & set(planned.inputs) for each in others)
+
+
+def _arriving_now(resent: Resent, empty: Batch, planned: Planned) -> Batch:
+    data, before = resent.data, resent.stamps
+    if before is not None and not planned.operator:  # an output's ids come from the stamps
+        return Batch(empty.definition, data, before, empty.end)
+    stamps = np.full((5, len(data)), AFTER_ALL)
+    stamps[RECEIVED], stamps[CLOCK], stamps[SEQ] = wall_clock(), empty.end, np.arange(len(data))
+    if before is None:
+        stamps[TIME] = as_microseconds(data[empty.definition.time]) if empty.definition.time else empty.end
+    else:
+        stamps[[TIME, RECEIVED]] = before[[TIME, RECEIVED]]
+    return Batch(empty.definition, data, stamps, empty.end)
+
+
+def _at_once(handle: Callable[[Message], Ports], node: _Node) -> Callable[[Message], Waits]:
+    return lambda message: node.send(Message(message.signal, handle(message)))

@@ -1,0 +1,1 @@
+"""The counts, rejects, latencies and health of each element."""

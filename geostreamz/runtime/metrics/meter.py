@@ -1,0 +1,230 @@
+"""The counts, cost, health and rejects of one element."""
+
+import math
+import threading
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from geostreamz.contracts.description import Placed
+from geostreamz.contracts.element import IN, REJECTS
+from geostreamz.contracts.input import Records
+from geostreamz.events.batch import Batch
+from geostreamz.runtime.metrics.kept_rejects import KeptRejects, crs_note
+from geostreamz.runtime.metrics.latest import Latencies, LatestRows
+
+_KEPT_WITHHELD = 1_000
+_MOST_NOTICES = 100
+_RATE_SECONDS = 3.0
+_SECONDS_BETWEEN_BLOCK_NOTICES = 60.0
+_REJECTS_OF_A_FAILURE, _FIRST_REJECTS_OF_A_FAILURE = 20, 3  # in a row; fewer may be a few bad records
+_OUTCOMES = ("filtered", "late", "rejected")
+
+
+class Meter:
+    """Written by whichever thread runs the element, and read by any."""
+
+    def __init__(self, placed: Placed, notify: Callable[[str], None]) -> None:
+        self.placed = placed
+        self.error: str | None = None
+        """Why the element failed. The run then counts as failed."""
+        self.trouble: str | None = None
+        """What is wrong for the moment, such as a table that cannot be refreshed."""
+        self.link: str | None = None
+        """For a connector: ``connected``, ``stalled`` or ``failed``."""
+        self.last_error: str | None = None
+        self.inputs: Sequence[Meter] = ()
+        """Those of the inputs upstream of a step or an output."""
+        self.progress: float | None = None
+        self.clock: int | None = None
+        self.loaded_at: float | None = None
+        """When its table was last known to be current, by `time.monotonic`."""
+        self.speed: float | None = None
+        self.asked_rate: float | None = None
+        self.queued = 0
+        """The rows waiting in its queue."""
+        self.oldest: int | None = None
+        """When the oldest of them was received, if its events are live."""
+        self.blocked: str | None = None
+        """Why it waits for room on a disk."""
+        self.rejects = KeptRejects()
+        self.paused = False
+        self.latest: defaultdict[str, LatestRows] = defaultdict(LatestRows)
+        """The newest rows of each output port, and under ``in`` those that came."""
+        self.port_rows: Counter[str] = Counter()
+        self.received: deque[Records] = deque()
+        """The newest records of a live input, as they came."""
+        self.withheld: deque[str] = deque(maxlen=_KEPT_WITHHELD)
+        self.notices: set[str] = set()
+        """What `notify` has told."""
+        self._notify = notify
+        self._block_told = False
+        self._block_told_at = -math.inf
+        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()
+        self._seconds = 0.0
+        self._rejected_in_a_row = 0
+        self._latencies = Latencies()
+        self._heard: float | None = None
+        self._began = time.monotonic()
+        self._ended: float | None = None
+        self._first_mark = (self._began, 0)
+        self._marks = deque([self._first_mark], maxlen=16)
+
+    def record(self, counts: Mapping[str, int], seconds: float) -> None:
+        """Add the counts of one batch: ``in``, ``out``, the outcomes, and any of the step's own."""
+        now = time.monotonic()
+        with self._lock:
+            if now - self._marks[-1][0] >= _RATE_SECONDS / 12:
+                self._marks.append((now, self._counts["in"]))
+            self._counts.update(counts)
+            self._heard = now if counts.get("in") else self._heard
+            self._seconds += seconds
+            if rows := counts.get("in"):
+                self._rejected_in_a_row = self._rejected_in_a_row + rows if counts.get("rejected") == rows else 0
+        if rows and self._rejected_in_a_row and not self.trouble and (reason := self.rejecting()):
+            self.notify(reason)
+
+    def see(self, came: Collection[Batch], left: Mapping[str, Batch], values: Sequence[str | None] = ()) -> None:
+        """Note the rows that came in one tick, those that are leaving by each port, and an input's `Refused.values`."""
+        for batch in came:
+            self.latest[IN].add(batch)
+        for port, batch in left.items():
+            if len(batch):
+                self.port_rows[port] += len(batch)
+                self.latest[port].add(batch)
+                if port != REJECTS:
+                    self._latencies.add(batch)
+                elif self.rejects.add(batch.data, values or [crs_note(next(iter(came)).definition)] * len(batch)):
+                    self.notify(
+                        "rejects() now holds only its newest rejects. To keep all, give flow.rejects an output."
+                    )
+
+    def save(self) -> dict[str, Any]:
+        """Return its part of a checkpoint."""
+        with self._lock:
+            counts = dict(self._counts)
+        return {"counts": counts, "ports": dict(self.port_rows), "rejects": self.rejects.save(), "failed": self.failed}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Go on counting from what `save` gave."""
+        with self._lock:
+            self._counts, self._rejected_in_a_row = Counter(saved["counts"]), 0
+            self._first_mark = (self._began, self._counts["in"])
+            self._marks = deque([self._first_mark], maxlen=16)
+        self.port_rows, self.rejects = Counter(saved["ports"]), KeptRejects()
+        self.rejects.restore(saved["rejects"])
+
+    @property
+    def activity(self) -> int:
+        """A number that grows whenever a row comes or goes."""
+        return self._counts["in"] + self._counts["out"]
+
+    def notify(self, text: str) -> None:
+        """Tell the user something about this element, once."""
+        if text not in self.notices and len(self.notices) < _MOST_NOTICES:
+            self.notices.add(text)
+            self._notify(f"{self.placed.name}: {text}")
+
+    def fail(self, reason: str) -> None:
+        """Record the first reason for which the element failed."""
+        if self.error is None:
+            self.error = reason
+            self._notify(f"{self.placed.name} failed: {reason}")
+
+    def link_up(self) -> None:
+        """Note that the other system can be reached."""
+        if self.link not in (None, "connected"):
+            self._notify(f"{self.placed.name}: it is connected again.")
+        self.link, self.trouble = "connected", None
+
+    def link_down(self, reason: str, *, stalled: bool = False) -> None:
+        """Note that it cannot, or that it is silent. The user hears of each outage once."""
+        if self.link in (None, "connected"):
+            self._notify(f"{self.placed.name}: {reason} It will go on trying.")
+        self.link, self.trouble, self.last_error = "stalled" if stalled else "failed", reason, reason
+
+    def block(self, reason: str) -> None:
+        """Note that it waits for room on a disk. A surge does that often, so it is told once a minute at most."""
+        if not self._block_told and (now := time.monotonic()) - self._block_told_at >= _SECONDS_BETWEEN_BLOCK_NOTICES:
+            self._block_told, self._block_told_at = True, now
+            self._notify(f"{self.placed.name}: {reason}")
+        self.blocked = self.last_error = reason
+
+    def unblock(self) -> None:
+        """Note that it has room again."""
+        if self._block_told:
+            self._notify(f"{self.placed.name}: it has room again.")
+        self.blocked, self._block_told = None, False
+
+    def end(self) -> None:
+        """Note that no more rows will come."""
+        self._ended = self._ended or time.monotonic()
+
+    @property
+    def rejected_everything(self) -> bool:
+        """Whether it had rows, and could use none. A rare branch with one or two bad rows does not count."""
+        with self._lock:
+            rows, rejected = self._counts["in"], self._counts["rejected"]
+        is_rare = rows < min(_FIRST_REJECTS_OF_A_FAILURE, sum(each._counts["out"] for each in self.inputs))
+        return 0 < rows == rejected and not is_rare
+
+    @property
+    def failed(self) -> bool:
+        """Whether it makes its run count as failed."""
+        return bool(self.error) or self.rejected_everything
+
+    def rejecting(self) -> str | None:
+        """Return a sentence if it has rejected all its newest rows, and too many for chance."""
+        enough = _REJECTS_OF_A_FAILURE
+        if self.rejected_everything:
+            enough = 1 if self._ended else _FIRST_REJECTS_OF_A_FAILURE
+        is_rejecting = self._rejected_in_a_row >= enough and (self.rejected_everything or not self._ended)
+        return "it rejects every row. Its rejects give the reasons." if is_rejecting and not self.error else None
+
+    def _health(self, now: float) -> str:
+        if self.error or self.rejecting():
+            return "failed"
+        if self._ended:
+            return "ended"
+        if self.blocked:
+            return "blocked"
+        if self.trouble or self.paused:
+            return (self.link or "trouble") if self.trouble else "paused"
+        if self.link:
+            return self.link
+        return "flowing" if self._heard and now - self._heard <= _RATE_SECONDS else "quiet"
+
+    def read(self) -> dict[str, Any]:
+        """Return the figures of one moment."""
+        now = self._ended or time.monotonic()
+        with self._lock:
+            counts, seconds = self._counts.copy(), self._seconds
+            recent = [mark for mark in self._marks if now - mark[0] <= _RATE_SECONDS]
+        since, before = self._first_mark if self._ended else recent[0] if recent else (now, counts["in"])
+        total = counts.pop("in", 0)
+        outcomes = {outcome: counts.pop(outcome, 0) for outcome in _OUTCOMES}
+        return {
+            "kind": self.placed.kind,
+            "type": self.placed.element.type,
+            "in": total,
+            "accepted": total - sum(outcomes.values()),
+            **outcomes,
+            "out": counts.pop("out", 0),
+            # A first batch is not a rate: it would be divided by next to nothing.
+            "rate": (total - before) / max(now - since, 1e-6 if self._ended else 1.0),
+            "seconds": seconds,
+            **counts,
+            **self._latencies.percentiles(),
+            "queued": self.queued,
+            "health": self._health(now),
+            "quiet_seconds": None if self._heard is None else now - self._heard,
+            "speed": self.speed,
+            "asked_rate": self.asked_rate,
+            "progress": self.progress,
+            "clock": self.clock,
+            "table_age": None if self.loaded_at is None else now - self.loaded_at,
+            "error": self.error or self.blocked or self.trouble or self.rejecting(),
+            "last_error": self.error or self.blocked or self.trouble or self.last_error,
+        }

@@ -1,0 +1,266 @@
+"""Drives the inputs whose flows meet, so that they advance together."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from geostreamz.events.batch import NO_TIME
+from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.queues.spill_queue import Waits
+from geostreamz.runtime.resource_updates import Follower
+from geostreamz.runtime.sources.arrivals import Arrivals
+from geostreamz.runtime.sources.cutting import Pace, cut
+from geostreamz.runtime.sources.live.live_source import LiveFeed
+from geostreamz.runtime.sources.recorded import RecordedFeed
+from geostreamz.runtime.sources.stamping import no_records
+from geostreamz.runtime.sources.stored import StoredFeed
+from geostreamz.runtime.ticks import Ports, Resent, Signal
+
+if TYPE_CHECKING:
+    from geostreamz.runtime.graph import Graph
+
+Feed = StoredFeed | RecordedFeed | LiveFeed
+
+_HEARTBEAT_SECONDS = 0.1
+_PACED_SECONDS = 0.02
+_STORING_SECONDS = 0.002
+# Back to back, tiny ticks would use a whole core and keep the GIL from the inputs and outputs, which delays each row.
+_LEAST_TICK_SECONDS = 0.004
+# A heavy stream gathers for longer, since a tick's fixed cost would otherwise be paid for each message.
+_SECONDS_FOR_A_ROW, _MOST_TICK_SECONDS = 2e-5, 0.05
+_MANY_ROWS = 20_000
+
+
+class Group:
+    """Makes ticks of its inputs' records and its steps' updates, and pushes them into the graph."""
+
+    def __init__(
+        self,
+        feeds: Mapping[str, Feed],
+        graph: "Graph",
+        arrivals: Arrivals,
+        batch_rows: int,
+        follower: Follower,
+        alive: Callable[[int], None] | None,
+    ) -> None:
+        """`alive` is told the time before each tick of live inputs."""
+        self.feeds, self.follower, self._alive = feeds, follower, alive
+        self.paused_at: int | None = None
+        """When the run was paused. Live records that arrived before then still pass."""
+        self.least_tick = _LEAST_TICK_SECONDS
+        """The seconds from one tick of a few live rows to the next."""
+        self._graph, self._arrivals, self._batch_rows = graph, arrivals, batch_rows
+        self._live = {name: feed for name, feed in feeds.items() if isinstance(feed, LiveFeed)}
+        self._stored = {name: feed for name, feed in feeds.items() if not isinstance(feed, LiveFeed)}
+        self._recorded = {name: feed for name, feed in feeds.items() if isinstance(feed, RecordedFeed)}
+        self._clocks = {name: feed.clock for name, feed in feeds.items()}
+        self._ranks = {name: rank for rank, name in enumerate(feeds)}
+        self._signal = Signal(ended=frozenset(name for name, feed in feeds.items() if feed.ended))
+        self._pace = Pace()
+        self._turn = asyncio.Lock()
+        self._last_tick = 0.0
+
+    @property
+    def ended(self) -> bool:
+        """Whether every input has ended, and the graph has been told."""
+        return len(self._signal.ended) == len(self.feeds)
+
+    async def drive(self) -> None:
+        """Make ticks until every input has ended. It may be cancelled at any point, and begun again."""
+        self._hold_pace()
+        while not self.ended:
+            before = self._live_rows()
+            async with self._turn:
+                rest = await self._tick()
+            await (self._arrivals.sleep(rest) if rest else asyncio.sleep(0))
+            if 0 < sum(feed.meter.queued for feed in self._live.values()) < min(self._batch_rows, _MANY_ROWS):
+                gathering = min((self._live_rows() - before) * _SECONDS_FOR_A_ROW, _MOST_TICK_SECONDS)
+                await asyncio.sleep(self._last_tick + max(self.least_tick, gathering) - time.monotonic())
+
+    def _live_rows(self) -> int:
+        return sum(feed.seq for feed in self._live.values())
+
+    async def flush(self) -> None:
+        """Push the live records and the updates that have arrived by now, or by the pause."""
+        mark, live_mark = self._arrivals.stamp(), self._now()
+        async with self._turn:
+            while (self.follower.updates and self.follower.updates[0][0] <= mark) or any(
+                feed.owes_before(live_mark) for feed in self._live.values()
+            ):
+                moved = await self._push_update() or await self._push_records({}, hurry=True)
+                await asyncio.sleep(0 if moved else _STORING_SECONDS)
+
+    def mark(self, marker: Marker) -> None:
+        """Send a checkpoint's marker. Any moment will do, since records are taken and pushed in one go."""
+        for feed in self.feeds.values():
+            recorder = feed.recorder and {"folder": str(feed.source.record), "place": feed.recorder.save(marker)}
+            marker.give(feed.meter, recorder=recorder, **feed.save(marker))
+        self._send(replace(self._signal, marker=marker), {})
+
+    def resend(self, resent: Resent) -> None:
+        """Give an element rows to try again."""
+        self._send(replace(self._signal, resent=resent), {})
+
+    def set_speed(self, speed: float | None) -> None:
+        """Pace the stored inputs that have times anew, from where they stand."""
+        for feed in self._stored.values():
+            feed.meter.speed = speed if feed.definition.time or isinstance(feed, RecordedFeed) else None
+        self._pace.forget()
+
+    async def reset(self, steps: Iterable[str]) -> None:
+        """Have these steps close what they hold open."""
+        await self._push(replace(self._signal, resets=frozenset(steps)), {})
+
+    async def stop(self) -> None:
+        """Have the steps give the rows that they hold back."""
+        if not self.ended:
+            await self._push(replace(self._signal, stopping=True), {})
+
+    async def _tick(self) -> float:
+        """Push what is due. Return how long to rest, unless something arrives."""
+        if await self._push_update():
+            return 0.0
+        if self.paused_at:
+            self._hold_pace()
+            return 0.0 if self._has_live_records() and await self._push_records({}, hurry=True) else _HEARTBEAT_SECONDS
+        reading = [future for feed in self._stored.values() if (future := feed.poll())]
+        ended = frozenset(name for name, feed in self._stored.items() if feed.ended)
+        if ended != self._signal.ended:
+            self._signal = replace(self._signal, ended=ended)
+            await self._push(self._signal, {})
+            return 0.0
+        if reading and not self._live:
+            await asyncio.wait(reading, timeout=_HEARTBEAT_SECONDS)
+            return 0.0
+        if await self._play_turns():
+            return 0.0
+        stored, rest = ({}, _PACED_SECONDS) if reading else self._take_stored()
+        waiting = self._has_live_records()
+        if stored or waiting or time.monotonic() - self._last_tick >= _HEARTBEAT_SECONDS:
+            taken = await self._push_records(stored, hurry=False)
+            if taken and self._has_live_records():
+                return 0.0
+            if waiting and not taken:
+                return min(rest, _PACED_SECONDS)
+        if self._has_live_records() or self._turns_due():
+            return 0.0
+        return min(rest, _STORING_SECONDS) if self.follower.updates else rest
+
+    def _turns_due(self) -> dict[str, RecordedFeed]:
+        times = {name: feed.turn.facts["at"] for name, feed in self._recorded.items() if feed.turn}
+        first = min(times.values(), default=None)
+        if first is None or first > max(feed.reached for feed in self._recorded.values()):
+            return {}
+        return {name: self._recorded[name] for name, at in times.items() if at == first}
+
+    async def _play_turns(self) -> bool:
+        """Push the next recorded tick that has more than records, as it was pushed then."""
+        played = {name: feed.play(self._ranks[name]) for name, feed in self._turns_due().items()}
+        if not played:
+            return False
+        if news := [news for _, news, _ in played.values() if news]:
+            self._pace.forget()  # an outage is not waited for
+        others = [update for _, _, updates in played.values() for update in updates]
+        first = others.pop(0) if others else None
+        await self._push(
+            replace(self._signal, news=news or (), update=first), {name: each[0] for name, each in played.items()}
+        )
+        for update in others:
+            await self._push(replace(self._signal, update=update), {})
+        return True
+
+    def _hold_pace(self) -> None:
+        self._pace.forget()
+        for feed in self._stored.values():
+            feed.throttle.hold()
+
+    def _now(self) -> int:
+        return self.paused_at or self._arrivals.stamp()
+
+    def _has_live_records(self) -> bool:
+        now = self._now() if self._live else 0
+        return any(feed.has_records_before(now) for feed in self._live.values())
+
+    def _take_stored(self) -> tuple[dict[str, Ports], float]:
+        active = {name: (feed, ready) for name, feed in self._stored.items() if (ready := feed.clocks) is not None}
+        if not active:
+            return {}, _HEARTBEAT_SECONDS
+        clocks = [clocks for _, clocks in active.values()]
+        allowed, rest = None, 0.0
+        if speed := min((feed.meter.speed for feed, _ in active.values() if feed.meter.speed), default=None):
+            clock = min(feed.reached for feed, _ in active.values())
+            allowed = self._pace.allowed(speed, clock, min(int(ready[0]) for ready in clocks))
+        if self._live:  # or its clock would carry the live flow's into the future
+            with self._arrivals.lock:
+                now = self._now()
+                due = min(feed.limit(now, hurry=False) for feed in self._live.values())
+            allowed = due if allowed is None else min(allowed, due)
+        quotas = [feed.quota() for feed, _ in active.values()]
+        counts, end = cut(clocks, self._batch_rows, allowed, quotas)
+        if any(
+            count == quota and name not in self._recorded
+            for name, count, quota in zip(active, counts, quotas, strict=True)
+        ):
+            rest = _PACED_SECONDS
+        taken = {
+            name: feed.take(count, source=self._ranks[name], end=end)
+            for (name, (feed, _)), count in zip(active.items(), counts, strict=True)
+        }
+        if speed and allowed is not None and end == allowed != NO_TIME:
+            following = [int(ready[count]) for ready, count in zip(clocks, counts, strict=True) if count < len(ready)]
+            gap = (min(following, default=end) - end) / speed / 1e6
+            rest = min(max(gap, _PACED_SECONDS), _HEARTBEAT_SECONDS) if gap > 0 else 0.0
+        elif end == allowed and not any(counts):
+            return {}, _PACED_SECONDS
+        return taken, rest
+
+    async def _push_update(self) -> bool:
+        """Push the oldest update, unless live records came before it."""
+        updates = self.follower.updates
+        if not updates:
+            return False
+        stamp, update = min(updates[0][0], self._now()), updates[0][1]
+        if any(feed.owes_before(stamp) for feed in self._live.values()):
+            return False
+        updates.popleft()
+        await self._push_live(replace(self._signal, update=update), {}, stamp)
+        return True
+
+    async def _push_records(self, stored: Mapping[str, Ports], *, hurry: bool) -> bool:
+        """Push the records of stored inputs with the next live ones. Tell whether there were live ones."""
+        with self._arrivals.lock:
+            now = min(self.follower.updates[0][0], self._now()) if self.follower.updates else self._now()
+            limit = min([now, *(feed.limit(now, hurry=hurry) for feed in self._live.values())])
+            any_live = any(feed.has_records_before(limit) for feed in self._live.values())
+        await self._push_live(self._signal, stored, limit)
+        return any_live
+
+    async def _push_live(self, signal: Signal, stored: Mapping[str, Ports], limit: int) -> None:
+        """Push a tick in which the live inputs go on to the stamp `limit`, or with 0 stand still."""
+        taken = {name: feed.take(limit, source=self._ranks[name]) for name, feed in self._live.items() if limit}
+        if news := [news for _, news in taken.values() if news]:
+            signal = replace(signal, news=news)
+        await self._push(signal, {**stored, **{name: ports for name, (ports, _) in taken.items()}})
+
+    async def _push(self, signal: Signal, given: Mapping[str, Ports]) -> None:
+        for wait in self._send(signal, given):
+            await wait
+
+    def _send(self, signal: Signal, given: Mapping[str, Ports]) -> Waits:
+        self._last_tick = time.monotonic()
+        if self._alive and self._live:
+            self._alive(self._arrivals.stamp())
+        self._record(signal)
+        inputs = {name: given.get(name) or no_records(feed.definition, feed.clock) for name, feed in self.feeds.items()}
+        return self._graph.push(signal, inputs)
+
+    def _record(self, signal: Signal) -> None:
+        before, self._clocks = self._clocks, {name: feed.clock for name, feed in self.feeds.items()}
+        for name, feed in self.feeds.items():
+            if feed.recorder:
+                alike = self._live if name in self._live else self._stored
+                at = max((before if signal.news else self._clocks)[each] for each in alike)
+                resource = signal.update and self.follower.resource_of(signal.update, name)
+                feed.recorder.tick(signal, resource, at=at, end=feed.clock)

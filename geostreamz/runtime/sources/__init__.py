@@ -1,0 +1,1 @@
+"""Sources: the inputs of a run."""

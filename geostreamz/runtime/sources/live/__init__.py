@@ -1,0 +1,1 @@
+"""The source of a live input, and its journal."""

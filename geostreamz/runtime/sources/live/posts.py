@@ -1,0 +1,81 @@
+"""Posts that a journal keeps as they came, so that their senders wait for the disk and not for typing too."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from geostreamz.events.definition import Definition
+from geostreamz.formats.bodies import read_body
+from geostreamz.formats.decode.chunks import Body, Lot
+from geostreamz.formats.format import Format
+from geostreamz.formats.messages import parse_arrivals
+from geostreamz.formats.registry import as_format
+from geostreamz.storage.entries import Entry, whole
+from geostreamz.storage.record_table import as_ledger, definition_facts, definition_from
+
+
+class Post(NamedTuple):
+    """It has all that typing it takes, so it gives the same records after any edit."""
+
+    body: Body
+    stamp: int
+    received: int
+    latest: int
+    """The latest time that a record may hold."""
+    lot: Lot | None = None
+    """Its records, unless it comes from the disk."""
+
+    def lots(self) -> list[Lot]:
+        """Return its records."""
+        return read_body(self.body.format, self.body.data, self.body.definition) if self.lot is None else [self.lot]
+
+
+Stored: TypeAlias = pa.RecordBatch | Post
+"""The records of an entry: a ledger, or a post."""
+
+
+class PostPacker:
+    """Makes entries of posts, and remembers what they have in common."""
+
+    def __init__(self) -> None:
+        self._known: tuple[Format, Definition] | None = None
+        self._reading = ""
+
+    def entry(self, post: Post, rows: int) -> Entry:
+        """Return what `stored_in` reads."""
+        data, format, definition = post.body
+        if self._known != (format, definition):
+            self._known = format, definition
+            self._reading = json.dumps([format.model_dump(mode="json"), definition_facts(definition)])
+        facts = {"kind": "records", "first": post.stamp, "last": post.stamp, "rows": rows}
+        return Entry(facts | {"reading": self._reading, "received": post.received, "latest": post.latest}, {}, data)
+
+
+def stored_in(entry: Entry) -> Stored | None:
+    """Return the records of a journal's entry, if it has any."""
+    facts, tables, data = entry
+    if data:
+        return Post(Body(data, *_reading_from(facts["reading"])), facts["first"], facts["received"], facts["latest"])
+    return whole(tables["records"]) if tables else None
+
+
+@lru_cache(16)
+def _reading_from(text: str) -> tuple[Format, Definition]:
+    format, definition = json.loads(text)
+    return as_format(format), definition_from(definition)
+
+
+def as_ledgers(parts: Iterable[Stored]) -> Iterator[pa.RecordBatch]:
+    """Yield the records as ledgers. Posts in a row are typed together."""
+    for definition, run in groupby(parts, lambda each: each.body.definition if isinstance(each, Post) else None):
+        if definition is None:
+            yield from run
+        elif lots := [(lot, post) for post in run for lot in post.lots()]:
+            times = [[post.stamp for _, post in lots], [post.received for _, post in lots]]
+            parsed, sizes = parse_arrivals([(lot, post.latest) for lot, post in lots], definition, 1, times[1])
+            yield as_ledger(parsed, *np.repeat(times, sizes, axis=1))

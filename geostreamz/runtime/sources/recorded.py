@@ -1,0 +1,178 @@
+"""A recording in a run."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from geostreamz.connectors.recording import Recording
+from geostreamz.contracts.step import FeedNews, Resource
+from geostreamz.events.batch import NO_TIME, Integers
+from geostreamz.events.definition import Definition
+from geostreamz.messages import Error, describe
+from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.metrics.meter import Meter
+from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.sources.recorder import Recorder
+from geostreamz.runtime.sources.stamping import Stamped, no_records
+from geostreamz.runtime.sources.throttle import Throttle
+from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.ticks import Ports, Update
+from geostreamz.runtime.versions import Version, are_same
+from geostreamz.storage.entries import Entry, whole
+from geostreamz.storage.log import Place, read_log, segments
+from geostreamz.storage.record_table import clocks_of, from_ledger, refitted
+from geostreamz.storage.recordings import Header
+
+
+class RecordedFeed:
+    """Records are paced and merged by their clocks, as a file's are. A turn is played whole. See `Recorder`."""
+
+    def __init__(self, planned: Planned, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
+        saved = saved or {"clock": NO_TIME, "seq": 0, "ended": False, "place": Place(), "taken": 0, "down": False}
+        self.meter, self.throttle = meter, Throttle()
+        self.recorder: Recorder | None = None
+        self.clock: int = saved["clock"]
+        self.reached = self.clock
+        """The clock of its group, which goes on while this input is down."""
+        self.seq: int = saved["seq"]
+        self.ended: bool = saved["ended"]
+        self.turn: Entry | None = None
+        self._signature, self._down = signature, saved["down"]
+        self._place, self._taken = Place(*saved["place"]), saved["taken"]
+        self._following = self._place
+        self._ready: Stamped | None = None
+        self._targets: dict[tuple[str, str], tuple[Resource, set[Place], Iterator[Any]]] = {}
+        self.go_on_as(planned)
+
+    @property
+    def clocks(self) -> Integers | None:
+        """The clock at each record that is ready. A turn stands as one record that cannot be taken."""
+        return np.array([self.turn.facts["at"]]) if self.turn else self._ready.clocks if self._ready else None
+
+    def quota(self) -> int | None:
+        """Return how many records may go now, or None for any number."""
+        return 0 if self.turn else None
+
+    def can_serve(self, planned: Planned) -> bool:
+        """Tell whether that input replays the same recording."""
+        element = planned.placed.element
+        return isinstance(element, Recording) and element.has_source_of(self.source)
+
+    def go_on_as(self, planned: Planned) -> None:
+        """Keep the position under new options, or a new definition."""
+        assert isinstance(planned.placed.element, Recording)
+        assert planned.carried is not None
+        self.source: Recording = planned.placed.element
+        self.definition: Definition = planned.carried
+        self.meter.speed, self._folder = self.source.speed, self.source.path.path
+        self._live = Header.read(self._folder).live
+        self._sizes = {number: path.stat().st_size for number, path in segments(self._folder).items()}
+        self._entries, self._ready, self.turn = read_log(self._folder, self._place), None, None
+
+    def direct(self, steps: Iterable[StepRunner]) -> None:
+        """Give these steps the recorded versions of their resources, unless those have been changed on purpose."""
+        wanted = [(step, name, held) for step in steps for name, held in step.held.items() if held.resource.storable]
+        turns = read_log(self._folder, tables=False) if wanted else ()
+        recorded = [(place, entry.facts["version"]) for entry, place, _ in turns if "version" in entry.facts]
+        self._targets = {}
+        for step, name, held in wanted:
+            resource = held.resource
+            keys = [(each["step"], each["resource"]) for _, each in recorded if each["label"] == resource.label]
+            key = (step.planned.name, name) if (step.planned.name, name) in keys else next(iter(keys), None)
+            places = [place for place, each in recorded if (each["step"], each["resource"]) == key]
+            today = held.newest.value
+            if not places:
+                continue
+            if not resource.refresh and not any(
+                are_same(resource, each, today) for each in self._versions(resource, places)
+            ):
+                step.meter.notify(f"{resource.label}: it differs from all that was recorded, so it is used as it is.")
+                continue
+            held.replayed, versions = True, self._versions(resource, places)
+            for _ in (place for place in places if place < self._place):
+                if (value := next(versions)) is not None:
+                    held.in_force = Version.of(resource, value, 0)
+            self._targets[step.planned.name, name] = resource, set(places), versions
+
+    def poll(self) -> None:
+        """Get records or a turn ready, or reach the end."""
+        while not self._ready and not self.turn and not self.ended:
+            try:
+                entry, self._place, self._following = next(self._entries)
+            except (StopIteration, Error, OSError) as error:
+                if not isinstance(error, StopIteration):
+                    self.meter.fail(describe(error))
+                self.ended, self.meter.progress = True, None if self.meter.error else 1.0
+                self.meter.end()
+                return
+            done = sum(size for number, size in self._sizes.items() if number < self._place.segment)
+            self.meter.progress = min((done + self._place.offset) / max(sum(self._sizes.values()), 1), 1.0)
+            if "at" in entry.facts:
+                self.turn = entry
+            else:
+                self._ready, self._last = self._stamped(entry), entry.facts["end"]
+
+    def take(self, count: int, *, source: int, end: int) -> Ports:
+        """Hand on `count` of the records that are ready, and move the clock to `end`, unless the input is down."""
+        self.reached = max(self.reached, end)
+        if not count or self._ready is None:
+            return no_records(self.definition, self._move_to(NO_TIME if self._down else end))
+        self._move_to(int(self._ready.clocks[count - 1]) if self._down else end)
+        ports, self._taken = self._hand_on(self._ready, count, source), self._taken + count
+        if not self._ready:  # all that is left of the entry is the clock at its end
+            self.turn = Entry({"at": self._last, "end": self._last}, {})
+        return ports
+
+    def play(self, source: int) -> tuple[Ports, FeedNews | None, list[Update]]:
+        """Return the turn that is due."""
+        assert self.turn is not None
+        turn, place, self.turn, self._place = self.turn, self._place, None, self._following
+        stamped = self._stamped(turn) if "records" in turn.tables else None
+        self._taken, self.reached = 0, max(self.reached, self._move_to(turn.facts["end"]))
+        news = FeedNews(self.meter.placed.name, source, *turn.facts["news"]) if "news" in turn.facts else None
+        self._down = news.down if news else self._down
+        updates = [
+            Update(*target, Version.of(resource, value, 0))
+            for target, (resource, places, versions) in self._targets.items()
+            if place in places and (value := next(versions)) is not None
+        ]
+        ports = self._hand_on(stamped, len(stamped), source) if stamped else no_records(self.definition, self.clock)
+        return ports, news, updates
+
+    def save(self, marker: Marker) -> dict[str, Any]:
+        """Return its part of a checkpoint."""
+        own = {"place": self._place, "taken": self._taken, "down": self._down}
+        return {"clock": self.clock, "seq": self.seq, "ended": self.ended, "signature": self._signature, **own}
+
+    def close(self) -> None:
+        """Stop reading."""
+        self._entries = iter(())
+
+    def _move_to(self, clock: int) -> int:
+        self.meter.clock = self.clock = max(self.clock, clock)
+        return self.clock
+
+    def _stamped(self, entry: Entry) -> Stamped | None:
+        ledger = refitted(whole(entry.tables["records"]), self.definition)[self._taken :]
+        if not len(ledger):
+            self.turn = Entry({"at": entry.facts["end"], "end": entry.facts["end"]}, {})
+            return None
+        parsed, received = from_ledger(ledger, self.definition, self.seq + 1)
+        received_then = received if self._live else None
+        return Stamped(parsed, self.definition, clock=self.clock, received=received_then, heard=clocks_of(ledger))
+
+    def _hand_on(self, stamped: Stamped, count: int, source: int) -> Ports:
+        ports = stamped.take(
+            count, source=source, seq=self.seq, end=self.clock, meter=self.meter, recorder=self.recorder
+        )
+        self.seq += count
+        return ports
+
+    def _versions(self, resource: Resource, places: Iterable[Place]) -> Iterator[Any]:
+        value = None
+        for place in places:
+            (facts, tables, _), _, _ = next(read_log(self._folder, place))
+            packed = {name.removeprefix("version."): each for name, each in tables.items() if name != "records"}
+            value = resource.unpack(packed, None if facts["version"]["whole"] else value)
+            yield value

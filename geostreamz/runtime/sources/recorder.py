@@ -1,0 +1,138 @@
+"""Writes what an input hands on, tick by tick where it matters.
+
+An entry holds records alone, or a *turn*: one whole tick that brought news or a version, or only moved the clock.
+A turn is played when the clock of its group has reached ``at``.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pyarrow as pa
+
+from geostreamz.contracts.step import Resource
+from geostreamz.events.batch import NO_TIME
+from geostreamz.events.definition import Definition
+from geostreamz.messages import Error, describe
+from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.metrics.meter import Meter
+from geostreamz.runtime.sources.stamping import wall_clock
+from geostreamz.runtime.ticks import Signal
+from geostreamz.storage import files
+from geostreamz.storage.entries import Entry, Tables
+from geostreamz.storage.log import Log, Place, cut_back, read_log, segments
+from geostreamz.storage.recordings import HEADER, Header, check_recordable
+
+_HELD_ROWS = 50_000
+_HELD_SECONDS = 1.0
+_QUIET_SECONDS = 10.0
+
+
+class Recorder:
+    """If it cannot write, its input fails and the service goes on."""
+
+    def __init__(self, folder: Path, meter: Meter, header: Header, resume: Place | None) -> None:
+        """A live input adds to the recording that is there, and any other replaces it, unless it resumes."""
+        self.folder, self._meter, self._header = folder, meter, header
+        check_recordable(folder, live=header.live)
+        adds = (folder / HEADER).exists() and Header.read(folder).live
+        if not folder.exists() or not any(folder.iterdir()):
+            header.write(folder)
+        self._lock = filelock.FileLock(folder / "recording.lock", thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise Error(f"record: another input is recording in {folder}.") from None
+        if header.definition or not adds:
+            header.write(folder)
+        if resume or not adds:
+            cut_back(folder, resume or Place())
+        self._log: Log | None = Log(folder)
+        self._held: list[pa.RecordBatch] = []
+        self._fresh: list[pa.RecordBatch] = []
+        self._versions: dict[tuple[str, str], Any] = {}
+        self._end = self._end_written = NO_TIME
+        self._written_at = time.monotonic()
+        if adds and not resume and (last := _last_clock(folder)) != NO_TIME:
+            now = max(wall_clock(), last)
+            self._write({"at": last, "end": now, "news": [False, now, now - last]}, {})
+
+    def keep(self, ledger: pa.RecordBatch, definition: Definition) -> None:
+        """Take the records of the tick that is being made."""
+        if definition is not self._header.definition:
+            self._flush()
+            self._header = self._header._replace(definition=definition)
+            with self._failing():
+                self._header.write(self.folder)
+        self._fresh.append(ledger)
+
+    def tick(self, signal: Signal, resource: Resource | None, *, at: int, end: int) -> None:
+        """Finish a tick. `resource` is that of the signal's update, if this input's events meet it."""
+        fresh, self._fresh, name = self._fresh, [], self._meter.placed.name
+        if not signal.news and not resource:
+            self._held, self._end = [*self._held, *fresh], end
+            waited = time.monotonic() - self._written_at
+            if sum(map(len, self._held)) >= _HELD_ROWS or waited >= (_HELD_SECONDS if self._held else _QUIET_SECONDS):
+                self._flush()
+            return
+        self._flush()
+        facts: dict[str, Any] = {"at": at, "end": end}
+        if own := next((news for news in signal.news if news.input == name), None):
+            facts["news"] = [own.down, own.clock, own.lost]
+        tables = {"records": pa.concat_batches(fresh)} if fresh else {}
+        if resource and signal.update:
+            key, value = (signal.update.step, signal.update.resource), signal.update.version.value
+            facts["version"] = {"step": key[0], "resource": key[1], "label": resource.label}
+            packed = resource.pack(value, before := self._versions.get(key))
+            facts["version"]["whole"], self._versions[key] = before is None, value
+            tables |= {f"version.{each}": table for each, table in packed.items()}
+        self._write(facts, tables)
+
+    def save(self, marker: Marker) -> Place | None:
+        """Return its part of a checkpoint."""
+        self._flush()
+        if self._log and self._log.end.offset:
+            marker.before_commit.append(partial(files.sync, self._log.newest_file))
+        return self._log.end if self._log else None
+
+    def close(self) -> None:
+        """Write what is held."""
+        self._flush()
+        with self._failing():
+            if self._log and self._log.end.offset:
+                files.sync(self._log.newest_file)
+        self._log = None
+        self._lock.release()
+
+    def _flush(self) -> None:
+        held, self._held = self._held, []
+        if held:
+            self._write({"end": self._end}, {"records": pa.concat_batches(held)})
+        elif self._end > self._end_written:
+            self._write({"at": self._end, "end": self._end}, {})
+
+    def _write(self, facts: dict[str, Any], tables: Tables) -> None:
+        self._end = self._end_written = facts["end"]
+        self._written_at = time.monotonic()
+        with self._failing():
+            if self._log:
+                self._log.append([Entry(facts, tables)], durably=False)
+
+    @contextlib.contextmanager
+    def _failing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._log = None
+            self._meter.fail(f"its recording ends here: {describe(error)}")
+
+
+def _last_clock(folder: Path) -> int:
+    for number in reversed(segments(folder)):
+        if ends := [entry.facts["end"] for entry, _, _ in read_log(folder, Place(number), tables=False)]:
+            return int(ends[-1])
+    return NO_TIME

@@ -1,0 +1,123 @@
+"""Read a stored input in the order of its times, pass after pass if it loops."""
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from geostreamz.contracts.durations import microseconds
+from geostreamz.contracts.input import Scanner, StoredInput
+from geostreamz.events.batch import NO_TIME, as_dates, as_microseconds
+from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.sorting import is_in_order, sorted_by_time
+from geostreamz.messages import Error
+from geostreamz.runtime.sources.stamping import wall_clock
+
+
+class GivenUpError(Exception):
+    """The run stopped while a replay was still sorting."""
+
+
+@dataclass(frozen=True)
+class LastRow:
+    """The last row that a replay handed on, and the last reject of the same pass."""
+
+    shift: int = 0
+    """How far its pass had moved times forward."""
+    time: int = NO_TIME
+    """Its time in the source, or 0 if events have none."""
+    position: int = 0
+    refused: int = 0
+
+
+def has_same_times(before: Definition, after: Definition | None) -> bool:
+    """Tell whether two definitions read the same time from a record, so that a `LastRow` holds for both."""
+    time = before.time
+    return after is not None and time == after.time and (not time or before[time] == after[time])
+
+
+def shifted(chunk: Parsed, time: str | None, by: int) -> Parsed:
+    """Return rows with their times moved forward, for a later pass of a loop."""
+    if not (time and by):
+        return chunk
+    moved = as_dates(as_microseconds(chunk.data[time]) + by)
+    return replace(chunk, data=chunk.data.set_column(chunk.data.schema.get_field_index(time), time, moved))
+
+
+class Replay:
+    """Yields chunks, each with the shift of its pass. One thread at a time may use it."""
+
+    def __init__(
+        self,
+        source: StoredInput,
+        definition: Definition,
+        *,
+        loops: Callable[[], bool],
+        after: LastRow | None,
+        refused: set[int],
+        chunks: Generator[tuple[Parsed, int]] | None = None,
+        scanner: Scanner | None = None,
+    ) -> None:
+        """`refused` gathers the positions that a sorting replay refuses, which it does ahead of all rows.
+
+        `chunks` are handed on as they are, in place of what the source stores.
+        """
+        self._refused = refused
+        self._scan = partial(source.scan_with, scanner) if scanner else source.scan
+        self.given_up = False
+        self.passes = 0
+        """How many passes it has finished."""
+        self._source, self._definition, self._loops = source, definition, loops
+        self._chunks = chunks or self._passes(after)
+
+    def next_chunk(self) -> tuple[Parsed, int] | None:
+        """Read on, and return None at the end."""
+        return next(self._chunks, None)
+
+    def close(self) -> None:
+        """Close the files."""
+        self._chunks.close()
+
+    def _check(self) -> None:
+        if self.given_up:
+            raise GivenUpError
+
+    def _passes(self, after: LastRow | None) -> Generator[tuple[Parsed, int]]:
+        time = self._definition.time
+        shift = after.shift if after else 0
+        while True:
+            first = last = None
+            for chunk, in_order in self._one_pass():
+                if chunk.data.num_rows:
+                    times = as_microseconds(chunk.data[time]) if time else [0]
+                    first, last = int(times[0]) if first is None else first, int(times[-1])
+                if after:
+                    chunk = self._past(chunk, after, in_order)
+                if not in_order:
+                    self._refused.update(each.position for each in chunk.refused)
+                yield shifted(chunk, time, shift), shift
+            if first is None or last is None or not self._loops():
+                return
+            if self._source.speed and last == first:
+                raise Error("all its records have one time, so a loop has no span to pace. Leave out loop or speed.")
+            shift, after, self.passes = shift + last - first, None, self.passes + 1
+
+    def _one_pass(self) -> Iterator[tuple[Parsed, bool]]:
+        source, definition, time = self._source, self._definition, self._definition.time
+        latest = wall_clock() + microseconds(source.max_ahead)
+        in_order = time is None or is_in_order(self._scan(definition, only=time, latest=latest), time, self._check)
+        chunks = self._scan(definition, only=None, latest=latest)
+        for chunk in chunks if in_order else sorted_by_time(chunks, definition, self._check):
+            yield chunk, in_order
+
+    def _past(self, chunk: Parsed, place: LastRow, in_order: bool) -> Parsed:
+        """Leave out what was handed on before an edit or a restart."""
+        time = self._definition.time
+        times = as_microseconds(chunk.data[time]) if time else 0
+        keep = (times > place.time) | ((times == place.time) & (chunk.positions > place.position))
+        if in_order or not self._refused:
+            last = max(place.refused, place.position if in_order else 0)
+            refused = [each for each in chunk.refused if each.position > last]
+        else:
+            refused = [each for each in chunk.refused if each.position not in self._refused]
+        return replace(chunk, data=chunk.data.filter(keep), positions=chunk.positions[keep], refused=refused)

@@ -1,0 +1,195 @@
+"""A stored input in a run: where it is, and the records that it has read ahead."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Generator, Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from geostreamz.contracts.input import Scanner, StoredInput
+from geostreamz.contracts.pacing import Pacing
+from geostreamz.events.batch import NO_TIME, Integers
+from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.messages import describe
+from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.metrics.meter import Meter
+from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.sources.recorder import Recorder
+from geostreamz.runtime.sources.replay import GivenUpError, LastRow, Replay, has_same_times
+from geostreamz.runtime.sources.stamping import Stamped, no_records
+from geostreamz.runtime.sources.throttle import Throttle
+from geostreamz.runtime.ticks import Ports
+from geostreamz.runtime.worker import Worker
+
+_log = logging.getLogger(__name__)
+_Reading = asyncio.Future[tuple[Parsed, int, int] | None]
+
+
+class StoredFeed:
+    """Reads one chunk ahead, in a thread of its own. It outlives edits that leave its source alone."""
+
+    def __init__(
+        self,
+        planned: Planned,
+        meter: Meter,
+        saved: Mapping[str, Any] | None,
+        signature: Any,
+        scanner: Scanner | None = None,
+    ) -> None:
+        saved = saved or {"clock": NO_TIME, "seq": 0, "position": 0, "ended": False, "place": None}
+        self.meter = meter
+        self.clock: int = saved["clock"]
+        self.seq: int = saved["seq"]
+        self.position: int = saved["position"]
+        """That of the last record handed on."""
+        self.ended: bool = saved["ended"]
+        self.throttle = Throttle()
+        self.recorder: Recorder | None = None
+        self.ready: Stamped | None = None
+        """The records that can be handed on now."""
+        self._signature, self._scanner = signature, scanner
+        self._place = LastRow(**saved["place"]) if saved["place"] else None
+        self._refused: set[int] = set()
+        self._shift = self._passes = self._passes_of_place = 0
+        self._progress = (0.0, 0.0)
+        self._worker = Worker(planned.name)
+        self._reading: _Reading
+        self._adopt(planned)
+        self._begin()
+
+    @property
+    def clocks(self) -> Integers | None:
+        """The clock at each record that is ready."""
+        return self.ready.clocks if self.ready else None
+
+    @property
+    def reached(self) -> int:
+        """The clock of its group, as far as it has taken part."""
+        return self.clock
+
+    def quota(self) -> int | None:
+        """Return how many records may go now, or None for any number."""
+        return self.throttle.quota(self.seq)
+
+    def can_serve(self, planned: Planned) -> bool:
+        """Tell whether that input replays the same records in the same order."""
+        element = planned.placed.element
+        is_same = isinstance(element, StoredInput) and element.has_source_of(self.source)
+        return is_same and has_same_times(self.definition, planned.carried)
+
+    def go_on_as(self, planned: Planned) -> None:
+        """Keep the position under new options, or a new definition."""
+        source, before = self.source, self.definition
+        self._adopt(planned)
+        if not self.ended and not (before.is_like(self.definition) and self._reads_as(source)):
+            self._give_up()
+            self._begin()
+
+    def poll(self) -> "_Reading | None":
+        """Get records ready, or reach the end. Return what to wait for if neither can be done yet."""
+        while not self.ready and not self.ended:
+            if not self._reading.done():
+                return self._reading
+            chunk = self._reading.result()
+            if chunk is None:
+                self.ended = True
+                self.meter.progress = None if self.meter.error else 1.0
+                self.meter.end()
+                break
+            parsed, self._shift, self._passes = chunk
+            self._reading = self._worker.do(partial(self._read, self._replay))
+            self.ready = Stamped(parsed, self.definition, clock=self.clock)
+            reached = parsed.progress or 0.0
+            self._progress = (self._progress[1] if self._progress[1] <= reached else 0.0, reached)
+            for notice in parsed.notices:
+                self.meter.notify(notice)
+        return None
+
+    def take(self, count: int, *, source: int, end: int) -> Ports:
+        """Hand on `count` of the records that are ready, and move the clock to `end`."""
+        ready = self.ready
+        if not self.ended:
+            self.meter.clock = self.clock = max(self.clock, end)
+        if not count or ready is None:
+            return no_records(self.definition, self.clock)
+        taken = ready.rows_taken
+        ports = ready.take(count, source=source, seq=self.seq, end=self.clock, meter=self.meter, recorder=self.recorder)
+        self.seq, self.position = self.seq + count, ready.position
+        place = self._place if self._place and self._passes == self._passes_of_place else LastRow(self._shift)
+        self._place = replace(place, refused=max(place.refused, ready.last_refused))
+        self._passes_of_place = self._passes
+        if (last := ready.rows_taken - 1) >= taken:
+            times = ready.parsed.data[self.definition.time] if self.definition.time else None
+            row_time = 0 if times is None else times[last].value - self._shift
+            self._place = replace(self._place, time=row_time, position=int(ready.parsed.positions[last]))
+        before, after = self._progress
+        if ready.parsed.progress is not None or not self.source.endless:
+            self.meter.progress = after - (after - before) * len(ready) / len(ready.parsed)
+        return ports
+
+    def save(self, marker: Marker) -> dict[str, Any]:
+        """Return its part of a checkpoint."""
+        own = {"position": self.position, "place": self._place and asdict(self._place)}
+        return {"clock": self.clock, "seq": self.seq, "ended": self.ended, "signature": self._signature, **own}
+
+    def close(self) -> None:
+        """Stop reading."""
+        self._give_up()
+        self._worker.close()
+
+    def _adopt(self, planned: Planned) -> None:
+        element, definition = planned.placed.element, planned.carried
+        assert isinstance(element, StoredInput)
+        assert definition is not None
+        self.source: StoredInput = element
+        self.definition: Definition = definition
+        self.meter.speed = element.speed
+        self._pace(element.pacing)
+
+    def _pace(self, pacing: Pacing) -> None:
+        self.throttle.change(pacing, self.seq)
+        self.meter.asked_rate = pacing.rate or (pacing.blocksize / pacing.period if pacing.period else None)
+
+    def _reads_as(self, before: object) -> bool:
+        """Tell whether what was read ahead for the source `before` holds for the present one."""
+        return True
+
+    def _chunks(self) -> Generator[tuple[Parsed, int]] | None:
+        """Return the chunks from `position` on, if the source needs no replay to find them."""
+        return None
+
+    def _begin(self) -> None:
+        self.ready, self._passes_of_place = None, 0
+        self._replay = Replay(
+            self.source,
+            self.definition,
+            loops=lambda: self.source.loop,
+            after=self._place,
+            refused=self._refused,
+            chunks=self._chunks(),
+            scanner=self._scanner,
+        )
+        if not self.ended:
+            self._reading = self._worker.do(partial(self._read, self._replay))
+
+    def _give_up(self) -> None:
+        self._replay.given_up = True
+        self._worker.do(self._replay.close)
+
+    def _read(self, replay: Replay) -> tuple[Parsed, int, int] | None:
+        began = time.perf_counter()
+        try:
+            chunk = replay.next_chunk()
+            return chunk and (*chunk, replay.passes)
+        except GivenUpError:
+            return None
+        except Exception as error:  # noqa: BLE001 - it fails this input, and no other
+            _log.debug("%s raised", self.meter.placed.name, exc_info=True)
+            if not replay.given_up:
+                self.meter.fail(describe(error))
+            return None
+        finally:
+            self.meter.record({}, time.perf_counter() - began)

@@ -1,0 +1,1 @@
+"""Tasks: the steps and outputs of a run."""

@@ -1,0 +1,257 @@
+"""Takes one output through a run: opening, writing, errors, counts and closing."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from geostreamz.contracts.element import IN, OUT, REJECTS
+from geostreamz.contracts.output import Opening, Output, Sender, Writer
+from geostreamz.contracts.rejects import rejected_rows
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.messages import Error, describe
+from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.metrics.meter import Meter
+from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.tasks.first_positions import FirstPosition
+from geostreamz.runtime.tasks.output_locks import OutputLock
+from geostreamz.runtime.tasks.row_ids import WithIds, event_ids
+from geostreamz.runtime.ticks import Message, Ports
+
+_RETRY_SECONDS = 0.5
+_MOST_GATHERED = 500  # rows
+_log = logging.getLogger(__name__)
+
+
+class Setting(NamedTuple):
+    """What an output is told of its run."""
+
+    service: str
+    midway: bool
+    spoilt: Callable[[str], bool]
+    """Tells whether the element of that name, or one upstream of it, has failed."""
+    durable: bool
+    resume: Any = None
+    first: FirstPosition | None = None
+
+
+class OutputRunner:
+    """An output in a run. It outlives the graph, for as long as edits leave the output alone."""
+
+    def __init__(self, planned: Planned, meter: Meter, setting: Setting) -> None:
+        assert isinstance(planned.placed.element, Output)
+        self.planned, self.meter = planned, meter
+        self.finished = False
+        self._output: Output = planned.placed.element
+        self._setting = setting
+        self._writer: Writer | None = None
+        self._last_writer: Writer | None = None
+        self._progress: tuple[int, Any] = (0, setting.resume)  # the rows handled, and the position after them
+        self._position = setting.resume
+        self._settled: SimpleQueue[Any] = SimpleQueue()
+        self._abandoned = self._lacks_room = self._is_ending = False
+        self._stirred = threading.Event()
+        self._lock = OutputLock(self._output)
+        self._seconds_to_gather = self._output.seconds_to_gather(planned.supply)
+        self._gathered: list[Batch] = []
+        self._next_write = 0.0
+
+    def can_serve(self, planned: Planned) -> bool:
+        """Tell whether this writer can go on as that output."""
+        before, after = self.planned.incoming[IN], planned.incoming[IN]
+        return (
+            self._output == planned.placed.element
+            and (self.planned.supply.live, self.planned.withheld) == (planned.supply.live, planned.withheld)
+            and (before.holds_same_as(after) if before and after else before is after)
+        )
+
+    def open(self) -> None:
+        """Open the destination now, if the definition is known. This never raises."""
+        if definition := self.planned.incoming[IN]:
+            self._write(Batch.empty(definition))
+        else:
+            with contextlib.suppress(Error, OSError):  # its first write tries again, and says why it fails
+                self._lock.acquire()
+
+    def handle(self, message: Message) -> Ports:
+        """Write the rows of one or more ticks. This never raises."""
+        self.settle()
+        if not self.finished:
+            self._is_ending = message.signal.ended.issuperset(self.planned.inputs)
+            if self._seconds_to_gather:
+                self._gather(message.ports[IN], is_due=bool(message.signal.marker))
+            else:
+                for part in self._parts(message.ports[IN]):
+                    self._write_and_count(part)
+            if self._is_ending:
+                self.meter.end()
+                self.close(complete=not self._setting.spoilt(self.planned.name) and not self._abandoned)
+        if (marker := message.signal.marker) and not self._abandoned:
+            try:
+                if self._writer:
+                    self._writer.sync()
+                self.save(marker)
+            except Exception as error:  # noqa: BLE001 - what is on the disk is now unknown
+                marker.fail(Error(f"output {self.planned.name}: {describe(error)}"))
+        return {}
+
+    @property
+    def has_gathered(self) -> bool:
+        """Whether rows wait to share a write."""
+        return bool(self._gathered)
+
+    def write_gathered(self) -> None:
+        """Write the rows that wait to share a write. This never raises."""
+        batches, self._gathered = self._gathered, []
+        if batches:
+            self._next_write = time.monotonic() + self._seconds_to_gather
+            self._write_and_count(Batch.concat(batches))
+
+    def _gather(self, batch: Batch, *, is_due: bool) -> None:
+        if not (len(batch) or self._gathered):
+            self._write_and_count(batch)
+            return
+        self._gathered += [batch] if len(batch) else []
+        if is_due or sum(map(len, self._gathered)) >= _MOST_GATHERED or time.monotonic() >= self._next_write:
+            self.write_gathered()
+
+    def save(self, marker: Marker) -> None:
+        """Give its part of a checkpoint."""
+        self._give(marker, self._progress[1])
+
+    def settle(self) -> None:
+        """Tell the writer of the checkpoints that have been committed. This never raises."""
+        while not self._settled.empty():
+            with contextlib.suppress(Exception):  # it only tidies up, and is asked again
+                position = self._settled.get()
+                if self._last_writer:
+                    self._last_writer.settle(position)
+
+    def abandon(self) -> None:
+        """Write nothing after the write that is under way. Any thread may call this."""
+        self._abandoned = True
+        self._stirred.set()
+
+    def close(self, *, complete: bool) -> None:
+        """Close the destination. This never raises."""
+        if not (self._abandoned and self._setting.durable):  # or the next start writes them
+            self.write_gathered()
+        writer, self._writer = self._writer, None
+        try:
+            if writer:
+                writer.close(complete)
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - the run must still end, and say why it failed
+            self.meter.fail(describe(error))
+        self.finished = True
+        self.settle()
+        self._lock.release()
+
+    def retire(self) -> None:
+        """Close it for good, since an edit has replaced it."""
+        self._settled.put(None)
+        self.close(complete=False)
+
+    def _give(self, marker: Marker, position: Any, **more: Any) -> None:
+        marker.after_commit.append(partial(self._settled.put, None if self.finished else position))
+        if self._setting.first and position is not None:
+            marker.after_commit.append(self._setting.first.remove)
+        marker.give(self.meter, position=position, finished=self.finished, **more)
+
+    def _parts(self, batch: Batch) -> Iterable[Batch]:
+        return [batch]
+
+    def _write_and_count(self, batch: Batch) -> None:
+        began = time.perf_counter()
+        unwritable = self._output.unwritable(batch) if len(batch) else NO_PROBLEMS
+        rows = unwritable.sound_rows(len(batch)) if unwritable else None
+        sound = batch if rows is None else batch.take(rows)
+        problems = self._write(sound) if len(sound) or self._writer or self._lacks_room else NO_PROBLEMS
+        if problems and self._abandoned and self._setting.durable:
+            return  # the next start writes them
+        if rows is not None:
+            problems = Problems.first_of([unwritable, Problems(rows[problems.rows], problems.reasons)])
+        left = {OUT: batch.take(problems.sound_rows(len(batch))) if problems else batch}
+        self.meter.see(
+            [batch], left | ({REJECTS: rejected_rows(self.planned.name, batch, problems)} if problems else {})
+        )
+        passed = {"withheld" if self.planned.withheld else "out": len(batch) - len(problems)}
+        self.meter.record({"in": len(batch), "rejected": len(problems), **passed}, time.perf_counter() - began)
+        self._progress = self._progress[0] + len(batch), self._position
+
+    def _deliver(self, writer: Writer, batch: Batch) -> Problems:
+        return writer.write(batch)
+
+    def _write(self, batch: Batch) -> Problems:
+        while True:
+            try:
+                self._writer = self._writer or self._open(batch.definition)
+                problems = self._deliver(self._writer, batch)
+                self._note_position()
+            except (Exception, SystemExit) as error:  # noqa: BLE001 - it fails this output, and no other
+                _log.debug("%s raised", self.planned.name, exc_info=True)
+                if self._abandoned and isinstance(error, CancelledError):
+                    return Problems.every(len(batch), "not sent: the service was stopped.")
+                if not (isinstance(error, OSError) and self._setting.durable and not self.planned.sends):
+                    # The next batch is tried all the same: a full disk may have room again.
+                    self.meter.fail(describe(error))
+                elif self._wait_for_room(error, batch):
+                    continue
+                return Problems.every(len(batch), describe(error))
+            self._lacks_room = False
+            self.meter.unblock()
+            return problems
+
+    def _note_position(self) -> None:
+        if self._setting.durable and self._writer:
+            self._position = self._writer.position()
+
+    def _wait_for_room(self, error: OSError, batch: Batch) -> bool:
+        """Drop the writer, whose last write may be half made. Tell whether to try the rows again."""
+        writer, self._writer = self._writer, None
+        with contextlib.suppress(OSError):
+            if writer:
+                writer.abandon()
+        self._lacks_room = True
+        self.settle()  # which may free some
+        self.meter.block(f"it cannot write: {describe(error)}. Its rows wait until it can.")
+        must_pass = bool(len(batch)) or self._is_ending
+        return must_pass and not self._abandoned and not self._stirred.wait(_RETRY_SECONDS)
+
+    def _open(self, definition: Definition) -> Writer:
+        self._lock.acquire()
+        setting, ids = self._setting, partial(event_ids, f"{self._setting.service}/{self.planned.name}")
+        opening = Opening(
+            definition, self.planned.supply, setting.midway, self.meter.notify, ids, setting.durable, self._position
+        )
+        id_field = self._output.id_field if isinstance(self._output, Sender) else None
+        self._last_writer = WithIds(id_field, opening, self._new_writer) if id_field else self._new_writer(opening)
+        if setting.durable:
+            position = self._last_writer.position()
+            if setting.first and self._position is None and position is not None and not self.planned.incoming[IN]:
+                setting.first.write(position)
+            self._position = position
+            self._progress = self._progress[0], self._position
+        return self._last_writer
+
+    def _new_writer(self, opening: Opening) -> Writer:
+        if not self.planned.withheld:
+            return self._output.open(opening)
+        self.meter.notify("this is a replay, so nothing is sent. See withheld(), and start with send=True to send.")
+        return _Showing(self._output, self.meter)
+
+
+class _Showing(Writer):
+    def __init__(self, output: Output, meter: Meter) -> None:
+        self._output, self._meter = output, meter
+
+    def write(self, batch: Batch) -> Problems:
+        if len(batch):
+            self._meter.withheld.extend(self._output.show(batch))
+        return NO_PROBLEMS

@@ -1,0 +1,68 @@
+"""What tells a row from every other on its way to another system, however often it is sent."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from geostreamz.contracts.output import Opening, Writer
+from geostreamz.events.batch import CLOCK, Batch
+from geostreamz.events.problems import Problems
+from geostreamz.formats.decode.records import to_json_texts
+
+
+def with_ordinals(batch: Batch) -> Batch:
+    """Add a stamp that numbers the rows which one event or one moment gave. `batch` must be whole ticks."""
+    if not len(batch):
+        return batch
+    rows = np.arange(len(batch))
+    begins = np.append(True, (batch.stamps[CLOCK:, 1:] != batch.stamps[CLOCK:, :-1]).any(axis=0))
+    ordinals = rows - np.maximum.accumulate(rows * begins)
+    return Batch(batch.definition, batch.data, np.vstack([batch.stamps, ordinals]), batch.end)
+
+
+def event_ids(output: str, batch: Batch) -> list[str]:
+    """Return 32 hexadecimal digits for each row, from its place in the flow and its values.
+
+    The values count so that, if an edit puts another row in a place, its receiver does not take it for a repeat.
+    """
+    places, salt = np.ascontiguousarray(batch.stamps[CLOCK:].T, "<i8"), output.encode(errors="replace")
+    texts = to_json_texts(batch.data, batch.definition, wind=False).cast("binary").to_pylist()
+    return [
+        hashlib.blake2b(salt + place.tobytes() + text, digest_size=16).hexdigest()
+        for place, text in zip(places, texts, strict=True)
+    ]
+
+
+class WithIds(Writer):
+    """Opens another writer, and gives it each row with its id in the field `name`."""
+
+    def __init__(self, name: str, opening: Opening, open_writer: Callable[[Opening], Writer]) -> None:
+        self._name, self._ids = name, opening.ids
+        self._definition = opening.definition.with_fields({name: "string"})
+        self._writer = open_writer(replace(opening, definition=self._definition, ids=self._read_ids))
+        self._last: tuple[Batch, Batch] | None = None
+
+    def connect(self) -> None:
+        self._writer.connect()
+
+    def write(self, batch: Batch) -> Problems:
+        if not self._last or self._last[0] is not batch:  # a writer knows a second try by the batch being the same
+            ids = pa.array(self._ids(batch) if len(batch) else [], pa.string())
+            self._last = batch, batch.with_columns(self._definition, {self._name: ids})
+        return self._writer.write(self._last[1])
+
+    def position(self) -> Any:
+        return self._writer.position()
+
+    def settle(self, position: Any) -> None:
+        self._writer.settle(position)
+
+    def close(self, complete: bool) -> None:
+        self._writer.close(complete)
+
+    def _read_ids(self, batch: Batch) -> list[str]:
+        return list(batch[self._name].to_pylist())

@@ -1,0 +1,388 @@
+"""Takes one operator through a tick: rows, timers, updates, errors and counts."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from geostreamz.contracts.element import IN, LATE, REJECTS
+from geostreamz.contracts.rejects import rejected_rows
+from geostreamz.contracts.step import Emitter, FeedNews, Operator, OutageError, Snapshot
+from geostreamz.events.batch import NO_TIME, Batch
+from geostreamz.events.problems import Problems
+from geostreamz.messages import Error, describe
+from geostreamz.runtime.metrics.meter import Meter
+from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.sources.stamping import wall_clock
+from geostreamz.runtime.tasks.deferred import DeferredRows
+from geostreamz.runtime.tasks.merging import in_order, interleave
+from geostreamz.runtime.tasks.outage_wait import OutageWait
+from geostreamz.runtime.ticks import Message, Ports
+from geostreamz.runtime.versions import Held
+from geostreamz.storage.blobs import Parcel
+from geostreamz.storage.entries import Entry, encode
+
+_log = logging.getLogger(__name__)
+_MOST_JOINED_ROWS = 10_000
+_LEAST_LOGGED_ROWS, _ROWS_LIKE_A_TICK = 200_000, 200
+
+Worked = tuple[Ports, Mapping[str, int]]
+
+
+def holds_nothing(name: str) -> Error:
+    """Return the error for asking an element with no visits or incidents what is open."""
+    return Error(f"{name} holds nothing open. Ask a step such as geofence or incident.")
+
+
+@dataclass
+class GoodState:
+    """A snapshot and the ticks since, from which the state before a failure can be made again."""
+
+    snapshot: Parcel
+    versions: Mapping[str, Any]
+    clock: int
+    room: int
+    """The rows that may yet be logged before a new snapshot is the cheaper."""
+    ticks: list[Message] = field(default_factory=list)
+
+
+class StepRunner:
+    """A step in a run. It outlives the graph, for as long as edits leave the step alone."""
+
+    apart = False
+    """Whether it needs a thread and a queue even if its operator never waits."""
+    lists_ticks = False
+    """Whether `handle_all` costs much less than `handle` for each tick."""
+
+    def __init__(self, planned: Planned, meter: Meter) -> None:
+        assert planned.operator is not None
+        self.planned, self.meter = planned, meter
+        self.operator: Operator = planned.operator
+        self.finished = False
+        self._definitions = {port: definition for port, definition in planned.outgoing.items() if definition}
+        self.held = {
+            name: Held.first(each, each.load() if each.editable else planned.versions[name], wall_clock())
+            for name, each in planned.resources.items()
+        }
+        self.broken = False
+        self.clock = NO_TIME
+        self.raises_outages = False
+        """Whether `work` lets an `OutageError` through. If not, the rows are rejected."""
+        self.newest_queued: Message | None = None
+        """The last tick with rows that was put in its queue."""
+        self.deferred: DeferredRows | None = None
+        self._outage_wait = OutageWait(meter, endless=planned.supply.endless)
+        self._keeps_good_state = False
+        self._good: GoodState | None = None
+
+    @staticmethod
+    def restored(
+        planned: Planned, versions: Mapping[str, Any], state: Snapshot | None, clock: int, *, settled: bool = True
+    ) -> "StepRunner":
+        """Return a runner that tells nobody anything, with this state. If that is `settled`, it is of `versions`."""
+        operator = planned.bind(versions)
+        operator.open()
+        runner = StepRunner(replace(planned, operator=operator, resources={}), Meter(planned.placed, lambda text: None))
+        if state is not None:
+            runner.restore(state)
+            runner.clock = clock
+            for resource, version in versions.items() if settled else ():
+                operator.update(resource, version, clock, Emitter())
+        return runner
+
+    def join_run(self, *, durable: bool) -> None:
+        """Have it wait out outages and, if it is live and has no checkpoint to go back to, keep its last good state."""
+        self.raises_outages = True
+        self._keeps_good_state = self.planned.supply.live and not durable
+
+    @property
+    def outage(self) -> OutageError | None:
+        """Why its rows wait, if they do."""
+        return self._outage_wait.error
+
+    def hurry(self, hurried: bool = True) -> None:
+        """Defer the rows that an outage holds up. Any thread may call this."""
+        self._outage_wait.hurry(hurried)
+
+    @property
+    def has_state(self) -> bool:
+        """Whether an edit has anything to carry over or to reset."""
+        return bool(self.operator.key) and not self.finished and not self.broken
+
+    def current(self) -> Batch:
+        """Return what the step holds open. Call it between two ticks."""
+        rows = self._holding().current(self.clock)
+        if rows is None:
+            raise holds_nothing(self.planned.name)
+        return rows
+
+    def recover(self, saved: Mapping[str, Any], logged: Sequence[Entry], *, reset: bool) -> None:
+        """Go on from a checkpoint. With `reset`, take only the versions of its resources."""
+        self.clock = saved["clock"]
+        for name, held in self.held.items():
+            own = [each for each in logged if (each.facts["step"], each.facts["resource"]) == (saved["name"], name)]
+            if held.resource.storable and not held.replayed and (part := saved["resources"].get(name)):
+                if held.restore(part, own):
+                    self.meter.notify(
+                        f"{held.resource.label} changed at the source, which replaces the edits made here."
+                    )
+                self.operator.update(name, held.in_force.value, NO_TIME, Emitter())
+        if saved["state"] and not reset:
+            self.operator.restore(saved["state"].read().tables)
+
+    def save(self) -> dict[str, Any]:
+        """Return its part of a checkpoint, or of what a run leaves in memory. Call it between two ticks."""
+        state = as_parcel(self.snapshot()) if self.has_state else self._last_good_state()
+        part = {
+            "clock": self.clock,
+            "state": state,
+            "resources": {name: each.save() for name, each in self.held.items()},
+        }
+        return part | ({**self.deferred.counts_before, "deferred": self.deferred.pages()} if self.deferred else {})
+
+    def _last_good_state(self) -> Parcel | None:
+        return self._replayed(self._good) if self.broken and self._good else None
+
+    def _replayed(self, good: GoodState) -> Parcel:
+        runner = self.restored(self.planned, good.versions, good.snapshot.read().tables, good.clock)
+        for message in good.ticks:
+            runner.work(message)
+        runner.release()
+        return good.snapshot if runner.broken else as_parcel(runner.snapshot())
+
+    def snapshot(self) -> Snapshot:
+        """Return its state. Call it between two ticks."""
+        return self._holding().snapshot()
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Take over state, before the first tick."""
+        self.operator.restore(snapshot)
+
+    def recall(self) -> None:
+        """Fetch the state that is held elsewhere, so that `snapshot` need not wait before the next tick."""
+
+    def release(self) -> None:
+        """Let go of what it has taken."""
+        self.operator.release()
+
+    def appetite(self) -> int:
+        """Return the most rows of several ticks that it should be given as one."""
+        return _MOST_JOINED_ROWS
+
+    def handle_all(self, messages: Sequence[Message]) -> list[Ports]:
+        """Do as `handle` for each of several ticks."""
+        return list(map(self.handle, messages))
+
+    def handle(self, message: Message) -> Ports:
+        """Return what the step gives for one tick. What the step raises, this does not."""
+        while not self._outage_wait.is_given_up:
+            began = time.perf_counter()
+            try:
+                ports, counts = self.work(message)
+            except OutageError as error:
+                if not self._outage_wait.wait(error) or self.operator.given_up:
+                    break
+                self._try_newest(message)
+            else:
+                if counts["in"] and not self.broken:
+                    self._outage_wait.end()
+                return self.account(message, ports, counts, time.perf_counter() - began)
+        if self.planned.supply.endless:
+            self._defer(message)
+            message = Message(
+                message.signal, {port: each.slice(0, 0, each.end) for port, each in message.ports.items()}
+            )
+        else:
+            self.fail(f"gave up, and rejected the rows that were waiting: {self.outage}")
+        return self.account(message, *self.work(message), 0.0)
+
+    def _try_newest(self, waiting: Message) -> None:
+        """Try a later row, for nothing but to let the step tell an outage from rows that always fail."""
+        newest = self.newest_queued or waiting
+        for port, batch in newest.ports.items():
+            if len(batch) and batch.stamps is not waiting.ports[port].stamps:
+                with contextlib.suppress(Exception):
+                    self.operator.process(port, batch.slice(len(batch) - 1, len(batch), batch.end), Emitter())
+
+    def _defer(self, message: Message) -> None:
+        for port, batch in interleave(message.ports):
+            self.deferred = self.deferred or DeferredRows(self.meter.save())
+            self.deferred.add(port, batch)
+
+    def work(self, message: Message) -> Worked:
+        """Do as `handle`, and return the counts instead of keeping them."""
+        before = self.clock
+        self.clock = max(self.clock, *(batch.end for batch in message.ports.values()))
+        if not self.broken:
+            try:
+                good = self._good_state(before) if self._keeps_good_state and self.operator.key else None
+                out = self._work(message, before)
+                ports = self._gather(out)
+                if good:
+                    good.ticks.append(message)
+                    good.room -= message.weight + _ROWS_LIKE_A_TICK
+            except (Exception, SystemExit) as error:
+                if isinstance(error, OutageError) and not self.operator.key:
+                    raise
+                _log.debug("%s raised", self.planned.name, exc_info=True)
+                self.fail(describe(error))
+        if self.broken:
+            if self._keeps_good_state:
+                self._defer(message)
+            out, reason = Emitter(), f"the step failed: {self.meter.error or 'the service was stopped.'}"
+            for batch in _seen(message.ports).values():
+                out.reject(batch, Problems.every(len(batch), reason))
+            ports = self._gather(out)
+        out.counts["in"] = sum(map(len, message.ports.values()))
+        passed = sum(len(batch) for port, batch in ports.items() if port != REJECTS)
+        out.counts["out"] = passed - sum(map(len, out.late_rows))
+        for notice in out.notices:
+            self.meter.notify(notice)
+        return ports, out.counts
+
+    def _good_state(self, clock: int) -> GoodState:
+        if self._good is None or self._good.room < 0:
+            snapshot, versions = (
+                self.operator.snapshot(),
+                {name: each.in_force.value for name, each in self.held.items()},
+            )
+            room = max(_LEAST_LOGGED_ROWS, *(table.num_rows for table in snapshot.values()), 0)
+            self._good = GoodState(as_parcel(snapshot), versions, clock, room)
+        return self._good
+
+    def account(self, message: Message, ports: Ports, counts: Mapping[str, int], seconds: float) -> Ports:
+        """Count a tick that has been worked, and give a checkpoint its part."""
+        taken, given = _seen(message.ports), _seen(ports)
+        unseen = {"in": _rows(message.ports) - _rows(taken), "out": _rows(ports) - _rows(given)}
+        counts = {name: count - unseen.get(name, 0) for name, count in counts.items()}
+        self.meter.see(taken.values(), given)
+        self.meter.record(counts, seconds)
+        if (marker := message.signal.marker) and not self.operator.given_up:
+            marker.is_sound &= not self.broken
+            try:
+                marker.give(self.meter, **self.save())
+            except Exception as error:  # noqa: BLE001 - a step may raise anything
+                marker.fail(Error(f"the state of {self.planned.name} cannot be saved: {describe(error)}"))
+        return ports
+
+    def fail(self, reason: str | None) -> None:
+        """Reject all rows from here on. Its state may be half changed, and so would give wrong ones."""
+        self.broken = True
+        if reason:
+            self.meter.fail(reason)
+
+    def _holding(self) -> Operator:
+        """Return an operator of this process that has all of its state."""
+        return self.operator
+
+    def _work(self, message: Message, before: int) -> Emitter:
+        operator, signal, out = self.operator, message.signal, Emitter()
+        if self.finished:
+            return out
+        if signal.news:
+            self._tell(signal.news, before, out)
+        ports = message.ports if operator.ends_tracks else _seen(message.ports)
+        combined = operator.combine(ports, out) if any(map(len, ports.values())) else None
+        for port, batch in interleave(ports if combined is None else {IN: combined}):
+            if operator.key:
+                self._between_timers(port, batch, out)
+            else:
+                self._isolating_faults(port, batch, out)
+        if not operator.key and IN in message.ports and message.ports[IN].has_removals:
+            operator.carry(message.ports[IN].unseen_removals(), out)
+        operator.advance(self.clock, out)
+        if signal.update and signal.update.step == self.planned.name:
+            _, name, version = signal.update
+            operator.update(name, version.value, self.clock, out)
+            if name in self.held:
+                self.held[name].in_force = version
+        if self.planned.name in signal.resets:
+            operator.reset(self.clock, out)
+        has_ended = signal.ended.issuperset(self.planned.inputs)
+        if signal.stopping or has_ended:
+            operator.finish(self.clock, out)
+        if has_ended:
+            operator.release()
+            self.finished = True
+            self.meter.end()
+        return out
+
+    def _tell(self, all_news: Sequence[FeedNews], before: int, out: Emitter) -> None:
+        """Discount the time that all of the step's inputs lost, and tell it of each."""
+        own = [news for news in all_news if news.input in self.planned.inputs]
+        if outage := min(news.lost for news in own) if len(own) == len(self.planned.inputs) else 0:
+            self.operator.postpone(outage)
+        for news in own:
+            clock = min(max(news.clock, before), self.clock)
+            self.operator.hear(news._replace(clock=clock, lost=news.lost - outage), out)
+
+    def _between_timers(self, port: str, batch: Batch, out: Emitter) -> None:
+        """Cut the batch wherever a timer is due, or could come to be, and fire it there."""
+        operator, clocks, start = self.operator, batch.clock, 0
+        while start < len(batch):
+            now = int(clocks[start])
+            operator.advance(now, out)
+            limits = [
+                operator.next_timer(),
+                None if operator.shortest_timer is None else now + operator.shortest_timer,
+            ]
+            limit = min((limit for limit in limits if limit is not None), default=None)
+            stop = len(batch) if limit is None else int(np.searchsorted(clocks, max(limit, now), "right"))
+            operator.process(port, batch.slice(start, stop, int(clocks[stop - 1])), out)
+            start = stop
+
+    def _isolating_faults(self, port: str, batch: Batch, out: Emitter) -> None:
+        """Halve a batch that raises until the rows at fault stand alone."""
+        attempt = Emitter()
+        try:
+            self.operator.process(port, batch, attempt)
+        except (Exception, SystemExit) as error:
+            reason, is_outage = describe(error), isinstance(error, OutageError)
+            if is_outage and self.raises_outages and self.operator.waits:
+                raise
+        else:
+            out.include(attempt)
+            return
+        if self.operator.given_up:
+            return
+        if len(batch) == 1 or is_outage:
+            out.reject(batch, Problems.every(len(batch), reason))
+            return
+        middle = len(batch) // 2
+        self._isolating_faults(port, batch.slice(0, middle, batch.end), out)
+        self._isolating_faults(port, batch.slice(middle, len(batch), batch.end), out)
+
+    def _gather(self, out: Emitter) -> Ports:
+        if unknown := out.batches.keys() - self.operator.outputs.keys():
+            raise Error(f"it emitted on the port {min(unknown)!r}, which it does not declare.")
+        emitted = {**out.batches, REJECTS: [rejected_rows(self.planned.name, *each) for each in out.rejected]}
+        if out.late_rows:
+            emitted[LATE] = [*emitted.get(LATE, ()), *out.late_rows]
+        ports = {}
+        for port, definition in self._definitions.items():
+            if not emitted.get(port):
+                ports[port] = Batch.empty(definition, self.clock)
+                continue
+            batch = in_order(emitted[port])
+            if not batch.data.schema.equals(definition.arrow_schema):
+                raise Error(f"its rows on the port {port!r} do not have the definition that it declares.")
+            ports[port] = Batch(definition, batch.data, batch.stamps, self.clock)
+        return ports
+
+
+def as_parcel(snapshot: Snapshot) -> Parcel:
+    """Return a snapshot that is encoded at once, since it may share memory with the state."""
+    return Parcel(partial(bytes, encode({}, snapshot)))
+
+
+def _seen(ports: Ports) -> Ports:
+    return {port: batch.seen() for port, batch in ports.items()}
+
+
+def _rows(ports: Ports) -> int:
+    return sum(map(len, ports.values()))

@@ -1,0 +1,143 @@
+"""Where a slow branch waits without holding up the others."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from geostreamz.events.batch import AFTER_ALL, Batch
+from geostreamz.runtime.queues.outbox import Outbox
+from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS, Backlog, Waits
+from geostreamz.runtime.tasks.output import OutputRunner
+from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.ticks import Message, Ports, Signal
+from geostreamz.runtime.worker import Worker
+
+Runner = StepRunner | OutputRunner
+
+
+class Lane:
+    """Runs one element in a thread of its own, behind a queue.
+
+    It takes several waiting ticks at once where it can, so that a cost for each call does not make it fall behind.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        emit: Callable[[Message], Waits],
+        queue: Backlog | Outbox,
+        crash: Callable[[BaseException], None],
+    ) -> None:
+        self.worker, self._meter = Worker(runner.planned.name), runner.meter
+        self._runner, self._emit, self._queue, self._crash = runner, emit, queue, crash
+        self._task: asyncio.Task[None] | None = None
+        self._given = self._done = 0
+        self._progress = asyncio.Event()
+
+    def put(self, message: Message) -> Waits:
+        """Queue a message."""
+        self._queue.put(message)
+        self._given += 1
+        self._meter.queued += message.weight - 1
+        if isinstance(self._runner, StepRunner) and message.weight > 1:
+            self._runner.newest_queued = message
+        if self._task is None:
+            self._task = asyncio.create_task(self._work())
+        return list(self._queue.waits())
+
+    async def catch_up(self) -> None:
+        """Wait until all that has been queued so far is handled and passed on."""
+        given = self._given
+        while self._done < given:
+            self._progress.clear()
+            await self._progress.wait()
+
+    def close(self) -> None:
+        """Give up what is still queued."""
+        if self._task:
+            self._task.cancel()
+        self.worker.close()
+
+    async def _work(self) -> None:
+        try:
+            while self._queue:
+                messages = self._take()
+                self._meter.oldest = _first_received(messages) if self._runner.planned.supply.live else None
+                results = await self.worker.do(partial(self._handle, messages))
+                self._meter.queued -= sum(message.weight - 1 for message in messages)
+                for wait in [wait for result in results for wait in self._emit(result)]:
+                    await wait
+                self._done, self._meter.oldest = self._queue.taken, None
+                self._progress.set()
+        except Exception as error:  # noqa: BLE001 - unreported, it would leave the run hanging
+            self._crash(error)
+        self._task = None
+
+    def _take(self) -> list[Message]:
+        messages = [self._queue.take()]
+        weight = messages[0].weight
+        while isinstance(self._queue, Backlog) and self._queue:
+            following = self._queue.peek()
+            weight += following.weight
+            if not self._can_follow(messages, following, weight):
+                break
+            messages.append(self._queue.take())
+        return messages
+
+    def _can_follow(self, taken: list[Message], following: Message, weight: int) -> bool:
+        runner, last = self._runner, taken[-1]
+        if isinstance(runner, OutputRunner):
+            return not last.signal.marker and weight <= 2 * QUEUE_ROWS
+        if runner.lists_ticks:
+            plain = Signal(news=last.signal.news, ended=last.signal.ended)
+            return last.signal == plain and not plain.ended.issuperset(runner.planned.inputs) and weight <= QUEUE_ROWS
+        separable = not runner.operator.key and len(last.ports) == 1
+        return separable and weight <= runner.appetite() and _apart(taken, following)
+
+    def _handle(self, messages: list[Message]) -> list[Message]:
+        runner = self._runner
+        if isinstance(runner, StepRunner) and runner.lists_ticks:
+            return list(map(Message, (each.signal for each in messages), runner.handle_all(messages)))
+        ports = {port: Batch.concat([each.ports[port] for each in messages]) for port in messages[0].ports}
+        result = runner.handle(Message(messages[-1].signal, ports))
+        return _by_tick(messages, result) if isinstance(runner, StepRunner) else [Message(messages[-1].signal, result)]
+
+
+def _first_received(messages: list[Message]) -> int | None:
+    return next((int(batch.received[0]) for each in messages for batch in each.ports.values() if len(batch)), None)
+
+
+def _apart(taken: list[Message], following: Message) -> bool:
+    """Tell whether ticks bring nothing but rows, and their clocks tell the following one's from those before.
+
+    A tick's end will not do for that: an input with a rate ends each at the clock of the row that it holds back.
+    """
+    (after,) = following.ports.values()
+    if not taken[-1].signal == Signal(ended=taken[-1].signal.ended) == following.signal:
+        return False
+    newest = (batch.clock[-1] for each in reversed(taken) for batch in each.ports.values() if len(batch))
+    return not len(after) or all(after.clock[0] > clock for clock in islice(newest, 1))
+
+
+def _by_tick(messages: list[Message], ports: Ports) -> list[Message]:
+    """Give each tick its own results, which a merge further on counts on."""
+    if len(messages) == 1:
+        return [Message(messages[0].signal, ports)]
+    given = [batch for message in messages for batch in message.ports.values()]
+    ends = [batch.end for batch in given]
+    firsts = [batch.clock[0] if len(batch) else AFTER_ALL for batch in given[1:]] + [AFTER_ALL]
+    next_rows = np.minimum.accumulate(firsts[::-1])[::-1]
+    cuts = {
+        port: [0, *np.minimum(np.searchsorted(batch.clock, ends, "right"), np.searchsorted(batch.clock, next_rows))]
+        for port, batch in ports.items()
+    }
+    return [
+        Message(
+            message.signal,
+            {port: batch.slice(cuts[port][tick], cuts[port][tick + 1], end) for port, batch in ports.items()},
+        )
+        for tick, (message, end) in enumerate(zip(messages, ends, strict=True))
+    ]

@@ -1,0 +1,1 @@
+"""A service as a file, a JSON Schema and a Python script."""

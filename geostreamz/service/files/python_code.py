@@ -1,0 +1,296 @@
+"""Write a service, or any of its parts, as the Python that rebuilds it."""
+
+import dis
+import inspect
+import keyword
+import math
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+import pandas as pd
+import shapely
+
+from geostreamz import formats, inputs, outputs, steps
+from geostreamz.connectors.arcgis.fences import FENCE_OPTIONS, FenceLayer
+from geostreamz.connectors.arcgis.layer import FeatureLayer
+from geostreamz.contracts.description import Description, Link, Placed
+from geostreamz.contracts.durations import write_duration
+from geostreamz.contracts.input import StoredInput
+from geostreamz.contracts.python_objects import FunctionName, HeldFrame
+from geostreamz.contracts.step import Step
+from geostreamz.events.combined import Several
+from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.field import WGS84, Field
+from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.geodesy.distances import Metres
+from geostreamz.locations import Location
+from geostreamz.messages import Error, about
+from geostreamz.options import Options, chosen
+from geostreamz.resources.fence_files import FenceFile
+from geostreamz.service.files.saving import importable_name, secret_name
+from geostreamz.service.model.numbering import numbered
+
+_WIDTH = 100
+_MOST_ROWS = 1_000
+_TAKEN = frozenset({"gs", "pd", "shapely", "streamz"})
+
+
+def to_python(value: Any) -> str:
+    """Return the Python that rebuilds a definition, some geofences, or an input, step or output.
+
+    Examples
+    --------
+    >>> print(to_python(Definition("bus", fields={"id": "string"}, track_id="id")))
+    import geostreamz as gs
+    <BLANKLINE>
+    bus = gs.Definition("bus", fields={"id": "string"}, track_id="id")
+    """
+    script = _Script()
+    code = script.code(value)
+    if not isinstance(value, Definition | Geofences):
+        script.assign(getattr(value, "type", "value"), code)
+    return script.text()
+
+
+def service_to_python(name: str, description: Description) -> str:
+    """Return a script that builds a service and runs it."""
+    # A function keeps its name and those that it uses, so a first pass finds the names that flows must avoid.
+    return _script_of(name, description, _script_of(name, description, set()).fixed.keys()).text()
+
+
+def _script_of(name: str, description: Description, avoid: Iterable[str]) -> "_Script":
+    script = _Script(avoid)
+    service = script.assign(name, f"gs.Service({_literal(name)})")
+    flows: dict[str, str] = {}
+    for placed in description.values():
+        with about(f"{placed.kind} {placed.name} cannot be written as Python"):
+            code = script.element(placed, service, flows)
+        if placed.kind == "output" and not hasattr(placed.element, "to_pandas"):
+            script.lines.append(code)
+        else:
+            flows[placed.name] = script.assign(placed.name, code)
+    inputs = [placed.element for placed in description.values() if placed.kind == "input"]
+    if any(placed.kind == "output" for placed in description.values()):
+        ends = all(isinstance(each, StoredInput) and not each.endless for each in inputs)
+        script.lines += ["", f"{service}.{'run' if ends else 'start'}()"]
+    return script
+
+
+class _Script:
+    def __init__(self, avoid: Iterable[str] = ()) -> None:
+        self.fixed: dict[str, Any] = {}
+        """The names that functions written out here have or use, with what each stands for."""
+        self.lines: list[str] = []
+        self._imports = {"import geostreamz as gs"}
+        self._taken = {*_TAKEN, *avoid}
+        self._aliases: dict[tuple[str, str], str] = {}
+        self._variables: dict[int, str] = {}
+
+    def text(self) -> str:
+        return "\n".join([*sorted(self._imports, key=lambda line: (line.startswith("from"), line)), "", *self.lines])
+
+    def assign(self, hint: str, code: str) -> str:
+        word = re.sub(r"\W+", "_", hint, flags=re.ASCII).strip("_")
+        word = word if word.isidentifier() and not keyword.iskeyword(word) else f"the_{word or 'value'}"
+        variable = self._free(word)
+        self.lines.append(f"{variable} = {code}")
+        return variable
+
+    def element(self, placed: Placed, service: str, flows: Mapping[str, str]) -> str:
+        element, name = placed.element, f"name={_literal(placed.name)}"
+        if placed.kind == "input":
+            definition = [self.code(placed.definition)] if placed.definition else []
+            return _call(f"{service}.input", [self.code(element), *definition, name])
+        ports = {port: _merged(links, flows) for port, links in placed.sources.items() if links}
+        if not ports:
+            raise Error("nothing is connected to it.")
+        if not isinstance(element, Step):
+            return _call(f"{next(iter(ports.values()))}.output", [self.code(element), name])
+        flow = ports.pop(element.input_ports[0], None) or ""
+        if element.type != "merge" and not ports and getattr(steps, type(element).__name__, None) is type(element):
+            return _call(f"{flow}.{element.type}", [*self._arguments(element), name])
+        return _call(f"{flow}.step", [self.code(element), name, *(f"{port}={each}" for port, each in ports.items())])
+
+    def code(self, value: Any) -> str:
+        """Return an expression for a value, after any statements that it needs."""
+        if id(value) in self._variables:
+            return self._variables[id(value)]
+        match value:
+            case Several():
+                return f"[{', '.join(map(self.code, value.members))}]"
+            case Definition():
+                plain = [f"{key}={self.code(item)}" for key, item in value.to_plain().items()]
+                variable = self.assign(value.name, _call("gs.Definition", [_literal(value.name), *plain]))
+            case Geofences():
+                variable = self._geofences(value)
+            case HeldFrame():
+                variable = self.assign("table", self._frame(value.frame))
+            case _ if type(value).__module__.startswith("streamz."):
+                self._imports.add("import streamz")
+                variable = self.assign("stream", "streamz.Stream()  # connect your own graph to it")
+            case _ if callable(value):
+                variable = self._function(value)
+            case _:
+                return self._expression(value)
+        self._variables[id(value)] = variable
+        return variable
+
+    def _expression(self, value: Any) -> str:
+        match value:
+            case Field():
+                return self.code(value.to_plain())
+            case Coordinates():
+                return self.code(value.model_dump(exclude_none=True))
+            case Options():
+                return _call(self._class(type(value)), self._arguments(value))
+            case Location():
+                return _literal(value.written_from(Path.cwd()))
+            case FunctionName() | Metres():
+                return _literal(str(value))
+            case timedelta():
+                return _literal(write_duration(value))
+            case date():
+                self._imports.add("import pandas as pd")
+                stamp = f"pd.Timestamp({_literal(value.isoformat())})"
+                return stamp if isinstance(value, datetime) else f"{stamp}.date()"
+            case shapely.Geometry():
+                self._imports.add("import shapely")
+                return f"shapely.from_wkt({_literal(shapely.to_wkt(value, rounding_precision=-1))})"
+            case Mapping():
+                return _bracket("{", [f"{self.code(key)}: {self.code(item)}" for key, item in value.items()], "}")
+            case list() | tuple():
+                return _bracket("[", [self.code(item) for item in value], "]")
+        return _literal(secret_name(value) or value)
+
+    def _arguments(self, options: Options) -> list[str]:
+        given = {name: self.code(value) for name, value in chosen(options).items() if name != "type"}
+        first = [given.pop(options.positional)] if options.positional in given else []
+        return [*first, *(f"{name}={code}" for name, code in given.items())]
+
+    def _class(self, model: type) -> str:
+        for package in (inputs, steps, outputs, formats):
+            if getattr(package, model.__name__, None) is model:
+                return f"gs.{package.__name__.partition('.')[2]}.{model.__name__}"
+        return "gs.FeatureLayer" if model is FeatureLayer else self._function(model)
+
+    def _function(self, function: Any) -> str:
+        if name := importable_name(function):
+            module, _, path = name.partition(":")
+            first, dot, rest = path.partition(".")
+            alias = self._aliases[module, first] = self._aliases.get((module, first)) or self._free(first)
+            self._imports.add(f"from {module} import {first}" + (f" as {alias}" if alias != first else ""))
+            return alias + dot + rest
+        name = getattr(function, "__name__", "")
+        if not name.isidentifier() or getattr(function, "__closure__", None):
+            raise Error(f"{name or function!r} has no source of its own. Define it with def, outside any function.")
+        try:
+            source = textwrap.dedent(inspect.getsource(function))
+        except (OSError, TypeError):
+            raise Error(f"the source of {name} cannot be found. Move it to a .py file, and import it.") from None
+        if self._fix(name, function):
+            used = set(_globals_of(function.__code__)) & function.__globals__.keys()
+            for each in sorted(used):
+                with about(f"{name} uses {each}"):
+                    self._global(each, function.__globals__[each])
+            self.lines += ["", "", source, ""]
+        return name
+
+    def _global(self, name: str, value: Any) -> None:
+        if inspect.isfunction(value) and value.__name__ == name and not importable_name(value):
+            self._function(value)
+        elif not self._fix(name, value):
+            return
+        elif inspect.ismodule(value):
+            self._imports.add(f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else ""))
+        elif isinstance(value, pd.DataFrame):
+            self.lines.append(f"{name} = {self._frame(value)}")
+        else:
+            self.lines.append(f"{name} = {self.code(value)}")
+
+    def _fix(self, name: str, value: Any) -> bool:
+        """Give `name` to `value`, and tell whether it is new."""
+        is_new = name not in self.fixed
+        if self.fixed.setdefault(name, value) is not value:
+            raise Error(f"two different things are called {name}. Rename one.")
+        self._taken.add(name)
+        return is_new
+
+    def _free(self, word: str) -> str:
+        name = next(each for each in numbered(word) if each not in self._taken)
+        self._taken.add(name)
+        return name
+
+    def _frame(self, frame: pd.DataFrame) -> str:
+        if len(frame) > _MOST_ROWS:
+            raise Error(f"its DataFrame has more than {_MOST_ROWS:,} rows. Save it as a file, and use that.")
+        self._imports.add("import pandas as pd")
+        frame = frame.reset_index() if any(frame.index.names) else frame
+        columns = []
+        for name, column in frame.items():
+            values = [None if pd.api.types.is_scalar(each) and pd.isna(each) else each for each in column.tolist()]
+            dtype = "object" if column.dtype.name == "geometry" else str(column.dtype)
+            columns.append(f"{self.code(name)}: {_call('pd.Series', [self.code(values), f'dtype={_literal(dtype)}'])}")
+        return f"pd.DataFrame({_bracket('{', columns, '}')})"
+
+    def _geofences(self, fences: Geofences) -> str:
+        if isinstance(fences.origin, FenceFile | FenceLayer):
+            options = dict(fences.origin)
+            if isinstance(fences.origin, FenceLayer):
+                access = {name: options.pop(name) for name in list(options) if name not in FENCE_OPTIONS}
+                options["path"] = FeatureLayer(**access).copy(fields=None)
+            path = self.code(options.pop("path"))
+            given = [f"{name}={self.code(value)}" for name, value in options.items() if value is not None]
+            return self.assign(fences.label, _call("gs.Geofences.read", [path, *given]))
+        if len(fences) > _MOST_ROWS:
+            raise Error(f"there are more than {_MOST_ROWS:,} fences in memory. Save them as a file, and read that.")
+        crs = [] if fences.crs == WGS84 else [f"crs={_literal(fences.crs)}"]
+        variable = self.assign(fences.label, _call("gs.Geofences", [f"label={_literal(fences.label)}", *crs]))
+        for fence in fences:
+            rest = [f"category={_literal(fence.category)}"]
+            rest += [f"attributes={self.code(fence.attributes)}"] if fence.attributes else []
+            if fence.circle:
+                shape = [*map(_literal, fence.circle), *([f"crs={_literal(WGS84)}"] if crs else [])]
+            else:
+                shape = [self._expression(fence.shape)]
+            method = "add_circle" if fence.circle else "add"
+            self.lines.append(_call(f"{variable}.{method}", [_literal(fence.name), *shape, *rest]))
+        return variable
+
+
+def _globals_of(code: CodeType) -> Iterator[str]:
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _globals_of(inner)
+
+
+def _merged(links: tuple[Link, ...], flows: Mapping[str, str]) -> str:
+    first, *others = (flows[link.name] + (f"[{_literal(link.port)}]" if link.port else "") for link in links)
+    return f"{first}.merge({', '.join(others)})" if others else first
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, str):
+        # repr escapes all that needs it. Double quotes are only what most formatters prefer.
+        return f'"{repr(value)[1:-1]}"' if '"' not in value else repr(value)
+    if isinstance(value, float):
+        return repr(float(value)) if math.isfinite(value) else f'float("{value}")'
+    if isinstance(value, int | bytes | None):
+        return repr(value)
+    raise Error(f"a {type(value).__name__} has no literal.")
+
+
+def _call(function: str, arguments: list[str]) -> str:
+    return _bracket(f"{function}(", arguments, ")")
+
+
+def _bracket(opening: str, items: list[str], closing: str) -> str:
+    line = f"{opening}{', '.join(items)}{closing}"
+    if (len(line) <= _WIDTH and "\n" not in line) or not items:
+        return line
+    return "\n".join([opening, *(textwrap.indent(f"{item},", "    ") for item in items), closing])

@@ -1,0 +1,224 @@
+"""Write a service file."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import shapely
+from pydantic import SecretStr
+
+from geostreamz.connectors.arcgis.fences import FenceLayer
+from geostreamz.contracts.description import Description, Placed
+from geostreamz.contracts.durations import write_duration
+from geostreamz.contracts.input import Input
+from geostreamz.contracts.python_objects import FunctionName, HeldFrame
+from geostreamz.events.combined import Several
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.formats import Parquet
+from geostreamz.formats.frames import parse_frame
+from geostreamz.formats.inference import infer_definition
+from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.geodesy.distances import Metres
+from geostreamz.locations import VARIABLE, Location
+from geostreamz.messages import Error, about
+from geostreamz.options import Options, chosen
+from geostreamz.resources.fence_files import FenceFile
+from geostreamz.service.files.loading import KINDS, VERSION
+from geostreamz.service.files.yaml_file import to_yaml
+from geostreamz.service.model.catalog import model_for, type_names
+from geostreamz.service.model.numbering import numbered
+
+_SECTION = re.compile(rb"""\b(inputs|outputs)["']?\s*:""")
+
+
+def write_service_file(path: Path, name: str, description: Description, *, overwrite: bool) -> None:
+    """Write the file, and those that go beside it. If any element cannot be saved, nothing is written."""
+    if not description:
+        raise Error("there is nothing to save: the service has no elements.")
+    path = path.expanduser().absolute()
+    if (
+        not overwrite
+        and path.is_file()
+        and (text_before := path.read_bytes()).strip()
+        and not _SECTION.search(text_before)
+    ):
+        raise Error(f"{path} exists, and is no service file. Choose another path, or set 'overwrite' to replace it.")
+    survey = _Writer(path, in_use=set())
+    survey.sections(description)
+    writer = _Writer(path, in_use=survey.named_files)
+    sections = writer.sections(description)
+    document = {
+        "version": VERSION,
+        "name": name,
+        "definitions": writer.definitions,
+        "geofences": writer.fences,
+        **sections,
+    }
+    text = to_yaml({key: value for key, value in document.items() if value})
+    with about(f"{path.name} cannot be saved"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            for file, write in writer.beside.items():
+                write(Path(folder, file))
+            Path(folder, path.name).write_text(text, encoding="utf-8")
+            for file in [*writer.beside, path.name]:
+                Path(folder, file).replace(path.parent / file)
+
+
+class _Writer:
+    def __init__(self, path: Path, *, in_use: set[str]) -> None:
+        self.named_files: set[str] = set()
+        self._in_use = in_use
+        self.definitions: dict[str, Any] = {}
+        self.fences: dict[str, Any] = {}
+        self.beside: dict[str, Callable[[Path], None]] = {}
+        self._path = path
+        self._fence_names: dict[int, str] = {}
+
+    def sections(self, description: Description) -> dict[str, Any]:
+        sections: dict[str, Any] = {f"{kind}s": {} for kind in KINDS}
+        for placed in description.values():
+            with about(f"{placed.kind} {placed.name} cannot be saved"):
+                sections[f"{placed.kind}s"][placed.name] = self._entry(placed)
+        return sections
+
+    def _entry(self, placed: Placed) -> dict[str, Any]:
+        element = placed.element
+        if element.type not in type_names(placed.kind) or model_for(placed.kind, element.type) is not type(element):
+            raise Error(f"a file cannot name its type. Install it behind the entry point geostreamz.{placed.kind}s.")
+        if placed.kind != "input" and not any(placed.links):
+            raise Error("nothing is connected to it.")
+        entry: dict[str, Any] = {"type": element.type}
+        sources = {
+            port: str(links[0]) if len(links) == 1 else list(map(str, links)) for port, links in placed.sources.items()
+        }
+        if sources:
+            entry["from"] = sources if len(sources) > 1 else next(iter(sources.values()))
+        entry |= self._options(element, placed)
+        if isinstance(placed.definition, Several):
+            entry["definition"] = [self._definition(each, keep_name=True) for each in placed.definition.members]
+        elif placed.definition:
+            format = element.own_format if isinstance(element, Input) else None
+            entry["definition"] = self._definition(
+                placed.definition, keep_name=bool(format and format.names_definitions)
+            )
+        return entry
+
+    def _options(self, options: Options, placed: Placed) -> dict[str, Any]:
+        plain = {}
+        for name, value in chosen(options).items():
+            with about(name):
+                plain[name] = self._value(value, placed)
+        return plain
+
+    def _value(self, value: Any, placed: Placed) -> Any:
+        match value:
+            case Metres():
+                return str(value)
+            case None | bool() | int() | float() | str():
+                return value
+            case Definition():
+                return self._definition(value)
+            case Field():
+                return value.to_plain()
+            case Options():
+                plain = self._options(value, placed)
+                return plain["type"] if list(plain) == ["type"] else plain
+            case Geofences():
+                return self._geofences(value, placed)
+            case shapely.Geometry():
+                return shapely.to_wkt(value, rounding_precision=-1)
+            case HeldFrame() if placed.kind == "step":
+                return self._beside(placed.name, ".parquet", _table_writer(value))
+            case Location():
+                self.named_files.add(value.identity)
+                return value.written_from(self._path.parent)
+            case timedelta():
+                return write_duration(value)
+            case SecretStr():
+                return secret_name(value)
+            case Mapping():
+                return {key: self._value(item, placed) for key, item in value.items()}
+            case tuple() | list():
+                return [self._value(item, placed) for item in value]
+            case FunctionName():
+                return str(value)
+        if callable(value):
+            if name := importable_name(value):
+                return name
+            raise Error(
+                f"the function {getattr(value, '__qualname__', value)} cannot be imported by another process. "
+                "Move it to the top level of a .py file beside the service file, and import it from there."
+            )
+        kind = "DataFrame" if isinstance(value, HeldFrame) else type(value).__name__
+        raise Error(f"it is a {kind} that exists only in this Python process. Use a file in its place.")
+
+    def _definition(self, definition: Definition, *, keep_name: bool = False) -> str:
+        """Return its key in the file. `keep_name` is for one that records name, should the key get a number."""
+        for name in numbered(definition.name):
+            plain = ({"name": definition.name} if keep_name and name != definition.name else {}) | definition.to_plain()
+            # The order of fields matters, and == on dicts ignores it.
+            if repr(self.definitions.setdefault(name, plain)) == repr(plain):
+                break
+        return name
+
+    def _geofences(self, fences: Geofences, placed: Placed) -> str:
+        if id(fences) not in self._fence_names:
+            name = next(name for name in numbered(fences.label) if name not in self.fences)
+            self._fence_names[id(fences)] = name
+            if isinstance(fences.origin, FenceFile | FenceLayer):
+                self.fences[name] = self._options(fences.origin, placed)
+            else:
+                file = self._beside(name, ".gpkg", fences.save)
+                self.fences[name] = {"path": file, "name": "name", "category": "category"}
+        return self._fence_names[id(fences)]
+
+    def _is_free(self, name: str) -> bool:
+        """Tell whether nothing reads a file, and it is new or was written by the save that this one replaces."""
+        file = self._path.parent / name
+        if name in self.beside or str(file.resolve()) in self._in_use:
+            return False
+        return not file.exists() or (self._path.is_file() and name.encode() in self._path.read_bytes())
+
+    def _beside(self, name: str, suffix: str, write: Callable[[Path], None]) -> str:
+        stem = self._path.stem + "." + re.sub(r"[^\w-]", "_", name)
+        file = next(each + suffix for each in numbered(stem) if self._is_free(each + suffix))
+        self.beside[file] = write
+        return file
+
+
+def _table_writer(table: HeldFrame) -> Callable[[Path], None]:
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            encoder = Parquet().encoder(definition, file)
+            encoder.write(parsed.data)
+            encoder.close()
+
+    definition = infer_definition(table.frame)
+    parsed = parse_frame(table.frame, definition)
+    for refused in parsed.refused:
+        raise Error(f"row {refused.position}: {refused.reason}")
+    return write
+
+
+def importable_name(function: Any) -> str | None:
+    """Return ``module:name`` for a function or a class that another process can import."""
+    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", "")
+    found: Any = sys.modules.get(module or "") if module != "__main__" else None
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return f"{module}:{name}" if found == function else None
+
+
+def secret_name(value: Any) -> str | None:
+    """Return the ``${NAME}`` that a secret stands for, or None for what is no secret."""
+    if not isinstance(value, SecretStr):
+        return None
+    if not VARIABLE.fullmatch(value.get_secret_value()):
+        raise Error("it is a secret. Put it in an environment variable, and give ${NAME} in its place.")
+    return value.get_secret_value()

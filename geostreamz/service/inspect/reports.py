@@ -1,0 +1,128 @@
+"""A run's counts and rejects as DataFrames."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from geostreamz.contracts.element import IN, LATE, REJECTS
+from geostreamz.contracts.input import LiveInput
+from geostreamz.contracts.rejects import REJECT
+from geostreamz.contracts.sampler import as_records
+from geostreamz.events.batch import NO_TIME, Batch, as_dates
+from geostreamz.formats.frames import to_pandas
+from geostreamz.messages import Error, suggest
+from geostreamz.runtime.metrics.meter import Meter
+from geostreamz.runtime.plan import Plan
+from geostreamz.runtime.sources.stamping import wall_clock
+
+COUNTS = ("in", "accepted", "filtered", "late", "rejected", "out")
+_RECEIVED = 1_000
+_BEFORE = {
+    "kind": "string",
+    "type": "string",
+    **dict.fromkeys(COUNTS, "Int64"),
+    "rate": "Float64",
+    "seconds": "Float64",
+}
+_AFTER = {
+    **dict.fromkeys(("p50_ms", "p95_ms", "p99_ms"), "Float64"),
+    "queued": "Int64",
+    "lag_events": "Int64",
+    "lag_seconds": "Float64",
+    "health": "string",
+    **dict.fromkeys(("quiet_seconds", "speed", "asked_rate", "progress"), "Float64"),
+    "clock": "",
+    "table_age": "Float64",
+    "error": "string",
+    "last_error": "string",
+}
+
+
+def figures(meters: Mapping[str, Meter]) -> dict[str, dict[str, Any]]:
+    """Return the figures of each element. Its lag is all that waits in its own queue and in those upstream."""
+    rows, now = {name: meter.read() for name, meter in meters.items()}, wall_clock()
+    oldest = {name: meter.oldest or now for name, meter in meters.items()}
+    upstream: dict[str, set[str]] = {}
+    for name, row in rows.items():
+        upstream[name] = {name}.union(*(upstream.get(link.name, ()) for link in meters[name].placed.links))
+        row["lag_events"] = sum(rows[each]["queued"] for each in upstream[name])
+        live = any(isinstance(meters[each].placed.element, LiveInput) for each in upstream[name])
+        row["lag_seconds"] = max(now - min(oldest[each] for each in upstream[name]), 0) / 1e6 if live else None
+    return rows
+
+
+def stats_frame(meters: Mapping[str, Meter]) -> pd.DataFrame:
+    """Return a row of figures for each element."""
+    return frame_of(figures(meters))
+
+
+def frame_of(by_element: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+    """Return `figures` as a frame."""
+    rows = list(by_element.values())
+    own = {name: "Int64" for row in rows for name in row if name not in _BEFORE and name not in _AFTER}
+    columns = {
+        name: pd.array([row.get(name) for row in rows], dtype) if dtype else _dates([row[name] for row in rows])
+        for name, dtype in (_BEFORE | own | _AFTER).items()
+    }
+    return pd.DataFrame(columns, index=pd.Index(list(by_element), name="element"))
+
+
+def rejects_frame(meters: Mapping[str, Meter], element: str | None, last: int | None = None) -> pd.DataFrame:
+    """Return the rejects of one element, or of all."""
+    chosen = meters.values() if element is None else [_meter(meters, element)]
+    parts = [part for meter in chosen for part in meter.rejects.read(last)]
+    return to_pandas(pa.Table.from_batches(parts, REJECT.arrow_schema), REJECT)
+
+
+def latest_batches(meters: Mapping[str, Meter], element: str, port: str | None) -> dict[str, Batch]:
+    """Return the newest rows at a port of an element, or at all by which it passes rows on."""
+    meter = _meter(meters, element)
+    ports, aside = meter.latest.copy(), (IN, REJECTS) if meter.placed.type == "choice" else (IN, REJECTS, LATE)
+    names = [port] if port else [name for name in ports if name not in aside]
+    return {name: batch for name in names if name in ports and (batch := ports[name].read())}
+
+
+def latest_frame(meters: Mapping[str, Meter], element: str, port: str | None) -> pd.DataFrame:
+    """Return `latest_batches` as one frame."""
+    frames = [to_pandas(batch.data, batch.definition) for batch in latest_batches(meters, element, port).values()]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def links_frame(plan: Plan, meters: Mapping[str, Meter]) -> pd.DataFrame:
+    """Return the rows that each link has carried."""
+    links = [
+        (link.name, plan[link.name].port_of(link), name) for name, each in plan.items() for link in each.placed.links
+    ]
+    rows = [(*link, meters[link[0]].port_rows[link[1]] if link[0] in meters else 0) for link in links]
+    return pd.DataFrame(rows, columns=["source", "port", "target", "rows"])
+
+
+def received(meters: Mapping[str, Meter], name: str) -> list[Any]:
+    """Return the newest records of a live input."""
+    lots = _meter(meters, name).received.copy()
+    as_lists = (each.tail(_RECEIVED).to_dict("records") if isinstance(each, pd.DataFrame) else each for each in lots)
+    newest, wanted = [], _RECEIVED
+    for lot in reversed(list(as_lists)):
+        if wanted > 0:
+            newest.append(lot[max(len(lot) - wanted, 0) : len(lot)])
+            wanted -= len(lot)
+    return as_records(newest[::-1])
+
+
+def _meter(meters: Mapping[str, Meter], element: str) -> Meter:
+    if element not in meters:
+        raise Error(f"no element {element!r} has run. {suggest(element, meters)}")
+    return meters[element]
+
+
+def withheld_frame(meters: Mapping[str, Meter]) -> pd.DataFrame:
+    """Return what outputs would have sent."""
+    rows = [(name, text) for name, meter in meters.items() for text in meter.withheld.copy()]
+    return pd.DataFrame(rows, columns=["element", "message"], dtype="string")
+
+
+def _dates(clocks: list[int | None]) -> pd.api.extensions.ExtensionArray:
+    return as_dates(np.array([NO_TIME if clock is None else clock for clock in clocks], np.int64)).to_pandas().array

@@ -1,0 +1,61 @@
+"""Make a node, and so check an element in the cell that declares it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from geostreamz.contracts.description import Link, Placed
+from geostreamz.contracts.element import IN, Element
+from geostreamz.contracts.output import Output, Supply
+from geostreamz.events.definition import Definition
+from geostreamz.messages import Error, about
+from geostreamz.runtime.plan import Planned
+from geostreamz.service.model.lineage import LONGEST_CHAIN, Node, Outlet, check_name, place
+from geostreamz.service.model.planner import plan_element
+
+
+def build(
+    element: Element,
+    name: str | None,
+    sources: Mapping[str, tuple[Outlet, ...]],
+    definition: Definition | None = None,
+) -> Node:
+    """Return the node of an element that reads `sources`."""
+    outlets = [outlet for several in sources.values() for outlet in several]
+    if name and any(node.named and node.name == name for outlet in outlets for node in outlet.node.lineage()):
+        raise Error(f"an element upstream is called {name!r} already. Build on the flow that it reads, or rename one.")
+    return _checked(place(element, name, sources, definition), sources)
+
+
+def rebuild(placed: Placed, sources: Mapping[str, tuple[Outlet, ...]]) -> Node:
+    """Return the node of an element that a widget has placed. If it does not fit there, the node says why."""
+    check_name(placed.name)
+    try:
+        with about(""):
+            node = _checked(placed, sources)
+            if isinstance(placed.element, Output):
+                placed.element.check_flow(node.planned.incoming[IN], node.planned.supply)
+    except Error as error:
+        unplanned = Planned(placed, (), Supply(live=False, endless=False, rehearsal=False), {}, {})
+        return Node(unplanned, sources, _depth(sources), str(error))
+    return node
+
+
+def _depth(sources: Mapping[str, tuple[Outlet, ...]]) -> int:
+    depth = 1 + max((outlet.node.depth for several in sources.values() for outlet in several), default=0)
+    if depth > LONGEST_CHAIN:
+        raise Error(f"a flow can pass through {LONGEST_CHAIN} elements at most.")
+    return depth
+
+
+def _checked(placed: Placed, sources: Mapping[str, tuple[Outlet, ...]]) -> Node:
+    depth, outlets = _depth(sources), [outlet for several in sources.values() for outlet in several]
+    for outlet in outlets:
+        if outlet.node.problem:
+            raise Error(f"it reads {outlet.node.name}, which has a problem.")
+    # Two nodes may have one generated name, so each is known here by its number.
+    numbers = {outlet.node: str(number) for number, outlet in enumerate(outlets)}
+    links = {port: tuple(Link(numbers[each.node], each.port) for each in several) for port, several in sources.items()}
+    upstream = {Link(numbers[each.node], each.port): each.node.planned for each in outlets}
+    planned = plan_element(replace(placed, sources=links), upstream)
+    # A flow is kept for long, and has no use for loaded tables.
+    return Node(replace(planned, placed=placed, operator=None, resources={}), sources, depth)

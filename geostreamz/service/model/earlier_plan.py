@@ -1,0 +1,144 @@
+"""The plan that a checkpoint was taken of, made again so that an edit between two runs is an edit to a running service.
+
+A start runs it first, when the edit resets a step. The events in the journal then meet the steps that they would have
+met, and open visits and incidents are closed by the steps, and through the filters, that opened them.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+from geostreamz.contracts.description import Link, Placed, upstream_of
+from geostreamz.contracts.element import Element
+from geostreamz.contracts.input import Intake, LiveInput
+from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.messages import Error, about
+from geostreamz.outputs import File
+from geostreamz.runtime.checkpoint.recovery import Recovery
+from geostreamz.runtime.identity import Identity, digest
+from geostreamz.runtime.plan import EarlierPlan, Plan, Planned, described
+from geostreamz.service.model.catalog import model_for
+from geostreamz.service.model.numbering import numbered
+from geostreamz.service.model.planner import FENCES, open_operators, plan_element
+from geostreamz.storage.record_table import definition_from
+
+
+class _RemovedInput(LiveInput):
+    type: Literal["removed"] = "removed"
+
+    def listen(self, intake: Intake) -> Callable[[], None]:
+        return lambda: None
+
+
+def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
+    """Return it, under the new names, if it has anything to close. Inputs and outputs are those of the new plan."""
+    diff, plan = recovery.diff, recovery.plan
+    old = {each["name"]: each for each in diff.old if "reads" in each and "set_aside" not in each}
+    going_on = {part["name"]: name for name, part in recovery.parts.items() if old.get(part["name"]) is part}
+    going_on = {was: name for was, name in going_on.items() if not _begins_another_file(recovery, name)}
+    outputs = [name for name in going_on if old[name]["kind"] == "output"]
+    closable, left = _upstream(old, outputs), [step for name in outputs for step in diff.steps_left(going_on[name])]
+    closing = [*(part for part, _ in recovery.resets), *(part for part in left if part["state"])]
+    if not any(part["name"] in closable and old[part["name"]] is part for part in closing):
+        return None
+    wanted = _upstream(old, list(going_on))
+    earlier: dict[str, Planned] = {}
+    parts: dict[str, Identity] = {}
+    links: dict[str, Link] = {}  # what stands for each old element
+    for part in (each for name, each in old.items() if name in wanted):
+        new_name = diff.new_name(part)
+        successor = plan[new_name] if new_name else None
+        if part["kind"] == "input" and part["name"] not in going_on:
+            new_name = successor = None
+        sources = {
+            port: tuple(Link(links[name].name, links[name].port or out) for name, out in each)
+            for port, each in part["reads"].items()
+        }
+        if (element := _element(part, successor)) is None:
+            passed = [link for each in sources.values() for link in each]
+            if part["state"] or len(passed) > 1:
+                raise Error(f"the removed step {part['name']} cannot be made again")
+            links[part["name"]] = passed[0]  # such as a function of the user's that is gone
+            continue
+        name = new_name or next(each for each in numbered(part["name"]) if each not in plan and each not in earlier)
+        facts = part["definitions"]["out"] if part["kind"] == "input" else None
+        placed = Placed(name, element, sources, None, successor.placed.named if successor else False)
+        with about(part["name"]):
+            earlier[name] = _planned(placed, facts, part, successor, earlier)
+        links[part["name"]] = Link(name)
+        if successor or part["kind"] == "step":
+            parts[name] = part if _can_restore(earlier[name], part) else {**part, "state": None}
+    open_operators(earlier)
+    lacks_outputs = any(each["kind"] == "output" and name not in going_on for name, each in old.items())
+    added = _new_branches(plan, earlier) if lacks_outputs else {}
+    return EarlierPlan(earlier | (added or {}), parts, replays=added is not None)
+
+
+def _new_branches(plan: Plan, earlier: Plan) -> dict[str, Planned] | None:
+    """Return the new outputs with their new steps, or None if they do not fit the old steps.
+
+    They may have taken the place of an old output, and so be owed the events in the journal.
+    """
+    outputs = [name for name, each in plan.items() if each.placed.kind == "output" and name not in earlier]
+    needed = upstream_of(described(plan), outputs)
+    added = {name: each for name, each in plan.items() if name in needed and name not in earlier}
+    for name in {link.name for each in added.values() for link in each.placed.links} & earlier.keys():
+        if (earlier[name].outgoing, earlier[name].inputs) != (plan[name].outgoing, plan[name].inputs):
+            return None
+    return added
+
+
+def _begins_another_file(recovery: Recovery, name: str) -> bool:
+    """Tell whether an output's file was taken away to make room for other columns, so it must get no old ones."""
+    element, diff = recovery.plan[name].placed.element, recovery.diff
+    is_gone = isinstance(element, File) and not element.path.path.exists()
+    return is_gone and diff.was[name]["definitions"] != diff.new[name]["definitions"]
+
+
+def _upstream(old: Mapping[str, Identity], names: list[str]) -> set[str]:
+    """Return `names` and all that they read, but for those whose upstream is of a still earlier plan."""
+    found: dict[str, set[str]] = {}
+    for name, part in old.items():
+        read = [each for links in part["reads"].values() for each, _ in links]
+        if all(each in found for each in read):
+            found[name] = {name}.union(*(found[each] for each in read))
+    return set().union(*(found.get(name, ()) for name in names))
+
+
+def _element(part: Identity, successor: Planned | None) -> Element | None:
+    new = successor.placed.element if successor else None
+    if part["kind"] != "step":
+        return new or _RemovedInput()
+    same_type = new if new and new.type == part["type"] else None
+    if (options := part.get("plain_options")) is None or (new and digest(new.fingerprint()) == part["options"]):
+        return same_type
+    model = type(same_type) if same_type else model_for("step", part["type"])
+    return model(**{name: _option(value, getattr(new, name, None)) for name, value in options.items()})
+
+
+def _can_restore(planned: Planned, part: Identity) -> bool:
+    """Tell whether a step can take its old state. One whose old options are unknown has the new, which may not fit."""
+    if part.get("state") and part.get("plain_options") is None:
+        try:
+            planned.bind(planned.versions).restore(part["state"].read().tables)
+        except Exception:  # noqa: BLE001 - a step may raise anything
+            return False
+    return True
+
+
+def _option(value: Any, new: Any) -> Any:
+    """Return an option's value. Fences get their contents from the checkpoint."""
+    if isinstance(value, Mapping) and FENCES in value:
+        return new if isinstance(new, Geofences) else Geofences(label=value[FENCES])
+    return value
+
+
+def _planned(
+    placed: Placed, facts: Any, part: Identity, successor: Planned | None, earlier: Mapping[str, Planned]
+) -> Planned:
+    if facts:
+        definition = definition_from(facts)
+        is_same = successor and successor.carried and successor.carried.is_like(definition)
+        placed = replace(placed, definition=successor.placed.definition if successor and is_same else definition)
+    planned = plan_element(placed, {link: earlier[link.name] for link in placed.links}, connect=True)
+    return replace(planned, withheld=part["withheld"], earlier_options=part["options"])

@@ -1,0 +1,272 @@
+"""An element's options as a form shows them, and the element that a filled-in form stands for."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import shapely
+from pydantic import SecretStr
+
+from geostreamz.connectors.arcgis.layer import FeatureLayer
+from geostreamz.contracts.durations import write_duration
+from geostreamz.contracts.element import Element
+from geostreamz.contracts.python_objects import FunctionName, HeldFrame
+from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.formats.format import Format
+from geostreamz.formats.registry import FORMATS
+from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.geodesy.distances import Metres
+from geostreamz.locations import VARIABLE, Location
+from geostreamz.messages import Error, about, suggest
+from geostreamz.options import Holds, Options, chosen
+from geostreamz.service.files.yaml_file import parse_yaml
+from geostreamz.steps.base.expiry import NEVER
+
+_Element = TypeVar("_Element", bound=Element)
+_KIND_OF_TYPE = {
+    Location: "path",
+    FunctionName: "function",
+    Definition: "definition",
+    Geofences: "geofences",
+    SecretStr: "secret",
+    timedelta: "duration",
+    Metres: "distance",
+    HeldFrame: "object",
+}
+_SEVERAL = {"text": "names", "field": "fields", "choice": "choices"}
+
+
+@dataclass(frozen=True)
+class Option:
+    """One option of an input, a step or an output."""
+
+    name: str
+    kind: str
+    """What a form holds for it.
+
+    Text for ``text``, ``expression``, ``field``, ``number``, ``duration``, ``distance``, ``path``, ``function``,
+    ``secret``, ``choice`` and ``yaml``, which is any other type. A list of texts for ``names``,
+    ``fields`` and ``choices``, and of pairs for ``expressions``. The value itself for ``boolean``,
+    ``definition``, ``geofences`` and ``object``, which only Python can make.
+    """
+    description: str
+    required: bool
+    default: Any
+    """As a form holds it; None if there is none."""
+    choices: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Held:
+    """Stands in a form for a value that has no text, such as a DataFrame, or that must not be shown."""
+
+    label: str
+
+
+class FormError(Error):
+    """A form's mistakes. `problems` has each by its option's name, or under "" if it is of no one option."""
+
+    def __init__(self, problems: Mapping[str, str]) -> None:
+        super().__init__(" ".join(f"{name}: {text}" if name else text for name, text in problems.items()))
+        self.problems = dict(problems)
+
+
+@cache
+def options_of(model: type[Element]) -> tuple[Option, ...]:
+    """Describe a model's options: those that are required, then its own, then those that it inherits.
+
+    >>> from geostreamz.steps import Geotag
+    >>> [(option.name, option.kind, option.default) for option in options_of(Geotag)][:3]
+    [('fences', 'geofences', None), ('into', 'text', 'fences'), ('choose', 'choice', 'all')]
+    """
+    options = []
+    for name, field in model.model_fields.items():
+        if name != "type":
+            kind, choices = _kind(field.annotation, field.metadata)
+            required = field.is_required()
+            default = None if required else _shown(kind, field.get_default(call_default_factory=True))
+            options.append(Option(name, kind, " ".join((field.description or "").split()), required, default, choices))
+
+    def generations(option: Option) -> int:
+        return sum(option.name in getattr(parent, "model_fields", ()) for parent in model.__mro__[1:-2])
+
+    return tuple(sorted(options, key=lambda option: (not option.required, generations(option))))
+
+
+def to_form(element: Element) -> dict[str, Any]:
+    """Return what a form holds for each option."""
+    shown = {}
+    for option in options_of(type(element)):
+        value = getattr(element, option.name)
+        is_never = value is None and option.kind == "duration" and option.default is not None
+        shown[option.name] = NEVER if is_never else _shown(option.kind, value)
+    return shown
+
+
+def from_form(model: type[_Element], values: Mapping[str, Any], base: Element | None = None) -> _Element:
+    """Return the element that a form stands for, or raise a `FormError`.
+
+    A blank means the default. An option that is not in `values`, or is `Held`, stays as it is in `base`.
+
+    >>> from geostreamz.outputs import Memory
+    >>> from_form(Memory, {"last": "100"})
+    Memory(last=100)
+    """
+    options = {option.name: option for option in options_of(model)}
+    given = {name: getattr(base, name) for name in base.model_fields_set} if base else {}
+    problems = {}
+    for name, value in values.items():
+        if name not in options:
+            raise FormError({"": f"there is no option {name!r}. {suggest(name, options)}"})
+        if isinstance(value, Held):
+            continue
+        try:
+            with about(""):
+                given[name] = _parsed(options[name], value)
+            if given[name] is None:
+                del given[name]
+        except Error as error:
+            problems[name] = str(error)
+    missing = {name: "this is required." for name, option in options.items() if option.required and name not in given}
+    if problems := missing | problems:
+        raise FormError(problems)
+    try:
+        return model(**given)
+    except Error as error:
+        place, _, reason = str(error).partition(": ")
+        name, _, within = place.partition(".")
+        if name not in options:
+            raise FormError({"": str(error)}) from None
+        raise FormError({name: f"{within}: {reason}" if within else reason}) from None
+
+
+def _members(annotation: Any, marks: list[Any]) -> list[Any]:
+    """Return the types that an annotation allows besides None, and add what it is annotated with to `marks`."""
+    if get_origin(annotation) is Annotated:
+        marks += annotation.__metadata__
+        return _members(annotation.__origin__, marks)
+    if get_origin(annotation) in (Union, UnionType):
+        return [member for each in get_args(annotation) for member in _members(each, marks)]
+    return [] if annotation is NoneType else [annotation]
+
+
+def _kind(annotation: Any, metadata: list[Any]) -> tuple[str, tuple[Any, ...]]:
+    marks = list(metadata)
+    members = _members(annotation, marks)
+    holds = next((mark for mark in marks if isinstance(mark, Holds)), None)
+    if set(members) == {str, SecretStr}:
+        return "text", ()
+    for known, kind in _KIND_OF_TYPE.items():
+        if known in members:
+            return kind, ()
+    if holds is Holds.OBJECT:
+        return "object", ()
+    if members and (set(members) <= {int, float} or set(members) == {int, str}):
+        return "number", ()
+    if len(members) != 1:
+        return "yaml", ()
+    member, origin, arguments = members[0], get_origin(members[0]), get_args(members[0])
+    if member is str:
+        return (holds.value if holds else "text"), ()
+    if member is bool:
+        return "boolean", ()
+    if origin is Literal:
+        return "choice", arguments
+    if origin is Callable:
+        return "function", ()
+    if (origin is list and arguments) or (origin is tuple and arguments[1:] == (...,)):
+        kind, choices = _kind(arguments[0], [holds])
+        return (_SEVERAL[kind], choices) if kind in _SEVERAL else ("yaml", ())
+    if origin in (dict, Mapping) and arguments and _kind(arguments[1], [])[0] == "expression":
+        return "expressions", ()
+    return "yaml", tuple(FORMATS) if member is Format else ()
+
+
+def _shown(kind: str, value: Any) -> Any:
+    if value is None or kind in ("boolean", "definition", "geofences"):
+        return value
+    if isinstance(value, FeatureLayer):
+        return Held(f"the layer {value.label}")
+    try:
+        plain = plain_value(value)
+    except TypeError:
+        label = repr(value) if isinstance(value, HeldFrame) else getattr(value, "__name__", type(value).__name__)
+        return Held("a secret" if isinstance(value, SecretStr) else label.strip("<>"))
+    if kind == "expressions":
+        return [list(pair) for pair in plain.items()]
+    if kind in _SEVERAL.values():
+        return list(map(str, plain))
+    if kind == "yaml" and not (isinstance(value, Options) and isinstance(plain, str)):
+        return json.dumps(plain, ensure_ascii=False)
+    return str(plain).removesuffix(".0") if kind == "number" else str(plain)
+
+
+def plain_value(value: Any) -> Any:
+    """Return an option as JSON values that its model takes. Raise `TypeError` for an object or a literal secret."""
+    match value:
+        case Metres():
+            return str(value)
+        case None | bool() | int() | float() | str():
+            return value
+        case Location():
+            as_written = value.folder == Path.cwd() or value.text.startswith(("~", "${"))
+            return value.text if as_written else str(value.folder / value.text)
+        case FunctionName():
+            return str(value)
+        case timedelta():
+            return write_duration(value)
+        case SecretStr() if VARIABLE.fullmatch(value.get_secret_value()):
+            return value.get_secret_value()
+        case shapely.Geometry():
+            return shapely.to_wkt(value, rounding_precision=-1)
+        case Field():
+            return value.to_plain()
+        case Options():
+            plain = plain_value(chosen(value))
+            return plain["type"] if list(plain) == ["type"] else plain
+        case Mapping():
+            return {name: plain_value(each) for name, each in value.items()}
+        case tuple() | list():
+            return [plain_value(each) for each in value]
+    raise TypeError(type(value))
+
+
+def _parsed(option: Option, value: Any) -> Any:
+    """Return what the model takes for a form's value; None for a blank."""
+    if value is None or (isinstance(value, str) and not (value if option.kind == "text" else value.strip())):
+        return None
+    choices = {str(choice): choice for choice in option.choices}
+    match option.kind:
+        case "yaml":
+            return parse_yaml(value.encode(errors="replace"))
+        case "choice":
+            return choices.get(value, value)
+        case "choices":
+            return [choices.get(each, each) for each in value]
+        case "names" | "fields":
+            return [each for each in value if each.strip()] or None
+        case "expressions":
+            return _expressions(value) or None
+        case "secret" if not VARIABLE.fullmatch(value):
+            raise Error("put the secret in an environment variable, and give ${NAME} here.")
+        case "path" | "number" | "function" if isinstance(value, str):
+            return value.strip()
+    return value
+
+
+def _expressions(pairs: list[list[str]]) -> dict[str, str]:
+    expressions: dict[str, str] = {}
+    for name, text in pairs:
+        if name in expressions:
+            raise Error(f"{name!r} stands twice. Remove one of them.")
+        if name.strip() and text.strip():
+            expressions[name] = text
+        elif name.strip() or text.strip():
+            raise Error(f"{name!r} needs an expression." if name.strip() else f"{text!r} needs a field's name.")
+    return expressions

@@ -1,0 +1,147 @@
+"""Elements as values that hold all that is upstream of them, and how they come by their names."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from geostreamz.contracts.description import Description, Link, Placed, kind_of
+from geostreamz.contracts.element import Element
+from geostreamz.contracts.input import Input
+from geostreamz.events.definition import Definition
+from geostreamz.messages import Error
+from geostreamz.runtime.plan import Planned
+from geostreamz.service.model.numbering import numbered
+
+LONGEST_CHAIN = 100
+_NAME = re.compile(r"\w[\w -]{0,99}")
+_LONGEST_HINT = 24
+
+
+class Outlet(NamedTuple):
+    """An output port of a node. With no port, its main one."""
+
+    node: "Node"
+    port: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An element, what it reads, and what it was found to give when it was built."""
+
+    planned: Planned
+    sources: Mapping[str, tuple[Outlet, ...]]
+    depth: int
+    problem: str | None = None
+    """Why it does not fit where a widget put it. It then has no ports."""
+
+    @property
+    def named(self) -> bool:
+        """Whether the user chose its name."""
+        return self.planned.placed.named
+
+    @property
+    def name(self) -> str:
+        """Its name, unless another element of the service turns out to have the same generated one."""
+        return self.planned.name
+
+    @property
+    def element(self) -> Element:
+        """Its declaration."""
+        return self.planned.placed.element
+
+    def lineage(self, seen: set["Node"] | None = None) -> Iterator["Node"]:
+        """Yield all that is upstream of it, each once and before its readers, and then itself."""
+        seen = set() if seen is None else seen
+        if self not in seen:
+            seen.add(self)
+            for outlets in self.sources.values():
+                for outlet in outlets:
+                    yield from outlet.node.lineage(seen)
+            yield self
+
+
+def check_name(name: object) -> None:
+    """Refuse a name that a service file or a link could not hold."""
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise Error(f"{name!r} will not do as a name. Use up to 100 letters, digits, spaces, _ and -.")
+
+
+def place(
+    element: Element,
+    name: str | None,
+    sources: Mapping[str, tuple[Outlet, ...]],
+    definition: Definition | None = None,
+) -> Placed:
+    """Return an element under its own name, or under one generated from its type, options and upstream."""
+    links = {port: tuple(Link(each.node.name, each.port) for each in outlets) for port, outlets in sources.items()}
+    if name is not None:
+        check_name(name)
+        return Placed(name, element, links, definition, named=True)
+    words = "_".join(re.findall(r"[^\W_]+", element.hint))[:_LONGEST_HINT].strip("_")
+    if kind_of(element) != "step":
+        return Placed(words or element.type, element, links, definition)
+    digest = hashlib.sha256(f"{element.fingerprint()}{links}".encode(errors="replace")).hexdigest()[:4]
+    return Placed("_".join(filter(None, [element.type, words, digest])), element, links)
+
+
+def is_same_input(one: Node, other: Node) -> bool:
+    """Tell whether two nodes are unnamed inputs that give the same events."""
+    return (
+        isinstance(one.element, Input)
+        and isinstance(other.element, Input)
+        and not (one.named or other.named)
+        and one.planned.placed.definition == other.planned.placed.definition
+        and one.element.has_source_of(other.element)
+    )
+
+
+class Describer:
+    """Turns nodes into a description.
+
+    Nodes that are alike become one element. A name that the user chose means the node in `named`,
+    the newest of that name, and an unnamed input means the last of `inputs` that differs from it in
+    pace alone. A generated name that is taken gets a number.
+    """
+
+    def __init__(
+        self, named: Mapping[str, Node], start: Description | None = None, inputs: Sequence[Node] = ()
+    ) -> None:
+        self.description: dict[str, Placed] = dict(start or {})
+        self.names: dict[Node, str] = {}
+        self.nodes: dict[str, Node] = {}
+        self._named, self._inputs = named, inputs
+        self.successor: Callable[[Node], Node | None] = lambda node: None
+        """What a widget has put in the place of a node, which a cell's flow may still hold."""
+        self._adding: set[Node] = set()
+
+    def add(self, node: Node) -> str:
+        """Add a node and all that it reads, and return its name."""
+        if node not in self.names and (successor := self.successor(node)):
+            self.names[node] = self.add(successor)
+        if node not in self.names:
+            newest = self._named.get(node.name, node) if node.named else self._newest_pace(node)
+            self.names[node] = self.add(newest) if newest is not node else self._add_new(node)
+        return self.names[node]
+
+    def _newest_pace(self, node: Node) -> Node:
+        return next((other for other in reversed(self._inputs) if is_same_input(node, other)), node)
+
+    def _add_new(self, node: Node) -> str:
+        if node in self._adding:
+            raise Error(f"{node.name} would read from itself. Give one of the steps of that name another.")
+        self._adding.add(node)
+        links = {
+            port: tuple(Link(self.add(each.node), each.port) for each in outlets)
+            for port, outlets in node.sources.items()
+        }
+        for name in numbered(node.name):
+            placed = Placed(name, node.element, links, node.planned.placed.definition, node.named)
+            if name in self.description:
+                if node.named or self.description[name] == placed:
+                    break
+            elif node.named or name not in self._named:
+                self.description[name], self.nodes[name] = placed, node
+                break
+        return name

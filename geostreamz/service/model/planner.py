@@ -1,0 +1,202 @@
+"""Check a description, and make all that running it takes. Nothing here changes a file or a run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from geostreamz.contracts.description import Description, Link, Placed, merged_definition
+from geostreamz.contracts.element import IN, LATE, REJECTS
+from geostreamz.contracts.input import Input, StoredInput
+from geostreamz.contracts.output import Output, Supply
+from geostreamz.contracts.python_objects import FunctionName
+from geostreamz.contracts.rejects import REJECT
+from geostreamz.contracts.step import Step
+from geostreamz.events.combined import Several
+from geostreamz.events.definition import Definition
+from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.messages import Error, about, suggest
+from geostreamz.options import chosen
+from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.sources.stamping import ports_of
+from geostreamz.service.model.forms import plain_value
+from geostreamz.steps import Call
+from geostreamz.storage.recordings import check_recordable
+
+FENCES = "$fences"
+"""The key under which plain options have the label of some fences."""
+
+
+def make_plan(
+    description: Description, *, send: bool = False, done: Plan | None = None, connect: bool = False
+) -> dict[str, Planned]:
+    """Plan every element of a description, besides those that are `done`. With `connect`, fetch remote resources."""
+    plan: dict[str, Planned] = {}
+    for name, placed in description.items():
+        if done and name in done:
+            plan[name] = done[name]
+            continue
+        with about(f"{placed.kind} {name}"):
+            planned = plan_element(placed, {link: plan[link.name] for link in placed.links}, connect=connect)
+            if isinstance(placed.element, Output):
+                planned = replace(
+                    planned, withheld=placed.element.reaches_out and planned.supply.rehearsal and not send
+                )
+                placed.element.check_flow(planned.incoming[IN], planned.supply)
+        plan[name] = planned
+    _check_files(plan)
+    for name, planned in plan.items():
+        if isinstance(output := planned.placed.element, Output) and (definition := planned.incoming[IN]):
+            with about(f"output {name}"):
+                output.check_replacing(definition, planned.supply)
+    return plan
+
+
+def open_operators(plan: Plan, *, skip: Plan | None = None) -> None:
+    """Have steps import their code, which checking a service must not do."""
+    for name, planned in plan.items():
+        if planned.operator and not (skip and skip.get(name) is planned):
+            with about(f"step {name}"):
+                planned.operator.open()
+
+
+def plan_element(placed: Placed, upstream: Mapping[Link, Planned], *, connect: bool = False) -> Planned:
+    """Check one element against what it reads."""
+    element = placed.element
+    if isinstance(element, Input):
+        return _plan_input(placed, element)
+    ports = element.input_ports if isinstance(element, Step) else (IN,)
+    for port in ports:
+        if not placed.sources.get(port) and not (isinstance(element, Step) and port in element.optional_ports):
+            raise Error(
+                "nothing is connected to it." if len(ports) == 1 else f"nothing is connected to its port {port!r}."
+            )
+    for port in placed.sources.keys() - ports:
+        raise Error(f"it has no input port {port!r}. {suggest(port, ports)}")
+    incoming = {
+        port: merged([definition_at(upstream[link], link.port) for link in links])
+        for port, links in placed.sources.items()
+    }
+    sources = [upstream[link] for link in placed.links]
+    inputs = tuple(dict.fromkeys(name for source in sources for name in source.inputs))
+    supply = Supply(
+        live=any(source.supply.live for source in sources),
+        endless=any(source.supply.endless for source in sources),
+        rehearsal=any(source.supply.rehearsal for source in sources),
+    )
+    if not isinstance(element, Step):
+        return Planned(placed, inputs, supply, incoming, {})
+    known = {port: _known(definition) for port, definition in incoming.items()}
+    resources = element.resources(known)
+    for resource in resources.values() if connect else ():
+        resource.connect()
+    versions = {name: resource.load() for name, resource in resources.items()}
+    operator = element.bind(known, versions)
+    outgoing = {
+        port: definition if _is_given(definition, known, element) else definition.copy(owner=f"step:{placed.name}")
+        for port, definition in operator.outputs.items()
+    }
+    if operator.key:
+        outgoing.setdefault(LATE, known[ports[0]])
+    planned = Planned(placed, inputs, supply, incoming, {**outgoing, REJECTS: REJECT}, operator, resources, versions)
+    return replace(planned, plain_options=_plain_options(element))
+
+
+def _plain_options(step: Step) -> dict[str, Any] | None:
+    """Return what a checkpoint keeps to make a step again. It never keeps code to run, or an address to call."""
+    options = chosen(step)
+    if isinstance(step, Call) or any(isinstance(value, FunctionName) for value in options.values()):
+        return None
+    try:
+        return {
+            name: {FENCES: value.label} if isinstance(value, Geofences) else plain_value(value)
+            for name, value in options.items()
+        }
+    except TypeError:
+        return None
+
+
+def definition_at(planned: Planned, port: str | None) -> Definition | None:
+    """Return the definition of an output port, or of the main one."""
+    if not planned.outgoing:
+        raise Error(f"{planned.name} is an output, which nothing can read from.")
+    if port is None:
+        return next(iter(planned.outgoing.values()))
+    if port not in planned.outgoing:
+        raise Error(f"{planned.name} has no port {port!r}. {suggest(port, planned.outgoing)}")
+    return planned.outgoing[port]
+
+
+def merged(definitions: list[Definition | None]) -> Definition | None:
+    """Return the definition of one or more flows as one."""
+    return definitions[0] if len(definitions) == 1 else merged_definition(list(map(_known, definitions)))
+
+
+def files_read(planned: Planned) -> list[Path]:
+    """Return the files that an element reads."""
+    if isinstance(planned.placed.element, Input):
+        return list(planned.placed.element.files)
+    return [path for resource in planned.resources.values() for path in resource.files]
+
+
+def _plan_input(placed: Placed, element: Input) -> Planned:
+    if placed.sources:
+        raise Error("an input reads no other element.")
+    if placed.definition is None and isinstance(element, StoredInput):
+        raise Error("it needs a definition.")
+    if isinstance(placed.definition, Several):
+        _check_carries_several(element, placed.definition)
+    if placed.definition:
+        element.check(placed.definition)
+    if isinstance(element, StoredInput):
+        supply = Supply(live=False, endless=element.endless, rehearsal=element.is_rehearsal)
+    else:
+        supply = Supply(live=True, endless=True, rehearsal=False)
+    if element.record:
+        check_recordable(element.record.path, live=supply.live)
+    definition = placed.definition and element.gives(placed.definition)
+    return Planned(placed, (placed.name,), supply, {}, {**ports_of(definition), REJECTS: REJECT})
+
+
+def _check_carries_several(element: Input, several: Several) -> None:
+    if not element.carries_several and not (element.own_format and element.own_format.names_definitions):
+        raise Error("it has several definitions, so its records must name theirs. Give it the format 'simulator'.")
+    if element.gives(several) != several:
+        raise Error("it adds a field to its records, so it can have one definition only.")
+    if isinstance(element, StoredInput) and not several.time and any(each.time for each in several.members):
+        raise Error("a replay is in the order of time, so give each of its definitions a time role, or none of them.")
+
+
+def _known(definition: Definition | None) -> Definition:
+    if definition is None:
+        raise Error(
+            "a live input with no definition can feed outputs only. "
+            "Give it one, such as gs.Definition.infer(some_records)."
+        )
+    return definition
+
+
+def _is_given(definition: Definition, incoming: Mapping[str, Definition], step: Step) -> bool:
+    """Tell a definition that passes through a step, or is one of its options, from one that it derives."""
+    return any(definition is other for other in (*incoming.values(), *dict(step).values()))
+
+
+def _check_files(plan: Plan) -> None:
+    outputs = {name: each.placed.element for name, each in plan.items() if isinstance(each.placed.element, Output)}
+    for (first, one), (second, other) in combinations(outputs.items(), 2):
+        if one.clashes_with(other):
+            raise Error(f"the outputs {first} and {second} both write to {one.destination}. Remove one of them.")
+    inputs = {name: each.placed.element for name, each in plan.items() if isinstance(each.placed.element, Input)}
+    for name, folder in ((name, each.record.path.resolve()) for name, each in inputs.items() if each.record):
+        for user, source in inputs.items():
+            if source.watches(folder) or (user != name and source.record and source.record.path.resolve() == folder):
+                raise Error(f"input {name}: it would record in {folder}, which {user} uses. Choose another folder.")
+    for name, planned in plan.items():
+        read, reader = files_read(planned), planned.placed.element
+        for output, element in outputs.items():
+            for path in element.files:
+                if isinstance(reader, Input) and reader.watches(path):
+                    raise Error(f"output {output}: {path} is in the folder that {name} watches. Choose another path.")
+                if path.exists() and any(each.exists() and path.samefile(each) for each in read):
+                    raise Error(f"output {output}: it would overwrite {path}, which {name} reads. Choose another path.")

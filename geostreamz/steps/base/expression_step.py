@@ -1,0 +1,230 @@
+"""What the steps that evaluate expressions have in common: fences, and the past of each track."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from geostreamz.contracts.element import IN, LATE
+from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Resource, Snapshot, Step
+from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import Problems
+from geostreamz.expressions import Expression, Memory, Offer, compile_condition, compile_expression
+from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.resources.fences import FenceResource
+from geostreamz.steps.base.expiry import Expiry, lifetime
+from geostreamz.steps.base.grouping import Grouped
+from geostreamz.steps.base.keyed import KeyedOperator
+from geostreamz.steps.base.last_rows import LastRows
+from geostreamz.steps.base.relations import Relations
+
+_INNER = "inner_"
+
+
+class Expressions:
+    """The expressions of one step, and the `Surroundings` in which they run."""
+
+    def __init__(self, fences: FenceSet | None) -> None:
+        self.compiled: list[Expression] = []
+        self.warnings: list[str] = []
+        self.kept: dict[Memory, LastRows] = {}
+        """The last value of each memory, by the slot of its track."""
+        self.tracks: Grouped | None = None
+        """The tracks of the rows at hand."""
+        self._told: set[str] = set()
+        self._notices: list[str] = []
+        self._fences = fences
+        self._selections: dict[str | None, Relations] = {}
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """The fields that they read."""
+        return frozenset().union(*(each.reads for each in self.compiled))
+
+    def add(self, text: str, definition: Definition, *, condition: bool = False) -> Expression:
+        """Compile an expression. It must then be evaluated once on each batch, on all its rows."""
+        compiled = compile_condition if condition else compile_expression
+        expression = compiled(text, definition, Offer(fences=self._fences is not None))
+        for pattern in expression.patterns:
+            known = pattern in self._selections
+            warnings = self.select(pattern).warnings()
+            self.warnings += [] if known else [each.replace("select", repr(pattern), 1) for each in warnings]
+        self.kept |= {memory: _kept_values(memory) for memory in expression.memories}
+        self.compiled.append(expression)
+        return expression
+
+    def evaluate(self, expression: Expression, batch: Batch, out: Emitter) -> tuple[pa.Array, Problems]:
+        """Return the values of one of them, and pass on any notice that it gives."""
+        result = expression.evaluate(batch, self)
+        while self._notices:
+            out.notify(self._notices.pop(0))
+        return result
+
+    def notify(self, subject: str, text: str) -> None:
+        """Tell the user something, unless it has told of that subject before."""
+        if subject not in self._told:
+            self._told.add(subject)
+            self._notices.append(text)
+
+    def has_told(self, subject: str) -> bool:
+        """Tell whether it has."""
+        return subject in self._told
+
+    def rows_at_once(self, rows: int) -> int:
+        """Return how many of so many rows to test against the fences in one call."""
+        return rows if self._fences is None else self._fences.rows_at_once(rows)
+
+    def use(self, fences: FenceSet) -> None:
+        """Take a version of the fences."""
+        if fences is not self._fences:
+            self._fences, self._selections = fences, {}
+
+    def select(self, pattern: str | None) -> Relations:
+        """Return the fences that match `pattern`, or all."""
+        assert self._fences is not None
+        if pattern not in self._selections:
+            self._selections[pattern] = Relations(self._fences, pattern)
+        return self._selections[pattern]
+
+    def previous(self, memory: Memory, values: pa.Array, counted: Flags | None = None) -> pa.Array:
+        """Return for each row the value at its track's row before, and keep the last. Only `counted` rows take part."""
+        assert self.tracks is not None
+        grouped, kept = (
+            self.tracks if counted is None else self.tracks.where(counted[self.tracks.rows]),
+            self.kept[memory],
+        )
+        known = kept.has(grouped.tracks)
+        earlier = kept.take(grouped.tracks[known]).column(0)
+        places = np.full(len(values), -1)
+        places[grouped.rows] = grouped.previous(grouped.rows, np.where(known, len(values) + np.cumsum(known) - 1, -1))
+        kept.keep(grouped.tracks, pa.record_batch({"value": values}), grouped.rows[grouped.last])
+        return pa.concat_arrays([values, earlier]).take(pa.array(places, mask=places < 0))
+
+
+def _kept_values(memory: Memory) -> LastRows:
+    # A list of the fences that a position is in may be long.
+    schema = pa.schema({"value": memory.type})
+    return LastRows(schema, spare_rows=100) if pa.types.is_list(memory.type) else LastRows(schema)
+
+
+class Evaluating(Operator):
+    """An operator with expressions."""
+
+    expressions: Expressions
+
+    def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
+        self.expressions.use(version)
+
+    def asks_about(self, removals: Batch) -> bool:
+        """Tell whether it evaluates its expressions on these removals, as on any event."""
+        return True
+
+
+class ExpressionStep(Step):
+    """A step whose expressions may test fences, and look back along a track."""
+
+    fences: Geofences | None = None
+    """The fences that ``inside()`` and the like test. Edits to them reach the running step."""
+    expire_after: Expiry = timedelta(days=30)
+    """For ``previous()``, ``enter()`` and ``exit()``: a track that is silent for this long is forgotten."""
+
+    def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
+        return {} if self.fences is None else {"fences": FenceResource(self.fences)}
+
+    @abstractmethod
+    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
+        """Return an operator, having added its expressions to `expressions`."""
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        expressions = Expressions(resources.get("fences"))
+        operator = self.operator(inputs[IN], expressions)
+        operator.expressions, operator.warnings = expressions, expressions.warnings
+        operator.reads |= expressions.reads
+        return _Remembering(operator, inputs[IN], lifetime(self.expire_after)) if expressions.kept else operator
+
+
+class _Remembering(KeyedOperator, Evaluating):
+    """Follows tracks for the expressions of another operator, which may have state of its own."""
+
+    measures_time = False
+
+    def __init__(self, inner: Evaluating, source: Definition, expire_after: int) -> None:
+        super().__init__(source, [str(source.track_id)], expire_after)
+        self._inner, self.expressions = inner, inner.expressions
+        self.outputs, self.warnings, self.key_given = inner.outputs, inner.warnings, inner.key_given
+        self.reads |= inner.reads
+        if inner.key not in ((), self.key):
+            self.key = ALL_KEYS
+
+    def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
+        if len(grouped.rows) < len(batch):
+            timely = grouped.marks(len(batch))
+            batch, grouped = batch.filter(timely), Grouped((np.cumsum(timely) - 1)[grouped.rows], grouped.slots)
+        if len(batch):
+            self.expressions.tracks = grouped
+            self._inner.process(IN, batch, out)
+
+    def rows_at_once(self, rows: int) -> int:
+        return self.expressions.rows_at_once(rows)
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        if self._inner.asks_about(removals):
+            super().remove(removals, out)
+        else:
+            self._inner.process(IN, removals, out)
+            self.end_tracks(removals, out)
+
+    def carry(self, removals: Batch, out: Emitter) -> None:
+        if not self._inner.key:
+            self._inner.carry(removals, out)
+
+    def give_late(self, rows: Batch, out: Emitter) -> None:
+        if LATE in self.outputs:  # a branch of a choice, which must get only the rows that meet its condition
+            out.count("late", len(rows))
+            out.notify("its branch 'late' takes the place of the port for late events, so they are only counted.")
+        else:
+            out.late(rows)
+
+    def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
+        if cause == "expired" and self._inner.key:
+            out.count("expired", -len(slots))  # the other operator counts its own keys
+
+    def forget(self, slots: Integers) -> None:
+        super().forget(slots)
+        for kept in self.expressions.kept.values():
+            kept.forget(slots)
+
+    def advance(self, clock: int, out: Emitter) -> None:
+        super().advance(clock, out)
+        self._inner.advance(clock, out)
+
+    def postpone(self, microseconds: int) -> None:
+        super().postpone(microseconds)
+        self._inner.postpone(microseconds)
+
+    def reset(self, clock: int, out: Emitter) -> None:
+        super().reset(clock, out)
+        self._inner.reset(clock, out)
+
+    def current(self, clock: int) -> Batch | None:
+        return self._inner.current(clock)
+
+    def snapshot(self, keys: Keys = None) -> Snapshot:
+        tables, slots = dict(super().snapshot(keys)), self.slots_of(keys)
+        for number, kept in enumerate(self.expressions.kept.values()):
+            held = slots[kept.has(slots)]
+            tables[f"memory_{number}"] = pa.table({"key": self.index.keys(held), "value": kept.take(held).column(0)})
+        return tables | {_INNER + name: table for name, table in self._inner.snapshot(keys).items()}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        for number, kept in enumerate(self.expressions.kept.values()):
+            keys, values = (column.combine_chunks() for column in snapshot[f"memory_{number}"].columns)
+            kept.keep(self.index.find(keys), pa.record_batch({"value": values}), np.arange(len(keys)))
+        self._inner.restore({name.removeprefix(_INNER): snapshot[name] for name in snapshot if name.startswith(_INNER)})

@@ -1,0 +1,138 @@
+"""Rows grouped by track, or by any other key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from geostreamz.events.batch import Integers
+from geostreamz.events.columns import Flags
+from geostreamz.events.convert.texts import as_text
+
+
+def with_one_zero(values: pa.Array) -> pa.Array:
+    """Return the values with 0 for -0, which equals it but is written differently."""
+    return pc.add(values, pa.scalar(0, values.type)) if pa.types.is_floating(values.type) else values
+
+
+def as_key(values: pa.Array) -> pa.Array:
+    """Return texts that are equal where the values are.
+
+    >>> as_key(pa.array([-0.0, 0.0, 1.5])).to_pylist()
+    ['0', '0', '1.5']
+    """
+    return as_text(with_one_zero(values))
+
+
+def key_text(data: pa.RecordBatch | pa.Table, fields: Sequence[str]) -> pa.Array:
+    """Return one text for each row, which is equal where all of `fields` are, and null where any is."""
+    columns = [data.column(name) for name in fields]
+    texts = [as_key(each.combine_chunks() if isinstance(each, pa.ChunkedArray) else each) for each in columns]
+    if len(texts) == 1:
+        return texts[0]
+    lengths = [pc.binary_length(text).cast(pa.string()) for text in texts[:-1]]
+    return pc.binary_join_element_wise(*lengths, *texts, "/")
+
+
+def key_text_with_nulls(data: pa.RecordBatch, fields: Sequence[str]) -> pa.Array:
+    """Return one text for each row, which is equal where all of `fields` are. Null equals null."""
+    texts = [as_key(data.column(name)) for name in fields]
+    lengths = [pc.binary_length(text).cast(pa.string()) for text in texts]
+    return pc.binary_join_element_wise(pa.repeat("", data.num_rows), *lengths, *texts, "/", null_handling="replace")
+
+
+def in_order(*columns: Integers | pa.Array) -> Integers:
+    """Return the order of rows by the first column, then by the second, and so on. Ties keep their order."""
+    names = [str(number) for number in range(len(columns))]
+    return np.asarray(
+        pc.sort_indices(pa.record_batch(list(columns), names), [(name, "ascending") for name in names]), np.int64
+    )
+
+
+def first_reaching(values: Integers, starts: Integers, stops: Integers, targets: Integers) -> Integers:
+    """Return the first place in each range whose value is its target or more, else its stop.
+
+    Values never fall within a range. All the ranges are halved at once.
+
+    >>> first_reaching(np.array([1, 5, 9, 2, 3]), np.array([0, 3]), np.array([3, 5]), np.array([5, 4])).tolist()
+    [1, 5]
+    """
+    low, high = starts.copy(), stops.copy()
+    while len(going := np.flatnonzero(low < high)):
+        middle = (low[going] + high[going]) // 2
+        short = values[middle] < targets[going]
+        low[going[short]] = middle[short] + 1
+        high[going[~short]] = middle[~short]
+    return low
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Rows of a batch, ordered by track and, within a track, as they came.
+
+    For rows of the slots 7 2 7 5 2::
+
+        rows   1 4 3 0 2
+        slots  2 2 5 7 7
+        first  0   2 3      last  1 2 4      tracks  2 5 7
+    """
+
+    rows: Integers
+    slots: Integers
+
+    @classmethod
+    def by_slot(cls, slots: Integers) -> "Grouped":
+        """Group all the rows of a batch."""
+        # Sorting one integer that holds both is several times faster than a stable argsort.
+        packed = np.sort(slots << 32 | np.arange(len(slots)))
+        return cls(packed & 0xFFFFFFFF, packed >> 32)
+
+    def where(self, keep: Flags) -> "Grouped":
+        """Return the rows that `keep`, which is in this order, marks."""
+        kept = np.flatnonzero(keep)
+        return self if len(kept) == len(keep) else Grouped(self.rows[kept], self.slots[kept])
+
+    def marks(self, count: int) -> Flags:
+        """Tell which of a batch's `count` rows are among these."""
+        marked = np.zeros(count, bool)
+        marked[self.rows] = True
+        return marked
+
+    def previous(self, values: NDArray[Any], kept: NDArray[Any]) -> NDArray[Any]:
+        """Return for each row the value at its track's row before, which for its first row is `kept`."""
+        before = np.empty_like(values)
+        before[1:] = values[:-1]
+        before[self.first] = kept
+        return before
+
+    @cached_property
+    def begins(self) -> Flags:
+        """Whether each row is its track's first."""
+        begins = np.ones(len(self.slots), bool)
+        np.not_equal(self.slots[1:], self.slots[:-1], out=begins[1:])
+        return begins
+
+    @cached_property
+    def first(self) -> Integers:
+        """Where each track begins."""
+        return np.flatnonzero(self.begins)
+
+    @cached_property
+    def last(self) -> Integers:
+        """Where each track ends."""
+        return np.append(self.first[1:], len(self.rows))[: len(self.first)].astype(np.int64) - 1
+
+    @cached_property
+    def tracks(self) -> Integers:
+        """The slot of each track."""
+        return self.slots[self.first]
+
+    @cached_property
+    def track_numbers(self) -> Integers:
+        """For each row, its track's place in `tracks`."""
+        return np.cumsum(self.begins) - 1

@@ -1,0 +1,362 @@
+"""The base of operators that remember something of each track, or of each value of some fields."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot
+from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates
+from geostreamz.events.definition import Definition
+from geostreamz.events.keys import KeyIndex
+from geostreamz.events.problems import Problems
+from geostreamz.steps.base.checks import timed
+from geostreamz.steps.base.grouping import Grouped, in_order, key_text
+from geostreamz.steps.base.last_rows import LastRows, conformed, grown
+from geostreamz.steps.base.track_times import AHEAD_STATE, DOUBTED, IN_TIME, LATE, SET_BACK, SET_ON, compiled_judge
+
+_NEWEST, _EXPIRES = "newest", "expires"
+
+
+class KeyedOperator(Operator):
+    """Gives each key a slot, keeps numbers and a row by slot, and forgets keys that fall silent.
+
+    A subclass writes `follow`. Rows with an empty key are rejected, and late rows set aside, before it sees them.
+    Snapshots, outages and expiry need no code of its own.
+
+    Parameters
+    ----------
+    source
+        The incoming definition.
+    key
+        The fields that state is kept by.
+    expire_after
+        The microseconds of silence after which a key is forgotten.
+    state
+        The value that each of its numbers has for a new key: a bool, an int or a float.
+        ``self.state[name]`` is an array of them, by slot.
+    """
+
+    ends_tracks = True
+    drops_late = True
+    """Whether a row earlier than its key's newest goes to the port ``late``, and not to `follow`."""
+    measures_time = True
+    """Whether it works with the times of a key's rows. `follow` is then spared those that are plainly wrong."""
+    rows_before = 0
+    """Where the rows that `follow` is given begin in the batch, which is cut at each wrong time."""
+    needs_time = False
+    """Whether a row with no time is rejected."""
+
+    def __init__(
+        self, source: Definition, key: Sequence[str], expire_after: int, state: Mapping[str, Any] | None = None
+    ) -> None:
+        self.source = source
+        self.key = self.key_fields = tuple(key)
+        self.reads |= frozenset(key)
+        self.shortest_timer = self._expire_after = expire_after
+        self.index = KeyIndex()
+        self.last_rows = LastRows(source.arrow_schema)
+        """The row that a subclass has chosen to keep for each slot."""
+        self._fresh = {_NEWEST: NO_TIME, _EXPIRES: AFTER_ALL, **(state or {})}
+        self.state: dict[str, NDArray[Any]] = {name: np.full(0, fill) for name, fill in self._fresh.items()}
+        self._first_expiry = AFTER_ALL  # no key expires before this
+        self._ending: tuple[Integers, Batch] | None = None  # the slots that are being removed, and the rows that say so
+        self._heard: Integers = np.empty(0, np.int64)  # the clock at the row before, for each key of the batch at hand
+
+    @abstractmethod
+    def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
+        """Take each key through its rows of `batch`, which `grouped` lists. There may be none."""
+
+    def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
+        """Give what is owed for keys about to be forgotten, at these times.
+
+        `cause` is ``expired``, ``removed`` or ``reset``.
+        """
+
+    def welcome(self, slots: Integers, keys: pa.Array) -> None:
+        """Set state for keys that have just been given a slot. Both may hold repeats."""
+
+    def follow_doubted(self, row: Batch, grouped: Grouped, estimate: int, out: Emitter) -> None:
+        """Take a row whose time has leapt ahead of the clock, as if it had the time `estimate`."""
+        own = Emitter()
+        self.follow(row.at_times(np.array([estimate])), grouped, own)
+        for batches in own.batches.values():
+            batches[:] = [_with_time_of(row, given) for given in batches]
+        out.include(own)
+
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        """Remember no time after `time` for a key. Its clock was ahead, and its next row has that time."""
+
+    def set_on(self, slot: int) -> None:
+        """Take note that a key's clock has leapt ahead and stayed so. Its times are believed from its next row on."""
+
+    def give_late(self, rows: Batch, out: Emitter) -> None:
+        """Pass on rows that came too late."""
+        out.late(rows)
+
+    @property
+    def newest(self) -> Integers:
+        """The newest event time of each slot, the rows being followed included."""
+        return self.state[_NEWEST]
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        most = self.rows_at_once(len(batch))
+        if len(batch) <= most and not batch.has_removals:
+            self.process_events(batch, out)
+            return
+        for rows in (part for run in batch.split_at_removals() for part in run.in_parts(most)):
+            self.advance(int(rows.clock[0]), out)
+            if rows.has_removals:
+                self.remove(rows, out)
+            else:
+                self.process_events(rows, out)
+
+    def rows_at_once(self, rows: int) -> int:
+        """Return how many of so many rows to follow in one call, where a row may take much memory."""
+        return rows
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        """Take removals that have one clock. Unless this is overridden, `follow` sees them before their tracks end."""
+        if seen := removals.seen():
+            self.process_events(seen, out)
+        self.carry(removals.unseen_removals(), out)
+        self.end_tracks(removals, out)
+
+    def end_tracks(self, removals: Batch, out: Emitter) -> None:
+        """Close and forget the tracks of these removals, if tracks are what its state is kept by."""
+        if self.source.track_id in self.key_fields:
+            rows, slots = self.ended_by(removals, _NEWEST)
+            self._ending = slots, removals.take(rows)
+            self.close(slots, removals.clock[rows], "removed", out)
+            self._ending = None
+            self.forget(slots)
+
+    def ended_by(self, removals: Batch, newest: str) -> tuple[Integers, Integers]:
+        """Return the removals that end a key, in order, and its slot.
+
+        One that is older than the key's `newest` ends nothing: the source has only dropped a record of its past.
+        """
+        keys = key_text(removals.data, self.key_fields)
+        rows, slots = np.flatnonzero(keys.is_valid()), self.index.find(keys.drop_null())
+        rows, slots = rows[slots >= 0], slots[slots >= 0]
+        ending = np.flatnonzero(removals.time[rows] >= self.state[newest][slots])
+        ending = ending[np.sort(np.unique(slots[ending], return_index=True)[1])]
+        return rows[ending], slots[ending]
+
+    def process_events(self, batch: Batch, out: Emitter) -> None:
+        """Give rows their slots, set aside those that are late, and follow the others."""
+        if self.needs_time:
+            batch = timed(batch, out)
+        for name in self.key_fields:
+            if batch[name].null_count:
+                empty = np.asarray(batch[name].is_null())
+                role = "track id" if name == self.source.track_id else "key"
+                out.reject(batch, Problems.where(empty, f"{name}: the {role} is empty."))
+                batch = batch.filter(~empty)
+        keys = key_text(batch.data, self.key_fields)
+        if self._any_expires_before(batch.end):
+            self._expire(self._silent_despite(batch, keys), out)
+        grouped = Grouped.by_slot(self.slots_for(keys))
+        self._heard = self.state[_EXPIRES][grouped.tracks] - self._expire_after
+        self._set_expiry(grouped.tracks, batch.clock[grouped.rows[grouped.last]] + self._expire_after)
+        judged = self.judged(batch, grouped) if self.drops_late or self.measures_time else None
+        if judged is None:
+            self.follow(batch, grouped, out)
+            return
+        verdicts, taken = judged
+        if self.drops_late:
+            self.give_late(batch.filter(verdicts == LATE), out)
+            grouped = grouped.where(verdicts[grouped.rows] != LATE)
+        self._follow_past_wrong_times(batch, grouped, verdicts, taken, out)
+
+    def advance(self, clock: int, out: Emitter) -> None:
+        if self._any_expires_before(clock):
+            self._expire(np.flatnonzero(self.state[_EXPIRES] < clock), out)
+
+    def postpone(self, microseconds: int) -> None:
+        expires = self.state[_EXPIRES]
+        expires[expires != AFTER_ALL] += microseconds
+
+    def reset(self, clock: int, out: Emitter) -> None:
+        slots = self.index.slots()
+        self.close(slots, np.full(len(slots), clock), "reset", out)
+        self.forget(slots)
+
+    def snapshot(self, keys: Keys = None) -> Snapshot:
+        slots = self.slots_of(keys)
+        numbers = {name: values[slots] for name, values in self.state.items()}
+        return {
+            "keys": pa.table({"key": self.index.keys(slots), **numbers}),
+            "rows": pa.table(self.last_rows.take(slots[self.last_rows.has(slots)])),
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        slots = self.slots_for(snapshot["keys"]["key"].combine_chunks())
+        saved = snapshot["keys"].column_names
+        ahead = {f"{name}_{part}": fill for name in self.state for part, fill in AHEAD_STATE.items()}
+        self._add_state({name: fill for name, fill in ahead.items() if name in saved and name not in self.state})
+        for name in self.state.keys() & saved:
+            self.state[name][slots] = snapshot["keys"][name].to_numpy()
+        self._set_expiry(slots, self.state[_EXPIRES][slots])
+        rows = conformed(snapshot["rows"], self.source.arrow_schema)
+        self.last_rows.keep(self.index.find(key_text(rows, self.key_fields)), rows, np.arange(rows.num_rows))
+
+    def key_texts(self, port: str, batch: Batch) -> pa.Array | None:
+        return None if self.key == ALL_KEYS else key_text(batch.data, self.key_fields)
+
+    def slots_of(self, keys: Keys) -> Integers:
+        """Return the slots of those of `keys` that it holds, or all slots."""
+        if keys is None:
+            return self.index.slots()
+        if callable(keys):
+            slots = self.index.slots()
+            return slots[np.flatnonzero(keys(self.index.keys(slots)))]
+        slots = self.index.find(key_text(keys, self.key_fields).drop_null())
+        return np.unique(slots[slots >= 0])
+
+    def slots_for(self, keys: pa.Array) -> Integers:
+        """Return the slot of each key, giving one to those that are new."""
+        known = len(self.index)
+        slots = self.index.add(keys)
+        if len(self.index) > known:
+            for name, fill in self._fresh.items():
+                self.state[name] = grown(self.state[name], self.index.capacity, fill)
+            new = np.flatnonzero(self.state[_EXPIRES][slots] == AFTER_ALL)
+            self.welcome(slots[new], keys.take(new))
+        return slots
+
+    def forget(self, slots: Integers) -> None:
+        """Free these distinct slots."""
+        self.index.remove(slots)
+        self.last_rows.forget(slots)
+        self.begin_afresh(slots, list(self.state))
+
+    def begin_afresh(self, slots: Integers, names: Sequence[str]) -> None:
+        """Give some of these slots' numbers the values that they have for a new key."""
+        for name in names:
+            self.state[name][slots] = self._fresh[name]
+
+    def last_events(self, slots: Integers, times: Integers) -> tuple[Integers, Batch]:
+        """Return the kept rows of these slots as a timer's rows at `times`, by time and then by key.
+
+        Also return the place in `slots` of each. A slot with no kept row is left out.
+        """
+        places = np.flatnonzero(self.last_rows.has(slots))
+        data = self.last_rows.take(slots[places])
+        order, events = self.closing_rows(slots[places], data, times[places], *map(data.column, self.key_fields))
+        return places[order], events
+
+    def closing_rows(
+        self, slots: Integers, data: pa.RecordBatch, times: Integers, *ties: pa.Array
+    ) -> tuple[Integers, Batch]:
+        """Return the order of some keys' rows that no position caused, and those rows in it.
+
+        They go by time and then by `ties`. Those that removals cause stand in the places of the removals.
+        """
+        if self._ending is None:
+            order = in_order(times, *ties)
+            return order, Batch.from_timer(self.source, data.take(order), times[order])
+        ending, removals = self._ending
+        causes = np.asarray(pc.index_in(slots, pa.array(ending)), np.int64)
+        order = in_order(causes, *ties)
+        events = Batch.from_timer(self.source, data.take(order), times[order])
+        events.stamps[SOURCE:] = removals.stamps[SOURCE:, causes[order]]
+        return order, events
+
+    def judged(self, batch: Batch, grouped: Grouped, newest: str = _NEWEST) -> tuple[Integers, Integers] | None:
+        """Return the verdict on each row of `batch` and the time that it is taken to have, or None if all is in order.
+
+        `newest` names the state that it moves on. See `track_times`.
+        """
+        times, latest, names = batch.time[grouped.rows], self.state[newest], [f"{newest}_{n}" for n in AHEAD_STATE]
+        if names[0] not in self.state and (batch.time > batch.clock).any() and batch.end != NO_TIME:
+            self._add_state(dict(zip(names, AHEAD_STATE.values(), strict=True)))
+        if names[0] not in self.state and (times >= grouped.previous(times, latest[grouped.tracks])).all():
+            latest[grouped.tracks] = times[grouped.last]
+            return None
+        clocks, silences = batch.clock[grouped.rows], np.zeros(len(times), np.int64)
+        if self.measures_time:
+            silences = np.maximum(clocks - grouped.previous(clocks, self._heard), 0)
+            silences[silences > self._expire_after] = -1
+        tracks, state = grouped.tracks, [latest[grouped.tracks]]
+        for name, fill in zip(names, AHEAD_STATE.values(), strict=True):
+            state.append(self.state[name][tracks] if name in self.state else np.full(len(tracks), fill))
+        verdicts, taken = np.full(len(batch), IN_TIME), batch.time.copy()
+        verdicts[grouped.rows], taken[grouped.rows] = compiled_judge()(
+            grouped.track_numbers, times, clocks, silences, self.measures_time, *state
+        )
+        for name, values in zip([newest, *names], state, strict=True):
+            if name in self.state:
+                self.state[name][tracks] = values
+        return verdicts, taken
+
+    def _add_state(self, fresh: Mapping[str, int]) -> None:
+        self._fresh |= fresh
+        self.state |= {name: np.full(len(self.newest), fill) for name, fill in fresh.items()}
+
+    def _follow_past_wrong_times(
+        self, batch: Batch, grouped: Grouped, verdicts: Integers, taken: Integers, out: Emitter
+    ) -> None:
+        """Follow the rows, with a stop at each whose time is doubted or shows that a clock has been changed."""
+        stops = np.flatnonzero(verdicts > LATE)
+        if not len(stops) or not self.measures_time:
+            self.follow(batch, grouped, out)
+            return
+        slots = np.full(len(batch), -1)
+        slots[grouped.rows] = grouped.slots
+        for start, stop in pairwise(np.unique([0, *stops, *stops[verdicts[stops] == DOUBTED] + 1, len(batch)])):
+            rows, own = batch.slice(start, stop, int(batch.clock[stop - 1])), slots[start:stop]
+            timely = Grouped.by_slot(own)
+            timely = timely.where(timely.slots >= 0)
+            self.rows_before = int(start)
+            self.advance(int(rows.clock[0]), out)
+            if verdicts[start] == SET_BACK:
+                self.set_back(int(own[0]), int(rows.time[0]), int(rows.clock[0]))
+            elif verdicts[start] == SET_ON:
+                self.set_on(int(own[0]))
+            if verdicts[start] == DOUBTED:
+                self.follow_doubted(rows, timely, int(taken[start]), out)
+            else:
+                self.follow(rows, timely, out)
+        self.rows_before = 0
+
+    def _set_expiry(self, slots: Integers, times: Integers) -> None:
+        self.state[_EXPIRES][slots] = times
+        self._first_expiry = min(self._first_expiry, int(times.min(initial=AFTER_ALL)))
+
+    def _any_expires_before(self, clock: int) -> bool:
+        if self._first_expiry < clock:
+            self._first_expiry = int(self.state[_EXPIRES].min(initial=AFTER_ALL))
+        return self._first_expiry < clock
+
+    def _silent_despite(self, batch: Batch, keys: pa.Array) -> Integers:
+        """Return the slots that expire inside this batch, before any row of theirs in it."""
+        expires = self.state[_EXPIRES]
+        expiring = expires < batch.end
+        slots = self.index.find(keys)
+        known = np.flatnonzero(slots >= 0)
+        expiring[slots[known[batch.clock[known] <= expires[slots[known]]]]] = False
+        return np.flatnonzero(expiring)
+
+    def _expire(self, slots: Integers, out: Emitter) -> None:
+        if len(slots):
+            out.count("expired", len(slots))
+            self.close(slots, self.state[_EXPIRES][slots], "expired", out)
+            self.forget(slots)
+
+
+def _with_time_of(row: Batch, given: Batch) -> Batch:
+    """Return what `row` gave, with the time that it came with. The rows of timers keep theirs."""
+    given = given.at_times(np.where(given.seq == row.seq[0], row.time[0], given.time))
+    name = given.definition.time
+    return given.with_columns(given.definition, {name: as_dates(given.time)}) if name else given
+
+
+def in_timer_order(times: Integers, data: pa.RecordBatch, key: Sequence[str]) -> Integers:
+    """Return the order of rows that timers make: by time, and then by key. Ties keep their order."""
+    return in_order(times, *map(data.column, key))

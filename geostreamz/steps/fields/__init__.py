@@ -1,0 +1,1 @@
+"""The steps that add, change and drop fields."""

@@ -1,0 +1,74 @@
+"""Add or replace fields with the values of expressions."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.step import Emitter
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import Problems
+from geostreamz.expressions import Expression
+from geostreamz.messages import Error, about
+from geostreamz.options import ByName, Holds
+from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep
+
+
+def _as_formula(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    return repr(value) if isinstance(value, int | float | None) else value
+
+
+Formula = Annotated[str, BeforeValidator(_as_formula), Holds.EXPRESSION]
+"""An expression. A number, a boolean or null stands for itself."""
+
+
+class Calculate(ExpressionStep):
+    """Set fields to the values of expressions. Each expression can use the fields set before it."""
+
+    positional = "fields"
+
+    type: Literal["calculate"] = "calculate"
+    fields: ByName[Formula]
+    """The expression for each field. Naming a field that exists replaces it."""
+
+    @property
+    def hint(self) -> str:
+        return next(iter(self.fields), "")
+
+    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
+        if not self.fields:
+            raise Error("fields: give at least one field and its expression.")
+        return _Calculating(self.fields, source, expressions)
+
+
+class _Calculating(Evaluating):
+    def __init__(self, formulas: Mapping[str, str], definition: Definition, expressions: Expressions) -> None:
+        self._stages: list[tuple[str, Expression, Definition]] = []
+        for name, text in formulas.items():
+            with about(name):
+                expression = expressions.add(text, definition)
+                # A tag stays with its field, and does not spread to copies.
+                tags = definition[name].tags if name in definition else ()
+                definition = definition.with_fields({name: expression.field.copy(tags=tags)})
+            self._stages.append((name, expression, definition))
+        self.outputs = {OUT: definition}
+
+    def carry(self, removals: Batch, out: Emitter) -> None:
+        """It may work out the track id."""
+        if self.expressions.kept:  # what follows tracks must not see them
+            super().carry(removals, out)
+            return
+        self.process(IN, removals, own := Emitter())
+        out.batches[OUT] += own.batches[OUT]
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        result, problems = batch, []
+        for name, expression, definition in self._stages:
+            values, found = self.expressions.evaluate(expression, result, out)
+            result = result.with_columns(definition, {name: values})
+            problems.append(found and found.prefixed(f"{name}: "))
+        out.emit_sound(batch, result, Problems.first_of(problems))

@@ -1,0 +1,56 @@
+"""Keep some fields, or leave some out."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.python_objects import Names
+from geostreamz.contracts.step import Emitter, Operator, Step
+from geostreamz.events.batch import Batch
+from geostreamz.events.definition import Definition
+from geostreamz.options import Holds
+
+
+class Select(Step):
+    """Keep only these fields, in this order. A role goes when its field does."""
+
+    positional = "fields"
+
+    type: Literal["select"] = "select"
+    fields: Annotated[Names, Holds.FIELD]
+    """The fields to keep."""
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Keeping(inputs[IN].keeping(list(self.fields)))
+
+
+class Drop(Step):
+    """Leave these fields out. A role goes when its field does."""
+
+    positional = "fields"
+
+    type: Literal["drop"] = "drop"
+    fields: Annotated[Names, Holds.FIELD]
+    """The fields to leave out."""
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        source = inputs[IN]
+        dropped = {name: source[name] for name in self.fields}
+        return _Keeping(source.keeping([name for name in source.fields if name not in dropped]))
+
+
+class Merge(Step):
+    """Pass events on unchanged. It gives merged flows one name."""
+
+    type: Literal["merge"] = "merge"
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return _Keeping(inputs[IN])
+
+
+class _Keeping(Operator):
+    def __init__(self, definition: Definition) -> None:
+        self.outputs = {OUT: definition}
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        out.emit(batch.with_columns(self.outputs[OUT]))

@@ -1,0 +1,115 @@
+"""An input's records as one table, rows and rejects alike, so that it can be cut and joined at any record.
+
+The fields come first. A reject has nulls there, and a reason.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from geostreamz.events.batch import Integers
+from geostreamz.events.combined import NAME, Several
+from geostreamz.events.convert.values import convert
+from geostreamz.events.definition import Definition
+from geostreamz.events.problems import Problems
+from geostreamz.formats.decode.parsed import Parsed, Refused
+
+_OWN = ("$clock", "$received", "$reason", "$record", "$values")
+
+
+def as_ledger(parsed: Parsed, clocks: Integers, received: Integers) -> pa.RecordBatch:
+    """Return records with the clock at each, and when each was received."""
+    data, count = parsed.data, len(parsed)
+    texts = [pa.nulls(count, pa.string())] * 3
+    if parsed.refused:
+        places = np.searchsorted(parsed.positions, [each.position for each in parsed.refused])
+        is_reject = np.zeros(count, bool)
+        is_reject[places + np.arange(len(places))] = True
+        data = data.take(pa.array(np.cumsum(~is_reject) - 1, mask=is_reject))
+        columns = zip(*((each.reason, each.record, each.values) for each in parsed.refused), strict=True)
+        which = pa.array(np.cumsum(is_reject) - 1, mask=~is_reject)
+        texts = [
+            pa.array([text and text.encode(errors="backslashreplace") for text in each], pa.string()).take(which)
+            for each in columns
+        ]
+    return pa.record_batch([*data.columns, clocks, received, *texts], names=[*data.schema.names, *_OWN])
+
+
+def clocks_of(ledger: pa.RecordBatch) -> Integers:
+    """Return the clock at each record."""
+    clocks: Integers = ledger.column(ledger.num_columns - len(_OWN)).to_numpy()
+    return clocks
+
+
+def with_clocks(ledger: pa.RecordBatch, clocks: Integers) -> pa.RecordBatch:
+    """Return the same records at other clocks."""
+    return ledger.set_column(ledger.num_columns - len(_OWN), _OWN[0], pa.array(clocks))
+
+
+def from_ledger(ledger: pa.RecordBatch, definition: Definition, first: int) -> tuple[Parsed, Integers]:
+    """Return the records, numbered from `first`, and when each was received. They must fit the definition."""
+    *columns, _, received, reasons, records, values = ledger.columns
+    data, positions, refused = pa.record_batch(columns, schema=definition.arrow_schema), np.arange(len(ledger)), []
+    if reasons.null_count < len(ledger):
+        is_row = np.asarray(reasons.is_null())
+        texts = (each.filter(~is_row).to_pylist() for each in (records, reasons, values))
+        refused = list(map(Refused, (positions[~is_row] + first).tolist(), *texts))
+        data, positions = data.filter(is_row), positions[is_row]
+    return Parsed(data, positions + first, refused), received.to_numpy()
+
+
+def refitted(ledger: pa.RecordBatch, definition: Definition) -> pa.RecordBatch:
+    """Return records that were typed by another definition. One that does not fit this one is a reject."""
+    old = ledger.select(range(ledger.num_columns - len(_OWN)))
+    if old.schema.equals(definition.arrow_schema):
+        return ledger
+    data, problems = conformed(old, definition)
+    *_, clocks, received, reasons, records, kept = ledger.columns
+    if problems := Problems.first_of([problems, *_misfits(old, data, definition)]):
+        reasons, records = reasons.to_pylist(), records.to_pylist()
+        for row, reason, values in zip(
+            problems.rows, problems.reasons, old.take(problems.rows).to_pylist(), strict=True
+        ):
+            if reasons[row] is None:
+                reasons[row], records[row] = reason, json.dumps(values, default=str)
+    texts = (pa.array(each, pa.string()) for each in (reasons, records, kept))
+    return pa.record_batch([*data.columns, clocks, received, *texts], names=[*definition.fields, *_OWN])
+
+
+def _misfits(old: pa.RecordBatch, data: pa.RecordBatch, definition: Definition) -> Iterator[Problems]:
+    """Find the rows that would come out with nothing in them, with no time, or by no port."""
+    if isinstance(definition, Several):
+        known = pc.is_in(data[NAME], pa.array([each.name for each in definition.members]))
+        yield Problems.where(~np.asarray(known), "it was stored under a definition that the input no longer has.")
+    if definition.fields.keys().isdisjoint(old.schema.names):
+        yield Problems.every(len(old), "it was stored with none of the fields of this definition.")
+    if definition.time:
+        yield Problems.where(np.asarray(data[definition.time].is_null()), f"{definition.time}: no time was stored.")
+
+
+def conformed(data: pa.RecordBatch, definition: Definition) -> tuple[pa.RecordBatch, Problems]:
+    """Return rows under a definition that has changed since they were stored. A new field is null."""
+    columns, problems = [], []
+    for name, field in definition.fields.items():
+        column = data[name] if name in data.schema.names else pa.nulls(len(data), field.arrow_type)
+        if column.type != field.arrow_type:
+            column, found = convert(column, field)
+            problems.append(found.prefixed(f"{name}: "))
+        columns.append(column)
+    return pa.record_batch(columns, schema=definition.arrow_schema), Problems.first_of(problems)
+
+
+def definition_facts(definition: Definition) -> Any:
+    """Return a definition, or the several of an input, as JSON values."""
+    if isinstance(definition, Several):
+        return list(map(definition_facts, definition.members))
+    return json.loads(definition.to_json())
+
+
+def definition_from(facts: Any) -> Definition:
+    """Read what `definition_facts` gave."""
+    return Several.of(list(map(definition_from, facts))) if isinstance(facts, list) else Definition(**facts)

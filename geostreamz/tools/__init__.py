@@ -1,0 +1,1 @@
+"""Tools that stand on `Service`."""

@@ -1,0 +1,98 @@
+"""Reads an export into its sections, and an element's settings out of its properties."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from geostreamz.formats.decode.files import opened
+from geostreamz.formats.xml.elements import Element, elements
+from geostreamz.messages import Error
+
+Sections = Mapping[str, list[Element]]
+"""The entries of each section, such as ``geoEventServices``. A section that is missing has none."""
+_Choice = TypeVar("_Choice")
+
+
+def read_export(path: Path) -> Sections:
+    """Return what an export holds."""
+
+    def is_entry(within: Sequence[Element]) -> bool:
+        if (root := within[0].name) != "template":
+            raise Error(f"{path.name} is no GeoEvent export: it should be a <template>, not a <{root}>.")
+        return len(within) == 3
+
+    sections = defaultdict(list)
+    with opened(path) as source:
+        for (entry, (_, section)), _ in elements(source, path.name, is_entry):
+            sections[section.name].append(entry)
+    return sections
+
+
+def below(element: Element, *path: str) -> list[Element]:
+    """Return the elements at a path of names."""
+    found = [element]
+    for name in path:
+        found = [child for each in found for child in each.children if child.name == name]
+    return found
+
+
+def label_of(element: Element) -> str:
+    """Return what GeoEvent Manager calls an element, whose name is often a GUID."""
+    label = element.attributes.get("label", "")
+    # A label such as ${com.esri...} is a key to the product's translations.
+    return label if label and not label.startswith("${") else element.attributes.get("name", "")
+
+
+class Settings:
+    """The properties of a processor, an adapter or a transport. An empty one is as good as missing."""
+
+    def __init__(self, owner: Element, part: str) -> None:
+        if not (element := owner.find(part)):
+            raise Error(f"it has no <{part}>.")
+        self.domain, self.kind, *_ = *element.attributes.get("uri", "").split("/"), ""
+        self._written = {
+            each.attributes.get("name", ""): "".join(each.texts) for each in below(element, "properties", "property")
+        }
+
+    def __getitem__(self, name: str) -> str:
+        if not self.get(name):
+            raise Error(f"its setting {name!r} is empty.")
+        return self.get(name)
+
+    def get(self, name: str) -> str:
+        """Return a setting, without the white space that wraps a long one."""
+        return self._written.get(name, "").strip()
+
+    def separator(self, name: str) -> str:
+        """Return a setting that may be white space, or an escape for it."""
+        written = self.get(name) or self._written.get(name, "")
+        return written.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
+
+    def is_on(self, name: str) -> bool:
+        """Tell whether a setting is true."""
+        return self.get(name).lower() == "true"
+
+    def number(self, name: str) -> int | float:
+        """Return a setting that is a number."""
+        text = self[name]
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise Error(f"its setting {name!r} is not a number.")
+        return int(number) if number.is_integer() else number
+
+    def choice(self, name: str, meanings: Mapping[str, _Choice]) -> _Choice:
+        """Return what a setting means here. Letter case and spaces do not count."""
+        for written, meaning in meanings.items():
+            if written.replace(" ", "").lower() == self.get(name).replace(" ", "").lower():
+                return meaning
+        raise Error(f"its {name} is {self.get(name)[:40]!r}, and only {', '.join(filter(None, meanings))} convert.")
+
+    def others(self, known: str) -> list[str]:
+        """Return a note of the settings that are in use, and are not among the words of `known`."""
+        names = [name for name in self._written if name not in known.split() and self.get(name) not in ("", "false")]
+        return [f"These settings are not carried over: {', '.join(names)}."] if names else []

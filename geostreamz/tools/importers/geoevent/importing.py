@@ -1,0 +1,128 @@
+"""From an export to a folder of service files."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from geostreamz.locations import Location, relative_to
+from geostreamz.messages import Error, about
+from geostreamz.service.files.loading import read_service_file
+from geostreamz.service.model.planner import make_plan
+from geostreamz.tools.importers.geoevent.credentials import Credentials
+from geostreamz.tools.importers.geoevent.definitions import Definitions
+from geostreamz.tools.importers.geoevent.export import Sections, below, label_of, read_export
+from geostreamz.tools.importers.geoevent.fences import Fences
+from geostreamz.tools.importers.geoevent.names import Names
+from geostreamz.tools.importers.geoevent.report import ImportReport, Outcome
+from geostreamz.tools.importers.geoevent.services import Conversion
+from geostreamz.tools.importers.geoevent.task import Shared
+
+_REPORT = "report.txt"
+
+
+def import_geoevent(
+    path: str | os.PathLike[str], out: str | os.PathLike[str], *, overwrite: bool = False
+) -> ImportReport:
+    """Write a service file for each service of a GeoEvent Server export. This opens no connection.
+
+    Parameters
+    ----------
+    path
+        The export's XML file.
+    out
+        The folder for the service files, the geofences, every definition and the report.
+    overwrite
+        Replace files there that differ. Unless set, one such file is an error, and nothing is written.
+
+    Examples
+    --------
+    >>> import tempfile, geostreamz as gs
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     report = gs.import_geoevent(gs.sample.GEOEVENT_EXPORT, folder)
+    >>> list(report.services), list(report.problems)
+    (['harbor-alerts', 'arrival-times'], ['arrival-times'])
+    """
+    export, folder = Location.of(path).existing_file(), Location.of(out).path
+    sections, names = read_export(export), Names()
+    credentials, definitions = Credentials(sections), Definitions(sections)
+    shared = Shared(sections, definitions, Fences(sections, credentials), credentials, {}, {})
+    with relative_to(folder):
+        services = [Conversion(each, names.take(label_of(each)), shared) for each in sections["geoEventServices"]]
+    files = {f"{each.file.name}.yaml": each.file.text() for each in services}
+    outcomes = [outcome for each in services for outcome in each.outcomes]
+    report = ImportReport(
+        export,
+        services={each.file.name: folder / f"{each.file.name}.yaml" for each in services},
+        problems={},
+        definitions=definitions.by_name,
+        variables={name: use for name, use in credentials.variables.items() if _is_read(name, files)},
+        elements=[*outcomes, *definitions.outcomes, *shared.fences.outcomes, *_unused(sections)],
+    )
+    files |= shared.fences.files | {name: each.to_json() + "\n" for name, each in definitions.files.items()}
+    watched = [name for each in services for name in each.file.watched]
+    with about(""):
+        _refuse_to_leave(folder, [*files, *watched, _REPORT])
+        if not overwrite:
+            _refuse_to_replace(folder, files)
+        for name in ("", *watched):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            _write(folder / name, text)
+        report = replace(report, problems=dict(_problems(report.services)))
+        _write(_report_path(folder, f"{report}\n", overwrite=overwrite), f"{report}\n")
+    return report
+
+
+def _refuse_to_leave(folder: Path, names: Sequence[str]) -> None:
+    for name in names:
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise Error(f"{folder / name} is a link that leads out of the folder. Remove it, or choose another folder.")
+
+
+def _refuse_to_replace(folder: Path, files: Mapping[str, str]) -> None:
+    if differing := [name for name, text in files.items() if _differs(folder / name, text)]:
+        more = f" and {len(differing) - 1} more" * (len(differing) > 1)
+        raise Error(
+            f"this would replace {folder / differing[0]}{more}, so nothing was written. "
+            "Choose another folder, or give --overwrite (in Python, overwrite=True)."
+        )
+
+
+def _differs(path: Path, text: str) -> bool:
+    return os.path.lexists(path) and not (path.is_file() and path.read_bytes() == text.encode())
+
+
+def _report_path(folder: Path, text: str, *, overwrite: bool) -> Path:
+    """Return a place for the report that holds no other, such as that of another export."""
+    paths = (folder / (f"report-{number}.txt" if number > 1 else _REPORT) for number in count(1))
+    return next(path for path in paths if overwrite or not _differs(path, text))
+
+
+def _write(path: Path, text: str) -> None:
+    if _differs(path, text) or not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(text.encode())
+
+
+def _is_read(variable: str, files: Mapping[str, str]) -> bool:
+    return any(f"${{{variable}}}" in text for text in files.values())
+
+
+def _unused(sections: Sections) -> Iterator[Outcome]:
+    for kind in ("input", "output"):
+        listed = (each for service in sections["geoEventServices"] for each in below(service, f"{kind}s", kind))
+        used = {each.attributes.get("ref") for each in listed}
+        for each in sections[f"{kind}s"]:
+            if each.attributes.get("name") not in used:
+                yield Outcome.of(kind, label_of(each), failure="no service uses it.")
+
+
+def _problems(services: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
+    """Check each file as it is written, without making a `Service`, which would take over any of that name."""
+    for name, path in services.items():
+        try:
+            make_plan({node.name: node.planned.placed for node in read_service_file(path)[1]})
+        except Error as error:
+            yield name, str(error)

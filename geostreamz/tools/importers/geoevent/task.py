@@ -1,0 +1,82 @@
+"""What the conversion of any element has to hand."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from geostreamz.contracts.description import Kind
+from geostreamz.tools.importers.geoevent.credentials import Credentials
+from geostreamz.tools.importers.geoevent.definitions import Definitions
+from geostreamz.tools.importers.geoevent.export import Sections, Settings
+from geostreamz.tools.importers.geoevent.fences import Fences
+from geostreamz.tools.importers.geoevent.operands import Operands
+from geostreamz.tools.importers.geoevent.service_file import Entry, ServiceFile, Stream
+
+FIRST_WEB_PORT = 6180
+"""GeoEvent serves all its endpoints on this port. Here each has a port of its own, from this one up."""
+
+
+class Shared(NamedTuple):
+    """What the services of an export have in common."""
+
+    sections: Sections
+    definitions: Definitions
+    fences: Fences
+    credentials: Credentials
+    web_ports: dict[str, int]
+    """The port of each endpoint so far."""
+    listeners: dict[tuple[bool, int], str]
+    """The first service to listen on each port, by UDP or not."""
+
+
+@dataclass
+class Task:
+    """The conversion of one element, into one entry or several."""
+
+    shared: Shared
+    file: ServiceFile
+    kind: Kind
+    label: str
+    """What GeoEvent calls the element."""
+    name: str
+    notes: list[str] = field(default_factory=list)
+    """How the result differs."""
+    entries: list[str] = field(default_factory=list)
+    one_of_several: bool = False
+    """Whether events of several definitions reach it. It is then converted for each."""
+
+    def next_name(self, purpose: str = "") -> str:
+        """Return a name for another entry. The first has the element's own."""
+        self.entries.append(self.file.names.take(f"{self.name} {purpose}") if self.entries else self.name)
+        return self.entries[-1]
+
+    def step(self, entry: Entry, source: Stream, called: str | None = None, purpose: str = "") -> Stream:
+        """Add a step. Its events' definition is `called` something new, or else as before."""
+        return self.file.add("step", self.next_name(purpose), entry, source, called or source.called)
+
+    def operands(self, source: Stream) -> Operands:
+        """Return what the names in a condition or an expression stand for."""
+        return Operands(source.definition, self.shared.definitions)
+
+    def web_port(self) -> int:
+        """Return a port that no other endpoint of the export has."""
+        ports = self.shared.web_ports
+        return ports.setdefault(f"{self.kind} {self.label}", FIRST_WEB_PORT + len(ports))
+
+    def note_listener(self, entry: Entry) -> None:
+        """If an input or an output listens, say who can reach it, and what else wants its port."""
+        if "port" not in entry or "host" in entry:
+            return
+        is_udp = entry["type"] == "udp"
+        way = "allow_anyone" if is_udp else "a token"
+        self.notes.append(f"It listens on port {entry['port']} for this machine alone. For others, set host and {way}.")
+        if (first := self.shared.listeners.setdefault((is_udp, entry["port"]), self.file.name)) != self.file.name:
+            self.notes.append(f"The service {first} has that port too. To run both, change one.")
+
+    def failures(self) -> Iterator[str]:
+        """Yield why each of its entries is not converted, if it is not."""
+        return (self.file.failures[name] for name in self.entries if name in self.file.failures)
+
+
+Converter = tuple[Callable[[Settings, Stream, Task], Stream | None], str]
+"""What adds the steps for a processor, and the settings that it accounts for. None says that no event passes."""

@@ -1,0 +1,84 @@
+"""What the transports of inputs and outputs have in common."""
+
+from urllib.parse import quote
+
+from geostreamz.messages import Error
+from geostreamz.tools.importers.geoevent.credentials import host
+from geostreamz.tools.importers.geoevent.export import Settings, label_of
+from geostreamz.tools.importers.geoevent.names import folder
+from geostreamz.tools.importers.geoevent.service_file import Entry
+from geostreamz.tools.importers.geoevent.task import Task
+
+KNOWN = """
+mode MODE host port handshake clientConnectionTimeout multicast multicastGroup URI PATH PROTOCOL CLIENT_IDLE_TIMEOUT
+clientURL clientParameters headers httpMethod frequency httpTimeoutValue honorLastModified useClientURLProxy
+acceptableMimeTypesServerMode acceptableMimeTypesClientMode postContentType clientPostBody clientPostFrom
+clientPostParameters datastore path serviceName serviceType layerIndex queryDefinition refreshInterval newFeaturesOnly
+newFeaturesOption cleanupTimeField deletePolledFeatures append trackIDField cleanupFeatures cleanupFrequency
+featureLifeSpan maximumTransactionSize geoEventDefinitionName inputFolderDataStore inputDirectory inputFileFilter
+inputRecursivelyScan inputDeleteFiles outputFolderDataStore outputDirectory outputBaseFileName outputFileExtension
+outputFileFrequency outputFileSizeLimitMethod outputFileSizeLimitValue outputFilesShouldExpire outputFileHeader
+outputFileFooter outputFileEventSeparator outputExpirationValueInMinutes outputArchiveDataStore outputArchiveLocation
+"""
+"""The settings of transports that are accounted for."""
+
+
+def no_connector(transport: Settings) -> Error:
+    """Return the error for a transport that is not converted."""
+    advice = "".join(
+        f" Set up a {name} connector in its place." for name in ("kafka", "mqtt") if name in transport.kind.lower()
+    )
+    return Error(f"the importer does not know its transport, {transport.domain}/{transport.kind}.{advice}")
+
+
+def is_server(transport: Settings) -> bool:
+    """Tell whether it listens."""
+    return transport.choice("MODE" if transport.get("MODE") else "mode", {"SERVER": True, "CLIENT": False})
+
+
+def tcp(transport: Settings, task: Task) -> Entry:
+    """Return a TCP server or client."""
+    entry: Entry = {"type": "tcp", "port": transport.number("port")}
+    if is_server(transport):
+        return entry | {"mode": "server"}
+    return entry | {"mode": "client", "host": host(transport["host"])}
+
+
+def websocket(transport: Settings, task: Task) -> Entry:
+    """Return a WebSocket server or client."""
+    if not is_server(transport):
+        return {"type": "websocket", "url": task.shared.credentials.url(task.label, transport["URI"])}
+    return {"type": "websocket", "port": task.web_port()}
+
+
+def web_client(transport: Settings, task: Task) -> Entry:
+    """Return the URL, with its parameters, and the headers and timeout of requests."""
+    if transport.is_on("useClientURLProxy"):
+        task.notes.append("It does not use the proxy.")
+    credentials = task.shared.credentials
+    url = credentials.url(task.label, transport["clientURL"])
+    for name, value in credentials.pairs(task.label, transport.get("clientParameters")).items():
+        url += f"{'&' if '?' in url else '?'}{name}={value if value.startswith('${') else quote(value, '%,:')}"
+    entry: Entry = {"url": url}
+    if headers := credentials.pairs(task.label, transport.get("headers"), headers=True):
+        entry["headers"] = headers
+    return entry | (
+        {"timeout": f"{transport.number('httpTimeoutValue')}s"} if transport.get("httpTimeoutValue") else {}
+    )
+
+
+def layer(transport: Settings, task: Task) -> Entry:
+    """Return a feature layer."""
+    place = transport["datastore"], transport.get("path"), transport["serviceName"]
+    kind = transport.get("serviceType") or "FeatureServer"
+    return {"type": "feature_layer", **task.shared.credentials.layer(*place, kind, transport["layerIndex"])}
+
+
+def own_folder(transport: Settings, side: str, task: Task) -> str:
+    """Return a folder beside the service file, in the place of one on the server. `side` is input or output."""
+    store = transport.get(f"{side}FolderDataStore")
+    stores = (each for each in task.shared.sections["folderDataStores"] if each.attributes.get("name") == store)
+    # Each service has its own, so that none deletes or rolls the files of another.
+    path = folder(side, task.file.name, next(map(label_of, stores), store), transport.get(f"{side}Directory"))
+    task.notes.append(f"Its folder is {path}, beside the service file.")
+    return path
