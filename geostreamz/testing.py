@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from geostreamz.contracts.durations import DurationLike, microseconds, parse_duration
-from geostreamz.contracts.input import Intake, LiveInput, Records
+from geostreamz.contracts.input import Intake, LiveInput
 from geostreamz.contracts.step import FeedNews
 from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed, Records
 from geostreamz.formats.frames import to_pandas
 from geostreamz.messages import Error, notify, suggest
 from geostreamz.runtime.inline import InlineRun

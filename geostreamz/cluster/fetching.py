@@ -17,8 +17,7 @@ from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
-from geostreamz.formats.decode.chunks import Lot, joined
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Lot, Parsed, joined
 from geostreamz.formats.messages import parse_arrivals
 
 _MESSAGES_OF_A_TASK = 50_000

@@ -18,7 +18,7 @@ from geostreamz.cluster.worker_pool import Crew, GivenUpError, GoneError, LostEr
 from geostreamz.cluster.worker_state import Done, from_sent
 from geostreamz.contracts.step import Operator, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, SEQ, Batch, Integers
-from geostreamz.events.hashing import stable_hash
+from geostreamz.events.keys import stable_hash
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Planned

@@ -12,7 +12,7 @@ from geostreamz.cluster.parts import MOST_LOSSES
 from geostreamz.cluster.worker_pool import Call, Crew, GivenUpError, GoneError, LostError
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.messages import Error
 
 _BYTES_OF_A_TASK = 16 << 20

@@ -23,12 +23,12 @@ from geostreamz.connectors.kafka.client import Link
 from geostreamz.connectors.kafka.input import Kafka, Member
 from geostreamz.connectors.kafka.offsets import Cursor, Partition
 from geostreamz.contracts.secrets import as_written
+from geostreamz.events.batch import wall_clock
 from geostreamz.formats.csv.format import Csv
 from geostreamz.formats.decode.typed_chunks import TypedLot
 from geostreamz.locations import VARIABLE
 from geostreamz.messages import describe
 from geostreamz.runtime.sources.live.live_source import LiveFeed
-from geostreamz.runtime.sources.stamping import wall_clock
 
 _LOOK_SECONDS, _ROOM_SECONDS = 0.05, 0.005
 _SECONDS_TO_TRY_AGAIN = 1.0

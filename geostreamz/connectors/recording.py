@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.storage.entries import whole

@@ -9,7 +9,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Protocol, TypeAlias
 
-import pandas as pd
 import pyarrow as pa
 from pydantic import Field as Bounds
 
@@ -19,13 +18,11 @@ from geostreamz.contracts.pacing import Pacing
 from geostreamz.contracts.sampler import Sampler
 from geostreamz.contracts.sizes import Size
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed, Records
 from geostreamz.formats.format import Format
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 
-Records: TypeAlias = Sequence[Any] | pd.DataFrame | Lot
 _BLOCK_BYTES = 1 << 20
 Speed = Annotated[float, Bounds(gt=0, allow_inf_nan=False)]
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.formats.decode.parsed import Refused
+from geostreamz.formats.decode.chunks import Refused
 from geostreamz.formats.decode.records import to_json_texts
 
 REJECT = Definition("reject", fields={"element": "string", "reason": "string", "record": "string", "position": "long"})

@@ -1,5 +1,6 @@
 """A batch: the rows that travel together, with the time and place of each."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -243,6 +244,11 @@ class Batch:
 
 
 _NO_STAMPS = np.empty((5, 0), np.int64)
+
+
+def wall_clock() -> int:
+    """Return the time now, in microseconds."""
+    return time.time_ns() // 1000
 
 
 def as_microseconds(dates: pa.Array) -> Integers:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -13,6 +13,9 @@ from geostreamz.events import display
 from geostreamz.events.field import NUMBER_TYPES, WGS84, Crs, Field
 from geostreamz.messages import Error, suggest
 from geostreamz.options import ByName, Options
+
+READERS: dict[str, Callable[..., "Definition"]] = {}
+"""What works out a definition from ``records`` and from a ``layer``. The packages that can read those fill it in."""
 
 
 class Coordinates(Options):
@@ -119,22 +122,7 @@ class Definition(Options):
         guess_roles
             Give roles that are not named to fields with usual names, such as ``lon`` and ``lat``.
         """
-        from geostreamz.formats.inference import infer_definition
-
-        return infer_definition(
-            source,
-            name=name,
-            track_id=track_id,
-            time=time,
-            x=x,
-            y=y,
-            z=z,
-            geometry=geometry,
-            crs=crs,
-            fields=fields,
-            format=format,
-            guess_roles=guess_roles,
-        )
+        return READERS["records"](**{key: value for key, value in locals().items() if key != "cls"})
 
     @classmethod
     def from_feature_layer(
@@ -151,9 +139,7 @@ class Definition(Options):
 
         The roles are those of the layer's time settings, and the CRS is the layer's own, unless they are set.
         """
-        from geostreamz.connectors.arcgis.layer import definition_of
-
-        return definition_of(layer, {"name": name, "track_id": track_id, "time": time, "crs": crs}, access)
+        return READERS["layer"](layer, {"name": name, "track_id": track_id, "time": time, "crs": crs}, access)
 
     def __getitem__(self, name: str) -> Field:
         if name not in self.fields:
@@ -284,3 +270,7 @@ class Definition(Options):
 
     def _repr_html_(self) -> str:
         return display.as_html(self)
+
+
+UNKNOWN = Definition("unknown", fields={"unknown": "string"})
+"""What the empty batches of a live input carry until it has inferred a definition."""

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.convert.objects import item_of
+from geostreamz.events.convert.values import item_of
 from geostreamz.expressions.syntax import quote, spell
 from geostreamz.expressions.terms import LONG, Scope, Term, Value, arrow, cast, checked, computed
 from geostreamz.messages import Error, suggest

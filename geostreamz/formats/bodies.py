@@ -4,8 +4,7 @@ import pyarrow as pa
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.csv.format import Csv, Tsv
-from geostreamz.formats.decode.chunks import Body, Lot, as_message
-from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decode.chunks import Body, Lot, Raw, as_message
 from geostreamz.formats.format import Format
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.lines import JsonLines

@@ -14,10 +14,9 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 from geostreamz.events.combined import Several
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.formats.decode.chunks import Parsed, Raw
 from geostreamz.formats.decode.files import NOT_TEXT, Readable
-from geostreamz.formats.decode.parsed import Parsed
 from geostreamz.formats.decode.positions import check_crs
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.infer.format_detection import settle

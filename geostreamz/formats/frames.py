@@ -11,9 +11,8 @@ from geostreamz.events.columns import plain
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field, crs_name
 from geostreamz.events.problems import Problems
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Column, Parsed, Raw, convert_raw
 from geostreamz.formats.decode.positions import check_crs
-from geostreamz.formats.decode.raw import Column, Raw, convert_raw
 from geostreamz.formats.decode.records import as_objects, record_text
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.decode.tables import raw_arrow, raw_table

@@ -16,11 +16,11 @@ from geostreamz.events.convert.geometries import as_shapes, as_wkb
 from geostreamz.events.convert.texts import as_json, as_json_objects
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, crs_name
+from geostreamz.formats.decode.chunks import Raw, check_same_crs
 from geostreamz.formats.decode.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import Record, in_parts
 from geostreamz.formats.decode.positions import geometry_column
-from geostreamz.formats.decode.raw import Raw, check_same_crs
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.json.decoders import FeatureDecoder

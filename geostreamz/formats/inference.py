@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.definition import READERS, Coordinates, Definition
 from geostreamz.events.field import WGS84, Field, crs_name
 from geostreamz.events.names import can_name_a_field, match_names
 from geostreamz.formats.csv.named_records import records_named
-from geostreamz.formats.decode.chunks import Sampled
+from geostreamz.formats.decode.chunks import Column, Sampled, check_same_crs, convert_raw
 from geostreamz.formats.decode.positions import check_crs
-from geostreamz.formats.decode.raw import Column, check_same_crs, convert_raw
 from geostreamz.formats.decode.records import scan_records
 from geostreamz.formats.infer.format_detection import settle_fields
 from geostreamz.formats.infer.guessing import dated_rows, guess_field, with_shape
@@ -232,3 +231,6 @@ def _check_some_convert(role: str, name: str, column: Column, field: Field) -> N
     values, problems = convert_raw(column, field)
     if problems and values.null_count == len(values):
         raise Error(f"{role}: no value of {name!r} can be read. {problems.reasons[0]}")
+
+
+READERS["records"] = infer_definition

@@ -1,6 +1,7 @@
 """Types what a live input has received. Arrivals are typed together where they can be, since each call has a cost."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, groupby
 from typing import Any
 
@@ -8,20 +9,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from geostreamz.contracts.input import Records
-from geostreamz.events.batch import Integers, as_microseconds
-from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, joined
-from geostreamz.formats.decode.parsed import Parsed, Refused
-from geostreamz.formats.decode.raw import Raw
+from geostreamz.events.batch import Integers, as_microseconds, wall_clock
+from geostreamz.events.definition import UNKNOWN, Definition
+from geostreamz.formats.decode.chunks import Lot, Parsed, Raw, Records, Refused, joined
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.decode.reparse import parse_raw
 from geostreamz.formats.decode.repeated_hour import RepeatedHours
 from geostreamz.formats.decode.sorting import at_positions, positions_by_time
-from geostreamz.formats.decode.typed_chunks import TypedLot
+from geostreamz.formats.decode.typed_chunks import TypedLot, untyped
 from geostreamz.formats.frames import raw_frame
 from geostreamz.messages import describe
-from geostreamz.runtime.sources.stamping import UNKNOWN, wall_clock
 
 _WORTH_A_CALL = 200  # records
 
@@ -149,3 +146,29 @@ def _parse(lots: list[Any], definition: Definition | None, first: int, latest: i
         plain = records.to_dict("records") if isinstance(records, pd.DataFrame) else records
         refused = [Refused(first + number, repr(record), reason) for number, record in enumerate(plain)]
     return Parsed((definition or UNKNOWN).no_rows, np.empty(0, np.int64), refused)
+
+
+class LongMessage:
+    """The order is found once, so that an edit between two parts neither loses nor repeats a record."""
+
+    def __init__(self, records: Records, received: int, latest: int) -> None:
+        self._records, self._received, self._latest = records, received, latest
+        self._positions: Integers | None = None
+        self._typed: TypedLot | None = None
+
+    def part(self, start: int, stop: int, definition: Definition | None) -> Lot | None:
+        """Return those records of the sorted message, or None while there is no definition."""
+        if definition is None:
+            return None
+        if not (self._typed and self._typed.fits(definition)):
+            parsed = self._sorted(definition)
+            self._typed = TypedLot(parsed, definition, partial(untyped, parsed, definition))
+        return self._typed[start:stop]
+
+    def _sorted(self, definition: Definition) -> Parsed:
+        parsed, _, ends = parse_unsorted([(self._records, self._latest)], definition, 1, [self._received])
+        if self._typed is None:
+            self._positions = positions_by_time(parsed, definition.time, ends, 1)
+        if self._positions is None or len(self._positions) != len(parsed):
+            return parsed
+        return at_positions(parsed, self._positions, 1)

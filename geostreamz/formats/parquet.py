@@ -17,10 +17,9 @@ from geostreamz.events.convert.geometries import as_shapes, as_wkb
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Payload
+from geostreamz.formats.decode.chunks import Payload, Raw
 from geostreamz.formats.decode.files import Readable, opened, suffixes_of
 from geostreamz.formats.decode.positions import geometry_column
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.decode.tables import raw_arrow
 from geostreamz.formats.decoder import BinaryDecoder, Decoder
 from geostreamz.formats.format import Encoder, Format

@@ -14,10 +14,9 @@ import pyarrow as pa
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings, values_under
+from geostreamz.formats.decode.chunks import Parsed, Raw, Refused, axes_from_geometry, convert_raw, raw_values
 from geostreamz.formats.decode.numbered_columns import last_numbered
-from geostreamz.formats.decode.parsed import Parsed, Refused
 from geostreamz.formats.decode.positions import check_crs
-from geostreamz.formats.decode.raw import Raw, axes_from_geometry, convert_raw, raw_values
 from geostreamz.formats.decode.records import scan_records
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.format import Format

@@ -9,12 +9,10 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from geostreamz.connectors.arcgis.fences import FenceLayer
-from geostreamz.connectors.arcgis.layer import FeatureLayer
 from geostreamz.contracts.durations import Duration
 from geostreamz.events.field import Crs
 from geostreamz.geo.fences.features import Features
-from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences, read_fences
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.options import Options
@@ -77,11 +75,9 @@ class FenceFile(Options):
         return fences
 
 
-def read_fences(path: Any, **options: Any) -> Geofences:
-    """Do the work of `Geofences.read`."""
-    if isinstance(path, FeatureLayer):
-        return FenceLayer(**{name: getattr(path, name) for name in path.model_fields_set} | options).load()
-    return FenceFile(path=path, **options).load()
+@read_fences.register
+def _read_file(path: object, **options: Any) -> Geofences:
+    return FenceFile(**{"path": path, **options}).load()
 
 
 def _read(path: Path, layer: str | None) -> Features:

@@ -26,6 +26,9 @@ class Following:
         self._state = state
         self._turn = threading.Lock()
 
+    def connect(self, fences: Geofences) -> None:
+        """Do nothing, since a file has been read already."""
+
     def catch_up(self, fences: Geofences) -> None:
         """Replace `fences` with those of the source, if that has changed."""
         with self._turn:

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from geostreamz.connectors.arcgis.fences import LayerFollowing
 from geostreamz.contracts.step import Resource, Snapshot
 from geostreamz.geo.fences import packing
 from geostreamz.geo.fences.fence_set import FenceSet
@@ -27,7 +26,7 @@ class FenceResource(Resource):
         return (origin.path.path,) if isinstance(origin, FenceFile) else ()
 
     def connect(self) -> None:
-        if isinstance(self._fences.followed, LayerFollowing):
+        if self._fences.followed:
             self._fences.followed.connect(self._fences)
 
     def load(self) -> FenceSet:

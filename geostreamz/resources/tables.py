@@ -19,7 +19,7 @@ from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.keys import KeyIndex
-from geostreamz.formats.decode.parsed import Refused
+from geostreamz.formats.decode.chunks import Refused
 from geostreamz.formats.frames import parse_frame, settle_frame
 from geostreamz.formats.inference import infer_columns
 from geostreamz.formats.registry import format_for

@@ -12,10 +12,9 @@ from streamz import Stream
 from tornado.ioloop import IOLoop
 
 from geostreamz.contracts.description import downstream_of
-from geostreamz.events.batch import AFTER_ALL, CLOCK, RECEIVED, SEQ, TIME, Batch, as_microseconds
+from geostreamz.events.batch import AFTER_ALL, CLOCK, RECEIVED, SEQ, TIME, Batch, as_microseconds, wall_clock
 from geostreamz.runtime.plan import Plan, Planned, described
 from geostreamz.runtime.queues.spill_queue import Backlog, Waits
-from geostreamz.runtime.sources.stamping import wall_clock
 from geostreamz.runtime.tasks.merging import Merger
 from geostreamz.runtime.tasks.sender import SendingRunner
 from geostreamz.runtime.tasks.step import StepRunner

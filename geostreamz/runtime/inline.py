@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from geostreamz.events.batch import NO_TIME, Batch
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.messages import Error
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan, input_groups

@@ -12,9 +12,7 @@ from geostreamz.contracts.input import Made
 from geostreamz.events.batch import Integers
 from geostreamz.events.combined import Several
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
-from geostreamz.formats.decode.parsed import Parsed
-from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decode.chunks import Lot, Parsed, Raw
 from geostreamz.formats.frames import raw_frame
 from geostreamz.inputs import Generator
 from geostreamz.messages import Error, about, describe, notify

@@ -9,9 +9,9 @@ import pyarrow as pa
 from geostreamz import outputs, steps
 from geostreamz.contracts.description import Description
 from geostreamz.contracts.element import IN, REJECTS
-from geostreamz.contracts.input import Records
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.chunks import Records
 from geostreamz.formats.frames import to_pandas
 from geostreamz.messages import Error, about
 from geostreamz.service.inspect.preview import preview

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from geostreamz.connectors.base.picking import held
 from geostreamz.connectors.python.streamz_input import copied_records
-from geostreamz.contracts.input import Records
 from geostreamz.events.columns import Converted, as_groups, as_lists
-from geostreamz.events.convert.objects import convert_objects, item_of
+from geostreamz.events.convert.values import convert_objects, item_of
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.problems import NO_PROBLEMS
+from geostreamz.formats.decode.chunks import Records
 from geostreamz.formats.decode.records import parse_records
 from geostreamz.formats.decode.reparse import raw_again, values_for
 from geostreamz.formats.format import Format

@@ -16,7 +16,7 @@ from geostreamz.events.combined import NAME, Several
 from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.formats.decode.parsed import Parsed, Refused
+from geostreamz.formats.decode.chunks import Parsed, Refused
 
 _OWN = ("$clock", "$received", "$reason", "$record", "$values")
 

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pytest
 
 from geostreamz.events import keys as keys_module
-from geostreamz.events.hashing import mix, stable_hash
-from geostreamz.events.keys import KeyIndex
+from geostreamz.events.keys import KeyIndex, mix, stable_hash
 
 GOLDEN = 0x9E3779B97F4A7C15
 

@@ -11,9 +11,8 @@ import shapely
 
 from geostreamz import Definition, Field
 from geostreamz.events.convert.geometries import as_shapes
-from geostreamz.events.convert.objects import convert_objects
 from geostreamz.events.convert.texts import as_text
-from geostreamz.events.convert.values import can_convert, convert, field_for
+from geostreamz.events.convert.values import can_convert, convert, convert_objects, field_for
 
 BAD = "a problem"
 POINT, POINT_Z = (Field("geometry", shape=shape) for shape in ("point", "point_z"))

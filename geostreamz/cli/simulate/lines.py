@@ -14,9 +14,8 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats import Csv
 from geostreamz.formats.csv.cells import Tokenizer
 from geostreamz.formats.csv.framing import Framer
+from geostreamz.formats.decode.chunks import Parsed, Raw, Refused
 from geostreamz.formats.decode.files import LONGEST_RECORD, TOO_LONG, Readable, opened, shown
-from geostreamz.formats.decode.parsed import Parsed, Refused
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.format import Encoder, Format
 from geostreamz.formats.text_format import TextEncoder, TextFormat
 

@@ -14,7 +14,7 @@ from geostreamz.contracts.input import MadeInput, Origin
 from geostreamz.contracts.pacing import Blocksize, Pacing, Rate
 from geostreamz.events.batch import as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.formats.decode.sorting import sorted_by_time
 from geostreamz.formats.registry import format_for
 from geostreamz.inputs import File

@@ -1,6 +1,7 @@
 """A layer as geofences."""
 
 import threading
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,7 +13,7 @@ from geostreamz.events.convert.geometries import as_shapes
 from geostreamz.events.definition import Definition
 from geostreamz.geo.fences.attributes import as_column
 from geostreamz.geo.fences.features import Features
-from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.fences.geofences import Geofences, read_fences
 from geostreamz.messages import Error, about
 
 FENCE_OPTIONS = ("name", "category", "active_from", "active_until", "refresh")
@@ -57,6 +58,11 @@ class FenceLayer(FeatureLayer):
         features = Features(as_shapes(data[shapes]), columns, definition[shapes].crs)
         roles = self.model_dump(include={"category", "active_from", "active_until"})
         return Geofences(features, name=name, label=label, **roles)
+
+
+@read_fences.register
+def _read_layer(layer: FeatureLayer, **options: Any) -> Geofences:
+    return FenceLayer(**{name: getattr(layer, name) for name in layer.model_fields_set} | options).load()
 
 
 class LayerFollowing:

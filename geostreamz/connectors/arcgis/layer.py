@@ -10,7 +10,7 @@ from geostreamz.connectors.arcgis.client import LayerClient, with_client
 from geostreamz.connectors.arcgis.description import LayerDescription
 from geostreamz.connectors.arcgis.queries import Query, lot_of
 from geostreamz.contracts.secrets import revealed
-from geostreamz.events.definition import Definition
+from geostreamz.events.definition import READERS, Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.messages import Error, about
@@ -82,3 +82,6 @@ def definition_of(layer: str | FeatureLayer, choices: Mapping[str, Any], access:
     if (crs := given.pop("crs", None)) and isinstance(found.geometry, str):
         found = found.with_fields({found.geometry: found[found.geometry].copy(crs=crs)})
     return found.copy(**given)
+
+
+READERS["layer"] = definition_of

@@ -17,9 +17,8 @@ from geostreamz.connectors.base.picking import held, picked, records_of
 from geostreamz.connectors.base.repeating import Repeating
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import Lot, Raw
 from geostreamz.formats.decode.packing import packed, unpacked
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.messages import Error, suggest
 

@@ -11,9 +11,10 @@ from typing import ClassVar
 
 from geostreamz.connectors.base.shared_connection import share
 from geostreamz.contracts.durations import Duration, write_duration
-from geostreamz.contracts.input import Intake, LiveInput, Records
+from geostreamz.contracts.input import Intake, LiveInput
 from geostreamz.contracts.link_errors import LinkError, backoff
 from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.chunks import Records
 from geostreamz.loop_thread import Background
 from geostreamz.messages import describe
 

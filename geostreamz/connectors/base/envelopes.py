@@ -6,9 +6,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import Lot, Raw
 from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, TOO_LONG, shown
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.format import Format
 
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Lot
-from geostreamz.formats.decode.parsed import Refused
-from geostreamz.formats.decode.raw import Raw, axes_from_geometry, take_raw
+from geostreamz.formats.decode.chunks import Lot, Raw, Refused, axes_from_geometry, take_raw
 from geostreamz.formats.decode.tables import with_axes
 
 

@@ -7,8 +7,9 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from geostreamz.contracts.input import Intake, LiveInput, Records
+from geostreamz.contracts.input import Intake, LiveInput
 from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.chunks import Records
 from geostreamz.locations import expand_variables
 from geostreamz.messages import Error
 

@@ -12,7 +12,7 @@ from geostreamz.connectors.file.input import File
 from geostreamz.connectors.folder.listing import NamePattern, files_in
 from geostreamz.contracts.input import Scanner, StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about

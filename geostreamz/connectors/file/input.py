@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.formats.inference import infer_definition
 from geostreamz.formats.registry import AnyFormat, format_for
 from geostreamz.locations import Location

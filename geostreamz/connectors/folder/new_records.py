@@ -19,8 +19,7 @@ from geostreamz.connectors.base.bookmark import Bookmark
 from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.folder.listing import Stamp
 from geostreamz.events.batch import NO_TIME, as_microseconds
-from geostreamz.formats.decode.chunks import Lot, as_message
-from geostreamz.formats.decode.parsed import Parsed, Refused
+from geostreamz.formats.decode.chunks import Lot, Parsed, Refused, as_message
 from geostreamz.formats.decode.reparse import parse_raw
 from geostreamz.formats.decode.sorting import Sorter
 from geostreamz.formats.decode.typed_chunks import TypedLot, untyped

@@ -19,9 +19,8 @@ from geostreamz.contracts.durations import microseconds
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import Lot, Raw, convert_raw
 from geostreamz.formats.decode.files import BLOCK_SIZE, suffixes_of
-from geostreamz.formats.decode.raw import Raw, convert_raw
 from geostreamz.formats.format import Format
 from geostreamz.formats.infer.format_detection import settle
 from geostreamz.formats.infer.sample import Sample

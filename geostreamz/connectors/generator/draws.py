@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Floats
-from geostreamz.events.hashing import Hashes, mix
+from geostreamz.events.keys import Hashes, mix
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)

@@ -16,7 +16,7 @@ from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
-from geostreamz.events.hashing import stable_hash
+from geostreamz.events.keys import stable_hash
 from geostreamz.messages import Error
 from geostreamz.options import Options
 

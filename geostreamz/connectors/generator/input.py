@@ -17,7 +17,7 @@ from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.contracts.input import MadeInput, Origin
 from geostreamz.contracts.pacing import Blocksize, Pacing, Rate, Surges
 from geostreamz.events.definition import Coordinates, Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.messages import Error, about, suggest
 from geostreamz.options import ByName, Holds
 

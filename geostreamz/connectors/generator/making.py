@@ -22,8 +22,7 @@ from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
 from geostreamz.events.problems import Problems
 from geostreamz.expressions.syntax import Source
-from geostreamz.formats.decode.parsed import Parsed, Refused
-from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decode.chunks import Parsed, Raw, Refused
 from geostreamz.formats.decode.records import to_json_texts
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.messages import Error, about

@@ -9,8 +9,7 @@ import numpy as np
 
 from geostreamz.connectors.http.charsets import encoding_of
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
-from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decode.chunks import Lot, Raw
 from geostreamz.formats.decode.records import raw_records
 
 FORM = "application/x-www-form-urlencoded"

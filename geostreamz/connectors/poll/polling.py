@@ -21,9 +21,8 @@ from geostreamz.connectors.poll.paging import Pages
 from geostreamz.contracts.templates import in_url
 from geostreamz.events.batch import NO_TIME, as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import Lot, convert_raw
 from geostreamz.formats.decode.packing import packed, unpacked
-from geostreamz.formats.decode.raw import convert_raw
 from geostreamz.formats.decoder import document
 from geostreamz.messages import Error
 

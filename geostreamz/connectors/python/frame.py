@@ -11,7 +11,7 @@ from pydantic import PlainValidator
 from geostreamz.contracts.input import StoredInput
 from geostreamz.contracts.python_objects import HeldFrame
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.formats.frames import check_frame, parse_frame, settle_frame
 from geostreamz.formats.inference import infer_definition
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 import pyarrow as pa
 
-from geostreamz.contracts.input import Intake, LiveInput, Records
+from geostreamz.contracts.input import Intake, LiveInput
 from geostreamz.contracts.python_objects import UserStream
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import Lot, Records
 
 
 class Streamz(LiveInput):

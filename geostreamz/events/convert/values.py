@@ -1,16 +1,40 @@
-"""Any Arrow column, converted to the type of a field."""
+"""Any Arrow column or list of Python values, converted to the type of a field."""
 
+import json
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+from uuid import UUID
+
+import numpy as np
 import pyarrow as pa
+import shapely
 
-from geostreamz.events.columns import are_finite, as_groups, as_lists, flags, is_list, list_lengths, plain
-from geostreamz.events.convert.geometries import is_point_type
-from geostreamz.events.convert.objects import convert_objects, item_of
-from geostreamz.events.convert.scalars import convert_scalars, refuse_all
+from geostreamz.events.columns import (
+    Converted,
+    are_finite,
+    as_groups,
+    as_lists,
+    flags,
+    is_list,
+    list_lengths,
+    merged,
+    plain,
+    quoted,
+)
+from geostreamz.events.convert.geometries import as_wkb, is_point_type
+from geostreamz.events.convert.scalars import convert_scalars, refuse_all, unmarked, wrong_kind
+from geostreamz.events.convert.texts import object_as_json
 from geostreamz.events.field import NUMBER_TYPES, Field
-from geostreamz.events.names import match_names
+from geostreamz.events.names import match_names, spellings, values_under
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 
 _DIGITS_OF_A_DOUBLE = 15
+_ARROW_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_(), bytes: pa.binary()}
+_LISTS = (list, tuple, np.ndarray)
+_UNFIT = (ValueError, TypeError, OverflowError, RecursionError, pa.ArrowException)
 
 
 def convert(values: pa.Array, field: Field) -> tuple[pa.Array, Problems]:
@@ -90,3 +114,164 @@ def field_for(arrow_type: pa.DataType) -> Field:
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
         return Field(type="geometry")
     return Field(type="boolean" if kind == pa.bool_() else "string")
+
+
+def convert_objects(values: Sequence[Any], field: Field) -> Converted:
+    """Convert Python values as `values.convert` converts an Arrow array."""
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) == 1 and not field.many and field.type != "group" and kinds <= _ARROW_TYPES.keys():
+        try:
+            return convert_scalars(pa.array(values, _ARROW_TYPES[next(iter(kinds))]), field)
+        except (OverflowError, UnicodeError):
+            pass
+    rows_by_kind: dict[type, list[int]] = {}
+    for row, value in enumerate(values):
+        rows_by_kind.setdefault(type(value), []).append(row)
+    parts = [
+        (np.array(rows), _of_one_type([values[row] for row in rows], kind, field))
+        for kind, rows in rows_by_kind.items()
+        if not is_null_type(kind)
+    ]
+    return merged(parts, len(values), field.arrow_type)
+
+
+def is_null_type(kind: type) -> bool:
+    """Tell whether a type is that of None, or of pandas' NA or NaT."""
+    return kind.__name__ in ("NoneType", "NAType", "NaTType")
+
+
+def item_of(field: Field) -> Field:
+    """Return the field of one item of a list field."""
+    return field.copy(many=False)
+
+
+def _of_one_type(values: list[Any], kind: type, field: Field) -> Converted:
+    if field.many or field.type == "group":
+        return _nested(values, kind, field)
+    if issubclass(kind, shapely.Geometry):
+        return convert_scalars(as_wkb(np.array(values, object)), field)
+    if issubclass(kind, (Mapping, *_LISTS)):
+        if field.type == "geometry":
+            return _geometries(values, field)
+        if field.type == "string":
+            return _each(values, field, lambda value: pa.scalar(object_as_json(value)).as_py())
+    elif issubclass(kind, datetime):
+        return _split(values, field, lambda value: value.utcoffset() is None, _datetimes)
+    elif issubclass(kind, int) and kind is not bool:
+        return _split(values, field, lambda value: -(2**63) <= value < 2**63, _integers)
+    elif issubclass(kind, Decimal):
+        return _each(values, unmarked(field), _decimal_text)
+    elif issubclass(kind, str | UUID):
+        return _each(values, field, lambda value: str(value).encode().decode())
+    elif issubclass(kind, float | bool | bytes | bytearray | date | time | timedelta | np.generic):
+        try:
+            return convert_scalars(pa.array(values), field)
+        except _UNFIT:
+            if len(values) > 1:
+                parts = [(np.array([row]), _of_one_type([one], kind, field)) for row, one in enumerate(values)]
+                return merged(parts, len(values), field.arrow_type)
+    elif field.type == "string":
+        return _each(values, field, lambda value: str(value).encode().decode())
+    return _each(values, field, _refuse)
+
+
+def _nested(values: list[Any], kind: type, field: Field) -> Converted:
+    present = np.zeros(len(values), bool)
+    if field.many and issubclass(kind, _LISTS):
+        values = [np.atleast_1d(value) for value in values] if kind is np.ndarray else values
+        items = convert_objects(list(chain.from_iterable(values)), item_of(field))
+        return as_lists(items, np.array([len(value) for value in values]), present)
+    if not field.many and issubclass(kind, Mapping):
+        members = field.fields or {}
+        keys = spellings(members, set(chain.from_iterable(values)))
+        columns = {name: convert_objects(values_under(values, name, keys[name]), members[name]) for name in members}
+        return as_groups(columns, present)
+
+    def decoded(value: Any) -> Any:
+        if value in field.nulls or (isinstance(value, float | np.floating) and np.isnan(value)):
+            return None
+        if not isinstance(value, str):
+            raise TypeError
+        inner = json.loads(value.strip() or "null")
+        return inner if inner is None or isinstance(inner, list if field.many else dict) else _refuse(inner)
+
+    return _each(values, field, decoded)
+
+
+def _geometries(values: list[Any], field: Field) -> Converted:
+    def coordinates(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            if value.get("type") == "Point":
+                value = value.get("coordinates")
+            elif "x" in value and "y" in value:
+                value = [value["x"], value["y"], value.get("z")]
+            else:
+                return None
+        numbers = isinstance(value, _LISTS) and all(
+            isinstance(each, float) or each is None or (type(each) is int and abs(each) < 2**53) for each in value
+        )
+        return (*value, None)[:3] if numbers and len(value) > 1 else None
+
+    found = [coordinates(value) for value in values]
+    is_point = np.array([each is not None for each in found])
+    axes = np.array([each for each in found if each is not None], np.float64).reshape(-1, 3)
+    points = pa.StructArray.from_arrays([pa.array(axis) for axis in axes.T], list("xyz"))
+    others = np.flatnonzero(~is_point)
+    parts = [
+        (np.flatnonzero(is_point), convert_scalars(points, field)),
+        (
+            others,
+            _each([values[row] for row in others], field, lambda value: json.dumps(value, default=list)),
+        ),
+    ]
+    return merged(parts, len(values), field.arrow_type)
+
+
+def _datetimes(values: list[Any], naive: bool, field: Field) -> Converted:
+    try:
+        times = pa.array(values, pa.timestamp("us", None if naive else "UTC"))
+    except _UNFIT:
+        return _each(values, field, lambda value: (value if naive else value.astimezone(UTC)).isoformat())
+    return convert_scalars(times, field)
+
+
+def _integers(values: list[Any], are_longs: bool, field: Field) -> Converted:
+    return convert_scalars(pa.array(values, pa.int64()), field) if are_longs else _each(values, field, str)
+
+
+def _decimal_text(value: Decimal) -> str | None:
+    whole = value.is_finite() and value.adjusted() < 40 and value == value.to_integral_value()
+    return None if value.is_nan() else str(int(value) if whole else value)
+
+
+def _split(
+    values: list[Any],
+    field: Field,
+    test: Callable[[Any], bool],
+    convert: Callable[[list[Any], bool, Field], Converted],
+) -> Converted:
+    passed = np.array([test(value) for value in values])
+    parts = [
+        (rows, convert([values[row] for row in rows], answer, field))
+        for answer in (True, False)
+        if len(rows := np.flatnonzero(passed == answer))
+    ]
+    return merged(parts, len(values), field.arrow_type)
+
+
+def _refuse(_: Any) -> Any:
+    raise TypeError
+
+
+def _each(values: list[Any], field: Field, simplify: Callable[[Any], Any]) -> Converted:
+    """Convert what `simplify` makes of each value. Where it fails, the value is a problem."""
+    simpler, rows, reasons = [], [], []
+    for row, value in enumerate(values):
+        try:
+            simpler.append(simplify(value))
+        except _UNFIT:
+            simpler.append(None)
+            rows.append(row)
+            reasons.append(f"{quoted(value)} {wrong_kind(field)}".encode(errors="backslashreplace").decode())
+    result, problems = convert_objects(simpler, field)
+    return result, Problems.first_of([Problems(np.array(rows), reasons) if rows else NO_PROBLEMS, problems])

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.convert.objects import item_of
+from geostreamz.events.convert.values import item_of
 from geostreamz.expressions.common_types import alike
 from geostreamz.expressions.functions import strings
 from geostreamz.expressions.functions.logic import joined

@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import flags, list_lengths, lists_of, null_where
-from geostreamz.events.convert.objects import item_of
 from geostreamz.events.convert.texts import as_text
+from geostreamz.events.convert.values import item_of
 from geostreamz.events.field import WHOLE_TYPES, Field
 from geostreamz.expressions.common_types import plain
 from geostreamz.expressions.functions import arithmetic

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.columns import Flags, flags, joined, list_lengths, lists_of
-from geostreamz.events.hashing import stable_hash
+from geostreamz.events.keys import stable_hash
 from geostreamz.expressions.context import Memory, Needs, SelectedFences
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import BOOLEAN, Scope, Term, Value, shared

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags, joined
-from geostreamz.events.hashing import offsets_and_text
+from geostreamz.events.keys import offsets_and_text
 from geostreamz.expressions.functions.conversions import to_text
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import (

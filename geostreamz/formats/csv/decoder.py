@@ -12,10 +12,9 @@ from geostreamz.events.names import match_names
 from geostreamz.formats.csv.cells import tokenizer_for
 from geostreamz.formats.csv.framing import Framed, Framer
 from geostreamz.formats.csv.layout import DELIMITERS, Row
-from geostreamz.formats.decode.chunks import Lot, as_message
+from geostreamz.formats.decode.chunks import Lot, Raw, as_message
 from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, last_numbered
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.decoder import Decoder
 
 if TYPE_CHECKING:

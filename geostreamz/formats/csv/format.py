@@ -19,9 +19,9 @@ from geostreamz.formats.csv.decoder import CsvDecoder, Shape
 from geostreamz.formats.csv.formulas import escaped, unescaped
 from geostreamz.formats.csv.layout import Layout, find_layout
 from geostreamz.formats.csv.widening import widened
+from geostreamz.formats.decode.chunks import Raw, places_in_header
 from geostreamz.formats.decode.files import LONGEST_RECORD, Readable, opened
 from geostreamz.formats.decode.numbered_columns import last_numbered, names_in_order
-from geostreamz.formats.decode.raw import Raw, places_in_header
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.text_format import TextEncoder, TextFormat

@@ -15,10 +15,9 @@ from geostreamz.events.names import folded
 from geostreamz.formats.csv.cells import STRAY_QUOTE, Cells, Splitter, Tokenizer, splitter_for
 from geostreamz.formats.csv.format import raw_cells
 from geostreamz.formats.csv.framing import Framed
+from geostreamz.formats.decode.chunks import Raw, Refused, places_in_header
 from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, last_numbered, numbered_columns
-from geostreamz.formats.decode.parsed import Refused
-from geostreamz.formats.decode.raw import Raw, places_in_header
 from geostreamz.messages import Error, suggest
 
 _MOST_NAMES = 100

@@ -19,8 +19,8 @@ from geostreamz.formats.csv.decoder import Shape
 from geostreamz.formats.csv.format import Csv, cells_of
 from geostreamz.formats.csv.framing import Framer
 from geostreamz.formats.csv.named_records import raw_named
+from geostreamz.formats.decode.chunks import Raw
 from geostreamz.formats.decode.files import Readable, opened
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.text_format import TextEncoder
 from geostreamz.messages import Error

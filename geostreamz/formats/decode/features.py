@@ -7,7 +7,7 @@ from typing import Any
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.raw import Raw, axes_from_geometry, check_same_crs
+from geostreamz.formats.decode.chunks import Raw, axes_from_geometry, check_same_crs
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.decode.tables import with_axes
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from geostreamz.events.convert.objects import is_null_type
+from geostreamz.events.convert.values import is_null_type
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "group": lambda members: {name: unpacked(each) for name, each in members.items()},

@@ -13,7 +13,7 @@ from geostreamz.events.convert.geometries import as_shapes
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.formats.decode.raw import Column, convert_raw
+from geostreamz.formats.decode.chunks import Column, convert_raw
 from geostreamz.messages import Error
 
 _ROUNDING = 1e-9  # degrees; published outlines reach 180.00000000000006

@@ -10,13 +10,12 @@ import pyarrow as pa
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import flags, list_lengths, plain, quoted
 from geostreamz.events.convert.geometries import as_shapes
-from geostreamz.events.convert.objects import item_of
 from geostreamz.events.convert.texts import as_json_objects, object_as_json
+from geostreamz.events.convert.values import item_of
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import spellings, values_under
-from geostreamz.formats.decode.parsed import Parsed, Refused
-from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decode.chunks import Parsed, Raw, Refused
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.infer.sample import SAMPLE_SIZE
 

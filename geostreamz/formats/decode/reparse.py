@@ -13,9 +13,8 @@ import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
+from geostreamz.formats.decode.chunks import Parsed, Raw, Refused, raw_values, take_raw
 from geostreamz.formats.decode.packing import packed, unpacked
-from geostreamz.formats.decode.parsed import Parsed, Refused
-from geostreamz.formats.decode.raw import Raw, raw_values, take_raw
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.messages import Error
 

@@ -15,7 +15,7 @@ from geostreamz.events.batch import Integers, as_microseconds
 from geostreamz.events.combined import Several
 from geostreamz.events.convert.dates import DAY, SECOND
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed, Refused
+from geostreamz.formats.decode.chunks import Parsed, Refused
 
 _MINUTE = 60 * SECOND
 _HOUR = 60 * _MINUTE

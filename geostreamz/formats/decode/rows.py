@@ -19,9 +19,8 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import spellings, values_under
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.formats.decode.parsed import Parsed, Refused, Repeated
+from geostreamz.formats.decode.chunks import Column, Parsed, Raw, Refused, Repeated, convert_raw, take_raw
 from geostreamz.formats.decode.positions import off_the_globe
-from geostreamz.formats.decode.raw import Column, Raw, convert_raw, take_raw
 
 
 def type_rows(raw: Raw, definition: Definition, *, latest: int | None = None) -> Parsed:

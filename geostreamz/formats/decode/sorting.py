@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from geostreamz.events.batch import NO_TIME, Integers, as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed, Refused
+from geostreamz.formats.decode.chunks import Parsed, Refused
 from geostreamz.formats.decode.repeated_hour import RepeatedHours
 
 RUN_BYTES = 64 << 20

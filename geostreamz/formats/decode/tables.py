@@ -13,10 +13,10 @@ from geostreamz.events.convert.texts import as_json_objects
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, Field, crs_name
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.parsed import Refused
-from geostreamz.formats.decode.raw import (
+from geostreamz.formats.decode.chunks import (
     Column,
     Raw,
+    Refused,
     axes_from_geometry,
     check_same_crs,
     convert_raw,

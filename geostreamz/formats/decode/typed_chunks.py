@@ -8,9 +8,7 @@ import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Lot
-from geostreamz.formats.decode.parsed import Parsed
-from geostreamz.formats.decode.raw import Raw
+from geostreamz.formats.decode.chunks import Lot, Parsed, Raw
 from geostreamz.formats.decode.records import to_json_texts
 
 

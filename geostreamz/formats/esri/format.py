@@ -13,10 +13,10 @@ from geostreamz.events.columns import quoted
 from geostreamz.events.convert.dates import FIRST_MILLISECONDS
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
+from geostreamz.formats.decode.chunks import Raw, check_same_crs
 from geostreamz.formats.decode.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import Record, in_parts
-from geostreamz.formats.decode.raw import Raw, check_same_crs
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.esri.encoder import FeatureEncoder
 from geostreamz.formats.esri.fields import field_from_esri

@@ -19,7 +19,7 @@ from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.raw import Column
+from geostreamz.formats.decode.chunks import Column
 from geostreamz.formats.infer.sample import Sample
 from geostreamz.messages import Error
 

@@ -13,11 +13,10 @@ import shapely
 from geostreamz.events.columns import MOST_NESTING, matching
 from geostreamz.events.convert.geometries import as_shapes
 from geostreamz.events.convert.numbers import parse_doubles
-from geostreamz.events.convert.objects import is_null_type
-from geostreamz.events.convert.values import convert, field_for
+from geostreamz.events.convert.values import convert, field_for, is_null_type
 from geostreamz.events.field import Field
 from geostreamz.events.names import can_name_a_field
-from geostreamz.formats.decode.raw import Column, convert_raw, take_raw
+from geostreamz.formats.decode.chunks import Column, convert_raw, take_raw
 from geostreamz.formats.infer.format_detection import count_dates, count_numbers, texts_of
 from geostreamz.messages import Error
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from geostreamz.formats.decode.parsed import Refused
-from geostreamz.formats.decode.raw import Raw, joined_column
+from geostreamz.formats.decode.chunks import Raw, Refused, joined_column
 
 SAMPLE_SIZE = 10_000
 

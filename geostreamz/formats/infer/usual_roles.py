@@ -5,7 +5,7 @@ from typing import Any
 
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.names import folded
-from geostreamz.formats.decode.raw import Column, convert_raw
+from geostreamz.formats.decode.chunks import Column, convert_raw
 
 # In order of preference, in lower case, and without spaces, dashes and underscores.
 _USUAL_NAMES = {

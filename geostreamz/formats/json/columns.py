@@ -13,8 +13,8 @@ from geostreamz.events.columns import plain
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings
+from geostreamz.formats.decode.chunks import Raw
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.json.line_bytes import ObjectLines
 

@@ -8,10 +8,9 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import Lot, Raw
 from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.decoder import Decoder, document
 from geostreamz.formats.json.columns import LineReader
 from geostreamz.formats.json.text import decode_line

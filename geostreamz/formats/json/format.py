@@ -11,10 +11,9 @@ from geostreamz.events.columns import joined
 from geostreamz.events.convert.texts import object_as_json
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Payload
+from geostreamz.formats.decode.chunks import Payload, Raw
 from geostreamz.formats.decode.files import Readable, opened, shown
 from geostreamz.formats.decode.parts import Record, in_parts
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.decode.records import raw_records, to_json_texts
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.esri.format import EsriJson

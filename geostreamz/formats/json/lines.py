@@ -7,9 +7,9 @@ from typing import BinaryIO, Literal
 
 from geostreamz.events.columns import joined
 from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.chunks import Raw
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.decode.records import to_json_texts
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.format import Encoder

@@ -11,10 +11,9 @@ import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import Lot, Raw
 from geostreamz.formats.decode.files import Readable, Source, shown
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.fixed_format import FixedFormat, raw_fixed
 from geostreamz.formats.nmea.ais import AisReader

@@ -8,9 +8,9 @@ from typing import Literal
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
+from geostreamz.formats.decode.chunks import Raw
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import in_parts
-from geostreamz.formats.decode.raw import Raw
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.format import Format

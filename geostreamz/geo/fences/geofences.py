@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from functools import singledispatch
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,9 +24,13 @@ from geostreamz.geo.geodesy.circles import Circle
 from geostreamz.geo.linework import object_array
 from geostreamz.locations import Location
 from geostreamz.messages import Error, notify, suggest
+from geostreamz.options import Options
 
-if TYPE_CHECKING:
-    from geostreamz.connectors.arcgis.layer import FeatureLayer
+
+@singledispatch
+def read_fences(source: Any, **options: Any) -> "Geofences":
+    """Do the work of `Geofences.read`. The module that knows a kind of source registers its reader."""
+    raise NotImplementedError
 
 
 class Geofences:
@@ -87,7 +92,7 @@ class Geofences:
     @classmethod
     def read(
         cls,
-        path: "str | os.PathLike[str] | FeatureLayer",
+        path: str | os.PathLike[str] | Options,
         *,
         name: str | None = None,
         category: str | None = None,
@@ -102,10 +107,8 @@ class Geofences:
         The first four options are columns. `crs` is for a file that states none, and `layer` for a
         file that holds several. With `refresh`, a running service looks this often for changes.
         """
-        given = {key: value for key, value in locals().items() if key != "cls" and value is not None}
-        from geostreamz.resources.fence_files import read_fences
-
-        return read_fences(**given)
+        given = {key: value for key, value in locals().items() if key not in ("cls", "path") and value is not None}
+        return read_fences(path, **given)
 
     @property
     def crs(self) -> str:

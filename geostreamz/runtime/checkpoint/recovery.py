@@ -5,12 +5,12 @@ from typing import Any
 
 from geostreamz.contracts.description import upstream_of
 from geostreamz.contracts.input import Input, StoredInput
+from geostreamz.events.batch import wall_clock
 from geostreamz.runtime.identity import Identity, source_digest
 from geostreamz.runtime.plan import Plan, Planned, described, input_groups
 from geostreamz.runtime.plan_diff import REMOVED, PlanDiff
 from geostreamz.runtime.sources.live.journals import Journal
 from geostreamz.runtime.sources.replay import has_same_times
-from geostreamz.runtime.sources.stamping import wall_clock
 from geostreamz.runtime.versions import Held
 from geostreamz.storage.record_table import definition_from
 

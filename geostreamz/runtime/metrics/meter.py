@@ -9,8 +9,8 @@ from typing import Any
 
 from geostreamz.contracts.description import Placed
 from geostreamz.contracts.element import IN, REJECTS
-from geostreamz.contracts.input import Records
 from geostreamz.events.batch import Batch
+from geostreamz.formats.decode.chunks import Records
 from geostreamz.runtime.metrics.kept_rejects import KeptRejects, crs_note
 from geostreamz.runtime.metrics.latest import Latencies, LatestRows
 

@@ -5,7 +5,7 @@ import contextlib
 import threading
 import time
 
-from geostreamz.runtime.sources.stamping import wall_clock
+from geostreamz.events.batch import wall_clock
 
 
 class Arrivals:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from geostreamz.contracts.input import Made, MadeInput, Origin
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.runtime.barrier import Marker
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Planned

@@ -15,12 +15,11 @@ import filelock
 import pyarrow as pa
 
 from geostreamz.contracts.step import Resource
-from geostreamz.events.batch import NO_TIME
+from geostreamz.events.batch import NO_TIME, wall_clock
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.barrier import Marker
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.sources.stamping import wall_clock
 from geostreamz.runtime.ticks import Signal
 from geostreamz.storage import files
 from geostreamz.storage.entries import Entry, Tables

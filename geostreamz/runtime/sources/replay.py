@@ -6,12 +6,11 @@ from functools import partial
 
 from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.input import Scanner, StoredInput
-from geostreamz.events.batch import NO_TIME, as_dates, as_microseconds
+from geostreamz.events.batch import NO_TIME, as_dates, as_microseconds, wall_clock
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.formats.decode.sorting import is_in_order, sorted_by_time
 from geostreamz.messages import Error
-from geostreamz.runtime.sources.stamping import wall_clock
 
 
 class GivenUpError(Exception):

@@ -22,7 +22,7 @@ from geostreamz.events.batch import (
 )
 from geostreamz.events.combined import Several
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.ticks import Ports
 from geostreamz.storage.record_table import as_ledger
@@ -30,13 +30,8 @@ from geostreamz.storage.record_table import as_ledger
 if TYPE_CHECKING:
     from geostreamz.runtime.sources.recorder import Recorder
 
-UNKNOWN = Definition("unknown", fields={"unknown": "string"})
-"""What the empty batches of a live input carry until it has inferred a definition."""
-
-
-def wall_clock() -> int:
-    """Return the time now, in microseconds."""
-    return time.time_ns() // 1000
+from geostreamz.events.batch import wall_clock
+from geostreamz.events.definition import UNKNOWN
 
 
 def no_records(definition: Definition | None, clock: int) -> Ports:

@@ -12,7 +12,7 @@ from geostreamz.contracts.input import Scanner, StoredInput
 from geostreamz.contracts.pacing import Pacing
 from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.messages import describe
 from geostreamz.runtime.barrier import Marker
 from geostreamz.runtime.metrics.meter import Meter

@@ -13,13 +13,13 @@ from geostreamz.contracts.link_errors import LinkError, backoff
 from geostreamz.contracts.output import LaterRows, Opening, Sender, SuspectRowsError, Writer
 from geostreamz.contracts.rejects import rejected_rows
 from geostreamz.events.batch import Batch
+from geostreamz.events.definition import UNKNOWN
 from geostreamz.events.problems import Problems
 from geostreamz.messages import describe
 from geostreamz.runtime.barrier import Marker
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Planned
 from geostreamz.runtime.queues.outbox import Outbox
-from geostreamz.runtime.sources.stamping import UNKNOWN
 from geostreamz.runtime.tasks import outage_wait
 from geostreamz.runtime.tasks.deferred import DeferredRows
 from geostreamz.runtime.tasks.output import OutputRunner, Setting

@@ -13,12 +13,11 @@ import numpy as np
 from geostreamz.contracts.element import IN, LATE, REJECTS
 from geostreamz.contracts.rejects import rejected_rows
 from geostreamz.contracts.step import Emitter, FeedNews, Operator, OutageError, Snapshot
-from geostreamz.events.batch import NO_TIME, Batch
+from geostreamz.events.batch import NO_TIME, Batch, wall_clock
 from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Planned
-from geostreamz.runtime.sources.stamping import wall_clock
 from geostreamz.runtime.tasks.deferred import DeferredRows
 from geostreamz.runtime.tasks.merging import in_order, interleave
 from geostreamz.runtime.tasks.outage_wait import OutageWait

@@ -13,14 +13,13 @@ import pyarrow as pa
 
 from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.input import Input, MadeInput, StoredInput
-from geostreamz.events.batch import Integers, as_microseconds
+from geostreamz.events.batch import Integers, as_microseconds, wall_clock
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.formats.messages import parse_arrivals
 from geostreamz.inputs import File, Frame, Kafka, Mqtt, Recording, Udp, WebSocket
 from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.plan import Plan, Planned
-from geostreamz.runtime.sources.stamping import wall_clock
 from geostreamz.service.capacity.clocks import working
 from geostreamz.service.capacity.rhythm import Rhythm, rhythm_of
 from geostreamz.service.inspect.preview import parse

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from geostreamz.connectors.file.names import is_gzip
 from geostreamz.contracts.element import IN, OUT, REJECTS
 from geostreamz.events.batch import NO_TIME, SEQ, SOURCE, Batch, Floats, Integers
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Parsed
 from geostreamz.formats.registry import format_for
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.messages import Error, about

@@ -10,12 +10,11 @@ import pyarrow as pa
 
 from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.element import IN, OUT, REJECTS
-from geostreamz.contracts.input import Records, StoredInput
-from geostreamz.events.batch import Batch, as_microseconds
+from geostreamz.contracts.input import StoredInput
+from geostreamz.events.batch import Batch, as_microseconds, wall_clock
 from geostreamz.events.combined import Several
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, Sampled
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Lot, Parsed, Records, Sampled
 from geostreamz.formats.decode.records import parse_records
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.frames import parse_frame, settle_frame, to_pandas
@@ -23,7 +22,6 @@ from geostreamz.messages import Error, about, notify
 from geostreamz.runtime.inline import InlineRun
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan, Planned
-from geostreamz.runtime.sources.stamping import wall_clock
 from geostreamz.runtime.tasks.merging import Merger
 from geostreamz.runtime.tasks.step import StepRunner
 from geostreamz.runtime.ticks import Message, Signal

@@ -11,12 +11,11 @@ from geostreamz.contracts.element import IN, LATE, REJECTS
 from geostreamz.contracts.input import LiveInput
 from geostreamz.contracts.rejects import REJECT
 from geostreamz.contracts.sampler import as_records
-from geostreamz.events.batch import NO_TIME, Batch, as_dates
+from geostreamz.events.batch import NO_TIME, Batch, as_dates, wall_clock
 from geostreamz.formats.frames import to_pandas
 from geostreamz.messages import Error, suggest
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan
-from geostreamz.runtime.sources.stamping import wall_clock
 
 COUNTS = ("in", "accepted", "filtered", "late", "rejected", "out")
 _RECEIVED = 1_000

@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
-from geostreamz.events.hashing import Hashes, mix
+from geostreamz.events.keys import Hashes, mix
 
 _DIGIT_PLACES = np.delete(np.arange(36), [8, 13, 18, 23])
 

@@ -10,8 +10,7 @@ import shapely
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.columns import Flags, joined
 from geostreamz.events.convert.geometries import Shapes
-from geostreamz.events.hashing import stable_hash
-from geostreamz.events.keys import KeyIndex
+from geostreamz.events.keys import KeyIndex, stable_hash
 from geostreamz.geo import antimeridian
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.geodesy.crs import is_geographic, transform, transform_shapes

@@ -11,7 +11,7 @@ from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers
 from geostreamz.events.definition import Definition
-from geostreamz.events.hashing import stable_hash
+from geostreamz.events.keys import stable_hash
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.steps.base.expiry import lifetime
 from geostreamz.steps.base.grouping import Grouped

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.hashing import mix, stable_hash
-from geostreamz.events.keys import KeyIndex
+from geostreamz.events.keys import KeyIndex, mix, stable_hash
 from geostreamz.steps.base.checks import with_new_fields
 from geostreamz.steps.base.ids import id_texts
 from geostreamz.steps.geofence.visits import FENCE, ID, LEFT, START

@@ -13,7 +13,7 @@ from geostreamz.contracts.step import Emitter
 from geostreamz.events.batch import AFTER_ALL, Batch, Integers
 from geostreamz.events.columns import Flags, flags
 from geostreamz.events.definition import Definition
-from geostreamz.events.hashing import mix, stable_hash
+from geostreamz.events.keys import mix, stable_hash
 from geostreamz.events.problems import Problems
 from geostreamz.expressions import Expression
 from geostreamz.steps.base.checks import timed

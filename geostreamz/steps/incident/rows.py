@@ -10,7 +10,7 @@ from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
 from geostreamz.events.columns import joined
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
-from geostreamz.events.hashing import Hashes
+from geostreamz.events.keys import Hashes
 from geostreamz.expressions.functions.geometry import position_field, positions
 from geostreamz.steps.base.grouping import as_key
 from geostreamz.steps.base.ids import uuid_texts

@@ -16,7 +16,7 @@ from geostreamz.events.batch import Integers
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
-from geostreamz.events.hashing import stable_hash
+from geostreamz.events.keys import stable_hash
 from geostreamz.expressions import compile_expression
 from geostreamz.messages import Error, suggest
 from geostreamz.steps.base.last_rows import grown

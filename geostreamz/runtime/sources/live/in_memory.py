@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from geostreamz.contracts.step import FeedNews
 from geostreamz.events.batch import NO_TIME
+from geostreamz.events.definition import UNKNOWN
 from geostreamz.runtime.sources.arrivals import Arrivals
 from geostreamz.runtime.sources.live.live_source import LiveFeed
-from geostreamz.runtime.sources.stamping import UNKNOWN, Stamped, no_records
+from geostreamz.runtime.sources.stamping import Stamped, no_records
 from geostreamz.runtime.ticks import Ports
 
 

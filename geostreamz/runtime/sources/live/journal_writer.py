@@ -16,6 +16,7 @@ import pyarrow as pa
 from geostreamz.contracts.sampler import done
 from geostreamz.contracts.sizes import in_bytes
 from geostreamz.contracts.step import FeedNews
+from geostreamz.events.definition import UNKNOWN
 from geostreamz.formats.decode.chunks import Lot
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.barrier import Marker
@@ -28,7 +29,7 @@ from geostreamz.runtime.sources.live.journals import Journal
 from geostreamz.runtime.sources.live.live_source import Arrival, LiveFeed
 from geostreamz.runtime.sources.live.pending_acks import Promises
 from geostreamz.runtime.sources.live.posts import Post, PostPacker, Stored, as_ledgers
-from geostreamz.runtime.sources.stamping import UNKNOWN, Stamped, no_records
+from geostreamz.runtime.sources.stamping import Stamped, no_records
 from geostreamz.runtime.ticks import Ports
 from geostreamz.storage.entries import Entry
 from geostreamz.storage.folder import StateFolder

@@ -10,16 +10,14 @@ import numpy as np
 import pandas as pd
 
 from geostreamz.contracts.durations import microseconds
-from geostreamz.contracts.input import LiveInput, Records
+from geostreamz.contracts.input import LiveInput
 from geostreamz.contracts.sampler import as_records, done
 from geostreamz.contracts.step import FeedNews
 from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
-from geostreamz.formats.decode.parsed import Parsed
+from geostreamz.formats.decode.chunks import Lot, Parsed, Records
 from geostreamz.formats.inference import infer_definition
-from geostreamz.formats.long_messages import LongMessage
-from geostreamz.formats.messages import may_need_sorting, parse_arrivals
+from geostreamz.formats.messages import LongMessage, may_need_sorting, parse_arrivals
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.barrier import Marker
 from geostreamz.runtime.metrics.meter import Meter

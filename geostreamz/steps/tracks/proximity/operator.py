@@ -8,7 +8,7 @@ from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Snapshot
 from geostreamz.events.batch import NO_TIME, Batch, Integers
 from geostreamz.events.definition import Definition
-from geostreamz.events.hashing import mix, stable_hash
+from geostreamz.events.keys import mix, stable_hash
 from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import placed
