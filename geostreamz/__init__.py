@@ -5,7 +5,7 @@ from importlib.metadata import version
 from geostreamz import formats, inputs, outputs, sample, steps, testing
 from geostreamz.cluster.options import Cluster
 from geostreamz.connectors.arcgis.layer import FeatureLayer
-from geostreamz.contracts.description import Description, Link, Placed
+from geostreamz.contracts.description import Description, Link, LogicalNode
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
@@ -36,7 +36,7 @@ __all__ = [
     "Geofences",
     "ImportReport",
     "Link",
-    "Placed",
+    "LogicalNode",
     "RemoteService",
     "Service",
     "Watch",

@@ -22,7 +22,7 @@ from geostreamz.connectors.recording import Recording
 from geostreamz.connectors.tcp.input import Tcp
 from geostreamz.connectors.udp.input import Udp
 from geostreamz.connectors.websocket.input import WebSocket
-from geostreamz.contracts.input import Input, Intake, LiveInput, StoredInput
+from geostreamz.contracts.input import Input, LiveInput, SourceContext, StoredInput
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.pacing import Surges
 
@@ -38,7 +38,6 @@ __all__ = [
     "Generator",
     "Http",
     "Input",
-    "Intake",
     "Kafka",
     "LinkError",
     "LiveInput",
@@ -50,6 +49,7 @@ __all__ = [
     "Push",
     "Reception",
     "Recording",
+    "SourceContext",
     "StoredInput",
     "Streamz",
     "Surges",

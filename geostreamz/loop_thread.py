@@ -12,7 +12,7 @@ _Result = TypeVar("_Result")
 _SECONDS_TO_CLOSE = 5.0
 
 
-class Background:
+class LoopThread:
     """Runs coroutines for callers that are not async. It ends when it is closed, or no longer referred to."""
 
     def __init__(self, name: str, *, needs_add_reader: bool = False) -> None:

@@ -16,7 +16,7 @@ from geostreamz.connectors.tcp.output import Tcp
 from geostreamz.connectors.udp.output import Udp
 from geostreamz.connectors.websocket.output import WebSocket
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.output import Opening, Output, Sender, Supply, Writer
+from geostreamz.contracts.output import Output, Sender, UpstreamInfo, Writer, WriterContext
 
 __all__ = [
     "Email",
@@ -27,17 +27,17 @@ __all__ = [
     "LinkError",
     "Memory",
     "Mqtt",
-    "Opening",
     "Output",
     "PostGIS",
     "Sender",
     "StreamService",
     "Streamz",
-    "Supply",
     "Tcp",
     "Tls",
     "Udp",
+    "UpstreamInfo",
     "WebSocket",
     "Webhook",
     "Writer",
+    "WriterContext",
 ]

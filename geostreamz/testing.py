@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from geostreamz.contracts.durations import DurationLike, microseconds, parse_duration
-from geostreamz.contracts.input import Intake, LiveInput
-from geostreamz.contracts.step import FeedNews
+from geostreamz.contracts.input import LiveInput, SourceContext
+from geostreamz.contracts.step import InputStatus
 from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed, Records
+from geostreamz.formats.decode.chunks import Records, TypedRecords
 from geostreamz.formats.frames import to_pandas
 from geostreamz.messages import Error, notify, suggest
 from geostreamz.runtime.inline import InlineRun
@@ -32,7 +32,7 @@ __all__ = ["Harness", "source"]
 class _Fed(LiveInput):
     type: Literal["test"] = "test"
 
-    def listen(self, intake: Intake) -> Callable[[], None]:
+    def listen(self, context: SourceContext) -> Callable[[], None]:
         raise Error("gs.testing.source is for a Harness. A service needs a real input.")
 
 
@@ -92,7 +92,9 @@ class Harness:
         length = microseconds(parse_duration(duration))
         for down, lost in ((True, 0), (False, length)):
             self._run.clock += lost
-            news = [FeedNews(name, source, down, self._run.clock, lost) for source, name in enumerate(self._run.inputs)]
+            news = [
+                InputStatus(name, source, down, self._run.clock, lost) for source, name in enumerate(self._run.inputs)
+            ]
             self._push({}, Signal(news=news))
 
     def restart(self) -> None:
@@ -132,15 +134,15 @@ class Harness:
 
     def _subscribe(self) -> None:
         _end_all(self._subscriptions)
-        for step, planned in self._run.plan.items():
-            for name, resource in planned.resources.items():
+        for step, physical in self._run.plan.items():
+            for name, resource in physical.resources.items():
                 self._subscriptions.append(resource.subscribe(partial(_queue, self._updates, step, name)))
 
     def _catch_up(self) -> None:
         while self._updates:
             self._run.push({}, Signal(update=self._updates.pop(0)))
 
-    def _push(self, records: Mapping[str, Parsed], signal: Signal) -> None:
+    def _push(self, records: Mapping[str, TypedRecords], signal: Signal) -> None:
         self._catch_up()
         self._run.push(records, signal)
 

@@ -8,13 +8,13 @@ import pytest
 import trustme
 from aiohttp import web
 
-from geostreamz.loop_thread import Background
+from geostreamz.loop_thread import LoopThread
 
 
 @contextlib.contextmanager
 def web_server(handler, **site):
     """Serve every path with `handler`, and yield the server's URL."""
-    background = Background("test server")
+    background = LoopThread("test server")
 
     async def start():
         application = web.Application(client_max_size=1 << 28)

@@ -55,7 +55,7 @@ def check_together(services: Sequence[gs.Service], stats: Path | None) -> None:
     for service in services:
         with about(f"service {service.name}"):
             service.check()
-            if not any(placed.kind == "output" for placed in service.description.values()):
+            if not any(logical.kind == "output" for logical in service.description.values()):
                 raise gs.Error("it has no outputs, so there is nothing to run.")
         for warning in unread(service.description):
             notify(warning, service.name)
@@ -74,7 +74,7 @@ def check_together(services: Sequence[gs.Service], stats: Path | None) -> None:
 
 
 def _files_written(service: gs.Service) -> set[Path]:
-    elements = (placed.element for placed in service.description.values())
+    elements = (logical.element for logical in service.description.values())
     return {path for element in elements if isinstance(element, Output) for path in element.files}
 
 

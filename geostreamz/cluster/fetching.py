@@ -17,7 +17,7 @@ from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
-from geostreamz.formats.decode.chunks import Lot, Parsed, joined
+from geostreamz.formats.decode.chunks import RawChunk, TypedRecords, joined
 from geostreamz.formats.messages import parse_arrivals
 
 _MESSAGES_OF_A_TASK = 50_000
@@ -55,7 +55,7 @@ class Terms(NamedTuple):
 class Fetched(NamedTuple):
     """Typed records, and where their partitions then stand."""
 
-    parsed: Parsed
+    parsed: TypedRecords
     messages: pa.RecordBatch
     cursors: Mapping[Partition, Cursor]
     position: Sequence[Sequence[Any]]
@@ -77,10 +77,10 @@ def fetch(name: str, rounds: int, setup: Setup | None, terms: Terms | None, now:
     return Rested(fetched, waited)
 
 
-def reopened(source: Kafka, messages: pa.RecordBatch, definition: Definition | None) -> Lot:
+def reopened(source: Kafka, messages: pa.RecordBatch, definition: Definition | None) -> RawChunk:
     """On the driver: return the records of `Fetched.messages`, untyped."""
-    lots = source.opener().open(map(source.envelope, map(_Kept, messages.to_pylist())), definition)
-    return Lot(lambda read: [joined([lot.raw(read) for lot in lots])], definition, str)
+    chunks = source.opener().open(map(source.envelope, map(_Kept, messages.to_pylist())), definition)
+    return RawChunk(lambda read: [joined([chunk.raw(read) for chunk in chunks])], definition, str)
 
 
 class _Kept:
@@ -139,8 +139,10 @@ class _Fetcher:
             if each.error() is not None:
                 raise self._link.explained(each.error(), each.topic())
         new = self._offsets.pass_over(messages) if self._offsets else messages
-        lots = [(lot, latest) for lot in self._opener.open(map(self._source.envelope, new), definition) if len(lot)]
-        parsed = parse_arrivals(lots or [([], latest)], definition, 1)[0]
+        chunks = [
+            (chunk, latest) for chunk in self._opener.open(map(self._source.envelope, new), definition) if len(chunk)
+        ]
+        parsed = parse_arrivals(chunks or [([], latest)], definition, 1)[0]
         columns = [list(map(getattr(self._link.kafka.Message, name), new)) for name in _MESSAGE.names]
         position = self._offsets.position() if self._offsets else []
         self._cursors |= (moved := _cursors_after(messages))

@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.cluster.parts import MOST_LOSSES, PartedRunner
+from geostreamz.cluster.parts import MOST_LOSSES, RemoteRunner
 from geostreamz.cluster.shipping import Shipper
-from geostreamz.cluster.worker_pool import Crew, GivenUpError, GoneError, LostError
+from geostreamz.cluster.worker_pool import GivenUpError, GoneError, LostError, WorkerPool
 from geostreamz.cluster.worker_state import Done, from_sent
 from geostreamz.contracts.step import Operator, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, SEQ, Batch, Integers
 from geostreamz.events.keys import stable_hash
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Planned
-from geostreamz.runtime.tasks.step import GoodState, Worked, as_parcel
+from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.runtime.tasks.step import GoodState, Worked, as_blob
 from geostreamz.runtime.ticks import Message, Ports
-from geostreamz.storage.blobs import Parcel
+from geostreamz.storage.blobs import Blob
 
 _LOGGED_ROWS, _LOGGED_SECONDS = 500_000, 10.0  # a snapshot is taken before more than this would have to be replayed
 
@@ -38,7 +38,7 @@ class _Saved(NamedTuple):
     settled: bool
 
 
-class DealingRunner(PartedRunner):
+class KeyedRemoteRunner(RemoteRunner):
     """It keeps a snapshot, and the ticks since. From those it can make its parts anew on any workers.
 
     That one way serves a worker that is lost, one that joins and one that is released.
@@ -46,9 +46,9 @@ class DealingRunner(PartedRunner):
 
     lists_ticks = True
 
-    def __init__(self, planned: Planned, meter: Meter, crew: Crew, shipper: Shipper) -> None:
-        super().__init__(planned, meter, crew, shipper)
-        port, definition = next(iter(planned.incoming.items()))
+    def __init__(self, node: PhysicalNode, meter: Meter, pool: WorkerPool, shipper: Shipper) -> None:
+        super().__init__(node, meter, pool, shipper)
+        port, definition = next(iter(node.incoming.items()))
         assert definition is not None
         self._whole = self.operator.key_texts(port, Batch.empty(definition)) is None
         self._saved: _Saved | None = None  # until the first tick, the state is in `operator`
@@ -66,8 +66,8 @@ class DealingRunner(PartedRunner):
         with self._lock:
             if self.broken or self.finished:
                 return list(map(self.handle, messages))
-            ends = last.ended.issuperset(self.planned.inputs)
-            wants_state = ends or last.stopping or bool(last.marker)
+            ends = last.ended.issuperset(self.node.inputs)
+            wants_state = ends or last.stopping or bool(last.barrier)
             try:
                 results = self._exchange(messages, snapshot=wants_state or self._log_is_long())
             except GoneError:
@@ -88,12 +88,12 @@ class DealingRunner(PartedRunner):
                 with contextlib.suppress(GivenUpError):  # the last snapshot is then all that there is
                     self._exchange([], snapshot=True)
 
-    def _last_good_state(self) -> Parcel | None:
+    def _last_good_state(self) -> Blob | None:
         if not (self.broken and self._saved):
             return None
         saved = self._saved
         state = self._merged(saved).snapshot()
-        return self._replayed(GoodState(as_parcel(state), saved.versions, saved.clock, 0, list(chain(*self._log))))
+        return self._replayed(GoodState(as_blob(state), saved.versions, saved.clock, 0, list(chain(*self._log))))
 
     def _holding(self) -> Operator:
         with self._lock:
@@ -101,7 +101,7 @@ class DealingRunner(PartedRunner):
             return self._merged(self._saved) if self._saved else self.operator
 
     def _merged(self, saved: _Saved) -> Operator:
-        operator = self.planned.bind(saved.versions)
+        operator = self.node.bind(saved.versions)
         for state in saved.states:
             operator.restore(state)
         return operator
@@ -130,12 +130,12 @@ class DealingRunner(PartedRunner):
         raise Error("each worker that was given its rows died.")
 
     def _chosen(self) -> list[str]:
-        workers = self._crew.wait_for_workers(self._given_up)
+        workers = self._pool.wait_for_workers(self._given_up)
         if not self._whole:
             return list(workers)
         if self._parts and self._parts[0].worker in workers:
             return [self._parts[0].worker]
-        loads = Counter(worker for each in self._crew.tenants.copy() for worker in each.workers)
+        loads = Counter(worker for each in self._pool.tenants.copy() for worker in each.workers)
         return [min(workers, key=loads.__getitem__)]
 
     def _note_ticks(self, messages: Sequence[Message]) -> None:
@@ -143,15 +143,13 @@ class DealingRunner(PartedRunner):
         for signal, ports in messages:
             self._logged_rows += sum(map(len, ports.values()))
             self.clock = max(self.clock, *(batch.end for batch in ports.values()))
-            if signal.update and signal.update.step == self.planned.name:
+            if signal.update and signal.update.step == self.node.name:
                 self.held[signal.update.resource].in_force = signal.update.version
 
     def _note_saved(self, states: Sequence[Snapshot], *, settled: bool | None = None) -> None:
         if settled is None:
             updates = (signal.update for ticks in self._log for signal, _ in ticks if signal.update)
-            settled = bool(self._saved and self._saved.settled) or any(
-                each.step == self.planned.name for each in updates
-            )
+            settled = bool(self._saved and self._saved.settled) or any(each.step == self.node.name for each in updates)
         self._saved = _Saved(
             states, {name: held.in_force.value for name, held in self.held.items()}, self.clock, settled
         )
@@ -184,7 +182,7 @@ class DealingRunner(PartedRunner):
             self._cost.add(sum(seconds), sum(message.weight - 1 for message in messages))
         results: list[Worked] = []
         for ticks, (_, places) in zip(zip(*(each.ticks for each in done), strict=True), dealt, strict=True):
-            given = [from_sent(sent, self.planned.outgoing) for sent, _ in ticks]
+            given = [from_sent(sent, self.node.outgoing) for sent, _ in ticks]
             ports = {port: self._collect([each[port] for each in given], places) for port in given[0]}
             counts: Counter[str] = Counter()
             for _, each in ticks:

@@ -8,11 +8,11 @@ from typing import Any
 
 from geostreamz.cluster import worker_state
 from geostreamz.cluster.shipping import Shipper, bare_step
-from geostreamz.cluster.worker_pool import Call, Crew, GivenUpError, GoneError, LostError
+from geostreamz.cluster.worker_pool import GivenUpError, GoneError, LostError, WorkerCall, WorkerPool
 from geostreamz.cluster.worker_state import Done, MissingError, Setup, as_sent
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Planned
-from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Message
 from geostreamz.runtime.versions import Version
 
@@ -21,7 +21,7 @@ MOST_LOSSES = 5
 
 
 @dataclass
-class Part:
+class RemotePart:
     """A step's operator on one worker."""
 
     worker: str
@@ -48,17 +48,17 @@ class Cost:
         return self._seconds / self._rows if self._rows else None
 
 
-class PartedRunner(StepRunner):
+class RemoteRunner(StepTask):
     """It has a thread of its own, in which it waits for its parts."""
 
     apart = True
 
-    def __init__(self, planned: Planned, meter: Meter, crew: Crew, shipper: Shipper) -> None:
-        super().__init__(planned, meter)
-        self._crew, self._shipper, self._step = crew, shipper, bare_step(planned)
-        self._parts: list[Part] = []
+    def __init__(self, node: PhysicalNode, meter: Meter, pool: WorkerPool, shipper: Shipper) -> None:
+        super().__init__(node, meter)
+        self._pool, self._shipper, self._step = pool, shipper, bare_step(node)
+        self._parts: list[RemotePart] = []
         self._cost = Cost()
-        crew.tenants.add(self)
+        pool.tenants.add(self)
 
     @property
     def workers(self) -> Sequence[str]:
@@ -72,7 +72,7 @@ class PartedRunner(StepRunner):
 
     def release(self) -> None:
         super().release()
-        self._crew.tenants.discard(self)
+        self._pool.tenants.discard(self)
         self._drop(self._parts)
 
     def fail(self, reason: str | None) -> None:
@@ -82,31 +82,31 @@ class PartedRunner(StepRunner):
     def _given_up(self) -> bool:
         return self.operator.given_up
 
-    def _new_part(self, worker: str, versions: Mapping[str, Any], **state: Any) -> Part:
+    def _new_part(self, worker: str, versions: Mapping[str, Any], **state: Any) -> RemotePart:
         tokens = {name: self._token(worker, name, value) for name, value in versions.items()}
-        return Part(worker, f"{self._crew.name}-{uuid.uuid4().hex}", Setup(self._step, tokens, **state))
+        return RemotePart(worker, f"{self._pool.name}-{uuid.uuid4().hex}", Setup(self._step, tokens, **state))
 
     def _token(self, worker: str, resource: str, value: Any) -> str:
         try:
-            return self._shipper.token(worker, (self.planned.name, resource), value, self._given_up)
+            return self._shipper.token(worker, (self.node.name, resource), value, self._given_up)
         except MissingError:
             self._shipper.forget(worker)
             raise LostError(worker) from None
 
-    def _send(self, part: Part, messages: Sequence[Message], *, snapshot: bool = False) -> Call:
+    def _send(self, part: RemotePart, messages: Sequence[Message], *, snapshot: bool = False) -> WorkerCall:
         ticks = []
         for signal, ports in messages:
-            update = signal.update if signal.update and signal.update.step == self.planned.name else None
+            update = signal.update if signal.update and signal.update.step == self.node.name else None
             if update:
                 token = self._token(part.worker, update.resource, update.version.value)
                 update = update._replace(version=Version(token, 0))
-            ticks.append((replace(signal, update=update, marker=None, resent=None), as_sent(ports)))
+            ticks.append((replace(signal, update=update, barrier=None, resent=None), as_sent(ports)))
         setup, part.setup, part.rounds = part.setup, None, part.rounds + 1
-        return self._crew.submit(part.worker, worker_state.work, part.name, part.rounds - 1, setup, ticks, snapshot)
+        return self._pool.submit(part.worker, worker_state.work, part.name, part.rounds - 1, setup, ticks, snapshot)
 
-    def _receive(self, call: Call) -> tuple[Done, float]:
+    def _receive(self, call: WorkerCall) -> tuple[Done, float]:
         try:
-            done, seconds = self._crew.result(call, self._given_up)
+            done, seconds = self._pool.result(call, self._given_up)
         except (MissingError, LostError):
             self._shipper.forget(call.worker)
             raise LostError(call.worker) from None
@@ -114,8 +114,8 @@ class PartedRunner(StepRunner):
             self.meter.notify(notice)
         return done, seconds
 
-    def _drop(self, parts: Sequence[Part]) -> None:
+    def _drop(self, parts: Sequence[RemotePart]) -> None:
         self._parts = [each for each in self._parts if each not in parts]
         for part in (each for each in parts if each.rounds):
             with contextlib.suppress(GivenUpError, GoneError):
-                self._crew.leave(part.worker, worker_state.dismiss, part.name)
+                self._pool.leave(part.worker, worker_state.dismiss, part.name)

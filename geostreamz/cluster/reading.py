@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from geostreamz.cluster import worker_state
 from geostreamz.cluster.parts import MOST_LOSSES
-from geostreamz.cluster.worker_pool import Call, Crew, GivenUpError, GoneError, LostError
+from geostreamz.cluster.worker_pool import GivenUpError, GoneError, LostError, WorkerCall, WorkerPool
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.messages import Error
 
 _BYTES_OF_A_TASK = 16 << 20
@@ -27,48 +27,48 @@ class _Reading(NamedTuple):
 
 
 def scan_on_workers(
-    crew: Crew, pieces: Sequence[StoredInput], definition: Definition, only: str | None, latest: int
-) -> Iterator[Iterator[Parsed]]:
+    pool: WorkerPool, pieces: Sequence[StoredInput], definition: Definition, only: str | None, latest: int
+) -> Iterator[Iterator[TypedRecords]]:
     """Yield the chunks of each piece in turn, while the next few are being read."""
-    name = f"{crew.name}-{uuid.uuid4().hex}"
+    name = f"{pool.name}-{uuid.uuid4().hex}"
     waiting = deque(_Reading(f"{name}-{at}.", each, definition, only, latest) for at, each in enumerate(pieces))
-    ahead: deque[tuple[_Reading, Call]] = deque()
+    ahead: deque[tuple[_Reading, WorkerCall]] = deque()
     turns = count()
     try:
         while waiting or ahead:
-            workers = crew.wait_for_workers(bool)
+            workers = pool.wait_for_workers(bool)
             while waiting and len(ahead) <= len(workers):
                 reading = waiting.popleft()
-                ahead.append((reading, crew.submit(workers[next(turns) % len(workers)], _read, reading, 0)))
-            yield _chunks(crew, *ahead[0])
+                ahead.append((reading, pool.submit(workers[next(turns) % len(workers)], _read, reading, 0)))
+            yield _chunks(pool, *ahead[0])
             ahead.popleft()
     finally:
         # A scan that an edit gives up would leave its files open on the workers.
         with contextlib.suppress(GivenUpError, GoneError):
-            for worker in crew.alive if ahead else ():
-                crew.leave(worker, worker_state.dismiss, name)
+            for worker in pool.alive if ahead else ():
+                pool.leave(worker, worker_state.dismiss, name)
 
 
-def _chunks(crew: Crew, reading: _Reading, call: Call) -> Iterator[Parsed]:
+def _chunks(pool: WorkerPool, reading: _Reading, call: WorkerCall) -> Iterator[TypedRecords]:
     done = losses = 0
     while True:
         try:
-            (chunks, more), _ = crew.result(call)
+            (chunks, more), _ = pool.result(call)
         except LostError:
             if (losses := losses + 1) >= MOST_LOSSES:
                 raise Error("each worker that was given it died.") from None
-            workers = crew.wait_for_workers(bool)
-            call = crew.submit(workers[losses % len(workers)], _read, reading, done)
+            workers = pool.wait_for_workers(bool)
+            call = pool.submit(workers[losses % len(workers)], _read, reading, done)
             continue
         done, losses = done + len(chunks), 0
         if more:
-            call = crew.submit(call.worker, _read, reading, done)
+            call = pool.submit(call.worker, _read, reading, done)
         yield from chunks
         if not more:
             return
 
 
-def _read(reading: _Reading, done: int) -> tuple[list[Parsed], bool]:
+def _read(reading: _Reading, done: int) -> tuple[list[TypedRecords], bool]:
     """On a worker: read on from the chunk `done`, and tell whether there may be more."""
     try:
         chunks = worker_state.find(f"{reading.name}-{done}-")

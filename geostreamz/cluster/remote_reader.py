@@ -17,18 +17,18 @@ from pydantic import SecretStr
 from geostreamz.cluster import fetching, worker_state
 from geostreamz.cluster.fetching import Fetched, Setup, Terms
 from geostreamz.cluster.parts import Cost
-from geostreamz.cluster.worker_pool import Crew, GivenUpError, GoneError
+from geostreamz.cluster.worker_pool import GivenUpError, GoneError, WorkerPool
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.connectors.kafka.client import Link
+from geostreamz.connectors.kafka.client import KafkaLink
 from geostreamz.connectors.kafka.input import Kafka, Member
 from geostreamz.connectors.kafka.offsets import Cursor, Partition
 from geostreamz.contracts.secrets import as_written
 from geostreamz.events.batch import wall_clock
 from geostreamz.formats.csv.format import Csv
-from geostreamz.formats.decode.typed_chunks import TypedLot
+from geostreamz.formats.decode.typed_chunks import TypedChunk
 from geostreamz.locations import VARIABLE
 from geostreamz.messages import describe
-from geostreamz.runtime.sources.live.live_source import LiveFeed
+from geostreamz.runtime.sources.live.live_source import LiveSource
 
 _LOOK_SECONDS, _ROOM_SECONDS = 0.05, 0.005
 _SECONDS_TO_TRY_AGAIN = 1.0
@@ -36,39 +36,39 @@ _MOST_FAILURES = 3  # of one worker in a row, while the driver does reach the br
 _HELD_SECONDS = 1.0  # with no room for this long, more readers would not help
 
 
-class Deputy:
+class RemoteReader:
     """Settles whether the workers can read one input."""
 
-    def __init__(self, crew: Crew, feed: LiveFeed) -> None:
-        self.crew, self.feed = crew, feed
+    def __init__(self, pool: WorkerPool, feed: LiveSource) -> None:
+        self.pool, self.feed = pool, feed
         self.failures: Counter[str] = Counter()
         assert isinstance(feed.source, Kafka)
-        self._refusal = _refusal(feed.source, crew)
+        self._refusal = _refusal(feed.source, pool)
         if self._refusal:
             feed.notify(f"the driver reads it, and not the workers, because {self._refusal}")
 
     @property
     def workers(self) -> list[str]:
         """Those that can read it."""
-        return [each for each in self.crew.workers if self.failures[each] < _MOST_FAILURES]
+        return [each for each in self.pool.workers if self.failures[each] < _MOST_FAILURES]
 
     @property
     def can_read(self) -> bool:
         """Whether the workers are to read it now. While there are none at all, it waits for them."""
-        is_sound = not self._refusal and self.feed.definition is not None and not self.crew.is_gone
-        return is_sound and bool(self.workers or not self.crew.workers)
+        is_sound = not self._refusal and self.feed.definition is not None and not self.pool.is_gone
+        return is_sound and bool(self.workers or not self.pool.workers)
 
-    def member(self, source: Kafka, link: Link, reception: Reception) -> Member:
+    def member(self, source: Kafka, link: KafkaLink, reception: Reception) -> Member:
         """Return the member of the group that has them do so."""
         return _Dealer(self, source, link, reception)
 
 
-def _refusal(source: Kafka, crew: Crew) -> str | None:
+def _refusal(source: Kafka, pool: WorkerPool) -> str | None:
     form, secrets = source.format, [source.password, *(source.settings or {}).values()]
     if isinstance(form, Csv) and (form.skip or form.header or (form.header is None and not form.columns)):
         return "a header in one message would hold for the next. If there is none, set header: false in its format."
     literal = any(isinstance(each, SecretStr) and not VARIABLE.fullmatch(as_written(each)) for each in secrets)
-    if literal and not crew.is_private:
+    if literal and not pool.is_private:
         return "its secret would go to them in the clear. Name it as ${NAME}, and set that on each worker."
     return None
 
@@ -76,9 +76,9 @@ def _refusal(source: Kafka, crew: Crew) -> str | None:
 class _Dealer(Member):
     """It keeps its own partitions paused, and runs a task for each worker that has some."""
 
-    def __init__(self, deputy: Deputy, source: Kafka, link: Link, reception: Reception) -> None:
+    def __init__(self, remote_reader: RemoteReader, source: Kafka, link: KafkaLink, reception: Reception) -> None:
         super().__init__(source, link, reception)
-        self._deputy, self._crew = deputy, deputy.crew
+        self._remote_reader, self._pool = remote_reader, remote_reader.pool
         self._cursors: dict[Partition, Cursor] = {}
         self._hands: dict[str, tuple[Sequence[Partition], asyncio.Task[None]]] = {}
         self._lags: dict[str, int] = {}
@@ -94,11 +94,11 @@ class _Dealer(Member):
         return sum(self._lags.copy().values()) * (self._cost.per_row or 0.0) if would_help else 0.0
 
     async def read(self) -> None:
-        self._crew.tenants.add(self)
+        self._pool.tenants.add(self)
         try:
-            while self._deputy.can_read:
+            while self._remote_reader.can_read:
                 self._poll()
-                if has_room := self._reception.intake.has_room():
+                if has_room := self._reception.context.has_room():
                     self._had_room = time.monotonic()
                 self._store(self._receipts.due())
                 self._receipts.check()
@@ -106,7 +106,7 @@ class _Dealer(Member):
                 self._deal()
                 await asyncio.sleep(_LOOK_SECONDS)
         finally:
-            self._crew.tenants.discard(self)
+            self._pool.tenants.discard(self)
             self._recall(self.workers)
 
     def _subscribe(self) -> None:
@@ -129,7 +129,7 @@ class _Dealer(Member):
         self._hold_back(True)
 
     def _deal(self) -> None:
-        partitions, workers = sorted(self._cursors), self._deputy.workers
+        partitions, workers = sorted(self._cursors), self._remote_reader.workers
         shares = {worker: partitions[turn :: len(workers)] for turn, worker in enumerate(workers[: len(partitions)])}
         for _, task in self._hands.values():
             if task.done():
@@ -145,7 +145,7 @@ class _Dealer(Member):
 
     async def _keep_reading(self, worker: str, partitions: Sequence[Partition]) -> None:
         while True:
-            name = f"{self._crew.name}-{uuid.uuid4().hex}"
+            name = f"{self._pool.name}-{uuid.uuid4().hex}"
             try:
                 await self._read_on(worker, name, partitions)
             except (GivenUpError, GoneError):
@@ -154,7 +154,7 @@ class _Dealer(Member):
                 self._blame(worker, error)
             finally:
                 with contextlib.suppress(GivenUpError, GoneError):
-                    self._crew.leave(worker, worker_state.dismiss, name)
+                    self._pool.leave(worker, worker_state.dismiss, name)
             await asyncio.sleep(_SECONDS_TO_TRY_AGAIN)
             while self._is_down:
                 await asyncio.sleep(_LOOK_SECONDS)
@@ -164,44 +164,46 @@ class _Dealer(Member):
     def _blame(self, worker: str, error: Exception) -> None:
         self._lags.pop(worker, None)
         if not self._is_down and self._link.ask(self._topics[0], 1) is not None:
-            self._deputy.failures[worker] += 1
-            if self._deputy.failures[worker] == _MOST_FAILURES:
-                rest = "The others read" if self._deputy.workers else "The driver reads"
+            self._remote_reader.failures[worker] += 1
+            if self._remote_reader.failures[worker] == _MOST_FAILURES:
+                rest = "The others read" if self._remote_reader.workers else "The driver reads"
                 why = describe(error).rstrip(".")
-                self._deputy.feed.notify(f"the worker {worker} cannot read it: {why}. {rest} it instead.")
+                self._remote_reader.feed.notify(f"the worker {worker} cannot read it: {why}. {rest} it instead.")
 
     async def _read_on(self, worker: str, name: str, partitions: Sequence[Partition]) -> None:
         import cloudpickle
 
-        intake, cursors = self._reception.intake, {each: self._cursors[each] for each in partitions}
-        position = [each for each in self._offsets.position() if tuple(each[:2]) in cursors] if intake.durable else None
+        context, cursors = self._reception.context, {each: self._cursors[each] for each in partitions}
+        position = (
+            [each for each in self._offsets.position() if tuple(each[:2]) in cursors] if context.durable else None
+        )
         setup = Setup(cloudpickle.dumps(self._source), self._link.cluster_id, cursors, position)
         rounds, before = 0, None
         while True:
             terms = self._terms()
             news = (None if rounds else setup), (None if terms == before else terms)
-            call = self._crew.submit(worker, fetching.fetch, name, rounds, *news, wall_clock())
-            fetched, seconds = await self._crew.awaited(call)
-            self._deputy.failures.pop(worker, None)
+            call = self._pool.submit(worker, fetching.fetch, name, rounds, *news, wall_clock())
+            fetched, seconds = await self._pool.awaited(call)
+            self._remote_reader.failures.pop(worker, None)
             self._lags[worker], rounds, before = fetched.lag if fetched else 0, rounds + 1, terms
             if fetched:
                 self._cost.add(seconds, len(fetched.messages))
-                await _until(intake.has_room)
+                await _until(context.has_room)
                 self._take_in(fetched, terms)
 
     def _terms(self) -> Terms:
-        feed = self._deputy.feed
+        feed = self._remote_reader.feed
         assert feed.definition is not None
         return Terms(feed.definition, feed.source.max_ahead)
 
     def _take_in(self, fetched: Fetched, terms: Terms) -> None:
-        intake, now = self._reception.intake, self._terms()
+        context, now = self._reception.context, self._terms()
         opened = cache(partial(fetching.reopened, self._source, fetched.messages, now.definition))
-        lot = TypedLot(fetched.parsed, now.definition, opened) if now == terms else opened()
-        self._reception.give([] if intake.durable else [lot])
-        if intake.durable and len(fetched.messages):
+        chunk = TypedChunk(fetched.parsed, now.definition, opened) if now == terms else opened()
+        self._reception.give([] if context.durable else [chunk])
+        if context.durable and len(fetched.messages):
             self._offsets.adopt(fetched.position)
-            intake.put_all([lot], self._offsets.position())
+            context.put_all([chunk], self._offsets.position())
         self._cursors |= fetched.cursors
         self._receipts.owe([self._link.at(*each, *cursor) for each, cursor in fetched.cursors.items()])
 

@@ -12,13 +12,13 @@ from typing import Any
 import pandas as pd
 
 from geostreamz.cluster import worker_state
-from geostreamz.cluster.worker_pool import Crew
-from geostreamz.contracts.python_objects import HeldFrame
+from geostreamz.cluster.worker_pool import WorkerPool
+from geostreamz.contracts.python_objects import FrameOption
 from geostreamz.geo.fences import packing
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 
 _KEPT_VERSIONS = 4  # for each user, on each worker
 
@@ -26,7 +26,7 @@ User = tuple[str, str]
 """A step, and its name for a resource."""
 
 
-def bare_step(planned: Planned) -> bytes:
+def bare_step(node: PhysicalNode) -> bytes:
     """Return a step without the contents of its fences and tables, which travel as versions."""
     import cloudpickle
 
@@ -34,13 +34,13 @@ def bare_step(planned: Planned) -> bytes:
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, Geofences):
                 return _no_fences, (value.label,)
-            if isinstance(value, HeldFrame):
-                return HeldFrame, (pd.DataFrame(),)
+            if isinstance(value, FrameOption):
+                return FrameOption, (pd.DataFrame(),)
             return super().reducer_override(value)
 
     file = io.BytesIO()
     try:
-        Pickler(file).dump(replace(planned, operator=None, resources={}, versions={}))
+        Pickler(file).dump(replace(node, operator=None, resources={}, versions={}))
     except Exception as error:  # noqa: BLE001 - a user's function may hold anything
         raise Error(
             f"it cannot be sent to a worker ({describe(error)}). Have its function open what it needs itself."
@@ -55,8 +55,8 @@ def _no_fences(label: str) -> Geofences:
 class Shipper:
     """Sends each version of a resource to each worker once, however many steps use it. Fence edits go as changes."""
 
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
         self._sent: defaultdict[str, defaultdict[User, deque[tuple[Any, str]]]] = defaultdict(
             lambda: defaultdict(deque)
         )
@@ -65,7 +65,7 @@ class Shipper:
     def token(self, worker: str, user: User, version: Any, given_up: Callable[[], bool]) -> str:
         """Return the name under which a worker has a version, having sent it if need be."""
         with self._lock:
-            for gone in self._sent.keys() - self._crew.alive:
+            for gone in self._sent.keys() - self._pool.alive:
                 del self._sent[gone]
             users = self._sent[worker]
             own = users[user]
@@ -76,7 +76,7 @@ class Shipper:
                 own.append((version, token))
             dropped = own.popleft()[1] if len(own) > _KEPT_VERSIONS else None
             if dropped and all(dropped != each for sent in users.values() for _, each in sent):
-                self._crew.leave(worker, worker_state.remove, dropped)
+                self._pool.leave(worker, worker_state.remove, dropped)
             return token
 
     def forget(self, worker: str) -> None:
@@ -89,6 +89,6 @@ class Shipper:
             data = pickle.dumps(packing.pack(version, before))
         else:
             data, base = pickle.dumps(version), None
-        token = f"{self._crew.name}-{uuid.uuid4().hex}"
-        self._crew.result(self._crew.submit(worker, worker_state.keep_version, token, data, base), given_up)
+        token = f"{self._pool.name}-{uuid.uuid4().hex}"
+        self._pool.result(self._pool.submit(worker, worker_state.keep_version, token, data, base), given_up)
         return token

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from geostreamz.cluster.parts import MOST_LOSSES, Part, PartedRunner
+from geostreamz.cluster.parts import MOST_LOSSES, RemotePart, RemoteRunner
 from geostreamz.cluster.worker_pool import GivenUpError, GoneError, LostError
 from geostreamz.cluster.worker_state import from_sent
 from geostreamz.contracts.step import OutageError
@@ -22,7 +22,7 @@ _TRIAL_ROWS = 500
 _JOURNEY_SECONDS, _JOURNEY_SECONDS_OF_A_ROW = 0.02, 1e-6
 
 
-class SharingRunner(PartedRunner):
+class StatelessRemoteRunner(RemoteRunner):
     """Cuts rows into runs, one for each worker. Work that is quicker than the journey is done here instead."""
 
     _versions_of_parts: Sequence[object] = ()
@@ -33,11 +33,11 @@ class SharingRunner(PartedRunner):
         return 0.0 if self._is_cheap() else max(self.meter.queued - self._done, 0) * (self._cost.per_row or 0.0)
 
     def appetite(self) -> int:
-        return self._rows_of_a_task() * max(len(self._crew.workers), 1)
+        return self._rows_of_a_task() * max(len(self._pool.workers), 1)
 
     def work(self, message: Message) -> Worked:
         ((port, batch),) = message.ports.items()
-        self._drop([part for part in self._parts if part.worker not in self._crew.workers])
+        self._drop([part for part in self._parts if part.worker not in self._pool.workers])
         results: list[Worked] = []
         self._done = 0
         try:
@@ -82,14 +82,14 @@ class SharingRunner(PartedRunner):
 
     def _there(self, port: str, batch: Batch) -> list[Worked]:
         """Do one round. The run of a worker that is lost is given to another."""
-        workers = self._crew.wait_for_workers(self._given_up)
+        workers = self._pool.wait_for_workers(self._given_up)
         rows = min(len(batch), self._rows_of_a_task() * len(workers))
         cuts = np.unique(np.linspace(0, rows, len(workers) + 1).astype(int))
         runs = dict(enumerate(batch.slice(start, stop, batch.end) for start, stop in pairwise(cuts)))
         results: dict[int, Worked] = {}
         for _ in range(MOST_LOSSES + len(runs)):
             calls = {}
-            for number, worker in zip(list(runs), self._crew.wait_for_workers(self._given_up), strict=False):
+            for number, worker in zip(list(runs), self._pool.wait_for_workers(self._given_up), strict=False):
                 try:
                     part = self._part_on(worker)
                     calls[number] = part, self._send(part, [Message(Signal(), {port: runs[number]})])
@@ -107,7 +107,7 @@ class SharingRunner(PartedRunner):
                     results[number] = super().work(Message(Signal(), {port: runs.pop(number)}))
                     continue
                 ((sent, counts),) = done.ticks
-                results[number] = from_sent(sent, self.planned.outgoing), counts
+                results[number] = from_sent(sent, self.node.outgoing), counts
                 # A part's first task pays for imports and indexes.
                 if part.rounds > 1 or self._cost.per_row is None:
                     self._cost.add(seconds, len(runs[number]))
@@ -116,7 +116,7 @@ class SharingRunner(PartedRunner):
                 return [results[number] for number in sorted(results)]
         raise Error("each worker that was given its rows died.")
 
-    def _part_on(self, worker: str) -> Part:
+    def _part_on(self, worker: str) -> RemotePart:
         versions = {name: held.in_force.value for name, held in self.held.items()}
         if any(one is not other for one, other in zip(versions.values(), self._versions_of_parts, strict=False)):
             self._drop(self._parts)

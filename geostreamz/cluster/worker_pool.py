@@ -58,7 +58,7 @@ class Tenant(Protocol):
         """The seconds of one worker's time that wait, and that several could share."""
 
 
-class Call(NamedTuple):
+class WorkerCall(NamedTuple):
     """A task that was submitted."""
 
     future: Any
@@ -73,7 +73,7 @@ class Rested(NamedTuple):
     """How long it waited, which is not counted as busy."""
 
 
-class Crew:
+class WorkerPool:
     """Making one connects, and raises unless there are workers that fit. Any thread may use it."""
 
     def __init__(self, options: Cluster, notify: Callable[[str], None]) -> None:
@@ -88,9 +88,9 @@ class Crew:
         self.notify = notify
         self.alive: set[str] = set()
         """All the cluster's workers."""
-        self._left: deque[Call] = deque(maxlen=1_000)  # Dask cancels a task once nothing refers to it
+        self._left: deque[WorkerCall] = deque(maxlen=1_000)  # Dask cancels a task once nothing refers to it
         self._fitting: list[str] = []
-        self._loading: dict[str, Call] = {}
+        self._loading: dict[str, WorkerCall] = {}
         self._checked: set[str] = set()
         self._busy, self._asked_at = 0.0, -math.inf
         self._lock = threading.Lock()
@@ -124,7 +124,7 @@ class Crew:
                 raise self._without_scheduler(None)
         return workers
 
-    def submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Call:
+    def submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> WorkerCall:
         """Have a worker call a function."""
         if self._closed.is_set():  # a user's client would take it, and nothing would remove what it left
             raise GivenUpError
@@ -133,14 +133,14 @@ class Crew:
             future = self.client.submit(_timed, _Sealed(function, arguments), pure=False, workers=[worker])
         except Exception as error:  # noqa: BLE001 - Dask raises several kinds once its scheduler is gone
             raise self._without_scheduler(error) from None
-        return Call(future, worker)
+        return WorkerCall(future, worker)
 
     def leave(self, worker: str, function: Callable[..., Any], *arguments: Any) -> None:
         """Do as `submit`, for a task whose result nobody waits for."""
         if worker in self.alive:
             self._left.append(self.submit(worker, function, *arguments))
 
-    def result(self, call: Call, given_up: Callable[[], bool] = bool) -> tuple[Any, float]:
+    def result(self, call: WorkerCall, given_up: Callable[[], bool] = bool) -> tuple[Any, float]:
         """Wait for what the function returns or raises, and return that with the seconds that it took."""
         fetching = self._fetch(call)
         try:
@@ -150,7 +150,7 @@ class Crew:
         finally:
             fetching.cancel()
 
-    async def awaited(self, call: Call) -> tuple[Any, float]:
+    async def awaited(self, call: WorkerCall) -> tuple[Any, float]:
         """Do as `result`, on an event loop."""
         fetching = asyncio.wrap_future(self._fetch(call))
         try:
@@ -175,7 +175,7 @@ class Crew:
         with contextlib.suppress(Exception):  # it may be gone already
             self._exits.close()
 
-    def _fetch(self, call: Call) -> "Future[Any]":
+    def _fetch(self, call: WorkerCall) -> "Future[Any]":
         async def fetch() -> Any:
             # Cancelled, Dask's gather leaves tasks behind whose errors are printed. Releasing the future ends it.
             gathering = asyncio.ensure_future(self.client.gather(call.future, asynchronous=True))
@@ -189,7 +189,7 @@ class Crew:
             raise self._without_scheduler(None)
         return asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
 
-    def _check(self, call: Call, given_up: Callable[[], bool]) -> None:
+    def _check(self, call: WorkerCall, given_up: Callable[[], bool]) -> None:
         """Dask would wait for ever for a task that is pinned to a worker that has died."""
         if self._closed.is_set() or given_up():
             raise GivenUpError
@@ -198,7 +198,7 @@ class Crew:
         if call.worker not in self.alive:
             raise LostError(call.worker)
 
-    def _outcome(self, call: Call, fetching: "Future[Any] | asyncio.Future[Any]") -> tuple[Any, float]:
+    def _outcome(self, call: WorkerCall, fetching: "Future[Any] | asyncio.Future[Any]") -> tuple[Any, float]:
         if error := fetching.cancelled() or fetching.exception():
             raise LostError(call.worker) if self.client.status == "running" else self._without_scheduler(error)
         value, seconds = fetching.result()
@@ -296,7 +296,7 @@ def _timed(sealed: _Sealed) -> tuple[Any, float]:
     began = time.perf_counter()
     try:
         value = sealed.function(*sealed.arguments)
-    except Exception as error:  # noqa: BLE001 - raised again by `Crew.result`, and so not logged here
+    except Exception as error:  # noqa: BLE001 - raised again by `WorkerPool.result`, and so not logged here
         value = error
     value, rest = value if isinstance(value, Rested) else (value, 0.0)
     return value, time.perf_counter() - began - rest

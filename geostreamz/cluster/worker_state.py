@@ -13,8 +13,8 @@ from geostreamz.contracts.step import OutageError, Snapshot
 from geostreamz.events.batch import NO_TIME, Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.geo.fences import packing
-from geostreamz.runtime.plan import Planned
-from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.runtime.versions import Version
 
@@ -87,10 +87,10 @@ def keep(name: str, value: Any) -> None:
     now = time.monotonic()
     newest: dict[str, float] = {}
     for each, resident in _residents.copy().items():
-        crew = each.partition("-")[0]
-        newest[crew] = max(newest.get(crew, 0.0), resident.used)
-    for crew in (crew for crew, used in newest.items() if now - used > _ABANDONED_SECONDS):
-        remove(crew)
+        pool = each.partition("-")[0]
+        newest[pool] = max(newest.get(pool, 0.0), resident.used)
+    for pool in (pool for pool, used in newest.items() if now - used > _ABANDONED_SECONDS):
+        remove(pool)
     _residents[name] = _Resident(value, now)
     if name.startswith(tuple(_dismissed.copy())):
         remove(name)
@@ -109,7 +109,7 @@ def remove(prefix: str) -> None:
     """Let go of all whose name begins so."""
     for name in [name for name in _residents.copy() if name.startswith(prefix)]:
         if (resident := _residents.pop(name, None)) and hasattr(resident.value, "release"):
-            if isinstance(resident.value, StepRunner):
+            if isinstance(resident.value, StepTask):
                 resident.value.operator.given_up = True  # a round may be under way
             resident.value.release()
 
@@ -129,7 +129,7 @@ def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Sign
     """Take a part through some ticks. An update in a signal holds a token."""
     if setup:
         keep(name, _runner(setup))
-    runner: StepRunner = find(name, rounds)
+    runner: StepTask = find(name, rounds)
     results = []
     for signal, sent in ticks:
         if signal.update:
@@ -137,7 +137,7 @@ def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Sign
                 signal, update=signal.update._replace(version=Version(find(signal.update.version.value), 0))
             )
         try:
-            ports, counts = runner.work(Message(signal, from_sent(sent, runner.planned.incoming)))
+            ports, counts = runner.work(Message(signal, from_sent(sent, runner.node.incoming)))
         except OutageError:
             break
         results.append((as_sent(ports), counts))
@@ -146,9 +146,9 @@ def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Sign
     return Done(results, error, state, list(runner.meter.notices))
 
 
-def _runner(setup: Setup) -> StepRunner:
-    planned: Planned = pickle.loads(setup.step)
+def _runner(setup: Setup) -> StepTask:
+    node: PhysicalNode = pickle.loads(setup.step)
     versions = {name: find(token) for name, token in setup.versions.items()}
-    runner = StepRunner.restored(planned, versions, setup.state, setup.clock, settled=setup.settled)
+    runner = StepTask.restored(node, versions, setup.state, setup.clock, settled=setup.settled)
     runner.raises_outages = True
     return runner

@@ -21,7 +21,7 @@ from geostreamz.connectors.net.listening import Host, Port, host_name, is_loopba
 from geostreamz.connectors.net.tls import TlsOption, client_context
 from geostreamz.contracts.durations import Duration, write_duration
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.output import Opening, Sender, Supply, Writer
+from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.secrets import revealed
 from geostreamz.contracts.templates import Template
@@ -90,16 +90,16 @@ class Email(Sender):
     def most_rows(self) -> int:
         return 1
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         for option, text in (("subject", self.subject), ("body", self.body or ""), *(("to", each) for each in self.to)):
             with about(option):
                 template = Template(text)
                 if definition:
                     template.check(definition)
 
-    def open(self, opening: Opening) -> Writer:
-        self.check(opening.definition, opening.supply)
-        return _Mailing(self, opening)
+    def open(self, context: WriterContext) -> Writer:
+        self.check(context.definition, context.upstream)
+        return _Mailing(self, context)
 
     def show(self, batch: Batch) -> Sequence[str]:
         mails = zip(self.recipients(batch, self.to), self.subjects(batch), self.bodies(batch), strict=True)
@@ -131,8 +131,8 @@ def _check_address(option: str, address: str) -> None:
 
 
 class _Mailing(Writer):
-    def __init__(self, output: Email, opening: Opening) -> None:
-        self._output, self._notify, self._ids = output, opening.notify, opening.ids
+    def __init__(self, output: Email, context: WriterContext) -> None:
+        self._output, self._notify, self._ids = output, context.notify, context.ids
         self._host, self._port = host_name(output.host), port_number(output.port)
         self._sender, self._to = expand_variables(output.sender), [expand_variables(each) for each in output.to]
         local = is_loopback(self._host)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.storage.entries import whole
 from geostreamz.storage.log import read_log, segments
-from geostreamz.storage.record_table import from_ledger, refitted
-from geostreamz.storage.recordings import HEADER, Header
+from geostreamz.storage.record_table import from_record_table, refitted
+from geostreamz.storage.recordings import HEADER, RecordingHeader
 
 
 class Recording(StoredInput):
@@ -42,7 +42,7 @@ class Recording(StoredInput):
         return path.is_relative_to(self.path.path.resolve())
 
     def infer(self, **choices: Any) -> Definition:
-        if (definition := Header.read(self.path.path).definition) is None:
+        if (definition := RecordingHeader.read(self.path.path).definition) is None:
             raise Error(f"the recording {self.path} has no events yet.")
         return definition
 
@@ -53,10 +53,10 @@ class Recording(StoredInput):
         for name in (name for name in definition.role_fields if name not in recorded):
             raise Error(f"the field {name!r} was not recorded. Those that were: {', '.join(recorded.fields)}.")
 
-    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         first = 1
         for entry, _, _ in read_log(self.path.path):
             if "records" in entry.tables:
-                parsed, _ = from_ledger(refitted(whole(entry.tables["records"]), definition), definition, first)
+                parsed, _ = from_record_table(refitted(whole(entry.tables["records"]), definition), definition, first)
                 first += len(parsed)
                 yield parsed

@@ -31,7 +31,7 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Placed:
+class LogicalNode:
     """An element in its place in a service."""
 
     name: str
@@ -59,7 +59,7 @@ class Placed:
         return (link for links in self.sources.values() for link in links)
 
 
-Description = Mapping[str, Placed]
+Description = Mapping[str, LogicalNode]
 """Elements by name, each after those that it reads."""
 
 
@@ -85,23 +85,23 @@ def in_order(reads: Mapping[str, Sequence[str]]) -> list[str]:
 def upstream_of(description: Description, names: Iterable[str]) -> set[str]:
     """Return `names` and all that they read, however far up."""
     needed = set(names)
-    for placed in reversed(list(description.values())):
-        if placed.name in needed:
-            needed.update(link.name for link in placed.links)
+    for logical in reversed(list(description.values())):
+        if logical.name in needed:
+            needed.update(link.name for link in logical.links)
     return needed
 
 
 def reaching_outputs(description: Description) -> set[str]:
     """Return the outputs and all that they read."""
-    return upstream_of(description, [name for name, placed in description.items() if placed.kind == "output"])
+    return upstream_of(description, [name for name, logical in description.items() if logical.kind == "output"])
 
 
 def downstream_of(description: Description, name: str) -> set[str]:
     """Return `name` and all that reads it, however far down."""
     reached = {name}
-    for placed in description.values():
-        if any(link.name in reached for link in placed.links):
-            reached.add(placed.name)
+    for logical in description.values():
+        if any(link.name in reached for link in logical.links):
+            reached.add(logical.name)
     return reached
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from geostreamz.contracts.python_objects import FunctionName, HeldFrame
+from geostreamz.contracts.python_objects import FrameOption, FunctionName
 from geostreamz.contracts.secrets import without_secret
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.options import Options, chosen
@@ -56,7 +56,7 @@ def _by_name(value: Any) -> Any:
             return value.label
         case SecretStr():
             return without_secret(value)
-        case HeldFrame():
+        case FrameOption():
             return "DataFrame"
         case FunctionName():
             return value.name

@@ -18,7 +18,7 @@ from geostreamz.contracts.pacing import Pacing
 from geostreamz.contracts.sampler import Sampler
 from geostreamz.contracts.sizes import Size
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed, Records
+from geostreamz.formats.decode.chunks import Records, TypedRecords
 from geostreamz.formats.format import Format
 from geostreamz.locations import Location
 from geostreamz.messages import Error
@@ -123,7 +123,7 @@ class StoredInput(Input):
             raise Error("speed needs event times. Give the definition a time role, or leave speed out.")
 
     @abstractmethod
-    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         """Read every record, in stored order. Those with a time after `latest` are refused.
 
         With `only`, that one field is all that is wanted.
@@ -131,18 +131,18 @@ class StoredInput(Input):
 
     def scan_with(
         self, scanner: "Scanner", definition: Definition, *, only: str | None, latest: int
-    ) -> Iterator[Parsed]:
+    ) -> Iterator[TypedRecords]:
         """Do as `scan`. An input that is made of others has `scanner` read those, which a cluster does in parallel."""
         return self.scan(definition, only=only, latest=latest)
 
 
-Scanner: TypeAlias = Callable[[Sequence[StoredInput], Definition, str | None, int], Iterable[Iterator[Parsed]]]
+Scanner: TypeAlias = Callable[[Sequence[StoredInput], Definition, str | None, int], Iterable[Iterator[TypedRecords]]]
 """Given inputs and the arguments of `StoredInput.scan`, it gives the chunks of each in turn."""
 
 
 @dataclass(frozen=True)
-class Origin:
-    """What a `MadeInput` settles as it starts. With the same origin, it makes the same records."""
+class GeneratorState:
+    """What a `GeneratedInput` settles as it starts. With the same origin, it makes the same records."""
 
     seed: int
     start: int
@@ -153,14 +153,14 @@ class Origin:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Made(Parsed):
+class GeneratedRecords(TypedRecords):
     """Records that depend on all those before them."""
 
-    origin: Origin
+    origin: GeneratorState
     """Makes these records and all later ones, without making every earlier one again."""
 
 
-class MadeInput(StoredInput):
+class GeneratedInput(StoredInput):
     """An input that makes its records. They are handed on as they are made, unsorted, and any time is allowed."""
 
     pace_options = Input.pace_options | {"events"}
@@ -173,22 +173,22 @@ class MadeInput(StoredInput):
         return self.events is None
 
     @abstractmethod
-    def new_origin(self) -> Origin:
+    def new_origin(self) -> GeneratorState:
         """Settle whatever the options leave to chance, or to the wall clock."""
 
     @abstractmethod
-    def make(self, definition: Definition, origin: Origin, *, after: int = 0) -> Iterator[Parsed]:
+    def make(self, definition: Definition, origin: GeneratorState, *, after: int = 0) -> Iterator[TypedRecords]:
         """Make the records whose positions are past `after`. Each chunk comes soon, and may be empty."""
 
 
-class Intake(Protocol):
+class SourceContext(Protocol):
     """Where a live input puts what it receives. Any thread may call it."""
 
     sampling: bool
     """Whether this is only a look, which must leave the source as it is: no acknowledging, and no deleting."""
     position: Any
     """The last position given to `put_all`, by this run or, with a journal, by an earlier one. None at first."""
-    deputy: Any
+    remote_reader: Any
     """On a cluster: what has the workers read this kind of source. None if it is for the input itself to read."""
 
     @property
@@ -205,7 +205,7 @@ class Intake(Protocol):
         A list or a frame is one message, so its rows are put in time order. A lot knows which messages it holds.
         """
 
-    def put_all(self, lots: Sequence[Records], position: Any) -> None:
+    def put_all(self, chunks: Sequence[Records], position: Any) -> None:
         """Hand over records at once, with where the source goes on. A crash keeps both or neither.
 
         `position` is JSON values, which must not be changed afterwards.
@@ -237,8 +237,8 @@ class LiveInput(Input):
     """With a state folder: the most disk that its journal takes. When that is used up, it takes no more for a time."""
 
     @abstractmethod
-    def listen(self, intake: Intake) -> Callable[[], None]:
-        """Begin to put records in `intake`, and return a way to stop."""
+    def listen(self, context: SourceContext) -> Callable[[], None]:
+        """Begin to put records in `context`, and return a way to stop."""
 
     def sample(self, records: int = 100, timeout: DurationLike = "10s") -> list[Any]:
         """Listen until that many records have come, or the time is up, and return them as dicts.

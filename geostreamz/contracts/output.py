@@ -18,7 +18,7 @@ from geostreamz.messages import Error
 
 
 @dataclass(frozen=True)
-class Supply:
+class UpstreamInfo:
     """What kind of inputs lie upstream of an element."""
 
     live: bool
@@ -48,11 +48,11 @@ class LaterRows:
 
 
 @dataclass(frozen=True)
-class Opening:
+class WriterContext:
     """What a writer is told when it opens."""
 
     definition: Definition
-    supply: Supply
+    upstream: UpstreamInfo
     midway: bool
     """An edit opens it after rows have already flowed."""
     notify: Callable[[str], None]
@@ -125,7 +125,7 @@ class Output(Element):
         """A file that is locked while it writes, so that another service with the same destination is refused."""
         return None
 
-    def seconds_to_gather(self, supply: Supply) -> float:
+    def seconds_to_gather(self, upstream: UpstreamInfo) -> float:
         """Return how long rows may wait to share a write. A checkpoint, a flush and a stop end the wait."""
         return 0.0
 
@@ -138,7 +138,7 @@ class Output(Element):
         """Tell whether the two would spoil each other's work."""
         return self is other or bool(set(self.files) & set(other.files))
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         """Raise an `Error` for whatever would keep it from writing. This must change nothing.
 
         A live input that has no definition yet gives None.
@@ -148,15 +148,15 @@ class Output(Element):
         """Return the definition of the rows that its writer is given."""
         return definition
 
-    def check_flow(self, definition: Definition | None, supply: Supply) -> None:
+    def check_flow(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         """Do as `check`, given the definition of the flow that it reads."""
-        self.check(definition and self.as_written(definition), supply)
+        self.check(definition and self.as_written(definition), upstream)
 
-    def check_replacing(self, definition: Definition, supply: Supply) -> None:
+    def check_replacing(self, definition: Definition, upstream: UpstreamInfo) -> None:
         """Raise an `Error` if it would replace what is not its own. A path that the service reads is refused first."""
 
     @abstractmethod
-    def open(self, opening: Opening) -> Writer:
+    def open(self, context: WriterContext) -> Writer:
         """Begin to write."""
 
     def show(self, batch: Batch) -> Sequence[str]:

@@ -20,7 +20,7 @@ _Made = TypeVar("_Made")
 _FUNCTION_NAME = re.compile(r"(\w[\w.]*):(\w[\w.]*)")
 
 
-class HeldFrame:
+class FrameOption:
     """A DataFrame as it was when it was given. Two are equal when their contents are."""
 
     def __init__(self, frame: pd.DataFrame) -> None:
@@ -36,16 +36,16 @@ class HeldFrame:
         return made
 
     @classmethod
-    def of(cls, value: Any) -> "HeldFrame":
+    def of(cls, value: Any) -> "FrameOption":
         """Hold a DataFrame or a GeoDataFrame."""
-        if isinstance(value, HeldFrame):
+        if isinstance(value, FrameOption):
             return value
         if not isinstance(value, pd.DataFrame):
             raise Error(f"it should be a DataFrame, not a {type(value).__name__}.")
         return cls(value)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, HeldFrame) and bool(self.frame.equals(other.frame)))
+        return self is other or (isinstance(other, FrameOption) and bool(self.frame.equals(other.frame)))
 
     def __hash__(self) -> int:
         return hash(self.frame.shape)
@@ -88,9 +88,9 @@ def _function(value: Any) -> Any:
     raise Error(f"it should be a function, or its name as 'module:name', not {value!r}.")
 
 
-def as_table(value: Any) -> Location | HeldFrame:
+def as_table(value: Any) -> Location | FrameOption:
     """Return a DataFrame as it is now, or the location of a file."""
-    return HeldFrame.of(value) if isinstance(value, pd.DataFrame | HeldFrame) else Location.of(value)
+    return FrameOption.of(value) if isinstance(value, pd.DataFrame | FrameOption) else Location.of(value)
 
 
 def _stream(value: Any) -> Any:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.formats.decode.chunks import Refused
+from geostreamz.formats.decode.chunks import RejectedRecord
 from geostreamz.formats.decode.records import to_json_texts
 
 REJECT = Definition("reject", fields={"element": "string", "reason": "string", "record": "string", "position": "long"})
@@ -20,7 +20,7 @@ def rejected_rows(element: str, batch: Batch, problems: Problems) -> Batch:
     return Batch(REJECT, _data(element, problems.reasons, records, None), rows.stamps, batch.end)
 
 
-def refused_records(element: str, refused: Sequence[Refused], stamps: Integers, end: int) -> Batch:
+def refused_records(element: str, refused: Sequence[RejectedRecord], stamps: Integers, end: int) -> Batch:
     """Return the rejects of an input."""
     reasons, records = [each.reason for each in refused], [_encodable(each.record) for each in refused]
     return Batch(REJECT, _data(element, reasons, records, [each.position for each in refused]), stamps, end)

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, Sampled
+from geostreamz.formats.decode.chunks import RawChunk, Sampled
 from geostreamz.messages import Error, notify
 
 
@@ -19,34 +19,34 @@ def done() -> "Future[None]":
 
 
 class Sampler:
-    """An `Intake` that keeps so many records."""
+    """An `SourceContext` that keeps so many records."""
 
     definition: Definition | None = None
     sampling = True
     durable = False
     position: Any = None
-    deputy: Any = None
+    remote_reader: Any = None
 
     def __init__(self, records: int, seconds: float) -> None:
         self.enough = threading.Event()
         self._deadline = time.monotonic() + seconds
         self._wanted = records
-        self._lots: list[Any] = []
+        self._chunks: list[Any] = []
         self._trouble: str | None = None
 
     def put(self, records: Any, *, wait: bool = True) -> None:
         """Keep those that are still wanted."""
         records = records.to_dict("records") if hasattr(records, "columns") else records
         if self._wanted > 0 and len(records):
-            self._lots.append(records[0 : self._wanted])
+            self._chunks.append(records[0 : self._wanted])
             self._wanted -= len(records)
         if self._wanted <= 0:
             self.enough.set()
 
-    def put_all(self, lots: Sequence[Any], position: Any) -> None:
+    def put_all(self, chunks: Sequence[Any], position: Any) -> None:
         """Do as `put` with each."""
-        for lot in lots:
-            self.put(lot)
+        for chunk in chunks:
+            self.put(chunk)
 
     def kept(self) -> "Future[None]":
         """There is nothing to wait for."""
@@ -75,16 +75,18 @@ class Sampler:
 
     def result(self) -> list[Any]:
         """Return the records, or say why there are none."""
-        records = as_records(self._lots)
+        records = as_records(self._chunks)
         if not records:
-            refused = [each.reason for lot in self._lots if isinstance(lot, Lot) for each in lot.raw(None).refused]
+            refused = [
+                each.reason for chunk in self._chunks if isinstance(chunk, RawChunk) for each in chunk.raw(None).refused
+            ]
             reason = f"none could be read: {refused[0]}" if refused else self._trouble or "none came in time."
             raise Error(f"there are no records in the sample: {reason}")
         return records
 
 
-def as_records(lots: list[Any]) -> list[Any]:
+def as_records(chunks: list[Any]) -> list[Any]:
     """Return the records of lots, or of lists, as one list."""
-    if all(isinstance(lot, Lot) for lot in lots):
-        return Sampled(lots)
-    return [record for lot in lots for record in (lot.records() if isinstance(lot, Lot) else lot)]
+    if all(isinstance(chunk, RawChunk) for chunk in chunks):
+        return Sampled(chunks)
+    return [record for chunk in chunks for record in (chunk.records() if isinstance(chunk, RawChunk) else chunk)]

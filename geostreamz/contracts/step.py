@@ -23,7 +23,7 @@ Keys: TypeAlias = pa.Table | Callable[[pa.Array], Any] | None
 """Some keys: a table of their fields, or what marks them among `Operator.key_texts`. None is all of them."""
 
 
-class FeedNews(NamedTuple):
+class InputStatus(NamedTuple):
     """An input has gone down, has come back, or was down for a while since the last news."""
 
     input: str
@@ -167,7 +167,7 @@ class Operator(ABC):
     def postpone(self, microseconds: int) -> None:  # noqa: B027
         """Move timers of silence on, because the input or the service was down for this long."""
 
-    def hear(self, news: FeedNews, out: Emitter) -> None:  # noqa: B027
+    def hear(self, news: InputStatus, out: Emitter) -> None:  # noqa: B027
         """Take news of one of the inputs upstream, before the rows of a tick."""
 
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:  # noqa: B027

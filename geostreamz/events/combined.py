@@ -25,14 +25,14 @@ def key_of(member: str, field: str) -> str:
     return f"{member}.{field}"
 
 
-class Several(Definition):
+class CombinedDefinition(Definition):
     """A row has the name of its definition, its time if all have one, and nulls for the fields of the others."""
 
     members: tuple[Definition, ...]
     """The definitions, each of which is a port of the input."""
 
     @classmethod
-    def of(cls, members: Sequence[Definition]) -> "Several":
+    def of(cls, members: Sequence[Definition]) -> "CombinedDefinition":
         """Return these definitions as one."""
         if not members or not all(isinstance(each, Definition) and not isinstance(each, cls) for each in members):
             raise Error(f"an input's definition is a gs.Definition or a list of them, not {members!r:.80}.")

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from geostreamz.events.definition import Coordinates
 from geostreamz.expressions import paths, roles
-from geostreamz.expressions.context import Needs
+from geostreamz.expressions.context import Requirements
 from geostreamz.expressions.functions import arithmetic, comparisons, logic, table
-from geostreamz.expressions.syntax import Source, quote, spell
+from geostreamz.expressions.syntax import ExpressionText, quote, spell
 from geostreamz.expressions.terms import Term, literal, shared
 from geostreamz.messages import Error
 
@@ -34,7 +34,7 @@ _SPELLINGS = {"true": "True", "false": "False", "null": "None", "none": "None", 
 class Compiler:
     """Builds the terms of one expression, and notes what they need."""
 
-    def __init__(self, source: Source, needs: Needs) -> None:
+    def __init__(self, source: ExpressionText, needs: Requirements) -> None:
         self._source = source
         self._needs = needs
         self._definition = needs.definition

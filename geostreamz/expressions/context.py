@@ -14,7 +14,7 @@ from geostreamz.messages import Error
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
+class TrackMemory:
     """One value that is kept for each track."""
 
     type: pa.DataType
@@ -47,7 +47,7 @@ class SelectedFences(Protocol):
         """Return how many are active at each row."""
 
 
-class Surroundings(Protocol):
+class ExpressionContext(Protocol):
     """What a step hands to its expressions with each batch."""
 
     def select(self, pattern: str | None) -> SelectedFences:
@@ -59,27 +59,27 @@ class Surroundings(Protocol):
     def has_told(self, subject: str) -> bool:
         """Tell whether it has."""
 
-    def previous(self, memory: Memory, values: pa.Array, counted: Flags | None = None) -> pa.Array:
+    def previous(self, memory: TrackMemory, values: pa.Array, counted: Flags | None = None) -> pa.Array:
         """Return for each row the value at its track's row before, and keep the last. Only `counted` rows take part."""
 
 
 @dataclass(frozen=True)
-class Offer:
-    """A step's promise of `Surroundings`."""
+class Capabilities:
+    """A step's promise of `ExpressionContext`."""
 
     fences: bool = False
     """Whether it has fences."""
 
 
 @dataclass
-class Needs:
+class Requirements:
     """What one expression turns out to need. Asking for what is not on offer raises `Error`."""
 
     definition: Definition
-    offer: Offer | None
+    offer: Capabilities | None
     reads: set[str] = field(default_factory=set)
     patterns: list[str | None] = field(default_factory=list)
-    memories: list[Memory] = field(default_factory=list)
+    memories: list[TrackMemory] = field(default_factory=list)
     crossings: bool = False
 
     def fences(self, text: str, pattern: str | None) -> None:
@@ -94,7 +94,7 @@ class Needs:
         self.reads.update(self.definition.geometry_fields)
         self.patterns.append(pattern)
 
-    def memory(self, text: str, kind: pa.DataType) -> Memory:
+    def memory(self, text: str, kind: pa.DataType) -> TrackMemory:
         """Ask to have a value kept for each track."""
         self._offered(text)
         if self.definition.track_id is None:
@@ -102,10 +102,10 @@ class Needs:
                 f"{quote(text)} needs events with a track id, and {self.definition.name!r} has none. "
                 "Give the definition track_id=."
             )
-        self.memories.append(Memory(kind))
+        self.memories.append(TrackMemory(kind))
         return self.memories[-1]
 
-    def _offered(self, text: str) -> Offer:
+    def _offered(self, text: str) -> Capabilities:
         if self.offer is None:
             raise Error(
                 f"{quote(text)} works only in filter, calculate, choice and incident. "

@@ -8,9 +8,9 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.expressions.compiler import Compiler
-from geostreamz.expressions.context import Memory, Needs, Offer, Surroundings
+from geostreamz.expressions.context import Capabilities, ExpressionContext, Requirements, TrackMemory
 from geostreamz.expressions.functions.logic import require_condition
-from geostreamz.expressions.syntax import Source
+from geostreamz.expressions.syntax import ExpressionText
 from geostreamz.expressions.terms import Scope
 
 
@@ -33,22 +33,22 @@ class Expression:
     """The fields that it reads."""
     patterns: tuple[str | None, ...]
     """The pattern of each test against fences, or None for all fences."""
-    memories: tuple[Memory, ...]
+    memories: tuple[TrackMemory, ...]
     """What must be kept for each track."""
     crossings: bool
     """Whether it looks for tracks that enter or leave fences."""
 
-    def __init__(self, text: str, definition: Definition, offer: Offer | None = None) -> None:
-        source, needs = Source(text), Needs(definition, offer)
+    def __init__(self, text: str, definition: Definition, offer: Capabilities | None = None) -> None:
+        source, needs = ExpressionText(text), Requirements(definition, offer)
         self._term = Compiler(source, needs).term(source.tree)
         self._given = (text, definition, offer)
         self.text, self.field, self.reads = text, self._term.field, frozenset(needs.reads)
         self.patterns, self.memories, self.crossings = tuple(needs.patterns), tuple(needs.memories), needs.crossings
 
-    def evaluate(self, batch: Batch, surroundings: Surroundings | None = None) -> tuple[pa.Array, Problems]:
+    def evaluate(self, batch: Batch, surroundings: ExpressionContext | None = None) -> tuple[pa.Array, Problems]:
         """Return a value for each row, and the rows that could not be computed, which are null.
 
-        Whoever made an `Offer` gives the `surroundings`.
+        Whoever made an `Capabilities` gives the `surroundings`.
         """
         scope = Scope(batch.data, len(batch))
         scope.events = batch
@@ -60,17 +60,17 @@ class Expression:
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"
 
-    def __reduce__(self) -> tuple[type["Expression"], tuple[str, Definition, Offer | None]]:
+    def __reduce__(self) -> tuple[type["Expression"], tuple[str, Definition, Capabilities | None]]:
         # The compiled form is closures, which cannot be pickled.
         return Expression, self._given
 
 
-def compile_expression(text: str, definition: Definition, offer: Offer | None = None) -> Expression:
+def compile_expression(text: str, definition: Definition, offer: Capabilities | None = None) -> Expression:
     """Check `text` against `definition`, and raise `Error` if anything is wrong with it."""
     return Expression(text, definition, offer)
 
 
-def compile_condition(text: str, definition: Definition, offer: Offer | None = None) -> Expression:
+def compile_condition(text: str, definition: Definition, offer: Capabilities | None = None) -> Expression:
     """Compile an expression that must be true, false or null."""
     expression = Expression(text, definition, offer)
     require_condition(expression._term)

@@ -7,7 +7,7 @@ from geostreamz.events.columns import without
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.problems import Problems
 from geostreamz.expressions.common_types import plain
-from geostreamz.expressions.context import Needs
+from geostreamz.expressions.context import Requirements
 from geostreamz.expressions.functions.geometry import position_field, positions
 from geostreamz.expressions.terms import DATE, Scope, Term, shared
 from geostreamz.messages import Error
@@ -38,7 +38,7 @@ def received_time(text: str) -> Term:
     return Term(text, DATE, lambda scope: as_dates(scope.events.received))
 
 
-def previous(needs: Needs, text: str, term: Term) -> Term:
+def previous(needs: Requirements, text: str, term: Term) -> Term:
     """Return the value that `term` had at the track's event before."""
     memory = needs.memory(text, term.field.arrow_type)
 

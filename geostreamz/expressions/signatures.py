@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from geostreamz.events.field import NUMBER_TYPES
 from geostreamz.expressions.common_types import as_date
-from geostreamz.expressions.context import Needs
+from geostreamz.expressions.context import Requirements
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import Term
 from geostreamz.messages import Error
@@ -54,9 +54,9 @@ class Function:
     build: Callable[..., Term]
     """Takes the text of the call, then a term for each argument."""
     has_needs: bool = False
-    """Whether `build` first takes the expression's `Needs`."""
+    """Whether `build` first takes the expression's `Requirements`."""
 
-    def call(self, text: str, name: str, arguments: Sequence[Term], needs: Needs) -> Term:
+    def call(self, text: str, name: str, arguments: Sequence[Term], needs: Requirements) -> Term:
         """Return ``name(*arguments)``."""
         usage = f"{name}({self.parameters})"
         kinds = self.parameters.split(", ") if self.parameters else []

@@ -62,7 +62,7 @@ def spell(name: str) -> str:
     return name if re.fullmatch(r"[^\W\d]\w*", name) and name not in _KEYWORDS else f"`{name}`"
 
 
-class Source:
+class ExpressionText:
     """The text of an expression and its tree.
 
     Python parses a rewritten copy, on one line, in which a stand-in takes the place of each name.

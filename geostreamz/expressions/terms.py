@@ -14,7 +14,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.columns import Flags
 from geostreamz.events.field import NUMBER_TYPES, WHOLE_TYPES, Field
 from geostreamz.events.problems import Problems
-from geostreamz.expressions.context import Surroundings
+from geostreamz.expressions.context import ExpressionContext
 from geostreamz.expressions.syntax import quote
 from geostreamz.messages import Error
 
@@ -32,7 +32,7 @@ class Scope:
     __slots__ = ("count", "data", "events", "problems", "remembered", "surroundings")
 
     events: Batch
-    surroundings: Surroundings
+    surroundings: ExpressionContext
     """This and `events` are set only where a whole expression runs."""
 
     def __init__(self, data: pa.RecordBatch, count: int) -> None:

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.csv.format import Csv, Tsv
-from geostreamz.formats.decode.chunks import Body, Lot, Raw, as_message
+from geostreamz.formats.decode.chunks import Body, RawChunk, RawColumns, as_message
 from geostreamz.formats.format import Format
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.lines import JsonLines
@@ -13,18 +13,18 @@ _REPEATABLE = (Csv, Tsv, Json, JsonLines)  # their records depend on neither the
 _FEWEST_RECORDS, _MOST_BYTES_EACH = 100, 1000
 
 
-def read_body(format: Format, data: bytes, definition: Definition | None, sender: str | None = None) -> list[Lot]:
-    """Return its records as one lot, if it has any. That has a `Lot.body` if a journal could keep just the bytes."""
+def read_body(format: Format, data: bytes, definition: Definition | None, sender: str | None = None) -> list[RawChunk]:
+    """Return its records as one chunk, if it has any. That has a `body` if a journal could keep just the bytes."""
     decoder = format.decoder_for(sender)
-    lots = [*decoder.messages([data], definition), *decoder.end(definition)]
-    if definition and len(lots) == 1 and type(format) in _REPEATABLE and not getattr(format, "skip", 0):
-        raw = lots[0].raw(definition)
+    chunks = [*decoder.messages([data], definition), *decoder.end(definition)]
+    if definition and len(chunks) == 1 and type(format) in _REPEATABLE and not getattr(format, "skip", 0):
+        raw = chunks[0].raw(definition)
         if len(raw.positions) >= max(_FEWEST_RECORDS, len(data) / _MOST_BYTES_EACH) and _is_plain(raw):
-            lots[0].body = Body(data, format, definition)
-    return [as_message(lots, definition)] if lots else []
+            chunks[0].body = Body(data, format, definition)
+    return [as_message(chunks, definition)] if chunks else []
 
 
-def _is_plain(raw: Raw) -> bool:
+def _is_plain(raw: RawColumns) -> bool:
     """Tell whether it is quick to read again, and came with nothing that its definition leaves out."""
     is_flat = all(isinstance(each, pa.Array) and not each.type.num_fields for each in raw.columns.values())
     return is_flat and bool(raw.columns) and not raw.unknown and not raw.geometries

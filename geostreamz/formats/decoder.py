@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, Payload, as_message
+from geostreamz.formats.decode.chunks import Payload, RawChunk, as_message
 from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, TOO_LONG, shown
 
 if TYPE_CHECKING:
@@ -29,17 +29,17 @@ class Decoder:
         self._rest = bytearray()
         self._skipping = False
 
-    def messages(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
+    def messages(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
         """Return the records of whole messages, in order. A blank one has none."""
         if self._encoding != "utf-8":
             messages = [self._in_utf8(message, whole=True) for message in messages]
         return self.whole([message.removeprefix(codecs.BOM_UTF8) for message in messages], definition)
 
-    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
+    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
         """Do the work of `messages`, once they are UTF-8."""
         return [document(self.format, message, definition) for message in messages if message.strip()]
 
-    def lines(self, block: bytes, definition: Definition | None) -> list[Lot]:
+    def lines(self, block: bytes, definition: Definition | None) -> list[RawChunk]:
         """Return the records of whole lines of a stream, in UTF-8."""
         return self.whole(block.splitlines(), definition)
 
@@ -51,46 +51,48 @@ class Decoder:
             text = data.decode("ascii", "surrogateescape") + "\udcff"  # which its reader will refuse
         return text.encode(errors="surrogatepass")
 
-    def stream(self, chunk: bytes, definition: Definition | None) -> list[Lot]:
+    def stream(self, chunk: bytes, definition: Definition | None) -> list[RawChunk]:
         """Take the next bytes of a stream, and return the records of the lines that they complete."""
         chunk = chunk if self._encoding == "utf-8" else self._in_utf8(chunk, whole=False)
         if self._skipping:
             ends = [at for at in (chunk.find(b"\n"), chunk.find(b"\r")) if at >= 0]
             chunk, self._skipping = chunk[min(ends, default=len(chunk)) :], not ends
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
-        lots = self.lines((bytes(self._rest) + chunk[:end]).removeprefix(codecs.BOM_UTF8), definition) if end else []
+        chunks = self.lines((bytes(self._rest) + chunk[:end]).removeprefix(codecs.BOM_UTF8), definition) if end else []
         self._rest[0 if end else len(self._rest) :] = chunk[end:]
         if len(self._rest) > LONGEST_RECORD:
-            lots.append(Lot.refusing(shown(bytes(self._rest[:KEPT_OF_LONG_RECORD])), TOO_LONG))
+            chunks.append(RawChunk.refusing(shown(bytes(self._rest[:KEPT_OF_LONG_RECORD])), TOO_LONG))
             self._rest, self._skipping = bytearray(), True
-        return lots
+        return chunks
 
-    def end(self, definition: Definition | None, *, cut: bool = False) -> list[Lot]:
+    def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
         """Return what is left when the stream closes. If it was `cut` off, a last part of a line is a reject."""
         rest, self._rest = bytes(self._rest).removeprefix(codecs.BOM_UTF8), bytearray()
         if cut and rest.strip():
-            return [Lot.refusing(shown(rest), CUT_OFF)]
+            return [RawChunk.refusing(shown(rest), CUT_OFF)]
         return self.lines(rest + b"\n", definition)
 
 
 class BinaryDecoder(Decoder):
     """For a format that does not mark where a document ends: all that a connection sends is one."""
 
-    def messages(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
+    def messages(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
         return [document(self.format, message, definition) for message in messages if message]
 
-    def stream(self, chunk: bytes, definition: Definition | None) -> list[Lot]:
+    def stream(self, chunk: bytes, definition: Definition | None) -> list[RawChunk]:
         self._rest += b"" if self._skipping else chunk
         if len(self._rest) <= LONGEST_RECORD:
             return []
         start, self._rest, self._skipping = bytes(self._rest[:KEPT_OF_LONG_RECORD]), bytearray(), True
-        return [Lot.refusing(shown(start), TOO_LONG)]
+        return [RawChunk.refusing(shown(start), TOO_LONG)]
 
-    def end(self, definition: Definition | None, *, cut: bool = False) -> list[Lot]:
+    def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
         rest, self._rest = bytes(self._rest), bytearray()
-        return [Lot.refusing(shown(rest), CUT_OFF)] if cut and rest else self.messages([rest], definition)
+        return [RawChunk.refusing(shown(rest), CUT_OFF)] if cut and rest else self.messages([rest], definition)
 
 
-def document(format: "Format", data: bytes, definition: Definition | None, name: str = "the message") -> Lot:
+def document(format: "Format", data: bytes, definition: Definition | None, name: str = "the message") -> RawChunk:
     """Return the records of one whole document, read as a file would be."""
-    return as_message([Lot(partial(format.scan, Payload(data, name)), definition, partial(shown, data))], definition)
+    return as_message(
+        [RawChunk(partial(format.scan, Payload(data, name)), definition, partial(shown, data))], definition
+    )

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
-from geostreamz.formats.decode.chunks import Raw, check_same_crs
+from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
 from geostreamz.formats.decode.features import feature_crs, geometry_name, raw_features
-from geostreamz.formats.decode.files import Readable, Source, opened
+from geostreamz.formats.decode.files import ByteSource, Readable, opened
 from geostreamz.formats.decode.parts import Record, in_parts
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.format import Format
@@ -27,14 +27,14 @@ class FixedFormat(Format):
     def definition(self) -> Definition:
         return self.fixed
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
         with opened(path) as source:
             for found, texts, positions in in_parts(self._found(source, path)):
                 records = self._records(found, path, definition)
                 yield replace(raw_fixed(records, self.fixed, definition, positions, texts), progress=source.progress)
 
     @abstractmethod
-    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
+    def _found(self, source: ByteSource, path: Readable) -> Iterator[Record]:
         """Yield each record as it is found."""
 
     def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
@@ -44,7 +44,7 @@ class FixedFormat(Format):
 
 def raw_fixed(
     records: Sequence[Any], fixed: Definition, definition: Definition | None, positions: Integers, texts: Sequence[str]
-) -> Raw:
+) -> RawColumns:
     """Put records with the fields of `fixed`, and perhaps more, into columns. Their positions are in WGS 84.
 
     The `definition` may take a position as x and y fields or as a geometry field, whichever way `fixed` has it.

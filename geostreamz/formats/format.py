@@ -11,16 +11,16 @@ from typing import Any, BinaryIO, ClassVar, Self
 import pyarrow as pa
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.formats.decode.chunks import Parsed, Raw
+from geostreamz.formats.decode.chunks import RawColumns, TypedRecords
 from geostreamz.formats.decode.files import NOT_TEXT, Readable
 from geostreamz.formats.decode.positions import check_crs
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.infer.format_detection import settle
-from geostreamz.formats.infer.sample import Sample
+from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.messages import Error, suggest
 from geostreamz.options import Options
 
@@ -71,7 +71,7 @@ class Format(Options):
         return {"type": self.type, **dump(self)}
 
     @abstractmethod
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
         """Yield the file's records in parts: the definition's columns, or else all of them."""
 
     @property
@@ -133,9 +133,9 @@ class Format(Options):
         if not self.appendable and path.exists():
             raise Error(f"{path} exists, and a {self.type} file cannot be added to.")
 
-    def sample(self, path: Path, definition: Definition | None) -> Sample:
+    def sample(self, path: Path, definition: Definition | None) -> RecordSample:
         """Return the file's first records, or raise an error if they are not in this format."""
-        sample = Sample(self.scan(path, definition))
+        sample = RecordSample(self.scan(path, definition))
         undecodable = sum(each.reason == NOT_TEXT for each in sample.refused)
         if undecodable > sample.count:
             raise Error(f"{path.name}: {NOT_TEXT}")
@@ -147,14 +147,14 @@ class Format(Options):
         """Raise an error if the start of the file shows that it does not fit the definition."""
         definition = definition.as_read
         sample = self.sample(path, definition)
-        for name in definition.role_fields if sample.count and not isinstance(definition, Several) else ():
+        for name in definition.role_fields if sample.count and not isinstance(definition, CombinedDefinition) else ():
             if name not in sample.columns:
                 raise Error(f"no record has the field {name!r}. {suggest(name, sample.unknown or sample.columns)}")
         check_crs(sample.columns, settle(definition, sample))
 
     def read(
         self, path: Path, definition: Definition, *, only: str | None = None, latest: int | None = None
-    ) -> Iterator[Parsed]:
+    ) -> Iterator[TypedRecords]:
         """Yield the file's records in parts, in order. A time after `latest`, in microseconds, is refused.
 
         With `only`, just that field is read and checked, so more records may pass.
@@ -162,13 +162,13 @@ class Format(Options):
         names = [only] if only else list(definition.fields)
         only, definition = only and (definition[only].column or only), definition.as_read
         with closing(self.scan(path, definition)) as start:
-            spelt = settle(definition, Sample(start))
+            spelt = settle(definition, RecordSample(start))
         with closing(self.scan_only(path, definition, only) if only else self.scan(path, definition)) as parts:
-            wanted = spelt.keeping([only]) if only and not isinstance(spelt, Several) else spelt
+            wanted = spelt.keeping([only]) if only and not isinstance(spelt, CombinedDefinition) else spelt
             for raw in parts:
                 parsed = type_rows(raw, wanted, latest=latest)
                 yield (replace(parsed, data=parsed.data.select([only])) if only else parsed).under(names)
 
-    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[Raw, None, None]:
+    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[RawColumns, None, None]:
         """Do as `scan`, but other columns than `name` may be left out."""
         return self.scan(path, definition)

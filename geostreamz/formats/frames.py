@@ -11,13 +11,13 @@ from geostreamz.events.columns import plain
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field, crs_name
 from geostreamz.events.problems import Problems
-from geostreamz.formats.decode.chunks import Column, Parsed, Raw, convert_raw
+from geostreamz.formats.decode.chunks import Column, RawColumns, TypedRecords, convert_raw
 from geostreamz.formats.decode.positions import check_crs
 from geostreamz.formats.decode.records import as_objects, record_text
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.decode.tables import raw_arrow, raw_table
 from geostreamz.formats.infer.format_detection import settle
-from geostreamz.formats.infer.sample import SAMPLE_SIZE, Sample
+from geostreamz.formats.infer.sample import SAMPLE_SIZE, RecordSample
 from geostreamz.messages import Error
 
 _NULLABLE = {
@@ -31,7 +31,7 @@ _NULLABLE = {
 }
 
 
-def parse_frame(frame: Any, definition: Definition, *, first: int = 1, latest: int | None = None) -> Parsed:
+def parse_frame(frame: Any, definition: Definition, *, first: int = 1, latest: int | None = None) -> TypedRecords:
     """Type a DataFrame, a GeoDataFrame, or an Arrow table or batch.
 
     `first` is the position of the first row. A time after `latest`, in microseconds, is refused.
@@ -50,7 +50,7 @@ def settle_frame(frame: Any, definition: Definition) -> Definition:
 
     Call it once for a whole frame, and parse each part of the frame with the result.
     """
-    spelt = settle(definition.as_read, Sample(scan_frame(frame, definition.as_read)))
+    spelt = settle(definition.as_read, RecordSample(scan_frame(frame, definition.as_read)))
     if definition.as_read is definition:
         return spelt
     columns = {name: field.column for name, field in definition.fields.items() if field.column}
@@ -59,7 +59,7 @@ def settle_frame(frame: Any, definition: Definition) -> Definition:
     )
 
 
-def scan_frame(frame: Any, definition: Definition | None) -> Iterator[Raw]:
+def scan_frame(frame: Any, definition: Definition | None) -> Iterator[RawColumns]:
     """Yield a frame in parts, and at least one."""
     _check_is_frame(frame)
     rows = frame.iloc if isinstance(frame, pd.DataFrame) else frame
@@ -72,7 +72,7 @@ def _check_is_frame(frame: Any) -> None:
         raise Error(f"expected a DataFrame or an Arrow table, not {type(frame).__name__}.")
 
 
-def raw_frame(frame: Any, definition: Definition | None, first: int) -> Raw:
+def raw_frame(frame: Any, definition: Definition | None, first: int) -> RawColumns:
     """Return a frame's columns, a named index among them, as raw columns."""
     _check_is_frame(frame)
     if not isinstance(frame, pd.DataFrame):

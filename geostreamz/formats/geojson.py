@@ -16,7 +16,7 @@ from geostreamz.events.convert.geometries import as_shapes, as_wkb
 from geostreamz.events.convert.texts import as_json, as_json_objects
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, crs_name
-from geostreamz.formats.decode.chunks import Raw, check_same_crs
+from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
 from geostreamz.formats.decode.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import Record, in_parts
@@ -41,7 +41,7 @@ class GeoJson(TextFormat):
     def decoder(self) -> Decoder:
         return FeatureDecoder(self, _bare_features)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
         reader = _Reader(definition)
         with opened(path, self.encoding) as source, closing(LookAhead(path, self.encoding, Document.outline)) as ahead:
             found = reader.records(Document(source, path.name), ahead if self._mentions_crs(path) else None)
@@ -80,7 +80,7 @@ class GeoJson(TextFormat):
         )
 
 
-def _bare_features(features: Sequence[Record], definition: Definition | None) -> Raw:
+def _bare_features(features: Sequence[Record], definition: Definition | None) -> RawColumns:
     records = [_record(feature, geometry_name(definition)) for feature, _ in features]
     return raw_features(records, definition, np.arange(1, len(records) + 1), [text for _, text in features], None)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
-from geostreamz.formats.decode.files import LONGEST_RECORD, Readable, Source
+from geostreamz.formats.decode.files import LONGEST_RECORD, ByteSource, Readable
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decode.records import record_text
 from geostreamz.formats.decoder import BinaryDecoder, Decoder
@@ -51,7 +51,7 @@ class GtfsRealtime(FixedFormat):
         _bindings()
         return BinaryDecoder(self)
 
-    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
+    def _found(self, source: ByteSource, path: Readable) -> Iterator[Record]:
         return _vehicles(source.stream.read(LONGEST_RECORD + 1), path.name)
 
 

@@ -14,7 +14,7 @@ from geostreamz.formats.decode.positions import check_crs
 from geostreamz.formats.decode.records import scan_records
 from geostreamz.formats.infer.format_detection import settle_fields
 from geostreamz.formats.infer.guessing import dated_rows, guess_field, with_shape
-from geostreamz.formats.infer.sample import Sample
+from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.infer.usual_roles import ROLE_TYPES, usual_roles
 from geostreamz.formats.registry import as_format, format_for
 from geostreamz.locations import Location
@@ -51,7 +51,7 @@ def infer_definition(
     sample, source_name = _sample(source, format)
     if sample.widths:  # a record is read only under the name that it gives
         parts, name = records_named(sample.all_parts(), sample.widths, name)
-        sample = Sample(parts)
+        sample = RecordSample(parts)
     choices = dict(fields or {})
     spelt = _callers_spelling(sample, roles, choices)
     roles = {role: spelt[_find(column, role, sample)] for role, column in roles.items()}
@@ -109,7 +109,7 @@ def infer_definition(
     return definition
 
 
-def rough_definition(sample: Sample, name: str) -> Definition:
+def rough_definition(sample: RecordSample, name: str) -> Definition:
     """Return types and guessed roles with no spelling settled and nothing checked, for a person to finish."""
     columns = {column: values for column, values in sample.columns.items() if can_name_a_field(column)}
     fields = dict.fromkeys(columns, Field(type="string"))
@@ -159,21 +159,21 @@ def infer_columns(source: Any, wanted: Sequence[str], *, others: bool) -> tuple[
     return fields, sample.kind == "typed"
 
 
-def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[Sample, str]:
+def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[RecordSample, str]:
     name = "events"
     if isinstance(source, str | os.PathLike):
         location = Location.of(source)
         path, name = location.existing_file(), location.stem or name
         sample = format_for(path, None if format is None else as_format(format)).sample(path, None)
     elif isinstance(source, Sampled):
-        sample = Sample(source.scan(None))
+        sample = RecordSample(source.scan(None))
     elif isinstance(source, Sequence) and not isinstance(source, bytes):
-        sample = Sample(scan_records(source, None))
+        sample = RecordSample(scan_records(source, None))
     elif hasattr(source, "columns"):
         # Imported here so that reading a file does not wait for pandas.
         from geostreamz.formats.frames import scan_frame
 
-        sample = Sample(scan_frame(source, None))
+        sample = RecordSample(scan_frame(source, None))
     else:
         raise Error(
             f"infer takes a path, a DataFrame, a list of dicts or a live input's sample(), not {type(source).__name__}."
@@ -184,14 +184,14 @@ def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[Sample, s
     return sample, name
 
 
-def _find(name: str, option: str, sample: Sample) -> str:
+def _find(name: str, option: str, sample: RecordSample) -> str:
     found = match_names([name], sample.columns)
     if not found:
         raise Error(f"{option}: there is no field {name!r}. {suggest(str(name), sample.columns)}")
     return str(found[name])
 
 
-def _callers_spelling(sample: Sample, roles: Mapping[str, str], choices: Mapping[str, Any]) -> dict[str, str]:
+def _callers_spelling(sample: RecordSample, roles: Mapping[str, str], choices: Mapping[str, Any]) -> dict[str, str]:
     """Return the field's name for each column."""
     named = [*(("fields", column) for column in choices), *roles.items()]
     return {column: column for column in sample.columns} | {
@@ -220,7 +220,7 @@ def _field(name: str, column: Column, kind: str, role: str | None, choice: Any, 
         return field.copy(**options)
 
 
-def _as_found(sample: Sample, column: str) -> Field:
+def _as_found(sample: RecordSample, column: str) -> Field:
     """Return the field for a column that has no role and no choices."""
     role = "geometry" if column in sample.geometries else None
     field = _field(column, sample.columns[column], sample.kind, role, None, sample.stated.get(column))

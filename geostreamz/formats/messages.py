@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from geostreamz.events.batch import Integers, as_microseconds, wall_clock
 from geostreamz.events.definition import UNKNOWN, Definition
-from geostreamz.formats.decode.chunks import Lot, Parsed, Raw, Records, Refused, joined
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, Records, RejectedRecord, TypedRecords, joined
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.decode.reparse import parse_raw
 from geostreamz.formats.decode.repeated_hour import RepeatedHours
 from geostreamz.formats.decode.sorting import at_positions, positions_by_time
-from geostreamz.formats.decode.typed_chunks import TypedLot, untyped
+from geostreamz.formats.decode.typed_chunks import TypedChunk, untyped
 from geostreamz.formats.frames import raw_frame
 from geostreamz.messages import describe
 
@@ -25,7 +25,7 @@ _WORTH_A_CALL = 200  # records
 
 def parse_arrivals(
     arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int, received: Sequence[int] = ()
-) -> tuple[Parsed, list[int]]:
+) -> tuple[TypedRecords, list[int]]:
     """Return the records as one, with the rows of each message in time order, and how many each arrival has.
 
     Each comes with the latest time that it may hold. It was received just now, unless `received` says when.
@@ -37,20 +37,20 @@ def parse_arrivals(
 
 def parse_unsorted(
     arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int, received: Sequence[int]
-) -> tuple[Parsed, list[int], Integers]:
+) -> tuple[TypedRecords, list[int], Integers]:
     """Do as `parse_arrivals`, but leave the rows as they came. Also return the last position of each message."""
-    lots = [_opened(each, definition) for each, _ in arrivals]
-    sizes, limits = list(map(_size, lots)), [latest for _, latest in arrivals]
-    groups = [list(group) for _, group in groupby(lots, _kind)]
+    chunks = [_opened(each, definition) for each, _ in arrivals]
+    sizes, limits = list(map(_size, chunks)), [latest for _, latest in arrivals]
+    groups = [list(group) for _, group in groupby(chunks, _kind)]
     parsed = _parse_groups([(group, max(limits)) for group in groups], definition, first)
-    if len(lots) > 1 and definition and definition.time:
+    if len(chunks) > 1 and definition and definition.time:
         times = as_microseconds(parsed.data[definition.time])
         if (times > np.repeat(limits, sizes)[parsed.positions - first]).any():
             # A row was too far ahead when it came, though not by the time that the last one did.
             parsed = _parse_groups(
-                [([lot], latest) for lot, latest in zip(lots, limits, strict=True)], definition, first
+                [([chunk], latest) for chunk, latest in zip(chunks, limits, strict=True)], definition, first
             )
-    ends = _message_ends([each for each, _ in arrivals], lots, sizes) + first - 1
+    ends = _message_ends([each for each, _ in arrivals], chunks, sizes) + first - 1
     if definition and definition.time and any(each.repeated for each in parsed.refused):
         receipts = np.repeat(received or [wall_clock()] * len(sizes), sizes)[ends - first]
         parsed = _with_repeated_times(parsed, definition, ends, receipts)
@@ -59,60 +59,66 @@ def parse_unsorted(
 
 def may_need_sorting(records: Records, definition: Definition | None) -> bool:
     """Tell whether some of these records came in one message with others, and may have times."""
-    if isinstance(records, TypedLot) or (definition and not definition.time):
+    if isinstance(records, TypedChunk) or (definition and not definition.time):
         return False
-    return not isinstance(records, Lot) or records.is_message or bool(records.raw(definition).message_sizes)
+    return not isinstance(records, RawChunk) or records.is_message or bool(records.raw(definition).message_sizes)
 
 
-def _message_ends(arrivals: list[Records], lots: list[Any], sizes: list[int]) -> Integers:
+def _message_ends(arrivals: list[Records], chunks: list[Any], sizes: list[int]) -> Integers:
     if max(sizes) <= 1:
         return np.arange(1, sum(sizes) + 1)
     is_end, start = np.ones(sum(sizes), bool), 0
-    for records, lot, size in zip(arrivals, lots, sizes, strict=True):
-        if size > 1 and (not isinstance(records, Lot) or records.is_message):
+    for records, chunk, size in zip(arrivals, chunks, sizes, strict=True):
+        if size > 1 and (not isinstance(records, RawChunk) or records.is_message):
             is_end[start : start + size - 1] = False
-        elif size > 1 and isinstance(lot, Raw) and lot.message_sizes:
-            is_end[start : start + size - 1] = np.isin(np.arange(1, size), np.cumsum(lot.message_sizes))
+        elif size > 1 and isinstance(chunk, RawColumns) and chunk.message_sizes:
+            is_end[start : start + size - 1] = np.isin(np.arange(1, size), np.cumsum(chunk.message_sizes))
         start += size
     return np.flatnonzero(is_end) + 1
 
 
-def _with_repeated_times(parsed: Parsed, definition: Definition, ends: Integers, received: Integers) -> Parsed:
+def _with_repeated_times(
+    parsed: TypedRecords, definition: Definition, ends: Integers, received: Integers
+) -> TypedRecords:
     hours = RepeatedHours(definition)
     rest = hours.without_repeated(parsed)
     settled = hours.settled(ends.tolist(), received)
     order = np.argsort(positions := np.concatenate([rest.positions, settled.positions]))
     refused = sorted([*rest.refused, *settled.refused], key=lambda each: each.position)
-    return Parsed(pa.concat_batches([rest.data, settled.data]).take(order), positions[order], refused, parsed.notices)
+    return TypedRecords(
+        pa.concat_batches([rest.data, settled.data]).take(order), positions[order], refused, parsed.notices
+    )
 
 
 def _opened(records: Records, definition: Definition | None) -> Any:
-    is_typed = isinstance(records, TypedLot) and records.fits(definition)
-    return records.raw(definition) if isinstance(records, Lot) and not is_typed else records
+    is_typed = isinstance(records, TypedChunk) and records.fits(definition)
+    return records.raw(definition) if isinstance(records, RawChunk) and not is_typed else records
 
 
-def _size(lot: Any) -> int:
-    return len(lot.positions) + len(lot.refused) if isinstance(lot, Raw) else len(lot)
+def _size(chunk: Any) -> int:
+    return len(chunk.positions) + len(chunk.refused) if isinstance(chunk, RawColumns) else len(chunk)
 
 
-def _kind(lot: Any) -> object:
+def _kind(chunk: Any) -> object:
     """Return something equal for lots that are to be typed together."""
-    if isinstance(lot, Raw):
-        if _size(lot) < _WORTH_A_CALL:
-            return lot.kind
-        types = {name: column.type for name, column in lot.columns.items() if isinstance(column, pa.Array)}
-        return (lot.kind, types) if len(types) == len(lot.columns) else object()  # or joining would make lists of them
-    return object() if isinstance(lot, pd.DataFrame | TypedLot) else list
+    if isinstance(chunk, RawColumns):
+        if _size(chunk) < _WORTH_A_CALL:
+            return chunk.kind
+        types = {name: column.type for name, column in chunk.columns.items() if isinstance(column, pa.Array)}
+        return (
+            (chunk.kind, types) if len(types) == len(chunk.columns) else object()
+        )  # or joining would make lists of them
+    return object() if isinstance(chunk, pd.DataFrame | TypedChunk) else list
 
 
-def _parse_groups(groups: list[tuple[list[Any], int]], definition: Definition | None, first: int) -> Parsed:
+def _parse_groups(groups: list[tuple[list[Any], int]], definition: Definition | None, first: int) -> TypedRecords:
     parts = []
-    for lots, latest in groups:
-        parts.append(_parse(lots, definition, first, latest))
+    for chunks, latest in groups:
+        parts.append(_parse(chunks, definition, first, latest))
         first += len(parts[-1])
     if len(parts) == 1:
         return parts[0]
-    return Parsed(
+    return TypedRecords(
         pa.concat_batches([part.data for part in parts]),
         np.concatenate([part.positions for part in parts]),
         [refused for part in parts for refused in part.refused],
@@ -120,18 +126,22 @@ def _parse_groups(groups: list[tuple[list[Any], int]], definition: Definition | 
     )
 
 
-def _as_raw(records: Any, read: Definition, first: int) -> Raw:
+def _as_raw(records: Any, read: Definition, first: int) -> RawColumns:
     if isinstance(records, pd.DataFrame):
         return raw_frame(records, read, first)
-    return records if isinstance(records, Raw) else raw_records(records, read, np.arange(first, first + len(records)))
+    return (
+        records
+        if isinstance(records, RawColumns)
+        else raw_records(records, read, np.arange(first, first + len(records)))
+    )
 
 
-def _parse(lots: list[Any], definition: Definition | None, first: int, latest: int) -> Parsed:
-    records: Any = lots[0]
-    if isinstance(records, TypedLot):
+def _parse(chunks: list[Any], definition: Definition | None, first: int, latest: int) -> TypedRecords:
+    records: Any = chunks[0]
+    if isinstance(records, TypedChunk):
         return records.parsed(first)
     if not isinstance(records, pd.DataFrame):
-        records = joined(lots, first) if isinstance(records, Raw) else list(chain.from_iterable(lots))
+        records = joined(chunks, first) if isinstance(records, RawColumns) else list(chain.from_iterable(chunks))
     reason = "no definition could be inferred from it."
     if definition:
         try:
@@ -139,13 +149,13 @@ def _parse(lots: list[Any], definition: Definition | None, first: int, latest: i
             return parse_raw(raw, definition, latest)
         except Exception as error:  # noqa: BLE001 - a frame with the wrong columns must not end the input
             reason = describe(error)
-    if isinstance(records, Raw):
-        refused = [Refused(int(at), records.record(row), reason) for row, at in enumerate(records.positions)]
+    if isinstance(records, RawColumns):
+        refused = [RejectedRecord(int(at), records.record(row), reason) for row, at in enumerate(records.positions)]
         refused = sorted([*refused, *records.refused], key=lambda each: each.position)
     else:
         plain = records.to_dict("records") if isinstance(records, pd.DataFrame) else records
-        refused = [Refused(first + number, repr(record), reason) for number, record in enumerate(plain)]
-    return Parsed((definition or UNKNOWN).no_rows, np.empty(0, np.int64), refused)
+        refused = [RejectedRecord(first + number, repr(record), reason) for number, record in enumerate(plain)]
+    return TypedRecords((definition or UNKNOWN).no_rows, np.empty(0, np.int64), refused)
 
 
 class LongMessage:
@@ -154,18 +164,18 @@ class LongMessage:
     def __init__(self, records: Records, received: int, latest: int) -> None:
         self._records, self._received, self._latest = records, received, latest
         self._positions: Integers | None = None
-        self._typed: TypedLot | None = None
+        self._typed: TypedChunk | None = None
 
-    def part(self, start: int, stop: int, definition: Definition | None) -> Lot | None:
+    def part(self, start: int, stop: int, definition: Definition | None) -> RawChunk | None:
         """Return those records of the sorted message, or None while there is no definition."""
         if definition is None:
             return None
         if not (self._typed and self._typed.fits(definition)):
             parsed = self._sorted(definition)
-            self._typed = TypedLot(parsed, definition, partial(untyped, parsed, definition))
+            self._typed = TypedChunk(parsed, definition, partial(untyped, parsed, definition))
         return self._typed[start:stop]
 
-    def _sorted(self, definition: Definition) -> Parsed:
+    def _sorted(self, definition: Definition) -> TypedRecords:
         parsed, _, ends = parse_unsorted([(self._records, self._latest)], definition, 1, [self._received])
         if self._typed is None:
             self._positions = positions_by_time(parsed, definition.time, ends, 1)

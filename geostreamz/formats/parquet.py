@@ -17,7 +17,7 @@ from geostreamz.events.convert.geometries import as_shapes, as_wkb
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Payload, Raw
+from geostreamz.formats.decode.chunks import Payload, RawColumns
 from geostreamz.formats.decode.files import Readable, opened, suffixes_of
 from geostreamz.formats.decode.positions import geometry_column
 from geostreamz.formats.decode.tables import raw_arrow
@@ -45,10 +45,10 @@ class Parquet(Format):
     def decoder(self) -> Decoder:
         return BinaryDecoder(self)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
         return _scan(path, definition, None)
 
-    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[Raw, None, None]:
+    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[RawColumns, None, None]:
         return _scan(path, definition, name)
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
@@ -74,7 +74,7 @@ def _parquet_file(path: Readable) -> Iterator[pq.ParquetFile]:
             raise Error(f"{path.name} is not a whole Parquet file: {str(error).rstrip('.')}.") from None
 
 
-def _scan(path: Readable, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
+def _scan(path: Readable, definition: Definition | None, only: str | None) -> Generator[RawColumns, None, None]:
     with _parquet_file(path) as file:
         schema, total, done, columns = file.schema_arrow, file.metadata.num_rows, 0, None
         if isinstance(path, Payload):

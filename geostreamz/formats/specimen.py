@@ -14,14 +14,21 @@ import pyarrow as pa
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings, values_under
-from geostreamz.formats.decode.chunks import Parsed, Raw, Refused, axes_from_geometry, convert_raw, raw_values
+from geostreamz.formats.decode.chunks import (
+    RawColumns,
+    RejectedRecord,
+    TypedRecords,
+    axes_from_geometry,
+    convert_raw,
+    raw_values,
+)
 from geostreamz.formats.decode.numbered_columns import last_numbered
 from geostreamz.formats.decode.positions import check_crs
 from geostreamz.formats.decode.records import scan_records
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.format import Format
 from geostreamz.formats.infer.format_detection import settle
-from geostreamz.formats.infer.sample import SAMPLE_SIZE, Sample
+from geostreamz.formats.infer.sample import SAMPLE_SIZE, RecordSample
 from geostreamz.formats.inference import infer_definition, rough_definition
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.record_paths import RecordPath, record_paths
@@ -44,7 +51,7 @@ class Trial:
     """The first rows that pass."""
     passed: int
     """How many pass."""
-    refused: list[Refused]
+    refused: list[RejectedRecord]
     """Those that do not, each with its `position`, `record` and `reason`."""
     problems: dict[str, str] = field(default_factory=dict)
     """By field, what keeps an input from reading the source. `rows` has such a field as text, or not at all."""
@@ -78,7 +85,7 @@ class Specimen:
             self.format = format_for(self._source, None if format is None else as_format(format))
         elif isinstance(source, bytes) or not (isinstance(source, Sequence) or hasattr(source, "columns")):
             raise Error(f"a sample is a path, a DataFrame or a list of dicts, not {type(source).__name__}.")
-        self._as_given: Sample | None = None
+        self._as_given: RecordSample | None = None
 
     def record_paths(self) -> list[RecordPath]:
         """Return where the records of a JSON file could be. Other sources have no such places."""
@@ -153,11 +160,11 @@ class Specimen:
             if name not in found and not (sample.geometries and name in filled)
         }
 
-    def _settled(self, definition: Definition, problems: dict[str, str]) -> tuple[Definition, Sample]:
+    def _settled(self, definition: Definition, problems: dict[str, str]) -> tuple[Definition, RecordSample]:
         """Settle the spellings. A field whose spelling is unclear goes in `problems`, and is read as text."""
         while True:
             with closing(self._scan(definition)) as parts:
-                sample = Sample(parts)
+                sample = RecordSample(parts)
                 try:
                     return settle(definition, sample), sample
                 except Error as error:
@@ -169,7 +176,7 @@ class Specimen:
             others = [each for each in fields if each != name]
             definition = definition.keeping(others).copy(fields=fields) if others else Definition(fields=fields)
 
-    def _parsed(self, definition: Definition, latest: int) -> list[Parsed]:
+    def _parsed(self, definition: Definition, latest: int) -> list[TypedRecords]:
         parsed = []
         with closing(self._scan(definition)) as parts:
             for part in parts:
@@ -178,13 +185,13 @@ class Specimen:
                     break
         return parsed
 
-    def _sample(self) -> Sample:
+    def _sample(self) -> RecordSample:
         if self._as_given is None:
             with closing(self._scan(None)) as parts:
-                self._as_given = Sample(parts)
+                self._as_given = RecordSample(parts)
         return self._as_given
 
-    def _scan(self, definition: Definition | None) -> Generator[Raw, None, None]:
+    def _scan(self, definition: Definition | None) -> Generator[RawColumns, None, None]:
         if self.format:
             yield from self.format.scan(self._source, definition)
         elif isinstance(self._source, Sequence):

@@ -17,7 +17,7 @@ from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.options import Options
 from geostreamz.resources.fence_formats import READERS, SHAPEFILE_MEMBERS, chosen_layer
-from geostreamz.resources.fence_sync import Following
+from geostreamz.resources.fence_sync import FenceSync
 
 _MOST_UNPACKED_BYTES = 1 << 30
 
@@ -49,7 +49,7 @@ class FenceFile(Options):
         state = self.state()
         fences = self.read()
         fences.origin = self
-        fences.followed = Following(self, state, self.refresh) if self.refresh else None
+        fences.followed = FenceSync(self, state, self.refresh) if self.refresh else None
         return fences
 
     def state(self) -> object:

@@ -18,7 +18,7 @@ class FenceSource(Protocol):
         """Return the fences as they are now."""
 
 
-class Following:
+class FenceSync:
     """Several steps may share the fences. The source is read once for each change."""
 
     def __init__(self, source: FenceSource, state: object, refresh: timedelta) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.contracts.python_objects import HeldFrame
+from geostreamz.contracts.python_objects import FrameOption
 from geostreamz.contracts.step import Resource, Snapshot
 from geostreamz.events.batch import Integers
 from geostreamz.events.convert.texts import as_text
@@ -19,7 +19,7 @@ from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.keys import KeyIndex
-from geostreamz.formats.decode.chunks import Refused
+from geostreamz.formats.decode.chunks import RejectedRecord
 from geostreamz.formats.frames import parse_frame, settle_frame
 from geostreamz.formats.inference import infer_columns
 from geostreamz.formats.registry import format_for
@@ -31,7 +31,7 @@ _LONG, _DOUBLE = Field("long"), Field("double")
 _Source = TypeVar("_Source")
 
 
-class Lookup:
+class LookupTable:
     """One version of a table, indexed by its key. If the key is a number on either side, numbers are matched."""
 
     def __init__(self, data: pa.RecordBatch, definition: Definition, key: str, event_key: Field) -> None:
@@ -54,7 +54,7 @@ class Lookup:
             self._texts.add(keys)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Lookup, (self.data, self.definition, self.key, self.event_key)
+        return LookupTable, (self.data, self.definition, self.key, self.event_key)
 
     def find(self, keys: pa.Array) -> Integers:
         """Return the table's row for each key, or -1."""
@@ -77,7 +77,7 @@ class Lookup:
 
 
 class LookupResource(Resource, Generic[_Source]):
-    """A resource whose versions are `Lookup`s of one definition."""
+    """A resource whose versions are `LookupTable`s of one definition."""
 
     storable = True
 
@@ -86,19 +86,19 @@ class LookupResource(Resource, Generic[_Source]):
     ) -> None:
         self.refresh = refresh
         self._source, self._key, self._columns, self._event_key = source, key, columns, event_key
-        self._lookup: Lookup | None = None
+        self._lookup: LookupTable | None = None
 
-    def pack(self, version: Lookup, before: Lookup | None) -> Snapshot:
+    def pack(self, version: LookupTable, before: LookupTable | None) -> Snapshot:
         return {"rows": pa.table(version.data)}
 
-    def unpack(self, tables: Snapshot, before: Lookup | None) -> Lookup | None:
+    def unpack(self, tables: Snapshot, before: LookupTable | None) -> LookupTable | None:
         like = self._lookup
         if like is None or not tables["rows"].schema.equals(like.data.schema):
             return None
-        return Lookup(whole(tables["rows"]), like.definition, like.key, like.event_key)
+        return LookupTable(whole(tables["rows"]), like.definition, like.key, like.event_key)
 
 
-class TableResource(LookupResource[Location | HeldFrame]):
+class TableResource(LookupResource[Location | FrameOption]):
     """Loads a table. Its columns and their types are those of the first load."""
 
     _loaded: object = None
@@ -111,14 +111,14 @@ class TableResource(LookupResource[Location | HeldFrame]):
     def label(self) -> str:
         return f"the table {self._source.stem if isinstance(self._source, Location) else self._key}"
 
-    def load(self) -> Lookup:
-        source: Path | HeldFrame
+    def load(self) -> LookupTable:
+        source: Path | FrameOption
         if isinstance(self._source, Location):
             source = self._source.existing_file()
             status = source.stat()
             state: object = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         else:
-            state = source = HeldFrame(self._source.original) if self.refresh else self._source
+            state = source = FrameOption(self._source.original) if self.refresh else self._source
         if self._lookup is None or state != self._loaded:
             try:
                 self._lookup, self._loaded = self._read_once(source), state
@@ -126,12 +126,12 @@ class TableResource(LookupResource[Location | HeldFrame]):
                 raise Error(f"the table {self._source}: {error}") from None
         return self._lookup
 
-    def _read_once(self, source: Path | HeldFrame) -> Lookup:
+    def _read_once(self, source: Path | FrameOption) -> LookupTable:
         if isinstance(source, Path) or self._lookup:
             return self._read(source)
         return source.once((self._key, *(self._columns or ()), self._event_key), partial(self._read, source))
 
-    def _read(self, source: Path | HeldFrame) -> Lookup:
+    def _read(self, source: Path | FrameOption) -> LookupTable:
         definition = self._lookup.definition if self._lookup else self._infer(source)
         data, refused = _whole(source, definition)
         if refused and not self._lookup:
@@ -145,9 +145,9 @@ class TableResource(LookupResource[Location | HeldFrame]):
             data, refused = _whole(source, definition)
         if refused:
             raise Error(f"record {refused[0].position}: {refused[0].reason}")
-        return Lookup(data, definition, next(iter(definition.fields)), self._event_key)
+        return LookupTable(data, definition, next(iter(definition.fields)), self._event_key)
 
-    def _infer(self, source: Path | HeldFrame) -> Definition:
+    def _infer(self, source: Path | FrameOption) -> Definition:
         """Return the definition of the key, then of the wanted columns."""
         wanted = [self._key, *(self._columns or ())]
         fields, typed = infer_columns(
@@ -165,7 +165,7 @@ class TableResource(LookupResource[Location | HeldFrame]):
         return as_texts
 
 
-def _whole(source: Path | HeldFrame, definition: Definition) -> tuple[pa.RecordBatch, list[Refused]]:
+def _whole(source: Path | FrameOption, definition: Definition) -> tuple[pa.RecordBatch, list[RejectedRecord]]:
     if isinstance(source, Path):
         parts = list(format_for(source, None).read(source, definition))
     else:

@@ -8,7 +8,7 @@ from typing import Any
 from geostreamz.runtime.metrics.meter import Meter
 
 
-class Marker:
+class CheckpointBarrier:
     """It travels with one tick. Each element gives its part as it passes, so all are of one place in the flow."""
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -26,8 +26,8 @@ class Marker:
     def give(self, meter: Meter, **part: Any) -> None:
         """Add an element's part, with its counts and rejects. Any thread may call this."""
         with self._lock:
-            self.parts[meter.placed.name] = {**meter.save(), **part}
-            self._missing.discard(meter.placed.name)
+            self.parts[meter.logical.name] = {**meter.save(), **part}
+            self._missing.discard(meter.logical.name)
             if not self._missing and not self.whole.done():
                 self.whole.set_result(None)
 

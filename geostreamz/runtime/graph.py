@@ -13,14 +13,14 @@ from tornado.ioloop import IOLoop
 
 from geostreamz.contracts.description import downstream_of
 from geostreamz.events.batch import AFTER_ALL, CLOCK, RECEIVED, SEQ, TIME, Batch, as_microseconds, wall_clock
-from geostreamz.runtime.plan import Plan, Planned, described
-from geostreamz.runtime.queues.spill_queue import Backlog, Waits
+from geostreamz.runtime.plan import PhysicalNode, Plan, described
+from geostreamz.runtime.queues.spill_queue import SpillQueue, Waits
 from geostreamz.runtime.tasks.merging import Merger
-from geostreamz.runtime.tasks.sender import SendingRunner
-from geostreamz.runtime.tasks.step import StepRunner
-from geostreamz.runtime.tasks.task_queue import Lane, Runner
+from geostreamz.runtime.tasks.sender import SenderTask
+from geostreamz.runtime.tasks.step import StepTask
+from geostreamz.runtime.tasks.task_queue import Task, TaskQueue
 from geostreamz.runtime.ticks import Message, Ports, Resent, Signal, Taps
-from geostreamz.storage.blobs import Parcels
+from geostreamz.storage.blobs import BlobStore
 
 _log = logging.getLogger(__name__)
 
@@ -29,18 +29,18 @@ class _Node(Stream):  # type: ignore[misc]
     """One element. It waits until each of its upstream nodes has given a message for the tick."""
 
     def __init__(
-        self, planned: Planned, upstreams: Sequence["_Node"], graph: "Graph", disk: Parcels | None, **loop: Any
+        self, physical: PhysicalNode, upstreams: Sequence["_Node"], graph: "Graph", disk: BlobStore | None, **loop: Any
     ) -> None:
-        super().__init__(upstreams=upstreams, stream_name=planned.name, **loop)
-        self.planned = planned
+        super().__init__(upstreams=upstreams, stream_name=physical.name, **loop)
+        self.physical = physical
         self.deliver: Callable[[Message], Waits] = self.send
         self._graph = graph
-        self._backlogs = {node.name: Backlog(disk) for node in upstreams}
-        self._mergers = {port: Merger(definition) for port, definition in planned.incoming.items()}
-        by_name = {node.name: node.planned for node in upstreams}
+        self._backlogs = {node.name: SpillQueue(disk) for node in upstreams}
+        self._mergers = {port: Merger(definition) for port, definition in physical.incoming.items()}
+        by_name = {node.name: node.physical for node in upstreams}
         self._sources = {
             port: [(link.name, by_name[link.name].port_of(link)) for link in links]
-            for port, links in planned.placed.sources.items()
+            for port, links in physical.logical.sources.items()
         }
 
     def update(self, x: Message, who: Any = None, metadata: Any = None) -> Waits:
@@ -52,11 +52,11 @@ class _Node(Stream):  # type: ignore[misc]
             port: self._mergers[port].merge([given[name][source] for name, source in sources])
             for port, sources in self._sources.items()
         }
-        if self.planned.operator is None:
+        if self.physical.operator is None:
             ports = {port: batch.seen() for port, batch in ports.items()}
         if x.signal.resent and x.signal.resent.element == self.name:
             port = x.signal.resent.port or next(iter(ports))
-            ports[port] = _arriving_now(x.signal.resent, ports[port], self.planned)
+            ports[port] = _arriving_now(x.signal.resent, ports[port], self.physical)
         return self.deliver(Message(x.signal, ports))
 
     def send(self, message: Message) -> Waits:
@@ -73,34 +73,32 @@ class Threading(NamedTuple):
     """What a graph on a loop needs, to give elements threads and queues of their own."""
 
     crash: Callable[[BaseException], None]
-    kept: Mapping[str, Lane]
+    kept: Mapping[str, TaskQueue]
     """The lanes that go on from the graph before, with the rows that wait in them."""
-    disk: Parcels
+    disk: BlobStore
     durable: bool
 
 
 class Graph:
     """The nodes of a plan. An edit builds a new one."""
 
-    def __init__(self, plan: Plan, runners: Mapping[str, Runner], threads: Threading | None = None) -> None:
+    def __init__(self, plan: Plan, runners: Mapping[str, Task], threads: Threading | None = None) -> None:
         """Without `threads` there is no loop, and every element runs in the thread that calls `push`."""
         self.taps: Taps = {}
-        self.lanes: dict[str, Lane] = {}
+        self.lanes: dict[str, TaskQueue] = {}
         self._nodes: dict[str, _Node] = {}
         # Given only one of the two, streamz would move the nodes to a loop of its own.
         loop = {"loop": IOLoop.current(), "asynchronous": True} if threads else {}
-        for name, planned in plan.items():
-            upstreams = [self._nodes[each] for each in dict.fromkeys(link.name for link in planned.placed.links)]
+        for name, physical in plan.items():
+            upstreams = [self._nodes[each] for each in dict.fromkeys(link.name for link in physical.logical.links)]
             runner = runners.get(name)
-            queues = runner is not None and (
-                not isinstance(runner, StepRunner) or runner.apart or runner.operator.waits
-            )
-            spills = threads and (queues or len(upstreams) > 1) and _spills(planned, plan, threads)
+            queues = runner is not None and (not isinstance(runner, StepTask) or runner.apart or runner.operator.waits)
+            spills = threads and (queues or len(upstreams) > 1) and _spills(physical, plan, threads)
             disk = threads.disk if threads and spills else None
-            node = self._nodes[name] = _Node(planned, upstreams, self, disk, **loop)
+            node = self._nodes[name] = _Node(physical, upstreams, self, disk, **loop)
             if threads and runner and queues:
-                queue = runner.outbox if isinstance(runner, SendingRunner) else Backlog(disk)
-                self.lanes[name] = threads.kept.get(name) or Lane(runner, node.send, queue, threads.crash)
+                queue = runner.outbox if isinstance(runner, SenderTask) else SpillQueue(disk)
+                self.lanes[name] = threads.kept.get(name) or TaskQueue(runner, node.send, queue, threads.crash)
                 node.deliver = self.lanes[name].put
             elif runner:
                 node.deliver = _at_once(runner.handle, node)
@@ -109,34 +107,34 @@ class Graph:
         """Send one tick from each input of a group."""
         return [wait for name, ports in inputs.items() for wait in self._nodes[name].send(Message(signal, ports))]
 
-    async def drain(self, but: Container[Lane] = ()) -> None:
+    async def drain(self, but: Container[TaskQueue] = ()) -> None:
         """Wait until what has been pushed so far has reached every output, or the queue of some."""
         for lane in self.lanes.values():
             if lane not in but:
                 await lane.catch_up()
 
-    def close(self, but: Container[Lane] = ()) -> None:
+    def close(self, but: Container[TaskQueue] = ()) -> None:
         """End the threads."""
         for lane in self.lanes.values():
             if lane not in but:
                 lane.close()
 
 
-def _spills(planned: Planned, plan: Plan, threads: Threading) -> bool:
+def _spills(physical: PhysicalNode, plan: Plan, threads: Threading) -> bool:
     """Tell whether a full queue of this element would hold up something else: a branch, or a source with no journal."""
-    if planned.supply.live and not threads.durable:
+    if physical.upstream.live and not threads.durable:
         return True
-    own = downstream_of(described(plan), planned.name)
-    others = (each for name, each in plan.items() if each.placed.kind == "output" and name not in own)
+    own = downstream_of(described(plan), physical.name)
+    others = (each for name, each in plan.items() if each.logical.kind == "output" and name not in own)
     # A file that is read at full speed should wait for one that is written.
-    merges = len(list(planned.placed.links)) > 1
-    matters = planned.operator is not None or merges or planned.supply.live or planned.supply.rehearsal
-    return matters and any(set(each.inputs) & set(planned.inputs) for each in others)
+    merges = len(list(physical.logical.links)) > 1
+    matters = physical.operator is not None or merges or physical.upstream.live or physical.upstream.rehearsal
+    return matters and any(set(each.inputs) & set(physical.inputs) for each in others)
 
 
-def _arriving_now(resent: Resent, empty: Batch, planned: Planned) -> Batch:
+def _arriving_now(resent: Resent, empty: Batch, physical: PhysicalNode) -> Batch:
     data, before = resent.data, resent.stamps
-    if before is not None and not planned.operator:  # an output's ids come from the stamps
+    if before is not None and not physical.operator:  # an output's ids come from the stamps
         return Batch(empty.definition, data, before, empty.end)
     stamps = np.full((5, len(data)), AFTER_ALL)
     stamps[RECEIVED], stamps[CLOCK], stamps[SEQ] = wall_clock(), empty.end, np.arange(len(data))

@@ -6,8 +6,8 @@ from typing import Any
 
 from geostreamz.contracts.input import Input, LiveInput
 from geostreamz.contracts.output import Output
-from geostreamz.runtime.plan import Planned
-from geostreamz.storage.record_table import definition_facts
+from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.storage.record_table import definition_metadata
 
 Identity = Mapping[str, Any]
 """What `identity_of` gives. An element's part of a checkpoint is one, with its state added."""
@@ -28,21 +28,21 @@ def position_digest(source: LiveInput) -> str:
     return digest(source.fingerprint(but=source.pace_options | source.access_options))
 
 
-def identity_of(planned: Planned) -> dict[str, Any]:
+def identity_of(node: PhysicalNode) -> dict[str, Any]:
     """Return an element's place in its service, as JSON values."""
-    placed, element = planned.placed, planned.placed.element
-    definitions = {"out": planned.carried} if isinstance(element, Input) else planned.incoming
+    logical, element = node.logical, node.logical.element
+    definitions = {"out": node.carried} if isinstance(element, Input) else node.incoming
     identity = {
-        "name": placed.name,
-        "kind": placed.kind,
+        "name": logical.name,
+        "kind": logical.kind,
         "type": element.type,
-        "options": planned.earlier_options or digest(element.fingerprint()),
-        "plain_options": planned.plain_options,
-        "reads": {port: [[link.name, link.port] for link in links] for port, links in placed.sources.items()},
-        "inputs": list(planned.inputs),
-        "live": planned.supply.live,
-        "withheld": planned.withheld,
-        "definitions": {port: each and definition_facts(each) for port, each in definitions.items()},
+        "options": node.earlier_options or digest(element.fingerprint()),
+        "plain_options": node.plain_options,
+        "reads": {port: [[link.name, link.port] for link in links] for port, links in logical.sources.items()},
+        "inputs": list(node.inputs),
+        "live": node.upstream.live,
+        "withheld": node.withheld,
+        "definitions": {port: each and definition_metadata(each) for port, each in definitions.items()},
     }
     if isinstance(element, Input):
         identity["source"] = source_digest(element)

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from geostreamz.events.batch import NO_TIME, Batch
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.messages import Error
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan, input_groups
-from geostreamz.runtime.sources.stamping import Stamped, no_records
-from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.sources.stamping import StampedRecords, no_records
+from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Signal
 
 
@@ -19,11 +19,11 @@ class InlineRun:
     def __init__(self, plan: Plan, notify: Callable[[str], None]) -> None:
         self.clock = NO_TIME
         self.inputs = [name for group in input_groups(plan) for name in group]
-        self.meters = {name: Meter(planned.placed, notify) for name, planned in plan.items()}
+        self.meters = {name: Meter(node.logical, notify) for name, node in plan.items()}
         self.given: defaultdict[tuple[str, str], list[Batch]] = defaultdict(list)
         """The batches with rows that have left each port of each element."""
         self._seq = dict.fromkeys(self.inputs, 0)
-        self.steps: dict[str, StepRunner] = {}
+        self.steps: dict[str, StepTask] = {}
         self.use(plan)
 
     def use(self, plan: Plan) -> None:
@@ -31,16 +31,16 @@ class InlineRun:
         from geostreamz.runtime.graph import Graph
 
         self.plan, old = plan, self.steps
-        self.steps = {name: StepRunner(each, self.meters[name]) for name, each in plan.items() if each.operator}
+        self.steps = {name: StepTask(each, self.meters[name]) for name, each in plan.items() if each.operator}
         for name, runner in old.items():
             if runner.has_state:
                 self.steps[name].restore(runner.snapshot())
         self._graph = Graph(plan, self.steps)
         self._graph.taps = {
-            name: [(port, self._collector(name, port)) for port in planned.outgoing] for name, planned in plan.items()
+            name: [(port, self._collector(name, port)) for port in node.outgoing] for name, node in plan.items()
         }
 
-    def push(self, records: Mapping[str, Parsed], signal: Signal) -> None:
+    def push(self, records: Mapping[str, TypedRecords], signal: Signal) -> None:
         """Send one tick. The clock follows the times of the records."""
         stamped = {}
         for name, parsed in records.items():
@@ -48,7 +48,7 @@ class InlineRun:
             if definition is None:
                 raise Error(f"the input {name} has no definition.")
             if len(parsed):
-                stamped[name] = Stamped(parsed, definition, clock=self.clock)
+                stamped[name] = StampedRecords(parsed, definition, clock=self.clock)
         self.clock = max([self.clock, *(int(each.clocks[-1]) for each in stamped.values())])
         ports = {name: no_records(self.plan[name].carried, self.clock) for name in self.inputs}
         for name, each in stamped.items():

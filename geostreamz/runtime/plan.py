@@ -4,22 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from geostreamz.contracts.description import Description, Link, Placed, reaching_outputs
+from geostreamz.contracts.description import Description, Link, LogicalNode, reaching_outputs
 from geostreamz.contracts.element import OUT
-from geostreamz.contracts.output import Sender, Supply
+from geostreamz.contracts.output import Sender, UpstreamInfo
 from geostreamz.contracts.step import Operator, Resource, Step
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 
 
 @dataclass(frozen=True, eq=False)
-class Planned:
+class PhysicalNode:
     """One element, ready to run. A definition is None while a live input has yet to infer it."""
 
-    placed: Placed
+    logical: LogicalNode
     inputs: tuple[str, ...]
     """The inputs upstream of it, in the order in which it reads them. An input has itself."""
-    supply: Supply
+    upstream: UpstreamInfo
     incoming: Mapping[str, Definition | None]
     """The definition at each input port, once its flows are merged."""
     outgoing: Mapping[str, Definition | None]
@@ -38,29 +38,33 @@ class Planned:
     @property
     def name(self) -> str:
         """The element's name."""
-        return self.placed.name
+        return self.logical.name
 
     @property
     def carried(self) -> Definition | None:
         """The definition of an input's records: that of its port, or all of its several as one."""
-        return self.placed.definition if isinstance(self.placed.definition, Several) else self.outgoing.get(OUT)
+        return (
+            self.logical.definition
+            if isinstance(self.logical.definition, CombinedDefinition)
+            else self.outgoing.get(OUT)
+        )
 
     @property
     def sends(self) -> bool:
         """Whether it is an output that really reaches another system."""
-        return isinstance(self.placed.element, Sender) and not self.withheld
+        return isinstance(self.logical.element, Sender) and not self.withheld
 
     def bind(self, versions: Mapping[str, Any]) -> Operator:
         """Return another operator of this step, with no state, on these versions of its resources."""
-        assert isinstance(self.placed.element, Step)
-        return self.placed.element.bind({port: each for port, each in self.incoming.items() if each}, versions)
+        assert isinstance(self.logical.element, Step)
+        return self.logical.element.bind({port: each for port, each in self.incoming.items() if each}, versions)
 
     def port_of(self, link: Link) -> str:
         """Return the port that a link to this element means."""
         return link.port or next(iter(self.outgoing), OUT)
 
 
-Plan = Mapping[str, Planned]
+Plan = Mapping[str, PhysicalNode]
 """Elements by name, each after those that it reads."""
 
 
@@ -76,7 +80,7 @@ class EarlierPlan(NamedTuple):
 
 def described(plan: Plan) -> Description:
     """Return the description that a plan was made of."""
-    return {name: planned.placed for name, planned in plan.items()}
+    return {name: node.logical for name, node in plan.items()}
 
 
 def input_groups(plan: Plan) -> list[Sequence[str]]:
@@ -87,9 +91,9 @@ def input_groups(plan: Plan) -> list[Sequence[str]]:
     """
     read = reaching_outputs(described(plan))
     groups: list[list[str]] = []
-    for planned in sorted(plan.values(), key=lambda each: (each.name not in read, each.placed.kind == "output")):
+    for node in sorted(plan.values(), key=lambda each: (each.name not in read, each.logical.kind == "output")):
         met: list[list[str]] = []
-        for name in planned.inputs:
+        for name in node.inputs:
             group = next((group for group in groups if name in group), [name])
             met += [] if group in met else [group]
         groups = [*(group for group in groups if group not in met), [name for group in met for name in group]]

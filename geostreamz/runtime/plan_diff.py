@@ -6,7 +6,7 @@ from itertools import groupby
 from geostreamz.contracts.description import upstream_of
 from geostreamz.events.definition import Definition
 from geostreamz.runtime.identity import Identity, identity_of
-from geostreamz.runtime.plan import Plan, Planned, described
+from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.storage.record_table import definition_from
 
 _Test = Callable[[Identity, Identity], bool]
@@ -26,7 +26,7 @@ class PlanDiff:
         self,
         old: Sequence[Identity],
         plan: Plan,
-        has_same_source: Callable[[Planned, Identity], bool],
+        has_same_source: Callable[[PhysicalNode, Identity], bool],
         only: Collection[str] | None = None,
     ) -> None:
         """With `only`, the other elements of the plan have been paired already."""
@@ -68,15 +68,15 @@ class PlanDiff:
         """Return why an old step's state cannot go on, or None if it can."""
         if (name := self.new_name(old)) is None:
             return REMOVED
-        planned = self.plan[name]
-        assert planned.operator is not None
+        node = self.plan[name]
+        assert node.operator is not None
         if old["options"] != self.new[name]["options"]:
             return "its options changed"
         if name in self._replacing:
             return "a step above it changed"
-        for port, facts in old["definitions"].items():
-            is_same = facts == self.new[name]["definitions"].get(port)
-            if not (is_same or _read_alike(definition_from(facts), planned.incoming.get(port), planned.operator.reads)):
+        for port, metadata in old["definitions"].items():
+            is_same = metadata == self.new[name]["definitions"].get(port)
+            if not (is_same or _read_alike(definition_from(metadata), node.incoming.get(port), node.operator.reads)):
                 return "the fields that it reads changed"
         return None if self.follows_on(name, inputs_going_on) else "its input begins again"
 
@@ -119,8 +119,8 @@ class PlanDiff:
             comes_back,
         ]
         steps, depths = self._of_kind("step"), dict.fromkeys(self.plan, 0)
-        for name, planned in self.plan.items():
-            depths[name] = 1 + max((depths[link.name] for link in planned.placed.links), default=0)
+        for name, node in self.plan.items():
+            depths[name] = 1 + max((depths[link.name] for link in node.logical.links), default=0)
         self._pair(steps, tests[:1])
         for _, level in groupby(sorted(steps, key=depths.__getitem__), depths.__getitem__):
             self._pair(list(level), tests[1:])  # a step is known by what it reads, so those come first
@@ -148,7 +148,7 @@ class PlanDiff:
                     taken.add(id(old))
 
     def _has_chosen_name(self, new: Identity, old: Identity) -> bool:
-        return self.plan[new["name"]].placed.named and new["name"] == old["name"]
+        return self.plan[new["name"]].logical.named and new["name"] == old["name"]
 
     def _has_same_place(self, new: Identity, old: Identity) -> bool:
         return bool(self._old_links(new) == old["reads"])

@@ -12,7 +12,7 @@ from typing import Any
 from geostreamz.contracts.step import Resource
 from geostreamz.messages import describe
 from geostreamz.runtime.sources.arrivals import Arrivals
-from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Update
 from geostreamz.runtime.versions import Version
 from geostreamz.runtime.worker import Worker
@@ -20,27 +20,27 @@ from geostreamz.storage.entries import Entry
 from geostreamz.storage.log import Log
 
 
-class Follower:
+class ResourceUpdates:
     """Queues each new version of the resources of a group's steps, stamped with when it came."""
 
     def __init__(self, arrivals: Arrivals, log: Log | None) -> None:
         """A version is in `log` before any row meets it."""
         self.updates: deque[tuple[int, Update]] = deque()
         self._arrivals, self._log = arrivals, log
-        self._steps: dict[str, StepRunner] = {}
+        self._steps: dict[str, StepTask] = {}
         self._endings: list[Callable[[], object]] = []
 
-    def follow(self, step: StepRunner, *, sources: bool, started_at: int | None) -> None:
+    def follow(self, step: StepTask, *, sources: bool, started_at: int | None) -> None:
         """Queue the versions of a step's resources, and with `sources` all that come from now on.
 
         The versions in force go ahead of every row that is waiting. At a start, what has changed since the last run
         goes ahead of the rows that have come since `started_at`.
         """
-        self._steps[step.planned.name] = step
+        self._steps[step.node.name] = step
         for name, held in step.held.items():
             with self._arrivals.lock:
                 for stamp, version in [(0, held.in_force), *((each.stamp, each) for each in held.waiting)]:
-                    insort(self.updates, (stamp, Update(step.planned.name, name, version)), key=itemgetter(0))
+                    insort(self.updates, (stamp, Update(step.node.name, name, version)), key=itemgetter(0))
             held.waiting, successor, held.successor = [], held.successor, None
             if not sources:
                 continue
@@ -53,35 +53,35 @@ class Follower:
 
     def resource_of(self, update: Update, source: str) -> Resource | None:
         """Return the resource that an update is for, if it can be stored and the events of that input meet it."""
-        planned = self._steps[update.step].planned
-        resource = planned.resources[update.resource]
-        return resource if resource.storable and source in planned.inputs else None
+        node = self._steps[update.step].node
+        resource = node.resources[update.resource]
+        return resource if resource.storable and source in node.inputs else None
 
     def close(self) -> None:
         """Stop following."""
         while self._endings:
             self._endings.pop()()
 
-    def _offer(self, step: StepRunner, name: str, value: Any, stamp: int | None = None) -> None:
+    def _offer(self, step: StepTask, name: str, value: Any, stamp: int | None = None) -> None:
         held = step.held[name]
         if value is held.newest.value:
             return
         tables = held.resource.pack(value, held.newest.value) if self._log and held.resource.storable else None
         with self._arrivals.lock:
             before, held.newest = held.newest, Version.of(held.resource, value, stamp or self._arrivals.stamp())
-            facts = {"step": step.planned.name, "resource": name, "stamp": held.newest.stamp, "after": before.stamp}
+            metadata = {"step": step.node.name, "resource": name, "stamp": held.newest.stamp, "after": before.stamp}
             try:
                 if self._log and tables:
-                    self._log.append([Entry(facts, tables)], durably=True)
+                    self._log.append([Entry(metadata, tables)], durably=True)
             except OSError as error:
                 step.meter.notify(f"a change to {held.resource.label} is not stored yet: {describe(error)}")
-            insort(self.updates, (held.newest.stamp, Update(step.planned.name, name, held.newest)), key=itemgetter(0))
+            insort(self.updates, (held.newest.stamp, Update(step.node.name, name, held.newest)), key=itemgetter(0))
         self._arrivals.wake()
 
-    async def _refresh(self, step: StepRunner, name: str) -> None:
+    async def _refresh(self, step: StepTask, name: str) -> None:
         held, meter = step.held[name], step.meter
         assert held.resource.refresh is not None
-        worker = Worker(f"{meter.placed.name} refresh")
+        worker = Worker(f"{meter.logical.name} refresh")
         try:
             while True:
                 await asyncio.sleep(held.resource.refresh.total_seconds())

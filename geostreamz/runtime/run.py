@@ -15,7 +15,7 @@ import pyarrow as pa
 from geostreamz.contracts.description import upstream_of
 from geostreamz.events.batch import Batch
 from geostreamz.messages import Error, about, describe, suggest
-from geostreamz.runtime.checkpoint.coordinator import Checkpoints
+from geostreamz.runtime.checkpoint.coordinator import CheckpointCoordinator
 from geostreamz.runtime.checkpoint.recovery import Recovery
 from geostreamz.runtime.checkpoint.stopped_state import stopped_state
 from geostreamz.runtime.identity import Identity
@@ -23,20 +23,20 @@ from geostreamz.runtime.loop_thread import EndedError, LoopThread
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import EarlierPlan, Plan, described, input_groups
 from geostreamz.runtime.reconfigure.closing_rows import closing_rows
-from geostreamz.runtime.reconfigure.pending_connections import Newcomers
-from geostreamz.runtime.reconfigure.task_builder import Casting, Stage, Workers
-from geostreamz.runtime.resource_updates import Follower
-from geostreamz.runtime.scheduler import Group
+from geostreamz.runtime.reconfigure.pending_connections import PendingConnections
+from geostreamz.runtime.reconfigure.task_builder import RunContext, TaskBuilder, Workers
+from geostreamz.runtime.resource_updates import ResourceUpdates
+from geostreamz.runtime.scheduler import SourceScheduler
 from geostreamz.runtime.sources.arrivals import Arrivals
-from geostreamz.runtime.sources.generated import MadeFeed
+from geostreamz.runtime.sources.generated import GeneratedSource
 from geostreamz.runtime.sources.live.in_memory import MemoryFeed, resume_all
-from geostreamz.runtime.sources.live.live_source import LiveFeed
-from geostreamz.runtime.task_set import Cast, Succession
-from geostreamz.runtime.tasks.sender import SendingRunner
-from geostreamz.runtime.tasks.step import StepRunner
-from geostreamz.runtime.tasks.task_queue import Lane
+from geostreamz.runtime.sources.live.live_source import LiveSource
+from geostreamz.runtime.task_set import Succession, Tasks
+from geostreamz.runtime.tasks.sender import SenderTask
+from geostreamz.runtime.tasks.step import StepTask
+from geostreamz.runtime.tasks.task_queue import TaskQueue
 from geostreamz.runtime.ticks import Resent, Taps
-from geostreamz.storage.blobs import Parcels
+from geostreamz.storage.blobs import BlobStore
 
 if TYPE_CHECKING:
     from geostreamz.runtime.graph import Graph
@@ -89,17 +89,21 @@ class Run:
         self._arrivals = Arrivals(self._thread.loop)
         try:
             with about(""):
-                self._checkpoints = Checkpoints(state.folder, name, self._arrivals, notify) if state.folder else None
+                self._checkpoints = (
+                    CheckpointCoordinator(state.folder, name, self._arrivals, notify) if state.folder else None
+                )
         except BaseException:
             self._thread.loop.call_soon_threadsafe(self._thread.end)
             raise
-        disk = self._checkpoints.folder.parcels if self._checkpoints else Parcels()
-        self._stage = Stage(name, batch_rows, self._arrivals, disk, self._checkpoints, notify, self._spoilt, workers)
+        disk = self._checkpoints.folder.blobs if self._checkpoints else BlobStore()
+        self._stage = RunContext(
+            name, batch_rows, self._arrivals, disk, self._checkpoints, notify, self._spoilt, workers
+        )
         self._over = threading.Event()
         self._changing = asyncio.Lock()
-        self._cast = Cast()
+        self._cast = Tasks()
         self._graph: Graph | None = None
-        self._groups: list[Group] = []
+        self._groups: list[SourceScheduler] = []
         self._drivers: list[asyncio.Task[None]] = []
         self._endings: set[asyncio.Task[None]] = set()
         self._paused_at: int | None = None
@@ -118,7 +122,7 @@ class Run:
     @property
     def failed_steps(self) -> list[str]:
         """The steps of live flows that have failed, and reject all rows until the next run."""
-        return [name for name, each in self._cast.steps.items() if each.meter.error and each.planned.supply.live]
+        return [name for name, each in self._cast.steps.items() if each.meter.error and each.node.upstream.live]
 
     def swap(self, plan: Plan, taps: Taps, state: StatePlace | None = None, *, again: bool) -> None:
         """Run `plan` from the next batch on. With `again`, inputs that have ended begin again.
@@ -149,9 +153,9 @@ class Run:
 
         self._thread.call(change)
 
-    def live_feed(self, name: str) -> LiveFeed:
+    def live_feed(self, name: str) -> LiveSource:
         """Return the feed of a live input."""
-        feeds = {each: feed for each, feed in self._cast.feeds.items() if isinstance(feed, LiveFeed)}
+        feeds = {each: feed for each, feed in self._cast.feeds.items() if isinstance(feed, LiveSource)}
         if name not in feeds:
             raise Error(f"no live input {name!r} is running. {suggest(name, feeds)}")
         return feeds[name]
@@ -160,7 +164,7 @@ class Run:
         """Change the pace of an input that makes its records."""
 
         async def change() -> None:
-            if isinstance(feed := self._cast.feeds.get(name), MadeFeed):
+            if isinstance(feed := self._cast.feeds.get(name), GeneratedSource):
                 feed.set_rate(rate, blocksize)
             self._arrivals.wake()
 
@@ -237,10 +241,10 @@ class Run:
                 recovery.note_resumed(before.parts)
                 await self._swap(before.plan, {}, Succession(self._cast, before.plan, again=False), recovery, before)
                 recovery.forget(before.plan)
-            unopened = [each for each in self._cast.feeds.values() if isinstance(each, LiveFeed)]
+            unopened = [each for each in self._cast.feeds.values() if isinstance(each, LiveSource)]
             await self._swap(plan, taps, Succession(self._cast, plan, again=False), recovery)
             for name, feed in self._cast.feeds.items():
-                if isinstance(feed, LiveFeed) and feed in unopened:
+                if isinstance(feed, LiveSource) and feed in unopened:
                     with about(f"input {name}"):
                         await asyncio.to_thread(feed.listen)
             self._started_at = None
@@ -252,8 +256,8 @@ class Run:
             before, stage, folder = self.state, self._stage, None if self._checkpoints else state.folder
             if folder:
                 with about(""):
-                    self._checkpoints = Checkpoints(folder, stage.service, self._arrivals, self._notify)
-                self._stage = replace(stage, checkpoints=self._checkpoints, disk=self._checkpoints.folder.parcels)
+                    self._checkpoints = CheckpointCoordinator(folder, stage.service, self._arrivals, self._notify)
+                self._stage = replace(stage, checkpoints=self._checkpoints, disk=self._checkpoints.folder.blobs)
             self.state, cast = state, self._cast
             try:
                 heirs = Succession(cast, plan, again=again, journals_begin=bool(folder))
@@ -277,8 +281,8 @@ class Run:
     async def _swap(
         self, plan: Plan, taps: Taps, heirs: Succession, recovery: Recovery, earlier: EarlierPlan | None = None
     ) -> None:
-        new, kept = Newcomers(self._cast, plan, heirs), self._lanes_kept(heirs)
-        casting = Casting(self._stage, self._cast, plan, heirs, recovery)
+        new, kept = PendingConnections(self._cast, plan, heirs), self._lanes_kept(heirs)
+        casting = TaskBuilder(self._stage, self._cast, plan, heirs, recovery)
         leaving = [each for each in self._cast.deferring.values() if each not in heirs.writers.values()]
         try:
             await new.connect(casting.live_feed, casting.sender, listen=not earlier)
@@ -310,24 +314,24 @@ class Run:
             self._crash(error)
             raise
 
-    def _send_deferred(self, runners: Mapping[str, StepRunner | SendingRunner]) -> None:
+    def _send_deferred(self, runners: Mapping[str, StepTask | SenderTask]) -> None:
         """Give these elements the rows that they, or those before them, have put off."""
         for name, runner in runners.items():
-            if runner.deferred and not (isinstance(runner, StepRunner) and runner.broken):
+            if runner.deferred and not (isinstance(runner, StepTask) and runner.broken):
                 deferred, runner.deferred = runner.deferred, None
                 runner.meter.restore(deferred.counts_before)
-                for rows in deferred.fitted_to(runner.planned, runner.meter):
+                for rows in deferred.fitted_to(runner.node, runner.meter):
                     self._group_of(name).resend(rows)
 
-    def _group_of(self, name: str) -> Group:
+    def _group_of(self, name: str) -> SourceScheduler:
         return next(each for each in self._groups if self.plan[name].inputs[0] in each.feeds)
 
-    def _lanes_kept(self, heirs: Succession) -> dict[str, Lane]:
+    def _lanes_kept(self, heirs: Succession) -> dict[str, TaskQueue]:
         """Return the queues that an edit need not wait for, since their destinations may be down."""
         lanes = self._graph.lanes if self._graph else {}
-        return {name: lanes[each.planned.name] for name, each in heirs.writers.items() if each.planned.sends}
+        return {name: lanes[each.node.name] for name, each in heirs.writers.items() if each.node.sends}
 
-    async def _come_to_rest(self, kept: Container[Lane] = ()) -> None:
+    async def _come_to_rest(self, kept: Container[TaskQueue] = ()) -> None:
         """Stop making ticks, and let all that has been received pass through."""
         for driver in self._drivers:
             driver.cancel()
@@ -348,7 +352,7 @@ class Run:
                 if runner.operator.given_up:  # the run is ending, which cancels this
                     await asyncio.Event().wait()
 
-    async def _pass_through(self, kept: Container[Lane] = ()) -> None:
+    async def _pass_through(self, kept: Container[TaskQueue] = ()) -> None:
         self._discount_pause()
         for group in self._groups:
             await group.flush()
@@ -357,11 +361,11 @@ class Run:
 
     async def _change(
         self,
-        casting: Casting,
+        casting: TaskBuilder,
         taps: Taps,
         heirs: Succession,
-        new: Newcomers,
-        kept: Mapping[str, Lane],
+        new: PendingConnections,
+        kept: Mapping[str, TaskQueue],
         earlier: EarlierPlan | None,
     ) -> None:
         from geostreamz.runtime.graph import Graph, Threading
@@ -430,16 +434,16 @@ class Run:
             self._checkpoints.adopt(self._cast, self._groups, recovery)
             await self._checkpoints.take()
 
-    def _group(self, names: Sequence[str], graph: "Graph", earlier: EarlierPlan | None) -> Group:
+    def _group(self, names: Sequence[str], graph: "Graph", earlier: EarlierPlan | None) -> SourceScheduler:
         feeds, durable = {name: self._cast.feeds[name] for name in names}, self._checkpoints
-        follower = Follower(self._arrivals, durable.versions if durable else None)
+        follower = ResourceUpdates(self._arrivals, durable.versions if durable else None)
         alive = durable.folder.note_alive if durable else None
-        group = Group(feeds, graph, self._arrivals, self._stage.batch_rows, follower, alive)
+        group = SourceScheduler(feeds, graph, self._arrivals, self._stage.batch_rows, follower, alive)
         group.paused_at = _BEFORE_ALL_RECORDS if earlier and not earlier.replays else self._paused_at
         if self._stage.workers:
             group.least_tick = _TICK_SECONDS_ON_A_CLUSTER
         for runner in self._cast.steps.values():
-            if runner.planned.inputs[0] in names and not runner.finished:
+            if runner.node.inputs[0] in names and not runner.finished:
                 follower.follow(runner, sources=not earlier, started_at=self._started_at)
         return group
 
@@ -499,7 +503,7 @@ class Run:
     async def _stop(self) -> None:
         async with self._alone():
             for feed in self._cast.feeds.values():
-                if isinstance(feed, LiveFeed):
+                if isinstance(feed, LiveSource):
                     feed.close()
             if self._checkpoints:
                 at_rest = await self._stop_at_checkpoint(self._checkpoints)
@@ -509,7 +513,7 @@ class Run:
             done = at_rest and bool(self._groups) and all(group.ended for group in self._groups)
             await self._end("finished" if done else "stopped", abandon=not at_rest)
 
-    async def _pass_all(self, but: Container[Lane] = ()) -> None:
+    async def _pass_all(self, but: Container[TaskQueue] = ()) -> None:
         """Let queued rows pass and then, unless the user has named a state folder, those that steps hold back."""
         await self._come_to_rest(but)
         if not self.state.is_chosen:
@@ -517,7 +521,7 @@ class Run:
                 await group.stop()
             await self._come_to_rest(but)
 
-    async def _stop_at_checkpoint(self, checkpoints: Checkpoints) -> bool:
+    async def _stop_at_checkpoint(self, checkpoints: CheckpointCoordinator) -> bool:
         """Give rows a while to pass, and leave the rest for the next start. Tell whether they all passed."""
         lanes = self._graph.lanes if self._graph else {}
         down = [lanes[name] for name, each in self._cast.senders.items() if each.outage and each.meter.queued]
@@ -557,7 +561,7 @@ class Run:
             if runner.deferred:
                 later = (
                     " They are lost unless it is started again before Python exits."
-                    if runner.planned.supply.live
+                    if runner.node.upstream.live
                     else ""
                 )
                 runner.meter.fail(f"gave up {runner.deferred.rows:,} waiting rows: {runner.outage}{later}")

@@ -7,21 +7,21 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from geostreamz.events.batch import NO_TIME
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.queues.spill_queue import Waits
-from geostreamz.runtime.resource_updates import Follower
+from geostreamz.runtime.resource_updates import ResourceUpdates
 from geostreamz.runtime.sources.arrivals import Arrivals
-from geostreamz.runtime.sources.cutting import Pace, cut
-from geostreamz.runtime.sources.live.live_source import LiveFeed
-from geostreamz.runtime.sources.recorded import RecordedFeed
+from geostreamz.runtime.sources.cutting import ReplayPace, cut
+from geostreamz.runtime.sources.live.live_source import LiveSource
+from geostreamz.runtime.sources.recorded import RecordedSource
 from geostreamz.runtime.sources.stamping import no_records
-from geostreamz.runtime.sources.stored import StoredFeed
+from geostreamz.runtime.sources.stored import StoredSource
 from geostreamz.runtime.ticks import Ports, Resent, Signal
 
 if TYPE_CHECKING:
     from geostreamz.runtime.graph import Graph
 
-Feed = StoredFeed | RecordedFeed | LiveFeed
+Source = StoredSource | RecordedSource | LiveSource
 
 _HEARTBEAT_SECONDS = 0.1
 _PACED_SECONDS = 0.02
@@ -33,16 +33,16 @@ _SECONDS_FOR_A_ROW, _MOST_TICK_SECONDS = 2e-5, 0.05
 _MANY_ROWS = 20_000
 
 
-class Group:
+class SourceScheduler:
     """Makes ticks of its inputs' records and its steps' updates, and pushes them into the graph."""
 
     def __init__(
         self,
-        feeds: Mapping[str, Feed],
+        feeds: Mapping[str, Source],
         graph: "Graph",
         arrivals: Arrivals,
         batch_rows: int,
-        follower: Follower,
+        follower: ResourceUpdates,
         alive: Callable[[int], None] | None,
     ) -> None:
         """`alive` is told the time before each tick of live inputs."""
@@ -52,13 +52,13 @@ class Group:
         self.least_tick = _LEAST_TICK_SECONDS
         """The seconds from one tick of a few live rows to the next."""
         self._graph, self._arrivals, self._batch_rows = graph, arrivals, batch_rows
-        self._live = {name: feed for name, feed in feeds.items() if isinstance(feed, LiveFeed)}
-        self._stored = {name: feed for name, feed in feeds.items() if not isinstance(feed, LiveFeed)}
-        self._recorded = {name: feed for name, feed in feeds.items() if isinstance(feed, RecordedFeed)}
+        self._live = {name: feed for name, feed in feeds.items() if isinstance(feed, LiveSource)}
+        self._stored = {name: feed for name, feed in feeds.items() if not isinstance(feed, LiveSource)}
+        self._recorded = {name: feed for name, feed in feeds.items() if isinstance(feed, RecordedSource)}
         self._clocks = {name: feed.clock for name, feed in feeds.items()}
         self._ranks = {name: rank for rank, name in enumerate(feeds)}
         self._signal = Signal(ended=frozenset(name for name, feed in feeds.items() if feed.ended))
-        self._pace = Pace()
+        self._pace = ReplayPace()
         self._turn = asyncio.Lock()
         self._last_tick = 0.0
 
@@ -92,12 +92,12 @@ class Group:
                 moved = await self._push_update() or await self._push_records({}, hurry=True)
                 await asyncio.sleep(0 if moved else _STORING_SECONDS)
 
-    def mark(self, marker: Marker) -> None:
+    def mark(self, barrier: CheckpointBarrier) -> None:
         """Send a checkpoint's marker. Any moment will do, since records are taken and pushed in one go."""
         for feed in self.feeds.values():
-            recorder = feed.recorder and {"folder": str(feed.source.record), "place": feed.recorder.save(marker)}
-            marker.give(feed.meter, recorder=recorder, **feed.save(marker))
-        self._send(replace(self._signal, marker=marker), {})
+            recorder = feed.recorder and {"folder": str(feed.source.record), "place": feed.recorder.save(barrier)}
+            barrier.give(feed.meter, recorder=recorder, **feed.save(barrier))
+        self._send(replace(self._signal, barrier=barrier), {})
 
     def resend(self, resent: Resent) -> None:
         """Give an element rows to try again."""
@@ -106,7 +106,7 @@ class Group:
     def set_speed(self, speed: float | None) -> None:
         """Pace the stored inputs that have times anew, from where they stand."""
         for feed in self._stored.values():
-            feed.meter.speed = speed if feed.definition.time or isinstance(feed, RecordedFeed) else None
+            feed.meter.speed = speed if feed.definition.time or isinstance(feed, RecordedSource) else None
         self._pace.forget()
 
     async def reset(self, steps: Iterable[str]) -> None:
@@ -148,8 +148,8 @@ class Group:
             return 0.0
         return min(rest, _STORING_SECONDS) if self.follower.updates else rest
 
-    def _turns_due(self) -> dict[str, RecordedFeed]:
-        times = {name: feed.turn.facts["at"] for name, feed in self._recorded.items() if feed.turn}
+    def _turns_due(self) -> dict[str, RecordedSource]:
+        times = {name: feed.turn.metadata["at"] for name, feed in self._recorded.items() if feed.turn}
         first = min(times.values(), default=None)
         if first is None or first > max(feed.reached for feed in self._recorded.values()):
             return {}

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from geostreamz.contracts.step import FeedNews
+from geostreamz.contracts.step import InputStatus
 from geostreamz.events.batch import Batch, Integers
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.versions import Version
 
 Ports = Mapping[str, Batch]
@@ -44,7 +44,7 @@ class Resent(NamedTuple):
 class Signal:
     """What a tick brings besides rows. It reaches every node."""
 
-    news: Sequence[FeedNews] = ()
+    news: Sequence[InputStatus] = ()
     """Of the inputs that went down or came back before this tick's rows. Each has all the time that it lost."""
     update: Update | None = None
     resets: frozenset[str] = frozenset()
@@ -53,7 +53,7 @@ class Signal:
     """The run is about to stop, and steps must give the rows that they hold back. They may yet go on in another."""
     ended: frozenset[str] = frozenset()
     """The inputs that have ended."""
-    marker: Marker | None = None
+    barrier: CheckpointBarrier | None = None
     resent: Resent | None = None
 
 

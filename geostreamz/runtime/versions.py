@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from geostreamz.contracts.step import Resource
-from geostreamz.storage.blobs import Parcel
+from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import Entry, encode
 
 
@@ -16,16 +16,16 @@ class Version:
 
     value: Any
     stamp: int
-    parcel: Parcel | None = None
+    blob: Blob | None = None
 
     @classmethod
     def of(cls, resource: Resource, value: Any, stamp: int) -> "Version":
         """Return a version that is packed if a checkpoint ever wants it."""
-        return cls(value, stamp, Parcel(partial(_encoded, resource, value)) if resource.storable else None)
+        return cls(value, stamp, Blob(partial(_encoded, resource, value)) if resource.storable else None)
 
 
 @dataclass
-class Held:
+class ResourceVersions:
     """One resource of one step."""
 
     resource: Resource
@@ -42,14 +42,14 @@ class Held:
     """Whether its versions come from a recording."""
 
     @classmethod
-    def first(cls, resource: Resource, value: Any, stamp: int) -> "Held":
+    def first(cls, resource: Resource, value: Any, stamp: int) -> "ResourceVersions":
         """Begin with the version that the step was bound to."""
         version = Version.of(resource, value, stamp)
         return cls(resource, version, version, version)
 
     def save(self) -> dict[str, Any] | None:
         """Return its part of a checkpoint."""
-        part = {"in_force": self.in_force.parcel, "stamp": self.in_force.stamp, "loaded": self.loaded.parcel}
+        part = {"in_force": self.in_force.blob, "stamp": self.in_force.stamp, "loaded": self.loaded.blob}
         return part if self.resource.storable else None
 
     def restore(self, saved: Mapping[str, Any], logged: Iterable[Entry]) -> bool:
@@ -59,12 +59,12 @@ class Held:
         if in_force.value is None:
             return False
         self.in_force = self.newest = in_force
-        for facts, tables, _ in logged:
+        for metadata, tables, _ in logged:
             if (
-                facts["after"] == self.newest.stamp
+                metadata["after"] == self.newest.stamp
                 and (value := resource.unpack(tables, self.newest.value)) is not None
             ):
-                self.newest = Version.of(resource, value, facts["stamp"])
+                self.newest = Version.of(resource, value, metadata["stamp"])
                 self.waiting.append(self.newest)
         if not are_same(resource, self.newest.value, today):
             if not (resource.editable and are_same(resource, loaded.value, today)):
@@ -72,17 +72,17 @@ class Held:
                 return resource.editable and not are_same(resource, loaded.value, self.newest.value)
             resource.adopt(self.newest.value)
             today = resource.load()
-        self.loaded, self.newest = loaded, Version(today, self.newest.stamp, self.newest.parcel)
+        self.loaded, self.newest = loaded, Version(today, self.newest.stamp, self.newest.blob)
         return False
 
     def is_as_saved(self, saved: Mapping[str, Any]) -> bool:
         """Tell whether its source holds what it did."""
         return self._unpacked(saved["loaded"], 0).value is self.newest.value
 
-    def _unpacked(self, parcel: Parcel, stamp: int) -> Version:
-        tables, today = parcel.read().tables, self.newest.value
+    def _unpacked(self, blob: Blob, stamp: int) -> Version:
+        tables, today = blob.read().tables, self.newest.value
         value = today if tables == self.resource.pack(today, None) else self.resource.unpack(tables, None)
-        return Version(value, stamp, parcel)
+        return Version(value, stamp, blob)
 
 
 def are_same(resource: Resource, one: Any, other: Any) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from geostreamz.contracts.description import Description
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.server.shelf import Shelf
 from geostreamz.server.vetting import read_document
@@ -35,6 +35,8 @@ class Definitions:
 
 def definitions_in(description: Description) -> dict[str, Definition]:
     """Return the definitions that a description's elements name."""
-    values = [each for placed in description.values() for each in (placed.definition, *dict(placed.element).values())]
-    found = (each for value in values for each in (value.members if isinstance(value, Several) else [value]))
+    values = [
+        each for logical in description.values() for each in (logical.definition, *dict(logical.element).values())
+    ]
+    found = (each for value in values for each in (value.members if isinstance(value, CombinedDefinition) else [value]))
     return {each.name: each for each in found if isinstance(each, Definition)}

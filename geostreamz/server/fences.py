@@ -16,7 +16,7 @@ from geostreamz.service.model.numbering import numbered
 def fences_in(description: Description) -> dict[str, Geofences]:
     """Return the collections that a description's steps read, by their labels."""
     found: dict[str, Geofences] = {}
-    for value in (value for placed in description.values() for _, value in placed.element):
+    for value in (value for logical in description.values() for _, value in logical.element):
         if isinstance(value, Geofences) and value not in found.values():
             found[next(name for name in numbered(value.label) if name not in found)] = value
     return found

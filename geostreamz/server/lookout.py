@@ -49,9 +49,9 @@ class Lookout:
             wanted = _wanted(self._service.started) + _wanted(description)
             for kind, name in wanted:
                 if (kind, name) not in self._watched:
-                    placed = kind == "positions"
-                    newest = Newest(_UNTRACKED_EVENTS if placed else _TRANSITIONS, by_track=placed)
-                    self._watched[kind, name] = newest, self._service.watch(name, newest.add, all_removals=placed)
+                    logical = kind == "positions"
+                    newest = Newest(_UNTRACKED_EVENTS if logical else _TRANSITIONS, by_track=logical)
+                    self._watched[kind, name] = newest, self._service.watch(name, newest.add, all_removals=logical)
             for key in self._watched.keys() - set(wanted):
                 self._watched.pop(key)[1].close()
 
@@ -62,6 +62,6 @@ class Lookout:
 
 def _wanted(description: Description) -> list[tuple[str, str]]:
     needed = reaching_outputs(description)
-    running = {name: placed for name, placed in description.items() if name in needed}
-    steps = [name for name, placed in running.items() if isinstance(placed.element, Geofence)]
+    running = {name: logical for name, logical in description.items() if name in needed}
+    steps = [name for name, logical in running.items() if isinstance(logical.element, Geofence)]
     return [("positions", name) for name in mapped_flows(running)] + [("transitions", name) for name in steps]

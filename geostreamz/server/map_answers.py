@@ -14,13 +14,13 @@ def overview(call: Call) -> Answer:
     """Give a service's status, graph, figures, workers and notices, and name its positions, transitions and fences."""
     served, lookout = call.estate.services[call.name], call.estate.services.lookout(call.name)
     description, labels = served.description, {id(each): name for name, each in served.fences.items()}
-    steps = {name: placed.element for name, placed in description.items()}
+    steps = {name: logical.element for name, logical in description.items()}
     marked = {name: step for name, step in steps.items() if isinstance(step, Geofence)}
     content = {
         "status": served.status,
         "error": served.error or served.service.error,
         "elements": [
-            [name, placed.kind, placed.type, list(map(str, placed.links))] for name, placed in description.items()
+            [name, logical.kind, logical.type, list(map(str, logical.links))] for name, logical in description.items()
         ],
         "figures": reports.figures(served.meters),
         "links": served.service.links().to_dict("list"),

@@ -96,8 +96,8 @@ def _newest_of_each(rows: Batch) -> Integers:
     definition = rows.definition
     if definition.geometry is None or not len(rows):
         return np.empty(0, np.int64)
-    placed = rows.has_geometry() if definition.has_points else np.asarray(rows[str(definition.geometry)].is_valid())
-    usable = (placed | rows.removals) & (rows.clock >= rows.end - _DAY)
+    logical = rows.has_geometry() if definition.has_points else np.asarray(rows[str(definition.geometry)].is_valid())
+    usable = (logical | rows.removals) & (rows.clock >= rows.end - _DAY)
     if not definition.track_id:
         return np.flatnonzero(usable & ~rows.removals)
     encoded = pc.dictionary_encode(rows[definition.track_id])

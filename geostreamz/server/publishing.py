@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from geostreamz.connectors.http.request_bodies import RefusalError
-from geostreamz.contracts.input import Made
+from geostreamz.contracts.input import GeneratedRecords
 from geostreamz.events.batch import Integers
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, Parsed, Raw
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, TypedRecords
 from geostreamz.formats.frames import raw_frame
 from geostreamz.inputs import Generator
 from geostreamz.messages import Error, about, describe, notify
-from geostreamz.runtime.sources.throttle import Throttle
+from geostreamz.runtime.sources.throttle import RateLimit
 
 if TYPE_CHECKING:
     from geostreamz.server.estate import Estate
@@ -62,7 +62,9 @@ class Publisher:
         running, events = self._state == "started", pace.get("events")
         base = self._generator if running else self._declared
         generator = base.copy(**{**pace, "events": None if events else base.events})
-        self._ask(_push, self.service, self.input, self.name, Parsed(self._definition.no_rows, np.empty(0, np.int64)))
+        self._ask(
+            _push, self.service, self.input, self.name, TypedRecords(self._definition.no_rows, np.empty(0, np.int64))
+        )
         self.stop()
         if running and self._state == "finished" and not events:
             return
@@ -106,7 +108,7 @@ class Publisher:
 
     def _publish(self) -> bool:
         """Tell whether it came to its end."""
-        throttle, before = Throttle(), self._published
+        throttle, before = RateLimit(), self._published
         throttle.change(self._generator.pacing, 0)
         for chunk in self._generator.make(self._definition, self._origin, after=self._position):
             positions, done = _positions_of(chunk), 0
@@ -118,7 +120,7 @@ class Publisher:
                     continue
                 self._ask(_push, self.service, self.input, self.name, _part(chunk, positions[done : done + count]))
                 done += count
-                if isinstance(chunk, Made):
+                if isinstance(chunk, GeneratedRecords):
                     self._origin = chunk.origin
                 self._position, self._published = int(positions[done - 1]), self._published + count
                 if self._left is not None:
@@ -131,12 +133,12 @@ class Publisher:
         return True
 
 
-def _positions_of(chunk: Parsed) -> Integers:
+def _positions_of(chunk: TypedRecords) -> Integers:
     """Return the position of each record, malformed ones among them."""
     return np.sort(np.append(chunk.positions, np.array([each.position for each in chunk.refused], np.int64)))
 
 
-def _part(chunk: Parsed, positions: Integers) -> Parsed:
+def _part(chunk: TypedRecords, positions: Integers) -> TypedRecords:
     """Return the records at some consecutive positions, numbered from 1. It is a copy, since it may be pickled."""
     first, last = positions[0], positions[-1]
     rows = np.arange(*chunk.positions.searchsorted([first, last + 1]))
@@ -145,23 +147,23 @@ def _part(chunk: Parsed, positions: Integers) -> Parsed:
         for each in chunk.refused
         if first <= each.position <= last
     ]
-    return Parsed(chunk.data.take(rows), positions.searchsorted(chunk.positions[rows]) + 1, refused)
+    return TypedRecords(chunk.data.take(rows), positions.searchsorted(chunk.positions[rows]) + 1, refused)
 
 
-def _push(estate: "Estate", service: str, input: str, generator: str, part: Parsed) -> None:
+def _push(estate: "Estate", service: str, input: str, generator: str, part: TypedRecords) -> None:
     """Hand records to a live input. With none, only check that it could take them."""
     served = estate.services[service]
     target = served.live_input(input).definition
-    if isinstance(target, Several):
+    if isinstance(target, CombinedDefinition):
         raise RefusalError(409, f"the input {input} has several definitions. Publish into one that has one.")
 
-    def reading(definition: Definition | None) -> list[Raw]:
+    def reading(definition: Definition | None) -> list[RawColumns]:
         return [replace(raw_frame(part.data, definition, 1), positions=part.positions, refused=list(part.refused))]
 
-    lot = Lot(reading, target, str)
-    lot.made = True
-    if lot.failure:
+    chunk = RawChunk(reading, target, str)
+    chunk.made = True
+    if chunk.failure:
         with about(f"{generator} does not make what the input {input} needs"):
-            raise Error(lot.failure)
+            raise Error(chunk.failure)
     if len(part):
-        served.service.push(input, lot)
+        served.service.push(input, chunk)

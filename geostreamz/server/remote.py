@@ -17,7 +17,7 @@ from geostreamz.connectors.net.tls import Tls
 from geostreamz.contracts.description import Kind, Link
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import Location
-from geostreamz.loop_thread import Background
+from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, notify, suggest
 from geostreamz.server import wire
 from geostreamz.server.newest import News
@@ -102,7 +102,7 @@ class RemoteService:
         if self._url.scheme == "http" and not is_loopback(self._url.host or ""):
             notify(f"the URL is not https, so the token goes to {self.host} as plain text.")
         context = Tls(ca=None if ca is None else Location.of(ca)).for_client() if self._url.scheme == "https" else True
-        self._background = Background("geostreamz remote")
+        self._background = LoopThread("geostreamz remote")
         self._session = self._background.run(partial(self._open, context))
 
     def overview(self) -> Overview:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from geostreamz.connectors.http.request_bodies import RefusalError, receipt
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.formats import Csv, GeoJson, Json
 from geostreamz.formats.bodies import read_body
@@ -41,7 +41,7 @@ def show_service(call: Call) -> Answer:
         match value:
             case Held():
                 return {"held": value.label}
-            case Several():
+            case CombinedDefinition():
                 return list(map(plain, value.members))
             case Definition():
                 return _named(value)
@@ -52,13 +52,13 @@ def show_service(call: Call) -> Answer:
     elements = [
         {
             "name": name,
-            "kind": placed.kind,
-            "type": placed.element.type,
-            "from": {port: list(map(str, links)) for port, links in placed.sources.items()},
-            "options": {option: plain(value) for option, value in to_form(placed.element).items()},
-            "definition": plain(placed.definition),
+            "kind": logical.kind,
+            "type": logical.element.type,
+            "from": {port: list(map(str, links)) for port, links in logical.sources.items()},
+            "options": {option: plain(value) for option, value in to_form(logical.element).items()},
+            "definition": plain(logical.definition),
         }
-        for name, placed in served.description.items()
+        for name, logical in served.description.items()
     ]
     return Answer(served.summary() | {"elements": elements, "geofences": list(served.fences)})
 
@@ -143,13 +143,13 @@ def post_events(call: Call) -> Answer:
     """Hand events to a running live input. This waits for room and, with a state folder, for the disk."""
     served, name = _served(call), call.path["input"]
     definition = served.live_input(name).definition
-    lots = read_body(_FORMATS.get(call.media_type, Json()), call.body, definition)
+    chunks = read_body(_FORMATS.get(call.media_type, Json()), call.body, definition)
     try:
-        for lot in lots:
-            served.service.push(name, lot)
+        for chunk in chunks:
+            served.service.push(name, chunk)
     except Error as error:
         raise RefusalError(409, str(error)) from None
-    return Answer(receipt(lots, definition))
+    return Answer(receipt(chunks, definition))
 
 
 def list_collections(call: Call) -> Answer:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from geostreamz.connectors.http.request_bodies import RefusalError
-from geostreamz.contracts.description import Description, Placed
+from geostreamz.contracts.description import Description, LogicalNode
 from geostreamz.contracts.input import LiveInput
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import confined_to
@@ -78,11 +78,11 @@ class Served:
             "kept": bool(self.sent),
         }
 
-    def live_input(self, name: str) -> Placed:
+    def live_input(self, name: str) -> LogicalNode:
         """Return an input that can be handed events now."""
         if self.status not in ACTIVE:
             raise RefusalError(409, f"the service {self.service.name} is not running. Start it first.")
-        live = {each: placed for each, placed in self.description.items() if isinstance(placed.element, LiveInput)}
+        live = {each: logical for each, logical in self.description.items() if isinstance(logical.element, LiveInput)}
         return look_up(live, name, "live input")
 
 
@@ -256,11 +256,11 @@ class Services:
         _edit_again(collections, sent)
         versions = {name: each.current() for name, each in collections.items()}
         service = HiddenService(name, Draft.of_nodes(nodes))
-        if any(isinstance(placed.element, LiveInput) for placed in service.description.values()):
+        if any(isinstance(logical.element, LiveInput) for logical in service.description.values()):
             service.state = self._shelf.state_of(name)
         try:
             service.check()
-            if not any(placed.kind == "output" for placed in service.description.values()):
+            if not any(logical.kind == "output" for logical in service.description.values()):
                 raise Error("it has no outputs, so there is nothing to run.")
             if start:
                 self._look_out(service)

@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from geostreamz.connectors.net.listening import Listening, is_loopback, serve_application
 from geostreamz.connectors.net.tls import Tls
 from geostreamz.locations import Location
-from geostreamz.loop_thread import Background
+from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, about, notify
 from geostreamz.server.application import application
 from geostreamz.server.estate import Estate
@@ -52,7 +52,7 @@ class Server:
         self.url = f"{'https' if context else 'http'}://{host}:{listener.getsockname()[1]}"
         if not (context or is_loopback(listening.host)):
             notify("the API has no TLS, so its token crosses the network as plain text.")
-        self._background = background = Background("geostreamz api")
+        self._background = background = LoopThread("geostreamz api")
         self._closed = False
         background.exits.enter_context(listener)
 

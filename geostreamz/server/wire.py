@@ -10,7 +10,7 @@ from geostreamz.geo.fences import packing
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.server.newest import News
 from geostreamz.storage.entries import whole
-from geostreamz.storage.record_table import definition_facts, definition_from
+from geostreamz.storage.record_table import definition_from, definition_metadata
 
 ARROW = "application/vnd.apache.arrow.stream"
 _STAMPS = ("$time", "$received", "$clock", "$source", "$seq")
@@ -19,23 +19,25 @@ _ATTRIBUTE = "attribute."
 
 def write_news(news: News) -> bytes:
     """Return the rows' fields and then their stamps, with the rest, the definition and the clock as metadata."""
-    rows, facts = news.rows, {"cursor": news.cursor, "anew": json.dumps(news.anew)}
+    rows, metadata = news.rows, {"cursor": news.cursor, "anew": json.dumps(news.anew)}
     if rows is None:
-        return _stream(pa.table({}), facts)
+        return _stream(pa.table({}), metadata)
     table = pa.table([*rows.data.columns, *rows.stamps], names=[*rows.data.schema.names, *_STAMPS])
-    return _stream(table, facts | {"definition": json.dumps(definition_facts(rows.definition)), "clock": str(rows.end)})
+    return _stream(
+        table, metadata | {"definition": json.dumps(definition_metadata(rows.definition)), "clock": str(rows.end)}
+    )
 
 
 def read_news(body: bytes) -> News:
     """Undo `write_news`."""
-    table, facts = _table(body)
-    place = facts["cursor"], facts["anew"] == "true"
-    if "definition" not in facts:
+    table, metadata = _table(body)
+    place = metadata["cursor"], metadata["anew"] == "true"
+    if "definition" not in metadata:
         return News(None, *place)
-    definition, columns = definition_from(json.loads(facts["definition"])), whole(table).columns
+    definition, columns = definition_from(json.loads(metadata["definition"])), whole(table).columns
     data = pa.record_batch(columns[: -len(_STAMPS)], schema=definition.arrow_schema)
     stamps = np.array([each.to_numpy() for each in columns[-len(_STAMPS) :]], np.int64)
-    return News(Batch(definition, data, stamps, int(facts["clock"])), *place)
+    return News(Batch(definition, data, stamps, int(metadata["clock"])), *place)
 
 
 def write_fences(fences: FenceSet) -> bytes:
@@ -49,15 +51,15 @@ def write_fences(fences: FenceSet) -> bytes:
 
 def read_fences(body: bytes) -> FenceSet:
     """Undo `write_fences`."""
-    table, facts = _table(body)
+    table, metadata = _table(body)
     names = [name for name in table.column_names if name.startswith(_ATTRIBUTE)]
     attributes = pa.table({name.removeprefix(_ATTRIBUTE): table[name] for name in names})
-    kept = pa.table({"crs": [facts["crs"]], "head": [0], "tail": [0]})
+    kept = pa.table({"crs": [metadata["crs"]], "head": [0], "tail": [0]})
     return packing.unpack({"kept": kept, "fences": table, "attributes": attributes}, None)
 
 
-def _stream(table: pa.Table, facts: dict[str, str]) -> bytes:
-    sink, table = pa.BufferOutputStream(), table.replace_schema_metadata(facts)
+def _stream(table: pa.Table, metadata: dict[str, str]) -> bytes:
+    sink, table = pa.BufferOutputStream(), table.replace_schema_metadata(metadata)
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write(table)
     return bytes(sink.getvalue())

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from geostreamz.connectors.python.streamz_input import copied_records
-from geostreamz.contracts.input import MadeInput
+from geostreamz.contracts.input import GeneratedInput
 from geostreamz.contracts.pacing import Pacing
 from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.loop_thread import EndedError
@@ -65,7 +65,7 @@ class Controls(Readings):
     def set_rate(self, name: str, rate: float | None, *, blocksize: int | None = None) -> None:
         """Have a running generator make `rate` events a second, or with None all it can, until the next `start`."""
         elements = self.started or self._draft.description
-        generators = [each for each, placed in elements.items() if isinstance(placed.element, MadeInput)]
+        generators = [each for each, logical in elements.items() if isinstance(logical.element, GeneratedInput)]
         if name not in generators:
             raise Error(f"there is no generator {name!r}. {suggest(name, generators)}")
         checked = Pacing(rate=rate, blocksize=1 if blocksize is None else blocksize)

@@ -97,8 +97,8 @@ class Deployment:
     ) -> Run:
         """Check a description whole, then run it, or else change nothing."""
         with self._lock:
-            planned = make_plan(describer.description, send=send, connect=True)
-            plan, taps, names = self._with_watches(author, describer, planned)
+            physical = make_plan(describer.description, send=send, connect=True)
+            plan, taps, names = self._with_watches(author, describer, physical)
             if anew and not plan:
                 raise Error("there is nothing to run: no flow has an output. Add one with flow.output(...).")
             open_operators(plan)
@@ -106,7 +106,7 @@ class Deployment:
                 self.notify(warning)
             goes_on = not anew and self._can_go_on(state)
             is_mended = not anew and self.run and not self.run.is_over and self.run.failed_steps
-            running_on = self.placing.crew.options if (goes_on or is_mended) and self.placing else None
+            running_on = self.placing.pool.options if (goes_on or is_mended) and self.placing else None
             if goes_on and cluster and cluster != running_on:
                 raise Error("a running service keeps its cluster. Stop it first; with a state folder it then goes on.")
             if cluster := cluster or running_on:
@@ -143,13 +143,13 @@ class Deployment:
             if run:
                 run.stop(drain=True)
                 run.left_in_memory = ()
-                if waiting := sum(each.queued for each in run.meters.values() if each.placed.kind == "output"):
+                if waiting := sum(each.queued for each in run.meters.values() if each.logical.kind == "output"):
                     self.notify(f"the reset gives up the rows that waited for its outputs: {waiting:,}.")
             for each in {folder, run.state.folder if run and was_running else None}:
                 if each:
                     clear(each, self.name)
             if was_running and description is self.committed:
-                self.run_again(batch_rows, placing.crew.options if placing else None)
+                self.run_again(batch_rows, placing.pool.options if placing else None)
 
     def follow_schedule(self, series: Series) -> None:
         """Have a series take over from the run that has just begun, in place of any other."""
@@ -276,11 +276,11 @@ class Deployment:
         finally:
             self._starting = None
 
-    def _with_watches(self, author: object, committed: Describer, planned: Plan) -> tuple[Plan, Taps, "_Names"]:
+    def _with_watches(self, author: object, committed: Describer, physical: Plan) -> tuple[Plan, Taps, "_Names"]:
         """Return the plan of all that an output or a watch reads, the taps on it, and where each watch is."""
         description = committed.description
-        plan = dict(planned)
-        read = [name for name, placed in description.items() if placed.kind == "output"]
+        plan = dict(physical)
+        read = [name for name, logical in description.items() if logical.kind == "output"]
         taps: dict[str, list[Tap]] = {}
         names: _Names = {}
         for watch in self._watches:
@@ -290,8 +290,8 @@ class Deployment:
             if name is None:
                 continue
             wanted = upstream_of(describer.description, [name])
-            lineage = {each: placed for each, placed in describer.description.items() if each in wanted}
-            done = {each: plan[each] for each in lineage if each in plan and plan[each].placed == lineage[each]}
+            lineage = {each: logical for each, logical in describer.description.items() if each in wanted}
+            done = {each: plan[each] for each in lineage if each in plan and plan[each].logical == lineage[each]}
             try:
                 plan |= make_plan(lineage, done=done, connect=True)
             except Error as error:
@@ -318,7 +318,7 @@ def _place(watch: Watch, describer: Describer, committed: Describer, *, current:
         return watch.wanted if watch.wanted in committed.description else None
     for node in watch.node.lineage():
         name = committed.names.get(node) or watch.known_as.get(node, node.name if node.named or not current else None)
-        if name in committed.description and committed.description[name].kind == node.planned.placed.kind:
+        if name in committed.description and committed.description[name].kind == node.physical.logical.kind:
             describer.names[node] = name
     missing = [node for node in watch.node.lineage() if node not in describer.names and not node.sources]
     if missing and not current and watch.node not in describer.names:

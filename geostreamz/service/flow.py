@@ -44,7 +44,7 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
 
     def __init__(self, service: "Service", outlets: tuple[Outlet, ...]) -> None:
         self._service, self._outlets = service, outlets
-        self._definition = merged([definition_at(each.node.planned, each.port) for each in outlets])
+        self._definition = merged([definition_at(each.node.physical, each.port) for each in outlets])
 
     @property
     def service(self) -> "Service":
@@ -71,7 +71,7 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
     @property
     def ports(self) -> tuple[str, ...]:
         """The output ports of the element that it comes from, the main one first."""
-        return tuple(self._outlet().node.planned.outgoing)
+        return tuple(self._outlet().node.physical.outgoing)
 
     @property
     def rejects(self) -> "Flow":
@@ -108,7 +108,7 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
             raise Error(f"output() takes an output, such as gs.outputs.File('out.csv'), not {output!r}.")
         with about(f"output {name or output.hint or output.type}"):
             node = build(output, name, {IN: self._outlets})
-            output.check_flow(self._definition, node.planned.supply)
+            output.check_flow(self._definition, node.physical.upstream)
             self._service._attach(node)
         return output
 

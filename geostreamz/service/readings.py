@@ -35,7 +35,7 @@ class Readings:
     def started_with(self) -> dict[str, Any]:
         """The `cluster` and `every` of the last `start` or `run` under this name, as keywords for `start`."""
         series, placing = self._deployment.series, self._deployment.placing
-        return dict(series.schedule.given) if series else {"every": None, "cluster": placing and placing.crew.options}
+        return dict(series.schedule.given) if series else {"every": None, "cluster": placing and placing.pool.options}
 
     @property
     def error(self) -> str | None:
@@ -92,12 +92,12 @@ class Readings:
     def workers(self) -> list[str]:
         """Return the addresses of the workers that it runs on now. There are none without a cluster."""
         run, placing = self._deployment.run, self._deployment.placing
-        return list(placing.crew.workers) if run and placing and not run.is_over else []
+        return list(placing.pool.workers) if run and placing and not run.is_over else []
 
     def scaling(self) -> pd.DataFrame:
         """Return each change in the number of workers: its `time`, how many `before` and `after`, and the `reason`."""
         placing = self._deployment.placing
-        return pd.DataFrame(list(placing.crew.changes.copy()) if placing else [], columns=list(Change._fields))
+        return pd.DataFrame(list(placing.pool.changes.copy()) if placing else [], columns=list(Change._fields))
 
     def notices(self) -> list[str]:
         """Return what the service has told the user, oldest first."""

@@ -25,7 +25,7 @@ from geostreamz.formats.frames import parse_frame
 from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.metrics.kept_rejects import NOTE, crs_note
 from geostreamz.runtime.run import Run
-from geostreamz.runtime.sources.live.live_source import LiveFeed
+from geostreamz.runtime.sources.live.live_source import LiveSource
 
 _ADVICE = "Nothing was sent. Give resend the mended records."
 _SPELLING = ("column", "nulls", "format", "unit", "decimal", "thousands")
@@ -35,23 +35,23 @@ def resend(run: Run, name: str, records: Any) -> int:
     """Send an element its kept rejects, or `records` in their place. If this raises, the rejects stay."""
     if name not in run.plan:
         raise Error(f"no element {name!r} is running. {suggest(name, run.plan)}")
-    planned, kept = run.plan[name], run.meters[name].rejects
+    physical, kept = run.plan[name], run.meters[name].rejects
     mended = None if records is None else copied_records(records)
     with kept.resending, about(f"the rejects of {name}"):
         parts, mark = kept.noted()
         if not len(parts if mended is None else mended):
             return 0
-        if planned.placed.kind == "input":
-            if not planned.supply.live:
+        if physical.logical.kind == "input":
+            if not physical.upstream.live:
                 raise Error("it replays stored records. Run the service again instead.")
             feed = run.live_feed(name)
-            lot = _lot_of(parts, feed) if mended is None else mended
-            if feed.offer(lot) < len(lot):
+            chunk = _chunk_of(parts, feed) if mended is None else mended
+            if feed.offer(chunk) < len(chunk):
                 raise Error("the input stopped before it had taken them all.")
             feed.kept().result()
             kept.forget(mark, (part.filter(part[NOTE].is_null()) for part in parts if mended is None))
-            return len(lot)
-        definition, *others = planned.incoming.values()
+            return len(chunk)
+        definition, *others = physical.incoming.values()
         if definition is None:
             raise Error("there is no definition to read them by. Give the input one.")
         data = _rows_of(parts, definition, others) if mended is None else _mended_rows(mended, definition)
@@ -68,7 +68,7 @@ def _texts_and_notes(parts: Sequence[pa.RecordBatch]) -> list[tuple[str, str | N
     return [each for part in parts for each in zip(part["record"].to_pylist(), part[NOTE].to_pylist(), strict=True)]
 
 
-def _lot_of(parts: Sequence[pa.RecordBatch], feed: LiveFeed) -> Records:
+def _chunk_of(parts: Sequence[pa.RecordBatch], feed: LiveSource) -> Records:
     """Return the records that could be split into values. The text of any other may be cut off, or no record."""
     rejects, definition = _texts_and_notes(parts), feed.definition
     split = [(text, values) for text, values in rejects if values]

@@ -78,5 +78,5 @@ class Series(threading.Thread):
             self._deployment.notify(failure)
             self.schedule.note_failure()
         else:
-            most_workers = max(each.after for each in placing.crew.changes) if placing else 0
+            most_workers = max(each.after for each in placing.pool.changes) if placing else 0
             self.schedule.note_run(time.monotonic() - self._began, most_workers)

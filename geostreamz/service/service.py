@@ -11,13 +11,13 @@ import pandas as pd
 
 from geostreamz.cluster.options import Cluster
 from geostreamz.cluster.schedule import Schedule
-from geostreamz.contracts.description import Description, Link, Placed, kind_of
+from geostreamz.contracts.description import Description, Link, LogicalNode, kind_of
 from geostreamz.contracts.durations import DurationLike, parse_duration
 from geostreamz.contracts.element import IN, Element
-from geostreamz.contracts.input import Input, LiveInput, MadeInput
+from geostreamz.contracts.input import GeneratedInput, Input, LiveInput
 from geostreamz.contracts.pacing import Surges
 from geostreamz.contracts.step import Step
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, describe
@@ -152,7 +152,7 @@ class Service(Controls):
         if not isinstance(source, Input):
             raise Error(f"input() takes an input, such as gs.inputs.File('ais.csv'), not {source!r}.")
         if isinstance(definition, list | tuple):
-            definition = Several.of(definition)
+            definition = CombinedDefinition.of(definition)
         if not isinstance(definition, Definition | None):
             raise Error(f"an input's definition is a gs.Definition, not {definition!r}.")
         with about(f"input {name or source.hint or source.type}"):
@@ -193,8 +193,8 @@ class Service(Controls):
         with about(f"{kind_of(element)} {name}"):
             if isinstance(element, Input):
                 definition = definition or (old and _chosen_definition(old)) or element.infer(name=name)
-            placed = Placed(name, element, links, definition, named=old.named if old else True)
-            draft = self._draft.as_described({**self.description, name: placed})
+            logical = LogicalNode(name, element, links, definition, named=old.named if old else True)
+            draft = self._draft.as_described({**self.description, name: logical})
             if problem := draft.node(name).problem:
                 raise Error(problem)
         self._draft = draft
@@ -243,7 +243,7 @@ class Service(Controls):
             self._commit(anew=False, send=send, cluster=cluster)
             self._deployment.forget_ended_schedule()
             return
-        if any(each.supply.endless for each in make_plan(self.description).values()):
+        if any(each.upstream.endless for each in make_plan(self.description).values()):
             raise Error("every: a schedule is for inputs that end, and one of these is live or loops.")
         deployment, chosen = self._deployment, None if cluster is None else Cluster.of(cluster)
         schedule = Schedule(parse_duration(every), chosen, deployment.notify)
@@ -261,7 +261,7 @@ class Service(Controls):
             self.stop()
             raise
         if failures := [
-            f"{meter.placed.kind} {name}: {meter.error}" for name, meter in run.meters.items() if meter.error
+            f"{meter.logical.kind} {name}: {meter.error}" for name, meter in run.meters.items() if meter.error
         ]:
             raise Error(failures[0])
         if run.crashed:
@@ -272,8 +272,8 @@ class Service(Controls):
 
     def __repr__(self) -> str:
         lines = [
-            f"  {placed.kind:6} {name}" + (f"  <- {', '.join(map(str, placed.links))}" if placed.sources else "")
-            for name, placed in self.description.items()
+            f"  {logical.kind:6} {name}" + (f"  <- {', '.join(map(str, logical.links))}" if logical.sources else "")
+            for name, logical in self.description.items()
         ]
         return "\n".join([f"Service {self.name} ({self.status})", *lines])
 
@@ -317,10 +317,10 @@ class Service(Controls):
             self._deployment.announce(self.started)
 
 
-def _chosen_definition(placed: Placed) -> Definition | None:
+def _chosen_definition(logical: LogicalNode) -> Definition | None:
     """Return an input's definition, unless it only says what a generator's options say."""
-    if isinstance(placed.element, MadeInput) and placed.definition:
+    if isinstance(logical.element, GeneratedInput) and logical.definition:
         with contextlib.suppress(Error):
-            if (own := placed.element.infer()) and own.holds_same_as(placed.definition):
+            if (own := logical.element.infer()) and own.holds_same_as(logical.definition):
                 return None
-    return placed.definition
+    return logical.definition

@@ -1,7 +1,7 @@
 """The steps, and the contract for writing one."""
 
 from geostreamz.contracts.durations import Duration
-from geostreamz.contracts.step import ALL_KEYS, Emitter, FeedNews, Operator, Resource, Step
+from geostreamz.contracts.step import ALL_KEYS, Emitter, InputStatus, Operator, Resource, Step
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
 from geostreamz.geo.geodesy.distances import Distance
@@ -61,13 +61,13 @@ __all__ = [
     "Enrich",
     "Envelope",
     "Explode",
-    "FeedNews",
     "Filter",
     "Geofence",
     "Geotag",
     "Grouped",
     "Idle",
     "Incident",
+    "InputStatus",
     "Intersection",
     "Join",
     "KeyIndex",

@@ -14,7 +14,7 @@ from geostreamz.storage.entries import DamagedError, Entry, read_entry
 from geostreamz.storage.files import sync
 
 
-class Parcel:
+class Blob:
     """An entry that is written when it first has to be. So a checkpoint writes only what has changed."""
 
     def __init__(self, make: Callable[[], bytes] | None) -> None:
@@ -36,7 +36,7 @@ class Parcel:
         raise Error(f"{self.path} is damaged or missing.")
 
 
-class Parcels:
+class BlobStore:
     """A folder of parcels. Any thread may use it."""
 
     def __init__(self, folder: Path | None = None) -> None:
@@ -45,32 +45,32 @@ class Parcels:
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         self._closed = False
 
-    def store(self, parcel: Parcel, *, durably: bool = False) -> str:
+    def store(self, blob: Blob, *, durably: bool = False) -> str:
         """Write a parcel unless that has been done, and return its name."""
-        with parcel.lock:
-            if parcel.path is None:
-                assert parcel.make is not None
+        with blob.lock:
+            if blob.path is None:
+                assert blob.make is not None
                 path = self._place() / uuid.uuid4().hex
                 try:
-                    parcel.size = path.write_bytes(parcel.make())
+                    blob.size = path.write_bytes(blob.make())
                 except OSError:
                     path.unlink(missing_ok=True)
                     raise
-                parcel.make = None
-                self._own(parcel, path)
-            assert parcel.path is not None
-            if durably and not parcel.synced:
-                sync(parcel.path)
-                parcel.synced = True
-            return parcel.path.name
+                blob.make = None
+                self._own(blob, path)
+            assert blob.path is not None
+            if durably and not blob.synced:
+                sync(blob.path)
+                blob.synced = True
+            return blob.path.name
 
-    def find(self, name: str) -> Parcel:
+    def find(self, name: str) -> Blob:
         """Return a parcel that an earlier run stored, once it has proved to be whole."""
-        parcel = Parcel(None)
-        self._own(parcel, path := self._place() / Path(name).name)
-        parcel.read()
-        parcel.size, parcel.synced = path.stat().st_size, True
-        return parcel
+        blob = Blob(None)
+        self._own(blob, path := self._place() / Path(name).name)
+        blob.read()
+        blob.size, blob.synced = path.stat().st_size, True
+        return blob
 
     def sweep(self, but: Container[str]) -> None:
         """Remove what an earlier run left and nothing refers to."""
@@ -90,9 +90,9 @@ class Parcels:
             self._folder = Path(self._temporary.name)
         return self._folder
 
-    def _own(self, parcel: Parcel, path: Path) -> None:
-        parcel.path = path
-        weakref.finalize(parcel, self._drop, path).atexit = False
+    def _own(self, blob: Blob, path: Path) -> None:
+        blob.path = path
+        weakref.finalize(blob, self._drop, path).atexit = False
 
     def _drop(self, path: Path) -> None:
         if not self._closed:

@@ -23,18 +23,18 @@ class DamagedError(Exception):
 class Entry(NamedTuple):
     """What an entry holds."""
 
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     tables: Tables
     rest: bytes = b""
     """The bytes after the tables."""
 
 
 def encode(
-    facts: Mapping[str, Any], tables: Tables | None = None, rest: bytes = b"", *, compress: bool = False
+    metadata: Mapping[str, Any], tables: Tables | None = None, rest: bytes = b"", *, compress: bool = False
 ) -> bytes:
     """Return an entry's bytes."""
     streams = {name: _stream(table, compress) for name, table in (tables or {}).items()}
-    text = json.dumps([facts, {name: len(stream) for name, stream in streams.items()}]).encode()
+    text = json.dumps([metadata, {name: len(stream) for name, stream in streams.items()}]).encode()
     body, checksum = [*streams.values(), rest], 0
     for part in body:
         checksum = zlib.crc32(part, checksum)
@@ -52,15 +52,15 @@ def read_entry(file: BinaryIO, *, tables: bool = True) -> Entry | None:
     text_size, body_size, body_checksum = _SIZES.unpack(sizes)
     if text_size > _LONGEST_JSON or zlib.crc32(sizes + (text := file.read(text_size))) != head_checksum:
         raise DamagedError
-    facts, lengths = json.loads(text)
+    metadata, lengths = json.loads(text)
     if not tables:
         file.seek(body_size, 1)
-        return Entry(facts, {})
+        return Entry(metadata, {})
     if len(body := file.read(body_size)) < body_size or zlib.crc32(body) != body_checksum:
         raise DamagedError
     source = pa.BufferReader(body)
     found = {name: pa.ipc.open_stream(source.read_buffer(size)).read_all() for name, size in lengths.items()}
-    return Entry(facts, found, source.read())
+    return Entry(metadata, found, source.read())
 
 
 def whole(table: pa.Table) -> pa.RecordBatch:

@@ -12,13 +12,13 @@ import filelock
 
 from geostreamz.messages import Error
 from geostreamz.storage import files
-from geostreamz.storage.blobs import Parcel, Parcels
+from geostreamz.storage.blobs import Blob, BlobStore
 
 VERSION = 2
 _LOCK = "geostreamz.lock"
 RUN_LOCK = "run.lock"
 """Held by ``geostreamz run`` for as long as it lives, whether or not its service is running."""
-_PARCEL = "$parcel"
+_BLOB = "$parcel"
 _MOST_RESERVE = 64 << 20
 
 
@@ -74,18 +74,18 @@ class StateFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.parcels = Parcels(path / "data")
+        self.blobs = BlobStore(path / "data")
         self._lock = lock(path)
-        self._held: dict[str, Parcel] = {}
+        self._held: dict[str, Blob] = {}
         try:
             self.saved: dict[str, Any] = self._load()
             """What the last run committed, or nothing."""
             files.make_folder(path / "data", mode=files.OWNER_ONLY)
-            self.parcels.sweep(self._held)
+            self.blobs.sweep(self._held)
             (path / "alive").touch()
             self._alive = (path / "alive").open("r+b", buffering=0)
         except BaseException:
-            self.parcels.close()
+            self.blobs.close()
             self._lock.release()
             raise
         self.last_alive = int.from_bytes(self._alive.read(8), "little")
@@ -108,9 +108,9 @@ class StateFolder:
         """Replace the checkpoint, whole or not at all. `content` is JSON, with parcels anywhere in it."""
         held = {}
 
-        def stored(parcel: Parcel) -> dict[str, str]:
-            held[name := self.parcels.store(parcel, durably=True)] = parcel
-            return {_PARCEL: name}
+        def stored(blob: Blob) -> dict[str, str]:
+            held[name := self.blobs.store(blob, durably=True)] = blob
+            return {_BLOB: name}
 
         plain = json.loads(json.dumps(content, default=stored))
         files.sync(self.path / "data")
@@ -121,7 +121,7 @@ class StateFolder:
 
     def close(self) -> None:
         """Let another run have it."""
-        self.parcels.close()
+        self.blobs.close()
         self._alive.close()
         self._lock.release()
 
@@ -144,16 +144,16 @@ class StateFolder:
         if not sound:
             raise Error(f"the checkpoint {path} is damaged. {advice}")
         try:
-            content: dict[str, Any] = json.loads(json.dumps(whole["content"]), object_hook=self._with_parcel)
+            content: dict[str, Any] = json.loads(json.dumps(whole["content"]), object_hook=self._with_blob)
         except Error as error:
             raise Error(f"the checkpoint is damaged: {error} {advice}") from None
         return content
 
-    def _with_parcel(self, value: dict[str, Any]) -> Any:
-        if list(value) != [_PARCEL]:
+    def _with_blob(self, value: dict[str, Any]) -> Any:
+        if list(value) != [_BLOB]:
             return value
-        if (name := value[_PARCEL]) not in self._held:
-            self._held[name] = self.parcels.find(name)
+        if (name := value[_BLOB]) not in self._held:
+            self._held[name] = self.blobs.find(name)
         return self._held[name]
 
 

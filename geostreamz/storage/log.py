@@ -17,7 +17,7 @@ from geostreamz.storage.files import OWNER_ONLY, make_folder, private, sync
 SEGMENT_BYTES = 16 << 20
 
 
-class Place(NamedTuple):
+class LogOffset(NamedTuple):
     """Where an entry begins."""
 
     segment: int = 0
@@ -30,16 +30,16 @@ def segments(folder: Path) -> dict[int, Path]:
 
 
 def read_log(
-    folder: Path, start: Place | None = None, end: Place | None = None, *, tables: bool = True
-) -> Iterator[tuple[Entry, Place, Place]]:
+    folder: Path, start: LogOffset | None = None, end: LogOffset | None = None, *, tables: bool = True
+) -> Iterator[tuple[Entry, LogOffset, LogOffset]]:
     """Yield each entry with its place and that of the next. A last write that was torn counts as never made."""
-    start = start or Place()
+    start = start or LogOffset()
     files = {start.segment: _path(folder, start.segment)} if end and end.segment == start.segment else segments(folder)
     for number, path in files.items():
-        if number < start.segment or (end and Place(number) >= end):
+        if number < start.segment or (end and LogOffset(number) >= end):
             continue
         with path.open("rb") as file:
-            place = Place(number, file.seek(start.offset if number == start.segment else 0))
+            place = LogOffset(number, file.seek(start.offset if number == start.segment else 0))
             while not (end and place >= end):
                 try:
                     entry = read_entry(file, tables=tables)
@@ -52,7 +52,7 @@ def read_log(
                     ) from None
                 if entry is None:
                     break
-                yield entry, place, (place := Place(number, file.tell()))
+                yield entry, place, (place := LogOffset(number, file.tell()))
 
 
 def _is_torn(path: Path, offset: int) -> bool:
@@ -62,7 +62,7 @@ def _is_torn(path: Path, offset: int) -> bool:
     for found in re.finditer(MAGIC, data):
         file.seek(found.start())
         with contextlib.suppress(DamagedError):
-            if (entry := read_entry(file, tables=False)) and entry.facts["synced"] > offset:
+            if (entry := read_entry(file, tables=False)) and entry.metadata["synced"] > offset:
                 return False
     return True
 
@@ -74,17 +74,17 @@ def _path(folder: Path, number: int) -> Path:
 class Log:
     """The writing end. One thread at a time may append, and another may trim."""
 
-    def __init__(self, folder: Path, *, after: Place | None = None, segment_bytes: int = SEGMENT_BYTES) -> None:
+    def __init__(self, folder: Path, *, after: LogOffset | None = None, segment_bytes: int = SEGMENT_BYTES) -> None:
         """Go on in a new segment, past `after`. Whatever a crash left of a last write is cut off."""
         make_folder(folder, mode=OWNER_ONLY)
         self.folder, self.segment_bytes = folder, segment_bytes
         files = segments(folder)
         if last := max(files, default=0):
-            sound = [following.offset for _, _, following in read_log(folder, Place(last))]
+            sound = [following.offset for _, _, following in read_log(folder, LogOffset(last))]
             os.truncate(files[last], max(sound, default=0))
             sync(files[last])
         self._sizes = {number: path.stat().st_size for number, path in files.items()}
-        self.end = Place(max(last, after.segment if after else 0) + 1)
+        self.end = LogOffset(max(last, after.segment if after else 0) + 1)
         """Where the next entry goes."""
         self._synced = 0
 
@@ -98,9 +98,9 @@ class Log:
         """The one segment that may not be on the disk yet. It may not exist."""
         return _path(self.folder, self.end.segment)
 
-    def append(self, entries: Sequence[Entry], *, durably: bool) -> list[Place]:
+    def append(self, entries: Sequence[Entry], *, durably: bool) -> list[LogOffset]:
         """Add entries, all or none, and return their places. With `durably`, they are on the disk by then."""
-        parts = [encode({**facts, "synced": self._synced}, tables, rest) for facts, tables, rest in entries]
+        parts = [encode({**metadata, "synced": self._synced}, tables, rest) for metadata, tables, rest in entries]
         data, (number, offset) = b"".join(parts), self.end
         full = offset + len(data) >= self.segment_bytes
         with open(self.newest_file, "ab", buffering=0, opener=private) as file:
@@ -116,21 +116,21 @@ class Log:
                 file.truncate(offset)
                 raise
         self._sizes[number] = offset + len(data)
-        self.end = Place(number + 1) if full else Place(number, offset + len(data))
+        self.end = LogOffset(number + 1) if full else LogOffset(number, offset + len(data))
         self._synced = self.end.offset if durably or full else self._synced
-        return [Place(number, start) for start in accumulate(map(len, parts[:-1]), initial=offset)]
+        return [LogOffset(number, start) for start in accumulate(map(len, parts[:-1]), initial=offset)]
 
-    def trim(self, before: Place) -> None:
+    def trim(self, before: LogOffset) -> None:
         """Remove the segments that end before a place."""
         for number in [number for number in self._sizes.copy() if number < before.segment]:
             _path(self.folder, number).unlink(missing_ok=True)
             del self._sizes[number]
 
 
-def cut_back(folder: Path, to: Place) -> None:
+def cut_back(folder: Path, to: LogOffset) -> None:
     """Remove all that was written from a place on. No `Log` may be open."""
     for number, path in reversed(segments(folder).items()):
-        if Place(number) >= to:
+        if LogOffset(number) >= to:
             path.unlink()
         elif number == to.segment and path.stat().st_size > to.offset:
             os.truncate(path, to.offset)

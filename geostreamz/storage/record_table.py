@@ -12,16 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.events.batch import Integers
-from geostreamz.events.combined import NAME, Several
+from geostreamz.events.combined import NAME, CombinedDefinition
 from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.formats.decode.chunks import Parsed, Refused
+from geostreamz.formats.decode.chunks import RejectedRecord, TypedRecords
 
 _OWN = ("$clock", "$received", "$reason", "$record", "$values")
 
 
-def as_ledger(parsed: Parsed, clocks: Integers, received: Integers) -> pa.RecordBatch:
+def to_record_table(parsed: TypedRecords, clocks: Integers, received: Integers) -> pa.RecordBatch:
     """Return records with the clock at each, and when each was received."""
     data, count = parsed.data, len(parsed)
     texts = [pa.nulls(count, pa.string())] * 3
@@ -39,36 +39,42 @@ def as_ledger(parsed: Parsed, clocks: Integers, received: Integers) -> pa.Record
     return pa.record_batch([*data.columns, clocks, received, *texts], names=[*data.schema.names, *_OWN])
 
 
-def clocks_of(ledger: pa.RecordBatch) -> Integers:
+def clocks_of(record_table: pa.RecordBatch) -> Integers:
     """Return the clock at each record."""
-    clocks: Integers = ledger.column(ledger.num_columns - len(_OWN)).to_numpy()
+    clocks: Integers = record_table.column(record_table.num_columns - len(_OWN)).to_numpy()
     return clocks
 
 
-def with_clocks(ledger: pa.RecordBatch, clocks: Integers) -> pa.RecordBatch:
+def with_clocks(record_table: pa.RecordBatch, clocks: Integers) -> pa.RecordBatch:
     """Return the same records at other clocks."""
-    return ledger.set_column(ledger.num_columns - len(_OWN), _OWN[0], pa.array(clocks))
+    return record_table.set_column(record_table.num_columns - len(_OWN), _OWN[0], pa.array(clocks))
 
 
-def from_ledger(ledger: pa.RecordBatch, definition: Definition, first: int) -> tuple[Parsed, Integers]:
+def from_record_table(
+    record_table: pa.RecordBatch, definition: Definition, first: int
+) -> tuple[TypedRecords, Integers]:
     """Return the records, numbered from `first`, and when each was received. They must fit the definition."""
-    *columns, _, received, reasons, records, values = ledger.columns
-    data, positions, refused = pa.record_batch(columns, schema=definition.arrow_schema), np.arange(len(ledger)), []
-    if reasons.null_count < len(ledger):
+    *columns, _, received, reasons, records, values = record_table.columns
+    data, positions, refused = (
+        pa.record_batch(columns, schema=definition.arrow_schema),
+        np.arange(len(record_table)),
+        [],
+    )
+    if reasons.null_count < len(record_table):
         is_row = np.asarray(reasons.is_null())
         texts = (each.filter(~is_row).to_pylist() for each in (records, reasons, values))
-        refused = list(map(Refused, (positions[~is_row] + first).tolist(), *texts))
+        refused = list(map(RejectedRecord, (positions[~is_row] + first).tolist(), *texts))
         data, positions = data.filter(is_row), positions[is_row]
-    return Parsed(data, positions + first, refused), received.to_numpy()
+    return TypedRecords(data, positions + first, refused), received.to_numpy()
 
 
-def refitted(ledger: pa.RecordBatch, definition: Definition) -> pa.RecordBatch:
+def refitted(record_table: pa.RecordBatch, definition: Definition) -> pa.RecordBatch:
     """Return records that were typed by another definition. One that does not fit this one is a reject."""
-    old = ledger.select(range(ledger.num_columns - len(_OWN)))
+    old = record_table.select(range(record_table.num_columns - len(_OWN)))
     if old.schema.equals(definition.arrow_schema):
-        return ledger
+        return record_table
     data, problems = conformed(old, definition)
-    *_, clocks, received, reasons, records, kept = ledger.columns
+    *_, clocks, received, reasons, records, kept = record_table.columns
     if problems := Problems.first_of([problems, *_misfits(old, data, definition)]):
         reasons, records = reasons.to_pylist(), records.to_pylist()
         for row, reason, values in zip(
@@ -82,7 +88,7 @@ def refitted(ledger: pa.RecordBatch, definition: Definition) -> pa.RecordBatch:
 
 def _misfits(old: pa.RecordBatch, data: pa.RecordBatch, definition: Definition) -> Iterator[Problems]:
     """Find the rows that would come out with nothing in them, with no time, or by no port."""
-    if isinstance(definition, Several):
+    if isinstance(definition, CombinedDefinition):
         known = pc.is_in(data[NAME], pa.array([each.name for each in definition.members]))
         yield Problems.where(~np.asarray(known), "it was stored under a definition that the input no longer has.")
     if definition.fields.keys().isdisjoint(old.schema.names):
@@ -103,13 +109,17 @@ def conformed(data: pa.RecordBatch, definition: Definition) -> tuple[pa.RecordBa
     return pa.record_batch(columns, schema=definition.arrow_schema), Problems.first_of(problems)
 
 
-def definition_facts(definition: Definition) -> Any:
+def definition_metadata(definition: Definition) -> Any:
     """Return a definition, or the several of an input, as JSON values."""
-    if isinstance(definition, Several):
-        return list(map(definition_facts, definition.members))
+    if isinstance(definition, CombinedDefinition):
+        return list(map(definition_metadata, definition.members))
     return json.loads(definition.to_json())
 
 
-def definition_from(facts: Any) -> Definition:
-    """Read what `definition_facts` gave."""
-    return Several.of(list(map(definition_from, facts))) if isinstance(facts, list) else Definition(**facts)
+def definition_from(metadata: Any) -> Definition:
+    """Read what `definition_metadata` gave."""
+    return (
+        CombinedDefinition.of(list(map(definition_from, metadata)))
+        if isinstance(metadata, list)
+        else Definition(**metadata)
+    )

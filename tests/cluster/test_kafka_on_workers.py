@@ -157,7 +157,7 @@ def test_a_crash_before_the_commit_repeats_nothing(client, service, broker, fold
 
     send(broker, *range(8))
     with monkeypatch.context() as patch:
-        patch.setattr(pending_messages.Receipts, "due", lambda *_: [])
+        patch.setattr(pending_messages.PendingMessages, "due", lambda *_: [])
         run(8).stop(drain=False)
     assert committed(broker) == 0
     send(broker, *range(8, 12))

@@ -92,7 +92,7 @@ def test_late_rows(client):
 
 
 def test_every_step(client, monkeypatch):
-    monkeypatch.setattr(stateless_runner.SharingRunner, "_stays", lambda *_: False)
+    monkeypatch.setattr(stateless_runner.StatelessRemoteRunner, "_stays", lambda *_: False)
 
     def run(cluster):
         service, outputs = gs.Service("every step", batch_rows=25), {}

@@ -8,7 +8,7 @@ import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
-from geostreamz.cluster.worker_pool import Crew
+from geostreamz.cluster.worker_pool import WorkerPool
 from geostreamz.runtime.run import Run
 from tests.cluster.clusters import local_cluster
 from tests.scenes import FIX, boxes, fix, until
@@ -31,7 +31,7 @@ def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, servic
 def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
     zones = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0))
     zones.output(gs.outputs.Memory(last=9))
-    waiting, wait, rest = threading.Event(), Crew.wait_for_workers, Run._come_to_rest
+    waiting, wait, rest = threading.Event(), WorkerPool.wait_for_workers, Run._come_to_rest
     with local_cluster(1) as cluster, cluster.get_client() as client, ThreadPoolExecutor(2) as threads:
         service.start(cluster=client)
         service.push("feed", fix(0, 0.5))
@@ -40,7 +40,7 @@ def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
         def lose_workers():
             cluster.scale(0)
             until(lambda: not service.workers())
-            monkeypatch.setattr(Crew, "wait_for_workers", lambda *given: waiting.set() or wait(*given))
+            monkeypatch.setattr(WorkerPool, "wait_for_workers", lambda *given: waiting.set() or wait(*given))
 
         async def rest_and_lose_workers(*given):
             monkeypatch.setattr(Run, "_come_to_rest", rest)

@@ -177,7 +177,7 @@ def test_a_message_that_waits_for_room_is_not_yet_acknowledged(service, broker, 
     listen(service, gs.inputs.Mqtt(topics="a", **broker.login))
     send(broker, "a", 1)
     until(lambda: acknowledged)
-    monkeypatch.setattr(live_source.LiveFeed, "has_room", lambda _: asked.set() or room.is_set())
+    monkeypatch.setattr(live_source.LiveSource, "has_room", lambda _: asked.set() or room.is_set())
     send(broker, "a", 2)
     until(asked.is_set)
     assert len(acknowledged) == 1

@@ -74,7 +74,7 @@ def disk(monkeypatch):
                 state.refused.set()
                 raise OSError(errno.ENOSPC, "No space left on device")
             state.writes += 1
-            state.positions += sum("position" in facts for facts, *_ in entries)
+            state.positions += sum("position" in metadata for metadata, *_ in entries)
         return append(log, entries, **options)
 
     monkeypatch.setattr(Log, "append", unless_full)
@@ -129,7 +129,7 @@ def test_kafka_commits_nothing_that_is_not_on_the_disk(restart, cluster, disk):
 def test_kafka_repeats_nothing_after_a_crash_before_the_commit(restart, cluster, monkeypatch, start):
     source = kafka.source(cluster, start=start)
     with monkeypatch.context() as patch:
-        patch.setattr(pending_messages.Receipts, "due", lambda *_: [])
+        patch.setattr(pending_messages.PendingMessages, "due", lambda *_: [])
         service = restart(source, FIX)
         kafka.send(cluster, *range(6))
         written(service, 6, "n")
@@ -265,7 +265,9 @@ def test_a_poll_goes_on_from_its_cursor_and_writes_only_news(restart, site, disk
     assert disk.positions == before
     restart.crash()
     [journal] = folder.glob("state/journals/*")
-    stored = [json.loads(entry.facts["position"][1]) for entry, *_ in read_log(journal) if "position" in entry.facts]
+    stored = [
+        json.loads(entry.metadata["position"][1]) for entry, *_ in read_log(journal) if "position" in entry.metadata
+    ]
     position = bookmark.Bookmark(SimpleNamespace(intake=SimpleNamespace(position=stored[-1])), None).last()
     assert position["cursor"] == 7
     assert "sesame" not in json.dumps(position)

@@ -11,7 +11,7 @@ import urllib.request
 import aiohttp
 
 import geostreamz as gs
-from geostreamz.loop_thread import Background
+from geostreamz.loop_thread import LoopThread
 from tests.scenes import FIX, fix, until
 
 
@@ -85,7 +85,7 @@ class Socket:
     """A WebSocket client that blocks."""
 
     def __init__(self, url, **options):
-        self._background = Background("test client")
+        self._background = LoopThread("test client")
 
         async def begin():
             session = await self._background.exits.enter_async_context(aiohttp.ClientSession())

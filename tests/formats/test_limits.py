@@ -25,8 +25,8 @@ def test_a_compression_bomb(saved, format):
 
 @pytest.mark.parametrize("format", ["json", {"type": "json", "records": "id.*"}, "jsonl", "geojson", "esri_json"])
 @pytest.mark.parametrize("opening", ["[", '{"id":', '{"features":['])
-def test_deep_json(sent, format, opening):
-    result = sent(format, [opening * 100_000], ID)
+def test_deep_json(sent, format, context):
+    result = sent(format, [context * 100_000], ID)
     assert (result.rows, len(result.reasons)) == ([], 1)
     assert "nested more than 64" in result.reasons[0]
 

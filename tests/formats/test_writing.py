@@ -111,9 +111,9 @@ def test_formulas_are_escaped_and_negative_numbers_are_not():
 
 def test_geojson_is_written_in_wgs84():
     data = parse_records([{"x": 984250, "y": 0}, {}], FEET).data
-    placed, unplaced = json.loads(written(GeoJson(), data, FEET))["features"]
-    assert placed["geometry"]["coordinates"] == pytest.approx([-74, 40 + 1 / 6], abs=1e-4)
-    assert (placed["properties"], unplaced["geometry"]) == ({"x": 984250, "y": 0}, None)
+    logical, unplaced = json.loads(written(GeoJson(), data, FEET))["features"]
+    assert logical["geometry"]["coordinates"] == pytest.approx([-74, 40 + 1 / 6], abs=1e-4)
+    assert (logical["properties"], unplaced["geometry"]) == ({"x": 984250, "y": 0}, None)
 
 
 def test_geopandas_reads_our_parquet_and_we_read_its(saved, read, tmp_path):

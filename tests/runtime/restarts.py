@@ -49,7 +49,7 @@ def contents(folder):
 
 
 class Flaky(gs.inputs.LiveInput):
-    """An input whose `Intake` a test works by hand."""
+    """An input whose `SourceContext` a test works by hand."""
 
     type: str = "flaky"
 

@@ -51,7 +51,7 @@ class Slow(Output):
     def destination(self):
         return "a function"
 
-    def open(self, opening):
+    def open(self, context):
         return Taking(self.take)
 
 

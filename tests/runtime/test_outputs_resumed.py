@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import geostreamz as gs
-from geostreamz.connectors.file.resuming.sink import ResumingDesk
+from geostreamz.connectors.file.resuming.sink import ResumingSink
 from tests.scenes import FIX, fix, stored
 
 
@@ -30,14 +30,14 @@ def test_a_crash_soon_after_the_first_row_repeats_none(runs, definition):
 
 @pytest.mark.parametrize("count", [0, 5])
 def test_a_finite_run_completes_once_there_is_room(folder, monkeypatch, count):
-    failures, begin = [OSError(errno.ENOSPC, "No space left on device")] * 2, ResumingDesk.begin
+    failures, begin = [OSError(errno.ENOSPC, "No space left on device")] * 2, ResumingSink.begin
 
     def failing(*arguments, **options):
         begin(*arguments, **options)
         if failures:
             raise failures.pop()
 
-    monkeypatch.setattr(ResumingDesk, "begin", failing)
+    monkeypatch.setattr(ResumingSink, "begin", failing)
     service = gs.Service("cramped", state="state")
     stored(service, [fix(n, n=n) for n in range(5)]).filter(f"n < {count}").output(gs.outputs.File("out.json"))
     service.run()

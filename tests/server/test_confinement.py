@@ -13,7 +13,7 @@ from pydantic import ConfigDict, SecretStr, TypeAdapter
 
 import geostreamz as gs
 from geostreamz.connectors.arcgis.fences import FenceLayer
-from geostreamz.contracts.python_objects import FunctionName, HeldFrame
+from geostreamz.contracts.python_objects import FrameOption, FunctionName
 from geostreamz.locations import Location, confined_to
 from geostreamz.options import Options
 from geostreamz.resources.fence_files import FenceFile
@@ -24,7 +24,7 @@ OUTSIDE = "../outside.csv"
 PROBES = [each for text in (OUTSIDE, "os:getcwd", "${SECRET}") for each in (text, [text], {"a": text})]
 PROBES += [{"a": {"path": OUTSIDE, "delimiter": ";"}}, "https://a.example/${SECRET}"]
 PLAIN = (str, int, float, timedelta, type(None), SecretStr, shapely.Geometry)
-GUARDED = (Location, Options, gs.Geofences, FunctionName, HeldFrame, collections.abc.Callable)
+GUARDED = (Location, Options, gs.Geofences, FunctionName, FrameOption, collections.abc.Callable)
 # An option that is named or described like a file or a program should be a Location or a Function.
 SUSPECT = re.compile(
     r"(?i)\b(file|folder|dir|directory|path|command|program|script|module|plug-?in|function|socket)s?\b"

@@ -28,7 +28,7 @@ def test_put_replaces_a_step_in_its_place_or_changes_nothing(service):
 def test_elements_that_do_not_fit_are_kept_and_listed_and_can_be_undone(service):
     stored(service, [fix(0)]).drop("x", name="less").filter("n == 0", name="some").output(gs.outputs.Memory())
     good = service.description
-    loose = gs.Placed("loose", gs.steps.Drop("n"), {}, named=True)
+    loose = gs.LogicalNode("loose", gs.steps.Drop("n"), {}, named=True)
     service.description = {**good, "less": replace(good["less"], element=gs.steps.Drop("n")), "loose": loose}
     assert {name: problem[:20] for name, problem in service.problems().items()} == {
         "some": "there is no field 'n",
@@ -46,7 +46,7 @@ def test_a_cell_still_replaces_its_branch_after_a_widget_has_edited_the_service(
     fixes.filter("n > 0").output(gs.outputs.Memory())
     service.description = dict(service.description)
     fixes.filter("n > 1").output(gs.outputs.Memory())
-    assert [placed.kind for placed in service.description.values()] == ["input", "step", "output"]
+    assert [logical.kind for logical in service.description.values()] == ["input", "step", "output"]
 
 
 def test_latest_rows_links_and_raw_records(service):

@@ -175,17 +175,17 @@ def test_a_track_that_feeds_two_geofence_steps_is_shown_once(build):
 
 def test_the_map_fits_to_fences_else_to_data_unless_it_is_placed(build, request):
     service, _, _ = build()
-    fitted, placed, moved = gw.LiveMap(service), gw.LiveMap(service, center=(1, 1)), gw.LiveMap(service)
+    fitted, logical, moved = gw.LiveMap(service), gw.LiveMap(service, center=(1, 1)), gw.LiveMap(service)
     moved.center = (3, 3)
     plain = gs.Service(f"{request.node.name} plain")
     plain.input(gs.inputs.Frame(ROWS), BOATS)
     to_data = gw.LiveMap(plain)
     plain.run()
-    for each in (fitted, placed, moved, to_data):
+    for each in (fitted, logical, moved, to_data):
         seen(each)
     assert [x * 360 - 180 for x in fitted._canvas.fit["extent"][::2]] == pytest.approx([1, 2])
     assert [x * 360 - 180 for x in to_data._canvas.fit["extent"][::2]] == pytest.approx([3, 5])
-    assert placed._canvas.fit == moved._canvas.fit == {}
+    assert logical._canvas.fit == moved._canvas.fit == {}
 
 
 def test_a_fault_in_a_widget_never_touches_the_data(build, monkeypatch):

@@ -83,8 +83,8 @@ class RemoteHead(Panel):
         return Snapshot(head | {"place": mirror.place, "replays": False, "speed": None})
 
 
-def _has_stored_times(placed: gs.Placed) -> bool:
-    return isinstance(placed.element, gs.inputs.StoredInput) and bool(placed.definition and placed.definition.time)
+def _has_stored_times(logical: gs.LogicalNode) -> bool:
+    return isinstance(logical.element, gs.inputs.StoredInput) and bool(logical.definition and logical.definition.time)
 
 
 def _head(service: gs.Service | Mirror, status: str, stats: pd.DataFrame) -> dict[str, Any]:

@@ -37,21 +37,21 @@ class FlowRates:
         nodes = [
             {
                 "name": name,
-                "kind": placed.kind,
-                "type": placed.type,
+                "kind": logical.kind,
+                "type": logical.type,
                 "cost": spent[name] / taken[name] if taken.get(name) else None,
                 "share": spent[name] / sum(spent.values()) if spent.get(name) else 0,
                 "bottleneck": name == busiest and len(spent) > 1,
                 "health": health.get(name),
                 "error": errors.get(name),
             }
-            for name, placed in description.items()
+            for name, logical in description.items()
         ]
         edges = []
-        for name, placed in description.items():
-            for link in placed.links:
+        for name, logical in description.items():
+            for link in logical.links:
                 # A link with no port means the main one, which is the only other that the two can share.
-                others = {each.port for each in placed.links if each.name == link.name} - {link.port}
+                others = {each.port for each in logical.links if each.name == link.name} - {link.port}
                 keys = [key for key in carried if key[::2] == (link.name, name) and key[1] not in others]
                 rows = sum(carried[key] - before.carried.get(key, 0) for key in keys[:1]) if keys else None
                 rate = rows / max(now - before.moment, 1.0) if active and rows is not None else None

@@ -94,7 +94,7 @@ def _follower(source: gs.Flow | gs.Service) -> Callable[[], gs.Geofences]:
         if isinstance(source, gs.Service):
             return subject.collections(current_description(source))
         description = current_description(source.service)
-        lineage = {name: description.get(name, placed) for name, placed in source.description.items()}
+        lineage = {name: description.get(name, logical) for name, logical in source.description.items()}
         return subject.collections(lineage)[-1:] or subject.collections(description)
 
     found = used()

@@ -8,10 +8,10 @@ class Place:
 
     def __init__(self, flow: gs.Flow) -> None:
         self.flow = flow
-        self.placed = list(flow.description.values())[-1]
+        self.logical = list(flow.description.values())[-1]
         # Generated names that clash are numbered in the service, and not in the flow.
-        same = [name for name, each in flow.service.description.items() if each.element is self.placed.element]
-        self.name = same[0] if same and self.placed.name not in same else self.placed.name
+        same = [name for name, each in flow.service.description.items() if each.element is self.logical.element]
+        self.name = same[0] if same and self.logical.name not in same else self.logical.name
 
     def service(self) -> gs.Service:
         """Return the service, with the element in it even if no output reads it yet."""

@@ -31,13 +31,13 @@ def of_service(description: gs.Description) -> Subject:
 
 def of_flow(flow: gs.Flow, name: str, description: gs.Description) -> Subject:
     """Show a flow that goes by `name`, with its own transitions if it has any, else those downstream of it."""
-    lineage = {each: description.get(each, placed) for each, placed in flow.description.items()}
+    lineage = {each: description.get(each, logical) for each, logical in flow.description.items()}
     prefixes = _prefixes(lineage).values()
     transitions = [(OWN, each) for each in prefixes if flow.definition and f"{each}transition" in flow.definition][-1:]
     downstream = {name}
-    for placed in description.values():
-        if any(link.name in downstream for link in placed.links):
-            downstream.add(placed.name)
+    for logical in description.values():
+        if any(link.name in downstream for link in logical.links):
+            downstream.add(logical.name)
     below = [(each, prefix) for each, prefix in _prefixes(description).items() if each in downstream - {name}]
     marked = lineage if transitions else {each: description[each] for each, _ in below}
     return Subject([OWN], transitions or below, _fences({**lineage, **description}), _kinds(marked))
@@ -51,26 +51,26 @@ def collections(description: gs.Description) -> list[gs.Geofences]:
 def inputs_of(description: Mapping[str, Any], name: str) -> list[str]:
     """Return the inputs whose events reach an element."""
     upstream = {gs.Link.parse(name).name}
-    for placed in reversed(list(description.values())):
-        if placed.name in upstream:
-            upstream.update(link.name for link in placed.links)
+    for logical in reversed(list(description.values())):
+        if logical.name in upstream:
+            upstream.update(link.name for link in logical.links)
     return sorted(each for each in upstream if each in description and description[each].kind == "input")
 
 
 def _prefixes(description: gs.Description) -> dict[str, str]:
     return {
-        name: placed.element.prefix
-        for name, placed in description.items()
-        if isinstance(placed.element, gs.steps.Geofence)
+        name: logical.element.prefix
+        for name, logical in description.items()
+        if isinstance(logical.element, gs.steps.Geofence)
     }
 
 
 def _kinds(description: gs.Description) -> list[str]:
-    steps = [placed.element for placed in description.values() if isinstance(placed.element, gs.steps.Geofence)]
+    steps = [logical.element for logical in description.values() if isinstance(logical.element, gs.steps.Geofence)]
     return [kind for step in steps for kind in (*step.transitions, *(["dwell"] if step.dwell else []))]
 
 
 def _fences(description: gs.Description) -> list[tuple[gs.Geofences, str | None]]:
-    steps = (placed.element for placed in description.values())
+    steps = (logical.element for logical in description.values())
     held = ((getattr(step, "fences", None), getattr(step, "select", None)) for step in steps)
     return [(fences, pattern) for fences, pattern in held if isinstance(fences, gs.Geofences)]

@@ -61,7 +61,7 @@ class Throughput(Panel):
         rows = stats[["type", "in", "out", "late", "rejected"]].reset_index().to_numpy().tolist()
         # The slowest element has the longest wait behind it, whether or not an output reads it.
         latencies = stats.loc[stats["kind"] != "input", ["p50_ms", "p95_ms", "p99_ms"]].dropna()
-        unstarted = [[name, placed.element.type, 0, 0, 0, 0] for name, placed in self._elements.items()]
+        unstarted = [[name, logical.element.type, 0, 0, 0, 0] for name, logical in self._elements.items()]
         ages, known = stats["lag_seconds"].dropna(), self._service.status != "unreachable"
         # Once a run has ended, an element's rate is its mean.
         rate = rates[-1][1] if active and rates else float(stats.loc[list(counts), "rate"].sum())

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from geostreamz.connectors.generator.draws import Draws
 from geostreamz.connectors.generator.faults import garbled
-from geostreamz.contracts.output import Opening, Output, Writer
+from geostreamz.contracts.output import Output, Writer, WriterContext
 from geostreamz.events.batch import Batch, as_dates
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
@@ -33,8 +33,8 @@ Stamp = Callable[[pa.Array, pa.Array], pa.Array]
 def stamping(output: Output, field: str, stamp: Stamp | None = None) -> Output:
     """Return an output that puts the time of each write in `field`. A step's time would age in the output's queue."""
 
-    def open(_: Output, opening: Opening) -> Writer:
-        return _Stamping(output.open(opening), field, stamp or (lambda old, now: pa.repeat(now[0], len(old))))
+    def open(_: Output, context: WriterContext) -> Writer:
+        return _Stamping(output.open(context), field, stamp or (lambda old, now: pa.repeat(now[0], len(old))))
 
     return _overriding(output, open=open)
 

@@ -14,7 +14,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats import Csv
 from geostreamz.formats.csv.cells import Tokenizer
 from geostreamz.formats.csv.framing import Framer
-from geostreamz.formats.decode.chunks import Parsed, Raw, Refused
+from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, TypedRecords
 from geostreamz.formats.decode.files import LONGEST_RECORD, TOO_LONG, Readable, opened, shown
 from geostreamz.formats.format import Encoder, Format
 from geostreamz.formats.text_format import TextEncoder, TextFormat
@@ -31,7 +31,7 @@ class Verbatim(TextFormat):
 
     appendable = True
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
         raise NotImplementedError
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
@@ -46,7 +46,7 @@ def header_of(path: Path, format: Format) -> pa.Array:
     return _as_column([above] if above.strip() else [])
 
 
-def read_lines(path: Path, format: Format) -> Iterator[Parsed]:
+def read_lines(path: Path, format: Format) -> Iterator[TypedRecords]:
     """Yield the lines below any header, but for blank ones. A quoted cell may hold line breaks."""
     tokens = Tokenizer(format.delimiter or ",") if isinstance(format, Csv) else None
     framer, first = Framer(), 1
@@ -63,7 +63,7 @@ def read_lines(path: Path, format: Format) -> Iterator[Parsed]:
             yield _chunk([record.text for record in framer.end(tokens, None)], first, 1.0)
 
 
-def read_timed_lines(path: Path, format: Format, definition: Definition) -> Iterator[Parsed]:
+def read_timed_lines(path: Path, format: Format, definition: Definition) -> Iterator[TypedRecords]:
     """Yield each record's text with its time. Only a record whose time cannot be read is refused."""
     assert definition.time
     column = definition[definition.time].column or definition.time
@@ -71,19 +71,19 @@ def read_timed_lines(path: Path, format: Format, definition: Definition) -> Iter
     for parsed, raw in zip(times, format.scan_only(path, definition.as_read, column), strict=True):
         lines = _as_column(raw.record(row).encode() for row in np.searchsorted(raw.positions, parsed.positions))
         data = pa.record_batch([lines, parsed.data[definition.time]], schema=TIMED_LINE.arrow_schema)
-        yield Parsed(data, parsed.positions, parsed.refused, progress=parsed.progress)
+        yield TypedRecords(data, parsed.positions, parsed.refused, progress=parsed.progress)
 
 
 def _start(format: Format, head: bytes) -> int:
     return layout_of(format, head).start if isinstance(format, Csv) else 0
 
 
-def _chunk(lines: list[bytes], first: int, progress: float) -> Parsed:
+def _chunk(lines: list[bytes], first: int, progress: float) -> TypedRecords:
     numbered = list(enumerate(filter(bytes.strip, lines), first))
     kept = {number: line for number, line in numbered if len(line) <= LONGEST_RECORD}
-    refused = [Refused(number, shown(line), TOO_LONG) for number, line in numbered if number not in kept]
+    refused = [RejectedRecord(number, shown(line), TOO_LONG) for number, line in numbered if number not in kept]
     data = pa.record_batch([_as_column(kept.values())], schema=LINE.arrow_schema)
-    return Parsed(data, np.fromiter(kept, np.int64), refused, progress=progress)
+    return TypedRecords(data, np.fromiter(kept, np.int64), refused, progress=progress)
 
 
 def _as_column(lines: Iterable[bytes]) -> pa.Array:

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from geostreamz.cli.simulate import lines
 from geostreamz.contracts.durations import Duration
-from geostreamz.contracts.input import MadeInput, Origin
+from geostreamz.contracts.input import GeneratedInput, GeneratorState
 from geostreamz.contracts.pacing import Blocksize, Pacing, Rate
 from geostreamz.events.batch import as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.decode.sorting import sorted_by_time
 from geostreamz.formats.registry import format_for
 from geostreamz.inputs import File
@@ -22,7 +22,7 @@ from geostreamz.messages import Error
 from geostreamz.runtime.sources.replay import shifted
 
 
-class Playback(MadeInput):
+class Playback(GeneratedInput):
     """The records of a file in its own order, or with `speed` in that of their times."""
 
     type: Literal["playback"] = "playback"
@@ -52,10 +52,10 @@ class Playback(MadeInput):
         assert self.held
         return self.held
 
-    def new_origin(self) -> Origin:
-        return Origin(0, 0)
+    def new_origin(self) -> GeneratorState:
+        return GeneratorState(0, 0)
 
-    def make(self, definition: Definition, origin: Origin, *, after: int = 0) -> Iterator[Parsed]:
+    def make(self, definition: Definition, origin: GeneratorState, *, after: int = 0) -> Iterator[TypedRecords]:
         assert not after, "a simulation is never edited"
         header = self._header()
         left = self.events
@@ -64,13 +64,13 @@ class Playback(MadeInput):
                 chunk = _first(chunk, left)
                 left -= chunk.data.num_rows
             if header and chunk.data.num_rows:
-                yield Parsed(chunk.data[:1].set_column(0, "line", header), np.zeros(1, np.int64))
+                yield TypedRecords(chunk.data[:1].set_column(0, "line", header), np.zeros(1, np.int64))
                 header = None
             yield chunk
             if left == 0:
                 return
 
-    def scan(self, definition: Definition, *, only: str | None = None, latest: int = 0) -> Iterator[Parsed]:
+    def scan(self, definition: Definition, *, only: str | None = None, latest: int = 0) -> Iterator[TypedRecords]:
         path = self.file.path.existing_file()
         format = format_for(path, self.file.format)
         if not self.as_written:
@@ -81,7 +81,7 @@ class Playback(MadeInput):
         format = self.file.format
         return lines.header_of(self.file.path.path, format) if self.as_written and format else None
 
-    def _passes(self, definition: Definition) -> Iterator[Parsed]:
+    def _passes(self, definition: Definition) -> Iterator[TypedRecords]:
         """With `speed`, each pass has its times moved forward by the span of the file, as a file input's has."""
         time, shift = definition.time if self.speed else None, 0
         while True:
@@ -98,7 +98,7 @@ class Playback(MadeInput):
             shift += last - first
 
 
-def _first(chunk: Parsed, count: int) -> Parsed:
+def _first(chunk: TypedRecords, count: int) -> TypedRecords:
     if chunk.data.num_rows < count:
         return chunk
     refused = [each for each in chunk.refused if each.position < chunk.positions[count - 1]]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats import Csv, JsonLines, Nmea
-from geostreamz.formats.csv.layout import Layout, find_layout
+from geostreamz.formats.csv.layout import CsvLayout, find_layout
 from geostreamz.formats.decode.files import opened, suffixes_of
 from geostreamz.formats.format import Format
 from geostreamz.formats.registry import FORMATS, format_for
@@ -69,7 +69,7 @@ def _has_header(format: Csv, head: bytes) -> bool:
     return not recurs and not any(map(_MEASURED.fullmatch, layout.names))
 
 
-def layout_of(format: Csv, head: bytes) -> Layout:
+def layout_of(format: Csv, head: bytes) -> CsvLayout:
     """Return the shape of the table that begins so."""
     return find_layout(head, format.delimiter, format.columns, format.skip, (), format.header)
 

@@ -17,7 +17,7 @@ from geostreamz.connectors.net.sent_texts import revealed_text
 from geostreamz.connectors.net.tls import client_context
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.secrets import revealed
-from geostreamz.loop_thread import Background
+from geostreamz.loop_thread import LoopThread
 
 _Result = TypeVar("_Result")
 TOKEN_CODES = (401, 498, 499)
@@ -141,5 +141,5 @@ def with_client(access: LayerAccess, work: Callable[[LayerClient], Awaitable[_Re
         async with client_for(access) as client:
             return await work(client)
 
-    with closing(Background("geostreamz layer")) as background:
+    with closing(LoopThread("geostreamz layer")) as background:
         return background.run(connected)

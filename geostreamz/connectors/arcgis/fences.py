@@ -40,7 +40,7 @@ class FenceLayer(FeatureLayer):
             fences = self.fences_of(definition.no_rows, definition, self.name, self.label)
         else:
             fences = Geofences(label=self.label)
-        fences.origin, fences.followed = self, LayerFollowing(self)
+        fences.origin, fences.followed = self, LayerSync(self)
         return fences
 
     def load(self) -> Geofences:
@@ -65,7 +65,7 @@ def _read_layer(layer: FeatureLayer, **options: Any) -> Geofences:
     return FenceLayer(**{name: getattr(layer, name) for name in layer.model_fields_set} | options).load()
 
 
-class LayerFollowing:
+class LayerSync:
     """Keeps fences in step with a layer. Several steps may share them."""
 
     def __init__(self, source: FenceLayer) -> None:

@@ -10,9 +10,9 @@ from pydantic import model_validator
 from geostreamz.connectors.arcgis.access import LayerAccess, service_name
 from geostreamz.connectors.arcgis.client import LayerClient, client_for
 from geostreamz.connectors.arcgis.description import GEOMETRY, LayerDescription, unfit
-from geostreamz.connectors.arcgis.queries import Query, lot_of
+from geostreamz.connectors.arcgis.queries import Query, chunk_of
 from geostreamz.connectors.base.bookmark import Bookmark
-from geostreamz.connectors.base.changes import Comparing, News, Seen
+from geostreamz.connectors.base.changes import ChangeDetector, Comparing, Seen
 from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.base.repeating import Look
 from geostreamz.contracts.durations import Duration
@@ -78,7 +78,7 @@ class _Polling:
         saved = self._bookmark.last()
         self.position: Position = Position(**saved | {"seen": Seen(**saved["seen"])}) if saved else Position()
         self._source, self._client, self._reception = source, client, reception
-        self._news = News(source, reception, self._bookmark, self.position.seen)
+        self._news = ChangeDetector(source, reception, self._bookmark, self.position.seen)
         self._layer: LayerDescription | None = None
 
     async def poll(self) -> None:
@@ -98,7 +98,7 @@ class _Polling:
         _check_roles(definition, layer, fields)
         for name, column in match_names(list(definition.fields), layer.zoneless_dates).items() if definition else ():
             if definition and not definition[name].timezone:
-                self._reception.intake.notify(
+                self._reception.context.notify(
                     f"the layer does not know the time zone of {column!r}, so it is read as UTC. "
                     "If it is local time, set that field's 'timezone'."
                 )
@@ -112,10 +112,10 @@ class _Polling:
 
     async def _by_id(self, query: Query, definition: Definition | None) -> None:
         async for page in query.pages(self.position.after):
-            if (lot := lot_of(page, query.layer, definition)).failure:
-                raise Error(f"the answer cannot be read: {lot.failure}")
+            if (chunk := chunk_of(page, query.layer, definition)).failure:
+                raise Error(f"the answer cannot be read: {chunk.failure}")
             self._reception.has_connected.set()
-            await self._bookmark.take(lot)
+            await self._bookmark.take(chunk)
             self.position.after = query.id_of(page["features"][-1])
 
     async def _by_comparing(self, query: Query, definition: Definition | None, key: list[str], by: str | None) -> None:
@@ -129,7 +129,7 @@ class _Polling:
                 # A time in the future must not hide the rows that come before it.
                 past = [at for at, _ in timed if at is not None and at <= time.time()]
                 newest = max(past if newest is None else [*past, newest], default=None)
-            await self._news.page(lot_of(page, query.layer, definition), definition, key)
+            await self._news.page(chunk_of(page, query.layer, definition), definition, key)
         await self._news.finish()
         if newest is not None and newest != self.position.newest:
             # A row on an early page may have been edited while the later ones were read.

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from geostreamz.connectors.arcgis.access import LayerAccess, service_name
 from geostreamz.connectors.arcgis.writer import LayerWriter
-from geostreamz.contracts.output import Opening, Sender, Supply, Writer
+from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES
 from geostreamz.messages import Error, about
@@ -44,11 +44,11 @@ class FeatureLayer(LayerAccess, Sender):
     def most_rows(self) -> int:
         return 500
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         with about("key"):
             if definition and self.key and definition[self.key].label not in ("string", *NUMBER_TYPES):
                 raise Error(f"{self.key!r} is a {definition[self.key].label}. It should be text or a number.")
 
-    def open(self, opening: Opening) -> Writer:
-        self.check(opening.definition, opening.supply)
-        return LayerWriter(self, opening)
+    def open(self, context: WriterContext) -> Writer:
+        self.check(context.definition, context.upstream)
+        return LayerWriter(self, context)

@@ -10,7 +10,7 @@ from geostreamz.connectors.arcgis.client import ArcGisError, LayerClient, is_ser
 from geostreamz.connectors.arcgis.description import LayerDescription, unfit
 from geostreamz.connectors.http.client import RequestError, TooLargeError
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.decoder import document
 from geostreamz.formats.esri.format import EsriJson
 from geostreamz.formats.esri.geometry import crs_to_esri
@@ -98,7 +98,7 @@ class Query:
         return page
 
 
-def lot_of(page: dict[str, Any], layer: LayerDescription, definition: Definition | None) -> Lot:
+def chunk_of(page: dict[str, Any], layer: LayerDescription, definition: Definition | None) -> RawChunk:
     """Return the records of a feature set."""
     for name in layer.zoneless_dates:  # as a text with no zone, such a time is read in its field's `timezone`
         for attributes in (feature["attributes"] for feature in page["features"]):

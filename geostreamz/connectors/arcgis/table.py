@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from pydantic import PlainValidator
 
 from geostreamz.connectors.arcgis.layer import FeatureLayer
-from geostreamz.contracts.python_objects import HeldFrame, as_table
+from geostreamz.contracts.python_objects import FrameOption, as_table
 from geostreamz.events.definition import Definition
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
-from geostreamz.resources.tables import Lookup, LookupResource
+from geostreamz.resources.tables import LookupResource, LookupTable
 
 
-def _table_or_layer(value: Any) -> Location | HeldFrame | FeatureLayer:
+def _table_or_layer(value: Any) -> Location | FrameOption | FeatureLayer:
     if isinstance(value, FeatureLayer):
         return value.recorded()
     if not isinstance(value, Mapping):
@@ -25,7 +25,7 @@ def _table_or_layer(value: Any) -> Location | HeldFrame | FeatureLayer:
 
 
 TableOrLayer = Annotated[
-    Location | HeldFrame | FeatureLayer, PlainValidator(_table_or_layer, json_schema_input_type=str | FeatureLayer)
+    Location | FrameOption | FeatureLayer, PlainValidator(_table_or_layer, json_schema_input_type=str | FeatureLayer)
 ]
 
 
@@ -41,17 +41,17 @@ class LayerTable(LookupResource[FeatureLayer]):
         with about(self.label):
             data, _, _ = self._source.rows(list(before.definition.fields))
             if not data.equals(before.data):
-                self._lookup = Lookup(data, before.definition, self._key, self._event_key)
+                self._lookup = LookupTable(data, before.definition, self._key, self._event_key)
 
-    def load(self) -> Lookup:
+    def load(self) -> LookupTable:
         if self._lookup is None:
             recorded = Definition(fields=self._source.fields)
             plain = (name for name, field in recorded.fields.items() if field.type != "geometry")
             with about(self.label):
                 definition = recorded.keeping([self._key, *(self._columns or plain)])
-            self._lookup = Lookup(definition.no_rows, definition, self._key, self._event_key)
+            self._lookup = LookupTable(definition.no_rows, definition, self._key, self._event_key)
         return self._lookup
 
-    def reload(self) -> Lookup:
+    def reload(self) -> LookupTable:
         self.connect()
         return self.load()

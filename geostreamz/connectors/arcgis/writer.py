@@ -11,10 +11,10 @@ from geostreamz.connectors.arcgis.client import LayerClient, client_for
 from geostreamz.connectors.arcgis.editing import Edits, Failure, Target
 from geostreamz.connectors.arcgis.fitting import Fitting
 from geostreamz.connectors.base.confirmations import problems_of
-from geostreamz.contracts.output import Opening, SuspectRowsError, Writer
+from geostreamz.contracts.output import SuspectRowsError, Writer, WriterContext
 from geostreamz.events.batch import CLOCK, Batch
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.loop_thread import Background
+from geostreamz.loop_thread import LoopThread
 
 if TYPE_CHECKING:
     from geostreamz.connectors.arcgis.output import FeatureLayer
@@ -43,9 +43,9 @@ class LayerWriter(Writer):
     When a batch is given again after a failure, the rows that were settled are not sent again.
     """
 
-    def __init__(self, output: "FeatureLayer", opening: Opening) -> None:
-        self._output, self._opening = output, opening
-        self._background = Background("geostreamz output: feature_layer")
+    def __init__(self, output: "FeatureLayer", context: WriterContext) -> None:
+        self._output, self._context = output, context
+        self._background = LoopThread("geostreamz output: feature_layer")
         self._batch: Batch | None = None
         self._settled: dict[int, str | None] = {}
         self._sent_early: dict[str, _Row] = {}  # by the rows' ids
@@ -68,14 +68,14 @@ class LayerWriter(Writer):
         self._background.close()
 
     async def _connect(self) -> None:
-        output, opening = self._output, self._opening
+        output, context = self._output, self._context
         if not self._is_open:
             self._client: LayerClient = await self._background.exits.enter_async_context(client_for(output))
             self._is_open = True
         layer = await self._client.describe()
         for capability in ["Create"] * (not output.update_only) + ["Query", "Update"] * bool(output.key):
             layer.need(capability)
-        fitting = Fitting(opening.definition, layer, output.key, not output.update_only, opening.notify)
+        fitting = Fitting(context.definition, layer, output.key, not output.update_only, context.notify)
         self._target = Target(self._client, layer, fitting, output.update_only)
 
     async def _write(self, batch: Batch) -> None:
@@ -103,7 +103,7 @@ class LayerWriter(Writer):
 
     async def _another_passes(self, batch: Batch, suspects: dict[int, Failure]) -> bool:
         """Write one of the other rows that wait, if the layer takes it."""
-        later = self._opening.later_rows()
+        later = self._context.later_rows()
         for place in self._places_to_try(len(batch) + later.count, suspects):
             alone = batch.slice(place, place + 1, batch.end) if place < len(batch) else later.read(place - len(batch))
             if alone is None:
@@ -130,8 +130,8 @@ class LayerWriter(Writer):
 
     def _is_last(self, batch: Batch) -> bool:
         """Tell whether one row is left of a finite run that has gone well, so that no other can be waited for."""
-        is_alone = len(batch) - len(self._settled) == 1 and not self._opening.later_rows().count
-        if is_last := is_alone and self._was_working and not self._opening.supply.endless:
+        is_alone = len(batch) - len(self._settled) == 1 and not self._context.later_rows().count
+        if is_last := is_alone and self._was_working and not self._context.upstream.endless:
             self._was_working = False
         return is_last
 
@@ -149,4 +149,4 @@ class LayerWriter(Writer):
 
     def _rows(self, batch: Batch) -> list[_Row]:
         keys = batch[self._output.key].to_pylist() if self._output.key else [None] * len(batch)
-        return list(map(_Row, self._opening.ids(batch), keys, batch.time.tolist(), batch.stamps[CLOCK:].T.tolist()))
+        return list(map(_Row, self._context.ids(batch), keys, batch.time.tolist(), batch.stamps[CLOCK:].T.tolist()))

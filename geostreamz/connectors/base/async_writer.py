@@ -9,7 +9,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.formats.format import Format
 from geostreamz.formats.text_format import TextFormat
-from geostreamz.loop_thread import Background
+from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error
 
 ID_HEADER = "geostreamz-id"
@@ -20,7 +20,7 @@ class AsyncWriter(Writer):
     """A writer with an event loop of its own, which goes on between writes."""
 
     def __init__(self, name: str) -> None:
-        self._background = Background(f"geostreamz output: {name}")
+        self._background = LoopThread(f"geostreamz output: {name}")
         self._connection = AsyncExitStack()
 
     @abstractmethod

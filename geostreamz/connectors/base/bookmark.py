@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.formats.decode.chunks import Lot, as_message
+from geostreamz.formats.decode.chunks import RawChunk, as_message
 
 MOST_ROWS_OF_A_POLL = 250_000
 _MOST_ROWS = 50_000
@@ -25,9 +25,9 @@ class Bookmark:
         """`position` gives JSON values. With `of_pages`, the lots of a look are one message, which is sorted whole."""
         self._reception, self._position = reception, position
         self._of_pages = of_pages
-        stored = reception.intake.position
+        stored = reception.context.position
         self._text = zlib.decompress(base64.b64decode(stored)) if stored else b"null"
-        self._lots: list[Lot] = []
+        self._chunks: list[RawChunk] = []
         self._rows, self._since = 0, 0.0
         self._has_looked = False
 
@@ -35,30 +35,30 @@ class Bookmark:
         """Return the position that was last handed over, perhaps by an earlier run, or None."""
         return json.loads(self._text)
 
-    async def take(self, lot: Lot) -> None:
+    async def take(self, chunk: RawChunk) -> None:
         """Do as `Reception.take`. A stop during the wait may leave the records at their source."""
-        intake = self._reception.intake
-        if intake.sampling or not (intake.durable or self._of_pages):
+        context = self._reception.context
+        if context.sampling or not (context.durable or self._of_pages):
             await self._reception.room()
-            self._reception.give([lot])
+            self._reception.give([chunk])
             return
-        if self._lots and self._is_due():
+        if self._chunks and self._is_due():
             self._hand_over()
         await self._reception.room()
         self._reception.give([])
-        self._since = self._since if self._lots else time.monotonic()
-        self._lots.append(lot)
-        self._rows += len(lot)
+        self._since = self._since if self._chunks else time.monotonic()
+        self._chunks.append(chunk)
+        self._rows += len(chunk)
 
     def __enter__(self) -> None:
-        intake = self._reception.intake
-        if not (self._has_looked or intake.durable or intake.sampling):  # with no journal, only a stop needs it
+        context = self._reception.context
+        if not (self._has_looked or context.durable or context.sampling):  # with no journal, only a stop needs it
             self._reception.exits.callback(self._hand_over, at_stop=True)
         self._has_looked = True
 
     def __exit__(self, *_: object) -> None:
         # A position that has moved with no record can wait for room.
-        if self._lots or (self._reception.intake.durable and self._reception.intake.has_room()):
+        if self._chunks or (self._reception.context.durable and self._reception.context.has_room()):
             self._hand_over()
 
     def _is_due(self) -> bool:
@@ -67,13 +67,13 @@ class Bookmark:
         return self._rows >= _MOST_ROWS or time.monotonic() - self._since >= _MOST_SECONDS
 
     def _hand_over(self, *, at_stop: bool = False) -> None:
-        intake, lots, self._lots, self._rows = self._reception.intake, self._lots, [], 0
-        is_kept = intake.durable or at_stop
+        context, chunks, self._chunks, self._rows = self._reception.context, self._chunks, [], 0
+        is_kept = context.durable or at_stop
         text = json.dumps(self._position(), separators=(",", ":")).encode() if is_kept else self._text
-        if lots and self._of_pages:
-            lots = [as_message(lots, intake.definition)]
+        if chunks and self._of_pages:
+            chunks = [as_message(chunks, context.definition)]
         if text == self._text:
-            self._reception.hand_over(lots)
+            self._reception.hand_over(chunks)
         else:
-            intake.put_all(lots, base64.b64encode(zlib.compress(text, 1)).decode())
+            context.put_all(chunks, base64.b64encode(zlib.compress(text, 1)).decode())
             self._text = text

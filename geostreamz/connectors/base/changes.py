@@ -17,7 +17,7 @@ from geostreamz.connectors.base.picking import held, picked, records_of
 from geostreamz.connectors.base.repeating import Repeating
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Lot, Raw
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns
 from geostreamz.formats.decode.packing import packed, unpacked
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.messages import Error, suggest
@@ -72,10 +72,10 @@ class Seen:
     """For a snapshot, the values that a removal will carry, packed."""
     kind: Literal["text", "json", "typed"] = "json"
     geometries: dict[str, str | None] = field(default_factory=dict)
-    """These two are those of the `Raw` that the values came in."""
+    """These two are those of the `RawColumns` that the values came in."""
 
 
-class News:
+class ChangeDetector:
     """Give it each page of a look between `begin` and `finish`. A look that fails is never finished."""
 
     def __init__(
@@ -89,13 +89,15 @@ class News:
         """Begin a look."""
         self._met = set()
 
-    async def page(self, lot: Lot, definition: Definition | None, key: Sequence[str] = ()) -> list[dict[str, Any]]:
+    async def page(
+        self, chunk: RawChunk, definition: Definition | None, key: Sequence[str] = ()
+    ) -> list[dict[str, Any]]:
         """Hand over what is new in a lot that was read for `definition`, and return all its records."""
-        if lot.failure:
+        if chunk.failure:
             if self._reception.has_connected.is_set():
-                await self._refuse_once(lot.raw(definition).refused[-1].record, lot.failure)
-            raise Error(f"the answer cannot be read: {lot.failure}")
-        whole, seen, snapshot = lot.raw(None), self._seen, self._source.snapshot
+                await self._refuse_once(chunk.raw(definition).refused[-1].record, chunk.failure)
+            raise Error(f"the answer cannot be read: {chunk.failure}")
+        whole, seen, snapshot = chunk.raw(None), self._seen, self._source.snapshot
         records = records_of(whole)
         keys = [[value_at(record, name) for name in key] for record in records]
         self._check(whole, key, keys)
@@ -116,7 +118,7 @@ class News:
                 del marks[position]
             self._met.add(name)
         if new:
-            raw, plain = (picked(each, list(new), refusals) for each in (lot.raw(definition), whole))
+            raw, plain = (picked(each, list(new), refusals) for each in (chunk.raw(definition), whole))
             await self._hand_over(raw, plain, list(new.values()), definition)
             if snapshot:
                 names = [marks[position][0] for position in new]
@@ -142,7 +144,9 @@ class News:
             seen.absent[name] = now
         seen.absent = {name: since for name, since in seen.absent.items() if now - since < self._remember}
 
-    async def _hand_over(self, raw: Raw, plain: Raw, changes: list[str], definition: Definition | None) -> None:
+    async def _hand_over(
+        self, raw: RawColumns, plain: RawColumns, changes: list[str], definition: Definition | None
+    ) -> None:
         if self._source.snapshot:
             name = self._source.change_field
             raw, plain = (
@@ -154,10 +158,10 @@ class News:
 
     async def _refuse_once(self, text: str, reason: str) -> None:
         if (name := _digest(reason)) not in self._seen.present:
-            await self._bookmark.take(Lot.refusing(text, reason))
+            await self._bookmark.take(RawChunk.refusing(text, reason))
             self._seen.present[name] = ""
 
-    def _check(self, whole: Raw, key: Sequence[str], keys: list[list[Any]]) -> None:
+    def _check(self, whole: RawColumns, key: Sequence[str], keys: list[list[Any]]) -> None:
         """Refuse what is not an answer at all, such as an error that came as a success. It must remove nothing."""
         if self._source.snapshot and match_names([self._source.change_field], whole.columns):
             raise Error(f"the records have a field {self._source.change_field!r}. Set 'change_field' to another name.")

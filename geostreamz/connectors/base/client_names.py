@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import chain, count
 
 
-class Senders:
+class ClientNames:
     """A sender is named by its address, without the port, so that it keeps its name when it connects again."""
 
     def __init__(self) -> None:

@@ -11,11 +11,11 @@ from typing import ClassVar
 
 from geostreamz.connectors.base.shared_connection import share
 from geostreamz.contracts.durations import Duration, write_duration
-from geostreamz.contracts.input import Intake, LiveInput
+from geostreamz.contracts.input import LiveInput, SourceContext
 from geostreamz.contracts.link_errors import LinkError, backoff
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import Records
-from geostreamz.loop_thread import Background
+from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import describe
 
 _log = logging.getLogger(__name__)
@@ -25,10 +25,10 @@ _STEADY_SECONDS = 10  # a connection that lasts this long, or brings data, start
 
 
 class Reception:
-    """An input's side of its `Intake`. Use it on the input's own loop."""
+    """An input's side of its `SourceContext`. Use it on the input's own loop."""
 
-    def __init__(self, source: "Connector", intake: Intake) -> None:
-        self.intake = intake
+    def __init__(self, source: "Connector", context: SourceContext) -> None:
+        self.context = context
         self.exits = AsyncExitStack()
         """What to close when the input stops."""
         self.has_connected = asyncio.Event()
@@ -41,50 +41,50 @@ class Reception:
     @property
     def definition(self) -> Definition | None:
         """What to read records for."""
-        return self.intake.definition
+        return self.context.definition
 
     def connected(self) -> None:
         """Say that the other system has let us in. After a stall, only data shows that the feed is back."""
         self.has_connected.set()
         if not self._stalled:
-            self.intake.up()
+            self.context.up()
         self._watch()
 
     def failed(self, reason: str) -> None:
         """Say that the other system cannot be reached, until `connected` or `take`."""
         self._unwatch()
         self._stalled = False
-        self.intake.down(reason)
+        self.context.down(reason)
 
-    async def take(self, lots: Iterable[Records]) -> None:
+    async def take(self, chunks: Iterable[Records]) -> None:
         """Hand over records, or none for a sign of life. This waits while the service is too far behind."""
         try:
             await self.room()
         finally:
-            self.give(lots)  # they have left their sender, so a stop must not drop them
+            self.give(chunks)  # they have left their sender, so a stop must not drop them
 
     async def room(self) -> None:
         """Wait while the service is too far behind. That wait is no silence of the source's."""
-        while not self.intake.has_room():
+        while not self.context.has_room():
             self._unwatch()
             await asyncio.sleep(0.01)
             self._watch()
 
-    def give(self, lots: Iterable[Records]) -> None:
+    def give(self, chunks: Iterable[Records]) -> None:
         """Do as `take`, but at once."""
         self.heard, self._stalled = self.heard + 1, False
-        self.intake.up()
-        self.hand_over(lots)
+        self.context.up()
+        self.hand_over(chunks)
         self._watch()
 
-    def hand_over(self, lots: Iterable[Records]) -> None:
+    def hand_over(self, chunks: Iterable[Records]) -> None:
         """Hand over records at once, however far behind the service is."""
-        for lot in lots:
-            self.intake.put(lot, wait=False)
+        for chunk in chunks:
+            self.context.put(chunk, wait=False)
 
     async def kept(self) -> None:
         """Wait until all that was handed over may be acknowledged. It raises an `OSError` if that cannot be."""
-        await asyncio.wrap_future(self.intake.kept())
+        await asyncio.wrap_future(self.context.kept())
 
     def _watch(self) -> None:
         self._unwatch()
@@ -98,7 +98,7 @@ class Reception:
     def _stall(self) -> None:
         assert self._stall_after is not None
         self._stalled = True
-        self.intake.down(f"nothing has come for {write_duration(self._stall_after)}.", stalled=True)
+        self.context.down(f"nothing has come for {write_duration(self._stall_after)}.", stalled=True)
         self.on_stall()
 
 
@@ -128,14 +128,14 @@ class Connector(LiveInput):
     async def begin(self, reception: Reception) -> None:
         """Return once the input works, leaving tasks or servers to go on. An `Error` fails the start."""
 
-    def listen(self, intake: Intake) -> Callable[[], None]:
-        if self.claims and self.shares_connection and not intake.sampling:
-            return share(self, intake, self._connect, self.clash)
-        return self._connect(intake)
+    def listen(self, context: SourceContext) -> Callable[[], None]:
+        if self.claims and self.shares_connection and not context.sampling:
+            return share(self, context, self._connect, self.clash)
+        return self._connect(context)
 
-    def _connect(self, intake: Intake) -> Callable[[], None]:
-        background = Background(f"geostreamz input: {self.type}", needs_add_reader=self.needs_add_reader)
-        reception = Reception(self, intake)
+    def _connect(self, context: SourceContext) -> Callable[[], None]:
+        background = LoopThread(f"geostreamz input: {self.type}", needs_add_reader=self.needs_add_reader)
+        reception = Reception(self, context)
         background.exits.push_async_exit(reception.exits)
         try:
             background.run(partial(self.begin, reception))

@@ -6,15 +6,15 @@ from itertools import groupby
 from typing import NamedTuple
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, Raw
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns
 from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, TOO_LONG, shown
 from geostreamz.formats.format import Format
 
 
-class Envelope(NamedTuple):
+class MessageEnvelope(NamedTuple):
     """A message, or the reject that stands for one, and a value for each added field."""
 
-    body: bytes | Lot
+    body: bytes | RawChunk
     labels: tuple[str | None, ...] = ()
 
 
@@ -31,17 +31,17 @@ class Opener:
         self._decoder, self._fields = format.decoder(), fields
         self._last: tuple[Definition | None, Definition | None] = None, None
 
-    def open(self, envelopes: Iterable[Envelope], definition: Definition | None) -> list[Lot]:
+    def open(self, envelopes: Iterable[MessageEnvelope], definition: Definition | None) -> list[RawChunk]:
         """Return the records of messages, in order."""
-        lots: list[Lot] = []
+        chunks: list[RawChunk] = []
         for labels, run in groupby(map(_bounded, envelopes), lambda each: isinstance(each.body, bytes) and each.labels):
             bodies = [each.body for each in run]
-            lots += [body for body in bodies if isinstance(body, Lot)]
+            chunks += [body for body in bodies if isinstance(body, RawChunk)]
             if labels is not False:
                 messages = [body for body in bodies if isinstance(body, bytes)]
                 decoded = self._decoder.messages(messages, self._inner(definition))
-                lots += [self._labelled(lot, labels, definition) for lot in decoded] if labels else decoded
-        return lots
+                chunks += [self._labelled(chunk, labels, definition) for chunk in decoded] if labels else decoded
+        return chunks
 
     def _inner(self, definition: Definition | None) -> Definition | None:
         """Return the definition of what a message itself holds."""
@@ -54,17 +54,17 @@ class Opener:
             last = self._last = read, read.keeping(names) if names else read
         return last[1]
 
-    def _labelled(self, lot: Lot, labels: Sequence[str | None], definition: Definition | None) -> Lot:
-        def reading(read: Definition | None) -> Iterator[Raw]:
-            raw = lot.raw(self._inner(read))
+    def _labelled(self, chunk: RawChunk, labels: Sequence[str | None], definition: Definition | None) -> RawChunk:
+        def reading(read: Definition | None) -> Iterator[RawColumns]:
+            raw = chunk.raw(self._inner(read))
             added = {name: [label] * len(raw.positions) for name, label in zip(self._fields, labels, strict=True)}
             unknown = [name for name in raw.unknown if name not in added]
             yield replace(raw, columns={**raw.columns, **added}, unknown=unknown)
 
-        return Lot(reading, definition, str)
+        return RawChunk(reading, definition, str)
 
 
-def _bounded(envelope: Envelope) -> Envelope:
+def _bounded(envelope: MessageEnvelope) -> MessageEnvelope:
     if isinstance(envelope.body, bytes) and len(envelope.body) > LONGEST_RECORD:
-        return Envelope(Lot.refusing(shown(envelope.body[:KEPT_OF_LONG_RECORD]), TOO_LONG))
+        return MessageEnvelope(RawChunk.refusing(shown(envelope.body[:KEPT_OF_LONG_RECORD]), TOO_LONG))
     return envelope

@@ -8,25 +8,25 @@ import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Lot, Raw, Refused, axes_from_geometry, take_raw
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, RejectedRecord, axes_from_geometry, take_raw
 from geostreamz.formats.decode.tables import with_axes
 
 
-def records_of(raw: Raw) -> list[dict[str, Any]]:
+def records_of(raw: RawColumns) -> list[dict[str, Any]]:
     """Return each row's values as they came."""
     columns = [column if isinstance(column, list) else column.to_pylist() for column in raw.columns.values()]
     rows = zip(*columns, strict=True) if columns else [()] * len(raw.positions)
     return [dict(zip(raw.columns, row, strict=True)) for row in rows]
 
 
-def picked(raw: Raw, positions: Sequence[int], refusals: dict[int, str] | None = None) -> Raw:
+def picked(raw: RawColumns, positions: Sequence[int], refusals: dict[int, str] | None = None) -> RawColumns:
     """Return the records at these rising positions, numbered from 1. Those in `refusals` are refused."""
     numbers = {position: number for number, position in enumerate(positions, 1)}
     refused = [replace(each, position=numbers[each.position]) for each in raw.refused if each.position in numbers]
     rows = []
     for row, position in enumerate(raw.positions.tolist()):
         if position in numbers and refusals and position in refusals:
-            refused.append(Refused(numbers[position], raw.record(row), refusals[position]))
+            refused.append(RejectedRecord(numbers[position], raw.record(row), refusals[position]))
         elif position in numbers:
             rows.append(row)
     chosen, texts = np.array(rows, np.int64), [raw.record(row) for row in rows]
@@ -39,20 +39,20 @@ def picked(raw: Raw, positions: Sequence[int], refusals: dict[int, str] | None =
     )
 
 
-def held(raw: Raw, definition: Definition | None, whole: Raw | None = None) -> Lot:
+def held(raw: RawColumns, definition: Definition | None, whole: RawColumns | None = None) -> RawChunk:
     """Return records that were read for `definition` as a lot. `whole` is the same records with all their columns."""
     plain = whole or raw
 
-    def reading(wanted: Definition | None) -> Iterator[Raw]:
+    def reading(wanted: Definition | None) -> Iterator[RawColumns]:
         if wanted == (definition and definition.as_read):
             yield raw
         else:
             yield _fitted(plain, wanted) if wanted else plain
 
-    return Lot(reading, definition, str)
+    return RawChunk(reading, definition, str)
 
 
-def _fitted(raw: Raw, definition: Definition) -> Raw:
+def _fitted(raw: RawColumns, definition: Definition) -> RawColumns:
     found = match_names(definition.fields, raw.columns)
     shapes = next((name for name in raw.geometries if name in raw.columns), None)
     if shapes and isinstance(definition.geometry, str):

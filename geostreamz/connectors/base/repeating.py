@@ -61,6 +61,6 @@ class Repeating(Connector):
                 reception.connected()
             failures, healthy = 0, True
             pause = max(began + every - clock(), 0.0)
-            if isinstance(reception.intake, Sampler):
-                reception.intake.nothing_for(pause)
+            if isinstance(reception.context, Sampler):
+                reception.context.nothing_for(pause)
             await asyncio.sleep(pause)

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from geostreamz.contracts.input import Intake, LiveInput
+from geostreamz.contracts.input import LiveInput, SourceContext
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import Records
 from geostreamz.locations import expand_variables
@@ -16,18 +16,18 @@ from geostreamz.messages import Error
 Stop = Callable[[], None]
 
 
-class Audience:
-    """An `Intake` that hands the same lots to each of its members, so their bytes are split once."""
+class SharedConnection:
+    """An `SourceContext` that hands the same lots to each of its members, so their bytes are split once."""
 
     sampling = False
-    deputy: Any = None
+    remote_reader: Any = None
 
     def __init__(self, source: LiveInput) -> None:
         self.source, self.claims = source, _claims_of(source)
         self.position: Any = None
         self.users = 0
         """Its members, and those that wait to join. The lock of all audiences guards this."""
-        self._members: tuple[Intake, ...] = ()
+        self._members: tuple[SourceContext, ...] = ()
         self._outage: tuple[str, bool] | None = None
         self._stop: Stop = lambda: None
         self._door = threading.Lock()  # held while one joins or leaves, which may take seconds
@@ -43,7 +43,7 @@ class Audience:
         """Whether any member has a journal."""
         return any(each.durable for each in self._members)
 
-    def join(self, member: Intake, connect: Callable[[Intake], Stop]) -> None:
+    def join(self, member: SourceContext, connect: Callable[[SourceContext], Stop]) -> None:
         """Add a member. The first one connects, from its own position."""
         with self._door:
             if self._members:
@@ -58,7 +58,7 @@ class Audience:
                 self._members = ()
                 raise
 
-    def leave(self, member: Intake) -> None:
+    def leave(self, member: SourceContext) -> None:
         """Remove a member. The last one disconnects, and is given what the connection had in hand."""
         with self._door:
             if self._members == (member,):
@@ -72,10 +72,10 @@ class Audience:
             time.sleep(0.01)
         self._tell(lambda member: member.put(records, wait=False))
 
-    def put_all(self, lots: Sequence[Records], position: Any) -> None:
+    def put_all(self, chunks: Sequence[Records], position: Any) -> None:
         """Hand records and a position to every member."""
         self.position = position
-        self._tell(lambda member: member.put_all(lots, position))
+        self._tell(lambda member: member.put_all(chunks, position))
 
     def kept(self) -> "Future[None]":
         """Return what is done once every member has kept its records, or has failed for good while another has not."""
@@ -118,17 +118,19 @@ class Audience:
         self._outage = None
         self._tell(lambda member: member.up())
 
-    def _tell(self, news: Callable[[Intake], None]) -> None:
+    def _tell(self, news: Callable[[SourceContext], None]) -> None:
         with self._lock:
             for member in self._members:
                 news(member)
 
 
-_audiences: list[Audience] = []
+_audiences: list[SharedConnection] = []
 _audiences_lock = threading.Lock()
 
 
-def share(source: LiveInput, intake: Intake, connect: Callable[[Intake], Stop], clash: str | None) -> Stop:
+def share(
+    source: LiveInput, context: SourceContext, connect: Callable[[SourceContext], Stop], clash: str | None
+) -> Stop:
     """Join the equal input that runs, or else `connect`. `clash` is the error if an unequal one has its claims."""
     claims = _claims_of(source)
     with _audiences_lock:
@@ -137,19 +139,19 @@ def share(source: LiveInput, intake: Intake, connect: Callable[[Intake], Stop], 
         if audience is None:
             if rivals and clash:
                 raise Error(clash)
-            _audiences.append(audience := Audience(source))
+            _audiences.append(audience := SharedConnection(source))
         audience.users += 1
-    stop = partial(_let_go, audience, intake)
+    stop = partial(_let_go, audience, context)
     try:
-        audience.join(intake, connect)
+        audience.join(context, connect)
     except BaseException:
         stop()
         raise
     return stop
 
 
-def _let_go(audience: Audience, intake: Intake) -> None:
-    audience.leave(intake)
+def _let_go(audience: SharedConnection, context: SourceContext) -> None:
+    audience.leave(context)
     with _audiences_lock:
         audience.users -= 1
         if not audience.users:

@@ -12,7 +12,7 @@ from geostreamz.connectors.file.input import File
 from geostreamz.connectors.folder.listing import NamePattern, files_in
 from geostreamz.contracts.input import Scanner, StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
@@ -54,10 +54,10 @@ class Archive(StoredInput):
         return path.resolve().is_relative_to(self.path.path.resolve())
 
     def signature(self) -> Any:
-        facts = [
+        metadata = [
             (str(path.relative_to(self.path.path)), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files
         ]
-        return zlib.crc32(repr(facts).encode(errors="replace"))
+        return zlib.crc32(repr(metadata).encode(errors="replace"))
 
     def infer(self, **choices: Any) -> Definition:
         return self._first().infer(**{"name": self.hint} | choices)
@@ -66,10 +66,12 @@ class Archive(StoredInput):
         super().check(definition)
         self._first().check(definition)
 
-    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         return self.scan_with(_one_by_one, definition, only=only, latest=latest)
 
-    def scan_with(self, scanner: Scanner, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+    def scan_with(
+        self, scanner: Scanner, definition: Definition, *, only: str | None, latest: int
+    ) -> Iterator[TypedRecords]:
         paths = [path for path in self.files if path.stat().st_size]
         sizes, before, done = [path.stat().st_size for path in paths], 0, 0
         total, scans = sum(sizes), scanner(list(map(self._piece, paths)), definition, only, latest)
@@ -107,7 +109,7 @@ class _Found(Location):
 
 def _one_by_one(
     pieces: Sequence[StoredInput], definition: Definition, only: str | None, latest: int
-) -> Iterable[Iterator[Parsed]]:
+) -> Iterable[Iterator[TypedRecords]]:
     return (piece.scan(definition, only=only, latest=latest) for piece in pieces)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.inference import infer_definition
 from geostreamz.formats.registry import AnyFormat, format_for
 from geostreamz.locations import Location
@@ -43,6 +43,6 @@ class File(StoredInput):
         path = self.path.existing_file()
         format_for(path, self.format).check(path, definition)
 
-    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         path = self.path.existing_file()
         return format_for(path, self.format).read(path, definition, only=only, latest=latest)

@@ -4,7 +4,7 @@ import os
 from itertools import count
 from pathlib import Path
 
-from geostreamz.contracts.output import Opening
+from geostreamz.contracts.output import WriterContext
 from geostreamz.messages import Error
 
 
@@ -37,13 +37,13 @@ def begins_midway(path: Path) -> str:
     return f"{path.name} gets the rows from here on. Call run() for those of the whole input."
 
 
-def make_way(path: Path, opening: Opening) -> None:
+def make_way(path: Path, context: WriterContext) -> None:
     """After an edit in the middle of a finite run, set the rows written so far aside."""
-    if not opening.midway:
+    if not context.midway:
         return
-    opening.notify(begins_midway(path))
+    context.notify(begins_midway(path))
     if partial_of(path).exists():
-        opening.notify(f"the rows written before this edit are in {set_partial_aside(path).name}.")
+        context.notify(f"the rows written before this edit are in {set_partial_aside(path).name}.")
 
 
 def set_partial_aside(path: Path) -> Path:

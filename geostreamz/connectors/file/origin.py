@@ -76,9 +76,9 @@ def _looks_ours(path: Path, file_format: Format, definition: Definition) -> bool
         head = source.read()
     plain = file_format.in_utf8()
     if not file_format.appendable:  # a document, whose opening and line breaks no other program has
-        opening, _, rest = head.partition(b"\n")
+        context, _, rest = head.partition(b"\n")
         ours = plain.as_document(definition.no_rows, definition).partition(b"\n")[0]
-        is_alike = opening == ours or (b'"fields":[' in opening and opening.endswith(b'"features":['))
+        is_alike = context == ours or (b'"fields":[' in context and context.endswith(b'"features":['))
         first = rest.partition(b"\n")[0]
         shared = [name for name in definition.fields if f"{object_as_json(name)}:".encode() in first]
         return is_alike and (first.startswith(b"]") or (first.startswith(b'{"') and _are_telling(shared, definition)))

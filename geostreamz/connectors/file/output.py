@@ -9,13 +9,13 @@ from pydantic import PositiveInt, model_validator
 from geostreamz.connectors.file.names import check_writable, is_gzip, live_marker, lock_file_of, partial_of
 from geostreamz.connectors.file.origin import is_foreign
 from geostreamz.connectors.file.resuming.appended import was_torn_by_a_crash
-from geostreamz.connectors.file.resuming.sink import ResumingDesk
+from geostreamz.connectors.file.resuming.sink import ResumingSink
 from geostreamz.connectors.file.rolled_files import Policy, rolled_files
 from geostreamz.connectors.file.rolling import Rolling
-from geostreamz.connectors.file.sink import Desk
+from geostreamz.connectors.file.sink import FileSink
 from geostreamz.connectors.file.writers import Appending, InParts, Replacing, may_gain_columns
 from geostreamz.contracts.durations import Duration, microseconds, write_duration
-from geostreamz.contracts.output import Opening, Output, Supply, Writer
+from geostreamz.contracts.output import Output, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.sizes import Size, in_bytes
 from geostreamz.events.definition import Definition
 from geostreamz.formats.registry import AnyFormat, format_for
@@ -85,14 +85,14 @@ class File(Output):
     def lock_file(self) -> Path:
         return lock_file_of(self.path.path.resolve())
 
-    def seconds_to_gather(self, supply: Supply) -> float:
+    def seconds_to_gather(self, upstream: UpstreamInfo) -> float:
         # Each write that is appended to a gzipped file is a member of its own, and a small one hardly compresses.
         appends = format_for(self.path.path, self.format).appendable and (
-            supply.endless if self._rolls else supply.live
+            upstream.endless if self._rolls else upstream.live
         )
         return _SECONDS_TO_GATHER if appends and is_gzip(self.path.path) else 0.0
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         path = self.path.path.resolve()
         if path.suffix.lower() == ".gpkg" and not self.format:
             raise Error(
@@ -103,34 +103,36 @@ class File(Output):
         check_writable(path)
         if not (rolled_files(path) if self._rolls else path.exists()):
             return
-        if supply.live and file_format.appendable and definition and not self._rolls:
+        if upstream.live and file_format.appendable and definition and not self._rolls:
             try:
                 file_format.check_append(path, definition, may_gain=may_gain_columns(path, file_format, definition))
             except Error:
                 if not was_torn_by_a_crash(path, file_format):  # it is checked again once that is taken back
                     raise
-        elif not supply.live and live_marker(path).exists() and not self.overwrite:
+        elif not upstream.live and live_marker(path).exists() and not self.overwrite:
             raise Error(f"a live run has appended to {path}. {_ADVICE}")
 
-    def check_replacing(self, definition: Definition, supply: Supply) -> None:
-        path, replaces = self.path.path.resolve(), not (supply.live or self._rolls)
+    def check_replacing(self, definition: Definition, upstream: UpstreamInfo) -> None:
+        path, replaces = self.path.path.resolve(), not (upstream.live or self._rolls)
         if replaces and not self.overwrite and is_foreign(path, format_for(self.path.path, self.format), definition):
             raise Error(f"{path} exists, and is not a file that geostreamz is known to have written. {_ADVICE}")
 
-    def open(self, opening: Opening) -> Writer:
-        self.check(opening.definition, opening.supply)
+    def open(self, context: WriterContext) -> Writer:
+        self.check(context.definition, context.upstream)
         path = self.path.path.resolve()
         file_format = format_for(self.path.path, self.format)
         path.parent.mkdir(parents=True, exist_ok=True)
-        way = "replacing" if not opening.supply.live else "appending" if file_format.appendable else "inparts"
-        way = f"{'endless ' * opening.supply.endless}rolling" if self._rolls else way
-        desk = (
-            ResumingDesk(path, file_format, opening, way) if opening.durable else Desk(file_format, opening.definition)
+        way = "replacing" if not context.upstream.live else "appending" if file_format.appendable else "inparts"
+        way = f"{'endless ' * context.upstream.endless}rolling" if self._rolls else way
+        sink = (
+            ResumingSink(path, file_format, context, way)
+            if context.durable
+            else FileSink(file_format, context.definition)
         )
-        if not self._rolls and not opening.supply.live:
-            return Replacing(path, desk, opening, overwrite=self.overwrite)
+        if not self._rolls and not context.upstream.live:
+            return Replacing(path, sink, context, overwrite=self.overwrite)
         if not self._rolls:
-            return Appending(path, desk, opening) if file_format.appendable else InParts(path, desk, opening)
+            return Appending(path, sink, context) if file_format.appendable else InParts(path, sink, context)
         every, keep_for = (microseconds(each) if each else None for each in (self.roll_every, self.keep_for))
         size = in_bytes(self.roll_size) if self.roll_size else None
-        return Rolling(path, desk, opening, Policy(every, size, self.keep, keep_for))
+        return Rolling(path, sink, context, Policy(every, size, self.keep, keep_for))

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from geostreamz.connectors.file.names import begins_midway, live_marker, partial_of
 from geostreamz.connectors.file.rolled_files import SECOND, Policy, rolled_files, rolled_name
-from geostreamz.connectors.file.sink import Desk, DeskWriter
-from geostreamz.contracts.output import Opening
+from geostreamz.connectors.file.sink import FileSink, SinkWriter
+from geostreamz.contracts.output import WriterContext
 from geostreamz.events.batch import NO_TIME, Batch, Integers
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.formats.decode.records import to_json_texts
@@ -28,30 +28,30 @@ class _Current:
     has_rows: bool = False
 
 
-class Rolling(DeskWriter):
+class Rolling(SinkWriter):
     """A run with no end goes on after the files that are there. A finite one replaces those of its span of time."""
 
-    def __init__(self, path: Path, desk: Desk, opening: Opening, policy: Policy) -> None:
-        super().__init__(desk)
-        self._path, self._format, self._opening, self._policy = path, desk.format, opening, policy
-        self._definition, self._endless = opening.definition, opening.supply.endless
+    def __init__(self, path: Path, sink: FileSink, context: WriterContext, policy: Policy) -> None:
+        super().__init__(sink)
+        self._path, self._format, self._context, self._policy = path, sink.format, context, policy
+        self._definition, self._endless = context.definition, context.upstream.endless
         self._opening_size = (
-            len(desk.format.as_document(self._definition.no_rows, self._definition)) if policy.size else 0
+            len(sink.format.as_document(self._definition.no_rows, self._definition)) if policy.size else 0
         )
         self._current: _Current | None = None
         self._finished: tuple[str, ...] = ()
         self._first: int | None = None
         self._last = NO_TIME, 0
         self._clock = self._next_look = NO_TIME
-        self._midway = opening.midway
-        if opening.supply.live:
+        self._midway = context.midway
+        if context.upstream.live:
             live_marker(path).touch()
-        if desk.resumed is not None:
-            self._go_on(desk.resumed)
-        elif opening.midway and not self._endless:
-            opening.notify(begins_midway(path))
+        if sink.resumed is not None:
+            self._go_on(sink.resumed)
+        elif context.midway and not self._endless:
+            context.notify(begins_midway(path))
 
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {
             "current": self._current and vars(self._current).copy(),
             "finished": self._finished,
@@ -61,13 +61,13 @@ class Rolling(DeskWriter):
             "midway": self._midway,
         }
 
-    def _go_on(self, facts: dict[str, Any]) -> None:
-        self._current = _Current(**facts["current"]) if self._desk.path else None
-        self._first, self._last, self._clock = facts["first"], tuple(facts["last"]), facts["clock"]
-        self._midway = facts["midway"]
-        self._finished = tuple(name for name in facts["finished"] if partial_of(self._path.with_name(name)).exists())
-        if gone := sorted(set(facts["finished"]) - set(self._finished)):
-            self._opening.notify(
+    def _go_on(self, metadata: dict[str, Any]) -> None:
+        self._current = _Current(**metadata["current"]) if self._sink.path else None
+        self._first, self._last, self._clock = metadata["first"], tuple(metadata["last"]), metadata["clock"]
+        self._midway = metadata["midway"]
+        self._finished = tuple(name for name in metadata["finished"] if partial_of(self._path.with_name(name)).exists())
+        if gone := sorted(set(metadata["finished"]) - set(self._finished)):
+            self._context.notify(
                 f"{len(gone)} of its files have been moved away, from {gone[0]} on. None is made again."
             )
 
@@ -83,12 +83,12 @@ class Rolling(DeskWriter):
                 fitting = int(np.searchsorted(ends, ends[row] + self._policy.size - current.size, "right")) - 1
                 stop = min(stop, max(fitting, row + (not current.has_rows)))
             if stop > row:
-                self._desk.add(batch.slice(row, stop, batch.end))
+                self._sink.add(batch.slice(row, stop, batch.end))
                 current.size, current.has_rows, row = current.size + int(ends[stop] - ends[row]), True, stop
             if row < len(batch):
                 self._finish()
         self._clock = batch.end
-        self._desk.sync_if_due()
+        self._sink.sync_if_due()
         if every and self._current and batch.end >= self._current.start + every:
             self._finish()
         if self._endless and batch.end > self._next_look:
@@ -102,11 +102,11 @@ class Rolling(DeskWriter):
         finished = list(map(self._path.with_name, self._finished))
         ours = {*finished, *map(partial_of, finished)}
         for path in finished:
-            self._desk.publish(path)
+            self._sink.publish(path)
         for file in rolled_files(self._path) if self._first is not None else ():
             is_covered = (self._first or 0) <= file.start <= max(self._clock, self._last[0])
             if is_covered and file.path not in ours and not (file.is_partial and self._midway):
-                self._desk.remove(file.path)
+                self._sink.remove(file.path)
         self._remove_old()
 
     def _sizes(self, batch: Batch) -> Integers:
@@ -129,28 +129,28 @@ class Rolling(DeskWriter):
             number = max([number, *(each.number for each in rolled_files(self._path) if each.start == start)])
         path = rolled_name(self._path, start, number + 1)
         if self._endless and self._format.appendable:
-            self._desk.begin_appending(path)
+            self._sink.begin_appending(path)
         else:
-            self._desk.begin(path, publishes=self._endless)
+            self._sink.begin(path, publishes=self._endless)
         self._first = start if self._first is None else self._first
         self._current, self._last = _Current(start, self._opening_size), (start, number + 1)
         self._next_look = NO_TIME
         return self._current
 
     def _finish(self) -> None:
-        path, self._current = self._desk.path, None
-        self._desk.finish()
+        path, self._current = self._sink.path, None
+        self._sink.finish()
         if path and not self._endless:
             self._finished += (path.name,)
 
     def _remove_old(self) -> None:
-        policy, live = self._policy, self._opening.supply.live
+        policy, live = self._policy, self._context.upstream.live
         self._next_look = self._clock + min(policy.keep_for or _LOOK_FOR_OLD_FILES_EVERY, _LOOK_FOR_OLD_FILES_EVERY)
         if not (policy.keep or policy.keep_for):
             return
-        current = (self._desk.path, partial_of(self._desk.path)) if self._desk.path else ()
+        current = (self._sink.path, partial_of(self._sink.path)) if self._sink.path else ()
         try:
             for path in policy.expired(rolled_files(self._path), current, self._clock, live=live):
-                self._desk.remove(path)
+                self._sink.remove(path)
         except OSError as error:  # the rows are written, so they are no rejects
-            self._opening.notify(f"an old file cannot be removed: {describe(error)}")
+            self._context.notify(f"an old file cannot be removed: {describe(error)}")

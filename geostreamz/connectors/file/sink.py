@@ -68,7 +68,7 @@ def missing_line_end(path: Path, file_format: Format) -> bytes:
         return b"" if file.read() in (feed, carriage_return) else feed
 
 
-class Desk:
+class FileSink:
     """Has at most one file in hand. Nothing that it does can be taken back."""
 
     def __init__(self, file_format: Format, definition: Definition) -> None:
@@ -154,8 +154,8 @@ class Desk:
         """Remove a file."""
         path.unlink(missing_ok=True)
 
-    def position(self, facts: Callable[[], dict[str, Any]]) -> Any:
-        """Do as `Writer.position`. `facts` gives what the writer will need as `resumed`."""
+    def position(self, metadata: Callable[[], dict[str, Any]]) -> Any:
+        """Do as `Writer.position`. `metadata` gives what the writer will need as `resumed`."""
         return None
 
     def sync(self) -> None:
@@ -168,27 +168,27 @@ class Desk:
         """Do as `Writer.abandon`."""
 
 
-class DeskWriter(Writer):
+class SinkWriter(Writer):
     """A writer that changes the disk only through its desk."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, sink: FileSink) -> None:
+        self._sink = sink
 
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         """Return the JSON values that it needs to go on from here."""
         return {}
 
     def position(self) -> Any:
-        return self._desk.position(self.facts)
+        return self._sink.position(self.metadata)
 
     def sync(self) -> None:
-        self._desk.sync()
+        self._sink.sync()
 
     def settle(self, position: Any) -> None:
-        self._desk.settle(position)
+        self._sink.settle(position)
 
     def abandon(self) -> None:
-        self._desk.abandon()
+        self._sink.abandon()
 
     def close(self, complete: bool) -> None:
-        self._desk.finish()
+        self._sink.finish()

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from geostreamz.connectors.file.names import live_marker, make_way, numbered, partial_of, set_partial_aside
 from geostreamz.connectors.file.origin import is_foreign, sign, sign_partial
-from geostreamz.connectors.file.sink import Desk, DeskWriter
-from geostreamz.contracts.output import Opening
+from geostreamz.connectors.file.sink import FileSink, SinkWriter
+from geostreamz.contracts.output import WriterContext
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
@@ -17,57 +17,57 @@ from geostreamz.messages import Error
 _PART_SECONDS = 60
 
 
-class Replacing(DeskWriter):
+class Replacing(SinkWriter):
     """Writes ``NAME.partial``, and puts it in the place of ``NAME`` if the run completes."""
 
-    def __init__(self, path: Path, desk: Desk, opening: Opening, *, overwrite: bool) -> None:
-        super().__init__(desk)
+    def __init__(self, path: Path, sink: FileSink, context: WriterContext, *, overwrite: bool) -> None:
+        super().__init__(sink)
         self._path, self._overwrite = path, overwrite
-        if not desk.path:
-            make_way(path, opening)
-            if is_foreign(partial := partial_of(path), desk.format, desk.definition):
-                opening.notify(f"{partial.name} was not its own, and is now {set_partial_aside(path).name}.")
-            desk.begin(path, publishes=False)
+        if not sink.path:
+            make_way(path, context)
+            if is_foreign(partial := partial_of(path), sink.format, sink.definition):
+                context.notify(f"{partial.name} was not its own, and is now {set_partial_aside(path).name}.")
+            sink.begin(path, publishes=False)
             sign_partial(path)
 
     def write(self, batch: Batch) -> Problems:
-        self._desk.add(batch)
+        self._sink.add(batch)
         return NO_PROBLEMS
 
     def close(self, complete: bool) -> None:
-        self._desk.finish()
+        self._sink.finish()
         if complete:
-            if not self._overwrite and is_foreign(self._path, self._desk.format, self._desk.definition):
+            if not self._overwrite and is_foreign(self._path, self._sink.format, self._sink.definition):
                 raise Error(
                     f"another program has written {self._path} meanwhile, so it is left alone. "
                     f"The rows are in {partial_of(self._path).name}."
                 )
             sign(self._path)
-            self._desk.publish(self._path)
+            self._sink.publish(self._path)
             live_marker(self._path).unlink(missing_ok=True)
 
 
-class Appending(DeskWriter):
+class Appending(SinkWriter):
     """Adds lines to a file."""
 
-    def __init__(self, path: Path, desk: Desk, opening: Opening) -> None:
-        super().__init__(desk)
-        if opening.durable:
-            desk.format.check_append(
-                path, desk.definition, may_gain=may_gain_columns(path, desk.format, desk.definition)
+    def __init__(self, path: Path, sink: FileSink, context: WriterContext) -> None:
+        super().__init__(sink)
+        if context.durable:
+            sink.format.check_append(
+                path, sink.definition, may_gain=may_gain_columns(path, sink.format, sink.definition)
             )
         live_marker(path).touch()
-        if not desk.path:
-            if desk.widen(path):
-                opening.notify(f"{path.name} has been given the new columns, which are empty in its earlier rows.")
-            desk.begin_appending(path)
-            desk.add(Batch.empty(opening.definition))
+        if not sink.path:
+            if sink.widen(path):
+                context.notify(f"{path.name} has been given the new columns, which are empty in its earlier rows.")
+            sink.begin_appending(path)
+            sink.add(Batch.empty(context.definition))
 
     def write(self, batch: Batch) -> Problems:
         if len(batch):
-            self._desk.add(batch)
+            self._sink.add(batch)
         else:
-            self._desk.sync_if_due()
+            self._sink.sync_if_due()
         return NO_PROBLEMS
 
 
@@ -76,20 +76,20 @@ def may_gain_columns(path: Path, file_format: Format, definition: Definition) ->
     return live_marker(path).exists() or not is_foreign(path, file_format, definition)
 
 
-class InParts(DeskWriter):
+class InParts(SinkWriter):
     """Writes ``NAME-TIME.SUFFIX``, and begins another part each minute."""
 
-    def __init__(self, path: Path, desk: Desk, opening: Opening) -> None:
-        super().__init__(desk)
+    def __init__(self, path: Path, sink: FileSink, context: WriterContext) -> None:
+        super().__init__(sink)
         self._path, self._began = path, 0.0
-        desk.finish()  # a part that a crash left open
+        sink.finish()  # a part that a crash left open
 
     def write(self, batch: Batch) -> Problems:
         if time.monotonic() - self._began >= _PART_SECONDS:
-            self._desk.finish()
+            self._sink.finish()
         if len(batch):
-            if not self._desk.path:
-                self._desk.begin(numbered(self._path, f"{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}"), publishes=True)
+            if not self._sink.path:
+                self._sink.begin(numbered(self._path, f"{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}"), publishes=True)
                 self._began = time.monotonic()
-            self._desk.add(batch)
+            self._sink.add(batch)
         return NO_PROBLEMS

@@ -19,10 +19,10 @@ from geostreamz.connectors.base.bookmark import Bookmark
 from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.folder.listing import Stamp
 from geostreamz.events.batch import NO_TIME, as_microseconds
-from geostreamz.formats.decode.chunks import Lot, Parsed, Refused, as_message
+from geostreamz.formats.decode.chunks import RawChunk, RejectedRecord, TypedRecords, as_message
 from geostreamz.formats.decode.reparse import parse_raw
 from geostreamz.formats.decode.sorting import Sorter
-from geostreamz.formats.decode.typed_chunks import TypedLot, untyped
+from geostreamz.formats.decode.typed_chunks import TypedChunk, untyped
 
 MOST_AS_A_MESSAGE = 50_000  # records
 
@@ -67,7 +67,7 @@ class NewRecords(ExitStack):
         self._progress, self._reception, self._bookmark = progress, reception, bookmark
         self._definition = definition = reception.definition
         self._latest = time.time_ns() // 1000 + most_ahead
-        self._lots: list[Lot] = []
+        self._chunks: list[RawChunk] = []
         self._end = self._typed_to = progress.records
         self._sorter = self.enter_context(Sorter(definition)) if definition and definition.time else None
         self._refused: IO[bytes] | None = None
@@ -78,25 +78,25 @@ class NewRecords(ExitStack):
         self._clock = zlib.crc32(json.dumps(field).encode())
         begun = progress.sorting and Sorting(*progress.sorting)
         self._begun = progress.sorting = begun if begun and begun.clock == self._clock else None
-        self._first: Lot | None = None
+        self._first: RawChunk | None = None
 
     @property
     def is_resumed(self) -> bool:
         """Whether an earlier reading was cut short, so that just its records take part."""
         return self._begun is not None
 
-    async def add(self, lot: Lot, start: int) -> None:
+    async def add(self, chunk: RawChunk, start: int) -> None:
         """Take the records that follow the first `start` of the file."""
         first = max(self._end - start, 0)
-        stop = min(len(lot), self._begun.through - start) if self._begun else len(lot)
+        stop = min(len(chunk), self._begun.through - start) if self._begun else len(chunk)
         if first >= stop:
             return
-        self._lots.append(lot[first:stop])
-        self._first, self._end = self._first or lot[first : first + 1], start + stop
+        self._chunks.append(chunk[first:stop])
+        self._first, self._end = self._first or chunk[first : first + 1], start + stop
         if self._begun or self._end - self._progress.records > MOST_AS_A_MESSAGE:
             await (self._sort(self._sorter) if self._sorter else self._hand_over_as_message())
 
-    def are_later_than(self, record: Lot) -> bool:
+    def are_later_than(self, record: RawChunk) -> bool:
         """Tell whether the first of them is later than that record, as in a file with its newest row first."""
         if not (self._first and self._definition and self._definition.time):
             return False
@@ -113,25 +113,25 @@ class NewRecords(ExitStack):
         for part, place in self._parts(self._sorter, place, str(definition.time)):  # noqa: B020
             if self._reception.definition != definition:
                 return False
-            await self._bookmark.take(TypedLot(part, definition, partial(untyped, part, definition)))
+            await self._bookmark.take(TypedChunk(part, definition, partial(untyped, part, definition)))
             progress.sorting = place
         progress.records, progress.doubtful, progress.sorting = self._end, False, None
         return True
 
     async def _hand_over_as_message(self) -> None:
-        lots, self._lots = self._lots, []
-        if lots:
-            await self._bookmark.take(as_message(lots, self._definition))
+        chunks, self._chunks = self._chunks, []
+        if chunks:
+            await self._bookmark.take(as_message(chunks, self._definition))
             self._progress.records, self._progress.doubtful = self._end, False
 
-    def _typed(self, lot: Lot) -> Parsed:
+    def _typed(self, chunk: RawChunk) -> TypedRecords:
         assert self._definition is not None
-        return parse_raw(lot.raw(self._definition), self._definition, self._latest)
+        return parse_raw(chunk.raw(self._definition), self._definition, self._latest)
 
     async def _sort(self, sorter: Sorter) -> None:
         self._refused = self._refused or self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        while self._lots:
-            parsed = self._typed(self._lots.pop(0)).moved(self._typed_to)
+        while self._chunks:
+            parsed = self._typed(self._chunks.pop(0)).moved(self._typed_to)
             self._typed_to += len(parsed)
             self._notices |= dict.fromkeys(parsed.notices)
             refused = ([each.position, each.record, each.reason, each.values] for each in sorter.add(parsed))
@@ -139,25 +139,25 @@ class NewRecords(ExitStack):
         self._reception.give([])
         await asyncio.sleep(0)  # lets a stop in
 
-    def _spilled_refusals(self) -> Iterator[Refused]:
+    def _spilled_refusals(self) -> Iterator[RejectedRecord]:
         assert self._refused is not None
         self._refused.seek(0)
-        return (Refused(*json.loads(line)) for line in self._refused)
+        return (RejectedRecord(*json.loads(line)) for line in self._refused)
 
-    def _parts(self, sorter: Sorter, place: Sorting, time_field: str) -> Iterator[tuple[Parsed, Sorting]]:
+    def _parts(self, sorter: Sorter, place: Sorting, time_field: str) -> Iterator[tuple[TypedRecords, Sorting]]:
         """Yield the records past `place`, numbered from 1 in each part. A reject keeps its place in the file."""
         unsettled, chunks = sorter.finish()
         refusals = heapq.merge(self._spilled_refusals(), unsettled, key=attrgetter("position"))
         waiting = next((each for each in refusals if each.position > place.refused), None)
         assert self._definition is not None
-        rows = nothing = Parsed(self._definition.no_rows, np.empty(0, np.int64))
+        rows = nothing = TypedRecords(self._definition.no_rows, np.empty(0, np.int64))
         has_more = True
         while has_more or len(rows) or waiting:
             if has_more and not len(rows):
                 has_more = (chunk := next(chunks, None)) is not None
                 rows = _past(chunk, place, time_field) if chunk else nothing
                 continue
-            before, refused = self._progress.records + place.handed, list[Refused]()
+            before, refused = self._progress.records + place.handed, list[RejectedRecord]()
             while waiting and len(refused) < MOST_AS_A_MESSAGE:
                 if has_more and waiting.position > before + len(rows) + len(refused):
                     break
@@ -170,11 +170,11 @@ class NewRecords(ExitStack):
                 last_time = rows.data[time_field][count - 1].value
                 place = place._replace(time=last_time, position=int(rows.positions[count - 1]))
             place = place._replace(handed=place.handed + count + len(refused))
-            yield Parsed(rows.data[:count], positions, refused, list(self._notices)), place
-            rows = Parsed(rows.data[count:], rows.positions[count:])
+            yield TypedRecords(rows.data[:count], positions, refused, list(self._notices)), place
+            rows = TypedRecords(rows.data[count:], rows.positions[count:])
 
 
-def _past(rows: Parsed, place: Sorting, time_field: str) -> Parsed:
+def _past(rows: TypedRecords, place: Sorting, time_field: str) -> TypedRecords:
     times = as_microseconds(rows.data[time_field])
     done = int(((times < place.time) | ((times == place.time) & (rows.positions <= place.position))).sum())
-    return Parsed(rows.data[done:], rows.positions[done:])
+    return TypedRecords(rows.data[done:], rows.positions[done:])

@@ -19,11 +19,11 @@ from geostreamz.contracts.durations import microseconds
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.formats.decode.chunks import Lot, Raw, convert_raw
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, convert_raw
 from geostreamz.formats.decode.files import BLOCK_SIZE, suffixes_of
 from geostreamz.formats.format import Format
 from geostreamz.formats.infer.format_detection import settle
-from geostreamz.formats.infer.sample import Sample
+from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.registry import format_for
 from geostreamz.formats.text_format import TextFormat
 from geostreamz.messages import Error, describe
@@ -61,14 +61,14 @@ async def read_on(
         try:
             file_format = format_for(path, source.format)
             open_ended = isinstance(file_format, TextFormat) and _ends_within_a_line(path)
-            with closing(_lots(path, file_format, definition)) as lots:
-                for lot in lots:
+            with closing(_chunks(path, file_format, definition)) as chunks:
+                for chunk in chunks:
                     if stamp_of(path) != progress.stamp:
                         break
                     if tail:
                         await new.add(tail, count - 1)
-                    await new.add(lot[0 : len(lot) - 1], count)
-                    count, tail = count + len(lot), lot[len(lot) - 1 : len(lot)]
+                    await new.add(chunk[0 : len(chunk) - 1], count)
+                    count, tail = count + len(chunk), chunk[len(chunk) - 1 : len(chunk)]
         except Exception as error:
             if isinstance(error, OSError) and path.exists():
                 raise  # such as no room to sort in. All else is the file's fault, and never costs its input.
@@ -89,28 +89,32 @@ async def read_on(
     if not last and (doubtful or (failure and count)):
         progress.state = "unfinished"
     elif failure:
-        await bookmark.take(Lot.refusing(str(path), failure if path.name in failure else f"{path.name}: {failure}"))
+        await bookmark.take(
+            RawChunk.refusing(str(path), failure if path.name in failure else f"{path.name}: {failure}")
+        )
         progress.state = "bad"
     else:
         progress.state = "done"
 
 
-def _lots(path: Path, file_format: Format, definition: Definition | None) -> Generator[Lot, None, None]:
+def _chunks(path: Path, file_format: Format, definition: Definition | None) -> Generator[RawChunk, None, None]:
     read = definition and definition.as_read
 
-    def readable_parts() -> Generator[Raw, None, None]:
+    def readable_parts() -> Generator[RawColumns, None, None]:
         with suppress(Error):  # the reading proper meets it too, after the records before it
             yield from file_format.scan(path, read)
 
     spelt = {}
     if read:
         with closing(readable_parts()) as start:
-            spelt = {name: field for name, field in settle(read, Sample(start)).fields.items() if field != read[name]}
+            spelt = {
+                name: field for name, field in settle(read, RecordSample(start)).fields.items() if field != read[name]
+            }
     with closing(file_format.scan(path, read)) as parts:
-        yield from (lot for raw in parts if len(lot := held(_respelt(raw, spelt), definition)))
+        yield from (chunk for raw in parts if len(chunk := held(_respelt(raw, spelt), definition)))
 
 
-def _respelt(raw: Raw, spelt: dict[str, Field]) -> Raw:
+def _respelt(raw: RawColumns, spelt: dict[str, Field]) -> RawColumns:
     """Convert the dates and numbers that this file spells in a way of its own, such as ``1,5``."""
     refusals: dict[int, str] = {}
     for name in [name for name in spelt if name in raw.columns]:

@@ -33,8 +33,8 @@ class Watching:
         }
         """By each file's path."""
         self._clearing = None
-        if source.claims and not reception.intake.sampling:
-            self._clearing = reception.exits.enter_context(Clearing(source, reception.intake.notify))
+        if source.claims and not reception.context.sampling:
+            self._clearing = reception.exits.enter_context(Clearing(source, reception.context.notify))
 
     async def look(self) -> None:
         """Read the files that are ready, oldest first, and put away those whose records are safe."""
@@ -78,7 +78,7 @@ class Watching:
                 await self._read(path, ready[path], last=self._is_abandoned(path, ready[path], now))
                 await asyncio.sleep(0)  # lets a stop in
             elif self._is_abandoned(path, ready[path], now):
-                self._reception.intake.notify(f"{path.name} will be read when the program that writes it closes it.")
+                self._reception.context.notify(f"{path.name} will be read when the program that writes it closes it.")
 
     def _is_ready(self, path: Path, stamp: Stamp, now: float) -> bool:
         progress = self.position.get(str(path))
@@ -97,9 +97,9 @@ class Watching:
             progress = progress_in(path, stamp, self.position.get(str(path)))
         except OSError as error:
             # It is tried again, since mending a file's permissions does not change its stamp.
-            self._reception.intake.notify(f"{path.name} cannot be read yet: {error.strerror}.")
+            self._reception.context.notify(f"{path.name} cannot be read yet: {error.strerror}.")
             return
         self.position[str(path)] = progress
         await read_on(path, self._source, self._reception, progress, self._bookmark, last=last)
-        if progress.state == "done" and not self._reception.intake.durable:
+        if progress.state == "done" and not self._reception.context.durable:
             self._put_away({path: stamp})

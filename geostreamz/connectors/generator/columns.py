@@ -12,7 +12,7 @@ from geostreamz.connectors.generator.functions import Hidden
 from geostreamz.events.columns import without
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.expressions.common_types import alike, plain
-from geostreamz.expressions.syntax import Source, quote
+from geostreamz.expressions.syntax import ExpressionText, quote
 from geostreamz.expressions.terms import Scope, Term, cast, constant
 from geostreamz.messages import Error
 
@@ -44,7 +44,7 @@ class Column:
     """A field's expression. If it `recurs`, it must be given every event, in order."""
 
     def __init__(self, name: str, text: str, names: Names, start: int) -> None:
-        source, site = Source(text), f"field {name}"
+        source, site = ExpressionText(text), f"field {name}"
         calls = [
             node
             for node in ast.walk(source.tree)
@@ -61,7 +61,7 @@ class Column:
             self._term = Dialect(source, names, site).term(source.tree)
         self.field = plain(self._term.field)
 
-    def _recur(self, source: Source, names: Names, site: str, calls: list[ast.Call], first: Term) -> None:
+    def _recur(self, source: ExpressionText, names: Names, site: str, calls: list[ast.Call], first: Term) -> None:
         # `last(100) + normal(0, 1)` is a double, so its last value is one too.
         guess = Dialect(source, names, site, first.field).term(source.tree)
         first = alike(guess.text, [first, guess])[0]
@@ -115,7 +115,7 @@ class Column:
         return pa.concat_arrays(values), Problems(np.array(wrong, np.int64), reasons)
 
 
-def _refuse_own_name(name: str, source: Source) -> None:
+def _refuse_own_name(name: str, source: ExpressionText) -> None:
     """In `n + 1`, the init value `n` looks like the field's last value, and would give a constant."""
     nodes = list(ast.walk(source.tree))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
@@ -123,7 +123,7 @@ def _refuse_own_name(name: str, source: Source) -> None:
         raise Error(f"{name!r} is both this field and an init value. Write last() for its last value, or rename one.")
 
 
-def _first_value(name: str, source: Source, names: Names, calls: list[ast.Call], start: int) -> Term:
+def _first_value(name: str, source: ExpressionText, names: Names, calls: list[ast.Call], start: int) -> Term:
     given = {source.text_of(argument): argument for call in calls for argument in call.args}
     if len(given) > 1 or any(len(call.args) > 1 for call in calls):
         raise Error(f"last() takes one first value, and here it has: {', '.join(map(quote, given))}.")

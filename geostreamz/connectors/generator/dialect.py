@@ -10,10 +10,10 @@ from geostreamz.connectors.generator.resources import Collection, load_resources
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.expressions.compiler import Compiler
-from geostreamz.expressions.context import Needs
+from geostreamz.expressions.context import Requirements
 from geostreamz.expressions.functions import logic
 from geostreamz.expressions.functions.table import FUNCTIONS
-from geostreamz.expressions.syntax import Source, quote
+from geostreamz.expressions.syntax import ExpressionText, quote
 from geostreamz.expressions.terms import Term
 from geostreamz.messages import Error, suggest
 
@@ -34,9 +34,9 @@ class Names:
 class Dialect(Compiler):
     """Builds the terms of one expression of a generator."""
 
-    def __init__(self, source: Source, names: Names, site: str, last: Field | None = None) -> None:
+    def __init__(self, source: ExpressionText, names: Names, site: str, last: Field | None = None) -> None:
         """`site` sets this expression's random numbers apart, and `last` is the type of ``last()``."""
-        super().__init__(source, Needs(_NO_FIELDS, None))
+        super().__init__(source, Requirements(_NO_FIELDS, None))
         self._names, self._site, self._last = names, site, last
         calls = (node for node in ast.walk(source.tree) if isinstance(node, ast.Call))
         self._calls = {node: place for place, node in enumerate(calls)}

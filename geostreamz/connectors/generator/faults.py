@@ -70,7 +70,7 @@ class Records:
         return Records(self.data.take(rows), self.positions[rows], self.reasons.take(rows))
 
 
-class Spoiler:
+class FaultInjector:
     """Puts the faults into consecutive events.
 
     Each event has `stride` positions: for itself, its double, the late record that follows it, and that one's double.

@@ -14,10 +14,10 @@ from geostreamz.connectors.generator.making import Maker
 from geostreamz.connectors.generator.movers import Movers
 from geostreamz.connectors.generator.resources import Resource, ResourceFile
 from geostreamz.contracts.durations import Duration, microseconds
-from geostreamz.contracts.input import MadeInput, Origin
+from geostreamz.contracts.input import GeneratedInput, GeneratorState
 from geostreamz.contracts.pacing import Blocksize, Pacing, Rate, Surges
 from geostreamz.events.definition import Coordinates, Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.messages import Error, about, suggest
 from geostreamz.options import ByName, Holds
 
@@ -49,7 +49,7 @@ def _moment(text: str) -> int:
 _Expression = Annotated[str, BeforeValidator(_as_expression), Holds.EXPRESSION]
 
 
-class Generator(MadeInput):
+class Generator(GeneratedInput):
     """Events made from expressions, and from vehicles that move. The pace never changes the rows.
 
     Examples
@@ -59,7 +59,7 @@ class Generator(MadeInput):
     'double'
     """
 
-    pace_options = MadeInput.pace_options | {"rate", "blocksize", "pause", "surges"}
+    pace_options = GeneratedInput.pace_options | {"rate", "blocksize", "pause", "surges"}
 
     type: Literal["generator"] = "generator"
     fields: ByName[_Expression] = Bounds(default={}, validate_default=True)
@@ -120,10 +120,10 @@ class Generator(MadeInput):
         own = (each.path.path for each in self.resources.values() if isinstance(each, ResourceFile))
         return (*own, *(self.movers.files if self.movers else ()))
 
-    def new_origin(self) -> Origin:
+    def new_origin(self) -> GeneratorState:
         if self.seed is None:
-            return Origin(secrets.randbits(63), _moment(self.start or "now"))
-        return Origin(self.seed, _moment(self.start or _SEEDED_START))
+            return GeneratorState(secrets.randbits(63), _moment(self.start or "now"))
+        return GeneratorState(self.seed, _moment(self.start or _SEEDED_START))
 
     def infer(self, **choices: Any) -> Definition:
         position = {key: choices[key] for key in ("x", "y", "z", "crs") if choices.get(key)}
@@ -140,10 +140,10 @@ class Generator(MadeInput):
             if name not in made:
                 raise Error(f"its definition has a field {name!r} that it does not make. {suggest(name, made.fields)}")
 
-    def make(self, definition: Definition, origin: Origin, *, after: int = 0) -> Iterator[Parsed]:
+    def make(self, definition: Definition, origin: GeneratorState, *, after: int = 0) -> Iterator[TypedRecords]:
         yield from Maker(self, origin).chunks(definition, after)
 
-    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         empty = 0
         for chunk in self.make(definition, self.new_origin()):
             yield chunk

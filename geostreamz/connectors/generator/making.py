@@ -11,18 +11,18 @@ import pyarrow as pa
 
 from geostreamz.connectors.generator.columns import Column, Columns, once
 from geostreamz.connectors.generator.dialect import Dialect, Names
-from geostreamz.connectors.generator.faults import MALFORMED, MOST_EVENTS_LATE, Faults, Records, Spoiler, garbled
+from geostreamz.connectors.generator.faults import MALFORMED, MOST_EVENTS_LATE, FaultInjector, Faults, Records, garbled
 from geostreamz.connectors.generator.functions import Hidden
 from geostreamz.connectors.generator.resources import load_resources
 from geostreamz.contracts.durations import microseconds
-from geostreamz.contracts.input import Made, Origin
+from geostreamz.contracts.input import GeneratedRecords, GeneratorState
 from geostreamz.events.batch import Integers, as_dates
 from geostreamz.events.columns import flags
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
 from geostreamz.events.problems import Problems
-from geostreamz.expressions.syntax import Source
-from geostreamz.formats.decode.chunks import Parsed, Raw, Refused
+from geostreamz.expressions.syntax import ExpressionText
+from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, TypedRecords
 from geostreamz.formats.decode.records import to_json_texts
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.messages import Error, about
@@ -39,13 +39,13 @@ _YEAR_10000 = 253_402_300_800_000_000
 class Maker:
     """A generator's expressions, checked and compiled. It makes its chunks once."""
 
-    def __init__(self, generator: "Generator", origin: Origin) -> None:
+    def __init__(self, generator: "Generator", origin: GeneratorState) -> None:
         self._generator, self._origin = generator, origin
         movers, faults = generator.movers, generator.faults or Faults()
         names = Names(origin.seed, load_resources(generator.resources))
         for name, text in generator.init.items():
             with about(f"init.{name}"):
-                source = Source(text)
+                source = ExpressionText(text)
                 names.init[name] = once(Dialect(source, names, f"init {name}").term(source.tree), origin.start)
         names.fields |= movers.fields if movers else {}
         time_field = generator.time or ("time" if movers else None)
@@ -73,9 +73,9 @@ class Maker:
             raise Error(
                 f"'faults.late' would hold back more than {MOST_EVENTS_LATE:,} records. Lower it, or 'late_by'."
             )
-        self._spoiler = Spoiler(faults, self.definition, origin.seed, delay)
+        self._spoiler = FaultInjector(faults, self.definition, origin.seed, delay)
 
-    def chunks(self, definition: Definition, after: int) -> Iterator[Parsed]:
+    def chunks(self, definition: Definition, after: int) -> Iterator[TypedRecords]:
         """Yield the records past the position `after`."""
         generator, spoiler, size = self._generator, self._spoiler, 1
         fleet = generator.movers.open(self._origin.seed) if generator.movers else None
@@ -99,7 +99,7 @@ class Maker:
                 records = records.take(np.flatnonzero(records.positions > after))
             parsed = self._typed(records, definition)
             if recurring:
-                parsed = Made(**vars(parsed), origin=origins[0])
+                parsed = GeneratedRecords(**vars(parsed), origin=origins[0])
                 last = pa.record_batch({name: pa.repeat(column.last, 1) for name, column in recurring.items()})
                 origins.append(replace(self._origin, made=done, last=last))
             size = _next_size(count, events.data.nbytes, time.perf_counter() - began)
@@ -131,7 +131,7 @@ class Maker:
         data = pa.record_batch([columns[name] for name in self.definition.fields], schema=self.definition.arrow_schema)
         return Records(data, numbers, reasons)
 
-    def _typed(self, records: Records, definition: Definition) -> Parsed:
+    def _typed(self, records: Records, definition: Definition) -> TypedRecords:
         """Read the records as any input's are, so that a position off the map is rejected here too."""
         refused = []
         if records.reasons.null_count < len(records.reasons):
@@ -139,7 +139,7 @@ class Maker:
             bad, records = records.take(np.flatnonzero(wrong)), records.take(np.flatnonzero(~wrong))
             texts = to_json_texts(bad.data, self.definition).to_pylist()
             refused = [
-                Refused(position, garbled(text) if reason == MALFORMED else text, reason)
+                RejectedRecord(position, garbled(text) if reason == MALFORMED else text, reason)
                 for position, text, reason in zip(bad.positions.tolist(), texts, bad.reasons.to_pylist(), strict=True)
             ]
         data, read = records.data, definition.as_read
@@ -147,7 +147,7 @@ class Maker:
         def text_of(row: int) -> str:
             return str(to_json_texts(data.slice(row, 1), self.definition)[0].as_py())
 
-        raw = Raw({name: data[name] for name in read.fields}, records.positions, text_of, "typed", refused)
+        raw = RawColumns({name: data[name] for name in read.fields}, records.positions, text_of, "typed", refused)
         return type_rows(raw, read).under(definition.fields)
 
 

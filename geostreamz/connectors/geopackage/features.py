@@ -22,7 +22,7 @@ from geostreamz.connectors.base.table_output import (
 from geostreamz.connectors.geopackage.database import Database
 from geostreamz.connectors.geopackage.sqlite_process import NAMED, Receipt, quoted
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.output import Opening
+from geostreamz.contracts.output import WriterContext
 from geostreamz.events.batch import Batch
 from geostreamz.events.columns import flags
 from geostreamz.events.convert.geometries import Shapes
@@ -48,12 +48,12 @@ _HEADER = struct.Struct("<2sBBi4d")
 class Features:
     """Raises an `Error` at once if the events do not fit the layer."""
 
-    def __init__(self, database: Database, layer: str, key: Sequence[str], opening: Opening) -> None:
-        self._database, self._layer, self._key, self._definition = database, layer, key, opening.definition
+    def __init__(self, database: Database, layer: str, key: Sequence[str], context: WriterContext) -> None:
+        self._database, self._layer, self._key, self._definition = database, layer, key, context.definition
         about = 'SELECT name, upper(type), "notnull" AND dflt_value ISNULL AND NOT pk FROM pragma_table_info(?)'
         columns = database.query(about, layer)
         self._declared = {name: declared for name, declared, _ in columns}
-        self._geometry = geometry = self._find_geometry(opening)
+        self._geometry = geometry = self._find_geometry(context)
         fields = [name for name in self._definition.fields if not geometry or name != geometry.source]
         self._columns = columns_for(fields, self._declared)
         self._targets = {name: self._target(name) for name in fields}
@@ -81,7 +81,7 @@ class Features:
         reasons = {sound[number]: f"the GeoPackage refused it: {reason}." for number, reason in refused.items()}
         return Problems.first_of([problems, problems_of(reasons)])
 
-    def _find_geometry(self, opening: Opening) -> GeometryColumn | None:
+    def _find_geometry(self, context: WriterContext) -> GeometryColumn | None:
         if not (main := main_geometry(self._definition)):
             return None
         found = self._database.query(
@@ -98,7 +98,7 @@ class Features:
         crs = crs_name(f"EPSG:{code}" if authority == "EPSG" else text)
         source = main[0] if main[0] in self._definition else None
         column = GeometryColumn(name, source, main[1], srid, crs, kind, None if heights == 2 else bool(heights))
-        column.check(opening.notify)
+        column.check(context.notify)
         return column
 
     def _can_keep_extent(self, geometry: GeometryColumn) -> bool:

@@ -11,7 +11,7 @@ from pydantic import model_validator
 from geostreamz.connectors.base.table_output import TableOutput
 from geostreamz.connectors.file.names import check_writable, live_marker, lock_file_of, partial_of
 from geostreamz.connectors.geopackage.writer import LayerWriter
-from geostreamz.contracts.output import Opening, Output, Supply, Writer
+from geostreamz.contracts.output import Output, UpstreamInfo, Writer, WriterContext
 from geostreamz.events.definition import Definition
 from geostreamz.locations import Location
 from geostreamz.messages import Error
@@ -81,10 +81,10 @@ class GeoPackage(TableOutput):
     def clashes_with(self, other: Output) -> bool:
         return self._own_name == other._own_name if isinstance(other, GeoPackage) else super().clashes_with(other)
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         path = self.path.path.resolve()
         check_writable(path)
-        if path.exists() and not supply.live and live_marker(self._own_name).exists() and not self.overwrite:
+        if path.exists() and not upstream.live and live_marker(self._own_name).exists() and not self.overwrite:
             raise Error(
                 f"a live run has written to the layer {self._layer!r} of {path}. "
                 "Choose another layer, or set 'overwrite' to replace it."
@@ -97,7 +97,7 @@ class GeoPackage(TableOutput):
                         f"two fields are named {name!r} but for letter case, which a layer ignores. Rename one."
                     )
 
-    def open(self, opening: Opening) -> Writer:
-        self.check(opening.definition, opening.supply)
-        path, key = self.path.path.resolve(), self.key_of(opening.definition)
-        return LayerWriter(path, self._own_name, self._layer, key, opening, overwrite=self.overwrite)
+    def open(self, context: WriterContext) -> Writer:
+        self.check(context.definition, context.upstream)
+        path, key = self.path.path.resolve(), self.key_of(context.definition)
+        return LayerWriter(path, self._own_name, self._layer, key, context, overwrite=self.overwrite)

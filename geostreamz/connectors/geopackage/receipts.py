@@ -5,15 +5,15 @@ from typing import Any
 
 from geostreamz.connectors.geopackage.database import Database
 from geostreamz.connectors.geopackage.sqlite_process import RECEIPTS, Receipt
-from geostreamz.contracts.output import Opening
+from geostreamz.contracts.output import WriterContext
 
 
 class Receipts:
     """Writes are numbered from 1. The receipt 0 has no rows, and marks the file as ours."""
 
-    def __init__(self, opening: Opening, shape: str) -> None:
-        position = opening.resume if isinstance(opening.resume, dict) and "writes" in opening.resume else None
-        self._notify, self._shape = opening.notify, shape
+    def __init__(self, context: WriterContext, shape: str) -> None:
+        position = context.resume if isinstance(context.resume, dict) and "writes" in context.resume else None
+        self._notify, self._shape = context.notify, shape
         self.token: str = position["token"] if position else secrets.token_hex(8)
         self.writes: int = position["writes"] if position else 0
         self.resumes = position is not None

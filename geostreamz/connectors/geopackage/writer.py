@@ -16,7 +16,7 @@ from geostreamz.connectors.geopackage.features import Features
 from geostreamz.connectors.geopackage.receipts import Receipts
 from geostreamz.connectors.geopackage.sqlite_process import RECEIPTS
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.output import Opening, Writer
+from geostreamz.contracts.output import Writer, WriterContext
 from geostreamz.events.batch import Batch
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.messages import Error, describe
@@ -31,15 +31,15 @@ class LayerWriter(Writer):
     _features: Features
 
     def __init__(
-        self, path: Path, own_name: Path, layer: str, key: Sequence[str], opening: Opening, *, overwrite: bool
+        self, path: Path, own_name: Path, layer: str, key: Sequence[str], context: WriterContext, *, overwrite: bool
     ) -> None:
-        self._path, self._own_name, self._layer, self._key, self._opening = path, own_name, layer, key, opening
-        self._partial = None if opening.supply.live else partial_of(own_name)
+        self._path, self._own_name, self._layer, self._key, self._context = path, own_name, layer, key, context
+        self._partial = None if context.upstream.live else partial_of(own_name)
         self._has_begun, self._overwrite = False, overwrite
         self._database: Database | None = None
         self._installed = own_name.with_name(f".{own_name.name}.installed")
-        needs_receipts = opening.durable and bool(self._partial or not key)
-        self._receipts = Receipts(opening, shape_of(opening.definition, list(key))) if needs_receipts else None
+        needs_receipts = context.durable and bool(self._partial or not key)
+        self._receipts = Receipts(context, shape_of(context.definition, list(key))) if needs_receipts else None
 
     def connect(self) -> None:
         self._let_go()
@@ -47,7 +47,7 @@ class LayerWriter(Writer):
             self._make_layer()
             self._database = Database(self._partial or self._path)
             self._add_gained_columns(self._database)
-            self._features = Features(self._database, self._layer, self._key, self._opening)
+            self._features = Features(self._database, self._layer, self._key, self._context)
             if self._receipts:
                 self._receipts.take_back(self._database, self._layer)
                 sync(self._path.parent)
@@ -108,11 +108,11 @@ class LayerWriter(Writer):
         sync(self._path.parent)
 
     def _add_gained_columns(self, database: Database) -> None:
-        if not self._partial and (statements := layers.gained_columns(database, self._layer, self._opening.definition)):
+        if not self._partial and (statements := layers.gained_columns(database, self._layer, self._context.definition)):
             if self._receipts:  # they know their rows by all their columns
                 self._receipts.take_back(database, self._layer)
             database.script(statements)
-            self._opening.notify(f"the layer {self._layer!r} has been given the new columns.")
+            self._context.notify(f"the layer {self._layer!r} has been given the new columns.")
 
     def _check_layer(self) -> bool:
         """Tell whether the layer is there. Raise if a finite run may not replace it."""
@@ -122,7 +122,7 @@ class LayerWriter(Writer):
             if not layers.has_layer(database, self._layer):
                 return False
             if self._partial and not (
-                self._overwrite or layers.is_ours(database, self._layer, self._opening.definition)
+                self._overwrite or layers.is_ours(database, self._layer, self._context.definition)
             ):
                 reason = (
                     f"the layer {self._layer!r} of {self._path.name} is not one that geostreamz is known to have made."
@@ -137,13 +137,13 @@ class LayerWriter(Writer):
             self._begin(self._partial)
         elif not self._partial and not has_layer:
             with tempfile.TemporaryDirectory(prefix=".geostreamz-", dir=self._path.parent) as folder:
-                layers.create(made := Path(folder, "layer.gpkg"), self._layer, self._opening.definition)
+                layers.create(made := Path(folder, "layer.gpkg"), self._layer, self._context.definition)
                 layers.install(made, self._path, self._layer)
 
     def _begin(self, partial: Path) -> None:
         if not (self._receipts and self._can_go_on(partial, self._receipts)):
-            make_way(self._own_name, self._opening)
-            layers.create(partial, self._layer, self._opening.definition)
+            make_way(self._own_name, self._context)
+            layers.create(partial, self._layer, self._context.definition)
         self._has_begun = True
 
     def _can_go_on(self, partial: Path, receipts: Receipts) -> bool:

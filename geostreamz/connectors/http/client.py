@@ -46,7 +46,7 @@ class TooLargeError(RequestError):
 
 
 @dataclass(frozen=True)
-class Answer:
+class HttpResponse:
     """What a server answered."""
 
     raw: bytes
@@ -99,7 +99,7 @@ async def request(
     most_bytes: int = MOST_BYTES,
     follows_see_other: bool = True,
     **options: Any,
-) -> Answer:
+) -> HttpResponse:
     """Make one request, through any proxy, and follow its redirects. Credentials and bodies stay within its origin.
 
     A 303 says that the request was carried out, and where its result is. Without `follows_see_other` that is enough.
@@ -123,7 +123,7 @@ async def request(
 
 async def _exchange(
     session: aiohttp.ClientSession, method: str, url: URL, most_bytes: int, options: Mapping[str, Any]
-) -> Answer:
+) -> HttpResponse:
     """Return a success or a redirect, and raise a `RequestError` for anything else."""
     host, proxy = str(url.host_port_subcomponent), None
     try:
@@ -141,7 +141,7 @@ async def _exchange(
                 body += block
                 if len(body) > most_bytes:
                     raise TooLargeError(f"the answer of {host} is over {most_bytes:,} bytes.", passing=False)
-            return Answer(bytes(body), reply.charset, reply.headers, reply.links, reply.status)
+            return HttpResponse(bytes(body), reply.charset, reply.headers, reply.links, reply.status)
     except RequestError:
         raise
     except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, LinkError) as error:
@@ -169,7 +169,7 @@ def _has_credentials(url: URL, headers: Iterable[str]) -> bool:
     return bool(url.user) or any(map(names_a_secret, url.query)) or not all(map(_PLAIN_HEADER.fullmatch, headers))
 
 
-def _redirect_target(url: URL, answer: Answer, method: str, *, may_leave: bool) -> URL:
+def _redirect_target(url: URL, answer: HttpResponse, method: str, *, may_leave: bool) -> URL:
     host = url.host_port_subcomponent
     try:
         target = linked_url(url, answer.headers["Location"])
@@ -211,7 +211,7 @@ def _is_local(url: URL) -> bool:
     return address.is_loopback or address.is_link_local or address.is_unspecified
 
 
-def json_of(answer: Answer, url: URL) -> Any:
+def json_of(answer: HttpResponse, url: URL) -> Any:
     """Return an answer that should be JSON."""
     try:
         return json.loads(answer.body)

@@ -9,7 +9,7 @@ import numpy as np
 
 from geostreamz.connectors.http.charsets import encoding_of
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, Raw
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns
 from geostreamz.formats.decode.records import raw_records
 
 FORM = "application/x-www-form-urlencoded"
@@ -22,22 +22,24 @@ def is_form(media_type: str, body: bytes) -> bool:
     return media_type == FORM and bool(_FORM_BODY.fullmatch(body))
 
 
-def form_record(query: str, form: bytes, charset: str | None, definition: Definition | None, sender: str | None) -> Lot:
+def form_record(
+    query: str, form: bytes, charset: str | None, definition: Definition | None, sender: str | None
+) -> RawChunk:
     """Return the one record of both. A ``token`` is the listener's, so it is no field, and no reject shows it."""
     request, encoding = f"a request from {sender}", encoding_of(charset)
     try:
         fields = _fields(query, "utf-8") + _fields(form.strip().decode(encoding), encoding)
     except ValueError:
-        return Lot.refusing(
+        return RawChunk.refusing(
             request, f"a query should be UTF-8, and a form {encoding}, each with {_MOST_FIELDS:,} fields at most."
         )
     if not (record := {name: value or None for name, value in fields if name != "token"}):
-        return Lot.refusing(request, "the request has no record, in its body or in its query.")
+        return RawChunk.refusing(request, "the request has no record, in its body or in its query.")
 
-    def reading(read: Definition | None) -> Iterator[Raw]:
+    def reading(read: Definition | None) -> Iterator[RawColumns]:
         yield replace(raw_records([record], read, np.array([1])), kind="text")
 
-    return Lot(reading, definition, lambda: request)
+    return RawChunk(reading, definition, lambda: request)
 
 
 def _fields(text: str, encoding: str) -> list[tuple[str, str]]:

@@ -15,7 +15,7 @@ from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError,
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
 from geostreamz.connectors.net.listening import Port, WebListening
 from geostreamz.formats.bodies import read_body
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.messages import Error
@@ -49,7 +49,7 @@ class Http(Connector, WebListening):
         return frozenset({f"tcp {self.port}"})
 
     async def begin(self, reception: Reception) -> None:
-        await self.serve_web(self.port, partial(self._answer, reception), reception.exits, reception.intake.notify)
+        await self.serve_web(self.port, partial(self._answer, reception), reception.exits, reception.context.notify)
         reception.connected()
 
     async def _answer(self, reception: Reception, request: web.Request) -> web.Response:
@@ -67,31 +67,31 @@ class Http(Connector, WebListening):
         except RefusalError as error:
             if error.status == 503:
                 return _error(503, str(error), **RETRY_LATER)
-            reception.hand_over([Lot.refusing(f"a request from {request.remote}", str(error))])
+            reception.hand_over([RawChunk.refusing(f"a request from {request.remote}", str(error))])
             return _error(error.status, str(error))
 
     async def _take(self, reception: Reception, request: web.Request, body: bytes) -> web.Response:
         if not await _finds_room(reception):
             return _later(_NO_ROOM)
-        lots: list[Lot] = []
+        chunks: list[RawChunk] = []
         form = body if is_form(request.content_type, body) else b""
         is_blank = bool(_NO_VALUES.fullmatch(body))
         if not (form or is_blank):
             text = for_format(self.format, body, request.charset)
-            lots = read_body(self.format, text, reception.definition, request.remote)
-        if form or is_blank or (not any(map(len, lots)) and _has_fields(request)):
+            chunks = read_body(self.format, text, reception.definition, request.remote)
+        if form or is_blank or (not any(map(len, chunks)) and _has_fields(request)):
             query = request.rel_url.raw_query_string
-            lots = [form_record(query, form, request.charset, reception.definition, request.remote)]
-        if not any(map(len, lots)) and body.strip() != b"[]":
-            reception.intake.notify("a request's body had no record in it. If it should have, check 'format'.")
-        reception.give(lots)
+            chunks = [form_record(query, form, request.charset, reception.definition, request.remote)]
+        if not any(map(len, chunks)) and body.strip() != b"[]":
+            reception.context.notify("a request's body had no record in it. If it should have, check 'format'.")
+        reception.give(chunks)
         try:
             async with asyncio.timeout(_SECONDS_TO_STORE):
                 await reception.kept()
         except OSError:
             return _later("the events could not be stored.")
         try:
-            return web.json_response(receipt(lots, reception.definition), headers={"Cache-Control": "no-store"})
+            return web.json_response(receipt(chunks, reception.definition), headers={"Cache-Control": "no-store"})
         except RefusalError as error:
             return _error(error.status, str(error))
 

@@ -12,7 +12,7 @@ from aiohttp.http import HttpProcessingError
 from geostreamz.connectors.net.budget import BUDGET, Claim
 from geostreamz.connectors.net.connections import Connection
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.messages import Error
 
 RETRY_LATER = {"Retry-After": "5"}
@@ -84,9 +84,9 @@ def _too_large(most: int) -> RefusalError:
     return RefusalError(413, f"the body is over {most >> 20} MB. Send it in parts.")
 
 
-def receipt(lots: Sequence[Lot], definition: Definition | None) -> dict[str, int]:
+def receipt(chunks: Sequence[RawChunk], definition: Definition | None) -> dict[str, int]:
     """Return how many records were taken. Refuse only if none was, since an error has the sender repeat them all."""
-    raws = [lot.raw(definition) for lot in lots]
+    raws = [chunk.raw(definition) for chunk in chunks]
     reasons, received = [each.reason for raw in raws for each in raw.refused], sum(len(raw.positions) for raw in raws)
     if reasons and not received:
         raise RefusalError(400, reasons[0])

@@ -22,7 +22,7 @@ from geostreamz.connectors.net.proxies import proxy_for
 from geostreamz.connectors.net.tls import TlsOption, client_context
 from geostreamz.connectors.tcp.endpoint import connect_tcp
 from geostreamz.contracts.durations import Duration
-from geostreamz.contracts.output import Opening, Sender, Supply, Writer
+from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.secrets import Address, Pairs, Structure, revealed, revealed_structure, shown_address
 from geostreamz.contracts.templates import Template
 from geostreamz.events.batch import Batch
@@ -79,7 +79,7 @@ class Webhook(Sender):
     def most_rows(self) -> int:
         return self.batch
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         self.format.check_writable()
         if definition:
             UrlTemplate(self.url).check(definition)
@@ -87,22 +87,22 @@ class Webhook(Sender):
                 for text in _texts(self.body):
                     Template(text).check(definition)
 
-    def open(self, opening: Opening) -> Writer:
-        self.check(opening.definition, opening.supply)
-        return _Posting(self, opening)
+    def open(self, context: WriterContext) -> Writer:
+        self.check(context.definition, context.upstream)
+        return _Posting(self, context)
 
     def show(self, batch: Batch) -> Sequence[str]:
         return super().show(batch) if self.body is None else _filled(self.body, batch, reveal=False)
 
 
 class _Posting(AsyncWriter):
-    def __init__(self, output: Webhook, opening: Opening) -> None:
-        self._output, self._url, self._ids = output, UrlTemplate(output.url), opening.ids
+    def __init__(self, output: Webhook, context: WriterContext) -> None:
+        self._output, self._url, self._ids = output, UrlTemplate(output.url), context.ids
         self._origin, self._context = self._url.open(), client_context(output.tls)
         given = {name.title(): revealed(value) for name, value in (output.headers or {}).items()}
         media_type = content_type(output.format) if output.body is None else output.format.media_type
         self._headers = {"Content-Type": media_type} | given
-        _filled(output.body, Batch.empty(opening.definition))  # a variable that is not set should fail the start
+        _filled(output.body, Batch.empty(context.definition))  # a variable that is not set should fail the start
         self._has_tried = False
         super().__init__(output.type)
 

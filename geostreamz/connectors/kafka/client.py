@@ -32,7 +32,7 @@ _TUNING = re.compile(
 )
 
 
-class Cluster(Options):
+class KafkaCluster(Options):
     """The options that say how to reach a cluster."""
 
     brokers: Names
@@ -78,10 +78,12 @@ class Cluster(Options):
         return ",".join(self.brokers)
 
 
-class Link:
+class KafkaLink:
     """A consumer or a producer, and what has gone wrong with it. librdkafka reconnects by itself."""
 
-    def __init__(self, cluster: Cluster, kind: Literal["Consumer", "Producer"], settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, cluster: KafkaCluster, kind: Literal["Consumer", "Producer"], settings: Mapping[str, Any]
+    ) -> None:
         self.kafka = kafka = needed("confluent_kafka", "kafka")
         self.codes = kafka.KafkaError
         self._place = cluster.place
@@ -155,14 +157,14 @@ class Link:
         return LinkError(f"no broker of {self._place} can be reached{detail}.")
 
 
-def _check_login(cluster: Cluster, brokers: str) -> None:
+def _check_login(cluster: KafkaCluster, brokers: str) -> None:
     """SCRAM never sends the password itself."""
     if cluster.password and cluster.mechanism == "PLAIN" and "security.protocol" not in (cluster.settings or {}):
         for broker in brokers.split(","):
             check_password_is_private(re.sub(r":\d+$", "", broker.strip()).strip("[]"), cluster.tls)
 
 
-def _settings(cluster: Cluster) -> dict[str, Any]:
+def _settings(cluster: KafkaCluster) -> dict[str, Any]:
     _check_login(cluster, revealed(cluster.place))
     protocol = ("SASL_" if cluster.username else "") + ("SSL" if cluster.tls else "PLAINTEXT")
     settings = {

@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import Field as Bounds
 
 from geostreamz.connectors.base.connector import Client, Reception
-from geostreamz.connectors.base.envelopes import Envelope, Opener, with_labels
-from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, Receipts
-from geostreamz.connectors.kafka.client import SECONDS_TO_ANSWER, Cluster, Link
+from geostreamz.connectors.base.envelopes import MessageEnvelope, Opener, with_labels
+from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, PendingMessages
+from geostreamz.connectors.kafka.client import SECONDS_TO_ANSWER, KafkaCluster, KafkaLink
 from geostreamz.connectors.kafka.offsets import Cursor, Offsets, Partition
 from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.secrets import revealed
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.decode.records import record_text
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.registry import AnyFormat
@@ -28,7 +28,7 @@ _SECONDS_TO_LEAVE = SECONDS_TO_KEEP + 2.0
 _TOMBSTONE = "it is a tombstone: a message with no value, which deletes its key."
 
 
-class Kafka(Cluster, Client):
+class Kafka(KafkaCluster, Client):
     """Read Kafka topics. An offset is committed once the service has kept its message."""
 
     shares_connection = False  # to name one group is to ask for its messages to be shared out
@@ -59,10 +59,12 @@ class Kafka(Cluster, Client):
         return with_labels(definition, self.topic_field, self.key_field)
 
     async def receive(self, reception: Reception) -> None:
-        deputy: Deputy | None = reception.intake.deputy
+        remote_reader: PartitionReader | None = reception.context.remote_reader
         while True:
-            link = self.consumer(commits=not reception.intake.sampling)
-            member = (deputy.member if deputy and deputy.can_read else Member)(self, link, reception)
+            link = self.consumer(commits=not reception.context.sampling)
+            member = (remote_reader.member if remote_reader and remote_reader.can_read else Member)(
+                self, link, reception
+            )
             try:
                 member.begin()
                 reception.connected()
@@ -73,7 +75,7 @@ class Kafka(Cluster, Client):
                 leaving.start()
                 leaving.join(_SECONDS_TO_LEAVE)
 
-    def consumer(self, *, commits: bool) -> Link:
+    def consumer(self, *, commits: bool) -> KafkaLink:
         """Return a consumer that has yet to be given partitions."""
         settings = {
             "group.id": revealed(self.group),
@@ -84,40 +86,40 @@ class Kafka(Cluster, Client):
             "auto.commit.interval.ms": 1_000,
             "fetch.queue.backoff.ms": 50,
         }
-        return Link(self, "Consumer", settings)
+        return KafkaLink(self, "Consumer", settings)
 
     def opener(self) -> Opener:
         """Return what decodes the envelopes of one consumer."""
         return Opener(self.format, [name for name in (self.topic_field, self.key_field) if name])
 
-    def envelope(self, message: Any) -> Envelope:
+    def envelope(self, message: Any) -> MessageEnvelope:
         """Return a message's value, and its labels."""
         if (value := message.value()) is None:
             place = {"topic": message.topic(), "partition": message.partition(), "offset": message.offset()}
-            return Envelope(Lot.refusing(record_text(place | {"key": _key(message)}), _TOMBSTONE))
+            return MessageEnvelope(RawChunk.refusing(record_text(place | {"key": _key(message)}), _TOMBSTONE))
         labels = (message.topic(),) if self.topic_field else ()
-        return Envelope(value, (*labels, _key(message)) if self.key_field else labels)
+        return MessageEnvelope(value, (*labels, _key(message)) if self.key_field else labels)
 
 
-class Deputy(Protocol):
+class PartitionReader(Protocol):
     """A cluster's workers, as this input sees them."""
 
     @property
     def can_read(self) -> bool:
         """Whether they are to read it now."""
 
-    def member(self, source: Kafka, link: Link, reception: Reception) -> "Member":
+    def member(self, source: Kafka, link: KafkaLink, reception: Reception) -> "Member":
         """Return the member of the group that has them do so."""
 
 
 class Member:
     """A consumer at work. Its calls block the input's own loop, briefly, and so none overlaps another."""
 
-    def __init__(self, source: Kafka, link: Link, reception: Reception) -> None:
+    def __init__(self, source: Kafka, link: KafkaLink, reception: Reception) -> None:
         self._source, self._link, self._consumer, self._reception = source, link, link.client, reception
         self._topics = [revealed(topic) for topic in source.topics]
         self._opener = source.opener()
-        self._receipts, self._offsets = Receipts(reception.intake), Offsets(reception.intake.position)
+        self._receipts, self._offsets = PendingMessages(reception.context), Offsets(reception.context.position)
         self._paused: set[Any] = set()
         self._is_down = False
         self._starts: dict[Partition, int] = {}
@@ -128,7 +130,7 @@ class Member:
         link, consumer, at = self._link, self._consumer, self._link.kafka.TopicPartition
         partitions = [at(topic, number) for topic in self._topics for number in link.partitions(topic)]
         try:
-            if self._reception.intake.sampling:
+            if self._reception.context.sampling:
                 consumer.assign([self._near_end(each, _SAMPLED_OF_A_PARTITION) for each in partitions])
                 return
             new = [each for each in consumer.committed(partitions, SECONDS_TO_ANSWER) if each.offset < 0]
@@ -149,10 +151,10 @@ class Member:
     async def read(self) -> None:
         """Hand over records. It returns only once it is for others to read them."""
         messages: list[Any] = []
-        deputy: Deputy | None = self._reception.intake.deputy
-        while not (deputy and deputy.can_read):
+        remote_reader: PartitionReader | None = self._reception.context.remote_reader
+        while not (remote_reader and remote_reader.can_read):
             await asyncio.sleep(0)
-            has_room = self._reception.intake.has_room()
+            has_room = self._reception.context.has_room()
             self._hold_back(not has_room)
             # A consumer that stopped polling would be put out of its group.
             if (first := self._consumer.poll(0 if messages and has_room else _POLL_SECONDS)) is not None:
@@ -201,7 +203,7 @@ class Member:
 
     def _readable(self, partition: Partition, cursor: Cursor) -> Cursor:
         """Return `cursor` if the broker has its offset, or else the earliest. Lost messages give a notice."""
-        at, notify = self._link.at(*partition), self._reception.intake.notify
+        at, notify = self._link.at(*partition), self._reception.context.notify
         first, end = self._consumer.get_watermark_offsets(at, SECONDS_TO_ANSWER)
         unread, name = max(cursor[0], self._offsets.next_of(at) or -1), f"{at.topic!r}, partition {at.partition},"
         if 0 <= unread < first:
@@ -216,13 +218,13 @@ class Member:
     def _hand_over(self, messages: list[Any]) -> None:
         sound = [each for each in messages if each.error() is None]
         if sound:
-            intake = self._reception.intake
-            durable = intake.durable
+            context = self._reception.context
+            durable = context.durable
             new = self._offsets.pass_over(sound) if durable else sound
-            lots = self._opener.open(map(self._source.envelope, new), intake.definition)
-            self._reception.give([] if durable else lots)
+            chunks = self._opener.open(map(self._source.envelope, new), context.definition)
+            self._reception.give([] if durable else chunks)
             if durable and new:
-                intake.put_all(lots, self._offsets.position())
+                context.put_all(chunks, self._offsets.position())
             last = {(each.topic(), each.partition()): each for each in sound}
             self._receipts.owe(
                 [self._link.at(*at, each.offset() + 1, each.leader_epoch()) for at, each in last.items()]
@@ -232,7 +234,7 @@ class Member:
                 raise self._link.explained(each.error(), each.topic())
 
     def _store(self, places: list[Any]) -> None:
-        for place in () if self._reception.intake.sampling else places:
+        for place in () if self._reception.context.sampling else places:
             # This fails for a partition that has gone to another member, which reads the message again.
             with contextlib.suppress(self._link.kafka.KafkaException):
                 self._consumer.store_offsets(offsets=[place])

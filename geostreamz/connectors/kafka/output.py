@@ -10,9 +10,9 @@ from pydantic import Field as Bounds
 
 from geostreamz.connectors.base.async_writer import ID_HEADER
 from geostreamz.connectors.base.confirmations import Confirmations
-from geostreamz.connectors.kafka.client import Cluster, Link
+from geostreamz.connectors.kafka.client import KafkaCluster, KafkaLink
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.output import Opening, Sender, Supply, Writer
+from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.secrets import revealed
 from geostreamz.events.batch import Batch
 from geostreamz.events.convert.texts import as_text
@@ -36,7 +36,7 @@ _Message = tuple[int, bytes | None, bytes, str]
 """A row, its key, its value and its id."""
 
 
-class Kafka(Cluster, Sender):
+class Kafka(KafkaCluster, Sender):
     """Send each event as a message. It counts once all replicas in sync have it."""
 
     type: Literal["kafka"] = "kafka"
@@ -59,15 +59,15 @@ class Kafka(Cluster, Sender):
     def most_rows(self) -> int:
         return 10_000
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         self.format.check_writable()
         if definition and self.key:
             with about("key"):
                 definition[self.key]
 
-    def open(self, opening: Opening) -> Writer:
-        self.check(opening.definition, opening.supply)
-        return _Producer(self, self.key or opening.definition.track_id, opening.ids)
+    def open(self, context: WriterContext) -> Writer:
+        self.check(context.definition, context.upstream)
+        return _Producer(self, self.key or context.definition.track_id, context.ids)
 
 
 class _Producer(Writer):
@@ -75,11 +75,11 @@ class _Producer(Writer):
         self._ids = ids
         self._output, self._key, self._topic = output, key, revealed(output.topic)
         self._confirmations = Confirmations()
-        self._link: Link | None = None
+        self._link: KafkaLink | None = None
 
     def connect(self) -> None:
         self.close(False)
-        self._link = link = Link(self._output, "Producer", _SETTINGS)
+        self._link = link = KafkaLink(self._output, "Producer", _SETTINGS)
         try:
             link.partitions(self._topic)
         except LinkError:
@@ -112,7 +112,7 @@ class _Producer(Writer):
             link.client.purge()
             link.client.flush(0)
 
-    def _send(self, link: Link, messages: list[_Message]) -> dict[int, Any]:
+    def _send(self, link: KafkaLink, messages: list[_Message]) -> dict[int, Any]:
         """Send messages, and return the error of each that is refused."""
         failures: dict[int, Any] = {}
 
@@ -145,14 +145,14 @@ class _Producer(Writer):
                 raise link.explained(failure, self._topic)
         return failures
 
-    def _queue(self, link: Link, produce: partial[None]) -> None:
+    def _queue(self, link: KafkaLink, produce: partial[None]) -> None:
         try:
             produce()
         except BufferError:
             self._wait(link)
             produce()
 
-    def _wait(self, link: Link) -> None:
+    def _wait(self, link: KafkaLink) -> None:
         """Wait for every delivery report, for as long as a broker answers."""
         while True:
             waiting = link.client.flush(0.2 if len(link.client) else 0)

@@ -69,7 +69,7 @@ def new_client_id() -> str:
     return f"geostreamz{secrets.token_hex(6)}"
 
 
-class Link:
+class MqttLink:
     """One connection. It stops reading while too many messages are held, so the broker keeps the rest."""
 
     def __init__(self, broker: Broker, client_id: str, *, lasting: bool) -> None:
@@ -227,9 +227,9 @@ class Link:
 
 
 @asynccontextmanager
-async def connected(broker: Broker, client_id: str, session_seconds: int = 0) -> AsyncIterator[Link]:
+async def connected(broker: Broker, client_id: str, session_seconds: int = 0) -> AsyncIterator[MqttLink]:
     """Log in. With `session_seconds`, the broker keeps our messages for that long after the connection ends."""
-    link = Link(broker, client_id, lasting=bool(session_seconds))
+    link = MqttLink(broker, client_id, lasting=bool(session_seconds))
     try:
         await link._open(session_seconds)
         yield link

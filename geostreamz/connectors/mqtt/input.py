@@ -13,15 +13,15 @@ from weakref import WeakKeyDictionary
 from pydantic import field_validator
 
 from geostreamz.connectors.base.connector import Client, Reception
-from geostreamz.connectors.base.envelopes import Envelope, Opener, with_labels
-from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, Receipts
-from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, Broker, Link, connected, new_client_id
+from geostreamz.connectors.base.envelopes import MessageEnvelope, Opener, with_labels
+from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, PendingMessages
+from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, Broker, MqttLink, connected, new_client_id
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.secrets import revealed
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.messages import Error
@@ -92,7 +92,7 @@ class Mqtt(Broker, Client):
         return with_labels(definition, self.topic_field)
 
     async def receive(self, reception: Reception) -> None:
-        sampling, session = reception.intake.sampling, self._session(reception)
+        sampling, session = reception.context.sampling, self._session(reception)
         await reception.kept()  # a made-up id is on the disk before the broker keeps anything under it
         seconds = min(max(int(self.session_expiry.total_seconds()), 1), _NEVER_EXPIRES)
         async with connected(self, session.client_id, 0 if sampling else seconds) as link:
@@ -102,38 +102,42 @@ class Mqtt(Broker, Client):
             if not (session.outlasts_a_stop or sampling or session.has_subscribed):
                 reception.exits.push_async_callback(self._end_session, session.client_id)
             # A sample that joined a shared subscription would take messages from its members.
-            await self._subscribe(link, plain if sampling else topics, retained, reception.intake.notify)
+            await self._subscribe(link, plain if sampling else topics, retained, reception.context.notify)
             if not sampling and (granted := getattr(link.limits, "SessionExpiryInterval", seconds)) < seconds:
-                reception.intake.notify(
+                reception.context.notify(
                     f"{self.place} keeps messages for only {granted:,} s while there is no connection, "
                     f"and not the {seconds:,} s of 'session_expiry'."
                 )
             session.has_subscribed = True
             reception.connected()
 
-            def read(messages: list[Any]) -> list[Lot]:
+            def read(messages: list[Any]) -> list[RawChunk]:
                 # Only version 5 can ask the broker to hold retained messages back.
                 wanted = [each for each in messages if retained or link.is_modern or not each.retain]
                 if self.client_id and link.has_session:
                     wanted = _of_topics(wanted, plain, link, reception)
-                envelopes = (Envelope(each.payload, (each.topic,) if self.topic_field else ()) for each in wanted)
+                envelopes = (
+                    MessageEnvelope(each.payload, (each.topic,) if self.topic_field else ()) for each in wanted
+                )
                 return session.opener.open(envelopes, reception.definition)
 
             await _take_all(link, reception, read)
 
     def _session(self, reception: Reception) -> _Session:
         if reception not in _sessions:
-            intake = reception.intake
-            named = self.client_id and not intake.sampling and revealed(self.client_id)
-            if not named and intake.durable:
-                if intake.position is None:
-                    intake.put_all([], new_client_id())
-                named = intake.position
+            context = reception.context
+            named = self.client_id and not context.sampling and revealed(self.client_id)
+            if not named and context.durable:
+                if context.position is None:
+                    context.put_all([], new_client_id())
+                named = context.position
             opener = Opener(self.format, [self.topic_field] if self.topic_field else [])
             _sessions[reception] = _Session(named or new_client_id(), opener, bool(named))
         return _sessions[reception]
 
-    async def _subscribe(self, link: Link, topics: list[str], retained: bool, notify: Callable[[str], None]) -> None:
+    async def _subscribe(
+        self, link: MqttLink, topics: list[str], retained: bool, notify: Callable[[str], None]
+    ) -> None:
         options: Any = self.qos
         if link.is_modern:
             kind = link.paho.SubscribeOptions
@@ -172,17 +176,17 @@ def _overlap(one: str, other: str) -> bool:
     return True
 
 
-def _of_topics(messages: list[Any], topics: list[str], link: Link, reception: Reception) -> list[Any]:
+def _of_topics(messages: list[Any], topics: list[str], link: MqttLink, reception: Reception) -> list[Any]:
     """Leave out what an earlier run subscribed to under the same id."""
     seen = {each.topic for each in messages}
     others = {name for name in seen if not any(link.paho.topic_matches_sub(topic, name) for topic in topics)}
     if others:
-        reception.intake.notify("the broker still sends other topics to this 'client_id'. They are left out.")
+        reception.context.notify("the broker still sends other topics to this 'client_id'. They are left out.")
     return [each for each in messages if each.topic not in others]
 
 
-async def _take_all(link: Link, reception: Reception, read: Callable[[list[Any]], list[Lot]]) -> None:
-    receipts, loop = Receipts(reception.intake), asyncio.get_running_loop()
+async def _take_all(link: MqttLink, reception: Reception, read: Callable[[list[Any]], list[RawChunk]]) -> None:
+    receipts, loop = PendingMessages(reception.context), asyncio.get_running_loop()
 
     def acknowledge(seconds: float = 0.0) -> None:
         for message in receipts.due(seconds):

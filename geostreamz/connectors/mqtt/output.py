@@ -11,9 +11,9 @@ from pydantic import field_validator
 
 from geostreamz.connectors.base.async_writer import ID_HEADER
 from geostreamz.connectors.base.confirmations import Confirmations
-from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, Broker, Link, connected, new_client_id
+from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, Broker, MqttLink, connected, new_client_id
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.output import Opening, Sender, Supply, Writer
+from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.secrets import revealed
 from geostreamz.contracts.templates import Template
 from geostreamz.events.batch import Batch
@@ -21,7 +21,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.registry import AnyFormat
-from geostreamz.loop_thread import Background
+from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, about
 
 # A broker may drop a client for a control character or a non-character (MQTT 5.0 section 1.5.4).
@@ -74,15 +74,15 @@ class Mqtt(Broker, Sender):
     def claims(self) -> frozenset[str]:
         return frozenset([f"mqtt {self.place} {self.client_id}"] if self.client_id else [])
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         self.format.check_writable()
         if definition:
             with about("topic"):
                 Template(self.topic).check(definition)
 
-    def open(self, opening: Opening) -> Writer:
-        self.check(opening.definition, opening.supply)
-        return _Publisher(self, opening.ids)
+    def open(self, context: WriterContext) -> Writer:
+        self.check(context.definition, context.upstream)
+        return _Publisher(self, context.ids)
 
     def show(self, batch: Batch) -> Sequence[str]:
         topics = Template(self.topic).fill(batch, _in_level, "").to_pylist()
@@ -95,7 +95,7 @@ def _in_level(text: str) -> str:
 
 
 class _Publisher(Writer):
-    _link: Link
+    _link: MqttLink
 
     def __init__(self, output: Mqtt, ids: Callable[[Batch], list[str]]) -> None:
         self._ids = ids
@@ -104,7 +104,7 @@ class _Publisher(Writer):
         self._client_id = revealed(output.client_id or new_client_id())
         self._confirmations = Confirmations()
         self._background, self._connection = (
-            Background("geostreamz output: mqtt", needs_add_reader=True),
+            LoopThread("geostreamz output: mqtt", needs_add_reader=True),
             AsyncExitStack(),
         )
         self._background.exits.push_async_callback(self._connection.aclose)

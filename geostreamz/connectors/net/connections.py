@@ -59,7 +59,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, served: asyncio.Protocol, notify: Callable[[str], None]) -> None:
         self.idle_from = time.monotonic() + SECONDS_TO_SPEAK
         """From when it may be closed to make way for another."""
-        self.opening: asyncio.Task[None] | None = None
+        self.context: asyncio.Task[None] | None = None
         self._served, self._notify, self.loop = served, notify, asyncio.get_running_loop()
         self._transport: asyncio.Transport | None = None
         self._behind = 0
@@ -125,8 +125,8 @@ class Connection(asyncio.Protocol):
         self._release()
         if self._transport:
             self._transport.abort()
-        elif self.opening:
-            self.opening.cancel()
+        elif self.context:
+            self.context.cancel()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -152,7 +152,7 @@ class Connection(asyncio.Protocol):
         self._served.resume_writing()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._transport = self.opening = None
+        self._transport = self.context = None
         self.close()
         self._served.connection_lost(error)
 
@@ -241,7 +241,7 @@ class Acceptor:
                     connection = Connection(self._protocol(), self._notify)
                     with _lock:
                         _open.add(connection)
-                    connection.opening = asyncio.create_task(self._open(accepted, connection))
+                    connection.context = asyncio.create_task(self._open(accepted, connection))
 
     async def _finds_place(self) -> bool:
         """While none is idle, wait a little, and from then on refuse at once."""
@@ -273,7 +273,7 @@ class Acceptor:
                 lambda: connection, accepted, ssl=self._context, ssl_handshake_timeout=seconds
             )
         except (OSError, asyncio.CancelledError):  # the handshake failed, or was ended
-            connection.opening = None
+            connection.context = None
             connection.close()
 
 

@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 from yarl import URL
 
 from geostreamz.connectors.base.changes import value_at
-from geostreamz.connectors.http.client import Answer, is_same_origin, json_of, linked_url
+from geostreamz.connectors.http.client import HttpResponse, is_same_origin, json_of, linked_url
 from geostreamz.messages import Error
 from geostreamz.options import Options
 
@@ -54,7 +54,7 @@ class Pages:
         self.value: Any = {"offset": 0, "page": 1}.get(paging.by) if paging.first is None else paging.first
         """The next page's token, offset or number."""
 
-    def turn(self, url: URL, answer: Answer, records: int) -> bool:
+    def turn(self, url: URL, answer: HttpResponse, records: int) -> bool:
         """Move on from a page, and tell whether there is another."""
         paging, self.read = self._paging, self.read + 1
         mark: object

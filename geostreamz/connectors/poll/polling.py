@@ -11,17 +11,17 @@ from pydantic import SecretStr
 from yarl import URL
 
 from geostreamz.connectors.base.bookmark import Bookmark
-from geostreamz.connectors.base.changes import News, Seen, value_at
+from geostreamz.connectors.base.changes import ChangeDetector, Seen, value_at
 from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.http.charsets import for_format
-from geostreamz.connectors.http.client import Answer, RequestError, json_of, request, web_url
+from geostreamz.connectors.http.client import HttpResponse, RequestError, json_of, request, web_url
 from geostreamz.connectors.poll.filling import as_pairs, filled, filled_text
 from geostreamz.connectors.poll.login import Tokens
 from geostreamz.connectors.poll.paging import Pages
 from geostreamz.contracts.templates import in_url
 from geostreamz.events.batch import NO_TIME, as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, convert_raw
+from geostreamz.formats.decode.chunks import RawChunk, convert_raw
 from geostreamz.formats.decode.packing import packed, unpacked
 from geostreamz.formats.decoder import document
 from geostreamz.messages import Error
@@ -49,7 +49,9 @@ class Polling:
         if saved := self._bookmark.last():
             last_time = saved["last_time"] or self.position.last_time
             self.position = Position(unpacked(saved["cursor"]), last_time, Seen(**saved["seen"]))
-        self._news = News(source, reception, self._bookmark, self.position.seen, source.remember.total_seconds())
+        self._news = ChangeDetector(
+            source, reception, self._bookmark, self.position.seen, source.remember.total_seconds()
+        )
         self._tokens = source.login and Tokens(source.login, session, source.timeout.total_seconds())
         self._conditions: tuple[object, dict[str, str]] = None, {}
 
@@ -82,10 +84,10 @@ class Polling:
             count = 0
             if (body := for_format(source.format, answer.raw, answer.charset)).strip():
                 definition = source.to_read(self._reception.definition)
-                lot = document(source.format, body, definition, "the answer")
-                records = await self._news.page(lot, definition, source.key)
-                cursor, count = self._cursor_after(cursor, records, answer, url), len(lot)
-                newest = max(newest, _newest_time(lot, definition, now) if self._asks_by_time else now)
+                chunk = document(source.format, body, definition, "the answer")
+                records = await self._news.page(chunk, definition, source.key)
+                cursor, count = self._cursor_after(cursor, records, answer, url), len(chunk)
+                newest = max(newest, _newest_time(chunk, definition, now) if self._asks_by_time else now)
             elif source.snapshot and not (pages and pages.read):
                 raise Error("the answer is empty, which says nothing of the records. None is taken as removed.")
             if not pages or not pages.turn(url, answer, count):
@@ -95,7 +97,7 @@ class Polling:
         if not pages:  # that the first page is as it was says nothing of the others
             self._conditions = (url, options), _conditions_of(answer)
             if "next" in answer.links:
-                self._reception.intake.notify("the answer links to a next page. To follow it, set 'paging' to 'link'.")
+                self._reception.context.notify("the answer links to a next page. To follow it, set 'paging' to 'link'.")
 
     def _request(self, values: dict[str, Any], pages: Pages | None) -> tuple[URL, dict[str, Any]]:
         source, params = self._source, as_pairs(self._source.params, values)
@@ -111,7 +113,7 @@ class Polling:
             options["data"] = as_pairs(source.form, values)
         return url, options
 
-    async def _ask(self, url: URL, options: dict[str, Any], *, renewed: bool = False) -> Answer:
+    async def _ask(self, url: URL, options: dict[str, Any], *, renewed: bool = False) -> HttpResponse:
         source = self._source
         method = source.method or ("POST" if options.keys() & {"data", "json"} else "GET")
         conditions = self._conditions[1] if method == "GET" and self._conditions[0] == (url, options) else {}
@@ -130,14 +132,14 @@ class Polling:
                 raise RequestError(f"{error} Check the credentials.", passing=False) from None
         return await self._ask(url, options, renewed=True)
 
-    def _cursor_after(self, cursor: Any, records: list[dict[str, Any]], answer: Answer, url: URL) -> Any:
+    def _cursor_after(self, cursor: Any, records: list[dict[str, Any]], answer: HttpResponse, url: URL) -> Any:
         name, path = self._source.cursor_field, self._source.cursor_at
         if not (name or path):
             return None
         values = [value_at(each, name) for each in records] if name else [value_at(json_of(answer, url), path or "")]
         values = [value for value in values if value is not None and value != ""]
         if records and not values and cursor == self._source.first_cursor:
-            self._reception.intake.notify(f"the answer has no {name or path!r}, so the cursor does not move.")
+            self._reception.context.notify(f"the answer has no {name or path!r}, so the cursor does not move.")
         if name and cursor is not None:
             values.append(cursor)
         return max(values, key=_order, default=cursor)
@@ -152,17 +154,17 @@ def _order(value: Any) -> tuple[bool, Any]:
     return (True, number) if number.is_finite() else (False, str(value))
 
 
-def _newest_time(lot: Lot, definition: Definition | None, now: float) -> float:
+def _newest_time(chunk: RawChunk, definition: Definition | None, now: float) -> float:
     if definition is None or definition.time is None:
         return now
     read = definition.as_read
-    column = lot.raw(definition).columns.get(read.time or "", [])
+    column = chunk.raw(definition).columns.get(read.time or "", [])
     times = as_microseconds(convert_raw(column, read[read.time or ""])[0]) / 1e6
     # A time in the future must not hide the records that come before it.
     return float(times[times <= now].max(initial=NO_TIME))
 
 
-def _conditions_of(answer: Answer) -> dict[str, str]:
+def _conditions_of(answer: HttpResponse) -> dict[str, str]:
     if "ETag" in answer.headers:
         return {"If-None-Match": answer.headers["ETag"]}
     modified = answer.headers.get("Last-Modified")

@@ -35,7 +35,7 @@ _UNVERIFIED = re.compile("certificate verify failed|does not support SSL|root ce
 _TLS_ADVICE = "If it has a private CA, set tls: {ca: FILE}. To do without TLS, put sslmode=disable in the URL."
 
 
-class Login:
+class DatabaseLogin:
     """What it takes to connect."""
 
     def __init__(

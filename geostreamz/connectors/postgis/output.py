@@ -7,10 +7,10 @@ from pydantic import PrivateAttr, SecretStr, field_validator, model_validator
 
 from geostreamz.connectors.base.table_output import TableOutput
 from geostreamz.connectors.net.tls import TlsOption
-from geostreamz.connectors.postgis.connecting import NOT_A_URL, Login
+from geostreamz.connectors.postgis.connecting import NOT_A_URL, DatabaseLogin
 from geostreamz.connectors.postgis.table import check_name
 from geostreamz.connectors.postgis.writer import TableWriter
-from geostreamz.contracts.output import Opening, Supply, Writer
+from geostreamz.contracts.output import UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.secrets import Address, as_written
 from geostreamz.events.definition import Definition
 from geostreamz.locations import VARIABLE, is_confined
@@ -43,8 +43,8 @@ class PostGIS(TableOutput):
             self._login()
         return self
 
-    def _login(self) -> Login:
-        return Login(self.url, self.password, self.tls, confined=self._confined)
+    def _login(self) -> DatabaseLogin:
+        return DatabaseLogin(self.url, self.password, self.tls, confined=self._confined)
 
     @field_validator("url")
     @classmethod
@@ -68,12 +68,12 @@ class PostGIS(TableOutput):
     def destination(self) -> str:
         return f"{re.sub('(?<=://).*@|[?].*', '', as_written(self.url))} {self.table}"
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         if definition:
             self.key_of(definition)
             for name in definition.fields:
                 check_name(name)
 
-    def open(self, opening: Opening) -> Writer:
-        self.check(opening.definition, opening.supply)
-        return TableWriter(self._login(), self.table, self.key_of(opening.definition), opening)
+    def open(self, context: WriterContext) -> Writer:
+        self.check(context.definition, context.upstream)
+        return TableWriter(self._login(), self.table, self.key_of(context.definition), context)

@@ -54,7 +54,7 @@ class _Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """The column of each plain field, and those that take geometry."""
 
     plain: dict[str, str]
@@ -80,7 +80,7 @@ def quoted(*names: str) -> str:
 
 def prepare(
     connection: Any, table: str, definition: Definition, key: Sequence[str], notify: Callable[[str], None]
-) -> Layout:
+) -> TableLayout:
     """Create `table`, a quoted name, if it is missing. Raise an `Error` if the events do not fit it."""
     shaped: dict[str, tuple[str | None, Field]] = {
         name: (name, field) for name, field in definition.fields.items() if field.label == "geometry"
@@ -117,7 +117,7 @@ def prepare(
             raise Error(f"it has no geometry column {name!r}. Add one, or leave the geometry out with select.")
         else:
             notify("the table has no geometry column, so it gets the coordinates alone.")
-    layout = Layout(plain, geometries)
+    layout = TableLayout(plain, geometries)
     check_required({name: column.is_required for name, column in columns.items()}, layout.columns)
     return layout
 

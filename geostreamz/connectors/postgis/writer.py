@@ -10,11 +10,11 @@ import shapely
 
 from geostreamz.connectors.base.confirmations import problems_of
 from geostreamz.connectors.base.table_output import free_name, missing_keys
-from geostreamz.connectors.postgis.connecting import Login, reason_of
+from geostreamz.connectors.postgis.connecting import DatabaseLogin, reason_of
 from geostreamz.connectors.postgis.positions import POSITIONS, Positions
-from geostreamz.connectors.postgis.table import Layout, prepare, quoted
+from geostreamz.connectors.postgis.table import TableLayout, prepare, quoted
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.output import Opening, Writer
+from geostreamz.contracts.output import Writer, WriterContext
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.columns import flags
 from geostreamz.events.convert.texts import as_text
@@ -40,22 +40,22 @@ class _Commit(NamedTuple):
 class TableWriter(Writer):
     """The mode latest copies to a temporary table, and merges from there."""
 
-    _layout: Layout
+    _layout: TableLayout
 
-    def __init__(self, login: Login, table: str, key: Sequence[str], opening: Opening) -> None:
-        self._login, self._name, self._key, self._opening = login, table, key, opening
+    def __init__(self, login: DatabaseLogin, table: str, key: Sequence[str], context: WriterContext) -> None:
+        self._login, self._name, self._key, self._context = login, table, key, context
         self._table = quoted(*table.split(".", 1))
         self._connection: Any = None
         self._last: _Commit | None = None
         self._copy = self._merge = ""
-        self._positions = Positions(opening.resume) if opening.durable and not key else None
+        self._positions = Positions(context.resume) if context.durable and not key else None
 
     def connect(self) -> None:
         self.close(False)
         self._connection = connection = self._login.connect()
         with self._explaining(), connection.transaction():
             connection.execute(_BEGIN)
-            self._layout = prepare(connection, self._table, self._opening.definition, self._key, self._opening.notify)
+            self._layout = prepare(connection, self._table, self._context.definition, self._key, self._context.notify)
             columns = ", ".join(map(quoted, self._layout.columns))
             self._copy = f"COPY {_STAGE if self._key else self._table} ({columns}) FROM STDIN"
             if self._key:
@@ -82,7 +82,7 @@ class TableWriter(Writer):
                         self._positions.read(self._connection, self._table)
             except self._login.psycopg.errors.InsufficientPrivilege:
                 self._positions = None
-                self._opening.notify(
+                self._context.notify(
                     f"it may not create or change the table {POSITIONS} beside its own, so a crash can repeat rows."
                 )
 
@@ -139,7 +139,7 @@ class TableWriter(Writer):
         return ", ".join(quoted(self._layout.plain[name]) for name in self._key)
 
     def _stage(self, columns: str) -> None:
-        layout, time, key = self._layout, self._opening.definition.time, self._quoted_key()
+        layout, time, key = self._layout, self._context.definition.time, self._quoted_key()
         number = quoted(free_name("number", layout.columns))
         self._connection.execute(
             f"CREATE TEMP TABLE {_STAGE} ON COMMIT DELETE ROWS AS SELECT {columns} FROM {self._table} WITH NO DATA;"

@@ -9,9 +9,9 @@ import pandas as pd
 from pydantic import PlainValidator
 
 from geostreamz.contracts.input import StoredInput
-from geostreamz.contracts.python_objects import HeldFrame
+from geostreamz.contracts.python_objects import FrameOption
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.frames import check_frame, parse_frame, settle_frame
 from geostreamz.formats.inference import infer_definition
 
@@ -24,7 +24,7 @@ class Frame(StoredInput):
     positional = "frame"
 
     type: Literal["frame"] = "frame"
-    frame: Annotated[HeldFrame, PlainValidator(HeldFrame.of)]
+    frame: Annotated[FrameOption, PlainValidator(FrameOption.of)]
     """The DataFrame."""
 
     if TYPE_CHECKING:  # pydantic would tell type checkers that it takes keywords only
@@ -50,7 +50,7 @@ class Frame(StoredInput):
         plain = frame.astype(dict.fromkeys(frame.select_dtypes(exclude=["number", "datetime", "datetimetz"]), str))
         return zlib.crc32(pd.util.hash_pandas_object(plain, index=False).to_numpy())
 
-    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[Parsed]:
+    def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         frame, wanted = self.frame.frame, self._settled(definition)
         wanted = wanted.keeping([only]) if only else wanted
         for start in range(0, len(frame), _CHUNK_ROWS):

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import PositiveInt, PrivateAttr
 
-from geostreamz.contracts.output import Opening, Output, Supply, Writer
+from geostreamz.contracts.output import Output, UpstreamInfo, Writer, WriterContext
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
@@ -61,12 +61,12 @@ class Memory(Output):
     def destination(self) -> str:
         return "memory"
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
-        if supply.endless and self.last is None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
+        if upstream.endless and self.last is None:
             raise Error("this flow never ends, so memory would fill. Say how much to keep: Memory(last=10_000).")
 
-    def open(self, opening: Opening) -> Writer:
-        self._rows.begin(opening.definition, self.last)
+    def open(self, context: WriterContext) -> Writer:
+        self._rows.begin(context.definition, self.last)
         return self._rows
 
     def to_pandas(self) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from geostreamz.contracts.input import Intake, LiveInput
+from geostreamz.contracts.input import LiveInput, SourceContext
 
 
 class Push(LiveInput):
@@ -11,5 +11,5 @@ class Push(LiveInput):
 
     type: Literal["push"] = "push"
 
-    def listen(self, intake: Intake) -> Callable[[], None]:
+    def listen(self, context: SourceContext) -> Callable[[], None]:
         return lambda: None

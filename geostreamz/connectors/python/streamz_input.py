@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 import pyarrow as pa
 
-from geostreamz.contracts.input import Intake, LiveInput
+from geostreamz.contracts.input import LiveInput, SourceContext
 from geostreamz.contracts.python_objects import UserStream
-from geostreamz.formats.decode.chunks import Lot, Records
+from geostreamz.formats.decode.chunks import RawChunk, Records
 
 
 class Streamz(LiveInput):
@@ -32,14 +32,14 @@ class Streamz(LiveInput):
     def hint(self) -> str:
         return str(self.stream.name or "stream")
 
-    def listen(self, intake: Intake) -> Callable[[], None]:
-        destroy: Callable[[], None] = self.stream.sink(lambda item: intake.put(copied_records(item))).destroy
+    def listen(self, context: SourceContext) -> Callable[[], None]:
+        destroy: Callable[[], None] = self.stream.sink(lambda item: context.put(copied_records(item))).destroy
         return destroy
 
 
 def copied_records(item: Any) -> Records:
     """Return a copy of one record or of many, since the sender may go on to change what it sent."""
-    if isinstance(item, Lot):
+    if isinstance(item, RawChunk):
         return item
     if isinstance(item, pa.Table | pa.RecordBatch):
         return item.to_pandas(types_mapper=pd.ArrowDtype)

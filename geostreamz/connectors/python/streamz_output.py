@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from geostreamz.contracts.output import Opening, Output, Writer
+from geostreamz.contracts.output import Output, Writer, WriterContext
 from geostreamz.contracts.python_objects import UserStream
 from geostreamz.events.batch import Batch
 from geostreamz.events.problems import NO_PROBLEMS, Problems
@@ -35,7 +35,7 @@ class Streamz(Output):
     def destination(self) -> str:
         return "streamz"
 
-    def open(self, opening: Opening) -> Writer:
+    def open(self, context: WriterContext) -> Writer:
         return _Emitting(self)
 
 

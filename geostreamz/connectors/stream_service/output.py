@@ -11,9 +11,9 @@ from aiohttp import WSMsgType, web
 from geostreamz.connectors.base.async_writer import AsyncWriter
 from geostreamz.connectors.http.client import web_url
 from geostreamz.connectors.net.listening import Port, WebListening, is_loopback
-from geostreamz.connectors.stream_service.subscription import Wish
+from geostreamz.connectors.stream_service.subscription import Subscription
 from geostreamz.connectors.websocket.broadcast import Broadcast, Subscriber
-from geostreamz.contracts.output import Opening, Sender, Supply, Writer
+from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
@@ -59,7 +59,7 @@ class StreamService(Sender, WebListening):
         with about("public_url"):
             return self.public_url and web_url(re.sub("^ws", "http", self.public_url)).host
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         if not (definition and definition.geometry):
             raise Error("a stream service needs a definition with a geometry.")
         if not (self.shape or definition.has_points):
@@ -67,15 +67,15 @@ class StreamService(Sender, WebListening):
                 "shape: a stream service has one kind of geometry. Set 'point', 'multipoint', 'polyline' or 'polygon'."
             )
 
-    def open(self, opening: Opening) -> Writer:
-        return _Serving(self, opening)
+    def open(self, context: WriterContext) -> Writer:
+        return _Serving(self, context)
 
 
 class _Serving(AsyncWriter):
-    def __init__(self, output: StreamService, opening: Opening) -> None:
+    def __init__(self, output: StreamService, context: WriterContext) -> None:
         super().__init__(output.destination)
-        self._output, self._definition, self._shape = output, opening.definition, output.shape or "point"
-        self._broadcast, self._notify = Broadcast(opening.notify), opening.notify
+        self._output, self._definition, self._shape = output, context.definition, output.shape or "point"
+        self._broadcast, self._notify = Broadcast(context.notify), context.notify
 
     async def open(self, exits: AsyncExitStack) -> None:
         await self._output.serve_web(self._output.port, self._answer, exits, self._notify)
@@ -106,7 +106,7 @@ class _Serving(AsyncWriter):
             return refusal
         try:
             query = request.query
-            wish = Wish(self._definition, query.get("outSR"), query, wrapped=False) if subscribes else None
+            wish = Subscription(self._definition, query.get("outSR"), query, wrapped=False) if subscribes else None
         except Error as error:
             return web.json_response({"error": {"code": 400, "message": str(error)}}, status=400)
         async with self._broadcast.join(request, wish) as subscriber:
@@ -117,19 +117,19 @@ class _Serving(AsyncWriter):
 
     def _reply(self, subscriber: Subscriber, text: str) -> dict[str, Any]:
         """Change what a subscriber gets, and return the confirmation that ArcGIS's client waits for."""
-        before: Wish | None = subscriber.wish
+        before: Subscription | None = subscriber.wish
         try:
             asked: dict[str, Any] = json.loads(text)
             filter = dict(asked.get("filter") or {})
             if before:
-                subscriber.wish = Wish(
+                subscriber.wish = Subscription(
                     self._definition, before.reference, before.filter | filter, wrapped=before.wrapped
                 )
                 return {"error": None, "filter": subscriber.wish.filter}
             if asked.get("format", "json") != "json":
                 raise Error("the only format is json.")
             reference = asked.get("spatialReference") or crs_to_esri(str(self._definition.crs))
-            subscriber.wish = Wish(
+            subscriber.wish = Subscription(
                 self._definition, reference, filter | {"outFields": asked.get("outFields")}, wrapped=True
             )
             return asked | {"format": "json", "spatialReference": reference}

@@ -23,7 +23,7 @@ from geostreamz.messages import Error, about
 _SHAPE = "\0shape"  # no field has this name
 
 
-class Wish:
+class Subscription:
     """A filter, as ArcGIS spells it: ``where``, ``geometry`` and ``outFields``."""
 
     def __init__(self, definition: Definition, reference: Any, filter: Mapping[str, Any], *, wrapped: bool) -> None:

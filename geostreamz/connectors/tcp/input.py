@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from geostreamz.connectors.base.client_names import Senders
+from geostreamz.connectors.base.client_names import ClientNames
 from geostreamz.connectors.base.connector import SILENCE_OF_A_SOCKET, Client, Reception
 from geostreamz.connectors.net.connections import Connection
 from geostreamz.connectors.net.listening import host_name, port_number
@@ -49,7 +49,7 @@ class Tcp(TcpEnd, Client):
     async def begin(self, reception: Reception) -> None:
         if self.mode == "client":
             return await super().begin(reception)
-        secret, senders = self.secret(), Senders()
+        secret, senders = self.secret(), ClientNames()
 
         async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             keep_alive(writer)
@@ -58,13 +58,13 @@ class Tcp(TcpEnd, Client):
                     with senders.named((writer.get_extra_info("peername") or [None])[0]) as sender:
                         await self._read(reader, writer.transport, reception, sender)
                 else:
-                    reception.intake.notify(f"a sender was turned away: {NO_TOKEN}")
+                    reception.context.notify(f"a sender was turned away: {NO_TOKEN}")
             except (OSError, asyncio.CancelledError):  # asyncio would log either as a fault
                 pass
             finally:
                 writer.close()
 
-        reception.exits.push_async_callback(self.acceptor(serve, reception.intake.notify).close)
+        reception.exits.push_async_callback(self.acceptor(serve, reception.context.notify).close)
         return reception.connected()
 
     async def receive(self, reception: Reception) -> None:
@@ -93,14 +93,14 @@ class Tcp(TcpEnd, Client):
             chunk = await reader.read(CHUNK)
             if self.mode == "server" and (_WEB_REQUEST.match(chunk) or chunk.startswith(_TLS_HELLO)):
                 kind = "TLS. Set 'tls'" if chunk.startswith(_TLS_HELLO) else "HTTP. Use an http input"
-                return reception.intake.notify(f"a sender was turned away: it speaks {kind} for it.")
+                return reception.context.notify(f"a sender was turned away: it speaks {kind} for it.")
             while chunk:
-                lots = decoder.stream(chunk, reception.definition)
-                with contextlib.nullcontext() if reception.intake.has_room() else connection.held():
-                    await reception.take(lots)
-                if lots:
+                chunks = decoder.stream(chunk, reception.definition)
+                with contextlib.nullcontext() if reception.context.has_room() else connection.held():
+                    await reception.take(chunks)
+                if chunks:
                     connection.next_message()
-                del lots  # which may be large, and would be held until the next
+                del chunks  # which may be large, and would be held until the next
                 chunk = await reader.read(CHUNK)
             # A sender that dies closes its connection as politely as any, and half a number is still a number.
             cut = isinstance(self.format, Csv)

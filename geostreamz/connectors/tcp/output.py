@@ -13,7 +13,7 @@ from geostreamz.connectors.net.listening import MOST_CONNECTIONS, host_name, is_
 from geostreamz.connectors.tcp.endpoint import CHUNK, NO_TOKEN, TcpEnd, connect_tcp, gives_token, keep_alive
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.output import Opening, Sender, Supply, Writer
+from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
@@ -47,11 +47,11 @@ class Tcp(TcpEnd, Sender):
     def opens_early(self) -> bool:
         return self._listens
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         check_lines(self.format)
 
-    def open(self, opening: Opening) -> Writer:
-        return _Server(self, opening) if self._listens else _Client(self, opening.definition)
+    def open(self, context: WriterContext) -> Writer:
+        return _Server(self, context) if self._listens else _Client(self, context.definition)
 
 
 class _Lines:
@@ -110,24 +110,24 @@ class _Client(AsyncWriter):
 class _Server(AsyncWriter):
     """The fastest client sets the pace, and one that falls far behind it is dropped."""
 
-    def __init__(self, output: Tcp, opening: Opening) -> None:
-        self._output, self._opening = output, opening
+    def __init__(self, output: Tcp, context: WriterContext) -> None:
+        self._output, self._context = output, context
         self._connections: set[asyncio.StreamWriter] = set()
         self._clients: dict[asyncio.StreamWriter, _Lines | None] = {}
         super().__init__(output.destination)
 
     async def open(self, exits: AsyncExitStack) -> None:
         self._secret = self._output.secret()
-        exits.push_async_callback(self._output.acceptor(self._serve, self._opening.notify).close, self._hang_up)
+        exits.push_async_callback(self._output.acceptor(self._serve, self._context.notify).close, self._hang_up)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections.add(writer)
         try:
             keep_alive(writer)
             if not await gives_token(reader, self._secret):
-                self._opening.notify(f"a client was turned away: {NO_TOKEN}")
+                self._context.notify(f"a client was turned away: {NO_TOKEN}")
             elif len(self._clients) >= MOST_CONNECTIONS:
-                self._opening.notify(f"a client was turned away: {MOST_CONNECTIONS:,} are connected.")
+                self._context.notify(f"a client was turned away: {MOST_CONNECTIONS:,} are connected.")
             else:
                 Connection.of(writer.transport).keep()
                 self._clients[writer] = None
@@ -157,7 +157,7 @@ class _Server(AsyncWriter):
         return NO_PROBLEMS
 
     def _drop(self, writer: asyncio.StreamWriter) -> None:
-        self._opening.notify("a client was disconnected, because it did not keep up.")
+        self._context.notify("a client was disconnected, because it did not keep up.")
         self._clients.pop(writer, None)
         writer.transport.abort()
 

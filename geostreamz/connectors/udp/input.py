@@ -9,7 +9,7 @@ from typing import Literal
 
 from geostreamz.connectors.base.connector import Connector, Reception
 from geostreamz.connectors.net.listening import Binding, Port
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.json.lines import JsonLines
 from geostreamz.formats.registry import AnyFormat
 
@@ -48,7 +48,7 @@ class Udp(Connector, Binding):
             with contextlib.suppress(BlockingIOError):
                 while len(datagrams) < _MOST_AT_ONCE:
                     datagrams.append(port.recvfrom(_LONGEST_DATAGRAM))
-            if reception.intake.has_room():
+            if reception.context.has_room():
                 for sender, run in groupby(datagrams, lambda each: each[1][0]):
                     reception.give(decoder_of(sender).messages([data for data, _ in run], reception.definition))
             else:
@@ -59,9 +59,9 @@ class Udp(Connector, Binding):
 async def _count_lost(port: socket.socket, lost: int, reception: Reception) -> None:
     """A sender cannot be made to wait. Left to the system, its datagrams would be dropped without a word."""
     reason = "the service was too far behind, and UDP cannot make a sender wait."
-    reception.intake.notify(f"datagrams are being lost: {reason}")
+    reception.context.notify(f"datagrams are being lost: {reason}")
     try:
-        while not reception.intake.has_room():
+        while not reception.context.has_room():
             reception.give([])
             await asyncio.sleep(0.01)
             with contextlib.suppress(BlockingIOError):
@@ -69,4 +69,4 @@ async def _count_lost(port: socket.socket, lost: int, reception: Reception) -> N
                     port.recv(_LONGEST_DATAGRAM)
                     lost += 1
     finally:
-        reception.hand_over([Lot.refusing(f"{lost} datagrams", reason)])
+        reception.hand_over([RawChunk.refusing(f"{lost} datagrams", reason)])

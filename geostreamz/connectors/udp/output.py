@@ -9,7 +9,7 @@ import numpy as np
 from geostreamz.connectors.base.async_writer import check_lines
 from geostreamz.connectors.net.listening import Host, Port, host_name, port_number
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.output import Opening, Sender, Supply, Writer
+from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
@@ -32,10 +32,10 @@ class Udp(Sender):
     def destination(self) -> str:
         return f"udp://{self.host}:{self.port}"
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         check_lines(self.format)
 
-    def open(self, opening: Opening) -> Writer:
+    def open(self, context: WriterContext) -> Writer:
         return _Datagrams(self)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from aiohttp import ClientWebSocketResponse, WebSocketError, WSCloseCode, WSMsgType, web
 from pydantic import SecretStr, field_validator, model_validator
 
-from geostreamz.connectors.base.client_names import Senders
+from geostreamz.connectors.base.client_names import ClientNames
 from geostreamz.connectors.base.connector import SILENCE_OF_A_SOCKET, Client, Reception
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
 from geostreamz.connectors.net.connections import SECONDS_TO_SPEAK, Connection
@@ -18,7 +18,7 @@ from geostreamz.connectors.net.sent_texts import TextOrJson, revealed_text
 from geostreamz.connectors.websocket.endpoint import WebSocketEnd, refusal
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.secrets import revealed_structure
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.messages import Error
 
 
@@ -56,7 +56,7 @@ class WebSocket(WebSocketEnd, Client):
         if self.port is None:
             return await super().begin(reception)
         await self.serve_web(
-            self.port, partial(self._serve, reception, Senders()), reception.exits, reception.intake.notify
+            self.port, partial(self._serve, reception, ClientNames()), reception.exits, reception.context.notify
         )
         return reception.connected()
 
@@ -70,7 +70,7 @@ class WebSocket(WebSocketEnd, Client):
             await self._read(connection, Connection.of(None), reception)
             raise LinkError(f"the other side closed the connection, with the code {connection.close_code}.")
 
-    async def _serve(self, reception: Reception, senders: Senders, request: web.Request) -> web.StreamResponse:
+    async def _serve(self, reception: Reception, senders: ClientNames, request: web.Request) -> web.StreamResponse:
         if (refused := refusal(request, len(senders))) is not None:
             return refused
         # With compression, a few packets could fill the memory before any limit is looked at.
@@ -107,9 +107,9 @@ class WebSocket(WebSocketEnd, Client):
                     flush()
                     too_long = message.data.code == WSCloseCode.MESSAGE_TOO_BIG
                     reason = f"is over {LONGEST_MESSAGE >> 20} MB" if too_long else f"is damaged ({message.data})"
-                    reception.hand_over([Lot.refusing("", f"the message {reason}, which ends its connection.")])
+                    reception.hand_over([RawChunk.refusing("", f"the message {reason}, which ends its connection.")])
                 del message  # which may be large, and would be held until the next
-                if not reception.intake.has_room():
+                if not reception.context.has_room():
                     with accepted.held():
                         await reception.room()
                 accepted.next_message()

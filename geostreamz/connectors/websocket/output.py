@@ -14,7 +14,7 @@ from geostreamz.connectors.websocket.broadcast import Broadcast
 from geostreamz.connectors.websocket.endpoint import WebSocketEnd
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.output import Opening, Sender, Supply, Writer
+from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.secrets import shown_address
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
@@ -45,13 +45,13 @@ class WebSocket(WebSocketEnd, Sender):
     def opens_early(self) -> bool:
         return not self.url
 
-    def check(self, definition: Definition | None, supply: Supply) -> None:
+    def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         check_lines(self.format)
         if getattr(self.format, "encoding", None) != "utf-8":
             raise Error("format: a WebSocket's text is always UTF-8. Leave out 'encoding'.")
 
-    def open(self, opening: Opening) -> Writer:
-        return _Client(self) if self.url else _Server(self, opening)
+    def open(self, context: WriterContext) -> Writer:
+        return _Client(self) if self.url else _Server(self, context)
 
 
 class _Client(AsyncWriter):
@@ -83,10 +83,10 @@ class _Client(AsyncWriter):
 
 
 class _Server(AsyncWriter):
-    def __init__(self, output: WebSocket, opening: Opening) -> None:
+    def __init__(self, output: WebSocket, context: WriterContext) -> None:
         super().__init__(output.destination)
-        self._output, self._broadcast = output, Broadcast(opening.notify)
-        self._notify = opening.notify
+        self._output, self._broadcast = output, Broadcast(context.notify)
+        self._notify = context.notify
 
     async def open(self, exits: AsyncExitStack) -> None:
         assert self._output.port is not None

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.columns import Flags, flags, joined, list_lengths, lists_of
 from geostreamz.events.keys import stable_hash
-from geostreamz.expressions.context import Memory, Needs, SelectedFences
+from geostreamz.expressions.context import Requirements, SelectedFences, TrackMemory
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import BOOLEAN, Scope, Term, Value, shared
 
@@ -33,7 +33,7 @@ def condition(relation: str, *, of_all: bool) -> Callable[..., Term]:
     """Return the builder of a test that the event has `relation` to any, or to all, of some fences."""
     located = "intersects" if relation in APART else "inside" if relation in CROSSINGS else relation
 
-    def build(needs: Needs, text: str, which: Term | None = None) -> Term:
+    def build(needs: Requirements, text: str, which: Term | None = None) -> Term:
         pattern = which.known if which else None
         name = which if which and pattern is None else None
         needs.fences(text, pattern)
@@ -109,7 +109,7 @@ def _still_selected(scope: Scope, selected: SelectedFences, rows: Integers, iden
 
 
 def _crossed(
-    scope: Scope, memory: Memory, known: Flags, rows: Integers, identities: Integers, relation: str
+    scope: Scope, memory: TrackMemory, known: Flags, rows: Integers, identities: Integers, relation: str
 ) -> tuple[Integers, Integers]:
     """Return the (row, identity) pairs of fences entered or left, given those of the fences each row is in."""
     now = lists_of(pa.array(identities), np.bincount(rows, minlength=scope.count), ~known)

@@ -12,7 +12,7 @@ import pyarrow.csv
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import empty_as_null, flags, matching, may_hold
-from geostreamz.formats.decode.chunks import Refused
+from geostreamz.formats.decode.chunks import RejectedRecord
 from geostreamz.formats.decode.files import LONGEST_RECORD, NOT_TEXT, TOO_LONG, is_utf8, shown
 
 STRAY_QUOTE = "a quote is not closed, or text follows it. Put the cell in quotes, and double each quote in it."
@@ -51,13 +51,13 @@ tokenizer_for = cache(Tokenizer)
 
 
 @dataclass(frozen=True)
-class Cells:
+class CsvCells:
     """The records of a block."""
 
     columns: list[pa.Array]
     positions: Integers
     record: Callable[[int], str]
-    refused: Sequence[Refused]
+    refused: Sequence[RejectedRecord]
     rest: bytes = b""
     """The start of a record that goes on in the next block."""
 
@@ -84,7 +84,7 @@ class Splitter:
         record = cell + f"(?:{mark}{cell}){{100}}" * hundreds + f"(?:{mark}{cell}){{{others}}}"
         return rf"\A(?:{cell}[{mark}\r\n])*\z", rf"\A{record}{mark * self.padding}[\r\n]*\z"
 
-    def split(self, block: bytes, first: int, *, last: bool) -> Cells:
+    def split(self, block: bytes, first: int, *, last: bool) -> CsvCells:
         """Return a block's records, numbered from `first`. `last` says that no text follows."""
         if not self.padding and len(block) <= LONGEST_RECORD and is_utf8(block):
             quotes = b'"' in block
@@ -115,7 +115,7 @@ class Splitter:
         )
         return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
-    def _all_at_once(self, block: bytes, first: int, *, trim: bool) -> Cells:
+    def _all_at_once(self, block: bytes, first: int, *, trim: bool) -> CsvCells:
         columns = self._read(block)
         if trim and any(space in block for space in self._tokens.spaces):
             columns = [self._trimmed(column) for column in columns]
@@ -125,12 +125,12 @@ class Splitter:
             empty = np.flatnonzero(np.logical_and.reduce([flags(column.is_null()) for column in columns]))
             rows = np.delete(rows, [row for row in empty if self._tokens.blank.fullmatch(lines()[row])])
             columns = [column.take(rows) for column in columns]
-        return Cells(columns, np.arange(first, first + len(rows)), lambda row: shown(lines()[rows[row]]), ())
+        return CsvCells(columns, np.arange(first, first + len(rows)), lambda row: shown(lines()[rows[row]]), ())
 
     def _trimmed(self, column: pa.Array) -> pa.Array:
         return empty_as_null(pc.ascii_trim(column, " \t")) if may_hold(column, b" \t") else column
 
-    def _line_by_line(self, block: bytes, first: int, last: bool) -> Cells:
+    def _line_by_line(self, block: bytes, first: int, last: bool) -> CsvCells:
         lines = block.splitlines(keepends=True)
         array = pa.array(lines, pa.binary())
         starts = np.concatenate([[0], np.cumsum(pc.binary_length(array).to_numpy())])
@@ -161,11 +161,11 @@ class Splitter:
             quoted = [b'"%b"' % cell.replace(b'"', b'""') for cell in (cells or [])[: self.width]]
             mended[line] = self._tokens.delimiter.join(quoted + [b""] * self.padding) + b"\n"
         positions = first - 1 + np.cumsum(is_record)
-        refused = [Refused(int(positions[line]), shown(lines[line]), why) for line, why in reasons.items()]
+        refused = [RejectedRecord(int(positions[line]), shown(lines[line]), why) for line, why in reasons.items()]
         is_record[list(reasons)] = False
         rows = np.flatnonzero(is_record)
         columns = self._read(b"".join([mended[row] for row in rows.tolist()]))
-        return Cells(columns, positions[rows], lambda row: shown(lines[rows[row]]), refused, rest)
+        return CsvCells(columns, positions[rows], lambda row: shown(lines[rows[row]]), refused, rest)
 
     def _fault(self, cells: list[bytes] | None, record: bytes, line: bytes) -> str | None:
         if not is_utf8(line):

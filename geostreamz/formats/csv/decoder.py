@@ -12,7 +12,7 @@ from geostreamz.events.names import match_names
 from geostreamz.formats.csv.cells import tokenizer_for
 from geostreamz.formats.csv.framing import Framed, Framer
 from geostreamz.formats.csv.layout import DELIMITERS, Row
-from geostreamz.formats.decode.chunks import Lot, Raw, as_message
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, as_message
 from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, last_numbered
 from geostreamz.formats.decoder import Decoder
@@ -53,31 +53,31 @@ class CsvDecoder(Decoder):
         self._header, self._is_settled, self._to_skip = b"", False, format.skip or 0
         self._framer, self._is_at_start = Framer(), True
 
-    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
+    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
         def records(message: bytes) -> Iterator[Framed]:
             yield from self._framed(message if message.endswith((b"\n", b"\r")) else message + b"\n", definition)
             yield from self._held()
 
-        lots: list[Lot] = []
+        chunks: list[RawChunk] = []
         for has_several, run in groupby(messages, self._may_hold_several):
             if not has_several:
-                lots += self._lots(chain.from_iterable(map(records, run)), definition)
+                chunks += self._chunks(chain.from_iterable(map(records, run)), definition)
                 continue
             for message in run:
-                own = self._lots(records(message), definition)
-                lots += [as_message(own, definition)] if own else []
-        return lots
+                own = self._chunks(records(message), definition)
+                chunks += [as_message(own, definition)] if own else []
+        return chunks
 
     def _may_hold_several(self, message: bytes) -> bool:
         rest = message.removeprefix(self._header).strip()
         return b"\n" in rest or b"\r" in rest
 
-    def lines(self, block: bytes, definition: Definition | None) -> list[Lot]:
-        return self._lots(self._framed(block, definition), definition)
+    def lines(self, block: bytes, definition: Definition | None) -> list[RawChunk]:
+        return self._chunks(self._framed(block, definition), definition)
 
-    def end(self, definition: Definition | None, *, cut: bool = False) -> list[Lot]:
+    def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
         last = [] if cut else super().end(definition)
-        return [*last, *self._lots(self._held(), definition), *(super().end(definition, cut=True) if cut else [])]
+        return [*last, *self._chunks(self._held(), definition), *(super().end(definition, cut=True) if cut else [])]
 
     def _held(self) -> Iterator[Framed]:
         return self._framer.end(tokenizer_for(self._shape.delimiter), self._shape.width)
@@ -102,7 +102,7 @@ class CsvDecoder(Decoder):
         width = None if self.format.names_definitions else expected or widths[mark] or None
         self._shape = Shape(mark if widths[mark] > 1 else marks[0], width, self._shape.names)
 
-    def _lots(self, records: Iterable[Framed], definition: Definition | None) -> list[Lot]:
+    def _chunks(self, records: Iterable[Framed], definition: Definition | None) -> list[RawChunk]:
         runs: list[_Run] = []
         for text, is_open in records:
             if not is_open and (not text.strip() or self._is_header(text, definition)):
@@ -112,9 +112,9 @@ class CsvDecoder(Decoder):
             runs[-1].records.append(text)
             runs[-1].is_closed = is_open
         blocks = [(run.shape, b"".join(run.records)) for run in runs]
-        return [Lot(partial(self._read, *each), definition, partial(shown, each[1])) for each in blocks]
+        return [RawChunk(partial(self._read, *each), definition, partial(shown, each[1])) for each in blocks]
 
-    def _read(self, shape: Shape, block: bytes, definition: Definition | None) -> Iterator[Raw]:
+    def _read(self, shape: Shape, block: bytes, definition: Definition | None) -> Iterator[RawColumns]:
         yield self.format.received(block, shape, definition)
 
     def _is_header(self, record: bytes, definition: Definition | None) -> bool:

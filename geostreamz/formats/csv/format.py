@@ -14,12 +14,12 @@ from geostreamz.events.columns import flags, joined, matching, may_hold
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.formats.csv.cells import Cells, Splitter, splitter_for
+from geostreamz.formats.csv.cells import CsvCells, Splitter, splitter_for
 from geostreamz.formats.csv.decoder import CsvDecoder, Shape
 from geostreamz.formats.csv.formulas import escaped, unescaped
-from geostreamz.formats.csv.layout import Layout, find_layout
+from geostreamz.formats.csv.layout import CsvLayout, find_layout
 from geostreamz.formats.csv.widening import widened
-from geostreamz.formats.decode.chunks import Raw, places_in_header
+from geostreamz.formats.decode.chunks import RawColumns, places_in_header
 from geostreamz.formats.decode.files import LONGEST_RECORD, Readable, opened
 from geostreamz.formats.decode.numbered_columns import last_numbered, names_in_order
 from geostreamz.formats.decoder import Decoder
@@ -76,7 +76,7 @@ class Csv(TextFormat):
         fields = definition.fields if definition and not last_numbered(definition.fields) else ()
         return len(self.columns or fields) or None
 
-    def received(self, block: bytes, shape: Shape, definition: Definition | None) -> Raw:
+    def received(self, block: bytes, shape: Shape, definition: Definition | None) -> RawColumns:
         """Return whole records that came over a connection."""
         fields = definition.fields if definition else {}
         names = shape.names or names_in_order(fields, shape.width or 1)
@@ -85,7 +85,7 @@ class Csv(TextFormat):
         unknown = [name for place, name in enumerate(names) if place not in places.values()]
         return replace(raw_cells(cells, places, definition), unknown=unknown, decimal_comma=shape.delimiter == ";")
 
-    def _layout(self, path: Readable, head: bytes, definition: Definition | None) -> Layout:
+    def _layout(self, path: Readable, head: bytes, definition: Definition | None) -> CsvLayout:
         if not head.strip() and (self._has_header or not self.expected_width(definition)):
             raise Error(f"{path.name} is empty.")
         start = b"".join(head[:200].split())
@@ -98,13 +98,15 @@ class Csv(TextFormat):
             fields = definition.fields if definition else ()
             return find_layout(head, self.delimiter, self.columns, self.skip, fields, self.header)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
         return self._scan(path, definition, None)
 
-    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[Raw, None, None]:
+    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[RawColumns, None, None]:
         return self._scan(path, definition, name)
 
-    def _scan(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
+    def _scan(
+        self, path: Readable, definition: Definition | None, only: str | None
+    ) -> Generator[RawColumns, None, None]:
         with opened(path, self.encoding) as source:
             blocks = source.lines()
             head = next(blocks, b"")
@@ -140,13 +142,13 @@ class Csv(TextFormat):
         delimiter = self.delimiter or ","
         return delimiter.join(cells_of(pa.array(list(definition.fields)), Field(type="string"), delimiter).to_pylist())
 
-    def _layout_to_add_to(self, path: Path, definition: Definition) -> Layout | None:
+    def _layout_to_add_to(self, path: Path, definition: Definition) -> CsvLayout | None:
         if not self._has_header or not path.exists():
             return None
         with opened(path, self.encoding) as source:
             head = next(source.lines(), b"")
         if head.startswith(tuple((self._header(definition) + end).encode() for end in "\r\n")):
-            return Layout(self.delimiter or ",", list(definition.fields), 0, 0)
+            return CsvLayout(self.delimiter or ",", list(definition.fields), 0, 0)
         return self._layout(path, head, definition) if head else None
 
     def columns_in(self, path: Path, definition: Definition) -> list[str] | None:
@@ -198,13 +200,13 @@ def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
     yield block, True
 
 
-def raw_cells(cells: Cells, names: Iterable[str], definition: Definition | None) -> Raw:
+def raw_cells(cells: CsvCells, names: Iterable[str], definition: Definition | None) -> RawColumns:
     """Return the first columns of split records, under these names."""
     columns = {
         name: column if definition and definition[name].type != "string" else unescaped(column)
         for name, column in zip(names, cells.columns, strict=False)
     }
-    return Raw(columns, cells.positions, cells.record, "text", cells.refused)
+    return RawColumns(columns, cells.positions, cells.record, "text", cells.refused)
 
 
 def cells_of(values: pa.Array, field: Field, delimiter: str) -> pa.Array:

@@ -21,7 +21,7 @@ _VALUE = re.compile(rb"[-+]?[0-9][-+0-9.,:/TZ ]*")
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     """The shape of a table."""
 
     delimiter: str
@@ -63,7 +63,7 @@ def find_layout(
     skip: int | None,
     fields: Collection[str],
     header: bool | None = None,
-) -> Layout:
+) -> CsvLayout:
     """Study the start of a file. The names of any declared `fields` help to find the header."""
     start = 0
     if stated := _SEP_LINE.match(head):
@@ -90,7 +90,7 @@ def find_layout(
         mark, at = max([(mark, at), *others], key=matches)
     names, *body = tables[mark][at:]
     if columns:
-        return Layout(mark, list(columns), 0, names.end)
+        return CsvLayout(mark, list(columns), 0, names.end)
     if not is_utf8(b" ".join(names.cells)):
         raise Error(NOT_TEXT)
     if skip is None and not header and not matches((mark, at)) and 2 * names.values >= names.used:
@@ -103,7 +103,7 @@ def find_layout(
 
 def _without_header(
     tables: dict[str, list[Row]], delimiter: str | None, columns: Sequence[str] | None, fields: Collection[str], at: int
-) -> Layout:
+) -> CsvLayout:
     expected = len(columns or (() if last_numbered(fields) else fields))
 
     def usual(mark: str) -> tuple[bool, bool, int, bool, int]:
@@ -120,7 +120,7 @@ def _without_header(
     names = list(columns or names_in_order(fields, width))
     # A spreadsheet may add empty cells to each row.
     is_padded = width > len(names) and 2 * sum(row.used <= len(names) for row in tables[mark]) > len(tables[mark])
-    return Layout(mark, names, width - len(names) if is_padded else 0, at)
+    return CsvLayout(mark, names, width - len(names) if is_padded else 0, at)
 
 
 def _check_width(width: int) -> None:
@@ -175,11 +175,11 @@ def _merit(rows: list[Row]) -> tuple[int, ...]:
     )
 
 
-def _layout(delimiter: str, header: Row, body: list[Row]) -> Layout:
+def _layout(delimiter: str, header: Row, body: list[Row]) -> CsvLayout:
     usual = Counter(len(row.cells) for row in body).most_common(1)[0][0] if body else 0
     # A last column with values and no name is still a column; with neither, it is padding.
     unnamed = [row.used for row in body if header.used < row.used <= len(header.cells)]
     width = max(unnamed) if 2 * len(unnamed) > len(body) else header.used
     _check_width(width)
     names = [name or f"column_{place}" for place, name in enumerate(header.names[:width], 1)]
-    return Layout(delimiter, names, max(len(header.cells), usual) - width, header.end)
+    return CsvLayout(delimiter, names, max(len(header.cells), usual) - width, header.end)

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.events.columns import flags, matching, quoted
-from geostreamz.events.combined import NAME, Several, key_of
+from geostreamz.events.combined import NAME, CombinedDefinition, key_of
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import folded
-from geostreamz.formats.csv.cells import STRAY_QUOTE, Cells, Splitter, Tokenizer, splitter_for
+from geostreamz.formats.csv.cells import STRAY_QUOTE, CsvCells, Splitter, Tokenizer, splitter_for
 from geostreamz.formats.csv.format import raw_cells
 from geostreamz.formats.csv.framing import Framed
-from geostreamz.formats.decode.chunks import Raw, Refused, places_in_header
+from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, places_in_header
 from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, last_numbered, numbered_columns
 from geostreamz.messages import Error, suggest
@@ -27,16 +27,16 @@ _POSITION = rf"^{_NUMBER},{_NUMBER}(?:,{_NUMBER})?$"
 
 def raw_named(
     framed: list[Framed], tokens: Tokenizer, definition: Definition | None, first: int, widths: dict[str, int]
-) -> Raw:
+) -> RawColumns:
     """Split the records of each definition by themselves, and put them back in their order."""
     records = [each for each in framed if not tokens.blank.fullmatch(each.text)]
-    members = definition.readings if isinstance(definition, Several) else (definition,) if definition else ()
+    members = definition.readings if isinstance(definition, CombinedDefinition) else (definition,) if definition else ()
     known, refused = {folded(each.name): each for each in members}, []
     rows: dict[str, list[int]] = {}
     for row, (text, is_open) in enumerate(records):
         name = text.partition(tokens.delimiter)[0][:200].strip(b' "\r\n').decode(errors="backslashreplace")
         if is_open:
-            refused.append(Refused(first + row, shown(text), STRAY_QUOTE))
+            refused.append(RejectedRecord(first + row, shown(text), STRAY_QUOTE))
         elif member := known.get(folded(name)):
             rows.setdefault(member.name, []).append(row)
         elif not members and (name in rows or len(rows) < _MOST_NAMES):
@@ -44,20 +44,20 @@ def raw_named(
         else:
             hint = suggest(name, [each.name for each in members] or rows)
             reason = f"the record names the definition {quoted(name)}, which this input does not have. {hint}"
-            refused.append(Refused(first + row, shown(text), reason))
+            refused.append(RejectedRecord(first + row, shown(text), reason))
     tables, kept = [], [np.empty(0, np.int64)]
     for name, some in rows.items():
         member, places = known.get(folded(name)), np.array(some)
         raw = _of_one([records[row].text for row in some], tokens, name, member, widths)
         refused += [replace(each, position=first + some[each.position]) for each in raw.refused]
         kept.append(places[raw.positions])
-        prefixed = isinstance(definition, Several)
+        prefixed = isinstance(definition, CombinedDefinition)
         columns = {key_of(name, key) if prefixed else key: column for key, column in raw.columns.items()}
         named = {NAME: pa.repeat(name, len(raw.positions))} if prefixed or not member else {}
         tables.append(pa.table(columns | named))
     order = np.argsort(places := np.concatenate(kept))
     table = pa.concat_tables(tables, promote_options="default").take(order) if tables else pa.table({})
-    return Raw(
+    return RawColumns(
         {name: table[name].combine_chunks() for name in table.column_names},
         first + places[order],
         lambda row: shown(records[places[order[row]]].text),
@@ -71,7 +71,7 @@ def raw_named(
 
 def _of_one(
     records: list[bytes], tokens: Tokenizer, name: str, member: Definition | None, widths: dict[str, int]
-) -> Raw:
+) -> RawColumns:
     """Return the records of one definition, numbered from 0."""
     fields = list(member.fields) if member else []
     if fields and not last_numbered(fields):
@@ -86,7 +86,7 @@ def _of_one(
     return raw_cells(_split(records, splitter), places, member)
 
 
-def _split(records: list[bytes], splitter: Splitter) -> Cells:
+def _split(records: list[bytes], splitter: Splitter) -> CsvCells:
     """Return a row or a refusal for each record, numbered from 0."""
     block = b"".join(records)
     if len(block.splitlines()) == len(records):
@@ -97,17 +97,19 @@ def _split(records: list[bytes], splitter: Splitter) -> Cells:
     rows = np.delete(np.arange(len(records)), list(bad))
     cells = splitter.split(b"".join(records[row] for row in rows), 0, last=True)
     refused = [replace(each, position=int(rows[each.position])) for each in cells.refused]
-    refused += [Refused(row, shown(records[row]), reason) for row, reason in bad.items()]
+    refused += [RejectedRecord(row, shown(records[row]), reason) for row, reason in bad.items()]
     return replace(cells, positions=rows[cells.positions], refused=refused)
 
 
-def records_named(parts: Iterator[Raw], widths: Mapping[str, int], name: str | None) -> tuple[Iterator[Raw], str]:
+def records_named(
+    parts: Iterator[RawColumns], widths: Mapping[str, int], name: str | None
+) -> tuple[Iterator[RawColumns], str]:
     """Return the records from which to infer the definition `name`, or the only one that they name, and its name."""
     found = [each for each in widths if folded(each) == folded(name)] or list(widths)
     if len(found) > 1:
         raise Error(f"the records name several definitions: {', '.join(found):.200}. Infer each, with name=.")
 
-    def narrowed(raw: Raw) -> Raw:
+    def narrowed(raw: RawColumns) -> RawColumns:
         rows = np.flatnonzero(flags(pc.equal(pa.array(raw.columns.get(NAME, []), pa.string()), found[0])))
         names = numbered_columns(widths[found[0]])[1:] if len(rows) else []
         columns = {each: pa.array(raw.columns[each], pa.string()).take(rows) for each in names}
@@ -117,6 +119,8 @@ def records_named(parts: Iterator[Raw], widths: Mapping[str, int], name: str | N
             for key, texts in columns.items()
             if matching(texts, _POSITION).sum() > 0.9 * len(texts.drop_null()) and matching(texts, r"\.").any()
         }
-        return Raw(columns, raw.positions[rows], lambda row: raw.record(int(rows[row])), "text", geometries=places)
+        return RawColumns(
+            columns, raw.positions[rows], lambda row: raw.record(int(rows[row])), "text", geometries=places
+        )
 
     return (part for part in map(narrowed, parts) if len(part.positions)), found[0]

@@ -19,7 +19,7 @@ from geostreamz.formats.csv.decoder import Shape
 from geostreamz.formats.csv.format import Csv, cells_of
 from geostreamz.formats.csv.framing import Framer
 from geostreamz.formats.csv.named_records import raw_named
-from geostreamz.formats.decode.chunks import Raw
+from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.text_format import TextEncoder
@@ -41,7 +41,9 @@ class Simulator(Csv):
     suffixes = ()
     names_definitions = True
 
-    def _scan(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
+    def _scan(
+        self, path: Readable, definition: Definition | None, only: str | None
+    ) -> Generator[RawColumns, None, None]:
         framer, first, skip, tokens = Framer(), 1, self.skip or 0, None
         widths: dict[str, int] = {}
         with opened(path, self.encoding) as source:
@@ -68,7 +70,7 @@ class Simulator(Csv):
     def expected_width(self, definition: Definition | None) -> int | None:
         return None
 
-    def received(self, block: bytes, shape: Shape, definition: Definition | None) -> Raw:
+    def received(self, block: bytes, shape: Shape, definition: Definition | None) -> RawColumns:
         framer, tokens = Framer(), self._tokens(block)
         records = [record for line in block.splitlines(keepends=True) for record in framer.take(line, tokens, None)]
         raw = raw_named([*records, *framer.end(tokens, None)], tokens, definition, 1, {})

@@ -31,11 +31,11 @@ from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings
 from geostreamz.messages import suggest
 
-Reading = Callable[[Definition | None], Iterable["Raw"]]
+Reading = Callable[[Definition | None], Iterable["RawColumns"]]
 Column: TypeAlias = pa.Array | list[Any]
 
 
-class Repeated(NamedTuple):
+class RepeatedTime(NamedTuple):
     """A record that is sound, but for a local time that comes twice when the clocks go back."""
 
     passes: tuple[pa.RecordBatch, pa.RecordBatch]
@@ -46,7 +46,7 @@ class Repeated(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Refused:
+class RejectedRecord:
     """A record that did not become a row."""
 
     position: int
@@ -56,28 +56,28 @@ class Refused:
     reason: str
     values: str | None = None
     """At a live input, if it could be split: its values as they came, by which it can be sent again."""
-    repeated: Repeated | None = field(default=None, compare=False, repr=False)
+    repeated: RepeatedTime | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
-class Parsed:
+class TypedRecords:
     """Consecutive records, each of which is a row of `data` or one of `refused`."""
 
     data: pa.RecordBatch
     positions: Integers
     """Each row's place among the records read, from 1, rising."""
-    refused: Sequence[Refused] = ()
+    refused: Sequence[RejectedRecord] = ()
     notices: Sequence[str] = ()
     """Things to tell the user, such as a new field. The same text may come again."""
     progress: float | None = None
     """The share of a file read so far, from 0 to 1."""
 
-    def under(self, names: Iterable[str]) -> "Parsed":
+    def under(self, names: Iterable[str]) -> "TypedRecords":
         """Return the same, with the columns given the names of the fields that read them."""
         names = list(names)
         return self if names == self.data.schema.names else replace(self, data=self.data.rename_columns(names))
 
-    def moved(self, by: int) -> "Parsed":
+    def moved(self, by: int) -> "TypedRecords":
         """Return the same, with each position so much higher."""
         refused = [replace(each, position=each.position + by) for each in self.refused] if by else self.refused
         return replace(self, positions=self.positions + by, refused=refused)
@@ -87,7 +87,7 @@ class Parsed:
 
 
 @dataclass(frozen=True)
-class Raw:
+class RawColumns:
     """Consecutive records, each of which is a row of `columns` or one of `refused`."""
 
     columns: Mapping[str, Column]
@@ -97,7 +97,7 @@ class Raw:
     """Gives the text of a row as it came."""
     kind: Literal["text", "json", "typed"]
     """How much the values say of their types: nothing, what JSON says, or all."""
-    refused: Sequence[Refused] = ()
+    refused: Sequence[RejectedRecord] = ()
     unknown: Sequence[str] = ()
     """Names in the source that the definition does not have."""
     geometries: Mapping[str, str | None] = field(default_factory=dict)
@@ -130,7 +130,7 @@ def raw_values(column: Column) -> list[Any]:
     return column if isinstance(column, list) else column.to_pylist()
 
 
-def joined_column(parts: Sequence[Raw], name: str) -> Column:
+def joined_column(parts: Sequence[RawColumns], name: str) -> Column:
     """Return one column of consecutive parts. It is null in a part that lacks it."""
     pieces = [part.columns[name] if name in part.columns else [None] * len(part.positions) for part in parts]
     if len(pieces) == 1:
@@ -199,7 +199,7 @@ class Body(NamedTuple):
     definition: Definition
 
 
-class Lot:
+class RawChunk:
     """Consecutive records, read for one definition. It can read them again for another, or for none."""
 
     made = False
@@ -217,10 +217,10 @@ class Lot:
         self._span = slice(None)
 
     @classmethod
-    def refusing(cls, record: str, reason: str) -> "Lot":
+    def refusing(cls, record: str, reason: str) -> "RawChunk":
         """Return one record that cannot be read."""
 
-        def reading(definition: Definition | None) -> Iterator[Raw]:
+        def reading(definition: Definition | None) -> Iterator[RawColumns]:
             raise Error(reason)
 
         return cls(reading, None, lambda: record)
@@ -228,15 +228,15 @@ class Lot:
     def __len__(self) -> int:
         return _size(self._raw)
 
-    def __getitem__(self, span: slice) -> "Lot":
+    def __getitem__(self, span: slice) -> "RawChunk":
         if span.indices(len(self))[:2] == (0, len(self)):
             return self
-        part, start = object.__new__(Lot), self._span.start or 0
+        part, start = object.__new__(RawChunk), self._span.start or 0
         part.__dict__ |= self.__dict__ | {"_raw": _sliced(self._raw, span), "body": None}
         part._span = slice(start + span.start, start + span.stop if span.stop < len(self) else self._span.stop)
         return part
 
-    def raw(self, definition: Definition | None) -> Raw:
+    def raw(self, definition: Definition | None) -> RawColumns:
         """Return the records for a definition, or with None all their columns. Positions count from 1."""
         if definition is self._definition or definition == self._definition:
             return self._raw
@@ -247,29 +247,29 @@ class Lot:
         columns = {name: raw_values(column) for name, column in self.raw(None).columns.items()}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
-    def _read(self, definition: Definition | None) -> tuple[Raw, str | None]:
-        parts: list[Raw] = []
+    def _read(self, definition: Definition | None) -> tuple[RawColumns, str | None]:
+        parts: list[RawColumns] = []
         try:
             for part in self._reading(definition and definition.as_read):
                 parts.append(part)
         except Exception as error:  # noqa: BLE001 - one message never costs its input
-            refused = Refused(1, self._text(), describe(error))
-            parts.append(Raw({}, np.empty(0, np.int64), str, parts[-1].kind if parts else "json", [refused]))
+            refused = RejectedRecord(1, self._text(), describe(error))
+            parts.append(RawColumns({}, np.empty(0, np.int64), str, parts[-1].kind if parts else "json", [refused]))
             return joined(parts), refused.reason
         return joined(parts), None
 
 
-Records: TypeAlias = Sequence[Any] | pd.DataFrame | Lot
+Records: TypeAlias = Sequence[Any] | pd.DataFrame | RawChunk
 """What a live input hands over at once."""
 
 
-def as_message(lots: Sequence[Lot], definition: Definition | None) -> Lot:
+def as_message(chunks: Sequence[RawChunk], definition: Definition | None) -> RawChunk:
     """Return the lots of one message, file or poll as one."""
 
-    def reading(read: Definition | None) -> Iterator[Raw]:
-        return (lot.raw(definition if definition and read is definition.as_read else read) for lot in lots)
+    def reading(read: Definition | None) -> Iterator[RawColumns]:
+        return (chunk.raw(definition if definition and read is definition.as_read else read) for chunk in chunks)
 
-    message = lots[0] if len(lots) == 1 else Lot(reading, definition, str)
+    message = chunks[0] if len(chunks) == 1 else RawChunk(reading, definition, str)
     message.is_message = True
     return message
 
@@ -277,16 +277,16 @@ def as_message(lots: Sequence[Lot], definition: Definition | None) -> Lot:
 class Sampled(list[dict[str, Any]]):
     """Records of a live input as dicts. Inference also learns from it what the format knew, such as a CRS."""
 
-    def __init__(self, lots: Sequence[Lot]) -> None:
-        super().__init__(record for lot in lots for record in lot.records())
-        self.lots = lots
+    def __init__(self, chunks: Sequence[RawChunk]) -> None:
+        super().__init__(record for chunk in chunks for record in chunk.records())
+        self.chunks = chunks
 
-    def scan(self, definition: Definition | None) -> Iterator[Raw]:
+    def scan(self, definition: Definition | None) -> Iterator[RawColumns]:
         """Yield the records as a format would."""
-        yield joined([lot.raw(definition) for lot in self.lots])
+        yield joined([chunk.raw(definition) for chunk in self.chunks])
 
 
-def joined(parts: Sequence[Raw], first: int = 1) -> Raw:
+def joined(parts: Sequence[RawColumns], first: int = 1) -> RawColumns:
     """Return parts as one, with its records numbered from `first`. A column that a part lacks is null there."""
     positions, refused = [np.empty(0, np.int64)], []
     for part, start in zip(parts, accumulate(map(_size, parts), initial=first), strict=False):
@@ -302,7 +302,7 @@ def joined(parts: Sequence[Raw], first: int = 1) -> Raw:
 
     names = dict.fromkeys(chain.from_iterable(part.columns for part in filled))
     return replace(
-        (filled or parts or [Raw({}, positions[0], str, "json")])[-1],
+        (filled or parts or [RawColumns({}, positions[0], str, "json")])[-1],
         columns={name: joined_column(filled, name) for name in names},
         positions=np.concatenate(positions),
         record=record,
@@ -314,11 +314,11 @@ def joined(parts: Sequence[Raw], first: int = 1) -> Raw:
     )
 
 
-def _size(raw: Raw) -> int:
+def _size(raw: RawColumns) -> int:
     return len(raw.positions) + len(raw.refused)
 
 
-def _sliced(raw: Raw, span: slice) -> Raw:
+def _sliced(raw: RawColumns, span: slice) -> RawColumns:
     start, stop, _ = span.indices(_size(raw))
     first, last = np.searchsorted(raw.positions, [start, stop], "right").tolist()
     return replace(

@@ -7,7 +7,7 @@ from typing import Any
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Raw, axes_from_geometry, check_same_crs
+from geostreamz.formats.decode.chunks import RawColumns, axes_from_geometry, check_same_crs
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.decode.tables import with_axes
 
@@ -32,7 +32,7 @@ def raw_features(
     texts: Sequence[str],
     crs: str | None,
     source: str = "geometry",
-) -> Raw:
+) -> RawColumns:
     """Put such records into columns. Their points fill any coordinate fields that they lack."""
     raw, name = raw_records(records, definition, positions, texts), geometry_name(definition)
     if definition:

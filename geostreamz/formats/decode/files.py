@@ -57,7 +57,7 @@ class _Unpacked(gzip.GzipFile):
         return block
 
 
-class Source:
+class ByteSource:
     """An open file."""
 
     def __init__(self, file: IO[bytes], path: Readable, encoding: str) -> None:
@@ -107,11 +107,11 @@ class Source:
 
 
 @contextmanager
-def opened(path: Readable, encoding: str = "utf-8") -> Iterator[Source]:
+def opened(path: Readable, encoding: str = "utf-8") -> Iterator[ByteSource]:
     """Open a file for reading. Whatever goes wrong with its bytes is an error that names it."""
     try:
         with path.open("rb") as file:
-            yield Source(file, path, encoding)
+            yield ByteSource(file, path, encoding)
     except UnicodeError:
         raise Error(f"{path.name}: {NOT_TEXT}") from None
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:

@@ -15,14 +15,14 @@ from geostreamz.events.convert.values import item_of
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import spellings, values_under
-from geostreamz.formats.decode.chunks import Parsed, Raw, Refused
+from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, TypedRecords
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.infer.sample import SAMPLE_SIZE
 
 
 def parse_records(
     records: Sequence[Any], definition: Definition, *, first: int = 1, latest: int | None = None
-) -> Parsed:
+) -> TypedRecords:
     """Type some dicts. An absent key is null; anything that is not a dict is refused.
 
     `first` is the position of the first record. A time after `latest`, in microseconds, is refused.
@@ -32,7 +32,7 @@ def parse_records(
     return type_rows(raw_records(records, read, positions), read, latest=latest).under(definition.fields)
 
 
-def scan_records(records: Sequence[Any], definition: Definition | None) -> Iterator[Raw]:
+def scan_records(records: Sequence[Any], definition: Definition | None) -> Iterator[RawColumns]:
     """Yield a list of dicts in parts."""
     for start in range(0, len(records), SAMPLE_SIZE):
         some = records[start : start + SAMPLE_SIZE]
@@ -52,7 +52,7 @@ def raw_records(
     definition: Definition | None,
     positions: Integers,
     texts: Sequence[str] | None = None,
-) -> Raw:
+) -> RawColumns:
     """Put dicts into columns. A record that is an exception is refused with that as its reason."""
     given = records
 
@@ -64,7 +64,7 @@ def raw_records(
     if set(map(type, records)) - {dict}:
         rows = [row for row, record in enumerate(records) if isinstance(record, Mapping)]
         refused = [
-            Refused(int(positions[row]), text(row), _why_not(record))
+            RejectedRecord(int(positions[row]), text(row), _why_not(record))
             for row, record in enumerate(records)
             if not isinstance(record, Mapping)
         ]
@@ -72,7 +72,7 @@ def raw_records(
     names = list(dict.fromkeys(chain.from_iterable(records)))
     keys = spellings(definition.fields, names) if definition else {str(name): [name] for name in names}
     known = set(chain.from_iterable(keys.values()))
-    return Raw(
+    return RawColumns(
         {name: values_under(records, name, found) for name, found in keys.items() if found},
         positions,
         lambda row: text(rows[row]),

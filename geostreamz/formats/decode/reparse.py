@@ -13,19 +13,19 @@ import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Parsed, Raw, Refused, raw_values, take_raw
+from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, TypedRecords, raw_values, take_raw
 from geostreamz.formats.decode.packing import packed, unpacked
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.messages import Error
 
 
-def parse_raw(raw: Raw, definition: Definition, latest: int) -> Parsed:
+def parse_raw(raw: RawColumns, definition: Definition, latest: int) -> TypedRecords:
     """Type the records of a live input. Those that are refused keep their values."""
     read = definition.as_read
     return _with_values(type_rows(raw, read, latest=latest), raw, read).under(definition.fields)
 
 
-def _with_values(parsed: Parsed, raw: Raw, read: Definition) -> Parsed:
+def _with_values(parsed: TypedRecords, raw: RawColumns, read: Definition) -> TypedRecords:
     """Give each record that `raw` has a row for the values that were read for the definition."""
     if len(parsed.refused) == len(raw.refused):
         return parsed
@@ -34,7 +34,7 @@ def _with_values(parsed: Parsed, raw: Raw, read: Definition) -> Parsed:
     columns = {name: raw_values(take_raw(column, rows)) for name, column in raw.columns.items()}
     blank, places = dict.fromkeys(read.fields), {position: row for row, position in enumerate(positions.tolist())}
 
-    def completed(refused: Refused) -> Refused:
+    def completed(refused: RejectedRecord) -> RejectedRecord:
         with suppress(RecursionError, ValueError):  # too deep, or an integer too long, to be written
             if (row := places.get(refused.position)) is not None:
                 values = blank | {name: packed(column[row]) for name, column in columns.items()}
@@ -60,7 +60,7 @@ def values_for(read: Definition, kept: str, whole: Mapping[str, Any] | None) -> 
     return values
 
 
-def raw_again(records: Sequence[Mapping[str, Any]], texts: Sequence[str]) -> Raw:
+def raw_again(records: Sequence[Mapping[str, Any]], texts: Sequence[str]) -> RawColumns:
     """Return what `values_for` gave as columns. A record that is refused again has its first text."""
     columns = {name: [record[name] for record in records] for name in records[0]}
-    return Raw(columns, np.arange(1, len(records) + 1), texts.__getitem__, "typed")
+    return RawColumns(columns, np.arange(1, len(records) + 1), texts.__getitem__, "typed")

@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 
 from geostreamz.events.batch import Integers, as_microseconds
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.convert.dates import DAY, SECOND
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed, Refused
+from geostreamz.formats.decode.chunks import RejectedRecord, TypedRecords
 
 _MINUTE = 60 * SECOND
 _HOUR = 60 * _MINUTE
@@ -37,13 +37,13 @@ class RepeatedHours:
     """Holds back the records that were refused for a repeated time, until all that may settle them has been seen."""
 
     def __init__(self, definition: Definition) -> None:
-        members = definition.members if isinstance(definition, Several) else [definition]
+        members = definition.members if isinstance(definition, CombinedDefinition) else [definition]
         self._zones = {member[member.time].timezone for member in members if member.time} - {None, "UTC"}
         self._definition = definition
         self._near: list[_Reading] = []
-        self._held: list[Refused] = []
+        self._held: list[RejectedRecord] = []
 
-    def without_repeated(self, chunk: Parsed) -> Parsed:
+    def without_repeated(self, chunk: TypedRecords) -> TypedRecords:
         """Take note of records, and return them without those that are held back."""
         if not self._zones:
             return chunk
@@ -53,14 +53,14 @@ class RepeatedHours:
         self._held += [each for each in chunk.refused if each.repeated]
         return replace(chunk, refused=[each for each in chunk.refused if not each.repeated])
 
-    def settled(self, message_ends: Sequence[int] = (), received: Integers | None = None) -> Parsed:
+    def settled(self, message_ends: Sequence[int] = (), received: Integers | None = None) -> TypedRecords:
         """Return the records that were held back: as rows, or refused after all.
 
         Live records come in messages, each with its last position and when it was received.
         """
         held, definition = self._held, self._definition
         if not held:
-            return Parsed(definition.no_rows, np.empty(0, np.int64))
+            return TypedRecords(definition.no_rows, np.empty(0, np.int64))
         first, second = (self._rows(in_pass) for in_pass in (0, 1))
         positions = np.array([each.position for each in held])
         early, late = (as_microseconds(rows[definition.time]) for rows in (first, second))
@@ -78,7 +78,9 @@ class RepeatedHours:
         passes[(passes == 1) & (late > [each.repeated.latest for each in held if each.repeated])] = -1
         known = np.flatnonzero(passes >= 0)
         data = pa.concat_batches([first, second]).take(known + len(held) * passes[known])
-        return Parsed(data, positions[known], [replace(held[at], repeated=None) for at in np.flatnonzero(passes < 0)])
+        return TypedRecords(
+            data, positions[known], [replace(held[at], repeated=None) for at in np.flatnonzero(passes < 0)]
+        )
 
     def _rows(self, in_pass: int) -> pa.RecordBatch:
         parts = []

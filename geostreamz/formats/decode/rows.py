@@ -12,20 +12,28 @@ import pyarrow.compute as pc
 
 from geostreamz.events.batch import Integers, as_microseconds
 from geostreamz.events.columns import flags, is_list
-from geostreamz.events.combined import NAME, Several, key_of
+from geostreamz.events.combined import NAME, CombinedDefinition, key_of
 from geostreamz.events.convert.dates import LAST, both_instants
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import spellings, values_under
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.formats.decode.chunks import Column, Parsed, Raw, Refused, Repeated, convert_raw, take_raw
+from geostreamz.formats.decode.chunks import (
+    Column,
+    RawColumns,
+    RejectedRecord,
+    RepeatedTime,
+    TypedRecords,
+    convert_raw,
+    take_raw,
+)
 from geostreamz.formats.decode.positions import off_the_globe
 
 
-def type_rows(raw: Raw, definition: Definition, *, latest: int | None = None) -> Parsed:
+def type_rows(raw: RawColumns, definition: Definition, *, latest: int | None = None) -> TypedRecords:
     """Convert each field, and refuse each record that has a bad value, time or position."""
-    if isinstance(definition, Several):
+    if isinstance(definition, CombinedDefinition):
         return _type_each(raw, definition, latest)
     absent = pa.nulls(len(raw.positions))
     arrays, found, unknown = [], {}, list(raw.unknown)
@@ -45,19 +53,19 @@ def type_rows(raw: Raw, definition: Definition, *, latest: int | None = None) ->
         but_for_time = np.setdiff1d(unread, Problems.first_of([*found.values(), misplaced]).rows)
         repeated = _repeated(raw, data, definition, but_for_time, LAST if latest is None else latest)
         more = (
-            Refused(int(positions[row]), raw.record(row), reason, repeated=repeated.get(row))
+            RejectedRecord(int(positions[row]), raw.record(row), reason, repeated=repeated.get(row))
             for row, reason in zip(problems.rows.tolist(), problems.reasons, strict=True)
         )
         refused = sorted([*refused, *more], key=lambda each: each.position)
         sound = problems.sound_rows(len(positions))
         data, positions = data.take(sound), positions[sound]
     notices = [f"the field {name!r} is not in the definition, so it is left out." for name in unknown]
-    return Parsed(data, positions, refused, notices, raw.progress)
+    return TypedRecords(data, positions, refused, notices, raw.progress)
 
 
 def _repeated(
-    raw: Raw, data: pa.RecordBatch, definition: Definition, rows: Integers, latest: int
-) -> dict[int, Repeated]:
+    raw: RawColumns, data: pa.RecordBatch, definition: Definition, rows: Integers, latest: int
+) -> dict[int, RepeatedTime]:
     """Return those of these rows whose local time comes twice, and is not in the future both times."""
     name = definition.time
     if not (len(rows) and name and (zone := definition[name].timezone)):
@@ -67,10 +75,10 @@ def _repeated(
     own, at = data.take(rows), data.schema.get_field_index(name)
     passes = own.set_column(at, name, early), own.set_column(at, name, late)
     twice = flags(pc.and_(pc.less(early, late), pc.less_equal(early.view(pa.int64()), latest)))
-    return {int(rows[row]): Repeated(passes, row, latest) for row in np.flatnonzero(twice).tolist()}
+    return {int(rows[row]): RepeatedTime(passes, row, latest) for row in np.flatnonzero(twice).tolist()}
 
 
-def _type_each(raw: Raw, several: Several, latest: int | None) -> Parsed:
+def _type_each(raw: RawColumns, several: CombinedDefinition, latest: int | None) -> TypedRecords:
     """Type the records of each definition by its own roles, and put them back in their order."""
     names = convert_raw(raw.columns.get(NAME, pa.nulls(len(raw.positions))), several[NAME])[0]
     parts, positions, refused = [], [], list(raw.refused)
@@ -78,7 +86,7 @@ def _type_each(raw: Raw, several: Several, latest: int | None) -> Parsed:
         rows = np.flatnonzero(flags(pc.equal(names, member.name)))
         keys = {name: key_of(member.name, name) for name in member.fields}
         columns = {name: take_raw(raw.columns[key], rows) for name, key in keys.items() if key in raw.columns}
-        own = Raw(columns, raw.positions[rows], partial(_record_among, raw, rows), raw.kind)
+        own = RawColumns(columns, raw.positions[rows], partial(_record_among, raw, rows), raw.kind)
         parsed = type_rows(own, member, latest=latest)
         parts.append(_as_one_of(several, member, parsed.data))
         positions.append(parsed.positions)
@@ -90,10 +98,10 @@ def _type_each(raw: Raw, several: Several, latest: int | None) -> Parsed:
         ]
     order = np.argsort(places := np.concatenate(positions))
     data = pa.concat_batches(parts).take(order)
-    return Parsed(data, places[order], sorted(refused, key=lambda each: each.position), (), raw.progress)
+    return TypedRecords(data, places[order], sorted(refused, key=lambda each: each.position), (), raw.progress)
 
 
-def _as_one_of(several: Several, member: Definition, data: pa.RecordBatch) -> pa.RecordBatch:
+def _as_one_of(several: CombinedDefinition, member: Definition, data: pa.RecordBatch) -> pa.RecordBatch:
     """Return a member's rows with the columns of all, which are null where they are another's."""
     typed = {key_of(member.name, name): data[name] for name in member.fields}
     typed |= {NAME: pa.repeat(member.name, len(data))} | ({several.time: data[member.time]} if several.time else {})
@@ -103,7 +111,7 @@ def _as_one_of(several: Several, member: Definition, data: pa.RecordBatch) -> pa
     return pa.RecordBatch.from_arrays(columns, schema=several.arrow_schema)
 
 
-def _record_among(raw: Raw, rows: Integers, row: int) -> str:
+def _record_among(raw: RawColumns, rows: Integers, row: int) -> str:
     return raw.record(int(rows[row]))
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from geostreamz.events.batch import NO_TIME, Integers, as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed, Refused
+from geostreamz.formats.decode.chunks import RejectedRecord, TypedRecords
 from geostreamz.formats.decode.repeated_hour import RepeatedHours
 
 RUN_BYTES = 64 << 20
@@ -21,7 +21,7 @@ _PIECE_ROWS = 4096
 _PIECES_IN_A_CHUNK = 16
 
 
-def positions_by_time(parsed: Parsed, time: str | None, message_ends: Integers, first: int) -> Integers | None:
+def positions_by_time(parsed: TypedRecords, time: str | None, message_ends: Integers, first: int) -> Integers | None:
     """Return the position that each record has once the rows of each message are in order, or None if they are.
 
     The records are numbered from `first`. Rows with one time keep their order, and rejects keep their positions.
@@ -39,7 +39,7 @@ def positions_by_time(parsed: Parsed, time: str | None, message_ends: Integers, 
     return positions
 
 
-def at_positions(parsed: Parsed, positions: Integers, first: int) -> Parsed:
+def at_positions(parsed: TypedRecords, positions: Integers, first: int) -> TypedRecords:
     """Return records that are numbered from `first`, each moved to its new position."""
     order = np.argsort(moved := positions[parsed.positions - first])
     refused = [replace(each, position=int(positions[each.position - first])) for each in parsed.refused]
@@ -47,7 +47,7 @@ def at_positions(parsed: Parsed, positions: Integers, first: int) -> Parsed:
     return replace(parsed, data=parsed.data.take(order), positions=moved[order], refused=refused)
 
 
-def is_in_order(chunks: Iterable[Parsed], time: str, check: Callable[[], None]) -> bool:
+def is_in_order(chunks: Iterable[TypedRecords], time: str, check: Callable[[], None]) -> bool:
     """Tell whether no row is earlier than the one before it, or has a time to settle. `check` raises to give up."""
     newest = NO_TIME
     for chunk in chunks:
@@ -59,9 +59,11 @@ def is_in_order(chunks: Iterable[Parsed], time: str, check: Callable[[], None]) 
     return True
 
 
-def sorted_by_time(chunks: Iterable[Parsed], definition: Definition, check: Callable[[], None]) -> Generator[Parsed]:
+def sorted_by_time(
+    chunks: Iterable[TypedRecords], definition: Definition, check: Callable[[], None]
+) -> Generator[TypedRecords]:
     """Yield the refused records, then the rows by time. Rows with one time keep their order."""
-    nothing = Parsed(definition.no_rows, np.empty(0, np.int64), progress=0.0)
+    nothing = TypedRecords(definition.no_rows, np.empty(0, np.int64), progress=0.0)
     with Sorter(definition) as sorter:
         for chunk in chunks:
             check()
@@ -79,18 +81,18 @@ class Sorter(ExitStack):
     def __init__(self, definition: Definition) -> None:
         super().__init__()
         self._time, self._hours = str(definition.time), RepeatedHours(definition)
-        self._runs: list[Iterator[Parsed]] = []
-        self._held: list[Parsed] = []
+        self._runs: list[Iterator[TypedRecords]] = []
+        self._held: list[TypedRecords] = []
         self._held_bytes = self._total = 0
         self._newest: int | None = NO_TIME  # None once a row has been out of order
 
-    def add(self, chunk: Parsed) -> list[Refused]:
+    def add(self, chunk: TypedRecords) -> list[RejectedRecord]:
         """Keep the rows, and return the records that are refused whatever comes later."""
         chunk = self._hours.without_repeated(chunk)
         if self._newest is not None:
             times = np.append(self._newest, as_microseconds(chunk.data[self._time]))
             self._newest = None if (times[1:] < times[:-1]).any() else int(times[-1])
-        self._held.append(Parsed(chunk.data, chunk.positions))
+        self._held.append(TypedRecords(chunk.data, chunk.positions))
         self._held_bytes += chunk.data.nbytes
         self._total += chunk.data.num_rows
         if self._held_bytes >= RUN_BYTES:
@@ -99,7 +101,7 @@ class Sorter(ExitStack):
             self._held, self._held_bytes = [], 0
         return list(chunk.refused)
 
-    def finish(self) -> tuple[list[Refused], Iterator[Parsed]]:
+    def finish(self) -> tuple[list[RejectedRecord], Iterator[TypedRecords]]:
         """Return the records whose repeated times nothing has settled, and all the rows by time."""
         rows = _PIECE_ROWS * _PIECES_IN_A_CHUNK
         runs, settled = [*self._runs, self._run(rows)], self._hours.settled()
@@ -110,44 +112,44 @@ class Sorter(ExitStack):
             runs.append(_pieces(_sorted([settled], self._time), rows))
         return list(settled.refused), self._with_progress(_merged(runs, self._time))
 
-    def _run(self, rows: int) -> Iterator[Parsed]:
+    def _run(self, rows: int) -> Iterator[TypedRecords]:
         """Return what is held, sorted, in pieces of at most so many rows."""
         if self._newest is not None:
             return chain.from_iterable(_pieces(chunk, rows) for chunk in self._held)
         return _pieces(_sorted(self._held, self._time), rows) if self._held else iter(())
 
-    def _with_progress(self, chunks: Iterator[Parsed]) -> Iterator[Parsed]:
+    def _with_progress(self, chunks: Iterator[TypedRecords]) -> Iterator[TypedRecords]:
         done = 0
         for chunk in chunks:
             done += len(chunk)
             yield replace(chunk, progress=done / self._total)
 
 
-def _sorted(chunks: list[Parsed], time: str) -> Parsed:
+def _sorted(chunks: list[TypedRecords], time: str) -> TypedRecords:
     """Sort chunks that stand in the file's order."""
     data = pa.concat_batches([chunk.data for chunk in chunks])
     order = np.argsort(as_microseconds(data[time]), kind="stable")
-    return Parsed(data.take(order), np.concatenate([chunk.positions for chunk in chunks])[order])
+    return TypedRecords(data.take(order), np.concatenate([chunk.positions for chunk in chunks])[order])
 
 
-def _part(chunk: Parsed, start: int, stop: int) -> Parsed:
-    return Parsed(chunk.data[start:stop], chunk.positions[start:stop])
+def _part(chunk: TypedRecords, start: int, stop: int) -> TypedRecords:
+    return TypedRecords(chunk.data[start:stop], chunk.positions[start:stop])
 
 
-def _pieces(run: Parsed, rows: int) -> Iterator[Parsed]:
+def _pieces(run: TypedRecords, rows: int) -> Iterator[TypedRecords]:
     return (_part(run, start, start + rows) for start in range(0, len(run), rows))
 
 
-def _spilled(pieces: Iterator[Parsed], schema: pa.Schema, file: IO[bytes]) -> Iterator[Parsed]:
+def _spilled(pieces: Iterator[TypedRecords], schema: pa.Schema, file: IO[bytes]) -> Iterator[TypedRecords]:
     last = len(schema)
     with pa.ipc.new_stream(file, schema.append(pa.field("", pa.int64()))) as writer:
         for piece in pieces:
             writer.write_batch(piece.data.append_column("", pa.array(piece.positions)))
     file.seek(0)
-    return (Parsed(data.remove_column(last), data.column(last).to_numpy()) for data in pa.ipc.open_stream(file))
+    return (TypedRecords(data.remove_column(last), data.column(last).to_numpy()) for data in pa.ipc.open_stream(file))
 
 
-def _merged(runs: list[Iterator[Parsed]], time: str) -> Iterator[Parsed]:
+def _merged(runs: list[Iterator[TypedRecords]], time: str) -> Iterator[TypedRecords]:
     """Merge sorted runs. Each round takes all up to the end of the piece that ends first."""
     heads = {number: head for number, run in enumerate(runs) if (head := next(run, None))}
     while heads:

@@ -15,8 +15,8 @@ from geostreamz.events.field import WGS84, Field, crs_name
 from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import (
     Column,
-    Raw,
-    Refused,
+    RawColumns,
+    RejectedRecord,
     axes_from_geometry,
     check_same_crs,
     convert_raw,
@@ -35,11 +35,11 @@ def raw_table(
     definition: Definition | None,
     positions: Any,
     record: Callable[[int], str],
-) -> Raw:
+) -> RawColumns:
     """Pick a definition's columns from a table, or all of them. The table's geometry can play the role."""
     if definition is None:
         columns = {name: column(place) for name, place in places_in_header(names, None).items()}
-        return Raw(columns, positions, record, "typed", geometries=geometries)
+        return RawColumns(columns, positions, record, "typed", geometries=geometries)
     main = next(iter(geometries), None)
     axes = axes_from_geometry(definition, names) if main else {}
     labels, role = list(names), definition.geometry
@@ -52,21 +52,21 @@ def raw_table(
     columns = {name: column(place) for name, place in places.items()}
     unknown = [name for place, name in enumerate(names) if place not in places.values() and name != main]
     if not (main and axes):
-        return Raw(columns, positions, record, "typed", unknown=unknown)
+        return RawColumns(columns, positions, record, "typed", unknown=unknown)
     check_same_crs(geometries[main], definition.crs, main)
-    return with_axes(Raw(columns, positions, record, "typed", unknown=unknown), column(names.index(main)), axes)
+    return with_axes(RawColumns(columns, positions, record, "typed", unknown=unknown), column(names.index(main)), axes)
 
 
-def with_axes(raw: Raw, geometry: Column, axes: Mapping[str, str]) -> Raw:
+def with_axes(raw: RawColumns, geometry: Column, axes: Mapping[str, str]) -> RawColumns:
     """Fill coordinate fields from a column of points. A record with another geometry is refused."""
     points, problems = convert_raw(geometry, _POINT)
     columns = {**raw.columns, **{name: pc.struct_field(points, axis) for name, axis in axes.items()}}
     sound = problems.sound_rows(len(points))
     refused = [
-        Refused(int(raw.positions[row]), raw.record(row), f"geometry: {reason}")
+        RejectedRecord(int(raw.positions[row]), raw.record(row), f"geometry: {reason}")
         for row, reason in zip(problems.rows.tolist(), problems.reasons, strict=True)
     ]
-    return Raw(
+    return RawColumns(
         {name: take_raw(values, sound) for name, values in columns.items()},
         raw.positions[sound],
         lambda row: raw.record(int(sound[row])),
@@ -76,7 +76,7 @@ def with_axes(raw: Raw, geometry: Column, axes: Mapping[str, str]) -> Raw:
     )
 
 
-def raw_arrow(table: pa.Table | pa.RecordBatch, definition: Definition | None, first: int) -> Raw:
+def raw_arrow(table: pa.Table | pa.RecordBatch, definition: Definition | None, first: int) -> RawColumns:
     """Return Arrow data as raw columns, heeding GeoParquet metadata."""
     # pandas saves an index that has no name under such a name.
     table = table.select([at for at, name in enumerate(table.schema.names) if not name.startswith("__index_level_")])

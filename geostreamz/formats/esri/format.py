@@ -13,7 +13,7 @@ from geostreamz.events.columns import quoted
 from geostreamz.events.convert.dates import FIRST_MILLISECONDS
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.formats.decode.chunks import Raw, check_same_crs
+from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
 from geostreamz.formats.decode.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import Record, in_parts
@@ -41,7 +41,7 @@ class EsriJson(TextFormat):
     def decoder(self) -> Decoder:
         return FeatureDecoder(self, _bare_features)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
         with opened(path, self.encoding) as source, closing(LookAhead(path, self.encoding, _members)) as ahead:
             reader = FeatureReader(definition)
             for records, texts, positions in in_parts(reader.records(Document(source, path.name), ahead)):
@@ -127,7 +127,7 @@ class FeatureReader:
                 return {"type": "Point", "coordinates": [geometry[axis] for axis in "xyz" if axis in geometry]}
         return shape_from_esri(geometry, has_z=bool(members.get("hasZ")), has_m=bool(members.get("hasM")))
 
-    def raw(self, records: Sequence[Any], positions: Integers, texts: Sequence[str]) -> Raw:
+    def raw(self, records: Sequence[Any], positions: Integers, texts: Sequence[str]) -> RawColumns:
         """Put records into columns."""
         raw = raw_features(records, self._definition, positions, texts, self._crs)
         columns = dict(raw.columns)
@@ -144,7 +144,7 @@ def _members(document: Document) -> _Members:
     return {key: document.outline() if key == "features" else document.value()[0] for key in document.members()}
 
 
-def _bare_features(features: Sequence[Record], definition: Definition | None) -> Raw:
+def _bare_features(features: Sequence[Record], definition: Definition | None) -> RawColumns:
     reader = FeatureReader(definition)
     records = [reader.record(feature, {}) for feature, _ in features]
     return reader.raw(records, np.arange(1, len(records) + 1), [text for _, text in features])

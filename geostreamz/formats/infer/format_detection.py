@@ -20,7 +20,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import Column
-from geostreamz.formats.infer.sample import Sample
+from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.messages import Error
 
 Marks = tuple[str, str | None]
@@ -59,7 +59,7 @@ _WHOLE_OR_GROUPED = r"^[+-]?(?:[0-9]+|[1-9][0-9]{0,2}\.[0-9]{3})$"
 _SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 to 2100
 
 
-def settle(definition: Definition, sample: Sample) -> Definition:
+def settle(definition: Definition, sample: RecordSample) -> Definition:
     """Return the definition with a format or marks for each field that needs them and has none."""
     fields = settle_fields(definition.fields, sample.columns, sample)
     if fields == definition.fields:
@@ -67,7 +67,7 @@ def settle(definition: Definition, sample: Sample) -> Definition:
     return definition.copy(fields=fields, owner=definition.owner)
 
 
-def settle_fields(fields: Mapping[str, Field], columns: Mapping[str, Column], sample: Sample) -> dict[str, Field]:
+def settle_fields(fields: Mapping[str, Field], columns: Mapping[str, Column], sample: RecordSample) -> dict[str, Field]:
     """Return the fields with their spellings. A spelling with two meanings is an error."""
     single = {name: field for name, field in fields.items() if name in columns and not field.many}
     numbers = {

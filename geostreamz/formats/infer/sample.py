@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from geostreamz.formats.decode.chunks import Raw, Refused, joined_column
+from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, joined_column
 
 SAMPLE_SIZE = 10_000
 
 
-class Sample:
+class RecordSample:
     """Up to 10,000 records, and a way on to the rest."""
 
-    def __init__(self, parts: Iterator[Raw]) -> None:
-        self._read: list[Raw] = []
+    def __init__(self, parts: Iterator[RawColumns]) -> None:
+        self._read: list[RawColumns] = []
         self._unread = parts
         self.count = 0
         """How many records are in `columns`."""
-        self.refused: list[Refused] = []
+        self.refused: list[RejectedRecord] = []
         """The records that could not be split into values."""
         for part in parts:
             self._read.append(part)
@@ -36,7 +36,7 @@ class Sample:
         self.widths = {name: width for part in self._read for name, width in (part.widths or {}).items()}
         self.decimal_comma = bool(last and last.decimal_comma)
 
-    def all_parts(self) -> Iterator[Raw]:
+    def all_parts(self) -> Iterator[RawColumns]:
         """Yield the source from its start to its end. Only one caller can go past the sample."""
         yield from self._read
         # Not `yield from`, which would close the source when a caller stops early.

@@ -13,7 +13,7 @@ from geostreamz.events.columns import plain
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings
-from geostreamz.formats.decode.chunks import Raw
+from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.json.line_bytes import ObjectLines
@@ -32,7 +32,7 @@ class LineReader:
 
     def raw(
         self, block: bytes, pieces: Callable[[], Sequence[bytes]], definition: Definition | None, first: int = 1
-    ) -> Raw:
+    ) -> RawColumns:
         """Return the records of a block, whose lines or messages `pieces` gives."""
         quick = definition if self._flat and len(block) > _LEAST_FOR_ARROW else None
         if quick:
@@ -67,15 +67,15 @@ class LineReader:
         return schema
 
 
-def one_member(block: bytes, key: str, first: int) -> Raw | None:
+def one_member(block: bytes, key: str, first: int) -> RawColumns | None:
     """Return the records of a block with just one member, if it can be found without parsing them."""
     lines = ObjectLines.of(block)
     if not lines or not (values := lines.member(key)):
         return None
-    return Raw({key: values}, np.arange(first, first + len(lines)), lines.record, "json")
+    return RawColumns({key: values}, np.arange(first, first + len(lines)), lines.record, "json")
 
 
-def _all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first: int) -> Raw | None:
+def _all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first: int) -> RawColumns | None:
     """Read a block with Arrow, if every line is one object that fits the schema."""
     if not (lines := ObjectLines.of(block) or ObjectLines.of(block.strip())):
         return None
@@ -90,7 +90,7 @@ def _all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first:
     if table.num_rows != len(lines):
         return None
     found = match_names(definition.fields, schema.names)
-    return Raw(
+    return RawColumns(
         {name: plain(table.column(key)) for name, key in found.items()},
         np.arange(first, first + len(lines)),
         lines.record,

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, Raw
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns
 from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decoder import Decoder, document
@@ -28,53 +28,53 @@ class JsonDecoder(Decoder):
         super().__init__(format)
         self._reader, self._apart = reader, apart
 
-    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
+    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
         block = b"\n".join([message.strip() for message in messages])
         if not (apart := self._apart) or apart not in block:
             return self._together(block, messages, definition)
-        lots = []
+        chunks = []
         for is_apart, group in groupby(messages, lambda message: apart in message):
             some = list(group)
-            lots += super().whole(some, definition) if is_apart else self.whole(some, definition)
-        return lots
+            chunks += super().whole(some, definition) if is_apart else self.whole(some, definition)
+        return chunks
 
-    def lines(self, block: bytes, definition: Definition | None) -> list[Lot]:
+    def lines(self, block: bytes, definition: Definition | None) -> list[RawChunk]:
         if self._apart and self._apart in block:
             return super().lines(block, definition)
         return self._together(block.strip(), None, definition)
 
-    def _together(self, block: bytes, messages: Sequence[bytes] | None, wanted: Definition | None) -> list[Lot]:
+    def _together(self, block: bytes, messages: Sequence[bytes] | None, wanted: Definition | None) -> list[RawChunk]:
         """With no `messages`, each line of the block is one."""
 
-        def reading(definition: Definition | None) -> Iterator[Raw]:
+        def reading(definition: Definition | None) -> Iterator[RawColumns]:
             raw = self._reader.raw(block, lambda: messages or block.splitlines(), definition)
             if messages and not raw.message_sizes and len(raw.positions) > len(messages):  # a record on each line
                 sizes = [each.strip().count(b"\n") + 1 for each in messages[:-1] if each.strip()]
                 raw = replace(raw, message_sizes=[*sizes, len(raw.positions) - sum(sizes)])
             yield raw
 
-        return [Lot(reading, wanted, partial(shown, block))] if block.strip() else []
+        return [RawChunk(reading, wanted, partial(shown, block))] if block.strip() else []
 
 
 class FeatureDecoder(Decoder):
     """`raw` puts decoded features into columns. A message that is not one bare feature is a document."""
 
-    def __init__(self, format: "Format", raw: Callable[[Sequence[Record], Definition | None], Raw]) -> None:
+    def __init__(self, format: "Format", raw: Callable[[Sequence[Record], Definition | None], RawColumns]) -> None:
         super().__init__(format)
         self._raw = raw
 
-    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
-        lots = []
+    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
+        chunks = []
         # RFC 8142 puts a record separator before each feature.
         for are_bare, group in groupby((each.lstrip(b"\x1e") for each in messages if each.strip()), _is_bare):
             some = list(group)
             if are_bare:
-                lots.append(Lot(partial(self._read, some), definition, partial(_shown_together, some)))
+                chunks.append(RawChunk(partial(self._read, some), definition, partial(_shown_together, some)))
             else:
-                lots += [document(self.format, message, definition) for message in some]
-        return lots
+                chunks += [document(self.format, message, definition) for message in some]
+        return chunks
 
-    def _read(self, messages: Sequence[bytes], definition: Definition | None) -> Iterator[Raw]:
+    def _read(self, messages: Sequence[bytes], definition: Definition | None) -> Iterator[RawColumns]:
         yield self._raw([decode_line(message.strip()) for message in messages], definition)
 
 

@@ -11,7 +11,7 @@ from geostreamz.events.columns import joined
 from geostreamz.events.convert.texts import object_as_json
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Payload, Raw
+from geostreamz.formats.decode.chunks import Payload, RawColumns
 from geostreamz.formats.decode.files import Readable, opened, shown
 from geostreamz.formats.decode.parts import Record, in_parts
 from geostreamz.formats.decode.records import raw_records, to_json_texts
@@ -51,7 +51,7 @@ class Json(TextFormat):
     def _line_reader(self) -> LineReader:
         return LineReader(self.in_utf8()._in_message, flat=not (self.records or self.columns))
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
         with opened(path, self.encoding) as source:
             has_lines = is_json_lines(head := source.read())
         if not self.records and (b'"features"' in head or not has_lines) and (other := self.feature_format(path)):

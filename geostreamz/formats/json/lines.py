@@ -7,7 +7,7 @@ from typing import BinaryIO, Literal
 
 from geostreamz.events.columns import joined
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Raw
+from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decode.records import to_json_texts
@@ -32,13 +32,15 @@ class JsonLines(TextFormat):
     def decoder(self) -> Decoder:
         return JsonDecoder(self, LineReader(_records))
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
         return self._scan(path, definition, None)
 
-    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[Raw, None, None]:
+    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[RawColumns, None, None]:
         return self._scan(path, definition, name if definition[name].type == "date" else None)
 
-    def _scan(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[Raw, None, None]:
+    def _scan(
+        self, path: Readable, definition: Definition | None, only: str | None
+    ) -> Generator[RawColumns, None, None]:
         with opened(path, self.encoding) as source:
             first, reader = 1, LineReader(_records)
             for block in source.lines():

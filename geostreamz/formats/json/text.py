@@ -14,8 +14,8 @@ from geostreamz.formats.decode.files import (
     LONGEST_RECORD,
     NOT_TEXT,
     TOO_LONG,
+    ByteSource,
     Readable,
-    Source,
     opened,
 )
 from geostreamz.formats.decode.parts import Record
@@ -82,7 +82,7 @@ def _checked(value: Any, text: str) -> Record:
 class Document:
     """A JSON document, read from front to back."""
 
-    def __init__(self, source: Source, name: str) -> None:
+    def __init__(self, source: ByteSource, name: str) -> None:
         self._source, self.name = source, name
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._text, self._at, self._lines_before = "", 0, 0

@@ -11,8 +11,8 @@ import numpy as np
 
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
-from geostreamz.formats.decode.chunks import Lot, Raw
-from geostreamz.formats.decode.files import Readable, Source, shown
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns
+from geostreamz.formats.decode.files import ByteSource, Readable, shown
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.fixed_format import FixedFormat, raw_fixed
@@ -55,7 +55,7 @@ class Nmea(FixedFormat):
             needed(module, "feeds")
         return _NmeaDecoder(self, sender)
 
-    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
+    def _found(self, source: ByteSource, path: Readable) -> Iterator[Record]:
         reader = _Reader(self, live=not isinstance(path, Path))
         for block in source.lines():
             yield from reader.take(block.splitlines())
@@ -117,20 +117,20 @@ class _NmeaDecoder(Decoder):
         super().__init__(format)
         self._reader = _Reader(format, sender, live=True)
 
-    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[Lot]:
-        return _lots([list(self._reader.take(message.splitlines())) for message in messages], definition)
+    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
+        return _chunks([list(self._reader.take(message.splitlines())) for message in messages], definition)
 
-    def end(self, definition: Definition | None, *, cut: bool = False) -> list[Lot]:
-        return [*super().end(definition, cut=cut), *_lots([list(self._reader.end())], definition)]
+    def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
+        return [*super().end(definition, cut=cut), *_chunks([list(self._reader.end())], definition)]
 
 
-def _lots(messages: list[list[Record]], wanted: Definition | None) -> list[Lot]:
+def _chunks(messages: list[list[Record]], wanted: Definition | None) -> list[RawChunk]:
     records = [record for message in messages for record in message]
     texts = [text for _, text in records]
 
-    def reading(definition: Definition | None) -> Iterator[Raw]:
+    def reading(definition: Definition | None) -> Iterator[RawColumns]:
         values = [value.copy() if isinstance(value, dict) else value for value, _ in records]
         raw = raw_fixed(values, _REPORT, definition, np.arange(1, len(values) + 1), texts)
         yield replace(raw, message_sizes=list(map(len, messages)))
 
-    return [Lot(reading, wanted, partial("\n".join, texts))] if records else []
+    return [RawChunk(reading, wanted, partial("\n".join, texts))] if records else []

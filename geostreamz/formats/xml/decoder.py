@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, TOO_LONG, shown
 from geostreamz.formats.decoder import CUT_OFF, Decoder
 
@@ -24,18 +24,20 @@ class XmlDecoder(Decoder):
         self._at = 0
         self._begun, self._root, self._closing = False, b"", b""
 
-    def stream(self, chunk: bytes, definition: Definition | None) -> list[Lot]:
+    def stream(self, chunk: bytes, definition: Definition | None) -> list[RawChunk]:
         self._rest += chunk
         documents: list[bytes] = []
         # No document ends without this mark, and a long tag would be searched anew for each chunk.
         while b">" in chunk and self._step(documents):
             pass
-        lots = self.messages(documents, definition)
+        chunks = self.messages(documents, definition)
         if len(self._rest) > LONGEST_RECORD:
-            lots += [] if self._skipping else [Lot.refusing(shown(bytes(self._rest[:KEPT_OF_LONG_RECORD])), TOO_LONG)]
+            chunks += (
+                [] if self._skipping else [RawChunk.refusing(shown(bytes(self._rest[:KEPT_OF_LONG_RECORD])), TOO_LONG)]
+            )
             del self._rest[:-KEPT_OF_LONG_RECORD]
             self._at, self._closing, self._skipping = 0, b"", True
-        return lots
+        return chunks
 
     def _step(self, documents: list[bytes]) -> bool:
         """Pass one tag, comment or section, if a whole one has come."""
@@ -67,10 +69,10 @@ class XmlDecoder(Decoder):
         del self._rest[:end]
         self._at, self._begun, self._root, self._skipping = self._at - end, False, b"", False
 
-    def end(self, definition: Definition | None, *, cut: bool = False) -> list[Lot]:
+    def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
         documents: list[bytes] = []
         self._cut(len(self._rest), documents)
         self._at, self._closing = 0, b""
         if cut:
-            return [Lot.refusing(shown(text), CUT_OFF) for text in documents if text]
+            return [RawChunk.refusing(shown(text), CUT_OFF) for text in documents if text]
         return self.messages(documents, definition)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from xml.parsers import expat
 
 from geostreamz.events.columns import MOST_NESTING
-from geostreamz.formats.decode.files import LONGEST_RECORD, Source
+from geostreamz.formats.decode.files import LONGEST_RECORD, ByteSource
 from geostreamz.messages import Error
 
 _MOST_ELEMENTS = 100_000  # in one record
@@ -16,7 +16,7 @@ _SCHEMA_HINTS = "http://www.w3.org/2001/XMLSchema-instance "
 
 
 @dataclass(slots=True)
-class Element:
+class XmlElement:
     """An element, under its name without any prefix."""
 
     name: str
@@ -25,7 +25,7 @@ class Element:
     attributes: dict[str, str]
     number: int
     """Its place among the children of its parent that have its name, from 1."""
-    children: list["Element"] = field(default_factory=list)
+    children: list["XmlElement"] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     """The text within it, that of its children too."""
     has_own_text: bool = False
@@ -36,16 +36,18 @@ class Element:
         """Its text without the spaces round it, unless it holds other elements only."""
         return "".join(self.texts).strip() if self.has_own_text else None
 
-    def find(self, *names: str) -> "Element | None":
+    def find(self, *names: str) -> "XmlElement | None":
         """Return the child with the first of these names that any has."""
         return next((child for name in names for child in self.children if child.name == name), None)
 
 
-Found = tuple[Element, tuple[Element, ...]]
+Found = tuple[XmlElement, tuple[XmlElement, ...]]
 """A record's element, and those round it from the root on. Those have only the plain children that came before."""
 
 
-def elements(source: Source, name: str, is_record: Callable[[Sequence[Element]], bool]) -> Iterator[tuple[Found, str]]:
+def elements(
+    source: ByteSource, name: str, is_record: Callable[[Sequence[XmlElement]], bool]
+) -> Iterator[tuple[Found, str]]:
     """Yield each record with its text. `is_record` is given the open elements, the newest last."""
     reader, block = _Reader(name, is_record), source.stream.read(_FED_AT_ONCE).lstrip(b" \t\r\n")
     if not block:
@@ -63,10 +65,10 @@ def elements(source: Source, name: str, is_record: Callable[[Sequence[Element]],
 
 
 class _Reader:
-    def __init__(self, name: str, is_record: Callable[[Sequence[Element]], bool]) -> None:
+    def __init__(self, name: str, is_record: Callable[[Sequence[XmlElement]], bool]) -> None:
         self.found: list[tuple[Found, str]] = []
         self._name, self._is_record = name, is_record
-        self._open: list[Element] = []
+        self._open: list[XmlElement] = []
         self._depth = self._size = 0  # of the record that is open
         self._bytes, self._passed, self._mark = bytearray(), 0, 0
         self._parser = parser = expat.ParserCreate(namespace_separator=" ")
@@ -97,7 +99,7 @@ class _Reader:
         named = {_parts(key)[1]: value for key, value in attributes.items() if not key.startswith(_SCHEMA_HINTS)}
         if len(named) < len(attributes):
             named = _told_apart(attributes)
-        self._open.append(Element(name, namespace, prefix, named, 1 if self._depth else self._number(name)))
+        self._open.append(XmlElement(name, namespace, prefix, named, 1 if self._depth else self._number(name)))
         if self._depth:
             self._size += 1
             if self._size > _MOST_ELEMENTS:

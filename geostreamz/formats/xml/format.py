@@ -8,14 +8,14 @@ from typing import Literal
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Raw
+from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import in_parts
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.format import Format
 from geostreamz.formats.xml.decoder import XmlDecoder
-from geostreamz.formats.xml.elements import Element, elements
+from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.formats.xml.georss import GeoRss
 from geostreamz.formats.xml.gpx import Gpx
 from geostreamz.formats.xml.values import Flattener
@@ -39,7 +39,7 @@ class Xml(Format):
     def decoder(self) -> Decoder:
         return XmlDecoder(self)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[Raw, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
         if self.records:
             place = tuple(name.rpartition(":")[2] for name in self.records.strip("/").split("/"))
         elif other := _own_format(places := _survey(path)):
@@ -48,7 +48,7 @@ class Xml(Format):
         else:
             place = _likeliest(places, definition, path.name)
 
-        def is_record(open_now: Sequence[Element]) -> bool:
+        def is_record(open_now: Sequence[XmlElement]) -> bool:
             return tuple(each.name for each in open_now[-len(place) :]) == place
 
         with opened(path) as source:
@@ -88,7 +88,7 @@ def _survey(path: Readable) -> dict[_Place, _Seen]:
     places: dict[_Place, _Seen] = {}
     left = iter(range(_ELEMENTS_STUDIED))
 
-    def note(open_now: Sequence[Element]) -> bool:
+    def note(open_now: Sequence[XmlElement]) -> bool:
         if next(left, None) is None:
             raise _EnoughError
         place, attributes = tuple(each.name for each in open_now), open_now[-1].attributes

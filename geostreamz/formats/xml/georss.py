@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.files import Readable, Source
+from geostreamz.formats.decode.files import ByteSource, Readable
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.fixed_format import FixedFormat
 from geostreamz.formats.xml.decoder import XmlDecoder
-from geostreamz.formats.xml.elements import Element, elements
+from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.formats.xml.georss_geometry import is_place, shape_of
 from geostreamz.formats.xml.values import Flattener
 from geostreamz.messages import Error
@@ -46,8 +46,8 @@ class GeoRss(FixedFormat):
     def decoder(self) -> Decoder:
         return XmlDecoder(self)
 
-    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
-        def is_item(open_now: Sequence[Element]) -> bool:
+    def _found(self, source: ByteSource, path: Readable) -> Iterator[Record]:
+        def is_item(open_now: Sequence[XmlElement]) -> bool:
             if open_now[0].name not in ("rss", "feed", "RDF", "entry", "item"):
                 raise Error(f"{path.name} is not RSS or Atom: its root is <{open_now[0].name}>. Try the format 'xml'.")
             return open_now[-1].name in ("item", "entry")
@@ -63,7 +63,7 @@ class GeoRss(FixedFormat):
 
 
 def _record(
-    item: Element, flat: Flattener, definition: Definition | None, arrival: datetime | None
+    item: XmlElement, flat: Flattener, definition: Definition | None, arrival: datetime | None
 ) -> dict[str, Any] | Error:
     # An extension may have a title of its own, so the feed's own elements come first.
     ordered = replace(item, children=sorted(item.children, key=lambda child: child.namespace != item.namespace))
@@ -83,7 +83,7 @@ def _record(
     return record | {f"item.{name}" if name in record else name: value for name, value in others.items()}
 
 
-def _is_link(element: Element) -> bool:
+def _is_link(element: XmlElement) -> bool:
     return element.name == "link" and element.attributes.get("rel", "alternate") == "alternate"
 
 

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 import shapely
 
-from geostreamz.formats.xml.elements import Element
+from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
 
 _SIMPLE = ("point", "line", "polygon", "circle", "box")
 _LATITUDE_FIRST = re.compile(r".*EPSG\D.*\b(4326|4979)", re.IGNORECASE)
 
 
-def is_place(element: Element) -> bool:
+def is_place(element: XmlElement) -> bool:
     """Tell whether a child of an item says where it is."""
     if "wgs84_pos" in element.namespace:
         return element.name in ("Point", "lat", "long", "lon", "lat_long")
     return "georss" in element.namespace and element.name in (*_SIMPLE, "where")
 
 
-def shape_of(item: Element) -> shapely.Geometry | None:
+def shape_of(item: XmlElement) -> shapely.Geometry | None:
     """Return an item's geometry. Of several, GeoRSS counts before W3C geo, and a box comes last."""
     places = [child for child in item.children if is_place(child) and (child.text or child.children)]
     named = {each.name: each for each in reversed(places) if "georss" in each.namespace}
@@ -63,13 +63,13 @@ def _shape(kind: str, vertices: Any) -> shapely.Geometry:
     return shapely.MultiPolygon([shapely.box(west, south, 180, north), shapely.box(-180, south, east, north)])
 
 
-def _gml(shape: Element) -> shapely.Geometry:
+def _gml(shape: XmlElement) -> shapely.Geometry:
     crs = shape.attributes.get("srsName", "EPSG:4326")
     longitude_first = crs.endswith("CRS84")
     if not longitude_first and not _LATITUDE_FIRST.fullmatch(crs):
         raise Error(f"geometry: it is in the CRS {crs[:80]!r}, and GeoRSS is read in WGS 84 only.")
 
-    def vertices(element: Element) -> Any:
+    def vertices(element: XmlElement) -> Any:
         if element.children:
             return np.concatenate([vertices(child) for child in element.children if child.name != "radius"])
         if element.name not in ("pos", "posList", "lowerCorner", "upperCorner"):

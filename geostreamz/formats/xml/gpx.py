@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from geostreamz.events.columns import quoted
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.files import Readable, Source
+from geostreamz.formats.decode.files import ByteSource, Readable
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.fixed_format import FixedFormat
 from geostreamz.formats.xml.decoder import XmlDecoder
-from geostreamz.formats.xml.elements import Element, elements
+from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.formats.xml.values import Flattener
 from geostreamz.messages import Error
 
@@ -41,8 +41,8 @@ class Gpx(FixedFormat):
     def decoder(self) -> Decoder:
         return XmlDecoder(self)
 
-    def _found(self, source: Source, path: Readable) -> Iterator[Record]:
-        def is_point(open_now: Sequence[Element]) -> bool:
+    def _found(self, source: ByteSource, path: Readable) -> Iterator[Record]:
+        def is_point(open_now: Sequence[XmlElement]) -> bool:
             if open_now[0].name != "gpx":
                 raise Error(f"{path.name} is not GPX: its root is <{open_now[0].name}>. Try the format 'xml'.")
             kind = _KINDS.get(open_now[-1].name)
@@ -55,7 +55,7 @@ class Gpx(FixedFormat):
         return [_record(point, parents, flat) for point, parents in found]
 
 
-def _record(point: Element, parents: Sequence[Element], flat: Flattener) -> dict[str, Any] | Error:
+def _record(point: XmlElement, parents: Sequence[XmlElement], flat: Flattener) -> dict[str, Any] | Error:
     kind, owner = _KINDS[point.name], [*parents, point][1]
     name = owner.find("name")
     segment = parents[-1].number if parents[-1].name == "trkseg" else None
@@ -72,7 +72,7 @@ def _record(point: Element, parents: Sequence[Element], flat: Flattener) -> dict
     return record | own
 
 
-def _degrees(point: Element, name: str) -> float:
+def _degrees(point: XmlElement, name: str) -> float:
     text = point.attributes.get(name)
     if not text:
         raise Error(f"the point has no {name!r}, which GPX requires.")

@@ -6,7 +6,7 @@ from typing import Any
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import folded, match_names
-from geostreamz.formats.xml.elements import Element
+from geostreamz.formats.xml.elements import XmlElement
 
 
 class Flattener:
@@ -15,7 +15,7 @@ class Flattener:
     One element cannot show whether a child might repeat, so the definition says, or else all the `elements` do.
     """
 
-    def __init__(self, definition: Definition | None, elements: Iterable[Element] = ()) -> None:
+    def __init__(self, definition: Definition | None, elements: Iterable[XmlElement] = ()) -> None:
         self._definition = definition
         self._lists: set[str] = set()
         self._groups: set[str] = set()
@@ -31,20 +31,20 @@ class Flattener:
                 self._groups.add(path + folded(name))
                 self._declare(field.fields, f"{path}{folded(name)}.")
 
-    def _study(self, element: Element, path: str) -> None:
+    def _study(self, element: XmlElement, path: str) -> None:
         for name, children in _by_name(element).items():
             self._lists |= {path + folded(name)} if len(children) > 1 else set()
             for child in children:
                 self._study(child, f"{path}{folded(name)}.")
 
-    def record(self, element: Element, path: str = "") -> dict[str, Any]:
+    def record(self, element: XmlElement, path: str = "") -> dict[str, Any]:
         """Return the values of an element. Its own text is ``text``."""
         values = dict(self._values(element, path))
         if not element.text:
             return values
         return {"text": element.text} | {"@text" if name == "text" else name: value for name, value in values.items()}
 
-    def inherited(self, parents: Sequence[Element]) -> dict[str, Any]:
+    def inherited(self, parents: Sequence[XmlElement]) -> dict[str, Any]:
         """Return the values of the elements round a record, as in ``route.tag``. Inference leaves out the root's."""
         values = {
             f"{parent.name}.{name}": value
@@ -54,7 +54,7 @@ class Flattener:
         wanted = match_names(self._definition.fields, values).values() if self._definition and values else values
         return {name: values[name] for name in wanted}
 
-    def _values(self, element: Element, path: str) -> Iterator[tuple[str, Any]]:
+    def _values(self, element: XmlElement, path: str) -> Iterator[tuple[str, Any]]:
         named = _by_name(element)
         for name, value in element.attributes.items():
             yield f"@{name}" if name in named else name, value
@@ -69,14 +69,14 @@ class Flattener:
                     yield name, children[0].text
                 yield from ((f"{name}.{key}", value) for key, value in self._values(children[0], f"{place}."))
 
-    def _item(self, element: Element, place: str) -> Any:
+    def _item(self, element: XmlElement, place: str) -> Any:
         is_plain = not (element.attributes or element.children) or (self._definition and element.text)
         return element.text if is_plain and place not in self._groups else self.record(element, f"{place}.")
 
 
-def _by_name(element: Element) -> dict[str, list[Element]]:
+def _by_name(element: XmlElement) -> dict[str, list[XmlElement]]:
     """Return the children by name. Where two namespaces share a name, a prefix tells them apart."""
-    named: dict[str, list[Element]] = {}
+    named: dict[str, list[XmlElement]] = {}
     spaces: dict[str, set[str]] = {}
     children = () if element.has_own_text else element.children  # markup within text is part of the text
     for child in children:

@@ -29,9 +29,9 @@ def buffered(shapes: Shapes, metres: Floats, crs: str) -> Shapes:
     """
     result = np.where(metres == 0, shapes, np.array(None))
     rows = np.flatnonzero((metres > 0) & (metres <= LARGEST_RADIUS))
-    placed = transform_shapes(shapes[rows], crs, WGS84)
-    sound = on_globe(placed)
-    result[rows[sound]] = from_degrees(_in_degrees(placed[sound], metres[rows[sound]]), crs)
+    logical = transform_shapes(shapes[rows], crs, WGS84)
+    sound = on_globe(logical)
+    result[rows[sound]] = from_degrees(_in_degrees(logical[sound], metres[rows[sound]]), crs)
     return result
 
 

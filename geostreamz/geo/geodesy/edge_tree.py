@@ -38,7 +38,7 @@ def shortened(start: Floats, end: Floats) -> tuple[Floats, Floats, Integers]:
     return start[:, edge] + step * piece, end[:, edge] - step * (counts[edge] - 1 - piece), edge
 
 
-class Level(NamedTuple):
+class TreeLevel(NamedTuple):
     """Boxes, a column for each."""
 
     low: Floats
@@ -65,11 +65,14 @@ class EdgeTree:
         groups = groups[self.edges]
         one, other, slack = in_space(self.start), in_space(self.end), sag(self.start, self.end)
         low, high = np.minimum(one, other) - slack, np.maximum(one, other) + slack
-        level = Level(low, high, np.concatenate([one, self.start]), groups[:0], groups[:0])
+        level = TreeLevel(low, high, np.concatenate([one, self.start]), groups[:0], groups[:0])
         self.levels = [level]
         while len(groups) > groups[-1] + 1:
             first = np.flatnonzero(spread(np.bincount(groups))[1] % _BRANCHES == 0)
             size = np.diff(first, append=len(groups))
             low, high = np.minimum.reduceat(level.low, first, axis=1), np.maximum.reduceat(level.high, first, axis=1)
-            level, groups = Level(low, high, level.sample.take(first + size // 2, axis=1), first, size), groups[first]
+            level, groups = (
+                TreeLevel(low, high, level.sample.take(first + size // 2, axis=1), first, size),
+                groups[first],
+            )
             self.levels.append(level)

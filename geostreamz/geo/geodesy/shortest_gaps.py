@@ -4,7 +4,7 @@ import numpy as np
 
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
-from geostreamz.geo.geodesy.edge_tree import EdgeTree, Level, in_space, sag
+from geostreamz.geo.geodesy.edge_tree import EdgeTree, TreeLevel, in_space, sag
 from geostreamz.geo.geodesy.ellipsoid import ELLIPSOID, between
 from geostreamz.geo.linework import spread
 
@@ -94,7 +94,7 @@ class _Search:
         return near
 
 
-def _width(level: Level, boxes: Integers) -> Floats:
+def _width(level: TreeLevel, boxes: Integers) -> Floats:
     """Return the most metres over the ground between two places in each box."""
     diagonal = _norm(level.high[:, boxes] - level.low[:, boxes])
     metres: Floats = diagonal * (1 + 0.15 * (diagonal / ELLIPSOID.b) ** 2)

@@ -42,7 +42,7 @@ def in_order(found: Sequence[Pairs]) -> Pairs:
 
 
 @dataclass(frozen=True)
-class Frame:
+class GridFrame:
     """Where a grid lies: its corner, sub-cells per unit of the CRS, and its size in cells."""
 
     west: float
@@ -55,7 +55,7 @@ class Frame:
 class Grid:
     """The entries of a grid, listed by bucket: a cell, or a hash of it where most cells are empty."""
 
-    def __init__(self, frame: Frame, cells: Integers, fences: Integers, inside: Bits, touched: Bits) -> None:
+    def __init__(self, frame: GridFrame, cells: Integers, fences: Integers, inside: Bits, touched: Bits) -> None:
         """Take entries in the order of their fences. A fence may have one for each part in a cell."""
         self._frame = frame
         self._hash_bits = 0

@@ -10,7 +10,7 @@ import shapely
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
-from geostreamz.geo.index.grid import SIDE, Bits, Frame, Grid
+from geostreamz.geo.index.grid import SIDE, Bits, Grid, GridFrame
 from geostreamz.geo.linework import edges, simple_parts, spread
 
 _FEWEST_CELLS = 1 << 14
@@ -97,13 +97,13 @@ def _crowded_specks(parts: _Parts, cell: float) -> Flags:
 def _draw(parts: _Parts, cell: float, stop: threading.Event) -> Grid:
     west, south = parts.bounds[:, :2].min(axis=0) - 2 * cell
     columns, rows = (parts.bounds[:, 2:].max(axis=0) - (west, south)) // cell + 3
-    frame = Frame(float(west), float(south), SIDE / cell, int(columns), int(rows))
-    lots = np.cumsum(parts.costs(cell)) // _CELLS_AT_ONCE
+    frame = GridFrame(float(west), float(south), SIDE / cell, int(columns), int(rows))
+    chunks = np.cumsum(parts.costs(cell)) // _CELLS_AT_ONCE
     drawn = []
-    for lot in np.split(np.arange(len(lots)), np.flatnonzero(np.diff(lots)) + 1):
+    for chunk in np.split(np.arange(len(chunks)), np.flatnonzero(np.diff(chunks)) + 1):
         if stop.is_set():
             raise AbandonedError
-        drawn.append(_Canvas(parts[lot], frame).entries())
+        drawn.append(_Canvas(parts[chunk], frame).entries())
     cells, fences, inside, touched = map(np.concatenate, zip(*drawn, strict=True))
     drawn.clear()
     return Grid(frame, cells, fences, inside, touched)
@@ -112,7 +112,7 @@ def _draw(parts: _Parts, cell: float, stop: threading.Event) -> Grid:
 class _Canvas:
     """The sub-cells of each part's box of cells, row by row, one box after another in a flat array."""
 
-    def __init__(self, parts: _Parts, frame: Frame) -> None:
+    def __init__(self, parts: _Parts, frame: GridFrame) -> None:
         self._parts = parts
         self._frame = frame
         # The first and last sub-cell of each row reach past the part, so are touched or outside it.

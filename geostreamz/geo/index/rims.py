@@ -23,8 +23,8 @@ class Rims:
     """The rim of each fence."""
 
     def __init__(self, shapes: Shapes) -> None:
-        lots = [_rims(shapes[start : start + _FENCES_AT_ONCE]) for start in range(0, len(shapes), _FENCES_AT_ONCE)]
-        self._rims = np.concatenate(lots) if lots else np.empty((0, 6))
+        chunks = [_rims(shapes[start : start + _FENCES_AT_ONCE]) for start in range(0, len(shapes), _FENCES_AT_ONCE)]
+        self._rims = np.concatenate(chunks) if chunks else np.empty((0, 6))
 
     def holds(self, ask: Holds, fences: Integers, x: Floats, y: Floats) -> Flags:
         """Tell whether each fence holds its point, asking only about those on a rim."""

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from geostreamz.messages import describe
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.checkpoint.recovery import Recovery
 from geostreamz.runtime.identity import Identity, identity_of
-from geostreamz.runtime.scheduler import Group
+from geostreamz.runtime.scheduler import SourceScheduler
 from geostreamz.runtime.sources.arrivals import Arrivals
 from geostreamz.runtime.sources.live.journal_writer import JournalFeed
 from geostreamz.runtime.sources.live.journals import Journal, find_journals, one_for_each_input
-from geostreamz.runtime.sources.live.live_source import LiveFeed
-from geostreamz.runtime.task_set import Cast
+from geostreamz.runtime.sources.live.live_source import LiveSource
+from geostreamz.runtime.task_set import Tasks
 from geostreamz.runtime.worker import Worker
 from geostreamz.storage.entries import Entry
 from geostreamz.storage.folder import StateFolder, check_service
@@ -28,7 +28,7 @@ _SHARE = 0.1  # of its time, at most, that a run spends on checkpoints; and of i
 _log = logging.getLogger(__name__)
 
 
-class Checkpoints:
+class CheckpointCoordinator:
     """Making one locks the folder and checks all that is in it. Its other methods are for the loop."""
 
     def __init__(self, path: Path, service: str, arrivals: Arrivals, notify: Callable[[str], None]) -> None:
@@ -47,7 +47,7 @@ class Checkpoints:
         """The parts of the checkpoint that no element has taken over."""
         folder.saved = {}
         stamps = [folder.last_alive, *(each.last_stamp for each in self.journals)]
-        stopped_at = max([*stamps, *(each.facts["stamp"] for each in self.logged_versions)]) + 1
+        stopped_at = max([*stamps, *(each.metadata["stamp"] for each in self.logged_versions)]) + 1
         started_at = arrivals.stamp(after=stopped_at)
         for journal in self.journals:
             journal.stopped_at, journal.started_at = stopped_at, started_at
@@ -55,15 +55,15 @@ class Checkpoints:
             waiting = sum(each.rows for each in self.journals)
             text = "recovering from its checkpoint, with %s to replay from its journals."
             _log.info(text, f"{waiting:,} event{'s' * (waiting != 1)}", extra={"service": service})
-        self._cast = Cast()
-        self._groups: Sequence[Group] = ()
+        self._cast = Tasks()
+        self._groups: Sequence[SourceScheduler] = ()
         self._identities: dict[str, dict[str, Any]] = {}
         self._retired: list[Journal] = []
         self._worker: Worker | None = None
         self._began = self._last = time.monotonic()
         self._cost, self._activity, self._failing = 0.0, -1, False
 
-    def take_back(self, feeds: Iterable[LiveFeed]) -> None:
+    def take_back(self, feeds: Iterable[LiveSource]) -> None:
         """Keep what the closed inputs of a failed edit have acknowledged, for the next that takes their place."""
         for journal in (feed.journal for feed in feeds if isinstance(feed, JournalFeed)):
             journal.survey(None)
@@ -73,7 +73,7 @@ class Checkpoints:
             if journal.rows and self._cast.plan:
                 self._notify(f"{journal.input}: {journal.rows:,} events wait for the next try, or the next start.")
 
-    def adopt(self, cast: Cast, groups: Sequence[Group], recovery: Recovery) -> None:
+    def adopt(self, cast: Tasks, groups: Sequence[SourceScheduler], recovery: Recovery) -> None:
         """Take checkpoints of this cast from now on. Events that no element has taken over are kept for a later one."""
         before, after = ([each.journal for each in _journal_feeds(one)] for one in (self._cast, cast))
         self._retired += [each for each in before if all(each is not other for other in after)]
@@ -86,7 +86,7 @@ class Checkpoints:
         for name, rows in left if not self._cast.plan else ():
             self._notify(f"{name}: it is no longer part of the service. Its {rows:,} waiting events are kept for it.")
         self._cast, self._groups, self.logged_versions = cast, groups, ()
-        self._identities = {name: identity_of(planned) for name, planned in cast.plan.items()}
+        self._identities = {name: identity_of(node) for name, node in cast.plan.items()}
 
     async def keep_taking(self) -> None:
         """Take checkpoints until cancelled: often while the run is young, and seldom if they are costly."""
@@ -105,33 +105,33 @@ class Checkpoints:
         """Send a marker through the graph, and commit what it gathers."""
         if not self._cast.plan:
             return
-        began, marker, identities, retired = (
+        began, barrier, identities, retired = (
             time.perf_counter(),
-            Marker(self._cast.plan),
+            CheckpointBarrier(self._cast.plan),
             self._identities,
             self._retired,
         )
         activity, aside = self._activity_now(), self.saved
         if not any(group.follower.updates for group in self._groups):
-            marker.after_commit.append(partial(self.versions.trim, self.versions.end))
+            barrier.after_commit.append(partial(self.versions.trim, self.versions.end))
         for group in self._groups:
-            group.mark(marker)
+            group.mark(barrier)
         cost = time.perf_counter() - began
-        await asyncio.wrap_future(marker.whole)
-        if not marker.is_sound:
+        await asyncio.wrap_future(barrier.whole)
+        if not barrier.is_sound:
             self._last = time.monotonic()
             return
-        elements = [identity | marker.parts[name] for name, identity in identities.items()]
+        elements = [identity | barrier.parts[name] for name, identity in identities.items()]
         content = {
             "service": self._service,
             "elements": [*elements, *aside],
             "retired": [each.name for each in retired],
         }
-        marker.after_commit += [each.remove for each in retired]
+        barrier.after_commit += [each.remove for each in retired]
         self._worker = self._worker or Worker("checkpoints")
         began = time.perf_counter()
         try:
-            await self._worker.do(partial(self._commit, marker, content))
+            await self._worker.do(partial(self._commit, barrier, content))
         except OSError as error:
             if not self._failing:
                 trouble = f"no checkpoint can be written, so a restart would repeat more work: {describe(error)}"
@@ -141,7 +141,7 @@ class Checkpoints:
         else:
             self._failing, self._activity, self._retired = False, activity, []
         self._last, self._cost = time.monotonic(), cost + time.perf_counter() - began
-        marker.parts.clear()
+        barrier.parts.clear()
 
     async def finish(self) -> None:
         """Wait until no commit is under way."""
@@ -152,13 +152,13 @@ class Checkpoints:
     def _activity_now(self) -> int:
         return sum(meter.activity for meter in self._cast.meters.values())
 
-    def _commit(self, marker: Marker, content: dict[str, Any]) -> None:
-        for call in marker.before_commit:
+    def _commit(self, barrier: CheckpointBarrier, content: dict[str, Any]) -> None:
+        for call in barrier.before_commit:
             call()
         self.folder.commit(content)
-        for call in marker.after_commit:
+        for call in barrier.after_commit:
             call()
 
 
-def _journal_feeds(cast: Cast) -> list[JournalFeed]:
+def _journal_feeds(cast: Tasks) -> list[JournalFeed]:
     return [feed for feed in cast.feeds.values() if isinstance(feed, JournalFeed)]

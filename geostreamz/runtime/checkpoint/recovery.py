@@ -7,11 +7,11 @@ from geostreamz.contracts.description import upstream_of
 from geostreamz.contracts.input import Input, StoredInput
 from geostreamz.events.batch import wall_clock
 from geostreamz.runtime.identity import Identity, source_digest
-from geostreamz.runtime.plan import Plan, Planned, described, input_groups
+from geostreamz.runtime.plan import PhysicalNode, Plan, described, input_groups
 from geostreamz.runtime.plan_diff import REMOVED, PlanDiff
 from geostreamz.runtime.sources.live.journals import Journal
 from geostreamz.runtime.sources.replay import has_same_times
-from geostreamz.runtime.versions import Held
+from geostreamz.runtime.versions import ResourceVersions
 from geostreamz.storage.record_table import definition_from
 
 _SET_ASIDE_FOR = 30 * 86_400 * 10**6  # microseconds
@@ -41,7 +41,7 @@ class Recovery:
         }
         self.inputs_going_on = set(live)
         for group in input_groups(plan):
-            if files or any(plan[name].supply.live for name in group):
+            if files or any(plan[name].upstream.live for name in group):
                 self._judge(group)
         self.parts = {name: old for name, old in diff.was.items() if self._goes_on(name) and "counts" in old}
         """The part of each element whose events follow on from the earlier run's."""
@@ -87,13 +87,13 @@ class Recovery:
             if "set_aside" not in old or reason != REMOVED
         ]
 
-    def _has_same_source(self, planned: Planned, old: Identity) -> bool:
-        assert isinstance(planned.placed.element, Input)
+    def _has_same_source(self, node: PhysicalNode, old: Identity) -> bool:
+        assert isinstance(node.logical.element, Input)
         source = self._all_journals[old["journal"]].source if "journal" in old else old["source"]
-        return bool(source == source_digest(planned.placed.element))
+        return bool(source == source_digest(node.logical.element))
 
     def _goes_on(self, name: str) -> bool:
-        if (kind := self.plan[name].placed.kind) == "input":
+        if (kind := self.plan[name].logical.kind) == "input":
             return name in self.inputs_going_on
         return self.diff.follows_on(name, self.inputs_going_on) and (kind == "output" or self.diff.is_same_step(name))
 
@@ -103,7 +103,7 @@ class Recovery:
         stored = {
             name: source
             for name in group
-            if name in diff.new and isinstance(source := self.plan[name].placed.element, StoredInput)
+            if name in diff.new and isinstance(source := self.plan[name].logical.element, StoredInput)
         }
         self.signatures |= {name: source.signature() for name, source in stored.items()}
         known = [name for name in stored if diff.has_same_source(name)]
@@ -129,16 +129,16 @@ class Recovery:
 
     def _is_as_it_finished(self, group: Sequence[str]) -> bool:
         plan, diff = self.plan, self.diff
-        outputs = [name for name, each in plan.items() if each.placed.kind == "output" and each.inputs[0] in group]
+        outputs = [name for name, each in plan.items() if each.logical.kind == "output" and each.inputs[0] in group]
         for name in upstream_of(described(plan), outputs):
-            new, old, planned = diff.new[name], diff.was.get(name), plan[name]
+            new, old, node = diff.new[name], diff.was.get(name), plan[name]
             if old is None or old["failed"] or not diff.reads_the_same(new, old):
                 return False
             if new["options"] != old["options"] or not _same_definitions(new, old):
                 return False
-            for each, resource in planned.resources.items():
+            for each, resource in node.resources.items():
                 saved = old["resources"].get(each)
-                if saved and not Held.first(resource, planned.versions[each], 0).is_as_saved(saved):
+                if saved and not ResourceVersions.first(resource, node.versions[each], 0).is_as_saved(saved):
                     return False
         return True
 
@@ -149,5 +149,7 @@ def _identity_of(journal: Journal) -> Identity:
 
 
 def _same_definitions(one: Identity, other: Identity) -> bool:
-    new, old = ({port: definition_from(facts) for port, facts in each["definitions"].items()} for each in (one, other))
+    new, old = (
+        {port: definition_from(metadata) for port, metadata in each["definitions"].items()} for each in (one, other)
+    )
     return new.keys() == old.keys() and all(new[port].is_like(old[port]) for port in new)

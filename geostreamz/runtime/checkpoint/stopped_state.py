@@ -2,28 +2,28 @@
 
 from typing import Any
 
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.identity import Identity, identity_of, position_digest
 from geostreamz.runtime.plan import input_groups
-from geostreamz.runtime.sources.live.live_source import LiveFeed
-from geostreamz.runtime.task_set import Cast
+from geostreamz.runtime.sources.live.live_source import LiveSource
+from geostreamz.runtime.task_set import Tasks
 
 _NO_COUNTS: dict[str, Any] = {"counts": {}, "ports": {}, "rejects": []}
 
 
-def stopped_state(cast: Cast, now: int) -> list[Identity]:
+def stopped_state(cast: Tasks, now: int) -> list[Identity]:
     """Return the parts that a checkpoint would have, of the elements that a live input reaches or is merged with.
 
     Counts and rejects are those of one run, unless a step has failed: the start that mends it may be meant as an edit.
     """
     keeps_counts = any(each.broken for each in cast.steps.values())
-    plan, marker, parts = cast.plan, Marker(()), []
-    inputs = {name for group in input_groups(plan) if any(plan[each].supply.live for each in group) for name in group}
-    for name, planned in plan.items():
-        if planned.inputs[0] not in inputs:
+    plan, barrier, parts = cast.plan, CheckpointBarrier(()), []
+    inputs = {name for group in input_groups(plan) if any(plan[each].upstream.live for each in group) for name in group}
+    for name, node in plan.items():
+        if node.inputs[0] not in inputs:
             continue
-        part = identity_of(planned) | cast.meters[name].save()
-        if isinstance(feed := cast.feeds.get(name), LiveFeed):
+        part = identity_of(node) | cast.meters[name].save()
+        if isinstance(feed := cast.feeds.get(name), LiveSource):
             part |= {
                 "clock": feed.clock,
                 "seq": feed.seq * keeps_counts,
@@ -31,11 +31,11 @@ def stopped_state(cast: Cast, now: int) -> list[Identity]:
                 "stopped_at": now,
             }
         elif feed:
-            part |= feed.save(marker)
+            part |= feed.save(barrier)
         elif name in cast.steps:
             part |= cast.steps[name].save()
         else:
-            part |= {"position": None, "finished": cast.outputs[name].finished and not planned.supply.endless}
+            part |= {"position": None, "finished": cast.outputs[name].finished and not node.upstream.endless}
         if (runner := cast.senders.get(name)) and runner.deferred:
             part |= {**runner.deferred.counts_before, "deferred": runner.deferred.pages()}
         parts.append(part if keeps_counts else part | _NO_COUNTS)

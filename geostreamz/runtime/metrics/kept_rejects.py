@@ -9,12 +9,12 @@ from functools import partial
 import pyarrow as pa
 
 from geostreamz.events.definition import Definition
-from geostreamz.storage.blobs import Parcel
+from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import encode, whole
 
 MOST_ROWS = 100_000
 _MOST_BYTES = 64 << 20
-_ROWS_OF_A_PARCEL = 5_000
+_ROWS_OF_A_BLOB = 5_000
 NOTE = "note"
 """The column with what it takes to read a record again: at an input its values, and elsewhere a `crs_note`."""
 
@@ -30,7 +30,7 @@ class KeptRejects:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._parts: deque[tuple[pa.RecordBatch, Parcel | None]] = deque()
+        self._parts: deque[tuple[pa.RecordBatch, Blob | None]] = deque()
         self._rows = self._bytes = self._ever = 0
         self.resending = threading.Lock()
         """Held from `noted` to `forget`, so that none is sent twice."""
@@ -39,10 +39,10 @@ class KeptRejects:
         """Keep rejects, and tell whether older ones had to go."""
         return self._add(rejects.append_column(NOTE, pa.array(notes, pa.string())))
 
-    def _add(self, rejects: pa.RecordBatch, parcel: Parcel | None = None) -> bool:
+    def _add(self, rejects: pa.RecordBatch, blob: Blob | None = None) -> bool:
         with self._lock:
             self._ever += len(rejects)
-            self._parts.append((rejects, parcel))
+            self._parts.append((rejects, blob))
             self._rows, self._bytes = self._rows + len(rejects), self._bytes + rejects.nbytes
             parts = len(self._parts)
             while len(self._parts) > 1 and (
@@ -74,29 +74,29 @@ class KeptRejects:
             while self._parts and count > 0:
                 oldest, _ = self._parts.popleft()
                 if count < len(oldest):
-                    self._parts.appendleft((rest := oldest[count:], _parcel_of(rest)))
+                    self._parts.appendleft((rest := oldest[count:], _blob_of(rest)))
                 count -= len(oldest)
-            self._parts.extendleft((data, _parcel_of(data)) for data in reversed(list(but)) if len(data))
+            self._parts.extendleft((data, _blob_of(data)) for data in reversed(list(but)) if len(data))
             self._rows = sum(len(data) for data, _ in self._parts)
             self._bytes = sum(data.nbytes for data, _ in self._parts)
 
-    def save(self) -> list[Parcel]:
+    def save(self) -> list[Blob]:
         """Return them for a checkpoint. Those that are new share a parcel with the last few."""
         with self._lock:
             new: list[pa.RecordBatch] = []
-            while self._parts and (self._parts[-1][1] is None or (new and len(self._parts[-1][0]) < _ROWS_OF_A_PARCEL)):
+            while self._parts and (self._parts[-1][1] is None or (new and len(self._parts[-1][0]) < _ROWS_OF_A_BLOB)):
                 new.append(self._parts.pop()[0])
             if new:
                 data = pa.concat_batches(new[::-1])
                 self._bytes += data.nbytes - sum(each.nbytes for each in new)
-                self._parts.append((data, _parcel_of(data)))
-            return [parcel for _, parcel in self._parts if parcel]
+                self._parts.append((data, _blob_of(data)))
+            return [blob for _, blob in self._parts if blob]
 
-    def restore(self, parcels: Iterable[Parcel]) -> None:
+    def restore(self, blobs: Iterable[Blob]) -> None:
         """Take what `save` gave."""
-        for parcel in parcels:
-            self._add(whole(parcel.read().tables["rejects"]), parcel)
+        for blob in blobs:
+            self._add(whole(blob.read().tables["rejects"]), blob)
 
 
-def _parcel_of(rejects: pa.RecordBatch) -> Parcel:
-    return Parcel(partial(encode, {}, {"rejects": rejects}, compress=True))
+def _blob_of(rejects: pa.RecordBatch) -> Blob:
+    return Blob(partial(encode, {}, {"rejects": rejects}, compress=True))

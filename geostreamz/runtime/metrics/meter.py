@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from geostreamz.contracts.description import Placed
+from geostreamz.contracts.description import LogicalNode
 from geostreamz.contracts.element import IN, REJECTS
 from geostreamz.events.batch import Batch
 from geostreamz.formats.decode.chunks import Records
@@ -25,8 +25,8 @@ _OUTCOMES = ("filtered", "late", "rejected")
 class Meter:
     """Written by whichever thread runs the element, and read by any."""
 
-    def __init__(self, placed: Placed, notify: Callable[[str], None]) -> None:
-        self.placed = placed
+    def __init__(self, logical: LogicalNode, notify: Callable[[str], None]) -> None:
+        self.logical = logical
         self.error: str | None = None
         """Why the element failed. The run then counts as failed."""
         self.trouble: str | None = None
@@ -87,7 +87,7 @@ class Meter:
             self.notify(reason)
 
     def see(self, came: Collection[Batch], left: Mapping[str, Batch], values: Sequence[str | None] = ()) -> None:
-        """Note the rows that came in one tick, those that are leaving by each port, and an input's `Refused.values`."""
+        """Note the rows that came in one tick, those that are leaving by each port, and an input's `RejectedRecord.values`."""
         for batch in came:
             self.latest[IN].add(batch)
         for port, batch in left.items():
@@ -125,37 +125,37 @@ class Meter:
         """Tell the user something about this element, once."""
         if text not in self.notices and len(self.notices) < _MOST_NOTICES:
             self.notices.add(text)
-            self._notify(f"{self.placed.name}: {text}")
+            self._notify(f"{self.logical.name}: {text}")
 
     def fail(self, reason: str) -> None:
         """Record the first reason for which the element failed."""
         if self.error is None:
             self.error = reason
-            self._notify(f"{self.placed.name} failed: {reason}")
+            self._notify(f"{self.logical.name} failed: {reason}")
 
     def link_up(self) -> None:
         """Note that the other system can be reached."""
         if self.link not in (None, "connected"):
-            self._notify(f"{self.placed.name}: it is connected again.")
+            self._notify(f"{self.logical.name}: it is connected again.")
         self.link, self.trouble = "connected", None
 
     def link_down(self, reason: str, *, stalled: bool = False) -> None:
         """Note that it cannot, or that it is silent. The user hears of each outage once."""
         if self.link in (None, "connected"):
-            self._notify(f"{self.placed.name}: {reason} It will go on trying.")
+            self._notify(f"{self.logical.name}: {reason} It will go on trying.")
         self.link, self.trouble, self.last_error = "stalled" if stalled else "failed", reason, reason
 
     def block(self, reason: str) -> None:
         """Note that it waits for room on a disk. A surge does that often, so it is told once a minute at most."""
         if not self._block_told and (now := time.monotonic()) - self._block_told_at >= _SECONDS_BETWEEN_BLOCK_NOTICES:
             self._block_told, self._block_told_at = True, now
-            self._notify(f"{self.placed.name}: {reason}")
+            self._notify(f"{self.logical.name}: {reason}")
         self.blocked = self.last_error = reason
 
     def unblock(self) -> None:
         """Note that it has room again."""
         if self._block_told:
-            self._notify(f"{self.placed.name}: it has room again.")
+            self._notify(f"{self.logical.name}: it has room again.")
         self.blocked, self._block_told = None, False
 
     def end(self) -> None:
@@ -206,8 +206,8 @@ class Meter:
         total = counts.pop("in", 0)
         outcomes = {outcome: counts.pop(outcome, 0) for outcome in _OUTCOMES}
         return {
-            "kind": self.placed.kind,
-            "type": self.placed.element.type,
+            "kind": self.logical.kind,
+            "type": self.logical.element.type,
             "in": total,
             "accepted": total - sum(outcomes.values()),
             **outcomes,

@@ -12,14 +12,14 @@ from geostreamz.contracts.output import LaterRows
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.queues import spill_queue
 from geostreamz.runtime.queues.pages import as_tables, from_tables
 from geostreamz.runtime.tasks.row_ids import with_ordinals
 from geostreamz.runtime.ticks import Message, Signal
-from geostreamz.storage.blobs import Parcel, Parcels
+from geostreamz.storage.blobs import Blob, BlobStore
 from geostreamz.storage.entries import encode
-from geostreamz.storage.record_table import conformed, definition_facts, definition_from
+from geostreamz.storage.record_table import conformed, definition_from, definition_metadata
 
 _ROWS_IN_MEMORY = 50_000
 _PART_WEIGHT = 10_000
@@ -32,7 +32,7 @@ class _Part(NamedTuple):
     rows: int
     batch: Batch | None
     """None if the rows are only in the parcel."""
-    parcel: Parcel
+    blob: Blob
     sent: int = 0
     """How many rows at the start of the parcel an earlier run has sent. They are not among `rows`."""
 
@@ -41,7 +41,7 @@ class Outbox(spill_queue.Queue):
     """Joins ticks into parts. What memory cannot hold waits on disk, and it is full once its share of that is used."""
 
     def __init__(
-        self, disk: Parcels, at_marker: Callable[[Marker], None], reject: Callable[[Batch, Problems], None]
+        self, disk: BlobStore, at_marker: Callable[[CheckpointBarrier], None], reject: Callable[[Batch, Problems], None]
     ) -> None:
         """`reject` is given the rows of an earlier run that no longer fit the definition."""
         self.definition: Definition | None = None
@@ -61,14 +61,14 @@ class Outbox(spill_queue.Queue):
 
     def put(self, message: Message) -> None:
         """Add a message. A checkpoint does not wait for its turn."""
-        marker = message.signal.marker
+        barrier = message.signal.barrier
         with self._lock:
-            self._newest.append(Message(replace(message.signal, marker=None), message.ports) if marker else message)
+            self._newest.append(Message(replace(message.signal, barrier=None), message.ports) if barrier else message)
             self._newest_weight += message.weight
-            if marker or self._newest_weight >= _PART_WEIGHT or len(self._newest) >= _PART_TICKS:
+            if barrier or self._newest_weight >= _PART_WEIGHT or len(self._newest) >= _PART_TICKS:
                 self._seal(may_spill=True)
-        if marker:
-            self._at_marker(marker)
+        if barrier:
+            self._at_marker(barrier)
 
     def take(self) -> Message:
         """Remove the oldest part, as one message."""
@@ -76,7 +76,7 @@ class Outbox(spill_queue.Queue):
             self._seal(may_spill=False)
         part = self._parts.popleft()
         if part.batch is None:
-            self._bytes -= part.parcel.size
+            self._bytes -= part.blob.size
             part, batch = self._read(part)
         else:
             self._rows_in_memory, batch = self._rows_in_memory - part.rows, part.batch
@@ -108,7 +108,7 @@ class Outbox(spill_queue.Queue):
         parts = list(self._parts)
         if self._in_hand and (left := self._rows_given - handled):
             parts.insert(0, self._in_hand._replace(rows=left, sent=self._in_hand.sent + self._in_hand.rows - left))
-        return [{"parcel": part.parcel, "sent": part.sent, "rows": part.rows} for part in parts if part.rows]
+        return [{"parcel": part.blob, "sent": part.sent, "rows": part.rows} for part in parts if part.rows]
 
     def restore(self, saved: list[Mapping[str, Any]]) -> int:
         """Queue what `save` gave, and return how many rows that is. They count as no tick."""
@@ -123,19 +123,19 @@ class Outbox(spill_queue.Queue):
         if not len(batch) and self._parts:  # a quiet flow takes no room, however long the wait
             self._parts[-1] = self._parts[-1]._replace(signal=signal, ticks=self._parts[-1].ticks + ticks)
             return
-        part = _Part(signal, ticks, len(batch), batch, Parcel(partial(_encoded, batch)))
-        if may_spill and self._rows_in_memory + len(batch) > _ROWS_IN_MEMORY and self._spill(part.parcel):
+        part = _Part(signal, ticks, len(batch), batch, Blob(partial(_encoded, batch)))
+        if may_spill and self._rows_in_memory + len(batch) > _ROWS_IN_MEMORY and self._spill(part.blob):
             part = part._replace(batch=None)
         else:
             self._rows_in_memory += part.rows
         self._parts.append(part)
 
-    def _spill(self, parcel: Parcel) -> bool:
+    def _spill(self, blob: Blob) -> bool:
         try:
-            self._disk.store(parcel)
+            self._disk.store(blob)
         except OSError:
             return False  # the rows stay in memory, until that is full too
-        self._bytes += parcel.size
+        self._bytes += blob.size
         return True
 
     def _read(self, part: _Part) -> tuple[_Part, Batch]:
@@ -144,7 +144,7 @@ class Outbox(spill_queue.Queue):
             return part, fitted
         self._reject(batch, problems)
         fitted = fitted.take(problems.sound_rows(len(fitted)))
-        return _Part(part.signal, part.ticks, len(fitted), None, Parcel(partial(_encoded, fitted))), fitted
+        return _Part(part.signal, part.ticks, len(fitted), None, Blob(partial(_encoded, fitted))), fitted
 
     def _fitted(self, batch: Batch) -> tuple[Batch, Problems]:
         if self.definition is None:
@@ -154,11 +154,11 @@ class Outbox(spill_queue.Queue):
 
 
 def _stored_rows(part: _Part) -> Batch:
-    entry = part.parcel.read()
-    batch = from_tables(IN, entry, definition_from(entry.facts["definition"]), entry.facts["end"])
+    entry = part.blob.read()
+    batch = from_tables(IN, entry, definition_from(entry.metadata["definition"]), entry.metadata["end"])
     return batch.slice(part.sent, len(batch), batch.end)
 
 
 def _encoded(batch: Batch) -> bytes:
-    facts = {"definition": definition_facts(batch.definition), "end": batch.end}
-    return encode(facts, as_tables(IN, batch), compress=True)
+    metadata = {"definition": definition_metadata(batch.definition), "end": batch.end}
+    return encode(metadata, as_tables(IN, batch), compress=True)

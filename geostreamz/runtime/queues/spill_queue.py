@@ -11,7 +11,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.runtime.queues.pages import as_tables, from_tables
 from geostreamz.runtime.ticks import Message, Signal
-from geostreamz.storage.blobs import Parcel, Parcels
+from geostreamz.storage.blobs import Blob, BlobStore
 from geostreamz.storage.entries import encode
 
 QUEUE_ROWS = 100_000
@@ -49,15 +49,15 @@ class Queue:
 
 
 class _Page(NamedTuple):
-    parcel: Parcel
+    blob: Blob
     signals: Sequence[Signal]
     definitions: Mapping[str, Definition]
 
 
-class Backlog(Queue):
+class SpillQueue(Queue):
     """Gives back each tick as it came. The oldest are in memory, then come pages on disk, and then the newest."""
 
-    def __init__(self, disk: Parcels | None = None) -> None:
+    def __init__(self, disk: BlobStore | None = None) -> None:
         self._disk = disk
         self._oldest: deque[Message] = deque()
         self._pages: deque[_Page] = deque()
@@ -93,7 +93,7 @@ class Backlog(Queue):
         """Return the oldest message."""
         if not self._oldest:
             if self._pages:
-                self._bytes -= self._pages[0].parcel.size
+                self._bytes -= self._pages[0].blob.size
                 self._oldest.extend(_read(self._pages.popleft()))
             else:
                 self._oldest, self._newest, self._newest_weight = deque(self._newest), [], 0
@@ -108,23 +108,25 @@ class Backlog(Queue):
         self._note_taken(1)
         return message
 
-    def _spill(self, disk: Parcels) -> None:
+    def _spill(self, disk: BlobStore) -> None:
         ports = {port: [each.ports[port] for each in self._newest] for port in self._newest[0].ports}
-        facts = {port: [[len(each) for each in ticks], [each.end for each in ticks]] for port, ticks in ports.items()}
+        metadata = {
+            port: [[len(each) for each in ticks], [each.end for each in ticks]] for port, ticks in ports.items()
+        }
         joined = {port: Batch.concat(ticks) for port, ticks in ports.items()}
         tables = {name: table for port, batch in joined.items() for name, table in as_tables(port, batch).items()}
         try:
-            disk.store(parcel := Parcel(partial(encode, facts, tables)))
+            disk.store(blob := Blob(partial(encode, metadata, tables)))
         except OSError:
             return  # they stay in memory, until that is full too
         definitions = {port: batch.definition for port, batch in joined.items()}
-        self._pages.append(_Page(parcel, [each.signal for each in self._newest], definitions))
-        self._newest, self._newest_weight, self._bytes = [], 0, self._bytes + parcel.size
+        self._pages.append(_Page(blob, [each.signal for each in self._newest], definitions))
+        self._newest, self._newest_weight, self._bytes = [], 0, self._bytes + blob.size
 
 
 def _read(page: _Page) -> list[Message]:
-    entry, ports = page.parcel.read(), {}
-    for port, (sizes, ends) in entry.facts.items():
+    entry, ports = page.blob.read(), {}
+    for port, (sizes, ends) in entry.metadata.items():
         batch = from_tables(port, entry, page.definitions[port], ends[-1])
         spans = pairwise(accumulate(sizes, initial=0))
         ports[port] = [batch.slice(start, stop, end) for (start, stop), end in zip(spans, ends, strict=True)]

@@ -31,7 +31,7 @@ def cut(
     ], end
 
 
-class Pace:
+class ReplayPace:
     """Ties the clock of a replay to real time."""
 
     def __init__(self) -> None:

@@ -4,36 +4,36 @@ from collections.abc import Generator, Mapping
 from functools import partial
 from typing import Any
 
-from geostreamz.contracts.input import Made, MadeInput, Origin
-from geostreamz.formats.decode.chunks import Parsed
-from geostreamz.runtime.barrier import Marker
+from geostreamz.contracts.input import GeneratedInput, GeneratedRecords, GeneratorState
+from geostreamz.formats.decode.chunks import TypedRecords
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Planned
-from geostreamz.runtime.sources.stored import StoredFeed
+from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.runtime.sources.stored import StoredSource
 from geostreamz.runtime.ticks import Ports
-from geostreamz.storage.blobs import Parcel
+from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import encode, whole
 
 
-class MadeFeed(StoredFeed):
+class GeneratedSource(StoredSource):
     """`origin` and `position` are all that it takes to go on where it is."""
 
-    source: MadeInput
+    source: GeneratedInput
 
-    def __init__(self, planned: Planned, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
-        element = planned.placed.element
-        assert isinstance(element, MadeInput)
+    def __init__(self, node: PhysicalNode, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
+        element = node.logical.element
+        assert isinstance(element, GeneratedInput)
         self.origin = _origin(saved["origin"]) if saved else element.new_origin()
-        super().__init__(planned, meter, saved, signature)
+        super().__init__(node, meter, saved, signature)
 
-    def save(self, marker: Marker) -> dict[str, Any]:
+    def save(self, barrier: CheckpointBarrier) -> dict[str, Any]:
         origin = self.origin
-        last = None if origin.last is None else Parcel(partial(encode, {}, {"last": origin.last}))
-        facts = {"seed": origin.seed, "start": origin.start, "made": origin.made, "last": last}
-        return super().save(marker) | {"origin": facts}
+        last = None if origin.last is None else Blob(partial(encode, {}, {"last": origin.last}))
+        metadata = {"seed": origin.seed, "start": origin.start, "made": origin.made, "last": last}
+        return super().save(barrier) | {"origin": metadata}
 
     def take(self, count: int, *, source: int, end: int) -> Ports:
-        if count and self.ready and isinstance(self.ready.parsed, Made):
+        if count and self.ready and isinstance(self.ready.parsed, GeneratedRecords):
             self.origin = self.ready.parsed.origin
         return super().take(count, source=source, end=end)
 
@@ -45,11 +45,11 @@ class MadeFeed(StoredFeed):
         self.meter.speed = None
 
     def _reads_as(self, before: object) -> bool:
-        return isinstance(before, MadeInput) and before.events == self.source.events
+        return isinstance(before, GeneratedInput) and before.events == self.source.events
 
-    def _chunks(self) -> Generator[tuple[Parsed, int]]:
+    def _chunks(self) -> Generator[tuple[TypedRecords, int]]:
         return ((chunk, 0) for chunk in self.source.make(self.definition, self.origin, after=self.position))
 
 
-def _origin(saved: Mapping[str, Any]) -> Origin:
-    return Origin(**{**saved, "last": saved["last"] and whole(saved["last"].read().tables["last"])})
+def _origin(saved: Mapping[str, Any]) -> GeneratorState:
+    return GeneratorState(**{**saved, "last": saved["last"] and whole(saved["last"].read().tables["last"])})

@@ -6,31 +6,31 @@ from typing import Any
 import numpy as np
 
 from geostreamz.connectors.recording import Recording
-from geostreamz.contracts.step import FeedNews, Resource
+from geostreamz.contracts.step import InputStatus, Resource
 from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.sources.recorder import Recorder
-from geostreamz.runtime.sources.stamping import Stamped, no_records
-from geostreamz.runtime.sources.throttle import Throttle
-from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.sources.stamping import StampedRecords, no_records
+from geostreamz.runtime.sources.throttle import RateLimit
+from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Ports, Update
 from geostreamz.runtime.versions import Version, are_same
 from geostreamz.storage.entries import Entry, whole
-from geostreamz.storage.log import Place, read_log, segments
-from geostreamz.storage.record_table import clocks_of, from_ledger, refitted
-from geostreamz.storage.recordings import Header
+from geostreamz.storage.log import LogOffset, read_log, segments
+from geostreamz.storage.record_table import clocks_of, from_record_table, refitted
+from geostreamz.storage.recordings import RecordingHeader
 
 
-class RecordedFeed:
+class RecordedSource:
     """Records are paced and merged by their clocks, as a file's are. A turn is played whole. See `Recorder`."""
 
-    def __init__(self, planned: Planned, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
-        saved = saved or {"clock": NO_TIME, "seq": 0, "ended": False, "place": Place(), "taken": 0, "down": False}
-        self.meter, self.throttle = meter, Throttle()
+    def __init__(self, node: PhysicalNode, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
+        saved = saved or {"clock": NO_TIME, "seq": 0, "ended": False, "place": LogOffset(), "taken": 0, "down": False}
+        self.meter, self.throttle = meter, RateLimit()
         self.recorder: Recorder | None = None
         self.clock: int = saved["clock"]
         self.reached = self.clock
@@ -39,47 +39,47 @@ class RecordedFeed:
         self.ended: bool = saved["ended"]
         self.turn: Entry | None = None
         self._signature, self._down = signature, saved["down"]
-        self._place, self._taken = Place(*saved["place"]), saved["taken"]
+        self._place, self._taken = LogOffset(*saved["place"]), saved["taken"]
         self._following = self._place
-        self._ready: Stamped | None = None
-        self._targets: dict[tuple[str, str], tuple[Resource, set[Place], Iterator[Any]]] = {}
-        self.go_on_as(planned)
+        self._ready: StampedRecords | None = None
+        self._targets: dict[tuple[str, str], tuple[Resource, set[LogOffset], Iterator[Any]]] = {}
+        self.go_on_as(node)
 
     @property
     def clocks(self) -> Integers | None:
         """The clock at each record that is ready. A turn stands as one record that cannot be taken."""
-        return np.array([self.turn.facts["at"]]) if self.turn else self._ready.clocks if self._ready else None
+        return np.array([self.turn.metadata["at"]]) if self.turn else self._ready.clocks if self._ready else None
 
     def quota(self) -> int | None:
         """Return how many records may go now, or None for any number."""
         return 0 if self.turn else None
 
-    def can_serve(self, planned: Planned) -> bool:
+    def can_serve(self, node: PhysicalNode) -> bool:
         """Tell whether that input replays the same recording."""
-        element = planned.placed.element
+        element = node.logical.element
         return isinstance(element, Recording) and element.has_source_of(self.source)
 
-    def go_on_as(self, planned: Planned) -> None:
+    def go_on_as(self, node: PhysicalNode) -> None:
         """Keep the position under new options, or a new definition."""
-        assert isinstance(planned.placed.element, Recording)
-        assert planned.carried is not None
-        self.source: Recording = planned.placed.element
-        self.definition: Definition = planned.carried
+        assert isinstance(node.logical.element, Recording)
+        assert node.carried is not None
+        self.source: Recording = node.logical.element
+        self.definition: Definition = node.carried
         self.meter.speed, self._folder = self.source.speed, self.source.path.path
-        self._live = Header.read(self._folder).live
+        self._live = RecordingHeader.read(self._folder).live
         self._sizes = {number: path.stat().st_size for number, path in segments(self._folder).items()}
         self._entries, self._ready, self.turn = read_log(self._folder, self._place), None, None
 
-    def direct(self, steps: Iterable[StepRunner]) -> None:
+    def direct(self, steps: Iterable[StepTask]) -> None:
         """Give these steps the recorded versions of their resources, unless those have been changed on purpose."""
         wanted = [(step, name, held) for step in steps for name, held in step.held.items() if held.resource.storable]
         turns = read_log(self._folder, tables=False) if wanted else ()
-        recorded = [(place, entry.facts["version"]) for entry, place, _ in turns if "version" in entry.facts]
+        recorded = [(place, entry.metadata["version"]) for entry, place, _ in turns if "version" in entry.metadata]
         self._targets = {}
         for step, name, held in wanted:
             resource = held.resource
             keys = [(each["step"], each["resource"]) for _, each in recorded if each["label"] == resource.label]
-            key = (step.planned.name, name) if (step.planned.name, name) in keys else next(iter(keys), None)
+            key = (step.node.name, name) if (step.node.name, name) in keys else next(iter(keys), None)
             places = [place for place, each in recorded if (each["step"], each["resource"]) == key]
             today = held.newest.value
             if not places:
@@ -93,7 +93,7 @@ class RecordedFeed:
             for _ in (place for place in places if place < self._place):
                 if (value := next(versions)) is not None:
                     held.in_force = Version.of(resource, value, 0)
-            self._targets[step.planned.name, name] = resource, set(places), versions
+            self._targets[step.node.name, name] = resource, set(places), versions
 
     def poll(self) -> None:
         """Get records or a turn ready, or reach the end."""
@@ -108,10 +108,10 @@ class RecordedFeed:
                 return
             done = sum(size for number, size in self._sizes.items() if number < self._place.segment)
             self.meter.progress = min((done + self._place.offset) / max(sum(self._sizes.values()), 1), 1.0)
-            if "at" in entry.facts:
+            if "at" in entry.metadata:
                 self.turn = entry
             else:
-                self._ready, self._last = self._stamped(entry), entry.facts["end"]
+                self._ready, self._last = self._stamped(entry), entry.metadata["end"]
 
     def take(self, count: int, *, source: int, end: int) -> Ports:
         """Hand on `count` of the records that are ready, and move the clock to `end`, unless the input is down."""
@@ -124,13 +124,13 @@ class RecordedFeed:
             self.turn = Entry({"at": self._last, "end": self._last}, {})
         return ports
 
-    def play(self, source: int) -> tuple[Ports, FeedNews | None, list[Update]]:
+    def play(self, source: int) -> tuple[Ports, InputStatus | None, list[Update]]:
         """Return the turn that is due."""
         assert self.turn is not None
         turn, place, self.turn, self._place = self.turn, self._place, None, self._following
         stamped = self._stamped(turn) if "records" in turn.tables else None
-        self._taken, self.reached = 0, max(self.reached, self._move_to(turn.facts["end"]))
-        news = FeedNews(self.meter.placed.name, source, *turn.facts["news"]) if "news" in turn.facts else None
+        self._taken, self.reached = 0, max(self.reached, self._move_to(turn.metadata["end"]))
+        news = InputStatus(self.meter.logical.name, source, *turn.metadata["news"]) if "news" in turn.metadata else None
         self._down = news.down if news else self._down
         updates = [
             Update(*target, Version.of(resource, value, 0))
@@ -140,7 +140,7 @@ class RecordedFeed:
         ports = self._hand_on(stamped, len(stamped), source) if stamped else no_records(self.definition, self.clock)
         return ports, news, updates
 
-    def save(self, marker: Marker) -> dict[str, Any]:
+    def save(self, barrier: CheckpointBarrier) -> dict[str, Any]:
         """Return its part of a checkpoint."""
         own = {"place": self._place, "taken": self._taken, "down": self._down}
         return {"clock": self.clock, "seq": self.seq, "ended": self.ended, "signature": self._signature, **own}
@@ -153,26 +153,28 @@ class RecordedFeed:
         self.meter.clock = self.clock = max(self.clock, clock)
         return self.clock
 
-    def _stamped(self, entry: Entry) -> Stamped | None:
-        ledger = refitted(whole(entry.tables["records"]), self.definition)[self._taken :]
-        if not len(ledger):
-            self.turn = Entry({"at": entry.facts["end"], "end": entry.facts["end"]}, {})
+    def _stamped(self, entry: Entry) -> StampedRecords | None:
+        record_table = refitted(whole(entry.tables["records"]), self.definition)[self._taken :]
+        if not len(record_table):
+            self.turn = Entry({"at": entry.metadata["end"], "end": entry.metadata["end"]}, {})
             return None
-        parsed, received = from_ledger(ledger, self.definition, self.seq + 1)
+        parsed, received = from_record_table(record_table, self.definition, self.seq + 1)
         received_then = received if self._live else None
-        return Stamped(parsed, self.definition, clock=self.clock, received=received_then, heard=clocks_of(ledger))
+        return StampedRecords(
+            parsed, self.definition, clock=self.clock, received=received_then, heard=clocks_of(record_table)
+        )
 
-    def _hand_on(self, stamped: Stamped, count: int, source: int) -> Ports:
+    def _hand_on(self, stamped: StampedRecords, count: int, source: int) -> Ports:
         ports = stamped.take(
             count, source=source, seq=self.seq, end=self.clock, meter=self.meter, recorder=self.recorder
         )
         self.seq += count
         return ports
 
-    def _versions(self, resource: Resource, places: Iterable[Place]) -> Iterator[Any]:
+    def _versions(self, resource: Resource, places: Iterable[LogOffset]) -> Iterator[Any]:
         value = None
         for place in places:
-            (facts, tables, _), _, _ = next(read_log(self._folder, place))
+            (metadata, tables, _), _, _ = next(read_log(self._folder, place))
             packed = {name.removeprefix("version."): each for name, each in tables.items() if name != "records"}
-            value = resource.unpack(packed, None if facts["version"]["whole"] else value)
+            value = resource.unpack(packed, None if metadata["version"]["whole"] else value)
             yield value

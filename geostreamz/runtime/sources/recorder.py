@@ -18,13 +18,13 @@ from geostreamz.contracts.step import Resource
 from geostreamz.events.batch import NO_TIME, wall_clock
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.ticks import Signal
 from geostreamz.storage import files
 from geostreamz.storage.entries import Entry, Tables
-from geostreamz.storage.log import Log, Place, cut_back, read_log, segments
-from geostreamz.storage.recordings import HEADER, Header, check_recordable
+from geostreamz.storage.log import Log, LogOffset, cut_back, read_log, segments
+from geostreamz.storage.recordings import HEADER, RecordingHeader, check_recordable
 
 _HELD_ROWS = 50_000
 _HELD_SECONDS = 1.0
@@ -34,11 +34,11 @@ _QUIET_SECONDS = 10.0
 class Recorder:
     """If it cannot write, its input fails and the service goes on."""
 
-    def __init__(self, folder: Path, meter: Meter, header: Header, resume: Place | None) -> None:
+    def __init__(self, folder: Path, meter: Meter, header: RecordingHeader, resume: LogOffset | None) -> None:
         """A live input adds to the recording that is there, and any other replaces it, unless it resumes."""
         self.folder, self._meter, self._header = folder, meter, header
         check_recordable(folder, live=header.live)
-        adds = (folder / HEADER).exists() and Header.read(folder).live
+        adds = (folder / HEADER).exists() and RecordingHeader.read(folder).live
         if not folder.exists() or not any(folder.iterdir()):
             header.write(folder)
         self._lock = filelock.FileLock(folder / "recording.lock", thread_local=False)
@@ -49,7 +49,7 @@ class Recorder:
         if header.definition or not adds:
             header.write(folder)
         if resume or not adds:
-            cut_back(folder, resume or Place())
+            cut_back(folder, resume or LogOffset())
         self._log: Log | None = Log(folder)
         self._held: list[pa.RecordBatch] = []
         self._fresh: list[pa.RecordBatch] = []
@@ -60,18 +60,18 @@ class Recorder:
             now = max(wall_clock(), last)
             self._write({"at": last, "end": now, "news": [False, now, now - last]}, {})
 
-    def keep(self, ledger: pa.RecordBatch, definition: Definition) -> None:
+    def keep(self, record_table: pa.RecordBatch, definition: Definition) -> None:
         """Take the records of the tick that is being made."""
         if definition is not self._header.definition:
             self._flush()
             self._header = self._header._replace(definition=definition)
             with self._failing():
                 self._header.write(self.folder)
-        self._fresh.append(ledger)
+        self._fresh.append(record_table)
 
     def tick(self, signal: Signal, resource: Resource | None, *, at: int, end: int) -> None:
         """Finish a tick. `resource` is that of the signal's update, if this input's events meet it."""
-        fresh, self._fresh, name = self._fresh, [], self._meter.placed.name
+        fresh, self._fresh, name = self._fresh, [], self._meter.logical.name
         if not signal.news and not resource:
             self._held, self._end = [*self._held, *fresh], end
             waited = time.monotonic() - self._written_at
@@ -79,23 +79,23 @@ class Recorder:
                 self._flush()
             return
         self._flush()
-        facts: dict[str, Any] = {"at": at, "end": end}
+        metadata: dict[str, Any] = {"at": at, "end": end}
         if own := next((news for news in signal.news if news.input == name), None):
-            facts["news"] = [own.down, own.clock, own.lost]
+            metadata["news"] = [own.down, own.clock, own.lost]
         tables = {"records": pa.concat_batches(fresh)} if fresh else {}
         if resource and signal.update:
             key, value = (signal.update.step, signal.update.resource), signal.update.version.value
-            facts["version"] = {"step": key[0], "resource": key[1], "label": resource.label}
+            metadata["version"] = {"step": key[0], "resource": key[1], "label": resource.label}
             packed = resource.pack(value, before := self._versions.get(key))
-            facts["version"]["whole"], self._versions[key] = before is None, value
+            metadata["version"]["whole"], self._versions[key] = before is None, value
             tables |= {f"version.{each}": table for each, table in packed.items()}
-        self._write(facts, tables)
+        self._write(metadata, tables)
 
-    def save(self, marker: Marker) -> Place | None:
+    def save(self, barrier: CheckpointBarrier) -> LogOffset | None:
         """Return its part of a checkpoint."""
         self._flush()
         if self._log and self._log.end.offset:
-            marker.before_commit.append(partial(files.sync, self._log.newest_file))
+            barrier.before_commit.append(partial(files.sync, self._log.newest_file))
         return self._log.end if self._log else None
 
     def close(self) -> None:
@@ -114,12 +114,12 @@ class Recorder:
         elif self._end > self._end_written:
             self._write({"at": self._end, "end": self._end}, {})
 
-    def _write(self, facts: dict[str, Any], tables: Tables) -> None:
-        self._end = self._end_written = facts["end"]
+    def _write(self, metadata: dict[str, Any], tables: Tables) -> None:
+        self._end = self._end_written = metadata["end"]
         self._written_at = time.monotonic()
         with self._failing():
             if self._log:
-                self._log.append([Entry(facts, tables)], durably=False)
+                self._log.append([Entry(metadata, tables)], durably=False)
 
     @contextlib.contextmanager
     def _failing(self) -> Iterator[None]:
@@ -132,6 +132,6 @@ class Recorder:
 
 def _last_clock(folder: Path) -> int:
     for number in reversed(segments(folder)):
-        if ends := [entry.facts["end"] for entry, _, _ in read_log(folder, Place(number), tables=False)]:
+        if ends := [entry.metadata["end"] for entry, _, _ in read_log(folder, LogOffset(number), tables=False)]:
             return int(ends[-1])
     return NO_TIME

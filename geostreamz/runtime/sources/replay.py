@@ -8,12 +8,12 @@ from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.input import Scanner, StoredInput
 from geostreamz.events.batch import NO_TIME, as_dates, as_microseconds, wall_clock
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.decode.sorting import is_in_order, sorted_by_time
 from geostreamz.messages import Error
 
 
-class GivenUpError(Exception):
+class ReplayStoppedError(Exception):
     """The run stopped while a replay was still sorting."""
 
 
@@ -35,7 +35,7 @@ def has_same_times(before: Definition, after: Definition | None) -> bool:
     return after is not None and time == after.time and (not time or before[time] == after[time])
 
 
-def shifted(chunk: Parsed, time: str | None, by: int) -> Parsed:
+def shifted(chunk: TypedRecords, time: str | None, by: int) -> TypedRecords:
     """Return rows with their times moved forward, for a later pass of a loop."""
     if not (time and by):
         return chunk
@@ -54,7 +54,7 @@ class Replay:
         loops: Callable[[], bool],
         after: LastRow | None,
         refused: set[int],
-        chunks: Generator[tuple[Parsed, int]] | None = None,
+        chunks: Generator[tuple[TypedRecords, int]] | None = None,
         scanner: Scanner | None = None,
     ) -> None:
         """`refused` gathers the positions that a sorting replay refuses, which it does ahead of all rows.
@@ -69,7 +69,7 @@ class Replay:
         self._source, self._definition, self._loops = source, definition, loops
         self._chunks = chunks or self._passes(after)
 
-    def next_chunk(self) -> tuple[Parsed, int] | None:
+    def next_chunk(self) -> tuple[TypedRecords, int] | None:
         """Read on, and return None at the end."""
         return next(self._chunks, None)
 
@@ -79,9 +79,9 @@ class Replay:
 
     def _check(self) -> None:
         if self.given_up:
-            raise GivenUpError
+            raise ReplayStoppedError
 
-    def _passes(self, after: LastRow | None) -> Generator[tuple[Parsed, int]]:
+    def _passes(self, after: LastRow | None) -> Generator[tuple[TypedRecords, int]]:
         time = self._definition.time
         shift = after.shift if after else 0
         while True:
@@ -101,7 +101,7 @@ class Replay:
                 raise Error("all its records have one time, so a loop has no span to pace. Leave out loop or speed.")
             shift, after, self.passes = shift + last - first, None, self.passes + 1
 
-    def _one_pass(self) -> Iterator[tuple[Parsed, bool]]:
+    def _one_pass(self) -> Iterator[tuple[TypedRecords, bool]]:
         source, definition, time = self._source, self._definition, self._definition.time
         latest = wall_clock() + microseconds(source.max_ahead)
         in_order = time is None or is_in_order(self._scan(definition, only=time, latest=latest), time, self._check)
@@ -109,7 +109,7 @@ class Replay:
         for chunk in chunks if in_order else sorted_by_time(chunks, definition, self._check):
             yield chunk, in_order
 
-    def _past(self, chunk: Parsed, place: LastRow, in_order: bool) -> Parsed:
+    def _past(self, chunk: TypedRecords, place: LastRow, in_order: bool) -> TypedRecords:
         """Leave out what was handed on before an edit or a restart."""
         time = self._definition.time
         times = as_microseconds(chunk.data[time]) if time else 0

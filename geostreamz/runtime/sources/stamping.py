@@ -20,12 +20,12 @@ from geostreamz.events.batch import (
     Integers,
     as_microseconds,
 )
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.ticks import Ports
-from geostreamz.storage.record_table import as_ledger
+from geostreamz.storage.record_table import to_record_table
 
 if TYPE_CHECKING:
     from geostreamz.runtime.sources.recorder import Recorder
@@ -42,15 +42,19 @@ def no_records(definition: Definition | None, clock: int) -> Ports:
 
 def ports_of(definition: Definition | None) -> dict[str, Definition | None]:
     """Return the ports by which an input's rows leave: one, or one for each of several definitions."""
-    return {each.name: each for each in definition.members} if isinstance(definition, Several) else {OUT: definition}
+    return (
+        {each.name: each for each in definition.members}
+        if isinstance(definition, CombinedDefinition)
+        else {OUT: definition}
+    )
 
 
-class Stamped:
+class StampedRecords:
     """Records of one input, rows and rejects alike, each with its clock."""
 
     def __init__(
         self,
-        parsed: Parsed,
+        parsed: TypedRecords,
         definition: Definition,
         *,
         clock: int,
@@ -108,21 +112,21 @@ class Stamped:
         stamps[SOURCE], stamps[SEQ] = source, np.arange(seq, seq + count)
         first, last = np.searchsorted(self._reject_places, [start, stop]) if self.parsed.refused else (0, 0)
         rejects, refused = Batch.empty(REJECT, end), self.parsed.refused[first:last]
-        own, element = slice(self.rows_taken, self.rows_taken + count - (last - first)), meter.placed.element
+        own, element = slice(self.rows_taken, self.rows_taken + count - (last - first)), meter.logical.element
         if isinstance(element, Input) and (removals := element.removals(self.parsed.data[own])):
             stamps[RECEIVED, np.delete(np.arange(count), self._reject_places[first:last] - start)[removals]] += REMOVAL
         if recorder:
-            taken = Parsed(self.parsed.data[own], self.parsed.positions[own], refused)
-            recorder.keep(as_ledger(taken, stamps[CLOCK], stamps[RECEIVED]), self.definition)
+            taken = TypedRecords(self.parsed.data[own], self.parsed.positions[own], refused)
+            recorder.keep(to_record_table(taken, stamps[CLOCK], stamps[RECEIVED]), self.definition)
         if last > first:
             places = self._reject_places[first:last] - start
-            rejects = refused_records(meter.placed.name, refused, stamps[:, places], end)
+            rejects = refused_records(meter.logical.name, refused, stamps[:, places], end)
             stamps = np.delete(stamps, places, axis=1)
         rows = Batch(self.definition, self.parsed.data.slice(self.rows_taken, stamps.shape[1]), stamps, end)
         self._taken, self.rows_taken = stop, self.rows_taken + len(rows)
         for notice in self.parsed.notices:
             meter.notify(notice)
-        ports = self.definition.split(rows) if isinstance(self.definition, Several) else {OUT: rows}
+        ports = self.definition.split(rows) if isinstance(self.definition, CombinedDefinition) else {OUT: rows}
         ports[REJECTS] = rejects
         meter.see((), ports, [each.values for each in refused])
         meter.record({"in": count, "rejected": len(rejects), "out": len(rows)}, time.perf_counter() - began)

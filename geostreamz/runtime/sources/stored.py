@@ -12,28 +12,28 @@ from geostreamz.contracts.input import Scanner, StoredInput
 from geostreamz.contracts.pacing import Pacing
 from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.messages import describe
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.sources.recorder import Recorder
-from geostreamz.runtime.sources.replay import GivenUpError, LastRow, Replay, has_same_times
-from geostreamz.runtime.sources.stamping import Stamped, no_records
-from geostreamz.runtime.sources.throttle import Throttle
+from geostreamz.runtime.sources.replay import LastRow, Replay, ReplayStoppedError, has_same_times
+from geostreamz.runtime.sources.stamping import StampedRecords, no_records
+from geostreamz.runtime.sources.throttle import RateLimit
 from geostreamz.runtime.ticks import Ports
 from geostreamz.runtime.worker import Worker
 
 _log = logging.getLogger(__name__)
-_Reading = asyncio.Future[tuple[Parsed, int, int] | None]
+_Reading = asyncio.Future[tuple[TypedRecords, int, int] | None]
 
 
-class StoredFeed:
+class StoredSource:
     """Reads one chunk ahead, in a thread of its own. It outlives edits that leave its source alone."""
 
     def __init__(
         self,
-        planned: Planned,
+        node: PhysicalNode,
         meter: Meter,
         saved: Mapping[str, Any] | None,
         signature: Any,
@@ -46,18 +46,18 @@ class StoredFeed:
         self.position: int = saved["position"]
         """That of the last record handed on."""
         self.ended: bool = saved["ended"]
-        self.throttle = Throttle()
+        self.throttle = RateLimit()
         self.recorder: Recorder | None = None
-        self.ready: Stamped | None = None
+        self.ready: StampedRecords | None = None
         """The records that can be handed on now."""
         self._signature, self._scanner = signature, scanner
         self._place = LastRow(**saved["place"]) if saved["place"] else None
         self._refused: set[int] = set()
         self._shift = self._passes = self._passes_of_place = 0
         self._progress = (0.0, 0.0)
-        self._worker = Worker(planned.name)
+        self._worker = Worker(node.name)
         self._reading: _Reading
-        self._adopt(planned)
+        self._adopt(node)
         self._begin()
 
     @property
@@ -74,16 +74,16 @@ class StoredFeed:
         """Return how many records may go now, or None for any number."""
         return self.throttle.quota(self.seq)
 
-    def can_serve(self, planned: Planned) -> bool:
+    def can_serve(self, node: PhysicalNode) -> bool:
         """Tell whether that input replays the same records in the same order."""
-        element = planned.placed.element
+        element = node.logical.element
         is_same = isinstance(element, StoredInput) and element.has_source_of(self.source)
-        return is_same and has_same_times(self.definition, planned.carried)
+        return is_same and has_same_times(self.definition, node.carried)
 
-    def go_on_as(self, planned: Planned) -> None:
+    def go_on_as(self, node: PhysicalNode) -> None:
         """Keep the position under new options, or a new definition."""
         source, before = self.source, self.definition
-        self._adopt(planned)
+        self._adopt(node)
         if not self.ended and not (before.is_like(self.definition) and self._reads_as(source)):
             self._give_up()
             self._begin()
@@ -101,7 +101,7 @@ class StoredFeed:
                 break
             parsed, self._shift, self._passes = chunk
             self._reading = self._worker.do(partial(self._read, self._replay))
-            self.ready = Stamped(parsed, self.definition, clock=self.clock)
+            self.ready = StampedRecords(parsed, self.definition, clock=self.clock)
             reached = parsed.progress or 0.0
             self._progress = (self._progress[1] if self._progress[1] <= reached else 0.0, reached)
             for notice in parsed.notices:
@@ -130,7 +130,7 @@ class StoredFeed:
             self.meter.progress = after - (after - before) * len(ready) / len(ready.parsed)
         return ports
 
-    def save(self, marker: Marker) -> dict[str, Any]:
+    def save(self, barrier: CheckpointBarrier) -> dict[str, Any]:
         """Return its part of a checkpoint."""
         own = {"position": self.position, "place": self._place and asdict(self._place)}
         return {"clock": self.clock, "seq": self.seq, "ended": self.ended, "signature": self._signature, **own}
@@ -140,8 +140,8 @@ class StoredFeed:
         self._give_up()
         self._worker.close()
 
-    def _adopt(self, planned: Planned) -> None:
-        element, definition = planned.placed.element, planned.carried
+    def _adopt(self, node: PhysicalNode) -> None:
+        element, definition = node.logical.element, node.carried
         assert isinstance(element, StoredInput)
         assert definition is not None
         self.source: StoredInput = element
@@ -157,7 +157,7 @@ class StoredFeed:
         """Tell whether what was read ahead for the source `before` holds for the present one."""
         return True
 
-    def _chunks(self) -> Generator[tuple[Parsed, int]] | None:
+    def _chunks(self) -> Generator[tuple[TypedRecords, int]] | None:
         """Return the chunks from `position` on, if the source needs no replay to find them."""
         return None
 
@@ -179,15 +179,15 @@ class StoredFeed:
         self._replay.given_up = True
         self._worker.do(self._replay.close)
 
-    def _read(self, replay: Replay) -> tuple[Parsed, int, int] | None:
+    def _read(self, replay: Replay) -> tuple[TypedRecords, int, int] | None:
         began = time.perf_counter()
         try:
             chunk = replay.next_chunk()
             return chunk and (*chunk, replay.passes)
-        except GivenUpError:
+        except ReplayStoppedError:
             return None
         except Exception as error:  # noqa: BLE001 - it fails this input, and no other
-            _log.debug("%s raised", self.meter.placed.name, exc_info=True)
+            _log.debug("%s raised", self.meter.logical.name, exc_info=True)
             if not replay.given_up:
                 self.meter.fail(describe(error))
             return None

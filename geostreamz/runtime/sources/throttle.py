@@ -5,7 +5,7 @@ from time import monotonic
 from geostreamz.contracts.pacing import Pacing
 
 
-class Throttle:
+class RateLimit:
     """Counts from one fixed moment, so a tick that comes late is made up for and the pace does not drift."""
 
     def __init__(self) -> None:

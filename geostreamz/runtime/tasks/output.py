@@ -11,15 +11,15 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from geostreamz.contracts.element import IN, OUT, REJECTS
-from geostreamz.contracts.output import Opening, Output, Sender, Writer
+from geostreamz.contracts.output import Output, Sender, Writer, WriterContext
 from geostreamz.contracts.rejects import rejected_rows
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.tasks.first_positions import FirstPosition
 from geostreamz.runtime.tasks.output_locks import OutputLock
 from geostreamz.runtime.tasks.row_ids import WithIds, event_ids
@@ -42,14 +42,14 @@ class Setting(NamedTuple):
     first: FirstPosition | None = None
 
 
-class OutputRunner:
+class OutputTask:
     """An output in a run. It outlives the graph, for as long as edits leave the output alone."""
 
-    def __init__(self, planned: Planned, meter: Meter, setting: Setting) -> None:
-        assert isinstance(planned.placed.element, Output)
-        self.planned, self.meter = planned, meter
+    def __init__(self, node: PhysicalNode, meter: Meter, setting: Setting) -> None:
+        assert isinstance(node.logical.element, Output)
+        self.node, self.meter = node, meter
         self.finished = False
-        self._output: Output = planned.placed.element
+        self._output: Output = node.logical.element
         self._setting = setting
         self._writer: Writer | None = None
         self._last_writer: Writer | None = None
@@ -59,22 +59,22 @@ class OutputRunner:
         self._abandoned = self._lacks_room = self._is_ending = False
         self._stirred = threading.Event()
         self._lock = OutputLock(self._output)
-        self._seconds_to_gather = self._output.seconds_to_gather(planned.supply)
+        self._seconds_to_gather = self._output.seconds_to_gather(node.upstream)
         self._gathered: list[Batch] = []
         self._next_write = 0.0
 
-    def can_serve(self, planned: Planned) -> bool:
+    def can_serve(self, node: PhysicalNode) -> bool:
         """Tell whether this writer can go on as that output."""
-        before, after = self.planned.incoming[IN], planned.incoming[IN]
+        before, after = self.node.incoming[IN], node.incoming[IN]
         return (
-            self._output == planned.placed.element
-            and (self.planned.supply.live, self.planned.withheld) == (planned.supply.live, planned.withheld)
+            self._output == node.logical.element
+            and (self.node.upstream.live, self.node.withheld) == (node.upstream.live, node.withheld)
             and (before.holds_same_as(after) if before and after else before is after)
         )
 
     def open(self) -> None:
         """Open the destination now, if the definition is known. This never raises."""
-        if definition := self.planned.incoming[IN]:
+        if definition := self.node.incoming[IN]:
             self._write(Batch.empty(definition))
         else:
             with contextlib.suppress(Error, OSError):  # its first write tries again, and says why it fails
@@ -84,22 +84,22 @@ class OutputRunner:
         """Write the rows of one or more ticks. This never raises."""
         self.settle()
         if not self.finished:
-            self._is_ending = message.signal.ended.issuperset(self.planned.inputs)
+            self._is_ending = message.signal.ended.issuperset(self.node.inputs)
             if self._seconds_to_gather:
-                self._gather(message.ports[IN], is_due=bool(message.signal.marker))
+                self._gather(message.ports[IN], is_due=bool(message.signal.barrier))
             else:
                 for part in self._parts(message.ports[IN]):
                     self._write_and_count(part)
             if self._is_ending:
                 self.meter.end()
-                self.close(complete=not self._setting.spoilt(self.planned.name) and not self._abandoned)
-        if (marker := message.signal.marker) and not self._abandoned:
+                self.close(complete=not self._setting.spoilt(self.node.name) and not self._abandoned)
+        if (barrier := message.signal.barrier) and not self._abandoned:
             try:
                 if self._writer:
                     self._writer.sync()
-                self.save(marker)
+                self.save(barrier)
             except Exception as error:  # noqa: BLE001 - what is on the disk is now unknown
-                marker.fail(Error(f"output {self.planned.name}: {describe(error)}"))
+                barrier.fail(Error(f"output {self.node.name}: {describe(error)}"))
         return {}
 
     @property
@@ -122,9 +122,9 @@ class OutputRunner:
         if is_due or sum(map(len, self._gathered)) >= _MOST_GATHERED or time.monotonic() >= self._next_write:
             self.write_gathered()
 
-    def save(self, marker: Marker) -> None:
+    def save(self, barrier: CheckpointBarrier) -> None:
         """Give its part of a checkpoint."""
-        self._give(marker, self._progress[1])
+        self._give(barrier, self._progress[1])
 
     def settle(self) -> None:
         """Tell the writer of the checkpoints that have been committed. This never raises."""
@@ -158,11 +158,11 @@ class OutputRunner:
         self._settled.put(None)
         self.close(complete=False)
 
-    def _give(self, marker: Marker, position: Any, **more: Any) -> None:
-        marker.after_commit.append(partial(self._settled.put, None if self.finished else position))
+    def _give(self, barrier: CheckpointBarrier, position: Any, **more: Any) -> None:
+        barrier.after_commit.append(partial(self._settled.put, None if self.finished else position))
         if self._setting.first and position is not None:
-            marker.after_commit.append(self._setting.first.remove)
-        marker.give(self.meter, position=position, finished=self.finished, **more)
+            barrier.after_commit.append(self._setting.first.remove)
+        barrier.give(self.meter, position=position, finished=self.finished, **more)
 
     def _parts(self, batch: Batch) -> Iterable[Batch]:
         return [batch]
@@ -178,10 +178,8 @@ class OutputRunner:
         if rows is not None:
             problems = Problems.first_of([unwritable, Problems(rows[problems.rows], problems.reasons)])
         left = {OUT: batch.take(problems.sound_rows(len(batch))) if problems else batch}
-        self.meter.see(
-            [batch], left | ({REJECTS: rejected_rows(self.planned.name, batch, problems)} if problems else {})
-        )
-        passed = {"withheld" if self.planned.withheld else "out": len(batch) - len(problems)}
+        self.meter.see([batch], left | ({REJECTS: rejected_rows(self.node.name, batch, problems)} if problems else {}))
+        passed = {"withheld" if self.node.withheld else "out": len(batch) - len(problems)}
         self.meter.record({"in": len(batch), "rejected": len(problems), **passed}, time.perf_counter() - began)
         self._progress = self._progress[0] + len(batch), self._position
 
@@ -195,10 +193,10 @@ class OutputRunner:
                 problems = self._deliver(self._writer, batch)
                 self._note_position()
             except (Exception, SystemExit) as error:  # noqa: BLE001 - it fails this output, and no other
-                _log.debug("%s raised", self.planned.name, exc_info=True)
+                _log.debug("%s raised", self.node.name, exc_info=True)
                 if self._abandoned and isinstance(error, CancelledError):
                     return Problems.every(len(batch), "not sent: the service was stopped.")
-                if not (isinstance(error, OSError) and self._setting.durable and not self.planned.sends):
+                if not (isinstance(error, OSError) and self._setting.durable and not self.node.sends):
                     # The next batch is tried all the same: a full disk may have room again.
                     self.meter.fail(describe(error))
                 elif self._wait_for_room(error, batch):
@@ -226,23 +224,23 @@ class OutputRunner:
 
     def _open(self, definition: Definition) -> Writer:
         self._lock.acquire()
-        setting, ids = self._setting, partial(event_ids, f"{self._setting.service}/{self.planned.name}")
-        opening = Opening(
-            definition, self.planned.supply, setting.midway, self.meter.notify, ids, setting.durable, self._position
+        setting, ids = self._setting, partial(event_ids, f"{self._setting.service}/{self.node.name}")
+        context = WriterContext(
+            definition, self.node.upstream, setting.midway, self.meter.notify, ids, setting.durable, self._position
         )
         id_field = self._output.id_field if isinstance(self._output, Sender) else None
-        self._last_writer = WithIds(id_field, opening, self._new_writer) if id_field else self._new_writer(opening)
+        self._last_writer = WithIds(id_field, context, self._new_writer) if id_field else self._new_writer(context)
         if setting.durable:
             position = self._last_writer.position()
-            if setting.first and self._position is None and position is not None and not self.planned.incoming[IN]:
+            if setting.first and self._position is None and position is not None and not self.node.incoming[IN]:
                 setting.first.write(position)
             self._position = position
             self._progress = self._progress[0], self._position
         return self._last_writer
 
-    def _new_writer(self, opening: Opening) -> Writer:
-        if not self.planned.withheld:
-            return self._output.open(opening)
+    def _new_writer(self, context: WriterContext) -> Writer:
+        if not self.node.withheld:
+            return self._output.open(context)
         self.meter.notify("this is a replay, so nothing is sent. See withheld(), and start with send=True to send.")
         return _Showing(self._output, self.meter)
 

@@ -44,12 +44,12 @@ def check_unlocked(plan: Plan, running: Plan) -> None:
     """Refuse a plan that writes what another service is writing. Those of the `running` plan are this service's."""
     ours = set(_lock_files(running).values())
     for name, path in _lock_files(plan).items():
-        if path not in ours and path.exists() and isinstance(output := plan[name].placed.element, Output):
+        if path not in ours and path.exists() and isinstance(output := plan[name].logical.element, Output):
             with about(f"output {name}"):
                 (lock := OutputLock(output)).acquire()
                 lock.release()
 
 
 def _lock_files(plan: Plan) -> dict[str, Path]:
-    elements = {name: planned.placed.element for name, planned in plan.items()}
+    elements = {name: node.logical.element for name, node in plan.items()}
     return {name: path for name, each in elements.items() if isinstance(each, Output) and (path := each.lock_file)}

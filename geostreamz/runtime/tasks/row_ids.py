@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.contracts.output import Opening, Writer
+from geostreamz.contracts.output import Writer, WriterContext
 from geostreamz.events.batch import CLOCK, Batch
 from geostreamz.events.problems import Problems
 from geostreamz.formats.decode.records import to_json_texts
@@ -40,10 +40,10 @@ def event_ids(output: str, batch: Batch) -> list[str]:
 class WithIds(Writer):
     """Opens another writer, and gives it each row with its id in the field `name`."""
 
-    def __init__(self, name: str, opening: Opening, open_writer: Callable[[Opening], Writer]) -> None:
-        self._name, self._ids = name, opening.ids
-        self._definition = opening.definition.with_fields({name: "string"})
-        self._writer = open_writer(replace(opening, definition=self._definition, ids=self._read_ids))
+    def __init__(self, name: str, context: WriterContext, open_writer: Callable[[WriterContext], Writer]) -> None:
+        self._name, self._ids = name, context.ids
+        self._definition = context.definition.with_fields({name: "string"})
+        self._writer = open_writer(replace(context, definition=self._definition, ids=self._read_ids))
         self._last: tuple[Batch, Batch] | None = None
 
     def connect(self) -> None:

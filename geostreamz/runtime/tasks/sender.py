@@ -10,35 +10,35 @@ import pyarrow as pa
 
 from geostreamz.contracts.element import IN, REJECTS
 from geostreamz.contracts.link_errors import LinkError, backoff
-from geostreamz.contracts.output import LaterRows, Opening, Sender, SuspectRowsError, Writer
+from geostreamz.contracts.output import LaterRows, Sender, SuspectRowsError, Writer, WriterContext
 from geostreamz.contracts.rejects import rejected_rows
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import UNKNOWN
 from geostreamz.events.problems import Problems
 from geostreamz.messages import describe
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.outbox import Outbox
 from geostreamz.runtime.tasks import outage_wait
 from geostreamz.runtime.tasks.deferred import DeferredRows
-from geostreamz.runtime.tasks.output import OutputRunner, Setting
+from geostreamz.runtime.tasks.output import OutputTask, Setting
 from geostreamz.runtime.tasks.row_ids import event_ids
 from geostreamz.runtime.ticks import Message, Ports
-from geostreamz.storage.blobs import Parcels
+from geostreamz.storage.blobs import BlobStore
 
 _SECONDS_BEHIND_THAT_ARE_SLOW = 2.0
 
 
-class SendingRunner(OutputRunner):
+class SenderTask(OutputTask):
     """Rows that meet a `LinkError` wait, in order, until the other system is back."""
 
     _output: Sender
 
-    def __init__(self, planned: Planned, meter: Meter, setting: Setting, disk: Parcels) -> None:
-        super().__init__(planned, meter, setting)
+    def __init__(self, node: PhysicalNode, meter: Meter, setting: Setting, disk: BlobStore) -> None:
+        super().__init__(node, meter, setting)
         self.outbox = Outbox(disk, self.save, self._reject_unfit)
-        self.outbox.definition = planned.incoming[IN]
+        self.outbox.definition = node.incoming[IN]
         self.deferred: DeferredRows | None = None
         """The rows that it gave up because it was hurried."""
         self._failure: LinkError | None = None
@@ -46,7 +46,7 @@ class SendingRunner(OutputRunner):
         self._failing_since = self._next_try = 0.0
         self._connected = self._hurried = self._gave_up = False
         self._behind_since = float("inf")
-        self._heir: SendingRunner | None = None
+        self._heir: SenderTask | None = None
         self._written_until = 0  # the rows handled, and those at the start of a waiting part that are written
         self._user = self  # of its writer: the runner to which that is handed over, if it is
         self._rest = Batch.empty(UNKNOWN)  # of the message in hand, after the part that is being written
@@ -56,22 +56,24 @@ class SendingRunner(OutputRunner):
         """Why the other system is out of reach, if it is."""
         return self._failure
 
-    def save(self, marker: Marker) -> None:
+    def save(self, barrier: CheckpointBarrier) -> None:
         handled, position = self._progress
         written = max(self._written_until - handled, 0)
         counts = _with_written(self.meter.save()["counts"], written)
-        self._give(marker, position, counts=counts, outbox=[] if self.finished else self.outbox.save(handled + written))
+        self._give(
+            barrier, position, counts=counts, outbox=[] if self.finished else self.outbox.save(handled + written)
+        )
 
     def _reject_unfit(self, batch: Batch, problems: Problems) -> None:
         self.meter.queued -= len(problems)
-        self.meter.see([batch.take(problems.rows)], {REJECTS: rejected_rows(self.planned.name, batch, problems)})
+        self.meter.see([batch.take(problems.rows)], {REJECTS: rejected_rows(self.node.name, batch, problems)})
         self.meter.record({"in": len(problems), "rejected": len(problems)}, 0.0)
 
     def connect(self) -> None:
         """Open the destination. Raise if waiting will not help, as for a port in use or a wrong password."""
         self._lock.acquire()
         is_early = self._output.opens_early and not self._output.id_field
-        if definition := self.planned.incoming[IN] or (UNKNOWN if is_early else None):
+        if definition := self.node.incoming[IN] or (UNKNOWN if is_early else None):
             self._writer = self._open(definition)
             try:
                 self._reconnect(self._writer)
@@ -80,16 +82,16 @@ class SendingRunner(OutputRunner):
                     raise
                 self._note_failure(error)
 
-    def can_hand_over(self, planned: Planned) -> bool:
-        """Tell whether `planned` mends this output, and so should get the rows that are waiting."""
-        before, after = self.planned.incoming[IN], planned.incoming[IN]
-        alike = type(self._output) is type(planned.placed.element)
+    def can_hand_over(self, node: PhysicalNode) -> bool:
+        """Tell whether `node` mends this output, and so should get the rows that are waiting."""
+        before, after = self.node.incoming[IN], node.incoming[IN]
+        alike = type(self._output) is type(node.logical.element)
         # Waiting for a slow output's rows would hold up every branch. A port must be let go of first, though.
         slow = time.monotonic() - self._behind_since > _SECONDS_BEHIND_THAT_ARE_SLOW
-        troubled = self._failure or (slow and planned.supply.endless and not self._output.claims)
-        return bool(troubled and alike and not planned.withheld and before and after and before.holds_same_as(after))
+        troubled = self._failure or (slow and node.upstream.endless and not self._output.claims)
+        return bool(troubled and alike and not node.withheld and before and after and before.holds_same_as(after))
 
-    def hand_over(self, heir: "SendingRunner") -> None:
+    def hand_over(self, heir: "SenderTask") -> None:
         """Go on with the destination that `heir` has opened. Any thread may call this."""
         self._heir, self._output = heir, heir._output
         heir._user = self
@@ -126,18 +128,18 @@ class SendingRunner(OutputRunner):
             if (start := stop) >= len(batch):
                 return
 
-    def _new_writer(self, opening: Opening) -> Writer:
-        return super()._new_writer(replace(opening, later_rows=lambda: self._later_rows(opening)))
+    def _new_writer(self, context: WriterContext) -> Writer:
+        return super()._new_writer(replace(context, later_rows=lambda: self._later_rows(context)))
 
-    def _later_rows(self, opening: Opening) -> LaterRows:
+    def _later_rows(self, context: WriterContext) -> LaterRows:
         """Return the rows that wait, as the writer will be given them."""
         later, id_field = self._user.outbox.later_rows(self._user._rest), self._output.id_field
 
         def read(place: int) -> Batch | None:
             if (row := later.read(place)) is None or not id_field:
                 return row
-            ids = event_ids(f"{self._setting.service}/{self.planned.name}", row)
-            return row.with_columns(opening.definition, {id_field: pa.array(ids, pa.string())})
+            ids = event_ids(f"{self._setting.service}/{self.node.name}", row)
+            return row.with_columns(context.definition, {id_field: pa.array(ids, pa.string())})
 
         return LaterRows(later.count, read)
 
@@ -205,7 +207,7 @@ class SendingRunner(OutputRunner):
 
     def _out_of_patience(self) -> bool:
         limit = self._output.give_up_after
-        endless = float("inf") if self.planned.supply.endless else outage_wait.PATIENCE_OF_A_FINITE_RUN
+        endless = float("inf") if self.node.upstream.endless else outage_wait.PATIENCE_OF_A_FINITE_RUN
         waited = time.monotonic() - self._failing_since
         return self._failure is not None and waited >= (limit.total_seconds() if limit else endless)
 

@@ -12,18 +12,18 @@ import numpy as np
 
 from geostreamz.contracts.element import IN, LATE, REJECTS
 from geostreamz.contracts.rejects import rejected_rows
-from geostreamz.contracts.step import Emitter, FeedNews, Operator, OutageError, Snapshot
+from geostreamz.contracts.step import Emitter, InputStatus, Operator, OutageError, Snapshot
 from geostreamz.events.batch import NO_TIME, Batch, wall_clock
 from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.tasks.deferred import DeferredRows
 from geostreamz.runtime.tasks.merging import in_order, interleave
 from geostreamz.runtime.tasks.outage_wait import OutageWait
 from geostreamz.runtime.ticks import Message, Ports
-from geostreamz.runtime.versions import Held
-from geostreamz.storage.blobs import Parcel
+from geostreamz.runtime.versions import ResourceVersions
+from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import Entry, encode
 
 _log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def holds_nothing(name: str) -> Error:
 class GoodState:
     """A snapshot and the ticks since, from which the state before a failure can be made again."""
 
-    snapshot: Parcel
+    snapshot: Blob
     versions: Mapping[str, Any]
     clock: int
     room: int
@@ -50,7 +50,7 @@ class GoodState:
     ticks: list[Message] = field(default_factory=list)
 
 
-class StepRunner:
+class StepTask:
     """A step in a run. It outlives the graph, for as long as edits leave the step alone."""
 
     apart = False
@@ -58,15 +58,15 @@ class StepRunner:
     lists_ticks = False
     """Whether `handle_all` costs much less than `handle` for each tick."""
 
-    def __init__(self, planned: Planned, meter: Meter) -> None:
-        assert planned.operator is not None
-        self.planned, self.meter = planned, meter
-        self.operator: Operator = planned.operator
+    def __init__(self, node: PhysicalNode, meter: Meter) -> None:
+        assert node.operator is not None
+        self.node, self.meter = node, meter
+        self.operator: Operator = node.operator
         self.finished = False
-        self._definitions = {port: definition for port, definition in planned.outgoing.items() if definition}
+        self._definitions = {port: definition for port, definition in node.outgoing.items() if definition}
         self.held = {
-            name: Held.first(each, each.load() if each.editable else planned.versions[name], wall_clock())
-            for name, each in planned.resources.items()
+            name: ResourceVersions.first(each, each.load() if each.editable else node.versions[name], wall_clock())
+            for name, each in node.resources.items()
         }
         self.broken = False
         self.clock = NO_TIME
@@ -75,18 +75,18 @@ class StepRunner:
         self.newest_queued: Message | None = None
         """The last tick with rows that was put in its queue."""
         self.deferred: DeferredRows | None = None
-        self._outage_wait = OutageWait(meter, endless=planned.supply.endless)
+        self._outage_wait = OutageWait(meter, endless=node.upstream.endless)
         self._keeps_good_state = False
         self._good: GoodState | None = None
 
     @staticmethod
     def restored(
-        planned: Planned, versions: Mapping[str, Any], state: Snapshot | None, clock: int, *, settled: bool = True
-    ) -> "StepRunner":
+        node: PhysicalNode, versions: Mapping[str, Any], state: Snapshot | None, clock: int, *, settled: bool = True
+    ) -> "StepTask":
         """Return a runner that tells nobody anything, with this state. If that is `settled`, it is of `versions`."""
-        operator = planned.bind(versions)
+        operator = node.bind(versions)
         operator.open()
-        runner = StepRunner(replace(planned, operator=operator, resources={}), Meter(planned.placed, lambda text: None))
+        runner = StepTask(replace(node, operator=operator, resources={}), Meter(node.logical, lambda text: None))
         if state is not None:
             runner.restore(state)
             runner.clock = clock
@@ -97,7 +97,7 @@ class StepRunner:
     def join_run(self, *, durable: bool) -> None:
         """Have it wait out outages and, if it is live and has no checkpoint to go back to, keep its last good state."""
         self.raises_outages = True
-        self._keeps_good_state = self.planned.supply.live and not durable
+        self._keeps_good_state = self.node.upstream.live and not durable
 
     @property
     def outage(self) -> OutageError | None:
@@ -117,14 +117,16 @@ class StepRunner:
         """Return what the step holds open. Call it between two ticks."""
         rows = self._holding().current(self.clock)
         if rows is None:
-            raise holds_nothing(self.planned.name)
+            raise holds_nothing(self.node.name)
         return rows
 
     def recover(self, saved: Mapping[str, Any], logged: Sequence[Entry], *, reset: bool) -> None:
         """Go on from a checkpoint. With `reset`, take only the versions of its resources."""
         self.clock = saved["clock"]
         for name, held in self.held.items():
-            own = [each for each in logged if (each.facts["step"], each.facts["resource"]) == (saved["name"], name)]
+            own = [
+                each for each in logged if (each.metadata["step"], each.metadata["resource"]) == (saved["name"], name)
+            ]
             if held.resource.storable and not held.replayed and (part := saved["resources"].get(name)):
                 if held.restore(part, own):
                     self.meter.notify(
@@ -136,7 +138,7 @@ class StepRunner:
 
     def save(self) -> dict[str, Any]:
         """Return its part of a checkpoint, or of what a run leaves in memory. Call it between two ticks."""
-        state = as_parcel(self.snapshot()) if self.has_state else self._last_good_state()
+        state = as_blob(self.snapshot()) if self.has_state else self._last_good_state()
         part = {
             "clock": self.clock,
             "state": state,
@@ -144,15 +146,15 @@ class StepRunner:
         }
         return part | ({**self.deferred.counts_before, "deferred": self.deferred.pages()} if self.deferred else {})
 
-    def _last_good_state(self) -> Parcel | None:
+    def _last_good_state(self) -> Blob | None:
         return self._replayed(self._good) if self.broken and self._good else None
 
-    def _replayed(self, good: GoodState) -> Parcel:
-        runner = self.restored(self.planned, good.versions, good.snapshot.read().tables, good.clock)
+    def _replayed(self, good: GoodState) -> Blob:
+        runner = self.restored(self.node, good.versions, good.snapshot.read().tables, good.clock)
         for message in good.ticks:
             runner.work(message)
         runner.release()
-        return good.snapshot if runner.broken else as_parcel(runner.snapshot())
+        return good.snapshot if runner.broken else as_blob(runner.snapshot())
 
     def snapshot(self) -> Snapshot:
         """Return its state. Call it between two ticks."""
@@ -191,7 +193,7 @@ class StepRunner:
                 if counts["in"] and not self.broken:
                     self._outage_wait.end()
                 return self.account(message, ports, counts, time.perf_counter() - began)
-        if self.planned.supply.endless:
+        if self.node.upstream.endless:
             self._defer(message)
             message = Message(
                 message.signal, {port: each.slice(0, 0, each.end) for port, each in message.ports.items()}
@@ -228,7 +230,7 @@ class StepRunner:
             except (Exception, SystemExit) as error:
                 if isinstance(error, OutageError) and not self.operator.key:
                     raise
-                _log.debug("%s raised", self.planned.name, exc_info=True)
+                _log.debug("%s raised", self.node.name, exc_info=True)
                 self.fail(describe(error))
         if self.broken:
             if self._keeps_good_state:
@@ -251,7 +253,7 @@ class StepRunner:
                 {name: each.in_force.value for name, each in self.held.items()},
             )
             room = max(_LEAST_LOGGED_ROWS, *(table.num_rows for table in snapshot.values()), 0)
-            self._good = GoodState(as_parcel(snapshot), versions, clock, room)
+            self._good = GoodState(as_blob(snapshot), versions, clock, room)
         return self._good
 
     def account(self, message: Message, ports: Ports, counts: Mapping[str, int], seconds: float) -> Ports:
@@ -261,12 +263,12 @@ class StepRunner:
         counts = {name: count - unseen.get(name, 0) for name, count in counts.items()}
         self.meter.see(taken.values(), given)
         self.meter.record(counts, seconds)
-        if (marker := message.signal.marker) and not self.operator.given_up:
-            marker.is_sound &= not self.broken
+        if (barrier := message.signal.barrier) and not self.operator.given_up:
+            barrier.is_sound &= not self.broken
             try:
-                marker.give(self.meter, **self.save())
+                barrier.give(self.meter, **self.save())
             except Exception as error:  # noqa: BLE001 - a step may raise anything
-                marker.fail(Error(f"the state of {self.planned.name} cannot be saved: {describe(error)}"))
+                barrier.fail(Error(f"the state of {self.node.name} cannot be saved: {describe(error)}"))
         return ports
 
     def fail(self, reason: str | None) -> None:
@@ -295,14 +297,14 @@ class StepRunner:
         if not operator.key and IN in message.ports and message.ports[IN].has_removals:
             operator.carry(message.ports[IN].unseen_removals(), out)
         operator.advance(self.clock, out)
-        if signal.update and signal.update.step == self.planned.name:
+        if signal.update and signal.update.step == self.node.name:
             _, name, version = signal.update
             operator.update(name, version.value, self.clock, out)
             if name in self.held:
                 self.held[name].in_force = version
-        if self.planned.name in signal.resets:
+        if self.node.name in signal.resets:
             operator.reset(self.clock, out)
-        has_ended = signal.ended.issuperset(self.planned.inputs)
+        has_ended = signal.ended.issuperset(self.node.inputs)
         if signal.stopping or has_ended:
             operator.finish(self.clock, out)
         if has_ended:
@@ -311,10 +313,10 @@ class StepRunner:
             self.meter.end()
         return out
 
-    def _tell(self, all_news: Sequence[FeedNews], before: int, out: Emitter) -> None:
+    def _tell(self, all_news: Sequence[InputStatus], before: int, out: Emitter) -> None:
         """Discount the time that all of the step's inputs lost, and tell it of each."""
-        own = [news for news in all_news if news.input in self.planned.inputs]
-        if outage := min(news.lost for news in own) if len(own) == len(self.planned.inputs) else 0:
+        own = [news for news in all_news if news.input in self.node.inputs]
+        if outage := min(news.lost for news in own) if len(own) == len(self.node.inputs) else 0:
             self.operator.postpone(outage)
         for news in own:
             clock = min(max(news.clock, before), self.clock)
@@ -359,7 +361,7 @@ class StepRunner:
     def _gather(self, out: Emitter) -> Ports:
         if unknown := out.batches.keys() - self.operator.outputs.keys():
             raise Error(f"it emitted on the port {min(unknown)!r}, which it does not declare.")
-        emitted = {**out.batches, REJECTS: [rejected_rows(self.planned.name, *each) for each in out.rejected]}
+        emitted = {**out.batches, REJECTS: [rejected_rows(self.node.name, *each) for each in out.rejected]}
         if out.late_rows:
             emitted[LATE] = [*emitted.get(LATE, ()), *out.late_rows]
         ports = {}
@@ -374,9 +376,9 @@ class StepRunner:
         return ports
 
 
-def as_parcel(snapshot: Snapshot) -> Parcel:
+def as_blob(snapshot: Snapshot) -> Blob:
     """Return a snapshot that is encoded at once, since it may share memory with the state."""
-    return Parcel(partial(bytes, encode({}, snapshot)))
+    return Blob(partial(bytes, encode({}, snapshot)))
 
 
 def _seen(ports: Ports) -> Ports:

@@ -9,16 +9,16 @@ import numpy as np
 
 from geostreamz.events.batch import AFTER_ALL, Batch
 from geostreamz.runtime.queues.outbox import Outbox
-from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS, Backlog, Waits
-from geostreamz.runtime.tasks.output import OutputRunner
-from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS, SpillQueue, Waits
+from geostreamz.runtime.tasks.output import OutputTask
+from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.runtime.worker import Worker
 
-Runner = StepRunner | OutputRunner
+Task = StepTask | OutputTask
 
 
-class Lane:
+class TaskQueue:
     """Runs one element in a thread of its own, behind a queue.
 
     It takes several waiting ticks at once where it can, so that a cost for each call does not make it fall behind.
@@ -26,12 +26,12 @@ class Lane:
 
     def __init__(
         self,
-        runner: Runner,
+        runner: Task,
         emit: Callable[[Message], Waits],
-        queue: Backlog | Outbox,
+        queue: SpillQueue | Outbox,
         crash: Callable[[BaseException], None],
     ) -> None:
-        self.worker, self._meter = Worker(runner.planned.name), runner.meter
+        self.worker, self._meter = Worker(runner.node.name), runner.meter
         self._runner, self._emit, self._queue, self._crash = runner, emit, queue, crash
         self._task: asyncio.Task[None] | None = None
         self._given = self._done = 0
@@ -42,7 +42,7 @@ class Lane:
         self._queue.put(message)
         self._given += 1
         self._meter.queued += message.weight - 1
-        if isinstance(self._runner, StepRunner) and message.weight > 1:
+        if isinstance(self._runner, StepTask) and message.weight > 1:
             self._runner.newest_queued = message
         if self._task is None:
             self._task = asyncio.create_task(self._work())
@@ -65,7 +65,7 @@ class Lane:
         try:
             while self._queue:
                 messages = self._take()
-                self._meter.oldest = _first_received(messages) if self._runner.planned.supply.live else None
+                self._meter.oldest = _first_received(messages) if self._runner.node.upstream.live else None
                 results = await self.worker.do(partial(self._handle, messages))
                 self._meter.queued -= sum(message.weight - 1 for message in messages)
                 for wait in [wait for result in results for wait in self._emit(result)]:
@@ -79,7 +79,7 @@ class Lane:
     def _take(self) -> list[Message]:
         messages = [self._queue.take()]
         weight = messages[0].weight
-        while isinstance(self._queue, Backlog) and self._queue:
+        while isinstance(self._queue, SpillQueue) and self._queue:
             following = self._queue.peek()
             weight += following.weight
             if not self._can_follow(messages, following, weight):
@@ -89,21 +89,21 @@ class Lane:
 
     def _can_follow(self, taken: list[Message], following: Message, weight: int) -> bool:
         runner, last = self._runner, taken[-1]
-        if isinstance(runner, OutputRunner):
-            return not last.signal.marker and weight <= 2 * QUEUE_ROWS
+        if isinstance(runner, OutputTask):
+            return not last.signal.barrier and weight <= 2 * QUEUE_ROWS
         if runner.lists_ticks:
             plain = Signal(news=last.signal.news, ended=last.signal.ended)
-            return last.signal == plain and not plain.ended.issuperset(runner.planned.inputs) and weight <= QUEUE_ROWS
+            return last.signal == plain and not plain.ended.issuperset(runner.node.inputs) and weight <= QUEUE_ROWS
         separable = not runner.operator.key and len(last.ports) == 1
         return separable and weight <= runner.appetite() and _apart(taken, following)
 
     def _handle(self, messages: list[Message]) -> list[Message]:
         runner = self._runner
-        if isinstance(runner, StepRunner) and runner.lists_ticks:
+        if isinstance(runner, StepTask) and runner.lists_ticks:
             return list(map(Message, (each.signal for each in messages), runner.handle_all(messages)))
         ports = {port: Batch.concat([each.ports[port] for each in messages]) for port in messages[0].ports}
         result = runner.handle(Message(messages[-1].signal, ports))
-        return _by_tick(messages, result) if isinstance(runner, StepRunner) else [Message(messages[-1].signal, result)]
+        return _by_tick(messages, result) if isinstance(runner, StepTask) else [Message(messages[-1].signal, result)]
 
 
 def _first_received(messages: list[Message]) -> int | None:

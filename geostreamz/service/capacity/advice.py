@@ -10,7 +10,7 @@ import pandas as pd
 from geostreamz.contracts.description import upstream_of
 from geostreamz.contracts.element import OUT
 from geostreamz.inputs import FeatureLayer, Poll
-from geostreamz.runtime.plan import Plan, Planned, described
+from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.service.capacity.model import Load
 from geostreamz.service.capacity.sql import as_sql
 from geostreamz.service.capacity.trial import Tried
@@ -32,9 +32,9 @@ def advice_frame(
 def _choices(plan: Plan, tried: Mapping[str, Tried]) -> Iterator[Advice]:
     """A choice gives an event to one branch alone, so filters that share an event are left as they are."""
     parallel = defaultdict(list)
-    for name, planned in plan.items():
-        if isinstance(element := planned.placed.element, Filter):
-            ports = tuple((link.name, plan[link.name].port_of(link)) for link in planned.placed.links)
+    for name, physical in plan.items():
+        if isinstance(element := physical.logical.element, Filter):
+            ports = tuple((link.name, plan[link.name].port_of(link)) for link in physical.logical.links)
             parallel[ports, id(element.fences)].append(name)
     for names in parallel.values():
         kept = {name: np.concatenate([np.empty(0, np.int64), *tried[name].kept]) for name in names}
@@ -53,12 +53,12 @@ def _choices(plan: Plan, tried: Mapping[str, Tried]) -> Iterator[Advice]:
 
 
 def _queries(plan: Plan, tried: Mapping[str, Tried]) -> Iterator[Advice]:
-    for name, planned in plan.items():
-        source = planned.placed.element
+    for name, physical in plan.items():
+        source = physical.logical.element
         # To a snapshot, a row that leaves the query has been removed.
         if not isinstance(source, FeatureLayer | Poll) or source.snapshot:
             continue
-        clause, filters = _wanted(plan, planned)
+        clause, filters = _wanted(plan, physical)
         if not clause:
             continue
         lead = f"The source of {name} could do the work of {', '.join(filters)}, and send less"
@@ -69,13 +69,13 @@ def _queries(plan: Plan, tried: Mapping[str, Tried]) -> Iterator[Advice]:
             yield "query", (name, *filters), f"{lead}. Set the input's where to: {clause}"
 
 
-def _wanted(plan: Plan, planned: Planned) -> tuple[str | None, list[str]]:
+def _wanted(plan: Plan, physical: PhysicalNode) -> tuple[str | None, list[str]]:
     """Return a clause that keeps all the rows of an element that anything uses, and the filters that it is made of."""
     clauses, filters = [], []
     for reader in plan.values():
-        if not any(link.name == planned.name and planned.port_of(link) == OUT for link in reader.placed.links):
+        if not any(link.name == physical.name and physical.port_of(link) == OUT for link in reader.logical.links):
             continue
-        element, definition = reader.placed.element, planned.outgoing[OUT]
+        element, definition = reader.logical.element, physical.outgoing[OUT]
         if not (isinstance(element, Filter) and definition and reader.operator and not reader.operator.key):
             return None, []
         own, (further, others) = as_sql(element.where, definition), _wanted(plan, reader)

@@ -12,7 +12,7 @@ from geostreamz.contracts.description import Description, reaching_outputs
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.inputs import File
 from geostreamz.messages import Error, suggest
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.service.capacity.advice import advice_frame
 from geostreamz.service.capacity.model import Load, place_of
 from geostreamz.service.capacity.result import Capacity, Demand
@@ -30,7 +30,7 @@ def plan_capacity(name: str, description: Description, batch_rows: int, sample: 
     read = reaching_outputs(description)
     if not read:
         raise Error("there is nothing to plan: no flow has an output. Add one with flow.output(...).")
-    plan = make_plan({each: placed for each, placed in description.items() if each in read})
+    plan = make_plan({each: logical for each, logical in description.items() if each in read})
     for each in (each for each in demand.costs if each not in plan):
         raise Error(f"costs: there is no element {each!r} on the way to an output. {suggest(each, plan)}")
     samples = find_samples(plan, sample, batch_rows)
@@ -70,19 +70,19 @@ def _weights(samples: Mapping[str, Sample]) -> dict[str, float]:
 
 
 def _load(
-    planned: Planned,
+    physical: PhysicalNode,
     tried: Mapping[str, Tried],
     samples: Mapping[str, Sample],
     weights: Mapping[str, float],
     given: float | None,
 ) -> Load:
-    own, element, operator = tried[planned.name], planned.placed.element, planned.operator
-    weight = sum(weights.get(name, 0.0) for name in planned.inputs)
-    scale = weight / max(sum(tried[name].rows for name in planned.inputs), 1)
-    share, reads = own.rows * scale, tuple(link.name for link in planned.placed.links)
+    own, element, operator = tried[physical.name], physical.logical.element, physical.operator
+    weight = sum(weights.get(name, 0.0) for name in physical.inputs)
+    scale = weight / max(sum(tried[name].rows for name in physical.inputs), 1)
+    share, reads = own.rows * scale, tuple(link.name for link in physical.logical.links)
     work, wait = (own.work * scale, own.wait * scale) if own.ran else (0.0, 0.0)
-    if planned.placed.kind == "input":
-        reading = given if given is not None else samples[planned.name].reading if own.rows else None
+    if physical.logical.kind == "input":
+        reading = given if given is not None else samples[physical.name].reading if own.rows else None
         return Load(share, shared=work, own=(reading or 0.0) * share)
     on_shared_thread = operator is not None and not operator.waits
     if given is not None:
@@ -110,56 +110,56 @@ def _load(
     )
 
 
-def _basis(planned: Planned, tried: Tried, samples: Mapping[str, Sample], given: bool) -> str:
+def _basis(physical: PhysicalNode, tried: Tried, samples: Mapping[str, Sample], given: bool) -> str:
     if given:
         return "given"
-    unread = planned.name in samples and samples[planned.name].reading is None
+    unread = physical.name in samples and samples[physical.name].reading is None
     return "measured" if tried.ran and tried.rows and not unread else "not measured"
 
 
-def _row(planned: Planned, load: Load, basis: str) -> dict[str, Any]:
+def _row(physical: PhysicalNode, load: Load, basis: str) -> dict[str, Any]:
     known = basis != "not measured" and load.share
     return {
-        "kind": planned.placed.kind,
-        "type": planned.placed.type,
+        "kind": physical.logical.kind,
+        "type": physical.logical.type,
         "share": load.share,
         "seconds": load.seconds / load.share if known else math.nan,
-        "thread": "shared" if planned.operator and not planned.operator.waits else "own",
+        "thread": "shared" if physical.operator and not physical.operator.waits else "own",
         "place": load.place if load.share else None,
         "basis": basis,
     }
 
 
-def _gaps(planned: Planned, tried: Tried, samples: Mapping[str, Sample], given: bool) -> Iterator[str]:
+def _gaps(physical: PhysicalNode, tried: Tried, samples: Mapping[str, Sample], given: bool) -> Iterator[str]:
     """Yield what is unknown about an element."""
-    sample = samples.get(planned.name)
-    if planned.placed.kind == "input":
+    sample = samples.get(physical.name)
+    if physical.logical.kind == "input":
         if sample is None:
-            if planned.carried is None:
+            if physical.carried is None:
                 yield "It has no definition to read a sample by, so its events are left out."
-            elif planned.supply.live:
+            elif physical.upstream.live:
                 yield "It is live and has no sample, so its events are left out. Give a sample, or set its record."
             else:
                 yield "It has no records, so it is left out. Give a sample."
             return
-        if planned.supply.live and not given:
+        if physical.upstream.live and not given:
             what = "Receiving and reading its records is" if sample.reading is None else "Its transport is"
             yield f"{what} not timed, nor is a journal."
-        if isinstance(planned.placed.element, File) and math.isinf(sample.chunk) and not given:
+        if isinstance(physical.logical.element, File) and math.isinf(sample.chunk) and not given:
             yield "Its file is small, so opening it is much of its cost. A longer one takes less for each event."
         if len(sample.data) < _FEW_EVENTS:
             yield f"Its sample has only {len(sample.data):,} events, so costs are rough. Give {_FEW_EVENTS:,} or more."
         return
-    if not tried.ran and planned.operator:
+    if not tried.ran and physical.operator:
         cost = "" if given else " Give the seconds of one lookup as its cost."
         yield f"It was not run, so later steps saw null in the fields that it adds.{cost}"
     elif not tried.ran and not given:
         yield "Nothing was sent to it. Give the seconds that it takes for an event as its cost."
-    elif not tried.rows and any(name in samples for name in planned.inputs):
+    elif not tried.rows and any(name in samples for name in physical.inputs):
         yield "No event of the sample reached it."
     elif 2 * tried.rejected > tried.rows:
         yield f"It rejected most of the sample, so its cost and what follows may be wrong. The first: {tried.reason}"
-    for name, resource in planned.resources.items():
-        version = planned.versions[name]
+    for name, resource in physical.resources.items():
+        version = physical.versions[name]
         if isinstance(resource, LayerTable) or (isinstance(version, FenceSet) and not len(version)):
             yield f"It was timed with nothing in {resource.label}. Nothing is fetched from another system."

@@ -11,7 +11,7 @@ from geostreamz.connectors.base.repeating import Repeating
 from geostreamz.contracts.description import downstream_of, upstream_of
 from geostreamz.contracts.input import StoredInput
 from geostreamz.inputs import Kafka
-from geostreamz.runtime.plan import Plan, Planned, described
+from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.service.capacity.rhythm import Rhythm, rhythm_of
 from geostreamz.service.capacity.samples import Sample
 from geostreamz.service.capacity.trial import Tried
@@ -19,19 +19,19 @@ from geostreamz.service.capacity.trial import Tried
 _JOURNAL_BYTES = 24  # what a journal adds to a row
 
 
-def delivery(planned: Planned) -> str:
+def delivery(physical: PhysicalNode) -> str:
     """Return ``pull`` if the input fetches events at its own pace, and ``push`` if the source sets it."""
-    return "pull" if isinstance(planned.placed.element, StoredInput | Repeating | Kafka) else "push"
+    return "pull" if isinstance(physical.logical.element, StoredInput | Repeating | Kafka) else "push"
 
 
 def branches_frame(plan: Plan, samples: Mapping[str, Sample], tried: Mapping[str, Tried]) -> pd.DataFrame:
     """Return a row for each input and each output that it reaches."""
     description, rows = described(plan), []
-    for source in (name for name, placed in description.items() if placed.kind == "input"):
+    for source in (name for name, logical in description.items() if logical.kind == "input"):
         routes, below = Counter({source: 1}), downstream_of(description, source)
-        for name, placed in description.items():
-            routes[name] += sum(routes[link.name] for link in placed.links)
-            if placed.kind != "output" or not routes[name]:
+        for name, logical in description.items():
+            routes[name] += sum(routes[link.name] for link in logical.links)
+            if logical.kind != "output" or not routes[name]:
                 continue
             between = below & upstream_of(description, [name])
             kept_by = [step for step, each in plan.items() if step in between and each.operator and each.operator.key]
@@ -47,7 +47,7 @@ def inputs_frame(plan: Plan, samples: Mapping[str, Sample], branches: pd.DataFra
         sample = samples.get(name)
         rhythm = sample.rhythm if sample else Rhythm()
         rows[name] = {
-            "type": plan[name].placed.type,
+            "type": plan[name].logical.type,
             "delivery": delivery(plan[name]),
             "history": bool(own["history"].any()),
             "flow": rhythm.flow,

@@ -12,21 +12,21 @@ import pandas as pd
 import pyarrow as pa
 
 from geostreamz.contracts.durations import microseconds
-from geostreamz.contracts.input import Input, MadeInput, StoredInput
+from geostreamz.contracts.input import GeneratedInput, Input, StoredInput
 from geostreamz.events.batch import Integers, as_microseconds, wall_clock
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.messages import parse_arrivals
 from geostreamz.inputs import File, Frame, Kafka, Mqtt, Recording, Udp, WebSocket
 from geostreamz.messages import Error, about, suggest
-from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.plan import PhysicalNode, Plan
 from geostreamz.service.capacity.clocks import working
 from geostreamz.service.capacity.rhythm import Rhythm, rhythm_of
 from geostreamz.service.inspect.preview import parse
 from geostreamz.storage.entries import whole
 from geostreamz.storage.log import read_log
-from geostreamz.storage.record_table import clocks_of, from_ledger, refitted
-from geostreamz.storage.recordings import HEADER, Header
+from geostreamz.storage.record_table import clocks_of, from_record_table, refitted
+from geostreamz.storage.recordings import HEADER, RecordingHeader
 
 SAMPLE_ROWS = 250_000
 _MOST_TIMES = 5_000_000
@@ -51,11 +51,11 @@ class Sample:
 
 def find_samples(plan: Plan, given: Any, batch_rows: int) -> dict[str, Sample]:
     """Return a sample for each input that has one."""
-    inputs = {name: each for name, each in plan.items() if each.placed.kind == "input"}
+    inputs = {name: each for name, each in plan.items() if each.logical.kind == "input"}
     by_name, samples = _by_name(given, inputs), {}
-    for name, planned in inputs.items():
+    for name, physical in inputs.items():
         with about(f"input {name}"):
-            if sample := _sample_of(planned, by_name.get(name), max(SAMPLE_ROWS, 3 * min(batch_rows, SAMPLE_ROWS))):
+            if sample := _sample_of(physical, by_name.get(name), max(SAMPLE_ROWS, 3 * min(batch_rows, SAMPLE_ROWS))):
                 samples[name] = sample
     return samples
 
@@ -67,14 +67,14 @@ def _by_name(given: Any, inputs: Plan) -> Mapping[str, Any]:
         for name in (name for name in given if name not in inputs):
             raise Error(f"sample: no output reads an input {name!r}. {suggest(str(name), inputs)}")
         return given
-    names = [name for name, each in inputs.items() if each.supply.live] or list(inputs)
+    names = [name for name, each in inputs.items() if each.upstream.live] or list(inputs)
     if len(names) > 1:
         raise Error(f"sample: say which input it is for, by its name: {', '.join(names)}.")
     return {names[0]: given}
 
 
-def _sample_of(planned: Planned, given: Any, rows: int) -> Sample | None:
-    source, definition = planned.placed.element, planned.carried
+def _sample_of(physical: PhysicalNode, given: Any, rows: int) -> Sample | None:
+    source, definition = physical.logical.element, physical.carried
     assert isinstance(source, Input)
     if definition is None:
         if given is not None:
@@ -90,7 +90,9 @@ def _sample_of(planned: Planned, given: Any, rows: int) -> Sample | None:
         )
     if given is not None:
         sample = _given(given, definition, rows)
-    elif source.record and (source.record.path / HEADER).exists() and Header.read(source.record.path).definition:
+    elif (
+        source.record and (source.record.path / HEADER).exists() and RecordingHeader.read(source.record.path).definition
+    ):
         sample = _recorded(source.record.path, definition, rows)
     else:
         return None
@@ -126,7 +128,7 @@ def _stored(source: StoredInput, definition: Definition, rows: int) -> Sample:
     latest = wall_clock() + microseconds(source.max_ahead)
     chunks, reading = _first(source.scan(definition, only=None, latest=latest), rows)
     data, rhythm, time = _rows(chunks, definition), Rhythm(), definition.time
-    if time and isinstance(source, MadeInput):
+    if time and isinstance(source, GeneratedInput):
         rhythm = rhythm_of(as_microseconds(data[time]))
     elif time and data:
         # A replay reads the times first, to see whether they are in order, and sorts the rows if they are not.
@@ -145,27 +147,27 @@ def _stored(source: StoredInput, definition: Definition, rows: int) -> Sample:
 
 
 def _recorded(folder: Path, definition: Definition, rows: int) -> Sample:
-    chunks: list[Parsed] = []
+    chunks: list[TypedRecords] = []
     clocks, times = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     began, seconds, count, kept, down = working(), 0.0, 0, 0, 0
     for entry, _, _ in read_log(folder):
-        down += entry.facts["news"][2] if "news" in entry.facts else 0  # an outage is no lull
+        down += entry.metadata["news"][2] if "news" in entry.metadata else 0  # an outage is no lull
         if "records" not in entry.tables:
             continue
-        ledger = whole(entry.tables["records"])
-        times.append(clocks_of(ledger) - down)
+        record_table = whole(entry.tables["records"])
+        times.append(clocks_of(record_table) - down)
         if count < rows:
-            chunks.append(from_ledger(refitted(ledger, definition), definition, 0)[0])
+            chunks.append(from_record_table(refitted(record_table, definition), definition, 0)[0])
             clocks.append(times[-1][chunks[-1].positions])
-            seconds, kept = working() - began, count + len(ledger)
-        if (count := count + len(ledger)) >= _MOST_TIMES:
+            seconds, kept = working() - began, count + len(record_table)
+        if (count := count + len(record_table)) >= _MOST_TIMES:
             break
     data, rhythm = _rows(chunks, definition)[:rows], rhythm_of(np.concatenate(times))
     reading, heard = seconds / max(kept, 1), np.concatenate(clocks)[:rows]
     return Sample(data, f"recording {folder.name}", rhythm, reading, _chunk_rows(chunks), heard)
 
 
-def _first(scan: Iterator[Parsed], rows: int) -> tuple[list[Parsed], float]:
+def _first(scan: Iterator[TypedRecords], rows: int) -> tuple[list[TypedRecords], float]:
     """Return the first chunks, and the seconds that a row took."""
     chunks, marks = [], [(0, working())]
     for chunk in scan:
@@ -178,7 +180,7 @@ def _first(scan: Iterator[Parsed], rows: int) -> tuple[list[Parsed], float]:
     return chunks, (marks[-1][1] - start[1]) / max(marks[-1][0] - start[0], 1)
 
 
-def _rows(chunks: list[Parsed], definition: Definition) -> pa.RecordBatch:
+def _rows(chunks: list[TypedRecords], definition: Definition) -> pa.RecordBatch:
     data = pa.concat_batches([definition.no_rows, *(chunk.data for chunk in chunks)])
     if not data and (refused := next((each for chunk in chunks for each in chunk.refused), None)):
         raise Error(f"every record was rejected. The first: {refused.reason}")
@@ -189,7 +191,7 @@ def _in_time_order(data: pa.RecordBatch, definition: Definition) -> pa.RecordBat
     return data.take(np.argsort(as_microseconds(data[definition.time]), kind="stable")) if definition.time else data
 
 
-def _chunk_rows(chunks: list[Parsed]) -> float:
+def _chunk_rows(chunks: list[TypedRecords]) -> float:
     sizes = [len(chunk) for chunk in chunks[:-1] if len(chunk)]
     return float(np.mean(sizes)) if sizes else math.inf
 
@@ -215,7 +217,7 @@ def _decoding(source: Input, definition: Definition, data: pa.RecordBatch) -> fl
     seconds, latest = [], wall_clock() + microseconds(source.max_ahead)
     for _ in range(2):
         began = working()
-        lots = wire.decoder().messages(messages, definition)
-        parsed, _ = parse_arrivals([(lot, latest) for lot in lots], definition, 1)
+        chunks = wire.decoder().messages(messages, definition)
+        parsed, _ = parse_arrivals([(chunk, latest) for chunk in chunks], definition, 1)
         seconds.append(working() - began)
     return min(seconds) / len(data) if parsed.data.num_rows == len(data) else None

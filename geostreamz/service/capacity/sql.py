@@ -4,7 +4,7 @@ import ast
 import re
 
 from geostreamz.events.definition import Definition
-from geostreamz.expressions.syntax import Source
+from geostreamz.expressions.syntax import ExpressionText
 
 _SIGNS: dict[type[ast.cmpop], str] = {
     ast.Eq: "=",
@@ -28,7 +28,7 @@ def as_sql(condition: str, definition: Definition) -> str | None:
     >>> as_sql("SOG > 5 and len(name) > 3", ships)
     'SOG > 5'
     """
-    source = Source(condition)
+    source = ExpressionText(condition)
 
     def clause(node: ast.expr) -> str | None:
         match node:

@@ -16,16 +16,16 @@ import pyarrow.compute as pc
 from geostreamz.connectors.file.names import is_gzip
 from geostreamz.contracts.element import IN, OUT, REJECTS
 from geostreamz.events.batch import NO_TIME, SEQ, SOURCE, Batch, Floats, Integers
-from geostreamz.formats.decode.chunks import Parsed
+from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.registry import format_for
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.messages import Error, about
 from geostreamz.outputs import File, Memory
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Plan, Planned, input_groups
-from geostreamz.runtime.sources.stamping import Stamped, no_records
+from geostreamz.runtime.plan import PhysicalNode, Plan, input_groups
+from geostreamz.runtime.sources.stamping import StampedRecords, no_records
 from geostreamz.runtime.tasks.merging import Merger
-from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.service.capacity.clocks import passing, working
 from geostreamz.service.capacity.samples import Sample
@@ -75,17 +75,17 @@ class _Trial:
     def __init__(self, plan: Plan, skipped: Sequence[str], exits: ExitStack) -> None:
         self.tried = {name: Tried() for name in plan}
         self._plan, self._exits = plan, exits
-        self._meters = {name: Meter(each.placed, lambda text: None) for name, each in plan.items()}
+        self._meters = {name: Meter(each.logical, lambda text: None) for name, each in plan.items()}
         self._spent: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)  # work and wait, in each tick
         self._written: Counter[str] = Counter()  # the bytes of each file
         self._came: defaultdict[str, list[Ports]] = defaultdict(list)
         self._handlers: dict[str, Callable[[Message], Ports]] = {}
-        for name, planned in plan.items():
-            if planned.placed.kind != "input":
-                with about(f"{planned.placed.kind} {name}"):
-                    handler = None if name in skipped else self._handler(planned)
+        for name, physical in plan.items():
+            if physical.logical.kind != "input":
+                with about(f"{physical.logical.kind} {name}"):
+                    handler = None if name in skipped else self._handler(physical)
                 self.tried[name].ran = handler is not None
-                self._handlers[name] = handler or partial(_pass_on, planned)
+                self._handlers[name] = handler or partial(_pass_on, physical)
         self._mergers = {(name, port): Merger(each) for name in plan for port, each in plan[name].incoming.items()}
 
     def feed(self, group: Sequence[str], samples: Mapping[str, Sample], batch_rows: int) -> None:
@@ -107,9 +107,9 @@ class _Trial:
             spent += took
             if len(sizes) >= _TINY_TICKS:
                 size = max(int(min(size * _GROWTH, full, size * _TICK_SECONDS / took)), size)
-        for name, planned in self._plan.items():
-            if planned.inputs[0] in group:
-                self._sum_up(planned, np.array(sizes), full)
+        for name, physical in self._plan.items():
+            if physical.inputs[0] in group:
+                self._sum_up(physical, np.array(sizes), full)
                 self.tried[name].batch = full
 
     def _tick(self, group: Sequence[str], samples: Mapping[str, Sample], parts: Mapping[str, slice], clock: int) -> int:
@@ -118,8 +118,8 @@ class _Trial:
             sample, definition, began = samples[name], self._plan[name].carried, working()
             if definition and part.stop > part.start:
                 heard = None if sample.clocks is None else sample.clocks[part]
-                parsed = Parsed(sample.data[part], np.arange(part.start, part.stop))
-                stamped[name] = Stamped(parsed, definition, clock=clock, received=heard, heard=heard)
+                parsed = TypedRecords(sample.data[part], np.arange(part.start, part.stop))
+                stamped[name] = StampedRecords(parsed, definition, clock=clock, received=heard, heard=heard)
                 self.tried[name].clocks.append(stamped[name].clocks)
                 self.tried[name].rows += len(parsed)
             stamping[name] = working() - began
@@ -137,16 +137,16 @@ class _Trial:
                 raise Error(f"step {name}: {error}")
         return clock
 
-    def _handler(self, planned: Planned) -> Callable[[Message], Ports] | None:
-        element = planned.placed.element
-        if planned.operator and not isinstance(element, Call):
-            for version in planned.versions.values():
+    def _handler(self, physical: PhysicalNode) -> Callable[[Message], Ports] | None:
+        element = physical.logical.element
+        if physical.operator and not isinstance(element, Call):
+            for version in physical.versions.values():
                 if isinstance(version, FenceSet):
                     version.prepare()  # a run does this once, in the background
-            self._exits.callback(planned.operator.release)
-            planned.operator.open()
-            return StepRunner(planned, self._meters[planned.name]).handle
-        if isinstance(element, File) and (definition := planned.incoming[IN]):
+            self._exits.callback(physical.operator.release)
+            physical.operator.open()
+            return StepTask(physical, self._meters[physical.name]).handle
+        if isinstance(element, File) and (definition := physical.incoming[IN]):
             path, sink = element.path.path, io.BytesIO()
             encoder = format_for(path, element.format).encoder(definition, sink)
             self._exits.callback(encoder.close)
@@ -154,7 +154,7 @@ class _Trial:
             def encode(message: Message) -> Ports:
                 if len(message.ports[IN]):
                     encoder.write(message.ports[IN].data)
-                self._written[planned.name] += len(gzip.compress(sink.getvalue(), 6)) if is_gzip(path) else sink.tell()
+                self._written[physical.name] += len(gzip.compress(sink.getvalue(), 6)) if is_gzip(path) else sink.tell()
                 sink.seek(0)
                 sink.truncate()
                 return {}
@@ -162,35 +162,35 @@ class _Trial:
             return encode
         return (lambda message: {}) if isinstance(element, Memory) else None
 
-    def _timed(self, planned: Planned, given: Mapping[str, Ports]) -> Ports:
-        waits, tried = planned.operator and planned.operator.waits, self.tried[planned.name]
+    def _timed(self, physical: PhysicalNode, given: Mapping[str, Ports]) -> Ports:
+        waits, tried = physical.operator and physical.operator.waits, self.tried[physical.name]
         since, began = passing() if waits else 0.0, working()
         merged = {
-            port: self._mergers[planned.name, port].merge(
+            port: self._mergers[physical.name, port].merge(
                 [given[link.name][self._plan[link.name].port_of(link)] for link in links]
             )
-            for port, links in planned.placed.sources.items()
+            for port, links in physical.logical.sources.items()
         }
-        ports = self._handlers[planned.name](message := Message(Signal(), merged))
+        ports = self._handlers[physical.name](message := Message(Signal(), merged))
         work = working() - began
-        self._spent[planned.name].append((work, max(passing() - since - work, 0.0) if waits else 0.0))
+        self._spent[physical.name].append((work, max(passing() - since - work, 0.0) if waits else 0.0))
         tried.rows += sum(map(len, message.ports.values()))
         if rejects := ports.get(REJECTS):
             tried.rejected, tried.reason = tried.rejected + len(rejects), tried.reason or rejects["reason"][0].as_py()
-        if planned.operator is None:
+        if physical.operator is None:
             tried.clocks.append(message.ports[IN].clock)
-        elif planned.operator.key:
-            self._came[planned.name].append(message.ports)
-        if isinstance(planned.placed.element, Filter):
+        elif physical.operator.key:
+            self._came[physical.name].append(message.ports)
+        if isinstance(physical.logical.element, Filter):
             tried.kept.append(ports[OUT].stamps[SEQ] ^ (ports[OUT].stamps[SOURCE] << 40))
         return ports
 
-    def _sum_up(self, planned: Planned, sizes: Integers, full: float) -> None:
-        tried, operator = self.tried[planned.name], planned.operator
-        if spent := self._spent[planned.name]:
+    def _sum_up(self, physical: PhysicalNode, sizes: Integers, full: float) -> None:
+        tried, operator = self.tried[physical.name], physical.operator
+        if spent := self._spent[physical.name]:
             tried.work, tried.wait = (_in_full_batches(sizes, each, full) for each in np.array(spent).T)
-            tried.work += self._written[planned.name] * _SECONDS_OF_A_BYTE
-        came = [each for ports in self._came.pop(planned.name, ()) for each in ports.items() if len(each[1])]
+            tried.work += self._written[physical.name] * _SECONDS_OF_A_BYTE
+        came = [each for ports in self._came.pop(physical.name, ()) for each in ports.items() if len(each[1])]
         keys = [operator.key_texts(*each) for each in came] if operator else []
         if keys and all(each is not None for each in keys):
             counts = pc.value_counts(pa.chunked_array(keys)).field("counts")
@@ -211,9 +211,9 @@ def _in_full_batches(sizes: Integers, seconds: Floats, full: float) -> float:
     return float(fixed / full + (took - fixed) / size) * total
 
 
-def _pass_on(planned: Planned, message: Message) -> Ports:
+def _pass_on(physical: PhysicalNode, message: Message) -> Ports:
     end = max(batch.end for batch in message.ports.values())
-    ports = {port: Batch.empty(definition, end) for port, definition in planned.outgoing.items() if definition}
+    ports = {port: Batch.empty(definition, end) for port, definition in physical.outgoing.items() if definition}
     if ports:
         main = next(iter(ports))
         definition, rows = ports[main].definition, next(iter(message.ports.values()))

@@ -10,7 +10,7 @@ from geostreamz.contracts.element import IN, Element
 from geostreamz.contracts.input import Input
 from geostreamz.contracts.output import Output
 from geostreamz.contracts.step import Step
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import Location, is_confined, relative_to
@@ -162,7 +162,7 @@ class _Reader:
         if entry.get("definition") is None:
             return source.infer(name=name)
         if isinstance(entry["definition"], list):
-            return Several.of([self._named_definition(str(each), source) for each in entry["definition"]])
+            return CombinedDefinition.of([self._named_definition(str(each), source) for each in entry["definition"]])
         return self._named_definition(str(entry["definition"]), source)
 
     def _named_definition(self, wanted: str, source: Input) -> Definition:

@@ -18,12 +18,12 @@ import shapely
 from geostreamz import formats, inputs, outputs, steps
 from geostreamz.connectors.arcgis.fences import FENCE_OPTIONS, FenceLayer
 from geostreamz.connectors.arcgis.layer import FeatureLayer
-from geostreamz.contracts.description import Description, Link, Placed
+from geostreamz.contracts.description import Description, Link, LogicalNode
 from geostreamz.contracts.durations import write_duration
 from geostreamz.contracts.input import StoredInput
-from geostreamz.contracts.python_objects import FunctionName, HeldFrame
+from geostreamz.contracts.python_objects import FrameOption, FunctionName
 from geostreamz.contracts.step import Step
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field
 from geostreamz.geo.fences.geofences import Geofences
@@ -67,15 +67,15 @@ def _script_of(name: str, description: Description, avoid: Iterable[str]) -> "_S
     script = _Script(avoid)
     service = script.assign(name, f"gs.Service({_literal(name)})")
     flows: dict[str, str] = {}
-    for placed in description.values():
-        with about(f"{placed.kind} {placed.name} cannot be written as Python"):
-            code = script.element(placed, service, flows)
-        if placed.kind == "output" and not hasattr(placed.element, "to_pandas"):
+    for logical in description.values():
+        with about(f"{logical.kind} {logical.name} cannot be written as Python"):
+            code = script.element(logical, service, flows)
+        if logical.kind == "output" and not hasattr(logical.element, "to_pandas"):
             script.lines.append(code)
         else:
-            flows[placed.name] = script.assign(placed.name, code)
-    inputs = [placed.element for placed in description.values() if placed.kind == "input"]
-    if any(placed.kind == "output" for placed in description.values()):
+            flows[logical.name] = script.assign(logical.name, code)
+    inputs = [logical.element for logical in description.values() if logical.kind == "input"]
+    if any(logical.kind == "output" for logical in description.values()):
         ends = all(isinstance(each, StoredInput) and not each.endless for each in inputs)
         script.lines += ["", f"{service}.{'run' if ends else 'start'}()"]
     return script
@@ -101,12 +101,12 @@ class _Script:
         self.lines.append(f"{variable} = {code}")
         return variable
 
-    def element(self, placed: Placed, service: str, flows: Mapping[str, str]) -> str:
-        element, name = placed.element, f"name={_literal(placed.name)}"
-        if placed.kind == "input":
-            definition = [self.code(placed.definition)] if placed.definition else []
+    def element(self, logical: LogicalNode, service: str, flows: Mapping[str, str]) -> str:
+        element, name = logical.element, f"name={_literal(logical.name)}"
+        if logical.kind == "input":
+            definition = [self.code(logical.definition)] if logical.definition else []
             return _call(f"{service}.input", [self.code(element), *definition, name])
-        ports = {port: _merged(links, flows) for port, links in placed.sources.items() if links}
+        ports = {port: _merged(links, flows) for port, links in logical.sources.items() if links}
         if not ports:
             raise Error("nothing is connected to it.")
         if not isinstance(element, Step):
@@ -121,14 +121,14 @@ class _Script:
         if id(value) in self._variables:
             return self._variables[id(value)]
         match value:
-            case Several():
+            case CombinedDefinition():
                 return f"[{', '.join(map(self.code, value.members))}]"
             case Definition():
                 plain = [f"{key}={self.code(item)}" for key, item in value.to_plain().items()]
                 variable = self.assign(value.name, _call("gs.Definition", [_literal(value.name), *plain]))
             case Geofences():
                 variable = self._geofences(value)
-            case HeldFrame():
+            case FrameOption():
                 variable = self.assign("table", self._frame(value.frame))
             case _ if type(value).__module__.startswith("streamz."):
                 self._imports.add("import streamz")
@@ -289,8 +289,8 @@ def _call(function: str, arguments: list[str]) -> str:
     return _bracket(f"{function}(", arguments, ")")
 
 
-def _bracket(opening: str, items: list[str], closing: str) -> str:
-    line = f"{opening}{', '.join(items)}{closing}"
+def _bracket(context: str, items: list[str], closing: str) -> str:
+    line = f"{context}{', '.join(items)}{closing}"
     if (len(line) <= _WIDTH and "\n" not in line) or not items:
         return line
-    return "\n".join([opening, *(textwrap.indent(f"{item},", "    ") for item in items), closing])
+    return "\n".join([context, *(textwrap.indent(f"{item},", "    ") for item in items), closing])

@@ -12,11 +12,11 @@ import shapely
 from pydantic import SecretStr
 
 from geostreamz.connectors.arcgis.fences import FenceLayer
-from geostreamz.contracts.description import Description, Placed
+from geostreamz.contracts.description import Description, LogicalNode
 from geostreamz.contracts.durations import write_duration
 from geostreamz.contracts.input import Input
-from geostreamz.contracts.python_objects import FunctionName, HeldFrame
-from geostreamz.events.combined import Several
+from geostreamz.contracts.python_objects import FrameOption, FunctionName
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats import Parquet
@@ -82,41 +82,41 @@ class _Writer:
 
     def sections(self, description: Description) -> dict[str, Any]:
         sections: dict[str, Any] = {f"{kind}s": {} for kind in KINDS}
-        for placed in description.values():
-            with about(f"{placed.kind} {placed.name} cannot be saved"):
-                sections[f"{placed.kind}s"][placed.name] = self._entry(placed)
+        for logical in description.values():
+            with about(f"{logical.kind} {logical.name} cannot be saved"):
+                sections[f"{logical.kind}s"][logical.name] = self._entry(logical)
         return sections
 
-    def _entry(self, placed: Placed) -> dict[str, Any]:
-        element = placed.element
-        if element.type not in type_names(placed.kind) or model_for(placed.kind, element.type) is not type(element):
-            raise Error(f"a file cannot name its type. Install it behind the entry point geostreamz.{placed.kind}s.")
-        if placed.kind != "input" and not any(placed.links):
+    def _entry(self, logical: LogicalNode) -> dict[str, Any]:
+        element = logical.element
+        if element.type not in type_names(logical.kind) or model_for(logical.kind, element.type) is not type(element):
+            raise Error(f"a file cannot name its type. Install it behind the entry point geostreamz.{logical.kind}s.")
+        if logical.kind != "input" and not any(logical.links):
             raise Error("nothing is connected to it.")
         entry: dict[str, Any] = {"type": element.type}
         sources = {
-            port: str(links[0]) if len(links) == 1 else list(map(str, links)) for port, links in placed.sources.items()
+            port: str(links[0]) if len(links) == 1 else list(map(str, links)) for port, links in logical.sources.items()
         }
         if sources:
             entry["from"] = sources if len(sources) > 1 else next(iter(sources.values()))
-        entry |= self._options(element, placed)
-        if isinstance(placed.definition, Several):
-            entry["definition"] = [self._definition(each, keep_name=True) for each in placed.definition.members]
-        elif placed.definition:
+        entry |= self._options(element, logical)
+        if isinstance(logical.definition, CombinedDefinition):
+            entry["definition"] = [self._definition(each, keep_name=True) for each in logical.definition.members]
+        elif logical.definition:
             format = element.own_format if isinstance(element, Input) else None
             entry["definition"] = self._definition(
-                placed.definition, keep_name=bool(format and format.names_definitions)
+                logical.definition, keep_name=bool(format and format.names_definitions)
             )
         return entry
 
-    def _options(self, options: Options, placed: Placed) -> dict[str, Any]:
+    def _options(self, options: Options, logical: LogicalNode) -> dict[str, Any]:
         plain = {}
         for name, value in chosen(options).items():
             with about(name):
-                plain[name] = self._value(value, placed)
+                plain[name] = self._value(value, logical)
         return plain
 
-    def _value(self, value: Any, placed: Placed) -> Any:
+    def _value(self, value: Any, logical: LogicalNode) -> Any:
         match value:
             case Metres():
                 return str(value)
@@ -127,14 +127,14 @@ class _Writer:
             case Field():
                 return value.to_plain()
             case Options():
-                plain = self._options(value, placed)
+                plain = self._options(value, logical)
                 return plain["type"] if list(plain) == ["type"] else plain
             case Geofences():
-                return self._geofences(value, placed)
+                return self._geofences(value, logical)
             case shapely.Geometry():
                 return shapely.to_wkt(value, rounding_precision=-1)
-            case HeldFrame() if placed.kind == "step":
-                return self._beside(placed.name, ".parquet", _table_writer(value))
+            case FrameOption() if logical.kind == "step":
+                return self._beside(logical.name, ".parquet", _table_writer(value))
             case Location():
                 self.named_files.add(value.identity)
                 return value.written_from(self._path.parent)
@@ -143,9 +143,9 @@ class _Writer:
             case SecretStr():
                 return secret_name(value)
             case Mapping():
-                return {key: self._value(item, placed) for key, item in value.items()}
+                return {key: self._value(item, logical) for key, item in value.items()}
             case tuple() | list():
-                return [self._value(item, placed) for item in value]
+                return [self._value(item, logical) for item in value]
             case FunctionName():
                 return str(value)
         if callable(value):
@@ -155,7 +155,7 @@ class _Writer:
                 f"the function {getattr(value, '__qualname__', value)} cannot be imported by another process. "
                 "Move it to the top level of a .py file beside the service file, and import it from there."
             )
-        kind = "DataFrame" if isinstance(value, HeldFrame) else type(value).__name__
+        kind = "DataFrame" if isinstance(value, FrameOption) else type(value).__name__
         raise Error(f"it is a {kind} that exists only in this Python process. Use a file in its place.")
 
     def _definition(self, definition: Definition, *, keep_name: bool = False) -> str:
@@ -167,12 +167,12 @@ class _Writer:
                 break
         return name
 
-    def _geofences(self, fences: Geofences, placed: Placed) -> str:
+    def _geofences(self, fences: Geofences, logical: LogicalNode) -> str:
         if id(fences) not in self._fence_names:
             name = next(name for name in numbered(fences.label) if name not in self.fences)
             self._fence_names[id(fences)] = name
             if isinstance(fences.origin, FenceFile | FenceLayer):
-                self.fences[name] = self._options(fences.origin, placed)
+                self.fences[name] = self._options(fences.origin, logical)
             else:
                 file = self._beside(name, ".gpkg", fences.save)
                 self.fences[name] = {"path": file, "name": "name", "category": "category"}
@@ -192,7 +192,7 @@ class _Writer:
         return file
 
 
-def _table_writer(table: HeldFrame) -> Callable[[Path], None]:
+def _table_writer(table: FrameOption) -> Callable[[Path], None]:
     def write(path: Path) -> None:
         with path.open("wb") as file:
             encoder = Parquet().encoder(definition, file)

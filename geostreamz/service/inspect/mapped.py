@@ -11,10 +11,10 @@ _LOOKS_BACK = re.compile(r"\b(previous|enter|exit)\s*\(")
 
 def mapped_flows(description: Description) -> list[str]:
     """Return the flows that feed the geofence steps, else the inputs with a geometry, as `Service.watch` names them."""
-    fenced = [placed for placed in description.values() if isinstance(placed.element, steps.Geofence)]
-    feeds = list(dict.fromkeys(link for placed in fenced for link in placed.links))
+    fenced = [logical for logical in description.values() if isinstance(logical.element, steps.Geofence)]
+    feeds = list(dict.fromkeys(link for logical in fenced for link in logical.links))
     repeated = {name for link in feeds for name in _same_events_upstream(description, link.name)}
-    inputs = [name for name, placed in description.items() if placed.definition and placed.definition.geometry]
+    inputs = [name for name, logical in description.items() if logical.definition and logical.definition.geometry]
     return [str(link) for link in feeds if link.port or link.name not in repeated] or inputs
 
 

@@ -12,18 +12,18 @@ from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.element import IN, OUT, REJECTS
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.batch import Batch, as_microseconds, wall_clock
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, Parsed, Records, Sampled
+from geostreamz.formats.decode.chunks import RawChunk, Records, Sampled, TypedRecords
 from geostreamz.formats.decode.records import parse_records
 from geostreamz.formats.decode.rows import type_rows
 from geostreamz.formats.frames import parse_frame, settle_frame, to_pandas
 from geostreamz.messages import Error, about, notify
 from geostreamz.runtime.inline import InlineRun
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.plan import PhysicalNode, Plan
 from geostreamz.runtime.tasks.merging import Merger
-from geostreamz.runtime.tasks.step import StepRunner
+from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Message, Signal
 from geostreamz.service.inspect.reports import received
 from geostreamz.service.model.lineage import Describer, Outlet
@@ -40,16 +40,16 @@ def plan_for(outlet: Outlet) -> tuple[Plan, str, str]:
     return plan, name, outlet.port or next(iter(plan[name].outgoing))
 
 
-def parse(records: Records | Mapping[str, object], definition: Definition | None) -> Parsed:
+def parse(records: Records | Mapping[str, object], definition: Definition | None) -> TypedRecords:
     """Type records that the user gave."""
     if definition is None:
         raise Error("the input has no definition. Give it one, such as gs.Definition.infer(some_records).")
     if isinstance(records, Sampled):
         (raw,) = records.scan(definition)
         return type_rows(raw, definition.as_read).under(definition.fields)
-    if isinstance(definition, Several):
+    if isinstance(definition, CombinedDefinition):
         raise Error("these records do not name their definitions. Give those of the input's own sample().")
-    assert not isinstance(records, Lot)
+    assert not isinstance(records, RawChunk)
     records = [records] if isinstance(records, Mapping) else records
     return (
         parse_frame(records, settle_frame(records, definition))
@@ -76,7 +76,7 @@ def preview(outlet: Outlet, records: int, sample: Records | None, meters: Mappin
     samples = {}
     for each in run.inputs:
         with about(f"input {each}"):
-            element, definition = plan[each].placed.element, plan[each].carried
+            element, definition = plan[each].logical.element, plan[each].carried
             if sample is not None:
                 samples[each] = parse(sample, definition)
             elif isinstance(element, StoredInput) and definition:
@@ -86,15 +86,15 @@ def preview(outlet: Outlet, records: int, sample: Records | None, meters: Mappin
             else:
                 notify(f"{each} is live, so there is nothing to preview. Give some records: preview(sample=[...]).")
     run.push(samples, Signal(ended=frozenset(run.inputs)))
-    for planned in plan.values():
-        if isinstance(planned.placed.element, Apply) and planned.placed.element.per == "frame":
-            _warn_if_rows_interact(run, planned)
-        if port != REJECTS and (rejects := run.given[planned.name, REJECTS]):
-            notify(f"{planned.name} rejected {len(rejects[0])} of the sample. The first: {rejects[0]['reason'][0]}")
+    for physical in plan.values():
+        if isinstance(physical.logical.element, Apply) and physical.logical.element.per == "frame":
+            _warn_if_rows_interact(run, physical)
+        if port != REJECTS and (rejects := run.given[physical.name, REJECTS]):
+            notify(f"{physical.name} rejected {len(rejects[0])} of the sample. The first: {rejects[0]['reason'][0]}")
     return collected(run, name, port)
 
 
-def _first_records(source: StoredInput, definition: Definition, count: int) -> Parsed:
+def _first_records(source: StoredInput, definition: Definition, count: int) -> TypedRecords:
     chunks = []
     for chunk in source.scan(definition, only=None, latest=wall_clock() + microseconds(source.max_ahead)):
         chunks.append(chunk)
@@ -106,24 +106,24 @@ def _first_records(source: StoredInput, definition: Definition, count: int) -> P
     if definition.time:
         data = data.take(np.argsort(as_microseconds(data[definition.time]), kind="stable"))
     refused = [each for chunk in chunks for each in chunk.refused if each.position <= count]
-    return Parsed(data, positions[: data.num_rows], refused)
+    return TypedRecords(data, positions[: data.num_rows], refused)
 
 
-def _warn_if_rows_interact(run: InlineRun, planned: Planned) -> None:
+def _warn_if_rows_interact(run: InlineRun, physical: PhysicalNode) -> None:
     given = [
-        batch for link in planned.placed.links for batch in run.given[link.name, run.plan[link.name].port_of(link)]
+        batch for link in physical.logical.links for batch in run.given[link.name, run.plan[link.name].port_of(link)]
     ]
-    rows = Merger(planned.incoming[IN]).merge(given) if given else None
+    rows = Merger(physical.incoming[IN]).merge(given) if given else None
     if rows is None or len(rows) < 2:
         return
-    runner = StepRunner(planned, Meter(planned.placed, notify))
+    runner = StepTask(physical, Meter(physical.logical, notify))
     cuts = [0, 1, len(rows) // 2 + 1, len(rows)]
     pieces = [rows.slice(start, stop, rows.end) for start, stop in pairwise(cuts)]
     split = Batch.concat([runner.handle(Message(Signal(), {IN: piece}))[OUT] for piece in pieces])
-    whole = Batch.concat([Batch.empty(split.definition), *run.given[planned.name, OUT]])
+    whole = Batch.concat([Batch.empty(split.definition), *run.given[physical.name, OUT]])
     if not split.data.equals(whole.data):
         warnings.warn(
-            f"{planned.name}: the function gives other results when the same rows come in smaller frames. "
+            f"{physical.name}: the function gives other results when the same rows come in smaller frames. "
             "It must treat rows independently, or the results will depend on how events are batched.",
             stacklevel=4,
         )

@@ -46,9 +46,9 @@ def figures(meters: Mapping[str, Meter]) -> dict[str, dict[str, Any]]:
     oldest = {name: meter.oldest or now for name, meter in meters.items()}
     upstream: dict[str, set[str]] = {}
     for name, row in rows.items():
-        upstream[name] = {name}.union(*(upstream.get(link.name, ()) for link in meters[name].placed.links))
+        upstream[name] = {name}.union(*(upstream.get(link.name, ()) for link in meters[name].logical.links))
         row["lag_events"] = sum(rows[each]["queued"] for each in upstream[name])
-        live = any(isinstance(meters[each].placed.element, LiveInput) for each in upstream[name])
+        live = any(isinstance(meters[each].logical.element, LiveInput) for each in upstream[name])
         row["lag_seconds"] = max(now - min(oldest[each] for each in upstream[name]), 0) / 1e6 if live else None
     return rows
 
@@ -79,7 +79,7 @@ def rejects_frame(meters: Mapping[str, Meter], element: str | None, last: int | 
 def latest_batches(meters: Mapping[str, Meter], element: str, port: str | None) -> dict[str, Batch]:
     """Return the newest rows at a port of an element, or at all by which it passes rows on."""
     meter = _meter(meters, element)
-    ports, aside = meter.latest.copy(), (IN, REJECTS) if meter.placed.type == "choice" else (IN, REJECTS, LATE)
+    ports, aside = meter.latest.copy(), (IN, REJECTS) if meter.logical.type == "choice" else (IN, REJECTS, LATE)
     names = [port] if port else [name for name in ports if name not in aside]
     return {name: batch for name in names if name in ports and (batch := ports[name].read())}
 
@@ -93,7 +93,7 @@ def latest_frame(meters: Mapping[str, Meter], element: str, port: str | None) ->
 def links_frame(plan: Plan, meters: Mapping[str, Meter]) -> pd.DataFrame:
     """Return the rows that each link has carried."""
     links = [
-        (link.name, plan[link.name].port_of(link), name) for name, each in plan.items() for link in each.placed.links
+        (link.name, plan[link.name].port_of(link), name) for name, each in plan.items() for link in each.logical.links
     ]
     rows = [(*link, meters[link[0]].port_rows[link[1]] if link[0] in meters else 0) for link in links]
     return pd.DataFrame(rows, columns=["source", "port", "target", "rows"])
@@ -101,13 +101,13 @@ def links_frame(plan: Plan, meters: Mapping[str, Meter]) -> pd.DataFrame:
 
 def received(meters: Mapping[str, Meter], name: str) -> list[Any]:
     """Return the newest records of a live input."""
-    lots = _meter(meters, name).received.copy()
-    as_lists = (each.tail(_RECEIVED).to_dict("records") if isinstance(each, pd.DataFrame) else each for each in lots)
+    chunks = _meter(meters, name).received.copy()
+    as_lists = (each.tail(_RECEIVED).to_dict("records") if isinstance(each, pd.DataFrame) else each for each in chunks)
     newest, wanted = [], _RECEIVED
-    for lot in reversed(list(as_lists)):
+    for chunk in reversed(list(as_lists)):
         if wanted > 0:
-            newest.append(lot[max(len(lot) - wanted, 0) : len(lot)])
-            wanted -= len(lot)
+            newest.append(chunk[max(len(chunk) - wanted, 0) : len(chunk)])
+            wanted -= len(chunk)
     return as_records(newest[::-1])
 
 

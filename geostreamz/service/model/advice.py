@@ -9,7 +9,7 @@ from geostreamz.contracts.element import IN, OUT
 from geostreamz.events.names import folded
 from geostreamz.expressions import Expression
 from geostreamz.inputs import Poll
-from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.plan import PhysicalNode, Plan
 from geostreamz.steps import AddXyz, Calculate, Choice, Filter, Geofence, Geotag, Nearest, TrackGap
 from geostreamz.steps.base.expression_step import Evaluating
 from geostreamz.steps.incident.step import Incident
@@ -39,10 +39,10 @@ def unread(description: Description) -> list[str]:
 
 
 def _starved_tracks(plan: Plan) -> Iterator[str]:
-    for name, planned in plan.items():
-        step, key = planned.placed.element, planned.operator.key if planned.operator else ()
-        for feed in planned.inputs:
-            source, definition = plan[feed].placed.element, plan[feed].carried
+    for name, physical in plan.items():
+        step, key = physical.logical.element, physical.operator.key if physical.operator else ()
+        for feed in physical.inputs:
+            source, definition = plan[feed].logical.element, plan[feed].carried
             if isinstance(step, TrackGap) and isinstance(source, Comparing) and step.after <= source.every:
                 yield (
                     f"{name}: {feed} asks every {write_duration(source.every)}, so each track will have a gap "
@@ -64,16 +64,16 @@ def _hidden_exits(plan: Plan) -> Iterator[str]:
         source = plan[link.name]
         if not any(expression.reads & placing[link.name] for expression in _expressions(source)):
             return hiding[link.name]
-        if isinstance(source.placed.element, Choice):
+        if isinstance(source.logical.element, Choice):
             return hiding[link.name] | {f"branch {link.name}.{link.port or next(iter(source.outgoing))}"}
-        return hiding[link.name] | ({f"filter {link.name}"} if isinstance(source.placed.element, Filter) else set())
+        return hiding[link.name] | ({f"filter {link.name}"} if isinstance(source.logical.element, Filter) else set())
 
-    for name, planned in plan.items():
-        links, element = list(planned.placed.links), planned.placed.element
-        placing[name] = _placing_fields(planned, set().union(*(placing[link.name] for link in links)))
+    for name, physical in plan.items():
+        links, element = list(physical.logical.links), physical.logical.element
+        placing[name] = _placing_fields(physical, set().union(*(placing[link.name] for link in links)))
         # Merged branches may between them hold every event, so one unfiltered branch clears the rest.
         hiding[name] = set.intersection(*map(passed, links)) if links else set()
-        if _waits_for_exits(planned):
+        if _waits_for_exits(physical):
             for hider in sorted(hiding[name]):
                 yield (
                     f"{name}: the {hider} tests where events are, so it hides exits: "
@@ -83,19 +83,19 @@ def _hidden_exits(plan: Plan) -> Iterator[str]:
             hiding[name] = set()
 
 
-def _expressions(planned: Planned) -> list[Expression]:
-    return planned.operator.expressions.compiled if isinstance(planned.operator, Evaluating) else []
+def _expressions(physical: PhysicalNode) -> list[Expression]:
+    return physical.operator.expressions.compiled if isinstance(physical.operator, Evaluating) else []
 
 
-def _waits_for_exits(planned: Planned) -> bool:
-    element, expressions = planned.placed.element, _expressions(planned)
+def _waits_for_exits(physical: PhysicalNode) -> bool:
+    element, expressions = physical.logical.element, _expressions(physical)
     if isinstance(element, Incident) and element.kind == "cumulative":
         return any(expression.patterns for expression in expressions)
     return isinstance(element, Geofence) or any(expression.crossings for expression in expressions)
 
 
-def _placing_fields(planned: Planned, upstream: set[str]) -> set[str]:
-    element, definition = planned.placed.element, planned.incoming.get(IN)
+def _placing_fields(physical: PhysicalNode, upstream: set[str]) -> set[str]:
+    element, definition = physical.logical.element, physical.incoming.get(IN)
     if definition is None:
         return upstream
     fields = upstream | set(definition.geometry_fields)
@@ -103,9 +103,9 @@ def _placing_fields(planned: Planned, upstream: set[str]) -> set[str]:
     if isinstance(element, Geotag):
         fields.add(element.into)
     if isinstance(element, AddXyz | Nearest):
-        fields |= (planned.outgoing[OUT] or definition).fields.keys() - definition.fields.keys()
+        fields |= (physical.outgoing[OUT] or definition).fields.keys() - definition.fields.keys()
     if isinstance(element, Calculate):
-        for name, expression in zip(element.fields, _expressions(planned), strict=True):
+        for name, expression in zip(element.fields, _expressions(physical), strict=True):
             if expression.reads & fields:
                 fields.add(name)
     return fields

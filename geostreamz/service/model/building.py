@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from geostreamz.contracts.description import Link, Placed
+from geostreamz.contracts.description import Link, LogicalNode
 from geostreamz.contracts.element import IN, Element
-from geostreamz.contracts.output import Output, Supply
+from geostreamz.contracts.output import Output, UpstreamInfo
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error, about
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.service.model.lineage import LONGEST_CHAIN, Node, Outlet, check_name, place
 from geostreamz.service.model.planner import plan_element
 
@@ -26,16 +26,16 @@ def build(
     return _checked(place(element, name, sources, definition), sources)
 
 
-def rebuild(placed: Placed, sources: Mapping[str, tuple[Outlet, ...]]) -> Node:
+def rebuild(logical: LogicalNode, sources: Mapping[str, tuple[Outlet, ...]]) -> Node:
     """Return the node of an element that a widget has placed. If it does not fit there, the node says why."""
-    check_name(placed.name)
+    check_name(logical.name)
     try:
         with about(""):
-            node = _checked(placed, sources)
-            if isinstance(placed.element, Output):
-                placed.element.check_flow(node.planned.incoming[IN], node.planned.supply)
+            node = _checked(logical, sources)
+            if isinstance(logical.element, Output):
+                logical.element.check_flow(node.physical.incoming[IN], node.physical.upstream)
     except Error as error:
-        unplanned = Planned(placed, (), Supply(live=False, endless=False, rehearsal=False), {}, {})
+        unplanned = PhysicalNode(logical, (), UpstreamInfo(live=False, endless=False, rehearsal=False), {}, {})
         return Node(unplanned, sources, _depth(sources), str(error))
     return node
 
@@ -47,7 +47,7 @@ def _depth(sources: Mapping[str, tuple[Outlet, ...]]) -> int:
     return depth
 
 
-def _checked(placed: Placed, sources: Mapping[str, tuple[Outlet, ...]]) -> Node:
+def _checked(logical: LogicalNode, sources: Mapping[str, tuple[Outlet, ...]]) -> Node:
     depth, outlets = _depth(sources), [outlet for several in sources.values() for outlet in several]
     for outlet in outlets:
         if outlet.node.problem:
@@ -55,7 +55,7 @@ def _checked(placed: Placed, sources: Mapping[str, tuple[Outlet, ...]]) -> Node:
     # Two nodes may have one generated name, so each is known here by its number.
     numbers = {outlet.node: str(number) for number, outlet in enumerate(outlets)}
     links = {port: tuple(Link(numbers[each.node], each.port) for each in several) for port, several in sources.items()}
-    upstream = {Link(numbers[each.node], each.port): each.node.planned for each in outlets}
-    planned = plan_element(replace(placed, sources=links), upstream)
+    upstream = {Link(numbers[each.node], each.port): each.node.physical for each in outlets}
+    physical = plan_element(replace(logical, sources=links), upstream)
     # A flow is kept for long, and has no use for loaded tables.
-    return Node(replace(planned, placed=placed, operator=None, resources={}), sources, depth)
+    return Node(replace(physical, logical=logical, operator=None, resources={}), sources, depth)

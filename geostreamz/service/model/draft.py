@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from geostreamz.contracts.description import Description, Placed, downstream_of, in_order
+from geostreamz.contracts.description import Description, LogicalNode, downstream_of, in_order
 from geostreamz.contracts.output import Output
 from geostreamz.messages import Error, suggest
 from geostreamz.service.model.building import rebuild
@@ -34,14 +34,14 @@ class Draft:
     def as_described(self, description: Description) -> "Draft":
         """Return the draft of these elements. One that does not fit stays, with its problem."""
         nodes: dict[str, Node] = {}
-        for name in in_order({name: [link.name for link in placed.links] for name, placed in description.items()}):
-            placed = replace(description[name], name=name)
+        for name in in_order({name: [link.name for link in logical.links] for name, logical in description.items()}):
+            logical = replace(description[name], name=name)
             sources = {
                 port: tuple(Outlet(nodes[link.name], link.port) for link in links)
-                for port, links in placed.sources.items()
+                for port, links in logical.sources.items()
             }
-            nodes[name] = rebuild(placed, sources)
-        read = {link.name for placed in description.values() for link in placed.links}
+            nodes[name] = rebuild(logical, sources)
+        read = {link.name for logical in description.values() for link in logical.links}
         draft = Draft.of_nodes([node for name, node in nodes.items() if name not in read or node.named])
         return replace(draft, rebuilt=nodes, superseded=self.superseded | self.describer.names)
 
@@ -65,7 +65,7 @@ class Draft:
         return describer
 
     @property
-    def description(self) -> Mapping[str, Placed]:
+    def description(self) -> Mapping[str, LogicalNode]:
         """The elements by name."""
         return self.describer.description
 
@@ -102,7 +102,7 @@ class Draft:
         before = self.description
         named = {each.name: each for each in node.lineage() if each.named and not self._successor(each)}
         for name in named.keys() & self.named.keys() & before.keys():
-            if (kind := before[name].kind) != named[name].planned.placed.kind:
+            if (kind := before[name].kind) != named[name].physical.logical.kind:
                 raise Error(f"the service has {'a' if kind == 'step' else 'an'} {kind} called {name!r}.")
         in_use = {each for output in (*outputs.values(), node) for each in output.lineage()}
         new = [

@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from geostreamz.contracts.description import Link, Placed, upstream_of
+from geostreamz.contracts.description import Link, LogicalNode, upstream_of
 from geostreamz.contracts.element import Element
-from geostreamz.contracts.input import Intake, LiveInput
+from geostreamz.contracts.input import LiveInput, SourceContext
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error, about
 from geostreamz.outputs import File
 from geostreamz.runtime.checkpoint.recovery import Recovery
 from geostreamz.runtime.identity import Identity, digest
-from geostreamz.runtime.plan import EarlierPlan, Plan, Planned, described
+from geostreamz.runtime.plan import EarlierPlan, PhysicalNode, Plan, described
 from geostreamz.service.model.catalog import model_for
 from geostreamz.service.model.numbering import numbered
 from geostreamz.service.model.planner import FENCES, open_operators, plan_element
@@ -26,7 +26,7 @@ from geostreamz.storage.record_table import definition_from
 class _RemovedInput(LiveInput):
     type: Literal["removed"] = "removed"
 
-    def listen(self, intake: Intake) -> Callable[[], None]:
+    def listen(self, context: SourceContext) -> Callable[[], None]:
         return lambda: None
 
 
@@ -42,7 +42,7 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
     if not any(part["name"] in closable and old[part["name"]] is part for part in closing):
         return None
     wanted = _upstream(old, list(going_on))
-    earlier: dict[str, Planned] = {}
+    earlier: dict[str, PhysicalNode] = {}
     parts: dict[str, Identity] = {}
     links: dict[str, Link] = {}  # what stands for each old element
     for part in (each for name, each in old.items() if name in wanted):
@@ -61,10 +61,10 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
             links[part["name"]] = passed[0]  # such as a function of the user's that is gone
             continue
         name = new_name or next(each for each in numbered(part["name"]) if each not in plan and each not in earlier)
-        facts = part["definitions"]["out"] if part["kind"] == "input" else None
-        placed = Placed(name, element, sources, None, successor.placed.named if successor else False)
+        metadata = part["definitions"]["out"] if part["kind"] == "input" else None
+        logical = LogicalNode(name, element, sources, None, successor.logical.named if successor else False)
         with about(part["name"]):
-            earlier[name] = _planned(placed, facts, part, successor, earlier)
+            earlier[name] = _planned(logical, metadata, part, successor, earlier)
         links[part["name"]] = Link(name)
         if successor or part["kind"] == "step":
             parts[name] = part if _can_restore(earlier[name], part) else {**part, "state": None}
@@ -74,15 +74,15 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
     return EarlierPlan(earlier | (added or {}), parts, replays=added is not None)
 
 
-def _new_branches(plan: Plan, earlier: Plan) -> dict[str, Planned] | None:
+def _new_branches(plan: Plan, earlier: Plan) -> dict[str, PhysicalNode] | None:
     """Return the new outputs with their new steps, or None if they do not fit the old steps.
 
     They may have taken the place of an old output, and so be owed the events in the journal.
     """
-    outputs = [name for name, each in plan.items() if each.placed.kind == "output" and name not in earlier]
+    outputs = [name for name, each in plan.items() if each.logical.kind == "output" and name not in earlier]
     needed = upstream_of(described(plan), outputs)
     added = {name: each for name, each in plan.items() if name in needed and name not in earlier}
-    for name in {link.name for each in added.values() for link in each.placed.links} & earlier.keys():
+    for name in {link.name for each in added.values() for link in each.logical.links} & earlier.keys():
         if (earlier[name].outgoing, earlier[name].inputs) != (plan[name].outgoing, plan[name].inputs):
             return None
     return added
@@ -90,7 +90,7 @@ def _new_branches(plan: Plan, earlier: Plan) -> dict[str, Planned] | None:
 
 def _begins_another_file(recovery: Recovery, name: str) -> bool:
     """Tell whether an output's file was taken away to make room for other columns, so it must get no old ones."""
-    element, diff = recovery.plan[name].placed.element, recovery.diff
+    element, diff = recovery.plan[name].logical.element, recovery.diff
     is_gone = isinstance(element, File) and not element.path.path.exists()
     return is_gone and diff.was[name]["definitions"] != diff.new[name]["definitions"]
 
@@ -105,8 +105,8 @@ def _upstream(old: Mapping[str, Identity], names: list[str]) -> set[str]:
     return set().union(*(found.get(name, ()) for name in names))
 
 
-def _element(part: Identity, successor: Planned | None) -> Element | None:
-    new = successor.placed.element if successor else None
+def _element(part: Identity, successor: PhysicalNode | None) -> Element | None:
+    new = successor.logical.element if successor else None
     if part["kind"] != "step":
         return new or _RemovedInput()
     same_type = new if new and new.type == part["type"] else None
@@ -116,11 +116,11 @@ def _element(part: Identity, successor: Planned | None) -> Element | None:
     return model(**{name: _option(value, getattr(new, name, None)) for name, value in options.items()})
 
 
-def _can_restore(planned: Planned, part: Identity) -> bool:
+def _can_restore(physical: PhysicalNode, part: Identity) -> bool:
     """Tell whether a step can take its old state. One whose old options are unknown has the new, which may not fit."""
     if part.get("state") and part.get("plain_options") is None:
         try:
-            planned.bind(planned.versions).restore(part["state"].read().tables)
+            physical.bind(physical.versions).restore(part["state"].read().tables)
         except Exception:  # noqa: BLE001 - a step may raise anything
             return False
     return True
@@ -134,11 +134,15 @@ def _option(value: Any, new: Any) -> Any:
 
 
 def _planned(
-    placed: Placed, facts: Any, part: Identity, successor: Planned | None, earlier: Mapping[str, Planned]
-) -> Planned:
-    if facts:
-        definition = definition_from(facts)
+    logical: LogicalNode,
+    metadata: Any,
+    part: Identity,
+    successor: PhysicalNode | None,
+    earlier: Mapping[str, PhysicalNode],
+) -> PhysicalNode:
+    if metadata:
+        definition = definition_from(metadata)
         is_same = successor and successor.carried and successor.carried.is_like(definition)
-        placed = replace(placed, definition=successor.placed.definition if successor and is_same else definition)
-    planned = plan_element(placed, {link: earlier[link.name] for link in placed.links}, connect=True)
-    return replace(planned, withheld=part["withheld"], earlier_options=part["options"])
+        logical = replace(logical, definition=successor.logical.definition if successor and is_same else definition)
+    physical = plan_element(logical, {link: earlier[link.name] for link in logical.links}, connect=True)
+    return replace(physical, withheld=part["withheld"], earlier_options=part["options"])

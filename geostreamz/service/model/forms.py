@@ -15,7 +15,7 @@ from pydantic import SecretStr
 from geostreamz.connectors.arcgis.layer import FeatureLayer
 from geostreamz.contracts.durations import write_duration
 from geostreamz.contracts.element import Element
-from geostreamz.contracts.python_objects import FunctionName, HeldFrame
+from geostreamz.contracts.python_objects import FrameOption, FunctionName
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.format import Format
@@ -37,7 +37,7 @@ _KIND_OF_TYPE = {
     SecretStr: "secret",
     timedelta: "duration",
     Metres: "distance",
-    HeldFrame: "object",
+    FrameOption: "object",
 }
 _SEVERAL = {"text": "names", "field": "fields", "choice": "choices"}
 
@@ -196,7 +196,7 @@ def _shown(kind: str, value: Any) -> Any:
     try:
         plain = plain_value(value)
     except TypeError:
-        label = repr(value) if isinstance(value, HeldFrame) else getattr(value, "__name__", type(value).__name__)
+        label = repr(value) if isinstance(value, FrameOption) else getattr(value, "__name__", type(value).__name__)
         return Held("a secret" if isinstance(value, SecretStr) else label.strip("<>"))
     if kind == "expressions":
         return [list(pair) for pair in plain.items()]

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from geostreamz.contracts.description import Description, Link, Placed, kind_of
+from geostreamz.contracts.description import Description, Link, LogicalNode, kind_of
 from geostreamz.contracts.element import Element
 from geostreamz.contracts.input import Input
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.service.model.numbering import numbered
 
 LONGEST_CHAIN = 100
@@ -30,7 +30,7 @@ class Outlet(NamedTuple):
 class Node:
     """An element, what it reads, and what it was found to give when it was built."""
 
-    planned: Planned
+    physical: PhysicalNode
     sources: Mapping[str, tuple[Outlet, ...]]
     depth: int
     problem: str | None = None
@@ -39,17 +39,17 @@ class Node:
     @property
     def named(self) -> bool:
         """Whether the user chose its name."""
-        return self.planned.placed.named
+        return self.physical.logical.named
 
     @property
     def name(self) -> str:
         """Its name, unless another element of the service turns out to have the same generated one."""
-        return self.planned.name
+        return self.physical.name
 
     @property
     def element(self) -> Element:
         """Its declaration."""
-        return self.planned.placed.element
+        return self.physical.logical.element
 
     def lineage(self, seen: set["Node"] | None = None) -> Iterator["Node"]:
         """Yield all that is upstream of it, each once and before its readers, and then itself."""
@@ -73,17 +73,17 @@ def place(
     name: str | None,
     sources: Mapping[str, tuple[Outlet, ...]],
     definition: Definition | None = None,
-) -> Placed:
+) -> LogicalNode:
     """Return an element under its own name, or under one generated from its type, options and upstream."""
     links = {port: tuple(Link(each.node.name, each.port) for each in outlets) for port, outlets in sources.items()}
     if name is not None:
         check_name(name)
-        return Placed(name, element, links, definition, named=True)
+        return LogicalNode(name, element, links, definition, named=True)
     words = "_".join(re.findall(r"[^\W_]+", element.hint))[:_LONGEST_HINT].strip("_")
     if kind_of(element) != "step":
-        return Placed(words or element.type, element, links, definition)
+        return LogicalNode(words or element.type, element, links, definition)
     digest = hashlib.sha256(f"{element.fingerprint()}{links}".encode(errors="replace")).hexdigest()[:4]
-    return Placed("_".join(filter(None, [element.type, words, digest])), element, links)
+    return LogicalNode("_".join(filter(None, [element.type, words, digest])), element, links)
 
 
 def is_same_input(one: Node, other: Node) -> bool:
@@ -92,7 +92,7 @@ def is_same_input(one: Node, other: Node) -> bool:
         isinstance(one.element, Input)
         and isinstance(other.element, Input)
         and not (one.named or other.named)
-        and one.planned.placed.definition == other.planned.placed.definition
+        and one.physical.logical.definition == other.physical.logical.definition
         and one.element.has_source_of(other.element)
     )
 
@@ -108,7 +108,7 @@ class Describer:
     def __init__(
         self, named: Mapping[str, Node], start: Description | None = None, inputs: Sequence[Node] = ()
     ) -> None:
-        self.description: dict[str, Placed] = dict(start or {})
+        self.description: dict[str, LogicalNode] = dict(start or {})
         self.names: dict[Node, str] = {}
         self.nodes: dict[str, Node] = {}
         self._named, self._inputs = named, inputs
@@ -137,11 +137,11 @@ class Describer:
             for port, outlets in node.sources.items()
         }
         for name in numbered(node.name):
-            placed = Placed(name, node.element, links, node.planned.placed.definition, node.named)
+            logical = LogicalNode(name, node.element, links, node.physical.logical.definition, node.named)
             if name in self.description:
-                if node.named or self.description[name] == placed:
+                if node.named or self.description[name] == logical:
                     break
             elif node.named or name not in self._named:
-                self.description[name], self.nodes[name] = placed, node
+                self.description[name], self.nodes[name] = logical, node
                 break
         return name

@@ -6,19 +6,19 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from geostreamz.contracts.description import Description, Link, Placed, merged_definition
+from geostreamz.contracts.description import Description, Link, LogicalNode, merged_definition
 from geostreamz.contracts.element import IN, LATE, REJECTS
 from geostreamz.contracts.input import Input, StoredInput
-from geostreamz.contracts.output import Output, Supply
+from geostreamz.contracts.output import Output, UpstreamInfo
 from geostreamz.contracts.python_objects import FunctionName
 from geostreamz.contracts.rejects import REJECT
 from geostreamz.contracts.step import Step
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error, about, suggest
 from geostreamz.options import chosen
-from geostreamz.runtime.plan import Plan, Planned
+from geostreamz.runtime.plan import PhysicalNode, Plan
 from geostreamz.runtime.sources.stamping import ports_of
 from geostreamz.service.model.forms import plain_value
 from geostreamz.steps import Call
@@ -30,63 +30,63 @@ FENCES = "$fences"
 
 def make_plan(
     description: Description, *, send: bool = False, done: Plan | None = None, connect: bool = False
-) -> dict[str, Planned]:
+) -> dict[str, PhysicalNode]:
     """Plan every element of a description, besides those that are `done`. With `connect`, fetch remote resources."""
-    plan: dict[str, Planned] = {}
-    for name, placed in description.items():
+    plan: dict[str, PhysicalNode] = {}
+    for name, logical in description.items():
         if done and name in done:
             plan[name] = done[name]
             continue
-        with about(f"{placed.kind} {name}"):
-            planned = plan_element(placed, {link: plan[link.name] for link in placed.links}, connect=connect)
-            if isinstance(placed.element, Output):
-                planned = replace(
-                    planned, withheld=placed.element.reaches_out and planned.supply.rehearsal and not send
+        with about(f"{logical.kind} {name}"):
+            physical = plan_element(logical, {link: plan[link.name] for link in logical.links}, connect=connect)
+            if isinstance(logical.element, Output):
+                physical = replace(
+                    physical, withheld=logical.element.reaches_out and physical.upstream.rehearsal and not send
                 )
-                placed.element.check_flow(planned.incoming[IN], planned.supply)
-        plan[name] = planned
+                logical.element.check_flow(physical.incoming[IN], physical.upstream)
+        plan[name] = physical
     _check_files(plan)
-    for name, planned in plan.items():
-        if isinstance(output := planned.placed.element, Output) and (definition := planned.incoming[IN]):
+    for name, physical in plan.items():
+        if isinstance(output := physical.logical.element, Output) and (definition := physical.incoming[IN]):
             with about(f"output {name}"):
-                output.check_replacing(definition, planned.supply)
+                output.check_replacing(definition, physical.upstream)
     return plan
 
 
 def open_operators(plan: Plan, *, skip: Plan | None = None) -> None:
     """Have steps import their code, which checking a service must not do."""
-    for name, planned in plan.items():
-        if planned.operator and not (skip and skip.get(name) is planned):
+    for name, physical in plan.items():
+        if physical.operator and not (skip and skip.get(name) is physical):
             with about(f"step {name}"):
-                planned.operator.open()
+                physical.operator.open()
 
 
-def plan_element(placed: Placed, upstream: Mapping[Link, Planned], *, connect: bool = False) -> Planned:
+def plan_element(logical: LogicalNode, above: Mapping[Link, PhysicalNode], *, connect: bool = False) -> PhysicalNode:
     """Check one element against what it reads."""
-    element = placed.element
+    element = logical.element
     if isinstance(element, Input):
-        return _plan_input(placed, element)
+        return _plan_input(logical, element)
     ports = element.input_ports if isinstance(element, Step) else (IN,)
     for port in ports:
-        if not placed.sources.get(port) and not (isinstance(element, Step) and port in element.optional_ports):
+        if not logical.sources.get(port) and not (isinstance(element, Step) and port in element.optional_ports):
             raise Error(
                 "nothing is connected to it." if len(ports) == 1 else f"nothing is connected to its port {port!r}."
             )
-    for port in placed.sources.keys() - ports:
+    for port in logical.sources.keys() - ports:
         raise Error(f"it has no input port {port!r}. {suggest(port, ports)}")
     incoming = {
-        port: merged([definition_at(upstream[link], link.port) for link in links])
-        for port, links in placed.sources.items()
+        port: merged([definition_at(above[link], link.port) for link in links])
+        for port, links in logical.sources.items()
     }
-    sources = [upstream[link] for link in placed.links]
+    sources = [above[link] for link in logical.links]
     inputs = tuple(dict.fromkeys(name for source in sources for name in source.inputs))
-    supply = Supply(
-        live=any(source.supply.live for source in sources),
-        endless=any(source.supply.endless for source in sources),
-        rehearsal=any(source.supply.rehearsal for source in sources),
+    upstream = UpstreamInfo(
+        live=any(source.upstream.live for source in sources),
+        endless=any(source.upstream.endless for source in sources),
+        rehearsal=any(source.upstream.rehearsal for source in sources),
     )
     if not isinstance(element, Step):
-        return Planned(placed, inputs, supply, incoming, {})
+        return PhysicalNode(logical, inputs, upstream, incoming, {})
     known = {port: _known(definition) for port, definition in incoming.items()}
     resources = element.resources(known)
     for resource in resources.values() if connect else ():
@@ -94,13 +94,15 @@ def plan_element(placed: Placed, upstream: Mapping[Link, Planned], *, connect: b
     versions = {name: resource.load() for name, resource in resources.items()}
     operator = element.bind(known, versions)
     outgoing = {
-        port: definition if _is_given(definition, known, element) else definition.copy(owner=f"step:{placed.name}")
+        port: definition if _is_given(definition, known, element) else definition.copy(owner=f"step:{logical.name}")
         for port, definition in operator.outputs.items()
     }
     if operator.key:
         outgoing.setdefault(LATE, known[ports[0]])
-    planned = Planned(placed, inputs, supply, incoming, {**outgoing, REJECTS: REJECT}, operator, resources, versions)
-    return replace(planned, plain_options=_plain_options(element))
+    physical = PhysicalNode(
+        logical, inputs, upstream, incoming, {**outgoing, REJECTS: REJECT}, operator, resources, versions
+    )
+    return replace(physical, plain_options=_plain_options(element))
 
 
 def _plain_options(step: Step) -> dict[str, Any] | None:
@@ -117,15 +119,15 @@ def _plain_options(step: Step) -> dict[str, Any] | None:
         return None
 
 
-def definition_at(planned: Planned, port: str | None) -> Definition | None:
+def definition_at(physical: PhysicalNode, port: str | None) -> Definition | None:
     """Return the definition of an output port, or of the main one."""
-    if not planned.outgoing:
-        raise Error(f"{planned.name} is an output, which nothing can read from.")
+    if not physical.outgoing:
+        raise Error(f"{physical.name} is an output, which nothing can read from.")
     if port is None:
-        return next(iter(planned.outgoing.values()))
-    if port not in planned.outgoing:
-        raise Error(f"{planned.name} has no port {port!r}. {suggest(port, planned.outgoing)}")
-    return planned.outgoing[port]
+        return next(iter(physical.outgoing.values()))
+    if port not in physical.outgoing:
+        raise Error(f"{physical.name} has no port {port!r}. {suggest(port, physical.outgoing)}")
+    return physical.outgoing[port]
 
 
 def merged(definitions: list[Definition | None]) -> Definition | None:
@@ -133,33 +135,33 @@ def merged(definitions: list[Definition | None]) -> Definition | None:
     return definitions[0] if len(definitions) == 1 else merged_definition(list(map(_known, definitions)))
 
 
-def files_read(planned: Planned) -> list[Path]:
+def files_read(physical: PhysicalNode) -> list[Path]:
     """Return the files that an element reads."""
-    if isinstance(planned.placed.element, Input):
-        return list(planned.placed.element.files)
-    return [path for resource in planned.resources.values() for path in resource.files]
+    if isinstance(physical.logical.element, Input):
+        return list(physical.logical.element.files)
+    return [path for resource in physical.resources.values() for path in resource.files]
 
 
-def _plan_input(placed: Placed, element: Input) -> Planned:
-    if placed.sources:
+def _plan_input(logical: LogicalNode, element: Input) -> PhysicalNode:
+    if logical.sources:
         raise Error("an input reads no other element.")
-    if placed.definition is None and isinstance(element, StoredInput):
+    if logical.definition is None and isinstance(element, StoredInput):
         raise Error("it needs a definition.")
-    if isinstance(placed.definition, Several):
-        _check_carries_several(element, placed.definition)
-    if placed.definition:
-        element.check(placed.definition)
+    if isinstance(logical.definition, CombinedDefinition):
+        _check_carries_several(element, logical.definition)
+    if logical.definition:
+        element.check(logical.definition)
     if isinstance(element, StoredInput):
-        supply = Supply(live=False, endless=element.endless, rehearsal=element.is_rehearsal)
+        upstream = UpstreamInfo(live=False, endless=element.endless, rehearsal=element.is_rehearsal)
     else:
-        supply = Supply(live=True, endless=True, rehearsal=False)
+        upstream = UpstreamInfo(live=True, endless=True, rehearsal=False)
     if element.record:
-        check_recordable(element.record.path, live=supply.live)
-    definition = placed.definition and element.gives(placed.definition)
-    return Planned(placed, (placed.name,), supply, {}, {**ports_of(definition), REJECTS: REJECT})
+        check_recordable(element.record.path, live=upstream.live)
+    definition = logical.definition and element.gives(logical.definition)
+    return PhysicalNode(logical, (logical.name,), upstream, {}, {**ports_of(definition), REJECTS: REJECT})
 
 
-def _check_carries_several(element: Input, several: Several) -> None:
+def _check_carries_several(element: Input, several: CombinedDefinition) -> None:
     if not element.carries_several and not (element.own_format and element.own_format.names_definitions):
         raise Error("it has several definitions, so its records must name theirs. Give it the format 'simulator'.")
     if element.gives(several) != several:
@@ -183,17 +185,17 @@ def _is_given(definition: Definition, incoming: Mapping[str, Definition], step: 
 
 
 def _check_files(plan: Plan) -> None:
-    outputs = {name: each.placed.element for name, each in plan.items() if isinstance(each.placed.element, Output)}
+    outputs = {name: each.logical.element for name, each in plan.items() if isinstance(each.logical.element, Output)}
     for (first, one), (second, other) in combinations(outputs.items(), 2):
         if one.clashes_with(other):
             raise Error(f"the outputs {first} and {second} both write to {one.destination}. Remove one of them.")
-    inputs = {name: each.placed.element for name, each in plan.items() if isinstance(each.placed.element, Input)}
+    inputs = {name: each.logical.element for name, each in plan.items() if isinstance(each.logical.element, Input)}
     for name, folder in ((name, each.record.path.resolve()) for name, each in inputs.items() if each.record):
         for user, source in inputs.items():
             if source.watches(folder) or (user != name and source.record and source.record.path.resolve() == folder):
                 raise Error(f"input {name}: it would record in {folder}, which {user} uses. Choose another folder.")
-    for name, planned in plan.items():
-        read, reader = files_read(planned), planned.placed.element
+    for name, physical in plan.items():
+        read, reader = files_read(physical), physical.logical.element
         for output, element in outputs.items():
             for path in element.files:
                 if isinstance(reader, Input) and reader.watches(path):

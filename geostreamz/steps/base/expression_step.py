@@ -14,7 +14,7 @@ from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.expressions import Expression, Memory, Offer, compile_condition, compile_expression
+from geostreamz.expressions import Capabilities, Expression, TrackMemory, compile_condition, compile_expression
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.resources.fences import FenceResource
@@ -28,12 +28,12 @@ _INNER = "inner_"
 
 
 class Expressions:
-    """The expressions of one step, and the `Surroundings` in which they run."""
+    """The expressions of one step, and the `ExpressionContext` in which they run."""
 
     def __init__(self, fences: FenceSet | None) -> None:
         self.compiled: list[Expression] = []
         self.warnings: list[str] = []
-        self.kept: dict[Memory, LastRows] = {}
+        self.kept: dict[TrackMemory, LastRows] = {}
         """The last value of each memory, by the slot of its track."""
         self.tracks: Grouped | None = None
         """The tracks of the rows at hand."""
@@ -50,7 +50,7 @@ class Expressions:
     def add(self, text: str, definition: Definition, *, condition: bool = False) -> Expression:
         """Compile an expression. It must then be evaluated once on each batch, on all its rows."""
         compiled = compile_condition if condition else compile_expression
-        expression = compiled(text, definition, Offer(fences=self._fences is not None))
+        expression = compiled(text, definition, Capabilities(fences=self._fences is not None))
         for pattern in expression.patterns:
             known = pattern in self._selections
             warnings = self.select(pattern).warnings()
@@ -92,7 +92,7 @@ class Expressions:
             self._selections[pattern] = Relations(self._fences, pattern)
         return self._selections[pattern]
 
-    def previous(self, memory: Memory, values: pa.Array, counted: Flags | None = None) -> pa.Array:
+    def previous(self, memory: TrackMemory, values: pa.Array, counted: Flags | None = None) -> pa.Array:
         """Return for each row the value at its track's row before, and keep the last. Only `counted` rows take part."""
         assert self.tracks is not None
         grouped, kept = (
@@ -107,7 +107,7 @@ class Expressions:
         return pa.concat_arrays([values, earlier]).take(pa.array(places, mask=places < 0))
 
 
-def _kept_values(memory: Memory) -> LastRows:
+def _kept_values(memory: TrackMemory) -> LastRows:
     # A list of the fences that a position is in may be long.
     schema = pa.schema({"value": memory.type})
     return LastRows(schema, spare_rows=100) if pa.types.is_list(memory.type) else LastRows(schema)

@@ -15,7 +15,7 @@ from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.formats.frames import convert_column
-from geostreamz.loop_thread import Background
+from geostreamz.loop_thread import LoopThread
 from geostreamz.steps.base.checks import with_new_fields
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.call.asking import Asking
@@ -41,7 +41,7 @@ class Calling(Operator):
         self._held_up: tuple[Batch, _Planned, Waiting] | None = None  # by an outage
 
     def open(self) -> None:
-        self._background = Background("call")
+        self._background = LoopThread("call")
         self._background.run(partial(self._asking.open, self._background.exits))
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:

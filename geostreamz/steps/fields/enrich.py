@@ -17,7 +17,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
-from geostreamz.resources.tables import Lookup, TableResource
+from geostreamz.resources.tables import LookupTable, TableResource
 from geostreamz.steps.base.checks import single_valued, with_new_fields
 
 
@@ -61,7 +61,7 @@ class Enrich(Step):
 
 
 class _Enriching(Operator):
-    def __init__(self, step: Enrich, source: Definition, lookup: Lookup) -> None:
+    def __init__(self, step: Enrich, source: Definition, lookup: LookupTable) -> None:
         self._key, self._lookup = step.key, lookup
         columns = step.fields or [name for name in lookup.definition.fields if name != lookup.key]
         if not columns:

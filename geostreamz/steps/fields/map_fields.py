@@ -20,7 +20,7 @@ from geostreamz.geo.geodesy.crs import describe
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
 from geostreamz.steps.fields.calculate import Formula
-from geostreamz.steps.geometry.fields import Place
+from geostreamz.steps.geometry.fields import GeometryField
 
 
 class Origin(NamedTuple):
@@ -181,10 +181,10 @@ def _by_role(source: Definition, target: Definition) -> dict[str, _Source]:
     pairs = [(target.track_id, source.track_id), (target.time, source.time)]
     found: dict[str, _Source] = {}
     if isinstance(source.geometry, Coordinates) and isinstance(target.geometry, str):
-        found[target.geometry] = _point(Place(source, None))
+        found[target.geometry] = _point(GeometryField(source, None))
     elif isinstance(source.geometry, str) and isinstance(target.geometry, Coordinates):
         if source.has_points:
-            place = Place(source, None)
+            place = GeometryField(source, None)
             names = target.geometry_fields[: place.field.arrow_type.num_fields]
             found |= {name: _coordinate(place, axis) for axis, name in enumerate(names)}
     else:
@@ -192,7 +192,7 @@ def _by_role(source: Definition, target: Definition) -> dict[str, _Source]:
     return found | {name: _column(source, origin) for name, origin in pairs if name and origin}
 
 
-def _point(place: Place) -> _Source:
+def _point(place: GeometryField) -> _Source:
     field = place.field
 
     def values(batch: Batch) -> tuple[pa.Array, Problems]:
@@ -202,7 +202,7 @@ def _point(place: Place) -> _Source:
     return _Source(field, values, place.source.geometry_fields)
 
 
-def _coordinate(place: Place, axis: int) -> _Source:
+def _coordinate(place: GeometryField, axis: int) -> _Source:
     def values(batch: Batch) -> tuple[pa.Array, Problems]:
         return place.heights(batch) if axis == 2 else pa.array(batch.points()[axis], from_pandas=True), NO_PROBLEMS
 

@@ -15,7 +15,7 @@ from geostreamz.steps.geofence.transitions import FenceNames
 _FEW_FENCES = 1_000
 
 
-class Layout:
+class FenceLayout:
     """Numbers the fences, tells which a version changes, and knows when the next begins or ends."""
 
     def __init__(self, fences: FenceSet, pattern: str | None, margin: float | None) -> None:

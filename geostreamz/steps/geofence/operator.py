@@ -17,7 +17,7 @@ from geostreamz.steps.base.expiry import lifetime
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator, in_timer_order
 from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, RIGHT_TO_LEFT, UNDIRECTED, crossings
-from geostreamz.steps.geofence.layout import Layout
+from geostreamz.steps.geofence.layout import FenceLayout
 from geostreamz.steps.geofence.margins import Pairs
 from geostreamz.steps.geofence.moves import Moves, Waits
 from geostreamz.steps.geofence.transitions import (
@@ -69,7 +69,7 @@ class Geofencing(KeyedOperator):
         )
         self.needs_time = any(self._waits)
         self._rows = TransitionRows(source, step.prefix, [*step.transitions, "dwell"])
-        self._layout = Layout(fences, step.select, step.exit_margin)
+        self._layout = FenceLayout(fences, step.select, step.exit_margin)
         self._visits = OpenVisits()
         self._timed: list[Batch] = []
         self._restored = False
@@ -80,8 +80,8 @@ class Geofencing(KeyedOperator):
         self.state["hash"][slots] = stable_hash(keys).view(np.int64)
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        if not (placed := batch.has_geometry()).all():
-            grouped = grouped.where(placed[grouped.rows])
+        if not (logical := batch.has_geometry()).all():
+            grouped = grouped.where(logical[grouped.rows])
         if len(due := self._visits.dwelling_before(batch.end)):
             heard = np.full(self.index.capacity, batch.end)
             heard[grouped.tracks] = batch.clock[grouped.rows[grouped.first]]

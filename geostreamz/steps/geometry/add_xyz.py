@@ -14,7 +14,7 @@ from geostreamz.events.field import Crs, Field
 from geostreamz.events.problems import Problems
 from geostreamz.geo.geodesy.crs import describe, transform
 from geostreamz.steps.base.checks import with_new_fields
-from geostreamz.steps.geometry.fields import FieldName, Place
+from geostreamz.steps.geometry.fields import FieldName, GeometryField
 
 
 class AddXyz(Step):
@@ -34,7 +34,7 @@ class AddXyz(Step):
 
 class _Adding(Operator):
     def __init__(self, step: AddXyz, source: Definition) -> None:
-        self._place = Place(source, step.field)
+        self._place = GeometryField(source, step.field)
         self._crs = step.crs or self._place.crs
         self._new = {step.prefix + axis: Field("double") for axis in "xyz"}
         self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='point_'.")}

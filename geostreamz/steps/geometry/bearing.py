@@ -22,7 +22,7 @@ from geostreamz.geo.geodesy.sweeps import shortest_lines
 from geostreamz.messages import Error
 from geostreamz.options import Holds
 from geostreamz.steps.base.checks import OTHER_INTO, with_new_fields
-from geostreamz.steps.geometry.fields import Place
+from geostreamz.steps.geometry.fields import GeometryField
 
 
 class Bearing(Step):
@@ -53,7 +53,7 @@ class Bearing(Step):
 class _Pointing(Operator):
     def __init__(self, step: Bearing, source: Definition) -> None:
         self._step, crs = step, step.crs or source.crs or WGS84
-        self._origin = _place(source, "origin", step.origin, crs) if step.origin else Place(source, None)
+        self._origin = _place(source, "origin", step.origin, crs) if step.origin else GeometryField(source, None)
         self._destination = _place(source, "destination", step.destination, crs)
         target = with_new_fields(source, {step.into: Field("double")}, OTHER_INTO)
         if step.line:
@@ -76,11 +76,11 @@ class _Pointing(Operator):
         out.emit_sound(batch, batch.with_columns(self.outputs[OUT], columns), Problems.first_of(problems))
 
 
-def _place(source: Definition, option: str, names: tuple[str, ...], crs: str) -> Place:
+def _place(source: Definition, option: str, names: tuple[str, ...], crs: str) -> GeometryField:
     if len(names) not in (1, 2):
         raise Error(f"{option}: name a geometry field, or an x and a y field, not {len(names)} fields.")
     if len(names) == 1:
-        return Place(source, names[0], option)
+        return GeometryField(source, names[0], option)
     role = source.geometry
     has_role = isinstance(role, Coordinates) and names == (role.x, role.y)
-    return Place(source, None if has_role else Coordinates(x=names[0], y=names[1], crs=crs), option)
+    return GeometryField(source, None if has_role else Coordinates(x=names[0], y=names[1], crs=crs), option)

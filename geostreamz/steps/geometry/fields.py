@@ -23,7 +23,7 @@ from geostreamz.steps.base.checks import OTHER_INTO, need_roles, with_new_fields
 FieldName = Annotated[str | None, Holds.FIELD]
 
 
-class Place:
+class GeometryField:
     """A geometry of the events: the one with the role, a geometry field, or x and y fields."""
 
     def __init__(self, source: Definition, where: str | Coordinates | None, option: str = "field") -> None:
@@ -86,9 +86,9 @@ class Place:
 
 
 class Result:
-    """The field for a geometry made from a `Place`. It takes the role, unless another geometry has that."""
+    """The field for a geometry made from a `GeometryField`. It takes the role, unless another geometry has that."""
 
-    def __init__(self, place: Place, into: str | None, shape: str) -> None:
+    def __init__(self, place: GeometryField, into: str | None, shape: str) -> None:
         self._place, source, old = place, place.source, place.view.geometry
         self._name = into or (old if isinstance(old, str) else "geometry" if shape == "any" else None)
         if self._name is None:

@@ -22,7 +22,7 @@ from geostreamz.geo.index.nearest_edge import NearIndex
 from geostreamz.steps.base.checks import OTHER_INTO, with_new_fields
 from geostreamz.steps.base.fenced import FencedStep, Selection
 from geostreamz.steps.geometry.fence_shapes import FenceShapes, by_period
-from geostreamz.steps.geometry.fields import FieldName, Place
+from geostreamz.steps.geometry.fields import FieldName, GeometryField
 
 
 class Nearest(FencedStep):
@@ -42,7 +42,7 @@ class Nearest(FencedStep):
 
 class _Searching(Operator):
     def __init__(self, step: Nearest, source: Definition, fences: FenceSet) -> None:
-        self._step, self._place = step, Place(source, step.field)
+        self._step, self._place = step, GeometryField(source, step.field)
         kinds = {step.into: "string", f"{step.into}_category": "string", f"{step.into}_distance_m": "double"}
         self._new = {name: Field(kind) for name, kind in kinds.items()}
         self.outputs = {OUT: with_new_fields(source, self._new, OTHER_INTO)}

@@ -18,7 +18,7 @@ from geostreamz.geo.geodesy.crs import describe
 from geostreamz.geo.geodesy.reshaping import repaired, settled
 from geostreamz.steps.base.fenced import FencedStep, Selection
 from geostreamz.steps.geometry.fence_shapes import FenceShapes, by_period
-from geostreamz.steps.geometry.fields import Place, Result
+from geostreamz.steps.geometry.fields import GeometryField, Result
 from geostreamz.steps.geometry.reshaping import GeometryStep
 
 
@@ -66,7 +66,7 @@ class _Overlaying(Operator):
     keeps_points = False
 
     def __init__(self, step: OverlayStep, source: Definition, fences: FenceSet, overlay: Callable[..., Shapes]) -> None:
-        self._select, self._place, self._overlay = step.select, Place(source, step.field), overlay
+        self._select, self._place, self._overlay = step.select, GeometryField(source, step.field), overlay
         self._result = Result(self._place, step.into, self._place.field.shape if self.keeps_points else "any")
         self.outputs = {OUT: self._result.definition}
         self._selection = Selection(fences, step.select)

@@ -16,7 +16,7 @@ from geostreamz.events.field import Crs
 from geostreamz.events.problems import Problems
 from geostreamz.geo.geodesy.crs import describe, transform, transform_shapes
 from geostreamz.steps.base.checks import OTHER_INTO, with_new_fields
-from geostreamz.steps.geometry.fields import Place
+from geostreamz.steps.geometry.fields import GeometryField
 
 _Projected = tuple[dict[str, pa.Array], NDArray[np.bool_]]
 
@@ -42,7 +42,7 @@ class Project(Step):
 
 class _Projecting(Operator):
     def __init__(self, step: Project, source: Definition) -> None:
-        self._place, self._to, role = Place(source, None), step.crs, source.geometry
+        self._place, self._to, role = GeometryField(source, None), step.crs, source.geometry
         field = (source[role] if isinstance(role, str) else self._place.field).copy(crs=step.crs)
         if step.into:
             target = with_new_fields(source, {step.into: field}, OTHER_INTO)

@@ -16,7 +16,7 @@ from geostreamz.geo.geodesy.crs import describe
 from geostreamz.geo.geodesy.sweeps import fans
 from geostreamz.steps.fields.calculate import Formula
 from geostreamz.steps.geometry.amounts import METRES, Amount, Span
-from geostreamz.steps.geometry.fields import Place, Result
+from geostreamz.steps.geometry.fields import GeometryField, Result
 from geostreamz.steps.geometry.reshaping import GeometryStep
 
 
@@ -58,7 +58,7 @@ class RangeFan(GeometryStep):
 
 class _Buffering(Operator):
     def __init__(self, step: Buffer, source: Definition) -> None:
-        self._place = Place(source, step.field)
+        self._place = GeometryField(source, step.field)
         self._distance = Amount("distance", step.distance, source, METRES)
         self._result = Result(self._place, step.into, "any")
         self.outputs = {OUT: self._result.definition}
@@ -74,7 +74,7 @@ class _Buffering(Operator):
 
 class _Fanning(Operator):
     def __init__(self, step: RangeFan, source: Definition) -> None:
-        self._place = Place(source, step.field)
+        self._place = GeometryField(source, step.field)
         self._amounts = (
             Amount("range", step.range, source, METRES),
             # Sums of two angles pass, and so do the negative courses that some feeds send.

@@ -13,7 +13,7 @@ from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.definition import Definition
 from geostreamz.geo.geodesy import reshaping
 from geostreamz.geo.geodesy.distances import Distance
-from geostreamz.steps.geometry.fields import FieldName, Place, Result
+from geostreamz.steps.geometry.fields import FieldName, GeometryField, Result
 
 
 class GeometryStep(Step):
@@ -82,7 +82,7 @@ class _Reshaping(Operator):
     """Applies a change that leaves a point as it is."""
 
     def __init__(self, step: GeometryStep, source: Definition, change: Callable[[Shapes, str], Shapes]) -> None:
-        self._place, self._change = Place(source, step.field), change
+        self._place, self._change = GeometryField(source, step.field), change
         self._result = Result(self._place, step.into, self._place.field.shape)
         self.outputs = {OUT: self._result.definition}
 
@@ -98,7 +98,7 @@ class _Reshaping(Operator):
 
 class _Centring(Operator):
     def __init__(self, step: Centroid, source: Definition) -> None:
-        self._place = Place(source, step.field)
+        self._place = GeometryField(source, step.field)
         self._result = Result(self._place, step.into, self._place.field.shape if self._place.has_points else "point")
         self.outputs = {OUT: self._result.definition}
 

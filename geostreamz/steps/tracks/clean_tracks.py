@@ -20,7 +20,7 @@ from geostreamz.steps.base.checks import OTHER_INTO, need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
-from geostreamz.steps.tracks.fixes import placed
+from geostreamz.steps.tracks.fixes import logical
 from geostreamz.steps.tracks.scans import Lineup, latest, totals
 from geostreamz.steps.tracks.speeds import Speed, metres_a_second
 
@@ -77,7 +77,7 @@ class _Cleaning(KeyedOperator):
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         passing = grouped.marks(len(batch))
-        grouped, x, y = placed(batch, grouped)
+        grouped, x, y = logical(batch, grouped)
         line, tracks = Lineup(grouped), grouped.tracks
         columns = {"x": x, "y": y, "time": batch.time[grouped.rows]}
 

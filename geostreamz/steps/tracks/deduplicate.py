@@ -16,7 +16,7 @@ from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import DATE
 from geostreamz.options import Holds
-from geostreamz.steps.tracks.rate_limiter import Rationing, checked_key
+from geostreamz.steps.tracks.rate_limiter import RateLimiter, checked_key
 
 
 class Deduplicate(Step):
@@ -38,7 +38,7 @@ class Deduplicate(Step):
         source, within = inputs[IN], microseconds(self.within)
         key = checked_key(source, self.key or sorted(source.fields))
         texts = partial(_texts, key)
-        return Rationing(source, key, texts, limit=1, interval=within, lateness=within, expire_after=within)
+        return RateLimiter(source, key, texts, limit=1, interval=within, lateness=within, expire_after=within)
 
 
 def _texts(key: Sequence[str], data: pa.RecordBatch) -> pa.Array:

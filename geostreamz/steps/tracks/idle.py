@@ -20,7 +20,7 @@ from geostreamz.steps.base.checks import need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
-from geostreamz.steps.tracks.fixes import placed
+from geostreamz.steps.tracks.fixes import logical
 from geostreamz.steps.tracks.scans import Lineup, latest
 
 _NEW_FIELDS = {"idle": "boolean", "idle_start": "date", "idle_seconds": "double", "cause": "string"}
@@ -63,7 +63,7 @@ class _Idling(KeyedOperator):
         self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='stop_'.")}
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        grouped, x, y = placed(batch, grouped)
+        grouped, x, y = logical(batch, grouped)
         line, tracks, state, times = Lineup(grouped), grouped.tracks, self.state, batch.time[grouped.rows]
         places = Places(line.of(state["x"][tracks], x), line.of(state["y"][tracks], y))
         anchors = latest(line.chain(lambda anchor, later: ~places.within(anchor, later, self._step.tolerance)))

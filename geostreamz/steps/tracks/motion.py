@@ -17,7 +17,7 @@ from geostreamz.steps.base.checks import need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
-from geostreamz.steps.tracks.fixes import placed
+from geostreamz.steps.tracks.fixes import logical
 from geostreamz.steps.tracks.scans import running, totals
 
 _NEW_FIELDS = (
@@ -62,7 +62,7 @@ class _Measuring(KeyedOperator):
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         in_time = grouped.marks(len(batch))
-        grouped, x, y = placed(batch, grouped)
+        grouped, x, y = logical(batch, grouped)
         columns = {}
         for name, values in zip(self._new, self._measure(grouped, x, y, batch), strict=True):
             column = np.full(len(batch), np.nan)

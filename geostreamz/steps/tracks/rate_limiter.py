@@ -25,7 +25,7 @@ def checked_key(source: Definition, key: Sequence[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for name in key if source[name]))
 
 
-class Rationing(KeyedOperator):
+class RateLimiter(KeyedOperator):
     """An interval begins with a key's first row, and the next with its first row after that interval.
 
     Parameters

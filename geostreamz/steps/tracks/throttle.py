@@ -14,7 +14,7 @@ from geostreamz.contracts.step import Operator, Step
 from geostreamz.events.definition import Definition
 from geostreamz.options import Holds
 from geostreamz.steps.base.expiry import Expiry, lifetime
-from geostreamz.steps.tracks.rate_limiter import Rationing, checked_key
+from geostreamz.steps.tracks.rate_limiter import RateLimiter, checked_key
 
 
 class Throttle(Step):
@@ -50,7 +50,7 @@ class Throttle(Step):
         )
 
 
-class _Throttling(Rationing):
+class _Throttling(RateLimiter):
     needs_time = True
 
 

@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from geostreamz.contracts.durations import Duration, microseconds, write_duration
 from geostreamz.contracts.element import IN, OUT
-from geostreamz.contracts.step import Emitter, FeedNews, Keys, Operator, Snapshot, Step
+from geostreamz.contracts.step import Emitter, InputStatus, Keys, Operator, Snapshot, Step
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, as_microseconds
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
@@ -139,7 +139,7 @@ class _Listening(KeyedOperator):
         super().postpone(microseconds)
         self.state["due"][self.state["due"] != AFTER_ALL] += microseconds
 
-    def hear(self, news: FeedNews, out: Emitter) -> None:
+    def hear(self, news: InputStatus, out: Emitter) -> None:
         due, theirs = self.state["due"], self._from([news.source])
         waiting = theirs & (due != AFTER_ALL)
         due[waiting] = np.maximum(due[waiting] + news.lost, self._clock)

@@ -15,12 +15,15 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.connectors.file import writers
-from geostreamz.contracts.output import Opening, Supply
+from geostreamz.contracts.output import UpstreamInfo, WriterContext
 from geostreamz.events.batch import Batch
 from tests.scenes import FIX, START, fix
 
 pytestmark = pytest.mark.usefixtures("folder")
-FINITE, LIVE = Supply(live=False, endless=False, rehearsal=False), Supply(live=True, endless=True, rehearsal=False)
+FINITE, LIVE = (
+    UpstreamInfo(live=False, endless=False, rehearsal=False),
+    UpstreamInfo(live=True, endless=True, rehearsal=False),
+)
 RUNS = pytest.mark.parametrize("supply", [FINITE, LIVE], ids=["finite", "live"])
 HIGH = FIX.copy(fields={**FIX.fields, "z": "double"}, geometry={"x": "x", "y": "y", "z": "z"})
 FORMATS = {
@@ -44,18 +47,18 @@ def rows(start, stop, definition=FIX):
     return Batch(definition, data, np.tile(clock[:-1], (5, 1)), int(clock[-1]))
 
 
-def opened(output, supply=LIVE, resume=None, definition=FIX, told=None, durable=True):
+def opened(output, upstream=LIVE, resume=None, definition=FIX, told=None, durable=True):
     notify = pytest.fail if told is None else told.append
     writer = output.open(
-        Opening(definition, supply, bool(resume), notify, None, durable, json.loads(json.dumps(resume)))
+        WriterContext(definition, upstream, bool(resume), notify, None, durable, json.loads(json.dumps(resume)))
     )
     writer.connect()
     return writer
 
 
-def crashed(output, supply=LIVE):
+def crashed(output, upstream=LIVE):
     """Write 0 to 5, and return the position after 2."""
-    writer = opened(output, supply)
+    writer = opened(output, upstream)
     writer.write(rows(0, 3))
     position = writer.position()
     writer.write(rows(3, 6))
@@ -64,11 +67,11 @@ def crashed(output, supply=LIVE):
     return position
 
 
-def finish(output, position, supply=LIVE, definition=FIX):
+def finish(output, position, upstream=LIVE, definition=FIX):
     told = []
-    writer = opened(output, supply, position, definition, told)
+    writer = opened(output, upstream, position, definition, told)
     writer.write(rows(3, 8, definition))
-    writer.close(supply is FINITE)
+    writer.close(upstream is FINITE)
     writer.settle(None)
     return "\n".join(told)
 
@@ -87,9 +90,9 @@ def numbers(path):
     return [int(line.split(",")[4]) for line in plain(Path(path)).decode().splitlines()[1:]]
 
 
-def disturbed(output, supply, seed, *, stops=True, definition=HIGH, count=40):
+def disturbed(output, upstream, seed, *, stops=True, definition=HIGH, count=40):
     """Write with crashes at random, which may follow a close, and with stops at a checkpoint."""
-    chance, writer = random.Random(seed), opened(output, supply, definition=definition)
+    chance, writer = random.Random(seed), opened(output, upstream, definition=definition)
     done, saved, crashes = 0, (0, writer.position()), 0
     while True:
         stop = min(done + chance.randrange(6), count)
@@ -101,7 +104,7 @@ def disturbed(output, supply, seed, *, stops=True, definition=HIGH, count=40):
             if chance.random() < 0.7:
                 writer.settle(saved[1])
         if done == count:
-            writer.close(supply is FINITE)
+            writer.close(upstream is FINITE)
             if (crashes := crashes + 1) == 3:
                 writer.settle(None)
                 return
@@ -109,13 +112,13 @@ def disturbed(output, supply, seed, *, stops=True, definition=HIGH, count=40):
             writer.close(False)
         elif luck <= 0.75:
             continue
-        done, writer = saved[0], opened(output, supply, saved[1], definition)
+        done, writer = saved[0], opened(output, upstream, saved[1], definition)
 
 
-def undisturbed(output, supply, definition=HIGH, count=40):
-    writer = opened(output, supply, definition=definition, durable=False)
+def undisturbed(output, upstream, definition=HIGH, count=40):
+    writer = opened(output, upstream, definition=definition, durable=False)
     writer.write(rows(0, count, definition))
-    writer.close(supply is FINITE)
+    writer.close(upstream is FINITE)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -219,15 +222,15 @@ def test_retention_frees_the_disk_only_once_a_checkpoint_has_passed():
 
 @pytest.mark.parametrize("name", ["json.gz", "parquet"])
 @RUNS
-def test_after_an_edit_of_the_fields_the_earlier_rows_have_a_whole_file_of_their_own(name, supply):
-    told = finish(output := gs.outputs.File(f"out.{name}"), crashed(output, supply), supply, HIGH)
+def test_after_an_edit_of_the_fields_the_earlier_rows_have_a_whole_file_of_their_own(name, upstream):
+    told = finish(output := gs.outputs.File(f"out.{name}"), crashed(output, upstream), upstream, HIGH)
     parts = [plain(each.rename(each.name.removesuffix(".partial"))) for each in sorted(Path().glob("out*"))]
     parts = [each if name == "parquet" else json.loads(each) for each in parts]
     assert [[(row["n"], "z" in row) for row in part] for part in parts] == [
         [(n, False) for n in range(3)],
         [(n, True) for n in range(3, 8)],
     ]
-    assert ("the rows written before this edit are in out-1" in told) == (supply is FINITE)
+    assert ("the rows written before this edit are in out-1" in told) == (upstream is FINITE)
 
 
 def test_an_edit_that_makes_it_roll_repeats_no_row():
@@ -241,9 +244,9 @@ def features(path):
 
 @RUNS
 @pytest.mark.parametrize("mode", ["append", "latest"])
-def test_a_geopackage_has_the_rows_of_an_undisturbed_run(supply, mode):
-    undisturbed(gs.outputs.GeoPackage("calm/out.gpkg", mode=mode), supply, FIX)
-    disturbed(gs.outputs.GeoPackage("rough/out.gpkg", mode=mode), supply, 1, definition=FIX)
+def test_a_geopackage_has_the_rows_of_an_undisturbed_run(upstream, mode):
+    undisturbed(gs.outputs.GeoPackage("calm/out.gpkg", mode=mode), upstream, FIX)
+    disturbed(gs.outputs.GeoPackage("rough/out.gpkg", mode=mode), upstream, 1, definition=FIX)
     assert features("rough/out.gpkg").equals(features("calm/out.gpkg"))
     assert pyogrio.read_info("rough/out.gpkg")["features"] == (40 if mode == "append" else 3)
     assert pyogrio.list_layers("rough/out.gpkg").tolist() == [["out", "Point"]]

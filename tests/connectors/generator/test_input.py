@@ -6,7 +6,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.connectors.generator import making
-from geostreamz.contracts.input import Made
+from geostreamz.contracts.input import GeneratedRecords
 from tests.connectors.generator.made import records, rows
 from tests.scenes import result
 
@@ -59,7 +59,7 @@ def test_an_origin_and_a_position_give_the_rest(monkeypatch, fields, faults):
     whole = records(chunks)
     for chunk in filter(len, chunks):
         after = records([chunk])[0][0]
-        origin = chunk.origin if isinstance(chunk, Made) else origin
+        origin = chunk.origin if isinstance(chunk, GeneratedRecords) else origin
         assert records(generator.make(definition, origin, after=after)) == [each for each in whole if each[0] > after]
     assert origin.made > 70 or "walk" not in fields
 

@@ -34,7 +34,7 @@ def test_a_paced_replay_only_shows_what_it_would_send_until_told_to(service, spe
         reaches_out: ClassVar = True
         destination: ClassVar = "pager"
 
-        def open(self, opening):
+        def open(self, context):
             return Sending()
 
     fixes = stored(service, [fix(0)], speed=speed)

@@ -73,7 +73,7 @@ class DefinitionEditor(DraftPanel):
         if isinstance(source, gs.Flow):
             place = Place(source)
             definition = definition or source.definition
-            if place.placed.kind != "input" or source.definition != place.placed.definition:
+            if place.logical.kind != "input" or source.definition != place.logical.definition:
                 place = None
         elif isinstance(source, gs.Definition):
             source, definition = None, definition or source
@@ -172,7 +172,7 @@ class DefinitionEditor(DraftPanel):
             except gs.Error as error:
                 return Sample(label=str(error))
         name = self._place.name
-        element = flow.service.newest.description.get(name, self._place.placed).element
+        element = flow.service.newest.description.get(name, self._place.logical).element
         self._max_ahead = getattr(element, "max_ahead", self._max_ahead)
         if isinstance(element, gs.inputs.File):
             return Sample(element.path, format or element.format)

@@ -34,11 +34,11 @@ class Card:
     named: bool = True
 
     @classmethod
-    def of(cls, placed: gs.Placed) -> "Card":
+    def of(cls, logical: gs.LogicalNode) -> "Card":
         """Return the card of an element of a service."""
-        element = placed.element
-        card = cls(placed.name, placed.kind, type(element), placed.sources, base=element, element=element)
-        return replace(card, definition=placed.definition, named=placed.named)
+        element = logical.element
+        card = cls(logical.name, logical.kind, type(element), logical.sources, base=element, element=element)
+        return replace(card, definition=logical.definition, named=logical.named)
 
     @property
     def type(self) -> str:

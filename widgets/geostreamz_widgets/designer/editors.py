@@ -132,9 +132,9 @@ class Editors:
         inputs = [name for name in sketch.upstream([card.name]) if sketch.cards[name].kind == "input"]
         flows = [None if self._calls_function(card) else sketch.incoming(card)]
         flows += [sketch.flow([gs.Link(name)]) for name in sorted(inputs)]
-        placed = [flow for flow in flows if flow and flow.definition and flow.definition.geometry]
-        editor = GeofenceEditor(fences, map=next(filter(_is_single, placed), None))
-        if not len(fences) and (extent := next(filter(None, map(_extent, placed)), None)):
+        logical = [flow for flow in flows if flow and flow.definition and flow.definition.geometry]
+        editor = GeofenceEditor(fences, map=next(filter(_is_single, logical), None))
+        if not len(fences) and (extent := next(filter(None, map(_extent, logical)), None)):
             editor.map.fit(extent)
         return editor
 

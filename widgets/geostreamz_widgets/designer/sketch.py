@@ -46,7 +46,7 @@ class Sketch:
         description = service.description
         if description is self._written:
             return
-        cards = {name: self._card_for(placed) for name, placed in description.items()}
+        cards = {name: self._card_for(logical) for name, logical in description.items()}
         if service is self.service:
             cards |= {name: card for name, card in self.cards.items() if not card.element and name not in cards}
         names = {name: name for name in cards}
@@ -156,17 +156,17 @@ class Sketch:
         values = (value for card in self.cards.values() for value in (card.definition, *card.values.values()))
         return list({id(value): value for value in values if isinstance(value, kind)}.values())
 
-    def _card_for(self, placed: gs.Placed) -> Card:
-        card, written = self.cards.get(placed.name), self._written.get(placed.name)
-        if card and written and written.element is placed.element and written == placed:
+    def _card_for(self, logical: gs.LogicalNode) -> Card:
+        card, written = self.cards.get(logical.name), self._written.get(logical.name)
+        if card and written and written.element is logical.element and written == logical:
             return card
-        return replace(Card.of(placed), key=card.key) if card else Card.of(placed)
+        return replace(Card.of(logical), key=card.key) if card else Card.of(logical)
 
     def _write(self, cards: Iterable[Card]) -> Cards:
         ordered = _in_order(cards)
         held = {name: name for name, card in ordered.items() if card.element}
         self.service.description = {
-            name: gs.Placed(name, card.element, card.relinked(held).sources, card.definition, card.named)
+            name: gs.LogicalNode(name, card.element, card.relinked(held).sources, card.definition, card.named)
             for name, card in ordered.items()
             if card.element
         }

@@ -57,8 +57,8 @@ class FieldMapper(DraftPanel):
         step, place = gs.steps.MapFields().copy(fields=fields or {}, to=target), None
         if isinstance(source, gs.Flow) and target is None and fields is None:
             found = Place(source)
-            if isinstance(found.placed.element, gs.steps.MapFields):
-                step, place, source = found.placed.element, found, _read_by(found)
+            if isinstance(found.logical.element, gs.steps.MapFields):
+                step, place, source = found.logical.element, found, _read_by(found)
         self._flow = source if isinstance(source, gs.Flow) else None
         definition = source.definition if isinstance(source, gs.Flow) else source
         if definition is None:

@@ -48,7 +48,7 @@ class GeneratorPanel(DraftPanel):
         **traits: Any,
     ) -> None:
         place = Place(source) if isinstance(source, gs.Flow) else None
-        start: object = place.placed.element if place else source
+        start: object = place.logical.element if place else source
         if start is None:
             start = gs.inputs.Generator(fields={"n": "event_number()", "price": "random(0, 100)"}, rate=10, seed=1)
         draft = self.draft_of(start)
@@ -94,12 +94,12 @@ class GeneratorPanel(DraftPanel):
         service.put(name, self.value, definition=_with_roles(definition, old))
 
 
-def _with_roles(definition: gs.Definition, placed: gs.Placed) -> gs.Definition:
+def _with_roles(definition: gs.Definition, logical: gs.LogicalNode) -> gs.Definition:
     """Keep each role that the input was given besides its generator's own, while its fields have the same types."""
-    old = placed.definition
-    if old is None or not isinstance(placed.element, gs.inputs.Generator):
+    old = logical.definition
+    if old is None or not isinstance(logical.element, gs.inputs.Generator):
         return definition
-    own = placed.element.infer()
+    own = logical.element.infer()
     roles: dict[str, list[Any]] = {
         "track_id": [old.track_id],
         "time": [old.time],

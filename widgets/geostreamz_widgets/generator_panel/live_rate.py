@@ -23,8 +23,8 @@ class LiveRate:
     def shown(self) -> dict[str, Any]:
         """Return whether the input runs, and if so the rate that is asked of it and the one that is measured."""
         service, name = self._place.flow.service.newest, self._place.name
-        placed = service.started.get(name) if service.status in ("running", "paused", "failing") else None
-        if placed is None or not isinstance(generator := placed.element, gs.inputs.Generator):
+        logical = service.started.get(name) if service.status in ("running", "paused", "failing") else None
+        if logical is None or not isinstance(generator := logical.element, gs.inputs.Generator):
             return {"running": False}
         move = self._move  # first, so that a move is never echoed with the rate from before it
         row = service.stats().reindex([name]).iloc[0]  # an input that nothing reads has no figures

@@ -24,7 +24,7 @@ _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # RFC 1952: deflate, no name, no
 _ROWS_AT_ONCE = 10_000
 
 
-class Draft(ABC):
+class PartialFile(ABC):
     """Bytes in a file. It is never held open, so a failed write leaves nothing in a buffer."""
 
     def __init__(self, path: Path, tail: Tail) -> None:
@@ -56,7 +56,7 @@ class Draft(ABC):
         self._tail.add(data)
 
 
-class TextDraft(Draft):
+class PartialTextFile(PartialFile):
     """Text, in its partial file. After a flush a deflate stream can go on with a new compressor, so gzip is too."""
 
     def __init__(self, path: Path, tail: Tail, mark: Mark | None, shape: tuple[Format, Definition] | None) -> None:
@@ -110,7 +110,7 @@ class TextDraft(Draft):
             self._crc, self._length = zlib.crc32(text, self._crc), self._length + len(text)
 
 
-class SpooledDraft(Draft):
+class SpooledFile(PartialFile):
     """Parquet, which cannot be continued. Its rows wait as Arrow messages, and the file is made from them."""
 
     def __init__(self, spool: Path, tail: Tail, partial: Path, shape: tuple[Format, Definition]) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 from geostreamz.connectors.file.names import partial_of
 from geostreamz.connectors.file.resuming.appended import Appended, cut_back
 from geostreamz.connectors.file.resuming.marks import Mark, Tail, size_of
-from geostreamz.connectors.file.resuming.partial_files import Draft, SpooledDraft, TextDraft
+from geostreamz.connectors.file.resuming.partial_files import PartialFile, PartialTextFile, SpooledFile
 from geostreamz.connectors.file.resuming.undo import Undo
-from geostreamz.connectors.file.sink import Desk
-from geostreamz.contracts.output import Opening
+from geostreamz.connectors.file.sink import FileSink
+from geostreamz.contracts.output import WriterContext
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.formats.format import Format
@@ -26,16 +26,16 @@ def shape_of(definition: Definition, *more: Any) -> str:
     return hashlib.blake2b(json.dumps([plain["fields"], plain.get("geometry"), *more]).encode()).hexdigest()[:16]
 
 
-class ResumingDesk(Desk):
-    """Making one takes back all that was done after `opening.resume`. `way` names the kind of writer."""
+class ResumingSink(FileSink):
+    """Making one takes back all that was done after `context.resume`. `way` names the kind of writer."""
 
-    def __init__(self, path: Path, file_format: Format, opening: Opening, way: str) -> None:
-        super().__init__(file_format, opening.definition)
-        position = opening.resume if isinstance(opening.resume, dict) and "next" in opening.resume else None
-        self._parent, self._notify = path.parent, opening.notify
+    def __init__(self, path: Path, file_format: Format, context: WriterContext, way: str) -> None:
+        super().__init__(file_format, context.definition)
+        position = context.resume if isinstance(context.resume, dict) and "next" in context.resume else None
+        self._parent, self._notify = path.parent, context.notify
         self._shape = shape_of(self.definition, file_format.model_dump(mode="json", exclude_defaults=True), way)
         self._undo = Undo(path, position["token"] if position else None)
-        self._piece: Draft | Appended | None = None
+        self._piece: PartialFile | Appended | None = None
         self._about: Mark = {}
         self._cut_to: Mark | None = None  # the mark of a file of lines that was cut back, and whose rows have changed
         if position:
@@ -46,10 +46,10 @@ class ResumingDesk(Desk):
         self._undo.will_make(partial)
         if isinstance(self.format, Parquet):
             spool = self._undo.own(number, "rows")
-            self._hold(path, SpooledDraft(spool, Tail(), partial, shape), "spooled", number, publishes)
+            self._hold(path, SpooledFile(spool, Tail(), partial, shape), "spooled", number, publishes)
             sync(spool.parent)
         else:
-            self._hold(path, TextDraft(partial, Tail(), None, shape), "text", number, publishes)
+            self._hold(path, PartialTextFile(partial, Tail(), None, shape), "text", number, publishes)
 
     def begin_appending(self, path: Path) -> None:
         # It keeps its number, since the position that was resumed may be again, and finds its span by that.
@@ -72,9 +72,15 @@ class ResumingDesk(Desk):
     def remove(self, path: Path) -> None:
         self._undo.remove(path)
 
-    def position(self, facts: Callable[[], dict[str, Any]]) -> Any:
+    def position(self, metadata: Callable[[], dict[str, Any]]) -> Any:
         undo = self._undo
-        return {"token": undo.token, "next": undo.next, "shape": self._shape, "file": self._mark(), "writer": facts()}
+        return {
+            "token": undo.token,
+            "next": undo.next,
+            "shape": self._shape,
+            "file": self._mark(),
+            "writer": metadata(),
+        }
 
     def sync(self) -> None:
         if self._piece:
@@ -104,14 +110,14 @@ class ResumingDesk(Desk):
         marks: list[Mark] = json.loads(note.read_bytes()) if note.exists() else []
         return marks if marks[:1] == [own] else [own]
 
-    def _hold(self, path: Path, piece: Draft | Appended, kind: str, number: int, publishes: bool) -> None:
+    def _hold(self, path: Path, piece: PartialFile | Appended, kind: str, number: int, publishes: bool) -> None:
         self.path, self._piece = path, piece
         self._about = {"name": path.name, "kind": kind, "number": number, "publishes": publishes}
 
     def _mark(self) -> Mark | None:
         return self._about | self._piece.mark() if self._piece else None
 
-    def _close(self, piece: Draft | Appended, mark: Mark) -> None:
+    def _close(self, piece: PartialFile | Appended, mark: Mark) -> None:
         piece.close()
         if mark["publishes"]:
             self._undo.publish(self._parent / mark["name"], _place(mark))
@@ -125,7 +131,7 @@ class ResumingDesk(Desk):
         if not mark or is_published or (mark["publishes"] and mark["name"] in gone):
             return
         path, number = self._parent / mark["name"], mark["number"]
-        piece: Draft | Appended | None = None
+        piece: PartialFile | Appended | None = None
         if mark["kind"] == "appended":
             place = next((each for each in reversed(self._marks_for(mark)) if Tail.find(path, each)), mark)
             is_back, repeats = cut_back(path, self._undo.own(number, "span"), place)
@@ -141,14 +147,14 @@ class ResumingDesk(Desk):
         if piece and fits:
             self._hold(path, piece, mark["kind"], number, mark["publishes"])
 
-    def _reopen(self, partial: Path, mark: Mark, fits: bool) -> Draft | None:
+    def _reopen(self, partial: Path, mark: Mark, fits: bool) -> PartialFile | None:
         file = partial if mark["kind"] == "text" else self._undo.own(mark["number"], "rows")
         shape = self.format, self.definition
         if not file.exists() or (tail := Tail.find(file, mark)) is None:
             return None
         if mark["kind"] == "text":
-            return TextDraft(partial, tail, mark, shape if fits else None)
-        return SpooledDraft(file, tail, partial, shape if fits else (Parquet(), Definition(**mark["definition"])))
+            return PartialTextFile(partial, tail, mark, shape if fits else None)
+        return SpooledFile(file, tail, partial, shape if fits else (Parquet(), Definition(**mark["definition"])))
 
     def _say_left_alone(self, name: str, *, repeats: bool) -> None:
         more = " Any rows that it got after the last checkpoint are written again." * repeats

@@ -130,9 +130,9 @@ class Undo:
         parts = ((path, *path.name.partition("-")[2].partition(".")) for path in self._folder.glob(f"{self.token}-*"))
         return [_Item(int(number), kind, path) for path, number, _, kind in parts]
 
-    def _note(self, kind: str, **facts: Any) -> None:
+    def _note(self, kind: str, **metadata: Any) -> None:
         make_folder(self._folder)
-        (path := self.own(self.number(), kind)).write_text(json.dumps(facts))
+        (path := self.own(self.number(), kind)).write_text(json.dumps(metadata))
         sync(path)
         sync(self._folder)
 

@@ -4,16 +4,16 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from geostreamz.contracts.step import FeedNews
+from geostreamz.contracts.step import InputStatus
 from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import UNKNOWN
 from geostreamz.runtime.sources.arrivals import Arrivals
-from geostreamz.runtime.sources.live.live_source import LiveFeed
-from geostreamz.runtime.sources.stamping import Stamped, no_records
+from geostreamz.runtime.sources.live.live_source import LiveSource
+from geostreamz.runtime.sources.stamping import StampedRecords, no_records
 from geostreamz.runtime.ticks import Ports
 
 
-class MemoryFeed(LiveFeed):
+class MemoryFeed(LiveSource):
     """Records are typed as they are taken."""
 
     _down_since: int | None = None
@@ -52,7 +52,7 @@ class MemoryFeed(LiveFeed):
     def has_records_before(self, stamp: int) -> bool:
         return bool(self._waiting) and self._waiting[0].stamp <= stamp
 
-    def take(self, cut: int, *, source: int) -> tuple[Ports, FeedNews | None]:
+    def take(self, cut: int, *, source: int) -> tuple[Ports, InputStatus | None]:
         began = time.perf_counter()
         with self._arrivals.lock:
             if self.has_records_before(cut):
@@ -65,7 +65,7 @@ class MemoryFeed(LiveFeed):
             self._arrivals.lock.notify_all()
             down, since = bool(self._down_since), self._down_since or self._up_since
             changed = self._outage or down != self._told_down
-            news = FeedNews(self.meter.placed.name, source, down, since, self._outage) if changed else None
+            news = InputStatus(self.meter.logical.name, source, down, since, self._outage) if changed else None
             self._outage, self._told_down = 0, down
             end = max(self.clock, min(cut, self._down_since or cut), taken[-1].stamp if taken else NO_TIME)
         definition, before = self.definition or UNKNOWN, self.clock
@@ -74,7 +74,7 @@ class MemoryFeed(LiveFeed):
             return no_records(definition, end), news
         self._remember(taken)
         parsed, heard, received = self._typed(taken, self.seq + 1)
-        stamped = Stamped(parsed, definition, clock=before, received=received, heard=heard)
+        stamped = StampedRecords(parsed, definition, clock=before, received=received, heard=heard)
         self.meter.record({}, time.perf_counter() - began)
         ports = stamped.take(
             len(parsed), source=source, seq=self.seq, end=end, meter=self.meter, recorder=self.recorder

@@ -15,61 +15,67 @@ import pyarrow as pa
 
 from geostreamz.contracts.sampler import done
 from geostreamz.contracts.sizes import in_bytes
-from geostreamz.contracts.step import FeedNews
+from geostreamz.contracts.step import InputStatus
 from geostreamz.events.definition import UNKNOWN
-from geostreamz.formats.decode.chunks import Lot
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.identity import position_digest, source_digest
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.sources.arrivals import Arrivals
-from geostreamz.runtime.sources.live.journal_reader import Playhead
+from geostreamz.runtime.sources.live.journal_reader import JournalReader
 from geostreamz.runtime.sources.live.journals import Journal
-from geostreamz.runtime.sources.live.live_source import Arrival, LiveFeed
-from geostreamz.runtime.sources.live.pending_acks import Promises
+from geostreamz.runtime.sources.live.live_source import Arrival, LiveSource
+from geostreamz.runtime.sources.live.pending_acks import PendingAcks
 from geostreamz.runtime.sources.live.posts import Post, PostPacker, Stored, as_ledgers
-from geostreamz.runtime.sources.stamping import Stamped, no_records
+from geostreamz.runtime.sources.stamping import StampedRecords, no_records
 from geostreamz.runtime.ticks import Ports
 from geostreamz.storage.entries import Entry
 from geostreamz.storage.folder import StateFolder
-from geostreamz.storage.log import SEGMENT_BYTES, Log, Place
+from geostreamz.storage.log import SEGMENT_BYTES, Log, LogOffset
 from geostreamz.storage.record_table import (
-    as_ledger,
     clocks_of,
-    definition_facts,
     definition_from,
-    from_ledger,
+    definition_metadata,
+    from_record_table,
     refitted,
+    to_record_table,
 )
 
 _RETRY_SECONDS = 0.1
 _Draft = tuple[Entry, Stored | None]
 
 
-class JournalFeed(LiveFeed):
+class JournalFeed(LiveSource):
     """A thread of its own stores all that has come since its last write, with one ``fsync``."""
 
     durable = True
 
     def __init__(
-        self, planned: Planned, meter: Meter, arrivals: Arrivals, batch_rows: int, state: StateFolder, journal: Journal
+        self,
+        node: PhysicalNode,
+        meter: Meter,
+        arrivals: Arrivals,
+        batch_rows: int,
+        state: StateFolder,
+        journal: Journal,
     ) -> None:
         self.journal, self._state = journal, state
         saved = journal.saved
-        self._log = Log(journal.folder, after=Place(*saved["place"]))
-        super().__init__(planned, meter, arrivals, batch_rows)
+        self._log = Log(journal.folder, after=LogOffset(*saved["place"]))
+        super().__init__(node, meter, arrivals, batch_rows)
         self.clock, self.seq = saved["clock"], saved["seq"]
         self.definition = self.definition or (journal.inferred and definition_from(journal.inferred))
         source, position = journal.position or (None, "")
         holds = source in (self._position_digest, self._source_digest)  # format 1 has the second
         self.position = self._position_stored = json.loads(position) if holds else None
-        self._playhead = Playhead(journal.folder, saved, batch_rows)
+        self._playhead = JournalReader(journal.folder, saved, batch_rows)
         self._playhead.end = self._log.end
         self._rows_stored = journal.rows
         self._marks: list[dict[str, Any]] = []
         self._positions: dict[int, Any] = {}  # where the source stood after each arrival that waits, by its stamp
-        self._promises = Promises(arrivals.lock)
+        self._promises = PendingAcks(arrivals.lock)
         self._packer = PostPacker()
         self._in_hand: int | None = None  # the first stamp of what is being stored
         self._blocked_since: int | None = None
@@ -78,12 +84,12 @@ class JournalFeed(LiveFeed):
         if journal.stopped_at:
             self._marks.append({"kind": "lost", "first": journal.stopped_at, "last": journal.started_at})
             self._stirred.set()
-        self._thread = threading.Thread(target=self._keep, name=f"geostreamz journal: {planned.name}", daemon=True)
+        self._thread = threading.Thread(target=self._keep, name=f"geostreamz journal: {node.name}", daemon=True)
         self._thread.start()
 
-    def go_on_as(self, planned: Planned) -> None:
-        super().go_on_as(planned)
-        self._declared, self._most_bytes = planned.carried is not None, in_bytes(self.source.journal_limit)
+    def go_on_as(self, node: PhysicalNode) -> None:
+        super().go_on_as(node)
+        self._declared, self._most_bytes = node.carried is not None, in_bytes(self.source.journal_limit)
         self._source_digest, self._position_digest = source_digest(self.source), position_digest(self.source)
         self._log.segment_bytes = min(SEGMENT_BYTES, self._most_bytes // 8)
 
@@ -129,19 +135,19 @@ class JournalFeed(LiveFeed):
             unstored = self._first_unstored()
         return (unstored is not None and unstored <= stamp) or self.has_records_before(stamp)
 
-    def take(self, cut: int, *, source: int) -> tuple[Ports, FeedNews | None]:
+    def take(self, cut: int, *, source: int) -> tuple[Ports, InputStatus | None]:
         began, before = time.perf_counter(), self.clock
         records, end, health = self._playhead.take(min(cut, self._blocked_since or cut), before)
         self.meter.clock = self.clock = end
-        news = health and FeedNews(self.meter.placed.name, source, *health)
+        news = health and InputStatus(self.meter.logical.name, source, *health)
         definition = self.definition or UNKNOWN
         if not records:
             self.meter.oldest = self._playhead.first_stamp()
             return no_records(definition, end), news
         fitting = [refitted(each, definition) for each in as_ledgers(records)]
-        ledger = fitting[0] if len(fitting) == 1 else pa.concat_batches(fitting)
-        parsed, received = from_ledger(ledger, definition, self.seq + 1)
-        stamped = Stamped(parsed, definition, clock=before, received=received, heard=clocks_of(ledger))
+        record_table = fitting[0] if len(fitting) == 1 else pa.concat_batches(fitting)
+        parsed, received = from_record_table(record_table, definition, self.seq + 1)
+        stamped = StampedRecords(parsed, definition, clock=before, received=received, heard=clocks_of(record_table))
         with self._arrivals.lock:
             self._rows_stored -= len(parsed)
             self.meter.queued = self._rows_stored + self._waiting_rows
@@ -153,11 +159,11 @@ class JournalFeed(LiveFeed):
         self.seq += len(parsed)
         return ports, news
 
-    def save(self, marker: Marker) -> dict[str, Any]:
+    def save(self, barrier: CheckpointBarrier) -> dict[str, Any]:
         """Return its part of a checkpoint, which frees the disk before its place."""
         playhead = self._playhead.save()
-        marker.after_commit += [partial(self._log.trim, playhead["place"]), self._stirred.set]
-        inferred = None if self._declared or self.definition is None else definition_facts(self.definition)
+        barrier.after_commit += [partial(self._log.trim, playhead["place"]), self._stirred.set]
+        inferred = None if self._declared or self.definition is None else definition_metadata(self.definition)
         return {"journal": self.journal.name, "clock": self.clock, "seq": self.seq, "inferred": inferred, **playhead}
 
     def close(self) -> None:
@@ -262,9 +268,9 @@ class JournalFeed(LiveFeed):
         self, taken: list[Arrival], marks: list[dict[str, Any]], positions: Mapping[int, Any], *, is_next: bool
     ) -> list[_Draft]:
         """Return entries, with their records. Those that must wait on the disk are all typed, and so are smaller."""
-        about = {"input": self.meter.placed.name, "source": self._source_digest}
+        about = {"input": self.meter.logical.name, "source": self._source_digest}
         if not self._declared and self.definition:
-            about["inferred"] = definition_facts(self.definition)
+            about["inferred"] = definition_metadata(self.definition)
         stamped: list[tuple[int, Any]] = [(each["first"], (Entry(each, {}), None)) for each in marks]
         stamped += [(each.stamp, (is_next and self._as_it_came(each)) or each) for each in taken]
         drafts: list[_Draft] = []
@@ -273,25 +279,25 @@ class JournalFeed(LiveFeed):
             drafts += [self._as_ledger(alike)] if kind is Arrival else alike
         stored = self._position_stored
         for entry, _ in drafts:  # each has its position, since a crash may tear off the rest
-            entry.facts.update(about)
-            if (position := positions.get(entry.facts["last"], stored)) is not stored:
-                entry.facts["position"], stored = [self._position_digest, json.dumps(position)], position
+            entry.metadata.update(about)
+            if (position := positions.get(entry.metadata["last"], stored)) is not stored:
+                entry.metadata["position"], stored = [self._position_digest, json.dumps(position)], position
         return drafts
 
     def _as_it_came(self, arrival: Arrival) -> _Draft | None:
-        stamp, received, lot, _ = arrival
-        if not (isinstance(lot, Lot) and lot.body and lot.body.definition is self.definition):
+        stamp, received, chunk, _ = arrival
+        if not (isinstance(chunk, RawChunk) and chunk.body and chunk.body.definition is self.definition):
             return None
-        post = Post(lot.body, stamp, received, self._latest(lot, received), lot)
-        return self._packer.entry(post, len(lot)), post
+        post = Post(chunk.body, stamp, received, self._latest(chunk, received), chunk)
+        return self._packer.entry(post, len(chunk)), post
 
     def _as_ledger(self, arrivals: list[Arrival]) -> _Draft:
         parsed, heard, received = self._typed(arrivals, 1)
         for notice in parsed.notices:
             self.meter.notify(notice)
-        facts = {"kind": "records", "first": arrivals[0].stamp, "last": arrivals[-1].stamp, "rows": len(parsed)}
-        ledger = as_ledger(parsed, heard, received)
-        return Entry(facts, {"records": ledger}), ledger
+        metadata = {"kind": "records", "first": arrivals[0].stamp, "last": arrivals[-1].stamp, "rows": len(parsed)}
+        record_table = to_record_table(parsed, heard, received)
+        return Entry(metadata, {"records": record_table}), record_table
 
     def _store(self, drafts: list[_Draft], *, is_next: bool) -> OSError | None:
         """Write entries, however long that takes. Return the error only if the input stops first."""
@@ -310,7 +316,7 @@ class JournalFeed(LiveFeed):
                 break
         if is_next:
             for (entry, records), span in zip(drafts, pairwise([*places, self._log.end]), strict=False):
-                self._playhead.offer(entry.facts, records, *span)
+                self._playhead.offer(entry.metadata, records, *span)
         return None
 
     def _judge_room(self) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from geostreamz.events.batch import NO_TIME
-from geostreamz.runtime.sources.live.journal_reader import Playhead
+from geostreamz.runtime.sources.live.journal_reader import JournalReader
 from geostreamz.storage.entries import Entry, whole
 from geostreamz.storage.files import sync
-from geostreamz.storage.log import Log, Place, read_log
+from geostreamz.storage.log import Log, LogOffset, read_log
 from geostreamz.storage.record_table import clocks_of, with_clocks
 
 
@@ -37,13 +37,13 @@ class Journal:
     stopped_at: int = 0
     """From when, and until when, its service did not run."""
     started_at: int = 0
-    copied: dict[str, Place] = field(default_factory=dict)
+    copied: dict[str, LogOffset] = field(default_factory=dict)
     """How far it holds each journal that it began to absorb."""
 
     @classmethod
     def new(cls, state: Path, name: str | None = None) -> "Journal":
         """Return one that no checkpoint has been taken of."""
-        saved = {**Playhead.at_start(), "clock": NO_TIME, "seq": 0, "inferred": None}
+        saved = {**JournalReader.at_start(), "clock": NO_TIME, "seq": 0, "inferred": None}
         return cls(state / "journals" / (name or uuid.uuid4().hex), saved)
 
     @property
@@ -57,30 +57,33 @@ class Journal:
         self.input, self.source, self.rows = saved.get("name"), saved.get("source"), 0
         self.position, self.inferred = saved["position"], saved["inferred"]
         self.is_down, self.last_stamp = saved["down_since"] is not None, max(saved["reached"], saved["clock"])
-        for (facts, tables, post), _, _ in read_log(self.folder, Place(*saved["place"])):
-            self.position = facts.get("position", self.position)
-            self.input, self.source, self.inferred = facts["input"], facts["source"], facts.get("inferred")
-            self.is_down = {"down": True, "up": False}.get(facts["kind"], self.is_down)
-            self.last_stamp = max(self.last_stamp, facts["last"])
-            self.copied |= {name: Place(*place) for name, place in facts.get("copied", {}).items()}
+        for (metadata, tables, post), _, _ in read_log(self.folder, LogOffset(*saved["place"])):
+            self.position = metadata.get("position", self.position)
+            self.input, self.source, self.inferred = metadata["input"], metadata["source"], metadata.get("inferred")
+            self.is_down = {"down": True, "up": False}.get(metadata["kind"], self.is_down)
+            self.last_stamp = max(self.last_stamp, metadata["last"])
+            self.copied |= {name: LogOffset(*place) for name, place in metadata.get("copied", {}).items()}
             if tables:
                 self.rows += int(np.count_nonzero(clocks_of(whole(tables["records"])) > saved["reached"]))
-            elif post and facts["first"] > saved["reached"]:
-                self.rows += facts["rows"]
+            elif post and metadata["first"] > saved["reached"]:
+                self.rows += metadata["rows"]
 
     def absorb(self, other: "Journal") -> None:
         """Move the records of a journal that no checkpoint knows to the end of this one. A crash repeats none."""
-        log, last = Log(self.folder, after=Place(*self.saved["place"])), self.last_stamp
-        done = self.copied.get(other.name, Place())
-        for (facts, tables, post), place, following in read_log(other.folder):
-            if facts["kind"] == "records" and place >= done:
-                first = last = max(facts["first"], last + 1)
+        log, last = Log(self.folder, after=LogOffset(*self.saved["place"])), self.last_stamp
+        done = self.copied.get(other.name, LogOffset())
+        for (metadata, tables, post), place, following in read_log(other.folder):
+            if metadata["kind"] == "records" and place >= done:
+                first = last = max(metadata["first"], last + 1)
                 if tables:
-                    ledger = whole(tables["records"])
-                    clocks = clocks_of(ledger) + (first - facts["first"])
-                    tables, last = {"records": with_clocks(ledger, clocks)}, facts["last"] + first - facts["first"]
+                    record_table = whole(tables["records"])
+                    clocks = clocks_of(record_table) + (first - metadata["first"])
+                    tables, last = (
+                        {"records": with_clocks(record_table, clocks)},
+                        metadata["last"] + first - metadata["first"],
+                    )
                 own = {"first": first, "last": last, "copied": {other.name: following}}
-                log.append([Entry(facts | own, tables, post)], durably=True)
+                log.append([Entry(metadata | own, tables, post)], durably=True)
         other.remove()
         sync(other.folder.parent)
         self.survey(self.saved)

@@ -12,16 +12,16 @@ import pandas as pd
 from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.input import LiveInput
 from geostreamz.contracts.sampler import as_records, done
-from geostreamz.contracts.step import FeedNews
+from geostreamz.contracts.step import InputStatus
 from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import Lot, Parsed, Records
+from geostreamz.formats.decode.chunks import RawChunk, Records, TypedRecords
 from geostreamz.formats.inference import infer_definition
 from geostreamz.formats.messages import LongMessage, may_need_sorting, parse_arrivals
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.barrier import Marker
+from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import Planned
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS
 from geostreamz.runtime.sources.arrivals import Arrivals
 from geostreamz.runtime.ticks import Ports
@@ -53,14 +53,14 @@ class Arrival(NamedTuple):
         return self.records if part is None else part
 
 
-class LiveFeed(ABC):
-    """The `Intake` of a live input. It outlives edits that leave its source alone."""
+class LiveSource(ABC):
+    """The `SourceContext` of a live input. It outlives edits that leave its source alone."""
 
     sampling = False
     durable = False
-    deputy: Any = None
+    remote_reader: Any = None
 
-    def __init__(self, planned: Planned, meter: Meter, arrivals: Arrivals, batch_rows: int) -> None:
+    def __init__(self, node: PhysicalNode, meter: Meter, arrivals: Arrivals, batch_rows: int) -> None:
         self.meter = meter
         self.clock = NO_TIME
         self.seq = 0
@@ -72,7 +72,7 @@ class LiveFeed(ABC):
         self._waiting: deque[Arrival] = deque()
         self._waiting_rows = self._remembered = 0
         self._closing = self._closed = False
-        self.go_on_as(planned)
+        self.go_on_as(node)
         self._stop: Callable[[], None] | None = None
 
     @abstractmethod
@@ -92,14 +92,14 @@ class LiveFeed(ABC):
         """Tell whether something that arrived by then can be taken."""
 
     @abstractmethod
-    def take(self, cut: int, *, source: int) -> tuple[Ports, FeedNews | None]:
+    def take(self, cut: int, *, source: int) -> tuple[Ports, InputStatus | None]:
         """Hand on what arrived up to the stamp `cut`. Also return what steps have yet to hear of its health."""
 
     @abstractmethod
     def _note_arrival(self) -> None:
         """Tell whoever takes records from the queue. The lock is held."""
 
-    def save(self, marker: Marker) -> dict[str, Any]:
+    def save(self, barrier: CheckpointBarrier) -> dict[str, Any]:
         """Return its part of a checkpoint."""
         raise NotImplementedError
 
@@ -124,17 +124,17 @@ class LiveFeed(ABC):
         if stop:
             stop()
 
-    def can_serve(self, planned: Planned) -> bool:
+    def can_serve(self, node: PhysicalNode) -> bool:
         """Tell whether that input listens to the same source."""
-        element = planned.placed.element
+        element = node.logical.element
         return not self._closed and isinstance(element, LiveInput) and element.has_source_of(self.source)
 
-    def go_on_as(self, planned: Planned) -> None:
+    def go_on_as(self, node: PhysicalNode) -> None:
         """Go on listening under new options, or a new definition."""
-        assert isinstance(planned.placed.element, LiveInput)
-        self.source: LiveInput = planned.placed.element
+        assert isinstance(node.logical.element, LiveInput)
+        self.source: LiveInput = node.logical.element
         self._most_ahead = microseconds(self.source.max_ahead)
-        self.definition = planned.carried or self.definition
+        self.definition = node.carried or self.definition
 
     def has_room(self) -> bool:
         """Tell whether the queue can take more."""
@@ -149,11 +149,11 @@ class LiveFeed(ABC):
         if self.offer(records, wait=wait) < len(records):
             self.meter.notify("records came after the input had stopped, and were not taken.")
 
-    def put_all(self, lots: Sequence[Records], position: Any) -> None:
+    def put_all(self, chunks: Sequence[Records], position: Any) -> None:
         """Queue records at once, with where the source goes on."""
         with self._arrivals.lock:
-            for lot in lots:
-                self.put(lot, wait=False)
+            for chunk in chunks:
+                self.put(chunk, wait=False)
             self.position = position
             self._note_arrival()
 
@@ -202,11 +202,11 @@ class LiveFeed(ABC):
         lists = (each.records for each in self._waiting if not isinstance(each.records, pd.DataFrame))
         sample = first if isinstance(first, pd.DataFrame) else as_records(list(lists))
         try:
-            self.definition = infer_definition(sample, name=self.meter.placed.name)
+            self.definition = infer_definition(sample, name=self.meter.logical.name)
         except Error as error:
             self.meter.notify(f"no definition can be inferred yet: {error}")
 
-    def _typed(self, taken: Sequence[Arrival], first: int) -> tuple[Parsed, Integers, Integers]:
+    def _typed(self, taken: Sequence[Arrival], first: int) -> tuple[TypedRecords, Integers, Integers]:
         """Return the records, the stamp of each, and when each was received."""
         definition, receipts = self.definition, [each.received for each in taken]
         arrivals = [(each.to_type(definition), self._latest(each.records, each.received)) for each in taken]
@@ -216,7 +216,7 @@ class LiveFeed(ABC):
 
     def _latest(self, records: Records, received: int) -> int:
         """Return the latest time that they may hold."""
-        return _ANY_TIME if isinstance(records, Lot) and records.made else received + self._most_ahead
+        return _ANY_TIME if isinstance(records, RawChunk) and records.made else received + self._most_ahead
 
     def _remember(self, taken: Sequence[Arrival]) -> None:
         """Keep the newest records as they came, for previews."""

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 _GATHERING_SECONDS = 0.005
 
 
-class Promises:
+class PendingAcks:
     """Busy senders share a write in pairs, or more: with all in one, the input would idle meanwhile."""
 
     def __init__(self, lock: threading.Condition) -> None:

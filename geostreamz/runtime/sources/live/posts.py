@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.bodies import read_body
-from geostreamz.formats.decode.chunks import Body, Lot
+from geostreamz.formats.decode.chunks import Body, RawChunk
 from geostreamz.formats.format import Format
 from geostreamz.formats.messages import parse_arrivals
 from geostreamz.formats.registry import as_format
 from geostreamz.storage.entries import Entry, whole
-from geostreamz.storage.record_table import as_ledger, definition_facts, definition_from
+from geostreamz.storage.record_table import definition_from, definition_metadata, to_record_table
 
 
 class Post(NamedTuple):
@@ -27,12 +27,12 @@ class Post(NamedTuple):
     received: int
     latest: int
     """The latest time that a record may hold."""
-    lot: Lot | None = None
+    chunk: RawChunk | None = None
     """Its records, unless it comes from the disk."""
 
-    def lots(self) -> list[Lot]:
+    def chunks(self) -> list[RawChunk]:
         """Return its records."""
-        return read_body(self.body.format, self.body.data, self.body.definition) if self.lot is None else [self.lot]
+        return read_body(self.body.format, self.body.data, self.body.definition) if self.chunk is None else [self.chunk]
 
 
 Stored: TypeAlias = pa.RecordBatch | Post
@@ -51,16 +51,18 @@ class PostPacker:
         data, format, definition = post.body
         if self._known != (format, definition):
             self._known = format, definition
-            self._reading = json.dumps([format.model_dump(mode="json"), definition_facts(definition)])
-        facts = {"kind": "records", "first": post.stamp, "last": post.stamp, "rows": rows}
-        return Entry(facts | {"reading": self._reading, "received": post.received, "latest": post.latest}, {}, data)
+            self._reading = json.dumps([format.model_dump(mode="json"), definition_metadata(definition)])
+        metadata = {"kind": "records", "first": post.stamp, "last": post.stamp, "rows": rows}
+        return Entry(metadata | {"reading": self._reading, "received": post.received, "latest": post.latest}, {}, data)
 
 
 def stored_in(entry: Entry) -> Stored | None:
     """Return the records of a journal's entry, if it has any."""
-    facts, tables, data = entry
+    metadata, tables, data = entry
     if data:
-        return Post(Body(data, *_reading_from(facts["reading"])), facts["first"], facts["received"], facts["latest"])
+        return Post(
+            Body(data, *_reading_from(metadata["reading"])), metadata["first"], metadata["received"], metadata["latest"]
+        )
     return whole(tables["records"]) if tables else None
 
 
@@ -75,7 +77,7 @@ def as_ledgers(parts: Iterable[Stored]) -> Iterator[pa.RecordBatch]:
     for definition, run in groupby(parts, lambda each: each.body.definition if isinstance(each, Post) else None):
         if definition is None:
             yield from run
-        elif lots := [(lot, post) for post in run for lot in post.lots()]:
-            times = [[post.stamp for _, post in lots], [post.received for _, post in lots]]
-            parsed, sizes = parse_arrivals([(lot, post.latest) for lot, post in lots], definition, 1, times[1])
-            yield as_ledger(parsed, *np.repeat(times, sizes, axis=1))
+        elif chunks := [(chunk, post) for post in run for chunk in post.chunks()]:
+            times = [[post.stamp for _, post in chunks], [post.received for _, post in chunks]]
+            parsed, sizes = parse_arrivals([(chunk, post.latest) for chunk, post in chunks], definition, 1, times[1])
+            yield to_record_table(parsed, *np.repeat(times, sizes, axis=1))

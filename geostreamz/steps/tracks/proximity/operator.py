@@ -11,7 +11,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.keys import mix, stable_hash
 from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.keyed import KeyedOperator
-from geostreamz.steps.tracks.fixes import placed
+from geostreamz.steps.tracks.fixes import logical
 from geostreamz.steps.tracks.proximity.courses import VELOCITY, Columns, Courses, velocities
 from geostreamz.steps.tracks.proximity.meetings import (
     FIRST_SEEN,
@@ -63,7 +63,7 @@ class Nearing(KeyedOperator):
         self.state["hash"][slots] = stable_hash(keys).view(np.int64)
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        grouped, x, y = placed(batch, grouped)
+        grouped, x, y = logical(batch, grouped)
         numbers = self.state["number"][grouped.slots] + totals(np.ones(len(x), np.int64), grouped.begins)
         kept = {name: self.state[name][grouped.tracks] for name in _POSITION}
         courses, order = velocities(grouped, kept, x, y, batch.time[grouped.rows]), np.argsort(grouped.rows)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from geostreamz.formats.decode.chunks import Payload
 from geostreamz.formats.decode.files import opened
-from geostreamz.formats.xml.elements import Element, elements
+from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent.operands import Operands, Part
 
@@ -21,7 +21,7 @@ _RELATION = re.compile(
 _FIELD = re.compile(r"\$\{([^{}]+)\}")
 
 
-def parse_condition(text: str) -> list[Element]:
+def parse_condition(text: str) -> list[XmlElement]:
     """Return a condition that is written as XML within a setting."""
     with opened(Payload(text.encode())) as source:
         return [root for (root, _), _ in elements(source, "its condition", lambda within: len(within) == 1)]
@@ -36,11 +36,11 @@ class Conditions:
         self._operands, self._definition, self._notes = operands, definition, notes
         self._one_of_several = one_of_several
 
-    def all_of(self, conditions: Sequence[Element]) -> Part:
+    def all_of(self, conditions: Sequence[XmlElement]) -> Part:
         """Return what is true when each condition is."""
         return self._joined(conditions, "and", FALSE, TRUE)
 
-    def _joined(self, conditions: Sequence[Element], word: str, decisive: Part, idle: Part) -> Part:
+    def _joined(self, conditions: Sequence[XmlElement], word: str, decisive: Part, idle: Part) -> Part:
         if not conditions:
             raise Error("its condition is empty.")
         parts = []
@@ -52,7 +52,7 @@ class Conditions:
             return parts[0] if parts else idle
         return Part(f" {word} ".join(part.tight for part in parts), "boolean", compound=True)
 
-    def _one(self, condition: Element) -> Part:
+    def _one(self, condition: XmlElement) -> Part:
         operator, operand = (condition.attributes.get(name, "").strip() for name in ("operator", "operand"))
         match condition.name, operator.upper():
             case "logicalCondition", "AND" | "":

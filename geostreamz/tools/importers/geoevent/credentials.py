@@ -4,7 +4,7 @@ import re
 from urllib.parse import quote, unquote, urlsplit
 
 from geostreamz.contracts.secrets import names_a_secret
-from geostreamz.formats.xml.elements import Element
+from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent.export import Sections, label_of
 from geostreamz.tools.importers.geoevent.names import Names
@@ -83,7 +83,7 @@ class Credentials:
         access = {"url": "/".join([root, "rest/services", *names, layer])}
         return access | (self._way_in(entry) if entry else {})
 
-    def _way_in(self, server: Element) -> dict[str, str]:
+    def _way_in(self, server: XmlElement) -> dict[str, str]:
         given = {name.lower() for name, value in server.attributes.items() if value not in ("", "false")}
         given |= {each.name.lower() for each in server.children if each.text}
         needs = ["token"] if any("token" in name for name in given) else []

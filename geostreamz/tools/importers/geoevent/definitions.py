@@ -5,7 +5,7 @@ from typing import Any
 
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.formats.xml.elements import Element
+from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error, about
 from geostreamz.tools.importers.geoevent.export import Sections, below
 from geostreamz.tools.importers.geoevent.names import Names
@@ -47,7 +47,7 @@ class Definitions:
         }
         return found.popitem()[1] if len(found) == 1 else None
 
-    def _add(self, entry: Element) -> None:
+    def _add(self, entry: XmlElement) -> None:
         name, notes = entry.attributes.get("name", ""), list[str]()
         try:
             definition = with_roles(Definition(name, fields=_fields(entry, notes)), notes)
@@ -75,7 +75,7 @@ def with_roles(definition: Definition, notes: list[str]) -> Definition:
     return definition
 
 
-def _fields(owner: Element, notes: list[str]) -> dict[str, Field]:
+def _fields(owner: XmlElement, notes: list[str]) -> dict[str, Field]:
     fields = {}
     for each in below(owner, "fieldDefinitions", "fieldDefinition"):
         name = each.attributes.get("name", "")

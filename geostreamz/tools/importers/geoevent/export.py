@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from geostreamz.formats.decode.files import opened
-from geostreamz.formats.xml.elements import Element, elements
+from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.messages import Error
 
-Sections = Mapping[str, list[Element]]
+Sections = Mapping[str, list[XmlElement]]
 """The entries of each section, such as ``geoEventServices``. A section that is missing has none."""
 _Choice = TypeVar("_Choice")
 
@@ -18,7 +18,7 @@ _Choice = TypeVar("_Choice")
 def read_export(path: Path) -> Sections:
     """Return what an export holds."""
 
-    def is_entry(within: Sequence[Element]) -> bool:
+    def is_entry(within: Sequence[XmlElement]) -> bool:
         if (root := within[0].name) != "template":
             raise Error(f"{path.name} is no GeoEvent export: it should be a <template>, not a <{root}>.")
         return len(within) == 3
@@ -30,7 +30,7 @@ def read_export(path: Path) -> Sections:
     return sections
 
 
-def below(element: Element, *path: str) -> list[Element]:
+def below(element: XmlElement, *path: str) -> list[XmlElement]:
     """Return the elements at a path of names."""
     found = [element]
     for name in path:
@@ -38,7 +38,7 @@ def below(element: Element, *path: str) -> list[Element]:
     return found
 
 
-def label_of(element: Element) -> str:
+def label_of(element: XmlElement) -> str:
     """Return what GeoEvent Manager calls an element, whose name is often a GUID."""
     label = element.attributes.get("label", "")
     # A label such as ${com.esri...} is a key to the product's translations.
@@ -48,7 +48,7 @@ def label_of(element: Element) -> str:
 class Settings:
     """The properties of a processor, an adapter or a transport. An empty one is as good as missing."""
 
-    def __init__(self, owner: Element, part: str) -> None:
+    def __init__(self, owner: XmlElement, part: str) -> None:
         if not (element := owner.find(part)):
             raise Error(f"it has no <{part}>.")
         self.domain, self.kind, *_ = *element.attributes.get("uri", "").split("/"), ""

@@ -9,7 +9,7 @@ import shapely
 
 from geostreamz.events.field import WGS84
 from geostreamz.formats.esri.geometry import crs_from_esri, shape_from_esri
-from geostreamz.formats.xml.elements import Element
+from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.geo.fences.fence_set import selected
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.geo.geodesy.crs import transform_shapes
@@ -68,7 +68,7 @@ class Fences:
         why = f"the export has no active geofence that {(missing or patterns)[0]!r} selects. Give a path or a url."
         return FenceSource(f"missing-{slug((missing or patterns)[0])}", {UNCONVERTED: why})
 
-    def _add(self, entry: Element) -> None:
+    def _add(self, entry: XmlElement) -> None:
         category, name = (entry.attributes.get(each, "") for each in ("category", "name"))
         try:
             shape = _shape(entry)
@@ -88,7 +88,7 @@ class Fences:
         self._features.setdefault(file, []).append(feature)
         self.outcomes.append(Outcome.of("geofence", f"{category}/{name}", file, notes))
 
-    def _layer(self, rule: Element, credentials: Credentials) -> FenceSource:
+    def _layer(self, rule: XmlElement, credentials: Credentials) -> FenceSource:
         def setting(name: str) -> str:
             return rule.attributes.get(name, "")
 
@@ -106,7 +106,7 @@ class Fences:
         return FenceSource(slug(name), entry)
 
 
-def _shape(fence: Element) -> shapely.Geometry:
+def _shape(fence: XmlElement) -> shapely.Geometry:
     shapes = []
     for each in below(fence, "geometries"):
         try:

@@ -123,6 +123,6 @@ def _problems(services: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
     """Check each file as it is written, without making a `Service`, which would take over any of that name."""
     for name, path in services.items():
         try:
-            make_plan({node.name: node.planned.placed for node in read_service_file(path)[1]})
+            make_plan({node.name: node.physical.logical for node in read_service_file(path)[1]})
         except Error as error:
             yield name, str(error)

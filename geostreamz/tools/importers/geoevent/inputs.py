@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from urllib.parse import quote
 
 from geostreamz.events.definition import Definition
-from geostreamz.formats.xml.elements import Element
+from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent import adapters, transports
 from geostreamz.tools.importers.geoevent.definitions import distinct
@@ -14,7 +14,7 @@ from geostreamz.tools.importers.geoevent.service_file import Entry, Stream
 from geostreamz.tools.importers.geoevent.task import Task
 
 
-def convert_input(source: Element, wanted: Sequence[str], task: Task, *, passes_through: bool) -> list[Stream]:
+def convert_input(source: XmlElement, wanted: Sequence[str], task: Task, *, passes_through: bool) -> list[Stream]:
     """Add an input. The nodes after it name the definitions `wanted`, or it `passes_through` to outputs."""
     adapter, transport = Settings(source, "adapter"), Settings(source, "transport")
     format = adapters.format_of(adapter, names_definition=adapter.is_on("IncomingDataContainsGeoEventDefinition"))
@@ -40,7 +40,7 @@ def convert_input(source: Element, wanted: Sequence[str], task: Task, *, passes_
 
 
 def _definitions(
-    source: Element, adapter: Settings, wanted: Sequence[str], task: Task, *, passes_through: bool
+    source: XmlElement, adapter: Settings, wanted: Sequence[str], task: Task, *, passes_through: bool
 ) -> list[Definition]:
     """Return those that an input carries, or none if it is to infer one."""
     known, fixed = task.shared.definitions, "Fixed" * (adapter.kind == "Text")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from geostreamz.formats.xml.elements import Element
+from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent import adapters, transports
 from geostreamz.tools.importers.geoevent.credentials import host
@@ -14,7 +14,7 @@ from geostreamz.tools.importers.geoevent.task import Task
 _PERIODS = {"Hourly": "1h", "Daily": "1d", "Weekly": "7d"}
 
 
-def convert_output(target: Element, sources: Sequence[Stream], task: Task) -> None:
+def convert_output(target: XmlElement, sources: Sequence[Stream], task: Task) -> None:
     """Add an output, once for each definition that reaches it unless it listens."""
     adapter, transport = Settings(target, "adapter"), Settings(target, "transport")
     format = adapters.format_of(adapter, names_definition=True)

@@ -6,7 +6,7 @@ from geostreamz.events.convert.values import can_convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.expressions import compile_expression
-from geostreamz.formats.xml.elements import Element
+from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error, about
 from geostreamz.service.files.loading import UNCONVERTED
 from geostreamz.tools.importers.geoevent.add_ons import ADD_ONS
@@ -42,7 +42,7 @@ _NEAREST = {
 }
 
 
-def convert_node(node: Element, sources: Sequence[Stream], task: Task) -> list[Stream]:
+def convert_node(node: XmlElement, sources: Sequence[Stream], task: Task) -> list[Stream]:
     """Add the steps for a filter or a processor. `sources` has one stream for each definition."""
     if condition := node.find("filter"):
         passed = [_filter(condition.children, source, task) for source in sources]
@@ -77,7 +77,7 @@ def _fences(conditions: Conditions, task: Task) -> Entry:
     return {"fences": task.shared.fences.source_of(conditions.patterns, task.notes)} if conditions.patterns else {}
 
 
-def _filter(written: Sequence[Element], source: Stream, task: Task) -> Stream | None:
+def _filter(written: Sequence[XmlElement], source: Stream, task: Task) -> Stream | None:
     conditions = _conditions(source, task)
     where = conditions.all_of(written)
     if where == FALSE:

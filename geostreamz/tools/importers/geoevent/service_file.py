@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from geostreamz.contracts.description import Kind
 from geostreamz.contracts.element import IN
 from geostreamz.contracts.output import Output
-from geostreamz.events.combined import Several
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
@@ -35,7 +35,7 @@ class Stream(NamedTuple):
     @property
     def definition(self) -> Definition | None:
         """Their definition here, if it is known."""
-        found = [definition_at(outlet.node.planned, outlet.port) for outlet in self.outlets]
+        found = [definition_at(outlet.node.physical, outlet.port) for outlet in self.outlets]
         return merged(found) if found else None
 
     @classmethod
@@ -107,10 +107,10 @@ class ServiceFile:
             if source and not source.outlets:
                 return None
             sources: Mapping[str, tuple[Outlet, ...]] = {IN: source.outlets} if source else {}
-            definition = Several.of(definitions) if definitions[1:] else next(iter(definitions), None)
+            definition = CombinedDefinition.of(definitions) if definitions[1:] else next(iter(definitions), None)
             node = build(element, name, sources, definition)
             if isinstance(element, Output):
-                element.check_flow(node.planned.incoming[IN], node.planned.supply)
+                element.check_flow(node.physical.incoming[IN], node.physical.upstream)
         except Error as error:
             self._mark(kind, name, str(error))
             return None

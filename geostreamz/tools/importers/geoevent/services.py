@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Iterator, Sequence
 
 from geostreamz.contracts.description import Kind
-from geostreamz.formats.xml.elements import Element
+from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
 from geostreamz.service.files.loading import UNCONVERTED
 from geostreamz.tools.importers.geoevent.export import Settings, below, label_of
@@ -19,11 +19,11 @@ from geostreamz.tools.importers.geoevent.task import Shared, Task
 class Conversion:
     """One service as a file, and what became of each of its elements."""
 
-    def __init__(self, service: Element, name: str, shared: Shared) -> None:
+    def __init__(self, service: XmlElement, name: str, shared: Shared) -> None:
         self.file = ServiceFile(name)
         self._shared = shared
         # An input and an output may have one name, so each element is known by its kind too.
-        self._places: dict[tuple[Kind, str], Element] = {
+        self._places: dict[tuple[Kind, str], XmlElement] = {
             **{("input", each.attributes.get("ref", "")): each for each in below(service, "inputs", "input")},
             **{("step", each.attributes.get("name", "")): each for each in below(service, "nodes", "node")},
             **{("output", each.attributes.get("ref", "")): each for each in below(service, "outputs", "output")},
@@ -36,7 +36,7 @@ class Conversion:
         order, self._circular = self._in_order()
         self.outcomes = [self._convert(place) for place in order]
 
-    def _place(self, end: Element, otherwise: Kind) -> tuple[Kind, str]:
+    def _place(self, end: XmlElement, otherwise: Kind) -> tuple[Kind, str]:
         """Return the element at one end of an edge, which the service may have failed to list."""
         ref = end.attributes.get("ref", "")
         place: tuple[Kind, str] = ("step", ref) if ("step", ref) in self._places else (otherwise, ref)
@@ -84,7 +84,9 @@ class Conversion:
         becomes = ", ".join(task.entries)
         return Outcome.of(word, label, becomes, task.notes, next(task.failures(), ""), self.file.name)
 
-    def _converted(self, place: tuple[Kind, str], element: Element, sources: list[Stream], task: Task) -> list[Stream]:
+    def _converted(
+        self, place: tuple[Kind, str], element: XmlElement, sources: list[Stream], task: Task
+    ) -> list[Stream]:
         if place[0] == "input":
             nodes = list(self._nodes_after(place))
             wanted = [name for node in nodes for name in _definitions_named(node)]
@@ -96,7 +98,7 @@ class Conversion:
         convert_output(element, sources, task)
         return []
 
-    def _nodes_after(self, place: tuple[Kind, str]) -> Iterator[Element]:
+    def _nodes_after(self, place: tuple[Kind, str]) -> Iterator[XmlElement]:
         """Yield the nodes that the events of an input come to first, other than those that do nothing."""
         waiting, seen = [place], set()
         while waiting:
@@ -118,7 +120,7 @@ def _by_definition(streams: Sequence[Stream]) -> list[Stream]:
     return [Stream.of_all(group) for group in groups.values()]
 
 
-def _definitions_named(element: Element) -> Iterator[str]:
+def _definitions_named(element: XmlElement) -> Iterator[str]:
     if element.attributes.get("operand") == "$DEFINITION_NAME":
         yield from map(str.strip, element.attributes.get("value", "").split(","))
     elif element.attributes.get("name") == "inputGeoEventDefinition":

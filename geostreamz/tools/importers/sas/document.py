@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from geostreamz.formats.decode.chunks import Payload
 from geostreamz.formats.decode.files import opened
-from geostreamz.formats.xml.elements import Element, elements
+from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.inputs import Generator
 from geostreamz.locations import relative_to
 from geostreamz.messages import Error, about, suggest
@@ -61,8 +61,8 @@ def read_sas(text: str | bytes, folder: Path | None = None) -> SasGenerator:
     return SasGenerator(generator, *_target(root.find("publish-target")))
 
 
-def _named(root: Element, part: str) -> dict[str, Element]:
-    found: dict[str, Element] = {}
+def _named(root: XmlElement, part: str) -> dict[str, XmlElement]:
+    found: dict[str, XmlElement] = {}
     for each in (child for section in root.children if section.name == part for child in section.children):
         if not (name := each.attributes.get("name")) or name in found:
             raise Error(f"<{part}>: each <{each.name}> needs a name of its own, and one has {name!r}.")
@@ -70,7 +70,7 @@ def _named(root: Element, part: str) -> dict[str, Element]:
     return found
 
 
-def _translated(section: dict[str, Element], names: dict[str, Part], what: str) -> dict[str, str]:
+def _translated(section: dict[str, XmlElement], names: dict[str, Part], what: str) -> dict[str, str]:
     """Translate each in turn, and add it to `names`."""
     expressions = {}
     for name, element in section.items():
@@ -88,7 +88,7 @@ def _spelt(name: str) -> str:
     return f"`{name}`"
 
 
-def _resource(element: Element) -> tuple[Any, Kind, Kind]:
+def _resource(element: XmlElement) -> tuple[Any, Kind, Kind]:
     """Return a resource, the kind of its values, and that of what is looked up in it."""
     if element.name not in _RESOURCES:
         raise Error(f"<{element.name}> is no resource. {suggest(element.name, _RESOURCES)}")
@@ -116,7 +116,7 @@ def _typed(items: Sequence[str]) -> tuple[list[Any], Kind]:
     return (list(map(float, items)), "double") if all(map(_DOUBLE.fullmatch, items)) else (list(items), "text")
 
 
-def _target(element: Element | None) -> tuple[str | None, str | None]:
+def _target(element: XmlElement | None) -> tuple[str | None, str | None]:
     if element is None:
         return None, None
     if not (found := _TARGET.fullmatch(element.text or "")):
