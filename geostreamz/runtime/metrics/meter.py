@@ -87,7 +87,7 @@ class Meter:
             self.notify(reason)
 
     def see(self, came: Collection[Batch], left: Mapping[str, Batch], values: Sequence[str | None] = ()) -> None:
-        """Note the rows that came in one tick, those that are leaving by each port, and an input's `RejectedRecord.values`."""
+        """Note the rows that came in one tick, those leaving by each port, and the values of an input's rejects."""
         for batch in came:
             self.latest[IN].add(batch)
         for port, batch in left.items():
