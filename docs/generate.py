@@ -1,10 +1,11 @@
-"""Writes the reference pages and the JSON Schema from the models. A test fails if they are out of date.
+"""Writes the reference, the JSON Schema and `Flow`'s step methods from the models. A test fails if they are stale.
 
 python docs/generate.py
 """
 
 import inspect
 import json
+import runpy
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
@@ -19,6 +20,7 @@ from geostreamz.service.files.loading import KINDS
 from geostreamz.service.files.schema import service_schema
 
 DOCS = Path(__file__).parent
+_STEP_METHODS = DOCS.parent / "geostreamz" / "service" / "step_methods.py"
 _NOTE = "<!-- Written by docs/generate.py, from the models. Edit those, not this. -->"
 _HOLDS = {"yaml": "", "object": "a Python object", "names": "list of text", "fields": "list of fields"}
 
@@ -34,19 +36,21 @@ def pages() -> dict[Path, str]:
     others = {*_inner(listed), gs.Definition, gs.Field, gs.Coordinates, gs.Cluster, FenceFile, FenceLayer}
     groups["parts"] = dict(sorted((model.__name__, model) for model in others))
     texts = {DOCS / "reference" / f"{title}.md": _page(title, group) for title, group in groups.items()}
-    return {**texts, DOCS / "service.schema.json": json.dumps(service_schema(), indent=1) + "\n"}
+    texts[DOCS / "service.schema.json"] = json.dumps(service_schema(), indent=1) + "\n"
+    texts[_STEP_METHODS] = runpy.run_path(str(DOCS / "step_methods.py"))["source"]()
+    return texts
 
 
 def _inner(annotations: Iterable[Any]) -> Iterator[type[Options]]:
     """Yield the models that stand as options of others."""
-    for each in annotations:
-        if inspect.isclass(each) and issubclass(each, Options):
-            if not issubclass(each, gs.catalog.Element | Format):
-                yield each
-            if each is not gs.Field:
-                yield from _inner(field.annotation for field in each.model_fields.values())
+    for kind in annotations:
+        if inspect.isclass(kind) and issubclass(kind, Options):
+            if not issubclass(kind, gs.catalog.Element | Format):
+                yield kind
+            if kind is not gs.Field:
+                yield from _inner(field.annotation for field in kind.model_fields.values())
         else:
-            yield from _inner(get_args(each))
+            yield from _inner(get_args(kind))
 
 
 def _page(title: str, models: Mapping[str, type[Options]]) -> str:
@@ -59,15 +63,15 @@ def _section(name: str, model: Any, title: str) -> str:
     call = "" if title == "parts" else f"`flow.{name}`. " if title == "steps" else f"`gs.{title}.{model.__name__}`. "
     about = (inspect.getdoc(model) or "").partition("\nExamples\n")[0].partition("\nParameters\n")[0].strip()
     rows = [
-        f"| `{each.name}` | {_cell(_holds(each))} | {_cell(_default(each))} | {_cell(each.description)} |"
-        for each in gs.catalog.options_of(model)
+        f"| `{option.name}` | {_cell(_holds(option))} | {_cell(_default(option))} | {_cell(option.description)} |"
+        for option in gs.catalog.options_of(model)
     ]
     table = ["| Option | Holds | Default | Meaning |\n|---|---|---|---|\n" + "\n".join(rows)] if rows else []
     return "\n\n".join([f"## {name}", call + about.replace("``", "`"), *table])
 
 
 def _holds(option: gs.catalog.Option) -> str:
-    return ", ".join(f"`{each}`" for each in option.choices) or _HOLDS.get(option.kind, option.kind)
+    return ", ".join(f"`{choice}`" for choice in option.choices) or _HOLDS.get(option.kind, option.kind)
 
 
 def _default(option: gs.catalog.Option) -> str:

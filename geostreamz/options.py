@@ -1,20 +1,25 @@
 """The base of every declaration: a frozen model whose mistakes read as sentences."""
 
+import inspect
 import re
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from enum import Enum
-from typing import Annotated, Any, ClassVar, NoReturn, Self, TypeVar
+from functools import wraps
+from typing import Annotated, Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
-from geostreamz.messages import Error, suggest
+from geostreamz.messages import Error, about, suggest
 
 _Value = TypeVar("_Value")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 # pydantic puts the name of each member of a union in the place of its problem.
 _UNION_MEMBER = re.compile(r".*\[.*|str|int|float|bool|callable|constrained-str|Coordinates|Tls")
 
 
 class _FrozenDict(dict[str, Any]):
+    """A dict that refuses changes, and whose order counts when it is compared."""
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("This mapping is read-only. Make a changed copy of its owner with copy().")
 
@@ -38,7 +43,7 @@ ByName = Annotated[Mapping[str, _Value], AfterValidator(_FrozenDict)]
 
 
 class Holds(Enum):
-    """Tells a form what an option is, as in ``Annotated[str, Holds.FIELD]``."""
+    """A mark that tells a form what an option is, as in ``Annotated[str, Holds.FIELD]``."""
 
     EXPRESSION = "expression"
     FIELD = "field"
@@ -59,7 +64,7 @@ class Options(BaseModel):
         model = type(self)
         if value:
             if model.positional is None or len(value) > 1 or model.positional in options:
-                raise Error(f"{model.__name__} takes its options by keyword. {_known(model)}")
+                raise Error(_by_keyword(model.__name__, model.model_fields))
             options[model.positional] = value[0]
         try:
             super().__init__(**options)
@@ -82,20 +87,49 @@ def chosen(options: Options) -> dict[str, Any]:
     return {name: value for name, value in options if name == "type" or value != fields[name].default}
 
 
-def _known(model: type[Options]) -> str:
-    return f"They are: {', '.join(name for name in model.model_fields if name != 'type')}."
+def explains_calls(method: _Method) -> _Method:
+    """Have a method explain arguments that do not fit its signature as `Options` does, in place of a TypeError."""
+    signature = inspect.signature(method)
+    options = {name: p for name, p in list(signature.parameters.items())[1:] if p.kind is not p.VAR_POSITIONAL}
+
+    @wraps(method)
+    def checked(*values: Any, **keywords: Any) -> Any:
+        with about(keywords.get("name") or method.__name__):
+            for unknown in (name for name in keywords if name not in options):
+                raise Error(_unknown(unknown, options))
+            try:
+                given = signature.bind_partial(*values, **keywords).arguments
+            except TypeError:
+                raise Error(_by_keyword("it", options)) from None
+            for missing in (name for name, p in options.items() if p.default is p.empty and name not in given):
+                raise Error(_missing(missing))
+        return method(*values, **keywords)
+
+    return cast(_Method, checked)
+
+
+def _by_keyword(subject: str, options: Iterable[str]) -> str:
+    return f"{subject} takes its options by keyword. They are: {', '.join(name for name in options if name != 'type')}."
+
+
+def _unknown(name: str, options: Iterable[str]) -> str:
+    return f"there is no option {name!r}. {suggest(name, options)}"
+
+
+def _missing(name: str) -> str:
+    return f"the option {name!r} is missing."
 
 
 def _explain(error: ValidationError, model: type[Options]) -> str:
     problems = error.errors()
     # A misspelt option also shows as a missing one, and a union fails once for each member.
-    problem = min(problems, key=lambda each: (each["type"] != "extra_forbidden", each["type"] != "value_error"))
+    problem = min(problems, key=lambda found: (found["type"] != "extra_forbidden", found["type"] != "value_error"))
     place = ".".join(str(part) for part in problem["loc"] if not _UNION_MEMBER.fullmatch(str(part)))
     match problem["type"]:
         case "extra_forbidden":
-            return f"there is no option {place!r}. {suggest(place, model.model_fields)}"
+            return _unknown(place, model.model_fields)
         case "missing":
-            return f"the option {place!r} is missing."
+            return _missing(place)
         case "too_short" | "string_too_short" if problem["ctx"]["min_length"] == 1:
             reason = "it should not be empty."
         case "value_error":

@@ -1,6 +1,6 @@
 """A flow of events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, final
 
 import pandas as pd
@@ -13,18 +13,13 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import Records
 from geostreamz.formats.frames import to_pandas
-from geostreamz.messages import Error, about
+from geostreamz.messages import Error, about, suggest
+from geostreamz.options import explains_calls
 from geostreamz.service.inspect.preview import preview
-from geostreamz.service.methods.alerts import AlertMethods
-from geostreamz.service.methods.combining import CombiningMethods
-from geostreamz.service.methods.conditions import ConditionMethods
-from geostreamz.service.methods.fences import FenceMethods
-from geostreamz.service.methods.fields import FieldMethods
-from geostreamz.service.methods.geometry import GeometryMethods
-from geostreamz.service.methods.tracks import TrackMethods
 from geostreamz.service.model.building import build
 from geostreamz.service.model.lineage import Describer, Outlet
 from geostreamz.service.model.planner import definition_at, merged
+from geostreamz.service.step_methods import StepMethods
 from geostreamz.service.watch import Watch
 
 if TYPE_CHECKING:
@@ -34,7 +29,7 @@ _Output = TypeVar("_Output", bound=outputs.Output)
 
 
 @final
-class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, FieldMethods, GeometryMethods, TrackMethods):
+class Flow(StepMethods):
     """Events of one definition, on their way through a service.
 
     A flow is an immutable value. Each step returns a new flow, checked at once, and nothing runs
@@ -84,6 +79,7 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
             raise Error(f"flow[...] takes the name of a port. To keep some fields, use flow.select({port!r}).")
         return Flow(self._service, tuple(dict.fromkeys(Outlet(each.node, port) for each in self._outlets)))
 
+    @explains_calls
     def merge(self, *others: "Flow", name: str | None = None) -> "Flow":
         """Return these flows as one. They need the same roles; a field that one lacks is null there."""
         with about("merge"):
@@ -95,10 +91,14 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
         if not isinstance(step, steps.Step):
             raise Error(f"step() takes a step, such as gs.steps.Filter('SOG > 5'), not {step!r}.")
         with about(name or step.type):
+            for port, flow in ports.items():
+                if port not in step.input_ports and not isinstance(flow, Flow):
+                    raise Error(f"there is no option {port!r}. {suggest(port, ['name', *step.input_ports[1:]])}")
             sources = {step.input_ports[0]: self._outlets} | {port: self._own(flow) for port, flow in ports.items()}
             self._service._name(node := build(step, name, sources))
             return Flow(self._service, (Outlet(node),))
 
+    @explains_calls
     def output(self, output: _Output, *, name: str | None = None) -> _Output:
         """Send the flow to an output, from the next `Service.start`, and return the output.
 
@@ -112,12 +112,14 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
             self._service._attach(node)
         return output
 
+    @explains_calls
     def to_streamz(self, *, per: Literal["frame", "record"] = "frame", name: str | None = None) -> Any:
         """Return a `streamz.Stream` of the flow's DataFrames or dicts. It is an output: name it to have several."""
         import streamz  # late, because it imports Dask where that is installed
 
         return self.output(outputs.Streamz(streamz.Stream(), per=per), name=name).stream
 
+    @explains_calls
     def preview(self, records: int = 1_000, *, sample: Records | None = None) -> pd.DataFrame:
         """Return what the flow gives for the first `records` of its inputs, or for the records in `sample`.
 
@@ -135,6 +137,7 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
         rows = self._service._deployment.current(self._outlet().node, self._service)
         return to_pandas(pa.table(rows.data), rows.definition)
 
+    @explains_calls
     def watch(
         self,
         on_batch: Callable[[Batch], None],
@@ -165,6 +168,21 @@ class Flow(AlertMethods, CombiningMethods, ConditionMethods, FenceMethods, Field
 
     def _repr_html_(self) -> str | None:
         return self._definition._repr_html_() if self._definition else None
+
+    def _add(self, model: type[steps.Step], arguments: Mapping[str, Any]) -> "Flow":
+        """Add a step, given the arguments of its method. Each means what it does to the model, None too."""
+        options = {key: value for key, value in arguments.items() if key in model.model_fields}
+        ports = {port: arguments[port] for port in model.input_ports[1:] if port not in options}
+        for port in model.input_ports[1:]:
+            if isinstance(options.get(port), Flow):
+                ports[port] = options.pop(port)
+        if model is steps.Call and callable(options["url"]) and options["function"] is None:
+            options["function"] = options.pop("url")
+        if model is steps.MapFields and not options["fields"]:
+            del options["fields"]
+        with about(arguments["name"] or model.model_fields["type"].default):
+            step = model(**options)
+        return self.step(step, name=arguments["name"], **ports)
 
     def _own(self, flow: "Flow") -> tuple[Outlet, ...]:
         if not isinstance(flow, Flow):

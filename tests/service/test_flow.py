@@ -6,18 +6,20 @@ import pytest
 import geostreamz as gs
 from geostreamz.contracts.durations import parse_duration
 from geostreamz.geo.geodesy.distances import Metres, parse_distance
-from geostreamz.service.model.catalog import model_for, type_names
 from tests.scenes import FIX, fix, stored
 
+STEPS = sorted(gs.catalog.type_names("step"))
 
-@pytest.mark.parametrize("name", sorted(set(type_names("step")) - {"merge"}))
+
+@pytest.mark.parametrize("name", [name for name in STEPS if name != "merge"])
 def test_each_step_is_a_method_with_the_options_of_its_model(name):
-    model = model_for("step", name)
+    model = gs.catalog.model_for("step", name)
     parameters = dict(inspect.signature(getattr(gs.Flow, name)).parameters)
     assert parameters.keys() - {"self", "name"} == {*model.model_fields, *model.input_ports[1:]} - {"type"}
     for option in model.model_fields.keys() - {"type"}:
         field, default = model.model_fields[option], parameters[option].default
         assert field.description, f"{option} is not documented"
+        assert " ".join(field.description.split()) in " ".join(getattr(gs.Flow, name).__doc__.split())
         assert field.is_required() == (default is inspect.Parameter.empty)
         if isinstance(field.default, timedelta):
             assert parse_duration(default) == field.default
@@ -25,6 +27,32 @@ def test_each_step_is_a_method_with_the_options_of_its_model(name):
             assert parse_distance(default) == field.default
         elif not field.is_required() and (name, option) != ("map_fields", "fields"):
             assert default == field.default
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_wrong_keyword_to_a_step_is_explained_as_one_to_an_input_is(service, name):
+    method, model = getattr(stored(service, [fix(0)]), name), gs.catalog.model_for("step", name)
+    for option in {*model.model_fields, "name"} - {"type"}:
+        with pytest.raises(gs.Error) as caught:
+            method(**{option + option[-1]: 1})
+        assert str(caught.value) == f"{name}: there is no option {option + option[-1]!r}. Did you mean {option!r}?"
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda flow: flow.filter(), "filter: the option 'where' is missing."),
+        (lambda flow: flow.enrich("a.csv", name="types"), "types: the option 'key' is missing."),
+        (lambda flow: flow.motion("1h"), "motion: it takes its options by keyword. They are: expire_after, prefix"),
+        (lambda flow: flow.motion(zzz=1), "there is no option 'zzz'. Choose from: expire_after, prefix, name."),
+        (lambda flow: flow.output(gs.outputs.Memory(), nme="a"), "there is no option 'nme'. Did you mean 'name'"),
+        (lambda flow: flow.step(gs.steps.Motion(), nme="a"), "there is no option 'nme'. Did you mean 'name'"),
+        (lambda flow: flow.preview(smple=[]), "there is no option 'smple'. Did you mean 'sample'"),
+    ],
+)
+def test_other_calls_that_do_not_fit_are_explained(service, call, words):
+    with pytest.raises(gs.Error, match=words):
+        call(stored(service, [fix(0)]))
 
 
 @pytest.mark.parametrize(

@@ -125,5 +125,5 @@ def _warn_if_rows_interact(run: InlineRun, physical: PhysicalNode) -> None:
         warnings.warn(
             f"{physical.name}: the function gives other results when the same rows come in smaller frames. "
             "It must treat rows independently, or the results will depend on how events are batched.",
-            stacklevel=4,
+            stacklevel=5,
         )

@@ -1,1 +1,0 @@
-"""The typed method of `Flow` for each built-in step, by family."""
