@@ -112,9 +112,10 @@ class Location:
         if not (re.search(r"^~|\$\{|\x00", self.text) or _REMOTE.match(self.text)) and self.admits(path):
             # Files that go with it, such as a .dbf or a .partial, are found by their names.
             beside = (
-                each.parent.glob(f"*{glob.escape(each.name.partition('.')[0])}[.-]*") for each in (path, path.resolve())
+                candidate.parent.glob(f"*{glob.escape(candidate.name.partition('.')[0])}[.-]*")
+                for candidate in (path, path.resolve())
             )
-            if all(self.admits(each) for files in beside for each in files if each.is_symlink()):
+            if all(self.admits(file) for files in beside for file in files if file.is_symlink()):
                 return path
         raise Error(
             f"{self.text!r} is out of reach. What is sent through the API can name only folders and data files, "

@@ -48,7 +48,7 @@ def about(subject: str) -> Iterator[None]:
 
 def printable(text: str) -> str:
     """Return a line with each character that a terminal would obey, or hide, as its escape."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def describe(error: BaseException) -> str:

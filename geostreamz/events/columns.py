@@ -36,7 +36,7 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
         return values
     if isinstance(kind, pa.BaseExtensionType):
         if kind.extension_name == "arrow.uuid":
-            return pa.array([each and str(each) for each in values.to_pylist()], pa.string())
+            return pa.array([uuid and str(uuid) for uuid in values.to_pylist()], pa.string())
         return plain(values.storage)
     if pa.types.is_dictionary(kind):
         return plain(values.dictionary).take(values.indices)
@@ -148,7 +148,7 @@ def lost(source: pa.Array, result: pa.Array, why: Callable[[Any], str]) -> Probl
     try:
         values = source.take(rows).to_pylist()
     except (OverflowError, ValueError):  # a date that Python cannot hold
-        values = [each.value for each in source.take(rows)]
+        values = [scalar.value for scalar in source.take(rows)]
     return Problems(rows, [f"{quoted(value)} {why(value)}" for value in values])
 
 

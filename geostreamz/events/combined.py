@@ -34,23 +34,25 @@ class CombinedDefinition(Definition):
     @classmethod
     def of(cls, members: Sequence[Definition]) -> "CombinedDefinition":
         """Return these definitions as one."""
-        if not members or not all(isinstance(each, Definition) and not isinstance(each, cls) for each in members):
+        if not members or not all(isinstance(member, Definition) and not isinstance(member, cls) for member in members):
             raise Error(f"an input's definition is a gs.Definition or a list of them, not {members!r:.80}.")
-        for name, count in Counter(["rejects", *(folded(each.name) for each in members)]).items():
+        for name, count in Counter(["rejects", *(folded(member.name) for member in members)]).items():
             if count > 1:
                 raise Error(f"each definition of an input is a port, and two ports are named {name!r}. Rename one.")
-        timed = all(each.time for each in members)
+        timed = all(member.time for member in members)
         fields: dict[str, Any] = {NAME: "string", _TIME: "date"} if timed else {NAME: "string"}
-        fields |= {key_of(each.name, name): field for each in members for name, field in each.as_read.fields.items()}
-        name = ", ".join(each.name for each in members)
+        fields |= {
+            key_of(member.name, name): field for member in members for name, field in member.as_read.fields.items()
+        }
+        name = ", ".join(member.name for member in members)
         return cls(name=name, fields=fields, time=_TIME if timed else None, members=tuple(members))
 
     @cached_property
     def readings(self) -> tuple[Definition, ...]:
         """Each member as it is read: with any spelling that has been settled here."""
         return tuple(
-            each.as_read.copy(fields={name: self[key_of(each.name, name)] for name in each.as_read.fields})
-            for each in self.members
+            member.as_read.copy(fields={name: self[key_of(member.name, name)] for name in member.as_read.fields})
+            for member in self.members
         )
 
     def split(self, rows: Batch) -> dict[str, Batch]:
@@ -69,4 +71,4 @@ class CombinedDefinition(Definition):
         return ports
 
     def to_plain(self) -> dict[str, Any]:
-        return {each.name: each.to_plain() for each in self.members}
+        return {member.name: member.to_plain() for member in self.members}

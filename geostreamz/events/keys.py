@@ -145,7 +145,7 @@ class _Digester(threading.local):
 
     def digest(self, keys: pa.Array) -> _Digest:
         # The array is kept with its digest, so no other can come to lie at its place in memory.
-        place = [each.address for each in keys.buffers() if each is not None], keys.offset, len(keys)
+        place = [buffer.address for buffer in keys.buffers() if buffer is not None], keys.offset, len(keys)
         if self._last and self._last[0] == place:
             return self._last[2]
         heads, long_rows = heads_of(keys)

@@ -22,7 +22,7 @@ def meaning_of(name: str, definition: Definition) -> str | Coordinates | None:
     role: str | Coordinates | None = getattr(definition, ROLES[name]) if name in ROLES else None
     if role:
         return role
-    tagged = [each for each, field in definition.fields.items() if name in field.tags]
+    tagged = [candidate for candidate, field in definition.fields.items() if name in field.tags]
     if len(tagged) > 1:
         raise Error(f"the tag {name!r} is on several fields: {', '.join(tagged)}. Name one of them.")
     return tagged[0] if tagged else None

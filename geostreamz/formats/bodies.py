@@ -26,5 +26,5 @@ def read_body(format: Format, data: bytes, definition: Definition | None, sender
 
 def _is_plain(raw: RawColumns) -> bool:
     """Tell whether it is quick to read again, and came with nothing that its definition leaves out."""
-    is_flat = all(isinstance(each, pa.Array) and not each.type.num_fields for each in raw.columns.values())
+    is_flat = all(isinstance(column, pa.Array) and not column.type.num_fields for column in raw.columns.values())
     return is_flat and bool(raw.columns) and not raw.unknown and not raw.geometries

@@ -51,7 +51,7 @@ def raw_fixed(
     """
     check_same_crs(WGS84, feature_crs(definition), fixed.name)
     own, name = fixed.geometry, geometry_name(definition)
-    for record in (each for each in records if isinstance(each, dict)) if definition else ():
+    for record in (value for value in records if isinstance(value, dict)) if definition else ():
         if isinstance(own, Coordinates):
             record[name] = None if record[own.x] is None else [record[own.x], record[own.y]]
         else:

@@ -136,7 +136,7 @@ class Format(Options):
     def sample(self, path: Path, definition: Definition | None) -> RecordSample:
         """Return the file's first records, or raise an error if they are not in this format."""
         sample = RecordSample(self.scan(path, definition))
-        undecodable = sum(each.reason == NOT_TEXT for each in sample.refused)
+        undecodable = sum(reject.reason == NOT_TEXT for reject in sample.refused)
         if undecodable > sample.count:
             raise Error(f"{path.name}: {NOT_TEXT}")
         if sample.refused and not sample.count:

@@ -72,11 +72,11 @@ def _vehicles(data: bytes, name: str) -> Iterator[Record]:
     if len(feed.entity) > _MOST_ENTITIES:
         raise Error(f"{name} has more than {_MOST_ENTITIES:,} entities.")
     entities = [entity for entity in feed.entity if not entity.is_deleted]
-    if not any(each.HasField("vehicle") for each in entities) and any(
-        each.HasField("trip_update") for each in entities
+    if not any(entity.HasField("vehicle") for entity in entities) and any(
+        entity.HasField("trip_update") for entity in entities
     ):
         raise Error(f"{name} holds trip updates, and no vehicle positions. Use the agency's feed of those.")
-    for entity in (each for each in entities if each.HasField("vehicle")):
+    for entity in (candidate for candidate in entities if candidate.HasField("vehicle")):
         vehicle = entity.vehicle
         record = {
             field: _value(getattr(vehicle, member) if member else vehicle, key)

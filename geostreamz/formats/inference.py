@@ -57,7 +57,7 @@ def infer_definition(
     roles = {role: spelt[_find(column, role, sample)] for role, column in roles.items()}
     choices = {spelt[_find(column, "fields", sample)]: choice for column, choice in choices.items()}
     columns = {spelt[column]: values for column, values in sample.columns.items() if can_name_a_field(column)}
-    stated = {spelt[column]: each for column, each in sample.geometries.items() if column in spelt}
+    stated = {spelt[column]: stated_crs for column, stated_crs in sample.geometries.items() if column in spelt}
     located = bool({"x", "geometry"} & roles.keys())
     for role, column in sample.roles.items():
         if column in spelt and spelt[column] not in roles.values() and (role in ("track_id", "time") or not located):

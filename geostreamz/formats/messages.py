@@ -39,7 +39,7 @@ def parse_unsorted(
     arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int, received: Sequence[int]
 ) -> tuple[TypedRecords, list[int], Integers]:
     """Do as `parse_arrivals`, but leave the rows as they came. Also return the last position of each message."""
-    chunks = [_opened(each, definition) for each, _ in arrivals]
+    chunks = [_opened(records, definition) for records, _ in arrivals]
     sizes, limits = list(map(_size, chunks)), [latest for _, latest in arrivals]
     groups = [list(group) for _, group in groupby(chunks, _kind)]
     parsed = _parse_groups([(group, max(limits)) for group in groups], definition, first)
@@ -50,8 +50,8 @@ def parse_unsorted(
             parsed = _parse_groups(
                 [([chunk], latest) for chunk, latest in zip(chunks, limits, strict=True)], definition, first
             )
-    ends = _message_ends([each for each, _ in arrivals], chunks, sizes) + first - 1
-    if definition and definition.time and any(each.repeated for each in parsed.refused):
+    ends = _message_ends([records for records, _ in arrivals], chunks, sizes) + first - 1
+    if definition and definition.time and any(reject.repeated for reject in parsed.refused):
         receipts = np.repeat(received or [wall_clock()] * len(sizes), sizes)[ends - first]
         parsed = _with_repeated_times(parsed, definition, ends, receipts)
     return parsed, sizes, ends
@@ -84,7 +84,7 @@ def _with_repeated_times(
     rest = hours.without_repeated(parsed)
     settled = hours.settled(ends.tolist(), received)
     order = np.argsort(positions := np.concatenate([rest.positions, settled.positions]))
-    refused = sorted([*rest.refused, *settled.refused], key=lambda each: each.position)
+    refused = sorted([*rest.refused, *settled.refused], key=lambda reject: reject.position)
     return TypedRecords(
         pa.concat_batches([rest.data, settled.data]).take(order), positions[order], refused, parsed.notices
     )
@@ -151,7 +151,7 @@ def _parse(chunks: list[Any], definition: Definition | None, first: int, latest:
             reason = describe(error)
     if isinstance(records, RawColumns):
         refused = [RejectedRecord(int(at), records.record(row), reason) for row, at in enumerate(records.positions)]
-        refused = sorted([*refused, *records.refused], key=lambda each: each.position)
+        refused = sorted([*refused, *records.refused], key=lambda reject: reject.position)
     else:
         plain = records.to_dict("records") if isinstance(records, pd.DataFrame) else records
         refused = [RejectedRecord(first + number, repr(record), reason) for number, record in enumerate(plain)]

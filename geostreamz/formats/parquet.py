@@ -95,7 +95,7 @@ def has_our_metadata(path: Readable, compression: str) -> bool:
     if list(keys) != [b"ARROW:schema"] or not metadata.created_by.startswith("parquet-cpp-arrow"):
         return False
     if geo:
-        return "creator" not in geo and all(each["geometry_types"] == [] for each in geo["columns"].values())
+        return "creator" not in geo and all(column["geometry_types"] == [] for column in geo["columns"].values())
     used = metadata.row_group(0).column(0).compression.lower() if metadata.num_rows else compression
     return used.replace("uncompressed", "none") == compression
 
@@ -107,7 +107,7 @@ def _check_fits_in_memory(message: Payload, metadata: pq.FileMetaData) -> None:
     size = sum(max(column.total_uncompressed_size, 8 * column.num_values) for column in columns)
     if size <= _LARGEST_MESSAGE:
         # A dictionary repeats a long text at no cost, so each is first measured as it is stored.
-        texts = [each.path for each in metadata.schema if each.physical_type == "BYTE_ARRAY"]
+        texts = [column.path for column in metadata.schema if column.physical_type == "BYTE_ARRAY"]
         file = pq.ParquetFile(pa.BufferReader(message.data), read_dictionary=texts, arrow_extensions_enabled=False)
         size += sum(_repeated_size(column) for batch in file.iter_batches(columns=texts) for column in batch.columns)
     if size > _LARGEST_MESSAGE:
@@ -136,7 +136,7 @@ class _ParquetEncoder(Encoder):
             crs[self._added], primary = primary.crs, self._added
         self._schema = self._stored(definition.no_rows).schema
         if crs:
-            columns = {name: _column_metadata(each) for name, each in crs.items()}
+            columns = {name: _column_metadata(column_crs) for name, column_crs in crs.items()}
             geo = {"version": "1.1.0", "primary_column": primary, "columns": columns}
             self._schema = self._schema.with_metadata({"geo": json.dumps(geo)})
         self._writer = pq.ParquetWriter(sink, self._schema, compression=compression)

@@ -99,8 +99,8 @@ class Specimen:
         found = match_names([name], columns)
         values = columns[found[name]][:_LOOKED_AT] if found else []
         for member in members:
-            items = chain.from_iterable(each if isinstance(each, list) else [each] for each in raw_values(values))
-            groups = [each for each in items if isinstance(each, Mapping)]
+            items = chain.from_iterable(value if isinstance(value, list) else [value] for value in raw_values(values))
+            groups = [item for item in items if isinstance(item, Mapping)]
             values = values_under(groups, member, spellings([member], set(chain.from_iterable(groups)))[member])
         return list(dict.fromkeys(convert_raw(values, _TEXT)[0].drop_null().to_pylist()))[:most]
 
@@ -137,7 +137,7 @@ class Specimen:
         parts = self._parsed(spelt, int((time.time() + max_ahead.total_seconds()) * 1e6))
         data = pa.Table.from_batches([part.data for part in parts], spelt.arrow_schema)
         passed = sum(int((part.positions <= SAMPLE_SIZE).sum()) for part in parts)
-        refused = [each for part in parts for each in part.refused if each.position <= SAMPLE_SIZE]
+        refused = [reject for part in parts for reject in part.refused if reject.position <= SAMPLE_SIZE]
         trial = Trial(
             to_pandas(data[: min(rows, passed)], spelt), passed, refused, problems, "", absent, sample.unknown
         )
@@ -173,7 +173,7 @@ class Specimen:
                         raise
                     problems[name] = str(error).removeprefix(f"{name}: ")
             fields = {**definition.fields, name: _TEXT}
-            others = [each for each in fields if each != name]
+            others = [other for other in fields if other != name]
             definition = definition.keeping(others).copy(fields=fields) if others else Definition(fields=fields)
 
     def _parsed(self, definition: Definition, latest: int) -> list[TypedRecords]:

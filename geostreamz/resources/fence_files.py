@@ -56,9 +56,9 @@ class FenceFile(Options):
         """Return something that changes when the file does, or one that belongs to it, such as a ``.dbf``."""
         path = self.path.existing_file()
         files = [path.with_suffix(suffix) for suffix in SHAPEFILE_MEMBERS] if path.suffix.lower() == ".shp" else []
-        files += [each.with_suffix(each.suffix.upper()) for each in files]
-        found = (each.stat() for each in (path, Path(f"{path}-wal"), *files) if each.exists())
-        return [(each.st_mtime_ns, each.st_size, each.st_ino) for each in found]
+        files += [file.with_suffix(file.suffix.upper()) for file in files]
+        found = (file.stat() for file in (path, Path(f"{path}-wal"), *files) if file.exists())
+        return [(status.st_mtime_ns, status.st_size, status.st_ino) for status in found]
 
     def read(self) -> Geofences:
         """Return the fences in the file."""
@@ -96,7 +96,7 @@ def _read(path: Path, layer: str | None) -> Features:
 
 def _read_archive(path: Path, layer: str | None, folder: Path) -> Features:
     with zipfile.ZipFile(path) as archive:
-        members = {PurePosixPath(each.filename.replace("\\", "/")): each for each in archive.infolist()}
+        members = {PurePosixPath(entry.filename.replace("\\", "/")): entry for entry in archive.infolist()}
         readable = [
             member
             for member in members

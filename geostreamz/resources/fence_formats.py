@@ -94,7 +94,7 @@ def _geojson_crs(document: Mapping[str, Any]) -> str | None:
 def _read_shapefile(path: Path, layer: str | None) -> Features:
     chosen_layer([path.stem], layer)
     _check_start(path, b"\x00\x00\x27\x0a", "Shapefile")
-    beside = {each.name.lower(): each for each in path.parent.iterdir()}
+    beside = {sibling.name.lower(): sibling for sibling in path.parent.iterdir()}
     # A copy under a plain name, since pyogrio reads marks such as ! in a path as parts of a URL.
     with tempfile.TemporaryDirectory() as folder:
         for suffix in SHAPEFILE_MEMBERS:

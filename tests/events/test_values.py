@@ -76,8 +76,8 @@ def test_a_row_never_depends_on_its_neighbours(field):
     texts = ["".join(generator.choices(pieces, k=generator.randint(0, 4))) for _ in range(300)]
     odd = [1, 2**70, 1.5, True, None, b"\xff", [1, 2], {"n": 1}, datetime(2020, 1, 1), "\ud800", object(), 1j]
     odd += [datetime(2020, 1, 1, tzinfo=UTC), np.int8(3), np.array([1.0, 2.0]), Decimal("NaN"), shapely.Point(1, 2)]
-    assert outcomes(pa.array(texts), field) == [outcomes(pa.array([each]), field)[0] for each in texts]
-    assert outcomes(odd, field, convert_objects) == [outcomes([each], field, convert_objects)[0] for each in odd]
+    assert outcomes(pa.array(texts), field) == [outcomes(pa.array([text]), field)[0] for text in texts]
+    assert outcomes(odd, field, convert_objects) == [outcomes([value], field, convert_objects)[0] for value in odd]
 
 
 @pytest.mark.parametrize(

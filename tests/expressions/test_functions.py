@@ -109,9 +109,9 @@ def round_clock_changes(zone):
         noons = [datetime(year, 1, 1, 12, tzinfo=UTC) + timedelta(day) for day in range(365)]
         days += [noons[0]]
         days += [
-            each
-            for each in noons
-            if each.astimezone(zone).utcoffset() != (each + timedelta(1)).astimezone(zone).utcoffset()
+            noon
+            for noon in noons
+            if noon.astimezone(zone).utcoffset() != (noon + timedelta(1)).astimezone(zone).utcoffset()
         ]
     return [day + timedelta(minutes=25 * step, seconds=rng.random()) for day in days for step in range(-60, 90)]
 

@@ -31,8 +31,8 @@ def read():
         parts = list(format.read(path, definition, **options))
         kept = definition.keeping([options["only"]]) if "only" in options else definition
         positions = [int(position) for part in parts for position in part.positions]
-        refused = [each for part in parts for each in part.refused]
-        everything = sorted(positions + [each.position for each in refused])
+        refused = [reject for part in parts for reject in part.refused]
+        everything = sorted(positions + [reject.position for reject in refused])
         assert everything == list(range(1, len(everything) + 1))
         assert parts[-1].progress == 1
         return SimpleNamespace(
@@ -55,8 +55,8 @@ def typed(lots, definition):
     parsed = [type_rows(lot.raw(definition), definition.as_read).under(definition.fields) for lot in lots]
     return SimpleNamespace(
         rows=[row for part in parsed for row in to_records(part.data, definition)],
-        refused=[each.record for part in parsed for each in part.refused],
-        reasons=[each.reason for part in parsed for each in part.refused],
+        refused=[reject.record for part in parsed for reject in part.refused],
+        reasons=[reject.reason for part in parsed for reject in part.refused],
         lots=lots,
     )
 
@@ -67,7 +67,7 @@ def sent():
 
     def sent(format, messages, definition):
         decoder = as_format(format).decoder()
-        messages = [each if isinstance(each, bytes) else each.encode() for each in messages]
+        messages = [message if isinstance(message, bytes) else message.encode() for message in messages]
         return typed([*decoder.messages(messages, definition), *decoder.end(definition)], definition)
 
     return sent

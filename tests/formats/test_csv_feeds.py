@@ -111,5 +111,5 @@ def test_a_bad_simulator_record_over_two_lines_is_one_reject(saved, read, stream
     data = b"\n".join([b"pump,a,1", bad, b'pump,"b\nc",2', b"pump,short", b"pump,d,3\n"])
     in_file, live = read(saved(data), pump, gs.formats.Simulator()), streamed("simulator", data, pump)
     assert in_file.rows == live.rows == [{"note": "a", "bar": 1}, {"note": "b\nc", "bar": 2}, {"note": "d", "bar": 3}]
-    assert [each.record for each in in_file.refused] == live.refused
+    assert [reject.record for reject in in_file.refused] == live.refused
     assert (in_file.positions, live.refused) == ([1, 3, 5], [bad.decode(errors="backslashreplace"), "pump,short"])

@@ -17,7 +17,7 @@ def test_a_mixed_column_costs_only_its_bad_row():
     frame = pd.DataFrame({"N": [1, "2.5", "fast", pd.NA]}, index=pd.Index([7, "007", 8, 9.0], name="id"))
     parsed = parse_frame(frame, SIMPLE, first=5)
     assert parsed.data.to_pydict() == {"id": ["7", "007", "9"], "n": [1, 2.5, None]}
-    assert [(each.position, json.loads(each.record)) for each in parsed.refused] == [(7, {"id": 8, "N": "fast"})]
+    assert [(reject.position, json.loads(reject.record)) for reject in parsed.refused] == [(7, {"id": 8, "N": "fast"})]
 
 
 def test_a_refused_arrow_row_is_kept():

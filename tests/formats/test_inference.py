@@ -134,7 +134,7 @@ def test_real_earthquakes(real_data, read):
     features = json.loads(path.read_text())["features"]
     rows = read(path, Definition.infer(path, time="time")).rows
     assert [(row["id"], round(row["time"].timestamp() * 1000), list(row["geometry"].coords[0])) for row in rows] == [
-        (each["id"], each["properties"]["time"], each["geometry"]["coordinates"]) for each in features
+        (feature["id"], feature["properties"]["time"], feature["geometry"]["coordinates"]) for feature in features
     ]
 
 

@@ -109,7 +109,7 @@ def test_features_give_properties_id_and_geometry(name, saved, read):
     result = read(path, definition)
     assert (definition.geometry, definition["geometry"].shape) == ("geometry", "point")
     assert result.rows == [{"n": 1, "id": 7, "geometry": shapely.Point(1, 2)}, dict.fromkeys(["n", "id", "geometry"])]
-    assert [each.record for each in result.refused] == ["5"]
+    assert [reject.record for reject in result.refused] == ["5"]
 
 
 def test_points_fill_declared_coordinate_fields(saved, read):
@@ -151,7 +151,7 @@ def test_a_feature_or_a_geometry_in_another_crs_is_rejected_alone(sent):
 def test_half_a_point_is_a_reject_and_an_empty_one_is_null(saved, read):
     path = saved(collection(feature(1, None), feature(None, 2), feature(None, None)), "points.geojson")
     result = read(path, Definition(fields={"geometry": "geometry"}, geometry="geometry"))
-    assert ([each.position for each in result.refused], result.rows) == ([1, 2], [{"geometry": None}])
+    assert ([reject.position for reject in result.refused], result.rows) == ([1, 2], [{"geometry": None}])
 
 
 def test_a_feature_keeps_all_three_of_its_ids(saved, read):

@@ -17,7 +17,7 @@ def test_nested_lists_give_each_record_its_parents(saved, read):
     path, format = saved(text, "cars.json"), Json(records="cars.fixes")
     result = read(path, gs.Definition.infer(path, format=format), format)
     assert result.rows == [{"depot": "N", "id": 1, "x": 5}, {"depot": "N", "id": 1, "x": 6}]
-    assert [each.record for each in result.refused] == ['{"id":3}']
+    assert [reject.record for reject in result.refused] == ['{"id":3}']
 
 
 def test_a_parents_member_gives_way_to_the_records_own(sent):

@@ -89,9 +89,9 @@ def test_a_look_at_a_column_s_bytes_misses_nothing():
     random = Random(3)
     for _ in range(2000):
         texts = pa.array(some_texts(random, "b,é "), pa.string())[random.randrange(6) :][: random.randrange(6)]
-        values = [each for each in texts.to_pylist() if each]
-        assert may_hold(texts, b", ") == any("," in each or " " in each for each in values)
-        assert may_start_with(texts, b", ") >= any(each[0] in ", " for each in values)
+        values = [text for text in texts.to_pylist() if text]
+        assert may_hold(texts, b", ") == any("," in value or " " in value for value in values)
+        assert may_start_with(texts, b", ") >= any(value[0] in ", " for value in values)
     assert not may_start_with(pa.array(["a,", "b "]), b", ")
 
 

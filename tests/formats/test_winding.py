@@ -29,7 +29,7 @@ def assert_wound(geometry):
 @pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:3857", "+proj=merc +axis=wnu +datum=WGS84"])
 def test_geojson_is_wound_after_it_is_projected(service, folder, crs):
     definition = gs.Definition(fields={"shape": gs.Field("geometry", crs=crs)}, geometry="shape")
-    stored(service, {"shape": [each.wkt for each in SHAPES]}, definition).output(gs.outputs.File("a.geojson"))
+    stored(service, {"shape": [shape.wkt for shape in SHAPES]}, definition).output(gs.outputs.File("a.geojson"))
     service.run()
     features = json.loads((folder / "a.geojson").read_text())["features"]
     assert len(features) == len(SHAPES)

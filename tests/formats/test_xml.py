@@ -137,7 +137,7 @@ def test_a_tag_that_spans_many_chunks(streamed):
 def test_a_gpx_point_needs_its_position(saved, read, attributes, reason):
     path = saved(f'<gpx><wpt {attributes}/><wpt lat="1,5" lon="2"/></gpx>', "day.gpx")
     result = read(path, gs.Definition.infer(path))
-    assert [(each.record, each.reason) for each in result.refused] == [(f"<wpt {attributes}/>", reason)]
+    assert [(reject.record, reject.reason) for reject in result.refused] == [(f"<wpt {attributes}/>", reason)]
     assert [(row["lon"], row["lat"]) for row in result.rows] == [(2, 1.5)]
 
 

@@ -50,7 +50,7 @@ def pattern_for(format: str) -> str:
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
         if token in _TWO_DIGITS:
             # With nothing between two numbers, only their widths tell them apart.
-            packed = any(each in (*_TWO_DIGITS, "%Y", "%y") for each in (before, after))
+            packed = any(neighbour in (*_TWO_DIGITS, "%Y", "%y") for neighbour in (before, after))
             parts.append(f"(?P<{_TWO_DIGITS[token]}>[0-9]{{{'2' if packed else '1,2'}}})")
             if token == "%S" and "%f" not in tokens and not after.startswith((".", ",")):
                 parts.append(_FRACTION)

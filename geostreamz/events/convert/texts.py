@@ -76,7 +76,7 @@ def as_json(values: pa.Array, field: Field | None = None, *, wind: bool = True) 
     kind = values.type
     if pa.types.is_map(kind):
         texts = pa.array(
-            [object_as_json(None if each is None else dict(each)) for each in values.to_pylist()], pa.string()
+            [object_as_json(None if pairs is None else dict(pairs)) for pairs in values.to_pylist()], pa.string()
         )
     elif is_list(kind):
         items = lists_of(as_json(values.flatten(), field, wind=wind), list_lengths(values), flags(values.is_null()))
@@ -128,9 +128,9 @@ def _jsonable(value: Any) -> Any:
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, Mapping):
-        return {str(key): _jsonable(each) for key, each in value.items()}
+        return {str(key): _jsonable(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
-        return [_jsonable(each) for each in value]
+        return [_jsonable(item) for item in value]
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, datetime) and value.tzinfo is UTC:

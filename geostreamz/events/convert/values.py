@@ -66,7 +66,7 @@ def convert(values: pa.Array, field: Field) -> tuple[pa.Array, Problems]:
         converted = {name: convert(found.get(name, absent), member) for name, member in members.items()}
         return as_groups(converted, flags(values.is_null()))
     if pa.types.is_map(kind):
-        return convert_objects([None if each is None else dict(each) for each in values.to_pylist()], field)
+        return convert_objects([None if pairs is None else dict(pairs) for pairs in values.to_pylist()], field)
     return convert_objects(values.to_pylist(), field) if kind == pa.string() else refuse_all(values, field)
 
 
@@ -208,13 +208,13 @@ def _geometries(values: list[Any], field: Field) -> Converted:
             else:
                 return None
         numbers = isinstance(value, _LISTS) and all(
-            isinstance(each, float) or each is None or (type(each) is int and abs(each) < 2**53) for each in value
+            isinstance(axis, float) or axis is None or (type(axis) is int and abs(axis) < 2**53) for axis in value
         )
         return (*value, None)[:3] if numbers and len(value) > 1 else None
 
     found = [coordinates(value) for value in values]
-    is_point = np.array([each is not None for each in found])
-    axes = np.array([each for each in found if each is not None], np.float64).reshape(-1, 3)
+    is_point = np.array([point is not None for point in found])
+    axes = np.array([point for point in found if point is not None], np.float64).reshape(-1, 3)
     points = pa.StructArray.from_arrays([pa.array(axis) for axis in axes.T], list("xyz"))
     others = np.flatnonzero(~is_point)
     parts = [

@@ -171,7 +171,7 @@ def add(text: str, date: Term, amount: Term, unit: Term, zone: Term | None = Non
 def _months_on(readings: Integers, months: Integers) -> Integers:
     """Move readings by months. A day past the end of the new month becomes its last."""
     month = readings.view("M8[us]").astype("M8[M]")
-    old, new, after = (each.astype("M8[us]").view(np.int64) for each in (month, month + months, month + months + 1))
+    old, new, after = (index.astype("M8[us]").view(np.int64) for index in (month, month + months, month + months + 1))
     days, time = np.divmod(readings - old, DAY)
     moved: Integers = np.minimum(new + days * DAY, after - DAY) + time
     return moved

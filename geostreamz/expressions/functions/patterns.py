@@ -85,8 +85,8 @@ def _checked(text: str, pattern: Term, before: str = "", after: str = "") -> str
         raise Error(rf"in {quote(text)}, \C could cut a character in two. Write a dot.")
     try:
         # Tried bare first: inside our brackets, a stray bracket of its own could pair up.
-        for each in (pattern.known, before + pattern.known + after):
-            pc.match_substring_regex(_PROBE, each)
+        for variant in (pattern.known, before + pattern.known + after):
+            pc.match_substring_regex(_PROBE, variant)
     except pa.ArrowInvalid as error:
         reason = str(error).removeprefix("Invalid regular expression: ")[:80]
         raise Error(
@@ -103,7 +103,7 @@ def _references(text: str, pattern: Term, new: Term) -> int:
         raise Error(
             rf"in {quote(text)}, a backslash in the new text goes before a group's number or another backslash."
         )
-    numbers = [int(each) for each in _ESCAPE.findall(new.known) if each.isdigit()]
+    numbers = [int(escape) for escape in _ESCAPE.findall(new.known) if escape.isdigit()]
     _check_group(text, pattern, max(numbers, default=0))
     return len(numbers)
 

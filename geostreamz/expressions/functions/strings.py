@@ -39,9 +39,9 @@ def _in_numpy(scope: Scope, *values: Value) -> tuple[list[NDArray[Any]], Flags]:
     Arrow searches for one part in all rows; numpy can take another part in each.
     """
     texts = [scope.array(value) for value in values]
-    missing = np.logical_or.reduce([scope.mask(each.is_null()) for each in texts])
+    missing = np.logical_or.reduce([scope.mask(part.is_null()) for part in texts])
     return [
-        each.fill_null("").to_numpy(zero_copy_only=False).astype(np.dtypes.StringDType()) for each in texts
+        part.fill_null("").to_numpy(zero_copy_only=False).astype(np.dtypes.StringDType()) for part in texts
     ], missing
 
 
@@ -90,7 +90,7 @@ def replace(text: str, whole: Term, old: Term, new: Term) -> Term:
 def _replace_by_row(text: str, *terms: Term) -> Term:
     def kernel(scope: Scope, *values: Value) -> Value:
         (whole, old, new), missing = _in_numpy(scope, *values)
-        old_bytes, new_bytes = (byte_lengths(scope.array(each)) for each in values[1:])
+        old_bytes, new_bytes = (byte_lengths(scope.array(value)) for value in values[1:])
         counts = np.where(missing | (old_bytes == 0), 0, np.strings.count(whole, old))
         wrong = counts * (new_bytes - old_bytes) > MOST_BYTES_ADDED
         scope.reject(wrong, too_much_added(text))
@@ -109,7 +109,7 @@ def place(search: Callable[..., Integers]) -> Callable[..., Term]:
         return pa.array(search(*texts, *numbers), pa.int64(), mask=missing | unbounded)
 
     return lambda text, whole, part, *bounds: checked(
-        text, LONG, kernel, whole, part, *(cast(each, LONG) for each in bounds)
+        text, LONG, kernel, whole, part, *(cast(bound, LONG) for bound in bounds)
     )
 
 
@@ -124,7 +124,7 @@ def substring(text: str, whole: Term, start: Term, stop: Term | None = None) -> 
         characters = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))
         firsts = np.searchsorted(characters, offsets)
         lengths = np.diff(firsts)
-        low, high = (np.where(each < 0, each + lengths, each).clip(0, lengths) for each in numbers)
+        low, high = (np.where(number < 0, number + lengths, number).clip(0, lengths) for number in numbers)
         # Cut the bytes at each start and each stop, and take every other piece.
         cuts = characters[(firsts[:-1] + np.stack([low, np.maximum(low, high)])).T.ravel()]
         buffers = pa.py_buffer(np.append(cuts, len(data)).astype(np.int32)), pa.py_buffer(data)
@@ -148,7 +148,7 @@ def concat(text: str, *terms: Term) -> Term:
     return computed(
         text,
         STRING,
-        lambda *texts: joined(*(pc.coalesce(each, "") for each in texts)),
+        lambda *texts: joined(*(pc.coalesce(part, "") for part in texts)),
         *(to_text(text, term) for term in terms),
     )
 

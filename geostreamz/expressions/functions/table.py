@@ -164,7 +164,7 @@ FUNCTIONS = {
     "bearing": Function("geometry, geometry", geometry.bearing),
     "area": Function("geometry", geometry.measured(measures.area)),
     "length": Function("geometry", geometry.measured(measures.length)),
-    **{each + form: _spatial(each, form) for each in spatial.RELATIONS for form in ("", "_any", "_all")},
+    **{relation + form: _spatial(relation, form) for relation in spatial.RELATIONS for form in ("", "_any", "_all")},
 }
 
 

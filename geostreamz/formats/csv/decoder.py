@@ -112,7 +112,7 @@ class CsvDecoder(Decoder):
             runs[-1].records.append(text)
             runs[-1].is_closed = is_open
         blocks = [(run.shape, b"".join(run.records)) for run in runs]
-        return [RawChunk(partial(self._read, *each), definition, partial(shown, each[1])) for each in blocks]
+        return [RawChunk(partial(self._read, *pair), definition, partial(shown, pair[1])) for pair in blocks]
 
     def _read(self, shape: Shape, block: bytes, definition: Definition | None) -> Iterator[RawColumns]:
         yield self.format.received(block, shape, definition)
@@ -128,7 +128,7 @@ class CsvDecoder(Decoder):
             return False
         marks = self.format.delimiter or DELIMITERS
         rows = {mark: Row(tokenizer_for(mark).cells(record, 0, MOST_COLUMNS)[0] or [b""], 0) for mark in marks}
-        mark = max(rows, key=lambda each: len(rows[each].cells))
+        mark = max(rows, key=lambda delimiter: len(rows[delimiter].cells))
         row, fields = rows[mark], definition.fields if definition else {}
         named = len(match_names(fields, row.names))
         if at_start and (self.format.header or not fields):

@@ -78,7 +78,7 @@ def find_layout(
     if not tables:
         raise Error("it has no header.")
     headers = {mark: 0 if skip is not None else _header_row(rows) for mark, rows in tables.items()}
-    mark = max(tables, key=lambda each: _merit(tables[each][headers[each] :]))
+    mark = max(tables, key=lambda candidate: _merit(tables[candidate][headers[candidate] :]))
     at = headers[mark]
 
     def matches(place: tuple[str, int]) -> int:
@@ -86,7 +86,7 @@ def find_layout(
 
     if matches((mark, at)) < len(fields):
         depth = _MOST_TITLE_ROWS if skip is None else 1
-        others = [(each, row) for each, rows in tables.items() for row in range(min(len(rows), depth))]
+        others = [(candidate, row) for candidate, rows in tables.items() for row in range(min(len(rows), depth))]
         mark, at = max([(mark, at), *others], key=matches)
     names, *body = tables[mark][at:]
     if columns:
@@ -108,7 +108,7 @@ def _without_header(
 
     def usual(mark: str) -> tuple[bool, bool, int, bool, int]:
         widths = Counter(len(row.cells) for row in tables[mark])
-        width = max(widths, key=lambda each: (widths[each], each))
+        width = max(widths, key=lambda count: (widths[count], count))
         # Decimal commas are as regular as a delimiter, so any other that is regular counts for more.
         return expected in widths, width > 1, widths[width], mark != ",", width
 
@@ -146,7 +146,7 @@ def _rows(head: bytes, start: int, delimiter: str) -> list[Row]:
 def _header_row(rows: list[Row]) -> int:
     """Return the first row that is as wide as the table. Titles above it are narrower."""
     widths = Counter(len(row.cells) for row in rows)
-    width = max(widths, key=lambda each: (widths[each], each))
+    width = max(widths, key=lambda count: (widths[count], count))
     used = sorted(row.used for row in rows if len(row.cells) == width)
     at = next(at for at, row in enumerate(rows) if row.used >= used[len(used) * 9 // 10])
     if rows[at].values:

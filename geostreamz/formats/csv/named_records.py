@@ -29,9 +29,9 @@ def raw_named(
     framed: list[Framed], tokens: Tokenizer, definition: Definition | None, first: int, widths: dict[str, int]
 ) -> RawColumns:
     """Split the records of each definition by themselves, and put them back in their order."""
-    records = [each for each in framed if not tokens.blank.fullmatch(each.text)]
+    records = [record for record in framed if not tokens.blank.fullmatch(record.text)]
     members = definition.readings if isinstance(definition, CombinedDefinition) else (definition,) if definition else ()
-    known, refused = {folded(each.name): each for each in members}, []
+    known, refused = {folded(member.name): member for member in members}, []
     rows: dict[str, list[int]] = {}
     for row, (text, is_open) in enumerate(records):
         name = text.partition(tokens.delimiter)[0][:200].strip(b' "\r\n').decode(errors="backslashreplace")
@@ -42,14 +42,14 @@ def raw_named(
         elif not members and (name in rows or len(rows) < _MOST_NAMES):
             rows.setdefault(name, []).append(row)
         else:
-            hint = suggest(name, [each.name for each in members] or rows)
+            hint = suggest(name, [option.name for option in members] or rows)
             reason = f"the record names the definition {quoted(name)}, which this input does not have. {hint}"
             refused.append(RejectedRecord(first + row, shown(text), reason))
     tables, kept = [], [np.empty(0, np.int64)]
     for name, some in rows.items():
         member, places = known.get(folded(name)), np.array(some)
         raw = _of_one([records[row].text for row in some], tokens, name, member, widths)
-        refused += [replace(each, position=first + some[each.position]) for each in raw.refused]
+        refused += [replace(reject, position=first + some[reject.position]) for reject in raw.refused]
         kept.append(places[raw.positions])
         prefixed = isinstance(definition, CombinedDefinition)
         columns = {key_of(name, key) if prefixed else key: column for key, column in raw.columns.items()}
@@ -62,7 +62,7 @@ def raw_named(
         first + places[order],
         lambda row: shown(records[places[order[row]]].text),
         "text",
-        sorted(refused, key=lambda each: each.position),
+        sorted(refused, key=lambda reject: reject.position),
         widths=None
         if definition or not tables
         else {name: widths[name] for name in pc.unique(table[NAME]).to_pylist()},
@@ -77,7 +77,7 @@ def _of_one(
     if fields and not last_numbered(fields):
         width, places = len(fields) + 1, {field: place for place, field in enumerate(fields, 1)}
     else:
-        cells = (tokens.cells(each, 0, MOST_COLUMNS)[0] or [b""] for each in records[:100])
+        cells = (tokens.cells(record, 0, MOST_COLUMNS)[0] or [b""] for record in records[:100])
         usual = max(Counter(map(len, cells)).most_common(1)[0][0], last_numbered(fields), 2)
         names = numbered_columns(width := widths.setdefault(name, usual))
         places = places_in_header(names, fields or names[1:])
@@ -92,11 +92,13 @@ def _split(records: list[bytes], splitter: Splitter) -> CsvCells:
     if len(block.splitlines()) == len(records):
         return splitter.split(block, 0, last=True)
     # The splitter would read the further lines of a bad record as records of their own.
-    long = {row: splitter.split(each, row, last=True) for row, each in enumerate(records) if each.splitlines()[1:]}
+    long = {
+        row: splitter.split(record, row, last=True) for row, record in enumerate(records) if record.splitlines()[1:]
+    }
     bad = {row: alone.refused[0].reason for row, alone in long.items() if alone.refused}
     rows = np.delete(np.arange(len(records)), list(bad))
     cells = splitter.split(b"".join(records[row] for row in rows), 0, last=True)
-    refused = [replace(each, position=int(rows[each.position])) for each in cells.refused]
+    refused = [replace(reject, position=int(rows[reject.position])) for reject in cells.refused]
     refused += [RejectedRecord(row, shown(records[row]), reason) for row, reason in bad.items()]
     return replace(cells, positions=rows[cells.positions], refused=refused)
 
@@ -105,14 +107,14 @@ def records_named(
     parts: Iterator[RawColumns], widths: Mapping[str, int], name: str | None
 ) -> tuple[Iterator[RawColumns], str]:
     """Return the records from which to infer the definition `name`, or the only one that they name, and its name."""
-    found = [each for each in widths if folded(each) == folded(name)] or list(widths)
+    found = [given for given in widths if folded(given) == folded(name)] or list(widths)
     if len(found) > 1:
         raise Error(f"the records name several definitions: {', '.join(found):.200}. Infer each, with name=.")
 
     def narrowed(raw: RawColumns) -> RawColumns:
         rows = np.flatnonzero(flags(pc.equal(pa.array(raw.columns.get(NAME, []), pa.string()), found[0])))
         names = numbered_columns(widths[found[0]])[1:] if len(rows) else []
-        columns = {each: pa.array(raw.columns[each], pa.string()).take(rows) for each in names}
+        columns = {column: pa.array(raw.columns[column], pa.string()).take(rows) for column in names}
         # With whole numbers only, the commas could be decimal or thousands marks.
         places = {
             key: None

@@ -95,7 +95,7 @@ def _spelt(values: pa.Array, field: Field) -> tuple[pa.Array, Field]:
     if field.label != "geometry" or field.shape == "any":
         return values, field
     x, y, *z = map(as_text, values.flatten())
-    return joined(x, ",", y, *(joined(",", each).fill_null("") for each in z)), field
+    return joined(x, ",", y, *(joined(",", height).fill_null("") for height in z)), field
 
 
 def _month_first(texts: Any) -> pa.Array:

@@ -79,7 +79,7 @@ class TypedRecords:
 
     def moved(self, by: int) -> "TypedRecords":
         """Return the same, with each position so much higher."""
-        refused = [replace(each, position=each.position + by) for each in self.refused] if by else self.refused
+        refused = [replace(reject, position=reject.position + by) for reject in self.refused] if by else self.refused
         return replace(self, positions=self.positions + by, refused=refused)
 
     def __len__(self) -> int:
@@ -290,9 +290,11 @@ def joined(parts: Sequence[RawColumns], first: int = 1) -> RawColumns:
     """Return parts as one, with its records numbered from `first`. A column that a part lacks is null there."""
     positions, refused = [np.empty(0, np.int64)], []
     for part, start in zip(parts, accumulate(map(_size, parts), initial=first), strict=False):
-        shift = start - min([*part.positions[:1].tolist(), *(each.position for each in part.refused[:1])], default=0)
+        shift = start - min(
+            [*part.positions[:1].tolist(), *(reject.position for reject in part.refused[:1])], default=0
+        )
         positions.append(part.positions + shift)
-        refused += [replace(each, position=each.position + shift) for each in part.refused]
+        refused += [replace(reject, position=reject.position + shift) for reject in part.refused]
     filled = [part for part in parts if len(part.positions)]
     starts = list(accumulate((len(part.positions) for part in filled), initial=0))
 
@@ -327,7 +329,9 @@ def _sliced(raw: RawColumns, span: slice) -> RawColumns:
         positions=raw.positions[first:last] - start,
         record=lambda row: raw.record(first + row),
         refused=[
-            replace(each, position=each.position - start) for each in raw.refused if start < each.position <= stop
+            replace(reject, position=reject.position - start)
+            for reject in raw.refused
+            if start < reject.position <= stop
         ],
         message_sizes=None,
     )

@@ -41,4 +41,4 @@ def raw_features(
         if axes or name in definition:
             check_same_crs(crs, feature_crs(definition), source)
         raw = with_axes(raw, [record[name] for record in sound], axes) if axes else raw
-    return replace(raw, unknown=[each for each in raw.unknown if each != name], geometries={name: crs})
+    return replace(raw, unknown=[key for key in raw.unknown if key != name], geometries={name: crs})

@@ -15,7 +15,7 @@ def numbered_columns(width: int) -> list[str]:
 def last_numbered(fields: Collection[str]) -> int:
     """Return the highest column that the fields name by number, or 0 unless they all do."""
     numbers = [_NUMBERED.fullmatch(name) for name in fields]
-    return max((int(each[1]) for each in numbers if each), default=0) if all(numbers) else 0
+    return max((int(number[1]) for number in numbers if number), default=0) if all(numbers) else 0
 
 
 def names_in_order(fields: Collection[str], width: int) -> list[str]:

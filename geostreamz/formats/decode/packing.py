@@ -11,7 +11,7 @@ import shapely
 from geostreamz.events.convert.values import is_null_type
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "group": lambda members: {name: unpacked(each) for name, each in members.items()},
+    "group": lambda members: {name: unpacked(member) for name, member in members.items()},
     "datetime": datetime.fromisoformat,
     "date": date.fromisoformat,
     "time": time.fromisoformat,
@@ -38,9 +38,9 @@ def packed(value: Any) -> Any:
         case str() | int() | float():
             return value
         case Mapping():
-            return {"group": {str(name): packed(each) for name, each in value.items()}}
+            return {"group": {str(name): packed(member) for name, member in value.items()}}
         case list() | tuple():
-            return [packed(each) for each in value]
+            return [packed(item) for item in value]
         case datetime():
             return {"datetime": value.isoformat()}
         case date() | time():
@@ -61,4 +61,4 @@ def unpacked(value: Any) -> Any:
     if isinstance(value, dict):
         [(kind, inner)] = value.items()
         return _READERS[kind](inner)
-    return [unpacked(each) for each in value] if isinstance(value, list) else value
+    return [unpacked(item) for item in value] if isinstance(value, list) else value

@@ -102,7 +102,7 @@ def as_objects(column: pa.Array | pa.ChunkedArray, field: Field) -> list[Any]:
         items, lengths = as_objects(values.flatten(), item_of(field)), list_lengths(values)
         objects = [items[end - length : end] for end, length in zip(lengths.cumsum(), lengths, strict=True)]
     elif field.fields:
-        members = [as_objects(*each) for each in zip(values.flatten(), field.fields.values(), strict=True)]
+        members = [as_objects(*member) for member in zip(values.flatten(), field.fields.values(), strict=True)]
         objects = [dict(zip(field.fields, row, strict=True)) for row in zip(*members, strict=True)]
     else:
         return list(as_shapes(values) if field.type == "geometry" else values.to_pylist())

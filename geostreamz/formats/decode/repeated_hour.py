@@ -50,8 +50,8 @@ class RepeatedHours:
         times = as_microseconds(chunk.data[self._definition.time])
         if len(rows := _near_a_change(times, self._zones)):
             self._near += self._readings(chunk.data.take(rows), chunk.positions[rows].tolist(), [0] * len(rows))
-        self._held += [each for each in chunk.refused if each.repeated]
-        return replace(chunk, refused=[each for each in chunk.refused if not each.repeated])
+        self._held += [reject for reject in chunk.refused if reject.repeated]
+        return replace(chunk, refused=[reject for reject in chunk.refused if not reject.repeated])
 
     def settled(self, message_ends: Sequence[int] = (), received: Integers | None = None) -> TypedRecords:
         """Return the records that were held back: as rows, or refused after all.
@@ -62,20 +62,20 @@ class RepeatedHours:
         if not held:
             return TypedRecords(definition.no_rows, np.empty(0, np.int64))
         first, second = (self._rows(in_pass) for in_pass in (0, 1))
-        positions = np.array([each.position for each in held])
+        positions = np.array([reject.position for reject in held])
         early, late = (as_microseconds(rows[definition.time]) for rows in (first, second))
         readings = sorted([*self._near, *self._readings(first, positions.tolist(), (late - early).tolist())])
-        messages = np.searchsorted(message_ends, [each.position for each in readings]).tolist()
+        messages = np.searchsorted(message_ends, [reading.position for reading in readings]).tolist()
         by_order: dict[int, int] = {}
         for _, message in groupby(zip(messages, readings, strict=True), lambda pair: pair[0]):
             for night in _nights([reading for _, reading in message]):
                 by_order |= _passes_in_log(night)
-        passes = np.array([by_order.get(each.position, -1) for each in held])
+        passes = np.array([by_order.get(reject.position, -1) for reject in held])
         if received is not None:
             delays = received[np.searchsorted(message_ends, positions)] - late
             passes[(passes < 0) & (delays <= _LONGEST_STEP)] = 1
             passes[delays < -2 * _JITTER] = 0  # the second pass has yet to come to that time
-        passes[(passes == 1) & (late > [each.repeated.latest for each in held if each.repeated])] = -1
+        passes[(passes == 1) & (late > [reject.repeated.latest for reject in held if reject.repeated])] = -1
         known = np.flatnonzero(passes >= 0)
         data = pa.concat_batches([first, second]).take(known + len(held) * passes[known])
         return TypedRecords(
@@ -84,9 +84,11 @@ class RepeatedHours:
 
     def _rows(self, in_pass: int) -> pa.RecordBatch:
         parts = []
-        for _, run in groupby((each.repeated for each in self._held if each.repeated), lambda each: id(each.passes)):
+        for _, run in groupby(
+            (reject.repeated for reject in self._held if reject.repeated), lambda time: id(time.passes)
+        ):
             some = list(run)
-            columns = some[0].passes[in_pass].take([each.row for each in some]).columns
+            columns = some[0].passes[in_pass].take([time.row for time in some]).columns
             parts.append(pa.record_batch(columns, schema=self._definition.arrow_schema))
         return pa.concat_batches(parts)
 
@@ -112,9 +114,9 @@ def _near_a_change(times: Integers, zones: set[str | None]) -> Integers:
 
 def _nights(readings: list[_Reading]) -> list[list[_Reading]]:
     """Return the readings round each change of the clocks, in the log's order."""
-    days = sorted({each.time // DAY for each in readings if each.shift})
+    days = sorted({reading.time // DAY for reading in readings if reading.shift})
     firsts = [day for day in days if day - 1 not in days]
-    return [[each for each in readings if abs(each.time // DAY - day) <= 1] for day in firsts]
+    return [[reading for reading in readings if abs(reading.time // DAY - day) <= 1] for day in firsts]
 
 
 def _passes_in_log(log: list[_Reading]) -> dict[int, int]:
@@ -125,7 +127,7 @@ def _passes_in_log(log: list[_Reading]) -> dict[int, int]:
     for reading in log:
         tracks[reading.track].append(reading)
     courses = list(tracks.values())
-    is_by_track = len(tracks) < len(log) and len(list(groupby(log, lambda each: each.track))) == len(tracks)
+    is_by_track = len(tracks) < len(log) and len(list(groupby(log, lambda reading: reading.track))) == len(tracks)
     courses += [] if is_by_track else [log]
     is_newest_first = sum(_direction(*pair) for course in courses for pair in pairwise(course)) < 0
     passes: dict[int, int] = {}
@@ -144,7 +146,7 @@ def _direction(one: _Reading, following: _Reading) -> float:
 
 def _passes_in_course(course: list[_Reading]) -> dict[int, int]:
     """Do as `_passes_in_log` for readings that run forward in time. If they turn out not to, none is settled."""
-    repeated = [each for each in course if each.shift]
+    repeated = [reading for reading in course if reading.shift]
     if not repeated:
         return {}
     passes, in_pass = {repeated[0].position: 0}, 0
@@ -152,7 +154,7 @@ def _passes_in_course(course: list[_Reading]) -> dict[int, int]:
         step = following.time - one.time
         in_pass = 1 if step < -_JITTER else 0 if step > one.shift - _JITTER else in_pass
         passes[following.position] = in_pass
-    instants = [each.time + each.shift * passes.get(each.position, 0) for each in course]
+    instants = [reading.time + reading.shift * passes.get(reading.position, 0) for reading in course]
     if any(following - one < -_JITTER for one, following in pairwise(instants)):
         return {}
     if any(passes.values()):
@@ -171,7 +173,7 @@ def _close_run(course: list[_Reading], in_pass: int) -> set[int]:
     """Return the positions that lead on from the first reading with no long step, if all are in that pass."""
 
     def is_close(pair: tuple[_Reading, _Reading]) -> bool:
-        one, following = (each.time + each.shift * in_pass for each in pair)
+        one, following = (reading.time + reading.shift * in_pass for reading in pair)
         return abs(following - one) <= _LONGEST_STEP
 
     return {following.position for _, following in takewhile(is_close, pairwise(course))}

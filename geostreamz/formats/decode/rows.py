@@ -56,7 +56,7 @@ def type_rows(raw: RawColumns, definition: Definition, *, latest: int | None = N
             RejectedRecord(int(positions[row]), raw.record(row), reason, repeated=repeated.get(row))
             for row, reason in zip(problems.rows.tolist(), problems.reasons, strict=True)
         )
-        refused = sorted([*refused, *more], key=lambda each: each.position)
+        refused = sorted([*refused, *more], key=lambda reject: reject.position)
         sound = problems.sound_rows(len(positions))
         data, positions = data.take(sound), positions[sound]
     notices = [f"the field {name!r} is not in the definition, so it is left out." for name in unknown]
@@ -90,15 +90,15 @@ def _type_each(raw: RawColumns, several: CombinedDefinition, latest: int | None)
         parsed = type_rows(own, member, latest=latest)
         parts.append(_as_one_of(several, member, parsed.data))
         positions.append(parsed.positions)
-        if twice := next((each.repeated for each in parsed.refused if each.repeated), None):
+        if twice := next((reject.repeated for reject in parsed.refused if reject.repeated), None):
             passes = _as_one_of(several, member, twice.passes[0]), _as_one_of(several, member, twice.passes[1])
         refused += [
-            replace(each, repeated=each.repeated._replace(passes=passes)) if twice and each.repeated else each
-            for each in parsed.refused
+            replace(reject, repeated=reject.repeated._replace(passes=passes)) if twice and reject.repeated else reject
+            for reject in parsed.refused
         ]
     order = np.argsort(places := np.concatenate(positions))
     data = pa.concat_batches(parts).take(order)
-    return TypedRecords(data, places[order], sorted(refused, key=lambda each: each.position), (), raw.progress)
+    return TypedRecords(data, places[order], sorted(refused, key=lambda reject: reject.position), (), raw.progress)
 
 
 def _as_one_of(several: CombinedDefinition, member: Definition, data: pa.RecordBatch) -> pa.RecordBatch:
@@ -106,7 +106,8 @@ def _as_one_of(several: CombinedDefinition, member: Definition, data: pa.RecordB
     typed = {key_of(member.name, name): data[name] for name in member.fields}
     typed |= {NAME: pa.repeat(member.name, len(data))} | ({several.time: data[member.time]} if several.time else {})
     columns = [
-        typed[each.name] if each.name in typed else pa.nulls(len(data), each.type) for each in several.arrow_schema
+        typed[column.name] if column.name in typed else pa.nulls(len(data), column.type)
+        for column in several.arrow_schema
     ]
     return pa.RecordBatch.from_arrays(columns, schema=several.arrow_schema)
 
@@ -129,8 +130,8 @@ def _bad_times(data: pa.RecordBatch, definition: Definition, latest: int | None)
 def _unknown_members(column: Column, members: Mapping[str, Field], path: str) -> list[str]:
     inner: dict[str, Any]
     if isinstance(column, list):
-        items = chain.from_iterable(each if isinstance(each, list | tuple) else [each] for each in column)
-        groups = [each for each in items if isinstance(each, Mapping)]
+        items = chain.from_iterable(value if isinstance(value, list | tuple) else [value] for value in column)
+        groups = [item for item in items if isinstance(item, Mapping)]
         names = list(dict.fromkeys(chain.from_iterable(groups)))
         keys = spellings(members, names)
         inner = {name: values_under(groups, name, keys[name]) for name in members if members[name].fields}

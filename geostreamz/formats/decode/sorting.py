@@ -42,8 +42,8 @@ def positions_by_time(parsed: TypedRecords, time: str | None, message_ends: Inte
 def at_positions(parsed: TypedRecords, positions: Integers, first: int) -> TypedRecords:
     """Return records that are numbered from `first`, each moved to its new position."""
     order = np.argsort(moved := positions[parsed.positions - first])
-    refused = [replace(each, position=int(positions[each.position - first])) for each in parsed.refused]
-    refused.sort(key=lambda each: each.position)
+    refused = [replace(reject, position=int(positions[reject.position - first])) for reject in parsed.refused]
+    refused.sort(key=lambda reject: reject.position)
     return replace(parsed, data=parsed.data.take(order), positions=moved[order], refused=refused)
 
 
@@ -53,7 +53,7 @@ def is_in_order(chunks: Iterable[TypedRecords], time: str, check: Callable[[], N
     for chunk in chunks:
         check()
         times = np.append(newest, as_microseconds(chunk.data[time]))
-        if (times[1:] < times[:-1]).any() or any(each.repeated for each in chunk.refused):
+        if (times[1:] < times[:-1]).any() or any(reject.repeated for reject in chunk.refused):
             return False
         newest = times[-1]
     return True
@@ -154,7 +154,7 @@ def _merged(runs: list[Iterator[TypedRecords]], time: str) -> Iterator[TypedReco
     heads = {number: head for number, run in enumerate(runs) if (head := next(run, None))}
     while heads:
         times: dict[int, Integers] = {number: as_microseconds(head.data[time]) for number, head in heads.items()}
-        limit, leader = min((each[-1], number) for number, each in times.items())
+        limit, leader = min((own[-1], number) for number, own in times.items())
         taken = []
         for number, head in list(heads.items()):
             cut = int(np.searchsorted(times[number], limit, "right" if number <= leader else "left"))

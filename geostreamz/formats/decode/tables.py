@@ -71,7 +71,7 @@ def with_axes(raw: RawColumns, geometry: Column, axes: Mapping[str, str]) -> Raw
         raw.positions[sound],
         lambda row: raw.record(int(sound[row])),
         raw.kind,
-        sorted([*raw.refused, *refused], key=lambda each: each.position),
+        sorted([*raw.refused, *refused], key=lambda reject: reject.position),
         raw.unknown,
     )
 
@@ -98,7 +98,7 @@ def _geometry_columns(schema: pa.Schema) -> dict[str, str | None]:
     try:
         geo = json.loads(schema.metadata[b"geo"])
         columns = {geo["primary_column"]: None} | geo["columns"]
-        stated = {name: (each["encoding"], each.get("crs", WGS84)) for name, each in columns.items()}
+        stated = {name: (column["encoding"], column.get("crs", WGS84)) for name, column in columns.items()}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise Error("the GeoParquet metadata is damaged. Save the file again.") from None
     found = {}

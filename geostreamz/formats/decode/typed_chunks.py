@@ -30,7 +30,7 @@ class TypedChunk(RawChunk):
             return self
         whole, opened = self._parsed, self._opened
         first, last = np.searchsorted(whole.positions, [start, stop], "right").tolist()
-        low, high = (bisect_right(whole.refused, at, key=lambda each: each.position) for at in (start, stop))
+        low, high = (bisect_right(whole.refused, at, key=lambda reject: reject.position) for at in (start, stop))
         refused = whole.refused[low:high]
         part = replace(whole, data=whole.data[first:last], positions=whole.positions[first:last], refused=refused)
         assert self._definition is not None

@@ -53,13 +53,13 @@ class FeatureEncoder(TextEncoder):
             x, y, *z = (as_text(axis) for axis in column.flatten())
             if z and z[0].null_count < len(column):
                 self.learn({"hasZ": True})
-            return joined('{"x":', x, ',"y":', y, *(joined(',"z":', each).fill_null("") for each in z))
+            return joined('{"x":', x, ',"y":', y, *(joined(',"z":', height).fill_null("") for height in z))
         given = as_shapes(column)
         shapes = [shape_to_esri(shape) for shape in given]
         if first := next(filter(None, shapes), None):
             high = {"hasZ": True} if shapely.has_z(given).any() else {}
             self.learn({"geometryType": esri_geometry_type(first), **high})
-        return pa.array([each and json.dumps(each, separators=(",", ":"))[:-1] for each in shapes], pa.string())
+        return pa.array([shape and json.dumps(shape, separators=(",", ":"))[:-1] for shape in shapes], pa.string())
 
     def each(self, data: pa.RecordBatch) -> list[bytes]:
         return [self._encoded(text[1:]) for text in self._features(data, self._reference).to_pylist()]

@@ -91,9 +91,9 @@ class FeatureReader:
             crs = crs_from_esri(members.get("spatialReference"))
             check_same_crs(crs, self._crs, name)
             self._crs = self._crs or crs
-        for each in members["fields"] if isinstance(members.get("fields"), list) else ():
-            if isinstance(each, dict) and (field := field_from_esri(each)):
-                self._fields[str(each.get("name"))] = field
+        for entry in members["fields"] if isinstance(members.get("fields"), list) else ():
+            if isinstance(entry, dict) and (field := field_from_esri(entry)):
+                self._fields[str(entry.get("name"))] = field
 
     def record(self, feature: Any, members: Mapping[str, Any]) -> Any:
         """Return a feature as a record, or the error that refuses it."""
@@ -164,5 +164,5 @@ def _error_text(error: Any) -> str:
     if not isinstance(error, dict):
         return quoted(error)
     details = error["details"] if isinstance(error.get("details"), list) else []
-    text = " ".join(dict.fromkeys(str(each) for each in (error.get("message"), *details) if each))
+    text = " ".join(dict.fromkeys(str(part) for part in (error.get("message"), *details) if part))
     return f"{text[:500]} (code {error.get('code')})."

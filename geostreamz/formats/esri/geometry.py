@@ -102,7 +102,7 @@ def _shape(geometry: Mapping[str, Any], axes: int) -> shapely.Geometry | None:
     parts = [_vertices(part, axes) for part in geometry["paths" if "paths" in geometry else "rings"] if part]
     if not parts:
         return None
-    parts = [part[:, : min(each.shape[1] for each in parts)] for part in parts] if axes == 3 else parts
+    parts = [part[:, : min(other.shape[1] for other in parts)] for part in parts] if axes == 3 else parts
     if "paths" in geometry:
         return shapely.LineString(parts[0]) if len(parts) == 1 else shapely.MultiLineString(parts)
     return _polygon(np.array([shapely.LinearRing(part) for part in parts]))

@@ -100,7 +100,7 @@ def settle_fields(fields: Mapping[str, Field], columns: Mapping[str, Column], sa
 def texts_of(column: Column, field: Field | None = None) -> pa.Array:
     """Return the values of a column that are text, trimmed, without empty ones and null codes."""
     if isinstance(column, list):
-        column = pa.array([each.encode(errors="replace") for each in column if isinstance(each, str)], "string")
+        column = pa.array([value.encode(errors="replace") for value in column if isinstance(value, str)], "string")
     if column.type != pa.string():
         return pa.array([], pa.string())
     texts = trimmed(column)
@@ -168,7 +168,7 @@ def _unclear_number(name: str, texts: pa.Array, mark: str) -> Error:
 
 def _date_texts(column: Column, field: Field) -> pa.Array:
     if isinstance(column, list):
-        return texts_of([str(each) if type(each) in (int, float) else each for each in column], field)
+        return texts_of([str(value) if type(value) in (int, float) else value for value in column], field)
     numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     return texts_of(as_text(column) if numeric else column, field)
 
@@ -205,7 +205,7 @@ class _Formats:
         self.name, self.best = name, list[str]()
         fits = _fits_by_format(texts)
         usual = int(fits.pop("").sum())
-        most = max((int(each.sum()) for each in fits.values()), default=0)
+        most = max((int(marked.sum()) for marked in fits.values()), default=0)
         if usual < len(texts):
             counts = parse_doubles(texts.filter(matching(texts, "^[-0-9.]+$"))).drop_null().to_numpy()
             self._check_not_days(texts, counts)
@@ -224,10 +224,10 @@ class _Formats:
 
     def narrow(self, texts: pa.Array) -> None:
         """Keep the formats that suit more records best."""
-        self.best = self._choose(texts, {each: fits_pattern(texts, pattern_for(each)) for each in self.best})
+        self.best = self._choose(texts, {format: fits_pattern(texts, pattern_for(format)) for format in self.best})
 
     def _choose(self, texts: pa.Array, fits: Mapping[str, Flags]) -> list[str]:
-        counts = Counter({format: int(each.sum()) for format, each in fits.items()})
+        counts = Counter({format: int(marked.sum()) for format, marked in fits.items()})
         winner, most = counts.most_common(1)[0]
         for rival, others in fits.items():
             if _day_order(rival) not in ("", "y", _day_order(winner)) and _day_order(winner):

@@ -63,7 +63,7 @@ def guess_field(column: Column, kind: str, nulls: Any = (), depth: int = 0) -> F
         return _geometry_or_text(column)
     if most(len(groups)):
         keys = [key for key in dict.fromkeys(chain.from_iterable(groups)) if can_name_a_field(str(key))]
-        members = {str(key): guess_field([each.get(key) for each in groups], kind, (), depth + 1) for key in keys}
+        members = {str(key): guess_field([group.get(key) for group in groups], kind, (), depth + 1) for key in keys}
         return Field(type="group", fields=_needing_no_spelling(members, groups)) if members else _STRING
     if most(len(lists := those(list, tuple, np.ndarray))):
         items = list(chain.from_iterable(lists))
@@ -79,8 +79,8 @@ def guess_field(column: Column, kind: str, nulls: Any = (), depth: int = 0) -> F
         return _from_texts(texts, kind) if kind != "typed" and most(len(those(str))) else _STRING
     integers = those(int, np.integer)
     if kind == "typed" and len(integers) == len(values):
-        return Field(type="long") if all(-(2**63) <= each < 2**63 for each in integers) else _STRING
-    if any(abs(int(each)) >= 10**15 for each in integers) or matching(texts, _LOOKS_LIKE_AN_ID).any():
+        return Field(type="long") if all(-(2**63) <= integer < 2**63 for integer in integers) else _STRING
+    if any(abs(int(integer)) >= 10**15 for integer in integers) or matching(texts, _LOOKS_LIKE_AN_ID).any():
         return _STRING
     return Field(type="double") if most(len(numbers) + len(those(str)) - len(texts) + count_numbers(texts)) else _STRING
 
@@ -124,7 +124,7 @@ def _needs_spelling(field: Field, values: list[Any]) -> bool:
 
 def _needing_no_spelling(members: dict[str, Field], groups: list[Any]) -> dict[str, Field]:
     return {
-        name: _STRING if _needs_spelling(field, [each.get(name) for each in groups]) else field
+        name: _STRING if _needs_spelling(field, [group.get(name) for group in groups]) else field
         for name, field in members.items()
     }
 

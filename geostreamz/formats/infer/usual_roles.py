@@ -53,7 +53,9 @@ def usual_roles(
     guessed = {}
     for role, usual in _USUAL_NAMES.items():
         by_name = {folded(name).translate(str.maketrans("", "", " _-")): name for name in reversed(free)}
-        fitting = [by_name[each] for each in usual if each in by_name and can_play(role, by_name[each])]
+        fitting = [
+            by_name[candidate] for candidate in usual if candidate in by_name and can_play(role, by_name[candidate])
+        ]
         if role == "time" and len(dates := [name for name in free if fields[name].type == "date"]) == 1:
             fitting += dates
         if fitting and role not in given:

@@ -102,7 +102,7 @@ def _all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first:
 def _schema(records: list[Any], definition: Definition) -> pa.Schema | None:
     """Return the types in which Arrow reads such records with nothing lost, if there are any."""
     try:
-        return pa.schema(_struct([each for each in records if isinstance(each, dict)], definition.fields))
+        return pa.schema(_struct([record for record in records if isinstance(record, dict)], definition.fields))
     except (TypeError, UnicodeError):
         return None
 
@@ -110,10 +110,10 @@ def _schema(records: list[Any], definition: Definition) -> pa.Schema | None:
 def _struct(objects: list[dict[str, Any]], fields: Mapping[str, Field]) -> pa.DataType:
     keys = list(dict.fromkeys(chain.from_iterable(objects)))
     found = spellings(fields, keys)
-    if any(len(each) > 1 for each in found.values()) or len(keys) > len(fields) + 1000:
+    if any(len(matches) > 1 for matches in found.values()) or len(keys) > len(fields) + 1000:
         raise TypeError
-    field_of = {each[0]: fields[name] for name, each in found.items() if each}
-    return pa.struct([(key, _type([each.get(key) for each in objects], field_of.get(key))) for key in keys])
+    field_of = {matches[0]: fields[name] for name, matches in found.items() if matches}
+    return pa.struct([(key, _type([record.get(key) for record in objects], field_of.get(key))) for key in keys])
 
 
 def _type(values: list[Any], field: Field | None) -> pa.DataType:
@@ -131,6 +131,11 @@ def _type(values: list[Any], field: Field | None) -> pa.DataType:
         return _struct(present, (field and field.fields) or {})
     if kinds == {list} and (field is None or field.many):
         return pa.list_(_type(list(chain.from_iterable(present)), field))
-    if kinds == {dict} and field and field.type == "geometry" and all(each.get("type") == "Point" for each in present):
+    if (
+        kinds == {dict}
+        and field
+        and field.type == "geometry"
+        and all(point.get("type") == "Point" for point in present)
+    ):
         return pa.struct([("type", pa.string()), ("coordinates", pa.list_(pa.float64()))])
     raise TypeError

@@ -49,7 +49,7 @@ class JsonDecoder(Decoder):
         def reading(definition: Definition | None) -> Iterator[RawColumns]:
             raw = self._reader.raw(block, lambda: messages or block.splitlines(), definition)
             if messages and not raw.message_sizes and len(raw.positions) > len(messages):  # a record on each line
-                sizes = [each.strip().count(b"\n") + 1 for each in messages[:-1] if each.strip()]
+                sizes = [message.strip().count(b"\n") + 1 for message in messages[:-1] if message.strip()]
                 raw = replace(raw, message_sizes=[*sizes, len(raw.positions) - sum(sizes)])
             yield raw
 
@@ -66,7 +66,7 @@ class FeatureDecoder(Decoder):
     def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
         chunks = []
         # RFC 8142 puts a record separator before each feature.
-        for are_bare, group in groupby((each.lstrip(b"\x1e") for each in messages if each.strip()), _is_bare):
+        for are_bare, group in groupby((message.lstrip(b"\x1e") for message in messages if message.strip()), _is_bare):
             some = list(group)
             if are_bare:
                 chunks.append(RawChunk(partial(self._read, some), definition, partial(_shown_together, some)))

@@ -31,7 +31,7 @@ class _Way:
     """The keys that a ``*`` stood for."""
 
     def down(self, step: str, key: str, parent: Mapping[str, Any] | None = None) -> "_Way":
-        name = next((each for each in reversed(self.keys) if each != ANY_KEY), "root")
+        name = next((outer for outer in reversed(self.keys) if outer != ANY_KEY), "root")
         parents = self.parents if parent is None else (*self.parents, (name, parent))
         return _Way(self.outline, (*self.keys, step), parents, self.matched + (key,) * (step == ANY_KEY))
 
@@ -81,7 +81,7 @@ class RecordFinder:
             for key, inner in value.items():
                 yield from self._within(inner, None, path[1:], way.down(ANY_KEY, key))
         elif path[0] in value:
-            parent = {key: each for key, each in value.items() if key != path[0]}
+            parent = {key: member for key, member in value.items() if key != path[0]}
             yield from self._within(value[path[0]], None, path[1:], way.down(path[0], path[0], parent))
         else:
             reason = f"records: there is no member {path[0]!r}. {suggest(path[0], value)}"
@@ -121,7 +121,7 @@ class RecordFinder:
         for key in way.keys:
             if not isinstance(outer, dict) or key == ANY_KEY:
                 break
-            parents.append((name, {each: value for each, value in outer.items() if each != key}))
+            parents.append((name, {member: value for member, value in outer.items() if member != key}))
             outer, name = outer.get(key), key
         inherited: dict[str, Any] = {}
         for name, parent in reversed([*parents, *way.parents]):

@@ -48,7 +48,7 @@ class AisReader:
         self._count += 1
         if self._waiting and self._count - next(iter(self._waiting.values())).since > _LINES_TO_WAIT:
             yield self._given_up(next(iter(self._waiting)))
-        if len(sentence.fields) != 7 or not all(len(each) == 1 and each.isdigit() for each in sentence.fields[1:3]):
+        if len(sentence.fields) != 7 or not all(len(digit) == 1 and digit.isdigit() for digit in sentence.fields[1:3]):
             yield Error("an AIS sentence should have 7 fields, with its count of parts and its part's number."), line
             return
         talker, total, number, sequence, channel = sentence.fields[:5]

@@ -44,7 +44,7 @@ def read_sentence(line: bytes) -> Sentence:
     for text, stated in ((found["tags"], found["tags_sum"]), (found["body"], found["sum"])):
         if stated and (checksum := reduce(xor, text.encode(), 0)) != int(stated, 16):
             raise Error(f"the checksum is {stated}, but the text before it gives {checksum:02X}.")
-    tags = {key: value for key, _, value in (each.partition(":") for each in (found["tags"] or "").split(","))}
+    tags = {key: value for key, _, value in (tag.partition(":") for tag in (found["tags"] or "").split(","))}
     stamps = tags.get("c", ""), found["logged"].strip(), (found["after"] or "").rpartition(",")[2]
     time = next(filter(None, map(_time, filter(None, stamps))), None)
     return Sentence(found["sentence"], found["body"].split(","), tags, time)

@@ -49,13 +49,13 @@ class Xml(Format):
             place = _likeliest(places, definition, path.name)
 
         def is_record(open_now: Sequence[XmlElement]) -> bool:
-            return tuple(each.name for each in open_now[-len(place) :]) == place
+            return tuple(element.name for element in open_now[-len(place) :]) == place
 
         with opened(path) as source:
             for found, texts, positions in in_parts(elements(source, path.name, is_record)):
                 # A live feed may well be empty, but in a file the name is more likely wrong.
                 if not found and isinstance(path, Path):
-                    names = dict.fromkeys(each[-1] for each in _survey(path))
+                    names = dict.fromkeys(seen[-1] for seen in _survey(path))
                     raise Error(f"records: {path.name} has no element {self.records!r}. {suggest(place[-1], names)}")
                 flat = Flattener(definition, (element for element, _ in found))
                 records = [flat.record(element) | flat.inherited(parents) for element, parents in found]
@@ -91,7 +91,7 @@ def _survey(path: Readable) -> dict[_Place, _Seen]:
     def note(open_now: Sequence[XmlElement]) -> bool:
         if next(left, None) is None:
             raise _EnoughError
-        place, attributes = tuple(each.name for each in open_now), open_now[-1].attributes
+        place, attributes = tuple(element.name for element in open_now), open_now[-1].attributes
         seen = places.setdefault(place, _Seen())
         seen.count += 1
         seen.names.update(attributes)

@@ -68,15 +68,15 @@ def _record(
     # An extension may have a title of its own, so the feed's own elements come first.
     ordered = replace(item, children=sorted(item.children, key=lambda child: child.namespace != item.namespace))
     sources = {name: ordered.find(*names) for name, names in _SOURCES.items()}
-    sources["link"] = next((each for each in ordered.children if _is_link(each)), None)
-    texts = {name: each and "".join(each.texts).strip() for name, each in sources.items()}
+    sources["link"] = next((child for child in ordered.children if _is_link(child)), None)
+    texts = {name: source and "".join(source.texts).strip() for name, source in sources.items()}
     link = texts["link"] or (sources["link"] and sources["link"].attributes.get("href"))
     try:
         shape = shape_of(item)
     except Error as error:
         return error
     asked = definition.fields.keys() - _ITEM.fields.keys() if definition else ()
-    used = {id(each) for each in sources.values() if each and each.name not in asked}
+    used = {id(source) for source in sources.values() if source and source.name not in asked}
     others = flat.record(replace(item, children=[c for c in item.children if id(c) not in used and not is_place(c)]))
     record = dict.fromkeys(_ITEM.fields) | texts
     record |= {"id": texts["id"] or link, "link": link, "time": _time(texts["time"]) or arrival, "geometry": shape}

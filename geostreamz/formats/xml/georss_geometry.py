@@ -23,14 +23,14 @@ def is_place(element: XmlElement) -> bool:
 def shape_of(item: XmlElement) -> shapely.Geometry | None:
     """Return an item's geometry. Of several, GeoRSS counts before W3C geo, and a box comes last."""
     places = [child for child in item.children if is_place(child) and (child.text or child.children)]
-    named = {each.name: each for each in reversed(places) if "georss" in each.namespace}
-    geo = [inner for each in places if "georss" not in each.namespace for inner in each.children or [each]]
+    named = {place.name: place for place in reversed(places) if "georss" in place.namespace}
+    geo = [inner for place in places if "georss" not in place.namespace for inner in place.children or [place]]
     try:
         if "where" in named:
             return _gml(named["where"].children[0])
         if kind := next((name for name in _SIMPLE if name in named and (name != "box" or not geo)), None):
             return _shape(kind, _vertices(named[kind].text, 3 if kind == "circle" else 2)[:, :2])
-        texts = {each.name: each.text for each in geo if each.text}
+        texts = {element.name: element.text for element in geo if element.text}
         if not texts:
             return None
         return _shape(
@@ -39,7 +39,7 @@ def shape_of(item: XmlElement) -> shapely.Geometry | None:
     except Error:
         raise
     except (ValueError, LookupError, AttributeError, shapely.errors.ShapelyError):
-        shown = " ".join("".join(text for each in places for text in [*each.texts, " "]).split())
+        shown = " ".join("".join(text for place in places for text in [*place.texts, " "]).split())
         raise Error(f"geometry: {shown[:80]!r} is not a GeoRSS geometry.") from None
 
 
