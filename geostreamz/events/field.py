@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyproj
 from pydantic import BeforeValidator, field_validator, model_validator
 
-from geostreamz.events.convert.date_formats import pattern_for
+from geostreamz.events.date_formats import pattern_for
 from geostreamz.events.crs_files import names_a_path
 from geostreamz.messages import Error, suggest
 from geostreamz.options import ByName, Options

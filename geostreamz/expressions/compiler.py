@@ -4,7 +4,8 @@ import ast
 from dataclasses import replace
 
 from geostreamz.events.definition import Coordinates
-from geostreamz.expressions import paths, roles
+from geostreamz.expressions import paths
+from geostreamz.expressions.functions import event
 from geostreamz.expressions.context import Requirements
 from geostreamz.expressions.functions import arithmetic, comparisons, logic, table
 from geostreamz.expressions.syntax import ExpressionText, quote, spell
@@ -86,19 +87,19 @@ class Compiler:
         raise Error(f"{quote(text)} is not part of the expression language.")
 
     def _field(self, text: str, name: str) -> Term:
-        meaning = roles.meaning_of(name, self._definition)
+        meaning = event.meaning_of(name, self._definition)
         if meaning is None:
             raise self._no_field(name)
         if isinstance(meaning, Coordinates):
             self._needs.reads.update(self._definition.geometry_fields)
-            return roles.position(text, self._definition)
+            return event.position(text, self._definition)
         self._needs.reads.add(meaning)
         return Term(text, self._definition[meaning], lambda scope: scope.data.column(meaning))
 
     def _no_field(self, name: str) -> Error:
         advice = paths.nearest_name(name, self._definition.fields)
-        if name in roles.ROLES:
-            advice = f"No field has the role {roles.ROLES[name]} either."
+        if name in event.ROLES:
+            advice = f"No field has the role {event.ROLES[name]} either."
         elif name.lower() in _SPELLINGS:
             advice = f"Write {_SPELLINGS[name.lower()]}."
         elif not advice.startswith("Did you mean"):

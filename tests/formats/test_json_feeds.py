@@ -7,7 +7,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.formats import Json
-from geostreamz.formats.json import columns
+from geostreamz.formats.json_text import columns
 
 FIX = gs.Definition(fields={"id": "string", "x": "double"})
 

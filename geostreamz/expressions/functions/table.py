@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from geostreamz.expressions import roles
+from geostreamz.expressions.functions import event
 from geostreamz.expressions.common_types import plain
 from geostreamz.expressions.functions import (
     arithmetic,
@@ -155,8 +155,8 @@ FUNCTIONS = {
     "time_between": Function("date, date, unit?", dates.between),
     "epoch": Function("date, unit?", dates.epoch),
     "from_epoch": Function("number, unit?", dates.from_epoch),
-    "received_time": Function("", roles.received_time),
-    "previous": Function("value", roles.previous, has_needs=True),
+    "received_time": Function("", event.received_time),
+    "previous": Function("value", event.previous, has_needs=True),
     "point": Function("number, number, crs?", geometry.point),
     "geometry": Function("text, crs?", geometry.from_text),
     **{name: Function("geometry", geometry.coordinate(axis)) for axis, name in enumerate("xyz")},

@@ -16,7 +16,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.csv.cells import CsvCells, Splitter, splitter_for
 from geostreamz.formats.csv.decoder import CsvDecoder, Shape
-from geostreamz.formats.csv.formulas import escaped, unescaped
+from geostreamz.formats.csv.writing import escaped, unescaped
 from geostreamz.formats.csv.layout import CsvLayout, find_layout
 from geostreamz.formats.csv.widening import widened
 from geostreamz.formats.decode.chunks import RawColumns, places_in_header

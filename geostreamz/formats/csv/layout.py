@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from geostreamz.events.names import match_names
 from geostreamz.formats.csv.cells import tokenizer_for
-from geostreamz.formats.csv.formulas import unescaped_name
+from geostreamz.formats.csv.writing import unescaped_name
 from geostreamz.formats.decode.files import NOT_TEXT, is_utf8
 from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, last_numbered, names_in_order
 from geostreamz.messages import Error

@@ -14,7 +14,7 @@ from geostreamz.events.convert.dates import FIRST_MILLISECONDS
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
-from geostreamz.formats.decode.features import feature_crs, geometry_name, raw_features
+from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import Record, in_parts
 from geostreamz.formats.decoder import Decoder
@@ -22,8 +22,8 @@ from geostreamz.formats.esri.encoder import FeatureEncoder
 from geostreamz.formats.esri.fields import field_from_esri
 from geostreamz.formats.esri.geometry import crs_from_esri, shape_from_esri
 from geostreamz.formats.format import Encoder
-from geostreamz.formats.json.decoders import FeatureDecoder
-from geostreamz.formats.json.text import Document, LookAhead
+from geostreamz.formats.json_text.lines import FeatureDecoder
+from geostreamz.formats.json_text.document import Document, LookAhead
 from geostreamz.formats.text_format import TextFormat
 from geostreamz.messages import Error
 

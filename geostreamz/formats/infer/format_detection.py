@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.events.columns import Flags, flags, matching, trimmed
-from geostreamz.events.convert.date_formats import ISO_PATTERN, pattern_for
+from geostreamz.events.date_formats import ISO_PATTERN, pattern_for
 from geostreamz.events.convert.dates import fits_pattern
 from geostreamz.events.convert.numbers import NOT_A_NUMBER, parse_doubles, without_marks
 from geostreamz.events.convert.scalars import has_marks, without_codes

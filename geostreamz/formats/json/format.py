@@ -19,10 +19,10 @@ from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.esri.format import EsriJson
 from geostreamz.formats.format import Encoder
 from geostreamz.formats.geojson import GeoJson
-from geostreamz.formats.json.columns import LineReader
-from geostreamz.formats.json.decoders import JsonDecoder
+from geostreamz.formats.json_text.columns import LineReader
+from geostreamz.formats.json_text.lines import JsonDecoder
 from geostreamz.formats.json.records import ANY_KEY, RecordFinder
-from geostreamz.formats.json.text import Document, LookAhead, decode_line, is_json_lines
+from geostreamz.formats.json_text.document import Document, LookAhead, decode_line, is_json_lines
 from geostreamz.formats.text_format import TextEncoder, TextFormat
 from geostreamz.messages import Error
 

@@ -13,9 +13,9 @@ from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decode.records import to_json_texts
 from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.format import Encoder
-from geostreamz.formats.json.columns import LineReader, one_member
-from geostreamz.formats.json.decoders import JsonDecoder
-from geostreamz.formats.json.text import decode_line, is_json_lines
+from geostreamz.formats.json_text.columns import LineReader, one_member
+from geostreamz.formats.json_text.lines import JsonDecoder
+from geostreamz.formats.json_text.document import decode_line, is_json_lines
 from geostreamz.formats.text_format import TextEncoder, TextFormat
 from geostreamz.messages import Error
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from geostreamz.formats.decode.files import opened
 from geostreamz.formats.infer.sample import SAMPLE_SIZE
-from geostreamz.formats.json.text import Document
+from geostreamz.formats.json_text.document import Document
 
 _MOST_PLACES = 200
 _DEEPEST = 16

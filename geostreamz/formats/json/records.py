@@ -12,7 +12,7 @@ from geostreamz.events.names import match_names
 from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, names_in_order
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decode.records import record_text
-from geostreamz.formats.json.text import Document
+from geostreamz.formats.json_text.document import Document
 from geostreamz.messages import Error, suggest
 
 ANY_KEY = "*"

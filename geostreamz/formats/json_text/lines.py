@@ -12,8 +12,8 @@ from geostreamz.formats.decode.chunks import RawChunk, RawColumns
 from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decoder import Decoder, document
-from geostreamz.formats.json.columns import LineReader
-from geostreamz.formats.json.text import decode_line
+from geostreamz.formats.json_text.columns import LineReader
+from geostreamz.formats.json_text.document import decode_line
 
 if TYPE_CHECKING:
     from geostreamz.formats.format import Format
