@@ -25,7 +25,7 @@ from geostreamz.connectors.kafka.offsets import Cursor, Partition
 from geostreamz.contracts.secrets import as_written
 from geostreamz.events.batch import wall_clock
 from geostreamz.formats.csv.format import Csv
-from geostreamz.formats.decode.typed_chunks import TypedChunk
+from geostreamz.formats.decode.chunks import TypedChunk
 from geostreamz.locations import VARIABLE
 from geostreamz.messages import describe
 from geostreamz.runtime.sources.live.live_source import LiveSource

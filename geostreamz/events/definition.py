@@ -2,20 +2,22 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import pyarrow as pa
 from pydantic import StringConstraints, model_validator
 
-from geostreamz.events import display
 from geostreamz.events.field import NUMBER_TYPES, WGS84, Crs, Field
+from geostreamz.events.text_tables import as_lines, as_table
 from geostreamz.messages import Error, suggest
 from geostreamz.options import ByName, Options
 
 READERS: dict[str, Callable[..., "Definition"]] = {}
 """What works out a definition from ``records`` and from a ``layer``. The packages that can read those fill it in."""
+_HEADER = ("field", "type", "role", "details")
+_WIDEST_DETAIL = 60
 
 
 class Coordinates(Options):
@@ -264,13 +266,45 @@ class Definition(Options):
         return cls(**plain)
 
     def __repr__(self) -> str:
-        return display.as_text(self)
+        return as_text(self)
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        return display.as_html(self)
+        return as_html(self)
 
 
 UNKNOWN = Definition("unknown", fields={"unknown": "string"})
 """What the empty batches of a live input carry until it has inferred a definition."""
+
+
+def as_text(definition: "Definition") -> str:
+    """Return the definition as aligned lines."""
+    return as_lines(_title(definition), [_HEADER, *_rows(definition.fields, _roles(definition))])
+
+
+def as_html(definition: "Definition") -> str:
+    """Return the definition as an HTML table."""
+    return as_table(_title(definition), [_HEADER, *_rows(definition.fields, _roles(definition))])
+
+
+def _title(definition: "Definition") -> str:
+    kind, _, name = definition.owner.partition(":")
+    origin = {"user": "yours", "input": f"inferred from {name}", "step": f"derived by {name}"}[kind]
+    return f"Definition {definition.name} ({origin})"
+
+
+def _roles(definition: "Definition") -> dict[str | None, str]:
+    roles = {definition.track_id: "track id", definition.time: "time"}
+    if isinstance(definition.geometry, str):
+        return roles | {definition.geometry: "geometry"}
+    crs = str(definition.crs)[:_WIDEST_DETAIL]
+    return roles | {name: f"{axis} ({crs})" for name, axis in zip(definition.geometry_fields, "xyz", strict=False)}
+
+
+def _rows(fields: Mapping[str, Field], roles: Mapping[str | None, str], prefix: str = "") -> Iterator[tuple[str, ...]]:
+    for name, field in fields.items():
+        options = field.model_dump(mode="json", exclude_defaults=True, exclude={"type", "many", "fields"})
+        details = ", ".join(f"{option}: {str(value)[:_WIDEST_DETAIL]}" for option, value in options.items())
+        yield prefix + name, field.label, roles.get(name, ""), details
+        yield from _rows(field.fields or {}, {}, f"{prefix}{name}.")

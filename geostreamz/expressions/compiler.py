@@ -3,11 +3,10 @@
 import ast
 from dataclasses import replace
 
-from geostreamz.events.definition import Coordinates
+from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.expressions import paths
-from geostreamz.expressions.functions import event
 from geostreamz.expressions.context import Requirements
-from geostreamz.expressions.functions import arithmetic, comparisons, logic, table
+from geostreamz.expressions.functions import arithmetic, comparisons, event, logic, table
 from geostreamz.expressions.syntax import ExpressionText, quote, spell
 from geostreamz.expressions.terms import Term, literal, shared
 from geostreamz.messages import Error
@@ -29,7 +28,21 @@ _COMPARISONS: dict[type, str] = {
     ast.Gt: ">",
     ast.GtE: ">=",
 }
+_ROLES = {"TRACK_ID": "track_id", "TIME_START": "time", "GEOMETRY": "geometry"}
 _SPELLINGS = {"true": "True", "false": "False", "null": "None", "none": "None", "nan": "None"}
+
+
+def meaning_of(name: str, definition: Definition) -> str | Coordinates | None:
+    """Return what `name` stands for: the field of that name, else the one with that role, else with that tag."""
+    if name in definition:
+        return name
+    role: str | Coordinates | None = getattr(definition, _ROLES[name]) if name in _ROLES else None
+    if role:
+        return role
+    tagged = [candidate for candidate, field in definition.fields.items() if name in field.tags]
+    if len(tagged) > 1:
+        raise Error(f"the tag {name!r} is on several fields: {', '.join(tagged)}. Name one of them.")
+    return tagged[0] if tagged else None
 
 
 class Compiler:
@@ -87,7 +100,7 @@ class Compiler:
         raise Error(f"{quote(text)} is not part of the expression language.")
 
     def _field(self, text: str, name: str) -> Term:
-        meaning = event.meaning_of(name, self._definition)
+        meaning = meaning_of(name, self._definition)
         if meaning is None:
             raise self._no_field(name)
         if isinstance(meaning, Coordinates):
@@ -98,8 +111,8 @@ class Compiler:
 
     def _no_field(self, name: str) -> Error:
         advice = paths.nearest_name(name, self._definition.fields)
-        if name in event.ROLES:
-            advice = f"No field has the role {event.ROLES[name]} either."
+        if name in _ROLES:
+            advice = f"No field has the role {_ROLES[name]} either."
         elif name.lower() in _SPELLINGS:
             advice = f"Write {_SPELLINGS[name.lower()]}."
         elif not advice.startswith("Did you mean"):

@@ -9,10 +9,10 @@ from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
 from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
-from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.decode.files import ByteSource, Readable, opened
 from geostreamz.formats.decode.parts import Record, in_parts
 from geostreamz.formats.decode.records import raw_records
+from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.format import Format
 
 

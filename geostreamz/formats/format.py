@@ -1,28 +1,35 @@
-"""What every file format can do: check a file, read it in parts, and write one."""
+"""What every format can do: check a file, read it in parts, decode a connection, and encode rows."""
 
+import codecs
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Self
 
+import numpy as np
 import pyarrow as pa
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+import pyarrow.compute as pc
+from pydantic import SerializerFunctionWrapHandler, field_validator, model_serializer
 
+from geostreamz.events.columns import flags
 from geostreamz.events.combined import CombinedDefinition
+from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.formats.decode.chunks import RawColumns, TypedRecords
-from geostreamz.formats.decode.files import NOT_TEXT, Readable
-from geostreamz.formats.decode.positions import check_crs
-from geostreamz.formats.decode.rows import type_rows
-from geostreamz.formats.decoder import Decoder
+from geostreamz.formats.decode.chunks import Payload, RawChunk, RawColumns, TypedRecords, as_message
+from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, NOT_TEXT, TOO_LONG, Readable, shown
+from geostreamz.formats.decode.records import check_crs, type_rows
 from geostreamz.formats.infer.format_detection import settle
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.messages import Error, suggest
 from geostreamz.options import Options
+
+CUT_OFF = "the connection ended in the middle of this record."
+_ROWS_AT_ONCE = 20_000  # keeps the text of wide rows within one Arrow array
 
 
 class Encoder(ABC):
@@ -97,11 +104,11 @@ class Format(Options):
         """Return the format for text that has already been turned into UTF-8."""
         return self
 
-    def decoder(self) -> Decoder:
+    def decoder(self) -> "Decoder":
         """Return what reads the messages or the bytes of one connection."""
         return Decoder(self)
 
-    def decoder_for(self, sender: str | None) -> Decoder:
+    def decoder_for(self, sender: str | None) -> "Decoder":
         """Do as `decoder` on a listener, where only `sender` may tell whose the records are."""
         return self.decoder()
 
@@ -172,3 +179,175 @@ class Format(Options):
     def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[RawColumns, None, None]:
         """Do as `scan`, but other columns than `name` may be left out."""
         return self.scan(path, definition)
+
+
+class Decoder:
+    """Reads each message as a document of its own. On a stream, each line is a message.
+
+    A format whose records are lines, or that remembers something from one message to the next, has a subclass.
+    No method raises for bad data: that becomes a reject.
+    """
+
+    def __init__(self, format: Format) -> None:
+        self.format = format.in_utf8()
+        self._encoding = getattr(format, "encoding", "utf-8")
+        self._text = codecs.getincrementaldecoder(self._encoding)("surrogateescape")
+        self._rest = bytearray()
+        self._skipping = False
+
+    def messages(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
+        """Return the records of whole messages, in order. A blank one has none."""
+        if self._encoding != "utf-8":
+            messages = [self._in_utf8(message, whole=True) for message in messages]
+        return self.whole([message.removeprefix(codecs.BOM_UTF8) for message in messages], definition)
+
+    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
+        """Do the work of `messages`, once they are UTF-8."""
+        return [document(self.format, message, definition) for message in messages if message.strip()]
+
+    def lines(self, block: bytes, definition: Definition | None) -> list[RawChunk]:
+        """Return the records of whole lines of a stream, in UTF-8."""
+        return self.whole(block.splitlines(), definition)
+
+    def _in_utf8(self, data: bytes, *, whole: bool) -> bytes:
+        try:
+            text = data.decode(self._encoding, "surrogateescape") if whole else self._text.decode(data)
+        except UnicodeError:
+            self._text.reset()
+            text = data.decode("ascii", "surrogateescape") + "\udcff"  # which its reader will refuse
+        return text.encode(errors="surrogatepass")
+
+    def stream(self, chunk: bytes, definition: Definition | None) -> list[RawChunk]:
+        """Take the next bytes of a stream, and return the records of the lines that they complete."""
+        chunk = chunk if self._encoding == "utf-8" else self._in_utf8(chunk, whole=False)
+        if self._skipping:
+            ends = [at for at in (chunk.find(b"\n"), chunk.find(b"\r")) if at >= 0]
+            chunk, self._skipping = chunk[min(ends, default=len(chunk)) :], not ends
+        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+        chunks = self.lines((bytes(self._rest) + chunk[:end]).removeprefix(codecs.BOM_UTF8), definition) if end else []
+        self._rest[0 if end else len(self._rest) :] = chunk[end:]
+        if len(self._rest) > LONGEST_RECORD:
+            chunks.append(RawChunk.refusing(shown(bytes(self._rest[:KEPT_OF_LONG_RECORD])), TOO_LONG))
+            self._rest, self._skipping = bytearray(), True
+        return chunks
+
+    def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
+        """Return what is left when the stream closes. If it was `cut` off, a last part of a line is a reject."""
+        rest, self._rest = bytes(self._rest).removeprefix(codecs.BOM_UTF8), bytearray()
+        if cut and rest.strip():
+            return [RawChunk.refusing(shown(rest), CUT_OFF)]
+        return self.lines(rest + b"\n", definition)
+
+
+class BinaryDecoder(Decoder):
+    """For a format that does not mark where a document ends: all that a connection sends is one."""
+
+    def messages(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
+        return [document(self.format, message, definition) for message in messages if message]
+
+    def stream(self, chunk: bytes, definition: Definition | None) -> list[RawChunk]:
+        self._rest += b"" if self._skipping else chunk
+        if len(self._rest) <= LONGEST_RECORD:
+            return []
+        start, self._rest, self._skipping = bytes(self._rest[:KEPT_OF_LONG_RECORD]), bytearray(), True
+        return [RawChunk.refusing(shown(start), TOO_LONG)]
+
+    def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
+        rest, self._rest = bytes(self._rest), bytearray()
+        return [RawChunk.refusing(shown(rest), CUT_OFF)] if cut and rest else self.messages([rest], definition)
+
+
+def document(format: Format, data: bytes, definition: Definition | None, name: str = "the message") -> RawChunk:
+    """Return the records of one whole document, read as a file would be."""
+    return as_message(
+        [RawChunk(partial(format.scan, Payload(data, name)), definition, partial(shown, data))], definition
+    )
+
+
+class TextFormat(Format):
+    """A format whose files are text."""
+
+    encoding: str = "utf-8"
+    """The text's encoding, by Python's name for it. A byte-order mark is skipped."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except (LookupError, UnicodeError):
+            raise Error(f"{name!r} is not a text encoding. Try 'utf-8', 'cp1252' or 'utf-16'.") from None
+        return codecs.lookup(name).name
+
+    def in_utf8(self) -> Self:
+        return self if self.encoding == "utf-8" else self.copy(encoding="utf-8")
+
+    def unwritable(self, data: pa.RecordBatch, definition: Definition) -> Problems:
+        reasons: dict[int, str] = {}
+        for name, field in () if self.encoding.startswith("utf") else definition.fields.items():
+            if field.type in ("string", "group"):
+                texts = as_text(data[name], field)
+                rows = np.flatnonzero(flags(pc.invert(pc.string_is_ascii(texts))))
+                for row, text in zip(rows.tolist(), texts.take(rows).to_pylist(), strict=True):
+                    try:
+                        text.encode(self.encoding)
+                    except UnicodeEncodeError as error:
+                        reasons.setdefault(row, f"{name}: {_lacking(error, self.encoding)}")
+        return Problems(np.array(sorted(reasons), np.int64), [reasons[row] for row in sorted(reasons)])
+
+
+def _lacking(error: UnicodeEncodeError, encoding: str) -> str:
+    return f"{error.object[error.start : error.end]!r} cannot be written in {encoding}. Use the encoding 'utf-8'."
+
+
+class TextEncoder(Encoder):
+    """Writes `opening`, then the text of each row with `between` between them, then `trailer`."""
+
+    def __init__(
+        self,
+        sink: BinaryIO,
+        encoding: str,
+        rows: Callable[[pa.RecordBatch], pa.Array],
+        *,
+        continuing: bool,
+        opening: str = "",
+        between: str = "",
+        trailer: str = "",
+    ) -> None:
+        self._sink, self._encoding, self._rows, self._between = sink, encoding, rows, between
+        self._encoder = codecs.getincrementalencoder(encoding)()
+        self._has_rows = continuing
+        start = self._encoded(opening)  # with any byte-order mark, which is written once
+        if not continuing:
+            sink.write(start)
+        self.trailer = self._encoded(trailer)
+
+    def rewrite(self, change: Callable[[pa.Array], pa.Array]) -> None:
+        """Pass the text of each later row through `change`."""
+        rows = self._rows
+        self._rows = lambda data: change(rows(data))
+
+    def _encoded(self, text: str) -> bytes:
+        try:
+            return self._encoder.encode(text)
+        except UnicodeEncodeError as error:
+            raise Error(_lacking(error, self._encoding)) from None
+
+    def write(self, data: pa.RecordBatch) -> None:
+        for start in range(0, data.num_rows, _ROWS_AT_ONCE):
+            rows = self._rows(data.slice(start, _ROWS_AT_ONCE))
+            text = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), self._between)[0]
+            lead = self._encoded(self._between if self._has_rows else "")
+            utf8 = self._encoding == "utf-8"
+            self._sink.write(lead + (text.as_buffer().to_pybytes() if utf8 else self._encoded(text.as_py())))
+            self._has_rows = True
+
+    def each(self, data: pa.RecordBatch) -> list[bytes]:
+        texts = pc.utf8_trim(self._rows(data), "\n")
+        if self._encoding == "utf-8":
+            return list(texts.cast(pa.binary()).to_pylist())
+        return [self._encoded(text) for text in texts.to_pylist()]
+
+    def close(self) -> None:
+        self._sink.write(self.trailer)
+        self.trailer = b""

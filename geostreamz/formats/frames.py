@@ -11,13 +11,11 @@ from geostreamz.events.columns import plain
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field, crs_name
 from geostreamz.events.problems import Problems
-from geostreamz.formats.decode.chunks import Column, RawColumns, TypedRecords, convert_raw
-from geostreamz.formats.decode.positions import check_crs
-from geostreamz.formats.decode.records import as_objects, record_text
-from geostreamz.formats.decode.rows import type_rows
+from geostreamz.formats.decode.chunks import SAMPLE_SIZE, Column, RawColumns, TypedRecords, convert_raw
+from geostreamz.formats.decode.records import as_objects, check_crs, record_text, type_rows
 from geostreamz.formats.decode.tables import raw_arrow, raw_table
 from geostreamz.formats.infer.format_detection import settle
-from geostreamz.formats.infer.sample import SAMPLE_SIZE, RecordSample
+from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.messages import Error
 
 _NULLABLE = {

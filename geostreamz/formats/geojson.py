@@ -17,15 +17,13 @@ from geostreamz.events.convert.texts import as_json, as_json_objects
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, crs_name
 from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
-from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import Record, in_parts
-from geostreamz.formats.decode.positions import geometry_column
-from geostreamz.formats.decoder import Decoder
-from geostreamz.formats.format import Encoder
-from geostreamz.formats.json_text.lines import FeatureDecoder
+from geostreamz.formats.decode.records import geometry_column
+from geostreamz.formats.features import feature_crs, geometry_name, raw_features
+from geostreamz.formats.format import Decoder, Encoder, TextEncoder, TextFormat
 from geostreamz.formats.json_text.document import Document, LookAhead
-from geostreamz.formats.text_format import TextEncoder, TextFormat
+from geostreamz.formats.json_text.lines import FeatureDecoder
 from geostreamz.geo.geodesy.crs import transform
 from geostreamz.messages import Error
 

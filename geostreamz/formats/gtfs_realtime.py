@@ -10,8 +10,8 @@ from geostreamz.extras import needed
 from geostreamz.formats.decode.files import LONGEST_RECORD, ByteSource, Readable
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decode.records import record_text
-from geostreamz.formats.decoder import BinaryDecoder, Decoder
 from geostreamz.formats.fixed_format import FixedFormat
+from geostreamz.formats.format import BinaryDecoder, Decoder
 from geostreamz.messages import Error
 
 _MOST_ENTITIES = 200_000

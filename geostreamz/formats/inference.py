@@ -10,12 +10,10 @@ from geostreamz.events.field import WGS84, Field, crs_name
 from geostreamz.events.names import can_name_a_field, match_names
 from geostreamz.formats.csv.named_records import records_named
 from geostreamz.formats.decode.chunks import Column, Sampled, check_same_crs, convert_raw
-from geostreamz.formats.decode.positions import check_crs
-from geostreamz.formats.decode.records import scan_records
+from geostreamz.formats.decode.records import check_crs, scan_records
 from geostreamz.formats.infer.format_detection import settle_fields
-from geostreamz.formats.infer.guessing import dated_rows, guess_field, with_shape
+from geostreamz.formats.infer.guessing import ROLE_TYPES, dated_rows, guess_field, usual_roles, with_shape
 from geostreamz.formats.infer.sample import RecordSample
-from geostreamz.formats.infer.usual_roles import ROLE_TYPES, usual_roles
 from geostreamz.formats.registry import as_format, format_for
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, suggest

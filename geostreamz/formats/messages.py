@@ -11,12 +11,20 @@ import pyarrow as pa
 
 from geostreamz.events.batch import Integers, as_microseconds, wall_clock
 from geostreamz.events.definition import UNKNOWN, Definition
-from geostreamz.formats.decode.chunks import RawChunk, RawColumns, Records, RejectedRecord, TypedRecords, joined
+from geostreamz.formats.decode.chunks import (
+    RawChunk,
+    RawColumns,
+    Records,
+    RejectedRecord,
+    TypedChunk,
+    TypedRecords,
+    joined,
+    untyped,
+)
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.decode.reparse import parse_raw
 from geostreamz.formats.decode.repeated_hour import RepeatedHours
 from geostreamz.formats.decode.sorting import at_positions, positions_by_time
-from geostreamz.formats.decode.typed_chunks import TypedChunk, untyped
 from geostreamz.formats.frames import raw_frame
 from geostreamz.messages import describe
 

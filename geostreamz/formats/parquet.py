@@ -19,10 +19,9 @@ from geostreamz.events.field import WGS84
 from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import Payload, RawColumns
 from geostreamz.formats.decode.files import Readable, opened, suffixes_of
-from geostreamz.formats.decode.positions import geometry_column
+from geostreamz.formats.decode.records import geometry_column
 from geostreamz.formats.decode.tables import raw_arrow
-from geostreamz.formats.decoder import BinaryDecoder, Decoder
-from geostreamz.formats.format import Encoder, Format
+from geostreamz.formats.format import BinaryDecoder, Decoder, Encoder, Format
 from geostreamz.messages import Error
 
 _ROWS_READ = 50_000

@@ -15,6 +15,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings, values_under
 from geostreamz.formats.decode.chunks import (
+    SAMPLE_SIZE,
     RawColumns,
     RejectedRecord,
     TypedRecords,
@@ -23,12 +24,10 @@ from geostreamz.formats.decode.chunks import (
     raw_values,
 )
 from geostreamz.formats.decode.numbered_columns import last_numbered
-from geostreamz.formats.decode.positions import check_crs
-from geostreamz.formats.decode.records import scan_records
-from geostreamz.formats.decode.rows import type_rows
+from geostreamz.formats.decode.records import check_crs, scan_records, type_rows
 from geostreamz.formats.format import Format
 from geostreamz.formats.infer.format_detection import settle
-from geostreamz.formats.infer.sample import SAMPLE_SIZE, RecordSample
+from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.inference import infer_definition, rough_definition
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.record_paths import RecordPath, record_paths

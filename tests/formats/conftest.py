@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from geostreamz.formats.decode.records import to_records
-from geostreamz.formats.decode.rows import type_rows
+from geostreamz.formats.decode.records import to_records, type_rows
 from geostreamz.formats.registry import as_format, format_for
 
 

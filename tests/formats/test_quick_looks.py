@@ -13,7 +13,7 @@ import geostreamz as gs
 from geostreamz.events.columns import may_hold, may_start_with
 from geostreamz.events.convert.values import convert
 from geostreamz.events.field import Field
-from geostreamz.formats.json.line_bytes import ObjectLines
+from geostreamz.formats.json_text.columns import ObjectLines
 from geostreamz.formats.registry import as_format
 
 TIMED = gs.Definition("timed", fields={"id": "string", "time": "date"}, time="time")

@@ -17,9 +17,8 @@ from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.formats import Csv, EsriJson, GeoJson, Json, JsonLines
-from geostreamz.formats.format import Encoder, Format
+from geostreamz.formats.format import Encoder, Format, TextEncoder
 from geostreamz.formats.registry import format_for
-from geostreamz.formats.text_format import TextEncoder
 from geostreamz.messages import Error
 from geostreamz.options import Options
 from geostreamz.outputs import File

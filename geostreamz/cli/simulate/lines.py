@@ -16,8 +16,7 @@ from geostreamz.formats.csv.cells import Tokenizer
 from geostreamz.formats.csv.framing import Framer
 from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, TypedRecords
 from geostreamz.formats.decode.files import LONGEST_RECORD, TOO_LONG, Readable, opened, shown
-from geostreamz.formats.format import Encoder, Format
-from geostreamz.formats.text_format import TextEncoder, TextFormat
+from geostreamz.formats.format import Encoder, Format, TextEncoder, TextFormat
 
 LINE = Definition("line", fields={"line": "string"})
 TIMED_LINE = Definition("line", fields={"line": "string", "time": "date"}, time="time")

@@ -17,7 +17,7 @@ from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.positions import geometry_column
+from geostreamz.formats.decode.records import geometry_column
 from geostreamz.formats.esri.fields import esri_values, field_from_esri
 from geostreamz.formats.esri.geometry import crs_to_esri, esri_geometry_type, shape_to_esri
 from geostreamz.geo.geodesy.crs import transform_shapes

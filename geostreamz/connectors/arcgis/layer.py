@@ -12,7 +12,7 @@ from geostreamz.connectors.arcgis.queries import Query, chunk_of
 from geostreamz.contracts.secrets import revealed
 from geostreamz.events.definition import READERS, Definition
 from geostreamz.events.field import Field
-from geostreamz.formats.decode.rows import type_rows
+from geostreamz.formats.decode.records import type_rows
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
 

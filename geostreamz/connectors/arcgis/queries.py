@@ -11,9 +11,9 @@ from geostreamz.connectors.arcgis.description import LayerDescription, unfit
 from geostreamz.connectors.http.client import RequestError, TooLargeError
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk
-from geostreamz.formats.decoder import document
 from geostreamz.formats.esri.format import EsriJson
 from geostreamz.formats.esri.geometry import crs_to_esri
+from geostreamz.formats.format import document
 
 _MOST_IDS = 500  # within every database's limit on a list
 

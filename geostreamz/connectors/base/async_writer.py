@@ -7,8 +7,7 @@ from functools import partial
 from geostreamz.contracts.output import Writer
 from geostreamz.events.batch import Batch
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.formats.format import Format
-from geostreamz.formats.text_format import TextFormat
+from geostreamz.formats.format import Format, TextFormat
 from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error
 

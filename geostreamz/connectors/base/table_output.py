@@ -18,7 +18,7 @@ from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field
 from geostreamz.events.names import match_names
 from geostreamz.events.problems import Problems
-from geostreamz.formats.decode.positions import geometry_column
+from geostreamz.formats.decode.records import geometry_column
 from geostreamz.geo.geodesy.crs import describe, transform_shapes
 from geostreamz.geo.linework import all_finite
 from geostreamz.messages import Error, about, suggest

@@ -16,9 +16,8 @@ from geostreamz.connectors.file.names import partial_of
 from geostreamz.events.convert.texts import object_as_json
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.files import opened
-from geostreamz.formats.format import Format
+from geostreamz.formats.format import Format, TextFormat
 from geostreamz.formats.parquet import Parquet, has_our_metadata
-from geostreamz.formats.text_format import TextFormat
 
 _ATTRIBUTE = "user.geostreamz"
 _UNFINISHED = b"unfinished"

@@ -19,10 +19,9 @@ from geostreamz.connectors.base.bookmark import Bookmark
 from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.folder.listing import Stamp
 from geostreamz.events.batch import NO_TIME, as_microseconds
-from geostreamz.formats.decode.chunks import RawChunk, RejectedRecord, TypedRecords, as_message
+from geostreamz.formats.decode.chunks import RawChunk, RejectedRecord, TypedChunk, TypedRecords, as_message, untyped
 from geostreamz.formats.decode.reparse import parse_raw
 from geostreamz.formats.decode.sorting import Sorter
-from geostreamz.formats.decode.typed_chunks import TypedChunk, untyped
 
 MOST_AS_A_MESSAGE = 50_000  # records
 

@@ -21,11 +21,10 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns, convert_raw
 from geostreamz.formats.decode.files import BLOCK_SIZE, suffixes_of
-from geostreamz.formats.format import Format
+from geostreamz.formats.format import Format, TextFormat
 from geostreamz.formats.infer.format_detection import settle
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.registry import format_for
-from geostreamz.formats.text_format import TextFormat
 from geostreamz.messages import Error, describe
 
 if TYPE_CHECKING:

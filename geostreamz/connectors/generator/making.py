@@ -23,8 +23,7 @@ from geostreamz.events.field import Field
 from geostreamz.events.problems import Problems
 from geostreamz.expressions.syntax import ExpressionText
 from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, TypedRecords
-from geostreamz.formats.decode.records import to_json_texts
-from geostreamz.formats.decode.rows import type_rows
+from geostreamz.formats.decode.records import to_json_texts, type_rows
 from geostreamz.messages import Error, about
 
 if TYPE_CHECKING:

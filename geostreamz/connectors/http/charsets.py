@@ -3,8 +3,7 @@
 import codecs
 import re
 
-from geostreamz.formats.format import Format
-from geostreamz.formats.text_format import TextFormat
+from geostreamz.formats.format import Format, TextFormat
 
 _XML_DECLARATION = re.compile(r"\A\ufeff?<\?xml\s[^>]*\?>")
 # UTF-8 holds all of ASCII. The last three are codecs of Python's that are no character sets.

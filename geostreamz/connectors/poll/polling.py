@@ -23,7 +23,7 @@ from geostreamz.events.batch import NO_TIME, as_microseconds
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk, convert_raw
 from geostreamz.formats.decode.packing import packed, unpacked
-from geostreamz.formats.decoder import document
+from geostreamz.formats.format import document
 from geostreamz.messages import Error
 
 if TYPE_CHECKING:

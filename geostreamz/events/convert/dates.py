@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.events.columns import Converted, empty_as_null, flags, lost, matching, null_where
-from geostreamz.events.date_formats import ISO_PATTERN, MONTHS, pattern_for
 from geostreamz.events.convert.numbers import parse_doubles
+from geostreamz.events.date_formats import ISO_PATTERN, MONTHS, pattern_for
 from geostreamz.events.field import DATE, Field
 from geostreamz.events.problems import Problems
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +14,6 @@ from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags, joined
 from geostreamz.events.convert.dates import DAY, FIRST, LAST, SECOND
 from geostreamz.events.field import Field
-from geostreamz.expressions.functions import zones
 from geostreamz.expressions.functions.conversions import converted
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import DATE, DOUBLE, LONG, STRING, Scope, Term, Value, cast, checked, constant
@@ -84,7 +84,7 @@ def utc_offset(text: str, date: Term, zone: Term) -> Term:
 
     def kernel(scope: Scope, values: Value) -> Value:
         instants, missing = _instants(scope, values)
-        return pa.array(zones.offsets(instants, where) // SECOND, mask=missing)
+        return pa.array(offsets(instants, where) // SECOND, mask=missing)
 
     return checked(text, LONG, kernel, date)
 
@@ -99,7 +99,7 @@ def write(text: str, date: Term, format: Term, zone: Term | None = None) -> Term
 
     def kernel(scope: Scope, values: Value) -> Value:
         instants, missing = _instants(scope, values)
-        ahead = zones.offsets(instants, where)
+        ahead = offsets(instants, where)
         seconds, fractions = np.divmod(instants + ahead, SECOND)
         distinct = pa.array(seconds.view("M8[s]"), mask=missing).dictionary_encode()
 
@@ -127,7 +127,7 @@ def truncate(text: str, date: Term, unit: Term, zone: Term | None = None) -> Ter
 
     def kernel(scope: Scope, values: Value) -> Value:
         instants, missing = _instants(scope, values)
-        ahead = zones.offsets(instants, where)
+        ahead = offsets(instants, where)
         readings = instants + ahead
         if name in _MONTHS:
             floors = readings.view("M8[us]").astype("M8[M]" if name == "month" else "M8[Y]").astype("M8[us]")
@@ -136,8 +136,8 @@ def truncate(text: str, date: Term, unit: Term, zone: Term | None = None) -> Ter
             readings -= (readings - _FIRST_MONDAY) % length
         starts = readings - ahead
         # An hour that comes twice is two hours; a day in which one does is one day.
-        other = np.flatnonzero((zones.offsets(starts, where) != ahead) | (length >= DAY))
-        starts[other] = zones.first_reaching(readings[other], where)
+        other = np.flatnonzero((offsets(starts, where) != ahead) | (length >= DAY))
+        starts[other] = first_reaching(readings[other], where)
         return _dates(scope, text, starts, missing)
 
     return checked(text, DATE, kernel, date)
@@ -163,7 +163,7 @@ def add(text: str, date: Term, amount: Term, unit: Term, zone: Term | None = Non
         )
         readings = _readings(instants, where)
         moved = _months_on(readings, counts * _MONTHS[name]) if name in _MONTHS else readings + counts * _LENGTHS[name]
-        return _dates(scope, text, np.where(counts == 0, instants, zones.instants_of(moved, where)), missing)
+        return _dates(scope, text, np.where(counts == 0, instants, instants_of(moved, where)), missing)
 
     return checked(text, DATE, kernel, date, cast(amount, DOUBLE))
 
@@ -197,7 +197,7 @@ def _instants(scope: Scope, dates: Value) -> tuple[Integers, Flags]:
 
 
 def _readings(instants: Integers, zone: str) -> Integers:
-    return instants + zones.offsets(instants, zone)
+    return instants + offsets(instants, zone)
 
 
 def _digits(numbers: Integers, width: int) -> pa.Array:
@@ -221,3 +221,32 @@ def _length(text: str, unit: Term | None) -> int:
     if name in _MONTHS:
         raise Error(f"in {quote(text)}, a {name} has no fixed length. Count in days.")
     return _LENGTHS[name]
+
+
+def offsets(instants: Integers, zone: str) -> Integers:
+    """Return how far the zone's clocks are ahead of UTC at each instant."""
+    if zone == "UTC":
+        return np.zeros_like(instants)
+    # Arrow knows no summer time after 2037. pandas overflows within a day of either end of the calendar.
+    places, seconds = pd.factorize(instants.clip(FIRST + 2 * DAY, LAST - 2 * DAY) // SECOND)
+    readings = pd.DatetimeIndex(seconds.view("M8[s]"), tz="UTC").tz_convert(zone).tz_localize(None)
+    ahead: Integers = (readings.asi8 - seconds)[places] * SECOND
+    return ahead
+
+
+def instants_of(readings: Integers, zone: str) -> Integers:
+    """Return when the clocks first show each reading. One that they skip is moved on by the length of the skip."""
+    before, after = offsets(readings - DAY, zone), offsets(readings + DAY, zone)
+    only_after = (offsets(readings - before, zone) != before) & (offsets(readings - after, zone) == after)
+    return readings - np.where(only_after, after, before)
+
+
+def first_reaching(readings: Integers, zone: str) -> Integers:
+    """Return when the clocks first show each reading, or jump past it."""
+    high = instants_of(readings, zone)
+    low = readings - offsets(high, zone)  # earlier only for a skipped reading: the jump lies between the two
+    while len(rows := np.flatnonzero(low < high)):
+        middle = (low[rows] + high[rows]) // (2 * SECOND) * SECOND
+        short = middle + offsets(middle, zone) < readings[rows]
+        low[rows[short]], high[rows[~short]] = middle[short] + SECOND, middle[~short]
+    return high

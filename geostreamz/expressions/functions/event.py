@@ -1,31 +1,15 @@
-"""Roles and tags in place of field names, and what an event has besides its fields."""
+"""What an event has besides its fields: its position, its time of receipt, and its track's past."""
 
 import pyarrow as pa
 
 from geostreamz.events.batch import as_dates
 from geostreamz.events.columns import without
-from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.expressions.common_types import plain
 from geostreamz.expressions.context import Requirements
 from geostreamz.expressions.functions.geometry import position_field, positions
 from geostreamz.expressions.terms import DATE, Scope, Term, shared
-from geostreamz.messages import Error
-
-ROLES = {"TRACK_ID": "track_id", "TIME_START": "time", "GEOMETRY": "geometry"}
-
-
-def meaning_of(name: str, definition: Definition) -> str | Coordinates | None:
-    """Return what `name` stands for: the field of that name, else the one with that role, else with that tag."""
-    if name in definition:
-        return name
-    role: str | Coordinates | None = getattr(definition, ROLES[name]) if name in ROLES else None
-    if role:
-        return role
-    tagged = [candidate for candidate, field in definition.fields.items() if name in field.tags]
-    if len(tagged) > 1:
-        raise Error(f"the tag {name!r} is on several fields: {', '.join(tagged)}. Name one of them.")
-    return tagged[0] if tagged else None
 
 
 def position(text: str, definition: Definition) -> Term:

@@ -8,16 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from geostreamz.expressions.functions import event
 from geostreamz.expressions.common_types import plain
 from geostreamz.expressions.functions import (
     arithmetic,
     conversions,
     dates,
+    event,
     geometry,
     lists,
     logic,
-    maths,
     patterns,
     spatial,
     strings,
@@ -109,11 +108,11 @@ FUNCTIONS = {
     "radians": _numpy(np.radians),
     "degrees": _numpy(np.degrees),
     "copysign": _numpy(np.copysign, "number, number"),
-    "remainder": _numpy(maths.remainder, "number, number"),
+    "remainder": _numpy(arithmetic.remainder, "number, number"),
     "nextafter": _numpy(np.nextafter, "number, number"),
     "ulp": _numpy(lambda numbers: np.spacing(abs(numbers))),
-    "exponent": _whole(maths.exponent),
-    "ldexp": _numpy(maths.scaled, "number, whole number"),
+    "exponent": _whole(arithmetic.exponent),
+    "ldexp": _numpy(arithmetic.scaled, "number, whole number"),
     "min": _extreme("min"),
     "max": _extreme("max"),
     "coalesce": Function("value, value, ...", logic.coalesce),

@@ -15,14 +15,12 @@ from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.csv.cells import Tokenizer, tokenizer_for
-from geostreamz.formats.csv.decoder import Shape
-from geostreamz.formats.csv.format import Csv, cells_of
+from geostreamz.formats.csv.format import Csv, Shape, cells_of
 from geostreamz.formats.csv.framing import Framer
 from geostreamz.formats.csv.named_records import raw_named
 from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.files import Readable, opened
-from geostreamz.formats.format import Encoder
-from geostreamz.formats.text_format import TextEncoder
+from geostreamz.formats.format import Encoder, TextEncoder
 from geostreamz.messages import Error
 
 _AFTER_NAME = re.compile(rb"^[^,;\t|\r\n]*+([,;\t|])", re.MULTILINE)

@@ -2,34 +2,27 @@
 
 import io
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-
-from geostreamz.events.definition import Definition
-from geostreamz.messages import Error, describe
-
-if TYPE_CHECKING:
-    from geostreamz.formats.format import Format
-
-from collections.abc import Mapping
-from dataclasses import field
-from typing import Literal, TypeAlias
-
 import pyarrow as pa
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Converted
+from geostreamz.events.convert.texts import as_json_objects
 from geostreamz.events.convert.values import convert, convert_objects
-from geostreamz.events.definition import Coordinates
+from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings
-from geostreamz.messages import suggest
+from geostreamz.messages import Error, describe, suggest
+
+SAMPLE_SIZE = 10_000
+"""How many records inference studies."""
 
 Reading = Callable[[Definition | None], Iterable["RawColumns"]]
 Column: TypeAlias = pa.Array | list[Any]
@@ -195,7 +188,7 @@ class Body(NamedTuple):
     """A message as it came, and what it was read by."""
 
     data: bytes
-    format: "Format"
+    format: Any
     definition: Definition
 
 
@@ -335,3 +328,56 @@ def _sliced(raw: RawColumns, span: slice) -> RawColumns:
         ],
         message_sizes=None,
     )
+
+
+class TypedChunk(RawChunk):
+    """Its messages are decoded here only if someone asks for them, or for another definition."""
+
+    failure = None
+
+    def __init__(self, parsed: TypedRecords, definition: Definition, opened: Callable[[], RawChunk]) -> None:
+        """The positions in `parsed` count from 1. `opened` gives the same records, untyped."""
+        self._parsed, self._definition, self._opened = parsed, definition, opened
+
+    def __len__(self) -> int:
+        return len(self._parsed)
+
+    def __getitem__(self, span: slice) -> RawChunk:
+        start, stop, _ = span.indices(len(self))
+        if (start, stop) == (0, len(self)):
+            return self
+        whole, opened = self._parsed, self._opened
+        first, last = np.searchsorted(whole.positions, [start, stop], "right").tolist()
+        low, high = (bisect_right(whole.refused, at, key=lambda reject: reject.position) for at in (start, stop))
+        refused = whole.refused[low:high]
+        part = replace(whole, data=whole.data[first:last], positions=whole.positions[first:last], refused=refused)
+        assert self._definition is not None
+        return TypedChunk(part.moved(-start), self._definition, lambda: opened()[start:stop])
+
+    def raw(self, definition: Definition | None) -> RawColumns:
+        return self._opened().raw(definition)
+
+    def fits(self, definition: Definition | None) -> bool:
+        """Tell whether it was typed by that definition."""
+        return definition is self._definition or definition == self._definition
+
+    def parsed(self, first: int) -> TypedRecords:
+        """Return the records, numbered from `first`."""
+        return self._parsed.moved(first - 1)
+
+
+def untyped(parsed: TypedRecords, definition: Definition) -> RawChunk:
+    """Return typed records as a lot that another definition can read, for when their source is no longer at hand."""
+    names = dict(zip(definition.fields, definition.as_read.fields, strict=True))
+
+    def record(row: int) -> str:
+        values = zip(definition.fields, parsed.data.slice(row, 1).columns, strict=True)
+        return str(as_json_objects(values, definition.fields, 1, wind=False)[0].as_py())
+
+    def reading(read: Definition | None) -> Iterator[RawColumns]:
+        columns = {source: parsed.data[name] for name, source in names.items()}
+        if read:
+            columns = {name: columns[source] for name, source in match_names(read.fields, columns).items()}
+        yield RawColumns(columns, parsed.positions, record, "typed", parsed.refused)
+
+    return RawChunk(reading, definition, str)

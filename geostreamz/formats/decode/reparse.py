@@ -15,7 +15,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, TypedRecords, raw_values, take_raw
 from geostreamz.formats.decode.packing import packed, unpacked
-from geostreamz.formats.decode.rows import type_rows
+from geostreamz.formats.decode.records import type_rows
 from geostreamz.messages import Error
 
 

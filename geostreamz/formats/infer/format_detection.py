@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.events.columns import Flags, flags, matching, trimmed
-from geostreamz.events.date_formats import ISO_PATTERN, pattern_for
 from geostreamz.events.convert.dates import fits_pattern
 from geostreamz.events.convert.numbers import NOT_A_NUMBER, parse_doubles, without_marks
-from geostreamz.events.convert.scalars import has_marks, without_codes
 from geostreamz.events.convert.texts import as_text
+from geostreamz.events.convert.values import has_marks, without_codes
+from geostreamz.events.date_formats import ISO_PATTERN, pattern_for
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.names import match_names

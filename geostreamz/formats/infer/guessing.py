@@ -1,4 +1,4 @@
-"""The type of one column, from a sample of its values."""
+"""Guesses from a sample: the type of each column from its values, and its role from its name."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -14,8 +14,8 @@ from geostreamz.events.columns import MOST_NESTING, matching
 from geostreamz.events.convert.geometries import as_shapes
 from geostreamz.events.convert.numbers import parse_doubles
 from geostreamz.events.convert.values import convert, field_for, is_null_type
-from geostreamz.events.field import Field
-from geostreamz.events.names import can_name_a_field
+from geostreamz.events.field import NUMBER_TYPES, Field
+from geostreamz.events.names import can_name_a_field, folded
 from geostreamz.formats.decode.chunks import Column, convert_raw, take_raw
 from geostreamz.formats.infer.format_detection import count_dates, count_numbers, texts_of
 from geostreamz.messages import Error
@@ -33,6 +33,27 @@ _GEOJSON_TYPES = (
     "GeometryCollection",
 )
 _STRING, _GEOMETRY, _DATE = Field(type="string"), Field(type="geometry"), Field(type="date")
+# In order of preference, in lower case, and without spaces, dashes and underscores.
+_USUAL_NAMES = {
+    "track_id": ("trackid", "mmsi", "icao24", "vehicleid", "deviceid", "assetid", "vehicle", "track", "id"),
+    "time": (
+        "time",
+        "timestamp",
+        "datetime",
+        "basedatetime",
+        "eventtime",
+        "recordedat",
+        "when",
+        "ts",
+        "date",
+        "t",
+    ),
+    "x": ("lon", "longitude", "lng", "long", "x", "easting"),
+    "y": ("lat", "latitude", "y", "northing"),
+}
+# The types that a role takes. A field of another type is given the first.
+ROLE_TYPES: dict[str, tuple[Any, ...]] = {"time": ("date",), "geometry": ("geometry",)}
+ROLE_TYPES |= dict.fromkeys("xyz", ("double", *NUMBER_TYPES))
 
 
 def guess_field(column: Column, kind: str, nulls: Any = (), depth: int = 0) -> Field:
@@ -144,3 +165,41 @@ def _from_texts(texts: pa.Array, kind: str) -> Field:
         if matching(texts, _WKT).sum() >= enough:
             return _geometry_or_text(texts)
     return _DATE if matching(texts, "[0-9]{2}").sum() >= enough and count_dates(texts) >= enough else _STRING
+
+
+def usual_roles(
+    fields: Mapping[str, Field],
+    columns: Mapping[str, Column],
+    given: Mapping[str, str],
+    choices: Mapping[str, Any],
+) -> dict[str, str]:
+    """Return a field for each role that is not `given`, where one fits. A field in `choices` keeps its type."""
+    free = [name for name, field in fields.items() if name not in given.values() and not field.many]
+
+    def can_play(role: str, name: str) -> bool:
+        field = fields[name]
+        if role == "track_id":
+            return field.type in ("string", *NUMBER_TYPES)
+        if field.type in ROLE_TYPES[role]:
+            return True
+        if name in choices:
+            return False
+        values, problems = convert_raw(columns[name], Field(type=ROLE_TYPES[role][0]))
+        return len(values.drop_null()) > len(problems)
+
+    guessed = {}
+    for role, usual in _USUAL_NAMES.items():
+        by_name = {folded(name).translate(str.maketrans("", "", " _-")): name for name in reversed(free)}
+        fitting = [
+            by_name[candidate] for candidate in usual if candidate in by_name and can_play(role, by_name[candidate])
+        ]
+        if role == "time" and len(dates := [name for name in free if fields[name].type == "date"]) == 1:
+            fitting += dates
+        if fitting and role not in given:
+            guessed[role] = fitting[0]
+    located = bool({"x", "geometry"} & given.keys())
+    if located or not {"x", "y"} <= guessed.keys():
+        guessed = {role: name for role, name in guessed.items() if role not in "xy"}
+        shapes = [name for name in free if fields[name].type == "geometry"]
+        guessed |= {"geometry": shapes[0]} if shapes and not located else {}
+    return guessed

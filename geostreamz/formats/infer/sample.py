@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, joined_column
-
-SAMPLE_SIZE = 10_000
+from geostreamz.formats.decode.chunks import SAMPLE_SIZE, RawColumns, RejectedRecord, joined_column
 
 
 class RecordSample:

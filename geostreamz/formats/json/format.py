@@ -15,15 +15,13 @@ from geostreamz.formats.decode.chunks import Payload, RawColumns
 from geostreamz.formats.decode.files import Readable, opened, shown
 from geostreamz.formats.decode.parts import Record, in_parts
 from geostreamz.formats.decode.records import raw_records, to_json_texts
-from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.esri.format import EsriJson
-from geostreamz.formats.format import Encoder
+from geostreamz.formats.format import Decoder, Encoder, TextEncoder, TextFormat
 from geostreamz.formats.geojson import GeoJson
-from geostreamz.formats.json_text.columns import LineReader
-from geostreamz.formats.json_text.lines import JsonDecoder
 from geostreamz.formats.json.records import ANY_KEY, RecordFinder
+from geostreamz.formats.json_text.columns import LineReader
 from geostreamz.formats.json_text.document import Document, LookAhead, decode_line, is_json_lines
-from geostreamz.formats.text_format import TextEncoder, TextFormat
+from geostreamz.formats.json_text.lines import JsonDecoder
 from geostreamz.messages import Error
 
 _ESRI_MEMBERS = {"objectIdFieldName", "displayFieldName", "geometryType", "spatialReference"}

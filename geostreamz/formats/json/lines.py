@@ -11,12 +11,10 @@ from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decode.records import to_json_texts
-from geostreamz.formats.decoder import Decoder
-from geostreamz.formats.format import Encoder
+from geostreamz.formats.format import Decoder, Encoder, TextEncoder, TextFormat
 from geostreamz.formats.json_text.columns import LineReader, one_member
-from geostreamz.formats.json_text.lines import JsonDecoder
 from geostreamz.formats.json_text.document import decode_line, is_json_lines
-from geostreamz.formats.text_format import TextEncoder, TextFormat
+from geostreamz.formats.json_text.lines import JsonDecoder
 from geostreamz.messages import Error
 
 

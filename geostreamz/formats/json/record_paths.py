@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from geostreamz.formats.decode.chunks import SAMPLE_SIZE
 from geostreamz.formats.decode.files import opened
-from geostreamz.formats.infer.sample import SAMPLE_SIZE
 from geostreamz.formats.json_text.document import Document
 
 _MOST_PLACES = 200

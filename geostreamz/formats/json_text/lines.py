@@ -5,18 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns
 from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.decoder import Decoder, document
+from geostreamz.formats.format import Decoder, Format, document
 from geostreamz.formats.json_text.columns import LineReader
 from geostreamz.formats.json_text.document import decode_line
-
-if TYPE_CHECKING:
-    from geostreamz.formats.format import Format
 
 _BARE = re.compile(rb"\s*+\{[^\r\n]*+\s*+")
 
@@ -24,7 +20,7 @@ _BARE = re.compile(rb"\s*+\{[^\r\n]*+\s*+")
 class JsonDecoder(Decoder):
     """`reader` reads all but the messages that hold `apart`, each of which is a document."""
 
-    def __init__(self, format: "Format", reader: LineReader, apart: bytes | None = None) -> None:
+    def __init__(self, format: Format, reader: LineReader, apart: bytes | None = None) -> None:
         super().__init__(format)
         self._reader, self._apart = reader, apart
 
@@ -59,7 +55,7 @@ class JsonDecoder(Decoder):
 class FeatureDecoder(Decoder):
     """`raw` puts decoded features into columns. A message that is not one bare feature is a document."""
 
-    def __init__(self, format: "Format", raw: Callable[[Sequence[Record], Definition | None], RawColumns]) -> None:
+    def __init__(self, format: Format, raw: Callable[[Sequence[Record], Definition | None], RawColumns]) -> None:
         super().__init__(format)
         self._raw = raw
 

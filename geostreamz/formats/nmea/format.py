@@ -14,8 +14,8 @@ from geostreamz.extras import needed
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns
 from geostreamz.formats.decode.files import ByteSource, Readable, shown
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.fixed_format import FixedFormat, raw_fixed
+from geostreamz.formats.format import Decoder
 from geostreamz.formats.nmea.ais import AisReader
 from geostreamz.formats.nmea.gps import GPS_KINDS, GpsReader
 from geostreamz.formats.nmea.sentences import read_sentence

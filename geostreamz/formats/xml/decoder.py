@@ -1,15 +1,11 @@
 """Finds where one XML document ends and the next begins on a stream."""
 
 import re
-from typing import TYPE_CHECKING
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, TOO_LONG, shown
-from geostreamz.formats.decoder import CUT_OFF, Decoder
-
-if TYPE_CHECKING:
-    from geostreamz.formats.format import Format
+from geostreamz.formats.format import CUT_OFF, Decoder, Format
 
 _SECTION = rb"!\[CDATA\[|!--|!DOCTYPE"
 _MARK = re.compile(rb"""<(?:%b)|<(?!%b)(/?)([^\s<>/]*+)(?:[^<>"']++|"[^"<]*+"|'[^'<]*+')*+>""" % (_SECTION, _SECTION))
@@ -19,7 +15,7 @@ _CLOSINGS = {b"<![CDATA[": b"]]>", b"<!--": b"-->"}
 class XmlDecoder(Decoder):
     """A document ends with its root. One that is cut off ends at the next declaration, or the next such root."""
 
-    def __init__(self, format: "Format") -> None:
+    def __init__(self, format: Format) -> None:
         super().__init__(format)
         self._at = 0
         self._begun, self._root, self._closing = False, b"", b""

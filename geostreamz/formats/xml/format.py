@@ -12,8 +12,7 @@ from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.decode.parts import in_parts
 from geostreamz.formats.decode.records import raw_records
-from geostreamz.formats.decoder import Decoder
-from geostreamz.formats.format import Format
+from geostreamz.formats.format import Decoder, Format
 from geostreamz.formats.xml.decoder import XmlDecoder
 from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.formats.xml.georss import GeoRss

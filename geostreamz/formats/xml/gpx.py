@@ -8,8 +8,8 @@ from geostreamz.events.columns import quoted
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.files import ByteSource, Readable
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.decoder import Decoder
 from geostreamz.formats.fixed_format import FixedFormat
+from geostreamz.formats.format import Decoder
 from geostreamz.formats.xml.decoder import XmlDecoder
 from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.formats.xml.values import Flattener

@@ -15,8 +15,7 @@ from geostreamz.events.batch import Batch, as_microseconds, wall_clock
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk, Records, Sampled, TypedRecords
-from geostreamz.formats.decode.records import parse_records
-from geostreamz.formats.decode.rows import type_rows
+from geostreamz.formats.decode.records import parse_records, type_rows
 from geostreamz.formats.frames import parse_frame, settle_frame, to_pandas
 from geostreamz.messages import Error, about, notify
 from geostreamz.runtime.inline import InlineRun
