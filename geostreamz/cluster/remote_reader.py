@@ -25,7 +25,7 @@ from geostreamz.connectors.kafka.offsets import Cursor, Partition
 from geostreamz.contracts.secrets import as_written
 from geostreamz.events.batch import wall_clock
 from geostreamz.formats.csv.format import Csv
-from geostreamz.formats.decode.chunks import TypedChunk
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.locations import VARIABLE
 from geostreamz.messages import describe
 from geostreamz.runtime.sources.live.live_source import LiveSource
@@ -199,7 +199,7 @@ class _Dealer(Member):
     def _take_in(self, fetched: Fetched, terms: Terms) -> None:
         context, now = self._reception.context, self._terms()
         opened = cache(partial(fetching.reopened, self._source, fetched.messages, now.definition))
-        chunk = TypedChunk(fetched.parsed, now.definition, opened) if now == terms else opened()
+        chunk = RawChunk.of_typed(fetched.parsed, now.definition, opened) if now == terms else opened()
         self._reception.give([] if context.durable else [chunk])
         if context.durable and len(fetched.messages):
             self._offsets.adopt(fetched.position)

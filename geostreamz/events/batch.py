@@ -32,7 +32,7 @@ _SKEW = 2_000_000  # by which two clocks that are both kept right may differ
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Batch:
-    """Immutable rows of one definition. All times are microseconds since 1970, in UTC.
+    """An immutable run of rows of one definition. All times are microseconds since 1970, in UTC.
 
     Rows stand in the order of (`clock`, `source`, `seq`), wherever the batches are cut.
     """
@@ -292,3 +292,12 @@ def shapes_of(data: pa.RecordBatch, definition: Definition) -> NDArray[np.object
         shapes = shapely.from_wkb(data.column(definition.geometry).to_numpy(zero_copy_only=False))
         shapes[shapely.is_empty(shapes)] = None
     return shapes
+
+
+def geometry_column(data: pa.RecordBatch, definition: Definition) -> pa.Array:
+    """Return the geometry role as one column, of points or of WKB."""
+    names = definition.geometry_fields
+    if isinstance(definition.geometry, str):
+        return data.column(names[0])
+    axes = [data.column(name).cast(pa.float64(), safe=False) for name in names]
+    return pa.StructArray.from_arrays(axes, list("xyz"[: len(axes)]))

@@ -26,7 +26,7 @@ def key_of(member: str, field: str) -> str:
 
 
 class CombinedDefinition(Definition):
-    """A row has the name of its definition, its time if all have one, and nulls for the fields of the others."""
+    """A definition whose rows each belong to one of several, and say which. The fields of the others are null."""
 
     members: tuple[Definition, ...]
     """The definitions, each of which is a port of the input."""

@@ -164,10 +164,13 @@ class Definition(Options):
     @property
     def as_read(self) -> "Definition":
         """The definition with each field under the name of the `column` that it is read from."""
-        return self._renamed if any(field.column for field in self.fields.values()) else self
+        return self.renamed or self
 
     @cached_property
-    def _renamed(self) -> "Definition":
+    def renamed(self) -> "Definition | None":
+        """`as_read`, or None if that is the definition itself. One that kept itself could not be compared."""
+        if not any(field.column for field in self.fields.values()):
+            return None
         columns: dict[Any, str] = {name: field.column or name for name, field in self.fields.items()}
         for column, count in Counter(columns.values()).items():
             if count > 1:
@@ -182,14 +185,14 @@ class Definition(Options):
             geometry=geometry if isinstance(geometry, Coordinates) else columns.get(geometry),
         )
 
-    @property
+    @cached_property
     def crs(self) -> str | None:
         """The CRS of the geometry role, if there is one."""
         if isinstance(self.geometry, str):
             return self[self.geometry].crs
         return self.geometry.crs if self.geometry else None
 
-    @property
+    @cached_property
     def geometry_fields(self) -> tuple[str, ...]:
         """The fields that make up the geometry role."""
         if isinstance(self.geometry, Coordinates):
@@ -201,7 +204,7 @@ class Definition(Options):
         """Every field that plays a role."""
         return tuple(name for name in (self.track_id, self.time, *self.geometry_fields) if name)
 
-    @property
+    @cached_property
     def has_points(self) -> bool:
         """Whether the geometry role holds nothing but points."""
         if isinstance(self.geometry, str):
@@ -266,40 +269,20 @@ class Definition(Options):
         return cls(**plain)
 
     def __repr__(self) -> str:
-        return as_text(self)
+        return as_lines(*self._table())
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        return as_html(self)
+        return as_table(*self._table())
 
-
-UNKNOWN = Definition("unknown", fields={"unknown": "string"})
-"""What the empty batches of a live input carry until it has inferred a definition."""
-
-
-def as_text(definition: "Definition") -> str:
-    """Return the definition as aligned lines."""
-    return as_lines(_title(definition), [_HEADER, *_rows(definition.fields, _roles(definition))])
-
-
-def as_html(definition: "Definition") -> str:
-    """Return the definition as an HTML table."""
-    return as_table(_title(definition), [_HEADER, *_rows(definition.fields, _roles(definition))])
-
-
-def _title(definition: "Definition") -> str:
-    kind, _, name = definition.owner.partition(":")
-    origin = {"user": "yours", "input": f"inferred from {name}", "step": f"derived by {name}"}[kind]
-    return f"Definition {definition.name} ({origin})"
-
-
-def _roles(definition: "Definition") -> dict[str | None, str]:
-    roles = {definition.track_id: "track id", definition.time: "time"}
-    if isinstance(definition.geometry, str):
-        return roles | {definition.geometry: "geometry"}
-    crs = str(definition.crs)[:_WIDEST_DETAIL]
-    return roles | {name: f"{axis} ({crs})" for name, axis in zip(definition.geometry_fields, "xyz", strict=False)}
+    def _table(self) -> tuple[str, list[tuple[str, ...]]]:
+        kind, _, owner = self.owner.partition(":")
+        origin = {"user": "yours", "input": f"inferred from {owner}", "step": f"derived by {owner}"}[kind]
+        axes = [f"{axis} ({str(self.crs)[:_WIDEST_DETAIL]})" for axis in "xyz"]
+        places = zip(self.geometry_fields, ["geometry"] if isinstance(self.geometry, str) else axes, strict=False)
+        roles = dict([(self.track_id, "track id"), (self.time, "time"), *places])
+        return f"Definition {self.name} ({origin})", [_HEADER, *_rows(self.fields, roles)]
 
 
 def _rows(fields: Mapping[str, Field], roles: Mapping[str | None, str], prefix: str = "") -> Iterator[tuple[str, ...]]:
@@ -308,3 +291,7 @@ def _rows(fields: Mapping[str, Field], roles: Mapping[str | None, str], prefix: 
         details = ", ".join(f"{option}: {str(value)[:_WIDEST_DETAIL]}" for option, value in options.items())
         yield prefix + name, field.label, roles.get(name, ""), details
         yield from _rows(field.fields or {}, {}, f"{prefix}{name}.")
+
+
+UNKNOWN = Definition("unknown", fields={"unknown": "string"})
+"""What the empty batches of a live input carry until it has inferred a definition."""

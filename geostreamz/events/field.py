@@ -59,6 +59,8 @@ _FILE = re.compile(r"(init|file|grids|model)\s*=|PARAMETERFILE|PROJ4_GRIDS|PROJ\
 def names_a_path(text: str) -> bool:
     """Tell whether a PROJ string, WKT or PROJJSON names a file that is not one of PROJ's own.
 
+    PROJ opens the files that a CRS names, and a CRS may come in anyone's data.
+
     >>> names_a_path("+proj=longlat +nadgrids=@null"), names_a_path("+proj=longlat +nadgrids=../grid.gsb")
     (False, True)
     """
@@ -200,7 +202,7 @@ class Field(Options):
             one = _SHAPES[self.shape] if self.type == "geometry" else _PLAIN_TYPES[self.type]
         return pa.list_(one) if self.many else one
 
-    @property
+    @cached_property
     def label(self) -> str:
         """The type in words, such as ``list of string``."""
         return f"list of {self.type}" if self.many else self.type

@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -23,6 +24,11 @@ _GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)
 _HEAD_WORDS = 5  # 40 bytes, enough for a UUID
 _HEAD_STARTS = 8 * np.arange(_HEAD_WORDS)[:, None]
 _FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
+
+# A secret seed keeps a feed from choosing keys that collide. Slots do not depend on it.
+_SECRET_SEED = secrets.randbits(64)
+_SECRET_WEIGHTS = (np.uint64(secrets.randbits(64) | 1), np.uint64(secrets.randbits(64) | 1))
+_last_lookup = threading.local()
 
 
 SHORT = 15
@@ -46,57 +52,49 @@ def mix(values: Hashes) -> Hashes:
     return mixed
 
 
-class TextHash:
-    """One of a family of hashes of text, chosen by a seed.
+def stable_hash(keys: pa.Array, seed: int = 0) -> Hashes:
+    """Return a hash of each key, the same for one seed on every machine and in every run. No key may be null.
 
     A key is cut into little-endian words of eight bytes, the last padded with zeros. Its hash is
     ``mix((length + 1) * GOLDEN + sum(mix(word * weight)))``, with an odd weight for each place. A zero
     word adds nothing, so the heads of all keys can be read as one block, whatever their lengths.
     """
+    if not len(keys):
+        return np.empty(0, np.uint64)
+    offsets, text = offsets_and_text(keys)
+    starts = offsets[:-1]
+    lengths = offsets[1:] - starts
+    padded = np.zeros(len(text) + 8 * _HEAD_WORDS, np.uint8)
+    padded[: len(text)] = text
+    word_at = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
 
-    def __init__(self, seed: int) -> None:
-        self._seed = np.uint64(seed)
-        self._head_weights = self._weights(np.arange(_HEAD_WORDS))[:, None]
+    most_words = (int(lengths.max()) + 7) // 8
+    head = _HEAD_STARTS[:most_words]
+    words = word_at[starts + head]
+    words &= _FIRST_BYTES.take(lengths - head, mode="clip")
+    words *= _head_weights(seed)[:most_words]
+    sums: Hashes = mix(words).sum(axis=0)
 
-    def _weights(self, places: Slots) -> Hashes:
-        return mix((places + 1).view(np.uint64) * _GOLDEN + self._seed) | np.uint64(1)
+    if most_words > _HEAD_WORDS:
+        rows = np.flatnonzero(lengths > 8 * _HEAD_WORDS)
+        counts = (lengths[rows] + 7) // 8 - _HEAD_WORDS
+        firsts = counts.cumsum() - counts
+        places = np.arange(counts.sum()) - (firsts - _HEAD_WORDS).repeat(counts)
+        words = word_at[starts[rows].repeat(counts) + 8 * places]
+        words[firsts + counts - 1] &= _FIRST_BYTES[(lengths[rows] - 1) % 8 + 1]
+        sums[rows] += np.add.reduceat(mix(words * _weights(places, seed)), firsts)
 
-    def __call__(self, keys: pa.Array) -> Hashes:
-        if not len(keys):
-            return np.empty(0, np.uint64)
-        offsets, text = offsets_and_text(keys)
-        starts = offsets[:-1]
-        lengths = offsets[1:] - starts
-        padded = np.zeros(len(text) + 8 * _HEAD_WORDS, np.uint8)
-        padded[: len(text)] = text
-        word_at = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
-
-        most_words = (int(lengths.max()) + 7) // 8
-        head = _HEAD_STARTS[:most_words]
-        words = word_at[starts + head]
-        words &= _FIRST_BYTES.take(lengths - head, mode="clip")
-        words *= self._head_weights[:most_words]
-        sums: Hashes = mix(words).sum(axis=0)
-
-        if most_words > _HEAD_WORDS:
-            rows = np.flatnonzero(lengths > 8 * _HEAD_WORDS)
-            counts = (lengths[rows] + 7) // 8 - _HEAD_WORDS
-            firsts = counts.cumsum() - counts
-            places = np.arange(counts.sum()) - (firsts - _HEAD_WORDS).repeat(counts)
-            words = word_at[starts[rows].repeat(counts) + 8 * places]
-            words[firsts + counts - 1] &= _FIRST_BYTES[(lengths[rows] - 1) % 8 + 1]
-            sums[rows] += np.add.reduceat(mix(words * self._weights(places)), firsts)
-
-        sums += (lengths + 1).view(np.uint64) * _GOLDEN
-        return mix(sums)
+    sums += (lengths + 1).view(np.uint64) * _GOLDEN
+    return mix(sums)
 
 
-_STABLE = TextHash(0)
+def _weights(places: Slots, seed: int) -> Hashes:
+    return mix((places + 1).view(np.uint64) * _GOLDEN + np.uint64(seed)) | np.uint64(1)
 
 
-def stable_hash(keys: pa.Array) -> Hashes:
-    """Return a hash of each key, the same on every machine and in every run. No key may be null."""
-    return _STABLE(keys)
+@cache
+def _head_weights(seed: int) -> Hashes:
+    return _weights(np.arange(_HEAD_WORDS), seed)[:, None]
 
 
 def offsets_and_text(keys: pa.Array) -> tuple[Slots, NDArray[np.uint8]]:
@@ -128,41 +126,15 @@ def heads_of(keys: pa.Array) -> tuple[Hashes, Slots]:
 
 
 class _Digest(NamedTuple):
-    """Keys as numbers. Two short keys are equal if their heads are."""
+    """A column of keys as numbers. Two short keys are equal if their heads are."""
 
     hashes: Hashes
     heads: Hashes
     long_rows: Slots
 
 
-class _Digester(threading.local):
-    """Steps in a row often look up the same ids, so each thread keeps the digest of the last."""
-
-    # A secret seed keeps a feed from choosing keys that collide. Slots do not depend on it.
-    _hash = TextHash(secrets.randbits(64))
-    _weights = (np.uint64(secrets.randbits(64) | 1), np.uint64(secrets.randbits(64) | 1))
-    _last: tuple[object, pa.Array, _Digest] | None = None
-
-    def digest(self, keys: pa.Array) -> _Digest:
-        # The array is kept with its digest, so no other can come to lie at its place in memory.
-        place = [buffer.address for buffer in keys.buffers() if buffer is not None], keys.offset, len(keys)
-        if self._last and self._last[0] == place:
-            return self._last[2]
-        heads, long_rows = heads_of(keys)
-        second = heads[:, 1] * self._weights[1]
-        hashes = mix(heads[:, 0] * self._weights[0] + (second ^ second >> np.uint64(32)))
-        if len(long_rows):
-            hashes[long_rows] = self._hash(keys if len(long_rows) == len(keys) else keys.take(long_rows))
-        digest = _Digest(hashes, heads, long_rows)
-        self._last = (place, keys, digest) if len(keys) <= _MOST_KEPT else None
-        return digest
-
-
-_digester = _Digester()
-
-
 class KeyIndex:
-    """Gives each text key a small integer, its slot, so that state can be kept in arrays.
+    """An index that gives each text key a small integer, its slot, so that state can be kept in arrays.
 
     Examples
     --------
@@ -252,7 +224,20 @@ class KeyIndex:
         return (cells + (hashes.view(np.int64) >> 32 | 1)) & (len(self._table) - 1)
 
     def _digest(self, keys: pa.Array) -> _Digest:
-        return _digester.digest(keys)
+        """Steps in a row often look up the same ids, so each thread keeps the digest of the last."""
+        # The array is kept with its digest, so no other can come to lie at its place in memory.
+        place = [buffer.address for buffer in keys.buffers() if buffer is not None], keys.offset, len(keys)
+        last: tuple[object, pa.Array, _Digest] | None = getattr(_last_lookup, "kept", None)
+        if last and last[0] == place:
+            return last[2]
+        heads, long_rows = heads_of(keys)
+        second = heads[:, 1] * _SECRET_WEIGHTS[1]
+        hashes = mix(heads[:, 0] * _SECRET_WEIGHTS[0] + (second ^ second >> np.uint64(32)))
+        if len(long_rows):
+            hashes[long_rows] = stable_hash(keys if len(long_rows) == len(keys) else keys.take(long_rows), _SECRET_SEED)
+        digest = _Digest(hashes, heads, long_rows)
+        _last_lookup.kept = (place, keys, digest) if len(keys) <= _MOST_KEPT else None
+        return digest
 
     def _find(self, keys: pa.Array, digest: _Digest) -> Slots:
         hashes = digest.hashes

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Problems:
-    """Row numbers in rising order, each with one reason. False when there are none."""
+    """The rows that went wrong, in rising order, each with one reason. False when there are none."""
 
     rows: NDArray[np.int64]
     reasons: Sequence[str]

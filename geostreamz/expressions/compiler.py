@@ -46,7 +46,7 @@ def meaning_of(name: str, definition: Definition) -> str | Coordinates | None:
 
 
 class Compiler:
-    """Builds the terms of one expression, and notes what they need."""
+    """The builder of the terms of one expression, which notes what they need."""
 
     def __init__(self, source: ExpressionText, needs: Requirements) -> None:
         self._source = source

@@ -48,7 +48,7 @@ class SelectedFences(Protocol):
 
 
 class ExpressionContext(Protocol):
-    """What a step hands to its expressions with each batch."""
+    """The fences and track memories that a step hands to its expressions with each batch."""
 
     def select(self, pattern: str | None) -> SelectedFences:
         """Return the fences that match `pattern`, or all."""
@@ -65,7 +65,7 @@ class ExpressionContext(Protocol):
 
 @dataclass(frozen=True)
 class Capabilities:
-    """A step's promise of `ExpressionContext`."""
+    """A step's statement of what its `ExpressionContext` will have."""
 
     fences: bool = False
     """Whether it has fences."""
@@ -73,7 +73,7 @@ class Capabilities:
 
 @dataclass
 class Requirements:
-    """What one expression turns out to need. Asking for what is not on offer raises `Error`."""
+    """The fields, fences and memories that one expression needs. Asking for what is not on offer raises `Error`."""
 
     definition: Definition
     offer: Capabilities | None

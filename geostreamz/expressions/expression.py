@@ -45,15 +45,15 @@ class Expression:
         self.text, self.field, self.reads = text, self._term.field, frozenset(needs.reads)
         self.patterns, self.memories, self.crossings = tuple(needs.patterns), tuple(needs.memories), needs.crossings
 
-    def evaluate(self, batch: Batch, surroundings: ExpressionContext | None = None) -> tuple[pa.Array, Problems]:
+    def evaluate(self, batch: Batch, context: ExpressionContext | None = None) -> tuple[pa.Array, Problems]:
         """Return a value for each row, and the rows that could not be computed, which are null.
 
-        Whoever made an `Capabilities` gives the `surroundings`.
+        Whoever made `Capabilities` gives the `context`.
         """
         scope = Scope(batch.data, len(batch))
         scope.events = batch
-        if surroundings is not None:
-            scope.surroundings = surroundings
+        if context is not None:
+            scope.context = context
         values = scope.array(self._term.run(scope))
         return without(values, Problems.first_of(scope.problems)) if scope.problems else (values, NO_PROBLEMS)
 

@@ -47,7 +47,7 @@ _KINDS: dict[str, tuple[Callable[[Term], bool], str]] = {
 
 @dataclass(frozen=True)
 class Function:
-    """What a function takes, and how its term is built."""
+    """A function of the expression language: what it takes, and how its term is built."""
 
     parameters: str
     """Kinds of argument, between commas. A ``?`` marks one as optional, and a last ``...`` allows more."""

@@ -29,10 +29,10 @@ _FALSE = pa.scalar(False)
 class Scope:
     """One evaluation: the rows, and the problems found in them so far."""
 
-    __slots__ = ("count", "data", "events", "problems", "remembered", "surroundings")
+    __slots__ = ("context", "count", "data", "events", "problems", "remembered")
 
     events: Batch
-    surroundings: ExpressionContext
+    context: ExpressionContext
     """This and `events` are set only where a whole expression runs."""
 
     def __init__(self, data: pa.RecordBatch, count: int) -> None:

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.csv.format import Csv, Tsv
-from geostreamz.formats.decode.chunks import Body, RawChunk, RawColumns, as_message
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, as_message
 from geostreamz.formats.format import Format
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.lines import JsonLines
@@ -20,7 +20,7 @@ def read_body(format: Format, data: bytes, definition: Definition | None, sender
     if definition and len(chunks) == 1 and type(format) in _REPEATABLE and not getattr(format, "skip", 0):
         raw = chunks[0].raw(definition)
         if len(raw.positions) >= max(_FEWEST_RECORDS, len(data) / _MOST_BYTES_EACH) and _is_plain(raw):
-            chunks[0].body = Body(data, format, definition)
+            chunks[0].body, chunks[0].format = data, format.model_dump(mode="json")
     return [as_message(chunks, definition)] if chunks else []
 
 

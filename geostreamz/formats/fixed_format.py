@@ -27,7 +27,7 @@ class FixedFormat(Format):
     def definition(self) -> Definition:
         return self.fixed
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         with opened(path) as source:
             for found, texts, positions in in_parts(self._found(source, path)):
                 records = self._records(found, path, definition)

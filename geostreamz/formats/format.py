@@ -20,8 +20,16 @@ from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.formats.decode.chunks import Payload, RawChunk, RawColumns, TypedRecords, as_message
-from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, NOT_TEXT, TOO_LONG, Readable, shown
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, TypedRecords, as_message
+from geostreamz.formats.decode.files import (
+    KEPT_OF_LONG_RECORD,
+    LONGEST_RECORD,
+    NOT_TEXT,
+    TOO_LONG,
+    Payload,
+    Readable,
+    shown,
+)
 from geostreamz.formats.decode.records import check_crs, type_rows
 from geostreamz.formats.infer.format_detection import settle
 from geostreamz.formats.infer.sample import RecordSample
@@ -33,8 +41,10 @@ _ROWS_AT_ONCE = 20_000  # keeps the text of wide rows within one Arrow array
 
 
 class Encoder(ABC):
-    """Writes rows of one definition to a sink, which it never closes."""
+    """A writer of the rows of one definition to a sink, which it never closes."""
 
+    sink: BinaryIO
+    """Where the bytes go. For a format that is `appendable`, it may be changed between two writes."""
     trailer: bytes = b""
     """What `close` would add to a text format."""
 
@@ -78,7 +88,7 @@ class Format(Options):
         return {"type": self.type, **dump(self)}
 
     @abstractmethod
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         """Yield the file's records in parts: the definition's columns, or else all of them."""
 
     @property
@@ -176,13 +186,13 @@ class Format(Options):
                 parsed = type_rows(raw, wanted, latest=latest)
                 yield (replace(parsed, data=parsed.data.select([only])) if only else parsed).under(names)
 
-    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[RawColumns, None, None]:
-        """Do as `scan`, but other columns than `name` may be left out."""
+    def scan_only(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[RawColumns]:
+        """Do as `scan`, but other columns than `only` may be left out."""
         return self.scan(path, definition)
 
 
 class Decoder:
-    """Reads each message as a document of its own. On a stream, each line is a message.
+    """The decoder of one connection, which reads each message as a document. On a stream, each line is a message.
 
     A format whose records are lines, or that remembers something from one message to the next, has a subclass.
     No method raises for bad data: that becomes a reject.
@@ -240,7 +250,7 @@ class Decoder:
 
 
 class BinaryDecoder(Decoder):
-    """For a format that does not mark where a document ends: all that a connection sends is one."""
+    """The decoder for a format that does not mark where a document ends: all that a connection sends is one."""
 
     def messages(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
         return [document(self.format, message, definition) for message in messages if message]
@@ -301,7 +311,7 @@ def _lacking(error: UnicodeEncodeError, encoding: str) -> str:
 
 
 class TextEncoder(Encoder):
-    """Writes `opening`, then the text of each row with `between` between them, then `trailer`."""
+    """An encoder that writes `opening`, then the text of each row with `between` between them, then `trailer`."""
 
     def __init__(
         self,
@@ -314,7 +324,7 @@ class TextEncoder(Encoder):
         between: str = "",
         trailer: str = "",
     ) -> None:
-        self._sink, self._encoding, self._rows, self._between = sink, encoding, rows, between
+        self.sink, self._encoding, self._rows, self._between = sink, encoding, rows, between
         self._encoder = codecs.getincrementalencoder(encoding)()
         self._has_rows = continuing
         start = self._encoded(opening)  # with any byte-order mark, which is written once
@@ -339,7 +349,7 @@ class TextEncoder(Encoder):
             text = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), self._between)[0]
             lead = self._encoded(self._between if self._has_rows else "")
             utf8 = self._encoding == "utf-8"
-            self._sink.write(lead + (text.as_buffer().to_pybytes() if utf8 else self._encoded(text.as_py())))
+            self.sink.write(lead + (text.as_buffer().to_pybytes() if utf8 else self._encoded(text.as_py())))
             self._has_rows = True
 
     def each(self, data: pa.RecordBatch) -> list[bytes]:
@@ -349,5 +359,5 @@ class TextEncoder(Encoder):
         return [self._encoded(text) for text in texts.to_pylist()]
 
     def close(self) -> None:
-        self._sink.write(self.trailer)
+        self.sink.write(self.trailer)
         self.trailer = b""

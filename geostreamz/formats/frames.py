@@ -34,8 +34,7 @@ def parse_frame(frame: Any, definition: Definition, *, first: int = 1, latest: i
 
     `first` is the position of the first row. A time after `latest`, in microseconds, is refused.
     """
-    read = definition.as_read
-    return type_rows(raw_frame(frame, read, first), read, latest=latest).under(definition.fields)
+    return type_rows(raw_frame(frame, definition.as_read, first), definition, latest=latest)
 
 
 def check_frame(frame: Any, definition: Definition) -> None:

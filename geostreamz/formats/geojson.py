@@ -1,8 +1,7 @@
 """GeoJSON: each feature is a record of its properties, its id and its geometry."""
 
-import json
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, BinaryIO, Literal
@@ -11,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from geostreamz.events.batch import Integers, geometry_column
 from geostreamz.events.columns import joined, quoted
 from geostreamz.events.convert.geometries import as_shapes, as_wkb
 from geostreamz.events.convert.texts import as_json, as_json_objects
@@ -18,12 +18,10 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, crs_name
 from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
 from geostreamz.formats.decode.files import Readable, opened
-from geostreamz.formats.decode.parts import Record, in_parts
-from geostreamz.formats.decode.records import geometry_column
-from geostreamz.formats.features import feature_crs, geometry_name, raw_features
+from geostreamz.formats.decode.parts import in_parts
+from geostreamz.formats.features import FeatureDecoder, FeatureReader, feature_crs, raw_features
 from geostreamz.formats.format import Decoder, Encoder, TextEncoder, TextFormat
 from geostreamz.formats.json_text.document import Document, LookAhead
-from geostreamz.formats.json_text.lines import FeatureDecoder
 from geostreamz.geo.geodesy.crs import transform
 from geostreamz.messages import Error
 
@@ -37,15 +35,14 @@ class GeoJson(TextFormat):
     media_type = "application/geo+json"
 
     def decoder(self) -> Decoder:
-        return FeatureDecoder(self, _bare_features)
+        return FeatureDecoder(self, _GeoJsonReader)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
-        reader = _Reader(definition)
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
+        reader = _GeoJsonReader(definition)
         with opened(path, self.encoding) as source, closing(LookAhead(path, self.encoding, Document.outline)) as ahead:
             found = reader.records(Document(source, path.name), ahead if self._mentions_crs(path) else None)
             for records, texts, positions in in_parts(found):
-                raw = raw_features(records, definition, positions, texts, reader.crs, path.name)
-                yield replace(raw, progress=source.progress)
+                yield replace(reader.raw(records, positions, texts, path.name), progress=source.progress)
 
     def _mentions_crs(self, path: Readable) -> bool:
         """Most files have no ``crs``, and a search of the bytes spares them a second parse."""
@@ -78,55 +75,37 @@ class GeoJson(TextFormat):
         )
 
 
-def _bare_features(features: Sequence[Record], definition: Definition | None) -> RawColumns:
-    records = [_record(feature, geometry_name(definition)) for feature, _ in features]
-    return raw_features(records, definition, np.arange(1, len(records) + 1), [text for _, text in features], None)
+class _GeoJsonReader(FeatureReader):
+    """A reader that holds all features to one CRS: the definition's, or else the first stated."""
 
+    _crs: str | None = None
 
-class _Reader:
-    """Makes records of features, and holds them all to one CRS: the definition's, or else the first stated."""
+    def begin(self, members: dict[str, Any], all_members: Callable[[], Any] | None, name: str) -> dict[str, Any]:
+        if all_members and "crs" not in members:
+            with suppress(Error):  # the features before a fault are still read
+                members = all_members() or members
+        self._note_crs(members, name)
+        return members
 
-    def __init__(self, definition: Definition | None) -> None:
-        self._definition, self._name = definition, geometry_name(definition)
-        self.crs: str | None = None
+    def lone_record(self, members: dict[str, Any], name: str) -> Any:
+        if members.get("type") != "Feature":
+            raise Error(f"{name} is not GeoJSON: it has no 'features'. Try the format 'json'.")
+        return next((value for value in members.values() if isinstance(value, Error)), None) or self.record(members, {})
 
-    def records(self, document: Document, ahead: LookAhead | None) -> Iterator[Record]:
-        """Yield the records of a document. `ahead` is for a collection that states its CRS after its features."""
-        number = 0
-        while start := document.peek():
-            number += 1
-            if start == "[":
-                yield from ((self._checked(feature), text) for feature, text in document.items())
-                continue
-            members, texts, found = dict[str, Any](), [], False
-            for key in document.members():
-                if key != "features":
-                    members[key], text = document.value()
-                    texts.append(f"{json.dumps(key)}:{text}")
-                    continue
-                if ahead and "crs" not in members:
-                    with suppress(Error):  # the features before a fault are still read
-                        members = ahead.at(number) or members
-                found = True
-                self._heed(members, document.name)
-                yield from ((self._checked(feature), text) for feature, text in document.items())
-            if not found:
-                if members.get("type") != "Feature":
-                    raise Error(f"{document.name} is not GeoJSON: it has no 'features'. Try the format 'json'.")
-                broken = [value for value in members.values() if isinstance(value, Error)]
-                yield broken[0] if broken else self._checked(members), f"{{{','.join(texts)}}}"
+    def raw(self, records: Sequence[Any], positions: Integers, texts: Sequence[str], name: str) -> RawColumns:
+        return raw_features(records, self._definition, positions, texts, self._crs, name)
 
-    def _heed(self, members: Any, name: str) -> None:
+    def _note_crs(self, members: Any, name: str) -> None:
         if not isinstance(members, dict) or "crs" not in members:
             return
         crs = _stated_crs(members)
-        check_same_crs(crs, feature_crs(self._definition) if self._definition else self.crs, name)
-        self.crs = self.crs or crs
+        check_same_crs(crs, feature_crs(self._definition) if self._definition else self._crs, name)
+        self._crs = self._crs or crs
 
-    def _checked(self, feature: Any) -> Any:
+    def record(self, feature: Any, members: Mapping[str, Any]) -> Any:
         try:
-            self._heed(feature, "geometry")
-            self._heed(isinstance(feature, dict) and feature.get("geometry"), "geometry")
+            self._note_crs(feature, "geometry")
+            self._note_crs(isinstance(feature, dict) and feature.get("geometry"), "geometry")
         except Error as error:
             return error
         return _record(feature, self._name)

@@ -1,7 +1,6 @@
 """Types what a live input has received. Arrivals are typed together where they can be, since each call has a cost."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import chain, groupby
 from typing import Any
 
@@ -16,13 +15,13 @@ from geostreamz.formats.decode.chunks import (
     RawColumns,
     Records,
     RejectedRecord,
-    TypedChunk,
     TypedRecords,
+    by_position,
     joined,
-    untyped,
+    record_count,
 )
-from geostreamz.formats.decode.records import raw_records
-from geostreamz.formats.decode.reparse import parse_raw
+from geostreamz.formats.decode.records import raw_records, type_rows
+from geostreamz.formats.decode.reparse import with_values
 from geostreamz.formats.decode.repeated_hour import RepeatedHours
 from geostreamz.formats.decode.sorting import at_positions, positions_by_time
 from geostreamz.formats.frames import raw_frame
@@ -38,16 +37,20 @@ def parse_arrivals(
 
     Each comes with the latest time that it may hold. It was received just now, unless `received` says when.
     """
-    parsed, sizes, ends = parse_unsorted(arrivals, definition, first, received)
+    parsed, sizes, ends = _parse_unsorted(arrivals, definition, first, received)
+    if len(ends) == sum(sizes):  # each record came alone
+        return parsed, sizes
     positions = positions_by_time(parsed, definition.time if definition else None, ends, first)
     return parsed if positions is None else at_positions(parsed, positions, first), sizes
 
 
-def parse_unsorted(
+def _parse_unsorted(
     arrivals: Sequence[tuple[Records, int]], definition: Definition | None, first: int, received: Sequence[int]
 ) -> tuple[TypedRecords, list[int], Integers]:
     """Do as `parse_arrivals`, but leave the rows as they came. Also return the last position of each message."""
-    chunks = [_opened(records, definition) for records, _ in arrivals]
+    chunks = [
+        records.for_definition(definition) if isinstance(records, RawChunk) else records for records, _ in arrivals
+    ]
     sizes, limits = list(map(_size, chunks)), [latest for _, latest in arrivals]
     groups = [list(group) for _, group in groupby(chunks, _kind)]
     parsed = _parse_groups([(group, max(limits)) for group in groups], definition, first)
@@ -65,9 +68,15 @@ def parse_unsorted(
     return parsed, sizes, ends
 
 
+def parse_raw(raw: RawColumns, definition: Definition, latest: int) -> TypedRecords:
+    """Type the records of a live input. Those that are refused keep their values."""
+    parsed = type_rows(raw, definition, latest=latest)
+    return parsed if len(parsed.refused) == len(raw.refused) else with_values(parsed, raw, definition.as_read)
+
+
 def may_need_sorting(records: Records, definition: Definition | None) -> bool:
     """Tell whether some of these records came in one message with others, and may have times."""
-    if isinstance(records, TypedChunk) or (definition and not definition.time):
+    if (isinstance(records, RawChunk) and records.is_typed) or (definition and not definition.time):
         return False
     return not isinstance(records, RawChunk) or records.is_message or bool(records.raw(definition).message_sizes)
 
@@ -92,38 +101,32 @@ def _with_repeated_times(
     rest = hours.without_repeated(parsed)
     settled = hours.settled(ends.tolist(), received)
     order = np.argsort(positions := np.concatenate([rest.positions, settled.positions]))
-    refused = sorted([*rest.refused, *settled.refused], key=lambda reject: reject.position)
+    refused = by_position(rest.refused, settled.refused)
     return TypedRecords(
         pa.concat_batches([rest.data, settled.data]).take(order), positions[order], refused, parsed.notices
     )
 
 
-def _opened(records: Records, definition: Definition | None) -> Any:
-    is_typed = isinstance(records, TypedChunk) and records.fits(definition)
-    return records.raw(definition) if isinstance(records, RawChunk) and not is_typed else records
-
-
 def _size(chunk: Any) -> int:
-    return len(chunk.positions) + len(chunk.refused) if isinstance(chunk, RawColumns) else len(chunk)
+    return record_count(chunk) if isinstance(chunk, RawColumns) else len(chunk)
 
 
 def _kind(chunk: Any) -> object:
-    """Return something equal for lots that are to be typed together."""
+    """Return something equal for chunks that are to be typed together."""
     if isinstance(chunk, RawColumns):
         if _size(chunk) < _WORTH_A_CALL:
             return chunk.kind
         types = {name: column.type for name, column in chunk.columns.items() if isinstance(column, pa.Array)}
-        return (
-            (chunk.kind, types) if len(types) == len(chunk.columns) else object()
-        )  # or joining would make lists of them
-    return object() if isinstance(chunk, pd.DataFrame | TypedChunk) else list
+        is_arrow = len(types) == len(chunk.columns)  # or joining would make lists of them
+        return (chunk.kind, types) if is_arrow else object()
+    return object() if isinstance(chunk, pd.DataFrame | TypedRecords) else list
 
 
 def _parse_groups(groups: list[tuple[list[Any], int]], definition: Definition | None, first: int) -> TypedRecords:
     parts = []
     for chunks, latest in groups:
         parts.append(_parse(chunks, definition, first, latest))
-        first += len(parts[-1])
+        first += record_count(parts[-1])
     if len(parts) == 1:
         return parts[0]
     return TypedRecords(
@@ -137,29 +140,25 @@ def _parse_groups(groups: list[tuple[list[Any], int]], definition: Definition | 
 def _as_raw(records: Any, read: Definition, first: int) -> RawColumns:
     if isinstance(records, pd.DataFrame):
         return raw_frame(records, read, first)
-    return (
-        records
-        if isinstance(records, RawColumns)
-        else raw_records(records, read, np.arange(first, first + len(records)))
-    )
+    return raw_records(records, read, np.arange(first, first + len(records)))
 
 
 def _parse(chunks: list[Any], definition: Definition | None, first: int, latest: int) -> TypedRecords:
     records: Any = chunks[0]
-    if isinstance(records, TypedChunk):
-        return records.parsed(first)
+    if isinstance(records, TypedRecords):
+        return records.moved(first - 1)
     if not isinstance(records, pd.DataFrame):
         records = joined(chunks, first) if isinstance(records, RawColumns) else list(chain.from_iterable(chunks))
     reason = "no definition could be inferred from it."
     if definition:
         try:
-            raw = _as_raw(records, definition.as_read, first)
+            raw = records if isinstance(records, RawColumns) else _as_raw(records, definition.as_read, first)
             return parse_raw(raw, definition, latest)
         except Exception as error:  # noqa: BLE001 - a frame with the wrong columns must not end the input
             reason = describe(error)
     if isinstance(records, RawColumns):
         refused = [RejectedRecord(int(at), records.record(row), reason) for row, at in enumerate(records.positions)]
-        refused = sorted([*refused, *records.refused], key=lambda reject: reject.position)
+        refused = by_position(refused, records.refused)
     else:
         plain = records.to_dict("records") if isinstance(records, pd.DataFrame) else records
         refused = [RejectedRecord(first + number, repr(record), reason) for number, record in enumerate(plain)]
@@ -167,24 +166,23 @@ def _parse(chunks: list[Any], definition: Definition | None, first: int, latest:
 
 
 class LongMessage:
-    """The order is found once, so that an edit between two parts neither loses nor repeats a record."""
+    """A message that is queued in parts. It is sorted once, so an edit between parts loses and repeats nothing."""
 
     def __init__(self, records: Records, received: int, latest: int) -> None:
         self._records, self._received, self._latest = records, received, latest
         self._positions: Integers | None = None
-        self._typed: TypedChunk | None = None
+        self._typed: RawChunk | None = None
 
     def part(self, start: int, stop: int, definition: Definition | None) -> RawChunk | None:
         """Return those records of the sorted message, or None while there is no definition."""
         if definition is None:
             return None
-        if not (self._typed and self._typed.fits(definition)):
-            parsed = self._sorted(definition)
-            self._typed = TypedChunk(parsed, definition, partial(untyped, parsed, definition))
+        if not (self._typed and self._typed.definition == definition):
+            self._typed = RawChunk.of_typed(self._sorted(definition), definition)
         return self._typed[start:stop]
 
     def _sorted(self, definition: Definition) -> TypedRecords:
-        parsed, _, ends = parse_unsorted([(self._records, self._latest)], definition, 1, [self._received])
+        parsed, _, ends = _parse_unsorted([(self._records, self._latest)], definition, 1, [self._received])
         if self._typed is None:
             self._positions = positions_by_time(parsed, definition.time, ends, 1)
         if self._positions is None or len(self._positions) != len(parsed):

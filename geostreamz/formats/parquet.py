@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pyproj
 
+from geostreamz.events.batch import geometry_column
 from geostreamz.events.convert.geometries import as_shapes, as_wkb
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Payload, RawColumns
-from geostreamz.formats.decode.files import Readable, opened, suffixes_of
-from geostreamz.formats.decode.records import geometry_column
+from geostreamz.formats.decode.chunks import RawColumns
+from geostreamz.formats.decode.files import Payload, Readable, opened, suffixes_of
 from geostreamz.formats.decode.tables import raw_arrow
 from geostreamz.formats.format import BinaryDecoder, Decoder, Encoder, Format
 from geostreamz.messages import Error
@@ -32,7 +32,7 @@ _LARGEST_MESSAGE = 256 * 2**20
 
 
 class Parquet(Format):
-    """Parquet. Geometry is read and written as GeoParquet."""
+    """A Parquet file. Geometry is read and written as GeoParquet."""
 
     type: Literal["parquet"] = "parquet"
     compression: Literal["zstd", "snappy", "gzip", "none"] = "zstd"
@@ -44,11 +44,20 @@ class Parquet(Format):
     def decoder(self) -> Decoder:
         return BinaryDecoder(self)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
-        return _scan(path, definition, None)
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
+        return self.scan_only(path, definition, None)
 
-    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[RawColumns, None, None]:
-        return _scan(path, definition, name)
+    def scan_only(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[RawColumns]:
+        with _parquet_file(path) as file:
+            schema, total, done, columns = file.schema_arrow, file.metadata.num_rows, 0, None
+            if isinstance(path, Payload):
+                _check_fits_in_memory(path, file.metadata)
+            if definition and only and (found := match_names(definition.fields, schema.names).get(only)):
+                definition, columns = definition.keeping([only]), [found]
+            for batch in file.iter_batches(_ROWS_READ, columns=columns) if total else [schema.empty_table()]:
+                raw = raw_arrow(batch.replace_schema_metadata(schema.metadata), definition, done + 1)
+                done += batch.num_rows
+                yield replace(raw, progress=done / total if total else 1.0)
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
         if continuing:
@@ -71,19 +80,6 @@ def _parquet_file(path: Readable) -> Iterator[pq.ParquetFile]:
             yield stack.enter_context(pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False))
         except (pa.ArrowException, OSError) as error:
             raise Error(f"{path.name} is not a whole Parquet file: {str(error).rstrip('.')}.") from None
-
-
-def _scan(path: Readable, definition: Definition | None, only: str | None) -> Generator[RawColumns, None, None]:
-    with _parquet_file(path) as file:
-        schema, total, done, columns = file.schema_arrow, file.metadata.num_rows, 0, None
-        if isinstance(path, Payload):
-            _check_fits_in_memory(path, file.metadata)
-        if definition and only and (found := match_names(definition.fields, schema.names).get(only)):
-            definition, columns = definition.keeping([only]), [found]
-        for batch in file.iter_batches(_ROWS_READ, columns=columns) if total else [schema.empty_table()]:
-            raw = raw_arrow(batch.replace_schema_metadata(schema.metadata), definition, done + 1)
-            done += batch.num_rows
-            yield replace(raw, progress=done / total if total else 1.0)
 
 
 def has_our_metadata(path: Readable, compression: str) -> bool:
@@ -122,6 +118,8 @@ def _repeated_size(column: pa.Array) -> int:
 
 
 class _ParquetEncoder(Encoder):
+    """An encoder that holds rows until they fill a row group."""
+
     def __init__(self, definition: Definition, sink: BinaryIO, compression: str) -> None:
         self._definition = definition
         crs = {name: field.crs for name, field in definition.fields.items() if field.label == "geometry"}

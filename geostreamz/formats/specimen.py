@@ -44,7 +44,7 @@ _TEXT = Field(type="string")
 
 @dataclass
 class Trial:
-    """What a definition makes of up to 10,000 records."""
+    """The result of trying a definition on up to 10,000 records."""
 
     rows: "pd.DataFrame"
     """The first rows that pass."""

@@ -8,8 +8,8 @@ from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
 
 
-class FenceSource(Protocol):
-    """Where fences come from."""
+class WatchedSource(Protocol):
+    """A source of fences that can tell when it has changed."""
 
     def state(self) -> object:
         """Return something cheap that changes when the fences do."""
@@ -19,9 +19,9 @@ class FenceSource(Protocol):
 
 
 class FenceSync:
-    """Several steps may share the fences. The source is read once for each change."""
+    """The link between fences and their source. Any step's thread may call it, and a lock reads each change once."""
 
-    def __init__(self, source: FenceSource, state: object, refresh: timedelta) -> None:
+    def __init__(self, source: WatchedSource, state: object, refresh: timedelta) -> None:
         self.source, self.refresh = source, refresh
         self._state = state
         self._turn = threading.Lock()

@@ -12,7 +12,7 @@ from geostreamz.resources.fence_files import FenceFile
 
 
 class FenceResource(Resource):
-    """Follows a user's `Geofences`."""
+    """A resource whose versions are the states of a user's `Geofences`."""
 
     storable = editable = True
 

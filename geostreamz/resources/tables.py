@@ -99,7 +99,7 @@ class LookupResource(Resource, Generic[_Source]):
 
 
 class TableResource(LookupResource[Location | FrameOption]):
-    """Loads a table. Its columns and their types are those of the first load."""
+    """A lookup table from a file or a DataFrame. Its columns and their types are those of the first load."""
 
     _loaded: object = None
 

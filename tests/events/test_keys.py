@@ -101,11 +101,8 @@ def test_a_free_slot_has_no_key():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_index_equals_a_dict(seed, hash_bits, monkeypatch):
     if hash_bits < 64:
-        strong = KeyIndex._digest
         weak = np.uint64(2**hash_bits - 1)
-        monkeypatch.setattr(
-            KeyIndex, "_digest", lambda *given: strong(*given)._replace(hashes=strong(*given).hashes & weak)
-        )
+        monkeypatch.setattr("geostreamz.events.keys.mix", lambda values: mix(values) & weak)
     rng = random.Random(seed)
     pool = [random_key(rng) for _ in range(2000 if hash_bits == 64 else 60)]
     index, known, most = KeyIndex(), {}, 0

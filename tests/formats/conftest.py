@@ -50,13 +50,13 @@ def any_blocks(request, monkeypatch):
     monkeypatch.setattr("geostreamz.formats.decode.files.BLOCK_SIZE", request.param)
 
 
-def typed(lots, definition):
-    parsed = [type_rows(lot.raw(definition), definition.as_read).under(definition.fields) for lot in lots]
+def typed(chunks, definition):
+    parsed = [type_rows(chunk.raw(definition), definition.as_read).under(definition.fields) for chunk in chunks]
     return SimpleNamespace(
         rows=[row for part in parsed for row in to_records(part.data, definition)],
         refused=[reject.record for part in parsed for reject in part.refused],
         reasons=[reject.reason for part in parsed for reject in part.refused],
-        lots=lots,
+        chunks=chunks,
     )
 
 
@@ -81,8 +81,10 @@ def streamed():
 
         def decoded(ends):
             decoder = as_format(format).decoder()
-            lots = [lot for start, end in pairwise([0, *ends]) for lot in decoder.stream(data[start:end], definition)]
-            return typed([*lots, *decoder.end(definition, cut=cut)], definition)
+            chunks = [
+                chunk for start, end in pairwise([0, *ends]) for chunk in decoder.stream(data[start:end], definition)
+            ]
+            return typed([*chunks, *decoder.end(definition, cut=cut)], definition)
 
         whole, random = decoded([len(data)]), Random(len(data))
         for cuts in (2, 5, 20, min(len(data), 600)):

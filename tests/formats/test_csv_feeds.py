@@ -54,8 +54,8 @@ def test_quotes_on_a_stream(streamed, end):
 
 
 def test_a_stray_quote_holds_up_two_records_at_most():
-    lots = Csv().decoder().stream(b'a,1,x\nb,2,"stray\nc,3,x\nd,4,x\n', NOTE)
-    assert sum(map(len, lots)) == 4
+    chunks = Csv().decoder().stream(b'a,1,x\nb,2,"stray\nc,3,x\nd,4,x\n', NOTE)
+    assert sum(map(len, chunks)) == 4
 
 
 def test_a_quote_never_joins_two_messages(sent):
@@ -65,8 +65,8 @@ def test_a_quote_never_joins_two_messages(sent):
 
 @pytest.mark.parametrize(("text", "names"), [("a,b\n1,2\n", ["a", "b"]), ("1,2\n", ["column_1", "column_2"])])
 def test_with_no_definition_numbers_are_no_header(text, names):
-    (lot,) = Csv().decoder().stream(text.encode(), None)
-    assert lot.records() == [dict(zip(names, "12", strict=True))]
+    (chunk,) = Csv().decoder().stream(text.encode(), None)
+    assert chunk.records() == [dict(zip(names, "12", strict=True))]
 
 
 def test_the_simulators_form(streamed):

@@ -76,7 +76,7 @@ def test_another_crs_is_never_misread(saved, read, sent):
         read(late, PLACE)
     other = {**feature, "geometry": {**feature["geometry"], "spatialReference": {"wkid": 3857}}}
     result = sent("esri_json", map(json.dumps, [other, feature]), PLACE)
-    assert (len(result.rows), len(result.lots)) == (1, 1)
+    assert (len(result.rows), len(result.chunks)) == (1, 1)
     assert "in the CRS EPSG:3857" in result.reasons[0]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.formats import Json
-from geostreamz.formats.json_text import columns
+from geostreamz.formats.json_text import lines
 
 FIX = gs.Definition(fields={"id": "string", "x": "double"})
 
@@ -67,10 +67,10 @@ def test_a_message_is_a_record_an_array_or_lines(sent, message, xs, refused):
 
 
 @pytest.mark.parametrize("format", ["json", "jsonl"])
-def test_many_messages_are_one_lot_that_arrow_reads(sent, format, monkeypatch):
-    monkeypatch.setattr(columns, "raw_records", None)
+def test_many_messages_are_one_chunk_that_arrow_reads(sent, format, monkeypatch):
+    monkeypatch.setattr(lines, "raw_records", None)
     result = sent(format, [json.dumps({"id": "a", "x": x}) for x in range(1000)], FIX)
-    assert (len(result.lots), [row["x"] for row in result.rows]) == (1, list(range(1000)))
+    assert (len(result.chunks), [row["x"] for row in result.rows]) == (1, list(range(1000)))
 
 
 @pytest.mark.parametrize("first", [3, 50, 700])

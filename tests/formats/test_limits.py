@@ -25,8 +25,8 @@ def test_a_compression_bomb(saved, format):
 
 @pytest.mark.parametrize("format", ["json", {"type": "json", "records": "id.*"}, "jsonl", "geojson", "esri_json"])
 @pytest.mark.parametrize("opening", ["[", '{"id":', '{"features":['])
-def test_deep_json(sent, format, context):
-    result = sent(format, [context * 100_000], ID)
+def test_deep_json(sent, format, opening):
+    result = sent(format, [opening * 100_000], ID)
     assert (result.rows, len(result.reasons)) == ([], 1)
     assert "nested more than 64" in result.reasons[0]
 
@@ -43,8 +43,8 @@ def test_deep_xml_and_entities(sent, format, root):
 @pytest.mark.parametrize("format", ["csv", "simulator", "json", "jsonl", "xml", "nmea", "parquet", "gtfs_realtime"])
 def test_an_endless_record_on_a_stream_is_one_reject(format):
     decoder = as_format(format).decoder()
-    lots = [lot for _ in range(40) for lot in decoder.stream(b"x" * 2**20, ID)] + decoder.end(ID)
-    assert ["longer than 16 MB" in lot.failure for lot in lots] == [True]
+    chunks = [chunk for _ in range(40) for chunk in decoder.stream(b"x" * 2**20, ID)] + decoder.end(ID)
+    assert ["longer than 16 MB" in chunk.failure for chunk in chunks] == [True]
 
 
 def parquet(values):

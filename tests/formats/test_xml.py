@@ -117,7 +117,7 @@ def test_a_live_item_with_no_date_gets_the_time_at_which_it_came(sent):
     before, feed = datetime.now(UTC), "<rss><channel><item><guid>a</guid></item></channel></rss>"
     result = sent("georss", [feed], GeoRss().definition)
     assert before <= result.rows[0]["time"] <= datetime.now(UTC)
-    assert result.lots[0].records()[0]["time"] is None  # which is what a poll compares
+    assert result.chunks[0].records()[0]["time"] is None  # which is what a poll compares
 
 
 def test_a_tag_that_spans_many_chunks(streamed):
@@ -151,7 +151,7 @@ def test_a_gpx_position_fills_any_geometry_role(saved, read):
 
 def test_values_whose_names_clash_are_all_kept(sent):
     def record(format, text):
-        return sent(format, [text], BUS).lots[0].records()[0]
+        return sent(format, [text], BUS).chunks[0].records()[0]
 
     bus = '<bus xmlns:g="urn:g" g:id="a" id="b" g:x="1" text="c">d</bus>'
     assert record(Xml(records="bus"), bus) == {"text": "d", "g:id": "a", "id": "b", "x": "1", "@text": "c"}

@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 import shapely
 
 from geostreamz.connectors.arcgis.description import LayerDescription, unfit
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import Batch, geometry_column
 from geostreamz.events.convert.geometries import as_shapes
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.records import geometry_column
 from geostreamz.formats.esri.fields import esri_values, field_from_esri
 from geostreamz.formats.esri.geometry import crs_to_esri, esri_geometry_type, shape_to_esri
 from geostreamz.geo.geodesy.crs import transform_shapes

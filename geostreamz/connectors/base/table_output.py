@@ -11,14 +11,13 @@ from pydantic import model_validator
 
 from geostreamz.contracts.output import Sender
 from geostreamz.contracts.python_objects import Names
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import Batch, geometry_column
 from geostreamz.events.columns import flags
 from geostreamz.events.convert.geometries import Shapes, as_shapes
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84, Field
 from geostreamz.events.names import match_names
 from geostreamz.events.problems import Problems
-from geostreamz.formats.decode.records import geometry_column
 from geostreamz.geo.geodesy.crs import describe, transform_shapes
 from geostreamz.geo.linework import all_finite
 from geostreamz.messages import Error, about, suggest

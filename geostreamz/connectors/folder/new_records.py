@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from operator import attrgetter
 from typing import IO, NamedTuple
 
@@ -19,9 +18,9 @@ from geostreamz.connectors.base.bookmark import Bookmark
 from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.folder.listing import Stamp
 from geostreamz.events.batch import NO_TIME, as_microseconds
-from geostreamz.formats.decode.chunks import RawChunk, RejectedRecord, TypedChunk, TypedRecords, as_message, untyped
-from geostreamz.formats.decode.reparse import parse_raw
+from geostreamz.formats.decode.chunks import RawChunk, RejectedRecord, TypedRecords, as_message
 from geostreamz.formats.decode.sorting import Sorter
+from geostreamz.formats.messages import parse_raw
 
 MOST_AS_A_MESSAGE = 50_000  # records
 
@@ -112,7 +111,7 @@ class NewRecords(ExitStack):
         for part, place in self._parts(self._sorter, place, str(definition.time)):  # noqa: B020
             if self._reception.definition != definition:
                 return False
-            await self._bookmark.take(TypedChunk(part, definition, partial(untyped, part, definition)))
+            await self._bookmark.take(RawChunk.of_typed(part, definition))
             progress.sorting = place
         progress.records, progress.doubtful, progress.sorting = self._end, False, None
         return True

@@ -29,14 +29,14 @@ def to_dates(values: pa.Array, field: Field) -> Converted:
     """Convert trimmed text, numbers, dates or timestamps to a date field."""
     instants, local = _times(values, field)
     instants, local = _in_range(instants), _in_range(local)
-    logical = _in_range(_from_zone(local, field.timezone))
-    result = (pc.coalesce(instants, logical) if instants.null_count else instants).view(DATE)
+    in_utc = _in_range(_from_zone(local, field.timezone))
+    result = (pc.coalesce(instants, in_utc) if instants.null_count else instants).view(DATE)
     found = lost(values, result, lambda value: _why(value, field))
-    if logical.null_count == local.null_count:
+    if in_utc.null_count == local.null_count:
         return result, found
     unclear = lost(
         null_where(values, flags(local.is_null())),
-        logical,
+        in_utc,
         lambda _: f"is skipped or comes twice when the clocks change in {field.timezone}. Give its offset.",
     )
     return result, Problems.first_of([unclear, found])
@@ -177,8 +177,8 @@ def _from_zone(local: pa.Array, zone: str | None, is_summer: Any = "NaT") -> pa.
     # pandas overflows within a day of either end of the calendar.
     readings = local.fill_null(0).to_numpy()
     inner = readings.clip(FIRST + 2 * DAY, LAST - 2 * DAY)
-    logical = pd.DatetimeIndex(inner.view("M8[us]")).tz_localize(zone, ambiguous=is_summer, nonexistent="NaT")
-    return pa.array(logical.asi8 + (readings - inner), mask=logical.isna() | flags(local.is_null()))
+    in_utc = pd.DatetimeIndex(inner.view("M8[us]")).tz_localize(zone, ambiguous=is_summer, nonexistent="NaT")
+    return pa.array(in_utc.asi8 + (readings - inner), mask=in_utc.isna() | flags(local.is_null()))
 
 
 def _why(value: Any, field: Field) -> str:

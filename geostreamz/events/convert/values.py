@@ -64,7 +64,7 @@ def convert(values: pa.Array, field: Field) -> tuple[pa.Array, Problems]:
     if not field.many and field.type != "group":
         if field.type == "geometry" and pa.types.is_nested(kind) and not is_point_type(kind):
             return convert_objects(values.to_pylist(), field)
-        return convert_scalars(values, field)
+        return _convert_scalars(values, field)
     if field.many and is_list(kind):
         return as_lists(convert(values.flatten(), item_of(field)), list_lengths(values), flags(values.is_null()))
     if not field.many and pa.types.is_struct(kind):
@@ -76,7 +76,7 @@ def convert(values: pa.Array, field: Field) -> tuple[pa.Array, Problems]:
         return as_groups(converted, flags(values.is_null()))
     if pa.types.is_map(kind):
         return convert_objects([None if pairs is None else dict(pairs) for pairs in values.to_pylist()], field)
-    return convert_objects(values.to_pylist(), field) if kind == pa.string() else refuse_all(values, field)
+    return convert_objects(values.to_pylist(), field) if kind == pa.string() else _refuse_all(values, field)
 
 
 def can_convert(source: Field, target: Field) -> bool:
@@ -126,11 +126,11 @@ def field_for(arrow_type: pa.DataType) -> Field:
 
 
 def convert_objects(values: Sequence[Any], field: Field) -> Converted:
-    """Convert Python values as `values.convert` converts an Arrow array."""
+    """Convert Python values as `convert` converts an Arrow array."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) == 1 and not field.many and field.type != "group" and kinds <= _ARROW_TYPES.keys():
         try:
-            return convert_scalars(pa.array(values, _ARROW_TYPES[next(iter(kinds))]), field)
+            return convert(pa.array(values, _ARROW_TYPES[next(iter(kinds))]), field)
         except (OverflowError, UnicodeError):
             pass
     rows_by_kind: dict[type, list[int]] = {}
@@ -158,30 +158,30 @@ def _of_one_type(values: list[Any], kind: type, field: Field) -> Converted:
     if field.many or field.type == "group":
         return _nested(values, kind, field)
     if issubclass(kind, shapely.Geometry):
-        return convert_scalars(as_wkb(np.array(values, object)), field)
+        return _convert_scalars(as_wkb(np.array(values, object)), field)
     if issubclass(kind, (Mapping, *_LISTS)):
         if field.type == "geometry":
             return _geometries(values, field)
         if field.type == "string":
-            return _each(values, field, lambda value: pa.scalar(object_as_json(value)).as_py())
+            return _simplified(values, field, lambda value: pa.scalar(object_as_json(value)).as_py())
     elif issubclass(kind, datetime):
         return _split(values, field, lambda value: value.utcoffset() is None, _datetimes)
     elif issubclass(kind, int) and kind is not bool:
         return _split(values, field, lambda value: -(2**63) <= value < 2**63, _integers)
     elif issubclass(kind, Decimal):
-        return _each(values, unmarked(field), _decimal_text)
+        return _simplified(values, _unmarked(field), _decimal_text)
     elif issubclass(kind, str | UUID):
-        return _each(values, field, lambda value: str(value).encode().decode())
+        return _simplified(values, field, lambda value: str(value).encode().decode())
     elif issubclass(kind, float | bool | bytes | bytearray | date | time | timedelta | np.generic):
         try:
-            return convert_scalars(pa.array(values), field)
+            return _convert_scalars(pa.array(values), field)
         except _UNFIT:
             if len(values) > 1:
                 parts = [(np.array([row]), _of_one_type([one], kind, field)) for row, one in enumerate(values)]
                 return merged(parts, len(values), field.arrow_type)
     elif field.type == "string":
-        return _each(values, field, lambda value: str(value).encode().decode())
-    return _each(values, field, _refuse)
+        return _simplified(values, field, lambda value: str(value).encode().decode())
+    return _simplified(values, field, _refuse)
 
 
 def _nested(values: list[Any], kind: type, field: Field) -> Converted:
@@ -204,7 +204,7 @@ def _nested(values: list[Any], kind: type, field: Field) -> Converted:
         inner = json.loads(value.strip() or "null")
         return inner if inner is None or isinstance(inner, list if field.many else dict) else _refuse(inner)
 
-    return _each(values, field, decoded)
+    return _simplified(values, field, decoded)
 
 
 def _geometries(values: list[Any], field: Field) -> Converted:
@@ -227,10 +227,10 @@ def _geometries(values: list[Any], field: Field) -> Converted:
     points = pa.StructArray.from_arrays([pa.array(axis) for axis in axes.T], list("xyz"))
     others = np.flatnonzero(~is_point)
     parts = [
-        (np.flatnonzero(is_point), convert_scalars(points, field)),
+        (np.flatnonzero(is_point), _convert_scalars(points, field)),
         (
             others,
-            _each([values[row] for row in others], field, lambda value: json.dumps(value, default=list)),
+            _simplified([values[row] for row in others], field, lambda value: json.dumps(value, default=list)),
         ),
     ]
     return merged(parts, len(values), field.arrow_type)
@@ -240,12 +240,12 @@ def _datetimes(values: list[Any], naive: bool, field: Field) -> Converted:
     try:
         times = pa.array(values, pa.timestamp("us", None if naive else "UTC"))
     except _UNFIT:
-        return _each(values, field, lambda value: (value if naive else value.astimezone(UTC)).isoformat())
-    return convert_scalars(times, field)
+        return _simplified(values, field, lambda value: (value if naive else value.astimezone(UTC)).isoformat())
+    return _convert_scalars(times, field)
 
 
 def _integers(values: list[Any], are_longs: bool, field: Field) -> Converted:
-    return convert_scalars(pa.array(values, pa.int64()), field) if are_longs else _each(values, field, str)
+    return _convert_scalars(pa.array(values, pa.int64()), field) if are_longs else _simplified(values, field, str)
 
 
 def _decimal_text(value: Decimal) -> str | None:
@@ -272,7 +272,7 @@ def _refuse(_: Any) -> Any:
     raise TypeError
 
 
-def _each(values: list[Any], field: Field, simplify: Callable[[Any], Any]) -> Converted:
+def _simplified(values: list[Any], field: Field, simplify: Callable[[Any], Any]) -> Converted:
     """Convert what `simplify` makes of each value. Where it fails, the value is a problem."""
     simpler, rows, reasons = [], [], []
     for row, value in enumerate(values):
@@ -281,18 +281,18 @@ def _each(values: list[Any], field: Field, simplify: Callable[[Any], Any]) -> Co
         except _UNFIT:
             simpler.append(None)
             rows.append(row)
-            reasons.append(f"{quoted(value)} {wrong_kind(field)}".encode(errors="backslashreplace").decode())
+            reasons.append(f"{quoted(value)} {_wrong_kind(field)}".encode(errors="backslashreplace").decode())
     result, problems = convert_objects(simpler, field)
     return result, Problems.first_of([Problems(np.array(rows), reasons) if rows else NO_PROBLEMS, problems])
 
 
-def convert_scalars(values: pa.Array, field: Field) -> Converted:
+def _convert_scalars(values: pa.Array, field: Field) -> Converted:
     """Convert a column to a field that holds one value. Null codes and empty text become null."""
     values = plain(values)
     if values.type == pa.string() and not field.nulls and (cast := _cast_as_they_are(values, field)):
         return cast, NO_PROBLEMS
     if pa.types.is_decimal(values.type):
-        values, field = as_text(values), unmarked(field)
+        values, field = as_text(values), _unmarked(field)
     if pa.types.is_duration(values.type) and field.type in NUMBER_TYPES:
         values = as_seconds(values)
     if values.type == pa.string():
@@ -323,7 +323,7 @@ def has_marks(field: Field) -> bool:
     return field.decimal != "." or field.thousands is not None
 
 
-def unmarked(field: Field) -> Field:
+def _unmarked(field: Field) -> Field:
     """Return the field for numbers that we have spelt ourselves."""
     return field.copy(decimal=".", thousands=None) if has_marks(field) else field
 
@@ -351,13 +351,13 @@ def without_codes(values: pa.Array, field: Field) -> pa.Array:
     return null_where(values, coded)
 
 
-def refuse_all(values: pa.Array, field: Field) -> Converted:
+def _refuse_all(values: pa.Array, field: Field) -> Converted:
     """Make a problem of every value, as being of the wrong kind for the field."""
     nulls = pa.nulls(len(values), field.arrow_type)
-    return nulls, lost(values, nulls, lambda _: wrong_kind(field))
+    return nulls, lost(values, nulls, lambda _: _wrong_kind(field))
 
 
-def wrong_kind(field: Field) -> str:
+def _wrong_kind(field: Field) -> str:
     """Return the end of a sentence about a value that is nothing like what the field holds."""
     if field.label == "geometry":
         return NOT_A_GEOMETRY
@@ -386,4 +386,4 @@ def _converted(values: pa.Array, field: Field) -> Converted:
         true, false = flags(pc.is_in(words, _TRUE)), flags(pc.is_in(words, _FALSE))
         booleans = pa.array(true, mask=~(true | false))
         return booleans, lost(values, booleans, lambda _: "is not true or false.")
-    return refuse_all(values, field)
+    return _refuse_all(values, field)

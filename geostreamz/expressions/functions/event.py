@@ -30,6 +30,6 @@ def previous(needs: Requirements, text: str, term: Term) -> Term:
         earlier = len(scope.problems)
         values = scope.array(term.run(scope))
         values, _ = without(values, Problems.first_of(scope.problems[earlier:]))
-        return scope.surroundings.previous(memory, values)
+        return scope.context.previous(memory, values)
 
     return shared(Term(text, plain(term.field), run))

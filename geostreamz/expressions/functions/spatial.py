@@ -41,7 +41,7 @@ def condition(relation: str, *, of_all: bool) -> Callable[..., Term]:
         needs.crossings |= relation in CROSSINGS
 
         def run(scope: Scope) -> Value:
-            selected, known = scope.surroundings.select(pattern), scope.events.has_geometry()
+            selected, known = scope.context.select(pattern), scope.events.has_geometry()
             names = scope.array(name.run(scope)) if name else None
             if names is not None:
                 known = known & flags(names.is_valid())
@@ -90,11 +90,11 @@ def _count_met(selected: SelectedFences, events: Batch, relation: str, names: pa
 
 
 def _tell_of_unknown(scope: Scope, text: str, selected: SelectedFences, names: pa.Array) -> None:
-    if scope.surroundings.has_told(text):
+    if scope.context.has_told(text):
         return
     names = names.drop_null()
     if len(unknown := names.filter(~selected.has_named(names))):
-        scope.surroundings.notify(
+        scope.context.notify(
             text,
             f"{quote(text)} names {unknown[0].as_py()!r:.80}, which is no fence, so that event is in none. "
             "A name that is worked out for each event is a fence's name or its category/name, and never a pattern.",
@@ -113,7 +113,7 @@ def _crossed(
 ) -> tuple[Integers, Integers]:
     """Return the (row, identity) pairs of fences entered or left, given those of the fences each row is in."""
     now = lists_of(pa.array(identities), np.bincount(rows, minlength=scope.count), ~known)
-    before = scope.surroundings.previous(memory, now, known)
+    before = scope.context.previous(memory, now, known)
     old_rows, old_identities = np.repeat(np.arange(scope.count), list_lengths(before)), before.flatten().to_numpy()
     numbers = pa.array(np.concatenate([identities, old_identities])).dictionary_encode().indices.to_numpy()
     new, old = rows << 32 | numbers[: len(rows)], old_rows << 32 | numbers[len(rows) :]

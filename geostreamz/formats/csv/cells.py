@@ -1,7 +1,7 @@
 """Lines of CSV to columns of text. Arrow reads them; only the odd lines are first mended or refused here."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
@@ -10,16 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from geostreamz.events.batch import Integers
 from geostreamz.events.columns import empty_as_null, flags, matching, may_hold
-from geostreamz.formats.decode.chunks import RejectedRecord
+from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord
 from geostreamz.formats.decode.files import LONGEST_RECORD, NOT_TEXT, TOO_LONG, is_utf8, shown
 
 STRAY_QUOTE = "a quote is not closed, or text follows it. Put the cell in quotes, and double each quote in it."
 
 
 class Tokenizer:
-    """Splits records as RFC 4180 does, but ignores spaces outside quotes."""
+    """A tokenizer that splits one record as RFC 4180 does, but ignores spaces outside quotes."""
 
     def __init__(self, delimiter: str) -> None:
         self.delimiter = delimiter.encode()
@@ -51,20 +50,8 @@ tokenizer_for = cache(Tokenizer)
 
 
 @dataclass(frozen=True)
-class CsvCells:
-    """The records of a block."""
-
-    columns: list[pa.Array]
-    positions: Integers
-    record: Callable[[int], str]
-    refused: Sequence[RejectedRecord]
-    rest: bytes = b""
-    """The start of a record that goes on in the next block."""
-
-
-@dataclass(frozen=True)
 class Splitter:
-    """Reads the `wanted` columns of records with `width` cells and up to `padding` empty ones more."""
+    """A reader of the `wanted` columns of records with `width` cells and up to `padding` empty ones more."""
 
     delimiter: str
     width: int
@@ -84,13 +71,16 @@ class Splitter:
         record = cell + f"(?:{mark}{cell}){{100}}" * hundreds + f"(?:{mark}{cell}){{{others}}}"
         return rf"\A(?:{cell}[{mark}\r\n])*\z", rf"\A{record}{mark * self.padding}[\r\n]*\z"
 
-    def split(self, block: bytes, first: int, *, last: bool) -> CsvCells:
-        """Return a block's records, numbered from `first`. `last` says that no text follows."""
+    def split(self, block: bytes, first: int, *, last: bool) -> tuple[RawColumns, bytes]:
+        """Return a block's records, numbered from `first`, and the start of one that goes on in the next block.
+
+        The columns are named by their places. `last` says that no text follows.
+        """
         if not self.padding and len(block) <= LONGEST_RECORD and is_utf8(block):
             quotes = b'"' in block
             if not quotes or matching(pa.array([block], pa.binary()), self._patterns[0])[0]:
                 try:
-                    return self._all_at_once(block, first, trim=not quotes)
+                    return self._all_at_once(block, first, trim=not quotes), b""
                 except pa.ArrowInvalid:
                     pass  # some record has the wrong number of cells
         return self._line_by_line(block, first, last)
@@ -115,7 +105,7 @@ class Splitter:
         )
         return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
-    def _all_at_once(self, block: bytes, first: int, *, trim: bool) -> CsvCells:
+    def _all_at_once(self, block: bytes, first: int, *, trim: bool) -> RawColumns:
         columns = self._read(block)
         if trim and any(space in block for space in self._tokens.spaces):
             columns = [self._trimmed(column) for column in columns]
@@ -125,12 +115,16 @@ class Splitter:
             empty = np.flatnonzero(np.logical_and.reduce([flags(column.is_null()) for column in columns]))
             rows = np.delete(rows, [row for row in empty if self._tokens.blank.fullmatch(lines()[row])])
             columns = [column.take(rows) for column in columns]
-        return CsvCells(columns, np.arange(first, first + len(rows)), lambda row: shown(lines()[rows[row]]), ())
+        positions = np.arange(first, first + len(rows))
+        return RawColumns(self._by_place(columns), positions, lambda row: shown(lines()[rows[row]]), "text")
+
+    def _by_place(self, columns: list[pa.Array]) -> dict[str, pa.Array]:
+        return dict(zip(map(str, self.wanted), columns, strict=True))
 
     def _trimmed(self, column: pa.Array) -> pa.Array:
         return empty_as_null(pc.ascii_trim(column, " \t")) if may_hold(column, b" \t") else column
 
-    def _line_by_line(self, block: bytes, first: int, last: bool) -> CsvCells:
+    def _line_by_line(self, block: bytes, first: int, last: bool) -> tuple[RawColumns, bytes]:
         lines = block.splitlines(keepends=True)
         array = pa.array(lines, pa.binary())
         starts = np.concatenate([[0], np.cumsum(pc.binary_length(array).to_numpy())])
@@ -164,8 +158,8 @@ class Splitter:
         refused = [RejectedRecord(int(positions[line]), shown(lines[line]), why) for line, why in reasons.items()]
         is_record[list(reasons)] = False
         rows = np.flatnonzero(is_record)
-        columns = self._read(b"".join([mended[row] for row in rows.tolist()]))
-        return CsvCells(columns, positions[rows], lambda row: shown(lines[rows[row]]), refused, rest)
+        columns = self._by_place(self._read(b"".join([mended[row] for row in rows.tolist()])))
+        return RawColumns(columns, positions[rows], lambda row: shown(lines[rows[row]]), "text", refused), rest
 
     def _fault(self, cells: list[bytes] | None, record: bytes, line: bytes) -> str | None:
         if not is_utf8(line):

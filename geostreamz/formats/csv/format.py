@@ -1,27 +1,22 @@
 """CSV and TSV: in a file as people and spreadsheets save them, and on a connection."""
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import BinaryIO, ClassVar, Literal
+from typing import Any, BinaryIO, ClassVar, Literal
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import NonNegativeInt, field_validator
 
-from geostreamz.events.columns import flags, joined, matching, may_hold
-from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
-from geostreamz.events.field import Field
 from geostreamz.events.names import match_names
-from geostreamz.formats.csv.cells import CsvCells, Splitter, splitter_for, tokenizer_for
-from geostreamz.formats.csv.framing import Framed, Framer, widened
-from geostreamz.formats.csv.layout import DELIMITERS, CsvLayout, Row, find_layout
-from geostreamz.formats.csv.writing import escaped, unescaped
-from geostreamz.formats.decode.chunks import RawChunk, RawColumns, as_message, places_in_header
+from geostreamz.formats.csv.cells import Splitter, splitter_for, tokenizer_for
+from geostreamz.formats.csv.framing import FramedRecord, Framer, widened
+from geostreamz.formats.csv.layout import DELIMITERS, CsvLayout, CsvRow, find_layout
+from geostreamz.formats.csv.writing import header_of, lines_of, unescaped
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, as_message, places_in_header, record_count
 from geostreamz.formats.decode.files import LONGEST_RECORD, Readable, opened, shown
 from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, last_numbered, names_in_order
 from geostreamz.formats.format import Decoder, Encoder, TextEncoder, TextFormat
@@ -77,14 +72,14 @@ class Csv(TextFormat):
         fields = definition.fields if definition and not last_numbered(definition.fields) else ()
         return len(self.columns or fields) or None
 
-    def received(self, block: bytes, shape: "Shape", definition: Definition | None) -> RawColumns:
+    def received(self, block: bytes, layout: "StreamLayout", definition: Definition | None) -> RawColumns:
         """Return whole records that came over a connection."""
         fields = definition.fields if definition else {}
-        names = shape.names or names_in_order(fields, shape.width or 1)
+        names = layout.names or names_in_order(fields, layout.width or 1)
         places = places_in_header(names, fields or None)
-        cells = splitter_for(shape.delimiter, len(names), tuple(places.values())).split(block, 1, last=True)
+        cells, _ = splitter_for(layout.delimiter, len(names), tuple(places.values())).split(block, 1, last=True)
         unknown = [name for place, name in enumerate(names) if place not in places.values()]
-        return replace(raw_cells(cells, places, definition), unknown=unknown, decimal_comma=shape.delimiter == ";")
+        return named_cells(cells, places, definition, unknown=unknown, decimal_comma=layout.delimiter == ";")
 
     def _layout(self, path: Readable, head: bytes, definition: Definition | None) -> CsvLayout:
         if not head.strip() and (self._has_header or not self.expected_width(definition)):
@@ -99,15 +94,10 @@ class Csv(TextFormat):
             fields = definition.fields if definition else ()
             return find_layout(head, self.delimiter, self.columns, self.skip, fields, self.header)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
-        return self._scan(path, definition, None)
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
+        return self.scan_only(path, definition, None)
 
-    def scan_only(self, path: Readable, definition: Definition, name: str) -> Generator[RawColumns, None, None]:
-        return self._scan(path, definition, name)
-
-    def _scan(
-        self, path: Readable, definition: Definition | None, only: str | None
-    ) -> Generator[RawColumns, None, None]:
+    def scan_only(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[RawColumns]:
         with opened(path, self.encoding) as source:
             blocks = source.lines()
             head = next(blocks, b"")
@@ -118,30 +108,20 @@ class Csv(TextFormat):
             splitter = Splitter(layout.delimiter, len(layout.names), layout.padding, list(places.values()))
             first, rest = 1, b""
             for block, last in _marking_last(chain([head[layout.start :]], blocks)):
-                cells = splitter.split(rest + block, first, last=last)
-                first, rest = first + len(cells.positions) + len(cells.refused), cells.rest
-                yield replace(
-                    raw_cells(cells, places, definition),
-                    unknown=unknown,
-                    decimal_comma=layout.delimiter == ";",
-                    progress=1.0 if last else source.progress,
-                )
+                cells, rest = splitter.split(rest + block, first, last=last)
+                first += record_count(cells)
+                raw = named_cells(cells, places, definition, unknown=unknown, decimal_comma=layout.delimiter == ";")
+                yield replace(raw, progress=1.0 if last else source.progress)
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
-        delimiter = self.delimiter or ","
-
-        def rows(data: pa.RecordBatch) -> pa.Array:
-            cells = [cells_of(data.column(name), field, delimiter) for name, field in definition.fields.items()]
-            return pc.binary_join_element_wise(*cells[:-1], joined(cells[-1], "\n"), delimiter)
-
         if self.columns and list(self.columns) != list(definition.fields):
             raise Error(f"'columns' should be the fields that are written: {', '.join(definition.fields)}.")
         header = self._header(definition) + "\n" if self._has_header else ""
+        rows = partial(lines_of, definition, self.delimiter or ",")
         return TextEncoder(sink, self.encoding, rows, continuing=continuing, opening=header)
 
     def _header(self, definition: Definition) -> str:
-        delimiter = self.delimiter or ","
-        return delimiter.join(cells_of(pa.array(list(definition.fields)), Field(type="string"), delimiter).to_pylist())
+        return header_of(tuple(definition.fields), self.delimiter or ",")
 
     def _layout_to_add_to(self, path: Path, definition: Definition) -> CsvLayout | None:
         if not self._has_header or not path.exists():
@@ -184,7 +164,7 @@ class Csv(TextFormat):
 
 
 class Tsv(Csv):
-    """CSV with tabs between its cells."""
+    """A table of text with tabs between its cells. It is otherwise as `Csv`."""
 
     type: Literal["tsv"] = "tsv"  # type: ignore[assignment]
     delimiter: str | None = "\t"
@@ -201,36 +181,16 @@ def _marking_last(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
     yield block, True
 
 
-def raw_cells(cells: CsvCells, names: Iterable[str], definition: Definition | None) -> RawColumns:
-    """Return the first columns of split records, under these names."""
-    columns = {
-        name: column if definition and definition[name].type != "string" else unescaped(column)
-        for name, column in zip(names, cells.columns, strict=False)
-    }
-    return RawColumns(columns, cells.positions, cells.record, "text", cells.refused)
-
-
-def cells_of(values: pa.Array, field: Field, delimiter: str) -> pa.Array:
-    """Return a column as cells, quoted where they need it."""
-    texts = as_text(values, field)
-    if field.label == "string":
-        texts = escaped(texts)
-    # A spreadsheet may split at another delimiter than ours, and so find a formula within a cell.
-    marks = f'",;\t\r\n{delimiter}'.encode()
-    if may_hold(texts, marks):
-        special = matching(texts, "[" + "".join(rf"\x{mark:02x}" for mark in marks) + "]|^ | $")
-    elif may_hold(texts, b" "):
-        special = flags(pc.or_(pc.starts_with(texts, " "), pc.ends_with(texts, " ")))
-    else:
-        return texts.fill_null("")
-    if special.any():
-        texts = pc.if_else(special, joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
-    return texts.fill_null("")
+def named_cells(cells: RawColumns, places: Mapping[str, int], definition: Definition | None, **more: Any) -> RawColumns:
+    """Return split records with the column at each place under its name. `more` sets other members."""
+    columns = {name: cells.columns[str(place)] for name, place in places.items()}
+    texts = [name for name in places if not definition or definition[name].type == "string"]
+    return replace(cells, columns=columns | {name: unescaped(columns[name]) for name in texts}, **more)
 
 
 @dataclass(frozen=True)
-class Shape:
-    """What a connection has shown of its records."""
+class StreamLayout:
+    """The delimiter and the columns that a connection has shown so far."""
 
     delimiter: str
     width: int | None = None
@@ -239,27 +199,27 @@ class Shape:
 
 
 @dataclass
-class _Run:
-    """Records that can be split together."""
+class _RecordRun:
+    """A run of records that can be split together."""
 
-    shape: Shape
+    layout: StreamLayout
     records: list[bytes] = field(default_factory=list)
     is_closed: bool = False
 
 
 class CsvDecoder(Decoder):
-    """Remembers the delimiter and the header of one connection."""
+    """A decoder that remembers the delimiter and the header, which may come once, again and again, or never."""
 
     format: Csv
 
     def __init__(self, format: Csv) -> None:
         super().__init__(format)
-        self._shape = Shape(format.delimiter or ",", None, format.columns)
+        self._layout = StreamLayout(format.delimiter or ",", None, format.columns)
         self._header, self._is_settled, self._to_skip = b"", False, format.skip or 0
         self._framer, self._is_at_start = Framer(), True
 
     def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
-        def records(message: bytes) -> Iterator[Framed]:
+        def records(message: bytes) -> Iterator[FramedRecord]:
             yield from self._framed(message if message.endswith((b"\n", b"\r")) else message + b"\n", definition)
             yield from self._held()
 
@@ -284,17 +244,17 @@ class CsvDecoder(Decoder):
         last = [] if cut else super().end(definition)
         return [*last, *self._chunks(self._held(), definition), *(super().end(definition, cut=True) if cut else [])]
 
-    def _held(self) -> Iterator[Framed]:
-        return self._framer.end(tokenizer_for(self._shape.delimiter), self._shape.width)
+    def _held(self) -> Iterator[FramedRecord]:
+        return self._framer.end(tokenizer_for(self._layout.delimiter), self._layout.width)
 
-    def _framed(self, block: bytes, definition: Definition | None) -> Iterator[Framed]:
+    def _framed(self, block: bytes, definition: Definition | None) -> Iterator[FramedRecord]:
         for line in block.splitlines(keepends=True):
             if self._to_skip:
                 self._to_skip -= 1
                 continue
             if not self._is_settled and not self._framer.is_holding and line.strip():
                 self._study(line, definition)
-            yield from self._framer.take(line, tokenizer_for(self._shape.delimiter), self._shape.width)
+            yield from self._framer.take(line, tokenizer_for(self._layout.delimiter), self._layout.width)
 
     def _study(self, line: bytes, definition: Definition | None) -> None:
         """Take the delimiter from the first line that fits. A damaged line must not decide for the rest."""
@@ -305,22 +265,22 @@ class CsvDecoder(Decoder):
         least = max(2, last_numbered(definition.fields) if definition else 0)
         self._is_settled = widths[mark] == expected if expected else widths[mark] >= least
         width = None if self.format.names_definitions else expected or widths[mark] or None
-        self._shape = Shape(mark if widths[mark] > 1 else marks[0], width, self._shape.names)
+        self._layout = StreamLayout(mark if widths[mark] > 1 else marks[0], width, self._layout.names)
 
-    def _chunks(self, records: Iterable[Framed], definition: Definition | None) -> list[RawChunk]:
-        runs: list[_Run] = []
+    def _chunks(self, records: Iterable[FramedRecord], definition: Definition | None) -> list[RawChunk]:
+        runs: list[_RecordRun] = []
         for text, is_open in records:
             if not is_open and (not text.strip() or self._is_header(text, definition)):
                 continue
-            if not runs or runs[-1].is_closed or runs[-1].shape is not self._shape:
-                runs.append(_Run(self._shape))
+            if not runs or runs[-1].is_closed or runs[-1].layout is not self._layout:
+                runs.append(_RecordRun(self._layout))
             runs[-1].records.append(text)
             runs[-1].is_closed = is_open
-        blocks = [(run.shape, b"".join(run.records)) for run in runs]
+        blocks = [(run.layout, b"".join(run.records)) for run in runs]
         return [RawChunk(partial(self._read, *pair), definition, partial(shown, pair[1])) for pair in blocks]
 
-    def _read(self, shape: Shape, block: bytes, definition: Definition | None) -> Iterator[RawColumns]:
-        yield self.format.received(block, shape, definition)
+    def _read(self, layout: StreamLayout, block: bytes, definition: Definition | None) -> Iterator[RawColumns]:
+        yield self.format.received(block, layout, definition)
 
     def _is_header(self, record: bytes, definition: Definition | None) -> bool:
         """Tell whether a record is a header, and if so go by it from here on."""
@@ -332,7 +292,7 @@ class CsvDecoder(Decoder):
         if not at_start and _HAS_NUMBER.search(record):
             return False
         marks = self.format.delimiter or DELIMITERS
-        rows = {mark: Row(tokenizer_for(mark).cells(record, 0, MOST_COLUMNS)[0] or [b""], 0) for mark in marks}
+        rows = {mark: CsvRow(tokenizer_for(mark).cells(record, 0, MOST_COLUMNS)[0] or [b""], 0) for mark in marks}
         mark = max(rows, key=lambda delimiter: len(rows[delimiter].cells))
         row, fields = rows[mark], definition.fields if definition else {}
         named = len(match_names(fields, row.names))
@@ -344,5 +304,5 @@ class CsvDecoder(Decoder):
             found = bool(named) and enough
         if found:
             names = self.format.columns or tuple(name or f"column_{at}" for at, name in enumerate(row.names, 1))
-            self._header, self._shape, self._is_settled = record, Shape(mark, len(names), names), True
+            self._header, self._layout, self._is_settled = record, StreamLayout(mark, len(names), names), True
         return found

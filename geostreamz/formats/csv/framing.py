@@ -12,7 +12,7 @@ MOST_LINES = 100
 _WHOLE_LINES_AFTER_A_STRAY = 2
 
 
-class Framed(NamedTuple):
+class FramedRecord(NamedTuple):
     """A record with its line end."""
 
     text: bytes
@@ -21,7 +21,7 @@ class Framed(NamedTuple):
 
 
 class Framer:
-    """Holds a line with an open quote until that closes, or until the lines after it show that it is a stray."""
+    """A joiner of lines into records. It holds a line with an open quote until that closes, or proves a stray."""
 
     def __init__(self) -> None:
         self._held: list[bytes] = []
@@ -31,24 +31,24 @@ class Framer:
         """Whether a record is unfinished."""
         return bool(self._held)
 
-    def take(self, line: bytes, tokens: Tokenizer, width: int | None) -> Iterable[Framed]:
+    def take(self, line: bytes, tokens: Tokenizer, width: int | None) -> Iterable[FramedRecord]:
         """Return the records that a line settles. `width` is their number of cells, if that is known."""
         if not self._held and b'"' not in line:
-            return [Framed(line)]
+            return [FramedRecord(line)]
         if self._held and line == b"\n" and self._held[-1].endswith(b"\r"):  # a line end that came in two chunks
             self._held[-1] += line
             return []
         return self._settled(deque([line]), tokens, width)
 
-    def end(self, tokens: Tokenizer, width: int | None) -> Iterator[Framed]:
+    def end(self, tokens: Tokenizer, width: int | None) -> Iterator[FramedRecord]:
         """Yield what is held, since no more will come."""
         while self._held:
             stray, *others = self._held
             self._held = []
-            yield Framed(stray, is_open=True)
+            yield FramedRecord(stray, is_open=True)
             yield from self._settled(deque(others), tokens, width)
 
-    def _settled(self, lines: deque[bytes], tokens: Tokenizer, width: int | None) -> Iterator[Framed]:
+    def _settled(self, lines: deque[bytes], tokens: Tokenizer, width: int | None) -> Iterator[FramedRecord]:
         def is_whole(text: bytes) -> bool:
             cells = tokens.cells(text, 0)[0]
             return cells is not None and len(cells) == width
@@ -64,9 +64,9 @@ class Framer:
                     continue
             self._held = []
             if cells is not None and (len(held) == 1 or width in (None, len(cells))):
-                yield Framed(text)
+                yield FramedRecord(text)
             else:
-                yield Framed(held[0], is_open=True)
+                yield FramedRecord(held[0], is_open=True)
                 lines.extendleft(reversed(held[1:]))
 
 
@@ -76,7 +76,7 @@ def widened(blocks: Iterable[bytes], delimiter: str, before: Sequence[str], afte
     cell = re.compile(rb'((?:"[^"]*+")*+[^%b]*+)%b' % (re.escape(mark), re.escape(mark)))
     sources = [before.index(name) if name in before else len(before) for name in after]
 
-    def rewritten(record: Framed) -> bytes:
+    def rewritten(record: FramedRecord) -> bytes:
         text = record.text.rstrip(b"\r\n")
         cells = cell.findall(text + mark) if b'"' in text else text.split(mark)
         if record.is_open or len(cells) != len(before):

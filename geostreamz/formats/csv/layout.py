@@ -33,7 +33,7 @@ class CsvLayout:
 
 
 @dataclass(frozen=True)
-class Row:
+class CsvRow:
     """The cells of a record, and the byte at which it ends."""
 
     cells: list[bytes]
@@ -102,7 +102,11 @@ def find_layout(
 
 
 def _without_header(
-    tables: dict[str, list[Row]], delimiter: str | None, columns: Sequence[str] | None, fields: Collection[str], at: int
+    tables: dict[str, list[CsvRow]],
+    delimiter: str | None,
+    columns: Sequence[str] | None,
+    fields: Collection[str],
+    at: int,
 ) -> CsvLayout:
     expected = len(columns or (() if last_numbered(fields) else fields))
 
@@ -128,8 +132,8 @@ def _check_width(width: int) -> None:
         raise Error(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
 
-def _rows(head: bytes, start: int, delimiter: str) -> list[Row]:
-    tokens, rows = tokenizer_for(delimiter), list[Row]()
+def _rows(head: bytes, start: int, delimiter: str) -> list[CsvRow]:
+    tokens, rows = tokenizer_for(delimiter), list[CsvRow]()
     for _ in range(10 * _ROWS_STUDIED):
         if start >= len(head) or len(rows) == _ROWS_STUDIED:
             break
@@ -138,12 +142,12 @@ def _rows(head: bytes, start: int, delimiter: str) -> list[Row]:
             line = _LINE.match(head, start)
             end = line.end() if line else len(head)
         elif any(cells):
-            rows.append(Row(cells, end))
+            rows.append(CsvRow(cells, end))
         start = end
     return rows
 
 
-def _header_row(rows: list[Row]) -> int:
+def _header_row(rows: list[CsvRow]) -> int:
     """Return the first row that is as wide as the table. Titles above it are narrower."""
     widths = Counter(len(row.cells) for row in rows)
     width = max(widths, key=lambda count: (widths[count], count))
@@ -161,7 +165,7 @@ def _header_row(rows: list[Row]) -> int:
     return at
 
 
-def _merit(rows: list[Row]) -> tuple[int, ...]:
+def _merit(rows: list[CsvRow]) -> tuple[int, ...]:
     header, *body = rows
     agreeing = sum(header.used <= len(row.cells) and row.used <= len(header.cells) for row in body)
     other_marks = any(mark in name for name in header.names for mark in ";\t")
@@ -175,7 +179,7 @@ def _merit(rows: list[Row]) -> tuple[int, ...]:
     )
 
 
-def _layout(delimiter: str, header: Row, body: list[Row]) -> CsvLayout:
+def _layout(delimiter: str, header: CsvRow, body: list[CsvRow]) -> CsvLayout:
     usual = Counter(len(row.cells) for row in body).most_common(1)[0][0] if body else 0
     # A last column with values and no name is still a column; with neither, it is padding.
     unnamed = [row.used for row in body if header.used < row.used <= len(header.cells)]

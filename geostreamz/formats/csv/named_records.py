@@ -12,10 +12,10 @@ from geostreamz.events.columns import flags, matching, quoted
 from geostreamz.events.combined import NAME, CombinedDefinition, key_of
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import folded
-from geostreamz.formats.csv.cells import STRAY_QUOTE, CsvCells, Splitter, Tokenizer, splitter_for
-from geostreamz.formats.csv.format import raw_cells
-from geostreamz.formats.csv.framing import Framed
-from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, places_in_header
+from geostreamz.formats.csv.cells import STRAY_QUOTE, Splitter, Tokenizer, splitter_for
+from geostreamz.formats.csv.format import named_cells
+from geostreamz.formats.csv.framing import FramedRecord
+from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, by_position, places_in_header
 from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, last_numbered, numbered_columns
 from geostreamz.messages import Error, suggest
@@ -26,7 +26,7 @@ _POSITION = rf"^{_NUMBER},{_NUMBER}(?:,{_NUMBER})?$"
 
 
 def raw_named(
-    framed: list[Framed], tokens: Tokenizer, definition: Definition | None, first: int, widths: dict[str, int]
+    framed: list[FramedRecord], tokens: Tokenizer, definition: Definition | None, first: int, widths: dict[str, int]
 ) -> RawColumns:
     """Split the records of each definition by themselves, and put them back in their order."""
     records = [record for record in framed if not tokens.blank.fullmatch(record.text)]
@@ -62,7 +62,7 @@ def raw_named(
         first + places[order],
         lambda row: shown(records[places[order[row]]].text),
         "text",
-        sorted(refused, key=lambda reject: reject.position),
+        by_position(refused),
         widths=None
         if definition or not tables
         else {name: widths[name] for name in pc.unique(table[NAME]).to_pylist()},
@@ -83,21 +83,21 @@ def _of_one(
         places = places_in_header(names, fields or names[1:])
     padding = any(record.rstrip(b"\r\n").endswith(tokens.delimiter) for record in records)
     splitter = splitter_for(tokens.delimiter.decode(), width, (*places.values(), 0), padding)
-    return raw_cells(_split(records, splitter), places, member)
+    return named_cells(_split(records, splitter), places, member)
 
 
-def _split(records: list[bytes], splitter: Splitter) -> CsvCells:
+def _split(records: list[bytes], splitter: Splitter) -> RawColumns:
     """Return a row or a refusal for each record, numbered from 0."""
     block = b"".join(records)
     if len(block.splitlines()) == len(records):
-        return splitter.split(block, 0, last=True)
+        return splitter.split(block, 0, last=True)[0]
     # The splitter would read the further lines of a bad record as records of their own.
     long = {
-        row: splitter.split(record, row, last=True) for row, record in enumerate(records) if record.splitlines()[1:]
+        row: splitter.split(record, row, last=True)[0] for row, record in enumerate(records) if record.splitlines()[1:]
     }
     bad = {row: alone.refused[0].reason for row, alone in long.items() if alone.refused}
     rows = np.delete(np.arange(len(records)), list(bad))
-    cells = splitter.split(b"".join(records[row] for row in rows), 0, last=True)
+    cells = splitter.split(b"".join(records[row] for row in rows), 0, last=True)[0]
     refused = [replace(reject, position=int(rows[reject.position])) for reject in cells.refused]
     refused += [RejectedRecord(row, shown(records[row]), reason) for row, reason in bad.items()]
     return replace(cells, positions=rows[cells.positions], refused=refused)

@@ -15,10 +15,11 @@ from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.csv.cells import Tokenizer, tokenizer_for
-from geostreamz.formats.csv.format import Csv, Shape, cells_of
+from geostreamz.formats.csv.format import Csv, StreamLayout
 from geostreamz.formats.csv.framing import Framer
 from geostreamz.formats.csv.named_records import raw_named
-from geostreamz.formats.decode.chunks import RawColumns
+from geostreamz.formats.csv.writing import cells_of
+from geostreamz.formats.decode.chunks import RawColumns, record_count
 from geostreamz.formats.decode.files import Readable, opened
 from geostreamz.formats.format import Encoder, TextEncoder
 from geostreamz.messages import Error
@@ -28,7 +29,7 @@ _TWELVE_HOURS = [Field("date", format=f"%m/%d/{year} %I:%M:%S %p") for year in (
 
 
 class Simulator(Csv):
-    """Delimited text with no header. The first cell names the definition, and the others are its fields in order."""
+    """A table of text with no header. The first cell names the definition, and the others are its fields in order."""
 
     type: Literal["simulator"] = "simulator"  # type: ignore[assignment]
     header: Literal[False] = False
@@ -39,9 +40,7 @@ class Simulator(Csv):
     suffixes = ()
     names_definitions = True
 
-    def _scan(
-        self, path: Readable, definition: Definition | None, only: str | None
-    ) -> Generator[RawColumns, None, None]:
+    def scan_only(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[RawColumns]:
         framer, first, skip, tokens = Framer(), 1, self.skip or 0, None
         widths: dict[str, int] = {}
         with opened(path, self.encoding) as source:
@@ -51,7 +50,7 @@ class Simulator(Csv):
                 lines, tokens = block.splitlines(keepends=True), tokens or self._tokens(block)
                 records = [record for line in lines[skip:] for record in framer.take(line, tokens, None)]
                 raw, skip = raw_named(records, tokens, definition, first, widths), max(0, skip - len(lines))
-                first += len(raw.positions) + len(raw.refused)
+                first += record_count(raw)
                 yield replace(raw, progress=source.progress)
             if tokens and framer.is_holding:
                 yield replace(
@@ -68,7 +67,7 @@ class Simulator(Csv):
     def expected_width(self, definition: Definition | None) -> int | None:
         return None
 
-    def received(self, block: bytes, shape: Shape, definition: Definition | None) -> RawColumns:
+    def received(self, block: bytes, layout: StreamLayout, definition: Definition | None) -> RawColumns:
         framer, tokens = Framer(), self._tokens(block)
         records = [record for line in block.splitlines(keepends=True) for record in framer.take(line, tokens, None)]
         raw = raw_named([*records, *framer.end(tokens, None)], tokens, definition, 1, {})

@@ -1,12 +1,12 @@
 """The forms that records have on their way to a batch: a chunk as it came, raw columns, and typed records."""
 
-import io
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain
-from types import SimpleNamespace
-from typing import Any, BinaryIO, Literal, NamedTuple, TypeAlias
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from geostreamz.messages import Error, describe, suggest
 SAMPLE_SIZE = 10_000
 """How many records inference studies."""
 
+_POSITION = attrgetter("position")
 Reading = Callable[[Definition | None], Iterable["RawColumns"]]
 Column: TypeAlias = pa.Array | list[Any]
 
@@ -52,9 +53,14 @@ class RejectedRecord:
     repeated: RepeatedTime | None = field(default=None, compare=False, repr=False)
 
 
+def by_position(*rejects: Iterable[RejectedRecord]) -> list[RejectedRecord]:
+    """Return rejects from several places in the order in which they were read."""
+    return sorted(chain(*rejects), key=_POSITION)
+
+
 @dataclass(frozen=True)
 class TypedRecords:
-    """Consecutive records, each of which is a row of `data` or one of `refused`."""
+    """A run of consecutive records after typing, each of which is a row of `data` or one of `refused`."""
 
     data: pa.RecordBatch
     positions: Integers
@@ -78,10 +84,17 @@ class TypedRecords:
     def __len__(self) -> int:
         return len(self.positions) + len(self.refused)
 
+    def between(self, start: int, stop: int) -> "TypedRecords":
+        """Return the records whose positions are above `start` and up to `stop`, numbered from 1."""
+        first, last = np.searchsorted(self.positions, [start, stop], "right").tolist()
+        low, high = (bisect_right(self.refused, at, key=_POSITION) for at in (start, stop))
+        data, positions = self.data[first:last], self.positions[first:last]
+        return replace(self, data=data, positions=positions, refused=self.refused[low:high]).moved(-start)
+
 
 @dataclass(frozen=True)
 class RawColumns:
-    """Consecutive records, each of which is a row of `columns` or one of `refused`."""
+    """A run of consecutive records before typing, each of which is a row of `columns` or one of `refused`."""
 
     columns: Mapping[str, Column]
     """By field where they were read for a definition, else by the source's own names."""
@@ -168,44 +181,30 @@ def check_same_crs(stated: str | None, declared: str | None, name: str) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Payload:
-    """Bytes in memory, which a format reads as it would a file."""
-
-    data: bytes
-    name: str = "the message"
-
-    def open(self, mode: str = "rb") -> BinaryIO:
-        """Return the bytes as a file."""
-        return io.BytesIO(self.data)
-
-    def stat(self) -> Any:
-        """Return the size, as ``st_size``."""
-        return SimpleNamespace(st_size=len(self.data))
-
-
-class Body(NamedTuple):
-    """A message as it came, and what it was read by."""
-
-    data: bytes
-    format: Any
-    definition: Definition
-
-
 class RawChunk:
-    """Consecutive records, read for one definition. It can read them again for another, or for none."""
+    """A run of consecutive records, read for one definition. It can read them again for another, or for none."""
 
     made = False
     """Whether a generator made them, so that their times may be ahead of the wall clock."""
-    body: Body | None = None
-    """What gives just these records again, if that is worth keeping in their place."""
     is_message = False
     """Whether they are all of one message, file or poll, and so are put in the order of their times."""
+    body: bytes | None = None
+    """The message that gives just these records again, if that is worth keeping in their place."""
+    format: Mapping[str, Any] = {}
+    """The options of the format that reads `body`, as JSON values."""
 
-    def __init__(self, reading: Reading, definition: Definition | None, text: Callable[[], str]) -> None:
+    def __init__(
+        self,
+        reading: Reading,
+        definition: Definition | None,
+        text: Callable[[], str],
+        typed: TypedRecords | None = None,
+    ) -> None:
         """`reading` is given a definition as it is read, or None. `text` gives the reject if it raises."""
-        self._reading, self._text, self._definition = reading, text, definition
-        self._raw, self.failure = self._read(definition)
+        self._reading, self._text, self.definition = reading, text, definition
+        held, failure = self._read(definition) if typed is None else (typed, None)
+        self._held: RawColumns | TypedRecords = held
+        self.failure: str | None = failure
         """Why some or all of the message could not be split into records. That part is one reject."""
         self._span = slice(None)
 
@@ -218,22 +217,56 @@ class RawChunk:
 
         return cls(reading, None, lambda: record)
 
+    @classmethod
+    def of_typed(
+        cls, typed: TypedRecords, definition: Definition, source: Callable[[], "RawChunk"] | None = None
+    ) -> "RawChunk":
+        """Return records, numbered from 1, that were typed early: in another process, or in order to sort them.
+
+        For another definition they are read from the chunk that `source` gives, or else from their own rows.
+        """
+
+        def record(row: int) -> str:
+            values = zip(definition.fields, typed.data.slice(row, 1).columns, strict=True)
+            return str(as_json_objects(values, definition.fields, 1, wind=False)[0].as_py())
+
+        def reading(read: Definition | None) -> list[RawColumns]:
+            if source:
+                return [source().raw(read)]
+            columns = dict(zip(definition.as_read.fields, typed.data.columns, strict=True))
+            if read:
+                columns = {name: columns[found] for name, found in match_names(read.fields, columns).items()}
+            return [RawColumns(columns, typed.positions, record, "typed", typed.refused)]
+
+        return cls(reading, definition, str, typed)
+
     def __len__(self) -> int:
-        return _size(self._raw)
+        return record_count(self._held)
 
     def __getitem__(self, span: slice) -> "RawChunk":
-        if span.indices(len(self))[:2] == (0, len(self)):
+        start, stop, _ = span.indices(count := len(self))
+        if (start, stop) == (0, count):
             return self
-        part, start = object.__new__(RawChunk), self._span.start or 0
-        part.__dict__ |= self.__dict__ | {"_raw": _sliced(self._raw, span), "body": None}
-        part._span = slice(start + span.start, start + span.stop if span.stop < len(self) else self._span.stop)
+        part, held, offset = copy(self), self._held, self._span.start or 0
+        part._held = held.between(start, stop) if isinstance(held, TypedRecords) else _sliced(held, span)
+        part._span, part.body = slice(offset + start, offset + stop if stop < count else self._span.stop), None
         return part
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether they were typed early, and so are in their order already."""
+        return isinstance(self._held, TypedRecords)
+
+    def for_definition(self, definition: Definition | None) -> RawColumns | TypedRecords:
+        """Do as `raw`, but give typed records if they were typed early by that definition."""
+        if definition is self.definition or definition == self.definition:
+            return self._held
+        return _sliced(self._read(definition)[0], self._span)
 
     def raw(self, definition: Definition | None) -> RawColumns:
         """Return the records for a definition, or with None all their columns. Positions count from 1."""
-        if definition is self._definition or definition == self._definition:
-            return self._raw
-        return _sliced(self._read(definition)[0], self._span)
+        found = self.for_definition(definition)
+        return found if isinstance(found, RawColumns) else _sliced(self._read(definition)[0], self._span)
 
     def records(self) -> list[dict[str, Any]]:
         """Return each record that could be split, with all its values as they came."""
@@ -243,7 +276,7 @@ class RawChunk:
     def _read(self, definition: Definition | None) -> tuple[RawColumns, str | None]:
         parts: list[RawColumns] = []
         try:
-            for part in self._reading(definition and definition.as_read):
+            for part in self._reading(definition and (definition.renamed or definition)):
                 parts.append(part)
         except Exception as error:  # noqa: BLE001 - one message never costs its input
             refused = RejectedRecord(1, self._text(), describe(error))
@@ -257,7 +290,7 @@ Records: TypeAlias = Sequence[Any] | pd.DataFrame | RawChunk
 
 
 def as_message(chunks: Sequence[RawChunk], definition: Definition | None) -> RawChunk:
-    """Return the lots of one message, file or poll as one."""
+    """Return the chunks of one message, file or poll as one."""
 
     def reading(read: Definition | None) -> Iterator[RawColumns]:
         return (chunk.raw(definition if definition and read is definition.as_read else read) for chunk in chunks)
@@ -268,7 +301,7 @@ def as_message(chunks: Sequence[RawChunk], definition: Definition | None) -> Raw
 
 
 class Sampled(list[dict[str, Any]]):
-    """Records of a live input as dicts. Inference also learns from it what the format knew, such as a CRS."""
+    """A list of a live input's records as dicts. Inference also learns from it what the format knew, such as a CRS."""
 
     def __init__(self, chunks: Sequence[RawChunk]) -> None:
         super().__init__(record for chunk in chunks for record in chunk.records())
@@ -281,8 +314,10 @@ class Sampled(list[dict[str, Any]]):
 
 def joined(parts: Sequence[RawColumns], first: int = 1) -> RawColumns:
     """Return parts as one, with its records numbered from `first`. A column that a part lacks is null there."""
+    if len(parts) == 1 and len((only := parts[0]).positions) and not only.refused and only.progress is None:
+        return replace(only, positions=only.positions + shift) if (shift := first - only.positions[0]) else only
     positions, refused = [np.empty(0, np.int64)], []
-    for part, start in zip(parts, accumulate(map(_size, parts), initial=first), strict=False):
+    for part, start in zip(parts, accumulate(map(record_count, parts), initial=first), strict=False):
         shift = start - min(
             [*part.positions[:1].tolist(), *(reject.position for reject in part.refused[:1])], default=0
         )
@@ -309,12 +344,13 @@ def joined(parts: Sequence[RawColumns], first: int = 1) -> RawColumns:
     )
 
 
-def _size(raw: RawColumns) -> int:
-    return len(raw.positions) + len(raw.refused)
+def record_count(records: RawColumns | TypedRecords) -> int:
+    """Return how many records there are, sound and refused."""
+    return len(records.positions) + len(records.refused)
 
 
 def _sliced(raw: RawColumns, span: slice) -> RawColumns:
-    start, stop, _ = span.indices(_size(raw))
+    start, stop, _ = span.indices(record_count(raw))
     first, last = np.searchsorted(raw.positions, [start, stop], "right").tolist()
     return replace(
         raw,
@@ -328,56 +364,3 @@ def _sliced(raw: RawColumns, span: slice) -> RawColumns:
         ],
         message_sizes=None,
     )
-
-
-class TypedChunk(RawChunk):
-    """Its messages are decoded here only if someone asks for them, or for another definition."""
-
-    failure = None
-
-    def __init__(self, parsed: TypedRecords, definition: Definition, opened: Callable[[], RawChunk]) -> None:
-        """The positions in `parsed` count from 1. `opened` gives the same records, untyped."""
-        self._parsed, self._definition, self._opened = parsed, definition, opened
-
-    def __len__(self) -> int:
-        return len(self._parsed)
-
-    def __getitem__(self, span: slice) -> RawChunk:
-        start, stop, _ = span.indices(len(self))
-        if (start, stop) == (0, len(self)):
-            return self
-        whole, opened = self._parsed, self._opened
-        first, last = np.searchsorted(whole.positions, [start, stop], "right").tolist()
-        low, high = (bisect_right(whole.refused, at, key=lambda reject: reject.position) for at in (start, stop))
-        refused = whole.refused[low:high]
-        part = replace(whole, data=whole.data[first:last], positions=whole.positions[first:last], refused=refused)
-        assert self._definition is not None
-        return TypedChunk(part.moved(-start), self._definition, lambda: opened()[start:stop])
-
-    def raw(self, definition: Definition | None) -> RawColumns:
-        return self._opened().raw(definition)
-
-    def fits(self, definition: Definition | None) -> bool:
-        """Tell whether it was typed by that definition."""
-        return definition is self._definition or definition == self._definition
-
-    def parsed(self, first: int) -> TypedRecords:
-        """Return the records, numbered from `first`."""
-        return self._parsed.moved(first - 1)
-
-
-def untyped(parsed: TypedRecords, definition: Definition) -> RawChunk:
-    """Return typed records as a lot that another definition can read, for when their source is no longer at hand."""
-    names = dict(zip(definition.fields, definition.as_read.fields, strict=True))
-
-    def record(row: int) -> str:
-        values = zip(definition.fields, parsed.data.slice(row, 1).columns, strict=True)
-        return str(as_json_objects(values, definition.fields, 1, wind=False)[0].as_py())
-
-    def reading(read: Definition | None) -> Iterator[RawColumns]:
-        columns = {source: parsed.data[name] for name, source in names.items()}
-        if read:
-            columns = {name: columns[source] for name, source in match_names(read.fields, columns).items()}
-        yield RawColumns(columns, parsed.positions, record, "typed", parsed.refused)
-
-    return RawChunk(reading, definition, str)

@@ -6,13 +6,13 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from types import SimpleNamespace
+from typing import IO, Any, BinaryIO
 
-from geostreamz.formats.decode.chunks import Payload
 from geostreamz.messages import Error
 
-Readable = Path | Payload
 BLOCK_SIZE = 2 * 2**20
 LONGEST_RECORD = 16 * 2**20
 TOO_LONG = f"the record is longer than {LONGEST_RECORD // 2**20} MB. Only its start is kept here."
@@ -22,13 +22,32 @@ _UNPACKED_FREELY = 64 * 2**20
 _MOST_GROWTH = 500
 
 
+@dataclass(frozen=True)
+class Payload:
+    """A message in memory, which a format reads as it would a file."""
+
+    data: bytes
+    name: str = "the message"
+
+    def open(self, mode: str = "rb") -> BinaryIO:
+        """Return the bytes as a file."""
+        return io.BytesIO(self.data)
+
+    def stat(self) -> Any:
+        """Return the size, as ``st_size``."""
+        return SimpleNamespace(st_size=len(self.data))
+
+
+Readable = Path | Payload
+
+
 def suffixes_of(path: Readable) -> tuple[str, bool]:
     """Return the suffix that tells a file's format, in lower case, and whether the file is gzipped."""
     name = path.name.lower().removesuffix(".partial")
     return Path(name.removesuffix(".gz")).suffix, name.endswith(".gz")
 
 
-class _Unpacked(gzip.GzipFile):
+class _BoundedGzip(gzip.GzipFile):
     """A gzipped file that is refused once it has grown far more than real data does."""
 
     def __init__(self, file: IO[bytes], name: str) -> None:
@@ -62,7 +81,7 @@ class ByteSource:
 
     def __init__(self, file: IO[bytes], path: Readable, encoding: str) -> None:
         self._file, self._size = file, path.stat().st_size
-        self.stream: Any = _Unpacked(file, path.name) if suffixes_of(path)[1] else file
+        self.stream: Any = _BoundedGzip(file, path.name) if suffixes_of(path)[1] else file
         # Bytes that do not decode stay undecodable, so that their record alone is refused.
         self._text = None if encoding == "utf-8" else io.TextIOWrapper(self.stream, encoding, "surrogateescape", "")
         self._started = False

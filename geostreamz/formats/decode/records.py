@@ -30,6 +30,7 @@ from geostreamz.formats.decode.chunks import (
     RejectedRecord,
     RepeatedTime,
     TypedRecords,
+    by_position,
     convert_raw,
     take_raw,
 )
@@ -46,8 +47,7 @@ def parse_records(
     `first` is the position of the first record. A time after `latest`, in microseconds, is refused.
     """
     positions = np.arange(first, first + len(records))
-    read = definition.as_read
-    return type_rows(raw_records(records, read, positions), read, latest=latest).under(definition.fields)
+    return type_rows(raw_records(records, definition.as_read, positions), definition, latest=latest)
 
 
 def scan_records(records: Sequence[Any], definition: Definition | None) -> Iterator[RawColumns]:
@@ -87,17 +87,16 @@ def raw_records(
             if not isinstance(record, Mapping)
         ]
         records, positions = [records[row] for row in rows], positions[rows]
-    names = list(dict.fromkeys(chain.from_iterable(records)))
-    keys = spellings(definition.fields, names) if definition else {str(name): [name] for name in names}
-    known = set(chain.from_iterable(keys.values()))
-    return RawColumns(
-        {name: values_under(records, name, found) for name, found in keys.items() if found},
-        positions,
-        lambda row: text(rows[row]),
-        "json",
-        refused,
-        [str(name) for name in names if name not in known],
-    )
+    names, unknown = dict.fromkeys(chain.from_iterable(records)), []
+    if definition and not names.keys() <= definition.fields.keys():
+        keys = spellings(definition.fields, names)
+        known = set(chain.from_iterable(keys.values()))
+        columns = {name: values_under(records, name, found) for name, found in keys.items() if found}
+        unknown = [str(name) for name in names if name not in known]
+    else:
+        wanted = definition.fields if definition else names
+        columns = {str(name): [record.get(name) for record in records] for name in wanted if name in names}
+    return RawColumns(columns, positions, lambda row: text(rows[row]), "json", refused, unknown)
 
 
 def _why_not(record: Any) -> str:
@@ -136,23 +135,27 @@ def to_json_texts(data: pa.RecordBatch | pa.Table, definition: Definition, *, wi
 
 
 def type_rows(raw: RawColumns, definition: Definition, *, latest: int | None = None) -> TypedRecords:
-    """Convert each field, and refuse each record that has a bad value, time or position."""
+    """Convert each field, and refuse each record that has a bad value, time or position.
+
+    `raw` has the columns of the definition `as_read`, and the rows have its own fields.
+    """
+    if definition.renamed:
+        return type_rows(raw, definition.renamed, latest=latest).under(definition.fields)
     if isinstance(definition, CombinedDefinition):
-        return _type_each(raw, definition, latest)
-    absent = pa.nulls(len(raw.positions))
+        return _type_by_member(raw, definition, latest)
     arrays, found, unknown = [], {}, list(raw.unknown)
     for name, field in definition.fields.items():
-        column = raw.columns.get(name, absent)
+        column = raw.columns[name] if name in raw.columns else pa.nulls(len(raw.positions))
         values, problems = convert_raw(column, field)
         arrays.append(values)
-        found[name] = problems.prefixed(f"{name}: ")
+        if problems:
+            found[name] = problems.prefixed(f"{name}: ")
         if field.fields:
             unknown += _unknown_members(column, field.fields, name)
     data = pa.RecordBatch.from_arrays(arrays, schema=definition.arrow_schema)
-    misplaced = off_the_globe(data, definition)
-    problems = Problems.first_of([*found.values(), *_bad_times(data, definition, latest), misplaced])
+    misplaced = _off_the_globe(data, definition)
     positions, refused = raw.positions, raw.refused
-    if problems:
+    if problems := Problems.first_of([*found.values(), *_bad_times(data, definition, latest), misplaced]):
         unread = found.pop(definition.time or "", NO_PROBLEMS).rows
         but_for_time = np.setdiff1d(unread, Problems.first_of([*found.values(), misplaced]).rows)
         repeated = _repeated(raw, data, definition, but_for_time, LAST if latest is None else latest)
@@ -160,9 +163,8 @@ def type_rows(raw: RawColumns, definition: Definition, *, latest: int | None = N
             RejectedRecord(int(positions[row]), raw.record(row), reason, repeated=repeated.get(row))
             for row, reason in zip(problems.rows.tolist(), problems.reasons, strict=True)
         )
-        refused = sorted([*refused, *more], key=lambda reject: reject.position)
         sound = problems.sound_rows(len(positions))
-        data, positions = data.take(sound), positions[sound]
+        data, positions, refused = data.take(sound), positions[sound], by_position(refused, more)
     notices = [f"the field {name!r} is not in the definition, so it is left out." for name in unknown]
     return TypedRecords(data, positions, refused, notices, raw.progress)
 
@@ -182,7 +184,7 @@ def _repeated(
     return {int(rows[row]): RepeatedTime(passes, row, latest) for row in np.flatnonzero(twice).tolist()}
 
 
-def _type_each(raw: RawColumns, several: CombinedDefinition, latest: int | None) -> TypedRecords:
+def _type_by_member(raw: RawColumns, several: CombinedDefinition, latest: int | None) -> TypedRecords:
     """Type the records of each definition by its own roles, and put them back in their order."""
     names = convert_raw(raw.columns.get(NAME, pa.nulls(len(raw.positions))), several[NAME])[0]
     parts, positions, refused = [], [], list(raw.refused)
@@ -202,7 +204,7 @@ def _type_each(raw: RawColumns, several: CombinedDefinition, latest: int | None)
         ]
     order = np.argsort(places := np.concatenate(positions))
     data = pa.concat_batches(parts).take(order)
-    return TypedRecords(data, places[order], sorted(refused, key=lambda reject: reject.position), (), raw.progress)
+    return TypedRecords(data, places[order], by_position(refused), (), raw.progress)
 
 
 def _as_one_of(several: CombinedDefinition, member: Definition, data: pa.RecordBatch) -> pa.RecordBatch:
@@ -270,7 +272,7 @@ def _farthest(data: pa.RecordBatch, definition: Definition) -> tuple[Floats, Flo
     return np.where(-west > east, west, east), np.where(-south > north, south, north)
 
 
-def off_the_globe(data: pa.RecordBatch, definition: Definition) -> Problems:
+def _off_the_globe(data: pa.RecordBatch, definition: Definition) -> Problems:
     """Return the rows whose longitude or latitude does not exist."""
     half_turn = _half_turn(definition.crs) if definition.crs else None
     if half_turn is None:
@@ -314,12 +316,3 @@ def _look_like_degrees(x: Floats, y: Floats) -> bool:
     # A real position now and then ends in zeros, so most of them are enough.
     precise = (np.round(x, 2) != x) | (np.round(y, 2) != y)
     return bool((np.abs(x) <= 180).all() and (np.abs(y) <= 90).all() and precise.mean() >= 0.5)
-
-
-def geometry_column(data: pa.RecordBatch, definition: Definition) -> pa.Array:
-    """Return the geometry role as one column, of points or of WKB."""
-    names = definition.geometry_fields
-    if isinstance(definition.geometry, str):
-        return data.column(names[0])
-    axes = [data.column(name).cast(pa.float64(), safe=False) for name in names]
-    return pa.StructArray.from_arrays(axes, list("xyz"[: len(axes)]))

@@ -15,20 +15,11 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, TypedRecords, raw_values, take_raw
 from geostreamz.formats.decode.packing import packed, unpacked
-from geostreamz.formats.decode.records import type_rows
 from geostreamz.messages import Error
 
 
-def parse_raw(raw: RawColumns, definition: Definition, latest: int) -> TypedRecords:
-    """Type the records of a live input. Those that are refused keep their values."""
-    read = definition.as_read
-    return _with_values(type_rows(raw, read, latest=latest), raw, read).under(definition.fields)
-
-
-def _with_values(parsed: TypedRecords, raw: RawColumns, read: Definition) -> TypedRecords:
+def with_values(parsed: TypedRecords, raw: RawColumns, read: Definition) -> TypedRecords:
     """Give each record that `raw` has a row for the values that were read for the definition."""
-    if len(parsed.refused) == len(raw.refused):
-        return parsed
     positions = np.setdiff1d(raw.positions, parsed.positions, assume_unique=True)
     rows = np.searchsorted(raw.positions, positions)
     columns = {name: raw_values(take_raw(column, rows)) for name, column in raw.columns.items()}

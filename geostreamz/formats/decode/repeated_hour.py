@@ -24,7 +24,9 @@ _JITTER = 5 * _MINUTE  # a log that steps back by no more than this is still in 
 _LONGEST_STEP = 30 * _MINUTE  # a row this near to its neighbour, or to its receipt, is in the same pass
 
 
-class _Reading(NamedTuple):
+class _ClockReading(NamedTuple):
+    """One record's reading of the local clock."""
+
     position: int
     time: int
     """In the first pass, if it could be in either."""
@@ -34,13 +36,13 @@ class _Reading(NamedTuple):
 
 
 class RepeatedHours:
-    """Holds back the records that were refused for a repeated time, until all that may settle them has been seen."""
+    """The records that were refused for a repeated time, held back until all that may settle them has been seen."""
 
     def __init__(self, definition: Definition) -> None:
         members = definition.members if isinstance(definition, CombinedDefinition) else [definition]
         self._zones = {member[member.time].timezone for member in members if member.time} - {None, "UTC"}
         self._definition = definition
-        self._near: list[_Reading] = []
+        self._near: list[_ClockReading] = []
         self._held: list[RejectedRecord] = []
 
     def without_repeated(self, chunk: TypedRecords) -> TypedRecords:
@@ -92,10 +94,10 @@ class RepeatedHours:
             parts.append(pa.record_batch(columns, schema=self._definition.arrow_schema))
         return pa.concat_batches(parts)
 
-    def _readings(self, data: pa.RecordBatch, positions: list[int], shifts: list[int]) -> list[_Reading]:
+    def _readings(self, data: pa.RecordBatch, positions: list[int], shifts: list[int]) -> list[_ClockReading]:
         time, track_id = self._definition.time, self._definition.track_id
         tracks = data[track_id].to_pylist() if track_id else [None] * len(data)
-        return list(map(_Reading, positions, as_microseconds(data[time]).tolist(), shifts, tracks))
+        return list(map(_ClockReading, positions, as_microseconds(data[time]).tolist(), shifts, tracks))
 
 
 def _near_a_change(times: Integers, zones: set[str | None]) -> Integers:
@@ -112,14 +114,14 @@ def _near_a_change(times: Integers, zones: set[str | None]) -> Integers:
     return np.flatnonzero(np.isin(times // _HOUR, np.concatenate(near)))
 
 
-def _nights(readings: list[_Reading]) -> list[list[_Reading]]:
+def _nights(readings: list[_ClockReading]) -> list[list[_ClockReading]]:
     """Return the readings round each change of the clocks, in the log's order."""
     days = sorted({reading.time // DAY for reading in readings if reading.shift})
     firsts = [day for day in days if day - 1 not in days]
     return [[reading for reading in readings if abs(reading.time // DAY - day) <= 1] for day in firsts]
 
 
-def _passes_in_log(log: list[_Reading]) -> dict[int, int]:
+def _passes_in_log(log: list[_ClockReading]) -> dict[int, int]:
     """Return the pass, 0 or 1, of each repeated time that the order settles, by its position."""
     if len(log) == 1:
         return {}
@@ -136,7 +138,7 @@ def _passes_in_log(log: list[_Reading]) -> dict[int, int]:
     return passes
 
 
-def _direction(one: _Reading, following: _Reading) -> float:
+def _direction(one: _ClockReading, following: _ClockReading) -> float:
     """Return a step's vote. A long one counts for more than jitter does, and for less than many short ones."""
     step = following.time - one.time
     changes_pass = one.shift and following.shift and abs(step) > one.shift - 2 * _JITTER
@@ -144,7 +146,7 @@ def _direction(one: _Reading, following: _Reading) -> float:
     return math.copysign(abs(step) ** 0.5, step)
 
 
-def _passes_in_course(course: list[_Reading]) -> dict[int, int]:
+def _passes_in_course(course: list[_ClockReading]) -> dict[int, int]:
     """Do as `_passes_in_log` for readings that run forward in time. If they turn out not to, none is settled."""
     repeated = [reading for reading in course if reading.shift]
     if not repeated:
@@ -169,10 +171,10 @@ def _passes_in_course(course: list[_Reading]) -> dict[int, int]:
     return dict.fromkeys(early - late, 0) | dict.fromkeys(late - early, 1)
 
 
-def _close_run(course: list[_Reading], in_pass: int) -> set[int]:
+def _close_run(course: list[_ClockReading], in_pass: int) -> set[int]:
     """Return the positions that lead on from the first reading with no long step, if all are in that pass."""
 
-    def is_close(pair: tuple[_Reading, _Reading]) -> bool:
+    def is_close(pair: tuple[_ClockReading, _ClockReading]) -> bool:
         one, following = (reading.time + reading.shift * in_pass for reading in pair)
         return abs(following - one) <= _LONGEST_STEP
 

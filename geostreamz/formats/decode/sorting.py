@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from geostreamz.events.batch import NO_TIME, Integers, as_microseconds
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import RejectedRecord, TypedRecords
+from geostreamz.formats.decode.chunks import RejectedRecord, TypedRecords, by_position
 from geostreamz.formats.decode.repeated_hour import RepeatedHours
 
 RUN_BYTES = 64 << 20
@@ -26,7 +26,7 @@ def positions_by_time(parsed: TypedRecords, time: str | None, message_ends: Inte
 
     The records are numbered from `first`. Rows with one time keep their order, and rejects keep their positions.
     """
-    if time is None or len(message_ends) == len(parsed):
+    if time is None:
         return None
     times = as_microseconds(parsed.data[time])
     falls = np.flatnonzero(times[1:] < times[:-1])
@@ -43,8 +43,7 @@ def at_positions(parsed: TypedRecords, positions: Integers, first: int) -> Typed
     """Return records that are numbered from `first`, each moved to its new position."""
     order = np.argsort(moved := positions[parsed.positions - first])
     refused = [replace(reject, position=int(positions[reject.position - first])) for reject in parsed.refused]
-    refused.sort(key=lambda reject: reject.position)
-    return replace(parsed, data=parsed.data.take(order), positions=moved[order], refused=refused)
+    return replace(parsed, data=parsed.data.take(order), positions=moved[order], refused=by_position(refused))
 
 
 def is_in_order(chunks: Iterable[TypedRecords], time: str, check: Callable[[], None]) -> bool:
@@ -76,7 +75,7 @@ def sorted_by_time(
 
 
 class Sorter(ExitStack):
-    """Sorts rows that are added in the order of their positions. Closing it removes its temporary files."""
+    """An external sort of rows that are added in the order of their positions. Closing it removes its files."""
 
     def __init__(self, definition: Definition) -> None:
         super().__init__()

@@ -18,6 +18,7 @@ from geostreamz.formats.decode.chunks import (
     RawColumns,
     RejectedRecord,
     axes_from_geometry,
+    by_position,
     check_same_crs,
     convert_raw,
     places_in_header,
@@ -71,7 +72,7 @@ def with_axes(raw: RawColumns, geometry: Column, axes: Mapping[str, str]) -> Raw
         raw.positions[sound],
         lambda row: raw.record(int(sound[row])),
         raw.kind,
-        sorted([*raw.refused, *refused], key=lambda reject: reject.position),
+        by_position(raw.refused, refused),
         raw.unknown,
     )
 

@@ -1,16 +1,15 @@
 """Esri JSON: each feature is a record of its attributes and its geometry."""
 
 import json
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, BinaryIO, Literal
 
-import numpy as np
 import pyarrow as pa
 import shapely
 
-from geostreamz.events.batch import Integers
+from geostreamz.events.batch import Integers, geometry_column
 from geostreamz.events.columns import joined, quoted
 from geostreamz.events.convert.dates import FIRST_MILLISECONDS
 from geostreamz.events.convert.geometries import as_shapes
@@ -19,8 +18,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
 from geostreamz.formats.decode.files import Readable, opened
-from geostreamz.formats.decode.parts import Record, in_parts
-from geostreamz.formats.decode.records import geometry_column
+from geostreamz.formats.decode.parts import in_parts
 from geostreamz.formats.esri.fields import esri_fields, esri_values, field_from_esri
 from geostreamz.formats.esri.geometry import (
     crs_from_esri,
@@ -29,10 +27,9 @@ from geostreamz.formats.esri.geometry import (
     shape_from_esri,
     shape_to_esri,
 )
-from geostreamz.formats.features import feature_crs, geometry_name, raw_features
+from geostreamz.formats.features import FeatureDecoder, FeatureReader, feature_crs, raw_features
 from geostreamz.formats.format import Decoder, Encoder, TextEncoder, TextFormat
 from geostreamz.formats.json_text.document import Document, LookAhead
-from geostreamz.formats.json_text.lines import FeatureDecoder
 from geostreamz.messages import Error
 
 _Members = dict[str, Any]
@@ -47,52 +44,35 @@ class EsriJson(TextFormat):
     media_type = "application/json"
 
     def decoder(self) -> Decoder:
-        return FeatureDecoder(self, _bare_features)
+        return FeatureDecoder(self, _EsriReader)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         with opened(path, self.encoding) as source, closing(LookAhead(path, self.encoding, _members)) as ahead:
-            reader = FeatureReader(definition)
+            reader = _EsriReader(definition)
             for records, texts, positions in in_parts(reader.records(Document(source, path.name), ahead)):
-                yield replace(reader.raw(records, positions, texts), progress=source.progress)
+                yield replace(reader.raw(records, positions, texts, path.name), progress=source.progress)
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
         return FeatureEncoder(definition, sink, self.encoding, continuing)
 
 
-class FeatureReader:
-    """Makes records of features, in the light of what their feature set says."""
+class _EsriReader(FeatureReader):
+    """A reader that takes the CRS and the types of the fields from the feature set."""
 
     def __init__(self, definition: Definition | None) -> None:
-        self._definition, self._name = definition, geometry_name(definition)
+        super().__init__(definition)
         self._crs = feature_crs(definition)
         self._fields: dict[str, Field] = {}
 
-    def records(self, document: Document, ahead: LookAhead) -> Iterator[Record]:
-        """Yield the records of a document. `ahead` is for a feature set that states its CRS after its features."""
-        name, number = document.name, 0
-        while start := document.peek():
-            number += 1
-            if start == "[":
-                yield from ((self.record(feature, {}), text) for feature, text in document.items())
-                continue
-            members, texts, found = {}, [], False
-            for key in document.members():
-                if key != "features":
-                    members[key], text = document.value()
-                    texts.append(f"{json.dumps(key)}:{text}")
-                    continue
-                if not {"spatialReference", "fields"} <= members.keys():
-                    members = ahead.at(number)
-                found = True
-                self._begin(members, name)
-                yield from ((self.record(feature, members), text) for feature, text in document.items())
-            if not found:
-                if isinstance(record := self.record(members, {}), Error) and not _is_feature(members):
-                    other = f"{name} is not Esri JSON: it has no 'features' or 'attributes'. Try the format 'json'."
-                    raise record if "error" in members else Error(other)
-                yield record, f"{{{','.join(texts)}}}"
+    def lone_record(self, members: _Members, name: str) -> Any:
+        if isinstance(record := self.record(members, {}), Error) and not _is_feature(members):
+            other = f"{name} is not Esri JSON: it has no 'features' or 'attributes'. Try the format 'json'."
+            raise record if "error" in members else Error(other)
+        return record
 
-    def _begin(self, members: _Members, name: str) -> None:
+    def begin(self, members: _Members, all_members: Callable[[], Any] | None, name: str) -> _Members:
+        if all_members and not {"spatialReference", "fields"} <= members.keys():
+            members = all_members()
         if members.get("type") == "FeatureCollection":
             raise Error(f"{name} is GeoJSON, not Esri JSON. Set the format to 'geojson'.")
         if self._crs or not self._definition:
@@ -102,9 +82,9 @@ class FeatureReader:
         for entry in members["fields"] if isinstance(members.get("fields"), list) else ():
             if isinstance(entry, dict) and (field := field_from_esri(entry)):
                 self._fields[str(entry.get("name"))] = field
+        return members
 
     def record(self, feature: Any, members: Mapping[str, Any]) -> Any:
-        """Return a feature as a record, or the error that refuses it."""
         if isinstance(feature, Error):
             return feature
         if not _is_feature(feature):
@@ -135,13 +115,12 @@ class FeatureReader:
                 return {"type": "Point", "coordinates": [geometry[axis] for axis in "xyz" if axis in geometry]}
         return shape_from_esri(geometry, has_z=bool(members.get("hasZ")), has_m=bool(members.get("hasM")))
 
-    def raw(self, records: Sequence[Any], positions: Integers, texts: Sequence[str]) -> RawColumns:
-        """Put records into columns."""
+    def raw(self, records: Sequence[Any], positions: Integers, texts: Sequence[str], name: str) -> RawColumns:
         raw = raw_features(records, self._definition, positions, texts, self._crs)
         columns = dict(raw.columns)
-        for name, field in self._definition.fields.items() if self._definition else ():
-            if field.label == "date" and not (field.unit or field.format) and name in columns:
-                columns[name] = [_unmistakable(value, field) for value in columns[name]]
+        for key, field in self._definition.fields.items() if self._definition else ():
+            if field.label == "date" and not (field.unit or field.format) and key in columns:
+                columns[key] = [_unmistakable(value, field) for value in columns[key]]
         return replace(raw, columns=columns, stated=dict(self._fields))
 
 
@@ -150,12 +129,6 @@ def _members(document: Document) -> _Members:
         document.skip()
         return {}
     return {key: document.outline() if key == "features" else document.value()[0] for key in document.members()}
-
-
-def _bare_features(features: Sequence[Record], definition: Definition | None) -> RawColumns:
-    reader = FeatureReader(definition)
-    records = [reader.record(feature, {}) for feature, _ in features]
-    return reader.raw(records, np.arange(1, len(records) + 1), [text for _, text in features])
 
 
 def _is_feature(value: Any) -> bool:
@@ -177,7 +150,7 @@ def _error_text(error: Any) -> str:
 
 
 class FeatureEncoder(TextEncoder):
-    """Writes a feature set, as a query would answer. A feature alone states its own spatial reference."""
+    """An encoder of a feature set, as a query would answer. A feature alone states its own spatial reference."""
 
     def __init__(self, definition: Definition, sink: BinaryIO, encoding: str, continuing: bool) -> None:
         self._definition, self._reference = definition, definition.crs and crs_to_esri(definition.crs)

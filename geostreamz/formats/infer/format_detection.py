@@ -76,7 +76,7 @@ def settle_fields(fields: Mapping[str, Field], columns: Mapping[str, Column], sa
         if field.type in NUMBER_TYPES and not has_marks(field) and "decimal" not in field.model_fields_set
     }
     dates = {
-        name: _Formats(name, _date_texts(columns[name], field))
+        name: _DateFormats(name, _date_texts(columns[name], field))
         for name, field in single.items()
         if field.type == "date" and not (field.format or field.unit)
     }
@@ -198,7 +198,7 @@ def _day_order(format: str) -> str:
     return order[1] if order else ""
 
 
-class _Formats:
+class _DateFormats:
     """The formats that suit a column best: none for ISO 8601 and epoch times, several while it is unclear."""
 
     def __init__(self, name: str, texts: pa.Array) -> None:

@@ -7,7 +7,7 @@ from geostreamz.formats.decode.chunks import SAMPLE_SIZE, RawColumns, RejectedRe
 
 
 class RecordSample:
-    """Up to 10,000 records, and a way on to the rest."""
+    """The first 10,000 records of a source, and a way on to the rest."""
 
     def __init__(self, parts: Iterator[RawColumns]) -> None:
         self._read: list[RawColumns] = []

@@ -11,17 +11,16 @@ from geostreamz.events.columns import joined
 from geostreamz.events.convert.texts import object_as_json
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
-from geostreamz.formats.decode.chunks import Payload, RawColumns
-from geostreamz.formats.decode.files import Readable, opened, shown
+from geostreamz.formats.decode.chunks import RawColumns, record_count
+from geostreamz.formats.decode.files import Payload, Readable, opened, shown
 from geostreamz.formats.decode.parts import Record, in_parts
 from geostreamz.formats.decode.records import raw_records, to_json_texts
 from geostreamz.formats.esri.format import EsriJson
-from geostreamz.formats.format import Decoder, Encoder, TextEncoder, TextFormat
+from geostreamz.formats.format import Encoder, TextEncoder, TextFormat
 from geostreamz.formats.geojson import GeoJson
 from geostreamz.formats.json.records import ANY_KEY, RecordFinder
-from geostreamz.formats.json_text.columns import LineReader
-from geostreamz.formats.json_text.document import Document, LookAhead, decode_line, is_json_lines
-from geostreamz.formats.json_text.lines import JsonDecoder
+from geostreamz.formats.json_text.document import Document, LookAhead
+from geostreamz.formats.json_text.lines import JsonDecoder, decode_line, is_json_lines
 from geostreamz.messages import Error
 
 _ESRI_MEMBERS = {"objectIdFieldName", "displayFieldName", "geometryType", "spatialReference"}
@@ -43,13 +42,11 @@ class Json(TextFormat):
     suffixes = (".json",)
     media_type = "application/json"
 
-    def decoder(self) -> Decoder:
-        return JsonDecoder(self, self._line_reader(), None if self.records else b'"features"')
+    def decoder(self) -> JsonDecoder:
+        apart = None if self.records else b'"features"'
+        return JsonDecoder(self, self.in_utf8()._in_message, flat=not (self.records or self.columns), apart=apart)
 
-    def _line_reader(self) -> LineReader:
-        return LineReader(self.in_utf8()._in_message, flat=not (self.records or self.columns))
-
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         with opened(path, self.encoding) as source:
             has_lines = is_json_lines(head := source.read())
         if not self.records and (b'"features"' in head or not has_lines) and (other := self.feature_format(path)):
@@ -57,10 +54,10 @@ class Json(TextFormat):
             return
         with opened(path, self.encoding) as source:
             if has_lines:
-                first, reader = 1, self._line_reader()
+                first, decoder = 1, self.decoder()
                 for block in source.lines():
-                    raw = reader.raw(block, block.splitlines, definition, first)
-                    first += len(raw.positions) + len(raw.refused)
+                    raw = decoder.raw(block, definition, first)
+                    first += record_count(raw)
                     yield replace(raw, progress=source.progress)
                 return
             for values, texts, positions in in_parts(self._records(Document(source, path.name), path, definition)):

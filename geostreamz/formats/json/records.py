@@ -19,8 +19,8 @@ ANY_KEY = "*"
 
 
 @dataclass(frozen=True)
-class _Way:
-    """How a value was reached."""
+class _JsonPath:
+    """The path by which a value was reached."""
 
     outline: Callable[[], Any]
     """Gives the document's own object, without the arrays in it."""
@@ -30,15 +30,15 @@ class _Way:
     matched: tuple[str, ...] = ()
     """The keys that a ``*`` stood for."""
 
-    def down(self, step: str, key: str, parent: Mapping[str, Any] | None = None) -> "_Way":
+    def down(self, step: str, key: str, parent: Mapping[str, Any] | None = None) -> "_JsonPath":
         name = next((outer for outer in reversed(self.keys) if outer != ANY_KEY), "root")
         parents = self.parents if parent is None else (*self.parents, (name, parent))
-        return _Way(self.outline, (*self.keys, step), parents, self.matched + (key,) * (step == ANY_KEY))
+        return _JsonPath(self.outline, (*self.keys, step), parents, self.matched + (key,) * (step == ANY_KEY))
 
 
 @dataclass(frozen=True)
 class RecordFinder:
-    """The options of `Json`, which describes them, for one definition."""
+    """A search for the records of one definition. `Json` describes its options."""
 
     path: Sequence[str]
     columns: Sequence[str] | None
@@ -48,64 +48,64 @@ class RecordFinder:
 
     def records(self, document: Document, outline: Callable[[], Any]) -> Iterator[Record]:
         """Yield the records of the value that begins here."""
-        return self._streamed(document, self.path, _Way(cache(outline)))
+        return self._streamed(document, self.path, _JsonPath(cache(outline)))
 
-    def _streamed(self, document: Document, path: Sequence[str], way: _Way) -> Iterator[Record]:
+    def _streamed(self, document: Document, path: Sequence[str], route: _JsonPath) -> Iterator[Record]:
         if document.peek() == "[":
-            yield from self._items(document.items(), path, way)
+            yield from self._items(document.items(), path, route)
         elif not path or document.peek() != "{":
-            yield from self._within(*document.value(), path, way)
+            yield from self._within(*document.value(), path, route)
         else:
             seen: list[str] = []
             for key in document.members():
                 if path[0] == ANY_KEY:
-                    yield from self._within(*document.value(), path[1:], way.down(ANY_KEY, key))
+                    yield from self._within(*document.value(), path[1:], route.down(ANY_KEY, key))
                 elif key == path[0]:
-                    yield from self._streamed(document, path[1:], way.down(key, key))
+                    yield from self._streamed(document, path[1:], route.down(key, key))
                 else:
                     document.skip()
                 seen += [key] if len(seen) < MOST_COLUMNS or key == path[0] else []
             if path[0] not in (ANY_KEY, *seen):
                 raise Error(f"records: {document.name} has no member {path[0]!r}. {suggest(path[0], seen)}")
 
-    def _within(self, value: Any, text: str | None, path: Sequence[str], way: _Way) -> Iterator[Record]:
+    def _within(self, value: Any, text: str | None, path: Sequence[str], route: _JsonPath) -> Iterator[Record]:
         if isinstance(value, list):
-            yield from self._items(((item, None) for item in value), path, way)
+            yield from self._items(((item, None) for item in value), path, route)
         elif value is None:  # feeds say null for an empty list
             return
         elif not path or isinstance(value, Error):
-            yield self._record(value, text, way)
+            yield self._record(value, text, route)
         elif not isinstance(value, dict):
             yield Error(f"records: {quoted(value)} is no object that could hold {path[0]!r}."), record_text(value)
         elif path[0] == ANY_KEY:
             for key, inner in value.items():
-                yield from self._within(inner, None, path[1:], way.down(ANY_KEY, key))
+                yield from self._within(inner, None, path[1:], route.down(ANY_KEY, key))
         elif path[0] in value:
             parent = {key: member for key, member in value.items() if key != path[0]}
-            yield from self._within(value[path[0]], None, path[1:], way.down(path[0], path[0], parent))
+            yield from self._within(value[path[0]], None, path[1:], route.down(path[0], path[0], parent))
         else:
             reason = f"records: there is no member {path[0]!r}. {suggest(path[0], value)}"
             yield Error(reason), text or record_text(value)
 
-    def _items(self, items: Iterator[tuple[Any, Any]], path: Sequence[str], way: _Way) -> Iterator[Record]:
+    def _items(self, items: Iterator[tuple[Any, Any]], path: Sequence[str], route: _JsonPath) -> Iterator[Record]:
         start = list(islice(items, 1))
         if start and not path and not isinstance(start[0][0], dict | list | Error):
             start += islice(items, MOST_COLUMNS)
             if len(start) <= MOST_COLUMNS and not any(isinstance(value, dict | Error) for value, _ in start):
-                yield self._record([value for value, _ in start], None, way)
+                yield self._record([value for value, _ in start], None, route)
                 return
         for value, text in chain(start, items):
-            yield from self._within(value, text, path, way) if path else [self._record(value, text, way)]
+            yield from self._within(value, text, path, route) if path else [self._record(value, text, route)]
 
-    def _record(self, value: Any, text: str | None, way: _Way) -> Record:
+    def _record(self, value: Any, text: str | None, route: _JsonPath) -> Record:
         text = record_text(value) if text is None else text
-        keys = {self.key + f"_{place}" * (place > 1): key for place, key in enumerate(way.matched, 1)}
+        keys = {self.key + f"_{place}" * (place > 1): key for place, key in enumerate(route.matched, 1)}
         if isinstance(value, list):
             value = self._named(value, keys)
         if not isinstance(value, dict):
             return value, text
-        if self.inherit or (way.parents and self.inherit is None):
-            value = self._with_parents(value, way)
+        if self.inherit or (route.parents and self.inherit is None):
+            value = self._with_parents(value, route)
         return {**keys, **value} if keys else value, text
 
     def _named(self, row: list[Any], keys: Mapping[str, str]) -> dict[str, Any] | Error:
@@ -116,15 +116,15 @@ class RecordFinder:
             return Error(f"the record is an array of {len(row)} values, and should have {len(names)}.{fix}")
         return dict(zip(names, row, strict=True))
 
-    def _with_parents(self, record: dict[str, Any], way: _Way) -> dict[str, Any]:
-        outer, name, parents = way.outline(), "root", []
-        for key in way.keys:
+    def _with_parents(self, record: dict[str, Any], route: _JsonPath) -> dict[str, Any]:
+        outer, name, parents = route.outline(), "root", []
+        for key in route.keys:
             if not isinstance(outer, dict) or key == ANY_KEY:
                 break
             parents.append((name, {member: value for member, value in outer.items() if member != key}))
             outer, name = outer.get(key), key
         inherited: dict[str, Any] = {}
-        for name, parent in reversed([*parents, *way.parents]):
+        for name, parent in reversed([*parents, *route.parents]):
             inherited = {
                 f"{name}.{key}" if key in record or key in inherited else key: value
                 for key, value in parent.items()

@@ -1,7 +1,7 @@
 """Blocks of JSON Lines to columns with no Python for each line, which works while the records are alike."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -18,11 +18,7 @@ from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings
 from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.files import LONGEST_RECORD, is_utf8, shown
-from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.decode.records import raw_records
 
-_LINES_STUDIED = (8, 200)  # a few lines mostly show the types, and each post or poll has a reader of its own
-_LEAST_FOR_ARROW = 8192  # bytes. Python reads less sooner than Arrow can be told the types.
 _LONGEST_VALUE = 40  # bytes, with room for a time in nanoseconds and its zone
 _LINE_END, _OPEN, _CLOSE, _QUOTE, _COLON, _COMMA, _SPACE = b'\n{}":, '
 
@@ -108,51 +104,6 @@ def _texts(codes: np.ndarray, starts: Integers, is_end: Callable[[np.ndarray], n
     return with_gaps.take(np.arange(0, offsets.size, 2))
 
 
-class LineReader:
-    """Reads block after block, and remembers the types that Arrow needs."""
-
-    def __init__(self, records: Callable[[bytes, Definition | None], Iterable[Record]], *, flat: bool = True) -> None:
-        """`records` decodes one line or message. `flat` says that an object on a line is itself the record."""
-        self._records, self._flat = records, flat
-        self._known: tuple[Definition | None, pa.Schema | None] = None, None
-
-    def raw(
-        self, block: bytes, pieces: Callable[[], Sequence[bytes]], definition: Definition | None, first: int = 1
-    ) -> RawColumns:
-        """Return the records of a block, whose lines or messages `pieces` gives."""
-        quick = definition if self._flat and len(block) > _LEAST_FOR_ARROW else None
-        if quick:
-            for schema in filter(None, self._likely_types(block, quick)):
-                if raw := _all_at_once(block, schema, quick, first):
-                    return raw
-        values, texts, sizes = self._decoded(pieces(), definition)
-        if quick:
-            self._learn(values, quick)
-        raw = raw_records(values, definition, np.arange(first, first + len(values)), texts)
-        return replace(raw, message_sizes=sizes) if max(sizes, default=0) > 1 else raw
-
-    def _likely_types(self, block: bytes, definition: Definition) -> Iterator[pa.Schema | None]:
-        learnt_for, schema = self._known
-        if learnt_for is definition:
-            yield schema
-            return
-        for count in _LINES_STUDIED:
-            start = block[: block.rfind(b"\n", 0, 2**16) + 1].split(b"\n", count)[:count]
-            yield self._learn(self._decoded(start, definition)[0], definition)
-
-    def _decoded(
-        self, pieces: Sequence[bytes], definition: Definition | None
-    ) -> tuple[list[Any], list[str], list[int]]:
-        """Return the value and the text of each record, and how many records each piece has."""
-        found = [list(self._records(piece, definition)) for piece in pieces if piece.strip()]
-        records = list(chain.from_iterable(found))
-        return [value for value, _ in records], [text for _, text in records], list(map(len, found))
-
-    def _learn(self, values: list[Any], definition: Definition) -> pa.Schema | None:
-        self._known = definition, (schema := _schema(values, definition))
-        return schema
-
-
 def one_member(block: bytes, key: str, first: int) -> RawColumns | None:
     """Return the records of a block with just one member, if it can be found without parsing them."""
     lines = ObjectLines.of(block)
@@ -161,7 +112,7 @@ def one_member(block: bytes, key: str, first: int) -> RawColumns | None:
     return RawColumns({key: values}, np.arange(first, first + len(lines)), lines.record, "json")
 
 
-def _all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first: int) -> RawColumns | None:
+def all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first: int) -> RawColumns | None:
     """Read a block with Arrow, if every line is one object that fits the schema."""
     if not (lines := ObjectLines.of(block) or ObjectLines.of(block.strip())):
         return None
@@ -185,7 +136,7 @@ def _all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first:
     )
 
 
-def _schema(records: list[Any], definition: Definition) -> pa.Schema | None:
+def schema_for(records: list[Any], definition: Definition) -> pa.Schema | None:
     """Return the types in which Arrow reads such records with nothing lost, if there are any."""
     try:
         return pa.schema(_struct([record for record in records if isinstance(record, dict)], definition.fields))

@@ -5,78 +5,25 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any
 
-from geostreamz.events.columns import MOST_NESTING, is_too_deep
+from geostreamz.events.columns import MOST_NESTING
 from geostreamz.formats.decode.files import (
-    KEPT_OF_LONG_RECORD,
     LONGEST_RECORD,
-    NOT_TEXT,
-    TOO_LONG,
     ByteSource,
     Readable,
     opened,
 )
 from geostreamz.formats.decode.parts import Record
+from geostreamz.formats.json_text.lines import TOO_DEEP, checked, decode_record
 from geostreamz.messages import Error
 
-_TOO_DEEP = f"the record is nested more than {MOST_NESTING} deep."
 _MOST_OUTLINED = 2000  # members of one object
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _TOKEN = re.compile(_STRING + r'|["\[\]{},]')
-_UNDECODED = re.compile("[\udc80-\udcff]")
-
-
-def decode_record(text: str) -> Record:
-    """Decode one record. Bytes that were not UTF-8 are in `text` as surrogate escapes."""
-    if len(text) > LONGEST_RECORD:
-        return Error(TOO_LONG), _printable(text[:KEPT_OF_LONG_RECORD])
-    try:
-        return _checked(json.loads(text), text)
-    except RecursionError:
-        return Error(_TOO_DEEP), _printable(text)
-    except ValueError as error:
-        if _UNDECODED.search(text):
-            return Error(NOT_TEXT), _printable(text)
-        why = (
-            f"{error.msg.lower()}, at character {error.pos + 1}"
-            if isinstance(error, json.JSONDecodeError)
-            else "a number is too long"
-        )
-        return Error(f"the record is not valid JSON: {why}."), text
-
-
-def decode_line(line: bytes) -> Record:
-    """Decode one record from UTF-8."""
-    return decode_record(line.decode(errors="surrogateescape"))
-
-
-def is_json_lines(text: bytes) -> bool:
-    """Tell JSON Lines, whichever of them are broken, from one document over several lines, whole or cut off."""
-    lines = [line.rstrip() for line in text[: 2**18].splitlines() if line.strip()]
-    if len(lines) < 2 or not any(line.startswith((b"{", b"[")) and len(line) > 1 for line in lines):
-        return len(text) > 2**18 and b'}\n{"' in text.replace(b"\r", b"")
-    # No document has two values with nothing between them.
-    if any(one.endswith((b"}", b"]")) and other.startswith((b'{"', b"[")) for one, other in pairwise(lines)):
-        return not {b"{", b"["} & set(lines)
-    whole = (decode_line(line)[0] for line in lines[:100] if line.startswith(b"{"))
-    opens = lines[0].endswith((b"[", b"{", b",", b":")) or lines[0].startswith(b"[")
-    return not opens and any(isinstance(value, dict) for value in whole)
-
-
-def _printable(text: str) -> str:
-    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
-def _checked(value: Any, text: str) -> Record:
-    if not text.isascii() and _UNDECODED.search(text):
-        return Error(NOT_TEXT), _printable(text)
-    if text.count("[") + text.count("{") > MOST_NESTING and is_too_deep(text):
-        return Error(_TOO_DEEP), text
-    return value, text
 
 
 class Document:
@@ -126,7 +73,7 @@ class Document:
             # Anything else may be a number that the end of the block has cut.
             if isinstance(value, dict | list | str) and end - self._at <= LONGEST_RECORD:
                 text, self._at = self._text[self._at : end], end
-                return _checked(value, text)
+                return checked(value, text)
         length = self._length()
         text = self._text[self._at : self._at + length]
         self._at += length
@@ -148,7 +95,7 @@ class Document:
                 if not depth:
                     return seen
                 if depth > 1000 * MOST_NESTING:
-                    raise self.broken(_TOO_DEEP)
+                    raise self.broken(TOO_DEEP)
             if len(self._text) - self._at > LONGEST_RECORD:
                 raise Error(f"{self.name} has a record longer than {LONGEST_RECORD // 2**20} MB.")
             if not self._more():

@@ -1,28 +1,108 @@
-"""Decoders that read many small JSON messages as one lot."""
+"""Lines and small messages of JSON to records: with Arrow while they are alike, and with Python where they are not."""
 
+import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby, pairwise
+from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from geostreamz.events.columns import MOST_NESTING, is_too_deep
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns
-from geostreamz.formats.decode.files import shown
+from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, NOT_TEXT, TOO_LONG, shown
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.format import Decoder, Format, document
-from geostreamz.formats.json_text.columns import LineReader
-from geostreamz.formats.json_text.document import decode_line
+from geostreamz.formats.decode.records import raw_records
+from geostreamz.formats.format import Decoder, Format
+from geostreamz.formats.json_text.columns import all_at_once, schema_for
+from geostreamz.messages import Error
 
-_BARE = re.compile(rb"\s*+\{[^\r\n]*+\s*+")
+TOO_DEEP = f"the record is nested more than {MOST_NESTING} deep."
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_LINES_STUDIED = (8, 200)  # a few lines mostly show the types, and each post or poll has a decoder of its own
+_LEAST_FOR_ARROW = 8192  # bytes. Python reads less sooner than Arrow can be told the types.
+
+
+def decode_record(text: str) -> Record:
+    """Decode one record. Bytes that were not UTF-8 are in `text` as surrogate escapes."""
+    if len(text) > LONGEST_RECORD:
+        return Error(TOO_LONG), _printable(text[:KEPT_OF_LONG_RECORD])
+    try:
+        return checked(json.loads(text), text)
+    except RecursionError:
+        return Error(TOO_DEEP), _printable(text)
+    except ValueError as error:
+        if _UNDECODED.search(text):
+            return Error(NOT_TEXT), _printable(text)
+        why = (
+            f"{error.msg.lower()}, at character {error.pos + 1}"
+            if isinstance(error, json.JSONDecodeError)
+            else "a number is too long"
+        )
+        return Error(f"the record is not valid JSON: {why}."), text
+
+
+def decode_line(line: bytes) -> Record:
+    """Decode one record from UTF-8."""
+    return decode_record(line.decode(errors="surrogateescape"))
+
+
+def is_json_lines(text: bytes) -> bool:
+    """Tell JSON Lines, whichever of them are broken, from one document over several lines, whole or cut off."""
+    lines = [line.rstrip() for line in text[: 2**18].splitlines() if line.strip()]
+    if len(lines) < 2 or not any(line.startswith((b"{", b"[")) and len(line) > 1 for line in lines):
+        return len(text) > 2**18 and b'}\n{"' in text.replace(b"\r", b"")
+    # No document has two values with nothing between them.
+    if any(one.endswith((b"}", b"]")) and other.startswith((b'{"', b"[")) for one, other in pairwise(lines)):
+        return not {b"{", b"["} & set(lines)
+    whole = (decode_line(line)[0] for line in lines[:100] if line.startswith(b"{"))
+    opens = lines[0].endswith((b"[", b"{", b",", b":")) or lines[0].startswith(b"[")
+    return not opens and any(isinstance(value, dict) for value in whole)
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def checked(value: Any, text: str) -> Record:
+    """Return a decoded record, unless its text is not UTF-8 or is nested too deep."""
+    if not text.isascii() and _UNDECODED.search(text):
+        return Error(NOT_TEXT), _printable(text)
+    if text.count("[") + text.count("{") > MOST_NESTING and is_too_deep(text):
+        return Error(TOO_DEEP), text
+    return value, text
+
+
+def _line_records(piece: bytes, definition: Definition | None) -> Iterable[Record]:
+    """Return the record of a line, or those of a message, which may also be one record over several lines."""
+    whole = decode_line(piece.rstrip(b"\r\n"))
+    if isinstance(whole[0], Error) and is_json_lines(piece):
+        return map(decode_line, filter(bytes.strip, piece.splitlines()))
+    return [whole]
 
 
 class JsonDecoder(Decoder):
-    """`reader` reads all but the messages that hold `apart`, each of which is a document."""
+    """A decoder that reads many lines or small messages as one chunk, and remembers the types that Arrow needs.
 
-    def __init__(self, format: Format, reader: LineReader, apart: bytes | None = None) -> None:
+    `records` decodes one line or message, and `flat` says that an object on a line is itself the record.
+    A message that holds the bytes `apart` is read as a document.
+    """
+
+    def __init__(
+        self,
+        format: Format,
+        records: Callable[[bytes, Definition | None], Iterable[Record]] = _line_records,
+        *,
+        flat: bool = True,
+        apart: bytes | None = None,
+    ) -> None:
         super().__init__(format)
-        self._reader, self._apart = reader, apart
+        self._records, self._flat, self._apart = records, flat, apart
+        self._known: tuple[Definition | None, pa.Schema | None] = None, None
 
     def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
         block = b"\n".join([message.strip() for message in messages])
@@ -43,7 +123,7 @@ class JsonDecoder(Decoder):
         """With no `messages`, each line of the block is one."""
 
         def reading(definition: Definition | None) -> Iterator[RawColumns]:
-            raw = self._reader.raw(block, lambda: messages or block.splitlines(), definition)
+            raw = self.raw(block, definition, messages=messages)
             if messages and not raw.message_sizes and len(raw.positions) > len(messages):  # a record on each line
                 sizes = [message.strip().count(b"\n") + 1 for message in messages[:-1] if message.strip()]
                 raw = replace(raw, message_sizes=[*sizes, len(raw.positions) - sum(sizes)])
@@ -51,32 +131,36 @@ class JsonDecoder(Decoder):
 
         return [RawChunk(reading, wanted, partial(shown, block))] if block.strip() else []
 
+    def raw(
+        self, block: bytes, definition: Definition | None, first: int = 1, messages: Sequence[bytes] | None = None
+    ) -> RawColumns:
+        """Return the records of a block of lines, or of the block that `messages` make, numbered from `first`."""
+        quick = definition if self._flat and len(block) > _LEAST_FOR_ARROW else None
+        if quick:
+            for schema in filter(None, self._likely_types(block, quick)):
+                if raw := all_at_once(block, schema, quick, first):
+                    return raw
+        values, texts, sizes = self._decoded(messages or block.splitlines(), definition)
+        if quick:
+            self._learn(values, quick)
+        raw = raw_records(values, definition, np.arange(first, first + len(values)), texts)
+        return replace(raw, message_sizes=sizes) if max(sizes, default=0) > 1 else raw
 
-class FeatureDecoder(Decoder):
-    """`raw` puts decoded features into columns. A message that is not one bare feature is a document."""
+    def _likely_types(self, block: bytes, definition: Definition) -> Iterator[pa.Schema | None]:
+        learnt_for, schema = self._known
+        if learnt_for is definition:
+            yield schema
+            return
+        for count in _LINES_STUDIED:
+            start = block[: block.rfind(b"\n", 0, 2**16) + 1].split(b"\n", count)[:count]
+            yield self._learn(self._decoded(start, definition)[0], definition)
 
-    def __init__(self, format: Format, raw: Callable[[Sequence[Record], Definition | None], RawColumns]) -> None:
-        super().__init__(format)
-        self._raw = raw
+    def _decoded(self, pieces: Sequence[bytes], read: Definition | None) -> tuple[list[Any], list[str], list[int]]:
+        """Return the value and the text of each record, and how many records each piece has."""
+        found = [list(self._records(piece, read)) for piece in pieces if piece.strip()]
+        records = list(chain.from_iterable(found))
+        return [value for value, _ in records], [text for _, text in records], list(map(len, found))
 
-    def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
-        chunks = []
-        # RFC 8142 puts a record separator before each feature.
-        for are_bare, group in groupby((message.lstrip(b"\x1e") for message in messages if message.strip()), _is_bare):
-            some = list(group)
-            if are_bare:
-                chunks.append(RawChunk(partial(self._read, some), definition, partial(_shown_together, some)))
-            else:
-                chunks += [document(self.format, message, definition) for message in some]
-        return chunks
-
-    def _read(self, messages: Sequence[bytes], definition: Definition | None) -> Iterator[RawColumns]:
-        yield self._raw([decode_line(message.strip()) for message in messages], definition)
-
-
-def _shown_together(messages: Sequence[bytes]) -> str:
-    return shown(b"\n".join(messages))
-
-
-def _is_bare(message: bytes) -> bool:
-    return bool(_BARE.fullmatch(message)) and b'"features"' not in message and b'"crs"' not in message
+    def _learn(self, values: list[Any], definition: Definition) -> pa.Schema | None:
+        self._known = definition, (schema := schema_for(values, definition))
+        return schema

@@ -29,18 +29,20 @@ _MISSING_PART = "the other parts of this AIS message did not come."
 
 
 @dataclass
-class _Waiting:
+class _PartialMessage:
+    """An AIS message that still lacks parts."""
+
     since: int
     parts: list[Sentence]
     lines: list[str]
 
 
 class AisReader:
-    """Puts the parts of each message together, though others come between them."""
+    """A reader that puts the parts of each AIS message together, though others come between them."""
 
     def __init__(self) -> None:
         self._pyais = needed("pyais", "feeds")
-        self._waiting: dict[tuple[str, ...], _Waiting] = {}
+        self._waiting: dict[tuple[str, ...], _PartialMessage] = {}
         self._count = 0
 
     def take(self, sentence: Sentence, line: str) -> Iterator[Record]:
@@ -63,7 +65,7 @@ class AisReader:
         if int(number) != 1 + len(self._waiting[key].parts if key in self._waiting else ()):
             yield Error(_MISSING_PART), line
             return
-        waiting = self._waiting.setdefault(key, _Waiting(self._count, [], []))
+        waiting = self._waiting.setdefault(key, _PartialMessage(self._count, [], []))
         waiting.parts.append(sentence)
         waiting.lines.append(line)
         if number == total:

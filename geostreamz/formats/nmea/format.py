@@ -35,7 +35,7 @@ _REPORT = Definition(
 
 
 class Nmea(FixedFormat):
-    """AIS messages and GPS fixes. A sentence of another kind is not a record, unless it is damaged."""
+    """A stream of AIS messages and GPS fixes. A sentence of another kind is not a record, unless it is damaged."""
 
     type: Literal["nmea"] = "nmea"
     fixes: Literal["RMC", "GGA"] = "RMC"
@@ -56,14 +56,14 @@ class Nmea(FixedFormat):
         return _NmeaDecoder(self, sender)
 
     def _found(self, source: ByteSource, path: Readable) -> Iterator[Record]:
-        reader = _Reader(self, live=not isinstance(path, Path))
+        reader = _NmeaReader(self, live=not isinstance(path, Path))
         for block in source.lines():
             yield from reader.take(block.splitlines())
         yield from reader.end()
 
 
-class _Reader:
-    """Reads the lines of one file or connection. On a `live` one, a record with no time gets the present."""
+class _NmeaReader:
+    """A reader of the lines of one file or connection. On a `live` one, a record with no time gets the present."""
 
     def __init__(self, format: Nmea, sender: str | None = None, *, live: bool) -> None:
         self._format, self._sender, self._live = format, sender, live
@@ -113,9 +113,11 @@ def _announced_time(fields: Sequence[str]) -> datetime:
 
 
 class _NmeaDecoder(Decoder):
+    """A decoder that keeps the parts of messages, and the last known date, from one line to the next."""
+
     def __init__(self, format: Nmea, sender: str | None) -> None:
         super().__init__(format)
-        self._reader = _Reader(format, sender, live=True)
+        self._reader = _NmeaReader(format, sender, live=True)
 
     def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
         return _chunks([list(self._reader.take(message.splitlines())) for message in messages], definition)

@@ -14,7 +14,7 @@ _DAY = timedelta(days=1)
 
 
 class GpsReader:
-    """Gives a record for each `wanted` sentence, RMC or GGA, or for the other kind while no such has come."""
+    """A reader that gives a record for each `wanted` sentence, RMC or GGA, or for the other until one has come."""
 
     def __init__(self, wanted: str, track: str | None, sender: str | None, *, live: bool) -> None:
         self._pynmea2 = needed("pynmea2", "feeds")

@@ -13,7 +13,7 @@ _CLOSINGS = {b"<![CDATA[": b"]]>", b"<!--": b"-->"}
 
 
 class XmlDecoder(Decoder):
-    """A document ends with its root. One that is cut off ends at the next declaration, or the next such root."""
+    """A decoder that ends a document with its root, or if it is cut off, at the next declaration or such root."""
 
     def __init__(self, format: Format) -> None:
         super().__init__(format)

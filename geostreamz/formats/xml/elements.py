@@ -49,7 +49,7 @@ def elements(
     source: ByteSource, name: str, is_record: Callable[[Sequence[XmlElement]], bool]
 ) -> Iterator[tuple[Found, str]]:
     """Yield each record with its text. `is_record` is given the open elements, the newest last."""
-    reader, block = _Reader(name, is_record), source.stream.read(_FED_AT_ONCE).lstrip(b" \t\r\n")
+    reader, block = _ElementParser(name, is_record), source.stream.read(_FED_AT_ONCE).lstrip(b" \t\r\n")
     if not block:
         raise Error(f"{name} is empty.")
     while True:
@@ -64,7 +64,9 @@ def elements(
         reader.found, block = [], source.stream.read(_FED_AT_ONCE)
 
 
-class _Reader:
+class _ElementParser:
+    """A streaming parser that builds the elements of each record, and keeps little else."""
+
     def __init__(self, name: str, is_record: Callable[[Sequence[XmlElement]], bool]) -> None:
         self.found: list[tuple[Found, str]] = []
         self._name, self._is_record = name, is_record

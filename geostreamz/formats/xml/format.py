@@ -25,7 +25,7 @@ _Place = tuple[str, ...]
 
 
 class Xml(Format):
-    """Any XML. Namespaces need not be named. With no `records`, RSS, Atom and GPX are read by their own formats."""
+    """An XML document. Namespaces need not be named. With no `records`, RSS, Atom and GPX go to their own formats."""
 
     type: Literal["xml"] = "xml"
     records: str | None = None
@@ -38,7 +38,7 @@ class Xml(Format):
     def decoder(self) -> Decoder:
         return XmlDecoder(self)
 
-    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns, None, None]:
+    def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         if self.records:
             place = tuple(name.rpartition(":")[2] for name in self.records.strip("/").split("/"))
         elif other := _own_format(places := _survey(path)):
@@ -70,7 +70,7 @@ def _own_format(places: Collection[_Place]) -> Format | None:
 
 
 @dataclass
-class _Seen:
+class _ElementStats:
     """The elements at one place."""
 
     count: int = 0
@@ -79,19 +79,19 @@ class _Seen:
 
 
 class _EnoughError(Exception):
-    pass
+    """The signal that a survey has seen enough elements."""
 
 
-def _survey(path: Readable) -> dict[_Place, _Seen]:
+def _survey(path: Readable) -> dict[_Place, _ElementStats]:
     """Return what the start of a document has at each place."""
-    places: dict[_Place, _Seen] = {}
+    places: dict[_Place, _ElementStats] = {}
     left = iter(range(_ELEMENTS_STUDIED))
 
     def note(open_now: Sequence[XmlElement]) -> bool:
         if next(left, None) is None:
             raise _EnoughError
         place, attributes = tuple(element.name for element in open_now), open_now[-1].attributes
-        seen = places.setdefault(place, _Seen())
+        seen = places.setdefault(place, _ElementStats())
         seen.count += 1
         seen.names.update(attributes)
         for depth in range(max(1, len(place) - 4), len(place)):
@@ -108,7 +108,7 @@ def _survey(path: Readable) -> dict[_Place, _Seen]:
     return places
 
 
-def _likeliest(places: dict[_Place, _Seen], definition: Definition | None, name: str) -> _Place:
+def _likeliest(places: dict[_Place, _ElementStats], definition: Definition | None, name: str) -> _Place:
     if definition:
         fitting = {
             place: len(match_names(definition.fields, [*seen.names, *_inherited(places, place)]))
@@ -124,10 +124,10 @@ def _likeliest(places: dict[_Place, _Seen], definition: Definition | None, name:
     return max(repeated or places, key=lambda place: (len(_own(places, place)), -len(place)))
 
 
-def _own(places: dict[_Place, _Seen], place: _Place) -> set[str]:
+def _own(places: dict[_Place, _ElementStats], place: _Place) -> set[str]:
     return {name for name in places[place].names if "." not in name}
 
 
-def _inherited(places: dict[_Place, _Seen], place: _Place) -> Iterator[str]:
+def _inherited(places: dict[_Place, _ElementStats], place: _Place) -> Iterator[str]:
     for depth in range(1, len(place)):
         yield from (f"{place[depth - 1]}.{name}" for name in places[place[:depth]].names)

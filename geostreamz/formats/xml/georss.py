@@ -40,7 +40,7 @@ _LATITUDE_FIRST = re.compile(r".*EPSG\D.*\b(4326|4979)", re.IGNORECASE)
 
 
 class GeoRss(FixedFormat):
-    """RSS or Atom, with places in GeoRSS Simple, GML or W3C geo. An item's other elements are read as `Xml` does."""
+    """An RSS or Atom feed, with places in GeoRSS Simple, GML or W3C geo. Other elements are read as `Xml` does."""
 
     type: Literal["georss"] = "georss"
 

@@ -28,7 +28,7 @@ _POINT = Definition(
 
 
 class Gpx(FixedFormat):
-    """GPX 1.0 or 1.1. The track id is the name of a point's track or route, or else such as ``track 2``."""
+    """A GPX 1.0 or 1.1 file. The track id is the name of a point's track or route, or else such as ``track 2``."""
 
     type: Literal["gpx"] = "gpx"
     points: Literal["all", "track", "route", "waypoint"] = "all"

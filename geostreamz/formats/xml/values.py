@@ -10,7 +10,7 @@ from geostreamz.formats.xml.elements import XmlElement
 
 
 class Flattener:
-    """Names what lies deeper with dots, as in ``position.lat``. A child that repeats is a list.
+    """A maker of flat records, which names what lies deeper as in ``position.lat``. A child that repeats is a list.
 
     One element cannot show whether a child might repeat, so the definition says, or else all the `elements` do.
     """

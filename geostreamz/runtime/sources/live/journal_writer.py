@@ -286,9 +286,11 @@ class JournalFeed(LiveSource):
 
     def _as_it_came(self, arrival: Arrival) -> _Draft | None:
         stamp, received, chunk, _ = arrival
-        if not (isinstance(chunk, RawChunk) and chunk.body and chunk.body.definition is self.definition):
+        if not (
+            isinstance(chunk, RawChunk) and chunk.body and chunk.definition and chunk.definition is self.definition
+        ):
             return None
-        post = Post(chunk.body, stamp, received, self._latest(chunk, received), chunk)
+        post = Post(chunk.body, chunk.format, chunk.definition, stamp, received, self._latest(chunk, received), chunk)
         return self._packer.entry(post, len(chunk)), post
 
     def _as_ledger(self, arrivals: list[Arrival]) -> _Draft:

@@ -1,18 +1,17 @@
 """Posts that a journal keeps as they came, so that their senders wait for the disk and not for typing too."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.bodies import read_body
-from geostreamz.formats.decode.chunks import Body, RawChunk
-from geostreamz.formats.format import Format
+from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.messages import parse_arrivals
 from geostreamz.formats.registry import as_format
 from geostreamz.storage.entries import Entry, whole
@@ -22,7 +21,9 @@ from geostreamz.storage.record_table import definition_from, definition_metadata
 class Post(NamedTuple):
     """It has all that typing it takes, so it gives the same records after any edit."""
 
-    body: Body
+    body: bytes
+    format: Mapping[str, Any]
+    definition: Definition
     stamp: int
     received: int
     latest: int
@@ -32,7 +33,7 @@ class Post(NamedTuple):
 
     def chunks(self) -> list[RawChunk]:
         """Return its records."""
-        return read_body(self.body.format, self.body.data, self.body.definition) if self.chunk is None else [self.chunk]
+        return read_body(as_format(self.format), self.body, self.definition) if self.chunk is None else [self.chunk]
 
 
 Stored: TypeAlias = pa.RecordBatch | Post
@@ -43,15 +44,15 @@ class PostPacker:
     """Makes entries of posts, and remembers what they have in common."""
 
     def __init__(self) -> None:
-        self._known: tuple[Format, Definition] | None = None
+        self._known: tuple[Mapping[str, Any], Definition] | None = None
         self._reading = ""
 
     def entry(self, post: Post, rows: int) -> Entry:
         """Return what `stored_in` reads."""
-        data, format, definition = post.body
+        data, format, definition = post[:3]
         if self._known != (format, definition):
             self._known = format, definition
-            self._reading = json.dumps([format.model_dump(mode="json"), definition_metadata(definition)])
+            self._reading = json.dumps([format, definition_metadata(definition)])
         metadata = {"kind": "records", "first": post.stamp, "last": post.stamp, "rows": rows}
         return Entry(metadata | {"reading": self._reading, "received": post.received, "latest": post.latest}, {}, data)
 
@@ -61,20 +62,20 @@ def stored_in(entry: Entry) -> Stored | None:
     metadata, tables, data = entry
     if data:
         return Post(
-            Body(data, *_reading_from(metadata["reading"])), metadata["first"], metadata["received"], metadata["latest"]
+            data, *_reading_from(metadata["reading"]), metadata["first"], metadata["received"], metadata["latest"]
         )
     return whole(tables["records"]) if tables else None
 
 
 @lru_cache(16)
-def _reading_from(text: str) -> tuple[Format, Definition]:
+def _reading_from(text: str) -> tuple[Mapping[str, Any], Definition]:
     format, definition = json.loads(text)
-    return as_format(format), definition_from(definition)
+    return format, definition_from(definition)
 
 
 def as_ledgers(parts: Iterable[Stored]) -> Iterator[pa.RecordBatch]:
     """Yield the records as ledgers. Posts in a row are typed together."""
-    for definition, run in groupby(parts, lambda each: each.body.definition if isinstance(each, Post) else None):
+    for definition, run in groupby(parts, lambda each: each.definition if isinstance(each, Post) else None):
         if definition is None:
             yield from run
         elif chunks := [(chunk, post) for post in run for chunk in post.chunks()]:

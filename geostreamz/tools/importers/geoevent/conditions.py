@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.formats.decode.chunks import Payload
-from geostreamz.formats.decode.files import opened
+from geostreamz.formats.decode.files import Payload, opened
 from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent.operands import Operands, Part

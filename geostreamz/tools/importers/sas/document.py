@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from geostreamz.formats.decode.chunks import Payload
-from geostreamz.formats.decode.files import opened
+from geostreamz.formats.decode.files import Payload, opened
 from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.inputs import Generator
 from geostreamz.locations import relative_to
