@@ -224,7 +224,10 @@ def test_a_newest_first_file_waits_whole_for_a_last_line_with_no_end(service, fo
 def test_an_edit_between_the_parts_of_a_long_message_neither_loses_nor_repeats():
     records = shuffled(40, bad=(3, 30))
     message, anywhere = LongMessage(records, 0, 2**62), FIX.copy(geometry=None)
-    parts = [message.part(0, 20, FIX).parsed(1), message.part(20, 40, anywhere).parsed(21)]
+    parts = [
+        message.part(0, 20, FIX).for_definition(FIX),
+        message.part(20, 40, anywhere).for_definition(anywhere).moved(20),
+    ]
     found = [n for part in parts for n in part.data["n"].to_pylist()]
     assert found.pop(28) == 29
     assert (found, [each.position for each in parts[0].refused]) == (by_time(records), [3])
