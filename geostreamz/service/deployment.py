@@ -23,7 +23,7 @@ from geostreamz.service.model.advice import warnings_for
 from geostreamz.service.model.earlier_plan import earlier_plan
 from geostreamz.service.model.lineage import Describer, Node
 from geostreamz.service.model.planner import make_plan, open_operators
-from geostreamz.service.series import Series
+from geostreamz.service.scheduled_runs import Series
 from geostreamz.service.watch import Watch
 from geostreamz.storage.folder import clear, has_state
 

@@ -36,7 +36,7 @@ from geostreamz.service.model.building import build
 from geostreamz.service.model.draft import Draft
 from geostreamz.service.model.lineage import Node, Outlet
 from geostreamz.service.model.planner import files_read, make_plan
-from geostreamz.service.series import Series
+from geostreamz.service.scheduled_runs import Series
 from geostreamz.service.state_folders import default_folder, needs_a_folder
 
 BATCH_ROWS = 50_000  # a batch costs about as much as 5,000 rows do, whatever its size

@@ -12,7 +12,7 @@ from geostreamz.contracts.description import downstream_of, upstream_of
 from geostreamz.contracts.input import StoredInput
 from geostreamz.inputs import Kafka
 from geostreamz.runtime.plan import PhysicalNode, Plan, described
-from geostreamz.service.capacity.rhythm import Rhythm, rhythm_of
+from geostreamz.service.capacity.arrival_rates import Rhythm, rhythm_of
 from geostreamz.service.capacity.samples import Sample
 from geostreamz.service.capacity.trial import Tried
 

@@ -20,8 +20,8 @@ from geostreamz.formats.messages import parse_arrivals
 from geostreamz.inputs import File, Frame, Kafka, Mqtt, Recording, Udp, WebSocket
 from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.plan import PhysicalNode, Plan
+from geostreamz.service.capacity.arrival_rates import Rhythm, rhythm_of
 from geostreamz.service.capacity.clocks import working
-from geostreamz.service.capacity.rhythm import Rhythm, rhythm_of
 from geostreamz.service.inspect.preview import parse
 from geostreamz.storage.entries import whole
 from geostreamz.storage.log import read_log
