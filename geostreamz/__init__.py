@@ -13,11 +13,10 @@ from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
 from geostreamz.server.remote import RemoteService
 from geostreamz.server.serving import serve
+from geostreamz.service import catalog
 from geostreamz.service.files.python_code import to_python
-from geostreamz.service.flow import Flow
 from geostreamz.service.inspect.mapped import mapped_flows
-from geostreamz.service.model import catalog
-from geostreamz.service.service import Service
+from geostreamz.service.service import Flow, Service
 from geostreamz.service.watch import Watch
 from geostreamz.tools.importers.geoevent import ImportReport, import_geoevent
 from geostreamz.tools.importers.sas import read_sas

@@ -21,15 +21,16 @@ from geostreamz.runtime.inline import InlineRun
 from geostreamz.runtime.tasks.step import holds_nothing
 from geostreamz.runtime.ticks import Signal, Update
 from geostreamz.runtime.versions import Version
-from geostreamz.service.flow import Flow
 from geostreamz.service.inspect import reports
 from geostreamz.service.inspect.preview import collected, parse, plan_for
-from geostreamz.service.service import Service
+from geostreamz.service.service import Flow, Service
 
 __all__ = ["Harness", "source"]
 
 
-class _Fed(LiveInput):
+class _HarnessInput(LiveInput):
+    """An input that stands for the rows that a `Harness` feeds."""
+
     type: Literal["test"] = "test"
 
     def listen(self, context: SourceContext) -> Callable[[], None]:
@@ -38,11 +39,11 @@ class _Fed(LiveInput):
 
 def source(definition: Definition, name: str = "source") -> Flow:
     """Return a flow to build on, whose events a `Harness` will feed."""
-    return Service("geostreamz.testing").input(_Fed(), definition, name=name)
+    return Service("geostreamz.testing").input(_HarnessInput(), definition, name=name)
 
 
 class Harness:
-    """Runs the steps that lead to a flow, in this thread, on rows fed in place of its inputs.
+    """A run of the steps that lead to a flow, in this thread, on rows fed in place of its inputs.
 
     Rows pass in the order in which they are fed, and the clock follows their times.
 

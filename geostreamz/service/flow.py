@@ -1,7 +1,7 @@
 """A flow of events."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, final
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 import pandas as pd
 import pyarrow as pa
@@ -15,36 +15,32 @@ from geostreamz.formats.decode.chunks import Records
 from geostreamz.formats.frames import to_pandas
 from geostreamz.messages import Error, about, suggest
 from geostreamz.options import explains_calls
+from geostreamz.service.deployment import Deployment
 from geostreamz.service.inspect.preview import preview
 from geostreamz.service.model.building import build
-from geostreamz.service.model.lineage import Describer, Outlet
+from geostreamz.service.model.lineage import Describer, Node, Outlet
 from geostreamz.service.model.planner import definition_at, merged
 from geostreamz.service.step_methods import StepMethods
 from geostreamz.service.watch import Watch
 
-if TYPE_CHECKING:
-    from geostreamz.service.service import Service
-
 _Output = TypeVar("_Output", bound=outputs.Output)
 
 
-@final
-class Flow(StepMethods):
-    """Events of one definition, on their way through a service.
+class FlowOwner(Protocol):
+    """The part of `Service` that its flows use."""
 
-    A flow is an immutable value. Each step returns a new flow, checked at once, and nothing runs
-    until a flow has an output or a widget and the service is started. Every step takes `name`,
-    which keeps its state across edits above it; the options are those of its class in `gs.steps`.
-    """
+    name: str
+    _deployment: Deployment
 
-    def __init__(self, service: "Service", outlets: tuple[Outlet, ...]) -> None:
+    def _include(self, node: Node) -> None: ...
+
+
+class BaseFlow(StepMethods):
+    """The methods of `Flow`. The subclass stands beside `Service`, since each of the two gives the other."""
+
+    def __init__(self, service: FlowOwner, outlets: tuple[Outlet, ...]) -> None:
         self._service, self._outlets = service, outlets
-        self._definition = merged([definition_at(each.node.physical, each.port) for each in outlets])
-
-    @property
-    def service(self) -> "Service":
-        """The service that it was built for."""
-        return self._service
+        self._definition = merged([definition_at(outlet.node.physical, outlet.port) for outlet in outlets])
 
     @property
     def name(self) -> str:
@@ -59,7 +55,7 @@ class Flow(StepMethods):
     @property
     def description(self) -> Description:
         """The element that it comes from, last, after all that is upstream of it."""
-        describer = Describer({})
+        describer = Describer()
         describer.add(self._outlet().node)
         return describer.description
 
@@ -69,34 +65,34 @@ class Flow(StepMethods):
         return tuple(self._outlet().node.physical.outgoing)
 
     @property
-    def rejects(self) -> "Flow":
+    def rejects(self) -> Self:
         """The rejects of the element that it comes from, as a flow."""
         return self[REJECTS]
 
-    def __getitem__(self, port: str) -> "Flow":
+    def __getitem__(self, port: str) -> Self:
         """Return another output port of the element that it comes from."""
         if not isinstance(port, str):
             raise Error(f"flow[...] takes the name of a port. To keep some fields, use flow.select({port!r}).")
-        return Flow(self._service, tuple(dict.fromkeys(Outlet(each.node, port) for each in self._outlets)))
+        return type(self)(self._service, tuple(dict.fromkeys(Outlet(outlet.node, port) for outlet in self._outlets)))
 
     @explains_calls
-    def merge(self, *others: "Flow", name: str | None = None) -> "Flow":
+    def merge(self, *others: Self, name: str | None = None) -> Self:
         """Return these flows as one. They need the same roles; a field that one lacks is null there."""
         with about("merge"):
-            flow = Flow(self._service, tuple(outlet for each in (self, *others) for outlet in self._own(each)))
+            flow = type(self)(self._service, tuple(outlet for one in (self, *others) for outlet in self._own(one)))
         return flow if name is None else flow.step(steps.Merge(), name=name)
 
-    def step(self, step: steps.Step, *, name: str | None = None, **ports: "Flow") -> "Flow":
+    def step(self, step: steps.Step, *, name: str | None = None, **ports: Self) -> Self:
         """Add any step, such as a plug-in's. This flow goes to its first port, and `ports` to the others."""
         if not isinstance(step, steps.Step):
             raise Error(f"step() takes a step, such as gs.steps.Filter('SOG > 5'), not {step!r}.")
         with about(name or step.type):
             for port, flow in ports.items():
-                if port not in step.input_ports and not isinstance(flow, Flow):
+                if port not in step.input_ports and not isinstance(flow, BaseFlow):
                     raise Error(f"there is no option {port!r}. {suggest(port, ['name', *step.input_ports[1:]])}")
             sources = {step.input_ports[0]: self._outlets} | {port: self._own(flow) for port, flow in ports.items()}
-            self._service._name(node := build(step, name, sources))
-            return Flow(self._service, (Outlet(node),))
+            self._service._include(node := build(step, name, sources))
+            return type(self)(self._service, (Outlet(node),))
 
     @explains_calls
     def output(self, output: _Output, *, name: str | None = None) -> _Output:
@@ -109,7 +105,7 @@ class Flow(StepMethods):
         with about(f"output {name or output.hint or output.type}"):
             node = build(output, name, {IN: self._outlets})
             output.check_flow(self._definition, node.physical.upstream)
-            self._service._attach(node)
+            self._service._include(node)
         return output
 
     @explains_calls
@@ -150,17 +146,8 @@ class Flow(StepMethods):
         `on_restart` is called when the service begins again from its first row. With `all_removals`, a batch also has
         those of `Batch.removals` that were filtered on the way.
         """
-        outlet, deployment = self._outlet(), self._service._deployment
-        return deployment.watch(
-            Watch(
-                on_batch,
-                on_restart,
-                outlet.port,
-                outlet.node,
-                self._service,
-                deployment.unwatch,
-                all_removals=all_removals,
-            )
+        return self._service._deployment.watch(
+            Watch(on_batch, on_restart, *self._outlet(), all_removals, self._service)
         )
 
     def __repr__(self) -> str:
@@ -169,12 +156,12 @@ class Flow(StepMethods):
     def _repr_html_(self) -> str | None:
         return self._definition._repr_html_() if self._definition else None
 
-    def _add(self, model: type[steps.Step], arguments: Mapping[str, Any]) -> "Flow":
+    def _add(self, model: type[steps.Step], arguments: Mapping[str, Any]) -> Self:
         """Add a step, given the arguments of its method. Each means what it does to the model, None too."""
         options = {key: value for key, value in arguments.items() if key in model.model_fields}
         ports = {port: arguments[port] for port in model.input_ports[1:] if port not in options}
         for port in model.input_ports[1:]:
-            if isinstance(options.get(port), Flow):
+            if isinstance(options.get(port), BaseFlow):
                 ports[port] = options.pop(port)
         if model is steps.Call and callable(options["url"]) and options["function"] is None:
             options["function"] = options.pop("url")
@@ -184,8 +171,8 @@ class Flow(StepMethods):
             step = model(**options)
         return self.step(step, name=arguments["name"], **ports)
 
-    def _own(self, flow: "Flow") -> tuple[Outlet, ...]:
-        if not isinstance(flow, Flow):
+    def _own(self, flow: Self) -> tuple[Outlet, ...]:
+        if not isinstance(flow, BaseFlow):
             raise Error(f"it takes flows, not {flow!r}.")
         if flow._service.name != self._service.name:
             raise Error(f"the flow {flow.name} belongs to another service, {flow._service.name}.")

@@ -3,22 +3,30 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from geostreamz.cluster.options import Cluster
+from geostreamz.cluster.placing import Placing
 from geostreamz.cluster.schedule import Schedule
 from geostreamz.messages import describe
-
-if TYPE_CHECKING:
-    from geostreamz.service.deployment import Deployment
+from geostreamz.runtime.run import Run
 
 
-class Series(threading.Thread):
-    """It takes over once the first run has begun. A run that fails is told of, and the next is made all the same."""
+class ScheduledRuns(threading.Thread):
+    """The thread that begins each run after the first. A run that fails is reported, and the next begins all the same.
 
-    def __init__(self, deployment: "Deployment", schedule: Schedule, begin: Callable[[Cluster | None], object]) -> None:
-        super().__init__(name=f"geostreamz schedule: {deployment.name}", daemon=True)
-        self._deployment, self.schedule, self._begin = deployment, schedule, begin
+    It alone changes `failure` and the schedule.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        schedule: Schedule,
+        begin: Callable[[Cluster | None], None],
+        last_run: Callable[[], tuple[Run, Placing | None]],
+        notify: Callable[[str], None],
+    ) -> None:
+        super().__init__(name=f"geostreamz schedule: {name}", daemon=True)
+        self.schedule, self._begin, self._last_run, self._notify = schedule, begin, last_run, notify
         self.failure: str | None = None
         """Why the last run failed or could not start, until one succeeds."""
         self._ended, self._beginning = threading.Event(), threading.Lock()
@@ -61,8 +69,7 @@ class Series(threading.Thread):
 
     def _outcome(self) -> str | None:
         """Wait for the run to end, and return why it failed, if it did."""
-        run = self._deployment.run
-        assert run is not None
+        run, _ = self._last_run()
         run.wait(None)
         reasons = [
             f"{name}: {meter.error or 'every record was rejected.'}"
@@ -73,10 +80,10 @@ class Series(threading.Thread):
         return reason and f"a scheduled run failed: {reason}"
 
     def _note(self, failure: str | None) -> None:
-        self.failure, placing = failure, self._deployment.placing
+        self.failure, (_, placing) = failure, self._last_run()
         if failure:
-            self._deployment.notify(failure)
+            self._notify(failure)
             self.schedule.note_failure()
         else:
-            most_workers = max(each.after for each in placing.pool.changes) if placing else 0
+            most_workers = max(change.after for change in placing.pool.changes) if placing else 0
             self.schedule.note_run(time.monotonic() - self._began, most_workers)

@@ -1,53 +1,74 @@
 """A service: inputs, steps and outputs under one name."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from functools import partial
+import math
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, final
 
 import pandas as pd
 
 from geostreamz.cluster.options import Cluster
-from geostreamz.cluster.schedule import Schedule
+from geostreamz.cluster.worker_pool import Change
+from geostreamz.connectors.python.streamz_input import copied_records
 from geostreamz.contracts.description import Description, Link, LogicalNode, kind_of
 from geostreamz.contracts.durations import DurationLike, parse_duration
 from geostreamz.contracts.element import IN, Element
-from geostreamz.contracts.input import GeneratedInput, Input, LiveInput
-from geostreamz.contracts.pacing import Surges
+from geostreamz.contracts.input import GeneratedInput, Input
+from geostreamz.contracts.pacing import Pacing, Surges
 from geostreamz.contracts.step import Step
+from geostreamz.events.batch import Batch
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.locations import Location
-from geostreamz.messages import Error, about, describe
-from geostreamz.runtime.run import Run, StatePlace
+from geostreamz.messages import Error, about, describe, suggest
+from geostreamz.runtime.loop_thread import EndedError
+from geostreamz.runtime.run import Run, StatePlace, Status
 from geostreamz.service.capacity.planning import plan_capacity
 from geostreamz.service.capacity.result import Capacity, Demand
-from geostreamz.service.controls import Controls
-from geostreamz.service.deployment import Deployment
+from geostreamz.service.deployment import Deployment, StartRequest
 from geostreamz.service.files.loading import read_service_file
 from geostreamz.service.files.python_code import service_to_python
 from geostreamz.service.files.saving import write_service_file
-from geostreamz.service.flow import Flow
+from geostreamz.service.flow import BaseFlow
 from geostreamz.service.inspect import reports
 from geostreamz.service.model.advice import unread, warnings_for
 from geostreamz.service.model.building import build
 from geostreamz.service.model.draft import Draft
 from geostreamz.service.model.lineage import Node, Outlet
 from geostreamz.service.model.planner import files_read, make_plan
-from geostreamz.service.scheduled_runs import Series
-from geostreamz.service.state_folders import default_folder, needs_a_folder
+from geostreamz.service.resending import resend
+from geostreamz.service.state_folders import default_folder, default_place
+from geostreamz.service.watch import Watch
 
 BATCH_ROWS = 50_000  # a batch costs about as much as 5,000 rows do, whatever its size
 State: TypeAlias = str | PathLike[str] | Literal[False] | None
 
 
-class Service(Controls):
+@final
+class Flow(BaseFlow):
+    """A stream of events of one definition, on their way through a service.
+
+    A flow is an immutable value. Each step returns a new flow, checked at once, and nothing runs
+    until a flow has an output or a widget and the service is started. Every step takes `name`,
+    which keeps its state across edits above it; the options are those of its class in `gs.steps`.
+    """
+
+    _service: "Service"
+
+    @property
+    def service(self) -> "Service":
+        """The service that it was built for."""
+        return self._service
+
+
+class Service:
     """The description of a service, and the handle on whatever runs under its name.
 
     Making a `Service` begins a new description. What is running under that name goes on, until
-    `start` swaps the new description in.
+    `start` swaps the new description in. The description is its own, and is edited from one thread at a time.
+    All that runs is shared by the services of its name, and any thread may read or control it.
 
     Examples
     --------
@@ -116,7 +137,7 @@ class Service(Controls):
         have written stays.
         """
         folder = default_folder(self.name) if self._state is None else self._state or None
-        self._deployment.reset(folder, self.description, self.batch_rows)
+        self._deployment.reset(folder, self.description)
 
     @property
     def newest(self) -> "Service":
@@ -140,7 +161,44 @@ class Service(Controls):
     @property
     def files_read(self) -> set[Path]:
         """The files that the service reads: its own, and those of its inputs, tables and fences."""
-        return {*self._files, *(path for each in make_plan(self.description).values() for path in files_read(each))}
+        return {*self._files, *(path for node in make_plan(self.description).values() for path in files_read(node))}
+
+    @property
+    def started(self) -> Description:
+        """The elements as the last `start` or `run` under this name found them."""
+        return self._deployment.started.describer.description
+
+    @property
+    def sending(self) -> bool:
+        """Whether the last `start` or `run` under this name was given `send`."""
+        return self._deployment.started.send
+
+    @property
+    def started_with(self) -> dict[str, Any]:
+        """The `cluster` and `every` of the last `start` or `run` under this name, as keywords for `start`."""
+        scheduled = self._deployment.scheduled
+        return dict(scheduled.schedule.given) if scheduled else {"every": None, "cluster": self._deployment.cluster}
+
+    @property
+    def error(self) -> str | None:
+        """Why it is failing, why the last scheduled run failed, or else what ended the run if no one element did."""
+        run, scheduled = self._deployment.run, self._deployment.scheduled
+        if scheduled and scheduled.failure:
+            return scheduled.failure
+        if run and not run.is_over and (failed := run.failed_steps):
+            return f"the step {failed[0]} has failed. Start the service again to go on from its last good state."
+        return describe(run.crashed) if run and run.crashed else None
+
+    @property
+    def status(self) -> Status:
+        """One of new, running, paused, failing, finished, stopped, failed and scheduled."""
+        run, scheduled = self._deployment.run, self._deployment.scheduled
+        status = run.status if run else "new"
+        if run and status == "running" and run.failed_steps:
+            return "failing"
+        if scheduled is None or status in ("running", "paused"):
+            return status
+        return "scheduled" if scheduled.is_on else "stopped" if status == "finished" else status
 
     def input(
         self, source: Input, definition: Definition | Sequence[Definition] | None = None, *, name: str | None = None
@@ -157,8 +215,7 @@ class Service(Controls):
             raise Error(f"an input's definition is a gs.Definition, not {definition!r}.")
         with about(f"input {name or source.hint or source.type}"):
             node = build(source, name, {}, definition or source.infer(name=name or source.hint or source.type))
-        self._draft = self._draft.with_input(node)
-        self._name(node)
+        self._include(node)
         return Flow(self, (Outlet(node),))
 
     def __getitem__(self, name: str) -> Flow:
@@ -237,24 +294,16 @@ class Service(Controls):
 
         With `every`, a service whose inputs end is run now and then at that interval, until `stop`.
         """
-        if every is None:
-            if cluster is None and self.status == "scheduled":
-                cluster = self.started_with["cluster"]
-            self._commit(anew=False, send=send, cluster=cluster)
-            self._deployment.forget_ended_schedule()
-            return
-        if any(each.upstream.endless for each in make_plan(self.description).values()):
+        if every is not None and any(node.upstream.endless for node in make_plan(self.description).values()):
             raise Error("every: a schedule is for inputs that end, and one of these is live or loops.")
-        deployment, chosen = self._deployment, None if cluster is None else Cluster.of(cluster)
-        schedule = Schedule(parse_duration(every), chosen, deployment.notify)
-        series = Series(deployment, schedule, partial(deployment.run_again, self.batch_rows))
-        self._commit(anew=True, send=send, cluster=chosen)
-        deployment.follow_schedule(series)
+        if every is None and cluster is None and self.status == "scheduled":
+            cluster = self.started_with["cluster"]
+        interval = None if every is None else parse_duration(every)
+        self._deployment.start(self._request(send, cluster), anew=every is not None, every=interval)
 
     def run(self, *, send: bool = False, cluster: Any = None) -> pd.DataFrame:
         """Run from the first row or the last checkpoint to the end, and return `stats`. A failure is raised."""
-        run = self._commit(anew=True, send=send, cluster=cluster)
-        self._deployment.forget_ended_schedule()
+        run = self._deployment.start(self._request(send, cluster), anew=True)
         try:
             run.wait(None)
         except KeyboardInterrupt:
@@ -270,6 +319,126 @@ class Service(Controls):
             self._deployment.notify(f"{name}: every record was rejected, so files stay partial. See rejects().")
         return reports.stats_frame(run.meters)
 
+    def stop(self, *, drain: bool = True) -> None:
+        """Stop the inputs, and close the outputs. Rows on their way get through first, if `drain` is set."""
+        self._deployment.stop(drain=drain)
+
+    def pause(self) -> None:
+        """Hold the inputs. Time while they are held does not count as silence, and fence edits still apply."""
+        self._deployment.control(lambda run: run.pause(True))
+
+    def resume(self) -> None:
+        """Let the inputs go on after `pause`."""
+        self._deployment.control(lambda run: run.pause(False))
+
+    def set_speed(self, speed: float | None) -> None:
+        """Replay the files and frames that have times at `speed`, or at full speed, until the next `start`."""
+        if speed is not None and not (isinstance(speed, int | float) and 0 < speed < math.inf):
+            raise Error(f"speed should be a number above 0, or None for full speed, not {speed!r}.")
+        self._deployment.control(lambda run: run.set_speed(speed))
+
+    def push(self, name: str, records: Any) -> None:
+        """Hand a running live input a dict, a list of them, a DataFrame or an Arrow table.
+
+        This waits for room and, with a state folder, until they are on the disk.
+        """
+        source, records = self._active_run().live_feed(name), copied_records(records)
+        if (taken := source.offer(records)) < len(records):
+            raise Error(f"the input {name} stopped after it had taken {taken:,} of {len(records):,} records.")
+        with about(f"input {name}"):
+            source.kept().result()
+
+    def resend(self, element: str, records: Any = None) -> int:
+        """Have a running element try its rejects again, or mended `records` in their place. Return how many."""
+        with contextlib.suppress(EndedError):
+            return resend(self._active_run(), element, records)
+        raise Error(f"the service {self.name} has ended.")
+
+    def set_rate(self, name: str, rate: float | None, *, blocksize: int | None = None) -> None:
+        """Have a running generator make `rate` events a second, or with None all it can, until the next `start`."""
+        elements = self.started or self._draft.description
+        generators = [key for key, logical in elements.items() if isinstance(logical.element, GeneratedInput)]
+        if name not in generators:
+            raise Error(f"there is no generator {name!r}. {suggest(name, generators)}")
+        checked = Pacing(rate=rate, blocksize=1 if blocksize is None else blocksize)
+        self._deployment.control(lambda run: run.set_rate(name, checked.rate, blocksize and checked.blocksize))
+
+    def flush(self) -> None:
+        """Wait until all that live inputs have received so far, and every fence edit, has reached the outputs."""
+        self._deployment.control(lambda run: run.flush())
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for the run to end, for at most `timeout` seconds, and tell whether it has."""
+        if (scheduled := self._deployment.scheduled) and scheduled.is_on:
+            scheduled.join(timeout)
+            return not scheduled.is_alive()
+        run = self._deployment.run
+        return run.wait(timeout) if run else True
+
+    def stats(self) -> pd.DataFrame:
+        """Return each element's counts, its `rate` in events a second, and the `seconds` that it has spent.
+
+        For each, `in` equals `accepted` + `filtered` + `late` + `rejected`.
+        """
+        return reports.stats_frame(self._deployment.meters)
+
+    def rejects(self, element: str | None = None, *, last: int | None = None) -> pd.DataFrame:
+        """Return the rejects of one element or of all, each with its reason and its record.
+
+        With `last`, only that many of each element's newest.
+        """
+        return reports.rejects_frame(self._deployment.meters, element, last)
+
+    def latest(self, element: str, port: str | None = None) -> pd.DataFrame:
+        """Return the newest 50 rows that have left an element, or one of its ports. ``in`` gives those that came."""
+        return reports.latest_frame(self._deployment.meters, element, port)
+
+    def links(self) -> pd.DataFrame:
+        """Return each running link: its `source`, `port` and `target`, and the `rows` that it has carried."""
+        run = self._deployment.run
+        return reports.links_frame(run.plan if run else {}, self._deployment.meters)
+
+    def received(self, name: str) -> list[Any]:
+        """Return the newest records of a live input as they came, 1,000 at most, to infer a definition from."""
+        return reports.received(self._deployment.meters, name)
+
+    def withheld(self) -> pd.DataFrame:
+        """Return the newest of what outputs would have sent, had the service been started with `send`."""
+        return reports.withheld_frame(self._deployment.meters)
+
+    def workers(self) -> list[str]:
+        """Return the addresses of the workers that it runs on now. There are none without a cluster."""
+        placing = self._deployment.placing
+        return list(placing.pool.workers) if placing and self._deployment.active_run else []
+
+    def scaling(self) -> pd.DataFrame:
+        """Return each change in the number of workers: its `time`, how many `before` and `after`, and the `reason`."""
+        placing = self._deployment.placing
+        return pd.DataFrame(list(placing.pool.changes.copy()) if placing else [], columns=list(Change._fields))
+
+    def notices(self) -> list[str]:
+        """Return what the service has told the user, oldest first."""
+        return list(self._deployment.notices.copy())
+
+    def watch(
+        self,
+        name: str,
+        on_batch: Callable[[Batch], None],
+        *,
+        on_restart: Callable[[], None] | None = None,
+        all_removals: bool = False,
+    ) -> Watch:
+        """Like `Flow.watch`, for whichever element has this name at each `start`."""
+        return self._deployment.watch(Watch(on_batch, on_restart, *Link.parse(name), all_removals))
+
+    def follow(self, on_start: Callable[[Description], None], *, on_restart: Callable[[], None] | None = None) -> Watch:
+        """Be told of each `start` or `run` under this name, in time to `watch` its elements from their first row.
+
+        `on_start` is called twice, in the thread that starts: with the description that is about to
+        run, and then with `started`, which is the old one if the start failed.
+        """
+        return self._deployment.watch(Watch(on_restart=on_restart, on_start=on_start))
+
     def __repr__(self) -> str:
         lines = [
             f"  {logical.kind:6} {name}" + (f"  <- {', '.join(map(str, logical.links))}" if logical.sources else "")
@@ -280,41 +449,21 @@ class Service(Controls):
     def _state_place(self) -> StatePlace:
         if self._state is not None:
             return StatePlace(self._state or None, is_chosen=bool(self._state))
-        run, folder = self._deployment.run, default_folder(self.name)
-        # Once it has the default folder it keeps it, whatever is removed from the service.
-        is_live = any(isinstance(each.element, LiveInput) for each in self.description.values())
-        had_it = (
-            run and run.state.folder and not run.state.is_chosen and (not run.is_over or run.state.folder == folder)
-        )
-        if run and had_it and is_live:
-            return run.state
-        return StatePlace(folder if needs_a_folder(self.description) else None)
+        return default_place(self.name, self.description, self._deployment.run)
 
-    def _name(self, node: Node) -> None:
-        self._draft, notices = self._draft.with_named(node)
+    def _include(self, node: Node) -> None:
+        self._draft, notices = self._draft.with_node(node)
         for notice in notices:
             self._deployment.notify(notice)
 
-    def _attach(self, node: Node) -> None:
-        self._draft, notices = self._draft.with_output(node)
-        for notice in notices:
-            self._deployment.notify(notice)
+    def _request(self, send: bool, cluster: Any) -> StartRequest:
+        chosen = None if cluster is None else Cluster.of(cluster)
+        return StartRequest(self, self._draft.describer, send, self.batch_rows, self._state_place(), chosen)
 
-    def _commit(self, *, anew: bool, send: bool, cluster: Any) -> Run:
-        describer, chosen = self._draft.describer, None if cluster is None else Cluster.of(cluster)
-        try:
-            self._deployment.announce(describer.description)
-            return self._deployment.commit(
-                self,
-                describer,
-                anew=anew,
-                send=send,
-                batch_rows=self.batch_rows,
-                state=self._state_place(),
-                cluster=chosen,
-            )
-        finally:
-            self._deployment.announce(self.started)
+    def _active_run(self) -> Run:
+        if (run := self._deployment.active_run) is None:
+            raise Error(f"the service {self.name} is not running. Start it first.")
+        return run
 
 
 def _chosen_definition(logical: LogicalNode) -> Definition | None:

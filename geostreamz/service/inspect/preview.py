@@ -32,7 +32,7 @@ from geostreamz.steps import Apply
 
 def plan_for(outlet: Outlet) -> tuple[Plan, str, str]:
     """Return a fresh plan of all that leads to `outlet`, and the element and the port in it."""
-    describer = Describer({})
+    describer = Describer()
     name = describer.add(outlet.node)
     plan = make_plan(describer.description, connect=True)
     open_operators(plan)

@@ -1,4 +1,4 @@
-"""The types of input, step and output that a service file can name, and their options as forms show them."""
+"""The types of input, step and output that a service file can name."""
 
 import inspect
 from functools import cache
@@ -9,24 +9,6 @@ from geostreamz import inputs, outputs, steps
 from geostreamz.contracts.description import Kind
 from geostreamz.contracts.element import Element
 from geostreamz.messages import Error, describe, suggest
-from geostreamz.options import Holds
-from geostreamz.service.model.forms import FormError, Held, Option, from_form, options_of, to_form
-from geostreamz.service.model.lineage import check_name
-
-__all__ = [
-    "Element",
-    "FormError",
-    "Held",
-    "Holds",
-    "Kind",
-    "Option",
-    "check_name",
-    "from_form",
-    "model_for",
-    "options_of",
-    "to_form",
-    "type_names",
-]
 
 _BUILT_IN: dict[Kind, ModuleType] = {"input": inputs, "step": steps, "output": outputs}
 

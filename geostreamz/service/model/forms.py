@@ -1,4 +1,4 @@
-"""An element's options as a form shows them, and the element that a filled-in form stands for."""
+"""An element's options as a form shows them, and as plain values."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import shapely
 from pydantic import SecretStr
@@ -23,12 +23,9 @@ from geostreamz.formats.registry import FORMATS
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.geo.geodesy.distances import Metres
 from geostreamz.locations import VARIABLE, Location
-from geostreamz.messages import Error, about, suggest
 from geostreamz.options import Holds, Options, chosen
-from geostreamz.service.files.yaml_file import parse_yaml
 from geostreamz.steps.base.expiry import NEVER
 
-_Element = TypeVar("_Element", bound=Element)
 _KIND_OF_TYPE = {
     Location: "path",
     FunctionName: "function",
@@ -64,17 +61,9 @@ class Option:
 
 @dataclass(frozen=True)
 class Held:
-    """Stands in a form for a value that has no text, such as a DataFrame, or that must not be shown."""
+    """A stand-in, in a form, for a value that has no text, such as a DataFrame, or that must not be shown."""
 
     label: str
-
-
-class FormError(Error):
-    """A form's mistakes. `problems` has each by its option's name, or under "" if it is of no one option."""
-
-    def __init__(self, problems: Mapping[str, str]) -> None:
-        super().__init__(" ".join(f"{name}: {text}" if name else text for name, text in problems.items()))
-        self.problems = dict(problems)
 
 
 @cache
@@ -107,43 +96,6 @@ def to_form(element: Element) -> dict[str, Any]:
         is_never = value is None and option.kind == "duration" and option.default is not None
         shown[option.name] = NEVER if is_never else _shown(option.kind, value)
     return shown
-
-
-def from_form(model: type[_Element], values: Mapping[str, Any], base: Element | None = None) -> _Element:
-    """Return the element that a form stands for, or raise a `FormError`.
-
-    A blank means the default. An option that is not in `values`, or is `Held`, stays as it is in `base`.
-
-    >>> from geostreamz.outputs import Memory
-    >>> from_form(Memory, {"last": "100"})
-    Memory(last=100)
-    """
-    options = {option.name: option for option in options_of(model)}
-    given = {name: getattr(base, name) for name in base.model_fields_set} if base else {}
-    problems = {}
-    for name, value in values.items():
-        if name not in options:
-            raise FormError({"": f"there is no option {name!r}. {suggest(name, options)}"})
-        if isinstance(value, Held):
-            continue
-        try:
-            with about(""):
-                given[name] = _parsed(options[name], value)
-            if given[name] is None:
-                del given[name]
-        except Error as error:
-            problems[name] = str(error)
-    missing = {name: "this is required." for name, option in options.items() if option.required and name not in given}
-    if problems := missing | problems:
-        raise FormError(problems)
-    try:
-        return model(**given)
-    except Error as error:
-        place, _, reason = str(error).partition(": ")
-        name, _, within = place.partition(".")
-        if name not in options:
-            raise FormError({"": str(error)}) from None
-        raise FormError({name: f"{within}: {reason}" if within else reason}) from None
 
 
 def _members(annotation: Any, marks: list[Any]) -> list[Any]:
@@ -235,38 +187,3 @@ def plain_value(value: Any) -> Any:
         case tuple() | list():
             return [plain_value(each) for each in value]
     raise TypeError(type(value))
-
-
-def _parsed(option: Option, value: Any) -> Any:
-    """Return what the model takes for a form's value; None for a blank."""
-    if value is None or (isinstance(value, str) and not (value if option.kind == "text" else value.strip())):
-        return None
-    choices = {str(choice): choice for choice in option.choices}
-    match option.kind:
-        case "yaml":
-            return parse_yaml(value.encode(errors="replace"))
-        case "choice":
-            return choices.get(value, value)
-        case "choices":
-            return [choices.get(each, each) for each in value]
-        case "names" | "fields":
-            return [each for each in value if each.strip()] or None
-        case "expressions":
-            return _expressions(value) or None
-        case "secret" if not VARIABLE.fullmatch(value):
-            raise Error("put the secret in an environment variable, and give ${NAME} here.")
-        case "path" | "number" | "function" if isinstance(value, str):
-            return value.strip()
-    return value
-
-
-def _expressions(pairs: list[list[str]]) -> dict[str, str]:
-    expressions: dict[str, str] = {}
-    for name, text in pairs:
-        if name in expressions:
-            raise Error(f"{name!r} stands twice. Remove one of them.")
-        if name.strip() and text.strip():
-            expressions[name] = text
-        elif name.strip() or text.strip():
-            raise Error(f"{name!r} needs an expression." if name.strip() else f"{text!r} needs a field's name.")
-    return expressions

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -98,35 +98,30 @@ def is_same_input(one: Node, other: Node) -> bool:
 
 
 class Describer:
-    """Turns nodes into a description.
+    """A description that is built up from nodes, with the name that each node has in it.
 
-    Nodes that are alike become one element. A name that the user chose means the node in `named`,
-    the newest of that name, and an unnamed input means the last of `inputs` that differs from it in
-    pace alone. A generated name that is taken gets a number.
+    Nodes that are alike become one element. `resolve` gives the node that now stands for a node. A generated name
+    that is taken, or `reserved`, gets a number.
     """
 
     def __init__(
-        self, named: Mapping[str, Node], start: Description | None = None, inputs: Sequence[Node] = ()
+        self,
+        start: Description | None = None,
+        resolve: Callable[[Node], Node] = lambda node: node,
+        reserved: Collection[str] = (),
     ) -> None:
         self.description: dict[str, LogicalNode] = dict(start or {})
         self.names: dict[Node, str] = {}
         self.nodes: dict[str, Node] = {}
-        self._named, self._inputs = named, inputs
-        self.successor: Callable[[Node], Node | None] = lambda node: None
-        """What a widget has put in the place of a node, which a cell's flow may still hold."""
+        self._resolve, self._reserved = resolve, reserved
         self._adding: set[Node] = set()
 
     def add(self, node: Node) -> str:
         """Add a node and all that it reads, and return its name."""
-        if node not in self.names and (successor := self.successor(node)):
-            self.names[node] = self.add(successor)
         if node not in self.names:
-            newest = self._named.get(node.name, node) if node.named else self._newest_pace(node)
-            self.names[node] = self.add(newest) if newest is not node else self._add_new(node)
+            newest = self._resolve(node)
+            self.names[node] = self._add_new(node) if newest is node else self.add(newest)
         return self.names[node]
-
-    def _newest_pace(self, node: Node) -> Node:
-        return next((other for other in reversed(self._inputs) if is_same_input(node, other)), node)
 
     def _add_new(self, node: Node) -> str:
         if node in self._adding:
@@ -141,7 +136,7 @@ class Describer:
             if name in self.description:
                 if node.named or self.description[name] == logical:
                     break
-            elif node.named or name not in self._named:
+            elif node.named or name not in self._reserved:
                 self.description[name], self.nodes[name] = logical, node
                 break
         return name

@@ -2,7 +2,7 @@ import pytest
 import shapely
 
 import geostreamz as gs
-from geostreamz.service.model.forms import from_form, to_form
+from geostreamz.service.catalog import from_form, to_form
 from geostreamz.steps.tracks.clean_tracks import CleanTracks
 from geostreamz.steps.tracks.speeds import metres_a_second
 from tests.scenes import FIX, fix
