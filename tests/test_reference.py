@@ -36,7 +36,7 @@ def test_every_option_is_described():
         gs.catalog.model_for(kind, name) for kind in ("input", "step", "output") for name in gs.catalog.type_names(kind)
     ]
     assert [
-        (model, each.name) for model in models for each in gs.catalog.options_of(model) if not each.description
+        (model, option.name) for model in models for option in gs.catalog.options_of(model) if not option.description
     ] == []
 
 

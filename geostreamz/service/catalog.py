@@ -87,9 +87,9 @@ def _parsed(option: Option, value: Any) -> Any:
         case "choice":
             return choices.get(value, value)
         case "choices":
-            return [choices.get(each, each) for each in value]
+            return [choices.get(item, item) for item in value]
         case "names" | "fields":
-            return [each for each in value if each.strip()] or None
+            return [item for item in value if item.strip()] or None
         case "expressions":
             return _expressions(value) or None
         case "secret" if not VARIABLE.fullmatch(value):

@@ -65,7 +65,7 @@ def resend(run: Run, name: str, records: Any) -> int:
 
 
 def _texts_and_notes(parts: Sequence[pa.RecordBatch]) -> list[tuple[str, str | None]]:
-    return [each for part in parts for each in zip(part["record"].to_pylist(), part[NOTE].to_pylist(), strict=True)]
+    return [pair for part in parts for pair in zip(part["record"].to_pylist(), part[NOTE].to_pylist(), strict=True)]
 
 
 def _chunk_of(parts: Sequence[pa.RecordBatch], feed: LiveSource) -> Records:
@@ -123,11 +123,11 @@ def _restored(values: list[Any], field: Field) -> Converted:
     """Convert what a row's JSON holds. Unlike a source's text, an empty one is not null."""
     kinds, missing = set(map(type, values)) - {type(None)}, np.array([value is None for value in values], bool)
     if field.many and kinds == {list}:
-        items = _restored(list(chain.from_iterable(each or () for each in values)), item_of(field))
-        return as_lists(items, np.array([len(each or ()) for each in values]), missing)
+        items = _restored(list(chain.from_iterable(row or () for row in values)), item_of(field))
+        return as_lists(items, np.array([len(row or ()) for row in values]), missing)
     if field.fields and not field.many and kinds == {dict}:
         members = field.fields.items()
-        columns = {name: _restored([(each or {}).get(name) for each in values], member) for name, member in members}
+        columns = {name: _restored([(row or {}).get(name) for row in values], member) for name, member in members}
         return as_groups(columns, missing)
     if field.type == "string" and not field.many and kinds == {str}:
         return pa.array(values, pa.string()), NO_PROBLEMS

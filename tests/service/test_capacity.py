@@ -163,7 +163,7 @@ def test_a_live_input_is_sampled_from_its_record_and_sized_as_its_journal_is(ser
     plan = service.plan()
     assert plan.inputs.loc["feed", "sample"] == "recording feed"
     assert plan.rate > 0
-    assert plan.event_bytes * 20_000 == pytest.approx(sum(each.stat().st_size for each in Path("feed").iterdir()), 0.3)
+    assert plan.event_bytes * 20_000 == pytest.approx(sum(file.stat().st_size for file in Path("feed").iterdir()), 0.3)
 
 
 def test_an_endless_generator_gives_its_rate_and_its_surges(service):

@@ -68,7 +68,7 @@ def test_a_stop_and_a_start_go_on_until_a_reset(pier, folder, state, drain):
     assert (visits.service.state, (folder / "pier.state").exists()) == (
         (None, False) if state is False else (folder / "pier.state", True)
     )
-    assert sum("keeps its state" in each for each in visits.service.notices()[told:]) == (state is None)
+    assert sum("keeps its state" in notice for notice in visits.service.notices()[told:]) == (state is None)
 
 
 def test_a_running_service_that_is_reset_begins_again_at_once(pier):
@@ -206,7 +206,7 @@ def test_a_name_that_no_file_can_have_gets_a_folder_of_its_own(folder):
         flow = gs.Service(name).input(gs.inputs.Push(), FIX)
         flow.output(gs.outputs.File("log.csv"))
         found.add(flow.service.state)
-    assert [each.parent for each in found] == [folder] * 3
+    assert [state.parent for state in found] == [folder] * 3
 
 
 @pytest.mark.parametrize("kind", ["folder", "poll"])

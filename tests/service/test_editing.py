@@ -32,7 +32,7 @@ def test_a_cell_run_three_times_leaves_one_row_one_listener_and_one_thread(servi
     assert len(pd.read_csv("log.csv")) == len(stream.downstreams) == len(threads(service.name)) == 1
     service.stop()
     assert len(stream.downstreams) == len(threads(service.name)) == 0
-    until(lambda: not [each for each in threading.enumerate() if each.name == "geostreamz worker: log"])
+    until(lambda: not [thread for thread in threading.enumerate() if thread.name == "geostreamz worker: log"])
 
 
 def test_a_branch_run_again_replaces_the_old_and_says_so(service):

@@ -52,7 +52,7 @@ def test_every_type_comes_back_from_its_form_as_it_was(request, monkeypatch):
         held = any(isinstance(value, catalog.Held) for value in values.values())
         assert dict(catalog.from_form(type(element), values, element if held else None)) == dict(element)
         json.dumps(
-            [each for each in values.values() if not isinstance(each, catalog.Held | gs.Definition | gs.Geofences)]
+            [value for value in values.values() if not isinstance(value, catalog.Held | gs.Definition | gs.Geofences)]
         )
 
 

@@ -242,4 +242,4 @@ def test_rejects_that_come_during_a_resend_are_not_forgotten(monkeypatch):
         mark = kept.noted()[1]
         kept.add(pa.record_batch({"record": [name]}), [None])
     kept.forget(mark)
-    assert [each["record"][0].as_py() for each in kept.read()] == ["c"]
+    assert [part["record"][0].as_py() for part in kept.read()] == ["c"]

@@ -83,14 +83,14 @@ def _wanted(plan: Plan, physical: PhysicalNode) -> tuple[str | None, list[str]]:
             return None, []
         clauses.append(f"({own}) AND ({further})" if own and further else str(own or further))
         filters += [reader.name] * bool(own) + others
-    return " OR ".join(f"({each})" if len(clauses) > 1 else each for each in clauses) or None, filters
+    return " OR ".join(f"({clause})" if len(clauses) > 1 else clause for clause in clauses) or None, filters
 
 
 def _unlike_inputs(plan: Plan, inputs: pd.DataFrame) -> Iterator[Advice]:
-    needed_together = [set(each.inputs) for each in plan.values() if each.operator and each.operator.key]
+    needed_together = [set(node.inputs) for node in plan.values() if node.operator and node.operator.key]
     victims = defaultdict(list)
     for (name, own), (other, its) in permutations(inputs.iterrows(), 2):
-        if any({name, other} <= each for each in needed_together) or its["flow"] == "uneven":
+        if any({name, other} <= group for group in needed_together) or its["flow"] == "uneven":
             continue
         if own["flow"] == "uneven" and (its["flow"] == "even" or its["delivery"] == "push"):
             victims[name, "its surges"].append(other)
@@ -106,12 +106,12 @@ def _unlike_inputs(plan: Plan, inputs: pd.DataFrame) -> Iterator[Advice]:
 def _heavy_branches(plan: Plan, loads: Mapping[str, Load], branches: pd.DataFrame) -> Iterator[Advice]:
     description = described(plan)
     above = {name: upstream_of(description, [name]) for name in branches["output"].unique()}
-    steps = [name for name, each in plan.items() if each.operator]
+    steps = [name for name, node in plan.items() if node.operator]
     heavy = max(steps, key=lambda name: loads[name].shared, default=None)
     others = [name for name, own in above.items() if heavy not in own]
     if heavy is None or not others:
         return
-    rest = sum(loads[name].shared for name in set().union(*(above[each] for each in others)))
+    rest = sum(loads[name].shared for name in set().union(*(above[output] for output in others)))
     if loads[heavy].shared > max(_HEAVY_SECONDS, _HEAVY_TIMES * rest):
         share = loads[heavy].shared / sum(load.shared for load in loads.values())
         text = (

@@ -1,28 +1,32 @@
-"""Make a `Capacity` of a description."""
+"""Make a `Capacity` of a description: each element's load, and the classes of its inputs and branches."""
 
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from geostreamz.connectors.arcgis.table import LayerTable
-from geostreamz.contracts.description import Description, reaching_outputs
+from geostreamz.connectors.base.repeating import Repeating
+from geostreamz.contracts.description import Description, downstream_of, reaching_outputs, upstream_of
+from geostreamz.contracts.input import StoredInput
 from geostreamz.geo.fences.fence_set import FenceSet
-from geostreamz.inputs import File
+from geostreamz.inputs import File, Kafka
 from geostreamz.messages import Error, suggest
-from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.service.capacity.advice import advice_frame
 from geostreamz.service.capacity.model import Load, place_of
 from geostreamz.service.capacity.result import Capacity, Demand
-from geostreamz.service.capacity.routes import branches_frame, inputs_frame
-from geostreamz.service.capacity.samples import Sample, find_samples
+from geostreamz.service.capacity.samples import Rhythm, Sample, find_samples, rhythm_of
 from geostreamz.service.capacity.trial import Tried, try_out
 from geostreamz.service.model.planner import make_plan
 from geostreamz.steps import Apply, Call
 
 _FEW_EVENTS = 5_000
+_JOURNAL_BYTES = 24  # what a journal adds to a row
 
 
 def plan_capacity(name: str, description: Description, batch_rows: int, sample: Any, demand: Demand) -> Capacity:
@@ -30,19 +34,23 @@ def plan_capacity(name: str, description: Description, batch_rows: int, sample: 
     read = reaching_outputs(description)
     if not read:
         raise Error("there is nothing to plan: no flow has an output. Add one with flow.output(...).")
-    plan = make_plan({each: logical for each, logical in description.items() if each in read})
-    for each in (each for each in demand.costs if each not in plan):
-        raise Error(f"costs: there is no element {each!r} on the way to an output. {suggest(each, plan)}")
+    plan = make_plan({element: logical for element, logical in description.items() if element in read})
+    for element in (element for element in demand.costs if element not in plan):
+        raise Error(f"costs: there is no element {element!r} on the way to an output. {suggest(element, plan)}")
     samples = find_samples(plan, sample, batch_rows)
     tried = try_out(plan, samples, list(demand.costs), batch_rows)
     weights = _weights(samples)
-    loads = {each: _load(plan[each], tried, samples, weights, demand.costs.get(each)) for each in plan}
-    gaps = [(each, why) for each in plan for why in _gaps(plan[each], tried[each], samples, each in demand.costs)]
+    loads = {element: _load(plan[element], tried, samples, weights, demand.costs.get(element)) for element in plan}
+    gaps = [
+        (element, why)
+        for element in plan
+        for why in _gaps(plan[element], tried[element], samples, element in demand.costs)
+    ]
     branches = branches_frame(plan, samples, tried)
     inputs = inputs_frame(plan, samples, branches)
     elements = {
-        each: _row(plan[each], load, _basis(plan[each], tried[each], samples, each in demand.costs))
-        for each, load in loads.items()
+        element: _row(plan[element], load, _basis(plan[element], tried[element], samples, element in demand.costs))
+        for element, load in loads.items()
     }
     return Capacity(
         name,
@@ -52,7 +60,7 @@ def plan_capacity(name: str, description: Description, batch_rows: int, sample: 
         advice=advice_frame(plan, tried, loads, inputs, branches),
         unmeasured=pd.DataFrame(gaps, columns=["element", "reason"]),
         loads=loads if samples else {},
-        event_bytes=sum(weight * inputs.loc[each, "event_bytes"] for each, weight in weights.items()),
+        event_bytes=sum(weight * inputs.loc[element, "event_bytes"] for element, weight in weights.items()),
         demand=demand.copy(cores=demand.cores or _cores()),
     )
 
@@ -63,9 +71,9 @@ def _cores() -> int:
 
 def _weights(samples: Mapping[str, Sample]) -> dict[str, float]:
     """Return each input's share of the events: by their rates, or else by the sizes of their samples."""
-    sizes = {name: each.rhythm.usual for name, each in samples.items()}
+    sizes = {name: sample.rhythm.usual for name, sample in samples.items()}
     if any(map(math.isnan, sizes.values())):
-        sizes = {name: len(each.data) for name, each in samples.items()}
+        sizes = {name: len(sample.data) for name, sample in samples.items()}
     return {name: size / sum(sizes.values()) for name, size in sizes.items()}
 
 
@@ -163,3 +171,57 @@ def _gaps(physical: PhysicalNode, tried: Tried, samples: Mapping[str, Sample], g
         version = physical.versions[name]
         if isinstance(resource, LayerTable) or (isinstance(version, FenceSet) and not len(version)):
             yield f"It was timed with nothing in {resource.label}. Nothing is fetched from another system."
+
+
+def delivery(physical: PhysicalNode) -> str:
+    """Return ``pull`` if the input fetches events at its own pace, and ``push`` if the source sets it."""
+    return "pull" if isinstance(physical.logical.element, StoredInput | Repeating | Kafka) else "push"
+
+
+def branches_frame(plan: Plan, samples: Mapping[str, Sample], tried: Mapping[str, Tried]) -> pd.DataFrame:
+    """Return a row for each input and each output that it reaches."""
+    description, rows = described(plan), []
+    for source in (name for name, logical in description.items() if logical.kind == "input"):
+        routes, below = Counter({source: 1}), downstream_of(description, source)
+        for name, logical in description.items():
+            routes[name] += sum(routes[link.name] for link in logical.links)
+            if logical.kind != "output" or not routes[name]:
+                continue
+            between = below & upstream_of(description, [name])
+            kept_by = [step for step, node in plan.items() if step in between and node.operator and node.operator.key]
+            flow = _flow(samples.get(source), [tried[feeder] for feeder in plan[name].inputs], tried[name])
+            rows.append((source, name, delivery(plan[source]), bool(kept_by), flow, routes[name], ", ".join(kept_by)))
+    return pd.DataFrame(rows, columns=["input", "output", "delivery", "history", "flow", "routes", "kept_by"])
+
+
+def inputs_frame(plan: Plan, samples: Mapping[str, Sample], branches: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each input."""
+    rows = {}
+    for name, own in branches.groupby("input", sort=False):
+        sample = samples.get(name)
+        rhythm = sample.rhythm if sample else Rhythm()
+        rows[name] = {
+            "type": plan[name].logical.type,
+            "delivery": delivery(plan[name]),
+            "history": bool(own["history"].any()),
+            "flow": rhythm.flow,
+            "routes": own["routes"].sum(),
+            "usual_rate": rhythm.usual,
+            "peak_rate": rhythm.peak,
+            "event_bytes": sample.data.nbytes / len(sample.data) + _JOURNAL_BYTES if sample else math.nan,
+            "sample": sample.origin if sample else None,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("input")
+
+
+def _flow(sample: Sample | None, inputs: list[Tried], output: Tried) -> str:
+    """A branch surges with its input, and may also do so alone, as when all tracks cross a fence at once."""
+    if sample is None or sample.rhythm.flow != "even":
+        return sample.rhythm.flow if sample else "unknown"
+    fed = np.concatenate([clocks for source in inputs for clocks in source.clocks])
+    if rhythm_of(fed).flow != "even":  # it is merged with an uneven input, or is paced by count and not by its times
+        return "even"
+    first, last = int(fed.min()), int(fed.max())
+    first += (last - first) // 10  # at the start, every track is new
+    clocks = np.concatenate(output.clocks)
+    return rhythm_of(clocks[clocks >= first], (first, last)).flow

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,13 @@ import pyarrow as pa
 
 from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.input import GeneratedInput, Input, StoredInput
-from geostreamz.events.batch import Integers, as_microseconds, wall_clock
+from geostreamz.events.batch import NO_TIME, Integers, as_microseconds, wall_clock
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.messages import parse_arrivals
 from geostreamz.inputs import File, Frame, Kafka, Mqtt, Recording, Udp, WebSocket
 from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.plan import PhysicalNode, Plan
-from geostreamz.service.capacity.arrival_rates import Rhythm, rhythm_of
 from geostreamz.service.capacity.clocks import working
 from geostreamz.service.inspect.preview import parse
 from geostreamz.storage.entries import whole
@@ -32,6 +31,35 @@ SAMPLE_ROWS = 250_000
 _MOST_TIMES = 5_000_000
 _READING_SECONDS = 3.0
 _DECODED_ROWS = 10_000
+_MOST_SLICES, _FEWEST_SLICES = 60, 6
+_EVENTS_IN_A_SLICE, _MOMENTS_IN_A_SLICE = 30, 3  # with fewer, chance alone would look like a surge
+
+
+class Rhythm(NamedTuple):
+    """How events are spread over time. Rates are in events a second."""
+
+    flow: str = "unknown"
+    """``even``, ``uneven`` or ``unknown``."""
+    usual: float = math.nan
+    peak: float = math.nan
+
+    def faster(self, speed: float) -> "Rhythm":
+        """Return the rhythm of a replay at that speed."""
+        return Rhythm(self.flow, self.usual * speed, self.peak * speed)
+
+
+def rhythm_of(times: Integers, span: tuple[int, int] | None = None) -> Rhythm:
+    """Cut the span into equal slices. It is uneven if the busiest clearly has over twice the lower quartile."""
+    times = times[times != NO_TIME]
+    slices = min(_MOST_SLICES, len(times) // _EVENTS_IN_A_SLICE, len(np.unique(times)) // _MOMENTS_IN_A_SLICE)
+    if slices < _FEWEST_SLICES:
+        return Rhythm()
+    first, last = span or (int(times.min()), int(times.max()))
+    counts, _ = np.histogram(times - first, slices, (0, last - first))
+    quiet, usual = np.percentile(counts, [25, 50])
+    seconds = (last - first) / slices / 1e6
+    flow = "uneven" if counts.max() > 2 * quiet + math.sqrt(counts.max()) else "even"
+    return Rhythm(flow, float(usual or counts.mean()) / seconds, int(counts.max()) / seconds)
 
 
 @dataclass(frozen=True)
@@ -51,7 +79,7 @@ class Sample:
 
 def find_samples(plan: Plan, given: Any, batch_rows: int) -> dict[str, Sample]:
     """Return a sample for each input that has one."""
-    inputs = {name: each for name, each in plan.items() if each.logical.kind == "input"}
+    inputs = {name: node for name, node in plan.items() if node.logical.kind == "input"}
     by_name, samples = _by_name(given, inputs), {}
     for name, physical in inputs.items():
         with about(f"input {name}"):
@@ -67,7 +95,7 @@ def _by_name(given: Any, inputs: Plan) -> Mapping[str, Any]:
         for name in (name for name in given if name not in inputs):
             raise Error(f"sample: no output reads an input {name!r}. {suggest(str(name), inputs)}")
         return given
-    names = [name for name, each in inputs.items() if each.upstream.live] or list(inputs)
+    names = [name for name, node in inputs.items() if node.upstream.live] or list(inputs)
     if len(names) > 1:
         raise Error(f"sample: say which input it is for, by its name: {', '.join(names)}.")
     return {names[0]: given}
@@ -133,7 +161,7 @@ def _stored(source: StoredInput, definition: Definition, rows: int) -> Sample:
     elif time and data:
         # A replay reads the times first, to see whether they are in order, and sorts the rows if they are not.
         timed, checking = _first(source.scan(definition, only=time, latest=latest), _MOST_TIMES)
-        times = np.concatenate([as_microseconds(each.data[time]) for each in timed])
+        times = np.concatenate([as_microseconds(chunk.data[time]) for chunk in timed])
         if (times[1:] >= times[:-1]).all():
             reading, rhythm = reading + checking, rhythm_of(times)
         else:
@@ -182,7 +210,7 @@ def _first(scan: Iterator[TypedRecords], rows: int) -> tuple[list[TypedRecords],
 
 def _rows(chunks: list[TypedRecords], definition: Definition) -> pa.RecordBatch:
     data = pa.concat_batches([definition.no_rows, *(chunk.data for chunk in chunks)])
-    if not data and (refused := next((each for chunk in chunks for each in chunk.refused), None)):
+    if not data and (refused := next((reject for chunk in chunks for reject in chunk.refused), None)):
         raise Error(f"every record was rejected. The first: {refused.reason}")
     return data
 

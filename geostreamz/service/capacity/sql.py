@@ -40,7 +40,7 @@ def as_sql(condition: str, definition: Definition) -> str | None:
                 return " OR ".join(said) if all(parts) else None
             case ast.Compare(left, ops, rights):
                 pairs = zip([left, *rights], ops, rights, strict=False)
-                return " AND ".join(filter(None, (comparison(*each) for each in pairs))) or None
+                return " AND ".join(filter(None, (comparison(*pair) for pair in pairs))) or None
         return None
 
     def comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> str | None:
@@ -72,7 +72,7 @@ def _literal(node: ast.expr, sign: str, text: bool) -> str | None:
     if listed != isinstance(value, list | tuple | set):
         return None
     values = list(value) if listed else [value]
-    if not values or not all(isinstance(each, str if text else int | float) for each in values):
+    if not values or not all(isinstance(item, str if text else int | float) for item in values):
         return None
-    texts = ["'" + each.replace("'", "''") + "'" if text else repr(each) for each in values]
+    texts = ["'" + item.replace("'", "''") + "'" if text else repr(item) for item in values]
     return f"({', '.join(texts)})" if listed else texts[0]

@@ -75,7 +75,7 @@ class _Trial:
     def __init__(self, plan: Plan, skipped: Sequence[str], exits: ExitStack) -> None:
         self.tried = {name: Tried() for name in plan}
         self._plan, self._exits = plan, exits
-        self._meters = {name: Meter(each.logical, lambda text: None) for name, each in plan.items()}
+        self._meters = {name: Meter(node.logical, lambda text: None) for name, node in plan.items()}
         self._spent: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)  # work and wait, in each tick
         self._written: Counter[str] = Counter()  # the bytes of each file
         self._came: defaultdict[str, list[Ports]] = defaultdict(list)
@@ -86,20 +86,22 @@ class _Trial:
                     handler = None if name in skipped else self._handler(physical)
                 self.tried[name].ran = handler is not None
                 self._handlers[name] = handler or partial(_pass_on, physical)
-        self._mergers = {(name, port): Merger(each) for name in plan for port, each in plan[name].incoming.items()}
+        self._mergers = {
+            (name, port): Merger(definition) for name in plan for port, definition in plan[name].incoming.items()
+        }
 
     def feed(self, group: Sequence[str], samples: Mapping[str, Sample], batch_rows: int) -> None:
         """Send ever larger ticks, until the samples or the time are used up. Each input gives its share of a tick."""
-        total = sum(len(each.data) for each in samples.values())
-        chunk = sum(each.chunk for each in samples.values())
+        total = sum(len(sample.data) for sample in samples.values())
+        chunk = sum(sample.chunk for sample in samples.values())
         full = chunk / math.ceil(chunk / batch_rows) if math.isfinite(chunk) else batch_rows
         sizes: list[int] = []
         size, clock, spent = min(_TINY_ROWS, batch_rows), NO_TIME, 0.0
         while (done := sum(sizes)) < total and (spent < _GROUP_SECONDS or len(sizes) <= _TINY_TICKS):
             sizes.append(min(size, total - done))
             parts = {
-                name: slice(len(each.data) * done // total, len(each.data) * sum(sizes) // total)
-                for name, each in samples.items()
+                name: slice(len(sample.data) * done // total, len(sample.data) * sum(sizes) // total)
+                for name, sample in samples.items()
             }
             began = passing()
             clock = self._tick(group, samples, parts, clock)
@@ -123,7 +125,7 @@ class _Trial:
                 self.tried[name].clocks.append(stamped[name].clocks)
                 self.tried[name].rows += len(parsed)
             stamping[name] = working() - began
-        clock = max([clock, *(int(each.clocks[-1]) for each in stamped.values())])
+        clock = max([clock, *(int(records.clocks[-1]) for records in stamped.values())])
         ports = {name: no_records(self._plan[name].carried, clock) for name in group}
         for name, part in parts.items():
             began = working()
@@ -188,11 +190,11 @@ class _Trial:
     def _sum_up(self, physical: PhysicalNode, sizes: Integers, full: float) -> None:
         tried, operator = self.tried[physical.name], physical.operator
         if spent := self._spent[physical.name]:
-            tried.work, tried.wait = (_in_full_batches(sizes, each, full) for each in np.array(spent).T)
+            tried.work, tried.wait = (_in_full_batches(sizes, seconds, full) for seconds in np.array(spent).T)
             tried.work += self._written[physical.name] * _SECONDS_OF_A_BYTE
-        came = [each for ports in self._came.pop(physical.name, ()) for each in ports.items() if len(each[1])]
-        keys = [operator.key_texts(*each) for each in came] if operator else []
-        if keys and all(each is not None for each in keys):
+        came = [item for ports in self._came.pop(physical.name, ()) for item in ports.items() if len(item[1])]
+        keys = [operator.key_texts(*item) for item in came] if operator else []
+        if keys and all(texts is not None for texts in keys):
             counts = pc.value_counts(pa.chunked_array(keys)).field("counts")
             tried.busiest_key = pc.max(counts).as_py() / tried.rows
 
@@ -218,9 +220,9 @@ def _pass_on(physical: PhysicalNode, message: Message) -> Ports:
         main = next(iter(ports))
         definition, rows = ports[main].definition, next(iter(message.ports.values()))
         retyped = {
-            name: pa.nulls(len(rows), each.arrow_type)
-            for name, each in definition.fields.items()
-            if name in rows.definition and rows[name].type != each.arrow_type
+            name: pa.nulls(len(rows), kind.arrow_type)
+            for name, kind in definition.fields.items()
+            if name in rows.definition and rows[name].type != kind.arrow_type
         }
         ports[main] = rows.with_columns(definition, retyped)
     return ports

@@ -97,7 +97,7 @@ class _Reader:
             with about(f"{kind} {name}"):
                 links[name] = self._links(kind, entry)
         nodes: dict[str, Node] = {}
-        reads = {name: [link.name for each in ports.values() for link in each] for name, ports in links.items()}
+        reads = {name: [link.name for several in ports.values() for link in several] for name, ports in links.items()}
         for name in in_order(reads):
             kind, entry = self._entries[name]
             with about(f"{kind} {name}"):
@@ -118,7 +118,7 @@ class _Reader:
             return {}
         written = entry.get("from")
         links = {
-            port: [Link.parse(str(each)) for each in (several if isinstance(several, list) else [several])]
+            port: [Link.parse(str(text)) for text in (several if isinstance(several, list) else [several])]
             for port, several in (written if isinstance(written, dict) else {"": written}).items()
         }
         if written is None or not links or not all(links.values()):
@@ -162,7 +162,7 @@ class _Reader:
         if entry.get("definition") is None:
             return source.infer(name=name)
         if isinstance(entry["definition"], list):
-            return CombinedDefinition.of([self._named_definition(str(each), source) for each in entry["definition"]])
+            return CombinedDefinition.of([self._named_definition(str(key), source) for key in entry["definition"]])
         return self._named_definition(str(entry["definition"]), source)
 
     def _named_definition(self, wanted: str, source: Input) -> Definition:

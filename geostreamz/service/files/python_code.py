@@ -76,7 +76,7 @@ def _script_of(name: str, description: Description, avoid: Iterable[str]) -> "_S
             flows[logical.name] = script.assign(logical.name, code)
     inputs = [logical.element for logical in description.values() if logical.kind == "input"]
     if any(logical.kind == "output" for logical in description.values()):
-        ends = all(isinstance(each, StoredInput) and not each.endless for each in inputs)
+        ends = all(isinstance(source, StoredInput) and not source.endless for source in inputs)
         script.lines += ["", f"{service}.{'run' if ends else 'start'}()"]
     return script
 
@@ -114,7 +114,7 @@ class _Script:
         flow = ports.pop(element.input_ports[0], None) or ""
         if element.type != "merge" and not ports and getattr(steps, type(element).__name__, None) is type(element):
             return _call(f"{flow}.{element.type}", [*self._arguments(element), name])
-        return _call(f"{flow}.step", [self.code(element), name, *(f"{port}={each}" for port, each in ports.items())])
+        return _call(f"{flow}.step", [self.code(element), name, *(f"{port}={code}" for port, code in ports.items())])
 
     def code(self, value: Any) -> str:
         """Return an expression for a value, after any statements that it needs."""
@@ -194,9 +194,9 @@ class _Script:
             raise Error(f"the source of {name} cannot be found. Move it to a .py file, and import it.") from None
         if self._fix(name, function):
             used = set(_globals_of(function.__code__)) & function.__globals__.keys()
-            for each in sorted(used):
-                with about(f"{name} uses {each}"):
-                    self._global(each, function.__globals__[each])
+            for used_name in sorted(used):
+                with about(f"{name} uses {used_name}"):
+                    self._global(used_name, function.__globals__[used_name])
             self.lines += ["", "", source, ""]
         return name
 
@@ -221,7 +221,7 @@ class _Script:
         return is_new
 
     def _free(self, word: str) -> str:
-        name = next(each for each in numbered(word) if each not in self._taken)
+        name = next(candidate for candidate in numbered(word) if candidate not in self._taken)
         self._taken.add(name)
         return name
 
@@ -232,7 +232,7 @@ class _Script:
         frame = frame.reset_index() if any(frame.index.names) else frame
         columns = []
         for name, column in frame.items():
-            values = [None if pd.api.types.is_scalar(each) and pd.isna(each) else each for each in column.tolist()]
+            values = [None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell for cell in column.tolist()]
             dtype = "object" if column.dtype.name == "geometry" else str(column.dtype)
             columns.append(f"{self.code(name)}: {_call('pd.Series', [self.code(values), f'dtype={_literal(dtype)}'])}")
         return f"pd.DataFrame({_bracket('{', columns, '}')})"
@@ -263,7 +263,7 @@ class _Script:
 
 
 def _globals_of(code: CodeType) -> Iterator[str]:
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    yield from (instruction.argval for instruction in dis.get_instructions(code) if instruction.opname == "LOAD_GLOBAL")
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _globals_of(inner)

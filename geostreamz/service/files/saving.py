@@ -101,7 +101,7 @@ class _Writer:
             entry["from"] = sources if len(sources) > 1 else next(iter(sources.values()))
         entry |= self._options(element, logical)
         if isinstance(logical.definition, CombinedDefinition):
-            entry["definition"] = [self._definition(each, keep_name=True) for each in logical.definition.members]
+            entry["definition"] = [self._definition(member, keep_name=True) for member in logical.definition.members]
         elif logical.definition:
             format = element.own_format if isinstance(element, Input) else None
             entry["definition"] = self._definition(
@@ -187,7 +187,7 @@ class _Writer:
 
     def _beside(self, name: str, suffix: str, write: Callable[[Path], None]) -> str:
         stem = self._path.stem + "." + re.sub(r"[^\w-]", "_", name)
-        file = next(each + suffix for each in numbered(stem) if self._is_free(each + suffix))
+        file = next(candidate + suffix for candidate in numbered(stem) if self._is_free(candidate + suffix))
         self.beside[file] = write
         return file
 

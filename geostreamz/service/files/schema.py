@@ -91,7 +91,7 @@ def service_schema() -> dict[str, Any]:
             "version": {"const": VERSION},
             "name": {"type": "string", "description": "The file's name unless set."},
             "definitions": section(references[Definition, "validation"]),
-            "geofences": section({"anyOf": [references[each, "validation"] for each in (FenceFile, FenceLayer)]}),
+            "geofences": section({"anyOf": [references[model, "validation"] for model in (FenceFile, FenceLayer)]}),
             **{f"{kind}s": by_type(kind) for kind in KINDS},
         },
         "required": ["inputs"],

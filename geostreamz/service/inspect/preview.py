@@ -63,7 +63,7 @@ def collected(run: InlineRun, name: str, port: str) -> pd.DataFrame:
     if definition is None:
         return pd.DataFrame()
     return to_pandas(
-        pa.Table.from_batches([each.data for each in run.given[name, port]], definition.arrow_schema),
+        pa.Table.from_batches([batch.data for batch in run.given[name, port]], definition.arrow_schema),
         definition,
     )
 
@@ -73,17 +73,17 @@ def preview(outlet: Outlet, records: int, sample: Records | None, meters: Mappin
     plan, name, port = plan_for(outlet)
     run = InlineRun(plan, notify)
     samples = {}
-    for each in run.inputs:
-        with about(f"input {each}"):
-            element, definition = plan[each].logical.element, plan[each].carried
+    for source in run.inputs:
+        with about(f"input {source}"):
+            element, definition = plan[source].logical.element, plan[source].carried
             if sample is not None:
-                samples[each] = parse(sample, definition)
+                samples[source] = parse(sample, definition)
             elif isinstance(element, StoredInput) and definition:
-                samples[each] = _first_records(element, definition, records)
-            elif definition and each in meters and (newest := received(meters, each)):
-                samples[each] = parse(newest if len(newest) <= records else newest[-records:], definition)
+                samples[source] = _first_records(element, definition, records)
+            elif definition and source in meters and (newest := received(meters, source)):
+                samples[source] = parse(newest if len(newest) <= records else newest[-records:], definition)
             else:
-                notify(f"{each} is live, so there is nothing to preview. Give some records: preview(sample=[...]).")
+                notify(f"{source} is live, so there is nothing to preview. Give some records: preview(sample=[...]).")
     run.push(samples, Signal(ended=frozenset(run.inputs)))
     for physical in plan.values():
         if isinstance(physical.logical.element, Apply) and physical.logical.element.per == "frame":
@@ -104,7 +104,7 @@ def _first_records(source: StoredInput, definition: Definition, count: int) -> T
     data = data.slice(0, int(np.searchsorted(positions, count, "right")))
     if definition.time:
         data = data.take(np.argsort(as_microseconds(data[definition.time]), kind="stable"))
-    refused = [each for chunk in chunks for each in chunk.refused if each.position <= count]
+    refused = [reject for chunk in chunks for reject in chunk.refused if reject.position <= count]
     return TypedRecords(data, positions[: data.num_rows], refused)
 
 

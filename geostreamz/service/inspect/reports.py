@@ -47,9 +47,9 @@ def figures(meters: Mapping[str, Meter]) -> dict[str, dict[str, Any]]:
     upstream: dict[str, set[str]] = {}
     for name, row in rows.items():
         upstream[name] = {name}.union(*(upstream.get(link.name, ()) for link in meters[name].logical.links))
-        row["lag_events"] = sum(rows[each]["queued"] for each in upstream[name])
-        live = any(isinstance(meters[each].logical.element, LiveInput) for each in upstream[name])
-        row["lag_seconds"] = max(now - min(oldest[each] for each in upstream[name]), 0) / 1e6 if live else None
+        row["lag_events"] = sum(rows[above]["queued"] for above in upstream[name])
+        live = any(isinstance(meters[above].logical.element, LiveInput) for above in upstream[name])
+        row["lag_seconds"] = max(now - min(oldest[above] for above in upstream[name]), 0) / 1e6 if live else None
     return rows
 
 
@@ -93,7 +93,7 @@ def latest_frame(meters: Mapping[str, Meter], element: str, port: str | None) ->
 def links_frame(plan: Plan, meters: Mapping[str, Meter]) -> pd.DataFrame:
     """Return the rows that each link has carried."""
     links = [
-        (link.name, plan[link.name].port_of(link), name) for name, each in plan.items() for link in each.logical.links
+        (link.name, plan[link.name].port_of(link), name) for name, node in plan.items() for link in node.logical.links
     ]
     rows = [(*link, meters[link[0]].port_rows[link[1]] if link[0] in meters else 0) for link in links]
     return pd.DataFrame(rows, columns=["source", "port", "target", "rows"])
@@ -102,7 +102,9 @@ def links_frame(plan: Plan, meters: Mapping[str, Meter]) -> pd.DataFrame:
 def received(meters: Mapping[str, Meter], name: str) -> list[Any]:
     """Return the newest records of a live input."""
     chunks = _meter(meters, name).received.copy()
-    as_lists = (each.tail(_RECEIVED).to_dict("records") if isinstance(each, pd.DataFrame) else each for each in chunks)
+    as_lists = (
+        chunk.tail(_RECEIVED).to_dict("records") if isinstance(chunk, pd.DataFrame) else chunk for chunk in chunks
+    )
     newest, wanted = [], _RECEIVED
     for chunk in reversed(list(as_lists)):
         if wanted > 0:

@@ -26,7 +26,7 @@ _HEIGHTS = {
 
 def warnings_for(plan: Plan) -> list[str]:
     """Return what the user should know before the plan runs."""
-    own = [f"{name}: {text}" for name, each in plan.items() if each.operator for text in each.operator.warnings]
+    own = [f"{name}: {text}" for name, node in plan.items() if node.operator for text in node.operator.warnings]
     return [*own, *_hidden_exits(plan), *_starved_tracks(plan)]
 
 

@@ -54,8 +54,10 @@ def _checked(logical: LogicalNode, sources: Mapping[str, tuple[Outlet, ...]]) ->
             raise Error(f"it reads {outlet.node.name}, which has a problem.")
     # Two nodes may have one generated name, so each is known here by its number.
     numbers = {outlet.node: str(number) for number, outlet in enumerate(outlets)}
-    links = {port: tuple(Link(numbers[each.node], each.port) for each in several) for port, several in sources.items()}
-    upstream = {Link(numbers[each.node], each.port): each.node.physical for each in outlets}
+    links = {
+        port: tuple(Link(numbers[outlet.node], outlet.port) for outlet in several) for port, several in sources.items()
+    }
+    upstream = {Link(numbers[outlet.node], outlet.port): outlet.node.physical for outlet in outlets}
     physical = plan_element(replace(logical, sources=links), upstream)
     # A flow is kept for long, and has no use for loaded tables.
     return Node(replace(physical, logical=logical, operator=None, resources={}), sources, depth)

@@ -17,7 +17,7 @@ _BUILT_IN: dict[Kind, ModuleType] = {"input": inputs, "step": steps, "output": o
 def _built_in(kind: Kind) -> dict[str, type[Element]]:
     module = _BUILT_IN[kind]
     members = (getattr(module, name) for name in module.__all__)
-    models = (each for each in members if inspect.isclass(each) and issubclass(each, Element))
+    models = (member for member in members if inspect.isclass(member) and issubclass(member, Element))
     typed = (model for model in models if not model.model_fields["type"].is_required())
     return {model.model_fields["type"].default: model for model in typed if not inspect.isabstract(model)}
 

@@ -33,7 +33,7 @@ class _RemovedInput(LiveInput):
 def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
     """Return it, under the new names, if it has anything to close. Inputs and outputs are those of the new plan."""
     diff, plan = recovery.diff, recovery.plan
-    old = {each["name"]: each for each in diff.old if "reads" in each and "set_aside" not in each}
+    old = {part["name"]: part for part in diff.old if "reads" in part and "set_aside" not in part}
     going_on = {part["name"]: name for name, part in recovery.parts.items() if old.get(part["name"]) is part}
     going_on = {was: name for was, name in going_on.items() if not _begins_another_file(recovery, name)}
     outputs = [name for name in going_on if old[name]["kind"] == "output"]
@@ -45,22 +45,24 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
     earlier: dict[str, PhysicalNode] = {}
     parts: dict[str, Identity] = {}
     links: dict[str, Link] = {}  # what stands for each old element
-    for part in (each for name, each in old.items() if name in wanted):
+    for part in (identity for name, identity in old.items() if name in wanted):
         new_name = diff.new_name(part)
         successor = plan[new_name] if new_name else None
         if part["kind"] == "input" and part["name"] not in going_on:
             new_name = successor = None
         sources = {
-            port: tuple(Link(links[name].name, links[name].port or out) for name, out in each)
-            for port, each in part["reads"].items()
+            port: tuple(Link(links[name].name, links[name].port or out) for name, out in reads)
+            for port, reads in part["reads"].items()
         }
         if (element := _element(part, successor)) is None:
-            passed = [link for each in sources.values() for link in each]
+            passed = [link for several in sources.values() for link in several]
             if part["state"] or len(passed) > 1:
                 raise Error(f"the removed step {part['name']} cannot be made again")
             links[part["name"]] = passed[0]  # such as a function of the user's that is gone
             continue
-        name = new_name or next(each for each in numbered(part["name"]) if each not in plan and each not in earlier)
+        name = new_name or next(
+            candidate for candidate in numbered(part["name"]) if candidate not in plan and candidate not in earlier
+        )
         metadata = part["definitions"]["out"] if part["kind"] == "input" else None
         logical = LogicalNode(name, element, sources, None, successor.logical.named if successor else False)
         with about(part["name"]):
@@ -69,7 +71,7 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
         if successor or part["kind"] == "step":
             parts[name] = part if _can_restore(earlier[name], part) else {**part, "state": None}
     open_operators(earlier)
-    lacks_outputs = any(each["kind"] == "output" and name not in going_on for name, each in old.items())
+    lacks_outputs = any(identity["kind"] == "output" and name not in going_on for name, identity in old.items())
     added = _new_branches(plan, earlier) if lacks_outputs else {}
     return EarlierPlan(earlier | (added or {}), parts, replays=added is not None)
 
@@ -79,10 +81,10 @@ def _new_branches(plan: Plan, earlier: Plan) -> dict[str, PhysicalNode] | None:
 
     They may have taken the place of an old output, and so be owed the events in the journal.
     """
-    outputs = [name for name, each in plan.items() if each.logical.kind == "output" and name not in earlier]
+    outputs = [name for name, node in plan.items() if node.logical.kind == "output" and name not in earlier]
     needed = upstream_of(described(plan), outputs)
-    added = {name: each for name, each in plan.items() if name in needed and name not in earlier}
-    for name in {link.name for each in added.values() for link in each.logical.links} & earlier.keys():
+    added = {name: node for name, node in plan.items() if name in needed and name not in earlier}
+    for name in {link.name for node in added.values() for link in node.logical.links} & earlier.keys():
         if (earlier[name].outgoing, earlier[name].inputs) != (plan[name].outgoing, plan[name].inputs):
             return None
     return added
@@ -99,9 +101,9 @@ def _upstream(old: Mapping[str, Identity], names: list[str]) -> set[str]:
     """Return `names` and all that they read, but for those whose upstream is of a still earlier plan."""
     found: dict[str, set[str]] = {}
     for name, part in old.items():
-        read = [each for links in part["reads"].values() for each, _ in links]
-        if all(each in found for each in read):
-            found[name] = {name}.union(*(found[each] for each in read))
+        read = [source for links in part["reads"].values() for source, _ in links]
+        if all(source in found for source in read):
+            found[name] = {name}.union(*(found[source] for source in read))
     return set().union(*(found.get(name, ()) for name in names))
 
 

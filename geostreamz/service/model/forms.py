@@ -104,7 +104,7 @@ def _members(annotation: Any, marks: list[Any]) -> list[Any]:
         marks += annotation.__metadata__
         return _members(annotation.__origin__, marks)
     if get_origin(annotation) in (Union, UnionType):
-        return [member for each in get_args(annotation) for member in _members(each, marks)]
+        return [member for argument in get_args(annotation) for member in _members(argument, marks)]
     return [] if annotation is NoneType else [annotation]
 
 
@@ -183,7 +183,7 @@ def plain_value(value: Any) -> Any:
             plain = plain_value(chosen(value))
             return plain["type"] if list(plain) == ["type"] else plain
         case Mapping():
-            return {name: plain_value(each) for name, each in value.items()}
+            return {name: plain_value(item) for name, item in value.items()}
         case tuple() | list():
-            return [plain_value(each) for each in value]
+            return [plain_value(item) for item in value]
     raise TypeError(type(value))

@@ -75,7 +75,9 @@ def place(
     definition: Definition | None = None,
 ) -> LogicalNode:
     """Return an element under its own name, or under one generated from its type, options and upstream."""
-    links = {port: tuple(Link(each.node.name, each.port) for each in outlets) for port, outlets in sources.items()}
+    links = {
+        port: tuple(Link(outlet.node.name, outlet.port) for outlet in outlets) for port, outlets in sources.items()
+    }
     if name is not None:
         check_name(name)
         return LogicalNode(name, element, links, definition, named=True)
@@ -128,7 +130,7 @@ class Describer:
             raise Error(f"{node.name} would read from itself. Give one of the steps of that name another.")
         self._adding.add(node)
         links = {
-            port: tuple(Link(self.add(each.node), each.port) for each in outlets)
+            port: tuple(Link(self.add(outlet.node), outlet.port) for outlet in outlets)
             for port, outlets in node.sources.items()
         }
         for name in numbered(node.name):

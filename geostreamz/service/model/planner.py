@@ -166,7 +166,7 @@ def _check_carries_several(element: Input, several: CombinedDefinition) -> None:
         raise Error("it has several definitions, so its records must name theirs. Give it the format 'simulator'.")
     if element.gives(several) != several:
         raise Error("it adds a field to its records, so it can have one definition only.")
-    if isinstance(element, StoredInput) and not several.time and any(each.time for each in several.members):
+    if isinstance(element, StoredInput) and not several.time and any(member.time for member in several.members):
         raise Error("a replay is in the order of time, so give each of its definitions a time role, or none of them.")
 
 
@@ -185,12 +185,12 @@ def _is_given(definition: Definition, incoming: Mapping[str, Definition], step: 
 
 
 def _check_files(plan: Plan) -> None:
-    outputs = {name: each.logical.element for name, each in plan.items() if isinstance(each.logical.element, Output)}
+    outputs = {name: node.logical.element for name, node in plan.items() if isinstance(node.logical.element, Output)}
     for (first, one), (second, other) in combinations(outputs.items(), 2):
         if one.clashes_with(other):
             raise Error(f"the outputs {first} and {second} both write to {one.destination}. Remove one of them.")
-    inputs = {name: each.logical.element for name, each in plan.items() if isinstance(each.logical.element, Input)}
-    for name, folder in ((name, each.record.path.resolve()) for name, each in inputs.items() if each.record):
+    inputs = {name: node.logical.element for name, node in plan.items() if isinstance(node.logical.element, Input)}
+    for name, folder in ((name, reader.record.path.resolve()) for name, reader in inputs.items() if reader.record):
         for user, source in inputs.items():
             if source.watches(folder) or (user != name and source.record and source.record.path.resolve() == folder):
                 raise Error(f"input {name}: it would record in {folder}, which {user} uses. Choose another folder.")
@@ -200,5 +200,5 @@ def _check_files(plan: Plan) -> None:
             for path in element.files:
                 if isinstance(reader, Input) and reader.watches(path):
                     raise Error(f"output {output}: {path} is in the folder that {name} watches. Choose another path.")
-                if path.exists() and any(each.exists() and path.samefile(each) for each in read):
+                if path.exists() and any(file.exists() and path.samefile(file) for file in read):
                     raise Error(f"output {output}: it would overwrite {path}, which {name} reads. Choose another path.")
