@@ -1,1 +1,1 @@
-"""Service and Flow, the planner, and the service file."""
+"""`Service` and `Flow`, and what runs under a service's name."""

@@ -113,11 +113,11 @@ class Deployment:
     def start(self, request: StartRequest, *, anew: bool, every: timedelta | None = None) -> Run:
         """Check a description whole, then run it, or else change nothing. With `every`, go on running it."""
         schedule = Schedule(every, request.cluster, self.notify) if every else None
-        try:
-            self._announce(request.describer.description)
+        try:  # the lock is not held yet, so those who follow the service may add watches
+            self._tell_watches(lambda watch: watch.on_start(request.describer.description))
             run = self._commit(request, anew=anew)
         finally:
-            self._announce(self.started.describer.description)
+            self._tell_watches(lambda watch: watch.on_start(self.started.describer.description))
         if schedule:
             if self.scheduled:
                 self.scheduled.end()
@@ -216,10 +216,7 @@ class Deployment:
     def _begin(self, watched: WatchedPlan, request: StartRequest) -> None:
         if self.run:
             self.run.wait(None)
-        for watch in self.watches:
-            if watch.on_restart:
-                with contextlib.suppress(Exception):  # a fault in a widget must not keep a service from starting
-                    watch.on_restart()
+        self._tell_watches(lambda watch: watch.on_restart and watch.on_restart())
         state = request.state
         stopped = self.run.left_in_memory if self.run and not state.is_chosen else ()  # a new named folder is empty
         placing = Placing(request.cluster, self.notify) if request.cluster else None
@@ -247,12 +244,10 @@ class Deployment:
         assert self.run is not None
         return self.run, self.placing
 
-    def _announce(self, description: Description) -> None:
-        """Show a description to those who follow the service. The lock is not held, so they may add watches."""
+    def _tell_watches(self, tell: Callable[[Watch], object]) -> None:
         for watch in self.watches.copy():
-            if watch.on_start:
-                with contextlib.suppress(Exception):  # a fault in a widget must not keep a service from starting
-                    watch.on_start(description)
+            with contextlib.suppress(Exception):  # a fault in a widget must not keep a service from starting
+                tell(watch)
 
     def _unwatch(self, watch: Watch) -> None:
         with self._lock:

@@ -159,10 +159,8 @@ class BaseFlow(StepMethods):
     def _add(self, model: type[steps.Step], arguments: Mapping[str, Any]) -> Self:
         """Add a step, given the arguments of its method. Each means what it does to the model, None too."""
         options = {key: value for key, value in arguments.items() if key in model.model_fields}
-        ports = {port: arguments[port] for port in model.input_ports[1:] if port not in options}
-        for port in model.input_ports[1:]:
-            if isinstance(options.get(port), BaseFlow):
-                ports[port] = options.pop(port)
+        further = (port for port in model.input_ports[1:] if port not in options or isinstance(options[port], BaseFlow))
+        ports = {port: options.pop(port, arguments[port]) for port in further}
         if model is steps.Call and callable(options["url"]) and options["function"] is None:
             options["function"] = options.pop("url")
         if model is steps.MapFields and not options["fields"]:

@@ -28,7 +28,7 @@ from geostreamz.runtime.run import Run
 from geostreamz.runtime.sources.live.live_source import LiveSource
 
 _ADVICE = "Nothing was sent. Give resend the mended records."
-_SPELLING = ("column", "nulls", "format", "unit", "decimal", "thousands")
+_PARSING_OPTIONS = ("column", "nulls", "format", "unit", "decimal", "thousands")
 
 
 def resend(run: Run, name: str, records: Any) -> int:
@@ -44,11 +44,11 @@ def resend(run: Run, name: str, records: Any) -> int:
         if physical.logical.kind == "input":
             if not physical.upstream.live:
                 raise Error("it replays stored records. Run the service again instead.")
-            feed = run.live_feed(name)
-            chunk = _chunk_of(parts, feed) if mended is None else mended
-            if feed.offer(chunk) < len(chunk):
+            source = run.live_feed(name)
+            chunk = _chunk_of(parts, source) if mended is None else mended
+            if source.offer(chunk) < len(chunk):
                 raise Error("the input stopped before it had taken them all.")
-            feed.kept().result()
+            source.kept().result()
             kept.forget(mark, (part.filter(part[NOTE].is_null()) for part in parts if mended is None))
             return len(chunk)
         definition, *others = physical.incoming.values()
@@ -68,17 +68,17 @@ def _texts_and_notes(parts: Sequence[pa.RecordBatch]) -> list[tuple[str, str | N
     return [pair for part in parts for pair in zip(part["record"].to_pylist(), part[NOTE].to_pylist(), strict=True)]
 
 
-def _chunk_of(parts: Sequence[pa.RecordBatch], feed: LiveSource) -> Records:
+def _chunk_of(parts: Sequence[pa.RecordBatch], source: LiveSource) -> Records:
     """Return the records that could be split into values. The text of any other may be cut off, or no record."""
-    rejects, definition = _texts_and_notes(parts), feed.definition
+    rejects, definition = _texts_and_notes(parts), source.definition
     split = [(text, values) for text, values in rejects if values]
     if len(split) < len(rejects):
-        feed.notify("rejects that could not be split into values stay. To replace them, give resend mended records.")
+        source.notify("rejects that could not be split into values stay. To replace them, give resend mended records.")
     if not split or definition is None:
         return []
     try:
         records = [
-            values_for(definition.as_read, values, _whole(text, feed.source.own_format)) for text, values in split
+            values_for(definition.as_read, values, _whole(text, source.source.own_format)) for text, values in split
         ]
     except Error as error:
         raise Error(f"{error} {_ADVICE}") from None
@@ -135,8 +135,8 @@ def _restored(values: list[Any], field: Field) -> Converted:
 
 
 def _plain(field: Field) -> Field:
-    """Return a field without the way in which its source spells it, which a row has left behind."""
-    options = {name: getattr(field, name) for name in field.model_fields_set.difference(_SPELLING)}
+    """Return a field without the options for parsing its source's text, which do not apply to a typed row."""
+    options = {name: getattr(field, name) for name in field.model_fields_set.difference(_PARSING_OPTIONS)}
     if field.fields:
         options["fields"] = {name: _plain(member) for name, member in field.fields.items()}
     return Field(**options)

@@ -404,7 +404,8 @@ class Service:
 
     def withheld(self) -> pd.DataFrame:
         """Return the newest of what outputs would have sent, had the service been started with `send`."""
-        return reports.withheld_frame(self._deployment.meters)
+        rows = [(name, text) for name, meter in self._deployment.meters.items() for text in meter.withheld.copy()]
+        return pd.DataFrame(rows, columns=["element", "message"], dtype="string")
 
     def workers(self) -> list[str]:
         """Return the addresses of the workers that it runs on now. There are none without a cluster."""

@@ -29,7 +29,7 @@ class Watch:
     """Whether it also gets the removals that were filtered, as a map must."""
     author: object = None
     """The service that the flow was built for."""
-    on_start: Callable[[Description], None] | None = None
+    on_start: Callable[[Description], None] = lambda description: None
     on_close: Callable[["Watch"], None] = lambda watch: None
     name: str | None = None
     """The element that it watches now. None while the flow is not part of the service."""

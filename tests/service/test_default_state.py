@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 import geostreamz as gs
+from geostreamz.runtime.sources import arrivals
 from tests.scenes import FIX, OUTSIDE, boxes, fix, stored, until
 from tests.servers import free_port, web_server
 
@@ -165,8 +166,8 @@ def test_time_while_it_is_stopped_is_no_silence(pier, monkeypatch):
     visits.service.start()
     push(visits, fix(0))
     visits.service.stop()
-    real = gs.runtime.arrivals.wall_clock
-    monkeypatch.setattr(gs.runtime.arrivals, "wall_clock", lambda: real() + 7_200 * 10**6)
+    real = arrivals.wall_clock
+    monkeypatch.setattr(arrivals, "wall_clock", lambda: real() + 7_200 * 10**6)
     visits.service.start()
     push(visits, fix(1, OUTSIDE))
     assert memory.to_pandas()["cause"].tolist() == ["moved"]

@@ -11,9 +11,9 @@ from geostreamz.contracts.description import upstream_of
 from geostreamz.contracts.element import OUT
 from geostreamz.inputs import FeatureLayer, Poll
 from geostreamz.runtime.plan import PhysicalNode, Plan, described
-from geostreamz.service.capacity.model import Load
+from geostreamz.service.capacity.model import ElementLoad
 from geostreamz.service.capacity.sql import as_sql
-from geostreamz.service.capacity.trial import Tried
+from geostreamz.service.capacity.trial import Measurement
 from geostreamz.steps import Filter
 
 Advice = tuple[str, tuple[str, ...], str]
@@ -22,14 +22,18 @@ _HEAVY_SECONDS, _HEAVY_TIMES = 5e-6, 10  # a heavy branch takes this long for an
 
 
 def advice_frame(
-    plan: Plan, tried: Mapping[str, Tried], loads: Mapping[str, Load], inputs: pd.DataFrame, branches: pd.DataFrame
+    plan: Plan,
+    measured: Mapping[str, Measurement],
+    loads: Mapping[str, ElementLoad],
+    inputs: pd.DataFrame,
+    branches: pd.DataFrame,
 ) -> pd.DataFrame:
     """Return a row for each piece of advice."""
-    rows = [*_choices(plan, tried), *_queries(plan, tried), *_unlike_inputs(plan, inputs)]
+    rows = [*_choices(plan, measured), *_queries(plan, measured), *_unlike_inputs(plan, inputs)]
     return pd.DataFrame([*rows, *_heavy_branches(plan, loads, branches)], columns=["kind", "elements", "text"])
 
 
-def _choices(plan: Plan, tried: Mapping[str, Tried]) -> Iterator[Advice]:
+def _choices(plan: Plan, measured: Mapping[str, Measurement]) -> Iterator[Advice]:
     """A choice gives an event to one branch alone, so filters that share an event are left as they are."""
     parallel = defaultdict(list)
     for name, physical in plan.items():
@@ -37,7 +41,7 @@ def _choices(plan: Plan, tried: Mapping[str, Tried]) -> Iterator[Advice]:
             ports = tuple((link.name, plan[link.name].port_of(link)) for link in physical.logical.links)
             parallel[ports, id(element.fences)].append(name)
     for names in parallel.values():
-        kept = {name: np.concatenate([np.empty(0, np.int64), *tried[name].kept]) for name in names}
+        kept = {name: np.concatenate([np.empty(0, np.int64), *measured[name].kept]) for name in names}
         apart: list[str] = []
         for name in sorted(names, key=lambda name: len(kept[name])):
             if not any(np.isin(kept[name], kept[other]).any() for other in apart):
@@ -45,14 +49,14 @@ def _choices(plan: Plan, tried: Mapping[str, Tried]) -> Iterator[Advice]:
         if len(apart := [name for name in names if name in apart]) > 1:
             seen = (
                 "No event of the sample passes two. If none ever does"
-                if tried[apart[0]].rows
+                if measured[apart[0]].rows
                 else "If no event passes two"
             )
             text = f"The filters {', '.join(apart)} each test the same events. {seen}, make them one choice."
             yield "choice", tuple(apart), text
 
 
-def _queries(plan: Plan, tried: Mapping[str, Tried]) -> Iterator[Advice]:
+def _queries(plan: Plan, measured: Mapping[str, Measurement]) -> Iterator[Advice]:
     for name, physical in plan.items():
         source = physical.logical.element
         # To a snapshot, a row that leaves the query has been removed.
@@ -88,22 +92,22 @@ def _wanted(plan: Plan, physical: PhysicalNode) -> tuple[str | None, list[str]]:
 
 def _unlike_inputs(plan: Plan, inputs: pd.DataFrame) -> Iterator[Advice]:
     needed_together = [set(node.inputs) for node in plan.values() if node.operator and node.operator.key]
-    victims = defaultdict(list)
+    delayed = defaultdict(list)
     for (name, own), (other, its) in permutations(inputs.iterrows(), 2):
         if any({name, other} <= group for group in needed_together) or its["flow"] == "uneven":
             continue
         if own["flow"] == "uneven" and (its["flow"] == "even" or its["delivery"] == "push"):
-            victims[name, "its surges"].append(other)
+            delayed[name, "its surges"].append(other)
         elif (own["delivery"], its["delivery"]) == ("pull", "push"):
-            victims[name, "each lot that it fetches"].append(other)
-    for (name, cause), others in victims.items():
+            delayed[name, "each chunk that it fetches"].append(other)
+    for (name, cause), others in delayed.items():
         text = (
             f"Run {name} in a service of its own: {cause} will hold up {', '.join(others)}, since steps share a thread."
         )
         yield "apart", (name, *others), text
 
 
-def _heavy_branches(plan: Plan, loads: Mapping[str, Load], branches: pd.DataFrame) -> Iterator[Advice]:
+def _heavy_branches(plan: Plan, loads: Mapping[str, ElementLoad], branches: pd.DataFrame) -> Iterator[Advice]:
     description = described(plan)
     above = {name: upstream_of(description, [name]) for name in branches["output"].unique()}
     steps = [name for name, node in plan.items() if node.operator]

@@ -7,13 +7,13 @@ from pathlib import Path
 _SCHEDULING = Path("/proc/thread-self/schedstat")
 
 
-def working() -> float:
+def cpu_seconds() -> float:
     """Return the seconds that this thread has had a core."""
     # Windows counts a thread's time in steps of 16 ms, which is longer than most batches take.
     return time.perf_counter() if sys.platform == "win32" else time.thread_time()
 
 
-def passing() -> float:
+def elapsed_seconds() -> float:
     """Return the seconds that have passed, on Linux less those for which this thread has queued for a core."""
     try:
         queued = int(_SCHEDULING.read_bytes().split()[1]) / 1e9

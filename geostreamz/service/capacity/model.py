@@ -21,15 +21,15 @@ from geostreamz.contracts.pacing import Surges
 BEFORE_NEXT, WITHIN_LATENCY = "before the next surge", "within the latency"
 SHARED_THREAD = "the thread that steps share"
 _LOCKED = 0.7  # the share of Arrow's and numpy's work that holds Python's lock, or waits for it
-_JOURNEY = 1e-6  # the driver's seconds for each row that it sends to a worker
+_SENDING_SECONDS = 1e-6  # the driver's seconds for each row that it sends to a worker
 _ROUND_TRIP = 0.025
 
-Place = Literal["driver", "anywhere", "by key", "one worker"]
+Placement = Literal["driver", "anywhere", "by key", "one worker"]
 
 
 @dataclass(frozen=True)
-class Load:
-    """What an element takes, in seconds for each event of the service."""
+class ElementLoad:
+    """The time that an element takes, in seconds for each event of the service."""
 
     share: float
     """The rows that reach it for each event of the service."""
@@ -43,7 +43,7 @@ class Load:
     """Whether its own thread runs the user's code, which is taken to hold Python's lock."""
     batches: float = 0.0
     """The batches that it is given for each event."""
-    place: Place = "driver"
+    place: Placement = "driver"
     busiest_key: float = 0.0
     reads: tuple[str, ...] = ()
 
@@ -53,25 +53,25 @@ class Load:
         return self.shared + self.own + self.wait
 
 
-class Limit(NamedTuple):
+class RateLimit(NamedTuple):
     """The most events a second, and what allows no more."""
 
     rate: float
     cause: str
 
 
-def place_of(seconds_a_row: float, seconds_a_batch: float, *, stateful: bool, keyed: bool, waits: bool) -> Place:
+def place_of(seconds_a_row: float, seconds_a_batch: float, *, stateful: bool, keyed: bool, waits: bool) -> Placement:
     """Return where a cluster runs a step."""
     if stateful:
         return "by key" if keyed else "one worker"
-    return "anywhere" if waits or (seconds_a_row >= _JOURNEY and seconds_a_batch >= _ROUND_TRIP) else "driver"
+    return "anywhere" if waits or (seconds_a_row >= _SENDING_SECONDS and seconds_a_batch >= _ROUND_TRIP) else "driver"
 
 
-def predict(loads: Mapping[str, Load], cores: int, workers: int = 0) -> Limit:
+def predict(loads: Mapping[str, ElementLoad], cores: int, workers: int = 0) -> RateLimit:
     """Return the limit of one process with so many cores, and so many workers with a core each."""
     away = {name: load for name, load in loads.items() if workers and load.place != "driver"}
     here = {name: load for name, load in loads.items() if name not in away}
-    sending = sum(load.share for load in away.values()) * _JOURNEY
+    sending = sum(load.share for load in away.values()) * _SENDING_SECONDS
     work = sending + sum(load.shared + load.own for load in here.values())
     python = sum(load.own for load in here.values() if load.in_python)
     seconds = {name: load.own + load.wait for name, load in here.items()}
@@ -84,10 +84,10 @@ def predict(loads: Mapping[str, Load], cores: int, workers: int = 0) -> Limit:
     if away:
         seconds["the workers' cores"] = sum(load.shared + load.own for load in away.values()) / workers
     cause = max(seconds, key=seconds.__getitem__)
-    return Limit(1 / seconds[cause] if seconds[cause] else math.inf, cause)
+    return RateLimit(1 / seconds[cause] if seconds[cause] else math.inf, cause)
 
 
-def least_delay(loads: Mapping[str, Load], workers: int) -> float:
+def least_delay(loads: Mapping[str, ElementLoad], workers: int) -> float:
     """Return the seconds of the round trips on the route that has most."""
     trips: dict[str, int] = {}
     for name, load in loads.items():
@@ -95,13 +95,13 @@ def least_delay(loads: Mapping[str, Load], workers: int) -> float:
     return max(trips.values()) * _ROUND_TRIP if workers else 0.0
 
 
-def _on_workers(load: Load, workers: int) -> float:
+def _on_workers(load: ElementLoad, workers: int) -> float:
     part = 1.0 if load.place == "one worker" else max(1 / workers, load.busiest_key)
     return load.seconds * part + load.batches * _ROUND_TRIP
 
 
 def size_for(
-    loads: Mapping[str, Load], cores: int, event_bytes: float, usual: float, surge: Surges, latency: float | None
+    loads: Mapping[str, ElementLoad], cores: int, event_bytes: float, usual: float, surge: Surges, latency: float | None
 ) -> pd.DataFrame:
     """Return a row for each goal, with the fewest workers that meet it, or else with the best that can be had."""
     peak, lasts, every = usual * surge.factor, surge.lasts.total_seconds(), surge.every.total_seconds()

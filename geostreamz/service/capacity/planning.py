@@ -18,10 +18,10 @@ from geostreamz.inputs import File, Kafka
 from geostreamz.messages import Error, suggest
 from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.service.capacity.advice import advice_frame
-from geostreamz.service.capacity.model import Load, place_of
+from geostreamz.service.capacity.model import ElementLoad, place_of
 from geostreamz.service.capacity.result import Capacity, Demand
-from geostreamz.service.capacity.samples import Rhythm, Sample, find_samples, rhythm_of
-from geostreamz.service.capacity.trial import Tried, try_out
+from geostreamz.service.capacity.samples import ArrivalRates, InputSample, arrival_rates, find_samples
+from geostreamz.service.capacity.trial import Measurement, measure
 from geostreamz.service.model.planner import make_plan
 from geostreamz.steps import Apply, Call
 
@@ -38,26 +38,19 @@ def plan_capacity(name: str, description: Description, batch_rows: int, sample: 
     for element in (element for element in demand.costs if element not in plan):
         raise Error(f"costs: there is no element {element!r} on the way to an output. {suggest(element, plan)}")
     samples = find_samples(plan, sample, batch_rows)
-    tried = try_out(plan, samples, list(demand.costs), batch_rows)
+    measured = measure(plan, samples, list(demand.costs), batch_rows)
     weights = _weights(samples)
-    loads = {element: _load(plan[element], tried, samples, weights, demand.costs.get(element)) for element in plan}
-    gaps = [
-        (element, why)
-        for element in plan
-        for why in _gaps(plan[element], tried[element], samples, element in demand.costs)
-    ]
-    branches = branches_frame(plan, samples, tried)
+    loads = {element: _load(plan[element], measured, samples, weights, demand.costs.get(element)) for element in plan}
+    gaps = [(key, why) for key in plan for why in _gaps(plan[key], measured[key], samples, key in demand.costs)]
+    branches = branches_frame(plan, samples, measured)
     inputs = inputs_frame(plan, samples, branches)
-    elements = {
-        element: _row(plan[element], load, _basis(plan[element], tried[element], samples, element in demand.costs))
-        for element, load in loads.items()
-    }
+    rows = {key: _row(plan[key], load, measured[key], samples, demand) for key, load in loads.items()}
     return Capacity(
         name,
         inputs=inputs,
         branches=branches,
-        costs=pd.DataFrame.from_dict(elements, orient="index").rename_axis("element"),
-        advice=advice_frame(plan, tried, loads, inputs, branches),
+        costs=pd.DataFrame.from_dict(rows, orient="index").rename_axis("element"),
+        advice=advice_frame(plan, measured, loads, inputs, branches),
         unmeasured=pd.DataFrame(gaps, columns=["element", "reason"]),
         loads=loads if samples else {},
         event_bytes=sum(weight * inputs.loc[element, "event_bytes"] for element, weight in weights.items()),
@@ -69,9 +62,9 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _weights(samples: Mapping[str, Sample]) -> dict[str, float]:
+def _weights(samples: Mapping[str, InputSample]) -> dict[str, float]:
     """Return each input's share of the events: by their rates, or else by the sizes of their samples."""
-    sizes = {name: sample.rhythm.usual for name, sample in samples.items()}
+    sizes = {name: sample.rates.usual for name, sample in samples.items()}
     if any(map(math.isnan, sizes.values())):
         sizes = {name: len(sample.data) for name, sample in samples.items()}
     return {name: size / sum(sizes.values()) for name, size in sizes.items()}
@@ -79,25 +72,25 @@ def _weights(samples: Mapping[str, Sample]) -> dict[str, float]:
 
 def _load(
     physical: PhysicalNode,
-    tried: Mapping[str, Tried],
-    samples: Mapping[str, Sample],
+    measured: Mapping[str, Measurement],
+    samples: Mapping[str, InputSample],
     weights: Mapping[str, float],
     given: float | None,
-) -> Load:
-    own, element, operator = tried[physical.name], physical.logical.element, physical.operator
+) -> ElementLoad:
+    own, element, operator = measured[physical.name], physical.logical.element, physical.operator
     weight = sum(weights.get(name, 0.0) for name in physical.inputs)
-    scale = weight / max(sum(tried[name].rows for name in physical.inputs), 1)
+    scale = weight / max(sum(measured[name].rows for name in physical.inputs), 1)
     share, reads = own.rows * scale, tuple(link.name for link in physical.logical.links)
     work, wait = (own.work * scale, own.wait * scale) if own.ran else (0.0, 0.0)
     if physical.logical.kind == "input":
         reading = given if given is not None else samples[physical.name].reading if own.rows else None
-        return Load(share, shared=work, own=(reading or 0.0) * share)
+        return ElementLoad(share, shared=work, own=(reading or 0.0) * share)
     on_shared_thread = operator is not None and not operator.waits
     if given is not None:
         seconds = given * share / (element.concurrency if isinstance(element, Call) else 1)
         work, wait = (seconds, 0.0) if on_shared_thread else (0.0, seconds)
     if operator is None:
-        return Load(share, own=work, wait=wait, reads=reads)
+        return ElementLoad(share, own=work, wait=wait, reads=reads)
     place = place_of(
         work / share if share else 0.0,
         work / weight * own.batch if weight else 0.0,
@@ -105,7 +98,7 @@ def _load(
         keyed=own.busiest_key is not None,
         waits=operator.waits,
     )
-    return Load(
+    return ElementLoad(
         share,
         shared=work if on_shared_thread else 0.0,
         own=0.0 if on_shared_thread else work,
@@ -118,14 +111,12 @@ def _load(
     )
 
 
-def _basis(physical: PhysicalNode, tried: Tried, samples: Mapping[str, Sample], given: bool) -> str:
-    if given:
-        return "given"
+def _row(
+    physical: PhysicalNode, load: ElementLoad, measured: Measurement, samples: Mapping[str, InputSample], demand: Demand
+) -> dict[str, Any]:
     unread = physical.name in samples and samples[physical.name].reading is None
-    return "measured" if tried.ran and tried.rows and not unread else "not measured"
-
-
-def _row(physical: PhysicalNode, load: Load, basis: str) -> dict[str, Any]:
+    timed = measured.ran and measured.rows and not unread
+    basis = "given" if physical.name in demand.costs else "measured" if timed else "not measured"
     known = basis != "not measured" and load.share
     return {
         "kind": physical.logical.kind,
@@ -138,7 +129,9 @@ def _row(physical: PhysicalNode, load: Load, basis: str) -> dict[str, Any]:
     }
 
 
-def _gaps(physical: PhysicalNode, tried: Tried, samples: Mapping[str, Sample], given: bool) -> Iterator[str]:
+def _gaps(
+    physical: PhysicalNode, measured: Measurement, samples: Mapping[str, InputSample], given: bool
+) -> Iterator[str]:
     """Yield what is unknown about an element."""
     sample = samples.get(physical.name)
     if physical.logical.kind == "input":
@@ -158,15 +151,15 @@ def _gaps(physical: PhysicalNode, tried: Tried, samples: Mapping[str, Sample], g
         if len(sample.data) < _FEW_EVENTS:
             yield f"Its sample has only {len(sample.data):,} events, so costs are rough. Give {_FEW_EVENTS:,} or more."
         return
-    if not tried.ran and physical.operator:
+    if not measured.ran and physical.operator:
         cost = "" if given else " Give the seconds of one lookup as its cost."
         yield f"It was not run, so later steps saw null in the fields that it adds.{cost}"
-    elif not tried.ran and not given:
+    elif not measured.ran and not given:
         yield "Nothing was sent to it. Give the seconds that it takes for an event as its cost."
-    elif not tried.rows and any(name in samples for name in physical.inputs):
+    elif not measured.rows and any(name in samples for name in physical.inputs):
         yield "No event of the sample reached it."
-    elif 2 * tried.rejected > tried.rows:
-        yield f"It rejected most of the sample, so its cost and what follows may be wrong. The first: {tried.reason}"
+    elif 2 * measured.rejected > measured.rows:
+        yield f"It rejected most of the sample, so its cost and what follows may be wrong. The first: {measured.reason}"
     for name, resource in physical.resources.items():
         version = physical.versions[name]
         if isinstance(resource, LayerTable) or (isinstance(version, FenceSet) and not len(version)):
@@ -178,7 +171,7 @@ def delivery(physical: PhysicalNode) -> str:
     return "pull" if isinstance(physical.logical.element, StoredInput | Repeating | Kafka) else "push"
 
 
-def branches_frame(plan: Plan, samples: Mapping[str, Sample], tried: Mapping[str, Tried]) -> pd.DataFrame:
+def branches_frame(plan: Plan, samples: Mapping[str, InputSample], measured: Mapping[str, Measurement]) -> pd.DataFrame:
     """Return a row for each input and each output that it reaches."""
     description, rows = described(plan), []
     for source in (name for name, logical in description.items() if logical.kind == "input"):
@@ -189,39 +182,41 @@ def branches_frame(plan: Plan, samples: Mapping[str, Sample], tried: Mapping[str
                 continue
             between = below & upstream_of(description, [name])
             kept_by = [step for step, node in plan.items() if step in between and node.operator and node.operator.key]
-            flow = _flow(samples.get(source), [tried[feeder] for feeder in plan[name].inputs], tried[name])
+            flow = _flow(samples.get(source), [measured[feeder] for feeder in plan[name].inputs], measured[name])
             rows.append((source, name, delivery(plan[source]), bool(kept_by), flow, routes[name], ", ".join(kept_by)))
     return pd.DataFrame(rows, columns=["input", "output", "delivery", "history", "flow", "routes", "kept_by"])
 
 
-def inputs_frame(plan: Plan, samples: Mapping[str, Sample], branches: pd.DataFrame) -> pd.DataFrame:
+def inputs_frame(plan: Plan, samples: Mapping[str, InputSample], branches: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each input."""
     rows = {}
     for name, own in branches.groupby("input", sort=False):
         sample = samples.get(name)
-        rhythm = sample.rhythm if sample else Rhythm()
+        rates = sample.rates if sample else ArrivalRates()
         rows[name] = {
             "type": plan[name].logical.type,
             "delivery": delivery(plan[name]),
             "history": bool(own["history"].any()),
-            "flow": rhythm.flow,
+            "flow": rates.flow,
             "routes": own["routes"].sum(),
-            "usual_rate": rhythm.usual,
-            "peak_rate": rhythm.peak,
+            "usual_rate": rates.usual,
+            "peak_rate": rates.peak,
             "event_bytes": sample.data.nbytes / len(sample.data) + _JOURNAL_BYTES if sample else math.nan,
             "sample": sample.origin if sample else None,
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("input")
 
 
-def _flow(sample: Sample | None, inputs: list[Tried], output: Tried) -> str:
+def _flow(sample: InputSample | None, inputs: list[Measurement], output: Measurement) -> str:
     """A branch surges with its input, and may also do so alone, as when all tracks cross a fence at once."""
-    if sample is None or sample.rhythm.flow != "even":
-        return sample.rhythm.flow if sample else "unknown"
+    if sample is None or sample.rates.flow != "even":
+        return sample.rates.flow if sample else "unknown"
     fed = np.concatenate([clocks for source in inputs for clocks in source.clocks])
-    if rhythm_of(fed).flow != "even":  # it is merged with an uneven input, or is paced by count and not by its times
+    if (
+        arrival_rates(fed).flow != "even"
+    ):  # it is merged with an uneven input, or is paced by count and not by its times
         return "even"
     first, last = int(fed.min()), int(fed.max())
     first += (last - first) // 10  # at the start, every track is new
     clocks = np.concatenate(output.clocks)
-    return rhythm_of(clocks[clocks >= first], (first, last)).flow
+    return arrival_rates(clocks[clocks >= first], (first, last)).flow

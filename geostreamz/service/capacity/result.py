@@ -16,7 +16,7 @@ from geostreamz.contracts.durations import Duration, DurationLike, write_duratio
 from geostreamz.contracts.pacing import Rate, Surges
 from geostreamz.messages import Error, printable
 from geostreamz.options import ByName, Options
-from geostreamz.service.capacity.model import Load, predict, size_for
+from geostreamz.service.capacity.model import ElementLoad, predict, size_for
 
 _WIDTH = 100
 _Columns = Mapping[str, tuple[str, Callable[[Any], str] | None]]
@@ -24,7 +24,7 @@ _Columns = Mapping[str, tuple[str, Callable[[Any], str] | None]]
 
 
 class Demand(Options):
-    """What a plan is asked. See `Service.plan`."""
+    """The question that a plan answers. See `Service.plan`."""
 
     surge: Surges | None = None
     rate: Rate | None = None
@@ -45,7 +45,7 @@ class Demand(Options):
 
 @dataclass(repr=False, eq=False)
 class Capacity:
-    """How many events a service can take, and what it needs for more. Rates are in events a second."""
+    """A prediction of how many events a second a service can take, and of what it needs for more."""
 
     name: str
     _: KW_ONLY
@@ -59,7 +59,7 @@ class Capacity:
     """The `kind` (``choice``, ``query`` or ``apart``), the `elements` and the `text` of each piece of advice."""
     unmeasured: pd.DataFrame
     """Each `element` of which something could not be measured, with the `reason`."""
-    loads: Mapping[str, Load]
+    loads: Mapping[str, ElementLoad]
     event_bytes: float
     """The disk that an event takes in a journal."""
     demand: Demand
@@ -129,6 +129,8 @@ class Capacity:
 
 
 class _Section(NamedTuple):
+    """One titled part of a plan as it is shown: a table, some sentences, or both."""
+
     title: str
     table: pd.DataFrame | None = None
     columns: _Columns = MappingProxyType({})
@@ -217,11 +219,8 @@ def _summary(plan: Capacity) -> tuple[str, ...]:
         return "There is no sample, so no rate is predicted.", routes
     cores = f"{plan.cores} core{'s' * (plan.cores != 1)}"
     rate = f"About {_number(plan.rate)} events a second in one process on {cores}, limited by {plan.limit}."
-    return (
-        rate,
-        *["That leaves out what is under Not measured, so it may be less."] * bool(len(plan.unmeasured)),
-        routes,
-    )
+    caveat = "That leaves out what is under Not measured, so it may be less."
+    return (rate, caveat, routes) if len(plan.unmeasured) else (rate, routes)
 
 
 def _surge(plan: Capacity, goals: pd.DataFrame) -> _Section:

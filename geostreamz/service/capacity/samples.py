@@ -20,8 +20,8 @@ from geostreamz.formats.messages import parse_arrivals
 from geostreamz.inputs import File, Frame, Kafka, Mqtt, Recording, Udp, WebSocket
 from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.plan import PhysicalNode, Plan
-from geostreamz.service.capacity.clocks import working
-from geostreamz.service.inspect.preview import parse
+from geostreamz.service.capacity.clocks import cpu_seconds
+from geostreamz.service.inspect.preview import in_time_order, parse
 from geostreamz.storage.entries import whole
 from geostreamz.storage.log import read_log
 from geostreamz.storage.record_table import clocks_of, from_record_table, refitted
@@ -35,40 +35,40 @@ _MOST_SLICES, _FEWEST_SLICES = 60, 6
 _EVENTS_IN_A_SLICE, _MOMENTS_IN_A_SLICE = 30, 3  # with fewer, chance alone would look like a surge
 
 
-class Rhythm(NamedTuple):
-    """How events are spread over time. Rates are in events a second."""
+class ArrivalRates(NamedTuple):
+    """The usual and the peak rate of some events, in events a second, and whether they come evenly."""
 
     flow: str = "unknown"
     """``even``, ``uneven`` or ``unknown``."""
     usual: float = math.nan
     peak: float = math.nan
 
-    def faster(self, speed: float) -> "Rhythm":
-        """Return the rhythm of a replay at that speed."""
-        return Rhythm(self.flow, self.usual * speed, self.peak * speed)
+    def faster(self, speed: float) -> "ArrivalRates":
+        """Return the rates of a replay at that speed."""
+        return ArrivalRates(self.flow, self.usual * speed, self.peak * speed)
 
 
-def rhythm_of(times: Integers, span: tuple[int, int] | None = None) -> Rhythm:
+def arrival_rates(times: Integers, span: tuple[int, int] | None = None) -> ArrivalRates:
     """Cut the span into equal slices. It is uneven if the busiest clearly has over twice the lower quartile."""
     times = times[times != NO_TIME]
     slices = min(_MOST_SLICES, len(times) // _EVENTS_IN_A_SLICE, len(np.unique(times)) // _MOMENTS_IN_A_SLICE)
     if slices < _FEWEST_SLICES:
-        return Rhythm()
+        return ArrivalRates()
     first, last = span or (int(times.min()), int(times.max()))
     counts, _ = np.histogram(times - first, slices, (0, last - first))
     quiet, usual = np.percentile(counts, [25, 50])
     seconds = (last - first) / slices / 1e6
     flow = "uneven" if counts.max() > 2 * quiet + math.sqrt(counts.max()) else "even"
-    return Rhythm(flow, float(usual or counts.mean()) / seconds, int(counts.max()) / seconds)
+    return ArrivalRates(flow, float(usual or counts.mean()) / seconds, int(counts.max()) / seconds)
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Typed events of one input, in the order in which it would hand them on."""
+class InputSample:
+    """The typed events of one input, in the order in which it would hand them on."""
 
     data: pa.RecordBatch
     origin: str
-    rhythm: Rhythm
+    rates: ArrivalRates
     reading: float | None = None
     """The seconds that the input takes to read an event, if that was measured."""
     chunk: float = math.inf
@@ -77,7 +77,7 @@ class Sample:
     """When each event came, if it was recorded."""
 
 
-def find_samples(plan: Plan, given: Any, batch_rows: int) -> dict[str, Sample]:
+def find_samples(plan: Plan, given: Any, batch_rows: int) -> dict[str, InputSample]:
     """Return a sample for each input that has one."""
     inputs = {name: node for name, node in plan.items() if node.logical.kind == "input"}
     by_name, samples = _by_name(given, inputs), {}
@@ -101,7 +101,7 @@ def _by_name(given: Any, inputs: Plan) -> Mapping[str, Any]:
     return {names[0]: given}
 
 
-def _sample_of(physical: PhysicalNode, given: Any, rows: int) -> Sample | None:
+def _sample_of(physical: PhysicalNode, given: Any, rows: int) -> InputSample | None:
     source, definition = physical.logical.element, physical.carried
     assert isinstance(source, Input)
     if definition is None:
@@ -109,13 +109,10 @@ def _sample_of(physical: PhysicalNode, given: Any, rows: int) -> Sample | None:
             raise Error("a sample needs a definition to be read by. Give the input one.")
         return None
     if isinstance(source, StoredInput):
+        own = _stored(source, definition, rows)
         if given is not None:
-            own = _stored(source, definition, rows)
             return replace(_given(given, definition, rows), reading=own.reading, chunk=own.chunk)
-        sample = _stored(source, definition, rows)
-        return (
-            replace(sample, rhythm=_paced(source) or sample.rhythm.faster(source.speed or 1)) if sample.data else None
-        )
+        return replace(own, rates=_paced(source) or own.rates.faster(source.speed or 1)) if own.data else None
     if given is not None:
         sample = _given(given, definition, rows)
     elif (
@@ -129,7 +126,7 @@ def _sample_of(physical: PhysicalNode, given: Any, rows: int) -> Sample | None:
     return replace(sample, reading=_decoding(source, definition, sample.data), chunk=math.inf)
 
 
-def _given(given: Any, definition: Definition, rows: int) -> Sample:
+def _given(given: Any, definition: Definition, rows: int) -> InputSample:
     if isinstance(given, str | PathLike):
         given = Recording(given) if Path(given).is_dir() else File(given)
     elif isinstance(given, pd.DataFrame):
@@ -138,11 +135,11 @@ def _given(given: Any, definition: Definition, rows: int) -> Sample:
         if isinstance(given, StoredInput):
             given.check(definition)
             sample = _stored(given, definition, rows)
-            sample = replace(sample, rhythm=_paced(given) or sample.rhythm)
+            sample = replace(sample, rates=_paced(given) or sample.rates)
         elif isinstance(given, Sequence):
-            data = _in_time_order(_rows([parse(given, definition)], definition), definition)
-            rhythm = rhythm_of(as_microseconds(data[definition.time])) if definition.time else Rhythm()
-            sample = Sample(data[:rows], "the records given", rhythm)
+            data = in_time_order(_rows([parse(given, definition)], definition), definition)
+            rates = arrival_rates(as_microseconds(data[definition.time])) if definition.time else ArrivalRates()
+            sample = InputSample(data[:rows], "the records given", rates)
         else:
             raise Error(f"give a file, a recording, a DataFrame or a list of records, not a {type(given).__name__}.")
         if not sample.data:
@@ -150,34 +147,36 @@ def _given(given: Any, definition: Definition, rows: int) -> Sample:
     return sample
 
 
-def _stored(source: StoredInput, definition: Definition, rows: int) -> Sample:
+def _stored(source: StoredInput, definition: Definition, rows: int) -> InputSample:
     if isinstance(source, Recording):
         return _recorded(source.path.path, definition, rows)
     latest = wall_clock() + microseconds(source.max_ahead)
     chunks, reading = _first(source.scan(definition, only=None, latest=latest), rows)
-    data, rhythm, time = _rows(chunks, definition), Rhythm(), definition.time
+    data, rates, time = _rows(chunks, definition), ArrivalRates(), definition.time
     if time and isinstance(source, GeneratedInput):
-        rhythm = rhythm_of(as_microseconds(data[time]))
+        rates = arrival_rates(as_microseconds(data[time]))
     elif time and data:
         # A replay reads the times first, to see whether they are in order, and sorts the rows if they are not.
         timed, checking = _first(source.scan(definition, only=time, latest=latest), _MOST_TIMES)
         times = np.concatenate([as_microseconds(chunk.data[time]) for chunk in timed])
         if (times[1:] >= times[:-1]).all():
-            reading, rhythm = reading + checking, rhythm_of(times)
+            reading, rates = reading + checking, arrival_rates(times)
         else:
-            began = working()
-            data = _in_time_order(data, definition)
-            reading += (working() - began) / len(data)
+            began = cpu_seconds()
+            data = in_time_order(data, definition)
+            reading += (cpu_seconds() - began) / len(data)
             # The start of a file that is out of order says nothing of the rates in the whole.
-            rhythm = rhythm_of(times) if (timed[-1].progress or 0) > 0.99 or len(times) == len(data) else Rhythm()
+            rates = (
+                arrival_rates(times) if (timed[-1].progress or 0) > 0.99 or len(times) == len(data) else ArrivalRates()
+            )
     origin = " ".join(filter(None, [source.type, source.hint]))
-    return Sample(data[:rows], origin, rhythm, reading, _chunk_rows(chunks))
+    return InputSample(data[:rows], origin, rates, reading, _chunk_rows(chunks))
 
 
-def _recorded(folder: Path, definition: Definition, rows: int) -> Sample:
+def _recorded(folder: Path, definition: Definition, rows: int) -> InputSample:
     chunks: list[TypedRecords] = []
     clocks, times = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    began, seconds, count, kept, down = working(), 0.0, 0, 0, 0
+    began, seconds, count, kept, down = cpu_seconds(), 0.0, 0, 0, 0
     for entry, _, _ in read_log(folder):
         down += entry.metadata["news"][2] if "news" in entry.metadata else 0  # an outage is no lull
         if "records" not in entry.tables:
@@ -187,20 +186,20 @@ def _recorded(folder: Path, definition: Definition, rows: int) -> Sample:
         if count < rows:
             chunks.append(from_record_table(refitted(record_table, definition), definition, 0)[0])
             clocks.append(times[-1][chunks[-1].positions])
-            seconds, kept = working() - began, count + len(record_table)
+            seconds, kept = cpu_seconds() - began, count + len(record_table)
         if (count := count + len(record_table)) >= _MOST_TIMES:
             break
-    data, rhythm = _rows(chunks, definition)[:rows], rhythm_of(np.concatenate(times))
-    reading, heard = seconds / max(kept, 1), np.concatenate(clocks)[:rows]
-    return Sample(data, f"recording {folder.name}", rhythm, reading, _chunk_rows(chunks), heard)
+    data, rates = _rows(chunks, definition)[:rows], arrival_rates(np.concatenate(times))
+    reading, came = seconds / max(kept, 1), np.concatenate(clocks)[:rows]
+    return InputSample(data, f"recording {folder.name}", rates, reading, _chunk_rows(chunks), came)
 
 
 def _first(scan: Iterator[TypedRecords], rows: int) -> tuple[list[TypedRecords], float]:
     """Return the first chunks, and the seconds that a row took."""
-    chunks, marks = [], [(0, working())]
+    chunks, marks = [], [(0, cpu_seconds())]
     for chunk in scan:
         chunks.append(chunk)
-        marks.append((marks[-1][0] + len(chunk), working()))
+        marks.append((marks[-1][0] + len(chunk), cpu_seconds()))
         if marks[-1][0] >= rows or marks[-1][1] - marks[0][1] > _READING_SECONDS:
             break
     # The first chunk pays for opening the source, which happens once.
@@ -215,21 +214,19 @@ def _rows(chunks: list[TypedRecords], definition: Definition) -> pa.RecordBatch:
     return data
 
 
-def _in_time_order(data: pa.RecordBatch, definition: Definition) -> pa.RecordBatch:
-    return data.take(np.argsort(as_microseconds(data[definition.time]), kind="stable")) if definition.time else data
-
-
 def _chunk_rows(chunks: list[TypedRecords]) -> float:
     sizes = [len(chunk) for chunk in chunks[:-1] if len(chunk)]
     return float(np.mean(sizes)) if sizes else math.inf
 
 
-def _paced(source: StoredInput) -> Rhythm | None:
+def _paced(source: StoredInput) -> ArrivalRates | None:
     pacing = source.pacing
     if not pacing.period:
         return None
     rate = pacing.blocksize / pacing.period
-    return Rhythm("uneven", rate, rate * pacing.surges.factor) if pacing.surges else Rhythm("even", rate, rate)
+    return (
+        ArrivalRates("uneven", rate, rate * pacing.surges.factor) if pacing.surges else ArrivalRates("even", rate, rate)
+    )
 
 
 def _decoding(source: Input, definition: Definition, data: pa.RecordBatch) -> float | None:
@@ -244,8 +241,8 @@ def _decoding(source: Input, definition: Definition, data: pa.RecordBatch) -> fl
         return None
     seconds, latest = [], wall_clock() + microseconds(source.max_ahead)
     for _ in range(2):
-        began = working()
+        began = cpu_seconds()
         chunks = wire.decoder().messages(messages, definition)
         parsed, _ = parse_arrivals([(chunk, latest) for chunk in chunks], definition, 1)
-        seconds.append(working() - began)
+        seconds.append(cpu_seconds() - began)
     return min(seconds) / len(data) if parsed.data.num_rows == len(data) else None

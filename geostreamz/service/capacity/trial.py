@@ -27,8 +27,8 @@ from geostreamz.runtime.sources.stamping import StampedRecords, no_records
 from geostreamz.runtime.tasks.merging import Merger
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Message, Ports, Signal
-from geostreamz.service.capacity.clocks import passing, working
-from geostreamz.service.capacity.samples import Sample
+from geostreamz.service.capacity.clocks import cpu_seconds, elapsed_seconds
+from geostreamz.service.capacity.samples import InputSample
 from geostreamz.steps import Call, Filter
 
 _TINY_ROWS, _TINY_TICKS = 4, 4  # the first warms up, and the others show what a batch costs whatever its size
@@ -38,8 +38,8 @@ _TICK_SECONDS, _GROUP_SECONDS = 1.0, 5.0
 
 
 @dataclass
-class Tried:
-    """What one element did with the samples."""
+class Measurement:
+    """The rows that one element got from the samples, and the time that they took."""
 
     ran: bool = True
     rows: int = 0
@@ -51,7 +51,7 @@ class Tried:
     batch: float = 1.0
     """The events of its inputs' group in a full batch."""
     busiest_key: float | None = None
-    """The share of its rows that have the most common key, if a cluster deals them out by key."""
+    """The share of its rows that have the most common key, if a cluster partitions them by key."""
     clocks: list[Integers] = field(default_factory=list)
     """The clock at each row of an input or an output."""
     kept: list[Integers] = field(default_factory=list)
@@ -61,36 +61,40 @@ class Tried:
     """Why it rejected the first."""
 
 
-def try_out(plan: Plan, samples: Mapping[str, Sample], skipped: Sequence[str], batch_rows: int) -> dict[str, Tried]:
+def measure(
+    plan: Plan, samples: Mapping[str, InputSample], skipped: Sequence[str], batch_rows: int
+) -> dict[str, Measurement]:
     """Return what each element did. Steps that are `skipped` pass their rows on, with null in what they add."""
     with ExitStack() as exits:
         trial = _Trial(plan, skipped, exits)
         for group in input_groups(plan):
             if own := {name: samples[name] for name in group if name in samples}:
                 trial.feed(group, own, batch_rows)
-    return trial.tried
+    return trial.measured
 
 
 class _Trial:
+    """One timed pass of the samples through a plan."""
+
     def __init__(self, plan: Plan, skipped: Sequence[str], exits: ExitStack) -> None:
-        self.tried = {name: Tried() for name in plan}
+        self.measured = {name: Measurement() for name in plan}
         self._plan, self._exits = plan, exits
         self._meters = {name: Meter(node.logical, lambda text: None) for name, node in plan.items()}
         self._spent: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)  # work and wait, in each tick
         self._written: Counter[str] = Counter()  # the bytes of each file
-        self._came: defaultdict[str, list[Ports]] = defaultdict(list)
+        self._keyed_rows: defaultdict[str, list[Ports]] = defaultdict(list)
         self._handlers: dict[str, Callable[[Message], Ports]] = {}
         for name, physical in plan.items():
             if physical.logical.kind != "input":
                 with about(f"{physical.logical.kind} {name}"):
                     handler = None if name in skipped else self._handler(physical)
-                self.tried[name].ran = handler is not None
+                self.measured[name].ran = handler is not None
                 self._handlers[name] = handler or partial(_pass_on, physical)
         self._mergers = {
             (name, port): Merger(definition) for name in plan for port, definition in plan[name].incoming.items()
         }
 
-    def feed(self, group: Sequence[str], samples: Mapping[str, Sample], batch_rows: int) -> None:
+    def feed(self, group: Sequence[str], samples: Mapping[str, InputSample], batch_rows: int) -> None:
         """Send ever larger ticks, until the samples or the time are used up. Each input gives its share of a tick."""
         total = sum(len(sample.data) for sample in samples.values())
         chunk = sum(sample.chunk for sample in samples.values())
@@ -103,36 +107,38 @@ class _Trial:
                 name: slice(len(sample.data) * done // total, len(sample.data) * sum(sizes) // total)
                 for name, sample in samples.items()
             }
-            began = passing()
+            began = elapsed_seconds()
             clock = self._tick(group, samples, parts, clock)
-            took = max(passing() - began, 1e-6)
+            took = max(elapsed_seconds() - began, 1e-6)
             spent += took
             if len(sizes) >= _TINY_TICKS:
                 size = max(int(min(size * _GROWTH, full, size * _TICK_SECONDS / took)), size)
         for name, physical in self._plan.items():
             if physical.inputs[0] in group:
                 self._sum_up(physical, np.array(sizes), full)
-                self.tried[name].batch = full
+                self.measured[name].batch = full
 
-    def _tick(self, group: Sequence[str], samples: Mapping[str, Sample], parts: Mapping[str, slice], clock: int) -> int:
+    def _tick(
+        self, group: Sequence[str], samples: Mapping[str, InputSample], parts: Mapping[str, slice], clock: int
+    ) -> int:
         stamped, stamping = {}, {}
         for name, part in parts.items():
-            sample, definition, began = samples[name], self._plan[name].carried, working()
+            sample, definition, began = samples[name], self._plan[name].carried, cpu_seconds()
             if definition and part.stop > part.start:
-                heard = None if sample.clocks is None else sample.clocks[part]
+                came = None if sample.clocks is None else sample.clocks[part]
                 parsed = TypedRecords(sample.data[part], np.arange(part.start, part.stop))
-                stamped[name] = StampedRecords(parsed, definition, clock=clock, received=heard, heard=heard)
-                self.tried[name].clocks.append(stamped[name].clocks)
-                self.tried[name].rows += len(parsed)
-            stamping[name] = working() - began
+                stamped[name] = StampedRecords(parsed, definition, clock=clock, received=came, heard=came)
+                self.measured[name].clocks.append(stamped[name].clocks)
+                self.measured[name].rows += len(parsed)
+            stamping[name] = cpu_seconds() - began
         clock = max([clock, *(int(records.clocks[-1]) for records in stamped.values())])
         ports = {name: no_records(self._plan[name].carried, clock) for name in group}
         for name, part in parts.items():
-            began = working()
-            if each := stamped.get(name):
-                source = group.index(name)
-                ports[name] = each.take(len(each), source=source, seq=part.start, end=clock, meter=self._meters[name])
-            self._spent[name].append((stamping[name] + working() - began, 0.0))
+            began = cpu_seconds()
+            if records := stamped.get(name):
+                source, meter = group.index(name), self._meters[name]
+                ports[name] = records.take(len(records), source=source, seq=part.start, end=clock, meter=meter)
+            self._spent[name].append((stamping[name] + cpu_seconds() - began, 0.0))
         for name in (name for name in self._handlers if self._plan[name].inputs[0] in group):
             ports[name] = self._timed(self._plan[name], ports)
             if error := self._meters[name].error:
@@ -165,8 +171,8 @@ class _Trial:
         return (lambda message: {}) if isinstance(element, Memory) else None
 
     def _timed(self, physical: PhysicalNode, given: Mapping[str, Ports]) -> Ports:
-        waits, tried = physical.operator and physical.operator.waits, self.tried[physical.name]
-        since, began = passing() if waits else 0.0, working()
+        waits, measured = physical.operator and physical.operator.waits, self.measured[physical.name]
+        since, began = elapsed_seconds() if waits else 0.0, cpu_seconds()
         merged = {
             port: self._mergers[physical.name, port].merge(
                 [given[link.name][self._plan[link.name].port_of(link)] for link in links]
@@ -174,29 +180,32 @@ class _Trial:
             for port, links in physical.logical.sources.items()
         }
         ports = self._handlers[physical.name](message := Message(Signal(), merged))
-        work = working() - began
-        self._spent[physical.name].append((work, max(passing() - since - work, 0.0) if waits else 0.0))
-        tried.rows += sum(map(len, message.ports.values()))
+        work = cpu_seconds() - began
+        self._spent[physical.name].append((work, max(elapsed_seconds() - since - work, 0.0) if waits else 0.0))
+        measured.rows += sum(map(len, message.ports.values()))
         if rejects := ports.get(REJECTS):
-            tried.rejected, tried.reason = tried.rejected + len(rejects), tried.reason or rejects["reason"][0].as_py()
+            measured.rejected, measured.reason = (
+                measured.rejected + len(rejects),
+                measured.reason or rejects["reason"][0].as_py(),
+            )
         if physical.operator is None:
-            tried.clocks.append(message.ports[IN].clock)
+            measured.clocks.append(message.ports[IN].clock)
         elif physical.operator.key:
-            self._came[physical.name].append(message.ports)
+            self._keyed_rows[physical.name].append(message.ports)
         if isinstance(physical.logical.element, Filter):
-            tried.kept.append(ports[OUT].stamps[SEQ] ^ (ports[OUT].stamps[SOURCE] << 40))
+            measured.kept.append(ports[OUT].stamps[SEQ] ^ (ports[OUT].stamps[SOURCE] << 40))
         return ports
 
     def _sum_up(self, physical: PhysicalNode, sizes: Integers, full: float) -> None:
-        tried, operator = self.tried[physical.name], physical.operator
+        measured, operator = self.measured[physical.name], physical.operator
         if spent := self._spent[physical.name]:
-            tried.work, tried.wait = (_in_full_batches(sizes, seconds, full) for seconds in np.array(spent).T)
-            tried.work += self._written[physical.name] * _SECONDS_OF_A_BYTE
-        came = [item for ports in self._came.pop(physical.name, ()) for item in ports.items() if len(item[1])]
+            measured.work, measured.wait = (_in_full_batches(sizes, seconds, full) for seconds in np.array(spent).T)
+            measured.work += self._written[physical.name] * _SECONDS_OF_A_BYTE
+        came = [item for ports in self._keyed_rows.pop(physical.name, ()) for item in ports.items() if len(item[1])]
         keys = [operator.key_texts(*item) for item in came] if operator else []
         if keys and all(texts is not None for texts in keys):
             counts = pc.value_counts(pa.chunked_array(keys)).field("counts")
-            tried.busiest_key = pc.max(counts).as_py() / tried.rows
+            measured.busiest_key = pc.max(counts).as_py() / measured.rows
 
 
 def _in_full_batches(sizes: Integers, seconds: Floats, full: float) -> float:

@@ -53,7 +53,7 @@ def read_service(
     if str(version).removesuffix(".0") != str(VERSION):
         raise Error(f"it has version {version!r}, and this geostreamz reads version {VERSION}. Upgrade geostreamz.")
     _refuse_unconverted(document)
-    reader = _Reader(document, vet)
+    reader = _ServiceFileReader(document, vet)
     return reader.nodes(), reader.fences
 
 
@@ -63,7 +63,9 @@ def options_of_type(model: type[Options], kind: type) -> list[str]:
     return [name for name, field in fields if kind in (field.annotation, *get_args(field.annotation))]
 
 
-class _Reader:
+class _ServiceFileReader:
+    """The reader of one document's definitions, fences and elements."""
+
     def __init__(self, document: Mapping[str, Any], vet: Callable[[Options], None]) -> None:
         self._vet = vet
         self._entries: dict[str, tuple[Kind, dict[str, Any]]] = {}
@@ -132,8 +134,8 @@ class _Reader:
         if "type" not in entry:
             raise Error("say what it is with 'type'.")
         model = model_for(kind, str(entry["type"]).lower())
-        placing = ("type", "definition" if kind == "input" else "from")
-        options = {key: value for key, value in entry.items() if key not in placing}
+        link_keys = ("type", "definition" if kind == "input" else "from")
+        options = {key: value for key, value in entry.items() if key not in link_keys}
         for option in options.keys() & options_of_type(model, Geofences):
             options[option] = _look_up(self.fences, options[option], f"{option}: there are no geofences")
         for option in options.keys() & options_of_type(model, Definition):

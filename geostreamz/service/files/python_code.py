@@ -19,7 +19,6 @@ from geostreamz import formats, inputs, outputs, steps
 from geostreamz.connectors.arcgis.fences import FENCE_OPTIONS, FenceLayer
 from geostreamz.connectors.arcgis.layer import FeatureLayer
 from geostreamz.contracts.description import Description, Link, LogicalNode
-from geostreamz.contracts.durations import write_duration
 from geostreamz.contracts.input import StoredInput
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
 from geostreamz.contracts.step import Step
@@ -33,6 +32,7 @@ from geostreamz.messages import Error, about
 from geostreamz.options import Options, chosen
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.files.saving import importable_name, secret_name
+from geostreamz.service.model.forms import plain_value
 from geostreamz.service.model.numbering import numbered
 
 _WIDTH = 100
@@ -82,6 +82,8 @@ def _script_of(name: str, description: Description, avoid: Iterable[str]) -> "_S
 
 
 class _Script:
+    """A script that is being written, with its imports and the names that it has taken."""
+
     def __init__(self, avoid: Iterable[str] = ()) -> None:
         self.fixed: dict[str, Any] = {}
         """The names that functions written out here have or use, with what each stands for."""
@@ -150,10 +152,8 @@ class _Script:
                 return _call(self._class(type(value)), self._arguments(value))
             case Location():
                 return _literal(value.written_from(Path.cwd()))
-            case FunctionName() | Metres():
-                return _literal(str(value))
-            case timedelta():
-                return _literal(write_duration(value))
+            case FunctionName() | Metres() | timedelta():
+                return _literal(plain_value(value))
             case date():
                 self._imports.add("import pandas as pd")
                 stamp = f"pd.Timestamp({_literal(value.isoformat())})"
@@ -289,8 +289,8 @@ def _call(function: str, arguments: list[str]) -> str:
     return _bracket(f"{function}(", arguments, ")")
 
 
-def _bracket(context: str, items: list[str], closing: str) -> str:
-    line = f"{context}{', '.join(items)}{closing}"
+def _bracket(opening: str, items: list[str], closing: str) -> str:
+    line = f"{opening}{', '.join(items)}{closing}"
     if (len(line) <= _WIDTH and "\n" not in line) or not items:
         return line
-    return "\n".join([context, *(textwrap.indent(f"{item},", "    ") for item in items), closing])
+    return "\n".join([opening, *(textwrap.indent(f"{item},", "    ") for item in items), closing])

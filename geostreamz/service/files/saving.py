@@ -13,7 +13,6 @@ from pydantic import SecretStr
 
 from geostreamz.connectors.arcgis.fences import FenceLayer
 from geostreamz.contracts.description import Description, LogicalNode
-from geostreamz.contracts.durations import write_duration
 from geostreamz.contracts.input import Input
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
 from geostreamz.events.combined import CombinedDefinition
@@ -23,7 +22,6 @@ from geostreamz.formats import Parquet
 from geostreamz.formats.frames import parse_frame
 from geostreamz.formats.inference import infer_definition
 from geostreamz.geo.fences.geofences import Geofences
-from geostreamz.geo.geodesy.distances import Metres
 from geostreamz.locations import VARIABLE, Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options, chosen
@@ -31,6 +29,7 @@ from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.files.loading import KINDS, VERSION
 from geostreamz.service.files.yaml_file import to_yaml
 from geostreamz.service.model.catalog import model_for, type_names
+from geostreamz.service.model.forms import plain_value
 from geostreamz.service.model.numbering import numbered
 
 _SECTION = re.compile(rb"""\b(inputs|outputs)["']?\s*:""")
@@ -41,25 +40,15 @@ def write_service_file(path: Path, name: str, description: Description, *, overw
     if not description:
         raise Error("there is nothing to save: the service has no elements.")
     path = path.expanduser().absolute()
-    if (
-        not overwrite
-        and path.is_file()
-        and (text_before := path.read_bytes()).strip()
-        and not _SECTION.search(text_before)
-    ):
+    replaced = path.read_bytes() if path.is_file() and not overwrite else b""
+    if replaced.strip() and not _SECTION.search(replaced):
         raise Error(f"{path} exists, and is no service file. Choose another path, or set 'overwrite' to replace it.")
-    survey = _Writer(path, in_use=set())
-    survey.sections(description)
-    writer = _Writer(path, in_use=survey.named_files)
+    dry_run = _ServiceFileWriter(path, in_use=set())
+    dry_run.sections(description)
+    writer = _ServiceFileWriter(path, in_use=dry_run.named_files)
     sections = writer.sections(description)
-    document = {
-        "version": VERSION,
-        "name": name,
-        "definitions": writer.definitions,
-        "geofences": writer.fences,
-        **sections,
-    }
-    text = to_yaml({key: value for key, value in document.items() if value})
+    document = {"version": VERSION, "name": name, "definitions": writer.definitions, "geofences": writer.fences}
+    text = to_yaml({key: value for key, value in (document | sections).items() if value})
     with about(f"{path.name} cannot be saved"):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -70,7 +59,9 @@ def write_service_file(path: Path, name: str, description: Description, *, overw
                 Path(folder, file).replace(path.parent / file)
 
 
-class _Writer:
+class _ServiceFileWriter:
+    """The writer of one document, which collects its definitions, its fences and the files to put beside it."""
+
     def __init__(self, path: Path, *, in_use: set[str]) -> None:
         self.named_files: set[str] = set()
         self._in_use = in_use
@@ -118,36 +109,26 @@ class _Writer:
 
     def _value(self, value: Any, logical: LogicalNode) -> Any:
         match value:
-            case Metres():
-                return str(value)
-            case None | bool() | int() | float() | str():
-                return value
+            case None | int() | float() | str() | timedelta() | Field() | FunctionName() | shapely.Geometry():
+                return plain_value(value)
             case Definition():
                 return self._definition(value)
-            case Field():
-                return value.to_plain()
             case Options():
                 plain = self._options(value, logical)
                 return plain["type"] if list(plain) == ["type"] else plain
             case Geofences():
                 return self._geofences(value, logical)
-            case shapely.Geometry():
-                return shapely.to_wkt(value, rounding_precision=-1)
             case FrameOption() if logical.kind == "step":
                 return self._beside(logical.name, ".parquet", _table_writer(value))
             case Location():
                 self.named_files.add(value.identity)
                 return value.written_from(self._path.parent)
-            case timedelta():
-                return write_duration(value)
             case SecretStr():
                 return secret_name(value)
             case Mapping():
                 return {key: self._value(item, logical) for key, item in value.items()}
             case tuple() | list():
                 return [self._value(item, logical) for item in value]
-            case FunctionName():
-                return str(value)
         if callable(value):
             if name := importable_name(value):
                 return name

@@ -13,7 +13,7 @@ from geostreamz.service.files.loading import KINDS, VERSION, options_of_type
 from geostreamz.service.model.catalog import model_for, type_names
 
 _NAMES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}, "minItems": 1}]}
-_PLACING: dict[Kind, dict[str, Any]] = {
+_LINK_KEYS: dict[Kind, dict[str, Any]] = {
     "input": {"definition": {**_NAMES, "description": "The name of its definition, or of several."}},
     "step": {
         "from": {
@@ -25,7 +25,9 @@ _PLACING: dict[Kind, dict[str, Any]] = {
 }
 
 
-class _AsInAFile(GenerateJsonSchema):
+class _FileSchemaGenerator(GenerateJsonSchema):
+    """A generator of schemas for options as a service file writes them."""
+
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
         return {"type": "string"}  # such as fences, which a file gives by name
 
@@ -60,7 +62,7 @@ def service_schema() -> dict[str, Any]:
     models = {(kind, name): model_for(kind, name) for kind in KINDS for name in type_names(kind)}
     others: list[type[Options]] = [Definition, FenceFile, FenceLayer]
     wanted = [(model, "validation") for model in (*models.values(), *others)]
-    references, whole = models_json_schema(wanted, schema_generator=_AsInAFile)  # type: ignore[arg-type]
+    references, whole = models_json_schema(wanted, schema_generator=_FileSchemaGenerator)  # type: ignore[arg-type]
     parts = whole["$defs"]
 
     def part_of(model: type[Options]) -> Any:
@@ -70,7 +72,7 @@ def service_schema() -> dict[str, Any]:
     part_of(Definition).pop("required", None)
     for (kind, _), model in models.items():
         part = part_of(model)
-        part["properties"] |= _PLACING[kind]
+        part["properties"] |= _LINK_KEYS[kind]
         part["required"] = [*part.get("required", ()), *(["from"] if kind != "input" else [])]
 
     def section(entry: Any) -> dict[str, Any]:

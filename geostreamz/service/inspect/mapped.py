@@ -12,10 +12,10 @@ _LOOKS_BACK = re.compile(r"\b(previous|enter|exit)\s*\(")
 def mapped_flows(description: Description) -> list[str]:
     """Return the flows that feed the geofence steps, else the inputs with a geometry, as `Service.watch` names them."""
     fenced = [logical for logical in description.values() if isinstance(logical.element, steps.Geofence)]
-    feeds = list(dict.fromkeys(link for logical in fenced for link in logical.links))
-    repeated = {name for link in feeds for name in _same_events_upstream(description, link.name)}
+    links = list(dict.fromkeys(link for logical in fenced for link in logical.links))
+    repeated = {name for link in links for name in _same_events_upstream(description, link.name)}
     inputs = [name for name, logical in description.items() if logical.definition and logical.definition.geometry]
-    return [str(link) for link in feeds if link.port or link.name not in repeated] or inputs
+    return [str(link) for link in links if link.port or link.name not in repeated] or inputs
 
 
 def _same_events_upstream(description: Description, name: str) -> set[str]:

@@ -50,11 +50,9 @@ def parse(records: Records | Mapping[str, object], definition: Definition | None
         raise Error("these records do not name their definitions. Give those of the input's own sample().")
     assert not isinstance(records, RawChunk)
     records = [records] if isinstance(records, Mapping) else records
-    return (
-        parse_frame(records, settle_frame(records, definition))
-        if isinstance(records, pd.DataFrame)
-        else parse_records(records, definition)
-    )
+    if isinstance(records, pd.DataFrame):
+        return parse_frame(records, settle_frame(records, definition))
+    return parse_records(records, definition)
 
 
 def collected(run: InlineRun, name: str, port: str) -> pd.DataFrame:
@@ -62,10 +60,8 @@ def collected(run: InlineRun, name: str, port: str) -> pd.DataFrame:
     definition = run.plan[name].outgoing[port]
     if definition is None:
         return pd.DataFrame()
-    return to_pandas(
-        pa.Table.from_batches([batch.data for batch in run.given[name, port]], definition.arrow_schema),
-        definition,
-    )
+    batches = [batch.data for batch in run.given[name, port]]
+    return to_pandas(pa.Table.from_batches(batches, definition.arrow_schema), definition)
 
 
 def preview(outlet: Outlet, records: int, sample: Records | None, meters: Mapping[str, Meter]) -> pd.DataFrame:
@@ -93,6 +89,11 @@ def preview(outlet: Outlet, records: int, sample: Records | None, meters: Mappin
     return collected(run, name, port)
 
 
+def in_time_order(data: pa.RecordBatch, definition: Definition) -> pa.RecordBatch:
+    """Return rows as a replay would hand them on."""
+    return data.take(np.argsort(as_microseconds(data[definition.time]), kind="stable")) if definition.time else data
+
+
 def _first_records(source: StoredInput, definition: Definition, count: int) -> TypedRecords:
     chunks = []
     for chunk in source.scan(definition, only=None, latest=wall_clock() + microseconds(source.max_ahead)):
@@ -101,9 +102,7 @@ def _first_records(source: StoredInput, definition: Definition, count: int) -> T
             break
     data = pa.concat_batches([definition.no_rows, *(chunk.data for chunk in chunks)])
     positions = np.concatenate([np.empty(0, np.int64), *(chunk.positions for chunk in chunks)])
-    data = data.slice(0, int(np.searchsorted(positions, count, "right")))
-    if definition.time:
-        data = data.take(np.argsort(as_microseconds(data[definition.time]), kind="stable"))
+    data = in_time_order(data.slice(0, int(np.searchsorted(positions, count, "right"))), definition)
     refused = [reject for chunk in chunks for reject in chunk.refused if reject.position <= count]
     return TypedRecords(data, positions[: data.num_rows], refused)
 
@@ -115,10 +114,10 @@ def _warn_if_rows_interact(run: InlineRun, physical: PhysicalNode) -> None:
     rows = Merger(physical.incoming[IN]).merge(given) if given else None
     if rows is None or len(rows) < 2:
         return
-    runner = StepTask(physical, Meter(physical.logical, notify))
+    task = StepTask(physical, Meter(physical.logical, notify))
     cuts = [0, 1, len(rows) // 2 + 1, len(rows)]
     pieces = [rows.slice(start, stop, rows.end) for start, stop in pairwise(cuts)]
-    split = Batch.concat([runner.handle(Message(Signal(), {IN: piece}))[OUT] for piece in pieces])
+    split = Batch.concat([task.handle(Message(Signal(), {IN: piece}))[OUT] for piece in pieces])
     whole = Batch.concat([Batch.empty(split.definition), *run.given[physical.name, OUT]])
     if not split.data.equals(whole.data):
         warnings.warn(

@@ -119,11 +119,5 @@ def _meter(meters: Mapping[str, Meter], element: str) -> Meter:
     return meters[element]
 
 
-def withheld_frame(meters: Mapping[str, Meter]) -> pd.DataFrame:
-    """Return what outputs would have sent."""
-    rows = [(name, text) for name, meter in meters.items() for text in meter.withheld.copy()]
-    return pd.DataFrame(rows, columns=["element", "message"], dtype="string")
-
-
 def _dates(clocks: list[int | None]) -> pd.api.extensions.ExtensionArray:
     return as_dates(np.array([NO_TIME if clock is None else clock for clock in clocks], np.int64)).to_pandas().array

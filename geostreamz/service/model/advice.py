@@ -14,20 +14,14 @@ from geostreamz.steps import AddXyz, Calculate, Choice, Filter, Geofence, Geotag
 from geostreamz.steps.base.expression_step import Evaluating
 from geostreamz.steps.incident.step import Incident
 
-_HEIGHTS = {
-    "z",
-    "alt",
-    "altitude",
-    "elevation",
-    "height",
-}
+_HEIGHTS = {"z", "alt", "altitude", "elevation", "height"}
 """Names of fields that say where an event is, even without the role z."""
 
 
 def warnings_for(plan: Plan) -> list[str]:
     """Return what the user should know before the plan runs."""
     own = [f"{name}: {text}" for name, node in plan.items() if node.operator for text in node.operator.warnings]
-    return [*own, *_hidden_exits(plan), *_starved_tracks(plan)]
+    return [*own, *_hidden_exits(plan), *_sparse_polls(plan)]
 
 
 def unread(description: Description) -> list[str]:
@@ -38,49 +32,49 @@ def unread(description: Description) -> list[str]:
     ]
 
 
-def _starved_tracks(plan: Plan) -> Iterator[str]:
+def _sparse_polls(plan: Plan) -> Iterator[str]:
     for name, physical in plan.items():
         step, key = physical.logical.element, physical.operator.key if physical.operator else ()
-        for feed in physical.inputs:
-            source, definition = plan[feed].logical.element, plan[feed].carried
+        for input_name in physical.inputs:
+            source, definition = plan[input_name].logical.element, plan[input_name].carried
             if isinstance(step, TrackGap) and isinstance(source, Comparing) and step.after <= source.every:
                 yield (
-                    f"{name}: {feed} asks every {write_duration(source.every)}, so each track will have a gap "
+                    f"{name}: {input_name} asks every {write_duration(source.every)}, so each track will have a gap "
                     "between two polls. Make after several times as long."
                 )
             track = (definition.track_id,) if definition else None
             if isinstance(source, Poll) and not source.snapshot and tuple(source.key) == key == track:
                 yield (
-                    f"{name}: the key of {feed} is the track id alone, so only each track's first record comes. "
+                    f"{name}: the key of {input_name} is the track id alone, so only each track's first record comes. "
                     "Add the time to that key, or leave it out."
                 )
 
 
 def _hidden_exits(plan: Plan) -> Iterator[str]:
-    placing: dict[str, set[str]] = {}  # for each element, the fields that say where an event is
-    hiding: dict[str, set[str]] = {}  # and the filters on such fields that its events have passed
+    locating: dict[str, set[str]] = {}  # for each element, the fields that say where an event is
+    filters: dict[str, set[str]] = {}  # and the filters on such fields that its events have passed
 
     def passed(link: Link) -> set[str]:
         source = plan[link.name]
-        if not any(expression.reads & placing[link.name] for expression in _expressions(source)):
-            return hiding[link.name]
+        if not any(expression.reads & locating[link.name] for expression in _expressions(source)):
+            return filters[link.name]
         if isinstance(source.logical.element, Choice):
-            return hiding[link.name] | {f"branch {link.name}.{link.port or next(iter(source.outgoing))}"}
-        return hiding[link.name] | ({f"filter {link.name}"} if isinstance(source.logical.element, Filter) else set())
+            return filters[link.name] | {f"branch {link.name}.{link.port or next(iter(source.outgoing))}"}
+        return filters[link.name] | ({f"filter {link.name}"} if isinstance(source.logical.element, Filter) else set())
 
     for name, physical in plan.items():
         links, element = list(physical.logical.links), physical.logical.element
-        placing[name] = _placing_fields(physical, set().union(*(placing[link.name] for link in links)))
+        locating[name] = _locating_fields(physical, set().union(*(locating[link.name] for link in links)))
         # Merged branches may between them hold every event, so one unfiltered branch clears the rest.
-        hiding[name] = set.intersection(*map(passed, links)) if links else set()
+        filters[name] = set.intersection(*map(passed, links)) if links else set()
         if _waits_for_exits(physical):
-            for hider in sorted(hiding[name]):
+            for filter_name in sorted(filters[name]):
                 yield (
-                    f"{name}: the {hider} tests where events are, so it hides exits: "
+                    f"{name}: the {filter_name} tests where events are, so it hides exits: "
                     f"a track that moves out of its area is not seen to leave. Filter after the {element.type}."
                 )
         if isinstance(element, Geofence | Incident):
-            hiding[name] = set()
+            filters[name] = set()
 
 
 def _expressions(physical: PhysicalNode) -> list[Expression]:
@@ -94,7 +88,7 @@ def _waits_for_exits(physical: PhysicalNode) -> bool:
     return isinstance(element, Geofence) or any(expression.crossings for expression in expressions)
 
 
-def _placing_fields(physical: PhysicalNode, upstream: set[str]) -> set[str]:
+def _locating_fields(physical: PhysicalNode, upstream: set[str]) -> set[str]:
     element, definition = physical.logical.element, physical.incoming.get(IN)
     if definition is None:
         return upstream

@@ -1,32 +1,31 @@
-"""Make a node, and so check an element in the cell that declares it."""
+"""Make a node with its name, and so check an element in the cell that declares it."""
 
-from collections.abc import Mapping
+import hashlib
+import re
 from dataclasses import replace
 
-from geostreamz.contracts.description import Link, LogicalNode
+from geostreamz.contracts.description import Link, LogicalNode, kind_of
 from geostreamz.contracts.element import IN, Element
 from geostreamz.contracts.output import Output, UpstreamInfo
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error, about
 from geostreamz.runtime.plan import PhysicalNode
-from geostreamz.service.model.lineage import LONGEST_CHAIN, Node, Outlet, check_name, place
+from geostreamz.service.model.lineage import Node, Sources, check_name
 from geostreamz.service.model.planner import plan_element
 
+_LONGEST_CHAIN = 100
+_LONGEST_HINT = 24
 
-def build(
-    element: Element,
-    name: str | None,
-    sources: Mapping[str, tuple[Outlet, ...]],
-    definition: Definition | None = None,
-) -> Node:
+
+def build(element: Element, name: str | None, sources: Sources, definition: Definition | None = None) -> Node:
     """Return the node of an element that reads `sources`."""
     outlets = [outlet for several in sources.values() for outlet in several]
     if name and any(node.named and node.name == name for outlet in outlets for node in outlet.node.lineage()):
         raise Error(f"an element upstream is called {name!r} already. Build on the flow that it reads, or rename one.")
-    return _checked(place(element, name, sources, definition), sources)
+    return _checked(_logical(element, name, sources, definition), sources)
 
 
-def rebuild(logical: LogicalNode, sources: Mapping[str, tuple[Outlet, ...]]) -> Node:
+def rebuild(logical: LogicalNode, sources: Sources) -> Node:
     """Return the node of an element that a widget has placed. If it does not fit there, the node says why."""
     check_name(logical.name)
     try:
@@ -40,14 +39,14 @@ def rebuild(logical: LogicalNode, sources: Mapping[str, tuple[Outlet, ...]]) -> 
     return node
 
 
-def _depth(sources: Mapping[str, tuple[Outlet, ...]]) -> int:
+def _depth(sources: Sources) -> int:
     depth = 1 + max((outlet.node.depth for several in sources.values() for outlet in several), default=0)
-    if depth > LONGEST_CHAIN:
-        raise Error(f"a flow can pass through {LONGEST_CHAIN} elements at most.")
+    if depth > _LONGEST_CHAIN:
+        raise Error(f"a flow can pass through {_LONGEST_CHAIN} elements at most.")
     return depth
 
 
-def _checked(logical: LogicalNode, sources: Mapping[str, tuple[Outlet, ...]]) -> Node:
+def _checked(logical: LogicalNode, sources: Sources) -> Node:
     depth, outlets = _depth(sources), [outlet for several in sources.values() for outlet in several]
     for outlet in outlets:
         if outlet.node.problem:
@@ -61,3 +60,18 @@ def _checked(logical: LogicalNode, sources: Mapping[str, tuple[Outlet, ...]]) ->
     physical = plan_element(replace(logical, sources=links), upstream)
     # A flow is kept for long, and has no use for loaded tables.
     return Node(replace(physical, logical=logical, operator=None, resources={}), sources, depth)
+
+
+def _logical(element: Element, name: str | None, sources: Sources, definition: Definition | None = None) -> LogicalNode:
+    """Return an element under its own name, or under one generated from its type, options and upstream."""
+    links = {
+        port: tuple(Link(outlet.node.name, outlet.port) for outlet in outlets) for port, outlets in sources.items()
+    }
+    if name is not None:
+        check_name(name)
+        return LogicalNode(name, element, links, definition, named=True)
+    words = "_".join(re.findall(r"[^\W_]+", element.hint))[:_LONGEST_HINT].strip("_")
+    if kind_of(element) != "step":
+        return LogicalNode(words or element.type, element, links, definition)
+    digest = hashlib.sha256(f"{element.fingerprint()}{links}".encode(errors="replace")).hexdigest()[:4]
+    return LogicalNode("_".join(filter(None, [element.type, words, digest])), element, links)

@@ -24,6 +24,8 @@ from geostreamz.storage.record_table import definition_from
 
 
 class _RemovedInput(LiveInput):
+    """A stand-in, which gives no events, for an input that the new plan no longer has."""
+
     type: Literal["removed"] = "removed"
 
     def listen(self, context: SourceContext) -> Callable[[], None]:
@@ -31,7 +33,7 @@ class _RemovedInput(LiveInput):
 
 
 def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
-    """Return it, under the new names, if it has anything to close. Inputs and outputs are those of the new plan."""
+    """Return the old steps, under their new names and with the new inputs and outputs, if any has state to close."""
     diff, plan = recovery.diff, recovery.plan
     old = {part["name"]: part for part in diff.old if "reads" in part and "set_aside" not in part}
     going_on = {part["name"]: name for name, part in recovery.parts.items() if old.get(part["name"]) is part}
@@ -63,10 +65,9 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
         name = new_name or next(
             candidate for candidate in numbered(part["name"]) if candidate not in plan and candidate not in earlier
         )
-        metadata = part["definitions"]["out"] if part["kind"] == "input" else None
         logical = LogicalNode(name, element, sources, None, successor.logical.named if successor else False)
         with about(part["name"]):
-            earlier[name] = _planned(logical, metadata, part, successor, earlier)
+            earlier[name] = _planned(logical, part, successor, earlier)
         links[part["name"]] = Link(name)
         if successor or part["kind"] == "step":
             parts[name] = part if _can_restore(earlier[name], part) else {**part, "state": None}
@@ -135,14 +136,8 @@ def _option(value: Any, new: Any) -> Any:
     return value
 
 
-def _planned(
-    logical: LogicalNode,
-    metadata: Any,
-    part: Identity,
-    successor: PhysicalNode | None,
-    earlier: Mapping[str, PhysicalNode],
-) -> PhysicalNode:
-    if metadata:
+def _planned(logical: LogicalNode, part: Identity, successor: PhysicalNode | None, earlier: Plan) -> PhysicalNode:
+    if part["kind"] == "input" and (metadata := part["definitions"]["out"]):
         definition = definition_from(metadata)
         is_same = successor and successor.carried and successor.carried.is_like(definition)
         logical = replace(logical, definition=successor.logical.definition if successor and is_same else definition)

@@ -162,15 +162,13 @@ def _shown(kind: str, value: Any) -> Any:
 def plain_value(value: Any) -> Any:
     """Return an option as JSON values that its model takes. Raise `TypeError` for an object or a literal secret."""
     match value:
-        case Metres():
+        case Metres() | FunctionName():
             return str(value)
         case None | bool() | int() | float() | str():
             return value
         case Location():
             as_written = value.folder == Path.cwd() or value.text.startswith(("~", "${"))
             return value.text if as_written else str(value.folder / value.text)
-        case FunctionName():
-            return str(value)
         case timedelta():
             return write_duration(value)
         case SecretStr() if VARIABLE.fullmatch(value.get_secret_value()):

@@ -1,22 +1,18 @@
-"""Elements as values that hold all that is upstream of them, and how they come by their names."""
+"""Elements as values that hold all that is upstream of them, and the description that they make."""
 
-import hashlib
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from geostreamz.contracts.description import Description, Link, LogicalNode, kind_of
+from geostreamz.contracts.description import Description, Link, LogicalNode
 from geostreamz.contracts.element import Element
 from geostreamz.contracts.input import Input
-from geostreamz.events.definition import Definition
 from geostreamz.messages import Error
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.service.model.numbering import numbered
 
-LONGEST_CHAIN = 100
 _NAME = re.compile(r"\w[\w -]{0,99}")
-_LONGEST_HINT = 24
 
 
 class Outlet(NamedTuple):
@@ -26,12 +22,16 @@ class Outlet(NamedTuple):
     port: str | None = None
 
 
+Sources = Mapping[str, tuple[Outlet, ...]]
+"""What each input port of an element reads."""
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """An element, what it reads, and what it was found to give when it was built."""
 
     physical: PhysicalNode
-    sources: Mapping[str, tuple[Outlet, ...]]
+    sources: Sources
     depth: int
     problem: str | None = None
     """Why it does not fit where a widget put it. It then has no ports."""
@@ -66,26 +66,6 @@ def check_name(name: object) -> None:
     """Refuse a name that a service file or a link could not hold."""
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise Error(f"{name!r} will not do as a name. Use up to 100 letters, digits, spaces, _ and -.")
-
-
-def place(
-    element: Element,
-    name: str | None,
-    sources: Mapping[str, tuple[Outlet, ...]],
-    definition: Definition | None = None,
-) -> LogicalNode:
-    """Return an element under its own name, or under one generated from its type, options and upstream."""
-    links = {
-        port: tuple(Link(outlet.node.name, outlet.port) for outlet in outlets) for port, outlets in sources.items()
-    }
-    if name is not None:
-        check_name(name)
-        return LogicalNode(name, element, links, definition, named=True)
-    words = "_".join(re.findall(r"[^\W_]+", element.hint))[:_LONGEST_HINT].strip("_")
-    if kind_of(element) != "step":
-        return LogicalNode(words or element.type, element, links, definition)
-    digest = hashlib.sha256(f"{element.fingerprint()}{links}".encode(errors="replace")).hexdigest()[:4]
-    return LogicalNode("_".join(filter(None, [element.type, words, digest])), element, links)
 
 
 def is_same_input(one: Node, other: Node) -> bool:

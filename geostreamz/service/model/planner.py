@@ -40,9 +40,8 @@ def make_plan(
         with about(f"{logical.kind} {name}"):
             physical = plan_element(logical, {link: plan[link.name] for link in logical.links}, connect=connect)
             if isinstance(logical.element, Output):
-                physical = replace(
-                    physical, withheld=logical.element.reaches_out and physical.upstream.rehearsal and not send
-                )
+                withheld = logical.element.reaches_out and physical.upstream.rehearsal and not send
+                physical = replace(physical, withheld=withheld)
                 logical.element.check_flow(physical.incoming[IN], physical.upstream)
         plan[name] = physical
     _check_files(plan)
