@@ -8,7 +8,7 @@ from typing import Any
 from geostreamz.events.definition import READERS, Coordinates, Definition
 from geostreamz.events.field import WGS84, Field, crs_name
 from geostreamz.events.names import can_name_a_field, match_names
-from geostreamz.formats.csv.named_records import records_named
+from geostreamz.formats.csv.simulator import records_named
 from geostreamz.formats.decode.chunks import Column, Sampled, check_same_crs, convert_raw
 from geostreamz.formats.decode.records import check_crs, scan_records
 from geostreamz.formats.infer.format_detection import settle_fields

@@ -30,7 +30,7 @@ from geostreamz.formats.infer.format_detection import settle
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.inference import infer_definition, rough_definition
 from geostreamz.formats.json.format import Json
-from geostreamz.formats.json.record_paths import RecordPath, record_paths
+from geostreamz.formats.json.records import RecordPath, record_paths
 from geostreamz.formats.registry import as_format, format_for
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, suggest

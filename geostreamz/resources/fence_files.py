@@ -1,13 +1,15 @@
-"""A file of fences, as a service declares it, and the archives that such files come in."""
+"""A file of fences, as a service declares and follows it, and the archives that such files come in."""
 
 import gzip
 import tempfile
+import threading
 import zipfile
 import zlib
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from geostreamz.contracts.durations import Duration
 from geostreamz.events.field import Crs
@@ -17,7 +19,6 @@ from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.options import Options
 from geostreamz.resources.fence_formats import READERS, SHAPEFILE_MEMBERS, chosen_layer
-from geostreamz.resources.fence_sync import FenceSync
 
 _MOST_UNPACKED_BYTES = 1 << 30
 
@@ -133,3 +134,36 @@ def _unpack(opener: Callable[[], Any], target: Path) -> None:
             file.write(block)
             if file.tell() > _MOST_UNPACKED_BYTES:
                 raise Error("it unpacks to more than 1 GB. Unpack it first.")
+
+
+class WatchedSource(Protocol):
+    """A source of fences that can tell when it has changed."""
+
+    def state(self) -> object:
+        """Return something cheap that changes when the fences do."""
+
+    def read(self) -> Geofences:
+        """Return the fences as they are now."""
+
+
+class FenceSync:
+    """The link between fences and their source. Any step's thread may call it, and a lock reads each change once."""
+
+    def __init__(self, source: WatchedSource, state: object, refresh: timedelta) -> None:
+        self.source, self.refresh = source, refresh
+        self._state = state
+        self._turn = threading.Lock()
+
+    def connect(self, fences: Geofences) -> None:
+        """Do nothing, since a file has been read already."""
+
+    def catch_up(self, fences: Geofences) -> None:
+        """Replace `fences` with those of the source, if that has changed."""
+        with self._turn:
+            if (state := self.source.state()) == self._state:
+                return
+            new = self.source.read()
+            if self.source.state() != state:
+                raise Error("the fences changed while they were being read.")
+            fences.replace(new)
+            fences.origin, self._state = self.source, state
