@@ -146,7 +146,8 @@ class KeyIndex:
     """
 
     def __init__(self) -> None:
-        self._capacity = 0
+        self.capacity = 0
+        """One more than the highest slot ever given."""
 
         # A hash table of slots, probed by double hashing, and never more than a third full.
         self._table = np.full(64, _EMPTY, np.int32)
@@ -170,16 +171,11 @@ class KeyIndex:
         raise TypeError("a KeyIndex holds hashes that mean nothing in another process.")
 
     def __len__(self) -> int:
-        return self._capacity - self._free_count
-
-    @property
-    def capacity(self) -> int:
-        """One more than the highest slot ever given."""
-        return self._capacity
+        return self.capacity - self._free_count
 
     def slots(self) -> Slots:
         """Return the slots in use, in rising order."""
-        return np.flatnonzero(self._entries[: self._capacity] >= 0)
+        return np.flatnonzero(self._entries[: self.capacity] >= 0)
 
     def keys(self, slots: Slots) -> pa.StringArray:
         """Return the key in each of these slots, which must be in use."""
@@ -206,7 +202,7 @@ class KeyIndex:
         """Forget the keys in these slots. Repeats, free slots and -1 are passed over."""
         slots = np.unique(np.asarray(slots, np.int64))
         slots = slots[slots >= 0]
-        slots = slots[self._entries[: self._capacity][slots] >= 0]
+        slots = slots[self._entries[: self.capacity][slots] >= 0]
         self._table[self._cells[slots]] = _REMOVED
         self._entries[slots] = -1
         self._free = _with_room(self._free, self._free_count + len(slots))
@@ -214,7 +210,7 @@ class KeyIndex:
         self._free_count += len(slots)
 
     def _keys(self, slots: Slots) -> pa.Array:
-        return self._stored.take(pa.array(self._entries[: self._capacity].take(slots)))
+        return self._stored.take(pa.array(self._entries[: self.capacity].take(slots)))
 
     def _first_cells(self, hashes: Hashes) -> Slots:
         return hashes.view(np.int64) & (len(self._table) - 1)
@@ -288,19 +284,19 @@ class KeyIndex:
         reused = min(count, self._free_count)
         self._free_count -= reused
         freed = self._free[self._free_count : self._free_count + reused][::-1]
-        fresh = np.arange(self._capacity, self._capacity + count - reused)
-        self._capacity += len(fresh)
-        self._hashes = _with_room(self._hashes, self._capacity)
-        self._heads = _with_room(self._heads, self._capacity)
-        self._cells = _with_room(self._cells, self._capacity)
-        self._entries = _with_room(self._entries, self._capacity)
+        fresh = np.arange(self.capacity, self.capacity + count - reused)
+        self.capacity += len(fresh)
+        self._hashes = _with_room(self._hashes, self.capacity)
+        self._heads = _with_room(self._heads, self.capacity)
+        self._cells = _with_room(self._cells, self.capacity)
+        self._entries = _with_room(self._entries, self.capacity)
         return np.concatenate([freed, fresh])
 
     def _rebuild_table(self, coming: int) -> None:
         # At most a quarter full, so that many keys can come before the next rebuild.
         # While that costs little memory it is emptier still, and then few keys need a second probe.
         count = len(self) + coming
-        least = max(4 * count, min(16 * count, _ROOMY_CELLS), self._capacity, 64)
+        least = max(4 * count, min(16 * count, _ROOMY_CELLS), self.capacity, 64)
         self._table = np.full(1 << (least - 1).bit_length(), _EMPTY, np.int32)
         self._cells_used = 0
         self._place(self.slots())
@@ -340,7 +336,7 @@ class KeyIndex:
         """Move the keys in use to new buffers, with spare room in proportion to the cost of moving."""
         slots = self.slots()
         offsets, text = offsets_and_text(self._keys(slots))
-        spare_bytes = (len(text) + coming_bytes + 8 * self._capacity) // 4 + 1024
+        spare_bytes = (len(text) + coming_bytes + 8 * self.capacity) // 4 + 1024
         self._offsets = np.zeros(len(offsets) + coming + spare_bytes // 16, np.int64)
         self._text = np.empty(len(text) + coming_bytes + spare_bytes, np.uint8)
         self._stored = self._stored[:0]

@@ -237,9 +237,13 @@ class Decoder:
         chunks = self.lines((bytes(self._rest) + chunk[:end]).removeprefix(codecs.BOM_UTF8), definition) if end else []
         self._rest[0 if end else len(self._rest) :] = chunk[end:]
         if len(self._rest) > LONGEST_RECORD:
-            chunks.append(RawChunk.refusing(shown(bytes(self._rest[:KEPT_OF_LONG_RECORD])), TOO_LONG))
-            self._rest, self._skipping = bytearray(), True
+            chunks.append(self._too_long())
         return chunks
+
+    def _too_long(self) -> RawChunk:
+        """Refuse the record that is held, and skip the rest of it."""
+        start, self._rest, self._skipping = bytes(self._rest[:KEPT_OF_LONG_RECORD]), bytearray(), True
+        return RawChunk.refusing(shown(start), TOO_LONG)
 
     def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
         """Return what is left when the stream closes. If it was `cut` off, a last part of a line is a reject."""
@@ -257,10 +261,7 @@ class BinaryDecoder(Decoder):
 
     def stream(self, chunk: bytes, definition: Definition | None) -> list[RawChunk]:
         self._rest += b"" if self._skipping else chunk
-        if len(self._rest) <= LONGEST_RECORD:
-            return []
-        start, self._rest, self._skipping = bytes(self._rest[:KEPT_OF_LONG_RECORD]), bytearray(), True
-        return [RawChunk.refusing(shown(start), TOO_LONG)]
+        return [self._too_long()] if len(self._rest) > LONGEST_RECORD else []
 
     def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
         rest, self._rest = bytes(self._rest), bytearray()

@@ -72,11 +72,10 @@ def _vehicles(data: bytes, name: str) -> Iterator[Record]:
     if len(feed.entity) > _MOST_ENTITIES:
         raise Error(f"{name} has more than {_MOST_ENTITIES:,} entities.")
     entities = [entity for entity in feed.entity if not entity.is_deleted]
-    if not any(entity.HasField("vehicle") for entity in entities) and any(
-        entity.HasField("trip_update") for entity in entities
-    ):
+    located = [entity for entity in entities if entity.HasField("vehicle")]
+    if not located and any(entity.HasField("trip_update") for entity in entities):
         raise Error(f"{name} holds trip updates, and no vehicle positions. Use the agency's feed of those.")
-    for entity in (candidate for candidate in entities if candidate.HasField("vehicle")):
+    for entity in located:
         vehicle = entity.vehicle
         record = {
             field: _value(getattr(vehicle, member) if member else vehicle, key)

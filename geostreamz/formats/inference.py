@@ -11,6 +11,7 @@ from geostreamz.events.names import can_name_a_field, match_names
 from geostreamz.formats.csv.simulator import records_named
 from geostreamz.formats.decode.chunks import Column, Sampled, check_same_crs, convert_raw
 from geostreamz.formats.decode.records import check_crs, scan_records
+from geostreamz.formats.frames import scan_frame
 from geostreamz.formats.infer.format_detection import settle_fields
 from geostreamz.formats.infer.guessing import ROLE_TYPES, dated_rows, guess_field, usual_roles, with_shape
 from geostreamz.formats.infer.sample import RecordSample
@@ -65,14 +66,8 @@ def infer_definition(
         roles.setdefault("geometry", next(iter(stated)))
 
     def typed(column: str, values: Column, role: str | None) -> Field:
-        field = _field(
-            column,
-            values,
-            sample.kind,
-            role or ("geometry" if column in stated else None),
-            choices.get(column),
-            known.get(column),
-        )
+        taken_as = role or ("geometry" if column in stated else None)
+        field = _field(column, values, sample.kind, taken_as, choices.get(column), known.get(column))
         if field.type != "geometry":
             return field
         declared = field.crs if "crs" in field.model_fields_set else None
@@ -94,15 +89,7 @@ def infer_definition(
         _check_some_convert(role, column, columns[column], found[column])
     if crs is not None and not {"x", "geometry"} & roles.keys():
         raise Error("'crs' is given, but no position. Name x and y, or geometry.")
-    axes = {axis: roles[axis] for axis in "xyz" if axis in roles}
-    definition = Definition(
-        name=name or source_name,
-        fields=found,
-        track_id=roles.get("track_id"),
-        time=roles.get("time"),
-        geometry=Coordinates(**axes, crs=WGS84 if crs is None else crs) if axes else roles.get("geometry"),
-        owner=f"input:{name or source_name}",
-    )
+    definition = _with_roles(name or source_name, found, roles, WGS84 if crs is None else crs)
     check_crs(columns, definition)
     return definition
 
@@ -110,23 +97,20 @@ def infer_definition(
 def rough_definition(sample: RecordSample, name: str) -> Definition:
     """Return types and guessed roles with no spelling settled and nothing checked, for a person to finish."""
     columns = {column: values for column, values in sample.columns.items() if can_name_a_field(column)}
-    fields = dict.fromkeys(columns, Field(type="string"))
-    for column in columns:
-        with suppress(Error):
-            fields[column] = _as_found(sample, column)
+    fields = {column: _as_found(sample, column) for column in columns}
     roles = {role: column for role, column in sample.roles.items() if column in columns}
     roles |= usual_roles(fields, columns, roles, {})
     for role, column in roles.items():
         if role != "geometry":
             fields[column] = _field(column, columns[column], sample.kind, role, None, sample.stated.get(column))
-    return Definition(
-        name=name,
-        fields=fields,
-        track_id=roles.get("track_id"),
-        time=roles.get("time"),
-        geometry=Coordinates(x=roles["x"], y=roles["y"]) if "x" in roles else roles.get("geometry"),
-        owner=f"input:{name}",
-    )
+    return _with_roles(name, fields, roles, WGS84)
+
+
+def _with_roles(name: str, fields: Mapping[str, Field], roles: Mapping[str, str], crs: Any) -> Definition:
+    axes = {axis: roles[axis] for axis in "xyz" if axis in roles}
+    geometry = Coordinates(**axes, crs=crs) if axes else roles.get("geometry")
+    track_id, time = roles.get("track_id"), roles.get("time")
+    return Definition(name, fields=fields, track_id=track_id, time=time, geometry=geometry, owner=f"input:{name}")
 
 
 def infer_columns(source: Any, wanted: Sequence[str], *, others: bool) -> tuple[dict[str, Field], bool]:
@@ -140,12 +124,7 @@ def infer_columns(source: Any, wanted: Sequence[str], *, others: bool) -> tuple[
         column: column for column in sample.columns if others and can_name_a_field(column) and column not in spelt
     }
     columns = {name: sample.columns[column] for column, name in spelt.items()}
-    fields = {}
-    for column, name in spelt.items():
-        try:
-            fields[name] = _as_found(sample, column)
-        except Error:
-            fields[name] = Field("string")
+    fields = {name: _as_found(sample, column) for column, name in spelt.items()}
     try:
         return settle_fields(fields, columns, sample), sample.kind == "typed"
     except Error:
@@ -168,9 +147,6 @@ def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[RecordSam
     elif isinstance(source, Sequence) and not isinstance(source, bytes):
         sample = RecordSample(scan_records(source, None))
     elif hasattr(source, "columns"):
-        # Imported here so that reading a file does not wait for pandas.
-        from geostreamz.formats.frames import scan_frame
-
         sample = RecordSample(scan_frame(source, None))
     else:
         raise Error(
@@ -219,10 +195,12 @@ def _field(name: str, column: Column, kind: str, role: str | None, choice: Any, 
 
 
 def _as_found(sample: RecordSample, column: str) -> Field:
-    """Return the field for a column that has no role and no choices."""
+    """Return the field for a column that has no role and no choices. One that cannot be typed is text."""
     role = "geometry" if column in sample.geometries else None
-    field = _field(column, sample.columns[column], sample.kind, role, None, sample.stated.get(column))
-    return field.copy(crs=crs) if (crs := sample.geometries.get(column)) else field
+    with suppress(Error):
+        field = _field(column, sample.columns[column], sample.kind, role, None, sample.stated.get(column))
+        return field.copy(crs=crs) if (crs := sample.geometries.get(column)) else field
+    return Field("string")
 
 
 def _check_some_convert(role: str, name: str, column: Column, field: Field) -> None:

@@ -153,11 +153,9 @@ class _ParquetEncoder(Encoder):
         if not data.num_rows:
             return
         self._held.append(data)
-        self._rows, self._bytes, self._loose = (
-            self._rows + data.num_rows,
-            self._bytes + data.nbytes,
-            self._loose + 1,
-        )
+        self._rows += data.num_rows
+        self._bytes += data.nbytes
+        self._loose += 1
         if self._rows >= _ROW_GROUP or self._bytes >= _ROW_GROUP_BYTES:
             self._flush()
         elif self._loose == _MOST_LOOSE_BATCHES:  # a batch of one row takes far more room than its row

@@ -24,21 +24,8 @@ from geostreamz.formats.xml.georss import GeoRss
 from geostreamz.formats.xml.gpx import Gpx
 from geostreamz.messages import Error, suggest
 
-FORMATS: Mapping[str, type[Format]] = {
-    "csv": Csv,
-    "tsv": Tsv,
-    "json": Json,
-    "jsonl": JsonLines,
-    "geojson": GeoJson,
-    "esri_json": EsriJson,
-    "parquet": Parquet,
-    "simulator": Simulator,
-    "xml": Xml,
-    "georss": GeoRss,
-    "gpx": Gpx,
-    "gtfs_realtime": GtfsRealtime,
-    "nmea": Nmea,
-}
+_MODELS = Csv, Tsv, Json, JsonLines, GeoJson, EsriJson, Parquet, Simulator, Xml, GeoRss, Gpx, GtfsRealtime, Nmea
+FORMATS: Mapping[str, type[Format]] = {model.model_fields["type"].default: model for model in _MODELS}
 
 
 def as_format(value: Any) -> Format:

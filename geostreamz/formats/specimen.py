@@ -7,8 +7,9 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 
 from geostreamz.events.definition import Definition
@@ -26,6 +27,7 @@ from geostreamz.formats.decode.chunks import (
 from geostreamz.formats.decode.numbered_columns import last_numbered
 from geostreamz.formats.decode.records import check_crs, scan_records, type_rows
 from geostreamz.formats.format import Format
+from geostreamz.formats.frames import scan_frame, to_pandas
 from geostreamz.formats.infer.format_detection import settle
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.inference import infer_definition, rough_definition
@@ -35,9 +37,6 @@ from geostreamz.formats.registry import as_format, format_for
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, suggest
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _LOOKED_AT = 500
 _TEXT = Field(type="string")
 
@@ -46,7 +45,7 @@ _TEXT = Field(type="string")
 class Trial:
     """The result of trying a definition on up to 10,000 records."""
 
-    rows: "pd.DataFrame"
+    rows: pd.DataFrame
     """The first rows that pass."""
     passed: int
     """How many pass."""
@@ -123,8 +122,6 @@ class Specimen:
         return trial
 
     def _trial(self, definition: Definition, rows: int, max_ahead: timedelta) -> Trial:
-        from geostreamz.formats.frames import to_pandas  # late, so that reading a file does not wait for pandas
-
         problems = self._missing_columns(definition)
         if len(problems) == len(definition.fields):
             raise Error(f"the sample has none of the fields. It has: {', '.join(self._sample().columns):.200}.")
@@ -196,6 +193,4 @@ class Specimen:
         elif isinstance(self._source, Sequence):
             yield from scan_records(self._source, definition)
         else:
-            from geostreamz.formats.frames import scan_frame
-
             yield from scan_frame(self._source, definition)

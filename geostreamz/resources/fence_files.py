@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 from geostreamz.contracts.durations import Duration
 from geostreamz.events.field import Crs
@@ -136,20 +136,10 @@ def _unpack(opener: Callable[[], Any], target: Path) -> None:
                 raise Error("it unpacks to more than 1 GB. Unpack it first.")
 
 
-class WatchedSource(Protocol):
-    """A source of fences that can tell when it has changed."""
-
-    def state(self) -> object:
-        """Return something cheap that changes when the fences do."""
-
-    def read(self) -> Geofences:
-        """Return the fences as they are now."""
-
-
 class FenceSync:
     """The link between fences and their source. Any step's thread may call it, and a lock reads each change once."""
 
-    def __init__(self, source: WatchedSource, state: object, refresh: timedelta) -> None:
+    def __init__(self, source: FenceFile, state: object, refresh: timedelta) -> None:
         self.source, self.refresh = source, refresh
         self._state = state
         self._turn = threading.Lock()

@@ -19,6 +19,7 @@ import pyogrio
 import shapely
 from shapely.geometry import shape as shape_of
 
+from geostreamz.events.convert.geometries import GEOJSON_TYPES
 from geostreamz.events.field import WGS84, crs_name
 from geostreamz.geo.fences import export
 from geostreamz.geo.fences.attributes import as_column
@@ -28,8 +29,6 @@ from geostreamz.messages import Error, suggest
 
 SHAPEFILE_MEMBERS = (".shp", ".shx", ".dbf", ".prj", ".cpg")
 
-_GEOJSON_SHAPES = {"Point", "LineString", "Polygon", "GeometryCollection"}
-_GEOJSON_SHAPES |= {"MultiPoint", "MultiLineString", "MultiPolygon"}
 _KML_KEPT = {
     *("Document", "Folder", "Placemark", "name", "description"),
     *("ExtendedData", "Data", "value", "Schema", "SimpleField", "SchemaData", "SimpleData"),
@@ -65,7 +64,7 @@ def _read_geojson(path: Path, layer: str | None) -> Features:
             pass
         case {"type": "Feature"}:
             members = [document]
-        case {"type": str(kind)} if kind in _GEOJSON_SHAPES:
+        case {"type": str(kind)} if kind in GEOJSON_TYPES:
             members = [{"geometry": document}]
         case _:
             raise Error("it is JSON, but not a GeoJSON FeatureCollection, Feature or geometry.")

@@ -4,10 +4,12 @@ import re
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Converted, empty_as_null, flags, lost, matching, null_where
 from geostreamz.events.convert.numbers import parse_doubles
 from geostreamz.events.date_formats import ISO_PATTERN, MONTHS, pattern_for
@@ -54,6 +56,17 @@ def both_instants(local: pa.Array, zone: str) -> tuple[pa.Array, pa.Array]:
     """Return the first and the second instant of each reading of a local clock. One that is skipped has none."""
     one, other = (_from_zone(local.view(pa.int64()), zone, np.full(len(local), flag)) for flag in (True, False))
     return pc.min_element_wise(one, other).view(DATE), pc.max_element_wise(one, other).view(DATE)
+
+
+def zone_offsets(instants: Integers, zone: str) -> Integers:
+    """Return how far the zone's clocks are ahead of UTC at each instant."""
+    if zone == "UTC":
+        return np.zeros_like(instants)
+    # Arrow knows no summer time after 2037. pandas overflows within a day of either end of the calendar.
+    places, seconds = pd.factorize(instants.clip(FIRST + 2 * DAY, LAST - 2 * DAY) // SECOND)
+    readings = pd.DatetimeIndex(seconds.view("M8[s]"), tz="UTC").tz_convert(zone).tz_localize(None)
+    ahead: Integers = (readings.asi8 - seconds)[places] * SECOND
+    return ahead
 
 
 def fits_pattern(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
@@ -172,8 +185,6 @@ def _from_zone(local: pa.Array, zone: str | None, is_summer: Any = "NaT") -> pa.
     if zone in (None, "UTC") or local.null_count == len(local):
         return local
     # Arrow's assume_timezone knows no summer time after 2037, and cannot give null for one row.
-    import pandas as pd
-
     # pandas overflows within a day of either end of the calendar.
     readings = local.fill_null(0).to_numpy()
     inner = readings.clip(FIRST + 2 * DAY, LAST - 2 * DAY)

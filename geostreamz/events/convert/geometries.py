@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
+from geostreamz.events.batch import Floats
 from geostreamz.events.columns import (
     MOST_NESTING,
     Converted,
@@ -26,6 +27,8 @@ from geostreamz.events.problems import NO_PROBLEMS, Problems
 
 Shapes = NDArray[np.object_]
 
+GEOJSON_TYPES = {"Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon"}
+GEOJSON_TYPES |= {"GeometryCollection"}
 NOT_A_GEOMETRY = "is not a geometry. Write WKT, GeoJSON or 'x,y'."
 _COORDINATES = r"^(?P<x>[^,\s]+)\s*,\s*(?P<y>[^,\s]+)(?:\s*,\s*(?P<z>[^,\s]+))?$"
 _HEX_WKB = r"^0[01](?:[0-9A-Fa-f]{2}){8,}$"
@@ -50,6 +53,13 @@ def as_shapes(values: pa.Array) -> Shapes:
     shapes[high] = shapely.points(x[high], y[high], z[high])
     shapes[np.isnan(x) | np.isnan(y)] = None
     return shapes
+
+
+def as_points(x: Floats, y: Floats, *z: Floats) -> pa.Array:
+    """Return coordinates as a column of points, with null where x or y is NaN."""
+    missing = np.isnan(x) | np.isnan(y)
+    axes = [pa.array(axis, mask=missing | np.isnan(axis)) for axis in (x, y, *z)]
+    return pa.StructArray.from_arrays(axes, list("xyz")[: len(axes)], mask=pa.array(missing))
 
 
 def as_wkb(shapes: Shapes) -> pa.Array:
@@ -154,15 +164,8 @@ def _from_pairs(texts: pa.Array, field: Field) -> Converted:
 
 
 def _from_axes(x: Any, y: Any, z: Any, field: Field, source: pa.Array) -> Converted:
-    no_x = np.isnan(x)
-    wrong = np.isinf(x) | np.isinf(y) | np.isinf(z) | (no_x != np.isnan(y))
-    missing = no_x | wrong
-    axes = {"x": x, "y": y} if field.shape == "point" else {"x": x, "y": y, "z": z}
-    points = pa.StructArray.from_arrays(
-        [pa.array(axis, mask=missing | np.isnan(axis)) for axis in axes.values()],
-        list(axes),
-        mask=pa.array(missing),
-    )
+    wrong = np.isinf(x) | np.isinf(y) | np.isinf(z) | (np.isnan(x) != np.isnan(y))
+    points = as_points(np.where(wrong, np.nan, x), y, *([] if field.shape == "point" else [z]))
     result = as_wkb(as_shapes(points)) if field.shape == "any" else points
     return result, _problems(source, wrong, NOT_A_GEOMETRY)
 

@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags, joined
-from geostreamz.events.convert.dates import DAY, FIRST, LAST, SECOND
+from geostreamz.events.convert.dates import DAY, FIRST, LAST, SECOND, zone_offsets
 from geostreamz.events.field import Field
 from geostreamz.expressions.functions.conversions import converted
 from geostreamz.expressions.syntax import quote
@@ -84,7 +83,7 @@ def utc_offset(text: str, date: Term, zone: Term) -> Term:
 
     def kernel(scope: Scope, values: Value) -> Value:
         instants, missing = _instants(scope, values)
-        return pa.array(offsets(instants, where) // SECOND, mask=missing)
+        return pa.array(zone_offsets(instants, where) // SECOND, mask=missing)
 
     return checked(text, LONG, kernel, date)
 
@@ -99,7 +98,7 @@ def write(text: str, date: Term, format: Term, zone: Term | None = None) -> Term
 
     def kernel(scope: Scope, values: Value) -> Value:
         instants, missing = _instants(scope, values)
-        ahead = offsets(instants, where)
+        ahead = zone_offsets(instants, where)
         seconds, fractions = np.divmod(instants + ahead, SECOND)
         distinct = pa.array(seconds.view("M8[s]"), mask=missing).dictionary_encode()
 
@@ -127,7 +126,7 @@ def truncate(text: str, date: Term, unit: Term, zone: Term | None = None) -> Ter
 
     def kernel(scope: Scope, values: Value) -> Value:
         instants, missing = _instants(scope, values)
-        ahead = offsets(instants, where)
+        ahead = zone_offsets(instants, where)
         readings = instants + ahead
         if name in _MONTHS:
             floors = readings.view("M8[us]").astype("M8[M]" if name == "month" else "M8[Y]").astype("M8[us]")
@@ -136,7 +135,7 @@ def truncate(text: str, date: Term, unit: Term, zone: Term | None = None) -> Ter
             readings -= (readings - _FIRST_MONDAY) % length
         starts = readings - ahead
         # An hour that comes twice is two hours; a day in which one does is one day.
-        other = np.flatnonzero((offsets(starts, where) != ahead) | (length >= DAY))
+        other = np.flatnonzero((zone_offsets(starts, where) != ahead) | (length >= DAY))
         starts[other] = first_reaching(readings[other], where)
         return _dates(scope, text, starts, missing)
 
@@ -197,7 +196,7 @@ def _instants(scope: Scope, dates: Value) -> tuple[Integers, Flags]:
 
 
 def _readings(instants: Integers, zone: str) -> Integers:
-    return instants + offsets(instants, zone)
+    return instants + zone_offsets(instants, zone)
 
 
 def _digits(numbers: Integers, width: int) -> pa.Array:
@@ -223,30 +222,19 @@ def _length(text: str, unit: Term | None) -> int:
     return _LENGTHS[name]
 
 
-def offsets(instants: Integers, zone: str) -> Integers:
-    """Return how far the zone's clocks are ahead of UTC at each instant."""
-    if zone == "UTC":
-        return np.zeros_like(instants)
-    # Arrow knows no summer time after 2037. pandas overflows within a day of either end of the calendar.
-    places, seconds = pd.factorize(instants.clip(FIRST + 2 * DAY, LAST - 2 * DAY) // SECOND)
-    readings = pd.DatetimeIndex(seconds.view("M8[s]"), tz="UTC").tz_convert(zone).tz_localize(None)
-    ahead: Integers = (readings.asi8 - seconds)[places] * SECOND
-    return ahead
-
-
 def instants_of(readings: Integers, zone: str) -> Integers:
     """Return when the clocks first show each reading. One that they skip is moved on by the length of the skip."""
-    before, after = offsets(readings - DAY, zone), offsets(readings + DAY, zone)
-    only_after = (offsets(readings - before, zone) != before) & (offsets(readings - after, zone) == after)
+    before, after = zone_offsets(readings - DAY, zone), zone_offsets(readings + DAY, zone)
+    only_after = (zone_offsets(readings - before, zone) != before) & (zone_offsets(readings - after, zone) == after)
     return readings - np.where(only_after, after, before)
 
 
 def first_reaching(readings: Integers, zone: str) -> Integers:
     """Return when the clocks first show each reading, or jump past it."""
     high = instants_of(readings, zone)
-    low = readings - offsets(high, zone)  # earlier only for a skipped reading: the jump lies between the two
+    low = readings - zone_offsets(high, zone)  # earlier only for a skipped reading: the jump lies between the two
     while len(rows := np.flatnonzero(low < high)):
         middle = (low[rows] + high[rows]) // (2 * SECOND) * SECOND
-        short = middle + offsets(middle, zone) < readings[rows]
+        short = middle + zone_offsets(middle, zone) < readings[rows]
         low[rows[short]], high[rows[~short]] = middle[short] + SECOND, middle[~short]
     return high

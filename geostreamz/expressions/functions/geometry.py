@@ -7,7 +7,7 @@ import pyarrow as pa
 import shapely
 
 from geostreamz.events.batch import Batch, Floats
-from geostreamz.events.convert.geometries import Shapes, as_shapes
+from geostreamz.events.convert.geometries import Shapes, as_points, as_shapes
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, Field, crs_name
 from geostreamz.expressions.functions.conversions import converted
@@ -15,13 +15,6 @@ from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import DOUBLE, Scope, Term, Value, cast, checked
 from geostreamz.geo.geodesy import ellipsoid, measures
 from geostreamz.geo.geodesy.crs import is_geographic, transform, transform_shapes
-
-
-def _as_points(x: Floats, y: Floats, *z: Floats) -> pa.Array:
-    """Return coordinates as a column of points, with null where x or y is NaN."""
-    missing = np.isnan(x) | np.isnan(y)
-    axes = [pa.array(axis, mask=missing | np.isnan(axis)) for axis in (x, y, *z)]
-    return pa.StructArray.from_arrays(axes, list("xyz")[: len(axes)], mask=pa.array(missing))
 
 
 def position_field(definition: Definition) -> Field:
@@ -37,7 +30,7 @@ def positions(events: Batch) -> pa.Array:
     if len(names) == 1:
         return events[names[0]]
     heights = [events[name].to_numpy(zero_copy_only=False).astype(np.float64) for name in names[2:]]
-    return _as_points(*events.points(), *heights)
+    return as_points(*events.points(), *heights)
 
 
 def point(text: str, x: Term, y: Term, crs: Term | None = None) -> Term:
@@ -49,7 +42,7 @@ def point(text: str, x: Term, y: Term, crs: Term | None = None) -> Term:
         (east, north), missing = scope.numbers(*values)
         wrong = ~missing & ((abs(east) > 360) | (abs(north) > 90)) & is_geographic(field.crs)
         scope.reject(wrong, reason)
-        return _as_points(np.where(missing | wrong, np.nan, east), north)
+        return as_points(np.where(missing | wrong, np.nan, east), north)
 
     return checked(text, field, kernel, cast(x, DOUBLE), cast(y, DOUBLE))
 

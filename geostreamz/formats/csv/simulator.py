@@ -55,12 +55,12 @@ class Simulator(Csv):
                     continue
                 lines, tokens = block.splitlines(keepends=True), tokens or self._tokens(block)
                 records = [record for line in lines[skip:] for record in framer.take(line, tokens, None)]
-                raw, skip = raw_named(records, tokens, definition, first, widths), max(0, skip - len(lines))
+                raw, skip = _raw_named(records, tokens, definition, first, widths), max(0, skip - len(lines))
                 first += record_count(raw)
                 yield replace(raw, progress=source.progress)
             if tokens and framer.is_holding:
                 yield replace(
-                    raw_named(list(framer.end(tokens, None)), tokens, definition, first, widths), progress=1.0
+                    _raw_named(list(framer.end(tokens, None)), tokens, definition, first, widths), progress=1.0
                 )
             elif first == 1:
                 raise Error(f"{path.name} is empty.")
@@ -76,7 +76,7 @@ class Simulator(Csv):
     def received(self, block: bytes, layout: StreamLayout, definition: Definition | None) -> RawColumns:
         framer, tokens = Framer(), self._tokens(block)
         records = [record for line in block.splitlines(keepends=True) for record in framer.take(line, tokens, None)]
-        raw = raw_named([*records, *framer.end(tokens, None)], tokens, definition, 1, {})
+        raw = _raw_named([*records, *framer.end(tokens, None)], tokens, definition, 1, {})
         columns = dict(raw.columns)
         for name, field in definition.fields.items() if definition else ():
             if field.label == "date" and not (field.format or field.unit) and name in columns:
@@ -109,7 +109,7 @@ def _month_first(texts: Any) -> pa.Array:
     return texts
 
 
-def raw_named(
+def _raw_named(
     framed: list[FramedRecord], tokens: Tokenizer, definition: Definition | None, first: int, widths: dict[str, int]
 ) -> RawColumns:
     """Split the records of each definition by themselves, and put them back in their order."""
@@ -141,15 +141,14 @@ def raw_named(
         tables.append(pa.table(columns | named))
     order = np.argsort(places := np.concatenate(kept))
     table = pa.concat_tables(tables, promote_options="default").take(order) if tables else pa.table({})
+    named_here = pc.unique(table[NAME]).to_pylist() if tables and not definition else []
     return RawColumns(
         {name: table[name].combine_chunks() for name in table.column_names},
         first + places[order],
         lambda row: shown(records[places[order[row]]].text),
         "text",
         by_position(refused),
-        widths=None
-        if definition or not tables
-        else {name: widths[name] for name in pc.unique(table[NAME]).to_pylist()},
+        widths={name: widths[name] for name in named_here} or None,
     )
 
 

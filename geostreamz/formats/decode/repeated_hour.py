@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from geostreamz.events.batch import Integers, as_microseconds
 from geostreamz.events.combined import CombinedDefinition
-from geostreamz.events.convert.dates import DAY, SECOND
+from geostreamz.events.convert.dates import DAY, SECOND, zone_offsets
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RejectedRecord, TypedRecords
 
@@ -103,14 +103,8 @@ class RepeatedHours:
 def _near_a_change(times: Integers, zones: set[str | None]) -> Integers:
     """Return the rows whose times are near a moment at which the clocks go back."""
     hours = pd.unique(times // _HOUR)
-    hours = hours[np.abs(hours) < 2_000_000]  # pandas overflows at the ends of the calendar
-
-    def offsets(zone: str | None, by: int) -> Integers:
-        instants = pd.DatetimeIndex((hours * _HOUR + by).view("M8[us]"), tz="UTC")
-        found: Integers = instants.tz_convert(zone).tz_localize(None).asi8 - instants.asi8
-        return found
-
-    near = [hours[offsets(zone, -_NEAR) > offsets(zone, _NEAR + _HOUR)] for zone in zones]
+    before, after = hours * _HOUR - _NEAR, hours * _HOUR + _NEAR + _HOUR
+    near = [hours[zone_offsets(before, str(zone)) > zone_offsets(after, str(zone))] for zone in zones]
     return np.flatnonzero(np.isin(times // _HOUR, np.concatenate(near)))
 
 

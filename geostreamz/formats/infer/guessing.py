@@ -11,7 +11,7 @@ import pyarrow as pa
 import shapely
 
 from geostreamz.events.columns import MOST_NESTING, matching
-from geostreamz.events.convert.geometries import as_shapes
+from geostreamz.events.convert.geometries import GEOJSON_TYPES, as_shapes
 from geostreamz.events.convert.numbers import parse_doubles
 from geostreamz.events.convert.values import convert, field_for, is_null_type
 from geostreamz.events.field import NUMBER_TYPES, Field
@@ -23,15 +23,6 @@ from geostreamz.messages import Error
 _NEARLY_ALL = 0.99
 _LOOKS_LIKE_AN_ID = r"^[+-]?(?:0[0-9]|[0-9]{16,}$)"
 _WKT = r"(?i)^(?:(?:multi)?(?:point|linestring|polygon)|geometrycollection)\s*[zm]*\s*(?:\(|empty)"
-_GEOJSON_TYPES = (
-    "Point",
-    "LineString",
-    "Polygon",
-    "MultiPoint",
-    "MultiLineString",
-    "MultiPolygon",
-    "GeometryCollection",
-)
 _STRING, _GEOMETRY, _DATE = Field(type="string"), Field(type="geometry"), Field(type="date")
 # In order of preference, in lower case, and without spaces, dashes and underscores.
 _USUAL_NAMES = {
@@ -130,7 +121,7 @@ def _is_empty(value: Any) -> bool:
 
 def _is_geojson(value: Mapping[Any, Any]) -> bool:
     kind = value.get("type")
-    return isinstance(kind, str) and kind in _GEOJSON_TYPES and ("coordinates" in value or "geometries" in value)
+    return isinstance(kind, str) and kind in GEOJSON_TYPES and ("coordinates" in value or "geometries" in value)
 
 
 def _geometry_or_text(column: Column) -> Field:

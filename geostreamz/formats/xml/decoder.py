@@ -4,7 +4,7 @@ import re
 
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk
-from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, TOO_LONG, shown
+from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, shown
 from geostreamz.formats.format import CUT_OFF, Decoder, Format
 
 _SECTION = rb"!\[CDATA\[|!--|!DOCTYPE"
@@ -28,11 +28,9 @@ class XmlDecoder(Decoder):
             pass
         chunks = self.messages(documents, definition)
         if len(self._rest) > LONGEST_RECORD:
-            chunks += (
-                [] if self._skipping else [RawChunk.refusing(shown(bytes(self._rest[:KEPT_OF_LONG_RECORD])), TOO_LONG)]
-            )
-            del self._rest[:-KEPT_OF_LONG_RECORD]
-            self._at, self._closing, self._skipping = 0, b"", True
+            end = self._rest[-KEPT_OF_LONG_RECORD:]
+            chunks += [] if self._skipping else [self._too_long()]
+            self._rest, self._at, self._closing = end, 0, b""
         return chunks
 
     def _step(self, documents: list[bytes]) -> bool:
