@@ -16,8 +16,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns, axes_from_geometry, check_same_crs
 from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.decode.records import raw_records
-from geostreamz.formats.decode.tables import with_axes
+from geostreamz.formats.decode.records import raw_records, with_axes
 from geostreamz.formats.format import Decoder, Format, document
 from geostreamz.formats.json_text.document import Document, LookAhead
 from geostreamz.formats.json_text.lines import decode_line

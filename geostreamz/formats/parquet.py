@@ -20,8 +20,8 @@ from geostreamz.events.field import WGS84
 from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.files import Payload, Readable, opened, suffixes_of
-from geostreamz.formats.decode.tables import raw_arrow
 from geostreamz.formats.format import BinaryDecoder, Decoder, Encoder, Format
+from geostreamz.formats.frames import raw_arrow
 from geostreamz.messages import Error
 
 _ROWS_READ = 50_000

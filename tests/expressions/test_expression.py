@@ -10,7 +10,7 @@ import pytest
 
 from geostreamz import Batch, Definition, Error, Field
 from geostreamz.expressions import compile_condition, compile_expression
-from geostreamz.expressions import expression as expression_module
+from geostreamz.expressions import compiler as expression_module
 from geostreamz.expressions.functions.table import FUNCTIONS
 
 NOON = datetime(2020, 6, 30, 12, tzinfo=UTC)

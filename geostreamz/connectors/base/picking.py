@@ -9,7 +9,7 @@ import numpy as np
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns, RejectedRecord, axes_from_geometry, take_raw
-from geostreamz.formats.decode.tables import with_axes
+from geostreamz.formats.decode.records import with_axes
 
 
 def records_of(raw: RawColumns) -> list[dict[str, Any]]:

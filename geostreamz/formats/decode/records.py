@@ -36,6 +36,7 @@ from geostreamz.formats.decode.chunks import (
 )
 from geostreamz.messages import Error
 
+_POINT = Field(type="geometry", shape="point_z")
 _ROUNDING = 1e-9  # degrees; published outlines reach 180.00000000000006
 
 
@@ -97,6 +98,25 @@ def raw_records(
         wanted = definition.fields if definition else names
         columns = {str(name): [record.get(name) for record in records] for name in wanted if name in names}
     return RawColumns(columns, positions, lambda row: text(rows[row]), "json", refused, unknown)
+
+
+def with_axes(raw: RawColumns, geometry: Column, axes: Mapping[str, str]) -> RawColumns:
+    """Fill coordinate fields from a column of points. A record with another geometry is refused."""
+    points, problems = convert_raw(geometry, _POINT)
+    columns = {**raw.columns, **{name: pc.struct_field(points, axis) for name, axis in axes.items()}}
+    sound = problems.sound_rows(len(points))
+    refused = [
+        RejectedRecord(int(raw.positions[row]), raw.record(row), f"geometry: {reason}")
+        for row, reason in zip(problems.rows.tolist(), problems.reasons, strict=True)
+    ]
+    return RawColumns(
+        {name: take_raw(values, sound) for name, values in columns.items()},
+        raw.positions[sound],
+        lambda row: raw.record(int(sound[row])),
+        raw.kind,
+        by_position(raw.refused, refused),
+        raw.unknown,
+    )
 
 
 def _why_not(record: Any) -> str:
