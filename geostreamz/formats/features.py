@@ -112,7 +112,7 @@ class FeatureDecoder(Decoder):
         for are_bare, group in groupby((message.lstrip(b"\x1e") for message in messages if message.strip()), _is_bare):
             some = list(group)
             if are_bare:
-                chunks.append(RawChunk(partial(self._read, some), definition, partial(_shown_together, some)))
+                chunks.append(RawChunk(partial(self._read, some), definition, partial(shown, b"\n".join(some))))
             else:
                 chunks += [document(self.format, message, definition) for message in some]
         return chunks
@@ -121,10 +121,6 @@ class FeatureDecoder(Decoder):
         reader, features = self._reader(definition), [decode_line(message.strip()) for message in messages]
         records = [reader.record(feature, {}) for feature, _ in features]
         yield reader.raw(records, np.arange(1, len(records) + 1), [text for _, text in features], "geometry")
-
-
-def _shown_together(messages: Sequence[bytes]) -> str:
-    return shown(b"\n".join(messages))
 
 
 def _is_bare(message: bytes) -> bool:

@@ -98,7 +98,7 @@ def raw_frame(frame: Any, definition: Definition | None, first: int) -> RawColum
     }
     if geometries and (active := getattr(frame, "active_geometry_name", None)) in geometries:
         geometries = {str(active): None} | geometries
-    return raw_table(
+    return _raw_table(
         [name for name, _ in named],
         lambda place: _column(named[place][1]),
         geometries,
@@ -140,7 +140,7 @@ def to_pandas(data: pa.RecordBatch | pa.Table, definition: Definition) -> pd.Dat
     return pd.DataFrame(columns)
 
 
-def raw_table(
+def _raw_table(
     names: Sequence[str],
     column: Callable[[int], Column],
     geometries: Mapping[str, str | None],
@@ -182,7 +182,7 @@ def raw_arrow(table: pa.Table | pa.RecordBatch, definition: Definition | None, f
 
     positions = np.arange(first, first + table.num_rows)
     geometries = _geometry_columns(table.schema)
-    return raw_table(names, lambda place: plain(table.column(place)), geometries, definition, positions, record)
+    return _raw_table(names, lambda place: plain(table.column(place)), geometries, definition, positions, record)
 
 
 def _geometry_columns(schema: pa.Schema) -> dict[str, str | None]:

@@ -17,6 +17,7 @@ from geostreamz.formats.decode.chunks import (
     RejectedRecord,
     TypedRecords,
     by_position,
+    interleaved,
     joined,
     record_count,
 )
@@ -64,7 +65,8 @@ def _parse_unsorted(
     ends = _message_ends([records for records, _ in arrivals], chunks, sizes) + first - 1
     if definition and definition.time and any(reject.repeated for reject in parsed.refused):
         receipts = np.repeat(received or [wall_clock()] * len(sizes), sizes)[ends - first]
-        parsed = _with_repeated_times(parsed, definition, ends, receipts)
+        hours = RepeatedHours(definition)
+        parsed = interleaved([hours.without_repeated(parsed), hours.settled(ends.tolist(), receipts)])
     return parsed, sizes, ends
 
 
@@ -94,19 +96,6 @@ def _message_ends(arrivals: list[Records], chunks: list[Any], sizes: list[int]) 
     return np.flatnonzero(is_end) + 1
 
 
-def _with_repeated_times(
-    parsed: TypedRecords, definition: Definition, ends: Integers, received: Integers
-) -> TypedRecords:
-    hours = RepeatedHours(definition)
-    rest = hours.without_repeated(parsed)
-    settled = hours.settled(ends.tolist(), received)
-    order = np.argsort(positions := np.concatenate([rest.positions, settled.positions]))
-    refused = by_position(rest.refused, settled.refused)
-    return TypedRecords(
-        pa.concat_batches([rest.data, settled.data]).take(order), positions[order], refused, parsed.notices
-    )
-
-
 def _size(chunk: Any) -> int:
     return record_count(chunk) if isinstance(chunk, RawColumns) else len(chunk)
 
@@ -127,20 +116,7 @@ def _parse_groups(groups: list[tuple[list[Any], int]], definition: Definition | 
     for chunks, latest in groups:
         parts.append(_parse(chunks, definition, first, latest))
         first += record_count(parts[-1])
-    if len(parts) == 1:
-        return parts[0]
-    return TypedRecords(
-        pa.concat_batches([part.data for part in parts]),
-        np.concatenate([part.positions for part in parts]),
-        [refused for part in parts for refused in part.refused],
-        [notice for part in parts for notice in part.notices],
-    )
-
-
-def _as_raw(records: Any, read: Definition, first: int) -> RawColumns:
-    if isinstance(records, pd.DataFrame):
-        return raw_frame(records, read, first)
-    return raw_records(records, read, np.arange(first, first + len(records)))
+    return parts[0] if len(parts) == 1 else interleaved(parts)
 
 
 def _parse(chunks: list[Any], definition: Definition | None, first: int, latest: int) -> TypedRecords:
@@ -152,7 +128,11 @@ def _parse(chunks: list[Any], definition: Definition | None, first: int, latest:
     reason = "no definition could be inferred from it."
     if definition:
         try:
-            raw = records if isinstance(records, RawColumns) else _as_raw(records, definition.as_read, first)
+            raw = records
+            if isinstance(records, pd.DataFrame):
+                raw = raw_frame(records, definition.as_read, first)
+            elif isinstance(records, list):
+                raw = raw_records(records, definition.as_read, np.arange(first, first + len(records)))
             return parse_raw(raw, definition, latest)
         except Exception as error:  # noqa: BLE001 - a frame with the wrong columns must not end the input
             reason = describe(error)

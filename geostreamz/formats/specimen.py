@@ -188,9 +188,5 @@ class Specimen:
         return self._as_given
 
     def _scan(self, definition: Definition | None) -> Generator[RawColumns, None, None]:
-        if self.format:
-            yield from self.format.scan(self._source, definition)
-        elif isinstance(self._source, Sequence):
-            yield from scan_records(self._source, definition)
-        else:
-            yield from scan_frame(self._source, definition)
+        scan = self.format.scan if self.format else scan_records if isinstance(self._source, Sequence) else scan_frame
+        yield from scan(self._source, definition)

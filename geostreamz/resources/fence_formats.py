@@ -186,12 +186,7 @@ def _gdal() -> Iterator[None]:
             # We drop measures and close open rings ourselves.
             warnings.filterwarnings("ignore", "Measured|Non closed ring")
             yield
-    except (
-        pyogrio.errors.DataSourceError,
-        pyogrio.errors.DataLayerError,
-        pa.ArrowException,
-        UnicodeError,
-    ) as error:
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, pa.ArrowException, UnicodeError) as error:
         raise Error(f"it is damaged or incomplete ({error}).") from None
 
 

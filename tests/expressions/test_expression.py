@@ -9,8 +9,7 @@ import pyarrow as pa
 import pytest
 
 from geostreamz import Batch, Definition, Error, Field
-from geostreamz.expressions import compile_condition, compile_expression
-from geostreamz.expressions import compiler as expression_module
+from geostreamz.expressions import compile_condition, compile_expression, compiler
 from geostreamz.expressions.functions.table import FUNCTIONS
 
 NOON = datetime(2020, 6, 30, 12, tzinfo=UTC)
@@ -417,7 +416,7 @@ def test_the_manual_lists_every_function():
 
 
 def test_docstring_examples():
-    failed, tried = doctest.testmod(expression_module)
+    failed, tried = doctest.testmod(compiler)
     assert (failed, bool(tried)) == (0, True)
 
 

@@ -228,10 +228,7 @@ def _geometries(values: list[Any], field: Field) -> Converted:
     others = np.flatnonzero(~is_point)
     parts = [
         (np.flatnonzero(is_point), _convert_scalars(points, field)),
-        (
-            others,
-            _simplified([values[row] for row in others], field, lambda value: json.dumps(value, default=list)),
-        ),
+        (others, _simplified([values[row] for row in others], field, lambda value: json.dumps(value, default=list))),
     ]
     return merged(parts, len(values), field.arrow_type)
 
@@ -254,10 +251,7 @@ def _decimal_text(value: Decimal) -> str | None:
 
 
 def _split(
-    values: list[Any],
-    field: Field,
-    test: Callable[[Any], bool],
-    convert: Callable[[list[Any], bool, Field], Converted],
+    values: list[Any], field: Field, test: Callable[[Any], bool], convert: Callable[[list[Any], bool, Field], Converted]
 ) -> Converted:
     passed = np.array([test(value) for value in values])
     parts = [

@@ -344,6 +344,19 @@ def joined(parts: Sequence[RawColumns], first: int = 1) -> RawColumns:
     )
 
 
+def interleaved(parts: Sequence[TypedRecords]) -> TypedRecords:
+    """Return one or more parts of a source as one, in the order of their positions."""
+    data, positions = (
+        pa.concat_batches([part.data for part in parts]),
+        np.concatenate([part.positions for part in parts]),
+    )
+    if (positions[1:] < positions[:-1]).any():
+        order = np.argsort(positions)
+        data, positions = data.take(order), positions[order]
+    refused = by_position(*(part.refused for part in parts))
+    return TypedRecords(data, positions, refused, [notice for part in parts for notice in part.notices])
+
+
 def record_count(records: RawColumns | TypedRecords) -> int:
     """Return how many records there are, sound and refused."""
     return len(records.positions) + len(records.refused)

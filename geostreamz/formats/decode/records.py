@@ -32,6 +32,7 @@ from geostreamz.formats.decode.chunks import (
     TypedRecords,
     by_position,
     convert_raw,
+    interleaved,
     take_raw,
 )
 from geostreamz.messages import Error
@@ -67,10 +68,7 @@ def record_text(record: Any) -> str:
 
 
 def raw_records(
-    records: Sequence[Any],
-    definition: Definition | None,
-    positions: Integers,
-    texts: Sequence[str] | None = None,
+    records: Sequence[Any], definition: Definition | None, positions: Integers, texts: Sequence[str] | None = None
 ) -> RawColumns:
     """Put dicts into columns. A record that is an exception is refused with that as its reason."""
     given = records
@@ -207,24 +205,21 @@ def _repeated(
 def _type_by_member(raw: RawColumns, several: CombinedDefinition, latest: int | None) -> TypedRecords:
     """Type the records of each definition by its own roles, and put them back in their order."""
     names = convert_raw(raw.columns.get(NAME, pa.nulls(len(raw.positions))), several[NAME])[0]
-    parts, positions, refused = [], [], list(raw.refused)
+    parts = [TypedRecords(several.no_rows, raw.positions[:0], raw.refused)]
     for member in several.readings:
         rows = np.flatnonzero(flags(pc.equal(names, member.name)))
         keys = {name: key_of(member.name, name) for name in member.fields}
         columns = {name: take_raw(raw.columns[key], rows) for name, key in keys.items() if key in raw.columns}
         own = RawColumns(columns, raw.positions[rows], partial(_record_among, raw, rows), raw.kind)
         parsed = type_rows(own, member, latest=latest)
-        parts.append(_as_one_of(several, member, parsed.data))
-        positions.append(parsed.positions)
         if twice := next((reject.repeated for reject in parsed.refused if reject.repeated), None):
             passes = _as_one_of(several, member, twice.passes[0]), _as_one_of(several, member, twice.passes[1])
-        refused += [
+        refused = [
             replace(reject, repeated=reject.repeated._replace(passes=passes)) if twice and reject.repeated else reject
             for reject in parsed.refused
         ]
-    order = np.argsort(places := np.concatenate(positions))
-    data = pa.concat_batches(parts).take(order)
-    return TypedRecords(data, places[order], by_position(refused), (), raw.progress)
+        parts.append(TypedRecords(_as_one_of(several, member, parsed.data), parsed.positions, refused))
+    return replace(interleaved(parts), progress=raw.progress)
 
 
 def _as_one_of(several: CombinedDefinition, member: Definition, data: pa.RecordBatch) -> pa.RecordBatch:

@@ -34,17 +34,7 @@ _DAYS = [
         for year in ("%Y", "%y")
         for order in (("%d", "%m", year), ("%m", "%d", year))
     ),
-    *(
-        "%y-%m-%d",
-        "%d %b %Y",
-        "%d-%b-%Y",
-        "%d-%b-%y",
-        "%d %b %y",
-        "%d/%b/%Y",
-        "%d%b%Y",
-        "%b %d, %Y",
-        "%b %d %Y",
-    ),
+    *("%y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%d%b%Y", "%b %d, %Y", "%b %d %Y"),
     *("%a, %d %b %Y", "%a %d %b %Y", "%a, %b %d, %Y", "%a %b %d %Y"),
 ]
 _CLOCKS = [

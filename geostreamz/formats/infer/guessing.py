@@ -27,18 +27,7 @@ _STRING, _GEOMETRY, _DATE = Field(type="string"), Field(type="geometry"), Field(
 # In order of preference, in lower case, and without spaces, dashes and underscores.
 _USUAL_NAMES = {
     "track_id": ("trackid", "mmsi", "icao24", "vehicleid", "deviceid", "assetid", "vehicle", "track", "id"),
-    "time": (
-        "time",
-        "timestamp",
-        "datetime",
-        "basedatetime",
-        "eventtime",
-        "recordedat",
-        "when",
-        "ts",
-        "date",
-        "t",
-    ),
+    "time": ("time", "timestamp", "datetime", "basedatetime", "eventtime", "recordedat", "when", "ts", "date", "t"),
     "x": ("lon", "longitude", "lng", "long", "x", "easting"),
     "y": ("lat", "latitude", "y", "northing"),
 }
@@ -159,10 +148,7 @@ def _from_texts(texts: pa.Array, kind: str) -> Field:
 
 
 def usual_roles(
-    fields: Mapping[str, Field],
-    columns: Mapping[str, Column],
-    given: Mapping[str, str],
-    choices: Mapping[str, Any],
+    fields: Mapping[str, Field], columns: Mapping[str, Column], given: Mapping[str, str], choices: Mapping[str, Any]
 ) -> dict[str, str]:
     """Return a field for each role that is not `given`, where one fits. A field in `choices` keeps its type."""
     free = [name for name, field in fields.items() if name not in given.values() and not field.many]

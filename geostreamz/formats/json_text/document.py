@@ -9,12 +9,7 @@ from itertools import islice
 from typing import Any
 
 from geostreamz.events.columns import MOST_NESTING
-from geostreamz.formats.decode.files import (
-    LONGEST_RECORD,
-    ByteSource,
-    Readable,
-    opened,
-)
+from geostreamz.formats.decode.files import LONGEST_RECORD, ByteSource, Readable, opened
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.json_text.lines import TOO_DEEP, checked, decode_record
 from geostreamz.messages import Error
