@@ -13,9 +13,9 @@ from tornado.ioloop import IOLoop
 
 from geostreamz.contracts.description import downstream_of
 from geostreamz.events.batch import AFTER_ALL, CLOCK, RECEIVED, SEQ, TIME, Batch, as_microseconds, wall_clock
+from geostreamz.runtime.merging import Merger
 from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.runtime.queues.spill_queue import SpillQueue, Waits
-from geostreamz.runtime.tasks.merging import Merger
 from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.tasks.task_queue import Task, TaskQueue

@@ -15,15 +15,16 @@ import pyarrow as pa
 from geostreamz.contracts.description import upstream_of
 from geostreamz.events.batch import Batch
 from geostreamz.messages import Error, about, describe, suggest
+from geostreamz.runtime.checkpoint.backend import stopped_state
 from geostreamz.runtime.checkpoint.coordinator import CheckpointCoordinator
 from geostreamz.runtime.checkpoint.recovery import Recovery
-from geostreamz.runtime.checkpoint.stopped_state import stopped_state
 from geostreamz.runtime.identity import Identity
 from geostreamz.runtime.loop_thread import EndedError, LoopThread
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import EarlierPlan, Plan, described, input_groups
 from geostreamz.runtime.reconfigure.closing_rows import closing_rows
 from geostreamz.runtime.reconfigure.pending_connections import PendingConnections
+from geostreamz.runtime.reconfigure.reused_tasks import Succession, Tasks
 from geostreamz.runtime.reconfigure.task_builder import RunContext, TaskBuilder, Workers
 from geostreamz.runtime.resource_updates import ResourceUpdates
 from geostreamz.runtime.scheduler import SourceScheduler
@@ -31,7 +32,6 @@ from geostreamz.runtime.sources.arrivals import Arrivals
 from geostreamz.runtime.sources.generated import GeneratedSource
 from geostreamz.runtime.sources.live.in_memory import MemoryFeed, resume_all
 from geostreamz.runtime.sources.live.live_source import LiveSource
-from geostreamz.runtime.task_set import Succession, Tasks
 from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.tasks.task_queue import TaskQueue

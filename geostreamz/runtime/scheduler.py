@@ -11,8 +11,8 @@ from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.queues.spill_queue import Waits
 from geostreamz.runtime.resource_updates import ResourceUpdates
 from geostreamz.runtime.sources.arrivals import Arrivals
-from geostreamz.runtime.sources.cutting import ReplayPace, cut
 from geostreamz.runtime.sources.live.live_source import LiveSource
+from geostreamz.runtime.sources.pacing import ReplayPace, cut
 from geostreamz.runtime.sources.recorded import RecordedSource
 from geostreamz.runtime.sources.stamping import no_records
 from geostreamz.runtime.sources.stored import StoredSource

@@ -12,12 +12,12 @@ from geostreamz.messages import describe
 from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.checkpoint.recovery import Recovery
 from geostreamz.runtime.identity import Identity, identity_of
+from geostreamz.runtime.reconfigure.reused_tasks import Tasks
 from geostreamz.runtime.scheduler import SourceScheduler
 from geostreamz.runtime.sources.arrivals import Arrivals
 from geostreamz.runtime.sources.live.journal_writer import JournalFeed
 from geostreamz.runtime.sources.live.journals import Journal, find_journals, one_for_each_input
 from geostreamz.runtime.sources.live.live_source import LiveSource
-from geostreamz.runtime.task_set import Tasks
 from geostreamz.runtime.worker import Worker
 from geostreamz.storage.entries import Entry
 from geostreamz.storage.folder import StateFolder, check_service

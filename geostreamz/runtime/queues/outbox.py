@@ -14,9 +14,9 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.queues import spill_queue
-from geostreamz.runtime.queues.pages import as_tables, from_tables
 from geostreamz.runtime.tasks.row_ids import with_ordinals
 from geostreamz.runtime.ticks import Message, Signal
+from geostreamz.storage.batches import as_tables, from_tables
 from geostreamz.storage.blobs import Blob, BlobStore
 from geostreamz.storage.entries import encode
 from geostreamz.storage.record_table import conformed, definition_from, definition_metadata

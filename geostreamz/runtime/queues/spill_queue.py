@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
-from geostreamz.runtime.queues.pages import as_tables, from_tables
 from geostreamz.runtime.ticks import Message, Signal
+from geostreamz.storage.batches import as_tables, from_tables
 from geostreamz.storage.blobs import Blob, BlobStore
 from geostreamz.storage.entries import encode
 

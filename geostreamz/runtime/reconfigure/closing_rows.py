@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from geostreamz.contracts.description import upstream_of
 from geostreamz.contracts.element import IN
 from geostreamz.events.batch import Batch
+from geostreamz.runtime.merging import Merger
 from geostreamz.runtime.plan import described
+from geostreamz.runtime.reconfigure.reused_tasks import Tasks
 from geostreamz.runtime.sources.stamping import no_records
-from geostreamz.runtime.task_set import Tasks
-from geostreamz.runtime.tasks.merging import Merger
 from geostreamz.runtime.tasks.step import StepTask, as_blob
 from geostreamz.runtime.ticks import Message, Ports, Resent, Signal
 

@@ -8,8 +8,8 @@ from geostreamz.connectors.net.listening import Listening
 from geostreamz.contracts.input import LiveInput
 from geostreamz.messages import about
 from geostreamz.runtime.plan import PhysicalNode, Plan
+from geostreamz.runtime.reconfigure.reused_tasks import Succession, Tasks
 from geostreamz.runtime.sources.live.live_source import LiveSource
-from geostreamz.runtime.task_set import Succession, Tasks
 from geostreamz.runtime.tasks.output_locks import check_unlocked
 from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.worker import Worker

@@ -13,7 +13,9 @@ from geostreamz.runtime.checkpoint.recovery import Recovery
 from geostreamz.runtime.identity import position_digest
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode, Plan
+from geostreamz.runtime.queues.deferred import DeferredRows
 from geostreamz.runtime.reconfigure.pending_connections import PendingConnections
+from geostreamz.runtime.reconfigure.reused_tasks import Succession, Tasks
 from geostreamz.runtime.scheduler import Source
 from geostreamz.runtime.sources.arrivals import Arrivals
 from geostreamz.runtime.sources.generated import GeneratedSource
@@ -24,8 +26,6 @@ from geostreamz.runtime.sources.live.live_source import LiveSource
 from geostreamz.runtime.sources.recorded import RecordedSource
 from geostreamz.runtime.sources.recorder import Recorder
 from geostreamz.runtime.sources.stored import StoredSource
-from geostreamz.runtime.task_set import Succession, Tasks
-from geostreamz.runtime.tasks.deferred import DeferredRows
 from geostreamz.runtime.tasks.first_positions import FirstPosition
 from geostreamz.runtime.tasks.output import OutputTask, Setting
 from geostreamz.runtime.tasks.sender import SenderTask

@@ -19,9 +19,9 @@ from geostreamz.messages import describe
 from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.runtime.queues.deferred import DeferredRows
 from geostreamz.runtime.queues.outbox import Outbox
-from geostreamz.runtime.tasks import outage_wait
-from geostreamz.runtime.tasks.deferred import DeferredRows
+from geostreamz.runtime.tasks import outage
 from geostreamz.runtime.tasks.output import OutputTask, Setting
 from geostreamz.runtime.tasks.row_ids import event_ids
 from geostreamz.runtime.ticks import Message, Ports
@@ -207,7 +207,7 @@ class SenderTask(OutputTask):
 
     def _out_of_patience(self) -> bool:
         limit = self._output.give_up_after
-        endless = float("inf") if self.node.upstream.endless else outage_wait.PATIENCE_OF_A_FINITE_RUN
+        endless = float("inf") if self.node.upstream.endless else outage.PATIENCE_OF_A_FINITE_RUN
         waited = time.monotonic() - self._failing_since
         return self._failure is not None and waited >= (limit.total_seconds() if limit else endless)
 

@@ -16,11 +16,11 @@ from geostreamz.contracts.step import Emitter, InputStatus, Operator, OutageErro
 from geostreamz.events.batch import NO_TIME, Batch, wall_clock
 from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, describe
+from geostreamz.runtime.merging import in_order, interleave
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
-from geostreamz.runtime.tasks.deferred import DeferredRows
-from geostreamz.runtime.tasks.merging import in_order, interleave
-from geostreamz.runtime.tasks.outage_wait import OutageWait
+from geostreamz.runtime.queues.deferred import DeferredRows
+from geostreamz.runtime.tasks.outage import OutageWait
 from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.runtime.versions import ResourceVersions
 from geostreamz.storage.blobs import Blob

@@ -21,10 +21,10 @@ from geostreamz.formats.registry import format_for
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.messages import Error, about
 from geostreamz.outputs import File, Memory
+from geostreamz.runtime.merging import Merger
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode, Plan, input_groups
 from geostreamz.runtime.sources.stamping import StampedRecords, no_records
-from geostreamz.runtime.tasks.merging import Merger
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.service.capacity.clocks import cpu_seconds, elapsed_seconds

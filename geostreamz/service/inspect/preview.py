@@ -19,9 +19,9 @@ from geostreamz.formats.decode.records import parse_records, type_rows
 from geostreamz.formats.frames import parse_frame, settle_frame, to_pandas
 from geostreamz.messages import Error, about, notify
 from geostreamz.runtime.inline import InlineRun
+from geostreamz.runtime.merging import Merger
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode, Plan
-from geostreamz.runtime.tasks.merging import Merger
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Message, Signal
 from geostreamz.service.inspect.reports import received

@@ -5,8 +5,8 @@ from typing import Any
 from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.identity import Identity, identity_of, position_digest
 from geostreamz.runtime.plan import input_groups
+from geostreamz.runtime.reconfigure.reused_tasks import Tasks
 from geostreamz.runtime.sources.live.live_source import LiveSource
-from geostreamz.runtime.task_set import Tasks
 
 _NO_COUNTS: dict[str, Any] = {"counts": {}, "ports": {}, "rejects": []}
 

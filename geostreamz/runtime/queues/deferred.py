@@ -10,8 +10,8 @@ from geostreamz.events.batch import Batch
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues import spill_queue
-from geostreamz.runtime.queues.pages import as_tables, from_tables
 from geostreamz.runtime.ticks import Resent
+from geostreamz.storage.batches import as_tables, from_tables
 from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import encode
 from geostreamz.storage.record_table import conformed, definition_from, definition_metadata
