@@ -34,6 +34,8 @@ class Input(Element):
     """The options that can change while it keeps its position."""
     carries_several: ClassVar[bool] = False
     """Whether it can have several definitions whatever its format."""
+    has_removals: ClassVar[bool] = False
+    """Whether to ask it for `removals`."""
 
     max_ahead: Duration = timedelta(minutes=10)
     """An event further ahead of the wall clock than this is rejected."""

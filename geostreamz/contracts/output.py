@@ -11,9 +11,8 @@ from geostreamz.contracts.element import Element
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
-from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.events.problems import Problems
 from geostreamz.formats.decode.records import to_json_texts
-from geostreamz.formats.format import Format
 from geostreamz.messages import Error
 
 
@@ -128,11 +127,6 @@ class Output(Element):
     def seconds_to_gather(self, upstream: UpstreamInfo) -> float:
         """Return how long rows may wait to share a write. A checkpoint, a flush and a stop end the wait."""
         return 0.0
-
-    def unwritable(self, batch: Batch) -> Problems:
-        """Return the rows that its ``format`` cannot hold. They are rejects, and its writer never sees them."""
-        found = getattr(self, "format", None)
-        return found.unwritable(batch.data, batch.definition) if isinstance(found, Format) else NO_PROBLEMS
 
     def clashes_with(self, other: "Output") -> bool:
         """Tell whether the two would spoil each other's work."""

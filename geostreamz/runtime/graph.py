@@ -4,7 +4,7 @@ It is imported late, because streamz imports Dask where that is installed, which
 """
 
 import logging
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,42 +16,42 @@ from geostreamz.events.batch import AFTER_ALL, CLOCK, RECEIVED, SEQ, TIME, Batch
 from geostreamz.runtime.merging import Merger
 from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.runtime.queues.spill_queue import SpillQueue, Waits
-from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.tasks.task_queue import Task, TaskQueue
-from geostreamz.runtime.ticks import Message, Ports, Resent, Signal, Taps
+from geostreamz.runtime.ticks import Message, Ports, Resent, Taps
 from geostreamz.storage.blobs import BlobStore
 
 _log = logging.getLogger(__name__)
 
 
 class _Node(Stream):  # type: ignore[misc]
-    """One element. It waits until each of its upstream nodes has given a message for the tick."""
+    """The streamz node of one element. It waits until each of its upstream nodes has given a message for the tick."""
 
     def __init__(
         self, physical: PhysicalNode, upstreams: Sequence["_Node"], graph: "Graph", disk: BlobStore | None, **loop: Any
     ) -> None:
         super().__init__(upstreams=upstreams, stream_name=physical.name, **loop)
-        self.physical = physical
+        self.physical, self._graph = physical, graph
         self.deliver: Callable[[Message], Waits] = self.send
-        self._graph = graph
-        self._backlogs = {node.name: SpillQueue(disk) for node in upstreams}
-        self._mergers = {port: Merger(definition) for port, definition in physical.incoming.items()}
+        self._queues = {node.name: SpillQueue(disk) for node in upstreams if len(upstreams) > 1}
         by_name = {node.name: node.physical for node in upstreams}
-        self._sources = {
+        self._links = {
             port: [(link.name, by_name[link.name].port_of(link)) for link in links]
             for port, links in physical.logical.sources.items()
         }
+        self._mergers = {port: Merger(physical.incoming[port]) for port, links in self._links.items() if len(links) > 1}
 
     def update(self, x: Message, who: Any = None, metadata: Any = None) -> Waits:
-        self._backlogs[who.name].put(x)
-        if not all(self._backlogs.values()):
-            return self._backlogs[who.name].waits() if self.asynchronous else []
-        given = {name: backlog.take().ports for name, backlog in self._backlogs.items()}
-        ports = {
-            port: self._mergers[port].merge([given[name][source] for name, source in sources])
-            for port, sources in self._sources.items()
-        }
+        given = {who.name: x.ports}
+        if self._queues:
+            self._queues[who.name].put(x)
+            if not all(self._queues.values()):
+                return self._queues[who.name].waits() if self.asynchronous else []
+            given = {name: queue.take().ports for name, queue in self._queues.items()}
+        ports = {}
+        for port, links in self._links.items():
+            batches = [given[name][their_port] for name, their_port in links]
+            ports[port] = self._mergers[port].merge(batches) if port in self._mergers else batches[0]
         if self.physical.operator is None:
             ports = {port: batch.seen() for port, batch in ports.items()}
         if x.signal.resent and x.signal.resent.element == self.name:
@@ -70,54 +70,39 @@ class _Node(Stream):  # type: ignore[misc]
 
 
 class Threading(NamedTuple):
-    """What a graph on a loop needs, to give elements threads and queues of their own."""
+    """The means by which a graph on a loop gives tasks threads and queues of their own."""
 
     crash: Callable[[BaseException], None]
     kept: Mapping[str, TaskQueue]
-    """The lanes that go on from the graph before, with the rows that wait in them."""
+    """The queues that go on from the graph before, with the rows that wait in them."""
     disk: BlobStore
     durable: bool
 
 
 class Graph:
-    """The nodes of a plan. An edit builds a new one."""
+    """The streamz nodes of a plan. An edit builds a new one."""
 
-    def __init__(self, plan: Plan, runners: Mapping[str, Task], threads: Threading | None = None) -> None:
-        """Without `threads` there is no loop, and every element runs in the thread that calls `push`."""
+    def __init__(self, plan: Plan, tasks: Mapping[str, Task], threads: Threading | None = None) -> None:
+        """Without `threads` there is no loop, and every task runs in the thread that sends a message."""
         self.taps: Taps = {}
-        self.lanes: dict[str, TaskQueue] = {}
-        self._nodes: dict[str, _Node] = {}
+        self.queues: dict[str, TaskQueue] = {}
+        nodes: dict[str, _Node] = {}
         # Given only one of the two, streamz would move the nodes to a loop of its own.
         loop = {"loop": IOLoop.current(), "asynchronous": True} if threads else {}
         for name, physical in plan.items():
-            upstreams = [self._nodes[each] for each in dict.fromkeys(link.name for link in physical.logical.links)]
-            runner = runners.get(name)
-            queues = runner is not None and (not isinstance(runner, StepTask) or runner.apart or runner.operator.waits)
-            spills = threads and (queues or len(upstreams) > 1) and _spills(physical, plan, threads)
+            upstreams = [nodes[above] for above in dict.fromkeys(link.name for link in physical.logical.links)]
+            task = tasks.get(name)
+            is_queued = task is not None and (not isinstance(task, StepTask) or task.apart or task.operator.waits)
+            spills = threads and (is_queued or len(upstreams) > 1) and _spills(physical, plan, threads)
             disk = threads.disk if threads and spills else None
-            node = self._nodes[name] = _Node(physical, upstreams, self, disk, **loop)
-            if threads and runner and queues:
-                queue = runner.outbox if isinstance(runner, SenderTask) else SpillQueue(disk)
-                self.lanes[name] = threads.kept.get(name) or TaskQueue(runner, node.send, queue, threads.crash)
-                node.deliver = self.lanes[name].put
-            elif runner:
-                node.deliver = _at_once(runner.handle, node)
-
-    def push(self, signal: Signal, inputs: Mapping[str, Ports]) -> Waits:
-        """Send one tick from each input of a group."""
-        return [wait for name, ports in inputs.items() for wait in self._nodes[name].send(Message(signal, ports))]
-
-    async def drain(self, but: Container[TaskQueue] = ()) -> None:
-        """Wait until what has been pushed so far has reached every output, or the queue of some."""
-        for lane in self.lanes.values():
-            if lane not in but:
-                await lane.catch_up()
-
-    def close(self, but: Container[TaskQueue] = ()) -> None:
-        """End the threads."""
-        for lane in self.lanes.values():
-            if lane not in but:
-                lane.close()
+            node = nodes[name] = _Node(physical, upstreams, self, disk, **loop)
+            if threads and task and is_queued:
+                self.queues[name] = threads.kept.get(name) or TaskQueue(task, node.send, disk, threads.crash)
+                node.deliver = self.queues[name].put
+            elif task:
+                node.deliver = _at_once(task.handle, node)
+        self.sends: Mapping[str, Callable[[Message], Waits]] = {name: node.send for name, node in nodes.items()}
+        """What sends a message from each element. It also keeps the nodes alive, which streamz does not."""
 
 
 def _spills(physical: PhysicalNode, plan: Plan, threads: Threading) -> bool:

@@ -10,11 +10,11 @@ from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan, input_groups
 from geostreamz.runtime.sources.stamping import StampedRecords, no_records
 from geostreamz.runtime.tasks.step import StepTask
-from geostreamz.runtime.ticks import Signal
+from geostreamz.runtime.ticks import Message, Signal
 
 
 class InlineRun:
-    """The same nodes and runners as a real run, fed by hand. All inputs share one clock."""
+    """A run with the same nodes and tasks as a real one, fed by hand. All inputs share one clock."""
 
     def __init__(self, plan: Plan, notify: Callable[[str], None]) -> None:
         self.clock = NO_TIME
@@ -32,9 +32,9 @@ class InlineRun:
 
         self.plan, old = plan, self.steps
         self.steps = {name: StepTask(each, self.meters[name]) for name, each in plan.items() if each.operator}
-        for name, runner in old.items():
-            if runner.has_state:
-                self.steps[name].restore(runner.snapshot())
+        for name, task in old.items():
+            if task.has_state:
+                self.steps[name].restore(task.snapshot())
         self._graph = Graph(plan, self.steps)
         self._graph.taps = {
             name: [(port, self._collector(name, port)) for port in node.outgoing] for name, node in plan.items()
@@ -55,7 +55,8 @@ class InlineRun:
             source, seq = self.inputs.index(name), self._seq[name]
             self._seq[name] += len(each)
             ports[name] = each.take(len(each), source=source, seq=seq, end=self.clock, meter=self.meters[name])
-        self._graph.push(signal, ports)
+        for name, given in ports.items():
+            self._graph.sends[name](Message(signal, given))
         for name, meter in self.meters.items():
             if meter.error:
                 raise Error(f"step {name}: {meter.error}")

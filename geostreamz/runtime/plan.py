@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from geostreamz.contracts.description import Description, Link, LogicalNode, reaching_outputs
@@ -14,7 +15,7 @@ from geostreamz.events.definition import Definition
 
 @dataclass(frozen=True, eq=False)
 class PhysicalNode:
-    """One element, ready to run. A definition is None while a live input has yet to infer it."""
+    """An element that is ready to run. A definition is None while a live input has yet to infer it."""
 
     logical: LogicalNode
     inputs: tuple[str, ...]
@@ -35,7 +36,7 @@ class PhysicalNode:
     earlier_options: str | None = None
     """In an `EarlierPlan`: the digest of the options that the element stands for."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The element's name."""
         return self.logical.name

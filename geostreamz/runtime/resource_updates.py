@@ -10,28 +10,31 @@ from operator import itemgetter
 from typing import Any
 
 from geostreamz.contracts.step import Resource
+from geostreamz.loop_thread import Worker
 from geostreamz.messages import describe
-from geostreamz.runtime.sources.arrivals import Arrivals
+from geostreamz.runtime.sources.arrivals import ArrivalClock
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Update
 from geostreamz.runtime.versions import Version
-from geostreamz.runtime.worker import Worker
 from geostreamz.storage.entries import Entry
 from geostreamz.storage.log import Log
 
 
 class ResourceUpdates:
-    """Queues each new version of the resources of a group's steps, stamped with when it came."""
+    """The queue of new versions of the resources of some steps, each stamped with when it came.
 
-    def __init__(self, arrivals: Arrivals, log: Log | None) -> None:
+    Any thread adds to it under the lock of the `ArrivalClock`, and the run's loop takes from it.
+    """
+
+    def __init__(self, arrivals: ArrivalClock, log: Log | None) -> None:
         """A version is in `log` before any row meets it."""
         self.updates: deque[tuple[int, Update]] = deque()
         self._arrivals, self._log = arrivals, log
         self._steps: dict[str, StepTask] = {}
         self._endings: list[Callable[[], object]] = []
 
-    def follow(self, step: StepTask, *, sources: bool, started_at: int | None) -> None:
-        """Queue the versions of a step's resources, and with `sources` all that come from now on.
+    def follow(self, step: StepTask, *, subscribe: bool, started_at: int | None) -> None:
+        """Queue the versions of a step's resources, and with `subscribe` all that come from now on.
 
         The versions in force go ahead of every row that is waiting. At a start, what has changed since the last run
         goes ahead of the rows that have come since `started_at`.
@@ -42,7 +45,7 @@ class ResourceUpdates:
                 for stamp, version in [(0, held.in_force), *((each.stamp, each) for each in held.waiting)]:
                     insort(self.updates, (stamp, Update(step.node.name, name, version)), key=itemgetter(0))
             held.waiting, successor, held.successor = [], held.successor, None
-            if not sources:
+            if not subscribe:
                 continue
             if successor is not None or (started_at and held.resource.editable and not held.replayed):
                 self._offer(step, name, held.resource.load() if successor is None else successor, started_at)

@@ -1,25 +1,21 @@
-"""Drives the inputs whose flows meet, so that they advance together."""
+"""Schedules the inputs whose flows meet, so that they advance together."""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from geostreamz.events.batch import NO_TIME
 from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.queues.spill_queue import Waits
 from geostreamz.runtime.resource_updates import ResourceUpdates
-from geostreamz.runtime.sources.arrivals import Arrivals
+from geostreamz.runtime.sources.arrivals import ArrivalClock
 from geostreamz.runtime.sources.live.live_source import LiveSource
 from geostreamz.runtime.sources.pacing import ReplayPace, cut
 from geostreamz.runtime.sources.recorded import RecordedSource
 from geostreamz.runtime.sources.stamping import no_records
 from geostreamz.runtime.sources.stored import StoredSource
-from geostreamz.runtime.ticks import Ports, Resent, Signal
-
-if TYPE_CHECKING:
-    from geostreamz.runtime.graph import Graph
+from geostreamz.runtime.ticks import Message, Ports, Resent, Signal
 
 Source = StoredSource | RecordedSource | LiveSource
 
@@ -34,30 +30,30 @@ _MANY_ROWS = 20_000
 
 
 class SourceScheduler:
-    """Makes ticks of its inputs' records and its steps' updates, and pushes them into the graph."""
+    """The maker of ticks for one group of inputs, from their records and their steps' updates. The loop owns it."""
 
     def __init__(
         self,
-        feeds: Mapping[str, Source],
-        graph: "Graph",
-        arrivals: Arrivals,
+        sources: Mapping[str, Source],
+        sends: Mapping[str, Callable[[Message], Waits]],
+        arrivals: ArrivalClock,
         batch_rows: int,
-        follower: ResourceUpdates,
+        resources: ResourceUpdates,
         alive: Callable[[int], None] | None,
     ) -> None:
         """`alive` is told the time before each tick of live inputs."""
-        self.feeds, self.follower, self._alive = feeds, follower, alive
+        self.sources, self.resources, self._alive = sources, resources, alive
         self.paused_at: int | None = None
         """When the run was paused. Live records that arrived before then still pass."""
         self.least_tick = _LEAST_TICK_SECONDS
         """The seconds from one tick of a few live rows to the next."""
-        self._graph, self._arrivals, self._batch_rows = graph, arrivals, batch_rows
-        self._live = {name: feed for name, feed in feeds.items() if isinstance(feed, LiveSource)}
-        self._stored = {name: feed for name, feed in feeds.items() if not isinstance(feed, LiveSource)}
-        self._recorded = {name: feed for name, feed in feeds.items() if isinstance(feed, RecordedSource)}
-        self._clocks = {name: feed.clock for name, feed in feeds.items()}
-        self._ranks = {name: rank for rank, name in enumerate(feeds)}
-        self._signal = Signal(ended=frozenset(name for name, feed in feeds.items() if feed.ended))
+        self._sends, self._arrivals, self._batch_rows = sends, arrivals, batch_rows
+        self._live = {name: source for name, source in sources.items() if isinstance(source, LiveSource)}
+        self._stored = {name: source for name, source in sources.items() if not isinstance(source, LiveSource)}
+        self._recorded = {name: source for name, source in sources.items() if isinstance(source, RecordedSource)}
+        self._clocks = {name: source.clock for name, source in sources.items()}
+        self._ranks = {name: rank for rank, name in enumerate(sources)}
+        self._signal = Signal(ended=frozenset(name for name, source in sources.items() if source.ended))
         self._pace = ReplayPace()
         self._turn = asyncio.Lock()
         self._last_tick = 0.0
@@ -65,7 +61,7 @@ class SourceScheduler:
     @property
     def ended(self) -> bool:
         """Whether every input has ended, and the graph has been told."""
-        return len(self._signal.ended) == len(self.feeds)
+        return len(self._signal.ended) == len(self.sources)
 
     async def drive(self) -> None:
         """Make ticks until every input has ended. It may be cancelled at any point, and begun again."""
@@ -75,28 +71,28 @@ class SourceScheduler:
             async with self._turn:
                 rest = await self._tick()
             await (self._arrivals.sleep(rest) if rest else asyncio.sleep(0))
-            if 0 < sum(feed.meter.queued for feed in self._live.values()) < min(self._batch_rows, _MANY_ROWS):
+            if 0 < sum(source.meter.queued for source in self._live.values()) < min(self._batch_rows, _MANY_ROWS):
                 gathering = min((self._live_rows() - before) * _SECONDS_FOR_A_ROW, _MOST_TICK_SECONDS)
                 await asyncio.sleep(self._last_tick + max(self.least_tick, gathering) - time.monotonic())
 
     def _live_rows(self) -> int:
-        return sum(feed.seq for feed in self._live.values())
+        return sum(source.seq for source in self._live.values())
 
     async def flush(self) -> None:
         """Push the live records and the updates that have arrived by now, or by the pause."""
         mark, live_mark = self._arrivals.stamp(), self._now()
         async with self._turn:
-            while (self.follower.updates and self.follower.updates[0][0] <= mark) or any(
-                feed.owes_before(live_mark) for feed in self._live.values()
+            while (self.resources.updates and self.resources.updates[0][0] <= mark) or any(
+                source.owes_before(live_mark) for source in self._live.values()
             ):
                 moved = await self._push_update() or await self._push_records({}, hurry=True)
                 await asyncio.sleep(0 if moved else _STORING_SECONDS)
 
-    def mark(self, barrier: CheckpointBarrier) -> None:
-        """Send a checkpoint's marker. Any moment will do, since records are taken and pushed in one go."""
-        for feed in self.feeds.values():
-            recorder = feed.recorder and {"folder": str(feed.source.record), "place": feed.recorder.save(barrier)}
-            barrier.give(feed.meter, recorder=recorder, **feed.save(barrier))
+    def send_barrier(self, barrier: CheckpointBarrier) -> None:
+        """Send a checkpoint's barrier. Any moment will do, since records are taken and pushed in one go."""
+        for source in self.sources.values():
+            recorder = source.recorder and {"folder": str(source.source.record), "place": source.recorder.save(barrier)}
+            barrier.give(source.meter, recorder=recorder, **source.save(barrier))
         self._send(replace(self._signal, barrier=barrier), {})
 
     def resend(self, resent: Resent) -> None:
@@ -105,8 +101,8 @@ class SourceScheduler:
 
     def set_speed(self, speed: float | None) -> None:
         """Pace the stored inputs that have times anew, from where they stand."""
-        for feed in self._stored.values():
-            feed.meter.speed = speed if feed.definition.time or isinstance(feed, RecordedSource) else None
+        for source in self._stored.values():
+            source.meter.speed = speed if source.definition.time or isinstance(source, RecordedSource) else None
         self._pace.forget()
 
     async def reset(self, steps: Iterable[str]) -> None:
@@ -125,8 +121,8 @@ class SourceScheduler:
         if self.paused_at:
             self._hold_pace()
             return 0.0 if self._has_live_records() and await self._push_records({}, hurry=True) else _HEARTBEAT_SECONDS
-        reading = [future for feed in self._stored.values() if (future := feed.poll())]
-        ended = frozenset(name for name, feed in self._stored.items() if feed.ended)
+        reading = [future for source in self._stored.values() if (future := source.poll())]
+        ended = frozenset(name for name, source in self._stored.items() if source.ended)
         if ended != self._signal.ended:
             self._signal = replace(self._signal, ended=ended)
             await self._push(self._signal, {})
@@ -146,18 +142,18 @@ class SourceScheduler:
                 return min(rest, _PACED_SECONDS)
         if self._has_live_records() or self._turns_due():
             return 0.0
-        return min(rest, _STORING_SECONDS) if self.follower.updates else rest
+        return min(rest, _STORING_SECONDS) if self.resources.updates else rest
 
     def _turns_due(self) -> dict[str, RecordedSource]:
-        times = {name: feed.turn.metadata["at"] for name, feed in self._recorded.items() if feed.turn}
+        times = {name: source.turn.metadata["at"] for name, source in self._recorded.items() if source.turn}
         first = min(times.values(), default=None)
-        if first is None or first > max(feed.reached for feed in self._recorded.values()):
+        if first is None or first > max(source.reached for source in self._recorded.values()):
             return {}
         return {name: self._recorded[name] for name, at in times.items() if at == first}
 
     async def _play_turns(self) -> bool:
         """Push the next recorded tick that has more than records, as it was pushed then."""
-        played = {name: feed.play(self._ranks[name]) for name, feed in self._turns_due().items()}
+        played = {name: source.play(self._ranks[name]) for name, source in self._turns_due().items()}
         if not played:
             return False
         if news := [news for _, news, _ in played.values() if news]:
@@ -173,31 +169,32 @@ class SourceScheduler:
 
     def _hold_pace(self) -> None:
         self._pace.forget()
-        for feed in self._stored.values():
-            feed.throttle.hold()
+        for source in self._stored.values():
+            source.throttle.hold()
 
     def _now(self) -> int:
         return self.paused_at or self._arrivals.stamp()
 
     def _has_live_records(self) -> bool:
         now = self._now() if self._live else 0
-        return any(feed.has_records_before(now) for feed in self._live.values())
+        return any(source.has_records_before(now) for source in self._live.values())
 
     def _take_stored(self) -> tuple[dict[str, Ports], float]:
-        active = {name: (feed, ready) for name, feed in self._stored.items() if (ready := feed.clocks) is not None}
+        active = {
+            name: (source, ready) for name, source in self._stored.items() if (ready := source.clocks) is not None
+        }
         if not active:
             return {}, _HEARTBEAT_SECONDS
         clocks = [clocks for _, clocks in active.values()]
         allowed, rest = None, 0.0
-        if speed := min((feed.meter.speed for feed, _ in active.values() if feed.meter.speed), default=None):
-            clock = min(feed.reached for feed, _ in active.values())
+        if speed := min((source.meter.speed for source, _ in active.values() if source.meter.speed), default=None):
+            clock = min(source.reached for source, _ in active.values())
             allowed = self._pace.allowed(speed, clock, min(int(ready[0]) for ready in clocks))
         if self._live:  # or its clock would carry the live flow's into the future
-            with self._arrivals.lock:
-                now = self._now()
-                due = min(feed.limit(now, hurry=False) for feed in self._live.values())
+            now = self._now()
+            due = min(source.limit(now, hurry=False) for source in self._live.values())
             allowed = due if allowed is None else min(allowed, due)
-        quotas = [feed.quota() for feed, _ in active.values()]
+        quotas = [source.quota() for source, _ in active.values()]
         counts, end = cut(clocks, self._batch_rows, allowed, quotas)
         if any(
             count == quota and name not in self._recorded
@@ -205,8 +202,8 @@ class SourceScheduler:
         ):
             rest = _PACED_SECONDS
         taken = {
-            name: feed.take(count, source=self._ranks[name], end=end)
-            for (name, (feed, _)), count in zip(active.items(), counts, strict=True)
+            name: source.take(count, source=self._ranks[name], end=end)
+            for (name, (source, _)), count in zip(active.items(), counts, strict=True)
         }
         if speed and allowed is not None and end == allowed != NO_TIME:
             following = [int(ready[count]) for ready, count in zip(clocks, counts, strict=True) if count < len(ready)]
@@ -218,11 +215,11 @@ class SourceScheduler:
 
     async def _push_update(self) -> bool:
         """Push the oldest update, unless live records came before it."""
-        updates = self.follower.updates
+        updates = self.resources.updates
         if not updates:
             return False
         stamp, update = min(updates[0][0], self._now()), updates[0][1]
-        if any(feed.owes_before(stamp) for feed in self._live.values()):
+        if any(source.owes_before(stamp) for source in self._live.values()):
             return False
         updates.popleft()
         await self._push_live(replace(self._signal, update=update), {}, stamp)
@@ -231,15 +228,15 @@ class SourceScheduler:
     async def _push_records(self, stored: Mapping[str, Ports], *, hurry: bool) -> bool:
         """Push the records of stored inputs with the next live ones. Tell whether there were live ones."""
         with self._arrivals.lock:
-            now = min(self.follower.updates[0][0], self._now()) if self.follower.updates else self._now()
-            limit = min([now, *(feed.limit(now, hurry=hurry) for feed in self._live.values())])
-            any_live = any(feed.has_records_before(limit) for feed in self._live.values())
+            now = min(self.resources.updates[0][0], self._now()) if self.resources.updates else self._now()
+        limit = min([now, *(source.limit(now, hurry=hurry) for source in self._live.values())])
+        any_live = any(source.has_records_before(limit) for source in self._live.values())
         await self._push_live(self._signal, stored, limit)
         return any_live
 
     async def _push_live(self, signal: Signal, stored: Mapping[str, Ports], limit: int) -> None:
         """Push a tick in which the live inputs go on to the stamp `limit`, or with 0 stand still."""
-        taken = {name: feed.take(limit, source=self._ranks[name]) for name, feed in self._live.items() if limit}
+        taken = {name: source.take(limit, rank=self._ranks[name]) for name, source in self._live.items() if limit}
         if news := [news for _, news in taken.values() if news]:
             signal = replace(signal, news=news)
         await self._push(signal, {**stored, **{name: ports for name, (ports, _) in taken.items()}})
@@ -253,14 +250,17 @@ class SourceScheduler:
         if self._alive and self._live:
             self._alive(self._arrivals.stamp())
         self._record(signal)
-        inputs = {name: given.get(name) or no_records(feed.definition, feed.clock) for name, feed in self.feeds.items()}
-        return self._graph.push(signal, inputs)
+        inputs = {
+            name: given.get(name) or no_records(source.definition, source.clock)
+            for name, source in self.sources.items()
+        }
+        return [wait for name, ports in inputs.items() for wait in self._sends[name](Message(signal, ports))]
 
     def _record(self, signal: Signal) -> None:
-        before, self._clocks = self._clocks, {name: feed.clock for name, feed in self.feeds.items()}
-        for name, feed in self.feeds.items():
-            if feed.recorder:
+        before, self._clocks = self._clocks, {name: source.clock for name, source in self.sources.items()}
+        for name, source in self.sources.items():
+            if source.recorder:
                 alike = self._live if name in self._live else self._stored
                 at = max((before if signal.news else self._clocks)[each] for each in alike)
-                resource = signal.update and self.follower.resource_of(signal.update, name)
-                feed.recorder.tick(signal, resource, at=at, end=feed.clock)
+                resource = signal.update and self.resources.resource_of(signal.update, name)
+                source.recorder.tick(signal, resource, at=at, end=source.clock)

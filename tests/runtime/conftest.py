@@ -16,8 +16,8 @@ def runs(request, tmp_path):
 @pytest.fixture
 def no_periodic_checkpoints(monkeypatch):
     """Leave only those of a start, an edit and a stop, so that a crash is known to repeat all since."""
-    monkeypatch.setattr(coordinator, "_SHORTEST_SECONDS", 3600)
-    monkeypatch.setattr(coordinator, "_LONGEST_SECONDS", 3600)
+    monkeypatch.setattr(coordinator, "SHORTEST_SECONDS", 3600)
+    monkeypatch.setattr(coordinator, "LONGEST_SECONDS", 3600)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from tests.scenes import FIX, at, until
 @pytest.fixture(autouse=True)
 def small_queues(monkeypatch):
     monkeypatch.setattr(spill_queue, "QUEUE_ROWS", 300)
-    monkeypatch.setattr(spill_queue, "_PAGE_WEIGHT", 150)
+    monkeypatch.setattr(spill_queue, "PAGE_ROWS", 150)
 
 
 def frame(count):

@@ -9,7 +9,7 @@ import shapely
 from aiohttp import web
 
 import geostreamz as gs
-from geostreamz.runtime import run
+from geostreamz.runtime.checkpoint import coordinator
 from tests.runtime.restarts import contents, stop_after
 from tests.scenes import FIX, OUTSIDE, boxes, counts, fix, story, until
 from tests.servers import free_port, web_server
@@ -111,7 +111,7 @@ def test_rows_meet_the_version_of_a_table_that_they_met_before_the_crash(runs, t
 
 
 def test_a_stop_does_not_wait_for_a_step_that_hangs(runs, monkeypatch):
-    monkeypatch.setattr(run, "_STOP_SECONDS", 0.1)
+    monkeypatch.setattr(coordinator, "STOP_SECONDS", 0.1)
     go_on = threading.Event()
 
     def build(flow):

@@ -132,7 +132,7 @@ def test_each_block_is_told_with_its_end(runs, monkeypatch):
     monkeypatch.setattr(StateFolder, "is_nearly_full", lambda _: bool(full))
     service = runs.start()
     for between in (60, 60, 0):
-        monkeypatch.setattr(meter, "_SECONDS_BETWEEN_BLOCK_NOTICES", between)
+        monkeypatch.setattr(meter, "SECONDS_BETWEEN_BLOCK_NOTICES", between)
         full.append(True)
         runs.push(fix(0))
         until(lambda: service.stats().loc["feed", "health"] == "blocked")
@@ -142,14 +142,21 @@ def test_each_block_is_told_with_its_end(runs, monkeypatch):
 
 
 def test_a_write_that_is_torn_between_two_pages_keeps_the_position_of_the_first(runs, monkeypatch):
-    append = Log.append
+    def torn(log, entries, **how):
+        writing.set()
+        all_given.wait()  # so that the three share the next write
+        return append(log, entries[:2], **how)
+
+    append, writing, all_given = Log.append, threading.Event(), threading.Event()
     runs.start(source=Flaky())
     with monkeypatch.context() as patch:
-        patch.setattr(Log, "append", lambda log, entries, **how: append(log, entries[:-1], **how))
-        with (intake := INTAKES[-1])._arrivals.lock:  # so that they share a write
-            intake.put_all([[fix(0, n=0)]], "page 1")
-            intake.down("the line is cut.")
-            intake.put_all([[fix(1, n=1)]], "page 2")
+        patch.setattr(Log, "append", torn)
+        (intake := INTAKES[-1]).put_all([], "page 0")
+        writing.wait()
+        intake.put_all([[fix(0, n=0)]], "page 1")
+        intake.down("the line is cut.")
+        intake.put_all([[fix(1, n=1)]], "page 2")
+        all_given.set()
         intake.kept().result()
     runs.crash()
     runs.start(source=Flaky())

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 import geostreamz as gs
-from geostreamz.runtime.tasks import outage, step
+from geostreamz.runtime.tasks import step
 from tests.scenes import FIX, counts, fix, stored, until
 from tests.servers import free_port, web_server
 
@@ -55,7 +55,7 @@ def push(service, *records):
 @each_state
 @pytest.mark.parametrize("then", ["stop", "crash", "start"])
 def test_a_step_that_raises_keeps_its_last_good_state(feed, state, then, monkeypatch):
-    monkeypatch.setattr(step, "_LEAST_LOGGED_ROWS", 300)
+    monkeypatch.setattr(step, "LEAST_LOGGED_ROWS", 300)
     flow = feed(state)
     flow.step(Count(), name="count").output(gs.outputs.File("counted.csv"))
     flow.output(gs.outputs.File("all.csv"))
@@ -171,7 +171,7 @@ def test_a_function_that_cannot_connect_is_an_outage(feed):
 
 
 def test_a_finite_run_fails_when_its_lookup_stays_down_and_keeps_the_old_file(service, folder, registry, monkeypatch):
-    monkeypatch.setattr(outage, "PATIENCE_OF_A_FINITE_RUN", 0.3)
+    monkeypatch.setattr(step, "PATIENCE_OF_A_FINITE_RUN", 0.3)
     url, now = registry
     look_up(stored(service, [fix(n, id=str(n)) for n in range(3_000)]), url).output(gs.outputs.File("owners.csv"))
     service.run()

@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +43,8 @@ class Comparing(Repeating):
                 f"the definition has a field {self.change_field!r} already. Set 'change_field' to another name."
             )
         return definition
+
+    has_removals: ClassVar[bool] = True
 
     def removals(self, data: pa.RecordBatch) -> Sequence[int]:
         if not self.snapshot or self.change_field not in data.schema.names:

@@ -1,6 +1,7 @@
-"""A run's state folder at work: what it gives each start, and the checkpoints that it takes."""
+"""Takes the checkpoints of a run with a state folder, and gives each start what the last one holds."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -8,44 +9,57 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from geostreamz.loop_thread import Worker
 from geostreamz.messages import describe
 from geostreamz.runtime.barrier import CheckpointBarrier
+from geostreamz.runtime.checkpoint.backend import StateBackend
 from geostreamz.runtime.checkpoint.recovery import Recovery
+from geostreamz.runtime.dataflow import Dataflow, Tasks
 from geostreamz.runtime.identity import Identity, identity_of
-from geostreamz.runtime.reconfigure.reused_tasks import Tasks
 from geostreamz.runtime.scheduler import SourceScheduler
-from geostreamz.runtime.sources.arrivals import Arrivals
-from geostreamz.runtime.sources.live.journal_writer import JournalFeed
+from geostreamz.runtime.sources.arrivals import ArrivalClock
 from geostreamz.runtime.sources.live.journals import Journal, find_journals, one_for_each_input
 from geostreamz.runtime.sources.live.live_source import LiveSource
-from geostreamz.runtime.worker import Worker
-from geostreamz.storage.entries import Entry
 from geostreamz.storage.folder import StateFolder, check_service
 from geostreamz.storage.log import Log, read_log
 
-_SHORTEST_SECONDS, _LONGEST_SECONDS, _IDLE_SECONDS = 0.2, 10.0, 60.0
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.2, 10.0
+"""The bounds of the time between two checkpoints of a busy run."""
+STOP_SECONDS = 5.0
+"""How long a stop waits for queued rows, and then for its checkpoint."""
+_IDLE_SECONDS = 60.0
 _SHARE = 0.1  # of its time, at most, that a run spends on checkpoints; and of its age, at most, that a crash repeats
 _log = logging.getLogger(__name__)
 
 
-class CheckpointCoordinator:
-    """Making one locks the folder and checks all that is in it. Its other methods are for the loop."""
+class CheckpointCoordinator(StateBackend):
+    """The backend of a run with a state folder. Making one locks the folder, and checks all that is in it."""
 
-    def __init__(self, path: Path, service: str, arrivals: Arrivals, notify: Callable[[str], None]) -> None:
+    folder: StateFolder
+    versions: Log
+    journals: list[Journal]
+
+    def __init__(
+        self,
+        path: Path,
+        service: str,
+        arrivals: ArrivalClock,
+        left_in_memory: Sequence[Identity],
+        notify: Callable[[str], None],
+    ) -> None:
+        super().__init__(left_in_memory, notify)
         self.folder = folder = StateFolder(path)
-        self._service, self._notify = service, notify
+        self._service, self.disk = service, folder.blobs
         try:
             check_service(path, folder.saved, service)
             journals = find_journals(path, folder.saved)
-            self.logged_versions: Sequence[Entry] = [entry for entry, _, _ in read_log(path / "versions")]
+            self.logged_versions = [entry for entry, _, _ in read_log(path / "versions")]
             self.versions = Log(path / "versions")
             self.journals = one_for_each_input(journals)
         except BaseException:
             folder.close()
             raise
-        self.saved: Sequence[Identity] = folder.saved.get("elements", [])
-        """The parts of the checkpoint that no element has taken over."""
-        folder.saved = {}
+        self.saved, folder.saved = folder.saved.get("elements", []), {}
         stamps = [folder.last_alive, *(each.last_stamp for each in self.journals)]
         stopped_at = max([*stamps, *(each.metadata["stamp"] for each in self.logged_versions)]) + 1
         started_at = arrivals.stamp(after=stopped_at)
@@ -55,27 +69,27 @@ class CheckpointCoordinator:
             waiting = sum(each.rows for each in self.journals)
             text = "recovering from its checkpoint, with %s to replay from its journals."
             _log.info(text, f"{waiting:,} event{'s' * (waiting != 1)}", extra={"service": service})
-        self._cast = Tasks()
-        self._groups: Sequence[SourceScheduler] = ()
+        self._tasks = Tasks()
+        self._schedulers: Sequence[SourceScheduler] = ()
         self._identities: dict[str, dict[str, Any]] = {}
         self._retired: list[Journal] = []
         self._worker: Worker | None = None
         self._began = self._last = time.monotonic()
         self._cost, self._activity, self._failing = 0.0, -1, False
 
-    def take_back(self, feeds: Iterable[LiveSource]) -> None:
-        """Keep what the closed inputs of a failed edit have acknowledged, for the next that takes their place."""
-        for journal in (feed.journal for feed in feeds if isinstance(feed, JournalFeed)):
+    def take_back(self, sources: Iterable[LiveSource]) -> None:
+        for journal in _journals_of(sources):
             journal.survey(None)
             journal.stopped_at = 0
             if all(journal is not each for each in self.journals):
                 self.journals.append(journal)
-            if journal.rows and self._cast.plan:
+            if journal.rows and self._tasks.plan:
                 self._notify(f"{journal.input}: {journal.rows:,} events wait for the next try, or the next start.")
 
-    def adopt(self, cast: Tasks, groups: Sequence[SourceScheduler], recovery: Recovery) -> None:
-        """Take checkpoints of this cast from now on. Events that no element has taken over are kept for a later one."""
-        before, after = ([each.journal for each in _journal_feeds(one)] for one in (self._cast, cast))
+    async def adopt(self, dataflow: Dataflow, recovery: Recovery) -> None:
+        """Events that no element has taken over are kept for a later one."""
+        tasks, self.left_in_memory = dataflow.tasks, ()
+        before, after = _journals_of(self._tasks.live.values()), _journals_of(tasks.live.values())
         self._retired += [each for each in before if all(each is not other for other in after)]
         self._retired += [each for each in recovery.journals_left if not each.rows]
         self.journals = [each for each in recovery.journals_left if each.rows]
@@ -83,39 +97,35 @@ class CheckpointCoordinator:
         self.saved = [*({"set_aside": 0, **each} for each in aside), *recovery.set_aside()]
         left = [(each.input, each.rows) for each in self.journals]
         left += [(each["name"], sum(part["rows"] for part in each["outbox"])) for each in recovery.outboxes_left]
-        for name, rows in left if not self._cast.plan else ():
+        for name, rows in left if not self._tasks.plan else ():
             self._notify(f"{name}: it is no longer part of the service. Its {rows:,} waiting events are kept for it.")
-        self._cast, self._groups, self.logged_versions = cast, groups, ()
-        self._identities = {name: identity_of(node) for name, node in cast.plan.items()}
+        self._tasks, self._schedulers, self.logged_versions = tasks, dataflow.schedulers, ()
+        self._identities = {name: identity_of(node) for name, node in tasks.plan.items()}
+        await self.save()
 
-    async def keep_taking(self) -> None:
-        """Take checkpoints until cancelled: often while the run is young, and seldom if they are costly."""
+    async def keep_saving(self) -> None:
+        """Take checkpoints often while the run is young, and seldom if they are costly."""
         while True:
-            await asyncio.sleep(_SHORTEST_SECONDS / 4)
+            await asyncio.sleep(SHORTEST_SECONDS / 4)
             now = time.monotonic()
-            interval = min(max((now - self._began) * _SHARE, _SHORTEST_SECONDS), _LONGEST_SECONDS)
-            if any(feed.wants_room for feed in _journal_feeds(self._cast)) or self._failing:
-                interval = _SHORTEST_SECONDS
+            interval = min(max((now - self._began) * _SHARE, SHORTEST_SECONDS), LONGEST_SECONDS)
+            if any(source.wants_room for source in self._tasks.live.values()) or self._failing:
+                interval = SHORTEST_SECONDS
             elif self._activity == self._activity_now():
                 interval = _IDLE_SECONDS
             if now - self._last >= max(interval, self._cost / _SHARE):
-                await self.take()
+                await self.save()
 
-    async def take(self) -> None:
-        """Send a marker through the graph, and commit what it gathers."""
-        if not self._cast.plan:
+    async def save(self) -> None:
+        """Send a barrier through the graph, and commit what it gathers."""
+        if not self._tasks.plan:
             return
-        began, barrier, identities, retired = (
-            time.perf_counter(),
-            CheckpointBarrier(self._cast.plan),
-            self._identities,
-            self._retired,
-        )
-        activity, aside = self._activity_now(), self.saved
-        if not any(group.follower.updates for group in self._groups):
+        began, barrier = time.perf_counter(), CheckpointBarrier(self._tasks.plan)
+        identities, retired, activity, aside = self._identities, self._retired, self._activity_now(), self.saved
+        if not any(scheduler.resources.updates for scheduler in self._schedulers):
             barrier.after_commit.append(partial(self.versions.trim, self.versions.end))
-        for group in self._groups:
-            group.mark(barrier)
+        for scheduler in self._schedulers:
+            scheduler.send_barrier(barrier)
         cost = time.perf_counter() - began
         await asyncio.wrap_future(barrier.whole)
         if not barrier.is_sound:
@@ -143,14 +153,40 @@ class CheckpointCoordinator:
         self._last, self._cost = time.monotonic(), cost + time.perf_counter() - began
         barrier.parts.clear()
 
+    def hurry(self, tasks: Tasks) -> None:
+        for step in tasks.steps.values():  # a sender's queue goes into the checkpoint
+            step.hurry()
+
+    async def stop(self, dataflow: Dataflow, *, steps_too: bool) -> bool:
+        """Give rows a while to pass, and leave the rest for the next start."""
+        senders, at_rest = dataflow.tasks.senders, False
+        down = [dataflow.queues[name] for name, sender in senders.items() if sender.outage and sender.meter.queued]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(STOP_SECONDS):
+                await dataflow.empty(steps_too=steps_too, but=down)
+            at_rest = not down
+        try:
+            await asyncio.wait_for(self.save(), None if at_rest else STOP_SECONDS)
+        except TimeoutError:
+            self._notify("a slow branch kept it from a last checkpoint, so the next start goes back to the one before.")
+        for name, task in dataflow.tasks.deferring.items():
+            if rows := task.meter.queued + (task.deferred.rows if task.deferred else 0):
+                self._notify(f"{name}: {rows:,} row{'s wait' if rows > 1 else ' waits'} for the next start.")
+        return at_rest
+
+    def leave(self, tasks: Tasks, now: int) -> None:
+        """The last checkpoint has all that is needed."""
+
+    def close(self) -> None:
+        self.folder.close()
+
     async def finish(self) -> None:
-        """Wait until no commit is under way."""
         worker, self._worker = self._worker, None
         if worker:
             await worker.do(worker.close)
 
     def _activity_now(self) -> int:
-        return sum(meter.activity for meter in self._cast.meters.values())
+        return sum(meter.activity for meter in self._tasks.meters.values())
 
     def _commit(self, barrier: CheckpointBarrier, content: dict[str, Any]) -> None:
         for call in barrier.before_commit:
@@ -160,5 +196,5 @@ class CheckpointCoordinator:
             call()
 
 
-def _journal_feeds(cast: Tasks) -> list[JournalFeed]:
-    return [feed for feed in cast.feeds.values() if isinstance(feed, JournalFeed)]
+def _journals_of(sources: Iterable[LiveSource]) -> list[Journal]:
+    return [source.journal for source in sources if source.journal]

@@ -7,23 +7,42 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from geostreamz.contracts.description import LogicalNode
 from geostreamz.contracts.element import IN, REJECTS
-from geostreamz.events.batch import Batch
+from geostreamz.contracts.rejects import rejected_rows
+from geostreamz.events.batch import AFTER_ALL, RECEIVED, SEQ, Batch, Integers, wall_clock
+from geostreamz.events.problems import Problems
 from geostreamz.formats.decode.chunks import Records
 from geostreamz.runtime.metrics.kept_rejects import KeptRejects, crs_note
-from geostreamz.runtime.metrics.latest import Latencies, LatestRows
 
 _KEPT_WITHHELD = 1_000
 _MOST_NOTICES = 100
 _RATE_SECONDS = 3.0
-_SECONDS_BETWEEN_BLOCK_NOTICES = 60.0
+SECONDS_BETWEEN_BLOCK_NOTICES = 60.0
 _REJECTS_OF_A_FAILURE, _FIRST_REJECTS_OF_A_FAILURE = 20, 3  # in a row; fewer may be a few bad records
 _OUTCOMES = ("filtered", "late", "rejected")
+_LATEST_ROWS = 50
+_SAMPLES_OF_A_BATCH = 8
+_LATENCY_SECONDS = 10
+_PERCENTILES = (50, 95, 99)
+
+
+class LatestRows(deque[Batch]):
+    """The newest batches of a port, all of one definition."""
+
+    def read(self) -> Batch | None:
+        """Return their last rows, oldest first, or None if there have been none."""
+        tails = [batch.slice(max(len(batch) - _LATEST_ROWS, 0), len(batch), batch.end) for batch in self.copy()]
+        if not tails:
+            return None
+        rows = Batch.concat(tails)
+        return rows.slice(max(len(rows) - _LATEST_ROWS, 0), len(rows), rows.end)
 
 
 class Meter:
-    """Written by whichever thread runs the element, and read by any."""
+    """The counts, cost, health and rejects of one element. The element's thread writes it, and any may read it."""
 
     def __init__(self, logical: LogicalNode, notify: Callable[[str], None]) -> None:
         self.logical = logical
@@ -65,7 +84,7 @@ class Meter:
         self._counts: Counter[str] = Counter()
         self._seconds = 0.0
         self._rejected_in_a_row = 0
-        self._latencies = Latencies()
+        self._latencies: deque[tuple[int, int, Integers]] = deque(maxlen=256)  # when rows left, a stride, and stamps
         self._heard: float | None = None
         self._began = time.monotonic()
         self._ended: float | None = None
@@ -89,17 +108,30 @@ class Meter:
     def see(self, came: Collection[Batch], left: Mapping[str, Batch], values: Sequence[str | None] = ()) -> None:
         """Note the rows that came in one tick, those leaving by each port, and the values of an input's rejects."""
         for batch in came:
-            self.latest[IN].add(batch)
+            self._keep_latest(IN, batch)
         for port, batch in left.items():
             if len(batch):
                 self.port_rows[port] += len(batch)
-                self.latest[port].add(batch)
+                self._keep_latest(port, batch)
                 if port != REJECTS:
-                    self._latencies.add(batch)
+                    stride = len(batch) // _SAMPLES_OF_A_BATCH + 1
+                    self._latencies.append((wall_clock(), stride, batch.stamps[:, ::stride].copy()))
                 elif self.rejects.add(batch.data, values or [crs_note(next(iter(came)).definition)] * len(batch)):
                     self.notify(
                         "rejects() now holds only its newest rejects. To keep all, give flow.rejects an output."
                     )
+
+    def reject(self, batch: Batch, problems: Problems) -> None:
+        """Count and keep the rows of a batch that could not even be given to the element."""
+        self.see([batch.take(problems.rows)], {REJECTS: rejected_rows(self.logical.name, batch, problems)})
+        self.record({"in": len(problems), "rejected": len(problems)}, 0.0)
+
+    def _keep_latest(self, port: str, batch: Batch) -> None:
+        kept = self.latest[port]
+        if 0 < len(batch) < _LATEST_ROWS and kept and kept[0].definition is batch.definition:
+            kept.append(batch)
+        elif len(batch):
+            self.latest[port] = LatestRows([batch], _LATEST_ROWS)
 
     def save(self) -> dict[str, Any]:
         """Return its part of a checkpoint."""
@@ -147,7 +179,7 @@ class Meter:
 
     def block(self, reason: str) -> None:
         """Note that it waits for room on a disk. A surge does that often, so it is told once a minute at most."""
-        if not self._block_told and (now := time.monotonic()) - self._block_told_at >= _SECONDS_BETWEEN_BLOCK_NOTICES:
+        if not self._block_told and (now := time.monotonic()) - self._block_told_at >= SECONDS_BETWEEN_BLOCK_NOTICES:
             self._block_told, self._block_told_at = True, now
             self._notify(f"{self.logical.name}: {reason}")
         self.blocked = self.last_error = reason
@@ -196,6 +228,22 @@ class Meter:
             return self.link
         return "flowing" if self._heard and now - self._heard <= _RATE_SECONDS else "quiet"
 
+    def _percentiles(self) -> dict[str, float | None]:
+        """Return the milliseconds from receipt to leaving, over the last ten seconds in which there were rows."""
+        samples, names = list(self._latencies.copy()), [f"p{share}_ms" for share in _PERCENTILES]
+        samples = [sample for sample in samples if samples[-1][0] - sample[0] <= _LATENCY_SECONDS * 1_000_000]
+        if not samples:
+            return dict.fromkeys(names)
+        sizes = [stamps.shape[1] for *_, stamps in samples]
+        left, weights = np.repeat([sample[:2] for sample in samples], sizes, axis=0).T
+        stamps = np.concatenate([stamps for *_, stamps in samples], axis=1)
+        received = stamps[SEQ] != AFTER_ALL  # a timer's row was never received
+        if not received.any():
+            return dict.fromkeys(names)
+        waits = np.maximum(left - stamps[RECEIVED], 0)[received] / 1000
+        found = np.percentile(waits, _PERCENTILES, weights=weights[received], method="inverted_cdf")
+        return dict(zip(names, found.tolist(), strict=True))
+
     def read(self) -> dict[str, Any]:
         """Return the figures of one moment."""
         now = self._ended or time.monotonic()
@@ -216,7 +264,7 @@ class Meter:
             "rate": (total - before) / max(now - since, 1e-6 if self._ended else 1.0),
             "seconds": seconds,
             **counts,
-            **self._latencies.percentiles(),
+            **self._percentiles(),
             "queued": self.queued,
             "health": self._health(now),
             "quiet_seconds": None if self._heard is None else now - self._heard,

@@ -1,136 +1,213 @@
-"""A bounded queue of ticks. What memory cannot hold may wait on disk."""
+"""The bounded queue of messages in front of a task or a merge. What memory cannot hold may wait on disk."""
 
 import asyncio
+import contextlib
+import threading
 from collections import deque
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any
 
-from geostreamz.events.batch import Batch
+import numpy as np
+
+from geostreamz.contracts.element import IN
+from geostreamz.events.batch import CLOCK, Batch
 from geostreamz.events.definition import Definition
-from geostreamz.runtime.ticks import Message, Signal
-from geostreamz.storage.batches import as_tables, from_tables
+from geostreamz.runtime.ticks import Message, Ports, Signal
+from geostreamz.storage.batches import batch_in, encode_batches
 from geostreamz.storage.blobs import Blob, BlobStore
-from geostreamz.storage.entries import encode
 
 QUEUE_ROWS = 100_000
+"""The rows that one queue holds in memory. That of a sender holds half as many."""
 MOST_BYTES = 1 << 30
 """The disk that one queue may take."""
-_PAGE_WEIGHT = 20_000
+PAGE_ROWS = 10_000
+_MOST_JOINED_TICKS = 256
 
 Waits = list[Awaitable[object]]
 """What a sender must await before it sends again. This is streamz's backpressure."""
 
 
-class Queue:
-    """It always takes a message, and tells the sender to wait once it is full."""
-
-    taken = 0
-    """How many messages have left it."""
-    _room: "asyncio.Future[None] | None" = None
-
-    def is_full(self) -> bool:
-        """Tell whether senders must wait."""
-        raise NotImplementedError
-
-    def waits(self) -> Waits:
-        """Return what the sender must await."""
-        if not self.is_full():
-            return []
-        self._room = self._room or asyncio.get_running_loop().create_future()
-        return [asyncio.shield(self._room)]
-
-    def _note_taken(self, messages: int) -> None:
-        self.taken += messages
-        if self._room and not self.is_full():
-            self._room.set_result(None)
-            self._room = None
+def weight(message: Message) -> int:
+    """Return how much room a message takes in a queue: its rows, and one for itself."""
+    return 1 + sum(map(len, message.ports.values()))
 
 
-class _Page(NamedTuple):
+@dataclass
+class Page:
+    """A run of consecutive messages, whose rows are in memory or in a blob."""
+
+    signals: list[Signal]
+    ticks: int
+    """How many messages were put, which is more than it holds if they were joined."""
+    rows: int
+    held: Sequence[Ports] | None
+    """The rows of each message, unless they are only in the blob."""
     blob: Blob
-    signals: Sequence[Signal]
-    definitions: Mapping[str, Definition]
+    spans: Sequence[Mapping[str, tuple[Definition, int, int]]] = field(default_factory=list)
+    """Once it has spilled: the definition, the number of rows and the end of each message's batches."""
+    sent: int = 0
+    """How many rows at the start of the blob an earlier run has sent. They are not among `rows`."""
+
+    def read(self) -> Sequence[Ports]:
+        """Return the rows of each message. Any thread may call this."""
+        if (held := self.held) is not None:
+            return held
+        entry = self.blob.read()
+        if not self.spans:  # it is from a checkpoint
+            batch = batch_in(entry, IN)
+            return [{IN: batch.slice(self.sent, len(batch), batch.end)}]
+        messages: list[dict[str, Batch]] = [{} for _ in self.spans]
+        for port, (definition, _, _) in self.spans[0].items():
+            batch, start = batch_in(entry, port, definition), 0
+            for ports, span in zip(messages, self.spans, strict=True):
+                _, rows, end = span[port]
+                ports[port], start = batch.slice(start, start + rows, end), start + rows
+        return messages
 
 
-class SpillQueue(Queue):
-    """Gives back each tick as it came. The oldest are in memory, then come pages on disk, and then the newest."""
+class SpillQueue:
+    """A queue that always takes a message, and tells its sender to wait once it is full. The run's loop owns it.
 
-    def __init__(self, disk: BlobStore | None = None) -> None:
-        self._disk = disk
+    Messages gather in pages. With a disk, the pages that memory has no room for go there.
+    """
+
+    def __init__(self, disk: BlobStore | None = None, fit: Callable[[Batch], Batch] | None = None) -> None:
+        """With `fit` it is a sender's: each page is joined into one message, and checkpoints take the pages along.
+
+        `fit` is given the rows that come from the disk, which an earlier run may have had another definition for.
+        """
+        self.taken = 0
+        """How many of the messages that were put have left it."""
+        self.joins = fit is not None
+        self._disk, self._fit = disk, fit
+        self._most_held = QUEUE_ROWS // 2 if fit else QUEUE_ROWS
         self._oldest: deque[Message] = deque()
-        self._pages: deque[_Page] = deque()
+        self._pages: deque[Page] = deque()
         self._newest: list[Message] = []
-        self._oldest_weight = self._newest_weight = self._bytes = 0
+        self._last_page: Page | None = None
+        self._newest_weight = self._held = self._bytes = self._rows_taken = 0
+        self._room: asyncio.Future[None] | None = None
+        self._lock = threading.Lock()  # between `seal` and `waiting`
 
     def __bool__(self) -> bool:
         return bool(self._oldest or self._pages or self._newest)
 
-    def __iter__(self) -> Iterator[Message]:
-        yield from self._oldest
-        for page in self._pages:
-            yield from _read(page)
-        yield from self._newest
-
-    def is_full(self) -> bool:
-        if self._disk:
-            return self._bytes > MOST_BYTES or self._newest_weight > QUEUE_ROWS
-        return self._oldest_weight > QUEUE_ROWS
-
     def put(self, message: Message) -> None:
         """Add a message."""
-        if not (self._disk and (self._pages or self._newest or self._oldest_weight > QUEUE_ROWS)):
-            self._oldest.append(message)
-            self._oldest_weight += message.weight
-            return
         self._newest.append(message)
-        self._newest_weight += message.weight
-        if self._newest_weight >= _PAGE_WEIGHT:
-            self._spill(self._disk)
+        self._newest_weight += weight(message)
+        if self._newest_weight >= PAGE_ROWS or (self.joins and len(self._newest) >= _MOST_JOINED_TICKS):
+            self.seal()
+
+    def waits(self) -> Waits:
+        """Return what its sender must await."""
+        if not self._is_full():
+            return []
+        self._room = self._room or asyncio.get_running_loop().create_future()
+        return [asyncio.shield(self._room)]
 
     def peek(self) -> Message:
         """Return the oldest message."""
-        if not self._oldest:
-            if self._pages:
-                self._bytes -= self._pages[0].blob.size
-                self._oldest.extend(_read(self._pages.popleft()))
-            else:
-                self._oldest, self._newest, self._newest_weight = deque(self._newest), [], 0
-            self._oldest_weight = sum(message.weight for message in self._oldest)
+        if self._oldest:
+            return self._oldest[0]
+        if self._pages or self.joins:
+            self._open_page()
+        else:
+            self._held += self._newest_weight
+            self._oldest, self._newest, self._newest_weight = deque(self._newest), [], 0
         return self._oldest[0]
 
     def take(self) -> Message:
         """Remove the oldest message."""
-        self.peek()
-        message = self._oldest.popleft()
-        self._oldest_weight -= message.weight
-        self._note_taken(1)
-        return message
+        self._held -= weight(self.peek())
+        self.taken += 1
+        if self._room and not self._is_full():
+            self._room.set_result(None)
+            self._room = None
+        return self._oldest.popleft()
 
-    def _spill(self, disk: BlobStore) -> None:
-        ports = {port: [each.ports[port] for each in self._newest] for port in self._newest[0].ports}
-        metadata = {
-            port: [[len(each) for each in ticks], [each.end for each in ticks]] for port, ticks in ports.items()
-        }
-        joined = {port: Batch.concat(ticks) for port, ticks in ports.items()}
-        tables = {name: table for port, batch in joined.items() for name, table in as_tables(port, batch).items()}
-        try:
-            disk.store(blob := Blob(partial(encode, metadata, tables)))
-        except OSError:
-            return  # they stay in memory, until that is full too
-        definitions = {port: batch.definition for port, batch in joined.items()}
-        self._pages.append(_Page(blob, [each.signal for each in self._newest], definitions))
-        self._newest, self._newest_weight, self._bytes = [], 0, self._bytes + blob.size
+    def seal(self, *, may_spill: bool = True) -> None:
+        """Make a page of the newest messages."""
+        with self._lock:
+            messages, self._newest, self._newest_weight = self._newest, [], 0
+            page = self._page_of([_joined(messages)] if self.joins else messages, len(messages))
+            if self.joins and not page.rows and self._pages:  # a quiet flow takes no room, however long the wait
+                self._pages[-1].signals = page.signals
+                self._pages[-1].ticks += page.ticks
+                return
+            self._pages.append(page)
+        if not (may_spill and self._held + page.rows + len(page.signals) > self._most_held and self._spill(page)):
+            self._held += page.rows + len(page.signals)
+
+    def waiting(self) -> list[Page]:
+        """Return all that waits in a sender's queue. The sender's thread may call this while it writes."""
+        with self._lock:
+            pages, newest = list(self._pages), list(self._newest)
+        return [*pages, self._page_of([_joined(newest)], len(newest))] if newest else pages
+
+    def save(self, handled: int) -> list[dict[str, Any]]:
+        """Return a sender's sealed pages for a checkpoint, given how many of the rows that it took it has handled."""
+        pages = [(page.blob, page.sent, page.rows) for page in self._pages]
+        if (last := self._last_page) and (left := self._rows_taken - handled):
+            pages.insert(0, (last.blob, last.sent + last.rows - left, left))
+        return [{"parcel": blob, "sent": sent, "rows": rows} for blob, sent, rows in pages if rows]
+
+    def restore(self, saved: Sequence[Mapping[str, Any]]) -> int:
+        """Queue what `save` gave, and return how many rows that is. They count as no tick."""
+        self._pages.extend(Page([Signal()], 0, page["rows"], None, page["parcel"], sent=page["sent"]) for page in saved)
+        self._bytes += sum(page["parcel"].size for page in saved)
+        return sum(page["rows"] for page in saved)
+
+    def _is_full(self) -> bool:
+        return self._bytes > MOST_BYTES or self._held + self._newest_weight > self._most_held * (2 if self._disk else 1)
+
+    def _page_of(self, messages: Sequence[Message], ticks: int) -> Page:
+        held, rows = [message.ports for message in messages], sum(map(weight, messages)) - len(messages)
+        return Page(
+            [message.signal for message in messages], ticks, rows, held, Blob(partial(_encode, held, self.joins))
+        )
+
+    def _spill(self, page: Page) -> bool:
+        with contextlib.suppress(OSError):  # the rows stay in memory, until that is full too
+            if self._disk:
+                self._disk.store(page.blob)
+                self._bytes += page.blob.size
+                page.spans = [
+                    {port: (batch.definition, len(batch), batch.end) for port, batch in ports.items()}
+                    for ports in page.read()
+                ]
+                page.held = None
+        return page.held is None
+
+    def _open_page(self) -> None:
+        if not self._pages:
+            self.seal(may_spill=False)
+        page = self._pages.popleft()
+        messages = list(map(Message, page.signals, page.read()))
+        if page.held is None:
+            self._bytes -= page.blob.size
+            if self._fit:
+                messages = [Message(signal, {IN: self._fit(ports[IN])}) for signal, ports in messages]
+                page = page if len(messages[0].ports[IN]) == page.rows else self._page_of(messages, page.ticks)
+            self._held += page.rows + len(messages)
+        self._oldest.extend(messages)
+        self._last_page, self._rows_taken = page if self.joins else None, self._rows_taken + page.rows
+        self.taken += page.ticks - len(messages)
 
 
-def _read(page: _Page) -> list[Message]:
-    entry, ports = page.blob.read(), {}
-    for port, (sizes, ends) in entry.metadata.items():
-        batch = from_tables(port, entry, page.definitions[port], ends[-1])
-        spans = pairwise(accumulate(sizes, initial=0))
-        ports[port] = [batch.slice(start, stop, end) for (start, stop), end in zip(spans, ends, strict=True)]
-    return [
-        Message(signal, {port: ticks[number] for port, ticks in ports.items()})
-        for number, signal in enumerate(page.signals)
-    ]
+def _encode(messages: Sequence[Ports], compress: bool) -> bytes:
+    joined = {port: Batch.concat([ports[port] for ports in messages]) for port in messages[0]}
+    return encode_batches(joined, compress=compress)
+
+
+def _joined(messages: Sequence[Message]) -> Message:
+    """Return ticks as one, with a stamp added that numbers the rows of one event or moment. Their ids come from it."""
+    batch = Batch.concat([message.ports[IN] for message in messages])
+    if len(batch):
+        rows = np.arange(len(batch))
+        begins = np.append(True, (batch.stamps[CLOCK:, 1:] != batch.stamps[CLOCK:, :-1]).any(axis=0))
+        ordinals = rows - np.maximum.accumulate(rows * begins)
+        batch = Batch(batch.definition, batch.data, np.vstack([batch.stamps, ordinals]), batch.end)
+    return Message(messages[-1].signal, {IN: batch})

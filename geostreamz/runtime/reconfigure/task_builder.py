@@ -1,4 +1,4 @@
-"""Makes the feeds, steps and outputs of a plan: from those that are at work, from a checkpoint, or anew."""
+"""Makes the sources and tasks of a plan: from those that are at work, from a checkpoint, or anew."""
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
@@ -8,29 +8,27 @@ from geostreamz.connectors.recording import Recording
 from geostreamz.contracts.input import GeneratedInput, Scanner
 from geostreamz.contracts.output import Output
 from geostreamz.messages import Error, about, describe
-from geostreamz.runtime.checkpoint.coordinator import CheckpointCoordinator
+from geostreamz.runtime.checkpoint.backend import StateBackend
 from geostreamz.runtime.checkpoint.recovery import Recovery
+from geostreamz.runtime.dataflow import Dataflow, Tasks
 from geostreamz.runtime.identity import position_digest
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import PhysicalNode, Plan
+from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.deferred import DeferredRows
 from geostreamz.runtime.reconfigure.pending_connections import PendingConnections
-from geostreamz.runtime.reconfigure.reused_tasks import Succession, Tasks
+from geostreamz.runtime.reconfigure.reused_tasks import ReusedTasks
 from geostreamz.runtime.scheduler import Source
-from geostreamz.runtime.sources.arrivals import Arrivals
+from geostreamz.runtime.sources.arrivals import ArrivalClock
 from geostreamz.runtime.sources.generated import GeneratedSource
-from geostreamz.runtime.sources.live.in_memory import MemoryFeed
-from geostreamz.runtime.sources.live.journal_writer import JournalFeed
 from geostreamz.runtime.sources.live.journals import Journal
 from geostreamz.runtime.sources.live.live_source import LiveSource
 from geostreamz.runtime.sources.recorded import RecordedSource
 from geostreamz.runtime.sources.recorder import Recorder
 from geostreamz.runtime.sources.stored import StoredSource
 from geostreamz.runtime.tasks.first_positions import FirstPosition
-from geostreamz.runtime.tasks.output import OutputTask, Setting
+from geostreamz.runtime.tasks.output import OutputSetup, OutputTask
 from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
-from geostreamz.storage.blobs import BlobStore
 from geostreamz.storage.log import LogOffset
 from geostreamz.storage.recordings import RecordingHeader
 
@@ -45,7 +43,7 @@ class Workers(Protocol):
     def runner(self, node: PhysicalNode, meter: Meter) -> StepTask:
         """Return what runs a step."""
 
-    def remote_reader(self, feed: LiveSource) -> Any:
+    def remote_reader(self, source: LiveSource) -> Any:
         """Return what has workers read a live input, if they can read its kind."""
 
     def close(self) -> None:
@@ -54,50 +52,38 @@ class Workers(Protocol):
 
 @dataclass(frozen=True)
 class RunContext:
-    """What all the casts of one run share."""
+    """The things that all the plans of one run share."""
 
     service: str
     batch_rows: int
-    arrivals: Arrivals
-    disk: BlobStore
-    checkpoints: CheckpointCoordinator | None
+    arrivals: ArrivalClock
+    dataflow: Dataflow
+    backend: StateBackend
     notify: Callable[[str], None]
-    spoilt: Callable[[str], bool]
+    crash: Callable[[BaseException], None]
     workers: Workers | None
 
 
 class TaskBuilder:
-    """One change of cast. Nothing that runs is touched before `cast`."""
+    """The maker of the sources and tasks of a new plan. Nothing that runs is touched before `build`."""
 
-    def __init__(self, stage: RunContext, old: Tasks, plan: Plan, heirs: Succession, recovery: Recovery) -> None:
-        self._stage, self._old, self._plan, self._heirs, self.recovery = stage, old, plan, heirs, recovery
+    def __init__(self, context: RunContext, reused: ReusedTasks, recovery: Recovery) -> None:
+        self._context, self._old, self._plan = context, context.dataflow.tasks, reused.plan
+        self._reused, self.recovery = reused, recovery
 
-    def live_feed(self, node: PhysicalNode) -> LiveSource:
-        """Return the feed of a new live input, which does not listen yet."""
-        feed = self._live_feed(node)
-        feed.remote_reader = self._stage.workers and self._stage.workers.remote_reader(feed)
-        return feed
-
-    def _live_feed(self, node: PhysicalNode) -> LiveSource:
-        stage, reopened, saved = self._stage, self._heirs.reopened.get(node.name), self._saved(node)
-        meter = self._meter(node, reopened.meter if reopened else None)
-        stopped = saved if saved and "journal" not in saved else None  # it was left in memory
-        feed: LiveSource
-        if stage.checkpoints and node.name in self.recovery.plan:
-            folder = stage.checkpoints.folder
+    def live_source(self, node: PhysicalNode) -> LiveSource:
+        """Return the source of a new live input, which does not listen yet."""
+        context, reopened, saved = self._context, self._reused.reopened.get(node.name), self._saved(node)
+        meter, folder, journal = self._meter(node, reopened.meter if reopened else None), context.backend.folder, None
+        if folder and node.name in self.recovery.plan:
             journal = self.recovery.journals.get(node.name) or Journal.new(folder.path)
-            if stopped:
-                journal.stopped_at, journal.started_at = stopped["stopped_at"], stage.arrivals.stamp()
-            feed = JournalFeed(node, meter, stage.arrivals, stage.batch_rows, folder, journal)
-        else:
-            feed = in_memory = MemoryFeed(node, meter, stage.arrivals, stage.batch_rows)
-            if stopped:
-                in_memory.discount_since(stopped["stopped_at"])
-        if stopped:
-            feed.clock, feed.seq = stopped["clock"], stopped["seq"]
-            source, position = stopped["position"]
-            feed.put_all([], position if source == position_digest(feed.source) else None)
-        return feed
+        source = LiveSource(node, meter, context.arrivals, context.batch_rows, folder, journal)
+        if saved and "journal" not in saved:  # it was left in memory
+            source.clock, source.seq, (digest, position) = saved["clock"], saved["seq"], saved["position"]
+            source.discount(saved["stopped_at"])
+            source.put_all([], position if digest == position_digest(source.source) else None)
+        source.remote_reader = context.workers and context.workers.remote_reader(source)
+        return source
 
     def sender(self, node: PhysicalNode) -> SenderTask | None:
         """Return a new output to another system, unless an earlier run has finished it."""
@@ -106,36 +92,36 @@ class TaskBuilder:
             return None
         return self._sender(node, midway=bool(self._old.plan or self.recovery.parts.keys() & node.inputs))
 
-    def cast(self, new: PendingConnections, resets: Container[str]) -> Tasks:
-        """Return the whole cast."""
-        cast = Tasks(self._plan)
+    def build(self, new: PendingConnections, resets: Container[str]) -> Tasks:
+        """Return all the sources and tasks."""
+        tasks = Tasks(self._plan)
         for name, node in self._plan.items():
             with about(f"{node.logical.kind} {name}"):
                 if node.logical.kind == "input":
-                    cast.feeds[name] = self._feed(node, self._heirs.feeds.get(name), new.feeds.get(name))
+                    tasks.sources[name] = self._source(node, self._reused.sources.get(name), new.sources.get(name))
                 elif node.operator:
-                    cast.steps[name] = self._step(node, cast, resets)
+                    tasks.steps[name] = self._step(node, tasks, resets)
                 else:
-                    cast.outputs[name] = self._output(node, cast, new.senders.get(name))
-        for name, feed in cast.feeds.items():
-            self._record(self._plan[name], feed)
-            if isinstance(feed, RecordedSource):
-                feed.direct(each for each in cast.steps.values() if name in each.node.inputs and not each.finished)
-        for member in cast.runners.values():
-            member.meter.inputs = [cast.feeds[name].meter for name in member.node.inputs]
-        for name, runner in cast.steps.items():
-            self._recover(name, runner)
-        for name, each in cast.deferring.items():
+                    tasks.outputs[name] = self._output(node, tasks, new.senders.get(name))
+        for name, source in tasks.sources.items():
+            self._record(self._plan[name], source)
+            if isinstance(source, RecordedSource):
+                source.direct(each for each in tasks.steps.values() if name in each.node.inputs and not each.finished)
+        for member in tasks.all.values():
+            member.meter.inputs = [tasks.sources[name].meter for name in member.node.inputs]
+        for name, task in tasks.steps.items():
+            self._recover(name, task)
+        for name, each in tasks.deferring.items():
             self._take_deferred(name, each)
-        return cast
+        return tasks
 
-    def _take_deferred(self, name: str, runner: StepTask | SenderTask) -> None:
-        before, saved = self._heirs.before(name), self.recovery.diff.was.get(name, {})
+    def _take_deferred(self, name: str, task: StepTask | SenderTask) -> None:
+        before, saved = self._reused.before(name), self.recovery.diff.was.get(name, {})
         if isinstance(before, StepTask | SenderTask):
-            if self._heirs.diff.follows_on(name, self._heirs.feeds):
-                before.deferred, runner.deferred = None, before.deferred
+            if self._reused.diff.follows_on(name, self._reused.sources):
+                before.deferred, task.deferred = None, before.deferred
         elif saved.get("deferred") and self.recovery.diff.follows_on(name, self.recovery.inputs_going_on):
-            runner.deferred = DeferredRows(runner.meter.save(), saved["deferred"])
+            task.deferred = DeferredRows(task.meter.save(), saved["deferred"])
 
     def _saved(self, node: PhysicalNode) -> Mapping[str, Any] | None:
         return self.recovery.parts.get(node.name)
@@ -144,7 +130,7 @@ class TaskBuilder:
         if old:
             old.logical = node.logical
             return old
-        meter = Meter(node.logical, self._stage.notify)
+        meter = Meter(node.logical, self._context.notify)
         if saved := self._saved(node):
             meter.restore(saved)
         before = self._old.meters.get(node.name) if node.logical.named and node.upstream.live else None
@@ -152,7 +138,7 @@ class TaskBuilder:
             meter.rejects = before.rejects  # the change may be what mends them
         return meter
 
-    def _feed(self, node: PhysicalNode, kept: Source | None, listening: Source | None) -> Source:
+    def _source(self, node: PhysicalNode, kept: Source | None, listening: Source | None) -> Source:
         if kept:
             if self._old.plan.get(node.name) is not node:
                 kept.go_on_as(node)
@@ -160,92 +146,90 @@ class TaskBuilder:
             return kept
         if listening:
             return listening
-        if any(not feed.ended for feed in self._old.feeds.values()):
-            self._stage.notify(f"{node.name}: it is new to this run, so it begins at its first row.")
+        if any(not source.ended for source in self._old.sources.values()):
+            self._context.notify(f"{node.name}: it is new to this run, so it begins at its first row.")
         element = node.logical.element
         given = node, self._meter(node), self._saved(node), self.recovery.signatures.get(node.name)
-        feed: Source
+        source: Source
         if isinstance(element, GeneratedInput | Recording):
-            feed = GeneratedSource(*given) if isinstance(element, GeneratedInput) else RecordedSource(*given)
+            source = GeneratedSource(*given) if isinstance(element, GeneratedInput) else RecordedSource(*given)
         else:
-            feed = StoredSource(*given, self._stage.workers.scanner if self._stage.workers else None)
-        if feed.ended:
-            feed.meter.end()
-        return feed
+            source = StoredSource(*given, self._context.workers.scanner if self._context.workers else None)
+        if source.ended:
+            source.meter.end()
+        return source
 
-    def _record(self, node: PhysicalNode, feed: Source) -> None:
-        place, saved = feed.source.record, (self._saved(node) or {}).get("recorder")
-        if feed.recorder and not (place and place.path == feed.recorder.folder):
-            feed.recorder.close()
-            feed.recorder = None
-        if place and not feed.recorder and not feed.ended:
+    def _record(self, node: PhysicalNode, source: Source) -> None:
+        place, saved = source.source.record, (self._saved(node) or {}).get("recorder")
+        if source.recorder and not (place and place.path == source.recorder.folder):
+            source.recorder.close()
+            source.recorder = None
+        if place and not source.recorder and not source.ended:
             resume = LogOffset(*saved["place"]) if saved and saved["place"] and saved["folder"] == str(place) else None
             try:
-                feed.recorder = Recorder(
-                    place.path, feed.meter, RecordingHeader(feed.definition, node.upstream.live), resume
+                source.recorder = Recorder(
+                    place.path, source.meter, RecordingHeader(source.definition, node.upstream.live), resume
                 )
             except (Error, OSError) as error:
-                feed.meter.fail(describe(error))
+                source.meter.fail(describe(error))
 
-    def _step(self, node: PhysicalNode, cast: Tasks, resets: Container[str]) -> StepTask:
-        old = self._heirs.step_before(node.name)
+    def _step(self, node: PhysicalNode, tasks: Tasks, resets: Container[str]) -> StepTask:
+        old = self._reused.step_before(node.name)
         if old and old.node is node:
             return old
-        make = self._stage.workers.runner if self._stage.workers else StepTask
-        runner = make(node, self._meter(node, old.meter if old and not old.meter.error else None))
-        runner.finished = all(cast.feeds[name].ended for name in node.inputs)
-        if runner.finished:
-            runner.meter.end()
-        runner.join_run(durable=bool(self._stage.checkpoints))
+        make = self._context.workers.runner if self._context.workers else StepTask
+        task = make(node, self._meter(node, old.meter if old and not old.meter.error else None))
+        task.finished = all(tasks.sources[name].ended for name in node.inputs)
+        if task.finished:
+            task.meter.end()
+        task.join_run(durable=bool(self._context.backend.folder))
         if old and old.has_state and old.node.name not in resets:
-            runner.restore(old.snapshot())
-        for name, held in runner.held.items():
+            task.restore(old.snapshot())
+        for name, held in task.held.items():
             if old and name in old.held and old.held[name].newest.value is held.newest.value:
                 held.loaded = old.held[name].loaded
-        return runner
+        return task
 
-    def _recover(self, name: str, runner: StepTask) -> None:
-        checkpoints = self._stage.checkpoints
+    def _recover(self, name: str, task: StepTask) -> None:
         if saved := self.recovery.parts.get(name):
             with about(f"step {name}"):
-                logged = checkpoints.logged_versions if checkpoints else ()
-                runner.recover(saved, logged, reset=self.recovery.is_reset(name))
+                task.recover(saved, self._context.backend.logged_versions, reset=self.recovery.is_reset(name))
 
-    def _setting(self, node: PhysicalNode, midway: bool) -> Setting:
-        stage, saved = self._stage, self._saved(node)
+    def _setup(self, node: PhysicalNode, midway: bool) -> OutputSetup:
+        context, saved = self._context, self._saved(node)
         same_place = saved and self.recovery.has_same_destination(node.name)
         resume = saved["position"] if saved and same_place else None
         output = node.logical.element
         assert isinstance(output, Output)
-        first = FirstPosition(stage.checkpoints.folder.path, output.destination) if stage.checkpoints else None
+        first = FirstPosition(folder.path, output.destination) if (folder := context.backend.folder) else None
         if first and same_place and resume is None:
             resume = first.read()
-        return Setting(stage.service, midway, stage.spoilt, stage.checkpoints is not None, resume, first)
+        return OutputSetup(context.service, midway, context.dataflow.has_failed_upstream, bool(folder), resume, first)
 
     def _sender(self, node: PhysicalNode, *, midway: bool) -> SenderTask:
-        runner = SenderTask(node, self._meter(node), self._setting(node, midway), self._stage.disk)
-        runner.meter.queued = runner.outbox.restore(self.recovery.outboxes.get(node.name, []))
-        return runner
+        task = SenderTask(node, self._meter(node), self._setup(node, midway), self._context.backend.disk)
+        task.meter.queued = task.queue.restore(self.recovery.outboxes.get(node.name, []))
+        return task
 
-    def _output(self, node: PhysicalNode, cast: Tasks, connected: SenderTask | None) -> OutputTask:
-        if old := self._heirs.writers.get(node.name):
+    def _output(self, node: PhysicalNode, tasks: Tasks, connected: SenderTask | None) -> OutputTask:
+        if old := self._reused.outputs.get(node.name):
             if connected and isinstance(old, SenderTask):
                 old.hand_over(connected)
             old.node = node
             self._meter(node, old.meter)
             return old
-        feeds = [cast.feeds[name] for name in node.inputs]
-        midway = any(feed.seq for feed in feeds)
-        runner = connected or (
+        sources = [tasks.sources[name] for name in node.inputs]
+        midway = any(source.seq for source in sources)
+        task = connected or (
             self._sender(node, midway=midway)
             if node.sends
-            else OutputTask(node, self._meter(node), self._setting(node, midway))
+            else OutputTask(node, self._meter(node), self._setup(node, midway))
         )
         saved = self._saved(node)
-        if all(feed.ended for feed in feeds) and (not saved or saved["finished"]):
-            runner.finished = True
+        if all(source.ended for source in sources) and (not saved or saved["finished"]):
+            task.finished = True
             if saved:
-                runner.meter.end()
+                task.meter.end()
             else:
-                runner.meter.notify("its input has ended, so it is left as it is. Call run() to begin again.")
-        return runner
+                task.meter.notify("its input has ended, so it is left as it is. Call run() to begin again.")
+        return task

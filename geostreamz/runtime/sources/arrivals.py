@@ -4,12 +4,65 @@ import asyncio
 import contextlib
 import threading
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from geostreamz.events.batch import wall_clock
+import numpy as np
+
+from geostreamz.events.batch import Integers, wall_clock
+from geostreamz.events.definition import Definition
+from geostreamz.formats.decode.chunks import TypedRecords
+from geostreamz.formats.messages import LongMessage, parse_arrivals
+from geostreamz.storage.log import LogOffset
+
+ArrivalKind = Literal["records", "down", "up", "lost"]
 
 
-class Arrivals:
-    """Stamps what other threads hand to a run, and wakes its loop."""
+@dataclass(slots=True)
+class Arrival:
+    """One item in the order of a live input: records that came together, or a mark with no rows.
+
+    ``down`` and ``up`` give the other system's health from then on. ``lost`` says that the service took nothing from
+    `first` to `last`, which is no silence of any track.
+    """
+
+    kind: ArrivalKind
+    first: int = 0
+    """Its stamp. That is its place in the order of arrivals, and the clock of its records."""
+    last: int = 0
+    rows: int = 0
+    records: Any = None
+    """`Records` as they came or, from a journal, a record table."""
+    received: int = 0
+    latest: int = 0
+    """The latest time that a record may hold."""
+    part_of: tuple[LongMessage, int] | None = None
+    """If the records are cut from a long message: that, and where in it they begin."""
+    position: Any = None
+    """Where the other system goes on after it, behind the digest of the options for which that holds."""
+    offset: LogOffset = LogOffset()  # noqa: RUF009 - it is a tuple
+    """Where it is in a journal."""
+    definition: Definition | None = None
+    """For a post that a journal keeps as it came: what to type it by."""
+
+
+def type_arrivals(
+    arrivals: Sequence[Arrival], definition: Definition | None, first: int
+) -> tuple[TypedRecords, Integers, Integers]:
+    """Return their records, numbered from `first`, with the stamp of each and when each was received."""
+    given, receipts = [], [arrival.received for arrival in arrivals]
+    for arrival in arrivals:
+        message, start = arrival.part_of or (None, 0)
+        part = message and message.part(start, start + arrival.rows, definition)
+        given.append((arrival.records if part is None else part, arrival.latest))
+    records, sizes = parse_arrivals(given, definition, first, receipts)
+    heard, received = np.repeat([[arrival.first for arrival in arrivals], receipts], sizes, axis=1)
+    return records, heard, received
+
+
+class ArrivalClock:
+    """The clock that stamps what other threads hand to a run. It also wakes the run's loop."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.lock = threading.Condition()

@@ -33,8 +33,8 @@ class GeneratedSource(StoredSource):
         return super().save(barrier) | {"origin": metadata}
 
     def take(self, count: int, *, source: int, end: int) -> Ports:
-        if count and self.ready and isinstance(self.ready.parsed, GeneratedRecords):
-            self.origin = self.ready.parsed.origin
+        if count and self.ready and isinstance(self.ready.records, GeneratedRecords):
+            self.origin = self.ready.records.origin
         return super().take(count, source=source, end=end)
 
     def set_rate(self, rate: float | None, blocksize: int | None) -> None:

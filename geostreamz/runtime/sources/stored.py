@@ -13,6 +13,7 @@ from geostreamz.contracts.pacing import Pacing
 from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
+from geostreamz.loop_thread import Worker
 from geostreamz.messages import describe
 from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
@@ -22,7 +23,6 @@ from geostreamz.runtime.sources.replay import LastRow, Replay, ReplayStoppedErro
 from geostreamz.runtime.sources.stamping import StampedRecords, no_records
 from geostreamz.runtime.sources.throttle import RateLimit
 from geostreamz.runtime.ticks import Ports
-from geostreamz.runtime.worker import Worker
 
 _log = logging.getLogger(__name__)
 _Reading = asyncio.Future[tuple[TypedRecords, int, int] | None]
@@ -99,12 +99,12 @@ class StoredSource:
                 self.meter.progress = None if self.meter.error else 1.0
                 self.meter.end()
                 break
-            parsed, self._shift, self._passes = chunk
+            records, self._shift, self._passes = chunk
             self._reading = self._worker.do(partial(self._read, self._replay))
-            self.ready = StampedRecords(parsed, self.definition, clock=self.clock)
-            reached = parsed.progress or 0.0
+            self.ready = StampedRecords(records, self.definition, clock=self.clock)
+            reached = records.progress or 0.0
             self._progress = (self._progress[1] if self._progress[1] <= reached else 0.0, reached)
-            for notice in parsed.notices:
+            for notice in records.notices:
                 self.meter.notify(notice)
         return None
 
@@ -122,12 +122,12 @@ class StoredSource:
         self._place = replace(place, refused=max(place.refused, ready.last_refused))
         self._passes_of_place = self._passes
         if (last := ready.rows_taken - 1) >= taken:
-            times = ready.parsed.data[self.definition.time] if self.definition.time else None
+            times = ready.records.data[self.definition.time] if self.definition.time else None
             row_time = 0 if times is None else times[last].value - self._shift
-            self._place = replace(self._place, time=row_time, position=int(ready.parsed.positions[last]))
+            self._place = replace(self._place, time=row_time, position=int(ready.records.positions[last]))
         before, after = self._progress
-        if ready.parsed.progress is not None or not self.source.endless:
-            self.meter.progress = after - (after - before) * len(ready) / len(ready.parsed)
+        if ready.records.progress is not None or not self.source.endless:
+            self.meter.progress = after - (after - before) * len(ready) / len(ready.records)
         return ports
 
     def save(self, barrier: CheckpointBarrier) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Takes one output through a run: opening, writing, errors, counts and closing."""
+"""The task of an output: opening, writing, errors, counts and closing."""
 
 import contextlib
 import logging
@@ -16,6 +16,7 @@ from geostreamz.contracts.rejects import rejected_rows
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.formats.format import Format
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
@@ -30,12 +31,12 @@ _MOST_GATHERED = 500  # rows
 _log = logging.getLogger(__name__)
 
 
-class Setting(NamedTuple):
-    """What an output is told of its run."""
+class OutputSetup(NamedTuple):
+    """The facts of its run that an output goes by."""
 
     service: str
     midway: bool
-    spoilt: Callable[[str], bool]
+    has_failed_upstream: Callable[[str], bool]
     """Tells whether the element of that name, or one upstream of it, has failed."""
     durable: bool
     resume: Any = None
@@ -43,21 +44,21 @@ class Setting(NamedTuple):
 
 
 class OutputTask:
-    """An output in a run. It outlives the graph, for as long as edits leave the output alone."""
+    """The task of an output. Its own thread owns it, and it outlives the edits that leave the output alone."""
 
-    def __init__(self, node: PhysicalNode, meter: Meter, setting: Setting) -> None:
+    def __init__(self, node: PhysicalNode, meter: Meter, setup: OutputSetup) -> None:
         assert isinstance(node.logical.element, Output)
         self.node, self.meter = node, meter
         self.finished = False
         self._output: Output = node.logical.element
-        self._setting = setting
+        self._setup = setup
         self._writer: Writer | None = None
         self._last_writer: Writer | None = None
-        self._progress: tuple[int, Any] = (0, setting.resume)  # the rows handled, and the position after them
-        self._position = setting.resume
+        self._progress: tuple[int, Any] = (0, setup.resume)  # the rows handled, and the position after them
+        self._position = setup.resume
         self._settled: SimpleQueue[Any] = SimpleQueue()
         self._abandoned = self._lacks_room = self._is_ending = False
-        self._stirred = threading.Event()
+        self._woken = threading.Event()
         self._lock = OutputLock(self._output)
         self._seconds_to_gather = self._output.seconds_to_gather(node.upstream)
         self._gathered: list[Batch] = []
@@ -92,7 +93,7 @@ class OutputTask:
                     self._write_and_count(part)
             if self._is_ending:
                 self.meter.end()
-                self.close(complete=not self._setting.spoilt(self.node.name) and not self._abandoned)
+                self.close(complete=not self._setup.has_failed_upstream(self.node.name) and not self._abandoned)
         if (barrier := message.signal.barrier) and not self._abandoned:
             try:
                 if self._writer:
@@ -137,11 +138,11 @@ class OutputTask:
     def abandon(self) -> None:
         """Write nothing after the write that is under way. Any thread may call this."""
         self._abandoned = True
-        self._stirred.set()
+        self._woken.set()
 
     def close(self, *, complete: bool) -> None:
         """Close the destination. This never raises."""
-        if not (self._abandoned and self._setting.durable):  # or the next start writes them
+        if not (self._abandoned and self._setup.durable):  # or the next start writes them
             self.write_gathered()
         writer, self._writer = self._writer, None
         try:
@@ -160,20 +161,21 @@ class OutputTask:
 
     def _give(self, barrier: CheckpointBarrier, position: Any, **more: Any) -> None:
         barrier.after_commit.append(partial(self._settled.put, None if self.finished else position))
-        if self._setting.first and position is not None:
-            barrier.after_commit.append(self._setting.first.remove)
+        if self._setup.first and position is not None:
+            barrier.after_commit.append(self._setup.first.remove)
         barrier.give(self.meter, position=position, finished=self.finished, **more)
 
     def _parts(self, batch: Batch) -> Iterable[Batch]:
         return [batch]
 
     def _write_and_count(self, batch: Batch) -> None:
-        began = time.perf_counter()
-        unwritable = self._output.unwritable(batch) if len(batch) else NO_PROBLEMS
+        began, option = time.perf_counter(), getattr(self._output, "format", None)
+        format = option if isinstance(option, Format) else None
+        unwritable = format.unwritable(batch.data, batch.definition) if format and len(batch) else NO_PROBLEMS
         rows = unwritable.sound_rows(len(batch)) if unwritable else None
         sound = batch if rows is None else batch.take(rows)
         problems = self._write(sound) if len(sound) or self._writer or self._lacks_room else NO_PROBLEMS
-        if problems and self._abandoned and self._setting.durable:
+        if problems and self._abandoned and self._setup.durable:
             return  # the next start writes them
         if rows is not None:
             problems = Problems.first_of([unwritable, Problems(rows[problems.rows], problems.reasons)])
@@ -196,7 +198,7 @@ class OutputTask:
                 _log.debug("%s raised", self.node.name, exc_info=True)
                 if self._abandoned and isinstance(error, CancelledError):
                     return Problems.every(len(batch), "not sent: the service was stopped.")
-                if not (isinstance(error, OSError) and self._setting.durable and not self.node.sends):
+                if not (isinstance(error, OSError) and self._setup.durable and not self.node.sends):
                     # The next batch is tried all the same: a full disk may have room again.
                     self.meter.fail(describe(error))
                 elif self._wait_for_room(error, batch):
@@ -207,7 +209,7 @@ class OutputTask:
             return problems
 
     def _note_position(self) -> None:
-        if self._setting.durable and self._writer:
+        if self._setup.durable and self._writer:
             self._position = self._writer.position()
 
     def _wait_for_room(self, error: OSError, batch: Batch) -> bool:
@@ -220,20 +222,20 @@ class OutputTask:
         self.settle()  # which may free some
         self.meter.block(f"it cannot write: {describe(error)}. Its rows wait until it can.")
         must_pass = bool(len(batch)) or self._is_ending
-        return must_pass and not self._abandoned and not self._stirred.wait(_RETRY_SECONDS)
+        return must_pass and not self._abandoned and not self._woken.wait(_RETRY_SECONDS)
 
     def _open(self, definition: Definition) -> Writer:
         self._lock.acquire()
-        setting, ids = self._setting, partial(event_ids, f"{self._setting.service}/{self.node.name}")
+        setup, ids = self._setup, partial(event_ids, f"{self._setup.service}/{self.node.name}")
         context = WriterContext(
-            definition, self.node.upstream, setting.midway, self.meter.notify, ids, setting.durable, self._position
+            definition, self.node.upstream, setup.midway, self.meter.notify, ids, setup.durable, self._position
         )
         id_field = self._output.id_field if isinstance(self._output, Sender) else None
         self._last_writer = WithIds(id_field, context, self._new_writer) if id_field else self._new_writer(context)
-        if setting.durable:
+        if setup.durable:
             position = self._last_writer.position()
-            if setting.first and self._position is None and position is not None and not self.node.incoming[IN]:
-                setting.first.write(position)
+            if setup.first and self._position is None and position is not None and not self.node.incoming[IN]:
+                setup.first.write(position)
             self._position = position
             self._progress = self._progress[0], self._position
         return self._last_writer
@@ -242,10 +244,12 @@ class OutputTask:
         if not self.node.withheld:
             return self._output.open(context)
         self.meter.notify("this is a replay, so nothing is sent. See withheld(), and start with send=True to send.")
-        return _Showing(self._output, self.meter)
+        return _WithheldWriter(self._output, self.meter)
 
 
-class _Showing(Writer):
+class _WithheldWriter(Writer):
+    """A writer that only keeps what its output would send."""
+
     def __init__(self, output: Output, meter: Meter) -> None:
         self._output, self._meter = output, meter
 

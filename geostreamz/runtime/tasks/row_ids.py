@@ -14,16 +14,6 @@ from geostreamz.events.problems import Problems
 from geostreamz.formats.decode.records import to_json_texts
 
 
-def with_ordinals(batch: Batch) -> Batch:
-    """Add a stamp that numbers the rows which one event or one moment gave. `batch` must be whole ticks."""
-    if not len(batch):
-        return batch
-    rows = np.arange(len(batch))
-    begins = np.append(True, (batch.stamps[CLOCK:, 1:] != batch.stamps[CLOCK:, :-1]).any(axis=0))
-    ordinals = rows - np.maximum.accumulate(rows * begins)
-    return Batch(batch.definition, batch.data, np.vstack([batch.stamps, ordinals]), batch.end)
-
-
 def event_ids(output: str, batch: Batch) -> list[str]:
     """Return 32 hexadecimal digits for each row, from its place in the flow and its values.
 
@@ -38,7 +28,7 @@ def event_ids(output: str, batch: Batch) -> list[str]:
 
 
 class WithIds(Writer):
-    """Opens another writer, and gives it each row with its id in the field `name`."""
+    """A writer that opens another, and gives it each row with its id in the field `name`."""
 
     def __init__(self, name: str, context: WriterContext, open_writer: Callable[[WriterContext], Writer]) -> None:
         self._name, self._ids = name, context.ids

@@ -1,17 +1,17 @@
-"""Takes an output to another system through a run: connecting, trying again, and giving up."""
+"""The task of an output to another system: connecting, trying again, and giving up."""
 
 import contextlib
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from enum import Enum, auto
 
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.contracts.element import IN, REJECTS
-from geostreamz.contracts.link_errors import LinkError, backoff
+from geostreamz.contracts.element import IN
+from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import LaterRows, Sender, SuspectRowsError, Writer, WriterContext
-from geostreamz.contracts.rejects import rejected_rows
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import UNKNOWN
 from geostreamz.events.problems import Problems
@@ -19,10 +19,10 @@ from geostreamz.messages import describe
 from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
-from geostreamz.runtime.queues.deferred import DeferredRows
-from geostreamz.runtime.queues.outbox import Outbox
-from geostreamz.runtime.tasks import outage
-from geostreamz.runtime.tasks.output import OutputTask, Setting
+from geostreamz.runtime.queues.deferred import DeferredRows, fitted
+from geostreamz.runtime.queues.spill_queue import SpillQueue
+from geostreamz.runtime.tasks.outage import PATIENCE_OF_A_FINITE_RUN, Outage, after_failure
+from geostreamz.runtime.tasks.output import OutputSetup, OutputTask
 from geostreamz.runtime.tasks.row_ids import event_ids
 from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.storage.blobs import BlobStore
@@ -30,44 +30,52 @@ from geostreamz.storage.blobs import BlobStore
 _SECONDS_BEHIND_THAT_ARE_SLOW = 2.0
 
 
+class SenderState(Enum):
+    """The state of a sender's connection."""
+
+    NEW = auto()
+    """It has yet to connect."""
+    CONNECTED = auto()
+    """Its next write needs no new connection. An outage is over only once rows have passed."""
+    RETRYING = auto()
+    """Rows wait for its next try."""
+    REJECTING = auto()
+    """It has waited as long as it may. Rows are rejected, but for a try now and then."""
+    DEFERRING = auto()
+    """A stop or an edit cannot wait. It tries no more, and keeps the rows for the task that follows it."""
+
+
 class SenderTask(OutputTask):
-    """Rows that meet a `LinkError` wait, in order, until the other system is back."""
+    """An output whose rows wait, in order, while the other system is down.
+
+    Its own thread owns its state. The run's loop owns its queue, and reads its progress for a checkpoint.
+    """
 
     _output: Sender
 
-    def __init__(self, node: PhysicalNode, meter: Meter, setting: Setting, disk: BlobStore) -> None:
-        super().__init__(node, meter, setting)
-        self.outbox = Outbox(disk, self.save, self._reject_unfit)
-        self.outbox.definition = node.incoming[IN]
+    def __init__(self, node: PhysicalNode, meter: Meter, setup: OutputSetup, disk: BlobStore) -> None:
+        super().__init__(node, meter, setup)
+        self.queue = SpillQueue(disk, lambda batch: fitted(batch, self.node.incoming[IN], self._reject_unfit))
         self.deferred: DeferredRows | None = None
-        """The rows that it gave up because it was hurried."""
-        self._failure: LinkError | None = None
-        self._failures = 0
-        self._failing_since = self._next_try = 0.0
-        self._connected = self._hurried = self._gave_up = False
+        self._state = SenderState.NEW
+        self._outage: Outage | None = None
+        self._is_hurried = False
         self._behind_since = float("inf")
-        self._heir: SenderTask | None = None
+        self._replacement: SenderTask | None = None
+        self._owner = self  # of its writer: the task to which that is handed over, if it is
         self._written_until = 0  # the rows handled, and those at the start of a waiting part that are written
-        self._user = self  # of its writer: the runner to which that is handed over, if it is
         self._rest = Batch.empty(UNKNOWN)  # of the message in hand, after the part that is being written
 
     @property
     def outage(self) -> LinkError | None:
         """Why the other system is out of reach, if it is."""
-        return self._failure
+        return (current := self._outage) and current.error
 
     def save(self, barrier: CheckpointBarrier) -> None:
         handled, position = self._progress
         written = max(self._written_until - handled, 0)
         counts = _with_written(self.meter.save()["counts"], written)
-        self._give(
-            barrier, position, counts=counts, outbox=[] if self.finished else self.outbox.save(handled + written)
-        )
-
-    def _reject_unfit(self, batch: Batch, problems: Problems) -> None:
-        self.meter.queued -= len(problems)
-        self.meter.see([batch.take(problems.rows)], {REJECTS: rejected_rows(self.node.name, batch, problems)})
-        self.meter.record({"in": len(problems), "rejected": len(problems)}, 0.0)
+        self._give(barrier, position, counts=counts, outbox=[] if self.finished else self.queue.save(handled + written))
 
     def connect(self) -> None:
         """Open the destination. Raise if waiting will not help, as for a port in use or a wrong password."""
@@ -88,22 +96,18 @@ class SenderTask(OutputTask):
         alike = type(self._output) is type(node.logical.element)
         # Waiting for a slow output's rows would hold up every branch. A port must be let go of first, though.
         slow = time.monotonic() - self._behind_since > _SECONDS_BEHIND_THAT_ARE_SLOW
-        troubled = self._failure or (slow and node.upstream.endless and not self._output.claims)
+        troubled = self._outage or (slow and node.upstream.endless and not self._output.claims)
         return bool(troubled and alike and not node.withheld and before and after and before.holds_same_as(after))
 
-    def hand_over(self, heir: "SenderTask") -> None:
-        """Go on with the destination that `heir` has opened. Any thread may call this."""
-        self._heir, self._output = heir, heir._output
-        heir._user = self
-        self._stirred.set()
+    def hand_over(self, replacement: "SenderTask") -> None:
+        """Go on with the destination that `replacement` has opened. Any thread may call this."""
+        self._replacement, self._output, replacement._owner = replacement, replacement._output, self
+        self._woken.set()
 
     def hurry(self, hurried: bool = True) -> None:
         """Try once more, and then defer what waits. Any thread may call this."""
-        if hurried != self._hurried:
-            self._hurried, self._gave_up = hurried, False
-            if self._next_try == float("inf"):  # it gave up for an edit that was then interrupted
-                self._next_try = 0.0
-        self._stirred.set()
+        self._is_hurried = hurried
+        self._woken.set()
 
     def handle(self, message: Message) -> Ports:
         self._behind_since = min(self._behind_since, time.monotonic())
@@ -113,15 +117,19 @@ class SenderTask(OutputTask):
         return ports
 
     def close(self, *, complete: bool) -> None:
-        self._take_heirs_writer()
+        self._follow_requests()
         super().close(complete=complete)
+
+    def _reject_unfit(self, batch: Batch, problems: Problems) -> None:
+        self.meter.queued -= len(problems)
+        self.meter.reject(batch, problems)
 
     def _parts(self, batch: Batch) -> Iterator[Batch]:
         """Cut each part when its turn comes, since the output may be mended or given up on the way."""
         start = 0
         while True:
-            self._take_heirs_writer()
-            hopeless = self._abandoned or (self._gave_up and self._hurried)
+            self._follow_requests()
+            hopeless = self._abandoned or self._state is SenderState.DEFERRING
             stop = len(batch) if hopeless else start + self._output.most_rows
             self._rest = batch.slice(min(stop, len(batch)), len(batch), batch.end)
             yield batch.slice(start, stop, batch.end) if len(batch) else batch
@@ -129,36 +137,48 @@ class SenderTask(OutputTask):
                 return
 
     def _new_writer(self, context: WriterContext) -> Writer:
-        return super()._new_writer(replace(context, later_rows=lambda: self._later_rows(context)))
+        return super()._new_writer(replace(context, later_rows=lambda: self._owner._later_rows(context)))
 
     def _later_rows(self, context: WriterContext) -> LaterRows:
         """Return the rows that wait, as the writer will be given them."""
-        later, id_field = self._user.outbox.later_rows(self._user._rest), self._output.id_field
+        rest, pages, id_field = self._rest, self.queue.waiting(), self._output.id_field
 
         def read(place: int) -> Batch | None:
-            if (row := later.read(place)) is None or not id_field:
-                return row
-            ids = event_ids(f"{self._setting.service}/{self.node.name}", row)
+            batch, rows, later = rest, len(rest), iter(pages)
+            while place >= rows:
+                place, rows = place - rows, (page := next(later)).rows
+                batch = page.read()[0][IN] if place < rows else batch
+            row = fitted(batch.slice(place, place + 1, batch.end), self.node.incoming[IN], lambda *_: None)
+            if not (len(row) and id_field):
+                return row or None
+            ids = event_ids(f"{self._setup.service}/{self.node.name}", row)
             return row.with_columns(context.definition, {id_field: pa.array(ids, pa.string())})
 
-        return LaterRows(later.count, read)
+        return LaterRows(
+            count := len(rest) + sum(page.rows for page in pages), lambda at: read(at) if at < count else None
+        )
+
+    def _has_later_rows(self) -> bool:
+        return bool(len(self._rest)) or any(page.rows for page in self.queue.waiting())
 
     def _deliver(self, writer: Writer, batch: Batch) -> Problems:
         written: Collection[int] = ()
-        awaits_row = False
+        awaits_row = False  # a later one, which may show whether the rows or the other system are at fault
         while True:
-            writer = self._take_heirs_writer() or writer
-            if self._abandoned:
+            self._follow_requests()
+            writer = self._writer or writer
+            if self._abandoned or self._state is SenderState.DEFERRING:
                 return self._refused(batch, written)
-            if awaits_row and self.outbox.later_rows(self._rest).count:  # which may show who is at fault
-                awaits_row, self._next_try = False, 0.0
             # A first failure may be no more than a connection that went stale.
-            last_try = (self._hurried and self._failure is not None) or self._out_of_patience()
-            if self._failure and time.monotonic() < self._next_try and (self._gave_up or not (len(batch) and last_try)):
-                if not len(batch) or self._gave_up:
-                    return self._refused(batch, written)
-                self._stirred.wait(min(self._next_try - time.monotonic(), 0.2 if awaits_row else 1.0))
-                self._stirred.clear()
+            is_last_try = self._outage is not None and (self._is_hurried or self._is_out_of_patience(self._outage))
+            wait = self._outage.next_try - time.monotonic() if self._outage else 0
+            if awaits_row and self._has_later_rows():
+                awaits_row, wait = False, 0
+            if wait > 0 and (self._state is SenderState.REJECTING or not len(batch)):
+                return self._refused(batch, written)
+            if wait > 0 and not is_last_try:
+                self._woken.wait(min(wait, 0.2 if awaits_row else 1.0))
+                self._woken.clear()
                 continue
             try:
                 self._reconnect(writer)
@@ -166,23 +186,23 @@ class SenderTask(OutputTask):
             except LinkError as error:
                 self._note_failure(error)
                 if isinstance(error, SuspectRowsError):
-                    written, awaits_row = error.written, not (last_try or self.outbox.later_rows(self._rest).count)
+                    written, awaits_row = error.written, not (is_last_try or self._has_later_rows())
                     self._written_until = self._progress[0] + min(set(range(len(batch))).difference(written))
-                if last_try and len(batch):
-                    self._gave_up, self._next_try = True, float("inf") if self._hurried else self._next_try
-                    if not self._hurried:
+                if is_last_try and len(batch):
+                    self._state = SenderState.DEFERRING if self._is_hurried else SenderState.REJECTING
+                    if self._state is SenderState.REJECTING:
                         self.meter.fail(f"gave up, and rejected the rows that were waiting: {error}")
                 continue
             # A connection that is accepted shows little while there are rows that fail.
             if len(batch) or not self.meter.queued:
-                self._failure, self._failures, self._gave_up = None, 0, False
+                self._outage = None
                 self.meter.link_up()
             return problems
 
     def _refused(self, batch: Batch, written: Collection[int]) -> Problems:
-        reason = f"not sent: {self._failure or 'the service was stopped.'}"
+        reason = f"not sent: {self.outage or 'the service was stopped.'}"
         rows = np.delete(np.arange(len(batch)), list(written))
-        if self._hurried and not self._abandoned and len(batch):
+        if self._is_hurried and not self._abandoned and len(batch):
             self.deferred = self.deferred or DeferredRows(self.meter.save())
             self.deferred.add(IN, batch.take(rows) if written else batch)
             before = self.deferred.counts_before
@@ -190,40 +210,39 @@ class SenderTask(OutputTask):
         return Problems(rows, [reason] * len(rows))
 
     def _reconnect(self, writer: Writer) -> None:
-        if not self._connected:
+        if self._state is not SenderState.CONNECTED:
             writer.connect()
             self._note_position()
-            self._progress = self._progress[0], self._position
-            self._connected = True
-            if not self._failure:
+            self._progress, self._state = (self._progress[0], self._position), SenderState.CONNECTED
+            if not self._outage:
                 self.meter.link_up()
 
     def _note_failure(self, error: LinkError) -> None:
-        now = time.monotonic()
-        self._failing_since = self._failing_since if self._failure else now
-        self._failure, self._failures, self._connected = error, self._failures + 1, False
-        self._next_try = now + max(backoff(self._failures), error.wait or 0)
+        self._outage = after_failure(self._outage, error)
+        if self._state is not SenderState.REJECTING:
+            self._state = SenderState.RETRYING
         self.meter.link_down(describe(error))
 
-    def _out_of_patience(self) -> bool:
+    def _is_out_of_patience(self, current: Outage) -> bool:
         limit = self._output.give_up_after
-        endless = float("inf") if self.node.upstream.endless else outage.PATIENCE_OF_A_FINITE_RUN
-        waited = time.monotonic() - self._failing_since
-        return self._failure is not None and waited >= (limit.total_seconds() if limit else endless)
+        endless = float("inf") if self.node.upstream.endless else PATIENCE_OF_A_FINITE_RUN
+        return time.monotonic() - current.since >= (limit.total_seconds() if limit else endless)
 
-    def _take_heirs_writer(self) -> Writer | None:
-        heir, self._heir = self._heir, None
-        if heir is None:
-            return None
+    def _follow_requests(self) -> None:
+        """Act on what other threads have asked: `hurry` and `hand_over`."""
+        if self._state is (SenderState.REJECTING if self._is_hurried else SenderState.DEFERRING) and self._outage:
+            self._state, self._outage = SenderState.RETRYING, self._outage._replace(next_try=0.0)
+        other, self._replacement = self._replacement, None
+        if other is None:
+            return
         if self._writer:
             with contextlib.suppress(Exception):  # its destination is out of reach, which is why it is replaced
                 self._writer.close(False)
-        self._writer, self._connected, self._failure = heir._writer, heir._connected, heir._failure
         self._lock.release()
-        self._last_writer, self._position, self._lock = heir._writer, heir._position, heir._lock
-        self._failures, self._failing_since, self._next_try, self._gave_up = 0, heir._failing_since, 0.0, False
+        self._writer = self._last_writer = other._writer
+        self._state, self._position, self._lock = other._state, other._position, other._lock
+        self._outage = other._outage and other._outage._replace(failures=0, next_try=0.0)
         self._written_until = 0  # the new destination is given the whole part
-        return self._writer
 
 
 def _with_written(counts: dict[str, int], rows: int) -> dict[str, int]:

@@ -1,7 +1,8 @@
-"""Takes one operator through a tick: rows, timers, updates, errors and counts."""
+"""The task of a step, which takes its operator through each tick: rows, timers, updates, errors and counts."""
 
 import contextlib
 import logging
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from geostreamz.contracts.element import IN, LATE, REJECTS
+from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.rejects import rejected_rows
 from geostreamz.contracts.step import Emitter, InputStatus, Operator, OutageError, Snapshot
 from geostreamz.events.batch import NO_TIME, Batch, wall_clock
@@ -20,7 +22,7 @@ from geostreamz.runtime.merging import in_order, interleave
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.deferred import DeferredRows
-from geostreamz.runtime.tasks.outage import OutageWait
+from geostreamz.runtime.tasks.outage import PATIENCE_OF_A_FINITE_RUN, Outage, after_failure
 from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.runtime.versions import ResourceVersions
 from geostreamz.storage.blobs import Blob
@@ -28,7 +30,7 @@ from geostreamz.storage.entries import Entry, encode
 
 _log = logging.getLogger(__name__)
 _MOST_JOINED_ROWS = 10_000
-_LEAST_LOGGED_ROWS, _ROWS_LIKE_A_TICK = 200_000, 200
+LEAST_LOGGED_ROWS, _ROWS_LIKE_A_TICK = 200_000, 200
 
 Worked = tuple[Ports, Mapping[str, int]]
 
@@ -51,7 +53,10 @@ class GoodState:
 
 
 class StepTask:
-    """A step in a run. It outlives the graph, for as long as edits leave the step alone."""
+    """The task of a step. It outlives the edits that leave the step alone.
+
+    The run's loop owns it, unless it has a `TaskQueue`, whose thread then does.
+    """
 
     apart = False
     """Whether it needs a thread and a queue even if its operator never waits."""
@@ -75,7 +80,8 @@ class StepTask:
         self.newest_queued: Message | None = None
         """The last tick with rows that was put in its queue."""
         self.deferred: DeferredRows | None = None
-        self._outage_wait = OutageWait(meter, endless=node.upstream.endless)
+        self._outage: Outage | None = None
+        self._hurried = threading.Event()
         self._keeps_good_state = False
         self._good: GoodState | None = None
 
@@ -83,16 +89,16 @@ class StepTask:
     def restored(
         node: PhysicalNode, versions: Mapping[str, Any], state: Snapshot | None, clock: int, *, settled: bool = True
     ) -> "StepTask":
-        """Return a runner that tells nobody anything, with this state. If that is `settled`, it is of `versions`."""
+        """Return a task that tells nobody anything, with this state. If that is `settled`, it is of `versions`."""
         operator = node.bind(versions)
         operator.open()
-        runner = StepTask(replace(node, operator=operator, resources={}), Meter(node.logical, lambda text: None))
+        task = StepTask(replace(node, operator=operator, resources={}), Meter(node.logical, lambda text: None))
         if state is not None:
-            runner.restore(state)
-            runner.clock = clock
+            task.restore(state)
+            task.clock = clock
             for resource, version in versions.items() if settled else ():
                 operator.update(resource, version, clock, Emitter())
-        return runner
+        return task
 
     def join_run(self, *, durable: bool) -> None:
         """Have it wait out outages and, if it is live and has no checkpoint to go back to, keep its last good state."""
@@ -100,13 +106,13 @@ class StepTask:
         self._keeps_good_state = self.node.upstream.live and not durable
 
     @property
-    def outage(self) -> OutageError | None:
+    def outage(self) -> LinkError | None:
         """Why its rows wait, if they do."""
-        return self._outage_wait.error
+        return (current := self._outage) and current.error
 
     def hurry(self, hurried: bool = True) -> None:
         """Defer the rows that an outage holds up. Any thread may call this."""
-        self._outage_wait.hurry(hurried)
+        self._hurried.set() if hurried else self._hurried.clear()
 
     @property
     def has_state(self) -> bool:
@@ -150,11 +156,11 @@ class StepTask:
         return self._replayed(self._good) if self.broken and self._good else None
 
     def _replayed(self, good: GoodState) -> Blob:
-        runner = self.restored(self.node, good.versions, good.snapshot.read().tables, good.clock)
+        task = self.restored(self.node, good.versions, good.snapshot.read().tables, good.clock)
         for message in good.ticks:
-            runner.work(message)
-        runner.release()
-        return good.snapshot if runner.broken else as_blob(runner.snapshot())
+            task.work(message)
+        task.release()
+        return good.snapshot if task.broken else as_blob(task.snapshot())
 
     def snapshot(self) -> Snapshot:
         """Return its state. Call it between two ticks."""
@@ -181,17 +187,18 @@ class StepTask:
 
     def handle(self, message: Message) -> Ports:
         """Return what the step gives for one tick. What the step raises, this does not."""
-        while not self._outage_wait.is_given_up:
+        while not (self._outage and self._hurried.is_set()):
             began = time.perf_counter()
             try:
                 ports, counts = self.work(message)
             except OutageError as error:
-                if not self._outage_wait.wait(error) or self.operator.given_up:
+                if not self._wait_out(error) or self.operator.given_up:
                     break
                 self._try_newest(message)
             else:
-                if counts["in"] and not self.broken:
-                    self._outage_wait.end()
+                if counts["in"] and not self.broken and (self._outage or self.meter.link):
+                    self.meter.link_up()
+                    self._outage = self.meter.link = None
                 return self.account(message, ports, counts, time.perf_counter() - began)
         if self.node.upstream.endless:
             self._defer(message)
@@ -201,6 +208,17 @@ class StepTask:
         else:
             self.fail(f"gave up, and rejected the rows that were waiting: {self.outage}")
         return self.account(message, *self.work(message), 0.0)
+
+    def _wait_out(self, error: OutageError) -> bool:
+        """Wait until the next try is due, and tell whether to make it."""
+        self._outage = current = after_failure(None if error.made_progress else self._outage, error)
+        self.meter.link_down(str(error))
+        seconds, patience = current.next_try - time.monotonic(), PATIENCE_OF_A_FINITE_RUN
+        if not self.node.upstream.endless:
+            if (left := current.since + patience - time.monotonic()) <= 0:
+                return False
+            seconds = min(seconds, max(left, min(error.wait or 0, 2 * patience)))
+        return not self._hurried.wait(seconds)
 
     def _try_newest(self, waiting: Message) -> None:
         """Try a later row, for nothing but to let the step tell an outage from rows that always fail."""
@@ -226,7 +244,7 @@ class StepTask:
                 ports = self._gather(out)
                 if good:
                     good.ticks.append(message)
-                    good.room -= message.weight + _ROWS_LIKE_A_TICK
+                    good.room -= _rows(message.ports) + _ROWS_LIKE_A_TICK
             except (Exception, SystemExit) as error:
                 if isinstance(error, OutageError) and not self.operator.key:
                     raise
@@ -252,7 +270,7 @@ class StepTask:
                 self.operator.snapshot(),
                 {name: each.in_force.value for name, each in self.held.items()},
             )
-            room = max(_LEAST_LOGGED_ROWS, *(table.num_rows for table in snapshot.values()), 0)
+            room = max(LEAST_LOGGED_ROWS, *(table.num_rows for table in snapshot.values()), 0)
             self._good = GoodState(as_blob(snapshot), versions, clock, room)
         return self._good
 

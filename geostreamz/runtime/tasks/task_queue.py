@@ -1,52 +1,60 @@
-"""Where a slow branch waits without holding up the others."""
+"""Runs a task in a thread of its own, so that a slow branch holds up no other."""
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from geostreamz.events.batch import AFTER_ALL, Batch
-from geostreamz.runtime.queues.outbox import Outbox
-from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS, SpillQueue, Waits
+from geostreamz.loop_thread import Worker
+from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS, SpillQueue, Waits, weight
 from geostreamz.runtime.tasks.output import OutputTask
+from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Message, Ports, Signal
-from geostreamz.runtime.worker import Worker
+from geostreamz.storage.blobs import BlobStore
 
 Task = StepTask | OutputTask
 
 
 class TaskQueue:
-    """Runs one element in a thread of its own, behind a queue.
+    """The queue and the thread of one task. The run's loop owns it, and the task's calls are made in the thread.
 
     It takes several waiting ticks at once where it can, so that a cost for each call does not make it fall behind.
     """
 
     def __init__(
         self,
-        runner: Task,
+        task: Task,
         emit: Callable[[Message], Waits],
-        queue: SpillQueue | Outbox,
+        disk: BlobStore | None,
         crash: Callable[[BaseException], None],
     ) -> None:
-        self.worker, self._meter = Worker(runner.node.name), runner.meter
-        self._runner, self._emit, self._queue, self._crash = runner, emit, queue, crash
-        self._task: asyncio.Task[None] | None = None
+        self.worker, self._meter = Worker(task.node.name), task.meter
+        self._task, self._emit, self._crash = task, emit, crash
+        self._queue = task.queue if isinstance(task, SenderTask) else SpillQueue(disk)
+        self._working: asyncio.Task[None] | None = None
         self._given = self._done = 0
         self._progress = asyncio.Event()
 
     def put(self, message: Message) -> Waits:
         """Queue a message."""
-        self._queue.put(message)
+        task, barrier, rows = self._task, message.signal.barrier, weight(message) - 1
+        if barrier and isinstance(task, SenderTask):  # a checkpoint does not wait for its turn, but takes the queue
+            self._queue.put(Message(replace(message.signal, barrier=None), message.ports))
+            self._queue.seal()
+            task.save(barrier)
+        else:
+            self._queue.put(message)
         self._given += 1
-        self._meter.queued += message.weight - 1
-        if isinstance(self._runner, StepTask) and message.weight > 1:
-            self._runner.newest_queued = message
-        if self._task is None:
-            self._task = asyncio.create_task(self._work())
-        return list(self._queue.waits())
+        self._meter.queued += rows
+        if isinstance(task, StepTask) and rows:
+            task.newest_queued = message
+        self._working = self._working or asyncio.create_task(self._work())
+        return self._queue.waits()
 
     async def catch_up(self) -> None:
         """Wait until all that has been queued so far is handled and passed on."""
@@ -57,57 +65,58 @@ class TaskQueue:
 
     def close(self) -> None:
         """Give up what is still queued."""
-        if self._task:
-            self._task.cancel()
+        if self._working:
+            self._working.cancel()
         self.worker.close()
 
     async def _work(self) -> None:
         try:
             while self._queue:
                 messages = self._take()
-                self._meter.oldest = _first_received(messages) if self._runner.node.upstream.live else None
+                self._meter.oldest = _first_received(messages) if self._task.node.upstream.live else None
                 results = await self.worker.do(partial(self._handle, messages))
-                self._meter.queued -= sum(message.weight - 1 for message in messages)
+                self._meter.queued -= sum(map(weight, messages)) - len(messages)
                 for wait in [wait for result in results for wait in self._emit(result)]:
                     await wait
                 self._done, self._meter.oldest = self._queue.taken, None
                 self._progress.set()
         except Exception as error:  # noqa: BLE001 - unreported, it would leave the run hanging
             self._crash(error)
-        self._task = None
+        self._working = None
 
     def _take(self) -> list[Message]:
         messages = [self._queue.take()]
-        weight = messages[0].weight
-        while isinstance(self._queue, SpillQueue) and self._queue:
-            following = self._queue.peek()
-            weight += following.weight
-            if not self._can_follow(messages, following, weight):
+        total = weight(messages[0])
+        while self._queue and not self._queue.joins:
+            total += weight(following := self._queue.peek())
+            if not self._can_follow(messages, following, total):
                 break
             messages.append(self._queue.take())
         return messages
 
-    def _can_follow(self, taken: list[Message], following: Message, weight: int) -> bool:
-        runner, last = self._runner, taken[-1]
-        if isinstance(runner, OutputTask):
-            return not last.signal.barrier and weight <= 2 * QUEUE_ROWS
-        if runner.lists_ticks:
+    def _can_follow(self, taken: list[Message], following: Message, total: int) -> bool:
+        task, last = self._task, taken[-1]
+        if isinstance(task, OutputTask):
+            return not last.signal.barrier and total <= 2 * QUEUE_ROWS
+        if task.lists_ticks:
             plain = Signal(news=last.signal.news, ended=last.signal.ended)
-            return last.signal == plain and not plain.ended.issuperset(runner.node.inputs) and weight <= QUEUE_ROWS
-        separable = not runner.operator.key and len(last.ports) == 1
-        return separable and weight <= runner.appetite() and _apart(taken, following)
+            return last.signal == plain and not plain.ended.issuperset(task.node.inputs) and total <= QUEUE_ROWS
+        separable = not task.operator.key and len(last.ports) == 1
+        return separable and total <= task.appetite() and _apart(taken, following)
 
     def _handle(self, messages: list[Message]) -> list[Message]:
-        runner = self._runner
-        if isinstance(runner, StepTask) and runner.lists_ticks:
-            return list(map(Message, (each.signal for each in messages), runner.handle_all(messages)))
-        ports = {port: Batch.concat([each.ports[port] for each in messages]) for port in messages[0].ports}
-        result = runner.handle(Message(messages[-1].signal, ports))
-        return _by_tick(messages, result) if isinstance(runner, StepTask) else [Message(messages[-1].signal, result)]
+        task = self._task
+        if isinstance(task, StepTask) and task.lists_ticks:
+            return list(map(Message, (message.signal for message in messages), task.handle_all(messages)))
+        ports = {port: Batch.concat([message.ports[port] for message in messages]) for port in messages[0].ports}
+        result = task.handle(Message(messages[-1].signal, ports))
+        return _by_tick(messages, result) if isinstance(task, StepTask) else [Message(messages[-1].signal, result)]
 
 
 def _first_received(messages: list[Message]) -> int | None:
-    return next((int(batch.received[0]) for each in messages for batch in each.ports.values() if len(batch)), None)
+    return next(
+        (int(batch.received[0]) for message in messages for batch in message.ports.values() if len(batch)), None
+    )
 
 
 def _apart(taken: list[Message], following: Message) -> bool:
@@ -118,7 +127,7 @@ def _apart(taken: list[Message], following: Message) -> bool:
     (after,) = following.ports.values()
     if not taken[-1].signal == Signal(ended=taken[-1].signal.ended) == following.signal:
         return False
-    newest = (batch.clock[-1] for each in reversed(taken) for batch in each.ports.values() if len(batch))
+    newest = (batch.clock[-1] for message in reversed(taken) for batch in message.ports.values() if len(batch))
     return not len(after) or all(after.clock[0] > clock for clock in islice(newest, 1))
 
 

@@ -231,8 +231,8 @@ def test_a_paced_replay_writes_nothing(service, sql):
 
 @pytest.mark.parametrize(("options", "kept"), [({}, [1, 3]), ({"id_field": "uid", "key": "uid"}, [0, 1, 2, 3, 4])])
 def test_a_replay_after_a_crash_leaves_a_keyed_table_as_it_would_be(sql, tmp_path, monkeypatch, options, kept):
-    monkeypatch.setattr(coordinator, "_SHORTEST_SECONDS", 3600)
-    monkeypatch.setattr(coordinator, "_LONGEST_SECONDS", 3600)
+    monkeypatch.setattr(coordinator, "SHORTEST_SECONDS", 3600)
+    monkeypatch.setattr(coordinator, "LONGEST_SECONDS", 3600)
     lots = [[fix(0, id="b"), fix(5, id="b", n=1)], [fix(5, n=2), fix(5, n=3), fix(1, n=4)], []]
     for lot in lots:
         service = gs.Service("replayed", state=tmp_path / "state")
@@ -259,8 +259,8 @@ def run_with_state(output, state, records, *, crashes, change=lambda flow: flow,
 
 @pytest.fixture
 def no_periodic_checkpoints(monkeypatch):
-    monkeypatch.setattr(coordinator, "_SHORTEST_SECONDS", 3600)
-    monkeypatch.setattr(coordinator, "_LONGEST_SECONDS", 3600)
+    monkeypatch.setattr(coordinator, "SHORTEST_SECONDS", 3600)
+    monkeypatch.setattr(coordinator, "LONGEST_SECONDS", 3600)
 
 
 @pytest.mark.parametrize("options", [{}, {"id_field": "uid"}])

@@ -73,8 +73,8 @@ def test_a_second_service_is_refused_live_or_finite(service, folder, name, defin
 @STATES
 def test_single_events_share_their_writes_to_a_gzipped_file(monkeypatch, state):
     monkeypatch.setattr(file_output, "_SECONDS_TO_GATHER", 3600)
-    monkeypatch.setattr("geostreamz.runtime.checkpoint.coordinator._SHORTEST_SECONDS", 3600)
-    monkeypatch.setattr("geostreamz.runtime.checkpoint.coordinator._LONGEST_SECONDS", 3600)
+    monkeypatch.setattr("geostreamz.runtime.checkpoint.coordinator.SHORTEST_SECONDS", 3600)
+    monkeypatch.setattr("geostreamz.runtime.checkpoint.coordinator.LONGEST_SECONDS", 3600)
     with running(to("out.csv.gz"), state=state) as service:
         for n in range(100):
             service.push("feed", fix(n, n=n))

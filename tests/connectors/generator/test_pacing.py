@@ -98,8 +98,8 @@ def test_with_no_events_it_goes_on_until_it_is_stopped(service):
 def test_time_in_a_pause_is_not_made_up_for(paced, service, monkeypatch):
     paced.start(rate=10)
     paced.expect(1, 10)
-    held, hold = [], throttle.Throttle.hold
-    monkeypatch.setattr(throttle.Throttle, "hold", lambda self: held.append(hold(self)))
+    held, hold = [], throttle.RateLimit.hold
+    monkeypatch.setattr(throttle.RateLimit, "hold", lambda self: held.append(hold(self)))
     service.pause()
     until(lambda: held)  # the fake clock must not leap before the pause has taken effect
     paced.now = 100

@@ -77,7 +77,7 @@ def fences_of(service):
 
 def main():
     archive = Path(__file__).with_name(f"format-{VERSION}").absolute()
-    coordinator._SHORTEST_SECONDS = 3600
+    coordinator.SHORTEST_SECONDS = 3600
     os.environ["STORED_HOOK"] = f"http://127.0.0.1:{free_port()}/"  # which is down
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         Path("left").mkdir()

@@ -1,344 +1,258 @@
-"""A live input of a service with a state folder. What it receives goes to the disk, and from there to the steps."""
+"""The thread that writes a live input's journal."""
 
 import errno
 import json
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from functools import partial
-from itertools import groupby, pairwise
-from operator import itemgetter
-from typing import Any
+from dataclasses import replace
+from itertools import groupby
+from queue import Empty, SimpleQueue
+from typing import Any, Literal, NamedTuple, Protocol
 
-import pyarrow as pa
-
-from geostreamz.contracts.sampler import done
 from geostreamz.contracts.sizes import in_bytes
-from geostreamz.contracts.step import InputStatus
-from geostreamz.events.definition import UNKNOWN
+from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.barrier import CheckpointBarrier
-from geostreamz.runtime.identity import position_digest, source_digest
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.plan import PhysicalNode
-from geostreamz.runtime.sources.arrivals import Arrivals
+from geostreamz.runtime.sources.arrivals import Arrival, type_arrivals
 from geostreamz.runtime.sources.live.journal_reader import JournalReader
 from geostreamz.runtime.sources.live.journals import Journal
-from geostreamz.runtime.sources.live.live_source import Arrival, LiveSource
-from geostreamz.runtime.sources.live.pending_acks import PendingAcks
-from geostreamz.runtime.sources.live.posts import Post, PostPacker, Stored, as_ledgers
-from geostreamz.runtime.sources.stamping import StampedRecords, no_records
-from geostreamz.runtime.ticks import Ports
 from geostreamz.storage.entries import Entry
 from geostreamz.storage.folder import StateFolder
 from geostreamz.storage.log import SEGMENT_BYTES, Log, LogOffset
-from geostreamz.storage.record_table import (
-    clocks_of,
-    definition_from,
-    definition_metadata,
-    from_record_table,
-    refitted,
-    to_record_table,
-)
+from geostreamz.storage.record_table import definition_metadata, to_record_table
 
 _RETRY_SECONDS = 0.1
-_Draft = tuple[Entry, Stored | None]
+_SECONDS_FOR_A_SECOND_SENDER = 0.005
 
 
-class JournalFeed(LiveSource):
-    """A thread of its own stores all that has come since its last write, with one ``fsync``."""
+class JournalOptions(NamedTuple):
+    """The options of an input that its journal goes by."""
 
-    durable = True
+    source: str
+    """The digest of those that choose its records."""
+    limit: str | int
+    is_declared: bool
+    """Whether it was given a definition. One that is inferred is stored with each entry."""
 
-    def __init__(
-        self,
-        node: PhysicalNode,
-        meter: Meter,
-        arrivals: Arrivals,
-        batch_rows: int,
-        state: StateFolder,
-        journal: Journal,
-    ) -> None:
-        self.journal, self._state = journal, state
-        saved = journal.saved
-        self._log = Log(journal.folder, after=LogOffset(*saved["place"]))
-        super().__init__(node, meter, arrivals, batch_rows)
-        self.clock, self.seq = saved["clock"], saved["seq"]
-        self.definition = self.definition or (journal.inferred and definition_from(journal.inferred))
-        source, position = journal.position or (None, "")
-        holds = source in (self._position_digest, self._source_digest)  # format 1 has the second
-        self.position = self._position_stored = json.loads(position) if holds else None
-        self._playhead = JournalReader(journal.folder, saved, batch_rows)
-        self._playhead.end = self._log.end
-        self._rows_stored = journal.rows
-        self._marks: list[dict[str, Any]] = []
-        self._positions: dict[int, Any] = {}  # where the source stood after each arrival that waits, by its stamp
-        self._promises = PendingAcks(arrivals.lock)
-        self._packer = PostPacker()
-        self._in_hand: int | None = None  # the first stamp of what is being stored
-        self._blocked_since: int | None = None
-        self._is_down = journal.is_down
-        self._stirred = threading.Event()
-        if journal.stopped_at:
-            self._marks.append({"kind": "lost", "first": journal.stopped_at, "last": journal.started_at})
-            self._stirred.set()
-        self._thread = threading.Thread(target=self._keep, name=f"geostreamz journal: {node.name}", daemon=True)
+
+Phase = Literal["open", "closing", "closed"]
+Command = list[Arrival] | Future[None] | JournalOptions | LogOffset | Phase
+"""Arrivals to write together, an acknowledgement to give once all before it are written, new options, the offset
+before which nothing is needed, or the phase of the input. While it is closing, a write that fails is not tried again.
+"""
+
+
+class JournaledSource(Protocol):
+    """The source that a journal belongs to, as the journal's thread may call it."""
+
+    meter: Meter
+    definition: Definition | None
+
+    def infer(self, arrivals: Sequence[Arrival], *, hurry: bool) -> bool:
+        """Settle the definition, if there is none. Return False if more records should come first."""
+
+    def is_behind(self) -> bool:
+        """Tell whether a batch or more is stored and not yet taken."""
+
+    def note_written(self, arrivals: Sequence[Arrival] | None, *, kept: bool) -> None:
+        """Note that the oldest arrivals, or with None all, are stored or are lost. After a loss it takes no more."""
+
+    def block(self) -> None:
+        """Take no more records, and stop the clock."""
+
+    def unblock(self) -> bool:
+        """Go on, unless arrivals are still on their way. Tell whether it does."""
+
+
+class JournalWriter:
+    """The writing end of a journal. Its own thread owns all of it, and other threads `send` it commands.
+
+    It stores all that has come since its last write with one ``fsync``.
+    """
+
+    def __init__(self, source: JournaledSource, state: StateFolder, journal: Journal) -> None:
+        self._source, self._state, start = source, state, LogOffset(*journal.saved["place"])
+        self._log = Log(journal.folder, after=start)
+        self.reader = JournalReader(journal.folder, start, self._log.end, journal.saved["reached"])
+        self._commands: SimpleQueue[Command] = SimpleQueue()
+        self._options = JournalOptions("", SEGMENT_BYTES, True)
+        self._phase: Phase = "open"
+        self._waiting: list[Arrival] = []
+        self._acks: list[Future[None]] = []
+        self._error: OSError | None = None
+        self._is_blocked = self._had_several_senders = False
+        self._reading: tuple[Mapping[str, Any], Definition, str] | None = None  # of the last post
+        self._thread = threading.Thread(target=self._serve, name=f"geostreamz journal: {journal.input}", daemon=True)
         self._thread.start()
-
-    def go_on_as(self, node: PhysicalNode) -> None:
-        super().go_on_as(node)
-        self._declared, self._most_bytes = node.carried is not None, in_bytes(self.source.journal_limit)
-        self._source_digest, self._position_digest = source_digest(self.source), position_digest(self.source)
-        self._log.segment_bytes = min(SEGMENT_BYTES, self._most_bytes // 8)
 
     @property
     def wants_room(self) -> bool:
-        """Whether a checkpoint should come soon, since only that frees its disk."""
-        return self._log.size > self._most_bytes // 2 or self._blocked_since is not None
+        """Whether a checkpoint should come soon, since only that frees its disk. Any thread may ask."""
+        return self._log.size > in_bytes(self._options.limit) // 2 or self._is_blocked
 
-    def has_room(self) -> bool:
-        return self._closing or (super().has_room() and self._blocked_since is None)
+    def send(self, command: Command) -> None:
+        """Have the journal's thread carry out a command, after all that were sent before."""
+        self._commands.put(command)
 
-    def down(self, reason: str, *, stalled: bool = False) -> None:
-        self._set_down(True)
-        self.meter.link_down(reason, stalled=stalled)
-
-    def up(self) -> None:
-        self._set_down(False)
-        self.meter.link_up()
-
-    def kept(self) -> "Future[None]":
-        with self._arrivals.lock:
-            if self._closed:
-                refused: Future[None] = Future()
-                refused.set_exception(OSError("the input has stopped."))
-                return refused
-            if self._first_unstored() is None and self.position is self._position_stored:
-                return done()
-            self._stirred.set()
-            return self._promises.add()
-
-    def limit(self, now: int, *, hurry: bool) -> int:
-        if hurry and self._blocked_since and self._blocked_since < now and self._first_unstored() is None:
-            self._mark("lost", self._blocked_since + 1)  # or inputs that it is merged with could not pass
-        unstored = self._first_unstored()
-        return self._playhead.limit(min(now, self._blocked_since or now, unstored - 1 if unstored else now))
-
-    def has_records_before(self, stamp: int) -> bool:
-        first = self._playhead.first_stamp()
-        return first is not None and first <= stamp
-
-    def owes_before(self, stamp: int) -> bool:
-        with self._arrivals.lock:
-            unstored = self._first_unstored()
-        return (unstored is not None and unstored <= stamp) or self.has_records_before(stamp)
-
-    def take(self, cut: int, *, source: int) -> tuple[Ports, InputStatus | None]:
-        began, before = time.perf_counter(), self.clock
-        records, end, health = self._playhead.take(min(cut, self._blocked_since or cut), before)
-        self.meter.clock = self.clock = end
-        news = health and InputStatus(self.meter.logical.name, source, *health)
-        definition = self.definition or UNKNOWN
-        if not records:
-            self.meter.oldest = self._playhead.first_stamp()
-            return no_records(definition, end), news
-        fitting = [refitted(each, definition) for each in as_ledgers(records)]
-        record_table = fitting[0] if len(fitting) == 1 else pa.concat_batches(fitting)
-        parsed, received = from_record_table(record_table, definition, self.seq + 1)
-        stamped = StampedRecords(parsed, definition, clock=before, received=received, heard=clocks_of(record_table))
-        with self._arrivals.lock:
-            self._rows_stored -= len(parsed)
-            self.meter.queued = self._rows_stored + self._waiting_rows
-        self.meter.oldest = self._playhead.first_stamp()
-        self.meter.record({}, time.perf_counter() - began)
-        ports = stamped.take(
-            len(parsed), source=source, seq=self.seq, end=end, meter=self.meter, recorder=self.recorder
-        )
-        self.seq += len(parsed)
-        return ports, news
-
-    def save(self, barrier: CheckpointBarrier) -> dict[str, Any]:
-        """Return its part of a checkpoint, which frees the disk before its place."""
-        playhead = self._playhead.save()
-        barrier.after_commit += [partial(self._log.trim, playhead["place"]), self._stirred.set]
-        inferred = None if self._declared or self.definition is None else definition_metadata(self.definition)
-        return {"journal": self.journal.name, "clock": self.clock, "seq": self.seq, "inferred": inferred, **playhead}
+    def trim(self, before: LogOffset) -> None:
+        """Free the disk before an offset, even if the journal is closed."""
+        self.send(before) if self._thread.is_alive() else self._log.trim(before)
 
     def close(self) -> None:
-        super().close()
-        self._stirred.set()
+        """Write all that was sent, and end the thread."""
+        self.send("closed")
         self._thread.join()
 
-    def _note_arrival(self) -> None:
-        if self._waiting and self.position is not None:
-            self._positions[self._waiting[-1].stamp] = self.position
-        if self._blocked_since and self._waiting:  # these were on their way, and must be let through
-            self._blocked_since = max(self._blocked_since, self._waiting[-1].stamp)
-        self.meter.queued = self._rows_stored + self._waiting_rows
-        self._stirred.set()
+    def _serve(self) -> None:
+        try:
+            while self._phase != "closed" or self._waiting or self._acks:
+                is_idle = not (self._waiting or self._acks)
+                is_waiting = self._is_blocked if is_idle else self._source.definition is None
+                self._receive(_RETRY_SECONDS if is_waiting else None if is_idle else 0)
+                # Busy senders share a write in pairs, or more: with all in one, the input would idle meanwhile.
+                deadline = time.monotonic() + _SECONDS_FOR_A_SECOND_SENDER
+                while self._had_several_senders and len(self._acks) < 2 and (left := deadline - time.monotonic()) > 0:
+                    self._receive(left)
+                if self._source.infer(self._waiting, hurry=self._phase != "open"):
+                    self._write_waiting()
+                self._judge_room()
+        except Exception as error:  # noqa: BLE001 - such as a state folder that was removed; senders must not wait
+            self._give_up(error)
 
-    def _set_down(self, down: bool) -> None:
-        if down != self._is_down:
-            with self._arrivals.lock:
-                self._is_down = down
-                self._mark("down" if down else "up")
-
-    def _mark(self, kind: str, first: int | None = None) -> None:
-        last = self._arrivals.stamp()
-        self._blocked_since = self._blocked_since and last
-        self._marks.append({"kind": kind, "first": first or last, "last": last})
-        self._stirred.set()
-
-    def _first_unstored(self) -> int | None:
-        stamps = [self._waiting[0].stamp] if self._waiting else []
-        return self._in_hand or min([*stamps, *(mark["first"] for mark in self._marks[:1])], default=None)
-
-    def _keep(self) -> None:
+    def _receive(self, seconds: float | None) -> None:
+        """Wait this long for a command, and take all that there are."""
         while True:
-            waits = self._blocked_since or (self.definition is None and self._waiting)
-            self._stirred.wait(_RETRY_SECONDS if waits else None)
-            self._promises.gather()
-            self._stirred.clear()
-            closed = self._closed
             try:
-                self._store_what_waits()
-                if not closed:
-                    self._judge_room()
-                elif self._unblock():
-                    self._store_what_waits()
-            except Exception as error:  # noqa: BLE001 - such as a state folder that was removed; senders must not wait
-                self._give_up(error)
+                command = self._commands.get(timeout=seconds)
+            except Empty:
                 return
-            if closed:
-                return
+            match command:
+                case list():
+                    self._waiting += command
+                case Future():
+                    self._acks.append(command)
+                case JournalOptions():
+                    self._options, self._log.segment_bytes = command, min(SEGMENT_BYTES, in_bytes(command.limit) // 8)
+                case LogOffset():
+                    self._log.trim(command)
+                case _:
+                    self._phase = command
+            seconds = 0
+
+    def _write_waiting(self) -> None:
+        arrivals, acks, self._waiting = self._waiting, len(self._acks), []
+        if arrivals:
+            began, is_next = time.perf_counter(), not self._source.is_behind()
+            stored = []
+            for kind, group in groupby(arrivals, lambda arrival: self._kind_of(arrival, is_next)):
+                alike = list(group)
+                shares = [alike] if kind == "records" else [[arrival] for arrival in alike]
+                stored += [self._entry(share, is_post=kind == "post") for share in shares]
+            self._source.meter.record({}, time.perf_counter() - began)
+            offsets = self._append([entry for entry, _ in stored])
+            for (_, arrival), offset in zip(stored, offsets, strict=False):
+                arrival.offset = offset
+            fresh = zip((arrival for _, arrival in stored), [*offsets[1:], self._log.end], strict=False)
+            self.reader.publish(list(fresh) if is_next and offsets else [], self._log.end)
+            self._source.note_written(arrivals, kept=not self._error)
+            if self._error and (rows := sum(arrival.rows for arrival in arrivals)):
+                reason = f"{rows:,} records, which were never acknowledged, could not be stored"
+                self._source.meter.fail(f"{reason}: {describe(self._error)}")
+        self._receive(0)
+        self._had_several_senders = len(self._acks) > 1
+        self._acknowledge(acks)
+
+    def _acknowledge(self, count: int) -> None:
+        acks, self._acks = self._acks[:count], self._acks[count:]
+        for ack in acks:
+            ack.set_exception(self._error) if self._error else ack.set_result(None)
+
+    def _kind_of(self, arrival: Arrival, is_next: bool) -> str:
+        """Return the kind of entry for an arrival. Only ``records`` in a row share one.
+
+        A large post is stored as it came, so that its sender waits for the disk and not for typing too. One that must
+        wait on the disk is typed first, since it is then smaller.
+        """
+        chunk = arrival.records
+        is_post = is_next and isinstance(chunk, RawChunk) and chunk.body and chunk.definition is self._source.definition
+        return "post" if is_post else arrival.kind
+
+    def _entry(self, arrivals: list[Arrival], *, is_post: bool) -> tuple[Entry, Arrival]:
+        """Return the entry for some arrivals, and what reading it gives."""
+        meter, definition = self._source.meter, self._source.definition
+        filled = [arrival for arrival in arrivals if arrival.rows] or arrivals[-1:]
+        stored = replace(filled[0], last=filled[-1].last, rows=sum(arrival.rows for arrival in filled), position=None)
+        metadata: dict[str, Any] = {"kind": stored.kind, "first": stored.first, "last": stored.last}
+        metadata |= {"input": meter.logical.name, "source": self._options.source}
+        if definition and not self._options.is_declared:
+            metadata["inferred"] = definition_metadata(definition)
+        # Each entry has its position, since a crash may tear off the rest.
+        if position := next((arrival.position for arrival in reversed(arrivals) if arrival.position), None):
+            metadata["position"] = stored.position = [position[0], json.dumps(position[1])]
+        if not stored.rows:
+            return Entry(metadata, {}), stored
+        if is_post:
+            chunk = stored.records
+            stored.definition = chunk.definition
+            metadata |= {"rows": stored.rows, "received": stored.received, "latest": stored.latest}
+            return Entry(
+                metadata | {"reading": self._reading_of(chunk.format, chunk.definition)}, {}, chunk.body
+            ), stored
+        records, heard, received = type_arrivals(filled, definition, 1)
+        for notice in records.notices:
+            meter.notify(notice)
+        stored.records = to_record_table(records, heard, received)
+        return Entry(metadata | {"rows": stored.rows}, {"records": stored.records}), stored
+
+    def _reading_of(self, format: Mapping[str, Any], definition: Definition) -> str:
+        if not self._reading or self._reading[:2] != (format, definition):
+            self._reading = format, definition, json.dumps([format, definition_metadata(definition)])
+        return self._reading[2]
+
+    def _append(self, entries: list[Entry]) -> list[LogOffset]:
+        """Write entries, however long that takes. If the input closes first, keep the error and return nothing."""
+        while not self._error:
+            is_last_try = self._phase != "open"
+            try:
+                return self._log.append(entries, durably=True)
+            except OSError as error:
+                if is_last_try:
+                    self._error = error
+                elif not self._log.folder.is_dir():  # waiting will not bring it back
+                    raise
+                else:
+                    self._block(f"its journal cannot be written: {describe(error)}.")
+                    time.sleep(_RETRY_SECONDS)
+                    self._receive(0)
+        return []
+
+    def _judge_room(self) -> None:
+        if self._phase != "closed" and self._log.size >= in_bytes(self._options.limit):
+            self._block(f"its journal has reached its limit of {self._options.limit}.")
+        elif self._phase != "closed" and self._state.is_nearly_full():
+            self._block("the disk of the state folder is nearly full.")
+        elif self._is_blocked and self._source.unblock():
+            self._is_blocked = False
+            self._receive(0)  # the mark of the time that was lost
+            if self._phase != "closed":
+                self._source.meter.unblock()
+
+    def _block(self, reason: str) -> None:
+        self._is_blocked = True
+        self._source.block()
+        self._source.meter.block(f"{reason} It takes no more until there is room.")
 
     def _give_up(self, error: Exception) -> None:
-        if not self.journal.folder.is_dir():
+        if not self._log.folder.is_dir():
             error = Error(
                 f"the state folder {self._state.path} has been deleted or emptied, so no more events can be kept. "
                 "Stop the service, and start it again to begin afresh."
             )
-        self.meter.fail(f"its journal cannot go on: {describe(error)}")
-        with self._arrivals.lock:
-            self._closing = self._closed = True
-            self._blocked_since = None
-            promises, self._marks, self._in_hand = self._promises.take(len(self._promises)), [], None
-            self._waiting.clear()
-            self._arrivals.lock.notify_all()
-        for promise in promises:
-            promise.set_exception(OSError(errno.EIO, describe(error)))
-
-    def _store_what_waits(self) -> None:
-        with self._arrivals.lock:
-            if not self._closing and self._waits_to_infer(self._arrivals.stamp()):
-                return
-            self._infer()
-            self._in_hand, position = self._first_unstored(), self.position
-            positions, self._positions = self._positions, {}
-            if position is not self._position_stored:
-                if not self._waiting:
-                    self._mark("records")
-                    self._in_hand = self._first_unstored()
-                positions[self._waiting[-1].stamp if self._waiting else self._marks[-1]["last"]] = position
-            taken, marks, self._marks, promised = list(self._waiting), self._marks, [], len(self._promises)
-            self._waiting.clear()
-        rows, error = sum(len(each.records) for each in taken), None
-        if taken or marks:
-            began = time.perf_counter()
-            self._remember(taken)
-            is_next = self._rows_stored < self._batch_rows
-            drafts = self._drafts(taken, marks, positions, is_next=is_next)
-            self.meter.record({}, time.perf_counter() - began)
-            error = self._store(drafts, is_next=is_next)
-        with self._arrivals.lock:
-            self._playhead.end, self._in_hand, self._position_stored = self._log.end, None, position
-            self._waiting_rows -= rows
-            self._rows_stored += 0 if error else rows
-            promises = self._promises.take(promised)
-            self._arrivals.lock.notify_all()
-        if error and rows:
-            self.meter.fail(f"{rows:,} records, which were never acknowledged, could not be stored: {describe(error)}")
-        for promise in promises:
-            promise.set_exception(error) if error else promise.set_result(None)
-        self._arrivals.wake()
-
-    def _drafts(
-        self, taken: list[Arrival], marks: list[dict[str, Any]], positions: Mapping[int, Any], *, is_next: bool
-    ) -> list[_Draft]:
-        """Return entries, with their records. Those that must wait on the disk are all typed, and so are smaller."""
-        about = {"input": self.meter.logical.name, "source": self._source_digest}
-        if not self._declared and self.definition:
-            about["inferred"] = definition_metadata(self.definition)
-        stamped: list[tuple[int, Any]] = [(each["first"], (Entry(each, {}), None)) for each in marks]
-        stamped += [(each.stamp, (is_next and self._as_it_came(each)) or each) for each in taken]
-        drafts: list[_Draft] = []
-        for kind, run in groupby(map(itemgetter(1), sorted(stamped, key=itemgetter(0))), type):
-            alike = list(run)
-            drafts += [self._as_ledger(alike)] if kind is Arrival else alike
-        stored = self._position_stored
-        for entry, _ in drafts:  # each has its position, since a crash may tear off the rest
-            entry.metadata.update(about)
-            if (position := positions.get(entry.metadata["last"], stored)) is not stored:
-                entry.metadata["position"], stored = [self._position_digest, json.dumps(position)], position
-        return drafts
-
-    def _as_it_came(self, arrival: Arrival) -> _Draft | None:
-        stamp, received, chunk, _ = arrival
-        if not (
-            isinstance(chunk, RawChunk) and chunk.body and chunk.definition and chunk.definition is self.definition
-        ):
-            return None
-        post = Post(chunk.body, chunk.format, chunk.definition, stamp, received, self._latest(chunk, received), chunk)
-        return self._packer.entry(post, len(chunk)), post
-
-    def _as_ledger(self, arrivals: list[Arrival]) -> _Draft:
-        parsed, heard, received = self._typed(arrivals, 1)
-        for notice in parsed.notices:
-            self.meter.notify(notice)
-        metadata = {"kind": "records", "first": arrivals[0].stamp, "last": arrivals[-1].stamp, "rows": len(parsed)}
-        record_table = to_record_table(parsed, heard, received)
-        return Entry(metadata, {"records": record_table}), record_table
-
-    def _store(self, drafts: list[_Draft], *, is_next: bool) -> OSError | None:
-        """Write entries, however long that takes. Return the error only if the input stops first."""
-        while True:
-            closing = self._closing
-            try:
-                places = self._log.append([entry for entry, _ in drafts], durably=True)
-            except OSError as error:
-                if closing:
-                    return error
-                if not self.journal.folder.is_dir():  # waiting will not bring it back
-                    raise
-                self._block(f"its journal cannot be written: {describe(error)}.")
-                time.sleep(_RETRY_SECONDS)
-            else:
-                break
-        if is_next:
-            for (entry, records), span in zip(drafts, pairwise([*places, self._log.end]), strict=False):
-                self._playhead.offer(entry.metadata, records, *span)
-        return None
-
-    def _judge_room(self) -> None:
-        if self._log.size >= self._most_bytes:
-            self._block(f"its journal has reached its limit of {self.source.journal_limit}.")
-        elif self._state.is_nearly_full():
-            self._block("the disk of the state folder is nearly full.")
-        elif self._unblock():
-            self.meter.unblock()
-
-    def _unblock(self) -> bool:
-        with self._arrivals.lock:
-            if not self._blocked_since or self._first_unstored() is not None:
-                return False
-            self._mark("lost", self._blocked_since + 1)
-            self._blocked_since = None
-            self._arrivals.lock.notify_all()
-            return True
-
-    def _block(self, reason: str) -> None:
-        with self._arrivals.lock:
-            self._blocked_since = self._blocked_since or self._arrivals.stamp()
-        self.meter.block(f"{reason} It takes no more until there is room.")
+        self._source.meter.fail(f"its journal cannot go on: {describe(error)}")
+        self._source.note_written(None, kept=False)
+        self._error, self._is_blocked = OSError(errno.EIO, describe(error)), False
+        self._receive(0)
+        self._acknowledge(len(self._acks))

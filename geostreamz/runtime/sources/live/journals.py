@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from geostreamz.events.batch import NO_TIME
-from geostreamz.runtime.sources.live.journal_reader import JournalReader
 from geostreamz.storage.entries import Entry, whole
 from geostreamz.storage.files import sync
 from geostreamz.storage.log import Log, LogOffset, read_log
@@ -19,7 +18,7 @@ from geostreamz.storage.record_table import clocks_of, with_clocks
 
 @dataclass
 class Journal:
-    """The journal of one live input."""
+    """The journal of one live input, as it was found on the disk."""
 
     folder: Path
     saved: dict[str, Any]
@@ -43,8 +42,13 @@ class Journal:
     @classmethod
     def new(cls, state: Path, name: str | None = None) -> "Journal":
         """Return one that no checkpoint has been taken of."""
-        saved = {**JournalReader.at_start(), "clock": NO_TIME, "seq": 0, "inferred": None}
-        return cls(state / "journals" / (name or uuid.uuid4().hex), saved)
+        return cls(state / "journals" / (name or uuid.uuid4().hex), cls.unused())
+
+    @staticmethod
+    def unused() -> dict[str, Any]:
+        """Return what a source's part of a checkpoint would be before its first record."""
+        unset = dict.fromkeys(("position", "down_since", "inferred"))
+        return {"place": LogOffset(), "reached": 0, "clock": NO_TIME, "seq": 0, **unset}
 
     @property
     def name(self) -> str:

@@ -1,114 +1,120 @@
-"""A live input in a run: what it has received and not yet handed on."""
+"""The source of a live input: what it has received and not yet handed on."""
 
-from abc import ABC, abstractmethod
+import json
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.input import LiveInput
 from geostreamz.contracts.sampler import as_records, done
 from geostreamz.contracts.step import InputStatus
-from geostreamz.events.batch import NO_TIME, Integers
-from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import RawChunk, Records, TypedRecords
+from geostreamz.events.batch import NO_TIME
+from geostreamz.events.definition import UNKNOWN, Definition
+from geostreamz.formats.decode.chunks import RawChunk, Records
 from geostreamz.formats.inference import infer_definition
-from geostreamz.formats.messages import LongMessage, may_need_sorting, parse_arrivals
+from geostreamz.formats.messages import LongMessage, may_need_sorting
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.barrier import CheckpointBarrier
+from geostreamz.runtime.identity import position_digest, source_digest
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS
-from geostreamz.runtime.sources.arrivals import Arrivals
+from geostreamz.runtime.sources.arrivals import Arrival, ArrivalClock, ArrivalKind, type_arrivals
+from geostreamz.runtime.sources.live.journal_writer import JournalOptions, JournalWriter
+from geostreamz.runtime.sources.live.journals import Journal
+from geostreamz.runtime.sources.recorder import Recorder
+from geostreamz.runtime.sources.stamping import hand_on, no_records, stamps_of
 from geostreamz.runtime.ticks import Ports
-
-if TYPE_CHECKING:
-    from geostreamz.runtime.sources.recorder import Recorder
+from geostreamz.storage.folder import StateFolder
+from geostreamz.storage.record_table import (
+    clocks_of,
+    definition_from,
+    definition_metadata,
+    from_record_table,
+    refitted,
+    to_record_table,
+)
 
 _ENOUGH_TO_INFER = 1_000
 _WAIT_TO_INFER = 1_000_000  # microseconds
 _ANY_TIME = 2**63 - 1
 
 
-class Arrival(NamedTuple):
-    """Records that came together."""
+class LiveSource:
+    """The source of a live input, and its `SourceContext`. It outlives edits that leave the input's records alone.
 
-    stamp: int
-    """Its place in the order of arrivals, and its clock."""
-    received: int
-    records: Records
-    part_of: tuple[LongMessage, int] | None = None
-    """If they are cut from a long message: that, and where in it they begin."""
+    Arrivals wait in its inbox until the run's loop reads them ahead. With a journal they leave the inbox once they are
+    on the disk, and the loop reads them from there. Any thread may use the inbox, under the lock of the
+    `ArrivalClock`. The loop owns all that has been read ahead.
+    """
 
-    def to_type(self, definition: Definition | None) -> Records:
-        """Return its records or, of a long message, those that stand in their place once that is sorted."""
-        if not self.part_of:
-            return self.records
-        message, start = self.part_of
-        part = message.part(start, start + len(self.records), definition)
-        return self.records if part is None else part
-
-
-class LiveSource(ABC):
-    """The `SourceContext` of a live input. It outlives edits that leave its source alone."""
-
-    sampling = False
-    durable = False
+    sampling = ended = False
     remote_reader: Any = None
+    recorder: Recorder | None = None
 
-    def __init__(self, node: PhysicalNode, meter: Meter, arrivals: Arrivals, batch_rows: int) -> None:
-        self.meter = meter
-        self.clock = NO_TIME
-        self.seq = 0
-        self.ended = False
-        self.position: Any = None
-        self.definition: Definition | None = None
-        self.recorder: Recorder | None = None
+    def __init__(
+        self,
+        node: PhysicalNode,
+        meter: Meter,
+        arrivals: ArrivalClock,
+        batch_rows: int,
+        state: StateFolder | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        self.meter, self.journal, self.durable = meter, journal, journal is not None
         self._arrivals, self._batch_rows = arrivals, batch_rows
-        self._waiting: deque[Arrival] = deque()
-        self._waiting_rows = self._remembered = 0
-        self._closing = self._closed = False
-        self.go_on_as(node)
         self._stop: Callable[[], None] | None = None
+        # The inbox.
+        self._inbox: deque[Arrival] = deque()
+        self._rows_in_memory = self._remembered = 0
+        self._rows_stored = journal.rows if journal else 0
+        self._is_down = bool(journal and journal.is_down)
+        self._blocked_since: int | None = None
+        self._is_closing = self._is_closed = False
+        # What has been read ahead, and how far it has been handed on.
+        saved = journal.saved if journal else Journal.unused()
+        self._ahead: deque[Arrival] = deque()
+        self._rows_ahead = 0
+        self.clock: int = saved["clock"]
+        self.seq: int = saved["seq"]
+        self._reached: int = saved["reached"]
+        self._down_since: int | None = saved["down_since"]
+        self._position_passed = saved["position"]
+        self.definition: Definition | None = definition_from(journal.inferred) if journal and journal.inferred else None
+        self._writer = JournalWriter(self, state, journal) if state and journal else None
+        self.go_on_as(node)
+        digest, position = (journal and journal.position) or (None, "")
+        holds = digest in (self._position_digest, source_digest(self.source))  # format 1 has the second
+        self.position: Any = json.loads(position) if holds else None
+        if journal and journal.stopped_at:
+            self.discount(journal.stopped_at, journal.started_at)
 
-    @abstractmethod
-    def down(self, reason: str, *, stalled: bool = False) -> None:
-        """Stop the clock."""
+    def can_serve(self, node: PhysicalNode) -> bool:
+        """Tell whether that input gives the same records."""
+        element = node.logical.element
+        return not self._is_closed and isinstance(element, LiveInput) and element.has_source_of(self.source)
 
-    @abstractmethod
-    def up(self) -> None:
-        """Let the clock go on, and have the time that it stood discounted."""
-
-    @abstractmethod
-    def limit(self, now: int, *, hurry: bool) -> int:
-        """Return the stamp up to which this feed can give one tick. Hold the lock of `Arrivals`."""
-
-    @abstractmethod
-    def has_records_before(self, stamp: int) -> bool:
-        """Tell whether something that arrived by then can be taken."""
-
-    @abstractmethod
-    def take(self, cut: int, *, source: int) -> tuple[Ports, InputStatus | None]:
-        """Hand on what arrived up to the stamp `cut`. Also return what steps have yet to hear of its health."""
-
-    @abstractmethod
-    def _note_arrival(self) -> None:
-        """Tell whoever takes records from the queue. The lock is held."""
-
-    def save(self, barrier: CheckpointBarrier) -> dict[str, Any]:
-        """Return its part of a checkpoint."""
-        raise NotImplementedError
-
-    def owes_before(self, stamp: int) -> bool:
-        """Tell whether something that arrived by then has yet to be taken, now or later."""
-        return self.has_records_before(stamp)
+    def go_on_as(self, node: PhysicalNode) -> None:
+        """Go on listening under new options, or a new definition."""
+        assert isinstance(node.logical.element, LiveInput)
+        self.source: LiveInput = node.logical.element
+        self.definition, self._is_declared = node.carried or self.definition, node.carried is not None
+        self._most_ahead, self._position_digest = microseconds(self.source.max_ahead), position_digest(self.source)
+        if self._writer:
+            self._writer.send(JournalOptions(source_digest(self.source), self.source.journal_limit, self._is_declared))
 
     def listen(self) -> None:
-        """Begin to receive. This may take a while, and raises if the source cannot be had."""
+        """Begin to receive. This may take a while, and raises if the other system cannot be had."""
         self._stop = self.source.listen(self)
 
     def listen_again(self) -> None:
@@ -119,110 +125,296 @@ class LiveSource(ABC):
             self.meter.fail(describe(error))
 
     def stop_listening(self) -> None:
-        """Let go of the source. What it has in hand is queued, however full the queue is."""
+        """Let go of the other system. What the connector has in hand is queued, however full the inbox is."""
         stop, self._stop = self._stop, None
         if stop:
             stop()
 
-    def can_serve(self, node: PhysicalNode) -> bool:
-        """Tell whether that input listens to the same source."""
-        element = node.logical.element
-        return not self._closed and isinstance(element, LiveInput) and element.has_source_of(self.source)
-
-    def go_on_as(self, node: PhysicalNode) -> None:
-        """Go on listening under new options, or a new definition."""
-        assert isinstance(node.logical.element, LiveInput)
-        self.source: LiveInput = node.logical.element
-        self._most_ahead = microseconds(self.source.max_ahead)
-        self.definition = node.carried or self.definition
-
-    def has_room(self) -> bool:
-        """Tell whether the queue can take more."""
-        return self._waiting_rows < QUEUE_ROWS or self._closing
-
-    def notify(self, text: str) -> None:
-        """Tell the user something, once."""
-        self.meter.notify(text)
-
-    def put(self, records: Records, *, wait: bool = True) -> None:
-        """Queue records, and perhaps wait while too many are queued."""
-        if self.offer(records, wait=wait) < len(records):
-            self.meter.notify("records came after the input had stopped, and were not taken.")
-
-    def put_all(self, chunks: Sequence[Records], position: Any) -> None:
-        """Queue records at once, with where the source goes on."""
-        with self._arrivals.lock:
-            for chunk in chunks:
-                self.put(chunk, wait=False)
-            self.position = position
-            self._note_arrival()
-
-    def kept(self) -> "Future[None]":
-        """Return what is done once all that was queued is as safe as it will ever be."""
-        return done()
-
-    def offer(self, records: Records, *, wait: bool = True) -> int:
-        """Do as `put`, and return how many were taken before the input stopped."""
-        sliceable = records.iloc if isinstance(records, pd.DataFrame) else records
-        message = None
-        if len(records) > self._batch_rows and may_need_sorting(records, self.definition):
-            now = self._arrivals.stamp()
-            message = LongMessage(records, now, self._latest(records, now))
-            if wait:  # this thread can spare the time, and the one that runs the steps cannot
-                message.part(0, 0, self.definition)
-        for start in range(0, len(records), self._batch_rows):
-            part = sliceable[start : start + self._batch_rows]
-            with self._arrivals.lock:
-                self._arrivals.lock.wait_for(lambda: not wait or self.has_room())
-                if self._closed:
-                    return start
-                stamp = self._arrivals.stamp()
-                self._waiting.append(Arrival(stamp, stamp, part, (message, start) if message else None))
-                self._waiting_rows += len(part)
-                self._note_arrival()
-        return len(records)
-
     def close(self) -> None:
         """Stop listening. What is queued can still be taken."""
         with self._arrivals.lock:
-            self._closing = True
+            self._is_closing = True
             self._arrivals.lock.notify_all()
+        if self._writer:
+            self._writer.send("closing")
         self.stop_listening()
-        self._closed = True
+        with self._arrivals.lock:
+            self._is_closed = True
+        if self._writer:
+            self._writer.close()
 
-    def _waits_to_infer(self, now: int) -> bool:
-        unknown = self.definition is None and bool(self._waiting)
-        return unknown and self._waiting_rows < _ENOUGH_TO_INFER and now - self._waiting[0].stamp < _WAIT_TO_INFER
+    # What connectors call, from any thread. `SourceContext` describes it.
 
-    def _infer(self) -> None:
-        """Settle the definition from what is queued, if there is none. Hold the lock."""
-        if self.definition or not self._waiting:
-            return
-        first = self._waiting[0].records
-        lists = (each.records for each in self._waiting if not isinstance(each.records, pd.DataFrame))
-        sample = first if isinstance(first, pd.DataFrame) else as_records(list(lists))
+    def has_room(self) -> bool:
+        return self._is_closing or (self._rows_in_memory < QUEUE_ROWS and self._blocked_since is None)
+
+    def notify(self, text: str) -> None:
+        self.meter.notify(text)
+
+    def put(self, records: Records, *, wait: bool = True) -> None:
+        if self.offer(records, wait=wait) < len(records):
+            self.meter.notify("records came after the input had stopped, and were not taken.")
+
+    def offer(self, records: Records, *, wait: bool = True) -> int:
+        """Do as `put`, and return how many were taken before the input stopped."""
+        taken = 0
+        for arrival in self._cut(records, sort_now=wait):
+            with self._arrivals.lock:
+                self._arrivals.lock.wait_for(lambda: not wait or self.has_room())
+                if self._is_closed:
+                    break
+                self._receive([arrival])
+            taken += arrival.rows
+        return taken
+
+    def put_all(self, chunks: Sequence[Records], position: Any) -> None:
+        arrivals = [arrival for chunk in chunks for arrival in self._cut(chunk, sort_now=False)]
+        with self._arrivals.lock:
+            if self._writer and position is not self.position:
+                arrivals = arrivals or [Arrival("records")]
+                arrivals[-1].position = self._position_digest, position
+            if not self._is_closed:
+                self.position = position
+                self._receive(arrivals)
+            elif any(map(len, chunks)):
+                self.meter.notify("records came after the input had stopped, and were not taken.")
+
+    def kept(self) -> "Future[None]":
+        with self._arrivals.lock:
+            if not self._writer or not (self._inbox or self._is_closed):
+                return done()
+            (ack := Future[None]()).set_running_or_notify_cancel()  # so that its holder cannot cancel it
+            ack.set_exception(OSError("the input has stopped.")) if self._is_closed else self._writer.send(ack)
+            return ack
+
+    def down(self, reason: str, *, stalled: bool = False) -> None:
+        self._set_down(True)
+        self.meter.link_down(reason, stalled=stalled)
+
+    def up(self) -> None:
+        self._set_down(False)
+        self.meter.link_up()
+
+    def discount(self, first: int, last: int = 0) -> None:
+        """Have the time from the stamp `first` to `last`, or to now, count as no track's silence."""
+        self._mark("lost", first, last)
+
+    def _cut(self, records: Records, *, sort_now: bool) -> Iterator[Arrival]:
+        """Yield records in parts of a batch at most, which are yet to be stamped."""
+        sliceable, message = records.iloc if isinstance(records, pd.DataFrame) else records, None
+        if len(records) > self._batch_rows and may_need_sorting(records, self.definition):
+            now = self._arrivals.stamp()
+            message = LongMessage(records, now, self._latest(records, now))
+            if sort_now:  # this thread can spare the time, and the one that runs the steps cannot
+                message.part(0, 0, self.definition)
+        for start in range(0, len(records), self._batch_rows):
+            part = sliceable[start : start + self._batch_rows]
+            yield Arrival("records", rows=len(part), records=part, part_of=(message, start) if message else None)
+
+    def _latest(self, records: Any, received: int) -> int:
+        return _ANY_TIME if isinstance(records, RawChunk) and records.made else received + self._most_ahead
+
+    def _set_down(self, down: bool) -> None:
+        if down != self._is_down:
+            self._is_down = down
+            self._mark("down" if down else "up")
+
+    def _mark(self, kind: ArrivalKind, first: int = 0, last: int = 0) -> None:
+        with self._arrivals.lock:
+            self._receive([Arrival(kind, first, last)])
+
+    def _receive(self, arrivals: list[Arrival]) -> None:
+        """Stamp arrivals, and put them in the inbox. Hold the lock."""
+        for arrival in arrivals:
+            arrival.received = arrival.last = arrival.last or self._arrivals.stamp(after=arrival.first)
+            arrival.first, arrival.latest = arrival.first or arrival.last, self._latest(arrival.records, arrival.last)
+            self._blocked_since = self._blocked_since and arrival.last  # it was on its way, and must be let through
+            if arrival.rows:
+                self._rows_in_memory += arrival.rows
+                self._remember(arrival)
+                self.meter.oldest = self.meter.oldest or arrival.received
+        self._inbox += arrivals
+        self.meter.queued = self._rows_in_memory + self._rows_stored
+        self._writer.send(arrivals) if self._writer else self._arrivals.wake()
+
+    def _remember(self, arrival: Arrival) -> None:
+        """Keep the newest records as they came, for previews."""
+        kept, self._remembered = self.meter.received, self._remembered + arrival.rows
+        kept.append(arrival.records)
+        while self._remembered - len(kept[0]) >= _ENOUGH_TO_INFER:
+            self._remembered -= len(kept.popleft())
+
+    # What the journal's thread calls. `JournaledSource` describes it.
+
+    def infer(self, arrivals: Sequence[Arrival], *, hurry: bool) -> bool:
+        filled = [] if self.definition else [arrival for arrival in arrivals if arrival.rows]
+        if not filled:
+            return True
+        is_early = self._arrivals.stamp() - filled[0].first < _WAIT_TO_INFER
+        if not hurry and is_early and sum(arrival.rows for arrival in filled) < _ENOUGH_TO_INFER:
+            return False
+        lists = [arrival.records for arrival in filled if not isinstance(arrival.records, pd.DataFrame)]
+        sample = filled[0].records if isinstance(filled[0].records, pd.DataFrame) else as_records(lists)
         try:
             self.definition = infer_definition(sample, name=self.meter.logical.name)
         except Error as error:
             self.meter.notify(f"no definition can be inferred yet: {error}")
+        return True
 
-    def _typed(self, taken: Sequence[Arrival], first: int) -> tuple[TypedRecords, Integers, Integers]:
-        """Return the records, the stamp of each, and when each was received."""
-        definition, receipts = self.definition, [each.received for each in taken]
-        arrivals = [(each.to_type(definition), self._latest(each.records, each.received)) for each in taken]
-        parsed, sizes = parse_arrivals(arrivals, definition, first, receipts)
-        heard, received = np.repeat([[each.stamp for each in taken], receipts], sizes, axis=1)
-        return parsed, heard, received
+    def is_behind(self) -> bool:
+        return self._rows_stored >= self._batch_rows
 
-    def _latest(self, records: Records, received: int) -> int:
-        """Return the latest time that they may hold."""
-        return _ANY_TIME if isinstance(records, RawChunk) and records.made else received + self._most_ahead
+    def note_written(self, arrivals: Sequence[Arrival] | None, *, kept: bool) -> None:
+        with self._arrivals.lock:
+            rows = sum(self._inbox.popleft().rows for _ in range(len(self._inbox if arrivals is None else arrivals)))
+            self._rows_in_memory, self._rows_stored = self._rows_in_memory - rows, self._rows_stored + rows * kept
+            if not kept:
+                self._is_closing = self._is_closed = True
+                self._blocked_since = None
+            self._arrivals.lock.notify_all()
+        self._arrivals.wake()
 
-    def _remember(self, taken: Sequence[Arrival]) -> None:
-        """Keep the newest records as they came, for previews."""
-        kept = self.meter.received
-        for arrival in taken[-_ENOUGH_TO_INFER:]:
-            kept.append(arrival.records)
-            self._remembered += len(arrival.records)
-            while self._remembered - len(kept[0]) >= _ENOUGH_TO_INFER:
-                self._remembered -= len(kept.popleft())
+    def block(self) -> None:
+        with self._arrivals.lock:
+            self._blocked_since = self._blocked_since or self._arrivals.stamp()
+
+    def unblock(self) -> bool:
+        with self._arrivals.lock:
+            if self._blocked_since and not self._inbox:
+                self.discount(self._blocked_since + 1)
+                self._blocked_since = None
+                self._arrivals.lock.notify_all()
+            return not self._blocked_since
+
+    # What the run's loop calls.
+
+    @property
+    def wants_room(self) -> bool:
+        """Whether a checkpoint should come soon, since only that frees its journal's disk."""
+        return self._writer is not None and self._writer.wants_room
+
+    def has_records_before(self, stamp: int) -> bool:
+        """Tell whether something that arrived by then can be taken."""
+        return bool(self._read_ahead()) and self._ahead[0].first <= stamp
+
+    def owes_before(self, stamp: int) -> bool:
+        """Tell whether something that arrived by then has yet to be taken, now or later."""
+        with self._arrivals.lock:
+            is_on_its_way = bool(self._inbox) and self._inbox[0].first <= stamp
+        return is_on_its_way or self.has_records_before(stamp)
+
+    def limit(self, now: int, *, hurry: bool) -> int:
+        """Return the stamp, `now` at most, up to which it can give one tick.
+
+        A mark always begins a tick, so steps hear of it at the same place however often a journal is read.
+        """
+        if self._writer:
+            with self._arrivals.lock:
+                if hurry and self._blocked_since and self._blocked_since < now and not self._inbox:
+                    self.discount(self._blocked_since + 1)  # or inputs that it is merged with could not pass
+                now = min(now, self._blocked_since or now, self._inbox[0].first - 1 if self._inbox else now)
+        ahead, room = self._read_ahead(), self._batch_rows
+        if not self._writer and not self.infer(ahead, hurry=hurry):
+            now = min(now, next(arrival.first for arrival in ahead if arrival.rows) - 1)
+        for arrival in ahead:
+            if arrival.rows > room:
+                beyond = clocks_of(arrival.records)[room] if arrival.last > arrival.first else arrival.first
+                return min(now, max(int(beyond) - 1, ahead[0].first))
+            if not arrival.rows and (arrival is not ahead[0] or self._reached < arrival.first - 1):
+                return min(now, arrival.first - 1)
+            room -= arrival.rows
+        return min(now, ahead[-1].last) if self._rows_ahead > self._batch_rows else now
+
+    def take(self, cut: int, *, rank: int) -> tuple[Ports, InputStatus | None]:
+        """Hand on what arrived up to the stamp `cut`. Also return what steps have yet to hear of its health."""
+        began, before = time.perf_counter(), self.clock
+        taken, status = self._pass(min(cut, self._blocked_since or cut), rank)
+        definition, rows = self.definition or UNKNOWN, sum(arrival.rows for arrival in taken)
+        self.meter.clock, self._rows_ahead = self.clock, self._rows_ahead - rows
+        with self._arrivals.lock:
+            if self._writer:
+                self._rows_stored -= rows
+            else:
+                self._rows_in_memory -= rows
+                self._arrivals.lock.notify_all()
+            self.meter.queued, waiting = self._rows_in_memory + self._rows_stored, self._ahead or self._inbox
+            self.meter.oldest = waiting[0].received or waiting[0].first if waiting else None
+        if not taken:
+            return no_records(definition, self.clock), status
+        if self._writer:
+            table = pa.concat_batches(tables) if len(tables := _record_tables(taken, definition)) > 1 else tables[0]
+            (records, received), heard = from_record_table(table, definition, self.seq + 1), clocks_of(table)
+        else:
+            records, heard, received = type_arrivals(taken, self.definition, self.seq + 1)
+        stamps = stamps_of(records, definition, clock=before, received=received, heard=heard)
+        self.meter.record({}, time.perf_counter() - began)
+        ports = hand_on(records, stamps, definition, rank, self.seq, self.clock, self.meter, self.recorder)
+        self.seq += rows
+        return ports, status
+
+    def save(self, barrier: CheckpointBarrier) -> dict[str, Any]:
+        """Return its part of a checkpoint, which frees the journal's disk before its place."""
+        assert self._writer is not None
+        assert self.journal is not None
+        place = self._ahead[0].offset if self._ahead else self._writer.reader.next
+        barrier.after_commit.append(partial(self._writer.trim, place))
+        inferred = None if self._is_declared or self.definition is None else definition_metadata(self.definition)
+        part = {"journal": self.journal.name, "place": place, "position": self._position_passed, "inferred": inferred}
+        return part | {"clock": self.clock, "seq": self.seq, "reached": self._reached, "down_since": self._down_since}
+
+    def held_since(self, stamp: int) -> list[Arrival]:
+        """Return the arrivals in memory that came after a stamp. A journal's keep their place through a pause."""
+        return [] if self._writer else [arrival for arrival in self._read_ahead() if arrival.last > stamp]
+
+    def discount_pause(self, began: int, ended: int) -> None:
+        """Have a pause count as no silence. What is `held_since` it `began` is about to be stamped anew."""
+        if not self._writer:
+            self._ahead.insert(len(self._ahead) - len(self.held_since(began)), Arrival("lost", began + 1, ended))
+
+    def _read_ahead(self) -> deque[Arrival]:
+        if not self._writer:
+            while self._inbox:
+                self._ahead.append(arrival := self._inbox.popleft())
+                self._rows_ahead += arrival.rows
+        elif self._rows_ahead <= self._batch_rows:
+            for arrival in self._writer.reader.read():
+                self._ahead.append(arrival)
+                self._rows_ahead += arrival.rows
+                if self._rows_ahead > self._batch_rows:
+                    break
+        return self._ahead
+
+    def _pass(self, cut: int, rank: int) -> tuple[list[Arrival], InputStatus | None]:
+        """Move the clock on to the stamp `cut`. Return the records on the way, and what the marks there say."""
+        taken, status = [], None
+        while self._ahead and (arrival := self._ahead[0]).first <= cut:
+            if arrival.rows and arrival.last > cut:  # a record table, which can be cut at any record
+                table, clocks = arrival.records, clocks_of(arrival.records)
+                count = int(np.searchsorted(clocks, cut, "right"))
+                taken.append(replace(arrival, records=table[:count], rows=count))
+                self.clock = max(self.clock, int(clocks[count - 1]))
+                arrival.records, arrival.rows, arrival.first = table[count:], len(table) - count, int(clocks[count])
+                break
+            was_down = self._down_since is not None
+            if arrival.rows:
+                taken.append(arrival)
+            elif arrival.kind not in ("records", "down" if was_down else "up"):
+                lost = (status.lost if status else 0) + arrival.last - (self._down_since or arrival.first)
+                is_down = arrival.kind == "down" or (arrival.kind == "lost" and was_down)
+                self._down_since = arrival.last if is_down else None
+                status = InputStatus(self.meter.logical.name, rank, is_down, arrival.last, lost)
+            self.clock, self._position_passed = max(self.clock, arrival.last), arrival.position or self._position_passed
+            self._ahead.popleft()
+        self.clock, self._reached = max(self.clock, NO_TIME if self._down_since else cut), max(self._reached, cut)
+        return taken, status
+
+
+def _record_tables(stored: Sequence[Arrival], definition: Definition) -> list[pa.RecordBatch]:
+    """Return what a journal gave as record tables of today's definition. Posts in a row are typed together."""
+    tables = []
+    for read_by, group in groupby(stored, lambda arrival: arrival.definition):
+        if read_by:
+            tables.append(to_record_table(*type_arrivals(list(group), read_by, 1)))
+        else:
+            tables += [arrival.records for arrival in group]
+    return [refitted(table, definition) for table in tables]
