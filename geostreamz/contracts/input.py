@@ -144,7 +144,7 @@ Scanner: TypeAlias = Callable[[Sequence[StoredInput], Definition, str | None, in
 
 @dataclass(frozen=True)
 class GeneratorState:
-    """What a `GeneratedInput` settles as it starts. With the same origin, it makes the same records."""
+    """The choices that a `GeneratedInput` settles as it starts. With the same state, it makes the same records."""
 
     seed: int
     start: int
@@ -156,7 +156,7 @@ class GeneratorState:
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratedRecords(TypedRecords):
-    """Records that depend on all those before them."""
+    """A run of generated records, which depend on all those before them."""
 
     origin: GeneratorState
     """Makes these records and all later ones, without making every earlier one again."""
@@ -184,7 +184,7 @@ class GeneratedInput(StoredInput):
 
 
 class SourceContext(Protocol):
-    """Where a live input puts what it receives. Any thread may call it."""
+    """The place where a live input puts what it receives. Any thread may call it."""
 
     sampling: bool
     """Whether this is only a look, which must leave the source as it is: no acknowledging, and no deleting."""
@@ -204,7 +204,7 @@ class SourceContext(Protocol):
     def put(self, records: Records, *, wait: bool = True) -> None:
         """Hand over records. With `wait`, this waits while the service is too far behind.
 
-        A list or a frame is one message, so its rows are put in time order. A lot knows which messages it holds.
+        A list or a frame is one message, so its rows are put in time order. A chunk knows which messages it holds.
         """
 
     def put_all(self, chunks: Sequence[Records], position: Any) -> None:

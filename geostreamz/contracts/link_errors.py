@@ -14,7 +14,7 @@ PASSING_LOOKUP = re.compile(r"Temporary failure in name resolution|Try again|tem
 
 
 class LinkError(Error):
-    """Another system cannot be reached, or will not have us. It is no fault of any one event.
+    """The error for another system that cannot be reached, or refuses us. It is no fault of any one event.
 
     It fails a start unless it is `passing`. Once a service runs, every one is tried again.
     """

@@ -18,7 +18,7 @@ from geostreamz.messages import Error
 
 @dataclass(frozen=True)
 class UpstreamInfo:
-    """What kind of inputs lie upstream of an element."""
+    """The kinds of input that lie upstream of an element."""
 
     live: bool
     """One of them is live."""
@@ -29,7 +29,7 @@ class UpstreamInfo:
 
 
 class SuspectRowsError(LinkError):
-    """Rows have failed, and nothing shows yet whether they or the other system are at fault."""
+    """The error for rows that have failed, while nothing shows whether they or the other system are at fault."""
 
     def __init__(self, message: str, written: Collection[int]) -> None:
         super().__init__(message)
@@ -48,7 +48,7 @@ class LaterRows:
 
 @dataclass(frozen=True)
 class WriterContext:
-    """What a writer is told when it opens."""
+    """The facts that a writer is given when it opens."""
 
     definition: Definition
     upstream: UpstreamInfo

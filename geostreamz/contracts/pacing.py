@@ -15,7 +15,7 @@ Blocksize = Annotated[int, Bounds(ge=1, le=MOST_BLOCKSIZE)]
 
 
 class Surges(Options):
-    """Spells of a higher rate, on a schedule in real time."""
+    """A schedule, in real time, of periods with a higher rate."""
 
     factor: Annotated[float, Bounds(gt=1, le=1e6)]
     """How many times the usual rate."""
@@ -38,7 +38,7 @@ class Surges(Options):
 
 
 class Pacing(Options):
-    """Blocks of records, each of which leaves at the end of its share of time."""
+    """The pace of an input: blocks of records, each of which leaves at the end of its share of time."""
 
     rate: Rate | None = None
     blocksize: Blocksize = 1

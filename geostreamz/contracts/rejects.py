@@ -22,8 +22,8 @@ def rejected_rows(element: str, batch: Batch, problems: Problems) -> Batch:
 
 def refused_records(element: str, refused: Sequence[RejectedRecord], stamps: Integers, end: int) -> Batch:
     """Return the rejects of an input."""
-    reasons, records = [each.reason for each in refused], [_encodable(each.record) for each in refused]
-    return Batch(REJECT, _data(element, reasons, records, [each.position for each in refused]), stamps, end)
+    reasons, records = [reject.reason for reject in refused], [_encodable(reject.record) for reject in refused]
+    return Batch(REJECT, _data(element, reasons, records, [reject.position for reject in refused]), stamps, end)
 
 
 def _data(

@@ -86,7 +86,7 @@ class Sampler:
 
 
 def as_records(chunks: list[Any]) -> list[Any]:
-    """Return the records of lots, or of lists, as one list."""
+    """Return the records of chunks, or of lists, as one list."""
     if all(isinstance(chunk, RawChunk) for chunk in chunks):
         return Sampled(chunks)
     return [record for chunk in chunks for record in (chunk.records() if isinstance(chunk, RawChunk) else chunk)]

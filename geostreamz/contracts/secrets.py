@@ -62,7 +62,7 @@ def _guarded(name: str, value: Any) -> str | SecretStr:
 def _pairs(value: Any) -> dict[str, str | SecretStr]:
     if not isinstance(value, Mapping):
         raise Error(f"it should be a mapping of names to texts, not a {type(value).__name__}.")
-    return {str(name): _guarded(str(name), each) for name, each in value.items()}
+    return {str(name): _guarded(str(name), member) for name, member in value.items()}
 
 
 def _address(value: Any) -> str | SecretStr:
@@ -70,7 +70,7 @@ def _address(value: Any) -> str | SecretStr:
         raise Error(f"it should be a URL, not a {type(value).__name__}.")
     text = as_written(value).strip()
     parts = [
-        _guarded("password" if colon else name, word or each) for name, each, colon, word in _PARAMETER.findall(text)
+        _guarded("password" if colon else name, word or given) for name, given, colon, word in _PARAMETER.findall(text)
     ]
     return SecretStr(text) if _ODD_LOGIN.match(text) or any(isinstance(part, SecretStr) for part in parts) else text
 
@@ -78,9 +78,9 @@ def _address(value: Any) -> str | SecretStr:
 def _structure(value: Any, name: str = "") -> Any:
     match value:
         case Mapping():
-            return {str(key): _structure(each, str(key)) for key, each in value.items()}
+            return {str(key): _structure(member, str(key)) for key, member in value.items()}
         case list() | tuple():
-            return [_structure(each, name) for each in value]
+            return [_structure(item, name) for item in value]
         case str() | SecretStr():
             return _guarded(name, value)
         case None | bool():
@@ -93,9 +93,9 @@ def _structure(value: Any, name: str = "") -> Any:
 def revealed_structure(value: Any) -> Any:
     """Do as `revealed`, for each text in a `Structure`."""
     if isinstance(value, Mapping):
-        return {name: revealed_structure(each) for name, each in value.items()}
+        return {name: revealed_structure(member) for name, member in value.items()}
     if isinstance(value, list):
-        return [revealed_structure(each) for each in value]
+        return [revealed_structure(item) for item in value]
     if isinstance(value, _SecretNumber):
         return json.loads(value.get_secret_value())
     return revealed(value) if isinstance(value, str | SecretStr) else value

@@ -17,7 +17,7 @@ _PART = re.compile(r"\$\{\w+\}|\{\{|\}\}|\{([^{}]+)\}|([{}])")
 
 
 class Template:
-    """``{{`` and ``}}`` stand for braces. ``${NAME}`` is not a field, and is left as it is.
+    """A text with fields. ``{{`` and ``}}`` stand for braces. ``${NAME}`` is not a field, and is left as it is.
 
     >>> Template("{id} is at {{{x}}}").fields
     ['id', 'x']

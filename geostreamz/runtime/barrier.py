@@ -9,7 +9,7 @@ from geostreamz.runtime.metrics.meter import Meter
 
 
 class CheckpointBarrier:
-    """It travels with one tick. Each element gives its part as it passes, so all are of one place in the flow."""
+    """A checkpoint in the making. It travels with one tick, and each element adds its part as it passes."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.parts: dict[str, dict[str, Any]] = {}

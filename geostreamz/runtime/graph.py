@@ -110,11 +110,11 @@ def _spills(physical: PhysicalNode, plan: Plan, threads: Threading) -> bool:
     if physical.upstream.live and not threads.durable:
         return True
     own = downstream_of(described(plan), physical.name)
-    others = (each for name, each in plan.items() if each.logical.kind == "output" and name not in own)
+    others = (other for name, other in plan.items() if other.logical.kind == "output" and name not in own)
     # A file that is read at full speed should wait for one that is written.
     merges = len(list(physical.logical.links)) > 1
     matters = physical.operator is not None or merges or physical.upstream.live or physical.upstream.rehearsal
-    return matters and any(set(each.inputs) & set(physical.inputs) for each in others)
+    return matters and any(set(output.inputs) & set(physical.inputs) for output in others)
 
 
 def _arriving_now(resent: Resent, empty: Batch, physical: PhysicalNode) -> Batch:

@@ -42,7 +42,9 @@ def identity_of(node: PhysicalNode) -> dict[str, Any]:
         "inputs": list(node.inputs),
         "live": node.upstream.live,
         "withheld": node.withheld,
-        "definitions": {port: each and definition_metadata(each) for port, each in definitions.items()},
+        "definitions": {
+            port: definition and definition_metadata(definition) for port, definition in definitions.items()
+        },
     }
     if isinstance(element, Input):
         identity["source"] = source_digest(element)

@@ -31,7 +31,7 @@ class InlineRun:
         from geostreamz.runtime.graph import Graph
 
         self.plan, old = plan, self.steps
-        self.steps = {name: StepTask(each, self.meters[name]) for name, each in plan.items() if each.operator}
+        self.steps = {name: StepTask(node, self.meters[name]) for name, node in plan.items() if node.operator}
         for name, task in old.items():
             if task.has_state:
                 self.steps[name].restore(task.snapshot())
@@ -49,12 +49,12 @@ class InlineRun:
                 raise Error(f"the input {name} has no definition.")
             if len(parsed):
                 stamped[name] = StampedRecords(parsed, definition, clock=self.clock)
-        self.clock = max([self.clock, *(int(each.clocks[-1]) for each in stamped.values())])
+        self.clock = max([self.clock, *(int(own.clocks[-1]) for own in stamped.values())])
         ports = {name: no_records(self.plan[name].carried, self.clock) for name in self.inputs}
-        for name, each in stamped.items():
+        for name, own in stamped.items():
             source, seq = self.inputs.index(name), self._seq[name]
-            self._seq[name] += len(each)
-            ports[name] = each.take(len(each), source=source, seq=seq, end=self.clock, meter=self.meters[name])
+            self._seq[name] += len(own)
+            ports[name] = own.take(len(own), source=source, seq=seq, end=self.clock, meter=self.meters[name])
         for name, given in ports.items():
             self._graph.sends[name](Message(signal, given))
         for name, meter in self.meters.items():

@@ -16,7 +16,7 @@ def in_order(batches: Sequence[Batch]) -> Batch:
 
 
 class Merger:
-    """Makes one flow of those that an input port reads."""
+    """The merge of the flows that one input port reads."""
 
     def __init__(self, definition: Definition | None) -> None:
         self._definition = definition

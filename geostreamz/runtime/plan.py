@@ -58,7 +58,9 @@ class PhysicalNode:
     def bind(self, versions: Mapping[str, Any]) -> Operator:
         """Return another operator of this step, with no state, on these versions of its resources."""
         assert isinstance(self.logical.element, Step)
-        return self.logical.element.bind({port: each for port, each in self.incoming.items() if each}, versions)
+        return self.logical.element.bind(
+            {port: definition for port, definition in self.incoming.items() if definition}, versions
+        )
 
     def port_of(self, link: Link) -> str:
         """Return the port that a link to this element means."""
@@ -92,7 +94,7 @@ def input_groups(plan: Plan) -> list[Sequence[str]]:
     """
     read = reaching_outputs(described(plan))
     groups: list[list[str]] = []
-    for node in sorted(plan.values(), key=lambda each: (each.name not in read, each.logical.kind == "output")):
+    for node in sorted(plan.values(), key=lambda node: (node.name not in read, node.logical.kind == "output")):
         met: list[list[str]] = []
         for name in node.inputs:
             group = next((group for group in groups if name in group), [name])

@@ -15,7 +15,7 @@ REMOVED = "it is no longer part of the service"
 
 
 class PlanDiff:
-    """Pairs each element of a plan with the old one that it follows.
+    """The pairing of each element of a plan with the old one that it follows.
 
     Generated names shift as elements come and go, and users rename things. So an input is known by its source, a step
     by its options and by what it reads, and an output by its destination. Failing that, a chosen name counts, and
@@ -31,7 +31,7 @@ class PlanDiff:
     ) -> None:
         """With `only`, the other elements of the plan have been paired already."""
         self.old, self.plan = old, plan
-        self.new = {name: identity_of(each) for name, each in plan.items() if only is None or name in only}
+        self.new = {name: identity_of(node) for name, node in plan.items() if only is None or name in only}
         self.was: dict[str, Identity] = {}
         """The old element that each new one follows, by the new name."""
         self._replacing: set[str] = set()  # the steps that only take the place of another
@@ -43,7 +43,7 @@ class PlanDiff:
 
     def new_name(self, old: Identity) -> str | None:
         """Return the name of the element that follows an old one."""
-        return next((name for name, each in self.was.items() if each is old), None)
+        return next((name for name, followed in self.was.items() if followed is old), None)
 
     def has_same_source(self, name: str) -> bool:
         """Tell whether an input gives the records that the one before it did."""
@@ -57,8 +57,8 @@ class PlanDiff:
         """Tell whether the events of a step or an output follow on from those of the one before it."""
         if (old := self.was.get(name)) is None:
             return False
-        inputs = (self.was[each]["name"] for each in self.plan[name].inputs if each in inputs_going_on)
-        return bool(old["live"] and self.new[name]["live"]) or any(each in old["inputs"] for each in inputs)
+        inputs = (self.was[source]["name"] for source in self.plan[name].inputs if source in inputs_going_on)
+        return bool(old["live"] and self.new[name]["live"]) or any(source in old["inputs"] for source in inputs)
 
     def is_same_step(self, name: str) -> bool:
         """Tell whether a step is the one before it, perhaps with other options. It then goes on with its counts."""
@@ -83,7 +83,9 @@ class PlanDiff:
     def steps_left(self, output: str) -> list[Identity]:
         """Return the old steps whose rows reached the output before this one, and do not reach this one."""
         above, still = {self.was[output]["name"]}, upstream_of(described(self.plan), [output])
-        for old in (each for each in reversed(self.old) if each["name"] in above and "set_aside" not in each):
+        for old in (
+            element for element in reversed(self.old) if element["name"] in above and "set_aside" not in element
+        ):
             above.update(name for links in old.get("reads", {}).values() for name, _ in links)
         steps = (old for old in self.old if old["kind"] == "step" and old["name"] in above and "set_aside" not in old)
         return [old for old in steps if self.new_name(old) not in still]
@@ -131,11 +133,14 @@ class PlanDiff:
 
     def _pair_outputs(self) -> None:
         keys = [("name", "type", "destination"), ("type", "destination"), ("options",), ("name", "type")]
-        tests = [*(_same("withheld", *each) for each in keys), _all(_same("withheld", "type"), self._has_same_place)]
+        tests = [
+            *(_same("withheld", *shared) for shared in keys),
+            _all(_same("withheld", "type"), self._has_same_place),
+        ]
         self._pair(self._of_kind("output"), tests)
 
     def _of_kind(self, kind: str) -> list[str]:
-        return [name for name, each in self.new.items() if each["kind"] == kind]
+        return [name for name, identity in self.new.items() if identity["kind"] == kind]
 
     def _pair(self, names: Sequence[str], tests: Sequence[_Test]) -> None:
         """Pair elements that are still free, by the first test, then by the second, and so on."""
@@ -184,7 +189,7 @@ def _read_alike(before: Definition, after: Definition | None, reads: frozenset[s
     if after is None:
         return False
     first, second = (
-        each.keeping(sorted({*each.role_fields, *(reads & each.fields.keys())} or each.fields))
-        for each in (before, after)
+        definition.keeping(sorted({*definition.role_fields, *(reads & definition.fields.keys())} or definition.fields))
+        for definition in (before, after)
     )
     return first.holds_same_as(second)

@@ -42,7 +42,7 @@ class ResourceUpdates:
         self._steps[step.node.name] = step
         for name, held in step.held.items():
             with self._arrivals.lock:
-                for stamp, version in [(0, held.in_force), *((each.stamp, each) for each in held.waiting)]:
+                for stamp, version in [(0, held.in_force), *((later.stamp, later) for later in held.waiting)]:
                     insort(self.updates, (stamp, Update(step.node.name, name, version)), key=itemgetter(0))
             held.waiting, successor, held.successor = [], held.successor, None
             if not subscribe:

@@ -55,7 +55,7 @@ class SourceScheduler:
         self._ranks = {name: rank for rank, name in enumerate(sources)}
         self._signal = Signal(ended=frozenset(name for name, source in sources.items() if source.ended))
         self._pace = ReplayPace()
-        self._turn = asyncio.Lock()
+        self._pushing = asyncio.Lock()
         self._last_tick = 0.0
 
     @property
@@ -68,7 +68,7 @@ class SourceScheduler:
         self._hold_pace()
         while not self.ended:
             before = self._live_rows()
-            async with self._turn:
+            async with self._pushing:
                 rest = await self._tick()
             await (self._arrivals.sleep(rest) if rest else asyncio.sleep(0))
             if 0 < sum(source.meter.queued for source in self._live.values()) < min(self._batch_rows, _MANY_ROWS):
@@ -81,7 +81,7 @@ class SourceScheduler:
     async def flush(self) -> None:
         """Push the live records and the updates that have arrived by now, or by the pause."""
         mark, live_mark = self._arrivals.stamp(), self._now()
-        async with self._turn:
+        async with self._pushing:
             while (self.resources.updates and self.resources.updates[0][0] <= mark) or any(
                 source.owes_before(live_mark) for source in self._live.values()
             ):
@@ -130,7 +130,7 @@ class SourceScheduler:
         if reading and not self._live:
             await asyncio.wait(reading, timeout=_HEARTBEAT_SECONDS)
             return 0.0
-        if await self._play_turns():
+        if await self._play_recorded_ticks():
             return 0.0
         stored, rest = ({}, _PACED_SECONDS) if reading else self._take_stored()
         waiting = self._has_live_records()
@@ -140,20 +140,22 @@ class SourceScheduler:
                 return 0.0
             if waiting and not taken:
                 return min(rest, _PACED_SECONDS)
-        if self._has_live_records() or self._turns_due():
+        if self._has_live_records() or self._recorded_ticks_due():
             return 0.0
         return min(rest, _STORING_SECONDS) if self.resources.updates else rest
 
-    def _turns_due(self) -> dict[str, RecordedSource]:
-        times = {name: source.turn.metadata["at"] for name, source in self._recorded.items() if source.turn}
+    def _recorded_ticks_due(self) -> dict[str, RecordedSource]:
+        times = {
+            name: source.recorded_tick.metadata["at"] for name, source in self._recorded.items() if source.recorded_tick
+        }
         first = min(times.values(), default=None)
         if first is None or first > max(source.reached for source in self._recorded.values()):
             return {}
         return {name: self._recorded[name] for name, at in times.items() if at == first}
 
-    async def _play_turns(self) -> bool:
+    async def _play_recorded_ticks(self) -> bool:
         """Push the next recorded tick that has more than records, as it was pushed then."""
-        played = {name: source.play(self._ranks[name]) for name, source in self._turns_due().items()}
+        played = {name: source.play(self._ranks[name]) for name, source in self._recorded_ticks_due().items()}
         if not played:
             return False
         if news := [news for _, news, _ in played.values() if news]:
@@ -161,7 +163,8 @@ class SourceScheduler:
         others = [update for _, _, updates in played.values() for update in updates]
         first = others.pop(0) if others else None
         await self._push(
-            replace(self._signal, news=news or (), update=first), {name: each[0] for name, each in played.items()}
+            replace(self._signal, news=news or (), update=first),
+            {name: recorded_tick[0] for name, recorded_tick in played.items()},
         )
         for update in others:
             await self._push(replace(self._signal, update=update), {})
@@ -261,6 +264,6 @@ class SourceScheduler:
         for name, source in self.sources.items():
             if source.recorder:
                 alike = self._live if name in self._live else self._stored
-                at = max((before if signal.news else self._clocks)[each] for each in alike)
+                at = max((before if signal.news else self._clocks)[other] for other in alike)
                 resource = signal.update and self.resources.resource_of(signal.update, name)
                 source.recorder.tick(signal, resource, at=at, end=source.clock)

@@ -30,7 +30,7 @@ class Update(NamedTuple):
 
 
 class Resent(NamedTuple):
-    """Rows that an element rejected, for it to try again."""
+    """A batch of rows that an element rejected, for it to try again."""
 
     element: str
     data: pa.RecordBatch
@@ -42,7 +42,7 @@ class Resent(NamedTuple):
 
 @dataclass(frozen=True)
 class Signal:
-    """What a tick brings besides rows. It reaches every node."""
+    """The part of a tick that is not rows. It reaches every node."""
 
     news: Sequence[InputStatus] = ()
     """Of the inputs that went down or came back before this tick's rows. Each has all the time that it lost."""
@@ -58,7 +58,7 @@ class Signal:
 
 
 class Message(NamedTuple):
-    """What one element gives for one tick."""
+    """The signal and the batches that one element gives for one tick."""
 
     signal: Signal
     ports: Ports

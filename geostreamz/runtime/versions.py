@@ -55,7 +55,7 @@ class ResourceVersions:
     def restore(self, saved: Mapping[str, Any], logged: Iterable[Entry]) -> bool:
         """Go back to a checkpoint's version, with those `logged` since. Tell whether edits lost to a changed source."""
         resource, today = self.resource, self.newest.value
-        in_force, loaded = (self._unpacked(saved[each], saved["stamp"]) for each in ("in_force", "loaded"))
+        in_force, loaded = (self._unpacked(saved[key], saved["stamp"]) for key in ("in_force", "loaded"))
         if in_force.value is None:
             return False
         self.in_force = self.newest = in_force

@@ -37,7 +37,7 @@ class Blob:
 
 
 class BlobStore:
-    """A folder of parcels. Any thread may use it."""
+    """A folder of blobs. Any thread may use it."""
 
     def __init__(self, folder: Path | None = None) -> None:
         """With no folder, a temporary one is made when it is first needed."""
@@ -46,7 +46,7 @@ class BlobStore:
         self._closed = False
 
     def store(self, blob: Blob, *, durably: bool = False) -> str:
-        """Write a parcel unless that has been done, and return its name."""
+        """Write a blob unless that has been done, and return its name."""
         with blob.lock:
             if blob.path is None:
                 assert blob.make is not None
@@ -65,7 +65,7 @@ class BlobStore:
             return blob.path.name
 
     def find(self, name: str) -> Blob:
-        """Return a parcel that an earlier run stored, once it has proved to be whole."""
+        """Return a blob that an earlier run stored, once it has proved to be whole."""
         blob = Blob(None)
         self._own(blob, path := self._place() / Path(name).name)
         blob.read()

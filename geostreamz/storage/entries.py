@@ -21,7 +21,7 @@ class DamagedError(Exception):
 
 
 class Entry(NamedTuple):
-    """What an entry holds."""
+    """The unit of storage: some JSON, some Arrow tables, and perhaps plain bytes."""
 
     metadata: dict[str, Any]
     tables: Tables

@@ -23,14 +23,14 @@ _MOST_RESERVE = 64 << 20
 
 
 class InUseError(Error):
-    """Another copy of the service has the folder."""
+    """The error for a folder that another copy of the service has."""
 
 
 def lock(path: Path, name: str = _LOCK) -> filelock.BaseFileLock:
     """Take a state folder, making it if need be. The system lets go of the lock when the process dies."""
     if path.exists() and not (path / _LOCK).exists() and not (path / "checkpoint.json").exists():
         ours = ("lost+found", _LOCK, RUN_LOCK, "data", "journals")
-        foreign = [each.name for each in path.iterdir() if each.name not in ours]
+        foreign = [child.name for child in path.iterdir() if child.name not in ours]
         if foreign or any(path.glob("data/*")):
             raise Error(f"{path} holds other files, so it is no state folder. Name an empty or a new folder.")
     files.make_folder(path, mode=files.OWNER_ONLY)
@@ -70,7 +70,7 @@ def check_service(path: Path, checkpoint: Mapping[str, Any], service: str) -> No
 
 
 class StateFolder:
-    """Opening one locks it, and checks its checkpoint. Nothing in it changes unless that is sound."""
+    """A state folder. Opening one locks it and checks its checkpoint, and nothing changes unless that is sound."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -105,7 +105,7 @@ class StateFolder:
         return disk.free < min(_MOST_RESERVE, disk.total // 10)
 
     def commit(self, content: dict[str, Any]) -> None:
-        """Replace the checkpoint, whole or not at all. `content` is JSON, with parcels anywhere in it."""
+        """Replace the checkpoint, whole or not at all. `content` is JSON, with blobs anywhere in it."""
         held = {}
 
         def stored(blob: Blob) -> dict[str, str]:

@@ -18,7 +18,7 @@ SEGMENT_BYTES = 16 << 20
 
 
 class LogOffset(NamedTuple):
-    """Where an entry begins."""
+    """The place in a log where an entry begins."""
 
     segment: int = 0
     offset: int = 0

@@ -26,15 +26,15 @@ def to_record_table(parsed: TypedRecords, clocks: Integers, received: Integers) 
     data, count = parsed.data, len(parsed)
     texts = [pa.nulls(count, pa.string())] * 3
     if parsed.refused:
-        places = np.searchsorted(parsed.positions, [each.position for each in parsed.refused])
+        places = np.searchsorted(parsed.positions, [reject.position for reject in parsed.refused])
         is_reject = np.zeros(count, bool)
         is_reject[places + np.arange(len(places))] = True
         data = data.take(pa.array(np.cumsum(~is_reject) - 1, mask=is_reject))
-        columns = zip(*((each.reason, each.record, each.values) for each in parsed.refused), strict=True)
+        columns = zip(*((reject.reason, reject.record, reject.values) for reject in parsed.refused), strict=True)
         which = pa.array(np.cumsum(is_reject) - 1, mask=~is_reject)
         texts = [
-            pa.array([text and text.encode(errors="backslashreplace") for text in each], pa.string()).take(which)
-            for each in columns
+            pa.array([text and text.encode(errors="backslashreplace") for text in column], pa.string()).take(which)
+            for column in columns
         ]
     return pa.record_batch([*data.columns, clocks, received, *texts], names=[*data.schema.names, *_OWN])
 
@@ -62,7 +62,7 @@ def from_record_table(
     )
     if reasons.null_count < len(record_table):
         is_row = np.asarray(reasons.is_null())
-        texts = (each.filter(~is_row).to_pylist() for each in (records, reasons, values))
+        texts = (column.filter(~is_row).to_pylist() for column in (records, reasons, values))
         refused = list(map(RejectedRecord, (positions[~is_row] + first).tolist(), *texts))
         data, positions = data.filter(is_row), positions[is_row]
     return TypedRecords(data, positions + first, refused), received.to_numpy()
@@ -82,14 +82,14 @@ def refitted(record_table: pa.RecordBatch, definition: Definition) -> pa.RecordB
         ):
             if reasons[row] is None:
                 reasons[row], records[row] = reason, json.dumps(values, default=str)
-    texts = (pa.array(each, pa.string()) for each in (reasons, records, kept))
+    texts = (pa.array(column, pa.string()) for column in (reasons, records, kept))
     return pa.record_batch([*data.columns, clocks, received, *texts], names=[*definition.fields, *_OWN])
 
 
 def _misfits(old: pa.RecordBatch, data: pa.RecordBatch, definition: Definition) -> Iterator[Problems]:
     """Find the rows that would come out with nothing in them, with no time, or by no port."""
     if isinstance(definition, CombinedDefinition):
-        known = pc.is_in(data[NAME], pa.array([each.name for each in definition.members]))
+        known = pc.is_in(data[NAME], pa.array([member.name for member in definition.members]))
         yield Problems.where(~np.asarray(known), "it was stored under a definition that the input no longer has.")
     if definition.fields.keys().isdisjoint(old.schema.names):
         yield Problems.every(len(old), "it was stored with none of the fields of this definition.")

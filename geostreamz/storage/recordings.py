@@ -14,7 +14,7 @@ HEADER = "recording.json"
 
 
 class RecordingHeader(NamedTuple):
-    """What was recorded."""
+    """The description of what a recording holds."""
 
     definition: Definition | None
     live: bool
@@ -51,5 +51,5 @@ def check_recordable(folder: Path, *, live: bool) -> None:
     if (folder / HEADER).exists():
         if RecordingHeader.read(folder).live and not live:
             raise Error(f"record: {folder} holds a recording of a live input. Choose another folder.")
-    elif folder.exists() and (not folder.is_dir() or any(each.name != f"{HEADER}.new" for each in folder.iterdir())):
+    elif folder.exists() and (not folder.is_dir() or any(child.name != f"{HEADER}.new" for child in folder.iterdir())):
         raise Error(f"record: {folder} is not a recording. Name an empty or a new folder.")

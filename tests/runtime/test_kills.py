@@ -254,11 +254,13 @@ def test_a_full_disk_loses_nothing_that_was_acknowledged(copy, state):
         assert shutil.disk_usage(disk).free < 1_000_000
         (disk / "ballast").unlink()
         rough.until(lambda: post(port, [first]))
-        rough.until(partial(ends_with, disk / "all.csv", first))
+        rough.until(lambda: f",{first}\n" in (disk / "all.csv").read_text())
         rough.end(stop=True)
         found = written(disk)
     assert len(acknowledged) > 500
-    assert found == dict.fromkeys(found, sorted({*acknowledged, *found["csv"]}))
+    # A post whose sender gave up may yet be taken, in no fixed order among the others.
+    assert found["csv"] == found["rolled"] == found["parts"] == list(dict.fromkeys(found["csv"]))
+    assert list(filter(set(acknowledged).__contains__, found["csv"])) == acknowledged
 
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])

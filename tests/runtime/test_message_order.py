@@ -184,7 +184,7 @@ def test_files_of_many_chunks_are_sorted_one_by_one(build, folder, small_chunks,
 def test_a_crash_within_a_sorted_file_neither_loses_nor_repeats(runs, folder, small_chunks, monkeypatch, parts):
     records, more = shuffled(600, bad=(5, 250, 599)), shuffled(40, 2)
     drop(folder, "a.jsonl", as_bytes(records, "jsonl"))
-    monkeypatch.setattr(gs.inputs.connector.Reception, "room", room_for(parts, taken := SimpleNamespace(parts=0)))
+    monkeypatch.setattr(gs.inputs.Reception, "room", room_for(parts, taken := SimpleNamespace(parts=0)))
 
     def logged(flow):
         flow.output(gs.outputs.File("out.csv"))
@@ -234,7 +234,7 @@ def test_an_edit_between_the_parts_of_a_long_message_neither_loses_nor_repeats()
 
 
 def test_an_edit_of_the_definition_within_a_sorted_file_reads_the_rest_anew(service, folder, small_chunks, monkeypatch):
-    records, is_edited, room = shuffled(600), threading.Event(), gs.inputs.connector.Reception.room
+    records, is_edited, room = shuffled(600), threading.Event(), gs.inputs.Reception.room
     drop(folder, "a.jsonl", as_bytes([each | {"more": 7} for each in records], "jsonl"))
 
     async def after_the_edit(reception):
@@ -243,7 +243,7 @@ def test_an_edit_of_the_definition_within_a_sorted_file_reads_the_rest_anew(serv
         await asyncio.sleep(0.005)
         await room(reception)
 
-    monkeypatch.setattr(gs.inputs.connector.Reception, "room", after_the_edit)
+    monkeypatch.setattr(gs.inputs.Reception, "room", after_the_edit)
     for definition in (FIX, FIX.with_fields({"more": "long"})):
         service.input(inbox(), definition, name="feed").output(gs.outputs.File("out.csv"))
         service.start()

@@ -60,13 +60,13 @@ class CheckpointCoordinator(StateBackend):
             folder.close()
             raise
         self.saved, folder.saved = folder.saved.get("elements", []), {}
-        stamps = [folder.last_alive, *(each.last_stamp for each in self.journals)]
-        stopped_at = max([*stamps, *(each.metadata["stamp"] for each in self.logged_versions)]) + 1
+        stamps = [folder.last_alive, *(journal.last_stamp for journal in self.journals)]
+        stopped_at = max([*stamps, *(version.metadata["stamp"] for version in self.logged_versions)]) + 1
         started_at = arrivals.stamp(after=stopped_at)
         for journal in self.journals:
             journal.stopped_at, journal.started_at = stopped_at, started_at
         if self.saved:
-            waiting = sum(each.rows for each in self.journals)
+            waiting = sum(journal.rows for journal in self.journals)
             text = "recovering from its checkpoint, with %s to replay from its journals."
             _log.info(text, f"{waiting:,} event{'s' * (waiting != 1)}", extra={"service": service})
         self._tasks = Tasks()
@@ -81,7 +81,7 @@ class CheckpointCoordinator(StateBackend):
         for journal in _journals_of(sources):
             journal.survey(None)
             journal.stopped_at = 0
-            if all(journal is not each for each in self.journals):
+            if all(journal is not known for known in self.journals):
                 self.journals.append(journal)
             if journal.rows and self._tasks.plan:
                 self._notify(f"{journal.input}: {journal.rows:,} events wait for the next try, or the next start.")
@@ -90,13 +90,13 @@ class CheckpointCoordinator(StateBackend):
         """Events that no element has taken over are kept for a later one."""
         tasks, self.left_in_memory = dataflow.tasks, ()
         before, after = _journals_of(self._tasks.live.values()), _journals_of(tasks.live.values())
-        self._retired += [each for each in before if all(each is not other for other in after)]
-        self._retired += [each for each in recovery.journals_left if not each.rows]
-        self.journals = [each for each in recovery.journals_left if each.rows]
-        aside = [*recovery.outboxes_left, *(each.saved for each in self.journals if "journal" in each.saved)]
-        self.saved = [*({"set_aside": 0, **each} for each in aside), *recovery.set_aside()]
-        left = [(each.input, each.rows) for each in self.journals]
-        left += [(each["name"], sum(part["rows"] for part in each["outbox"])) for each in recovery.outboxes_left]
+        self._retired += [journal for journal in before if all(journal is not other for other in after)]
+        self._retired += [journal for journal in recovery.journals_left if not journal.rows]
+        self.journals = [journal for journal in recovery.journals_left if journal.rows]
+        aside = [*recovery.queues_left, *(journal.saved for journal in self.journals if "journal" in journal.saved)]
+        self.saved = [*({"set_aside": 0, **part} for part in aside), *recovery.set_aside()]
+        left = [(journal.input, journal.rows) for journal in self.journals]
+        left += [(output["name"], sum(part["rows"] for part in output["outbox"])) for output in recovery.queues_left]
         for name, rows in left if not self._tasks.plan else ():
             self._notify(f"{name}: it is no longer part of the service. Its {rows:,} waiting events are kept for it.")
         self._tasks, self._schedulers, self.logged_versions = tasks, dataflow.schedulers, ()
@@ -135,9 +135,9 @@ class CheckpointCoordinator(StateBackend):
         content = {
             "service": self._service,
             "elements": [*elements, *aside],
-            "retired": [each.name for each in retired],
+            "retired": [journal.name for journal in retired],
         }
-        barrier.after_commit += [each.remove for each in retired]
+        barrier.after_commit += [journal.remove for journal in retired]
         self._worker = self._worker or Worker("checkpoints")
         began = time.perf_counter()
         try:

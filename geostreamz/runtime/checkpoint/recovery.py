@@ -27,9 +27,9 @@ class Recovery:
 
         Without `files`, stored inputs begin at their first row unless they are merged with a live one.
         """
-        self.plan, self._all_journals = plan, {each.name: each for each in journals}
-        known = {each.get("journal") for each in saved}
-        unknown = [_identity_of(each) for each in journals if each.name not in known]
+        self.plan, self._all_journals = plan, {journal.name: journal for journal in journals}
+        known = {part.get("journal") for part in saved}
+        unknown = [_identity_of(journal) for journal in journals if journal.name not in known]
         self.diff = diff = PlanDiff([*saved, *unknown], plan, self._has_same_source, only=new)
         self.signatures: dict[str, Any] = {}
         self.notices: list[str] = []
@@ -45,12 +45,14 @@ class Recovery:
                 self._judge(group)
         self.parts = {name: old for name, old in diff.was.items() if self._goes_on(name) and "counts" in old}
         """The part of each element whose events follow on from the earlier run's."""
-        self.outboxes = {name: old["outbox"] for name, old in diff.was.items() if old.get("outbox")}
-        stateful = [each for each in saved if each.get("state") and (files or each["live"])]
+        self.queues = {name: old["outbox"] for name, old in diff.was.items() if old.get("outbox")}
+        stateful = [part for part in saved if part.get("state") and (files or part["live"])]
         self.resets = [(old, reason) for old in stateful if (reason := diff.why_reset(old, self.inputs_going_on))]
         """The old steps whose state cannot go on and has yet to be closed, each with the reason."""
-        self.outboxes_left = [each for each in saved if each.get("outbox") and not diff.new_name(each)]
-        self.journals_left = [each for each in journals if all(each is not other for other in self.journals.values())]
+        self.queues_left = [part for part in saved if part.get("outbox") and not diff.new_name(part)]
+        self.journals_left = [
+            journal for journal in journals if all(journal is not other for other in self.journals.values())
+        ]
 
     def has_same_destination(self, name: str) -> bool:
         """Tell whether an output writes where it did. Its folder may have been moved."""
@@ -63,19 +65,19 @@ class Recovery:
     def note_resumed(self, parts: dict[str, Identity]) -> None:
         """Have these parts go on under these names, as the plan from before an edit. The edit will reset them."""
         self.parts |= parts
-        self.resets = [(old, why) for old, why in self.resets if all(old is not each for each in parts.values())]
+        self.resets = [(old, why) for old, why in self.resets if all(old is not part for part in parts.values())]
 
     def forget(self, names: Iterable[str]) -> None:
         """Drop what these elements have taken over, so that nothing takes it twice."""
         for name in names:
-            for taken in (self.parts, self.outboxes, self.journals):
+            for taken in (self.parts, self.queues, self.journals):
                 taken.pop(name, None)
 
     def set_aside(self) -> list[Identity]:
         """Return the state of removed steps that no output was left to close, in case they come back soon."""
         now = wall_clock()
         removed = ({"set_aside": now, **old} for old, reason in self.resets if reason == REMOVED and old["live"])
-        return [each for each in removed if now - each["set_aside"] < _SET_ASIDE_FOR]
+        return [part for part in removed if now - part["set_aside"] < _SET_ASIDE_FOR]
 
     def reset_notices(self) -> list[str]:
         """Return what the user should hear of the state that is not used."""
@@ -129,16 +131,16 @@ class Recovery:
 
     def _is_as_it_finished(self, group: Sequence[str]) -> bool:
         plan, diff = self.plan, self.diff
-        outputs = [name for name, each in plan.items() if each.logical.kind == "output" and each.inputs[0] in group]
+        outputs = [name for name, node in plan.items() if node.logical.kind == "output" and node.inputs[0] in group]
         for name in upstream_of(described(plan), outputs):
             new, old, node = diff.new[name], diff.was.get(name), plan[name]
             if old is None or old["failed"] or not diff.reads_the_same(new, old):
                 return False
             if new["options"] != old["options"] or not _same_definitions(new, old):
                 return False
-            for each, resource in node.resources.items():
-                saved = old["resources"].get(each)
-                if saved and not ResourceVersions.first(resource, node.versions[each], 0).is_as_saved(saved):
+            for key, resource in node.resources.items():
+                saved = old["resources"].get(key)
+                if saved and not ResourceVersions.first(resource, node.versions[key], 0).is_as_saved(saved):
                     return False
         return True
 
@@ -150,6 +152,7 @@ def _identity_of(journal: Journal) -> Identity:
 
 def _same_definitions(one: Identity, other: Identity) -> bool:
     new, old = (
-        {port: definition_from(metadata) for port, metadata in each["definitions"].items()} for each in (one, other)
+        {port: definition_from(metadata) for port, metadata in identity["definitions"].items()}
+        for identity in (one, other)
     )
     return new.keys() == old.keys() and all(new[port].is_like(old[port]) for port in new)

@@ -26,7 +26,7 @@ def crs_note(definition: Definition) -> str:
 
 
 class KeptRejects:
-    """Any thread may use it."""
+    """The newest rejects of one element, under a lock so that any thread may use them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -81,14 +81,14 @@ class KeptRejects:
             self._bytes = sum(data.nbytes for data, _ in self._parts)
 
     def save(self) -> list[Blob]:
-        """Return them for a checkpoint. Those that are new share a parcel with the last few."""
+        """Return them for a checkpoint. Those that are new share a blob with the last few."""
         with self._lock:
             new: list[pa.RecordBatch] = []
             while self._parts and (self._parts[-1][1] is None or (new and len(self._parts[-1][0]) < _ROWS_OF_A_BLOB)):
                 new.append(self._parts.pop()[0])
             if new:
                 data = pa.concat_batches(new[::-1])
-                self._bytes += data.nbytes - sum(each.nbytes for each in new)
+                self._bytes += data.nbytes - sum(part.nbytes for part in new)
                 self._parts.append((data, _blob_of(data)))
             return [blob for _, blob in self._parts if blob]
 

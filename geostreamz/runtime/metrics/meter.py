@@ -199,7 +199,7 @@ class Meter:
         """Whether it had rows, and could use none. A rare branch with one or two bad rows does not count."""
         with self._lock:
             rows, rejected = self._counts["in"], self._counts["rejected"]
-        is_rare = rows < min(_FIRST_REJECTS_OF_A_FAILURE, sum(each._counts["out"] for each in self.inputs))
+        is_rare = rows < min(_FIRST_REJECTS_OF_A_FAILURE, sum(source._counts["out"] for source in self.inputs))
         return 0 < rows == rejected and not is_rare
 
     @property

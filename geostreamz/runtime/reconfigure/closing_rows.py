@@ -20,12 +20,12 @@ def closing_rows(tasks: Tasks, output: str, steps: Collection[str]) -> Iterator[
     """
     plan, needed = tasks.plan, upstream_of(described(tasks.plan), [output])
     given: dict[str, Ports] = {}
-    for name, node in ((name, each) for name, each in plan.items() if name in needed):
+    for name, node in ((name, node) for name, node in plan.items() if name in needed):
         if source := tasks.sources.get(name):
             given[name] = no_records(source.definition, source.clock)
             continue
         ports = {
-            port: Merger(node.incoming[port]).merge([given[each.name][plan[each.name].port_of(each)] for each in links])
+            port: Merger(node.incoming[port]).merge([given[link.name][plan[link.name].port_of(link)] for link in links])
             for port, links in node.logical.sources.items()
         }
         if name == output:
@@ -41,4 +41,6 @@ def closing_rows(tasks: Tasks, output: str, steps: Collection[str]) -> Iterator[
             given[name], _ = copy.work(Message(Signal(resets=frozenset(steps)), taken))
             copy.release()
         else:
-            given[name] = {port: Batch.empty(each, task.clock) for port, each in node.outgoing.items() if each}
+            given[name] = {
+                port: Batch.empty(definition, task.clock) for port, definition in node.outgoing.items() if definition
+            }

@@ -36,7 +36,7 @@ class PendingConnections:
         """Connect the outputs, and then the inputs, which may at once take records from their senders."""
         check_unlocked(self._plan, self._old.plan)
         staying = self._reused.outputs.values()
-        leaving = [each.node.logical.element for each in self._old.outputs.values() if each not in staying]
+        leaving = [task.node.logical.element for task in self._old.outputs.values() if task not in staying]
         held = {claim for output in leaving for claim in output.claims}
         for name, node in self._plan.items():
             element, kept = node.logical.element, self._reused.outputs.get(name)

@@ -106,13 +106,15 @@ class TaskBuilder:
         for name, source in tasks.sources.items():
             self._record(self._plan[name], source)
             if isinstance(source, RecordedSource):
-                source.direct(each for each in tasks.steps.values() if name in each.node.inputs and not each.finished)
+                source.supply_versions(
+                    step for step in tasks.steps.values() if name in step.node.inputs and not step.finished
+                )
         for member in tasks.all.values():
             member.meter.inputs = [tasks.sources[name].meter for name in member.node.inputs]
         for name, task in tasks.steps.items():
             self._recover(name, task)
-        for name, each in tasks.deferring.items():
-            self._take_deferred(name, each)
+        for name, deferring in tasks.deferring.items():
+            self._take_deferred(name, deferring)
         return tasks
 
     def _take_deferred(self, name: str, task: StepTask | SenderTask) -> None:
@@ -208,7 +210,7 @@ class TaskBuilder:
 
     def _sender(self, node: PhysicalNode, *, midway: bool) -> SenderTask:
         task = SenderTask(node, self._meter(node), self._setup(node, midway), self._context.backend.disk)
-        task.meter.queued = task.queue.restore(self.recovery.outboxes.get(node.name, []))
+        task.meter.queued = task.queue.restore(self.recovery.queues.get(node.name, []))
         return task
 
     def _output(self, node: PhysicalNode, tasks: Tasks, connected: SenderTask | None) -> OutputTask:

@@ -16,7 +16,7 @@ from geostreamz.storage.entries import encode, whole
 
 
 class GeneratedSource(StoredSource):
-    """`origin` and `position` are all that it takes to go on where it is."""
+    """The source of a generator. `origin` and `position` are all that it takes to go on where it is."""
 
     source: GeneratedInput
 

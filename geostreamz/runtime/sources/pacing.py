@@ -32,7 +32,7 @@ def cut(
 
 
 class ReplayPace:
-    """Ties the clock of a replay to real time."""
+    """The tie between the clock of a replay and real time."""
 
     def __init__(self) -> None:
         self._anchor: tuple[int, float] | None = None

@@ -26,7 +26,7 @@ from geostreamz.storage.recordings import RecordingHeader
 
 
 class RecordedSource:
-    """Records are paced and merged by their clocks, as a file's are. A turn is played whole. See `Recorder`."""
+    """The source of a recording. Records are paced and merged by their clocks, and a recorded tick is played whole."""
 
     def __init__(self, node: PhysicalNode, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
         saved = saved or {"clock": NO_TIME, "seq": 0, "ended": False, "place": LogOffset(), "taken": 0, "down": False}
@@ -37,7 +37,7 @@ class RecordedSource:
         """The clock of its group, which goes on while this input is down."""
         self.seq: int = saved["seq"]
         self.ended: bool = saved["ended"]
-        self.turn: Entry | None = None
+        self.recorded_tick: Entry | None = None
         self._signature, self._down = signature, saved["down"]
         self._place, self._taken = LogOffset(*saved["place"]), saved["taken"]
         self._following = self._place
@@ -47,12 +47,18 @@ class RecordedSource:
 
     @property
     def clocks(self) -> Integers | None:
-        """The clock at each record that is ready. A turn stands as one record that cannot be taken."""
-        return np.array([self.turn.metadata["at"]]) if self.turn else self._ready.clocks if self._ready else None
+        """The clock at each record that is ready. A whole tick stands as one record that cannot be taken."""
+        return (
+            np.array([self.recorded_tick.metadata["at"]])
+            if self.recorded_tick
+            else self._ready.clocks
+            if self._ready
+            else None
+        )
 
     def quota(self) -> int | None:
         """Return how many records may go now, or None for any number."""
-        return 0 if self.turn else None
+        return 0 if self.recorded_tick else None
 
     def can_serve(self, node: PhysicalNode) -> bool:
         """Tell whether that input replays the same recording."""
@@ -68,24 +74,26 @@ class RecordedSource:
         self.meter.speed, self._folder = self.source.speed, self.source.path.path
         self._live = RecordingHeader.read(self._folder).live
         self._sizes = {number: path.stat().st_size for number, path in segments(self._folder).items()}
-        self._entries, self._ready, self.turn = read_log(self._folder, self._place), None, None
+        self._entries, self._ready, self.recorded_tick = read_log(self._folder, self._place), None, None
 
-    def direct(self, steps: Iterable[StepTask]) -> None:
+    def supply_versions(self, steps: Iterable[StepTask]) -> None:
         """Give these steps the recorded versions of their resources, unless those have been changed on purpose."""
         wanted = [(step, name, held) for step in steps for name, held in step.held.items() if held.resource.storable]
-        turns = read_log(self._folder, tables=False) if wanted else ()
-        recorded = [(place, entry.metadata["version"]) for entry, place, _ in turns if "version" in entry.metadata]
+        entries = read_log(self._folder, tables=False) if wanted else ()
+        recorded = [(place, entry.metadata["version"]) for entry, place, _ in entries if "version" in entry.metadata]
         self._targets = {}
         for step, name, held in wanted:
             resource = held.resource
-            keys = [(each["step"], each["resource"]) for _, each in recorded if each["label"] == resource.label]
+            keys = [
+                (version["step"], version["resource"]) for _, version in recorded if version["label"] == resource.label
+            ]
             key = (step.node.name, name) if (step.node.name, name) in keys else next(iter(keys), None)
-            places = [place for place, each in recorded if (each["step"], each["resource"]) == key]
+            places = [place for place, version in recorded if (version["step"], version["resource"]) == key]
             today = held.newest.value
             if not places:
                 continue
             if not resource.refresh and not any(
-                are_same(resource, each, today) for each in self._versions(resource, places)
+                are_same(resource, version, today) for version in self._versions(resource, places)
             ):
                 step.meter.notify(f"{resource.label}: it differs from all that was recorded, so it is used as it is.")
                 continue
@@ -96,8 +104,8 @@ class RecordedSource:
             self._targets[step.node.name, name] = resource, set(places), versions
 
     def poll(self) -> None:
-        """Get records or a turn ready, or reach the end."""
-        while not self._ready and not self.turn and not self.ended:
+        """Get records or a whole tick ready, or reach the end."""
+        while not self._ready and not self.recorded_tick and not self.ended:
             try:
                 entry, self._place, self._following = next(self._entries)
             except (StopIteration, Error, OSError) as error:
@@ -109,7 +117,7 @@ class RecordedSource:
             done = sum(size for number, size in self._sizes.items() if number < self._place.segment)
             self.meter.progress = min((done + self._place.offset) / max(sum(self._sizes.values()), 1), 1.0)
             if "at" in entry.metadata:
-                self.turn = entry
+                self.recorded_tick = entry
             else:
                 self._ready, self._last = self._stamped(entry), entry.metadata["end"]
 
@@ -121,16 +129,20 @@ class RecordedSource:
         self._move_to(int(self._ready.clocks[count - 1]) if self._down else end)
         ports, self._taken = self._hand_on(self._ready, count, source), self._taken + count
         if not self._ready:  # all that is left of the entry is the clock at its end
-            self.turn = Entry({"at": self._last, "end": self._last}, {})
+            self.recorded_tick = Entry({"at": self._last, "end": self._last}, {})
         return ports
 
     def play(self, source: int) -> tuple[Ports, InputStatus | None, list[Update]]:
-        """Return the turn that is due."""
-        assert self.turn is not None
-        turn, place, self.turn, self._place = self.turn, self._place, None, self._following
-        stamped = self._stamped(turn) if "records" in turn.tables else None
-        self._taken, self.reached = 0, max(self.reached, self._move_to(turn.metadata["end"]))
-        news = InputStatus(self.meter.logical.name, source, *turn.metadata["news"]) if "news" in turn.metadata else None
+        """Return the whole tick that is due."""
+        assert self.recorded_tick is not None
+        recorded_tick, place, self.recorded_tick, self._place = self.recorded_tick, self._place, None, self._following
+        stamped = self._stamped(recorded_tick) if "records" in recorded_tick.tables else None
+        self._taken, self.reached = 0, max(self.reached, self._move_to(recorded_tick.metadata["end"]))
+        news = (
+            InputStatus(self.meter.logical.name, source, *recorded_tick.metadata["news"])
+            if "news" in recorded_tick.metadata
+            else None
+        )
         self._down = news.down if news else self._down
         updates = [
             Update(*target, Version.of(resource, value, 0))
@@ -156,7 +168,7 @@ class RecordedSource:
     def _stamped(self, entry: Entry) -> StampedRecords | None:
         record_table = refitted(whole(entry.tables["records"]), self.definition)[self._taken :]
         if not len(record_table):
-            self.turn = Entry({"at": entry.metadata["end"], "end": entry.metadata["end"]}, {})
+            self.recorded_tick = Entry({"at": entry.metadata["end"], "end": entry.metadata["end"]}, {})
             return None
         parsed, received = from_record_table(record_table, self.definition, self.seq + 1)
         received_then = received if self._live else None
@@ -175,6 +187,6 @@ class RecordedSource:
         value = None
         for place in places:
             (metadata, tables, _), _, _ = next(read_log(self._folder, place))
-            packed = {name.removeprefix("version."): each for name, each in tables.items() if name != "records"}
+            packed = {name.removeprefix("version."): table for name, table in tables.items() if name != "records"}
             value = resource.unpack(packed, None if metadata["version"]["whole"] else value)
             yield value

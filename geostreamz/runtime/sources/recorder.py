@@ -1,7 +1,7 @@
 """Writes what an input hands on, tick by tick where it matters.
 
-An entry holds records alone, or a *turn*: one whole tick that brought news or a version, or only moved the clock.
-A turn is played when the clock of its group has reached ``at``.
+An entry holds records alone, or one whole tick that brought an input's status or a version, or only moved the clock.
+Such a tick is played when the clock of its group has reached ``at``.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ _QUIET_SECONDS = 10.0
 
 
 class Recorder:
-    """If it cannot write, its input fails and the service goes on."""
+    """The writer of a recording. The run's loop owns it. If it cannot write, only its input fails."""
 
     def __init__(self, folder: Path, meter: Meter, header: RecordingHeader, resume: LogOffset | None) -> None:
         """A live input adds to the recording that is there, and any other replaces it, unless it resumes."""
@@ -88,7 +88,7 @@ class Recorder:
             metadata["version"] = {"step": key[0], "resource": key[1], "label": resource.label}
             packed = resource.pack(value, before := self._versions.get(key))
             metadata["version"]["whole"], self._versions[key] = before is None, value
-            tables |= {f"version.{each}": table for each, table in packed.items()}
+            tables |= {f"version.{key}": table for key, table in packed.items()}
         self._write(metadata, tables)
 
     def save(self, barrier: CheckpointBarrier) -> LogOffset | None:

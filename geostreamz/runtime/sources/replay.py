@@ -44,7 +44,7 @@ def shifted(chunk: TypedRecords, time: str | None, by: int) -> TypedRecords:
 
 
 class Replay:
-    """Yields chunks, each with the shift of its pass. One thread at a time may use it."""
+    """A reader of a stored input's chunks, each with the shift of its pass. Its source's thread owns it."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class Replay:
                 if after:
                     chunk = self._past(chunk, after, in_order)
                 if not in_order:
-                    self._refused.update(each.position for each in chunk.refused)
+                    self._refused.update(reject.position for reject in chunk.refused)
                 yield shifted(chunk, time, shift), shift
             if first is None or last is None or not self._loops():
                 return
@@ -116,7 +116,7 @@ class Replay:
         keep = (times > place.time) | ((times == place.time) & (chunk.positions > place.position))
         if in_order or not self._refused:
             last = max(place.refused, place.position if in_order else 0)
-            refused = [each for each in chunk.refused if each.position > last]
+            refused = [reject for reject in chunk.refused if reject.position > last]
         else:
-            refused = [each for each in chunk.refused if each.position not in self._refused]
+            refused = [reject for reject in chunk.refused if reject.position not in self._refused]
         return replace(chunk, data=chunk.data.filter(keep), positions=chunk.positions[keep], refused=refused)

@@ -29,7 +29,7 @@ _Reading = asyncio.Future[tuple[TypedRecords, int, int] | None]
 
 
 class StoredSource:
-    """Reads one chunk ahead, in a thread of its own. It outlives edits that leave its source alone."""
+    """The source of a stored input. The run's loop owns it, and a thread of its own reads one chunk ahead."""
 
     def __init__(
         self,

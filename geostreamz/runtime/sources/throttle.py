@@ -6,7 +6,7 @@ from geostreamz.contracts.pacing import Pacing
 
 
 class RateLimit:
-    """Counts from one fixed moment, so a tick that comes late is made up for and the pace does not drift."""
+    """A limit on records a second. It counts from one fixed moment, so that late ticks cause no drift."""
 
     def __init__(self) -> None:
         self.pacing = Pacing()

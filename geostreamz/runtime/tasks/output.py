@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 
 class OutputSetup(NamedTuple):
-    """The facts of its run that an output goes by."""
+    """The settings that an output's task gets from its run."""
 
     service: str
     midway: bool

@@ -52,4 +52,6 @@ def check_unlocked(plan: Plan, running: Plan) -> None:
 
 def _lock_files(plan: Plan) -> dict[str, Path]:
     elements = {name: node.logical.element for name, node in plan.items()}
-    return {name: path for name, each in elements.items() if isinstance(each, Output) and (path := each.lock_file)}
+    return {
+        name: path for name, output in elements.items() if isinstance(output, Output) and (path := output.lock_file)
+    }

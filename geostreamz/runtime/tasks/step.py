@@ -70,8 +70,10 @@ class StepTask:
         self.finished = False
         self._definitions = {port: definition for port, definition in node.outgoing.items() if definition}
         self.held = {
-            name: ResourceVersions.first(each, each.load() if each.editable else node.versions[name], wall_clock())
-            for name, each in node.resources.items()
+            name: ResourceVersions.first(
+                resource, resource.load() if resource.editable else node.versions[name], wall_clock()
+            )
+            for name, resource in node.resources.items()
         }
         self.broken = False
         self.clock = NO_TIME
@@ -131,7 +133,9 @@ class StepTask:
         self.clock = saved["clock"]
         for name, held in self.held.items():
             own = [
-                each for each in logged if (each.metadata["step"], each.metadata["resource"]) == (saved["name"], name)
+                entry
+                for entry in logged
+                if (entry.metadata["step"], entry.metadata["resource"]) == (saved["name"], name)
             ]
             if held.resource.storable and not held.replayed and (part := saved["resources"].get(name)):
                 if held.restore(part, own):
@@ -148,7 +152,7 @@ class StepTask:
         part = {
             "clock": self.clock,
             "state": state,
-            "resources": {name: each.save() for name, each in self.held.items()},
+            "resources": {name: held.save() for name, held in self.held.items()},
         }
         return part | ({**self.deferred.counts_before, "deferred": self.deferred.pages()} if self.deferred else {})
 
@@ -203,7 +207,7 @@ class StepTask:
         if self.node.upstream.endless:
             self._defer(message)
             message = Message(
-                message.signal, {port: each.slice(0, 0, each.end) for port, each in message.ports.items()}
+                message.signal, {port: batch.slice(0, 0, batch.end) for port, batch in message.ports.items()}
             )
         else:
             self.fail(f"gave up, and rejected the rows that were waiting: {self.outage}")
@@ -268,7 +272,7 @@ class StepTask:
         if self._good is None or self._good.room < 0:
             snapshot, versions = (
                 self.operator.snapshot(),
-                {name: each.in_force.value for name, each in self.held.items()},
+                {name: held.in_force.value for name, held in self.held.items()},
             )
             room = max(LEAST_LOGGED_ROWS, *(table.num_rows for table in snapshot.values()), 0)
             self._good = GoodState(as_blob(snapshot), versions, clock, room)
@@ -379,7 +383,7 @@ class StepTask:
     def _gather(self, out: Emitter) -> Ports:
         if unknown := out.batches.keys() - self.operator.outputs.keys():
             raise Error(f"it emitted on the port {min(unknown)!r}, which it does not declare.")
-        emitted = {**out.batches, REJECTS: [rejected_rows(self.node.name, *each) for each in out.rejected]}
+        emitted = {**out.batches, REJECTS: [rejected_rows(self.node.name, *rejected) for rejected in out.rejected]}
         if out.late_rows:
             emitted[LATE] = [*emitted.get(LATE, ()), *out.late_rows]
         ports = {}

@@ -99,7 +99,7 @@ class Journal:
 
 def find_journals(state: Path, checkpoint: Mapping[str, Any]) -> list[Journal]:
     """Return every journal that is not retired. One may be newer than the checkpoint."""
-    parts = {each["journal"]: each for each in checkpoint.get("elements", ()) if "journal" in each}
+    parts = {part["journal"]: part for part in checkpoint.get("elements", ()) if "journal" in part}
     names = {*parts, *(path.name for path in state.glob("journals/*"))}
     journals = [Journal.new(state, name) for name in sorted(names - set(checkpoint.get("retired", ())))]
     for journal in journals:
@@ -112,8 +112,10 @@ def find_journals(state: Path, checkpoint: Mapping[str, Any]) -> list[Journal]:
 def one_for_each_input(journals: list[Journal]) -> list[Journal]:
     """Join the journals of an input. An edit that failed, or that a crash cut short, may have left it a second."""
     kept: list[Journal] = []
-    for journal in sorted(journals, key=lambda each: ("journal" not in each.saved, not each.copied, each.last_stamp)):
-        first = next((each for each in kept if each.input == journal.input), None)
+    for journal in sorted(
+        journals, key=lambda found: ("journal" not in found.saved, not found.copied, found.last_stamp)
+    ):
+        first = next((known for known in kept if known.input == journal.input), None)
         if first and journal.input and "journal" not in journal.saved:
             first.absorb(journal)
         else:
