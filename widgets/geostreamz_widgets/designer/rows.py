@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz_widgets import texts
 from geostreamz_widgets.designer.card import Card
-from geostreamz_widgets.designer.sketch import Sketch
-from geostreamz_widgets.previews import RECORDS, kept_notices
+from geostreamz_widgets.designer.design import Sketch
+from geostreamz_widgets.editors.previews import RECORDS, kept_notices
+from geostreamz_widgets.shared import texts
 
 _ROWS = 20
 

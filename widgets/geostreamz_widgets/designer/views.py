@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import geostreamz as gs
-from geostreamz_widgets import paths, texts
 from geostreamz_widgets.designer import palette
 from geostreamz_widgets.designer.card import Card
-from geostreamz_widgets.designer.sketch import Sketch
+from geostreamz_widgets.designer.design import Sketch
+from geostreamz_widgets.editors import paths
+from geostreamz_widgets.shared import texts
 
 HOLDS: dict[str, type] = {"definition": gs.Definition, "geofences": gs.Geofences}
 _ABOUT_LINKS = ("nothing is connected", "it reads ", "merged flows", "a live input with no definition")

@@ -6,8 +6,8 @@ from typing import Any
 import ipywidgets
 
 import geostreamz as gs
-from geostreamz_widgets import lifetime
-from geostreamz_widgets.designer.board import Board
+from geostreamz_widgets.designer.panel import Board
+from geostreamz_widgets.shared import lifetime
 
 
 class Designer(ipywidgets.VBox):  # type: ignore[misc]

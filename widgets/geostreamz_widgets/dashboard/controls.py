@@ -1,0 +1,106 @@
+"""A service's status, clock and progress, and the buttons that start, pause and stop it."""
+
+import contextlib
+import threading
+from typing import Any
+
+import pandas as pd
+
+import geostreamz as gs
+from geostreamz_widgets.map.data.remote import Mirror
+from geostreamz_widgets.shared import assets, texts
+from geostreamz_widgets.shared.panel import Panel, Snapshot
+
+_COMMANDS = ("start", "pause", "resume", "stop")
+
+
+class Controls(Panel):
+    """The head of a Dashboard."""
+
+    _esm = assets.module("dashboard/static/controls.js")
+    _css = assets.styles("shared/static/parts.css", "dashboard/static/dashboard.css")
+    seconds_between = 0.25
+
+    def __init__(self, service: gs.Service, **traits: Any) -> None:
+        self._service = service
+        self._doing: str | None = None
+        self._refusal: tuple[str, gs.Description] | None = None
+        super().__init__(**traits)
+
+    def receive(self, message: dict[str, Any]) -> None:
+        command = message.get("command")
+        if "speed" in message:
+            with contextlib.suppress(gs.Error):
+                self._service.set_speed(message["speed"])
+            self.hurry()
+        if command in _COMMANDS and self._doing is None:
+            self._doing, self._refusal = command, None
+            self.hurry()
+            # Any of them may wait for a slow output, and the kernel must not.
+            threading.Thread(target=self._do, args=[command], name=f"geostreamz {command}", daemon=True).start()
+
+    def snapshot(self) -> Snapshot:
+        service, refusal = self._service, self._refusal
+        doing, status, stats = self._doing, service.status, service.stats()
+        head = _head(service, status, stats)
+        if refusal and refusal[1] is service.started:  # a later start from a cell makes it history
+            head["errors"].insert(0, refusal[0])
+        timed = [name for name, each in service.started.items() if _has_stored_times(each)]
+        speeds = stats.loc[stats.index.isin(timed) & stats["asked_rate"].isna(), "speed"]
+        speed = float(speeds.min()) if speeds.notna().any() else None
+        return Snapshot(head | {"doing": doing, "replays": len(speeds) > 0, "speed": speed})
+
+    def _do(self, command: str) -> None:
+        try:
+            service = self._service.newest
+            if command == "start" and service.status in ("running", "paused", "failing", "scheduled"):
+                service.start(send=service.sending)  # Apply must not silence a service that a cell has told to send
+            elif command == "start":
+                service.start(**service.started_with)
+            else:
+                getattr(service, command)()
+        except Exception as error:  # noqa: BLE001 - no cell is there to show it
+            self._refusal = f"Could not {command}: {texts.reason(error)}", self._service.started
+        finally:
+            self._doing = None
+            self.hurry()
+
+
+class RemoteHead(Panel):
+    """The head of a Dashboard on a service that runs elsewhere. It takes no commands."""
+
+    _esm = assets.module("dashboard/static/controls.js")
+    _css = assets.styles("shared/static/parts.css", "dashboard/static/dashboard.css")
+    seconds_between = 0.25
+
+    def __init__(self, mirror: Mirror, **traits: Any) -> None:
+        self._mirror = mirror
+        super().__init__(**traits)
+
+    def snapshot(self) -> Snapshot:
+        mirror = self._mirror
+        head = _head(mirror, mirror.status, mirror.stats())
+        return Snapshot(head | {"place": mirror.place, "replays": False, "speed": None})
+
+
+def _has_stored_times(logical: gs.LogicalNode) -> bool:
+    return isinstance(logical.element, gs.inputs.StoredInput) and bool(logical.definition and logical.definition.time)
+
+
+def _head(service: gs.Service | Mirror, status: str, stats: pd.DataFrame) -> dict[str, Any]:
+    clocks, progress = stats["clock"].dropna(), stats["progress"].dropna()
+    errors = [service.error] if service.error else []
+    errors += [f"{element}: {error}" for element, error in stats["error"].dropna().items()]
+    on_cluster = status in ("running", "paused", "failing") and len(service.scaling()) > 0
+    inputs = stats[(stats["kind"] == "input") & stats["error"].isna()]
+    for element in inputs.index[(inputs["in"] > 0) & (inputs["in"] == inputs["rejected"])]:
+        errors.append(f"{element}: every record was rejected. The service's rejects() gives the reasons.")
+    return {
+        "name": service.name,
+        "status": status,
+        "workers": len(service.workers()) if on_cluster else None,
+        "blocked": bool((stats["health"] == "blocked").any()),
+        "clock": texts.as_text(clocks.max()) if len(clocks) else "",
+        "progress": float(progress.min()) if len(progress) else None,
+        "errors": errors,
+    }

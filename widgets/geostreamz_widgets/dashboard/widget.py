@@ -1,0 +1,95 @@
+"""A service at a glance."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any, Self
+
+import ipywidgets
+
+import geostreamz as gs
+from geostreamz_widgets.dashboard.controls import Controls, RemoteHead
+from geostreamz_widgets.dashboard.details import Details
+from geostreamz_widgets.dashboard.throughput import Throughput
+from geostreamz_widgets.map.data.remote import Mirror
+from geostreamz_widgets.map.data.transitions import TransitionList
+from geostreamz_widgets.map.live_map import LiveMap
+from geostreamz_widgets.shared import lifetime
+
+
+class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
+    """A service's map, throughput, flow graph, latest events and rejects, with controls to run it.
+
+    Parameters
+    ----------
+    service
+        The service. The dashboard follows its name when its cell is run again.
+    flow
+        The flow to map, in place of those that `LiveMap` chooses.
+    **map_options
+        Those of `LiveMap`.
+
+    Examples
+    --------
+    >>> dashboard = Dashboard(gs.Service.load(gs.sample.SERVICE), color="vessel_class", label="VesselName")
+    >>> dashboard.close()
+    """
+
+    _parts: Sequence[Any] = ()
+
+    def __init__(self, service: gs.Service | Mirror, flow: gs.Flow | None = None, **map_options: Any) -> None:
+        if not isinstance(service, gs.Service | Mirror):
+            raise gs.Error(f"service should be a gs.Service, such as flow.service, not {service!r:.80}.")
+        if flow is not None and (not isinstance(flow, gs.Flow) or flow.service.name != service.name):
+            raise gs.Error(f"flow should be a flow of the service {service.name}, not {flow!r:.80}.")
+        self.map = LiveMap(flow or service, **map_options)
+        self.throughput = Throughput(service)
+        self.controls = RemoteHead(service) if isinstance(service, Mirror) else Controls(service)
+        self.transitions = TransitionList(self.map._transitions)
+        self.details = Details(service)
+        side = ipywidgets.Box([self.throughput, self.transitions]).add_class("gsz-side")
+        body = ipywidgets.Box([self.map, side]).add_class("gsz-body")
+        super().__init__([self.controls, body, self.details])
+        self.add_class("gsz-dashboard")
+        self._parts = [
+            self.controls,
+            self.details,
+            *side.children,
+            self.map,
+            side,
+            side.layout,
+            body,
+            body.layout,
+            self.layout,
+        ]
+        lifetime.adopt(self)
+
+    @classmethod
+    def connect(
+        cls,
+        url: str,
+        token: str | None = None,
+        *,
+        service: str | None = None,
+        ca: str | PathLike[str] | None = None,
+        **map_options: Any,
+    ) -> Self:
+        """Watch a service that runs elsewhere, through its management API. Nothing can be changed from here.
+
+        The first four are the options of `gs.RemoteService`. The token stays in the kernel. Leave it out
+        to have it read from ``GEOSTREAMZ_API_TOKEN``, since a notebook saves what is typed in its cells.
+        """
+        remote = gs.RemoteService(url, token, service=service, ca=ca)
+        try:
+            board = cls(mirror := Mirror(remote), **map_options)
+        except BaseException:
+            remote.close()
+            raise
+        board._parts = [mirror, *board._parts]
+        mirror.start()
+        return board
+
+    def close(self) -> None:
+        """Stop watching the service, which goes on running, and remove the dashboard from the page."""
+        super().close()
+        parts, self._parts = self._parts, ()
+        lifetime.release(self, *parts)

@@ -1,0 +1,146 @@
+// The form of the selected element. It is built once for each element, so a refresh never takes the focus.
+import { html, setChildren, setText } from "../../shared/static/dom.js";
+import { button, newId, sentence, setChoices, setValue, textBox } from "../../shared/static/inputs.js";
+import { controlFor } from "./form_controls.js";
+
+const titled = (name) => (["crs", "url"].includes(name) ? name.toUpperCase() : name[0].toUpperCase() + name.slice(1).replaceAll("_", " "));
+
+// The models' descriptions put code between backticks.
+export const described = (text) => text.split(/`+/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
+
+// A labelled control with its error and its help. Returns {node, label, fail(text)}.
+function labelled(title, control, { help = "", inline = false } = {}) {
+  const { input } = control;
+  input.id = newId();
+  const label = html("label", { for: input.id, id: newId() }, title);
+  const error = html("div", { class: "gsz-problem", id: newId(), "aria-live": "polite" });
+  const note = html("div", { class: "gsz-help", id: newId() }, ...described(help));
+  input.setAttribute("aria-labelledby", label.id);
+  input.setAttribute("aria-describedby", `${error.id} ${note.id}`);
+  const head = inline ? [html("div", { class: "gsz-row" }, control.node, label)] : [label, control.node];
+  return {
+    label,
+    node: html("div", { class: "gsz-option" }, ...head, error, note, control.after ?? ""),
+    fail(text = "") {
+      setText(error, sentence(text));
+      input.setAttribute("aria-invalid", Boolean(text));
+    },
+  };
+}
+
+function nameBox(say) {
+  const input = textBox();
+  let shown = null;
+  input.onchange = () => say({ do: "rename", name: input.value, beside: ":name" });
+  const field = labelled("Name", { node: input, input });
+  function show(form, errors) {
+    if (form.name !== shown) setValue(input, (shown = form.name));
+    else if (!errors[":name"] && document.activeElement !== input) setValue(input, shown);
+    field.fail(errors[":name"]);
+  }
+  return { node: field.node, show };
+}
+
+function readsFrom(port, title, beside, help, say) {
+  const input = html("select");
+  const list = html("div", { class: "gsz-chips" });
+  // Arrow keys change a closed list at each step, so the link is made by the button.
+  const connect = button("Connect", () => {
+    say({ do: "connect", link: input.value, port, beside });
+    input.value = "";
+    input.focus();
+  });
+  input.onchange = () => (connect.disabled = !input.value);
+  list.onclick = ({ target }) => {
+    if (!target.dataset.link) return;
+    say({ do: "disconnect", link: target.dataset.link, port });
+    input.focus();
+  };
+  const field = labelled(title, { node: html("div", {}, list, html("div", { class: "gsz-row" }, input, connect)), input }, { help });
+  function show(form, errors) {
+    const read = form.sources[port];
+    const others = form.readable.filter((link) => !read.includes(link));
+    const chip = (link) => html("button", { type: "button", class: "gsz-read-link", "data-link": link, "aria-label": `Disconnect ${link}` }, `${link} ×`);
+    setChildren(list, read.map(chip));
+    const choices = [["", read.length ? "Merge with…" : "Choose…"], ...others.map((link) => [link, link])];
+    setChoices(input, choices, others.includes(input.value) ? input.value : "");
+    connect.disabled = !input.value;
+    field.fail(errors[beside]);
+  }
+  return { node: field.node, show };
+}
+
+// A button that opens the editor of a whole element: an input's definition, or a mapping.
+function editorButton(title, label, say, summary) {
+  const text = html("span", { class: "gsz-grow" });
+  const input = button(label, () => say({ do: "open editor", option: "", beside: ":editor" }));
+  const field = labelled(title, { node: html("div", { class: "gsz-row" }, text, input), input });
+  input.setAttribute("aria-label", label);
+  input.removeAttribute("aria-labelledby");
+  return { node: field.node, show: (form, errors) => (setText(text, summary(form)), field.fail(errors[":editor"])) };
+}
+
+function optionBox(option, index, say, sayLater) {
+  const about = { option: option.name, beside: option.name };
+  const control = controlFor(option, {
+    set: (value) => say({ do: "set", value, ...about }),
+    type: (value) => sayLater({ do: "set", value, ...about }),
+    ask: (message) => say({ ...message, ...about }),
+  });
+  const field = labelled(titled(option.name), control, { help: option.description, inline: option.kind === "boolean" });
+  function show(form, errors) {
+    const now = form.options[index];
+    control.show(now, form);
+    control.input.ariaRequired = now.required ? "true" : null;
+    field.label.classList.toggle("gsz-required", now.required);
+    field.fail(errors[option.name]);
+  }
+  return { node: field.node, show };
+}
+
+function build(form, line) {
+  const say = (message) => line.say({ ...message, key: form.key });
+  const sayLater = (message) => line.sayLater({ ...message, key: form.key });
+  const ports = Object.keys(form.sources);
+  const options = form.options.map((option, i) => optionBox(option, i, say, sayLater));
+  const required = form.options.filter((option) => option.leads).length;
+  const editors = [];
+  if (form.kind === "input") editors.push(editorButton("Definition", "Edit definition…", say, (now) => now.definition || "None yet"));
+  if (form.maps) editors.push(editorButton("Mapping", "Map fields…", say, () => "Source and target, side by side"));
+  const leading = [...options.slice(0, required), ...editors];
+  const links = ports.map((port, i) => {
+    const replaces = form.options.some((option) => option.name === port) ? `: a flow in place of the option \`${port}\`` : "";
+    const help = form.optional.includes(port) ? `Optional${replaces}.` : "";
+    return readsFrom(port, port === "in" ? "Reads from" : `Reads from (${port})`, i ? `:from ${port}` : ":from", help, say);
+  });
+  const parts = [nameBox(say), ...leading, ...links, ...options.slice(required)];
+  const general = html("div", { class: "gsz-error", role: "alert" });
+  const head = html("div", { class: "gsz-form-head" },
+    html("span", { class: "gsz-grow" }, html("b", {}, form.type), html("span", { class: "gsz-quiet" }, ` ${form.kind}`)),
+    button("Delete", () => say({ do: "delete" }), { "aria-label": "Delete this element" }));
+  const body = html("div", { class: "gsz-form-body" }, html("div", { class: "gsz-help gsz-summary" }, ...described(form.summary)), ...parts.map((part) => part.node));
+  return {
+    nodes: [head, general, body],
+    focus: () => (leading[0] ?? parts[0]).node.querySelector("input, textarea, select, button:enabled")?.focus(),
+    show(now, errors) {
+      setText(general, sentence(errors[""] ?? ""));
+      for (const part of parts) part.show(now, errors);
+    },
+  };
+}
+
+// Returns {node, show(form, refused), focus}.
+export function elementForm(line) {
+  const node = html("div", { class: "gsz-form", role: "group", "aria-label": "Options of the selected element" });
+  let [built, shape] = [null, undefined];
+  function show(form, refused) {
+    const wanted = form && JSON.stringify([form.key, form.kind, form.type, form.options.map((option) => [option.name, option.kind])]);
+    if (wanted !== shape) {
+      [built, shape] = [form && build(form, line), wanted];
+      node.replaceChildren(...(built?.nodes ?? [html("div", { class: "gsz-empty" }, "Select an element to set its options.")]));
+    }
+    const { "": _, ...beside } = refused;
+    built?.show(form, { ...form.errors, ...beside });
+  }
+  return { node, show, focus: () => built?.focus() };
+}

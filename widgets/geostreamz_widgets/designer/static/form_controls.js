@@ -1,0 +1,159 @@
+// A control for each kind of option. Each is {node, input, show(option, form)}; `input` is what its label names.
+import { html, setChildren } from "../../shared/static/dom.js";
+import { button, newId, sentence, setChoices, setValue, spelling, textBox } from "../../shared/static/inputs.js";
+
+const CODE = { class: "gsz-mono" };
+const PLACEHOLDERS = { duration: "30s, 10min, 2h", distance: "500m, 2km, 1nmi", function: "module:name", secret: "${NAME}", yaml: "YAML or JSON" };
+
+function line(option, edit) {
+  const list = html("datalist", { id: newId() });
+  const input = textBox({ list: list.id, ...(["expression", "function", "yaml"].includes(option.kind) && CODE) });
+  input.oninput = () => edit.type(input.value);
+  return {
+    node: html("div", {}, input, list),
+    input,
+    show({ value, choices, default: fallback }) {
+      setValue(input, value ?? "");
+      input.placeholder = fallback || option.example || (choices.length && option.kind === "yaml" ? choices.join(", ") : PLACEHOLDERS[option.kind] ?? "");
+      setChildren(list, choices.map((each) => html("option", { value: each })));
+    },
+  };
+}
+
+function lines(option, edit) {
+  const many = option.kind === "names";
+  const input = html("textarea", { rows: 2, spellcheck: false, ...(!many && CODE) });
+  input.oninput = () => edit.type(many ? input.value.split("\n") : input.value);
+  function show({ value, default: fallback }) {
+    setValue(input, many ? (value ?? []).join("\n") : value ?? "");
+    input.placeholder = fallback || option.example || (many ? "One on each line" : PLACEHOLDERS.yaml);
+  }
+  return { node: input, input, show };
+}
+
+function object() {
+  const input = textBox({ readonly: "" });
+  return { node: input, input, show: (option) => setValue(input, option.default || "Set it in a cell") };
+}
+
+function boolean(_, edit) {
+  const input = html("input", { type: "checkbox" });
+  input.onchange = () => edit.set(input.checked);
+  return { node: input, input, show: ({ value }) => (input.checked = Boolean(value)) };
+}
+
+const offered = (option, form) => (option.kind.startsWith("field") ? form.fields : option.choices);
+
+function choice(_, edit) {
+  const input = html("select");
+  input.onchange = () => edit.set(input.value);
+  function show(option, form) {
+    const names = [...new Set([...offered(option, form), option.value || ""])].filter(Boolean);
+    const blank = option.default && option.value ? [] : [["", option.required ? "Choose…" : "Not set"]];
+    setChoices(input, [...blank, ...names.map((name) => [name, name])], option.value ?? "");
+  }
+  return { node: input, input, show };
+}
+
+// The value lists the names in the order in which they were ticked.
+function ticks(_, edit) {
+  const node = html("div", { class: "gsz-ticks", role: "group" });
+  let ticked = [];
+  node.onchange = ({ target }) => edit.set((ticked = target.checked ? [...ticked, target.value] : ticked.filter((each) => each !== target.value)));
+  function show(option, form) {
+    ticked = option.value ?? [];
+    const names = [...new Set([...offered(option, form), ...ticked])];
+    const boxes = names.map((name) => html("label", {}, html("input", { type: "checkbox", value: name }), name));
+    setChildren(node, boxes.length ? boxes : [html("span", { class: "gsz-quiet" }, "Connect it to see the fields.")]);
+    for (const box of node.querySelectorAll("input")) box.checked = ticked.includes(box.value);
+  }
+  return { node, input: node, show };
+}
+
+function pairs({ each, example }, edit) {
+  const rows = html("div", { class: "gsz-pairs" });
+  const read = () => [...rows.children].map((row) => [...row.querySelectorAll("input")].map((input) => input.value));
+  function addRow() {
+    const remove = button("×", () => {
+      row.remove();
+      add.focus();
+      edit.set(read());
+    }, { "aria-label": `Remove this ${each}`, class: "gsz-icon" });
+    const name = textBox({ placeholder: each, "aria-label": sentence(`${each} name`) });
+    const row = html("div", {}, name, "=", textBox({ ...CODE, placeholder: example || "expression", "aria-label": "Expression" }), remove);
+    rows.append(row);
+    return name;
+  }
+  const add = button(`Add a ${each}`, () => {
+    addRow().focus();
+    edit.set(read());
+  });
+  rows.oninput = () => edit.type(read());
+  function show({ value }) {
+    const wanted = value?.length ? value : [["", ""]];
+    while (rows.children.length < wanted.length) addRow();
+    while (rows.children.length > wanted.length) rows.lastChild.remove();
+    rows.querySelectorAll("input").forEach((input, i) => setValue(input, wanted[i >> 1][i % 2]));
+  }
+  const node = html("div", { role: "group" }, rows, add);
+  return { node, input: node, show };
+}
+
+// Adds buttons that put a field's name at the caret of the control's last expression.
+const withFields = (make) => (option, edit) => {
+  const control = make(option, edit);
+  const chips = html("div", { class: "gsz-chips" });
+  const last = () => [...control.node.querySelectorAll(".gsz-mono")].at(-1);
+  chips.onmousedown = (event) => event.preventDefault();
+  chips.onclick = ({ target }) => {
+    if (!target.matches("button")) return;
+    const input = control.node.querySelector(".gsz-mono:focus") ?? last();
+    input.focus();
+    input.setRangeText(spelling(target.textContent), input.selectionStart, input.selectionEnd, "end");
+    input.dispatchEvent(new Event("input", { bubbles: true }));
+  };
+  function show(now, form) {
+    control.show(now, form);
+    setChildren(chips, form.fields.map((name) => html("button", { type: "button", tabindex: -1, title: "Insert this field" }, name)));
+  }
+  return { ...control, after: chips, show };
+};
+
+function held(option, edit) {
+  const fenced = option.kind === "geofences";
+  const input = html("select");
+  input.onchange = () => edit.ask({ do: "choose", choice: input.value });
+  const open = button("Edit…", () => edit.ask({ do: "open editor" }), { "aria-label": `Edit ${option.name}` });
+  const node = html("div", {}, html("div", { class: "gsz-row" }, input, open), ...(fenced ? fenceSources(edit) : []));
+  function show({ choices, value, required }) {
+    setChoices(input, [["", required ? "Choose…" : "Not set"], ...choices.map((label, i) => [String(i), label])], value);
+    open.disabled = fenced && !value;
+  }
+  return { node, input, show };
+}
+
+function fenceSources(edit) {
+  const labels = { path: "Fence file", name: "Column of names", category: "Column of categories", crs: "CRS, if it states none" };
+  const boxes = Object.entries(labels).map(([name, label]) => textBox({ name, placeholder: label, "aria-label": label }));
+  const file = html("form", { class: "gsz-form-file", hidden: "" }, ...boxes, html("button", {}, "Read"));
+  file.onsubmit = (event) => {
+    event.preventDefault();
+    edit.ask({ do: "read fences", file: Object.fromEntries(new FormData(file)) });
+  };
+  const toggle = button("From a file…", () => {
+    file.hidden = !file.hidden;
+    toggle.setAttribute("aria-expanded", !file.hidden);
+    boxes[0].focus();
+  }, { "aria-expanded": false });
+  return [html("div", { class: "gsz-row" }, button("Draw new fences", () => edit.ask({ do: "new fences" })), toggle), file];
+}
+
+const BY_KIND = {
+  boolean, choice, object, field: choice, choices: ticks, fields: ticks, names: lines, definition: held, geofences: held,
+  expression: withFields(line), expressions: withFields(pairs),
+};
+
+// `edit` has set(value), type(value), which waits for a pause in typing, and ask(message).
+export function controlFor(option, edit) {
+  return (BY_KIND[option.kind] ?? (option.kind === "yaml" && !option.choices.length ? lines : line))(option, edit);
+}

@@ -1,0 +1,1 @@
+"""The editors of one part of a service."""

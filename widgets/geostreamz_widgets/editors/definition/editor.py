@@ -1,0 +1,193 @@
+"""Make or change a definition, beside the records that it has to read."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import pandas as pd
+
+import geostreamz as gs
+from geostreamz_widgets.editors import paths
+from geostreamz_widgets.editors.apply_target import Place
+from geostreamz_widgets.editors.definition.findings import findings
+from geostreamz_widgets.editors.definition.form import definition_of, form_of
+from geostreamz_widgets.editors.definition.sample import SUFFIXES, Sample
+from geostreamz_widgets.editors.draft_panel import DraftPanel
+from geostreamz_widgets.editors.previews import preview
+from geostreamz_widgets.shared import assets, lifetime, texts
+
+_ROWS_SHOWN = 50
+
+
+class DefinitionEditor(DraftPanel):
+    """Edits a definition, and shows the rows that it gives and the records that it would reject.
+
+    `value` is the `gs.Definition`, or None while the form does not make one. Set it, or observe it.
+
+    Parameters
+    ----------
+    source
+        A path, a DataFrame, a list of dicts, a definition, a live input to listen to for up to ten
+        seconds, or the flow of an input or a step.
+    definition
+        The definition to begin with. The source's own, or an inferred one, unless set.
+    format
+        The file's format, where its suffix does not tell it.
+    on_apply
+        Called with the definition by the Apply button. Unless set, Apply changes the input whose flow is `source`.
+
+    Examples
+    --------
+    >>> editor = DefinitionEditor(gs.sample.AIS)
+    >>> editor.value.track_id
+    'MMSI'
+    >>> editor.close()
+    """
+
+    _esm = assets.module("editors/definition/static/definition_editor.js")
+    _css = assets.styles(
+        "shared/static/parts.css", "editors/static/draft.css", "editors/definition/static/definition_editor.css"
+    )
+    _sample = Sample()
+
+    def __init__(
+        self,
+        source: Any = None,
+        *,
+        definition: gs.Definition | None = None,
+        format: Any = None,
+        on_apply: Callable[[gs.Definition], object] | None = None,
+        **traits: Any,
+    ) -> None:
+        if isinstance(source, gs.inputs.LiveInput):
+            source = source.sample()
+        if not isinstance(source, str | os.PathLike | pd.DataFrame | list | tuple | gs.Definition | gs.Flow | None):
+            kinds = "a path, a DataFrame, a list of dicts, a definition, a live input or a flow"
+            raise gs.Error(f"source should be {kinds}, not {source!r:.80}.")
+        self.draft_of(definition)
+        format = None if format is None else gs.formats.as_format(format)
+        self._flow = source if isinstance(source, gs.Flow) else None
+        self._files: list[str] = paths.suggestions("", SUFFIXES)
+        self._max_ahead = timedelta(minutes=10)
+        self._uninferred = ""
+        place = None
+        if isinstance(source, gs.Flow):
+            place = Place(source)
+            definition = definition or source.definition
+            if place.logical.kind != "input" or source.definition != place.logical.definition:
+                place = None
+        elif isinstance(source, gs.Definition):
+            source, definition = None, definition or source
+        super().__init__(on_apply, place, **traits)
+        self.replace_draft(form_of(definition))
+        sample = (
+            self._sample_of_flow(self._flow, format) if self._flow else Sample(source, format, label=_label(source))
+        )
+        self._use(sample, infer=definition is None, find_records=definition is None)
+        lifetime.adopt(self)
+
+    @property
+    def format(self) -> gs.formats.Format | None:
+        """The format that was chosen for the sample, with its record path. None if the suffix tells all."""
+        return self._sample.format
+
+    @property
+    def python(self) -> str:
+        """The code that rebuilds `value`, and `format` if there is one."""
+        return "" if self.value is None else self._code(self.value)
+
+    def close(self) -> None:
+        """Remove the widget from the page."""
+        self._sample.close()
+        super().close()
+
+    def draft_of(self, value: Any) -> dict[str, Any]:
+        if not isinstance(value, gs.Definition | None):
+            raise gs.Error(f"the definition should be a gs.Definition or None, not {value!r:.80}.")
+        return form_of(value)
+
+    def assess(self) -> tuple[gs.Definition | None, dict[str, Any]]:
+        definition, problems = definition_of(self._draft)
+        specimen, trouble = self._sample.specimen, self._sample.problem or self._uninferred
+        shown: dict[str, Any] = {"problems": problems, "warnings": {}, "values": {}, "unread": []}
+        if specimen and not self._sample.problem:
+            try:
+                shown["values"] = dict(self._sample.values(self._draft["fields"]))
+                if definition:
+                    trial = specimen.trial(definition, rows=_ROWS_SHOWN, max_ahead=self._max_ahead)
+                    shown |= findings(trial, self._draft)
+            except gs.Error as error:
+                trouble = str(error)
+        sample = self._sample.shown() | {"problem": trouble, "open": bool(specimen), "reloads": bool(self._flow)}
+        return definition, shown | {"sample": sample, "files": self._files}
+
+    def receive(self, message: dict[str, Any]) -> None:
+        untouched = self._draft["owner"].startswith("input:") or not self._draft["fields"]
+        match message:
+            case {"typing": str(typed)}:
+                self._files = paths.suggestions(typed, SUFFIXES)
+                self._content = self._content | {"files": self._files}
+            case {"path": str(path)}:
+                self._use(Sample(path.strip() or None), infer=untouched, find_records=True)
+            case {"text": str(text)}:
+                self._use(Sample(text=text, label="Pasted text"), infer=untouched, find_records=True)
+            case {"format": dict(controls)}:
+                self._use(self._sample.in_format(self._sample.format_of(controls)), infer=untouched)
+            case {"reload": True} if self._flow:
+                self._use(self._sample_of_flow(self._flow, None), infer=not self._draft["fields"])
+            case {"infer": True}:
+                self._use(self._sample, infer=True)
+            case _:
+                super().receive(message)
+
+    def reads(self, file: gs.inputs.File) -> bool:
+        """Tell whether the sample is this input's own file, so that `format` is about that file."""
+        return self._sample.path == os.fspath(file.path)
+
+    def put(self, service: gs.Service, name: str) -> None:
+        element = service.description[name].element
+        if isinstance(element, gs.inputs.File) and self.reads(element):
+            if self._sample.problem:
+                raise gs.Error(self._sample.problem)
+            element = element.copy(format=self.format)
+        service.put(name, element, definition=self.value)
+
+    def _code(self, value: Any) -> str:
+        return "\n".join([gs.to_python(value), *(gs.to_python(self.format).splitlines()[2:] if self.format else [])])
+
+    def _use(self, sample: Sample, *, infer: bool, find_records: bool = False) -> None:
+        if sample is not self._sample:
+            self._sample.close()
+        self._sample, self._uninferred = sample.at_likely_records() if find_records else sample, ""
+        if infer and self._sample.specimen:
+            try:
+                self.replace_draft(form_of(self._sample.specimen.infer(self._place.name if self._place else None)))
+            except gs.Error as error:
+                self._uninferred = str(error)
+        self.update()
+
+    def _sample_of_flow(self, flow: gs.Flow, format: Any) -> Sample:
+        if self._place is None:
+            try:
+                return Sample(preview(flow), label=f"Rows of {flow.name}")
+            except gs.Error as error:
+                return Sample(label=str(error))
+        name = self._place.name
+        element = flow.service.newest.description.get(name, self._place.logical).element
+        self._max_ahead = getattr(element, "max_ahead", self._max_ahead)
+        if isinstance(element, gs.inputs.File):
+            return Sample(element.path, format or element.format)
+        if isinstance(element, gs.inputs.Frame):
+            return Sample(element.frame.frame, label=_label(element.frame.frame))
+        with contextlib.suppress(gs.Error):  # it has not run
+            if records := flow.service.received(name):
+                return Sample(records, label=f"The newest {texts.counted(len(records), 'record')} of {name}")
+        return Sample(label=f"{name} has received nothing yet")
+
+
+def _label(source: Any) -> str:
+    if isinstance(source, pd.DataFrame):
+        return f"A DataFrame of {texts.counted(len(source), 'row')}"
+    return f"A list of {texts.counted(len(source), 'record')}" if isinstance(source, list | tuple) else ""

@@ -1,0 +1,38 @@
+"""The rate of a generator input while its service runs."""
+
+from typing import Any
+
+import pandas as pd
+
+import geostreamz as gs
+from geostreamz_widgets.editors.apply_target import Place
+
+
+class LiveRate:
+    """A change lasts until the next start, which brings back the generator's own rate."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._move: str | None = None
+
+    def change(self, rate: float | None, move: str | None) -> None:
+        """Have the input make so many events a second, or with None all it can. `shown` then echoes `move`."""
+        self._place.flow.service.newest.set_rate(self._place.name, rate)
+        self._move = move
+
+    def shown(self) -> dict[str, Any]:
+        """Return whether the input runs, and if so the rate that is asked of it and the one that is measured."""
+        service, name = self._place.flow.service.newest, self._place.name
+        logical = service.started.get(name) if service.status in ("running", "paused", "failing") else None
+        if logical is None or not isinstance(generator := logical.element, gs.inputs.Generator):
+            return {"running": False}
+        move = self._move  # first, so that a move is never echoed with the rate from before it
+        row = service.stats().reindex([name]).iloc[0]  # an input that nothing reads has no figures
+        return {
+            "running": True,
+            "move": move,
+            "asked": None if pd.isna(row["asked_rate"]) else float(row["asked_rate"]),
+            "otherPace": bool(pd.notna(row["speed"]) and pd.isna(row["asked_rate"])),
+            "blocksize": generator.blocksize,
+            "measured": 0.0 if pd.isna(row["rate"]) else round(float(row["rate"]), 1),
+        }

@@ -1,5 +1,0 @@
-"""The editor of a generator."""
-
-from geostreamz_widgets.generator_panel.editor import GeneratorPanel
-
-__all__ = ["GeneratorPanel"]

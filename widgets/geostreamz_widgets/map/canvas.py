@@ -1,0 +1,167 @@
+"""The part of a LiveMap that draws: snapshots of its layers, for static/map.js."""
+
+import time
+from typing import Any
+
+import numpy as np
+import traitlets
+
+import geostreamz as gs
+from geostreamz_widgets.map import event_shapes, mercator, track_search
+from geostreamz_widgets.map.data.positions import Points
+from geostreamz_widgets.map.map_layer import MapLayer, told_apart
+from geostreamz_widgets.map.outlines import Outlines, Selection
+from geostreamz_widgets.shared import assets
+from geostreamz_widgets.shared.panel import Panel, Snapshot
+
+_MARK_SECONDS = 2.0  # for how long a transition is sent, so that a snapshot that is skipped loses none
+_FIT_SECONDS = 3.0
+_KINDS = ("enter", "exit", "dwell", "cross")
+
+
+class Canvas(Panel):
+    """It sits in a control of the map, from where its module finds Leaflet."""
+
+    _esm = assets.module("map/static/map.js")
+    _css = assets.styles("shared/static/parts.css", "map/static/map.css")
+    seconds_between = 0.0
+
+    map_id = traitlets.Unicode().tag(sync=True)
+    # These are state and not messages, so that a view that opens while a cell is busy has them.
+    fences = traitlets.Dict().tag(sync=True)
+    inactive = traitlets.Bytes().tag(sync=True)
+    """The numbers, as 32-bit integers, of those `fences` that are outside their time range."""
+    background = traitlets.Dict().tag(sync=True)
+    fit = traitlets.Dict().tag(sync=True)
+    """An `extent` to show, at a `zoom` if one is fixed. The browser empties it when it has done so."""
+
+    def __init__(
+        self,
+        layers: list[MapLayer],
+        *,
+        fences: list[gs.Geofences],
+        occupancy: bool,
+        fitting: dict[str, float] | None,
+        **traits: Any,
+    ) -> None:
+        # The timer's thread reads these two lists, so they are replaced and never changed.
+        self.layers, self.own_fences = layers, fences
+        self.following: str | None = None
+        self._fitting, self._fitted_count, self._first_fit_at = fitting, 0, np.inf
+        self._fence_versions: list[object] = []
+        self._outlines = Outlines([])
+        self._shaded = occupancy
+        self._occupancy: tuple[object, bytes] = None, b""
+        self._picked: list[int] | None = None
+        self._sought = ""
+        self._found: tuple[object, dict[str, Any]] = None, {}
+        super().__init__(**traits)
+
+    def stop_fitting(self) -> None:
+        """Leave the view as it is from now on."""
+        self._fitting, self.fit = None, {}
+
+    def fit_to(self, fences: gs.Geofences | None) -> None:
+        """Show these fences; or all the points, else the map's fences, else its background."""
+        shown = [] if fences is not None else [points for layer in self.layers for points in layer.points()]
+        extent: list[float] | None
+        if shown:
+            extent = _extent(shown)
+        elif fences is not None:
+            extent = Outlines([(fences, None)], self._outlines).drawing.get("extent")
+        else:
+            extent = (Outlines(self._selections(), self._outlines).drawing or self.background).get("extent")
+        if extent:
+            self._fitting, self.following, self.fit = None, None, {"extent": extent}
+
+    def close(self) -> None:
+        layers, self.layers = self.layers, []
+        super().close()
+        for layer in layers:
+            layer.scene.close()
+
+    def receive(self, message: dict[str, Any]) -> None:
+        match message:
+            case {"pick": pick}:
+                self._picked = pick
+            case {"touched": _}:
+                self.stop_fitting()
+            case {"fit": _}:
+                self.fit_to(None)
+            case {"find": text}:
+                self._sought = text.strip()
+            case {"follow": track}:
+                self.following, self._sought = track, ""
+            case {"layer": key, "visible": visible}:
+                for layer in self.layers:
+                    layer.visible = visible if layer.key == key else layer.visible
+        self.hurry()
+
+    def snapshot(self) -> Snapshot:
+        layers, now = self.layers, time.monotonic()
+        points = [layer.points() for layer in layers]
+        named = [(each, layer.look.label) for layer, own in zip(layers, points, strict=True) for each in own]
+        shown = [each for each, _ in named]
+        drawn = [layer.snapshot(own) for layer, own in zip(layers, points, strict=True)]
+        self._follow_fences()
+        self._fit(shown, now)
+        transitions = sorted(each for layer in layers if layer.visible for each in layer.scene.transitions.read())
+        recent = (each for each in transitions if each.place and now - each.seen_at < _MARK_SECONDS)
+        content = {
+            "layers": told_apart([each.content for each in drawn]),
+            "marks": [[each.number, each.kind, each.place] for each in recent],
+            "marking": [kind for kind in _KINDS if any(kind in layer.scene.kinds for layer in layers)],
+            "status": next((layer.scene.service.status for layer in layers if layer.visible), None),
+            **self._find(named),
+        }
+        return Snapshot(content, [self._count(shown), *(buffer for each in drawn for buffer in each.buffers)])
+
+    def rest(self) -> None:
+        for layer in self.layers:
+            layer.scene.thin()
+
+    def _selections(self) -> list[Selection]:
+        used = [selection for layer in self.layers for selection in layer.scene.fences]
+        return [*used, *((fences, None) for fences in self.own_fences)]
+
+    def _follow_fences(self) -> None:
+        selections = self._selections()
+        versions: list[object] = [(fences.current(), pattern) for fences, pattern in selections]
+        if versions != self._fence_versions:
+            self._outlines, self._fence_versions = Outlines(selections, self._outlines), versions
+            self.fences = self._outlines.drawing
+        clocks = (layer.scene.clock() for layer in self.layers)
+        now = next((clock for clock in clocks if clock is not None), time.time_ns() // 1000)
+        self.inactive = self._outlines.inactive(now).astype("<u4").tobytes()
+
+    def _count(self, shown: list[Points]) -> bytes:
+        if self._shaded and (state := (shown, self._outlines)) != self._occupancy[0]:
+            self._occupancy = state, self._outlines.occupancy(shown).astype("<u4").tobytes()
+        return self._occupancy[1]
+
+    def _find(self, named: track_search.Shown) -> dict[str, Any]:
+        picked, sought, following = self._picked, self._sought, self.following
+        if (state := (named, picked, sought, following)) != self._found[0]:
+            found = {
+                "details": track_search.details(named, picked) if picked else None,
+                "found": {"text": sought, "tracks": track_search.matches(named, sought) if sought else []},
+                "following": None if following is None else track_search.followed(named, following),
+            }
+            self._found = state, found
+        return self._found[1]
+
+    def _fit(self, shown: list[Points], now: float) -> None:
+        """Fit to the fences, else to the first data, and again if far more follows at once."""
+        fitting, count = self._fitting, sum(len(each.ids) for each in shown)
+        if fitting is None or now - self._first_fit_at > _FIT_SECONDS:
+            return
+        if ground := self.fences or (not self.layers and self.background):
+            self.fit, self._fitting = {**fitting, "extent": ground["extent"]}, None
+        elif count > 2 * self._fitted_count:
+            self.fit = {**fitting, "extent": _extent(shown)}
+            self._fitted_count, self._first_fit_at = count, min(self._first_fit_at, now)
+
+
+def _extent(shown: list[Points]) -> list[float]:
+    places = np.concatenate([part for each in shown for part in (each.places, event_shapes.paths(each, 0)[1])])
+    return mercator.extent(places[~np.isnan(places[:, 0])])

@@ -1,0 +1,122 @@
+"""Keeps a map's watches on the right elements, as the service is edited and started again."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import geostreamz as gs
+from geostreamz_widgets.map.data import contents
+from geostreamz_widgets.map.data.positions import Points, Positions
+from geostreamz_widgets.map.data.transitions import Transitions
+
+if TYPE_CHECKING:
+    from geostreamz_widgets.map.data.remote import Mirror
+
+
+class Scene:
+    """All that a map has heard of a flow or a service."""
+
+    def __init__(
+        self, service: "gs.Service | Mirror", new_positions: Callable[[], Positions], transitions: Transitions
+    ) -> None:
+        self.service, self.transitions = service, transitions
+        self.fences: list[tuple[gs.Geofences, str | None]] = []
+        self.kinds: list[str] = []
+        self._new_positions = new_positions
+        self._positions: dict[str, Positions] = {}
+        clocks = service.stats()["clock"].dropna()
+        self._first_clock: int | None = int(clocks.max().timestamp() * 1e6) if len(clocks) else None
+
+    def points(self) -> list[Points]:
+        """Return the points of each flow that has any."""
+        layers = (positions.read() for positions in self._positions.copy().values())
+        return [points for points in layers if points and len(points.ids)]
+
+    def clock(self) -> int | None:
+        """Return the microseconds on the flows' clock when their points were read, else when the scene was made."""
+        clocks = (each.clock for each in self._positions.copy().values())
+        return max((clock for clock in clocks if clock is not None), default=self._first_clock)
+
+    def thin(self) -> None:
+        """Keep the batches that wait few, while no points are asked for."""
+        for positions in self._positions.copy().values():
+            positions.thin()
+
+    def close(self) -> None:
+        """Stop watching."""
+
+
+class WatchedScene(Scene):
+    """The scene of a flow or a service of this kernel."""
+
+    service: gs.Service
+
+    def __init__(
+        self, source: gs.Flow | gs.Service, new_positions: Callable[[], Positions], transitions: Transitions
+    ) -> None:
+        super().__init__(source.service if isinstance(source, gs.Flow) else source, new_positions, transitions)
+        self._flow = source if isinstance(source, gs.Flow) else None
+        self._lock = threading.RLock()
+        self._watches: dict[tuple[str, str | None], gs.Watch] = {}  # by element, and prefix if for transitions
+        self._following: gs.Watch | None = self.service.follow(self._follow, on_restart=self._clear)
+        try:
+            self._follow(current_description(self.service))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Stop watching."""
+        with self._lock:
+            if self._following:
+                for watch in (self._following, *self._watches.values()):
+                    watch.close()
+            self._following, self._watches, self._positions = None, {}, {}
+
+    def _follow(self, description: gs.Description) -> None:
+        with self._lock:
+            if self._following is None:
+                return
+            # Until `description` has started, the one before it may yet stay.
+            coming, started = self._subject(description), self._subject(self.service.started)
+            wanted: list[tuple[str, str | None]] = [(name, None) for name in coming.positions + started.positions]
+            wanted += coming.transitions + started.transitions
+            for key in wanted:
+                if key not in self._watches:
+                    self._watches[key] = self._watch(*key)
+            for name, prefix in self._watches.keys() - set(wanted):
+                self._watches.pop((name, prefix)).close()
+                if prefix is None:
+                    del self._positions[name]
+            for name in coming.positions:
+                lineage, end = (self._flow.description, self._flow.name) if self._flow else (description, name)
+                self._positions[name].origin = repr([self.service.name, contents.inputs_of(lineage, end)])
+            self.fences, self.kinds = coming.fences, coming.kinds
+
+    def _subject(self, description: gs.Description) -> contents.Subject:
+        if self._flow is None:
+            return contents.of_service(description)
+        own = self._watches.get((contents.OWN, None))
+        name = own.name if own and own.name in description else None
+        return contents.of_flow(self._flow, name or self._flow.name, description)
+
+    def _watch(self, name: str, prefix: str | None) -> gs.Watch:
+        on_batch: Callable[[gs.Batch], None]
+        if prefix is None:
+            on_batch = self._positions.setdefault(name, self._new_positions()).add
+        else:
+            on_batch = partial(self.transitions.add, prefix)
+        if self._flow and name == contents.OWN:
+            return self._flow.watch(on_batch, all_removals=prefix is None)
+        return self.service.watch(name, on_batch, all_removals=prefix is None)
+
+    def _clear(self) -> None:
+        for positions in self._positions.copy().values():
+            positions.clear()
+        self.transitions.clear()
+
+
+def current_description(service: gs.Service) -> gs.Description:
+    """Return what is running under the service's name, else what `start` would run."""
+    return service.started if service.status in ("running", "paused", "failing") else service.newest.description

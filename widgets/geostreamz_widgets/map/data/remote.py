@@ -1,0 +1,191 @@
+"""What was last heard of a service that runs elsewhere. A thread of its own asks, so that no widget ever waits."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import pandas as pd
+
+import geostreamz as gs
+from geostreamz_widgets.map.data.contents import inputs_of
+from geostreamz_widgets.map.data.layer_data import Scene
+from geostreamz_widgets.map.data.positions import Positions
+from geostreamz_widgets.map.data.transitions import Transitions
+from geostreamz_widgets.shared import texts
+
+_SECONDS_BETWEEN = 0.5
+_REJECTS = 20
+_log = logging.getLogger("geostreamz")
+
+
+class Mirror:
+    """It has the reading side of `gs.Service`, which is all that a Dashboard's panels use."""
+
+    def __init__(self, remote: gs.RemoteService) -> None:
+        """A mistake, such as a wrong token, is raised. A server that is down is not."""
+        self._remote = remote
+        self.trouble: str | None = None
+        """Why what it shows is not current."""
+        self.heard_at = 0.0
+        """By `time.monotonic`."""
+        self.connections = 0
+        """How often it has got through after it could not. Counts from before and after do not compare."""
+        self._overview = gs.RemoteService.NOTHING
+        self._heard: datetime | None = None
+        self._scenes: list[MirroredScene] = []
+        self._rejects = pd.DataFrame(columns=["element", "reason", "position", "record"])
+        self._rejected: object = None
+        self._chosen: str | None = None
+        self._latest: tuple[tuple[str | None, object], pd.DataFrame] = (None, None), pd.DataFrame()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._keep_asking, name="geostreamz mirror", daemon=True)
+        self.definitions: list[gs.Definition] = []
+        """Those of the flows to map, as far as they were known at first."""
+        try:
+            self._ask()
+            firsts = (remote.positions(flow).rows for flow in self._overview.positions)
+            self.definitions = [rows.definition for rows in firsts if rows is not None and rows.definition.geometry]
+        except remote.Unreachable as error:
+            self._lose(str(error))
+
+    @property
+    def name(self) -> str:
+        """The service's name, or the server's until that is known."""
+        return self._remote.name or self._remote.host
+
+    @property
+    def place(self) -> str:
+        """The server's host and port."""
+        return self._remote.host
+
+    @property
+    def status(self) -> str:
+        """The service's status, or ``unreachable``."""
+        return "unreachable" if self.trouble else self._overview.status
+
+    @property
+    def error(self) -> str | None:
+        """What is wrong with the connection, or with the service as a whole."""
+        return self.trouble or self._overview.error
+
+    @property
+    def started(self) -> dict[str, Any]:
+        """The elements, each with a `kind`, a `type` and `links`."""
+        return self._overview.elements
+
+    def stats(self) -> pd.DataFrame:
+        """As `gs.Service.stats`. With no connection, nothing is known of rates and health."""
+        stats = self._overview.stats
+        return stats.assign(rate=0.0, health="unknown") if self.trouble else stats
+
+    def links(self) -> pd.DataFrame:
+        """As `gs.Service.links`."""
+        return self._overview.links
+
+    def notices(self) -> list[str]:
+        """Return the last notices."""
+        return self._overview.notices
+
+    def workers(self) -> list[str]:
+        """As `gs.Service.workers`."""
+        return self._overview.workers
+
+    def scaling(self) -> pd.DataFrame:
+        """Return the last changes in the number of workers."""
+        return self._overview.scaling
+
+    def rejects(self, *, last: int) -> pd.DataFrame:
+        """Return each element's newest rejects."""
+        return self._rejects.groupby("element", sort=False).tail(last)
+
+    def latest(self, element: str) -> pd.DataFrame:
+        """Return an element's newest rows. After another's have been asked for, they come with the next round."""
+        self._chosen, ((name, _), rows) = element, self._latest
+        return rows if name == element else pd.DataFrame()
+
+    def scene(self, new_positions: Callable[[], Positions], transitions: Transitions) -> Scene:
+        """Return a scene that is kept up to date."""
+        self._scenes = [*self._scenes, MirroredScene(self, new_positions, transitions)]
+        return self._scenes[-1]
+
+    def start(self) -> None:
+        """Begin to ask."""
+        self._thread.start()
+
+    def close(self) -> None:
+        """Ask no more. This does not wait for an answer that is on its way."""
+        self._closed.set()
+        if self._thread.ident is None:
+            self._remote.close()
+
+    def _keep_asking(self) -> None:
+        with self._remote:
+            while not self._closed.is_set():
+                began = time.monotonic()
+                try:
+                    self._ask()
+                except Exception as error:  # noqa: BLE001 - whatever it was, the next round may go better
+                    _log.debug("A service could not be read.", exc_info=True)
+                    self._lose(texts.reason(error))
+                # A server that is slow to answer is asked less often.
+                self._closed.wait(max(_SECONDS_BETWEEN, min(time.monotonic() - began, 3.0)))
+
+    def _ask(self) -> None:
+        remote, chosen = self._remote, self._chosen
+        overview, heard_at = remote.overview(), time.monotonic()
+        stats, connections = overview.stats, self.connections + bool(self.trouble)
+        for scene in self._scenes:
+            scene.catch_up(remote, overview)
+        if (rejected := (connections, stats["rejected"].to_dict())) != self._rejected:
+            self._rejects, self._rejected = remote.rejects(last=_REJECTS), rejected
+        if chosen and chosen in stats.index and (passed := (chosen, stats.loc[chosen, "out"])) != self._latest[0]:
+            self._latest = passed, remote.latest(chosen)
+        self._overview, self.heard_at, self.connections = overview, heard_at, connections
+        self.trouble, self._heard = None, datetime.now(UTC)
+
+    def _lose(self, reason: str) -> None:
+        since = f" This is how it stood at {texts.as_text(self._heard)}." if self._heard else ""
+        self.trouble = f"{reason[:1].upper()}{reason[1:]}{since} Trying again…"
+
+
+class MirroredScene(Scene):
+    """What the server has kept of the flows, brought over as it changes."""
+
+    def __init__(self, mirror: Mirror, new_positions: Callable[[], Positions], transitions: Transitions) -> None:
+        super().__init__(mirror, new_positions, transitions)
+        self._cursors: dict[tuple[str, str], str] = {}
+        self._collections: dict[tuple[str, str], gs.Geofences] = {}
+
+    def catch_up(self, remote: gs.RemoteService, overview: Any) -> None:
+        """Fetch what has changed."""
+        versions = dict.fromkeys((name, version) for name, version, _ in overview.fences)
+        known = self._collections
+        self._collections = {key: known[key] if key in known else remote.geofences(key[0]) for key in versions}
+        self.fences = [(self._collections[name, version], select) for name, version, select in overview.fences]
+        self.kinds = [kind for _, kinds in overview.transitions.values() for kind in kinds]
+        for flow in self._positions.keys() - set(overview.positions):
+            del self._positions[flow]
+            self._cursors.pop(("positions", flow), None)
+        for flow in overview.positions:
+            if flow not in self._positions:
+                self._positions[flow] = self._new_positions()
+            self._positions[flow].origin = repr(inputs_of(overview.elements, flow))
+            news = remote.positions(flow, self._cursors.get(("positions", flow), ""))
+            if news.anew:
+                self._positions[flow].clear()
+            if news.rows is not None:
+                self._positions[flow].add(news.rows)
+            self._cursors["positions", flow] = news.cursor
+        steps = {
+            name: remote.transitions(name, self._cursors.get(("transitions", name), ""))
+            for name in overview.transitions
+        }
+        if steps and all(news.anew for news in steps.values()):
+            self.transitions.clear()
+        for name, news in steps.items():
+            if news.rows is not None:
+                self.transitions.add(overview.transitions[name][0], news.rows, past=news.anew)
+            self._cursors["transitions", name] = news.cursor

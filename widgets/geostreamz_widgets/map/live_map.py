@@ -1,0 +1,199 @@
+"""A map of flows or a service, as they run."""
+
+import contextlib
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+import ipyleaflet
+
+import geostreamz as gs
+from geostreamz_widgets.map import style
+from geostreamz_widgets.map.canvas import Canvas
+from geostreamz_widgets.map.colors import CLASSES
+from geostreamz_widgets.map.data.layer_data import Scene
+from geostreamz_widgets.map.data.remote import Mirror
+from geostreamz_widgets.map.data.transitions import Transitions
+from geostreamz_widgets.map.map_layer import MapLayer
+from geostreamz_widgets.map.outlines import Outlines
+from geostreamz_widgets.map.style import Look
+from geostreamz_widgets.shared import lifetime
+
+Source = gs.Flow | gs.Service | Mirror
+
+
+class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
+    """An `ipyleaflet.Map` with each track's newest position, the fences, and transitions as they happen.
+
+    Parameters
+    ----------
+    source
+        A flow, a service, or a list of them, each of which is a layer. Of a service it shows the
+        flows that feed its geofence steps, else its inputs that have a geometry.
+    color
+        The field that colours the events.
+    colors
+        CSS colours for values of that field, such as ``{"tug": "red"}``.
+    size
+        The field that sizes the points, or their radius in pixels.
+    heading
+        The field that points each as an arrow, in degrees clockwise from north.
+    label
+        The field that names a track. The track id unless set.
+    trail
+        How much of each track's path to draw: a duration such as ``"10min"``, or a number of positions.
+    stale_after
+        A track that is silent for this long by the service's clock fades. 10 minutes unless set; None for never.
+    forget_after
+        A point that is this old by the service's clock leaves the map. A day unless set.
+    last
+        How many events to show, if they have no track id. 10,000 unless set.
+    fences
+        Fences to draw besides those of the service.
+    occupancy
+        Whether to shade each fence by the number of tracks in it.
+    background
+        A vector file to draw under the data, so that the map reads without tiles.
+    **options
+        Those of `ipyleaflet.Map`. Without `center`, the map fits to the fences, else to the first data.
+
+    Examples
+    --------
+    >>> harbor = gs.Service.load(gs.sample.SERVICE)
+    >>> ships = LiveMap(harbor["speeds"], color="vessel_class", heading="COG", trail="10min")
+    >>> ships.add_flow(harbor["speeds"].filter("SOG > 20"), name="fast", size=8)
+    >>> ships.close()
+    """
+
+    _canvas: Canvas
+    _parts: Sequence[Any] = ()
+
+    def __init__(
+        self,
+        source: Source | Sequence[Source] | None = None,
+        *,
+        fences: gs.Geofences | Sequence[gs.Geofences] = (),
+        occupancy: bool = True,
+        background: str | PathLike[str] | gs.Geofences | None = None,
+        **options: Any,
+    ) -> None:
+        known = [*ipyleaflet.Map.class_trait_names(), *style.OPTIONS, "fences", "occupancy", "background"]
+        style.check_names(options, known, "a map")
+        looks = Look(**{name: options.pop(name) for name in style.OPTIONS if name in options})
+        sources: list[Any] = [] if source is None else list(source) if isinstance(source, list | tuple) else [source]
+        looks.check(sources)
+        own_fences = list(map(_checked, fences if isinstance(fences, list | tuple) else [fences]))
+        if not isinstance(background, gs.Geofences | None):
+            background = gs.Geofences.read(background)
+        ground = Outlines([(background, None)] if background else []).drawing
+
+        super().__init__(**{"zoom_snap": 0.25, "zoom": 2, **options})
+        made = [self.layout, self.style, self.default_style, self.dragging_style, *self.controls, *self.layers]
+        given = [*options.values(), *options.get("layers", ()), *options.get("controls", ())]
+        self._parts = [part for part in made if not any(part is each for each in given)]
+        self.layout.height = self.layout.height or "520px"
+        self.add_class("gsz-map")
+        if "basemap" not in options:
+            self.add_class("gsz-muted-tiles")
+
+        layers: list[MapLayer] = []
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for number, each in enumerate(sources):
+                # A flow that lacks the field has a colour of its own, and not that of no value.
+                own = looks.suiting(each) if len(sources) > 1 else looks
+                name = each.name + (f" ({number + 1})" if any(each.name == other.name for other in layers) else "")
+                layers.append(MapLayer(each, name, own, number % CLASSES))
+                on_failure.callback(layers[-1].scene.close)
+            on_failure.pop_all()
+        self._canvas = Canvas(
+            layers,
+            fences=own_fences,
+            occupancy=occupancy,
+            fitting=None if "center" in options else {name: options[name] for name in {"zoom"} & options.keys()},
+            map_id=self.model_id,
+            background=ground,
+        )
+        control = ipyleaflet.WidgetControl(widget=self._canvas, position="topleft", transparent_bg=True)
+        self.add(control)
+        self._parts = [*self._parts, control, self._canvas]
+        self.observe(self._on_move, ["center", "zoom"])
+        lifetime.adopt(self)
+
+    def add_flow(self, flow: Source, *, name: str | None = None, **options: Any) -> None:
+        """Show a flow as one more layer, with its own options from `color` to `last`.
+
+        `name` is what the legend calls it. It replaces a layer of the same name and service.
+        """
+        style.check_names(options, style.OPTIONS, "a flow on a map")
+        looks, layers = Look(**options), self._canvas.layers
+        looks.check([flow])
+        if self.comm is None:
+            raise gs.Error("this map is closed. Run its cell again.")
+        free = min(range(CLASSES), key=[each.color for each in layers].count)
+        new = MapLayer(flow, str(name or flow.name), looks, free)
+        old = next((each for each in layers if each.key == new.key), None)
+        if old:
+            new.color = old.color
+            old.scene.close()
+        self._canvas.layers = [new if each is old else each for each in layers] if old else [*layers, new]
+
+    def remove_flow(self, name: str | Source) -> None:
+        """Take a layer off the map, by the name in the legend."""
+        name, layers = name if isinstance(name, str) else name.name, self._canvas.layers
+        if not (gone := [each for each in layers if each.name == name]):
+            has = ", ".join(repr(each.name) for each in layers) or "none"
+            raise gs.Error(f"the map has no flow {name!r}. It has {has}.")
+        self._canvas.layers = [each for each in layers if each not in gone]
+        for each in gone:
+            each.scene.close()
+
+    def add_fences(self, fences: gs.Geofences) -> None:
+        """Draw more fences."""
+        self._canvas.own_fences = [*self._canvas.own_fences, _checked(fences)]
+
+    def remove_fences(self, fences: gs.Geofences) -> None:
+        """Stop drawing fences that the map was given."""
+        kept = list(self._canvas.own_fences)
+        with contextlib.suppress(ValueError):
+            kept.remove(fences)
+        self._canvas.own_fences = kept
+
+    def fit(self, fences: gs.Geofences | None = None) -> None:
+        """Pan and zoom to show all the events, or the fences if there are none. Given `fences`, show those."""
+        self._canvas.fit_to(None if fences is None else _checked(fences))
+
+    def follow(self, track: str | int | None) -> None:
+        """Keep the track with this id in view, from when it appears until the map is dragged. None stops."""
+        if track is not None:
+            self._canvas.stop_fitting()
+        self._canvas.receive({"follow": None if track is None else str(track)})
+
+    @property
+    def following(self) -> str | None:
+        """The id of the track that is kept in view."""
+        return self._canvas.following
+
+    def close(self) -> None:
+        """Stop watching the service, and remove the map from the page."""
+        super().close()
+        parts, self._parts = self._parts, ()
+        lifetime.release(self, *reversed(parts))
+
+    @property
+    def _scene(self) -> Scene:
+        return self._canvas.layers[0].scene
+
+    @property
+    def _transitions(self) -> Transitions:
+        return self._scene.transitions
+
+    def _on_move(self, change: dict[str, Any]) -> None:
+        if change["name"] not in self._property_lock:  # it was set in Python, not by the browser
+            self._canvas.stop_fitting()
+
+
+def _checked(fences: object) -> gs.Geofences:
+    if not isinstance(fences, gs.Geofences):
+        raise gs.Error(f"fences should be gs.Geofences, such as gs.Geofences.read('zones.zip'), not {fences!r:.80}.")
+    return fences

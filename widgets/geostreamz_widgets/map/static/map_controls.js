@@ -1,0 +1,52 @@
+// What lies over the map: its controls, the legend, the fields of a track, the name of a fence, and a hint while it is empty.
+import { html, setChildren, setText } from "../../shared/static/dom.js";
+import { Finder } from "./track_search.js";
+import { Legend } from "./legend.js";
+
+const HINTS = {
+  new: "The service has not started.",
+  running: "Waiting for positions…",
+  paused: "The service is paused.",
+  scheduled: "Waiting for the next run…",
+  unreachable: "Waiting for the server…",
+};
+
+export class Cards {
+  constructor(container, send, showFollowed) {
+    const card = (name) => html("div", { class: `gsz gsz-card gsz-${name}` });
+    [this.details, this.tip, this.hint] = ["details", "tip", "hint"].map(card);
+    [this.finder, this.legend] = [new Finder(send, showFollowed), new Legend(send)];
+    for (const node of [this.finder.node, this.legend.node, this.details]) {
+      for (const type of ["click", "dblclick", "mousedown", "pointerdown", "mousemove", "wheel", "keydown"]) {
+        node.addEventListener(type, (event) => event.stopPropagation()); // or Leaflet would take it
+      }
+    }
+    this.all = [this.finder.node, this.legend.node, this.details, this.tip, this.hint];
+    container.append(...this.all);
+  }
+
+  show(content, stale, fullest) {
+    const { layers, status } = content;
+    this.finder.show(content);
+    this.legend.show(content, stale, fullest);
+    const empty = status && !layers.some(({ groups }) => groups.length);
+    setText(this.hint, empty ? (HINTS[status] ?? "The run has ended. Start it again to see positions.") : "");
+  }
+
+  showDetails(details, { pinned, onLeft }) {
+    this.details.classList.toggle("gsz-pinned", pinned);
+    this.details.classList.toggle("gsz-on-left", onLeft);
+    if (!details) return this.details.replaceChildren();
+    const fields = details.fields.flatMap(([name, value]) => [html("span", { class: "gsz-quiet" }, name), html("span", {}, value)]);
+    setChildren(this.details, [html("b", {}, details.title), html("div", { class: "gsz-fields" }, ...fields)]);
+  }
+
+  showTip(names, { x, y }) {
+    setText(this.tip, names.slice(0, 5).join(", ") + (names.length > 5 ? ", …" : ""));
+    Object.assign(this.tip.style, { left: `${x + 12}px`, top: `${y + 14}px` });
+  }
+
+  remove() {
+    for (const card of this.all) card.remove();
+  }
+}

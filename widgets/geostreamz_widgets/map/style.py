@@ -1,0 +1,122 @@
+"""The options that say how one flow looks on a map."""
+
+import contextlib
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from datetime import timedelta
+from typing import Any
+
+import pydantic
+
+import geostreamz as gs
+from geostreamz_widgets.map.data import contents
+from geostreamz_widgets.map.data.remote import Mirror
+
+Duration = str | float | timedelta
+_NUMERIC = ("short", "integer", "long", "float", "double")
+_LARGEST_RADIUS = 30
+_MOST_COLORS = 200
+
+
+@dataclass(frozen=True)
+class Look:
+    """`LiveMap` describes each of them."""
+
+    color: str | None = None
+    colors: Mapping[Any, str] = field(default_factory=dict)
+    size: str | float | None = None
+    heading: str | None = None
+    label: str | None = None
+    trail: int | str | timedelta | None = None
+    stale_after: Duration | None = "10min"
+    forget_after: Duration = "1d"
+    last: int = 10_000
+
+    def __post_init__(self) -> None:
+        if type(self.last) is not int or self.last < 1:
+            raise gs.Error(f"last should be a whole number from 1, not {self.last!r}.")
+        if isinstance(self.trail, int | float) and (type(self.trail) is not int or self.trail < 2):
+            raise gs.Error(
+                f"trail should be a number of positions from 2, or a duration such as '10min', not {self.trail!r}."
+            )
+        if not isinstance(self.size, str | None) and not (
+            isinstance(self.size, int | float) and 1 <= self.size <= _LARGEST_RADIUS
+        ):
+            raise gs.Error(f"size should be a field, or a radius of 1 to {_LARGEST_RADIUS} pixels, not {self.size!r}.")
+        named = isinstance(self.colors, Mapping) and all(isinstance(each, str) for each in self.colors.values())
+        if not named or len(self.colors) > _MOST_COLORS:
+            raise gs.Error(
+                f"colors should give up to {_MOST_COLORS} values a CSS colour each, such as {{'tug': 'red'}}, "
+                f"not {self.colors!r:.80}."
+            )
+        if self.colors and self.color is None:
+            raise gs.Error("colors are for the values of a field. Name that field with color=.")
+        self.duration("forget_after")
+        if self.stale_after is not None:
+            self.duration("stale_after")
+        if not isinstance(self.trail, int | None):
+            self.duration("trail")
+
+    def duration(self, option: str) -> timedelta:
+        """Return an option that is a duration."""
+        value = getattr(self, option)
+        with contextlib.suppress(pydantic.ValidationError):
+            return pydantic.TypeAdapter(gs.steps.Duration).validate_python(value)
+        raise gs.Error(f"{option} should be a duration, such as '10min', '2h' or '30d', not {value!r}.")
+
+    def check(self, sources: Iterable[object]) -> None:
+        """Refuse what cannot be mapped, and fields that none of the sources has."""
+        definitions = [definition for source in sources for definition in _definitions(source)]
+        if not definitions:
+            return
+        size = self.size if isinstance(self.size, str) else None
+        for option, name in {"color": self.color, "label": self.label, "size": size, "heading": self.heading}.items():
+            if name is None:
+                continue
+            if not isinstance(name, str):
+                raise gs.Error(f"{option} should be the name of a field, not {name!r:.80}.")
+            try:
+                found = next((each for each in definitions if name in each), definitions[0])[name]
+            except gs.Error as error:
+                raise gs.Error(f"{option}: {error}") from None
+            if option in ("size", "heading") and found.label not in _NUMERIC:
+                raise gs.Error(f"{option}: {name!r} is a {found.label}. Name a field with numbers.")
+            if found.type in ("geometry", "group"):
+                raise gs.Error(f"{option}: {name!r} is a {found.type}. Name a field with text or numbers.")
+        if self.trail and not any(each.track_id for each in definitions):
+            raise gs.Error("trail: these events have no track id to join them by. Give their definition one.")
+
+    def suiting(self, source: object) -> "Look":
+        """Return the options without the fields that `source` lacks."""
+        definitions = _definitions(source)
+        changes: dict[str, Any] = {}
+        for option in ("color", "size", "heading"):
+            name = getattr(self, option)
+            if isinstance(name, str) and definitions and not any(name in each for each in definitions):
+                changes[option] = None
+        return replace(self, **changes, colors={} if "color" in changes else self.colors)
+
+
+OPTIONS = tuple(each.name for each in fields(Look))
+
+
+def check_names(given: Iterable[str], known: Iterable[str], owner: str) -> None:
+    """Refuse an option that is not known."""
+    known = list(known)
+    for name in set(given) - set(known):
+        nearest = "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1))
+        raise gs.Error(f"{owner} has no option {name!r}.{nearest}")
+
+
+def _definitions(source: object) -> list[gs.Definition]:
+    if isinstance(source, gs.Flow):
+        if source.definition is None or source.definition.geometry is None:
+            raise gs.Error(f"the flow {source.name} has no geometry to map. Give its definition x and y, or geometry.")
+        return [source.definition]
+    if isinstance(source, gs.Service):
+        flows = (source.newest[name] for name in contents.of_service(source.newest.description).positions)
+        return [flow.definition for flow in flows if flow.definition]
+    if isinstance(source, Mirror):
+        return source.definitions
+    raise gs.Error(f"source should be a flow or a service, not {source!r:.80}.")

@@ -1,0 +1,103 @@
+"""A widget that shows snapshots: whole pictures of a moment, of which the browser needs only the newest."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import anywidget
+
+from geostreamz_widgets.shared import lifetime, texts, timer
+from geostreamz_widgets.shared.frame_limiter import Pace
+
+_MOST_UNACKNOWLEDGED = 10  # the browser acknowledges every fifth
+_BLIND_SECONDS = 0.5
+_log = logging.getLogger("geostreamz")
+
+
+class Snapshot(NamedTuple):
+    """What a panel shows."""
+
+    content: dict[str, Any]
+    buffers: Sequence[bytes] = ()
+
+
+class Panel(anywidget.AnyWidget):
+    """Sends its `snapshot` when that changes. static/snapshots.js is the other end.
+
+    Snapshots are messages and not widget state, so a saved notebook holds none.
+    """
+
+    seconds_between = 0.09
+    """The least time from one snapshot to the next."""
+
+    def __init__(self, **traits: Any) -> None:
+        super().__init__(**traits)
+        self._shown: Snapshot | None = None
+        self._number = self._acknowledged = 0
+        self._taken_at = self._sent_at = -math.inf
+        self._greeted = False
+        self._pace = Pace()
+        self.on_msg(self._on_message)
+        timer.add(self._refresh)
+
+    def snapshot(self) -> Snapshot:
+        """Return what to show now. It is called in the timer's thread."""
+        raise NotImplementedError
+
+    def receive(self, message: dict[str, Any]) -> None:
+        """Act on a message from the browser."""
+
+    def rest(self) -> None:
+        """Do what cannot wait, while snapshots are skipped for the sake of a busy service."""
+
+    def hurry(self) -> None:
+        """Take the next snapshot at the next tick."""
+        self._taken_at = -math.inf
+
+    def close(self) -> None:
+        """Stop refreshing, and remove the widget from the page."""
+        if self.comm:  # the garbage collector calls this again, in any thread, and must then take no lock
+            timer.remove(self._refresh)
+            lifetime.release(self, self.layout)
+        super().close()
+
+    def _on_message(self, _: object, message: dict[str, Any], buffers: object) -> None:
+        if "hello" in message:
+            self._greeted, self._shown, self._acknowledged = True, None, self._number
+            self.hurry()
+        elif "acknowledge" in message:
+            self._acknowledged = message["acknowledge"]
+        else:
+            self.receive(message)
+
+    def _refresh(self) -> None:
+        now = time.monotonic()
+        if now - self._taken_at < self.seconds_between:
+            return
+        try:
+            if not self._pace.due() and self._taken_at > -math.inf:
+                self.rest()
+                return
+            self._taken_at = now
+            with self._pace.drawing():
+                self._offer(self.snapshot(), now)
+        except Exception as error:  # noqa: BLE001 - one widget's fault must not stop the others
+            _log.debug("A widget could not be refreshed.", exc_info=True)
+            with contextlib.suppress(Exception):  # the fault may be in sending
+                self._offer(Snapshot({"fault": texts.reason(error)}), now)
+
+    def _offer(self, snapshot: Snapshot, now: float) -> None:
+        # While a cell is busy the kernel may hear nothing from the browser, neither a new view's
+        # hello nor an acknowledgement. So silence slows the snapshots down, and never stops them.
+        overdue = now - self._sent_at >= _BLIND_SECONDS
+        if snapshot == self._shown:
+            due = overdue and not self._greeted
+        else:
+            due = overdue or self._number - self._acknowledged < _MOST_UNACKNOWLEDGED
+        if due:
+            self._shown, self._sent_at = snapshot, now
+            self._number += 1
+            self.send({**snapshot.content, "number": self._number}, list(snapshot.buffers))
