@@ -108,12 +108,12 @@ class Lab:
             (self.server.folder / f"{name}.ipynb").write_text(json.dumps(notebook))
             path = f"lab/workspaces/{name}/tree/{name}.ipynb"
         self.page.goto(f"{self.server.url}/{path}?token={self.server.token}")
-        self._wait_for_kernel()
+        self.wait_for_kernel()
 
     def reload(self):
         self.command("docmanager:save")
         self.page.reload()
-        self._wait_for_kernel()
+        self.wait_for_kernel()
 
     def close(self):
         self.page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")
@@ -159,11 +159,11 @@ class Lab:
         assert result["status"] == "ok", result
         return json.loads(bytes.fromhex(result["data"]["text/plain"].strip("'")))
 
-    def ink(self, sheet):
-        """Return the `count` of painted pixels on the last map's sheet and their mean `x` and `y`, or None."""
+    def ink(self, pane):
+        """Return the `count` of painted pixels on the last map's pane and their mean `x` and `y`, or None."""
         return self.page.evaluate(
-            """(sheet) => {
-                const canvas = [...document.querySelectorAll(`canvas.gsz-${sheet}`)].at(-1);
+            """(pane) => {
+                const canvas = [...document.querySelectorAll(`canvas.gsz-${pane}`)].at(-1);
                 if (!canvas?.width) return null;
                 const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
                 let [count, x, y] = [0, 0, 0];
@@ -173,10 +173,10 @@ class Lab:
                 const { left, top } = canvas.getBoundingClientRect();
                 return count ? { count, x: left + x / count, y: top + y / count } : null;
             }""",
-            sheet,
+            pane,
         )
 
-    def _wait_for_kernel(self):
+    def wait_for_kernel(self):
         self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.connectionStatus === 'connected'"
         )

@@ -53,7 +53,7 @@ class ElementLoad:
         return self.shared + self.own + self.wait
 
 
-class RateLimit(NamedTuple):
+class Bottleneck(NamedTuple):
     """The most events a second, and what allows no more."""
 
     rate: float
@@ -67,7 +67,7 @@ def place_of(seconds_a_row: float, seconds_a_batch: float, *, stateful: bool, ke
     return "anywhere" if waits or (seconds_a_row >= _SENDING_SECONDS and seconds_a_batch >= _ROUND_TRIP) else "driver"
 
 
-def predict(loads: Mapping[str, ElementLoad], cores: int, workers: int = 0) -> RateLimit:
+def predict(loads: Mapping[str, ElementLoad], cores: int, workers: int = 0) -> Bottleneck:
     """Return the limit of one process with so many cores, and so many workers with a core each."""
     away = {name: load for name, load in loads.items() if workers and load.place != "driver"}
     here = {name: load for name, load in loads.items() if name not in away}
@@ -84,7 +84,7 @@ def predict(loads: Mapping[str, ElementLoad], cores: int, workers: int = 0) -> R
     if away:
         seconds["the workers' cores"] = sum(load.shared + load.own for load in away.values()) / workers
     cause = max(seconds, key=seconds.__getitem__)
-    return RateLimit(1 / seconds[cause] if seconds[cause] else math.inf, cause)
+    return Bottleneck(1 / seconds[cause] if seconds[cause] else math.inf, cause)
 
 
 def least_delay(loads: Mapping[str, ElementLoad], workers: int) -> float:

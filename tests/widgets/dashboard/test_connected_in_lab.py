@@ -10,6 +10,7 @@ import geostreamz_widgets as gw
 from tests.commands import Command, free_port
 from tests.scenes import boxes, until
 from tests.server.client import TOKEN
+from tests.widgets.parts import canvas_of, data_of
 
 PORT = """
 name: port
@@ -57,7 +58,7 @@ def test_it_shows_the_service_loses_it_and_finds_it_again(address, new_lab):
         page.get_by_role("tab", name="Rejects").click()
         page.get_by_text("'east'").first.wait_for()
         api.ok("PUT", "/services/port/geofences/zones/buoy", {"properties": {"centre": [0.8, 0.5], "radius": 900}})
-        until(lambda: lab.python(value="len(board.map._canvas.fences['shapes'])") == 2)
+        until(lambda: lab.python(value="len(board.map.controls[-1].widget.fences['shapes'])") == 2)
         run.end(signal.SIGKILL)
     page.locator(".gsz-status", has_text="Cannot be reached").wait_for()
     page.locator(".gsz-error", has_text="This is how it stood at").wait_for()
@@ -67,7 +68,7 @@ def test_it_shows_the_service_loses_it_and_finds_it_again(address, new_lab):
         page.locator(".gsz-status", has_text="Running").wait_for()
         page.locator(".gsz-error", has_text="Trying again").wait_for(state="detached")
     lab.command("docmanager:save")
-    sent = b"".join(each if isinstance(each, bytes) else each.encode() for each in frames)
+    sent = b"".join(frame if isinstance(frame, bytes) else frame.encode() for frame in frames)
     assert (b"ferry" in sent, TOKEN.encode() in sent) == (True, False)
     assert TOKEN not in (lab.server.folder / "connected.ipynb").read_text()
     assert not [error for error in lab.errors if "gsz" in error or "data:text/javascript" in error]
@@ -77,12 +78,12 @@ def test_it_shows_the_service_loses_it_and_finds_it_again(address, new_lab):
 def test_it_waits_for_a_server_that_is_not_there_yet_and_raises_for_mistakes(address):
     board = gw.Dashboard.connect(f"http://{address}", TOKEN)
     try:
-        for panel in (board.throughput, board.details, board.map._canvas):
+        for panel in (board.throughput, board.details, canvas_of(board.map)):
             panel.snapshot()
         assert board.controls.snapshot().content["status"] == "unreachable"
         with Command("run", "port.yaml", "--api", address) as run:
             run.api().ok("POST", EVENTS, {"id": "tug", "x": 0.2, "y": 0.5})
-            until(lambda: board.map._scene.points() and board.throughput.snapshot().content["total"] == 1)
+            until(lambda: data_of(board.map).points() and board.throughput.snapshot().content["total"] == 1)
             assert board.controls.snapshot().content["name"] == "port"
             with pytest.raises(gs.Error, match="refuses the token"):
                 gw.Dashboard.connect(f"http://{address}", "another")

@@ -4,16 +4,16 @@ import json
 import threading
 from pathlib import Path
 
-import ipywidgets
 import pandas as pd
 import pytest
 import shapely
 
 import geostreamz as gs
 import geostreamz_widgets as gw
-from geostreamz_widgets.map.data.positions import Positions
+from geostreamz_widgets.map.data.positions import PositionStore
 from geostreamz_widgets.shared import timer
 from tests.scenes import until
+from tests.widgets.parts import canvas_of, data_of, open_widgets, watches_of
 
 ROWS = pd.DataFrame({"id": ["a", "b", "a", "a"], "x": [0.0, 5.0, 1.5, 3.0], "y": 1.5})
 BOATS = gs.Definition.infer(ROWS, track_id="id", x="x", y="y")
@@ -39,20 +39,20 @@ def build(request):
 
 
 def seen(live_map):
-    return live_map._canvas.snapshot().content
+    return canvas_of(live_map).snapshot().content
 
 
 def column(live_map, name):
-    return [value for points in live_map._scene.points() for value in points.events[name].to_pylist()]
+    return [value for points in data_of(live_map).points() for value in points.events[name].to_pylist()]
 
 
 def marks(live_map):
-    return [each.kind for each in live_map._transitions.read()]
+    return [transition.kind for transition in data_of(live_map).transitions.read()]
 
 
 def fence_names(live_map):
     seen(live_map)
-    return [name for name, _ in live_map._canvas.fences["shapes"]]
+    return [name for name, _ in canvas_of(live_map).fences["shapes"]]
 
 
 def test_a_dashboard_made_before_the_run_sees_all_of_it(build):
@@ -181,15 +181,15 @@ def test_the_map_fits_to_fences_else_to_data_unless_it_is_placed(build, request)
     plain.input(gs.inputs.Frame(ROWS), BOATS)
     to_data = gw.LiveMap(plain)
     plain.run()
-    for each in (fitted, logical, moved, to_data):
-        seen(each)
-    assert [x * 360 - 180 for x in fitted._canvas.fit["extent"][::2]] == pytest.approx([1, 2])
-    assert [x * 360 - 180 for x in to_data._canvas.fit["extent"][::2]] == pytest.approx([3, 5])
-    assert logical._canvas.fit == moved._canvas.fit == {}
+    for live_map in (fitted, logical, moved, to_data):
+        seen(live_map)
+    assert [x * 360 - 180 for x in canvas_of(fitted).fit["extent"][::2]] == pytest.approx([1, 2])
+    assert [x * 360 - 180 for x in canvas_of(to_data).fit["extent"][::2]] == pytest.approx([3, 5])
+    assert canvas_of(logical).fit == canvas_of(moved).fit == {}
 
 
 def test_a_fault_in_a_widget_never_touches_the_data(build, monkeypatch):
-    monkeypatch.setattr(Positions, "add", lambda self, batch: 1 / 0)
+    monkeypatch.setattr(PositionStore, "add", lambda self, batch: 1 / 0)
     memory = gs.outputs.Memory()
     service, _, _ = build(output=memory)
     gw.Dashboard(service)
@@ -197,18 +197,22 @@ def test_a_fault_in_a_widget_never_touches_the_data(build, monkeypatch):
     assert memory.to_pandas()["transition"].tolist() == ["enter", "exit"]
 
 
-def test_close_ends_watches_widgets_and_threads(build):
+def test_close_ends_watches_widgets_and_threads(build, monkeypatch):
+    callbacks, add, remove = [], timer.add, timer.remove
+    monkeypatch.setattr(timer, "add", lambda callback: (callbacks.append(callback), add(callback)))
+    monkeypatch.setattr(timer, "remove", lambda callback: (callbacks.remove(callback), remove(callback)))
+
     def census():
-        return len(service._deployment._watches), len(ipywidgets.widgets.widget._instances), len(timer._callbacks)
+        timers = [thread for thread in threading.enumerate() if thread.name == "geostreamz widgets"]
+        return len(watches_of(service)), open_widgets(), timers, len(callbacks)
 
     service, _, _ = build()
     before = census()
     board = gw.Dashboard(service)
-    thread, _ = timer._running
+    assert (len(census()[2]), len(callbacks)) == (1, 5)
     board.close()
     board.close()
     assert census() == before
-    assert thread.is_alive() == bool(timer._callbacks)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +230,7 @@ def test_a_mistake_is_named_and_leaves_no_watch(build, options, message):
     service, _, _ = build()
     with pytest.raises(gs.Error, match=message):
         gw.Dashboard(service, **options)
-    assert not service._deployment._watches
+    assert not watches_of(service)
 
 
 def test_the_tutorial_has_no_outputs_and_builds_the_sample_service(tmp_path, monkeypatch):

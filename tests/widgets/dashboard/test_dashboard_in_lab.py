@@ -7,6 +7,7 @@ import math
 import pytest
 
 from tests.scenes import until
+from tests.widgets import parts
 
 HOSTILE = "<img src=x onerror=window.hacked=1>"
 SETUP = """
@@ -170,8 +171,9 @@ def test_hostile_text_stays_text_and_a_track_shows_its_fields(lab):
 
 
 def test_running_a_cell_again_leaves_one_of_everything(lab):
-    census = """(len(service._deployment._watches), len(ipywidgets.widgets.widget._instances),
+    census = """(len(parts.watches_of(service)), len(parts.open_widgets()),
         [thread.name for thread in threading.enumerate()].count("geostreamz widgets"))"""
+    lab.python(f"import runpy, types; parts = types.SimpleNamespace(**runpy.run_path({parts.__file__!r}))")
     first = lab.python(value=census)
     for _ in range(3):
         lab.run("board = gw.Dashboard(service)\nsend(4.03, 52.03)\nboard")

@@ -5,7 +5,6 @@ import json
 import threading
 from pathlib import Path
 
-import ipywidgets
 import pandas as pd
 import pytest
 
@@ -14,6 +13,7 @@ import geostreamz_widgets as gw
 from geostreamz_widgets.shared import timer
 from tests.scenes import FIX, boxes, fix, live, stored, until
 from tests.steps.examples import EXAMPLES
+from tests.widgets.parts import open_widgets, panel_of
 
 PLUG_IN = '''
 from typing import ClassVar, Literal
@@ -33,19 +33,19 @@ class Signed(gs.steps.Filter):
 '''
 
 
-class Desk:
+class DesignerDriver:
     """A Designer, and the browser's part."""
 
     def __init__(self, service):
         self.designer = gw.Designer(service)
 
     def see(self):
-        return json.loads(json.dumps(self.designer._board.snapshot().content))
+        return json.loads(json.dumps(panel_of(self.designer).snapshot().content))
 
     def say(self, do=None, on=None, **more):
         if on:
             more["key"] = next(node["key"] for node in self.see()["graph"]["nodes"] if node["name"] == on)
-        self.designer._board.receive({"do": do, **more})
+        panel_of(self.designer).receive({"do": do, **more})
         return self.see()
 
     def add(self, kind, type, **values):
@@ -69,287 +69,291 @@ class Desk:
 
     @property
     def links(self):
-        return {name: list(map(str, each.links)) for name, each in self.designer.value.description.items()}
+        return {name: list(map(str, logical.links)) for name, logical in self.designer.value.description.items()}
 
 
 @pytest.fixture
-def desk(service, folder, monkeypatch):
+def driver(service, folder, monkeypatch):
     monkeypatch.setattr(timer, "add", lambda *_, **__: None)
     rows = [{"id": "a", "time": f"2024-01-01T00:00:0{n}", "lon": 0.5 + n, "lat": 0.5, "n": n} for n in range(4)]
     pd.DataFrame(rows).to_csv("fixes.csv", index=False)
-    desk = Desk(service)
-    yield desk
-    desk.designer.close()
+    driver = DesignerDriver(service)
+    yield driver
+    driver.designer.close()
 
 
-def test_a_service_is_built_previewed_run_and_saved(desk, service):
-    assert "Add an input" in desk.press("start")["refused"][""]
-    now = desk.add("input", "file", path="fix")
+def test_a_service_is_built_previewed_run_and_saved(driver, service):
+    assert "Add an input" in driver.press("start")["refused"][""]
+    now = driver.add("input", "file", path="fix")
     assert "there is no file" in now["form"]["errors"]["path"]
-    assert (now["form"]["options"][0]["choices"], desk.links) == (["fixes.csv"], {})
-    desk.say("set", "file_input", option="path", value="fixes.csv")
-    desk.add("step", "filter", where="n > 1")
-    desk.add("output", "file", path="out.csv")
-    assert desk.links == {"file_input": [], "filter": ["file_input"], "file_output": ["filter"]}
-    assert (desk.column("filter", "in", "n"), desk.column("filter", "out", "n")) == (list("0123"), list("23"))
-    assert desk.column("filter", "fields", "Role") == ["track id", "time", "x, EPSG:4326", "y, EPSG:4326", ""]
-    desk.press("start")
+    assert (now["form"]["options"][0]["choices"], driver.links) == (["fixes.csv"], {})
+    driver.say("set", "file_input", option="path", value="fixes.csv")
+    driver.add("step", "filter", where="n > 1")
+    driver.add("output", "file", path="out.csv")
+    assert driver.links == {"file_input": [], "filter": ["file_input"], "file_output": ["filter"]}
+    assert (driver.column("filter", "in", "n"), driver.column("filter", "out", "n")) == (list("0123"), list("23"))
+    assert driver.column("filter", "fields", "Role") == ["track id", "time", "x, EPSG:4326", "y, EPSG:4326", ""]
+    driver.press("start")
     assert service.wait(30)
-    assert desk.column("filter", "out", "n") == list("32")
-    assert desk.see()["counts"]["file_output"] == [2, 0]
-    assert desk.say("tab", tab="python")["python"]["code"] == desk.designer.python
+    assert driver.column("filter", "out", "n") == list("32")
+    assert driver.see()["counts"]["file_output"] == [2, 0]
+    assert driver.say("tab", tab="python")["python"]["code"] == driver.designer.python
 
-    assert ".yaml" in desk.say("save", path="fixes.csv")["refused"][""]
+    assert ".yaml" in driver.say("save", path="fixes.csv")["refused"][""]
     Path("mine.yaml").write_text("mine")
-    assert desk.say("save", path="mine.yaml")["saving"]["confirm"]
+    assert driver.say("save", path="mine.yaml")["saving"]["confirm"]
     assert Path("mine.yaml").read_text() == "mine"
-    desk.say("save", path="mine.yaml", replace=True)
-    assert list(gs.Service.load("mine.yaml").description) == list(desk.links)
+    driver.say("save", path="mine.yaml", replace=True)
+    assert list(gs.Service.load("mine.yaml").description) == list(driver.links)
 
 
-def test_an_error_stands_beside_its_cause_and_keeps_the_service_from_starting(desk, service):
-    desk.add("input", "file", path="fixes.csv")
-    assert list(desk.say("set", "file_input", option="speed", value="fast")["form"]["errors"]) == ["speed"]
-    assert "file_input: speed" in desk.press("start")["refused"][""]
-    assert "could not save" in desk.say("save", path="a.yaml")["refused"][""]
-    desk.say("set", "file_input", option="speed", value="")
-    assert "Did you mean 'n'" in desk.add("step", "filter", where="nn > 1")["form"]["errors"]["where"]
-    assert desk.column("filter", "out", "n") == list("0123")
-    assert "rows that reach it" in desk.see()["pane"]["note"]
-    desk.say("delete", "filter")
-    assert list(desk.add("output", "memory")["form"]["errors"]) == [":from"]
+def test_an_error_stands_beside_its_cause_and_keeps_the_service_from_starting(driver, service):
+    driver.add("input", "file", path="fixes.csv")
+    assert list(driver.say("set", "file_input", option="speed", value="fast")["form"]["errors"]) == ["speed"]
+    assert "file_input: speed" in driver.press("start")["refused"][""]
+    assert "could not save" in driver.say("save", path="a.yaml")["refused"][""]
+    driver.say("set", "file_input", option="speed", value="")
+    assert "Did you mean 'n'" in driver.add("step", "filter", where="nn > 1")["form"]["errors"]["where"]
+    assert driver.column("filter", "out", "n") == list("0123")
+    assert "rows that reach it" in driver.see()["pane"]["note"]
+    driver.say("delete", "filter")
+    assert list(driver.add("output", "memory")["form"]["errors"]) == [":from"]
     assert service.status == "new"
 
 
-def test_links_names_and_their_history(desk):
-    desk.add("input", "file", path="fixes.csv")
-    desk.add("step", "filter")
-    assert "not filled in" in desk.add("output", "memory")["form"]["errors"][":from"]
-    assert desk.links == {"file_input": [], "memory_output": []}
+def test_links_names_and_their_history(driver):
+    driver.add("input", "file", path="fixes.csv")
+    driver.add("step", "filter")
+    assert "not filled in" in driver.add("output", "memory")["form"]["errors"][":from"]
+    assert driver.links == {"file_input": [], "memory_output": []}
     for text in ("n", "n >", "n > 1"):
-        desk.say("set", "filter", option="where", value=text)
-    desk.say("connect", "memory_output", link="file_input", port="in")
-    desk.add("output", "file", path="bad.csv")
-    desk.say("disconnect", "file_output", link="filter", port="in")
-    desk.say("disconnect", "file_output", link="file_input", port="in")
-    desk.say("connect", "file_output", link="filter.rejects", port="in")
-    desk.say("rename", "filter", name="some")
+        driver.say("set", "filter", option="where", value=text)
+    driver.say("connect", "memory_output", link="file_input", port="in")
+    driver.add("output", "file", path="bad.csv")
+    driver.say("disconnect", "file_output", link="filter", port="in")
+    driver.say("disconnect", "file_output", link="file_input", port="in")
+    driver.say("connect", "file_output", link="filter.rejects", port="in")
+    driver.say("rename", "filter", name="some")
     whole = {"file_input": [], "some": ["file_input"], "memory_output": ["some", "file_input"]}
     whole["file_output"] = ["some.rejects"]
-    assert (desk.links, desk.designer.value.problems()) == (whole, {})
-    assert "circle" in desk.say("connect", "some", link="some", port="in")["refused"][""]
-    assert "another element" in desk.say("rename", "some", name="file_input")["refused"][""]
-    assert "will not do" in desk.say("rename", "some", name="a.b")["refused"][""]
-    desk.say("delete", "some")
-    assert desk.links == {"file_input": [], "memory_output": ["file_input"], "file_output": []}
-    desk.say("undo")
-    assert desk.links == whole
+    assert (driver.links, driver.designer.value.problems()) == (whole, {})
+    assert "circle" in driver.say("connect", "some", link="some", port="in")["refused"][""]
+    assert "another element" in driver.say("rename", "some", name="file_input")["refused"][""]
+    assert "will not do" in driver.say("rename", "some", name="a.b")["refused"][""]
+    driver.say("delete", "some")
+    assert driver.links == {"file_input": [], "memory_output": ["file_input"], "file_output": []}
+    driver.say("undo")
+    assert driver.links == whole
     steps = 1
-    while desk.say("undo")["undo"]:
+    while driver.say("undo")["undo"]:
         steps += 1
-    assert (desk.links, steps) == ({}, 12)
+    assert (driver.links, steps) == ({}, 12)
     for _ in range(steps):
-        desk.say("redo")
-    assert desk.links == whole
+        driver.say("redo")
+    assert driver.links == whole
 
 
-def test_cells_and_the_graph_follow_each_other(desk, service):
+def test_cells_and_the_graph_follow_each_other(driver, service):
     fixes = stored(service, [fix(n, n=n) for n in range(3)], name="fixes")
     memory = fixes.filter("n > 0", name="some").output(gs.outputs.Memory())
-    desk.say("set", "some", option="where", value="n > 1")
-    desk.say("set", "fixes", option="max_ahead", value="1h")
+    driver.say("set", "some", option="where", value="n > 1")
+    driver.say("set", "fixes", option="max_ahead", value="1h")
     service.run()
     assert memory.to_pandas()["n"].tolist() == [2]
-    desk.add("step", "calculate")
+    driver.add("step", "calculate")
     service.put("some", gs.steps.Filter("n == 0"))
-    now = desk.say("select", "some")
+    now = driver.say("select", "some")
     assert now["form"]["options"][0]["value"] == "n == 0"
     assert "calculate" in [node["name"] for node in now["graph"]["nodes"]]
     again = gs.Service(service.name)
     stored(again, [fix(0)], name="other")
-    assert [node["name"] for node in desk.see()["graph"]["nodes"]] == ["other"]
-    assert desk.designer.value is again
+    assert [node["name"] for node in driver.see()["graph"]["nodes"]] == ["other"]
+    assert driver.designer.value is again
 
 
-def test_undo_brings_a_design_back_after_its_cell_is_run_again(desk, service):
-    desk.add("input", "file", path="fixes.csv")
-    desk.designer.close()
-    again = Desk(service.name)
+def test_undo_brings_a_design_back_after_its_cell_is_run_again(driver, service):
+    driver.add("input", "file", path="fixes.csv")
+    driver.designer.close()
+    again = DesignerDriver(service.name)
     assert again.links == {}
     again.say("undo")
     assert again.links == {"file_input": []}
     again.designer.close()
 
 
-def test_an_edit_waits_for_apply(desk, service):
+def test_an_edit_waits_for_apply(driver, service):
     stream, fixes = live(service, name="fixes")
     memory = fixes.filter("n > 0", name="some").output(gs.outputs.Memory(last=9))
-    assert not desk.press("start")["changed"]
-    assert desk.say("set", "some", option="where", value="n > 5")["changed"]
+    assert not driver.press("start")["changed"]
+    assert driver.say("set", "some", option="where", value="n > 5")["changed"]
     stream.emit([fix(0, n=1)])
     service.flush()
-    assert not desk.press("start")["changed"]
+    assert not driver.press("start")["changed"]
     stream.emit([fix(1, n=2), fix(2, n=6)])
     service.flush()
     assert memory.to_pandas()["n"].tolist() == [1, 6]
-    assert [desk.press(each)["status"] for each in ("pause", "resume", "stop")] == ["paused", "running", "stopped"]
+    assert [driver.press(command)["status"] for command in ("pause", "resume", "stop")] == [
+        "paused",
+        "running",
+        "stopped",
+    ]
 
 
-def test_a_function_is_called_only_when_asked(desk, service):
+def test_a_function_is_called_only_when_asked(driver, service):
     calls = []
     flow = stored(service, [fix(0)]).apply(lambda frame: calls.append(1) or frame, returns=FIX, name="own")
     flow.geofence(gs.Geofences(), name="fence").map_fields({"who": "id"}, name="map").output(gs.outputs.Memory())
-    assert desk.column("own", "in", "id") == ["a"]
-    assert all(desk.pane(name, "out")["ask"] for name in ("own", "map", "memory"))
+    assert driver.column("own", "in", "id") == ["a"]
+    assert all(driver.pane(name, "out")["ask"] for name in ("own", "map", "memory"))
     for name, option, kind in [("map", "", gw.FieldMapper), ("fence", "fences", gw.GeofenceEditor)]:
-        desk.say("open editor", name, option=option)
-        assert isinstance(desk.designer.editor, kind)
+        driver.say("open editor", name, option=option)
+        assert isinstance(driver.designer.editor, kind)
     assert not calls
-    desk.say("preview", "own")
-    assert (desk.column("own", "out", "id"), bool(calls)) == (["a"], True)
+    driver.say("preview", "own")
+    assert (driver.column("own", "out", "id"), bool(calls)) == (["a"], True)
 
 
-def test_editors_apply_to_their_cards_and_leave_no_widget_behind(desk, service):
+def test_editors_apply_to_their_cards_and_leave_no_widget_behind(driver, service):
     def apply(value):
-        desk.designer.editor.value = value
-        desk.designer.editor.receive({"apply": True})
+        driver.designer.editor.value = value
+        driver.designer.editor.receive({"apply": True})
 
-    before = set(ipywidgets.widgets.widget._instances)
-    desk.add("input", "file", path="fixes.csv")
-    desk.say("open editor", "file_input", option="")
+    before = open_widgets()
+    driver.add("input", "file", path="fixes.csv")
+    driver.say("open editor", "file_input", option="")
     apply(service["file_input"].definition.with_fields({"n": "short"}))
     assert service["file_input"].definition["n"].type == "short"
-    desk.add("step", "geofence")
-    desk.say("new fences", "geofence", option="fences")
-    assert desk.designer.editor.value is service.description["geofence"].element.fences
+    driver.add("step", "geofence")
+    driver.say("new fences", "geofence", option="fences")
+    assert driver.designer.editor.value is service.description["geofence"].element.fences
     boxes(A=0).save("zones.geojson")
-    now = desk.say("read fences", "geofence", option="fences", file={"path": "zones.geojson", "name": ""})
-    assert (desk.designer.editor, now["form"]["options"][0]["choices"]) == (None, ["zones (1 fence)"])
-    desk.add("step", "geotag")
-    desk.say("choose", "geotag", option="fences", choice="0")
+    now = driver.say("read fences", "geofence", option="fences", file={"path": "zones.geojson", "name": ""})
+    assert (driver.designer.editor, now["form"]["options"][0]["choices"]) == (None, ["zones (1 fence)"])
+    driver.add("step", "geotag")
+    driver.say("choose", "geotag", option="fences", choice="0")
     assert service.description["geotag"].element.fences is service.description["geofence"].element.fences
-    desk.add("step", "map_fields")
-    desk.say("open editor", "map_fields", option="")
+    driver.add("step", "map_fields")
+    driver.say("open editor", "map_fields", option="")
     apply(gs.steps.MapFields({"what": "transition"}))
-    assert desk.column("map_fields", "out", "what") == ["enter", "exit"]
-    desk.say("open editor", "map_fields", option="to")
+    assert driver.column("map_fields", "out", "what") == ["enter", "exit"]
+    driver.say("open editor", "map_fields", option="to")
     apply(gs.Definition(fields={"what": "string", "n": "long"}))
-    assert desk.column("map_fields", "out", "n") == ["0", "1"]
-    desk.say("undo")
-    assert desk.designer.editor is None
-    assert set(ipywidgets.widgets.widget._instances) == before
+    assert driver.column("map_fields", "out", "n") == ["0", "1"]
+    driver.say("undo")
+    assert driver.designer.editor is None
+    assert open_widgets() == before
 
 
-def test_a_plug_in_has_a_form_with_no_widget_code(desk, service, folder, monkeypatch):
+def test_a_plug_in_has_a_form_with_no_widget_code(driver, service, folder, monkeypatch):
     (folder / "designed_step.py").write_text(PLUG_IN)
     (info := folder / "signed-1.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: signed\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[geostreamz.steps]\nsigned = designed_step:Signed\nbroken = not_there:X\n")
     monkeypatch.syspath_prepend(folder)
-    desk.designer.close()
-    desk.designer = gw.Designer(service)
-    offers = {each["type"]: each for each in desk.see()["palette"]["step"]}
+    driver.designer.close()
+    driver.designer = gw.Designer(service)
+    offers = {offer["type"]: offer for offer in driver.see()["palette"]["step"]}
     assert (offers["signed"]["summary"], offers["broken"]["usable"]) == ("Keep signed events.", False)
-    assert [name for name, each in offers.items() if each["family"] == "Plug-ins"] == ["broken", "signed"]
-    desk.add("input", "file", path="fixes.csv")
-    form = desk.add("step", "signed", where="n > 2", token="hunter2", level="2", weights="a: [1, 2]")["form"]
-    kinds = {each["name"]: each["kind"] for each in form["options"]}
+    assert [name for name, offer in offers.items() if offer["family"] == "Plug-ins"] == ["broken", "signed"]
+    driver.add("input", "file", path="fixes.csv")
+    form = driver.add("step", "signed", where="n > 2", token="hunter2", level="2", weights="a: [1, 2]")["form"]
+    kinds = {option["name"]: option["kind"] for option in form["options"]}
     inherited = {"fences": "geofences", "expire_after": "duration"}
     assert kinds == {"token": "secret", "where": "expression", "level": "choice", "weights": "yaml"} | inherited
     assert "environment variable" in form["errors"]["token"]
-    desk.say("set", "signed", option="token", value="${TOKEN}")
+    driver.say("set", "signed", option="token", value="${TOKEN}")
     step = service.description["signed"].element
-    assert (step.level, step.weights, desk.column("signed", "out", "n")) == (2, {"a": [1, 2]}, ["3"])
+    assert (step.level, step.weights, driver.column("signed", "out", "n")) == (2, {"a": [1, 2]}, ["3"])
     service.put("signed", step.copy(token="from a cell"))
-    assert "from a cell" not in json.dumps(desk.say("set", "signed", option="token", value=""))
+    assert "from a cell" not in json.dumps(driver.say("set", "signed", option="token", value=""))
     assert service.description["signed"].element.token.get_secret_value() == "from a cell"
 
 
-def test_a_file_that_cannot_be_inferred_gets_its_definition_from_the_editor(desk, service):
+def test_a_file_that_cannot_be_inferred_gets_its_definition_from_the_editor(driver, service):
     Path("days.csv").write_text("day,n\n01/02/2024,1\n03/04/2024,x\n")
-    assert list(desk.add("input", "file", path="days.csv")["form"]["errors"]) == ["path"]
-    desk.say("open editor", "file_input", option="")
-    desk.designer.editor.value = gs.Definition(fields={"day": {"type": "date", "format": "%d/%m/%Y"}, "n": "long"})
-    desk.designer.editor.receive({"apply": True})
-    assert desk.column("file_input", "out", "day") == ["2024-02-01 00:00:00 UTC"]
-    (reason,) = desk.column("file_input", "rejects", "reason")
-    desk.add("output", "memory")
+    assert list(driver.add("input", "file", path="days.csv")["form"]["errors"]) == ["path"]
+    driver.say("open editor", "file_input", option="")
+    driver.designer.editor.value = gs.Definition(fields={"day": {"type": "date", "format": "%d/%m/%Y"}, "n": "long"})
+    driver.designer.editor.receive({"apply": True})
+    assert driver.column("file_input", "out", "day") == ["2024-02-01 00:00:00 UTC"]
+    (reason,) = driver.column("file_input", "rejects", "reason")
+    driver.add("output", "memory")
     service.run()
-    assert desk.column("file_input", "rejects", "reason") == [reason]
-    assert "latest" in desk.see()["pane"]["note"]
+    assert driver.column("file_input", "rejects", "reason") == [reason]
+    assert "latest" in driver.see()["pane"]["note"]
 
 
 @pytest.mark.parametrize("merged", [False, True])
-def test_new_fences_are_drawn_where_the_events_are(desk, service, monkeypatch, merged):
+def test_new_fences_are_drawn_where_the_events_are(driver, service, monkeypatch, merged):
     shown = []
     monkeypatch.setattr(gw.LiveMap, "fit", lambda _, fences: shown.extend(fence.shape.bounds for fence in fences))
     boxes(A=3, B=6).save("areas.geojson")
-    desk.add("input", "file", path="areas.geojson")
-    desk.add("step", "geotag")
+    driver.add("input", "file", path="areas.geojson")
+    driver.add("step", "geotag")
     if merged:
-        desk.add("input", "file", path="areas.geojson")
-        desk.say("connect", "geotag", link="file_input_2", port="in")
-    desk.say("new fences", "geotag", option="fences")
+        driver.add("input", "file", path="areas.geojson")
+        driver.say("connect", "geotag", link="file_input_2", port="in")
+    driver.say("new fences", "geotag", option="fences")
     assert shown == [pytest.approx((3, 0, 7, 1), abs=1e-5)]
 
 
-def test_undo_brings_a_design_back_after_run_all(desk, service):
-    desk.add("input", "file", path="fixes.csv")
-    desk.add("step", "filter", where="n > 1")
+def test_undo_brings_a_design_back_after_run_all(driver, service):
+    driver.add("input", "file", path="fixes.csv")
+    driver.add("step", "filter", where="n > 1")
     again = gs.Service(service.name)
     again.input(gs.inputs.File("fixes.csv"))
-    desk.see()
-    second = Desk(again)
+    driver.see()
+    second = DesignerDriver(again)
     second.say("undo")
     assert second.links == {"file_input": [], "filter": ["file_input"]}
     second.designer.close()
 
 
-def test_typing_is_undone_as_one_only_until_something_else_is_done(desk):
-    desk.add("input", "file", path="fixes.csv")
-    desk.add("step", "filter", where="n > 1")
-    desk.say("select", "filter")
-    desk.say("set", "filter", option="where", value="n > 2")
-    desk.say("undo")
-    assert desk.designer.value.description["filter"].element.where == "n > 1"
+def test_typing_is_undone_as_one_only_until_something_else_is_done(driver):
+    driver.add("input", "file", path="fixes.csv")
+    driver.add("step", "filter", where="n > 1")
+    driver.say("select", "filter")
+    driver.say("set", "filter", option="where", value="n > 2")
+    driver.say("undo")
+    assert driver.designer.value.description["filter"].element.where == "n > 1"
 
 
-def test_an_editor_with_changes_is_not_closed_by_opening_another(desk):
-    desk.add("input", "file", path="fixes.csv")
-    desk.add("step", "map_fields")
-    desk.say("open editor", "map_fields", option="")
-    desk.designer.editor.value = gs.steps.MapFields({"twice": "n * 2"})
-    assert "has changes" in desk.say("open editor", "file_input", option="")["refused"][""]
-    assert desk.designer.editor.value.fields == {"twice": "n * 2"}
+def test_an_editor_with_changes_is_not_closed_by_opening_another(driver):
+    driver.add("input", "file", path="fixes.csv")
+    driver.add("step", "map_fields")
+    driver.say("open editor", "map_fields", option="")
+    driver.designer.editor.value = gs.steps.MapFields({"twice": "n * 2"})
+    assert "has changes" in driver.say("open editor", "file_input", option="")["refused"][""]
+    assert driver.designer.editor.value.fields == {"twice": "n * 2"}
 
 
-def test_a_pasted_sample_does_not_change_the_format_of_the_file(desk):
-    desk.add("input", "file", path="fixes.csv")
-    desk.say("open editor", "file_input", option="")
-    desk.designer.editor.receive({"text": '[{"id": "a"}]'})
-    desk.designer.editor.receive({"apply": 1})
-    assert desk.designer.value["file_input"].preview().to_dict("list") == {"id": ["a"] * 4}
+def test_a_pasted_sample_does_not_change_the_format_of_the_file(driver):
+    driver.add("input", "file", path="fixes.csv")
+    driver.say("open editor", "file_input", option="")
+    driver.designer.editor.receive({"text": '[{"id": "a"}]'})
+    driver.designer.editor.receive({"apply": 1})
+    assert driver.designer.value["file_input"].preview().to_dict("list") == {"id": ["a"] * 4}
 
 
-def test_fences_read_from_a_saved_file_keep_their_categories(desk):
+def test_fences_read_from_a_saved_file_keep_their_categories(driver):
     fences = boxes(A=0)
     fences.add_circle("A", 5, 0, 100, category="danger")
     fences.save("zones.gpkg")
-    desk.add("input", "file", path="fixes.csv")
-    desk.add("step", "geofence")
-    desk.say("read fences", "geofence", option="fences", file={"path": "zones.gpkg", "name": "", "category": ""})
-    read = desk.designer.value.description["geofence"].element.fences
+    driver.add("input", "file", path="fixes.csv")
+    driver.add("step", "geofence")
+    driver.say("read fences", "geofence", option="fences", file={"path": "zones.gpkg", "name": "", "category": ""})
+    read = driver.designer.value.description["geofence"].element.fences
     assert [fence.category for fence in read] == ["fences", "danger"]
 
 
 @pytest.mark.parametrize("step", EXAMPLES, ids=[step.type for step in EXAMPLES])
-def test_every_step_is_built_from_its_form(desk, service, step):
+def test_every_step_is_built_from_its_form(driver, service, step):
     rows = [fix(t, x=[0.2, 0.7, 2.5, 9][t % 4], id="abc"[t % 3], n=t % 5) | {"cargo": ["oil"]} for t in range(30)]
     source = stored(service, rows, FIX.with_fields({"cargo": {"type": "string", "many": True}}), name="rows")
     source.output(gs.outputs.Memory(), name="kept")
     Path("owners.csv").write_text("id,owner\na,city\n")
-    desk.say("select", "rows")
-    desk.add("step", step.type)
+    driver.say("select", "rows")
+    driver.add("step", step.type)
     expected = step
     for option, value in gs.catalog.to_form(step).items():
         # What only a cell can hold is given in a form by name.
@@ -359,59 +363,59 @@ def test_every_step_is_built_from_its_form(desk, service, step):
             expected = step.copy(**{option: value})
         # Fences and definitions are chosen in the kernel. All else comes from the browser.
         held = isinstance(value, gs.Geofences | gs.Definition)
-        desk.say("set", step.type, option=option, value=value if held else json.loads(json.dumps(value)))
+        driver.say("set", step.type, option=option, value=value if held else json.loads(json.dumps(value)))
     for port in set(step.input_ports[1:]) - set(step.optional_ports):
-        desk.say("connect", step.type, link="rows", port=port)
-    now = desk.see()
+        driver.say("connect", step.type, link="rows", port=port)
+    now = driver.see()
     assert (now["form"]["errors"], now["refused"]) == ({}, {})
     assert service.description[step.type].element == expected
-    desk.say("preview", step.type)
-    pane = desk.pane(step.type, "out")
+    driver.say("preview", step.type)
+    pane = driver.pane(step.type, "out")
     assert pane["table"]["columns"] == list(service[step.type].definition.fields)
 
 
-def test_a_geofence_takes_fences_from_its_form_or_from_a_flow(desk, service):
+def test_a_geofence_takes_fences_from_its_form_or_from_a_flow(driver, service):
     def state():
-        return next(node["state"] for node in desk.see()["graph"]["nodes"] if node["name"] == "geofence")
+        return next(node["state"] for node in driver.see()["graph"]["nodes"] if node["name"] == "geofence")
 
-    desk.add("input", "file", path="fixes.csv")
-    desk.add("step", "buffer", distance="500m")
-    desk.say("select", "file_input")
-    first = desk.add("step", "geofence")["form"]["options"][0]
-    assert (first["name"], first["required"], state(), "geofence" in desk.links) == (
+    driver.add("input", "file", path="fixes.csv")
+    driver.add("step", "buffer", distance="500m")
+    driver.say("select", "file_input")
+    first = driver.add("step", "geofence")["form"]["options"][0]
+    assert (first["name"], first["required"], state(), "geofence" in driver.links) == (
         "fences",
         True,
         "unfinished",
         False,
     )
-    form = desk.say("connect", "geofence", link="buffer", port="fences")["form"]
+    form = driver.say("connect", "geofence", link="buffer", port="fences")["form"]
     assert (form["options"][0]["required"], form["errors"], state()) == (False, {}, "")
-    assert desk.column("geofence", "out", "fence")
-    assert list(desk.say("disconnect", "geofence", link="buffer", port="fences")["form"]["errors"]) == ["fences"]
-    assert (desk.say("new fences", "geofence", option="fences")["form"]["errors"], state()) == ({}, "")
+    assert driver.column("geofence", "out", "fence")
+    assert list(driver.say("disconnect", "geofence", link="buffer", port="fences")["form"]["errors"]) == ["fences"]
+    assert (driver.say("new fences", "geofence", option="fences")["form"]["errors"], state()) == ({}, "")
 
 
 @pytest.mark.parametrize("run", [False, True])
-def test_each_port_has_its_own_rows(desk, run):
+def test_each_port_has_its_own_rows(driver, run):
     def column(name, tab, port):
-        desk.say("port", port=port)
-        return sorted(desk.column(name, tab, "n"))
+        driver.say("port", port=port)
+        return sorted(driver.column(name, tab, "n"))
 
-    desk.add("input", "file", path="fixes.csv")
-    desk.add("step", "choice", when=[["low", "n < 1"], ["high", "n > 2"]])
-    assert list(desk.add("step", "join", prefix="r_")["form"]["errors"]) == [":from right"]
-    desk.say("connect", "join", link="choice.high", port="right")
-    desk.add("output", "memory")
-    assert desk.links["join"] == ["choice.low", "choice.high"]
+    driver.add("input", "file", path="fixes.csv")
+    driver.add("step", "choice", when=[["low", "n < 1"], ["high", "n > 2"]])
+    assert list(driver.add("step", "join", prefix="r_")["form"]["errors"]) == [":from right"]
+    driver.say("connect", "join", link="choice.high", port="right")
+    driver.add("output", "memory")
+    assert driver.links["join"] == ["choice.low", "choice.high"]
     if run:
-        desk.press("start")
-        until(lambda: desk.see()["status"] == "finished")
-    assert desk.pane("choice", "out")["ports"] == ["low", "high", "otherwise"]
+        driver.press("start")
+        until(lambda: driver.see()["status"] == "finished")
+    assert driver.pane("choice", "out")["ports"] == ["low", "high", "otherwise"]
     assert [column("choice", "out", port) for port in ("low", "high", "otherwise")] == [["0"], ["3"], ["1", "2"]]
     assert [column("join", "in", port) for port in ("left", "right")] == [["0"], ["3"]]
 
 
-def test_a_call_sends_requests_only_when_preview_is_pressed(desk):
+def test_a_call_sends_requests_only_when_preview_is_pressed(driver):
     asked = []
 
     class Registry(http.server.BaseHTTPRequestHandler):
@@ -423,30 +427,30 @@ def test_a_call_sends_requests_only_when_preview_is_pressed(desk):
 
     with http.server.HTTPServer(("127.0.0.1", 0), Registry) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        desk.add("input", "file", path="fixes.csv")
+        driver.add("input", "file", path="fixes.csv")
         url = f"http://127.0.0.1:{server.server_port}/{{id}}"
-        desk.add("step", "call", url=url, adds="owner: string", headers="X-Fleet: north")
-        desk.add("step", "geotag")
-        desk.say("new fences", "geotag", option="fences")
-        assert all(desk.pane(name, "out")["ask"] for name in ("call", "geotag"))
+        driver.add("step", "call", url=url, adds="owner: string", headers="X-Fleet: north")
+        driver.add("step", "geotag")
+        driver.say("new fences", "geotag", option="fences")
+        assert all(driver.pane(name, "out")["ask"] for name in ("call", "geotag"))
         assert not asked
-        desk.say("preview", "geotag")
-        assert set(desk.column("geotag", "out", "owner")) == {"city"}
+        driver.say("preview", "geotag")
+        assert set(driver.column("geotag", "out", "owner")) == {"city"}
         sent = list(asked)
-        desk.designer.editor.value.add_circle("buoy", 0.5, 0.5, 100)
-        assert desk.pane("geotag", "out")["ask"]
+        driver.designer.editor.value.add_circle("buoy", 0.5, 0.5, 100)
+        assert driver.pane("geotag", "out")["ask"]
         assert (asked, set(sent)) == (sent, {("/a", "north")})
         server.shutdown()
 
 
-def test_the_port_for_late_rows_is_drawn_once_it_is_read(desk):
+def test_the_port_for_late_rows_is_drawn_once_it_is_read(driver):
     def outlets(name):
-        return next(node["outlets"] for node in desk.see()["graph"]["nodes"] if node["name"] == name)
+        return next(node["outlets"] for node in driver.see()["graph"]["nodes"] if node["name"] == name)
 
-    desk.add("input", "file", path="fixes.csv")
-    desk.add("step", "choice", when=[["late", "n < 1"]])
-    desk.add("step", "deduplicate")
-    assert "deduplicate.late" in desk.add("output", "memory")["form"]["readable"]
+    driver.add("input", "file", path="fixes.csv")
+    driver.add("step", "choice", when=[["late", "n < 1"]])
+    driver.add("step", "deduplicate")
+    assert "deduplicate.late" in driver.add("output", "memory")["form"]["readable"]
     assert (outlets("choice"), outlets("deduplicate")) == (["late", "otherwise", "rejects"], [None, "rejects"])
-    desk.say("connect", "memory_output", link="deduplicate.late", port="in")
+    driver.say("connect", "memory_output", link="deduplicate.late", port="in")
     assert outlets("deduplicate") == [None, "late", "rejects"]

@@ -40,7 +40,7 @@ def test_a_service_made_with_the_mouse_gives_the_same_rows_as_its_file_and_its_p
     def pick(select, text):
         expect(select).to_be_enabled()
         expect(select).to_contain_text(text)
-        place = [text in each for each in select.locator("option").all_text_contents()].index(True)
+        place = [text in choice for choice in select.locator("option").all_text_contents()].index(True)
         select.click()
         for key in ["Home", *["ArrowDown"] * place, "Enter"]:
             page.keyboard.press(key)

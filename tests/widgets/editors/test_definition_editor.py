@@ -40,7 +40,7 @@ def edit(editor, change):
 
 
 def row(form, name):
-    return next(each for each in form["fields"] if each["name"] == name)
+    return next(field for field in form["fields"] if field["name"] == name)
 
 
 def change(editor, field, **options):
@@ -134,12 +134,12 @@ def test_every_option_survives_the_form_and_the_python(make):
 
 
 def test_observers_hear_of_assignments_and_of_a_new_order(make):
-    editor, heard = make(), []
+    editor, observed = make(), []
     assert editor.value is None
-    editor.observe(lambda event: heard.append(list(event["new"].fields)), "value")
+    editor.observe(lambda event: observed.append(list(event["new"].fields)), "value")
     editor.value = gs.Definition(fields={"a": "long", "b": "long"})
     edit(editor, lambda form: form["fields"].reverse())
-    assert heard == [["a", "b"], ["b", "a"]]
+    assert observed == [["a", "b"], ["b", "a"]]
     with pytest.raises(gs.Error, match="should be a gs.Definition"):
         editor.value = "a"
 
@@ -155,7 +155,12 @@ def test_an_edit_of_a_form_that_has_been_replaced_is_dropped(make, buses):
 def test_pasted_json_offers_its_record_paths(make):
     editor = make()
     editor.receive({"text": json.dumps({"links": [{"to": "x"}], "data": {"buses": [{"id": "A"}, {"id": "B"}]}})})
-    assert [each["keys"] for each in shown(editor)["sample"]["places"]] == [[], ["links"], ["data"], ["data", "buses"]]
+    assert [place["keys"] for place in shown(editor)["sample"]["places"]] == [
+        [],
+        ["links"],
+        ["data"],
+        ["data", "buses"],
+    ]
     assert (editor.format, list(editor.value.fields)) == (gs.formats.Json(records="data.buses"), ["id"])
     assert 'gs.formats.Json(records="data.buses")' in editor.python
     editor.receive({"format": {"type": "json", "records": "links"}})

@@ -100,15 +100,15 @@ def test_another_crs_is_marked_at_the_position(make):
 
 
 def test_it_works_from_a_definition_alone_and_with_no_target(make):
-    mapper, heard = make(SHIPS), []
-    mapper.observe(lambda event: heard.append(dict(event["new"].fields)), "value")
+    mapper, observed = make(SHIPS), []
+    mapper.observe(lambda event: observed.append(dict(event["new"].fields)), "value")
     assert mapper.value is None
     take(mapper, "twice", "expression", "SOG * 2")
     assert (shown(mapper)["after"]["rows"], beside(mapper, "twice")["type"]) == ([["25"]], "double")
     assert "made up" in shown(mapper)["sampleNote"]
     mapper.value = gs.steps.MapFields({"name": "VesselName"}, to=VESSEL)
     assert shown(mapper)["targetName"] == "vessel"
-    assert heard == [{"twice": "SOG * 2"}, {"name": "VesselName"}]
+    assert observed == [{"twice": "SOG * 2"}, {"name": "VesselName"}]
 
 
 @pytest.mark.parametrize("many", [False, True])

@@ -6,7 +6,7 @@ import pytest
 import geostreamz as gs
 import geostreamz_widgets as gw
 from tests.scenes import until
-from tests.widgets.designer.test_designer import Desk
+from tests.widgets.designer.test_designer import DesignerDriver
 
 VANS = gs.inputs.Movers(count=3, area=[4, 52, 5, 53])
 
@@ -107,13 +107,13 @@ def test_the_rate_changes_while_the_service_runs(make):
 
 def test_the_designer_adds_a_generator():
     service = gs.Service("designed")
-    desk = Desk(service)
+    driver = DesignerDriver(service)
     try:
-        name = desk.add("input", "generator", fields=[["n", "event_number()"]], events="3")["form"]["name"]
-        desk.say("set", name, option="movers", value="{count: 2, area: [4, 52, 5, 53]}")
+        name = driver.add("input", "generator", fields=[["n", "event_number()"]], events="3")["form"]["name"]
+        driver.say("set", name, option="movers", value="{count: 2, area: [4, 52, 5, 53]}")
         assert service[name].preview()["id"].tolist() == ["mover-1", "mover-2", "mover-1"]
     finally:
-        desk.designer.close()
+        driver.designer.close()
 
 
 def test_a_move_is_never_echoed_with_the_rate_from_before_it(make, monkeypatch):

@@ -2,7 +2,6 @@
 
 import base64
 
-import ipywidgets
 import pytest
 import shapely
 import streamz
@@ -11,6 +10,7 @@ import geostreamz as gs
 import geostreamz_widgets as gw
 from geostreamz_widgets.shared import timer
 from tests.scenes import until
+from tests.widgets.parts import canvas_of, data_of, open_widgets, panel_of
 
 TRIANGLE = {"polygons": [[[[4.0, 52.0], [4.2, 52.0], [4.1, 52.2]]]]}
 BOATS = gs.Definition(
@@ -36,12 +36,12 @@ def surveyed():
 
 
 def do(editor, action, **more):
-    editor._panel.receive({"do": action, **more})
-    return editor._panel.snapshot().content
+    panel_of(editor).receive({"do": action, **more})
+    return panel_of(editor).snapshot().content
 
 
 def everything(fences):
-    return {(each.category, each.name): (each.shape.wkb, dict(each.attributes), each.circle) for each in fences}
+    return {(fence.category, fence.name): (fence.shape.wkb, dict(fence.attributes), fence.circle) for fence in fences}
 
 
 def test_edits_reach_a_running_service_and_the_editor_follows_its_name(request):
@@ -54,7 +54,7 @@ def test_edits_reach_a_running_service_and_the_editor_follows_its_name(request):
     service, feed, seen, zones = build()
     editor = gw.GeofenceEditor(service)
     feed.emit({"id": "tug", "x": 4.1, "y": 52.1})
-    until(lambda: editor.map._scene.points())
+    until(lambda: data_of(editor.map).points())
     key = do(editor, "draw", shape=TRIANGLE)["selected"]["key"]
     until(lambda: len(seen.to_pandas()) == 1)
     do(editor, "delete", key=key)
@@ -74,10 +74,10 @@ def test_a_reshape_moves_one_vertex_and_rewrites_nothing_else(surveyed):
     selected = do(editor, "select", key=["fences", "islands"])["selected"]
     selected["shape"]["polygons"][0][0][1][0] += 0.001
     do(editor, "reshape", key=selected["key"], shape=selected["shape"])
-    old, new = (set(map(tuple, shapely.get_coordinates(each.shape))) for each in (before[0], surveyed["islands"]))
+    old, new = (set(map(tuple, shapely.get_coordinates(fence.shape))) for fence in (before[0], surveyed["islands"]))
     assert len(old - new) == len(new - old) == 1
     assert (surveyed.crs, surveyed["islands"].attributes["depth"]) == ("EPSG:32631", 3)
-    assert all(each.shape is surveyed[each.name].shape for each in before[1:])
+    assert all(fence.shape is surveyed[fence.name].shape for fence in before[1:])
 
 
 def test_each_edit_can_be_undone(surveyed):
@@ -97,8 +97,8 @@ def test_each_edit_can_be_undone(surveyed):
     while states:
         shown = do(editor, "undo")
         expected = states.pop()
-        assert {key: (each[0], each[2]) for key, each in everything(surveyed).items()} == {
-            key: (each[0], each[2]) for key, each in expected.items()
+        assert {key: (fence[0], fence[2]) for key, fence in everything(surveyed).items()} == {
+            key: (fence[0], fence[2]) for key, fence in expected.items()
         }
     assert shown["undo"] is None
     assert (surveyed["islands"].attributes["depth"], surveyed["quay"].attributes["owner"]) == (3, "city")
@@ -138,7 +138,7 @@ def test_python_edits_show_and_the_python_rebuilds_the_fences():
     editor = gw.GeofenceEditor()
     do(editor, "draw", shape=TRIANGLE)
     editor.value.add_circle('"; 1 / 0 #', 4.0, 52.0, 50)
-    shown = editor._panel.snapshot().content
+    shown = panel_of(editor).snapshot().content
     assert shown["rows"] == [["fences", "fence 1", "polygon"], ["fences", '"; 1 / 0 #', "circle"]]
     assert shown["python"] == editor.python
     exec(editor.python, names := {})
@@ -165,11 +165,11 @@ def test_thousands_of_fences_are_listed_a_page_at_a_time():
 
 def test_close_leaves_a_map_that_was_given_as_it_was():
     live_map = gw.LiveMap()
-    before = set(ipywidgets.widgets.widget._instances)
+    before = open_widgets()
     for editor in (gw.GeofenceEditor(map=live_map), gw.GeofenceEditor()):
         editor.close()
-    assert set(ipywidgets.widgets.widget._instances) == before
-    assert live_map._canvas.own_fences == []
+    assert open_widgets() == before
+    assert canvas_of(live_map).own_fences == []
 
 
 def test_a_service_with_no_fences_is_refused(request):

@@ -132,7 +132,7 @@ def test_the_keyboard_alone_draws_moves_and_deletes(lab):
     lab.page.locator(".gsz-grip").press("ArrowRight")
     until(lambda: pixels(lab) == pytest.approx([-50, -50, 70, 50], abs=2))
     lab.page.keyboard.press("Delete")
-    until(lambda: [each.split()[0] for each in transitions(lab)] == ["enter", "exit"])
+    until(lambda: [line.split()[0] for line in transitions(lab)] == ["enter", "exit"])
 
 
 def test_a_file_is_uploaded_and_saved(lab):

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import geopandas
 import ipyleaflet
-import ipywidgets
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +15,7 @@ import geostreamz_widgets as gw
 from geostreamz_widgets.map.data import positions
 from geostreamz_widgets.shared import frame_limiter, timer
 from tests.scenes import until
+from tests.widgets.parts import canvas_of, data_of, open_widgets, watches_of
 
 ROWS = pd.DataFrame(
     {
@@ -50,22 +50,22 @@ def boats(service):
 
 
 def content(live_map):
-    return live_map._canvas.snapshot().content
+    return canvas_of(live_map).snapshot().content
 
 
 def layer(live_map, number=0):
-    about, buffers = live_map._canvas.snapshot()
+    about, buffers = canvas_of(live_map).snapshot()
     own = zip(BUFFERS.items(), buffers[1 + number * len(BUFFERS) :], strict=False)
     return SimpleNamespace(**about["layers"][number], **{n: np.frombuffer(b, kind).tolist() for (n, kind), b in own})
 
 
 def occupancy(live_map):
-    counts = np.frombuffer(live_map._canvas.snapshot().buffers[0], "<u4").tolist()
-    return dict(zip([name for name, _ in live_map._canvas.fences["shapes"]], counts, strict=True))
+    counts = np.frombuffer(canvas_of(live_map).snapshot().buffers[0], "<u4").tolist()
+    return dict(zip([name for name, _ in canvas_of(live_map).fences["shapes"]], counts, strict=True))
 
 
 def longitudes(live_map):
-    return [x * 360 - 180 for x in live_map._canvas.fit["extent"][::2]]
+    return [x * 360 - 180 for x in canvas_of(live_map).fit["extent"][::2]]
 
 
 def test_sizes_headings_trails_and_fading(service, boats):
@@ -115,13 +115,13 @@ def test_flows_are_layers_with_their_own_options_and_a_switch(service, boats):
     assert (len(first.colors), second.colors) == (3, [])
     assert len({*first.colors, second.color, far.color}) == 4
     assert (far.name, len(far.ids), far.radius) == ("far", 1, 9)
-    live_map._canvas.receive({"layer": far.key, "visible": False})
+    canvas_of(live_map).receive({"layer": far.key, "visible": False})
     assert (layer(live_map, 2).ids, len(layer(live_map).ids)) == ([], 3)
     live_map.remove_flow("far")
     with pytest.raises(gs.Error, match="no flow 'far'"):
         live_map.remove_flow("far")
     live_map.close()
-    assert not service._deployment._watches
+    assert not watches_of(service)
 
 
 def test_occupancy_counts_each_track_once_and_follows_an_edit(service, boats):
@@ -153,8 +153,8 @@ def test_a_fence_that_is_not_active_holds_nobody(service, boats):
 
 def inactive(live_map):
     content(live_map)
-    shapes = live_map._canvas.fences["shapes"]
-    return [shapes[number][0] for number in np.frombuffer(live_map._canvas.inactive, "<u4")]
+    shapes = canvas_of(live_map).fences["shapes"]
+    return [shapes[number][0] for number in np.frombuffer(canvas_of(live_map).inactive, "<u4")]
 
 
 def test_fences_are_inactive_by_the_services_clock_or_else_by_the_present_time(service, boats):
@@ -232,10 +232,10 @@ def test_a_track_is_found_by_id_or_label_and_followed_from_when_it_appears(servi
     assert content(live_map)["following"]["pick"] is None
     service.run()
     following = content(live_map)["following"]
-    live_map._canvas.receive({"pick": following["pick"]})
+    canvas_of(live_map).receive({"pick": following["pick"]})
     assert following["title"] == content(live_map)["details"]["title"] == "Annabel"
     for text, tracks in {"ANN": [["a", "Anna"], ["c", "Annabel"]], "c": [["c", "Annabel"]], ".*": []}.items():
-        live_map._canvas.receive({"find": text})
+        canvas_of(live_map).receive({"find": text})
         assert content(live_map)["found"]["tracks"] == tracks
     live_map.fit()
     assert (longitudes(live_map), live_map.following) == (pytest.approx([1.2, 5]), None)
@@ -253,10 +253,10 @@ def test_thousands_of_tracks_add_no_widget_and_no_state(service):
     rows = pd.DataFrame({"id": np.arange(20_000) % 5_000, "x": np.linspace(0, 1, 20_000), "y": 0.0})
     flow = service.input(gs.inputs.Frame(rows), gs.Definition.infer(rows, track_id="id", x="x", y="y"))
     live_map = gw.LiveMap(flow, trail=3, center=(0, 0))
-    before = set(ipywidgets.widgets.widget._instances), live_map.get_state(), live_map._canvas.get_state()
+    before = open_widgets(), live_map.get_state(), canvas_of(live_map).get_state()
     service.run()
     assert layer(live_map).trail_lengths == [3] * 5_000
-    assert (set(ipywidgets.widgets.widget._instances), live_map.get_state(), live_map._canvas.get_state()) == before
+    assert (open_widgets(), live_map.get_state(), canvas_of(live_map).get_state()) == before
 
 
 def test_a_busy_process_gets_few_frames_and_then_the_last(service, boats, monkeypatch):
@@ -265,9 +265,9 @@ def test_a_busy_process_gets_few_frames_and_then_the_last(service, boats, monkey
         monotonic=lambda: clocks.wall, thread_time=lambda: clocks.own, process_time=lambda: clocks.own + clocks.others
     )
     monkeypatch.setattr(frame_limiter, "time", fake)
-    monkeypatch.setattr(positions, "_ENOUGH_WAITING_ROWS", 0)
+    monkeypatch.setattr(positions, "ENOUGH_WAITING_ROWS", 0)
     live_map, frames = gw.LiveMap(boats), []
-    canvas, snapshot = live_map._canvas, live_map._canvas.snapshot
+    canvas, snapshot = canvas_of(live_map), canvas_of(live_map).snapshot
 
     def costly():
         clocks.own += 0.02
@@ -279,7 +279,7 @@ def test_a_busy_process_gets_few_frames_and_then_the_last(service, boats, monkey
         for _ in range(count):
             clocks.wall += 0.05
             clocks.others += 0.05 * load
-            canvas._refresh()
+            canvas.refresh()
         return len(frames)
 
     monkeypatch.setattr(canvas, "snapshot", costly)
@@ -288,7 +288,7 @@ def test_a_busy_process_gets_few_frames_and_then_the_last(service, boats, monkey
     assert 3 <= tick(200, load=1) <= 4
     service.run()
     tick(1, load=1)
-    assert not any(each._waiting for each in live_map._scene._positions.values())
+    assert not any(store.waiting_rows for store in data_of(live_map).positions.values())
     assert tick(40, load=0) >= 20
     assert frames[-1].content["layers"][0]["groups"][0][1] == 3
 
@@ -310,4 +310,4 @@ def test_a_mistake_is_named(service, boats, options, message):
         gw.LiveMap(boats, **options)
     with pytest.raises(gs.Error, match=message):
         gw.LiveMap().add_flow(boats, **options)
-    assert not service._deployment._watches
+    assert not watches_of(service)

@@ -10,7 +10,7 @@ from geostreamz.server.newest import Newest
 from geostreamz_widgets.map import mercator
 from geostreamz_widgets.map.colors import Colors
 from geostreamz_widgets.map.data import positions
-from geostreamz_widgets.map.data.positions import Positions
+from geostreamz_widgets.map.data.positions import PositionStore
 
 FIELDS = {"id": "string", "x": "double", "y": "double"}
 TRACKED = gs.Definition(fields=FIELDS, track_id="id", geometry={"x": "x", "y": "y"})
@@ -31,8 +31,8 @@ def shown(store):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_newest_position_of_each_track_equals_a_slow_version(seed, monkeypatch):
-    monkeypatch.setattr(positions, "_MOST_WAITING_ROWS", 400)
-    monkeypatch.setattr(positions, "_SMALL_BATCH", seed % 2 * 100)
+    monkeypatch.setattr(positions, "MOST_WAITING_ROWS", 400)
+    monkeypatch.setattr(positions, "SMALL_BATCH", seed % 2 * 100)
     random = np.random.default_rng(seed)
     rows = [
         (
@@ -47,17 +47,17 @@ def test_the_newest_position_of_each_track_equals_a_slow_version(seed, monkeypat
     for track, x, time, _ in rows:
         if track and x is not None and time >= newest.get(track, (0, time))[1]:
             newest[track] = x, time
-    store, start = Positions(timedelta(days=1), 10), 0
+    store, start = PositionStore(timedelta(days=1), 10), 0
     while part := rows[start : (start := start + int(random.integers(1, 40)))]:
         store.add(batch(part))
-        assert len(store._waiting) < 4
+        assert store.waiting_rows <= 400
         if random.random() < 0.2:
             store.read()
     assert shown(store) == sorted((track, x) for track, (x, _) in newest.items())
 
 
 def test_silent_tracks_are_forgotten_and_their_ids_used_again():
-    store = Positions(timedelta(seconds=10), 10)
+    store = PositionStore(timedelta(seconds=10), 10)
     for second in range(100):
         store.add(batch([(f"t{second}", 1.0, second, second)]))
         store.read()
@@ -68,7 +68,7 @@ def test_silent_tracks_are_forgotten_and_their_ids_used_again():
 
 
 def test_events_with_no_track_id_show_as_the_last_few():
-    store, untracked = Positions(timedelta(days=1), 3), TRACKED.copy(track_id=None)
+    store, untracked = PositionStore(timedelta(days=1), 3), TRACKED.copy(track_id=None)
     for start in (0, 2, 4):
         store.add(batch([("a", float(n), n, n) for n in (start, start + 1)], untracked))
         store.read()
@@ -76,7 +76,7 @@ def test_events_with_no_track_id_show_as_the_last_few():
 
 
 def test_an_input_swapped_for_an_earlier_one_is_not_taken_for_late():
-    store = Positions(timedelta(days=1), 3)
+    store = PositionStore(timedelta(days=1), 3)
     store.add(batch([("a", 1.0, 50, 50), ("b", 1.0, 50, 50)]))
     store.add(batch([("a", 2.0, 0, 0)]))
     assert shown(store) == [("a", 2.0)]
@@ -94,10 +94,10 @@ def test_an_extent_crosses_the_antimeridian_when_that_is_narrower():
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("trail", [4, timedelta(seconds=30)])
 def test_trails_equal_a_slow_version(seed, trail, monkeypatch):
-    monkeypatch.setattr(positions, "_SMALL_BATCH", 0)  # so that batches are not joined first
+    monkeypatch.setattr(positions, "SMALL_BATCH", 0)  # so that batches are not joined first
     random = np.random.default_rng(seed)
     rows = [(str(random.integers(6)), random.uniform(-9, 9), n - int(random.integers(9)), n) for n in range(200)]
-    store, start = Positions(timedelta(days=1), 10, trail), 0
+    store, start = PositionStore(timedelta(days=1), 10, trail), 0
     while part := rows[start : (start := start + int(random.integers(1, 20)))]:
         store.add(batch(part))
         if random.random() < 0.3:
@@ -113,7 +113,7 @@ def test_trails_equal_a_slow_version(seed, trail, monkeypatch):
 
 
 def test_a_forgotten_tracks_trail_is_not_given_to_the_next():
-    store = Positions(timedelta(seconds=10), 10, 5)
+    store = PositionStore(timedelta(seconds=10), 10, 5)
     for rows in ([("a", 1.0, 0, 0)], [("b", 2.0, 50, 50)], [("c", 3.0, 51, 51)]):
         store.add(batch(rows))
         store.read()
@@ -159,14 +159,14 @@ def removal(track, time, clock):
 @pytest.mark.parametrize("reads", [False, True])
 @pytest.mark.parametrize("by_server", [False, True])
 def test_a_time_that_is_ahead_and_a_removal(reads, by_server, monkeypatch):
-    monkeypatch.setattr(positions, "_SMALL_BATCH", 0)
-    store, server, cursor = Positions(timedelta(days=1), 10, trail=5), Newest(10, by_track=True), ""
+    monkeypatch.setattr(positions, "SMALL_BATCH", 0)
+    store, server, cursor = PositionStore(timedelta(days=1), 10, trail=5), Newest(10, by_track=True), ""
 
     def after(*batches):
         nonlocal cursor
-        for each in batches:
-            (server if by_server else store).add(each)
-            if reads or each is batches[-1]:
+        for part in batches:
+            (server if by_server else store).add(part)
+            if reads or part is batches[-1]:
                 rows, cursor, _ = server.after(cursor)
                 if by_server:
                     store.add(rows)

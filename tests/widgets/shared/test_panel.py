@@ -26,11 +26,13 @@ def counter(monkeypatch):
         for _ in range(count):
             clock.now += 0.125
             counter.value += changing
-            counter._refresh()
+            counter.refresh()
         return sent
 
     counter.ticks = ticks
-    counter.tell = lambda message: counter._handle_custom_msg(message, [])
+    counter.tell = lambda message: counter.comm.handle_msg(
+        {"content": {"data": {"method": "custom", "content": message}}, "buffers": []}
+    )
     yield counter
     counter.close()
 

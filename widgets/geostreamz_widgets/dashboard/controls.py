@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz_widgets.map.data.remote import Mirror
+from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.panel import Panel, Snapshot
 
@@ -15,7 +15,7 @@ _COMMANDS = ("start", "pause", "resume", "stop")
 
 
 class Controls(Panel):
-    """The head of a Dashboard."""
+    """The header of a Dashboard, with the buttons that start, pause and stop the service."""
 
     _esm = assets.module("dashboard/static/controls.js")
     _css = assets.styles("shared/static/parts.css", "dashboard/static/dashboard.css")
@@ -42,10 +42,10 @@ class Controls(Panel):
     def snapshot(self) -> Snapshot:
         service, refusal = self._service, self._refusal
         doing, status, stats = self._doing, service.status, service.stats()
-        head = _head(service, status, stats)
+        head = _header(service, status, stats)
         if refusal and refusal[1] is service.started:  # a later start from a cell makes it history
             head["errors"].insert(0, refusal[0])
-        timed = [name for name, each in service.started.items() if _has_stored_times(each)]
+        timed = [name for name, logical in service.started.items() if _has_stored_times(logical)]
         speeds = stats.loc[stats.index.isin(timed) & stats["asked_rate"].isna(), "speed"]
         speed = float(speeds.min()) if speeds.notna().any() else None
         return Snapshot(head | {"doing": doing, "replays": len(speeds) > 0, "speed": speed})
@@ -66,28 +66,28 @@ class Controls(Panel):
             self.hurry()
 
 
-class RemoteHead(Panel):
-    """The head of a Dashboard on a service that runs elsewhere. It takes no commands."""
+class RemoteHeader(Panel):
+    """The header of a Dashboard on a service that runs elsewhere. It takes no commands."""
 
     _esm = assets.module("dashboard/static/controls.js")
     _css = assets.styles("shared/static/parts.css", "dashboard/static/dashboard.css")
     seconds_between = 0.25
 
-    def __init__(self, mirror: Mirror, **traits: Any) -> None:
-        self._mirror = mirror
+    def __init__(self, cache: RemoteCache, **traits: Any) -> None:
+        self._cache = cache
         super().__init__(**traits)
 
     def snapshot(self) -> Snapshot:
-        mirror = self._mirror
-        head = _head(mirror, mirror.status, mirror.stats())
-        return Snapshot(head | {"place": mirror.place, "replays": False, "speed": None})
+        cache = self._cache
+        head = _header(cache, cache.status, cache.stats())
+        return Snapshot(head | {"place": cache.place, "replays": False, "speed": None})
 
 
 def _has_stored_times(logical: gs.LogicalNode) -> bool:
     return isinstance(logical.element, gs.inputs.StoredInput) and bool(logical.definition and logical.definition.time)
 
 
-def _head(service: gs.Service | Mirror, status: str, stats: pd.DataFrame) -> dict[str, Any]:
+def _header(service: gs.Service | RemoteCache, status: str, stats: pd.DataFrame) -> dict[str, Any]:
     clocks, progress = stats["clock"].dropna(), stats["progress"].dropna()
     errors = [service.error] if service.error else []
     errors += [f"{element}: {error}" for element, error in stats["error"].dropna().items()]

@@ -8,7 +8,7 @@ import pandas as pd
 
 import geostreamz as gs
 from geostreamz_widgets.dashboard.flow_rates import FlowRates
-from geostreamz_widgets.map.data.remote import Mirror
+from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.panel import Panel, Snapshot
 
@@ -20,13 +20,13 @@ _COMMON |= set(_COUNTS)
 
 
 class Details(Panel):
-    """What is going on inside a service."""
+    """The tabs that show what is going on inside a service."""
 
     _esm = assets.module("dashboard/static/details.js")
     _css = assets.styles("shared/static/parts.css", "dashboard/static/details.css")
     seconds_between = 1.0
 
-    def __init__(self, service: gs.Service | Mirror, **traits: Any) -> None:
+    def __init__(self, service: gs.Service | RemoteCache, **traits: Any) -> None:
         self._service = service
         self._rates = FlowRates()
         self._chosen: str | None = None
@@ -40,9 +40,9 @@ class Details(Panel):
 
     def snapshot(self) -> Snapshot:
         service = self._service
-        if isinstance(service, Mirror):
+        if isinstance(service, RemoteCache):
             description: gs.Description = service.started
-            now = version = service.heard_at
+            now = version = service.updated_at
         else:
             description = service.started or service.newest.description
             now, version = time.monotonic(), id(description)
@@ -62,7 +62,7 @@ class Details(Panel):
                 "workers": _workers(service.scaling()),
                 "notices": {
                     "columns": ["Newest first"],
-                    "rows": [[each] for each in service.notices()[: -_ROWS - 1 : -1]],
+                    "rows": [[notice] for notice in service.notices()[: -_ROWS - 1 : -1]],
                 },
             }
         )
@@ -83,7 +83,7 @@ class Details(Panel):
 def _counts(stats: pd.DataFrame) -> dict[str, Any]:
     own = [name for name in stats.columns if name not in _COMMON]
     rows = [
-        [name, row["type"], *("" if pd.isna(row[each]) else f"{row[each]:,}" for each in _COUNTS + own)]
+        [name, row["type"], *("" if pd.isna(row[column]) else f"{row[column]:,}" for column in _COUNTS + own)]
         for name, row in stats.to_dict("index").items()
     ]
     titles = ["In", "= Accepted", "+ Filtered", "+ Late", "+ Rejected", "Out", "Queued", *map(str.capitalize, own)]
@@ -92,8 +92,8 @@ def _counts(stats: pd.DataFrame) -> dict[str, Any]:
 
 def _workers(changes: pd.DataFrame) -> dict[str, Any]:
     rows = [
-        [texts.as_text(each["time"].floor("s")), f"{each['before']} → {each['after']}", each["reason"]]
-        for each in changes[::-1].head(_ROWS).to_dict("records")
+        [texts.as_text(change["time"].floor("s")), f"{change['before']} → {change['after']}", change["reason"]]
+        for change in changes[::-1].head(_ROWS).to_dict("records")
     ]
     return {"columns": ["Newest first", "Workers", "Because"], "rows": rows}
 

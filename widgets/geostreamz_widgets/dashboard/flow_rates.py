@@ -11,6 +11,8 @@ _WINDOW_SECONDS = 3.0
 
 
 class _Totals(NamedTuple):
+    """A service's counts at one moment."""
+
     moment: float
     records: dict[str, int]
     seconds: dict[str, float]
@@ -18,7 +20,7 @@ class _Totals(NamedTuple):
 
 
 class FlowRates:
-    """Turns a service's totals into rates: over the last seconds while it runs, and over the whole run after."""
+    """The rates of a service's links: over the last seconds while it runs, and over the whole run after."""
 
     def __init__(self) -> None:
         self._totals: deque[_Totals] = deque()
@@ -51,7 +53,7 @@ class FlowRates:
         for name, logical in description.items():
             for link in logical.links:
                 # A link with no port means the main one, which is the only other that the two can share.
-                others = {each.port for each in logical.links if each.name == link.name} - {link.port}
+                others = {other.port for other in logical.links if other.name == link.name} - {link.port}
                 keys = [key for key in carried if key[::2] == (link.name, name) and key[1] not in others]
                 rows = sum(carried[key] - before.carried.get(key, 0) for key in keys[:1]) if keys else None
                 rate = rows / max(now - before.moment, 1.0) if active and rows is not None else None

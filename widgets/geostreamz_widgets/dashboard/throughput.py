@@ -9,7 +9,7 @@ import pandas as pd
 
 import geostreamz as gs
 from geostreamz_widgets.map.data.layer_data import current_description
-from geostreamz_widgets.map.data.remote import Mirror
+from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.shared import assets, lifetime
 from geostreamz_widgets.shared.panel import Panel, Snapshot
 
@@ -31,8 +31,8 @@ class Throughput(Panel):
     seconds_between = 0.45
     _following: gs.Watch | None = None
 
-    def __init__(self, service: gs.Service | Mirror, **traits: Any) -> None:
-        if not isinstance(service, gs.Service | Mirror):
+    def __init__(self, service: gs.Service | RemoteCache, **traits: Any) -> None:
+        if not isinstance(service, gs.Service | RemoteCache):
             raise gs.Error(f"service should be a gs.Service, such as flow.service, not {service!r:.80}.")
         self._service = service
         self._lock = threading.Lock()
@@ -53,8 +53,8 @@ class Throughput(Panel):
             active = self._service.status in ("running", "paused", "failing")
             stats = self._service.stats()
             counts = _input_counts(stats)
-            if isinstance(self._service, Mirror):
-                self._sample_afar(self._service, counts)
+            if isinstance(self._service, RemoteCache):
+                self._sample_remote(self._service, counts)
             elif not self._restarting and (active or counts != self._counts):
                 self._sample(counts, time.monotonic())
             rates = list(self._rates)
@@ -101,15 +101,13 @@ class Throughput(Panel):
         while self._rates[-1][0] - self._rates[0][0] > _CHART_SECONDS:
             self._rates.popleft()
 
-    def _sample_afar(self, mirror: Mirror, counts: dict[str, int]) -> None:
+    def _sample_remote(self, cache: RemoteCache, counts: dict[str, int]) -> None:
         """Sample at the moments when the server answered. What came while it did not is no part of any rate."""
-        now, fell = mirror.heard_at, any(count < self._counts.get(name, 0) for name, count in counts.items())
-        if fell or mirror.connections != self._connection:
-            self._connection, self._counts, self._began = mirror.connections, counts, now
+        now, fell = cache.updated_at, any(count < self._counts.get(name, 0) for name, count in counts.items())
+        if fell or cache.connections != self._connection:
+            self._connection, self._counts, self._began = cache.connections, counts, now
             self._totals, self._rates = deque([(now, 0)]), deque()
-        elif now > self._totals[-1][0] and (
-            mirror.status in ("running", "paused", "failing") or counts != self._counts
-        ):
+        elif now > self._totals[-1][0] and (cache.status in ("running", "paused", "failing") or counts != self._counts):
             self._sample(counts, now)
 
     def _on_restart(self) -> None:

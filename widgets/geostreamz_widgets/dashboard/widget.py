@@ -7,11 +7,11 @@ from typing import Any, Self
 import ipywidgets
 
 import geostreamz as gs
-from geostreamz_widgets.dashboard.controls import Controls, RemoteHead
+from geostreamz_widgets.dashboard.controls import Controls, RemoteHeader
 from geostreamz_widgets.dashboard.details import Details
 from geostreamz_widgets.dashboard.throughput import Throughput
-from geostreamz_widgets.map.data.remote import Mirror
-from geostreamz_widgets.map.data.transitions import TransitionList
+from geostreamz_widgets.dashboard.transition_list import TransitionList
+from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.map.live_map import LiveMap
 from geostreamz_widgets.shared import lifetime
 
@@ -36,14 +36,14 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     _parts: Sequence[Any] = ()
 
-    def __init__(self, service: gs.Service | Mirror, flow: gs.Flow | None = None, **map_options: Any) -> None:
-        if not isinstance(service, gs.Service | Mirror):
+    def __init__(self, service: gs.Service | RemoteCache, flow: gs.Flow | None = None, **map_options: Any) -> None:
+        if not isinstance(service, gs.Service | RemoteCache):
             raise gs.Error(f"service should be a gs.Service, such as flow.service, not {service!r:.80}.")
         if flow is not None and (not isinstance(flow, gs.Flow) or flow.service.name != service.name):
             raise gs.Error(f"flow should be a flow of the service {service.name}, not {flow!r:.80}.")
         self.map = LiveMap(flow or service, **map_options)
         self.throughput = Throughput(service)
-        self.controls = RemoteHead(service) if isinstance(service, Mirror) else Controls(service)
+        self.controls = RemoteHeader(service) if isinstance(service, RemoteCache) else Controls(service)
         self.transitions = TransitionList(self.map._transitions)
         self.details = Details(service)
         side = ipywidgets.Box([self.throughput, self.transitions]).add_class("gsz-side")
@@ -80,13 +80,13 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         """
         remote = gs.RemoteService(url, token, service=service, ca=ca)
         try:
-            board = cls(mirror := Mirror(remote), **map_options)
+            dashboard = cls(cache := RemoteCache(remote), **map_options)
         except BaseException:
             remote.close()
             raise
-        board._parts = [mirror, *board._parts]
-        mirror.start()
-        return board
+        dashboard._parts = [cache, *dashboard._parts]
+        cache.start()
+        return dashboard
 
     def close(self) -> None:
         """Stop watching the service, which goes on running, and remove the dashboard from the page."""

@@ -17,8 +17,8 @@ _histories: dict[str, tuple[deque[Cards], Cards]] = {}
 """By the service's name, so that Undo brings a design back after its cell is run again."""
 
 
-class Sketch:
-    """Every edit goes to the service's description at once. One that raises changes nothing."""
+class Design:
+    """The cards of a service, with their history. Each edit reaches the description at once, or raises and does not."""
 
     def __init__(self, service: gs.Service) -> None:
         self.service = service.newest
@@ -38,7 +38,7 @@ class Sketch:
         self._last_edit = None
 
     def _shows(self, cards: Cards) -> bool:
-        return _essence(cards) == _essence(self.cards)
+        return _comparable(cards) == _comparable(self.cards)
 
     def follow(self) -> None:
         """Take in what cells have done to the service."""
@@ -85,7 +85,7 @@ class Sketch:
 
     def disconnect(self, link: gs.Link, card: Card, port: str) -> None:
         """Have a card no longer read `link`."""
-        kept = tuple(each for each in card.sources.get(port, ()) if each != link)
+        kept = tuple(old for old in card.sources.get(port, ()) if old != link)
         self.put(card.reading(port, kept))
 
     def rename(self, card: Card, name: str) -> None:
@@ -95,9 +95,9 @@ class Sketch:
         if name in self.cards:
             raise gs.Error(f"another element is called {name!r}.")
         gs.catalog.check_name(name)
-        names = {each: each for each in self.cards} | {card.name: name}
+        names = {old: old for old in self.cards} | {card.name: name}
         cards = {**self.cards, card.name: replace(card, name=name, named=True)}
-        self._record(self._write(each.relinked(names) for each in cards.values()), None)
+        self._record(self._write(other.relinked(names) for other in cards.values()), None)
 
     def delete(self, card: Card) -> None:
         """Remove a card and its links. What read it stays."""
@@ -184,7 +184,7 @@ class Sketch:
         _histories[self.service.name] = self.undos, cards
 
 
-def _essence(cards: Cards) -> list[object]:
+def _comparable(cards: Cards) -> list[object]:
     return [(card.name, card.element, card.sources, card.definition) for card in cards.values()]
 
 

@@ -10,7 +10,7 @@ import shapely
 
 import geostreamz as gs
 from geostreamz_widgets.designer.card import Card
-from geostreamz_widgets.designer.design import Sketch
+from geostreamz_widgets.designer.design import Design
 from geostreamz_widgets.editors.definition.editor import DefinitionEditor
 from geostreamz_widgets.editors.field_mapper.mapper import FieldMapper
 from geostreamz_widgets.editors.geofence.editor import GeofenceEditor
@@ -19,13 +19,13 @@ from geostreamz_widgets.editors.previews import preview
 _LEAST_SIDE = 1e-6  # a fence must have an area, even round one point
 
 
-class Editors:
-    """An editor stays open, whatever is selected, until what it began from is changed by other means."""
+class EditorSlot:
+    """The place of the one open editor, which stays open until what it began from is changed by other means."""
 
-    def __init__(self, sketch: Sketch, lock: contextlib.AbstractContextManager[Any]) -> None:
+    def __init__(self, design: Design, lock: contextlib.AbstractContextManager[Any]) -> None:
         self.box = ipywidgets.VBox().add_class("gsz-editor-slot")
         self.widget: Any = None
-        self._sketch, self._lock = sketch, lock
+        self._design, self._lock = design, lock
         self._key: int | None = None
         self._option = ""
         self._basis: object = None
@@ -34,7 +34,7 @@ class Editors:
     @property
     def title(self) -> str:
         """What is being edited; empty if nothing is."""
-        card = self._sketch.card(self._key)
+        card = self._design.card(self._key)
         if card is None:
             return ""
         return f"{card.name}: {self._option or ('definition' if card.kind == 'input' else 'mapping')}"
@@ -58,7 +58,7 @@ class Editors:
 
     def close_if_stale(self) -> None:
         """Close an editor whose card is gone, or no longer holds what it shows."""
-        card = self._sketch.card(self._key)
+        card = self._design.card(self._key)
         if self.widget is not None and (card is None or self._basis_of(card) != self._basis):
             self.close()
 
@@ -75,18 +75,18 @@ class Editors:
             return values.get(self._option)
         if card.kind == "input":
             return card.definition, values.get("path"), values.get("format")
-        incoming = self._sketch.incoming(card)
+        incoming = self._design.incoming(card)
         return values, incoming and incoming.definition
 
     @contextlib.contextmanager
     def _applying(self) -> Iterator[Card]:
         with self._lock:
-            self._sketch.follow()
-            card = self._sketch.card(self._key)
+            self._design.follow()
+            card = self._design.card(self._key)
             if card is None:
                 raise gs.Error("its element is no longer in the service.")
             yield card
-            self._basis, self._applied = self._basis_of(self._sketch.cards[card.name]), self.widget.value
+            self._basis, self._applied = self._basis_of(self._design.cards[card.name]), self.widget.value
 
     def _for_input(self, card: Card) -> DefinitionEditor:
         def apply(definition: gs.Definition) -> None:
@@ -94,30 +94,30 @@ class Editors:
                 changes = {}
                 if file and editor.reads(file) and editor.format != file.format:
                     changes["format"] = gs.catalog.to_form(file.copy(format=editor.format))["format"]
-                self._sketch.put(replace(now, definition=definition, guessed=False).filled(changes))
+                self._design.put(replace(now, definition=definition, guessed=False).filled(changes))
 
         # The form may be right though nothing could be inferred, which is when this editor is needed most.
         element = gs.catalog.from_form(card.model, card.typed, card.base)
         file = element if isinstance(element, gs.inputs.File) else None
-        source = file.path if file else self._sketch.flow([gs.Link(card.name)])
+        source = file.path if file else self._design.flow([gs.Link(card.name)])
         editor = DefinitionEditor(source, definition=card.definition, format=file and file.format, on_apply=apply)
         return editor
 
     def _for_definition(self, card: Card, option: str) -> DefinitionEditor:
         def apply(definition: gs.Definition) -> None:
             with self._applying() as now:
-                self._sketch.fill(now, option, definition)
+                self._design.fill(now, option, definition)
 
-        incoming = self._sketch.incoming(card)
+        incoming = self._design.incoming(card)
         start = card.values[option] or (incoming and incoming.definition)
         return DefinitionEditor(start and start.copy(owner="user"), on_apply=apply)
 
     def _for_mapping(self, card: Card) -> FieldMapper:
         def apply(step: gs.steps.MapFields) -> None:
             with self._applying() as now:
-                self._sketch.put(now.filled(gs.catalog.to_form(step)))
+                self._design.put(now.filled(gs.catalog.to_form(step)))
 
-        flow = self._sketch.incoming(card)
+        flow = self._design.incoming(card)
         if flow is None or flow.definition is None:
             raise gs.Error("first connect it to an element that has fields and no problem.")
         target = card.values["to"]
@@ -128,10 +128,10 @@ class Editors:
         )
 
     def _for_fences(self, card: Card, fences: gs.Geofences) -> GeofenceEditor:
-        sketch = self._sketch
-        inputs = [name for name in sketch.upstream([card.name]) if sketch.cards[name].kind == "input"]
-        flows = [None if self._calls_function(card) else sketch.incoming(card)]
-        flows += [sketch.flow([gs.Link(name)]) for name in sorted(inputs)]
+        design = self._design
+        inputs = [name for name in design.upstream([card.name]) if design.cards[name].kind == "input"]
+        flows = [None if self._calls_function(card) else design.incoming(card)]
+        flows += [design.flow([gs.Link(name)]) for name in sorted(inputs)]
         logical = [flow for flow in flows if flow and flow.definition and flow.definition.geometry]
         editor = GeofenceEditor(fences, map=next(filter(_is_single, logical), None))
         if not len(fences) and (extent := next(filter(None, map(_extent, logical)), None)):
@@ -139,7 +139,7 @@ class Editors:
         return editor
 
     def _calls_function(self, card: Card) -> bool:
-        return self._sketch.calls_function(link.name for link in card.links)
+        return self._design.calls_function(link.name for link in card.links)
 
 
 def _is_single(flow: gs.Flow) -> bool:

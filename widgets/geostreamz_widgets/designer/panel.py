@@ -8,56 +8,59 @@ import geostreamz as gs
 from geostreamz_widgets.dashboard.controls import Controls
 from geostreamz_widgets.designer import palette, rows, views
 from geostreamz_widgets.designer.card import Card
-from geostreamz_widgets.designer.design import Sketch
-from geostreamz_widgets.designer.editor_slot import Editors
+from geostreamz_widgets.designer.design import Design
+from geostreamz_widgets.designer.editor_slot import EditorSlot
 from geostreamz_widgets.editors.geofence import fence_panel
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.panel import Snapshot
 
 
-class Board(Controls):
-    """The toolbar, the graph, the form and the rows. static/designer.js is the other end."""
+class DesignerPanel(Controls):
+    """The toolbar, the graph, the form and the rows. static/designer.js is the other end.
+
+    The kernel's thread and the timer's both change it, under one lock.
+    """
 
     _esm = assets.module("designer/static/designer.js")
     _css = assets.styles("shared/static/parts.css", "designer/static/designer.css", "designer/static/form.css")
 
     def __init__(self, service: gs.Service) -> None:
         self._editing = threading.RLock()  # the browser's messages and the timer come in different threads
-        self.sketch = Sketch(service)
-        self.editors = Editors(self.sketch, self._editing)
-        self._rows = rows.Rows(self.hurry)
+        self.design = Design(service)
+        self.editors = EditorSlot(self.design, self._editing)
+        self._rows = rows.RowPreviews(self.hurry)
         self._palette = palette.offers()
         self._selected: int | None = None
         self._tab = "out"
         self._port: str | None = None
-        self._heard = 0
+        self._handled = 0
         self._refused: dict[str, str] = {}
         self._saving: dict[str, Any] = {}
         self._saved: set[Path] = set()
-        self._blame: dict[tuple[int, str], str] = {}
+        self._option_at_fault: dict[tuple[int, str], str] = {}
         self._may_call: object = None
         self._drawn: tuple[object, dict[str, Any]] = None, {}
         super().__init__(service)
 
     def receive(self, message: dict[str, Any]) -> None:
         with self._editing:
-            self.sketch.follow()
+            self.design.follow()
             self._refused, self._saving = {}, {}
             try:
                 self._act(message)
             except Exception as error:  # noqa: BLE001 - no cell is there to show it
                 self._refused = {message.get("beside", ""): texts.reason(error)}
-            self._heard = max(self._heard, message.get("said", 0))
+            self._handled = max(self._handled, message.get("sequence", 0))
             self.editors.close_if_stale()
         self.hurry()
 
     def snapshot(self) -> Snapshot:
         run = super().snapshot().content
         with self._editing:
-            sketch = self.sketch
-            sketch.follow()
+            design = self.design
+            design.follow()
             self.editors.close_if_stale()
-            card, service = sketch.card(self._selected), sketch.service
+            card, service = design.card(self._selected), design.service
             changed = dict(service.description) != dict(service.started)
             return Snapshot(
                 {
@@ -69,9 +72,9 @@ class Board(Controls):
                         name: [int(row["in"] if row["kind"] == "output" else row["out"]), int(row["rejected"])]
                         for name, row in service.stats()[["kind", "in", "out", "rejected"]].iterrows()
                     },
-                    "undo": bool(sketch.undos),
-                    "redo": bool(sketch.redos),
-                    "heard": self._heard,
+                    "undo": bool(design.undos),
+                    "redo": bool(design.redos),
+                    "handled": self._handled,
                     "refused": self._refused,
                     "saving": self._saving,
                     "editor": self.editors.title,
@@ -81,12 +84,12 @@ class Board(Controls):
 
     def _drawing(self, card: Card | None) -> dict[str, Any]:
         """Return what changes only with an edit."""
-        sketch = self.sketch
+        design = self.design
         state = self._state(card)
         if self._drawn[0] != state:
             drawing = {
-                "graph": views.graph(sketch),
-                "form": card and views.form(sketch, card, self._blame),
+                "graph": views.graph(design),
+                "form": card and views.form(design, card, self._option_at_fault),
                 "python": self._python() if self._tab == "python" else {},
             }
             self._drawn = state, drawing
@@ -98,25 +101,25 @@ class Board(Controls):
         if card is None or self._tab == "python":
             return {"note": "Select an element to see its fields and its rows."}
         if self._tab == "fields":
-            return rows.fields(self.sketch, card)
-        return self._rows.of(self.sketch, card, self._tab, self._port, may_call=self._may_call == self._state(card))
+            return rows.fields(self.design, card)
+        return self._rows.of(self.design, card, self._tab, self._port, may_call=self._may_call == self._state(card))
 
     def _state(self, card: Card | None) -> object:
         """Return all that a drawing or a preview depends on."""
-        fences = [each.current() for each in self.sketch.holding(gs.Geofences)]
-        return self.sketch.cards, card, self._tab, self._port, fences
+        fences = [collection.current() for collection in self.design.holding(gs.Geofences)]
+        return self.design.cards, card, self._tab, self._port, fences
 
     def _python(self) -> dict[str, str]:
         try:
             self._require_whole("there is no Python yet")
-            return {"code": self.sketch.service.to_python()}
+            return {"code": self.design.service.to_python()}
         except gs.Error as error:
             return {"note": str(error)}
 
     def _act(self, message: dict[str, Any]) -> None:
-        sketch = self.sketch
+        design = self.design
         if message.get("do") != "set":
-            sketch.mark()
+            design.mark()
         match message:
             case {"command": command}:
                 if command == "start":
@@ -129,55 +132,55 @@ class Board(Controls):
             case {"do": "port", "port": port}:
                 self._port = port
             case {"do": "add", "kind": kind, "type": name}:
-                self._selected = sketch.add(kind, name, sketch.card(self._selected)).key
+                self._selected = design.add(kind, name, design.card(self._selected)).key
             case {"do": "undo" | "redo" as way}:
-                getattr(sketch, way)()
+                getattr(design, way)()
             case {"do": "save", "path": path}:
                 self._save(path.strip(), replace=message.get("replace", False))
             case {"do": "close editor"}:
                 self.editors.close()
-            case {"key": key} if card := sketch.card(key):
+            case {"key": key} if card := design.card(key):
                 self._edit(card, message)
 
     def _edit(self, card: Card, message: dict[str, Any]) -> None:
-        sketch = self.sketch
+        design = self.design
         match message:
             case {"do": "set", "option": option, "value": value}:
                 self._fill(card, option, value)
             case {"do": "choose", "option": option, "choice": choice}:
-                kind = next(each.kind for each in gs.catalog.options_of(card.model) if each.name == option)
-                self._fill(card, option, sketch.holding(views.HOLDS[kind])[int(choice)] if choice else None)
+                kind = next(known.kind for known in gs.catalog.options_of(card.model) if known.name == option)
+                self._fill(card, option, design.holding(views.HOLDS[kind])[int(choice)] if choice else None)
             case {"do": "new fences", "option": option}:
-                labels = {fences.label for fences in sketch.holding(gs.Geofences)}
+                labels = {fences.label for fences in design.holding(gs.Geofences)}
                 names = ("fences", *(f"fences_{number + 2}" for number in range(len(labels))))
                 self._fill(card, option, gs.Geofences(label=next(name for name in names if name not in labels)))
-                self.editors.open(sketch.cards[card.name], option)
+                self.editors.open(design.cards[card.name], option)
             case {"do": "read fences", "option": option, "file": file}:
                 given = {name: text.strip() for name, text in file.items() if name != "path" and text.strip()}
                 self._fill(card, option, fence_panel.read(file["path"].strip(), **given))
             case {"do": "open editor", "option": option}:
                 self.editors.open(card, option)
             case {"do": "connect" | "disconnect" as way, "link": link, "port": port}:
-                if gs.Link.parse(link).name in sketch.cards:
-                    getattr(sketch, way)(gs.Link.parse(link), card, port)
+                if gs.Link.parse(link).name in design.cards:
+                    getattr(design, way)(gs.Link.parse(link), card, port)
             case {"do": "rename", "name": name}:
-                sketch.rename(card, name.strip())
+                design.rename(card, name.strip())
             case {"do": "delete"}:
-                sketch.delete(card)
+                design.delete(card)
             case {"do": "preview"}:
                 self._selected, self._may_call = card.key, self._state(card)
 
     def _fill(self, card: Card, option: str, value: Any) -> None:
-        before = self.sketch.service.problems().get(card.name)
-        self.sketch.fill(card, option, value)
-        if (problem := self.sketch.service.problems().get(card.name)) and problem != before:
-            self._blame[card.key, problem] = option
+        before = self.design.service.problems().get(card.name)
+        self.design.fill(card, option, value)
+        if (problem := self.design.service.problems().get(card.name)) and problem != before:
+            self._option_at_fault[card.key, problem] = option
 
     def _require_whole(self, failure: str) -> None:
         """Raise unless the service's description is all that the graph and the forms show."""
-        if not self.sketch.cards:
+        if not self.design.cards:
             raise gs.Error(f"{failure}: the service has no elements. Add an input first.")
-        for node in views.graph(self.sketch)["nodes"]:
+        for node in views.graph(self.design)["nodes"]:
             if node["problem"]:
                 raise gs.Error(f"{failure}: {node['name']}: {node['problem']}")
 
@@ -189,6 +192,6 @@ class Board(Controls):
         if path.exists() and path not in self._saved and not replace:
             self._saving = {"note": f"{path} exists.", "confirm": True}
             return
-        self.sketch.service.save(path, overwrite=replace)
+        self.design.service.save(path, overwrite=replace)
         self._saved.add(path)
         self._saving = {"note": f"Saved {path}"}

@@ -8,22 +8,22 @@ import pandas as pd
 
 import geostreamz as gs
 from geostreamz_widgets.designer.card import Card
-from geostreamz_widgets.designer.design import Sketch
+from geostreamz_widgets.designer.design import Design
 from geostreamz_widgets.editors.previews import RECORDS, kept_notices
 from geostreamz_widgets.shared import texts
 
 _ROWS = 20
 
 
-class Rows:
-    """Previews are made in a thread, one at a time, so that a slow file holds up no widget."""
+class RowPreviews:
+    """The rows shown for a card. Previews are made in a thread, one at a time, so a slow file holds up no widget."""
 
     def __init__(self, on_ready: Callable[[], None]) -> None:
         self._on_ready = on_ready
         self._thread: threading.Thread | None = None
         self._preview: tuple[object, dict[str, Any]] = None, {}
 
-    def of(self, sketch: Sketch, card: Card, side: str, port: str | None, *, may_call: bool) -> dict[str, Any]:
+    def of(self, design: Design, card: Card, side: str, port: str | None, *, may_call: bool) -> dict[str, Any]:
         """Return a `note` and perhaps a `table` for a card's ``in``, ``out`` or ``rejects``.
 
         Where that side has several `ports`, the rows are those of `port`, or else of the first.
@@ -31,33 +31,33 @@ class Rows:
         """
         ports: list[str | None] = ["rejects"]
         if side == "in" or (card.kind, side) == ("output", "out"):
-            ports = [each for each in card.input_ports if card.sources.get(each)]
+            ports = [inlet for inlet in card.input_ports if card.sources.get(inlet)]
         elif side == "out":
-            ports = [each for each in sketch.outlets(card) if each != "rejects"]
+            ports = [outlet for outlet in design.outlets(card) if outlet != "rejects"]
         port = port if port in ports else next(iter(ports), None)
-        shown = self._at(sketch, card, side, port, may_call=may_call)
+        shown = self._at(design, card, side, port, may_call=may_call)
         return shown | {"ports": ports, "port": port} if ports[1:] else shown
 
-    def _at(self, sketch: Sketch, card: Card, side: str, port: str | None, *, may_call: bool) -> dict[str, Any]:
+    def _at(self, design: Design, card: Card, side: str, port: str | None, *, may_call: bool) -> dict[str, Any]:
         if card.kind == "input" and side == "in":
             return {"note": "An input reads no other element. Its records are under Rows out."}
-        if _has_run(sketch, card):
-            frame = _latest(sketch, card, side, port).tail(_ROWS)
+        if _has_run(design, card):
+            frame = _latest(design, card, side, port).tail(_ROWS)
             note = "The latest rows of the run, newest first." if len(frame) else "None in this run."
             return {"note": note, "table": texts.as_table(frame[::-1])}
         if card.kind == "output" and side == "rejects":
             return {"note": "An output has rejects only once it has run."}
         reads = side == "in" or card.kind == "output"
         links = list(card.sources.get(port or "", ())) if reads else [gs.Link(card.name, port)]
-        flow = sketch.flow(links)
+        flow = design.flow(links)
         if flow is None or (card.mistakes and not reads):
-            if side == "out" and not reads and sketch.incoming(card):
-                shown = self._at(sketch, card, "in", card.input_ports[0], may_call=may_call)
+            if side == "out" and not reads and design.incoming(card):
+                shown = self._at(design, card, "in", card.input_ports[0], may_call=may_call)
                 return shown | {"note": f"Until it is filled in, these are the rows that reach it. {shown['note']}"}
             return {"note": "Rows show here once this element, and all that it reads, is connected and filled in."}
-        if sketch.calls_function(link.name for link in links) and not may_call:
+        if design.calls_function(link.name for link in links) and not may_call:
             return {"note": "A preview would call a function of yours, or a web service.", "ask": True}
-        wanted = (card, links, sketch.cards, [fences.current() for fences in sketch.holding(gs.Geofences)])
+        wanted = (card, links, design.cards, [fences.current() for fences in design.holding(gs.Geofences)])
         made, shown = self._preview
         if made == wanted:
             return shown
@@ -82,10 +82,10 @@ class Rows:
             self._on_ready()
 
 
-def fields(sketch: Sketch, card: Card) -> dict[str, Any]:
+def fields(design: Design, card: Card) -> dict[str, Any]:
     """Return the definition of what leaves a card, or else of what reaches it."""
-    leaving = sketch.flow([gs.Link(card.name)])
-    flow = leaving or sketch.incoming(card)
+    leaving = design.flow([gs.Link(card.name)])
+    flow = leaving or design.incoming(card)
     definition = flow.definition if flow else card.definition
     if definition is None:
         return {"note": "It has no definition yet."}
@@ -96,21 +96,21 @@ def fields(sketch: Sketch, card: Card) -> dict[str, Any]:
     return {"note": note, "table": {"columns": ["Field", "Type", "Role"], "rows": rows}}
 
 
-def _latest(sketch: Sketch, card: Card, side: str, port: str | None) -> pd.DataFrame:
-    service = sketch.service
+def _latest(design: Design, card: Card, side: str, port: str | None) -> pd.DataFrame:
+    service = design.service
     if side == "in" and len(card.sources) > 1:
         # The run keeps what came in at all ports together, so ask the elements that it came from.
         links = card.sources.get(port or "", ())
-        frames = [_latest(sketch, sketch.cards[link.name], "out", link.port) for link in links]
+        frames = [_latest(design, design.cards[link.name], "out", link.port) for link in links]
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
     if side == "out" and card.kind != "output":
-        return service.latest(card.name, port or sketch.outlets(card)[0] or "out")
+        return service.latest(card.name, port or design.outlets(card)[0] or "out")
     return service.latest(card.name, None if side == "out" else side)
 
 
-def _has_run(sketch: Sketch, card: Card) -> bool:
+def _has_run(design: Design, card: Card) -> bool:
     """Tell whether the last run had this element, and all that it reads, as they are now."""
-    service = sketch.service
+    service = design.service
     started, now = service.started, service.description
-    same = all(name in now and started.get(name) == now[name] for name in sketch.upstream([card.name]))
+    same = all(name in now and started.get(name) == now[name] for name in design.upstream([card.name]))
     return same and card.name in service.stats().index

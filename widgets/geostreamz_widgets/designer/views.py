@@ -6,7 +6,7 @@ from typing import Any
 import geostreamz as gs
 from geostreamz_widgets.designer import palette
 from geostreamz_widgets.designer.card import Card
-from geostreamz_widgets.designer.design import Sketch
+from geostreamz_widgets.designer.design import Design
 from geostreamz_widgets.editors import paths
 from geostreamz_widgets.shared import texts
 
@@ -24,11 +24,11 @@ _EXAMPLES = {
 }
 
 
-def graph(sketch: Sketch) -> dict[str, Any]:
+def graph(design: Design) -> dict[str, Any]:
     """Return the boxes and the links."""
-    problems, nodes = sketch.service.problems(), []
-    for name, card in sketch.cards.items():
-        problem = str(gs.catalog.FormError(card.mistakes)) or _problem(sketch, card, problems)
+    problems, nodes = design.service.problems(), []
+    for name, card in design.cards.items():
+        problem = str(gs.catalog.FormError(card.mistakes)) or _problem(design, card, problems)
         nodes.append(
             {
                 "key": card.key,
@@ -39,44 +39,44 @@ def graph(sketch: Sketch) -> dict[str, Any]:
                 "problem": problem,
                 "inlets": card.input_ports,
                 "optional": card.optional_ports,
-                "outlets": _drawn_outlets(sketch, card),
+                "outlets": _drawn_outlets(design, card),
             }
         )
     links = [
         {"source": link.name, "outlet": link.port, "target": name, "inlet": port}
-        for name, card in sketch.cards.items()
+        for name, card in design.cards.items()
         for port, several in card.sources.items()
         for link in several
     ]
     return {"nodes": nodes, "links": links}
 
 
-def form(sketch: Sketch, card: Card, blame: Mapping[tuple[int, str], str]) -> dict[str, Any]:
-    """Return a card's form. `blame` has the option whose change first led to each of a card's problems."""
+def form(design: Design, card: Card, option_at_fault: Mapping[tuple[int, str], str]) -> dict[str, Any]:
+    """Return a card's form. `option_at_fault` has the option whose change first led to each of a card's problems."""
     options, values = gs.catalog.options_of(card.model), card.values
     errors, maps = dict(card.mistakes), issubclass(card.model, gs.steps.MapFields)
-    if problem := _problem(sketch, card, sketch.service.problems()):
+    if problem := _problem(design, card, design.service.problems()):
         place, _, reason = problem.partition(": ")
         if problem.startswith(_ABOUT_LINKS):
             errors[_beside(card, problem)] = problem
         elif not errors:
             only = options[0].name if len(options) == 1 else ":editor" if maps else ""
-            errors = {place: reason} if place in values else {blame.get((card.key, problem), only): problem}
-    incoming = sketch.incoming(card)
+            errors = {place: reason} if place in values else {option_at_fault.get((card.key, problem), only): problem}
+    incoming = design.incoming(card)
     readable = [
         str(gs.Link(name, port))
-        for name, other in sketch.cards.items()
-        if card.name not in sketch.upstream([name])
-        for port in _outlets(sketch, other)
+        for name, other in design.cards.items()
+        if card.name not in design.upstream([name])
+        for port in _outlets(design, other)
     ]
     chief = card.model.positional if card.kind == "step" and not maps else None
     shown = [
-        _option(sketch, option, values[option.name])
+        _option(design, option, values[option.name])
         | {
             "leads": option.required or option.name == chief or option.name in card.optional_ports,
             "required": option.required or option.name in card.unsupplied,
             "example": _EXAMPLES.get((card.type, option.name), ""),
-            "each": "branch" if issubclass(card.model, gs.steps.Choice) else "field",
+            "noun": "branch" if issubclass(card.model, gs.steps.Choice) else "field",
         }
         for option in options
     ]
@@ -97,32 +97,32 @@ def form(sketch: Sketch, card: Card, blame: Mapping[tuple[int, str], str]) -> di
     }
 
 
-def _problem(sketch: Sketch, card: Card, problems: Mapping[str, str]) -> str:
+def _problem(design: Design, card: Card, problems: Mapping[str, str]) -> str:
     for link in card.links:
-        if not sketch.cards[link.name].element:
+        if not design.cards[link.name].element:
             return f"it reads {link.name}, which is not filled in yet."
     if card.input_ports and not card.links:
         return "nothing is connected to it."
     return problems.get(card.name, "")
 
 
-def _outlets(sketch: Sketch, card: Card) -> list[str | None]:
+def _outlets(design: Design, card: Card) -> list[str | None]:
     """Return the output ports, the main one first, and also any that is read though it is gone."""
     if card.kind == "output":
         return []
-    main, *others = sketch.outlets(card)
-    return list(dict.fromkeys([main, *others, *_read_ports(sketch, card)]))
+    main, *others = design.outlets(card)
+    return list(dict.fromkeys([main, *others, *_read_ports(design, card)]))
 
 
-def _drawn_outlets(sketch: Sketch, card: Card) -> list[str | None]:
+def _drawn_outlets(design: Design, card: Card) -> list[str | None]:
     """Return the ports on a box. Most steps with state have one for late rows, which is drawn once it is read."""
     branches = card.element.when if isinstance(card.element, gs.steps.Choice) else {}
-    shows_late = "late" in branches or "late" in _read_ports(sketch, card)
-    return [port for port in _outlets(sketch, card) if port != "late" or shows_late]
+    shows_late = "late" in branches or "late" in _read_ports(design, card)
+    return [port for port in _outlets(design, card) if port != "late" or shows_late]
 
 
-def _read_ports(sketch: Sketch, card: Card) -> list[str]:
-    links = (link for other in sketch.cards.values() for link in other.links)
+def _read_ports(design: Design, card: Card) -> list[str]:
+    links = (link for other in design.cards.values() for link in other.links)
     return [link.port for link in links if link.name == card.name and link.port]
 
 
@@ -132,7 +132,7 @@ def _beside(card: Card, problem: str) -> str:
     return next((f":from {port}" for port in others if f"port {port!r}" in problem), ":from")
 
 
-def _option(sketch: Sketch, option: gs.catalog.Option, value: Any) -> dict[str, Any]:
+def _option(design: Design, option: gs.catalog.Option, value: Any) -> dict[str, Any]:
     shown: dict[str, Any] = {
         "name": option.name,
         "kind": option.kind,
@@ -142,8 +142,8 @@ def _option(sketch: Sketch, option: gs.catalog.Option, value: Any) -> dict[str, 
         "value": value,
     }
     if option.kind in HOLDS:
-        held = sketch.holding(HOLDS[option.kind])
-        place = next((str(place) for place, each in enumerate(held) if each is value), "")
+        held = design.holding(HOLDS[option.kind])
+        place = next((str(place) for place, item in enumerate(held) if item is value), "")
         return shown | {"choices": list(map(_label, held)), "value": place}
     if isinstance(value, gs.catalog.Held):
         return shown | {"value": None, "default": f"Set in a cell: {value.label}"}

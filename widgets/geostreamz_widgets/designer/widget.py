@@ -1,4 +1,4 @@
-"""The Designer as a notebook shows it: its board, and under that the editor that is open."""
+"""The Designer as a notebook shows it: its panel, and under that the editor that is open."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets
 
 import geostreamz as gs
-from geostreamz_widgets.designer.panel import Board
+from geostreamz_widgets.designer.panel import DesignerPanel
 from geostreamz_widgets.shared import lifetime
 
 
@@ -32,10 +32,10 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         if not isinstance(service, gs.Service | str):
             raise gs.Error(f"service should be a gs.Service, or a name for a new one, not {service!r:.80}.")
         self._service = gs.Service(service) if isinstance(service, str) else service
-        self._board = Board(self._service)
-        super().__init__([self._board, self._board.editors.box])
+        self._panel = DesignerPanel(self._service)
+        super().__init__([self._panel, self._panel.editors.box])
         self.add_class("gsz-designer")
-        self._parts = [self._board, self._board.editors, self._board.editors.box, self._board.editors.box.layout]
+        self._parts = [self._panel, self._panel.editors, self._panel.editors.box, self._panel.editors.box.layout]
         lifetime.adopt(self)
 
     @property
@@ -51,7 +51,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
     @property
     def editor(self) -> Any:
         """The `DefinitionEditor`, `FieldMapper` or `GeofenceEditor` that is open, or None."""
-        return self._board.editors.widget
+        return self._panel.editors.widget
 
     def close(self) -> None:
         """Remove the Designer from the page. The service keeps its edits, and goes on running."""

@@ -3,14 +3,14 @@
 import geostreamz as gs
 
 
-class Place:
+class ApplyTarget:
     """The element that a flow comes from, in the newest service of its name."""
 
     def __init__(self, flow: gs.Flow) -> None:
         self.flow = flow
         self.logical = list(flow.description.values())[-1]
         # Generated names that clash are numbered in the service, and not in the flow.
-        same = [name for name, each in flow.service.description.items() if each.element is self.logical.element]
+        same = [name for name, logical in flow.service.description.items() if logical.element is self.logical.element]
         self.name = same[0] if same and self.logical.name not in same else self.logical.name
 
     def service(self) -> gs.Service:

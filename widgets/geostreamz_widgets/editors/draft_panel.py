@@ -8,7 +8,7 @@ from typing import Any
 import traitlets
 
 import geostreamz as gs
-from geostreamz_widgets.editors.apply_target import Place
+from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.previews import kept_notices
 from geostreamz_widgets.shared import texts
 from geostreamz_widgets.shared.panel import Panel, Snapshot
@@ -23,8 +23,10 @@ class DraftPanel(Panel):
 
     value = traitlets.Any(None)
 
-    def __init__(self, on_apply: Callable[[Any], object] | None, place: Place | None, **traits: Any) -> None:
-        self._on_apply, self._place = on_apply, place
+    def __init__(
+        self, on_apply: Callable[[Any], object] | None, apply_target: ApplyTarget | None, **traits: Any
+    ) -> None:
+        self._on_apply, self._apply_target = on_apply, apply_target
         self._draft: dict[str, Any] = {}
         self._content: dict[str, Any] = {}
         self._generation = self._revision = 0
@@ -67,7 +69,7 @@ class DraftPanel(Panel):
             self._publishing = False
 
     def snapshot(self) -> Snapshot:
-        can_apply = bool(self._on_apply or self._place)
+        can_apply = bool(self._on_apply or self._apply_target)
         return Snapshot({**self._content, **self._outcome, "canApply": can_apply, "applying": self._starting})
 
     def receive(self, message: dict[str, Any]) -> None:
@@ -110,10 +112,10 @@ class DraftPanel(Panel):
         with self._reporting("Applied."):
             if self._on_apply:
                 self._on_apply(self.value)
-            elif self._place:
-                service = self._place.service()
-                self.put(service, self._place.name)
-        if self._on_apply or not self._place or self._outcome["refusal"]:
+            elif self._apply_target:
+                service = self._apply_target.service()
+                self.put(service, self._apply_target.name)
+        if self._on_apply or not self._apply_target or self._outcome["refusal"]:
             return
         if problem := next(iter(service.problems().items()), None):
             self._outcome = {

@@ -14,11 +14,13 @@ def suggestions(typed: str, suffixes: tuple[str, ...] = ("",)) -> list[str]:
     lead = typed.removesuffix(start)
     try:
         with os.scandir(Path(lead).expanduser()) as entries:
-            alike = (each for each in entries if each.name.lower().startswith(start.lower()) and each.name[0] != ".")
+            alike = (
+                entry for entry in entries if entry.name.lower().startswith(start.lower()) and entry.name[0] != "."
+            )
             found = [
-                lead + each.name + "/" * each.is_dir()
-                for each in itertools.islice(alike, _MOST_LISTED)
-                if each.is_dir() or each.name.lower().removesuffix(".gz").endswith(suffixes)
+                lead + entry.name + "/" * entry.is_dir()
+                for entry in itertools.islice(alike, _MOST_LISTED)
+                if entry.is_dir() or entry.name.lower().removesuffix(".gz").endswith(suffixes)
             ]
     except (OSError, RuntimeError, ValueError):  # no such folder, no such user, or no path at all
         return []

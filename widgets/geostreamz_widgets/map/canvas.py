@@ -9,7 +9,7 @@ import traitlets
 import geostreamz as gs
 from geostreamz_widgets.map import event_shapes, mercator, track_search
 from geostreamz_widgets.map.data.positions import Points
-from geostreamz_widgets.map.map_layer import MapLayer, told_apart
+from geostreamz_widgets.map.map_layer import MapLayer, with_distinct_colors
 from geostreamz_widgets.map.outlines import Outlines, Selection
 from geostreamz_widgets.shared import assets
 from geostreamz_widgets.shared.panel import Panel, Snapshot
@@ -19,8 +19,8 @@ _FIT_SECONDS = 3.0
 _KINDS = ("enter", "exit", "dwell", "cross")
 
 
-class Canvas(Panel):
-    """It sits in a control of the map, from where its module finds Leaflet."""
+class MapCanvas(Panel):
+    """The panel that draws a map's layers. It sits in a control of the map, from where its module finds Leaflet."""
 
     _esm = assets.module("map/static/map.js")
     _css = assets.styles("shared/static/parts.css", "map/static/map.css")
@@ -78,7 +78,7 @@ class Canvas(Panel):
         layers, self.layers = self.layers, []
         super().close()
         for layer in layers:
-            layer.scene.close()
+            layer.data.close()
 
     def receive(self, message: dict[str, Any]) -> None:
         match message:
@@ -100,28 +100,30 @@ class Canvas(Panel):
     def snapshot(self) -> Snapshot:
         layers, now = self.layers, time.monotonic()
         points = [layer.points() for layer in layers]
-        named = [(each, layer.look.label) for layer, own in zip(layers, points, strict=True) for each in own]
-        shown = [each for each, _ in named]
+        named = [(group, layer.style.label) for layer, own in zip(layers, points, strict=True) for group in own]
+        shown = [group for group, _ in named]
         drawn = [layer.snapshot(own) for layer, own in zip(layers, points, strict=True)]
         self._follow_fences()
         self._fit(shown, now)
-        transitions = sorted(each for layer in layers if layer.visible for each in layer.scene.transitions.read())
-        recent = (each for each in transitions if each.place and now - each.seen_at < _MARK_SECONDS)
+        transitions = sorted(
+            transition for layer in layers if layer.visible for transition in layer.data.transitions.read()
+        )
+        recent = (mark for mark in transitions if mark.place and now - mark.seen_at < _MARK_SECONDS)
         content = {
-            "layers": told_apart([each.content for each in drawn]),
-            "marks": [[each.number, each.kind, each.place] for each in recent],
-            "marking": [kind for kind in _KINDS if any(kind in layer.scene.kinds for layer in layers)],
-            "status": next((layer.scene.service.status for layer in layers if layer.visible), None),
+            "layers": with_distinct_colors([snapshot.content for snapshot in drawn]),
+            "marks": [[mark.number, mark.kind, mark.place] for mark in recent],
+            "marking": [kind for kind in _KINDS if any(kind in layer.data.kinds for layer in layers)],
+            "status": next((layer.data.service.status for layer in layers if layer.visible), None),
             **self._find(named),
         }
-        return Snapshot(content, [self._count(shown), *(buffer for each in drawn for buffer in each.buffers)])
+        return Snapshot(content, [self._count(shown), *(buffer for snapshot in drawn for buffer in snapshot.buffers)])
 
     def rest(self) -> None:
         for layer in self.layers:
-            layer.scene.thin()
+            layer.data.thin()
 
     def _selections(self) -> list[Selection]:
-        used = [selection for layer in self.layers for selection in layer.scene.fences]
+        used = [selection for layer in self.layers for selection in layer.data.fences]
         return [*used, *((fences, None) for fences in self.own_fences)]
 
     def _follow_fences(self) -> None:
@@ -130,7 +132,7 @@ class Canvas(Panel):
         if versions != self._fence_versions:
             self._outlines, self._fence_versions = Outlines(selections, self._outlines), versions
             self.fences = self._outlines.drawing
-        clocks = (layer.scene.clock() for layer in self.layers)
+        clocks = (layer.data.clock() for layer in self.layers)
         now = next((clock for clock in clocks if clock is not None), time.time_ns() // 1000)
         self.inactive = self._outlines.inactive(now).astype("<u4").tobytes()
 
@@ -152,7 +154,7 @@ class Canvas(Panel):
 
     def _fit(self, shown: list[Points], now: float) -> None:
         """Fit to the fences, else to the first data, and again if far more follows at once."""
-        fitting, count = self._fitting, sum(len(each.ids) for each in shown)
+        fitting, count = self._fitting, sum(len(points.ids) for points in shown)
         if fitting is None or now - self._first_fit_at > _FIT_SECONDS:
             return
         if ground := self.fences or (not self.layers and self.background):
@@ -163,5 +165,5 @@ class Canvas(Panel):
 
 
 def _extent(shown: list[Points]) -> list[float]:
-    places = np.concatenate([part for each in shown for part in (each.places, event_shapes.paths(each, 0)[1])])
+    places = np.concatenate([part for points in shown for part in (points.places, event_shapes.paths(points, 0)[1])])
     return mercator.extent(places[~np.isnan(places[:, 0])])

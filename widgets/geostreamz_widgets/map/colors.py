@@ -21,7 +21,7 @@ _STEPS = 5
 
 
 class Ramp:
-    """Cuts the range of the numbers seen so far into a few round steps, which are whole while the numbers are."""
+    """A division of the numbers seen so far into a few round steps, which are whole while the numbers are."""
 
     def __init__(self) -> None:
         self._low, self._high, self._whole = np.inf, -np.inf, True
@@ -53,26 +53,26 @@ class Ramp:
 
 
 class Colors:
-    """Numbers get a ramp. The colours of other values follow from which were seen, and not from their order."""
+    """The colours of a field's values: a ramp for numbers, and for others a choice that ignores their order."""
 
     def __init__(self, field: str, chosen: Mapping[Any, str]) -> None:
         self._field = field
-        self._chosen = [str(each).lower() if isinstance(each, bool) else as_text(each) for each in chosen]
+        self._chosen = [str(value).lower() if isinstance(value, bool) else as_text(value) for value in chosen]
         self._ramp = Ramp()
         self._seen: set[str] = set()
 
     def of(self, batches: Sequence[gs.Batch]) -> tuple[Codes, list[tuple[int | None, str]]]:
         """Return the colour of each event of the batches, and the legend."""
-        columns = [column_of(each, self._field) for each in batches]
+        columns = [column_of(batch, self._field) for batch in batches]
         legend: list[tuple[int | None, str]]
-        if not self._chosen and all(_is_numeric(each) or pa.types.is_null(each.type) for each in columns):
+        if not self._chosen and all(_is_numeric(column) or pa.types.is_null(column.type) for column in columns):
             steps, names = self._ramp.of(numbers_of(batches, self._field))
             colors = np.where(steps < 0, _MISSING, _FIRST_OF_RAMP + steps).astype(np.uint8)
             legend = [(_FIRST_OF_RAMP + step, name) for step, name in names]
         else:
-            colors, legend = self._by_class(pa.concat_arrays([_texts(each) for each in columns]))
+            colors, legend = self._by_class(pa.concat_arrays([_texts(column) for column in columns]))
         rest = [(_OTHER, "all others"), (_MISSING, "no value")]
-        return colors, legend + [each for each in rest if (colors == each[0]).any()]
+        return colors, legend + [value for value in rest if (colors == value[0]).any()]
 
     def _by_class(self, column: pa.Array) -> tuple[Codes, list[tuple[int | None, str]]]:
         encoded = column.dictionary_encode()
@@ -88,7 +88,7 @@ class Colors:
                 self._seen.update(values.filter(named)[: CLASSES + 1].to_pylist())
             if len(self._seen) <= CLASSES:
                 given = _distinct(self._seen)
-                palette = np.array([given.get(each, _MISSING) for each in values.to_pylist()], np.int64)
+                palette = np.array([given.get(value, _MISSING) for value in values.to_pylist()], np.int64)
             else:
                 palette = _favourites(values.to_numpy(zero_copy_only=False))
         entries = sorted(zip(values.take(listed).to_pylist(), palette[listed].tolist(), strict=True))
@@ -105,9 +105,12 @@ def column_of(batch: gs.Batch, field: str) -> pa.Array:
 
 def numbers_of(batches: Sequence[gs.Batch], field: str) -> NDArray[np.float64]:
     """Return a field of each batch in turn, with NaN where it is no number."""
-    columns = (column_of(each, field) for each in batches)
+    columns = (column_of(batch, field) for batch in batches)
     return np.concatenate(
-        [each.to_numpy(zero_copy_only=False) if _is_numeric(each) else np.full(len(each), np.nan) for each in columns],
+        [
+            column.to_numpy(zero_copy_only=False) if _is_numeric(column) else np.full(len(column), np.nan)
+            for column in columns
+        ],
         dtype=np.float64,
     )
 
@@ -124,8 +127,8 @@ def _distinct(values: set[str]) -> dict[str, int]:
     owners = {color: name for name, color in reversed(favourites.items())}
     for name, color in favourites.items():
         if owners[color] != name:
-            following = (each % CLASSES for each in range(color, color + CLASSES))
-            owners[next(each for each in following if each not in owners)] = name
+            following = (number % CLASSES for number in range(color, color + CLASSES))
+            owners[next(candidate for candidate in following if candidate not in owners)] = name
     return {name: color for color, name in owners.items()}
 
 

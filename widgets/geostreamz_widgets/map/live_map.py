@@ -9,17 +9,17 @@ import ipyleaflet
 
 import geostreamz as gs
 from geostreamz_widgets.map import style
-from geostreamz_widgets.map.canvas import Canvas
+from geostreamz_widgets.map.canvas import MapCanvas
 from geostreamz_widgets.map.colors import CLASSES
-from geostreamz_widgets.map.data.layer_data import Scene
-from geostreamz_widgets.map.data.remote import Mirror
-from geostreamz_widgets.map.data.transitions import Transitions
+from geostreamz_widgets.map.data.layer_data import LayerData
+from geostreamz_widgets.map.data.remote import RemoteCache
+from geostreamz_widgets.map.data.transitions import TransitionLog
 from geostreamz_widgets.map.map_layer import MapLayer
 from geostreamz_widgets.map.outlines import Outlines
-from geostreamz_widgets.map.style import Look
+from geostreamz_widgets.map.style import LayerStyle
 from geostreamz_widgets.shared import lifetime
 
-Source = gs.Flow | gs.Service | Mirror
+Source = gs.Flow | gs.Service | RemoteCache
 
 
 class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
@@ -65,7 +65,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
     >>> ships.close()
     """
 
-    _canvas: Canvas
+    _canvas: MapCanvas
     _parts: Sequence[Any] = ()
 
     def __init__(
@@ -79,9 +79,9 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
     ) -> None:
         known = [*ipyleaflet.Map.class_trait_names(), *style.OPTIONS, "fences", "occupancy", "background"]
         style.check_names(options, known, "a map")
-        looks = Look(**{name: options.pop(name) for name in style.OPTIONS if name in options})
+        layer_style = LayerStyle(**{name: options.pop(name) for name in style.OPTIONS if name in options})
         sources: list[Any] = [] if source is None else list(source) if isinstance(source, list | tuple) else [source]
-        looks.check(sources)
+        layer_style.check(sources)
         own_fences = list(map(_checked, fences if isinstance(fences, list | tuple) else [fences]))
         if not isinstance(background, gs.Geofences | None):
             background = gs.Geofences.read(background)
@@ -90,7 +90,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         super().__init__(**{"zoom_snap": 0.25, "zoom": 2, **options})
         made = [self.layout, self.style, self.default_style, self.dragging_style, *self.controls, *self.layers]
         given = [*options.values(), *options.get("layers", ()), *options.get("controls", ())]
-        self._parts = [part for part in made if not any(part is each for each in given)]
+        self._parts = [part for part in made if not any(part is option for option in given)]
         self.layout.height = self.layout.height or "520px"
         self.add_class("gsz-map")
         if "basemap" not in options:
@@ -99,14 +99,14 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         layers: list[MapLayer] = []
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            for number, each in enumerate(sources):
+            for number, shown in enumerate(sources):
                 # A flow that lacks the field has a colour of its own, and not that of no value.
-                own = looks.suiting(each) if len(sources) > 1 else looks
-                name = each.name + (f" ({number + 1})" if any(each.name == other.name for other in layers) else "")
-                layers.append(MapLayer(each, name, own, number % CLASSES))
-                on_failure.callback(layers[-1].scene.close)
+                own = layer_style.suiting(shown) if len(sources) > 1 else layer_style
+                name = shown.name + (f" ({number + 1})" if any(shown.name == other.name for other in layers) else "")
+                layers.append(MapLayer(shown, name, own, number % CLASSES))
+                on_failure.callback(layers[-1].data.close)
             on_failure.pop_all()
-        self._canvas = Canvas(
+        self._canvas = MapCanvas(
             layers,
             fences=own_fences,
             occupancy=occupancy,
@@ -126,27 +126,27 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         `name` is what the legend calls it. It replaces a layer of the same name and service.
         """
         style.check_names(options, style.OPTIONS, "a flow on a map")
-        looks, layers = Look(**options), self._canvas.layers
-        looks.check([flow])
+        layer_style, layers = LayerStyle(**options), self._canvas.layers
+        layer_style.check([flow])
         if self.comm is None:
             raise gs.Error("this map is closed. Run its cell again.")
-        free = min(range(CLASSES), key=[each.color for each in layers].count)
-        new = MapLayer(flow, str(name or flow.name), looks, free)
-        old = next((each for each in layers if each.key == new.key), None)
+        free = min(range(CLASSES), key=[layer.color for layer in layers].count)
+        new = MapLayer(flow, str(name or flow.name), layer_style, free)
+        old = next((layer for layer in layers if layer.key == new.key), None)
         if old:
             new.color = old.color
-            old.scene.close()
-        self._canvas.layers = [new if each is old else each for each in layers] if old else [*layers, new]
+            old.data.close()
+        self._canvas.layers = [new if layer is old else layer for layer in layers] if old else [*layers, new]
 
     def remove_flow(self, name: str | Source) -> None:
         """Take a layer off the map, by the name in the legend."""
         name, layers = name if isinstance(name, str) else name.name, self._canvas.layers
-        if not (gone := [each for each in layers if each.name == name]):
-            has = ", ".join(repr(each.name) for each in layers) or "none"
+        if not (gone := [layer for layer in layers if layer.name == name]):
+            has = ", ".join(repr(layer.name) for layer in layers) or "none"
             raise gs.Error(f"the map has no flow {name!r}. It has {has}.")
-        self._canvas.layers = [each for each in layers if each not in gone]
-        for each in gone:
-            each.scene.close()
+        self._canvas.layers = [layer for layer in layers if layer not in gone]
+        for layer in gone:
+            layer.data.close()
 
     def add_fences(self, fences: gs.Geofences) -> None:
         """Draw more fences."""
@@ -181,11 +181,11 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         lifetime.release(self, *reversed(parts))
 
     @property
-    def _scene(self) -> Scene:
-        return self._canvas.layers[0].scene
+    def _scene(self) -> LayerData:
+        return self._canvas.layers[0].data
 
     @property
-    def _transitions(self) -> Transitions:
+    def _transitions(self) -> TransitionLog:
         return self._scene.transitions
 
     def _on_move(self, change: dict[str, Any]) -> None:

@@ -21,6 +21,8 @@ _SMALL_RADIUS = 100_000  # metres; such a circle is round on the map too
 
 
 class _Outline(NamedTuple):
+    """The outline of one fence."""
+
     shape: object
     """Held so that its id, by which the outline is found again, stays its own."""
     parts: list[Any]
@@ -28,7 +30,7 @@ class _Outline(NamedTuple):
 
 
 class Outlines:
-    """Each selected fence once. Those that an edit left alone are not worked out again from `earlier`."""
+    """The outlines of the selected fences, each once. Those that an edit left alone are taken from `earlier`."""
 
     def __init__(self, selections: Sequence[Selection], earlier: "Outlines | None" = None) -> None:
         self._known: dict[int, _Outline] = {}
@@ -36,7 +38,7 @@ class Outlines:
         shapes, places = [], []
         for fences in dict.fromkeys(fences for fences, _ in selections):
             version = fences.current()
-            masks = [version.matching(pattern or "*") for each, pattern in selections if each is fences]
+            masks = [version.matching(pattern or "*") for selected, pattern in selections if selected is fences]
             positions = np.flatnonzero(np.any(masks, axis=0))
             self._versions.append((version, positions))
             outlines = self._outlines(version, positions, earlier._known if earlier else {})

@@ -11,7 +11,7 @@ import pydantic
 
 import geostreamz as gs
 from geostreamz_widgets.map.data import contents
-from geostreamz_widgets.map.data.remote import Mirror
+from geostreamz_widgets.map.data.remote import RemoteCache
 
 Duration = str | float | timedelta
 _NUMERIC = ("short", "integer", "long", "float", "double")
@@ -20,8 +20,8 @@ _MOST_COLORS = 200
 
 
 @dataclass(frozen=True)
-class Look:
-    """`LiveMap` describes each of them."""
+class LayerStyle:
+    """The options for drawing one layer, each of which `LiveMap` describes."""
 
     color: str | None = None
     colors: Mapping[Any, str] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Look:
             isinstance(self.size, int | float) and 1 <= self.size <= _LARGEST_RADIUS
         ):
             raise gs.Error(f"size should be a field, or a radius of 1 to {_LARGEST_RADIUS} pixels, not {self.size!r}.")
-        named = isinstance(self.colors, Mapping) and all(isinstance(each, str) for each in self.colors.values())
+        named = isinstance(self.colors, Mapping) and all(isinstance(color, str) for color in self.colors.values())
         if not named or len(self.colors) > _MOST_COLORS:
             raise gs.Error(
                 f"colors should give up to {_MOST_COLORS} values a CSS colour each, such as {{'tug': 'red'}}, "
@@ -77,35 +77,35 @@ class Look:
             if not isinstance(name, str):
                 raise gs.Error(f"{option} should be the name of a field, not {name!r:.80}.")
             try:
-                found = next((each for each in definitions if name in each), definitions[0])[name]
+                found = next((definition for definition in definitions if name in definition), definitions[0])[name]
             except gs.Error as error:
                 raise gs.Error(f"{option}: {error}") from None
             if option in ("size", "heading") and found.label not in _NUMERIC:
                 raise gs.Error(f"{option}: {name!r} is a {found.label}. Name a field with numbers.")
             if found.type in ("geometry", "group"):
                 raise gs.Error(f"{option}: {name!r} is a {found.type}. Name a field with text or numbers.")
-        if self.trail and not any(each.track_id for each in definitions):
+        if self.trail and not any(definition.track_id for definition in definitions):
             raise gs.Error("trail: these events have no track id to join them by. Give their definition one.")
 
-    def suiting(self, source: object) -> "Look":
+    def suiting(self, source: object) -> "LayerStyle":
         """Return the options without the fields that `source` lacks."""
         definitions = _definitions(source)
         changes: dict[str, Any] = {}
         for option in ("color", "size", "heading"):
             name = getattr(self, option)
-            if isinstance(name, str) and definitions and not any(name in each for each in definitions):
+            if isinstance(name, str) and definitions and not any(name in definition for definition in definitions):
                 changes[option] = None
         return replace(self, **changes, colors={} if "color" in changes else self.colors)
 
 
-OPTIONS = tuple(each.name for each in fields(Look))
+OPTIONS = tuple(option.name for option in fields(LayerStyle))
 
 
 def check_names(given: Iterable[str], known: Iterable[str], owner: str) -> None:
     """Refuse an option that is not known."""
     known = list(known)
     for name in set(given) - set(known):
-        nearest = "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1))
+        nearest = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, known, n=1))
         raise gs.Error(f"{owner} has no option {name!r}.{nearest}")
 
 
@@ -117,6 +117,6 @@ def _definitions(source: object) -> list[gs.Definition]:
     if isinstance(source, gs.Service):
         flows = (source.newest[name] for name in contents.of_service(source.newest.description).positions)
         return [flow.definition for flow in flows if flow.definition]
-    if isinstance(source, Mirror):
+    if isinstance(source, RemoteCache):
         return source.definitions
     raise gs.Error(f"source should be a flow or a service, not {source!r:.80}.")

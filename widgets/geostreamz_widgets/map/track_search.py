@@ -12,7 +12,7 @@ from geostreamz_widgets.map.map_layer import track_ids
 from geostreamz_widgets.shared import texts
 
 Shown = Sequence[tuple[Points, str | None]]
-"""Points, each lot with the field that names its tracks."""
+"""Points, each set with the field that names its tracks."""
 
 _MOST_MATCHES = 8
 
@@ -29,7 +29,7 @@ def matches(shown: Shown, text: str) -> list[list[str]]:
             for best in np.argsort(lengths, kind="stable")[:_MOST_MATCHES]:
                 row = rows[best].as_py()
                 found.append((lengths[best], ids[row].as_py(), _title(points, row, label)))
-    return [list(each) for each in {track: title for _, track, title in sorted(found)}.items()][:_MOST_MATCHES]
+    return [list(pair) for pair in {track: title for _, track, title in sorted(found)}.items()][:_MOST_MATCHES]
 
 
 def followed(shown: Shown, track: str) -> dict[str, Any]:

@@ -10,8 +10,8 @@ _SHORTEST_REST, _LONGEST_REST = 1.0, 3.0  # seconds; the first spares a browser 
 _JUDGED_OVER = 0.5  # seconds
 
 
-class Pace:
-    """Use it from one thread."""
+class FrameLimiter:
+    """A limit on how often a panel draws while the process is busy. The timer's thread owns it."""
 
     def __init__(self) -> None:
         self._rested_at = 0.0

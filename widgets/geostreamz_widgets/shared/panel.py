@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import anywidget
 
 from geostreamz_widgets.shared import lifetime, texts, timer
-from geostreamz_widgets.shared.frame_limiter import Pace
+from geostreamz_widgets.shared.frame_limiter import FrameLimiter
 
 _MOST_UNACKNOWLEDGED = 10  # the browser acknowledges every fifth
 _BLIND_SECONDS = 0.5
@@ -18,14 +18,14 @@ _log = logging.getLogger("geostreamz")
 
 
 class Snapshot(NamedTuple):
-    """What a panel shows."""
+    """The whole of what a panel shows at one moment."""
 
     content: dict[str, Any]
     buffers: Sequence[bytes] = ()
 
 
 class Panel(anywidget.AnyWidget):
-    """Sends its `snapshot` when that changes. static/snapshots.js is the other end.
+    """A widget that sends its `snapshot` when that changes. static/snapshots.js is the other end.
 
     Snapshots are messages and not widget state, so a saved notebook holds none.
     """
@@ -38,10 +38,10 @@ class Panel(anywidget.AnyWidget):
         self._shown: Snapshot | None = None
         self._number = self._acknowledged = 0
         self._taken_at = self._sent_at = -math.inf
-        self._greeted = False
-        self._pace = Pace()
+        self._has_view = False
+        self._limiter = FrameLimiter()
         self.on_msg(self._on_message)
-        timer.add(self._refresh)
+        timer.add(self.refresh)
 
     def snapshot(self) -> Snapshot:
         """Return what to show now. It is called in the timer's thread."""
@@ -60,29 +60,30 @@ class Panel(anywidget.AnyWidget):
     def close(self) -> None:
         """Stop refreshing, and remove the widget from the page."""
         if self.comm:  # the garbage collector calls this again, in any thread, and must then take no lock
-            timer.remove(self._refresh)
+            timer.remove(self.refresh)
             lifetime.release(self, self.layout)
         super().close()
 
     def _on_message(self, _: object, message: dict[str, Any], buffers: object) -> None:
         if "hello" in message:
-            self._greeted, self._shown, self._acknowledged = True, None, self._number
+            self._has_view, self._shown, self._acknowledged = True, None, self._number
             self.hurry()
         elif "acknowledge" in message:
             self._acknowledged = message["acknowledge"]
         else:
             self.receive(message)
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
+        """Send a snapshot if one is due. The timer calls this."""
         now = time.monotonic()
         if now - self._taken_at < self.seconds_between:
             return
         try:
-            if not self._pace.due() and self._taken_at > -math.inf:
+            if not self._limiter.due() and self._taken_at > -math.inf:
                 self.rest()
                 return
             self._taken_at = now
-            with self._pace.drawing():
+            with self._limiter.drawing():
                 self._offer(self.snapshot(), now)
         except Exception as error:  # noqa: BLE001 - one widget's fault must not stop the others
             _log.debug("A widget could not be refreshed.", exc_info=True)
@@ -90,11 +91,11 @@ class Panel(anywidget.AnyWidget):
                 self._offer(Snapshot({"fault": texts.reason(error)}), now)
 
     def _offer(self, snapshot: Snapshot, now: float) -> None:
-        # While a cell is busy the kernel may hear nothing from the browser, neither a new view's
+        # While a cell is busy the kernel may receive nothing from the browser, neither a new view's
         # hello nor an acknowledgement. So silence slows the snapshots down, and never stops them.
         overdue = now - self._sent_at >= _BLIND_SECONDS
         if snapshot == self._shown:
-            due = overdue and not self._greeted
+            due = overdue and not self._has_view
         else:
             due = overdue or self._number - self._acknowledged < _MOST_UNACKNOWLEDGED
         if due:

@@ -27,7 +27,7 @@ def as_text(value: Any) -> str:
         case list():
             text = ", ".join(map(as_text, value[:_LONGEST]))
         case dict():
-            text = ", ".join(f"{name}: {as_text(each)}" for name, each in value.items())
+            text = ", ".join(f"{name}: {as_text(item)}" for name, item in value.items())
         case bytes():
             text = shapely.from_wkb(value).wkt
         case _:

@@ -47,7 +47,7 @@ function render({ model, el }) {
       shownSpeed = now.speed;
       const speeds = [...new Set([...SPEEDS, now.speed ?? 1])].sort((a, b) => a - b);
       speed.replaceChildren(
-        ...speeds.map((each) => html("option", { value: each }, `${each.toLocaleString("en")}× real time`)),
+        ...speeds.map((times) => html("option", { value: times }, `${times.toLocaleString("en")}× real time`)),
         html("option", { value: 0 }, "Full speed"));
       speed.value = now.speed ?? 0;
     }

@@ -33,7 +33,7 @@ function render({ model, el }) {
 
   return subscribe(model, el, (now) => {
     chart.show(now.graph);
-    for (const [name, each] of Object.entries(tables)) each.show(now[name]);
+    for (const [name, view] of Object.entries(tables)) view.show(now[name]);
     setChildren(element, now.graph.nodes.map(({ name }) => html("option", { value: name }, name)));
     if (document.activeElement !== element) element.value = now.chosen;
     panes.rename("Rejects", now.rejected ? `Rejects (${whole.format(now.rejected)})` : "Rejects");

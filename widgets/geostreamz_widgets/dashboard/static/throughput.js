@@ -8,7 +8,7 @@ const MARGIN = { left: 36, right: 14, top: 8, bottom: 18 };
 // The least round number that is at least `value`, and whose half is round too.
 function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
-  return unit * [1, 2, 3, 4, 6, 8, 10].find((each) => each * unit >= value);
+  return unit * [1, 2, 3, 4, 6, 8, 10].find((multiple) => multiple * unit >= value);
 }
 
 function chart({ rates, seconds }, width) {

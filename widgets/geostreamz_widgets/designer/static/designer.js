@@ -1,7 +1,7 @@
 // The browser's end of designer/panel.py.
 import { toolbar } from "./toolbar.js";
 import { flowGraph } from "./graph.js";
-import { lineTo } from "./channel.js";
+import { openChannel } from "./channel.js";
 import { html, setText } from "../../shared/static/dom.js";
 import { button, sentence, setChoices } from "../../shared/static/inputs.js";
 import { elementForm } from "./form.js";
@@ -10,17 +10,17 @@ import { subscribe } from "../../shared/static/snapshots.js";
 
 const TABS = { "Rows out": "out", "Rows in": "in", Rejects: "rejects", Fields: "fields", Python: "python" };
 
-function rowsPane(title, say) {
+function rowsPane(title, send) {
   const [note, grid] = [html("span", { class: "gsz-quiet gsz-grow" }), table(title, "")];
   const ask = button("Preview", null, { hidden: "" });
   const ports = html("select", { "aria-label": `Port of ${title}`, hidden: "" });
-  ports.onchange = () => say({ do: "port", port: ports.value || null });
+  ports.onchange = () => send({ do: "port", port: ports.value || null });
   function show({ pane, form }) {
     ports.hidden = !pane.ports;
     setChoices(ports, (pane.ports ?? []).map((port) => [port ?? "", port ?? "out"]), pane.port ?? "");
     setText(note, pane.note);
     ask.hidden = !pane.ask;
-    ask.onclick = () => say({ do: "preview", key: form.key });
+    ask.onclick = () => send({ do: "preview", key: form.key });
     grid.node.setAttribute("aria-busy", Boolean(pane.busy));
     if (!pane.busy) grid.show(pane.table);
     grid.node.hidden = !grid.node.querySelector("td");
@@ -39,23 +39,23 @@ function pythonPane() {
 }
 
 function render({ model, el }) {
-  const line = lineTo(model);
+  const channel = openChannel(model);
   let [adding, tab, editor] = [false, "out", null];
-  const form = elementForm(line);
-  const bar = toolbar(line.say, () => (adding = true));
-  const graph = flowGraph(line.say, form.focus);
+  const form = elementForm(channel);
+  const bar = toolbar(channel.send, () => (adding = true));
+  const graph = flowGraph(channel.send, form.focus);
   const titles = Object.keys(TABS);
-  const panes = Object.fromEntries(titles.map((title) => [title, title === "Python" ? pythonPane() : rowsPane(title, line.say)]));
+  const panes = Object.fromEntries(titles.map((title) => [title, title === "Python" ? pythonPane() : rowsPane(title, channel.send)]));
   const details = tabs(Object.fromEntries(titles.map((title) => [title, panes[title].node])), (title) => {
-    if (tab !== (tab = TABS[title])) line.say({ do: "tab", tab });
+    if (tab !== (tab = TABS[title])) channel.send({ do: "tab", tab });
   });
   details.node.classList.add("gsz-design-details");
   const editorTitle = html("b", { class: "gsz-grow" });
-  const editorBar = html("div", { class: "gsz-bar gsz-editor-bar", hidden: "" }, editorTitle, button("Close", () => line.say({ do: "close editor" }), { "aria-label": "Close the editor" }));
+  const editorBar = html("div", { class: "gsz-bar gsz-editor-bar", hidden: "" }, editorTitle, button("Close", () => channel.send({ do: "close editor" }), { "aria-label": "Close the editor" }));
   const root = ownKeys(html("div", { class: "gsz gsz-board", tabindex: -1 }, bar.node, graph.node, html("div", { class: "gsz-design-body" }, form.node, details.node), editorBar));
   el.append(root);
 
-  root.addEventListener("focusout", line.flush);
+  root.addEventListener("focusout", channel.flush);
   root.addEventListener("keydown", (event) => {
     if (event.key === "Escape") bar.cancel(), graph.cancel();
     // In a text box these keys undo the typing.
@@ -63,15 +63,15 @@ function render({ model, el }) {
     const way = { z: event.shiftKey ? "redo" : "undo", y: "redo" }[event.key?.toLowerCase()];
     if (!way || typing || !(event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
-    line.say({ do: way });
+    channel.send({ do: way });
   });
 
   const stop = subscribe(model, root, (now) => {
     const focused = root.contains(document.activeElement);
-    const current = line.isCurrent(now);
+    const current = channel.isCurrent(now);
     bar.show(now);
     graph.show(now);
-    const title = titles.find((each) => TABS[each] === now.pane.tab);
+    const title = titles.find((candidate) => TABS[candidate] === now.pane.tab);
     panes[title].show(now);
     if (current) {
       form.show(now.form, now.refused);
@@ -85,7 +85,7 @@ function render({ model, el }) {
     // When what had the focus is gone, the next key must not reach the notebook, where it could delete the cell.
     if (focused && (!root.contains(document.activeElement) || document.activeElement.disabled)) root.focus({ preventScroll: true });
   });
-  return () => (line.flush(), stop());
+  return () => (channel.flush(), stop());
 }
 
 export default { render };

@@ -28,10 +28,10 @@ function labelled(title, control, { help = "", inline = false } = {}) {
   };
 }
 
-function nameBox(say) {
+function nameBox(send) {
   const input = textBox();
   let shown = null;
-  input.onchange = () => say({ do: "rename", name: input.value, beside: ":name" });
+  input.onchange = () => send({ do: "rename", name: input.value, beside: ":name" });
   const field = labelled("Name", { node: input, input });
   function show(form, errors) {
     if (form.name !== shown) setValue(input, (shown = form.name));
@@ -41,19 +41,19 @@ function nameBox(say) {
   return { node: field.node, show };
 }
 
-function readsFrom(port, title, beside, help, say) {
+function readsFrom(port, title, beside, help, send) {
   const input = html("select");
   const list = html("div", { class: "gsz-chips" });
   // Arrow keys change a closed list at each step, so the link is made by the button.
   const connect = button("Connect", () => {
-    say({ do: "connect", link: input.value, port, beside });
+    send({ do: "connect", link: input.value, port, beside });
     input.value = "";
     input.focus();
   });
   input.onchange = () => (connect.disabled = !input.value);
   list.onclick = ({ target }) => {
     if (!target.dataset.link) return;
-    say({ do: "disconnect", link: target.dataset.link, port });
+    send({ do: "disconnect", link: target.dataset.link, port });
     input.focus();
   };
   const field = labelled(title, { node: html("div", {}, list, html("div", { class: "gsz-row" }, input, connect)), input }, { help });
@@ -71,21 +71,21 @@ function readsFrom(port, title, beside, help, say) {
 }
 
 // A button that opens the editor of a whole element: an input's definition, or a mapping.
-function editorButton(title, label, say, summary) {
+function editorButton(title, label, send, summary) {
   const text = html("span", { class: "gsz-grow" });
-  const input = button(label, () => say({ do: "open editor", option: "", beside: ":editor" }));
+  const input = button(label, () => send({ do: "open editor", option: "", beside: ":editor" }));
   const field = labelled(title, { node: html("div", { class: "gsz-row" }, text, input), input });
   input.setAttribute("aria-label", label);
   input.removeAttribute("aria-labelledby");
   return { node: field.node, show: (form, errors) => (setText(text, summary(form)), field.fail(errors[":editor"])) };
 }
 
-function optionBox(option, index, say, sayLater) {
+function optionBox(option, index, send, sendLater) {
   const about = { option: option.name, beside: option.name };
   const control = controlFor(option, {
-    set: (value) => say({ do: "set", value, ...about }),
-    type: (value) => sayLater({ do: "set", value, ...about }),
-    ask: (message) => say({ ...message, ...about }),
+    set: (value) => send({ do: "set", value, ...about }),
+    type: (value) => sendLater({ do: "set", value, ...about }),
+    ask: (message) => send({ ...message, ...about }),
   });
   const field = labelled(titled(option.name), control, { help: option.description, inline: option.kind === "boolean" });
   function show(form, errors) {
@@ -98,26 +98,26 @@ function optionBox(option, index, say, sayLater) {
   return { node: field.node, show };
 }
 
-function build(form, line) {
-  const say = (message) => line.say({ ...message, key: form.key });
-  const sayLater = (message) => line.sayLater({ ...message, key: form.key });
+function build(form, channel) {
+  const send = (message) => channel.send({ ...message, key: form.key });
+  const sendLater = (message) => channel.sendLater({ ...message, key: form.key });
   const ports = Object.keys(form.sources);
-  const options = form.options.map((option, i) => optionBox(option, i, say, sayLater));
+  const options = form.options.map((option, i) => optionBox(option, i, send, sendLater));
   const required = form.options.filter((option) => option.leads).length;
   const editors = [];
-  if (form.kind === "input") editors.push(editorButton("Definition", "Edit definition…", say, (now) => now.definition || "None yet"));
-  if (form.maps) editors.push(editorButton("Mapping", "Map fields…", say, () => "Source and target, side by side"));
+  if (form.kind === "input") editors.push(editorButton("Definition", "Edit definition…", send, (now) => now.definition || "None yet"));
+  if (form.maps) editors.push(editorButton("Mapping", "Map fields…", send, () => "Source and target, side by side"));
   const leading = [...options.slice(0, required), ...editors];
   const links = ports.map((port, i) => {
     const replaces = form.options.some((option) => option.name === port) ? `: a flow in place of the option \`${port}\`` : "";
     const help = form.optional.includes(port) ? `Optional${replaces}.` : "";
-    return readsFrom(port, port === "in" ? "Reads from" : `Reads from (${port})`, i ? `:from ${port}` : ":from", help, say);
+    return readsFrom(port, port === "in" ? "Reads from" : `Reads from (${port})`, i ? `:from ${port}` : ":from", help, send);
   });
-  const parts = [nameBox(say), ...leading, ...links, ...options.slice(required)];
+  const parts = [nameBox(send), ...leading, ...links, ...options.slice(required)];
   const general = html("div", { class: "gsz-error", role: "alert" });
   const head = html("div", { class: "gsz-form-head" },
     html("span", { class: "gsz-grow" }, html("b", {}, form.type), html("span", { class: "gsz-quiet" }, ` ${form.kind}`)),
-    button("Delete", () => say({ do: "delete" }), { "aria-label": "Delete this element" }));
+    button("Delete", () => send({ do: "delete" }), { "aria-label": "Delete this element" }));
   const body = html("div", { class: "gsz-form-body" }, html("div", { class: "gsz-help gsz-summary" }, ...described(form.summary)), ...parts.map((part) => part.node));
   return {
     nodes: [head, general, body],
@@ -130,13 +130,13 @@ function build(form, line) {
 }
 
 // Returns {node, show(form, refused), focus}.
-export function elementForm(line) {
+export function elementForm(channel) {
   const node = html("div", { class: "gsz-form", role: "group", "aria-label": "Options of the selected element" });
   let [built, shape] = [null, undefined];
   function show(form, refused) {
     const wanted = form && JSON.stringify([form.key, form.kind, form.type, form.options.map((option) => [option.name, option.kind])]);
     if (wanted !== shape) {
-      [built, shape] = [form && build(form, line), wanted];
+      [built, shape] = [form && build(form, channel), wanted];
       node.replaceChildren(...(built?.nodes ?? [html("div", { class: "gsz-empty" }, "Select an element to set its options.")]));
     }
     const { "": _, ...beside } = refused;

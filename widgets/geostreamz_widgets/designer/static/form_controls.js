@@ -1,6 +1,6 @@
 // A control for each kind of option. Each is {node, input, show(option, form)}; `input` is what its label names.
 import { html, setChildren } from "../../shared/static/dom.js";
-import { button, newId, sentence, setChoices, setValue, spelling, textBox } from "../../shared/static/inputs.js";
+import { button, newId, sentence, setChoices, setValue, quotedName, textBox } from "../../shared/static/inputs.js";
 
 const CODE = { class: "gsz-mono" };
 const PLACEHOLDERS = { duration: "30s, 10min, 2h", distance: "500m, 2km, 1nmi", function: "module:name", secret: "${NAME}", yaml: "YAML or JSON" };
@@ -15,7 +15,7 @@ function line(option, edit) {
     show({ value, choices, default: fallback }) {
       setValue(input, value ?? "");
       input.placeholder = fallback || option.example || (choices.length && option.kind === "yaml" ? choices.join(", ") : PLACEHOLDERS[option.kind] ?? "");
-      setChildren(list, choices.map((each) => html("option", { value: each })));
+      setChildren(list, choices.map((text) => html("option", { value: text })));
     },
   };
 }
@@ -59,7 +59,7 @@ function choice(_, edit) {
 function ticks(_, edit) {
   const node = html("div", { class: "gsz-ticks", role: "group" });
   let ticked = [];
-  node.onchange = ({ target }) => edit.set((ticked = target.checked ? [...ticked, target.value] : ticked.filter((each) => each !== target.value)));
+  node.onchange = ({ target }) => edit.set((ticked = target.checked ? [...ticked, target.value] : ticked.filter((value) => value !== target.value)));
   function show(option, form) {
     ticked = option.value ?? [];
     const names = [...new Set([...offered(option, form), ...ticked])];
@@ -70,7 +70,7 @@ function ticks(_, edit) {
   return { node, input: node, show };
 }
 
-function pairs({ each, example }, edit) {
+function pairs({ noun, example }, edit) {
   const rows = html("div", { class: "gsz-pairs" });
   const read = () => [...rows.children].map((row) => [...row.querySelectorAll("input")].map((input) => input.value));
   function addRow() {
@@ -78,13 +78,13 @@ function pairs({ each, example }, edit) {
       row.remove();
       add.focus();
       edit.set(read());
-    }, { "aria-label": `Remove this ${each}`, class: "gsz-icon" });
-    const name = textBox({ placeholder: each, "aria-label": sentence(`${each} name`) });
+    }, { "aria-label": `Remove this ${noun}`, class: "gsz-icon" });
+    const name = textBox({ placeholder: noun, "aria-label": sentence(`${noun} name`) });
     const row = html("div", {}, name, "=", textBox({ ...CODE, placeholder: example || "expression", "aria-label": "Expression" }), remove);
     rows.append(row);
     return name;
   }
-  const add = button(`Add a ${each}`, () => {
+  const add = button(`Add a ${noun}`, () => {
     addRow().focus();
     edit.set(read());
   });
@@ -109,7 +109,7 @@ const withFields = (make) => (option, edit) => {
     if (!target.matches("button")) return;
     const input = control.node.querySelector(".gsz-mono:focus") ?? last();
     input.focus();
-    input.setRangeText(spelling(target.textContent), input.selectionStart, input.selectionEnd, "end");
+    input.setRangeText(quotedName(target.textContent), input.selectionStart, input.selectionEnd, "end");
     input.dispatchEvent(new Event("input", { bubbles: true }));
   };
   function show(now, form) {

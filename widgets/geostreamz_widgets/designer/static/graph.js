@@ -4,12 +4,12 @@ import { curve, layOut } from "../../shared/static/graph_layout.js";
 
 const PORT_PITCH = 18;
 const DRAG_PIXELS = 4;
-const spelt = (name, port) => (port ? `${name}.${port}` : name);
+const linkText = (name, port) => (port ? `${name}.${port}` : name);
 const isNamed = (port) => ![null, "in", "rejects"].includes(port);
 const offset = (ports, port) => (Math.max(0, ports.indexOf(port)) - Math.max(0, ports.length - 2) / 2) * PORT_PITCH;
 
 // Returns {node, show(graph, selected, counts), cancel}.
-export function flowGraph(say, onOpen) {
+export function flowGraph(send, onOpen) {
   const wires = svg("g");
   const loose = svg("path", { class: "gsz-wire gsz-loose" });
   const drawing = svg("svg", { "aria-hidden": true }, wires, loose);
@@ -34,7 +34,7 @@ export function flowGraph(say, onOpen) {
   function join(target) {
     const box = target?.closest(".gsz-box");
     const inlet = target?.closest(".gsz-inlet") ?? box?.querySelector(".gsz-inlet[data-needed=true]") ?? box?.querySelector(".gsz-inlet");
-    if (inlet && node.contains(box)) say({ do: "connect", key: Number(box.dataset.key), port: inlet.dataset.port, link: armed.dataset.link });
+    if (inlet && node.contains(box)) send({ do: "connect", key: Number(box.dataset.key), port: inlet.dataset.port, link: armed.dataset.link });
     arm(null);
   }
 
@@ -61,9 +61,9 @@ export function flowGraph(say, onOpen) {
     const [outlet, box] = [target.closest(".gsz-outlet"), target.closest(".gsz-box")];
     if (outlet) arm(outlet === armed ? null : outlet);
     else if (armed) join(target);
-    else if (target.dataset.cut) say({ do: "disconnect", ...JSON.parse(target.dataset.cut) });
+    else if (target.dataset.cut) send({ do: "disconnect", ...JSON.parse(target.dataset.cut) });
     else if (box && !detail && box.querySelector(".gsz-face").getAttribute("aria-pressed") === "true") onOpen();
-    else if (box) say({ do: "select", key: Number(box.dataset.key) });
+    else if (box) send({ do: "select", key: Number(box.dataset.key) });
   };
   node.onkeydown = (event) => {
     const box = event.target.closest(".gsz-box");
@@ -71,60 +71,60 @@ export function flowGraph(say, onOpen) {
     if (!box || !(sibling || ["Delete", "Backspace"].includes(event.key))) return;
     event.preventDefault();
     if (sibling) box[`${sibling}ElementSibling`]?.querySelector(".gsz-face").focus();
-    else say({ do: "delete", key: Number(box.dataset.key) });
+    else send({ do: "delete", key: Number(box.dataset.key) });
   };
 
   function makeBox(key) {
-    const [name, type, count] = ["gsz-box-name", "gsz-box-type", "gsz-box-count"].map((each) => html("span", { class: each }));
+    const [name, type, count] = ["gsz-box-name", "gsz-box-type", "gsz-box-count"].map((className) => html("span", { class: className }));
     const face = html("button", { type: "button", class: "gsz-face" }, name, type, count);
     const ports = html("div");
     return { box: html("div", { class: "gsz-box", "data-key": key }, face, ports), face, ports, name, type, count };
   }
 
-  function drawBox(each, { x, y, width, height }, links) {
-    const { box, face, ports, name, type } = made.get(each.key);
+  function drawBox(card, { x, y, width, height }, links) {
+    const { box, face, ports, name, type } = made.get(card.key);
     box.style.cssText = `left:${x}px;top:${y}px;width:${width}px;height:${height}px`;
-    Object.assign(box.dataset, { kind: each.kind, state: each.state });
-    setText(name, each.name);
-    setText(type, each.kind === "step" ? each.type : `${each.type} ${each.kind}`);
-    face.title = [each.name, each.problem].filter(Boolean).join(": ");
-    face.setAttribute("aria-label", `${each.name}, ${each.type} ${each.kind}${each.problem && `, ${each.problem}`}`);
+    Object.assign(box.dataset, { kind: card.kind, state: card.state });
+    setText(name, card.name);
+    setText(type, card.kind === "step" ? card.type : `${card.type} ${card.kind}`);
+    face.title = [card.name, card.problem].filter(Boolean).join(": ");
+    face.setAttribute("aria-label", `${card.name}, ${card.type} ${card.kind}${card.problem && `, ${card.problem}`}`);
     const port = (all, one, label, attributes) =>
       html("button", { type: "button", style: `top:${height / 2 + offset(all, one)}px`, title: label, "aria-label": label, ...attributes });
-    const free = (one) => !links.some((link) => link.target === each.name && link.inlet === one);
-    const state = (one) => ({ [each.optional.includes(one) ? "data-spare" : "data-needed"]: free(one) });
+    const free = (one) => !links.some((link) => link.target === card.name && link.inlet === one);
+    const state = (one) => ({ [card.optional.includes(one) ? "data-spare" : "data-needed"]: free(one) });
     const named = (all, side) =>
       all.filter(isNamed).map((one) => html("span", { class: "gsz-port-name", style: `top:${height / 2 + offset(all, one)}px;${side}:100%` }, one));
     setChildren(ports, [
-      ...named(each.inlets, "right"),
-      ...named(each.outlets, "left"),
-      ...each.inlets.map((one) =>
-        port(each.inlets, one, `Connect to ${spelt(each.name, each.inlets.length > 1 && one)}`, { class: "gsz-inlet", "data-port": one, tabindex: -1, ...state(one) })),
-      ...each.outlets.map((one) =>
-        port(each.outlets, one, `Connect from ${spelt(each.name, one)}`, { class: "gsz-outlet", "data-port": one ?? "", "data-link": spelt(each.name, one), "aria-pressed": false })),
+      ...named(card.inlets, "right"),
+      ...named(card.outlets, "left"),
+      ...card.inlets.map((one) =>
+        port(card.inlets, one, `Connect to ${linkText(card.name, card.inlets.length > 1 && one)}`, { class: "gsz-inlet", "data-port": one, tabindex: -1, ...state(one) })),
+      ...card.outlets.map((one) =>
+        port(card.outlets, one, `Connect from ${linkText(card.name, one)}`, { class: "gsz-outlet", "data-port": one ?? "", "data-link": linkText(card.name, one), "aria-pressed": false })),
     ]);
   }
 
   function draw({ nodes, links }) {
     arm(null);
-    const byName = new Map(nodes.map((each) => [each.name, each]));
-    const most = Math.max(2, ...nodes.flatMap((each) => [each.inlets.length, each.outlets.length]));
+    const byName = new Map(nodes.map((card) => [card.name, card]));
+    const most = Math.max(2, ...nodes.flatMap((card) => [card.inlets.length, card.outlets.length]));
     const routed = links.map((link) => ({
       ...link, leave: offset(byName.get(link.source).outlets, link.outlet), arrive: offset(byName.get(link.target).inlets, link.inlet),
     }));
-    const across = 44 + 44 * ["inlets", "outlets"].filter((side) => nodes.some((each) => each[side].some(isNamed))).length;
+    const across = 44 + 44 * ["inlets", "outlets"].filter((side) => nodes.some((card) => card[side].some(isNamed))).length;
     const layout = layOut(nodes, routed, { width: 132, height: 24 + most * PORT_PITCH, across, margin: 18 });
     sheet.style.cssText = `width:${layout.width}px;height:${layout.height}px`;
-    for (const [key, { box }] of made) if (!nodes.some((each) => each.key === key)) box.remove(), made.delete(key);
-    nodes.forEach((each, i) => {
-      if (!made.has(each.key)) made.set(each.key, makeBox(each.key));
-      const { box } = made.get(each.key);
+    for (const [key, { box }] of made) if (!nodes.some((card) => card.key === key)) box.remove(), made.delete(key);
+    nodes.forEach((card, i) => {
+      if (!made.has(card.key)) made.set(card.key, makeBox(card.key));
+      const { box } = made.get(card.key);
       if (boxes.children[i] !== box) boxes.insertBefore(box, boxes.children[i] ?? null);
-      drawBox(each, layout.boxes.get(each.name), links);
+      drawBox(card, layout.boxes.get(card.name), links);
     });
     setChildren(wires, routed.map((link) => svg("path", { class: "gsz-wire", "data-port": link.outlet ?? "", d: layout.path(link) })));
     setChildren(cuts, routed.map((link) => {
-      const [{ x, y }, from] = [layout.middle(link), spelt(link.source, link.outlet)];
+      const [{ x, y }, from] = [layout.middle(link), linkText(link.source, link.outlet)];
       const label = `Disconnect ${from} from ${link.target}`;
       const cut = JSON.stringify({ key: byName.get(link.target).key, port: link.inlet, link: from });
       return html("button", { type: "button", class: "gsz-cut", tabindex: -1, style: `left:${x}px;top:${y}px`, title: label, "aria-label": label, "data-cut": cut }, "×");
@@ -135,12 +135,12 @@ export function flowGraph(say, onOpen) {
     if (drawn !== (drawn = JSON.stringify(graph))) draw(graph);
     [sheet.hidden, empty.hidden] = [!graph.nodes.length, graph.nodes.length > 0];
     setText(empty, `Begin with + Input, then add steps and an output.${undo ? " Undo brings back what was here." : ""}`);
-    for (const each of graph.nodes) {
-      const { face, count } = made.get(each.key);
-      const [rows, rejected] = Object.hasOwn(counts, each.name) ? counts[each.name] : [];
+    for (const card of graph.nodes) {
+      const { face, count } = made.get(card.key);
+      const [rows, rejected] = Object.hasOwn(counts, card.name) ? counts[card.name] : [];
       const tally = rows === undefined ? "" : `${rows.toLocaleString("en")} ${rejected ? `· ${rejected.toLocaleString("en")} rejected` : rows === 1 ? "row" : "rows"}`;
-      face.setAttribute("aria-pressed", each.key === form?.key);
-      setText(count, { unfinished: "To be filled in", problem: "Has a problem" }[each.state] ?? tally);
+      face.setAttribute("aria-pressed", card.key === form?.key);
+      setText(count, { unfinished: "To be filled in", problem: "Has a problem" }[card.state] ?? tally);
     }
     if (revealed !== (revealed = form?.key) && form) {
       const { offsetLeft, offsetTop, offsetWidth, offsetHeight } = made.get(form.key).box;

@@ -4,20 +4,20 @@ import { html, setChildren, setText } from "../../shared/static/dom.js";
 import { button, sentence, textBox } from "../../shared/static/inputs.js";
 import { statusPill } from "../../shared/static/status.js";
 
-function saveBox(say) {
+function saveBox(send) {
   const path = textBox({ "aria-label": "Path of the service file", class: "gsz-grow" });
   const note = html("div", { role: "status", class: "gsz-save-note" });
-  const replace = button("Replace it", () => say({ do: "save", path: path.value, replace: true, beside: ":save" }), { hidden: "" });
+  const replace = button("Replace it", () => send({ do: "save", path: path.value, replace: true, beside: ":save" }), { hidden: "" });
   const node = html("form", { class: "gsz-bar gsz-drawer", hidden: "" }, "Save as", path, html("button", { class: "gsz-primary" }, "Save"), replace, note);
   path.oninput = () => (replace.hidden = true);
   node.onsubmit = (event) => {
     event.preventDefault();
-    say({ do: "save", path: path.value, beside: ":save" });
+    send({ do: "save", path: path.value, beside: ":save" });
   };
-  let heard = null;
+  let handled = null;
   function show(now) {
-    if (heard === null) path.value = `${now.name}.yaml`;
-    if (heard === (heard = now.heard)) return;
+    if (handled === null) path.value = `${now.name}.yaml`;
+    if (handled === (handled = now.handled)) return;
     setText(note, sentence(now.refused[":save"] ?? now.saving.note ?? ""));
     note.classList.toggle("gsz-problem", ":save" in now.refused);
     path.setAttribute("aria-invalid", ":save" in now.refused);
@@ -27,14 +27,14 @@ function saveBox(say) {
 }
 
 // Returns {node, show(snapshot), cancel}. `onAdd` hears that an element has been asked for.
-export function toolbar(say, onAdd) {
-  const saving = saveBox(say);
+export function toolbar(send, onAdd) {
+  const saving = saveBox(send);
   const drawers = new Map();
   function open(opener) {
-    for (const [each, drawer] of drawers) {
-      if (!opener && drawer.contains(document.activeElement)) each.focus();
-      drawer.hidden = each !== opener || !drawer.hidden;
-      each.setAttribute("aria-expanded", !drawer.hidden);
+    for (const [toggler, drawer] of drawers) {
+      if (!opener && drawer.contains(document.activeElement)) toggler.focus();
+      drawer.hidden = toggler !== opener || !drawer.hidden;
+      toggler.setAttribute("aria-expanded", !drawer.hidden);
     }
     drawers.get(opener)?.querySelector("input, button:enabled")?.focus();
   }
@@ -47,16 +47,16 @@ export function toolbar(say, onAdd) {
   const adders = Object.entries(menus).map(([kind, label]) => {
     const menu = palette(kind, (type) => {
       open(null);
-      say({ do: "add", kind, type });
+      send({ do: "add", kind, type });
       onAdd();
     });
     return { kind, menu, node: opener(label, menu.node, { "aria-label": `Add ${kind}` }) };
   });
-  const undo = button("Undo", () => say({ do: "undo" }), { title: "Ctrl+Z" });
-  const redo = button("Redo", () => say({ do: "redo" }), { title: "Ctrl+Shift+Z" });
-  const start = button("Start", () => say({ command: "start" }), { class: "gsz-primary" });
-  const pause = button("Pause", () => say({ command: pause.textContent.toLowerCase() }));
-  const stop = button("Stop", () => say({ command: "stop" }));
+  const undo = button("Undo", () => send({ do: "undo" }), { title: "Ctrl+Z" });
+  const redo = button("Redo", () => send({ do: "redo" }), { title: "Ctrl+Shift+Z" });
+  const start = button("Start", () => send({ command: "start" }), { class: "gsz-primary" });
+  const pause = button("Pause", () => send({ command: pause.textContent.toLowerCase() }));
+  const stop = button("Stop", () => send({ command: "stop" }));
   const name = html("span", { class: "gsz-title" });
   const status = statusPill();
   const changed = html("span", { class: "gsz-changed", role: "status" });
@@ -66,7 +66,7 @@ export function toolbar(say, onAdd) {
   const save = opener("Save…", saving.node);
   const node = html("div", {},
     html("div", { class: "gsz-bar" }, name, status.node, changed, gap(), group(start, pause, stop)),
-    html("div", { class: "gsz-bar" }, group(...adders.map((each) => each.node)), gap(), group(undo, redo, save)),
+    html("div", { class: "gsz-bar" }, group(...adders.map((adder) => adder.node)), gap(), group(undo, redo, save)),
     ...drawers.values(), errors);
 
   function show(now) {

@@ -10,10 +10,10 @@ import pandas as pd
 
 import geostreamz as gs
 from geostreamz_widgets.editors import paths
-from geostreamz_widgets.editors.apply_target import Place
+from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.definition.findings import findings
 from geostreamz_widgets.editors.definition.form import definition_of, form_of
-from geostreamz_widgets.editors.definition.sample import SUFFIXES, Sample
+from geostreamz_widgets.editors.definition.sample import SUFFIXES, EditorSample
 from geostreamz_widgets.editors.draft_panel import DraftPanel
 from geostreamz_widgets.editors.previews import preview
 from geostreamz_widgets.shared import assets, lifetime, texts
@@ -22,7 +22,7 @@ _ROWS_SHOWN = 50
 
 
 class DefinitionEditor(DraftPanel):
-    """Edits a definition, and shows the rows that it gives and the records that it would reject.
+    """An editor of a definition, which shows the rows that it gives and the records that it would reject.
 
     `value` is the `gs.Definition`, or None while the form does not make one. Set it, or observe it.
 
@@ -50,7 +50,7 @@ class DefinitionEditor(DraftPanel):
     _css = assets.styles(
         "shared/static/parts.css", "editors/static/draft.css", "editors/definition/static/definition_editor.css"
     )
-    _sample = Sample()
+    _sample = EditorSample()
 
     def __init__(
         self,
@@ -72,18 +72,20 @@ class DefinitionEditor(DraftPanel):
         self._files: list[str] = paths.suggestions("", SUFFIXES)
         self._max_ahead = timedelta(minutes=10)
         self._uninferred = ""
-        place = None
+        apply_target = None
         if isinstance(source, gs.Flow):
-            place = Place(source)
+            apply_target = ApplyTarget(source)
             definition = definition or source.definition
-            if place.logical.kind != "input" or source.definition != place.logical.definition:
-                place = None
+            if apply_target.logical.kind != "input" or source.definition != apply_target.logical.definition:
+                apply_target = None
         elif isinstance(source, gs.Definition):
             source, definition = None, definition or source
-        super().__init__(on_apply, place, **traits)
+        super().__init__(on_apply, apply_target, **traits)
         self.replace_draft(form_of(definition))
         sample = (
-            self._sample_of_flow(self._flow, format) if self._flow else Sample(source, format, label=_label(source))
+            self._sample_of_flow(self._flow, format)
+            if self._flow
+            else EditorSample(source, format, label=_label(source))
         )
         self._use(sample, infer=definition is None, find_records=definition is None)
         lifetime.adopt(self)
@@ -130,9 +132,9 @@ class DefinitionEditor(DraftPanel):
                 self._files = paths.suggestions(typed, SUFFIXES)
                 self._content = self._content | {"files": self._files}
             case {"path": str(path)}:
-                self._use(Sample(path.strip() or None), infer=untouched, find_records=True)
+                self._use(EditorSample(path.strip() or None), infer=untouched, find_records=True)
             case {"text": str(text)}:
-                self._use(Sample(text=text, label="Pasted text"), infer=untouched, find_records=True)
+                self._use(EditorSample(text=text, label="Pasted text"), infer=untouched, find_records=True)
             case {"format": dict(controls)}:
                 self._use(self._sample.in_format(self._sample.format_of(controls)), infer=untouched)
             case {"reload": True} if self._flow:
@@ -157,34 +159,36 @@ class DefinitionEditor(DraftPanel):
     def _code(self, value: Any) -> str:
         return "\n".join([gs.to_python(value), *(gs.to_python(self.format).splitlines()[2:] if self.format else [])])
 
-    def _use(self, sample: Sample, *, infer: bool, find_records: bool = False) -> None:
+    def _use(self, sample: EditorSample, *, infer: bool, find_records: bool = False) -> None:
         if sample is not self._sample:
             self._sample.close()
         self._sample, self._uninferred = sample.at_likely_records() if find_records else sample, ""
         if infer and self._sample.specimen:
             try:
-                self.replace_draft(form_of(self._sample.specimen.infer(self._place.name if self._place else None)))
+                self.replace_draft(
+                    form_of(self._sample.specimen.infer(self._apply_target.name if self._apply_target else None))
+                )
             except gs.Error as error:
                 self._uninferred = str(error)
         self.update()
 
-    def _sample_of_flow(self, flow: gs.Flow, format: Any) -> Sample:
-        if self._place is None:
+    def _sample_of_flow(self, flow: gs.Flow, format: Any) -> EditorSample:
+        if self._apply_target is None:
             try:
-                return Sample(preview(flow), label=f"Rows of {flow.name}")
+                return EditorSample(preview(flow), label=f"Rows of {flow.name}")
             except gs.Error as error:
-                return Sample(label=str(error))
-        name = self._place.name
-        element = flow.service.newest.description.get(name, self._place.logical).element
+                return EditorSample(label=str(error))
+        name = self._apply_target.name
+        element = flow.service.newest.description.get(name, self._apply_target.logical).element
         self._max_ahead = getattr(element, "max_ahead", self._max_ahead)
         if isinstance(element, gs.inputs.File):
-            return Sample(element.path, format or element.format)
+            return EditorSample(element.path, format or element.format)
         if isinstance(element, gs.inputs.Frame):
-            return Sample(element.frame.frame, label=_label(element.frame.frame))
+            return EditorSample(element.frame.frame, label=_label(element.frame.frame))
         with contextlib.suppress(gs.Error):  # it has not run
             if records := flow.service.received(name):
-                return Sample(records, label=f"The newest {texts.counted(len(records), 'record')} of {name}")
-        return Sample(label=f"{name} has received nothing yet")
+                return EditorSample(records, label=f"The newest {texts.counted(len(records), 'record')} of {name}")
+        return EditorSample(label=f"{name} has received nothing yet")
 
 
 def _label(source: Any) -> str:

@@ -30,7 +30,9 @@ def findings(trial: gs.formats.Trial, form: Form) -> dict[str, Any]:
     by_column = {row.get("column") or name: row for name, row in rows.items()}
     for name in counts.keys() & by_column.keys():
         warnings[by_column[name]["id"]] = f"Rejects {counts[name]:,} of the sample: {texts.as_text(firsts[name])}"
-    rejects = [[str(each.position), each.reason, texts.as_text(each.record)] for each in trial.refused[:_MOST_REJECTS]]
+    rejects = [
+        [str(reject.position), reject.reason, texts.as_text(reject.record)] for reject in trial.refused[:_MOST_REJECTS]
+    ]
     return {
         "problems": problems,
         "warnings": warnings,

@@ -124,7 +124,7 @@ def _field(row: Form, problems: Problems) -> gs.Field | None:
         name: row[name].strip() for name in _OWN_OPTIONS.get(kind, ()) if row.get(name, "").strip()
     }
     options |= {"many": bool(row.get("many")), "tags": listed(row.get("tags", ""))}
-    options["nulls"] = [_code(each) for each in listed(row.get("nulls", ""))]
+    options["nulls"] = [_code(code) for code in listed(row.get("nulls", ""))]
     if row.get("column", "") not in ("", row["name"]):
         options["column"] = row["column"]
     if kind in _NUMBERS and (marks := row.get("marks")):

@@ -20,7 +20,7 @@ SUFFIXES = tuple(
 _LONGEST_PASTE = 2_000_000
 
 
-class Sample:
+class EditorSample:
     """A source, opened in a format. If it cannot be, `problem` says why."""
 
     def __init__(self, source: Any = None, format: Any = None, *, text: str | None = None, label: str = "") -> None:
@@ -38,11 +38,11 @@ class Sample:
         except gs.Error as error:
             self.problem = str(error)
 
-    def in_format(self, format: Any) -> "Sample":
+    def in_format(self, format: Any) -> "EditorSample":
         """Return the same source in another format."""
-        return Sample(self.source, format, text=self.text, label=self.label)
+        return EditorSample(self.source, format, text=self.text, label=self.label)
 
-    def at_likely_records(self) -> "Sample":
+    def at_likely_records(self) -> "EditorSample":
         """Return a JSON document as its longest array of objects, unless a path is chosen."""
         arrays = [place for place in self.places if place.keys and place.records]
         format = self.specimen and self.specimen.format
@@ -57,7 +57,7 @@ class Sample:
         for row in rows:
             path = (*within, row.get("column") or row["name"])
             if path not in self._values and self.specimen:
-                self._values[path] = [texts.as_text(each) for each in self.specimen.values(*path)]
+                self._values[path] = [texts.as_text(value) for value in self.specimen.values(*path)]
             yield row["id"], self._values.get(path, [])
             yield from self.values(row.get("members", []), *path)
 

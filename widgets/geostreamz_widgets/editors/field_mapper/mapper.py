@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import geostreamz as gs
-from geostreamz_widgets.editors.apply_target import Place
+from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.draft_panel import DraftPanel
-from geostreamz_widgets.editors.field_mapper.preview import Rehearsal
+from geostreamz_widgets.editors.field_mapper.preview import MappingPreview
 from geostreamz_widgets.editors.field_mapper.rules import formula_of, rules_of
 from geostreamz_widgets.editors.field_mapper.suggestions import likely_sources
 from geostreamz_widgets.shared import assets, lifetime, texts
@@ -15,7 +15,7 @@ _PRIVATE_SERVICE = "geostreamz.widgets.mapper"
 
 
 class FieldMapper(DraftPanel):
-    """Edits a `map_fields` step: each target field takes a source field, a constant or an expression.
+    """An editor of a `map_fields` step: each target field takes a source field, a constant or an expression.
 
     `value` is the `gs.steps.MapFields`, or None while it does not fit the source. Set it, or observe it.
 
@@ -56,19 +56,19 @@ class FieldMapper(DraftPanel):
             raise gs.Error(f"source should be a flow or a definition, not {source!r:.80}.")
         if not isinstance(target, gs.Definition | None):
             raise gs.Error(f"target should be a definition, such as flow.definition, not {target!r:.80}.")
-        step, place = gs.steps.MapFields().copy(fields=fields or {}, to=target), None
+        step, apply_target = gs.steps.MapFields().copy(fields=fields or {}, to=target), None
         if isinstance(source, gs.Flow) and target is None and fields is None:
-            found = Place(source)
+            found = ApplyTarget(source)
             if isinstance(found.logical.element, gs.steps.MapFields):
-                step, place, source = found.logical.element, found, _read_by(found)
+                step, apply_target, source = found.logical.element, found, _read_by(found)
         self._flow = source if isinstance(source, gs.Flow) else None
         definition = source.definition if isinstance(source, gs.Flow) else source
         if definition is None:
             raise gs.Error(f"{source.name} has no definition yet. Give its input one, with gw.DefinitionEditor.")
         self._source, self._source_name = definition, source.name
         draft = self.draft_of(step)
-        super().__init__(on_apply, place, **traits)
-        self._rehearsal: Rehearsal | None = None
+        super().__init__(on_apply, apply_target, **traits)
+        self._preview: MappingPreview | None = None
         self.replace_draft(draft)
         self.update()
         lifetime.adopt(self)
@@ -84,7 +84,7 @@ class FieldMapper(DraftPanel):
         return {"rules": rules_of(value.fields, self._source, value.to)}
 
     def assess(self) -> tuple[gs.steps.MapFields | None, dict[str, Any]]:
-        rehearsal = self._rehearsal = self._rehearsal or Rehearsal(self._source, self._flow)
+        preview = self._preview = self._preview or MappingPreview(self._source, self._flow)
         rules = self._draft["rules"]
         formulas, problems = self._formulas(rules)
         origins = self._step(formulas).origins(self._source)
@@ -107,11 +107,11 @@ class FieldMapper(DraftPanel):
                 "suggestion": self._likely.get(name) if unmapped else None,
                 "rejects": "",
             }
-        step, tried = self._try(formulas, {rule["name"]: rows[rule["id"]] for rule in rules}, rows, rehearsal)
-        first = dict(zip(rehearsal.before["columns"], next(iter(rehearsal.before["rows"]), ()), strict=False))
+        step, tried = self._try(formulas, {rule["name"]: rows[rule["id"]] for rule in rules}, rows, preview)
+        first = dict(zip(preview.before["columns"], next(iter(preview.before["rows"]), ()), strict=False))
         sources = [
             {"name": name, "type": field.label, "role": source_roles.get(name, "")}
-            | {"example": "" if rehearsal.made_up else first.get(name, "")}
+            | {"example": "" if preview.made_up else first.get(name, "")}
             for name, field in self._source.fields.items()
         ]
         return step, tried | {
@@ -119,14 +119,14 @@ class FieldMapper(DraftPanel):
             "targetName": self._target.name if self._target else None,
             "sources": sources,
             "rows": rows,
-            "before": rehearsal.before,
-            "sampleNote": rehearsal.note,
+            "before": preview.before,
+            "sampleNote": preview.note,
             "reloads": bool(self._flow),
         }
 
     def receive(self, message: dict[str, Any]) -> None:
         if "reload" in message:
-            self._rehearsal = None
+            self._preview = None
             self.update()
         else:
             super().receive(message)
@@ -157,13 +157,13 @@ class FieldMapper(DraftPanel):
         return formulas, problems
 
     def _try(
-        self, formulas: dict[str, str], by_name: dict[str, Any], rows: dict[str, Any], rehearsal: Rehearsal
+        self, formulas: dict[str, str], by_name: dict[str, Any], rows: dict[str, Any], preview: MappingPreview
     ) -> tuple[gs.steps.MapFields | None, dict[str, Any]]:
         if not rows or any(row["problem"] for row in rows.values()):
             return None, {}
         step = self._step(formulas)
         try:
-            tables, reasons = rehearsal.play(step)
+            tables, reasons = preview.run(step)
         except gs.Error as error:
             text = str(error).removeprefix("mapping: ")
             name, _, reason = text.partition(": ")
@@ -172,17 +172,17 @@ class FieldMapper(DraftPanel):
             by_name[name]["problem"] = reason
             return None, {}
         for name, row in by_name.items():
-            own = [each.removeprefix(f"{name}: ") for each in reasons if each.startswith(f"{name}: ")]
-            if own and not (rehearsal.made_up and row["reads"]):
+            own = [reason.removeprefix(f"{name}: ") for reason in reasons if reason.startswith(f"{name}: ")]
+            if own and not (preview.made_up and row["reads"]):
                 row["rejects"] = f"Rejects {len(own):,} of the sample: {texts.as_text(own[0])}"
         return step, tables
 
 
-def _read_by(place: Place) -> gs.Flow:
+def _read_by(apply_target: ApplyTarget) -> gs.Flow:
     """Return the flow that a step reads."""
-    service = place.flow.service
-    if place.name not in service.description:  # no output reads it yet
+    service = apply_target.flow.service
+    if apply_target.name not in service.description:  # no output reads it yet
         service = gs.Service(_PRIVATE_SERVICE)
-        service.description = place.flow.description
-    first, *others = (service[str(link)] for link in service.description[place.name].links)
+        service.description = apply_target.flow.description
+    first, *others = (service[str(link)] for link in service.description[apply_target.name].links)
     return first.merge(*others) if others else first

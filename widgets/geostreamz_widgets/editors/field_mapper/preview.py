@@ -20,8 +20,8 @@ _EXAMPLES = {
 }
 
 
-class Rehearsal:
-    """The rows of a flow, or one made-up row where there are none."""
+class MappingPreview:
+    """The rows that a mapping is tried on: those of a flow, or one made-up row where there are none."""
 
     def __init__(self, definition: gs.Definition, flow: gs.Flow | None) -> None:
         self._source = gs.testing.source(definition)
@@ -41,7 +41,7 @@ class Rehearsal:
         self._rows = rows
         self.before = texts.as_table(rows.head(_ROWS_SHOWN))
 
-    def play(self, step: gs.steps.MapFields) -> tuple[dict[str, Any], list[str]]:
+    def run(self, step: gs.steps.MapFields) -> tuple[dict[str, Any], list[str]]:
         """Return the tables of the step's rows and rejects, and every reason. It raises if the step does not fit."""
         harness = gs.testing.Harness(self._source.step(step, name="mapping"))
         harness.feed(self._rows)

@@ -29,13 +29,13 @@ def likely_sources(source: gs.Definition, target: gs.Definition) -> dict[str, st
     found = {}
     for name in [name for name in target.fields if name not in source]:
         wanted, ranked = _words(name), []
-        likeness = {each: _likeness(wanted, words[each]) for each in source.fields}
-        for each in sorted(likeness, key=likeness.__getitem__, reverse=True)[:_MOST_TRIED]:
-            if likeness[each] >= _LEAST_LIKENESS:
-                origin = gs.steps.MapFields(fields={name: each}, to=target.keeping([name])).origins(source)[name]
+        likeness = {candidate: _likeness(wanted, words[candidate]) for candidate in source.fields}
+        for candidate in sorted(likeness, key=likeness.__getitem__, reverse=True)[:_MOST_TRIED]:
+            if likeness[candidate] >= _LEAST_LIKENESS:
+                origin = gs.steps.MapFields(fields={name: candidate}, to=target.keeping([name])).origins(source)[name]
                 if not origin.problem:
-                    fit = 0.1 * (source[each].label == target[name].label) - 0.05 * bool(origin.loss)
-                    ranked.append((likeness[each] + fit, each))
+                    fit = 0.1 * (source[candidate].label == target[name].label) - 0.05 * bool(origin.loss)
+                    ranked.append((likeness[candidate] + fit, candidate))
         if ranked:
             found[name] = max(ranked, key=lambda pair: pair[0])[1]
     return found

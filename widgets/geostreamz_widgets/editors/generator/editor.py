@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import geostreamz as gs
-from geostreamz_widgets.editors.apply_target import Place
+from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.draft_panel import DraftPanel
 from geostreamz_widgets.editors.generator.live_rate import LiveRate
 from geostreamz_widgets.editors.generator.trial import try_draft
@@ -15,7 +15,7 @@ _OPTIONS = ("seed", "events", "blocksize", "rate", "pause")
 
 
 class GeneratorPanel(DraftPanel):
-    """Edits a generator's fields, seed and pace. Its other options, such as `movers`, stay as they are.
+    """An editor of a generator's fields, seed and pace. Its other options, such as `movers`, stay as they are.
 
     `value` is the `gs.inputs.Generator`, or None while the form has a mistake. Set it, or observe it.
 
@@ -49,13 +49,13 @@ class GeneratorPanel(DraftPanel):
         on_apply: Callable[[gs.inputs.Generator], object] | None = None,
         **traits: Any,
     ) -> None:
-        place = Place(source) if isinstance(source, gs.Flow) else None
-        start: object = place.logical.element if place else source
+        apply_target = ApplyTarget(source) if isinstance(source, gs.Flow) else None
+        start: object = apply_target.logical.element if apply_target else source
         if start is None:
             start = gs.inputs.Generator(fields={"n": "event_number()", "price": "random(0, 100)"}, rate=10, seed=1)
         draft = self.draft_of(start)
-        self._live = LiveRate(place) if place else None
-        super().__init__(on_apply, place, **traits)
+        self._live = LiveRate(apply_target) if apply_target else None
+        super().__init__(on_apply, apply_target, **traits)
         self.replace_draft(draft)
         self.update()
         lifetime.adopt(self)
@@ -72,7 +72,7 @@ class GeneratorPanel(DraftPanel):
 
     def assess(self) -> tuple[gs.inputs.Generator | None, dict[str, Any]]:
         generator, shown = try_draft(self._base, self._draft)
-        hints = {each.name: each.description for each in gs.catalog.options_of(type(self._base))}
+        hints = {option.name: option.description for option in gs.catalog.options_of(type(self._base))}
         movers = self._base.movers
         return generator, shown | {
             "hints": {name: hints[name] for name in _OPTIONS},

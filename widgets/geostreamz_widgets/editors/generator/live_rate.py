@@ -5,24 +5,24 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz_widgets.editors.apply_target import Place
+from geostreamz_widgets.editors.apply_target import ApplyTarget
 
 
 class LiveRate:
-    """A change lasts until the next start, which brings back the generator's own rate."""
+    """The rate of a running generator. A change lasts until the next start, which brings back its own rate."""
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, apply_target: ApplyTarget) -> None:
+        self._apply_target = apply_target
         self._move: str | None = None
 
     def change(self, rate: float | None, move: str | None) -> None:
         """Have the input make so many events a second, or with None all it can. `shown` then echoes `move`."""
-        self._place.flow.service.newest.set_rate(self._place.name, rate)
+        self._apply_target.flow.service.newest.set_rate(self._apply_target.name, rate)
         self._move = move
 
     def shown(self) -> dict[str, Any]:
         """Return whether the input runs, and if so the rate that is asked of it and the one that is measured."""
-        service, name = self._place.flow.service.newest, self._place.name
+        service, name = self._apply_target.flow.service.newest, self._apply_target.name
         logical = service.started.get(name) if service.status in ("running", "paused", "failing") else None
         if logical is None or not isinstance(generator := logical.element, gs.inputs.Generator):
             return {"running": False}

@@ -15,7 +15,7 @@ from geostreamz_widgets.shared import lifetime
 
 
 class GeofenceEditor(ipywidgets.Box):  # type: ignore[misc]
-    """Draw, reshape, name and delete fences. A service that uses them hears of each edit at once.
+    """An editor to draw, reshape, name and delete fences. A service that uses them gets each edit at once.
 
     Parameters
     ----------

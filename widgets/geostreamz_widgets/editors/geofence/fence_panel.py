@@ -14,7 +14,7 @@ import traitlets
 
 import geostreamz as gs
 from geostreamz_widgets.editors.geofence import fence_shapes
-from geostreamz_widgets.editors.geofence.fence_edits import Edits, Key, position_of
+from geostreamz_widgets.editors.geofence.fence_edits import FenceEdits, FenceKey, position_of
 from geostreamz_widgets.map.live_map import LiveMap
 from geostreamz_widgets.map.mercator import WGS84
 from geostreamz_widgets.shared import assets, texts
@@ -35,10 +35,10 @@ class FencePanel(Panel):
 
     def __init__(self, find: Callable[[], gs.Geofences], live_map: LiveMap) -> None:
         self._find, self._map = find, live_map
-        self._edits = Edits(find())
+        self._edits = FenceEdits(find())
         self._earlier: gs.Geofences | None = None
         """Edited fences that a new description of the service has left behind."""
-        self._selected: Key | None = None
+        self._selected: FenceKey | None = None
         self._search = ""
         self._answer: dict[str, Any] = {"number": 0}
         self._code: tuple[object, str] = None, ""
@@ -47,10 +47,10 @@ class FencePanel(Panel):
         super().__init__(map_id=live_map.model_id)
 
     @property
-    def edits(self) -> Edits:
+    def edits(self) -> FenceEdits:
         """The edits to the fences that are in use now. A service that is built again may have new ones."""
         if (fences := self._find()) is not (old := self._edits).fences:
-            self._edits, self._earlier = Edits(fences), old.fences if old.latest else self._earlier
+            self._edits, self._earlier = FenceEdits(fences), old.fences if old.latest else self._earlier
             self._map.remove_fences(old.fences)
             self._map.add_fences(fences)
         return self._edits
@@ -92,26 +92,28 @@ class FencePanel(Panel):
             case {"do": "search", "text": text}:
                 self._search = text.strip()
             case {"do": "select", "key": key}:
-                self._selected = Key(*key) if key else None
+                self._selected = FenceKey(*key) if key else None
             case {"do": "select_at", "place": [x, y]}:
                 version = edits.fences.current()
                 _, found = version.locate([x], [y], WGS84)
-                smallest = min(found.tolist(), key=lambda each: shapely.area(version.shapes[each]), default=None)
-                self._selected = None if smallest is None else Key(version[smallest].category, version[smallest].name)
+                smallest = min(found.tolist(), key=lambda found: shapely.area(version.shapes[found]), default=None)
+                self._selected = (
+                    None if smallest is None else FenceKey(version[smallest].category, version[smallest].name)
+                )
             case {"do": "draw", "shape": shape}:
                 self._selected, self._search = edits.draw(shape), ""
             case {"do": "reshape", "key": key, "shape": shape}:
-                edits.reshape(Key(*key), shape)
+                edits.reshape(FenceKey(*key), shape)
             case {"do": "rename", "key": key, "name": name, "category": category}:
-                new = Key(category.strip() or edits.fences.label, name.strip())
+                new = FenceKey(category.strip() or edits.fences.label, name.strip())
                 if not new.name:
                     raise gs.Error("a fence needs a name.")
-                edits.rename(Key(*key), new)
+                edits.rename(FenceKey(*key), new)
                 self._selected = new
             case {"do": "limit", "key": key, "about": limit, "time": time} if limit in _LIMITS:
-                edits.limit(Key(*key), limit, time.strip() or None)
+                edits.limit(FenceKey(*key), limit, time.strip() or None)
             case {"do": "delete", "key": key}:
-                edits.delete(Key(*key))
+                edits.delete(FenceKey(*key))
             case {"do": "undo"} if not edits.latest and self._earlier is not None:
                 edits.take_in(self._earlier)
                 self._earlier = None

@@ -11,8 +11,8 @@ OWN = ""
 
 
 @dataclass
-class Subject:
-    """Elements go by the names that `Service.watch` takes."""
+class MapContents:
+    """The elements that a map shows, by the names that `Service.watch` takes."""
 
     positions: list[str] = field(default_factory=list)
     transitions: list[tuple[str, str]] = field(default_factory=list)
@@ -23,24 +23,26 @@ class Subject:
     """The transitions that its geofence steps can give."""
 
 
-def of_service(description: gs.Description) -> Subject:
+def of_service(description: gs.Description) -> MapContents:
     """Show the flows that feed the geofence steps, else the inputs that have a geometry."""
     transitions = list(_prefixes(description).items())
-    return Subject(gs.mapped_flows(description), transitions, _fences(description), _kinds(description))
+    return MapContents(gs.mapped_flows(description), transitions, _fences(description), _kinds(description))
 
 
-def of_flow(flow: gs.Flow, name: str, description: gs.Description) -> Subject:
+def of_flow(flow: gs.Flow, name: str, description: gs.Description) -> MapContents:
     """Show a flow that goes by `name`, with its own transitions if it has any, else those downstream of it."""
-    lineage = {each: description.get(each, logical) for each, logical in flow.description.items()}
+    lineage = {key: description.get(key, logical) for key, logical in flow.description.items()}
     prefixes = _prefixes(lineage).values()
-    transitions = [(OWN, each) for each in prefixes if flow.definition and f"{each}transition" in flow.definition][-1:]
+    transitions = [
+        (OWN, prefix) for prefix in prefixes if flow.definition and f"{prefix}transition" in flow.definition
+    ][-1:]
     downstream = {name}
     for logical in description.values():
         if any(link.name in downstream for link in logical.links):
             downstream.add(logical.name)
-    below = [(each, prefix) for each, prefix in _prefixes(description).items() if each in downstream - {name}]
-    marked = lineage if transitions else {each: description[each] for each, _ in below}
-    return Subject([OWN], transitions or below, _fences({**lineage, **description}), _kinds(marked))
+    below = [(step, prefix) for step, prefix in _prefixes(description).items() if step in downstream - {name}]
+    marked = lineage if transitions else {step: description[step] for step, _ in below}
+    return MapContents([OWN], transitions or below, _fences({**lineage, **description}), _kinds(marked))
 
 
 def collections(description: gs.Description) -> list[gs.Geofences]:
@@ -54,7 +56,7 @@ def inputs_of(description: Mapping[str, Any], name: str) -> list[str]:
     for logical in reversed(list(description.values())):
         if logical.name in upstream:
             upstream.update(link.name for link in logical.links)
-    return sorted(each for each in upstream if each in description and description[each].kind == "input")
+    return sorted(key for key in upstream if key in description and description[key].kind == "input")
 
 
 def _prefixes(description: gs.Description) -> dict[str, str]:

@@ -1,59 +1,73 @@
-"""Keeps a map's watches on the right elements, as the service is edited and started again."""
+"""The data of one layer of a map, and the watches that keep it current as the service is edited and restarted."""
 
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
+
+import pandas as pd
 
 import geostreamz as gs
 from geostreamz_widgets.map.data import contents
-from geostreamz_widgets.map.data.positions import Points, Positions
-from geostreamz_widgets.map.data.transitions import Transitions
-
-if TYPE_CHECKING:
-    from geostreamz_widgets.map.data.remote import Mirror
+from geostreamz_widgets.map.data.positions import Points, PositionStore
+from geostreamz_widgets.map.data.transitions import TransitionLog
 
 
-class Scene:
-    """All that a map has heard of a flow or a service."""
+class ShownService(Protocol):
+    """The part of a service, here or on a server, that a map reads."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def status(self) -> str: ...
+
+    def stats(self) -> pd.DataFrame: ...
+
+
+class LayerData:
+    """The positions, transitions and fences that a map has of a flow or a service.
+
+    The thread that supplies it changes `positions`, so the timer's thread reads a copy.
+    """
 
     def __init__(
-        self, service: "gs.Service | Mirror", new_positions: Callable[[], Positions], transitions: Transitions
+        self, service: ShownService, new_positions: Callable[[], PositionStore], transitions: TransitionLog
     ) -> None:
         self.service, self.transitions = service, transitions
         self.fences: list[tuple[gs.Geofences, str | None]] = []
         self.kinds: list[str] = []
         self._new_positions = new_positions
-        self._positions: dict[str, Positions] = {}
+        self.positions: dict[str, PositionStore] = {}
         clocks = service.stats()["clock"].dropna()
         self._first_clock: int | None = int(clocks.max().timestamp() * 1e6) if len(clocks) else None
 
     def points(self) -> list[Points]:
         """Return the points of each flow that has any."""
-        layers = (positions.read() for positions in self._positions.copy().values())
+        layers = (positions.read() for positions in self.positions.copy().values())
         return [points for points in layers if points and len(points.ids)]
 
     def clock(self) -> int | None:
-        """Return the microseconds on the flows' clock when their points were read, else when the scene was made."""
-        clocks = (each.clock for each in self._positions.copy().values())
+        """Return the microseconds on the flows' clock when their points were read, else when this was made."""
+        clocks = (store.clock for store in self.positions.copy().values())
         return max((clock for clock in clocks if clock is not None), default=self._first_clock)
 
     def thin(self) -> None:
         """Keep the batches that wait few, while no points are asked for."""
-        for positions in self._positions.copy().values():
+        for positions in self.positions.copy().values():
             positions.thin()
 
     def close(self) -> None:
         """Stop watching."""
 
 
-class WatchedScene(Scene):
-    """The scene of a flow or a service of this kernel."""
+class LocalLayerData(LayerData):
+    """The layer data of a flow or a service of this kernel. Its watches change under its lock, in any thread."""
 
     service: gs.Service
 
     def __init__(
-        self, source: gs.Flow | gs.Service, new_positions: Callable[[], Positions], transitions: Transitions
+        self, source: gs.Flow | gs.Service, new_positions: Callable[[], PositionStore], transitions: TransitionLog
     ) -> None:
         super().__init__(source.service if isinstance(source, gs.Flow) else source, new_positions, transitions)
         self._flow = source if isinstance(source, gs.Flow) else None
@@ -72,14 +86,14 @@ class WatchedScene(Scene):
             if self._following:
                 for watch in (self._following, *self._watches.values()):
                     watch.close()
-            self._following, self._watches, self._positions = None, {}, {}
+            self._following, self._watches, self.positions = None, {}, {}
 
     def _follow(self, description: gs.Description) -> None:
         with self._lock:
             if self._following is None:
                 return
             # Until `description` has started, the one before it may yet stay.
-            coming, started = self._subject(description), self._subject(self.service.started)
+            coming, started = self._contents(description), self._contents(self.service.started)
             wanted: list[tuple[str, str | None]] = [(name, None) for name in coming.positions + started.positions]
             wanted += coming.transitions + started.transitions
             for key in wanted:
@@ -88,13 +102,13 @@ class WatchedScene(Scene):
             for name, prefix in self._watches.keys() - set(wanted):
                 self._watches.pop((name, prefix)).close()
                 if prefix is None:
-                    del self._positions[name]
+                    del self.positions[name]
             for name in coming.positions:
                 lineage, end = (self._flow.description, self._flow.name) if self._flow else (description, name)
-                self._positions[name].origin = repr([self.service.name, contents.inputs_of(lineage, end)])
+                self.positions[name].origin = repr([self.service.name, contents.inputs_of(lineage, end)])
             self.fences, self.kinds = coming.fences, coming.kinds
 
-    def _subject(self, description: gs.Description) -> contents.Subject:
+    def _contents(self, description: gs.Description) -> contents.MapContents:
         if self._flow is None:
             return contents.of_service(description)
         own = self._watches.get((contents.OWN, None))
@@ -104,7 +118,7 @@ class WatchedScene(Scene):
     def _watch(self, name: str, prefix: str | None) -> gs.Watch:
         on_batch: Callable[[gs.Batch], None]
         if prefix is None:
-            on_batch = self._positions.setdefault(name, self._new_positions()).add
+            on_batch = self.positions.setdefault(name, self._new_positions()).add
         else:
             on_batch = partial(self.transitions.add, prefix)
         if self._flow and name == contents.OWN:
@@ -112,7 +126,7 @@ class WatchedScene(Scene):
         return self.service.watch(name, on_batch, all_removals=prefix is None)
 
     def _clear(self) -> None:
-        for positions in self._positions.copy().values():
+        for positions in self.positions.copy().values():
             positions.clear()
         self.transitions.clear()
 

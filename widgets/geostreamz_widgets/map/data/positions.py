@@ -15,17 +15,17 @@ from geostreamz_widgets.map import mercator
 from geostreamz_widgets.map.data.trails import MOST_POSITIONS, Integers, Trails
 
 # Batches that wait here keep the service from reusing their memory, which slows it more than reading them does.
-_ENOUGH_WAITING_ROWS = 200_000
-_MOST_WAITING_ROWS = 5_000_000  # past this the timer has stalled, and the service's thread does the work
+ENOUGH_WAITING_ROWS = 200_000
+MOST_WAITING_ROWS = 5_000_000  # past this the timer has stalled, and the service's thread does the work
 _ROWS_OF_A_BATCH = 100  # what one weighs besides its rows
-_SMALL_BATCH = 5_000
+SMALL_BATCH = 5_000  # batches with fewer rows than this, on average, are joined before they are read
 _MICROSECOND = timedelta(microseconds=1)
 _generations = itertools.count()
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """Events with a place on the map."""
+    """A set of events with their places on the map."""
 
     events: gs.Batch
     places: mercator.Floats
@@ -53,8 +53,11 @@ class Points:
         )
 
 
-class Positions:
-    """Each track's newest event with a geometry or, if events have no track id, the `last` few."""
+class PositionStore:
+    """The newest event with a geometry of each track or, if events have no track id, the `last` few.
+
+    The service's thread only queues batches. Whichever thread holds the lock works them in.
+    """
 
     def __init__(self, forget_after: timedelta, last: int, trail: int | timedelta | None = None) -> None:
         self._age = forget_after // _MICROSECOND
@@ -65,11 +68,16 @@ class Positions:
         self._rows_added = self._rows_taken = 0  # each has one writer, so neither needs a lock
         self._begin()
 
+    @property
+    def waiting_rows(self) -> int:
+        """The weight, in rows, of the batches that have been added and not yet read."""
+        return self._rows_added - self._rows_taken
+
     def add(self, batch: gs.Batch) -> None:
         """Take a batch from the service's thread. This never waits, and leaves the work to `read` if it can."""
         self._waiting.append(batch)
         self._rows_added += len(batch) + _ROWS_OF_A_BATCH
-        if self._rows_added - self._rows_taken > _MOST_WAITING_ROWS and self._lock.acquire(blocking=False):
+        if self.waiting_rows > MOST_WAITING_ROWS and self._lock.acquire(blocking=False):
             try:
                 self._catch_up()
             finally:
@@ -84,7 +92,7 @@ class Positions:
     def thin(self) -> None:
         """Let go of the waiting batches if they are many. It is for a reader that skips a frame."""
         shown = len(points.ids) if (points := self._points) else 0  # each reading goes over all of these
-        if self._rows_added - self._rows_taken > max(_ENOUGH_WAITING_ROWS, 4 * shown):
+        if self.waiting_rows > max(ENOUGH_WAITING_ROWS, 4 * shown):
             self.read()
 
     def clear(self) -> None:
@@ -121,9 +129,9 @@ class Positions:
         definition, end = batches[0].definition, batches[-1].end
         self._adapt_to(definition)
         self.clock = end
-        batches = [each for each in batches if len(each)]
+        batches = [batch for batch in batches if len(batch)]
         if (rows := sum(map(len, batches))) and definition.crs:
-            self._show([gs.Batch.concat(batches)] if rows < _SMALL_BATCH * len(batches) else batches)
+            self._show([gs.Batch.concat(batches)] if rows < SMALL_BATCH * len(batches) else batches)
         if (old := self._points) and (gone := (old.events.clock < end - self._age) | old.events.removals).any():
             points = old.take(np.flatnonzero(~gone))
             if definition.track_id:
@@ -145,7 +153,7 @@ class Positions:
         track_id, old, trails = batches[0].definition.track_id, self._points, None
         if track_id:
             # This is the one costly thing that is done to every row, in one call that releases the GIL.
-            encoded = pa.chunked_array([each[track_id] for each in batches]).dictionary_encode(null_encoding="encode")
+            encoded = pa.chunked_array([batch[track_id] for batch in batches]).dictionary_encode(null_encoding="encode")
             keys, codes = encoded.chunks[-1].dictionary, [chunk.indices.to_numpy() for chunk in encoded.chunks]
             rows, owners = _newest_rows(batches, codes, len(keys))
             if not len(rows):
@@ -177,7 +185,7 @@ class Positions:
         starts = np.cumsum([0, *map(len, batches)])
         parts = np.split(rows, np.searchsorted(rows, starts[1:-1]))
         taken = [
-            each.take(part - start) for each, part, start in zip(batches, parts, starts, strict=False) if len(part)
+            batch.take(part - start) for batch, part, start in zip(batches, parts, starts, strict=False) if len(part)
         ]
         events = gs.Batch.concat(taken)
         places = mercator.project(*events.points(), events.definition.crs or mercator.WGS84)

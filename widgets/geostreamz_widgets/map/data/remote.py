@@ -1,4 +1,4 @@
-"""What was last heard of a service that runs elsewhere. A thread of its own asks, so that no widget ever waits."""
+"""The last known state of a service that runs elsewhere, fetched in the background so that no widget ever waits."""
 
 import logging
 import threading
@@ -11,9 +11,9 @@ import pandas as pd
 
 import geostreamz as gs
 from geostreamz_widgets.map.data.contents import inputs_of
-from geostreamz_widgets.map.data.layer_data import Scene
-from geostreamz_widgets.map.data.positions import Positions
-from geostreamz_widgets.map.data.transitions import Transitions
+from geostreamz_widgets.map.data.layer_data import LayerData
+from geostreamz_widgets.map.data.positions import PositionStore
+from geostreamz_widgets.map.data.transitions import TransitionLog
 from geostreamz_widgets.shared import texts
 
 _SECONDS_BETWEEN = 0.5
@@ -21,35 +21,38 @@ _REJECTS = 20
 _log = logging.getLogger("geostreamz")
 
 
-class Mirror:
-    """It has the reading side of `gs.Service`, which is all that a Dashboard's panels use."""
+class RemoteCache:
+    """A copy of a remote service's figures, with the reading methods of `gs.Service` that a Dashboard uses.
+
+    Its polling thread replaces each value whole, and any thread may read them.
+    """
 
     def __init__(self, remote: gs.RemoteService) -> None:
         """A mistake, such as a wrong token, is raised. A server that is down is not."""
         self._remote = remote
         self.trouble: str | None = None
         """Why what it shows is not current."""
-        self.heard_at = 0.0
+        self.updated_at = 0.0
         """By `time.monotonic`."""
         self.connections = 0
         """How often it has got through after it could not. Counts from before and after do not compare."""
         self._overview = gs.RemoteService.NOTHING
-        self._heard: datetime | None = None
-        self._scenes: list[MirroredScene] = []
+        self._updated: datetime | None = None
+        self._layers: list[RemoteLayerData] = []
         self._rejects = pd.DataFrame(columns=["element", "reason", "position", "record"])
         self._rejected: object = None
         self._chosen: str | None = None
         self._latest: tuple[tuple[str | None, object], pd.DataFrame] = (None, None), pd.DataFrame()
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._keep_asking, name="geostreamz mirror", daemon=True)
+        self._thread = threading.Thread(target=self._poll, name="geostreamz remote", daemon=True)
         self.definitions: list[gs.Definition] = []
         """Those of the flows to map, as far as they were known at first."""
         try:
-            self._ask()
+            self._fetch()
             firsts = (remote.positions(flow).rows for flow in self._overview.positions)
             self.definitions = [rows.definition for rows in firsts if rows is not None and rows.definition.geometry]
         except remote.Unreachable as error:
-            self._lose(str(error))
+            self._note_failure(str(error))
 
     @property
     def name(self) -> str:
@@ -106,10 +109,10 @@ class Mirror:
         self._chosen, ((name, _), rows) = element, self._latest
         return rows if name == element else pd.DataFrame()
 
-    def scene(self, new_positions: Callable[[], Positions], transitions: Transitions) -> Scene:
-        """Return a scene that is kept up to date."""
-        self._scenes = [*self._scenes, MirroredScene(self, new_positions, transitions)]
-        return self._scenes[-1]
+    def layer_data(self, new_positions: Callable[[], PositionStore], transitions: TransitionLog) -> LayerData:
+        """Return the data for a layer of a map, which is kept up to date."""
+        self._layers = [*self._layers, RemoteLayerData(self, new_positions, transitions)]
+        return self._layers[-1]
 
     def start(self) -> None:
         """Begin to ask."""
@@ -121,41 +124,43 @@ class Mirror:
         if self._thread.ident is None:
             self._remote.close()
 
-    def _keep_asking(self) -> None:
+    def _poll(self) -> None:
         with self._remote:
             while not self._closed.is_set():
                 began = time.monotonic()
                 try:
-                    self._ask()
+                    self._fetch()
                 except Exception as error:  # noqa: BLE001 - whatever it was, the next round may go better
                     _log.debug("A service could not be read.", exc_info=True)
-                    self._lose(texts.reason(error))
+                    self._note_failure(texts.reason(error))
                 # A server that is slow to answer is asked less often.
                 self._closed.wait(max(_SECONDS_BETWEEN, min(time.monotonic() - began, 3.0)))
 
-    def _ask(self) -> None:
+    def _fetch(self) -> None:
         remote, chosen = self._remote, self._chosen
-        overview, heard_at = remote.overview(), time.monotonic()
+        overview, updated_at = remote.overview(), time.monotonic()
         stats, connections = overview.stats, self.connections + bool(self.trouble)
-        for scene in self._scenes:
-            scene.catch_up(remote, overview)
+        for layer in self._layers:
+            layer.catch_up(remote, overview)
         if (rejected := (connections, stats["rejected"].to_dict())) != self._rejected:
             self._rejects, self._rejected = remote.rejects(last=_REJECTS), rejected
         if chosen and chosen in stats.index and (passed := (chosen, stats.loc[chosen, "out"])) != self._latest[0]:
             self._latest = passed, remote.latest(chosen)
-        self._overview, self.heard_at, self.connections = overview, heard_at, connections
-        self.trouble, self._heard = None, datetime.now(UTC)
+        self._overview, self.updated_at, self.connections = overview, updated_at, connections
+        self.trouble, self._updated = None, datetime.now(UTC)
 
-    def _lose(self, reason: str) -> None:
-        since = f" This is how it stood at {texts.as_text(self._heard)}." if self._heard else ""
+    def _note_failure(self, reason: str) -> None:
+        since = f" This is how it stood at {texts.as_text(self._updated)}." if self._updated else ""
         self.trouble = f"{reason[:1].upper()}{reason[1:]}{since} Trying again…"
 
 
-class MirroredScene(Scene):
-    """What the server has kept of the flows, brought over as it changes."""
+class RemoteLayerData(LayerData):
+    """The layer data that a server has kept, which the polling thread brings over as it changes."""
 
-    def __init__(self, mirror: Mirror, new_positions: Callable[[], Positions], transitions: Transitions) -> None:
-        super().__init__(mirror, new_positions, transitions)
+    def __init__(
+        self, cache: RemoteCache, new_positions: Callable[[], PositionStore], transitions: TransitionLog
+    ) -> None:
+        super().__init__(cache, new_positions, transitions)
         self._cursors: dict[tuple[str, str], str] = {}
         self._collections: dict[tuple[str, str], gs.Geofences] = {}
 
@@ -166,18 +171,18 @@ class MirroredScene(Scene):
         self._collections = {key: known[key] if key in known else remote.geofences(key[0]) for key in versions}
         self.fences = [(self._collections[name, version], select) for name, version, select in overview.fences]
         self.kinds = [kind for _, kinds in overview.transitions.values() for kind in kinds]
-        for flow in self._positions.keys() - set(overview.positions):
-            del self._positions[flow]
+        for flow in self.positions.keys() - set(overview.positions):
+            del self.positions[flow]
             self._cursors.pop(("positions", flow), None)
         for flow in overview.positions:
-            if flow not in self._positions:
-                self._positions[flow] = self._new_positions()
-            self._positions[flow].origin = repr(inputs_of(overview.elements, flow))
+            if flow not in self.positions:
+                self.positions[flow] = self._new_positions()
+            self.positions[flow].origin = repr(inputs_of(overview.elements, flow))
             news = remote.positions(flow, self._cursors.get(("positions", flow), ""))
             if news.anew:
-                self._positions[flow].clear()
+                self.positions[flow].clear()
             if news.rows is not None:
-                self._positions[flow].add(news.rows)
+                self.positions[flow].add(news.rows)
             self._cursors["positions", flow] = news.cursor
         steps = {
             name: remote.transitions(name, self._cursors.get(("transitions", name), ""))

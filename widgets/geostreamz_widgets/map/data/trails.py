@@ -15,7 +15,7 @@ MOST_POSITIONS = 100_000
 
 @dataclass(frozen=True, eq=False)
 class Trails:
-    """Positions in the order of their track's id, and then of their time."""
+    """The past positions of tracks, in the order of their track's id and then of their time."""
 
     ids: Integers = field(default_factory=lambda: np.empty(0, np.int64))
     times: Integers = field(default_factory=lambda: np.empty(0, np.int64))

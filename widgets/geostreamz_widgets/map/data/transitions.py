@@ -5,17 +5,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import geostreamz as gs
 from geostreamz_widgets.map import mercator
-from geostreamz_widgets.shared import assets, texts
-from geostreamz_widgets.shared.panel import Panel, Snapshot
+from geostreamz_widgets.shared import texts
 
 _KEPT = 200  # more marks than this at once would hide the map
-_LISTED = 20
 _YEARS_1_TO_9999 = range(-62_135_596_800_000_000, 253_402_300_800_000_000)
 _numbers = itertools.count()
 
@@ -33,8 +31,8 @@ class Transition(NamedTuple):
     time: str
 
 
-class Transitions:
-    """Collects them from the service's thread, for any other to read."""
+class TransitionLog:
+    """The latest transitions. The service's thread queues batches, and a reader converts them under the lock."""
 
     def __init__(self, label: str | None) -> None:
         self._label = label
@@ -83,19 +81,3 @@ class Transitions:
                     texts.as_text(row.get(f"{prefix}fence")),
                     str(np.datetime64(moment // 10**6, "s"))[11:] if moment in _YEARS_1_TO_9999 else "",
                 )
-
-
-class TransitionList(Panel):
-    """The latest transitions, newest first."""
-
-    _esm = assets.module("dashboard/static/transition_list.js")
-    _css = assets.styles()
-    seconds_between = 0.25
-
-    def __init__(self, transitions: Transitions, **traits: Any) -> None:
-        self._transitions = transitions
-        super().__init__(**traits)
-
-    def snapshot(self) -> Snapshot:
-        latest = reversed(self._transitions.read()[-_LISTED:])
-        return Snapshot({"rows": [[each.time, each.kind, each.track, each.fence] for each in latest]})

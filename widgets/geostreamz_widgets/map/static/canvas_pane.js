@@ -26,17 +26,17 @@ export class View {
   }
 }
 
-export class Sheet {
+export class CanvasPane {
   constructor(map, name, zIndex) {
     this.map = map;
-    this.canvas = html("canvas", { class: `gsz-sheet gsz-${name} leaflet-zoom-animated` });
+    this.canvas = html("canvas", { class: `gsz-pane-canvas gsz-${name} leaflet-zoom-animated` });
     this.context = this.canvas.getContext("2d");
     const pane = map.getPane(`gsz-${name}`) ?? map.createPane(`gsz-${name}`);
     Object.assign(pane.style, { zIndex, pointerEvents: "none" });
     pane.append(this.canvas);
   }
 
-  // Lay the sheet over the view, and return its context, blank and measured in CSS pixels.
+  // Lay the pane over the view, and return its context, blank and measured in CSS pixels.
   // One that is not `needed` is hidden, which spares the browser from compositing it.
   begin(view, needed = true) {
     const { canvas, context } = this;

@@ -5,7 +5,7 @@ const POLL_MS = 50;
 // Call found(map, mapModel) once `model.map_id` has a view whose container `suits`. Returns the function that gives up.
 export function findLeaflet(model, suits, found) {
   let ended = false;
-  async function look() {
+  async function check() {
     // While a reloaded tab restores its widgets, the map's model may not be there yet.
     const mapModel = await model.widget_manager.get_model(model.get("map_id")).catch(() => null);
     // A view that is still rendering may be waiting for the very widget that asks, so none is waited for.
@@ -13,8 +13,8 @@ export function findLeaflet(model, suits, found) {
     const map = views.find((view) => view?.obj && suits(view.obj.getContainer()))?.obj;
     if (ended) return;
     if (map) found(map, mapModel);
-    else setTimeout(look, POLL_MS);
+    else setTimeout(check, POLL_MS);
   }
-  look();
+  check();
   return () => (ended = true);
 }

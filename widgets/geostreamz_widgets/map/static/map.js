@@ -4,7 +4,7 @@ import { Overlay } from "./overlay.js";
 
 function render({ model, el }) {
   const undo = [];
-  const end = () => undo.splice(0).forEach((each) => each());
+  const end = () => undo.splice(0).forEach((undoOne) => undoOne());
 
   function attach(map, mapModel) {
     // A WidgetControl never disposes of its widget's view.

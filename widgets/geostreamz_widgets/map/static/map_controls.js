@@ -1,6 +1,6 @@
 // What lies over the map: its controls, the legend, the fields of a track, the name of a fence, and a hint while it is empty.
 import { html, setChildren, setText } from "../../shared/static/dom.js";
-import { Finder } from "./track_search.js";
+import { TrackSearch } from "./track_search.js";
 import { Legend } from "./legend.js";
 
 const HINTS = {
@@ -11,23 +11,23 @@ const HINTS = {
   unreachable: "Waiting for the server…",
 };
 
-export class Cards {
+export class MapControls {
   constructor(container, send, showFollowed) {
     const card = (name) => html("div", { class: `gsz gsz-card gsz-${name}` });
     [this.details, this.tip, this.hint] = ["details", "tip", "hint"].map(card);
-    [this.finder, this.legend] = [new Finder(send, showFollowed), new Legend(send)];
-    for (const node of [this.finder.node, this.legend.node, this.details]) {
+    [this.search, this.legend] = [new TrackSearch(send, showFollowed), new Legend(send)];
+    for (const node of [this.search.node, this.legend.node, this.details]) {
       for (const type of ["click", "dblclick", "mousedown", "pointerdown", "mousemove", "wheel", "keydown"]) {
         node.addEventListener(type, (event) => event.stopPropagation()); // or Leaflet would take it
       }
     }
-    this.all = [this.finder.node, this.legend.node, this.details, this.tip, this.hint];
+    this.all = [this.search.node, this.legend.node, this.details, this.tip, this.hint];
     container.append(...this.all);
   }
 
   show(content, stale, fullest) {
     const { layers, status } = content;
-    this.finder.show(content);
+    this.search.show(content);
     this.legend.show(content, stale, fullest);
     const empty = status && !layers.some(({ groups }) => groups.length);
     setText(this.hint, empty ? (HINTS[status] ?? "The run has ended. Start it again to see positions.") : "");

@@ -1,13 +1,13 @@
 // All that canvas.py adds to one view of a map.
-import { Cards } from "./map_controls.js";
+import { MapControls } from "./map_controls.js";
 import { Layers } from "./layers.js";
 import { Marks } from "./marks.js";
 import { fill, hits, label, readOutlines, shade, stroke, trace } from "./outlines.js";
-import { Sheet, View, toLatLng } from "./canvas_pane.js";
+import { CanvasPane, View, toLatLng } from "./canvas_pane.js";
 import { subscribe, typed } from "../../shared/static/snapshots.js";
 
 // Leaflet has its tiles at 200, vector layers at 400 and markers at 600. So land shows only where tiles do not.
-const SHEETS = { land: 150, occupancy: 385, fences: 390, paths: 430, marks: 440, tracks: 450 };
+const PANES = { land: 150, occupancy: 385, fences: 390, paths: 430, marks: 440, tracks: 450 };
 const SHADE_MS = 500;
 const FOLLOW_SLACK = 0.12; // how far from the middle a followed track may get, as a share of the view
 const CLOSEST_FIT = 15;
@@ -41,8 +41,8 @@ export class Overlay {
 
   constructor(model, map) {
     Object.assign(this, { model, map, container: map.getContainer() });
-    this.sheets = Object.fromEntries(Object.entries(SHEETS).map(([name, z]) => [name, new Sheet(map, name, z)]));
-    this.cards = new Cards(this.container, (message) => model.send(message), () => this.choose(this.pinned ? null : this.following.pick, null, true));
+    this.panes = Object.fromEntries(Object.entries(PANES).map(([name, z]) => [name, new CanvasPane(map, name, z)]));
+    this.controls = new MapControls(this.container, (message) => model.send(message), () => this.choose(this.pinned ? null : this.following.pick, null, true));
     this.container.setAttribute("data-lm-suppress-shortcuts", "true");
     this.readOutlines();
 
@@ -52,7 +52,7 @@ export class Overlay {
     this.listen(map, "move resize viewreset", () => this.redraw({ ground: true }));
     this.listen(map, "zoomanim", (event) => {
       this.zooming = true;
-      for (const sheet of Object.values(this.sheets)) sheet.zoomTo(event);
+      for (const pane of Object.values(this.panes)) pane.zoomTo(event);
     });
     this.listen(map, "zoomend", () => {
       this.zooming = false;
@@ -93,8 +93,8 @@ export class Overlay {
     cancelAnimationFrame(this.request);
     clearTimeout(this.shading);
     clearTimeout(this.fading);
-    for (const sheet of Object.values(this.sheets)) sheet.canvas.remove();
-    this.cards.remove();
+    for (const pane of Object.values(this.panes)) pane.canvas.remove();
+    this.controls.remove();
   }
 
   listen(emitter, events, listener) {
@@ -110,7 +110,7 @@ export class Overlay {
 
   readInactive() {
     this.inactive = new Set(typed(Uint32Array, this.model.get("inactive")));
-    this.cards.legend.showInactive(this.inactive.size > 0);
+    this.controls.legend.showInactive(this.inactive.size > 0);
     this.redraw({ ground: true });
   }
 
@@ -121,7 +121,7 @@ export class Overlay {
     const counts = typed(Uint32Array, occupancy);
     this.unshaded ||= counts.length !== this.counts.length || counts.some((count, i) => count !== this.counts[i]);
     [this.counts, this.fullest] = [counts, counts.reduce((most, count) => Math.max(most, count), 0)];
-    this.cards.show(content, this.layers.all.map(({ stale }) => stale.length), this.fullest);
+    this.controls.show(content, this.layers.all.map(({ stale }) => stale.length), this.fullest);
     if (this.pick && !this.layers.find(this.pick)) this.choose(null);
     if (content.following?.id !== this.following?.id) this.centred = this.abandoned = undefined;
     [this.details, this.following] = [content.details, content.following];
@@ -141,16 +141,16 @@ export class Overlay {
   }
 
   pickAt(point) {
-    return this.container.classList.contains("gsz-drawing") ? null : this.layers.pickAt(this.sheets.fences.context, point);
+    return this.container.classList.contains("gsz-drawing") ? null : this.layers.pickAt(this.panes.fences.context, point);
   }
 
   hover(point) {
     const pick = this.pickAt(point);
     this.container.classList.toggle("gsz-on-track", Boolean(pick));
-    const fences = pick ? [] : hits(this.sheets.fences.context, this.traced, point);
+    const fences = pick ? [] : hits(this.panes.fences.context, this.traced, point);
     const state = (index) => (this.inactive.has(index) ? " (not active)" : this.counts[index] ? ` (${this.counts[index].toLocaleString("en")} inside)` : "");
     const names = fences.map(({ name, index }) => name + state(index));
-    this.cards.showTip([...new Set(names)], point);
+    this.controls.showTip([...new Set(names)], point);
     if (!this.pinned) this.choose(pick, point);
   }
 
@@ -164,7 +164,7 @@ export class Overlay {
   }
 
   showDetails() {
-    this.cards.showDetails(String(this.details?.pick) === String(this.pick) ? this.details : null, this);
+    this.controls.showDetails(String(this.details?.pick) === String(this.pick) ? this.details : null, this);
   }
 
   redraw({ ground = false } = {}) {
@@ -183,19 +183,19 @@ export class Overlay {
     if (this.model.get("fit").extent) this.fit();
     else this.follow();
     if (!this.view) this.drawGround();
-    const { view, theme, layers, marks, sheets } = this;
+    const { view, theme, layers, marks, panes } = this;
     if (this.unshaded && now - this.shadedAt > SHADE_MS) {
-      shade(sheets.occupancy.begin(view, this.fullest > 0), this.traced, this.counts, this.fullest, theme.fence);
+      shade(panes.occupancy.begin(view, this.fullest > 0), this.traced, this.counts, this.fullest, theme.fence);
       [this.unshaded, this.shadedAt] = [false, now];
     }
     clearTimeout(this.shading);
     if (this.unshaded) this.shading = setTimeout(() => this.redraw(), SHADE_MS);
-    const context = layers.draw(sheets, view, theme, now);
+    const context = layers.draw(panes, view, theme, now);
     for (const [pick, color] of [[this.following?.pick, theme.accent], [this.pick, theme.text]]) {
       const [tracks, index] = layers.find(pick) ?? [];
       tracks?.encircle(context, index, color);
     }
-    marks.draw(sheets.marks.begin(view, marks.alive.length > 0), view, theme, now);
+    marks.draw(panes.marks.begin(view, marks.alive.length > 0), view, theme, now);
     clearTimeout(this.fading);
     if (now < layers.restsAt || (marks.alive.length && marks.alive.length <= MOST_SMOOTH_MARKS)) this.redraw();
     else if (marks.alive.length) this.fading = setTimeout(() => this.redraw(), COARSE_FRAME_MS);
@@ -205,8 +205,8 @@ export class Overlay {
     this.map.invalidateSize();
     const [view, theme] = ([this.view, this.theme] = [new View(this.map), readTheme(this.container)]);
     const land = trace(this.background, view);
-    fill(this.sheets.land.begin(view, land.length > 0), land, theme.land);
-    const context = this.sheets.fences.begin(view, this.fences.length + land.length > 0);
+    fill(this.panes.land.begin(view, land.length > 0), land, theme.land);
+    const context = this.panes.fences.begin(view, this.fences.length + land.length > 0);
     this.traced = trace(this.fences, view);
     [this.unshaded, this.shadedAt] = [true, -Infinity];
     stroke(context, land, theme.shore, 1);

@@ -2,7 +2,7 @@
 import { html, setChildren, setText, svg } from "../../shared/static/dom.js";
 import { newId } from "../../shared/static/inputs.js";
 
-export class Finder {
+export class TrackSearch {
   tracks = [];
   at = 0;
 

@@ -54,8 +54,8 @@ export class Tracks {
 
   indexOf([generation, id]) {
     let start = 0;
-    for (const [each, count] of this.about.groups) {
-      const found = each === generation ? this.ids.subarray(start, start + count).indexOf(id) : -1;
+    for (const [own, count] of this.about.groups) {
+      const found = own === generation ? this.ids.subarray(start, start + count).indexOf(id) : -1;
       if (found >= 0) return start + found;
       start += count;
     }
@@ -177,7 +177,7 @@ export class Tracks {
     context.globalAlpha = 1;
   }
 
-  // `image` is the sheet's pixels, as 32-bit numbers.
+  // `image` is the pane's pixels, as 32-bit numbers.
   drawPixels(context, image) {
     const { width, height } = context.canvas;
     const inks = this.palette.flatMap((color) => {
@@ -210,6 +210,6 @@ export class Tracks {
   }
 }
 
-export const isCrowd = (count) => count > MOST_DISCS;
+export const isDense = (count) => count > MOST_DISCS;
 
 const remaining = (glide, now) => Math.max(0, 1 - (now - glide.began) / GLIDE_MS);

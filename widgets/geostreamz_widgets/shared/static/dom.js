@@ -17,6 +17,6 @@ export function setText(node, text) {
 }
 
 export function setChildren(node, children) {
-  const same = children.length === node.children.length && children.every((each, i) => each.isEqualNode(node.children[i]));
+  const same = children.length === node.children.length && children.every((child, i) => child.isEqualNode(node.children[i]));
   if (!same) node.replaceChildren(...children);
 }

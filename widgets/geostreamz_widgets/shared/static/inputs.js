@@ -17,7 +17,7 @@ export const textBox = (attributes) => html("input", { type: "text", spellcheck:
 // Give a select its [value, text] choices. It is left alone while they stay the same, so that an open list stays open.
 export function setChoices(select, choices, value) {
   const signature = JSON.stringify(choices);
-  if (select.signature !== signature) select.replaceChildren(...choices.map(([each, text]) => html("option", { value: each }, text)));
+  if (select.signature !== signature) select.replaceChildren(...choices.map(([key, text]) => html("option", { value: key }, text)));
   select.signature = signature;
   if (select.value !== value) select.value = value;
   return select;
@@ -44,4 +44,4 @@ export function setValue(input, value) {
 const WORDS_OF_EXPRESSIONS = /^(and|or|not|in|is|if|else|True|False|None)$/;
 
 // A field's name, as an expression has it.
-export const spelling = (name) => (/^[A-Za-z_]\w*$/.test(name) && !WORDS_OF_EXPRESSIONS.test(name) ? name : `\`${name}\``);
+export const quotedName = (name) => (/^[A-Za-z_]\w*$/.test(name) && !WORDS_OF_EXPRESSIONS.test(name) ? name : `\`${name}\``);

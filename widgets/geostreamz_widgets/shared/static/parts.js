@@ -23,10 +23,10 @@ export function tabs(panes, onChoose = () => {}) {
   const buttons = titles.map((title) => html("button", { role: "tab", type: "button" }, title));
   const bodies = titles.map((title) => html("div", { role: "tabpanel", "aria-label": title }, panes[title]));
   function choose(title) {
-    titles.forEach((each, i) => {
-      buttons[i].setAttribute("aria-selected", each === title);
-      buttons[i].tabIndex = each === title ? 0 : -1;
-      bodies[i].hidden = each !== title;
+    titles.forEach((candidate, i) => {
+      buttons[i].setAttribute("aria-selected", candidate === title);
+      buttons[i].tabIndex = candidate === title ? 0 : -1;
+      bodies[i].hidden = candidate !== title;
     });
     onChoose(title);
   }

@@ -101,7 +101,7 @@ function render({ model, el }) {
     const problems = Object.keys(content.problems).length;
     setText(count, problems ? `${problems} to mend` : "");
     infer.hidden = !content.sample.open || link.draft.owner.startsWith("step:");
-    const left = content.unread.slice(0, MOST_OFFERED).map((each) => button(`+ ${each}`, () => fields.add(each), { class: "gsz-small gsz-clipped", "aria-label": `Add ${each}` }));
+    const left = content.unread.slice(0, MOST_OFFERED).map((column) => button(`+ ${column}`, () => fields.add(column), { class: "gsz-small gsz-clipped", "aria-label": `Add ${column}` }));
     const others = content.unread.length - left.length;
     const quiet = (text) => html("span", { class: "gsz-quiet" }, text);
     setChildren(unread, left.length ? [quiet("Left out of the sample:"), ...left, quiet(others ? `and ${others} more` : "")] : []);

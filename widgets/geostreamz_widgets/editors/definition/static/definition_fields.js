@@ -118,7 +118,7 @@ export function fieldList(link, onRename) {
     const node = html("div", { class: "gsz-field", role: "listitem" }, line, details, notes);
 
     function describe() {
-      for (const [each, label] of labels) each.setAttribute("aria-label", `${label} ${field.name || "the new field"}`);
+      for (const [element, label] of labels) element.setAttribute("aria-label", `${label} ${field.name || "the new field"}`);
       setText(said, (said.title = summary(field)));
     }
     function use(format) {
@@ -130,7 +130,7 @@ export function fieldList(link, onRename) {
       const found = content.problems[field.id];
       if (found && !locked && found.control !== blamed && found.control in OPTIONS) disclose(true);
       blamed = found?.control;
-      for (const [key, each] of Object.entries(controls)) each.setAttribute("aria-invalid", key === blamed);
+      for (const [key, element] of Object.entries(controls)) element.setAttribute("aria-invalid", key === blamed);
       setText(problem, sentence(found?.text));
       setChildren(fixes, (found?.formats ?? []).map((format) => button(`Use ${format}`, () => use(format), { class: "gsz-small" })));
       setText(warning, found ? "" : (content.warnings[field.id] ?? ""));
@@ -140,7 +140,7 @@ export function fieldList(link, onRename) {
     }
     describe();
     disclose(opened.has(field.id));
-    return [{ node, show }, ...(field.type === "group" ? field.members.flatMap((each) => row(each, field.members, depth + 1)) : [])];
+    return [{ node, show }, ...(field.type === "group" ? field.members.flatMap((member) => row(member, field.members, depth + 1)) : [])];
   }
 
   return {
@@ -153,6 +153,6 @@ export function fieldList(link, onRename) {
       node.classList.toggle("gsz-locked", owner !== "user");
       [head.hidden, empty.hidden] = [!rows.length, rows.length > 0];
     },
-    show: (content, roles) => rows.forEach((each) => each.show(content, roles)),
+    show: (content, roles) => rows.forEach((fieldRow) => fieldRow.show(content, roles)),
   };
 }

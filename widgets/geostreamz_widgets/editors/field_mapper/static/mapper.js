@@ -2,7 +2,7 @@ import { html, setText } from "../../../shared/static/dom.js";
 import { code, ownKeys, table, tabs } from "../../../shared/static/parts.js";
 import { draftLink } from "../../static/draft.js";
 import { button, newId, sentence } from "../../../shared/static/inputs.js";
-import { linkSheet } from "./mapper_links.js";
+import { linkLayer } from "./mapper_links.js";
 import { targetRow } from "./mapper_target.js";
 
 function render({ model, el }) {
@@ -16,8 +16,8 @@ function render({ model, el }) {
   const addAll = button("Add all unused", () => append([...sources.keys()].filter((name) => !sources.get(name).classList.contains("gsz-linked"))));
   const adding = html("div", { class: "gsz-mapper-add" }, add, addAll, html("span", { class: "gsz-quiet" }, "or drop a source field here"));
   const board = html("div", { class: "gsz-mapper-board" }, sourceList, html("div"), html("div", {}, targetList, adding));
-  const sheet = linkSheet(board);
-  board.append(sheet.node);
+  const curves = linkLayer(board);
+  board.append(curves.node);
   const [sourceTitle, targetTitle] = [0, 1].map(() => html("span", { class: "gsz-clipped" }));
   const hint = html("span", { class: "gsz-quiet gsz-grow gsz-clipped", role: "status" });
   const accept = button("", () => {
@@ -55,7 +55,7 @@ function render({ model, el }) {
   };
   board.onkeydown = (event) => {
     const by = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-    const column = [[...sources.values()], ports()].find((each) => each.includes(event.target));
+    const column = [[...sources.values()], ports()].find((nodes) => nodes.includes(event.target));
     if (!by || !column) return;
     event.preventDefault();
     column[column.indexOf(event.target) + by]?.focus();
@@ -65,7 +65,7 @@ function render({ model, el }) {
 
   function choose(name) {
     chosen = name;
-    for (const [each, node] of sources) node.setAttribute("aria-pressed", each === name);
+    for (const [sourceName, node] of sources) node.setAttribute("aria-pressed", sourceName === name);
     root.classList.toggle("gsz-choosing", name !== null);
     setText(hint, name === null ? "Drag or click to link." : `Choose the target for ${name}. Esc cancels.`);
   }
@@ -98,7 +98,7 @@ function render({ model, el }) {
     }, { class: "gsz-source", "data-key": `source ${name}`, "aria-label": `Link from ${name}` });
     node.example = html("span", { class: "gsz-quiet gsz-clipped gsz-example" });
     node.append(html("span", { class: "gsz-clipped", title: name }, name), html("span", { class: "gsz-badge" }, role), html("span", { class: "gsz-quiet gsz-clipped gsz-type" }, type), node.example, html("span", { class: "gsz-dot" }));
-    sheet.draggable(node, (under) => {
+    curves.draggable(node, (under) => {
       const row = under?.closest(".gsz-target");
       if (row && targetList.contains(row)) choose(name), pick(row.rule);
       else if (adding.contains(under)) append([name]);
@@ -121,12 +121,12 @@ function render({ model, el }) {
   }
 
   function show(content) {
-    const links = targets.flatMap((each) => each.show(content));
+    const links = targets.flatMap((row) => row.show(content));
     for (const { name, example } of content.sources) {
-      sources.get(name).classList.toggle("gsz-linked", links.some((each) => each.name === name && each.kind !== "gsz-suggested"));
+      sources.get(name).classList.toggle("gsz-linked", links.some((curve) => curve.name === name && curve.kind !== "gsz-suggested"));
       setText(sources.get(name).example, example);
     }
-    sheet.show(links.map((each) => ({ ...each, from: sources.get(each.name) })));
+    curves.show(links.map((curve) => ({ ...curve, from: sources.get(curve.name) })));
     const count = (key) => Object.values(content.rows).filter((row) => row[key]).length;
     setText(counts, [["unmapped", "unmapped"], ["loss", "lossy"]].filter(([key]) => count(key)).map(([key, word]) => `${count(key)} ${word}`).join(", "));
     accept.hidden = !count("suggestion");
@@ -144,7 +144,7 @@ function render({ model, el }) {
   }
 
   const stop = link.start();
-  return () => (stop(), sheet.stop());
+  return () => (stop(), curves.stop());
 }
 
 export default { render };

@@ -4,7 +4,7 @@ import { curve } from "../../../shared/static/graph_layout.js";
 
 const DRAG_PIXELS = 5;
 
-export function linkSheet(board) {
+export function linkLayer(board) {
   const [fixed, loose] = [svg("g"), svg("g")];
   const node = svg("svg", { class: "gsz-mapper-links", "aria-hidden": true }, fixed, loose);
   let links = [];

@@ -1,6 +1,6 @@
 // One target field: its name, what it takes, and its flags.
 import { html, setText } from "../../../shared/static/dom.js";
-import { button, sentence, setChoices, spelling, textBox } from "../../../shared/static/inputs.js";
+import { button, sentence, setChoices, quotedName, textBox } from "../../../shared/static/inputs.js";
 
 const WRITTEN = { constant: "A value", expression: "as speed * 1.852" };
 
@@ -21,7 +21,7 @@ export function targetRow(link, rule, pick) {
   const takes = keyed(html("select"), "takes");
   takes.onchange = () => {
     const [kind, ...field] = takes.value.split(":");
-    set(kind, kind === "expression" && rule.kind === "field" ? spelling(rule.text) : field.join(":"), "takes");
+    set(kind, kind === "expression" && rule.kind === "field" ? quotedName(rule.text) : field.join(":"), "takes");
   };
   const text = keyed(textBox({ value: rule.kind in WRITTEN ? rule.text : "", placeholder: WRITTEN[rule.kind] ?? "", class: `gsz-grow gsz-${rule.kind}` }), "text");
   text.hidden = !(rule.kind in WRITTEN);
@@ -44,7 +44,7 @@ export function targetRow(link, rule, pick) {
 
   function describe() {
     const labels = [[port, "Link to"], [takes, "Source of"], [text, rule.kind === "constant" ? "Constant for" : "Expression for"], ...(free ? [[name, "Name of"], [remove, "Remove"]] : [])];
-    for (const [each, label] of labels) each.setAttribute("aria-label", `${label} ${rule.name || "the new field"}`);
+    for (const [element, label] of labels) element.setAttribute("aria-label", `${label} ${rule.name || "the new field"}`);
   }
 
   function show({ rows, sources }) {
@@ -60,9 +60,9 @@ export function targetRow(link, rule, pick) {
     setText(warning, row.rejects || sentence(row.loss));
     suggested.hidden = !row.suggestion;
     setText(suggested, (suggested.title = `Use ${row.suggestion ?? ""}`));
-    const misnamed = free && (!rule.name.trim() || link.draft.rules.find((each) => each.name === rule.name) !== rule);
+    const misnamed = free && (!rule.name.trim() || link.draft.rules.find((other) => other.name === rule.name) !== rule);
     const blamed = row.problem && (misnamed ? name : text.hidden ? takes : text);
-    for (const each of [takes, text, ...(free ? [name] : [])]) each.setAttribute("aria-invalid", each === blamed);
+    for (const element of [takes, text, ...(free ? [name] : [])]) element.setAttribute("aria-invalid", element === blamed);
     port.classList.toggle("gsz-linked", row.reads.length > 0 || rule.kind === "constant");
     const kind = row.problem ? "gsz-broken" : row.loss ? "gsz-lossy" : rule.kind === "auto" ? "gsz-implied" : "";
     return row.suggestion ? [{ name: row.suggestion, to: port, kind: "gsz-suggested" }] : row.reads.map((name) => ({ name, to: port, kind }));

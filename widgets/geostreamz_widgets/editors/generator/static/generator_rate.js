@@ -43,7 +43,7 @@ export function rateBar(change) {
     setText(measured, `Measured: ${perSecond(live.measured)}${floor}`);
     if (move !== null && move !== live.move) return;
     move = null;
-    slider.value = RATES.findIndex((each) => each >= rate);
+    slider.value = RATES.findIndex((step) => step >= rate);
     say(live.otherPace ? "not set" : perSecond(rate));
   }
   return { node, show };

@@ -6,7 +6,7 @@ const GUIDE = { className: "gsz-edited", weight: 2, dashArray: "5 5" };
 const MOST_HANDLES = 60; // of a large fence, those nearest to the pointer
 const NUDGES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
-const deep = (nested, change) => (Array.isArray(nested) ? nested.map((each) => deep(each, change)) : change(nested));
+const deep = (nested, change) => (Array.isArray(nested) ? nested.map((item) => deep(item, change)) : change(nested));
 
 function shapeOf(layer) {
   if (layer.getRadius) {
@@ -102,7 +102,7 @@ export class Drawing {
     if (this.held && this.layer && !this.tool) return void (this.waiting = true);
     const focused = this.grip?.getElement() === document.activeElement;
     this.layer?.pm.disable();
-    for (const each of [this.layer, this.grip]) each?.remove();
+    for (const drawn of [this.layer, this.grip]) drawn?.remove();
     Object.assign(this, { layer: null, grip: null, shown: JSON.stringify(wanted), shownKey: wanted?.key });
     if (!wanted) return;
     const { circle, polygons, rectangle, bounds } = wanted.shape;
@@ -130,7 +130,7 @@ export class Drawing {
       layer.pm.disable();
       const shift = map.project(to).subtract(map.project(at));
       if (layer.getRadius) layer.setLatLng(to);
-      else layer.setLatLngs(deep(layer.getLatLngs(), (each) => map.unproject(map.project(each).add(shift))));
+      else layer.setLatLngs(deep(layer.getLatLngs(), (vertex) => map.unproject(map.project(vertex).add(shift))));
       at = to;
     };
     grip.on("drag", () => moveTo(grip.getLatLng())).on("dragend", () => this.changed());

@@ -1,0 +1,29 @@
+"""The panels inside the widgets, found as the browser finds them: through the tree of widgets."""
+
+import gc
+
+import ipyleaflet
+import ipywidgets
+
+from geostreamz.service.deployment import Deployment
+
+
+def canvas_of(live_map):
+    return next(control.widget for control in live_map.controls if isinstance(control, ipyleaflet.WidgetControl))
+
+
+def data_of(live_map):
+    return canvas_of(live_map).layers[0].data
+
+
+def panel_of(box):
+    return box.children[0]
+
+
+def watches_of(service):
+    return Deployment.named(service.name).watches
+
+
+def open_widgets():
+    """Return the ids of the widgets that the page would still have."""
+    return {found.model_id for found in gc.get_objects() if issubclass(type(found), ipywidgets.Widget) and found.comm}
