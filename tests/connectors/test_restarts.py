@@ -268,7 +268,7 @@ def test_a_poll_goes_on_from_its_cursor_and_writes_only_news(restart, site, disk
     stored = [
         json.loads(entry.metadata["position"][1]) for entry, *_ in read_log(journal) if "position" in entry.metadata
     ]
-    position = bookmark.Bookmark(SimpleNamespace(intake=SimpleNamespace(position=stored[-1])), None).last()
+    position = bookmark.Bookmark(SimpleNamespace(context=SimpleNamespace(position=stored[-1])), None).last()
     assert position["cursor"] == 7
     assert "sesame" not in json.dumps(position)
     site.body, first = [{"id": "b", "n": 7}, {"id": "c", "n": 7}], len(site.asked)

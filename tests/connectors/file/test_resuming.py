@@ -24,7 +24,7 @@ FINITE, LIVE = (
     UpstreamInfo(live=False, endless=False, rehearsal=False),
     UpstreamInfo(live=True, endless=True, rehearsal=False),
 )
-RUNS = pytest.mark.parametrize("supply", [FINITE, LIVE], ids=["finite", "live"])
+RUNS = pytest.mark.parametrize("upstream", [FINITE, LIVE], ids=["finite", "live"])
 HIGH = FIX.copy(fields={**FIX.fields, "z": "double"}, geometry={"x": "x", "y": "y", "z": "z"})
 FORMATS = {
     "csv": None,
