@@ -46,7 +46,7 @@ _KINDS: dict[str, tuple[Callable[[Term], bool], str]] = {
 
 
 @dataclass(frozen=True)
-class Function:
+class Builtin:
     """A function of the expression language: what it takes, and how its term is built."""
 
     parameters: str

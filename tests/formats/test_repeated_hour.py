@@ -57,7 +57,7 @@ def test_a_once_a_minute_log_is_read_whole(service, folder):
 @pytest.mark.parametrize("way", ["file", "frame", "archive", "folder", "large folder", "push"])
 def test_the_order_settles_the_hour_across_chunks(request, folder, monkeypatch, way, order):
     monkeypatch.setattr(files, "BLOCK_SIZE", 500)
-    monkeypatch.setattr(frame, "_CHUNK_ROWS", 17)
+    monkeypatch.setattr(frame, "CHUNK_ROWS", 17)
     monkeypatch.setattr(new_records, "MOST_AS_A_MESSAGE", 20 if way == "large folder" else 1000)
     rows, service = ORDERS[order], gs.Service(request.node.nodeid, batch_rows=50)
     (folder / "in").mkdir()

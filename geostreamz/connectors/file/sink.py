@@ -15,7 +15,7 @@ from geostreamz.contracts.output import Writer
 from geostreamz.disks import sync_descriptor
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
-from geostreamz.formats.format import Format
+from geostreamz.formats.format import Encoder, Format
 from geostreamz.storage.files import sync
 
 _SECONDS_BETWEEN_SYNCS = 1.0
@@ -24,7 +24,16 @@ _SECONDS_BETWEEN_SYNCS = 1.0
 class OpenFile:
     """A file in one format, which is readable after each write if the format allows."""
 
-    def __init__(self, path: Path, file_format: Format, definition: Definition, *, append: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        file_format: Format,
+        definition: Definition,
+        *,
+        append: bool = False,
+        encoder: Encoder | None = None,
+    ) -> None:
+        """`encoder` is that of an earlier append, which goes on unless the file is new or empty."""
         self._file = path.open("ab" if append else "wb")
         self._gzip = is_gzip(path)
         self._sink: BinaryIO = self._file
@@ -33,19 +42,23 @@ class OpenFile:
             self._sink = cast(BinaryIO, gzip.GzipFile("", "wb", compresslevel=6, fileobj=self._file, mtime=0))
         elif continuing:
             self._file.write(missing_line_end(path, file_format))
-        self._encoder = file_format.encoder(definition, self._sink, continuing=continuing)
+        if encoder and continuing:
+            encoder.sink = self._sink
+        else:
+            encoder = file_format.encoder(definition, self._sink, continuing=continuing)
+        self.encoder = encoder
         self._flush()
 
     def write(self, batch: Batch) -> None:
         """Add rows."""
         if len(batch):
-            self._encoder.write(batch.data)
+            self.encoder.write(batch.data)
             self._flush()
 
     def close(self, *, durably: bool = True) -> None:
         """Make the file whole, and perhaps sync it."""
         with self._file:
-            self._encoder.close()
+            self.encoder.close()
             if self._gzip:
                 self._sink.close()
             self._file.flush()
@@ -53,9 +66,9 @@ class OpenFile:
                 sync_descriptor(self._file.fileno())
 
     def _flush(self) -> None:
-        if self._encoder.trailer and not self._gzip:
+        if self.encoder.trailer and not self._gzip:
             # The next rows overwrite it, so that JSON is whole at every moment in between.
-            self._file.seek(-self._file.write(self._encoder.trailer), os.SEEK_CUR)
+            self._file.seek(-self._file.write(self.encoder.trailer), os.SEEK_CUR)
         self._sink.flush()
 
 
@@ -78,6 +91,7 @@ class FileSink:
         self.resumed: dict[str, Any] | None = None
         """What the writer added to the position that is resumed, if it can go on from there."""
         self._file: OpenFile | None = None
+        self._encoder: Encoder | None = None
         self._publishes = self._is_unsynced = False
         self._next_sync = 0.0
 
@@ -121,7 +135,8 @@ class FileSink:
             self._file.write(batch)
             return
         # It is opened anew: it may be moved away to be archived, and gzip is whole once closed.
-        file = OpenFile(self.path, self.format, self.definition, append=True)
+        file = OpenFile(self.path, self.format, self.definition, append=True, encoder=self._encoder)
+        self._encoder = file.encoder
         try:
             file.write(batch)
         finally:

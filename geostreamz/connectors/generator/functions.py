@@ -17,7 +17,7 @@ from geostreamz.events.convert.values import field_for
 from geostreamz.expressions import paths
 from geostreamz.expressions.functions import arithmetic, comparisons
 from geostreamz.expressions.functions.table import FUNCTIONS
-from geostreamz.expressions.signatures import Function
+from geostreamz.expressions.signatures import Builtin
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import (
     BOOLEAN,
@@ -104,33 +104,33 @@ def _pick(draws: Draws, text: str, whole: Term) -> Term:
     return paths.item(text, whole, FUNCTIONS["floor"].build(text, share))
 
 
-def functions_at(draws: Draws) -> dict[str, Function]:
+def functions_at(draws: Draws) -> dict[str, Builtin]:
     """Return the functions, as they are at a call site that has these draws."""
     return {
-        "event_number": Function("", _event_number),
-        "now": Function("", _now),
-        "counter": Function("number?, number?, whole number?", _counter),
-        "random": Function("number?, number?", partial(_random, draws)),
-        "random_int": Function("whole number, whole number", partial(_random_int, draws)),
-        "normal": Function("number, number", partial(_normal, draws)),
-        "chance": Function("number", partial(_chance, draws)),
-        "uuid": Function("", partial(_uuid, draws)),
-        "pick": Function("list", partial(_pick, draws)),
-        "item": Function("list, whole number", paths.item),
+        "event_number": Builtin("", _event_number),
+        "now": Builtin("", _now),
+        "counter": Builtin("number?, number?, whole number?", _counter),
+        "random": Builtin("number?, number?", partial(_random, draws)),
+        "random_int": Builtin("whole number, whole number", partial(_random_int, draws)),
+        "normal": Builtin("number, number", partial(_normal, draws)),
+        "chance": Builtin("number", partial(_chance, draws)),
+        "uuid": Builtin("", partial(_uuid, draws)),
+        "pick": Builtin("list", partial(_pick, draws)),
+        "item": Builtin("list, whole number", paths.item),
     }
 
 
-def functions_of(whole: Collection, draws: Draws) -> dict[str, Function]:
+def functions_of(whole: Collection, draws: Draws) -> dict[str, Builtin]:
     """Return the functions that take a resource first, as functions of their other arguments."""
     count = len(whole.values)
-    length = Function("", lambda text: constant(text, LONG, count))
+    length = Builtin("", lambda text: constant(text, LONG, count))
     if whole.kind == "map":
-        return {"len": length, "lookup": Function("value", partial(_lookup, whole))}
+        return {"len": length, "lookup": Builtin("value", partial(_lookup, whole))}
 
     def pick(text: str) -> Term:
         return _item(whole, text, _random_int(draws, text, constant("0", LONG, 0), constant(text, LONG, count - 1)))
 
-    return {"len": length, "pick": Function("", pick), "item": Function("whole number", partial(_item, whole))}
+    return {"len": length, "pick": Builtin("", pick), "item": Builtin("whole number", partial(_item, whole))}
 
 
 def _item(whole: Collection, text: str, index: Term) -> Term:

@@ -15,7 +15,7 @@ from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.frames import check_frame, parse_frame, settle_frame
 from geostreamz.formats.inference import infer_definition
 
-_CHUNK_ROWS = 200_000
+CHUNK_ROWS = 200_000
 
 
 class Frame(StoredInput):
@@ -53,6 +53,6 @@ class Frame(StoredInput):
     def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         frame, wanted = self.frame.frame, self._settled(definition)
         wanted = wanted.keeping([only]) if only else wanted
-        for start in range(0, len(frame), _CHUNK_ROWS):
-            parsed = parse_frame(frame.iloc[start : start + _CHUNK_ROWS], wanted, first=start + 1, latest=latest)
+        for start in range(0, len(frame), CHUNK_ROWS):
+            parsed = parse_frame(frame.iloc[start : start + CHUNK_ROWS], wanted, first=start + 1, latest=latest)
             yield replace(parsed, progress=(start + len(parsed)) / len(frame))

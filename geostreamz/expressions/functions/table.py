@@ -22,7 +22,7 @@ from geostreamz.expressions.functions import (
     strings,
 )
 from geostreamz.expressions.functions.comparisons import comparable
-from geostreamz.expressions.signatures import Function
+from geostreamz.expressions.signatures import Builtin
 from geostreamz.expressions.syntax import quote
 from geostreamz.expressions.terms import DOUBLE, LONG, STRING, Term, arrow, cast, computed, constant, raw_numbers
 from geostreamz.geo.geodesy import measures
@@ -35,29 +35,29 @@ _DATE_PARTS = {
 }
 
 
-def _numpy(function: Callable[..., NDArray[np.float64]], parameters: str = "number") -> Function:
-    return Function(parameters, lambda text, *terms: arithmetic.on_doubles(text, function, *terms))
+def _numpy(function: Callable[..., NDArray[np.float64]], parameters: str = "number") -> Builtin:
+    return Builtin(parameters, lambda text, *terms: arithmetic.on_doubles(text, function, *terms))
 
 
-def _maths(name: str, parameters: str = "number") -> Function:
+def _maths(name: str, parameters: str = "number") -> Builtin:
     # Arrow calls the C library, as Python does. numpy's last digit depends on the processor.
     function = arrow(name)
     return _numpy(lambda *numbers: raw_numbers(function(*map(pa.array, numbers))), parameters)
 
 
-def _whole(function: Callable[..., NDArray[np.float64]]) -> Function:
-    return Function("number", lambda text, term: cast(arithmetic.on_doubles(text, function, term), LONG))
+def _whole(function: Callable[..., NDArray[np.float64]]) -> Builtin:
+    return Builtin("number", lambda text, term: cast(arithmetic.on_doubles(text, function, term), LONG))
 
 
-def _rounding(function: np.ufunc) -> Function:
-    return Function("number", lambda text, term: arithmetic.to_long(text, function, term))
+def _rounding(function: np.ufunc) -> Builtin:
+    return Builtin("number", lambda text, term: arithmetic.to_long(text, function, term))
 
 
-def _text(name: str) -> Function:
-    return Function("text", lambda text, term: computed(text, STRING, arrow(name), term))
+def _text(name: str) -> Builtin:
+    return Builtin("text", lambda text, term: computed(text, STRING, arrow(name), term))
 
 
-def _extreme(name: str) -> Function:
+def _extreme(name: str) -> Builtin:
     def build(text: str, *terms: Term) -> Term:
         if len(terms) == 1:
             if not terms[0].field.many:
@@ -72,7 +72,7 @@ def _extreme(name: str) -> Function:
             return cast(computed(text, LONG, kernel, *(cast(term, LONG) for term in matched)), field)
         return computed(text, field, kernel, *matched)
 
-    return Function("value, ...", build)
+    return Builtin("value, ...", build)
 
 
 def _round(text: str, term: Term, digits: Term | None = None) -> Term:
@@ -84,21 +84,21 @@ def _length(text: str, term: Term) -> Term:
     return computed(text, LONG, lambda values: count(values).cast(LONG.arrow_type), term)
 
 
-def _spatial(relation: str, form: str) -> Function:
+def _spatial(relation: str, form: str) -> Builtin:
     # With no form, `outside()` is in no fence, and `inside()` is in some.
     of_all = form == "_all" if form else relation in spatial.APART
-    return Function("fences?", spatial.condition(relation, of_all=of_all), has_needs=True)
+    return Builtin("fences?", spatial.condition(relation, of_all=of_all), has_needs=True)
 
 
 FUNCTIONS = {
-    "abs": Function("number", lambda text, term: arithmetic.signed(text, "abs", term)),
+    "abs": Builtin("number", lambda text, term: arithmetic.signed(text, "abs", term)),
     "sign": _whole(np.sign),
-    "round": Function("number, digits?", _round),
+    "round": Builtin("number, digits?", _round),
     "floor": _rounding(np.floor),
     "ceil": _rounding(np.ceil),
-    "pi": Function("", lambda text: constant(text, DOUBLE, math.pi)),
-    "e": Function("", lambda text: constant(text, DOUBLE, math.e)),
-    "pow": Function("number, number", lambda text, base, power: arithmetic.binary(text, "**", base, power)),
+    "pi": Builtin("", lambda text: constant(text, DOUBLE, math.pi)),
+    "e": Builtin("", lambda text: constant(text, DOUBLE, math.e)),
+    "pow": Builtin("number, number", lambda text, base, power: arithmetic.binary(text, "**", base, power)),
     **{name: _maths(name) for name in ("sqrt", "exp", "expm1", "log2", "log10", "log1p")},
     **{name: _maths(name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")},
     "log": _maths("ln"),
@@ -115,59 +115,59 @@ FUNCTIONS = {
     "ldexp": _numpy(arithmetic.scaled, "number, whole number"),
     "min": _extreme("min"),
     "max": _extreme("max"),
-    "coalesce": Function("value, value, ...", logic.coalesce),
-    "len": Function("text or list", _length),
+    "coalesce": Builtin("value, value, ...", logic.coalesce),
+    "len": Builtin("text or list", _length),
     "lower": _text("utf8_lower"),
     "upper": _text("utf8_upper"),
     "title": _text("utf8_title"),
     "strip": _text("utf8_trim_whitespace"),
     "lstrip": _text("utf8_ltrim_whitespace"),
     "rstrip": _text("utf8_rtrim_whitespace"),
-    "ljust": Function("text, width, fill?", strings.padded("utf8_rpad")),
-    "rjust": Function("text, width, fill?", strings.padded("utf8_lpad")),
-    "startswith": Function("text, text", strings.startswith),
-    "endswith": Function("text, text", strings.endswith),
-    "find": Function("text, text, whole number?, whole number?", strings.place(np.strings.find)),
-    "rfind": Function("text, text, whole number?, whole number?", strings.place(np.strings.rfind)),
-    "substring": Function("text, whole number, whole number?", strings.substring),
-    "compare": Function("text, text", strings.compare),
-    "concat": Function("value, ...", strings.concat),
-    "replace": Function("text, text, text", strings.replace),
-    "matches": Function("text, pattern", patterns.matches),
-    "extract": Function("text, pattern, group?", patterns.extract),
-    "replace_all": Function("text, pattern, new", patterns.replace_all),
-    "replace_first": Function("text, pattern, new", patterns.replace_first),
-    "split": Function("text, separator", lists.split),
-    "join": Function("list, separator", lists.join),
-    "sum": Function("list of numbers", lists.total),
-    "mean": Function("list of numbers", lists.mean),
-    "str": Function("value", conversions.to_text),
-    "int": Function("number or text", conversions.to_long),
-    "float": Function("number or text", conversions.to_double),
-    "bool": Function("number or text", conversions.to_boolean),
-    "date": Function("date or text or number, format or None?, zone?", dates.parse),
-    "format_date": Function("date, format, zone?", dates.write),
-    **{name: Function("date, zone?", dates.part(in_arrow)) for name, in_arrow in _DATE_PARTS.items()},
-    "utc_offset": Function("date, zone", dates.utc_offset),
-    "truncate": Function("date, unit, zone?", dates.truncate),
-    "add_time": Function("date, number, unit, zone?", dates.add),
-    "time_between": Function("date, date, unit?", dates.between),
-    "epoch": Function("date, unit?", dates.epoch),
-    "from_epoch": Function("number, unit?", dates.from_epoch),
-    "received_time": Function("", event.received_time),
-    "previous": Function("value", event.previous, has_needs=True),
-    "point": Function("number, number, crs?", geometry.point),
-    "geometry": Function("text, crs?", geometry.from_text),
-    **{name: Function("geometry", geometry.coordinate(axis)) for axis, name in enumerate("xyz")},
-    "distance": Function("geometry, geometry", geometry.distance),
-    "bearing": Function("geometry, geometry", geometry.bearing),
-    "area": Function("geometry", geometry.measured(measures.area)),
-    "length": Function("geometry", geometry.measured(measures.length)),
+    "ljust": Builtin("text, width, fill?", strings.padded("utf8_rpad")),
+    "rjust": Builtin("text, width, fill?", strings.padded("utf8_lpad")),
+    "startswith": Builtin("text, text", strings.startswith),
+    "endswith": Builtin("text, text", strings.endswith),
+    "find": Builtin("text, text, whole number?, whole number?", strings.place(np.strings.find)),
+    "rfind": Builtin("text, text, whole number?, whole number?", strings.place(np.strings.rfind)),
+    "substring": Builtin("text, whole number, whole number?", strings.substring),
+    "compare": Builtin("text, text", strings.compare),
+    "concat": Builtin("value, ...", strings.concat),
+    "replace": Builtin("text, text, text", strings.replace),
+    "matches": Builtin("text, pattern", patterns.matches),
+    "extract": Builtin("text, pattern, group?", patterns.extract),
+    "replace_all": Builtin("text, pattern, new", patterns.replace_all),
+    "replace_first": Builtin("text, pattern, new", patterns.replace_first),
+    "split": Builtin("text, separator", lists.split),
+    "join": Builtin("list, separator", lists.join),
+    "sum": Builtin("list of numbers", lists.total),
+    "mean": Builtin("list of numbers", lists.mean),
+    "str": Builtin("value", conversions.to_text),
+    "int": Builtin("number or text", conversions.to_long),
+    "float": Builtin("number or text", conversions.to_double),
+    "bool": Builtin("number or text", conversions.to_boolean),
+    "date": Builtin("date or text or number, format or None?, zone?", dates.parse),
+    "format_date": Builtin("date, format, zone?", dates.write),
+    **{name: Builtin("date, zone?", dates.part(in_arrow)) for name, in_arrow in _DATE_PARTS.items()},
+    "utc_offset": Builtin("date, zone", dates.utc_offset),
+    "truncate": Builtin("date, unit, zone?", dates.truncate),
+    "add_time": Builtin("date, number, unit, zone?", dates.add),
+    "time_between": Builtin("date, date, unit?", dates.between),
+    "epoch": Builtin("date, unit?", dates.epoch),
+    "from_epoch": Builtin("number, unit?", dates.from_epoch),
+    "received_time": Builtin("", event.received_time),
+    "previous": Builtin("value", event.previous, has_needs=True),
+    "point": Builtin("number, number, crs?", geometry.point),
+    "geometry": Builtin("text, crs?", geometry.from_text),
+    **{name: Builtin("geometry", geometry.coordinate(axis)) for axis, name in enumerate("xyz")},
+    "distance": Builtin("geometry, geometry", geometry.distance),
+    "bearing": Builtin("geometry, geometry", geometry.bearing),
+    "area": Builtin("geometry", geometry.measured(measures.area)),
+    "length": Builtin("geometry", geometry.measured(measures.length)),
     **{relation + form: _spatial(relation, form) for relation in spatial.RELATIONS for form in ("", "_any", "_all")},
 }
 
 
-def find(name: str) -> Function:
+def find(name: str) -> Builtin:
     """Return the function called `name`."""
     if name not in FUNCTIONS:
         raise Error(f"there is no function {name!r}. {suggest(name, FUNCTIONS)}")
