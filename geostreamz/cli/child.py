@@ -13,8 +13,8 @@ from geostreamz.cli import logs, terminal
 from geostreamz.cli.jobs import Job, is_live
 from geostreamz.cli.running import counts_of, report, settle_memory
 from geostreamz.messages import describe
-from geostreamz.server.apart import Parent
-from geostreamz.server.estate import Estate
+from geostreamz.server.state.child_service import Parent
+from geostreamz.server.state.server_state import Estate
 
 _LOOK_SECONDS = 0.1
 _ORPHAN_SECONDS = 15.0  # a stop with a state folder takes 10 at most

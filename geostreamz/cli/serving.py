@@ -15,10 +15,10 @@ import geostreamz as gs
 from geostreamz.cli import logs, terminal
 from geostreamz.cli.running import settle_memory
 from geostreamz.connectors.net.listening import Listening
-from geostreamz.server.apart import Apart
-from geostreamz.server.estate import Estate
 from geostreamz.server.serving import FOLDER, PORT, TOKEN_VARIABLE, Server, listening_on
-from geostreamz.server.shelf import hidden_folder
+from geostreamz.server.state.child_service import Apart
+from geostreamz.server.state.server_state import Estate
+from geostreamz.server.state.store import hidden_folder
 from geostreamz.storage import files
 
 Address = Annotated[str | None, typer.Option("--api", metavar="HOST:PORT", help="Serve the management API here.")]

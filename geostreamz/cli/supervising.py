@@ -14,7 +14,7 @@ from geostreamz.cli.child import run_child
 from geostreamz.cli.jobs import Job, is_live
 from geostreamz.cli.logs import Level
 from geostreamz.cli.running import Signals, write_stats
-from geostreamz.server.apart import Apart
+from geostreamz.server.state.child_service import Apart
 
 _LOOK_SECONDS = 0.05
 _MOST_RESTARTS = 10  # in a row

@@ -20,8 +20,8 @@ from geostreamz.locations import Location
 from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, notify, suggest
 from geostreamz.server import wire
-from geostreamz.server.newest import News
 from geostreamz.server.serving import TOKEN_VARIABLE
+from geostreamz.server.state.newest_rows import News
 from geostreamz.service.inspect.reports import frame_of, links_frame
 
 _Read = TypeVar("_Read")

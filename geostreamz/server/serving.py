@@ -14,8 +14,8 @@ from geostreamz.connectors.net.tls import Tls
 from geostreamz.locations import Location
 from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, about, notify
-from geostreamz.server.application import application
-from geostreamz.server.estate import Estate
+from geostreamz.server.api.application import application
+from geostreamz.server.state.server_state import Estate
 from geostreamz.service.deployment import Deployment
 from geostreamz.service.service import Service
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from geostreamz.events.batch import Batch
 from geostreamz.geo.fences import packing
 from geostreamz.geo.fences.fence_set import FenceSet
-from geostreamz.server.newest import News
+from geostreamz.server.state.newest_rows import News
 from geostreamz.storage.entries import whole
 from geostreamz.storage.record_table import definition_from, definition_metadata
 

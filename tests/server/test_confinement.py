@@ -17,7 +17,7 @@ from geostreamz.contracts.python_objects import FrameOption, FunctionName
 from geostreamz.locations import Location, confined_to
 from geostreamz.options import Options
 from geostreamz.resources.fence_files import FenceFile
-from geostreamz.server.vetting import vet
+from geostreamz.server.state.vetting import vet
 from tests.scenes import until
 
 OUTSIDE = "../outside.csv"

@@ -6,7 +6,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.events.batch import RECEIVED, REMOVAL
-from geostreamz.server.newest import Newest
+from geostreamz.server.state.newest_rows import Newest
 from geostreamz_widgets.map import mercator
 from geostreamz_widgets.map.colors import Colors
 from geostreamz_widgets.map.data import positions

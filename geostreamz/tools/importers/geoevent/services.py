@@ -7,10 +7,10 @@ from geostreamz.contracts.description import Kind
 from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
 from geostreamz.service.files.loading import UNCONVERTED
+from geostreamz.tools.importers.geoevent.elements.inputs import convert_input
+from geostreamz.tools.importers.geoevent.elements.outputs import convert_output
+from geostreamz.tools.importers.geoevent.elements.processors import convert_node
 from geostreamz.tools.importers.geoevent.export import Settings, below, label_of
-from geostreamz.tools.importers.geoevent.inputs import convert_input
-from geostreamz.tools.importers.geoevent.outputs import convert_output
-from geostreamz.tools.importers.geoevent.processors import convert_node
 from geostreamz.tools.importers.geoevent.report import Outcome
 from geostreamz.tools.importers.geoevent.service_file import ServiceFile, Stream
 from geostreamz.tools.importers.geoevent.task import Shared, Task

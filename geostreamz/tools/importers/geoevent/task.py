@@ -8,8 +8,8 @@ from geostreamz.contracts.description import Kind
 from geostreamz.tools.importers.geoevent.credentials import Credentials
 from geostreamz.tools.importers.geoevent.definitions import Definitions
 from geostreamz.tools.importers.geoevent.export import Sections, Settings
+from geostreamz.tools.importers.geoevent.expressions.operands import Operands
 from geostreamz.tools.importers.geoevent.fences import Fences
-from geostreamz.tools.importers.geoevent.operands import Operands
 from geostreamz.tools.importers.geoevent.service_file import Entry, ServiceFile, Stream
 
 FIRST_WEB_PORT = 6180

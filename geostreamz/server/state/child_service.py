@@ -14,7 +14,7 @@ from geostreamz.connectors.http.request_bodies import RefusalError
 from geostreamz.messages import Error, describe
 
 if TYPE_CHECKING:
-    from geostreamz.server.estate import Estate
+    from geostreamz.server.state.server_state import Estate
 
 _THREADS = 16
 _log = logging.getLogger(__name__)

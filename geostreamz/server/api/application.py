@@ -15,10 +15,10 @@ from aiohttp.typedefs import Handler
 from geostreamz.connectors.http.charsets import in_utf8
 from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of
 from geostreamz.messages import Error, describe
-from geostreamz.server.calls import JSON, XML, Answer, Call, Route
-from geostreamz.server.estate import Estate
-from geostreamz.server.generator_answers import message_in_xml
-from geostreamz.server.routes import ROUTES, SAS
+from geostreamz.server.api.generators import message_in_xml
+from geostreamz.server.api.requests import JSON, XML, Answer, Call, Route
+from geostreamz.server.api.routes import ROUTES, SAS
+from geostreamz.server.state.server_state import Estate
 
 _log = logging.getLogger(__name__)
 _THREADS = 16

@@ -4,8 +4,8 @@ import json
 
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.server import wire
-from geostreamz.server.calls import Answer, Call
-from geostreamz.server.names import look_up
+from geostreamz.server.api.requests import Answer, Call
+from geostreamz.server.state.names import look_up
 from geostreamz.service.inspect import reports
 from geostreamz.steps import Geofence
 

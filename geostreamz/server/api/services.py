@@ -15,11 +15,11 @@ from geostreamz.formats.decode.records import to_json_texts
 from geostreamz.formats.format import Format
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
-from geostreamz.server.calls import Answer, Call
-from geostreamz.server.monitoring import standings
-from geostreamz.server.names import look_up
-from geostreamz.server.services import Served
-from geostreamz.server.vetting import check_nesting
+from geostreamz.server.api.monitoring import standings
+from geostreamz.server.api.requests import Answer, Call
+from geostreamz.server.state.names import look_up
+from geostreamz.server.state.services import Served
+from geostreamz.server.state.vetting import check_nesting
 from geostreamz.service.inspect import reports
 from geostreamz.service.model.forms import Held, to_form
 

@@ -9,14 +9,14 @@ import geostreamz as gs
 from geostreamz.cli import terminal
 from geostreamz.cli.jobs import check_together
 from geostreamz.cli.running import Signals, run_here
-from geostreamz.cli.simulate import sources, targets
-from geostreamz.cli.simulate.altering import garbling, in_cell, stamping
-from geostreamz.cli.simulate.lines import Verbatim, header_of
-from geostreamz.cli.simulate.playback import Playback
 from geostreamz.contracts.output import Output
 from geostreamz.formats import Csv
 from geostreamz.formats.registry import as_format
 from geostreamz.messages import about
+from geostreamz.tools.simulate import sources, targets
+from geostreamz.tools.simulate.altering import garbling, in_cell, stamping
+from geostreamz.tools.simulate.lines import Verbatim, header_of
+from geostreamz.tools.simulate.playback import Playback
 
 _Plan = tuple[gs.inputs.Generator | Playback, gs.Definition, Output]
 

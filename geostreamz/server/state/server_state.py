@@ -7,11 +7,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from geostreamz.messages import Error, describe
-from geostreamz.server.apart import Apart
-from geostreamz.server.definitions import Definitions
-from geostreamz.server.generators import Generators
-from geostreamz.server.services import Services
-from geostreamz.server.shelf import hidden_folder
+from geostreamz.server.state.child_service import Apart
+from geostreamz.server.state.definitions import Definitions
+from geostreamz.server.state.generators import Generators
+from geostreamz.server.state.services import Services
+from geostreamz.server.state.store import hidden_folder
 from geostreamz.service.service import Service
 
 

@@ -5,7 +5,7 @@ import threading
 
 from geostreamz.contracts.description import Description, reaching_outputs
 from geostreamz.geo.fences.fence_set import FenceSet
-from geostreamz.server.newest import Newest
+from geostreamz.server.state.newest_rows import Newest
 from geostreamz.service.inspect.mapped import mapped_flows
 from geostreamz.service.service import Service
 from geostreamz.service.watch import Watch

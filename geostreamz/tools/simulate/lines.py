@@ -8,7 +8,6 @@ from typing import BinaryIO, Literal
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.cli.simulate.sources import layout_of
 from geostreamz.events.columns import joined
 from geostreamz.events.definition import Definition
 from geostreamz.formats import Csv
@@ -17,6 +16,7 @@ from geostreamz.formats.csv.framing import Framer
 from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord, TypedRecords
 from geostreamz.formats.decode.files import LONGEST_RECORD, TOO_LONG, Readable, opened, shown
 from geostreamz.formats.format import Encoder, Format, TextEncoder, TextFormat
+from geostreamz.tools.simulate.sources import layout_of
 
 LINE = Definition("line", fields={"line": "string"})
 TIMED_LINE = Definition("line", fields={"line": "string", "time": "date"}, time="time")

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from geostreamz.formats.decode.files import Payload, opened
 from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.messages import Error
-from geostreamz.tools.importers.geoevent.operands import Operands, Part
+from geostreamz.tools.importers.geoevent.expressions.operands import Operands, Part
 
 TRUE, FALSE = Part("True", "boolean"), Part("False", "boolean")
 _SIGNS = {"=": "==", **{sign: sign for sign in ("==", "!=", "<", "<=", ">", ">=")}}

@@ -8,8 +8,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from geostreamz.server.calls import Answer, Call
-from geostreamz.server.estate import Estate
+from geostreamz.server.api.requests import Answer, Call
+from geostreamz.server.state.server_state import Estate
 from geostreamz.service.inspect import reports
 
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.cli.simulate import lines
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.input import GeneratedInput, GeneratorState
 from geostreamz.contracts.pacing import Blocksize, Pacing, Rate
@@ -20,6 +19,7 @@ from geostreamz.formats.registry import format_for
 from geostreamz.inputs import File
 from geostreamz.messages import Error
 from geostreamz.runtime.sources.replay import shifted
+from geostreamz.tools.simulate import lines
 
 
 class Playback(GeneratedInput):

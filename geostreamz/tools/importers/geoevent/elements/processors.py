@@ -9,12 +9,12 @@ from geostreamz.expressions import compile_expression
 from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error, about
 from geostreamz.service.files.loading import UNCONVERTED
-from geostreamz.tools.importers.geoevent.add_ons import ADD_ONS
-from geostreamz.tools.importers.geoevent.calculator import split_list, translate
-from geostreamz.tools.importers.geoevent.conditions import FALSE, TRUE, Conditions, parse_condition
 from geostreamz.tools.importers.geoevent.definitions import with_roles
+from geostreamz.tools.importers.geoevent.elements.add_ons import ADD_ONS
 from geostreamz.tools.importers.geoevent.export import Settings
-from geostreamz.tools.importers.geoevent.operands import Operands, kind_of
+from geostreamz.tools.importers.geoevent.expressions.calculator import split_list, translate
+from geostreamz.tools.importers.geoevent.expressions.conditions import FALSE, TRUE, Conditions, parse_condition
+from geostreamz.tools.importers.geoevent.expressions.operands import Operands, kind_of
 from geostreamz.tools.importers.geoevent.service_file import Entry, Stream
 from geostreamz.tools.importers.geoevent.task import Converter, Task
 

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, TypeAdapter
 
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
-from geostreamz.server import generator_answers as generators
-from geostreamz.server import map_answers as maps
-from geostreamz.server import monitoring
-from geostreamz.server import service_answers as services
-from geostreamz.server.calls import JSON, XML, YAML, Answer, Call, Parameter, Route
+from geostreamz.server.api import generators as generators
+from geostreamz.server.api import maps as maps
+from geostreamz.server.api import monitoring
+from geostreamz.server.api import services as services
+from geostreamz.server.api.requests import JSON, XML, YAML, Answer, Call, Parameter, Route
 from geostreamz.server.wire import ARROW
 
 SAS = "/SASESP/eventGenerators"

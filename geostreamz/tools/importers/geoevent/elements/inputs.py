@@ -7,8 +7,8 @@ from urllib.parse import quote
 from geostreamz.events.definition import Definition
 from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
-from geostreamz.tools.importers.geoevent import adapters, transports
 from geostreamz.tools.importers.geoevent.definitions import distinct
+from geostreamz.tools.importers.geoevent.elements import adapters, transports
 from geostreamz.tools.importers.geoevent.export import Settings, below
 from geostreamz.tools.importers.geoevent.service_file import Entry, Stream
 from geostreamz.tools.importers.geoevent.task import Task

@@ -4,7 +4,7 @@ import ast
 import re
 
 from geostreamz.messages import Error
-from geostreamz.tools.importers.geoevent.operands import Kind, Operands, Part
+from geostreamz.tools.importers.geoevent.expressions.operands import Kind, Operands, Part
 
 _TOKEN = re.compile(
     r"""\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"""

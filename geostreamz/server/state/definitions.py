@@ -6,8 +6,8 @@ from typing import Any
 from geostreamz.contracts.description import Description
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
-from geostreamz.server.shelf import Shelf
-from geostreamz.server.vetting import read_document
+from geostreamz.server.state.store import Shelf
+from geostreamz.server.state.vetting import read_document
 
 
 class Definitions:

@@ -19,7 +19,7 @@ from geostreamz.messages import Error, about, describe, notify
 from geostreamz.runtime.sources.throttle import RateLimit
 
 if TYPE_CHECKING:
-    from geostreamz.server.estate import Estate
+    from geostreamz.server.state.server_state import Estate
 
 _MOST_AT_ONCE = 10_000
 _LOOK_SECONDS = 0.005

@@ -15,13 +15,13 @@ from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import confined_to
 from geostreamz.messages import Error, describe, notify
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.server import fences
-from geostreamz.server.apart import Apart
-from geostreamz.server.definitions import Definitions, definitions_in
-from geostreamz.server.lookout import Lookout
-from geostreamz.server.names import look_up
-from geostreamz.server.shelf import Shelf
-from geostreamz.server.vetting import read_document, vet
+from geostreamz.server.state import fences
+from geostreamz.server.state.child_service import Apart
+from geostreamz.server.state.definitions import Definitions, definitions_in
+from geostreamz.server.state.map_cache import Lookout
+from geostreamz.server.state.names import look_up
+from geostreamz.server.state.store import Shelf
+from geostreamz.server.state.vetting import read_document, vet
 from geostreamz.service.deployment import Deployment
 from geostreamz.service.files.loading import read_service
 from geostreamz.service.model.draft import Draft

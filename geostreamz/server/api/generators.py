@@ -4,8 +4,8 @@ import re
 from datetime import timedelta
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from geostreamz.server.calls import Answer, Call
-from geostreamz.server.publishing import Publisher
+from geostreamz.server.api.requests import Answer, Call
+from geostreamz.server.state.publishing import Publisher
 
 _NOT_IN_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 

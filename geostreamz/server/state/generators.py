@@ -8,10 +8,10 @@ from geostreamz.connectors.http.request_bodies import RefusalError
 from geostreamz.inputs import Generator
 from geostreamz.locations import confined_to
 from geostreamz.messages import Error, describe, notify
-from geostreamz.server.names import look_up
-from geostreamz.server.publishing import Publisher
-from geostreamz.server.shelf import Shelf
-from geostreamz.server.vetting import read_document, vet
+from geostreamz.server.state.names import look_up
+from geostreamz.server.state.publishing import Publisher
+from geostreamz.server.state.store import Shelf
+from geostreamz.server.state.vetting import read_document, vet
 from geostreamz.tools.importers.sas import read_sas
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from geostreamz.messages import Error, suggest
-from geostreamz.server.estate import Estate
+from geostreamz.server.state.server_state import Estate
 
 JSON, XML, YAML = "application/json", "application/xml", "application/yaml"
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
-from geostreamz.tools.importers.geoevent import adapters, transports
 from geostreamz.tools.importers.geoevent.credentials import host
+from geostreamz.tools.importers.geoevent.elements import adapters, transports
 from geostreamz.tools.importers.geoevent.export import Settings
 from geostreamz.tools.importers.geoevent.names import slug
 from geostreamz.tools.importers.geoevent.service_file import Entry, Stream

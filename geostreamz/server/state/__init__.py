@@ -1,0 +1,1 @@
+"""What a server keeps: services, generators and definitions."""

@@ -1,0 +1,1 @@
+"""Converts GeoEvent's inputs, outputs and processors."""

@@ -1,0 +1,1 @@
+"""Translates GeoEvent's conditions and expressions."""
