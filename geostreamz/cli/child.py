@@ -13,15 +13,15 @@ from geostreamz.cli import logs, terminal
 from geostreamz.cli.jobs import Job, is_live
 from geostreamz.cli.running import counts_of, report, settle_memory
 from geostreamz.messages import describe
-from geostreamz.server.state.child_service import Parent
-from geostreamz.server.state.server_state import Estate
+from geostreamz.server.state.child_service import ParentPipe
+from geostreamz.server.state.server_state import ServerState
 
 _LOOK_SECONDS = 0.1
 _ORPHAN_SECONDS = 15.0  # a stop with a state folder takes 10 at most
 _log = logging.getLogger(__name__)
 
 
-def run_child(job: Job, name: str, level: logs.Level, api_folder: Path | None, pipe: Connection) -> None:
+def run_child(job: Job, name: str, level: logs.LogLevel, api_folder: Path | None, pipe: Connection) -> None:
     """Run a service to its end or, if there is an API, until the parent says so."""
     stopping, signalled = threading.Event(), []
     # A terminal and systemd signal every process of the group, so only the parent counts signals.
@@ -37,12 +37,12 @@ def run_child(job: Job, name: str, level: logs.Level, api_folder: Path | None, p
         stopping.set()
         _log.warning("its parent process has ended, so it stops.")
 
-    parent = Parent(pipe, stopping.set, orphaned)
+    parent = ParentPipe(pipe, stopping.set, orphaned)
     try:
         service = job.load()
         if service.name != name:
             raise gs.Error(f"{job.file} now names the service {service.name}. Run the command again.")
-        parent.estate = Estate(api_folder, lambda: [service], locked=False) if api_folder else None
+        parent.state = ServerState(api_folder, lambda: [service], locked=False) if api_folder else None
         if stopping.is_set():
             parent.tell("status", "stopped", None)
             return

@@ -15,7 +15,7 @@ from geostreamz.service.model.advice import unread
 
 @dataclass(frozen=True)
 class Job:
-    """All that a process needs to run one service. A child is given it whole, by pickle."""
+    """The arguments with which a process runs one service. A child is given it whole, by pickle."""
 
     file: Path
     options: Mapping[str, Any]
@@ -31,7 +31,7 @@ class Job:
 
 def is_live(service: gs.Service) -> bool:
     """Tell whether any of its inputs is."""
-    return any(isinstance(each.element, gs.inputs.LiveInput) for each in service.description.values())
+    return any(isinstance(logical.element, gs.inputs.LiveInput) for logical in service.description.values())
 
 
 def with_states(jobs: Sequence[Job], services: Sequence[gs.Service], folder: Path | None, none: bool) -> list[Job]:

@@ -11,8 +11,8 @@ import typer
 from geostreamz.cli import terminal
 
 
-class Level(StrEnum):
-    """How much is logged."""
+class LogLevel(StrEnum):
+    """The amount that is logged."""
 
     debug = "debug"
     info = "info"
@@ -20,11 +20,13 @@ class Level(StrEnum):
     error = "error"
 
 
-LevelOption = Annotated[Level, typer.Option("--log-level", case_sensitive=False, help="The least that is logged.")]
+LevelOption = Annotated[LogLevel, typer.Option("--log-level", case_sensitive=False, help="The least that is logged.")]
 _STYLES = {logging.DEBUG: "dim", logging.WARNING: "yellow", logging.ERROR: "red", logging.CRITICAL: "red"}
 
 
-class _Lines(logging.Handler):
+class _LineHandler(logging.Handler):
+    """A log handler that writes one line for each record."""
+
     def __init__(self, *, stamped: bool, service: str | None) -> None:
         super().__init__()
         self._stamped, self._service = stamped, service
@@ -52,17 +54,17 @@ class _Lines(logging.Handler):
 
 def show_notices() -> None:
     """Print warnings and errors as they are, which is all that a short command needs."""
-    _install(_Lines(stamped=False, service=""), Level.warning)
+    _install(_LineHandler(stamped=False, service=""), LogLevel.warning)
 
 
-def keep_log(level: Level, service: str | None = None) -> None:
+def keep_log(level: LogLevel, service: str | None = None) -> None:
     """Log from `level` up, with other libraries' warnings. `service` is the one that the process is for."""
-    _install(_Lines(stamped=not terminal.errors.is_terminal, service=service), level)
+    _install(_LineHandler(stamped=not terminal.errors.is_terminal, service=service), level)
     logging.captureWarnings(True)
 
 
-def _install(handler: _Lines, level: Level) -> None:
+def _install(handler: _LineHandler, level: LogLevel) -> None:
     root, least = logging.getLogger(), logging.getLevelNamesMapping()[level.upper()]
-    root.handlers = [*(each for each in root.handlers if not isinstance(each, _Lines)), handler]
+    root.handlers = [*(known for known in root.handlers if not isinstance(known, _LineHandler)), handler]
     root.setLevel(max(least, logging.WARNING))
     logging.getLogger("geostreamz").setLevel(least)

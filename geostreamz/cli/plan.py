@@ -29,7 +29,7 @@ def plan(
     batch_rows: BatchRows = BATCH_ROWS,
 ) -> None:
     """Predict a service's events a second, and size it for a surge. This runs its steps on a sample, but no output."""
-    if len({each is None for each in (surge, lasts, every)}) > 1:
+    if len({option is None for option in (surge, lasts, every)}) > 1:
         raise gs.Error("--surge, --lasts and --every go together, as in --surge 10 --lasts 5min --every 1h.")
     service = gs.Service.load(file, batch_rows=batch_rows)
     print(

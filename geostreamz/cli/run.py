@@ -10,7 +10,7 @@ from geostreamz.cli import logs, serving
 from geostreamz.cli.jobs import Job, check_together, with_states
 from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.standby import claim, stand_by
-from geostreamz.cli.supervising import Child, supervise
+from geostreamz.cli.supervising import SupervisedService, supervise
 from geostreamz.service.service import BATCH_ROWS
 
 BatchRows = Annotated[int, typer.Option(min=1, help="The most rows that an input hands on at once.")]
@@ -35,7 +35,7 @@ def run(
     every: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Run again at this interval, such as 1h.")
     ] = None,
-    log_level: logs.LevelOption = logs.Level.info,
+    log_level: logs.LogLevelOption = logs.LogLevel.info,
     api: serving.Address = None,
     folder: serving.Folder = serving.DEFAULT_FOLDER,
     cert: serving.Certificate = None,
@@ -52,7 +52,7 @@ def run(
         logs.keep_log(log_level, services[0].name)
     check_together(services, stats)
     jobs = with_states(jobs, services, state, no_state)
-    if standby and (stateless := [each.name for each in services if not each.state]):
+    if standby and (stateless := [service.name for service in services if not service.state]):
         raise gs.Error(f"--standby waits for a state folder, and {stateless[0]} has none. Give --state.")
     endpoint = serving.endpoint(api, folder, cert, key)  # a standby must not find its mistakes when it is needed
     folders, signals = [job.state for job in jobs if job.state], Signals()
@@ -65,8 +65,8 @@ def run(
             with serving.managed(endpoint, own=services) as open_api:
                 raise typer.Exit(run_here(services[0], stats, starting, signals, open_api))
         children = [
-            Child(job, service, log_level, endpoint.folder if endpoint else None)
+            SupervisedService(job, service, log_level, endpoint.folder if endpoint else None)
             for job, service in zip(jobs, services, strict=True)
         ]
-        with serving.managed(endpoint, apart=[child.apart for child in children]) as open_api:
+        with serving.managed(endpoint, children=[child.served for child in children]) as open_api:
             raise typer.Exit(supervise(children, stats, signals, open_api))

@@ -16,8 +16,8 @@ from geostreamz.cli import logs, terminal
 from geostreamz.cli.running import settle_memory
 from geostreamz.connectors.net.listening import Listening
 from geostreamz.server.serving import FOLDER, PORT, TOKEN_VARIABLE, Server, listening_on
-from geostreamz.server.state.child_service import Apart
-from geostreamz.server.state.server_state import Estate
+from geostreamz.server.state.child_service import ChildService
+from geostreamz.server.state.server_state import ServerState
 from geostreamz.server.state.store import hidden_folder
 from geostreamz.storage import files
 
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 class Endpoint(NamedTuple):
-    """Where the API is to be."""
+    """The address and the settings of the API."""
 
     listening: Listening
     port: int
@@ -42,7 +42,7 @@ def serve(
     folder: Folder = DEFAULT_FOLDER,
     cert: Certificate = None,
     key: Key = None,
-    log_level: logs.LevelOption = logs.Level.info,
+    log_level: logs.LogLevelOption = logs.LogLevel.info,
 ) -> None:
     """Serve the management API, and run what is sent to it, until SIGTERM or Ctrl-C."""
     logs.keep_log(log_level)
@@ -68,13 +68,13 @@ def endpoint(address: str | None, folder: Path, cert: Path | None, key: Path | N
 
 @contextlib.contextmanager
 def managed(
-    at: Endpoint | None, *, own: Sequence[gs.Service] = (), apart: Sequence[Apart] = ()
+    at: Endpoint | None, *, own: Sequence[gs.Service] = (), children: Sequence[ChildService] = ()
 ) -> Iterator[Callable[[], None] | None]:
     """Take the port, if there is to be an API, and yield what makes it answer."""
     if at is None:
         yield None
         return
-    with Server(Estate(at.folder, lambda: own, apart), at.listening, at.port) as server:
+    with Server(ServerState(at.folder, lambda: own, children), at.listening, at.port) as server:
         token_file = hidden_folder(at.folder) / "token"
         token_file.unlink(missing_ok=True)  # an earlier server's
 

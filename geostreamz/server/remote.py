@@ -21,7 +21,7 @@ from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, notify, suggest
 from geostreamz.server import wire
 from geostreamz.server.serving import TOKEN_VARIABLE
-from geostreamz.server.state.newest_rows import News
+from geostreamz.server.state.newest_rows import RowsSince
 from geostreamz.service.inspect.reports import frame_of, links_frame
 
 _Read = TypeVar("_Read")
@@ -109,11 +109,11 @@ class RemoteService:
         """Return the status, the graph, `stats`, `links`, workers and notices, and what there is to map."""
         return self._json(_overview, "overview")
 
-    def positions(self, flow: str, after: str = "") -> News:
+    def positions(self, flow: str, after: str = "") -> RowsSince:
         """Return each track's newest row, and a cursor. Given that as `after`, return only what has changed since."""
         return self._arrow(wire.read_news, "positions", flow, after=after)
 
-    def transitions(self, step: str, after: str = "") -> News:
+    def transitions(self, step: str, after: str = "") -> RowsSince:
         """Return the newest 200 rows of a geofence step, or those of them `after` a cursor."""
         return self._arrow(wire.read_news, "transitions", step, after=after)
 
@@ -129,7 +129,7 @@ class RemoteService:
     def latest(self, element: str) -> pd.DataFrame:
         """Return the newest 50 rows that have left an element, with their values as JSON has them."""
         return self._json(
-            lambda ports: _frame([row for each in ports.values() for row in each["rows"]]), "latest", element
+            lambda ports: _frame([row for rows in ports.values() for row in rows["rows"]]), "latest", element
         )
 
     def close(self) -> None:
@@ -178,14 +178,14 @@ class RemoteService:
         if self._background.loop.is_closed():
             raise Error("this handle is closed.")
         url = self._url.with_path(
-            "/".join([self._url.raw_path.rstrip("/"), *(quote(each, safe="") for each in path)]), encoded=True
+            "/".join([self._url.raw_path.rstrip("/"), *(quote(part, safe="") for part in path)]), encoded=True
         ).with_query(query)
         headers = {"Authorization": f"Bearer {self._token.get_secret_value()}"}
         asking = partial(request, self._session, "GET", url, seconds=seconds, most_bytes=_MOST_BYTES, headers=headers)
         return self._background.run(asking)
 
     def _services(self) -> dict[str, Any]:
-        return {each["name"]: each for each in json_of(self._get(("services",), {}, _SECONDS), self._url)}
+        return {summary["name"]: summary for summary in json_of(self._get(("services",), {}, _SECONDS), self._url)}
 
     def _only_service(self) -> str:
         if len(names := list(self._services())) != 1:
@@ -204,7 +204,7 @@ def _overview(plain: Any) -> Overview:
         name: Outline(name, kind, type_, list(map(Link.parse, links))) for name, kind, type_, links in plain["elements"]
     }
     made = {"elements": elements, "stats": frame_of(plain["figures"]), "links": pd.DataFrame(plain["links"])}
-    made["scaling"] = pd.DataFrame([each | {"time": pd.Timestamp(each["time"])} for each in plain["scaling"]])
+    made["scaling"] = pd.DataFrame([change | {"time": pd.Timestamp(change["time"])} for change in plain["scaling"]])
     return Overview(**{name: made[name] if name in made else plain[name] for name in Overview._fields})
 
 

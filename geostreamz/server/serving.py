@@ -15,7 +15,7 @@ from geostreamz.locations import Location
 from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, about, notify
 from geostreamz.server.api.application import application
-from geostreamz.server.state.server_state import Estate
+from geostreamz.server.state.server_state import ServerState
 from geostreamz.service.deployment import Deployment
 from geostreamz.service.service import Service
 
@@ -30,21 +30,21 @@ class Server:
     newest: ClassVar["Server | None"] = None
     """The one that `serve` made last, until it is closed."""
 
-    def __init__(self, estate: Estate, listening: Listening, port: int) -> None:
+    def __init__(self, state: ServerState, listening: Listening, port: int) -> None:
         """The estate is the server's to close, also if this fails."""
         try:
-            self._bind(estate, listening, port)
+            self._bind(state, listening, port)
         except BaseException:
-            estate.close()
+            state.close()
             raise
 
-    def _bind(self, estate: Estate, listening: Listening, port: int) -> None:
+    def _bind(self, state: ServerState, listening: Listening, port: int) -> None:
         secret, context = listening.secret(), listening.listener_context()
         assert secret is not None
         key = listening.tls and (listening.tls.key or listening.tls.cert)
-        if key and Location(key.text, key.folder, estate.folder).admits(key.path):
+        if key and Location(key.text, key.folder, state.folder).admits(key.path):
             raise Error(f"tls: the API could read {key} in the server's folder. Keep the key elsewhere.")
-        self.token, self.estate = secret.decode(), estate
+        self.token, self.state = secret.decode(), state
         family = socket.AF_INET6 if ":" in listening.host else socket.AF_INET
         with about(f"cannot listen on {listening.host}" if not port else ""):
             listener = listening.bound(port) if port else socket.create_server((listening.host, 0), family=family)
@@ -57,7 +57,7 @@ class Server:
         background.exits.enter_context(listener)
 
         async def listen() -> None:
-            made = application(estate, secret, background.exits)
+            made = application(state, secret, background.exits)
             await serve_application(made, listener, context, background.exits, lambda text: notify(f"the API: {text}"))
 
         self._listen = partial(background.run, listen)
@@ -65,7 +65,7 @@ class Server:
     def open(self) -> None:
         """Bring back what the folder keeps, and only then answer."""
         try:
-            self.estate.restore()
+            self.state.restore()
             self._listen()
         except BaseException:
             self.close()
@@ -75,7 +75,7 @@ class Server:
         """Stop listening, and stop the services and generators that were sent through the API."""
         if not self._closed:
             self._let_go()
-            self.estate.close()
+            self.state.close()
 
     def _let_go(self) -> None:
         self._closed = True
@@ -117,26 +117,26 @@ def serve(
     is taken. Calling this again replaces the server; with the same folder, its services and its token stay.
     """
     old, place = Server.newest, Location.of(folder).path.resolve()
-    same = old if old and old.estate.folder == place else None
+    same = old if old and old.state.folder == place else None
     if token is None and same and TOKEN_VARIABLE not in os.environ:
         token = same.token
     listening = listening_on(host, token, tls)
     if same:
         same._let_go()
-        server = Server(same.estate, listening, port)
+        server = Server(same.state, listening, port)
         server._listen()
     else:
-        estate = Estate(place, _services_here)  # first, so that a folder in use does not cost the old server
+        state = ServerState(place, _services_here)  # first, so that a folder in use does not cost the old server
         if old:
             old.close()
-        server = Server(estate, listening, port)
+        server = Server(state, listening, port)
         server.open()
     Server.newest = server
     return server
 
 
 def _services_here() -> list[Service]:
-    return [each.newest for each in Deployment.by_name().values() if each.newest]
+    return [deployment.newest for deployment in Deployment.by_name().values() if deployment.newest]
 
 
 @atexit.register

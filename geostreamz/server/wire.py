@@ -8,7 +8,7 @@ import pyarrow as pa
 from geostreamz.events.batch import Batch
 from geostreamz.geo.fences import packing
 from geostreamz.geo.fences.fence_set import FenceSet
-from geostreamz.server.state.newest_rows import News
+from geostreamz.server.state.newest_rows import RowsSince
 from geostreamz.storage.entries import whole
 from geostreamz.storage.record_table import definition_from, definition_metadata
 
@@ -17,7 +17,7 @@ _STAMPS = ("$time", "$received", "$clock", "$source", "$seq")
 _ATTRIBUTE = "attribute."
 
 
-def write_news(news: News) -> bytes:
+def write_news(news: RowsSince) -> bytes:
     """Return the rows' fields and then their stamps, with the rest, the definition and the clock as metadata."""
     rows, metadata = news.rows, {"cursor": news.cursor, "anew": json.dumps(news.anew)}
     if rows is None:
@@ -28,16 +28,16 @@ def write_news(news: News) -> bytes:
     )
 
 
-def read_news(body: bytes) -> News:
+def read_news(body: bytes) -> RowsSince:
     """Undo `write_news`."""
     table, metadata = _table(body)
     place = metadata["cursor"], metadata["anew"] == "true"
     if "definition" not in metadata:
-        return News(None, *place)
+        return RowsSince(None, *place)
     definition, columns = definition_from(json.loads(metadata["definition"])), whole(table).columns
     data = pa.record_batch(columns[: -len(_STAMPS)], schema=definition.arrow_schema)
-    stamps = np.array([each.to_numpy() for each in columns[-len(_STAMPS) :]], np.int64)
-    return News(Batch(definition, data, stamps, int(metadata["clock"])), *place)
+    stamps = np.array([column.to_numpy() for column in columns[-len(_STAMPS) :]], np.int64)
+    return RowsSince(Batch(definition, data, stamps, int(metadata["clock"])), *place)
 
 
 def write_fences(fences: FenceSet) -> bytes:

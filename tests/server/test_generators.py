@@ -207,7 +207,7 @@ def test_the_next_server_has_the_generator_and_does_not_start_it(api, server, ho
 
 
 def test_a_full_service_holds_a_generator_back_and_loses_nothing(api, monkeypatch):
-    monkeypatch.setattr("geostreamz.server.state.publishing._SECONDS_TO_STOP", 0.1)
+    monkeypatch.setattr("geostreamz.server.state.publishing.SECONDS_TO_STOP", 0.1)
     monkeypatch.setattr("geostreamz.runtime.sources.live.live_source.QUEUE_ROWS", 1)
     shop = gs.Service("shop")
     shop.input(gs.inputs.Push(), gs.Definition(fields={"n": "long"}), name="trades").output(gs.outputs.Memory(last=1))

@@ -27,7 +27,7 @@ def port(alone, home):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_changes_add_up_to_each_tracks_newest_row(port, monkeypatch, seed):
-    monkeypatch.setattr(newest_rows, "_ENOUGH_WAITING_ROWS", 500)
+    monkeypatch.setattr(newest_rows, "ENOUGH_WAITING_ROWS", 500)
     (service, _, remote), random = port, np.random.default_rng(seed)
     expected, heard, cursor = {}, {}, ""
     for first in range(0, 400, 20):

@@ -16,9 +16,9 @@ from geostreamz.connectors.http.charsets import in_utf8
 from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of
 from geostreamz.messages import Error, describe
 from geostreamz.server.api.generators import message_in_xml
-from geostreamz.server.api.requests import JSON, XML, Answer, Call, Route
+from geostreamz.server.api.requests import JSON, XML, Request, Response, Route
 from geostreamz.server.api.routes import ROUTES, SAS
-from geostreamz.server.state.server_state import Estate
+from geostreamz.server.state.server_state import ServerState
 
 _log = logging.getLogger(__name__)
 _THREADS = 16
@@ -26,7 +26,7 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: RETRY_LATER}
 _PUBLIC = {route.path for route in ROUTES if route.public}
 
 
-def application(estate: Estate, token: bytes, exits: AsyncExitStack) -> web.Application:
+def application(state: ServerState, token: bytes, exits: AsyncExitStack) -> web.Application:
     """Return the API. Its threads end with `exits`."""
 
     @web.middleware
@@ -49,12 +49,12 @@ def application(estate: Estate, token: bytes, exits: AsyncExitStack) -> web.Appl
 
     made = web.Application(middlewares=[guarded])
     # Each has threads of its own, so that slow starts and full queues keep no one from looking.
-    pools = {each: ThreadPoolExecutor(_THREADS, "geostreamz api") for each in ("watch", "GET", "PUT", "POST", "DELETE")}
+    pools = {pool: ThreadPoolExecutor(_THREADS, "geostreamz api") for pool in ("watch", "GET", "PUT", "POST", "DELETE")}
     for pool in pools.values():
         exits.callback(pool.shutdown, wait=False, cancel_futures=True)
     for route in ROUTES:
         pool = pools["watch" if route.path in ("/health", "/metrics") else route.method]
-        made.router.add_route(route.method, route.path, partial(_answer, estate, route, pool))
+        made.router.add_route(route.method, route.path, partial(_answer, state, route, pool))
     return made
 
 
@@ -67,25 +67,25 @@ def _admit(request: web.Request, token: bytes) -> None:
         raise RefusalError(401, "the token is missing or wrong. Send the header 'Authorization: Bearer TOKEN'.")
 
 
-async def _answer(estate: Estate, route: Route, pool: ThreadPoolExecutor, request: web.Request) -> web.Response:
+async def _answer(state: ServerState, route: Route, pool: ThreadPoolExecutor, request: web.Request) -> web.Response:
     query = route.read_query(request.query)
     async with body_of(request, route.most_bytes) if route.takes else nullcontext(b"") as body:
         asked = route.answer, dict(request.match_info), query, in_utf8(body, request.charset), request.content_type
-        apart = estate.services.apart.get(request.match_info["name"]) if route.path.startswith("/services/") else None
-        answer = apart.ask(route.method, _work, *asked) if apart else pool.submit(_work, estate, *asked)
+        child = state.services.children.get(request.match_info["name"]) if route.path.startswith("/services/") else None
+        answer = child.ask(route.method, _work, *asked) if child else pool.submit(_work, state, *asked)
         content, status = await asyncio.wrap_future(answer)
     return _response(content, status, route.gives, {})
 
 
-def _work(estate: Estate, answer: Callable[[Call], Answer], *request: Any) -> tuple[bytes, int]:
-    given = answer(Call(estate, *request))
+def _work(state: ServerState, answer: Callable[[Request], Response], *request: Any) -> tuple[bytes, int]:
+    given = answer(Request(state, *request))
     return given.encoded(), given.status
 
 
 def _refusal(request: web.Request, status: int, text: str, headers: dict[str, str] | None = None) -> web.Response:
     if request.path.startswith(SAS):
         return _response(message_in_xml(text), status, XML, headers or {})
-    return _response(Answer({"error": text}).encoded(), status, JSON, headers or {})
+    return _response(Response({"error": text}).encoded(), status, JSON, headers or {})
 
 
 def _response(body: bytes, status: int, media_type: str, headers: dict[str, str]) -> web.Response:

@@ -4,71 +4,71 @@ import re
 from datetime import timedelta
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from geostreamz.server.api.requests import Answer, Call
+from geostreamz.server.api.requests import Request, Response
 from geostreamz.server.state.publishing import Publisher
 
 _NOT_IN_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def list_generators(call: Call) -> Answer:
+def list_generators(request: Request) -> Response:
     """List the generators."""
-    return Answer([each.summary() for each in call.estate.generators.all().values()])
+    return Response([publisher.summary() for publisher in request.state.generators.all().values()])
 
 
-def show_generator(call: Call) -> Answer:
+def show_generator(request: Request) -> Response:
     """Show a generator's state, its target, and how many events it has published."""
-    return Answer(call.estate.generators[call.name].summary())
+    return Response(request.state.generators[request.name].summary())
 
 
-def put_generator(call: Call) -> Answer:
+def put_generator(request: Request) -> Response:
     """Check a generator and keep it: its options with `service` and `input`, or SAS XML."""
-    new = call.estate.generators.put(call.name, call.text, overwrite=call.query.get("overwrite", True))
-    return Answer(show_generator(call).body, 201 if new else 200)
+    new = request.state.generators.put(request.name, request.text, overwrite=request.query.get("overwrite", True))
+    return Response(show_generator(request).body, 201 if new else 200)
 
 
-def delete_generator(call: Call) -> Answer:
+def delete_generator(request: Request) -> Response:
     """Stop a generator and forget it."""
-    call.estate.generators.remove(call.name)
-    return Answer({"deleted": call.name})
+    request.state.generators.remove(request.name)
+    return Response({"deleted": request.name})
 
 
-def set_generator_state(call: Call) -> Answer:
+def set_generator_state(request: Request) -> Response:
     """Start a generator, stop it where it is, or set it back to its beginning."""
-    pace = dict(call.query)
+    pace = dict(request.query)
     if "pause" in pace:
         pace["pause"] = timedelta(milliseconds=pace["pause"]) or None
-    call.estate.generators.set_state(call.name, pace.pop("value"), pace)
-    return show_generator(call)
+    request.state.generators.set_state(request.name, pace.pop("value"), pace)
+    return show_generator(request)
 
 
-def list_in_xml(call: Call) -> Answer:
+def list_in_xml(request: Request) -> Response:
     """List the generators, for a client of SAS ESP."""
     root = Element("event-generators")
-    root.extend([_element(each) for each in call.estate.generators.all().values()])
-    return Answer(tostring(root))
+    root.extend([_element(publisher) for publisher in request.state.generators.all().values()])
+    return Response(tostring(root))
 
 
-def show_in_xml(call: Call) -> Answer:
+def show_in_xml(request: Request) -> Response:
     """Show a generator's state, for a client of SAS ESP."""
-    return Answer(tostring(_element(call.estate.generators[call.name])))
+    return Response(tostring(_element(request.state.generators[request.name])))
 
 
-def put_in_xml(call: Call) -> Answer:
+def put_in_xml(request: Request) -> Response:
     """Check an event-generator document and keep it. One of that name is replaced only with `overwrite`."""
-    new = call.estate.generators.put(call.name, call.text, overwrite=call.query.get("overwrite", False))
-    return Answer(show_in_xml(call).body, 201 if new else 200)
+    new = request.state.generators.put(request.name, request.text, overwrite=request.query.get("overwrite", False))
+    return Response(show_in_xml(request).body, 201 if new else 200)
 
 
-def delete_in_xml(call: Call) -> Answer:
+def delete_in_xml(request: Request) -> Response:
     """Stop a generator and forget it, for a client of SAS ESP."""
-    delete_generator(call)
-    return Answer(message_in_xml(f"{call.name} is deleted."))
+    delete_generator(request)
+    return Response(message_in_xml(f"{request.name} is deleted."))
 
 
-def set_state_in_xml(call: Call) -> Answer:
+def set_state_in_xml(request: Request) -> Response:
     """Start, stop or initialize a generator, for a client of SAS ESP."""
-    set_generator_state(call)
-    return show_in_xml(call)
+    set_generator_state(request)
+    return show_in_xml(request)
 
 
 def message_in_xml(text: str) -> bytes:

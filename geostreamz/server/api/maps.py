@@ -4,16 +4,16 @@ import json
 
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.server import wire
-from geostreamz.server.api.requests import Answer, Call
+from geostreamz.server.api.requests import Request, Response
 from geostreamz.server.state.names import look_up
 from geostreamz.service.inspect import reports
 from geostreamz.steps import Geofence
 
 
-def overview(call: Call) -> Answer:
+def overview(request: Request) -> Response:
     """Give a service's status, graph, figures, workers and notices, and name its positions, transitions and fences."""
-    served, lookout = call.estate.services[call.name], call.estate.services.lookout(call.name)
-    description, labels = served.description, {id(each): name for name, each in served.fences.items()}
+    served, map_cache = request.state.services[request.name], request.state.services.map_cache(request.name)
+    description, labels = served.description, {id(fences): name for name, fences in served.fences.items()}
     steps = {name: logical.element for name, logical in description.items()}
     marked = {name: step for name, step in steps.items() if isinstance(step, Geofence)}
     content = {
@@ -27,37 +27,39 @@ def overview(call: Call) -> Answer:
         "notices": served.service.notices()[-20:],
         "workers": served.service.workers(),
         "scaling": json.loads(served.service.scaling().tail(20).to_json(orient="records", date_format="iso")),
-        "positions": list(lookout.kept("positions")),
+        "positions": list(map_cache.kept("positions")),
         "transitions": {
             name: [step.prefix, [*step.transitions, *(["dwell"] if step.dwell else [])]]
             for name, step in marked.items()
-            if name in lookout.kept("transitions")
+            if name in map_cache.kept("transitions")
         },
         "fences": [
-            [label, lookout.version_of(label, fences.current()), getattr(step, "select", None)]
+            [label, map_cache.version_of(label, fences.current()), getattr(step, "select", None)]
             for step in steps.values()
             if isinstance(fences := getattr(step, "fences", None), Geofences) and (label := labels.get(id(fences)))
         ],
     }
-    return Answer(json.dumps(content, default=lambda number: number.item()).encode())
+    return Response(json.dumps(content, default=lambda number: number.item()).encode())
 
 
-def positions(call: Call) -> Answer:
+def positions(request: Request) -> Response:
     """Give the newest row of each track in a flow that the overview names."""
-    return _news(call, "positions")
+    return _news(request, "positions")
 
 
-def transitions(call: Call) -> Answer:
+def transitions(request: Request) -> Response:
     """Give the newest 200 rows of a geofence step."""
-    return _news(call, "transitions")
+    return _news(request, "transitions")
 
 
-def shapes(call: Call) -> Answer:
+def shapes(request: Request) -> Response:
     """Give a collection's fences exactly, in their own CRS."""
-    fences = look_up(call.estate.services[call.name].fences, call.path["collection"], "collection of geofences")
-    return Answer(wire.write_fences(fences.current()))
+    fences = look_up(request.state.services[request.name].fences, request.path["collection"], "collection of geofences")
+    return Response(wire.write_fences(fences.current()))
 
 
-def _news(call: Call, kind: str) -> Answer:
-    newest = look_up(call.estate.services.lookout(call.name).kept(kind), call.path["flow"], f"flow of {kind} called")
-    return Answer(wire.write_news(newest.after(call.query.get("after", ""))))
+def _news(request: Request, kind: str) -> Response:
+    newest = look_up(
+        request.state.services.map_cache(request.name).kept(kind), request.path["flow"], f"flow of {kind} called"
+    )
+    return Response(wire.write_news(newest.after(request.query.get("after", ""))))

@@ -8,8 +8,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from geostreamz.server.api.requests import Answer, Call
-from geostreamz.server.state.server_state import Estate
+from geostreamz.server.api.requests import Request, Response
+from geostreamz.server.state.server_state import ServerState
 from geostreamz.service.inspect import reports
 
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -32,48 +32,52 @@ _GAUGES = {
 }
 
 
-class Standing(NamedTuple):
-    """How a service is doing."""
+class ServiceReport(NamedTuple):
+    """The summary of a service, and the figures of its elements."""
 
     summary: dict[str, Any]
     figures: dict[str, dict[str, Any]]
 
 
-def standings(estate: Estate) -> list[Standing]:
+def service_reports(state: ServerState) -> list[ServiceReport]:
     """Return that of every service. A process that does not answer holds this up for three seconds at most."""
-    asked = {apart: apart.ask("watch", standings) for apart in estate.services.apart.values()}
-    found = [Standing(each.summary(), reports.figures(each.meters)) for each in estate.services.all().values()]
+    asked = {child: child.ask("watch", service_reports) for child in state.services.children.values()}
+    found = [
+        ServiceReport(served.summary(), reports.figures(served.meters)) for served in state.services.all().values()
+    ]
     wait(asked.values(), _SECONDS_TO_ANSWER)
-    for apart, answer in asked.items():
+    for child, answer in asked.items():
         if answer.done() and not answer.exception():
             found += answer.result()
         else:
-            error = apart.error or (None if apart.status == "starting" else "its process does not answer.")
-            summary = {"name": apart.name, "status": apart.status, "error": error, "sending": False, "kept": False}
-            found.append(Standing(summary, {}))
+            error = child.error or (None if child.status == "starting" else "its process does not answer.")
+            summary = {"name": child.name, "status": child.status, "error": error, "sending": False, "kept": False}
+            found.append(ServiceReport(summary, {}))
     return found
 
 
-def health(call: Call) -> Answer:
+def health(request: Request) -> Response:
     """Tell whether all is well: 503 if a service or an element has failed, is blocked, or has yet to start."""
-    found = standings(call.estate)
+    found = service_reports(request.state)
     troubles = {
-        "failing": any(each.summary["status"] == "failed" or each.summary["error"] for each in found),
-        "blocked": any(row["health"] == "blocked" for each in found for row in each.figures.values()),
-        "starting": any(each.summary["status"] == "starting" for each in found),
+        "failing": any(report.summary["status"] == "failed" or report.summary["error"] for report in found),
+        "blocked": any(row["health"] == "blocked" for report in found for row in report.figures.values()),
+        "starting": any(report.summary["status"] == "starting" for report in found),
     }
     status = next(filter(troubles.get, troubles), "ok")
-    return Answer({"status": status}, 200 if status == "ok" else 503)
+    return Response({"status": status}, 200 if status == "ok" else 503)
 
 
-def metrics(call: Call) -> Answer:
+def metrics(request: Request) -> Response:
     """Give the figures of every service in Prometheus' text format."""
-    return Answer(generate_latest(_Figures(call.estate)))
+    return Response(generate_latest(_MetricsCollector(request.state)))
 
 
-class _Figures(Collector):
-    def __init__(self, estate: Estate) -> None:
-        self._estate = estate
+class _MetricsCollector(Collector):
+    """A collector of every service's figures, for Prometheus."""
+
+    def __init__(self, state: ServerState) -> None:
+        self._state = state
 
     def collect(self) -> Iterator[Metric]:
         labels = ["service", "element", "kind"]
@@ -89,7 +93,7 @@ class _Figures(Collector):
             key: GaugeMetricFamily(f"geostreamz_{name}", meaning, labels=labels)
             for key, (name, meaning, _) in _GAUGES.items()
         }
-        for summary, by_element in standings(self._estate):
+        for summary, by_element in service_reports(self._state):
             status.add_metric([summary["name"], summary["status"]], 1)
             for element, figures in by_element.items():
                 place = [summary["name"], element, figures["kind"]]

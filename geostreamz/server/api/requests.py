@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from geostreamz.messages import Error, suggest
-from geostreamz.server.state.server_state import Estate
+from geostreamz.server.state.server_state import ServerState
 
 JSON, XML, YAML = "application/json", "application/xml", "application/yaml"
 
 
 @dataclass(frozen=True)
-class Call:
+class Request:
     """A request that has been let in and read."""
 
-    estate: Estate
+    state: ServerState
     path: Mapping[str, str]
     query: Mapping[str, Any]
     body: bytes
@@ -37,7 +37,7 @@ class Call:
             raise Error("the body is not UTF-8. Save it as UTF-8.") from None
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     """A body, which is bytes or else what JSON can hold, and its status."""
 
     body: Any
@@ -62,7 +62,7 @@ class Route:
 
     method: str
     path: str
-    answer: Callable[[Call], Answer]
+    answer: Callable[[Request], Response]
     query: Mapping[str, Parameter] = field(default_factory=dict)
     takes: tuple[str, ...] = ()
     needs_body: bool = True

@@ -12,7 +12,7 @@ from geostreamz.server.api import generators as generators
 from geostreamz.server.api import maps as maps
 from geostreamz.server.api import monitoring
 from geostreamz.server.api import services as services
-from geostreamz.server.api.requests import JSON, XML, YAML, Answer, Call, Parameter, Route
+from geostreamz.server.api.requests import JSON, XML, YAML, Parameter, Request, Response, Route
 from geostreamz.server.wire import ARROW
 
 SAS = "/SASESP/eventGenerators"
@@ -38,12 +38,12 @@ _REJECTS = {
 }
 
 
-def describe_api(call: Call) -> Answer:
+def describe_api(call: Request) -> Response:
     """Describe this API in OpenAPI 3.1."""
     paths: dict[str, dict[str, Any]] = {}
     for route in ROUTES:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route)
-    return Answer(
+    return Response(
         {
             "openapi": "3.1.0",
             "info": {"title": "geostreamz management API", "version": version("geostreamz")},
@@ -132,5 +132,8 @@ def _operation(route: Route) -> dict[str, Any]:
         "responses": responses,
     }
     if route.takes:
-        operation["requestBody"] = {"required": route.needs_body, "content": {each: {} for each in route.takes}}
+        operation["requestBody"] = {
+            "required": route.needs_body,
+            "content": {media_type: {} for media_type in route.takes},
+        }
     return operation | ({"security": []} if route.public else {})

@@ -15,10 +15,10 @@ from geostreamz.formats.decode.records import to_json_texts
 from geostreamz.formats.format import Format
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
-from geostreamz.server.api.monitoring import standings
-from geostreamz.server.api.requests import Answer, Call
+from geostreamz.server.api.monitoring import service_reports
+from geostreamz.server.api.requests import Request, Response
 from geostreamz.server.state.names import look_up
-from geostreamz.server.state.services import Served
+from geostreamz.server.state.services import ServedService
 from geostreamz.server.state.vetting import check_nesting
 from geostreamz.service.inspect import reports
 from geostreamz.service.model.forms import Held, to_form
@@ -27,14 +27,14 @@ _FORMATS: dict[str, Format] = {"text/csv": Csv(), "application/geo+json": GeoJso
 _REJECTS = 100
 
 
-def list_services(call: Call) -> Answer:
+def list_services(request: Request) -> Response:
     """List the services."""
-    return Answer([each.summary for each in standings(call.estate)])
+    return Response([report.summary for report in service_reports(request.state)])
 
 
-def show_service(call: Call) -> Answer:
+def show_service(request: Request) -> Response:
     """Show a service's status, and each element with its options and what it reads. Secrets are left out."""
-    served = _served(call)
+    served = _served(request)
     labels = {id(fences): name for name, fences in served.fences.items()}
 
     def plain(value: Any) -> Any:
@@ -60,160 +60,164 @@ def show_service(call: Call) -> Answer:
         }
         for name, logical in served.description.items()
     ]
-    return Answer(served.summary() | {"elements": elements, "geofences": list(served.fences)})
+    return Response(served.summary() | {"elements": elements, "geofences": list(served.fences)})
 
 
-def put_service(call: Call) -> Answer:
+def put_service(request: Request) -> Response:
     """Check a service file and keep it. If the service is running, this swaps it in, or changes nothing."""
-    new = call.estate.services.put(call.name, call.text)
-    served = _served(call)
-    return Answer(served.summary() | {"warnings": served.service.check()}, 201 if new else 200)
+    new = request.state.services.put(request.name, request.text)
+    served = _served(request)
+    return Response(served.summary() | {"warnings": served.service.check()}, 201 if new else 200)
 
 
-def delete_service(call: Call) -> Answer:
+def delete_service(request: Request) -> Response:
     """Stop a service, and forget it and its state."""
-    call.estate.services.remove(call.name)
-    return Answer({"deleted": call.name})
+    request.state.services.remove(request.name)
+    return Response({"deleted": request.name})
 
 
-def set_service_state(call: Call) -> Answer:
+def set_service_state(request: Request) -> Response:
     """Start or stop a service."""
-    if call.query["value"] == "started":
-        call.estate.services.start(call.name, call.query.get("send"))
+    if request.query["value"] == "started":
+        request.state.services.start(request.name, request.query.get("send"))
     else:
-        call.estate.services.stop(call.name)
-    return Answer(_served(call).summary())
+        request.state.services.stop(request.name)
+    return Response(_served(request).summary())
 
 
-def stats(call: Call) -> Answer:
+def stats(request: Request) -> Response:
     """Give each element's counts, rate and health."""
-    return _rows(_served(call).service.stats().reset_index())
+    return _rows(_served(request).service.stats().reset_index())
 
 
-def links(call: Call) -> Answer:
+def links(request: Request) -> Response:
     """Give the rows that each link has carried."""
-    return _rows(_served(call).service.links())
+    return _rows(_served(request).service.links())
 
 
-def notices(call: Call) -> Answer:
+def notices(request: Request) -> Response:
     """Give what the service has told its user, oldest first."""
-    return Answer(_served(call).service.notices())
+    return Response(_served(request).service.notices())
 
 
-def withheld(call: Call) -> Answer:
+def withheld(request: Request) -> Response:
     """Give the newest of what outputs would have sent, had the service been started with `send`."""
-    return _rows(_served(call).service.withheld())
+    return _rows(_served(request).service.withheld())
 
 
-def rejects(call: Call) -> Answer:
+def rejects(request: Request) -> Response:
     """Give each element's newest rejects."""
-    served, element = _served(call), call.query.get("element")
+    served, element = _served(request), request.query.get("element")
     if element is not None:
         look_up(served.meters, element, "element that has run called")
-    return _rows(served.service.rejects(element, last=call.query.get("last", _REJECTS)))
+    return _rows(served.service.rejects(element, last=request.query.get("last", _REJECTS)))
 
 
-def resend(call: Call) -> Answer:
+def resend(request: Request) -> Response:
     """Have a running element try its rejects again, or in their place the array of mended records in the body."""
-    served, element = _served(call), call.path["element"]
+    served, element = _served(request), request.path["element"]
     look_up(served.meters, element, "element that has run called")
-    records = _records_in(call) if call.body.strip() else None
+    records = _records_in(request) if request.body.strip() else None
     try:
-        return Answer({"resent": served.service.resend(element, records)})
+        return Response({"resent": served.service.resend(element, records)})
     except Error as error:
         raise RefusalError(409, str(error)) from None
 
 
-def latest(call: Call) -> Answer:
+def latest(request: Request) -> Response:
     """Give the newest 50 rows that have left an element by each port, with their definition."""
-    meters, element = _served(call).meters, call.path["element"]
+    meters, element = _served(request).meters, request.path["element"]
     look_up(meters, element, "element that has run called")
-    return Answer(
+    return Response(
         {
             port: {
                 "definition": _named(batch.definition),
                 "rows": list(map(json.loads, to_json_texts(batch.data, batch.definition).to_pylist())),
             }
-            for port, batch in reports.latest_batches(meters, element, call.query.get("port")).items()
+            for port, batch in reports.latest_batches(meters, element, request.query.get("port")).items()
         }
     )
 
 
-def post_events(call: Call) -> Answer:
+def post_events(request: Request) -> Response:
     """Hand events to a running live input. This waits for room and, with a state folder, for the disk."""
-    served, name = _served(call), call.path["input"]
+    served, name = _served(request), request.path["input"]
     definition = served.live_input(name).definition
-    chunks = read_body(_FORMATS.get(call.media_type, Json()), call.body, definition)
+    chunks = read_body(_FORMATS.get(request.media_type, Json()), request.body, definition)
     try:
         for chunk in chunks:
             served.service.push(name, chunk)
     except Error as error:
         raise RefusalError(409, str(error)) from None
-    return Answer(receipt(chunks, definition))
+    return Response(receipt(chunks, definition))
 
 
-def list_collections(call: Call) -> Answer:
+def list_collections(request: Request) -> Response:
     """List a service's collections of geofences."""
-    return Answer([{"name": name, "fences": len(each.current())} for name, each in _served(call).fences.items()])
+    return Response(
+        [{"name": name, "fences": len(fences.current())} for name, fences in _served(request).fences.items()]
+    )
 
 
-def show_fences(call: Call) -> Answer:
+def show_fences(request: Request) -> Response:
     """Give a collection's fences as GeoJSON."""
-    return Answer(look_up(_served(call).fences, call.path["collection"], "collection of geofences").to_geojson())
+    return Response(
+        look_up(_served(request).fences, request.path["collection"], "collection of geofences").to_geojson()
+    )
 
 
-def put_fence(call: Call) -> Answer:
+def put_fence(request: Request) -> Response:
     """Add or replace a fence, given as a GeoJSON Feature. Running steps follow."""
     try:
-        feature = json.loads(call.text)
+        feature = json.loads(request.text)
         check_nesting(feature)
         properties = feature.get("properties")
     except (ValueError, RecursionError, AttributeError):
         raise Error("the body should be a GeoJSON Feature, in JSON that is not deeply nested.") from None
     stated = properties.get("category") if isinstance(properties, dict) else None
-    new = _edit_fence(call, call.query.get("category", None if stated is None else str(stated)), feature)
-    return Answer({"name": call.path["fence"]}, 201 if new else 200)
+    new = _edit_fence(request, request.query.get("category", None if stated is None else str(stated)), feature)
+    return Response({"name": request.path["fence"]}, 201 if new else 200)
 
 
-def delete_fence(call: Call) -> Answer:
+def delete_fence(request: Request) -> Response:
     """Remove a fence. Running steps follow."""
-    _edit_fence(call, call.query.get("category"), None)
-    return Answer({"deleted": call.path["fence"]})
+    _edit_fence(request, request.query.get("category"), None)
+    return Response({"deleted": request.path["fence"]})
 
 
-def list_definitions(call: Call) -> Answer:
+def list_definitions(request: Request) -> Response:
     """List the server's definitions."""
-    return Answer([{"name": name, **plain} for name, plain in call.estate.definitions.plain.copy().items()])
+    return Response([{"name": name, **plain} for name, plain in request.state.definitions.plain.copy().items()])
 
 
-def show_definition(call: Call) -> Answer:
+def show_definition(request: Request) -> Response:
     """Show a definition."""
-    return Answer({"name": call.name, **look_up(call.estate.definitions.plain, call.name, "definition")})
+    return Response({"name": request.name, **look_up(request.state.definitions.plain, request.name, "definition")})
 
 
-def put_definition(call: Call) -> Answer:
+def put_definition(request: Request) -> Response:
     """Keep a definition that services can name. They read it when they are next sent or started."""
-    new = call.estate.definitions.put(call.name, call.text)
-    return Answer(show_definition(call).body, 201 if new else 200)
+    new = request.state.definitions.put(request.name, request.text)
+    return Response(show_definition(request).body, 201 if new else 200)
 
 
-def delete_definition(call: Call) -> Answer:
+def delete_definition(request: Request) -> Response:
     """Remove a definition that no service needs."""
-    show_definition(call)
-    if users := call.estate.services.users_of(call.name):
-        raise RefusalError(409, f"{call.name} is needed by {', '.join(users)}. Change or delete those first.")
-    call.estate.definitions.remove(call.name)
-    return Answer({"deleted": call.name})
+    show_definition(request)
+    if users := request.state.services.users_of(request.name):
+        raise RefusalError(409, f"{request.name} is needed by {', '.join(users)}. Change or delete those first.")
+    request.state.definitions.remove(request.name)
+    return Response({"deleted": request.name})
 
 
-def _served(call: Call) -> Served:
-    return call.estate.services[call.name]
+def _served(request: Request) -> ServedService:
+    return request.state.services[request.name]
 
 
-def _records_in(call: Call) -> list[Any]:
+def _records_in(request: Request) -> list[Any]:
     with suppress(ValueError, RecursionError):
-        check_nesting(records := json.loads(call.text))
-        if isinstance(records, list) and all(isinstance(each, dict) for each in records):
+        check_nesting(records := json.loads(request.text))
+        if isinstance(records, list) and all(isinstance(record, dict) for record in records):
             return records
     raise Error("the body should be a JSON array of objects, or empty.")
 
@@ -222,9 +226,11 @@ def _named(definition: Definition) -> dict[str, Any]:
     return {"name": definition.name, **definition.to_plain()}
 
 
-def _edit_fence(call: Call, category: str | None, feature: Any) -> bool:
-    return call.estate.services.edit_fence(call.name, call.path["collection"], category, call.path["fence"], feature)
+def _edit_fence(request: Request, category: str | None, feature: Any) -> bool:
+    return request.state.services.edit_fence(
+        request.name, request.path["collection"], category, request.path["fence"], feature
+    )
 
 
-def _rows(frame: pd.DataFrame) -> Answer:
-    return Answer(frame.to_json(orient="records", date_format="iso").encode())
+def _rows(frame: pd.DataFrame) -> Response:
+    return Response(frame.to_json(orient="records", date_format="iso").encode())

@@ -8,20 +8,17 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from geostreamz.connectors.http.request_bodies import RefusalError
 from geostreamz.messages import Error, describe
-
-if TYPE_CHECKING:
-    from geostreamz.server.state.server_state import Estate
 
 _THREADS = 16
 _log = logging.getLogger(__name__)
 
 
-class Apart:
-    """The parent's end. It outlasts each process of its service. Any thread may use it, and none waits for it."""
+class ChildService:
+    """The parent's end of the pipe to a service. It outlasts each process. Any thread may use it, and none waits."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -43,17 +40,17 @@ class Apart:
         thread.start()
         return thread
 
-    def ask(self, lane: str, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """Have the child call a module's `function` with its estate and `arguments`. Each lane has its own threads."""
+    def ask(self, pool: str, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        """Have the child call a module's `function` with its state and `arguments`. Each pool has its own threads."""
         answer: Future[Any] = Future()
         answer.set_running_or_notify_cancel()
         with self._lock:
             if self._pipe is None or self.status in ("starting", "restarting"):
                 why = f": {self.error}" if self.error else "."
-                answer.set_exception(RefusalError(503, f"the service {self.name} is {self._standing}{why}"))
+                answer.set_exception(RefusalError(503, f"the service {self.name} is {self._unreachable_as}{why}"))
             else:
                 self._asked[number := next(self._numbers)] = answer
-                self._sender.submit(self._send, self._pipe, number, (lane, function, arguments))
+                self._sender.submit(self._send, self._pipe, number, (pool, function, arguments))
         return answer
 
     def stop(self) -> None:
@@ -62,7 +59,7 @@ class Apart:
             self._sender.submit(self._send, pipe, None, None)
 
     @property
-    def _standing(self) -> str:
+    def _unreachable_as(self) -> str:
         return self.status if self.status in ("starting", "restarting") else "down"
 
     def _send(self, pipe: Connection, number: int | None, request: Any) -> None:
@@ -92,11 +89,12 @@ class Apart:
             answer.set_exception(RefusalError(*refusal)) if refusal else answer.set_result(value)
 
 
-class Parent:
-    """The child's end."""
+class ParentPipe:
+    """The child's end of that pipe."""
 
     def __init__(self, pipe: Connection, on_stop: Callable[[], None], on_lost: Callable[[], None]) -> None:
-        self.estate: Estate | None = None
+        self.state: object = None
+        """What each function that the parent asks for is called with."""
         self._pipe, self._on_stop, self._on_lost = pipe, on_stop, on_lost
         self._lock = threading.Lock()
         threading.Thread(target=self._read, name="geostreamz pipe", daemon=True).start()
@@ -107,7 +105,7 @@ class Parent:
             self._pipe.send(news)
 
     def _read(self) -> None:
-        lanes: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(_THREADS, "geostreamz api"))
+        pools: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(_THREADS, "geostreamz api"))
         with contextlib.suppress(EOFError, OSError):
             while True:
                 number, request = self._pipe.recv()
@@ -115,12 +113,12 @@ class Parent:
                     self._on_stop()
                 else:
                     with contextlib.suppress(RuntimeError):  # the process is ending, which the parent will see
-                        lanes[request[0]].submit(self._answer, number, *request[1:])
+                        pools[request[0]].submit(self._answer, number, *request[1:])
         self._on_lost()
 
     def _answer(self, number: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         try:
-            self.tell("answer", number, function(self.estate, *arguments), None)
+            self.tell("answer", number, function(self.state, *arguments), None)
         except Error as error:
             self.tell("answer", number, None, (error.status if isinstance(error, RefusalError) else 400, str(error)))
         except Exception as error:  # noqa: BLE001 - one request never costs the service

@@ -26,7 +26,7 @@ def category_of(fences: Geofences, name: str, category: str | None) -> str | Non
     """Return the category of the one fence that is meant, or None if there is no such fence."""
     now = fences.current()
     pairs = zip(now.names.to_pylist(), now.categories.to_pylist(), strict=True)
-    found: list[str] = [its for each, its in pairs if each == name and category in (None, its)]
+    found: list[str] = [its for other, its in pairs if other == name and category in (None, its)]
     if len(found) > 1:
         raise RefusalError(409, f"several fences are called {name!r}. Give a category: {', '.join(found)}.")
     return found[0] if found else None

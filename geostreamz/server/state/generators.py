@@ -1,6 +1,6 @@
 """The generators that a server keeps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +9,18 @@ from geostreamz.inputs import Generator
 from geostreamz.locations import confined_to
 from geostreamz.messages import Error, describe, notify
 from geostreamz.server.state.names import look_up
-from geostreamz.server.state.publishing import Publisher
-from geostreamz.server.state.store import Shelf
+from geostreamz.server.state.publishing import Publisher, Push
+from geostreamz.server.state.store import RecordStore
 from geostreamz.server.state.vetting import read_document, vet
 from geostreamz.tools.importers.sas import read_sas
 
 
 class Generators:
-    """Any thread may use it. Reading never waits for a change."""
+    """The generators of a server. Any thread may use them. Reading never waits for a change."""
 
-    def __init__(self, folder: Path, ask: Callable[..., Any]) -> None:
-        """`ask` is `Estate.ask`."""
-        self._folder, self._ask = folder, ask
-        self._shelf = Shelf(folder, "generators")
+    def __init__(self, folder: Path, push: Push) -> None:
+        self._folder, self._push = folder, push
+        self._store = RecordStore(folder, "generators")
         self._publishers: dict[str, Publisher] = {}
 
     def all(self) -> dict[str, Publisher]:
@@ -33,7 +32,7 @@ class Generators:
 
     def restore(self) -> None:
         """Bring back what was kept. None is started: made-up events should flow only when someone asks."""
-        for name, record in self._shelf.read().items():
+        for name, record in self._store.read().items():
             try:
                 self._publishers[name] = self._read(name, record["text"])
             except (Error, OSError) as error:
@@ -41,20 +40,20 @@ class Generators:
 
     def put(self, name: str, text: str, *, overwrite: bool) -> bool:
         """Check and keep a generator, stop any that it replaces, and tell whether it is new."""
-        with self._shelf.changing(name):
+        with self._store.changing(name):
             old = self._publishers.get(name)
             if old and not overwrite:
                 raise RefusalError(409, f"there is a generator {name!r} already. Add overwrite=true to replace it.")
             publisher = self._read(name, text)
             if old:
                 old.stop()
-            self._shelf.write(name, {"text": text})
+            self._store.write(name, {"text": text})
             self._publishers[name] = publisher
         return old is None
 
     def set_state(self, name: str, state: str, pace: Mapping[str, Any]) -> None:
         """Start, stop or initialize a generator."""
-        with self._shelf.changing(self[name].name):
+        with self._store.changing(self[name].name):
             if state == "started":
                 self[name].start(pace)
             elif pace:
@@ -66,9 +65,9 @@ class Generators:
 
     def remove(self, name: str) -> None:
         """Stop a generator, and forget it."""
-        with self._shelf.changing(self[name].name):
+        with self._store.changing(self[name].name):
             self[name].stop()
-            self._shelf.remove(name)
+            self._store.remove(name)
             del self._publishers[name]
 
     def close(self) -> None:
@@ -91,4 +90,4 @@ class Generators:
             vet(generator)
             if generator.speed:
                 raise Error("speed: a generator of the API is paced by count. Give 'rate' in its place.")
-            return Publisher(name, generator, service, target, self._ask)
+            return Publisher(name, generator, service, target, self._push)

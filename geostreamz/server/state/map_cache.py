@@ -5,7 +5,7 @@ import threading
 
 from geostreamz.contracts.description import Description, reaching_outputs
 from geostreamz.geo.fences.fence_set import FenceSet
-from geostreamz.server.state.newest_rows import Newest
+from geostreamz.server.state.newest_rows import NewestRows
 from geostreamz.service.inspect.mapped import mapped_flows
 from geostreamz.service.service import Service
 from geostreamz.service.watch import Watch
@@ -14,18 +14,18 @@ from geostreamz.steps import Geofence
 _UNTRACKED_EVENTS, _TRANSITIONS = 10_000, 200
 
 
-class Lookout:
-    """It follows a service's name through edits, and makes no step run that would not run without it."""
+class MapCache:
+    """A cache of a service's newest rows. It follows the name through edits, and makes no further step run."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
         self._lock = threading.RLock()
-        self._watched: dict[tuple[str, str], tuple[Newest, Watch]] = {}
+        self._watched: dict[tuple[str, str], tuple[NewestRows, Watch]] = {}
         self._versions: dict[str, tuple[FenceSet, str]] = {}
         self._following = service.follow(self._follow, on_restart=self._clear)
         self._follow(service.started)
 
-    def kept(self, kind: str) -> dict[str, Newest]:
+    def kept(self, kind: str) -> dict[str, NewestRows]:
         """Return the ``positions`` or the ``transitions``, by flow."""
         return {name: newest for (its, name), (newest, _) in self._watched.copy().items() if its == kind}
 
@@ -49,9 +49,9 @@ class Lookout:
             wanted = _wanted(self._service.started) + _wanted(description)
             for kind, name in wanted:
                 if (kind, name) not in self._watched:
-                    logical = kind == "positions"
-                    newest = Newest(_UNTRACKED_EVENTS if logical else _TRANSITIONS, by_track=logical)
-                    self._watched[kind, name] = newest, self._service.watch(name, newest.add, all_removals=logical)
+                    by_track = kind == "positions"
+                    newest = NewestRows(_UNTRACKED_EVENTS if by_track else _TRANSITIONS, by_track=by_track)
+                    self._watched[kind, name] = newest, self._service.watch(name, newest.add, all_removals=by_track)
             for key in self._watched.keys() - set(wanted):
                 self._watched.pop(key)[1].close()
 

@@ -12,12 +12,12 @@ from geostreamz.events.batch import Batch, Integers
 
 MOST_TRACKS = 200_000
 _DAY = 86_400_000_000  # microseconds
-_ENOUGH_WAITING_ROWS = 100_000
+ENOUGH_WAITING_ROWS = 100_000
 _ROWS_OF_A_BATCH = 200  # what one weighs besides its rows
 
 
-class News(NamedTuple):
-    """Rows, and the cursor with which to ask for those that follow."""
+class RowsSince(NamedTuple):
+    """The rows since a cursor, and the cursor with which to ask for those that follow."""
 
     rows: Batch | None
     cursor: str
@@ -25,8 +25,8 @@ class News(NamedTuple):
     """Whether the rows are all that there are, so that any from earlier answers should be dropped."""
 
 
-class Newest:
-    """The service's thread adds to it, and any may read it."""
+class NewestRows:
+    """The newest rows of a flow. The service's thread adds to them, and any thread may read them."""
 
     def __init__(self, last: int, *, by_track: bool) -> None:
         """Without `by_track`, or if events have no track id, it keeps the `last` rows."""
@@ -40,7 +40,7 @@ class Newest:
         """Take a batch. The work is put off until there is enough to be worth it, or a reader comes."""
         self._waiting.append(batch)
         self._weight += len(batch) + _ROWS_OF_A_BATCH
-        if self._weight > max(_ENOUGH_WAITING_ROWS, len(self._numbers)):
+        if self._weight > max(ENOUGH_WAITING_ROWS, len(self._numbers)):
             with self._lock:
                 self._weight = 0
                 self._catch_up()
@@ -51,7 +51,7 @@ class Newest:
             self._waiting.clear()
             self._begin()
 
-    def after(self, cursor: str = "") -> News:
+    def after(self, cursor: str = "") -> RowsSince:
         """Return the kept rows that came after a cursor; all of them, if it is from before a new beginning."""
         with self._lock:
             self._catch_up()
@@ -60,7 +60,7 @@ class Newest:
         follows = its_era == era and seen.isdecimal() and len(seen) < 19
         if rows is not None:  # a removal is news only to a reader that may have the track
             rows = rows.filter(numbers >= int(seen) if follows else ~rows.removals)
-        return News(rows, f"{era}.{count}", not follows)
+        return RowsSince(rows, f"{era}.{count}", not follows)
 
     def _begin(self) -> None:
         self._rows: Batch | None = None
@@ -96,8 +96,8 @@ def _newest_of_each(rows: Batch) -> Integers:
     definition = rows.definition
     if definition.geometry is None or not len(rows):
         return np.empty(0, np.int64)
-    logical = rows.has_geometry() if definition.has_points else np.asarray(rows[str(definition.geometry)].is_valid())
-    usable = (logical | rows.removals) & (rows.clock >= rows.end - _DAY)
+    is_placed = rows.has_geometry() if definition.has_points else np.asarray(rows[str(definition.geometry)].is_valid())
+    usable = (is_placed | rows.removals) & (rows.clock >= rows.end - _DAY)
     if not definition.track_id:
         return np.flatnonzero(usable & ~rows.removals)
     encoded = pc.dictionary_encode(rows[definition.track_id])

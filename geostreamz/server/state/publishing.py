@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,21 +17,21 @@ from geostreamz.formats.frames import raw_frame
 from geostreamz.inputs import Generator
 from geostreamz.messages import Error, about, describe, notify
 from geostreamz.runtime.sources.throttle import RateLimit
-
-if TYPE_CHECKING:
-    from geostreamz.server.state.server_state import Estate
+from geostreamz.server.state.services import Services
 
 _MOST_AT_ONCE = 10_000
 _LOOK_SECONDS = 0.005
-_SECONDS_TO_STOP = 5.0
+SECONDS_TO_STOP = 5.0
+Push = Callable[[str, str, str, TypedRecords], None]
+"""Does `push_generated` in whichever process has the service."""
 
 
 class Publisher:
-    """It keeps its place when it stops. One thread at a time may change it, and any may read `summary`."""
+    """A generator at work, which keeps its place when it stops. One thread at a time may change it."""
 
-    def __init__(self, name: str, generator: Generator, service: str, input: str, ask: Callable[..., Any]) -> None:
+    def __init__(self, name: str, generator: Generator, service: str, input: str, push: Push) -> None:
         self.name, self.service, self.input = name, service, input
-        self._declared, self._generator, self._ask = generator, generator, ask
+        self._declared, self._generator, self._push = generator, generator, push
         self._definition = generator.infer(name=name)
         self._thread: threading.Thread | None = None
         self._stopping = threading.Event()
@@ -62,9 +62,7 @@ class Publisher:
         running, events = self._state == "started", pace.get("events")
         base = self._generator if running else self._declared
         generator = base.copy(**{**pace, "events": None if events else base.events})
-        self._ask(
-            _push, self.service, self.input, self.name, TypedRecords(self._definition.no_rows, np.empty(0, np.int64))
-        )
+        self._push(self.service, self.input, self.name, TypedRecords(self._definition.no_rows, np.empty(0, np.int64)))
         self.stop()
         if running and self._state == "finished" and not events:
             return
@@ -81,7 +79,7 @@ class Publisher:
         """Publish no more. With `wait`, all that it has published is in the service when this returns."""
         self._stopping.set()
         if wait and self._thread:
-            self._thread.join(_SECONDS_TO_STOP)
+            self._thread.join(SECONDS_TO_STOP)
             if self._thread.is_alive():
                 raise RefusalError(409, f"{self.name} will stop once {self.service} has room for its last block.")
 
@@ -114,11 +112,13 @@ class Publisher:
             positions, done = _positions_of(chunk), 0
             while done < len(chunk) and not self._stopping.is_set():
                 due = throttle.quota(self._published - before)
-                count = min(len(chunk) - done, _MOST_AT_ONCE, *(each for each in (due, self._left) if each is not None))
+                count = min(
+                    len(chunk) - done, _MOST_AT_ONCE, *(limit for limit in (due, self._left) if limit is not None)
+                )
                 if count <= 0:
                     self._stopping.wait(_LOOK_SECONDS)
                     continue
-                self._ask(_push, self.service, self.input, self.name, _part(chunk, positions[done : done + count]))
+                self._push(self.service, self.input, self.name, _part(chunk, positions[done : done + count]))
                 done += count
                 if isinstance(chunk, GeneratedRecords):
                     self._origin = chunk.origin
@@ -135,7 +135,7 @@ class Publisher:
 
 def _positions_of(chunk: TypedRecords) -> Integers:
     """Return the position of each record, malformed ones among them."""
-    return np.sort(np.append(chunk.positions, np.array([each.position for each in chunk.refused], np.int64)))
+    return np.sort(np.append(chunk.positions, np.array([reject.position for reject in chunk.refused], np.int64)))
 
 
 def _part(chunk: TypedRecords, positions: Integers) -> TypedRecords:
@@ -143,16 +143,16 @@ def _part(chunk: TypedRecords, positions: Integers) -> TypedRecords:
     first, last = positions[0], positions[-1]
     rows = np.arange(*chunk.positions.searchsorted([first, last + 1]))
     refused = [
-        replace(each, position=int(positions.searchsorted(each.position)) + 1)
-        for each in chunk.refused
-        if first <= each.position <= last
+        replace(reject, position=int(positions.searchsorted(reject.position)) + 1)
+        for reject in chunk.refused
+        if first <= reject.position <= last
     ]
     return TypedRecords(chunk.data.take(rows), positions.searchsorted(chunk.positions[rows]) + 1, refused)
 
 
-def _push(estate: "Estate", service: str, input: str, generator: str, part: TypedRecords) -> None:
+def push_generated(services: Services, service: str, input: str, generator: str, part: TypedRecords) -> None:
     """Hand records to a live input. With none, only check that it could take them."""
-    served = estate.services[service]
+    served = services[service]
     target = served.live_input(input).definition
     if isinstance(target, CombinedDefinition):
         raise RefusalError(409, f"the input {input} has several definitions. Publish into one that has one.")

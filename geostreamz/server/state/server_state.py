@@ -1,27 +1,34 @@
-"""All that one server looks after."""
+"""The whole state of one server."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from geostreamz.messages import Error, describe
-from geostreamz.server.state.child_service import Apart
-from geostreamz.server.state.definitions import Definitions
+from geostreamz.server.state.child_service import ChildService
+from geostreamz.server.state.definitions import ServerDefinitions
 from geostreamz.server.state.generators import Generators
+from geostreamz.server.state.publishing import push_generated
 from geostreamz.server.state.services import Services
 from geostreamz.server.state.store import hidden_folder
 from geostreamz.service.service import Service
 
 
-class Estate:
+class ServerState:
     """The definitions, services and generators of a folder, which it has to itself until it is closed."""
 
     def __init__(
-        self, folder: Path, own: Callable[[], Iterable[Service]], apart: Iterable[Apart] = (), *, locked: bool = True
+        self,
+        folder: Path,
+        own: Callable[[], Iterable[Service]],
+        children: Iterable[ChildService] = (),
+        *,
+        locked: bool = True,
     ) -> None:
-        """`own` and `apart` are the program's services, here and in children. A child's estate is not `locked`."""
+        """`own` and `children` are the program's services, here and in children. A child's state is not `locked`."""
         if folder.exists() and not folder.is_dir():
             raise Error(f"{folder} is a file, and the server needs a folder.")
         try:
@@ -33,14 +40,14 @@ class Estate:
         except OSError as error:
             raise Error(f"the server cannot write in {folder}. Give it another folder: {describe(error)}") from None
         self.folder = folder
-        self.definitions = Definitions(folder)
-        self.services = Services(folder, self.definitions, own, {each.name: each for each in apart})
-        self.generators = Generators(folder, self.ask)
+        self.definitions = ServerDefinitions(folder)
+        self.services = Services(folder, self.definitions, own, {child.name: child for child in children})
+        self.generators = Generators(folder, partial(self.ask, _push))
 
     def ask(self, function: Callable[..., Any], service: str, *arguments: Any) -> Any:
-        """Call ``function(estate, service, *arguments)`` in whichever process has the service."""
-        if apart := self.services.apart.get(service):
-            return apart.ask("POST", function, service, *arguments).result()
+        """Call ``function(state, service, *arguments)`` in whichever process has the service."""
+        if child := self.services.children.get(service):
+            return child.ask("POST", function, service, *arguments).result()
         return function(self, service, *arguments)
 
     def restore(self) -> None:
@@ -55,3 +62,7 @@ class Estate:
             self.services.close()
         finally:
             self._lock.release()
+
+
+def _push(state: ServerState, *arguments: Any) -> None:
+    push_generated(state.services, *arguments)

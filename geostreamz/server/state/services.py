@@ -16,11 +16,11 @@ from geostreamz.locations import confined_to
 from geostreamz.messages import Error, describe, notify
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.server.state import fences
-from geostreamz.server.state.child_service import Apart
-from geostreamz.server.state.definitions import Definitions, definitions_in
-from geostreamz.server.state.map_cache import Lookout
+from geostreamz.server.state.child_service import ChildService
+from geostreamz.server.state.definitions import ServerDefinitions, definitions_in
+from geostreamz.server.state.map_cache import MapCache
 from geostreamz.server.state.names import look_up
-from geostreamz.server.state.store import Shelf
+from geostreamz.server.state.store import RecordStore
 from geostreamz.server.state.vetting import read_document, vet
 from geostreamz.service.deployment import Deployment
 from geostreamz.service.files.loading import read_service
@@ -31,8 +31,8 @@ ACTIVE = ("running", "paused", "failing")
 
 
 @dataclass(frozen=True)
-class Sent:
-    """What is kept of a service that was sent."""
+class StoredService:
+    """The record that is kept of a service that was sent."""
 
     text: str
     started: bool = False
@@ -42,12 +42,12 @@ class Sent:
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedService:
     """A service as the server knows it."""
 
     service: Service
     fences: dict[str, Geofences]
-    sent: Sent | None = None
+    sent: StoredService | None = None
     error: str | None = None
     """Why it could not be brought back when the server started."""
 
@@ -82,7 +82,7 @@ class Served:
         """Return an input that can be handed events now."""
         if self.status not in ACTIVE:
             raise RefusalError(409, f"the service {self.service.name} is not running. Start it first.")
-        live = {each: logical for each, logical in self.description.items() if isinstance(logical.element, LiveInput)}
+        live = {key: logical for key, logical in self.description.items() if isinstance(logical.element, LiveInput)}
         return look_up(live, name, "live input")
 
 
@@ -91,55 +91,59 @@ def _description_of(service: Service) -> Description:
 
 
 class Services:
-    """Any thread may use it. Reading never waits for a change."""
+    """The services of a server. Any thread may use them. Reading never waits for a change."""
 
     def __init__(
-        self, folder: Path, definitions: Definitions, own: Callable[[], Iterable[Service]], apart: Mapping[str, Apart]
+        self,
+        folder: Path,
+        definitions: ServerDefinitions,
+        own: Callable[[], Iterable[Service]],
+        children: Mapping[str, ChildService],
     ) -> None:
         """`own` gives the services of the program, which can be watched, started and stopped, but not replaced."""
         self._folder, self._definitions, self._own = folder, definitions, own
-        self._shelf = Shelf(folder, "services")
-        self._sent: dict[str, Served] = {}
-        self.apart = apart
+        self._store = RecordStore(folder, "services")
+        self._sent: dict[str, ServedService] = {}
+        self.children = children
         """The program's services that have processes of their own. No other method here knows them."""
-        self._lookouts: dict[str, Lookout] = {}
-        self._looking = threading.Lock()
+        self._map_caches: dict[str, MapCache] = {}
+        self._caches_lock = threading.Lock()
         for served in self.all().values():
-            self._look_out(served.service)
+            self._map_cache_for(served.service)
 
-    def all(self) -> dict[str, Served]:
+    def all(self) -> dict[str, ServedService]:
         """Return the services by name."""
         served = self._sent.copy()
         for service in self._own():
-            if not isinstance(service, HiddenService):
-                served[service.name] = Served(service, fences.fences_in(_description_of(service)))
+            if not isinstance(service, ServerService):
+                served[service.name] = ServedService(service, fences.fences_in(_description_of(service)))
         return served
 
-    def __getitem__(self, name: str) -> Served:
+    def __getitem__(self, name: str) -> ServedService:
         return look_up(self.all(), name, "service")
 
-    def lookout(self, name: str) -> Lookout:
+    def map_cache(self, name: str) -> MapCache:
         """Return what is noted of a service for maps. For one that the program made after the server, it begins now."""
-        return self._lookouts.get(name) or self._look_out(self[name].service)
+        return self._map_caches.get(name) or self._map_cache_for(self[name].service)
 
     def restore(self) -> None:
         """Bring back what was kept. One that fails shows as failed, and the others go on."""
-        for name, record in self._shelf.read().items():
-            if name in self.all() or name in self.apart:
+        for name, record in self._store.read().items():
+            if name in self.all() or name in self.children:
                 notify(f"the kept service {name} is left out, because this program has one of that name.")
                 continue
-            sent = Sent(**record)
+            sent = StoredService(**record)
             try:
                 self._deploy(name, sent, start=sent.started)
             except (Error, OSError) as error:
                 notify(f"the kept service {name} cannot be brought back: {describe(error)}")
-                self._sent[name] = Served(HiddenService(name), {}, sent, describe(error))
+                self._sent[name] = ServedService(ServerService(name), {}, sent, describe(error))
 
     def put(self, name: str, text: str) -> bool:
         """Check and keep a service, swap it in if its name is running, and tell whether it is new."""
-        with self._shelf.changing(name):
+        with self._store.changing(name):
             old = self.all().get(name)
-            sent = replace(self._kept(old), text=text) if old else Sent(text)
+            sent = replace(self._kept(old), text=text) if old else StoredService(text)
             running = bool(old and old.status in ACTIVE)
             self._deploy(name, replace(sent, started=running), start=running)
         return old is None
@@ -172,11 +176,11 @@ class Services:
     def remove(self, name: str) -> None:
         """Stop a service that was sent, and forget it and its state."""
         self._kept(self[name])
-        with self._shelf.changing(name):
+        with self._store.changing(name):
             self.stop(name)
             with contextlib.suppress(FileNotFoundError):  # first, so that no later service of this name finds it
-                shutil.rmtree(self._shelf.state_of(name))
-            self._shelf.remove(name)
+                shutil.rmtree(self._store.state_of(name))
+            self._store.remove(name)
             del self._sent[name]
             self._forget(name)
 
@@ -194,7 +198,7 @@ class Services:
             with edited.editing():  # an edit that cannot be kept is not made
                 fences.edit(edited, category, fence, feature)
                 if served.sent:
-                    edits = {tuple(each[:3]): each for each in served.sent.fence_edits}
+                    edits = {tuple(edit[:3]): edit for edit in served.sent.fence_edits}
                     edits[collection, category, fence] = [collection, category, fence, feature]
                     self._keep(replace(served, sent=replace(served.sent, fence_edits=list(edits.values()))))
         return not found
@@ -213,38 +217,38 @@ class Services:
         """Stop the services that were sent. Those that are running start again with the next server."""
         for name, served in self.all().items():
             if served.sent:
-                with self._shelf.changing(name):
+                with self._store.changing(name):
                     if served.status == "finished":
                         self.stop(name)
                     served.service.stop()
                     self._forget(name)
-        while self._lookouts:
-            self._lookouts.popitem()[1].close()
+        while self._map_caches:
+            self._map_caches.popitem()[1].close()
 
-    def _look_out(self, service: Service) -> Lookout:
-        with self._looking:
-            if service.name not in self._lookouts:
-                self._lookouts[service.name] = Lookout(service)
-            return self._lookouts[service.name]
+    def _map_cache_for(self, service: Service) -> MapCache:
+        with self._caches_lock:
+            if service.name not in self._map_caches:
+                self._map_caches[service.name] = MapCache(service)
+            return self._map_caches[service.name]
 
     def _forget(self, name: str) -> None:
-        self._lookouts.pop(name, None)
+        self._map_caches.pop(name, None)
         Deployment.forget(name)
 
-    def _changing(self, served: Served) -> contextlib.AbstractContextManager[Any]:
-        return self._shelf.changing(served.service.name) if served.sent else contextlib.nullcontext()
+    def _changing(self, served: ServedService) -> contextlib.AbstractContextManager[Any]:
+        return self._store.changing(served.service.name) if served.sent else contextlib.nullcontext()
 
-    def _kept(self, served: Served) -> Sent:
+    def _kept(self, served: ServedService) -> StoredService:
         if served.sent is None:
             raise RefusalError(409, f"{served.service.name} belongs to the program that runs it. Change it there.")
         return served.sent
 
-    def _keep(self, served: Served) -> None:
+    def _keep(self, served: ServedService) -> None:
         assert served.sent is not None
-        self._shelf.write(served.service.name, vars(served.sent))
+        self._store.write(served.service.name, vars(served.sent))
         self._sent[served.service.name] = served
 
-    def _deploy(self, name: str, sent: Sent, *, start: bool) -> None:
+    def _deploy(self, name: str, sent: StoredService, *, start: bool) -> None:
         document = read_document(sent.text)
         if str(document.get("name", name)) != name:
             raise Error(f"the file's name is {document['name']!r}, and the address says {name!r}. Make them the same.")
@@ -252,22 +256,22 @@ class Services:
             document["definitions"] = self._definitions.plain | own
         with confined_to(self._folder):
             nodes, collections = read_service(document, vet)
-        sent = replace(sent, fence_edits=[each for each in sent.fence_edits if each[0] in collections])
+        sent = replace(sent, fence_edits=[edit for edit in sent.fence_edits if edit[0] in collections])
         _edit_again(collections, sent)
-        versions = {name: each.current() for name, each in collections.items()}
-        service = HiddenService(name, Draft.of_nodes(nodes))
+        versions = {name: edited.current() for name, edited in collections.items()}
+        service = ServerService(name, Draft.of_nodes(nodes))
         if any(isinstance(logical.element, LiveInput) for logical in service.description.values()):
-            service.state = self._shelf.state_of(name)
+            service.state = self._store.state_of(name)
         try:
             service.check()
             if not any(logical.kind == "output" for logical in service.description.values()):
                 raise Error("it has no outputs, so there is nothing to run.")
             if start:
-                self._look_out(service)
+                self._map_cache_for(service)
                 service.start(send=sent.send)
                 # A checkpoint brings back the fences of its time, which may have been edited since.
                 _edit_again(
-                    {key: each for key, each in collections.items() if each.current() is not versions[key]}, sent
+                    {key: edited for key, edited in collections.items() if edited.current() is not versions[key]}, sent
                 )
         except BaseException:
             if name in self._sent:
@@ -275,17 +279,17 @@ class Services:
             else:
                 self._forget(name)
             raise
-        self._keep(Served(service, collections, sent))
+        self._keep(ServedService(service, collections, sent))
 
 
-def _edit_again(collections: Mapping[str, Geofences], sent: Sent) -> None:
+def _edit_again(collections: Mapping[str, Geofences], sent: StoredService) -> None:
     for collection, edited in collections.items():
         with edited.editing():
-            for _, *change in (each for each in sent.fence_edits if each[0] == collection):
+            for _, *change in (edit for edit in sent.fence_edits if edit[0] == collection):
                 fences.edit(edited, *change)
 
 
-class HiddenService(Service):
+class ServerService(Service):
     """A service that the server has made, and so not one of the program's own."""
 
     def __init__(self, name: str, draft: Draft | None = None) -> None:

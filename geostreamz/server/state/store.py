@@ -18,8 +18,8 @@ def hidden_folder(folder: Path) -> Path:
     return hidden
 
 
-class Shelf:
-    """JSON records of one kind, by name."""
+class RecordStore:
+    """A store of JSON records of one kind, by name."""
 
     def __init__(self, folder: Path, kind: str) -> None:
         self._home, self._folder = folder, hidden_folder(folder) / kind

@@ -33,7 +33,7 @@ def stamping(output: Output, field: str, stamp: Stamp | None = None) -> Output:
     """Return an output that puts the time of each write in `field`. A step's time would age in the output's queue."""
 
     def open(_: Output, context: WriterContext) -> Writer:
-        return _Stamping(output.open(context), field, stamp or (lambda old, now: pa.repeat(now[0], len(old))))
+        return _StampingWriter(output.open(context), field, stamp or (lambda old, now: pa.repeat(now[0], len(old))))
 
     return _overriding(output, open=open)
 
@@ -56,7 +56,9 @@ def in_cell(place: int, delimiter: str, header: pa.Array) -> Stamp:
     return stamp
 
 
-class _Stamping(Writer):
+class _StampingWriter(Writer):
+    """A writer that puts the time of sending in a field, and passes the rows to another."""
+
     def __init__(self, writer: Writer, field: str, stamp: Stamp) -> None:
         self._writer, self._field, self._stamp = writer, field, stamp
 

@@ -24,7 +24,7 @@ _BYTES = "latin-1"  # a character for each byte, so that any bytes pass unchange
 
 
 class Verbatim(TextFormat):
-    """Writes the bytes that the field ``line`` stands for."""
+    """A format that writes the bytes that the field ``line`` stands for."""
 
     type: Literal["verbatim"] = "verbatim"
 

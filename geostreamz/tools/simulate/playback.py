@@ -101,5 +101,5 @@ class Playback(GeneratedInput):
 def _first(chunk: TypedRecords, count: int) -> TypedRecords:
     if chunk.data.num_rows < count:
         return chunk
-    refused = [each for each in chunk.refused if each.position < chunk.positions[count - 1]]
+    refused = [reject for reject in chunk.refused if reject.position < chunk.positions[count - 1]]
     return replace(chunk, data=chunk.data[:count], positions=chunk.positions[:count], refused=refused)

@@ -6,7 +6,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.events.batch import RECEIVED, REMOVAL
-from geostreamz.server.state.newest_rows import Newest
+from geostreamz.server.state.newest_rows import NewestRows
 from geostreamz_widgets.map import mercator
 from geostreamz_widgets.map.colors import Colors
 from geostreamz_widgets.map.data import positions
@@ -160,7 +160,7 @@ def removal(track, time, clock):
 @pytest.mark.parametrize("by_server", [False, True])
 def test_a_time_that_is_ahead_and_a_removal(reads, by_server, monkeypatch):
     monkeypatch.setattr(positions, "SMALL_BATCH", 0)
-    store, server, cursor = PositionStore(timedelta(days=1), 10, trail=5), Newest(10, by_track=True), ""
+    store, server, cursor = PositionStore(timedelta(days=1), 10, trail=5), NewestRows(10, by_track=True), ""
 
     def after(*batches):
         nonlocal cursor

@@ -7,7 +7,7 @@ from geostreamz.contracts.secrets import names_a_secret
 from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent.export import Sections, label_of
-from geostreamz.tools.importers.geoevent.names import Names
+from geostreamz.tools.importers.geoevent.names import UniqueNames
 
 _HOST = re.compile(r"[\w.-]+|[\da-fA-F:]+")
 # A long run of letters and digits, as in the path of a chat service's hook.
@@ -22,8 +22,10 @@ class Credentials:
     def __init__(self, sections: Sections) -> None:
         self.variables: dict[str, str] = {}
         self._made: dict[tuple[str, str], str] = {}
-        self._names = Names()
-        self._servers = {each.attributes.get("name", ""): each for each in sections["arcgisServerConnections"]}
+        self._names = UniqueNames()
+        self._servers = {
+            connection.attributes.get("name", ""): connection for connection in sections["arcgisServerConnections"]
+        }
 
     def variable(self, owner: str, what: str, meaning: str = "") -> str:
         """Return the ``${NAME}`` for something that `owner` needs."""
@@ -48,7 +50,7 @@ class Credentials:
             self.variable(owner, f"path part {place}") if _KEY.search(part) or ";" in part else quote(part, _IN_URLS)
             for place, part in enumerate(parts.path.split("/"))
         )
-        query = "&".join(self._parameter(owner, place, each) for place, each in enumerate(parts.query.split("&"), 1))
+        query = "&".join(self._parameter(owner, place, pair) for place, pair in enumerate(parts.query.split("&"), 1))
         return f"{parts.scheme}://{login}{host}{port}{path}{query and '?'}{query}"
 
     def _parameter(self, owner: str, place: int, written: str) -> str:
@@ -61,8 +63,8 @@ class Credentials:
     def pairs(self, owner: str, text: str, *, headers: bool = False) -> dict[str, str]:
         """Return parameters or headers, written as ``name:value, name:value``, with no secret in them."""
         pairs = {}
-        for each in re.split(r"[,&\n]\s*(?=[\w.-]+\s*[:=])", text) if text else ():
-            if not (found := re.fullmatch(r"([\w.-]+)\s*[:=]\s*(.*)", each.strip())):
+        for pair in re.split(r"[,&\n]\s*(?=[\w.-]+\s*[:=])", text) if text else ():
+            if not (found := re.fullmatch(r"([\w.-]+)\s*[:=]\s*(.*)", pair.strip())):
                 raise Error("its headers or parameters are not written as name:value.")
             name, value = found.groups()
             hidden = _is_secret(name, value) or (headers and name.lower() not in _PLAIN_HEADERS)
@@ -85,7 +87,7 @@ class Credentials:
 
     def _way_in(self, server: XmlElement) -> dict[str, str]:
         given = {name.lower() for name, value in server.attributes.items() if value not in ("", "false")}
-        given |= {each.name.lower() for each in server.children if each.text}
+        given |= {child.name.lower() for child in server.children if child.text}
         needs = ["token"] if any("token" in name for name in given) else []
         if any("password" in name or "username" in name for name in given):
             needs = ["username", "password"]

@@ -8,13 +8,13 @@ from geostreamz.events.field import Field
 from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error, about
 from geostreamz.tools.importers.geoevent.export import Sections, below
-from geostreamz.tools.importers.geoevent.names import Names
+from geostreamz.tools.importers.geoevent.names import UniqueNames
 from geostreamz.tools.importers.geoevent.report import Outcome
 
 _ROLES = {"TRACK_ID": "track_id", "TIME_START": "time", "GEOMETRY": "geometry"}
 
 
-class Definitions:
+class ExportedDefinitions:
     """The definitions of an export."""
 
     def __init__(self, sections: Sections) -> None:
@@ -24,11 +24,11 @@ class Definitions:
         self.guessed: set[str] = set()
         """The names of those that GeoEvent made from an input's first event."""
         self.outcomes: list[Outcome] = []
-        self._file_names = Names()
+        self._file_names = UniqueNames()
         for entry in sections["geoEventDefinitions"]:
             self._add(entry)
-        used = {*_ROLES, *(tag for each in self.files.values() for tag in _tags(each.fields))}
-        for name in (each.text or "" for tag in sections["tags"] for each in below(tag, "name")):
+        used = {*_ROLES, *(tag for definition in self.files.values() for tag in _tags(definition.fields))}
+        for name in (child.text or "" for tag in sections["tags"] for child in below(tag, "name")):
             notes = [] if name in used else ["No field has it, and a tag exists here only on a field."]
             self.outcomes.append(Outcome.of("tag", name, notes=notes))
 
@@ -42,8 +42,8 @@ class Definitions:
         found = {
             field.label: field
             for definition in self.by_name.values()
-            for each, field in definition.fields.items()
-            if name in (each, *field.tags) or (name in _ROLES and getattr(definition, _ROLES[name]) == each)
+            for other, field in definition.fields.items()
+            if name in (other, *field.tags) or (name in _ROLES and getattr(definition, _ROLES[name]) == other)
         }
         return found.popitem()[1] if len(found) == 1 else None
 
@@ -67,7 +67,7 @@ def with_roles(definition: Definition, notes: list[str]) -> Definition:
     """Turn the tags that are roles here into roles."""
     for name, field in definition.fields.items():
         for tag in (tag for tag in field.tags if tag in _ROLES):
-            untagged = definition[name].copy(tags=[each for each in definition[name].tags if each != tag])
+            untagged = definition[name].copy(tags=[given for given in definition[name].tags if given != tag])
             try:
                 definition = definition.with_fields({name: untagged}).copy(**{_ROLES[tag]: name})
             except Error:
@@ -77,17 +77,17 @@ def with_roles(definition: Definition, notes: list[str]) -> Definition:
 
 def _fields(owner: XmlElement, notes: list[str]) -> dict[str, Field]:
     fields = {}
-    for each in below(owner, "fieldDefinitions", "fieldDefinition"):
-        name = each.attributes.get("name", "")
+    for entry in below(owner, "fieldDefinitions", "fieldDefinition"):
+        name = entry.attributes.get("name", "")
         if name in fields:
             raise Error(f"two of its fields are called {name!r}.")
         options: dict[str, Any] = {
-            "type": each.attributes.get("type", "").lower(),
-            "many": each.attributes.get("cardinality", "").lower() == "many",
-            "tags": [tag.text for tag in below(each, "fieldDefinitionTag", "name") if tag.text],
+            "type": entry.attributes.get("type", "").lower(),
+            "many": entry.attributes.get("cardinality", "").lower() == "many",
+            "tags": [tag.text for tag in below(entry, "fieldDefinitionTag", "name") if tag.text],
         }
         with about(f"field {name}"):
-            if options["type"] == "group" and (members := _fields(each, notes)):
+            if options["type"] == "group" and (members := _fields(entry, notes)):
                 options["fields"] = members
             elif options["type"] == "group":
                 options["type"] = "string"
@@ -105,6 +105,6 @@ def _tags(fields: Mapping[str, Field]) -> Iterator[str]:
 def distinct(definitions: Iterable[Definition | None]) -> list[Definition]:
     """Return the first definition of each name."""
     found: dict[str, Definition] = {}
-    for each in filter(None, definitions):
-        found.setdefault(each.name, each)
+    for definition in filter(None, definitions):
+        found.setdefault(definition.name, definition)
     return list(found.values())

@@ -34,7 +34,7 @@ def below(element: XmlElement, *path: str) -> list[XmlElement]:
     """Return the elements at a path of names."""
     found = [element]
     for name in path:
-        found = [child for each in found for child in each.children if child.name == name]
+        found = [child for parent in found for child in parent.children if child.name == name]
     return found
 
 
@@ -53,7 +53,7 @@ class Settings:
             raise Error(f"it has no <{part}>.")
         self.domain, self.kind, *_ = *element.attributes.get("uri", "").split("/"), ""
         self._written = {
-            each.attributes.get("name", ""): "".join(each.texts) for each in below(element, "properties", "property")
+            entry.attributes.get("name", ""): "".join(entry.texts) for entry in below(element, "properties", "property")
         }
 
     def __getitem__(self, name: str) -> str:

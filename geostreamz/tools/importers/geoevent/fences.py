@@ -23,17 +23,17 @@ from geostreamz.tools.importers.geoevent.report import Outcome
 _ACTIVE, _INACTIVE = "geofences.geojson", "geofences-inactive.geojson"
 
 
-class FenceSource(NamedTuple):
+class FenceEntry(NamedTuple):
     """An entry under ``geofences:``."""
 
     name: str
     entry: dict[str, Any]
 
 
-_FILE = FenceSource("geofences", {"path": _ACTIVE, "name": "name", "category": "category"})
+_FILE = FenceEntry("geofences", {"path": _ACTIVE, "name": "name", "category": "category"})
 
 
-class Fences:
+class ExportedFences:
     """The geofences of an export."""
 
     def __init__(self, sections: Sections, credentials: Credentials) -> None:
@@ -53,7 +53,7 @@ class Fences:
             for name, features in self._features.items()
         }
 
-    def source_of(self, patterns: list[str], notes: list[str]) -> FenceSource:
+    def source_of(self, patterns: list[str], notes: list[str]) -> FenceEntry:
         """Return where the fences are that some ``category/name`` patterns select."""
         for pattern in patterns:
             if _any_selected(pattern, self._broken):
@@ -66,10 +66,10 @@ class Fences:
         if len(self._layers) == 1 and len(missing) == len(patterns):
             return self._layers[0]
         why = f"the export has no active geofence that {(missing or patterns)[0]!r} selects. Give a path or a url."
-        return FenceSource(f"missing-{slug((missing or patterns)[0])}", {UNCONVERTED: why})
+        return FenceEntry(f"missing-{slug((missing or patterns)[0])}", {UNCONVERTED: why})
 
     def _add(self, entry: XmlElement) -> None:
-        category, name = (entry.attributes.get(each, "") for each in ("category", "name"))
+        category, name = (entry.attributes.get(key, "") for key in ("category", "name"))
         try:
             shape = _shape(entry)
         except Error as error:
@@ -80,7 +80,10 @@ class Fences:
         if entry.attributes.get("active", "").lower() == "false":
             file, notes = _INACTIVE, [f"It is inactive, so it is in {_INACTIVE}, which no service reads."]
         self._sound.append((category, name))
-        given = {*filter(entry.attributes.get, entry.attributes), *(each.name for each in entry.children if each.text)}
+        given = {
+            *filter(entry.attributes.get, entry.attributes),
+            *(child.name for child in entry.children if child.text),
+        }
         if others := sorted(given - {"category", "name", "active", "geometries"}):
             notes.append(f"These settings are not carried over: {', '.join(others)}.")
         properties = {"category": category, "name": name}
@@ -88,12 +91,12 @@ class Fences:
         self._features.setdefault(file, []).append(feature)
         self.outcomes.append(Outcome.of("geofence", f"{category}/{name}", file, notes))
 
-    def _layer(self, rule: XmlElement, credentials: Credentials) -> FenceSource:
+    def _layer(self, rule: XmlElement, credentials: Credentials) -> FenceEntry:
         def setting(name: str) -> str:
             return rule.attributes.get(name, "")
 
         place = setting("dataStoreName"), setting("path"), setting("serviceName")
-        kind = "".join(each.text or "" for each in below(rule, "serverType")) or "FeatureServer"
+        kind = "".join(kind.text or "" for kind in below(rule, "serverType")) or "FeatureServer"
         entry: dict[str, Any] = credentials.layer(*place, kind, setting("layer"))
         entry |= {option: setting(f"{option}Field") for option in ("name", "category") if setting(f"{option}Field")}
         if setting("refreshInterval").isdecimal():
@@ -103,7 +106,7 @@ class Fences:
             entry = {UNCONVERTED: why, **entry}
         name = f"{setting('serviceName')}/{setting('layer')}"
         self.outcomes.append(Outcome.of("synchronization", name, slug(name), failure=entry.get(UNCONVERTED, "")))
-        return FenceSource(slug(name), entry)
+        return FenceEntry(slug(name), entry)
 
 
 def _shape(fence: XmlElement) -> shapely.Geometry:
@@ -125,5 +128,5 @@ def _shape(fence: XmlElement) -> shapely.Geometry:
 
 
 def _any_selected(pattern: str, fences: list[tuple[str, str]]) -> bool:
-    categories, names = (pa.array([each[half] for each in fences], pa.string()) for half in (0, 1))
+    categories, names = (pa.array([fence[half] for fence in fences], pa.string()) for half in (0, 1))
     return bool(selected(categories, names, pattern).any())

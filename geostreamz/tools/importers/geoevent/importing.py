@@ -11,13 +11,13 @@ from geostreamz.messages import Error, about
 from geostreamz.service.files.loading import read_service_file
 from geostreamz.service.model.planner import make_plan
 from geostreamz.tools.importers.geoevent.credentials import Credentials
-from geostreamz.tools.importers.geoevent.definitions import Definitions
+from geostreamz.tools.importers.geoevent.definitions import ExportedDefinitions
 from geostreamz.tools.importers.geoevent.export import Sections, below, label_of, read_export
-from geostreamz.tools.importers.geoevent.fences import Fences
-from geostreamz.tools.importers.geoevent.names import Names
+from geostreamz.tools.importers.geoevent.fences import ExportedFences
+from geostreamz.tools.importers.geoevent.names import UniqueNames
 from geostreamz.tools.importers.geoevent.report import ImportReport, Outcome
-from geostreamz.tools.importers.geoevent.services import Conversion
-from geostreamz.tools.importers.geoevent.task import Shared
+from geostreamz.tools.importers.geoevent.services import ServiceConversion
+from geostreamz.tools.importers.geoevent.task import SharedSections
 
 _REPORT = "report.txt"
 
@@ -45,23 +45,25 @@ def import_geoevent(
     (['harbor-alerts', 'arrival-times'], ['arrival-times'])
     """
     export, folder = Location.of(path).existing_file(), Location.of(out).path
-    sections, names = read_export(export), Names()
-    credentials, definitions = Credentials(sections), Definitions(sections)
-    shared = Shared(sections, definitions, Fences(sections, credentials), credentials, {}, {})
+    sections, names = read_export(export), UniqueNames()
+    credentials, definitions = Credentials(sections), ExportedDefinitions(sections)
+    shared = SharedSections(sections, definitions, ExportedFences(sections, credentials), credentials, {}, {})
     with relative_to(folder):
-        services = [Conversion(each, names.take(label_of(each)), shared) for each in sections["geoEventServices"]]
-    files = {f"{each.file.name}.yaml": each.file.text() for each in services}
-    outcomes = [outcome for each in services for outcome in each.outcomes]
+        services = [
+            ServiceConversion(entry, names.take(label_of(entry)), shared) for entry in sections["geoEventServices"]
+        ]
+    files = {f"{conversion.file.name}.yaml": conversion.file.text() for conversion in services}
+    outcomes = [outcome for conversion in services for outcome in conversion.outcomes]
     report = ImportReport(
         export,
-        services={each.file.name: folder / f"{each.file.name}.yaml" for each in services},
+        services={conversion.file.name: folder / f"{conversion.file.name}.yaml" for conversion in services},
         problems={},
         definitions=definitions.by_name,
         variables={name: use for name, use in credentials.variables.items() if _is_read(name, files)},
         elements=[*outcomes, *definitions.outcomes, *shared.fences.outcomes, *_unused(sections)],
     )
-    files |= shared.fences.files | {name: each.to_json() + "\n" for name, each in definitions.files.items()}
-    watched = [name for each in services for name in each.file.watched]
+    files |= shared.fences.files | {name: definition.to_json() + "\n" for name, definition in definitions.files.items()}
+    watched = [name for conversion in services for name in conversion.file.watched]
     with about(""):
         _refuse_to_leave(folder, [*files, *watched, _REPORT])
         if not overwrite:
@@ -112,11 +114,11 @@ def _is_read(variable: str, files: Mapping[str, str]) -> bool:
 
 def _unused(sections: Sections) -> Iterator[Outcome]:
     for kind in ("input", "output"):
-        listed = (each for service in sections["geoEventServices"] for each in below(service, f"{kind}s", kind))
-        used = {each.attributes.get("ref") for each in listed}
-        for each in sections[f"{kind}s"]:
-            if each.attributes.get("name") not in used:
-                yield Outcome.of(kind, label_of(each), failure="no service uses it.")
+        listed = (entry for service in sections["geoEventServices"] for entry in below(service, f"{kind}s", kind))
+        used = {entry.attributes.get("ref") for entry in listed}
+        for entry in sections[f"{kind}s"]:
+            if entry.attributes.get("name") not in used:
+                yield Outcome.of(kind, label_of(entry), failure="no service uses it.")
 
 
 def _problems(services: Mapping[str, Path]) -> Iterator[tuple[str, str]]:

@@ -22,8 +22,8 @@ def folder(*parts: str) -> str:
     return "/".join(slug(name) for part in parts for name in re.split(r"[/\\]", part) if name.strip(". "))
 
 
-class Names:
-    """Hands out names that differ in more than letter case."""
+class UniqueNames:
+    """A source of names that differ in more than letter case."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, count[int]] = {}

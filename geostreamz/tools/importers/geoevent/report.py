@@ -26,7 +26,7 @@ _SHARED = "Definitions, tags, geofences and the rest"
 
 
 class Outcome(NamedTuple):
-    """What became of one element."""
+    """The result of converting one element."""
 
     service: str | None
     kind: str
@@ -49,7 +49,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class ImportReport:
-    """What an import wrote, and what is left to do. It shows as text in a terminal, and as a table in a notebook."""
+    """A report of what an import wrote and what is left to do: text in a terminal, and a table in a notebook."""
 
     export: Path
     services: Mapping[str, Path]
@@ -71,9 +71,9 @@ class ImportReport:
         lines = [*_wrapped(self._summary()), "ok: converted   ~: converted with a difference   NO: not converted"]
         for title, outcomes in self._groups():
             lines += ["", *_wrapped(title)]
-            for each in outcomes:
-                lines += _wrapped(f"{each.kind} {_named(each)}", f"  {_MARKS[each.status]:4}")
-                lines += _wrapped(each.why, " " * 8)
+            for outcome in outcomes:
+                lines += _wrapped(f"{outcome.kind} {_named(outcome)}", f"  {_MARKS[outcome.status]:4}")
+                lines += _wrapped(outcome.why, " " * 8)
         if self.variables:
             lines += ["", "Set these environment variables before you run:"]
             lines += [line for name, use in self.variables.items() for line in _wrapped(f"{name}: {use}", "  ")]
@@ -86,10 +86,10 @@ class ImportReport:
         left, rows = 'style="text-align:left;vertical-align:top"', []
         for title, outcomes in self._groups():
             rows.append(f'<tr><th colspan="4" {left}>{escape(title)}</th></tr>')
-            for each in outcomes:
-                status = f'<span style="color:{_COLOURS[each.status]}">●</span> {each.status}'
+            for outcome in outcomes:
+                status = f'<span style="color:{_COLOURS[outcome.status]}">●</span> {outcome.status}'
                 status = f'<span style="white-space:nowrap">{status}</span>'
-                rows.append(row(each.kind, escape(_named(each)), status, escape(each.why)))
+                rows.append(row(outcome.kind, escape(_named(outcome)), status, escape(outcome.why)))
         if self.variables:
             rows.append(f'<tr><th colspan="4" {left}>Set these environment variables before you run</th></tr>')
             rows += [row("variable", name, "", escape(use)) for name, use in self.variables.items()]
@@ -100,7 +100,7 @@ class ImportReport:
         )
 
     def _summary(self) -> str:
-        counts = Counter(each.status for each in self.elements)
+        counts = Counter(outcome.status for outcome in self.elements)
         return (
             f"{self.export.name}. Services that pass check: {len(self.services) - len(self.problems)} of "
             f"{len(self.services)}. Elements: {', '.join(f'{counts[status]} {status}' for status in _MARKS)}."
@@ -108,20 +108,20 @@ class ImportReport:
 
     def _groups(self) -> Iterator[tuple[str, list[Outcome]]]:
         for name, path in self.services.items():
-            outcomes = [each for each in self.elements if each.service == name]
+            outcomes = [outcome for outcome in self.elements if outcome.service == name]
             verdict = "passes check"
             if name in self.problems:
-                unconverted = [each.becomes for each in outcomes if each.status == "not converted"]
+                unconverted = [outcome.becomes for outcome in outcomes if outcome.status == "not converted"]
                 verdict = f"fails check at {', '.join(unconverted)}"
                 verdict = verdict if unconverted else f"fails check: {self.problems[name]}"
             yield f"{path.name} {verdict}", outcomes
         # There may be thousands of fences, so those with the same outcome share a line.
         alike: dict[Outcome, list[str]] = {}
-        for each in self.elements:
-            if each.service is None:
-                alike.setdefault(each._replace(name="", becomes=""), []).append(each.name)
+        for outcome in self.elements:
+            if outcome.service is None:
+                alike.setdefault(outcome._replace(name="", becomes=""), []).append(outcome.name)
         if alike:
-            yield _SHARED, [each._replace(name=", ".join(names)) for each, names in alike.items()]
+            yield _SHARED, [outcome._replace(name=", ".join(names)) for outcome, names in alike.items()]
 
 
 def _named(outcome: Outcome) -> str:

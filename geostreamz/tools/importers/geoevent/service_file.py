@@ -16,14 +16,14 @@ from geostreamz.service.model.building import build
 from geostreamz.service.model.catalog import model_for
 from geostreamz.service.model.lineage import Node, Outlet
 from geostreamz.service.model.planner import definition_at, merged
-from geostreamz.tools.importers.geoevent.fences import FenceSource
-from geostreamz.tools.importers.geoevent.names import Names
+from geostreamz.tools.importers.geoevent.fences import FenceEntry
+from geostreamz.tools.importers.geoevent.names import UniqueNames
 
 Entry = dict[str, Any]
 """An element's keys in a service file, with definitions and fences in the place of their names."""
 
 
-class Stream(NamedTuple):
+class TypedFlow(NamedTuple):
     """The events of one GeoEvent definition, at one place in a service."""
 
     links: tuple[str, ...]
@@ -39,11 +39,13 @@ class Stream(NamedTuple):
         return merged(found) if found else None
 
     @classmethod
-    def of_all(cls, streams: Sequence["Stream"]) -> "Stream":
+    def of_all(cls, streams: Sequence["TypedFlow"]) -> "TypedFlow":
         """Return several as one."""
-        outlets = [outlet for each in streams for outlet in each.outlets] * all(each.outlets for each in streams)
-        names = {each.called for each in streams}
-        links = dict.fromkeys(link for each in streams for link in each.links)
+        outlets = [outlet for stream in streams for outlet in stream.outlets] * all(
+            stream.outlets for stream in streams
+        )
+        names = {stream.called for stream in streams}
+        links = dict.fromkeys(link for stream in streams for link in stream.links)
         return cls(tuple(links), names.pop() if len(names) == 1 else None, tuple(dict.fromkeys(outlets)))
 
 
@@ -54,8 +56,8 @@ class ServiceFile:
         self.name = name
         self.failures: dict[str, str] = {}
         """Why each entry that is marked as unconverted is."""
-        self.names = Names()
-        self._keys = Names()
+        self.names = UniqueNames()
+        self._keys = UniqueNames()
         self._definitions: dict[str, Definition] = {}
         self._fences: dict[str, Entry] = {}
         self._entries: dict[Kind, dict[str, Entry]] = {kind: {} for kind in KINDS}
@@ -65,16 +67,19 @@ class ServiceFile:
         """The folders that its inputs watch."""
         return [entry["path"] for entry in self._entries["input"].values() if entry.get("type") == "folder"]
 
-    def add_input(self, name: str, entry: Entry, definitions: Sequence[Definition]) -> list[Stream]:
+    def add_input(self, name: str, entry: Entry, definitions: Sequence[Definition]) -> list[TypedFlow]:
         """Add an input, and return a stream for each of its definitions."""
-        keys = [self._key(each) for each in definitions]
+        keys = [self._key(definition) for definition in definitions]
         self._entries["input"][name] = entry | ({"definition": keys if keys[1:] else keys[0]} if keys else {})
         node = self._built("input", name, entry, None, definitions)
         if len(definitions) < 2:
-            return [Stream((name,), definitions[0].name if definitions else None, _outlets(node))]
-        return [Stream((f"{name}.{each.name}",), each.name, _outlets(node, each.name)) for each in definitions]
+            return [TypedFlow((name,), definitions[0].name if definitions else None, _outlets(node))]
+        return [
+            TypedFlow((f"{name}.{definition.name}",), definition.name, _outlets(node, definition.name))
+            for definition in definitions
+        ]
 
-    def add(self, kind: Kind, name: str, entry: Entry, source: Stream, called: str | None = None) -> Stream:
+    def add(self, kind: Kind, name: str, entry: Entry, source: TypedFlow, called: str | None = None) -> TypedFlow:
         """Add a step or an output. One that does not build is marked as unconverted."""
         written = {key: entry[key] for key in ("type", UNCONVERTED) if key in entry}
         if source.links:
@@ -83,25 +88,27 @@ class ServiceFile:
         node = self._built(kind, name, entry, source, ())
         if (fences := entry.get("fences")) and UNCONVERTED in fences.entry and name not in self.failures:
             self._mark(kind, name, f"it needs the geofences {fences.name}: {fences.entry[UNCONVERTED]}")
-        return Stream((name,), called, _outlets(node))
+        return TypedFlow((name,), called, _outlets(node))
 
     def text(self) -> str:
         """Return the file."""
         definitions = {
-            key: ({"name": each.name} if each.name != key else {}) | each.to_plain()
-            for key, each in self._definitions.items()
+            key: ({"name": definition.name} if definition.name != key else {}) | definition.to_plain()
+            for key, definition in self._definitions.items()
         }
         sections = {"definitions": definitions, "geofences": self._fences}
         sections |= {f"{kind}s": entries for kind, entries in self._entries.items()}
-        return to_yaml({"version": VERSION, "name": self.name} | {key: each for key, each in sections.items() if each})
+        return to_yaml(
+            {"version": VERSION, "name": self.name} | {key: section for key, section in sections.items() if section}
+        )
 
     def _built(
-        self, kind: Kind, name: str, entry: Entry, source: Stream | None, definitions: Sequence[Definition]
+        self, kind: Kind, name: str, entry: Entry, source: TypedFlow | None, definitions: Sequence[Definition]
     ) -> Node | None:
         if UNCONVERTED in entry:
             self.failures[name] = entry[UNCONVERTED]
             return None
-        options: Entry = {key: Geofences() if isinstance(value, FenceSource) else value for key, value in entry.items()}
+        options: Entry = {key: Geofences() if isinstance(value, FenceEntry) else value for key, value in entry.items()}
         try:
             element = model_for(kind, entry["type"])(**options)
             if source and not source.outlets:
@@ -121,7 +128,7 @@ class ServiceFile:
         self._entries[kind][name] = {UNCONVERTED: why, **self._entries[kind][name]}
 
     def _written(self, value: Any) -> Any:
-        if isinstance(value, FenceSource):
+        if isinstance(value, FenceEntry):
             self._fences[value.name] = value.entry
             return value.name
         return self._key(value) if isinstance(value, Definition) else value

@@ -12,27 +12,27 @@ from geostreamz.tools.importers.geoevent.elements.outputs import convert_output
 from geostreamz.tools.importers.geoevent.elements.processors import convert_node
 from geostreamz.tools.importers.geoevent.export import Settings, below, label_of
 from geostreamz.tools.importers.geoevent.report import Outcome
-from geostreamz.tools.importers.geoevent.service_file import ServiceFile, Stream
-from geostreamz.tools.importers.geoevent.task import Shared, Task
+from geostreamz.tools.importers.geoevent.service_file import ServiceFile, TypedFlow
+from geostreamz.tools.importers.geoevent.task import ElementConversion, SharedSections
 
 
-class Conversion:
+class ServiceConversion:
     """One service as a file, and what became of each of its elements."""
 
-    def __init__(self, service: XmlElement, name: str, shared: Shared) -> None:
+    def __init__(self, service: XmlElement, name: str, shared: SharedSections) -> None:
         self.file = ServiceFile(name)
         self._shared = shared
         # An input and an output may have one name, so each element is known by its kind too.
         self._places: dict[tuple[Kind, str], XmlElement] = {
-            **{("input", each.attributes.get("ref", "")): each for each in below(service, "inputs", "input")},
-            **{("step", each.attributes.get("name", "")): each for each in below(service, "nodes", "node")},
-            **{("output", each.attributes.get("ref", "")): each for each in below(service, "outputs", "output")},
+            **{("input", entry.attributes.get("ref", "")): entry for entry in below(service, "inputs", "input")},
+            **{("step", entry.attributes.get("name", "")): entry for entry in below(service, "nodes", "node")},
+            **{("output", entry.attributes.get("ref", "")): entry for entry in below(service, "outputs", "output")},
         }
         self._reads: dict[tuple[Kind, str], list[tuple[Kind, str]]] = {place: [] for place in self._places}
         for start in below(service, "flow", "from"):
             for end in below(start, "to"):
                 self._reads[self._place(end, "output")].append(self._place(start, "input"))
-        self._streams: dict[tuple[Kind, str], list[Stream]] = {}
+        self._streams: dict[tuple[Kind, str], list[TypedFlow]] = {}
         order, self._circular = self._in_order()
         self.outcomes = [self._convert(place) for place in order]
 
@@ -59,11 +59,13 @@ class Conversion:
     def _convert(self, place: tuple[Kind, str]) -> Outcome:
         kind, ref = place
         listed = self._places[place]
-        found = (each for each in self._shared.sections[f"{kind}s"] if each.attributes.get("name") == ref)
+        found = (entry for entry in self._shared.sections[f"{kind}s"] if entry.attributes.get("name") == ref)
         element = listed if kind == "step" else next(found, None)
         label = label_of(element or listed) or ref
         sources = _by_definition([stream for source in self._reads[place] for stream in self._streams[source]])
-        task = Task(self._shared, self.file, kind, label, self.file.names.take(label), one_of_several=len(sources) > 1)
+        task = ElementConversion(
+            self._shared, self.file, kind, label, self.file.names.take(label), one_of_several=len(sources) > 1
+        )
         try:
             if element is None:
                 raise Error(
@@ -77,7 +79,7 @@ class Conversion:
             if kind == "input":
                 self._streams[place] = self.file.add_input(name, entry, [])
             else:
-                self._streams[place] = [self.file.add(kind, name, entry, Stream.of_all(sources))]
+                self._streams[place] = [self.file.add(kind, name, entry, TypedFlow.of_all(sources))]
         if not all(source.outlets for source in sources):
             task.notes.append("It is not checked yet, since it follows an element that was not converted.")
         word = kind if kind != "step" else "filter" if listed.find("filter") else "processor"
@@ -85,8 +87,8 @@ class Conversion:
         return Outcome.of(word, label, becomes, task.notes, next(task.failures(), ""), self.file.name)
 
     def _converted(
-        self, place: tuple[Kind, str], element: XmlElement, sources: list[Stream], task: Task
-    ) -> list[Stream]:
+        self, place: tuple[Kind, str], element: XmlElement, sources: list[TypedFlow], task: ElementConversion
+    ) -> list[TypedFlow]:
         if place[0] == "input":
             nodes = list(self._nodes_after(place))
             wanted = [name for node in nodes for name in _definitions_named(node)]
@@ -103,7 +105,7 @@ class Conversion:
         waiting, seen = [place], set()
         while waiting:
             source = waiting.pop()
-            for reader in (each for each, reads in self._reads.items() if each[0] == "step" and source in reads):
+            for reader in (reader for reader, reads in self._reads.items() if reader[0] == "step" and source in reads):
                 node = self._places[reader]
                 if not (node.find("processor") and Settings(node, "processor").kind == "NoOperation"):
                     yield node
@@ -112,12 +114,12 @@ class Conversion:
                     waiting.append(reader)
 
 
-def _by_definition(streams: Sequence[Stream]) -> list[Stream]:
-    groups: dict[str | tuple[str, ...] | None, list[Stream]] = {}
+def _by_definition(streams: Sequence[TypedFlow]) -> list[TypedFlow]:
+    groups: dict[str | tuple[str, ...] | None, list[TypedFlow]] = {}
     for stream in streams:
         is_inferred = stream.outlets and not stream.called  # and so can be merged with nothing
         groups.setdefault(stream.links if is_inferred else stream.called, []).append(stream)
-    return [Stream.of_all(group) for group in groups.values()]
+    return [TypedFlow.of_all(group) for group in groups.values()]
 
 
 def _definitions_named(element: XmlElement) -> Iterator[str]:

@@ -6,22 +6,22 @@ from typing import NamedTuple
 
 from geostreamz.contracts.description import Kind
 from geostreamz.tools.importers.geoevent.credentials import Credentials
-from geostreamz.tools.importers.geoevent.definitions import Definitions
+from geostreamz.tools.importers.geoevent.definitions import ExportedDefinitions
 from geostreamz.tools.importers.geoevent.export import Sections, Settings
 from geostreamz.tools.importers.geoevent.expressions.operands import Operands
-from geostreamz.tools.importers.geoevent.fences import Fences
-from geostreamz.tools.importers.geoevent.service_file import Entry, ServiceFile, Stream
+from geostreamz.tools.importers.geoevent.fences import ExportedFences
+from geostreamz.tools.importers.geoevent.service_file import Entry, ServiceFile, TypedFlow
 
 FIRST_WEB_PORT = 6180
 """GeoEvent serves all its endpoints on this port. Here each has a port of its own, from this one up."""
 
 
-class Shared(NamedTuple):
-    """What the services of an export have in common."""
+class SharedSections(NamedTuple):
+    """The parts of an export that its services have in common."""
 
     sections: Sections
-    definitions: Definitions
-    fences: Fences
+    definitions: ExportedDefinitions
+    fences: ExportedFences
     credentials: Credentials
     web_ports: dict[str, int]
     """The port of each endpoint so far."""
@@ -30,10 +30,10 @@ class Shared(NamedTuple):
 
 
 @dataclass
-class Task:
+class ElementConversion:
     """The conversion of one element, into one entry or several."""
 
-    shared: Shared
+    shared: SharedSections
     file: ServiceFile
     kind: Kind
     label: str
@@ -50,11 +50,11 @@ class Task:
         self.entries.append(self.file.names.take(f"{self.name} {purpose}") if self.entries else self.name)
         return self.entries[-1]
 
-    def step(self, entry: Entry, source: Stream, called: str | None = None, purpose: str = "") -> Stream:
+    def step(self, entry: Entry, source: TypedFlow, called: str | None = None, purpose: str = "") -> TypedFlow:
         """Add a step. Its events' definition is `called` something new, or else as before."""
         return self.file.add("step", self.next_name(purpose), entry, source, called or source.called)
 
-    def operands(self, source: Stream) -> Operands:
+    def operands(self, source: TypedFlow) -> Operands:
         """Return what the names in a condition or an expression stand for."""
         return Operands(source.definition, self.shared.definitions)
 
@@ -78,5 +78,5 @@ class Task:
         return (self.file.failures[name] for name in self.entries if name in self.file.failures)
 
 
-Converter = tuple[Callable[[Settings, Stream, Task], Stream | None], str]
+Converter = tuple[Callable[[Settings, TypedFlow, ElementConversion], TypedFlow | None], str]
 """What adds the steps for a processor, and the settings that it accounts for. None says that no event passes."""

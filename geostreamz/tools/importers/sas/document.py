@@ -12,7 +12,7 @@ from geostreamz.inputs import Generator
 from geostreamz.locations import relative_to
 from geostreamz.messages import Error, about, suggest
 from geostreamz.tools.importers.sas.expressions import translate
-from geostreamz.tools.importers.sas.functions import Kind, Part
+from geostreamz.tools.importers.sas.functions import Kind, SasValue
 
 _PARTS = ("publish-target", "resources", "init", "fields", "exists-opcode")
 _RESOURCES = ("list", "set", "map", "list-url", "set-url", "map-url")
@@ -47,12 +47,12 @@ def read_sas(text: str | bytes, folder: Path | None = None) -> SasGenerator:
         if part.name not in _PARTS:
             raise Error(f"a generator has no <{part.name}>. {suggest(part.name, _PARTS)}")
     init, fields, given = (_named(root, part) for part in ("init", "fields", "resources"))
-    names, resources = dict[str, Part](), {}
+    names, resources = dict[str, SasValue](), {}
     for name, element in given.items():
         ours = f"{name}_items" if name in init or name in fields else name
         with about(f"resource {name}"):
             resources[ours], values, keys = _resource(element)
-        names[f"#{name}"] = Part(_spelt(ours), values, keys)
+        names[f"#{name}"] = SasValue(_spelt(ours), values, keys)
     once, each = _translated(init, names, "init"), _translated(fields, names, "field")
     with relative_to(folder or Path.cwd()):
         generator = Generator(resources=resources, init=once, fields=each)
@@ -62,22 +62,22 @@ def read_sas(text: str | bytes, folder: Path | None = None) -> SasGenerator:
 
 def _named(root: XmlElement, part: str) -> dict[str, XmlElement]:
     found: dict[str, XmlElement] = {}
-    for each in (child for section in root.children if section.name == part for child in section.children):
-        if not (name := each.attributes.get("name")) or name in found:
-            raise Error(f"<{part}>: each <{each.name}> needs a name of its own, and one has {name!r}.")
-        found[name] = each
+    for entry in (child for section in root.children if section.name == part for child in section.children):
+        if not (name := entry.attributes.get("name")) or name in found:
+            raise Error(f"<{part}>: each <{entry.name}> needs a name of its own, and one has {name!r}.")
+        found[name] = entry
     return found
 
 
-def _translated(section: dict[str, XmlElement], names: dict[str, Part], what: str) -> dict[str, str]:
+def _translated(section: dict[str, XmlElement], names: dict[str, SasValue], what: str) -> dict[str, str]:
     """Translate each in turn, and add it to `names`."""
     expressions = {}
     for name, element in section.items():
         with about(f"{what} {name}"):
-            own = names.get(f"${name}", Part("", "whole"))
+            own = names.get(f"${name}", SasValue("", "whole"))
             last = own._replace(text="last()" if own.text else "last(0)")
             part = translate(element.text or "", names | {f"${name}": last} if what == "field" else names)
-        expressions[name], names[f"${name}"] = part.text, Part(_spelt(name), part.kind)
+        expressions[name], names[f"${name}"] = part.text, SasValue(_spelt(name), part.kind)
     return expressions
 
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 
 from geostreamz.messages import Error, about, suggest
-from geostreamz.tools.importers.sas.functions import FUNCTIONS, Part
+from geostreamz.tools.importers.sas.functions import FUNCTIONS, SasValue
 
 _LONGEST = 10_000
 _LONGEST_NUMBER = 400
@@ -15,7 +15,7 @@ _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|[(),]|[^\s(),'"]+|\S""")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-def translate(text: str, names: Mapping[str, Part]) -> Part:
+def translate(text: str, names: Mapping[str, SasValue]) -> SasValue:
     """`names` holds what each ``$name`` and ``#name`` stands for.
 
     >>> translate("i64(sum($n, 1))", {"$n": Part("n", "whole")})
@@ -35,22 +35,22 @@ def translate(text: str, names: Mapping[str, Part]) -> Part:
     return part
 
 
-def _bare(word: str) -> Part:
+def _bare(word: str) -> SasValue:
     if not _NUMBER.fullmatch(word) or re.match(r"0\d", word):  # a code such as 007 keeps its zeros
-        return Part(repr(word), "text")
+        return SasValue(repr(word), "text")
     if math.isinf(float(word)) or len(word) > _LONGEST_NUMBER:
         raise Error(f"the number {word[:40]} is too large. If it is text, put it in quotes.")
-    return Part(str(int(word)), "whole") if word.lstrip("+-").isdecimal() else Part(repr(float(word)), "double")
+    return SasValue(str(int(word)), "whole") if word.lstrip("+-").isdecimal() else SasValue(repr(float(word)), "double")
 
 
-def _part(tokens: deque[str], names: Mapping[str, Part], depth: int) -> Part:
+def _part(tokens: deque[str], names: Mapping[str, SasValue], depth: int) -> SasValue:
     token = tokens.popleft()
     if depth > _DEEPEST:
         raise Error(f"it is nested more than {_DEEPEST} deep.")
     if token in ("(", ")", ",", "'", '"'):
         raise Error(f"a value should stand where {token!r} does.")
     if token[0] in "'\"":
-        return Part(repr(token[1:-1]), "text")
+        return SasValue(repr(token[1:-1]), "text")
     if token[0] in "$#":
         if token not in names:
             what = "resource" if token[0] == "#" else "init value or earlier field"
@@ -61,7 +61,7 @@ def _part(tokens: deque[str], names: Mapping[str, Part], depth: int) -> Part:
     if token not in FUNCTIONS:
         raise Error(f"there is no function {token!r}. {suggest(token, FUNCTIONS)}")
     tokens.popleft()
-    arguments: list[Part] = []
+    arguments: list[SasValue] = []
     while tokens[0] != ")":
         if arguments and (mark := tokens.popleft()) != ",":
             raise Error(f"a comma should stand before {mark!r}.")

@@ -8,7 +8,7 @@ from geostreamz.messages import Error
 Kind = Literal["whole", "double", "text", "boolean"]
 
 
-class Part(NamedTuple):
+class SasValue(NamedTuple):
     """An expression that can stand anywhere without more brackets. A resource has the kind of its values."""
 
     text: str
@@ -17,15 +17,15 @@ class Part(NamedTuple):
     """For a resource, the kind of what is looked up in it."""
 
 
-class Function(NamedTuple):
-    """How many arguments it takes, and what it makes of them."""
+class SasFunction(NamedTuple):
+    """A function of SAS's: how many arguments it takes, and what it makes of them."""
 
     least: int
     most: int | None
-    build: Callable[..., Part]
+    build: Callable[..., SasValue]
 
 
-def as_kind(part: Part, kind: Kind) -> str:
+def as_kind(part: SasValue, kind: Kind) -> str:
     """Return the text of `part`, converted if need be."""
     if part.kind == kind:
         return part.text
@@ -34,7 +34,7 @@ def as_kind(part: Part, kind: Kind) -> str:
     return f"{ {'whole': 'int', 'double': 'float', 'text': 'str', 'boolean': 'bool'}[kind] }({part.text})"
 
 
-def _common(parts: Sequence[Part], *, numbers: bool = False) -> Kind:
+def _common(parts: Sequence[SasValue], *, numbers: bool = False) -> Kind:
     kinds = {part.kind for part in parts}
     if len(kinds) == 1 and not (numbers and kinds & {"text", "boolean"}):
         return kinds.pop()
@@ -43,96 +43,96 @@ def _common(parts: Sequence[Part], *, numbers: bool = False) -> Kind:
     return "double" if numbers or "text" not in kinds else "text"
 
 
-def _number(part: Part) -> str:
+def _number(part: SasValue) -> str:
     return as_kind(part, _common([part], numbers=True))
 
 
-def _cast(kind: Kind) -> Function:
-    return Function(1, 1, lambda part: Part(as_kind(part, kind), kind))
+def _cast(kind: Kind) -> SasFunction:
+    return SasFunction(1, 1, lambda part: SasValue(as_kind(part, kind), kind))
 
 
-def _arithmetic(sign: str, kind: Kind | None = None) -> Function:
-    def build(*parts: Part) -> Part:
-        return Part(f"({f' {sign} '.join(map(_number, parts))})", kind or _common(parts, numbers=True))
+def _arithmetic(sign: str, kind: Kind | None = None) -> SasFunction:
+    def build(*parts: SasValue) -> SasValue:
+        return SasValue(f"({f' {sign} '.join(map(_number, parts))})", kind or _common(parts, numbers=True))
 
-    return Function(1, None, build)
-
-
-def _on_numbers(name: str, least: int, most: int | None, kind: Kind | None = None) -> Function:
-    def build(*parts: Part) -> Part:
-        return Part(f"{name}({', '.join(map(_number, parts))})", kind or _common(parts, numbers=True))
-
-    return Function(least, most, build)
+    return SasFunction(1, None, build)
 
 
-def _compared(sign: str, one: Part, other: Part) -> str:
+def _on_numbers(name: str, least: int, most: int | None, kind: Kind | None = None) -> SasFunction:
+    def build(*parts: SasValue) -> SasValue:
+        return SasValue(f"{name}({', '.join(map(_number, parts))})", kind or _common(parts, numbers=True))
+
+    return SasFunction(least, most, build)
+
+
+def _compared(sign: str, one: SasValue, other: SasValue) -> str:
     kind = _common([one, other], numbers=one.kind != other.kind and sign not in ("==", "!="))
     return f"({as_kind(one, kind)} {sign} {as_kind(other, kind)})"
 
 
-def _comparison(sign: str) -> Function:
-    return Function(2, 2, lambda one, other: Part(_compared(sign, one, other), "boolean"))
+def _comparison(sign: str) -> SasFunction:
+    return SasFunction(2, 2, lambda one, other: SasValue(_compared(sign, one, other), "boolean"))
 
 
-def _logic(word: str) -> Function:
-    return Function(
-        1, None, lambda *parts: Part(f"({word.join(as_kind(each, 'boolean') for each in parts)})", "boolean")
+def _logic(word: str) -> SasFunction:
+    return SasFunction(
+        1, None, lambda *parts: SasValue(f"({word.join(as_kind(part, 'boolean') for part in parts)})", "boolean")
     )
 
 
-def _template(text: str, kind: Kind, *takes: Kind) -> Function:
-    return Function(len(takes), len(takes), lambda *parts: Part(text.format(*map(as_kind, parts, takes)), kind))
+def _template(text: str, kind: Kind, *takes: Kind) -> SasFunction:
+    return SasFunction(len(takes), len(takes), lambda *parts: SasValue(text.format(*map(as_kind, parts, takes)), kind))
 
 
-def _random(low: Part, high: Part) -> Part:
+def _random(low: SasValue, high: SasValue) -> SasValue:
     if low.kind == high.kind == "whole":  # short of the upper end, so that it can choose from a list
-        return Part(f"random_int({low.text}, {high.text} - 1)", "whole")
-    return Part(f"random({_number(low)}, {_number(high)})", "double")
+        return SasValue(f"random_int({low.text}, {high.text} - 1)", "whole")
+    return SasValue(f"random({_number(low)}, {_number(high)})", "double")
 
 
-def _cases(conditions: Sequence[str], values: Sequence[Part]) -> Part:
+def _cases(conditions: Sequence[str], values: Sequence[SasValue]) -> SasValue:
     """A value past the last condition is the one for all other cases."""
     kind = _common(values)
     texts = [as_kind(value, kind) for value in values]
     chosen = "".join(f"{text} if {condition} else " for condition, text in zip(conditions, texts, strict=False))
-    return Part(f"({chosen}{texts[-1] if len(texts) > len(conditions) else None})", kind)
+    return SasValue(f"({chosen}{texts[-1] if len(texts) > len(conditions) else None})", kind)
 
 
-def _switch(subject: Part, *rest: Part) -> Part:
+def _switch(subject: SasValue, *rest: SasValue) -> SasValue:
     conditions = [_compared("==", subject, case) for case in rest[:-1:2]]
     return _cases(conditions, [*rest[1::2], *rest[-1:] * (len(rest) % 2)])
 
 
-def _substring(text: Part, start: Part, length: Part | None = None) -> Part:
+def _substring(text: SasValue, start: SasValue, length: SasValue | None = None) -> SasValue:
     first = as_kind(start, "whole")
     stop = f", {first} + {as_kind(length, 'whole')}" if length else ""
-    return Part(f"substring({as_kind(text, 'text')}, {first}{stop})", "text")
+    return SasValue(f"substring({as_kind(text, 'text')}, {first}{stop})", "text")
 
 
-def _on_resource(text: str, kind: Kind | None = None) -> Callable[..., Part]:
-    def build(resource: Part, *keys: Part) -> Part:
+def _on_resource(text: str, kind: Kind | None = None) -> Callable[..., SasValue]:
+    def build(resource: SasValue, *keys: SasValue) -> SasValue:
         if resource.keys is None:
             raise Error("its first argument should be a resource, as in #name.")
         given = [as_kind(key, "whole" if text.startswith("item") else resource.keys) for key in keys]
-        return Part(text.format(resource.text, *given), kind or resource.kind)
+        return SasValue(text.format(resource.text, *given), kind or resource.kind)
 
     return build
 
 
-def _time_text(seconds: Part, format: Part | None = None) -> Part:
+def _time_text(seconds: SasValue, format: SasValue | None = None) -> SasValue:
     spelling = format.text if format else "'%a %b %d %H:%M:%S %Y'"
-    return Part(f"format_date(from_epoch({_number(seconds)}), {spelling})", "text")
+    return SasValue(f"format_date(from_epoch({_number(seconds)}), {spelling})", "text")
 
 
-def _concat(*parts: Part) -> Part:
-    return Part(f"concat({', '.join(part.text for part in parts)})", "text")
+def _concat(*parts: SasValue) -> SasValue:
+    return SasValue(f"concat({', '.join(part.text for part in parts)})", "text")
 
 
 FUNCTIONS = {
     **dict.fromkeys(("i32", "i64", "integer", "long"), _cast("whole")),
     **dict.fromkeys(("number", "double"), _cast("double")),
     "boolean": _cast("boolean"),
-    **dict.fromkeys(("string", "text", "concat"), Function(1, None, _concat)),
+    **dict.fromkeys(("string", "text", "concat"), SasFunction(1, None, _concat)),
     "sum": _arithmetic("+"),
     "diff": _arithmetic("-"),
     "product": _arithmetic("*"),
@@ -145,7 +145,7 @@ FUNCTIONS = {
     "ceiling": _on_numbers("ceil", 1, 1, "whole"),
     "round": _template("floor({} + 0.5)", "whole", "double"),
     "precision": _template("round({}, {})", "double", "double", "whole"),
-    "random": Function(2, 2, _random),
+    "random": SasFunction(2, 2, _random),
     **{name: _comparison(sign) for name, sign in {"equals": "==", "neq": "!=", "gt": ">", "gte": ">="}.items()},
     "lt": _comparison("<"),
     "lte": _comparison("<="),
@@ -155,18 +155,18 @@ FUNCTIONS = {
     "not": _template("(not {})", "boolean", "boolean"),
     "true": _template("True", "boolean"),
     "false": _template("False", "boolean"),
-    "isNull": Function(1, 1, lambda part: Part(f"({part.text} is None)", "boolean")),
-    "if": Function(2, 3, lambda test, *values: _cases([as_kind(test, "boolean")], values)),
-    "switch": Function(3, None, _switch),
+    "isNull": SasFunction(1, 1, lambda part: SasValue(f"({part.text} is None)", "boolean")),
+    "if": SasFunction(2, 3, lambda test, *values: _cases([as_kind(test, "boolean")], values)),
+    "switch": SasFunction(3, None, _switch),
     "toUpper": _template("upper({})", "text", "text"),
     "toLower": _template("lower({})", "text", "text"),
     "length": _template("len({})", "whole", "text"),
-    "substring": Function(2, 3, _substring),
+    "substring": SasFunction(2, 3, _substring),
     "normalizeSpace": _template(r"replace_all(strip({}), r'\s+', ' ')", "text", "text"),
-    "listItem": Function(2, 2, _on_resource("item({}, {})")),
-    "listSize": Function(1, 1, _on_resource("len({})", "whole")),
-    "mapValue": Function(2, 2, _on_resource("lookup({}, {})")),
-    "setContains": Function(2, 2, _on_resource("({1} in {0})", "boolean")),
+    "listItem": SasFunction(2, 2, _on_resource("item({}, {})")),
+    "listSize": SasFunction(1, 1, _on_resource("len({})", "whole")),
+    "mapValue": SasFunction(2, 2, _on_resource("lookup({}, {})")),
+    "setContains": SasFunction(2, 2, _on_resource("({1} in {0})", "boolean")),
     "eventNumber": _template("(event_number() - 1)", "whole"),
     "eventCounter": _template("(event_number() - 1)", "whole"),
     "guid": _template("uuid()", "text"),
@@ -174,5 +174,5 @@ FUNCTIONS = {
     "systemMilli": _template("floor(epoch(now(), 'ms'))", "whole"),
     "timeParse": _template("floor(epoch(date({}, {})))", "whole", "text", "text"),
     "timeSecondOfDay": _template("({} % 86400)", "whole", "whole"),
-    **dict.fromkeys(("timeString", "timeGmtString"), Function(1, 2, _time_text)),
+    **dict.fromkeys(("timeString", "timeGmtString"), SasFunction(1, 2, _time_text)),
 }

@@ -65,10 +65,10 @@ def as_read(definition: Definition, adapter: Settings, notes: list[str]) -> tupl
     """Return a definition as the adapter reads it. If that builds a point, also the definition that holds it."""
     wkid = adapter.get("WKIDGeometryField") if adapter.is_on("BuildGeometryFromFields") else adapter.get("DefaultWKID")
     crs = (crs_from_esri(wkid) if wkid.isdecimal() else None) or WGS84
-    changed = {name: each.copy(crs=crs) for name, each in definition.fields.items() if each.type == "geometry"}
+    changed = {name: field.copy(crs=crs) for name, field in definition.fields.items() if field.type == "geometry"}
     if java := adapter.get("CustomDateFormat"):
-        dates = {name: each for name, each in definition.fields.items() if each.type == "date"}
-        changed |= {name: each.copy(format=date_format(java)) for name, each in dates.items()}
+        dates = {name: field for name, field in definition.fields.items() if field.type == "date"}
+        changed |= {name: field.copy(format=date_format(java)) for name, field in dates.items()}
     read, field = definition.with_fields(changed), definition.geometry
     axes = {axis: name for axis in "xyz" if (name := adapter.get(f"{axis.upper()}GeometryField"))}
     if not adapter.is_on("BuildGeometryFromFields") or not all(axes.get(axis) in definition for axis in "xy"):
@@ -85,7 +85,7 @@ def as_read(definition: Definition, adapter: Settings, notes: list[str]) -> tupl
     if not isinstance(field, str):
         return read.copy(geometry=point), None
     whole = read.with_fields({field: read[field].copy(shape="point_z" if point.z else "point")})
-    fields = {name: each for name, each in read.fields.items() if name != field}
+    fields = {name: stated for name, stated in read.fields.items() if name != field}
     if adapter.kind == "Text" and field != list(read.fields)[-1]:  # its cell stands among the others
         fields = {**read.fields, field: Field("string")}
     elif adapter.kind == "Text":

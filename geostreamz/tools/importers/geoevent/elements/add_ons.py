@@ -3,14 +3,14 @@
 from geostreamz.formats.esri.geometry import crs_from_esri
 from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent.export import Settings
-from geostreamz.tools.importers.geoevent.service_file import Entry, Stream
-from geostreamz.tools.importers.geoevent.task import Converter, Task
+from geostreamz.tools.importers.geoevent.service_file import Entry, TypedFlow
+from geostreamz.tools.importers.geoevent.task import Converter, ElementConversion
 
 _METRES = {"Meters": 1, "Kilometers": 1000, "Feet": 0.3048, "Miles": 1609.344, "Nautical Miles": 1852}
 _TRUE_METRES = "Distances are metres on the ellipsoid, not units of the processing WKID."
 
 
-def _measure(settings: Settings, name: str, source: Stream, task: Task, factor: float = 1) -> str:
+def _measure(settings: Settings, name: str, source: TypedFlow, task: ElementConversion, factor: float = 1) -> str:
     """Return an expression for a setting that is a constant, or names a field."""
     if settings.choice(f"{name}Source", {"Constant": True, "Event": False}):
         return str(settings.number(name) * factor)
@@ -18,19 +18,19 @@ def _measure(settings: Settings, name: str, source: Stream, task: Task, factor: 
     return field if factor == 1 else f"{field} * {factor}"
 
 
-def _projected(settings: Settings, source: Stream, task: Task) -> Stream:
+def _projected(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     crs = crs_from_esri(settings.get("wkidout") or None)
     unchanged = not crs or (source.definition and source.definition.crs == crs)
     return source if unchanged else task.step({"type": "project", "crs": crs}, source, purpose="projected")
 
 
-def _buffer(settings: Settings, source: Stream, task: Task) -> Stream:
+def _buffer(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     task.notes.append(_TRUE_METRES)
     distance = _measure(settings, "radius", source, task, settings.choice("units", _METRES))
     return _projected(settings, task.step({"type": "buffer", "distance": distance}, source), task)
 
 
-def _range_fan(settings: Settings, source: Stream, task: Task) -> Stream:
+def _range_fan(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     settings.choice("geosrc", {"event": None})
     task.notes.append(_TRUE_METRES)
     entry = {
@@ -42,11 +42,11 @@ def _range_fan(settings: Settings, source: Stream, task: Task) -> Stream:
     return _projected(settings, task.step(entry, source), task)
 
 
-def _centroid(settings: Settings, source: Stream, task: Task) -> Stream:
+def _centroid(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     return task.step({"type": "centroid"}, source)
 
 
-def _bearing(settings: Settings, source: Stream, task: Task) -> Stream:
+def _bearing(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     def place(end: str) -> list[str]:
         options = settings.choice(f"{end}src", {"geo": ["Geo"], "coord": ["x", "y"]})
         return [task.operands(source).field(settings[f"{end}{option}Fld"]) for option in options]
@@ -59,21 +59,21 @@ def _bearing(settings: Settings, source: Stream, task: Task) -> Stream:
     return _projected(settings, task.step(entry | {"line": "line"}, source, settings.get("newdef")), task)
 
 
-def _add_xyz(settings: Settings, source: Stream, task: Task) -> Stream:
+def _add_xyz(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     if [settings.get(f"{axis}field") for axis in "xyz"] != list("xyz"):
         raise Error("the step add_xyz calls its fields x, y and z. Use it with a prefix, or calculate with x().")
     entry = {"type": "add_xyz", "field": task.operands(source).field(settings["geofield"])}
     return task.step(entry, source, settings.get("gedName"))
 
 
-def _throttle(settings: Settings, source: Stream, task: Task) -> Stream:
+def _throttle(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     settings.choice("filterType", {"maxPerInterval": None})
     task.notes.append("The interval is taken to be in milliseconds. It is event time, from a track's first event.")
     entry = {"type": "throttle", "interval": f"{settings.number('interval')}ms", "limit": settings.number("epi")}
     return task.step(entry, source)
 
 
-def _idle(settings: Settings, source: Stream, task: Task) -> Stream:
+def _idle(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     task.notes.append("It keeps the source fields, and adds idle, idle_start, idle_seconds and cause.")
     entry = {
         "type": "idle",

@@ -10,11 +10,13 @@ from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent.definitions import distinct
 from geostreamz.tools.importers.geoevent.elements import adapters, transports
 from geostreamz.tools.importers.geoevent.export import Settings, below
-from geostreamz.tools.importers.geoevent.service_file import Entry, Stream
-from geostreamz.tools.importers.geoevent.task import Task
+from geostreamz.tools.importers.geoevent.service_file import Entry, TypedFlow
+from geostreamz.tools.importers.geoevent.task import ElementConversion
 
 
-def convert_input(source: XmlElement, wanted: Sequence[str], task: Task, *, passes_through: bool) -> list[Stream]:
+def convert_input(
+    source: XmlElement, wanted: Sequence[str], task: ElementConversion, *, passes_through: bool
+) -> list[TypedFlow]:
     """Add an input. The nodes after it name the definitions `wanted`, or it `passes_through` to outputs."""
     adapter, transport = Settings(source, "adapter"), Settings(source, "transport")
     format = adapters.format_of(adapter, names_definition=adapter.is_on("IncomingDataContainsGeoEventDefinition"))
@@ -30,7 +32,7 @@ def convert_input(source: XmlElement, wanted: Sequence[str], task: Task, *, pass
     if entry["type"] != "feature_layer":
         entry["format"] = format if len(format) > 1 else format["type"]
     definitions = _definitions(source, adapter, wanted, task, passes_through=passes_through)
-    readings = [adapters.as_read(each, adapter, task.notes) for each in definitions]
+    readings = [adapters.as_read(definition, adapter, task.notes) for definition in definitions]
     streams = task.file.add_input(task.next_name(), entry, [read for read, _ in readings])
     for place, (_, whole) in enumerate(readings):
         if whole:
@@ -40,17 +42,19 @@ def convert_input(source: XmlElement, wanted: Sequence[str], task: Task, *, pass
 
 
 def _definitions(
-    source: XmlElement, adapter: Settings, wanted: Sequence[str], task: Task, *, passes_through: bool
+    source: XmlElement, adapter: Settings, wanted: Sequence[str], task: ElementConversion, *, passes_through: bool
 ) -> list[Definition]:
     """Return those that an input carries, or none if it is to infer one."""
     known, fixed = task.shared.definitions, "Fixed" * (adapter.kind == "Text")
-    seen = [known.by_guid.get(each.text or "") for each in below(source, "geoEventDefinitionHistory", "guid")]
+    seen = [known.by_guid.get(guid.text or "") for guid in below(source, "geoEventDefinitionHistory", "guid")]
     can_infer = passes_through and not any(map(adapter.get, ("CustomDateFormat", "XGeometryField")))
     if adapter.is_on("IncomingDataContainsGeoEventDefinition"):
         found = distinct([*seen, *map(known.by_name.get, wanted)]) or list(known.by_name.values())
-        guessed = len(found) < 2 and all(each.name in known.guessed for each in found)
+        guessed = len(found) < 2 and all(definition.name in known.guessed for definition in found)
         if found and not (guessed and can_infer and adapter.is_on("CreateUnrecognizedGeoEventDefinitions")):
-            task.notes.append(f"It reads {', '.join(each.name for each in found)}, and rejects any other record.")
+            task.notes.append(
+                f"It reads {', '.join(definition.name for definition in found)}, and rejects any other record."
+            )
             return found
     elif not adapter.is_on(f"Create{fixed}GeoEventDefinition{fixed and 's'}"):
         return [known[adapter[f"Existing{fixed}GeoEventDefinitionName"]]]
@@ -62,7 +66,7 @@ def _definitions(
     return []
 
 
-def _tcp(transport: Settings, task: Task) -> Entry:
+def _tcp(transport: Settings, task: ElementConversion) -> Entry:
     entry = transports.tcp(transport, task)
     if transport.get("handshake") and entry["mode"] == "client":
         entry["subscribe"] = task.shared.credentials.variable(task.label, "handshake")
@@ -71,13 +75,13 @@ def _tcp(transport: Settings, task: Task) -> Entry:
     return entry
 
 
-def _udp(transport: Settings, task: Task) -> Entry:
+def _udp(transport: Settings, task: ElementConversion) -> Entry:
     if transport.is_on("multicast"):
         raise Error("it joins a multicast group, which the udp input cannot.")
     return {"type": "udp", "port": transport.number("port")}
 
 
-def _http(transport: Settings, task: Task) -> Entry:
+def _http(transport: Settings, task: ElementConversion) -> Entry:
     if transports.is_server(transport):
         path = f"/geoevent/rest/receiver/{quote(task.label, '')}"
         task.notes.append(f"Senders post to {path}.")
@@ -96,7 +100,7 @@ def _http(transport: Settings, task: Task) -> Entry:
     return entry | {"method": "POST"}
 
 
-def _feature_service(transport: Settings, task: Task) -> Entry:
+def _feature_service(transport: Settings, task: ElementConversion) -> Entry:
     entry = transports.layer(transport, task) | {"every": f"{transport.number('refreshInterval')}s"}
     if transport.get("queryDefinition") not in ("", "1=1"):
         entry["where"] = transport.get("queryDefinition")
@@ -111,7 +115,7 @@ def _feature_service(transport: Settings, task: Task) -> Entry:
     return entry
 
 
-def _file(transport: Settings, task: Task) -> Entry:
+def _file(transport: Settings, task: ElementConversion) -> Entry:
     regex = transport.get("inputFileFilter") or "*"
     if not re.fullmatch(r"\*|(\.\*|\\\.|[\w .-])+", regex):
         raise Error("its file filter is a regular expression that no pattern such as *.csv can stand for.")
@@ -124,7 +128,7 @@ def _file(transport: Settings, task: Task) -> Entry:
     }
 
 
-_TRANSPORTS: dict[str, Callable[[Settings, Task], Entry]] = {
+_TRANSPORTS: dict[str, Callable[[Settings, ElementConversion], Entry]] = {
     "TCP": _tcp,
     "UDP": _udp,
     "HTTP": _http,

@@ -8,13 +8,13 @@ from geostreamz.tools.importers.geoevent.credentials import host
 from geostreamz.tools.importers.geoevent.elements import adapters, transports
 from geostreamz.tools.importers.geoevent.export import Settings
 from geostreamz.tools.importers.geoevent.names import slug
-from geostreamz.tools.importers.geoevent.service_file import Entry, Stream
-from geostreamz.tools.importers.geoevent.task import Task
+from geostreamz.tools.importers.geoevent.service_file import Entry, TypedFlow
+from geostreamz.tools.importers.geoevent.task import ElementConversion
 
 _PERIODS = {"Hourly": "1h", "Daily": "1d", "Weekly": "7d"}
 
 
-def convert_output(target: XmlElement, sources: Sequence[Stream], task: Task) -> None:
+def convert_output(target: XmlElement, sources: Sequence[TypedFlow], task: ElementConversion) -> None:
     """Add an output, once for each definition that reaches it unless it listens."""
     adapter, transport = Settings(target, "adapter"), Settings(target, "transport")
     format = adapters.format_of(adapter, names_definition=True)
@@ -30,10 +30,10 @@ def convert_output(target: XmlElement, sources: Sequence[Stream], task: Task) ->
     elif adapter.get("CustomDateFormat") or adapter.get("CustomDateFormatType") not in ("", "ISO 8601 Format"):
         task.notes.append("Dates are written in ISO 8601.")
     if "port" in entry and "host" not in entry and len(sources) > 1:
-        if format["type"] == "simulator" and all(each.outlets for each in sources):
+        if format["type"] == "simulator" and all(source.outlets for source in sources):
             raise Error("it serves several definitions on one port, and an output has one here. Give each a port.")
         task.notes.append("Its definitions are merged, so each event has the fields of all.")
-        sources = [Stream.of_all(sources)]
+        sources = [TypedFlow.of_all(sources)]
     for source in sources:
         own, name, events = dict(entry), task.next_name(), source.definition
         if own["type"] == "file" and len(sources) > 1:
@@ -50,32 +50,32 @@ def convert_output(target: XmlElement, sources: Sequence[Stream], task: Task) ->
             task.file.add("output", name, own, source)
 
 
-def _udp(transport: Settings, task: Task) -> Entry:
+def _udp(transport: Settings, task: ElementConversion) -> Entry:
     return {"type": "udp", "host": host(transport["host"]), "port": transport.number("port")}
 
 
-def _http(transport: Settings, task: Task) -> Entry:
+def _http(transport: Settings, task: ElementConversion) -> Entry:
     if "${" in transport["clientURL"] + transport.get("clientParameters"):
         raise Error("its URL is made from each event's fields. Write it for a webhook, with {field} for ${field}.")
     method = transport.choice("httpMethod", {"POST": "POST", "PUT": "PUT"})
     return {"type": "webhook", **transports.web_client(transport, task), "method": method}
 
 
-def _feature_service(transport: Settings, task: Task) -> Entry:
+def _feature_service(transport: Settings, task: ElementConversion) -> Entry:
     if transport.is_on("cleanupFeatures"):
         task.notes.append("It does not delete old rows.")
     task.notes.append("It does not start if the events have a field that the layer lacks: drop any such.")
     return transports.layer(transport, task) | ({} if transport.is_on("append") else {"key": transport["trackIDField"]})
 
 
-def _stream_service(transport: Settings, task: Task) -> Entry:
+def _stream_service(transport: Settings, task: ElementConversion) -> Entry:
     url = f"http://127.0.0.1:{task.web_port()}/arcgis/rest/services/{slug(transport.get('serviceName'))}/StreamServer"
     task.notes.append(f"It is the stream service itself, at {url}. Name your maps' pages in origins.")
     return {"type": "stream_service", "port": task.web_port()}
 
 
-def _file(transport: Settings, task: Task) -> Entry:
-    name = ".".join(slug(transport[each]) for each in ("outputBaseFileName", "outputFileExtension"))
+def _file(transport: Settings, task: ElementConversion) -> Entry:
+    name = ".".join(slug(transport[setting]) for setting in ("outputBaseFileName", "outputFileExtension"))
     entry: Entry = {"type": "file", "path": f"{transports.own_folder(transport, 'output', task)}/{name}"}
     if transport.get("outputFileFrequency") not in _PERIODS:
         task.notes.append("It begins a new file each day.")
@@ -91,7 +91,7 @@ def _file(transport: Settings, task: Task) -> Entry:
     return entry
 
 
-_TRANSPORTS: dict[str, Callable[[Settings, Task], Entry]] = {
+_TRANSPORTS: dict[str, Callable[[Settings, ElementConversion], Entry]] = {
     "TCP": transports.tcp,
     "UDP": _udp,
     "HTTP": _http,

@@ -15,8 +15,8 @@ from geostreamz.tools.importers.geoevent.export import Settings
 from geostreamz.tools.importers.geoevent.expressions.calculator import split_list, translate
 from geostreamz.tools.importers.geoevent.expressions.conditions import FALSE, TRUE, Conditions, parse_condition
 from geostreamz.tools.importers.geoevent.expressions.operands import Operands, kind_of
-from geostreamz.tools.importers.geoevent.service_file import Entry, Stream
-from geostreamz.tools.importers.geoevent.task import Converter, Task
+from geostreamz.tools.importers.geoevent.service_file import Entry, TypedFlow
+from geostreamz.tools.importers.geoevent.task import Converter, ElementConversion
 
 _BUILT_IN = "com.esri.ges.processor"
 _REJECTS = "An event for which it fails is rejected, where GeoEvent gave a null."
@@ -42,7 +42,7 @@ _NEAREST = {
 }
 
 
-def convert_node(node: XmlElement, sources: Sequence[Stream], task: Task) -> list[Stream]:
+def convert_node(node: XmlElement, sources: Sequence[TypedFlow], task: ElementConversion) -> list[TypedFlow]:
     """Add the steps for a filter or a processor. `sources` has one stream for each definition."""
     if condition := node.find("filter"):
         passed = [_filter(condition.children, source, task) for source in sources]
@@ -69,15 +69,15 @@ def _converter(settings: Settings) -> Converter:
     raise Error(f"it is a custom processor, {settings.domain}/{settings.kind}, and an export has no code. {advice}")
 
 
-def _conditions(source: Stream, task: Task) -> Conditions:
+def _conditions(source: TypedFlow, task: ElementConversion) -> Conditions:
     return Conditions(task.operands(source), source.called, task.notes, one_of_several=task.one_of_several)
 
 
-def _fences(conditions: Conditions, task: Task) -> Entry:
+def _fences(conditions: Conditions, task: ElementConversion) -> Entry:
     return {"fences": task.shared.fences.source_of(conditions.patterns, task.notes)} if conditions.patterns else {}
 
 
-def _filter(written: Sequence[XmlElement], source: Stream, task: Task) -> Stream | None:
+def _filter(written: Sequence[XmlElement], source: TypedFlow, task: ElementConversion) -> TypedFlow | None:
     conditions = _conditions(source, task)
     where = conditions.all_of(written)
     if where == FALSE:
@@ -86,19 +86,19 @@ def _filter(written: Sequence[XmlElement], source: Stream, task: Task) -> Stream
     return task.step({"type": "merge"} if where == TRUE else entry, source)
 
 
-def _no_operation(settings: Settings, source: Stream, task: Task) -> Stream:
+def _no_operation(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     # An input that infers its definition can feed outputs only.
     return source if source.outlets and not source.definition else task.step({"type": "merge"}, source)
 
 
-def _field_reducer(settings: Settings, source: Stream, task: Task) -> Stream:
+def _field_reducer(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     operands = task.operands(source)
     fields = [operands.field(name.strip()) for name in settings["fields"].split(",") if name.strip() in operands]
     entry: Entry = {"type": "drop", "fields": fields} if fields else {"type": "merge"}
     return task.step(entry, source, settings.get("eventDefinitionName"))
 
 
-def _field_calculator(settings: Settings, source: Stream, task: Task) -> Stream:
+def _field_calculator(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
     operands, events = task.operands(source), source.definition
     value = translate(settings["expression"], operands, task.notes)
     if "(" in value.text or "/" in value.text:
@@ -124,7 +124,7 @@ def _field_calculator(settings: Settings, source: Stream, task: Task) -> Stream:
     return task.step({"type": "map_fields", "fields": fields, "to": target}, source, called)
 
 
-def _field_mapper(settings: Settings, source: Stream, task: Task) -> Stream | None:
+def _field_mapper(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow | None:
     if source.called not in (None, settings["inputGeoEventDefinition"]):
         return None
     definitions = task.shared.definitions
@@ -163,14 +163,14 @@ def _mapped(origin: str, name: str, target: Definition, operands: Operands, note
     return value.text, target
 
 
-def _incident_detector(settings: Settings, source: Stream, task: Task) -> Stream | None:
+def _incident_detector(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow | None:
     conditions = _conditions(source, task)
     opening = conditions.all_of(parse_condition(settings["openIncidentCondition"]))
     if opening == FALSE:
         return None
     entry: Entry = {"type": "incident", "open": opening.text}
     closing = parse_condition(text) if (text := settings.get("closeIncidentCondition")) else []
-    if any(each.children or each.name != "logicalCondition" for each in closing):
+    if any(child.children or child.name != "logicalCondition" for child in closing):
         entry["close"] = conditions.all_of(closing).text
     severities = {name: name.lower() for name in ("Notification", "Warning", "Urgent")}
     entry |= {

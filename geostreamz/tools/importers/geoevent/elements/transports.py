@@ -7,7 +7,7 @@ from geostreamz.tools.importers.geoevent.credentials import host
 from geostreamz.tools.importers.geoevent.export import Settings, label_of
 from geostreamz.tools.importers.geoevent.names import folder
 from geostreamz.tools.importers.geoevent.service_file import Entry
-from geostreamz.tools.importers.geoevent.task import Task
+from geostreamz.tools.importers.geoevent.task import ElementConversion
 
 KNOWN = """
 mode MODE host port handshake clientConnectionTimeout multicast multicastGroup URI PATH PROTOCOL CLIENT_IDLE_TIMEOUT
@@ -36,7 +36,7 @@ def is_server(transport: Settings) -> bool:
     return transport.choice("MODE" if transport.get("MODE") else "mode", {"SERVER": True, "CLIENT": False})
 
 
-def tcp(transport: Settings, task: Task) -> Entry:
+def tcp(transport: Settings, task: ElementConversion) -> Entry:
     """Return a TCP server or client."""
     entry: Entry = {"type": "tcp", "port": transport.number("port")}
     if is_server(transport):
@@ -44,14 +44,14 @@ def tcp(transport: Settings, task: Task) -> Entry:
     return entry | {"mode": "client", "host": host(transport["host"])}
 
 
-def websocket(transport: Settings, task: Task) -> Entry:
+def websocket(transport: Settings, task: ElementConversion) -> Entry:
     """Return a WebSocket server or client."""
     if not is_server(transport):
         return {"type": "websocket", "url": task.shared.credentials.url(task.label, transport["URI"])}
     return {"type": "websocket", "port": task.web_port()}
 
 
-def web_client(transport: Settings, task: Task) -> Entry:
+def web_client(transport: Settings, task: ElementConversion) -> Entry:
     """Return the URL, with its parameters, and the headers and timeout of requests."""
     if transport.is_on("useClientURLProxy"):
         task.notes.append("It does not use the proxy.")
@@ -67,17 +67,17 @@ def web_client(transport: Settings, task: Task) -> Entry:
     )
 
 
-def layer(transport: Settings, task: Task) -> Entry:
+def layer(transport: Settings, task: ElementConversion) -> Entry:
     """Return a feature layer."""
     place = transport["datastore"], transport.get("path"), transport["serviceName"]
     kind = transport.get("serviceType") or "FeatureServer"
     return {"type": "feature_layer", **task.shared.credentials.layer(*place, kind, transport["layerIndex"])}
 
 
-def own_folder(transport: Settings, side: str, task: Task) -> str:
+def own_folder(transport: Settings, side: str, task: ElementConversion) -> str:
     """Return a folder beside the service file, in the place of one on the server. `side` is input or output."""
     store = transport.get(f"{side}FolderDataStore")
-    stores = (each for each in task.shared.sections["folderDataStores"] if each.attributes.get("name") == store)
+    stores = (entry for entry in task.shared.sections["folderDataStores"] if entry.attributes.get("name") == store)
     # Each service has its own, so that none deletes or rolls the files of another.
     path = folder(side, task.file.name, next(map(label_of, stores), store), transport.get(f"{side}Directory"))
     task.notes.append(f"Its folder is {path}, beside the service file.")

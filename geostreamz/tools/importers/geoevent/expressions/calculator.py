@@ -4,7 +4,7 @@ import ast
 import re
 
 from geostreamz.messages import Error
-from geostreamz.tools.importers.geoevent.expressions.operands import Kind, Operands, Part
+from geostreamz.tools.importers.geoevent.expressions.operands import Kind, Operand, Operands
 
 _TOKEN = re.compile(
     r"""\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"""
@@ -70,11 +70,11 @@ _DIFFERENCES = {
 }
 
 
-def translate(text: str, operands: Operands, notes: list[str]) -> Part:
+def translate(text: str, operands: Operands, notes: list[str]) -> Operand:
     """Return an expression as ours, and add to `notes` where its results differ."""
     if len(text) > _LONGEST:
         raise Error(f"its expression has more than {_LONGEST:,} characters.")
-    parser = _Parser(text, operands, notes)
+    parser = _CalculatorParser(text, operands, notes)
     part = parser.expression(0, 0)
     parser.expect("")
     return part
@@ -96,17 +96,19 @@ def split_list(text: str) -> list[str]:
     return [item.strip() for item in items]
 
 
-class _Parser:
+class _CalculatorParser:
+    """A parser of one of the Field Calculator's expressions."""
+
     def __init__(self, text: str, operands: Operands, notes: list[str]) -> None:
         self._tokens: list[str] = ["", *reversed(_TOKEN.findall(text.strip()))]
         self._operands, self._notes = operands, notes
 
     def expect(self, token: str) -> None:
         if (found := self._next()) != token:
-            wanted, has = (repr(each) if each else "the end" for each in (token, found))
+            wanted, has = (repr(part) if part else "the end" for part in (token, found))
             raise Error(f"its expression has {has} where {wanted} should be.")
 
-    def expression(self, least: int, depth: int) -> Part:
+    def expression(self, least: int, depth: int) -> Operand:
         left, last = self._term(depth), None
         while (level := _BINDING.get(self._tokens[-1], -1)) >= least:
             sign = self._next()
@@ -118,7 +120,7 @@ class _Parser:
     def _next(self) -> str:
         return self._tokens.pop() if len(self._tokens) > 1 else ""
 
-    def _term(self, depth: int) -> Part:
+    def _term(self, depth: int) -> Operand:
         if depth > _DEEPEST:
             raise Error(f"its expression is nested more than {_DEEPEST} deep.")
         token = self._next()
@@ -127,25 +129,25 @@ class _Parser:
             self.expect(")")
             return part
         if token == "!":
-            return Part(f"not {self._term(depth + 1).tight}", "boolean", compound=True)
+            return Operand(f"not {self._term(depth + 1).tight}", "boolean", compound=True)
         if token in ("-", "+"):
             part = self._term(depth + 1).as_number()
-            return Part(token + part.tight, part.kind, compound=True)
+            return Operand(token + part.tight, part.kind, compound=True)
         if len(token) > 1 and token[0] in "'\"":
-            return Part(repr(re.sub(r"\\(['\"])", r"\1", token[1:-1])), "string")
+            return Operand(repr(re.sub(r"\\(['\"])", r"\1", token[1:-1])), "string")
         if re.fullmatch(r"[0-9]{1,19}", token):
-            return Part(str(int(token)), "whole")
+            return Operand(str(int(token)), "whole")
         if re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", token):
-            return Part(repr(float(token)), "double")
+            return Operand(repr(float(token)), "double")
         if not re.match(r"[$\w]", token):
             raise Error(f"its expression has {repr(token) if token else 'the end'} where a value should be.")
         if self._tokens[-1] == "(":
             return self._call(token, self._arguments(depth))
-        return Part(token.title(), "boolean") if token in ("true", "false") else self._operands[token]
+        return Operand(token.title(), "boolean") if token in ("true", "false") else self._operands[token]
 
-    def _arguments(self, depth: int) -> list[Part]:
+    def _arguments(self, depth: int) -> list[Operand]:
         self.expect("(")
-        parts: list[Part] = []
+        parts: list[Operand] = []
         while self._tokens[-1] != ")":
             if parts:
                 self.expect("," if self._tokens[-1] else ")")
@@ -153,7 +155,7 @@ class _Parser:
         self.expect(")")
         return parts
 
-    def _call(self, name: str, parts: list[Part]) -> Part:
+    def _call(self, name: str, parts: list[Operand]) -> Operand:
         if name not in _FUNCTIONS:
             raise Error(f"its expression calls {name}(), which has no equivalent here.")
         takes, template, kind = _FUNCTIONS[name]
@@ -162,46 +164,46 @@ class _Parser:
         if name in _DIFFERENCES:
             self._notes.append(_DIFFERENCES[name])
         if name in ("replaceAll", "replaceFirst") and re.fullmatch(r"'[^']*'|\"[^\"]*\"", parts[2].text):
-            parts[2] = Part(repr(_replacement(ast.literal_eval(parts[2].text))), "string")
+            parts[2] = Operand(repr(_replacement(ast.literal_eval(parts[2].text))), "string")
         if name == "valueOf":
             return self._as_text(parts[0])
         parts = [self._argument(part, letter) for letter, part in zip(takes, parts, strict=True)]
-        return Part(template.format(*(part.text for part in parts)), kind or _widest(parts))
+        return Operand(template.format(*(part.text for part in parts)), kind or _widest(parts))
 
-    def _argument(self, part: Part, letter: str) -> Part:
+    def _argument(self, part: Operand, letter: str) -> Operand:
         if letter == "s":
             return self._as_text(part)
         return part.as_number() if letter == "n" else part.cast("whole") if letter == "w" else part
 
-    def _as_text(self, part: Part) -> Part:
+    def _as_text(self, part: Operand) -> Operand:
         if part.kind in ("double", "date"):
             self._notes.append("As text, a whole double has no '.0', and a date is in ISO 8601.")
         return part.cast("string")
 
-    def _joined(self, left: Part, sign: str, right: Part) -> Part:
+    def _joined(self, left: Operand, sign: str, right: Operand) -> Operand:
         kinds, level = {left.kind, right.kind}, _LEVELS[_BINDING[sign]]
         if sign in ("&&", "||"):
-            return Part(f"{left.tight} {'and' if sign == '&&' else 'or'} {right.tight}", "boolean", compound=True)
+            return Operand(f"{left.tight} {'and' if sign == '&&' else 'or'} {right.tight}", "boolean", compound=True)
         if "==" in level or "<" in level:
             if len(kinds) > 1 and kinds & {"whole", "double"}:
                 left, right = left.as_number(), right.as_number()
-            return Part(f"{left.tight} {sign} {right.tight}", "boolean", compound=True)
+            return Operand(f"{left.tight} {sign} {right.tight}", "boolean", compound=True)
         if sign == "+" and "string" in kinds:
-            return Part(f"{self._as_text(left).tight} + {self._as_text(right).tight}", "string", compound=True)
+            return Operand(f"{self._as_text(left).tight} + {self._as_text(right).tight}", "string", compound=True)
         left, right = left.as_number(), right.as_number()
         kind = _widest([left, right])
         if sign == "^":
-            return Part(f"pow({left.cast('double').text}, {right.text})", "double")
+            return Operand(f"pow({left.cast('double').text}, {right.text})", "double")
         if sign == "%":  # Java's remainder has the sign of the dividend
             left = left.cast(left.kind)
-            return Part(f"sign({left.text}) * (abs({left.text}) % abs({right.text}))", kind, compound=True)
+            return Operand(f"sign({left.text}) * (abs({left.text}) % abs({right.text}))", kind, compound=True)
         if sign == "/" and kind == "unknown":
             raise Error("it divides whole numbers in another way than doubles, and the fields' types are unknown.")
-        part = Part(f"{left.tight} {sign} {right.tight}", kind, compound=True)
-        return Part(f"int({part.text})", kind) if sign == "/" and kind == "whole" else part
+        part = Operand(f"{left.tight} {sign} {right.tight}", kind, compound=True)
+        return Operand(f"int({part.text})", kind) if sign == "/" and kind == "whole" else part
 
 
-def _widest(parts: list[Part]) -> Kind:
+def _widest(parts: list[Operand]) -> Kind:
     kinds = {part.kind for part in parts}
     return "double" if "double" in kinds else "whole" if kinds == {"whole"} else "unknown"
 

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from geostreamz.formats.decode.files import Payload, opened
 from geostreamz.formats.xml.elements import XmlElement, elements
 from geostreamz.messages import Error
-from geostreamz.tools.importers.geoevent.expressions.operands import Operands, Part
+from geostreamz.tools.importers.geoevent.expressions.operands import Operand, Operands
 
-TRUE, FALSE = Part("True", "boolean"), Part("False", "boolean")
+TRUE, FALSE = Operand("True", "boolean"), Operand("False", "boolean")
 _SIGNS = {"=": "==", **{sign: sign for sign in ("==", "!=", "<", "<=", ">", ">=")}}
 _RELATION = re.compile(
     r"(inside|outside|enter|exit|contains|crosses|disjoint|equals|intersects|overlaps|touches|within)[ _]?(any|all)?"
@@ -27,7 +27,7 @@ def parse_condition(text: str) -> list[XmlElement]:
 
 
 class Conditions:
-    """Translates for the events of one definition, which settles what asks about the definition itself."""
+    """A translator of conditions on the events of one definition."""
 
     def __init__(self, operands: Operands, definition: str | None, notes: list[str], *, one_of_several: bool) -> None:
         self.patterns: list[str] = []
@@ -35,11 +35,11 @@ class Conditions:
         self._operands, self._definition, self._notes = operands, definition, notes
         self._one_of_several = one_of_several
 
-    def all_of(self, conditions: Sequence[XmlElement]) -> Part:
+    def all_of(self, conditions: Sequence[XmlElement]) -> Operand:
         """Return what is true when each condition is."""
         return self._joined(conditions, "and", FALSE, TRUE)
 
-    def _joined(self, conditions: Sequence[XmlElement], word: str, decisive: Part, idle: Part) -> Part:
+    def _joined(self, conditions: Sequence[XmlElement], word: str, decisive: Operand, idle: Operand) -> Operand:
         if not conditions:
             raise Error("its condition is empty.")
         parts = []
@@ -49,9 +49,9 @@ class Conditions:
             parts += [part] * (part != idle)
         if len(parts) < 2:
             return parts[0] if parts else idle
-        return Part(f" {word} ".join(part.tight for part in parts), "boolean", compound=True)
+        return Operand(f" {word} ".join(part.tight for part in parts), "boolean", compound=True)
 
-    def _one(self, condition: XmlElement) -> Part:
+    def _one(self, condition: XmlElement) -> Operand:
         operator, operand = (condition.attributes.get(name, "").strip() for name in ("operator", "operand"))
         match condition.name, operator.upper():
             case "logicalCondition", "AND" | "":
@@ -61,7 +61,7 @@ class Conditions:
             case "logicalCondition", "NOT":
                 part = self.all_of(condition.children)
                 # GeoEvent's conditions are never null, so NOT passes whatever its condition does not.
-                return {TRUE: FALSE, FALSE: TRUE}.get(part, Part(f"not coalesce({part.text}, False)", "boolean"))
+                return {TRUE: FALSE, FALSE: TRUE}.get(part, Operand(f"not coalesce({part.text}, False)", "boolean"))
             case "attributeCondition", word:
                 return self._attribute(operand, word.replace(" ", ""), condition.attributes.get("value", ""))
             case "spatialCondition", _ if relation := _RELATION.fullmatch(operator.lower()):
@@ -69,7 +69,7 @@ class Conditions:
                 return self._spatial(operand, name, condition.attributes.get("geofence", ""))
         raise Error(f"a <{condition.name}> with the operator {operator!r} has no equivalent here.")
 
-    def _attribute(self, operand: str, operator: str, value: str) -> Part:
+    def _attribute(self, operand: str, operator: str, value: str) -> Operand:
         if operand == "$DEFINITION_NAME":
             return TRUE if self._is_named(operator, value) else FALSE
         if operator == "EXISTS":
@@ -77,21 +77,21 @@ class Conditions:
                 raise Error("it asks whether a field exists, in the events of an element that was not converted.")
             return TRUE if operand in self._operands else FALSE
         if operand == "$RECEIVED_TIME":
-            field = Part("received_time()", "date")
+            field = Operand("received_time()", "date")
         elif self._one_of_several and operand not in self._operands:
             return FALSE
         else:
             field = self._operands[operand]
         if operator == "ISNULL":
-            return Part(f"{field.text} is None", "boolean")
+            return Operand(f"{field.text} is None", "boolean")
         if operator == "MATCHES":
-            return Part(f"matches({field.cast('string').text}, {value!r})", "boolean")
+            return Operand(f"matches({field.cast('string').text}, {value!r})", "boolean")
         if operator == "IN":
             items = ", ".join(self._value(item.strip(), field) for item in value.split(","))
-            return Part(f"{field.text} in [{items}]", "boolean")
+            return Operand(f"{field.text} in [{items}]", "boolean")
         if operator not in _SIGNS:
             raise Error(f"the operator {operator!r} has no equivalent here.")
-        return Part(f"{field.text} {_SIGNS[operator]} {self._value(value, field)}", "boolean")
+        return Operand(f"{field.text} {_SIGNS[operator]} {self._value(value, field)}", "boolean")
 
     def _is_named(self, operator: str, value: str) -> bool:
         if self._definition is None:
@@ -109,7 +109,7 @@ class Conditions:
         names = [name.strip() for name in value.split(",")] if operator == "IN" else [value]
         return (self._definition in names) != (operator == "!=")
 
-    def _value(self, value: str, field: Part) -> str:
+    def _value(self, value: str, field: Operand) -> str:
         """Return an untyped value as one of the field's type."""
         if other := _FIELD.fullmatch(value):
             part = self._operands[other[1]]
@@ -123,7 +123,7 @@ class Conditions:
             return repr(float(word)) if math.isfinite(float(word)) else repr(value)
         return repr(value)
 
-    def _spatial(self, operand: str, relation: str, fences: str) -> Part:
+    def _spatial(self, operand: str, relation: str, fences: str) -> Operand:
         events = self._operands.definition
         if events and not events.geometry and self._one_of_several:
             return FALSE
@@ -134,4 +134,4 @@ class Conditions:
         if relation in ("outside", "disjoint"):
             self._notes.append(f"{relation.upper()} is true of an event that meets none of the geofences.")
         self.patterns.append(fences)
-        return Part(f"{relation}({fences!r})", "boolean")
+        return Operand(f"{relation}({fences!r})", "boolean")

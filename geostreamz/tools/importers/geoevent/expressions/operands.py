@@ -8,7 +8,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import WHOLE_TYPES, Field
 from geostreamz.expressions import compile_expression, meaning_of
 from geostreamz.messages import Error, suggest
-from geostreamz.tools.importers.geoevent.definitions import Definitions
+from geostreamz.tools.importers.geoevent.definitions import ExportedDefinitions
 
 Kind = Literal["string", "boolean", "whole", "double", "date", "geometry", "other", "unknown"]
 _LONGEST = 10_000
@@ -24,7 +24,7 @@ _KINDS: dict[str, Kind] = {
 }
 
 
-class Part(NamedTuple):
+class Operand(NamedTuple):
     """An expression of ours."""
 
     text: str
@@ -37,20 +37,20 @@ class Part(NamedTuple):
         """The text, fit to stand beside an operator."""
         return f"({self.text})" if self.compound else self.text
 
-    def cast(self, kind: Kind) -> "Part":
+    def cast(self, kind: Kind) -> "Operand":
         """Convert as GeoEvent does unasked: a date is its milliseconds, and a fraction is cut off."""
         if len(self.text) > _LONGEST:
             raise Error(f"it becomes an expression of more than {_LONGEST:,} characters.")
         if kind == self.kind or "other" in (kind, self.kind) or kind in ("geometry", "unknown"):
             return self
         if self.kind == "date" and kind in ("whole", "double"):
-            return Part(f"int(epoch({self.text}, 'ms'))", "whole").cast(kind)
+            return Operand(f"int(epoch({self.text}, 'ms'))", "whole").cast(kind)
         if kind == "date" and self.kind in ("whole", "double"):
-            return Part(f"from_epoch({self.text}, 'ms')", kind)
+            return Operand(f"from_epoch({self.text}, 'ms')", kind)
         function = {"string": "str", "boolean": "bool", "whole": "int", "double": "float", "date": "date"}[kind]
-        return Part(f"{function}({self.text})", kind)
+        return Operand(f"{function}({self.text})", kind)
 
-    def as_number(self) -> "Part":
+    def as_number(self) -> "Operand":
         """Return it as something that arithmetic takes."""
         return self.cast("whole") if self.kind == "date" else self.cast("double") if self.kind == "string" else self
 
@@ -70,25 +70,25 @@ def spelt(name: str) -> str:
 class Operands:
     """The fields of a flow. After an element that was not converted they are unknown, and the export's stand in."""
 
-    def __init__(self, definition: Definition | None, definitions: Definitions) -> None:
+    def __init__(self, definition: Definition | None, definitions: ExportedDefinitions) -> None:
         self.definition, self._definitions = definition, definitions
 
     def __contains__(self, name: str) -> bool:
         path = _PATH.fullmatch(name)
         return not self.definition or any(
-            meaning_of(each, self.definition) for each in (name, path[1] if path else name)
+            meaning_of(spelling, self.definition) for spelling in (name, path[1] if path else name)
         )
 
-    def __getitem__(self, name: str) -> Part:
+    def __getitem__(self, name: str) -> Operand:
         path = _PATH.fullmatch(name)
         if not self.definition:
-            return Part(
+            return Operand(
                 spelt(path[1]) + path[2] if path else spelt(name), kind_of(self._definitions.field_called(name))
             )
         if name not in self:
             raise Error(f"the events have no field or tag {name!r}. {suggest(name, self.definition.fields)}")
         text = spelt(path[1]) + path[2] if path and not meaning_of(name, self.definition) else spelt(name)
-        return Part(text, kind_of(compile_expression(text, self.definition).field))
+        return Operand(text, kind_of(compile_expression(text, self.definition).field))
 
     def field(self, name: str) -> str:
         """Return the name of the field that a name or a tag stands for."""
