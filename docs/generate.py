@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 import geostreamz as gs
 from geostreamz.connectors.arcgis.fences import FenceLayer
+from geostreamz.extension import Element, Option
 from geostreamz.formats.format import Format
 from geostreamz.formats.registry import FORMATS
 from geostreamz.options import Options
@@ -45,7 +46,7 @@ def _inner(annotations: Iterable[Any]) -> Iterator[type[Options]]:
     """Yield the models that stand as options of others."""
     for kind in annotations:
         if inspect.isclass(kind) and issubclass(kind, Options):
-            if not issubclass(kind, gs.catalog.Element | Format):
+            if not issubclass(kind, Element | Format):
                 yield kind
             if kind is not gs.Field:
                 yield from _inner(field.annotation for field in kind.model_fields.values())
@@ -70,11 +71,11 @@ def _section(name: str, model: Any, title: str) -> str:
     return "\n\n".join([f"## {name}", call + about.replace("``", "`"), *table])
 
 
-def _holds(option: gs.catalog.Option) -> str:
+def _holds(option: Option) -> str:
     return ", ".join(f"`{choice}`" for choice in option.choices) or _HOLDS.get(option.kind, option.kind)
 
 
-def _default(option: gs.catalog.Option) -> str:
+def _default(option: Option) -> str:
     if option.required:
         return "required"
     value = ", ".join(map(str, option.default)) if isinstance(option.default, list) else option.default

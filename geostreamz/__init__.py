@@ -5,7 +5,6 @@ from importlib.metadata import version
 from geostreamz import formats, inputs, outputs, sample, steps, testing
 from geostreamz.cluster.options import Cluster
 from geostreamz.connectors.arcgis.layer import FeatureLayer
-from geostreamz.contracts.description import Description, Link, LogicalNode
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
@@ -15,10 +14,8 @@ from geostreamz.server.remote import RemoteService
 from geostreamz.server.serving import serve
 from geostreamz.service import catalog
 from geostreamz.service.files.python_code import to_python
-from geostreamz.service.inspect.mapped import mapped_flows
 from geostreamz.service.service import Flow, Service
-from geostreamz.service.watch import Watch
-from geostreamz.tools.importers.geoevent import ImportReport, import_geoevent
+from geostreamz.tools.importers.geoevent import import_geoevent
 from geostreamz.tools.importers.sas import read_sas
 
 __version__ = version("geostreamz")
@@ -27,23 +24,17 @@ __all__ = [
     "Cluster",
     "Coordinates",
     "Definition",
-    "Description",
     "Error",
     "FeatureLayer",
     "Field",
     "Flow",
     "Geofences",
-    "ImportReport",
-    "Link",
-    "LogicalNode",
     "RemoteService",
     "Service",
-    "Watch",
     "catalog",
     "formats",
     "import_geoevent",
     "inputs",
-    "mapped_flows",
     "outputs",
     "read_sas",
     "sample",

@@ -31,6 +31,14 @@ def test_the_generated_pages_are_current():
     assert set(DOCS.glob("reference/*")) < set(pages)
 
 
+def test_every_public_name_is_in_the_manual():
+    pages = [DOCS.parent / "README.md", *DOCS.rglob("*.md"), *DOCS.parent.glob("notebooks/*.ipynb")]
+    manual = "\n".join(page.read_text("utf-8") for page in pages if page.name != "architecture.md")
+    # A name counts where it is written as code, or heads a section of the reference.
+    names = [*gs.__all__, *gs.catalog.__all__]
+    assert [name for name in names if not re.search(rf"(gs\.|catalog\.|`|## ){name}\b", manual)] == []
+
+
 def test_every_option_is_described():
     models = [
         gs.catalog.model_for(kind, name) for kind in ("input", "step", "output") for name in gs.catalog.type_names(kind)

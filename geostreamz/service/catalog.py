@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from geostreamz.contracts.description import Kind
 from geostreamz.contracts.element import Element
 from geostreamz.locations import VARIABLE
 from geostreamz.messages import Error, about, suggest
@@ -11,22 +10,8 @@ from geostreamz.options import Holds
 from geostreamz.service.files.yaml_file import parse_yaml
 from geostreamz.service.model.catalog import model_for, type_names
 from geostreamz.service.model.forms import Held, Option, options_of, to_form
-from geostreamz.service.model.lineage import check_name
 
-__all__ = [
-    "Element",
-    "FormError",
-    "Held",
-    "Holds",
-    "Kind",
-    "Option",
-    "check_name",
-    "from_form",
-    "model_for",
-    "options_of",
-    "to_form",
-    "type_names",
-]
+__all__ = ["Holds", "from_form", "model_for", "options_of", "to_form", "type_names"]
 
 _Element = TypeVar("_Element", bound=Element)
 

@@ -9,6 +9,7 @@ import pytest
 import shapely
 
 import geostreamz as gs
+from geostreamz.extension import LogicalNode
 from tests.scenes import FIX, boxes, fix, live, stored, until
 
 
@@ -28,7 +29,7 @@ def test_put_replaces_a_step_in_its_place_or_changes_nothing(service):
 def test_elements_that_do_not_fit_are_kept_and_listed_and_can_be_undone(service):
     stored(service, [fix(0)]).drop("x", name="less").filter("n == 0", name="some").output(gs.outputs.Memory())
     good = service.description
-    loose = gs.LogicalNode("loose", gs.steps.Drop("n"), {}, named=True)
+    loose = LogicalNode("loose", gs.steps.Drop("n"), {}, named=True)
     service.description = {**good, "less": replace(good["less"], element=gs.steps.Drop("n")), "loose": loose}
     assert {name: problem[:20] for name, problem in service.problems().items()} == {
         "some": "there is no field 'n",

@@ -7,6 +7,7 @@ import pytest
 import streamz
 
 import geostreamz as gs
+from geostreamz.extension import FormError, Held
 from tests.connectors.examples import EXAMPLES as CONNECTORS
 from tests.scenes import FIX, boxes
 from tests.steps.examples import EXAMPLES
@@ -49,11 +50,9 @@ def test_every_type_comes_back_from_its_form_as_it_was(request, monkeypatch):
     assert listed <= set(map(type, elements()))
     for element in elements():
         values = catalog.to_form(element)
-        held = any(isinstance(value, catalog.Held) for value in values.values())
+        held = any(isinstance(value, Held) for value in values.values())
         assert dict(catalog.from_form(type(element), values, element if held else None)) == dict(element)
-        json.dumps(
-            [value for value in values.values() if not isinstance(value, catalog.Held | gs.Definition | gs.Geofences)]
-        )
+        json.dumps([value for value in values.values() if not isinstance(value, Held | gs.Definition | gs.Geofences)])
 
 
 @pytest.mark.parametrize(
@@ -70,7 +69,7 @@ def test_every_type_comes_back_from_its_form_as_it_was(request, monkeypatch):
     ],
 )
 def test_a_mistake_is_put_down_to_its_option(model, values, option, words):
-    with pytest.raises(catalog.FormError) as error:
+    with pytest.raises(FormError) as error:
         catalog.from_form(model, values)
     assert list(error.value.problems) == [option]
     assert words in error.value.problems[option]

@@ -10,6 +10,7 @@ import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
+from geostreamz.extension import Held
 from geostreamz_widgets.shared import timer
 from tests.scenes import FIX, boxes, fix, live, stored, until
 from tests.steps.examples import EXAMPLES
@@ -357,7 +358,7 @@ def test_every_step_is_built_from_its_form(driver, service, step):
     expected = step
     for option, value in gs.catalog.to_form(step).items():
         # What only a cell can hold is given in a form by name.
-        if isinstance(value, gs.catalog.Held):
+        if isinstance(value, Held):
             given = getattr(step, option)
             value = f"{given.__module__}:{given.__name__}" if callable(given) else "owners.csv"
             expected = step.copy(**{option: value})

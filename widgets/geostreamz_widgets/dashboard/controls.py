@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
+from geostreamz.extension import Description, LogicalNode
 from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.panel import Panel, Snapshot
@@ -24,7 +25,7 @@ class Controls(Panel):
     def __init__(self, service: gs.Service, **traits: Any) -> None:
         self._service = service
         self._doing: str | None = None
-        self._refusal: tuple[str, gs.Description] | None = None
+        self._refusal: tuple[str, Description] | None = None
         super().__init__(**traits)
 
     def receive(self, message: dict[str, Any]) -> None:
@@ -83,7 +84,7 @@ class RemoteHeader(Panel):
         return Snapshot(head | {"place": cache.place, "replays": False, "speed": None})
 
 
-def _has_stored_times(logical: gs.LogicalNode) -> bool:
+def _has_stored_times(logical: LogicalNode) -> bool:
     return isinstance(logical.element, gs.inputs.StoredInput) and bool(logical.definition and logical.definition.time)
 
 

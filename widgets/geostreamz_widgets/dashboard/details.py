@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
+from geostreamz.extension import Description
 from geostreamz_widgets.dashboard.flow_rates import FlowRates
 from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.shared import assets, texts
@@ -41,7 +42,7 @@ class Details(Panel):
     def snapshot(self) -> Snapshot:
         service = self._service
         if isinstance(service, RemoteCache):
-            description: gs.Description = service.started
+            description: Description = service.started
             now = version = service.updated_at
         else:
             description = service.started or service.newest.description

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-import geostreamz as gs
+from geostreamz.extension import Description
 
 _WINDOW_SECONDS = 3.0
 
@@ -26,7 +26,7 @@ class FlowRates:
         self._totals: deque[_Totals] = deque()
 
     def graph(
-        self, description: gs.Description, stats: pd.DataFrame, links: pd.DataFrame, now: float, *, active: bool
+        self, description: Description, stats: pd.DataFrame, links: pd.DataFrame, now: float, *, active: bool
     ) -> dict[str, Any]:
         """Return the nodes and the links to draw."""
         carried = {(source, port, target): int(rows) for source, port, target, rows in links.itertuples(index=False)}

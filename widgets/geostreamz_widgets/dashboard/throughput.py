@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
+from geostreamz.extension import Description, Watch
 from geostreamz_widgets.map.data.layer_data import current_description
 from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.shared import assets, lifetime
@@ -29,7 +30,7 @@ class Throughput(Panel):
     _esm = assets.module("dashboard/static/throughput.js")
     _css = assets.styles("dashboard/static/throughput.css")
     seconds_between = 0.45
-    _following: gs.Watch | None = None
+    _following: Watch | None = None
 
     def __init__(self, service: gs.Service | RemoteCache, **traits: Any) -> None:
         if not isinstance(service, gs.Service | RemoteCache):
@@ -114,7 +115,7 @@ class Throughput(Panel):
         with self._lock:
             self._restarting = True  # the counts are those of the old run until the start is over
 
-    def _on_start(self, description: gs.Description) -> None:
+    def _on_start(self, description: Description) -> None:
         with self._lock:
             if self._restarting:
                 self._began, self._counts, self._restarting = time.monotonic(), {}, False

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import geostreamz as gs
+from geostreamz.extension import Element, FormError, Held, Kind, Link, LogicalNode
 
 _keys = itertools.count(1)
 
@@ -15,16 +16,16 @@ class Card:
     """An immutable box of the graph."""
 
     name: str
-    kind: gs.catalog.Kind
-    model: type[gs.catalog.Element]
-    sources: Mapping[str, tuple[gs.Link, ...]] = field(default_factory=dict)
+    kind: Kind
+    model: type[Element]
+    sources: Mapping[str, tuple[Link, ...]] = field(default_factory=dict)
     key: int = field(default_factory=lambda: next(_keys))
     """What the browser knows it by. It outlasts a change of name."""
-    base: gs.catalog.Element | None = None
+    base: Element | None = None
     """The element as a cell, a file or an editor made it."""
     typed: Mapping[str, Any] = field(default_factory=dict)
     """What the user has put in the form since, letter for letter."""
-    element: gs.catalog.Element | None = None
+    element: Element | None = None
     """The last valid one. Until there is one, the service does not hold this card."""
     mistakes: Mapping[str, str] = field(default_factory=dict)
     """What is wrong in the form, by option."""
@@ -34,7 +35,7 @@ class Card:
     named: bool = True
 
     @classmethod
-    def of(cls, logical: gs.LogicalNode) -> "Card":
+    def of(cls, logical: LogicalNode) -> "Card":
         """Return the card of an element of a service."""
         element = logical.element
         card = cls(logical.name, logical.kind, type(element), logical.sources, base=element, element=element)
@@ -61,7 +62,7 @@ class Card:
         return [port for port in self.optional_ports if port in self.model.model_fields and not self.sources.get(port)]
 
     @property
-    def links(self) -> list[gs.Link]:
+    def links(self) -> list[Link]:
         """All that it reads."""
         return [link for links in self.sources.values() for link in links]
 
@@ -78,11 +79,11 @@ class Card:
         typed = {
             name: value
             for name, value in {**self.typed, **changes}.items()
-            if not (value == "" and isinstance(before.get(name), gs.catalog.Held))
+            if not (value == "" and isinstance(before.get(name), Held))
         }
         try:
             element = gs.catalog.from_form(self.model, typed, self.base)
-        except gs.catalog.FormError as error:
+        except FormError as error:
             return replace(self, typed=typed, mistakes=error.problems)
         if missing := [name for name in self.unsupplied if getattr(element, name) is None]:
             mistakes = dict.fromkeys(missing, "this is required, unless a flow supplies it.")
@@ -97,7 +98,7 @@ class Card:
         except (gs.Error, OSError) as error:
             return replace(self, typed=typed, mistakes={self.model.positional or "": str(error)})
 
-    def reading(self, port: str, links: tuple[gs.Link, ...]) -> "Card":
+    def reading(self, port: str, links: tuple[Link, ...]) -> "Card":
         """Return the card with these links at a port."""
         card = replace(self, sources={**self.sources, port: links})
         return card.filled({}) if port in self.optional_ports else card
@@ -105,7 +106,7 @@ class Card:
     def relinked(self, names: Mapping[str, str]) -> "Card":
         """Return the card with each link under its new name, and without those to what `names` leaves out."""
         sources = {
-            port: tuple(gs.Link(names[link.name], link.port) for link in links if link.name in names)
+            port: tuple(Link(names[link.name], link.port) for link in links if link.name in names)
             for port, links in self.sources.items()
         }
         return replace(self, sources={port: links for port, links in sources.items() if links})

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import geostreamz as gs
+from geostreamz.extension import Description, Kind, Link, LogicalNode, check_name
 from geostreamz_widgets.designer.card import Card
 
 Cards = Mapping[str, Card]
@@ -26,7 +27,7 @@ class Design:
         """By name, each after those that it reads. It is the same object until the next edit."""
         self.undos: deque[Cards] = deque(maxlen=_MOST_UNDOS)
         self.redos: list[Cards] = []
-        self._written: gs.Description = {}
+        self._written: Description = {}
         self._last_edit: object = _IN_A_CELL
         undos, last = _histories.get(service.name, ((), {}))
         self.follow()
@@ -57,13 +58,13 @@ class Design:
         """Return the card with this key, if it is still there."""
         return next((card for card in self.cards.values() if card.key == key), None)
 
-    def add(self, kind: gs.catalog.Kind, type_name: str, after: Card | None) -> Card:
+    def add(self, kind: Kind, type_name: str, after: Card | None) -> Card:
         """Add an element that reads `after`, or what that reads if it is an output."""
         stem = type_name if kind == "step" else f"{type_name}_{kind}"
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
         card = Card(next(name for name in names if name not in self.cards), kind, gs.catalog.model_for(kind, type_name))
         if after and card.input_ports:
-            links = after.links if after.kind == "output" else [gs.Link(after.name, self.outlets(after)[0])]
+            links = after.links if after.kind == "output" else [Link(after.name, self.outlets(after)[0])]
             card = replace(card, sources={card.input_ports[0]: tuple(links)} if links else {})
         self.put(card.filled({}))
         return card
@@ -77,13 +78,13 @@ class Design:
         typing = isinstance(value, str | list)
         self.put(card.filled({option: value}), (card.key, option) if typing else None)
 
-    def connect(self, link: gs.Link, card: Card, port: str) -> None:
+    def connect(self, link: Link, card: Card, port: str) -> None:
         """Have a card read `link` too."""
         links = card.sources.get(port, ())
         if link not in links:
             self.put(card.reading(port, (*links, link)))
 
-    def disconnect(self, link: gs.Link, card: Card, port: str) -> None:
+    def disconnect(self, link: Link, card: Card, port: str) -> None:
         """Have a card no longer read `link`."""
         kept = tuple(old for old in card.sources.get(port, ()) if old != link)
         self.put(card.reading(port, kept))
@@ -94,7 +95,7 @@ class Design:
             return
         if name in self.cards:
             raise gs.Error(f"another element is called {name!r}.")
-        gs.catalog.check_name(name)
+        check_name(name)
         names = {old: old for old in self.cards} | {card.name: name}
         cards = {**self.cards, card.name: replace(card, name=name, named=True)}
         self._record(self._write(other.relinked(names) for other in cards.values()), None)
@@ -128,7 +129,7 @@ class Design:
                 found.update(link.name for link in card.links)
         return found
 
-    def flow(self, links: Iterable[gs.Link]) -> gs.Flow | None:
+    def flow(self, links: Iterable[Link]) -> gs.Flow | None:
         """Return the flow of these links, if they have one."""
         try:
             flows = [self.service[str(link)] for link in links]
@@ -138,7 +139,7 @@ class Design:
 
     def outlets(self, card: Card) -> list[str | None]:
         """Return a card's output ports, the main one first. That is None unless it has a name, as a branch does."""
-        flow = self.flow([gs.Link(card.name)])
+        flow = self.flow([Link(card.name)])
         main, *others = flow.ports if flow else ("out", "rejects")
         return [None if main == "out" else main, *others]
 
@@ -156,7 +157,7 @@ class Design:
         values = (value for card in self.cards.values() for value in (card.definition, *card.values.values()))
         return list({id(value): value for value in values if isinstance(value, kind)}.values())
 
-    def _card_for(self, logical: gs.LogicalNode) -> Card:
+    def _card_for(self, logical: LogicalNode) -> Card:
         card, written = self.cards.get(logical.name), self._written.get(logical.name)
         if card and written and written.element is logical.element and written == logical:
             return card
@@ -166,7 +167,7 @@ class Design:
         ordered = _in_order(cards)
         held = {name: name for name, card in ordered.items() if card.element}
         self.service.description = {
-            name: gs.LogicalNode(name, card.element, card.relinked(held).sources, card.definition, card.named)
+            name: LogicalNode(name, card.element, card.relinked(held).sources, card.definition, card.named)
             for name, card in ordered.items()
             if card.element
         }

@@ -9,6 +9,7 @@ import ipywidgets
 import shapely
 
 import geostreamz as gs
+from geostreamz.extension import Link
 from geostreamz_widgets.designer.card import Card
 from geostreamz_widgets.designer.design import Design
 from geostreamz_widgets.editors.definition.editor import DefinitionEditor
@@ -99,7 +100,7 @@ class EditorSlot:
         # The form may be right though nothing could be inferred, which is when this editor is needed most.
         element = gs.catalog.from_form(card.model, card.typed, card.base)
         file = element if isinstance(element, gs.inputs.File) else None
-        source = file.path if file else self._design.flow([gs.Link(card.name)])
+        source = file.path if file else self._design.flow([Link(card.name)])
         editor = DefinitionEditor(source, definition=card.definition, format=file and file.format, on_apply=apply)
         return editor
 
@@ -131,7 +132,7 @@ class EditorSlot:
         design = self._design
         inputs = [name for name in design.upstream([card.name]) if design.cards[name].kind == "input"]
         flows = [None if self._calls_function(card) else design.incoming(card)]
-        flows += [design.flow([gs.Link(name)]) for name in sorted(inputs)]
+        flows += [design.flow([Link(name)]) for name in sorted(inputs)]
         logical = [flow for flow in flows if flow and flow.definition and flow.definition.geometry]
         editor = GeofenceEditor(fences, map=next(filter(_is_single, logical), None))
         if not len(fences) and (extent := next(filter(None, map(_extent, logical)), None)):

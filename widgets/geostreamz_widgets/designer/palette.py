@@ -4,6 +4,7 @@ import inspect
 from typing import Any, get_args
 
 import geostreamz as gs
+from geostreamz.extension import Kind
 
 _FAMILIES = {
     "Rows and fields": "filter calculate choice explode select drop map_fields apply",
@@ -19,7 +20,7 @@ _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in na
 def offers() -> dict[str, list[dict[str, Any]]]:
     """Return the types by kind, each family together."""
     found = {}
-    for kind in get_args(gs.catalog.Kind):
+    for kind in get_args(Kind):
         names = sorted(gs.catalog.type_names(kind))
         families = dict.fromkeys(names, "")
         if kind == "step":
@@ -33,7 +34,7 @@ def summary(model: type) -> str:
     return " ".join(inspect.cleandoc(model.__doc__ or "").partition("\n\n")[0].split())
 
 
-def _offer(kind: gs.catalog.Kind, name: str) -> dict[str, Any]:
+def _offer(kind: Kind, name: str) -> dict[str, Any]:
     try:
         model = gs.catalog.model_for(kind, name)
     except gs.Error as error:

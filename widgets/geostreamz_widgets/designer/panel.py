@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import geostreamz as gs
+from geostreamz.extension import Link
 from geostreamz_widgets.dashboard.controls import Controls
 from geostreamz_widgets.designer import palette, rows, views
 from geostreamz_widgets.designer.card import Card
@@ -161,8 +162,8 @@ class DesignerPanel(Controls):
             case {"do": "open editor", "option": option}:
                 self.editors.open(card, option)
             case {"do": "connect" | "disconnect" as way, "link": link, "port": port}:
-                if gs.Link.parse(link).name in design.cards:
-                    getattr(design, way)(gs.Link.parse(link), card, port)
+                if Link.parse(link).name in design.cards:
+                    getattr(design, way)(Link.parse(link), card, port)
             case {"do": "rename", "name": name}:
                 design.rename(card, name.strip())
             case {"do": "delete"}:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
+from geostreamz.extension import Link
 from geostreamz_widgets.designer.card import Card
 from geostreamz_widgets.designer.design import Design
 from geostreamz_widgets.editors.previews import RECORDS, kept_notices
@@ -48,7 +49,7 @@ class RowPreviews:
         if card.kind == "output" and side == "rejects":
             return {"note": "An output has rejects only once it has run."}
         reads = side == "in" or card.kind == "output"
-        links = list(card.sources.get(port or "", ())) if reads else [gs.Link(card.name, port)]
+        links = list(card.sources.get(port or "", ())) if reads else [Link(card.name, port)]
         flow = design.flow(links)
         if flow is None or (card.mistakes and not reads):
             if side == "out" and not reads and design.incoming(card):
@@ -84,7 +85,7 @@ class RowPreviews:
 
 def fields(design: Design, card: Card) -> dict[str, Any]:
     """Return the definition of what leaves a card, or else of what reaches it."""
-    leaving = design.flow([gs.Link(card.name)])
+    leaving = design.flow([Link(card.name)])
     flow = leaving or design.incoming(card)
     definition = flow.definition if flow else card.definition
     if definition is None:

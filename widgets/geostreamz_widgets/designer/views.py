@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import geostreamz as gs
+from geostreamz.extension import FormError, Held, Link, Option
 from geostreamz_widgets.designer import palette
 from geostreamz_widgets.designer.card import Card
 from geostreamz_widgets.designer.design import Design
@@ -28,7 +29,7 @@ def graph(design: Design) -> dict[str, Any]:
     """Return the boxes and the links."""
     problems, nodes = design.service.problems(), []
     for name, card in design.cards.items():
-        problem = str(gs.catalog.FormError(card.mistakes)) or _problem(design, card, problems)
+        problem = str(FormError(card.mistakes)) or _problem(design, card, problems)
         nodes.append(
             {
                 "key": card.key,
@@ -64,7 +65,7 @@ def form(design: Design, card: Card, option_at_fault: Mapping[tuple[int, str], s
             errors = {place: reason} if place in values else {option_at_fault.get((card.key, problem), only): problem}
     incoming = design.incoming(card)
     readable = [
-        str(gs.Link(name, port))
+        str(Link(name, port))
         for name, other in design.cards.items()
         if card.name not in design.upstream([name])
         for port in _outlets(design, other)
@@ -132,7 +133,7 @@ def _beside(card: Card, problem: str) -> str:
     return next((f":from {port}" for port in others if f"port {port!r}" in problem), ":from")
 
 
-def _option(design: Design, option: gs.catalog.Option, value: Any) -> dict[str, Any]:
+def _option(design: Design, option: Option, value: Any) -> dict[str, Any]:
     shown: dict[str, Any] = {
         "name": option.name,
         "kind": option.kind,
@@ -145,7 +146,7 @@ def _option(design: Design, option: gs.catalog.Option, value: Any) -> dict[str, 
         held = design.holding(HOLDS[option.kind])
         place = next((str(place) for place, item in enumerate(held) if item is value), "")
         return shown | {"choices": list(map(_label, held)), "value": place}
-    if isinstance(value, gs.catalog.Held):
+    if isinstance(value, Held):
         return shown | {"value": None, "default": f"Set in a cell: {value.label}"}
     return shown | {"choices": paths.suggestions(value or "")} if option.kind == "path" else shown
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import geostreamz as gs
+from geostreamz.extension import LogicalNode
 from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.draft_panel import DraftPanel
 from geostreamz_widgets.editors.generator.live_rate import LiveRate
@@ -96,7 +97,7 @@ class GeneratorPanel(DraftPanel):
         service.put(name, self.value, definition=_with_roles(definition, old))
 
 
-def _with_roles(definition: gs.Definition, logical: gs.LogicalNode) -> gs.Definition:
+def _with_roles(definition: gs.Definition, logical: LogicalNode) -> gs.Definition:
     """Keep each role that the input was given besides its generator's own, while its fields have the same types."""
     old = logical.definition
     if old is None or not isinstance(logical.element, gs.inputs.Generator):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import geostreamz as gs
+from geostreamz.extension import FormError
 from geostreamz_widgets.editors.previews import preview
 from geostreamz_widgets.shared import texts
 
@@ -15,7 +16,7 @@ def try_draft(base: gs.inputs.Generator, draft: dict[str, Any]) -> tuple[gs.inpu
     problems: dict[str, str] = {}
     try:
         base = gs.catalog.from_form(type(base), draft["options"], base)
-    except gs.catalog.FormError as error:
+    except FormError as error:
         problems = error.problems
     rows = [row for row in draft["fields"] if row["name"].strip() or row["text"].strip()]
     faults = _unfinished(rows)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import geostreamz as gs
+from geostreamz.extension import Description, Link, mapped_flows
 
 OWN = ""
 """Stands for the flow that the map was given, which may be no element of the service."""
@@ -23,13 +24,13 @@ class MapContents:
     """The transitions that its geofence steps can give."""
 
 
-def of_service(description: gs.Description) -> MapContents:
+def of_service(description: Description) -> MapContents:
     """Show the flows that feed the geofence steps, else the inputs that have a geometry."""
     transitions = list(_prefixes(description).items())
-    return MapContents(gs.mapped_flows(description), transitions, _fences(description), _kinds(description))
+    return MapContents(mapped_flows(description), transitions, _fences(description), _kinds(description))
 
 
-def of_flow(flow: gs.Flow, name: str, description: gs.Description) -> MapContents:
+def of_flow(flow: gs.Flow, name: str, description: Description) -> MapContents:
     """Show a flow that goes by `name`, with its own transitions if it has any, else those downstream of it."""
     lineage = {key: description.get(key, logical) for key, logical in flow.description.items()}
     prefixes = _prefixes(lineage).values()
@@ -45,21 +46,21 @@ def of_flow(flow: gs.Flow, name: str, description: gs.Description) -> MapContent
     return MapContents([OWN], transitions or below, _fences({**lineage, **description}), _kinds(marked))
 
 
-def collections(description: gs.Description) -> list[gs.Geofences]:
+def collections(description: Description) -> list[gs.Geofences]:
     """Return each collection of fences that the steps use, in the steps' order."""
     return list(dict.fromkeys(fences for fences, _ in _fences(description)))
 
 
 def inputs_of(description: Mapping[str, Any], name: str) -> list[str]:
     """Return the inputs whose events reach an element."""
-    upstream = {gs.Link.parse(name).name}
+    upstream = {Link.parse(name).name}
     for logical in reversed(list(description.values())):
         if logical.name in upstream:
             upstream.update(link.name for link in logical.links)
     return sorted(key for key in upstream if key in description and description[key].kind == "input")
 
 
-def _prefixes(description: gs.Description) -> dict[str, str]:
+def _prefixes(description: Description) -> dict[str, str]:
     return {
         name: logical.element.prefix
         for name, logical in description.items()
@@ -67,12 +68,12 @@ def _prefixes(description: gs.Description) -> dict[str, str]:
     }
 
 
-def _kinds(description: gs.Description) -> list[str]:
+def _kinds(description: Description) -> list[str]:
     steps = [logical.element for logical in description.values() if isinstance(logical.element, gs.steps.Geofence)]
     return [kind for step in steps for kind in (*step.transitions, *(["dwell"] if step.dwell else []))]
 
 
-def _fences(description: gs.Description) -> list[tuple[gs.Geofences, str | None]]:
+def _fences(description: Description) -> list[tuple[gs.Geofences, str | None]]:
     steps = (logical.element for logical in description.values())
     held = ((getattr(step, "fences", None), getattr(step, "select", None)) for step in steps)
     return [(fences, pattern) for fences, pattern in held if isinstance(fences, gs.Geofences)]

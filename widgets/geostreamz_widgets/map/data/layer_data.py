@@ -8,6 +8,7 @@ from typing import Protocol
 import pandas as pd
 
 import geostreamz as gs
+from geostreamz.extension import Description, Watch
 from geostreamz_widgets.map.data import contents
 from geostreamz_widgets.map.data.positions import Points, PositionStore
 from geostreamz_widgets.map.data.transitions import TransitionLog
@@ -72,8 +73,8 @@ class LocalLayerData(LayerData):
         super().__init__(source.service if isinstance(source, gs.Flow) else source, new_positions, transitions)
         self._flow = source if isinstance(source, gs.Flow) else None
         self._lock = threading.RLock()
-        self._watches: dict[tuple[str, str | None], gs.Watch] = {}  # by element, and prefix if for transitions
-        self._following: gs.Watch | None = self.service.follow(self._follow, on_restart=self._clear)
+        self._watches: dict[tuple[str, str | None], Watch] = {}  # by element, and prefix if for transitions
+        self._following: Watch | None = self.service.follow(self._follow, on_restart=self._clear)
         try:
             self._follow(current_description(self.service))
         except BaseException:
@@ -88,7 +89,7 @@ class LocalLayerData(LayerData):
                     watch.close()
             self._following, self._watches, self.positions = None, {}, {}
 
-    def _follow(self, description: gs.Description) -> None:
+    def _follow(self, description: Description) -> None:
         with self._lock:
             if self._following is None:
                 return
@@ -108,14 +109,14 @@ class LocalLayerData(LayerData):
                 self.positions[name].origin = repr([self.service.name, contents.inputs_of(lineage, end)])
             self.fences, self.kinds = coming.fences, coming.kinds
 
-    def _contents(self, description: gs.Description) -> contents.MapContents:
+    def _contents(self, description: Description) -> contents.MapContents:
         if self._flow is None:
             return contents.of_service(description)
         own = self._watches.get((contents.OWN, None))
         name = own.name if own and own.name in description else None
         return contents.of_flow(self._flow, name or self._flow.name, description)
 
-    def _watch(self, name: str, prefix: str | None) -> gs.Watch:
+    def _watch(self, name: str, prefix: str | None) -> Watch:
         on_batch: Callable[[gs.Batch], None]
         if prefix is None:
             on_batch = self.positions.setdefault(name, self._new_positions()).add
@@ -131,6 +132,6 @@ class LocalLayerData(LayerData):
         self.transitions.clear()
 
 
-def current_description(service: gs.Service) -> gs.Description:
+def current_description(service: gs.Service) -> Description:
     """Return what is running under the service's name, else what `start` would run."""
     return service.started if service.status in ("running", "paused", "failing") else service.newest.description
