@@ -35,7 +35,7 @@ def run(
     every: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Run again at this interval, such as 1h.")
     ] = None,
-    log_level: logs.LogLevelOption = logs.LogLevel.info,
+    log_level: logs.LevelOption = logs.LogLevel.info,
     api: serving.Address = None,
     folder: serving.Folder = serving.DEFAULT_FOLDER,
     cert: serving.Certificate = None,

@@ -42,7 +42,7 @@ def serve(
     folder: Folder = DEFAULT_FOLDER,
     cert: Certificate = None,
     key: Key = None,
-    log_level: logs.LogLevelOption = logs.LogLevel.info,
+    log_level: logs.LevelOption = logs.LogLevel.info,
 ) -> None:
     """Serve the management API, and run what is sent to it, until SIGTERM or Ctrl-C."""
     logs.keep_log(log_level)

@@ -10,9 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
-import pyarrow as pa
-
-from geostreamz.events.batch import Batch
 from geostreamz.loop_thread import EndedError, LoopThread
 from geostreamz.messages import Error, about, describe
 from geostreamz.runtime.checkpoint.backend import StateBackend
@@ -26,7 +23,6 @@ from geostreamz.runtime.reconfigure.reconfiguration import Reconfiguration
 from geostreamz.runtime.reconfigure.reused_tasks import ReusedTasks
 from geostreamz.runtime.reconfigure.task_builder import RunContext, Workers
 from geostreamz.runtime.sources.arrivals import ArrivalClock
-from geostreamz.runtime.sources.live.live_source import LiveSource
 from geostreamz.runtime.ticks import Taps
 
 Status = Literal["new", "running", "paused", "failing", "finished", "stopped", "failed", "scheduled"]
@@ -122,42 +118,22 @@ class Run:
 
         A run with no state folder can be given a new one as `state`.
         """
-        edit = partial(self._edit, plan, taps, again, state or self.state)
-        self.call(edit if self.dataflow.graph else partial(self._start, plan, taps))
+        if self.dataflow.graph:
+            self.call(self._edit, plan, taps, again, state or self.state)
+        else:
+            self.call(self._start, plan, taps)
 
     def tap(self, taps: Taps) -> None:
         """Change who watches the plan that is running."""
         if self.dataflow.graph:
             self.dataflow.graph.taps = taps
 
-    def call(self, work: Callable[[], Awaitable[_Result]], *, alone: bool = True) -> _Result:
+    def call(self, work: Callable[..., Awaitable[_Result]], *arguments: object, alone: bool = True) -> _Result:
         """Run a method of the `dataflow` on the loop, and wait for it. If `alone`, no other change is under way."""
         if self._thread.is_inside():
             raise Error("a service cannot be waited for by one of its own steps, outputs or watchers.")
+        work = partial(work, *arguments)
         return self._thread.run(partial(self._alone, work) if alone else work)
-
-    def pause(self, paused: bool) -> None:
-        self.call(partial(self.dataflow.pause, paused))
-
-    def set_speed(self, speed: float | None) -> None:
-        self.call(partial(self.dataflow.set_speed, speed), alone=False)
-
-    def live_feed(self, name: str) -> LiveSource:
-        return self.dataflow.live_source(name)
-
-    def set_rate(self, name: str, rate: float | None, blocksize: int | None) -> None:
-        self.call(partial(self.dataflow.set_rate, name, rate, blocksize), alone=False)
-
-    def resend(self, name: str, rows: Callable[[], pa.RecordBatch]) -> None:
-        self.call(partial(self.dataflow.resend, name, rows))
-
-    def flush(self) -> None:
-        self.call(self.dataflow.flush)
-
-    def current(self, step: str) -> Batch:
-        with contextlib.suppress(EndedError):
-            return self.call(partial(self.dataflow.current, step), alone=False)
-        return self.dataflow.tasks.steps[step].current()
 
     def stop(self, *, drain: bool) -> None:
         """End the run. With `drain`, rows that have been received are first passed through."""

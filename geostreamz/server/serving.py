@@ -31,7 +31,7 @@ class Server:
     """The one that `serve` made last, until it is closed."""
 
     def __init__(self, state: ServerState, listening: Listening, port: int) -> None:
-        """The estate is the server's to close, also if this fails."""
+        """The state is the server's to close, also if this fails."""
         try:
             self._bind(state, listening, port)
         except BaseException:
@@ -136,7 +136,7 @@ def serve(
 
 
 def _services_here() -> list[Service]:
-    return [deployment.newest for deployment in Deployment.by_name().values() if deployment.newest]
+    return [deployment.newest for deployment in Deployment.by_name.copy().values() if deployment.newest]
 
 
 @atexit.register

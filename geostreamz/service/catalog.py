@@ -8,7 +8,7 @@ from geostreamz.locations import VARIABLE
 from geostreamz.messages import Error, about, suggest
 from geostreamz.options import Holds
 from geostreamz.service.files.yaml_file import parse_yaml
-from geostreamz.service.model.catalog import model_for, type_names
+from geostreamz.service.model.element_types import model_for, type_names
 from geostreamz.service.model.forms import Held, Option, options_of, to_form
 
 __all__ = ["Holds", "from_form", "model_for", "options_of", "to_form", "type_names"]

@@ -15,8 +15,8 @@ from geostreamz.cluster.placing import Placing, check_sendable
 from geostreamz.cluster.schedule import Schedule
 from geostreamz.contracts.description import Description
 from geostreamz.events.batch import Batch
+from geostreamz.loop_thread import EndedError
 from geostreamz.messages import Error, notify
-from geostreamz.runtime.loop_thread import EndedError
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan
 from geostreamz.runtime.run import Run, StatePlace
@@ -51,7 +51,8 @@ class Deployment:
     Any thread may read it. The thread that starts a run or changes the watches holds its lock.
     """
 
-    _all: ClassVar[dict[str, "Deployment"]] = {}
+    by_name: ClassVar[dict[str, "Deployment"]] = {}
+    """Every deployment of this process. Copy it before going over it."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -72,22 +73,17 @@ class Deployment:
     @classmethod
     def named(cls, name: str) -> "Deployment":
         """Return the deployment of this name."""
-        return cls._all.setdefault(name, cls(name))
-
-    @classmethod
-    def by_name(cls) -> dict[str, "Deployment"]:
-        """Return every deployment of this process."""
-        return cls._all.copy()
+        return cls.by_name.setdefault(name, cls(name))
 
     @classmethod
     def forget(cls, name: str) -> None:
         """Let go of a name under which nothing runs."""
-        cls._all.pop(name, None)
+        cls.by_name.pop(name, None)
 
     @classmethod
     def stop_all(cls) -> None:
         """Stop every service, so that files are closed whole."""
-        for deployment in list(cls._all.values()):
+        for deployment in list(cls.by_name.values()):
             deployment.stop(drain=True)
 
     @property
@@ -180,7 +176,9 @@ class Deployment:
             raise Error(f"{node.name} has not run. Give its flow an output or a widget, and start the service.")
         if run.plan[name].operator is None:
             raise holds_nothing(name)
-        return run.current(name)
+        with contextlib.suppress(EndedError):
+            return run.call(run.dataflow.current, name, alone=False)
+        return run.dataflow.tasks.steps[name].current()
 
     def _commit(self, request: StartRequest, *, anew: bool) -> Run:
         with self._lock:

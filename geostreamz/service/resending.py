@@ -44,7 +44,7 @@ def resend(run: Run, name: str, records: Any) -> int:
         if physical.logical.kind == "input":
             if not physical.upstream.live:
                 raise Error("it replays stored records. Run the service again instead.")
-            source = run.live_feed(name)
+            source = run.dataflow.live_source(name)
             chunk = _chunk_of(parts, source) if mended is None else mended
             if source.offer(chunk) < len(chunk):
                 raise Error("the input stopped before it had taken them all.")
@@ -60,7 +60,7 @@ def resend(run: Run, name: str, records: Any) -> int:
             kept.forget(mark)
             return data
 
-        run.resend(name, rows)
+        run.call(run.dataflow.resend, name, rows)
         return len(data)
 
 

@@ -22,8 +22,8 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.locations import Location
+from geostreamz.loop_thread import EndedError
 from geostreamz.messages import Error, about, describe, suggest
-from geostreamz.runtime.loop_thread import EndedError
 from geostreamz.runtime.run import Run, StatePlace, Status
 from geostreamz.service.capacity.planning import plan_capacity
 from geostreamz.service.capacity.result import Capacity, Demand
@@ -325,24 +325,24 @@ class Service:
 
     def pause(self) -> None:
         """Hold the inputs. Time while they are held does not count as silence, and fence edits still apply."""
-        self._deployment.control(lambda run: run.pause(True))
+        self._deployment.control(lambda run: run.call(run.dataflow.pause, True))
 
     def resume(self) -> None:
         """Let the inputs go on after `pause`."""
-        self._deployment.control(lambda run: run.pause(False))
+        self._deployment.control(lambda run: run.call(run.dataflow.pause, False))
 
     def set_speed(self, speed: float | None) -> None:
         """Replay the files and frames that have times at `speed`, or at full speed, until the next `start`."""
         if speed is not None and not (isinstance(speed, int | float) and 0 < speed < math.inf):
             raise Error(f"speed should be a number above 0, or None for full speed, not {speed!r}.")
-        self._deployment.control(lambda run: run.set_speed(speed))
+        self._deployment.control(lambda run: run.call(run.dataflow.set_speed, speed, alone=False))
 
     def push(self, name: str, records: Any) -> None:
         """Hand a running live input a dict, a list of them, a DataFrame or an Arrow table.
 
         This waits for room and, with a state folder, until they are on the disk.
         """
-        source, records = self._active_run().live_feed(name), copied_records(records)
+        source, records = self._active_run().dataflow.live_source(name), copied_records(records)
         if (taken := source.offer(records)) < len(records):
             raise Error(f"the input {name} stopped after it had taken {taken:,} of {len(records):,} records.")
         with about(f"input {name}"):
@@ -361,11 +361,12 @@ class Service:
         if name not in generators:
             raise Error(f"there is no generator {name!r}. {suggest(name, generators)}")
         checked = Pacing(rate=rate, blocksize=1 if blocksize is None else blocksize)
-        self._deployment.control(lambda run: run.set_rate(name, checked.rate, blocksize and checked.blocksize))
+        pace = checked.rate, blocksize and checked.blocksize
+        self._deployment.control(lambda run: run.call(run.dataflow.set_rate, name, *pace, alone=False))
 
     def flush(self) -> None:
         """Wait until all that live inputs have received so far, and every fence edit, has reached the outputs."""
-        self._deployment.control(lambda run: run.flush())
+        self._deployment.control(lambda run: run.call(run.dataflow.flush))
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the run to end, for at most `timeout` seconds, and tell whether it has."""

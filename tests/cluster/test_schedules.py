@@ -12,7 +12,7 @@ from tests.server.client import TOKEN, Client
 
 @pytest.fixture
 def nightly(folder, monkeypatch):
-    monkeypatch.setattr(Deployment, "_all", {})
+    monkeypatch.setattr(Deployment, "by_name", {})
     (folder / "archive").mkdir()
     pd.DataFrame([fix(0), fix(1, id="b")]).to_csv("archive/1.csv", index=False)
     service = gs.Service("nightly")

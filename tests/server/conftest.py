@@ -8,7 +8,7 @@ from tests.server.client import TOKEN, Client
 @pytest.fixture(autouse=True)
 def alone(monkeypatch):
     """A server shows every service of its process, so those of other tests are put aside."""
-    monkeypatch.setattr(Deployment, "_all", {})
+    monkeypatch.setattr(Deployment, "by_name", {})
     monkeypatch.delenv("GEOSTREAMZ_API_TOKEN", raising=False)
 
 

@@ -64,7 +64,7 @@ class ServedService:
     @property
     def meters(self) -> Mapping[str, Meter]:
         """The meters of the present or the last run."""
-        deployment = Deployment.by_name().get(self.service.name)
+        deployment = Deployment.by_name.get(self.service.name)
         return deployment.meters if deployment else {}
 
     def summary(self) -> dict[str, Any]:

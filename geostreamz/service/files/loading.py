@@ -19,7 +19,7 @@ from geostreamz.options import Options
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.files.yaml_file import read_yaml
 from geostreamz.service.model.building import build
-from geostreamz.service.model.catalog import model_for
+from geostreamz.service.model.element_types import model_for
 from geostreamz.service.model.lineage import Node, Outlet
 
 VERSION = 1

@@ -28,7 +28,7 @@ from geostreamz.options import Options, chosen
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.files.loading import KINDS, VERSION
 from geostreamz.service.files.yaml_file import to_yaml
-from geostreamz.service.model.catalog import model_for, type_names
+from geostreamz.service.model.element_types import model_for, type_names
 from geostreamz.service.model.forms import plain_value
 from geostreamz.service.model.numbering import numbered
 

@@ -10,7 +10,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.options import Options
 from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.files.loading import KINDS, VERSION, options_of_type
-from geostreamz.service.model.catalog import model_for, type_names
+from geostreamz.service.model.element_types import model_for, type_names
 
 _NAMES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}, "minItems": 1}]}
 _LINK_KEYS: dict[Kind, dict[str, Any]] = {

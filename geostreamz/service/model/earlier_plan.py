@@ -17,7 +17,7 @@ from geostreamz.outputs import File
 from geostreamz.runtime.checkpoint.recovery import Recovery
 from geostreamz.runtime.identity import Identity, digest
 from geostreamz.runtime.plan import EarlierPlan, PhysicalNode, Plan, described
-from geostreamz.service.model.catalog import model_for
+from geostreamz.service.model.element_types import model_for
 from geostreamz.service.model.numbering import numbered
 from geostreamz.service.model.planner import FENCES, open_operators, plan_element
 from geostreamz.storage.record_table import definition_from

@@ -8,7 +8,7 @@ from geostreamz.formats.format import Format
 from geostreamz.messages import Error
 from geostreamz.outputs import Tcp, Udp
 from geostreamz.service.files.yaml_file import parse_yaml
-from geostreamz.service.model.catalog import model_for
+from geostreamz.service.model.element_types import model_for
 
 FORMS = (
     "tcp://HOST:PORT, udp://HOST:PORT, an http or ws URL, mqtt://HOST/TOPIC, kafka://HOST:PORT/TOPIC, a path, "

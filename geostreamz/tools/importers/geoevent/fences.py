@@ -111,9 +111,9 @@ class ExportedFences:
 
 def _shape(fence: XmlElement) -> shapely.Geometry:
     shapes = []
-    for each in below(fence, "geometries"):
+    for stated in below(fence, "geometries"):
         try:
-            geometry = json.loads(each.text or "")
+            geometry = json.loads(stated.text or "")
             shape = shape_from_esri(geometry)
         except (ValueError, RecursionError) as error:
             raise Error(f"its geometry is not Esri JSON: {error}") from None

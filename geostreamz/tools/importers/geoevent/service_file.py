@@ -13,7 +13,7 @@ from geostreamz.messages import Error
 from geostreamz.service.files.loading import KINDS, UNCONVERTED, VERSION
 from geostreamz.service.files.yaml_file import to_yaml
 from geostreamz.service.model.building import build
-from geostreamz.service.model.catalog import model_for
+from geostreamz.service.model.element_types import model_for
 from geostreamz.service.model.lineage import Node, Outlet
 from geostreamz.service.model.planner import definition_at, merged
 from geostreamz.tools.importers.geoevent.fences import FenceEntry
