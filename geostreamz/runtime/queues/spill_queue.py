@@ -1,7 +1,6 @@
 """The bounded queue of messages in front of a task or a merge. What memory cannot hold may wait on disk."""
 
 import asyncio
-import contextlib
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -81,7 +80,7 @@ class SpillQueue:
         self.taken = 0
         """How many of the messages that were put have left it."""
         self.joins = fit is not None
-        self._disk, self._fit = disk, fit
+        self._disk, self._fit, self._can_spill = disk, fit, disk is not None
         self._most_held = QUEUE_ROWS // 2 if fit else QUEUE_ROWS
         self._oldest: deque[Message] = deque()
         self._pages: deque[Page] = deque()
@@ -138,8 +137,9 @@ class SpillQueue:
                 self._pages[-1].ticks += page.ticks
                 return
             self._pages.append(page)
-        if not (may_spill and self._held + page.rows + len(page.signals) > self._most_held and self._spill(page)):
-            self._held += page.rows + len(page.signals)
+        size = page.rows + len(page.signals)
+        if not (may_spill and self._held and self._held + size > self._most_held and self._spill(page)):
+            self._held += size
 
     def waiting(self) -> list[Page]:
         """Return all that waits in a sender's queue. The sender's thread may call this while it writes."""
@@ -161,7 +161,7 @@ class SpillQueue:
         return sum(page["rows"] for page in saved)
 
     def _is_full(self) -> bool:
-        return self._bytes > MOST_BYTES or self._held + self._newest_weight > self._most_held * (2 if self._disk else 1)
+        return self._bytes > MOST_BYTES or (not self._can_spill and self._held + self._newest_weight > QUEUE_ROWS)
 
     def _page_of(self, messages: Sequence[Message], ticks: int) -> Page:
         held, rows = [message.ports for message in messages], sum(map(weight, messages)) - len(messages)
@@ -170,16 +170,18 @@ class SpillQueue:
         )
 
     def _spill(self, page: Page) -> bool:
-        with contextlib.suppress(OSError):  # the rows stay in memory, until that is full too
-            if self._disk:
-                self._disk.store(page.blob)
-                self._bytes += page.blob.size
-                page.spans = [
-                    {port: (batch.definition, len(batch), batch.end) for port, batch in ports.items()}
-                    for ports in page.read()
-                ]
-                page.held = None
-        return page.held is None
+        if self._disk is None:
+            return False
+        try:
+            self._disk.store(page.blob)
+        except OSError:  # the rows stay in memory, until that is full too
+            self._can_spill = False
+            return False
+        page.spans = [
+            {port: (batch.definition, len(batch), batch.end) for port, batch in ports.items()} for ports in page.read()
+        ]
+        page.held, self._bytes, self._can_spill = None, self._bytes + page.blob.size, True
+        return True
 
     def _open_page(self) -> None:
         if not self._pages:

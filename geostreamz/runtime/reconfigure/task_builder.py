@@ -82,6 +82,8 @@ class TaskBuilder:
             source.clock, source.seq, (digest, position) = saved["clock"], saved["seq"], saved["position"]
             source.discount(saved["stopped_at"])
             source.put_all([], position if digest == position_digest(source.source) else None)
+        elif journal and journal.stopped_at:
+            source.discount(journal.stopped_at, journal.started_at)
         source.remote_reader = context.workers and context.workers.remote_reader(source)
         return source
 

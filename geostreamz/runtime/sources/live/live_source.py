@@ -29,7 +29,7 @@ from geostreamz.runtime.identity import position_digest, source_digest
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS
-from geostreamz.runtime.sources.arrivals import Arrival, ArrivalClock, ArrivalKind, type_arrivals
+from geostreamz.runtime.sources.arrivals import Arrival, ArrivalClock, type_arrivals
 from geostreamz.runtime.sources.live.journal_writer import JournalOptions, JournalWriter
 from geostreamz.runtime.sources.live.journals import Journal
 from geostreamz.runtime.sources.recorder import Recorder
@@ -96,8 +96,6 @@ class LiveSource:
         digest, position = (journal and journal.position) or (None, "")
         holds = digest in (self._position_digest, source_digest(self.source))  # format 1 has the second
         self.position: Any = json.loads(position) if holds else None
-        if journal and journal.stopped_at:
-            self.discount(journal.stopped_at, journal.started_at)
 
     def can_serve(self, node: PhysicalNode) -> bool:
         """Tell whether that input gives the same records."""
@@ -197,7 +195,8 @@ class LiveSource:
 
     def discount(self, first: int, last: int = 0) -> None:
         """Have the time from the stamp `first` to `last`, or to now, count as no track's silence."""
-        self._mark("lost", first, last)
+        with self._arrivals.lock:
+            self._receive([Arrival("lost", first, last)])
 
     def _cut(self, records: Records, *, sort_now: bool) -> Iterator[Arrival]:
         """Yield records in parts of a batch at most, which are yet to be stamped."""
@@ -215,13 +214,10 @@ class LiveSource:
         return _ANY_TIME if isinstance(records, RawChunk) and records.made else received + self._most_ahead
 
     def _set_down(self, down: bool) -> None:
-        if down != self._is_down:
-            self._is_down = down
-            self._mark("down" if down else "up")
-
-    def _mark(self, kind: ArrivalKind, first: int = 0, last: int = 0) -> None:
         with self._arrivals.lock:
-            self._receive([Arrival(kind, first, last)])
+            if down != self._is_down and not self._is_closed:
+                self._is_down = down
+                self._receive([Arrival("down" if down else "up")])
 
     def _receive(self, arrivals: list[Arrival]) -> None:
         """Stamp arrivals, and put them in the inbox. Hold the lock."""
@@ -323,7 +319,7 @@ class LiveSource:
             if not arrival.rows and (arrival is not ahead[0] or self._reached < arrival.first - 1):
                 return min(now, arrival.first - 1)
             room -= arrival.rows
-        return min(now, ahead[-1].last) if self._rows_ahead > self._batch_rows else now
+        return now
 
     def take(self, cut: int, *, rank: int) -> tuple[Ports, InputStatus | None]:
         """Hand on what arrived up to the stamp `cut`. Also return what steps have yet to hear of its health."""

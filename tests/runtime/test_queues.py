@@ -1,5 +1,6 @@
 """A slow branch waits on disk, and holds up no other."""
 
+import errno
 import threading
 
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.runtime.queues import spill_queue
+from geostreamz.storage.blobs import BlobStore
 from tests.scenes import FIX, at, until
 
 
@@ -67,3 +69,33 @@ def test_a_step_that_is_behind_an_input_with_a_rate_takes_many_ticks_at_once(ser
     assert service.wait(30)
     assert merged.to_pandas()["n"].tolist() == list(range(1, 201))
     assert rows_a_second > 1 or len(calls) <= 4
+
+
+def test_batches_larger_than_a_queue_hold_up_no_other_branch(service):
+    service, go_on = gs.Service(service.name, batch_rows=1000), threading.Event()
+    flow = service.input(gs.inputs.Push(), FIX, name="feed")
+    slow = flow.apply(lambda rows: go_on.wait() and rows, adds={}).output(gs.outputs.Memory(last=5000), name="slow")
+    quick = flow.output(gs.outputs.Memory(last=5000), name="quick")
+    service.start()
+    service.push("feed", frame(5000))
+    until(lambda: len(quick.to_pandas()) == 5000)
+    go_on.set()
+    service.flush()
+    pd.testing.assert_frame_equal(slow.to_pandas(), quick.to_pandas())
+
+
+def test_a_queue_whose_disk_is_full_makes_the_input_wait_and_loses_nothing(service, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(BlobStore, "store", full)
+    service, go_on = gs.Service(service.name, batch_rows=50), threading.Event()
+    flow = service.input(gs.inputs.Push(), FIX, name="feed")
+    rows = flow.apply(lambda rows: go_on.wait() and rows, adds={}, name="stuck").output(gs.outputs.Memory(last=5000))
+    service.start()
+    service.push("feed", frame(5000))
+    until(lambda: service.stats().loc["stuck", "queued"] >= 300)
+    assert service.stats().loc["feed", "queued"] > 3000
+    go_on.set()
+    service.flush()
+    assert rows.to_pandas()["n"].tolist() == list(range(5000))
