@@ -11,6 +11,7 @@ import pytest
 import shapely
 
 from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.index import fence_index
 
 METRES = "EPSG:3857"
 
@@ -154,8 +155,8 @@ def test_answers_follow_every_edit_and_old_versions_keep_theirs():
 def test_an_edit_does_not_build_the_grid_again(monkeypatch):
     fences = Geofences(stars(np.random.default_rng(0), 100, 300, 80), crs=METRES)
     fences.current().prepare()
-    built = []
-    monkeypatch.setattr("geostreamz.geo.index.fence_index.build_grids", lambda shapes, _: built.append(len(shapes)))
+    built, build = [], fence_index.build_grids
+    monkeypatch.setattr(fence_index, "build_grids", lambda shapes: built.append(len(shapes)) or build(shapes))
     fences.change("7", shapely.box(0, 0, 1, 1))
     fences.current().prepare()
     assert built == [1]
@@ -194,30 +195,47 @@ def test_threads_share_a_set_while_its_grid_is_built():
     assert not shapely.is_prepared(fences.shapes).any()
 
 
-def test_the_grid_is_built_off_the_asking_thread_and_only_for_many_points(monkeypatch):
-    started, finish = threading.Event(), threading.Event()
+def test_the_grid_is_built_in_slices_by_those_who_ask_and_only_for_many_points():
+    random, threads = np.random.default_rng(0), set(threading.enumerate())
+    fences = Geofences(stars(random, 60, 500, 80), crs=METRES).current()
+    x, y = hard_points(fences.shapes, random, 100)
+    expected, calls = plainly(fences.shapes, shapely.points(x, y)), 0
+    while not fences.index.is_prepared:
+        assert pairs_of(fences.locate(x, y, METRES)) == expected
+        assert set(threading.enumerate()) <= threads
+        calls += 1
+    assert 5 < calls - 50_000 / len(x) < 50
+    assert pairs_of(fences.locate(x, y, METRES)) == expected
 
-    def slow_build(*_):
-        started.set()
-        finish.wait(30)
 
-    monkeypatch.setattr("geostreamz.geo.index.fence_index.build_grids", slow_build)
+@pytest.mark.parametrize(("points", "is_built"), [(25_000, False), (50_000, True)])
+def test_a_backlog_waits_for_the_whole_grid_once_that_pays(points, is_built):
     fences = Geofences([shapely.box(0, 0, 1, 1)]).current()
-    before = set(threading.enumerate())
-    fences.locate(np.zeros(1000), np.zeros(1000), fences.crs)
-    assert set(threading.enumerate()) <= before
-    for _ in range(6):
-        assert len(fences.locate(np.zeros(10_000), np.zeros(10_000), fences.crs)[0]) == 10_000
-    assert started.wait(30)
-    assert len(fences.locate([0.5], [0.5], fences.crs)[0]) == 1
-    finish.set()
+    assert len(fences.locate(np.zeros(points), np.zeros(points), fences.crs)[0]) == points
+    assert fences.index.is_prepared == is_built
 
 
-def test_a_process_may_end_while_a_grid_is_being_built():
+def test_a_build_that_is_interrupted_begins_again(monkeypatch):
+    def interrupted(shapes):
+        yield
+        raise KeyboardInterrupt
+
+    fences = Geofences([shapely.box(0, 0, 1, 1)]).current()
+    with monkeypatch.context() as patch:
+        patch.setattr(fence_index, "build_rims", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            fences.prepare()
+    fences.prepare()
+    assert fences.index.is_prepared
+    assert pairs_of(fences.locate([0.5, 2], [0.5, 2], fences.crs)) == [(0, 0)]
+
+
+def test_a_process_may_end_while_a_grid_is_half_built():
     script = (
         "import numpy as np, shapely; from geostreamz.geo.fences.geofences import Geofences;"
         "fences = Geofences(shapely.buffer(shapely.points(np.random.rand(3000, 2)), 0.01)).current();"
-        "fences.locate(np.full(250_000, np.nan), np.zeros(250_000), fences.crs)"
+        "[fences.locate(np.full(10_000, np.nan), np.zeros(10_000), fences.crs) for _ in range(15)];"
+        "assert not fences.index.is_prepared"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
     assert (ended.returncode, ended.stderr) == (0, b"")

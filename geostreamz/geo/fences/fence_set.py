@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -19,7 +18,6 @@ from geostreamz.events.field import WGS84
 from geostreamz.geo import antimeridian
 from geostreamz.geo.fences.activity import Activity
 from geostreamz.geo.fences.attributes import spliced
-from geostreamz.geo.fences.overlap import greatest_depth
 from geostreamz.geo.geodesy.circles import Circle
 from geostreamz.geo.geodesy.crs import is_geographic, transform, transform_shapes
 from geostreamz.geo.index.fence_index import EditedIndex, FenceIndex
@@ -27,7 +25,6 @@ from geostreamz.geo.index.grid import Pairs
 from geostreamz.geo.linework import all_finite, object_array
 from geostreamz.messages import Error, suggest
 
-_MOST_PAIRS = 1_000_000
 _EQUAL_AREA = "EPSG:6933"
 
 
@@ -71,7 +68,7 @@ class FenceSet:
         self.circles = circles
         self._columns = dict(columns)
         self.activity = Activity.of(columns, names)
-        self._index = index or FenceIndex(shapes)
+        self.index = index or FenceIndex(shapes)
         self._areas = np.full(len(shapes), np.nan)
 
     def __len__(self) -> int:
@@ -122,7 +119,7 @@ class FenceSet:
 
         The boundary is inside. NaN and infinity are in no fence.
         """
-        return self._index.locate(*transform(x, y, crs, self.crs))
+        return self.index.locate(*transform(x, y, crs, self.crs))
 
     def locate_shapes(self, shapes: Shapes, crs: str) -> Pairs:
         """Return the row and the fence of every shape that meets a fence, sorted as by `locate`."""
@@ -130,19 +127,15 @@ class FenceSet:
         shapes[~all_finite(shapes)] = None
         if crs == self.crs and is_geographic(crs):
             shapes = antimeridian.cut(shapes)
-        return self._index.locate_shapes(shapes)
+        return self.index.locate_shapes(shapes)
 
     def rows_at_once(self, rows: int) -> int:
         """Return how many of so many events to locate in one call, for the pairs to take little memory."""
-        return rows if rows * len(self) <= _MOST_PAIRS else max(_MOST_PAIRS // max(self._depth, 1), 1)
-
-    @cached_property
-    def _depth(self) -> int:
-        return greatest_depth(self.shapes)
+        return self.index.rows_at_once(rows)
 
     def prepare(self) -> None:
         """Build the grid index now, and wait for it. Answers are the same with and without it."""
-        self._index.prepare()
+        self.index.prepare()
 
     def take(self, positions: Integers) -> "FenceSet":
         """Return a set of the fences at some positions."""
@@ -179,7 +172,7 @@ class FenceSet:
                 name: spliced(name, column, position, [each.attributes.get(name) for each in new])
                 for name, column in columns.items()
             },
-            self._index if same_shape else self._index.edited(shapes, position, removed=fence is None),
+            self.index if same_shape else self.index.edited(shapes, position, removed=fence is None),
         )
         edited._areas = np.concatenate([self._areas[:position], [np.nan] * len(new), self._areas[position + 1 :]])
         return edited

@@ -1,9 +1,9 @@
 """Which fences hold which points: from bounding boxes at first, and from a grid once that pays."""
 
-import atexit
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 import shapely
@@ -12,38 +12,31 @@ from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.geo.index.grid import Grid, Pairs, in_order
-from geostreamz.geo.index.grid_building import AbandonedError, build_grids, cell_budget
-from geostreamz.geo.index.rims import Rims
+from geostreamz.geo.index.grid_building import build_grids, cell_budget
+from geostreamz.geo.index.rims import build_rims, rims_hold
 
 # Up to this many fences, comparing every box costs less than making points for a tree.
 _MOST_BOXES_COMPARED = 48
 _POINTS_AT_ONCE = 65_536
 _POINTS_OF_A_BACKLOG = 20_000
-_exiting = threading.Event()
-
-
-@atexit.register
-def _stop_builders() -> None:
-    # A daemon thread that is still inside GEOS while the process ends can crash it.
-    _exiting.set()
-    for thread in threading.enumerate():
-        if isinstance(thread, _Builder):
-            thread.join()
-
-
-class _Builder(threading.Thread):
-    """A thread that builds the grids of one index."""
+_POINTS_BETWEEN_SLICES = 250
+MOST_PAIRS = 1_000_000
+"""The most pairs of a point and a fence that one call should find, which bounds its memory."""
+_BANDS = 512
 
 
 class FenceIndex:
-    """An index of shapes that do not change. Nothing is built until it is asked something."""
+    """An index of shapes that do not change. Any thread may ask it.
+
+    Once it has been asked about enough points, its callers build the grids, one short slice of the work in each call.
+    """
 
     def __init__(self, shapes: Shapes) -> None:
         self._shapes = shapes
         self._grids: list[Grid] | None = None
+        self._building = threading.Lock()  # guards the two fields below
         self._asked = 0
-        self._builder: _Builder | None = None
-        self._building = threading.Lock()
+        self._slices: Iterator[None] | None = None
         # GEOS fills in a prepared shape as it is used, so one thread at a time may use these.
         self._testing = threading.Lock()
         self._prepared = np.full(len(shapes), None)
@@ -70,13 +63,19 @@ class FenceIndex:
             meeting = shapely.intersects(self._prepared_at(fences), shapes[rows])
         return in_order([(rows[meeting], fences[meeting])])
 
+    def rows_at_once(self, rows: int) -> int:
+        """Return how many of so many points to locate in one call, to find at most `MOST_PAIRS`."""
+        return rows if rows * len(self._shapes) <= MOST_PAIRS else max(MOST_PAIRS // max(self._depth, 1), 1)
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether the grids are built."""
+        return self._grids is not None
+
     def prepare(self) -> None:
-        """Build the grids, or wait for the thread that is building them."""
-        with self._building, suppress(AbandonedError):
-            if self._grids is None:
-                grids = build_grids(self._shapes, _exiting)
-                self._near_boundary = partial(Rims(self._shapes).holds, self._holds)
-                self._grids = grids
+        """Build what is left of the grids."""
+        with self._building:
+            self._build(None)
 
     def edited(self, shapes: Shapes, position: int, *, removed: bool) -> "FenceIndex | EditedIndex":
         """Return an index of `shapes`, which differ from this one's at one position."""
@@ -87,7 +86,7 @@ class FenceIndex:
         if not self._grids:
             rows, fences = self._in_boxes(x, y)
             inside = self._holds(fences, x[rows], y[rows])
-            return in_order([(rows[inside], fences[inside])])
+            return rows[inside], fences[inside]
         found = [grid.locate(x, y, self._near_boundary) for grid in self._grids]
         return found[0] if len(found) == 1 else in_order(found)
 
@@ -95,11 +94,11 @@ class FenceIndex:
         if len(self._shapes) <= _MOST_BOXES_COMPARED:
             west, south, east, north = self._boxes
             within = (x >= west) & (x <= east) & (y >= south) & (y <= north)
-            fences, rows = np.divmod(np.flatnonzero(within), len(x))
+            rows, fences = np.divmod(np.flatnonzero(within.T), len(within))
             return rows, fences
         finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
         rows, fences = self._tree.query(shapely.points(x[finite], y[finite]))
-        return finite[rows], fences
+        return in_order([(finite[rows], fences)])
 
     def _holds(self, fences: Integers, x: Floats, y: Floats) -> Flags:
         with self._testing:
@@ -116,14 +115,33 @@ class FenceIndex:
         return self._prepared[fences]
 
     def _build_when_it_pays(self, points: int) -> None:
-        with self._testing:
-            self._asked += points
-            if self._builder is None and self._asked >= self._points_that_pay and not _exiting.is_set():
-                self._builder = _Builder(target=self.prepare, name="geostreamz fence index", daemon=True)
-                self._builder.start()
-        # So many at once are a backlog, which is cleared sooner with the grid than beside its building.
-        if self._builder and points >= _POINTS_OF_A_BACKLOG:
-            self.prepare()
+        # So many at once are a backlog, which is cleared sooner with the whole grid than with a slice of it.
+        is_backlog = points >= _POINTS_OF_A_BACKLOG
+        if self._building.acquire(blocking=is_backlog):
+            try:
+                self._asked += points
+                if self._asked >= self._points_that_pay:
+                    self._asked = self._points_that_pay - _POINTS_BETWEEN_SLICES
+                    self._build(None if is_backlog else 1)
+            finally:
+                self._building.release()
+
+    def _build(self, count: int | None) -> None:
+        """Do so many slices of the work, or all. After an interruption, the work begins again."""
+        if self._grids is None:
+            slices, self._slices = self._slices or self._all_slices(), None
+            list(islice(slices, count))
+            self._slices = slices
+
+    def _all_slices(self) -> Iterator[None]:
+        grids = yield from build_grids(self._shapes)
+        rims = yield from build_rims(self._shapes)
+        self._near_boundary = partial(rims_hold, rims, self._holds)
+        self._grids = grids
+
+    @cached_property
+    def _depth(self) -> int:
+        return greatest_depth(self._shapes)
 
     @cached_property
     def _points_that_pay(self) -> int:
@@ -157,6 +175,10 @@ class EditedIndex:
         """Answer as `FenceIndex.locate_shapes` does."""
         return self._merged(self._old.locate_shapes(shapes), self._new.locate_shapes(shapes))
 
+    def rows_at_once(self, rows: int) -> int:
+        """Answer as `FenceIndex.rows_at_once` does. Each of the two indexes may find half of the pairs."""
+        return max(min(self._old.rows_at_once(2 * rows), self._new.rows_at_once(2 * rows)) // 2, 1)
+
     def prepare(self) -> None:
         """Build the grids of both indexes."""
         self._old.prepare()
@@ -179,3 +201,24 @@ class EditedIndex:
         standing = places >= 0
         kept = old[0][standing], places[standing]
         return in_order([kept, (new[0], self._fresh[new[1]])]) if len(new[0]) else kept
+
+
+def greatest_depth(shapes: Shapes) -> int:
+    """Return a number of shapes that no point is in more than.
+
+    It is the most boxes that reach one cell of a grid, whose lines are closest where the boxes are most.
+
+    >>> greatest_depth(shapely.box([0, 0.5, 5], 0, [1, 2, 6], 1))
+    2
+    """
+    bounds = shapely.bounds(shapes)
+    bounds = bounds[~np.isnan(bounds[:, 0])]
+    spans = []
+    for sides in (bounds[:, ::2], bounds[:, 1::2]):
+        lines = np.sort(sides, axis=None)[:: 1 + sides.size // _BANDS]
+        spans.append((np.searchsorted(lines, sides) + np.array([0, 1])).T)
+    (west, east), (south, north) = spans
+    changes = np.zeros((_BANDS + 2, _BANDS + 2), np.int32)
+    for column, row, change in ((west, south, 1), (east, south, -1), (west, north, -1), (east, north, 1)):
+        np.add.at(changes, (column, row), np.int32(change))
+    return int(changes.cumsum(axis=0).cumsum(axis=1).max())

@@ -10,7 +10,7 @@ whose edge runs through the third column has
 Only a point in a touched sub-cell is asked about, so no predicate of ours decides a close call.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,22 +55,32 @@ class GridFrame:
 class Grid:
     """The entries of a grid, listed by bucket: a cell, or a hash of it where most cells are empty."""
 
-    def __init__(self, frame: GridFrame, cells: Integers, fences: Integers, inside: Bits, touched: Bits) -> None:
-        """Take entries in the order of their fences. A fence may have one for each part in a cell."""
+    def __init__(self, frame: GridFrame) -> None:
         self._frame = frame
         self._hash_bits = 0
+
+    def fill(self, cells: Integers, fences: Integers, inside: Bits, touched: Bits) -> Iterator[None]:
+        """Take all its entries, in the order of their fences, and yield after each slice of the work.
+
+        A fence may have an entry for each of its parts in a cell.
+        """
+        frame = self._frame
         if frame.columns * frame.rows > max(_MOST_DENSE_CELLS, 4 * len(cells)):
             self._hash_bits = (2 * len(cells)).bit_length()
         order = np.argsort(cells, kind="stable")
+        yield
         cells, fences = cells[order], fences[order]
         first = np.flatnonzero(np.append(True, (cells[1:] != cells[:-1]) | (fences[1:] != fences[:-1])))
         inside, touched = (np.bitwise_or.reduceat(bits[order], first) for bits in (inside, touched))
+        yield
         buckets = self._buckets(cells[first])
         order = np.argsort(buckets, kind="stable")
         self._cells = cells[first[order]] if self._hash_bits else None
+        yield
         # Side by side, so that an entry costs one fetch from memory.
         columns = [inside | touched, touched & ~inside, fences[first].view(np.uint64)]
         self._entries = np.column_stack(columns)[order].view(np.int64)
+        yield
         bucket_count = 1 << self._hash_bits if self._hash_bits else frame.columns * frame.rows
         counts = np.bincount(buckets, minlength=bucket_count)
         self._starts = np.append(0, np.cumsum(counts)).astype(np.int32)

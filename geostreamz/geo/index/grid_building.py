@@ -1,6 +1,6 @@
 """Fences drawn onto grids: the choice of a cell size, and the masks of each cell."""
 
-import threading
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Self
 
@@ -25,10 +25,6 @@ _MARGIN = 1e-3
 _STEP = 0.99
 _FINEST = 1e-9
 _MOST_SPECKS_IN_A_CELL = 4
-
-
-class AbandonedError(Exception):
-    """The build was told to stop."""
 
 
 @dataclass(frozen=True)
@@ -56,15 +52,20 @@ def cell_budget(shapes: Shapes) -> int:
     return max(_FEWEST_CELLS, min(wanted, _MOST_CELLS), 4 * len(shapes))
 
 
-def build_grids(shapes: Shapes, stop: threading.Event) -> list[Grid]:
-    """Return grids that hold each fence once: one grid, unless fences differ greatly in size."""
+def build_grids(shapes: Shapes) -> Generator[None, None, list[Grid]]:
+    """Return grids that hold each fence once: one grid, unless fences differ greatly in size.
+
+    It yields after each slice of the work, so that the caller can answer questions in between.
+    """
     members, fences = simple_parts(shapes)
     parts = _Parts(members, fences, shapely.bounds(members), shapely.length(members))
     grids = []
     while len(parts.shapes):
+        yield
         cell = _cell_size(parts)
+        yield
         finer = _crowded_specks(parts, cell)
-        grids.append(_draw(parts[~finer], cell, stop))
+        grids.append((yield from _draw(parts[~finer], cell)))
         parts = parts[finer]
     return grids
 
@@ -94,19 +95,20 @@ def _crowded_specks(parts: _Parts, cell: float) -> Flags:
     return specks
 
 
-def _draw(parts: _Parts, cell: float, stop: threading.Event) -> Grid:
+def _draw(parts: _Parts, cell: float) -> Generator[None, None, Grid]:
     west, south = parts.bounds[:, :2].min(axis=0) - 2 * cell
     columns, rows = (parts.bounds[:, 2:].max(axis=0) - (west, south)) // cell + 3
     frame = GridFrame(float(west), float(south), SIDE / cell, int(columns), int(rows))
     chunks = np.cumsum(parts.costs(cell)) // _CELLS_AT_ONCE
     drawn = []
     for chunk in np.split(np.arange(len(chunks)), np.flatnonzero(np.diff(chunks)) + 1):
-        if stop.is_set():
-            raise AbandonedError
         drawn.append(_Canvas(parts[chunk], frame).entries())
+        yield
     cells, fences, inside, touched = map(np.concatenate, zip(*drawn, strict=True))
     drawn.clear()
-    return Grid(frame, cells, fences, inside, touched)
+    grid = Grid(frame)
+    yield from grid.fill(cells, fences, inside, touched)
+    return grid
 
 
 class _Canvas:

@@ -4,6 +4,8 @@ Stretch a fence's box to a square. Its whole boundary then lies in a ring round 
 hole of that ring is in the fence if the centre is, and a point beyond it is not. For a circle, the rim is a hair wide.
 """
 
+from collections.abc import Generator
+
 import numpy as np
 import shapely
 
@@ -19,21 +21,23 @@ _NARROWEST = 1e-9  # of its coordinates. A narrower fence is all rim.
 _X, _Y, _ACROSS, _UP, _HOLE, _OUTER = range(6)
 
 
-class Rims:
-    """The rim of each fence."""
+def build_rims(shapes: Shapes) -> Generator[None, None, Floats]:
+    """Return the rim of each fence, and yield after each slice of the work."""
+    chunks = [np.empty((0, 6))]
+    for start in range(0, len(shapes), _FENCES_AT_ONCE):
+        chunks.append(_rims(shapes[start : start + _FENCES_AT_ONCE]))
+        yield
+    return np.concatenate(chunks)
 
-    def __init__(self, shapes: Shapes) -> None:
-        chunks = [_rims(shapes[start : start + _FENCES_AT_ONCE]) for start in range(0, len(shapes), _FENCES_AT_ONCE)]
-        self._rims = np.concatenate(chunks) if chunks else np.empty((0, 6))
 
-    def holds(self, ask: Holds, fences: Integers, x: Floats, y: Floats) -> Flags:
-        """Tell whether each fence holds its point, asking only about those on a rim."""
-        rims = self._rims.take(fences, axis=0).T
-        squares = ((x - rims[_X]) * rims[_ACROSS]) ** 2 + ((y - rims[_Y]) * rims[_UP]) ** 2
-        inside: Flags = squares < rims[_HOLE]
-        if len(close := (~inside & (squares <= rims[_OUTER])).nonzero()[0]):
-            inside[close] = ask(fences[close], x[close], y[close])
-        return inside
+def rims_hold(rims: Floats, ask: Holds, fences: Integers, x: Floats, y: Floats) -> Flags:
+    """Tell whether each fence holds its point, asking only about those on a rim."""
+    rims = rims.take(fences, axis=0).T
+    squares = ((x - rims[_X]) * rims[_ACROSS]) ** 2 + ((y - rims[_Y]) * rims[_UP]) ** 2
+    inside: Flags = squares < rims[_HOLE]
+    if len(close := (~inside & (squares <= rims[_OUTER])).nonzero()[0]):
+        inside[close] = ask(fences[close], x[close], y[close])
+    return inside
 
 
 def _rims(shapes: Shapes) -> Floats:

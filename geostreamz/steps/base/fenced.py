@@ -10,6 +10,7 @@ from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.geo.geodesy.crs import transform
 from geostreamz.messages import Error, about
 from geostreamz.resources.fences import FenceResource
 
@@ -66,7 +67,7 @@ class Selection:
 
     def rows_at_once(self, rows: int) -> int:
         """Return how many of so many events to `locate` in one call."""
-        return self.fences.rows_at_once(rows)
+        return self.fences.index.rows_at_once(rows)
 
     def locate(self, batch: Batch, times: Integers | None = None) -> tuple[Integers, Integers]:
         """Return each (row, fence) pair where the event touches the fence, by row and then by fence.
@@ -77,7 +78,7 @@ class Selection:
         if crs is None:
             raise Error("the events have no geometry.")
         if batch.definition.has_points:
-            rows, fences = self.fences.locate(*batch.points(), crs)
+            rows, fences = self.fences.index.locate(*transform(*batch.points(), crs, self.fences.crs))
         else:
             rows, fences = self.fences.locate_shapes(batch.shapes(), crs)
         if self._chosen is None and self.fences.activity is None:

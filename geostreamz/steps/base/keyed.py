@@ -3,22 +3,24 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates
 from geostreamz.events.definition import Definition
-from geostreamz.events.keys import KeyIndex
+from geostreamz.events.keys import Hashes, KeyIndex, stable_hash
 from geostreamz.events.problems import Problems
 from geostreamz.steps.base.checks import timed
+from geostreamz.steps.base.compiled import compiled
 from geostreamz.steps.base.grouping import Grouped, in_order, key_text
 from geostreamz.steps.base.last_rows import LastRows, conformed, grown
-from geostreamz.steps.base.track_times import AHEAD_STATE, DOUBTED, IN_TIME, LATE, SET_BACK, SET_ON, compiled_judge
+from geostreamz.steps.base.track_times import AHEAD_STATE, DOUBTED, IN_TIME, LATE, SET_BACK, SET_ON, judge
 
 _NEWEST, _EXPIRES = "newest", "expires"
 
@@ -51,6 +53,10 @@ class KeyedOperator(Operator):
     """Where the rows that `follow` is given begin in the batch, which is cut at each wrong time."""
     needs_time = False
     """Whether a row with no time is rejected."""
+    hashes_keys = False
+    """Whether the state ``hash``, which a subclass declares, is set to each key's hash. Ids are made from it."""
+    on_removal: Literal["follow", "pass", "end"] = "follow"
+    """What happens to a removal before its track ends: `follow` sees it, it is passed on, or nothing."""
 
     def __init__(
         self, source: Definition, key: Sequence[str], expire_after: int, state: Mapping[str, Any] | None = None
@@ -78,8 +84,9 @@ class KeyedOperator(Operator):
         `cause` is ``expired``, ``removed`` or ``reset``.
         """
 
-    def welcome(self, slots: Integers, keys: pa.Array) -> None:
-        """Set state for keys that have just been given a slot. Both may hold repeats."""
+    def hashes(self, keys: pa.Array) -> Hashes:
+        """Return the hash of each key, for `hashes_keys`."""
+        return stable_hash(keys)
 
     def follow_doubted(self, row: Batch, grouped: Grouped, estimate: int, out: Emitter) -> None:
         """Take a row whose time has leapt ahead of the clock, as if it had the time `estimate`."""
@@ -121,10 +128,13 @@ class KeyedOperator(Operator):
         return rows
 
     def remove(self, removals: Batch, out: Emitter) -> None:
-        """Take removals that have one clock. Unless this is overridden, `follow` sees them before their tracks end."""
-        if seen := removals.seen():
-            self.process_events(seen, out)
-        self.carry(removals.unseen_removals(), out)
+        """Take removals that have one clock, and end their tracks."""
+        if self.on_removal == "pass":
+            out.emit(removals.with_columns(self.outputs[OUT]))
+        elif self.on_removal == "follow":
+            if seen := removals.seen():
+                self.process_events(seen, out)
+            self.carry(removals.unseen_removals(), out)
         self.end_tracks(removals, out)
 
     def end_tracks(self, removals: Batch, out: Emitter) -> None:
@@ -226,8 +236,9 @@ class KeyedOperator(Operator):
         if len(self.index) > known:
             for name, fill in self._fresh.items():
                 self.state[name] = grown(self.state[name], self.index.capacity, fill)
-            new = np.flatnonzero(self.state[_EXPIRES][slots] == AFTER_ALL)
-            self.welcome(slots[new], keys.take(new))
+            if self.hashes_keys:
+                new = np.flatnonzero(self.state[_EXPIRES][slots] == AFTER_ALL)
+                self.state["hash"][slots[new]] = self.hashes(keys.take(new)).view(np.int64)
         return slots
 
     def forget(self, slots: Integers) -> None:
@@ -287,7 +298,7 @@ class KeyedOperator(Operator):
         for name, fill in zip(names, AHEAD_STATE.values(), strict=True):
             state.append(self.state[name][tracks] if name in self.state else np.full(len(tracks), fill))
         verdicts, taken = np.full(len(batch), IN_TIME), batch.time.copy()
-        verdicts[grouped.rows], taken[grouped.rows] = compiled_judge()(
+        verdicts[grouped.rows], taken[grouped.rows] = compiled(judge)(
             grouped.track_numbers, times, clocks, silences, self.measures_time, *state
         )
         for name, values in zip([newest, *names], state, strict=True):

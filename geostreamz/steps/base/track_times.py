@@ -4,9 +4,6 @@ A device's clock may be wrong. A time that is ahead of the row's own clock is ce
 row late. Only once several rows have been ahead by the same amount is a straggler among them known to be one.
 """
 
-from collections.abc import Callable
-from functools import cache
-
 import numpy as np
 
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers
@@ -77,11 +74,3 @@ def judge(
             floor[slot], first[slot], last[slot] = AFTER_ALL, AFTER_ALL, NO_TIME
         newest[slot], lead[slot] = time, max(lead[slot], ahead)
     return verdicts, taken
-
-
-@cache
-def compiled_judge() -> Callable[..., tuple[Integers, Integers]]:
-    """Return `judge` as machine code. numba takes a while to import, and a feed that is in order never needs it."""
-    import numba
-
-    return numba.njit(cache=True, nogil=True)(judge)

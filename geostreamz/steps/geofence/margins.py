@@ -3,7 +3,7 @@
 import numpy as np
 import shapely
 
-from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.batch import Batch
 from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.field import WGS84
@@ -12,18 +12,18 @@ from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.geodesy.buffers import buffered
 from geostreamz.geo.geodesy.crs import transform, transform_shapes
 from geostreamz.geo.geodesy.measures import outlines
+from geostreamz.geo.index.grid import Pairs
 from geostreamz.geo.index.nearest_edge import NearIndex
 from geostreamz.geo.linework import object_array
 from geostreamz.steps.base.grouping import Grouped
-from geostreamz.steps.geofence.runs import places_of
+from geostreamz.steps.geofence.visits import FENCE, OpenVisits
 
-Pairs = tuple[Integers, Integers]
-# The memory that GEOS takes to widen a jagged outline grows with the square of its vertices.
-_MOST_VERTICES_WIDENED = 2_000
+MOST_VERTICES_WIDENED = 2_000
+"""The memory that GEOS takes to widen a jagged outline grows with the square of its vertices."""
 
 
 class Margins:
-    """Widens fences. Each shape is widened once, however many versions hold it.
+    """The fences with their margins. Each shape is widened once, however many versions hold it.
 
     Of a fence with many vertices it widens the box, and measures the positions in that from the outline.
     """
@@ -38,7 +38,7 @@ class Margins:
         """Return shapes that hold the fences with their margins."""
         known = dict(zip(map(id, self._shapes), self._widened, strict=True))
         widened = object_array(known.get(id(shape)) for shape in fences.shapes)
-        self._measured = measured = shapely.get_num_coordinates(fences.shapes) > _MOST_VERTICES_WIDENED
+        self._measured = measured = shapely.get_num_coordinates(fences.shapes) > MOST_VERTICES_WIDENED
         if len(new := np.flatnonzero(np.equal(widened, np.array(None)))):
             shapes = fences.shapes[new]
             shapes[measured[new]] = _boxes(shapes[measured[new]])
@@ -48,19 +48,23 @@ class Margins:
         self._shapes, self._widened, self._crs = fences.shapes, widened, fences.crs
         return fences.reshaped(widened)
 
-    def widen(self, events: Batch, grouped: Grouped, inside: Pairs, near: Pairs, present: Pairs) -> Pairs:
-        """Return the pairs that count as inside. `near` has those in the shapes of `around`; see `lingering`."""
-        places, fences = lingering(grouped, inside, near, present)
-        unsure = np.flatnonzero(self._measured[fences])
-        if len(unsure):
-            unsure = unsure[~np.isin(places[unsure] << 32 | fences[unsure], inside[0] << 32 | inside[1])]
-        within = np.ones(len(places), bool)
+    def narrow(self, events: Batch, grouped: Grouped, inside: Pairs, near: Pairs, open_visits: OpenVisits) -> Pairs:
+        """Return the (row, fence) pairs of `near`, which are in the shapes of `around`, less those beyond a margin."""
+        rows, fences = near
+        if not len(unsure := np.flatnonzero(self._measured[fences])):
+            return near
+        # A margin matters only outside the fence, and to a track that has been inside.
+        slots = np.full(len(events), -1)
+        slots[grouped.rows] = grouped.slots
+        visits, owners = open_visits.of(grouped.tracks)
+        visited = np.append(slots[inside[0]] << 32 | inside[1], grouped.tracks[owners] << 32 | visits[FENCE])
+        unsure = unsure[np.isin(slots[rows[unsure]] << 32 | fences[unsure], visited)]
+        unsure = unsure[~np.isin(rows[unsure] << 32 | fences[unsure], inside[0] << 32 | inside[1])]
+        within = ~self._measured[fences]
         for fence in np.unique(fences[unsure]):
             pairs = unsure[fences[unsure] == fence]
-            within[pairs] = self._within(events.take(grouped.rows[places[pairs]]), self._shapes[fence])
-        if within.all():
-            return places, fences
-        return lingering(grouped, inside, (places[within], fences[within]), present)
+            within[pairs] = self._within(events.take(rows[pairs]), self._shapes[fence])
+        return rows[within], fences[within]
 
     def _within(self, events: Batch, shape: shapely.Geometry) -> Flags:
         """Tell which events, none of which meets a fence, are within its margin."""
@@ -80,24 +84,3 @@ def _boxes(shapes: Shapes) -> Shapes:
     """Return the box round each shape, with enough vertices to keep its place in another CRS."""
     boxes: Shapes = shapely.envelope(shapes)
     return np.asarray(shapely.segmentize(boxes, np.maximum(shapely.length(boxes) / 400, 1e-9)))
-
-
-def lingering(grouped: Grouped, inside: Pairs, near: Pairs, present: Pairs) -> Pairs:
-    """Return the (row, fence) pairs of `inside`, and those of `near` that follow on from one without a break.
-
-    Rows are numbered as in `grouped`. `present` has the (track, fence) pairs in force before the first row.
-
-        near     # # # # . #
-        inside   . # . . . .
-        result   . # # # . .
-    """
-    row_places, fronts = places_of(grouped)
-    anchors = np.concatenate([inside[1] << 32 | row_places[inside[0]], present[1] << 32 | fronts[present[0]]])
-    pairs = np.union1d(anchors, near[1] << 32 | row_places[near[0]])
-    numbers = np.arange(len(pairs))
-    run_starts = np.maximum.accumulate(np.where(np.diff(pairs, prepend=-2) != 1, numbers, 0))
-    pairs = pairs[np.maximum.accumulate(np.where(np.isin(pairs, anchors), numbers, -1)) >= run_starts]
-    rows = np.searchsorted(row_places, pairs & 0xFFFFFFFF)
-    are_rows = np.append(row_places, -1)[rows] == pairs & 0xFFFFFFFF
-    pairs = np.sort(rows[are_rows] << 32 | pairs[are_rows] >> 32)
-    return pairs >> 32, pairs & 0xFFFFFFFF

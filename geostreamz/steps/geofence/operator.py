@@ -1,91 +1,122 @@
-"""Follows which fences each track is in."""
+"""The operator of the geofence step: it finds each position's fences, runs the timers, and makes the rows."""
 
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Snapshot
-from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers
+from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Floats, Integers, as_dates
 from geostreamz.events.definition import Definition
-from geostreamz.events.keys import stable_hash
+from geostreamz.events.field import Field
 from geostreamz.geo.fences.fence_set import FenceSet
-from geostreamz.steps.base.expiry import lifetime
+from geostreamz.steps.base.checks import with_new_fields
+from geostreamz.steps.base.fenced import Selection
 from geostreamz.steps.base.grouping import Grouped
+from geostreamz.steps.base.ids import id_texts
 from geostreamz.steps.base.keyed import KeyedOperator, in_timer_order
-from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, RIGHT_TO_LEFT, UNDIRECTED, crossings
-from geostreamz.steps.geofence.layout import FenceLayout
-from geostreamz.steps.geofence.margins import Pairs
-from geostreamz.steps.geofence.moves import Moves, Waits
-from geostreamz.steps.geofence.transitions import (
+from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, RIGHT_TO_LEFT, crossings
+from geostreamz.steps.geofence.fence_names import FenceNames, fingerprints
+from geostreamz.steps.geofence.margins import Margins
+from geostreamz.steps.geofence.visits import (
+    CAUSE,
+    COLUMNS,
     CROSS,
+    CROSSED,
+    DIRECTION,
+    DOUBT,
     DWELL,
+    DWELL_DUE,
     ENTER,
     EXIT,
     EXPIRED,
-    FENCE_CHANGED,
-    FIRST_SEEN,
+    FENCE,
+    GONE,
+    ID,
+    INSIDE,
+    KIND,
+    LEFT,
+    LEFTWARD,
     MOVED,
+    NEAR,
     REMOVED,
     RESET,
-    Changes,
-    FenceNames,
-    TransitionRows,
-    visit_ids,
-)
-from geostreamz.steps.geofence.visits import (
-    COLUMNS,
-    DOUBT,
-    DWELL_DUE,
-    FENCE,
-    ID,
-    LEFT,
+    RIGHTWARD,
+    ROW,
     SETTLED,
     START,
+    TIMED_DWELL,
     OpenVisits,
+    compiled_loop,
     have_entered,
     ticking,
+    transitions_of,
+    visit_ids,
 )
 
-if TYPE_CHECKING:
-    from geostreamz.steps.geofence.step import Geofence
-
+_NEW_FIELDS = {
+    **dict.fromkeys(("fence", "fence_category", "transition", "cause", "visit_id"), "string"),
+    "visit_start": "date",
+    "visit_seconds": "double",
+}
+_TRANSITIONS = pa.array(["exit", "cross", "enter", "dwell", "dwell"])
+_CAUSES = pa.array([None, "moved", "first_seen", "fence_changed", "expired", "reset", "removed"])
+_DIRECTIONS = pa.array(["left_to_right", None, "right_to_left"])
 _ENDINGS = {"expired": EXPIRED, "removed": REMOVED, "reset": RESET}
 _UNWANTED = {"both": None, "left_to_right": RIGHT_TO_LEFT, "right_to_left": LEFT_TO_RIGHT}
+_FEW_FENCES = 1_000
 
 
-class Geofencing(KeyedOperator):
-    """Keeps each track's visits, and its last row with a geometry."""
+class GeofenceRules(NamedTuple):
+    """The options of a geofence step, with times in microseconds. A hold or a dwell of 0 is none."""
 
-    def __init__(self, step: "Geofence", source: Definition, fences: FenceSet) -> None:
+    select: str | None
+    transitions: Sequence[str]
+    direction: str
+    exit_margin: float | None
+    prefix: str
+    enter_hold: int
+    exit_hold: int
+    dwell: int
+    cross_within: int
+    expire_after: int
+
+
+class GeofenceOperator(KeyedOperator):
+    """The operator of the geofence step. It keeps each track's visits, and its last row with a geometry."""
+
+    on_removal = "end"
+    hashes_keys = True
+
+    def __init__(self, rules: GeofenceRules, source: Definition, fences: FenceSet) -> None:
         state = {"hash": 0, "visits_begun": 0, "placed_at": NO_TIME, "x": np.nan, "y": np.nan}
-        super().__init__(source, [str(source.track_id)], lifetime(step.expire_after), state)
-        self._step = step
-        self._waits = Waits(
-            *(microseconds(each) if each else 0 for each in (step.enter_hold, step.exit_hold, step.dwell))
-        )
-        self.needs_time = any(self._waits)
-        self._rows = TransitionRows(source, step.prefix, [*step.transitions, "dwell"])
-        self._layout = FenceLayout(fences, step.select, step.exit_margin)
-        self._visits = OpenVisits()
+        super().__init__(source, [str(source.track_id)], rules.expire_after, state)
+        kinds = _NEW_FIELDS | ({"direction": "string"} if "cross" in rules.transitions else {})
+        self._new = {rules.prefix + name: Field(kind) for name, kind in kinds.items()}
+        self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='zone_'.")}
+        waits = rules.enter_hold, rules.exit_hold, rules.dwell
+        self._rules, self._visits, self.needs_time = rules, OpenVisits(waits), any(waits)
+        self._wanted = np.isin(_TRANSITIONS.to_pylist(), [*rules.transitions, "dwell"])
+        self._margins = None if rules.exit_margin is None else Margins(rules.exit_margin)
+        self._clock = NO_TIME  # the fences' starts and ends up to here are past
+        self._floor = NO_TIME  # the last of them that tracks were taken through
         self._timed: list[Batch] = []
         self._restored = False
-        self.outputs = {OUT: self._rows.definition}
-        self.warnings = self._layout.selection.warnings()
+        self._use(fences, FenceNames(fences.categories, fences.names))
+        self.warnings = self._selection.warnings()
 
-    def welcome(self, slots: Integers, keys: pa.Array) -> None:
-        self.state["hash"][slots] = stable_hash(keys).view(np.int64)
+    def open(self) -> None:
+        compiled_loop()
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        if not (logical := batch.has_geometry()).all():
-            grouped = grouped.where(logical[grouped.rows])
+        if not (located := batch.has_geometry()).all():
+            grouped = grouped.where(located[grouped.rows])
         if len(due := self._visits.dwelling_before(batch.end)):
-            heard = np.full(self.index.capacity, batch.end)
-            heard[grouped.tracks] = batch.clock[grouped.rows[grouped.first]]
-            self._dwell(due, heard[due])
+            next_clocks = np.full(self.index.capacity, batch.end)
+            next_clocks[grouped.tracks] = batch.clock[grouped.rows[grouped.first]]
+            self._dwell(due, next_clocks[due])
         self._move(batch, grouped, batch.time, out)
         last = grouped.rows[grouped.last]
         self.last_rows.keep(grouped.tracks, batch.data, last)
@@ -96,33 +127,33 @@ class Geofencing(KeyedOperator):
         self._fire(batch.end, out)
 
     def rows_at_once(self, rows: int) -> int:
-        return (self._layout.widened or self._layout.selection).rows_at_once(rows)
-
-    def remove(self, removals: Batch, out: Emitter) -> None:
-        self.end_tracks(removals, out)
+        return (self._widened or self._selection).rows_at_once(rows)
 
     def set_back(self, slot: int, time: int, clock: int) -> None:
         slots = np.array([slot])
         visits, owners = self._visits.of(slots)
         visits[START] = np.minimum(visits[START], time)
         visits[LEFT, (visits[LEFT] > time) & (visits[LEFT] != AFTER_ALL)] = time
-        due = max(time, clock) + self._waits.dwell
+        due = max(time, clock) + self._rules.dwell
         visits[DWELL_DUE, ticking(visits) & (visits[DWELL_DUE] > due)] = due
         self._visits.replace(slots, visits, owners)
         self.state["placed_at"][slot] = min(self.state["placed_at"][slot], time)
 
     def next_timer(self) -> int | None:
         # A fence is active at its start, so the change comes before the rows of that instant.
-        change = self._layout.next_change()
+        change = self._next_change()
         return None if change is None else change - 1
 
     def advance(self, clock: int, out: Emitter) -> None:
-        while (change := self._layout.next_change()) is not None and change <= clock:
+        while (change := self._next_change()) is not None and change <= clock:
             super().advance(change - 1, out)
             self._fire(change - 1, out)
-            stamps = np.array([change, change, change - 1, AFTER_ALL, AFTER_ALL])
-            self._look_again(self._layout.pass_change(), stamps, out)
-        self._layout.reach(clock)
+            self._clock = self._floor = change
+            activity = self._selection.fences.activity
+            assert activity is not None
+            changed = np.flatnonzero((activity.starts == change) | (activity.ends == change))
+            self._look_again(changed, np.array([change, change, change - 1, AFTER_ALL, AFTER_ALL]), out)
+        self._clock = max(self._clock, clock)
         super().advance(clock, out)
         self._fire(clock, out)
 
@@ -131,37 +162,17 @@ class Geofencing(KeyedOperator):
         self._visits.postpone(microseconds)
 
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
-        if version is not self._layout.selection.fences or self._restored:
-            self.take_version(version, np.array([clock, clock, clock, AFTER_ALL, AFTER_ALL]), out)
-
-    def adopt(self, fences: FenceSet) -> None:
-        """Use these fences, before there is any state."""
-        self._layout.use(fences, np.empty(0, np.int64))
-
-    def take_version(self, fences: FenceSet, stamps: Integers, out: Emitter) -> None:
-        """Use these fences from now on. The transitions that this causes get `stamps`."""
-        slots = self.index.slots()
-        visits, owners = self._visits.of(slots)
-        numbers, changed = self._layout.use(fences, visits[FENCE])
-        if (numbers != visits[FENCE]).any():
-            visits[FENCE] = numbers
-            self._visits.replace(slots, visits, owners)
-        if self._restored:
-            changed, self._restored = np.arange(len(self._layout.names.names)), False
-        else:
-            self._layout.catch_up(int(stamps[TIME]))
-        self._look_again(changed, stamps, out)
-        self._layout.drop_removed()
+        if version is not self._selection.fences or self._restored:
+            self._take_version(version, np.array([clock, clock, clock, AFTER_ALL, AFTER_ALL]), out)
 
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
-        if cause == "expired" and self._waits.dwell:
+        if cause == "expired" and self._rules.dwell:
             self._dwell(slots, times + 1)
         places, events = self.last_events(slots, times)
         visits, rows = self._visits.of(slots[places])
-        entered = have_entered(visits)
-        exits = Changes.of(EXIT, rows[entered], visits[:, entered], _ENDINGS[cause])
+        given = have_entered(visits) & self._wanted[EXIT]
         give = out.emit if cause == "removed" else self._timed.append
-        give(self._rows.make(events, [exits], self._layout.names))
+        give(self._rows(events, transitions_of(EXIT, rows[given], visits[:, given], _ENDINGS[cause])))
         self._visits.clear(slots)
 
     def reset(self, clock: int, out: Emitter) -> None:
@@ -173,122 +184,164 @@ class Geofencing(KeyedOperator):
         slots = slots[np.unique(self._visits.of(slots)[1])]
         places, events = self.last_events(slots, self.state["placed_at"][slots])
         visits, rows = self._visits.of(slots[places])
-        dwelling = (visits[DWELL_DUE] == AFTER_ALL) & bool(self._waits.dwell)
-        changes = [
-            Changes.of(kind, rows[which], visits[:, which], SETTLED)
-            for kind, which in ((ENTER, have_entered(visits) & ~dwelling), (DWELL, dwelling))
-        ]
-        return self._rows.make(events, changes, self._layout.names, unasked=True)
+        transitions = transitions_of(ENTER, rows, visits, SETTLED)
+        transitions[KIND, (visits[DWELL_DUE] == AFTER_ALL) & bool(self._rules.dwell)] = DWELL
+        return self._rows(events, transitions[:, have_entered(visits)])
 
     def snapshot(self, keys: Keys = None) -> Snapshot:
         slots = self.slots_of(keys)
         visits, owners = self._visits.of(slots)
-        names = self._layout.names.take(visits[FENCE])
+        names = self._names.take(visits[FENCE])
         columns = dict(zip(COLUMNS, visits, strict=True)) | {"fence": names.names, "category": names.categories}
         return {
             **super().snapshot(keys),
             "visits": pa.table({"key": self.index.keys(slots[owners]), **columns}),
-            "schedule": self._layout.snapshot(),
+            "schedule": pa.table({"clock": [self._clock], "floor": [self._floor]}),
         }
 
     def restore(self, snapshot: Snapshot) -> None:
         super().restore(snapshot)
-        self._layout.restore(snapshot["schedule"])
+        self._clock, self._floor = (snapshot["schedule"][name][0].as_py() for name in ("clock", "floor"))
         saved = {name: snapshot["visits"][name].combine_chunks() for name in snapshot["visits"].column_names}
-        saved["fence"] = self._layout.numbers_of(FenceNames(saved["category"], saved["fence"]))
-        grouped = Grouped.by_slot(self.index.find(saved["key"]))
-        visits = np.stack([saved[name] for name in COLUMNS]).take(grouped.rows, axis=1)
-        self._visits.replace(grouped.tracks, visits, grouped.track_numbers)
-        self._restored = self._step.fences is not None
+        self._names, saved["fence"] = self._names.including(FenceNames(saved["category"], saved["fence"]))
+        self._set_visits(np.stack([saved[name] for name in COLUMNS]), self.index.find(saved["key"]))
+        self._restored = True
 
-    def _move(self, events: Batch, grouped: Grouped, times: Integers, out: Emitter, *, edit: bool = False) -> None:
-        """Take the tracks through their rows, before those are kept as their last."""
-        layout = self._layout
-        times = layout.judged_at(times)
-        pairs = _by_place(grouped, *layout.selection.locate(events, times), len(events))
-        if layout.margins and layout.widened:
-            near = _by_place(grouped, *layout.widened.locate(events, times), len(events))
-            pairs = layout.margins.widen(events, grouped, pairs, near, self._present(grouped))
-        crossed = [] if edit or "cross" not in self._step.transitions else [self._cross(events, grouped, pairs, times)]
-        moves = Moves(
-            events,
-            grouped,
-            *pairs,
-            np.where(self.last_rows.has(grouped.tracks), FENCE_CHANGED if edit else MOVED, FIRST_SEEN),
-            partial(self._name_visits, events, grouped),
-            (lambda fences, places: layout.has(fences, times[grouped.rows[places]])) if edit else None,
-        )
-        changes, timed = moves.follow(self._visits, self._waits)
-        if changes or crossed:
-            out.emit(self._rows.make(events, [*changes, *crossed], layout.names))
-        for each in timed:
-            rows = Batch.from_timer(self.source, events.data.take(each.rows), each.visits[DWELL_DUE])
-            self._timed.append(self._rows.make(rows, [each._replace(rows=np.arange(len(rows)))], layout.names))
+    def _use(self, fences: FenceSet, names: FenceNames) -> None:
+        self._selection = Selection(fences, self._rules.select)
+        self._widened = Selection(self._margins.around(fences), self._rules.select) if self._margins else None
+        self._names = names  # the fences, then any that are gone and still have visits
+        self._fingerprints: Integers | None = None  # worked out at the first edit
 
-    def _present(self, grouped: Grouped) -> Pairs:
-        """Return each (track, fence) pair where the track's last position counts as inside."""
-        visits, owners = self._visits.of(grouped.tracks)
-        present = visits[LEFT] == AFTER_ALL
-        return owners[present], visits[FENCE, present]
+    def _take_version(self, fences: FenceSet, stamps: Integers, out: Emitter) -> None:
+        """Use these fences from now on. The transitions that this causes get `stamps`."""
+        old_names = self._names
+        before = fingerprints(self._selection.fences) if self._fingerprints is None else self._fingerprints
+        names, old_numbers = old_names.followed_by(fences)
+        self._use(fences, names)
+        self._fingerprints = fingerprints(fences)
+        before = np.append(before, np.zeros((3, 1), np.int64), axis=1).take(old_numbers, axis=1, mode="clip")
+        changed = np.flatnonzero((before != self._fingerprints).any(axis=0) | self._restored)
 
-    def _name_visits(self, events: Batch, grouped: Grouped, at: Integers, visits: Integers) -> Integers:
-        entries, begun = Grouped(grouped.rows[at], grouped.slots[at]), self.state["visits_begun"]
-        numbers = begun[entries.slots] + np.arange(len(at)) - entries.first[entries.track_numbers]
-        begun[entries.tracks] = numbers[entries.last] + 1
-        hashes = self.state["hash"][entries.slots]
-        return visit_ids(hashes, self._layout.names.hashes(visits[FENCE]), visits[START], numbers)
+        slots, new_numbers = self.index.slots(), np.full(len(old_names) + 1, -1)
+        visits, owners = self._visits.of(slots)
+        new_numbers[old_numbers] = np.arange(len(names))
+        # A fence that is gone keeps a number, past the others, until its visits are closed.
+        gone = np.unique(visits[FENCE, new_numbers[visits[FENCE]] < 0])
+        if len(gone):
+            self._names, new_numbers[gone] = names.including(old_names.take(gone))
+        if (new_numbers[visits[FENCE]] != visits[FENCE]).any():
+            visits[FENCE] = new_numbers[visits[FENCE]]
+            self._set_visits(visits, slots[owners])
 
-    def _cross(self, events: Batch, grouped: Grouped, inside: Pairs, judged_at: Integers) -> Changes:
-        times, ends = events.time[grouped.rows], np.stack(events.points())[:, grouped.rows]
-        since = grouped.previous(times, self.state["placed_at"][grouped.tracks])
-        starts = np.stack([grouped.previous(ends[i], self.state[axis][grouped.tracks]) for i, axis in enumerate("xy")])
-        close = np.flatnonzero(times - since <= microseconds(self._step.cross_within))
-        selection = self._layout.selection
-        moves, fences, ways = crossings(selection.fences, starts[:, close], ends[:, close], str(self.source.crs))
-        at = close[moves]
-        # A move that begins or ends inside an area gives an exit or an enter instead.
-        tracks, present = self._present(grouped)
-        onward = ~np.append(grouped.begins[1:], True)[inside[0]]
-        touching = [inside[0], inside[0][onward] + 1, grouped.first[tracks]], [inside[1], inside[1][onward], present]
-        touches = np.isin(at << 32 | fences, np.concatenate(touching[0]) << 32 | np.concatenate(touching[1]))
-        kept = selection.admits(fences, judged_at[grouped.rows[at]]) & ~(touches & (ways == UNDIRECTED))
-        kept &= ways != _UNWANTED[self._step.direction]
-        at, fences = at[kept], fences[kept]
-        visits = np.full((len(COLUMNS), len(at)), AFTER_ALL)
-        visits[FENCE], visits[START] = fences, since[at]
-        where_to = ends[0, at].view(np.int64) ^ ends[1, at].view(np.int64) << 1 ^ times[at]
-        visits[ID] = visit_ids(
-            self.state["hash"][grouped.slots[at]], self._layout.names.hashes(fences), since[at], where_to
-        )
-        return Changes.of(CROSS, grouped.rows[at], visits, MOVED, ways[kept])
+        if not self._restored:  # the new version's own starts and ends so far count as past
+            changes = self._selection.changes
+            self._floor = int(changes[changes <= stamps[TIME]].max(initial=self._floor))
+        self._look_again(np.append(changed, new_numbers[gone]), stamps, out)
+        self._names, self._restored = names, False
+
+    def _set_visits(self, visits: Integers, slots: Integers) -> None:
+        """Make these visits, which are in any order, all those of their tracks."""
+        order = np.argsort(slots << 32 | visits[FENCE])
+        grouped = Grouped(order, slots[order])
+        self._visits.replace(grouped.tracks, visits.take(order, axis=1), grouped.track_numbers)
+
+    def _next_change(self) -> int | None:
+        """Return the next time at which a fence begins or ends."""
+        changes = self._selection.changes
+        if not len(changes) or self._clock == NO_TIME:
+            return None
+        place = np.searchsorted(changes, self._clock, "right")
+        return int(changes[place]) if place < len(changes) else None
 
     def _look_again(self, fences: Integers, stamps: Integers, out: Emitter) -> None:
         """Test the last position of each track that a change to these fences may concern."""
-        slots = self.index.slots()
-        if self.source.has_points:
+        slots, version = self.index.slots(), self._selection.fences
+        if self.source.has_points and len(present := fences[fences < len(version)]) <= _FEW_FENCES:
             visits, owners = self._visits.of(slots)
-            reached = self._layout.in_any(fences, self.state["x"][slots], self.state["y"][slots], str(self.source.crs))
-            slots = slots[np.union1d(reached, owners[np.isin(visits[FENCE], fences)])]
+            inside = version.take(present).locate(self.state["x"][slots], self.state["y"][slots], str(self.source.crs))
+            slots = slots[np.union1d(inside[0], owners[np.isin(visits[FENCE], fences)])]
         if len(slots) and len(fences):
             places, events = self.last_events(slots, np.full(len(slots), stamps[TIME]))
-            events = Batch(
-                self.source, events.data, np.repeat(stamps[:, None], len(events), axis=1), int(stamps[CLOCK])
-            )
-            slots = slots[places]
-            self._move(events, Grouped(np.arange(len(slots)), slots), self.state["placed_at"][slots], out, edit=True)
+            slots, all_stamps = slots[places], np.repeat(stamps[:, None], len(events), axis=1)
+            events = Batch(self.source, events.data, all_stamps, int(stamps[CLOCK]))
+            self._move(events, Grouped(np.arange(len(slots)), slots), self.state["placed_at"][slots], out, is_edit=True)
+
+    def _move(self, events: Batch, grouped: Grouped, times: Integers, out: Emitter, *, is_edit: bool = False) -> None:
+        """Take the tracks through their rows, before those are kept as their last."""
+        if self._floor != NO_TIME:  # a delayed row does not undo the start or the end of a fence
+            times = np.maximum(times, self._floor)
+        slots, state = grouped.tracks, self.state
+        history = state["hash"][slots], ~self.last_rows.has(slots), state["visits_begun"][slots]
+        contacts = self._contacts(events, grouped, times, is_edit)
+        transitions, state["visits_begun"][slots] = self._visits.follow(
+            events, grouped, contacts, history, self._names.hashes, is_edit
+        )
+        if not transitions.size:
+            return
+        if self._wanted[CROSS]:
+            self._complete_crossings(transitions, events, grouped)
+        by_timer = transitions[KIND] == TIMED_DWELL
+        out.emit(self._rows(events, transitions[:, self._wanted[transitions[KIND]] & ~by_timer]))
+        if by_timer.any():
+            self._give_timed_dwells(events.data.take(transitions[ROW, by_timer]), transitions[:KIND, by_timer])
+
+    def _contacts(self, events: Batch, grouped: Grouped, times: Integers, is_edit: bool) -> Integers:
+        """Return the row, the fence and the flags of each contact, in that order. Fences are judged at `times`."""
+        inside = self._selection.locate(events, times)
+        found = [(*inside, np.full(len(inside[0]), INSIDE))]
+        if is_edit:
+            visits, rows = self._visits.of(grouped.tracks)
+            in_use = visits[FENCE] < len(self._selection.fences)
+            in_use[in_use] = self._selection.admits(visits[FENCE, in_use], times[rows[in_use]])
+            found.append((rows[~in_use], visits[FENCE, ~in_use], np.full(np.count_nonzero(~in_use), GONE)))
+        elif self._wanted[CROSS]:
+            found.append(self._crossed(events, grouped, times))
+        if self._margins and self._widened:
+            near = self._margins.narrow(events, grouped, inside, self._widened.locate(events, times), self._visits)
+            found.append((*near, np.full(len(near[0]), NEAR)))
+        if len(found) == 1:
+            return np.array(found[0])
+        packed = np.sort(np.concatenate([rows << 38 | fences << 6 | flags for rows, fences, flags in found]))
+        return np.array([packed >> 38, packed >> 6 & 0xFFFFFFFF, packed & 63])
+
+    def _crossed(self, events: Batch, grouped: Grouped, times: Integers) -> tuple[Integers, Integers, Integers]:
+        """Return the contacts of the moves that go through a fence, or over a line the wanted way."""
+        ends: Floats = np.stack(events.points())[:, grouped.rows]
+        starts = np.stack([grouped.previous(ends[i], self.state[axis][grouped.tracks]) for i, axis in enumerate("xy")])
+        close = np.flatnonzero(
+            events.time[grouped.rows] - self._times_before(events, grouped) <= self._rules.cross_within
+        )
+        moves, fences, ways = crossings(self._selection.fences, starts[:, close], ends[:, close], str(self.source.crs))
+        rows = grouped.rows[close[moves]]
+        kept = self._selection.admits(fences, times[rows]) & (ways != _UNWANTED[self._rules.direction])
+        return rows[kept], fences[kept], np.array([RIGHTWARD, CROSSED, LEFTWARD])[ways[kept] + 1]
+
+    def _complete_crossings(self, transitions: Integers, events: Batch, grouped: Grouped) -> None:
+        """Give each crossing its start, which is the time of the position before, and an id."""
+        crossing, places = np.flatnonzero(transitions[KIND] == CROSS), np.empty(len(events), np.int64)
+        places[grouped.rows] = np.arange(len(grouped.rows))
+        rows, fences = transitions[ROW, crossing], transitions[FENCE, crossing]
+        x, y = (axis[rows].view(np.int64) for axis in events.points())
+        transitions[START, crossing] = starts = self._times_before(events, grouped)[places[rows]]
+        hashes = self.state["hash"][grouped.slots[places[rows]]], self._names.hashes[fences]
+        transitions[ID, crossing] = visit_ids(*hashes, starts, x ^ y << 1 ^ events.time[rows])
+
+    def _times_before(self, events: Batch, grouped: Grouped) -> Integers:
+        return grouped.previous(events.time[grouped.rows], self.state["placed_at"][grouped.tracks])
 
     def _dwell(self, slots: Integers, clocks: Integers) -> None:
         """Fire the dwell timers of these tracks that are due before each one's clock."""
         visits, owners = self._visits.of(slots)
         due = ticking(visits) & (visits[DWELL_DUE] < clocks[owners])
-        firing = np.flatnonzero(due & (visits[DOUBT] == SETTLED))
-        if len(firing):
-            firing = firing[np.argsort(visits[FENCE, firing], kind="stable")]
-            rows = Batch.from_timer(self.source, self.last_rows.take(slots[owners[firing]]), visits[DWELL_DUE, firing])
-            changes = Changes.of(DWELL, np.arange(len(firing)), visits[:, firing], MOVED)
-            self._timed.append(self._rows.make(rows, [changes], self._layout.names))
-        visits[DWELL_DUE, due] = np.where(visits[DOUBT, due] == SETTLED, AFTER_ALL, NO_TIME)
+        if (firing := due & (visits[DOUBT] == SETTLED)).any():
+            self._give_timed_dwells(self.last_rows.take(slots[owners[firing]]), visits[:, firing])
+        visits[DWELL_DUE, due] = np.where(firing[due], AFTER_ALL, NO_TIME)
         self._visits.replace(slots, visits, owners)
+
+    def _give_timed_dwells(self, data: pa.RecordBatch, visits: Integers) -> None:
+        events = Batch.from_timer(self.source, data, visits[DWELL_DUE])
+        self._timed.append(self._rows(events, transitions_of(DWELL, np.arange(len(events)), visits, MOVED)))
 
     def _fire(self, clock: int, out: Emitter) -> None:
         """Fire the dwell timers due before `clock`, and give all that timers have made, in their order."""
@@ -296,13 +349,25 @@ class Geofencing(KeyedOperator):
             self._dwell(slots, np.full(len(slots), clock))
         if self._timed:
             rows, self._timed = Batch.concat(self._timed), []
-            out.emit(rows.take(in_timer_order(rows.time, rows.data, [*self.key_fields, *self._rows.tie_breakers])))
+            ties = [*self.key_fields, self._rules.prefix + "transition"]  # at one time, a dwell comes before an exit
+            out.emit(rows.take(in_timer_order(rows.time, rows.data, ties)))
 
-
-def _by_place(grouped: Grouped, rows: Integers, fences: Integers, count: int) -> Pairs:
-    """Number (row, fence) pairs as `grouped` does, and leave out the rows that it does. A row's pairs stay together."""
-    places = np.full(count, -1)
-    places[grouped.rows] = np.arange(len(grouped.rows))
-    places = places[rows]
-    kept = np.flatnonzero(places >= 0)
-    return places[kept], fences[kept]
+    def _rows(self, events: Batch, transitions: Integers) -> Batch:
+        """Return the transitions as events: by row, then by kind, then in the fences' order."""
+        order = np.argsort(transitions[ROW] << 34 | transitions[KIND] << 32 | transitions[FENCE])
+        transitions = transitions.take(order, axis=1)
+        events, starts, fences = events.take(transitions[ROW]), transitions[START], pa.array(transitions[FENCE])
+        # A live input's own times may run behind the clock that stamps a fence edit.
+        seconds = np.maximum(np.minimum(events.time, transitions[LEFT]) - starts, 0) / 1e6
+        columns = [
+            self._names.names.take(fences),
+            self._names.categories.take(fences),
+            _TRANSITIONS.take(transitions[KIND]),
+            _CAUSES.take(transitions[CAUSE] + 1),
+            id_texts("v", transitions[ID]),
+            as_dates(starts),
+            pa.array(seconds, mask=starts == NO_TIME),
+        ]
+        if self._wanted[CROSS]:
+            columns.append(_DIRECTIONS.take(transitions[DIRECTION] + 1))
+        return events.with_columns(self.outputs[OUT], dict(zip(self._new, columns, strict=True)))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, model_validator
 from pydantic import Field as Bounds
 
-from geostreamz.contracts.durations import Duration
+from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.contracts.element import IN
 from geostreamz.contracts.python_objects import one_or_several
 from geostreamz.contracts.step import Operator, Resource, Step
@@ -17,9 +17,9 @@ from geostreamz.geo.geodesy.distances import Distance
 from geostreamz.messages import Error, about
 from geostreamz.resources.fences import FenceResource
 from geostreamz.steps.base.checks import need_roles
-from geostreamz.steps.base.expiry import Expiry
-from geostreamz.steps.geofence.fed import FedGeofencing
-from geostreamz.steps.geofence.operator import Geofencing
+from geostreamz.steps.base.expiry import Expiry, lifetime
+from geostreamz.steps.geofence.flow_fences import FlowFencesOperator
+from geostreamz.steps.geofence.operator import GeofenceOperator, GeofenceRules
 
 Transition = Literal["enter", "exit", "dwell", "cross"]
 FENCES = "fences"
@@ -84,11 +84,15 @@ class Geofence(Step):
             raise Error("transitions: 'cross' needs events that are points. Put a centroid step before it.")
         if (self.fences is None) != (FENCES in inputs):
             raise Error("fences: give either some geofences, or a flow at the port 'fences'.")
+        waits = (self.enter_hold, self.exit_hold, self.dwell, self.cross_within)
+        enter_hold, exit_hold, dwell, cross_within = (microseconds(wait or timedelta()) for wait in waits)
+        options = self.select, self.transitions, self.direction, self.exit_margin, self.prefix
+        rules = GeofenceRules(*options, enter_hold, exit_hold, dwell, cross_within, lifetime(self.expire_after))
         if self.fences is not None:
-            return Geofencing(self, inputs[IN], resources[FENCES])
+            return GeofenceOperator(rules, inputs[IN], resources[FENCES])
         with about(FENCES):
             need_roles(inputs[FENCES], "track_id", "geometry")
-        operator = FedGeofencing(self, inputs[IN], inputs[FENCES])
+        operator = FlowFencesOperator(rules, inputs[IN], inputs[FENCES])
         if inputs[FENCES].has_points and self.exit_margin is None:
             operator.warnings = ["the fences are points, which a position hardly ever lies on. Buffer them first."]
         return operator

@@ -13,7 +13,7 @@ from geostreamz.contracts.step import Emitter
 from geostreamz.events.batch import AFTER_ALL, Batch, Integers
 from geostreamz.events.columns import Flags, flags
 from geostreamz.events.definition import Definition
-from geostreamz.events.keys import mix, stable_hash
+from geostreamz.events.keys import Hashes, mix, stable_hash
 from geostreamz.events.problems import Problems
 from geostreamz.expressions import Expression
 from geostreamz.steps.base.checks import timed
@@ -51,6 +51,8 @@ class Rule:
 class Detecting(KeyedOperator, Evaluating):
     """Keeps each key's open incident, and that incident's last row."""
 
+    hashes_keys = True
+
     def __init__(
         self, source: Definition, key: tuple[str, ...], expire_after: int, rule: Rule, rows: IncidentRows
     ) -> None:
@@ -61,8 +63,8 @@ class Detecting(KeyedOperator, Evaluating):
         self.drops_late = self.measures_time = not rule.point_in_time
         self.outputs = {OUT: rows.definition}
 
-    def welcome(self, slots: Integers, keys: pa.Array) -> None:
-        self.state["hash"][slots] = mix(stable_hash(keys) ^ self._seed).view(np.int64)
+    def hashes(self, keys: pa.Array) -> Hashes:
+        return mix(stable_hash(keys) ^ self._seed)
 
     def asks_about(self, removals: Batch) -> bool:
         """Tell whether `open` reads the field that says that these are removed. They are then events like any other."""

@@ -67,6 +67,7 @@ class _Cleaning(KeyedOperator):
     """Keeps each track's last position that passed, its last of all, and how many agree up to that one."""
 
     needs_time = True
+    on_removal = "pass"
 
     def __init__(self, source: Definition, step: CleanTracks) -> None:
         state = {f"{which}_{name}": fill for which in ("passed", "last") for name, fill in _NOWHERE.items()}
@@ -126,10 +127,6 @@ class _Cleaning(KeyedOperator):
         self.follow(row, grouped, out)
         for name, values in before.items():
             self.state[name][grouped.tracks] = values
-
-    def remove(self, removals: Batch, out: Emitter) -> None:
-        out.emit(removals.with_columns(self.outputs[OUT]))
-        self.end_tracks(removals, out)
 
     def set_back(self, slot: int, time: int, clock: int) -> None:
         for which in ("passed", "last"):

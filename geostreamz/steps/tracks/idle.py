@@ -54,6 +54,7 @@ class _Idling(KeyedOperator):
     """Keeps each track's anchor, when it came there, and when it was last seen there."""
 
     needs_time = True
+    on_removal = "end"
 
     def __init__(self, source: Definition, step: Idle) -> None:
         state = {"x": np.nan, "y": np.nan, "start": NO_TIME, "seen": NO_TIME}
@@ -81,9 +82,6 @@ class _Idling(KeyedOperator):
         state["x"][tracks], state["y"][tracks] = places.x[anchors[line.tails]], places.y[anchors[line.tails]]
         state["start"][tracks], state["seen"][tracks] = start[line.tails], seen[line.tails]
         self.last_rows.keep(tracks, batch.data, grouped.rows[grouped.last])
-
-    def remove(self, removals: Batch, out: Emitter) -> None:
-        self.end_tracks(removals, out)
 
     def set_back(self, slot: int, time: int, clock: int) -> None:
         start, seen = self.state["start"], self.state["seen"]

@@ -53,6 +53,8 @@ class Motion(Step):
 
 
 class _Measuring(KeyedOperator):
+    on_removal = "pass"
+
     def __init__(self, source: Definition, step: Motion) -> None:
         # Totals are whole micrometres and microseconds, since a sum of floats depends on where batches are cut.
         state = dict.fromkeys(["x", "y", "speed", "least", "greatest"], np.nan) | {"time": NO_TIME, "way": 0, "age": 0}
@@ -72,10 +74,6 @@ class _Measuring(KeyedOperator):
 
     def follow_doubted(self, row: Batch, grouped: Grouped, estimate: int, out: Emitter) -> None:
         out.emit(row.with_columns(self.outputs[OUT]))
-
-    def remove(self, removals: Batch, out: Emitter) -> None:
-        out.emit(removals.with_columns(self.outputs[OUT]))
-        self.end_tracks(removals, out)
 
     def set_back(self, slot: int, time: int, clock: int) -> None:
         if self.state["time"][slot] > time:

@@ -37,6 +37,7 @@ class RateLimiter(KeyedOperator):
     """
 
     drops_late = False
+    on_removal = "pass"
 
     def __init__(
         self,
@@ -73,10 +74,6 @@ class RateLimiter(KeyedOperator):
     def restore(self, snapshot: Snapshot) -> None:
         super().restore(snapshot)
         np.maximum(self.newest, self.state["start"], out=self.newest)  # the first release kept no newest time
-
-    def remove(self, removals: Batch, out: Emitter) -> None:
-        out.emit(removals.with_columns(self.outputs[OUT]))
-        self.end_tracks(removals, out)
 
     def set_back(self, slot: int, time: int, clock: int) -> None:
         self.state["start"][slot] = min(self.state["start"][slot], time)

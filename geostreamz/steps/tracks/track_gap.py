@@ -77,6 +77,7 @@ class _Listening(KeyedOperator):
     drops_late = False  # a late row is still a sign of life
     measures_time = False
     needs_time = True
+    on_removal = "end"
     key_given = ("trackId",)
 
     def __init__(self, step: TrackGap, source: Definition) -> None:
@@ -125,9 +126,6 @@ class _Listening(KeyedOperator):
             self._fire(np.full(len(self.state["due"]), clock))
         self._clock = clock
         self._give(out)
-
-    def remove(self, removals: Batch, out: Emitter) -> None:
-        self.end_tracks(removals, out)
 
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
         if cause == "expired":

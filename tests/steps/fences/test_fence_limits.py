@@ -6,8 +6,8 @@ import pytest
 import shapely
 
 import geostreamz as gs
-from geostreamz.geo.fences import fence_set
-from geostreamz.geo.fences.overlap import greatest_depth
+from geostreamz.geo.index import fence_index
+from geostreamz.geo.index.fence_index import greatest_depth
 from geostreamz.steps.geofence import margins
 from tests.scenes import FIX, at
 
@@ -36,9 +36,9 @@ def test_a_batch_is_located_in_parts(step, monkeypatch):
     records[["x", "y"]] = rng.uniform(-0.1, 1.1, (300, 2))
     whole = rows_of(STEPS[step](gs.testing.source(FIX), fences), records)
 
-    pairs, locate = [], fence_set.FenceSet.locate
-    monkeypatch.setattr(fence_set, "_MOST_PAIRS", 500)
-    monkeypatch.setattr(fence_set.FenceSet, "locate", lambda *given: pairs.append(locate(*given)) or pairs[-1])
+    pairs, locate = [], fence_index.FenceIndex.locate
+    monkeypatch.setattr(fence_index, "MOST_PAIRS", 500)
+    monkeypatch.setattr(fence_index.FenceIndex, "locate", lambda *given: pairs.append(locate(*given)) or pairs[-1])
     pd.testing.assert_frame_equal(rows_of(STEPS[step](gs.testing.source(FIX), fences), records), whole)
     assert max(len(rows) for rows, _ in pairs) <= 500 < sum(len(rows) for rows, _ in pairs)
 
@@ -68,6 +68,6 @@ def test_a_margin_that_is_measured_equals_one_that_is_drawn(crs, areas, monkeypa
         return rows_of((flow.buffer("20m") if areas else flow).geofence(fences, exit_margin=margin), records)
 
     drawn = visits("200m")
-    monkeypatch.setattr(margins, "_MOST_VERTICES_WIDENED", 100)
+    monkeypatch.setattr(margins, "MOST_VERTICES_WIDENED", 100)
     pd.testing.assert_frame_equal(visits("200m"), drawn)
     assert 100 < len(drawn) < len(visits(None))

@@ -8,7 +8,7 @@ from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Snapshot
 from geostreamz.events.batch import NO_TIME, Batch, Integers
 from geostreamz.events.definition import Definition
-from geostreamz.events.keys import mix, stable_hash
+from geostreamz.events.keys import mix
 from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import logical
@@ -40,6 +40,9 @@ _SAVED = {"start": START, "pair": PAIR, "id": ID}
 class Nearing(KeyedOperator):
     """Keeps each track's latest position, and the open meetings."""
 
+    on_removal = "end"
+    hashes_keys = True
+
     def __init__(
         self,
         source: Definition,
@@ -58,9 +61,6 @@ class Nearing(KeyedOperator):
         self.outputs = {OUT: rows.definition}
         self._rows, self._meet_within, self._part_beyond, self._max_age = rows, meet_within, part_beyond, max_age
         self._open = np.empty((5, 0), np.int64)
-
-    def welcome(self, slots: Integers, keys: pa.Array) -> None:
-        self.state["hash"][slots] = stable_hash(keys).view(np.int64)
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         grouped, x, y = logical(batch, grouped)
@@ -82,9 +82,6 @@ class Nearing(KeyedOperator):
                 self._compare(part, positions, neighbours, out)
                 start = stop
             size = int(np.clip(0.7 * len(part) * _MOST_CANDIDATES / (len(neighbours) + 1), 1, MOST_EVENTS))
-
-    def remove(self, removals: Batch, out: Emitter) -> None:
-        self.end_tracks(removals, out)
 
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
         if cause == "removed" and len(slots):

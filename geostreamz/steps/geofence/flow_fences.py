@@ -1,7 +1,5 @@
 """The geofence step with fences that another flow supplies: each of its tracks is a fence."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pyarrow as pa
 import shapely
@@ -14,34 +12,30 @@ from geostreamz.events.problems import Problems
 from geostreamz.geo.fences.activity import RANGE
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
-from geostreamz.steps.base.expiry import lifetime
 from geostreamz.steps.base.grouping import as_key
-from geostreamz.steps.geofence.operator import Geofencing
-
-if TYPE_CHECKING:
-    from geostreamz.steps.geofence.step import Geofence
+from geostreamz.steps.geofence.fence_names import FenceNames
+from geostreamz.steps.geofence.operator import GeofenceOperator, GeofenceRules
 
 
-class FedGeofencing(Geofencing):
-    """Takes each row of the fences' flow as an edit, in its place among the events."""
+class FlowFencesOperator(GeofenceOperator):
+    """A geofence operator that takes each row of the fences' flow as an edit, in its place among the events."""
 
-    def __init__(self, step: "Geofence", source: Definition, feed: Definition) -> None:
-        self._fences = Geofences(crs=feed.crs, label=feed.name)
-        super().__init__(step, source, self._fences.current())
-        self._limits = [name for name in RANGE if name in feed]
+    def __init__(self, rules: GeofenceRules, source: Definition, fence_flow: Definition) -> None:
+        self._fences = Geofences(crs=fence_flow.crs, label=fence_flow.name)
+        super().__init__(rules, source, self._fences.current())
+        self._limits = [name for name in RANGE if name in fence_flow]
         for name in self._limits:
-            if feed[name].label != "date":
-                raise Error(f"fences: the field {name!r} has the type {feed[name].label}; it should be date.")
+            if fence_flow[name].label != "date":
+                raise Error(f"fences: the field {name!r} has the type {fence_flow[name].label}; it should be date.")
         self.reads |= frozenset(self._limits)
-        self._lifetime = lifetime(step.expire_after)
         self._newest: dict[str, int] = {}
         self._expiries: dict[str, int] = {}
         """When each fence expires, soonest first."""
         prefix = "fences_"
-        while any(prefix + name in source for name in feed.fields):
+        while any(prefix + name in source for name in fence_flow.fields):
             prefix += "_"
-        self._late_fields = {prefix + name: name for name in feed.fields}
-        late = source.with_fields({new: feed[name] for new, name in self._late_fields.items()})
+        self._late_fields = {prefix + name: name for name in fence_flow.fields}
+        late = source.with_fields({new: fence_flow[name] for new, name in self._late_fields.items()})
         self.outputs = {**self.outputs, LATE: late}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
@@ -56,7 +50,7 @@ class FedGeofencing(Geofencing):
             if removals[row]:
                 if name in self._newest and time >= self._newest[name]:
                     self._drop(name)
-                    self.take_version(self._fences.current(), np.array([clock, clock, *stamps[CLOCK:, row]]), out)
+                    self._take_version(self._fences.current(), np.array([clock, clock, *stamps[CLOCK:, row]]), out)
             elif time < self._newest.get(name, NO_TIME):
                 out.late(self._as_late(batch.slice(row, row + 1, batch.end)))
             elif shapes[row] is None:
@@ -70,8 +64,8 @@ class FedGeofencing(Geofencing):
                     continue
                 self._expiries.pop(name, None)
                 self._newest[name] = max(int(sure[row]), self._newest.get(name, NO_TIME))
-                self._expiries[name] = clock + self._lifetime
-                self.take_version(self._fences.current(), stamps[:, row], out)
+                self._expiries[name] = clock + self._rules.expire_after
+                self._take_version(self._fences.current(), stamps[:, row], out)
 
     def give_late(self, rows: Batch, out: Emitter) -> None:
         out.late(rows.with_columns(self.outputs[LATE]))
@@ -127,6 +121,8 @@ class FedGeofencing(Geofencing):
                 name, shape = fence.pop("name"), shapely.from_wkb(fence.pop("shape"))
                 self._newest[name], self._expiries[name] = fence.pop("newest"), fence.pop("expires")
                 self._fences.add(name, shape, attributes=fence)
-        self._expiries = dict(sorted(self._expiries.items(), key=lambda each: each[1]))
-        self.adopt(self._fences.current())
+        self._expiries = dict(sorted(self._expiries.items(), key=lambda expiry: expiry[1]))
+        fences = self._fences.current()
+        self._use(fences, FenceNames(fences.categories, fences.names))
         super().restore(snapshot)
+        self._restored = False  # the fences are those that the visits were made in
