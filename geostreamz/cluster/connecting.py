@@ -58,7 +58,9 @@ def _local(distributed: Any, count: int) -> Any:
 def misfits(client: Any) -> dict[str, str | None]:
     """Return each worker and the scheduler, with how it differs from this process, if it does."""
     found = client.get_versions(packages=list(_PACKAGES))
-    return {name: _misfit(each) for name, each in {"the scheduler": found["scheduler"], **found["workers"]}.items()}
+    return {
+        name: _misfit(versions) for name, versions in {"the scheduler": found["scheduler"], **found["workers"]}.items()
+    }
 
 
 def _misfit(found: Mapping[str, Any]) -> str | None:

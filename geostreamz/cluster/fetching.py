@@ -107,7 +107,7 @@ class _Fetcher:
             link.partitions(self._topic)
             if link.cluster_id != setup.cluster_id:
                 raise LinkError(f"{self._source.place} is another Kafka cluster there.")
-            link.client.assign([link.at(*each, *cursor) for each, cursor in setup.cursors.items()])
+            link.client.assign([link.at(*partition, *cursor) for partition, cursor in setup.cursors.items()])
         except BaseException:
             link.client.close()
             raise
@@ -130,14 +130,17 @@ class _Fetcher:
 
     def ends(self) -> dict[Partition, int]:
         link = self._link
-        return {each: link.client.get_watermark_offsets(link.at(*each), cached=True)[1] for each in self._cursors}
+        return {
+            partition: link.client.get_watermark_offsets(link.at(*partition), cached=True)[1]
+            for partition in self._cursors
+        }
 
     def typed(self, messages: list[Any], ends: Mapping[Partition, int], now: int) -> Fetched:
         assert self.terms is not None
         definition, latest = self.terms.definition, now + microseconds(self.terms.ahead)
-        for each in messages:
-            if each.error() is not None:
-                raise self._link.explained(each.error(), each.topic())
+        for message in messages:
+            if message.error() is not None:
+                raise self._link.explained(message.error(), message.topic())
         new = self._offsets.pass_over(messages) if self._offsets else messages
         chunks = [
             (chunk, latest) for chunk in self._opener.open(map(self._source.envelope, new), definition) if len(chunk)
@@ -146,7 +149,7 @@ class _Fetcher:
         columns = [list(map(getattr(self._link.kafka.Message, name), new)) for name in _MESSAGE.names]
         position = self._offsets.position() if self._offsets else []
         self._cursors |= (moved := _cursors_after(messages))
-        lag = sum(max(ends[each] - offset, 0) for each, (offset, _) in self._cursors.items())
+        lag = sum(max(ends[partition] - offset, 0) for partition, (offset, _) in self._cursors.items())
         return Fetched(parsed, pa.record_batch(columns, schema=_MESSAGE), moved, position, lag)
 
     def _close(self) -> None:
@@ -155,5 +158,5 @@ class _Fetcher:
 
 
 def _cursors_after(messages: list[Any]) -> dict[Partition, Cursor]:
-    last = {(each.topic(), each.partition()): each for each in messages}
-    return {partition: (each.offset() + 1, each.leader_epoch()) for partition, each in last.items()}
+    last = {(message.topic(), message.partition()): message for message in messages}
+    return {partition: (message.offset() + 1, message.leader_epoch()) for partition, message in last.items()}

@@ -117,7 +117,7 @@ class KeyedRemoteRunner(RemoteRunner):
             try:
                 if (workers := self._chosen()) != self.workers:
                     if self._parts and self._log:  # state moves before a worker goes
-                        self._note_saved([each.state for each in self._round([], snapshot=True)[1] if each.state])
+                        self._note_saved([result.state for result in self._round([], snapshot=True)[1] if result.state])
                     self._deploy(workers)
                 results, done = self._round(messages, snapshot=snapshot)
             except LostError:
@@ -125,7 +125,7 @@ class KeyedRemoteRunner(RemoteRunner):
                 continue
             self._note_ticks(messages)
             if snapshot:
-                self._note_saved([each.state for each in done if each.state])
+                self._note_saved([result.state for result in done if result.state])
             return results
         raise Error("each worker that was given its rows died.")
 
@@ -135,7 +135,7 @@ class KeyedRemoteRunner(RemoteRunner):
             return list(workers)
         if self._parts and self._parts[0].worker in workers:
             return [self._parts[0].worker]
-        loads = Counter(worker for each in self._pool.tenants.copy() for worker in each.workers)
+        loads = Counter(worker for user in self._pool.tenants.copy() for worker in user.workers)
         return [min(workers, key=loads.__getitem__)]
 
     def _note_ticks(self, messages: Sequence[Message]) -> None:
@@ -149,7 +149,9 @@ class KeyedRemoteRunner(RemoteRunner):
     def _note_saved(self, states: Sequence[Snapshot], *, settled: bool | None = None) -> None:
         if settled is None:
             updates = (signal.update for ticks in self._log for signal, _ in ticks if signal.update)
-            settled = bool(self._saved and self._saved.settled) or any(each.step == self.node.name for each in updates)
+            settled = bool(self._saved and self._saved.settled) or any(
+                update.step == self.node.name for update in updates
+            )
         self._saved = _Saved(
             states, {name: held.in_force.value for name, held in self.held.items()}, self.clock, settled
         )
@@ -171,23 +173,23 @@ class KeyedRemoteRunner(RemoteRunner):
         parts = self._parts
         dealt = [self._deal(message.ports, len(parts)) for message in messages]
         hands = [
-            [Message(each.signal, hand[number]) for each, (hand, _) in zip(messages, dealt, strict=True)]
+            [Message(message.signal, hand[number]) for message, (hand, _) in zip(messages, dealt, strict=True)]
             for number in range(len(parts))
         ]
         calls = [self._send(part, hand, snapshot=snapshot) for part, hand in zip(parts, hands, strict=True)]
         done, seconds = zip(*map(self._receive, calls), strict=True)
-        if error := next((each.error for each in done if each.error), None):
+        if error := next((result.error for result in done if result.error), None):
             raise Error(error)
         if parts[0].rounds > 1:
             self._cost.add(sum(seconds), sum(message.weight - 1 for message in messages))
         results: list[Worked] = []
-        for ticks, (_, places) in zip(zip(*(each.ticks for each in done), strict=True), dealt, strict=True):
+        for ticks, (_, places) in zip(zip(*(result.ticks for result in done), strict=True), dealt, strict=True):
             given = [from_sent(sent, self.node.outgoing) for sent, _ in ticks]
-            ports = {port: self._collect([each[port] for each in given], places) for port in given[0]}
+            ports = {port: self._collect([part_ports[port] for part_ports in given], places) for port in given[0]}
             counts: Counter[str] = Counter()
-            for _, each in ticks:
-                counts.update(each)
-            counts["out"] -= sum(len(batch) for each in given for batch in each.values()) - sum(
+            for _, part_counts in ticks:
+                counts.update(part_counts)
+            counts["out"] -= sum(len(batch) for part_ports in given for batch in part_ports.values()) - sum(
                 map(len, ports.values())
             )
             results.append((ports, counts))

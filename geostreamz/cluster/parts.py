@@ -115,7 +115,7 @@ class RemoteRunner(StepTask):
         return done, seconds
 
     def _drop(self, parts: Sequence[RemotePart]) -> None:
-        self._parts = [each for each in self._parts if each not in parts]
-        for part in (each for each in parts if each.rounds):
+        self._parts = [part for part in self._parts if part not in parts]
+        for part in (dropped for dropped in parts if dropped.rounds):
             with contextlib.suppress(GivenUpError, GoneError):
                 self._pool.leave(part.worker, worker_state.dismiss, part.name)

@@ -31,7 +31,7 @@ def scan_on_workers(
 ) -> Iterator[Iterator[TypedRecords]]:
     """Yield the chunks of each piece in turn, while the next few are being read."""
     name = f"{pool.name}-{uuid.uuid4().hex}"
-    waiting = deque(_Reading(f"{name}-{at}.", each, definition, only, latest) for at, each in enumerate(pieces))
+    waiting = deque(_Reading(f"{name}-{at}.", piece, definition, only, latest) for at, piece in enumerate(pieces))
     ahead: deque[tuple[_Reading, WorkerCall]] = deque()
     turns = count()
     try:
@@ -78,7 +78,7 @@ def _read(reading: _Reading, done: int) -> tuple[list[TypedRecords], bool]:
     taken, size = [], 0
     for chunk in chunks:
         taken.append(chunk)
-        size += chunk.data.nbytes + sum(len(each.record) for each in chunk.refused)
+        size += chunk.data.nbytes + sum(len(refusal.record) for refusal in chunk.refused)
         if size >= _BYTES_OF_A_TASK:
             worker_state.keep(f"{reading.name}-{done + len(taken)}-", chunks)
             return taken, True

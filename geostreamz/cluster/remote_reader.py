@@ -50,7 +50,7 @@ class RemoteReader:
     @property
     def workers(self) -> list[str]:
         """Those that can read it."""
-        return [each for each in self.pool.workers if self.failures[each] < _MOST_FAILURES]
+        return [worker for worker in self.pool.workers if self.failures[worker] < _MOST_FAILURES]
 
     @property
     def can_read(self) -> bool:
@@ -67,7 +67,7 @@ def _refusal(source: Kafka, pool: WorkerPool) -> str | None:
     form, secrets = source.format, [source.password, *(source.settings or {}).values()]
     if isinstance(form, Csv) and (form.skip or form.header or (form.header is None and not form.columns)):
         return "a header in one message would hold for the next. If there is none, set header: false in its format."
-    literal = any(isinstance(each, SecretStr) and not VARIABLE.fullmatch(as_written(each)) for each in secrets)
+    literal = any(isinstance(secret, SecretStr) and not VARIABLE.fullmatch(as_written(secret)) for secret in secrets)
     if literal and not pool.is_private:
         return "its secret would go to them in the clear. Name it as ${NAME}, and set that on each worker."
     return None
@@ -116,8 +116,8 @@ class _Dealer(Member):
         def taken(_: Any, partitions: list[Any]) -> None:
             self._recall(self.workers)
             self._store(self._receipts.due())
-            for each in partitions:
-                self._cursors.pop((each.topic, each.partition), None)
+            for partition in partitions:
+                self._cursors.pop((partition.topic, partition.partition), None)
 
         self._consumer.subscribe(self._topics, on_assign=given, on_revoke=taken)
 
@@ -159,7 +159,9 @@ class _Dealer(Member):
             while self._is_down:
                 await asyncio.sleep(_LOOK_SECONDS)
             with contextlib.suppress(self._link.kafka.KafkaException):  # its next messages may have been deleted
-                self._cursors |= {each: self._readable(each, self._cursors[each]) for each in partitions}
+                self._cursors |= {
+                    partition: self._readable(partition, self._cursors[partition]) for partition in partitions
+                }
 
     def _blame(self, worker: str, error: Exception) -> None:
         self._lags.pop(worker, None)
@@ -173,9 +175,9 @@ class _Dealer(Member):
     async def _read_on(self, worker: str, name: str, partitions: Sequence[Partition]) -> None:
         import cloudpickle
 
-        context, cursors = self._reception.context, {each: self._cursors[each] for each in partitions}
+        context, cursors = self._reception.context, {partition: self._cursors[partition] for partition in partitions}
         position = (
-            [each for each in self._offsets.position() if tuple(each[:2]) in cursors] if context.durable else None
+            [entry for entry in self._offsets.position() if tuple(entry[:2]) in cursors] if context.durable else None
         )
         setup = Setup(cloudpickle.dumps(self._source), self._link.cluster_id, cursors, position)
         rounds, before = 0, None
@@ -205,7 +207,7 @@ class _Dealer(Member):
             self._offsets.adopt(fetched.position)
             context.put_all([chunk], self._offsets.position())
         self._cursors |= fetched.cursors
-        self._receipts.owe([self._link.at(*each, *cursor) for each, cursor in fetched.cursors.items()])
+        self._receipts.owe([self._link.at(*partition, *cursor) for partition, cursor in fetched.cursors.items()])
 
 
 async def _until(condition: Callable[[], bool]) -> None:

@@ -72,10 +72,10 @@ class Shipper:
             token = next((token for sent in users.values() for value, token in sent if value is version), None)
             before, base = own[-1] if own else (None, None)
             token = token or self._send(worker, version, before, base, given_up)
-            if all(token != each for _, each in own):
+            if all(token != known for _, known in own):
                 own.append((version, token))
             dropped = own.popleft()[1] if len(own) > _KEPT_VERSIONS else None
-            if dropped and all(dropped != each for sent in users.values() for _, each in sent):
+            if dropped and all(dropped != known for sent in users.values() for _, known in sent):
                 self._pool.leave(worker, worker_state.remove, dropped)
             return token
 

@@ -55,8 +55,8 @@ class StatelessRemoteRunner(RemoteRunner):
         self._done = 0
         self._drop(self._parts if self.finished else [])
         counts: Counter[str] = Counter()
-        for _, each in results:
-            counts.update(each)
+        for _, run_counts in results:
+            counts.update(run_counts)
         return {name: Batch.concat([ports[name] for ports, _ in results]) for name in results[0][0]}, counts
 
     def _is_cheap(self) -> bool:
@@ -121,7 +121,7 @@ class StatelessRemoteRunner(RemoteRunner):
         if any(one is not other for one, other in zip(versions.values(), self._versions_of_parts, strict=False)):
             self._drop(self._parts)
         self._versions_of_parts = list(versions.values())
-        if part := next((each for each in self._parts if each.worker == worker), None):
+        if part := next((made for made in self._parts if made.worker == worker), None):
             return part
         self._parts = [*self._parts, part := self._new_part(worker, versions)]
         return part

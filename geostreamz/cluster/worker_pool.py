@@ -108,7 +108,7 @@ class WorkerPool:
     @property
     def is_private(self) -> bool:
         """Whether what is sent to the workers is encrypted."""
-        return all(each.startswith("tls://") for each in (self.client.scheduler.address, *self.alive))
+        return all(address.startswith("tls://") for address in (self.client.scheduler.address, *self.alive))
 
     @property
     def is_gone(self) -> bool:
@@ -167,7 +167,7 @@ class WorkerPool:
             calls = [self.submit(worker, clear, self.name) for worker in self.alive]
         self._left += calls
         while time.monotonic() < deadline and any(
-            not each.future.done() for each in calls if each.worker in self.alive
+            not call.future.done() for call in calls if call.worker in self.alive
         ):
             time.sleep(_LOOK_SECONDS / 20)
         self._closed.set()
@@ -239,10 +239,10 @@ class WorkerPool:
         alive = list(self.client.nthreads())
         if not self._checked.issuperset(alive) or not self._checked:
             self._admit(alive, strict)
-        lost = [each for each in self.workers if each not in alive]
+        lost = [worker for worker in self.workers if worker not in alive]
         loaded = [name for name, call in self._loading.items() if call.future.done()]
         self._loading = {name: call for name, call in self._loading.items() if name in alive and name not in loaded}
-        self._fitting = [each for each in (*self._fitting, *loaded) if each in alive]
+        self._fitting = [worker for worker in (*self._fitting, *loaded) if worker in alive]
         self.alive, before = set(alive), len(self.workers)
         self.workers = tuple(self._fitting[: self._wanted or None])
         if lost:
@@ -262,7 +262,7 @@ class WorkerPool:
 
     def _decide(self) -> None:
         if self._scaler:
-            load = Load(time.monotonic(), self._busy, sum(each.backlog for each in self.tenants.copy()))
+            load = Load(time.monotonic(), self._busy, sum(user.backlog for user in self.tenants.copy()))
             if decision := self._scaler.judge(load, self._wanted, len(self.workers)):
                 self._note(self._wanted, *decision)
                 self._wanted, self._asked_at = decision[0], -math.inf
@@ -276,12 +276,12 @@ class WorkerPool:
         """Ask for workers, again if they do not come. Release one only once no state is on it."""
         if self._cluster is None:
             return
-        in_use = {*self.workers, *(worker for each in self.tenants.copy() for worker in each.workers)}
-        if spare := [each for each in self._fitting if each not in in_use]:
+        in_use = {*self.workers, *(worker for user in self.tenants.copy() for worker in user.workers)}
+        if spare := [worker for worker in self._fitting if worker not in in_use]:
             known = self.client.scheduler_info(n_workers=-1)["workers"]
-            self._fitting = [each for each in self._fitting if each not in spare]
+            self._fitting = [worker for worker in self._fitting if worker not in spare]
             self.client.retire_workers(spare, close_workers=True, remove=True)
-            self._cluster.sync(self._cluster.scale_down, [known[each]["name"] for each in spare if each in known])
+            self._cluster.sync(self._cluster.scale_down, [known[name]["name"] for name in spare if name in known])
         elif len(self._fitting) < self._wanted and time.monotonic() - self._asked_at > _SECONDS_TO_ASK_AGAIN:
             self._asked_at = time.monotonic()
             self._cluster.scale(self._wanted)

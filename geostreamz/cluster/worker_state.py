@@ -86,8 +86,8 @@ def keep(name: str, value: Any) -> None:
     """Keep something for later tasks. Its name begins with that of the crew."""
     now = time.monotonic()
     newest: dict[str, float] = {}
-    for each, resident in _residents.copy().items():
-        pool = each.partition("-")[0]
+    for stored_name, resident in _residents.copy().items():
+        pool = stored_name.partition("-")[0]
         newest[pool] = max(newest.get(pool, 0.0), resident.used)
     for pool in (pool for pool, used in newest.items() if now - used > _ABANDONED_SECONDS):
         remove(pool)

@@ -49,7 +49,7 @@ def outcome(service, outputs):
     return {
         "counts": counts,
         "rejects": service.rejects(),
-        **{name: each.to_pandas() for name, each in outputs.items()},
+        **{name: output.to_pandas() for name, output in outputs.items()},
     }
 
 

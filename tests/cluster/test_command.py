@@ -19,6 +19,6 @@ def test_a_driver_that_is_killed_leaves_no_process_behind(folder):
     with Command("run", "shop.yaml", "--workers", 1) as command:
         command.says(r"\[shop\] started")
         children = psutil.Process(command.process.pid).children(recursive=True)
-        assert any("spawn_main" in " ".join(each.cmdline()) for each in children)
+        assert any("spawn_main" in " ".join(child.cmdline()) for child in children)
         command.process.kill()
         until(lambda: not any(map(is_alive, children)), 20)

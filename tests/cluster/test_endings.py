@@ -15,7 +15,7 @@ from tests.scenes import FIX, boxes, fix, until
 
 
 def kept(client):
-    found = client.run(lambda: [type(each.value).__name__ for each in worker_state._residents.copy().values()])
+    found = client.run(lambda: [type(held.value).__name__ for held in worker_state._residents.copy().values()])
     return [kind for kinds in found.values() for kind in kinds]
 
 
@@ -32,7 +32,7 @@ def test_many_sets_of_fences_with_one_label_do_not_push_each_other_out(client, s
     service.start(cluster=client)
     service.push("feed", fix(0))
     service.flush()
-    assert [each.to_pandas()["fence"].tolist() for each in outputs] == [[f"F{n}"] for n in range(10)]
+    assert [output.to_pandas()["fence"].tolist() for output in outputs] == [[f"F{n}"] for n in range(10)]
     assert kept(client).count("FenceSet") == 30
 
 
@@ -42,7 +42,7 @@ def test_a_step_that_has_finished_holds_no_worker(client, service):
     rows = stored.apply(lambda row: None, adds={}, per="record").motion().output(gs.outputs.Memory(), name="out")
     service.start(cluster=client)
     until(lambda: len(rows.to_pandas()) == 5)
-    until(lambda: not any(each.workers for each in service._deployment.placing.crew.tenants), 5)
+    until(lambda: not any(user.workers for user in service._deployment.placing.crew.tenants), 5)
     until(lambda: not kept(client))
 
 

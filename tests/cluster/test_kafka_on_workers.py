@@ -42,7 +42,7 @@ def start(service, kafka, cluster, definition=FIX):
 
 
 def consumers():
-    return sum(type(each.value).__name__ == "_Fetcher" for each in worker_state._residents.copy().values())
+    return sum(type(held.value).__name__ == "_Fetcher" for held in worker_state._residents.copy().values())
 
 
 def reading(client):
@@ -68,7 +68,7 @@ def test_rows_and_rejects_are_those_that_the_driver_would_give(
     client, service, broker, decoded_here, tmp_path, durable
 ):
     odd = [None, "{cut", "", message(0, x="east"), message(0, t="2200-01-01"), f"[{message(1)}, {message(2)}]"]
-    send(broker, *(each for n, other in enumerate(odd * 3) for each in (n, other)), partition=0)
+    send(broker, *(number for n, other in enumerate(odd * 3) for number in (n, other)), partition=0)
     outcomes = []
     for group, cluster in (("there", client), ("here", None)):
         again = gs.Service(service.name, state=tmp_path / group if durable else None, batch_rows=7)
@@ -272,7 +272,7 @@ def test_workers_go_on_from_the_earliest_when_retention_has_passed_the_group(cli
     again.input(source(broker, start="latest"), FIX, name="feed").output(memory := gs.outputs.Memory(last=99))
     again.start(cluster=client)
     assert arrived(memory.to_pandas, 71 - first)["n"].tolist() == list(range(first, 71))
-    assert any(f"{first - 1} messages of 'fixes'" in each for each in again.notices())
+    assert any(f"{first - 1} messages of 'fixes'" in notice for notice in again.notices())
 
 
 def test_retention_that_passes_a_worker_is_told(client, service, broker, monkeypatch):

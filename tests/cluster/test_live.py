@@ -19,15 +19,15 @@ TRACKS = [f"t{number:02}" for number in range(12)]
 
 
 def round_of(t, x=0.5):
-    return [fix(t, x, id=each) for each in TRACKS]
+    return [fix(t, x, id=track) for track in TRACKS]
 
 
 def causes(memory):
-    return [each[1:] for each in story(memory.to_pandas())]
+    return [row[1:] for row in story(memory.to_pandas())]
 
 
 def versions_held():
-    return sum(type(each.value).__name__ == "FenceSet" for each in worker_state._residents.values())
+    return sum(type(held.value).__name__ == "FenceSet" for held in worker_state._residents.values())
 
 
 def test_fences_go_to_each_worker_once_and_again_when_they_change(client, service):
@@ -48,9 +48,9 @@ def test_fences_go_to_each_worker_once_and_again_when_they_change(client, servic
     service.push("feed", round_of(1, 1.5))
     service.flush()
     assert causes(rows) == [
-        (each, *change)
+        (track, *change)
         for change in [("enter", "A", "first_seen"), ("enter", "B", "fence_changed"), ("exit", "A", "moved")]
-        for each in TRACKS
+        for track in TRACKS
     ]
     service.stop()
     assert len(zones.current()) == 12
@@ -69,7 +69,7 @@ def test_an_edit_keeps_state_and_the_cluster(client, service):
     again.start()
     service.push("feed", round_of(1, OUTSIDE))
     service.flush()
-    assert causes(rows) == [(each, "exit", "A", "moved") for each in TRACKS]
+    assert causes(rows) == [(track, "exit", "A", "moved") for track in TRACKS]
     assert len(service.workers()) == 3
     with pytest.raises(gs.Error, match="Stop it first"):
         again.start(cluster=2)
@@ -83,15 +83,15 @@ def test_a_checkpoint_moves_between_clusters_and_this_process(client, service, t
         again.push("feed", round_of(turn, OUTSIDE if turn % 2 else 0.5))
         again.stop()
         change = ("exit" if turn % 2 else "enter", "A", "moved" if turn else "first_seen")
-        assert causes(rows) == [(each, *change) for each in TRACKS]
+        assert causes(rows) == [(track, *change) for track in TRACKS]
 
 
 def test_an_outage_is_told_once(client, service):
     flow = service.input(Flaky(), FIX, name="feed")
     gaps = flow.track_gap("1h").output(gs.outputs.Memory(last=100))
     service.start(cluster=client)
-    for each in round_of(0):
-        service.push("feed", each)
+    for record in round_of(0):
+        service.push("feed", record)
     service.flush()
     INTAKES[-1].down("the line is cut.")
     until(lambda: len(gaps.to_pandas()))
@@ -164,4 +164,4 @@ def test_a_stop_and_a_start_go_on_with_no_state_folder(client, service):
         service.start(cluster=client)
         service.push("feed", round_of(second, x))
         service.stop()
-    assert causes(rows) == [(each, "exit", "A", "moved") for each in TRACKS]
+    assert causes(rows) == [(track, "exit", "A", "moved") for track in TRACKS]

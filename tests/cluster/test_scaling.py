@@ -39,7 +39,7 @@ def test_a_fivefold_rise_is_met_and_then_its_workers_are_released():
 
 def test_a_load_that_wavers_causes_no_swinging():
     decisions, _ = simulate(lambda now: 3 + (0.6 if now % 20 < 10 else -0.6), 600)
-    assert [each for each in decisions if each[0] > 90] == []
+    assert [decision for decision in decisions if decision[0] > 90] == []
 
 
 def test_the_ceiling_holds():

@@ -72,7 +72,7 @@ def test_a_failed_run_is_told_until_one_succeeds(nightly, server, folder, rows, 
     until(lambda: nightly.status == "scheduled")
     rows.to_csv("next.csv", index=False)
     (folder / "next.csv").replace("archive/1.csv")
-    until(lambda: any(each.startswith(told) for each in nightly.notices()))
+    until(lambda: any(notice.startswith(told) for notice in nightly.notices()))
     assert api.get("/services/nightly")["error"].startswith(told)
     assert api.ask("GET", "/health").status == 503
     assert board.controls.snapshot().content["errors"][0].startswith(told)

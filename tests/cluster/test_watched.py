@@ -18,10 +18,10 @@ def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, servic
     service.input(gs.inputs.Push(), FIX, name="feed").motion().geofence(boxes(A=0)).output(gs.outputs.Memory(last=9))
     board = gw.Dashboard(service)
     service.start(cluster=client)
-    service.push("feed", [fix(0, 0.5, id=each) for each in "abcdef"])
+    service.push("feed", [fix(0, 0.5, id=track) for track in "abcdef"])
     service.flush()
-    until(lambda: sum(len(each.events) for each in board.map._scene.points()) == 6)
-    assert [each.kind for each in board.map._transitions.read()] == ["enter"] * 6
+    until(lambda: sum(len(layer.events) for layer in board.map._scene.points()) == 6)
+    assert [transition.kind for transition in board.map._transitions.read()] == ["enter"] * 6
     assert board.controls.snapshot().content["workers"] == 3
     assert [row[1:] for row in board.details.snapshot().content["workers"]["rows"]] == [["0 → 3", "the run began."]]
     board.close()

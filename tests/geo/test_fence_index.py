@@ -27,8 +27,8 @@ def plainly(shapes, probes):
 
 
 def pairs_of(answer):
-    assert [each.dtype for each in answer] == [np.int64, np.int64]
-    return list(zip(*(each.tolist() for each in answer), strict=True))
+    assert [array.dtype for array in answer] == [np.int64, np.int64]
+    return list(zip(*(array.tolist() for array in answer), strict=True))
 
 
 def hard_points(shapes, random, count=500):

@@ -40,7 +40,7 @@ class TestSources:
         table = frame([SQUARE] * 2, code=[7.0, 8.5], kind=["dock", None], depth=[3, None], tags=[[1], []])
         fences = Geofences(table, name="code", category="kind")
         assert keys(fences) == ["dock/7", "fences/8.5"]
-        assert [dict(each.attributes) for each in fences] == [
+        assert [dict(fence.attributes) for fence in fences] == [
             {"depth": 3, "tags": "[1]"},
             {"depth": None, "tags": "[]"},
         ]

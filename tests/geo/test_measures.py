@@ -25,8 +25,8 @@ def by_zooming_in(one, other):
         metres = GEOD.inv(*np.repeat(here, 31, axis=0).T, *np.tile(there, (31, 1)).T)[2]
         best = divmod(metres.argmin(), 31)
         spans = [
-            (each[place] - np.ptp(each) / 8, each[place] + np.ptp(each) / 8)
-            for each, place in zip((shares, other_shares), best, strict=True)
+            (along[place] - np.ptp(along) / 8, along[place] + np.ptp(along) / 8)
+            for along, place in zip((shares, other_shares), best, strict=True)
         ]
     return metres.min()
 
@@ -68,8 +68,8 @@ def test_areas_and_lengths_equal_geod_on_finely_divided_edges():
     polygons = shapely.convex_hull(shapely.multipoints(clouds))
     polygons = shapely.difference(polygons, shapely.buffer(shapely.centroid(polygons), shapely.length(polygons) / 99))
     fine = shapely.orient_polygons(shapely.segmentize(polygons, shapely.length(polygons) / 5000))
-    assert area(polygons) == pytest.approx([GEOD.geometry_area_perimeter(each)[0] for each in fine], rel=1e-6)
-    assert length(polygons) == pytest.approx([GEOD.geometry_length(each.boundary) for each in fine], rel=1e-6)
+    assert area(polygons) == pytest.approx([GEOD.geometry_area_perimeter(piece)[0] for piece in fine], rel=1e-6)
+    assert length(polygons) == pytest.approx([GEOD.geometry_length(piece.boundary) for piece in fine], rel=1e-6)
 
 
 def test_the_whole_globe_and_a_box_across_the_antimeridian():

@@ -70,12 +70,12 @@ def test_an_events_text_stays_one_value(registry):
 def test_a_failure_costs_its_event_alone_and_shows_no_secret(registry, monkeypatch, what, tries, words):
     monkeypatch.setenv("KEY", "hush")
     url, requests = registry
-    records = [fix(0, id=each) for each in (what, "busy", "moved")]
+    records = [fix(0, id=path) for path in (what, "busy", "moved")]
     run = called(url + "/ships/{id}?key=${KEY}", records, timeout="300ms" if what == "stuck" else "20s")
     assert run.rows()["owner"].tolist() == ["owner of busy", "owner of here"]
     (reason,) = run.rejects()["reason"]
     assert (words in reason, "hush" in reason) == (True, False)
-    assert Counter(each.path for each in requests)[f"/ships/{what}"] == tries
+    assert Counter(request.path for request in requests)[f"/ships/{what}"] == tries
     assert requests[0].query["key"] == "hush"
 
 
@@ -187,7 +187,7 @@ def test_its_thread_ends_with_the_input():
 
 def test_edits_and_a_stop_leave_no_thread_behind(service):
     def threads():
-        return {each for each in threading.enumerate() if each.name == "call"}
+        return {thread for thread in threading.enumerate() if thread.name == "call"}
 
     before, (_, fixes) = threads(), live(service)
     for retries in range(3):

@@ -52,7 +52,7 @@ def test_every_relation_equals_geos(relation, points):
     events = [shapely.Point(x, y) for x in range(7) for y in range(7)]
     events += [] if points else [*chosen, *(random_shape(rng) for _ in range(200))]
     definition = SHAPED.with_fields({"g": {"type": "geometry", "shape": "point" if points else "any"}})
-    records = [{"id": "a", "g": each and each.wkt} for each in [*events, None]]
+    records = [{"id": "a", "g": shape and shape.wkt} for shape in [*events, None]]
     bare = all if relation in ("outside", "disjoint") else any
     for pattern, shapes in (("", chosen), ("'a.'", chosen[:2])):
         for form, combine in (("", bare), ("_any", any), ("_all", all)):

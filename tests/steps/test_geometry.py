@@ -114,7 +114,7 @@ def test_a_buffer_of_500_metres_at_latitude_60_and_a_bad_distance_beside_it():
 def test_a_fan_holds_what_is_in_range_and_in_view(x, y, bearing, arc):
     flow = gs.testing.source(FIX).range_fan(range="10km", bearing="n", arc=arc)
     (fan,) = run(flow, [fix(0, x, y=y, n=bearing)]).rows()["geometry"]
-    turns, metres = (each.ravel() for each in np.meshgrid(np.arange(-179.5, 180), [500, 5000, 9985, 10_015]))
+    turns, metres = (axis.ravel() for axis in np.meshgrid(np.arange(-179.5, 180), [500, 5000, 9985, 10_015]))
     to_x, to_y, _ = GEOD.fwd(np.full(1440, x), np.full(1440, y), bearing + turns, metres)
     assert fan.is_valid
     assert (shapely.intersects_xy(fan, to_x, to_y) == ((np.abs(turns) < arc / 2) & (metres < 10_000))).all()
@@ -126,7 +126,7 @@ def test_hulls_envelopes_and_centroids_go_the_short_way_round():
     assert same(hulls[0], "MULTILINESTRING ((178 0, 180 2), (-180 2, -179 3))")
     assert (hulls[1].bounds, hulls[1].area, hulls[2]) == ((-100, 0, 100, 1), 100, shapely.Point(1, 2))
     rectangles = results(shaped().envelope(), pair, long, ACROSS, "LINESTRING (0 1, 5 1)")
-    assert [each.area for each in rectangles] == [9, 200, 6, 0]
+    assert [rectangle.area for rectangle in rectangles] == [9, 200, 6, 0]
     assert area(np.array(rectangles[1:2])) == pytest.approx(200 * area(np.array([shapely.box(0, 0, 1, 1)])))
     assert same(rectangles[3], "LINESTRING (0 1, 5 1)")
     centres = results(shaped().centroid(), ACROSS, "LINESTRING (179 0, -177 0)", BOW_TIE)

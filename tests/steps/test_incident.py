@@ -23,7 +23,7 @@ def slow(events, *, open_hold=0, close_hold=0, expire_after=1e9):
     for t, key, opens, closes in events:
         if t > clock:
             clock = t
-            for due, name in sorted((each["due"], name) for name, each in keys.items() if each["due"] < clock):
+            for due, name in sorted((values["due"], name) for name, values in keys.items() if values["due"] < clock):
                 if (start := keys.pop(name)["start"]) is not None:
                     told.append((due, name, "Ended", due - start))
         state = keys.setdefault(key, {"newest": t, "start": None, "open": None, "close": None})
@@ -54,7 +54,7 @@ def test_speeding_starts_goes_on_and_ends_with_one_id_and_the_depot():
     rows = run.rows()
     assert story(rows) == [(10, "a", "Started", 0), (20, "a", "Ongoing", 10), (30, "a", "Ended", 20)]
     assert rows["depot"].tolist() == ["N"] * 3
-    assert [uuid.UUID(each).version for each in set(rows["id"])] == [8]
+    assert [uuid.UUID(incident_id).version for incident_id in set(rows["id"])] == [8]
     assert rows.iloc[2][
         ["name", "type", "alertType", "openCondition", "closeCondition", "definitionName"]
     ].tolist() == ["speeding", "Cumulative", "Urgent", "n > 80", "not (n > 80)", "fix"]
@@ -163,10 +163,10 @@ def test_against_a_slow_version_at_any_split(seed):
         for t in range(400)
     ]
     events = []
-    for each in records:
-        opens = None if each["n"] is None else each["n"] > 0
-        closes = (None if each["x"] is None else each["x"] > 1) if close else (None if opens is None else not opens)
-        events.append(((each["t"] - at(0)).total_seconds(), each["id"], opens, closes))
+    for record in records:
+        opens = None if record["n"] is None else record["n"] > 0
+        closes = (None if record["x"] is None else record["x"] > 1) if close else (None if opens is None else not opens)
+        events.append(((record["t"] - at(0)).total_seconds(), record["id"], opens, closes))
     whole, split = (harness("n > 0", close=close, expire_after=6, **holds) for _ in range(2))
     whole.feed(records)
     while records:

@@ -34,7 +34,7 @@ def going_on(operator):
         operator.process("in", row, out)
     operator.reset(batch.end, out)
     ports = {**out.batches, "late": out.late_rows}
-    return {port: [row for each in batches for row in each.data.to_pylist()] for port, batches in ports.items()}
+    return {port: [row for batch in batches for row in batch.data.to_pylist()] for port, batches in ports.items()}
 
 
 @pytest.mark.parametrize("name", STEPS)

@@ -85,16 +85,16 @@ def test_no_false_speed_and_no_false_jump(lag, wrong):
 @pytest.mark.parametrize("step", [step for step in STEPS if step.type != "reorder"], ids=lambda step: step.type)
 @pytest.mark.parametrize("lead", [2, 45, 540])
 def test_a_clock_that_is_steadily_fast_gives_what_a_true_one_does(step, lead):
-    records = [heard(each["clock"] + each["n"] % 3 / 4, each) for each in voyage(0)]
+    records = [heard(record["clock"] + record["n"] % 3 / 4, record) for record in voyage(0)]
     records.insert(30, heard(records[29]["clock"], fix(200, OUTSIDE, n=99)))
-    true, fast = (given(step, [heard(each["clock"] - by, each) for each in records]) for by in (0, lead))
+    true, fast = (given(step, [heard(record["clock"] - by, record) for record in records]) for by in (0, lead))
     assert fast["late"]["n"].tolist() == true["late"]["n"].tolist() == [99]
     pd.testing.assert_frame_equal(fast["out"], true["out"])
 
 
 @each_step
 def test_one_leap_of_a_clock_that_is_steadily_fast(step):
-    records = [heard(each["clock"] - 30, each) for each in voyage(0, [20], 400)]
+    records = [heard(record["clock"] - 30, record) for record in voyage(0, [20], 400)]
     assert given(step, records)["late"].empty
 
 
@@ -114,7 +114,7 @@ def test_a_live_feed(service, lag):
     stream, flow = live(service)
     storms = flow.calculate({"id": "'storm'"}).buffer("1km")
     flows = {"visits": flow.geofence(FENCES), "joined": flow.join(flow, prefix="r_"), "fed": flow.geofence(storms)}
-    outputs = {name: each.output(gs.outputs.Memory(last=999), name=name) for name, each in flows.items()}
+    outputs = {name: branch.output(gs.outputs.Memory(last=999), name=name) for name, branch in flows.items()}
     service.start()
     now = pd.Timestamp.now("UTC")
     stream.emit(fix(0, OUTSIDE) | {"t": now + pd.Timedelta(minutes=9)})

@@ -104,7 +104,7 @@ def delayed(length, arrivals, *, restarts=False, **options):
     """Run a window on (clock, time) pairs, with the clock moved as a live input moves it."""
     flow = gs.testing.source(FIX).filter("id != 'clock'").window(length, name="window", **options)
     run = gs.testing.Harness(flow)
-    records = [each for clock, time in arrivals for each in (fix(clock, id="clock"), fix(time))]
+    records = [record for clock, time in arrivals for record in (fix(clock, id="clock"), fix(time))]
     for start in range(0, len(records), 100):
         run.feed(records[start : start + 100])
         if restarts:

@@ -85,14 +85,14 @@ def gather(
     crs = _settle_crs(features, crs)
     columns, count, notices = features.columns, len(features.shapes), []
     if name is None and "name" in map(str.casefold, columns):
-        name = next(each for each in ("name", *columns) if each in columns and each.casefold() == "name")
+        name = next(title for title in ("name", *columns) if title in columns and title.casefold() == "name")
     name, category = _column("name", name, features), _column("category", category, features)
 
     names = [str(row + 1) for row in range(count)] if name is None else _texts(columns[name])
-    if (unnamed := np.array([not each for each in names], bool)).any():
-        names = [each or f"unnamed {row + 1}" for row, each in enumerate(names)]
+    if (unnamed := np.array([not text for text in names], bool)).any():
+        names = [text or f"unnamed {row + 1}" for row, text in enumerate(names)]
         notices.append(f"features with no {name!r} are named by their row: {listed(names, unnamed)}.")
-    categories = [label] * count if category is None else [each or label for each in _texts(columns[category])]
+    categories = [label] * count if category is None else [text or label for text in _texts(columns[category])]
 
     present = shapely.get_num_coordinates(features.shapes) > 0
     if not present.all():

@@ -156,20 +156,20 @@ class FenceSet:
 
         columns = self._columns | {
             name: pa.nulls(len(self), pa.string())
-            for each in new
-            for name in each.attributes
+            for added in new
+            for name in added.attributes
             if name not in self._columns
         }
-        shapes = objects(self.shapes, [each.shape for each in new])
+        shapes = objects(self.shapes, [added.shape for added in new])
         same_shape = fence is not None and position < len(self) and fence.shape is self.shapes[position]
         edited = FenceSet(
             self.crs,
-            spliced("category", self.categories, position, [each.category for each in new]),
-            spliced("name", self.names, position, [each.name for each in new]),
+            spliced("category", self.categories, position, [added.category for added in new]),
+            spliced("name", self.names, position, [added.name for added in new]),
             shapes,
-            objects(self.circles, [each.circle for each in new]),
+            objects(self.circles, [added.circle for added in new]),
             {
-                name: spliced(name, column, position, [each.attributes.get(name) for each in new])
+                name: spliced(name, column, position, [added.attributes.get(name) for added in new])
                 for name, column in columns.items()
             },
             self.index if same_shape else self.index.edited(shapes, position, removed=fence is None),

@@ -326,7 +326,7 @@ def _meant(fences: FenceSet, name: str, category: str | None) -> list[int]:
     if found or category is not None:
         return found
     slashes = [place for place, letter in enumerate(name) if letter == "/"]
-    return [each for place in slashes for each in _positions(fences, name[place + 1 :], name[:place])]
+    return [position for place in slashes for position in _positions(fences, name[place + 1 :], name[:place])]
 
 
 def _find(fences: FenceSet, name: Any, category: Any) -> int:

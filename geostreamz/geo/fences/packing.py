@@ -25,7 +25,7 @@ def pack(fences: FenceSet, before: FenceSet | None) -> dict[str, pa.Table]:
         "category": fences.categories[span],
         "name": fences.names[span],
         "shape": pa.array(shapely.to_wkb(fences.shapes[span]), pa.large_binary()),
-        "circle": pa.array([each and list(each) for each in fences.circles[span]], pa.list_(pa.float64())),
+        "circle": pa.array([circle and list(circle) for circle in fences.circles[span]], pa.list_(pa.float64())),
     }
     return {
         "kept": pa.table({"crs": [fences.crs], "head": [head], "tail": [tail]}),
@@ -42,7 +42,7 @@ def unpack(tables: Mapping[str, pa.Table], before: FenceSet | None) -> FenceSet:
     columns = [attributes[name].combine_chunks() for name in attributes.column_names]
     objects = [
         shapely.from_wkb(object_array(own["shape"].to_pylist())),
-        object_array([each and Circle(*each) for each in own["circle"].to_pylist()]),
+        object_array([circle and Circle(*circle) for circle in own["circle"].to_pylist()]),
     ]
     if before is not None and (head or tail):
         first, last = slice(head), slice(len(before) - tail, len(before))

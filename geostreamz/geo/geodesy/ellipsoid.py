@@ -25,14 +25,14 @@ def between(x: Floats, y: Floats, to_x: Floats, to_y: Floats) -> tuple[Floats, F
     ([111319.0], [90.0])
     """
     # pyproj would take an array of one for a number, which numpy warns against.
-    places: list[Any] = [each.tolist() if len(each) == 1 else each for each in (x, y, to_x, to_y)]
+    places: list[Any] = [values.tolist() if len(values) == 1 else values for values in (x, y, to_x, to_y)]
     bearings, _, metres = map(np.asarray, ELLIPSOID.inv(*places))
     return metres, np.where(metres > 0, bearings % 360 % 360, np.nan)
 
 
 def onward(x: Floats, y: Floats, bearings: Floats, metres: Floats) -> tuple[Floats, Floats]:
     """Return where each point comes to after so many metres, setting out on a bearing."""
-    given: list[Any] = [each.tolist() if len(each) == 1 else each for each in (x, y, bearings, metres)]
+    given: list[Any] = [values.tolist() if len(values) == 1 else values for values in (x, y, bearings, metres)]
     to_x, to_y, _ = map(np.asarray, ELLIPSOID.fwd(*given))
     return to_x, to_y
 

@@ -41,7 +41,7 @@ class _Search:
         """Open the boxes, a level at a time, that may hold a pair's nearest edges."""
         level, other_level = self._tree.levels[depth], self._other.levels[other_depth]
         for begin in range(0, len(pairs), _PAIRS_AT_ONCE):
-            pair, box, other = (each[begin : begin + _PAIRS_AT_ONCE] for each in (pairs, boxes, others))
+            pair, box, other = (numbers[begin : begin + _PAIRS_AT_ONCE] for numbers in (pairs, boxes, others))
             apart = np.maximum(
                 level.low.take(box, 1) - other_level.high.take(other, 1),
                 other_level.low.take(other, 1) - level.high.take(box, 1),

@@ -45,7 +45,7 @@ class Expressions:
     @property
     def reads(self) -> frozenset[str]:
         """The fields that they read."""
-        return frozenset().union(*(each.reads for each in self.compiled))
+        return frozenset().union(*(expression.reads for expression in self.compiled))
 
     def add(self, text: str, definition: Definition, *, condition: bool = False) -> Expression:
         """Compile an expression. It must then be evaluated once on each batch, on all its rows."""
@@ -54,7 +54,7 @@ class Expressions:
         for pattern in expression.patterns:
             known = pattern in self._selections
             warnings = self.select(pattern).warnings()
-            self.warnings += [] if known else [each.replace("select", repr(pattern), 1) for each in warnings]
+            self.warnings += [] if known else [text.replace("select", repr(pattern), 1) for text in warnings]
         self.kept |= {memory: _kept_values(memory) for memory in expression.memories}
         self.compiled.append(expression)
         return expression

@@ -32,7 +32,7 @@ def as_key(values: pa.Array) -> pa.Array:
 def key_text(data: pa.RecordBatch | pa.Table, fields: Sequence[str]) -> pa.Array:
     """Return one text for each row, which is equal where all of `fields` are, and null where any is."""
     columns = [data.column(name) for name in fields]
-    texts = [as_key(each.combine_chunks() if isinstance(each, pa.ChunkedArray) else each) for each in columns]
+    texts = [as_key(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column) for column in columns]
     if len(texts) == 1:
         return texts[0]
     lengths = [pc.binary_length(text).cast(pa.string()) for text in texts[:-1]]

@@ -48,14 +48,14 @@ class Lookups:
             failed = await self._ask_until_many_fail(waiting, max(retries, 1))
             try:
                 await self._check_is_up(failed)
-                again = deque(each for each in failed if retries and _is_worth_a_try(each[1].failure))
-                await asyncio.sleep(max((_pause(each.failure, retries) for _, each in again), default=0))
+                again = deque(pending for pending in failed if retries and _is_worth_a_try(pending[1].failure))
+                await asyncio.sleep(max((_pause(lookup.failure, retries) for _, lookup in again), default=0))
                 again, self._was_down = deque(failed) if self._was_down else again, False
                 while again:  # the last try stands between two signs of life, so the end of an outage blames no event
                     await self._check_is_up(await self._ask_until_many_fail(again, 1))
             except OutageError:
                 self._was_down = True
-                waiting.extendleft(each for each in reversed(failed) if each[1].failure)
+                waiting.extendleft(pending for pending in reversed(failed) if pending[1].failure)
                 raise
 
     async def _ask_until_many_fail(self, waiting: Waiting, tries: int) -> list[tuple[Any, Lookup]]:
@@ -89,7 +89,9 @@ class Lookups:
 
     async def _check_is_up(self, failed: list[tuple[Any, Lookup]]) -> None:
         """Raise unless the events are at fault. They are if the last question that had an answer still has one."""
-        errors = (each.failure for _, each in failed if each.failure and self._asking.may_be_outage(each.failure))
+        errors = (
+            lookup.failure for _, lookup in failed if lookup.failure and self._asking.may_be_outage(lookup.failure)
+        )
         if self._step.on_failure == "null" or (error := next(errors, None)) is None:
             return
         for question in self._answered:

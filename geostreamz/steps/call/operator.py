@@ -99,17 +99,17 @@ class Calling(Operator):
                 start += sizes[-1]
         which = np.empty(len(batch), np.int64)
         which[grouped.rows] = np.repeat(np.arange(len(lookups)), sizes)
-        return lookups, which, sorted(asked, key=lambda each: each[0])
+        return lookups, which, sorted(asked, key=lambda question: question[0])
 
     def _give(self, batch: Batch, lookups: list[Lookup], which: Integers, out: Emitter) -> None:
         failed = [number for number, lookup in enumerate(lookups) if lookup.failure]
         found = [Problems(np.array(failed, np.int64), [str(lookups[number].failure) for number in failed])]
         columns = {}
         for place, (name, field) in enumerate(self._step.adds.items()):
-            values, unfit = convert_column([each.values and each.values[place] for each in lookups], field)
+            values, unfit = convert_column([lookup.values and lookup.values[place] for lookup in lookups], field)
             columns[name] = values.take(pa.array(which))
             found.append(unfit.prefixed(f"{name}: "))
-        empty = np.array([each.values is None and not each.failure for each in lookups])
+        empty = np.array([lookup.values is None and not lookup.failure for lookup in lookups])
         out.count("unmatched", np.count_nonzero(empty[which]))
         if self._step.on_failure == "null":
             out.count("failed", np.count_nonzero(np.isin(which, found.pop(0).rows)))

@@ -97,10 +97,10 @@ class _Mapping(Operator):
         for name, text in formulas.items():
             with about(name):
                 given[name] = _formula(source, text)
-        target = target or _renamed(source, formulas, {name: each.field for name, each in given.items()})
+        target = target or _renamed(source, formulas, {name: found.field for name, found in given.items()})
         self._sources = _implied(source, target) | given
-        for name, each in self._sources.items():
-            if (problem := _misfit(each.field, target[name])) and formulas.get(name) != "None":
+        for name, found in self._sources.items():
+            if (problem := _misfit(found.field, target[name])) and formulas.get(name) != "None":
                 raise Error(f"{name}: {problem}")
         if source.crs and target.crs and source.crs != target.crs:
             position = target.geometry_fields[0]

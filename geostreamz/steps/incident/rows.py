@@ -85,7 +85,7 @@ class IncidentRows:
         if self.definition.geometry:
             columns["geometry"] = positions(events)
         schema = self.definition.arrow_schema
-        arrays = [columns[each.name] if each.name in columns else pa.nulls(count, each.type) for each in schema]
+        arrays = [columns[field.name] if field.name in columns else pa.nulls(count, field.type) for field in schema]
         return Batch(self.definition, pa.record_batch(arrays, schema=schema), events.stamps, events.end)
 
 

@@ -104,7 +104,7 @@ class _Measuring(KeyedOperator):
         for name, values in (now | {"least": least, "greatest": greatest}).items():
             self.state[name][grouped.tracks] = values[grouped.last]
         total = np.where(np.isnan(metres), np.nan, way / 1e6)
-        seconds, total_seconds = (np.where(timeless, np.nan, each / 1e6) for each in (steps, age))
+        seconds, total_seconds = (np.where(timeless, np.nan, span / 1e6) for span in (steps, age))
         mean = _per_second(total, age)
         return [metres, seconds, speed, heading, acceleration, total, total_seconds, least, greatest, mean]
 

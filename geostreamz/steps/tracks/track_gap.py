@@ -158,8 +158,8 @@ class _Listening(KeyedOperator):
         if "trackId" not in rows.definition or not rows["trackId"].null_count:
             return rows
         # Each has told of an input's outage, with the last that its own tracks were heard.
-        news = [each.filter(np.asarray(each["trackId"].is_null())) for each in batches]
-        heard = np.max([as_microseconds(each["lastReceived"]) for each in news], axis=0)
+        news = [part.filter(np.asarray(part["trackId"].is_null())) for part in batches]
+        heard = np.max([as_microseconds(part["lastReceived"]) for part in news], axis=0)
         once = news[0].with_columns(rows.definition, {"lastReceived": as_dates(heard)})
         rows = Batch.concat([once, rows.filter(np.asarray(rows["trackId"].is_valid()))])
         return rows.take(rows.order())

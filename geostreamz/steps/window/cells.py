@@ -50,11 +50,13 @@ class Cells:
         numbers, panes = self._numbers, [start for start in starts if start in self.panes]
         cells = np.concatenate([self.panes[start] for start in panes])
         keys = self._key_rows.take(cells)
-        order = in_order(*(each for each in keys.columns if not pa.types.is_nested(each.type)), numbers["start"][cells])
+        order = in_order(
+            *(column for column in keys.columns if not pa.types.is_nested(column.type)), numbers["start"][cells]
+        )
         cells, keys = cells[order], keys.take(order)
         firsts = np.flatnonzero(np.diff(keys[""].dictionary_encode().indices.to_numpy(), prepend=-1))
         counts, heads = np.add.reduceat(numbers["count"][cells], firsts), cells[firsts]
-        results = [each.result(cells, firsts, panes) for each in self._statistics.values()]
+        results = [statistic.result(cells, firsts, panes) for statistic in self._statistics.values()]
         has_head = numbers["start"][heads] == starts[0]
         revisions = numbers["given"][heads] * has_head
         changed = np.flatnonzero(counts != numbers["given_count"][heads] * has_head)
@@ -63,7 +65,7 @@ class Cells:
             if not has_head[changed].all():
                 heads = self._cells_for(keys, np.full(len(changed), starts[0]))
             numbers["given"][heads], numbers["given_count"][heads] = revisions[changed] + 1, counts[changed]
-        return keys.columns[:-1], [counts[changed], *(each.take(changed) for each in results), revisions[changed]]
+        return keys.columns[:-1], [counts[changed], *(result.take(changed) for result in results), revisions[changed]]
 
     def forget(self, starts: Iterable[int]) -> None:
         """Drop one or more panes."""

@@ -67,7 +67,7 @@ class RecentDelays:
         excesses = recent(_EXCESS, np.maximum, np.where(excesses > _LONGEST_WAIT, 0, excesses.clip(0)))
         mosts = recent(_MOST, np.maximum, delays)
         all_ends = np.concatenate([before[_END], ends[first_rows]])
-        self._history = np.stack([each[-_RECENT - 1 :] for each in (all_ends, leasts, mosts, excesses)])
+        self._history = np.stack([column[-_RECENT - 1 :] for column in (all_ends, leasts, mosts, excesses)])
         self._last_delay = int(delays[-1])
         return Intervals(
             first_rows,

@@ -65,7 +65,7 @@ class Windowing(Operator):
         self._least_kept = max(min(_LENGTHS_KEPT * self._length, AFTER_ALL // 100), _LEAST_TIME_KEPT)
         self._statistics = statistics
         self.outputs, self.key = {OUT: _definition(step, source, statistics)}, step.key or ALL_KEYS
-        self.reads = frozenset(step.key).union(*(each.expression.reads for each in statistics.values()))
+        self.reads = frozenset(step.key).union(*(statistic.expression.reads for statistic in statistics.values()))
 
         self._cells = Cells(source, step.key, statistics)
         self._delays = RecentDelays(math.gcd(self._pane, self._lateness or 0, _SECOND))
@@ -96,7 +96,7 @@ class Windowing(Operator):
         next_clocks = np.append(batch.clock[stops[:-1]], NO_TIME)
         columns = (intervals.ends, waits, keeps, first_ends, stops, next_clocks)
         start, earliest = 0, min(self._changed, default=AFTER_ALL)
-        for end, wait, keep, first_end, stop, next_clock in zip(*(each.tolist() for each in columns), strict=True):
+        for end, wait, keep, first_end, stop, next_clock in zip(*(column.tolist() for column in columns), strict=True):
             earliest = min(earliest, first_end)
             if stop == len(batch) or earliest + wait < next_clock or timing.swept + self._sweep_every < next_clock:
                 self._gather(batch.slice(start, stop, batch.end), too_old[start:stop], out)
@@ -140,7 +140,7 @@ class Windowing(Operator):
             "timing": pa.Table.from_pylist([asdict(self._timing)]),
             "changed": table(end=sorted(self._changed)),
             "given": table(end=self._given_at, at=self._given_at.values()),
-            "forgotten": table(first=(each[0] for each in self._forgotten), last=(each[1] for each in self._forgotten)),
+            "forgotten": table(first=(ends[0] for ends in self._forgotten), last=(ends[1] for ends in self._forgotten)),
         }
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -193,7 +193,7 @@ class Windowing(Operator):
             out.late(batch.take(rows[late]))
             rows = rows[~late]
         if len(rows) < len(batch):
-            batch, values = batch.take(rows), {name: each.take(rows) for name, each in values.items()}
+            batch, values = batch.take(rows), {name: column.take(rows) for name, column in values.items()}
         starts = batch.time // self._pane * self._pane
         self._cells.add(batch.data, starts, values)
         self._note_changed(np.unique(starts).tolist())
@@ -221,7 +221,7 @@ class Windowing(Operator):
         """Drop the panes whose windows were all given by then, and note that those windows are forgotten."""
         self._given_at = {end: at for end, at in self._given_at.items() if at >= clock}
         kept = [*sorted({*self._changed, *self._given_at}), AFTER_ALL]
-        if not (spent := [each for each in self._cells.panes if kept[bisect_right(kept, each)] > each + self._length]):
+        if not (spent := [pane for pane in self._cells.panes if kept[bisect_right(kept, pane)] > pane + self._length]):
             return
         self._cells.forget(spent)
         ranges: list[tuple[int, int]] = []

@@ -110,7 +110,7 @@ class Statistic:
     def seen(self, panes: Iterable[int]) -> Integers:
         """Return the distinct values of each cell of these panes, as two rows: the cell, and the hash of the value."""
         lists = [self._seen[pane] for pane in panes if pane in self._seen]
-        for parts in (each for each in lists if len(each) > 1):
+        for parts in (pane_parts for pane_parts in lists if len(pane_parts) > 1):
             parts[:] = [_distinct(np.concatenate(parts, axis=1))]
         return np.concatenate([_NO_PAIRS, *(parts[0] for parts in lists)], axis=1)
 
@@ -119,7 +119,7 @@ class Statistic:
         for pane, pairs in by_pane(panes, np.stack([cells, hashes])):
             parts = self._seen.setdefault(pane, [_NO_PAIRS])
             parts.append(pairs)
-            if len(parts) > 100 or sum(each.size for each in parts[1:]) > parts[0].size + 200_000:
+            if len(parts) > 100 or sum(part.size for part in parts[1:]) > parts[0].size + 200_000:
                 self.seen([pane])
 
     @property

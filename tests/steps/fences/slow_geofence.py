@@ -71,9 +71,9 @@ class SlowGeofence:
         for due, key, _, _, name in sorted(timer for timer in timers if timer[0] < clock):
             track = self.tracks.get(key)
             if name is None:
-                for each in self.fences:
-                    if each in track.visits and track.visits[each].entered:
-                        self.give(track, "exit", each, due, "expired", track.visits[each])
+                for fence in self.fences:
+                    if fence in track.visits and track.visits[fence].entered:
+                        self.give(track, "exit", fence, due, "expired", track.visits[fence])
                 del self.tracks[key]
             elif track and (visit := track.visits[name]).entered and visit.left is None:
                 visit.dwelt = True
@@ -125,7 +125,7 @@ class SlowGeofence:
                 start = shapely.Point(previous["x"], previous["y"])
                 if start != point and shape.intersects(shapely.LineString([start, point])):
                     found.append((1, order, "cross", name, "moved", Visit(previous["t"], cause, NEVER)))
-        for _, _, transition, name, why, visit in sorted(found, key=lambda each: each[:2]):
+        for _, _, transition, name, why, visit in sorted(found, key=lambda change: change[:2]):
             self.give(track, transition, name, time, why, visit)
 
     def give(self, track, transition, name, time, cause, visit):

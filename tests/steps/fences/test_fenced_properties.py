@@ -114,7 +114,7 @@ def test_geofence_and_geotag_behind_a_split_and_a_merge(seed, batch_rows):
     shapes = {f"fence {number}": random_shape(rng) for number in range(8)}
     records, slow = (
         random_fixes(rng, 120),
-        SlowGeofence({name: (each, *ALWAYS) for name, each in shapes.items()}, expire_after=20),
+        SlowGeofence({name: (drawn, *ALWAYS) for name, drawn in shapes.items()}, expire_after=20),
     )
     for record in records:
         slow.take(in_seconds(record))

@@ -203,10 +203,10 @@ def test_a_snapshot_of_some_keys_moves_just_those_tracks():
         operator.process("in", gs.Batch.from_timer(FIX, data, at(0).value // 1000), out)
         return [row["id"] for batch in out.batches["out"] for row in batch.data.to_pylist()]
 
-    assert feed(first, [fix(0, id=each) for each in "abc"]) == ["a", "b", "c"]
+    assert feed(first, [fix(0, id=track) for track in "abc"]) == ["a", "b", "c"]
     second.restore(first.snapshot(pa.table({"id": ["b", "unknown"]})))
     second.restore(first.snapshot(pa.table({"id": ["c"]})))
-    assert feed(second, [fix(0, OUTSIDE, each) for each in "abc"]) == ["b", "c"]
+    assert feed(second, [fix(0, OUTSIDE, track) for track in "abc"]) == ["b", "c"]
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_a_tripwire_counts_each_passage_once_even_by_way_of_the_line_or_a_vertex
     for direction in ("both", "left_to_right"):
         run = harness(gs.Geofences({"wire": WIRE}), transitions="cross", direction=direction)
         run.feed([fix(t, x, y=y) for t, (x, y) in enumerate(path)])
-        assert run.rows()["direction"].tolist() == [each for each in expected if direction in ("both", each)]
+        assert run.rows()["direction"].tolist() == [row for row in expected if direction in ("both", row)]
         assert run.rows()["visit_id"].is_unique
 
 
@@ -122,9 +122,9 @@ def test_a_fence_is_active_from_its_start_up_to_its_end(service):
 
 def write_fences(path, **properties_by_name):
     features = [
-        {"type": "Feature", "geometry": shapely.box(each["left"], 0, each["left"] + 1, 1).__geo_interface__}
-        | {"properties": {"name": name, **each}}
-        for name, each in properties_by_name.items()
+        {"type": "Feature", "geometry": shapely.box(properties["left"], 0, properties["left"] + 1, 1).__geo_interface__}
+        | {"properties": {"name": name, **properties}}
+        for name, properties in properties_by_name.items()
     ]
     path.with_suffix(".new").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     path.with_suffix(".new").replace(path)
@@ -161,7 +161,7 @@ def test_fences_follow_their_file_and_outlive_a_bad_one(service, folder):
     until(lambda: "last good version stays" in str(service.stats().loc["fence", "error"]))
     write_fences(path, C={"left": 4}, B={"left": 2})
     until(lambda: len(rows.to_pandas()) == 4)
-    assert [each[1:] for each in story(rows.to_pandas())[2:]] == [
+    assert [row[1:] for row in story(rows.to_pandas())[2:]] == [
         ("a", "exit", "A", "fence_changed"),
         ("c", "enter", "C", "fence_changed"),
     ]

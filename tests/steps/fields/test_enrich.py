@@ -16,7 +16,7 @@ def owners(table, records, **options):
 def test_unknown_and_empty_keys_give_nulls_and_are_counted():
     table = pd.DataFrame({"id": [None, "a", "b"], "owner": ["nobody", "Ada", "Bo"], "big": [0, 2**60 + 1, 2]})
     run = gs.testing.Harness(SOURCE.enrich(table, key="id", name="named"))
-    run.feed([fix(0, id=each) for each in ("b", "z", None, "a")])
+    run.feed([fix(0, id=key) for key in ("b", "z", None, "a")])
     assert run.rows()["owner"].fillna("-").tolist() == ["Bo", "-", "-", "Ada"]
     assert run.rows()["big"][3] == 2**60 + 1
     assert run.stats().loc["named", ["accepted", "unmatched"]].tolist() == [4, 2]
@@ -27,17 +27,17 @@ def test_a_number_on_either_side_matches_as_numbers():
     numbers = [fix(0, n=n) for n in (7, 8, 9, 2**60 + 1, 2**60)]
     assert owners(texts, numbers, key="n", table_key="code") == ["seven", "eight", "-", "long", "-"]
     table = pd.DataFrame({"id": [7, 8.5], "owner": ["seven", "half"]})
-    assert owners(table, [fix(0, id=each) for each in ("007", "8.50", "x")], key="id") == ["seven", "half", "-"]
+    assert owners(table, [fix(0, id=key) for key in ("007", "8.50", "x")], key="id") == ["seven", "half", "-"]
 
 
 def test_text_on_both_sides_matches_exactly(folder):
     (folder / "owners.csv").write_text("ID;owner\n007;Bond\n7;seven\n")
-    assert owners("owners.csv", [fix(0, id=each) for each in ("7", "007", "07")], key="id") == ["seven", "Bond", "-"]
+    assert owners("owners.csv", [fix(0, id=key) for key in ("7", "007", "07")], key="id") == ["seven", "Bond", "-"]
 
 
 def test_a_file_of_plain_numbers_does_not_join_two_text_ids(folder):
     (folder / "owners.csv").write_text("id,owner\n367000140,Ada\n12345678901234567,Bo\n")
-    records = [fix(0, id=each) for each in ("367000140", "12345678901234567", "12345678901234568")]
+    records = [fix(0, id=key) for key in ("367000140", "12345678901234567", "12345678901234568")]
     assert owners("owners.csv", records, key="id") == ["Ada", "Bo", "-"]
 
 

@@ -157,7 +157,7 @@ def test_project_agrees_with_pyproj_and_fences_still_match():
 def test_project_moves_shapes_and_rejects_what_has_no_place():
     shapes = gs.testing.source(gs.Definition(fields={"shape": "geometry"}, geometry="shape"))
     near_side = "+proj=ortho +lat_0=0 +lon_0=0"
-    run = fed(shapes.project(near_side), [{"shape": each} for each in ["LINESTRING (0 0, 1 0)", None, "POINT (170 0)"]])
+    run = fed(shapes.project(near_side), [{"shape": text} for text in ["LINESTRING (0 0, 1 0)", None, "POINT (170 0)"]])
     assert run.rows()["shape"][0].length == pytest.approx(111_314, abs=1)
     assert "has no place in" in run.rejects()["reason"].item()
     assert len(fed(SOURCE.project(near_side), [fix(0, 170)]).rejects()) == 1

@@ -43,7 +43,7 @@ def slow_proximity(records, distance, margin, max_age, *, temperate=False):
     """Compare each event with every fresh position. In `temperate` waters, first rule out the plainly far ones."""
     fresh, last, near, rows = {}, {}, defaultdict(dict), []
     for _, track, t, clock, x, y in one_by_one(records, with_late=False):
-        for due, silent in sorted((due, each) for each, due in fresh.items() if due < clock):
+        for due, silent in sorted((due, track) for track, due in fresh.items() if due < clock):
             del fresh[silent]
             for other, start in sorted(near.pop(silent, {}).items()):
                 del near[other][silent]

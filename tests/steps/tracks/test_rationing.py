@@ -79,7 +79,7 @@ def test_whole_rows_are_compared_and_null_equals_null_alone():
     kinds = {"a": "string", "b": "string", "f": "float", "tags": {"type": "string", "many": True}, "g": "geometry"}
     different = [{}, {"a": "x"}, {"b": "x"}, {"a": "x/", "b": "y"}, {"a": "x", "b": "/y"}, {"f": 0.0}, {"f": 0.1}]
     different += [{"tags": ["a", "b"]}, {"tags": ["a,b"]}, {"g": "POINT (1 2)"}, {"g": "POINT (1 2.000000001)"}]
-    records = [dict.fromkeys(kinds) | each for each in [*different, *different, {"f": -0.0}]]
+    records = [dict.fromkeys(kinds) | record for record in [*different, *different, {"f": -0.0}]]
     run = fed(gs.Flow.deduplicate, records, 3, definition=gs.Definition(fields=kinds))
     assert tally(run) == [23, 12, 0, 0, 11]
 
