@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.cluster.parts import MOST_LOSSES, RemoteRunner
-from geostreamz.cluster.shipping import Shipper
-from geostreamz.cluster.worker_pool import GivenUpError, GoneError, LostError, WorkerPool
-from geostreamz.cluster.worker_state import Done, from_sent
+from geostreamz.cluster.remote_runner import MOST_LOSSES, RemoteRunner
+from geostreamz.cluster.serialization import VersionSender
+from geostreamz.cluster.worker_pool import ClusterGoneError, RunEndedError, WorkerLostError, WorkerPool
+from geostreamz.cluster.worker_state import PartResult, from_sent
 from geostreamz.contracts.step import Operator, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, SEQ, Batch, Integers
 from geostreamz.events.keys import stable_hash
@@ -24,12 +24,13 @@ from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.tasks.step import GoodState, Worked, as_blob
 from geostreamz.runtime.ticks import Message, Ports
+from geostreamz.steps.base.partitioning import gather, key_texts
 from geostreamz.storage.blobs import Blob
 
 _LOGGED_ROWS, _LOGGED_SECONDS = 500_000, 10.0  # a snapshot is taken before more than this would have to be replayed
 
 
-class _Saved(NamedTuple):
+class _SavedState(NamedTuple):
     """The state of every part after one tick."""
 
     states: Sequence[Snapshot]
@@ -39,26 +40,26 @@ class _Saved(NamedTuple):
 
 
 class KeyedRemoteRunner(RemoteRunner):
-    """It keeps a snapshot, and the ticks since. From those it can make its parts anew on any workers.
+    """The task of a step with state. It keeps a snapshot and the ticks since, to make its parts anew on any workers.
 
-    That one way serves a worker that is lost, one that joins and one that is released.
+    That one mechanism serves a worker that is lost, one that joins and one that is released.
     """
 
     lists_ticks = True
 
-    def __init__(self, node: PhysicalNode, meter: Meter, pool: WorkerPool, shipper: Shipper) -> None:
-        super().__init__(node, meter, pool, shipper)
+    def __init__(self, node: PhysicalNode, meter: Meter, pool: WorkerPool, sender: VersionSender) -> None:
+        super().__init__(node, meter, pool, sender)
         port, definition = next(iter(node.incoming.items()))
         assert definition is not None
-        self._whole = self.operator.key_texts(port, Batch.empty(definition)) is None
-        self._saved: _Saved | None = None  # until the first tick, the state is in `operator`
+        self._is_unsplit = key_texts(self.operator, port, Batch.empty(definition)) is None
+        self._saved: _SavedState | None = None  # until the first tick, the state is in `operator`
         self._log: list[Sequence[Message]] = []
         self._logged_rows, self._saved_at = 0, 0.0
         self._lock = threading.RLock()
 
     @property
     def backlog(self) -> float:
-        return 0.0 if self._whole else super().backlog
+        return 0.0 if self._is_unsplit else super().backlog
 
     def handle_all(self, messages: Sequence[Message]) -> list[Ports]:
         """Only the last of them may bring more than rows and news."""
@@ -70,10 +71,10 @@ class KeyedRemoteRunner(RemoteRunner):
             wants_state = ends or last.stopping or bool(last.barrier)
             try:
                 results = self._exchange(messages, snapshot=wants_state or self._log_is_long())
-            except GoneError:
+            except ClusterGoneError:
                 raise
             except Exception as error:  # noqa: BLE001 - a step may raise anything
-                self.fail(None if isinstance(error, GivenUpError) else describe(error))
+                self.fail(None if isinstance(error, RunEndedError) else describe(error))
                 return list(map(self.handle, messages))
             if ends:
                 self.finished = True
@@ -85,7 +86,7 @@ class KeyedRemoteRunner(RemoteRunner):
     def recall(self) -> None:
         with self._lock:
             if self._log and not self.broken:
-                with contextlib.suppress(GivenUpError):  # the last snapshot is then all that there is
+                with contextlib.suppress(RunEndedError):  # the last snapshot is then all that there is
                     self._exchange([], snapshot=True)
 
     def _last_good_state(self) -> Blob | None:
@@ -100,7 +101,7 @@ class KeyedRemoteRunner(RemoteRunner):
             self.recall()
             return self._merged(self._saved) if self._saved else self.operator
 
-    def _merged(self, saved: _Saved) -> Operator:
+    def _merged(self, saved: _SavedState) -> Operator:
         operator = self.node.bind(saved.versions)
         for state in saved.states:
             operator.restore(state)
@@ -120,7 +121,7 @@ class KeyedRemoteRunner(RemoteRunner):
                         self._note_saved([result.state for result in self._round([], snapshot=True)[1] if result.state])
                     self._deploy(workers)
                 results, done = self._round(messages, snapshot=snapshot)
-            except LostError:
+            except WorkerLostError:
                 self._drop(self._parts)
                 continue
             self._note_ticks(messages)
@@ -131,11 +132,11 @@ class KeyedRemoteRunner(RemoteRunner):
 
     def _chosen(self) -> list[str]:
         workers = self._pool.wait_for_workers(self._given_up)
-        if not self._whole:
+        if not self._is_unsplit:
             return list(workers)
         if self._parts and self._parts[0].worker in workers:
             return [self._parts[0].worker]
-        loads = Counter(worker for user in self._pool.tenants.copy() for worker in user.workers)
+        loads = Counter(worker for user in self._pool.users.copy() for worker in user.workers)
         return [min(workers, key=loads.__getitem__)]
 
     def _note_ticks(self, messages: Sequence[Message]) -> None:
@@ -152,7 +153,7 @@ class KeyedRemoteRunner(RemoteRunner):
             settled = bool(self._saved and self._saved.settled) or any(
                 update.step == self.node.name for update in updates
             )
-        self._saved = _Saved(
+        self._saved = _SavedState(
             states, {name: held.in_force.value for name, held in self.held.items()}, self.clock, settled
         )
         self._log, self._logged_rows, self._saved_at = [], 0, time.monotonic()
@@ -163,27 +164,27 @@ class KeyedRemoteRunner(RemoteRunner):
         self._drop(self._parts)
         whole = self._merged(saved)
         for number, worker in enumerate(workers):
-            state = whole.snapshot(partial(_falls_to, number, len(workers)) if len(workers) > 1 else None)
+            state = whole.snapshot(partial(_belongs_to, number, len(workers)) if len(workers) > 1 else None)
             part = self._new_part(worker, saved.versions, state=dict(state), clock=saved.clock, settled=saved.settled)
             self._parts = [*self._parts, part]
         for messages in self._log:
             self._round(messages, snapshot=False)
 
-    def _round(self, messages: Sequence[Message], *, snapshot: bool) -> tuple[list[Worked], list[Done]]:
+    def _round(self, messages: Sequence[Message], *, snapshot: bool) -> tuple[list[Worked], list[PartResult]]:
         parts = self._parts
-        dealt = [self._deal(message.ports, len(parts)) for message in messages]
-        hands = [
-            [Message(message.signal, hand[number]) for message, (hand, _) in zip(messages, dealt, strict=True)]
+        splits = [self._split(message.ports, len(parts)) for message in messages]
+        shares = [
+            [Message(message.signal, share[number]) for message, (share, _) in zip(messages, splits, strict=True)]
             for number in range(len(parts))
         ]
-        calls = [self._send(part, hand, snapshot=snapshot) for part, hand in zip(parts, hands, strict=True)]
+        calls = [self._send(part, share, snapshot=snapshot) for part, share in zip(parts, shares, strict=True)]
         done, seconds = zip(*map(self._receive, calls), strict=True)
         if error := next((result.error for result in done if result.error), None):
             raise Error(error)
         if parts[0].rounds > 1:
             self._cost.add(sum(seconds), sum(message.weight - 1 for message in messages))
         results: list[Worked] = []
-        for ticks, (_, places) in zip(zip(*(result.ticks for result in done), strict=True), dealt, strict=True):
+        for ticks, (_, places) in zip(zip(*(result.ticks for result in done), strict=True), splits, strict=True):
             given = [from_sent(sent, self.node.outgoing) for sent, _ in ticks]
             ports = {port: self._collect([part_ports[port] for part_ports in given], places) for port in given[0]}
             counts: Counter[str] = Counter()
@@ -195,21 +196,21 @@ class KeyedRemoteRunner(RemoteRunner):
             results.append((ports, counts))
         return results, list(done)
 
-    def _deal(self, ports: Ports, count: int) -> tuple[list[Ports], Integers | None]:
-        """Return each part's rows. Those that share a place are numbered for the journey, to keep their order."""
+    def _split(self, ports: Ports, count: int) -> tuple[list[Ports], Integers | None]:
+        """Return each part's rows. Those that share a place are numbered while they are away, to keep their order."""
         if count == 1:
             return [ports], None
         ports, places = _numbered(ports)
-        hands: list[dict[str, Batch]] = [{} for _ in range(count)]
+        shares: list[dict[str, Batch]] = [{} for _ in range(count)]
         for port, batch in ports.items():
-            texts = self.operator.key_texts(port, batch) if len(batch) else None
+            texts = key_texts(self.operator, port, batch) if len(batch) else None
             numbers = None if texts is None else _numbers(texts, count)
-            for number, hand in enumerate(hands):
-                hand[port] = batch if numbers is None else batch.filter(numbers == number)
-        return list(hands), places
+            for number, share in enumerate(shares):
+                share[port] = batch if numbers is None else batch.filter(numbers == number)
+        return list(shares), places
 
     def _collect(self, batches: Sequence[Batch], places: Integers | None) -> Batch:
-        batch = self.operator.gather(batches) if sum(map(bool, batches)) > 1 else Batch.concat(batches)
+        batch = gather(self.operator, batches) if sum(map(bool, batches)) > 1 else Batch.concat(batches)
         if places is None or not len(batch):
             return batch
         stamps = batch.stamps.copy()
@@ -222,7 +223,7 @@ def _numbers(texts: pa.Array, count: int) -> Integers:
     return numbers
 
 
-def _falls_to(number: int, count: int, texts: pa.Array) -> Any:
+def _belongs_to(number: int, count: int, texts: pa.Array) -> Any:
     return _numbers(texts, count) == number
 
 

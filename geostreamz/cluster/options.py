@@ -24,7 +24,9 @@ def _range(value: Any) -> tuple[int, int]:
 
 
 class Cluster(Options):
-    """Where a service's steps run. With neither `scheduler` nor `dask`, workers are started on this machine.
+    """The workers that a service's steps run on.
+
+    With neither `scheduler` nor `dask`, workers are started on this machine.
 
     Examples
     --------

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from geostreamz.cluster import worker_state
+from geostreamz.cluster.file_scans import scan_on_workers
 from geostreamz.cluster.keyed_runner import KeyedRemoteRunner
 from geostreamz.cluster.options import Cluster
-from geostreamz.cluster.reading import scan_on_workers
 from geostreamz.cluster.remote_reader import RemoteReader
-from geostreamz.cluster.shipping import Shipper, bare_step
+from geostreamz.cluster.serialization import VersionSender, bare_step
 from geostreamz.cluster.stateless_runner import StatelessRemoteRunner
 from geostreamz.cluster.worker_pool import WorkerPool
 from geostreamz.connectors.kafka.input import Kafka
@@ -27,24 +27,24 @@ class Placing:
     def __init__(self, options: Cluster, notify: Callable[[str], None]) -> None:
         self.pool = WorkerPool(options, notify)
         self.scanner: Scanner = partial(scan_on_workers, self.pool)
-        self._shipper = Shipper(self.pool)
+        self._sender = VersionSender(self.pool)
 
     def runner(self, node: PhysicalNode, meter: Meter) -> StepTask:
         """Return what runs a step."""
         assert node.operator is not None
         if node.operator.key:
-            return KeyedRemoteRunner(node, meter, self.pool, self._shipper)
+            return KeyedRemoteRunner(node, meter, self.pool, self._sender)
         if len(node.incoming) > 1:
             return StepTask(node, meter)
-        return StatelessRemoteRunner(node, meter, self.pool, self._shipper)
+        return StatelessRemoteRunner(node, meter, self.pool, self._sender)
 
-    def remote_reader(self, feed: LiveSource) -> RemoteReader | None:
+    def remote_reader(self, live_source: LiveSource) -> RemoteReader | None:
         """Return what has workers read a live input, if they can read its kind."""
-        return RemoteReader(self.pool, feed) if isinstance(feed.source, Kafka) else None
+        return RemoteReader(self.pool, live_source) if isinstance(live_source.source, Kafka) else None
 
     def close(self) -> None:
         """Remove what the run left on the workers, and let go of them."""
-        self.pool.close(worker_state.dismiss)
+        self.pool.close(worker_state.remove_for_good)
 
 
 def check_sendable(plan: Plan) -> None:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from geostreamz.cluster.options import Cluster
 
-_WINDOW_SECONDS = 3.0
+WINDOW_SECONDS = 3.0
 _CATCH_UP_SECONDS = 10.0
 _AIM = 0.75  # the share of their time that workers should be busy after a change
 _TOO_BUSY, _TOO_FAR_BEHIND = 0.85, 1.0  # a share of their time; seconds
 _IDLE_ENOUGH = 0.6  # fewer workers must be less busy than this. The gap to `_TOO_BUSY` keeps it from swinging.
 
 
-class Load(NamedTuple):
+class LoadSample(NamedTuple):
     """One look at a run, in seconds."""
 
     time: float
@@ -24,24 +24,24 @@ class Load(NamedTuple):
 
 
 class Scaler:
-    """Demand is counted in workers: the work done in a second, and the growth of the backlog."""
+    """The policy that chooses a number of workers. Demand is the work done in a second, plus the backlog's growth."""
 
     def __init__(self, options: Cluster) -> None:
         assert options.workers is not None
         (self._least, self._most), self._once = options.workers, options.policy == "once"
         self._calm = options.calm.total_seconds()
-        self._loads: deque[Load] = deque()
+        self._loads: deque[LoadSample] = deque()
         self._low_since: float | None = None
         self._peak = 0.0
         self._has_risen = False
 
-    def judge(self, load: Load, wanted: int, present: int) -> tuple[int, str] | None:
+    def judge(self, load: LoadSample, wanted: int, present: int) -> tuple[int, str] | None:
         """Return a new number of workers and the reason for it, given how many were asked for and have come."""
         self._loads.append(load)
-        while len(self._loads) > 1 and load.time - self._loads[1].time >= _WINDOW_SECONDS:
+        while len(self._loads) > 1 and load.time - self._loads[1].time >= WINDOW_SECONDS:
             self._loads.popleft()
         first = self._loads[0]
-        if (span := load.time - first.time) < _WINDOW_SECONDS or not present:
+        if (span := load.time - first.time) < WINDOW_SECONDS or not present:
             return None
         busy, growth = (load.busy - first.busy) / span, (load.backlog - first.backlog) / span
         demand, behind = max(busy + growth, 0.0), load.backlog / present

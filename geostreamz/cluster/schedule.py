@@ -11,7 +11,10 @@ _NEAR, _AIM, _AMPLE = 0.7, 0.5, 0.2  # shares of the interval
 
 
 class Schedule:
-    """Runs are due at whole intervals from the first. One that is overdue begins at once, so none is skipped."""
+    """A timetable of runs, at whole intervals from the first.
+
+    One that is overdue begins at once, so none is skipped.
+    """
 
     def __init__(self, every: timedelta, cluster: Cluster | None, notify: Callable[[str], None]) -> None:
         self.given = {"every": every, "cluster": cluster}
@@ -26,11 +29,11 @@ class Schedule:
         return max(self._due - time.monotonic(), 0.0)
 
     def note_failure(self) -> None:
-        """Hear that a run failed, or could not start. Its time says nothing of the workers needed."""
+        """Note that a run failed, or could not start. Its time says nothing of the workers needed."""
         self._due += self._every
 
     def note_run(self, seconds: float, most_workers: int) -> None:
-        """Hear how long a run took, and the most workers that it came to have."""
+        """Note how long a run took, and the most workers that it came to have."""
         self._due += self._every
         share, cluster = seconds / self._every, self.cluster
         took = f"the last run took {seconds:.0f} s, and one is due every {self._every:g} s"

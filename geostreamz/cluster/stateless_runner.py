@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from geostreamz.cluster.parts import MOST_LOSSES, RemotePart, RemoteRunner
-from geostreamz.cluster.worker_pool import GivenUpError, GoneError, LostError
+from geostreamz.cluster.remote_runner import MOST_LOSSES, RemotePart, RemoteRunner
+from geostreamz.cluster.worker_pool import ClusterGoneError, RunEndedError, WorkerLostError
 from geostreamz.cluster.worker_state import from_sent
 from geostreamz.contracts.step import OutageError
 from geostreamz.events.batch import Batch
@@ -19,11 +19,14 @@ from geostreamz.runtime.ticks import Message, Signal
 _ROUND_SECONDS = 0.5  # workers can come and go between rounds
 _MOST_ROWS_OF_A_TASK = 25_000
 _TRIAL_ROWS = 500
-_JOURNEY_SECONDS, _JOURNEY_SECONDS_OF_A_ROW = 0.02, 1e-6
+ROUND_TRIP_SECONDS, ROUND_TRIP_SECONDS_OF_A_ROW = 0.02, 1e-6
 
 
 class StatelessRemoteRunner(RemoteRunner):
-    """Cuts rows into runs, one for each worker. Work that is quicker than the journey is done here instead."""
+    """The task of a step with no state, which cuts rows into one run for each worker.
+
+    Work that is quicker than the round trip is done on the driver instead.
+    """
 
     _versions_of_parts: Sequence[object] = ()
     _done = 0
@@ -43,13 +46,14 @@ class StatelessRemoteRunner(RemoteRunner):
         try:
             while self._done < len(batch) and not self.broken and not self.finished:
                 rest = batch.slice(self._done, len(batch), batch.end)
-                some = self._here(port, rest) if self._stays(len(rest)) else self._there(port, rest)
+                run = self._run_locally if self._is_local_quicker(len(rest)) else self._run_remotely
+                some = run(port, rest)
                 results += some
                 self._done += sum(counts["in"] for _, counts in some)
-        except (GoneError, OutageError):
+        except (ClusterGoneError, OutageError):
             raise
         except Exception as error:  # noqa: BLE001 - such as a function that a worker cannot import
-            self.fail(None if isinstance(error, GivenUpError) else describe(error))
+            self.fail(None if isinstance(error, RunEndedError) else describe(error))
         # What the tick brings besides rows comes after them.
         results.append(super().work(Message(message.signal, {port: batch.slice(self._done, len(batch), batch.end)})))
         self._done = 0
@@ -60,10 +64,10 @@ class StatelessRemoteRunner(RemoteRunner):
         return {name: Batch.concat([ports[name] for ports, _ in results]) for name in results[0][0]}, counts
 
     def _is_cheap(self) -> bool:
-        return not self.operator.waits and (self._cost.per_row or 0.0) < _JOURNEY_SECONDS_OF_A_ROW
+        return not self.operator.waits and (self._cost.per_row or 0.0) < ROUND_TRIP_SECONDS_OF_A_ROW
 
-    def _stays(self, rows: int) -> bool:
-        quick = not self.operator.waits and (self._cost.per_row or 0.0) * rows < _JOURNEY_SECONDS
+    def _is_local_quicker(self, rows: int) -> bool:
+        quick = not self.operator.waits and (self._cost.per_row or 0.0) * rows < ROUND_TRIP_SECONDS
         return quick or self._is_cheap()
 
     def _rows_of_a_task(self) -> int:
@@ -72,7 +76,7 @@ class StatelessRemoteRunner(RemoteRunner):
             return 1 if self.operator.waits else _TRIAL_ROWS
         return min(max(int(_ROUND_SECONDS / cost), 1), _MOST_ROWS_OF_A_TASK)
 
-    def _here(self, port: str, batch: Batch) -> list[Worked]:
+    def _run_locally(self, port: str, batch: Batch) -> list[Worked]:
         if self._cost.per_row is None:
             batch = batch.slice(0, min(len(batch), _TRIAL_ROWS), batch.end)
         began = time.perf_counter()
@@ -80,7 +84,7 @@ class StatelessRemoteRunner(RemoteRunner):
         self._cost.add(time.perf_counter() - began, len(batch))
         return [worked]
 
-    def _there(self, port: str, batch: Batch) -> list[Worked]:
+    def _run_remotely(self, port: str, batch: Batch) -> list[Worked]:
         """Do one round. The run of a worker that is lost is given to another."""
         workers = self._pool.wait_for_workers(self._given_up)
         rows = min(len(batch), self._rows_of_a_task() * len(workers))
@@ -93,12 +97,12 @@ class StatelessRemoteRunner(RemoteRunner):
                 try:
                     part = self._part_on(worker)
                     calls[number] = part, self._send(part, [Message(Signal(), {port: runs[number]})])
-                except LostError:
+                except WorkerLostError:
                     continue
             for number, (part, call) in calls.items():
                 try:
                     done, seconds = self._receive(call)
-                except LostError:
+                except WorkerLostError:
                     self._drop([part])
                     continue
                 if done.error:

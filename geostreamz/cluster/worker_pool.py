@@ -4,37 +4,43 @@ import asyncio
 import contextlib
 import logging
 import math
+import sys
 import threading
 import time
 import uuid
+import warnings
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from datetime import UTC, datetime
+from importlib.metadata import version
 from typing import Any, NamedTuple, Protocol
 
-from geostreamz.cluster import connecting
 from geostreamz.cluster.options import Cluster
-from geostreamz.cluster.scaling import Load, Scaler
-from geostreamz.messages import Error
+from geostreamz.cluster.scaling import LoadSample, Scaler
+from geostreamz.extras import needed
+from geostreamz.messages import Error, about, describe
 
 _log = logging.getLogger(__name__)
 _LOOK_SECONDS = 0.2
 _SECONDS_FOR_NEW_WORKERS, _SECONDS_FOR_ANY_WORKER = 300, 10
 _SECONDS_TO_ASK_AGAIN = 30
-_SECONDS_TO_CLOSE = 3.0  # a worker or a scheduler that hangs must not keep a run from ending
+SECONDS_TO_CLOSE = 3.0  # a worker or a scheduler that hangs must not keep a run from ending
+SECONDS_TO_CONNECT = 10
+_THREADS = 8  # so that a step that waits does not keep others from a worker
+_PACKAGES = ("geostreamz", "distributed")
 
 
-class LostError(Exception):
-    """A worker is gone, or no longer has what it was given."""
+class WorkerLostError(Exception):
+    """An error which says that a worker is gone, or no longer has what it was given."""
 
 
-class GoneError(Error):
-    """The whole cluster is gone, which ends the run."""
+class ClusterGoneError(Error):
+    """An error which says that the whole cluster is gone, which ends the run."""
 
 
-class GivenUpError(Exception):
-    """The run has ended."""
+class RunEndedError(Exception):
+    """An error which says that the run has ended."""
 
 
 class Change(NamedTuple):
@@ -46,8 +52,8 @@ class Change(NamedTuple):
     reason: str
 
 
-class Tenant(Protocol):
-    """Something that keeps state on workers, or gives them work."""
+class PoolUser(Protocol):
+    """A step or an input that keeps state on workers, or gives them work."""
 
     @property
     def workers(self) -> Sequence[str]:
@@ -65,8 +71,8 @@ class WorkerCall(NamedTuple):
     worker: str
 
 
-class Rested(NamedTuple):
-    """What a task returns that has waited for something to do."""
+class IdleResult(NamedTuple):
+    """The result of a task that has waited for something to do."""
 
     value: Any
     seconds: float
@@ -74,30 +80,33 @@ class Rested(NamedTuple):
 
 
 class WorkerPool:
-    """Making one connects, and raises unless there are workers that fit. Any thread may use it."""
+    """The workers of one run. Making it connects, and raises unless there are workers that fit.
+
+    Any thread may use it. Its own thread watches the cluster, and owns the lists of workers.
+    """
 
     def __init__(self, options: Cluster, notify: Callable[[str], None]) -> None:
         self.options, self.name = options, uuid.uuid4().hex
         self.workers: tuple[str, ...] = ()
         """The workers to use now, oldest first."""
         self.changes: deque[Change] = deque(maxlen=1_000)
-        self.tenants: set[Tenant] = set()
+        self.users: set[PoolUser] = set()
         least, most = options.workers or (0, 0)
         self._wanted = min(max(options.start_with or least, least), most)
         self._scaler = Scaler(options) if options.scales else None
         self.notify = notify
         self.alive: set[str] = set()
         """All the cluster's workers."""
-        self._left: deque[WorkerCall] = deque(maxlen=1_000)  # Dask cancels a task once nothing refers to it
+        self._unawaited: deque[WorkerCall] = deque(maxlen=1_000)  # Dask cancels a task once nothing refers to it
         self._fitting: list[str] = []
         self._loading: dict[str, WorkerCall] = {}
         self._checked: set[str] = set()
-        self._busy, self._asked_at = 0.0, -math.inf
+        self.busy_seconds, self._asked_at = 0.0, -math.inf
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._exits = contextlib.ExitStack()
         try:
-            self.client, self._cluster = connecting.connect(options, self._wanted, self._exits)
+            self.client, self._cluster = _connect(options, self._wanted, self._exits)
             self._gather_first_workers()
         except BaseException:
             self._exits.close()
@@ -119,7 +128,7 @@ class WorkerPool:
         """Return `workers`, once there are any."""
         while not (workers := self.workers):
             if self._closed.wait(_LOOK_SECONDS) or given_up():
-                raise GivenUpError
+                raise RunEndedError
             if self.is_gone:
                 raise self._without_scheduler(None)
         return workers
@@ -127,18 +136,18 @@ class WorkerPool:
     def submit(self, worker: str, function: Callable[..., Any], *arguments: Any) -> WorkerCall:
         """Have a worker call a function."""
         if self._closed.is_set():  # a user's client would take it, and nothing would remove what it left
-            raise GivenUpError
+            raise RunEndedError
         try:
             # The arguments are wrapped, or Dask would look into each for futures.
-            future = self.client.submit(_timed, _Sealed(function, arguments), pure=False, workers=[worker])
+            future = self.client.submit(_timed, _OpaqueCall(function, arguments), pure=False, workers=[worker])
         except Exception as error:  # noqa: BLE001 - Dask raises several kinds once its scheduler is gone
             raise self._without_scheduler(error) from None
         return WorkerCall(future, worker)
 
-    def leave(self, worker: str, function: Callable[..., Any], *arguments: Any) -> None:
+    def fire_and_forget(self, worker: str, function: Callable[..., Any], *arguments: Any) -> None:
         """Do as `submit`, for a task whose result nobody waits for."""
         if worker in self.alive:
-            self._left.append(self.submit(worker, function, *arguments))
+            self._unawaited.append(self.submit(worker, function, *arguments))
 
     def result(self, call: WorkerCall, given_up: Callable[[], bool] = bool) -> tuple[Any, float]:
         """Wait for what the function returns or raises, and return that with the seconds that it took."""
@@ -161,17 +170,17 @@ class WorkerPool:
             fetching.cancel()
 
     def close(self, clear: Callable[[str], Any]) -> None:
-        """Have each worker call `clear` with the crew's name. Then let go of the cluster, or shut down our own."""
-        deadline, calls = time.monotonic() + _SECONDS_TO_CLOSE, []
-        with contextlib.suppress(GivenUpError, GoneError):
+        """Have each worker call `clear` with the pool's name. Then let go of the cluster, or shut down our own."""
+        deadline, calls = time.monotonic() + SECONDS_TO_CLOSE, []
+        with contextlib.suppress(RunEndedError, ClusterGoneError):
             calls = [self.submit(worker, clear, self.name) for worker in self.alive]
-        self._left += calls
+        self._unawaited += calls
         while time.monotonic() < deadline and any(
             not call.future.done() for call in calls if call.worker in self.alive
         ):
             time.sleep(_LOOK_SECONDS / 20)
         self._closed.set()
-        self._thread.join(_SECONDS_TO_CLOSE)
+        self._thread.join(SECONDS_TO_CLOSE)
         with contextlib.suppress(Exception):  # it may be gone already
             self._exits.close()
 
@@ -192,30 +201,30 @@ class WorkerPool:
     def _check(self, call: WorkerCall, given_up: Callable[[], bool]) -> None:
         """Dask would wait for ever for a task that is pinned to a worker that has died."""
         if self._closed.is_set() or given_up():
-            raise GivenUpError
+            raise RunEndedError
         if self.is_gone:
             raise self._without_scheduler(None)
         if call.worker not in self.alive:
-            raise LostError(call.worker)
+            raise WorkerLostError(call.worker)
 
     def _outcome(self, call: WorkerCall, fetching: "Future[Any] | asyncio.Future[Any]") -> tuple[Any, float]:
         if error := fetching.cancelled() or fetching.exception():
-            raise LostError(call.worker) if self.client.status == "running" else self._without_scheduler(error)
+            raise WorkerLostError(call.worker) if self.client.status == "running" else self._without_scheduler(error)
         value, seconds = fetching.result()
         with self._lock:
-            self._busy += seconds
+            self.busy_seconds += seconds
         if isinstance(value, Exception):
             raise value
         return value, seconds
 
     def _without_scheduler(self, error: object) -> Exception:
         _log.debug("the scheduler is gone: %r", error)
-        return GivenUpError() if self._closed.is_set() else GoneError("the cluster's scheduler is gone.")
+        return RunEndedError() if self._closed.is_set() else ClusterGoneError("the cluster's scheduler is gone.")
 
     def _gather_first_workers(self) -> None:
         deadline = time.monotonic() + (_SECONDS_FOR_NEW_WORKERS if self._cluster else _SECONDS_FOR_ANY_WORKER)
         while True:
-            self._look(strict=True)
+            self._refresh(strict=True)
             self._resize()
             if self.workers and (len(self.workers) == self._wanted or not (self._cluster or self._loading)):
                 break
@@ -229,13 +238,13 @@ class WorkerPool:
     def _watch(self) -> None:
         while not self._closed.wait(_LOOK_SECONDS):
             try:
-                self._look(strict=False)
+                self._refresh(strict=False)
                 self._decide()
                 self._resize()
-            except Exception:  # noqa: BLE001 - whoever submits next hears of a scheduler that is gone
+            except Exception:  # noqa: BLE001 - whoever submits next learns of a scheduler that is gone
                 _log.debug("the cluster could not be looked at", exc_info=True)
 
-    def _look(self, *, strict: bool) -> None:
+    def _refresh(self, *, strict: bool) -> None:
         alive = list(self.client.nthreads())
         if not self._checked.issuperset(alive) or not self._checked:
             self._admit(alive, strict)
@@ -249,20 +258,20 @@ class WorkerPool:
             self._note(before, len(self.workers), f"the worker {lost[0]} was lost.")
 
     def _admit(self, alive: Sequence[str], strict: bool) -> None:
-        for name, misfit in connecting.misfits(self.client).items():
-            if misfit and strict:
-                raise Error(f"cluster: {f'the worker {name}' if name in alive else name} {misfit}")
+        for name, mismatch in _version_mismatches(self.client).items():
+            if mismatch and strict:
+                raise Error(f"cluster: {f'the worker {name}' if name in alive else name} {mismatch}")
             if name in alive and name not in self._checked:
                 self._checked.add(name)
-                if misfit:
-                    self.notify(f"cluster: the worker {name} is not used. It {misfit}")
+                if mismatch:
+                    self.notify(f"cluster: the worker {name} is not used. It {mismatch}")
                 else:
                     # Its first task imports geostreamz, which would hold up a whole round.
                     self._loading[name] = self.submit(name, int)
 
     def _decide(self) -> None:
         if self._scaler:
-            load = Load(time.monotonic(), self._busy, sum(user.backlog for user in self.tenants.copy()))
+            load = LoadSample(time.monotonic(), self.busy_seconds, sum(user.backlog for user in self.users.copy()))
             if decision := self._scaler.judge(load, self._wanted, len(self.workers)):
                 self._note(self._wanted, *decision)
                 self._wanted, self._asked_at = decision[0], -math.inf
@@ -276,7 +285,7 @@ class WorkerPool:
         """Ask for workers, again if they do not come. Release one only once no state is on it."""
         if self._cluster is None:
             return
-        in_use = {*self.workers, *(worker for user in self.tenants.copy() for worker in user.workers)}
+        in_use = {*self.workers, *(worker for user in self.users.copy() for worker in user.workers)}
         if spare := [worker for worker in self._fitting if worker not in in_use]:
             known = self.client.scheduler_info(n_workers=-1)["workers"]
             self._fitting = [worker for worker in self._fitting if worker not in spare]
@@ -287,16 +296,75 @@ class WorkerPool:
             self._cluster.scale(self._wanted)
 
 
-class _Sealed:
+class _OpaqueCall:
+    """A function and its arguments, wrapped so that Dask does not search them for futures."""
+
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.function, self.arguments = function, arguments
 
 
-def _timed(sealed: _Sealed) -> tuple[Any, float]:
+def _timed(call: _OpaqueCall) -> tuple[Any, float]:
     began = time.perf_counter()
     try:
-        value = sealed.function(*sealed.arguments)
+        value = call.function(*call.arguments)
     except Exception as error:  # noqa: BLE001 - raised again by `WorkerPool.result`, and so not logged here
         value = error
-    value, rest = value if isinstance(value, Rested) else (value, 0.0)
-    return value, time.perf_counter() - began - rest
+    value, idle = value if isinstance(value, IdleResult) else (value, 0.0)
+    return value, time.perf_counter() - began - idle
+
+
+def _connect(options: Cluster, count: int, exits: contextlib.ExitStack) -> tuple[Any, Any]:
+    """Return a client, and the cluster if it can be scaled. `exits` closes what is not the user's."""
+    with about("cluster"):
+        distributed = needed("distributed", "dask")
+    # Its advice, to load the data with Dask, is not for a stream.
+    warnings.filterwarnings("ignore", "Sending large graph", UserWarning)
+    if isinstance(options.dask, distributed.Client):
+        return options.dask, None
+    cluster = options.dask
+    if cluster is None and not options.scheduler:
+        cluster = exits.enter_context(_local(distributed, count))
+    try:
+        client = distributed.Client(cluster or options.scheduler, set_as_default=False, timeout=SECONDS_TO_CONNECT)
+    except (OSError, ValueError) as error:
+        raise Error(
+            f"the scheduler {options.scheduler or cluster} cannot be reached ({describe(error)}). Is it running there?"
+        ) from None
+    exits.callback(client.close)
+    return client, cluster if options.workers and hasattr(cluster, "scale") else None
+
+
+def _local(distributed: Any, count: int) -> Any:
+    return distributed.LocalCluster(
+        n_workers=count,
+        threads_per_worker=_THREADS,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        # Dask would pause or kill a worker at its share of memory, though a step's state cannot be spilled.
+        memory_limit=None,
+        # Or any user of this machine could have the workers run code.
+        security=distributed.Security.temporary(),
+        protocol="tls",
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _version_mismatches(client: Any) -> dict[str, str | None]:
+    """Return each worker and the scheduler, with how it differs from this process, if it does."""
+    found = client.get_versions(packages=list(_PACKAGES))
+    return {
+        name: _version_mismatch(versions)
+        for name, versions in {"the scheduler": found["scheduler"], **found["workers"]}.items()
+    }
+
+
+def _version_mismatch(found: Mapping[str, Any]) -> str | None:
+    ours = {"Python": "{}.{}".format(*sys.version_info), **{name: version(name) for name in _PACKAGES}}
+    theirs = {"Python": ".".join(found["host"]["python"].split(".")[:2]), **found["packages"]}
+    for name, wanted in ours.items():
+        if theirs.get(name) != wanted:
+            has = f"{name} {theirs[name]}" if theirs.get(name) else f"no {name}"
+            return f"has {has}, and this process has {name} {wanted}. Install the same everywhere."
+    return None

@@ -24,12 +24,12 @@ Sent = Mapping[str, tuple[pa.Buffer | None, Integers | None, int]]
 """Ports without their definitions, which both sides have."""
 
 
-class MissingError(Exception):
-    """The worker does not have what the task builds on. It never begins from nothing instead."""
+class MissingStateError(Exception):
+    """An error which says that a worker lacks what a task builds on. It never begins from nothing instead."""
 
 
-class Setup(NamedTuple):
-    """How to make a step's part on a worker."""
+class PartSetup(NamedTuple):
+    """The makings of a step's part on a worker."""
 
     step: bytes
     versions: Mapping[str, str]
@@ -40,8 +40,8 @@ class Setup(NamedTuple):
     """Whether the state is of those versions. If not, the first ticks bring them."""
 
 
-class Done(NamedTuple):
-    """What a part gives for some ticks."""
+class PartResult(NamedTuple):
+    """The result of a part's work on some ticks."""
 
     ticks: list[tuple[Sent, Mapping[str, int]]]
     """Those from an outage on are missing."""
@@ -51,18 +51,20 @@ class Done(NamedTuple):
 
 
 @dataclass
-class _Resident:
+class StoredValue:
+    """A value that a worker keeps between tasks, with when and how often it was used."""
+
     value: Any
     used: float
     rounds: int = 0
 
 
-_residents: dict[str, _Resident] = {}
-_dismissed: deque[str] = deque(maxlen=1_000)
+stored: dict[str, StoredValue] = {}
+_removed_for_good: deque[str] = deque(maxlen=1_000)
 
 
 def as_sent(ports: Ports) -> Sent:
-    """Return ports for a journey. Pickling a slice would take the whole of what it is a slice of."""
+    """Return ports for sending. Pickling a slice would take the whole of what it is a slice of."""
     return {
         port: (batch.data.serialize(), batch.stamps, batch.end) if len(batch) else (None, None, batch.end)
         for port, batch in ports.items()
@@ -83,40 +85,40 @@ def from_sent(sent: Sent, definitions: Mapping[str, Definition | None]) -> Ports
 
 
 def keep(name: str, value: Any) -> None:
-    """Keep something for later tasks. Its name begins with that of the crew."""
+    """Keep something for later tasks. Its name begins with that of the pool."""
     now = time.monotonic()
     newest: dict[str, float] = {}
-    for stored_name, resident in _residents.copy().items():
+    for stored_name, entry in stored.copy().items():
         pool = stored_name.partition("-")[0]
-        newest[pool] = max(newest.get(pool, 0.0), resident.used)
+        newest[pool] = max(newest.get(pool, 0.0), entry.used)
     for pool in (pool for pool, used in newest.items() if now - used > _ABANDONED_SECONDS):
         remove(pool)
-    _residents[name] = _Resident(value, now)
-    if name.startswith(tuple(_dismissed.copy())):
+    stored[name] = StoredValue(value, now)
+    if name.startswith(tuple(_removed_for_good.copy())):
         remove(name)
 
 
 def find(name: str, rounds: int | None = None) -> Any:
     """Return what was kept. With `rounds`, it must have been found exactly that often before."""
-    resident = _residents.get(name)
-    if resident is None or rounds not in (None, resident.rounds):
-        raise MissingError(name)
-    resident.used, resident.rounds = time.monotonic(), resident.rounds + 1
-    return resident.value
+    entry = stored.get(name)
+    if entry is None or rounds not in (None, entry.rounds):
+        raise MissingStateError(name)
+    entry.used, entry.rounds = time.monotonic(), entry.rounds + 1
+    return entry.value
 
 
 def remove(prefix: str) -> None:
     """Let go of all whose name begins so."""
-    for name in [name for name in _residents.copy() if name.startswith(prefix)]:
-        if (resident := _residents.pop(name, None)) and hasattr(resident.value, "release"):
-            if isinstance(resident.value, StepTask):
-                resident.value.operator.given_up = True  # a round may be under way
-            resident.value.release()
+    for name in [name for name in stored.copy() if name.startswith(prefix)]:
+        if (entry := stored.pop(name, None)) and hasattr(entry.value, "release"):
+            if isinstance(entry.value, StepTask):
+                entry.value.operator.given_up = True  # a round may be under way
+            entry.value.release()
 
 
-def dismiss(prefix: str) -> None:
+def remove_for_good(prefix: str) -> None:
     """Do as `remove`, for good: a task that was under way, or was overtaken, cannot leave anything behind."""
-    _dismissed.append(prefix)
+    _removed_for_good.append(prefix)
     remove(prefix)
 
 
@@ -125,7 +127,9 @@ def keep_version(token: str, data: bytes, base: str | None) -> None:
     keep(token, packing.unpack(pickle.loads(data), find(base)) if base else pickle.loads(data))
 
 
-def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Signal, Sent]], snapshot: bool) -> Done:
+def work(
+    name: str, rounds: int, setup: PartSetup | None, ticks: Sequence[tuple[Signal, Sent]], snapshot: bool
+) -> PartResult:
     """Take a part through some ticks. An update in a signal holds a token."""
     if setup:
         keep(name, _runner(setup))
@@ -143,10 +147,10 @@ def work(name: str, rounds: int, setup: Setup | None, ticks: Sequence[tuple[Sign
         results.append((as_sent(ports), counts))
     error = runner.meter.error
     state = dict(runner.operator.snapshot()) if snapshot and not error else None
-    return Done(results, error, state, list(runner.meter.notices))
+    return PartResult(results, error, state, list(runner.meter.notices))
 
 
-def _runner(setup: Setup) -> StepTask:
+def _runner(setup: PartSetup) -> StepTask:
     node: PhysicalNode = pickle.loads(setup.step)
     versions = {name: find(token) for name, token in setup.versions.items()}
     runner = StepTask.restored(node, versions, setup.state, setup.clock, settled=setup.settled)

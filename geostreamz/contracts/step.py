@@ -7,24 +7,22 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, ClassVar, Final, Literal, NamedTuple, SupportsInt, TypeAlias
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from geostreamz.contracts.element import IN, OUT, Element
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.events.batch import AFTER_ALL, CLOCK, SEQ, Batch
+from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 
 ALL_KEYS: Final = "all"
 Snapshot = Mapping[str, pa.Table]
 Keys: TypeAlias = pa.Table | Callable[[pa.Array], Any] | None
-"""Some keys: a table of their fields, or what marks them among `Operator.key_texts`. None is all of them."""
+"""Some keys: a table of their fields, or a function that marks them among their texts. None is all of them."""
 
 
 class InputStatus(NamedTuple):
-    """An input has gone down, has come back, or was down for a while since the last news."""
+    """A report that an input has gone down, has come back, or was down for a while since the last report."""
 
     input: str
     source: int
@@ -36,9 +34,10 @@ class InputStatus(NamedTuple):
 
 
 class OutageError(LinkError):
-    """The system that a step asks is down. An operator that `waits` and has no state raises it from `process`.
+    """An error which says that the system that a step asks is down.
 
-    It is given the same rows again later, and those behind them wait.
+    An operator that `waits` and has no state raises it from `process`. It is given the same rows again later, and those
+    behind them wait.
     """
 
     made_progress = False
@@ -46,7 +45,7 @@ class OutageError(LinkError):
 
 
 class Emitter:
-    """Takes what an operator makes of its rows. A row that is not filtered, late or rejected is accepted."""
+    """The collector of what an operator makes of its rows. A row that is not filtered, late or rejected is accepted."""
 
     def __init__(self) -> None:
         self.batches: defaultdict[str, list[Batch]] = defaultdict(list)
@@ -113,8 +112,6 @@ class Operator(ABC):
     When an operator with no state raises, it is tried again on parts of the batch, and only the
     rows that raise alone are rejected.
     """
-    key_given: tuple[str, ...] = ()
-    """The fields of its results that hold the key, if they have other names."""
     reads: frozenset[str] = frozenset()
     """The fields, besides the roles, that its state depends on. It survives an edit that leaves them alone."""
     waits: bool = False
@@ -191,27 +188,12 @@ class Operator(ABC):
         """Take over the state of some keys that it does not yet hold."""
 
     def key_texts(self, port: str, batch: Batch) -> pa.Array | None:
-        """Return each row's key as text, if no key's rows depend on another's. A cluster then deals them out by it."""
+        """Return each row's key as text, if no key's rows depend on another's. See `partitioning`."""
         return None
-
-    def gather(self, batches: Sequence[Batch]) -> Batch:
-        """Return as one what operators that hold different keys gave on one port for one tick."""
-        rows = Batch.concat(batches)
-        order = rows.order()
-        timed = np.flatnonzero(rows.stamps[SEQ, order] == AFTER_ALL)
-        key = self.key_given or self.key
-        if len(timed) > 1 and all(name in rows.definition for name in key):
-            own = rows.take(order[timed])
-            columns = [pa.array(own.stamps[CLOCK]), pa.array(own.time), *(own[name] for name in key)]
-            table = pa.record_batch(columns, names=list(map(str, range(len(columns)))))
-            order[timed] = order[timed][
-                np.asarray(pc.sort_indices(table, [(name, "ascending") for name in table.schema.names]))
-            ]
-        return rows.take(order)
 
 
 class Resource(ABC):
-    """Something outside the flow that a step looks things up in, such as a table or fences."""
+    """A thing outside the flow that a step looks things up in, such as a table or fences."""
 
     refresh: timedelta | None = None
     """How often the runtime calls `reload`."""

@@ -32,8 +32,8 @@ def object_array(values: Iterable[Any]) -> NDArray[np.object_]:
     return values.astype(object) if isinstance(values, np.ndarray) else np.fromiter(values, object)
 
 
-def spread(counts: Integers) -> tuple[Integers, Integers]:
-    """Number the members of groups of the given sizes.
+def spread(counts: Integers, starts: Integers | int = 0) -> tuple[Integers, Integers]:
+    """Number the members of groups of the given sizes, from `starts`. Return the group and the number of each.
 
     Examples
     --------
@@ -41,7 +41,7 @@ def spread(counts: Integers) -> tuple[Integers, Integers]:
     (array([0, 0, 2, 2, 2]), array([0, 1, 0, 1, 2]))
     """
     group = np.repeat(np.arange(len(counts)), counts)
-    return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
+    return group, np.arange(len(group)) + (starts - np.cumsum(counts) + counts)[group]
 
 
 def divided(vertices: Floats, pieces: Integers) -> tuple[Floats, Integers, Integers]:
@@ -87,6 +87,14 @@ def made_valid(shapes: Shapes) -> Shapes:
     # The first method can leave a ring that retraces itself invalid. The second spares valid shapes.
     valid: Shapes = shapely.make_valid(shapely.make_valid(shapes, method="structure"), method="linework")
     return valid
+
+
+def mended(shapes: Shapes) -> Shapes:
+    """Return the shapes, with the invalid ones made valid."""
+    shapes = shapes.copy()
+    invalid = ~shapely.is_valid(shapes)
+    shapes[invalid] = made_valid(shapes[invalid])
+    return shapes
 
 
 def redraw(shapes: Shapes, change: Redraw) -> Shapes:

@@ -33,7 +33,7 @@ class StepMethods(ABC):
         prefix: str = "",
         name: str | None = None,
     ) -> Self:
-        """Add the fields ``x``, ``y`` and ``z`` of each point. A line or a polygon gives its centroid, with no z.
+        """Add a step that adds each point's ``x``, ``y`` and ``z``. A line or a polygon gives its centroid, with no z.
 
         Parameters
         ----------
@@ -58,7 +58,7 @@ class StepMethods(ABC):
         per: Literal["frame", "record"] = "frame",
         name: str | None = None,
     ) -> Self:
-        """Call a function on each DataFrame of events, or on each event as a dict.
+        """Add a step that calls a function on each DataFrame of events, or on each event as a dict.
 
         The function must treat rows independently, and runs in a thread of its own. An event for which it raises is
         rejected; to find that event, a function of frames is called again on smaller ones.
@@ -89,7 +89,8 @@ class StepMethods(ABC):
         line: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Add the direction in which the shortest way to a destination sets out, in degrees clockwise from true north.
+        """Add a step that adds the direction of the shortest way to a destination, in degrees clockwise from true
+        north.
 
         Parameters
         ----------
@@ -117,7 +118,7 @@ class StepMethods(ABC):
         into: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Replace the geometry by all that lies within a distance of it, in true metres.
+        """Add a step that replaces the geometry by all that lies within a distance of it, in true metres.
 
         Parameters
         ----------
@@ -141,7 +142,7 @@ class StepMethods(ABC):
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
-        """Set fields to the values of expressions. Each expression can use the fields set before it.
+        """Add a step that sets fields to the values of expressions. Each expression can use the fields set before it.
 
         Parameters
         ----------
@@ -173,7 +174,9 @@ class StepMethods(ABC):
         on_failure: Literal["reject", "null"] = "reject",
         name: str | None = None,
     ) -> Self:
-        """Look each event up in a web service, or with a slow function, many at a time. Events keep their order.
+        """Add a step that looks events up in a web service, or with a slow function, many at a time.
+
+        Events keep their order.
 
         Parameters
         ----------
@@ -212,7 +215,7 @@ class StepMethods(ABC):
         into: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Replace a line or a polygon by the point at its centre of mass.
+        """Add a step that replaces a line or a polygon by the point at its centre of mass.
 
         Parameters
         ----------
@@ -234,7 +237,7 @@ class StepMethods(ABC):
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
-        """Send each event to the first branch whose condition is true, or else to ``otherwise``.
+        """Add a step that sends each event to the first branch whose condition is true, or else to ``otherwise``.
 
         Parameters
         ----------
@@ -260,7 +263,7 @@ class StepMethods(ABC):
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
-        """Pass on each track without its duplicates, lost fixes and jumps, which go to the port ``set_aside``.
+        """Add a step that moves each track's duplicates, lost fixes and jumps to the port ``set_aside``.
 
         Parameters
         ----------
@@ -287,7 +290,7 @@ class StepMethods(ABC):
         into: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Replace the geometry by the smallest convex shape that covers it.
+        """Add a step that replaces the geometry by the smallest convex shape that covers it.
 
         Parameters
         ----------
@@ -308,7 +311,7 @@ class StepMethods(ABC):
         within: DurationLike = "10min",
         name: str | None = None,
     ) -> Self:
-        """Filter each event that equals one that passed a short time before. Null equals null.
+        """Add a step that filters each event that equals one that passed a short time before. Null equals null.
 
         Parameters
         ----------
@@ -332,7 +335,7 @@ class StepMethods(ABC):
         select: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Keep the part of the geometry that is in none of the fences.
+        """Add a step that keeps the part of the geometry that is in none of the fences.
 
         Parameters
         ----------
@@ -356,7 +359,7 @@ class StepMethods(ABC):
         *,
         name: str | None = None,
     ) -> Self:
-        """Leave these fields out. A role goes when its field does.
+        """Add a step that leaves these fields out. A role goes when its field does.
 
         Parameters
         ----------
@@ -379,7 +382,7 @@ class StepMethods(ABC):
         refresh: DurationLike | None = None,
         name: str | None = None,
     ) -> Self:
-        """Look each event up in a table, and add that row's columns.
+        """Add a step that looks each event up in a table, and adds that row's columns.
 
         An event with no row gets nulls, and is counted as ``unmatched``.
 
@@ -410,7 +413,7 @@ class StepMethods(ABC):
         into: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Replace the geometry by the smallest upright rectangle that covers it.
+        """Add a step that replaces the geometry by the smallest upright rectangle that covers it.
 
         Parameters
         ----------
@@ -431,7 +434,7 @@ class StepMethods(ABC):
         keep_empty: bool = False,
         name: str | None = None,
     ) -> Self:
-        """Repeat each event for every item of a list field, which then holds that one item.
+        """Add a step that repeats each event for every item of a list field, which then holds that one item.
 
         Parameters
         ----------
@@ -453,7 +456,7 @@ class StepMethods(ABC):
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
-        """Keep the events for which a condition is true. Where it is false or null, they are filtered.
+        """Add a step that keeps the events for which a condition is true. Where it is false or null, they are filtered.
 
         Parameters
         ----------
@@ -485,7 +488,7 @@ class StepMethods(ABC):
         prefix: str = "",
         name: str | None = None,
     ) -> Self:
-        """Give an event each time a track enters a fence, dwells in it, leaves it or crosses it. The boundary is
+        """Add a step that gives an event when a track enters, dwells in, leaves or crosses a fence. The boundary is
         inside.
 
         The event has the fields of the position that caused it, and ``fence``, ``fence_category``, ``transition``,
@@ -535,7 +538,7 @@ class StepMethods(ABC):
         select: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Add the names of the fences that each event is in. The boundary is inside.
+        """Add a step that adds the names of the fences that each event is in. The boundary is inside.
 
         Parameters
         ----------
@@ -569,7 +572,7 @@ class StepMethods(ABC):
         prefix: str = "",
         name: str | None = None,
     ) -> Self:
-        """Give an event when a track has stayed in one place for a time, and another when it moves on.
+        """Add a step that gives an event when a track has stayed in one place for a time, and another when it moves on.
 
         The event has the fields of the position that caused it, and ``idle``, ``idle_start``, ``idle_seconds`` and
         ``cause``.
@@ -609,7 +612,8 @@ class StepMethods(ABC):
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
-        """Give an event when a condition starts to hold for a track, while it goes on, and when it ends.
+        """Add a step that gives an event when a condition starts to hold for a track, while it goes on, and when it
+        ends.
 
         The event has the fields of `INCIDENT`, then those of the event that caused it.
 
@@ -654,7 +658,7 @@ class StepMethods(ABC):
         select: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Keep the part of the geometry that is in the fences. The boundary is inside.
+        """Add a step that keeps the part of the geometry that is in the fences. The boundary is inside.
 
         Parameters
         ----------
@@ -686,7 +690,7 @@ class StepMethods(ABC):
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
-        """Add to the events of one flow the fields of the newest event of another that has the same key.
+        """Add a step that adds to the events of one flow the fields of another's newest event with the same key.
 
         The result has the roles of the left flow.
 
@@ -723,7 +727,7 @@ class StepMethods(ABC):
         to: Definition | None = None,
         name: str | None = None,
     ) -> Self:
-        """Make events of another definition.
+        """Add a step that makes events of another definition.
 
         A target field that `fields` does not name takes the source field of the same name, else the source's field in
         the same role, else null.
@@ -747,7 +751,8 @@ class StepMethods(ABC):
         prefix: str = "",
         name: str | None = None,
     ) -> Self:
-        """Add how far, how fast and which way each track has moved since its last position, and its totals so far.
+        """Add a step that adds how far, how fast and which way each track has moved since its last position, and its
+        totals.
 
         The new fields are ``distance_m``, ``step_seconds``, ``speed_mps``, ``heading_deg``, ``acceleration_mps2``,
         ``total_distance_m``, ``total_seconds``, ``min_speed_mps``, ``max_speed_mps`` and ``mean_speed_mps``.
@@ -774,7 +779,7 @@ class StepMethods(ABC):
         select: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Add the nearest fence's name and category, and the metres to it, which are 0 inside it.
+        """Add a step that adds the nearest fence's name and category, and the metres to it, which are 0 inside it.
 
         Parameters
         ----------
@@ -801,7 +806,7 @@ class StepMethods(ABC):
         into: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Transform the geometry to another CRS. Heights stay as they are.
+        """Add a step that transforms the geometry to another CRS. Heights stay as they are.
 
         Parameters
         ----------
@@ -825,7 +830,8 @@ class StepMethods(ABC):
         prefix: str = "",
         name: str | None = None,
     ) -> Self:
-        """Give an event each time two tracks come within a distance of each other, and each time they part.
+        """Add a step that gives an event each time two tracks come within a distance of each other, and each time they
+        part.
 
         The event has the fields of the position that caused it, and ``other_id``, ``apart_m``, ``transition``,
         ``cause``, ``pair_id``, ``meeting_id``, ``meeting_start``, ``meeting_seconds`` and ``other_age_seconds``.
@@ -858,7 +864,8 @@ class StepMethods(ABC):
         into: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Replace the geometry by a sector that opens from it, as the view of a camera or a radar does.
+        """Add a step that replaces the geometry by a sector that opens from it, as the view of a camera or a radar
+        does.
 
         Parameters
         ----------
@@ -885,7 +892,7 @@ class StepMethods(ABC):
         max_rows: int = 1000000,
         name: str | None = None,
     ) -> Self:
-        """Hold each event for a time, and pass all on in the order of their event times.
+        """Add a step that holds each event for a time, and passes all on in the order of their event times.
 
         An event is late if a newer one has already been passed on.
 
@@ -908,7 +915,7 @@ class StepMethods(ABC):
         into: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Make an invalid geometry valid, and cut one in degrees where it crosses the antimeridian.
+        """Add a step that makes an invalid geometry valid, and cuts one in degrees where it crosses the antimeridian.
 
         Parameters
         ----------
@@ -928,7 +935,7 @@ class StepMethods(ABC):
         *,
         name: str | None = None,
     ) -> Self:
-        """Keep only these fields, in this order. A role goes when its field does.
+        """Add a step that keeps only these fields, in this order. A role goes when its field does.
 
         Parameters
         ----------
@@ -948,7 +955,7 @@ class StepMethods(ABC):
         into: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Drop the vertices that a line or a polygon can do without. A valid shape stays valid.
+        """Add a step that drops the vertices that a line or a polygon can do without. A valid shape stays valid.
 
         Parameters
         ----------
@@ -973,7 +980,7 @@ class StepMethods(ABC):
         select: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Replace the geometry by what is in it or in the fences, but not in both.
+        """Add a step that replaces the geometry by what is in it or in the fences, but not in both.
 
         Parameters
         ----------
@@ -1000,7 +1007,7 @@ class StepMethods(ABC):
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
-        """Pass the first events of each track in an interval, and filter the rest.
+        """Add a step that passes the first events of each track in an interval, and filters the rest.
 
         Parameters
         ----------
@@ -1027,7 +1034,7 @@ class StepMethods(ABC):
         expire_after: DurationLike | None = "30d",
         name: str | None = None,
     ) -> Self:
-        """Give an event when a track has been silent for a time, and another when it reports again.
+        """Add a step that gives an event when a track has been silent for a time, and another when it reports again.
 
         While an input is down, its tracks are not silent. One event with no ``trackId`` says so instead.
 
@@ -1056,7 +1063,7 @@ class StepMethods(ABC):
         select: str | None = None,
         name: str | None = None,
     ) -> Self:
-        """Join the geometry and the fences into one shape.
+        """Add a step that joins the geometry and the fences into one shape.
 
         Parameters
         ----------
@@ -1084,7 +1091,7 @@ class StepMethods(ABC):
         lateness: DurationLike | None = None,
         name: str | None = None,
     ) -> Self:
-        """Count and sum up the events of each window of time, by any key.
+        """Add a step that counts and sums up the events of each window of time, by any key.
 
         A window gives one event for each key that it had, with ``window_start``, ``window_end``, ``count``, `stats` and
         ``revision``. An event that comes after its window was given has it given again, with ``revision`` one higher.

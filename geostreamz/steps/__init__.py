@@ -10,31 +10,29 @@ from geostreamz.steps.apply import Apply
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.call.step import Call
-from geostreamz.steps.choice import Choice
+from geostreamz.steps.conditions import Choice, Filter
 from geostreamz.steps.fields.calculate import Calculate
 from geostreamz.steps.fields.enrich import Enrich
 from geostreamz.steps.fields.explode import Explode
 from geostreamz.steps.fields.map_fields import MapFields
 from geostreamz.steps.fields.select import Drop, Merge, Select
-from geostreamz.steps.filter import Filter
 from geostreamz.steps.geofence.step import Geofence
-from geostreamz.steps.geometry.add_xyz import AddXyz
 from geostreamz.steps.geometry.bearing import Bearing
+from geostreamz.steps.geometry.coordinates import AddXyz, Project
 from geostreamz.steps.geometry.nearest import Nearest
 from geostreamz.steps.geometry.overlays import Difference, Intersection, SymmetricDifference, Union
-from geostreamz.steps.geometry.project import Project
 from geostreamz.steps.geometry.reach import Buffer, RangeFan
 from geostreamz.steps.geometry.reshaping import Centroid, ConvexHull, Envelope, Repair, Simplify
 from geostreamz.steps.geotag import Geotag
-from geostreamz.steps.incident.step import INCIDENT, Incident
+from geostreamz.steps.incident.rows import INCIDENT
+from geostreamz.steps.incident.step import Incident
 from geostreamz.steps.join import Join
 from geostreamz.steps.tracks.clean_tracks import CleanTracks
-from geostreamz.steps.tracks.deduplicate import Deduplicate
 from geostreamz.steps.tracks.idle import Idle
 from geostreamz.steps.tracks.motion import Motion
 from geostreamz.steps.tracks.proximity.step import Proximity
+from geostreamz.steps.tracks.rate_limits import Deduplicate, Throttle
 from geostreamz.steps.tracks.reorder import Reorder
-from geostreamz.steps.tracks.throttle import Throttle
 from geostreamz.steps.tracks.track_gap import TRACK_GAP, TrackGap
 from geostreamz.steps.window.step import Window
 

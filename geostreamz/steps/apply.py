@@ -22,7 +22,7 @@ from geostreamz.steps.base.checks import with_new_fields
 
 
 class Apply(Step):
-    """Call a function on each DataFrame of events, or on each event as a dict.
+    """A step that calls a function on each DataFrame of events, or on each event as a dict.
 
     The function must treat rows independently, and runs in a thread of its own. An event for which
     it raises is rejected; to find that event, a function of frames is called again on smaller ones.
@@ -51,10 +51,12 @@ class Apply(Step):
         return str(getattr(self.function, "__name__", getattr(self.function, "name", "")))
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return (_OnFrames if self.per == "frame" else _OnRecords)(self, inputs[IN])
+        return (FrameApplyOperator if self.per == "frame" else RecordApplyOperator)(self, inputs[IN])
 
 
-class _Applying(Operator):
+class ApplyOperator(Operator):
+    """The base of the apply step's operators, which turns a function's results into rows."""
+
     waits = True
     _function: Callable[[Any], Any]
 
@@ -94,7 +96,9 @@ class _Applying(Operator):
         out.emit(batch.take(origins).with_columns(self._target, columns).filter(~np.isin(origins, rows)))
 
 
-class _OnFrames(_Applying):
+class FrameApplyOperator(ApplyOperator):
+    """An apply operator that calls the function with a DataFrame."""
+
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         frame = to_pandas(batch.data, batch.definition)
         result = self._function(frame.copy(deep=False))
@@ -133,7 +137,9 @@ def _shuffled(result: pd.DataFrame, frame: pd.DataFrame) -> bool:
     return False
 
 
-class _OnRecords(_Applying):
+class RecordApplyOperator(ApplyOperator):
+    """An apply operator that calls the function with each event as a dict."""
+
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         origins, results, failed_rows, reasons = [], [], [], []
         for row, record in enumerate(to_records(batch.data, batch.definition)):

@@ -22,7 +22,7 @@ from geostreamz.steps.base.fenced import FencedStep, Selection
 
 
 class Geotag(FencedStep):
-    """Add the names of the fences that each event is in. The boundary is inside."""
+    """A step that adds the names of the fences that each event is in. The boundary is inside."""
 
     type: Literal["geotag"] = "geotag"
     into: str = "fences"
@@ -44,10 +44,12 @@ class Geotag(FencedStep):
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         need_roles(inputs[IN], "geometry")
-        return _Tagging(self, inputs[IN], resources["fences"])
+        return GeotagOperator(self, inputs[IN], resources["fences"])
 
 
-class _Tagging(Operator):
+class GeotagOperator(Operator):
+    """The operator of the geotag step."""
+
     def __init__(self, step: Geotag, source: Definition, fences: FenceSet) -> None:
         self._step = step
         with about("attributes"):

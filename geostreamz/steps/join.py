@@ -24,15 +24,15 @@ from geostreamz.steps.base import track_times
 from geostreamz.steps.base.checks import single_valued, timed, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped, as_key
-from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.base.last_rows import LastRows, conformed
+from geostreamz.steps.base.partitioning import CustomPartitioning
 
 LEFT, RIGHT = SIDES = ("left", "right")
 _ENTRY = Definition(fields={"key": "string", "side": "long", "row": "long"})
 
 
 class Join(Step):
-    """Add to the events of one flow the fields of the newest event of another that has the same key.
+    """A step that adds to the events of one flow the fields of another's newest event with the same key.
 
     The result has the roles of the left flow.
     """
@@ -69,11 +69,11 @@ class Join(Step):
                 if name is None:
                     raise Error(f"say which field of {definition.name!r} to match, since it has no track id.")
                 single_valued(definition, name)
-        return _Joining(self, (left, right), (str(keys[0]), str(keys[1])))
+        return JoinOperator(self, (left, right), (str(keys[0]), str(keys[1])))
 
 
-class _Joining(KeyedOperator):
-    """Keeps the newest row of each side. What it follows is a list of the keys of both, in their one order."""
+class JoinOperator(CustomPartitioning):
+    """The operator of the join step. It follows the keys of both sides in one order, and keeps their newest rows."""
 
     drops_late = measures_time = False
 

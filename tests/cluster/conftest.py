@@ -1,5 +1,6 @@
 import pytest
 
+from geostreamz.cluster.worker_pool import WorkerPool
 from tests.cluster.clusters import local_cluster
 
 
@@ -20,3 +21,11 @@ def _client(dask_cluster):
 def client(_client):
     _client.wait_for_workers(3)
     return _client
+
+
+@pytest.fixture
+def pools(monkeypatch):
+    """The worker pools that runs have made."""
+    made, make = [], WorkerPool.__init__
+    monkeypatch.setattr(WorkerPool, "__init__", lambda pool, *given: made.append(pool) or make(pool, *given))
+    return made

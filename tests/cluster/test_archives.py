@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster import reading
+from geostreamz.cluster import file_scans
 from geostreamz.cluster.schedule import Schedule
 from tests.cluster.clusters import kill
 from tests.scenes import FIX, fix, result, until
@@ -36,7 +36,7 @@ def test_files_are_one_input_in_the_order_of_time(request, service, folder, part
 
 
 def read_in_small_parts(size):
-    before, reading._BYTES_OF_A_TASK = reading._BYTES_OF_A_TASK, size
+    before, file_scans.BYTES_OF_A_TASK = file_scans.BYTES_OF_A_TASK, size
     return before
 
 

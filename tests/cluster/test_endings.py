@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster import reading, worker_pool, worker_state
+from geostreamz.cluster import file_scans, worker_pool, worker_state
 from geostreamz.cluster.placing import Placing
 from tests.scenes import FIX, boxes, fix, until
 
 
 def kept(client):
-    found = client.run(lambda: [type(held.value).__name__ for held in worker_state._residents.copy().values()])
+    found = client.run(lambda: [type(held.value).__name__ for held in worker_state.stored.copy().values()])
     return [kind for kinds in found.values() for kind in kinds]
 
 
@@ -36,13 +36,13 @@ def test_many_sets_of_fences_with_one_label_do_not_push_each_other_out(client, s
     assert kept(client).count("FenceSet") == 30
 
 
-def test_a_step_that_has_finished_holds_no_worker(client, service):
+def test_a_step_that_has_finished_holds_no_worker(client, service, pools):
     service.input(gs.inputs.Push(), FIX, name="feed").output(gs.outputs.Memory(last=1))
     stored = service.input(gs.inputs.Frame(pd.DataFrame([fix(n) for n in range(5)])), FIX)
     rows = stored.apply(lambda row: None, adds={}, per="record").motion().output(gs.outputs.Memory(), name="out")
     service.start(cluster=client)
     until(lambda: len(rows.to_pandas()) == 5)
-    until(lambda: not any(user.workers for user in service._deployment.placing.crew.tenants), 5)
+    until(lambda: not any(user.workers for user in pools[-1].users), 5)
     until(lambda: not kept(client))
 
 
@@ -53,32 +53,32 @@ def test_a_task_that_ends_after_the_run_leaves_nothing(client, placing):
         worker_state.keep(name, "state")
         distributed.Event("ended").set()
 
-    worker = placing.crew.workers[0]
-    placing.crew.leave(worker, late, f"{placing.crew.name}-part")
+    worker = placing.pool.workers[0]
+    placing.pool.fire_and_forget(worker, late, f"{placing.pool.name}-part")
     assert distributed.Event("begun", client).wait(30)
     placing.close()
     distributed.Event("closed", client).set()
     assert distributed.Event("ended", client).wait(30)
     assert kept(client) == []
-    with pytest.raises(worker_pool.GivenUpError):
-        placing.crew.submit(worker, int)
+    with pytest.raises(worker_pool.RunEndedError):
+        placing.pool.submit(worker, int)
 
 
 def test_a_scan_that_is_given_up_closes_its_files(client, placing, tmp_path):
     pd.DataFrame([fix(0)]).to_csv(tmp_path / "a.csv", index=False)
-    client.run(lambda: setattr(reading, "_BYTES_OF_A_TASK", 1))
+    client.run(lambda: setattr(file_scans, "BYTES_OF_A_TASK", 1))
     try:
         scans = placing.scanner([gs.inputs.File(tmp_path / "a.csv")] * 3, FIX, None, 2**62)
         next(scans)
         until(lambda: len(kept(client)) == 3)
     finally:
-        client.run(lambda: setattr(reading, "_BYTES_OF_A_TASK", 16 << 20))
+        client.run(lambda: setattr(file_scans, "BYTES_OF_A_TASK", 16 << 20))
     scans.close()
     until(lambda: not kept(client), 5)
 
 
 def test_a_worker_that_hangs_does_not_keep_a_run_from_ending(client, service, monkeypatch):
-    monkeypatch.setattr(worker_pool, "_SECONDS_TO_CLOSE", 0.5)
+    monkeypatch.setattr(worker_pool, "SECONDS_TO_CLOSE", 0.5)
     service.input(gs.inputs.Push(), FIX, name="feed").motion().output(gs.outputs.Memory(last=1))
     service.start(cluster=client)
     service.push("feed", fix(0))

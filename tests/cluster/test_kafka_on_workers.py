@@ -10,8 +10,11 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.cluster import remote_reader, worker_state
+from geostreamz.cluster.remote_runner import RowCost
 from geostreamz.connectors.base import pending_messages
 from geostreamz.connectors.base.envelopes import Opener
+from geostreamz.formats.decode.chunks import RawChunk
+from geostreamz.formats.messages import parse_arrivals
 from geostreamz.runtime.sources.live import live_source
 from tests.cluster.clusters import kill
 from tests.connectors.brokers import MockCluster, arrived, listen, trouble
@@ -42,15 +45,11 @@ def start(service, kafka, cluster, definition=FIX):
 
 
 def consumers():
-    return sum(type(held.value).__name__ == "_Fetcher" for held in worker_state._residents.copy().values())
+    return sum(type(held.value).__name__ == "WorkerConsumer" for held in worker_state.stored.copy().values())
 
 
 def reading(client):
     return sorted(client.run(consumers).values())
-
-
-def crew_of(service):
-    return service._deployment.placing.crew
 
 
 def assert_each_once_and_in_order(rows, count):
@@ -127,12 +126,14 @@ def test_a_driver_with_no_room_commits_only_what_it_has_and_an_edit_holds_for_th
     assert sorted(rows()["more"].dropna()) == list(range(1, 100))
 
 
-def test_rows_that_wait_through_an_edit_are_read_anew(client, service, broker):
+def test_rows_that_wait_through_an_edit_are_read_anew(client, service, broker, monkeypatch):
+    chunks, of_typed = [], RawChunk.of_typed
+    monkeypatch.setattr(RawChunk, "of_typed", lambda *given: chunks.append(of_typed(*given)) or chunks[-1])
     send(broker, *(message(n, more=n) for n in range(5)), partition=0)
     arrived(start(service, source(broker), client), 5)
-    (lot,) = service._deployment.meters["feed"].received
+    (chunk,) = chunks
     wider = FIX.with_fields({"more": "long"})
-    parsed, _ = live_source.parse_arrivals([(lot[0:2], 2**62), (lot[2:5], 2**62)], wider, 1)
+    parsed, _ = parse_arrivals([(chunk[0:2], 2**62), (chunk[2:5], 2**62)], wider, 1)
     assert parsed.data["more"].to_pylist() == [0, 1, 2, 3, 4]
 
 
@@ -210,7 +211,7 @@ def test_the_driver_reads_until_there_is_a_definition(client, service, broker, d
 
 
 def test_a_variable_is_read_on_the_worker_and_one_that_cannot_is_passed_over(client, service, broker, monkeypatch):
-    monkeypatch.setattr(remote_reader, "_SECONDS_TO_TRY_AGAIN", 0)
+    monkeypatch.setattr(remote_reader, "SECONDS_TO_TRY_AGAIN", 0)
     monkeypatch.setenv("FIX_BROKERS", broker.brokers)
     right, wrong, _ = client.nthreads()
     with contextlib.closing(MockCluster()) as other:
@@ -242,24 +243,24 @@ def test_what_cannot_leave_the_driver_stays(client, service, broker, options, re
     assert reason in service.notices()[0]
 
 
-def test_lag_is_backlog_and_waiting_is_not_work(client, service, broker, monkeypatch):
+def test_lag_is_backlog_and_waiting_is_not_work(client, service, broker, pools, monkeypatch):
     rows = start(service, source(broker), gs.Cluster(1, dask=client))
-    crew, backlogs, take_in = crew_of(service), [], remote_reader._Dealer._take_in
+    (pool,), backlogs, add = pools, [], RowCost.add
     monkeypatch.setattr(
-        remote_reader._Dealer, "_take_in", lambda own, *it: (backlogs.append(own.backlog), take_in(own, *it))
+        RowCost, "add", lambda *given: (add(*given), backlogs.extend(user.backlog for user in pool.users))
     )
     send(broker, 0)
     arrived(rows, 1)
-    busy = crew._busy
-    until(lambda: crew._busy > busy)  # a task has waited for a second in vain
-    assert crew._busy - busy < 0.5
+    busy = pool.busy_seconds
+    until(lambda: pool.busy_seconds > busy)  # a task has waited for a second in vain
+    assert pool.busy_seconds - busy < 0.5
     assert backlogs == [0]
-    client.run(lambda: setattr(remote_reader.fetching, "_MESSAGES_OF_A_TASK", 100))
+    client.run(lambda: setattr(remote_reader, "MESSAGES_OF_A_TASK", 100))
     try:
         send(broker, *range(1, 1000))
         arrived(rows, 1000)
     finally:
-        client.run(lambda: setattr(remote_reader.fetching, "_MESSAGES_OF_A_TASK", 50_000))
+        client.run(lambda: setattr(remote_reader, "MESSAGES_OF_A_TASK", 50_000))
     assert max(backlogs) > backlogs[-1] == 0
 
 

@@ -27,7 +27,7 @@ def causes(memory):
 
 
 def versions_held():
-    return sum(type(held.value).__name__ == "FenceSet" for held in worker_state._residents.values())
+    return sum(type(held.value).__name__ == "FenceSet" for held in worker_state.stored.values())
 
 
 def test_fences_go_to_each_worker_once_and_again_when_they_change(client, service):
@@ -54,7 +54,7 @@ def test_fences_go_to_each_worker_once_and_again_when_they_change(client, servic
     ]
     service.stop()
     assert len(zones.current()) == 12
-    assert set(client.run(lambda: len(worker_state._residents)).values()) == {0}
+    assert set(client.run(lambda: len(worker_state.stored)).values()) == {0}
 
 
 def test_an_edit_keeps_state_and_the_cluster(client, service):

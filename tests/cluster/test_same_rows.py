@@ -92,7 +92,8 @@ def test_late_rows(client):
 
 
 def test_every_step(client, monkeypatch):
-    monkeypatch.setattr(stateless_runner.StatelessRemoteRunner, "_stays", lambda *_: False)
+    for limit in ("ROUND_TRIP_SECONDS", "ROUND_TRIP_SECONDS_OF_A_ROW"):  # so that no step stays on the driver
+        monkeypatch.setattr(stateless_runner, limit, 0)
 
     def run(cluster):
         service, outputs = gs.Service("every step", batch_rows=25), {}

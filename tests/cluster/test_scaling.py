@@ -6,7 +6,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.cluster import scaling
-from geostreamz.cluster.scaling import Load, Scaler
+from geostreamz.cluster.scaling import LoadSample, Scaler
 from tests.scenes import FIX, fix, until
 
 
@@ -20,7 +20,7 @@ def simulate(demand, seconds, start_up=6, **options):
             present = wanted
         done = min(backlog + demand(now) / 4, present / 4)
         busy, backlog = busy + done, backlog + demand(now) / 4 - done
-        if decision := scaler.judge(Load(now, busy, backlog), wanted, present):
+        if decision := scaler.judge(LoadSample(now, busy, backlog), wanted, present):
             decisions.append((now, wanted := decision[0]))
     return decisions, backlog
 
@@ -56,8 +56,8 @@ def test_once_scales_up_one_time_until_it_has_scaled_down():
     assert counts[1] == 1 < counts[2]
 
 
-def test_workers_are_started_and_released(service, monkeypatch):
-    monkeypatch.setattr(scaling, "_WINDOW_SECONDS", 1.0)
+def test_workers_are_started_and_released(service, pools, monkeypatch):
+    monkeypatch.setattr(scaling, "WINDOW_SECONDS", 1.0)
     flow = service.input(gs.inputs.Push(), FIX, name="feed")
     flow = flow.apply(lambda row: time.sleep(0.05), adds={}, per="record").motion()
     rows = flow.output(gs.outputs.Memory(last=10_000))
@@ -72,7 +72,7 @@ def test_workers_are_started_and_released(service, monkeypatch):
 
     until(keep_busy, 90)
     until(lambda: service.workers() == [first], 60)
-    until(lambda: service._deployment.placing.crew.alive == {first})
+    until(lambda: pools[-1].alive == {first})
     service.flush()
     assert rows.to_pandas()["n"].tolist() == list(range(sent[0]))
     assert rows.to_pandas()["speed_mps"].isna().sum() == 9

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster import connecting
+from geostreamz.cluster import worker_pool
 from tests.cluster.clusters import assert_same, harbour, outcome
 from tests.scenes import FIX, real_week, until
 from tests.servers import free_port
@@ -72,7 +72,7 @@ def test_another_version_fails_the_start_and_a_lost_scheduler_ends_the_run(sched
 
 
 def test_a_scheduler_that_cannot_be_reached_fails_the_start(service, monkeypatch):
-    monkeypatch.setattr(connecting, "_SECONDS_TO_CONNECT", 0.5)
+    monkeypatch.setattr(worker_pool, "SECONDS_TO_CONNECT", 0.5)
     service.input(gs.inputs.Frame(pd.DataFrame({"n": [1]}))).output(gs.outputs.Memory())
     with pytest.raises(gs.Error, match=r"the scheduler tcp://127.0.0.1:\d+ cannot be reached"):
         service.run(cluster=f"tcp://127.0.0.1:{free_port()}")

@@ -1,6 +1,5 @@
 """Looking at and editing a service that is on a cluster."""
 
-import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,8 +7,8 @@ import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
+from geostreamz.cluster.keyed_runner import KeyedRemoteRunner
 from geostreamz.cluster.worker_pool import WorkerPool
-from geostreamz.runtime.run import Run
 from tests.cluster.clusters import local_cluster
 from tests.scenes import FIX, boxes, fix, until
 
@@ -21,7 +20,7 @@ def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, servic
     service.push("feed", [fix(0, 0.5, id=track) for track in "abcdef"])
     service.flush()
     until(lambda: sum(len(layer.events) for layer in board.map._scene.points()) == 6)
-    assert [transition.kind for transition in board.map._transitions.read()] == ["enter"] * 6
+    assert [row[1] for row in board.transitions.snapshot().content["rows"]] == ["enter"] * 6
     assert board.controls.snapshot().content["workers"] == 3
     assert [row[1:] for row in board.details.snapshot().content["workers"]["rows"]] == [["0 → 3", "the run began."]]
     board.close()
@@ -31,7 +30,7 @@ def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, servic
 def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
     zones = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0))
     zones.output(gs.outputs.Memory(last=9))
-    waiting, wait, rest = threading.Event(), WorkerPool.wait_for_workers, Run._come_to_rest
+    waiting, wait, recall = threading.Event(), WorkerPool.wait_for_workers, KeyedRemoteRunner.recall
     with local_cluster(1) as cluster, cluster.get_client() as client, ThreadPoolExecutor(2) as threads:
         service.start(cluster=client)
         service.push("feed", fix(0, 0.5))
@@ -42,15 +41,15 @@ def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
             until(lambda: not service.workers())
             monkeypatch.setattr(WorkerPool, "wait_for_workers", lambda *given: waiting.set() or wait(*given))
 
-        async def rest_and_lose_workers(*given):
-            monkeypatch.setattr(Run, "_come_to_rest", rest)
-            await rest(*given)
-            await asyncio.to_thread(lose_workers)
+        def lose_workers_and_recall(runner):
+            monkeypatch.setattr(KeyedRemoteRunner, "recall", recall)
+            lose_workers()
+            recall(runner)
 
         if asked == "current":
             lose_workers()
         else:  # the worst moment: the queues are empty, and the state has yet to be fetched
-            monkeypatch.setattr(Run, "_come_to_rest", rest_and_lose_workers)
+            monkeypatch.setattr(KeyedRemoteRunner, "recall", lose_workers_and_recall)
             zones.output(gs.outputs.Memory(last=1), name="second")
         answer = threads.submit(zones.current if asked == "current" else service.start)
         try:

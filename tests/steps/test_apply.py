@@ -82,7 +82,7 @@ def test_long_numbers_survive_beside_nulls():
 def test_wrong_results_are_rejects_that_say_why(function, reason):
     reasons = applied(function, adds={"m": "double"}).rejects()["reason"]
     assert len(reasons) == 3
-    assert all(reason in each for each in reasons)
+    assert all(reason in text for text in reasons)
 
 
 @pytest.mark.parametrize("options", [{}, {"adds": {"m": "long"}, "returns": FIX}, {"adds": {"n": "long"}}])

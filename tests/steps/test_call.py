@@ -26,7 +26,7 @@ def registry():
     async def answer(request):
         requests.append(request)
         what = request.path.rpartition("/")[2]
-        tries = sum(each.path == request.path for each in requests)
+        tries = sum(earlier.path == request.path for earlier in requests)
         if what.isdigit() or (what == "busy" and tries < 3):
             return web.Response(status=int(what) if what.isdigit() else 429, headers={"Retry-After": "0"})
         if what == "stuck":

@@ -17,8 +17,9 @@ def test_the_geofence_loop_is_loaded_at_the_start_and_not_before():
     script = """
 import sys, shapely, geostreamz as gs
 service = gs.Service("loading", state=False)
-fixes = gs.Definition(fields={"id": "string", "x": "double", "y": "double"}, track_id="id", x="x", y="y")
-service.input(gs.inputs.Push(), fixes).geofence(gs.Geofences([shapely.box(0, 0, 1, 1)])).output(gs.outputs.Memory())
+fixes = gs.Definition(fields={"id": "string", "place": "geometry"}, track_id="id", geometry="place")
+zones = service.input(gs.inputs.Push(), fixes).geofence(gs.Geofences([shapely.box(0, 0, 1, 1)]))
+zones.output(gs.outputs.Memory(last=1))
 service.check()
 assert "numba" not in sys.modules
 service.start()

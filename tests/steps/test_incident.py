@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.steps.incident.step import INCIDENT
+from geostreamz.steps.incident.rows import INCIDENT
 from tests.scenes import FIX, OUTSIDE, at, boxes, fix, live, result, seconds, until
 
 

@@ -19,7 +19,7 @@ _WIDEST_METRES = 500_000
 
 
 class Network:
-    """Straight segments in a plane of metres about the roads' middle. It never changes.
+    """A road network: straight segments in a plane of metres about the roads' middle. It never changes.
 
     `ahead` and `back` are each line's km/h as it is drawn and against that; 0 where it may not be driven.
     """

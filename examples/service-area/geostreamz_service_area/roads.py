@@ -15,7 +15,7 @@ _DIRECTIONS = {"yes": 1, "true": 1, "1": 1, "-1": -1, "no": 0, "false": 0, "0": 
 
 
 class Roads(gs.steps.Resource):
-    """Reads the file, and again only once it has changed."""
+    """A file of roads, which is read again only once it has changed."""
 
     def __init__(self, location: Any, speed: str | None, default_speed: float, one_way: str | None) -> None:
         self._location, self._speed, self._default_speed, self._one_way = location, speed, default_speed, one_way

@@ -15,7 +15,7 @@ from geostreamz_service_area.roads import Roads
 
 
 class ServiceArea(gs.steps.Step):
-    """Add the area that can be driven to from each event in a set time."""
+    """A step that adds the area that can be driven to from each event in a set time."""
 
     type: Literal["service_area"] = "service_area"
     roads: gs.steps.Location
@@ -44,10 +44,12 @@ class ServiceArea(gs.steps.Step):
             raise gs.Error("it needs events with a geometry. Give the definition x= and y=, or geometry=.")
         if self.into in source:
             raise gs.Error(f"it would overwrite the events' own {self.into!r}. Choose another name with into.")
-        return _Driving(self, source, resources["roads"])
+        return ServiceAreaOperator(self, source, resources["roads"])
 
 
-class _Driving(gs.steps.Operator):
+class ServiceAreaOperator(gs.steps.Operator):
+    """The operator of the service area step."""
+
     waits = True  # a search takes milliseconds for each event, which other branches should not wait for
 
     def __init__(self, step: ServiceArea, source: gs.Definition, network: Network) -> None:

@@ -16,8 +16,7 @@ from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.field import WGS84
 from geostreamz.geo import antimeridian
-from geostreamz.geo.fences.activity import Activity
-from geostreamz.geo.fences.attributes import spliced
+from geostreamz.geo.fences.attributes import Activity, spliced
 from geostreamz.geo.geodesy.circles import Circle
 from geostreamz.geo.geodesy.crs import is_geographic, transform, transform_shapes
 from geostreamz.geo.index.fence_index import EditedIndex, FenceIndex
@@ -45,7 +44,7 @@ class Fence:
 
 
 class FenceSet:
-    """Fences in a fixed order. It is immutable, and several threads may use it at once.
+    """One version of a collection of fences, in a fixed order. It is immutable, and several threads may use it at once.
 
     `Geofences.current` returns one. A fence that an edit leaves alone keeps its shape object.
     """

@@ -14,11 +14,9 @@ import shapely
 
 from geostreamz.events.field import WGS84, crs_name
 from geostreamz.geo.fences import display, export
-from geostreamz.geo.fences.activity import ACTIVE_FROM, ACTIVE_UNTIL, RANGE, as_limits
-from geostreamz.geo.fences.attributes import as_column, as_text
-from geostreamz.geo.fences.features import Features, features_of, gather
+from geostreamz.geo.fences.attributes import ACTIVE_FROM, ACTIVE_UNTIL, RANGE, as_column, as_limits, as_text
+from geostreamz.geo.fences.features import Features, features_of, gather, repair
 from geostreamz.geo.fences.fence_set import Fence, FenceSet
-from geostreamz.geo.fences.repair import repair
 from geostreamz.geo.fences.versions import Versions
 from geostreamz.geo.geodesy.circles import Circle
 from geostreamz.geo.linework import object_array
@@ -34,7 +32,7 @@ def read_fences(source: Any, **options: Any) -> "Geofences":
 
 
 class Geofences:
-    """Named shapes that events are tested against. Any thread may edit them at any time.
+    """A collection of named shapes that events are tested against. Any thread may edit them at any time.
 
     Parameters
     ----------

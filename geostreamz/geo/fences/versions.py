@@ -9,7 +9,10 @@ from geostreamz.geo.fences.fence_set import FenceSet
 
 
 class Versions:
-    """One thread edits at a time. Reading and subscribing never wait for it."""
+    """The versions of one collection of fences. One thread edits at a time.
+
+    Reading and subscribing never wait for it.
+    """
 
     def __init__(self, first: FenceSet) -> None:
         self.current = first

@@ -10,8 +10,8 @@ from geostreamz.geo import antimeridian
 from geostreamz.geo.geodesy.crs import metres_per_unit, transform_shapes
 from geostreamz.geo.geodesy.edge_tree import shortened
 from geostreamz.geo.geodesy.measures import on_globe, outlines
-from geostreamz.geo.geodesy.sweeps import LARGEST_RADIUS, QUARTER_EDGES, fans, planes_for
-from geostreamz.geo.linework import all_finite, made_valid, object_array
+from geostreamz.geo.geodesy.planes import LARGEST_RADIUS, QUARTER_EDGES, fans, planes_for
+from geostreamz.geo.linework import all_finite, mended, object_array
 
 # A plane's error grows with the square of a shape's width. At this one it is 0.02% at most.
 _WIDEST_DEGREES = 2.0
@@ -29,9 +29,9 @@ def buffered(shapes: Shapes, metres: Floats, crs: str) -> Shapes:
     """
     result = np.where(metres == 0, shapes, np.array(None))
     rows = np.flatnonzero((metres > 0) & (metres <= LARGEST_RADIUS))
-    logical = transform_shapes(shapes[rows], crs, WGS84)
-    sound = on_globe(logical)
-    result[rows[sound]] = from_degrees(_in_degrees(logical[sound], metres[rows[sound]]), crs)
+    shapes_in_degrees = transform_shapes(shapes[rows], crs, WGS84)
+    sound = on_globe(shapes_in_degrees)
+    result[rows[sound]] = from_degrees(_in_degrees(shapes_in_degrees[sound], metres[rows[sound]]), crs)
     return result
 
 
@@ -47,14 +47,6 @@ def from_degrees(shapes: Shapes, crs: str) -> Shapes:
         seamed = (east - west >= 360) & (shapely.get_dimensions(shapes) == 2)
         for width in (_SEAM_METRES, -_SEAM_METRES):
             shapes[seamed] = shapely.buffer(shapes[seamed], width / unit, join_style="mitre")
-    return shapes
-
-
-def mended(shapes: Shapes) -> Shapes:
-    """Return the shapes, with the invalid ones made valid."""
-    shapes = shapes.copy()
-    invalid = ~shapely.is_valid(shapes)
-    shapes[invalid] = made_valid(shapes[invalid])
     return shapes
 
 

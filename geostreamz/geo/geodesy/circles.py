@@ -8,8 +8,7 @@ import shapely
 from geostreamz.events.batch import Floats
 from geostreamz.events.field import WGS84
 from geostreamz.geo import antimeridian
-from geostreamz.geo.geodesy.crs import describe, is_geographic, metres_per_unit, transform
-from geostreamz.geo.geodesy.curves import trace
+from geostreamz.geo.geodesy.crs import describe, is_geographic, metres_per_unit, trace, transform
 from geostreamz.geo.geodesy.ellipsoid import onward
 from geostreamz.geo.linework import all_finite, object_array
 from geostreamz.messages import Error

@@ -73,7 +73,7 @@ def chords_within(
 
 
 class Places:
-    """Points that are compared with each other many times, by their numbers.
+    """A set of points that are compared with each other many times, by their numbers.
 
     >>> places = Places(np.array([179.9999, -179.9999, 0.0]), np.zeros(3))
     >>> places.within(np.array([0, 0]), np.array([1, 2]), 25.0).tolist()

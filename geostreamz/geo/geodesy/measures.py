@@ -12,9 +12,8 @@ from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.geo import antimeridian
-from geostreamz.geo.geodesy.edge_tree import EdgeTree, shortened
+from geostreamz.geo.geodesy.edge_tree import EdgeTree, gaps, shortened
 from geostreamz.geo.geodesy.ellipsoid import ELLIPSOID, between
-from geostreamz.geo.geodesy.shortest_gaps import gaps
 from geostreamz.geo.linework import edges, simple_parts
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)

@@ -9,10 +9,9 @@ from geostreamz.events.batch import Floats
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.field import WGS84
 from geostreamz.geo import antimeridian
-from geostreamz.geo.geodesy.buffers import mended
 from geostreamz.geo.geodesy.crs import is_geographic, transform
 from geostreamz.geo.geodesy.ellipsoid import between
-from geostreamz.geo.linework import simple_parts
+from geostreamz.geo.linework import mended, simple_parts
 
 
 def repaired(shapes: Shapes, crs: str) -> Shapes:

@@ -43,7 +43,7 @@ def in_order(found: Sequence[Pairs]) -> Pairs:
 
 @dataclass(frozen=True)
 class GridFrame:
-    """Where a grid lies: its corner, sub-cells per unit of the CRS, and its size in cells."""
+    """The place of a grid: its corner, sub-cells per unit of the CRS, and its size in cells."""
 
     west: float
     south: float

@@ -24,12 +24,12 @@ _STEPS_PER_CELL = 16
 _MARGIN = 1e-3
 _STEP = 0.99
 _FINEST = 1e-9
-_MOST_SPECKS_IN_A_CELL = 4
+_MOST_SMALL_FENCES_IN_A_CELL = 4
 
 
 @dataclass(frozen=True)
 class _Parts:
-    """Single points, lines and polygons, in the order of their fences."""
+    """The single points, lines and polygons of fences, in the fences' order."""
 
     shapes: Shapes
     fences: Integers
@@ -64,7 +64,7 @@ def build_grids(shapes: Shapes) -> Generator[None, None, list[Grid]]:
         yield
         cell = _cell_size(parts)
         yield
-        finer = _crowded_specks(parts, cell)
+        finer = _crowded_small_fences(parts, cell)
         grids.append((yield from _draw(parts[~finer], cell)))
         parts = parts[finer]
     return grids
@@ -83,16 +83,16 @@ def _cell_size(parts: _Parts) -> float:
     return float(large)
 
 
-def _crowded_specks(parts: _Parts, cell: float) -> Flags:
+def _crowded_small_fences(parts: _Parts, cell: float) -> Flags:
     """Mark the fences to leave for a finer grid: shops, say, among countries."""
     sizes = np.zeros(parts.fences[-1] + 1)
     np.maximum.at(sizes, parts.fences, (parts.bounds[:, 2:] - parts.bounds[:, :2]).max(axis=1))
-    specks: Flags = sizes[parts.fences] < cell / 2
-    column, row = np.floor(parts.bounds[specks, :2] / cell).astype(np.int64).T
+    small: Flags = sizes[parts.fences] < cell / 2
+    column, row = np.floor(parts.bounds[small, :2] / cell).astype(np.int64).T
     _, crowds = np.unique((row << 32) + column, return_counts=True)
-    if specks.all() or crowds.max(initial=0) <= _MOST_SPECKS_IN_A_CELL:
-        return np.zeros_like(specks)
-    return specks
+    if small.all() or crowds.max(initial=0) <= _MOST_SMALL_FENCES_IN_A_CELL:
+        return np.zeros_like(small)
+    return small
 
 
 def _draw(parts: _Parts, cell: float) -> Generator[None, None, Grid]:
@@ -102,7 +102,7 @@ def _draw(parts: _Parts, cell: float) -> Generator[None, None, Grid]:
     chunks = np.cumsum(parts.costs(cell)) // _CELLS_AT_ONCE
     drawn = []
     for chunk in np.split(np.arange(len(chunks)), np.flatnonzero(np.diff(chunks)) + 1):
-        drawn.append(_Canvas(parts[chunk], frame).entries())
+        drawn.append(_Raster(parts[chunk], frame).entries())
         yield
     cells, fences, inside, touched = map(np.concatenate, zip(*drawn, strict=True))
     drawn.clear()
@@ -111,7 +111,7 @@ def _draw(parts: _Parts, cell: float) -> Generator[None, None, Grid]:
     return grid
 
 
-class _Canvas:
+class _Raster:
     """The sub-cells of each part's box of cells, row by row, one box after another in a flat array."""
 
     def __init__(self, parts: _Parts, frame: GridFrame) -> None:

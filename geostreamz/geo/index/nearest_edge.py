@@ -5,9 +5,8 @@ import numpy as np
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
-from geostreamz.geo.geodesy.edge_tree import EdgeTree
+from geostreamz.geo.geodesy.edge_tree import EdgeTree, gaps
 from geostreamz.geo.geodesy.measures import on_globe, outlines
-from geostreamz.geo.geodesy.shortest_gaps import gaps
 
 _TIE_METRES = 1e-4
 _HILBERT_BITS = 20

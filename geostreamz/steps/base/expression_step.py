@@ -3,10 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import BeforeValidator
 
 from geostreamz.contracts.element import IN, LATE
 from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Resource, Snapshot, Step
@@ -17,14 +18,24 @@ from geostreamz.events.problems import Problems
 from geostreamz.expressions import Capabilities, Expression, TrackMemory, compile_condition, compile_expression
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences
+from geostreamz.options import Holds
 from geostreamz.resources.fences import FenceResource
 from geostreamz.steps.base.expiry import Expiry, lifetime
+from geostreamz.steps.base.fenced import Relations
 from geostreamz.steps.base.grouping import Grouped
-from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.base.last_rows import LastRows
-from geostreamz.steps.base.relations import Relations
+from geostreamz.steps.base.partitioning import CustomPartitioning
 
 _INNER = "inner_"
+
+
+def _as_formula(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    return repr(value) if isinstance(value, int | float | None) else value
+
+
+Formula = Annotated[str, BeforeValidator(_as_formula), Holds.EXPRESSION]
+"""An expression. A number, a boolean or null stands for itself."""
 
 
 class Expressions:
@@ -73,7 +84,7 @@ class Expressions:
             self._notices.append(text)
 
     def has_told(self, subject: str) -> bool:
-        """Tell whether it has."""
+        """Tell whether the user has been told of a subject."""
         return subject in self._told
 
     def rows_at_once(self, rows: int) -> int:
@@ -95,10 +106,8 @@ class Expressions:
     def previous(self, memory: TrackMemory, values: pa.Array, counted: Flags | None = None) -> pa.Array:
         """Return for each row the value at its track's row before, and keep the last. Only `counted` rows take part."""
         assert self.tracks is not None
-        grouped, kept = (
-            self.tracks if counted is None else self.tracks.where(counted[self.tracks.rows]),
-            self.kept[memory],
-        )
+        grouped = self.tracks if counted is None else self.tracks.where(counted[self.tracks.rows])
+        kept = self.kept[memory]
         known = kept.has(grouped.tracks)
         earlier = kept.take(grouped.tracks[known]).column(0)
         places = np.full(len(values), -1)
@@ -146,18 +155,19 @@ class ExpressionStep(Step):
         operator = self.operator(inputs[IN], expressions)
         operator.expressions, operator.warnings = expressions, expressions.warnings
         operator.reads |= expressions.reads
-        return _Remembering(operator, inputs[IN], lifetime(self.expire_after)) if expressions.kept else operator
+        return TrackMemoryOperator(operator, inputs[IN], lifetime(self.expire_after)) if expressions.kept else operator
 
 
-class _Remembering(KeyedOperator, Evaluating):
-    """Follows tracks for the expressions of another operator, which may have state of its own."""
+class TrackMemoryOperator(CustomPartitioning, Evaluating):
+    """An operator that keeps each track's past for the expressions of another, which may have state of its own."""
 
     measures_time = False
 
     def __init__(self, inner: Evaluating, source: Definition, expire_after: int) -> None:
         super().__init__(source, [str(source.track_id)], expire_after)
         self._inner, self.expressions = inner, inner.expressions
-        self.outputs, self.warnings, self.key_given = inner.outputs, inner.warnings, inner.key_given
+        self.outputs, self.warnings = inner.outputs, inner.warnings
+        self.result_key = inner.result_key if isinstance(inner, CustomPartitioning) else ()
         self.reads |= inner.reads
         if inner.key not in ((), self.key):
             self.key = ALL_KEYS

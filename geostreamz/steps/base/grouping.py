@@ -73,7 +73,7 @@ def first_reaching(values: Integers, starts: Integers, stops: Integers, targets:
 
 @dataclass(frozen=True)
 class Grouped:
-    """Rows of a batch, ordered by track and, within a track, as they came.
+    """The rows of a batch, ordered by track and, within a track, as they came.
 
     For rows of the slots 7 2 7 5 2::
 

@@ -26,7 +26,7 @@ _NEWEST, _EXPIRES = "newest", "expires"
 
 
 class KeyedOperator(Operator):
-    """Gives each key a slot, keeps numbers and a row by slot, and forgets keys that fall silent.
+    """An operator that gives each key a slot, keeps numbers and a row by slot, and forgets keys that fall silent.
 
     A subclass writes `follow`. Rows with an empty key are rejected, and late rows set aside, before it sees them.
     Snapshots, outages and expiry need no code of its own.
@@ -72,7 +72,9 @@ class KeyedOperator(Operator):
         self.state: dict[str, NDArray[Any]] = {name: np.full(0, fill) for name, fill in self._fresh.items()}
         self._first_expiry = AFTER_ALL  # no key expires before this
         self._ending: tuple[Integers, Batch] | None = None  # the slots that are being removed, and the rows that say so
-        self._heard: Integers = np.empty(0, np.int64)  # the clock at the row before, for each key of the batch at hand
+        self._previous_clocks: Integers = np.empty(
+            0, np.int64
+        )  # the clock at the row before, for each key of the batch at hand
 
     @abstractmethod
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
@@ -172,7 +174,7 @@ class KeyedOperator(Operator):
         if self._any_expires_before(batch.end):
             self._expire(self._silent_despite(batch, keys), out)
         grouped = Grouped.by_slot(self.slots_for(keys))
-        self._heard = self.state[_EXPIRES][grouped.tracks] - self._expire_after
+        self._previous_clocks = self.state[_EXPIRES][grouped.tracks] - self._expire_after
         self._set_expiry(grouped.tracks, batch.clock[grouped.rows[grouped.last]] + self._expire_after)
         judged = self.judged(batch, grouped) if self.drops_late or self.measures_time else None
         if judged is None:
@@ -292,7 +294,7 @@ class KeyedOperator(Operator):
             return None
         clocks, silences = batch.clock[grouped.rows], np.zeros(len(times), np.int64)
         if self.measures_time:
-            silences = np.maximum(clocks - grouped.previous(clocks, self._heard), 0)
+            silences = np.maximum(clocks - grouped.previous(clocks, self._previous_clocks), 0)
             silences[silences > self._expire_after] = -1
         tracks, state = grouped.tracks, [latest[grouped.tracks]]
         for name, fill in zip(names, AHEAD_STATE.values(), strict=True):
@@ -366,8 +368,3 @@ def _with_time_of(row: Batch, given: Batch) -> Batch:
     given = given.at_times(np.where(given.seq == row.seq[0], row.time[0], given.time))
     name = given.definition.time
     return given.with_columns(given.definition, {name: as_dates(given.time)}) if name else given
-
-
-def in_timer_order(times: Integers, data: pa.RecordBatch, key: Sequence[str]) -> Integers:
-    """Return the order of rows that timers make: by time, and then by key. Ties keep their order."""
-    return in_order(times, *map(data.column, key))

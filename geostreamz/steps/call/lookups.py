@@ -5,15 +5,13 @@ import contextlib
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from geostreamz.connectors.http.client import RequestError
 from geostreamz.contracts.link_errors import backoff
 from geostreamz.contracts.step import OutageError
-from geostreamz.steps.call.asking import Asking
-
-if TYPE_CHECKING:
-    from geostreamz.steps.call.step import Call
+from geostreamz.events.field import Field
+from geostreamz.steps.call.clients import LookupClient
 
 _LONGEST_WAIT = 60.0
 
@@ -32,18 +30,21 @@ Waiting = deque[tuple[Any, Lookup]]
 """Questions, each with the lookup that its answer goes in."""
 
 
-class Lookups:
-    """Makes lookups, on the step's own loop."""
+class LookupRunner:
+    """The runner of a call step's lookups, with their retries. The thread of the step's own loop owns it."""
 
-    def __init__(self, step: "Call", asking: Asking) -> None:
-        self._step, self._asking = step, asking
-        self._paths = [field.column or name for name, field in step.adds.items()]
+    def __init__(
+        self, client: LookupClient, adds: Mapping[str, Field], concurrency: int, retries: int, waits_out_outages: bool
+    ) -> None:
+        self._client, self._adds, self._concurrency, self._retries = client, adds, concurrency, retries
+        self._waits_out_outages = waits_out_outages
+        self._paths = [field.column or name for name, field in adds.items()]
         self._answered: list[Any] = []  # the last question that had an answer
         self._was_down = False
 
     async def make(self, waiting: Waiting) -> None:
         """Make the lookups, and take each from `waiting` once it is settled. Raise if the other system is down."""
-        retries = self._step.retries
+        retries = self._retries
         while waiting:
             failed = await self._ask_until_many_fail(waiting, max(retries, 1))
             try:
@@ -63,46 +64,46 @@ class Lookups:
         failed: list[tuple[Any, Lookup]] = []
 
         async def work() -> None:
-            while waiting and len(failed) < self._step.concurrency:
+            while waiting and len(failed) < self._concurrency:
                 question, lookup = waiting.popleft()
                 try:
-                    lookup.values, lookup.failure = self._picked(await self._insist(question, tries)), None
+                    lookup.values, lookup.failure = self._picked(await self._ask_with_retries(question, tries)), None
                     self._answered = [question]
                 except RequestError as error:
                     lookup.failure = error
                     failed.append((question, lookup))
 
         async with asyncio.TaskGroup() as tasks:
-            for _ in range(min(self._step.concurrency, len(waiting))):
+            for _ in range(min(self._concurrency, len(waiting))):
                 tasks.create_task(work())
         return failed
 
-    async def _insist(self, question: Any, tries: int) -> Any:
+    async def _ask_with_retries(self, question: Any, tries: int) -> Any:
         for failures in range(1, tries):
             try:
-                return await self._asking.ask(question)
+                return await self._client.ask(question)
             except RequestError as error:
                 if not _is_worth_a_try(error):
                     raise
                 await asyncio.sleep(_pause(error, failures))
-        return await self._asking.ask(question)
+        return await self._client.ask(question)
 
     async def _check_is_up(self, failed: list[tuple[Any, Lookup]]) -> None:
         """Raise unless the events are at fault. They are if the last question that had an answer still has one."""
         errors = (
-            lookup.failure for _, lookup in failed if lookup.failure and self._asking.may_be_outage(lookup.failure)
+            lookup.failure for _, lookup in failed if lookup.failure and self._client.may_be_outage(lookup.failure)
         )
-        if self._step.on_failure == "null" or (error := next(errors, None)) is None:
+        if not self._waits_out_outages or (error := next(errors, None)) is None:
             return
         for question in self._answered:
             with contextlib.suppress(RequestError):
-                await self._asking.ask(question)
+                await self._client.ask(question)
                 return
         raise OutageError(str(error), wait=error.wait)
 
     def _picked(self, answer: Any) -> tuple[Any, ...] | None:
         """Keep only what is wanted of an answer. One that is no object is the value of the only new field."""
-        only, *others = self._step.adds.values()
+        only, *others = self._adds.values()
         if not others and not only.column and not isinstance(answer, Mapping):
             values = (answer,)
         else:

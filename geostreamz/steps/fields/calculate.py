@@ -1,10 +1,7 @@
 """Add or replace fields with the values of expressions."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
-
-import numpy as np
-from pydantic import BeforeValidator
+from typing import Literal
 
 from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.step import Emitter
@@ -13,21 +10,12 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.expressions import Expression
 from geostreamz.messages import Error, about
-from geostreamz.options import ByName, Holds
-from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep
-
-
-def _as_formula(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
-    return repr(value) if isinstance(value, int | float | None) else value
-
-
-Formula = Annotated[str, BeforeValidator(_as_formula), Holds.EXPRESSION]
-"""An expression. A number, a boolean or null stands for itself."""
+from geostreamz.options import ByName
+from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep, Formula
 
 
 class Calculate(ExpressionStep):
-    """Set fields to the values of expressions. Each expression can use the fields set before it."""
+    """A step that sets fields to the values of expressions. Each expression can use the fields set before it."""
 
     positional = "fields"
 
@@ -42,10 +30,12 @@ class Calculate(ExpressionStep):
     def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
         if not self.fields:
             raise Error("fields: give at least one field and its expression.")
-        return _Calculating(self.fields, source, expressions)
+        return CalculateOperator(self.fields, source, expressions)
 
 
-class _Calculating(Evaluating):
+class CalculateOperator(Evaluating):
+    """The operator of the calculate step."""
+
     def __init__(self, formulas: Mapping[str, str], definition: Definition, expressions: Expressions) -> None:
         self._stages: list[tuple[str, Expression, Definition]] = []
         for name, text in formulas.items():

@@ -22,7 +22,7 @@ from geostreamz.steps.base.checks import single_valued, with_new_fields
 
 
 class Enrich(Step):
-    """Look each event up in a table, and add that row's columns.
+    """A step that looks each event up in a table, and adds that row's columns.
 
     An event with no row gets nulls, and is counted as ``unmatched``.
     """
@@ -57,10 +57,12 @@ class Enrich(Step):
         return {"table": table}
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Enriching(self, inputs[IN], resources["table"])
+        return EnrichOperator(self, inputs[IN], resources["table"])
 
 
-class _Enriching(Operator):
+class EnrichOperator(Operator):
+    """The operator of the enrich step."""
+
     def __init__(self, step: Enrich, source: Definition, lookup: LookupTable) -> None:
         self._key, self._lookup = step.key, lookup
         columns = step.fields or [name for name in lookup.definition.fields if name != lookup.key]

@@ -16,7 +16,7 @@ from geostreamz.options import Holds
 
 
 class Explode(Step):
-    """Repeat each event for every item of a list field, which then holds that one item."""
+    """A step that repeats each event for every item of a list field, which then holds that one item."""
 
     positional = "field"
 
@@ -34,10 +34,12 @@ class Explode(Step):
         field = inputs[IN][self.field]
         if not field.many:
             raise Error(f"{self.field!r} is a {field.label}, not a list. Name a field that holds several values.")
-        return _Exploding(self, inputs[IN].with_fields({self.field: field.copy(many=False)}))
+        return ExplodeOperator(self, inputs[IN].with_fields({self.field: field.copy(many=False)}))
 
 
-class _Exploding(Operator):
+class ExplodeOperator(Operator):
+    """The operator of the explode step."""
+
     def __init__(self, step: Explode, definition: Definition) -> None:
         self._step = step
         self.outputs = {OUT: definition}

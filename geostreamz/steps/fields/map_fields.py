@@ -19,12 +19,12 @@ from geostreamz.expressions import compile_expression, meaning_of
 from geostreamz.geo.geodesy.crs import describe
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
-from geostreamz.steps.fields.calculate import Formula
+from geostreamz.steps.base.expression_step import Formula
 from geostreamz.steps.geometry.fields import GeometryField
 
 
 class Origin(NamedTuple):
-    """Where the values of a target field come from."""
+    """The origin of a target field's values."""
 
     reads: tuple[str, ...] = ()
     """The source fields."""
@@ -36,14 +36,16 @@ class Origin(NamedTuple):
     """What the conversion can lose."""
 
 
-class _Source(NamedTuple):
+class _FieldSource(NamedTuple):
+    """A way to get a target field's values from a batch, with their type and the fields that it reads."""
+
     field: Field
     values: Callable[[Batch], tuple[pa.Array, Problems]]
     reads: tuple[str, ...]
 
 
 class MapFields(Step):
-    """Make events of another definition.
+    """A step that makes events of another definition.
 
     A target field that `fields` does not name takes the source field of the same name, else the
     source's field in the same role, else null.
@@ -62,7 +64,7 @@ class MapFields(Step):
         return self.to.name if self.to else ""
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Mapping(self.fields, inputs[IN], self.to)
+        return MapFieldsOperator(self.fields, inputs[IN], self.to)
 
     def origins(self, source: Definition) -> dict[str, Origin]:
         """Tell, for each target field, where its values would come from and what could go wrong with them.
@@ -83,7 +85,7 @@ class MapFields(Step):
                     origins[name] = Origin()
                     continue
                 target = self.to[name] if self.to else found.field
-                problem = _misfit(found.field, target)
+                problem = _mismatch(found.field, target)
                 loss = _loss(found.field, target) if found.reads and not problem else ""
                 origins[name] = Origin(found.reads, found.field, problem, loss)
             except Error as error:
@@ -91,7 +93,9 @@ class MapFields(Step):
         return origins
 
 
-class _Mapping(Operator):
+class MapFieldsOperator(Operator):
+    """The operator of the map_fields step."""
+
     def __init__(self, formulas: Mapping[str, str], source: Definition, target: Definition | None) -> None:
         given = {}
         for name, text in formulas.items():
@@ -100,7 +104,7 @@ class _Mapping(Operator):
         target = target or _renamed(source, formulas, {name: found.field for name, found in given.items()})
         self._sources = _implied(source, target) | given
         for name, found in self._sources.items():
-            if (problem := _misfit(found.field, target[name])) and formulas.get(name) != "None":
+            if (problem := _mismatch(found.field, target[name])) and formulas.get(name) != "None":
                 raise Error(f"{name}: {problem}")
         if source.crs and target.crs and source.crs != target.crs:
             position = target.geometry_fields[0]
@@ -130,7 +134,7 @@ def _other_crs(source: str, target: str) -> str:
     return f"the events are in {describe(source)} and the target is in {describe(target)}. Use project first."
 
 
-def _misfit(source: Field, target: Field) -> str:
+def _mismatch(source: Field, target: Field) -> str:
     if source.type == target.type == "geometry" and source.crs != target.crs:
         return _other_crs(source.crs, target.crs)
     return "" if can_convert(source, target) else f"a {source.label} cannot become a {target.label}."
@@ -162,24 +166,24 @@ def _loss(source: Field, target: Field) -> str:
     return ""
 
 
-def _column(source: Definition, name: str) -> _Source:
-    return _Source(source[name], lambda batch: (batch[name], NO_PROBLEMS), (name,))
+def _column(source: Definition, name: str) -> _FieldSource:
+    return _FieldSource(source[name], lambda batch: (batch[name], NO_PROBLEMS), (name,))
 
 
-def _formula(source: Definition, text: str) -> _Source:
+def _formula(source: Definition, text: str) -> _FieldSource:
     if text in source:
         return _column(source, text)
     expression = compile_expression(text, source)
-    return _Source(expression.field, expression.evaluate, tuple(sorted(expression.reads)))
+    return _FieldSource(expression.field, expression.evaluate, tuple(sorted(expression.reads)))
 
 
-def _implied(source: Definition, target: Definition) -> dict[str, _Source]:
+def _implied(source: Definition, target: Definition) -> dict[str, _FieldSource]:
     return _by_role(source, target) | {name: _column(source, name) for name in target.fields if name in source}
 
 
-def _by_role(source: Definition, target: Definition) -> dict[str, _Source]:
+def _by_role(source: Definition, target: Definition) -> dict[str, _FieldSource]:
     pairs = [(target.track_id, source.track_id), (target.time, source.time)]
-    found: dict[str, _Source] = {}
+    found: dict[str, _FieldSource] = {}
     if isinstance(source.geometry, Coordinates) and isinstance(target.geometry, str):
         found[target.geometry] = _point(GeometryField(source, None))
     elif isinstance(source.geometry, str) and isinstance(target.geometry, Coordinates):
@@ -192,21 +196,21 @@ def _by_role(source: Definition, target: Definition) -> dict[str, _Source]:
     return found | {name: _column(source, origin) for name, origin in pairs if name and origin}
 
 
-def _point(place: GeometryField) -> _Source:
+def _point(place: GeometryField) -> _FieldSource:
     field = place.field
 
     def values(batch: Batch) -> tuple[pa.Array, Problems]:
         x, y = batch.points()
         return place.point_column(batch, x, y, np.isnan(x), field.arrow_type), NO_PROBLEMS
 
-    return _Source(field, values, place.source.geometry_fields)
+    return _FieldSource(field, values, place.source.geometry_fields)
 
 
-def _coordinate(place: GeometryField, axis: int) -> _Source:
+def _coordinate(place: GeometryField, axis: int) -> _FieldSource:
     def values(batch: Batch) -> tuple[pa.Array, Problems]:
         return place.heights(batch) if axis == 2 else pa.array(batch.points()[axis], from_pandas=True), NO_PROBLEMS
 
-    return _Source(Field("double"), values, place.source.geometry_fields)
+    return _FieldSource(Field("double"), values, place.source.geometry_fields)
 
 
 def _renamed(source: Definition, formulas: Mapping[str, str], fields: Mapping[str, Field]) -> Definition:

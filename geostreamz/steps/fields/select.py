@@ -12,7 +12,7 @@ from geostreamz.options import Holds
 
 
 class Select(Step):
-    """Keep only these fields, in this order. A role goes when its field does."""
+    """A step that keeps only these fields, in this order. A role goes when its field does."""
 
     positional = "fields"
 
@@ -21,11 +21,11 @@ class Select(Step):
     """The fields to keep."""
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Keeping(inputs[IN].keeping(list(self.fields)))
+        return SelectOperator(inputs[IN].keeping(list(self.fields)))
 
 
 class Drop(Step):
-    """Leave these fields out. A role goes when its field does."""
+    """A step that leaves these fields out. A role goes when its field does."""
 
     positional = "fields"
 
@@ -36,19 +36,21 @@ class Drop(Step):
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         source = inputs[IN]
         dropped = {name: source[name] for name in self.fields}
-        return _Keeping(source.keeping([name for name in source.fields if name not in dropped]))
+        return SelectOperator(source.keeping([name for name in source.fields if name not in dropped]))
 
 
 class Merge(Step):
-    """Pass events on unchanged. It gives merged flows one name."""
+    """A step that passes events on unchanged. It gives merged flows one name."""
 
     type: Literal["merge"] = "merge"
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Keeping(inputs[IN])
+        return SelectOperator(inputs[IN])
 
 
-class _Keeping(Operator):
+class SelectOperator(Operator):
+    """The operator of the select, drop and merge steps."""
+
     def __init__(self, definition: Definition) -> None:
         self.outputs = {OUT: definition}
 

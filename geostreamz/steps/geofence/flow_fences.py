@@ -9,15 +9,16 @@ from geostreamz.contracts.step import Emitter, Keys, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
-from geostreamz.geo.fences.activity import RANGE
+from geostreamz.geo.fences.attributes import RANGE
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
 from geostreamz.steps.base.grouping import as_key
+from geostreamz.steps.base.partitioning import CustomPartitioning
 from geostreamz.steps.geofence.fence_names import FenceNames
 from geostreamz.steps.geofence.operator import GeofenceOperator, GeofenceRules
 
 
-class FlowFencesOperator(GeofenceOperator):
+class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
     """A geofence operator that takes each row of the fences' flow as an edit, in its place among the events."""
 
     def __init__(self, rules: GeofenceRules, source: Definition, fence_flow: Definition) -> None:

@@ -14,9 +14,9 @@ from geostreamz.events.field import Field
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.steps.base.checks import with_new_fields
 from geostreamz.steps.base.fenced import Selection
-from geostreamz.steps.base.grouping import Grouped
+from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.ids import id_texts
-from geostreamz.steps.base.keyed import KeyedOperator, in_timer_order
+from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, RIGHT_TO_LEFT, crossings
 from geostreamz.steps.geofence.fence_names import FenceNames, fingerprints
 from geostreamz.steps.geofence.margins import Margins
@@ -89,6 +89,7 @@ class GeofenceOperator(KeyedOperator):
 
     on_removal = "end"
     hashes_keys = True
+    _names: FenceNames  # the fences, then any that are gone and still have visits
 
     def __init__(self, rules: GeofenceRules, source: Definition, fences: FenceSet) -> None:
         state = {"hash": 0, "visits_begun": 0, "placed_at": NO_TIME, "x": np.nan, "y": np.nan}
@@ -210,7 +211,7 @@ class GeofenceOperator(KeyedOperator):
     def _use(self, fences: FenceSet, names: FenceNames) -> None:
         self._selection = Selection(fences, self._rules.select)
         self._widened = Selection(self._margins.around(fences), self._rules.select) if self._margins else None
-        self._names = names  # the fences, then any that are gone and still have visits
+        self._names = names
         self._fingerprints: Integers | None = None  # worked out at the first edit
 
     def _take_version(self, fences: FenceSet, stamps: Integers, out: Emitter) -> None:
@@ -350,7 +351,7 @@ class GeofenceOperator(KeyedOperator):
         if self._timed:
             rows, self._timed = Batch.concat(self._timed), []
             ties = [*self.key_fields, self._rules.prefix + "transition"]  # at one time, a dwell comes before an exit
-            out.emit(rows.take(in_timer_order(rows.time, rows.data, ties)))
+            out.emit(rows.take(in_order(rows.time, *map(rows.data.column, ties))))
 
     def _rows(self, events: Batch, transitions: Integers) -> Batch:
         """Return the transitions as events: by row, then by kind, then in the fences' order."""

@@ -26,7 +26,7 @@ FENCES = "fences"
 
 
 class Geofence(Step):
-    """Give an event each time a track enters a fence, dwells in it, leaves it or crosses it. The boundary is inside.
+    """A step that gives an event when a track enters, dwells in, leaves or crosses a fence. The boundary is inside.
 
     The event has the fields of the position that caused it, and ``fence``, ``fence_category``,
     ``transition``, ``cause``, ``visit_id``, ``visit_start`` and ``visit_seconds``.

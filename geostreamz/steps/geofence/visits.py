@@ -7,6 +7,7 @@ import numpy as np
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Batch, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.keys import Hashes, mix
+from geostreamz.geo.linework import spread
 from geostreamz.steps.base.compiled import compiled
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.last_rows import grown
@@ -203,10 +204,8 @@ class OpenVisits:
     def of(self, slots: Integers) -> tuple[Integers, Integers]:
         """Return the visits of these tracks, and for each the place of its track in `slots`."""
         self._make_slots(slots)
-        counts = self._count[slots]
-        owners = np.repeat(np.arange(len(slots)), counts)
-        shift = self._first[slots] - (np.cumsum(counts) - counts)
-        return self._pool.take(np.arange(len(owners)) + shift[owners], axis=1), owners
+        owners, places = spread(self._count[slots].astype(np.int64), self._first[slots].astype(np.int64))
+        return self._pool.take(places, axis=1), owners
 
     def dwelling_before(self, clock: int) -> Integers:
         """Return the tracks with a dwell timer that is due before `clock`."""

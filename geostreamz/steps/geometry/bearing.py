@@ -18,7 +18,7 @@ from geostreamz.events.problems import Problems
 from geostreamz.geo.geodesy.buffers import from_degrees
 from geostreamz.geo.geodesy.crs import describe
 from geostreamz.geo.geodesy.ellipsoid import between
-from geostreamz.geo.geodesy.sweeps import shortest_lines
+from geostreamz.geo.geodesy.planes import shortest_lines
 from geostreamz.messages import Error
 from geostreamz.options import Holds
 from geostreamz.steps.base.checks import OTHER_INTO, with_new_fields
@@ -26,7 +26,7 @@ from geostreamz.steps.geometry.fields import GeometryField
 
 
 class Bearing(Step):
-    """Add the direction in which the shortest way to a destination sets out, in degrees clockwise from true north."""
+    """A step that adds the direction of the shortest way to a destination, in degrees clockwise from true north."""
 
     positional = "destination"
 
@@ -47,10 +47,12 @@ class Bearing(Step):
         return next(iter(self.destination), "")
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Pointing(self, inputs[IN])
+        return BearingOperator(self, inputs[IN])
 
 
-class _Pointing(Operator):
+class BearingOperator(Operator):
+    """The operator of the bearing step."""
+
     def __init__(self, step: Bearing, source: Definition) -> None:
         self._step, crs = step, step.crs or source.crs or WGS84
         self._origin = _place(source, "origin", step.origin, crs) if step.origin else GeometryField(source, None)
@@ -62,10 +64,10 @@ class _Pointing(Operator):
         self.outputs = {OUT: target}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        (x, y, astray), (to_x, to_y, lost) = self._origin.in_degrees(batch), self._destination.in_degrees(batch)
+        (x, y, off_globe), (to_x, to_y, lost) = self._origin.in_degrees(batch), self._destination.in_degrees(batch)
         _, bearings = between(x, y, to_x, to_y)
         apart = ~np.isnan(bearings)
-        columns, problems = {self._step.into: pa.array(bearings, mask=~apart)}, [astray, lost]
+        columns, problems = {self._step.into: pa.array(bearings, mask=~apart)}, [off_globe, lost]
         if self._step.line:
             lines, crs = np.full(len(batch), None), self._origin.crs
             lines[apart] = from_degrees(shortest_lines(x[apart], y[apart], to_x[apart], to_y[apart]), crs)

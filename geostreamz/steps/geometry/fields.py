@@ -54,7 +54,7 @@ class GeometryField:
         old_x, old_y = self.centres(batch)
         x, y = transform(old_x, old_y, self.crs, WGS84)
         sound = (np.abs(x) <= 360) & (np.abs(y) <= 90)
-        return np.where(sound, x, np.nan), np.where(sound, y, np.nan), self.astray(~sound & ~np.isnan(old_x))
+        return np.where(sound, x, np.nan), np.where(sound, y, np.nan), self.off_globe(~sound & ~np.isnan(old_x))
 
     def heights(self, batch: Batch) -> pa.Array:
         """Return each point's z. It is null for a point without one, a line and a polygon."""
@@ -70,7 +70,7 @@ class GeometryField:
         axes = [pa.array(x), pa.array(y), *([self.heights(batch)] if kind.num_fields == 3 else [])]
         return pa.StructArray.from_arrays(axes, type=kind, mask=pa.array(missing))
 
-    def astray(self, rows: Flags) -> Problems:
+    def off_globe(self, rows: Flags) -> Problems:
         """Return the problems of rows whose geometry cannot be put on the globe."""
         return Problems.where(
             rows, f"{', '.join(self.view.geometry_fields)}: this is no place in {describe(self.crs)}."
@@ -85,7 +85,7 @@ class GeometryField:
         return Field("geometry", shape=self.view[str(role)].shape, crs=self.crs)
 
 
-class Result:
+class GeometryTarget:
     """The field for a geometry made from a `GeometryField`. It takes the role, unless another geometry has that."""
 
     def __init__(self, place: GeometryField, into: str | None, shape: str) -> None:

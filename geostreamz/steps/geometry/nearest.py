@@ -20,13 +20,12 @@ from geostreamz.geo.geodesy.distances import Distance
 from geostreamz.geo.geodesy.measures import on_globe, outlines
 from geostreamz.geo.index.nearest_edge import NearIndex
 from geostreamz.steps.base.checks import OTHER_INTO, with_new_fields
-from geostreamz.steps.base.fenced import FencedStep, Selection
-from geostreamz.steps.geometry.fence_shapes import FenceShapes, by_period
+from geostreamz.steps.base.fenced import FencedStep, FenceShapes, Selection, by_period
 from geostreamz.steps.geometry.fields import FieldName, GeometryField
 
 
 class Nearest(FencedStep):
-    """Add the nearest fence's name and category, and the metres to it, which are 0 inside it."""
+    """A step that adds the nearest fence's name and category, and the metres to it, which are 0 inside it."""
 
     type: Literal["nearest"] = "nearest"
     within: Distance | None = None
@@ -37,10 +36,12 @@ class Nearest(FencedStep):
     """The new field for the name. The others are ``INTO_category`` and ``INTO_distance_m``."""
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Searching(self, inputs[IN], resources["fences"])
+        return NearestOperator(self, inputs[IN], resources["fences"])
 
 
-class _Searching(Operator):
+class NearestOperator(Operator):
+    """The operator of the nearest step."""
+
     def __init__(self, step: Nearest, source: Definition, fences: FenceSet) -> None:
         self._step, self._place = step, GeometryField(source, step.field)
         kinds = {step.into: "string", f"{step.into}_category": "string", f"{step.into}_distance_m": "double"}
@@ -90,5 +91,5 @@ class _Searching(Operator):
             return points, points, rows, problems
         shapes = transform_shapes(self._place.shapes(batch), self._place.crs, WGS84)
         sound = on_globe(shapes)
-        problems = self._place.astray(~sound & ~shapely.is_missing(shapes))
+        problems = self._place.off_globe(~sound & ~shapely.is_missing(shapes))
         return *outlines(antimeridian.cut(np.where(sound, shapes, np.array(None)))), problems

@@ -16,58 +16,51 @@ from geostreamz.events.problems import Problems
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.geodesy.crs import describe
 from geostreamz.geo.geodesy.reshaping import repaired, settled
-from geostreamz.steps.base.fenced import FencedStep, Selection
-from geostreamz.steps.geometry.fence_shapes import FenceShapes, by_period
-from geostreamz.steps.geometry.fields import GeometryField, Result
+from geostreamz.steps.base.fenced import FencedStep, FenceShapes, Selection, by_period
+from geostreamz.steps.geometry.fields import GeometryField, GeometryTarget
 from geostreamz.steps.geometry.reshaping import GeometryStep
 
 
 class OverlayStep(FencedStep, GeometryStep):
     """A step that combines a geometry with all the selected fences, taken as one shape."""
 
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        kind = ClipOperator if isinstance(self, Intersection | Difference) else UnionOperator
+        return kind(self, inputs[IN], resources["fences"], getattr(shapely, self.type))
+
 
 class Intersection(OverlayStep):
-    """Keep the part of the geometry that is in the fences. The boundary is inside."""
+    """A step that keeps the part of the geometry that is in the fences. The boundary is inside."""
 
     type: Literal["intersection"] = "intersection"
 
-    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Cutting(self, inputs[IN], resources["fences"], shapely.intersection)
-
 
 class Difference(OverlayStep):
-    """Keep the part of the geometry that is in none of the fences."""
+    """A step that keeps the part of the geometry that is in none of the fences."""
 
     type: Literal["difference"] = "difference"
 
-    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Cutting(self, inputs[IN], resources["fences"], shapely.difference)
-
 
 class SymmetricDifference(OverlayStep):
-    """Replace the geometry by what is in it or in the fences, but not in both."""
+    """A step that replaces the geometry by what is in it or in the fences, but not in both."""
 
     type: Literal["symmetric_difference"] = "symmetric_difference"
 
-    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Joining(self, inputs[IN], resources["fences"], shapely.symmetric_difference)
-
 
 class Union(OverlayStep):
-    """Join the geometry and the fences into one shape."""
+    """A step that joins the geometry and the fences into one shape."""
 
     type: Literal["union"] = "union"
 
-    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Joining(self, inputs[IN], resources["fences"], shapely.union)
 
+class OverlayOperator(Operator):
+    """The base of the operators that combine a geometry with fences."""
 
-class _Overlaying(Operator):
     keeps_points = False
 
     def __init__(self, step: OverlayStep, source: Definition, fences: FenceSet, overlay: Callable[..., Shapes]) -> None:
         self._select, self._place, self._overlay = step.select, GeometryField(source, step.field), overlay
-        self._result = Result(self._place, step.into, self._place.field.shape if self.keeps_points else "any")
+        self._result = GeometryTarget(self._place, step.into, self._place.field.shape if self.keeps_points else "any")
         self.outputs = {OUT: self._result.definition}
         self._selection = Selection(fences, step.select)
         self._fences = FenceShapes(fences, self._place.crs, None)
@@ -93,8 +86,11 @@ class _Overlaying(Operator):
         """Return the rows that any fence matters to, and for each those fences as one shape."""
 
 
-class _Cutting(_Overlaying):
-    """Only the fences that an event meets matter. Cutting by one after another would leave slivers between them."""
+class ClipOperator(OverlayOperator):
+    """The operator of the intersection and difference steps.
+
+    It cuts by the fences that an event meets, as one shape. Cutting by one after another would leave slivers.
+    """
 
     keeps_points = True
 
@@ -117,8 +113,8 @@ class _Cutting(_Overlaying):
         return rows, united
 
 
-class _Joining(_Overlaying):
-    """Every usable fence matters."""
+class UnionOperator(OverlayOperator):
+    """The operator of the union and symmetric difference steps, to which every usable fence matters."""
 
     def _fences_for(self, shapes: Shapes, times: Integers) -> tuple[Integers, Shapes]:
         united, matters = np.full(len(shapes), None), np.zeros(len(shapes), bool)

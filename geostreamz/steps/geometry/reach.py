@@ -1,27 +1,79 @@
 """Steps that draw the ground within reach of each event."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 import shapely
 
 from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.step import Emitter, Operator
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import Batch, Floats
 from geostreamz.events.definition import Definition
-from geostreamz.events.problems import Problems
+from geostreamz.events.field import NUMBER_TYPES
+from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.expressions import Expression, compile_expression
 from geostreamz.geo.geodesy.buffers import buffered, from_degrees
 from geostreamz.geo.geodesy.crs import describe
-from geostreamz.geo.geodesy.sweeps import fans
-from geostreamz.steps.fields.calculate import Formula
-from geostreamz.steps.geometry.amounts import METRES, Amount, Span
-from geostreamz.steps.geometry.fields import GeometryField, Result
+from geostreamz.geo.geodesy.distances import parse_distance
+from geostreamz.geo.geodesy.planes import LARGEST_RADIUS, fans
+from geostreamz.messages import Error, about
+from geostreamz.steps.base.expression_step import Formula
+from geostreamz.steps.geometry.fields import GeometryField, GeometryTarget
 from geostreamz.steps.geometry.reshaping import GeometryStep
+
+_NUMBER = re.compile(r"-?\d+(\.\d*)?")
+_WITH_UNIT = re.compile(r"-?[\d.]+ ?[A-Za-z]+")
+
+
+@dataclass(frozen=True)
+class AmountRange:
+    """The values that an amount may have."""
+
+    least: float
+    most: float
+    unit: str
+
+    def refusal(self, value: float) -> str:
+        """Say what is wrong with a value outside it."""
+        return f"it should be from {self.least:,.10g} to {self.most:,.10g} {self.unit}, not {value:,.10g}."
+
+
+METRES = AmountRange(0, LARGEST_RADIUS, "metres")
+
+
+class Amount:
+    """An option's value for each event. A constant number of metres may have a unit, as in ``2km``."""
+
+    def __init__(self, option: str, text: str, source: Definition, span: AmountRange) -> None:
+        self._option, self._span, text = option, span, text.strip()
+        self._value: Expression | float
+        with about(option):
+            if _NUMBER.fullmatch(text) or (span is METRES and _WITH_UNIT.fullmatch(text)):
+                self._value = float(text if _NUMBER.fullmatch(text) else parse_distance(text))
+                if not span.least <= self._value <= span.most:
+                    raise Error(span.refusal(self._value))
+            else:
+                self._value = compile_expression(text, source)
+                if self._value.field.label not in NUMBER_TYPES:
+                    raise Error(f"{text!r} gives a {self._value.field.label}; it should give a number of {span.unit}.")
+
+    def evaluate(self, batch: Batch) -> tuple[Floats, Problems]:
+        """Return the values, and the rows whose value fails or is out of its span. Those and nulls are NaN."""
+        if not isinstance(self._value, Expression):
+            return np.full(len(batch), self._value), NO_PROBLEMS
+        column, failed = self._value.evaluate(batch)
+        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        wrong = (values < self._span.least) | (values > self._span.most)
+        outside = Problems(np.flatnonzero(wrong), [self._span.refusal(value) for value in values[wrong]])
+        return np.where(wrong, np.nan, values), Problems.first_of([failed, outside]).prefixed(f"{self._option}: ")
 
 
 class Buffer(GeometryStep):
-    """Replace the geometry by all that lies within a distance of it, in true metres."""
+    """A step that replaces the geometry by all that lies within a distance of it, in true metres."""
 
     positional = "distance"
 
@@ -34,11 +86,11 @@ class Buffer(GeometryStep):
         return self.distance
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Buffering(self, inputs[IN])
+        return BufferOperator(self, inputs[IN])
 
 
 class RangeFan(GeometryStep):
-    """Replace the geometry by a sector that opens from it, as the view of a camera or a radar does."""
+    """A step that replaces the geometry by a sector that opens from it, as the view of a camera or a radar does."""
 
     type: Literal["range_fan"] = "range_fan"
     range: Formula
@@ -53,14 +105,16 @@ class RangeFan(GeometryStep):
         return self.range
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Fanning(self, inputs[IN])
+        return RangeFanOperator(self, inputs[IN])
 
 
-class _Buffering(Operator):
+class BufferOperator(Operator):
+    """The operator of the buffer step."""
+
     def __init__(self, step: Buffer, source: Definition) -> None:
         self._place = GeometryField(source, step.field)
         self._distance = Amount("distance", step.distance, source, METRES)
-        self._result = Result(self._place, step.into, "any")
+        self._result = GeometryTarget(self._place, step.into, "any")
         self.outputs = {OUT: self._result.definition}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
@@ -68,24 +122,26 @@ class _Buffering(Operator):
         metres, problems = self._distance.evaluate(batch)
         buffers = buffered(shapes, metres, self._place.crs)
         lost = shapely.is_missing(buffers) & ~shapely.is_missing(shapes) & ~np.isnan(metres)
-        astray = Problems.where(lost, f"the buffer has no place in {describe(self._place.crs)}.")
-        out.emit_sound(batch, self._result.with_shapes(batch, buffers), Problems.first_of([problems, astray]))
+        off_globe = Problems.where(lost, f"the buffer has no place in {describe(self._place.crs)}.")
+        out.emit_sound(batch, self._result.with_shapes(batch, buffers), Problems.first_of([problems, off_globe]))
 
 
-class _Fanning(Operator):
+class RangeFanOperator(Operator):
+    """The operator of the range fan step."""
+
     def __init__(self, step: RangeFan, source: Definition) -> None:
         self._place = GeometryField(source, step.field)
         self._amounts = (
             Amount("range", step.range, source, METRES),
             # Sums of two angles pass, and so do the negative courses that some feeds send.
-            Amount("bearing", step.bearing, source, Span(-720, 720, "degrees")),
-            Amount("arc", step.arc, source, Span(0, 360, "degrees")),
+            Amount("bearing", step.bearing, source, AmountRange(-720, 720, "degrees")),
+            Amount("arc", step.arc, source, AmountRange(0, 360, "degrees")),
         )
-        self._result = Result(self._place, step.into, "any")
+        self._result = GeometryTarget(self._place, step.into, "any")
         self.outputs = {OUT: self._result.definition}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        x, y, astray = self._place.in_degrees(batch)
+        x, y, off_globe = self._place.in_degrees(batch)
         (metres, bearings, arcs), problems = zip(*(amount.evaluate(batch) for amount in self._amounts), strict=True)
         drawn = (metres > 0) & (arcs > 0) & ~np.isnan(x + bearings)
         shapes = np.full(len(batch), None)
@@ -93,4 +149,4 @@ class _Fanning(Operator):
         shapes[drawn] = from_degrees(sectors, self._place.crs)
         reason = f"the fan has no place in {describe(self._place.crs)}."
         lost = Problems.where(drawn & shapely.is_missing(shapes), reason)
-        out.emit_sound(batch, self._result.with_shapes(batch, shapes), Problems.first_of([astray, *problems, lost]))
+        out.emit_sound(batch, self._result.with_shapes(batch, shapes), Problems.first_of([off_globe, *problems, lost]))

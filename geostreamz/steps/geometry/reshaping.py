@@ -13,7 +13,7 @@ from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.definition import Definition
 from geostreamz.geo.geodesy import reshaping
 from geostreamz.geo.geodesy.distances import Distance
-from geostreamz.steps.geometry.fields import FieldName, GeometryField, Result
+from geostreamz.steps.geometry.fields import FieldName, GeometryField, GeometryTarget
 
 
 class GeometryStep(Step):
@@ -26,34 +26,34 @@ class GeometryStep(Step):
 
 
 class ConvexHull(GeometryStep):
-    """Replace the geometry by the smallest convex shape that covers it."""
+    """A step that replaces the geometry by the smallest convex shape that covers it."""
 
     type: Literal["convex_hull"] = "convex_hull"
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Reshaping(self, inputs[IN], reshaping.convex_hulls)
+        return ReshapeOperator(self, inputs[IN], reshaping.convex_hulls)
 
 
 class Envelope(GeometryStep):
-    """Replace the geometry by the smallest upright rectangle that covers it."""
+    """A step that replaces the geometry by the smallest upright rectangle that covers it."""
 
     type: Literal["envelope"] = "envelope"
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Reshaping(self, inputs[IN], reshaping.envelopes)
+        return ReshapeOperator(self, inputs[IN], reshaping.envelopes)
 
 
 class Centroid(GeometryStep):
-    """Replace a line or a polygon by the point at its centre of mass."""
+    """A step that replaces a line or a polygon by the point at its centre of mass."""
 
     type: Literal["centroid"] = "centroid"
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Centring(self, inputs[IN])
+        return CentroidOperator(self, inputs[IN])
 
 
 class Simplify(GeometryStep):
-    """Drop the vertices that a line or a polygon can do without. A valid shape stays valid."""
+    """A step that drops the vertices that a line or a polygon can do without. A valid shape stays valid."""
 
     positional = "tolerance"
 
@@ -66,24 +66,24 @@ class Simplify(GeometryStep):
         return str(self.tolerance)
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Reshaping(self, inputs[IN], lambda shapes, crs: reshaping.simplified(shapes, self.tolerance, crs))
+        return ReshapeOperator(self, inputs[IN], lambda shapes, crs: reshaping.simplified(shapes, self.tolerance, crs))
 
 
 class Repair(GeometryStep):
-    """Make an invalid geometry valid, and cut one in degrees where it crosses the antimeridian."""
+    """A step that makes an invalid geometry valid, and cuts one in degrees where it crosses the antimeridian."""
 
     type: Literal["repair"] = "repair"
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Reshaping(self, inputs[IN], reshaping.repaired)
+        return ReshapeOperator(self, inputs[IN], reshaping.repaired)
 
 
-class _Reshaping(Operator):
-    """Applies a change that leaves a point as it is."""
+class ReshapeOperator(Operator):
+    """An operator that changes each line or polygon, and leaves a point as it is."""
 
     def __init__(self, step: GeometryStep, source: Definition, change: Callable[[Shapes, str], Shapes]) -> None:
         self._place, self._change = GeometryField(source, step.field), change
-        self._result = Result(self._place, step.into, self._place.field.shape)
+        self._result = GeometryTarget(self._place, step.into, self._place.field.shape)
         self.outputs = {OUT: self._result.definition}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
@@ -92,14 +92,18 @@ class _Reshaping(Operator):
             return
         shapes = self._place.shapes(batch)
         changed = self._change(shapes, self._place.crs)
-        lost = self._place.astray(shapely.is_missing(changed) & ~shapely.is_missing(shapes))
+        lost = self._place.off_globe(shapely.is_missing(changed) & ~shapely.is_missing(shapes))
         out.emit_sound(batch, self._result.with_shapes(batch, changed), lost)
 
 
-class _Centring(Operator):
+class CentroidOperator(Operator):
+    """The operator of the centroid step."""
+
     def __init__(self, step: Centroid, source: Definition) -> None:
         self._place = GeometryField(source, step.field)
-        self._result = Result(self._place, step.into, self._place.field.shape if self._place.has_points else "point")
+        self._result = GeometryTarget(
+            self._place, step.into, self._place.field.shape if self._place.has_points else "point"
+        )
         self.outputs = {OUT: self._result.definition}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:

@@ -36,7 +36,7 @@ INCIDENT = Definition(
 
 STARTED, ONGOING, ENDED, EXPIRED, RESET, REMOVED = range(6)
 _STATUSES = pa.array(["Started", "Ongoing", *["Ended"] * 4])
-_STORIES = pa.array(
+_DESCRIPTIONS = pa.array(
     ["Started after ", "Ongoing for ", "Ended after "]
     + [f"Ended by {cause} after " for cause in ("expiry", "a reset", "a removal")]
 )
@@ -44,7 +44,7 @@ _STORIES = pa.array(
 
 @dataclass(frozen=True)
 class Incidents:
-    """Some incidents, and for each of some rows, the place of its incident among them."""
+    """The ids and starts of some incidents, and for each of some rows, the place of its incident among them."""
 
     ids: Hashes
     starts: Integers
@@ -52,7 +52,7 @@ class Incidents:
 
 
 class IncidentRows:
-    """Makes the step's output. `fixed` holds the fields that are the same in every row."""
+    """The builder of the incident step's output. `fixed` holds the fields that are the same in every row."""
 
     def __init__(self, source: Definition, key: tuple[str, ...], fixed: dict[str, str], *, keep_source: bool) -> None:
         self._key = key
@@ -66,18 +66,18 @@ class IncidentRows:
     def make(self, events: Batch, stages: Integers, incidents: Incidents) -> Batch:
         """Return a row for each of `events`, which is at one of the `stages` of its incident."""
         starts, count = incidents.starts[incidents.of_rows], len(events)
-        # A live feed's own times may run behind the clock that stamps an expiry.
+        # A live input's own times may run behind the clock that stamps an expiry.
         milliseconds, timeless = np.maximum(events.time - starts, 0) // 1000, starts == NO_TIME
         which, stage = pa.array(incidents.of_rows), pa.array(stages)
         since = joined(" s, since ", as_text(as_dates(incidents.starts)), ".").take(which)
-        story = joined(_STORIES.take(stage), pa.array(milliseconds // 1000).cast(pa.string()), since)
+        description = joined(_DESCRIPTIONS.take(stage), pa.array(milliseconds // 1000).cast(pa.string()), since)
         keys = [as_key(events[name]) for name in self._key]
         columns = {
             **{name: pa.repeat(value, count) for name, value in self._fixed.items()},
             **{new: events[old] for new, old in self._kept.items()},
             "id": uuid_texts(incidents.ids).take(which),
             "status": _STATUSES.take(stage),
-            "description": story,
+            "description": description,
             "timestamp": as_dates(events.time),
             "trackId": pc.binary_join_element_wise(*keys, "/") if len(keys) > 1 else keys[0],
             "duration": pa.array(milliseconds, mask=timeless),

@@ -1,24 +1,56 @@
-"""Turn a condition into incidents that start, go on and end."""
+"""The incident step, which turns a condition into incidents that start, go on and end."""
 
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from geostreamz.contracts.durations import Duration, microseconds
+from geostreamz.contracts.element import OUT
 from geostreamz.contracts.python_objects import Names
+from geostreamz.contracts.step import Emitter
+from geostreamz.events.batch import AFTER_ALL, Batch, Integers
+from geostreamz.events.columns import Flags, flags
 from geostreamz.events.definition import Definition
+from geostreamz.events.keys import Hashes, mix, stable_hash
+from geostreamz.events.problems import Problems
+from geostreamz.expressions import Expression
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
-from geostreamz.steps.base.checks import single_valued
+from geostreamz.steps.base.checks import single_valued, timed
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep
-from geostreamz.steps.incident.operator import Detecting, Rule
-from geostreamz.steps.incident.rows import INCIDENT, IncidentRows
+from geostreamz.steps.base.grouping import Grouped
+from geostreamz.steps.base.partitioning import CustomPartitioning
+from geostreamz.steps.incident.rows import (
+    ENDED,
+    EXPIRED,
+    ONGOING,
+    REMOVED,
+    RESET,
+    STARTED,
+    IncidentRows,
+    Incidents,
+)
 
-__all__ = ["INCIDENT", "Incident"]
+_ENDINGS = {"expired": EXPIRED, "removed": REMOVED, "reset": RESET}
+_NOT_HOLDING = AFTER_ALL
+_STATE = {
+    "hash": 0,
+    "begun": 0,  # how many incidents, which may begin at one instant
+    "is_open": False,
+    "start": 0,
+    "opening_since": _NOT_HOLDING,
+    "closing_since": _NOT_HOLDING,
+}
 
 
 class Incident(ExpressionStep):
-    """Give an event when a condition starts to hold for a track, while it goes on, and when it ends.
+    """A step that gives an event when a condition starts to hold for a track, while it goes on, and when it ends.
 
     The event has the fields of `INCIDENT`, then those of the event that caused it.
     """
@@ -78,9 +110,9 @@ class Incident(ExpressionStep):
         if not point_in_time:
             fixed["closeCondition"] = self.close or f"not ({self.open})"
         holds = [microseconds(hold or timedelta()) for hold in (self.open_hold, self.close_hold)]
-        rule = Rule(opens, closes, holds[0], holds[1], point_in_time, self.ongoing, "\n".join(fixed.values()))
+        rule = IncidentRule(opens, closes, holds[0], holds[1], point_in_time, self.ongoing, "\n".join(fixed.values()))
         rows = IncidentRows(source, key, {**fixed, "definitionName": source.name}, keep_source=self.keep_source)
-        return Detecting(source, key, lifetime(self.expire_after), rule, rows)
+        return IncidentOperator(source, key, lifetime(self.expire_after), rule, rows)
 
     def _key(self, source: Definition) -> tuple[str, ...]:
         if not self.key and source.track_id is None:
@@ -89,3 +121,161 @@ class Incident(ExpressionStep):
             for name in self.key:
                 single_valued(source, name)
         return tuple(dict.fromkeys(self.key)) or (str(source.track_id),)
+
+
+@dataclass(frozen=True)
+class IncidentRule:
+    """The conditions under which incidents open and close. Holds are in microseconds."""
+
+    open: Expression
+    close: Expression | None
+    open_hold: int
+    close_hold: int
+    point_in_time: bool
+    ongoing: bool
+    seed: str
+    """Tells its ids from those of another rule."""
+
+
+class IncidentOperator(CustomPartitioning, Evaluating):
+    """The operator of the incident step, which keeps each key's open incident and that incident's last row."""
+
+    hashes_keys = True
+    result_key = ("trackId",)
+
+    def __init__(
+        self, source: Definition, key: tuple[str, ...], expire_after: int, rule: IncidentRule, rows: IncidentRows
+    ) -> None:
+        super().__init__(source, key, expire_after, _STATE)
+        self._rule, self._rows, self._seed = rule, rows, stable_hash(pa.array([rule.seed]))
+        self._verdicts: Flags = np.empty((4, 0), bool)
+        self.drops_late = self.measures_time = not rule.point_in_time
+        self.outputs = {OUT: rows.definition}
+
+    def hashes(self, keys: pa.Array) -> Hashes:
+        return mix(stable_hash(keys) ^ self._seed)
+
+    def asks_about(self, removals: Batch) -> bool:
+        """Tell whether `open` reads the field that says that these are removed. They are then events like any other."""
+        texts = [removals[name] for name in self._rule.open.reads if removals[name].type == pa.string()]
+        return any(flags(pc.equal(text, "removed")).all() for text in texts)
+
+    def remove(self, removals: Batch, out: Emitter) -> None:
+        if self.asks_about(removals):
+            self.process_events(removals.seen().without_marks(), out)
+        else:
+            self.end_tracks(removals, out)
+
+    def process_events(self, batch: Batch, out: Emitter) -> None:
+        if self._rule.open_hold or self._rule.close_hold:
+            batch = timed(batch, out)
+        verdicts, problems = self._judge(batch, out)
+        out.reject(batch, problems)
+        if problems:
+            sound = problems.sound_rows(len(batch))
+            batch, verdicts = batch.take(sound), verdicts[:, sound]
+        # `follow` is not given the rows with an empty key.
+        keyed = np.logical_and.reduce([flags(batch[name].is_valid()) for name in self.key_fields])
+        self._verdicts = verdicts if keyed.all() else verdicts[:, keyed]
+        super().process_events(batch, out)
+
+    def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
+        state, tracks, times = self.state, grouped.tracks, batch.time[grouped.rows]
+        opening, open_known, closing, close_known = self._verdicts.take(self.rows_before + grouped.rows, axis=1)
+        opens, since = self._held(grouped, times, opening, open_known, "opening_since", self._rule.open_hold)
+        if self._rule.point_in_time:
+            begins, stages, shown = opens, np.full(len(times), ENDED), opens
+        else:
+            closes, _ = self._held(grouped, times, closing, close_known, "closing_since", self._rule.close_hold)
+            is_open = _latest(grouped, opens | closes, opens, state["is_open"][tracks])
+            was_open = grouped.previous(is_open, state["is_open"][tracks])
+            begins, stages = is_open & ~was_open, np.where(is_open, np.where(was_open, ONGOING, STARTED), ENDED)
+            shown = is_open | was_open if self._rule.ongoing else is_open != was_open
+            self._keep_last_rows(batch, grouped, is_open[grouped.last])
+
+        running = np.cumsum(begins)
+        numbers = running + (state["begun"][tracks] - (running - begins)[grouped.first])[grouped.track_numbers]
+        starts = _latest(grouped, begins, since, state["start"][tracks])
+        state["begun"][tracks], state["start"][tracks] = numbers[grouped.last], starts[grouped.last]
+
+        at = np.flatnonzero(shown)
+        out.count("filtered", len(shown) - len(at))
+        if len(at):
+            firsts = Grouped(at, grouped.slots[at]).begins | begins[at]
+            distinct, order = at[firsts], Grouped.by_slot(grouped.rows[at]).rows
+            incidents = self._incidents(
+                grouped.slots[distinct], starts[distinct], numbers[distinct], (np.cumsum(firsts) - 1)[order]
+            )
+            events = batch if len(at) == len(batch) else batch.take(grouped.rows[at[order]])
+            out.emit(self._rows.make(events, stages[at[order]], incidents))
+
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        state = self.state
+        if (start := state["start"][slot]) > time:
+            state["hash"][slot] ^= start ^ time  # the open incident keeps its id
+            state["start"][slot] = time
+        for name in ("opening_since", "closing_since"):
+            if time < state[name][slot] != _NOT_HOLDING:
+                state[name][slot] = time
+
+    def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
+        out.emit(self._open_ones(slots, times, _ENDINGS[cause]))
+
+    def current(self, clock: int) -> Batch:
+        slots = self.index.slots()
+        return self._open_ones(slots, self.newest[slots], ONGOING)
+
+    def _judge(self, batch: Batch, out: Emitter) -> tuple[Flags, Problems]:
+        """Return for each row whether it opens, whether that is known, and the same for closing."""
+        opens, problems = self.expressions.evaluate(self._rule.open, batch, out)
+        opening, open_known = flags(opens), flags(opens.is_valid())
+        if self._rule.close is None:
+            return np.stack([opening, open_known, open_known & ~opening, open_known]), problems
+        closes, more = self.expressions.evaluate(self._rule.close, batch, out)
+        closing = flags(closes) & ~opening
+        verdicts = np.stack([opening, open_known | closing, closing, flags(closes.is_valid()) | opening])
+        return verdicts, Problems.first_of([problems.prefixed("open: "), more.prefixed("close: ")])
+
+    def _held(
+        self, grouped: Grouped, times: Integers, true: Flags, known: Flags, name: str, hold: int
+    ) -> tuple[Flags, Integers]:
+        """Mark the rows at which a condition has been true for `hold`, and return since when. Nulls do not count."""
+        if not hold:
+            return true, times
+        kept = self.state[name][grouped.tracks]
+        holding = _latest(grouped, known, true, kept != _NOT_HOLDING)
+        since = _latest(grouped, holding & ~grouped.previous(holding, kept != _NOT_HOLDING), times, kept)
+        self.state[name][grouped.tracks] = np.where(holding, since, _NOT_HOLDING)[grouped.last]
+        return true & (times >= since + hold), since
+
+    def _keep_last_rows(self, batch: Batch, grouped: Grouped, is_open: Flags) -> None:
+        self.state["is_open"][grouped.tracks] = is_open
+        self.last_rows.forget(grouped.tracks[~is_open])
+        if is_open.any():
+            self.last_rows.keep(grouped.tracks[is_open], batch.data, grouped.rows[grouped.last[is_open]])
+
+    def _open_ones(self, slots: Integers, times: Integers, stage: int) -> Batch:
+        places, events = self.last_events(slots, times)
+        slots = slots[places]
+        incidents = self._incidents(
+            slots, self.state["start"][slots], self.state["begun"][slots], np.arange(len(slots))
+        )
+        return self._rows.make(events, np.full(len(slots), stage), incidents)
+
+    def _incidents(self, slots: Integers, starts: Integers, numbers: Integers, of_rows: Integers) -> Incidents:
+        ids = mix(mix((self.state["hash"][slots] ^ starts).view(np.uint64)) ^ numbers.view(np.uint64))
+        return Incidents(ids, starts, of_rows)
+
+
+def _latest(grouped: Grouped, marked: Flags, values: NDArray[Any], kept: NDArray[Any]) -> NDArray[Any]:
+    """Return for each row the value at its key's latest marked row so far, or else what is `kept` for its key.
+
+    ::
+
+        marked  . x . | . . x        kept 7, 8
+        values  1 2 3 | 4 5 6
+        result  7 2 2 | 8 8 6
+    """
+    seeded = values.copy()
+    seeded[grouped.first] = np.where(marked[grouped.first], values[grouped.first], kept)
+    return seeded[np.maximum.accumulate(np.arange(len(values)) * (marked | grouped.begins))]

@@ -1,11 +1,13 @@
 """Set aside the positions that repeat, and those that a track cannot have reached."""
 
+import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
+from pydantic import BeforeValidator
 from pydantic import Field as Bounds
 
 from geostreamz.contracts.element import IN, OUT
@@ -14,24 +16,47 @@ from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.geo.geodesy.distances import Distance, Metres
+from geostreamz.geo.geodesy.distances import METRES_IN, Distance, Metres
 from geostreamz.geo.geodesy.ellipsoid import Places
+from geostreamz.messages import Error
 from geostreamz.steps.base.checks import OTHER_INTO, need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
-from geostreamz.steps.tracks.fixes import logical
-from geostreamz.steps.tracks.scans import Lineup, latest, totals
-from geostreamz.steps.tracks.speeds import Speed, metres_a_second
+from geostreamz.steps.tracks.fixes import located
+from geostreamz.steps.tracks.scans import SeededRows, latest, totals
 
 SET_ASIDE = "set_aside"
 _REASONS = pa.array(["jump", "duplicate", "no_fix"])
 _NEAR_ORIGIN = 10_000  # metres. From further off, a position at exactly 0, 0 is a receiver that has no fix.
 _NOWHERE = {"x": np.nan, "y": np.nan, "time": NO_TIME}
+_UNITS = {"kn": METRES_IN["nmi"] / 3600, "km/h": METRES_IN["km"] / 3600, "mph": METRES_IN["mi"] / 3600, "m/s": 1.0}
+_WRITTEN = re.compile(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_UNITS)})")
+
+
+def metres_a_second(speed: Any) -> float:
+    """Return what a speed stands for. A bare number is refused: knots, km/h and m/s are all in daily use.
+
+    >>> metres_a_second("36km/h")
+    10.0
+    """
+    written = _WRITTEN.fullmatch(str(speed).strip())
+    if not written or not float(written[1]):
+        raise Error(f"{speed!r} is not a speed. Write one above zero with its unit: 50kn, 120km/h, 70mph or 30m/s.")
+    return float(written[1]) * _UNITS[written[2]]
+
+
+def _checked(speed: Any) -> str:
+    metres_a_second(speed)
+    return str(speed).strip().replace(" ", "")
+
+
+Speed = Annotated[str, BeforeValidator(_checked)]
+"""It stays text, so that forms and files show it in the unit that it was given in."""
 
 
 class CleanTracks(Step):
-    """Pass on each track without its duplicates, lost fixes and jumps, which go to the port ``set_aside``."""
+    """A step that moves each track's duplicates, lost fixes and jumps to the port ``set_aside``."""
 
     type: Literal["clean_tracks"] = "clean_tracks"
     max_speed: Speed = "200km/h"
@@ -47,11 +72,11 @@ class CleanTracks(Step):
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         need_roles(inputs[IN], "track_id", "geometry")
-        return _Cleaning(inputs[IN], self)
+        return CleanTracksOperator(inputs[IN], self)
 
 
 class _Fixes:
-    """A lineup's places and times."""
+    """The places and times of some `SeededRows`."""
 
     def __init__(self, step: CleanTracks, x: Floats, y: Floats, time: Integers) -> None:
         self.places, self.time = Places(x, y), time
@@ -63,8 +88,11 @@ class _Fixes:
         return self.places.within(earlier, later, np.maximum(reach, self._tolerance))
 
 
-class _Cleaning(KeyedOperator):
-    """Keeps each track's last position that passed, its last of all, and how many agree up to that one."""
+class CleanTracksOperator(KeyedOperator):
+    """The operator of the clean_tracks step.
+
+    It keeps each track's last position that passed, its last of all, and how many agree up to that one.
+    """
 
     needs_time = True
     on_removal = "pass"
@@ -78,8 +106,8 @@ class _Cleaning(KeyedOperator):
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         passing = grouped.marks(len(batch))
-        grouped, x, y = logical(batch, grouped)
-        line, tracks = Lineup(grouped), grouped.tracks
+        grouped, x, y = located(batch, grouped)
+        line, tracks = SeededRows(grouped), grouped.tracks
         columns = {"x": x, "y": y, "time": batch.time[grouped.rows]}
 
         def behind(which: str) -> _Fixes:
@@ -134,7 +162,7 @@ class _Cleaning(KeyedOperator):
                 for name, fill in _NOWHERE.items():
                     self.state[f"{which}_{name}"][slot] = fill
 
-    def _streaks(self, fixes: _Fixes, line: Lineup, tracks: Integers) -> Integers:
+    def _streaks(self, fixes: _Fixes, line: SeededRows, tracks: Integers) -> Integers:
         """Count the positions in a row, up to each, that agree with the one before. Copies count once."""
         breaks = ~fixes.agree(line.rows - 1, line.rows)
         counted = breaks | (fixes.time[line.rows] > fixes.time[line.rows - 1])

@@ -8,7 +8,7 @@ from geostreamz.geo.geodesy.crs import transform
 from geostreamz.steps.base.grouping import Grouped
 
 
-def logical(batch: Batch, grouped: Grouped) -> tuple[Grouped, Floats, Floats]:
+def located(batch: Batch, grouped: Grouped) -> tuple[Grouped, Floats, Floats]:
     """Return the rows that have a place on the earth, and the longitude and latitude of each."""
     x, y = transform(*batch.points(), str(batch.definition.crs), WGS84)
     grouped = grouped.where((np.isfinite(x) & (np.abs(y) <= 90))[grouped.rows])

@@ -20,14 +20,14 @@ from geostreamz.steps.base.checks import need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
-from geostreamz.steps.tracks.fixes import logical
-from geostreamz.steps.tracks.scans import Lineup, latest
+from geostreamz.steps.tracks.fixes import located
+from geostreamz.steps.tracks.scans import SeededRows, latest
 
 _NEW_FIELDS = {"idle": "boolean", "idle_start": "date", "idle_seconds": "double", "cause": "string"}
 
 
 class Idle(Step):
-    """Give an event when a track has stayed in one place for a time, and another when it moves on.
+    """A step that gives an event when a track has stayed in one place for a time, and another when it moves on.
 
     The event has the fields of the position that caused it, and ``idle``, ``idle_start``, ``idle_seconds``
     and ``cause``.
@@ -47,11 +47,11 @@ class Idle(Step):
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         need_roles(inputs[IN], "track_id", "geometry")
-        return _Idling(inputs[IN], self)
+        return IdleOperator(inputs[IN], self)
 
 
-class _Idling(KeyedOperator):
-    """Keeps each track's anchor, when it came there, and when it was last seen there."""
+class IdleOperator(KeyedOperator):
+    """The operator of the idle step, which keeps where each track's stay began, when, and when it was last there."""
 
     needs_time = True
     on_removal = "end"
@@ -64,8 +64,8 @@ class _Idling(KeyedOperator):
         self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='stop_'.")}
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        grouped, x, y = logical(batch, grouped)
-        line, tracks, state, times = Lineup(grouped), grouped.tracks, self.state, batch.time[grouped.rows]
+        grouped, x, y = located(batch, grouped)
+        line, tracks, state, times = SeededRows(grouped), grouped.tracks, self.state, batch.time[grouped.rows]
         places = Places(line.of(state["x"][tracks], x), line.of(state["y"][tracks], y))
         anchors = latest(line.chain(lambda anchor, later: ~places.within(anchor, later, self._step.tolerance)))
         start, seen = line.of(state["start"][tracks], times)[anchors], line.of(state["seen"][tracks], times)

@@ -17,7 +17,7 @@ from geostreamz.steps.base.checks import need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
-from geostreamz.steps.tracks.fixes import logical
+from geostreamz.steps.tracks.fixes import located
 from geostreamz.steps.tracks.scans import running, totals
 
 _NEW_FIELDS = (
@@ -35,7 +35,7 @@ _NEW_FIELDS = (
 
 
 class Motion(Step):
-    """Add how far, how fast and which way each track has moved since its last position, and its totals so far.
+    """A step that adds how far, how fast and which way each track has moved since its last position, and its totals.
 
     The new fields are ``distance_m``, ``step_seconds``, ``speed_mps``, ``heading_deg``, ``acceleration_mps2``,
     ``total_distance_m``, ``total_seconds``, ``min_speed_mps``, ``max_speed_mps`` and ``mean_speed_mps``.
@@ -49,10 +49,12 @@ class Motion(Step):
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         need_roles(inputs[IN], "track_id", "geometry")
-        return _Measuring(inputs[IN], self)
+        return MotionOperator(inputs[IN], self)
 
 
-class _Measuring(KeyedOperator):
+class MotionOperator(KeyedOperator):
+    """The operator of the motion step."""
+
     on_removal = "pass"
 
     def __init__(self, source: Definition, step: Motion) -> None:
@@ -64,7 +66,7 @@ class _Measuring(KeyedOperator):
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         in_time = grouped.marks(len(batch))
-        grouped, x, y = logical(batch, grouped)
+        grouped, x, y = located(batch, grouped)
         columns = {}
         for name, values in zip(self._new, self._measure(grouped, x, y, batch), strict=True):
             column = np.full(len(batch), np.nan)

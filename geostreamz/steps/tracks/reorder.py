@@ -22,7 +22,7 @@ _STAMPS = {"time": TIME, "received": RECEIVED, "due": CLOCK, "source": SOURCE, "
 
 
 class Reorder(Step):
-    """Hold each event for a time, and pass all on in the order of their event times.
+    """A step that holds each event for a time, and passes all on in the order of their event times.
 
     An event is late if a newer one has already been passed on.
     """
@@ -36,11 +36,11 @@ class Reorder(Step):
     """The most events to hold. One goes on early when this many have arrived after it."""
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Reordering(inputs[IN], microseconds(self.delay), self.max_rows)
+        return ReorderOperator(inputs[IN], microseconds(self.delay), self.max_rows)
 
 
-class _Reordering(Operator):
-    """A row that falls due takes all the older ones with it."""
+class ReorderOperator(Operator):
+    """The operator of the reorder step. A row that falls due takes all the older ones with it."""
 
     key = ALL_KEYS
     ends_tracks = True
@@ -102,7 +102,7 @@ class _Reordering(Operator):
 
     def advance(self, clock: int, out: Emitter) -> None:
         if self._first_due_ahead() < clock:
-            # Where the feed is behind the clock, they wait until it too has come to their time.
+            # Where the input is behind the clock, they wait until it too has come to their time.
             held, stamps = self._held, self._held.stamps.copy()
             reached = held.time + self._lag + self._delay
             waiting = self._ahead & (held.clock < clock) & (held.clock < reached)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
+from geostreamz.geo.linework import spread
 from geostreamz.steps.base.grouping import Grouped
 
 _GLANCE = 16  # how far every row looks ahead, whether or not a chain reaches it
@@ -39,16 +40,6 @@ def totals(values: Integers, begins: Flags) -> Integers:
     return since
 
 
-def spread(starts: Integers, counts: Integers) -> tuple[Integers, Integers]:
-    """Return the number of its range, and the place, for all the places in some ranges.
-
-    >>> [each.tolist() for each in spread(np.array([7, 2]), np.array([2, 1]))]
-    [[0, 0, 1], [7, 8, 2]]
-    """
-    ranges = np.repeat(np.arange(len(counts)), counts)
-    return ranges, np.arange(len(ranges)) + (starts - np.cumsum(counts) + counts)[ranges]
-
-
 def visited(onward: Integers, stops: Integers, starts: Integers) -> Flags:
     """Mark the places met by going from `starts` to `onward` of each, again and again, short of its stop.
 
@@ -63,7 +54,7 @@ def visited(onward: Integers, stops: Integers, starts: Integers) -> Flags:
     return marked
 
 
-class Lineup:
+class SeededRows:
     """The rows of each track, behind one place for what is remembered of it.
 
     For tracks with two rows and one::
@@ -110,7 +101,7 @@ class Lineup:
         while (going := at + searched + 1 < stops[at]).any():
             at, searched = at[going], searched[going]
             starts = at + searched + 1
-            searches, places = spread(starts, np.minimum(4 * searched, stops[at] - starts))
+            searches, places = spread(np.minimum(4 * searched, stops[at] - starts), starts)
             hits = np.flatnonzero(succeeds(at[searches], places))
             hits = hits[np.diff(searches[hits], prepend=-1) > 0]
             done = searches[hits]

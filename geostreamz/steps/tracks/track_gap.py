@@ -15,11 +15,12 @@ from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers,
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
+from geostreamz.geo.linework import spread
 from geostreamz.messages import Error
 from geostreamz.steps.base.checks import need_roles
 from geostreamz.steps.base.expiry import Expiry, lifetime
-from geostreamz.steps.base.grouping import Grouped, as_key
-from geostreamz.steps.base.keyed import KeyedOperator, in_timer_order
+from geostreamz.steps.base.grouping import Grouped, as_key, in_order
+from geostreamz.steps.base.partitioning import CustomPartitioning
 from geostreamz.steps.base.track_times import LATE
 
 TRACK_GAP = Definition(
@@ -38,7 +39,7 @@ TRACK_GAP = Definition(
 
 
 class TrackGap(Step):
-    """Give an event when a track has been silent for a time, and another when it reports again.
+    """A step that gives an event when a track has been silent for a time, and another when it reports again.
 
     While an input is down, its tracks are not silent. One event with no ``trackId`` says so instead.
     """
@@ -68,17 +69,20 @@ class TrackGap(Step):
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         need_roles(inputs[IN], "track_id")
-        return _Listening(self, inputs[IN])
+        return TrackGapOperator(self, inputs[IN])
 
 
-class _Listening(KeyedOperator):
-    """Keeps when each track was heard, and its newest row with a geometry or else its first."""
+class TrackGapOperator(CustomPartitioning):
+    """The operator of the track gap step.
+
+    It keeps when each track last reported, and its newest row with a geometry or else its first.
+    """
 
     drops_late = False  # a late row is still a sign of life
     measures_time = False
     needs_time = True
     on_removal = "end"
-    key_given = ("trackId",)
+    result_key = ("trackId",)
 
     def __init__(self, step: TrackGap, source: Definition) -> None:
         state = {"heard": NO_TIME, "due": AFTER_ALL, "silent": False, "source": 0}
@@ -153,8 +157,7 @@ class _Listening(KeyedOperator):
         places, rows = self.last_events(slots, np.full(len(slots), clock))
         return self._rows(rows, True, self.state["heard"][slots[places]])
 
-    def gather(self, batches: Sequence[Batch]) -> Batch:
-        rows = super().gather(batches)
+    def without_repeats(self, rows: Batch, batches: Sequence[Batch]) -> Batch:
         if "trackId" not in rows.definition or not rows["trackId"].null_count:
             return rows
         # Each has told of an input's outage, with the last that its own tracks were heard.
@@ -182,10 +185,10 @@ class _Listening(KeyedOperator):
         if len(slots := np.flatnonzero((due < limits) & running)):
             every = self._every or 0
             counts = -((due[slots] - limits[slots]) // every) if every else np.ones(len(slots), np.int64)
-            each = np.repeat(slots, counts)
-            repeats = np.arange(len(each)) - np.repeat(np.cumsum(counts) - counts, counts)
-            rows = Batch.from_timer(self.source, self.last_rows.take(each), due[each] + repeats * every)
-            self._fired.append((rows, self.state["heard"][each]))
+            which, repeats = spread(counts)
+            fired = slots[which]
+            rows = Batch.from_timer(self.source, self.last_rows.take(fired), due[fired] + repeats * every)
+            self._fired.append((rows, self.state["heard"][fired]))
             due[slots], self.state["silent"][slots] = due[slots] + counts * every if every else AFTER_ALL, True
         self._first_due = int(due.min(initial=AFTER_ALL, where=running))
 
@@ -193,7 +196,7 @@ class _Listening(KeyedOperator):
         if self._fired:
             batches, heard = zip(*self._fired, strict=True)
             rows, self._fired = Batch.concat(batches), []
-            order = in_timer_order(rows.time, rows.data, self.key_fields)
+            order = in_order(rows.time, rows[self.key_fields[0]])
             out.emit(self._rows(rows.take(order), True, np.concatenate(heard)[order]))
 
     def _rows(self, events: Batch, gap: bool, heard: Integers) -> Batch:

@@ -1,6 +1,6 @@
 import geostreamz as gs
-from geostreamz.steps.geometry.add_xyz import AddXyz
 from geostreamz.steps.geometry.bearing import Bearing
+from geostreamz.steps.geometry.coordinates import AddXyz
 from geostreamz.steps.geometry.nearest import Nearest
 from geostreamz.steps.geometry.overlays import Difference, Intersection, SymmetricDifference, Union
 from geostreamz.steps.geometry.reach import Buffer, RangeFan

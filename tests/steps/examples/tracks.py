@@ -1,10 +1,9 @@
 from geostreamz.steps.tracks.clean_tracks import CleanTracks
-from geostreamz.steps.tracks.deduplicate import Deduplicate
 from geostreamz.steps.tracks.idle import Idle
 from geostreamz.steps.tracks.motion import Motion
 from geostreamz.steps.tracks.proximity.step import Proximity
+from geostreamz.steps.tracks.rate_limits import Deduplicate, Throttle
 from geostreamz.steps.tracks.reorder import Reorder
-from geostreamz.steps.tracks.throttle import Throttle
 
 EXAMPLES = [
     Motion(expire_after="9s"),

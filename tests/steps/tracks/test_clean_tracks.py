@@ -3,8 +3,7 @@ import shapely
 
 import geostreamz as gs
 from geostreamz.service.catalog import from_form, to_form
-from geostreamz.steps.tracks.clean_tracks import CleanTracks
-from geostreamz.steps.tracks.speeds import metres_a_second
+from geostreamz.steps.tracks.clean_tracks import CleanTracks, metres_a_second
 from tests.scenes import FIX, fix
 from tests.steps.tracks.voyages import columns, east, fed, metres, one_by_one, tally, wandering, week
 

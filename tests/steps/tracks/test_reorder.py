@@ -7,6 +7,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.events.batch import CLOCK, RECEIVED, SEQ, SOURCE, TIME
+from geostreamz.runtime.tasks.step import StepTask
 from tests.scenes import START, live, until
 from tests.steps.tracks.voyages import columns, east, fed, one_by_one, tally, wandering, week
 
@@ -55,12 +56,20 @@ def test_a_crowd_goes_on_early_and_none_is_lost():
 
 
 @pytest.mark.parametrize(("seed", "delay", "max_rows"), [(0, 5, 1000), (1, 15, 1000), (2, 9, 4), (3, 60, 1)])
-def test_it_equals_the_slow_version_with_the_same_stamps_at_any_split(seed, delay, max_rows):
-    records, stamps = wandering(seed), []
+def test_it_equals_the_slow_version_with_the_same_stamps_at_any_split(seed, delay, max_rows, monkeypatch):
+    records, stamps, batches, work = wandering(seed), [], [], StepTask.work
+
+    def keep_what_is_given(task, message):
+        ports, counts = work(task, message)
+        if task.node.name == "step" and len(ports["out"]):
+            batches.append(ports["out"])
+        return ports, counts
+
+    monkeypatch.setattr(StepTask, "work", keep_what_is_given)
     for size in (None, 7):
+        batches.clear()
         run = fed(lambda flow: flow.reorder(delay, max_rows=max_rows, name="step"), records, size)
         assert (columns(run.rows(), "n"), tally(run)[2]) == slow_reorder(records, delay, max_rows)
-        batches = run._run.given["step", "out"]
         assert all(after.clock[0] >= before.end for before, after in pairwise(batches))
         whole = gs.Batch.concat(batches)
         assert (whole.order() == np.arange(len(whole))).all()

@@ -3,12 +3,12 @@ import pytest
 
 from geostreamz.geo.geodesy.ellipsoid import Places, onward
 from geostreamz.steps.base.grouping import Grouped
-from geostreamz.steps.tracks.scans import Lineup
+from geostreamz.steps.tracks.scans import SeededRows
 
 
 def chain_of(slots, values, limit):
     """Return the lineup, its values, its chain, and the size of each question that was asked."""
-    line, asked = Lineup(Grouped.by_slot(slots)), []
+    line, asked = SeededRows(Grouped.by_slot(slots)), []
     values = line.of(np.zeros(len(line.heads)), values)
 
     def succeeds(earlier, later):

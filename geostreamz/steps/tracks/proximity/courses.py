@@ -10,7 +10,7 @@ from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.geo.geodesy.ellipsoid import between, chords_within, from_centre, in_degrees, on_surface
 from geostreamz.steps.base.grouping import Grouped
-from geostreamz.steps.tracks.scans import Lineup, latest
+from geostreamz.steps.tracks.scans import SeededRows, latest
 
 Columns = Mapping[str, NDArray[Any]]
 VELOCITY = ("velocity_x", "velocity_y", "velocity_z")
@@ -23,7 +23,7 @@ _STAYS_PUT = 60_000_000  # for how long a track whose course is unknown is taken
 
 def velocities(grouped: Grouped, kept: Columns, x: Floats, y: Floats, times: Integers) -> dict[str, Floats]:
     """Return the velocity over the leg that ends at each row. `kept` has each track's fix before them."""
-    line = Lineup(grouped)
+    line = SeededRows(grouped)
     axes, times = np.array(from_centre(line.of(kept["x"], x), line.of(kept["y"], y))), line.of(kept["time"], times)
     seconds = np.diff(times, prepend=0) / 1e6
     legs = np.diff(axes, prepend=0) / np.where(seconds > 0, seconds, np.nan)
@@ -35,7 +35,7 @@ def velocities(grouped: Grouped, kept: Columns, x: Floats, y: Floats, times: Int
 
 
 class Courses:
-    """Fixes, by their numbers, each with its track's velocity. Two are compared at the time of the first."""
+    """A set of fixes, by their numbers, each with its track's velocity. Two are compared at the time of the first."""
 
     def __init__(self, columns: Columns) -> None:
         self.x, self.y, self.time = columns["x"], columns["y"], columns["time"]

@@ -1,22 +1,55 @@
-"""The declaration of the proximity step."""
+"""The proximity step, which follows which tracks are near each other."""
 
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from geostreamz.contracts.durations import Duration, microseconds
-from geostreamz.contracts.element import IN
-from geostreamz.contracts.step import Operator, Step
+from geostreamz.contracts.element import IN, OUT
+from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot, Step
+from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers, as_dates
 from geostreamz.events.definition import Definition
+from geostreamz.events.field import Field
+from geostreamz.events.keys import mix
 from geostreamz.geo.geodesy.distances import Distance
-from geostreamz.steps.base.checks import need_roles
+from geostreamz.steps.base.checks import need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
-from geostreamz.steps.tracks.proximity.meetings import MeetingRows
-from geostreamz.steps.tracks.proximity.operator import Nearing
+from geostreamz.steps.base.grouping import Grouped, in_order
+from geostreamz.steps.base.ids import id_texts
+from geostreamz.steps.base.keyed import KeyedOperator
+from geostreamz.steps.tracks.fixes import located
+from geostreamz.steps.tracks.proximity.courses import VELOCITY, Columns, Courses, velocities
+from geostreamz.steps.tracks.proximity.positions import MOST_EVENTS, FreshPositions, MeetingSpans, Neighbours
+from geostreamz.steps.tracks.scans import totals
+
+MOST_CANDIDATES = 250_000  # at one time; each takes about 150 bytes
+_POSITION = {"x": np.nan, "y": np.nan, "time": NO_TIME, "fresh_until": NO_TIME - 1, "number": 0}
+_POSITION |= dict.fromkeys(VELOCITY, np.nan)
+ONE, OTHER, START, PAIR, ID = range(5)
+"""The rows of an array of meetings. `ONE` and `OTHER` are the slots of the two tracks."""
+_SAVED = {"start": START, "pair": PAIR, "id": ID}
+MOVED, FIRST_SEEN, STALE, RESET, STAYED, REMOVED = range(6)
+
+_CAUSES = pa.array(["moved", "first_seen", "stale", "reset", "stayed", "removed"])
+_TRANSITIONS = pa.array(["part", "meet"])
+_NEW_FIELDS = {
+    "apart_m": "double",
+    "transition": "string",
+    "cause": "string",
+    "pair_id": "string",
+    "meeting_id": "string",
+    "meeting_start": "date",
+    "meeting_seconds": "double",
+    "other_age_seconds": "double",
+}
 
 
 class Proximity(Step):
-    """Give an event each time two tracks come within a distance of each other, and each time they part.
+    """A step that gives an event each time two tracks come within a distance of each other, and each time they part.
 
     The event has the fields of the position that caused it, and ``other_id``, ``apart_m``, ``transition``,
     ``cause``, ``pair_id``, ``meeting_id``, ``meeting_start``, ``meeting_seconds`` and ``other_age_seconds``.
@@ -42,7 +75,7 @@ class Proximity(Step):
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         need_roles(inputs[IN], "track_id", "geometry")
-        return Nearing(
+        return ProximityOperator(
             inputs[IN],
             MeetingRows(inputs[IN], self.prefix),
             meet_within=self.distance,
@@ -50,3 +83,264 @@ class Proximity(Step):
             max_age=microseconds(self.max_age),
             expire_after=lifetime(self.expire_after),
         )
+
+
+class MeetingRows:
+    """The builder of the proximity step's output."""
+
+    def __init__(self, source: Definition, prefix: str) -> None:
+        kinds = {"other_id": source[str(source.track_id)].type, **_NEW_FIELDS}
+        self._new = {prefix + name: Field(kind) for name, kind in kinds.items()}
+        self.definition = with_new_fields(source, self._new, "Set a prefix, such as prefix='near_'.")
+
+    def make(
+        self,
+        events: Batch,
+        others: pa.Array,
+        meetings: Integers,
+        metres: Floats,
+        other_times: Integers,
+        meets: Integers,
+        causes: Integers,
+    ) -> Batch:
+        """Return a row for each of `events`, in the order given."""
+        # A live input's own times may run behind the clock that stamps a timer's row.
+        seconds = np.maximum(events.time - meetings[START], 0) / 1e6
+        columns = [
+            others,
+            pa.array(metres),
+            _TRANSITIONS.take(meets),
+            _CAUSES.take(causes),
+            id_texts("p", meetings[PAIR]),
+            id_texts("m", meetings[ID]),
+            as_dates(meetings[START]),
+            pa.array(seconds, mask=meetings[START] == NO_TIME),
+            pa.array(np.maximum(events.time - other_times, 0) / 1e6, mask=other_times == NO_TIME),
+        ]
+        return events.with_columns(self.definition, dict(zip(self._new, columns, strict=True)))
+
+
+class ProximityOperator(KeyedOperator):
+    """The operator of the proximity step, which keeps each track's latest position and the open meetings."""
+
+    on_removal = "end"
+    hashes_keys = True
+
+    def __init__(
+        self,
+        source: Definition,
+        rows: MeetingRows,
+        *,
+        meet_within: float,
+        part_beyond: float,
+        max_age: int,
+        expire_after: int,
+    ) -> None:
+        expire_after = max(expire_after, 2 * max_age)
+        super().__init__(source, [str(source.track_id)], expire_after, {**_POSITION, "hash": 0})
+        self.key = ALL_KEYS
+        # So a track that is forgotten inside a batch went stale, and parted, before that batch.
+        self.shortest_timer = expire_after - max_age
+        self.outputs = {OUT: rows.definition}
+        self._rows, self._meet_within, self._part_beyond, self._max_age = rows, meet_within, part_beyond, max_age
+        self._open = np.empty((5, 0), np.int64)
+
+    def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
+        grouped, x, y = located(batch, grouped)
+        numbers = self.state["number"][grouped.slots] + totals(np.ones(len(x), np.int64), grouped.begins)
+        kept = {name: self.state[name][grouped.tracks] for name in _POSITION}
+        courses, order = velocities(grouped, kept, x, y, batch.time[grouped.rows]), np.argsort(grouped.rows)
+        batch = batch.take(grouped.rows[order])
+        events = {"slot": grouped.slots[order], "x": x[order], "y": y[order], "number": numbers[order]}
+        events |= {"time": batch.time, "fresh_until": batch.clock + self._max_age}
+        events |= {name: values[order] for name, values in courses.items()}
+        start, size = 0, MOST_EVENTS
+        while start < len(batch):
+            stop = min(start + size, len(batch))
+            part = batch.slice(start, stop, batch.end)
+            self._part_stale(int(part.clock[0]), out)
+            positions = self._positions(part, {name: values[start:stop] for name, values in events.items()})
+            neighbours = positions.neighbours(self._part_beyond, self._max_age)
+            if len(neighbours) <= MOST_CANDIDATES or len(part) == 1:
+                self._compare(part, positions, neighbours, out)
+                start = stop
+            size = int(np.clip(0.7 * len(part) * MOST_CANDIDATES / (len(neighbours) + 1), 1, MOST_EVENTS))
+
+    def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
+        if cause == "removed" and len(slots):
+            places = np.full(self.index.capacity, len(slots))
+            places[slots] = np.arange(len(slots))
+            one, other = places[self._open[:START]]
+            ending = np.minimum(one, other) < len(slots)
+            meetings = _swapped(self._open, other < one)[:, ending]
+            out.emit(self._remembered(meetings, np.full(meetings.shape[1], times[0]), REMOVED))
+            self._open = self._open[:, ~ending]
+
+    def set_back(self, slot: int, time: int, clock: int) -> None:
+        self.state["time"][slot] = min(self.state["time"][slot], time)
+        self._open[START, (self._open[:START] == slot).any(axis=0) & (self._open[START] > time)] = time
+
+    def advance(self, clock: int, out: Emitter) -> None:
+        self._part_stale(clock, out)
+        super().advance(clock, out)
+
+    def postpone(self, microseconds: int) -> None:
+        super().postpone(microseconds)
+        self.state["fresh_until"][self.state["number"] > 0] += microseconds
+
+    def reset(self, clock: int, out: Emitter) -> None:
+        meetings = self._told_by_lesser(self._open)
+        out.emit(self._remembered(meetings, np.full(meetings.shape[1], clock), RESET))
+        self._open = self._open[:, :0]
+        super().reset(clock, out)
+
+    def current(self, clock: int) -> Batch:
+        meetings = self._told_by_lesser(self._open)
+        return self._remembered(meetings, self.state["time"][meetings[:START]].max(axis=0), STAYED)
+
+    def snapshot(self, keys: Keys = None) -> Snapshot:
+        tracks = {"one": self.index.keys(self._open[ONE]), "other": self.index.keys(self._open[OTHER])}
+        meetings = pa.table(tracks | {name: self._open[row] for name, row in _SAVED.items()})
+        return {**super().snapshot(), "meetings": meetings}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        meetings = snapshot["meetings"]
+        slots = [self.index.find(meetings[name].combine_chunks()) for name in ("one", "other")]
+        self._open = np.stack([*slots, *(meetings[name].to_numpy() for name in _SAVED)])
+
+    def _positions(self, batch: Batch, events: Columns) -> FreshPositions:
+        fresh = np.flatnonzero(self.state["fresh_until"] >= batch.clock[0])
+        return FreshPositions(
+            {"slot": fresh} | {name: self.state[name][fresh] for name in _POSITION}, events, batch.clock
+        )
+
+    def _compare(self, batch: Batch, positions: FreshPositions, neighbours: Neighbours, out: Emitter) -> None:
+        """Take the meetings through the events of `batch`, and remember where each track ends."""
+        one, other = neighbours.pairs()
+        one += positions.kept
+        courses = positions.courses
+        chords = courses.chords(one, other)
+        near = np.flatnonzero(courses.within(one, other, chords, self._part_beyond))
+        near = near[~self._far_in_time(positions, one[near], other[near])]
+        one, other = one[near], other[near]
+        close = courses.can_tell(one, other)
+        if self._meet_within < self._part_beyond:
+            close &= courses.within(one, other, chords[near], self._meet_within)
+
+        # An open meeting that these events touch is a contact too, which came before them all.
+        sides = np.searchsorted(positions.slot[: positions.kept], self._open[:START])
+        touched = positions.end[sides].min(axis=0) < positions.never
+        carried = self._open[:, touched]
+        one, other = np.append(sides[ONE, touched], one), np.append(sides[OTHER, touched], other)
+        spans = MeetingSpans.of(positions, one, other, np.append(np.ones(carried.shape[1], bool), close))
+        new = spans.first >= carried.shape[1]
+        meetings = np.empty((5, len(new)), np.int64)
+        meetings[:, ~new] = carried[:, spans.first[~new]]
+        met = np.stack([one[spans.first[new]], other[spans.first[new]]])
+        meetings[:, new] = self._begun(positions, met)
+
+        last = np.stack([one[spans.last], other[spans.last]])
+        moved, lasting = spans.end % 2 == 1, spans.end == positions.never
+        mover = positions.coming_at(spans.end[moved])
+        left = np.where(positions.slot[mover] == positions.slot[last[ONE, moved]], *last[::-1, moved])
+        changes = np.hstack([meetings[:, moved], meetings[:, new]])
+        self._emit_changes(batch, positions, np.hstack([[mover, left], met]), changes, len(mover), out)
+        self._emit_stale(batch, positions, last[:, ~moved & ~lasting], meetings[:, ~moved & ~lasting], out)
+
+        self._open = np.hstack([self._open[:, ~touched], meetings[:, lasting]])
+        latest = positions.by_track.rows[positions.by_track.last]
+        latest = latest[latest >= positions.kept]
+        for name in _POSITION:
+            self.state[name][positions.slot[latest]] = positions.columns[name][latest]
+        self.last_rows.keep(positions.slot[latest], batch.data, latest - positions.kept)
+
+    def _far_in_time(self, positions: FreshPositions, one: Integers, other: Integers) -> np.ndarray:
+        """A backlog arrives all at once, so the clock alone would let a ship meet where another was hours ago."""
+        far: np.ndarray = np.abs(positions.time[one] - positions.time[other]) > self._max_age
+        return far
+
+    def _begun(self, positions: FreshPositions, met: Integers) -> Integers:
+        """Return the meetings that begin with these pairs of positions."""
+        slots, starts = positions.slot[met], positions.time[met[ONE]]
+        hashes = self.state["hash"][slots].view(np.uint64)
+        pairs = mix(mix(hashes.min(axis=0)) + hashes.max(axis=0))
+        # A pair may meet twice at one instant, so the count of the track's positions is part of the id.
+        ids = pairs
+        for part in (hashes[ONE], starts.view(np.uint64), positions.columns["number"][met[ONE]].view(np.uint64)):
+            ids = mix(ids ^ part)
+        return np.vstack([slots, starts, pairs.view(np.int64), ids.view(np.int64)])
+
+    def _emit_changes(
+        self, batch: Batch, positions: FreshPositions, sides: Integers, meetings: Integers, partings: int, out: Emitter
+    ) -> None:
+        """Emit what events caused: by event, partings first, and then by the other track."""
+        if not sides.size:
+            return
+        meets = (np.arange(sides.shape[1]) >= partings).astype(np.int64)
+        others = self._ids(positions.slot[sides[OTHER]])
+        order = in_order(2 * sides[ONE] + meets, others)
+        one, other = sides[:, order]
+        first = positions.columns["number"][one] == 1
+        causes = np.select([first, self._far_in_time(positions, one, other)], [FIRST_SEEN, STALE], MOVED)
+        events, metres = batch.take(one - positions.kept), positions.courses.metres(one, other)
+        apart = metres, positions.time[other]
+        out.emit(self._rows.make(events, others.take(order), meetings[:, order], *apart, meets[order], causes))
+
+    def _emit_stale(
+        self, batch: Batch, positions: FreshPositions, sides: Integers, meetings: Integers, out: Emitter
+    ) -> None:
+        """Emit the partings of pairs of positions, one of which went stale between two events."""
+        if not sides.size:
+            return
+        swap = self._second_tells(positions.slot[sides], positions.fresh_until[sides])
+        one, _ = sides = np.where(swap, sides[::-1], sides)
+        meetings[:START] = positions.slot[sides]
+        kept = one < positions.kept
+        data = pa.concat_batches([self.last_rows.take(positions.slot[one[kept]]), batch.data])
+        data = data.take(np.where(kept, np.cumsum(kept) - 1, kept.sum() + one - positions.kept))
+        out.emit(self._timed(data, meetings, positions.fresh_until[one], positions.courses, sides, STALE))
+
+    def _part_stale(self, clock: int, out: Emitter) -> None:
+        fresh_until = self.state["fresh_until"][self._open[:START]]
+        stale = fresh_until.min(axis=0) < clock
+        if stale.any():
+            meetings, fresh_until = self._open[:, stale], fresh_until[:, stale]
+            meetings = _swapped(meetings, self._second_tells(meetings[:START], fresh_until))
+            out.emit(self._remembered(meetings, fresh_until.min(axis=0), STALE))
+            self._open = self._open[:, ~stale]
+
+    def _second_tells(self, slots: Integers, fresh_until: Integers) -> np.ndarray:
+        """A timer's row is that of the track that goes stale first or, failing that, of the lesser id."""
+        lesser = np.asarray(pc.less(self._ids(slots[OTHER]), self._ids(slots[ONE])))
+        return np.where(fresh_until[ONE] == fresh_until[OTHER], lesser, fresh_until[OTHER] < fresh_until[ONE])
+
+    def _told_by_lesser(self, meetings: Integers) -> Integers:
+        return _swapped(meetings, self._second_tells(meetings[:START], np.zeros_like(meetings[:START])))
+
+    def _remembered(self, meetings: Integers, times: Integers, cause: int) -> Batch:
+        """Return a row for each meeting from the latest positions of its tracks."""
+        courses = Courses({name: self.state[name][meetings[:START].ravel()] for name in _POSITION})
+        sides = np.arange(2 * len(times)).reshape(2, -1)
+        return self._timed(self.last_rows.take(meetings[ONE]), meetings, times, courses, sides, cause)
+
+    def _timed(
+        self, data: pa.RecordBatch, meetings: Integers, times: Integers, courses: Courses, sides: Integers, cause: int
+    ) -> Batch:
+        """Return rows that no event caused: by time, by track, and then by the other track."""
+        others = self._ids(meetings[OTHER])
+        order, events = self.closing_rows(meetings[ONE], data, times, self._ids(meetings[ONE]), others)
+        meets, causes = np.full(len(order), int(cause == STAYED)), np.full(len(order), cause)
+        one, other = sides = sides[:, order]
+        # They are measured at the later of their fixes, as they were when last compared.
+        metres = courses.metres(*np.where(courses.time[one] < courses.time[other], sides[::-1], sides))
+        apart = metres, courses.time[other]
+        return self._rows.make(events, others.take(order), meetings[:, order], *apart, meets, causes)
+
+    def _ids(self, slots: Integers) -> pa.Array:
+        return self.index.keys(slots).cast(self.source[self.key_fields[0]].arrow_type)
+
+
+def _swapped(meetings: Integers, swap: np.ndarray) -> Integers:
+    """Return the meetings, with the two tracks of some changing places."""
+    return np.where(swap, meetings[[OTHER, ONE, START, PAIR, ID]], meetings)

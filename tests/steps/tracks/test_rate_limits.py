@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import geostreamz as gs
-from geostreamz.steps.tracks.deduplicate import Deduplicate
+from geostreamz.steps.tracks.rate_limits import Deduplicate
 from tests.scenes import FIX, at
 from tests.steps.tracks.voyages import columns, east, fed, one_by_one, tally, wandering, week
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from geostreamz.cluster import worker_state
-from geostreamz.cluster.shipping import Shipper, bare_step
-from geostreamz.cluster.worker_pool import GivenUpError, GoneError, LostError, WorkerCall, WorkerPool
-from geostreamz.cluster.worker_state import Done, MissingError, Setup, as_sent
+from geostreamz.cluster.serialization import VersionSender, bare_step
+from geostreamz.cluster.worker_pool import ClusterGoneError, RunEndedError, WorkerCall, WorkerLostError, WorkerPool
+from geostreamz.cluster.worker_state import MissingStateError, PartResult, PartSetup, as_sent
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.tasks.step import StepTask
@@ -26,12 +26,12 @@ class RemotePart:
 
     worker: str
     name: str
-    setup: Setup | None
+    setup: PartSetup | None
     """What its first task brings."""
     rounds: int = 0
 
 
-class Cost:
+class RowCost:
     """The seconds of a worker's time that a row takes, going by the last few seconds of work."""
 
     def __init__(self) -> None:
@@ -49,16 +49,16 @@ class Cost:
 
 
 class RemoteRunner(StepTask):
-    """It has a thread of its own, in which it waits for its parts."""
+    """The task of a step whose parts are on workers. The step's own thread owns it, and waits there for the parts."""
 
     apart = True
 
-    def __init__(self, node: PhysicalNode, meter: Meter, pool: WorkerPool, shipper: Shipper) -> None:
+    def __init__(self, node: PhysicalNode, meter: Meter, pool: WorkerPool, sender: VersionSender) -> None:
         super().__init__(node, meter)
-        self._pool, self._shipper, self._step = pool, shipper, bare_step(node)
+        self._pool, self._sender, self._step = pool, sender, bare_step(node)
         self._parts: list[RemotePart] = []
-        self._cost = Cost()
-        pool.tenants.add(self)
+        self._cost = RowCost()
+        pool.users.add(self)
 
     @property
     def workers(self) -> Sequence[str]:
@@ -72,7 +72,7 @@ class RemoteRunner(StepTask):
 
     def release(self) -> None:
         super().release()
-        self._pool.tenants.discard(self)
+        self._pool.users.discard(self)
         self._drop(self._parts)
 
     def fail(self, reason: str | None) -> None:
@@ -84,14 +84,14 @@ class RemoteRunner(StepTask):
 
     def _new_part(self, worker: str, versions: Mapping[str, Any], **state: Any) -> RemotePart:
         tokens = {name: self._token(worker, name, value) for name, value in versions.items()}
-        return RemotePart(worker, f"{self._pool.name}-{uuid.uuid4().hex}", Setup(self._step, tokens, **state))
+        return RemotePart(worker, f"{self._pool.name}-{uuid.uuid4().hex}", PartSetup(self._step, tokens, **state))
 
     def _token(self, worker: str, resource: str, value: Any) -> str:
         try:
-            return self._shipper.token(worker, (self.node.name, resource), value, self._given_up)
-        except MissingError:
-            self._shipper.forget(worker)
-            raise LostError(worker) from None
+            return self._sender.token(worker, (self.node.name, resource), value, self._given_up)
+        except MissingStateError:
+            self._sender.forget(worker)
+            raise WorkerLostError(worker) from None
 
     def _send(self, part: RemotePart, messages: Sequence[Message], *, snapshot: bool = False) -> WorkerCall:
         ticks = []
@@ -104,12 +104,12 @@ class RemoteRunner(StepTask):
         setup, part.setup, part.rounds = part.setup, None, part.rounds + 1
         return self._pool.submit(part.worker, worker_state.work, part.name, part.rounds - 1, setup, ticks, snapshot)
 
-    def _receive(self, call: WorkerCall) -> tuple[Done, float]:
+    def _receive(self, call: WorkerCall) -> tuple[PartResult, float]:
         try:
             done, seconds = self._pool.result(call, self._given_up)
-        except (MissingError, LostError):
-            self._shipper.forget(call.worker)
-            raise LostError(call.worker) from None
+        except (MissingStateError, WorkerLostError):
+            self._sender.forget(call.worker)
+            raise WorkerLostError(call.worker) from None
         for notice in done.notices:
             self.meter.notify(notice)
         return done, seconds
@@ -117,5 +117,5 @@ class RemoteRunner(StepTask):
     def _drop(self, parts: Sequence[RemotePart]) -> None:
         self._parts = [part for part in self._parts if part not in parts]
         for part in (dropped for dropped in parts if dropped.rounds):
-            with contextlib.suppress(GivenUpError, GoneError):
-                self._pool.leave(part.worker, worker_state.dismiss, part.name)
+            with contextlib.suppress(RunEndedError, ClusterGoneError):
+                self._pool.fire_and_forget(part.worker, worker_state.remove_for_good, part.name)

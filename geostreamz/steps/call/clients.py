@@ -5,26 +5,23 @@ import inspect
 import json
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import aiohttp
 import pyarrow as pa
 
 from geostreamz.connectors.http.client import RequestError, new_session, request, web_url
 from geostreamz.connectors.http.urls import UrlTemplate
-from geostreamz.contracts.python_objects import FunctionName
-from geostreamz.contracts.secrets import revealed
+from geostreamz.contracts.python_objects import Function, FunctionName
+from geostreamz.contracts.secrets import Address, revealed
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.records import to_records
-from geostreamz.messages import Error, about, describe
+from geostreamz.messages import Error, describe
 from geostreamz.steps.base.grouping import key_text_with_nulls
-
-if TYPE_CHECKING:
-    from geostreamz.steps.call.step import Call
 
 _MOST_BYTES = 8 << 20
 _REFUSED_LOGIN = (401, 403, 407)
@@ -32,11 +29,11 @@ _OF_ONE_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
 class _OutOfReachError(RequestError):
-    """A function could not reach what it asks."""
+    """An error of a function that could not reach the system that it asks."""
 
 
-class Asking(ABC):
-    """Turns events into questions, and gets their answers."""
+class LookupClient(ABC):
+    """A way to turn events into questions, and to get their answers."""
 
     @abstractmethod
     async def open(self, exits: AsyncExitStack) -> None:
@@ -59,20 +56,22 @@ class Asking(ABC):
         """Tell whether a failure is of a kind that every question would meet."""
 
 
-class AskingUrl(Asking):
-    """Gets JSON. Not found is no answer, and no failure."""
+class UrlLookupClient(LookupClient):
+    """A client that gets JSON from a URL. Not found is no answer, and no failure."""
 
-    def __init__(self, step: "Call", source: Definition) -> None:
-        self._step = step
-        self._url = UrlTemplate(step.url or "")
+    def __init__(
+        self, url: Address, headers: Mapping[str, Any], source: Definition, concurrency: int, seconds: float
+    ) -> None:
+        self._url, self._written_headers = UrlTemplate(url), headers
+        self._concurrency, self._seconds = concurrency, seconds
         self._url.check(source)
 
     async def open(self, exits: AsyncExitStack) -> None:
         self._url.open()
         self._headers = {"Accept": "application/json"} | {
-            name: revealed(value) for name, value in (self._step.headers or {}).items()
+            name: revealed(value) for name, value in self._written_headers.items()
         }
-        self._session = await exits.enter_async_context(new_session(self._step.concurrency))
+        self._session = await exits.enter_async_context(new_session(self._concurrency))
 
     def keys(self, batch: Batch) -> pa.Array:
         return self._url.fill(batch)
@@ -81,10 +80,10 @@ class AskingUrl(Asking):
         return list(self.keys(batch).to_pylist())
 
     async def ask(self, question: Any) -> Any:
-        url, seconds = web_url(question, encoded=True), self._step.timeout.total_seconds()
+        url = web_url(question, encoded=True)
         try:
             answer = await request(
-                self._session, "GET", url, seconds=seconds, most_bytes=_MOST_BYTES, headers=self._headers
+                self._session, "GET", url, seconds=self._seconds, most_bytes=_MOST_BYTES, headers=self._headers
             )
         except RequestError as error:
             if error.status == 404:
@@ -100,22 +99,18 @@ class AskingUrl(Asking):
         return error.passing or error.status is None or error.status in _REFUSED_LOGIN or error.status >= 500
 
 
-class AskingFunction(Asking):
-    """Awaits an async function, and calls a plain one in threads."""
+class FunctionLookupClient(LookupClient):
+    """A client that awaits an async function, and calls a plain one in threads."""
 
     _function: Callable[[Any], Any]
 
-    def __init__(self, step: "Call", source: Definition) -> None:
-        self._step = step
-        with about("key"):
-            self._given = source.keeping(list(step.key)) if step.key else source
+    def __init__(self, function: Function, given: Definition, concurrency: int, seconds: float) -> None:
+        self._named, self._given, self._seconds = function, given, seconds
         # A thread cannot be stopped when its time is up, so there is room for as many again that are stuck.
-        self._threads = threading.BoundedSemaphore(2 * step.concurrency)
+        self._threads = threading.BoundedSemaphore(2 * concurrency)
 
     async def open(self, exits: AsyncExitStack) -> None:
-        function = self._step.function
-        assert function is not None
-        self._function = function.load() if isinstance(function, FunctionName) else function
+        self._function = self._named.load() if isinstance(self._named, FunctionName) else self._named
 
     def keys(self, batch: Batch) -> pa.Array:
         return key_text_with_nulls(batch.data, list(self._given.fields))
@@ -124,14 +119,13 @@ class AskingFunction(Asking):
         return list(to_records(batch.with_columns(self._given).data, self._given))
 
     async def ask(self, question: Any) -> Any:
-        seconds = self._step.timeout.total_seconds()
         try:
-            async with asyncio.timeout(seconds) as limit:
+            async with asyncio.timeout(self._seconds) as limit:
                 is_async = inspect.iscoroutinefunction(self._function)
                 answer = self._function(dict(question)) if is_async else await self._in_thread(dict(question))
                 return await answer if inspect.isawaitable(answer) else answer
         except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever it raises costs this event alone
-            reason = f"the function did not answer within {seconds:g} s." if limit.expired() else describe(error)
+            reason = f"the function did not answer within {self._seconds:g} s." if limit.expired() else describe(error)
             is_out_of_reach = isinstance(error, OSError | aiohttp.ClientConnectionError) and not isinstance(
                 error, _OF_ONE_FILE
             )
@@ -150,7 +144,7 @@ class AskingFunction(Asking):
             try:
                 if future.set_running_or_notify_cancel():
                     future.set_result(self._function(question))
-            except BaseException as error:  # noqa: BLE001 - the one who awaits it deals with it
+            except BaseException as error:  # noqa: BLE001 - whoever awaits it handles it
                 future.set_exception(error if isinstance(error, OSError) else Error(describe(error)))
             finally:
                 self._threads.release()

@@ -1,4 +1,4 @@
-"""Move the events' geometry to another CRS."""
+"""Steps that move the events' geometry to another CRS, and write its coordinates as fields."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -12,17 +12,18 @@ from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.step import Emitter, Operator, Step
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
-from geostreamz.events.field import Crs
+from geostreamz.events.field import Crs, Field
 from geostreamz.events.problems import Problems
 from geostreamz.geo.geodesy.crs import describe, transform, transform_shapes
+from geostreamz.geo.linework import all_finite
 from geostreamz.steps.base.checks import OTHER_INTO, with_new_fields
-from geostreamz.steps.geometry.fields import GeometryField
+from geostreamz.steps.geometry.fields import FieldName, GeometryField
 
 _Projected = tuple[dict[str, pa.Array], NDArray[np.bool_]]
 
 
 class Project(Step):
-    """Transform the geometry to another CRS. Heights stay as they are."""
+    """A step that transforms the geometry to another CRS. Heights stay as they are."""
 
     positional = "crs"
 
@@ -37,10 +38,12 @@ class Project(Step):
         return self.crs.replace(":", "")
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
-        return _Projecting(self, inputs[IN])
+        return ProjectOperator(self, inputs[IN])
 
 
-class _Projecting(Operator):
+class ProjectOperator(Operator):
+    """The operator of the project step."""
+
     def __init__(self, step: Project, source: Definition) -> None:
         self._place, self._to, role = GeometryField(source, None), step.crs, source.geometry
         field = (source[role] if isinstance(role, str) else self._place.field).copy(crs=step.crs)
@@ -71,7 +74,35 @@ class _Projecting(Operator):
 
     def _shapes(self, batch: Batch) -> _Projected:
         shapes = transform_shapes(batch.shapes(), self._place.crs, self._to)
-        coordinates, owners = shapely.get_coordinates(shapes, return_index=True)
-        lost = np.zeros(len(batch), bool)
-        lost[owners[~np.isfinite(coordinates).all(axis=1)]] = True
-        return {str(self.outputs[OUT].geometry): pa.array(shapely.to_wkb(shapes), pa.binary())}, lost
+        return {str(self.outputs[OUT].geometry): pa.array(shapely.to_wkb(shapes), pa.binary())}, ~all_finite(shapes)
+
+
+class AddXyz(Step):
+    """A step that adds each point's ``x``, ``y`` and ``z``. A line or a polygon gives its centroid, with no z."""
+
+    type: Literal["add_xyz"] = "add_xyz"
+    field: FieldName = None
+    """The geometry field to read. The one with the role unless set."""
+    crs: Crs | None = None
+    """The CRS of the new x and y. The geometry's own unless set."""
+    prefix: str = ""
+    """Put before the name of each new field."""
+
+    def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
+        return AddXyzOperator(self, inputs[IN])
+
+
+class AddXyzOperator(Operator):
+    """The operator of the add_xyz step."""
+
+    def __init__(self, step: AddXyz, source: Definition) -> None:
+        self._place = GeometryField(source, step.field)
+        self._crs = step.crs or self._place.crs
+        self._new = {step.prefix + axis: Field("double") for axis in "xyz"}
+        self.outputs = {OUT: with_new_fields(source, self._new, "Set a prefix, such as prefix='point_'.")}
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        x, y = transform(*self._place.centres(batch), self._place.crs, self._crs)
+        axes = pa.array(x, from_pandas=True), pa.array(y, from_pandas=True), self._place.heights(batch)
+        problems = Problems.where(np.isinf(x), f"the geometry has no place in {describe(self._crs)}.")
+        out.emit_sound(batch, batch.with_columns(self.outputs[OUT], dict(zip(self._new, axes, strict=True))), problems)

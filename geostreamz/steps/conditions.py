@@ -1,26 +1,57 @@
-"""Send each event down one of several branches."""
+"""Steps that keep events, or send them down branches, by conditions."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
-from geostreamz.contracts.element import IN, REJECTS
+from geostreamz.contracts.element import IN, OUT, REJECTS
 from geostreamz.contracts.step import Emitter
 from geostreamz.events.batch import Batch
 from geostreamz.events.columns import flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
-from geostreamz.options import ByName
-from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep
-from geostreamz.steps.fields.calculate import Formula
+from geostreamz.options import ByName, Holds
+from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep, Formula
 
 OTHERWISE = "otherwise"
 
 
+class Filter(ExpressionStep):
+    """A step that keeps the events for which a condition is true. Where it is false or null, they are filtered."""
+
+    positional = "where"
+
+    type: Literal["filter"] = "filter"
+    where: Annotated[str, Holds.EXPRESSION]
+    """The condition, such as ``SOG > 5 and Status == 0``."""
+
+    @property
+    def hint(self) -> str:
+        return self.where
+
+    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
+        return FilterOperator(self.where, source, expressions)
+
+
+class FilterOperator(Evaluating):
+    """The operator of the filter step."""
+
+    def __init__(self, where: str, definition: Definition, expressions: Expressions) -> None:
+        self._condition = expressions.add(where, definition, condition=True)
+        self.outputs = {OUT: definition}
+
+    def process(self, port: str, batch: Batch, out: Emitter) -> None:
+        verdicts, problems = self.expressions.evaluate(self._condition, batch, out)
+        kept = batch.filter(flags(verdicts))
+        out.reject(batch, problems)
+        out.count("filtered", len(batch) - len(kept) - len(problems))
+        out.emit(kept)
+
+
 class Choice(ExpressionStep):
-    """Send each event to the first branch whose condition is true, or else to ``otherwise``."""
+    """A step that sends each event to the first branch whose condition is true, or else to ``otherwise``."""
 
     positional = "when"
 
@@ -38,10 +69,12 @@ class Choice(ExpressionStep):
         for name in self.when:
             if not name or name in (IN, OTHERWISE, REJECTS):
                 raise Error(f"when: a branch cannot be called {name!r}. Choose another name.")
-        return _Choosing(self.when, source, expressions)
+        return ChoiceOperator(self.when, source, expressions)
 
 
-class _Choosing(Evaluating):
+class ChoiceOperator(Evaluating):
+    """The operator of the choice step."""
+
     def __init__(self, when: Mapping[str, str], definition: Definition, expressions: Expressions) -> None:
         self._conditions = {}
         for name, text in when.items():

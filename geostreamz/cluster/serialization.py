@@ -31,6 +31,8 @@ def bare_step(node: PhysicalNode) -> bytes:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        """A pickler that leaves out the contents of fences and tables."""
+
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, Geofences):
                 return _no_fences, (value.label,)
@@ -52,8 +54,11 @@ def _no_fences(label: str) -> Geofences:
     return Geofences(label=label)
 
 
-class Shipper:
-    """Sends each version of a resource to each worker once, however many steps use it. Fence edits go as changes."""
+class VersionSender:
+    """The sender of each version of a resource to each worker, once for all steps. Any thread may use it.
+
+    Fence edits go as changes.
+    """
 
     def __init__(self, pool: WorkerPool) -> None:
         self._pool = pool
@@ -76,11 +81,11 @@ class Shipper:
                 own.append((version, token))
             dropped = own.popleft()[1] if len(own) > _KEPT_VERSIONS else None
             if dropped and all(dropped != known for sent in users.values() for _, known in sent):
-                self._pool.leave(worker, worker_state.remove, dropped)
+                self._pool.fire_and_forget(worker, worker_state.remove, dropped)
             return token
 
     def forget(self, worker: str) -> None:
-        """Count on a worker to have nothing."""
+        """Assume that a worker has no versions."""
         with self._lock:
             self._sent.pop(worker, None)
 
