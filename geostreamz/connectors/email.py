@@ -78,7 +78,7 @@ class Email(Sender):
             raise Error("give both 'username' and 'password', or neither.")
         if not VARIABLE.search(self.sender):
             _check_address("sender", parseaddr(self.sender)[1] or self.sender)
-        for address in (each for each in self.to if "{" not in each):
+        for address in (text for text in self.to if "{" not in text):
             _check_address("to", address)
         return self
 
@@ -91,7 +91,11 @@ class Email(Sender):
         return 1
 
     def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
-        for option, text in (("subject", self.subject), ("body", self.body or ""), *(("to", each) for each in self.to)):
+        for option, text in (
+            ("subject", self.subject),
+            ("body", self.body or ""),
+            *(("to", address) for address in self.to),
+        ):
             with about(option):
                 template = Template(text)
                 if definition:
@@ -107,7 +111,7 @@ class Email(Sender):
 
     def recipients(self, batch: Batch, templates: Sequence[str]) -> list[list[str]]:
         """Return the addresses for each event, unchecked."""
-        filled = [Template(each).fill(batch).to_pylist() for each in templates]
+        filled = [Template(template).fill(batch).to_pylist() for template in templates]
         return [[address.strip() for address in row if address] for row in zip(*filled, strict=True)]
 
     def subjects(self, batch: Batch) -> list[str]:
@@ -134,7 +138,7 @@ class _Mailing(Writer):
     def __init__(self, output: Email, context: WriterContext) -> None:
         self._output, self._notify, self._ids = output, context.notify, context.ids
         self._host, self._port = host_name(output.host), port_number(output.port)
-        self._sender, self._to = expand_variables(output.sender), [expand_variables(each) for each in output.to]
+        self._sender, self._to = expand_variables(output.sender), [expand_variables(address) for address in output.to]
         local = is_loopback(self._host)
         plain = "none" if local and not output.tls else "starttls"
         self._security = output.security or ("tls" if self._port == smtplib.SMTP_SSL_PORT else plain)

@@ -94,12 +94,12 @@ def test_with_1024_files_a_post_gets_past_1100_idle_connections_and_the_log_stay
 def test_idle_connections_make_way_for_a_sender(service, few_files, stack, kind, start):
     memory = listening(service, kind(port=(port := free_port())))
     idle = [stack.enter_context(connect(port)) for _ in range(12)]
-    for each in idle:
-        each.sendall(start)
+    for connection in idle:
+        connection.sendall(start)
     send(kind, port, line(1))
     assert numbers(memory, 1) == [1]
     until(lambda: sum(map(is_closed, idle)) == 3)
-    assert any("10 connections are open" in each for each in service.notices())
+    assert any("10 connections are open" in notice for notice in service.notices())
 
 
 def test_connections_that_never_begin_tls_make_way(service, few_files, stack, tmp_path):
@@ -121,7 +121,7 @@ def test_subscribers_stay_and_a_full_listener_does_not_shut_the_others(service, 
     subscribers = [stack.enter_context(Socket(f"ws://127.0.0.1:{stream_port}/subscribe")) for _ in range(10)]
     assert stack.enter_context(connect(stream_port)).recv(1) == b""
     send(gs.inputs.Http, port, line(1))
-    assert [each.receive()["attributes"]["n"] for each in subscribers] == [1] * 10
+    assert [subscriber.receive()["attributes"]["n"] for subscriber in subscribers] == [1] * 10
     assert fetch(stack.enter_context(gs.serve(folder, port=0)).url + "/services")[0] == 401
 
 
@@ -145,7 +145,7 @@ def test_a_large_message_waits_for_the_budget_and_small_ones_pass(service, kind)
             send(kind, port, line(0))
             assert numbers(memory, 1) == [0]
         assert sorted(numbers(memory, 7)) == list(range(7))
-        assert [each.exception() for each in sent] == [None] * 6
+        assert [future.exception() for future in sent] == [None] * 6
     with budget_taken():
         pass
 
@@ -158,7 +158,7 @@ def test_posts_of_middling_size_wait_for_the_budget_too(service):
             until(lambda: BUDGET.is_wanted)
             send(gs.inputs.Http, port, line(20))
             assert numbers(memory, 1) == [20]
-        assert [each.exception() for each in sent] == [None] * 20
+        assert [future.exception() for future in sent] == [None] * 20
     assert sorted(numbers(memory, 21)) == list(range(21))
 
 
@@ -193,7 +193,7 @@ def test_messages_in_any_order_all_end_and_stay_within_the_budget(seed):
                 held[claim] = size
                 del asked[claim]
         assert sum(size for size in held.values() if size > SMALL_MESSAGE) <= (1 << 20) + 2 * most
-        claim = chance.choice([each for each in lengths if each not in asked])  # which raises if all of them wait
+        claim = chance.choice([length for length in lengths if length not in asked])  # which raises if all of them wait
         if held[claim] == lengths[claim]:
             budget.release(claim)
             del lengths[claim], held[claim]
@@ -222,11 +222,11 @@ def test_senders_that_stop_in_a_large_line_are_dropped_for_one_that_waits(servic
     memory = listening(service, gs.inputs.Tcp(port=(port := free_port())))
     stalled = [stack.enter_context(connect(port)) for _ in range(5)]
     with budget_taken(outside=0):
-        for each in stalled:
-            each.sendall(large(0)[:100_000])
+        for connection in stalled:
+            connection.sendall(large(0)[:100_000])
         until(lambda: any(map(is_closed, stalled)))
     until(lambda: len(service.rejects()))
-    assert any("in the middle of a large message" in each for each in service.notices())
+    assert any("in the middle of a large message" in notice for notice in service.notices())
     service.stop()
     with budget_taken():
         assert not len(memory.to_pandas())
@@ -245,4 +245,4 @@ def test_what_subscribers_have_yet_to_take_is_bounded_in_all(service, stack, mon
     for n in range(1, 15):  # 14 MB, of the 32 MB that one alone may be behind
         stream.emit(fix(n, n=n, id="a" * 1_000_000))
         until(lambda n=n: json.loads(lines.readline())["n"] == n)
-    assert any("did not keep up" in each for each in service.notices())
+    assert any("did not keep up" in notice for notice in service.notices())

@@ -70,7 +70,7 @@ def test_a_busy_server_is_tried_again_and_a_bad_address_is_a_reject(service):
     addresses = ["a@example.org", "gone@example.org", "b@example.org, c@example.org", "d@example.org"]
     with smtp() as box:
         box.busy = 1
-        stored(service, [fix(0, id=each) for each in addresses]).output(box.email(to="{id}"))
+        stored(service, [fix(0, id=address) for address in addresses]).output(box.email(to="{id}"))
         service.run()
     assert box.recipients == [["a@example.org"], ["d@example.org"]]
     gone, two = service.rejects()["reason"]

@@ -48,7 +48,7 @@ def committed(cluster):
     """Return how many messages the group is past."""
     with kafka.Consumer({"bootstrap.servers": cluster.brokers, "group.id": "g", "log_level": 0}) as consumer:
         found = consumer.committed([kafka.TopicPartition("fixes", number) for number in range(4)], 10)
-    return sum(max(each.offset, 0) for each in found)
+    return sum(max(partition.offset, 0) for partition in found)
 
 
 def written(cluster):
@@ -57,9 +57,9 @@ def written(cluster):
     with kafka.Consumer({"bootstrap.servers": cluster.brokers, **settings}) as consumer:
         consumer.assign([kafka.TopicPartition("fixes", number, 0) for number in range(4)])
         messages = []
-        while sum(each.error() is not None for each in messages) < 4:
+        while sum(message.error() is not None for message in messages) < 4:
             messages += consumer.consume(1000, 0.05)
-    return [each for each in messages if each.error() is None]
+    return [message for message in messages if message.error() is None]
 
 
 def test_tombstones_and_bad_messages_are_rejects_and_the_rest_go_on(service, cluster):
@@ -90,7 +90,7 @@ def test_a_sample_commits_nothing_and_does_not_join(cluster):
     # A join would use up this error, and fail.
     errors = (ctypes.c_int * 1)(kafka.KafkaError.GROUP_AUTHORIZATION_FAILED)
     cluster.call("push_request_errors_array", JOIN_GROUP, ctypes.c_size_t(1), errors)
-    assert sorted(each["n"] for each in source(cluster).sample(4)) == [0, 1, 2, 3]
+    assert sorted(record["n"] for record in source(cluster).sample(4)) == [0, 1, 2, 3]
     assert committed(cluster) == 0
 
 
@@ -175,7 +175,11 @@ def test_a_track_goes_in_order_to_the_partition_that_java_would_choose(service, 
     assert service.run().loc["fixes", "out"] == 200
     messages = written(cluster)
     for key, hashed in hashes.items():
-        found = [(each.partition(), json.loads(each.value())["n"]) for each in messages if each.key() == key.encode()]
+        found = [
+            (message.partition(), json.loads(message.value())["n"])
+            for message in messages
+            if message.key() == key.encode()
+        ]
         assert found == [((hashed & 0x7FFFFFFF) % 4, n) for n in range(50)]
 
 
@@ -184,7 +188,7 @@ def test_a_message_that_is_too_large_for_the_client_is_one_reject(service, clust
     stored(service, records).output(gs.outputs.Kafka(brokers=cluster.brokers, topic="fixes"))
     service.run()
     assert ["too large" in reason for reason in service.rejects()["reason"]] == [True]
-    assert {each.key() for each in written(cluster)} == {b"a", None}
+    assert {message.key() for message in written(cluster)} == {b"a", None}
 
 
 def test_a_set_that_the_broker_refuses_is_tried_one_by_one(service, cluster):
@@ -194,7 +198,7 @@ def test_a_set_that_the_broker_refuses_is_tried_one_by_one(service, cluster):
     stored(service, [fix(n, n=n) for n in range(3)]).output(output)
     service.run()
     assert [json.loads(record)["n"] for record in service.rejects()["record"]] == [0]
-    assert [json.loads(each.value())["n"] for each in written(cluster)] == [1, 2]
+    assert [json.loads(message.value())["n"] for message in written(cluster)] == [1, 2]
 
 
 def test_an_empty_list_is_called_that():
@@ -222,7 +226,7 @@ def test_a_header_has_the_id_of_the_row(service, cluster):
     output = gs.outputs.Kafka(brokers=cluster.brokers, topic="fixes", id_field="uid")
     stored(service, [fix(0), fix(0)]).output(output)
     service.run()
-    ids = [(each.headers(), json.loads(each.value())["uid"]) for each in written(cluster)]
+    ids = [(message.headers(), json.loads(message.value())["uid"]) for message in written(cluster)]
     assert all(headers == [("geostreamz-id", uid.encode())] for headers, uid in ids)
     assert len({uid for _, uid in ids}) == 2
 
@@ -231,7 +235,7 @@ def overflow(cluster):
     """Send 1 to 70 to one partition, of which the mock keeps 5 MB. Return the first offset that it still has."""
     for start in range(1, 71, 5):
         records = (fix(n, n=n) | {"id": "a" * 100_000} for n in range(start, start + 5))
-        send(cluster, *(json.dumps(each, default=str) for each in records), partition=0)
+        send(cluster, *(json.dumps(record, default=str) for record in records), partition=0)
     with kafka.Consumer({"bootstrap.servers": cluster.brokers, "group.id": "other", "log_level": 0}) as consumer:
         first, _ = consumer.get_watermark_offsets(kafka.TopicPartition("fixes", 0), 10)
     assert first > 5
@@ -273,7 +277,7 @@ def assert_gap_is_told(service, rows, first):
     until(lambda: rows()["n"].iloc[-1] == 70)
     found = rows()["n"].tolist()
     assert found[first - 71 :] == list(range(first, 71))
-    assert any(f"{71 - len(found)} messages of 'fixes'" in each for each in service.notices())
+    assert any(f"{71 - len(found)} messages of 'fixes'" in notice for notice in service.notices())
 
 
 def test_partitions_may_be_assigned_a_few_at_a_time(service, cluster):

@@ -189,7 +189,7 @@ def test_an_events_text_stays_one_level_of_the_topic(service, broker):
     ids = ["a/b", "+", "#", "$SYS", "50%2F", "line\nbreak", "nul\0", "\uffff", "é ü"]
     rows = listen(service, gs.inputs.Mqtt(topics="+/fix", topic_field="topic", **broker.login))
     sender = gs.Service("sender")
-    stored(sender, [fix(0, id=each) for each in ids]).output(gs.outputs.Mqtt(topic="{id}/fix", **broker.login))
+    stored(sender, [fix(0, id=row_id) for row_id in ids]).output(gs.outputs.Mqtt(topic="{id}/fix", **broker.login))
     sender.run()
     assert [unquote(topic.removesuffix("/fix")) for topic in arrived(rows, len(ids))["topic"]] == ids
 
@@ -201,7 +201,7 @@ def test_what_the_broker_will_not_take_is_a_reject(service, broker):
     assert counts(service, "out") == [5, 2, 0, 0, 3, 2]
     refused, empty, large = service.rejects()["reason"]
     assert ("Not authorized" in refused, "needs a value" in empty, "takes 10,000" in large) == (True,) * 3
-    assert {each["id"] for each in gs.inputs.Mqtt(topics="#", **broker.login).sample(2)} == {"a", "b"}
+    assert {record["id"] for record in gs.inputs.Mqtt(topics="#", **broker.login).sample(2)} == {"a", "b"}
 
 
 @VERSIONS
@@ -212,7 +212,7 @@ def test_a_message_that_makes_the_broker_hang_up_is_one_reject(service, tmp_path
         stored(service, [fix(0, n=1), fix(1, id="x" * 600, n=2), fix(2, n=3)]).output(output)
         service.run()
         assert ["closes the connection" in reason for reason in service.rejects()["reason"]] == [True]
-        assert {each["n"] for each in gs.inputs.Mqtt(topics="#", **strict.login).sample(2)} == {1, 3}
+        assert {record["n"] for record in gs.inputs.Mqtt(topics="#", **strict.login).sample(2)} == {1, 3}
     finally:
         strict.stop()
 
@@ -248,7 +248,7 @@ def test_the_start_says_when_the_broker_grants_less_than_was_asked(service, tmp_
         rows = listen(
             service, gs.inputs.Mqtt(topics="bus", qos=asked, version=version, **broker.login | {"port": port})
         )
-        assert ["grants only QoS 0" in each for each in service.notices()] == [True] * is_told
+        assert ["grants only QoS 0" in notice for notice in service.notices()] == [True] * is_told
         send(broker, "bus", 1)
         assert arrived(rows, 1)["n"].tolist() == [1]
         service.stop()

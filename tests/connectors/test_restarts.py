@@ -282,8 +282,8 @@ def test_a_snapshot_tells_what_changed_while_the_service_was_down(restart, site)
     def features(**places):
         shapes = {name: {"type": "Point", "coordinates": [x, 0.1]} for name, x in places.items()}
         found = [
-            {"type": "Feature", "properties": {"id": name, "t": NOON}, "geometry": each}
-            for name, each in shapes.items()
+            {"type": "Feature", "properties": {"id": name, "t": NOON}, "geometry": shape}
+            for name, shape in shapes.items()
         ]
         return {"type": "FeatureCollection", "features": found}
 
@@ -294,7 +294,7 @@ def test_a_snapshot_tells_what_changed_while_the_service_was_down(restart, site)
     service = restart(source, definition, lambda: setattr(site, "body", features(a=1, b=9, d=4)))
     more(site.asked)
     found = written(service, 6, "id", "change", "t", "at")
-    assert [each[:2] for each in found[3:]] == [("b", "changed"), ("d", "added"), ("c", "removed")]
+    assert [item[:2] for item in found[3:]] == [("b", "changed"), ("d", "added"), ("c", "removed")]
     assert found[-1][2:] == ("2024-01-01T12:00:00Z", {"type": "Point", "coordinates": [3.25, 0.1]})
 
 
@@ -352,7 +352,7 @@ def test_lines_wait_and_datagrams_are_counted_while_the_disk_is_full(restart, ne
             sender.connect(("127.0.0.1", port))
             sender.send(line(1))
             if model is gs.inputs.Udp:
-                until(lambda service=service: any("being lost" in each for each in service.notices()))
+                until(lambda service=service: any("being lost" in notice for notice in service.notices()))
             nearly_full.clear()
             if model is gs.inputs.Tcp:
                 assert written(service, 2, "n") == [0, 1]

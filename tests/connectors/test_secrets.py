@@ -90,7 +90,7 @@ def test_the_choice_of_no_tls_is_saved(service, folder):
 
 
 @pytest.mark.parametrize(
-    "text", [*(each.replace("sesame", "${KEY}") for each in LOGINS), "AUTH fleet ${KEY}", "key = ${KEY}", "monkey 7"]
+    "text", [*(login.replace("sesame", "${KEY}") for login in LOGINS), "AUTH fleet ${KEY}", "key = ${KEY}", "monkey 7"]
 )
 def test_a_text_with_no_literal_secret_is_saved(service, folder, text):
     service.input(gs.inputs.Tcp(port=5565, mode="client", subscribe=text), FIX)

@@ -132,8 +132,8 @@ def test_the_output_waits_out_a_restart_of_its_server(service):
     flow.output(gs.outputs.Tcp(port=port, format="csv"), name="out")
 
     def serve(connection):
-        for each in connection.makefile():
-            got.append(each.strip().rpartition(",")[2])
+        for text in connection.makefile():
+            got.append(text.strip().rpartition(",")[2])
 
     with tcp_server(serve, port):
         service.start()
@@ -188,7 +188,7 @@ def test_the_output_serves_each_client_that_has_the_token(service):
         service.stop()
         for client in (first, second):
             with client.makefile() as lines:
-                assert [each.strip().rpartition(",")[2] for each in lines] == ["n", "1", "2"]
+                assert [text.strip().rpartition(",")[2] for text in lines] == ["n", "1", "2"]
     with pytest.raises(gs.Error, match="anyone who can reach"):
         gs.outputs.Tcp(port=port, mode="server", host="0.0.0.0")
 

@@ -179,7 +179,7 @@ def test_a_subscriber_changes_its_filter(serving, service):
             service.flush()
             client.send({"filter": {"where": "__import__('os')"}})
             got = list(iter(lambda: client.receive().get("attributes"), None))
-            assert [each["n"] for each in got] == expected, filter
+            assert [message["n"] for message in got] == expected, filter
         client.send({"filter": {"where": "id like odd"}})
         assert client.receive()["error"] == ["where: LIKE takes a pattern in single quotes, not 'odd'."]
 
@@ -194,7 +194,10 @@ def test_a_custom_stream_layer_shakes_hands_first(serving):
         assert client.receive() == hello
         stream.emit([fix(n, n=n) for n in range(3)])
         message = client.receive()
-    assert (message["type"], [each["attributes"]["n"] for each in message["features"]]) == ("featureResult", [1, 2])
+    assert (message["type"], [feature["attributes"]["n"] for feature in message["features"]]) == (
+        "featureResult",
+        [1, 2],
+    )
 
 
 def test_a_stream_has_one_kind_of_geometry_and_a_replay_may_feed_it(service):

@@ -1,29 +1,90 @@
-"""Requests to one layer. Each is a POST, so that no token is ever in a URL."""
+"""The options that reach a layer, and requests to it. Each is a POST, so that no token is ever in a URL."""
 
 import math
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
-from typing import Any, TypeVar
+from datetime import timedelta
+from typing import Any, Self, TypeVar
 
 import aiohttp
+from pydantic import SecretStr, field_validator, model_validator
 from yarl import URL
 
-from geostreamz.connectors.arcgis.access import LayerAccess, layer_url
 from geostreamz.connectors.arcgis.description import LayerDescription
-from geostreamz.connectors.http.client import RequestError, json_of, new_session, request, web_url
+from geostreamz.connectors.http.client import RequestError, WebAddress, json_of, new_session, request, web_url
 from geostreamz.connectors.net.listening import is_loopback
 from geostreamz.connectors.net.sent_texts import revealed_text
-from geostreamz.connectors.net.tls import client_context
+from geostreamz.connectors.net.tls import TlsOption, client_context
+from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.secrets import revealed
 from geostreamz.loop_thread import LoopThread
+from geostreamz.messages import Error
+from geostreamz.options import Options
 
 _Result = TypeVar("_Result")
 TOKEN_CODES = (401, 498, 499)
 _PASSING_CODES = (429, 500, 502, 503, 504)
 _TOKEN_MINUTES = 60
 _SECONDS_OF_A_QUOTA = 60.0  # ArcGIS Online counts requests by the minute
+_SERVICE = re.compile(r"([^/]+)/(?:Feature|Map)Server/", re.IGNORECASE)
+
+
+def layer_url(text: str) -> URL:
+    """Return a layer's URL, or say what is wrong with it."""
+    url = web_url(text.strip().rstrip("/"))
+    if url.query_string or url.user or not url.name.isdecimal():
+        raise Error(
+            "the URL should end with the layer's number, as in https://HOST/arcgis/rest/services/NAME/FeatureServer/0. "
+            "A token or a password has an option of its own."
+        )
+    return url
+
+
+def service_name(url: str) -> str:
+    """Return the name of the service in a URL."""
+    found = _SERVICE.search(url)
+    return found[1] if found and "${" not in found[1] else "layer"
+
+
+class LayerAccess(Options):
+    """A layer, and the way in."""
+
+    positional = "url"
+
+    url: str
+    """The layer, such as ``https://HOST/arcgis/rest/services/NAME/FeatureServer/0``."""
+    token: SecretStr | None = None
+    """An API key or a token. Write it as ``${NAME}``."""
+    username: str | None = None
+    """A built-in account, for which tokens are made and renewed."""
+    password: SecretStr | None = None
+    """The password. Write it as ``${NAME}``."""
+    token_url: WebAddress | None = None
+    """The ``generateToken`` URL. Needed when a portal on another host makes the tokens."""
+    referer: str | None = None
+    """The Referer that a key or a token is bound to."""
+    timeout: Duration = timedelta(seconds=60)
+    """How long one request may take."""
+    tls: TlsOption = None
+    """For https: the files of a private CA and of a client certificate."""
+
+    @field_validator("url")
+    @classmethod
+    def _names_a_layer(cls, url: str) -> str:
+        if "${" not in url or "?" in url or "@" in url:
+            layer_url(url)
+        return url
+
+    @model_validator(mode="after")
+    def _one_way_in(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise Error("give both 'username' and 'password', or neither.")
+        if self.token and self.username:
+            raise Error("give 'token', or 'username' and 'password', not both.")
+        return self
 
 
 class ArcGisError(LinkError):
@@ -120,7 +181,7 @@ class LayerClient:
             case _:
                 raise LinkError(f"{self._url.host} does not say where tokens are made. Set 'token_url'.", passing=False)
         if url.host != self._url.host and not all(
-            (each.host or "").endswith(".arcgis.com") for each in (url, self._url)
+            (address.host or "").endswith(".arcgis.com") for address in (url, self._url)
         ):
             advice = f"If you trust it with the password, set 'token_url' to {url.with_query(None)}"
             raise LinkError(f"{self._url.host} has its tokens made by another host. {advice}", passing=False)

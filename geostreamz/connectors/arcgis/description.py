@@ -28,9 +28,9 @@ class LayerDescription:
             raise unfit("the URL is not that of a feature layer or a table: it has no fields.")
         self.stated = stated
         self.columns: dict[str, dict[str, Any]] = {
-            each["name"]: each for each in stated["fields"] if field_from_esri(each)
+            column["name"]: column for column in stated["fields"] if field_from_esri(column)
         }
-        typed = (name for name, each in self.columns.items() if each["type"] == "esriFieldTypeOID")
+        typed = (name for name, column in self.columns.items() if column["type"] == "esriFieldTypeOID")
         self.object_id: str = next(typed, None) or stated.get("objectIdField") or ""
         if not self.object_id:
             raise unfit("the layer has no object id field, so its rows cannot be told apart.")
@@ -39,9 +39,9 @@ class LayerDescription:
         self.has_m = bool(stated.get("hasM"))
         self.zoneless_dates = [
             name
-            for name, each in self.columns.items()
+            for name, column in self.columns.items()
             if stated.get("datesInUnknownTimezone")
-            and each["type"] == "esriFieldTypeDate"
+            and column["type"] == "esriFieldTypeDate"
             and not self._is_tracked(name)
         ]
         """The date fields whose values are what a clock showed, in a zone that the layer does not know."""
@@ -59,7 +59,7 @@ class LayerDescription:
 
     def allows(self, capability: str) -> bool:
         """Tell whether the layer allows ``Query``, ``Create`` or ``Update``."""
-        allowed = {each.strip().lower() for each in str(self.stated.get("capabilities") or "Query").split(",")}
+        allowed = {word.strip().lower() for word in str(self.stated.get("capabilities") or "Query").split(",")}
         if allowed & {"editing"} and not allowed & {"create", "update", "delete"}:  # as servers before 10.1 say it
             allowed |= {"create", "update"}
         return capability.lower() in allowed
@@ -78,8 +78,8 @@ class LayerDescription:
 
     def definition(self, name: str, fields: Sequence[str] | None = None) -> Definition:
         """Return these fields or all, the geometry, and the roles that the layer's time settings give."""
-        names = [self.find(each, "fields") for each in fields if each != GEOMETRY] if fields else self.columns
-        found = {each: field for each in names if (field := field_from_esri(self.columns[each]))}
+        names = [self.find(wanted, "fields") for wanted in fields if wanted != GEOMETRY] if fields else self.columns
+        found = {column: field for column in names if (field := field_from_esri(self.columns[column]))}
         geometry = None
         if self.geometry_type:
             points = "point_z" if self.has_z else "point"

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from geostreamz.connectors.arcgis.access import service_name
+from geostreamz.connectors.arcgis.client import service_name
 from geostreamz.connectors.arcgis.layer import FeatureLayer
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.secrets import revealed
@@ -51,10 +51,10 @@ class FenceLayer(FeatureLayer):
 
     def fences_of(self, data: pa.RecordBatch, definition: Definition, name: str | None, label: str) -> Geofences:
         """Return rows as fences."""
-        shapes = next((each for each, field in definition.fields.items() if field.type == "geometry"), None)
+        shapes = next((column for column, field in definition.fields.items() if field.type == "geometry"), None)
         if shapes is None:
             raise Error("it has no geometry, so there are no fences.")
-        columns = {each: as_column(data[each]) for each in definition.fields if each != shapes}
+        columns = {column: as_column(data[column]) for column in definition.fields if column != shapes}
         features = Features(as_shapes(data[shapes]), columns, definition[shapes].crs)
         roles = self.model_dump(include={"category", "active_from", "active_until"})
         return Geofences(features, name=name, label=label, **roles)
@@ -86,7 +86,9 @@ class LayerSync:
             if self._data is not None and data.equals(self._data):
                 return
             # Row numbers, which name the fences of a file, would shift when a row is deleted.
-            name = source.name or next((each for each in definition.fields if each.lower() == "name"), layer.object_id)
+            name = source.name or next(
+                (column for column in definition.fields if column.lower() == "name"), layer.object_id
+            )
             fences.replace(source.fences_of(data, definition, name, service_name(revealed(source.url))))
             fences.origin = self.source = source.copy(fields=definition.fields, name=name)
             self._data = data

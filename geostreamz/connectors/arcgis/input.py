@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
 
-from geostreamz.connectors.arcgis.access import LayerAccess, service_name
-from geostreamz.connectors.arcgis.client import LayerClient, client_for
+from geostreamz.connectors.arcgis.client import LayerAccess, LayerClient, client_for, service_name
 from geostreamz.connectors.arcgis.description import GEOMETRY, LayerDescription, unfit
 from geostreamz.connectors.arcgis.queries import Query, chunk_of
 from geostreamz.connectors.base.bookmark import Bookmark
@@ -123,9 +122,9 @@ class _Polling:
         self._news.begin()
         async for page in query.pages():
             if by:
-                timed = [(_seconds(each["attributes"].get(by)), each) for each in page["features"]]
+                timed = [(_seconds(feature["attributes"].get(by)), feature) for feature in page["features"]]
                 # The clause asks for more than this: it counts whole seconds, and may be read in another time zone.
-                page["features"] = [each for at, each in timed if at is None or since is None or at >= since]
+                page["features"] = [feature for at, feature in timed if at is None or since is None or at >= since]
                 # A time in the future must not hide the rows that come before it.
                 past = [at for at, _ in timed if at is not None and at <= time.time()]
                 newest = max(past if newest is None else [*past, newest], default=None)

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from geostreamz.connectors.arcgis.access import LayerAccess, service_name
-from geostreamz.connectors.arcgis.client import LayerClient, with_client
+from geostreamz.connectors.arcgis.client import LayerAccess, LayerClient, service_name, with_client
 from geostreamz.connectors.arcgis.description import LayerDescription
 from geostreamz.connectors.arcgis.queries import Query, chunk_of
 from geostreamz.contracts.secrets import revealed

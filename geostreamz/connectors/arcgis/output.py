@@ -1,16 +1,29 @@
-"""The declaration of the feature layer output."""
+"""The feature layer output: its options, and a writer that tells an outage from rows that always fail."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, filterfalse, islice
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import model_validator
 
-from geostreamz.connectors.arcgis.access import LayerAccess, service_name
-from geostreamz.connectors.arcgis.writer import LayerWriter
-from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
+from geostreamz.connectors.arcgis.client import LayerAccess, LayerClient, client_for, service_name
+from geostreamz.connectors.arcgis.edits import Edits, Failure, Target
+from geostreamz.connectors.arcgis.field_mapping import Fitting
+from geostreamz.connectors.base.writers import problems_of
+from geostreamz.contracts.output import Sender, SuspectRowsError, UpstreamInfo, Writer, WriterContext
+from geostreamz.events.batch import CLOCK, Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES
+from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
+
+_SECONDS_BEFORE_RETRIES = (0.2, 1.0)
+_ROWS_TRIED_IN_ORDER = 4
 
 
 class FeatureLayer(LayerAccess, Sender):
@@ -52,3 +65,132 @@ class FeatureLayer(LayerAccess, Sender):
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)
         return LayerWriter(self, context)
+
+
+class _Row(NamedTuple):
+    """What tells a row from others, and orders the rows of a key."""
+
+    id: str
+    key: Any
+    time: int
+    place: list[int]
+    """In the flow."""
+
+    def replaces(self, other: "_Row") -> bool:
+        """Tell whether the other must not be written after this one."""
+        return self.key is not None and other.key == self.key and other.time <= self.time and other.place < self.place
+
+
+class LayerWriter(Writer):
+    """A row that fails for no clear reason is blamed only if another row then passes, and it fails again.
+
+    When a batch is given again after a failure, the rows that were settled are not sent again.
+    """
+
+    def __init__(self, output: FeatureLayer, context: WriterContext) -> None:
+        self._output, self._context = output, context
+        self._background = LoopThread("geostreamz output: feature_layer")
+        self._batch: Batch | None = None
+        self._settled: dict[int, str | None] = {}
+        self._sent_early: dict[str, _Row] = {}  # by the rows' ids
+        self._next_to_try = 0
+        self._is_open = self._was_working = False
+
+    def connect(self) -> None:
+        self._background.run(self._connect)
+
+    def write(self, batch: Batch) -> Problems:
+        if not len(batch):
+            return NO_PROBLEMS
+        if batch is not self._batch:
+            self._batch, self._settled, self._next_to_try = batch, {}, 0
+        self._background.run(partial(self._write, batch))
+        self._batch = None
+        return problems_of({row: reason for row, reason in self._settled.items() if reason})
+
+    def close(self, complete: bool) -> None:
+        self._background.close()
+
+    async def _connect(self) -> None:
+        output, context = self._output, self._context
+        if not self._is_open:
+            self._client: LayerClient = await self._background.exits.enter_async_context(client_for(output))
+            self._is_open = True
+        layer = await self._client.describe()
+        for capability in ["Create"] * (not output.update_only) + ["Query", "Update"] * bool(output.key):
+            layer.need(capability)
+        fitting = Fitting(context.definition, layer, output.key, not output.update_only, context.notify)
+        self._target = Target(self._client, layer, fitting, output.update_only)
+
+    async def _write(self, batch: Batch) -> None:
+        self._skip_sent(batch)
+        edits = await self._send(batch, self._settled)
+        if not (suspects := edits.suspects):
+            return
+        if not (edits.shows_layer_works or await self._another_passes(batch, suspects) or self._is_last(batch)):
+            reason = next(iter(suspects.values())).reason
+            written = [row for row, refusal in self._settled.items() if not refusal]
+            raise SuspectRowsError(f"rows wait until the layer takes them or a later one: {reason}", written)
+        failures, pauses = Counter(suspects.keys()), iter(_SECONDS_BEFORE_RETRIES)
+        while len(self._settled) < len(batch):
+            if failures.keys() - self._settled.keys():
+                await asyncio.sleep(next(pauses, 0))
+            for row, failure in (await self._send(batch, self._settled, tries_all=True)).suspects.items():
+                failures[row] += 1
+                if failures[row] > (len(_SECONDS_BEFORE_RETRIES) if failure.is_internal else 1):
+                    self._settled[row] = failure.reason
+
+    async def _send(self, batch: Batch, settled: dict[int, str | None], *, tries_all: bool = False) -> Edits:
+        await (edits := Edits(self._target, batch, settled, tries_all=tries_all)).send()
+        self._was_working |= edits.has_edited
+        return edits
+
+    async def _another_passes(self, batch: Batch, suspects: dict[int, Failure]) -> bool:
+        """Write one of the other rows that wait, if the layer takes it."""
+        later = self._context.later_rows()
+        for place in self._places_to_try(len(batch) + later.count, suspects):
+            alone = batch.slice(place, place + 1, batch.end) if place < len(batch) else later.read(place - len(batch))
+            if alone is None:
+                continue
+            (row,) = self._rows(alone)
+            would_repeat = row.id in self._sent_early and not self._output.key
+            if would_repeat or any(sent.replaces(row) for sent in self._sent_early.values()):
+                continue
+            if (await self._send(alone, {})).has_edited:
+                self._sent_early[row.id] = row
+                self._skip_sent(batch)
+                return True
+        return False
+
+    def _places_to_try(self, count: int, suspects: dict[int, Failure]) -> Iterator[int]:
+        """Yield the next few that wait, which keeps the order, and then the newest, which ends any run of bad rows."""
+        tried = {*suspects, *self._settled}
+        in_order = chain(range(self._next_to_try, count), range(self._next_to_try))
+        for place in islice(filterfalse(tried.__contains__, in_order), _ROWS_TRIED_IN_ORDER):
+            self._next_to_try = place + 1
+            tried.add(place)
+            yield place
+        yield from islice(filterfalse(tried.__contains__, reversed(range(count))), len(self._sent_early) + 1)
+
+    def _is_last(self, batch: Batch) -> bool:
+        """Tell whether one row is left of a finite run that has gone well, so that no other can be waited for."""
+        is_alone = len(batch) - len(self._settled) == 1 and not self._context.later_rows().count
+        if is_last := is_alone and self._was_working and not self._context.upstream.endless:
+            self._was_working = False
+        return is_last
+
+    def _skip_sent(self, batch: Batch) -> None:
+        """Settle the rows that were sent early, and the older rows of their keys, which must not replace them."""
+        if not self._sent_early:
+            return
+        rows = self._rows(batch)
+        for sent in list(self._sent_early.values()):
+            for number, row in enumerate(rows):
+                if row.id == sent.id or sent.replaces(row):
+                    self._settled.setdefault(number, None)
+            if rows[-1].place >= sent.place:
+                del self._sent_early[sent.id]
+
+    def _rows(self, batch: Batch) -> list[_Row]:
+        keys = batch[self._output.key].to_pylist() if self._output.key else [None] * len(batch)
+        return list(map(_Row, self._context.ids(batch), keys, batch.time.tolist(), batch.stamps[CLOCK:].T.tolist()))

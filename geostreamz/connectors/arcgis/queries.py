@@ -63,7 +63,7 @@ class Query:
         listed = await self._ask(after, returnIdsOnly="true")
         if "objectIds" not in listed or listed.get("exceededTransferLimit"):
             raise unfit("the layer neither pages nor lists all its ids. Ask for fewer rows, with 'where'.")
-        ids = sorted(each for each in listed["objectIds"] or () if after is None or each > after)
+        ids = sorted(row_id for row_id in listed["objectIds"] or () if after is None or row_id > after)
         start, self._size = 0, min(self._size, _MOST_IDS)
         while asked := ids[start : start + self._size]:
             if (page := await self._features(None, len(asked), objectIds=",".join(map(str, asked)))) is None:
@@ -105,5 +105,5 @@ def chunk_of(page: dict[str, Any], layer: LayerDescription, definition: Definiti
             if isinstance(attributes.get(name), int | float):
                 attributes[name] = str(np.datetime64(int(attributes[name]), "ms"))
     head: dict[str, Any] = {"spatialReference": None, "fields": []}  # stated first, they save a second reading
-    head |= {name: each for name, each in page.items() if name != "features"}
+    head |= {name: value for name, value in page.items() if name != "features"}
     return document(EsriJson(), json.dumps(head | {"features": page["features"]}).encode(), definition, "the layer")

@@ -104,7 +104,7 @@ class ChangeDetector:
         keys = [[value_at(record, name) for name in key] for record in records]
         self._check(whole, key, keys)
         self._reception.has_connected.set()
-        marks = {each.position: (_digest(each.record), "") for each in whole.refused}
+        marks = {refused.position: (_digest(refused.record), "") for refused in whole.refused}
         refusals = {}
         for position, record, values in zip(whole.positions.tolist(), records, keys, strict=True):
             if key and _is_blank(values):
@@ -120,7 +120,7 @@ class ChangeDetector:
                 del marks[position]
             self._met.add(name)
         if new:
-            raw, plain = (picked(each, list(new), refusals) for each in (chunk.raw(definition), whole))
+            raw, plain = (picked(columns, list(new), refusals) for columns in (chunk.raw(definition), whole))
             await self._hand_over(raw, plain, list(new.values()), definition)
             if snapshot:
                 names = [marks[position][0] for position in new]
@@ -152,8 +152,8 @@ class ChangeDetector:
         if self._source.snapshot:
             name = self._source.change_field
             raw, plain = (
-                replace(each, columns={**each.columns, name: [changes[number - 1] for number in each.positions]})
-                for each in (raw, plain)
+                replace(part, columns={**part.columns, name: [changes[number - 1] for number in part.positions]})
+                for part in (raw, plain)
             )
             definition = definition and self._reception.definition
         await self._bookmark.take(held(raw, definition, plain))
@@ -172,7 +172,7 @@ class ChangeDetector:
         if whole.refused and not keys:
             raise Error(f"no record of the answer can be read: {whole.refused[0].reason}")
         for place, name in enumerate(key if keys else ()):
-            if all(each[place] is None for each in keys):
+            if all(values[place] is None for values in keys):
                 raise Error(f"key: no record of the answer has {name!r}. {suggest(name, whole.columns)}")
 
 
@@ -199,5 +199,5 @@ def _is_blank(values: list[Any]) -> bool:
 
 
 def _digest(value: Any) -> str:
-    text = json.dumps(value, sort_keys=True, default=lambda each: getattr(each, "wkb_hex", None) or str(each))
+    text = json.dumps(value, sort_keys=True, default=lambda other: getattr(other, "wkb_hex", None) or str(other))
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()

@@ -34,8 +34,10 @@ class Opener:
     def open(self, envelopes: Iterable[MessageEnvelope], definition: Definition | None) -> list[RawChunk]:
         """Return the records of messages, in order."""
         chunks: list[RawChunk] = []
-        for labels, run in groupby(map(_bounded, envelopes), lambda each: isinstance(each.body, bytes) and each.labels):
-            bodies = [each.body for each in run]
+        for labels, run in groupby(
+            map(_bounded, envelopes), lambda envelope: isinstance(envelope.body, bytes) and envelope.labels
+        ):
+            bodies = [envelope.body for envelope in run]
             chunks += [body for body in bodies if isinstance(body, RawChunk)]
             if labels is not False:
                 messages = [body for body in bodies if isinstance(body, bytes)]

@@ -22,7 +22,9 @@ def records_of(raw: RawColumns) -> list[dict[str, Any]]:
 def picked(raw: RawColumns, positions: Sequence[int], refusals: dict[int, str] | None = None) -> RawColumns:
     """Return the records at these rising positions, numbered from 1. Those in `refusals` are refused."""
     numbers = {position: number for number, position in enumerate(positions, 1)}
-    refused = [replace(each, position=numbers[each.position]) for each in raw.refused if each.position in numbers]
+    refused = [
+        replace(reject, position=numbers[reject.position]) for reject in raw.refused if reject.position in numbers
+    ]
     rows = []
     for row, position in enumerate(raw.positions.tolist()):
         if position in numbers and refusals and position in refusals:
@@ -35,7 +37,7 @@ def picked(raw: RawColumns, positions: Sequence[int], refusals: dict[int, str] |
         columns={name: take_raw(column, chosen) for name, column in raw.columns.items()},
         positions=np.array([numbers[position] for position in raw.positions[chosen].tolist()], np.int64),
         record=texts.__getitem__,
-        refused=sorted(refused, key=lambda each: each.position),
+        refused=sorted(refused, key=lambda reject: reject.position),
     )
 
 

@@ -93,7 +93,7 @@ def columns_for(fields: Collection[str], columns: Collection[str]) -> dict[str, 
     found: dict[str, str] = match_names(fields, columns)
     for name in fields:
         if name not in found:
-            near = suggest(name, [each for each in columns if each not in found.values()] or columns)
+            near = suggest(name, [column for column in columns if column not in found.values()] or columns)
             raise Error(f"it has no column {name!r}. Add one, or leave the field out with select. {near}")
     return found
 

@@ -81,11 +81,11 @@ class Archive(StoredInput):
                 for chunk in chunks:
                     refused = [
                         replace(
-                            each,
-                            position=before + each.position,
-                            reason=f"{name}, record {each.position}: {each.reason}",
+                            reject,
+                            position=before + reject.position,
+                            reason=f"{name}, record {reject.position}: {reject.reason}",
                         )
-                        for each in chunk.refused
+                        for reject in chunk.refused
                     ]
                     progress, count = (done + size * (chunk.progress or 0)) / total, count + len(chunk)
                     yield replace(chunk, positions=before + chunk.positions, refused=refused, progress=progress)

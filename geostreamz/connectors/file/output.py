@@ -1,29 +1,42 @@
-"""Write events to a file."""
+"""The file output: its options, and the writers that replace a file or add parts beside it."""
 
 import os
+import time
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from geostreamz.connectors.file.names import check_writable, is_gzip, live_marker, lock_file_of, partial_of
-from geostreamz.connectors.file.origin import is_foreign
+from geostreamz.connectors.file.names import (
+    check_writable,
+    is_gzip,
+    live_marker,
+    lock_file_of,
+    make_way,
+    numbered,
+    partial_of,
+    set_partial_aside,
+)
 from geostreamz.connectors.file.resuming.appended import was_torn_by_a_crash
 from geostreamz.connectors.file.resuming.sink import ResumingSink
-from geostreamz.connectors.file.rolled_files import Policy, rolled_files
-from geostreamz.connectors.file.rolling import Rolling
-from geostreamz.connectors.file.sink import FileSink
-from geostreamz.connectors.file.writers import Appending, InParts, Replacing, may_gain_columns
+from geostreamz.connectors.file.rolling import Policy, Rolling, rolled_files
+from geostreamz.connectors.file.signatures import is_foreign, sign, sign_partial
+from geostreamz.connectors.file.sink import FileSink, SinkWriter
 from geostreamz.contracts.durations import Duration, microseconds, write_duration
 from geostreamz.contracts.output import Output, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.sizes import Size, in_bytes
+from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
+from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.formats.format import Format
 from geostreamz.formats.registry import AnyFormat, format_for
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 
 _SECONDS_TO_GATHER = 1.0
 _ADVICE = "Choose another path, or set 'overwrite' to replace it."
+_PART_SECONDS = 60
 
 
 class File(Output):
@@ -79,7 +92,7 @@ class File(Output):
     @property
     def files(self) -> tuple[Path, ...]:
         path = self.path.path.resolve()
-        return path, partial_of(path), *(each.path for each in (rolled_files(path) if self._rolls else ()))
+        return path, partial_of(path), *(file.path for file in (rolled_files(path) if self._rolls else ()))
 
     @property
     def lock_file(self) -> Path:
@@ -133,6 +146,84 @@ class File(Output):
             return Replacing(path, sink, context, overwrite=self.overwrite)
         if not self._rolls:
             return Appending(path, sink, context) if file_format.appendable else InParts(path, sink, context)
-        every, keep_for = (microseconds(each) if each else None for each in (self.roll_every, self.keep_for))
+        every, keep_for = (microseconds(span) if span else None for span in (self.roll_every, self.keep_for))
         size = in_bytes(self.roll_size) if self.roll_size else None
         return Rolling(path, sink, context, Policy(every, size, self.keep, keep_for))
+
+
+class Replacing(SinkWriter):
+    """Writes ``NAME.partial``, and puts it in the place of ``NAME`` if the run completes."""
+
+    def __init__(self, path: Path, sink: FileSink, context: WriterContext, *, overwrite: bool) -> None:
+        super().__init__(sink)
+        self._path, self._overwrite = path, overwrite
+        if not sink.path:
+            make_way(path, context)
+            if is_foreign(partial := partial_of(path), sink.format, sink.definition):
+                context.notify(f"{partial.name} was not its own, and is now {set_partial_aside(path).name}.")
+            sink.begin(path, publishes=False)
+            sign_partial(path)
+
+    def write(self, batch: Batch) -> Problems:
+        self._sink.add(batch)
+        return NO_PROBLEMS
+
+    def close(self, complete: bool) -> None:
+        self._sink.finish()
+        if complete:
+            if not self._overwrite and is_foreign(self._path, self._sink.format, self._sink.definition):
+                raise Error(
+                    f"another program has written {self._path} meanwhile, so it is left alone. "
+                    f"The rows are in {partial_of(self._path).name}."
+                )
+            sign(self._path)
+            self._sink.publish(self._path)
+            live_marker(self._path).unlink(missing_ok=True)
+
+
+class Appending(SinkWriter):
+    """Adds lines to a file."""
+
+    def __init__(self, path: Path, sink: FileSink, context: WriterContext) -> None:
+        super().__init__(sink)
+        if context.durable:
+            sink.format.check_append(
+                path, sink.definition, may_gain=may_gain_columns(path, sink.format, sink.definition)
+            )
+        live_marker(path).touch()
+        if not sink.path:
+            if sink.widen(path):
+                context.notify(f"{path.name} has been given the new columns, which are empty in its earlier rows.")
+            sink.begin_appending(path)
+            sink.add(Batch.empty(context.definition))
+
+    def write(self, batch: Batch) -> Problems:
+        if len(batch):
+            self._sink.add(batch)
+        else:
+            self._sink.sync_if_due()
+        return NO_PROBLEMS
+
+
+def may_gain_columns(path: Path, file_format: Format, definition: Definition) -> bool:
+    """Tell whether a file is one of ours, which may be rewritten to take more columns."""
+    return live_marker(path).exists() or not is_foreign(path, file_format, definition)
+
+
+class InParts(SinkWriter):
+    """Writes ``NAME-TIME.SUFFIX``, and begins another part each minute."""
+
+    def __init__(self, path: Path, sink: FileSink, context: WriterContext) -> None:
+        super().__init__(sink)
+        self._path, self._began = path, 0.0
+        sink.finish()  # a part that a crash left open
+
+    def write(self, batch: Batch) -> Problems:
+        if time.monotonic() - self._began >= _PART_SECONDS:
+            self._sink.finish()
+        if len(batch):
+            if not self._sink.path:
+                self._sink.begin(numbered(self._path, f"{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}"), publishes=True)
+                self._began = time.monotonic()
+            self._sink.add(batch)
+        return NO_PROBLEMS

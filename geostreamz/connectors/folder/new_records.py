@@ -62,8 +62,8 @@ class NewRecords(ExitStack):
 
     def __init__(self, progress: Progress, reception: Reception, bookmark: Bookmark, most_ahead: int) -> None:
         super().__init__()
-        self._progress, self._reception, self._bookmark = progress, reception, bookmark
-        self._definition = definition = reception.definition
+        self.progress, self._reception, self.bookmark = progress, reception, bookmark
+        self.definition = definition = reception.definition
         self._latest = time.time_ns() // 1000 + most_ahead
         self._chunks: list[RawChunk] = []
         self._end = self._typed_to = progress.records
@@ -91,19 +91,21 @@ class NewRecords(ExitStack):
             return
         self._chunks.append(chunk[first:stop])
         self._first, self._end = self._first or chunk[first : first + 1], start + stop
-        if self._begun or self._end - self._progress.records > MOST_AS_A_MESSAGE:
+        if self._begun or self._end - self.progress.records > MOST_AS_A_MESSAGE:
             await (self._sort(self._sorter) if self._sorter else self._hand_over_as_message())
 
     def are_later_than(self, record: RawChunk) -> bool:
         """Tell whether the first of them is later than that record, as in a file with its newest row first."""
-        if not (self._first and self._definition and self._definition.time):
+        if not (self._first and self.definition and self.definition.time):
             return False
-        first, last = (as_microseconds(self._typed(each).data[self._definition.time]) for each in (self._first, record))
+        first, last = (
+            as_microseconds(self._typed(chunk).data[self.definition.time]) for chunk in (self._first, record)
+        )
         return bool(len(first) and len(last) and first[0] > last[0])
 
     async def hand_over(self) -> bool:
         """Hand over all that was added. Return false if an edit of the definition cuts that short."""
-        progress, definition = self._progress, self._definition
+        progress, definition = self.progress, self.definition
         if not (self._sorter and definition and self._typed_to > progress.records):
             await self._hand_over_as_message()
             return True
@@ -111,7 +113,7 @@ class NewRecords(ExitStack):
         for part, place in self._parts(self._sorter, place, str(definition.time)):  # noqa: B020
             if self._reception.definition != definition:
                 return False
-            await self._bookmark.take(RawChunk.of_typed(part, definition))
+            await self.bookmark.take(RawChunk.of_typed(part, definition))
             progress.sorting = place
         progress.records, progress.doubtful, progress.sorting = self._end, False, None
         return True
@@ -119,12 +121,12 @@ class NewRecords(ExitStack):
     async def _hand_over_as_message(self) -> None:
         chunks, self._chunks = self._chunks, []
         if chunks:
-            await self._bookmark.take(as_message(chunks, self._definition))
-            self._progress.records, self._progress.doubtful = self._end, False
+            await self.bookmark.take(as_message(chunks, self.definition))
+            self.progress.records, self.progress.doubtful = self._end, False
 
     def _typed(self, chunk: RawChunk) -> TypedRecords:
-        assert self._definition is not None
-        return parse_raw(chunk.raw(self._definition), self._definition, self._latest)
+        assert self.definition is not None
+        return parse_raw(chunk.raw(self.definition), self.definition, self._latest)
 
     async def _sort(self, sorter: Sorter) -> None:
         self._refused = self._refused or self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -132,8 +134,8 @@ class NewRecords(ExitStack):
             parsed = self._typed(self._chunks.pop(0)).moved(self._typed_to)
             self._typed_to += len(parsed)
             self._notices |= dict.fromkeys(parsed.notices)
-            refused = ([each.position, each.record, each.reason, each.values] for each in sorter.add(parsed))
-            self._refused.writelines(json.dumps(each).encode() + b"\n" for each in refused)
+            refused = ([reject.position, reject.record, reject.reason, reject.values] for reject in sorter.add(parsed))
+            self._refused.writelines(json.dumps(values).encode() + b"\n" for values in refused)
         self._reception.give([])
         await asyncio.sleep(0)  # lets a stop in
 
@@ -146,16 +148,16 @@ class NewRecords(ExitStack):
         """Yield the records past `place`, numbered from 1 in each part. A reject keeps its place in the file."""
         unsettled, chunks = sorter.finish()
         refusals = heapq.merge(self._spilled_refusals(), unsettled, key=attrgetter("position"))
-        waiting = next((each for each in refusals if each.position > place.refused), None)
-        assert self._definition is not None
-        rows = nothing = TypedRecords(self._definition.no_rows, np.empty(0, np.int64))
+        waiting = next((reject for reject in refusals if reject.position > place.refused), None)
+        assert self.definition is not None
+        rows = nothing = TypedRecords(self.definition.no_rows, np.empty(0, np.int64))
         has_more = True
         while has_more or len(rows) or waiting:
             if has_more and not len(rows):
                 has_more = (chunk := next(chunks, None)) is not None
                 rows = _past(chunk, place, time_field) if chunk else nothing
                 continue
-            before, refused = self._progress.records + place.handed, list[RejectedRecord]()
+            before, refused = self.progress.records + place.handed, list[RejectedRecord]()
             while waiting and len(refused) < MOST_AS_A_MESSAGE:
                 if has_more and waiting.position > before + len(rows) + len(refused):
                     break
@@ -163,7 +165,7 @@ class NewRecords(ExitStack):
                 refused.append(replace(waiting, position=max(at, refused[-1].position + 1 if refused else 1)))
                 place, waiting = place._replace(refused=waiting.position), next(refusals, None)
             count = refused[-1].position - len(refused) if len(refused) == MOST_AS_A_MESSAGE else len(rows)
-            positions = np.delete(np.arange(1, count + len(refused) + 1), [each.position - 1 for each in refused])
+            positions = np.delete(np.arange(1, count + len(refused) + 1), [reject.position - 1 for reject in refused])
             if count:
                 last_time = rows.data[time_field][count - 1].value
                 place = place._replace(time=last_time, position=int(rows.positions[count - 1]))

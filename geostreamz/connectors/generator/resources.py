@@ -78,7 +78,7 @@ def _declared(value: Any) -> Any:
     if not isinstance(value, Mapping):
         raise Error(f"it should be a list, a mapping, {{set: [...]}} or {{path: FILE}}, not {type(value).__name__}.")
     if "path" in value:
-        return ResourceFile(**{str(option): each for option, each in value.items()})
+        return ResourceFile(**{str(option): given for option, given in value.items()})
     if len(value) == 1 and isinstance(value.get("set"), list | tuple):
         return {"set": _plain(value["set"])}
     if len(value) == 1 and isinstance(value.get("map"), Mapping):

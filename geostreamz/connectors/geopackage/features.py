@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
-from geostreamz.connectors.base.confirmations import problems_of
 from geostreamz.connectors.base.table_output import (
     GeometryColumn,
     check_required,
@@ -19,6 +18,7 @@ from geostreamz.connectors.base.table_output import (
     misfit,
     missing_keys,
 )
+from geostreamz.connectors.base.writers import problems_of
 from geostreamz.connectors.geopackage.database import Database
 from geostreamz.connectors.geopackage.sqlite_process import NAMED, Receipt, quoted
 from geostreamz.contracts.link_errors import LinkError

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyogrio.raw import write_arrow
 
 from geostreamz.connectors.base.table_output import epsg_code, free_name, main_geometry
-from geostreamz.connectors.file.origin import are_most_of
+from geostreamz.connectors.file.signatures import are_most_of
 from geostreamz.connectors.geopackage.database import Database
 from geostreamz.connectors.geopackage.sqlite_process import NAMED, quoted
 from geostreamz.events.definition import Definition

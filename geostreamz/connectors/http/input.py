@@ -2,20 +2,25 @@
 
 import asyncio
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Literal
+from urllib.parse import parse_qsl
 
+import numpy as np
 from aiohttp import web
 from pydantic import field_validator
 
 from geostreamz.connectors.base.connector import Connector, Reception
-from geostreamz.connectors.http.charsets import for_format
-from geostreamz.connectors.http.forms import form_record, is_form
+from geostreamz.connectors.http.charsets import encoding_of, for_format
 from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of, receipt
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
 from geostreamz.connectors.net.listening import Port, WebListening
+from geostreamz.events.definition import Definition
 from geostreamz.formats.bodies import read_body
-from geostreamz.formats.decode.chunks import RawChunk
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns
+from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.messages import Error
@@ -24,6 +29,9 @@ _SECONDS_FOR_ROOM = 10
 _SECONDS_TO_STORE = 30
 _NO_VALUES = re.compile(rb"\s*+(\{\s*\}|\[\s*\{\s*\}\s*\]|null)?\s*")
 _NO_ROOM = "the service is too far behind, or its disk is full. No event was taken."
+FORM = "application/x-www-form-urlencoded"
+_FORM_BODY = re.compile(rb"[\w.%+\[\]-]+=[^&\r\n]*&[^\r\n]*\s*")
+_MOST_FIELDS = 1_000
 
 
 class Http(Connector, WebListening):
@@ -120,3 +128,32 @@ def _later(reason: str) -> web.Response:
 
 def _error(status: int, reason: str, **headers: str) -> web.Response:
     return web.json_response({"error": reason}, status=status, headers=headers)
+
+
+def is_form(media_type: str, body: bytes) -> bool:
+    """Tell whether a body is a form of two fields or more. curl and urllib give any body a form's media type."""
+    return media_type == FORM and bool(_FORM_BODY.fullmatch(body))
+
+
+def form_record(
+    query: str, form: bytes, charset: str | None, definition: Definition | None, sender: str | None
+) -> RawChunk:
+    """Return the one record of both. A ``token`` is the listener's, so it is no field, and no reject shows it."""
+    request, encoding = f"a request from {sender}", encoding_of(charset)
+    try:
+        fields = _fields(query, "utf-8") + _fields(form.strip().decode(encoding), encoding)
+    except ValueError:
+        return RawChunk.refusing(
+            request, f"a query should be UTF-8, and a form {encoding}, each with {_MOST_FIELDS:,} fields at most."
+        )
+    if not (record := {name: value or None for name, value in fields if name != "token"}):
+        return RawChunk.refusing(request, "the request has no record, in its body or in its query.")
+
+    def reading(read: Definition | None) -> Iterator[RawColumns]:
+        yield replace(raw_records([record], read, np.array([1])), kind="text")
+
+    return RawChunk(reading, definition, lambda: request)
+
+
+def _fields(text: str, encoding: str) -> list[tuple[str, str]]:
+    return parse_qsl(text, keep_blank_values=True, encoding=encoding, errors="strict", max_num_fields=_MOST_FIELDS)

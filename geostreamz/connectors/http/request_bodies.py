@@ -87,7 +87,10 @@ def _too_large(most: int) -> RefusalError:
 def receipt(chunks: Sequence[RawChunk], definition: Definition | None) -> dict[str, int]:
     """Return how many records were taken. Refuse only if none was, since an error has the sender repeat them all."""
     raws = [chunk.raw(definition) for chunk in chunks]
-    reasons, received = [each.reason for raw in raws for each in raw.refused], sum(len(raw.positions) for raw in raws)
+    reasons, received = (
+        [reject.reason for raw in raws for reject in raw.refused],
+        sum(len(raw.positions) for raw in raws),
+    )
     if reasons and not received:
         raise RefusalError(400, reasons[0])
     return {"received": received, "unreadable": len(reasons)}

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pydantic import Field as Bounds
 from pydantic import SecretStr, model_validator
 
-from geostreamz.connectors.base.async_writer import AsyncWriter
+from geostreamz.connectors.base.writers import AsyncWriter
 from geostreamz.connectors.http.charsets import content_type
 from geostreamz.connectors.http.client import RequestError, new_session, request, web_url
 from geostreamz.connectors.http.urls import UrlTemplate
@@ -171,8 +171,8 @@ def _texts(body: Any) -> Iterator[str]:
     if isinstance(body, str):
         yield body
     elif isinstance(body, Mapping | list):
-        for each in body.values() if isinstance(body, Mapping) else body:
-            yield from _texts(each)
+        for member in body.values() if isinstance(body, Mapping) else body:
+            yield from _texts(member)
 
 
 def _filled(body: Any, batch: Batch, *, reveal: bool = True) -> list[str]:
@@ -181,7 +181,7 @@ def _filled(body: Any, batch: Batch, *, reveal: bool = True) -> list[str]:
         named = isinstance(body, Mapping)
         leads = [f"{json.dumps(name)}:" if named else "" for name in body]
         members = [
-            _filled(each, batch, reveal=reveal) for each in (body.values() if isinstance(body, Mapping) else body)
+            _filled(member, batch, reveal=reveal) for member in (body.values() if isinstance(body, Mapping) else body)
         ]
         rows = (",".join(map(str.__add__, leads, row)) for row in zip(*members, strict=True))
         return [f"{{{row}}}" if named else f"[{row}]" for row in rows]

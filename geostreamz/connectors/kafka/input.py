@@ -131,17 +131,20 @@ class Member:
         partitions = [at(topic, number) for topic in self._topics for number in link.partitions(topic)]
         try:
             if self._reception.context.sampling:
-                consumer.assign([self._near_end(each, _SAMPLED_OF_A_PARTITION) for each in partitions])
+                consumer.assign([self._near_end(partition, _SAMPLED_OF_A_PARTITION) for partition in partitions])
                 return
-            new = [each for each in consumer.committed(partitions, SECONDS_TO_ANSWER) if each.offset < 0]
-            for each in partitions:
-                if (offset := self._offsets.next_of(each)) and offset > self._near_end(each, 0).offset:
-                    self._offsets.forget(each)  # the topic has been made anew
+            new = [partition for partition in consumer.committed(partitions, SECONDS_TO_ANSWER) if partition.offset < 0]
+            for partition in partitions:
+                if (offset := self._offsets.next_of(partition)) and offset > self._near_end(partition, 0).offset:
+                    self._offsets.forget(partition)  # the topic has been made anew
             if new and self._source.start == "latest":
                 # "Latest" is now, and not whenever a partition is next assigned. If the group has lost a position
                 # that the journal has, only the messages can tell which of them are new.
-                starts = [self._near_end(each, sys.maxsize if self._offsets.next_of(each) else 0) for each in new]
-                self._starts = {(each.topic, each.partition): each.offset for each in starts}
+                starts = [
+                    self._near_end(partition, sys.maxsize if self._offsets.next_of(partition) else 0)
+                    for partition in new
+                ]
+                self._starts = {(start.topic, start.partition): start.offset for start in starts}
                 with contextlib.suppress(link.kafka.KafkaException):  # a group with members refuses this
                     consumer.commit(offsets=starts, asynchronous=False)
             self._subscribe()
@@ -189,12 +192,14 @@ class Member:
         """Return where the group goes on in each ``TopicPartition``."""
         cursors = {}
         try:
-            for each in self._consumer.committed(partitions, SECONDS_TO_ANSWER) if partitions else ():
-                if each.error:
-                    raise self._link.explained(each.error, each.topic)
-                partition = each.topic, each.partition
+            for committed in self._consumer.committed(partitions, SECONDS_TO_ANSWER) if partitions else ():
+                if committed.error:
+                    raise self._link.explained(committed.error, committed.topic)
+                partition = committed.topic, committed.partition
                 cursor = (
-                    (self._starts.get(partition, -1), None) if each.offset < 0 else (each.offset, each.leader_epoch)
+                    (self._starts.get(partition, -1), None)
+                    if committed.offset < 0
+                    else (committed.offset, committed.leader_epoch)
                 )
                 cursors[partition] = self._readable(partition, cursor)
         except self._link.kafka.KafkaException as error:
@@ -216,7 +221,7 @@ class Member:
         return cursor if first <= cursor[0] <= end else (first, None)
 
     def _hand_over(self, messages: list[Any]) -> None:
-        sound = [each for each in messages if each.error() is None]
+        sound = [message for message in messages if message.error() is None]
         if sound:
             context = self._reception.context
             durable = context.durable
@@ -225,13 +230,13 @@ class Member:
             self._reception.give([] if durable else chunks)
             if durable and new:
                 context.put_all(chunks, self._offsets.position())
-            last = {(each.topic(), each.partition()): each for each in sound}
+            last = {(message.topic(), message.partition()): message for message in sound}
             self._receipts.owe(
-                [self._link.at(*at, each.offset() + 1, each.leader_epoch()) for at, each in last.items()]
+                [self._link.at(*at, message.offset() + 1, message.leader_epoch()) for at, message in last.items()]
             )
-        for each in messages if len(sound) < len(messages) else ():
-            if each.error() is not None:
-                raise self._link.explained(each.error(), each.topic())
+        for message in messages if len(sound) < len(messages) else ():
+            if message.error() is not None:
+                raise self._link.explained(message.error(), message.topic())
 
     def _store(self, places: list[Any]) -> None:
         for place in () if self._reception.context.sampling else places:

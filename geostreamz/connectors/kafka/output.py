@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 from pydantic import Field as Bounds
 
-from geostreamz.connectors.base.async_writer import ID_HEADER
-from geostreamz.connectors.base.confirmations import Confirmations
+from geostreamz.connectors.base.writers import ID_HEADER, Confirmations
 from geostreamz.connectors.kafka.client import KafkaCluster, KafkaLink
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext

@@ -113,11 +113,11 @@ class Mqtt(Broker, Client):
 
             def read(messages: list[Any]) -> list[RawChunk]:
                 # Only version 5 can ask the broker to hold retained messages back.
-                wanted = [each for each in messages if retained or link.is_modern or not each.retain]
+                wanted = [message for message in messages if retained or link.is_modern or not message.retain]
                 if self.client_id and link.has_session:
                     wanted = _of_topics(wanted, plain, link, reception)
                 envelopes = (
-                    MessageEnvelope(each.payload, (each.topic,) if self.topic_field else ()) for each in wanted
+                    MessageEnvelope(message.payload, (message.topic,) if self.topic_field else ()) for message in wanted
                 )
                 return session.opener.open(envelopes, reception.definition)
 
@@ -178,11 +178,11 @@ def _overlap(one: str, other: str) -> bool:
 
 def _of_topics(messages: list[Any], topics: list[str], link: MqttLink, reception: Reception) -> list[Any]:
     """Leave out what an earlier run subscribed to under the same id."""
-    seen = {each.topic for each in messages}
+    seen = {message.topic for message in messages}
     others = {name for name in seen if not any(link.paho.topic_matches_sub(topic, name) for topic in topics)}
     if others:
         reception.context.notify("the broker still sends other topics to this 'client_id'. They are left out.")
-    return [each for each in messages if each.topic not in others]
+    return [message for message in messages if message.topic not in others]
 
 
 async def _take_all(link: MqttLink, reception: Reception, read: Callable[[list[Any]], list[RawChunk]]) -> None:

@@ -9,8 +9,7 @@ from urllib.parse import quote
 
 from pydantic import field_validator
 
-from geostreamz.connectors.base.async_writer import ID_HEADER
-from geostreamz.connectors.base.confirmations import Confirmations
+from geostreamz.connectors.base.writers import ID_HEADER, Confirmations
 from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, Broker, MqttLink, connected, new_client_id
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext

@@ -74,7 +74,7 @@ class Budget:
 
     def _grant(self) -> None:
         while self._waiting and len(self._outside) < self._most_outside:
-            self._outside.add(claim := max(self._waiting, key=lambda each: each.wanted))
+            self._outside.add(claim := max(self._waiting, key=lambda waiting: waiting.wanted))
             self._free, claim.size = self._free + claim.size, 0
             self._wake(claim)
         for claim in list(self._claims) if self._waiting else ():

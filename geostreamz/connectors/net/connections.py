@@ -91,7 +91,7 @@ class Connection(asyncio.Protocol):
         if unsent <= _SLIGHTLY_BEHIND:
             return False
         with _lock:
-            is_dropped = unsent > _FAR_BEHIND or sum(each._behind for each in _open) > _BEHIND_IN_ALL
+            is_dropped = unsent > _FAR_BEHIND or sum(other._behind for other in _open) > _BEHIND_IN_ALL
         self._behind = 0 if is_dropped else unsent
         return is_dropped
 
@@ -264,7 +264,7 @@ class Acceptor:
     def _own(self) -> list[Connection]:
         """Return its connections. Each listener has a loop of its own."""
         with _lock:
-            return [each for each in _open if each.loop is self._loop]
+            return [connection for connection in _open if connection.loop is self._loop]
 
     async def _open(self, accepted: socket.socket, connection: Connection) -> None:
         seconds = _SECONDS_FOR_A_HANDSHAKE if self._context else None
@@ -279,7 +279,7 @@ class Acceptor:
 
 def _evict_idlest() -> bool:
     with _lock:
-        idlest = min(_open, key=lambda each: each.idle_from, default=None)
+        idlest = min(_open, key=lambda connection: connection.idle_from, default=None)
     if idlest is None or idlest.idle_from > time.monotonic():
         return False
     idlest.evict()

@@ -6,7 +6,9 @@ import hmac
 import ipaddress
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, count
 from typing import Annotated, Any, Self
 
 from aiohttp import web
@@ -230,3 +232,23 @@ def _token_of(request: web.Request) -> bytes:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     given = token.strip() if scheme.lower() == "bearer" else request.query.get("token", "")
     return given.encode(errors="surrogateescape")
+
+
+class ClientNames:
+    """A sender is named by its address, without the port, so that it keeps its name when it connects again."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self._taken)
+
+    @contextmanager
+    def named(self, address: str | None) -> Iterator[str]:
+        """Hold a name for one connection. Those that share an address at one time are numbered."""
+        names = chain([address or "unknown"], (f"{address or 'unknown'} #{number}" for number in count(2)))
+        self._taken.add(name := next(candidate for candidate in names if candidate not in self._taken))
+        try:
+            yield name
+        finally:
+            self._taken.remove(name)

@@ -12,7 +12,7 @@ from pydantic import SecretStr, model_validator
 from geostreamz.connectors.base.changes import value_at
 from geostreamz.connectors.http.client import RequestError, WebAddress, json_of, request, web_url
 from geostreamz.connectors.net.sent_texts import revealed_text
-from geostreamz.connectors.poll.filling import as_pairs, filled
+from geostreamz.connectors.poll.placeholders import as_pairs, filled
 from geostreamz.contracts.secrets import Pairs, Structure, revealed
 from geostreamz.messages import Error
 from geostreamz.options import Options

@@ -63,7 +63,7 @@ class TableLayout:
     @property
     def columns(self) -> list[str]:
         """Every column that is written, in the order of a row's values."""
-        return [*self.plain.values(), *(each.name for each in self.geometries)]
+        return [*self.plain.values(), *(column.name for column in self.geometries)]
 
 
 def check_name(name: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import shapely
 from aiohttp import WSMsgType, web
 
-from geostreamz.connectors.base.async_writer import AsyncWriter
+from geostreamz.connectors.base.writers import AsyncWriter
 from geostreamz.connectors.http.client import web_url
 from geostreamz.connectors.net.listening import Port, WebListening, is_loopback
 from geostreamz.connectors.stream_service.subscription import Subscription

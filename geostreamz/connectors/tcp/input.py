@@ -8,10 +8,9 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from geostreamz.connectors.base.client_names import ClientNames
 from geostreamz.connectors.base.connector import SILENCE_OF_A_SOCKET, Client, Reception
 from geostreamz.connectors.net.connections import Connection
-from geostreamz.connectors.net.listening import host_name, port_number
+from geostreamz.connectors.net.listening import ClientNames, host_name, port_number
 from geostreamz.connectors.net.sent_texts import SentText, revealed_text
 from geostreamz.connectors.tcp.endpoint import CHUNK, NO_TOKEN, TcpEnd, connect_tcp, gives_token, keep_alive
 from geostreamz.contracts.link_errors import LinkError

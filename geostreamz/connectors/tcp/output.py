@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from datetime import timedelta
 from typing import Literal
 
-from geostreamz.connectors.base.async_writer import AsyncWriter, check_lines
+from geostreamz.connectors.base.writers import AsyncWriter, check_lines
 from geostreamz.connectors.net.connections import Connection
 from geostreamz.connectors.net.listening import MOST_CONNECTIONS, host_name, is_loopback, port_number
 from geostreamz.connectors.tcp.endpoint import CHUNK, NO_TOKEN, TcpEnd, connect_tcp, gives_token, keep_alive
@@ -150,10 +150,10 @@ class _Server(AsyncWriter):
         if waits:
             seconds = self._output.timeout.total_seconds()
             done, waiting = await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            for each in waiting:
-                each.cancel()
+            for task in waiting:
+                task.cancel()
                 if not done:
-                    self._drop(waits[each])
+                    self._drop(waits[task])
         return NO_PROBLEMS
 
     def _drop(self, writer: asyncio.StreamWriter) -> None:

@@ -49,7 +49,7 @@ class Udp(Connector, Binding):
                 while len(datagrams) < _MOST_AT_ONCE:
                     datagrams.append(port.recvfrom(_LONGEST_DATAGRAM))
             if reception.context.has_room():
-                for sender, run in groupby(datagrams, lambda each: each[1][0]):
+                for sender, run in groupby(datagrams, lambda datagram: datagram[1][0]):
                     reception.give(decoder_of(sender).messages([data for data, _ in run], reception.definition))
             else:
                 await _count_lost(port, len(datagrams), reception)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from geostreamz.connectors.base.async_writer import check_lines
+from geostreamz.connectors.base.writers import check_lines
 from geostreamz.connectors.net.listening import Host, Port, host_name, port_number
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
@@ -49,7 +49,7 @@ class _Datagrams(Writer):
         try:
             found = socket.getaddrinfo(self._host, self._port, type=socket.SOCK_DGRAM)
             # There is no answer to tell which address of a name is listened on, and most receivers use IPv4.
-            family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+            family, *_, address = min(found, key=lambda candidate: candidate[0] != socket.AF_INET)
             self._address = address
             self._socket = socket.socket(family, socket.SOCK_DGRAM)
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)

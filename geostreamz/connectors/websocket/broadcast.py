@@ -77,15 +77,15 @@ class Broadcast:
     async def keep_pace(self) -> None:
         """Wait until one client has taken nearly all that it was offered."""
         await self._until(
-            lambda: min((each.behind for each in self.subscribers if each.wish), default=0) < _COMFORTABLE_BYTES
+            lambda: min((client.behind for client in self.subscribers if client.wish), default=0) < _COMFORTABLE_BYTES
         )
 
     async def close(self) -> None:
         """Give the clients a moment to take the rest, and say goodbye."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SECONDS_TO_CLOSE):
-                await self._until(lambda: not any(each.behind for each in self.subscribers))
-                await asyncio.gather(*(each.connection.close() for each in self.subscribers))
+                await self._until(lambda: not any(client.behind for client in self.subscribers))
+                await asyncio.gather(*(client.connection.close() for client in self.subscribers))
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():

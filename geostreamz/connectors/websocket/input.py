@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from aiohttp import ClientWebSocketResponse, WebSocketError, WSCloseCode, WSMsgType, web
 from pydantic import SecretStr, field_validator, model_validator
 
-from geostreamz.connectors.base.client_names import ClientNames
 from geostreamz.connectors.base.connector import SILENCE_OF_A_SOCKET, Client, Reception
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
 from geostreamz.connectors.net.connections import SECONDS_TO_SPEAK, Connection
+from geostreamz.connectors.net.listening import ClientNames
 from geostreamz.connectors.net.sent_texts import TextOrJson, revealed_text
 from geostreamz.connectors.websocket.endpoint import WebSocketEnd, refusal
 from geostreamz.contracts.link_errors import LinkError

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from aiohttp import ClientError, WSMsgType, web
 
-from geostreamz.connectors.base.async_writer import AsyncWriter, check_lines
+from geostreamz.connectors.base.writers import AsyncWriter, check_lines
 from geostreamz.connectors.net.listening import is_loopback
 from geostreamz.connectors.websocket.broadcast import Broadcast
 from geostreamz.connectors.websocket.endpoint import WebSocketEnd

@@ -49,7 +49,7 @@ class FakeLayer:
 
     def add(self, geometry=None, **attributes):
         self.last_id += 1
-        blank = dict.fromkeys(each["name"] for each in self.info["fields"])
+        blank = dict.fromkeys(column["name"] for column in self.info["fields"])
         attributes = blank | attributes | {"OBJECTID": self.last_id}
         self.rows[self.last_id] = {"attributes": attributes, "geometry": geometry}
         return self.last_id
@@ -94,7 +94,7 @@ class FakeLayer:
             local = datetime.strptime(match[1], "%Y-%m-%d %H:%M:%S").replace(tzinfo=UTC)
             return str(int(local.timestamp() - 3600 * self.hours_ahead) * 1000)
 
-        names, database = [each["name"] for each in self.info["fields"]], sqlite3.connect(":memory:")
+        names, database = [column["name"] for column in self.info["fields"]], sqlite3.connect(":memory:")
         database.execute(f"CREATE TABLE layer ({','.join(names)})")
         database.executemany(f"INSERT INTO layer VALUES ({','.join('?' * len(names))})", self.values(*names))
         where = re.sub(r"TIMESTAMP '([^']*)'", milliseconds, where)
@@ -112,16 +112,16 @@ class FakeLayer:
             raise Refusal(400, "Pagination is not supported.")
         ids = self._matching(form["where"])
         if "objectIds" in form:
-            ids = [each for each in ids if str(each) in form["objectIds"].split(",")]
+            ids = [row_id for row_id in ids if str(row_id) in form["objectIds"].split(",")]
         if form.get("returnCountOnly"):
             return {"count": len(ids)}
         if form.get("returnIdsOnly"):
             return {"objectIdFieldName": "OBJECTID", "objectIds": ids or None}
         ids = sorted(ids) if form.get("orderByFields") == "OBJECTID" else ids
         size = min(int(form.get("resultRecordCount", 10**9)), self.info["maxRecordCount"])
-        fields = [each for each in self.info["fields"] if {"*", each["name"]} & set(form["outFields"].split(","))]
+        fields = [column for column in self.info["fields"] if {"*", column["name"]} & set(form["outFields"].split(","))]
         features = [
-            {"attributes": {each["name"]: row["attributes"][each["name"]] for each in fields}}
+            {"attributes": {column["name"]: row["attributes"][column["name"]] for column in fields}}
             | ({"geometry": row["geometry"]} if form["returnGeometry"] == "true" else {})
             for row in map(self.rows.get, ids[:size])
         ]
@@ -130,7 +130,7 @@ class FakeLayer:
 
     def _edit(self, form):
         assert form.keys() <= {"adds", "updates", "rollbackOnFailure"}
-        edits = [(kind, each) for kind in ("add", "update") for each in json.loads(form.get(f"{kind}s", "[]"))]
+        edits = [(kind, feature) for kind in ("add", "update") for feature in json.loads(form.get(f"{kind}s", "[]"))]
         errors = [self._error(kind, feature) for kind, feature in edits]
         if any(errors) and (self.always_rolls_back or form.get("rollbackOnFailure") != "false"):
             errors = [
@@ -150,7 +150,7 @@ class FakeLayer:
         return answer
 
     def _error(self, kind, feature):
-        fields = {each["name"]: each for each in self.info["fields"]}
+        fields = {column["name"]: column for column in self.info["fields"]}
         for name, value in feature["attributes"].items():
             expected = _TYPES.get(fields[name]["type"].removeprefix("esriFieldType"), int)
             assert value is None or (isinstance(value, expected) and not isinstance(value, bool))

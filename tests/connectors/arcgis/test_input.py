@@ -160,4 +160,4 @@ def test_dates_of_unknown_time_zone_are_read_in_that_of_their_field(service, lay
     memory = started(service, FeatureLayer(layer.url, every="10ms", incremental=incremental), buses)
     more(layer.requests, 4)
     assert [(t.hour, edited.hour) for t, edited in until(lambda: values(memory, "t", "edited"))] == [(hour, 12)]
-    assert ["read as UTC" in each for each in service.notices()] == [True] * (zone is None)
+    assert ["read as UTC" in notice for notice in service.notices()] == [True] * (zone is None)

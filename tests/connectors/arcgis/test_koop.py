@@ -27,11 +27,11 @@ def test_a_week_of_earthquakes_in_pages(service, koop, real_data):
         del quake["geometry"]["coordinates"][2:]
     url = koop("quakes", quakes, maxRecordCount=200)
     memory = started(service, FeatureLayer(url, where="mag > 1"), gs.Definition.from_feature_layer(url))
-    strong = [each for each in quakes if each["properties"]["mag"] > 1]
+    strong = [quake for quake in quakes if quake["properties"]["mag"] > 1]
     until(lambda: len(values(memory, "fid")) >= len(strong) > 400)
     service.stop()
-    assert values(memory, "fid") == [each["properties"]["fid"] for each in strong]
-    assert [[at.x, at.y] for at in values(memory, "geometry")] == [each["geometry"]["coordinates"] for each in strong]
+    assert values(memory, "fid") == [quake["properties"]["fid"] for quake in strong]
+    assert [[at.x, at.y] for at in values(memory, "geometry")] == [quake["geometry"]["coordinates"] for quake in strong]
 
 
 @pytest.mark.parametrize("incremental", [None, "id", "t"])
@@ -58,7 +58,7 @@ def test_a_table_and_a_fence_with_a_hole(service, koop):
     source = gs.FeatureLayer(koop("zones", [feature(7, "a", ring)], fields=FIELDS))
     flow = stored(service, [fix(0, 0.1), fix(1, 0.5, id="b")]).geotag(gs.Geofences.read(source))
     rows = result(flow.enrich(source, key="id", table_key="name", fields="fid"))
-    assert [list(each) for each in rows["fences"]] == [["a"], []]
+    assert [list(names) for names in rows["fences"]] == [["a"], []]
     assert rows["fid"].fillna(0).tolist() == [7, 0]
 
 

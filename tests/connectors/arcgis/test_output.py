@@ -3,7 +3,7 @@ import pytest
 import shapely
 
 import geostreamz as gs
-from geostreamz.connectors.arcgis import writer
+from geostreamz.connectors.arcgis import output
 from geostreamz.outputs import FeatureLayer
 from tests.connectors.arcgis.fake import Refusal, column
 from tests.connectors.wires import health
@@ -174,7 +174,7 @@ def fail_bad_rows(layer):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(writer, "_SECONDS_BEFORE_RETRIES", (0, 0))
+    monkeypatch.setattr(output, "_SECONDS_BEFORE_RETRIES", (0, 0))
 
 
 def feeding(service, layer, definition=FIX, **options):
@@ -315,4 +315,4 @@ def test_a_layer_of_unknown_time_zone_gets_the_fields_own_clock(service, layer, 
     definition = FIX.with_fields({"t": gs.Field("date", timezone=zone)})
     assert send(service, layer, [fix(0)], definition, key="id") == []
     assert layer.values("t") == [(1_704_067_200_000 + hours * 3_600_000,)]
-    assert any("UTC is written" in each for each in service.notices()) == (zone is None)
+    assert any("UTC is written" in notice for notice in service.notices()) == (zone is None)

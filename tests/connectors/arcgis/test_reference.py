@@ -41,7 +41,7 @@ def test_a_table_is_refreshed_and_outlasts_an_outage(service, zones):
 
 def test_fences_are_kept_in_step(service, zones):
     fences = gs.Geofences.read(gs.FeatureLayer(zones.url, where="n < 13"), refresh="10ms")
-    assert [(each.category, each.name) for each in fences] == [("Buses", "1"), ("Buses", "2"), ("Buses", "3")]
+    assert [(fence.category, fence.name) for fence in fences] == [("Buses", "1"), ("Buses", "2"), ("Buses", "3")]
     stream, flow = live(service)
     memory = flow.geofence(fences).output(gs.outputs.Memory(last=10))
     service.start()

@@ -43,4 +43,4 @@ def shuffled_fixes():
     for record in records:
         if record["id"] not in newest or record["t"] >= newest[record["id"]]["t"]:
             newest[record["id"]] = record
-    return records, sorted((each["id"], each["n"], each["x"]) for each in newest.values())
+    return records, sorted((row["id"], row["n"], row["x"]) for row in newest.values())

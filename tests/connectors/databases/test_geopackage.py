@@ -86,7 +86,7 @@ def test_a_finite_run_replaces_its_own_layer_alone(service, folder):
     by_gdal()
     run_finite(service, [fix(0, 9, n=1), fix(1, 9, n=2)])
     run_finite(service, [fix(0, 3, n=3)], FIX.copy(geometry={"x": "x", "y": "y", "crs": 3857}))
-    assert [each.name for each in folder.iterdir()] == ["out.gpkg"]
+    assert [path.name for path in folder.iterdir()] == ["out.gpkg"]
     assert (len(read("out.gpkg", layer="zones")), read("out.gpkg", layer="out", bbox=(2, 0, 4, 1))["n"].tolist()) == (
         1,
         [3],

@@ -112,7 +112,7 @@ def test_points_reach_an_existing_column_in_its_own_crs(service, sql, kind):
 def test_a_shape_of_another_kind_is_a_reject(service, sql):
     sql("CREATE TABLE work.fixes (id text, shape geometry(MultiPolygon, 4326))")
     shapes = [shapely.box(0, 0, 1, 1), shapely.Point(0, 0), None]
-    stored(service, [{"id": "a", "shape": each} for each in shapes], SHAPED).output(sql.output())
+    stored(service, [{"id": "a", "shape": shape} for shape in shapes], SHAPED).output(sql.output())
     service.run()
     assert sql("SELECT ST_Area(shape) FROM work.fixes") == [(1,), (None,)]
     assert service.rejects()["reason"].tolist() == ["shape: it is a POINT, and the column holds MULTIPOLYGON."]
@@ -285,7 +285,7 @@ def test_a_user_who_may_only_insert_is_told_that_a_crash_can_repeat_rows(sql, tm
     output = sql.output(url=sql.url.replace("fleet@", "inserter@"))
     service = run_with_state(output, tmp_path / "state", [fix(0, n=1)], crashes=False)
     assert sql("SELECT n FROM work.fixes") == [(1,)]
-    assert any("a crash can repeat rows" in each for each in service.notices())
+    assert any("a crash can repeat rows" in notice for notice in service.notices())
 
 
 @pytest.mark.parametrize("mode", ["append", "latest"])

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.connectors.folder import watching
+from geostreamz.connectors.folder import input
 from geostreamz.inputs import Folder
 from tests.connectors.pulled import ROW, started, values
 from tests.scenes import until
@@ -32,7 +32,7 @@ def caught_up(inbox, memory):
     mark = f"mark{next(_marks)}"
     (inbox / f"{mark}.csv").write_text(f"id,n\n{mark},0\n")
     until(lambda: mark in values(memory, "id"))
-    return [each for each in values(memory, "id") if not each.startswith("mark")]
+    return [track for track in values(memory, "id") if not track.startswith("mark")]
 
 
 def append(path, text):
@@ -104,7 +104,7 @@ def test_a_writer_that_closes_and_pauses_anywhere_loses_and_repeats_nothing(serv
     for start, stop in pairwise([0, *sorted(random.Random(1).sample(range(30, len(text)), 12)), len(text)]):
         append(inbox / f"slow.{suffix}", text[start:stop])
         caught_up(inbox, memory)
-    assert [each for each in values(memory, "id", "n") if each[1]] == [tuple(row.values()) for row in rows]
+    assert [row for row in values(memory, "id", "n") if row[1]] == [tuple(row.values()) for row in rows]
     assert service.rejects().empty
 
 
@@ -128,7 +128,7 @@ def test_a_bad_file_is_one_reject_and_stays(service, inbox):
     caught_up(inbox, memory)
     assert caught_up(inbox, memory) == ["good"]
     assert len(service.rejects()) == 5
-    until(lambda: sorted(each.name for each in inbox.iterdir()) == ["a.csv", "b.json.gz", "c.pdf", "d.parquet"])
+    until(lambda: sorted(path.name for path in inbox.iterdir()) == ["a.csv", "b.json.gz", "c.pdf", "d.parquet"])
 
 
 def test_moving_overwrites_nothing_and_moved_files_are_not_read(service, inbox):
@@ -136,7 +136,7 @@ def test_moving_overwrites_nothing_and_moved_files_are_not_read(service, inbox):
     for _ in range(2):
         (inbox / "a.csv").write_text("id,n\na,1\n")
         until(lambda: not (inbox / "a.csv").exists())
-    assert sorted(each.name for each in (inbox / "done").iterdir()) == ["a.csv", "a_2.csv"]
+    assert sorted(path.name for path in (inbox / "done").iterdir()) == ["a.csv", "a_2.csv"]
     assert caught_up(inbox, memory) == ["a", "a"]
 
 
@@ -174,15 +174,15 @@ def test_an_output_in_the_watched_folder_is_refused(service, inbox, path):
 
 def test_a_file_that_is_renamed_while_the_folder_is_listed_is_not_read_again(service, inbox, monkeypatch):
     (inbox / "a.csv").write_text("id,n\na,1\n")
-    memory, listed = watched(service), watching.files_in
+    memory, listed = watched(service), input.files_in
     assert caught_up(inbox, memory) == ["a"]
 
     def while_renaming(*given, **options):
-        found = [each for each in listed(*given, **options) if each[0].name != "a.csv"]
+        found = [path for path in listed(*given, **options) if path[0].name != "a.csv"]
         if (inbox / "a.csv").exists():
             (inbox / "a.csv").rename(inbox / "b.csv")
         return found
 
-    monkeypatch.setattr(watching, "files_in", while_renaming)
+    monkeypatch.setattr(input, "files_in", while_renaming)
     until((inbox / "b.csv").exists)
     assert caught_up(inbox, memory) == ["a"]

@@ -81,7 +81,7 @@ def test_a_geodataframe_brings_its_geometry_and_crs(service):
     frame = geopandas.GeoDataFrame([fix(0), fix(1)], geometry=shapely.points([0.5, 9], 0.5), crs=4326).to_crs(3857)
     definition = gs.Definition.infer(frame, track_id="id", time="t")
     rows = result(service.input(gs.inputs.Frame(frame), definition).geofence(boxes(H=0)))
-    assert [each[2] for each in story(rows)] == ["enter", "exit"]
+    assert [item[2] for item in story(rows)] == ["enter", "exit"]
 
 
 def test_a_frame_is_taken_as_it_was_given(service):

@@ -143,7 +143,7 @@ def test_a_live_file_goes_on_when_its_flow_gains_columns(name, state):
     options = {"format": {"type": "csv", "encoding": "utf-16"}} if name == "16.csv" else {}
     ids = ["007", "=1+1", 'a "b",\nc;d', "Æ"]
     with running(to(name, **options), state=state) as service:
-        service.push("feed", [fix(n, id=each, n=n) for n, each in enumerate(ids)])
+        service.push("feed", [fix(n, id=track, n=n) for n, track in enumerate(ids)])
 
     def gained(flow):
         return flow.calculate({"first": "'new'", "last": "7"}).select(["id", "first", "t", "x", "y", "n", "last"])
@@ -236,4 +236,4 @@ def test_a_state_folder_that_is_deleted_under_a_run_is_named_as_the_cause():
         with pytest.raises(gs.Error, match="^input feed: the state folder .* has been deleted"):
             service.push("feed", fix(0))
         assert "has been deleted" in service.stats().loc["feed", "last_error"]
-        assert not any("room" in each for each in service.notices())
+        assert not any("room" in notice for notice in service.notices())

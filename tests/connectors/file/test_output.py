@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.connectors.file import writers
+from geostreamz.connectors.file import output
 from tests.scenes import FIX, fix, live, result, stored, until
 
 RECORDS = [fix(0, id="007", n=1), fix(1.5, -0.25, "=1+1", n=2**53 + 1), fix(2, id='a "b",\nc', n=None)]
@@ -112,7 +112,7 @@ def test_a_finite_run_replaces_a_live_log_only_when_told_to(service, folder):
 
 
 def test_a_live_run_writes_other_formats_as_closed_parts(service, folder, monkeypatch):
-    monkeypatch.setattr(writers, "_PART_SECONDS", 0)
+    monkeypatch.setattr(output, "_PART_SECONDS", 0)
     service.state = False
     stream, fixes = live(service)
     fixes.output(gs.outputs.File("log.parquet"))
@@ -129,13 +129,13 @@ def test_an_output_that_is_also_read_is_refused_before_anything_is_written(servi
     pd.DataFrame(RECORDS).to_csv("fixes.csv", index=False)
     Path("table.csv").write_text("id,owner\na,Ada\n")
     Path("link.csv").symlink_to("fixes.csv")
-    before = {each: each.read_bytes() for each in folder.iterdir()}
+    before = {path: path.read_bytes() for path in folder.iterdir()}
     fixes = service.input(gs.inputs.File("fixes.csv"), FIX).enrich("table.csv", key="id")
     fixes.output(gs.outputs.File("innocent.csv"))
     fixes.output(gs.outputs.File(path))
     with pytest.raises(gs.Error, match="it would overwrite .* reads"):
         service.run()
-    assert {each: each.read_bytes() for each in folder.iterdir()} == before
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
 def test_two_outputs_cannot_share_a_file(service, folder):

@@ -56,10 +56,10 @@ def with_other_columns(flow):
 @pytest.mark.parametrize("name", OTHERS)
 def test_a_file_of_another_program_is_replaced_only_when_asked(folder, name):
     OTHERS[name](folder / name)
-    before = {each: each.read_bytes() for each in folder.iterdir()}
+    before = {path: path.read_bytes() for path in folder.iterdir()}
     with pytest.raises(gs.Error, match="geostreamz is known to have.*'overwrite'"):
         run(to(name))
-    assert {each: each.read_bytes() for each in folder.iterdir()} == before
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
     run(to(name, overwrite=True))
     assert (folder / name).read_bytes() != before[folder / name]
     run(to(name))
@@ -126,7 +126,7 @@ def test_a_partial_file_of_another_program_is_set_aside_and_ours_is_not(service,
     service.start()
     service.stop()
     run(to("out.csv"))
-    assert sorted(each.name for each in folder.glob("out*")) == ["out-1.csv.partial", "out.csv"]
+    assert sorted(path.name for path in folder.glob("out*")) == ["out-1.csv.partial", "out.csv"]
     assert Path("out-1.csv.partial").read_text() == "half a download"
 
 

@@ -14,7 +14,7 @@ import pyogrio
 import pytest
 
 import geostreamz as gs
-from geostreamz.connectors.file import writers
+from geostreamz.connectors.file import output
 from geostreamz.contracts.output import UpstreamInfo, WriterContext
 from geostreamz.events.batch import Batch
 from tests.scenes import FIX, START, fix
@@ -143,10 +143,12 @@ def test_a_live_run_appends_what_an_undisturbed_one_does(name, options):
 @pytest.mark.parametrize("options", [{}, {"roll_every": "7min"}], ids=["parts", "rolled"])
 @pytest.mark.parametrize("seconds", [0, 60])
 def test_closed_files_of_a_live_run_have_each_row_once(name, options, seconds, monkeypatch):
-    monkeypatch.setattr(writers, "_PART_SECONDS", seconds)
+    monkeypatch.setattr(output, "_PART_SECONDS", seconds)
     for seed in range(3):
         disturbed(gs.outputs.File(f"{seed}/out.{name}", **options), LIVE, seed)
-        parts = [each if name == "parquet" else json.loads(each) for each in files(str(seed)).values() if each]
+        parts = [
+            content if name == "parquet" else json.loads(content) for content in files(str(seed)).values() if content
+        ]
         assert [row["n"] for part in parts for row in part] == list(range(40))
 
 
@@ -202,7 +204,7 @@ def test_a_part_that_was_archived_after_a_stop_does_not_come_back(options):
     next(Path().glob("out-*")).rename("archived.parquet")
     opened(output, resume=position)
     assert not finish(output, position)
-    assert [[row["n"] for row in plain(each)] for each in Path().glob("out-*")] == [[3, 4, 5, 6, 7]]
+    assert [[row["n"] for row in plain(path)] for path in Path().glob("out-*")] == [[3, 4, 5, 6, 7]]
 
 
 def test_a_write_that_was_torn_does_not_keep_it_from_starting():
@@ -215,17 +217,17 @@ def test_a_write_that_was_torn_does_not_keep_it_from_starting():
 def test_retention_frees_the_disk_only_once_a_checkpoint_has_passed():
     writer = opened(gs.outputs.File("out.csv", roll_every="2min", keep=1))
     writer.write(rows(0, 7))
-    assert [len(list(Path().glob(each))) for each in ("out-*", ".*/*.csv")] == [1, 3]
+    assert [len(list(Path().glob(pattern))) for pattern in ("out-*", ".*/*.csv")] == [1, 3]
     writer.settle(writer.position())
-    assert [len(list(Path().glob(each))) for each in ("out-*", ".*/*.csv")] == [1, 0]
+    assert [len(list(Path().glob(pattern))) for pattern in ("out-*", ".*/*.csv")] == [1, 0]
 
 
 @pytest.mark.parametrize("name", ["json.gz", "parquet"])
 @RUNS
 def test_after_an_edit_of_the_fields_the_earlier_rows_have_a_whole_file_of_their_own(name, upstream):
     told = finish(output := gs.outputs.File(f"out.{name}"), crashed(output, upstream), upstream, HIGH)
-    parts = [plain(each.rename(each.name.removesuffix(".partial"))) for each in sorted(Path().glob("out*"))]
-    parts = [each if name == "parquet" else json.loads(each) for each in parts]
+    parts = [plain(path.rename(path.name.removesuffix(".partial"))) for path in sorted(Path().glob("out*"))]
+    parts = [part if name == "parquet" else json.loads(part) for part in parts]
     assert [[(row["n"], "z" in row) for row in part] for part in parts] == [
         [(n, False) for n in range(3)],
         [(n, True) for n in range(3, 8)],

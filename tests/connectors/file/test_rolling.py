@@ -12,7 +12,7 @@ HOUR = 3600
 
 def contents(folder, pattern="log-*"):
     files = sorted(folder.glob(pattern))
-    return {each.name: result(gs.Service("reader").input(gs.inputs.File(each), FIX))["n"].tolist() for each in files}
+    return {file.name: result(gs.Service("reader").input(gs.inputs.File(file), FIX))["n"].tolist() for file in files}
 
 
 def roll(service, times, path="log.csv", batch_rows=1000, **options):
@@ -48,7 +48,7 @@ def test_the_files_do_not_depend_on_the_batches(service, folder, suffix, every):
     times = sorted(chance.randrange(2 * HOUR) for _ in range(60))
     for size in (2, 7, 1000):
         roll(service, times, f"{size}/log.{suffix}", size, roll_every=every, roll_size="1kB")
-        found.append({each.name: each.read_bytes() for each in (folder / str(size)).iterdir()})
+        found.append({path.name: path.read_bytes() for path in (folder / str(size)).iterdir()})
     assert found[0] == found[1] == found[2]
     assert [n for rows in contents(folder / "2").values() for n in rows] == times
     assert len(found[0]) > 1

@@ -17,5 +17,5 @@ def records(chunks):
     found = []
     for chunk in chunks:
         found += zip(chunk.positions.tolist(), chunk.data.to_pylist(), strict=True)
-        found += [(each.position, each.record) for each in chunk.refused]
-    return sorted(found, key=lambda each: each[0])
+        found += [(reject.position, reject.record) for reject in chunk.refused]
+    return sorted(found, key=lambda entry: entry[0])

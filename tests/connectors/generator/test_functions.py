@@ -39,7 +39,7 @@ RESOURCES = {"colours": ["red", "green", "blue"], "even": {"set": [2, 4, 4]}, "n
     ],
 )
 def test_values(expression, expected):
-    assert [None if each is pd.NA else each for each in column(expression, 4, resources=RESOURCES)] == expected
+    assert [None if value is pd.NA else value for value in column(expression, 4, resources=RESOURCES)] == expected
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.connectors.generator import making
+from geostreamz.connectors.generator import input
 from geostreamz.contracts.input import GeneratedRecords
 from tests.connectors.generator.made import records, rows
 from tests.scenes import result
@@ -31,7 +31,7 @@ def test_a_seed_gives_the_same_rows_however_they_are_cut(monkeypatch):
     expected = rows(300, **BUSY)
     assert not rows(300, **BUSY, seed=2).equals(expected)
     for size in (1, 7, 64):
-        monkeypatch.setattr(making, "_CHUNK_EVENTS", size)
+        monkeypatch.setattr(input, "_CHUNK_EVENTS", size)
         assert rows(300, **BUSY, rate=1e6, blocksize=size + 2, batch_rows=size + 5).equals(expected)
 
 
@@ -52,7 +52,7 @@ def test_times_are_even_and_may_be_far_ahead():
 @pytest.mark.parametrize("fields", [FIELDS, FIELDS | RECURRING], ids=["plain", "recurring"])
 @pytest.mark.parametrize("faults", [None, FAULTS], ids=["clean", "faulty"])
 def test_an_origin_and_a_position_give_the_rest(monkeypatch, fields, faults):
-    monkeypatch.setattr(making, "_CHUNK_EVENTS", 9)
+    monkeypatch.setattr(input, "_CHUNK_EVENTS", 9)
     generator = gs.inputs.Generator(**BUSY | {"fields": fields, "faults": faults}, events=100, seed=5)
     definition, origin = generator.infer(), generator.new_origin()
     chunks = list(generator.make(definition, origin))
@@ -60,7 +60,7 @@ def test_an_origin_and_a_position_give_the_rest(monkeypatch, fields, faults):
     for chunk in filter(len, chunks):
         after = records([chunk])[0][0]
         origin = chunk.origin if isinstance(chunk, GeneratedRecords) else origin
-        assert records(generator.make(definition, origin, after=after)) == [each for each in whole if each[0] > after]
+        assert records(generator.make(definition, origin, after=after)) == [row for row in whole if row[0] > after]
     assert origin.made > 70 or "walk" not in fields
 
 
@@ -83,7 +83,7 @@ def test_a_service_file_and_python_give_the_same_generator(service, folder):
     assert loaded.description["made"].element.pacing == service.description["made"].element.pacing
     assert result(loaded["made"]).equals(expected)
     exec(service.to_python(), names)
-    (flow,) = (each for each in names.values() if isinstance(each, gs.Flow))
+    (flow,) = (group for group in names.values() if isinstance(group, gs.Flow))
     assert result(flow).equals(expected)
 
 

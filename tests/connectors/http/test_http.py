@@ -35,7 +35,7 @@ def test_a_post_is_one_record_an_array_or_lines(service, folder, port, url):
     assert [(status, json.loads(text)["received"]) for status, text in answers] == [(200, n) for n in (1, 2, 2, 0)]
     assert health(service, "feed") == "connected"
     service.stop()
-    assert [json.loads(each)["n"] for each in (folder / "log.jsonl").read_text().splitlines()] == [1, 2, 3, 4, 5]
+    assert [json.loads(text)["n"] for text in (folder / "log.jsonl").read_text().splitlines()] == [1, 2, 3, 4, 5]
     socket.create_server(("127.0.0.1", port)).close()
 
 
@@ -81,7 +81,7 @@ def test_a_token_and_tls_are_demanded(service, folder, port, monkeypatch):
     memory = listening(service, gs.inputs.Http(port=port, token="${TOKEN}", tls=listener))
     url, context = f"https://127.0.0.1:{port}/", ssl.create_default_context(cafile=client["ca"])
     given = [{}, {"Authorization": "Bearer barley"}, {"Authorization": "Bearer sesame"}]
-    assert [fetch(url, line(n), each, context=context)[0] for n, each in enumerate(given)] == [401, 401, 200]
+    assert [fetch(url, line(n), body, context=context)[0] for n, body in enumerate(given)] == [401, 401, 200]
     assert numbers(memory, 1) == [2]
 
 
@@ -216,4 +216,4 @@ def test_a_stream_service_answers_under_its_public_name(service, port, url):
 def test_a_document_in_which_the_format_finds_no_record_is_told(service, port, url):
     listening(service, gs.inputs.Http(port=port, format={"type": "xml", "records": "ship"}))
     assert json.loads(fetch(url, b'<boats><boat id="a"/></boats>')[1])["received"] == 0
-    assert any("had no record in it" in each for each in service.notices())
+    assert any("had no record in it" in notice for notice in service.notices())

@@ -91,8 +91,8 @@ def test_only_what_has_left_the_answers_is_forgotten(service, serve):
 def test_the_overlapping_usgs_feeds(service, serve, real_data, key):
     day = (real_data / "feeds/usgs_all_day.geojson").read_bytes()
     week = gzip.decompress((real_data / "feeds/usgs_all_week.geojson.gz").read_bytes())
-    features = [each for feed in (day, week) for each in json.loads(feed)["features"]]
-    distinct = {each["id"] if key else json.dumps(each, sort_keys=True) for each in features}
+    features = [feature for feed in (day, week) for feature in json.loads(feed)["features"]]
+    distinct = {feature["id"] if key else json.dumps(feature, sort_keys=True) for feature in features}
     quakes = gs.Definition.infer(real_data / "feeds/usgs_all_week.geojson.gz", time="time")
     memory = polled(service, *serve(in_turn(day, week, day)), 3, quakes, format="geojson", key=key)
     assert len(values(memory, "id")) == len(distinct) < len(features)
@@ -133,7 +133,7 @@ def test_a_401_on_page_2_renews_the_token_and_only_then_the_cursor_moves(service
     options = {"params": {"after": "{cursor}"}, "cursor_field": "n", "paging": {"by": "token", "next_at": "next"}}
     memory = polled(service, url, asked, 6, login=login, format={"type": "json", "records": "rows"}, **options)
     assert values(memory, "id") == ["a", "b"]
-    queries = [each.query for each in asked if each.path == "/"]
+    queries = [request.query for request in asked if request.path == "/"]
     assert queries[:4] == [{}, {"token": "two"}, {"token": "two"}, {"after": "2"}]
     assert len(tokens) == 2
 
@@ -141,18 +141,18 @@ def test_a_401_on_page_2_renews_the_token_and_only_then_the_cursor_moves(service
 @pytest.mark.parametrize(("body", "after"), [("key=open+barley&area=7", "1"), ("key=sesame&area=8", "0")])
 def test_a_stored_cursor_outlasts_a_new_secret_in_a_text_but_not_a_new_question(folder, serve, body, after):
     url, asked = serve(in_turn([A]))
-    for each in ("key=sesame&area=7", body):
+    for text in ("key=sesame&area=7", body):
         before = len(asked)
-        options = {"body": each, "params": {"after": "{cursor}"}, "cursor_field": "n", "first_cursor": 0}
+        options = {"body": text, "params": {"after": "{cursor}"}, "cursor_field": "n", "first_cursor": 0}
         polled(gs.Service("areas", state=folder / "state"), url, asked, before + 2, **options)
-    assert next(each.query for each in asked[before:] if each.body == body.encode()) == {"after": after}
+    assert next(request.query for request in asked[before:] if request.body == body.encode()) == {"after": after}
 
 
 def test_a_failed_page_leaves_the_cursor_and_repeats_nothing(service, serve):
     url, asked = serve(in_turn([B], 503, [B], [A], [], []))
     options = {"body": {"after": "{cursor}", "from": "{page}"}, "cursor_field": "n", "first_cursor": 0}
     assert values(polled(service, url, asked, 6, paging="offset", **options), "id") == ["b", "a"]
-    assert [tuple(json.loads(each.body).values()) for each in asked[:6]] == [
+    assert [tuple(json.loads(request.body).values()) for request in asked[:6]] == [
         *[(0, 0), (0, 1)] * 2,
         (0, 2),
         (2, 0),

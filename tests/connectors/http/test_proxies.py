@@ -116,14 +116,16 @@ def call(service, site):
 CLIENTS = [poll, websocket, webhook, feature_layer]
 
 
-@pytest.mark.parametrize(("client", "secure"), [(call, False), *((each, tls) for each in CLIENTS for tls in (0, 1))])
+@pytest.mark.parametrize(
+    ("client", "secure"), [(call, False), *((client, tls) for client in CLIENTS for tls in (0, 1))]
+)
 def test_each_client_goes_through_the_proxy_and_sends_no_netrc(service, proxy, tmp_path, monkeypatch, client, secure):
     (tmp_path / "netrc").write_text("default login netrc password netrc")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     with outside(secure and tmp_path) as site:
         client(service, site)
         service.stop()
-    assert [each.headers.get("Authorization") for each in site.requests] == [None]
+    assert [request.headers.get("Authorization") for request in site.requests] == [None]
     (head,) = filter(None, proxy.heads)
     assert f"Proxy-Authorization: Basic {base64.b64encode(b'me:p@ss').decode()}" in head
     if secure:

@@ -34,7 +34,7 @@ def hook(answer=lambda body: 200, **site):
 
 
 def sent(accepted):
-    return [each["json"]["n"] for each in accepted]
+    return [request["json"]["n"] for request in accepted]
 
 
 def test_event_text_stays_text_in_the_url_and_the_body(service, monkeypatch):
@@ -59,7 +59,7 @@ def test_a_refused_row_costs_no_other_of_its_request(service):
     with hook(lambda rows: 422 if any(row["n"] == 5 for row in rows) else 200) as (url, accepted):
         stored(service, [fix(n, n=n) for n in range(20)]).output(gs.outputs.Webhook(url, batch=8), name="out")
         service.run()
-    assert [row["n"] for each in accepted for row in each["json"]] == [n for n in range(20) if n != 5]
+    assert [row["n"] for request in accepted for row in request["json"]] == [n for n in range(20) if n != 5]
     assert counts(service, "out") == [20, 19, 0, 0, 1, 19]
     assert "answered 422" in service.rejects()["reason"][0]
 
@@ -104,7 +104,7 @@ def test_more_than_memory_holds_waits_on_disk(service):
         until(lambda: counts(service, "other")[-1] == rows)
         up.set()
         until(lambda: counts(service, "out")[-1] == rows)
-    assert [row["n"] for each in accepted for row in each["json"]] == list(range(rows))
+    assert [row["n"] for request in accepted for row in request["json"]] == list(range(rows))
 
 
 def test_rows_wait_for_a_wrong_key_to_be_mended(service):
@@ -172,7 +172,7 @@ def test_a_slow_output_is_mended_without_waiting_for_its_rows(service):
         service.start()
         service.flush()
     assert 0 < len(rest) < 5
-    assert sent(first) + [row["n"] for each in rest for row in each["json"]] == list(range(200))
+    assert sent(first) + [row["n"] for request in rest for row in request["json"]] == list(range(200))
 
 
 def test_nothing_more_is_sent_once_the_rows_are_given_up(service):
@@ -183,7 +183,7 @@ def test_nothing_more_is_sent_once_the_rows_are_given_up(service):
         stream.emit([fix(n, n=n) for n in range(400)])
         until(lambda: accepted)
         service.stop(drain=False)
-        assert not [each for each in threading.enumerate() if each.name == "geostreamz output: webhook"]
+        assert not [thread for thread in threading.enumerate() if thread.name == "geostreamz output: webhook"]
         assert len(accepted) < 40
 
 
@@ -219,10 +219,12 @@ def test_a_row_keeps_its_id_however_requests_are_cut(service):
             stored(service, [fix(0)] * 6, name="feed").output(output, name="out")
             service.run()
             found[size], accepted[:] = list(accepted), []
-    ids = [each["json"]["key"] for each in found[1]]
-    assert [each["headers"]["Idempotency-Key"] for each in found[1]] == [f'"{each}"' for each in ids]
-    assert all([row["key"] for each in found[size] for row in each["json"]] == ids for size in (2, 3))
-    assert len({each["headers"]["Idempotency-Key"] for requests in found.values() for each in requests}) == 6 + 3 + 2
+    ids = [request["json"]["key"] for request in found[1]]
+    assert [request["headers"]["Idempotency-Key"] for request in found[1]] == [f'"{row_id}"' for row_id in ids]
+    assert all([row["key"] for request in found[size] for row in request["json"]] == ids for size in (2, 3))
+    assert (
+        len({request["headers"]["Idempotency-Key"] for requests in found.values() for request in requests}) == 6 + 3 + 2
+    )
 
 
 def test_an_id_does_not_take_the_place_of_a_field(service):

@@ -133,7 +133,9 @@ class ResumingSink(FileSink):
         path, number = self._parent / mark["name"], mark["number"]
         piece: PartialFile | Appended | None = None
         if mark["kind"] == "appended":
-            place = next((each for each in reversed(self._marks_for(mark)) if Tail.find(path, each)), mark)
+            place = next(
+                (candidate for candidate in reversed(self._marks_for(mark)) if Tail.find(path, candidate)), mark
+            )
             is_back, repeats = cut_back(path, self._undo.own(number, "span"), place)
             self._cut_to = mark if is_back and not fits else None
             if not is_back and path.name not in gone:

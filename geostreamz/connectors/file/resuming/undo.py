@@ -51,10 +51,10 @@ class Undo:
     def __init__(self, path: Path, token: str | None) -> None:
         self.token, self._parent, self._folder = token or secrets.token_hex(8), path.parent, undo_folder(path)
         make_folder(self._folder)
-        for each in self._folder.iterdir():
-            if not each.name.startswith(self.token):
-                each.unlink()
-        self.next = max((each.number for each in self._items()), default=0) + 1
+        for entry in self._folder.iterdir():
+            if not entry.name.startswith(self.token):
+                entry.unlink()
+        self.next = max((item.number for item in self._items()), default=0) + 1
 
     def number(self) -> int:
         """Give out the next number."""
@@ -87,7 +87,7 @@ class Undo:
         It can be cut short, and called again.
         """
         self.next, is_published, gone = max(self.next, first), False, []
-        for item in sorted((each for each in self._items() if each.number >= first), reverse=True):
+        for item in sorted((note_file for note_file in self._items() if note_file.number >= first), reverse=True):
             if item.kind.startswith("removed."):
                 path = self._parent / item.kind.removeprefix("removed.")
                 if not path.exists():

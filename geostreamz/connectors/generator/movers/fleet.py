@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from geostreamz.connectors.generator.movers.journeys import follow, travel
 from geostreamz.connectors.generator.movers.places import Given, Places, is_unread, shapes_of
 from geostreamz.connectors.generator.movers.timetable import Timetable
-from geostreamz.connectors.generator.movers.wandering import wander
+from geostreamz.connectors.generator.movers.tours import follow, travel, wander
 from geostreamz.contracts.durations import Duration
 from geostreamz.events.field import Field
 from geostreamz.geo.fences.geofences import Geofences

@@ -34,10 +34,10 @@ def check_names(value: Any) -> None:
 def filled(value: Any, values: Mapping[str, Any]) -> Any:
     """Return JSON or pairs, filled in. A member that needs a value which there is not yet is left out."""
     if isinstance(value, Mapping):
-        members = {name: filled(each, values) for name, each in value.items()}
-        return {name: each for name, each in members.items() if each is not None or value[name] is None}
+        members = {name: filled(member, values) for name, member in value.items()}
+        return {name: member for name, member in members.items() if member is not None or value[name] is None}
     if isinstance(value, list):
-        return [filled(each, values) for each in value]
+        return [filled(member, values) for member in value]
     if not isinstance(text := revealed_structure(value), str):
         return text
     if any(values.get(place[1]) is None for place in _PLACE.finditer(text)):
@@ -72,5 +72,5 @@ def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str | SecretStr):
         yield as_written(value)
     elif isinstance(value, Mapping | list):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(each)
+        for member in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(member)

@@ -6,13 +6,11 @@ import shutil
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from geostreamz.connectors.folder.listing import Stamp, stamp_of
+from geostreamz.locations import Location
 from geostreamz.messages import describe
-
-if TYPE_CHECKING:
-    from geostreamz.connectors.folder.input import Folder
 
 _at_work: list["Clearing"] = []
 _lock = threading.Lock()
@@ -21,10 +19,17 @@ _lock = threading.Lock()
 class Clearing:
     """One input's part in it. Within its ``with`` block, no other input of the process takes a file from it."""
 
-    def __init__(self, source: "Folder", notify: Callable[[str], None]) -> None:
-        self._source, self._notify, self._claims = source, notify, source.claims
-        self._folder = source.path.path.resolve()
-        self._moved = source.move_to.path.resolve() if source.move_to else None
+    def __init__(
+        self,
+        path: Location,
+        moved: Path | None,
+        subfolders: bool,
+        claims: frozenset[str],
+        notify: Callable[[str], None],
+    ) -> None:
+        """Files of the folder `path` are moved to the folder `moved`, or deleted if that is None."""
+        self._path, self._folder, self._moved = path, path.path.resolve(), moved
+        self._subfolders, self._claims, self._notify = subfolders, claims, notify
         self._released: dict[Path, Stamp] = {}
         self._stuck: set[tuple[Path, Stamp]] = set()  # not tried again, since half a move leaves a copy each time
         self._gone: list[tuple[Path, Stamp]] = []
@@ -45,17 +50,17 @@ class Clearing:
                 self._released = {path: stamp for path, stamp in self._released.items() if stamp_of(path) == stamp}
             self._released.update(files)
             for path, stamp in files.items():
-                takers = [each for each in _at_work if each._claims == self._claims and each._takes(path)]
-                if all(each._released.get(path) == stamp for each in takers) and self._put_away(path, stamp):
-                    for each in takers:
-                        del each._released[path]
-                        each._gone.append((path, stamp))
+                takers = [other for other in _at_work if other._claims == self._claims and other._takes(path)]
+                if all(taker._released.get(path) == stamp for taker in takers) and self._put_away(path, stamp):
+                    for taker in takers:
+                        del taker._released[path]
+                        taker._gone.append((path, stamp))
             gone, self._gone = self._gone, []
         return gone
 
     def _takes(self, path: Path) -> bool:
-        within = [each for each in path.parents if self._folder in each.parents]
-        return not within or (self._source.subfolders and self._moved not in within)
+        within = [parent for parent in path.parents if self._folder in parent.parents]
+        return not within or (self._subfolders and self._moved not in within)
 
     def _put_away(self, path: Path, stamp: Stamp) -> bool:
         if (path, stamp) in self._stuck or stamp_of(path) != stamp:
@@ -63,7 +68,7 @@ class Clearing:
         try:
             if self._moved:
                 place = self._moved / path.relative_to(self._folder)
-                if not self._source.path.admits(place):
+                if not self._path.admits(place):
                     raise PermissionError(errno.EACCES, "'move_to' leads out of the server's folder")
                 shutil.move(path, _free_place(place))
             else:
@@ -79,4 +84,4 @@ def _free_place(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     stem, dot, suffixes = path.name.partition(".")
     others = (path.with_name(f"{stem}_{number}{dot}{suffixes}") for number in itertools.count(2))
-    return next(each for each in itertools.chain([path], others) if not each.exists())
+    return next(candidate for candidate in itertools.chain([path], others) if not candidate.exists())

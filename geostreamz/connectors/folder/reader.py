@@ -5,17 +5,13 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.connectors.base.bookmark import Bookmark
-from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.base.picking import held, picked
 from geostreamz.connectors.folder.listing import Stamp, stamp_of
 from geostreamz.connectors.folder.new_records import NewRecords, Progress
-from geostreamz.contracts.durations import microseconds
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
@@ -26,9 +22,6 @@ from geostreamz.formats.infer.format_detection import settle
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.registry import format_for
 from geostreamz.messages import Error, describe
-
-if TYPE_CHECKING:
-    from geostreamz.connectors.folder.input import Folder
 
 
 def progress_in(path: Path, stamp: Stamp, before: Progress | None) -> Progress:
@@ -50,15 +43,13 @@ def progress_in(path: Path, stamp: Stamp, before: Progress | None) -> Progress:
     return progress
 
 
-async def read_on(
-    path: Path, source: "Folder", reception: Reception, progress: Progress, bookmark: Bookmark, *, last: bool
-) -> None:
+async def read_on(path: Path, format: Format | None, new: NewRecords, *, last: bool) -> None:
     """Hand over the rest of a file. Unless this is the `last` try, an end that looks cut short is held back."""
-    definition, count, tail = reception.definition, 0, None
+    definition, progress, count, tail = new.definition, new.progress, 0, None
     failure: str | None = None
-    with NewRecords(progress, reception, bookmark, microseconds(source.max_ahead)) as new:
+    with new:
         try:
-            file_format = format_for(path, source.format)
+            file_format = format_for(path, format)
             open_ended = isinstance(file_format, TextFormat) and _ends_within_a_line(path)
             with closing(_chunks(path, file_format, definition)) as chunks:
                 for chunk in chunks:
@@ -88,7 +79,7 @@ async def read_on(
     if not last and (doubtful or (failure and count)):
         progress.state = "unfinished"
     elif failure:
-        await bookmark.take(
+        await new.bookmark.take(
             RawChunk.refusing(str(path), failure if path.name in failure else f"{path.name}: {failure}")
         )
         progress.state = "bad"
@@ -126,7 +117,7 @@ def _respelt(raw: RawColumns, spelt: dict[str, Field]) -> RawColumns:
             refusals.setdefault(int(raw.positions[row]), f"{name}: {reason}")
     if not refusals:
         return raw
-    return picked(raw, sorted([*raw.positions.tolist(), *(each.position for each in raw.refused)]), refusals)
+    return picked(raw, sorted([*raw.positions.tolist(), *(reject.position for reject in raw.refused)]), refusals)
 
 
 def _ends_within_a_line(path: Path) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from geostreamz.connectors.arcgis.client import ArcGisError, LayerClient, is_server_error
 from geostreamz.connectors.arcgis.description import LayerDescription
-from geostreamz.connectors.arcgis.fitting import GUID_TYPES, Fitting
+from geostreamz.connectors.arcgis.field_mapping import GUID_TYPES, Fitting
 from geostreamz.connectors.arcgis.queries import Query
 from geostreamz.connectors.http.client import RequestError
 from geostreamz.contracts.link_errors import LinkError
@@ -85,7 +85,9 @@ class Edits:
             if key := self._fitting.key:
                 await self._send_newest(key, features)
             else:
-                await self._send("add", {row: each for row, each in enumerate(features) if row not in self._settled})
+                await self._send(
+                    "add", {row: feature for row, feature in enumerate(features) if row not in self._settled}
+                )
 
     async def _send_newest(self, key: str, features: list[dict[str, Any]]) -> None:
         """Send the newest event of each key, which confirms the others. If it is refused, the next is sent."""
@@ -118,7 +120,7 @@ class Edits:
                 self._settled[row] = None
             elif found:
                 attributes = features[row]["attributes"].items()
-                written = {name: each for name, each in attributes if name not in self._fitting.read_only}
+                written = {name: content for name, content in attributes if name not in self._fitting.read_only}
                 updates[row] = features[row] | {"attributes": written | {self._layer.object_id: found[0].id}}
             elif self._update_only:
                 self._settled[row] = f"no row of the layer has this {key}."

@@ -1,8 +1,10 @@
-"""What outputs that speak through asyncio have in common."""
+"""What the writers of outputs to other systems share: an event loop, and the answers to a batch."""
 
 from abc import abstractmethod
 from contextlib import AsyncExitStack
 from functools import partial
+
+import numpy as np
 
 from geostreamz.contracts.output import Writer
 from geostreamz.events.batch import Batch
@@ -53,3 +55,35 @@ def check_lines(format: Format) -> None:
     format.check_writable()
     if not (isinstance(format, TextFormat) and "\n".encode(format.encoding).endswith(b"\n")):
         raise Error(f"format: it should be text in lines, such as jsonl or csv in UTF-8, not {format.type}.")
+
+
+def problems_of(reasons: dict[int, str]) -> Problems:
+    """Return reasons by row as `Problems`."""
+    rows = sorted(reasons)
+    return Problems(np.array(rows, np.int64), [reasons[row] for row in rows])
+
+
+class Confirmations:
+    """The answers for the batch in hand."""
+
+    def __init__(self) -> None:
+        self._batch: Batch | None = None
+        self._answers: dict[int, str | None] = {}
+
+    def waiting(self, batch: Batch) -> list[int]:
+        """Return the rows of `batch` that have no answer yet."""
+        if batch is not self._batch:
+            self._batch, self._answers = batch, {}
+        return [row for row in range(len(batch)) if row not in self._answers]
+
+    def has_answer(self, row: int) -> bool:
+        """Tell whether a row is confirmed or refused."""
+        return row in self._answers
+
+    def answer(self, row: int, refusal: str | None = None) -> None:
+        """Note that a row is confirmed, or why it is refused."""
+        self._answers[row] = refusal
+
+    def problems(self) -> Problems:
+        """Return the refusals."""
+        return problems_of({row: reason for row, reason in self._answers.items() if reason})
