@@ -7,7 +7,7 @@ from geostreamz.connectors.file.input import File
 from geostreamz.connectors.folder.input import Folder
 from geostreamz.connectors.generator.faults import Faults
 from geostreamz.connectors.generator.input import Generator
-from geostreamz.connectors.generator.movers import Movers
+from geostreamz.connectors.generator.movers.fleet import Movers
 from geostreamz.connectors.http.input import Http
 from geostreamz.connectors.kafka.input import Kafka
 from geostreamz.connectors.mqtt.input import Mqtt

@@ -11,7 +11,7 @@ from geostreamz.connectors.net.tls import Tls
 from geostreamz.connectors.postgis.output import PostGIS
 from geostreamz.connectors.python.memory import Memory
 from geostreamz.connectors.python.streamz_output import Streamz
-from geostreamz.connectors.stream_service import StreamService
+from geostreamz.connectors.stream_service.output import StreamService
 from geostreamz.connectors.tcp.output import Tcp
 from geostreamz.connectors.udp.output import Udp
 from geostreamz.connectors.websocket.output import WebSocket

@@ -97,7 +97,7 @@ class _Polling:
         _check_roles(definition, layer, fields)
         for name, column in match_names(list(definition.fields), layer.zoneless_dates).items() if definition else ():
             if definition and not definition[name].timezone:
-                self._reception.context.notify(
+                self._reception.notify(
                     f"the layer does not know the time zone of {column!r}, so it is read as UTC. "
                     "If it is local time, set that field's 'timezone'."
                 )

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from contextlib import AsyncExitStack
 from itertools import chain, filterfalse, islice
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
@@ -12,13 +12,12 @@ from pydantic import model_validator
 from geostreamz.connectors.arcgis.client import LayerAccess, LayerClient, client_for, service_name
 from geostreamz.connectors.arcgis.edits import Edits, Failure, Target
 from geostreamz.connectors.arcgis.field_mapping import Fitting
-from geostreamz.connectors.base.writers import problems_of
+from geostreamz.connectors.base.writers import AsyncWriter, Confirmations
 from geostreamz.contracts.output import Sender, SuspectRowsError, UpstreamInfo, Writer, WriterContext
 from geostreamz.events.batch import CLOCK, Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES
-from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.loop_thread import LoopThread
+from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 
@@ -81,7 +80,7 @@ class _Row(NamedTuple):
         return self.key is not None and other.key == self.key and other.time <= self.time and other.place < self.place
 
 
-class LayerWriter(Writer):
+class LayerWriter(AsyncWriter):
     """A row that fails for no clear reason is blamed only if another row then passes, and it fails again.
 
     When a batch is given again after a failure, the rows that were settled are not sent again.
@@ -89,31 +88,22 @@ class LayerWriter(Writer):
 
     def __init__(self, output: FeatureLayer, context: WriterContext) -> None:
         self._output, self._context = output, context
-        self._background = LoopThread("geostreamz output: feature_layer")
-        self._batch: Batch | None = None
-        self._settled: dict[int, str | None] = {}
+        self._confirmations = Confirmations()
+        self._settled = self._confirmations.answers
         self._sent_early: dict[str, _Row] = {}  # by the rows' ids
         self._next_to_try = 0
         self._is_open = self._was_working = False
+        super().__init__(output.type)
 
-    def connect(self) -> None:
-        self._background.run(self._connect)
+    async def send(self, batch: Batch) -> Problems:
+        if self._confirmations.begin(batch):
+            self._next_to_try = 0
+        await self._write(batch)
+        return self._confirmations.finish()
 
-    def write(self, batch: Batch) -> Problems:
-        if not len(batch):
-            return NO_PROBLEMS
-        if batch is not self._batch:
-            self._batch, self._settled, self._next_to_try = batch, {}, 0
-        self._background.run(partial(self._write, batch))
-        self._batch = None
-        return problems_of({row: reason for row, reason in self._settled.items() if reason})
-
-    def close(self, complete: bool) -> None:
-        self._background.close()
-
-    async def _connect(self) -> None:
+    async def open(self, exits: AsyncExitStack) -> None:
         output, context = self._output, self._context
-        if not self._is_open:
+        if not self._is_open:  # the client outlasts each try, and so does its token
             self._client: LayerClient = await self._background.exits.enter_async_context(client_for(output))
             self._is_open = True
         layer = await self._client.describe()

@@ -58,7 +58,7 @@ class Bookmark:
 
     def __exit__(self, *_: object) -> None:
         # A position that has moved with no record can wait for room.
-        if self._chunks or (self._reception.context.durable and self._reception.context.has_room()):
+        if self._chunks or (self._reception.context.durable and self._reception.has_room()):
             self._hand_over()
 
     def _is_due(self) -> bool:

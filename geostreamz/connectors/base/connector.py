@@ -3,14 +3,13 @@
 import asyncio
 import logging
 import threading
-import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from geostreamz.contracts.durations import Duration, write_duration
 from geostreamz.contracts.input import LiveInput, SourceContext
@@ -25,14 +24,20 @@ _log = logging.getLogger(__name__)
 _SECONDS_TO_CONNECT = 30
 SILENCE_OF_A_SOCKET = timedelta(minutes=5)
 _STEADY_SECONDS = 10  # a connection that lasts this long, or brings data, starts the back-off afresh
-Stop = Callable[[], None]
+_Stop = Callable[[], None]
 
 
 class Reception:
-    """An input's side of its `SourceContext`. Use it on the input's own loop."""
+    """The receiving end of one connection, which hands its records to every service that shares the connection.
+
+    It belongs to the input's own loop. Other threads only `add` and `remove` services.
+    """
 
     def __init__(self, source: "Connector", context: SourceContext) -> None:
-        self.context = context
+        self.contexts: tuple[SourceContext, ...] = (context,)
+        """One for each service. They are given the same chunks, so the bytes are split once."""
+        self._lock = threading.Lock()  # so that a service joins or leaves between two deliveries
+        self._outage: tuple[str, bool] | None = None
         self.exits = AsyncExitStack()
         """What to close when the input stops."""
         self.has_connected = asyncio.Event()
@@ -43,22 +48,47 @@ class Reception:
         self.on_stall: Callable[[], object] = lambda: None
 
     @property
+    def context(self) -> SourceContext:
+        """The context of the first service, which is the only one unless the connection is shared."""
+        return self.contexts[0]
+
+    @property
     def definition(self) -> Definition | None:
-        """What to read records for."""
-        return self.context.definition
+        """What to split records for. A service with another definition splits them again."""
+        return next((context.definition for context in self.contexts if context.definition), None)
+
+    def add(self, context: SourceContext) -> None:
+        """Share the connection with another service."""
+        with self._lock:
+            self.contexts += (context,)
+            self._report_health([context])
+
+    def remove(self, context: SourceContext) -> None:
+        """Stop handing records to a service that is not the last."""
+        with self._lock:
+            self.contexts = tuple(other for other in self.contexts if other is not context)
+
+    def has_room(self) -> bool:
+        """Tell whether no service is too far behind."""
+        return all(context.has_room() for context in self.contexts)
+
+    def notify(self, text: str) -> None:
+        """Give each service a notice."""
+        for context in self.contexts:
+            context.notify(text)
 
     def connected(self) -> None:
         """Say that the other system has let us in. After a stall, only data shows that the feed is back."""
         self.has_connected.set()
         if not self._stalled:
-            self.context.up()
+            self._set_outage(None)
         self._watch()
 
     def failed(self, reason: str) -> None:
         """Say that the other system cannot be reached, until `connected` or `take`."""
         self._unwatch()
         self._stalled = False
-        self.context.down(reason)
+        self._set_outage((reason, False))
 
     async def take(self, chunks: Iterable[Records]) -> None:
         """Hand over records, or none for a sign of life. This waits while the service is too far behind."""
@@ -69,7 +99,7 @@ class Reception:
 
     async def room(self) -> None:
         """Wait while the service is too far behind. That wait is no silence of the source's."""
-        while not self.context.has_room():
+        while not self.has_room():
             self._unwatch()
             await asyncio.sleep(0.01)
             self._watch()
@@ -77,18 +107,50 @@ class Reception:
     def give(self, chunks: Iterable[Records]) -> None:
         """Do as `take`, but at once."""
         self.heard, self._stalled = self.heard + 1, False
-        self.context.up()
+        self._set_outage(None)
         self.hand_over(chunks)
         self._watch()
 
     def hand_over(self, chunks: Iterable[Records]) -> None:
         """Hand over records at once, however far behind the service is."""
         for chunk in chunks:
-            self.context.put(chunk, wait=False)
+            with self._lock:
+                for context in self.contexts:
+                    context.put(chunk, wait=False)
 
     async def kept(self) -> None:
         """Wait until all that was handed over may be acknowledged. It raises an `OSError` if that cannot be."""
-        await asyncio.wrap_future(self.context.kept())
+        await asyncio.wrap_future(self.when_kept())
+
+    def when_kept(self) -> "Future[None]":
+        """Return what is done once every service has kept its records, or has failed for good while another has not."""
+        with self._lock:
+            futures = [context.kept() for context in self.contexts]
+        if len(futures) == 1:
+            return futures[0]
+        together, left = Future[None](), iter(range(len(futures) - 1))
+        together.set_running_or_notify_cancel()
+
+        def note(_: object) -> None:
+            if next(left, None) is None:
+                if any(future.exception() is None for future in futures):
+                    together.set_result(None)
+                else:
+                    together.set_exception(OSError("no service could store the records."))
+
+        for future in futures:
+            future.add_done_callback(note)
+        return together
+
+    def _set_outage(self, outage: tuple[str, bool] | None) -> None:
+        """An outage is a reason, and whether it is a stall."""
+        with self._lock:
+            self._outage = outage
+            self._report_health(self.contexts)
+
+    def _report_health(self, contexts: Iterable[SourceContext]) -> None:
+        for context in contexts:
+            context.down(self._outage[0], stalled=self._outage[1]) if self._outage else context.up()
 
     def _watch(self) -> None:
         self._unwatch()
@@ -102,7 +164,7 @@ class Reception:
     def _stall(self) -> None:
         assert self._stall_after is not None
         self._stalled = True
-        self.context.down(f"nothing has come for {write_duration(self._stall_after)}.", stalled=True)
+        self._set_outage((f"nothing has come for {write_duration(self._stall_after)}.", True))
         self.on_stall()
 
 
@@ -134,19 +196,20 @@ class Connector(LiveInput):
 
     def listen(self, context: SourceContext) -> Callable[[], None]:
         if self.claims and self.shares_connection and not context.sampling:
-            return share(self, context, self._connect, self.clash)
-        return self._connect(context)
+            return _SharedConnection.to(self).join(self, context)
+        return _connect(self, context)[1]
 
-    def _connect(self, context: SourceContext) -> Callable[[], None]:
-        background = LoopThread(f"geostreamz input: {self.type}", needs_add_reader=self.needs_add_reader)
-        reception = Reception(self, context)
-        background.exits.push_async_exit(reception.exits)
-        try:
-            background.run(partial(self.begin, reception))
-        except BaseException:
-            background.close()
-            raise
-        return background.close
+
+def _connect(source: Connector, context: SourceContext) -> tuple[Reception, _Stop]:
+    background = LoopThread(f"geostreamz input: {source.type}", needs_add_reader=source.needs_add_reader)
+    reception = Reception(source, context)
+    background.exits.push_async_exit(reception.exits)
+    try:
+        background.run(partial(source.begin, reception))
+    except BaseException:
+        background.close()
+        raise
+    return reception, background.close
 
 
 class Client(Connector):
@@ -190,148 +253,55 @@ class Client(Connector):
             attempt = asyncio.create_task(self.receive(reception))
 
 
-class SharedConnection:
-    """An `SourceContext` that hands the same lots to each of its members, so their bytes are split once."""
+class _SharedConnection:
+    """The one connection of all the equal inputs of a process that could not each have their own.
 
-    sampling = False
-    remote_reader: Any = None
+    Any thread may join or leave it. The first to join connects, and the last to leave disconnects.
+    """
 
-    def __init__(self, source: LiveInput) -> None:
-        self.source, self.claims = source, _claims_of(source)
-        self.position: Any = None
-        self.users = 0
-        """Its members, and those that wait to join. The lock of all audiences guards this."""
-        self._members: tuple[SourceContext, ...] = ()
-        self._outage: tuple[str, bool] | None = None
-        self._stop: Stop = lambda: None
-        self._door = threading.Lock()  # held while one joins or leaves, which may take seconds
-        self._lock = threading.Lock()
+    _all: ClassVar[list["_SharedConnection"]] = []
+    _all_lock = threading.Lock()
 
-    @property
-    def definition(self) -> Definition | None:
-        """What to split records for. A member with another definition splits them again."""
-        return next((each.definition for each in self._members if each.definition), None)
+    def __init__(self, source: Connector, claims: set[str]) -> None:
+        self._source, self._claims = source, claims
+        self._users = 0  # those that have joined or are about to; `_all_lock` guards it
+        self._open: tuple[Reception, _Stop] | None = None
+        self._lock = threading.Lock()  # held while one joins or leaves, which may take seconds
 
-    @property
-    def durable(self) -> bool:
-        """Whether any member has a journal."""
-        return any(each.durable for each in self._members)
+    @classmethod
+    def to(cls, source: Connector) -> "_SharedConnection":
+        """Return the connection of the equal inputs that run, or else a new one. The caller must `join` it."""
+        claims = set(map(expand_variables, source.claims))  # a variable may have changed between two starts
+        with cls._all_lock:
+            rivals = [other for other in cls._all if other._claims & claims]
+            shared = next((rival for rival in rivals if rival._source.has_source_of(source)), None)
+            if shared is None:
+                if rivals and source.clash:
+                    raise Error(source.clash)
+                cls._all.append(shared := cls(source, claims))
+            shared._users += 1
+        return shared
 
-    def join(self, member: SourceContext, connect: Callable[[SourceContext], Stop]) -> None:
-        """Add a member. The first one connects, from its own position."""
-        with self._door:
-            if self._members:
-                with self._lock:
-                    self._members += (member,)
-                    member.down(self._outage[0], stalled=self._outage[1]) if self._outage else member.up()
-                return
-            self._members, self.position, self._outage = (member,), member.position, None
-            try:
-                self._stop = connect(self)
-            except BaseException:
-                self._members = ()
-                raise
-
-    def leave(self, member: SourceContext) -> None:
-        """Remove a member. The last one disconnects, and is given what the connection had in hand."""
-        with self._door:
-            if self._members == (member,):
-                self._stop()
+    def join(self, source: Connector, context: SourceContext) -> _Stop:
+        try:
             with self._lock:
-                self._members = tuple(each for each in self._members if each is not member)
-
-    def put(self, records: Records, *, wait: bool = True) -> None:
-        """Hand records to every member."""
-        while wait and not self.has_room():
-            time.sleep(0.01)
-        self._tell(lambda member: member.put(records, wait=False))
-
-    def put_all(self, chunks: Sequence[Records], position: Any) -> None:
-        """Hand records and a position to every member."""
-        self.position = position
-        self._tell(lambda member: member.put_all(chunks, position))
-
-    def kept(self) -> "Future[None]":
-        """Return what is done once every member has kept its records, or has failed for good while another has not."""
-        with self._lock:
-            promises = [member.kept() for member in self._members]
-        if len(promises) == 1:
-            return promises[0]
-        together, left = Future[None](), iter(range(len(promises) - 1))
-        together.set_running_or_notify_cancel()
-
-        def note(_: object) -> None:
-            if next(left, None) is None:
-                if any(each.exception() is None for each in promises):
-                    together.set_result(None)
+                if self._open:
+                    self._open[0].add(context)
                 else:
-                    together.set_exception(OSError("no service could store the records."))
+                    self._open = _connect(source, context)
+        except BaseException:
+            self._leave(context)
+            raise
+        return partial(self._leave, context)
 
-        for promise in promises:
-            promise.add_done_callback(note)
-        if not promises:
-            note(None)
-        return together
-
-    def has_room(self) -> bool:
-        """Tell whether every member has room."""
-        return all(member.has_room() for member in self._members)
-
-    def notify(self, text: str) -> None:
-        """Tell every member's user."""
-        for member in self._members:
-            member.notify(text)
-
-    def down(self, reason: str, *, stalled: bool = False) -> None:
-        """Tell every member, and those that join later."""
-        self._outage = reason, stalled
-        self._tell(lambda member: member.down(reason, stalled=stalled))
-
-    def up(self) -> None:
-        """Tell every member."""
-        self._outage = None
-        self._tell(lambda member: member.up())
-
-    def _tell(self, news: Callable[[SourceContext], None]) -> None:
+    def _leave(self, context: SourceContext) -> None:
         with self._lock:
-            for member in self._members:
-                news(member)
-
-
-_audiences: list[SharedConnection] = []
-_audiences_lock = threading.Lock()
-
-
-def share(
-    source: LiveInput, context: SourceContext, connect: Callable[[SourceContext], Stop], clash: str | None
-) -> Stop:
-    """Join the equal input that runs, or else `connect`. `clash` is the error if an unequal one has its claims."""
-    claims = _claims_of(source)
-    with _audiences_lock:
-        rivals = [each for each in _audiences if each.claims & claims]
-        audience = next((each for each in rivals if each.source.has_source_of(source)), None)
-        if audience is None:
-            if rivals and clash:
-                raise Error(clash)
-            _audiences.append(audience := SharedConnection(source))
-        audience.users += 1
-    stop = partial(_let_go, audience, context)
-    try:
-        audience.join(context, connect)
-    except BaseException:
-        stop()
-        raise
-    return stop
-
-
-def _let_go(audience: SharedConnection, context: SourceContext) -> None:
-    audience.leave(context)
-    with _audiences_lock:
-        audience.users -= 1
-        if not audience.users:
-            _audiences.remove(audience)
-
-
-def _claims_of(source: LiveInput) -> set[str]:
-    """A variable may have changed between two starts."""
-    return set(map(expand_variables, source.claims))
+            if self._open and self._open[0].contexts == (context,):
+                self._open[1]()
+                self._open = None
+            elif self._open:
+                self._open[0].remove(context)
+        with self._all_lock:
+            self._users -= 1
+            if not self._users:
+                self._all.remove(self)

@@ -5,7 +5,7 @@ from collections import deque
 from concurrent.futures import Future
 from typing import Any
 
-from geostreamz.contracts.input import SourceContext
+from geostreamz.connectors.base.connector import Reception
 
 SECONDS_TO_KEEP = 2.0
 """How long a connection that ends waits for the journal. What is not acknowledged by then comes again."""
@@ -14,13 +14,13 @@ SECONDS_TO_KEEP = 2.0
 class PendingMessages:
     """Reading goes on while the journal is written, so that many messages share one write."""
 
-    def __init__(self, context: SourceContext) -> None:
-        self._context = context
+    def __init__(self, reception: Reception) -> None:
+        self._reception = reception
         self._owed: deque[tuple[Future[None], list[Any]]] = deque()
 
     def owe(self, messages: list[Any]) -> "Future[None]":
         """Note messages whose records have been handed over. Return what is done once they are due."""
-        self._owed.append((kept := self._context.kept(), messages))
+        self._owed.append((kept := self._reception.when_kept(), messages))
         return kept
 
     def due(self, seconds: float = 0.0) -> list[Any]:

@@ -20,9 +20,10 @@ ID_HEADER = "geostreamz-id"
 class AsyncWriter(Writer):
     """A writer with an event loop of its own, which goes on between writes."""
 
-    def __init__(self, name: str) -> None:
-        self._background = LoopThread(f"geostreamz output: {name}")
+    def __init__(self, name: str, *, needs_add_reader: bool = False) -> None:
+        self._background = LoopThread(f"geostreamz output: {name}", needs_add_reader=needs_add_reader)
         self._connection = AsyncExitStack()
+        self._background.exits.push_async_exit(self._connection)
 
     @abstractmethod
     async def open(self, exits: AsyncExitStack) -> None:
@@ -35,9 +36,13 @@ class AsyncWriter(Writer):
     def check_connection(self) -> None:
         """Raise a `LinkError` if the other side is known to have gone. It is asked before each write, and when idle."""
 
+    async def reopen(self) -> None:
+        """Close any connection, and `open` another."""
+        await self._connection.aclose()
+        await self.open(self._connection)
+
     def connect(self) -> None:
-        self._background.run(self._connection.aclose)
-        self._background.run(partial(self.open, self._connection))
+        self._background.run(self.reopen)
 
     def write(self, batch: Batch) -> Problems:
         self.check_connection()
@@ -68,22 +73,22 @@ class Confirmations:
 
     def __init__(self) -> None:
         self._batch: Batch | None = None
-        self._answers: dict[int, str | None] = {}
+        self.answers: dict[int, str | None] = {}
+        """By row: None if it is confirmed, or else why it is refused."""
+
+    def begin(self, batch: Batch) -> bool:
+        """Begin a try at writing a batch, and tell whether it is the first."""
+        if is_first := batch is not self._batch:
+            self._batch = batch
+            self.answers.clear()
+        return is_first
 
     def waiting(self, batch: Batch) -> list[int]:
-        """Return the rows of `batch` that have no answer yet."""
-        if batch is not self._batch:
-            self._batch, self._answers = batch, {}
-        return [row for row in range(len(batch)) if row not in self._answers]
+        """Do as `begin`, and return the rows that have no answer yet."""
+        self.begin(batch)
+        return [row for row in range(len(batch)) if row not in self.answers]
 
-    def has_answer(self, row: int) -> bool:
-        """Tell whether a row is confirmed or refused."""
-        return row in self._answers
-
-    def answer(self, row: int, refusal: str | None = None) -> None:
-        """Note that a row is confirmed, or why it is refused."""
-        self._answers[row] = refusal
-
-    def problems(self) -> Problems:
-        """Return the refusals."""
-        return problems_of({row: reason for row, reason in self._answers.items() if reason})
+    def finish(self) -> Problems:
+        """End the batch, and return its refusals."""
+        self._batch = None
+        return problems_of({row: reason for row, reason in self.answers.items() if reason})

@@ -118,7 +118,7 @@ class File(Output):
             return
         if upstream.live and file_format.appendable and definition and not self._rolls:
             try:
-                file_format.check_append(path, definition, may_gain=may_gain_columns(path, file_format, definition))
+                file_format.check_append(path, definition, may_gain=_may_gain_columns(path, file_format, definition))
             except Error:
                 if not was_torn_by_a_crash(path, file_format):  # it is checked again once that is taken back
                     raise
@@ -145,7 +145,7 @@ class File(Output):
         if not self._rolls and not context.upstream.live:
             return Replacing(path, sink, context, overwrite=self.overwrite)
         if not self._rolls:
-            return Appending(path, sink, context) if file_format.appendable else InParts(path, sink, context)
+            return _open_for_appending(path, sink, context) if file_format.appendable else InParts(path, sink)
         every, keep_for = (microseconds(span) if span else None for span in (self.roll_every, self.keep_for))
         size = in_bytes(self.roll_size) if self.roll_size else None
         return Rolling(path, sink, context, Policy(every, size, self.keep, keep_for))
@@ -165,8 +165,7 @@ class Replacing(SinkWriter):
             sign_partial(path)
 
     def write(self, batch: Batch) -> Problems:
-        self._sink.add(batch)
-        return NO_PROBLEMS
+        return self._sink.write(batch)
 
     def close(self, complete: bool) -> None:
         self._sink.finish()
@@ -181,31 +180,19 @@ class Replacing(SinkWriter):
             live_marker(self._path).unlink(missing_ok=True)
 
 
-class Appending(SinkWriter):
-    """Adds lines to a file."""
-
-    def __init__(self, path: Path, sink: FileSink, context: WriterContext) -> None:
-        super().__init__(sink)
-        if context.durable:
-            sink.format.check_append(
-                path, sink.definition, may_gain=may_gain_columns(path, sink.format, sink.definition)
-            )
-        live_marker(path).touch()
-        if not sink.path:
-            if sink.widen(path):
-                context.notify(f"{path.name} has been given the new columns, which are empty in its earlier rows.")
-            sink.begin_appending(path)
-            sink.add(Batch.empty(context.definition))
-
-    def write(self, batch: Batch) -> Problems:
-        if len(batch):
-            self._sink.add(batch)
-        else:
-            self._sink.sync_if_due()
-        return NO_PROBLEMS
+def _open_for_appending(path: Path, sink: FileSink, context: WriterContext) -> FileSink:
+    if context.durable:
+        sink.format.check_append(path, sink.definition, may_gain=_may_gain_columns(path, sink.format, sink.definition))
+    live_marker(path).touch()
+    if not sink.path:
+        if sink.widen(path):
+            context.notify(f"{path.name} has been given the new columns, which are empty in its earlier rows.")
+        sink.begin_appending(path)
+        sink.add(Batch.empty(context.definition))
+    return sink
 
 
-def may_gain_columns(path: Path, file_format: Format, definition: Definition) -> bool:
+def _may_gain_columns(path: Path, file_format: Format, definition: Definition) -> bool:
     """Tell whether a file is one of ours, which may be rewritten to take more columns."""
     return live_marker(path).exists() or not is_foreign(path, file_format, definition)
 
@@ -213,7 +200,7 @@ def may_gain_columns(path: Path, file_format: Format, definition: Definition) ->
 class InParts(SinkWriter):
     """Writes ``NAME-TIME.SUFFIX``, and begins another part each minute."""
 
-    def __init__(self, path: Path, sink: FileSink, context: WriterContext) -> None:
+    def __init__(self, path: Path, sink: FileSink) -> None:
         super().__init__(sink)
         self._path, self._began = path, 0.0
         sink.finish()  # a part that a crash left open

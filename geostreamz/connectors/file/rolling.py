@@ -107,7 +107,7 @@ class Rolling(SinkWriter):
         self._first: int | None = None
         self._last = NO_TIME, 0
         self._clock = self._next_look = NO_TIME
-        self._midway = context.midway
+        self._midway, sink.metadata = context.midway, self._metadata
         if context.upstream.live:
             live_marker(path).touch()
         if sink.resumed is not None:
@@ -115,7 +115,7 @@ class Rolling(SinkWriter):
         elif context.midway and not self._endless:
             context.notify(begins_midway(path))
 
-    def metadata(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         return {
             "current": self._current and vars(self._current).copy(),
             "finished": self._finished,

@@ -15,6 +15,7 @@ from geostreamz.contracts.output import Writer
 from geostreamz.disks import sync_descriptor
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
+from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.formats.format import Encoder, Format
 from geostreamz.storage.files import sync
 
@@ -24,52 +25,36 @@ _SECONDS_BETWEEN_SYNCS = 1.0
 class OpenFile:
     """A file in one format, which is readable after each write if the format allows."""
 
-    def __init__(
-        self,
-        path: Path,
-        file_format: Format,
-        definition: Definition,
-        *,
-        append: bool = False,
-        encoder: Encoder | None = None,
-    ) -> None:
-        """`encoder` is that of an earlier append, which goes on unless the file is new or empty."""
-        self._file = path.open("ab" if append else "wb")
-        self._gzip = is_gzip(path)
-        self._sink: BinaryIO = self._file
-        continuing = self._file.tell() > 0
-        if self._gzip:
-            self._sink = cast(BinaryIO, gzip.GzipFile("", "wb", compresslevel=6, fileobj=self._file, mtime=0))
-        elif continuing:
-            self._file.write(missing_line_end(path, file_format))
-        if encoder and continuing:
-            encoder.sink = self._sink
-        else:
-            encoder = file_format.encoder(definition, self._sink, continuing=continuing)
-        self.encoder = encoder
+    def __init__(self, path: Path, file_format: Format, definition: Definition) -> None:
+        self._file, self._gzip = path.open("wb"), is_gzip(path)
+        self._sink = _gzipped(self._file) if self._gzip else self._file
+        self._encoder = file_format.encoder(definition, self._sink)
         self._flush()
 
     def write(self, batch: Batch) -> None:
         """Add rows."""
         if len(batch):
-            self.encoder.write(batch.data)
+            self._encoder.write(batch.data)
             self._flush()
 
-    def close(self, *, durably: bool = True) -> None:
-        """Make the file whole, and perhaps sync it."""
+    def close(self) -> None:
+        """Make the file whole, and sync it."""
         with self._file:
-            self.encoder.close()
+            self._encoder.close()
             if self._gzip:
                 self._sink.close()
             self._file.flush()
-            if durably:
-                sync_descriptor(self._file.fileno())
+            sync_descriptor(self._file.fileno())
 
     def _flush(self) -> None:
-        if self.encoder.trailer and not self._gzip:
+        if self._encoder.trailer and not self._gzip:
             # The next rows overwrite it, so that JSON is whole at every moment in between.
-            self._file.seek(-self._file.write(self.encoder.trailer), os.SEEK_CUR)
+            self._file.seek(-self._file.write(self._encoder.trailer), os.SEEK_CUR)
         self._sink.flush()
+
+
+def _gzipped(file: BinaryIO) -> BinaryIO:
+    return cast(BinaryIO, gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0))
 
 
 def missing_line_end(path: Path, file_format: Format) -> bytes:
@@ -81,7 +66,7 @@ def missing_line_end(path: Path, file_format: Format) -> bytes:
         return b"" if file.read() in (feed, carriage_return) else feed
 
 
-class FileSink:
+class FileSink(Writer):
     """Has at most one file in hand. Nothing that it does can be taken back."""
 
     def __init__(self, file_format: Format, definition: Definition) -> None:
@@ -90,9 +75,11 @@ class FileSink:
         """The final name of the file in hand."""
         self.resumed: dict[str, Any] | None = None
         """What the writer added to the position that is resumed, if it can go on from there."""
+        self.metadata: Callable[[], dict[str, Any]] = dict
+        """Gives the JSON values that the writer will need as `resumed`."""
         self._file: OpenFile | None = None
         self._encoder: Encoder | None = None
-        self._publishes = self._is_unsynced = False
+        self._publishes = self._is_unsynced = self._appends_gzip = False
         self._next_sync = 0.0
 
     def begin(self, path: Path, *, publishes: bool) -> None:
@@ -102,7 +89,7 @@ class FileSink:
 
     def begin_appending(self, path: Path) -> None:
         """Take a file of lines in hand, under its final name."""
-        self.path = path
+        self.path, self._appends_gzip = path, is_gzip(path)
 
     def widen(self, path: Path) -> bool:
         """Give a file of lines the columns that it lacks, whole or not at all. Tell whether it had to change."""
@@ -113,7 +100,7 @@ class FileSink:
         try:
             with draft.open("wb") as file:
                 shutil.copymode(path, draft)
-                with gzip.GzipFile("", "wb", 6, file, 0) if is_gzip(path) else nullcontext(file) as sink:
+                with _gzipped(file) if is_gzip(path) else nullcontext(file) as sink:
                     for block in blocks:
                         sink.write(
                             block if encoding == "utf-8" else encoder.encode(block.decode(errors="surrogatepass"))
@@ -135,14 +122,25 @@ class FileSink:
             self._file.write(batch)
             return
         # It is opened anew: it may be moved away to be archived, and gzip is whole once closed.
-        file = OpenFile(self.path, self.format, self.definition, append=True, encoder=self._encoder)
-        self._encoder = file.encoder
-        try:
-            file.write(batch)
-        finally:
-            file.close(durably=False)
+        with self.path.open("ab") as file:
+            continuing = file.tell() > 0
+            if continuing and not self._appends_gzip:
+                file.write(missing_line_end(self.path, self.format))
+            with _gzipped(file) if self._appends_gzip else nullcontext(file) as sink:
+                if not (self._encoder and continuing):
+                    self._encoder = self.format.encoder(self.definition, sink, continuing=continuing)
+                self._encoder.sink = sink
+                if len(batch):
+                    self._encoder.write(batch.data)
         self._is_unsynced = True
         self.sync_if_due()
+
+    def write(self, batch: Batch) -> Problems:
+        self.add(batch) if len(batch) else self.sync_if_due()
+        return NO_PROBLEMS
+
+    def close(self, complete: bool) -> None:
+        self.finish()
 
     def sync_if_due(self) -> None:
         """Have appended rows outlast a power cut, at most once a second."""
@@ -169,19 +167,6 @@ class FileSink:
         """Remove a file."""
         path.unlink(missing_ok=True)
 
-    def position(self, metadata: Callable[[], dict[str, Any]]) -> Any:
-        """Do as `Writer.position`. `metadata` gives what the writer will need as `resumed`."""
-        return None
-
-    def sync(self) -> None:
-        """Do as `Writer.sync`."""
-
-    def settle(self, position: Any) -> None:
-        """Do as `Writer.settle`."""
-
-    def abandon(self) -> None:
-        """Do as `Writer.abandon`."""
-
 
 class SinkWriter(Writer):
     """A writer that changes the disk only through its desk."""
@@ -189,12 +174,8 @@ class SinkWriter(Writer):
     def __init__(self, sink: FileSink) -> None:
         self._sink = sink
 
-    def metadata(self) -> dict[str, Any]:
-        """Return the JSON values that it needs to go on from here."""
-        return {}
-
     def position(self) -> Any:
-        return self._sink.position(self.metadata)
+        return self._sink.position()
 
     def sync(self) -> None:
         self._sink.sync()

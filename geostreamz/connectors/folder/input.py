@@ -91,7 +91,7 @@ class Watching:
         """By each file's path."""
         self._clearing = None
         if source.claims and not reception.context.sampling:
-            cleanup = Clearing(source.path, self._moved, source.subfolders, source.claims, reception.context.notify)
+            cleanup = Clearing(source.path, self._moved, source.subfolders, source.claims, reception.notify)
             self._clearing = reception.exits.enter_context(cleanup)
 
     async def look(self) -> None:
@@ -138,7 +138,7 @@ class Watching:
                 await self._read(path, ready[path], last=self._is_abandoned(path, ready[path], now))
                 await asyncio.sleep(0)  # lets a stop in
             elif self._is_abandoned(path, ready[path], now):
-                self._reception.context.notify(f"{path.name} will be read when the program that writes it closes it.")
+                self._reception.notify(f"{path.name} will be read when the program that writes it closes it.")
 
     def _is_ready(self, path: Path, stamp: Stamp, now: float) -> bool:
         progress = self.position.get(str(path))
@@ -157,7 +157,7 @@ class Watching:
             progress = progress_in(path, stamp, self.position.get(str(path)))
         except OSError as error:
             # It is tried again, since mending a file's permissions does not change its stamp.
-            self._reception.context.notify(f"{path.name} cannot be read yet: {error.strerror}.")
+            self._reception.notify(f"{path.name} cannot be read yet: {error.strerror}.")
             return
         self.position[str(path)] = progress
         new = NewRecords(progress, self._reception, self._bookmark, microseconds(self._source.max_ahead))

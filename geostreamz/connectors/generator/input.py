@@ -17,7 +17,7 @@ from pydantic import Field as Bounds
 from geostreamz.connectors.generator.columns import Column, Columns, Dialect, Names, once
 from geostreamz.connectors.generator.faults import MALFORMED, MOST_EVENTS_LATE, FaultInjector, Faults, Records, garbled
 from geostreamz.connectors.generator.functions import Hidden
-from geostreamz.connectors.generator.movers import Movers
+from geostreamz.connectors.generator.movers.fleet import Movers
 from geostreamz.connectors.generator.resources import Resource, ResourceFile, load_resources
 from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.contracts.input import GeneratedInput, GeneratedRecords, GeneratorState

@@ -57,7 +57,7 @@ class Http(Connector, WebListening):
         return frozenset({f"tcp {self.port}"})
 
     async def begin(self, reception: Reception) -> None:
-        await self.serve_web(self.port, partial(self._answer, reception), reception.exits, reception.context.notify)
+        await self.serve_web(self.port, partial(self._answer, reception), reception.exits, reception.notify)
         reception.connected()
 
     async def _answer(self, reception: Reception, request: web.Request) -> web.Response:
@@ -91,7 +91,7 @@ class Http(Connector, WebListening):
             query = request.rel_url.raw_query_string
             chunks = [form_record(query, form, request.charset, reception.definition, request.remote)]
         if not any(map(len, chunks)) and body.strip() != b"[]":
-            reception.context.notify("a request's body had no record in it. If it should have, check 'format'.")
+            reception.notify("a request's body had no record in it. If it should have, check 'format'.")
         reception.give(chunks)
         try:
             async with asyncio.timeout(_SECONDS_TO_STORE):

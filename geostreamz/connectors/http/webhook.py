@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from itertools import groupby
@@ -19,6 +19,7 @@ from geostreamz.connectors.http.charsets import content_type
 from geostreamz.connectors.http.client import RequestError, new_session, request, web_url
 from geostreamz.connectors.http.urls import UrlTemplate
 from geostreamz.connectors.net.proxies import proxy_for
+from geostreamz.connectors.net.sent_texts import texts_in
 from geostreamz.connectors.net.tls import TlsOption, client_context
 from geostreamz.connectors.tcp.endpoint import connect_tcp
 from geostreamz.contracts.durations import Duration
@@ -84,7 +85,7 @@ class Webhook(Sender):
         if definition:
             UrlTemplate(self.url).check(definition)
             with about("body"):
-                for text in _texts(self.body):
+                for text in (text for text in texts_in(self.body) if isinstance(text, str)):
                     Template(text).check(definition)
 
     def open(self, context: WriterContext) -> Writer:
@@ -165,14 +166,6 @@ class _Posting(AsyncWriter):
 def _key(ids: list[str]) -> str:
     """Return a key for just these rows, in the quotes of a structured header's string."""
     return f'"{ids[0] if len(ids) == 1 else hashlib.blake2b("".join(ids).encode(), digest_size=16).hexdigest()}"'
-
-
-def _texts(body: Any) -> Iterator[str]:
-    if isinstance(body, str):
-        yield body
-    elif isinstance(body, Mapping | list):
-        for member in body.values() if isinstance(body, Mapping) else body:
-            yield from _texts(member)
 
 
 def _filled(body: Any, batch: Batch, *, reveal: bool = True) -> list[str]:

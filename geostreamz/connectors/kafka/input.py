@@ -119,7 +119,7 @@ class Member:
         self._source, self._link, self._consumer, self._reception = source, link, link.client, reception
         self._topics = [revealed(topic) for topic in source.topics]
         self._opener = source.opener()
-        self._receipts, self._offsets = PendingMessages(reception.context), Offsets(reception.context.position)
+        self._receipts, self._offsets = PendingMessages(reception), Offsets(reception.context.position)
         self._paused: set[Any] = set()
         self._is_down = False
         self._starts: dict[Partition, int] = {}
@@ -157,7 +157,7 @@ class Member:
         remote_reader: PartitionReader | None = self._reception.context.remote_reader
         while not (remote_reader and remote_reader.can_read):
             await asyncio.sleep(0)
-            has_room = self._reception.context.has_room()
+            has_room = self._reception.has_room()
             self._hold_back(not has_room)
             # A consumer that stopped polling would be put out of its group.
             if (first := self._consumer.poll(0 if messages and has_room else _POLL_SECONDS)) is not None:
@@ -208,7 +208,7 @@ class Member:
 
     def _readable(self, partition: Partition, cursor: Cursor) -> Cursor:
         """Return `cursor` if the broker has its offset, or else the earliest. Lost messages give a notice."""
-        at, notify = self._link.at(*partition), self._reception.context.notify
+        at, notify = self._link.at(*partition), self._reception.notify
         first, end = self._consumer.get_watermark_offsets(at, SECONDS_TO_ANSWER)
         unread, name = max(cursor[0], self._offsets.next_of(at) or -1), f"{at.topic!r}, partition {at.partition},"
         if 0 <= unread < first:

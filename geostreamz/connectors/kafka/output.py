@@ -93,17 +93,14 @@ class _Producer(Writer):
         self._wait(link)
         if rows := self._confirmations.waiting(batch):
             keys = as_text(batch[self._key], batch.definition[self._key]) if self._key else pa.nulls(len(batch))
-            keys, values = (
-                keys.cast(pa.binary()).to_pylist(),
-                self._output.format.as_messages(batch.data, batch.definition),
-            )
-            ids = self._ids(batch)
+            keys, ids = keys.cast(pa.binary()).to_pylist(), self._ids(batch)
+            values = self._output.format.as_messages(batch.data, batch.definition)
             messages = {row: (row, keys[row], values[row], ids[row]) for row in rows}
             # A broker refuses a whole set of messages for one, so each is then tried alone.
             for row in sorted(self._send(link, list(messages.values()))):
                 for error in self._send(link, [messages[row]]).values():
-                    self._confirmations.answer(row, f"Kafka refused it: {error.str().removeprefix('Broker: ')}.")
-        return self._confirmations.problems()
+                    self._confirmations.answers[row] = f"Kafka refused it: {error.str().removeprefix('Broker: ')}."
+        return self._confirmations.finish()
 
     def close(self, complete: bool) -> None:
         link, self._link = self._link, None
@@ -117,22 +114,15 @@ class _Producer(Writer):
 
         def report(row: int, error: Any, _: Any) -> None:
             if error is None:
-                self._confirmations.answer(row)
+                self._confirmations.answers[row] = None
             else:
                 failures[row] = error
 
         try:
             for row, key, value, row_id in messages:
-                produce = partial(
-                    link.client.produce,
-                    self._topic,
-                    value,
-                    key,
-                    on_delivery=partial(report, row),
-                    headers=[(ID_HEADER, row_id)],
-                )
+                produce = partial(link.client.produce, self._topic, value, key, on_delivery=partial(report, row))
                 try:
-                    self._queue(link, produce)
+                    self._queue(link, partial(produce, headers=[(ID_HEADER, row_id)]))
                 except link.kafka.KafkaException as error:
                     failures[row] = error.args[0]
             self._wait(link)

@@ -102,9 +102,9 @@ class Mqtt(Broker, Client):
             if not (session.outlasts_a_stop or sampling or session.has_subscribed):
                 reception.exits.push_async_callback(self._end_session, session.client_id)
             # A sample that joined a shared subscription would take messages from its members.
-            await self._subscribe(link, plain if sampling else topics, retained, reception.context.notify)
+            await self._subscribe(link, plain if sampling else topics, retained, reception.notify)
             if not sampling and (granted := getattr(link.limits, "SessionExpiryInterval", seconds)) < seconds:
-                reception.context.notify(
+                reception.notify(
                     f"{self.place} keeps messages for only {granted:,} s while there is no connection, "
                     f"and not the {seconds:,} s of 'session_expiry'."
                 )
@@ -181,12 +181,12 @@ def _of_topics(messages: list[Any], topics: list[str], link: MqttLink, reception
     seen = {message.topic for message in messages}
     others = {name for name in seen if not any(link.paho.topic_matches_sub(topic, name) for topic in topics)}
     if others:
-        reception.context.notify("the broker still sends other topics to this 'client_id'. They are left out.")
+        reception.notify("the broker still sends other topics to this 'client_id'. They are left out.")
     return [message for message in messages if message.topic not in others]
 
 
 async def _take_all(link: MqttLink, reception: Reception, read: Callable[[list[Any]], list[RawChunk]]) -> None:
-    receipts, loop = PendingMessages(reception.context), asyncio.get_running_loop()
+    receipts, loop = PendingMessages(reception), asyncio.get_running_loop()
 
     def acknowledge(seconds: float = 0.0) -> None:
         for message in receipts.due(seconds):

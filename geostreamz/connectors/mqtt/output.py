@@ -3,13 +3,12 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from functools import partial
 from typing import Literal
 from urllib.parse import quote
 
 from pydantic import field_validator
 
-from geostreamz.connectors.base.writers import ID_HEADER, Confirmations
+from geostreamz.connectors.base.writers import ID_HEADER, AsyncWriter, Confirmations
 from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, Broker, MqttLink, connected, new_client_id
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
@@ -20,7 +19,6 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.registry import AnyFormat
-from geostreamz.loop_thread import LoopThread
 from geostreamz.messages import Error, about
 
 # A broker may drop a client for a control character or a non-character (MQTT 5.0 section 1.5.4).
@@ -93,7 +91,7 @@ def _in_level(text: str) -> str:
     return _ESCAPED.sub(lambda found: quote(found[0], safe=""), text)
 
 
-class _Publisher(Writer):
+class _Publisher(AsyncWriter):
     _link: MqttLink
 
     def __init__(self, output: Mqtt, ids: Callable[[Batch], list[str]]) -> None:
@@ -102,32 +100,23 @@ class _Publisher(Writer):
         self._topic.read_variables()
         self._client_id = revealed(output.client_id or new_client_id())
         self._confirmations = Confirmations()
-        self._background, self._connection = (
-            LoopThread("geostreamz output: mqtt", needs_add_reader=True),
-            AsyncExitStack(),
-        )
-        self._background.exits.push_async_callback(self._connection.aclose)
+        super().__init__(output.type, needs_add_reader=True)
 
-    def connect(self) -> None:
-        self._background.run(self._connect)
-
-    def write(self, batch: Batch) -> Problems:
+    def check_connection(self) -> None:
         if self._link.failure:
             raise self._link.failure
+
+    async def send(self, batch: Batch) -> Problems:
         if rows := self._confirmations.waiting(batch):
             topics = self._topic.fill(batch, _in_level).to_pylist()
             bodies = self._output.format.as_messages(batch.data, batch.definition)
             ids = self._ids(batch) if self._link.is_modern else [None] * len(batch)
-            self._background.run(partial(self._deliver, [(row, topics[row], bodies[row], ids[row]) for row in rows]))
-        return self._confirmations.problems()
+            await self._deliver([(row, topics[row], bodies[row], ids[row]) for row in rows])
+        return self._confirmations.finish()
 
-    def close(self, complete: bool) -> None:
-        self._background.close()
-
-    async def _connect(self) -> None:
+    async def open(self, exits: AsyncExitStack) -> None:
         output = self._output
-        await self._connection.aclose()
-        self._link = await self._connection.enter_async_context(connected(output, self._client_id))
+        self._link = await exits.enter_async_context(connected(output, self._client_id))
         if output.retain and not getattr(self._link.limits, "RetainAvailable", True):
             raise LinkError(f"{output.place} does not retain messages. Leave 'retain' out.", passing=False)
         if output.qos > getattr(self._link.limits, "MaximumQoS", 1):
@@ -139,10 +128,10 @@ class _Publisher(Writer):
             return
         for message in messages:
             for _ in range(_TRIES_ALONE):
-                if self._confirmations.has_answer(message[0]) or await self._gets_through([message]):
+                if message[0] in self._confirmations.answers or await self._gets_through([message]):
                     break
             else:
-                self._confirmations.answer(message[0], _HUNG_UP)
+                self._confirmations.answers[message[0]] = _HUNG_UP
 
     async def _gets_through(self, messages: list[_Message]) -> bool:
         """Publish, and tell whether the connection lasted. Raise if the broker cannot be had again at once."""
@@ -151,7 +140,7 @@ class _Publisher(Writer):
         except LinkError as error:
             if error is not self._link.failure or self._link.is_brokers_own_trouble:
                 raise
-            await self._connect()
+            await self.reopen()
             return False
         return True
 
@@ -161,7 +150,7 @@ class _Publisher(Writer):
         in_flight: dict[int, int] = {}
         for row, topic, body, row_id in messages:
             if refusal := self._refusal(topic, body, row_id):
-                self._confirmations.answer(row, refusal)
+                self._confirmations.answers[row] = refusal
                 continue
             await self._settle(in_flight, window - 1)
             properties = link.paho.Properties(link.paho.PacketTypes.PUBLISH) if row_id else None
@@ -191,4 +180,4 @@ class _Publisher(Writer):
                 if reason.value == _QUOTA_EXCEEDED:
                     raise LinkError(f"{self._output.place} takes no more for now: {reason}.")
                 refusal = f"the broker refused it: {reason}." if reason.is_failure else None
-                self._confirmations.answer(in_flight.pop(packet_id), refusal)
+                self._confirmations.answers[in_flight.pop(packet_id)] = refusal

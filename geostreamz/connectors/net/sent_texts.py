@@ -1,7 +1,7 @@
 """Options whose text is sent as it is written, such as a login line, and may have a secret among its words."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, PlainValidator, SecretStr
@@ -21,6 +21,15 @@ _LATER_VARIABLE = re.compile(r".{0,200}\$\{")
 def revealed_text(text: str | SecretStr) -> str:
     """Return a URL or a message with its variables read, also those that stand beside a literal secret."""
     return expand_variables(as_written(text))
+
+
+def texts_in(value: Any) -> Iterator[str | SecretStr]:
+    """Yield the texts of an option, at any depth of its mappings and lists."""
+    if isinstance(value, str | SecretStr):
+        yield value
+    elif isinstance(value, Mapping | list):
+        for member in value.values() if isinstance(value, Mapping) else value:
+            yield from texts_in(member)
 
 
 def _starts_of_secrets(text: str) -> Iterator[int]:

@@ -190,7 +190,7 @@ class Polling:
         if not pages:  # that the first page is as it was says nothing of the others
             self._conditions = (url, options), _conditions_of(answer)
             if "next" in answer.links:
-                self._reception.context.notify("the answer links to a next page. To follow it, set 'paging' to 'link'.")
+                self._reception.notify("the answer links to a next page. To follow it, set 'paging' to 'link'.")
 
     def _request(self, values: dict[str, Any], pages: Pages | None) -> tuple[URL, dict[str, Any]]:
         source, params = self._source, as_pairs(self._source.params, values)
@@ -234,7 +234,7 @@ class Polling:
         )
         values = [value for value in values if value is not None and value != ""]
         if records and not values and cursor == self._source.first_cursor:
-            self._reception.context.notify(f"the answer has no {name or path!r}, so the cursor does not move.")
+            self._reception.notify(f"the answer has no {name or path!r}, so the cursor does not move.")
         if name and cursor is not None:
             values.append(cursor)
         return max(values, key=_order, default=cursor)

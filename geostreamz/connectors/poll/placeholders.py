@@ -1,13 +1,13 @@
 """The parts of a request, with ``{cursor}``, ``{page}``, ``{last_time}`` and ``{now}`` filled in."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
 from pydantic import SecretStr
 
-from geostreamz.connectors.net.sent_texts import revealed_text
+from geostreamz.connectors.net.sent_texts import revealed_text, texts_in
 from geostreamz.contracts.secrets import as_written, revealed_structure
 from geostreamz.messages import Error, suggest
 
@@ -18,7 +18,7 @@ _WORD = re.compile(r"(?<!\$)\{(\w+)(?::%[^{}]+)?\}")
 
 def names_in(value: Any) -> set[str]:
     """Return the names that an option asks for."""
-    places = [place for text in _texts(value) for place in _PLACE.finditer(text)]
+    places = [place for text in map(as_written, texts_in(value)) for place in _PLACE.finditer(text)]
     for place in places:
         if place[2] and (place[1] in NAMES[:2] or not ("%" in place[2] or place[2] in ("s", "ms"))):
             raise Error(f"{place[0]}: only a time has a format, which is s, ms, or codes such as %Y-%m-%d.")
@@ -27,7 +27,9 @@ def names_in(value: Any) -> set[str]:
 
 def check_names(value: Any) -> None:
     """Refuse a name in braces that nothing fills."""
-    for name in {word[1] for text in _texts(value) for word in _WORD.finditer(text)}.difference(NAMES):
+    for name in {word[1] for text in map(as_written, texts_in(value)) for word in _WORD.finditer(text)}.difference(
+        NAMES
+    ):
         raise Error(f"nothing fills {{{name}}}. {suggest(name, NAMES)}")
 
 
@@ -66,11 +68,3 @@ def _written(place: re.Match[str], values: Mapping[str, Any]) -> Any:
     if place[2] in ("s", "ms"):
         return int(value.timestamp() * (1000 if place[2] == "ms" else 1))
     return value.strftime(place[2] or "%Y-%m-%dT%H:%M:%SZ")
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str | SecretStr):
-        yield as_written(value)
-    elif isinstance(value, Mapping | list):
-        for member in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(member)

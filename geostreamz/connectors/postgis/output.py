@@ -16,7 +16,7 @@ from geostreamz.connectors.base.table_output import TableOutput, free_name, miss
 from geostreamz.connectors.base.writers import problems_of
 from geostreamz.connectors.net.tls import TlsOption
 from geostreamz.connectors.postgis.login import NOT_A_URL, DatabaseLogin, reason_of
-from geostreamz.connectors.postgis.table import TableLayout, check_name, prepare, quoted
+from geostreamz.connectors.postgis.table import TableLayout, check_name, is_missing, prepare, quoted
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.secrets import Address, as_written
@@ -291,8 +291,7 @@ class Positions:
         if self._table:
             return
         table = quoted(connection.execute(_SCHEMA, [target]).fetchone()[0], POSITIONS)
-        connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [table])
-        if not connection.execute("SELECT to_regclass(%s)", [table]).fetchone()[0]:
+        if is_missing(connection, table):
             connection.execute(f"CREATE TABLE {table} ({_COLUMNS})")
         self._committed = connection.execute(
             f"INSERT INTO {table.replace('%', '%%')} VALUES (%s, %s, %s, %s) "

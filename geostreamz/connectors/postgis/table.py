@@ -78,6 +78,12 @@ def quoted(*names: str) -> str:
     return text
 
 
+def is_missing(connection: Any, table: str) -> bool:
+    """Tell whether a table has to be created. Until this transaction ends, another service that asks waits."""
+    connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [table])
+    return not connection.execute("SELECT to_regclass(%s)", [table]).fetchone()[0]
+
+
 def prepare(
     connection: Any, table: str, definition: Definition, key: Sequence[str], notify: Callable[[str], None]
 ) -> TableLayout:
@@ -89,9 +95,7 @@ def prepare(
         shaped[main[0]] = None, main[1]
     if shaped and not connection.execute("SELECT to_regtype('geometry')").fetchone()[0]:
         raise Error("the database does not have PostGIS. Run CREATE EXTENSION postgis in it.")
-    # Two services that start together must not both create it.
-    connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [table])
-    if not connection.execute("SELECT to_regclass(%s)", [table]).fetchone()[0]:
+    if is_missing(connection, table):
         _create(connection, table, definition, {name: field for name, (_, field) in shaped.items()}, key)
     columns = {name: _Column(*rest) for name, *rest in connection.execute(_COLUMNS, [table])}
     if gained := _gained(connection, table, definition, columns, shaped):

@@ -2,17 +2,16 @@
 
 import json
 import re
-from contextlib import AsyncExitStack
 from typing import Any, Literal
 
 import shapely
 from aiohttp import WSMsgType, web
 
-from geostreamz.connectors.base.writers import AsyncWriter
 from geostreamz.connectors.http.client import web_url
 from geostreamz.connectors.net.listening import Port, WebListening, is_loopback
 from geostreamz.connectors.stream_service.subscription import Subscription
-from geostreamz.connectors.websocket.broadcast import Broadcast, Subscriber
+from geostreamz.connectors.websocket.broadcast import BroadcastWriter, Subscriber
+from geostreamz.connectors.websocket.endpoint import refusal
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
@@ -71,15 +70,10 @@ class StreamService(Sender, WebListening):
         return _Serving(self, context)
 
 
-class _Serving(AsyncWriter):
+class _Serving(BroadcastWriter):
     def __init__(self, output: StreamService, context: WriterContext) -> None:
-        super().__init__(output.destination)
+        super().__init__(output, output.port, context.notify)
         self._output, self._definition, self._shape = output, context.definition, output.shape or "point"
-        self._broadcast, self._notify = Broadcast(context.notify), context.notify
-
-    async def open(self, exits: AsyncExitStack) -> None:
-        await self._output.serve_web(self._output.port, self._answer, exits, self._notify)
-        exits.push_async_callback(self._broadcast.close)
 
     async def send(self, batch: Batch) -> Problems:
         problems = NO_PROBLEMS
@@ -88,28 +82,30 @@ class _Serving(AsyncWriter):
             problems = Problems.where(wrong & (kinds >= 0), f"its geometry is no {self._shape}.")
             batch = batch.take(problems.sound_rows(len(batch)))
         made: dict[str, list[bytes]] = {}
-        for subscriber in self._broadcast.subscribers:
-            if wish := subscriber.wish:
-                if wish.key not in made:
-                    made[wish.key] = wish.messages(batch)
-                subscriber.offer(made[wish.key])
-        await self._broadcast.keep_pace()
+        for subscriber in self.subscribers:
+            if subscription := subscriber.subscription:
+                if subscription.key not in made:
+                    made[subscription.key] = subscription.messages(batch)
+                subscriber.offer(made[subscription.key])
+        await self.keep_pace()
         return problems
 
-    async def _answer(self, request: web.Request) -> web.StreamResponse:
+    async def answer(self, request: web.Request) -> web.StreamResponse:
         subscribes = request.path.rstrip("/").endswith("/subscribe")
         if not subscribes and "Upgrade" not in request.headers:
             if request.path.rstrip("/").endswith("/StreamServer") or request.path == "/":
                 return web.json_response(self._description(request))
             return web.json_response({"error": {"code": 404, "message": "The path ends in StreamServer."}}, status=404)
-        if (refusal := self._broadcast.refusal(request)) is not None:
-            return refusal
+        if (refused := refusal(request, len(self.subscribers))) is not None:
+            return refused
         try:
             query = request.query
-            wish = Subscription(self._definition, query.get("outSR"), query, wrapped=False) if subscribes else None
+            subscription = (
+                Subscription(self._definition, query.get("outSR"), query, wrapped=False) if subscribes else None
+            )
         except Error as error:
             return web.json_response({"error": {"code": 400, "message": str(error)}}, status=400)
-        async with self._broadcast.join(request, wish) as subscriber:
+        async with self.join(request, subscription) as subscriber:
             async for message in subscriber.connection:
                 if message.type == WSMsgType.TEXT:
                     subscriber.offer([json.dumps(self._reply(subscriber, message.data)).encode()])
@@ -117,19 +113,19 @@ class _Serving(AsyncWriter):
 
     def _reply(self, subscriber: Subscriber, text: str) -> dict[str, Any]:
         """Change what a subscriber gets, and return the confirmation that ArcGIS's client waits for."""
-        before: Subscription | None = subscriber.wish
+        before: Subscription | None = subscriber.subscription
         try:
             asked: dict[str, Any] = json.loads(text)
             filter = dict(asked.get("filter") or {})
             if before:
-                subscriber.wish = Subscription(
+                subscriber.subscription = Subscription(
                     self._definition, before.reference, before.filter | filter, wrapped=before.wrapped
                 )
-                return {"error": None, "filter": subscriber.wish.filter}
+                return {"error": None, "filter": subscriber.subscription.filter}
             if asked.get("format", "json") != "json":
                 raise Error("the only format is json.")
             reference = asked.get("spatialReference") or crs_to_esri(str(self._definition.crs))
-            subscriber.wish = Subscription(
+            subscriber.subscription = Subscription(
                 self._definition, reference, filter | {"outFields": asked.get("outFields")}, wrapped=True
             )
             return asked | {"format": "json", "spatialReference": reference}

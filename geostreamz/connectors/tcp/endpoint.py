@@ -18,7 +18,6 @@ Serve = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 CHUNK = 1 << 20
 SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_TOKEN = 10
-NO_TOKEN = "its first line was not the token."
 
 
 class TcpEnd(Listening):
@@ -41,11 +40,21 @@ class TcpEnd(Listening):
         if self._listens:
             super().rehearse()
 
-    def acceptor(self, serve: Serve, notify: Callable[[str], None]) -> Acceptor:
-        """Take the port, and call `serve` with each connection."""
+    def acceptor(self, serve: Serve, notify: Callable[[str], None], peer: Literal["sender", "client"]) -> Acceptor:
+        """Take the port, and call `serve` with each connection that gives the token. Notices speak of a `peer`."""
+        secret = self.secret()
+
+        async def admit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            _keep_alive(writer)
+            # asyncio would log either error as a fault.
+            with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
+                if await _gives_token(reader, secret):
+                    await serve(reader, writer)
+                else:
+                    notify(f"a {peer} was turned away: its first line was not the token.")
 
         def protocol() -> asyncio.Protocol:
-            return asyncio.StreamReaderProtocol(asyncio.StreamReader(CHUNK), serve)
+            return asyncio.StreamReaderProtocol(asyncio.StreamReader(CHUNK), admit)
 
         context = self.listener_context()
         return Acceptor(self.bound(self.port), protocol, context, notify)
@@ -64,11 +73,11 @@ async def connect_tcp(
             reader, writer = await asyncio.open_connection(host, port, ssl=context, limit=CHUNK)
     except OSError as error:
         raise LinkError.of(error, f"{host}:{port}") from None
-    keep_alive(writer)
+    _keep_alive(writer)
     return reader, writer
 
 
-async def gives_token(reader: asyncio.StreamReader, secret: bytes | None) -> bool:
+async def _gives_token(reader: asyncio.StreamReader, secret: bytes | None) -> bool:
     """Tell whether a connection's first line is the token, if one is demanded."""
     if secret is None:
         return True
@@ -81,7 +90,7 @@ async def gives_token(reader: asyncio.StreamReader, secret: bytes | None) -> boo
     return False
 
 
-def keep_alive(writer: asyncio.StreamWriter) -> None:
+def _keep_alive(writer: asyncio.StreamWriter) -> None:
     """Have the system find out when the other machine has gone without a word."""
     with contextlib.suppress(OSError):  # it has gone already
         writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

@@ -12,7 +12,7 @@ from geostreamz.connectors.base.connector import SILENCE_OF_A_SOCKET, Client, Re
 from geostreamz.connectors.net.connections import Connection
 from geostreamz.connectors.net.listening import ClientNames, host_name, port_number
 from geostreamz.connectors.net.sent_texts import SentText, revealed_text
-from geostreamz.connectors.tcp.endpoint import CHUNK, NO_TOKEN, TcpEnd, connect_tcp, gives_token, keep_alive
+from geostreamz.connectors.tcp.endpoint import CHUNK, TcpEnd, connect_tcp
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.formats.csv.format import Csv
 from geostreamz.formats.json.lines import JsonLines
@@ -48,22 +48,13 @@ class Tcp(TcpEnd, Client):
     async def begin(self, reception: Reception) -> None:
         if self.mode == "client":
             return await super().begin(reception)
-        secret, senders = self.secret(), ClientNames()
+        senders = ClientNames()
 
         async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            keep_alive(writer)
-            try:
-                if await gives_token(reader, secret):
-                    with senders.named((writer.get_extra_info("peername") or [None])[0]) as sender:
-                        await self._read(reader, writer.transport, reception, sender)
-                else:
-                    reception.context.notify(f"a sender was turned away: {NO_TOKEN}")
-            except (OSError, asyncio.CancelledError):  # asyncio would log either as a fault
-                pass
-            finally:
-                writer.close()
+            with senders.named((writer.get_extra_info("peername") or [None])[0]) as sender:
+                await self._read(reader, writer.transport, reception, sender)
 
-        reception.exits.push_async_callback(self.acceptor(serve, reception.context.notify).close)
+        reception.exits.push_async_callback(self.acceptor(serve, reception.notify, "sender").close)
         return reception.connected()
 
     async def receive(self, reception: Reception) -> None:
@@ -92,10 +83,10 @@ class Tcp(TcpEnd, Client):
             chunk = await reader.read(CHUNK)
             if self.mode == "server" and (_WEB_REQUEST.match(chunk) or chunk.startswith(_TLS_HELLO)):
                 kind = "TLS. Set 'tls'" if chunk.startswith(_TLS_HELLO) else "HTTP. Use an http input"
-                return reception.context.notify(f"a sender was turned away: it speaks {kind} for it.")
+                return reception.notify(f"a sender was turned away: it speaks {kind} for it.")
             while chunk:
                 chunks = decoder.stream(chunk, reception.definition)
-                with contextlib.nullcontext() if reception.context.has_room() else connection.held():
+                with contextlib.nullcontext() if reception.has_room() else connection.held():
                     await reception.take(chunks)
                 if chunks:
                     connection.next_message()

@@ -10,7 +10,7 @@ from typing import Literal
 from geostreamz.connectors.base.writers import AsyncWriter, check_lines
 from geostreamz.connectors.net.connections import Connection
 from geostreamz.connectors.net.listening import MOST_CONNECTIONS, host_name, is_loopback, port_number
-from geostreamz.connectors.tcp.endpoint import CHUNK, NO_TOKEN, TcpEnd, connect_tcp, gives_token, keep_alive
+from geostreamz.connectors.tcp.endpoint import CHUNK, TcpEnd, connect_tcp
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
@@ -112,31 +112,23 @@ class _Server(AsyncWriter):
 
     def __init__(self, output: Tcp, context: WriterContext) -> None:
         self._output, self._context = output, context
-        self._connections: set[asyncio.StreamWriter] = set()
         self._clients: dict[asyncio.StreamWriter, _Lines | None] = {}
         super().__init__(output.destination)
 
     async def open(self, exits: AsyncExitStack) -> None:
-        self._secret = self._output.secret()
-        exits.push_async_callback(self._output.acceptor(self._serve, self._context.notify).close, self._hang_up)
+        acceptor = self._output.acceptor(self._serve, self._context.notify, "client")
+        exits.push_async_callback(acceptor.close, self._hang_up)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._connections.add(writer)
         try:
-            keep_alive(writer)
-            if not await gives_token(reader, self._secret):
-                self._context.notify(f"a client was turned away: {NO_TOKEN}")
-            elif len(self._clients) >= MOST_CONNECTIONS:
+            if len(self._clients) >= MOST_CONNECTIONS:
                 self._context.notify(f"a client was turned away: {MOST_CONNECTIONS:,} are connected.")
-            else:
-                Connection.of(writer.transport).keep()
-                self._clients[writer] = None
-                await _read_to_the_end(reader)
-        except (OSError, asyncio.CancelledError):  # asyncio would log either as a fault
-            pass
+                return
+            Connection.of(writer.transport).keep()
+            self._clients[writer] = None
+            await _read_to_the_end(reader)
         finally:
             self._clients.pop(writer, None)
-            self._connections.remove(writer)
             writer.transport.abort()
 
     async def send(self, batch: Batch) -> Problems:
@@ -162,14 +154,12 @@ class _Server(AsyncWriter):
         writer.transport.abort()
 
     async def _hang_up(self) -> None:
-        writers = list(self._connections)
+        writers = list(self._clients)
         for writer in writers:
             writer.close()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SECONDS_TO_CLOSE):
                 await asyncio.gather(*(writer.wait_closed() for writer in writers), return_exceptions=True)
-        for writer in writers:
-            writer.transport.abort()
 
 
 async def _drained(writer: asyncio.StreamWriter) -> None:

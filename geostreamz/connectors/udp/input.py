@@ -48,7 +48,7 @@ class Udp(Connector, Binding):
             with contextlib.suppress(BlockingIOError):
                 while len(datagrams) < _MOST_AT_ONCE:
                     datagrams.append(port.recvfrom(_LONGEST_DATAGRAM))
-            if reception.context.has_room():
+            if reception.has_room():
                 for sender, run in groupby(datagrams, lambda datagram: datagram[1][0]):
                     reception.give(decoder_of(sender).messages([data for data, _ in run], reception.definition))
             else:
@@ -59,9 +59,9 @@ class Udp(Connector, Binding):
 async def _count_lost(port: socket.socket, lost: int, reception: Reception) -> None:
     """A sender cannot be made to wait. Left to the system, its datagrams would be dropped without a word."""
     reason = "the service was too far behind, and UDP cannot make a sender wait."
-    reception.context.notify(f"datagrams are being lost: {reason}")
+    reception.notify(f"datagrams are being lost: {reason}")
     try:
-        while not reception.context.has_room():
+        while not reception.has_room():
             reception.give([])
             await asyncio.sleep(0.01)
             with contextlib.suppress(BlockingIOError):

@@ -56,7 +56,7 @@ class WebSocket(WebSocketEnd, Client):
         if self.port is None:
             return await super().begin(reception)
         await self.serve_web(
-            self.port, partial(self._serve, reception, ClientNames()), reception.exits, reception.context.notify
+            self.port, partial(self._serve, reception, ClientNames()), reception.exits, reception.notify
         )
         return reception.connected()
 
@@ -109,7 +109,7 @@ class WebSocket(WebSocketEnd, Client):
                     reason = f"is over {LONGEST_MESSAGE >> 20} MB" if too_long else f"is damaged ({message.data})"
                     reception.hand_over([RawChunk.refusing("", f"the message {reason}, which ends its connection.")])
                 del message  # which may be large, and would be held until the next
-                if not reception.context.has_room():
+                if not reception.has_room():
                     with accepted.held():
                         await reception.room()
                 accepted.next_message()

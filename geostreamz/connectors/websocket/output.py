@@ -10,8 +10,8 @@ from aiohttp import ClientError, WSMsgType, web
 
 from geostreamz.connectors.base.writers import AsyncWriter, check_lines
 from geostreamz.connectors.net.listening import is_loopback
-from geostreamz.connectors.websocket.broadcast import Broadcast
-from geostreamz.connectors.websocket.endpoint import WebSocketEnd
+from geostreamz.connectors.websocket.broadcast import BroadcastWriter
+from geostreamz.connectors.websocket.endpoint import WebSocketEnd, refusal
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
@@ -51,7 +51,7 @@ class WebSocket(WebSocketEnd, Sender):
             raise Error("format: a WebSocket's text is always UTF-8. Leave out 'encoding'.")
 
     def open(self, context: WriterContext) -> Writer:
-        return _Client(self) if self.url else _Server(self, context)
+        return _Client(self) if self.port is None else _Server(self, self.port, context)
 
 
 class _Client(AsyncWriter):
@@ -82,29 +82,23 @@ class _Client(AsyncWriter):
         return NO_PROBLEMS
 
 
-class _Server(AsyncWriter):
-    def __init__(self, output: WebSocket, context: WriterContext) -> None:
-        super().__init__(output.destination)
-        self._output, self._broadcast = output, Broadcast(context.notify)
-        self._notify = context.notify
+class _Server(BroadcastWriter):
+    def __init__(self, output: WebSocket, port: int | str, context: WriterContext) -> None:
+        super().__init__(output, port, context.notify)
+        self._format = output.format
 
-    async def open(self, exits: AsyncExitStack) -> None:
-        assert self._output.port is not None
-        await self._output.serve_web(self._output.port, self._serve, exits, self._notify)
-        exits.push_async_callback(self._broadcast.close)
-
-    async def _serve(self, request: web.Request) -> web.StreamResponse:
-        if (refusal := self._broadcast.refusal(request)) is not None:
-            return refusal
-        async with self._broadcast.join(request, wish=True) as subscriber:
+    async def answer(self, request: web.Request) -> web.StreamResponse:
+        if (refused := refusal(request, len(self.subscribers))) is not None:
+            return refused
+        async with self.join(request, subscription=True) as subscriber:
             async for _ in subscriber.connection:
                 pass
         return subscriber.connection
 
     async def send(self, batch: Batch) -> Problems:
-        if subscribers := self._broadcast.subscribers:
-            messages = self._output.format.as_messages(batch.data, batch.definition)
-            for subscriber in subscribers:
+        if self.subscribers:
+            messages = self._format.as_messages(batch.data, batch.definition)
+            for subscriber in self.subscribers:
                 subscriber.offer(messages)
-            await self._broadcast.keep_pace()
+            await self.keep_pace()
         return NO_PROBLEMS

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -72,14 +71,14 @@ class ResumingSink(FileSink):
     def remove(self, path: Path) -> None:
         self._undo.remove(path)
 
-    def position(self, metadata: Callable[[], dict[str, Any]]) -> Any:
+    def position(self) -> Any:
         undo = self._undo
         return {
             "token": undo.token,
             "next": undo.next,
             "shape": self._shape,
             "file": self._mark(),
-            "writer": metadata(),
+            "writer": self.metadata(),
         }
 
     def sync(self) -> None:
