@@ -42,7 +42,7 @@ _POLICY = SMTP.clone(cte_type="7bit")
 
 
 class Email(Sender):
-    """Send a mail for each event, through an SMTP server, up to a ceiling."""
+    """An output that sends a mail for each event, through an SMTP server, up to a ceiling."""
 
     type: Literal["email"] = "email"
     host: Host
@@ -103,7 +103,7 @@ class Email(Sender):
 
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)
-        return _Mailing(self, context)
+        return EmailWriter(self, context)
 
     def show(self, batch: Batch) -> Sequence[str]:
         mails = zip(self.recipients(batch, self.to), self.subjects(batch), self.bodies(batch), strict=True)
@@ -134,7 +134,9 @@ def _check_address(option: str, address: str) -> None:
         raise Error(f"{option}: {address[:80]!r} is not one mail address.")
 
 
-class _Mailing(Writer):
+class EmailWriter(Writer):
+    """The writer of an email output."""
+
     def __init__(self, output: Email, context: WriterContext) -> None:
         self._output, self._notify, self._ids = output, context.notify, context.ids
         self._host, self._port = host_name(output.host), port_number(output.port)

@@ -17,7 +17,7 @@ from geostreamz.storage.recordings import HEADER, RecordingHeader
 
 
 class Recording(StoredInput):
-    """What an input with ``record`` received: in its order, by its clock, with its outages and its fence edits."""
+    """A replay of what an input with ``record`` received: in its order, by its clock, with outages and fence edits."""
 
     positional = "path"
     carries_several: ClassVar[bool] = True

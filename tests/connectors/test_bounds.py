@@ -14,7 +14,7 @@ import pytest
 import geostreamz as gs
 from geostreamz.connectors.http import request_bodies
 from geostreamz.connectors.net import connections
-from geostreamz.connectors.net.budget import BUDGET, LONGEST_MESSAGE, SMALL_MESSAGE, Budget, Claim
+from geostreamz.connectors.net.budget import BUDGET, LONGEST_MESSAGE, SMALL_MESSAGE, Budget, BudgetClaim
 from tests.benchmarks import listeners
 from tests.connectors.wires import Socket, connect, fetch, line, listening, numbers
 from tests.scenes import FIX, fix, live, until
@@ -24,7 +24,7 @@ from tests.servers import certificates, free_port
 @pytest.fixture
 def few_files(monkeypatch):
     """The process may have 10 connections."""
-    monkeypatch.setattr(connections, "_MOST_CONNECTIONS", 10)
+    monkeypatch.setattr(connections, "MOST_IN_A_PROCESS", 10)
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def stack():
 def budget_taken(outside=3):
     """Hold all but a small message's worth, and so many of the places outside the budget."""
     sizes = [4 * LONGEST_MESSAGE] * outside + [LONGEST_MESSAGE >> halved for halved in range(10)]
-    claims = [Claim() for _ in sizes]
+    claims = [BudgetClaim() for _ in sizes]
     try:
         for claim, size in zip(claims, sizes, strict=True):
             if granted := BUDGET.grow(claim, size):
@@ -113,7 +113,7 @@ def test_connections_that_never_begin_tls_make_way(service, few_files, stack, tm
 
 
 def test_subscribers_stay_and_a_full_listener_does_not_shut_the_others(service, few_files, stack, folder, monkeypatch):
-    monkeypatch.setattr(connections, "_SECONDS_FOR_A_PLACE", 1.5)
+    monkeypatch.setattr(connections, "SECONDS_FOR_A_PLACE", 1.5)
     port, stream_port = free_port(), free_port()
     flow = service.input(gs.inputs.Http(port=port), FIX)
     flow.output(gs.outputs.StreamService(port=stream_port))
@@ -185,7 +185,7 @@ def test_slow_senders_hold_only_what_they_have_sent(service, stack, monkeypatch,
 @pytest.mark.parametrize("seed", range(20))
 def test_messages_in_any_order_all_end_and_stay_within_the_budget(seed):
     chance, budget, most = random.Random(seed), Budget(1 << 20, most_outside=2), 600_000
-    lengths = {Claim(): chance.randrange(1, most) for _ in range(40)}
+    lengths = {BudgetClaim(): chance.randrange(1, most) for _ in range(40)}
     held, asked = dict.fromkeys(lengths, 0), {}
     while lengths:
         for claim, (granted, size) in list(asked.items()):
@@ -204,7 +204,7 @@ def test_messages_in_any_order_all_end_and_stay_within_the_budget(seed):
 
 
 def test_a_post_that_waits_too_long_gets_503_however_small_it_is_packed(service, folder, monkeypatch):
-    monkeypatch.setattr(request_bodies, "_SECONDS_FOR_THE_BUDGET", 0.05)
+    monkeypatch.setattr(request_bodies, "SECONDS_FOR_THE_BUDGET", 0.05)
     service = gs.Service("bounds")
     memory = listening(service, gs.inputs.Http(port=(port := free_port())))
     with gs.serve(folder, port=0) as server:
@@ -218,7 +218,7 @@ def test_a_post_that_waits_too_long_gets_503_however_small_it_is_packed(service,
 
 
 def test_senders_that_stop_in_a_large_line_are_dropped_for_one_that_waits(service, stack, monkeypatch):
-    monkeypatch.setattr(connections, "_SECONDS_FOR_A_LARGE_MESSAGE", 0.2)
+    monkeypatch.setattr(connections, "SECONDS_FOR_A_LARGE_MESSAGE", 0.2)
     memory = listening(service, gs.inputs.Tcp(port=(port := free_port())))
     stalled = [stack.enter_context(connect(port)) for _ in range(5)]
     with budget_taken(outside=0):
@@ -233,7 +233,7 @@ def test_senders_that_stop_in_a_large_line_are_dropped_for_one_that_waits(servic
 
 
 def test_what_subscribers_have_yet_to_take_is_bounded_in_all(service, stack, monkeypatch):
-    monkeypatch.setattr(connections, "_BEHIND_IN_ALL", 8 << 20)
+    monkeypatch.setattr(connections, "MOST_UNSENT_IN_ALL", 8 << 20)
     stream, flow = live(service)
     flow.output(gs.outputs.Tcp(mode="server", port=(port := free_port())))
     service.start()

@@ -29,7 +29,7 @@ def body(n):
 
 
 def send(broker, topic, *bodies, retain=False):
-    messages = [(topic, body(each) if isinstance(each, int) else each, 1, retain) for each in bodies]
+    messages = [(topic, body(given) if isinstance(given, int) else given, 1, retain) for given in bodies]
     publish.multiple(messages, "127.0.0.1", broker.port, auth={"username": "fleet", "password": PASSWORD})
 
 
@@ -162,7 +162,7 @@ def test_silence_shows_as_a_stall_and_it_subscribes_again(service, broker):
 @pytest.mark.parametrize("qos", [0, 1])
 def test_a_service_that_is_behind_holds_little_and_loses_nothing(service, broker, monkeypatch, qos):
     monkeypatch.setattr(live_source, "QUEUE_ROWS", 10)
-    monkeypatch.setattr(client, "_MOST_HELD", 20)
+    monkeypatch.setattr(client, "MOST_HELD", 20)
     rows = listen(service, gs.inputs.Mqtt(topics="a", qos=qos, **broker.login))
     service.pause()
     send(broker, "a", *range(500))

@@ -323,7 +323,7 @@ def nearly_full(monkeypatch):
 
 
 def test_a_sender_is_told_to_come_back_while_the_disk_is_full(restart, nearly_full, monkeypatch):
-    monkeypatch.setattr(input, "_SECONDS_FOR_ROOM", 0.05)
+    monkeypatch.setattr(input, "SECONDS_FOR_ROOM", 0.05)
     service = restart(gs.inputs.Http(port=(port := free_port())), FIX)
     nearly_full.set()
     client, sent = Client(f"http://127.0.0.1:{port}", None), 0
@@ -336,7 +336,7 @@ def test_a_sender_is_told_to_come_back_while_the_disk_is_full(restart, nearly_fu
 
 
 def test_a_sender_does_not_wait_for_ever_for_a_write(restart, disk, monkeypatch):
-    monkeypatch.setattr(input, "_SECONDS_TO_STORE", 0.05)
+    monkeypatch.setattr(input, "SECONDS_TO_STORE", 0.05)
     restart(gs.inputs.Http(port=(port := free_port())), FIX)
     disk.full = True
     assert fetch(f"http://127.0.0.1:{port}", line(0))[0] == 503

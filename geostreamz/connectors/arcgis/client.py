@@ -50,7 +50,7 @@ def service_name(url: str) -> str:
 
 
 class LayerAccess(Options):
-    """A layer, and the way in."""
+    """The options that say where a layer is, and how to sign in to it."""
 
     positional = "url"
 
@@ -88,7 +88,7 @@ class LayerAccess(Options):
 
 
 class ArcGisError(LinkError):
-    """ArcGIS understood a request and refused it, which it does with HTTP 200."""
+    """The error for a request that ArcGIS understood and refused, which it does with HTTP 200."""
 
     def __init__(self, message: str, code: Any) -> None:
         super().__init__(message, passing=code in _PASSING_CODES, wait=_SECONDS_OF_A_QUOTA if code == 429 else None)
@@ -101,7 +101,7 @@ def is_server_error(error: ArcGisError | RequestError) -> bool:
 
 
 class LayerClient:
-    """Keeps a token good, and turns refusals into errors."""
+    """A client of one layer. It keeps a token good, and turns refusals into errors."""
 
     def __init__(self, access: LayerAccess, session: aiohttp.ClientSession) -> None:
         self._access, self._session, self._url = access, session, layer_url(revealed(access.url))

@@ -15,7 +15,7 @@ GEOMETRY = "geometry"
 _USUAL_PAGE = 1_000
 
 
-def unfit(reason: str) -> LinkError:
+def unsuitable_layer(reason: str) -> LinkError:
     """Return the error for a layer that is not what the service needs."""
     return LinkError(reason, passing=False)
 
@@ -25,7 +25,7 @@ class LayerDescription:
 
     def __init__(self, stated: dict[str, Any]) -> None:
         if not isinstance(stated.get("fields"), list):
-            raise unfit("the URL is not that of a feature layer or a table: it has no fields.")
+            raise unsuitable_layer("the URL is not that of a feature layer or a table: it has no fields.")
         self.stated = stated
         self.columns: dict[str, dict[str, Any]] = {
             column["name"]: column for column in stated["fields"] if field_from_esri(column)
@@ -33,7 +33,7 @@ class LayerDescription:
         typed = (name for name, column in self.columns.items() if column["type"] == "esriFieldTypeOID")
         self.object_id: str = next(typed, None) or stated.get("objectIdField") or ""
         if not self.object_id:
-            raise unfit("the layer has no object id field, so its rows cannot be told apart.")
+            raise unsuitable_layer("the layer has no object id field, so its rows cannot be told apart.")
         self.geometry_type: str | None = stated.get("geometryType") or None
         self.has_z = bool(stated.get("hasZ"))
         self.has_m = bool(stated.get("hasM"))
@@ -68,12 +68,14 @@ class LayerDescription:
         """Refuse a layer that does not allow it."""
         if not self.allows(capability):
             listed = self.stated.get("capabilities") or "Query"
-            raise unfit(f"the layer does not allow {capability}, only {listed}. Change its settings, or the account.")
+            raise unsuitable_layer(
+                f"the layer does not allow {capability}, only {listed}. Change its settings, or the account."
+            )
 
     def find(self, name: str, option: str) -> str:
-        """Return the layer's own spelling of a field's name."""
+        """Return the layer's own name for a field, in its letter case."""
         if not (found := match_names([name], self.columns)):
-            raise unfit(f"{option}: the layer has no field {name!r}. {suggest(name, self.columns)}")
+            raise unsuitable_layer(f"{option}: the layer has no field {name!r}. {suggest(name, self.columns)}")
         return str(found[name])
 
     def definition(self, name: str, fields: Sequence[str] | None = None) -> Definition:

@@ -9,8 +9,8 @@ import numpy as np
 
 from geostreamz.connectors.arcgis.client import ArcGisError, LayerClient, is_server_error
 from geostreamz.connectors.arcgis.description import LayerDescription
-from geostreamz.connectors.arcgis.field_mapping import GUID_TYPES, Fitting
-from geostreamz.connectors.arcgis.queries import Query
+from geostreamz.connectors.arcgis.field_mapping import GUID_TYPES, LayerMapping
+from geostreamz.connectors.arcgis.queries import LayerQuery
 from geostreamz.connectors.http.client import RequestError
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.events.batch import Batch
@@ -33,39 +33,41 @@ _ABOUT_A_VALUE = re.compile(
 _FAILURES_OF_AN_OUTAGE = 8  # in a row; to stop there spares a layer that is down two requests for each row
 
 
-class Failure(NamedTuple):
+class RowFailure(NamedTuple):
     """An answer to one row that may be the server's fault."""
 
     reason: str
     is_internal: bool
 
 
-class Target(NamedTuple):
+class EditTarget(NamedTuple):
     """A layer, and how events are written to it."""
 
     client: LayerClient
     layer: LayerDescription
-    fitting: Fitting
+    mapping: LayerMapping
     update_only: bool
 
 
-class _Stored(NamedTuple):
+class _StoredRow(NamedTuple):
+    """The object id and the time of a row that the layer has."""
+
     id: Any
     time: Any
 
 
 class _LooksDownError(Exception):
-    """So many rows in a row have failed that the others are not tried."""
+    """The error that ends a try when so many rows in a row have failed that the layer seems to be down."""
 
 
-class Edits:
+class EditAttempt:
     """One try at writing the rows of a batch that are not yet settled."""
 
-    def __init__(self, target: Target, batch: Batch, settled: dict[int, str | None], *, tries_all: bool) -> None:
+    def __init__(self, target: EditTarget, batch: Batch, settled: dict[int, str | None], *, tries_all: bool) -> None:
         """`settled` gains None for each row that is written, and the reason for each that is clearly at fault."""
-        self._client, self._layer, self._fitting, self._update_only = target
+        self._client, self._layer, self._mapping, self._update_only = target
         self._batch, self._settled, self._tries_all = batch, settled, tries_all
-        self.suspects: dict[int, Failure] = {}
+        self.suspects: dict[int, RowFailure] = {}
         """The rows that failed in a way that may be the server's fault."""
         self.has_edited = False
         """Whether the layer took a row."""
@@ -79,10 +81,10 @@ class Edits:
 
     async def send(self) -> None:
         """Make the requests."""
-        features, refused = self._fitting.features(self._batch)
+        features, refused = self._mapping.features(self._batch)
         self._settled.update(refused)
         with contextlib.suppress(_LooksDownError):
-            if key := self._fitting.key:
+            if key := self._mapping.key:
                 await self._send_newest(key, features)
             else:
                 await self._send(
@@ -120,7 +122,7 @@ class Edits:
                 self._settled[row] = None
             elif found:
                 attributes = features[row]["attributes"].items()
-                written = {name: content for name, content in attributes if name not in self._fitting.read_only}
+                written = {name: content for name, content in attributes if name not in self._mapping.read_only}
                 updates[row] = features[row] | {"attributes": written | {self._layer.object_id: found[0].id}}
             elif self._update_only:
                 self._settled[row] = f"no row of the layer has this {key}."
@@ -129,31 +131,33 @@ class Edits:
         await self._send("update", updates)
         await self._send("add", adds)
 
-    def _is_older(self, feature: dict[str, Any], stored: _Stored) -> bool:
+    def _is_older(self, feature: dict[str, Any], stored: _StoredRow) -> bool:
         """Without this, the row that stays would depend on where requests are cut, which a restart changes."""
-        time = feature["attributes"].get(self._fitting.time)
+        time = feature["attributes"].get(self._mapping.time)
         return time is not None and isinstance(stored.time, int | float) and time < stored.time
 
-    async def _ids_of(self, key: str, rows: dict[Any, int], mark: str = "N") -> dict[Any, list[_Stored]]:
+    async def _ids_of(self, key: str, rows: dict[Any, int], mark: str = "N") -> dict[Any, list[_StoredRow]]:
         """Return the layer's rows for each key that can be looked up. Others may edit, so none is kept."""
         self._stop_if_down()
         listed = ",".join(_literal(value, mark) for value in rows)
-        time = self._fitting.time
-        query = Query(self._client, self._layer, f"{key} IN ({listed})", [key, time] if time else [key], None)
-        ids: dict[Any, list[_Stored]] = {}
+        time = self._mapping.time
+        query = LayerQuery(self._client, self._layer, f"{key} IN ({listed})", [key, time] if time else [key], None)
+        ids: dict[Any, list[_StoredRow]] = {}
         is_guid = self._layer.columns[key]["type"] in GUID_TYPES
         try:
             async for page in query.pages():
                 for feature in page["features"]:
                     value = feature["attributes"].get(key)
                     value = f"{{{str(value).strip('{}').upper()}}}" if is_guid else value
-                    ids.setdefault(value, []).append(_Stored(query.id_of(feature), feature["attributes"].get(time)))
+                    ids.setdefault(value, []).append(_StoredRow(query.id_of(feature), feature["attributes"].get(time)))
         except (ArcGisError, RequestError) as error:
             await self._raise_unless_rows_fault(error)
             if mark and not listed.isascii():
                 return await self._ids_of(key, rows, "")
             if len(rows) == 1:
-                self._fail(min(rows.values()), Failure(f"its key cannot be looked up: {error}", is_server_error(error)))
+                self._fail(
+                    min(rows.values()), RowFailure(f"its key cannot be looked up: {error}", is_server_error(error))
+                )
                 return {}
             first, second = _halves(rows)
             return await self._ids_of(key, first, mark) | await self._ids_of(key, second, mark)
@@ -167,7 +171,7 @@ class Edits:
             results = await self._results(edit, list(features.values()))
         except (ArcGisError, RequestError) as error:
             await self._raise_unless_rows_fault(error)
-            failure = Failure(str(error), is_server_error(error))
+            failure = RowFailure(str(error), is_server_error(error))
             await self._send_halves(edit, features, failure, is_clear=isinstance(error, RequestError))  # a 413
             return
         if not isinstance(results, list) or len(results) != len(features):
@@ -182,13 +186,15 @@ class Edits:
             elif (code := trouble.get("code")) in _ROLLED_BACK:  # by a server that cannot keep the good rows alone
                 undone[row] = feature
             else:
-                self._fail(row, Failure(self._refusal(trouble), code in _INTERNAL), is_clear=code in _ABOUT_THE_ROW)
+                self._fail(row, RowFailure(self._refusal(trouble), code in _INTERNAL), is_clear=code in _ABOUT_THE_ROW)
         if len(undone) == len(features):
-            await self._send_halves(edit, undone, Failure(self._refusal(results[0]["error"]), False))
+            await self._send_halves(edit, undone, RowFailure(self._refusal(results[0]["error"]), False))
         else:
             await self._send(edit, undone)
 
-    async def _send_halves(self, edit: str, features: _Features, failure: Failure, *, is_clear: bool = False) -> None:
+    async def _send_halves(
+        self, edit: str, features: _Features, failure: RowFailure, *, is_clear: bool = False
+    ) -> None:
         """One row must not cost the others of its request."""
         self._has_failed = True
         if len(features) == 1:
@@ -197,7 +203,7 @@ class Edits:
         for half in _halves(features):
             await self._send(edit, half)
 
-    def _fail(self, row: int, failure: Failure, *, is_clear: bool = False) -> None:
+    def _fail(self, row: int, failure: RowFailure, *, is_clear: bool = False) -> None:
         if is_clear or _ABOUT_A_VALUE.search(failure.reason):
             self._settled[row] = failure.reason
         else:

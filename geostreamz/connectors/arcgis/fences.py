@@ -66,12 +66,12 @@ def _read_layer(layer: FeatureLayer, **options: Any) -> Geofences:
 
 
 class LayerSync:
-    """Keeps fences in step with a layer. Several steps may share them."""
+    """The link that keeps fences in step with a layer. Several steps may share it, so a lock guards each reading."""
 
     def __init__(self, source: FenceLayer) -> None:
         self.source, self.refresh = source, source.refresh
         self._data: pa.RecordBatch | None = None
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def connect(self, fences: Geofences) -> None:
         """Read the layer, unless that has been done."""
@@ -81,7 +81,7 @@ class LayerSync:
     def catch_up(self, fences: Geofences) -> None:
         """Replace `fences` with those of the layer, if that has changed."""
         source = self.source
-        with self._turn, about(f"the layer {source.label}"):
+        with self._lock, about(f"the layer {source.label}"):
             data, definition, layer = source.rows(list(source.fields) if source.fields else None)
             if self._data is not None and data.equals(self._data):
                 return

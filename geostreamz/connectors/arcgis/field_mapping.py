@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
-from geostreamz.connectors.arcgis.description import LayerDescription, unfit
+from geostreamz.connectors.arcgis.description import LayerDescription, unsuitable_layer
 from geostreamz.events.batch import Batch, geometry_column
 from geostreamz.events.convert.geometries import as_shapes
 from geostreamz.events.convert.texts import as_text
@@ -27,8 +27,8 @@ GUID_TYPES = ("esriFieldTypeGUID", "esriFieldTypeGlobalID")
 _SET_BY_SERVER = ("esriFieldTypeOID", "esriFieldTypeGlobalID")
 
 
-class Fitting:
-    """Fields are matched by name, in any letter case."""
+class LayerMapping:
+    """The mapping of events to a layer's fields and geometry. Fields are matched by name, in any letter case."""
 
     def __init__(
         self,
@@ -51,11 +51,13 @@ class Fitting:
         for name in names:
             if name not in matched and name not in definition.geometry_fields:
                 advice = "Drop it, or rename it with map_fields."
-                raise unfit(f"the layer has no field {name!r}. {suggest(name, layer.columns)} {advice}")
+                raise unsuitable_layer(f"the layer has no field {name!r}. {suggest(name, layer.columns)} {advice}")
         if kept := [name for name in matched if name not in self._columns]:
             notify(f"the layer sets {', '.join(kept)} itself, so the events' values are not written.")
         if adds and self.read_only:
-            raise unfit(f"key: the layer sets {self.key!r} itself, so a new row cannot have it. Set 'update_only'.")
+            raise unsuitable_layer(
+                f"key: the layer sets {self.key!r} itself, so a new row cannot have it. Set 'update_only'."
+            )
         for name, column in self._columns.items():
             self._check_type(name, column)
             if column in layer.zoneless_dates and not definition[name].timezone:
@@ -64,7 +66,7 @@ class Fitting:
         for column, stated in layer.columns.items() if adds else ():
             is_needed = stated.get("nullable") is False and stated.get("defaultValue") is None
             if is_needed and self._is_editable(column) and column not in self._columns.values():
-                raise unfit(f"the layer needs a value for {column!r}, and the events have no such field.")
+                raise unsuitable_layer(f"the layer needs a value for {column!r}, and the events have no such field.")
         self._has_geometry = bool(definition.geometry and layer.geometry_type)
         self._check_geometry(matched, adds)
 
@@ -93,19 +95,25 @@ class Fitting:
             ours in ("boolean", *NUMBER_TYPES) or (ours, name) == ("string", self._key)
         )
         if not (theirs in ("string", ours) or numbers):
-            raise unfit(f"{name!r} is a {ours}, but a {theirs} in the layer. Convert it with calculate or map_fields.")
+            raise unsuitable_layer(
+                f"{name!r} is a {ours}, but a {theirs} in the layer. Convert it with calculate or map_fields."
+            )
 
     def _check_geometry(self, matched: dict[str, str], adds: bool) -> None:
         definition, layer = self._definition, self._layer
         kind = (layer.geometry_type or "").removeprefix("esriGeometry").lower()
         if definition.geometry and not kind and not set(definition.geometry_fields) <= matched.keys():
-            raise unfit(f"the layer is a table, with no geometry. Drop {', '.join(definition.geometry_fields)}.")
+            raise unsuitable_layer(
+                f"the layer is a table, with no geometry. Drop {', '.join(definition.geometry_fields)}."
+            )
         if kind and adds and not definition.geometry:
-            raise unfit(f"each row of the layer is a {kind}, but the events have no geometry.")
+            raise unsuitable_layer(f"each row of the layer is a {kind}, but the events have no geometry.")
         if self._has_geometry and definition.has_points and kind not in ("point", "multipoint"):
-            raise unfit(f"each row of the layer is a {kind}, but the events are points.")
+            raise unsuitable_layer(f"each row of the layer is a {kind}, but the events are points.")
         if self._has_geometry and self.key and layer.stated.get("allowGeometryUpdates") is False:
-            raise unfit("the layer does not allow its geometry to be updated. Drop the geometry, or allow that.")
+            raise unsuitable_layer(
+                "the layer does not allow its geometry to be updated. Drop the geometry, or allow that."
+            )
 
     def _values(self, batch: Batch, name: str, column: str, refused: dict[int, str]) -> list[Any]:
         stated, source, target = self._layer.columns[column], self._definition[name], self._target(column)

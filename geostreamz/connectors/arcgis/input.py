@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import model_validator
 
 from geostreamz.connectors.arcgis.client import LayerAccess, LayerClient, client_for, service_name
-from geostreamz.connectors.arcgis.description import GEOMETRY, LayerDescription, unfit
-from geostreamz.connectors.arcgis.queries import Query, chunk_of
+from geostreamz.connectors.arcgis.description import GEOMETRY, LayerDescription, unsuitable_layer
+from geostreamz.connectors.arcgis.queries import LayerQuery, chunk_of
 from geostreamz.connectors.base.bookmark import Bookmark
-from geostreamz.connectors.base.changes import ChangeDetector, Comparing, Seen
+from geostreamz.connectors.base.changes import ChangeDetector, Comparing, SeenRecords
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.connectors.base.repeating import Look
+from geostreamz.connectors.base.repeating import PollOnce
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.python_objects import Names
 from geostreamz.events.definition import Definition
@@ -54,13 +54,13 @@ class FeatureLayer(LayerAccess, Comparing):
     def hint(self) -> str:
         return service_name(self.url)
 
-    async def prepare(self, reception: Reception) -> Look:
-        return _Polling(self, await reception.exits.enter_async_context(client_for(self)), reception).poll
+    async def prepare(self, reception: Reception) -> PollOnce:
+        return LayerPoller(self, await reception.exits.enter_async_context(client_for(self)), reception).poll
 
 
 @dataclass
-class Position:
-    """Where the polls of a layer have got to."""
+class LayerPosition:
+    """The position of a feature layer input."""
 
     after: int | None = None
     """The last object id that was handed over."""
@@ -68,16 +68,20 @@ class Position:
     """Rows from this time on are asked for, in seconds since 1970. Those among them that are `seen` are not sent."""
     newest: float | None = None
     """The time of the newest row when `since` was set."""
-    seen: Seen = field(default_factory=Seen)
+    seen: SeenRecords = field(default_factory=SeenRecords)
 
 
-class _Polling:
+class LayerPoller:
+    """The poller of a feature layer input."""
+
     def __init__(self, source: FeatureLayer, client: LayerClient, reception: Reception) -> None:
         self._bookmark = Bookmark(reception, lambda: vars(self.position) | {"seen": vars(self.position.seen)})
         saved = self._bookmark.last()
-        self.position: Position = Position(**saved | {"seen": Seen(**saved["seen"])}) if saved else Position()
+        self.position: LayerPosition = (
+            LayerPosition(**saved | {"seen": SeenRecords(**saved["seen"])}) if saved else LayerPosition()
+        )
         self._source, self._client, self._reception = source, client, reception
-        self._news = ChangeDetector(source, reception, self._bookmark, self.position.seen)
+        self._changes = ChangeDetector(source, reception, self._bookmark, self.position.seen)
         self._layer: LayerDescription | None = None
 
     async def poll(self) -> None:
@@ -103,13 +107,13 @@ class _Polling:
                 )
         crs = definition.crs if definition else layer.crs
         if by == layer.object_id:
-            await self._by_id(Query(self._client, layer, source.where, fields, crs), definition)
+            await self._by_id(LayerQuery(self._client, layer, source.where, fields, crs), definition)
         else:
-            query = Query(self._client, layer, self._where(layer, by), fields, crs)
+            query = LayerQuery(self._client, layer, self._where(layer, by), fields, crs)
             await self._by_comparing(query, definition, key, by)
         self._layer = layer
 
-    async def _by_id(self, query: Query, definition: Definition | None) -> None:
+    async def _by_id(self, query: LayerQuery, definition: Definition | None) -> None:
         async for page in query.pages(self.position.after):
             if (chunk := chunk_of(page, query.layer, definition)).failure:
                 raise Error(f"the answer cannot be read: {chunk.failure}")
@@ -117,9 +121,11 @@ class _Polling:
             await self._bookmark.take(chunk)
             self.position.after = query.id_of(page["features"][-1])
 
-    async def _by_comparing(self, query: Query, definition: Definition | None, key: list[str], by: str | None) -> None:
+    async def _by_comparing(
+        self, query: LayerQuery, definition: Definition | None, key: list[str], by: str | None
+    ) -> None:
         since, began, newest = self.position.since, time.time(), None
-        self._news.begin()
+        self._changes.begin()
         async for page in query.pages():
             if by:
                 timed = [(_seconds(feature["attributes"].get(by)), feature) for feature in page["features"]]
@@ -128,8 +134,8 @@ class _Polling:
                 # A time in the future must not hide the rows that come before it.
                 past = [at for at, _ in timed if at is not None and at <= time.time()]
                 newest = max(past if newest is None else [*past, newest], default=None)
-            await self._news.page(chunk_of(page, query.layer, definition), definition, key)
-        await self._news.finish()
+            await self._changes.page(chunk_of(page, query.layer, definition), definition, key)
+        await self._changes.finish()
         if newest is not None and newest != self.position.newest:
             # A row on an early page may have been edited while the later ones were read.
             start = newest - (time.time() - began) - self._source.overlap.total_seconds()
@@ -137,7 +143,7 @@ class _Polling:
 
     def _where(self, layer: LayerDescription, by: str | None) -> str:
         if by and layer.columns[by]["type"] != "esriFieldTypeDate":
-            raise unfit(f"incremental: {by!r} is not a date field. Name one, or give 'id'.")
+            raise unsuitable_layer(f"incremental: {by!r} is not a date field. Name one, or give 'id'.")
         if not by or self.position.since is None:
             return self._source.where
         start = datetime.fromtimestamp(self.position.since - (0 if layer.keeps_utc(by) else _FURTHEST_WEST), UTC)
@@ -152,4 +158,4 @@ def _check_roles(definition: Definition | None, layer: LayerDescription, fields:
     read = definition and definition.as_read
     for role, name in {"track_id": read.track_id, "time": read.time}.items() if read else ():
         if name and layer.find(name, role) not in [layer.object_id, *(fields or layer.columns)]:
-            raise unfit(f"fields: the definition needs {name!r} as its {role}. Add it.")
+            raise unsuitable_layer(f"fields: the definition needs {name!r} as its {role}. Add it.")

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from geostreamz.connectors.arcgis.client import LayerAccess, LayerClient, service_name, with_client
 from geostreamz.connectors.arcgis.description import LayerDescription
-from geostreamz.connectors.arcgis.queries import Query, chunk_of
+from geostreamz.connectors.arcgis.queries import LayerQuery, chunk_of
 from geostreamz.contracts.secrets import revealed
 from geostreamz.events.definition import READERS, Definition
 from geostreamz.events.field import Field
@@ -56,7 +56,7 @@ class FeatureLayer(LayerAccess):
                 definition = _verified({name: (self.fields or {})[name] for name in names}, definition, layer)
             columns = [name for name in definition.fields if name != definition.geometry]
             parts = [definition.no_rows]
-            async for page in Query(client, layer, self.where, columns, definition.crs).pages():
+            async for page in LayerQuery(client, layer, self.where, columns, definition.crs).pages():
                 parsed = type_rows(chunk_of(page, layer, definition).raw(definition), definition)
                 for refused in parsed.refused:
                     raise Error(f"the row {refused.record[:200]} cannot be read: {refused.reason}")

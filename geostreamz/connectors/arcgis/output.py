@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 from pydantic import model_validator
 
 from geostreamz.connectors.arcgis.client import LayerAccess, LayerClient, client_for, service_name
-from geostreamz.connectors.arcgis.edits import Edits, Failure, Target
-from geostreamz.connectors.arcgis.field_mapping import Fitting
+from geostreamz.connectors.arcgis.edits import EditAttempt, EditTarget, RowFailure
+from geostreamz.connectors.arcgis.field_mapping import LayerMapping
 from geostreamz.connectors.base.writers import AsyncWriter, Confirmations
 from geostreamz.contracts.output import Sender, SuspectRowsError, UpstreamInfo, Writer, WriterContext
 from geostreamz.events.batch import CLOCK, Batch
@@ -21,12 +21,12 @@ from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 
-_SECONDS_BEFORE_RETRIES = (0.2, 1.0)
+SECONDS_BEFORE_RETRIES = (0.2, 1.0)
 _ROWS_TRIED_IN_ORDER = 4
 
 
 class FeatureLayer(LayerAccess, Sender):
-    """Add a row to an ArcGIS feature layer for each event, or keep one row for each key up to date."""
+    """An output that adds a row to an ArcGIS feature layer for each event, or keeps one row for each key up to date."""
 
     type: Literal["feature_layer"] = "feature_layer"
     key: Annotated[str | None, Holds.FIELD] = None
@@ -63,11 +63,11 @@ class FeatureLayer(LayerAccess, Sender):
 
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)
-        return LayerWriter(self, context)
+        return FeatureLayerWriter(self, context)
 
 
-class _Row(NamedTuple):
-    """What tells a row from others, and orders the rows of a key."""
+class _RowIdentity(NamedTuple):
+    """The values that tell a row from others, and order the rows of a key."""
 
     id: str
     key: Any
@@ -75,14 +75,15 @@ class _Row(NamedTuple):
     place: list[int]
     """In the flow."""
 
-    def replaces(self, other: "_Row") -> bool:
+    def replaces(self, other: "_RowIdentity") -> bool:
         """Tell whether the other must not be written after this one."""
         return self.key is not None and other.key == self.key and other.time <= self.time and other.place < self.place
 
 
-class LayerWriter(AsyncWriter):
-    """A row that fails for no clear reason is blamed only if another row then passes, and it fails again.
+class FeatureLayerWriter(AsyncWriter):
+    """The writer of a feature layer output.
 
+    A row that fails for no clear reason is blamed only if another row then passes, and it fails again.
     When a batch is given again after a failure, the rows that were settled are not sent again.
     """
 
@@ -90,7 +91,7 @@ class LayerWriter(AsyncWriter):
         self._output, self._context = output, context
         self._confirmations = Confirmations()
         self._settled = self._confirmations.answers
-        self._sent_early: dict[str, _Row] = {}  # by the rows' ids
+        self._sent_early: dict[str, _RowIdentity] = {}  # by the rows' ids
         self._next_to_try = 0
         self._is_open = self._was_working = False
         super().__init__(output.type)
@@ -109,8 +110,8 @@ class LayerWriter(AsyncWriter):
         layer = await self._client.describe()
         for capability in ["Create"] * (not output.update_only) + ["Query", "Update"] * bool(output.key):
             layer.need(capability)
-        fitting = Fitting(context.definition, layer, output.key, not output.update_only, context.notify)
-        self._target = Target(self._client, layer, fitting, output.update_only)
+        mapping = LayerMapping(context.definition, layer, output.key, not output.update_only, context.notify)
+        self._target = EditTarget(self._client, layer, mapping, output.update_only)
 
     async def _write(self, batch: Batch) -> None:
         self._skip_sent(batch)
@@ -121,21 +122,21 @@ class LayerWriter(AsyncWriter):
             reason = next(iter(suspects.values())).reason
             written = [row for row, refusal in self._settled.items() if not refusal]
             raise SuspectRowsError(f"rows wait until the layer takes them or a later one: {reason}", written)
-        failures, pauses = Counter(suspects.keys()), iter(_SECONDS_BEFORE_RETRIES)
+        failures, pauses = Counter(suspects.keys()), iter(SECONDS_BEFORE_RETRIES)
         while len(self._settled) < len(batch):
             if failures.keys() - self._settled.keys():
                 await asyncio.sleep(next(pauses, 0))
             for row, failure in (await self._send(batch, self._settled, tries_all=True)).suspects.items():
                 failures[row] += 1
-                if failures[row] > (len(_SECONDS_BEFORE_RETRIES) if failure.is_internal else 1):
+                if failures[row] > (len(SECONDS_BEFORE_RETRIES) if failure.is_internal else 1):
                     self._settled[row] = failure.reason
 
-    async def _send(self, batch: Batch, settled: dict[int, str | None], *, tries_all: bool = False) -> Edits:
-        await (edits := Edits(self._target, batch, settled, tries_all=tries_all)).send()
+    async def _send(self, batch: Batch, settled: dict[int, str | None], *, tries_all: bool = False) -> EditAttempt:
+        await (edits := EditAttempt(self._target, batch, settled, tries_all=tries_all)).send()
         self._was_working |= edits.has_edited
         return edits
 
-    async def _another_passes(self, batch: Batch, suspects: dict[int, Failure]) -> bool:
+    async def _another_passes(self, batch: Batch, suspects: dict[int, RowFailure]) -> bool:
         """Write one of the other rows that wait, if the layer takes it."""
         later = self._context.later_rows()
         for place in self._places_to_try(len(batch) + later.count, suspects):
@@ -152,7 +153,7 @@ class LayerWriter(AsyncWriter):
                 return True
         return False
 
-    def _places_to_try(self, count: int, suspects: dict[int, Failure]) -> Iterator[int]:
+    def _places_to_try(self, count: int, suspects: dict[int, RowFailure]) -> Iterator[int]:
         """Yield the next few that wait, which keeps the order, and then the newest, which ends any run of bad rows."""
         tried = {*suspects, *self._settled}
         in_order = chain(range(self._next_to_try, count), range(self._next_to_try))
@@ -181,6 +182,8 @@ class LayerWriter(AsyncWriter):
             if rows[-1].place >= sent.place:
                 del self._sent_early[sent.id]
 
-    def _rows(self, batch: Batch) -> list[_Row]:
+    def _rows(self, batch: Batch) -> list[_RowIdentity]:
         keys = batch[self._output.key].to_pylist() if self._output.key else [None] * len(batch)
-        return list(map(_Row, self._context.ids(batch), keys, batch.time.tolist(), batch.stamps[CLOCK:].T.tolist()))
+        return list(
+            map(_RowIdentity, self._context.ids(batch), keys, batch.time.tolist(), batch.stamps[CLOCK:].T.tolist())
+        )

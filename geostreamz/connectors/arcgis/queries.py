@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from geostreamz.connectors.arcgis.client import ArcGisError, LayerClient, is_server_error
-from geostreamz.connectors.arcgis.description import LayerDescription, unfit
+from geostreamz.connectors.arcgis.description import LayerDescription, unsuitable_layer
 from geostreamz.connectors.http.client import RequestError, TooLargeError
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk
@@ -18,7 +18,7 @@ from geostreamz.formats.format import document
 _MOST_IDS = 500  # within every database's limit on a list
 
 
-class Query:
+class LayerQuery:
     """The rows that fit a where clause, with their geometry in `crs`, or without."""
 
     def __init__(
@@ -57,12 +57,12 @@ class Query:
         try:
             return int(feature["attributes"][self.layer.object_id])
         except (KeyError, TypeError, ValueError):
-            raise unfit(f"the layer gave a row with no {self.layer.object_id}.") from None
+            raise unsuitable_layer(f"the layer gave a row with no {self.layer.object_id}.") from None
 
     async def _pages_by_ids(self, after: int | None) -> AsyncIterator[dict[str, Any]]:
         listed = await self._ask(after, returnIdsOnly="true")
         if "objectIds" not in listed or listed.get("exceededTransferLimit"):
-            raise unfit("the layer neither pages nor lists all its ids. Ask for fewer rows, with 'where'.")
+            raise unsuitable_layer("the layer neither pages nor lists all its ids. Ask for fewer rows, with 'where'.")
         ids = sorted(row_id for row_id in listed["objectIds"] or () if after is None or row_id > after)
         start, self._size = 0, min(self._size, _MOST_IDS)
         while asked := ids[start : start + self._size]:
@@ -70,11 +70,13 @@ class Query:
                 continue
             if page.get("exceededTransferLimit") and len(page["features"]) < len(asked):
                 if len(asked) == 1:
-                    raise unfit(f"the layer will not give the row {asked[0]}, which is over its limit of size.")
+                    raise unsuitable_layer(
+                        f"the layer will not give the row {asked[0]}, which is over its limit of size."
+                    )
                 self._size = len(asked) // 2
                 continue
             if not set(map(self.id_of, page["features"])) <= set(asked):
-                raise unfit("the layer gave other rows than those asked for.")
+                raise unsuitable_layer("the layer gave other rows than those asked for.")
             if page["features"]:
                 yield page | {"features": sorted(page["features"], key=self.id_of)}
             start += len(asked)
@@ -94,7 +96,7 @@ class Query:
             self._size = rows // 2
             return None
         if not isinstance(page.get("features"), list):
-            raise unfit("the layer's answer to a query has no features.")
+            raise unsuitable_layer("the layer's answer to a query has no features.")
         return page
 
 

@@ -30,7 +30,7 @@ TableOrLayer = Annotated[
 
 
 class LayerTable(LookupResource[FeatureLayer]):
-    """Has the recorded fields and no rows, until it connects."""
+    """A lookup table that is read from a layer. Until it connects, it has the recorded fields and no rows."""
 
     @property
     def label(self) -> str:

@@ -1,4 +1,4 @@
-"""Hands over the records of a look at a source, together with its position."""
+"""Hands over the records of a poll at a source, together with its position."""
 
 import base64
 import json
@@ -16,20 +16,21 @@ _MOST_SECONDS = 1.0
 
 
 class Bookmark:
-    """A position may be as large as the source, so records wait here to share one. Each look is a ``with`` block.
+    """The position of a polling input, which is handed over together with the records that it covers.
 
+    A position may be as large as the source, so records wait here to share one. Each poll is a ``with`` block.
     Whenever `take` is called, and at the end of a block, the position must cover just the records taken before.
     """
 
     def __init__(self, reception: Reception, position: Callable[[], Any], *, of_pages: bool = True) -> None:
-        """`position` gives JSON values. With `of_pages`, the lots of a look are one message, which is sorted whole."""
+        """`position` gives JSON values. With `of_pages`, the chunks of a poll are sorted as one message."""
         self._reception, self._position = reception, position
         self._of_pages = of_pages
         stored = reception.context.position
         self._text = zlib.decompress(base64.b64decode(stored)) if stored else b"null"
         self._chunks: list[RawChunk] = []
         self._rows, self._since = 0, 0.0
-        self._has_looked = False
+        self._has_polled = False
 
     def last(self) -> Any:
         """Return the position that was last handed over, perhaps by an earlier run, or None."""
@@ -52,9 +53,9 @@ class Bookmark:
 
     def __enter__(self) -> None:
         context = self._reception.context
-        if not (self._has_looked or context.durable or context.sampling):  # with no journal, only a stop needs it
+        if not (self._has_polled or context.durable or context.sampling):  # with no journal, only a stop needs it
             self._reception.exits.callback(self._hand_over, at_stop=True)
-        self._has_looked = True
+        self._has_polled = True
 
     def __exit__(self, *_: object) -> None:
         # A position that has moved with no record can wait for room.

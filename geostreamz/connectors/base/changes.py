@@ -60,8 +60,8 @@ class Comparing(Repeating):
 
 
 @dataclass
-class Seen:
-    """Digests of what has been handed over. It is as large as an answer, and what has lately left the answers.
+class SeenRecords:
+    """The digests of the records in the last answer, and of those that have lately left the answers.
 
     All of it is JSON values.
     """
@@ -78,23 +78,26 @@ class Seen:
 
 
 class ChangeDetector:
-    """Give it each page of a look between `begin` and `finish`. A look that fails is never finished."""
+    """A filter that hands over only the records which are new, changed or removed since the last poll.
+
+    Give it each page of a poll between `begin` and `finish`. A poll that fails is never finished.
+    """
 
     def __init__(
-        self, source: Comparing, reception: Reception, bookmark: Bookmark, seen: Seen, remember: float = 0.0
+        self, source: Comparing, reception: Reception, bookmark: Bookmark, seen: SeenRecords, remember: float = 0.0
     ) -> None:
         self._source, self._reception, self._bookmark, self._seen = source, reception, bookmark, seen
         self._remember = 0.0 if source.snapshot else remember
         self._met: set[str] = set()
 
     def begin(self) -> None:
-        """Begin a look."""
+        """Begin a poll."""
         self._met = set()
 
     async def page(
         self, chunk: RawChunk, definition: Definition | None, key: Sequence[str] = ()
     ) -> list[dict[str, Any]]:
-        """Hand over what is new in a lot that was read for `definition`, and return all its records."""
+        """Hand over what is new in a chunk that was read for `definition`, and return all its records."""
         if chunk.failure:
             if self._reception.has_connected.is_set():
                 await self._refuse_once(chunk.raw(definition).refused[-1].record, chunk.failure)
@@ -133,7 +136,7 @@ class ChangeDetector:
         return records
 
     async def finish(self) -> None:
-        """End a look that has read every page."""
+        """End a poll that has read every page."""
         seen, now = self._seen, time.time()
         gone = [name for name in seen.present if name not in self._met]
         if removed := [unpacked(seen.last[name]) for name in gone if name in seen.last]:

@@ -41,7 +41,7 @@ class Reception:
         self.exits = AsyncExitStack()
         """What to close when the input stops."""
         self.has_connected = asyncio.Event()
-        self.heard = 0
+        self.deliveries = 0
         self._stall_after = source.longest_silence
         self._timer: asyncio.TimerHandle | None = None
         self._stalled = False
@@ -78,15 +78,15 @@ class Reception:
             context.notify(text)
 
     def connected(self) -> None:
-        """Say that the other system has let us in. After a stall, only data shows that the feed is back."""
+        """Say that the other system has let us in. After a stall, only data shows that the source is back."""
         self.has_connected.set()
         if not self._stalled:
             self._set_outage(None)
-        self._watch()
+        self._restart_stall_timer()
 
     def failed(self, reason: str) -> None:
         """Say that the other system cannot be reached, until `connected` or `take`."""
-        self._unwatch()
+        self._cancel_stall_timer()
         self._stalled = False
         self._set_outage((reason, False))
 
@@ -100,16 +100,16 @@ class Reception:
     async def room(self) -> None:
         """Wait while the service is too far behind. That wait is no silence of the source's."""
         while not self.has_room():
-            self._unwatch()
+            self._cancel_stall_timer()
             await asyncio.sleep(0.01)
-            self._watch()
+            self._restart_stall_timer()
 
     def give(self, chunks: Iterable[Records]) -> None:
         """Do as `take`, but at once."""
-        self.heard, self._stalled = self.heard + 1, False
+        self.deliveries, self._stalled = self.deliveries + 1, False
         self._set_outage(None)
         self.hand_over(chunks)
-        self._watch()
+        self._restart_stall_timer()
 
     def hand_over(self, chunks: Iterable[Records]) -> None:
         """Hand over records at once, however far behind the service is."""
@@ -152,12 +152,12 @@ class Reception:
         for context in contexts:
             context.down(self._outage[0], stalled=self._outage[1]) if self._outage else context.up()
 
-    def _watch(self) -> None:
-        self._unwatch()
+    def _restart_stall_timer(self) -> None:
+        self._cancel_stall_timer()
         if self._stall_after:
             self._timer = asyncio.get_running_loop().call_later(self._stall_after.total_seconds(), self._stall)
 
-    def _unwatch(self) -> None:
+    def _cancel_stall_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
 
@@ -241,14 +241,14 @@ class Client(Connector):
     async def _keep_connected(self, reception: Reception, attempt: "asyncio.Task[None]") -> None:
         failures, clock = 0, asyncio.get_running_loop().time
         while True:
-            reception.on_stall, heard, began, asked = attempt.cancel, reception.heard, clock(), 0.0
+            reception.on_stall, deliveries, began, asked = attempt.cancel, reception.deliveries, clock(), 0.0
             await asyncio.wait([attempt])
             if not attempt.cancelled():
                 error = attempt.exception() or LinkError("the other side closed the connection.")
                 _log.debug("%s lost its connection", self.type, exc_info=error)
                 reception.failed(describe(error))
                 asked = getattr(error, "wait", None) or 0.0
-            failures = 1 if reception.heard > heard or clock() - began > _STEADY_SECONDS else failures + 1
+            failures = 1 if reception.deliveries > deliveries or clock() - began > _STEADY_SECONDS else failures + 1
             await asyncio.sleep(max(backoff(failures), asked))
             attempt = asyncio.create_task(self.receive(reception))
 

@@ -25,7 +25,7 @@ def with_labels(definition: Definition, *fields: str | None) -> Definition:
 
 
 class Opener:
-    """Neighbours with the same labels are decoded together."""
+    """A decoder of a broker's messages. Neighbours with the same labels are decoded together."""
 
     def __init__(self, format: Format, fields: Sequence[str]) -> None:
         self._decoder, self._fields = format.decoder(), fields

@@ -12,7 +12,10 @@ SECONDS_TO_KEEP = 2.0
 
 
 class PendingMessages:
-    """Reading goes on while the journal is written, so that many messages share one write."""
+    """The messages that wait for the journal before they are acknowledged.
+
+    Reading goes on while the journal is written, so that many messages share one write.
+    """
 
     def __init__(self, reception: Reception) -> None:
         self._reception = reception

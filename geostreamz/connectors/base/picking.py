@@ -1,4 +1,4 @@
-"""Some of the records of an answer or a file, as a lot that no longer needs its source."""
+"""Some of the records of an answer or a file, as a chunk that no longer needs its source."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -42,7 +42,7 @@ def picked(raw: RawColumns, positions: Sequence[int], refusals: dict[int, str] |
 
 
 def held(raw: RawColumns, definition: Definition | None, whole: RawColumns | None = None) -> RawChunk:
-    """Return records that were read for `definition` as a lot. `whole` is the same records with all their columns."""
+    """Return records that were read for `definition` as a chunk. `whole` is the same records with all their columns."""
     plain = whole or raw
 
     def reading(wanted: Definition | None) -> Iterator[RawColumns]:

@@ -32,7 +32,7 @@ _GATHER = {
 
 
 class TableOutput(Sender):
-    """An output to a table. Each write is one transaction."""
+    """An output to a database table. Each write is one transaction."""
 
     mode: Literal["append", "latest"] = "append"
     """Add a row for each event, or keep one row for each key. An older event never replaces a newer one."""
@@ -107,14 +107,14 @@ def check_required(required: Mapping[str, bool], filled: Collection[str]) -> Non
             )
 
 
-def misfit(name: str, field: Field, declared: str) -> Error:
+def wrong_column_type(name: str, field: Field, declared: str) -> Error:
     """Say that a column has the wrong type."""
     return Error(f"its column {name!r} is {declared}, and the field is {field.label}. Convert it with map_fields.")
 
 
 @dataclass(frozen=True)
 class GeometryColumn:
-    """Where a geometry goes, and what that column takes."""
+    """The geometry column of a table, and what it takes."""
 
     name: str
     source: str | None

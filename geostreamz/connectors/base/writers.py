@@ -18,7 +18,7 @@ ID_HEADER = "geostreamz-id"
 
 
 class AsyncWriter(Writer):
-    """A writer with an event loop of its own, which goes on between writes."""
+    """A writer with an event loop of its own, which goes on between writes and owns the connection."""
 
     def __init__(self, name: str, *, needs_add_reader: bool = False) -> None:
         self._background = LoopThread(f"geostreamz output: {name}", needs_add_reader=needs_add_reader)
@@ -69,7 +69,7 @@ def problems_of(reasons: dict[int, str]) -> Problems:
 
 
 class Confirmations:
-    """The answers for the batch in hand."""
+    """The other system's answers to the rows of one batch, so that a second try sends only the other rows."""
 
     def __init__(self) -> None:
         self._batch: Batch | None = None

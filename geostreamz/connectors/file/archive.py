@@ -96,10 +96,10 @@ class Archive(StoredInput):
         return self._piece(next((path for path in files if path.stat().st_size), files[0]))
 
     def _piece(self, path: Path) -> File:
-        return File(_Found(str(path), path.parent), format=self.format)
+        return File(_LiteralLocation(str(path), path.parent), format=self.format)
 
 
-class _Found(Location):
+class _LiteralLocation(Location):
     """The name of a file that is there, in which ``${NAME}`` means nothing."""
 
     @property

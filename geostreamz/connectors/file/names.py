@@ -32,16 +32,16 @@ def check_writable(path: Path) -> None:
         raise Error(f"{path} cannot be written: check that {folder} is a folder that you may write in.")
 
 
-def begins_midway(path: Path) -> str:
+def midway_notice(path: Path) -> str:
     """Return the notice for a file that an edit opens in the middle of a finite run."""
     return f"{path.name} gets the rows from here on. Call run() for those of the whole input."
 
 
-def make_way(path: Path, context: WriterContext) -> None:
+def set_earlier_rows_aside(path: Path, context: WriterContext) -> None:
     """After an edit in the middle of a finite run, set the rows written so far aside."""
     if not context.midway:
         return
-    context.notify(begins_midway(path))
+    context.notify(midway_notice(path))
     if partial_of(path).exists():
         context.notify(f"the rows written before this edit are in {set_partial_aside(path).name}.")
 

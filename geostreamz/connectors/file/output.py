@@ -13,14 +13,14 @@ from geostreamz.connectors.file.names import (
     is_gzip,
     live_marker,
     lock_file_of,
-    make_way,
     numbered,
     partial_of,
+    set_earlier_rows_aside,
     set_partial_aside,
 )
 from geostreamz.connectors.file.resuming.appended import was_torn_by_a_crash
 from geostreamz.connectors.file.resuming.sink import ResumingSink
-from geostreamz.connectors.file.rolling import Policy, Rolling, rolled_files
+from geostreamz.connectors.file.rolling import RollingPolicy, RollingWriter, rolled_files
 from geostreamz.connectors.file.signatures import is_foreign, sign, sign_partial
 from geostreamz.connectors.file.sink import FileSink, SinkWriter
 from geostreamz.contracts.durations import Duration, microseconds, write_duration
@@ -34,13 +34,13 @@ from geostreamz.formats.registry import AnyFormat, format_for
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 
-_SECONDS_TO_GATHER = 1.0
+SECONDS_TO_GATHER = 1.0
 _ADVICE = "Choose another path, or set 'overwrite' to replace it."
-_PART_SECONDS = 60
+PART_SECONDS = 60
 
 
 class File(Output):
-    """Write a file.
+    """An output that writes a file.
 
     A run over finite inputs writes ``NAME.partial``, and renames it when they have ended. A live run
     appends to CSV and JSON Lines, and writes other formats as closed parts, one a minute.
@@ -103,7 +103,7 @@ class File(Output):
         appends = format_for(self.path.path, self.format).appendable and (
             upstream.endless if self._rolls else upstream.live
         )
-        return _SECONDS_TO_GATHER if appends and is_gzip(self.path.path) else 0.0
+        return SECONDS_TO_GATHER if appends and is_gzip(self.path.path) else 0.0
 
     def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
         path = self.path.path.resolve()
@@ -143,22 +143,22 @@ class File(Output):
             else FileSink(file_format, context.definition)
         )
         if not self._rolls and not context.upstream.live:
-            return Replacing(path, sink, context, overwrite=self.overwrite)
+            return ReplacingWriter(path, sink, context, overwrite=self.overwrite)
         if not self._rolls:
-            return _open_for_appending(path, sink, context) if file_format.appendable else InParts(path, sink)
+            return _open_for_appending(path, sink, context) if file_format.appendable else PartsWriter(path, sink)
         every, keep_for = (microseconds(span) if span else None for span in (self.roll_every, self.keep_for))
         size = in_bytes(self.roll_size) if self.roll_size else None
-        return Rolling(path, sink, context, Policy(every, size, self.keep, keep_for))
+        return RollingWriter(path, sink, context, RollingPolicy(every, size, self.keep, keep_for))
 
 
-class Replacing(SinkWriter):
-    """Writes ``NAME.partial``, and puts it in the place of ``NAME`` if the run completes."""
+class ReplacingWriter(SinkWriter):
+    """The writer of a finite run. It writes ``NAME.partial``, which replaces ``NAME`` if the run completes."""
 
     def __init__(self, path: Path, sink: FileSink, context: WriterContext, *, overwrite: bool) -> None:
         super().__init__(sink)
         self._path, self._overwrite = path, overwrite
         if not sink.path:
-            make_way(path, context)
+            set_earlier_rows_aside(path, context)
             if is_foreign(partial := partial_of(path), sink.format, sink.definition):
                 context.notify(f"{partial.name} was not its own, and is now {set_partial_aside(path).name}.")
             sink.begin(path, publishes=False)
@@ -197,8 +197,8 @@ def _may_gain_columns(path: Path, file_format: Format, definition: Definition) -
     return live_marker(path).exists() or not is_foreign(path, file_format, definition)
 
 
-class InParts(SinkWriter):
-    """Writes ``NAME-TIME.SUFFIX``, and begins another part each minute."""
+class PartsWriter(SinkWriter):
+    """The writer of a live run that cannot append. It writes ``NAME-TIME.SUFFIX``, and begins a part each minute."""
 
     def __init__(self, path: Path, sink: FileSink) -> None:
         super().__init__(sink)
@@ -206,7 +206,7 @@ class InParts(SinkWriter):
         sink.finish()  # a part that a crash left open
 
     def write(self, batch: Batch) -> Problems:
-        if time.monotonic() - self._began >= _PART_SECONDS:
+        if time.monotonic() - self._began >= PART_SECONDS:
             self._sink.finish()
         if len(batch):
             if not self._sink.path:

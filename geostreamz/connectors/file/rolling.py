@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.connectors.file.names import begins_midway, live_marker, numbered, partial_of
+from geostreamz.connectors.file.names import live_marker, midway_notice, numbered, partial_of
 from geostreamz.connectors.file.sink import FileSink, SinkWriter
 from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.output import WriterContext
@@ -22,12 +22,12 @@ from geostreamz.formats.decode.records import to_json_texts
 from geostreamz.messages import Error, describe
 
 SECOND = 1_000_000
-_LOOK_FOR_OLD_FILES_EVERY = 60 * SECOND
+_CLEANUP_EVERY = 60 * SECOND
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Rolled(NamedTuple):
-    """One file. They sort as their names do."""
+class RolledFile(NamedTuple):
+    """One file of a rolling output. They sort as their names do."""
 
     start: int
     number: int
@@ -49,29 +49,29 @@ def rolled_name(path: Path, start: int, number: int) -> Path:
     return numbered(path, f"{time.year:04}{time:%m%dT%H%M%S}Z-{number:06}")
 
 
-def rolled_files(path: Path) -> list[Rolled]:
+def rolled_files(path: Path) -> list[RolledFile]:
     """Return the files that have just such names as `rolled_name` gives, oldest first."""
     before, _, after = map(re.escape, numbered(path, "\0").name.partition("\0"))
     pattern, found = re.compile(rf"{before}(\d{{8}}T\d{{6}}Z)-(\d{{6,}}){after}(\.partial)?", re.ASCII), []
     for entry in path.parent.iterdir() if path.parent.is_dir() else ():
         if (match := pattern.fullmatch(entry.name)) and entry.is_file():
             try:
-                found.append(Rolled(microseconds(datetime.fromisoformat(match[1]) - _EPOCH), int(match[2]), entry))
+                found.append(RolledFile(microseconds(datetime.fromisoformat(match[1]) - _EPOCH), int(match[2]), entry))
             except ValueError:  # no date, so no name of ours
                 continue
     return sorted(found)
 
 
 @dataclass(frozen=True)
-class Policy:
-    """When to begin another file, and how many to keep. Times are in microseconds."""
+class RollingPolicy:
+    """The rules for when to begin another file, and how many to keep. Times are in microseconds."""
 
     every: int | None
     size: int | None
     keep: int | None
     keep_for: int | None
 
-    def expired(self, files: list[Rolled], current: Collection[Path], clock: int, *, live: bool) -> list[Path]:
+    def expired(self, files: list[RolledFile], current: Collection[Path], clock: int, *, live: bool) -> list[Path]:
         """Return the finished files that are too many or too old. A file is as old as its newest row can be."""
         files = [rolled for rolled in files if rolled.path in current or not rolled.is_partial]
         finished = [rolled for rolled in files if rolled.path not in current]
@@ -86,34 +86,39 @@ class Policy:
 
 
 @dataclass
-class _Current:
+class _CurrentFile:
+    """The start time and the size of the file that is being written."""
+
     start: int
     size: int
     has_rows: bool = False
 
 
-class Rolling(SinkWriter):
-    """A run with no end goes on after the files that are there. A finite one replaces those of its span of time."""
+class RollingWriter(SinkWriter):
+    """The writer of a series of files.
 
-    def __init__(self, path: Path, sink: FileSink, context: WriterContext, policy: Policy) -> None:
+    A run with no end goes on after the files that are there. A finite one replaces those of its span of time.
+    """
+
+    def __init__(self, path: Path, sink: FileSink, context: WriterContext, policy: RollingPolicy) -> None:
         super().__init__(sink)
         self._path, self._format, self._context, self._policy = path, sink.format, context, policy
         self._definition, self._endless = context.definition, context.upstream.endless
         self._opening_size = (
             len(sink.format.as_document(self._definition.no_rows, self._definition)) if policy.size else 0
         )
-        self._current: _Current | None = None
+        self._current: _CurrentFile | None = None
         self._finished: tuple[str, ...] = ()
         self._first: int | None = None
         self._last = NO_TIME, 0
-        self._clock = self._next_look = NO_TIME
+        self._clock = self._next_cleanup = NO_TIME
         self._midway, sink.metadata = context.midway, self._metadata
         if context.upstream.live:
             live_marker(path).touch()
         if sink.resumed is not None:
-            self._go_on(sink.resumed)
+            self._resume(sink.resumed)
         elif context.midway and not self._endless:
-            context.notify(begins_midway(path))
+            context.notify(midway_notice(path))
 
     def _metadata(self) -> dict[str, Any]:
         return {
@@ -125,8 +130,8 @@ class Rolling(SinkWriter):
             "midway": self._midway,
         }
 
-    def _go_on(self, metadata: dict[str, Any]) -> None:
-        self._current = _Current(**metadata["current"]) if self._sink.path else None
+    def _resume(self, metadata: dict[str, Any]) -> None:
+        self._current = _CurrentFile(**metadata["current"]) if self._sink.path else None
         self._first, self._last, self._clock = metadata["first"], tuple(metadata["last"]), metadata["clock"]
         self._midway = metadata["midway"]
         self._finished = tuple(name for name in metadata["finished"] if partial_of(self._path.with_name(name)).exists())
@@ -155,7 +160,7 @@ class Rolling(SinkWriter):
         self._sink.sync_if_due()
         if every and self._current and batch.end >= self._current.start + every:
             self._finish()
-        if self._endless and batch.end > self._next_look:
+        if self._endless and batch.end > self._next_cleanup:
             self._remove_old()
         return NO_PROBLEMS
 
@@ -186,7 +191,7 @@ class Rolling(SinkWriter):
         )
         return np.fromiter(map(len, texts), np.int64) + (twice - once - len(texts[0]))
 
-    def _begin(self, clock: int) -> _Current:
+    def _begin(self, clock: int) -> _CurrentFile:
         start = 0 if clock == NO_TIME else clock - clock % (self._policy.every or SECOND)
         number = self._last[1] if self._last[0] == start else 0
         if self._endless or self._midway:
@@ -197,8 +202,8 @@ class Rolling(SinkWriter):
         else:
             self._sink.begin(path, publishes=self._endless)
         self._first = start if self._first is None else self._first
-        self._current, self._last = _Current(start, self._opening_size), (start, number + 1)
-        self._next_look = NO_TIME
+        self._current, self._last = _CurrentFile(start, self._opening_size), (start, number + 1)
+        self._next_cleanup = NO_TIME
         return self._current
 
     def _finish(self) -> None:
@@ -209,7 +214,7 @@ class Rolling(SinkWriter):
 
     def _remove_old(self) -> None:
         policy, live = self._policy, self._context.upstream.live
-        self._next_look = self._clock + min(policy.keep_for or _LOOK_FOR_OLD_FILES_EVERY, _LOOK_FOR_OLD_FILES_EVERY)
+        self._next_cleanup = self._clock + min(policy.keep_for or _CLEANUP_EVERY, _CLEANUP_EVERY)
         if not (policy.keep or policy.keep_for):
             return
         current = (self._sink.path, partial_of(self._sink.path)) if self._sink.path else ()

@@ -84,7 +84,7 @@ def _looks_ours(path: Path, file_format: Format, definition: Definition) -> bool
     columns = file_format.columns_in(path, definition) or list(definition.fields)
     if not are_most_of(columns, definition.fields):
         return False
-    # Lines have only their spelling: ours are the same bytes when they are read and written again.
+    # Lines have no metadata, but ours are the same bytes when they are read and written again.
     written = {
         name: definition[name].copy(column=None, nulls=(), format=None, decimal=".", thousands=None) for name in columns
     }

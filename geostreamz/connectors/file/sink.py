@@ -19,11 +19,11 @@ from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.formats.format import Encoder, Format
 from geostreamz.storage.files import sync
 
-_SECONDS_BETWEEN_SYNCS = 1.0
+SECONDS_BETWEEN_SYNCS = 1.0
 
 
 class OpenFile:
-    """A file in one format, which is readable after each write if the format allows."""
+    """A new file in one format, which is readable after each write if the format allows."""
 
     def __init__(self, path: Path, file_format: Format, definition: Definition) -> None:
         self._file, self._gzip = path.open("wb"), is_gzip(path)
@@ -60,19 +60,22 @@ def _gzipped(file: BinaryIO) -> BinaryIO:
 def missing_line_end(path: Path, file_format: Format) -> bytes:
     """Return what keeps a last line that has no end, as after a crash, from spoiling the next."""
     encoder = codecs.getincrementalencoder(getattr(file_format, "encoding", "utf-8"))()
-    _, feed, carriage_return = map(encoder.encode, ("", "\n", "\r"))  # the first has any byte-order mark
+    _, line_feed, carriage_return = map(encoder.encode, ("", "\n", "\r"))  # the first has any byte-order mark
     with path.open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - len(feed), 0))
-        return b"" if file.read() in (feed, carriage_return) else feed
+        file.seek(max(file.seek(0, os.SEEK_END) - len(line_feed), 0))
+        return b"" if file.read() in (line_feed, carriage_return) else line_feed
 
 
 class FileSink(Writer):
-    """Has at most one file in hand. Nothing that it does can be taken back."""
+    """The files of a file output on disk, of which at most one is open. Nothing that it does can be taken back.
+
+    It is itself the writer of an output that only appends. A `SinkWriter` directs it for the others.
+    """
 
     def __init__(self, file_format: Format, definition: Definition) -> None:
         self.format, self.definition = file_format, definition
         self.path: Path | None = None
-        """The final name of the file in hand."""
+        """The final name of the open file."""
         self.resumed: dict[str, Any] | None = None
         """What the writer added to the position that is resumed, if it can go on from there."""
         self.metadata: Callable[[], dict[str, Any]] = dict
@@ -83,12 +86,12 @@ class FileSink(Writer):
         self._next_sync = 0.0
 
     def begin(self, path: Path, *, publishes: bool) -> None:
-        """Take a new file in hand, under its partial name. With `publishes`, `finish` gives it its final one."""
+        """Open a new file, under its partial name. With `publishes`, `finish` gives it its final one."""
         self._file = OpenFile(partial_of(path), self.format, self.definition)
         self.path, self._publishes = path, publishes
 
     def begin_appending(self, path: Path) -> None:
-        """Take a file of lines in hand, under its final name."""
+        """Open a file of lines, under its final name."""
         self.path, self._appends_gzip = path, is_gzip(path)
 
     def widen(self, path: Path) -> bool:
@@ -116,7 +119,7 @@ class FileSink(Writer):
         sync(path.parent)
 
     def add(self, batch: Batch) -> None:
-        """Add rows to the file in hand."""
+        """Add rows to the open file."""
         assert self.path is not None
         if self._file:
             self._file.write(batch)
@@ -145,12 +148,12 @@ class FileSink(Writer):
     def sync_if_due(self) -> None:
         """Have appended rows outlast a power cut, at most once a second."""
         if self._is_unsynced and self.path and time.monotonic() >= self._next_sync:
-            self._is_unsynced, self._next_sync = False, time.monotonic() + _SECONDS_BETWEEN_SYNCS
+            self._is_unsynced, self._next_sync = False, time.monotonic() + SECONDS_BETWEEN_SYNCS
             with suppress(FileNotFoundError):
                 sync(self.path)
 
     def finish(self) -> None:
-        """Make any file in hand whole, and let go of it."""
+        """Make any open file whole, and let go of it."""
         self._next_sync = 0.0
         self.sync_if_due()
         path, file, self.path, self._file = self.path, self._file, None, None
@@ -169,7 +172,7 @@ class FileSink(Writer):
 
 
 class SinkWriter(Writer):
-    """A writer that changes the disk only through its desk."""
+    """A writer that decides when files begin and end, and changes the disk only through a `FileSink`."""
 
     def __init__(self, sink: FileSink) -> None:
         self._sink = sink

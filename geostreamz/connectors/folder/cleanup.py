@@ -8,16 +8,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
-from geostreamz.connectors.folder.listing import Stamp, stamp_of
+from geostreamz.connectors.folder.listing import FileStamp, stamp_of
 from geostreamz.locations import Location
 from geostreamz.messages import describe
 
-_at_work: list["Clearing"] = []
+_running: list["FileCleanup"] = []
 _lock = threading.Lock()
 
 
-class Clearing:
-    """One input's part in it. Within its ``with`` block, no other input of the process takes a file from it."""
+class FileCleanup:
+    """One input's part in moving or deleting files. In its ``with`` block, no other input takes a file from it.
+
+    The inputs of a process change each other's state, under the module's lock.
+    """
 
     def __init__(
         self,
@@ -30,27 +33,27 @@ class Clearing:
         """Files of the folder `path` are moved to the folder `moved`, or deleted if that is None."""
         self._path, self._folder, self._moved = path, path.path.resolve(), moved
         self._subfolders, self._claims, self._notify = subfolders, claims, notify
-        self._released: dict[Path, Stamp] = {}
-        self._stuck: set[tuple[Path, Stamp]] = set()  # not tried again, since half a move leaves a copy each time
-        self._gone: list[tuple[Path, Stamp]] = []
+        self._released: dict[Path, FileStamp] = {}
+        self._stuck: set[tuple[Path, FileStamp]] = set()  # not tried again, since half a move leaves a copy each time
+        self._gone: list[tuple[Path, FileStamp]] = []
 
     def __enter__(self) -> Self:
         with _lock:
-            _at_work.append(self)
+            _running.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         with _lock:
-            _at_work.remove(self)
+            _running.remove(self)
 
-    def release(self, files: Mapping[Path, Stamp]) -> list[tuple[Path, Stamp]]:
+    def release(self, files: Mapping[Path, FileStamp]) -> list[tuple[Path, FileStamp]]:
         """Say that these files may go. Return those that any input has put away since the last call."""
         with _lock:
             if not files:
                 self._released = {path: stamp for path, stamp in self._released.items() if stamp_of(path) == stamp}
             self._released.update(files)
             for path, stamp in files.items():
-                takers = [other for other in _at_work if other._claims == self._claims and other._takes(path)]
+                takers = [other for other in _running if other._claims == self._claims and other._takes(path)]
                 if all(taker._released.get(path) == stamp for taker in takers) and self._put_away(path, stamp):
                     for taker in takers:
                         del taker._released[path]
@@ -62,7 +65,7 @@ class Clearing:
         within = [parent for parent in path.parents if self._folder in parent.parents]
         return not within or (self._subfolders and self._moved not in within)
 
-    def _put_away(self, path: Path, stamp: Stamp) -> bool:
+    def _put_away(self, path: Path, stamp: FileStamp) -> bool:
         if (path, stamp) in self._stuck or stamp_of(path) != stamp:
             return False
         try:

@@ -11,11 +11,11 @@ from pydantic import model_validator
 
 from geostreamz.connectors.base.bookmark import Bookmark
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.connectors.base.repeating import Look, Repeating
-from geostreamz.connectors.folder.cleanup import Clearing
-from geostreamz.connectors.folder.listing import NamePattern, Stamp, being_written, files_in, stamp_of
-from geostreamz.connectors.folder.new_records import NewRecords, Progress
-from geostreamz.connectors.folder.reader import progress_in, read_on
+from geostreamz.connectors.base.repeating import PollOnce, Repeating
+from geostreamz.connectors.folder.cleanup import FileCleanup
+from geostreamz.connectors.folder.listing import FileStamp, NamePattern, being_written, files_in, stamp_of
+from geostreamz.connectors.folder.new_records import FileProgress, NewRecords
+from geostreamz.connectors.folder.reader import read_rest, starting_progress
 from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.formats.registry import AnyFormat
@@ -27,7 +27,7 @@ class Folder(Repeating):
     """The records of the files in a folder, and of those that come later. A file is read once it is finished."""
 
     positional = "path"
-    shares_connection = False  # each service reads the files at its own pace, and they share only their clearing
+    shares_connection = False  # each service reads the files at its own pace, and they share only the cleanup of files
 
     type: Literal["folder"] = "folder"
     path: Location
@@ -43,7 +43,7 @@ class Folder(Repeating):
     delete: bool = False
     """Delete a file once it has been read."""
     every: Duration = timedelta(seconds=1)
-    """The time from the start of one look to the start of the next."""
+    """The time from the start of one poll to the start of the next."""
     settle: Duration = timedelta(seconds=2)
     """How long a file must stay unchanged before it is read."""
     settle_unfinished: Duration = timedelta(seconds=30)
@@ -68,37 +68,37 @@ class Folder(Repeating):
         folder, path = self.path.path.resolve(), path.resolve()
         return folder in (path, path.parent) or (self.subfolders and path.is_relative_to(folder))
 
-    async def prepare(self, reception: Reception) -> Look:
+    async def prepare(self, reception: Reception) -> PollOnce:
         if self.move_to and self.move_to.path.resolve() == self.path.path.resolve():
             raise Error("move_to: it is the watched folder itself. Choose another.")
-        return Watching(self, reception).look
+        return FolderWatcher(self, reception).poll
 
 
-class Watching:
-    """It remembers only files that are still in the folder."""
+class FolderWatcher:
+    """The poller of a folder input. It remembers only files that are still in the folder."""
 
     def __init__(self, source: Folder, reception: Reception) -> None:
         self._source, self._reception = source, reception
         self._folder = source.path.path.resolve()
         self._moved = source.move_to.path.resolve() if source.move_to else None
-        self._gone: dict[Stamp, Progress] = {}
-        self._steady_since: dict[tuple[Path, Stamp], float] = {}
+        self._gone: dict[FileStamp, FileProgress] = {}
+        self._steady_since: dict[tuple[Path, FileStamp], float] = {}
         self._bookmark = Bookmark(reception, self._saved, of_pages=False)
-        self.position: dict[str, Progress] = {
-            str(self._folder / name): Progress(Stamp(*stamp), *rest)
+        self.position: dict[str, FileProgress] = {
+            str(self._folder / name): FileProgress(FileStamp(*stamp), *rest)
             for name, (stamp, *rest) in (self._bookmark.last() or {}).items()
         }
         """By each file's path."""
-        self._clearing = None
+        self._cleanup = None
         if source.claims and not reception.context.sampling:
-            cleanup = Clearing(source.path, self._moved, source.subfolders, source.claims, reception.notify)
-            self._clearing = reception.exits.enter_context(cleanup)
+            cleanup = FileCleanup(source.path, self._moved, source.subfolders, source.claims, reception.notify)
+            self._cleanup = reception.exits.enter_context(cleanup)
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """Read the files that are ready, oldest first, and put away those whose records are safe."""
         with self._bookmark:
             await self._read_what_is_ready()
-        if self._clearing and (
+        if self._cleanup and (
             done := {Path(name): progress.stamp for name, progress in self.position.items() if progress.state == "done"}
         ):
             await self._reception.kept()
@@ -109,9 +109,9 @@ class Watching:
         start = len(str(self._folder / "a")) - 1
         return {name[start:]: list(vars(progress).values()) for name, progress in sorted(self.position.items())}
 
-    def _put_away(self, done: dict[Path, Stamp]) -> None:
+    def _put_away(self, done: dict[Path, FileStamp]) -> None:
         """Also forget the files that other services have put away: one that comes under the same name is new."""
-        for path, stamp in self._clearing.release(done) if self._clearing else ():
+        for path, stamp in self._cleanup.release(done) if self._cleanup else ():
             if str(path) in self.position and self.position[str(path)].stamp == stamp:
                 del self.position[str(path)]
 
@@ -140,27 +140,27 @@ class Watching:
             elif self._is_abandoned(path, ready[path], now):
                 self._reception.notify(f"{path.name} will be read when the program that writes it closes it.")
 
-    def _is_ready(self, path: Path, stamp: Stamp, now: float) -> bool:
+    def _is_ready(self, path: Path, stamp: FileStamp, now: float) -> bool:
         progress = self.position.get(str(path))
         if progress and progress.stamp == stamp and progress.state != "begun":
             return progress.state == "unfinished" and self._is_abandoned(path, stamp, now)
         return stamp.size > 0 and now - self._steady_since[path, stamp] >= self._source.settle.total_seconds()
 
-    def _is_abandoned(self, path: Path, stamp: Stamp, now: float) -> bool:
+    def _is_abandoned(self, path: Path, stamp: FileStamp, now: float) -> bool:
         age = max(now - self._steady_since[path, stamp], time.time() - stamp.modified / 1e9)
         return age >= self._source.settle_unfinished.total_seconds()
 
-    async def _read(self, path: Path, stamp: Stamp, *, last: bool) -> None:
+    async def _read(self, path: Path, stamp: FileStamp, *, last: bool) -> None:
         if stamp_of(path) != stamp:
             return
         try:
-            progress = progress_in(path, stamp, self.position.get(str(path)))
+            progress = starting_progress(path, stamp, self.position.get(str(path)))
         except OSError as error:
             # It is tried again, since mending a file's permissions does not change its stamp.
             self._reception.notify(f"{path.name} cannot be read yet: {error.strerror}.")
             return
         self.position[str(path)] = progress
         new = NewRecords(progress, self._reception, self._bookmark, microseconds(self._source.max_ahead))
-        await read_on(path, self._source.format, new, last=last)
+        await read_rest(path, self._source.format, new, last=last)
         if progress.state == "done" and not self._reception.context.durable:
             self._put_away({path: stamp})

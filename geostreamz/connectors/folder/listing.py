@@ -24,23 +24,23 @@ def _name_pattern(pattern: str) -> str:
 NamePattern = Annotated[str, AfterValidator(_name_pattern)]
 
 
-class Stamp(NamedTuple):
-    """What changes when a file does. Stamps sort oldest first."""
+class FileStamp(NamedTuple):
+    """The values that change when a file does. Stamps sort oldest first."""
 
     modified: int
     size: int
     inode: int
 
 
-def stamp_of(path: Path) -> Stamp | None:
+def stamp_of(path: Path) -> FileStamp | None:
     """Return the stamp of a regular file, or None if there is no such file."""
     with suppress(OSError):
         if stat.S_ISREG((status := path.stat()).st_mode):
-            return Stamp(status.st_mtime_ns, status.st_size, status.st_ino)
+            return FileStamp(status.st_mtime_ns, status.st_size, status.st_ino)
     return None
 
 
-def files_in(folder: Path, pattern: str, *, subfolders: bool, but: Path | None) -> Iterator[tuple[Path, Stamp]]:
+def files_in(folder: Path, pattern: str, *, subfolders: bool, but: Path | None) -> Iterator[tuple[Path, FileStamp]]:
     """Yield the files whose names match, without hidden and temporary ones, and without the folder `but`."""
     for path in folder.iterdir():
         name = path.name.lower()

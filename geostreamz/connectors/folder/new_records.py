@@ -16,7 +16,7 @@ import numpy as np
 
 from geostreamz.connectors.base.bookmark import Bookmark
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.connectors.folder.listing import Stamp
+from geostreamz.connectors.folder.listing import FileStamp
 from geostreamz.events.batch import NO_TIME, as_microseconds
 from geostreamz.formats.decode.chunks import RawChunk, RejectedRecord, TypedRecords, as_message
 from geostreamz.formats.decode.sorting import Sorter
@@ -25,8 +25,8 @@ from geostreamz.formats.messages import parse_raw
 MOST_AS_A_MESSAGE = 50_000  # records
 
 
-class Sorting(NamedTuple):
-    """How far a large file has been handed over. A time and a position still hold if an edit rejects other rows."""
+class SortProgress(NamedTuple):
+    """The place reached in a large, sorted file. A time and a position still hold if an edit rejects other rows."""
 
     clock: int
     """A checksum of the time field that it is sorted by."""
@@ -41,10 +41,10 @@ class Sorting(NamedTuple):
 
 
 @dataclass
-class Progress:
-    """How far one file has been read."""
+class FileProgress:
+    """The place up to which one file has been read."""
 
-    stamp: Stamp
+    stamp: FileStamp
     digest: str
     """Of the bytes that the file had, to tell one that has grown from one that was replaced."""
     records: int = 0
@@ -53,14 +53,17 @@ class Progress:
     """The last of them may have been cut short."""
     state: str = "begun"
     """``begun``, ``unfinished`` while its end is held back, ``bad`` or ``done``."""
-    sorting: Sorting | None = None
+    sorting: SortProgress | None = None
     """Which of the records after those have been handed over."""
 
 
 class NewRecords(ExitStack):
-    """A few records go as one message, which the service sorts. Many are typed and sorted here, on disk if need be."""
+    """The records of one file that have yet to be handed over.
 
-    def __init__(self, progress: Progress, reception: Reception, bookmark: Bookmark, most_ahead: int) -> None:
+    A few records go as one message, which the service sorts. Many are typed and sorted here, on disk if need be.
+    """
+
+    def __init__(self, progress: FileProgress, reception: Reception, bookmark: Bookmark, most_ahead: int) -> None:
         super().__init__()
         self.progress, self._reception, self.bookmark = progress, reception, bookmark
         self.definition = definition = reception.definition
@@ -74,7 +77,7 @@ class NewRecords(ExitStack):
             definition and definition.time and [definition.time, definition[definition.time].model_dump(mode="json")]
         )
         self._clock = zlib.crc32(json.dumps(field).encode())
-        begun = progress.sorting and Sorting(*progress.sorting)
+        begun = progress.sorting and SortProgress(*progress.sorting)
         self._begun = progress.sorting = begun if begun and begun.clock == self._clock else None
         self._first: RawChunk | None = None
 
@@ -109,7 +112,7 @@ class NewRecords(ExitStack):
         if not (self._sorter and definition and self._typed_to > progress.records):
             await self._hand_over_as_message()
             return True
-        place = self._begun or Sorting(self._clock, self._end)
+        place = self._begun or SortProgress(self._clock, self._end)
         for part, place in self._parts(self._sorter, place, str(definition.time)):  # noqa: B020
             if self._reception.definition != definition:
                 return False
@@ -144,7 +147,9 @@ class NewRecords(ExitStack):
         self._refused.seek(0)
         return (RejectedRecord(*json.loads(line)) for line in self._refused)
 
-    def _parts(self, sorter: Sorter, place: Sorting, time_field: str) -> Iterator[tuple[TypedRecords, Sorting]]:
+    def _parts(
+        self, sorter: Sorter, place: SortProgress, time_field: str
+    ) -> Iterator[tuple[TypedRecords, SortProgress]]:
         """Yield the records past `place`, numbered from 1 in each part. A reject keeps its place in the file."""
         unsettled, chunks = sorter.finish()
         refusals = heapq.merge(self._spilled_refusals(), unsettled, key=attrgetter("position"))
@@ -174,7 +179,7 @@ class NewRecords(ExitStack):
             rows = TypedRecords(rows.data[count:], rows.positions[count:])
 
 
-def _past(rows: TypedRecords, place: Sorting, time_field: str) -> TypedRecords:
+def _past(rows: TypedRecords, place: SortProgress, time_field: str) -> TypedRecords:
     times = as_microseconds(rows.data[time_field])
     done = int(((times < place.time) | ((times == place.time) & (rows.positions <= place.position))).sum())
     return TypedRecords(rows.data[done:], rows.positions[done:])

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.connectors.base.picking import held, picked
-from geostreamz.connectors.folder.listing import Stamp, stamp_of
-from geostreamz.connectors.folder.new_records import NewRecords, Progress
+from geostreamz.connectors.folder.listing import FileStamp, stamp_of
+from geostreamz.connectors.folder.new_records import FileProgress, NewRecords
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
@@ -24,9 +24,9 @@ from geostreamz.formats.registry import format_for
 from geostreamz.messages import Error, describe
 
 
-def progress_in(path: Path, stamp: Stamp, before: Progress | None) -> Progress:
+def starting_progress(path: Path, stamp: FileStamp, before: FileProgress | None) -> FileProgress:
     """Return where to begin: after the records that were handed over, if the file still begins as it did."""
-    digest, progress = hashlib.sha256(), Progress(stamp, "")
+    digest, progress = hashlib.sha256(), FileProgress(stamp, "")
     grown = before if before and before.stamp.size <= stamp.size else None
     with path.open("rb") as file:
 
@@ -43,7 +43,7 @@ def progress_in(path: Path, stamp: Stamp, before: Progress | None) -> Progress:
     return progress
 
 
-async def read_on(path: Path, format: Format | None, new: NewRecords, *, last: bool) -> None:
+async def read_rest(path: Path, format: Format | None, new: NewRecords, *, last: bool) -> None:
     """Hand over the rest of a file. Unless this is the `last` try, an end that looks cut short is held back."""
     definition, progress, count, tail = new.definition, new.progress, 0, None
     failure: str | None = None
@@ -94,23 +94,23 @@ def _chunks(path: Path, file_format: Format, definition: Definition | None) -> G
         with suppress(Error):  # the reading proper meets it too, after the records before it
             yield from file_format.scan(path, read)
 
-    spelt = {}
+    detected = {}
     if read:
         with closing(readable_parts()) as start:
-            spelt = {
+            detected = {
                 name: field for name, field in settle(read, RecordSample(start)).fields.items() if field != read[name]
             }
     with closing(file_format.scan(path, read)) as parts:
-        yield from (chunk for raw in parts if len(chunk := held(_respelt(raw, spelt), definition)))
+        yield from (chunk for raw in parts if len(chunk := held(_converted(raw, detected), definition)))
 
 
-def _respelt(raw: RawColumns, spelt: dict[str, Field]) -> RawColumns:
-    """Convert the dates and numbers that this file spells in a way of its own, such as ``1,5``."""
+def _converted(raw: RawColumns, detected: dict[str, Field]) -> RawColumns:
+    """Convert the dates and numbers that this file writes in a way of its own, such as ``1,5``."""
     refusals: dict[int, str] = {}
-    for name in [name for name in spelt if name in raw.columns]:
-        values, problems = convert_raw(raw.columns[name], spelt[name])
-        if problems and spelt[name].timezone:  # a time at a change of the clocks stays local, to be settled later
-            local, problems = convert_raw(raw.columns[name], spelt[name].copy(timezone=None))
+    for name in [name for name in detected if name in raw.columns]:
+        values, problems = convert_raw(raw.columns[name], detected[name])
+        if problems and detected[name].timezone:  # a time at a change of the clocks stays local, to be settled later
+            local, problems = convert_raw(raw.columns[name], detected[name].copy(timezone=None))
             values = pc.coalesce(as_text(values), local.cast(pa.timestamp("us")).cast(pa.string()))
         raw = replace(raw, columns={**raw.columns, name: values})
         for row, reason in zip(problems.rows, problems.reasons, strict=True):

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from geostreamz.connectors.generator.draws import Draws
-from geostreamz.connectors.generator.functions import Hidden, functions_at, functions_of, holds
-from geostreamz.connectors.generator.resources import Collection, load_resources
+from geostreamz.connectors.generator.functions import HiddenColumn, functions_at, functions_of, membership
+from geostreamz.connectors.generator.resources import LoadedResource, load_resources
 from geostreamz.events.columns import without
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
@@ -25,7 +25,7 @@ from geostreamz.expressions.terms import Scope, Term, cast, constant
 from geostreamz.messages import Error, suggest
 
 Columns = dict[Any, Any]
-"""The fields so far by name, and the `Hidden` columns."""
+"""The fields so far by name, and the `HiddenColumn` columns."""
 
 MOST_INIT_BYTES = 10_000
 _SAFE_SUM = 2.0**62
@@ -34,19 +34,19 @@ _USES = "pick(list), item(list, index), len(list), lookup(map, key) or `value in
 
 
 @dataclass
-class Names:
-    """What an expression can name. It grows as `init` and `fields` are compiled."""
+class GeneratorNamespace:
+    """The names that an expression can use. They grow as `init` and `fields` are compiled."""
 
     seed: int
-    resources: Mapping[str, Collection]
+    resources: Mapping[str, LoadedResource]
     init: dict[str, Term] = field(default_factory=dict)
     fields: dict[str, Field] = field(default_factory=dict)
 
 
-class Dialect(Compiler):
-    """Builds the terms of one expression of a generator."""
+class GeneratorCompiler(Compiler):
+    """The compiler of one expression of a generator, which knows its functions, resources and `init` values."""
 
-    def __init__(self, source: ExpressionText, names: Names, site: str, last: Field | None = None) -> None:
+    def __init__(self, source: ExpressionText, names: GeneratorNamespace, site: str, last: Field | None = None) -> None:
         """`site` sets this expression's random numbers apart, and `last` is the type of ``last()``."""
         super().__init__(source, Requirements(_NO_FIELDS, None))
         self._names, self._site, self._last = names, site, last
@@ -60,8 +60,8 @@ class Dialect(Compiler):
                 return self._named(text, self._source.name(name))
             case ast.Call(ast.Name(name), _, []) if found := self._call(text, self._source.name(name), node):
                 return replace(found, text=text)
-            case ast.Compare(left, [ast.In() | ast.NotIn() as sign], [right]) if whole := self._resource(right):
-                found = holds(whole, text, self.term(left))
+            case ast.Compare(left, [ast.In() | ast.NotIn() as sign], [right]) if resource := self._resource(right):
+                found = membership(resource, text, self.term(left))
                 return logic.negation(text, found) if isinstance(sign, ast.NotIn) else found
         return super().term(node)
 
@@ -76,10 +76,10 @@ class Dialect(Compiler):
         advice = suggest(name, [*names.fields, *names.init, *names.resources])
         raise Error(f"{name!r} is no earlier field, init value or resource. Text goes in quotes. {advice}".strip())
 
-    def _resource(self, node: ast.expr) -> Collection | None:
+    def _resource(self, node: ast.expr) -> LoadedResource | None:
         return self._names.resources.get(self._source.name(node.id)) if isinstance(node, ast.Name) else None
 
-    def _written_out(self, node: ast.expr) -> Collection | None:
+    def _written_out(self, node: ast.expr) -> LoadedResource | None:
         if not isinstance(node, ast.List | ast.Tuple):
             return None
         items, text = [self.term(item) for item in node.elts], quote(self._source.text_of(node))
@@ -91,16 +91,16 @@ class Dialect(Compiler):
         if name == "last":
             if self._last is None:
                 raise Error(f"{quote(text)} is a field's own last value, so it cannot give a first value.")
-            return Term(text, self._last, lambda scope: scope.data[Hidden.LAST])
+            return Term(text, self._last, lambda scope: scope.data[HiddenColumn.LAST])
         if name in ("received_time", "previous") or (name in FUNCTIONS and FUNCTIONS[name].has_needs):
             raise Error(f"{quote(text)} works only in steps. A generator has now() and last().")
         draws, arguments = Draws(self._names.seed, f"{self._site} {self._calls[node]}"), node.args
         functions = functions_at(draws)
         takes_resource = arguments and name in ("pick", "item", "len", "lookup")
-        if takes_resource and (whole := self._resource(arguments[0]) or self._written_out(arguments[0])):
-            functions, arguments = functions_of(whole, draws), arguments[1:]
+        if takes_resource and (resource := self._resource(arguments[0]) or self._written_out(arguments[0])):
+            functions, arguments = functions_of(resource, draws), arguments[1:]
             if name not in functions or len(arguments) != bool(functions[name].parameters):
-                raise Error(f"{quote(text)} does not fit a {whole.kind}. Write {_USES}.")
+                raise Error(f"{quote(text)} does not fit a {resource.kind}. Write {_USES}.")
         elif name == "lookup":
             raise Error(f"{quote(text)} should begin with the name of a map among the resources: lookup(map, key).")
         if name in functions:
@@ -112,14 +112,16 @@ class Dialect(Compiler):
 
 def evaluate(term: Term, columns: Columns) -> tuple[pa.Array, Problems]:
     """Return a value for each event, and the events for which there is none."""
-    scope = Scope(columns, len(columns[Hidden.NUMBER]))
+    scope = Scope(columns, len(columns[HiddenColumn.NUMBER]))
     values = scope.array(term.run(scope))
     return without(values, Problems.first_of(scope.problems))
 
 
-def once(term: Term, start: int) -> Term:
+def evaluated_once(term: Term, start: int) -> Term:
     """Return the value of `term` before the first event, as a constant."""
-    values, problems = evaluate(term, {Hidden.NUMBER: np.zeros(1, np.int64), Hidden.TIME: np.array([start])})
+    values, problems = evaluate(
+        term, {HiddenColumn.NUMBER: np.zeros(1, np.int64), HiddenColumn.TIME: np.array([start])}
+    )
     if problems:
         raise Error(problems.reasons[0])
     if values.nbytes > MOST_INIT_BYTES:
@@ -127,10 +129,10 @@ def once(term: Term, start: int) -> Term:
     return replace(constant(term.text, term.field, values[0]), is_none=term.is_none)
 
 
-class Column:
+class GeneratedField:
     """A field's expression. If it `recurs`, it must be given every event, in order."""
 
-    def __init__(self, name: str, text: str, names: Names, start: int) -> None:
+    def __init__(self, name: str, text: str, names: GeneratorNamespace, start: int) -> None:
         source, site = ExpressionText(text), f"field {name}"
         calls = [
             node
@@ -145,21 +147,23 @@ class Column:
         if calls:
             self._recur(source, names, site, calls, _first_value(name, source, names, calls, start))
         else:
-            self._term = Dialect(source, names, site).term(source.tree)
+            self._term = GeneratorCompiler(source, names, site).term(source.tree)
         self.field = plain(self._term.field)
 
-    def _recur(self, source: ExpressionText, names: Names, site: str, calls: list[ast.Call], first: Term) -> None:
+    def _recur(
+        self, source: ExpressionText, names: GeneratorNamespace, site: str, calls: list[ast.Call], first: Term
+    ) -> None:
         # `last(100) + normal(0, 1)` is a double, so its last value is one too.
-        guess = Dialect(source, names, site, first.field).term(source.tree)
+        guess = GeneratorCompiler(source, names, site, first.field).term(source.tree)
         first = alike(guess.text, [first, guess])[0]
-        dialect = Dialect(source, names, site, first.field)
-        self._term, self.last = cast(dialect.term(source.tree), first.field), first.constant
+        compiler = GeneratorCompiler(source, names, site, first.field)
+        self._term, self.last = cast(compiler.term(source.tree), first.field), first.constant
         if len(calls) == 1 and first.label in ("long", "double"):
             match source.tree:
                 case ast.BinOp(left, ast.Add() | ast.Sub() as sign, step) if left is calls[0]:
-                    self._step = (-1 if isinstance(sign, ast.Sub) else 1, cast(dialect.term(step), first.field))
+                    self._step = (-1 if isinstance(sign, ast.Sub) else 1, cast(compiler.term(step), first.field))
                 case ast.BinOp(step, ast.Add(), right) if right is calls[0]:
-                    self._step = (1, cast(dialect.term(step), first.field))
+                    self._step = (1, cast(compiler.term(step), first.field))
 
     def values(self, columns: Columns) -> tuple[pa.Array, Problems]:
         """Return the field for these events, and those for which it cannot be computed."""
@@ -188,9 +192,9 @@ class Column:
     def _one_by_one(self, columns: Columns) -> tuple[pa.Array, Problems]:
         """An event that cannot be computed leaves the last value as it was."""
         values, wrong, reasons = [], [], []
-        for row in range(len(columns[Hidden.NUMBER])):
+        for row in range(len(columns[HiddenColumn.NUMBER])):
             event = {name: column[row : row + 1] for name, column in columns.items()}
-            value, problems = evaluate(self._term, event | {Hidden.LAST: pa.repeat(self.last, 1)})
+            value, problems = evaluate(self._term, event | {HiddenColumn.LAST: pa.repeat(self.last, 1)})
             values.append(value)
             if problems:
                 wrong.append(row)
@@ -210,7 +214,9 @@ def _refuse_own_name(name: str, source: ExpressionText) -> None:
         raise Error(f"{name!r} is both this field and an init value. Write last() for its last value, or rename one.")
 
 
-def _first_value(name: str, source: ExpressionText, names: Names, calls: list[ast.Call], start: int) -> Term:
+def _first_value(
+    name: str, source: ExpressionText, names: GeneratorNamespace, calls: list[ast.Call], start: int
+) -> Term:
     given = {source.text_of(argument): argument for call in calls for argument in call.args}
     if len(given) > 1 or any(len(call.args) > 1 for call in calls):
         raise Error(f"last() takes one first value, and here it has: {', '.join(map(quote, given))}.")
@@ -219,4 +225,4 @@ def _first_value(name: str, source: ExpressionText, names: Names, calls: list[as
     if not given:
         raise Error(f"last() needs a first value. Write it as in last(0), or give 'init' a value named {name!r}.")
     (argument,) = given.values()
-    return once(Dialect(source, replace(names, fields={}), f"first {name}").term(argument), start)
+    return evaluated_once(GeneratorCompiler(source, replace(names, fields={}), f"first {name}").term(argument), start)

@@ -18,7 +18,7 @@ _UUID_DIGITS = np.delete(np.arange(_UUID_LENGTH), [8, 13, 18, 23])
 
 
 class Draws:
-    """One stream, in which the value for any number can be had without those before it."""
+    """A stream of random numbers, in which the value for any number can be had without those before it."""
 
     def __init__(self, seed: int, site: str) -> None:
         digest = hashlib.blake2b(f"{seed} {site}".encode(errors="backslashreplace"), digest_size=16).digest()

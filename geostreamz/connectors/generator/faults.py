@@ -1,4 +1,4 @@
-"""What goes wrong with a real feed, on request."""
+"""Puts the faults of real sources into generated events."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -29,7 +29,7 @@ _ELLIPSOID = pyproj.Geod(ellps="WGS84")
 
 
 class Faults(Options):
-    """Faults to put into the events. Shares are from 0 to 1, and the generator's seed decides where they fall."""
+    """The faults to put into the events. Shares are from 0 to 1, and the generator's seed decides where they fall."""
 
     jitter: Annotated[float, Bounds(ge=0, le=1e6)] = 0
     """The standard deviation of the error in each position, east and north, in metres."""
@@ -57,21 +57,21 @@ class Faults(Options):
 
 
 @dataclass(frozen=True)
-class Records:
-    """Events on their way out."""
+class EventBlock:
+    """A block of generated events, with their positions."""
 
     data: pa.RecordBatch
     positions: Integers
     reasons: pa.Array
     """Why each is a reject, or null."""
 
-    def take(self, rows: Integers) -> "Records":
+    def take(self, rows: Integers) -> "EventBlock":
         """Return these rows."""
-        return Records(self.data.take(rows), self.positions[rows], self.reasons.take(rows))
+        return EventBlock(self.data.take(rows), self.positions[rows], self.reasons.take(rows))
 
 
 class FaultInjector:
-    """Puts the faults into consecutive events.
+    """The stage of a generator that puts the faults into consecutive events.
 
     Each event has `stride` positions: for itself, its double, the late record that follows it, and that one's double.
     So a position tells the event number, whatever came before it.
@@ -83,24 +83,24 @@ class FaultInjector:
         self._copies = 2 if faults.duplicates else 1
         self.stride = self._copies * (2 if faults.late else 1)
         self.delay = delay if faults.late else 0
-        self._held: list[Records] = []
+        self._held: list[EventBlock] = []
 
-    def spoil(self, events: Records, elapsed: Integers, *, ending: bool) -> Records:
+    def inject(self, events: EventBlock, elapsed: Integers, *, ending: bool) -> EventBlock:
         """Return the records that come with these events, whose positions are their numbers."""
         faults, numbers = self._faults, events.positions
         data, reasons = self._jittered(events.data, numbers) if faults.jitter else events.data, events.reasons
         if faults.malformed:
             reasons = pc.if_else(self._falls("malformed", numbers), MALFORMED, reasons)
         if self.stride == 1 and not faults.dropouts:
-            return Records(data, numbers, reasons)
+            return EventBlock(data, numbers, reasons)
         late = self._falls("late", numbers)
         positions = (numbers - 1) * self.stride + 1 + late * (self.delay * self.stride + self._copies)
         rows = np.flatnonzero(~self._silent(data, elapsed)) if faults.dropouts else np.arange(len(numbers))
         twice = rows[self._falls("duplicates", numbers[rows])]
         both = np.append(rows, twice)
-        made = Records(data.take(both), np.append(positions[rows], positions[twice] + 1), reasons.take(both))
+        made = EventBlock(data.take(both), np.append(positions[rows], positions[twice] + 1), reasons.take(both))
         parts = [*self._held, made]
-        joined = Records(
+        joined = EventBlock(
             pa.concat_batches([part.data for part in parts]),
             np.concatenate([part.positions for part in parts]),
             pa.concat_arrays([part.reasons for part in parts]),

@@ -1,6 +1,6 @@
 """The functions that only a generator has.
 
-Its scopes hold a dict of columns, and in it also the keys of `Hidden`.
+Its scopes hold a dict of columns, and in it also the keys of `HiddenColumn`.
 """
 
 from enum import Enum, auto
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geostreamz.connectors.generator.draws import Draws
-from geostreamz.connectors.generator.resources import Collection
+from geostreamz.connectors.generator.resources import LoadedResource
 from geostreamz.events.batch import as_dates
 from geostreamz.events.convert.values import field_for
 from geostreamz.expressions import paths
@@ -37,8 +37,8 @@ from geostreamz.expressions.terms import (
 from geostreamz.messages import Error
 
 
-class Hidden(Enum):
-    """What a scope knows of its events besides their fields."""
+class HiddenColumn(Enum):
+    """The keys under which a scope holds what it knows of its events besides their fields."""
 
     NUMBER = auto()
     TIME = auto()
@@ -46,11 +46,11 @@ class Hidden(Enum):
 
 
 def _event_number(text: str) -> Term:
-    return Term(text, LONG, lambda scope: pa.array(scope.data[Hidden.NUMBER]))
+    return Term(text, LONG, lambda scope: pa.array(scope.data[HiddenColumn.NUMBER]))
 
 
 def _now(text: str) -> Term:
-    return Term(text, DATE, lambda scope: as_dates(scope.data[Hidden.TIME]))
+    return Term(text, DATE, lambda scope: as_dates(scope.data[HiddenColumn.TIME]))
 
 
 def _counter(text: str, first: Term | None = None, step: Term | None = None, length: Term | None = None) -> Term:
@@ -60,7 +60,7 @@ def _counter(text: str, first: Term | None = None, step: Term | None = None, len
 
 
 def _random(draws: Draws, text: str, *ends: Term) -> Term:
-    share = Term(text, DOUBLE, lambda scope: pa.array(draws.uniform(scope.data[Hidden.NUMBER])))
+    share = Term(text, DOUBLE, lambda scope: pa.array(draws.uniform(scope.data[HiddenColumn.NUMBER])))
     if len(ends) == 1:
         raise Error(f"{quote(text)} has one end of a range. Write random(low, high), or random() for 0 to 1.")
     return (
@@ -77,7 +77,7 @@ def _random_int(draws: Draws, text: str, low: Term, high: Term) -> Term:
     def run(scope: Scope) -> Value:
         (lows, highs), missing = scope.numbers(low.run(scope), high.run(scope))
         scope.reject((lows > highs) & ~missing, backwards)
-        bits, span = draws.bits(scope.data[Hidden.NUMBER]), (highs - lows + 1).view(np.uint64)
+        bits, span = draws.bits(scope.data[HiddenColumn.NUMBER]), (highs - lows + 1).view(np.uint64)
         np.remainder(bits, span, out=bits, where=span != 0)  # the span of all longs wraps round to 0
         return pa.array(lows + bits.view(np.int64), mask=missing)
 
@@ -85,7 +85,7 @@ def _random_int(draws: Draws, text: str, low: Term, high: Term) -> Term:
 
 
 def _normal(draws: Draws, text: str, mean: Term, deviation: Term) -> Term:
-    standard = Term(text, DOUBLE, lambda scope: pa.array(draws.normal(scope.data[Hidden.NUMBER])))
+    standard = Term(text, DOUBLE, lambda scope: pa.array(draws.normal(scope.data[HiddenColumn.NUMBER])))
     return arithmetic.on_doubles(text, lambda drawn, middle, spread: middle + drawn * spread, standard, mean, deviation)
 
 
@@ -96,7 +96,7 @@ def _chance(draws: Draws, text: str, share: Term) -> Term:
 
 
 def _uuid(draws: Draws, text: str) -> Term:
-    return Term(text, STRING, lambda scope: draws.uuids(scope.data[Hidden.NUMBER]))
+    return Term(text, STRING, lambda scope: draws.uuids(scope.data[HiddenColumn.NUMBER]))
 
 
 def _pick(draws: Draws, text: str, whole: Term) -> Term:
@@ -120,7 +120,7 @@ def functions_at(draws: Draws) -> dict[str, Builtin]:
     }
 
 
-def functions_of(whole: Collection, draws: Draws) -> dict[str, Builtin]:
+def functions_of(whole: LoadedResource, draws: Draws) -> dict[str, Builtin]:
     """Return the functions that take a resource first, as functions of their other arguments."""
     count = len(whole.values)
     length = Builtin("", lambda text: constant(text, LONG, count))
@@ -133,7 +133,7 @@ def functions_of(whole: Collection, draws: Draws) -> dict[str, Builtin]:
     return {"len": length, "pick": Builtin("", pick), "item": Builtin("whole number", partial(_item, whole))}
 
 
-def _item(whole: Collection, text: str, index: Term) -> Term:
+def _item(whole: LoadedResource, text: str, index: Term) -> Term:
     count = len(whole.values)
 
     def kernel(scope: Scope, indices: Value) -> Value:
@@ -153,17 +153,17 @@ def _place(text: str, value: Term, among: pa.Array) -> Term:
     )
 
 
-def _place_in(whole: Collection, text: str, value: Term) -> Term:
+def _place_in(whole: LoadedResource, text: str, value: Term) -> Term:
     if whole.keys is None:
         return _place(text, value, whole.values)
     return _place(text, FUNCTIONS["str"].build(text, value), whole.keys)
 
 
-def _lookup(whole: Collection, text: str, key: Term) -> Term:
+def _lookup(whole: LoadedResource, text: str, key: Term) -> Term:
     return _item(whole, text, _place_in(whole, text, key))
 
 
-def holds(whole: Collection, text: str, value: Term) -> Term:
+def membership(whole: LoadedResource, text: str, value: Term) -> Term:
     """Return ``value in whole``. A map holds its keys."""
 
     def kernel(values: Value, places: Value) -> Value:

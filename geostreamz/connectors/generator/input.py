@@ -14,9 +14,22 @@ import pyarrow as pa
 from pydantic import BeforeValidator, model_validator
 from pydantic import Field as Bounds
 
-from geostreamz.connectors.generator.columns import Column, Columns, Dialect, Names, once
-from geostreamz.connectors.generator.faults import MALFORMED, MOST_EVENTS_LATE, FaultInjector, Faults, Records, garbled
-from geostreamz.connectors.generator.functions import Hidden
+from geostreamz.connectors.generator.columns import (
+    Columns,
+    GeneratedField,
+    GeneratorCompiler,
+    GeneratorNamespace,
+    evaluated_once,
+)
+from geostreamz.connectors.generator.faults import (
+    MALFORMED,
+    MOST_EVENTS_LATE,
+    EventBlock,
+    FaultInjector,
+    Faults,
+    garbled,
+)
+from geostreamz.connectors.generator.functions import HiddenColumn
 from geostreamz.connectors.generator.movers.fleet import Movers
 from geostreamz.connectors.generator.resources import Resource, ResourceFile, load_resources
 from geostreamz.contracts.durations import Duration, microseconds
@@ -38,7 +51,7 @@ MOST_CHARACTERS = 100_000
 _SEEDED_START = "2025-01-01"
 _MOST_EMPTY_CHUNKS = 20
 MOST_FIELD_BYTES = 1 << 20
-_CHUNK_EVENTS, _CHUNK_BYTES, _CHUNK_SECONDS = 100_000, 32 << 20, 0.25
+CHUNK_EVENTS, _CHUNK_BYTES, _CHUNK_SECONDS = 100_000, 32 << 20, 0.25
 _FEW_EVENTS = 256
 _YEAR_10000 = 253_402_300_800_000_000
 
@@ -66,7 +79,7 @@ _Expression = Annotated[str, BeforeValidator(_as_expression), Holds.EXPRESSION]
 
 
 class Generator(GeneratedInput):
-    """Events made from expressions, and from vehicles that move. The pace never changes the rows.
+    """An input that makes events from expressions, and from vehicles that move. The pace never changes the rows.
 
     Examples
     --------
@@ -144,7 +157,9 @@ class Generator(GeneratedInput):
     def infer(self, **choices: Any) -> Definition:
         position = {key: choices[key] for key in ("x", "y", "z", "crs") if choices.get(key)}
         named = {key: choices[key] for key in ("name", "track_id", "time", "geometry") if choices.get(key)}
-        return Maker(self, self.new_origin()).definition.copy(**named | ({"geometry": position} if position else {}))
+        return CompiledGenerator(self, self.new_origin()).definition.copy(
+            **named | ({"geometry": position} if position else {})
+        )
 
     def check(self, definition: Definition) -> None:
         super().check(definition)
@@ -157,7 +172,7 @@ class Generator(GeneratedInput):
                 raise Error(f"its definition has a field {name!r} that it does not make. {suggest(name, made.fields)}")
 
     def make(self, definition: Definition, origin: GeneratorState, *, after: int = 0) -> Iterator[TypedRecords]:
-        yield from Maker(self, origin).chunks(definition, after)
+        yield from CompiledGenerator(self, origin).chunks(definition, after)
 
     def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         empty = 0
@@ -168,26 +183,28 @@ class Generator(GeneratedInput):
                 return  # a preview must not wait out a dropout that lasts for years
 
 
-class Maker:
+class CompiledGenerator:
     """A generator's expressions, checked and compiled. It makes its chunks once."""
 
     def __init__(self, generator: Generator, origin: GeneratorState) -> None:
         self._generator, self._origin = generator, origin
         movers, faults = generator.movers, generator.faults or Faults()
-        names = Names(origin.seed, load_resources(generator.resources))
+        names = GeneratorNamespace(origin.seed, load_resources(generator.resources))
         for name, text in generator.init.items():
             with about(f"init.{name}"):
                 source = ExpressionText(text)
-                names.init[name] = once(Dialect(source, names, f"init {name}").term(source.tree), origin.start)
+                names.init[name] = evaluated_once(
+                    GeneratorCompiler(source, names, f"init {name}").term(source.tree), origin.start
+                )
         names.fields |= movers.fields if movers else {}
         time_field = generator.time or ("time" if movers else None)
         self._added_time = None if time_field in {*generator.fields, *names.fields} else time_field
         if self._added_time:
             names.fields[self._added_time] = Field("date")
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[str, GeneratedField] = {}
         for name, text in generator.fields.items():
             with about(f"fields.{name}"):
-                self._columns[name] = Column(name, text, names, origin.start)
+                self._columns[name] = GeneratedField(name, text, names, origin.start)
             names.fields[name] = self._columns[name].field
         if clash := names.resources.keys() & {*names.fields, *names.init}:
             raise Error(f"{min(clash)!r} names a resource, and also a field or an init value. Rename one.")
@@ -205,14 +222,14 @@ class Maker:
             raise Error(
                 f"'faults.late' would hold back more than {MOST_EVENTS_LATE:,} records. Lower it, or 'late_by'."
             )
-        self._spoiler = FaultInjector(faults, self.definition, origin.seed, delay)
+        self._injector = FaultInjector(faults, self.definition, origin.seed, delay)
 
     def chunks(self, definition: Definition, after: int) -> Iterator[TypedRecords]:
         """Yield the records past the position `after`."""
-        generator, spoiler, size = self._generator, self._spoiler, 1
+        generator, injector, size = self._generator, self._injector, 1
         fleet = generator.movers.open(self._origin.seed) if generator.movers else None
         recurring = {name: column for name, column in self._columns.items() if column.recurs}
-        done = self._origin.made if recurring else max(0, after // spoiler.stride - spoiler.delay - 1)
+        done = self._origin.made if recurring else max(0, after // injector.stride - injector.delay - 1)
         if self._origin.last is not None:
             for name, column in recurring.items():
                 column.last = self._origin.last[name][0]
@@ -223,10 +240,10 @@ class Maker:
             numbers = np.arange(done + 1, done + count + 1)
             elapsed = self._elapsed(numbers - 1)
             events = self._events(numbers, elapsed, dict(fleet.columns(done, count)) if fleet else {})
-            while len(origins) > 1 and origins[1].made <= done - spoiler.delay:  # before any that is still held back
+            while len(origins) > 1 and origins[1].made <= done - injector.delay:  # before any that is still held back
                 origins.popleft()
             done += count
-            records = spoiler.spoil(events, elapsed, ending=done == generator.events)
+            records = injector.inject(events, elapsed, ending=done == generator.events)
             if len(records.positions) and records.positions[0] <= after:
                 records = records.take(np.flatnonzero(records.positions > after))
             parsed = self._typed(records, definition)
@@ -245,10 +262,10 @@ class Maker:
         whole, part = divmod(span, count)
         return before * whole + before // count * part + before % count * part // count if part else before * whole
 
-    def _events(self, numbers: Integers, elapsed: Integers, columns: Columns) -> Records:
-        columns |= {Hidden.NUMBER: numbers, Hidden.TIME: elapsed + self._origin.start}
+    def _events(self, numbers: Integers, elapsed: Integers, columns: Columns) -> EventBlock:
+        columns |= {HiddenColumn.NUMBER: numbers, HiddenColumn.TIME: elapsed + self._origin.start}
         if self._added_time:
-            columns[self._added_time] = as_dates(columns[Hidden.TIME])
+            columns[self._added_time] = as_dates(columns[HiddenColumn.TIME])
         found = []
         for name, column in self._columns.items():
             columns[name], problems = column.values(columns)
@@ -261,9 +278,9 @@ class Maker:
             texts[problems.rows] = problems.reasons
             reasons = pa.array(texts, pa.string())
         data = pa.record_batch([columns[name] for name in self.definition.fields], schema=self.definition.arrow_schema)
-        return Records(data, numbers, reasons)
+        return EventBlock(data, numbers, reasons)
 
-    def _typed(self, records: Records, definition: Definition) -> TypedRecords:
+    def _typed(self, records: EventBlock, definition: Definition) -> TypedRecords:
         """Read the records as any input's are, so that a position off the map is rejected here too."""
         refused = []
         if records.reasons.null_count < len(records.reasons):
@@ -286,4 +303,4 @@ class Maker:
 def _next_size(count: int, size: int, seconds: float) -> int:
     """Wide events and slow ones come in small chunks, so that memory stays flat and a stop is prompt."""
     in_time = max(_FEW_EVENTS, count * _CHUNK_SECONDS / (seconds + 1e-9))
-    return max(1, int(min(_CHUNK_EVENTS, 16 * count, in_time, count * _CHUNK_BYTES / (size + 1))))
+    return max(1, int(min(CHUNK_EVENTS, 16 * count, in_time, count * _CHUNK_BYTES / (size + 1))))

@@ -59,8 +59,8 @@ class ResourceFile(Options):
 
 
 @dataclass(frozen=True)
-class Collection:
-    """A resource, ready for use."""
+class LoadedResource:
+    """A list, a set or a map that has been read and typed."""
 
     kind: str
     values: pa.Array
@@ -87,7 +87,7 @@ def _declared(value: Any) -> Any:
 
 
 def _by_text(entries: Mapping[Any, Any]) -> dict[str, Any]:
-    """Keys are text, as they must be in JSON. A number is spelt as ``str()`` spells it."""
+    """Keys are text, as they must be in JSON. A number is written as ``str()`` writes it."""
     keys = as_text(_column(_plain(entries))).to_pylist()
     if None in keys:
         raise Error("a key is null.")
@@ -102,7 +102,7 @@ def _plain(items: Any) -> list[Any]:
 Resource = Annotated[Any, PlainValidator(_declared, json_schema_input_type=list[Any] | dict[str, Any])]
 
 
-def load_resources(declared: Mapping[str, Any]) -> dict[str, Collection]:
+def load_resources(declared: Mapping[str, Any]) -> dict[str, LoadedResource]:
     """Read and type each resource."""
     loaded, items, size = {}, 0, 0
     for name, resource in declared.items():
@@ -121,13 +121,13 @@ def _check_count(items: int) -> None:
         raise Error(f"a generator's resources may hold {MOST_ITEMS:,} items in all.")
 
 
-def _inline(resource: Any) -> Collection:
+def _inline(resource: Any) -> LoadedResource:
     if isinstance(resource, list):
-        return Collection("list", _column(resource))
+        return LoadedResource("list", _column(resource))
     if isinstance(resource.get("set"), list):
-        return Collection("set", _column(resource["set"]).unique())
+        return LoadedResource("set", _column(resource["set"]).unique())
     entries = resource["map"] if isinstance(resource.get("map"), dict) else resource
-    return Collection("map", _column(list(entries.values())), _column(list(entries)))
+    return LoadedResource("map", _column(list(entries.values())), _column(list(entries)))
 
 
 def _column(items: Sequence[Any]) -> pa.Array:
@@ -146,25 +146,25 @@ def _column(items: Sequence[Any]) -> pa.Array:
         raise Error(f"its items do not fit one type: {error}.") from None
 
 
-def _from_file(file: ResourceFile) -> Collection:
+def _from_file(file: ResourceFile) -> LoadedResource:
     values, keys = _from_table(file, file.column) if file.column else _from_text(file)
     if keys is None:
         values = _column([value for value in values if value is not None])
-        return Collection(file.kind, values.unique() if file.kind == "set" else values)
+        return LoadedResource(file.kind, values.unique() if file.kind == "set" else values)
     entries: dict[str, Any] = {}
     for key, value in zip(keys, values, strict=True):
         if not key and value is not None:
             raise Error(f"the value {value!r:.80} has no key.")
         if key and entries.setdefault(key, value) != value:
             raise Error(f"the key {key[:80]!r} stands twice, with different values.")
-    return Collection("map", _column(list(entries.values())), _column(list(entries)))
+    return LoadedResource("map", _column(list(entries.values())), _column(list(entries)))
 
 
 def _from_table(file: ResourceFile, column: str) -> tuple[list[Any], list[Any] | None]:
     path = file.path.existing_file()
     wanted = {**({file.key: "string"} if file.key else {}), column: file.values}
     found, _ = infer_columns(path, list(wanted), others=False)
-    # What inference finds of a number's spelling holds, and so does the name that a column has in the file.
+    # What inference finds of a number's format holds, and so does the name that a column has in the file.
     fields = {
         name: field if field.label == wanted[name] else Field(wanted[name], column=field.column)
         for name, field in found.items()

@@ -13,17 +13,17 @@ from geostreamz.connectors.geopackage.sqlite_process import Receipt
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.disks import sqlite_uri
 
-_SECONDS_FOR_A_LOCK = 2.0  # new readers wait while we do, and GDAL gives up after five
+SECONDS_FOR_A_LOCK = 2.0  # new readers wait while we do, and GDAL gives up after five
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
 
 class Database:
-    """Every failure is a `LinkError`."""
+    """A connection to a GeoPackage, through a process of its own. Every failure is a `LinkError`."""
 
     def __init__(self, path: Path) -> None:
         self._name = path.name
         script = Path(__file__).with_name("sqlite_process.py")
-        command = [sys.executable, "-I", "-S", str(script), sqlite_uri(path, "mode=rw"), str(_SECONDS_FOR_A_LOCK)]
+        command = [sys.executable, "-I", "-S", str(script), sqlite_uri(path, "mode=rw"), str(SECONDS_FOR_A_LOCK)]
         # In a group of its own, a signal to ours cannot end it while queued rows are still to be written.
         self._process = subprocess.Popen(
             command,

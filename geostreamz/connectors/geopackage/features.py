@@ -15,8 +15,8 @@ from geostreamz.connectors.base.table_output import (
     check_required,
     columns_for,
     main_geometry,
-    misfit,
     missing_keys,
+    wrong_column_type,
 )
 from geostreamz.connectors.base.writers import problems_of
 from geostreamz.connectors.geopackage.database import Database
@@ -45,8 +45,8 @@ _TYPES |= {
 _HEADER = struct.Struct("<2sBBi4d")
 
 
-class Features:
-    """Raises an `Error` at once if the events do not fit the layer."""
+class FeatureTable:
+    """The table of a layer that exists. Making one raises an `Error` if the events do not fit the layer."""
 
     def __init__(self, database: Database, layer: str, key: Sequence[str], context: WriterContext) -> None:
         self._database, self._layer, self._key, self._definition = database, layer, key, context.definition
@@ -113,7 +113,7 @@ class Features:
         kind, longest = _TYPES.get(declared.partition("(")[0].strip()), re.search(r"\((\d+)\)", declared)
         numbers = field.label in NUMBER_TYPES and kind in NUMBER_TYPES
         if kind is None or not (numbers or kind == field.label or (kind == "string" and field.label != "date")):
-            raise misfit(self._columns[name], field, declared or "untyped")
+            raise wrong_column_type(self._columns[name], field, declared or "untyped")
         return Field(kind), int(longest[1]) if longest and kind == "string" else None
 
     def _values(self, batch: Batch, name: str) -> tuple[list[Any], Problems]:

@@ -27,7 +27,7 @@ _SYSTEM = "srs_name, srs_id, organization, organization_coordsys_id, definition,
 _DESCRIPTION = "Written by geostreamz"
 _DECLARED = {"boolean": "BOOLEAN", "short": "SMALLINT", "integer": "MEDIUMINT", "long": "INTEGER"}
 _DECLARED |= {"float": "FLOAT", "double": "REAL", "date": "DATETIME"}
-_placing = threading.Lock()
+_install_lock = threading.Lock()
 
 _Steps = Iterator[tuple[Any, ...]]
 
@@ -108,7 +108,7 @@ def _plain_columns(definition: Definition) -> dict[str, str]:
 
 def install(source: Path, path: Path, layer: str) -> None:
     """Put the layer of `source` in the place of any of its name at `path`, at one stroke, and remove `source`."""
-    with _placing:  # two layers of one file may be ready at once
+    with _install_lock:  # two layers of one file may be ready at once
         if is_missing(path):
             source.replace(path)
             return

@@ -15,11 +15,17 @@ from urllib.parse import quote
 from pydantic import model_validator
 
 from geostreamz.connectors.base.table_output import TableOutput
-from geostreamz.connectors.file.names import check_writable, live_marker, lock_file_of, make_way, partial_of
-from geostreamz.connectors.file.resuming.sink import shape_of
+from geostreamz.connectors.file.names import (
+    check_writable,
+    live_marker,
+    lock_file_of,
+    partial_of,
+    set_earlier_rows_aside,
+)
+from geostreamz.connectors.file.resuming.sink import layout_digest
 from geostreamz.connectors.geopackage import layers
 from geostreamz.connectors.geopackage.database import Database
-from geostreamz.connectors.geopackage.features import Features
+from geostreamz.connectors.geopackage.features import FeatureTable
 from geostreamz.connectors.geopackage.sqlite_process import RECEIPTS, Receipt
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Output, UpstreamInfo, Writer, WriterContext
@@ -34,7 +40,7 @@ _SECONDS_TO_INSTALL = 30
 
 
 class GeoPackage(TableOutput):
-    """Write a layer of a GeoPackage, and leave its other layers alone.
+    """An output that writes a layer of a GeoPackage, and leaves its other layers alone.
 
     A run over finite inputs replaces the layer when they have ended. A live run adds to it.
     """
@@ -89,7 +95,7 @@ class GeoPackage(TableOutput):
 
     @property
     def _own_name(self) -> Path:
-        """What the layer's partial file and its marker are named after."""
+        """What the layer's partial file and its live marker are named after."""
         path, layer = self.path.path.resolve(), self._layer.lower()
         is_main = layer == Location.of(path).stem.lower()
         return path if is_main else path.with_name(f"{path.name}.{quote(layer, safe='')}")
@@ -116,11 +122,14 @@ class GeoPackage(TableOutput):
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)
         path, key = self.path.path.resolve(), self.key_of(context.definition)
-        return LayerWriter(path, self._own_name, self._layer, key, context, overwrite=self.overwrite)
+        return GeoPackageWriter(path, self._own_name, self._layer, key, context, overwrite=self.overwrite)
 
 
-class Receipts:
-    """Writes are numbered from 1. The receipt 0 has no rows, and marks the file as ours."""
+class ReceiptLog:
+    """The rows that each write has added, as recorded in its transaction, in a table that readers do not list.
+
+    Writes are numbered from 1. The receipt 0 has no rows, and marks the file as ours.
+    """
 
     def __init__(self, context: WriterContext, shape: str) -> None:
         position = context.resume if isinstance(context.resume, dict) and "writes" in context.resume else None
@@ -157,10 +166,13 @@ class Receipts:
             )
 
 
-class LayerWriter(Writer):
-    """With a state folder, appended rows are taken back by their receipts. Keyed rows need only be written again."""
+class GeoPackageWriter(Writer):
+    """The writer of a GeoPackage output.
 
-    _features: Features
+    With a state folder, appended rows are taken back by their receipts. Keyed rows need only be written again.
+    """
+
+    _features: FeatureTable
 
     def __init__(
         self, path: Path, own_name: Path, layer: str, key: Sequence[str], context: WriterContext, *, overwrite: bool
@@ -171,15 +183,15 @@ class LayerWriter(Writer):
         self._database: Database | None = None
         self._installed = own_name.with_name(f".{own_name.name}.installed")
         needs_receipts = context.durable and bool(self._partial or not key)
-        self._receipts = Receipts(context, shape_of(context.definition, list(key))) if needs_receipts else None
+        self._receipts = ReceiptLog(context, layout_digest(context.definition, list(key))) if needs_receipts else None
 
     def connect(self) -> None:
-        self._let_go()
+        self._disconnect()
         try:
             self._make_layer()
             self._database = Database(self._partial or self._path)
             self._add_gained_columns(self._database)
-            self._features = Features(self._database, self._layer, self._key, self._context)
+            self._features = FeatureTable(self._database, self._layer, self._key, self._context)
             if self._receipts:
                 self._receipts.take_back(self._database, self._layer)
                 sync(self._path.parent)
@@ -209,7 +221,7 @@ class LayerWriter(Writer):
             self._receipts.settled = position["writes"]
 
     def close(self, complete: bool) -> None:
-        self._let_go()
+        self._disconnect()
         if not (complete and self._partial):
             return
         if not self._has_begun:  # the file was locked at the start, and there has been no row since
@@ -273,12 +285,12 @@ class LayerWriter(Writer):
                 layers.install(made, self._path, self._layer)
 
     def _begin(self, partial: Path) -> None:
-        if not (self._receipts and self._can_go_on(partial, self._receipts)):
-            make_way(self._own_name, self._context)
+        if not (self._receipts and self._can_resume(partial, self._receipts)):
+            set_earlier_rows_aside(self._own_name, self._context)
             layers.create(partial, self._layer, self._context.definition)
         self._has_begun = True
 
-    def _can_go_on(self, partial: Path, receipts: Receipts) -> bool:
+    def _can_resume(self, partial: Path, receipts: ReceiptLog) -> bool:
         if receipts.resumes and self._installed.exists() and not partial.exists():
             self._installed.rename(partial)
         if not receipts.resumes or layers.is_missing(partial):
@@ -296,7 +308,7 @@ class LayerWriter(Writer):
             receipts.writes = 0
         return is_ours and receipts.fits
 
-    def _let_go(self) -> None:
+    def _disconnect(self) -> None:
         database, self._database = self._database, None
         if database:
             database.close()

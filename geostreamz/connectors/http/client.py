@@ -34,7 +34,7 @@ _NEVER = aiohttp.ClientTimeout()  # `request` has one limit of time for all its 
 
 
 class RequestError(LinkError):
-    """A request failed. Its message never holds the URL's path or query, where a secret may be."""
+    """The error of a failed request. Its message never holds the URL's path or query, where a secret may be."""
 
     def __init__(self, message: str, *, passing: bool, status: int | None = None, wait: float | None = None) -> None:
         super().__init__(message, passing=passing, wait=wait)
@@ -42,12 +42,12 @@ class RequestError(LinkError):
 
 
 class TooLargeError(RequestError):
-    """An answer is over the limit of size."""
+    """The error for an answer that is over the limit of size."""
 
 
 @dataclass(frozen=True)
 class HttpResponse:
-    """What a server answered."""
+    """A server's answer."""
 
     raw: bytes
     charset: str | None

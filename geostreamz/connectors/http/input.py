@@ -16,7 +16,7 @@ from geostreamz.connectors.base.connector import Connector, Reception
 from geostreamz.connectors.http.charsets import encoding_of, for_format
 from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of, receipt
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
-from geostreamz.connectors.net.listening import Port, WebListening
+from geostreamz.connectors.net.listening import Port, WebListenerOptions
 from geostreamz.events.definition import Definition
 from geostreamz.formats.bodies import read_body
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns
@@ -25,8 +25,8 @@ from geostreamz.formats.json.format import Json
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.messages import Error
 
-_SECONDS_FOR_ROOM = 10
-_SECONDS_TO_STORE = 30
+SECONDS_FOR_ROOM = 10
+SECONDS_TO_STORE = 30
 _NO_VALUES = re.compile(rb"\s*+(\{\s*\}|\[\s*\{\s*\}\s*\]|null)?\s*")
 _NO_ROOM = "the service is too far behind, or its disk is full. No event was taken."
 FORM = "application/x-www-form-urlencoded"
@@ -34,8 +34,8 @@ _FORM_BODY = re.compile(rb"[\w.%+\[\]-]+=[^&\r\n]*&[^\r\n]*\s*")
 _MOST_FIELDS = 1_000
 
 
-class Http(Connector, WebListening):
-    """Listen for requests, each with one record or many in its body, or with one as its query or as a form."""
+class Http(Connector, WebListenerOptions):
+    """An input that listens for requests, each with records in its body, or with one as its query or as a form."""
 
     type: Literal["http"] = "http"
     port: Port
@@ -94,7 +94,7 @@ class Http(Connector, WebListening):
             reception.notify("a request's body had no record in it. If it should have, check 'format'.")
         reception.give(chunks)
         try:
-            async with asyncio.timeout(_SECONDS_TO_STORE):
+            async with asyncio.timeout(SECONDS_TO_STORE):
                 await reception.kept()
         except OSError:
             return _later("the events could not be stored.")
@@ -115,7 +115,7 @@ def _is_of_a_page(request: web.Request) -> bool:
 
 async def _finds_room(reception: Reception) -> bool:
     try:
-        async with asyncio.timeout(_SECONDS_FOR_ROOM):
+        async with asyncio.timeout(SECONDS_FOR_ROOM):
             await reception.room()
     except TimeoutError:
         return False

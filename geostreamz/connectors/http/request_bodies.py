@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from geostreamz.connectors.net.budget import BUDGET, Claim
+from geostreamz.connectors.net.budget import BUDGET, BudgetClaim
 from geostreamz.connectors.net.connections import Connection
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk
@@ -17,7 +17,7 @@ from geostreamz.messages import Error
 
 RETRY_LATER = {"Retry-After": "5"}
 _SECONDS_FOR_A_BODY = 60
-_SECONDS_FOR_THE_BUDGET = 20
+SECONDS_FOR_THE_BUDGET = 20
 _SECONDS_BETWEEN_BLOCKS = 2.0  # a sender that is silent for longer counts as idle
 
 
@@ -34,14 +34,14 @@ async def body_of(request: web.Request, most: int) -> AsyncIterator[bytes]:
     """Give a whole body of at most so many bytes, once it is unpacked. It holds its budget in the block."""
     if (request.content_length or 0) > most:
         raise _too_large(most)
-    claim = Claim()
+    claim = BudgetClaim()
     try:
         yield await _read(request, claim, most)
     finally:
         BUDGET.release(claim)
 
 
-async def _read(request: web.Request, claim: Claim, most: int) -> bytes:
+async def _read(request: web.Request, claim: BudgetClaim, most: int) -> bytes:
     blocks: list[bytes] = []
     size, waited, connection = 0, 0.0, Connection.of(request.transport)
     try:
@@ -55,7 +55,7 @@ async def _read(request: web.Request, claim: Claim, most: int) -> bytes:
                     raise _too_large(most)
                 if granted := BUDGET.grow(claim, size):
                     connection.keep()
-                    waited += await _wait(granted, _SECONDS_FOR_THE_BUDGET - waited, limit)
+                    waited += await _wait(granted, SECONDS_FOR_THE_BUDGET - waited, limit)
                 connection.read_by(size // 2)
     except TimeoutError:
         raise RefusalError(408, f"the body did not come within {_SECONDS_FOR_A_BODY} s.") from None

@@ -39,7 +39,7 @@ _ONE_FIELD = re.compile(r"\{([^{}]+)\}")
 
 
 class Webhook(Sender):
-    """Make a request for each event, or for several at once, in order."""
+    """An output that makes a request for each event, or for several at once, in order."""
 
     positional = "url"
 
@@ -90,13 +90,15 @@ class Webhook(Sender):
 
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)
-        return _Posting(self, context)
+        return WebhookWriter(self, context)
 
     def show(self, batch: Batch) -> Sequence[str]:
         return super().show(batch) if self.body is None else _filled(self.body, batch, reveal=False)
 
 
-class _Posting(AsyncWriter):
+class WebhookWriter(AsyncWriter):
+    """The writer of a webhook output."""
+
     def __init__(self, output: Webhook, context: WriterContext) -> None:
         self._output, self._url, self._ids = output, UrlTemplate(output.url), context.ids
         self._origin, self._context = self._url.open(), client_context(output.tls)

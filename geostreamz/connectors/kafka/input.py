@@ -29,7 +29,7 @@ _TOMBSTONE = "it is a tombstone: a message with no value, which deletes its key.
 
 
 class Kafka(KafkaCluster, Client):
-    """Read Kafka topics. An offset is committed once the service has kept its message."""
+    """An input that reads Kafka topics. An offset is committed once the service has kept its message."""
 
     shares_connection = False  # to name one group is to ask for its messages to be shared out
 
@@ -113,7 +113,7 @@ class PartitionReader(Protocol):
 
 
 class Member:
-    """A consumer at work. Its calls block the input's own loop, briefly, and so none overlaps another."""
+    """A member of a consumer group. Its calls block the input's own loop, briefly, and so none overlaps another."""
 
     def __init__(self, source: Kafka, link: KafkaLink, reception: Reception) -> None:
         self._source, self._link, self._consumer, self._reception = source, link, link.client, reception

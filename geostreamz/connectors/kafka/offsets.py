@@ -11,7 +11,7 @@ Cursor = tuple[int, int | None]
 
 
 class Offsets:
-    """For each partition, the next offset and the newest timestamp before it."""
+    """The next offset of each partition, and the newest timestamp before it."""
 
     def __init__(self, position: Sequence[Sequence[Any]] | None) -> None:
         self._places = {(topic, partition): (offset, time) for topic, partition, offset, time in position or ()}

@@ -36,7 +36,7 @@ _Message = tuple[int, bytes | None, bytes, str]
 
 
 class Kafka(KafkaCluster, Sender):
-    """Send each event as a message. It counts once all replicas in sync have it."""
+    """An output that sends each event as a Kafka message. It counts once all replicas in sync have it."""
 
     type: Literal["kafka"] = "kafka"
     topic: Annotated[str, Bounds(min_length=1)]
@@ -66,10 +66,12 @@ class Kafka(KafkaCluster, Sender):
 
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)
-        return _Producer(self, self.key or context.definition.track_id, context.ids)
+        return KafkaWriter(self, self.key or context.definition.track_id, context.ids)
 
 
-class _Producer(Writer):
+class KafkaWriter(Writer):
+    """The writer of a Kafka output."""
+
     def __init__(self, output: Kafka, key: str | None, ids: Callable[[Batch], list[str]]) -> None:
         self._ids = ids
         self._output, self._key, self._topic = output, key, revealed(output.topic)

@@ -22,7 +22,7 @@ LONGEST_TOPIC = 65_535  # bytes
 SECONDS_TO_ANSWER = 20.0
 _KEEPALIVE_SECONDS = 30
 _MOST_UNACKNOWLEDGED = 10_000
-_MOST_HELD = 2 * _MOST_UNACKNOWLEDGED
+MOST_HELD = 2 * _MOST_UNACKNOWLEDGED
 _MOST_HELD_BYTES = 32 * 2**20
 _PACKETS_AT_ONCE = 1_000
 # Reason codes of CONNACK, from MQTT 5.0 section 3.2.2.2. paho gives those of 3.1.1 the same numbers.
@@ -32,7 +32,7 @@ _OWN_TROUBLE = {0x89, 0x8B, 0x8E, 0x96, 0x97, 0x98}
 _ADVICE = {0x84: " Set 'version' to '3.1.1'."} | dict.fromkeys((0x86, 0x87), " Check 'username' and 'password'.")
 
 
-class Broker(Options):
+class MqttBroker(Options):
     """The options that say how to reach a broker."""
 
     host: Host
@@ -70,9 +70,9 @@ def new_client_id() -> str:
 
 
 class MqttLink:
-    """One connection. It stops reading while too many messages are held, so the broker keeps the rest."""
+    """One connection to a broker. It stops reading while too many messages are held, so the broker keeps the rest."""
 
-    def __init__(self, broker: Broker, client_id: str, *, lasting: bool) -> None:
+    def __init__(self, broker: MqttBroker, client_id: str, *, lasting: bool) -> None:
         self.paho = paho = needed("paho.mqtt.client", "mqtt")
         self.is_modern = broker.version == "5"
         self.client = client = paho.Client(
@@ -168,7 +168,7 @@ class MqttLink:
 
     def is_full(self) -> bool:
         """Tell whether it has stopped reading."""
-        return len(self.messages) >= _MOST_HELD or self._held_bytes >= _MOST_HELD_BYTES
+        return len(self.messages) >= MOST_HELD or self._held_bytes >= _MOST_HELD_BYTES
 
     def _listen(self) -> None:
         self._loop.add_reader(self.client.socket(), self._read)
@@ -227,7 +227,7 @@ class MqttLink:
 
 
 @asynccontextmanager
-async def connected(broker: Broker, client_id: str, session_seconds: int = 0) -> AsyncIterator[MqttLink]:
+async def connected(broker: MqttBroker, client_id: str, session_seconds: int = 0) -> AsyncIterator[MqttLink]:
     """Log in. With `session_seconds`, the broker keeps our messages for that long after the connection ends."""
     link = MqttLink(broker, client_id, lasting=bool(session_seconds))
     try:

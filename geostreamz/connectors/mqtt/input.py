@@ -15,7 +15,7 @@ from pydantic import field_validator
 from geostreamz.connectors.base.connector import Client, Reception
 from geostreamz.connectors.base.envelopes import MessageEnvelope, Opener, with_labels
 from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, PendingMessages
-from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, Broker, MqttLink, connected, new_client_id
+from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, MqttBroker, MqttLink, connected, new_client_id
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.python_objects import Names
@@ -32,20 +32,20 @@ _NEVER_EXPIRES = 2**32 - 1
 
 
 @dataclass
-class _Session:
-    """What outlasts a connection. The position itself is the broker's."""
+class _MqttSession:
+    """The state of an MQTT input that outlasts a connection. The position itself is the broker's."""
 
     client_id: str
-    opener: Opener
+    decoder: Opener
     outlasts_a_stop: bool
     has_subscribed: bool = False
 
 
-_sessions: WeakKeyDictionary[Reception, _Session] = WeakKeyDictionary()
+_sessions: WeakKeyDictionary[Reception, _MqttSession] = WeakKeyDictionary()
 
 
-class Mqtt(Broker, Client):
-    """Subscribe to an MQTT broker. A message is acknowledged once the service has kept it."""
+class Mqtt(MqttBroker, Client):
+    """An input that subscribes to an MQTT broker. A message is acknowledged once the service has kept it."""
 
     needs_add_reader = True
     clash = (
@@ -119,11 +119,11 @@ class Mqtt(Broker, Client):
                 envelopes = (
                     MessageEnvelope(message.payload, (message.topic,) if self.topic_field else ()) for message in wanted
                 )
-                return session.opener.open(envelopes, reception.definition)
+                return session.decoder.open(envelopes, reception.definition)
 
             await _take_all(link, reception, read)
 
-    def _session(self, reception: Reception) -> _Session:
+    def _session(self, reception: Reception) -> _MqttSession:
         if reception not in _sessions:
             context = reception.context
             named = self.client_id and not context.sampling and revealed(self.client_id)
@@ -131,8 +131,8 @@ class Mqtt(Broker, Client):
                 if context.position is None:
                     context.put_all([], new_client_id())
                 named = context.position
-            opener = Opener(self.format, [self.topic_field] if self.topic_field else [])
-            _sessions[reception] = _Session(named or new_client_id(), opener, bool(named))
+            decoder = Opener(self.format, [self.topic_field] if self.topic_field else [])
+            _sessions[reception] = _MqttSession(named or new_client_id(), decoder, bool(named))
         return _sessions[reception]
 
     async def _subscribe(
@@ -186,10 +186,10 @@ def _of_topics(messages: list[Any], topics: list[str], link: MqttLink, reception
 
 
 async def _take_all(link: MqttLink, reception: Reception, read: Callable[[list[Any]], list[RawChunk]]) -> None:
-    receipts, loop = PendingMessages(reception), asyncio.get_running_loop()
+    pending, loop = PendingMessages(reception), asyncio.get_running_loop()
 
     def acknowledge(seconds: float = 0.0) -> None:
-        for message in receipts.due(seconds):
+        for message in pending.due(seconds):
             if link.is_open:
                 link.client.ack(message.mid, message.qos)
 
@@ -201,11 +201,11 @@ async def _take_all(link: MqttLink, reception: Reception, read: Callable[[list[A
         while True:
             await link.until(lambda: link.messages, None)
             await reception.room()
-            receipts.check()
+            pending.check()
             reception.give(read(messages := link.take_messages()))
-            receipts.owe(messages).add_done_callback(acknowledge_soon)
+            pending.owe(messages).add_done_callback(acknowledge_soon)
     except asyncio.CancelledError:
         reception.hand_over(read(messages := link.take_messages()))  # the broker may not keep them
-        receipts.owe(messages)
+        pending.owe(messages)
         acknowledge(SECONDS_TO_KEEP)
         raise

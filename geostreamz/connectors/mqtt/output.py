@@ -9,7 +9,7 @@ from urllib.parse import quote
 from pydantic import field_validator
 
 from geostreamz.connectors.base.writers import ID_HEADER, AsyncWriter, Confirmations
-from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, Broker, MqttLink, connected, new_client_id
+from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, MqttBroker, MqttLink, connected, new_client_id
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.secrets import revealed
@@ -37,8 +37,8 @@ _Message = tuple[int, str | None, bytes, str | None]
 """A row, its topic, its payload and, in MQTT 5, its id."""
 
 
-class Mqtt(Broker, Sender):
-    """Publish each event as a message. It counts once the broker has confirmed it."""
+class Mqtt(MqttBroker, Sender):
+    """An output that publishes each event as an MQTT message. It counts once the broker has confirmed it."""
 
     type: Literal["mqtt"] = "mqtt"
     topic: str
@@ -79,7 +79,7 @@ class Mqtt(Broker, Sender):
 
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)
-        return _Publisher(self, context.ids)
+        return MqttWriter(self, context.ids)
 
     def show(self, batch: Batch) -> Sequence[str]:
         topics = Template(self.topic).fill(batch, _in_level, "").to_pylist()
@@ -91,7 +91,9 @@ def _in_level(text: str) -> str:
     return _ESCAPED.sub(lambda found: quote(found[0], safe=""), text)
 
 
-class _Publisher(AsyncWriter):
+class MqttWriter(AsyncWriter):
+    """The writer of an MQTT output."""
+
     _link: MqttLink
 
     def __init__(self, output: Mqtt, ids: Callable[[Batch], list[str]]) -> None:

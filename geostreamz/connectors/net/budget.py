@@ -8,8 +8,8 @@ SMALL_MESSAGE = 16 << 10
 """So much of a message never waits. The limit on connections bounds the sum of those."""
 
 
-class Claim:
-    """What one message holds of a `Budget`."""
+class BudgetClaim:
+    """The bytes that one message holds of a `Budget`, whose lock guards it."""
 
     def __init__(self) -> None:
         self.size = self.wanted = 0
@@ -26,9 +26,9 @@ class Budget:
 
     def __init__(self, size: int, most_outside: int) -> None:
         self._free, self._most_outside = size, most_outside
-        self._claims: dict[Claim, None] = {}  # the oldest first
-        self._waiting: set[Claim] = set()
-        self._outside: set[Claim] = set()
+        self._claims: dict[BudgetClaim, None] = {}  # the oldest first
+        self._waiting: set[BudgetClaim] = set()
+        self._outside: set[BudgetClaim] = set()
         self._lock = threading.RLock()
 
     @property
@@ -36,7 +36,7 @@ class Budget:
         """Whether a claim waits."""
         return bool(self._waiting)
 
-    def grow(self, claim: Claim, size: int) -> Future[None] | None:
+    def grow(self, claim: BudgetClaim, size: int) -> Future[None] | None:
         """Ask to hold so many bytes in all. Return what to wait for before more is read, unless there is no need."""
         if size <= SMALL_MESSAGE:
             return None
@@ -54,7 +54,7 @@ class Budget:
                 self._grant()
             return claim.granted
 
-    def release(self, claim: Claim) -> None:
+    def release(self, claim: BudgetClaim) -> None:
         """Give the bytes back, and stop waiting for more. The claim may then be used for another message."""
         if not claim.wanted:
             return
@@ -66,7 +66,7 @@ class Budget:
             self._outside.discard(claim)
             self._grant()
 
-    def _take(self, claim: Claim) -> bool:
+    def _take(self, claim: BudgetClaim) -> bool:
         """A message leaves as much free as it holds, so that large ones do not shut out smaller."""
         if fits := self._free - (claim.wanted - claim.size) >= claim.wanted:
             self._free, claim.size = self._free - (claim.wanted - claim.size), claim.wanted
@@ -83,7 +83,7 @@ class Budget:
             if claim.granted and self._take(claim):
                 self._wake(claim)
 
-    def _wake(self, claim: Claim) -> None:
+    def _wake(self, claim: BudgetClaim) -> None:
         granted, claim.granted = claim.granted, None
         self._waiting.remove(claim)
         assert granted is not None

@@ -11,19 +11,19 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, cast
 
-from geostreamz.connectors.net.budget import BUDGET, SMALL_MESSAGE, Claim
+from geostreamz.connectors.net.budget import BUDGET, SMALL_MESSAGE, BudgetClaim
 
 SECONDS_TO_SPEAK = 1.0
 """For so long a new connection, or one that has just been answered, is not idle."""
 _SECONDS_BETWEEN_MESSAGES = 60.0
-_SECONDS_FOR_A_PLACE = 5.0
+SECONDS_FOR_A_PLACE = 5.0
 _SECONDS_FOR_A_HANDSHAKE = 10.0
-_SECONDS_FOR_A_LARGE_MESSAGE = 30.0
+SECONDS_FOR_A_LARGE_MESSAGE = 30.0
 _LONGEST_READ = 256 << 10
-_MOST_CONNECTIONS = 4_000
+MOST_IN_A_PROCESS = 4_000
 _MOST_ON_WINDOWS = 500  # select takes 512 sockets there, and Jupyter has every loop use it
 _ALWAYS_ALLOWED = 8  # on each listener, so that one that is full cannot shut the others
-_SLIGHTLY_BEHIND, _FAR_BEHIND, _BEHIND_IN_ALL = 2 << 20, 32 << 20, 256 << 20
+_SLIGHTLY_BEHIND, _FAR_BEHIND, MOST_UNSENT_IN_ALL = 2 << 20, 32 << 20, 256 << 20
 
 _open: set["Connection"] = set()
 _lock = threading.Lock()
@@ -36,7 +36,7 @@ def most_connections() -> int:
     import resource
 
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return _MOST_CONNECTIONS if files == resource.RLIM_INFINITY else min(files * 3 // 4, _MOST_CONNECTIONS)
+    return MOST_IN_A_PROCESS if files == resource.RLIM_INFINITY else min(files * 3 // 4, MOST_IN_A_PROCESS)
 
 
 def raise_file_limit() -> None:
@@ -44,7 +44,7 @@ def raise_file_limit() -> None:
     if sys.platform != "win32":
         import resource
 
-        (soft, hard), wanted = resource.getrlimit(resource.RLIMIT_NOFILE), 2 * _MOST_CONNECTIONS
+        (soft, hard), wanted = resource.getrlimit(resource.RLIMIT_NOFILE), 2 * MOST_IN_A_PROCESS
         if 0 <= soft < wanted:
             with contextlib.suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
@@ -59,12 +59,12 @@ class Connection(asyncio.Protocol):
     def __init__(self, served: asyncio.Protocol, notify: Callable[[str], None]) -> None:
         self.idle_from = time.monotonic() + SECONDS_TO_SPEAK
         """From when it may be closed to make way for another."""
-        self.context: asyncio.Task[None] | None = None
+        self.opening_task: asyncio.Task[None] | None = None
         self._served, self._notify, self.loop = served, notify, asyncio.get_running_loop()
         self._transport: asyncio.Transport | None = None
         self._behind = 0
         self._unfinished: int | None = None
-        self._claim = Claim()
+        self._claim = BudgetClaim()
         self._deadline: asyncio.TimerHandle | None = None
         self._is_held = self._is_paused = False
 
@@ -91,7 +91,7 @@ class Connection(asyncio.Protocol):
         if unsent <= _SLIGHTLY_BEHIND:
             return False
         with _lock:
-            is_dropped = unsent > _FAR_BEHIND or sum(other._behind for other in _open) > _BEHIND_IN_ALL
+            is_dropped = unsent > _FAR_BEHIND or sum(other._behind for other in _open) > MOST_UNSENT_IN_ALL
         self._behind = 0 if is_dropped else unsent
         return is_dropped
 
@@ -125,8 +125,8 @@ class Connection(asyncio.Protocol):
         self._release()
         if self._transport:
             self._transport.abort()
-        elif self.context:
-            self.context.cancel()
+        elif self.opening_task:
+            self.opening_task.cancel()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -152,7 +152,7 @@ class Connection(asyncio.Protocol):
         self._served.resume_writing()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._transport = self.context = None
+        self._transport = self.opening_task = None
         self.close()
         self._served.connection_lost(error)
 
@@ -178,7 +178,7 @@ class Connection(asyncio.Protocol):
     def _set_deadline(self) -> None:
         if self._deadline:
             self._deadline.cancel()
-        self._deadline = self.loop.call_later(_SECONDS_FOR_A_LARGE_MESSAGE, self._on_overdue)
+        self._deadline = self.loop.call_later(SECONDS_FOR_A_LARGE_MESSAGE, self._on_overdue)
 
     def _on_overdue(self) -> None:
         """A sender that stops in the middle of a large message must not keep all the others waiting."""
@@ -196,7 +196,7 @@ class Connection(asyncio.Protocol):
 
 
 class Acceptor:
-    """Accepts the connections of one bound socket. At the limit, a new one takes the place of the longest idle."""
+    """The task that accepts connections on one socket. At the limit, a new one takes the place of the longest idle."""
 
     def __init__(
         self,
@@ -241,7 +241,7 @@ class Acceptor:
                     connection = Connection(self._protocol(), self._notify)
                     with _lock:
                         _open.add(connection)
-                    connection.context = asyncio.create_task(self._open(accepted, connection))
+                    connection.opening_task = asyncio.create_task(self._open(accepted, connection))
 
     async def _finds_place(self) -> bool:
         """While none is idle, wait a little, and from then on refuse at once."""
@@ -254,7 +254,7 @@ class Acceptor:
                 )
             self._full_since = min(self._full_since, time.monotonic())
             has_evicted = _evict_idlest()
-            is_hopeless = not has_evicted and time.monotonic() - self._full_since > _SECONDS_FOR_A_PLACE
+            is_hopeless = not has_evicted and time.monotonic() - self._full_since > SECONDS_FOR_A_PLACE
             await asyncio.sleep(0 if has_evicted or is_hopeless else 0.05)
             if is_hopeless:
                 return False
@@ -273,7 +273,7 @@ class Acceptor:
                 lambda: connection, accepted, ssl=self._context, ssl_handshake_timeout=seconds
             )
         except (OSError, asyncio.CancelledError):  # the handshake failed, or was ended
-            connection.context = None
+            connection.opening_task = None
             connection.close()
 
 

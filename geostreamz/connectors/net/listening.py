@@ -78,7 +78,7 @@ def check_password_is_private(host: str, tls: BrokerTls) -> None:
         raise Error(f"tls: the password would reach {host} unencrypted. Set it to true, or to false if that is meant.")
 
 
-class Binding(Options):
+class PortOptions(Options):
     """The options of an element that can take a port."""
 
     host: Host = "127.0.0.1"
@@ -120,16 +120,16 @@ class Binding(Options):
         return getattr(self, "port", None) is not None
 
     @property
-    def _asks_who(self) -> bool:
+    def _authenticates(self) -> bool:
         return False
 
     def _check_exposure(self, host: str) -> None:
-        if not (is_loopback(host) or self.allow_anyone or self._asks_who):
+        if not (is_loopback(host) or self.allow_anyone or self._authenticates):
             ways = "'token', or 'allow_anyone'" if isinstance(self, Listening) else "'allow_anyone', if that is meant"
             raise Error(f"host: anyone who can reach {host} could connect. Set {ways}.")
 
 
-class Listening(Binding):
+class Listening(PortOptions):
     """The options of an element that can accept connections."""
 
     token: SecretStr | None = None
@@ -154,11 +154,11 @@ class Listening(Binding):
         return self.tls.for_listener() if self.tls else None
 
     @property
-    def _asks_who(self) -> bool:
+    def _authenticates(self) -> bool:
         return bool(self.token or (self.tls and self.tls.ca))
 
 
-class WebListening(Listening):
+class WebListenerOptions(Listening):
     """The options of an element that can serve HTTP or WebSocket."""
 
     origins: Names = ()
@@ -235,7 +235,7 @@ def _token_of(request: web.Request) -> bytes:
 
 
 class ClientNames:
-    """A sender is named by its address, without the port, so that it keeps its name when it connects again."""
+    """The names of a listener's senders: their addresses without the port, which stay when they connect again."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()

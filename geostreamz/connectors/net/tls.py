@@ -11,7 +11,7 @@ from geostreamz.options import Options
 
 
 class Tls(Options):
-    """PEM files for TLS. ``tls: true`` is enough for a server with a public certificate."""
+    """The PEM files for TLS. ``tls: true`` is enough for a server with a public certificate."""
 
     ca: Location | None = None
     """The CA to trust, in place of the system's. A listener then demands a client certificate."""

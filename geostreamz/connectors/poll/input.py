@@ -11,9 +11,9 @@ from pydantic import SecretStr, model_validator
 from yarl import URL
 
 from geostreamz.connectors.base.bookmark import Bookmark
-from geostreamz.connectors.base.changes import ChangeDetector, Comparing, Seen, value_at
+from geostreamz.connectors.base.changes import ChangeDetector, Comparing, SeenRecords, value_at
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.connectors.base.repeating import Look
+from geostreamz.connectors.base.repeating import PollOnce
 from geostreamz.connectors.http.charsets import for_format
 from geostreamz.connectors.http.client import (
     HttpResponse,
@@ -26,8 +26,8 @@ from geostreamz.connectors.http.client import (
 )
 from geostreamz.connectors.net.sent_texts import TextOrJson
 from geostreamz.connectors.net.tls import TlsOption, client_context
-from geostreamz.connectors.poll.login import Login, Tokens
-from geostreamz.connectors.poll.paging import Pages, Paging
+from geostreamz.connectors.poll.login import Login, TokenCache
+from geostreamz.connectors.poll.paging import Paginator, Paging
 from geostreamz.connectors.poll.placeholders import as_pairs, check_names, filled, filled_text, names_in
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.python_objects import Names
@@ -44,7 +44,7 @@ from geostreamz.messages import Error
 
 
 class Poll(Comparing):
-    """Ask a URL again and again, and give the records that are new.
+    """An input that asks a URL again and again, and gives the records that are new.
 
     The URL, parameters, headers and body may hold ``{cursor}``, ``{last_time}``, ``{now}`` and ``{page}``.
     """
@@ -118,34 +118,34 @@ class Poll(Comparing):
         text = as_written(self.url)
         return "" if "${" in text else URL(text).host or ""
 
-    async def prepare(self, reception: Reception) -> Look:
+    async def prepare(self, reception: Reception) -> PollOnce:
         session = await reception.exits.enter_async_context(new_session(1, client_context(self.tls)))
-        return Polling(self, session, reception).poll
+        return UrlPoller(self, session, reception).poll
 
 
 @dataclass
-class Position:
-    """Where a poll has got to."""
+class PollPosition:
+    """The position of a poll input."""
 
     cursor: Any
     last_time: float
-    seen: Seen = field(default_factory=Seen)
+    seen: SeenRecords = field(default_factory=SeenRecords)
 
 
-class Polling:
-    """The cursor moves only when every page of a poll has been handed over."""
+class UrlPoller:
+    """The poller of a poll input. The cursor moves only when every page of a poll has been handed over."""
 
     def __init__(self, source: Poll, session: aiohttp.ClientSession, reception: Reception) -> None:
-        self.position = Position(source.first_cursor, time.time() - source.look_back.total_seconds())
+        self.position = PollPosition(source.first_cursor, time.time() - source.look_back.total_seconds())
         self._source, self._session, self._reception = source, session, reception
         self._bookmark, self._asks_by_time = Bookmark(reception, self._saved), "last_time" in source.names
         if saved := self._bookmark.last():
             last_time = saved["last_time"] or self.position.last_time
-            self.position = Position(unpacked(saved["cursor"]), last_time, Seen(**saved["seen"]))
-        self._news = ChangeDetector(
+            self.position = PollPosition(unpacked(saved["cursor"]), last_time, SeenRecords(**saved["seen"]))
+        self._changes = ChangeDetector(
             source, reception, self._bookmark, self.position.seen, source.remember.total_seconds()
         )
-        self._tokens = source.login and Tokens(source.login, session, source.timeout.total_seconds())
+        self._tokens = source.login and TokenCache(source.login, session, source.timeout.total_seconds())
         self._conditions: tuple[object, dict[str, str]] = None, {}
 
     async def poll(self) -> None:
@@ -162,8 +162,8 @@ class Polling:
         source, position, now = self._source, self.position, time.time()
         times = {"now": datetime.fromtimestamp(now, UTC), "last_time": datetime.fromtimestamp(position.last_time, UTC)}
         cursor, newest = position.cursor, position.last_time
-        pages = Pages(source.paging) if source.paging else None
-        self._news.begin()
+        pages = Paginator(source.paging) if source.paging else None
+        self._changes.begin()
         while True:
             url, options = self._request({**times, "cursor": position.cursor, "page": pages and pages.value}, pages)
             try:
@@ -178,21 +178,21 @@ class Polling:
             if (body := for_format(source.format, answer.raw, answer.charset)).strip():
                 definition = source.to_read(self._reception.definition)
                 chunk = document(source.format, body, definition, "the answer")
-                records = await self._news.page(chunk, definition, source.key)
+                records = await self._changes.page(chunk, definition, source.key)
                 cursor, count = self._cursor_after(cursor, records, answer, url), len(chunk)
                 newest = max(newest, _newest_time(chunk, definition, now) if self._asks_by_time else now)
             elif source.snapshot and not (pages and pages.read):
                 raise Error("the answer is empty, which says nothing of the records. None is taken as removed.")
-            if not pages or not pages.turn(url, answer, count):
+            if not pages or not pages.advance(url, answer, count):
                 break
-        await self._news.finish()
+        await self._changes.finish()
         position.cursor, position.last_time = cursor, newest
         if not pages:  # that the first page is as it was says nothing of the others
             self._conditions = (url, options), _conditions_of(answer)
             if "next" in answer.links:
                 self._reception.notify("the answer links to a next page. To follow it, set 'paging' to 'link'.")
 
-    def _request(self, values: dict[str, Any], pages: Pages | None) -> tuple[URL, dict[str, Any]]:
+    def _request(self, values: dict[str, Any], pages: Paginator | None) -> tuple[URL, dict[str, Any]]:
         source, params = self._source, as_pairs(self._source.params, values)
         if source.paging and values["page"] is not None and "page" not in source.names:
             params[source.paging.parameter or source.paging.by] = str(values["page"])
@@ -210,7 +210,7 @@ class Polling:
         source = self._source
         method = source.method or ("POST" if options.keys() & {"data", "json"} else "GET")
         conditions = self._conditions[1] if method == "GET" and self._conditions[0] == (url, options) else {}
-        headers, params = await self._tokens.carriers() if self._tokens else ({}, {})
+        headers, params = await self._tokens.credentials() if self._tokens else ({}, {})
         sent = options | {"headers": options["headers"] | conditions | headers}
         try:
             return await request(

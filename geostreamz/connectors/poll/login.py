@@ -57,8 +57,8 @@ class Login(Options):
         return self
 
 
-class Tokens:
-    """Holds the token of one poll."""
+class TokenCache:
+    """The token of one poll input, which is renewed before it expires."""
 
     def __init__(self, login: Login, session: aiohttp.ClientSession, seconds: float) -> None:
         self._login, self._session, self._seconds = login, session, seconds
@@ -68,7 +68,7 @@ class Tokens:
         """Forget a token that was refused."""
         self._good_until = -math.inf
 
-    async def carriers(self) -> tuple[dict[str, str], dict[str, str]]:
+    async def credentials(self) -> tuple[dict[str, str], dict[str, str]]:
         """Return the headers and the parameters that carry a good token."""
         if time.time() >= self._good_until:
             await self._renew()

@@ -42,8 +42,8 @@ class Paging(Options):
         return self
 
 
-class Pages:
-    """One poll's way through its pages."""
+class Paginator:
+    """The page that one poll has reached, and the way to the next."""
 
     def __init__(self, paging: Paging) -> None:
         self._paging = paging
@@ -54,7 +54,7 @@ class Pages:
         self.value: Any = {"offset": 0, "page": 1}.get(paging.by) if paging.first is None else paging.first
         """The next page's token, offset or number."""
 
-    def turn(self, url: URL, answer: HttpResponse, records: int) -> bool:
+    def advance(self, url: URL, answer: HttpResponse, records: int) -> bool:
         """Move on from a page, and tell whether there is another."""
         paging, self.read = self._paging, self.read + 1
         mark: object

@@ -36,7 +36,7 @@ _TLS_ADVICE = "If it has a private CA, set tls: {ca: FILE}. To do without TLS, p
 
 
 class DatabaseLogin:
-    """What it takes to connect."""
+    """The settings with which to connect to PostgreSQL."""
 
     def __init__(
         self, url: str | SecretStr, password: SecretStr | None, tls: Tls | None, *, confined: bool = False

@@ -42,7 +42,7 @@ _COLUMNS = "token text PRIMARY KEY, target text NOT NULL, rows bigint NOT NULL, 
 
 
 class PostGIS(TableOutput):
-    """Write to a PostGIS table, which is created if it is missing."""
+    """An output that writes to a PostGIS table, which is created if it is missing."""
 
     positional = "url"
     type: Literal["postgis"] = "postgis"
@@ -100,17 +100,19 @@ class PostGIS(TableOutput):
 
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)
-        return TableWriter(self._login(), self.table, self.key_of(context.definition), context)
+        return PostgisWriter(self._login(), self.table, self.key_of(context.definition), context)
 
 
 class _Commit(NamedTuple):
+    """The last transaction, which is remembered in case the answer to its commit is lost."""
+
     batch: Batch
     transaction: int
     problems: Problems
 
 
-class TableWriter(Writer):
-    """The mode latest copies to a temporary table, and merges from there."""
+class PostgisWriter(Writer):
+    """The writer of a PostGIS output. The mode latest copies to a temporary table, and merges from there."""
 
     _layout: TableLayout
 
@@ -120,12 +122,12 @@ class TableWriter(Writer):
         self._connection: Any = None
         self._last: _Commit | None = None
         self._copy = self._merge = ""
-        self._positions = Positions(context.resume) if context.durable and not key else None
+        self._positions = AppendPosition(context.resume) if context.durable and not key else None
 
     def connect(self) -> None:
         self.close(False)
         self._connection = connection = self._login.connect()
-        with self._explaining(), connection.transaction():
+        with self._as_link_errors(), connection.transaction():
             connection.execute(_BEGIN)
             self._layout = prepare(connection, self._table, self._context.definition, self._key, self._context.notify)
             columns = ", ".join(map(quoted, self._layout.columns))
@@ -146,7 +148,7 @@ class TableWriter(Writer):
         return self._positions and self._positions.position()
 
     def _read_position(self) -> None:
-        with self._explaining():
+        with self._as_link_errors():
             try:
                 with self._connection.transaction():
                     self._connection.execute(_BEGIN)
@@ -161,8 +163,8 @@ class TableWriter(Writer):
     def _commit(self, batch: Batch, start: int) -> Problems:
         """Write the rows from `start` on."""
         connection = self._connection
-        with self._explaining():
-            if self._last and self._last.batch is batch and self._went_through(self._last.transaction):
+        with self._as_link_errors():
+            if self._last and self._last.batch is batch and self._was_committed(self._last.transaction):
                 return self._last.problems
             lines, problems = self._lines(batch)
             with connection.transaction():
@@ -180,7 +182,7 @@ class TableWriter(Writer):
         if self._connection:
             self._connection.close()
 
-    def _went_through(self, transaction: int) -> bool:
+    def _was_committed(self, transaction: int) -> bool:
         """Tell whether a commit whose answer was lost took effect."""
         try:
             (status,) = self._connection.execute("SELECT txid_status(%s)", [transaction]).fetchone()
@@ -191,7 +193,7 @@ class TableWriter(Writer):
         return bool(status == "committed")
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _as_link_errors(self) -> Iterator[None]:
         """Make a `LinkError` of what no row is to blame for, so that rows wait until it is mended."""
         try:
             yield
@@ -272,8 +274,11 @@ class TableWriter(Writer):
                 cursor.execute(self._merge)
 
 
-class Positions:
-    """One row of a table beside the target. Its token tells this output's run of positions from any other."""
+class AppendPosition:
+    """The number of rows appended, which commits with them, so that none is appended again after a crash.
+
+    It is one row of a table beside the target. Its token tells this output's run of positions from any other.
+    """
 
     def __init__(self, resume: Any) -> None:
         position = resume if isinstance(resume, dict) and "rows" in resume else {}

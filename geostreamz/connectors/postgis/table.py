@@ -12,7 +12,7 @@ from geostreamz.connectors.base.table_output import (
     epsg_code,
     free_name,
     main_geometry,
-    misfit,
+    wrong_column_type,
 )
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field, crs_name
@@ -45,7 +45,9 @@ _SRID = """
 """
 
 
-class _Column(NamedTuple):
+class _TableColumn(NamedTuple):
+    """One column of a table, as PostgreSQL's catalog describes it."""
+
     declared: str
     type: str
     category: str
@@ -97,16 +99,16 @@ def prepare(
         raise Error("the database does not have PostGIS. Run CREATE EXTENSION postgis in it.")
     if is_missing(connection, table):
         _create(connection, table, definition, {name: field for name, (_, field) in shaped.items()}, key)
-    columns = {name: _Column(*rest) for name, *rest in connection.execute(_COLUMNS, [table])}
+    columns = {name: _TableColumn(*rest) for name, *rest in connection.execute(_COLUMNS, [table])}
     if gained := _gained(connection, table, definition, columns, shaped):
         additions = (f"ADD {quoted(name)} {_plain_type(definition[name])}" for name in gained)
         connection.execute(f"ALTER TABLE {table} {', '.join(additions)}")
         notify(f"the table has been given the new columns: {', '.join(gained)}.")
-        columns = {name: _Column(*rest) for name, *rest in connection.execute(_COLUMNS, [table])}
+        columns = {name: _TableColumn(*rest) for name, *rest in connection.execute(_COLUMNS, [table])}
     plain = columns_for([name for name in definition.fields if name not in shaped], columns)
     for name, column in plain.items():
         if not _fits(definition[name], columns[column]):
-            raise misfit(column, definition[name], columns[column].declared)
+            raise wrong_column_type(column, definition[name], columns[column].declared)
     spatial = [name for name, column in columns.items() if column.type in _SPATIAL]
     found = match_names(shaped, spatial)
     others = [name for name in spatial if name not in found.values()]
@@ -156,7 +158,7 @@ def _create(connection: Any, table: str, definition: Definition, shaped: dict[st
         connection.execute(f"CREATE INDEX ON {table} USING gist ({quoted(name)})")
 
 
-def _fits(field: Field, column: _Column) -> bool:
+def _fits(field: Field, column: _TableColumn) -> bool:
     if field.many or field.fields:
         return column.type in ("json", "jsonb") or column.category == "S"
     if field.type == "date":
@@ -167,7 +169,7 @@ def _fits(field: Field, column: _Column) -> bool:
 
 
 def _geometry(
-    connection: Any, table: str, name: str, column: _Column, source: str | None, field: Field
+    connection: Any, table: str, name: str, column: _TableColumn, source: str | None, field: Field
 ) -> GeometryColumn:
     modifier = _TYPE_MODIFIER.fullmatch(column.declared)
     kind, heights, measures = modifier.groups() if modifier else (None, None, None)

@@ -16,7 +16,9 @@ from geostreamz.formats.frames import to_pandas
 from geostreamz.messages import Error
 
 
-class _Rows(Writer):
+class MemoryWriter(Writer):
+    """The rows of a memory output. The output's thread writes them and any thread reads them, under a lock."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self.begin(None, None)
@@ -49,13 +51,13 @@ class _Rows(Writer):
 
 
 class Memory(Output):
-    """Keep the events of the present run, for `to_pandas`."""
+    """An output that keeps the events of the present run, for `to_pandas`."""
 
     type: Literal["memory"] = "memory"
     last: PositiveInt | None = None
     """Keep only this many of the newest. A flow that never ends needs it."""
 
-    _rows: _Rows = PrivateAttr(default_factory=_Rows)
+    _rows: MemoryWriter = PrivateAttr(default_factory=MemoryWriter)
 
     @property
     def destination(self) -> str:

@@ -7,7 +7,7 @@ from geostreamz.contracts.input import LiveInput, SourceContext
 
 
 class Push(LiveInput):
-    """Take what `Service.push` is given, what is posted to the management API, and what its generators make."""
+    """An input for what `Service.push` is given, what is posted to the management API, and what its generators make."""
 
     type: Literal["push"] = "push"
 

@@ -13,7 +13,7 @@ from geostreamz.formats.decode.chunks import RawChunk, Records
 
 
 class Streamz(LiveInput):
-    """What a `streamz.Stream` emits: dicts, lists of dicts, DataFrames or Arrow tables.
+    """An input that takes what a `streamz.Stream` emits: dicts, lists of dicts, DataFrames or Arrow tables.
 
     While the service is too far behind, the stream's ``emit`` waits.
     """

@@ -14,7 +14,7 @@ from geostreamz.messages import describe
 
 
 class Streamz(Output):
-    """Emit events on a `streamz.Stream`, from a thread of the output's own.
+    """An output that emits events on a `streamz.Stream`, from a thread of its own.
 
     If the stream raises, the events that it was given in that call are rejected.
     """
@@ -36,10 +36,12 @@ class Streamz(Output):
         return "streamz"
 
     def open(self, context: WriterContext) -> Writer:
-        return _Emitting(self)
+        return StreamzWriter(self)
 
 
-class _Emitting(Writer):
+class StreamzWriter(Writer):
+    """The writer of a streamz output."""
+
     def __init__(self, output: Streamz) -> None:
         self._output = output
 

@@ -8,7 +8,7 @@ import shapely
 from aiohttp import WSMsgType, web
 
 from geostreamz.connectors.http.client import web_url
-from geostreamz.connectors.net.listening import Port, WebListening, is_loopback
+from geostreamz.connectors.net.listening import Port, WebListenerOptions, is_loopback
 from geostreamz.connectors.stream_service.subscription import Subscription
 from geostreamz.connectors.websocket.broadcast import BroadcastWriter, Subscriber
 from geostreamz.connectors.websocket.endpoint import refusal
@@ -30,8 +30,8 @@ _SYMBOLS = [
 ]
 
 
-class StreamService(Sender, WebListening):
-    """Serve events as an ArcGIS stream service, for web maps and ArcGIS Pro to subscribe to."""
+class StreamService(Sender, WebListenerOptions):
+    """An output that serves events as an ArcGIS stream service, for web maps and ArcGIS Pro to subscribe to."""
 
     type: Literal["stream_service"] = "stream_service"
     port: Port
@@ -67,10 +67,12 @@ class StreamService(Sender, WebListening):
             )
 
     def open(self, context: WriterContext) -> Writer:
-        return _Serving(self, context)
+        return StreamServiceWriter(self, context)
 
 
-class _Serving(BroadcastWriter):
+class StreamServiceWriter(BroadcastWriter):
+    """The writer of a stream service, which also answers requests for its description."""
+
     def __init__(self, output: StreamService, context: WriterContext) -> None:
         super().__init__(output, output.port, context.notify)
         self._output, self._definition, self._shape = output, context.definition, output.shape or "point"

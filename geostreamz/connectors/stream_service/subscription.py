@@ -24,19 +24,19 @@ _SHAPE = "\0shape"  # no field has this name
 
 
 class Subscription:
-    """A filter, as ArcGIS spells it: ``where``, ``geometry`` and ``outFields``."""
+    """A filter, in ArcGIS's terms: ``where``, ``geometry`` and ``outFields``."""
 
     def __init__(self, definition: Definition, reference: Any, filter: Mapping[str, Any], *, wrapped: bool) -> None:
         """With `wrapped`, the features of a batch go in one message, as a custom stream layer expects."""
         self.reference, self.wrapped = reference, wrapped
         self.filter = {name: filter[name] for name in ("where", "geometry", "outFields") if filter.get(name)}
         self.key = json.dumps([reference, self.filter, wrapped], sort_keys=True)
-        """Equal for wishes that are."""
+        """A text that is the same for equal subscriptions."""
         with about("outSR"):
             self._crs = crs_from_esri(_loaded(reference)) or str(definition.crs)
         # ArcGIS has no booleans, so a subscriber knows them as 0 and 1.
-        self._switches = [name for name, field in definition.fields.items() if field.label == "boolean"]
-        self._seen = definition.with_fields(dict.fromkeys(self._switches, "short"))
+        self._booleans = [name for name, field in definition.fields.items() if field.label == "boolean"]
+        self._seen = definition.with_fields(dict.fromkeys(self._booleans, "short"))
         with about("where"):
             where = str(self.filter.get("where", "")).strip()
             self._condition = compile_condition(as_expression(where, self._seen), self._seen) if where else None
@@ -56,7 +56,7 @@ class Subscription:
 
     def messages(self, batch: Batch) -> list[bytes]:
         """Return what to send for a batch."""
-        batch = batch.with_columns(self._seen, {name: batch[name].cast(pa.int16()) for name in self._switches})
+        batch = batch.with_columns(self._seen, {name: batch[name].cast(pa.int16()) for name in self._booleans})
         if self._condition:
             batch = batch.filter(flags(self._condition.evaluate(batch)[0]))
         if self._area or not self._as_it_is:

@@ -54,7 +54,7 @@ def as_expression(where: str, definition: Definition) -> str:
                     words.append(f"{negation}({low} <= {subject} <= {high})")
             elif word in _SAME or word in _OTHERWISE:
                 tokens.popleft()
-                closes_a_list = word == ")" and "(" in words and words[: _context(words)][-1:] == ["in"]
+                closes_a_list = word == ")" and "(" in words and words[: _open_bracket(words)][-1:] == ["in"]
                 words.append(",)" if closes_a_list else _OTHERWISE.get(word, word))
             else:
                 words.append(term())
@@ -63,7 +63,7 @@ def as_expression(where: str, definition: Definition) -> str:
     return " ".join(words)
 
 
-def _context(words: list[str]) -> int:
+def _open_bracket(words: list[str]) -> int:
     """Return the place of the bracket that is still open."""
     depth = 0
     for place in reversed(range(len(words))):
@@ -75,7 +75,7 @@ def _context(words: list[str]) -> int:
 
 def _last_operand(words: list[str]) -> str:
     """Remove and return a field, or a call such as ``upper(name)``."""
-    start = _context(words[:-1]) if words[-1] == ")" else len(words) - 1
+    start = _open_bracket(words[:-1]) if words[-1] == ")" else len(words) - 1
     start -= bool(start) and words[start - 1] in ("upper", "lower", "abs")
     operand, words[start:] = " ".join(words[start:]), []
     return operand

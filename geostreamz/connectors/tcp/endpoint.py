@@ -1,4 +1,4 @@
-"""One end of a TCP connection: its options, connecting, and whom a server lets in."""
+"""One end of a TCP connection: its options, connecting, and checking tokens."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_TOKEN = 10
 
 
-class TcpEnd(Listening):
+class TcpOptions(Listening):
     """The options of an element that is a TCP server or a TCP client."""
 
     host: Host = "127.0.0.1"

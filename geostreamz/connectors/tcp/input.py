@@ -12,7 +12,7 @@ from geostreamz.connectors.base.connector import SILENCE_OF_A_SOCKET, Client, Re
 from geostreamz.connectors.net.connections import Connection
 from geostreamz.connectors.net.listening import ClientNames, host_name, port_number
 from geostreamz.connectors.net.sent_texts import SentText, revealed_text
-from geostreamz.connectors.tcp.endpoint import CHUNK, TcpEnd, connect_tcp
+from geostreamz.connectors.tcp.endpoint import CHUNK, TcpOptions, connect_tcp
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.formats.csv.format import Csv
 from geostreamz.formats.json.lines import JsonLines
@@ -24,8 +24,8 @@ _WEB_REQUEST = re.compile(rb"(GET|POST|PUT|OPTIONS|HEAD) /")
 _TLS_HELLO = b"\x16\x03"
 
 
-class Tcp(TcpEnd, Client):
-    """Listen for connections, or connect to a server, and read a record from each line."""
+class Tcp(TcpOptions, Client):
+    """An input that listens for connections, or connects to a server, and reads a record from each line."""
 
     type: Literal["tcp"] = "tcp"
     format: AnyFormat = JsonLines()

@@ -10,7 +10,7 @@ from typing import Literal
 from geostreamz.connectors.base.writers import AsyncWriter, check_lines
 from geostreamz.connectors.net.connections import Connection
 from geostreamz.connectors.net.listening import MOST_CONNECTIONS, host_name, is_loopback, port_number
-from geostreamz.connectors.tcp.endpoint import CHUNK, TcpEnd, connect_tcp
+from geostreamz.connectors.tcp.endpoint import CHUNK, TcpOptions, connect_tcp
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
@@ -24,8 +24,8 @@ from geostreamz.formats.registry import AnyFormat
 _SECONDS_TO_CLOSE = 2
 
 
-class Tcp(TcpEnd, Sender):
-    """Send a line for each event: to a server, or to every client that connects."""
+class Tcp(TcpOptions, Sender):
+    """An output that sends a line for each event: to a server, or to every client that connects."""
 
     type: Literal["tcp"] = "tcp"
     format: AnyFormat = JsonLines()
@@ -51,11 +51,11 @@ class Tcp(TcpEnd, Sender):
         check_lines(self.format)
 
     def open(self, context: WriterContext) -> Writer:
-        return _Server(self, context) if self._listens else _Client(self, context.definition)
+        return TcpServerWriter(self, context) if self._listens else TcpClientWriter(self, context.definition)
 
 
-class _Lines:
-    """The bytes of one connection, which begin with any header."""
+class _LineEncoder:
+    """The encoder of one connection's lines, which begin with any header."""
 
     def __init__(self, format: Format, definition: Definition) -> None:
         self._format, self._definition, self._sink = format, definition, io.BytesIO()
@@ -70,7 +70,9 @@ class _Lines:
         return data
 
 
-class _Client(AsyncWriter):
+class TcpClientWriter(AsyncWriter):
+    """The writer of a TCP output that connects to a server."""
+
     def __init__(self, output: Tcp, definition: Definition) -> None:
         self._host, self._port = host_name(output.host), port_number(output.port)
         self._greeting = secret + b"\n" if (secret := output.secret()) else b""
@@ -84,7 +86,7 @@ class _Client(AsyncWriter):
         self._writer.write(self._greeting)
         self._ended = asyncio.create_task(_read_to_the_end(reader))
         exits.push_async_callback(self._hang_up)
-        self._lines = _Lines(self._output.format, self._definition)
+        self._lines = _LineEncoder(self._output.format, self._definition)
 
     def check_connection(self) -> None:
         if self._ended.done():
@@ -107,12 +109,12 @@ class _Client(AsyncWriter):
         self._writer.transport.abort()
 
 
-class _Server(AsyncWriter):
-    """The fastest client sets the pace, and one that falls far behind it is dropped."""
+class TcpServerWriter(AsyncWriter):
+    """The writer of a TCP output that listens. The fastest client sets the pace, and one far behind it is dropped."""
 
     def __init__(self, output: Tcp, context: WriterContext) -> None:
         self._output, self._context = output, context
-        self._clients: dict[asyncio.StreamWriter, _Lines | None] = {}
+        self._clients: dict[asyncio.StreamWriter, _LineEncoder | None] = {}
         super().__init__(output.destination)
 
     async def open(self, exits: AsyncExitStack) -> None:
@@ -136,7 +138,7 @@ class _Server(AsyncWriter):
             if Connection.of(writer.transport).is_too_far_behind(writer.transport.get_write_buffer_size()):
                 self._drop(writer)
             else:
-                own = self._clients[writer] = lines or _Lines(self._output.format, batch.definition)
+                own = self._clients[writer] = lines or _LineEncoder(self._output.format, batch.definition)
                 writer.write(own.of(batch))
         waits = {asyncio.create_task(_drained(writer)): writer for writer in self._clients}
         if waits:

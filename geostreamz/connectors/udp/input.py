@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Literal
 
 from geostreamz.connectors.base.connector import Connector, Reception
-from geostreamz.connectors.net.listening import Binding, Port
+from geostreamz.connectors.net.listening import Port, PortOptions
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.json.lines import JsonLines
 from geostreamz.formats.registry import AnyFormat
@@ -19,8 +19,8 @@ _MOST_AT_ONCE = 2_000
 _SENDERS_REMEMBERED = 1_000
 
 
-class Udp(Connector, Binding):
-    """Listen for datagrams, each with one record or several."""
+class Udp(Connector, PortOptions):
+    """An input that listens for datagrams, each with one record or several."""
 
     type: Literal["udp"] = "udp"
     port: Port

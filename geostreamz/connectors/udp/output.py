@@ -18,7 +18,7 @@ from geostreamz.formats.registry import AnyFormat
 
 
 class Udp(Sender):
-    """Send each event as one line in one datagram. Nothing says whether it arrives."""
+    """An output that sends each event as one line in one datagram. Nothing says whether it arrives."""
 
     type: Literal["udp"] = "udp"
     port: Port
@@ -36,10 +36,12 @@ class Udp(Sender):
         check_lines(self.format)
 
     def open(self, context: WriterContext) -> Writer:
-        return _Datagrams(self)
+        return UdpWriter(self)
 
 
-class _Datagrams(Writer):
+class UdpWriter(Writer):
+    """The writer of a UDP output."""
+
     def __init__(self, output: Udp) -> None:
         self._format, self._host, self._port = output.format, host_name(output.host), port_number(output.port)
         self._socket: socket.socket | None = None

@@ -10,7 +10,7 @@ from aiohttp import WSMsgType, web
 
 from geostreamz.connectors.base.writers import AsyncWriter
 from geostreamz.connectors.net.connections import Connection
-from geostreamz.connectors.net.listening import WebListening
+from geostreamz.connectors.net.listening import WebListenerOptions
 
 _LONGEST_REQUEST = 64 << 10
 _COMFORTABLE_BYTES = 1 << 20
@@ -49,7 +49,7 @@ class Subscriber:
 class BroadcastWriter(AsyncWriter):
     """A writer that serves WebSocket clients. The fastest sets the pace, and one far behind it is dropped."""
 
-    def __init__(self, listener: WebListening, port: int | str, notify: Callable[[str], None]) -> None:
+    def __init__(self, listener: WebListenerOptions, port: int | str, notify: Callable[[str], None]) -> None:
         super().__init__(f"port {port}")
         self.subscribers: list[Subscriber] = []
         self._listener, self._port, self._notify = listener, port, notify

@@ -15,15 +15,15 @@ from geostreamz.connectors.net.budget import LONGEST_MESSAGE
 from geostreamz.connectors.net.connections import SECONDS_TO_SPEAK, Connection
 from geostreamz.connectors.net.listening import ClientNames
 from geostreamz.connectors.net.sent_texts import TextOrJson, revealed_text
-from geostreamz.connectors.websocket.endpoint import WebSocketEnd, refusal
+from geostreamz.connectors.websocket.endpoint import WebSocketOptions, refusal
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.secrets import revealed_structure
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.messages import Error
 
 
-class WebSocket(WebSocketEnd, Client):
-    """Connect to a WebSocket at `url`, or listen for WebSockets on `port`."""
+class WebSocket(WebSocketOptions, Client):
+    """An input that connects to a WebSocket at `url`, or listens for WebSockets on `port`."""
 
     type: Literal["websocket"] = "websocket"
     subscribe: TextOrJson = None

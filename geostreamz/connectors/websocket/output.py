@@ -11,7 +11,7 @@ from aiohttp import ClientError, WSMsgType, web
 from geostreamz.connectors.base.writers import AsyncWriter, check_lines
 from geostreamz.connectors.net.listening import is_loopback
 from geostreamz.connectors.websocket.broadcast import BroadcastWriter
-from geostreamz.connectors.websocket.endpoint import WebSocketEnd, refusal
+from geostreamz.connectors.websocket.endpoint import WebSocketOptions, refusal
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
@@ -22,8 +22,8 @@ from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.messages import Error
 
 
-class WebSocket(WebSocketEnd, Sender):
-    """Connect to a WebSocket at `url`, or send to every client that connects to `port`."""
+class WebSocket(WebSocketOptions, Sender):
+    """An output that connects to a WebSocket at `url`, or sends to every client that connects to `port`."""
 
     type: Literal["websocket"] = "websocket"
     timeout: Duration = timedelta(seconds=30)
@@ -51,10 +51,12 @@ class WebSocket(WebSocketEnd, Sender):
             raise Error("format: a WebSocket's text is always UTF-8. Leave out 'encoding'.")
 
     def open(self, context: WriterContext) -> Writer:
-        return _Client(self) if self.port is None else _Server(self, self.port, context)
+        return WebSocketClientWriter(self) if self.port is None else WebSocketServerWriter(self, self.port, context)
 
 
-class _Client(AsyncWriter):
+class WebSocketClientWriter(AsyncWriter):
+    """The writer of a WebSocket output that connects to a server."""
+
     def __init__(self, output: WebSocket) -> None:
         super().__init__(output.type)
         self._output = output
@@ -65,7 +67,7 @@ class _Client(AsyncWriter):
 
     async def _read_to_the_end(self) -> None:
         with contextlib.suppress(OSError, ClientError):
-            async for _ in self._socket:  # reading is what answers pings, and hears of a close
+            async for _ in self._socket:  # reading is what answers pings, and notices a close
                 pass
 
     def check_connection(self) -> None:
@@ -82,7 +84,9 @@ class _Client(AsyncWriter):
         return NO_PROBLEMS
 
 
-class _Server(BroadcastWriter):
+class WebSocketServerWriter(BroadcastWriter):
+    """The writer of a WebSocket output that listens."""
+
     def __init__(self, output: WebSocket, port: int | str, context: WriterContext) -> None:
         super().__init__(output, port, context.notify)
         self._format = output.format

@@ -174,7 +174,7 @@ def fail_bad_rows(layer):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(output, "_SECONDS_BEFORE_RETRIES", (0, 0))
+    monkeypatch.setattr(output, "SECONDS_BEFORE_RETRIES", (0, 0))
 
 
 def feeding(service, layer, definition=FIX, **options):

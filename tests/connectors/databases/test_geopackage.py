@@ -154,7 +154,7 @@ def test_a_refused_row_is_one_reject(service):
 
 
 def test_a_readers_lock_is_waited_for(service, monkeypatch):
-    monkeypatch.setattr(database, "_SECONDS_FOR_A_LOCK", 0.05)
+    monkeypatch.setattr(database, "SECONDS_FOR_A_LOCK", 0.05)
     stream, fixes = live(service)
     fixes.output(gs.outputs.GeoPackage("out.gpkg"), name="out")
     service.start()

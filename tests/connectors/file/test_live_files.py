@@ -72,7 +72,7 @@ def test_a_second_service_is_refused_live_or_finite(service, folder, name, defin
 
 @STATES
 def test_single_events_share_their_writes_to_a_gzipped_file(monkeypatch, state):
-    monkeypatch.setattr(file_output, "_SECONDS_TO_GATHER", 3600)
+    monkeypatch.setattr(file_output, "SECONDS_TO_GATHER", 3600)
     monkeypatch.setattr("geostreamz.runtime.checkpoint.coordinator.SHORTEST_SECONDS", 3600)
     monkeypatch.setattr("geostreamz.runtime.checkpoint.coordinator.LONGEST_SECONDS", 3600)
     with running(to("out.csv.gz"), state=state) as service:
@@ -88,7 +88,7 @@ def test_single_events_share_their_writes_to_a_gzipped_file(monkeypatch, state):
 
 
 def test_gathered_rows_are_written_when_the_feed_falls_quiet(monkeypatch):
-    monkeypatch.setattr(file_output, "_SECONDS_TO_GATHER", 0.2)
+    monkeypatch.setattr(file_output, "SECONDS_TO_GATHER", 0.2)
     with running(to("out.csv.gz")) as service:
         for n in range(3):
             service.push("feed", fix(n, n=n))
@@ -98,7 +98,7 @@ def test_gathered_rows_are_written_when_the_feed_falls_quiet(monkeypatch):
 
 
 def test_appended_rows_share_their_syncs(monkeypatch):
-    monkeypatch.setattr("geostreamz.connectors.file.sink._SECONDS_BETWEEN_SYNCS", 3600)
+    monkeypatch.setattr("geostreamz.connectors.file.sink.SECONDS_BETWEEN_SYNCS", 3600)
     synced = []
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_size))
     writer = opened(to("out.csv"), durable=False)

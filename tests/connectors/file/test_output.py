@@ -112,7 +112,7 @@ def test_a_finite_run_replaces_a_live_log_only_when_told_to(service, folder):
 
 
 def test_a_live_run_writes_other_formats_as_closed_parts(service, folder, monkeypatch):
-    monkeypatch.setattr(output, "_PART_SECONDS", 0)
+    monkeypatch.setattr(output, "PART_SECONDS", 0)
     service.state = False
     stream, fixes = live(service)
     fixes.output(gs.outputs.File("log.parquet"))

@@ -143,7 +143,7 @@ def test_a_live_run_appends_what_an_undisturbed_one_does(name, options):
 @pytest.mark.parametrize("options", [{}, {"roll_every": "7min"}], ids=["parts", "rolled"])
 @pytest.mark.parametrize("seconds", [0, 60])
 def test_closed_files_of_a_live_run_have_each_row_once(name, options, seconds, monkeypatch):
-    monkeypatch.setattr(output, "_PART_SECONDS", seconds)
+    monkeypatch.setattr(output, "PART_SECONDS", seconds)
     for seed in range(3):
         disturbed(gs.outputs.File(f"{seed}/out.{name}", **options), LIVE, seed)
         parts = [

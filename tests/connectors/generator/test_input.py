@@ -31,7 +31,7 @@ def test_a_seed_gives_the_same_rows_however_they_are_cut(monkeypatch):
     expected = rows(300, **BUSY)
     assert not rows(300, **BUSY, seed=2).equals(expected)
     for size in (1, 7, 64):
-        monkeypatch.setattr(input, "_CHUNK_EVENTS", size)
+        monkeypatch.setattr(input, "CHUNK_EVENTS", size)
         assert rows(300, **BUSY, rate=1e6, blocksize=size + 2, batch_rows=size + 5).equals(expected)
 
 
@@ -52,7 +52,7 @@ def test_times_are_even_and_may_be_far_ahead():
 @pytest.mark.parametrize("fields", [FIELDS, FIELDS | RECURRING], ids=["plain", "recurring"])
 @pytest.mark.parametrize("faults", [None, FAULTS], ids=["clean", "faulty"])
 def test_an_origin_and_a_position_give_the_rest(monkeypatch, fields, faults):
-    monkeypatch.setattr(input, "_CHUNK_EVENTS", 9)
+    monkeypatch.setattr(input, "CHUNK_EVENTS", 9)
     generator = gs.inputs.Generator(**BUSY | {"fields": fields, "faults": faults}, events=100, seed=5)
     definition, origin = generator.infer(), generator.new_origin()
     chunks = list(generator.make(definition, origin))

@@ -9,8 +9,8 @@ import zlib
 from pathlib import Path
 
 from geostreamz.connectors.file.names import is_gzip
-from geostreamz.connectors.file.resuming.marks import Mark, Tail, size_of
-from geostreamz.connectors.file.resuming.undo import Undo, undo_folder
+from geostreamz.connectors.file.resuming.marks import FileTail, Mark, size_of
+from geostreamz.connectors.file.resuming.undo import UndoLog, undo_folder
 from geostreamz.connectors.file.sink import missing_line_end
 from geostreamz.disks import sync_descriptor
 from geostreamz.events.batch import Batch
@@ -20,12 +20,12 @@ from geostreamz.storage.files import make_folder, sync
 _SPAN = struct.Struct("<qq")
 
 
-class Appended:
-    """Before each write it records the span of bytes that are ours alone, since only those may be cut off."""
+class AppendedFile:
+    """A file that rows are appended to. Each write first records which bytes are ours, and so may be cut off."""
 
-    def __init__(self, path: Path, file_format: Format, undo: Undo, number: int) -> None:
+    def __init__(self, path: Path, file_format: Format, undo: UndoLog, number: int) -> None:
         self._path, self._format, self._undo, self._span = path, file_format, undo, undo.own(number, "span")
-        self._tail = Tail.read(path, size_of(path))
+        self._tail = FileTail.read(path, size_of(path))
         self._since = self._tail.size
         self._record(self._tail.size)
 
@@ -39,7 +39,7 @@ class Appended:
         elif size and not is_gzip(self._path):
             data = missing_line_end(self._path, self._format) + data
         if size != self._tail.size:
-            self._tail, self._since = Tail.read(self._path, size), size
+            self._tail, self._since = FileTail.read(self._path, size), size
         if not size and data:
             self._undo.will_make(self._path, data)
         self._record(size + len(data))
@@ -77,7 +77,7 @@ class Appended:
 def cut_back(path: Path, span: Path, mark: Mark) -> tuple[bool, bool]:
     """Cut off what we added after a mark. Tell whether the file now ends there, and whether we had added any."""
     since, end = _SPAN.unpack(span.read_bytes()) if size_of(span) == _SPAN.size else (mark["size"],) * 2
-    is_ours = Tail.find(path, mark) is not None
+    is_ours = FileTail.find(path, mark) is not None
     if is_ours and since <= mark["size"] < size_of(path) <= end:
         os.truncate(path, mark["size"])
         sync(path)

@@ -8,14 +8,14 @@ Mark = dict[str, Any]
 _TAIL_BYTES = 4096
 
 
-class Tail:
+class FileTail:
     """A file's size and last bytes, which are followed in memory."""
 
     def __init__(self, size: int = 0, last: bytes = b"") -> None:
         self.size, self._last = size, last
 
     @classmethod
-    def read(cls, path: Path, size: int) -> "Tail":
+    def read(cls, path: Path, size: int) -> "FileTail":
         """Return the tail that a file had at a size."""
         if not size:
             return cls()
@@ -23,7 +23,7 @@ class Tail:
             return cls(size, file.read(size - file.seek(max(size - _TAIL_BYTES, 0))))
 
     @classmethod
-    def find(cls, path: Path, mark: Mark) -> "Tail | None":
+    def find(cls, path: Path, mark: Mark) -> "FileTail | None":
         """Return the tail at a mark, if this is the file that the mark is of."""
         if size_of(path) < mark["size"]:
             return None

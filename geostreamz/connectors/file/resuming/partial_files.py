@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from geostreamz.connectors.file.names import is_gzip
-from geostreamz.connectors.file.resuming.marks import Mark, Tail
+from geostreamz.connectors.file.resuming.marks import FileTail, Mark
 from geostreamz.connectors.file.sink import OpenFile
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
@@ -25,9 +25,9 @@ _ROWS_AT_ONCE = 10_000
 
 
 class PartialFile(ABC):
-    """Bytes in a file. It is never held open, so a failed write leaves nothing in a buffer."""
+    """A file that can be cut back and continued. It is never held open, so a failed write leaves no buffer."""
 
-    def __init__(self, path: Path, tail: Tail) -> None:
+    def __init__(self, path: Path, tail: FileTail) -> None:
         self._path, self._tail = path, tail
         with path.open("ab") as file:
             file.truncate(tail.size)
@@ -57,9 +57,9 @@ class PartialFile(ABC):
 
 
 class PartialTextFile(PartialFile):
-    """Text, in its partial file. After a flush a deflate stream can go on with a new compressor, so gzip is too."""
+    """A partial file of text. It may be gzipped, since a flushed deflate stream can go on with a new compressor."""
 
-    def __init__(self, path: Path, tail: Tail, mark: Mark | None, shape: tuple[Format, Definition] | None) -> None:
+    def __init__(self, path: Path, tail: FileTail, mark: Mark | None, shape: tuple[Format, Definition] | None) -> None:
         """With no `shape`, it can only be closed."""
         super().__init__(path, tail)
         self._has_rows, self._crc, self._length = (mark["rows"], *mark["plain"]) if mark else (False, 0, 0)
@@ -111,9 +111,9 @@ class PartialTextFile(PartialFile):
 
 
 class SpooledFile(PartialFile):
-    """Parquet, which cannot be continued. Its rows wait as Arrow messages, and the file is made from them."""
+    """A Parquet file, which cannot be continued. Its rows wait as Arrow messages, and the file is made from them."""
 
-    def __init__(self, spool: Path, tail: Tail, partial: Path, shape: tuple[Format, Definition]) -> None:
+    def __init__(self, spool: Path, tail: FileTail, partial: Path, shape: tuple[Format, Definition]) -> None:
         super().__init__(spool, tail)
         self._partial, (self._format, self._definition) = partial, shape
         self._plain = self._definition.to_plain()
@@ -133,7 +133,7 @@ class SpooledFile(PartialFile):
                 file.write(Batch(self._definition, data, np.zeros((len(empty.stamps), len(data)), np.int64), empty.end))
 
     def _rows(self) -> Iterator[pa.RecordBatch]:
-        """Yield lots of one size, so that the file's bytes do not depend on the batches."""
+        """Yield chunks of one size, so that the file's bytes do not depend on the batches."""
         held: list[pa.RecordBatch] = []
         count = 0
         with pa.OSFile(os.fspath(self._path)) as file:

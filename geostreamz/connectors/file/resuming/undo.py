@@ -1,6 +1,6 @@
 """A hidden folder beside an output, with a numbered note of each file that is made, renamed or removed.
 
-A note is on the disk before its deed, so a deed may be missing but never a note. A position holds the next number.
+A note is written before its change, so a change may be missing but never a note. A position holds the next number.
 Every name is ``TOKEN-NUMBER.KIND``, and the token tells one output's run of positions from any other.
 """
 
@@ -30,23 +30,25 @@ def head_of(path: Path) -> bytes | None:
         return None
 
 
-class _Item(NamedTuple):
+class _UndoEntry(NamedTuple):
+    """One file in the folder of an `UndoLog`."""
+
     number: int
     kind: str
     path: Path
 
 
-class TakenBack(NamedTuple):
-    """What going back came to."""
+class UndoResult(NamedTuple):
+    """The outcome of going back to a position."""
 
     is_published: bool
-    """The file that was in hand has its final name, and no row from after the position, so it stays so."""
+    """The file that was open has its final name, and no row from after the position, so it stays so."""
     gone: list[str]
     """Files with rows from after the position that are no longer there to take back."""
 
 
-class Undo:
-    """The notes of one output."""
+class UndoLog:
+    """The log of the files that one output has made, renamed and removed."""
 
     def __init__(self, path: Path, token: str | None) -> None:
         self.token, self._parent, self._folder = token or secrets.token_hex(8), path.parent, undo_folder(path)
@@ -81,8 +83,8 @@ class Undo:
         with contextlib.suppress(FileNotFoundError):
             path.rename(self.own(self.number(), f"removed.{path.name}"))
 
-    def take_back(self, first: int, published: Any) -> TakenBack:
-        """Undo the deeds from number `first` on, but for the publishing of a file at the mark `published`.
+    def take_back(self, first: int, published: Any) -> UndoResult:
+        """Undo the changes from number `first` on, but for the publishing of a file at the mark `published`.
 
         It can be cut short, and called again.
         """
@@ -113,7 +115,7 @@ class Undo:
                 sync(self._parent)
             item.path.unlink(missing_ok=True)
         sync(self._folder)
-        return TakenBack(is_published, gone)
+        return UndoResult(is_published, gone)
 
     def forget(self, before: int, but: int | None) -> None:
         """Remove what belongs to the numbers below `before`, but for one."""
@@ -126,9 +128,9 @@ class Undo:
         self.forget(self.next, None)
         self._folder.rmdir()
 
-    def _items(self) -> list[_Item]:
+    def _items(self) -> list[_UndoEntry]:
         parts = ((path, *path.name.partition("-")[2].partition(".")) for path in self._folder.glob(f"{self.token}-*"))
-        return [_Item(int(number), kind, path) for path, number, _, kind in parts]
+        return [_UndoEntry(int(number), kind, path) for path, number, _, kind in parts]
 
     def _note(self, kind: str, **metadata: Any) -> None:
         make_folder(self._folder)
@@ -137,8 +139,8 @@ class Undo:
         sync(self._folder)
 
 
-def _read(item: _Item) -> Any:
-    """Return a note, unless it is something else, or was torn and so had no deed."""
+def _read(item: _UndoEntry) -> Any:
+    """Return a note, unless it is something else, or was torn and so its change was never made."""
     try:
         return json.loads(item.path.read_bytes()) if item.kind in ("made", "published") else None
     except ValueError:

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from geostreamz.connectors.generator.movers.places import Given, Places, is_unread, shapes_of
+from geostreamz.connectors.generator.movers.places import Places, ShapeSource, is_unread, shapes_of
 from geostreamz.connectors.generator.movers.timetable import Timetable
-from geostreamz.connectors.generator.movers.tours import follow, travel, wander
+from geostreamz.connectors.generator.movers.tours import tours_along_routes, tours_between_stops, tours_in_area
 from geostreamz.contracts.durations import Duration
 from geostreamz.events.field import Field
 from geostreamz.geo.fences.geofences import Geofences
@@ -26,7 +26,7 @@ _Speed = Annotated[float, pydantic.Field(ge=0.01, le=10_000)]
 
 
 class Movers(Options):
-    """Vehicles that wander in an `area`, follow `routes`, or travel between `stops`. Give one of the three.
+    """A fleet that wanders in an `area`, follows `routes`, or travels between `stops`. Give one of the three.
 
     Each takes geofences, a shapely geometry or its WKT, a local file, or a box ``[west, south, east, north]``.
 
@@ -91,17 +91,17 @@ class Movers(Options):
         with about(way):
             shapes = shapes_of(given)
             if way == "stops":
-                legs = travel(shapes, self.count, self.dwell.total_seconds(), random)
+                legs = tours_between_stops(shapes, self.count, self.dwell.total_seconds(), random)
             else:
-                legs = (wander if way == "area" else follow)(shapes, self.count, random)
+                legs = (tours_in_area if way == "area" else tours_along_routes)(shapes, self.count, random)
             return Fleet(self, Timetable(legs, self.speed_mps, random), random)
 
-    def _way(self) -> tuple[str, Given]:
+    def _way(self) -> tuple[str, ShapeSource]:
         return next((way, getattr(self, way)) for way in _WAYS if getattr(self, way) is not None)
 
 
 class Fleet:
-    """Vehicles on their tours. It keeps no position, so any report can be asked for at any time."""
+    """The vehicles on their tours. It keeps no position, so any report can be asked for at any time."""
 
     def __init__(self, movers: Movers, timetable: Timetable, random: np.random.Generator) -> None:
         self._count, self._every = movers.count, movers.every.total_seconds()

@@ -18,11 +18,11 @@ from geostreamz.geo.linework import simple_parts, spread
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 
-Given: TypeAlias = Geofences | Location | shapely.Geometry | tuple[float, ...]
+ShapeSource: TypeAlias = Geofences | Location | shapely.Geometry | tuple[float, ...]
 _WKT = re.compile(r"\s*((MULTI)?(POINT|LINESTRING|POLYGON)|LINEARRING|GEOMETRYCOLLECTION)\s*(Z\s*)?\(", re.IGNORECASE)
 
 
-def _given(value: Any) -> Given | None:
+def _given(value: Any) -> ShapeSource | None:
     if isinstance(value, str) and _WKT.match(value):
         try:
             return shapely.from_wkt(value)
@@ -43,15 +43,15 @@ def _given(value: Any) -> Given | None:
     return west, south, east, north
 
 
-Places = Annotated[Given | None, PlainValidator(_given, json_schema_input_type=str | list[float] | None)]
+Places = Annotated[ShapeSource | None, PlainValidator(_given, json_schema_input_type=str | list[float] | None)]
 
 
-def is_unread(given: Given) -> bool:
+def is_unread(given: ShapeSource) -> bool:
     """Tell whether the shapes are a feature layer that a service file has only declared."""
     return isinstance(given, Geofences) and isinstance(given.origin, FenceLayer) and not len(given)
 
 
-def shapes_of(given: Given) -> Shapes:
+def shapes_of(given: ShapeSource) -> Shapes:
     """Return the shapes as they are now, in degrees, and cut at the antimeridian."""
     if isinstance(given, tuple):
         west, south, east, north = given

@@ -59,7 +59,7 @@ def wrapped(longitudes: Floats) -> Floats:
 
 
 class Timetable:
-    """Tours laid end to end on one axis of time."""
+    """The tours, laid end to end on one axis of time."""
 
     def __init__(self, legs: Legs, speeds: tuple[float, float], random: np.random.Generator) -> None:
         start, end, tour, wait = legs.divided()

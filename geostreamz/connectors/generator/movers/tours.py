@@ -24,7 +24,7 @@ _TRIES = 40
 _LONGEST_LEG_DEGREES = 2.0
 
 
-def follow(shapes: Shapes, count: int, random: np.random.Generator) -> Legs:
+def tours_along_routes(shapes: Shapes, count: int, random: np.random.Generator) -> Legs:
     """Return tours that go round each closed line, and out and back along each open one."""
     lines = [line for shape in shapes if shapely.get_dimensions(shape) >= 1 for line in _lines(shape)]
     if not lines:
@@ -55,7 +55,7 @@ def _legs(paths: list[Floats]) -> Legs:
     return Legs.through(np.concatenate(paths), np.repeat(np.arange(len(paths)), [len(path) for path in paths]))
 
 
-def travel(shapes: Shapes, count: int, dwell: float, random: np.random.Generator) -> Legs:
+def tours_between_stops(shapes: Shapes, count: int, dwell: float, random: np.random.Generator) -> Legs:
     """Return tours that stand in a stop for `dwell` seconds or so, and then take the shortest way to another."""
     if len(shapes) < 2:
         raise Error(f"it needs two or more shapes to travel between, and holds {len(shapes)}.")
@@ -86,7 +86,7 @@ def travel(shapes: Shapes, count: int, dwell: float, random: np.random.Generator
     return Legs(start, end, tour[call], np.where(piece == 0, dwell * random.uniform(0.5, 1.5, len(call)), 0))
 
 
-def wander(shapes: Shapes, count: int, random: np.random.Generator) -> Legs:
+def tours_in_area(shapes: Shapes, count: int, random: np.random.Generator) -> Legs:
     """Return tours for `count` vehicles, none of which touches the edge of the area."""
     polygons = parts_of(np.array([shapely.union_all(parts_of(shapes, 2))]), 2)
     area = shapely.multipolygons(polygons)
