@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from geostreamz.events.batch import AFTER_ALL, NO_TIME, Batch, Integers
+from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.keys import Hashes, mix
 from geostreamz.geo.linework import spread
@@ -37,7 +37,7 @@ _SPARE = 50_000
 
 
 def follow_visits(
-    pool: Integers, tracks: Integers, positions: Integers, contacts: Integers, waits: Waits, is_edit: bool
+    pool: Integers, tracks: Integers, rows: Integers, stamps: Integers, contacts: Integers, waits: Waits, is_edit: bool
 ) -> tuple[Integers, Integers]:
     """Take each track through its positions. Return the transitions, and the visits of the tracks that changed.
 
@@ -51,10 +51,10 @@ def follow_visits(
     tracks
         For each track: its first visit and their count, its number of positions, whether it is new, how many visits
         it has begun, and whether its visits changed. The last two are written.
-    positions
-        For each position, track by track: its row, time and clock, and the range of its contacts.
+    rows, stamps
+        The row of each position, track by track, and the stamps of the batch.
     contacts
-        For each contact, its fence and its flags. Those of a position are in the order of their fences.
+        For each contact: its row, its fence and its flags. They are sorted in that order.
     is_edit
         Whether the fences changed, and not the positions. An edit begins and cancels holds, but sees none out.
     """
@@ -62,23 +62,38 @@ def follow_visits(
     no_visit = (AFTER_ALL, AFTER_ALL, AFTER_ALL, SETTLED, AFTER_ALL, AFTER_ALL, -1)
     # Each list begins with a dummy, from which numba learns its type and its width.
     transitions, remaining = [(*no_visit, 0, 0, 0, 0)], [(*no_visit, 0)]
-    visits, before, place = [no_visit], [no_visit], 0
+    visits, place = [no_visit], 0  # each position appends those that it leaves open, from `oldest` on
+    firsts = np.zeros(stamps.shape[1] + 1, np.int64)  # where the contacts of each row begin
+    for row in contacts[0]:
+        firsts[row + 1] += 1
+    firsts = firsts.cumsum()
     for track in range(tracks.shape[1]):
         first_visit, visit_count, position_count, is_new, begun, changed = tracks[:, track]
-        visits.clear()
+        oldest = len(visits)
         for at in range(first_visit, first_visit + visit_count):
             visits.append((pool[0, at], pool[1, at], pool[2, at], pool[3, at], pool[4, at], pool[5, at], -1))
         for number in range(position_count):
-            row, time, clock, contact, contacts_end = positions[:, place]
+            row, place = rows[place], place + 1
+            contact, contacts_end = firsts[row], firsts[row + 1]
+            # Most positions change nothing: they are in no fence, or in the one where the track has settled.
+            if len(visits) - oldest == contacts_end - contact <= 1:
+                if contact == contacts_end:
+                    continue
+                fence, _, _, doubt, _, due, _ = visits[oldest]
+                if (contacts[1, contact], contacts[2, contact], doubt, due) == (fence, INSIDE, SETTLED, AFTER_ALL):
+                    continue
+            time, clock = stamps[TIME, row], stamps[CLOCK, row]
             cause = FIRST_SEEN if is_new and number == 0 else FENCE_CHANGED if is_edit else MOVED
-            before, visits, at = visits, before, 0
-            visits.clear()
-            while at < len(before) or contact < contacts_end:
+            if oldest > 1_000:
+                del visits[:oldest]
+                oldest = 0
+            at, oldest = oldest, len(visits)
+            while at < oldest or contact < contacts_end:
                 # The next fence that the track has a visit to, or that the position has a contact with.
-                visit, flags = before[at] if at < len(before) else no_visit, 0
-                fence = min(visit[FENCE], contacts[0, contact] if contact < contacts_end else AFTER_ALL)
-                while contact < contacts_end and contacts[0, contact] == fence:
-                    flags, contact = flags | contacts[1, contact], contact + 1
+                visit, flags = visits[at] if at < oldest else no_visit, 0
+                fence = min(visit[FENCE], contacts[1, contact] if contact < contacts_end else AFTER_ALL)
+                while contact < contacts_end and contacts[1, contact] == fence:
+                    flags, contact = flags | contacts[2, contact], contact + 1
                 is_open = visit[FENCE] == fence
                 visit, at = (visit, at + 1) if is_open else (no_visit, at)
                 _, start, id_, doubt, left, due, entry = visit
@@ -87,7 +102,7 @@ def follow_visits(
                 is_inside = flags & INSIDE != 0 or (was_inside and flags & NEAR != 0)
 
                 if number > 0 and doubt == SETTLED and due < clock:  # the timer ran out since the position before
-                    row_before = positions[0, place - 1]
+                    row_before = rows[place - 2]
                     transitions.append((fence, start, id_, MOVED, left, due, TIMED_DWELL, row_before, 0, track, entry))
                     due = AFTER_ALL
                 # A move that begins or ends inside an area gives an exit or an enter instead.
@@ -119,17 +134,17 @@ def follow_visits(
                 changed |= now != visit
                 if is_open:
                     visits.append(now)
-            place += 1
         tracks[-2, track], tracks[-1, track] = begun, changed
-        for fence, start, id_, doubt, left, due, entry in visits:
-            if changed:
+        if changed:
+            for fence, start, id_, doubt, left, due, entry in visits[oldest:]:
                 remaining.append((fence, start, id_, doubt, left, due, track, entry))
     return np.array(transitions)[1:].T, np.array(remaining)[1:].T
 
 
 def compiled_loop() -> Callable[..., tuple[Integers, Integers]]:
     """Return `follow_visits` as machine code, ready to run."""
-    return compiled(follow_visits, "(i8[:, ::1], i8[:, ::1], i8[:, ::1], i8[:, ::1], UniTuple(i8, 3), b1)")
+    given = "Array(i8, 1, 'A', readonly=True), Array(i8, 2, 'A', readonly=True)"
+    return compiled(follow_visits, f"(i8[:, ::1], i8[:, ::1], {given}, i8[:, ::1], UniTuple(i8, 3), b1)")
 
 
 def visit_ids(track_hashes: Integers, fence_hashes: Hashes, starts: Integers, numbers: Integers) -> Integers:
@@ -187,11 +202,9 @@ class OpenVisits:
         """
         slots, rows = grouped.tracks, grouped.rows
         self._make_slots(slots)
-        ends = np.bincount(contacts[0] + 1, minlength=len(events) + 1).cumsum()
         (hashes, *counts), sizes = history, grouped.last + 1 - grouped.first
         tracks = np.array([self._first[slots], self._count[slots], sizes, *counts, np.zeros_like(slots)], np.int64)
-        positions = np.array([rows, events.time[rows], events.clock[rows], ends[rows], ends[1:][rows]])
-        transitions, visits = compiled_loop()(self._pool, tracks, positions, contacts[1:], self._waits, is_edit)
+        transitions, visits = compiled_loop()(self._pool, tracks, rows, events.stamps, contacts, self._waits, is_edit)
         if len(enters := np.flatnonzero(transitions[KIND] == ENTER)):
             new, ids = transitions[:, enters], np.empty(transitions.shape[1], np.int64)
             ids[enters] = visit_ids(hashes[new[-2]], fence_hashes[new[FENCE]], new[START], new[ID])
