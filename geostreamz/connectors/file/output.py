@@ -18,7 +18,7 @@ from geostreamz.connectors.file.names import (
     set_earlier_rows_aside,
     set_partial_aside,
 )
-from geostreamz.connectors.file.resuming.appended import was_torn_by_a_crash
+from geostreamz.connectors.file.resuming.files import was_torn_by_a_crash
 from geostreamz.connectors.file.resuming.sink import ResumingSink
 from geostreamz.connectors.file.rolling import RollingPolicy, RollingWriter, rolled_files
 from geostreamz.connectors.file.signatures import is_foreign, sign, sign_partial

@@ -14,8 +14,7 @@ from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.base.repeating import PollOnce, Repeating
 from geostreamz.connectors.folder.cleanup import FileCleanup
 from geostreamz.connectors.folder.listing import FileStamp, NamePattern, being_written, files_in, stamp_of
-from geostreamz.connectors.folder.new_records import FileProgress, NewRecords
-from geostreamz.connectors.folder.reader import read_rest, starting_progress
+from geostreamz.connectors.folder.new_records import FileProgress, NewRecords, read_rest, starting_progress
 from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.formats.registry import AnyFormat

@@ -6,9 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from geostreamz.connectors.file.names import partial_of
-from geostreamz.connectors.file.resuming.appended import AppendedFile, cut_back
-from geostreamz.connectors.file.resuming.marks import FileTail, Mark, size_of
-from geostreamz.connectors.file.resuming.partial_files import PartialFile, PartialTextFile, SpooledFile
+from geostreamz.connectors.file.resuming.files import (
+    AppendedFile,
+    FileTail,
+    Mark,
+    PartialFile,
+    PartialTextFile,
+    SpooledFile,
+    cut_back,
+    size_of,
+)
 from geostreamz.connectors.file.resuming.undo import UndoLog
 from geostreamz.connectors.file.sink import FileSink
 from geostreamz.contracts.output import WriterContext
