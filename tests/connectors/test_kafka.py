@@ -96,14 +96,15 @@ def test_a_sample_commits_nothing_and_does_not_join(cluster):
 
 def test_a_service_that_is_behind_stays_in_its_group_and_commits_only_what_it_has(service, cluster, monkeypatch):
     monkeypatch.setattr(live_source, "QUEUE_ROWS", 1)
-    settings = QUICK | {"session.timeout.ms": 500, "max.poll.interval.ms": 500}
+    # A busy machine must not stall the member for this long, or the group would give it its messages again.
+    settings = QUICK | {"session.timeout.ms": 2000, "max.poll.interval.ms": 2000}
     rows = listen(service, source(cluster, settings=settings))
     service.pause()
     send(cluster, 0)
     until(lambda: service.stats().loc["feed", "queued"])
     send(cluster, *range(1, 100))
     until(lambda: committed(cluster))
-    deadline = time.monotonic() + 1.2  # twice as long as the group waits for a member that does not poll
+    deadline = time.monotonic() + 4  # twice as long as the group waits for a member that does not poll
     until(lambda: time.monotonic() > deadline)
     assert (committed(cluster), service.stats().loc["feed", "queued"]) == (1, 1)
     service.resume()

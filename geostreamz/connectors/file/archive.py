@@ -12,7 +12,7 @@ from geostreamz.connectors.file.input import File
 from geostreamz.connectors.folder.listing import NamePattern, files_in
 from geostreamz.contracts.input import Scanner, StoredInput
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import TypedRecords
+from geostreamz.formats.decode.chunks import RejectedRecord, TypedRecords
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
@@ -79,14 +79,7 @@ class Archive(StoredInput):
             name, count = path.relative_to(self.path.path).as_posix(), 0
             with about(name):
                 for chunk in chunks:
-                    refused = [
-                        replace(
-                            reject,
-                            position=before + reject.position,
-                            reason=f"{name}, record {reject.position}: {reject.reason}",
-                        )
-                        for reject in chunk.refused
-                    ]
+                    refused = [_in_archive(reject, name, before) for reject in chunk.refused]
                     progress, count = (done + size * (chunk.progress or 0)) / total, count + len(chunk)
                     yield replace(chunk, positions=before + chunk.positions, refused=refused, progress=progress)
             before, done = before + count, done + size
@@ -105,6 +98,11 @@ class _LiteralLocation(Location):
     @property
     def path(self) -> Path:
         return Path(self.text)
+
+
+def _in_archive(reject: RejectedRecord, name: str, before: int) -> RejectedRecord:
+    reason = f"{name}, record {reject.position}: {reject.reason}"
+    return replace(reject, position=before + reject.position, reason=reason)
 
 
 def _one_by_one(

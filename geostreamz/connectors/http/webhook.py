@@ -129,22 +129,14 @@ class WebhookWriter(AsyncWriter):
     async def _send_rows(self, url: str | None, batch: Batch, start: int, stop: int) -> Problems:
         """Halve what is refused until the rows at fault stand alone."""
         if url is None:
-            return Problems(
-                np.arange(start, stop), ["a field that the URL needs is null, '.' or '..'."] * (stop - start)
-            )
+            reason = "a field that the URL needs is null, '.' or '..'."
+            return Problems(np.arange(start, stop), [reason] * (stop - start))
         output, rows = self._output, batch.slice(start, stop, batch.end)
-        body, headers = self._body(rows), {"Idempotency-Key": _key(self._ids(rows))} | self._headers
+        headers = {"Idempotency-Key": _key(self._ids(rows))} | self._headers
+        options: dict[str, Any] = {"data": self._body(rows), "headers": headers}
         try:
             seconds, address = output.timeout.total_seconds(), web_url(url, encoded=True)
-            await request(
-                self._session,
-                output.method,
-                address,
-                seconds=seconds,
-                follows_see_other=False,
-                data=body,
-                headers=headers,
-            )
+            await request(self._session, output.method, address, seconds=seconds, follows_see_other=False, **options)
         except RequestError as error:
             if error.status not in _ABOUT_THE_ROWS and not (error.status in (404, 410) and self._url.fields):
                 raise

@@ -62,9 +62,8 @@ class Kafka(KafkaCluster, Client):
         remote_reader: PartitionReader | None = reception.context.remote_reader
         while True:
             link = self.consumer(commits=not reception.context.sampling)
-            member = (remote_reader.member if remote_reader and remote_reader.can_read else Member)(
-                self, link, reception
-            )
+            new_member = remote_reader.member if remote_reader and remote_reader.can_read else Member
+            member = new_member(self, link, reception)
             try:
                 member.begin()
                 reception.connected()

@@ -69,10 +69,8 @@ class DatabaseLogin:
             return self.psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
         except self.psycopg.Error as error:
             first = str(error).partition("\n")[0].removeprefix("connection failed: ")
-            reason, passing = (
-                f"{' '.join(first.split()).rstrip('.')}.",
-                bool(_PASSING.search(str(error)) or PASSING_LOOKUP.search(str(error))),
-            )
+            reason = f"{' '.join(first.split()).rstrip('.')}."
+            passing = bool(_PASSING.search(str(error)) or PASSING_LOOKUP.search(str(error)))
             advice = f" {_TLS_ADVICE}" if _UNVERIFIED.search(first) else ""
             raise LinkError(reason + advice, passing=passing) from None
 

@@ -40,11 +40,8 @@ class MemoryWriter(Writer):
 
     def to_pandas(self) -> pd.DataFrame:
         with self._lock:
-            definition, parts, surplus = (
-                self._definition,
-                list(self._parts),
-                self._count - (self._last or self._count),
-            )
+            definition, parts = self._definition, list(self._parts)
+            surplus = self._count - (self._last or self._count)
         if definition is None:
             return pd.DataFrame()
         return to_pandas(pa.Table.from_batches(parts, definition.arrow_schema).slice(max(surplus, 0)), definition)
