@@ -88,7 +88,7 @@ def test_a_worker_that_hangs_does_not_keep_a_run_from_ending(client, service, mo
         service.push("feed", fix(1))
         (stopping := threading.Thread(target=service.stop, kwargs={"drain": False})).start()
         stopping.join(15)
-        assert service.status == "stopped"
+        assert service.status == "stopped", service.notices()
     finally:
         os.kill(process, signal.SIGCONT)
     until(lambda: not kept(client))
