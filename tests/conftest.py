@@ -4,6 +4,29 @@ from pathlib import Path
 import pytest
 
 import geostreamz as gs
+from tests import servers
+
+MARKS_OF_FIXTURES = {
+    "browser": {"chromium"},
+    "server": {"broker", "cluster", "dask_cluster", "koop", "postgres"},
+    "slow": {"real_data"},
+}
+
+
+def pytest_configure(config):
+    """Have a bare ``pytest`` run the quick tests. Given paths or ``-m``, it runs all that those select."""
+    if config.args_source is pytest.Config.ArgsSource.TESTPATHS and not config.option.markexpr:
+        config.option.markexpr = f"not ({' or '.join(MARKS_OF_FIXTURES)})"
+
+
+def pytest_itemcollected(item):
+    for mark, fixtures in MARKS_OF_FIXTURES.items():
+        if fixtures.intersection(getattr(item, "fixturenames", ())):
+            item.add_marker(mark)
+
+
+def pytest_runtest_setup(item):
+    servers.is_allowed = bool(item.get_closest_marker("server"))
 
 
 @pytest.fixture(scope="session")

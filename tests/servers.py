@@ -49,8 +49,13 @@ def certificates(folder):
     return {"cert": str(files["cert"]), "key": str(files["key"])}, {"ca": str(files["ca"])}
 
 
+is_allowed = True
+"""Whether the test that is running may start a server."""
+
+
 def need(found, what):
     """Skip a test whose server is not installed. Where all must be, fail it."""
+    assert is_allowed, f"this test starts {what}, so mark it with pytest.mark.server"
     if not found:
         (pytest.fail if os.environ.get("GEOSTREAMZ_NEED_SERVERS") else pytest.skip)(f"{what} is not installed")
     return found

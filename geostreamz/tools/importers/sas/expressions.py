@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 def translate(text: str, names: Mapping[str, SasValue]) -> SasValue:
     """`names` holds what each ``$name`` and ``#name`` stands for.
 
-    >>> translate("i64(sum($n, 1))", {"$n": Part("n", "whole")})
+    >>> translate("i64(sum($n, 1))", {"$n": SasValue("n", "whole")})
     Part(text='(n + 1)', kind='whole', keys=None)
     """
     if len(text) > _LONGEST:
