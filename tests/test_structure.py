@@ -11,6 +11,7 @@ import geostreamz as gs
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = [ROOT / "geostreamz", ROOT / "widgets/geostreamz_widgets"]
+OF_LIBRARIES = {"_replace", "_fields", "_emit", "_RESOLVE", "_ALL_BROKERS_DOWN"}  # of tuples, streamz and librdkafka
 
 
 def trees(*folders):
@@ -56,12 +57,14 @@ def test_tests_use_no_private_name_of_the_product(source):
                 return []
             case ast.Attribute(attr=name) | ast.alias(name=name):
                 return [name]
-            case ast.Constant(value=str(text)) if re.fullmatch(r"[\w.]+", text):  # as monkeypatch takes them
-                return text.split(".")
+            case ast.Call(func=ast.Attribute(attr="setattr") | ast.Name(id="getattr" | "setattr"), args=given):
+                return [
+                    name for text in given[:2] if isinstance(text, ast.Constant) for name in str(text.value).split(".")
+                ]
         return []
 
     defined = {getattr(node, key, None) for _, node in source for key in ("name", "id", "attr")}
-    private = {name for name in defined if name and re.fullmatch(r"_[A-Za-z]\w*[^_]", name)} - {"_replace", "_fields"}
+    private = {name for name in defined if name and re.fullmatch(r"_[A-Za-z]\w*[^_]", name)} - OF_LIBRARIES
     tests = trees(ROOT / "tests").items()
     used = {(file, name) for file, tree in tests for node in ast.walk(tree) for name in names(node) if name in private}
     assert used == set()

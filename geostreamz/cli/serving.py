@@ -14,7 +14,7 @@ import typer
 import geostreamz as gs
 from geostreamz.cli import logs, terminal
 from geostreamz.cli.running import settle_memory
-from geostreamz.connectors.net.listening import Listening
+from geostreamz.connectors.net.listeners import ListenerOptions
 from geostreamz.server.serving import FOLDER, PORT, TOKEN_VARIABLE, Server, listening_on
 from geostreamz.server.state.child_service import ChildService
 from geostreamz.server.state.server_state import ServerState
@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 class Endpoint(NamedTuple):
     """The address and the settings of the API."""
 
-    listening: Listening
+    listening: ListenerOptions
     port: int
     folder: Path
 

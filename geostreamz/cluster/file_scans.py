@@ -8,7 +8,7 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from geostreamz.cluster import worker_state
-from geostreamz.cluster.remote_runner import MOST_LOSSES
+from geostreamz.cluster.remote_task import MOST_LOSSES
 from geostreamz.cluster.worker_pool import ClusterGoneError, RunEndedError, WorkerCall, WorkerLostError, WorkerPool
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition

@@ -19,11 +19,11 @@ import pyarrow as pa
 from pydantic import SecretStr
 
 from geostreamz.cluster import worker_state
-from geostreamz.cluster.remote_runner import RowCost
+from geostreamz.cluster.remote_task import RowCost
 from geostreamz.cluster.worker_pool import ClusterGoneError, IdleResult, RunEndedError, WorkerPool
 from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.kafka.client import KafkaLink
-from geostreamz.connectors.kafka.input import Kafka, Member
+from geostreamz.connectors.kafka.input import GroupMember, Kafka
 from geostreamz.connectors.kafka.offsets import Cursor, Offsets, Partition
 from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.link_errors import LinkError
@@ -91,8 +91,8 @@ class RemoteReader:
     def __init__(self, pool: WorkerPool, live_source: LiveSource) -> None:
         self.pool, self.live_source = pool, live_source
         self.failures: Counter[str] = Counter()
-        assert isinstance(live_source.source, Kafka)
-        self._refusal = _refusal(live_source.source, pool)
+        assert isinstance(live_source.element, Kafka)
+        self._refusal = _refusal(live_source.element, pool)
         if self._refusal:
             live_source.notify(f"the driver reads it, and not the workers, because {self._refusal}")
 
@@ -107,7 +107,7 @@ class RemoteReader:
         is_sound = not self._refusal and self.live_source.definition is not None and not self.pool.is_gone
         return is_sound and bool(self.workers or not self.pool.workers)
 
-    def member(self, source: Kafka, link: KafkaLink, reception: Reception) -> Member:
+    def member(self, source: Kafka, link: KafkaLink, reception: Reception) -> GroupMember:
         """Return the member of the group that has them do so."""
         return _RemoteMember(self, source, link, reception)
 
@@ -122,7 +122,7 @@ def _refusal(source: Kafka, pool: WorkerPool) -> str | None:
     return None
 
 
-class _RemoteMember(Member):
+class _RemoteMember(GroupMember):
     """A group member that pauses its partitions, and has workers read them. The input's loop thread owns it."""
 
     def __init__(self, remote_reader: RemoteReader, source: Kafka, link: KafkaLink, reception: Reception) -> None:
@@ -149,8 +149,8 @@ class _RemoteMember(Member):
                 self._poll()
                 if has_room := self._reception.context.has_room():
                     self._had_room = time.monotonic()
-                self._store(self._receipts.due())
-                self._receipts.check()
+                self._store(self._pending.due())
+                self._pending.check()
                 self._watch(is_held=not has_room)
                 self._rebalance()
                 await asyncio.sleep(_LOOK_SECONDS)
@@ -164,7 +164,7 @@ class _RemoteMember(Member):
 
         def taken(_: Any, partitions: list[Any]) -> None:
             self._revoke(self.workers)
-            self._store(self._receipts.due())
+            self._store(self._pending.due())
             for partition in partitions:
                 self._cursors.pop((partition.topic, partition.partition), None)
 
@@ -245,7 +245,7 @@ class _RemoteMember(Member):
     def _settings(self) -> DecodeSettings:
         live_source = self._remote_reader.live_source
         assert live_source.definition is not None
-        return DecodeSettings(live_source.definition, live_source.source.max_ahead)
+        return DecodeSettings(live_source.definition, live_source.element.max_ahead)
 
     def _accept(self, fetched: FetchResult, settings: DecodeSettings) -> None:
         context, now = self._reception.context, self._settings()
@@ -256,7 +256,7 @@ class _RemoteMember(Member):
             self._offsets.adopt(fetched.position)
             context.put_all([chunk], self._offsets.position())
         self._cursors |= fetched.cursors
-        self._receipts.owe([self._link.at(*partition, *cursor) for partition, cursor in fetched.cursors.items()])
+        self._pending.add([self._link.at(*partition, *cursor) for partition, cursor in fetched.cursors.items()])
 
 
 async def _until(condition: Callable[[], bool]) -> None:
@@ -280,7 +280,7 @@ def fetch(name: str, rounds: int, setup: ConsumerSetup | None, settings: DecodeS
 
 def reopened(source: Kafka, messages: pa.RecordBatch, definition: Definition | None) -> RawChunk:
     """On the driver: return the records of `FetchResult.messages`, untyped."""
-    chunks = source.opener().open(map(source.envelope, map(_StoredMessage, messages.to_pylist())), definition)
+    chunks = source.decoder().open(map(source.envelope, map(_StoredMessage, messages.to_pylist())), definition)
     return RawChunk(lambda read: [joined([chunk.raw(read) for chunk in chunks])], definition, str)
 
 
@@ -303,7 +303,7 @@ class WorkerConsumer:
         """Held while the consumer is in use, which must not be closed then."""
         self._source: Kafka = pickle.loads(setup.source)
         self._link = link = self._source.consumer(commits=False)
-        self._opener, self._is_released = self._source.opener(), False
+        self._decoder, self._is_released = self._source.decoder(), False
         self._offsets = None if setup.position is None else Offsets(setup.position)
         self._cursors, self._topic = dict(setup.cursors), next(iter(setup.cursors))[0]
         try:
@@ -346,7 +346,7 @@ class WorkerConsumer:
                 raise self._link.explained(message.error(), message.topic())
         new = self._offsets.pass_over(messages) if self._offsets else messages
         chunks = [
-            (chunk, latest) for chunk in self._opener.open(map(self._source.envelope, new), definition) if len(chunk)
+            (chunk, latest) for chunk in self._decoder.open(map(self._source.envelope, new), definition) if len(chunk)
         ]
         parsed = parse_arrivals(chunks or [([], latest)], definition, 1)[0]
         columns = [list(map(getattr(self._link.kafka.Message, name), new)) for name in _MESSAGE.names]

@@ -132,8 +132,8 @@ def work(
 ) -> PartResult:
     """Take a part through some ticks. An update in a signal holds a token."""
     if setup:
-        keep(name, _runner(setup))
-    runner: StepTask = find(name, rounds)
+        keep(name, _task(setup))
+    task: StepTask = find(name, rounds)
     results = []
     for signal, sent in ticks:
         if signal.update:
@@ -141,18 +141,18 @@ def work(
                 signal, update=signal.update._replace(version=Version(find(signal.update.version.value), 0))
             )
         try:
-            ports, counts = runner.work(Message(signal, from_sent(sent, runner.node.incoming)))
+            ports, counts = task.work(Message(signal, from_sent(sent, task.node.incoming)))
         except OutageError:
             break
         results.append((as_sent(ports), counts))
-    error = runner.meter.error
-    state = dict(runner.operator.snapshot()) if snapshot and not error else None
-    return PartResult(results, error, state, list(runner.meter.notices))
+    error = task.meter.error
+    state = dict(task.operator.snapshot()) if snapshot and not error else None
+    return PartResult(results, error, state, list(task.meter.notices))
 
 
-def _runner(setup: PartSetup) -> StepTask:
+def _task(setup: PartSetup) -> StepTask:
     node: PhysicalNode = pickle.loads(setup.step)
     versions = {name: find(token) for name, token in setup.versions.items()}
-    runner = StepTask.restored(node, versions, setup.state, setup.clock, settled=setup.settled)
-    runner.raises_outages = True
-    return runner
+    task = StepTask.restored(node, versions, setup.state, setup.clock, settled=setup.settled)
+    task.raises_outages = True
+    return task

@@ -17,7 +17,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field as Bounds
 from pydantic import PositiveInt, SecretStr, model_validator
 
-from geostreamz.connectors.net.listening import Host, Port, host_name, is_loopback, port_number
+from geostreamz.connectors.net.listeners import Host, Port, host_name, is_loopback, port_number
 from geostreamz.connectors.net.tls import TlsOption, client_context
 from geostreamz.contracts.durations import Duration, write_duration
 from geostreamz.contracts.link_errors import LinkError

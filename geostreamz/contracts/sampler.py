@@ -78,7 +78,10 @@ class Sampler:
         records = as_records(self._chunks)
         if not records:
             refused = [
-                each.reason for chunk in self._chunks if isinstance(chunk, RawChunk) for each in chunk.raw(None).refused
+                reject.reason
+                for chunk in self._chunks
+                if isinstance(chunk, RawChunk)
+                for reject in chunk.raw(None).refused
             ]
             reason = f"none could be read: {refused[0]}" if refused else self._trouble or "none came in time."
             raise Error(f"there are no records in the sample: {reason}")

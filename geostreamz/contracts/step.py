@@ -187,10 +187,6 @@ class Operator(ABC):
     def restore(self, snapshot: Snapshot) -> None:  # noqa: B027
         """Take over the state of some keys that it does not yet hold."""
 
-    def key_texts(self, port: str, batch: Batch) -> pa.Array | None:
-        """Return each row's key as text, if no key's rows depend on another's. See `partitioning`."""
-        return None
-
 
 class Resource(ABC):
     """A thing outside the flow that a step looks things up in, such as a table or fences."""

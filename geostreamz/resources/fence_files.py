@@ -20,7 +20,7 @@ from geostreamz.messages import Error
 from geostreamz.options import Options
 from geostreamz.resources.fence_formats import READERS, SHAPEFILE_MEMBERS, chosen_layer
 
-_MOST_UNPACKED_BYTES = 1 << 30
+MOST_UNPACKED_BYTES = 1 << 30
 
 
 class FenceFile(Options):
@@ -132,7 +132,7 @@ def _unpack(opener: Callable[[], Any], target: Path) -> None:
     with source, target.open("wb") as file:
         while block := source.read(1 << 20):
             file.write(block)
-            if file.tell() > _MOST_UNPACKED_BYTES:
+            if file.tell() > MOST_UNPACKED_BYTES:
                 raise Error("it unpacks to more than 1 GB. Unpack it first.")
 
 

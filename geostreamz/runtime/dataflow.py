@@ -191,7 +191,7 @@ class Dataflow:
     async def current(self, name: str) -> Batch:
         """Return what a step holds open."""
         step = self.tasks.steps[name]
-        return await self.in_thread_of(name, step.current) if step.apart and step.has_state else step.current()
+        return await self.in_thread_of(name, step.current) if step.needs_thread and step.has_state else step.current()
 
     def close_sources(self) -> None:
         """Make no more ticks, and have steps stop waiting."""

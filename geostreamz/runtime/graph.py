@@ -24,11 +24,16 @@ from geostreamz.storage.blobs import BlobStore
 _log = logging.getLogger(__name__)
 
 
-class _Node(Stream):  # type: ignore[misc]
+class _StreamNode(Stream):  # type: ignore[misc]
     """The streamz node of one element. It waits until each of its upstream nodes has given a message for the tick."""
 
     def __init__(
-        self, physical: PhysicalNode, upstreams: Sequence["_Node"], graph: "Graph", disk: BlobStore | None, **loop: Any
+        self,
+        physical: PhysicalNode,
+        upstreams: Sequence["_StreamNode"],
+        graph: "Graph",
+        disk: BlobStore | None,
+        **loop: Any,
     ) -> None:
         super().__init__(upstreams=upstreams, stream_name=physical.name, **loop)
         self.physical, self._graph = physical, graph
@@ -86,16 +91,18 @@ class Graph:
         """Without `threads` there is no loop, and every task runs in the thread that sends a message."""
         self.taps: Taps = {}
         self.queues: dict[str, TaskQueue] = {}
-        nodes: dict[str, _Node] = {}
+        nodes: dict[str, _StreamNode] = {}
         # Given only one of the two, streamz would move the nodes to a loop of its own.
         loop = {"loop": IOLoop.current(), "asynchronous": True} if threads else {}
         for name, physical in plan.items():
             upstreams = [nodes[above] for above in dict.fromkeys(link.name for link in physical.logical.links)]
             task = tasks.get(name)
-            is_queued = task is not None and (not isinstance(task, StepTask) or task.apart or task.operator.waits)
+            is_queued = task is not None and (
+                not isinstance(task, StepTask) or task.needs_thread or task.operator.waits
+            )
             spills = threads and (is_queued or len(upstreams) > 1) and _spills(physical, plan, threads)
             disk = threads.disk if threads and spills else None
-            node = nodes[name] = _Node(physical, upstreams, self, disk, **loop)
+            node = nodes[name] = _StreamNode(physical, upstreams, self, disk, **loop)
             if threads and task and is_queued:
                 self.queues[name] = threads.kept.get(name) or TaskQueue(task, node.send, disk, threads.crash)
                 node.deliver = self.queues[name].put
@@ -130,5 +137,5 @@ def _arriving_now(resent: Resent, empty: Batch, physical: PhysicalNode) -> Batch
     return Batch(empty.definition, data, stamps, empty.end)
 
 
-def _at_once(handle: Callable[[Message], Ports], node: _Node) -> Callable[[Message], Waits]:
+def _at_once(handle: Callable[[Message], Ports], node: _StreamNode) -> Callable[[Message], Waits]:
     return lambda message: node.send(Message(message.signal, handle(message)))

@@ -91,7 +91,10 @@ class SourceScheduler:
     def send_barrier(self, barrier: CheckpointBarrier) -> None:
         """Send a checkpoint's barrier. Any moment will do, since records are taken and pushed in one go."""
         for source in self.sources.values():
-            recorder = source.recorder and {"folder": str(source.source.record), "place": source.recorder.save(barrier)}
+            recorder = source.recorder and {
+                "folder": str(source.element.record),
+                "place": source.recorder.save(barrier),
+            }
             barrier.give(source.meter, recorder=recorder, **source.save(barrier))
         self._send(replace(self._signal, barrier=barrier), {})
 

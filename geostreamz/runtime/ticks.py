@@ -62,8 +62,3 @@ class Message(NamedTuple):
 
     signal: Signal
     ports: Ports
-
-    @property
-    def weight(self) -> int:
-        """How much room it takes in a queue: its rows, and one for itself."""
-        return 1 + sum(map(len, self.ports.values()))

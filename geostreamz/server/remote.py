@@ -12,7 +12,7 @@ import pandas as pd
 from pydantic import SecretStr
 
 from geostreamz.connectors.http.client import RequestError, json_of, new_session, request, web_url
-from geostreamz.connectors.net.listening import is_loopback
+from geostreamz.connectors.net.listeners import is_loopback
 from geostreamz.connectors.net.tls import Tls
 from geostreamz.contracts.description import Kind, Link
 from geostreamz.geo.fences.geofences import Geofences
@@ -33,7 +33,7 @@ class UnreachableError(Error):
     """The server or the service does not answer now, and may later."""
 
 
-class Outline(NamedTuple):
+class ElementSummary(NamedTuple):
     """An element, without its options."""
 
     name: str
@@ -48,7 +48,7 @@ class Overview(NamedTuple):
     status: str
     error: str | None
     """Why the server could not start it, or else `Service.error`."""
-    elements: dict[str, Outline]
+    elements: dict[str, ElementSummary]
     stats: pd.DataFrame
     links: pd.DataFrame
     notices: list[str]
@@ -201,7 +201,8 @@ class RemoteService:
 
 def _overview(plain: Any) -> Overview:
     elements = {
-        name: Outline(name, kind, type_, list(map(Link.parse, links))) for name, kind, type_, links in plain["elements"]
+        name: ElementSummary(name, kind, type_, list(map(Link.parse, links)))
+        for name, kind, type_, links in plain["elements"]
     }
     made = {"elements": elements, "stats": frame_of(plain["figures"]), "links": pd.DataFrame(plain["links"])}
     made["scaling"] = pd.DataFrame([change | {"time": pd.Timestamp(change["time"])} for change in plain["scaling"]])

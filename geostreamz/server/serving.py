@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import SecretStr
 
-from geostreamz.connectors.net.listening import Listening, is_loopback, serve_application
+from geostreamz.connectors.net.listeners import ListenerOptions, is_loopback, serve_application
 from geostreamz.connectors.net.tls import Tls
 from geostreamz.locations import Location
 from geostreamz.loop_thread import LoopThread
@@ -30,7 +30,7 @@ class Server:
     newest: ClassVar["Server | None"] = None
     """The one that `serve` made last, until it is closed."""
 
-    def __init__(self, state: ServerState, listening: Listening, port: int) -> None:
+    def __init__(self, state: ServerState, listening: ListenerOptions, port: int) -> None:
         """The state is the server's to close, also if this fails."""
         try:
             self._bind(state, listening, port)
@@ -38,7 +38,7 @@ class Server:
             state.close()
             raise
 
-    def _bind(self, state: ServerState, listening: Listening, port: int) -> None:
+    def _bind(self, state: ServerState, listening: ListenerOptions, port: int) -> None:
         secret, context = listening.secret(), listening.listener_context()
         assert secret is not None
         key = listening.tls and (listening.tls.key or listening.tls.cert)
@@ -93,12 +93,12 @@ class Server:
         return f"<geostreamz API {'that was ' if self._closed else ''}at {self.url}>"  # a notebook saves what it shows
 
 
-def listening_on(host: str, token: str | None, tls: Any) -> Listening:
+def listening_on(host: str, token: str | None, tls: Any) -> ListenerOptions:
     """Return the options of a server. Its token is the one given, or the environment's, or a new one."""
     token = os.environ.get(TOKEN_VARIABLE) if token is None else token
     if token is not None and not token.strip():
         raise Error(f"the token is empty, which would let anyone in. Give one, or unset {TOKEN_VARIABLE}.")
-    listening = Listening(host=host, token=SecretStr((token or secrets.token_urlsafe(32)).strip()), tls=tls)
+    listening = ListenerOptions(host=host, token=SecretStr((token or secrets.token_urlsafe(32)).strip()), tls=tls)
     listening.rehearse()
     return listening
 

@@ -10,8 +10,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, ClassVar
 
+from geostreamz.cluster.dask_workers import DaskWorkers, check_sendable
 from geostreamz.cluster.options import Cluster
-from geostreamz.cluster.placing import Placing, check_sendable
 from geostreamz.cluster.schedule import Schedule
 from geostreamz.contracts.description import Description
 from geostreamz.events.batch import Batch
@@ -62,7 +62,7 @@ class Deployment:
         self.started = StartRequest()
         """The last request that succeeded."""
         self.scheduled: ScheduledRuns | None = None
-        self.placing: Placing | None = None
+        self.dask_workers: DaskWorkers | None = None
         """The cluster of the present or the last run."""
         self.notices: deque[str] = deque(maxlen=_KEPT_NOTICES)
         self.watches: list[Watch] = []
@@ -99,7 +99,7 @@ class Deployment:
     @property
     def cluster(self) -> Cluster | None:
         """The cluster options of the present or the last run."""
-        return placing.pool.options if (placing := self.placing) else None
+        return dask_workers.pool.options if (dask_workers := self.dask_workers) else None
 
     def notify(self, text: str) -> None:
         """Tell the user, and keep the notice for widgets."""
@@ -217,17 +217,17 @@ class Deployment:
         self._tell_watches(lambda watch: watch.on_restart and watch.on_restart())
         state = request.state
         stopped = self.run.left_in_memory if self.run and not state.is_chosen else ()  # a new named folder is empty
-        placing = Placing(request.cluster, self.notify) if request.cluster else None
+        dask_workers = DaskWorkers(request.cluster, self.notify) if request.cluster else None
         try:
-            run = Run(self.name, request.batch_rows, self.notify, state, placing, stopped, earlier_plan)
+            run = Run(self.name, request.batch_rows, self.notify, state, dask_workers, stopped, earlier_plan)
         except BaseException:
-            if placing:
-                placing.close()
+            if dask_workers:
+                dask_workers.close()
             raise
         try:
             self._starting = run
             run.swap(watched.plan, watched.taps, again=True)
-            self.run, self.placing = run, placing
+            self.run, self.dask_workers = run, dask_workers
         except BaseException:
             run.stop(drain=False)
             raise
@@ -238,9 +238,9 @@ class Deployment:
         with self._lock:
             self._commit(replace(self.started, state=self._last_run()[0].state, cluster=cluster), anew=True)
 
-    def _last_run(self) -> tuple[Run, Placing | None]:
+    def _last_run(self) -> tuple[Run, DaskWorkers | None]:
         assert self.run is not None
-        return self.run, self.placing
+        return self.run, self.dask_workers
 
     def _tell_watches(self, tell: Callable[[Watch], object]) -> None:
         for watch in self.watches.copy():

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from geostreamz.connectors.base.picking import held
+from geostreamz.connectors.base.record_selection import as_chunk
 from geostreamz.connectors.python.streamz_input import copied_records
 from geostreamz.events.columns import Converted, as_groups, as_lists
 from geostreamz.events.convert.values import convert_objects, item_of
@@ -78,11 +78,11 @@ def _chunk_of(parts: Sequence[pa.RecordBatch], source: LiveSource) -> Records:
         return []
     try:
         records = [
-            values_for(definition.as_read, values, _whole(text, source.source.own_format)) for text, values in split
+            values_for(definition.as_read, values, _whole(text, source.element.own_format)) for text, values in split
         ]
     except Error as error:
         raise Error(f"{error} {_ADVICE}") from None
-    return held(raw_again(records, [text for text, _ in split]), definition)
+    return as_chunk(raw_again(records, [text for text, _ in split]), definition)
 
 
 def _whole(text: str, own: Format | None) -> Mapping[str, Any] | None:

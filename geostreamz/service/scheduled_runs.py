@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from geostreamz.cluster.dask_workers import DaskWorkers
 from geostreamz.cluster.options import Cluster
-from geostreamz.cluster.placing import Placing
 from geostreamz.cluster.schedule import Schedule
 from geostreamz.messages import describe
 from geostreamz.runtime.run import Run
@@ -22,7 +22,7 @@ class ScheduledRuns(threading.Thread):
         name: str,
         schedule: Schedule,
         begin: Callable[[Cluster | None], None],
-        last_run: Callable[[], tuple[Run, Placing | None]],
+        last_run: Callable[[], tuple[Run, DaskWorkers | None]],
         notify: Callable[[str], None],
     ) -> None:
         super().__init__(name=f"geostreamz schedule: {name}", daemon=True)
@@ -80,10 +80,10 @@ class ScheduledRuns(threading.Thread):
         return reason and f"a scheduled run failed: {reason}"
 
     def _note(self, failure: str | None) -> None:
-        self.failure, (_, placing) = failure, self._last_run()
+        self.failure, (_, dask_workers) = failure, self._last_run()
         if failure:
             self._notify(failure)
             self.schedule.note_failure()
         else:
-            most_workers = max(change.after for change in placing.pool.changes) if placing else 0
+            most_workers = max(change.after for change in dask_workers.pool.changes) if dask_workers else 0
             self.schedule.note_run(time.monotonic() - self._began, most_workers)

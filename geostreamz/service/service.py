@@ -410,13 +410,15 @@ class Service:
 
     def workers(self) -> list[str]:
         """Return the addresses of the workers that it runs on now. There are none without a cluster."""
-        placing = self._deployment.placing
-        return list(placing.pool.workers) if placing and self._deployment.active_run else []
+        dask_workers = self._deployment.dask_workers
+        return list(dask_workers.pool.workers) if dask_workers and self._deployment.active_run else []
 
     def scaling(self) -> pd.DataFrame:
         """Return each change in the number of workers: its `time`, how many `before` and `after`, and the `reason`."""
-        placing = self._deployment.placing
-        return pd.DataFrame(list(placing.pool.changes.copy()) if placing else [], columns=list(Change._fields))
+        dask_workers = self._deployment.dask_workers
+        return pd.DataFrame(
+            list(dask_workers.pool.changes.copy()) if dask_workers else [], columns=list(Change._fields)
+        )
 
     def notices(self) -> list[str]:
         """Return what the service has told the user, oldest first."""

@@ -13,7 +13,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName, Holds
-from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep, Formula
+from geostreamz.steps.base.expression_step import ExpressionOperator, Expressions, ExpressionStep, Formula
 
 OTHERWISE = "otherwise"
 
@@ -31,11 +31,11 @@ class Filter(ExpressionStep):
     def hint(self) -> str:
         return self.where
 
-    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
+    def operator(self, source: Definition, expressions: Expressions) -> ExpressionOperator:
         return FilterOperator(self.where, source, expressions)
 
 
-class FilterOperator(Evaluating):
+class FilterOperator(ExpressionOperator):
     """The operator of the filter step."""
 
     def __init__(self, where: str, definition: Definition, expressions: Expressions) -> None:
@@ -63,7 +63,7 @@ class Choice(ExpressionStep):
     def hint(self) -> str:
         return next(iter(self.when), "")
 
-    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
+    def operator(self, source: Definition, expressions: Expressions) -> ExpressionOperator:
         if not self.when:
             raise Error("when: give at least one branch and its condition.")
         for name in self.when:
@@ -72,7 +72,7 @@ class Choice(ExpressionStep):
         return ChoiceOperator(self.when, source, expressions)
 
 
-class ChoiceOperator(Evaluating):
+class ChoiceOperator(ExpressionOperator):
     """The operator of the choice step."""
 
     def __init__(self, when: Mapping[str, str], definition: Definition, expressions: Expressions) -> None:

@@ -10,7 +10,7 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.cluster import file_scans, worker_pool, worker_state
-from geostreamz.cluster.placing import Placing
+from geostreamz.cluster.dask_workers import DaskWorkers
 from tests.scenes import FIX, boxes, fix, until
 
 
@@ -20,8 +20,8 @@ def kept(client):
 
 
 @pytest.fixture
-def placing(client):
-    made = Placing(gs.Cluster(dask=client), print)
+def dask_workers(client):
+    made = DaskWorkers(gs.Cluster(dask=client), print)
     yield made
     made.close()
 
@@ -46,29 +46,29 @@ def test_a_step_that_has_finished_holds_no_worker(client, service, pools):
     until(lambda: not kept(client))
 
 
-def test_a_task_that_ends_after_the_run_leaves_nothing(client, placing):
+def test_a_task_that_ends_after_the_run_leaves_nothing(client, dask_workers):
     def late(name):
         distributed.Event("begun").set()
         distributed.Event("closed").wait()
         worker_state.keep(name, "state")
         distributed.Event("ended").set()
 
-    worker = placing.pool.workers[0]
-    placing.pool.fire_and_forget(worker, late, f"{placing.pool.name}-part")
+    worker = dask_workers.pool.workers[0]
+    dask_workers.pool.fire_and_forget(worker, late, f"{dask_workers.pool.name}-part")
     assert distributed.Event("begun", client).wait(30)
-    placing.close()
+    dask_workers.close()
     distributed.Event("closed", client).set()
     assert distributed.Event("ended", client).wait(30)
     assert kept(client) == []
     with pytest.raises(worker_pool.RunEndedError):
-        placing.pool.submit(worker, int)
+        dask_workers.pool.submit(worker, int)
 
 
-def test_a_scan_that_is_given_up_closes_its_files(client, placing, tmp_path):
+def test_a_scan_that_is_given_up_closes_its_files(client, dask_workers, tmp_path):
     pd.DataFrame([fix(0)]).to_csv(tmp_path / "a.csv", index=False)
     client.run(lambda: setattr(file_scans, "BYTES_OF_A_TASK", 1))
     try:
-        scans = placing.scanner([gs.inputs.File(tmp_path / "a.csv")] * 3, FIX, None, 2**62)
+        scans = dask_workers.scanner([gs.inputs.File(tmp_path / "a.csv")] * 3, FIX, None, 2**62)
         next(scans)
         until(lambda: len(kept(client)) == 3)
     finally:

@@ -10,9 +10,9 @@ import pytest
 
 import geostreamz as gs
 from geostreamz.cluster import remote_reader, worker_state
-from geostreamz.cluster.remote_runner import RowCost
+from geostreamz.cluster.remote_task import RowCost
 from geostreamz.connectors.base import pending_messages
-from geostreamz.connectors.base.envelopes import Opener
+from geostreamz.connectors.base.envelopes import EnvelopeDecoder
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.messages import parse_arrivals
 from geostreamz.runtime.sources.live import live_source
@@ -33,8 +33,8 @@ def broker(service):
 @pytest.fixture
 def decoded_here(monkeypatch):
     """Holds something once the driver has decoded a message."""
-    calls, real = [], Opener.open
-    monkeypatch.setattr(Opener, "open", lambda *given: calls.append(1) or real(*given))
+    calls, real = [], EnvelopeDecoder.open
+    monkeypatch.setattr(EnvelopeDecoder, "open", lambda *given: calls.append(1) or real(*given))
     return calls
 
 

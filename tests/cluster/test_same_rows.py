@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster import scaling, stateless_runner
+from geostreamz.cluster import scaling
 from tests.cluster.clusters import assert_same, harbour, kill, outcome
 from tests.scenes import real_week, until
 from tests.steps.examples import EXAMPLES
@@ -93,7 +93,7 @@ def test_late_rows(client):
 
 def test_every_step(client, monkeypatch):
     for limit in ("ROUND_TRIP_SECONDS", "ROUND_TRIP_SECONDS_OF_A_ROW"):  # so that no step stays on the driver
-        monkeypatch.setattr(stateless_runner, limit, 0)
+        monkeypatch.setattr(stateless_task, limit, 0)
 
     def run(cluster):
         service, outputs = gs.Service("every step", batch_rows=25), {}

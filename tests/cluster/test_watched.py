@@ -7,10 +7,11 @@ import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
-from geostreamz.cluster.keyed_runner import KeyedRemoteRunner
+from geostreamz.cluster.keyed_task import KeyedRemoteTask
 from geostreamz.cluster.worker_pool import WorkerPool
 from tests.cluster.clusters import local_cluster
 from tests.scenes import FIX, boxes, fix, until
+from tests.widgets.parts import data_of
 
 
 def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, service):
@@ -19,7 +20,7 @@ def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, servic
     service.start(cluster=client)
     service.push("feed", [fix(0, 0.5, id=track) for track in "abcdef"])
     service.flush()
-    until(lambda: sum(len(layer.events) for layer in board.map._scene.points()) == 6)
+    until(lambda: sum(len(layer.events) for layer in data_of(board.map).points()) == 6)
     assert [row[1] for row in board.transitions.snapshot().content["rows"]] == ["enter"] * 6
     assert board.controls.snapshot().content["workers"] == 3
     assert [row[1:] for row in board.details.snapshot().content["workers"]["rows"]] == [["0 → 3", "the run began."]]
@@ -30,7 +31,7 @@ def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, servic
 def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
     zones = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0))
     zones.output(gs.outputs.Memory(last=9))
-    waiting, wait, recall = threading.Event(), WorkerPool.wait_for_workers, KeyedRemoteRunner.recall
+    waiting, wait, recall = threading.Event(), WorkerPool.wait_for_workers, KeyedRemoteTask.recall
     with local_cluster(1) as cluster, cluster.get_client() as client, ThreadPoolExecutor(2) as threads:
         service.start(cluster=client)
         service.push("feed", fix(0, 0.5))
@@ -41,15 +42,15 @@ def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
             until(lambda: not service.workers())
             monkeypatch.setattr(WorkerPool, "wait_for_workers", lambda *given: waiting.set() or wait(*given))
 
-        def lose_workers_and_recall(runner):
-            monkeypatch.setattr(KeyedRemoteRunner, "recall", recall)
+        def lose_workers_and_recall(task):
+            monkeypatch.setattr(KeyedRemoteTask, "recall", recall)
             lose_workers()
-            recall(runner)
+            recall(task)
 
         if asked == "current":
             lose_workers()
         else:  # the worst moment: the queues are empty, and the state has yet to be fetched
-            monkeypatch.setattr(KeyedRemoteRunner, "recall", lose_workers_and_recall)
+            monkeypatch.setattr(KeyedRemoteTask, "recall", lose_workers_and_recall)
             zones.output(gs.outputs.Memory(last=1), name="second")
         answer = threads.submit(zones.current if asked == "current" else service.start)
         try:

@@ -159,7 +159,7 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, name, content, message):
 
 
 def test_an_archive_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("geostreamz.resources.fence_files._MOST_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr("geostreamz.resources.fence_files.MOST_UNPACKED_BYTES", 1000)
     with pytest.raises(Error, match="unpacks to more than"):
         Geofences.read(zipped(tmp_path / "a.zip", {"a.geojson": " " * 2000}))
 

@@ -45,11 +45,11 @@ MAY_READ_OR_RUN = {
     "server/remote.py",  # the token, in a client
     "server/serving.py",  # the token
     "extras.py",  # modules that we name
-    "connectors/postgis/connecting.py",  # refuses to connect where libpq would read a variable
+    "connectors/postgis/login.py",  # refuses to connect where libpq would read a variable
     "connectors/geopackage/database.py",  # a script of ours
     "connectors/geopackage/sqlite_process.py",
-    "cluster/fetching.py",  # on a worker, unpickles the input that its driver sent
-    "cluster/shipping.py",  # pickles what this process made, for its own workers
+    "cluster/remote_reader.py",  # on a worker, unpickles the input that its driver sent
+    "cluster/serialization.py",  # pickles what this process made, for its own workers
     "cluster/worker_state.py",
 }
 

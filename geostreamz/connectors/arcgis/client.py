@@ -14,7 +14,7 @@ from yarl import URL
 
 from geostreamz.connectors.arcgis.description import LayerDescription
 from geostreamz.connectors.http.client import RequestError, WebAddress, json_of, new_session, request, web_url
-from geostreamz.connectors.net.listening import is_loopback
+from geostreamz.connectors.net.listeners import is_loopback
 from geostreamz.connectors.net.sent_texts import revealed_text
 from geostreamz.connectors.net.tls import TlsOption, client_context
 from geostreamz.contracts.durations import Duration

@@ -11,9 +11,9 @@ from geostreamz.connectors.arcgis.client import LayerAccess, LayerClient, client
 from geostreamz.connectors.arcgis.description import GEOMETRY, LayerDescription, unsuitable_layer
 from geostreamz.connectors.arcgis.queries import LayerQuery, chunk_of
 from geostreamz.connectors.base.bookmark import Bookmark
-from geostreamz.connectors.base.changes import ChangeDetector, Comparing, SeenRecords
+from geostreamz.connectors.base.changes import ChangeDetector, SeenRecords, SnapshotInput
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.connectors.base.repeating import PollOnce
+from geostreamz.connectors.base.polling_input import PollOnce
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.python_objects import Names
 from geostreamz.events.definition import Definition
@@ -23,7 +23,7 @@ from geostreamz.messages import Error
 _FURTHEST_WEST = 12 * 3600  # seconds by which a time zone can be behind UTC
 
 
-class FeatureLayer(LayerAccess, Comparing):
+class FeatureLayer(LayerAccess, SnapshotInput):
     """The rows of an ArcGIS layer, and then those that are new or have changed."""
 
     type: Literal["feature_layer"] = "feature_layer"

@@ -11,7 +11,7 @@ from geostreamz.connectors.base.connector import Reception
 from geostreamz.formats.decode.chunks import RawChunk, as_message
 
 MOST_ROWS_OF_A_POLL = 250_000
-_MOST_ROWS = 50_000
+MOST_ROWS_WAITING = 50_000
 _MOST_SECONDS = 1.0
 
 
@@ -65,7 +65,7 @@ class Bookmark:
     def _is_due(self) -> bool:
         if self._of_pages:
             return self._rows >= MOST_ROWS_OF_A_POLL
-        return self._rows >= _MOST_ROWS or time.monotonic() - self._since >= _MOST_SECONDS
+        return self._rows >= MOST_ROWS_WAITING or time.monotonic() - self._since >= _MOST_SECONDS
 
     def _hand_over(self, *, at_stop: bool = False) -> None:
         context, chunks, self._chunks, self._rows = self._reception.context, self._chunks, [], 0

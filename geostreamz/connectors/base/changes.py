@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from geostreamz.connectors.base.bookmark import Bookmark
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.connectors.base.picking import held, picked, records_of
-from geostreamz.connectors.base.repeating import Repeating
+from geostreamz.connectors.base.polling_input import PollingInput
+from geostreamz.connectors.base.record_selection import as_chunk, records_of, select_records
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns
@@ -25,7 +25,7 @@ from geostreamz.messages import Error, suggest
 REMOVED = "removed"
 
 
-class Comparing(Repeating):
+class SnapshotInput(PollingInput):
     """An input that can compare each answer with the one before."""
 
     snapshot: bool = False
@@ -84,7 +84,7 @@ class ChangeDetector:
     """
 
     def __init__(
-        self, source: Comparing, reception: Reception, bookmark: Bookmark, seen: SeenRecords, remember: float = 0.0
+        self, source: SnapshotInput, reception: Reception, bookmark: Bookmark, seen: SeenRecords, remember: float = 0.0
     ) -> None:
         self._source, self._reception, self._bookmark, self._seen = source, reception, bookmark, seen
         self._remember = 0.0 if source.snapshot else remember
@@ -123,7 +123,7 @@ class ChangeDetector:
                 del marks[position]
             self._met.add(name)
         if new:
-            raw, plain = (picked(columns, list(new), refusals) for columns in (chunk.raw(definition), whole))
+            raw, plain = (select_records(columns, list(new), refusals) for columns in (chunk.raw(definition), whole))
             await self._hand_over(raw, plain, list(new.values()), definition)
             if snapshot:
                 names = [marks[position][0] for position in new]
@@ -159,7 +159,7 @@ class ChangeDetector:
                 for part in (raw, plain)
             )
             definition = definition and self._reception.definition
-        await self._bookmark.take(held(raw, definition, plain))
+        await self._bookmark.take(as_chunk(raw, definition, plain))
 
     async def _refuse_once(self, text: str, reason: str) -> None:
         if (name := _digest(reason)) not in self._seen.present:

@@ -24,7 +24,7 @@ def with_labels(definition: Definition, *fields: str | None) -> Definition:
     return definition.with_fields(added) if added else definition
 
 
-class Opener:
+class EnvelopeDecoder:
     """A decoder of a broker's messages. Neighbours with the same labels are decoded together."""
 
     def __init__(self, format: Format, fields: Sequence[str]) -> None:

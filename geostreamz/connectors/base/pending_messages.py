@@ -19,24 +19,24 @@ class PendingMessages:
 
     def __init__(self, reception: Reception) -> None:
         self._reception = reception
-        self._owed: deque[tuple[Future[None], list[Any]]] = deque()
+        self._waiting: deque[tuple[Future[None], list[Any]]] = deque()
 
-    def owe(self, messages: list[Any]) -> "Future[None]":
+    def add(self, messages: list[Any]) -> "Future[None]":
         """Note messages whose records have been handed over. Return what is done once they are due."""
-        self._owed.append((kept := self._reception.when_kept(), messages))
+        self._waiting.append((kept := self._reception.when_kept(), messages))
         return kept
 
     def due(self, seconds: float = 0.0) -> list[Any]:
         """Return the messages that may now be acknowledged, in order, after waiting that long for them all."""
-        if seconds and self._owed:
+        if seconds and self._waiting:
             with contextlib.suppress(TimeoutError):
-                self._owed[-1][0].exception(seconds)
+                self._waiting[-1][0].exception(seconds)
         messages = []
-        while self._owed and self._owed[0][0].done() and not self._owed[0][0].exception():
-            messages += self._owed.popleft()[1]
+        while self._waiting and self._waiting[0][0].done() and not self._waiting[0][0].exception():
+            messages += self._waiting.popleft()[1]
         return messages
 
     def check(self) -> None:
         """Raise the `OSError` for which some will never be due."""
-        if self._owed and self._owed[0][0].done():
-            self._owed[0][0].result()
+        if self._waiting and self._waiting[0][0].done():
+            self._waiting[0][0].result()

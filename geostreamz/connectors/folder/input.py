@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from geostreamz.connectors.base.bookmark import Bookmark
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.connectors.base.repeating import PollOnce, Repeating
+from geostreamz.connectors.base.polling_input import PollingInput, PollOnce
 from geostreamz.connectors.folder.cleanup import FileCleanup
 from geostreamz.connectors.folder.listing import FileStamp, NamePattern, being_written, files_in, stamp_of
 from geostreamz.connectors.folder.new_records import FileProgress, NewRecords, read_rest, starting_progress
@@ -22,7 +22,7 @@ from geostreamz.locations import Location
 from geostreamz.messages import Error
 
 
-class Folder(Repeating):
+class Folder(PollingInput):
     """The records of the files in a folder, and of those that come later. A file is read once it is finished."""
 
     positional = "path"

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 
 from geostreamz.connectors.base.bookmark import Bookmark
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.connectors.base.picking import held, picked
+from geostreamz.connectors.base.record_selection import as_chunk, select_records
 from geostreamz.connectors.folder.listing import FileStamp, stamp_of
 from geostreamz.events.batch import NO_TIME, as_microseconds
 from geostreamz.events.convert.texts import as_text
@@ -276,7 +276,7 @@ def _chunks(path: Path, file_format: Format, definition: Definition | None) -> G
                 name: field for name, field in settle(read, RecordSample(start)).fields.items() if field != read[name]
             }
     with closing(file_format.scan(path, read)) as parts:
-        yield from (chunk for raw in parts if len(chunk := held(_converted(raw, detected), definition)))
+        yield from (chunk for raw in parts if len(chunk := as_chunk(_converted(raw, detected), definition)))
 
 
 def _converted(raw: RawColumns, detected: dict[str, Field]) -> RawColumns:
@@ -292,7 +292,9 @@ def _converted(raw: RawColumns, detected: dict[str, Field]) -> RawColumns:
             refusals.setdefault(int(raw.positions[row]), f"{name}: {reason}")
     if not refusals:
         return raw
-    return picked(raw, sorted([*raw.positions.tolist(), *(reject.position for reject in raw.refused)]), refusals)
+    return select_records(
+        raw, sorted([*raw.positions.tolist(), *(reject.position for reject in raw.refused)]), refusals
+    )
 
 
 def _ends_within_a_line(path: Path) -> bool:

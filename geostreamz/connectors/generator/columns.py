@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.connectors.generator.draws import Draws
+from geostreamz.connectors.generator.draws import RandomStream
 from geostreamz.connectors.generator.functions import HiddenColumn, functions_at, functions_of, membership
 from geostreamz.connectors.generator.resources import LoadedResource, load_resources
 from geostreamz.events.columns import without
@@ -94,7 +94,7 @@ class GeneratorCompiler(Compiler):
             return Term(text, self._last, lambda scope: scope.data[HiddenColumn.LAST])
         if name in ("received_time", "previous") or (name in FUNCTIONS and FUNCTIONS[name].has_needs):
             raise Error(f"{quote(text)} works only in steps. A generator has now() and last().")
-        draws, arguments = Draws(self._names.seed, f"{self._site} {self._calls[node]}"), node.args
+        draws, arguments = RandomStream(self._names.seed, f"{self._site} {self._calls[node]}"), node.args
         functions = functions_at(draws)
         takes_resource = arguments and name in ("pick", "item", "len", "lookup")
         if takes_resource and (resource := self._resource(arguments[0]) or self._written_out(arguments[0])):

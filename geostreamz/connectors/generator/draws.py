@@ -17,7 +17,7 @@ _UUID_LENGTH = 36
 _UUID_DIGITS = np.delete(np.arange(_UUID_LENGTH), [8, 13, 18, 23])
 
 
-class Draws:
+class RandomStream:
     """A stream of random numbers, in which the value for any number can be had without those before it."""
 
     def __init__(self, seed: int, site: str) -> None:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyproj
 from pydantic import Field as Bounds
 
-from geostreamz.connectors.generator.draws import Draws
+from geostreamz.connectors.generator.draws import RandomStream
 from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
@@ -112,18 +112,18 @@ class FaultInjector:
 
     def _falls(self, fault: str, numbers: Integers) -> Flags:
         share: float = getattr(self._faults, fault)
-        return Draws(self._seed, fault).uniform(numbers) < share if share else np.zeros(len(numbers), np.bool_)
+        return RandomStream(self._seed, fault).uniform(numbers) < share if share else np.zeros(len(numbers), np.bool_)
 
     def _silent(self, data: pa.RecordBatch, elapsed: Integers) -> Flags:
         """Cut each track's time into spells, out of step with those of other tracks, and silence some."""
         name, lasts = self._definition.track_id, microseconds(self._faults.dropout_lasts)
         tracks = stable_hash(data[name].cast(pa.string()).fill_null("")) if name else np.zeros(len(data), np.uint64)
-        keys = Draws(self._seed, "tracks").bits(tracks)
+        keys = RandomStream(self._seed, "tracks").bits(tracks)
         spells = (elapsed + (keys % np.uint64(lasts)).view(np.int64)) // lasts
         return self._falls("dropouts", keys.view(np.int64) + spells)
 
     def _jittered(self, data: pa.RecordBatch, numbers: Integers) -> pa.RecordBatch:
-        where, draws = self._definition.geometry, Draws(self._seed, "jitter")
+        where, draws = self._definition.geometry, RandomStream(self._seed, "jitter")
         assert isinstance(where, Coordinates)
         east, north = draws.normal(numbers), draws.normal(numbers, 1)
         x, y = (data[axis].to_numpy(zero_copy_only=False) for axis in (where.x, where.y))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.connectors.generator.draws import Draws
+from geostreamz.connectors.generator.draws import RandomStream
 from geostreamz.connectors.generator.resources import LoadedResource
 from geostreamz.events.batch import as_dates
 from geostreamz.events.convert.values import field_for
@@ -59,7 +59,7 @@ def _counter(text: str, first: Term | None = None, step: Term | None = None, len
     return work("+", first or one, work("*", step or one, work("%", steps, length) if length else steps))
 
 
-def _random(draws: Draws, text: str, *ends: Term) -> Term:
+def _random(draws: RandomStream, text: str, *ends: Term) -> Term:
     share = Term(text, DOUBLE, lambda scope: pa.array(draws.uniform(scope.data[HiddenColumn.NUMBER])))
     if len(ends) == 1:
         raise Error(f"{quote(text)} has one end of a range. Write random(low, high), or random() for 0 to 1.")
@@ -68,7 +68,7 @@ def _random(draws: Draws, text: str, *ends: Term) -> Term:
     )
 
 
-def _random_int(draws: Draws, text: str, low: Term, high: Term) -> Term:
+def _random_int(draws: RandomStream, text: str, low: Term, high: Term) -> Term:
     low, high = cast(low, LONG), cast(high, LONG)
     backwards = f"in {quote(text)}, the low end is above the high end."
     if low.known is not None and high.known is not None and low.known > high.known:
@@ -84,27 +84,27 @@ def _random_int(draws: Draws, text: str, low: Term, high: Term) -> Term:
     return Term(text, LONG, run)
 
 
-def _normal(draws: Draws, text: str, mean: Term, deviation: Term) -> Term:
+def _normal(draws: RandomStream, text: str, mean: Term, deviation: Term) -> Term:
     standard = Term(text, DOUBLE, lambda scope: pa.array(draws.normal(scope.data[HiddenColumn.NUMBER])))
     return arithmetic.on_doubles(text, lambda drawn, middle, spread: middle + drawn * spread, standard, mean, deviation)
 
 
-def _chance(draws: Draws, text: str, share: Term) -> Term:
+def _chance(draws: RandomStream, text: str, share: Term) -> Term:
     if share.known is not None and not 0 <= share.known <= 1:
         raise Error(f"in {quote(text)}, a chance is from 0 to 1. Write 0.05 for 5%.")
     return comparisons.compare(text, "<", _random(draws, text), share)
 
 
-def _uuid(draws: Draws, text: str) -> Term:
+def _uuid(draws: RandomStream, text: str) -> Term:
     return Term(text, STRING, lambda scope: draws.uuids(scope.data[HiddenColumn.NUMBER]))
 
 
-def _pick(draws: Draws, text: str, whole: Term) -> Term:
+def _pick(draws: RandomStream, text: str, whole: Term) -> Term:
     share = arithmetic.binary(text, "*", _random(draws, text), FUNCTIONS["len"].build(text, whole))
     return paths.item(text, whole, FUNCTIONS["floor"].build(text, share))
 
 
-def functions_at(draws: Draws) -> dict[str, Builtin]:
+def functions_at(draws: RandomStream) -> dict[str, Builtin]:
     """Return the functions, as they are at a call site that has these draws."""
     return {
         "event_number": Builtin("", _event_number),
@@ -120,7 +120,7 @@ def functions_at(draws: Draws) -> dict[str, Builtin]:
     }
 
 
-def functions_of(whole: LoadedResource, draws: Draws) -> dict[str, Builtin]:
+def functions_of(whole: LoadedResource, draws: RandomStream) -> dict[str, Builtin]:
     """Return the functions that take a resource first, as functions of their other arguments."""
     count = len(whole.values)
     length = Builtin("", lambda text: constant(text, LONG, count))

@@ -17,7 +17,7 @@ from pydantic import AfterValidator, SecretStr
 from yarl import URL
 
 from geostreamz.connectors.http.charsets import in_utf8
-from geostreamz.connectors.net.listening import is_loopback
+from geostreamz.connectors.net.listeners import is_loopback
 from geostreamz.connectors.net.proxies import proxy_for, proxy_place, proxy_refusal
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.secrets import Address, as_written, names_a_secret

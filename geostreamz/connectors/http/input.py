@@ -16,7 +16,7 @@ from geostreamz.connectors.base.connector import Connector, Reception
 from geostreamz.connectors.http.charsets import encoding_of, for_format
 from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of, receipt
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
-from geostreamz.connectors.net.listening import Port, WebListenerOptions
+from geostreamz.connectors.net.listeners import Port, WebListenerOptions
 from geostreamz.events.definition import Definition
 from geostreamz.formats.bodies import read_body
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import SecretStr, field_validator, model_validator
 
-from geostreamz.connectors.net.listening import check_password_is_private
+from geostreamz.connectors.net.listeners import check_password_is_private
 from geostreamz.connectors.net.tls import BrokerTls
 from geostreamz.contracts.link_errors import PASSING_LOOKUP, LinkError
 from geostreamz.contracts.python_objects import Names

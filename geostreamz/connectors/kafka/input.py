@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import Field as Bounds
 
 from geostreamz.connectors.base.connector import Client, Reception
-from geostreamz.connectors.base.envelopes import MessageEnvelope, Opener, with_labels
+from geostreamz.connectors.base.envelopes import EnvelopeDecoder, MessageEnvelope, with_labels
 from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, PendingMessages
 from geostreamz.connectors.kafka.client import SECONDS_TO_ANSWER, KafkaCluster, KafkaLink
 from geostreamz.connectors.kafka.offsets import Cursor, Offsets, Partition
@@ -62,7 +62,7 @@ class Kafka(KafkaCluster, Client):
         remote_reader: PartitionReader | None = reception.context.remote_reader
         while True:
             link = self.consumer(commits=not reception.context.sampling)
-            new_member = remote_reader.member if remote_reader and remote_reader.can_read else Member
+            new_member = remote_reader.member if remote_reader and remote_reader.can_read else GroupMember
             member = new_member(self, link, reception)
             try:
                 member.begin()
@@ -87,9 +87,9 @@ class Kafka(KafkaCluster, Client):
         }
         return KafkaLink(self, "Consumer", settings)
 
-    def opener(self) -> Opener:
+    def decoder(self) -> EnvelopeDecoder:
         """Return what decodes the envelopes of one consumer."""
-        return Opener(self.format, [name for name in (self.topic_field, self.key_field) if name])
+        return EnvelopeDecoder(self.format, [name for name in (self.topic_field, self.key_field) if name])
 
     def envelope(self, message: Any) -> MessageEnvelope:
         """Return a message's value, and its labels."""
@@ -107,18 +107,18 @@ class PartitionReader(Protocol):
     def can_read(self) -> bool:
         """Whether they are to read it now."""
 
-    def member(self, source: Kafka, link: KafkaLink, reception: Reception) -> "Member":
+    def member(self, source: Kafka, link: KafkaLink, reception: Reception) -> "GroupMember":
         """Return the member of the group that has them do so."""
 
 
-class Member:
+class GroupMember:
     """A member of a consumer group. Its calls block the input's own loop, briefly, and so none overlaps another."""
 
     def __init__(self, source: Kafka, link: KafkaLink, reception: Reception) -> None:
         self._source, self._link, self._consumer, self._reception = source, link, link.client, reception
         self._topics = [revealed(topic) for topic in source.topics]
-        self._opener = source.opener()
-        self._receipts, self._offsets = PendingMessages(reception), Offsets(reception.context.position)
+        self._decoder = source.decoder()
+        self._pending, self._offsets = PendingMessages(reception), Offsets(reception.context.position)
         self._paused: set[Any] = set()
         self._is_down = False
         self._starts: dict[Partition, int] = {}
@@ -164,13 +164,13 @@ class Member:
             if messages and has_room:
                 self._hand_over(messages)
                 messages = []
-            self._store(self._receipts.due())
-            self._receipts.check()
+            self._store(self._pending.due())
+            self._pending.check()
             self._watch(is_held=not has_room)
 
     def leave(self) -> None:
         """Commit what has been kept, and leave the group."""
-        self._store(self._receipts.due(SECONDS_TO_KEEP))
+        self._store(self._pending.due(SECONDS_TO_KEEP))
         with contextlib.suppress(self._link.kafka.KafkaException):
             self._consumer.close()
 
@@ -225,12 +225,12 @@ class Member:
             context = self._reception.context
             durable = context.durable
             new = self._offsets.pass_over(sound) if durable else sound
-            chunks = self._opener.open(map(self._source.envelope, new), context.definition)
+            chunks = self._decoder.open(map(self._source.envelope, new), context.definition)
             self._reception.give([] if durable else chunks)
             if durable and new:
                 context.put_all(chunks, self._offsets.position())
             last = {(message.topic(), message.partition()): message for message in sound}
-            self._receipts.owe(
+            self._pending.add(
                 [self._link.at(*at, message.offset() + 1, message.leader_epoch()) for at, message in last.items()]
             )
         for message in messages if len(sound) < len(messages) else ():

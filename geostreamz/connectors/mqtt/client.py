@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, SecretStr, model_validator
 
-from geostreamz.connectors.net.listening import Host, Port, check_password_is_private, host_name, port_number
+from geostreamz.connectors.net.listeners import Host, Port, check_password_is_private, host_name, port_number
 from geostreamz.connectors.net.tls import BrokerTls
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.secrets import revealed

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from pydantic import field_validator
 
 from geostreamz.connectors.base.connector import Client, Reception
-from geostreamz.connectors.base.envelopes import MessageEnvelope, Opener, with_labels
+from geostreamz.connectors.base.envelopes import EnvelopeDecoder, MessageEnvelope, with_labels
 from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, PendingMessages
 from geostreamz.connectors.mqtt.client import LONGEST_TOPIC, MqttBroker, MqttLink, connected, new_client_id
 from geostreamz.contracts.durations import Duration
@@ -36,7 +36,7 @@ class _MqttSession:
     """The state of an MQTT input that outlasts a connection. The position itself is the broker's."""
 
     client_id: str
-    decoder: Opener
+    decoder: EnvelopeDecoder
     outlasts_a_stop: bool
     has_subscribed: bool = False
 
@@ -131,7 +131,7 @@ class Mqtt(MqttBroker, Client):
                 if context.position is None:
                     context.put_all([], new_client_id())
                 named = context.position
-            decoder = Opener(self.format, [self.topic_field] if self.topic_field else [])
+            decoder = EnvelopeDecoder(self.format, [self.topic_field] if self.topic_field else [])
             _sessions[reception] = _MqttSession(named or new_client_id(), decoder, bool(named))
         return _sessions[reception]
 
@@ -203,9 +203,9 @@ async def _take_all(link: MqttLink, reception: Reception, read: Callable[[list[A
             await reception.room()
             pending.check()
             reception.give(read(messages := link.take_messages()))
-            pending.owe(messages).add_done_callback(acknowledge_soon)
+            pending.add(messages).add_done_callback(acknowledge_soon)
     except asyncio.CancelledError:
         reception.hand_over(read(messages := link.take_messages()))  # the broker may not keep them
-        pending.owe(messages)
+        pending.add(messages)
         acknowledge(SECONDS_TO_KEEP)
         raise

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from yarl import URL
 
-from geostreamz.connectors.net.listening import is_loopback
+from geostreamz.connectors.net.listeners import is_loopback
 from geostreamz.contracts.link_errors import LinkError
 
 

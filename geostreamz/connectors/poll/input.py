@@ -11,9 +11,9 @@ from pydantic import SecretStr, model_validator
 from yarl import URL
 
 from geostreamz.connectors.base.bookmark import Bookmark
-from geostreamz.connectors.base.changes import ChangeDetector, Comparing, SeenRecords, value_at
+from geostreamz.connectors.base.changes import ChangeDetector, SeenRecords, SnapshotInput, value_at
 from geostreamz.connectors.base.connector import Reception
-from geostreamz.connectors.base.repeating import PollOnce
+from geostreamz.connectors.base.polling_input import PollOnce
 from geostreamz.connectors.http.charsets import for_format
 from geostreamz.connectors.http.client import (
     HttpResponse,
@@ -43,7 +43,7 @@ from geostreamz.formats.registry import AnyFormat
 from geostreamz.messages import Error
 
 
-class Poll(Comparing):
+class Poll(SnapshotInput):
     """An input that asks a URL again and again, and gives the records that are new.
 
     The URL, parameters, headers and body may hold ``{cursor}``, ``{last_time}``, ``{now}`` and ``{page}``.

@@ -15,7 +15,7 @@ from pydantic import PrivateAttr, SecretStr, field_validator, model_validator
 from geostreamz.connectors.base.table_output import TableOutput, free_name, missing_keys
 from geostreamz.connectors.base.writers import problems_of
 from geostreamz.connectors.net.tls import TlsOption
-from geostreamz.connectors.postgis.connecting import NOT_A_URL, DatabaseLogin, reason_of
+from geostreamz.connectors.postgis.login import NOT_A_URL, DatabaseLogin, reason_of
 from geostreamz.connectors.postgis.table import TableLayout, check_name, is_missing, prepare, quoted
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import UpstreamInfo, Writer, WriterContext

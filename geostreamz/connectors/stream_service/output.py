@@ -8,7 +8,7 @@ import shapely
 from aiohttp import WSMsgType, web
 
 from geostreamz.connectors.http.client import web_url
-from geostreamz.connectors.net.listening import Port, WebListenerOptions, is_loopback
+from geostreamz.connectors.net.listeners import Port, WebListenerOptions, is_loopback
 from geostreamz.connectors.stream_service.subscription import Subscription
 from geostreamz.connectors.websocket.broadcast import BroadcastWriter, Subscriber
 from geostreamz.connectors.websocket.endpoint import refusal

@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import SecretStr
 
 from geostreamz.connectors.net.connections import Acceptor
-from geostreamz.connectors.net.listening import Host, Listening, Port
+from geostreamz.connectors.net.listeners import Host, ListenerOptions, Port
 from geostreamz.contracts.link_errors import LinkError
 
 Serve = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
@@ -20,7 +20,7 @@ SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_TOKEN = 10
 
 
-class TcpOptions(Listening):
+class TcpOptions(ListenerOptions):
     """The options of an element that is a TCP server or a TCP client."""
 
     host: Host = "127.0.0.1"

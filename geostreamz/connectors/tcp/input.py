@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from geostreamz.connectors.base.connector import SILENCE_OF_A_SOCKET, Client, Reception
 from geostreamz.connectors.net.connections import Connection
-from geostreamz.connectors.net.listening import ClientNames, host_name, port_number
+from geostreamz.connectors.net.listeners import ClientNames, host_name, port_number
 from geostreamz.connectors.net.sent_texts import SentText, revealed_text
 from geostreamz.connectors.tcp.endpoint import CHUNK, TcpOptions, connect_tcp
 from geostreamz.contracts.link_errors import LinkError

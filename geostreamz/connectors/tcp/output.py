@@ -9,7 +9,7 @@ from typing import Literal
 
 from geostreamz.connectors.base.writers import AsyncWriter, check_lines
 from geostreamz.connectors.net.connections import Connection
-from geostreamz.connectors.net.listening import MOST_CONNECTIONS, host_name, is_loopback, port_number
+from geostreamz.connectors.net.listeners import MOST_CONNECTIONS, host_name, is_loopback, port_number
 from geostreamz.connectors.tcp.endpoint import CHUNK, TcpOptions, connect_tcp
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.link_errors import LinkError

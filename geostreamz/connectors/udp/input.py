@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Literal
 
 from geostreamz.connectors.base.connector import Connector, Reception
-from geostreamz.connectors.net.listening import Port, PortOptions
+from geostreamz.connectors.net.listeners import Port, PortOptions
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.json.lines import JsonLines
 from geostreamz.formats.registry import AnyFormat

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from geostreamz.connectors.base.writers import check_lines
-from geostreamz.connectors.net.listening import Host, Port, host_name, port_number
+from geostreamz.connectors.net.listeners import Host, Port, host_name, port_number
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import Sender, UpstreamInfo, Writer, WriterContext
 from geostreamz.events.batch import Batch

@@ -10,7 +10,7 @@ from aiohttp import WSMsgType, web
 
 from geostreamz.connectors.base.writers import AsyncWriter
 from geostreamz.connectors.net.connections import Connection
-from geostreamz.connectors.net.listening import WebListenerOptions
+from geostreamz.connectors.net.listeners import WebListenerOptions
 
 _LONGEST_REQUEST = 64 << 10
 _COMFORTABLE_BYTES = 1 << 20

@@ -12,7 +12,7 @@ from yarl import URL
 
 from geostreamz.connectors.http.client import UNSENDABLE, connection_failure, new_session, web_url
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
-from geostreamz.connectors.net.listening import MOST_CONNECTIONS, Port, WebListenerOptions
+from geostreamz.connectors.net.listeners import MOST_CONNECTIONS, Port, WebListenerOptions
 from geostreamz.connectors.net.proxies import proxy_for
 from geostreamz.connectors.net.sent_texts import revealed_text
 from geostreamz.connectors.net.tls import client_context

@@ -13,7 +13,7 @@ from pydantic import SecretStr, field_validator, model_validator
 from geostreamz.connectors.base.connector import SILENCE_OF_A_SOCKET, Client, Reception
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
 from geostreamz.connectors.net.connections import SECONDS_TO_SPEAK, Connection
-from geostreamz.connectors.net.listening import ClientNames
+from geostreamz.connectors.net.listeners import ClientNames
 from geostreamz.connectors.net.sent_texts import TextOrJson, revealed_text
 from geostreamz.connectors.websocket.endpoint import WebSocketOptions, refusal
 from geostreamz.contracts.link_errors import LinkError

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from aiohttp import ClientError, WSMsgType, web
 
 from geostreamz.connectors.base.writers import AsyncWriter, check_lines
-from geostreamz.connectors.net.listening import is_loopback
+from geostreamz.connectors.net.listeners import is_loopback
 from geostreamz.connectors.websocket.broadcast import BroadcastWriter
 from geostreamz.connectors.websocket.endpoint import WebSocketOptions, refusal
 from geostreamz.contracts.durations import Duration

@@ -17,7 +17,7 @@ from geostreamz.formats.decode.repeated_hour import RepeatedHours
 
 RUN_BYTES = 64 << 20
 """This much is sorted in memory at once."""
-_PIECE_ROWS = 4096
+PIECE_ROWS = 4096
 _PIECES_IN_A_CHUNK = 16
 
 
@@ -96,13 +96,13 @@ class Sorter(ExitStack):
         self._total += chunk.data.num_rows
         if self._held_bytes >= RUN_BYTES:
             file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            self._runs.append(_spilled(self._run(_PIECE_ROWS), self._held[0].data.schema, file))
+            self._runs.append(_spilled(self._run(PIECE_ROWS), self._held[0].data.schema, file))
             self._held, self._held_bytes = [], 0
         return list(chunk.refused)
 
     def finish(self) -> tuple[list[RejectedRecord], Iterator[TypedRecords]]:
         """Return the records whose repeated times nothing has settled, and all the rows by time."""
-        rows = _PIECE_ROWS * _PIECES_IN_A_CHUNK
+        rows = PIECE_ROWS * _PIECES_IN_A_CHUNK
         runs, settled = [*self._runs, self._run(rows)], self._hours.settled()
         self._total += len(settled.positions)
         if self._newest is not None:

@@ -76,7 +76,7 @@ class StateBackend:
         except Exception as error:  # noqa: BLE001 - a step may raise anything
             self._notify(f"its state cannot be kept for the next start: {describe(error)}")
         for task in tasks.deferring.values():
-            if task.deferred:
+            if task.deferred and task.outage:
                 later = " They are lost unless it is started again before Python exits." * task.node.upstream.live
                 task.meter.fail(f"gave up {task.deferred.rows:,} waiting rows: {task.outage}{later}")
 
@@ -100,7 +100,7 @@ def _stopped_parts(tasks: Tasks, now: int) -> Iterator[Identity]:
             continue
         part = identity_of(node) | tasks.meters[name].save()
         if isinstance(source := tasks.sources.get(name), LiveSource):
-            position = [position_digest(source.source), source.position]
+            position = [position_digest(source.element), source.position]
             part |= {"clock": source.clock, "seq": source.seq * keeps_counts, "position": position, "stopped_at": now}
         elif source:
             part |= source.save(CheckpointBarrier(()))

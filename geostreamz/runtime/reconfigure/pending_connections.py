@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from geostreamz.connectors.net.listening import Listening
+from geostreamz.connectors.net.listeners import ListenerOptions
 from geostreamz.contracts.input import LiveInput
 from geostreamz.loop_thread import Worker
 from geostreamz.messages import about
@@ -47,7 +47,7 @@ class PendingConnections:
                     self.senders[name] = task
                     with about(f"output {name}"):
                         await self._worker.do(task.connect)
-            elif node.sends and is_new and isinstance(element, Listening):
+            elif node.sends and is_new and isinstance(element, ListenerOptions):
                 with about(f"output {name}"):
                     await self._worker.do(element.rehearse)
         for name, node in self._plan.items():
@@ -77,7 +77,7 @@ class PendingConnections:
             if (
                 isinstance(source, LiveSource)
                 and source not in self._reused.sources.values()
-                and (source is before or source.source.claims & element.claims)
+                and (source is before or source.element.claims & element.claims)
             ):
                 self._displaced.append(source)
                 await self._worker.do(source.stop_listening)

@@ -57,8 +57,8 @@ class Reconfiguration:
             await dataflow.come_to_rest(self._kept.values())
             # Steps fetch their state in their own threads, since a cluster may have no workers for a while.
             for name, step in old.steps.items():
-                if step.apart and step.has_state:
-                    await dataflow.in_thread_of(name, step.recall)
+                if step.needs_thread and step.has_state:
+                    await dataflow.in_thread_of(name, step.fetch_state)
                     if step.operator.given_up:  # the run is ending, which cancels this
                         await asyncio.Event().wait()
         except BaseException:

@@ -27,7 +27,7 @@ class ReusedTasks:
             source, element = old.sources.get(was["name"]), plan[name].logical.element
             if isinstance(source, LiveSource) and isinstance(element, LiveInput):
                 is_edited = was["source"] != source_digest(element)
-                keeps_position = is_edited and position_digest(element) == position_digest(source.source)
+                keeps_position = is_edited and position_digest(element) == position_digest(source.element)
                 if journals_begin if name in same else keeps_position:
                     self.reopened[name] = source
         self.sources = {name: source for name, source in same.items() if name not in self.reopened}

@@ -40,7 +40,7 @@ class Workers(Protocol):
     def scanner(self) -> Scanner:
         """What reads the files of a set."""
 
-    def runner(self, node: PhysicalNode, meter: Meter) -> StepTask:
+    def task(self, node: PhysicalNode, meter: Meter) -> StepTask:
         """Return what runs a step."""
 
     def remote_reader(self, source: LiveSource) -> Any:
@@ -81,7 +81,7 @@ class TaskBuilder:
         if saved and "journal" not in saved:  # it was left in memory
             source.clock, source.seq, (digest, position) = saved["clock"], saved["seq"], saved["position"]
             source.discount(saved["stopped_at"])
-            source.put_all([], position if digest == position_digest(source.source) else None)
+            source.put_all([], position if digest == position_digest(source.element) else None)
         elif journal and journal.stopped_at:
             source.discount(journal.stopped_at, journal.started_at)
         source.remote_reader = context.workers and context.workers.remote_reader(source)
@@ -164,7 +164,7 @@ class TaskBuilder:
         return source
 
     def _record(self, node: PhysicalNode, source: Source) -> None:
-        place, saved = source.source.record, (self._saved(node) or {}).get("recorder")
+        place, saved = source.element.record, (self._saved(node) or {}).get("recorder")
         if source.recorder and not (place and place.path == source.recorder.folder):
             source.recorder.close()
             source.recorder = None
@@ -181,7 +181,7 @@ class TaskBuilder:
         old = self._reused.step_before(node.name)
         if old and old.node is node:
             return old
-        make = self._context.workers.runner if self._context.workers else StepTask
+        make = self._context.workers.task if self._context.workers else StepTask
         task = make(node, self._meter(node, old.meter if old and not old.meter.error else None))
         task.finished = all(tasks.sources[name].ended for name in node.inputs)
         if task.finished:

@@ -18,7 +18,7 @@ from geostreamz.storage.entries import encode, whole
 class GeneratedSource(StoredSource):
     """The source of a generator. `origin` and `position` are all that it takes to go on where it is."""
 
-    source: GeneratedInput
+    element: GeneratedInput
 
     def __init__(self, node: PhysicalNode, meter: Meter, saved: Mapping[str, Any] | None, signature: Any) -> None:
         element = node.logical.element
@@ -40,15 +40,15 @@ class GeneratedSource(StoredSource):
     def set_rate(self, rate: float | None, blocksize: int | None) -> None:
         """Change the pace. None is full speed, whatever else had slowed it."""
         pacing = self.throttle.pacing
-        pause = self.source.pacing.pause if rate else None
+        pause = self.element.pacing.pause if rate else None
         self._pace(pacing.copy(rate=rate, blocksize=blocksize or pacing.blocksize, pause=pause))
         self.meter.speed = None
 
     def _reads_as(self, before: object) -> bool:
-        return isinstance(before, GeneratedInput) and before.events == self.source.events
+        return isinstance(before, GeneratedInput) and before.events == self.element.events
 
     def _chunks(self) -> Generator[tuple[TypedRecords, int]]:
-        return ((chunk, 0) for chunk in self.source.make(self.definition, self.origin, after=self.position))
+        return ((chunk, 0) for chunk in self.element.make(self.definition, self.origin, after=self.position))
 
 
 def _origin(saved: Mapping[str, Any]) -> GeneratorState:

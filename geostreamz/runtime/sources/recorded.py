@@ -63,15 +63,15 @@ class RecordedSource:
     def can_serve(self, node: PhysicalNode) -> bool:
         """Tell whether that input replays the same recording."""
         element = node.logical.element
-        return isinstance(element, Recording) and element.has_source_of(self.source)
+        return isinstance(element, Recording) and element.has_source_of(self.element)
 
     def go_on_as(self, node: PhysicalNode) -> None:
         """Keep the position under new options, or a new definition."""
         assert isinstance(node.logical.element, Recording)
         assert node.carried is not None
-        self.source: Recording = node.logical.element
+        self.element: Recording = node.logical.element
         self.definition: Definition = node.carried
-        self.meter.speed, self._folder = self.source.speed, self.source.path.path
+        self.meter.speed, self._folder = self.element.speed, self.element.path.path
         self._live = RecordingHeader.read(self._folder).live
         self._sizes = {number: path.stat().st_size for number, path in segments(self._folder).items()}
         self._entries, self._ready, self.recorded_tick = read_log(self._folder, self._place), None, None

@@ -77,12 +77,12 @@ class StoredSource:
     def can_serve(self, node: PhysicalNode) -> bool:
         """Tell whether that input replays the same records in the same order."""
         element = node.logical.element
-        is_same = isinstance(element, StoredInput) and element.has_source_of(self.source)
+        is_same = isinstance(element, StoredInput) and element.has_source_of(self.element)
         return is_same and has_same_times(self.definition, node.carried)
 
     def go_on_as(self, node: PhysicalNode) -> None:
         """Keep the position under new options, or a new definition."""
-        source, before = self.source, self.definition
+        source, before = self.element, self.definition
         self._adopt(node)
         if not self.ended and not (before.is_like(self.definition) and self._reads_as(source)):
             self._give_up()
@@ -126,7 +126,7 @@ class StoredSource:
             row_time = 0 if times is None else times[last].value - self._shift
             self._place = replace(self._place, time=row_time, position=int(ready.records.positions[last]))
         before, after = self._progress
-        if ready.records.progress is not None or not self.source.endless:
+        if ready.records.progress is not None or not self.element.endless:
             self.meter.progress = after - (after - before) * len(ready) / len(ready.records)
         return ports
 
@@ -144,7 +144,7 @@ class StoredSource:
         element, definition = node.logical.element, node.carried
         assert isinstance(element, StoredInput)
         assert definition is not None
-        self.source: StoredInput = element
+        self.element: StoredInput = element
         self.definition: Definition = definition
         self.meter.speed = element.speed
         self._pace(element.pacing)
@@ -164,9 +164,9 @@ class StoredSource:
     def _begin(self) -> None:
         self.ready, self._passes_of_place = None, 0
         self._replay = Replay(
-            self.source,
+            self.element,
             self.definition,
-            loops=lambda: self.source.loop,
+            loops=lambda: self.element.loop,
             after=self._place,
             refused=self._refused,
             chunks=self._chunks(),

@@ -58,9 +58,9 @@ class StepTask:
     The run's loop owns it, unless it has a `TaskQueue`, whose thread then does.
     """
 
-    apart = False
+    needs_thread = False
     """Whether it needs a thread and a queue even if its operator never waits."""
-    lists_ticks = False
+    takes_many_ticks = False
     """Whether `handle_all` costs much less than `handle` for each tick."""
 
     def __init__(self, node: PhysicalNode, meter: Meter) -> None:
@@ -68,6 +68,7 @@ class StepTask:
         self.node, self.meter = node, meter
         self.operator: Operator = node.operator
         self.finished = False
+        self._combines = type(self.operator).combine is not Operator.combine
         self._definitions = {port: definition for port, definition in node.outgoing.items() if definition}
         self.held = {
             name: ResourceVersions.first(
@@ -174,14 +175,14 @@ class StepTask:
         """Take over state, before the first tick."""
         self.operator.restore(snapshot)
 
-    def recall(self) -> None:
+    def fetch_state(self) -> None:
         """Fetch the state that is held elsewhere, so that `snapshot` need not wait before the next tick."""
 
     def release(self) -> None:
         """Let go of what it has taken."""
         self.operator.release()
 
-    def appetite(self) -> int:
+    def most_rows_at_once(self) -> int:
         """Return the most rows of several ticks that it should be given as one."""
         return _MOST_JOINED_ROWS
 
@@ -310,7 +311,7 @@ class StepTask:
         if signal.news:
             self._tell(signal.news, before, out)
         ports = message.ports if operator.ends_tracks else _seen(message.ports)
-        combined = operator.combine(ports, out) if any(map(len, ports.values())) else None
+        combined = operator.combine(ports, out) if self._combines and any(map(len, ports.values())) else None
         for port, batch in interleave(ports if combined is None else {IN: combined}):
             if operator.key:
                 self._between_timers(port, batch, out)

@@ -98,15 +98,15 @@ class TaskQueue:
         task, last = self._task, taken[-1]
         if isinstance(task, OutputTask):
             return not last.signal.barrier and total <= 2 * QUEUE_ROWS
-        if task.lists_ticks:
+        if task.takes_many_ticks:
             plain = Signal(news=last.signal.news, ended=last.signal.ended)
             return last.signal == plain and not plain.ended.issuperset(task.node.inputs) and total <= QUEUE_ROWS
         separable = not task.operator.key and len(last.ports) == 1
-        return separable and total <= task.appetite() and _apart(taken, following)
+        return separable and total <= task.most_rows_at_once() and _apart(taken, following)
 
     def _handle(self, messages: list[Message]) -> list[Message]:
         task = self._task
-        if isinstance(task, StepTask) and task.lists_ticks:
+        if isinstance(task, StepTask) and task.takes_many_ticks:
             return list(map(Message, (message.signal for message in messages), task.handle_all(messages)))
         ports = {port: Batch.concat([message.ports[port] for message in messages]) for port in messages[0].ports}
         result = task.handle(Message(messages[-1].signal, ports))

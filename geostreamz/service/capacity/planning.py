@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from geostreamz.connectors.arcgis.table import LayerTable
-from geostreamz.connectors.base.repeating import Repeating
+from geostreamz.connectors.base.polling_input import PollingInput
 from geostreamz.contracts.description import Description, downstream_of, reaching_outputs, upstream_of
 from geostreamz.contracts.input import StoredInput
 from geostreamz.geo.fences.fence_set import FenceSet
@@ -168,7 +168,7 @@ def _gaps(
 
 def delivery(physical: PhysicalNode) -> str:
     """Return ``pull`` if the input fetches events at its own pace, and ``push`` if the source sets it."""
-    return "pull" if isinstance(physical.logical.element, StoredInput | Repeating | Kafka) else "push"
+    return "pull" if isinstance(physical.logical.element, StoredInput | PollingInput | Kafka) else "push"
 
 
 def branches_frame(plan: Plan, samples: Mapping[str, InputSample], measured: Mapping[str, Measurement]) -> pd.DataFrame:

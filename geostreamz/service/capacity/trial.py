@@ -30,6 +30,7 @@ from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.service.capacity.clocks import cpu_seconds, elapsed_seconds
 from geostreamz.service.capacity.samples import InputSample
 from geostreamz.steps import Call, Filter
+from geostreamz.steps.base.partitioning import key_texts
 
 _TINY_ROWS, _TINY_TICKS = 4, 4  # the first warms up, and the others show what a batch costs whatever its size
 _GROWTH = 8
@@ -66,14 +67,14 @@ def measure(
 ) -> dict[str, Measurement]:
     """Return what each element did. Steps that are `skipped` pass their rows on, with null in what they add."""
     with ExitStack() as exits:
-        trial = _Trial(plan, skipped, exits)
+        trial = _TimedPass(plan, skipped, exits)
         for group in input_groups(plan):
             if own := {name: samples[name] for name in group if name in samples}:
                 trial.feed(group, own, batch_rows)
     return trial.measured
 
 
-class _Trial:
+class _TimedPass:
     """One timed pass of the samples through a plan."""
 
     def __init__(self, plan: Plan, skipped: Sequence[str], exits: ExitStack) -> None:
@@ -202,7 +203,7 @@ class _Trial:
             measured.work, measured.wait = (_in_full_batches(sizes, seconds, full) for seconds in np.array(spent).T)
             measured.work += self._written[physical.name] * _SECONDS_OF_A_BYTE
         came = [item for ports in self._keyed_rows.pop(physical.name, ()) for item in ports.items() if len(item[1])]
-        keys = [operator.key_texts(*item) for item in came] if operator else []
+        keys = [key_texts(operator, *item) for item in came] if operator else []
         if keys and all(texts is not None for texts in keys):
             counts = pc.value_counts(pa.chunked_array(keys)).field("counts")
             measured.busiest_key = pc.max(counts).as_py() / measured.rows

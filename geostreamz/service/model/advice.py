@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from geostreamz.connectors.base.changes import Comparing
+from geostreamz.connectors.base.changes import SnapshotInput
 from geostreamz.contracts.description import Description, Link, reaching_outputs
 from geostreamz.contracts.durations import write_duration
 from geostreamz.contracts.element import IN, OUT
@@ -11,7 +11,7 @@ from geostreamz.expressions import Expression
 from geostreamz.inputs import Poll
 from geostreamz.runtime.plan import PhysicalNode, Plan
 from geostreamz.steps import AddXyz, Calculate, Choice, Filter, Geofence, Geotag, Nearest, TrackGap
-from geostreamz.steps.base.expression_step import Evaluating
+from geostreamz.steps.base.expression_step import ExpressionOperator
 from geostreamz.steps.incident.step import Incident
 
 _HEIGHTS = {"z", "alt", "altitude", "elevation", "height"}
@@ -37,7 +37,7 @@ def _sparse_polls(plan: Plan) -> Iterator[str]:
         step, key = physical.logical.element, physical.operator.key if physical.operator else ()
         for input_name in physical.inputs:
             source, definition = plan[input_name].logical.element, plan[input_name].carried
-            if isinstance(step, TrackGap) and isinstance(source, Comparing) and step.after <= source.every:
+            if isinstance(step, TrackGap) and isinstance(source, SnapshotInput) and step.after <= source.every:
                 yield (
                     f"{name}: {input_name} asks every {write_duration(source.every)}, so each track will have a gap "
                     "between two polls. Make after several times as long."
@@ -78,7 +78,7 @@ def _hidden_exits(plan: Plan) -> Iterator[str]:
 
 
 def _expressions(physical: PhysicalNode) -> list[Expression]:
-    return physical.operator.expressions.compiled if isinstance(physical.operator, Evaluating) else []
+    return physical.operator.expressions.compiled if isinstance(physical.operator, ExpressionOperator) else []
 
 
 def _waits_for_exits(physical: PhysicalNode) -> bool:

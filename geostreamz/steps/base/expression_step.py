@@ -122,7 +122,7 @@ def _kept_values(memory: TrackMemory) -> LastRows:
     return LastRows(schema, spare_rows=100) if pa.types.is_list(memory.type) else LastRows(schema)
 
 
-class Evaluating(Operator):
+class ExpressionOperator(Operator):
     """An operator with expressions."""
 
     expressions: Expressions
@@ -147,7 +147,7 @@ class ExpressionStep(Step):
         return {} if self.fences is None else {"fences": FenceResource(self.fences)}
 
     @abstractmethod
-    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
+    def operator(self, source: Definition, expressions: Expressions) -> ExpressionOperator:
         """Return an operator, having added its expressions to `expressions`."""
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
@@ -158,12 +158,12 @@ class ExpressionStep(Step):
         return TrackMemoryOperator(operator, inputs[IN], lifetime(self.expire_after)) if expressions.kept else operator
 
 
-class TrackMemoryOperator(CustomPartitioning, Evaluating):
+class TrackMemoryOperator(CustomPartitioning, ExpressionOperator):
     """An operator that keeps each track's past for the expressions of another, which may have state of its own."""
 
     measures_time = False
 
-    def __init__(self, inner: Evaluating, source: Definition, expire_after: int) -> None:
+    def __init__(self, inner: ExpressionOperator, source: Definition, expire_after: int) -> None:
         super().__init__(source, [str(source.track_id)], expire_after)
         self._inner, self.expressions = inner, inner.expressions
         self.outputs, self.warnings = inner.outputs, inner.warnings

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.contracts.element import OUT
-from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot
+from geostreamz.contracts.step import Emitter, Keys, Operator, Snapshot
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates
 from geostreamz.events.definition import Definition
 from geostreamz.events.keys import Hashes, KeyIndex, stable_hash
@@ -217,9 +217,6 @@ class KeyedOperator(Operator):
         self._set_expiry(slots, self.state[_EXPIRES][slots])
         rows = conformed(snapshot["rows"], self.source.arrow_schema)
         self.last_rows.keep(self.index.find(key_text(rows, self.key_fields)), rows, np.arange(rows.num_rows))
-
-    def key_texts(self, port: str, batch: Batch) -> pa.Array | None:
-        return None if self.key == ALL_KEYS else key_text(batch.data, self.key_fields)
 
     def slots_of(self, keys: Keys) -> Integers:
         """Return the slots of those of `keys` that it holds, or all slots."""

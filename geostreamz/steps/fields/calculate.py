@@ -11,7 +11,7 @@ from geostreamz.events.problems import Problems
 from geostreamz.expressions import Expression
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
-from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep, Formula
+from geostreamz.steps.base.expression_step import ExpressionOperator, Expressions, ExpressionStep, Formula
 
 
 class Calculate(ExpressionStep):
@@ -27,13 +27,13 @@ class Calculate(ExpressionStep):
     def hint(self) -> str:
         return next(iter(self.fields), "")
 
-    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
+    def operator(self, source: Definition, expressions: Expressions) -> ExpressionOperator:
         if not self.fields:
             raise Error("fields: give at least one field and its expression.")
         return CalculateOperator(self.fields, source, expressions)
 
 
-class CalculateOperator(Evaluating):
+class CalculateOperator(ExpressionOperator):
     """The operator of the calculate step."""
 
     def __init__(self, formulas: Mapping[str, str], definition: Definition, expressions: Expressions) -> None:

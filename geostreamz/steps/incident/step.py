@@ -23,7 +23,7 @@ from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 from geostreamz.steps.base.checks import single_valued, timed
 from geostreamz.steps.base.expiry import Expiry, lifetime
-from geostreamz.steps.base.expression_step import Evaluating, Expressions, ExpressionStep
+from geostreamz.steps.base.expression_step import ExpressionOperator, Expressions, ExpressionStep
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.partitioning import CustomPartitioning
 from geostreamz.steps.incident.rows import (
@@ -85,7 +85,7 @@ class Incident(ExpressionStep):
     def hint(self) -> str:
         return self.label or self.open
 
-    def operator(self, source: Definition, expressions: Expressions) -> Evaluating:
+    def operator(self, source: Definition, expressions: Expressions) -> ExpressionOperator:
         key, point_in_time = self._key(source), self.kind == "point_in_time"
         for option in ("close", "open_hold", "close_hold"):
             if point_in_time and getattr(self, option) is not None:
@@ -137,7 +137,7 @@ class IncidentRule:
     """Tells its ids from those of another rule."""
 
 
-class IncidentOperator(CustomPartitioning, Evaluating):
+class IncidentOperator(CustomPartitioning, ExpressionOperator):
     """The operator of the incident step, which keeps each key's open incident and that incident's last row."""
 
     hashes_keys = True

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.connectors.generator.draws import Draws
+from geostreamz.connectors.generator.draws import RandomStream
 from geostreamz.connectors.generator.faults import garbled
 from geostreamz.contracts.output import Output, Writer, WriterContext
 from geostreamz.events.batch import Batch, as_dates
@@ -83,7 +83,7 @@ def garbling(output: Output, share: float, seed: int) -> Output:
     if not isinstance(format, Csv | Json | JsonLines | GeoJson | EsriJson) or getattr(output, "body", None):
         raise Error("faults.malformed needs a target that sends whole events as JSON or as delimited text.")
     extra_cell = f"{format.delimiter or ','}malformed\n" if isinstance(format, Csv) else None
-    draws, count = Draws(seed, "malformed"), 0
+    draws, count = RandomStream(seed, "malformed"), 0
 
     def spoil(texts: pa.Array) -> pa.Array:
         nonlocal count

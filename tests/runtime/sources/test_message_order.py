@@ -70,9 +70,9 @@ def build(request, folder):
 def small_chunks(monkeypatch):
     monkeypatch.setattr(files, "BLOCK_SIZE", 2000)
     monkeypatch.setattr(sorting, "RUN_BYTES", 5000)
-    monkeypatch.setattr(sorting, "_PIECE_ROWS", 16)
+    monkeypatch.setattr(sorting, "PIECE_ROWS", 16)
     monkeypatch.setattr(new_records, "MOST_AS_A_MESSAGE", 20)
-    monkeypatch.setattr(bookmark, "_MOST_ROWS", 1)
+    monkeypatch.setattr(bookmark, "MOST_ROWS_WAITING", 1)
 
 
 def drop(folder, name, data, *, is_old=True):

@@ -11,7 +11,6 @@ import geostreamz as gs
 from geostreamz_widgets.map import style
 from geostreamz_widgets.map.canvas import MapCanvas
 from geostreamz_widgets.map.colors import CLASSES
-from geostreamz_widgets.map.data.layer_data import LayerData
 from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.map.data.transitions import TransitionLog
 from geostreamz_widgets.map.map_layer import MapLayer
@@ -181,12 +180,8 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         lifetime.release(self, *reversed(parts))
 
     @property
-    def _scene(self) -> LayerData:
-        return self._canvas.layers[0].data
-
-    @property
     def _transitions(self) -> TransitionLog:
-        return self._scene.transitions
+        return self._canvas.layers[0].data.transitions
 
     def _on_move(self, change: dict[str, Any]) -> None:
         if change["name"] not in self._property_lock:  # it was set in Python, not by the browser

@@ -94,26 +94,28 @@ class LiveSource:
         self._writer = JournalWriter(self, state, journal) if state and journal else None
         self.go_on_as(node)
         digest, position = (journal and journal.position) or (None, "")
-        holds = digest in (self._position_digest, source_digest(self.source))  # format 1 has the second
+        holds = digest in (self._position_digest, source_digest(self.element))  # format 1 has the second
         self.position: Any = json.loads(position) if holds else None
 
     def can_serve(self, node: PhysicalNode) -> bool:
         """Tell whether that input gives the same records."""
         element = node.logical.element
-        return not self._is_closed and isinstance(element, LiveInput) and element.has_source_of(self.source)
+        return not self._is_closed and isinstance(element, LiveInput) and element.has_source_of(self.element)
 
     def go_on_as(self, node: PhysicalNode) -> None:
         """Go on listening under new options, or a new definition."""
         assert isinstance(node.logical.element, LiveInput)
-        self.source: LiveInput = node.logical.element
+        self.element: LiveInput = node.logical.element
         self.definition, self._is_declared = node.carried or self.definition, node.carried is not None
-        self._most_ahead, self._position_digest = microseconds(self.source.max_ahead), position_digest(self.source)
+        self._most_ahead, self._position_digest = microseconds(self.element.max_ahead), position_digest(self.element)
         if self._writer:
-            self._writer.send(JournalOptions(source_digest(self.source), self.source.journal_limit, self._is_declared))
+            self._writer.send(
+                JournalOptions(source_digest(self.element), self.element.journal_limit, self._is_declared)
+            )
 
     def listen(self) -> None:
         """Begin to receive. This may take a while, and raises if the other system cannot be had."""
-        self._stop = self.source.listen(self)
+        self._stop = self.element.listen(self)
 
     def listen_again(self) -> None:
         """Go on after `stop_listening`. If that fails, so does the input."""

@@ -53,9 +53,9 @@ def read_sas(text: str | bytes, folder: Path | None = None) -> SasGenerator:
         with about(f"resource {name}"):
             resources[ours], values, keys = _resource(element)
         names[f"#{name}"] = SasValue(_spelt(ours), values, keys)
-    once, each = _translated(init, names, "init"), _translated(fields, names, "field")
+    once, per_event = _translated(init, names, "init"), _translated(fields, names, "field")
     with relative_to(folder or Path.cwd()):
-        generator = Generator(resources=resources, init=once, fields=each)
+        generator = Generator(resources=resources, init=once, fields=per_event)
     generator.infer()
     return SasGenerator(generator, *_target(root.find("publish-target")))
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from geostreamz.cluster.remote_runner import MOST_LOSSES, RemoteRunner
+from geostreamz.cluster.remote_task import MOST_LOSSES, RemoteTask
 from geostreamz.cluster.serialization import VersionSender
 from geostreamz.cluster.worker_pool import ClusterGoneError, RunEndedError, WorkerLostError, WorkerPool
 from geostreamz.cluster.worker_state import PartResult, from_sent
@@ -22,6 +22,7 @@ from geostreamz.events.keys import stable_hash
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.runtime.queues.spill_queue import weight
 from geostreamz.runtime.tasks.step import GoodState, Worked, as_blob
 from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.steps.base.partitioning import gather, key_texts
@@ -39,13 +40,13 @@ class _SavedState(NamedTuple):
     settled: bool
 
 
-class KeyedRemoteRunner(RemoteRunner):
+class KeyedRemoteTask(RemoteTask):
     """The task of a step with state. It keeps a snapshot and the ticks since, to make its parts anew on any workers.
 
     That one mechanism serves a worker that is lost, one that joins and one that is released.
     """
 
-    lists_ticks = True
+    takes_many_ticks = True
 
     def __init__(self, node: PhysicalNode, meter: Meter, pool: WorkerPool, sender: VersionSender) -> None:
         super().__init__(node, meter, pool, sender)
@@ -83,7 +84,7 @@ class KeyedRemoteRunner(RemoteRunner):
             seconds = (time.perf_counter() - began) / len(messages)
             return [self.account(message, *worked, seconds) for message, worked in zip(messages, results, strict=True)]
 
-    def recall(self) -> None:
+    def fetch_state(self) -> None:
         with self._lock:
             if self._log and not self.broken:
                 with contextlib.suppress(RunEndedError):  # the last snapshot is then all that there is
@@ -98,7 +99,7 @@ class KeyedRemoteRunner(RemoteRunner):
 
     def _holding(self) -> Operator:
         with self._lock:
-            self.recall()
+            self.fetch_state()
             return self._merged(self._saved) if self._saved else self.operator
 
     def _merged(self, saved: _SavedState) -> Operator:
@@ -182,7 +183,7 @@ class KeyedRemoteRunner(RemoteRunner):
         if error := next((result.error for result in done if result.error), None):
             raise Error(error)
         if parts[0].rounds > 1:
-            self._cost.add(sum(seconds), sum(message.weight - 1 for message in messages))
+            self._cost.add(sum(seconds), sum(weight(message) - 1 for message in messages))
         results: list[Worked] = []
         for ticks, (_, places) in zip(zip(*(result.ticks for result in done), strict=True), splits, strict=True):
             given = [from_sent(sent, self.node.outgoing) for sent, _ in ticks]

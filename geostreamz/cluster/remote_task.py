@@ -48,10 +48,10 @@ class RowCost:
         return self._seconds / self._rows if self._rows else None
 
 
-class RemoteRunner(StepTask):
+class RemoteTask(StepTask):
     """The task of a step whose parts are on workers. The step's own thread owns it, and waits there for the parts."""
 
-    apart = True
+    needs_thread = True
 
     def __init__(self, node: PhysicalNode, meter: Meter, pool: WorkerPool, sender: VersionSender) -> None:
         super().__init__(node, meter)

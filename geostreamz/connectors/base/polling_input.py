@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 PollOnce = Callable[[], Awaitable[None]]
 
 
-class Repeating(Connector):
+class PollingInput(Connector):
     """An input that polls its source. One poll ends before the next begins.
 
     After a failure, the wait doubles up to `every` or 30 s.

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from geostreamz.cluster.remote_runner import MOST_LOSSES, RemotePart, RemoteRunner
+from geostreamz.cluster.remote_task import MOST_LOSSES, RemotePart, RemoteTask
 from geostreamz.cluster.worker_pool import ClusterGoneError, RunEndedError, WorkerLostError
 from geostreamz.cluster.worker_state import from_sent
 from geostreamz.contracts.step import OutageError
@@ -22,7 +22,7 @@ _TRIAL_ROWS = 500
 ROUND_TRIP_SECONDS, ROUND_TRIP_SECONDS_OF_A_ROW = 0.02, 1e-6
 
 
-class StatelessRemoteRunner(RemoteRunner):
+class StatelessRemoteTask(RemoteTask):
     """The task of a step with no state, which cuts rows into one run for each worker.
 
     Work that is quicker than the round trip is done on the driver instead.
@@ -35,7 +35,7 @@ class StatelessRemoteRunner(RemoteRunner):
     def backlog(self) -> float:
         return 0.0 if self._is_cheap() else max(self.meter.queued - self._done, 0) * (self._cost.per_row or 0.0)
 
-    def appetite(self) -> int:
+    def most_rows_at_once(self) -> int:
         return self._rows_of_a_task() * max(len(self._pool.workers), 1)
 
     def work(self, message: Message) -> Worked:

@@ -125,11 +125,15 @@ class PortOptions(Options):
 
     def _check_exposure(self, host: str) -> None:
         if not (is_loopback(host) or self.allow_anyone or self._authenticates):
-            ways = "'token', or 'allow_anyone'" if isinstance(self, Listening) else "'allow_anyone', if that is meant"
+            ways = (
+                "'token', or 'allow_anyone'"
+                if isinstance(self, ListenerOptions)
+                else "'allow_anyone', if that is meant"
+            )
             raise Error(f"host: anyone who can reach {host} could connect. Set {ways}.")
 
 
-class Listening(PortOptions):
+class ListenerOptions(PortOptions):
     """The options of an element that can accept connections."""
 
     token: SecretStr | None = None
@@ -158,7 +162,7 @@ class Listening(PortOptions):
         return bool(self.token or (self.tls and self.tls.ca))
 
 
-class WebListenerOptions(Listening):
+class WebListenerOptions(ListenerOptions):
     """The options of an element that can serve HTTP or WebSocket."""
 
     origins: Names = ()

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from geostreamz.connectors.net.listening import is_loopback
+from geostreamz.connectors.net.listeners import is_loopback
 from geostreamz.connectors.net.sent_texts import revealed_text
 from geostreamz.connectors.net.tls import Tls
 from geostreamz.contracts.link_errors import PASSING_LOOKUP, LinkError

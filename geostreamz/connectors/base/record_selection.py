@@ -19,7 +19,7 @@ def records_of(raw: RawColumns) -> list[dict[str, Any]]:
     return [dict(zip(raw.columns, row, strict=True)) for row in rows]
 
 
-def picked(raw: RawColumns, positions: Sequence[int], refusals: dict[int, str] | None = None) -> RawColumns:
+def select_records(raw: RawColumns, positions: Sequence[int], refusals: dict[int, str] | None = None) -> RawColumns:
     """Return the records at these rising positions, numbered from 1. Those in `refusals` are refused."""
     numbers = {position: number for number, position in enumerate(positions, 1)}
     refused = [
@@ -41,7 +41,7 @@ def picked(raw: RawColumns, positions: Sequence[int], refusals: dict[int, str] |
     )
 
 
-def held(raw: RawColumns, definition: Definition | None, whole: RawColumns | None = None) -> RawChunk:
+def as_chunk(raw: RawColumns, definition: Definition | None, whole: RawColumns | None = None) -> RawChunk:
     """Return records that were read for `definition` as a chunk. `whole` is the same records with all their columns."""
     plain = whole or raw
 

@@ -5,11 +5,11 @@ from functools import partial
 
 from geostreamz.cluster import worker_state
 from geostreamz.cluster.file_scans import scan_on_workers
-from geostreamz.cluster.keyed_runner import KeyedRemoteRunner
+from geostreamz.cluster.keyed_task import KeyedRemoteTask
 from geostreamz.cluster.options import Cluster
 from geostreamz.cluster.remote_reader import RemoteReader
 from geostreamz.cluster.serialization import VersionSender, bare_step
-from geostreamz.cluster.stateless_runner import StatelessRemoteRunner
+from geostreamz.cluster.stateless_task import StatelessRemoteTask
 from geostreamz.cluster.worker_pool import WorkerPool
 from geostreamz.connectors.kafka.input import Kafka
 from geostreamz.contracts.input import Scanner
@@ -21,7 +21,7 @@ from geostreamz.runtime.sources.live.live_source import LiveSource
 from geostreamz.runtime.tasks.step import StepTask
 
 
-class Placing:
+class DaskWorkers:
     """The `Workers` of a run on Dask."""
 
     def __init__(self, options: Cluster, notify: Callable[[str], None]) -> None:
@@ -29,18 +29,18 @@ class Placing:
         self.scanner: Scanner = partial(scan_on_workers, self.pool)
         self._sender = VersionSender(self.pool)
 
-    def runner(self, node: PhysicalNode, meter: Meter) -> StepTask:
+    def task(self, node: PhysicalNode, meter: Meter) -> StepTask:
         """Return what runs a step."""
         assert node.operator is not None
         if node.operator.key:
-            return KeyedRemoteRunner(node, meter, self.pool, self._sender)
+            return KeyedRemoteTask(node, meter, self.pool, self._sender)
         if len(node.incoming) > 1:
             return StepTask(node, meter)
-        return StatelessRemoteRunner(node, meter, self.pool, self._sender)
+        return StatelessRemoteTask(node, meter, self.pool, self._sender)
 
     def remote_reader(self, live_source: LiveSource) -> RemoteReader | None:
         """Return what has workers read a live input, if they can read its kind."""
-        return RemoteReader(self.pool, live_source) if isinstance(live_source.source, Kafka) else None
+        return RemoteReader(self.pool, live_source) if isinstance(live_source.element, Kafka) else None
 
     def close(self) -> None:
         """Remove what the run left on the workers, and let go of them."""
