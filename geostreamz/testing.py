@@ -71,7 +71,7 @@ class Harness:
         if to not in inputs and (to is not None or len(inputs) > 1):
             raise Error(f"say which input to feed with to=. {suggest(to or '', inputs)}")
         name = to or inputs[0]
-        self._push({name: parse(records, self._run.plan[name].carried)}, Signal())
+        self._push({name: parse(records, self._run.plan[name].input_definition)}, Signal())
 
     def advance(self, by: DurationLike | None = None, *, to: str | datetime | None = None) -> None:
         """Move the clock on `by` a duration, or `to` a time (in UTC unless it has a zone). Timers fire."""
@@ -96,7 +96,7 @@ class Harness:
             news = [
                 InputStatus(name, source, down, self._run.clock, lost) for source, name in enumerate(self._run.inputs)
             ]
-            self._push({}, Signal(news=news))
+            self._push({}, Signal(statuses=news))
 
     def restart(self) -> None:
         """Go on with new steps, restored from snapshots of the old ones."""

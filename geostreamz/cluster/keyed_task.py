@@ -97,7 +97,7 @@ class KeyedRemoteTask(RemoteTask):
         state = self._merged(saved).snapshot()
         return self._replayed(GoodState(as_blob(state), saved.versions, saved.clock, 0, list(chain(*self._log))))
 
-    def _holding(self) -> Operator:
+    def _local_operator(self) -> Operator:
         with self._lock:
             self.fetch_state()
             return self._merged(self._saved) if self._saved else self.operator
@@ -146,7 +146,7 @@ class KeyedRemoteTask(RemoteTask):
             self._logged_rows += sum(map(len, ports.values()))
             self.clock = max(self.clock, *(batch.end for batch in ports.values()))
             if signal.update and signal.update.step == self.node.name:
-                self.held[signal.update.resource].in_force = signal.update.version
+                self.versions[signal.update.resource].in_force = signal.update.version
 
     def _note_saved(self, states: Sequence[Snapshot], *, settled: bool | None = None) -> None:
         if settled is None:
@@ -155,7 +155,7 @@ class KeyedRemoteTask(RemoteTask):
                 update.step == self.node.name for update in updates
             )
         self._saved = _SavedState(
-            states, {name: held.in_force.value for name, held in self.held.items()}, self.clock, settled
+            states, {name: held.in_force.value for name, held in self.versions.items()}, self.clock, settled
         )
         self._log, self._logged_rows, self._saved_at = [], 0, time.monotonic()
 

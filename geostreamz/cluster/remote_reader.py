@@ -33,7 +33,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
 from geostreamz.formats.csv.format import Csv
 from geostreamz.formats.decode.chunks import RawChunk, TypedRecords, joined
-from geostreamz.formats.messages import parse_arrivals
+from geostreamz.formats.live_records import parse_arrivals
 from geostreamz.locations import VARIABLE
 from geostreamz.messages import describe
 from geostreamz.runtime.sources.live.live_source import LiveSource
@@ -251,7 +251,7 @@ class _RemoteMember(GroupMember):
         context, now = self._reception.context, self._settings()
         opened = cache(partial(reopened, self._source, fetched.messages, now.definition))
         chunk = RawChunk.of_typed(fetched.parsed, now.definition, opened) if now == settings else opened()
-        self._reception.give([] if context.durable else [chunk])
+        self._reception.deliver([] if context.durable else [chunk])
         if context.durable and len(fetched.messages):
             self._offsets.adopt(fetched.position)
             context.put_all([chunk], self._offsets.position())

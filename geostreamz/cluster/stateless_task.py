@@ -121,7 +121,7 @@ class StatelessRemoteTask(RemoteTask):
         raise Error("each worker that was given its rows died.")
 
     def _part_on(self, worker: str) -> RemotePart:
-        versions = {name: held.in_force.value for name, held in self.held.items()}
+        versions = {name: held.in_force.value for name, held in self.versions.items()}
         if any(one is not other for one, other in zip(versions.values(), self._versions_of_parts, strict=False)):
             self._drop(self._parts)
         self._versions_of_parts = list(versions.values())

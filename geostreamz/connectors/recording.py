@@ -35,7 +35,7 @@ class Recording(StoredInput):
         return self.path.path / HEADER, *segments(self.path.path).values()
 
     @property
-    def is_rehearsal(self) -> bool:
+    def is_simulated(self) -> bool:
         return True
 
     def watches(self, path: Path) -> bool:

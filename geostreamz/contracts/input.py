@@ -107,7 +107,7 @@ class StoredInput(Input):
         return Pacing()
 
     @property
-    def is_rehearsal(self) -> bool:
+    def is_simulated(self) -> bool:
         """Whether it only plays the part of a live feed."""
         return self.endless or self.speed is not None or bool(self.pacing.period)
 
@@ -214,7 +214,7 @@ class SourceContext(Protocol):
         """
 
     def kept(self) -> "Future[None]":
-        """Return what is done once all so far may be acknowledged. It fails if that can never be."""
+        """Return a future that is done once all records so far may be acknowledged. It fails if that can never be."""
 
     def has_room(self) -> bool:
         """Tell whether `put` would return at once."""

@@ -24,7 +24,7 @@ class UpstreamInfo:
     """One of them is live."""
     endless: bool
     """One of them is live, or loops."""
-    rehearsal: bool
+    simulated: bool
     """One of them is a paced or looping replay, so its events are not happening now."""
 
 

@@ -65,10 +65,10 @@ class Emitter:
             self.rejected.append((batch, problems))
             self.counts["rejected"] += len(problems)
 
-    def emit_sound(self, arrived: Batch, result: Batch, problems: Problems) -> None:
+    def emit_valid(self, arrived: Batch, result: Batch, problems: Problems) -> None:
         """Pass on `result`, which has a row for each that `arrived`, less the rows with problems."""
         self.reject(arrived, problems)
-        self.emit(result.take(problems.sound_rows(len(result))) if problems else result)
+        self.emit(result.take(problems.valid_rows(len(result))) if problems else result)
 
     def late(self, rows: Batch) -> None:
         """Count rows as late, and pass them to the port ``late``. Give them as they arrived, and in their order."""
@@ -119,7 +119,7 @@ class Operator(ABC):
     shortest_timer: int | None = None
     """The least delay of any timer it sets, in microseconds. No batch that it is given spans more."""
     ends_tracks: bool = False
-    """Whether `process` is also given the removals that a step upstream filtered. See `Batch.unseen_removals`."""
+    """Whether `process` is also given the removals that a step upstream filtered. See `Batch.hidden_removals`."""
     given_up: bool = False
     """Set from another thread when the run has ended. An operator that waits should then return soon."""
     warnings: Sequence[str] = ()

@@ -151,14 +151,14 @@ class Batch:
         stamps[RECEIVED] = self.received
         return Batch(self.definition, self.data, stamps, self.end)
 
-    def unseen_removals(self) -> "Batch":
+    def hidden_removals(self) -> "Batch":
         """Return copies of the removals that end tracks and do nothing else. No output or count has them."""
         rows = self.take(np.flatnonzero(self.removals))
         rows.stamps[RECEIVED] = rows.received + _UNSEEN
         return rows
 
-    def seen(self) -> "Batch":
-        """Return the rows without any `unseen_removals`."""
+    def visible(self) -> "Batch":
+        """Return the rows without any `hidden_removals`."""
         return self.filter(self._stamp(RECEIVED) < _UNSEEN) if self.has_removals else self
 
     def split_at_removals(self) -> list["Batch"]:

@@ -39,7 +39,7 @@ class Problems:
         """Put `text` before each reason."""
         return Problems(self.rows, [text + reason for reason in self.reasons])
 
-    def sound_rows(self, count: int) -> NDArray[np.int64]:
+    def valid_rows(self, count: int) -> NDArray[np.int64]:
         """Return the rows, of `count` in all, that have no problem."""
         return np.delete(np.arange(count), self.rows)
 

@@ -31,7 +31,7 @@ from geostreamz.formats.decode.files import (
     shown,
 )
 from geostreamz.formats.decode.records import check_crs, type_rows
-from geostreamz.formats.infer.format_detection import settle
+from geostreamz.formats.infer.format_detection import detect_formats
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.messages import Error, suggest
 from geostreamz.options import Options
@@ -167,7 +167,7 @@ class Format(Options):
         for name in definition.role_fields if sample.count and not isinstance(definition, CombinedDefinition) else ():
             if name not in sample.columns:
                 raise Error(f"no record has the field {name!r}. {suggest(name, sample.unknown or sample.columns)}")
-        check_crs(sample.columns, settle(definition, sample))
+        check_crs(sample.columns, detect_formats(definition, sample))
 
     def read(
         self, path: Path, definition: Definition, *, only: str | None = None, latest: int | None = None
@@ -179,7 +179,7 @@ class Format(Options):
         names = [only] if only else list(definition.fields)
         only, definition = only and (definition[only].column or only), definition.as_read
         with closing(self.scan(path, definition)) as start:
-            spelt = settle(definition, RecordSample(start))
+            spelt = detect_formats(definition, RecordSample(start))
         with closing(self.scan_only(path, definition, only) if only else self.scan(path, definition)) as parts:
             wanted = spelt.keeping([only]) if only and not isinstance(spelt, CombinedDefinition) else spelt
             for raw in parts:

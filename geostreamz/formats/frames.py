@@ -25,7 +25,7 @@ from geostreamz.formats.decode.chunks import (
     places_in_header,
 )
 from geostreamz.formats.decode.records import as_objects, check_crs, record_text, type_rows, with_axes
-from geostreamz.formats.infer.format_detection import settle
+from geostreamz.formats.infer.format_detection import detect_formats
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.messages import Error
 
@@ -58,7 +58,7 @@ def settle_frame(frame: Any, definition: Definition) -> Definition:
 
     Call it once for a whole frame, and parse each part of the frame with the result.
     """
-    spelt = settle(definition.as_read, RecordSample(scan_frame(frame, definition.as_read)))
+    spelt = detect_formats(definition.as_read, RecordSample(scan_frame(frame, definition.as_read)))
     if definition.as_read is definition:
         return spelt
     columns = {name: field.column for name, field in definition.fields.items() if field.column}

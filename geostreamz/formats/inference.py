@@ -12,7 +12,7 @@ from geostreamz.formats.csv.simulator import records_named
 from geostreamz.formats.decode.chunks import Column, Sampled, check_same_crs, convert_raw
 from geostreamz.formats.decode.records import check_crs, scan_records
 from geostreamz.formats.frames import scan_frame
-from geostreamz.formats.infer.format_detection import settle_fields
+from geostreamz.formats.infer.format_detection import detect_field_formats
 from geostreamz.formats.infer.guessing import ROLE_TYPES, dated_rows, guess_field, usual_roles, with_shape
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.registry import as_format, format_for
@@ -84,7 +84,7 @@ def infer_definition(
     if guess_roles:
         roles |= usual_roles(found, columns, roles, choices)
         found = all_typed()
-    found = settle_fields(found, columns, sample)
+    found = detect_field_formats(found, columns, sample)
     for role, column in roles.items():
         _check_some_convert(role, column, columns[column], found[column])
     if crs is not None and not {"x", "geometry"} & roles.keys():
@@ -126,11 +126,11 @@ def infer_columns(source: Any, wanted: Sequence[str], *, others: bool) -> tuple[
     columns = {name: sample.columns[column] for column, name in spelt.items()}
     fields = {name: _as_found(sample, column) for column, name in spelt.items()}
     try:
-        return settle_fields(fields, columns, sample), sample.kind == "typed"
+        return detect_field_formats(fields, columns, sample), sample.kind == "typed"
     except Error:
         for name, field in fields.items():
             try:
-                fields |= settle_fields({name: field}, {name: columns[name]}, sample)
+                fields |= detect_field_formats({name: field}, {name: columns[name]}, sample)
             except Error:
                 fields[name] = Field("string")
     return fields, sample.kind == "typed"

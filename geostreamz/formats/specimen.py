@@ -28,7 +28,7 @@ from geostreamz.formats.decode.numbered_columns import last_numbered
 from geostreamz.formats.decode.records import check_crs, scan_records, type_rows
 from geostreamz.formats.format import Format
 from geostreamz.formats.frames import scan_frame, to_pandas
-from geostreamz.formats.infer.format_detection import settle
+from geostreamz.formats.infer.format_detection import detect_formats
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.inference import infer_definition, rough_definition
 from geostreamz.formats.json.format import Json
@@ -162,7 +162,7 @@ class Specimen:
             with closing(self._scan(definition)) as parts:
                 sample = RecordSample(parts)
                 try:
-                    return settle(definition, sample), sample
+                    return detect_formats(definition, sample), sample
                 except Error as error:
                     named = [name for name in definition.fields if str(error).startswith(f"{name}: ")]
                     if not named or (name := max(named, key=len)) in problems:

@@ -15,7 +15,7 @@ class CheckpointBarrier:
         self.parts: dict[str, dict[str, Any]] = {}
         self.before_commit: list[Callable[[], object]] = []
         self.after_commit: list[Callable[[], object]] = []
-        self.is_sound = True
+        self.is_valid = True
         """Whether it may be committed. It may not once a step has failed, or a restart would lose its state."""
         self.whole: Future[None] = Future()
         """Done once every element has given its part."""

@@ -88,7 +88,7 @@ class Dataflow:
         if self.schedulers and (not self._driver or self._driver.done() or self._driver.cancelling()):
             self._driver = asyncio.create_task(self._drive())
 
-    async def come_to_rest(self, but: Container[TaskQueue] = ()) -> None:
+    async def stop_ticks_and_drain(self, but: Container[TaskQueue] = ()) -> None:
         """Stop making ticks, and let all that has been received pass through, or into the queues of some."""
         if self._driver:
             self._driver.cancel()
@@ -100,13 +100,13 @@ class Dataflow:
         finally:
             impatience.cancel()
 
-    async def empty(self, *, steps_too: bool, but: Container[TaskQueue] = ()) -> None:
-        """Come to rest for a stop. With `steps_too`, steps also give the rows that they hold back."""
-        await self.come_to_rest(but)
+    async def drain_for_stop(self, *, steps_too: bool, but: Container[TaskQueue] = ()) -> None:
+        """Stop making ticks, and drain. With `steps_too`, steps also give the rows that they hold back."""
+        await self.stop_ticks_and_drain(but)
         if steps_too:
             for scheduler in self.schedulers:
                 await scheduler.stop()
-            await self.come_to_rest(but)
+            await self.stop_ticks_and_drain(but)
 
     async def drain(self, but: Container[TaskQueue] = ()) -> None:
         """Wait until what has been pushed so far has reached every output, or the queues of some."""
@@ -142,12 +142,12 @@ class Dataflow:
 
     async def pause(self, paused: bool) -> None:
         """Hold the inputs, or let them go on."""
-        self.discount_pause()
+        self.record_pause()
         self._set_paused_at(self._arrivals.stamp() if paused else None)
         for meter in self.tasks.meters.values():
             meter.paused = paused
 
-    def discount_pause(self) -> None:
+    def record_pause(self) -> None:
         """Have the pause so far not count as silence, and what arrived in it count as heard now, in the same order."""
         if (began := self.paused_at) is None:
             return
@@ -155,7 +155,7 @@ class Dataflow:
             held = [arrival for source in self.tasks.live.values() for arrival in source.held_since(began)]
             ended = self._arrivals.stamp()
             for source in self.tasks.live.values():
-                source.discount_pause(began, ended)
+                source.record_pause(began, ended)
             for arrival in sorted(held, key=lambda arrival: arrival.last):
                 span, arrival.last = arrival.last - arrival.first, self._arrivals.stamp()
                 arrival.first = arrival.last - span
@@ -205,7 +205,7 @@ class Dataflow:
                 source.recorder.close()
         for step in self.tasks.steps.values():
             step.operator.given_up = True
-            step.hurry()
+            step.stop_waiting()
 
     async def close_tasks(self, *, abandon: bool) -> None:
         """Close the steps and the outputs. With `abandon`, an output that is stuck is not waited for long."""
@@ -226,7 +226,7 @@ class Dataflow:
                 queue.close()
 
     async def _pass_through(self, but: Container[TaskQueue] = ()) -> None:
-        self.discount_pause()
+        self.record_pause()
         for scheduler in self.schedulers:
             await scheduler.flush()
         await self.drain(but)

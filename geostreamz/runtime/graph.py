@@ -58,7 +58,7 @@ class _StreamNode(Stream):  # type: ignore[misc]
             batches = [given[name][their_port] for name, their_port in links]
             ports[port] = self._mergers[port].merge(batches) if port in self._mergers else batches[0]
         if self.physical.operator is None:
-            ports = {port: batch.seen() for port, batch in ports.items()}
+            ports = {port: batch.visible() for port, batch in ports.items()}
         if x.signal.resent and x.signal.resent.element == self.name:
             port = x.signal.resent.port or next(iter(ports))
             ports[port] = _arriving_now(x.signal.resent, ports[port], self.physical)
@@ -120,7 +120,7 @@ def _spills(physical: PhysicalNode, plan: Plan, threads: Threading) -> bool:
     others = (other for name, other in plan.items() if other.logical.kind == "output" and name not in own)
     # A file that is read at full speed should wait for one that is written.
     merges = len(list(physical.logical.links)) > 1
-    matters = physical.operator is not None or merges or physical.upstream.live or physical.upstream.rehearsal
+    matters = physical.operator is not None or merges or physical.upstream.live or physical.upstream.simulated
     return matters and any(set(output.inputs) & set(physical.inputs) for output in others)
 
 

@@ -14,7 +14,7 @@ Identity = Mapping[str, Any]
 
 
 def digest(text: str) -> str:
-    """Return what stands for a text."""
+    """Return the first half of the SHA-256 of a text."""
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
 
 
@@ -31,7 +31,7 @@ def position_digest(source: LiveInput) -> str:
 def identity_of(node: PhysicalNode) -> dict[str, Any]:
     """Return an element's place in its service, as JSON values."""
     logical, element = node.logical, node.logical.element
-    definitions = {"out": node.carried} if isinstance(element, Input) else node.incoming
+    definitions = {"out": node.input_definition} if isinstance(element, Input) else node.incoming
     identity = {
         "name": logical.name,
         "kind": logical.kind,

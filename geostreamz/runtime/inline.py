@@ -44,13 +44,13 @@ class InlineRun:
         """Send one tick. The clock follows the times of the records."""
         stamped = {}
         for name, parsed in records.items():
-            definition = self.plan[name].carried
+            definition = self.plan[name].input_definition
             if definition is None:
                 raise Error(f"the input {name} has no definition.")
             if len(parsed):
                 stamped[name] = StampedRecords(parsed, definition, clock=self.clock)
         self.clock = max([self.clock, *(int(own.clocks[-1]) for own in stamped.values())])
-        ports = {name: no_records(self.plan[name].carried, self.clock) for name in self.inputs}
+        ports = {name: no_records(self.plan[name].input_definition, self.clock) for name in self.inputs}
         for name, own in stamped.items():
             source, seq = self.inputs.index(name), self._seq[name]
             self._seq[name] += len(own)
@@ -62,4 +62,4 @@ class InlineRun:
                 raise Error(f"step {name}: {meter.error}")
 
     def _collector(self, name: str, port: str) -> Callable[[Batch], None]:
-        return lambda batch: self.given[name, port].append(seen) if (seen := batch.seen()) else None
+        return lambda batch: self.given[name, port].append(seen) if (seen := batch.visible()) else None

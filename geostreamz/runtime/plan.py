@@ -42,7 +42,7 @@ class PhysicalNode:
         return self.logical.name
 
     @property
-    def carried(self) -> Definition | None:
+    def input_definition(self) -> Definition | None:
         """The definition of an input's records: that of its port, or all of its several as one."""
         return (
             self.logical.definition

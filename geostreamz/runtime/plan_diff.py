@@ -32,7 +32,7 @@ class PlanDiff:
         """With `only`, the other elements of the plan have been paired already."""
         self.old, self.plan = old, plan
         self.new = {name: identity_of(node) for name, node in plan.items() if only is None or name in only}
-        self.was: dict[str, Identity] = {}
+        self.previous: dict[str, Identity] = {}
         """The old element that each new one follows, by the new name."""
         self._replacing: set[str] = set()  # the steps that only take the place of another
         self._has_same_source = has_same_source
@@ -43,28 +43,28 @@ class PlanDiff:
 
     def new_name(self, old: Identity) -> str | None:
         """Return the name of the element that follows an old one."""
-        return next((name for name, followed in self.was.items() if followed is old), None)
+        return next((name for name, followed in self.previous.items() if followed is old), None)
 
     def has_same_source(self, name: str) -> bool:
         """Tell whether an input gives the records that the one before it did."""
-        return name in self.was and self._has_same_source(self.plan[name], self.was[name])
+        return name in self.previous and self._has_same_source(self.plan[name], self.previous[name])
 
     def reads_the_same(self, new: Identity, old: Identity) -> bool:
         """Tell whether two elements have the same links, to elements that stayed or kept their chosen names."""
         return bool(self._old_links(new, self._replacing) == old["reads"])
 
-    def follows_on(self, name: str, inputs_going_on: Container[str]) -> bool:
+    def continues_stream(self, name: str, resumed_inputs: Container[str]) -> bool:
         """Tell whether the events of a step or an output follow on from those of the one before it."""
-        if (old := self.was.get(name)) is None:
+        if (old := self.previous.get(name)) is None:
             return False
-        inputs = (self.was[source]["name"] for source in self.plan[name].inputs if source in inputs_going_on)
+        inputs = (self.previous[source]["name"] for source in self.plan[name].inputs if source in resumed_inputs)
         return bool(old["live"] and self.new[name]["live"]) or any(source in old["inputs"] for source in inputs)
 
     def is_same_step(self, name: str) -> bool:
         """Tell whether a step is the one before it, perhaps with other options. It then goes on with its counts."""
-        return name in self.was and name not in self._replacing
+        return name in self.previous and name not in self._replacing
 
-    def why_reset(self, old: Identity, inputs_going_on: Container[str]) -> str | None:
+    def why_reset(self, old: Identity, resumed_inputs: Container[str]) -> str | None:
         """Return why an old step's state cannot go on, or None if it can."""
         if (name := self.new_name(old)) is None:
             return REMOVED
@@ -78,11 +78,11 @@ class PlanDiff:
             is_same = metadata == self.new[name]["definitions"].get(port)
             if not (is_same or _read_alike(definition_from(metadata), node.incoming.get(port), node.operator.reads)):
                 return "the fields that it reads changed"
-        return None if self.follows_on(name, inputs_going_on) else "its input begins again"
+        return None if self.continues_stream(name, resumed_inputs) else "its input begins again"
 
     def steps_left(self, output: str) -> list[Identity]:
         """Return the old steps whose rows reached the output before this one, and do not reach this one."""
-        above, still = {self.was[output]["name"]}, upstream_of(described(self.plan), [output])
+        above, still = {self.previous[output]["name"]}, upstream_of(described(self.plan), [output])
         for old in (
             element for element in reversed(self.old) if element["name"] in above and "set_aside" not in element
         ):
@@ -126,10 +126,10 @@ class PlanDiff:
         self._pair(steps, tests[:1])
         for _, level in groupby(sorted(steps, key=depths.__getitem__), depths.__getitem__):
             self._pair(list(level), tests[1:])  # a step is known by what it reads, so those come first
-        rest = [name for name in steps if name not in self.was]
+        rest = [name for name in steps if name not in self.previous]
         in_place = _all(_same("type"), lambda new, old: "set_aside" not in old, shares_outputs)
         self._pair(rest, [_all(in_place, _same("options")), in_place, _all(_same("type"), self._has_same_place)])
-        self._replacing.update(name for name in rest if name in self.was)
+        self._replacing.update(name for name in rest if name in self.previous)
 
     def _pair_outputs(self) -> None:
         keys = [("name", "type", "destination"), ("type", "destination"), ("options",), ("name", "type")]
@@ -144,12 +144,12 @@ class PlanDiff:
 
     def _pair(self, names: Sequence[str], tests: Sequence[_Test]) -> None:
         """Pair elements that are still free, by the first test, then by the second, and so on."""
-        taken = set(map(id, self.was.values()))
+        taken = set(map(id, self.previous.values()))
         for test in tests:
-            for new in (self.new[name] for name in names if name not in self.was):
+            for new in (self.new[name] for name in names if name not in self.previous):
                 free = (old for old in self.old if old["kind"] == new["kind"] and id(old) not in taken)
                 if old := next((old for old in free if test(new, old)), None):
-                    self.was[new["name"]] = old
+                    self.previous[new["name"]] = old
                     taken.add(id(old))
 
     def _has_chosen_name(self, new: Identity, old: Identity) -> bool:
@@ -160,7 +160,7 @@ class PlanDiff:
 
     def _old_links(self, new: Identity, but: Container[str] = ()) -> object:
         """Return an element's links with the old names of what it reads."""
-        names = {name: old["name"] for name, old in self.was.items() if name not in but}
+        names = {name: old["name"] for name, old in self.previous.items() if name not in but}
         return {port: [[names.get(name), out] for name, out in links] for port, links in new["reads"].items()}
 
 

@@ -40,7 +40,7 @@ class ResourceUpdates:
         goes ahead of the rows that have come since `started_at`.
         """
         self._steps[step.node.name] = step
-        for name, held in step.held.items():
+        for name, held in step.versions.items():
             with self._arrivals.lock:
                 for stamp, version in [(0, held.in_force), *((later.stamp, later) for later in held.waiting)]:
                     insort(self.updates, (stamp, Update(step.node.name, name, version)), key=itemgetter(0))
@@ -66,7 +66,7 @@ class ResourceUpdates:
             self._endings.pop()()
 
     def _offer(self, step: StepTask, name: str, value: Any, stamp: int | None = None) -> None:
-        held = step.held[name]
+        held = step.versions[name]
         if value is held.newest.value:
             return
         tables = held.resource.pack(value, held.newest.value) if self._log and held.resource.storable else None
@@ -82,7 +82,7 @@ class ResourceUpdates:
         self._arrivals.wake()
 
     async def _refresh(self, step: StepTask, name: str) -> None:
-        held, meter = step.held[name], step.meter
+        held, meter = step.versions[name], step.meter
         assert held.resource.refresh is not None
         worker = Worker(f"{meter.logical.name} refresh")
         try:

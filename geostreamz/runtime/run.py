@@ -113,13 +113,13 @@ class Run:
     def left_in_memory(self, parts: Sequence[Identity]) -> None:
         self._context.backend.left_in_memory = parts
 
-    def swap(self, plan: Plan, taps: Taps, state: StatePlace | None = None, *, again: bool) -> None:
-        """Run `plan` from the next batch on. With `again`, inputs that have ended begin again.
+    def swap(self, plan: Plan, taps: Taps, state: StatePlace | None = None, *, restart_ended: bool) -> None:
+        """Run `plan` from the next batch on. With `restart_ended`, inputs that have ended begin again.
 
         A run with no state folder can be given a new one as `state`.
         """
         if self.dataflow.graph:
-            self.call(self._edit, plan, taps, again, state or self.state)
+            self.call(self._edit, plan, taps, restart_ended, state or self.state)
         else:
             self.call(self._start, plan, taps)
 
@@ -128,22 +128,22 @@ class Run:
         if self.dataflow.graph:
             self.dataflow.graph.taps = taps
 
-    def call(self, work: Callable[..., Awaitable[_Result]], *arguments: object, alone: bool = True) -> _Result:
-        """Run a method of the `dataflow` on the loop, and wait for it. If `alone`, no other change is under way."""
+    def call(self, work: Callable[..., Awaitable[_Result]], *arguments: object, exclusive: bool = True) -> _Result:
+        """Run a method of the `dataflow` on the loop, and wait for it. If `exclusive`, no other change is under way."""
         if self._thread.is_inside():
             raise Error("a service cannot be waited for by one of its own steps, outputs or watchers.")
         work = partial(work, *arguments)
-        return self._thread.run(partial(self._alone, work) if alone else work)
+        return self._thread.run(partial(self._exclusively, work) if exclusive else work)
 
     def stop(self, *, drain: bool) -> None:
         """End the run. With `drain`, rows that have been received are first passed through."""
         if self._thread.is_inside():  # a sink that stops its own service cannot wait for itself
             threading.Thread(target=partial(self.stop, drain=drain), daemon=True).start()
             return
-        self._context.backend.hurry(self.dataflow.tasks)
+        self._context.backend.stop_waiting(self.dataflow.tasks)
         try:
             with contextlib.suppress(EndedError):
-                self.call(self._stop if drain else partial(self._end, "stopped", abandon=True), alone=drain)
+                self.call(self._stop if drain else partial(self._end, "stopped", abandon=True), exclusive=drain)
         except KeyboardInterrupt:
             self.stop(drain=False)  # its inputs are closed by now, so it cannot go on
             raise
@@ -155,7 +155,7 @@ class Run:
             self._thread.close()
         return self.is_over
 
-    async def _alone(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
+    async def _exclusively(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
         """Let one change at a time happen, and none after the end."""
         async with self._changing:
             if self.is_over:
@@ -181,10 +181,13 @@ class Run:
             context.notify(f"what the steps held open before the edit cannot be closed: {error}")
         if earlier:
             recovery.note_resumed(earlier.parts)
-            reused = ReusedTasks(self.dataflow.tasks, earlier.plan, again=False)
+            reused = ReusedTasks(self.dataflow.tasks, earlier.plan, restart_ended=False)
             await Reconfiguration(context, reused, recovery, earlier).carry_out({}, started_at=started_at)
             recovery.forget(earlier.plan)
-        unopened, reused = self.dataflow.tasks.live.values(), ReusedTasks(self.dataflow.tasks, plan, again=False)
+        unopened, reused = (
+            self.dataflow.tasks.live.values(),
+            ReusedTasks(self.dataflow.tasks, plan, restart_ended=False),
+        )
         await Reconfiguration(context, reused, recovery).carry_out(taps, started_at=started_at)
         for name, source in self.dataflow.tasks.live.items():
             if source in unopened:
@@ -194,13 +197,13 @@ class Run:
             "started, with %s.", f"its state in {self.state.folder}" if self.state.folder else "no state folder"
         )
 
-    async def _edit(self, plan: Plan, taps: Taps, again: bool, state: StatePlace) -> None:
+    async def _edit(self, plan: Plan, taps: Taps, restart_ended: bool, state: StatePlace) -> None:
         before, context, tasks = self.state, self._context, self.dataflow.tasks
         new_folder = None if before.folder else state.folder
         self._use_folder(new_folder)
         self.state = state
         try:
-            reused = ReusedTasks(tasks, plan, again=again, journals_begin=bool(new_folder))
+            reused = ReusedTasks(tasks, plan, restart_ended=restart_ended, journals_begin=bool(new_folder))
             recovery = self._context.backend.recovery(plan, reused.new_names(), files=state.is_chosen)
             await Reconfiguration(self._context, reused, recovery).carry_out(taps)
         finally:
@@ -222,7 +225,7 @@ class Run:
         except ExceptionGroup as faults:
             self._crash(faults.exceptions[0])
         else:
-            await self._alone(partial(self._end, "finished", abandon=False))
+            await self._exclusively(partial(self._end, "finished", abandon=False))
 
     async def _stop(self) -> None:
         dataflow = self.dataflow

@@ -83,9 +83,9 @@ class SourceScheduler:
         mark, live_mark = self._arrivals.stamp(), self._now()
         async with self._pushing:
             while (self.resources.updates and self.resources.updates[0][0] <= mark) or any(
-                source.owes_before(live_mark) for source in self._live.values()
+                source.has_pending_before(live_mark) for source in self._live.values()
             ):
-                moved = await self._push_update() or await self._push_records({}, hurry=True)
+                moved = await self._push_update() or await self._push_records({}, force=True)
                 await asyncio.sleep(0 if moved else _STORING_SECONDS)
 
     def send_barrier(self, barrier: CheckpointBarrier) -> None:
@@ -123,7 +123,7 @@ class SourceScheduler:
             return 0.0
         if self.paused_at:
             self._hold_pace()
-            return 0.0 if self._has_live_records() and await self._push_records({}, hurry=True) else _HEARTBEAT_SECONDS
+            return 0.0 if self._has_live_records() and await self._push_records({}, force=True) else _HEARTBEAT_SECONDS
         reading = [future for source in self._stored.values() if (future := source.poll())]
         ended = frozenset(name for name, source in self._stored.items() if source.ended)
         if ended != self._signal.ended:
@@ -138,7 +138,7 @@ class SourceScheduler:
         stored, rest = ({}, _PACED_SECONDS) if reading else self._take_stored()
         waiting = self._has_live_records()
         if stored or waiting or time.monotonic() - self._last_tick >= _HEARTBEAT_SECONDS:
-            taken = await self._push_records(stored, hurry=False)
+            taken = await self._push_records(stored, force=False)
             if taken and self._has_live_records():
                 return 0.0
             if waiting and not taken:
@@ -166,7 +166,7 @@ class SourceScheduler:
         others = [update for _, _, updates in played.values() for update in updates]
         first = others.pop(0) if others else None
         await self._push(
-            replace(self._signal, news=news or (), update=first),
+            replace(self._signal, statuses=news or (), update=first),
             {name: recorded_tick[0] for name, recorded_tick in played.items()},
         )
         for update in others:
@@ -198,7 +198,7 @@ class SourceScheduler:
             allowed = self._pace.allowed(speed, clock, min(int(ready[0]) for ready in clocks))
         if self._live:  # or its clock would carry the live flow's into the future
             now = self._now()
-            due = min(source.limit(now, hurry=False) for source in self._live.values())
+            due = min(source.limit(now, force=False) for source in self._live.values())
             allowed = due if allowed is None else min(allowed, due)
         quotas = [source.quota() for source, _ in active.values()]
         counts, end = cut(clocks, self._batch_rows, allowed, quotas)
@@ -225,17 +225,17 @@ class SourceScheduler:
         if not updates:
             return False
         stamp, update = min(updates[0][0], self._now()), updates[0][1]
-        if any(source.owes_before(stamp) for source in self._live.values()):
+        if any(source.has_pending_before(stamp) for source in self._live.values()):
             return False
         updates.popleft()
         await self._push_live(replace(self._signal, update=update), {}, stamp)
         return True
 
-    async def _push_records(self, stored: Mapping[str, Ports], *, hurry: bool) -> bool:
+    async def _push_records(self, stored: Mapping[str, Ports], *, force: bool) -> bool:
         """Push the records of stored inputs with the next live ones. Tell whether there were live ones."""
         with self._arrivals.lock:
             now = min(self.resources.updates[0][0], self._now()) if self.resources.updates else self._now()
-        limit = min([now, *(source.limit(now, hurry=hurry) for source in self._live.values())])
+        limit = min([now, *(source.limit(now, force=force) for source in self._live.values())])
         any_live = any(source.has_records_before(limit) for source in self._live.values())
         await self._push_live(self._signal, stored, limit)
         return any_live
@@ -244,7 +244,7 @@ class SourceScheduler:
         """Push a tick in which the live inputs go on to the stamp `limit`, or with 0 stand still."""
         taken = {name: source.take(limit, rank=self._ranks[name]) for name, source in self._live.items() if limit}
         if news := [news for _, news in taken.values() if news]:
-            signal = replace(signal, news=news)
+            signal = replace(signal, statuses=news)
         await self._push(signal, {**stored, **{name: ports for name, (ports, _) in taken.items()}})
 
     async def _push(self, signal: Signal, given: Mapping[str, Ports]) -> None:
@@ -267,6 +267,6 @@ class SourceScheduler:
         for name, source in self.sources.items():
             if source.recorder:
                 alike = self._live if name in self._live else self._stored
-                at = max((before if signal.news else self._clocks)[other] for other in alike)
+                at = max((before if signal.statuses else self._clocks)[other] for other in alike)
                 resource = signal.update and self.resources.resource_of(signal.update, name)
                 source.recorder.tick(signal, resource, at=at, end=source.clock)

@@ -44,7 +44,7 @@ class Resent(NamedTuple):
 class Signal:
     """The part of a tick that is not rows. It reaches every node."""
 
-    news: Sequence[InputStatus] = ()
+    statuses: Sequence[InputStatus] = ()
     """Of the inputs that went down or came back before this tick's rows. Each has all the time that it lost."""
     update: Update | None = None
     resets: frozenset[str] = frozenset()

@@ -99,7 +99,7 @@ def listening_on(host: str, token: str | None, tls: Any) -> ListenerOptions:
     if token is not None and not token.strip():
         raise Error(f"the token is empty, which would let anyone in. Give one, or unset {TOKEN_VARIABLE}.")
     listening = ListenerOptions(host=host, token=SecretStr((token or secrets.token_urlsafe(32)).strip()), tls=tls)
-    listening.rehearse()
+    listening.check_can_listen()
     return listening
 
 

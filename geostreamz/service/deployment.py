@@ -177,7 +177,7 @@ class Deployment:
         if run.plan[name].operator is None:
             raise holds_nothing(name)
         with contextlib.suppress(EndedError):
-            return run.call(run.dataflow.current, name, alone=False)
+            return run.call(run.dataflow.current, name, exclusive=False)
         return run.dataflow.tasks.steps[name].current()
 
     def _commit(self, request: StartRequest, *, anew: bool) -> Run:
@@ -205,7 +205,7 @@ class Deployment:
                     f"the service keeps its state in {state.folder}, and each start goes on from there. "
                     "reset() begins afresh, and state=False keeps no folder."
                 )
-            if not self.control(lambda run: run.swap(watched.plan, watched.taps, state, again=True)):
+            if not self.control(lambda run: run.swap(watched.plan, watched.taps, state, restart_ended=True)):
                 self._begin(watched, replace(request, cluster=cluster))
             self.started = request
             watched.name_watches()
@@ -226,7 +226,7 @@ class Deployment:
             raise
         try:
             self._starting = run
-            run.swap(watched.plan, watched.taps, again=True)
+            run.swap(watched.plan, watched.taps, restart_ended=True)
             self.run, self.dask_workers = run, dask_workers
         except BaseException:
             run.stop(drain=False)
@@ -260,7 +260,7 @@ class Deployment:
                 run.tap(watched.taps)
             else:
                 open_operators(watched.plan, skip=run.plan)
-                self.control(lambda run: run.swap(watched.plan, watched.taps, None, again=False))
+                self.control(lambda run: run.swap(watched.plan, watched.taps, None, restart_ended=False))
             watched.name_watches()
 
     def _watched(self, plan: Plan, request: StartRequest) -> WatchedPlan:

@@ -335,7 +335,7 @@ class Service:
         """Replay the files and frames that have times at `speed`, or at full speed, until the next `start`."""
         if speed is not None and not (isinstance(speed, int | float) and 0 < speed < math.inf):
             raise Error(f"speed should be a number above 0, or None for full speed, not {speed!r}.")
-        self._deployment.control(lambda run: run.call(run.dataflow.set_speed, speed, alone=False))
+        self._deployment.control(lambda run: run.call(run.dataflow.set_speed, speed, exclusive=False))
 
     def push(self, name: str, records: Any) -> None:
         """Hand a running live input a dict, a list of them, a DataFrame or an Arrow table.
@@ -362,7 +362,7 @@ class Service:
             raise Error(f"there is no generator {name!r}. {suggest(name, generators)}")
         checked = Pacing(rate=rate, blocksize=1 if blocksize is None else blocksize)
         pace = checked.rate, blocksize and checked.blocksize
-        self._deployment.control(lambda run: run.call(run.dataflow.set_rate, name, *pace, alone=False))
+        self._deployment.control(lambda run: run.call(run.dataflow.set_rate, name, *pace, exclusive=False))
 
     def flush(self) -> None:
         """Wait until all that live inputs have received so far, and every fence edit, has reached the outputs."""

@@ -38,7 +38,7 @@ class Watch:
 
     def show(self, batch: Batch) -> None:
         """Call `on_batch`."""
-        self.on_batch(batch if self.all_removals else batch.seen())
+        self.on_batch(batch if self.all_removals else batch.visible())
 
     def close(self) -> None:
         """Stop watching. A step that nothing else reads stops too."""

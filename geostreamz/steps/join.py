@@ -98,7 +98,7 @@ class JoinOperator(CustomPartitioning):
         for side, batch in enumerate(self._arrived):
             keys = self._comparable(batch[self._keys[side]])
             empty = np.asarray(keys.is_null())
-            keyless = batch.filter(empty).seen() if empty.any() else Batch.empty(batch.definition)
+            keyless = batch.filter(empty).visible() if empty.any() else Batch.empty(batch.definition)
             if side == 0 and self._step.keep_unmatched and empty.any():
                 out.count("unmatched", len(keyless))
                 out.emit(keyless.with_columns(self.outputs[OUT]))
@@ -145,7 +145,7 @@ class JoinOperator(CustomPartitioning):
 
     def carry(self, removals: Batch, out: Emitter) -> None:
         rows = removals["row"].to_numpy()[removals["side"].to_numpy() == 0]
-        super().carry(self._arrived[0].take(rows).unseen_removals(), out)
+        super().carry(self._arrived[0].take(rows).hidden_removals(), out)
 
     def end_tracks(self, removals: Batch, out: Emitter) -> None:
         """A record that is gone matches nothing more."""

@@ -14,7 +14,7 @@ from geostreamz.cluster.remote_task import RowCost
 from geostreamz.connectors.base import pending_messages
 from geostreamz.connectors.base.envelopes import EnvelopeDecoder
 from geostreamz.formats.decode.chunks import RawChunk
-from geostreamz.formats.messages import parse_arrivals
+from geostreamz.formats.live_records import parse_arrivals
 from geostreamz.runtime.sources.live import live_source
 from tests.cluster.clusters import kill
 from tests.connectors.brokers import MockCluster, arrived, listen, trouble

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import geostreamz as gs
-from geostreamz.cluster import scaling
+from geostreamz.cluster import scaling, stateless_task
 from tests.cluster.clusters import assert_same, harbour, kill, outcome
 from tests.scenes import real_week, until
 from tests.steps.examples import EXAMPLES

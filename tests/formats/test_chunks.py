@@ -8,7 +8,7 @@ import pytest
 import geostreamz as gs
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.decode.records import parse_records
-from geostreamz.formats.messages import parse_arrivals
+from geostreamz.formats.live_records import parse_arrivals
 
 FIX = gs.Definition(fields={"id": "string", "speed": {"type": "double", "column": "sog"}})
 

@@ -1,5 +1,6 @@
 """A record that leaves a snapshot ends its track, and its last values are no position."""
 
+import socket
 import threading
 
 import pandas as pd
@@ -183,3 +184,15 @@ def test_a_real_poll_with_a_journal_and_its_recording(service, folder):
     _, again, _ = outputs(replay.input(gs.inputs.Recording("tape")))
     replay.run()
     pd.testing.assert_frame_equal(again.to_pandas(), memory.to_pandas())
+
+
+def test_a_removal_has_a_latency_like_any_event(service):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        poll = gs.inputs.Poll(url, key="id", snapshot=True, wait_for_source=True)
+        service.input(poll, FIX, name="feed").output(gs.outputs.Memory(last=9), name="kept")
+        service.start()
+        service.push("feed", removed(0))
+        service.flush()
+    assert service.stats().loc["kept", "p50_ms"] > 0

@@ -41,12 +41,12 @@ class Bookmark:
         context = self._reception.context
         if context.sampling or not (context.durable or self._of_pages):
             await self._reception.room()
-            self._reception.give([chunk])
+            self._reception.deliver([chunk])
             return
         if self._chunks and self._is_due():
             self._hand_over()
         await self._reception.room()
-        self._reception.give([])
+        self._reception.deliver([])
         self._since = self._since if self._chunks else time.monotonic()
         self._chunks.append(chunk)
         self._rows += len(chunk)
@@ -74,7 +74,7 @@ class Bookmark:
         if chunks and self._of_pages:
             chunks = [as_message(chunks, context.definition)]
         if text == self._text:
-            self._reception.hand_over(chunks)
+            self._reception.enqueue(chunks)
         else:
             context.put_all(chunks, base64.b64encode(zlib.compress(text, 1)).decode())
             self._text = text

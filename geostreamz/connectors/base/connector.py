@@ -95,7 +95,7 @@ class Reception:
         try:
             await self.room()
         finally:
-            self.give(chunks)  # they have left their sender, so a stop must not drop them
+            self.deliver(chunks)  # they have left their sender, so a stop must not drop them
 
     async def room(self) -> None:
         """Wait while the service is too far behind. That wait is no silence of the source's."""
@@ -104,14 +104,14 @@ class Reception:
             await asyncio.sleep(0.01)
             self._restart_stall_timer()
 
-    def give(self, chunks: Iterable[Records]) -> None:
+    def deliver(self, chunks: Iterable[Records]) -> None:
         """Do as `take`, but at once."""
         self.deliveries, self._stalled = self.deliveries + 1, False
         self._set_outage(None)
-        self.hand_over(chunks)
+        self.enqueue(chunks)
         self._restart_stall_timer()
 
-    def hand_over(self, chunks: Iterable[Records]) -> None:
+    def enqueue(self, chunks: Iterable[Records]) -> None:
         """Hand over records at once, however far behind the service is."""
         for chunk in chunks:
             with self._lock:

@@ -30,9 +30,9 @@ from geostreamz.formats.decode.chunks import RawChunk, RawColumns, RejectedRecor
 from geostreamz.formats.decode.files import BLOCK_SIZE, suffixes_of
 from geostreamz.formats.decode.sorting import Sorter
 from geostreamz.formats.format import Format, TextFormat
-from geostreamz.formats.infer.format_detection import settle
+from geostreamz.formats.infer.format_detection import detect_formats
 from geostreamz.formats.infer.sample import RecordSample
-from geostreamz.formats.messages import parse_raw
+from geostreamz.formats.live_records import parse_raw
 from geostreamz.formats.registry import format_for
 from geostreamz.messages import Error, describe
 
@@ -120,7 +120,7 @@ class NewRecords(ExitStack):
         )
         return bool(len(first) and len(last) and first[0] > last[0])
 
-    async def hand_over(self) -> bool:
+    async def enqueue(self) -> bool:
         """Hand over all that was added. Return false if an edit of the definition cuts that short."""
         progress, definition = self.progress, self.definition
         if not (self._sorter and definition and self._typed_to > progress.records):
@@ -153,7 +153,7 @@ class NewRecords(ExitStack):
             self._notices |= dict.fromkeys(parsed.notices)
             refused = ([reject.position, reject.record, reject.reason, reject.values] for reject in sorter.add(parsed))
             self._refused.writelines(json.dumps(values).encode() + b"\n" for values in refused)
-        self._reception.give([])
+        self._reception.deliver([])
         await asyncio.sleep(0)  # lets a stop in
 
     def _spilled_refusals(self) -> Iterator[RejectedRecord]:
@@ -247,7 +247,7 @@ async def read_rest(path: Path, format: Format | None, new: NewRecords, *, last:
         elif tail and not has_changed and new.are_later_than(tail):  # the end must go first, so all wait for it
             progress.state = "unfinished"
             return
-        if not await new.hand_over() or has_changed or (new.is_resumed and progress.records < count):
+        if not await new.enqueue() or has_changed or (new.is_resumed and progress.records < count):
             return
     if tail and takes_tail:
         progress.doubtful = doubtful and open_ended
@@ -273,7 +273,9 @@ def _chunks(path: Path, file_format: Format, definition: Definition | None) -> G
     if read:
         with closing(readable_parts()) as start:
             detected = {
-                name: field for name, field in settle(read, RecordSample(start)).fields.items() if field != read[name]
+                name: field
+                for name, field in detect_formats(read, RecordSample(start)).fields.items()
+                if field != read[name]
             }
     with closing(file_format.scan(path, read)) as parts:
         yield from (chunk for raw in parts if len(chunk := as_chunk(_converted(raw, detected), definition)))

@@ -73,7 +73,7 @@ class FeatureTable:
             columns.append(_blobs(shapes, self._geometry.srid))
             found.append(problems)
         problems = Problems.first_of([missing_keys(batch, self._key), *found])
-        rows, sound = list(zip(*columns, strict=True)), problems.sound_rows(len(batch)).tolist()
+        rows, sound = list(zip(*columns, strict=True)), problems.valid_rows(len(batch)).tolist()
         rows = [rows[row] for row in sound]
         refused = self._database.write(
             self._layer, self._statements, rows, has_extent=self._has_extent, receipt=receipt

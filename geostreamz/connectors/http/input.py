@@ -75,7 +75,7 @@ class Http(Connector, WebListenerOptions):
         except RefusalError as error:
             if error.status == 503:
                 return _error(503, str(error), **RETRY_LATER)
-            reception.hand_over([RawChunk.refusing(f"a request from {request.remote}", str(error))])
+            reception.enqueue([RawChunk.refusing(f"a request from {request.remote}", str(error))])
             return _error(error.status, str(error))
 
     async def _take(self, reception: Reception, request: web.Request, body: bytes) -> web.Response:
@@ -92,7 +92,7 @@ class Http(Connector, WebListenerOptions):
             chunks = [form_record(query, form, request.charset, reception.definition, request.remote)]
         if not any(map(len, chunks)) and body.strip() != b"[]":
             reception.notify("a request's body had no record in it. If it should have, check 'format'.")
-        reception.give(chunks)
+        reception.deliver(chunks)
         try:
             async with asyncio.timeout(SECONDS_TO_STORE):
                 await reception.kept()

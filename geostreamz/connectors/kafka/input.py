@@ -226,7 +226,7 @@ class GroupMember:
             durable = context.durable
             new = self._offsets.pass_over(sound) if durable else sound
             chunks = self._decoder.open(map(self._source.envelope, new), context.definition)
-            self._reception.give([] if durable else chunks)
+            self._reception.deliver([] if durable else chunks)
             if durable and new:
                 context.put_all(chunks, self._offsets.position())
             last = {(message.topic(), message.partition()): message for message in sound}

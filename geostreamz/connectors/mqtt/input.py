@@ -202,10 +202,10 @@ async def _take_all(link: MqttLink, reception: Reception, read: Callable[[list[A
             await link.until(lambda: link.messages, None)
             await reception.room()
             pending.check()
-            reception.give(read(messages := link.take_messages()))
+            reception.deliver(read(messages := link.take_messages()))
             pending.add(messages).add_done_callback(acknowledge_soon)
     except asyncio.CancelledError:
-        reception.hand_over(read(messages := link.take_messages()))  # the broker may not keep them
+        reception.enqueue(read(messages := link.take_messages()))  # the broker may not keep them
         pending.add(messages)
         acknowledge(SECONDS_TO_KEEP)
         raise

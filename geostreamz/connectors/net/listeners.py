@@ -147,7 +147,7 @@ class ListenerOptions(PortOptions):
             raise Error("token: it is empty, which would let anyone in.")
         return None if self.token is None else revealed(self.token).encode()
 
-    def rehearse(self) -> None:
+    def check_can_listen(self) -> None:
         """Raise what listening would, short of taking the port."""
         self._check_exposure(host_name(self.host))
         self.secret()

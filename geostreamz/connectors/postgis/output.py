@@ -169,7 +169,7 @@ class PostgisWriter(Writer):
             lines, problems = self._lines(batch)
             with connection.transaction():
                 connection.execute(_BEGIN)
-                rows = problems.sound_rows(len(batch))
+                rows = problems.valid_rows(len(batch))
                 refused = problems_of(self._insert_all(lines, rows[rows >= start]))
                 if self._positions:
                     self._positions.store(connection, batch)

@@ -82,7 +82,7 @@ class StreamServiceWriter(BroadcastWriter):
         if not (batch.definition.has_points and self._shape == "point"):
             wrong = (kinds := shapely.get_dimensions(batch.shapes())) != _DIMENSIONS[self._shape]
             problems = Problems.where(wrong & (kinds >= 0), f"its geometry is no {self._shape}.")
-            batch = batch.take(problems.sound_rows(len(batch)))
+            batch = batch.take(problems.valid_rows(len(batch)))
         made: dict[str, list[bytes]] = {}
         for subscriber in self.subscribers:
             if subscription := subscriber.subscription:

@@ -36,9 +36,9 @@ class TcpOptions(ListenerOptions):
         """The port, if it listens."""
         return frozenset({f"tcp {self.port}"} if self._listens else ())
 
-    def rehearse(self) -> None:
+    def check_can_listen(self) -> None:
         if self._listens:
-            super().rehearse()
+            super().check_can_listen()
 
     def acceptor(self, serve: Serve, notify: Callable[[str], None], peer: Literal["sender", "client"]) -> Acceptor:
         """Take the port, and call `serve` with each connection that gives the token. Notices speak of a `peer`."""

@@ -98,8 +98,8 @@ class Tcp(TcpOptions, Client):
             transport.abort()
             reader.feed_eof()  # so that what it holds can be read without a wait
             with contextlib.suppress(OSError):
-                reception.hand_over(decoder.stream(await reader.read(), reception.definition))
+                reception.enqueue(decoder.stream(await reader.read(), reception.definition))
             raise
         finally:
-            reception.hand_over(decoder.end(reception.definition, cut=cut))
+            reception.enqueue(decoder.end(reception.definition, cut=cut))
         return None

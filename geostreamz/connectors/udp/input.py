@@ -50,7 +50,7 @@ class Udp(Connector, PortOptions):
                     datagrams.append(port.recvfrom(_LONGEST_DATAGRAM))
             if reception.has_room():
                 for sender, run in groupby(datagrams, lambda datagram: datagram[1][0]):
-                    reception.give(decoder_of(sender).messages([data for data, _ in run], reception.definition))
+                    reception.deliver(decoder_of(sender).messages([data for data, _ in run], reception.definition))
             else:
                 await _count_lost(port, len(datagrams), reception)
             await asyncio.sleep(0)
@@ -62,11 +62,11 @@ async def _count_lost(port: socket.socket, lost: int, reception: Reception) -> N
     reception.notify(f"datagrams are being lost: {reason}")
     try:
         while not reception.has_room():
-            reception.give([])
+            reception.deliver([])
             await asyncio.sleep(0.01)
             with contextlib.suppress(BlockingIOError):
                 for _ in range(10 * _MOST_AT_ONCE):
                     port.recv(_LONGEST_DATAGRAM)
                     lost += 1
     finally:
-        reception.hand_over([RawChunk.refusing(f"{lost} datagrams", reason)])
+        reception.enqueue([RawChunk.refusing(f"{lost} datagrams", reason)])

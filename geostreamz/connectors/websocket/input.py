@@ -92,7 +92,7 @@ class WebSocket(WebSocketOptions, Client):
 
         def flush() -> None:
             if messages:
-                reception.give(decoder.messages(messages.copy(), reception.definition))
+                reception.deliver(decoder.messages(messages.copy(), reception.definition))
                 messages.clear()
 
         try:
@@ -107,7 +107,7 @@ class WebSocket(WebSocketOptions, Client):
                     flush()
                     too_long = message.data.code == WSCloseCode.MESSAGE_TOO_BIG
                     reason = f"is over {LONGEST_MESSAGE >> 20} MB" if too_long else f"is damaged ({message.data})"
-                    reception.hand_over([RawChunk.refusing("", f"the message {reason}, which ends its connection.")])
+                    reception.enqueue([RawChunk.refusing("", f"the message {reason}, which ends its connection.")])
                 del message  # which may be large, and would be held until the next
                 if not reception.has_room():
                     with accepted.held():
@@ -115,4 +115,4 @@ class WebSocket(WebSocketOptions, Client):
                 accepted.next_message()
         finally:
             flush()
-            reception.hand_over(decoder.end(reception.definition))
+            reception.enqueue(decoder.end(reception.definition))

@@ -102,7 +102,7 @@ def with_axes(raw: RawColumns, geometry: Column, axes: Mapping[str, str]) -> Raw
     """Fill coordinate fields from a column of points. A record with another geometry is refused."""
     points, problems = convert_raw(geometry, _POINT)
     columns = {**raw.columns, **{name: pc.struct_field(points, axis) for name, axis in axes.items()}}
-    sound = problems.sound_rows(len(points))
+    sound = problems.valid_rows(len(points))
     refused = [
         RejectedRecord(int(raw.positions[row]), raw.record(row), f"geometry: {reason}")
         for row, reason in zip(problems.rows.tolist(), problems.reasons, strict=True)
@@ -181,7 +181,7 @@ def type_rows(raw: RawColumns, definition: Definition, *, latest: int | None = N
             RejectedRecord(int(positions[row]), raw.record(row), reason, repeated=repeated.get(row))
             for row, reason in zip(problems.rows.tolist(), problems.reasons, strict=True)
         )
-        sound = problems.sound_rows(len(positions))
+        sound = problems.valid_rows(len(positions))
         data, positions, refused = data.take(sound), positions[sound], by_position(refused, more)
     notices = [f"the field {name!r} is not in the definition, so it is left out." for name in unknown]
     return TypedRecords(data, positions, refused, notices, raw.progress)

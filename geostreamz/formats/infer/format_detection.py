@@ -49,16 +49,18 @@ _WHOLE_OR_GROUPED = r"^[+-]?(?:[0-9]+|[1-9][0-9]{0,2}\.[0-9]{3})$"
 _SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 to 2100
 
 
-def settle(definition: Definition, sample: RecordSample) -> Definition:
+def detect_formats(definition: Definition, sample: RecordSample) -> Definition:
     """Return the definition with a format or marks for each field that needs them and has none."""
-    fields = settle_fields(definition.fields, sample.columns, sample)
+    fields = detect_field_formats(definition.fields, sample.columns, sample)
     if fields == definition.fields:
         return definition
     return definition.copy(fields=fields, owner=definition.owner)
 
 
-def settle_fields(fields: Mapping[str, Field], columns: Mapping[str, Column], sample: RecordSample) -> dict[str, Field]:
-    """Return the fields with their spellings. A spelling with two meanings is an error."""
+def detect_field_formats(
+    fields: Mapping[str, Field], columns: Mapping[str, Column], sample: RecordSample
+) -> dict[str, Field]:
+    """Return the fields with their date and number formats. A format with two meanings is an error."""
     single = {name: field for name, field in fields.items() if name in columns and not field.many}
     numbers = {
         name: texts_of(columns[name], field)

@@ -59,14 +59,14 @@ class StateBackend:
     async def save(self) -> None:
         """Save the state now."""
 
-    def hurry(self, tasks: Tasks) -> None:
+    def stop_waiting(self, tasks: Tasks) -> None:
         """Have tasks stop waiting out an outage, since the run is about to stop. Any thread may call this."""
         for task in tasks.deferring.values():
-            task.hurry()
+            task.stop_waiting()
 
     async def stop(self, dataflow: Dataflow, *, steps_too: bool) -> bool:
         """Empty a dataflow whose sources are closed, as far as is needed. Tell whether all rows passed."""
-        await dataflow.empty(steps_too=steps_too)
+        await dataflow.drain_for_stop(steps_too=steps_too)
         return True
 
     def leave(self, tasks: Tasks, now: int) -> None:

@@ -109,7 +109,7 @@ class CheckpointCoordinator(StateBackend):
             await asyncio.sleep(SHORTEST_SECONDS / 4)
             now = time.monotonic()
             interval = min(max((now - self._began) * _SHARE, SHORTEST_SECONDS), LONGEST_SECONDS)
-            if any(source.wants_room for source in self._tasks.live.values()) or self._failing:
+            if any(source.needs_checkpoint for source in self._tasks.live.values()) or self._failing:
                 interval = SHORTEST_SECONDS
             elif self._activity == self._activity_now():
                 interval = _IDLE_SECONDS
@@ -128,7 +128,7 @@ class CheckpointCoordinator(StateBackend):
             scheduler.send_barrier(barrier)
         cost = time.perf_counter() - began
         await asyncio.wrap_future(barrier.whole)
-        if not barrier.is_sound:
+        if not barrier.is_valid:
             self._last = time.monotonic()
             return
         elements = [identity | barrier.parts[name] for name, identity in identities.items()]
@@ -153,9 +153,9 @@ class CheckpointCoordinator(StateBackend):
         self._last, self._cost = time.monotonic(), cost + time.perf_counter() - began
         barrier.parts.clear()
 
-    def hurry(self, tasks: Tasks) -> None:
+    def stop_waiting(self, tasks: Tasks) -> None:
         for step in tasks.steps.values():  # a sender's queue goes into the checkpoint
-            step.hurry()
+            step.stop_waiting()
 
     async def stop(self, dataflow: Dataflow, *, steps_too: bool) -> bool:
         """Give rows a while to pass, and leave the rest for the next start."""
@@ -163,7 +163,7 @@ class CheckpointCoordinator(StateBackend):
         down = [dataflow.queues[name] for name, sender in senders.items() if sender.outage and sender.meter.queued]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(STOP_SECONDS):
-                await dataflow.empty(steps_too=steps_too, but=down)
+                await dataflow.drain_for_stop(steps_too=steps_too, but=down)
             at_rest = not down
         try:
             await asyncio.wait_for(self.save(), None if at_rest else STOP_SECONDS)

@@ -34,20 +34,22 @@ class Recovery:
         self.signatures: dict[str, Any] = {}
         self.notices: list[str] = []
         live = [
-            name for name, old in diff.was.items() if old["kind"] == "input" and old["live"] and diff.new[name]["live"]
+            name
+            for name, old in diff.previous.items()
+            if old["kind"] == "input" and old["live"] and diff.new[name]["live"]
         ]
         self.journals = {
-            name: self._all_journals[old["journal"]] for name in live if "journal" in (old := diff.was[name])
+            name: self._all_journals[old["journal"]] for name in live if "journal" in (old := diff.previous[name])
         }
-        self.inputs_going_on = set(live)
+        self.resumed_inputs = set(live)
         for group in input_groups(plan):
             if files or any(plan[name].upstream.live for name in group):
-                self._judge(group)
-        self.parts = {name: old for name, old in diff.was.items() if self._goes_on(name) and "counts" in old}
+                self._choose_resumed_inputs(group)
+        self.parts = {name: old for name, old in diff.previous.items() if self._goes_on(name) and "counts" in old}
         """The part of each element whose events follow on from the earlier run's."""
-        self.queues = {name: old["outbox"] for name, old in diff.was.items() if old.get("outbox")}
+        self.queues = {name: old["outbox"] for name, old in diff.previous.items() if old.get("outbox")}
         stateful = [part for part in saved if part.get("state") and (files or part["live"])]
-        self.resets = [(old, reason) for old in stateful if (reason := diff.why_reset(old, self.inputs_going_on))]
+        self.resets = [(old, reason) for old in stateful if (reason := diff.why_reset(old, self.resumed_inputs))]
         """The old steps whose state cannot go on and has yet to be closed, each with the reason."""
         self.queues_left = [part for part in saved if part.get("outbox") and not diff.new_name(part)]
         self.journals_left = [
@@ -56,7 +58,7 @@ class Recovery:
 
     def has_same_destination(self, name: str) -> bool:
         """Tell whether an output writes where it did. Its folder may have been moved."""
-        return any(self.diff.new[name][key] == self.diff.was[name][key] for key in ("destination", "options"))
+        return any(self.diff.new[name][key] == self.diff.previous[name][key] for key in ("destination", "options"))
 
     def is_reset(self, name: str) -> bool:
         """Tell whether a step must not be given the state in its part."""
@@ -96,10 +98,12 @@ class Recovery:
 
     def _goes_on(self, name: str) -> bool:
         if (kind := self.plan[name].logical.kind) == "input":
-            return name in self.inputs_going_on
-        return self.diff.follows_on(name, self.inputs_going_on) and (kind == "output" or self.diff.is_same_step(name))
+            return name in self.resumed_inputs
+        return self.diff.continues_stream(name, self.resumed_inputs) and (
+            kind == "output" or self.diff.is_same_step(name)
+        )
 
-    def _judge(self, group: Sequence[str]) -> None:
+    def _choose_resumed_inputs(self, group: Sequence[str]) -> None:
         """Decide whether a group's stored inputs go on where they were."""
         diff = self.diff
         stored = {
@@ -117,23 +121,23 @@ class Recovery:
         ]
         if len(stored) == len(group) and len(able) < len(group):
             return
-        if len(able) == len(group) and all(diff.was[name]["ended"] for name in group):
+        if len(able) == len(group) and all(diff.previous[name]["ended"] for name in group):
             if not self._is_as_it_finished(group):
                 self.notices.append(f"{group[0]}: the last run failed or was of other options, so it begins again.")
                 return
             self.notices.append(f"{group[0]}: it has already run to its end. Remove the state folder to run it again.")
-        self.inputs_going_on |= able
+        self.resumed_inputs |= able
 
     def _has_same_records(self, name: str) -> bool:
-        old = self.diff.was[name]
-        same_times = has_same_times(definition_from(old["definitions"]["out"]), self.plan[name].carried)
+        old = self.diff.previous[name]
+        same_times = has_same_times(definition_from(old["definitions"]["out"]), self.plan[name].input_definition)
         return same_times and old["signature"] == self.signatures[name]
 
     def _is_as_it_finished(self, group: Sequence[str]) -> bool:
         plan, diff = self.plan, self.diff
         outputs = [name for name, node in plan.items() if node.logical.kind == "output" and node.inputs[0] in group]
         for name in upstream_of(described(plan), outputs):
-            new, old, node = diff.new[name], diff.was.get(name), plan[name]
+            new, old, node = diff.new[name], diff.previous.get(name), plan[name]
             if old is None or old["failed"] or not diff.reads_the_same(new, old):
                 return False
             if new["options"] != old["options"] or not _same_definitions(new, old):

@@ -12,7 +12,7 @@ import numpy as np
 from geostreamz.contracts.description import LogicalNode
 from geostreamz.contracts.element import IN, REJECTS
 from geostreamz.contracts.rejects import rejected_rows
-from geostreamz.events.batch import AFTER_ALL, RECEIVED, SEQ, Batch, Integers, wall_clock
+from geostreamz.events.batch import AFTER_ALL, RECEIVED, REMOVAL, SEQ, Batch, Integers, wall_clock
 from geostreamz.events.problems import Problems
 from geostreamz.formats.decode.chunks import Records
 from geostreamz.runtime.metrics.kept_rejects import KeptRejects, crs_note
@@ -240,7 +240,7 @@ class Meter:
         received = stamps[SEQ] != AFTER_ALL  # a timer's row was never received
         if not received.any():
             return dict.fromkeys(names)
-        waits = np.maximum(left - stamps[RECEIVED], 0)[received] / 1000
+        waits = np.maximum(left - stamps[RECEIVED] % REMOVAL, 0)[received] / 1000
         found = np.percentile(waits, _PERCENTILES, weights=weights[received], method="inverted_cdf")
         return dict(zip(names, found.tolist(), strict=True))
 

@@ -63,4 +63,4 @@ def fitted(batch: Batch, definition: Definition | None, reject: Callable[[Batch,
     if not problems:
         return rows
     reject(batch, problems)
-    return rows.take(problems.sound_rows(len(batch)))
+    return rows.take(problems.valid_rows(len(batch)))

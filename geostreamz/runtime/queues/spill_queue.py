@@ -18,7 +18,7 @@ from geostreamz.storage.batches import batch_in, encode_batches
 from geostreamz.storage.blobs import Blob, BlobStore
 
 QUEUE_ROWS = 100_000
-"""The rows that one queue holds in memory. That of a sender holds half as many."""
+"""The rows that one queue holds in memory. A sender's queue holds half as many."""
 MOST_BYTES = 1 << 30
 """The disk that one queue may take."""
 PAGE_ROWS = 10_000

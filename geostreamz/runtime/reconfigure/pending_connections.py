@@ -49,14 +49,14 @@ class PendingConnections:
                         await self._worker.do(task.connect)
             elif node.sends and is_new and isinstance(element, ListenerOptions):
                 with about(f"output {name}"):
-                    await self._worker.do(element.rehearse)
+                    await self._worker.do(element.check_can_listen)
         for name, node in self._plan.items():
             if isinstance(node.logical.element, LiveInput) and name not in self._reused.sources:
                 with about(f"input {name}"):
                     self.sources[name], before = source(node), self._reused.reopened.get(name)
                     await self._make_way(node.logical.element, before)
                     if before:
-                        self.sources[name].definition = node.carried or before.definition
+                        self.sources[name].definition = node.input_definition or before.definition
                         self.sources[name].put_all([], before.position)
                     if listen:
                         await self._worker.do(self.sources[name].listen)

@@ -53,8 +53,8 @@ class Reconfiguration:
         try:
             await pending.connect(self._builder.live_source, self._builder.sender, listen=not self._earlier)
             for task in leaving:
-                task.hurry()
-            await dataflow.come_to_rest(self._kept.values())
+                task.stop_waiting()
+            await dataflow.stop_ticks_and_drain(self._kept.values())
             # Steps fetch their state in their own threads, since a cluster may have no workers for a while.
             for name, step in old.steps.items():
                 if step.needs_thread and step.has_state:
@@ -63,7 +63,7 @@ class Reconfiguration:
                         await asyncio.Event().wait()
         except BaseException:
             for task in leaving:
-                task.hurry(False)
+                task.stop_waiting(False)
             dataflow.resend_deferred(old.deferring)
             dataflow.start()
             await pending.abandon()
@@ -97,7 +97,7 @@ class Reconfiguration:
         gone = [source for source in old.sources.values() if source not in reused.sources.values()]
         for source in gone:
             source.close()
-        dataflow.discount_pause()  # or what they took since it was last discounted would go with them
+        dataflow.record_pause()  # or what they took since it was last discounted would go with them
         for scheduler in dataflow.schedulers:
             scheduler.resources.close()
             if any(source in gone for source in scheduler.sources.values()):
@@ -128,7 +128,7 @@ class Reconfiguration:
         for step in set(old.steps.values()) - set(tasks.steps.values()):
             step.release()
         for step in tasks.steps.values():
-            step.hurry(False)
+            step.stop_waiting(False)
         for name, task in old.deferring.items():
             if task.deferred and task not in tasks.deferring.values():
                 context.notify(f"{name}: {task.deferred.rows:,} events that waited for it are given up: {task.outage}")

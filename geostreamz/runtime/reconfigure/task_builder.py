@@ -80,10 +80,10 @@ class TaskBuilder:
         source = LiveSource(node, meter, context.arrivals, context.batch_rows, folder, journal)
         if saved and "journal" not in saved:  # it was left in memory
             source.clock, source.seq, (digest, position) = saved["clock"], saved["seq"], saved["position"]
-            source.discount(saved["stopped_at"])
+            source.record_downtime(saved["stopped_at"])
             source.put_all([], position if digest == position_digest(source.element) else None)
         elif journal and journal.stopped_at:
-            source.discount(journal.stopped_at, journal.started_at)
+            source.record_downtime(journal.stopped_at, journal.started_at)
         source.remote_reader = context.workers and context.workers.remote_reader(source)
         return source
 
@@ -120,11 +120,11 @@ class TaskBuilder:
         return tasks
 
     def _take_deferred(self, name: str, task: StepTask | SenderTask) -> None:
-        before, saved = self._reused.before(name), self.recovery.diff.was.get(name, {})
+        before, saved = self._reused.before(name), self.recovery.diff.previous.get(name, {})
         if isinstance(before, StepTask | SenderTask):
-            if self._reused.diff.follows_on(name, self._reused.sources):
+            if self._reused.diff.continues_stream(name, self._reused.sources):
                 before.deferred, task.deferred = None, before.deferred
-        elif saved.get("deferred") and self.recovery.diff.follows_on(name, self.recovery.inputs_going_on):
+        elif saved.get("deferred") and self.recovery.diff.continues_stream(name, self.recovery.resumed_inputs):
             task.deferred = DeferredRows(task.meter.save(), saved["deferred"])
 
     def _saved(self, node: PhysicalNode) -> Mapping[str, Any] | None:
@@ -145,7 +145,7 @@ class TaskBuilder:
     def _source(self, node: PhysicalNode, kept: Source | None, listening: Source | None) -> Source:
         if kept:
             if self._old.plan.get(node.name) is not node:
-                kept.go_on_as(node)
+                kept.reconfigure(node)
             self._meter(node, kept.meter)
             return kept
         if listening:
@@ -189,9 +189,9 @@ class TaskBuilder:
         task.join_run(durable=bool(self._context.backend.folder))
         if old and old.has_state and old.node.name not in resets:
             task.restore(old.snapshot())
-        for name, held in task.held.items():
-            if old and name in old.held and old.held[name].newest.value is held.newest.value:
-                held.loaded = old.held[name].loaded
+        for name, held in task.versions.items():
+            if old and name in old.versions and old.versions[name].newest.value is held.newest.value:
+                held.loaded = old.versions[name].loaded
         return task
 
     def _recover(self, name: str, task: StepTask) -> None:

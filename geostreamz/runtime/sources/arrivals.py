@@ -13,7 +13,7 @@ import numpy as np
 from geostreamz.events.batch import Integers, wall_clock
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
-from geostreamz.formats.messages import LongMessage, parse_arrivals
+from geostreamz.formats.live_records import LongMessage, parse_arrivals
 from geostreamz.storage.log import LogOffset
 
 ArrivalKind = Literal["records", "down", "up", "lost"]
@@ -57,8 +57,8 @@ def type_arrivals(
         part = message and message.part(start, start + arrival.rows, definition)
         given.append((arrival.records if part is None else part, arrival.latest))
     records, sizes = parse_arrivals(given, definition, first, receipts)
-    heard, received = np.repeat([[arrival.first for arrival in arrivals], receipts], sizes, axis=1)
-    return records, heard, received
+    arrival_stamps, received = np.repeat([[arrival.first for arrival in arrivals], receipts], sizes, axis=1)
+    return records, arrival_stamps, received
 
 
 class ArrivalClock:

@@ -43,7 +43,7 @@ class RecordedSource:
         self._following = self._place
         self._ready: StampedRecords | None = None
         self._targets: dict[tuple[str, str], tuple[Resource, set[LogOffset], Iterator[Any]]] = {}
-        self.go_on_as(node)
+        self.reconfigure(node)
 
     @property
     def clocks(self) -> Integers | None:
@@ -65,12 +65,12 @@ class RecordedSource:
         element = node.logical.element
         return isinstance(element, Recording) and element.has_source_of(self.element)
 
-    def go_on_as(self, node: PhysicalNode) -> None:
+    def reconfigure(self, node: PhysicalNode) -> None:
         """Keep the position under new options, or a new definition."""
         assert isinstance(node.logical.element, Recording)
-        assert node.carried is not None
+        assert node.input_definition is not None
         self.element: Recording = node.logical.element
-        self.definition: Definition = node.carried
+        self.definition: Definition = node.input_definition
         self.meter.speed, self._folder = self.element.speed, self.element.path.path
         self._live = RecordingHeader.read(self._folder).live
         self._sizes = {number: path.stat().st_size for number, path in segments(self._folder).items()}
@@ -78,7 +78,9 @@ class RecordedSource:
 
     def supply_versions(self, steps: Iterable[StepTask]) -> None:
         """Give these steps the recorded versions of their resources, unless those have been changed on purpose."""
-        wanted = [(step, name, held) for step in steps for name, held in step.held.items() if held.resource.storable]
+        wanted = [
+            (step, name, held) for step in steps for name, held in step.versions.items() if held.resource.storable
+        ]
         entries = read_log(self._folder, tables=False) if wanted else ()
         recorded = [(place, entry.metadata["version"]) for entry, place, _ in entries if "version" in entry.metadata]
         self._targets = {}
@@ -127,7 +129,7 @@ class RecordedSource:
         if not count or self._ready is None:
             return no_records(self.definition, self._move_to(NO_TIME if self._down else end))
         self._move_to(int(self._ready.clocks[count - 1]) if self._down else end)
-        ports, self._taken = self._hand_on(self._ready, count, source), self._taken + count
+        ports, self._taken = self._to_batches(self._ready, count, source), self._taken + count
         if not self._ready:  # all that is left of the entry is the clock at its end
             self.recorded_tick = Entry({"at": self._last, "end": self._last}, {})
         return ports
@@ -149,7 +151,7 @@ class RecordedSource:
             for target, (resource, places, versions) in self._targets.items()
             if place in places and (value := next(versions)) is not None
         ]
-        ports = self._hand_on(stamped, len(stamped), source) if stamped else no_records(self.definition, self.clock)
+        ports = self._to_batches(stamped, len(stamped), source) if stamped else no_records(self.definition, self.clock)
         return ports, news, updates
 
     def save(self, barrier: CheckpointBarrier) -> dict[str, Any]:
@@ -173,10 +175,10 @@ class RecordedSource:
         parsed, received = from_record_table(record_table, self.definition, self.seq + 1)
         received_then = received if self._live else None
         return StampedRecords(
-            parsed, self.definition, clock=self.clock, received=received_then, heard=clocks_of(record_table)
+            parsed, self.definition, clock=self.clock, received=received_then, arrival_stamps=clocks_of(record_table)
         )
 
-    def _hand_on(self, stamped: StampedRecords, count: int, source: int) -> Ports:
+    def _to_batches(self, stamped: StampedRecords, count: int, source: int) -> Ports:
         ports = stamped.take(
             count, source=source, seq=self.seq, end=self.clock, meter=self.meter, recorder=self.recorder
         )

@@ -72,7 +72,7 @@ class Recorder:
     def tick(self, signal: Signal, resource: Resource | None, *, at: int, end: int) -> None:
         """Finish a tick. `resource` is that of the signal's update, if this input's events meet it."""
         fresh, self._fresh, name = self._fresh, [], self._meter.logical.name
-        if not signal.news and not resource:
+        if not signal.statuses and not resource:
             self._held, self._end = [*self._held, *fresh], end
             waited = time.monotonic() - self._written_at
             if sum(map(len, self._held)) >= _HELD_ROWS or waited >= (_HELD_SECONDS if self._held else _QUIET_SECONDS):
@@ -80,7 +80,7 @@ class Recorder:
             return
         self._flush()
         metadata: dict[str, Any] = {"at": at, "end": end}
-        if own := next((news for news in signal.news if news.input == name), None):
+        if own := next((news for news in signal.statuses if news.input == name), None):
             metadata["news"] = [own.down, own.clock, own.lost]
         tables = {"records": pa.concat_batches(fresh)} if fresh else {}
         if resource and signal.update:

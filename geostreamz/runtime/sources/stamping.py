@@ -43,11 +43,16 @@ def ports_of(definition: Definition | None) -> dict[str, Definition | None]:
 
 
 def stamps_of(
-    records: TypedRecords, definition: Definition, *, clock: int, received: Integers | None, heard: Integers | None
+    records: TypedRecords,
+    definition: Definition,
+    *,
+    clock: int,
+    received: Integers | None,
+    arrival_stamps: Integers | None,
 ) -> Integers:
     """Return the times of records, rows and rejects alike.
 
-    `clock` is the input's clock before them. A live input's clock follows `heard`, not the event times.
+    `clock` is the input's clock before them. A live input's clock follows `arrival_stamps`, not the event times.
     """
     stamps = np.empty((5, len(records.positions) + len(records.refused)), np.int64)
     if received is not None:
@@ -57,13 +62,13 @@ def stamps_of(
     if definition.time:
         rows = _row_places(records) if records.refused else slice(None)
         stamps[TIME, rows] = as_microseconds(records.data[definition.time])
-    clocks = stamps[TIME] if heard is None else heard
+    clocks = stamps[TIME] if arrival_stamps is None else arrival_stamps
     # Looking is quicker than mending.
     np.maximum(np.maximum.accumulate(clocks) if (clocks[1:] < clocks[:-1]).any() else clocks, clock, out=stamps[CLOCK])
     return stamps
 
 
-def hand_on(
+def to_batches(
     records: TypedRecords,
     stamps: Integers,
     definition: Definition,
@@ -113,10 +118,10 @@ class StampedRecords:
         *,
         clock: int,
         received: Integers | None = None,
-        heard: Integers | None = None,
+        arrival_stamps: Integers | None = None,
     ) -> None:
         self.records, self.definition, self._was_live = records, definition, received is not None
-        self._stamps = stamps_of(records, definition, clock=clock, received=received, heard=heard)
+        self._stamps = stamps_of(records, definition, clock=clock, received=received, arrival_stamps=arrival_stamps)
         self._reject_places = _reject_places(records)
         self._taken = self.rows_taken = 0
 
@@ -150,4 +155,4 @@ class StampedRecords:
         rows = slice(self.rows_taken, self.rows_taken + count - (last - first))
         self._taken, self.rows_taken = self._taken + count, rows.stop
         part = TypedRecords(whole.data[rows], whole.positions[rows], whole.refused[first:last], whole.notices)
-        return hand_on(part, stamps, self.definition, source, seq, end, meter, recorder)
+        return to_batches(part, stamps, self.definition, source, seq, end, meter, recorder)

@@ -78,9 +78,9 @@ class StoredSource:
         """Tell whether that input replays the same records in the same order."""
         element = node.logical.element
         is_same = isinstance(element, StoredInput) and element.has_source_of(self.element)
-        return is_same and has_same_times(self.definition, node.carried)
+        return is_same and has_same_times(self.definition, node.input_definition)
 
-    def go_on_as(self, node: PhysicalNode) -> None:
+    def reconfigure(self, node: PhysicalNode) -> None:
         """Keep the position under new options, or a new definition."""
         source, before = self.element, self.definition
         self._adopt(node)
@@ -141,7 +141,7 @@ class StoredSource:
         self._worker.close()
 
     def _adopt(self, node: PhysicalNode) -> None:
-        element, definition = node.logical.element, node.carried
+        element, definition = node.logical.element, node.input_definition
         assert isinstance(element, StoredInput)
         assert definition is not None
         self.element: StoredInput = element

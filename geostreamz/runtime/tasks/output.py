@@ -172,14 +172,14 @@ class OutputTask:
         began, option = time.perf_counter(), getattr(self._output, "format", None)
         format = option if isinstance(option, Format) else None
         unwritable = format.unwritable(batch.data, batch.definition) if format and len(batch) else NO_PROBLEMS
-        rows = unwritable.sound_rows(len(batch)) if unwritable else None
+        rows = unwritable.valid_rows(len(batch)) if unwritable else None
         sound = batch if rows is None else batch.take(rows)
         problems = self._write(sound) if len(sound) or self._writer or self._lacks_room else NO_PROBLEMS
         if problems and self._abandoned and self._setup.durable:
             return  # the next start writes them
         if rows is not None:
             problems = Problems.first_of([unwritable, Problems(rows[problems.rows], problems.reasons)])
-        left = {OUT: batch.take(problems.sound_rows(len(batch))) if problems else batch}
+        left = {OUT: batch.take(problems.valid_rows(len(batch))) if problems else batch}
         self.meter.see([batch], left | ({REJECTS: rejected_rows(self.node.name, batch, problems)} if problems else {}))
         passed = {"withheld" if self.node.withheld else "out": len(batch) - len(problems)}
         self.meter.record({"in": len(batch), "rejected": len(problems), **passed}, time.perf_counter() - began)

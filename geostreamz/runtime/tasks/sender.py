@@ -59,7 +59,7 @@ class SenderTask(OutputTask):
         self.deferred: DeferredRows | None = None
         self._state = SenderState.NEW
         self._outage: Outage | None = None
-        self._is_hurried = False
+        self._must_not_wait = False
         self._behind_since = float("inf")
         self._replacement: SenderTask | None = None
         self._owner = self  # of its writer: the task to which that is handed over, if it is
@@ -104,9 +104,9 @@ class SenderTask(OutputTask):
         self._replacement, self._output, replacement._owner = replacement, replacement._output, self
         self._woken.set()
 
-    def hurry(self, hurried: bool = True) -> None:
+    def stop_waiting(self, stopped: bool = True) -> None:
         """Try once more, and then defer what waits. Any thread may call this."""
-        self._is_hurried = hurried
+        self._must_not_wait = stopped
         self._woken.set()
 
     def handle(self, message: Message) -> Ports:
@@ -170,7 +170,7 @@ class SenderTask(OutputTask):
             if self._abandoned or self._state is SenderState.DEFERRING:
                 return self._refused(batch, written)
             # A first failure may be no more than a connection that went stale.
-            is_last_try = self._outage is not None and (self._is_hurried or self._is_out_of_patience(self._outage))
+            is_last_try = self._outage is not None and (self._must_not_wait or self._is_out_of_patience(self._outage))
             wait = self._outage.next_try - time.monotonic() if self._outage else 0
             if awaits_row and self._has_later_rows():
                 awaits_row, wait = False, 0
@@ -189,7 +189,7 @@ class SenderTask(OutputTask):
                     written, awaits_row = error.written, not (is_last_try or self._has_later_rows())
                     self._written_until = self._progress[0] + min(set(range(len(batch))).difference(written))
                 if is_last_try and len(batch):
-                    self._state = SenderState.DEFERRING if self._is_hurried else SenderState.REJECTING
+                    self._state = SenderState.DEFERRING if self._must_not_wait else SenderState.REJECTING
                     if self._state is SenderState.REJECTING:
                         self.meter.fail(f"gave up, and rejected the rows that were waiting: {error}")
                 continue
@@ -202,7 +202,7 @@ class SenderTask(OutputTask):
     def _refused(self, batch: Batch, written: Collection[int]) -> Problems:
         reason = f"not sent: {self.outage or 'the service was stopped.'}"
         rows = np.delete(np.arange(len(batch)), list(written))
-        if self._is_hurried and not self._abandoned and len(batch):
+        if self._must_not_wait and not self._abandoned and len(batch):
             self.deferred = self.deferred or DeferredRows(self.meter.save())
             self.deferred.add(IN, batch.take(rows) if written else batch)
             before = self.deferred.counts_before
@@ -229,8 +229,8 @@ class SenderTask(OutputTask):
         return time.monotonic() - current.since >= (limit.total_seconds() if limit else endless)
 
     def _follow_requests(self) -> None:
-        """Act on what other threads have asked: `hurry` and `hand_over`."""
-        if self._state is (SenderState.REJECTING if self._is_hurried else SenderState.DEFERRING) and self._outage:
+        """Act on what other threads have asked: `stop_waiting` and `hand_over`."""
+        if self._state is (SenderState.REJECTING if self._must_not_wait else SenderState.DEFERRING) and self._outage:
             self._state, self._outage = SenderState.RETRYING, self._outage._replace(next_try=0.0)
         other, self._replacement = self._replacement, None
         if other is None:

@@ -70,7 +70,7 @@ class StepTask:
         self.finished = False
         self._combines = type(self.operator).combine is not Operator.combine
         self._definitions = {port: definition for port, definition in node.outgoing.items() if definition}
-        self.held = {
+        self.versions = {
             name: ResourceVersions.first(
                 resource, resource.load() if resource.editable else node.versions[name], wall_clock()
             )
@@ -84,7 +84,7 @@ class StepTask:
         """The last tick with rows that was put in its queue."""
         self.deferred: DeferredRows | None = None
         self._outage: Outage | None = None
-        self._hurried = threading.Event()
+        self._must_not_wait = threading.Event()
         self._keeps_good_state = False
         self._good: GoodState | None = None
 
@@ -113,9 +113,9 @@ class StepTask:
         """Why its rows wait, if they do."""
         return (current := self._outage) and current.error
 
-    def hurry(self, hurried: bool = True) -> None:
+    def stop_waiting(self, stopped: bool = True) -> None:
         """Defer the rows that an outage holds up. Any thread may call this."""
-        self._hurried.set() if hurried else self._hurried.clear()
+        self._must_not_wait.set() if stopped else self._must_not_wait.clear()
 
     @property
     def has_state(self) -> bool:
@@ -124,7 +124,7 @@ class StepTask:
 
     def current(self) -> Batch:
         """Return what the step holds open. Call it between two ticks."""
-        rows = self._holding().current(self.clock)
+        rows = self._local_operator().current(self.clock)
         if rows is None:
             raise holds_nothing(self.node.name)
         return rows
@@ -132,7 +132,7 @@ class StepTask:
     def recover(self, saved: Mapping[str, Any], logged: Sequence[Entry], *, reset: bool) -> None:
         """Go on from a checkpoint. With `reset`, take only the versions of its resources."""
         self.clock = saved["clock"]
-        for name, held in self.held.items():
+        for name, held in self.versions.items():
             own = [
                 entry
                 for entry in logged
@@ -153,7 +153,7 @@ class StepTask:
         part = {
             "clock": self.clock,
             "state": state,
-            "resources": {name: held.save() for name, held in self.held.items()},
+            "resources": {name: held.save() for name, held in self.versions.items()},
         }
         return part | ({**self.deferred.counts_before, "deferred": self.deferred.pages()} if self.deferred else {})
 
@@ -169,7 +169,7 @@ class StepTask:
 
     def snapshot(self) -> Snapshot:
         """Return its state. Call it between two ticks."""
-        return self._holding().snapshot()
+        return self._local_operator().snapshot()
 
     def restore(self, snapshot: Snapshot) -> None:
         """Take over state, before the first tick."""
@@ -192,7 +192,7 @@ class StepTask:
 
     def handle(self, message: Message) -> Ports:
         """Return what the step gives for one tick. What the step raises, this does not."""
-        while not (self._outage and self._hurried.is_set()):
+        while not (self._outage and self._must_not_wait.is_set()):
             began = time.perf_counter()
             try:
                 ports, counts = self.work(message)
@@ -223,7 +223,7 @@ class StepTask:
             if (left := current.since + patience - time.monotonic()) <= 0:
                 return False
             seconds = min(seconds, max(left, min(error.wait or 0, 2 * patience)))
-        return not self._hurried.wait(seconds)
+        return not self._must_not_wait.wait(seconds)
 
     def _try_newest(self, waiting: Message) -> None:
         """Try a later row, for nothing but to let the step tell an outage from rows that always fail."""
@@ -259,7 +259,7 @@ class StepTask:
             if self._keeps_good_state:
                 self._defer(message)
             out, reason = Emitter(), f"the step failed: {self.meter.error or 'the service was stopped.'}"
-            for batch in _seen(message.ports).values():
+            for batch in _visible(message.ports).values():
                 out.reject(batch, Problems.every(len(batch), reason))
             ports = self._gather(out)
         out.counts["in"] = sum(map(len, message.ports.values()))
@@ -273,7 +273,7 @@ class StepTask:
         if self._good is None or self._good.room < 0:
             snapshot, versions = (
                 self.operator.snapshot(),
-                {name: held.in_force.value for name, held in self.held.items()},
+                {name: held.in_force.value for name, held in self.versions.items()},
             )
             room = max(LEAST_LOGGED_ROWS, *(table.num_rows for table in snapshot.values()), 0)
             self._good = GoodState(as_blob(snapshot), versions, clock, room)
@@ -281,13 +281,13 @@ class StepTask:
 
     def account(self, message: Message, ports: Ports, counts: Mapping[str, int], seconds: float) -> Ports:
         """Count a tick that has been worked, and give a checkpoint its part."""
-        taken, given = _seen(message.ports), _seen(ports)
+        taken, given = _visible(message.ports), _visible(ports)
         unseen = {"in": _rows(message.ports) - _rows(taken), "out": _rows(ports) - _rows(given)}
         counts = {name: count - unseen.get(name, 0) for name, count in counts.items()}
         self.meter.see(taken.values(), given)
         self.meter.record(counts, seconds)
         if (barrier := message.signal.barrier) and not self.operator.given_up:
-            barrier.is_sound &= not self.broken
+            barrier.is_valid &= not self.broken
             try:
                 barrier.give(self.meter, **self.save())
             except Exception as error:  # noqa: BLE001 - a step may raise anything
@@ -300,7 +300,7 @@ class StepTask:
         if reason:
             self.meter.fail(reason)
 
-    def _holding(self) -> Operator:
+    def _local_operator(self) -> Operator:
         """Return an operator of this process that has all of its state."""
         return self.operator
 
@@ -308,9 +308,9 @@ class StepTask:
         operator, signal, out = self.operator, message.signal, Emitter()
         if self.finished:
             return out
-        if signal.news:
-            self._tell(signal.news, before, out)
-        ports = message.ports if operator.ends_tracks else _seen(message.ports)
+        if signal.statuses:
+            self._report_statuses(signal.statuses, before, out)
+        ports = message.ports if operator.ends_tracks else _visible(message.ports)
         combined = operator.combine(ports, out) if self._combines and any(map(len, ports.values())) else None
         for port, batch in interleave(ports if combined is None else {IN: combined}):
             if operator.key:
@@ -318,13 +318,13 @@ class StepTask:
             else:
                 self._isolating_faults(port, batch, out)
         if not operator.key and IN in message.ports and message.ports[IN].has_removals:
-            operator.carry(message.ports[IN].unseen_removals(), out)
+            operator.carry(message.ports[IN].hidden_removals(), out)
         operator.advance(self.clock, out)
         if signal.update and signal.update.step == self.node.name:
             _, name, version = signal.update
             operator.update(name, version.value, self.clock, out)
-            if name in self.held:
-                self.held[name].in_force = version
+            if name in self.versions:
+                self.versions[name].in_force = version
         if self.node.name in signal.resets:
             operator.reset(self.clock, out)
         has_ended = signal.ended.issuperset(self.node.inputs)
@@ -336,7 +336,7 @@ class StepTask:
             self.meter.end()
         return out
 
-    def _tell(self, all_news: Sequence[InputStatus], before: int, out: Emitter) -> None:
+    def _report_statuses(self, all_news: Sequence[InputStatus], before: int, out: Emitter) -> None:
         """Discount the time that all of the step's inputs lost, and tell it of each."""
         own = [news for news in all_news if news.input in self.node.inputs]
         if outage := min(news.lost for news in own) if len(own) == len(self.node.inputs) else 0:
@@ -404,8 +404,8 @@ def as_blob(snapshot: Snapshot) -> Blob:
     return Blob(partial(bytes, encode({}, snapshot)))
 
 
-def _seen(ports: Ports) -> Ports:
-    return {port: batch.seen() for port, batch in ports.items()}
+def _visible(ports: Ports) -> Ports:
+    return {port: batch.visible() for port, batch in ports.items()}
 
 
 def _rows(ports: Ports) -> int:

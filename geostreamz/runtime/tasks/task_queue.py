@@ -99,7 +99,7 @@ class TaskQueue:
         if isinstance(task, OutputTask):
             return not last.signal.barrier and total <= 2 * QUEUE_ROWS
         if task.takes_many_ticks:
-            plain = Signal(news=last.signal.news, ended=last.signal.ended)
+            plain = Signal(statuses=last.signal.statuses, ended=last.signal.ended)
             return last.signal == plain and not plain.ended.issuperset(task.node.inputs) and total <= QUEUE_ROWS
         separable = not task.operator.key and len(last.ports) == 1
         return separable and total <= task.most_rows_at_once() and _apart(taken, following)

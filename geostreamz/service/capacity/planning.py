@@ -136,7 +136,7 @@ def _gaps(
     sample = samples.get(physical.name)
     if physical.logical.kind == "input":
         if sample is None:
-            if physical.carried is None:
+            if physical.input_definition is None:
                 yield "It has no definition to read a sample by, so its events are left out."
             elif physical.upstream.live:
                 yield "It is live and has no sample, so its events are left out. Give a sample, or set its record."

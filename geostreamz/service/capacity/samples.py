@@ -16,7 +16,7 @@ from geostreamz.contracts.input import GeneratedInput, Input, StoredInput
 from geostreamz.events.batch import NO_TIME, Integers, as_microseconds, wall_clock
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
-from geostreamz.formats.messages import parse_arrivals
+from geostreamz.formats.live_records import parse_arrivals
 from geostreamz.inputs import File, Frame, Kafka, Mqtt, Recording, Udp, WebSocket
 from geostreamz.messages import Error, about, suggest
 from geostreamz.runtime.plan import PhysicalNode, Plan
@@ -102,7 +102,7 @@ def _by_name(given: Any, inputs: Plan) -> Mapping[str, Any]:
 
 
 def _sample_of(physical: PhysicalNode, given: Any, rows: int) -> InputSample | None:
-    source, definition = physical.logical.element, physical.carried
+    source, definition = physical.logical.element, physical.input_definition
     assert isinstance(source, Input)
     if definition is None:
         if given is not None:

@@ -124,16 +124,16 @@ class _TimedPass:
     ) -> int:
         stamped, stamping = {}, {}
         for name, part in parts.items():
-            sample, definition, began = samples[name], self._plan[name].carried, cpu_seconds()
+            sample, definition, began = samples[name], self._plan[name].input_definition, cpu_seconds()
             if definition and part.stop > part.start:
                 came = None if sample.clocks is None else sample.clocks[part]
                 parsed = TypedRecords(sample.data[part], np.arange(part.start, part.stop))
-                stamped[name] = StampedRecords(parsed, definition, clock=clock, received=came, heard=came)
+                stamped[name] = StampedRecords(parsed, definition, clock=clock, received=came, arrival_stamps=came)
                 self.measured[name].clocks.append(stamped[name].clocks)
                 self.measured[name].rows += len(parsed)
             stamping[name] = cpu_seconds() - began
         clock = max([clock, *(int(records.clocks[-1]) for records in stamped.values())])
-        ports = {name: no_records(self._plan[name].carried, clock) for name in group}
+        ports = {name: no_records(self._plan[name].input_definition, clock) for name in group}
         for name, part in parts.items():
             began = cpu_seconds()
             if records := stamped.get(name):

@@ -71,7 +71,7 @@ def preview(outlet: Outlet, records: int, sample: Records | None, meters: Mappin
     samples = {}
     for source in run.inputs:
         with about(f"input {source}"):
-            element, definition = plan[source].logical.element, plan[source].carried
+            element, definition = plan[source].logical.element, plan[source].input_definition
             if sample is not None:
                 samples[source] = parse(sample, definition)
             elif isinstance(element, StoredInput) and definition:

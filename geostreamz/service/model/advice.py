@@ -36,7 +36,7 @@ def _sparse_polls(plan: Plan) -> Iterator[str]:
     for name, physical in plan.items():
         step, key = physical.logical.element, physical.operator.key if physical.operator else ()
         for input_name in physical.inputs:
-            source, definition = plan[input_name].logical.element, plan[input_name].carried
+            source, definition = plan[input_name].logical.element, plan[input_name].input_definition
             if isinstance(step, TrackGap) and isinstance(source, SnapshotInput) and step.after <= source.every:
                 yield (
                     f"{name}: {input_name} asks every {write_duration(source.every)}, so each track will have a gap "

@@ -34,7 +34,7 @@ def rebuild(logical: LogicalNode, sources: Sources) -> Node:
             if isinstance(logical.element, Output):
                 logical.element.check_flow(node.physical.incoming[IN], node.physical.upstream)
     except Error as error:
-        unplanned = PhysicalNode(logical, (), UpstreamInfo(live=False, endless=False, rehearsal=False), {}, {})
+        unplanned = PhysicalNode(logical, (), UpstreamInfo(live=False, endless=False, simulated=False), {}, {})
         return Node(unplanned, sources, _depth(sources), str(error))
     return node
 

@@ -37,7 +37,7 @@ def earlier_plan(recovery: Recovery) -> EarlierPlan | None:
     diff, plan = recovery.diff, recovery.plan
     old = {part["name"]: part for part in diff.old if "reads" in part and "set_aside" not in part}
     going_on = {part["name"]: name for name, part in recovery.parts.items() if old.get(part["name"]) is part}
-    going_on = {was: name for was, name in going_on.items() if not _begins_another_file(recovery, name)}
+    going_on = {previous: name for previous, name in going_on.items() if not _begins_another_file(recovery, name)}
     outputs = [name for name in going_on if old[name]["kind"] == "output"]
     closable, left = _upstream(old, outputs), [step for name in outputs for step in diff.steps_left(going_on[name])]
     closing = [*(part for part, _ in recovery.resets), *(part for part in left if part["state"])]
@@ -95,7 +95,7 @@ def _begins_another_file(recovery: Recovery, name: str) -> bool:
     """Tell whether an output's file was taken away to make room for other columns, so it must get no old ones."""
     element, diff = recovery.plan[name].logical.element, recovery.diff
     is_gone = isinstance(element, File) and not element.path.path.exists()
-    return is_gone and diff.was[name]["definitions"] != diff.new[name]["definitions"]
+    return is_gone and diff.previous[name]["definitions"] != diff.new[name]["definitions"]
 
 
 def _upstream(old: Mapping[str, Identity], names: list[str]) -> set[str]:
@@ -139,7 +139,7 @@ def _option(value: Any, new: Any) -> Any:
 def _planned(logical: LogicalNode, part: Identity, successor: PhysicalNode | None, earlier: Plan) -> PhysicalNode:
     if part["kind"] == "input" and (metadata := part["definitions"]["out"]):
         definition = definition_from(metadata)
-        is_same = successor and successor.carried and successor.carried.is_like(definition)
+        is_same = successor and successor.input_definition and successor.input_definition.is_like(definition)
         logical = replace(logical, definition=successor.logical.definition if successor and is_same else definition)
     physical = plan_element(logical, {link: earlier[link.name] for link in logical.links}, connect=True)
     return replace(physical, withheld=part["withheld"], earlier_options=part["options"])

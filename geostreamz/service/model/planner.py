@@ -40,7 +40,7 @@ def make_plan(
         with about(f"{logical.kind} {name}"):
             physical = plan_element(logical, {link: plan[link.name] for link in logical.links}, connect=connect)
             if isinstance(logical.element, Output):
-                withheld = logical.element.reaches_out and physical.upstream.rehearsal and not send
+                withheld = logical.element.reaches_out and physical.upstream.simulated and not send
                 physical = replace(physical, withheld=withheld)
                 logical.element.check_flow(physical.incoming[IN], physical.upstream)
         plan[name] = physical
@@ -82,7 +82,7 @@ def plan_element(logical: LogicalNode, above: Mapping[Link, PhysicalNode], *, co
     upstream = UpstreamInfo(
         live=any(source.upstream.live for source in sources),
         endless=any(source.upstream.endless for source in sources),
-        rehearsal=any(source.upstream.rehearsal for source in sources),
+        simulated=any(source.upstream.simulated for source in sources),
     )
     if not isinstance(element, Step):
         return PhysicalNode(logical, inputs, upstream, incoming, {})
@@ -151,9 +151,9 @@ def _plan_input(logical: LogicalNode, element: Input) -> PhysicalNode:
     if logical.definition:
         element.check(logical.definition)
     if isinstance(element, StoredInput):
-        upstream = UpstreamInfo(live=False, endless=element.endless, rehearsal=element.is_rehearsal)
+        upstream = UpstreamInfo(live=False, endless=element.endless, simulated=element.is_simulated)
     else:
-        upstream = UpstreamInfo(live=True, endless=True, rehearsal=False)
+        upstream = UpstreamInfo(live=True, endless=True, simulated=False)
     if element.record:
         check_recordable(element.record.path, live=upstream.live)
     definition = logical.definition and element.gives(logical.definition)

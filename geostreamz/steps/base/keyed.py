@@ -134,9 +134,9 @@ class KeyedOperator(Operator):
         if self.on_removal == "pass":
             out.emit(removals.with_columns(self.outputs[OUT]))
         elif self.on_removal == "follow":
-            if seen := removals.seen():
+            if seen := removals.visible():
                 self.process_events(seen, out)
-            self.carry(removals.unseen_removals(), out)
+            self.carry(removals.hidden_removals(), out)
         self.end_tracks(removals, out)
 
     def end_tracks(self, removals: Batch, out: Emitter) -> None:

@@ -178,4 +178,4 @@ class CallOperator(Operator):
         wrong = Problems.first_of(found)
         rows = np.flatnonzero(np.isin(which, wrong.rows))
         problems = Problems(rows, [wrong.reasons[place] for place in np.searchsorted(wrong.rows, which[rows])])
-        out.emit_sound(batch, batch.with_columns(self.outputs[OUT], columns), problems)
+        out.emit_valid(batch, batch.with_columns(self.outputs[OUT], columns), problems)

@@ -61,4 +61,4 @@ class CalculateOperator(ExpressionOperator):
             values, found = self.expressions.evaluate(expression, result, out)
             result = result.with_columns(definition, {name: values})
             problems.append(found and found.prefixed(f"{name}: "))
-        out.emit_sound(batch, result, Problems.first_of(problems))
+        out.emit_valid(batch, result, Problems.first_of(problems))

@@ -127,7 +127,7 @@ class MapFieldsOperator(Operator):
                 values = pa.nulls(len(values))
             columns[name], unfit = convert(values, target[name])
             problems += [found.prefixed(f"{name}: ") for found in (unworkable, unfit) if found]
-        out.emit_sound(batch, batch.with_columns(target, columns), Problems.first_of(problems))
+        out.emit_valid(batch, batch.with_columns(target, columns), Problems.first_of(problems))
 
 
 def _other_crs(source: str, target: str) -> str:

@@ -26,7 +26,6 @@ from geostreamz.steps.geofence.visits import (
     CROSS,
     CROSSED,
     DIRECTION,
-    DOUBT,
     DWELL,
     DWELL_DUE,
     ENTER,
@@ -41,6 +40,7 @@ from geostreamz.steps.geofence.visits import (
     LEFTWARD,
     MOVED,
     NEAR,
+    PENDING,
     REMOVED,
     RESET,
     RIGHTWARD,
@@ -102,7 +102,7 @@ class GeofenceOperator(KeyedOperator):
         self._wanted = np.isin(_TRANSITIONS.to_pylist(), [*rules.transitions, "dwell"])
         self._margins = None if rules.exit_margin is None else Margins(rules.exit_margin)
         self._clock = NO_TIME  # the fences' starts and ends up to here are past
-        self._floor = NO_TIME  # the last of them that tracks were taken through
+        self._last_fence_change = NO_TIME  # the last of them that tracks were taken through
         self._timed: list[Batch] = []
         self._restored = False
         self._use(fences, FenceNames(fences.categories, fences.names))
@@ -149,11 +149,11 @@ class GeofenceOperator(KeyedOperator):
         while (change := self._next_change()) is not None and change <= clock:
             super().advance(change - 1, out)
             self._fire(change - 1, out)
-            self._clock = self._floor = change
+            self._clock = self._last_fence_change = change
             activity = self._selection.fences.activity
             assert activity is not None
             changed = np.flatnonzero((activity.starts == change) | (activity.ends == change))
-            self._look_again(changed, np.array([change, change, change - 1, AFTER_ALL, AFTER_ALL]), out)
+            self._retest_tracks(changed, np.array([change, change, change - 1, AFTER_ALL, AFTER_ALL]), out)
         self._clock = max(self._clock, clock)
         super().advance(clock, out)
         self._fire(clock, out)
@@ -197,12 +197,12 @@ class GeofenceOperator(KeyedOperator):
         return {
             **super().snapshot(keys),
             "visits": pa.table({"key": self.index.keys(slots[owners]), **columns}),
-            "schedule": pa.table({"clock": [self._clock], "floor": [self._floor]}),
+            "schedule": pa.table({"clock": [self._clock], "floor": [self._last_fence_change]}),
         }
 
     def restore(self, snapshot: Snapshot) -> None:
         super().restore(snapshot)
-        self._clock, self._floor = (snapshot["schedule"][name][0].as_py() for name in ("clock", "floor"))
+        self._clock, self._last_fence_change = (snapshot["schedule"][name][0].as_py() for name in ("clock", "floor"))
         saved = {name: snapshot["visits"][name].combine_chunks() for name in snapshot["visits"].column_names}
         self._names, saved["fence"] = self._names.including(FenceNames(saved["category"], saved["fence"]))
         self._set_visits(np.stack([saved[name] for name in COLUMNS]), self.index.find(saved["key"]))
@@ -237,8 +237,8 @@ class GeofenceOperator(KeyedOperator):
 
         if not self._restored:  # the new version's own starts and ends so far count as past
             changes = self._selection.changes
-            self._floor = int(changes[changes <= stamps[TIME]].max(initial=self._floor))
-        self._look_again(np.append(changed, new_numbers[gone]), stamps, out)
+            self._last_fence_change = int(changes[changes <= stamps[TIME]].max(initial=self._last_fence_change))
+        self._retest_tracks(np.append(changed, new_numbers[gone]), stamps, out)
         self._names, self._restored = names, False
 
     def _set_visits(self, visits: Integers, slots: Integers) -> None:
@@ -255,7 +255,7 @@ class GeofenceOperator(KeyedOperator):
         place = np.searchsorted(changes, self._clock, "right")
         return int(changes[place]) if place < len(changes) else None
 
-    def _look_again(self, fences: Integers, stamps: Integers, out: Emitter) -> None:
+    def _retest_tracks(self, fences: Integers, stamps: Integers, out: Emitter) -> None:
         """Test the last position of each track that a change to these fences may concern."""
         slots, version = self.index.slots(), self._selection.fences
         if self.source.has_points and len(present := fences[fences < len(version)]) <= _FEW_FENCES:
@@ -270,8 +270,8 @@ class GeofenceOperator(KeyedOperator):
 
     def _move(self, events: Batch, grouped: Grouped, times: Integers, out: Emitter, *, is_edit: bool = False) -> None:
         """Take the tracks through their rows, before those are kept as their last."""
-        if self._floor != NO_TIME:  # a delayed row does not undo the start or the end of a fence
-            times = np.maximum(times, self._floor)
+        if self._last_fence_change != NO_TIME:  # a delayed row does not undo the start or the end of a fence
+            times = np.maximum(times, self._last_fence_change)
         slots, state = grouped.tracks, self.state
         history = state["hash"][slots], ~self.last_rows.has(slots), state["visits_begun"][slots]
         contacts = self._contacts(events, grouped, times, is_edit)
@@ -335,7 +335,7 @@ class GeofenceOperator(KeyedOperator):
         """Fire the dwell timers of these tracks that are due before each one's clock."""
         visits, owners = self._visits.of(slots)
         due = ticking(visits) & (visits[DWELL_DUE] < clocks[owners])
-        if (firing := due & (visits[DOUBT] == SETTLED)).any():
+        if (firing := due & (visits[PENDING] == SETTLED)).any():
             self._give_timed_dwells(self.last_rows.take(slots[owners[firing]]), visits[:, firing])
         visits[DWELL_DUE, due] = np.where(firing[due], AFTER_ALL, NO_TIME)
         self._visits.replace(slots, visits, owners)

@@ -13,14 +13,14 @@ from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.last_rows import grown
 
 COLUMNS = ("fence", "start", "id", "doubt", "left", "dwell_due")
-FENCE, START, ID, DOUBT, LEFT, DWELL_DUE = range(len(COLUMNS))
+FENCE, START, ID, PENDING, LEFT, DWELL_DUE = range(len(COLUMNS))
 """The rows of an array of visits, which has a column for each.
 
-While an enter or an exit waits out its hold, `DOUBT` is its cause, and otherwise `SETTLED`. `LEFT` is when such an
+While an enter or an exit waits out its hold, `PENDING` is its cause, and otherwise `SETTLED`. `LEFT` is when such an
 exit began, and otherwise `AFTER_ALL`. `DWELL_DUE` is a clock; `AFTER_ALL` when no dwell is owed, and `NO_TIME` when
 its timer ran out while the visit was in doubt.
 """
-CAUSE, KIND, ROW, DIRECTION = DOUBT, 6, 7, 8
+CAUSE, KIND, ROW, DIRECTION = PENDING, 6, 7, 8
 """An array of transitions has the rows of their visits, and these. `ROW` is that of the event in its batch."""
 SETTLED, MOVED, FIRST_SEEN, FENCE_CHANGED, EXPIRED, RESET, REMOVED = range(-1, 6)
 EXIT, CROSS, ENTER, DWELL, TIMED_DWELL = range(5)
@@ -164,7 +164,7 @@ def transitions_of(kind: int, rows: Integers, visits: Integers, cause: int) -> I
 
 def have_entered(visits: Integers) -> Flags:
     """Tell which visits have had their enter."""
-    entered: Flags = (visits[DOUBT] == SETTLED) | (visits[LEFT] != AFTER_ALL)
+    entered: Flags = (visits[PENDING] == SETTLED) | (visits[LEFT] != AFTER_ALL)
     return entered
 
 

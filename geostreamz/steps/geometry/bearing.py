@@ -75,7 +75,7 @@ class BearingOperator(Operator):
             problems.append(
                 Problems.where(apart & shapely.is_missing(lines), f"the line has no place in {describe(crs)}.")
             )
-        out.emit_sound(batch, batch.with_columns(self.outputs[OUT], columns), Problems.first_of(problems))
+        out.emit_valid(batch, batch.with_columns(self.outputs[OUT], columns), Problems.first_of(problems))
 
 
 def _place(source: Definition, option: str, names: tuple[str, ...], crs: str) -> GeometryField:

@@ -60,7 +60,7 @@ class ProjectOperator(Operator):
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         columns, lost = self._points(batch) if batch.definition.has_points else self._shapes(batch)
         problems = Problems.where(lost, f"the geometry has no place in {describe(self._to)}.")
-        out.emit_sound(batch, batch.with_columns(self.outputs[OUT], columns), problems)
+        out.emit_valid(batch, batch.with_columns(self.outputs[OUT], columns), problems)
 
     def _points(self, batch: Batch) -> _Projected:
         x, y = batch.points()
@@ -105,4 +105,4 @@ class AddXyzOperator(Operator):
         x, y = transform(*self._place.centres(batch), self._place.crs, self._crs)
         axes = pa.array(x, from_pandas=True), pa.array(y, from_pandas=True), self._place.heights(batch)
         problems = Problems.where(np.isinf(x), f"the geometry has no place in {describe(self._crs)}.")
-        out.emit_sound(batch, batch.with_columns(self.outputs[OUT], dict(zip(self._new, axes, strict=True))), problems)
+        out.emit_valid(batch, batch.with_columns(self.outputs[OUT], dict(zip(self._new, axes, strict=True))), problems)

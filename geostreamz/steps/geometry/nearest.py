@@ -77,8 +77,8 @@ class NearestOperator(Operator):
         unmatched = np.isnan(metres)
         chosen = pa.array(nearest, mask=unmatched)
         values = fences.names.take(chosen), fences.categories.take(chosen), pa.array(metres, mask=unmatched)
-        out.count("unmatched", np.count_nonzero(unmatched[problems.sound_rows(len(batch))]))
-        out.emit_sound(
+        out.count("unmatched", np.count_nonzero(unmatched[problems.valid_rows(len(batch))]))
+        out.emit_valid(
             batch, batch.with_columns(self.outputs[OUT], dict(zip(self._new, values, strict=True))), problems
         )
 

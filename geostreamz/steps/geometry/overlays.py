@@ -79,7 +79,7 @@ class OverlayOperator(Operator):
         result = np.full(len(batch), None) if self._overlay is shapely.intersection else shapes
         result[rows] = self._overlay(shapes[rows], fences)
         problems = Problems.where(lost, f"a fence has no place in {describe(crs)}. Project the events first.")
-        out.emit_sound(batch, self._result.with_shapes(batch, settled(result, crs)), problems)
+        out.emit_valid(batch, self._result.with_shapes(batch, settled(result, crs)), problems)
 
     @abstractmethod
     def _fences_for(self, shapes: Shapes, times: Integers) -> tuple[Integers, Shapes]:

@@ -123,7 +123,7 @@ class BufferOperator(Operator):
         buffers = buffered(shapes, metres, self._place.crs)
         lost = shapely.is_missing(buffers) & ~shapely.is_missing(shapes) & ~np.isnan(metres)
         off_globe = Problems.where(lost, f"the buffer has no place in {describe(self._place.crs)}.")
-        out.emit_sound(batch, self._result.with_shapes(batch, buffers), Problems.first_of([problems, off_globe]))
+        out.emit_valid(batch, self._result.with_shapes(batch, buffers), Problems.first_of([problems, off_globe]))
 
 
 class RangeFanOperator(Operator):
@@ -149,4 +149,4 @@ class RangeFanOperator(Operator):
         shapes[drawn] = from_degrees(sectors, self._place.crs)
         reason = f"the fan has no place in {describe(self._place.crs)}."
         lost = Problems.where(drawn & shapely.is_missing(shapes), reason)
-        out.emit_sound(batch, self._result.with_shapes(batch, shapes), Problems.first_of([off_globe, *problems, lost]))
+        out.emit_valid(batch, self._result.with_shapes(batch, shapes), Problems.first_of([off_globe, *problems, lost]))

@@ -93,7 +93,7 @@ class ReshapeOperator(Operator):
         shapes = self._place.shapes(batch)
         changed = self._change(shapes, self._place.crs)
         lost = self._place.off_globe(shapely.is_missing(changed) & ~shapely.is_missing(shapes))
-        out.emit_sound(batch, self._result.with_shapes(batch, changed), lost)
+        out.emit_valid(batch, self._result.with_shapes(batch, changed), lost)
 
 
 class CentroidOperator(Operator):

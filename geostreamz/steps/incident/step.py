@@ -162,7 +162,7 @@ class IncidentOperator(CustomPartitioning, ExpressionOperator):
 
     def remove(self, removals: Batch, out: Emitter) -> None:
         if self.asks_about(removals):
-            self.process_events(removals.seen().without_marks(), out)
+            self.process_events(removals.visible().without_marks(), out)
         else:
             self.end_tracks(removals, out)
 
@@ -172,7 +172,7 @@ class IncidentOperator(CustomPartitioning, ExpressionOperator):
         verdicts, problems = self._judge(batch, out)
         out.reject(batch, problems)
         if problems:
-            sound = problems.sound_rows(len(batch))
+            sound = problems.valid_rows(len(batch))
             batch, verdicts = batch.take(sound), verdicts[:, sound]
         # `follow` is not given the rows with an empty key.
         keyed = np.logical_and.reduce([flags(batch[name].is_valid()) for name in self.key_fields])

@@ -124,7 +124,7 @@ class ReorderOperator(Operator):
         self._newest_released = NO_TIME
 
     def current(self, clock: int) -> Batch:
-        return self._held.take(np.argsort(self._held.time, kind="stable")).seen()
+        return self._held.take(np.argsort(self._held.time, kind="stable")).visible()
 
     def snapshot(self, keys: Keys = None) -> Snapshot:
         return {

@@ -237,7 +237,7 @@ class WindowOperator(Operator):
             values[name], problems = statistic.expression.evaluate(batch)
             found.append(problems.prefixed(f"{name}: "))
         out.reject(batch, problems := Problems.first_of(found))
-        rows = problems.sound_rows(len(batch))
+        rows = problems.valid_rows(len(batch))
         if (late := too_old[rows] | self._are_forgotten(self._last_end(batch.time[rows]))).any():
             out.late(batch.take(rows[late]))
             rows = rows[~late]

@@ -21,8 +21,8 @@ from tests.scenes import FIX, START, fix
 
 pytestmark = pytest.mark.usefixtures("folder")
 FINITE, LIVE = (
-    UpstreamInfo(live=False, endless=False, rehearsal=False),
-    UpstreamInfo(live=True, endless=True, rehearsal=False),
+    UpstreamInfo(live=False, endless=False, simulated=False),
+    UpstreamInfo(live=True, endless=True, simulated=False),
 )
 RUNS = pytest.mark.parametrize("upstream", [FINITE, LIVE], ids=["finite", "live"])
 HIGH = FIX.copy(fields={**FIX.fields, "z": "double"}, geometry={"x": "x", "y": "y", "z": "z"})

@@ -123,7 +123,9 @@ def test_an_input_that_waits_for_room_holds_up_no_flush_or_edit_of_a_merge(runs,
 
 def test_a_stop_that_comes_before_start_has_returned_is_heeded(runs, monkeypatch):
     swap = Run.swap
-    monkeypatch.setattr(Run, "swap", lambda *given, again: swap(*given, again=again) or runs.service.stop())
+    monkeypatch.setattr(
+        Run, "swap", lambda *given, restart_ended: swap(*given, restart_ended=restart_ended) or runs.service.stop()
+    )
     assert runs.start().status == "stopped"
 
 

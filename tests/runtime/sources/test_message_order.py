@@ -17,7 +17,7 @@ import geostreamz as gs
 from geostreamz.connectors.base import bookmark
 from geostreamz.connectors.folder import new_records
 from geostreamz.formats.decode import files, sorting
-from geostreamz.formats.messages import LongMessage
+from geostreamz.formats.live_records import LongMessage
 from tests.runtime.restarts import INTAKES, Flaky
 from tests.scenes import FIX, INSIDE, OUTSIDE, at, boxes, fix, until
 from tests.servers import free_port, web_server

@@ -51,7 +51,7 @@ class JournaledSource(Protocol):
     meter: Meter
     definition: Definition | None
 
-    def infer(self, arrivals: Sequence[Arrival], *, hurry: bool) -> bool:
+    def infer(self, arrivals: Sequence[Arrival], *, force: bool) -> bool:
         """Settle the definition, if there is none. Return False if more records should come first."""
 
     def is_behind(self) -> bool:
@@ -89,7 +89,7 @@ class JournalWriter:
         self._thread.start()
 
     @property
-    def wants_room(self) -> bool:
+    def needs_checkpoint(self) -> bool:
         """Whether a checkpoint should come soon, since only that frees its disk. Any thread may ask."""
         return self._log.size > in_bytes(self._options.limit) // 2 or self._is_blocked
 
@@ -116,9 +116,9 @@ class JournalWriter:
                 deadline = time.monotonic() + _SECONDS_FOR_A_SECOND_SENDER
                 while self._had_several_senders and len(self._acks) < 2 and (left := deadline - time.monotonic()) > 0:
                     self._receive(left)
-                if self._source.infer(self._waiting, hurry=self._phase != "open"):
+                if self._source.infer(self._waiting, force=self._phase != "open"):
                     self._write_waiting()
-                self._judge_room()
+                self._check_disk_limits()
         except Exception as error:  # noqa: BLE001 - such as a state folder that was removed; senders must not wait
             self._give_up(error)
 
@@ -201,10 +201,10 @@ class JournalWriter:
             return Entry(
                 metadata | {"reading": self._reading_of(chunk.format, chunk.definition)}, {}, chunk.body
             ), stored
-        records, heard, received = type_arrivals(filled, definition, 1)
+        records, arrival_stamps, received = type_arrivals(filled, definition, 1)
         for notice in records.notices:
             meter.notify(notice)
-        stored.records = to_record_table(records, heard, received)
+        stored.records = to_record_table(records, arrival_stamps, received)
         return Entry(metadata | {"rows": stored.rows}, {"records": stored.records}), stored
 
     def _reading_of(self, format: Mapping[str, Any], definition: Definition) -> str:
@@ -229,7 +229,7 @@ class JournalWriter:
                     self._receive(0)
         return []
 
-    def _judge_room(self) -> None:
+    def _check_disk_limits(self) -> None:
         if self._phase != "closed" and self._log.size >= in_bytes(self._options.limit):
             self._block(f"its journal has reached its limit of {self._options.limit}.")
         elif self._phase != "closed" and self._state.is_nearly_full():

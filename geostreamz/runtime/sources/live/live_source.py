@@ -22,7 +22,7 @@ from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import UNKNOWN, Definition
 from geostreamz.formats.decode.chunks import RawChunk, Records
 from geostreamz.formats.inference import infer_definition
-from geostreamz.formats.messages import LongMessage, may_need_sorting
+from geostreamz.formats.live_records import LongMessage, may_need_sorting
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.identity import position_digest, source_digest
@@ -33,7 +33,7 @@ from geostreamz.runtime.sources.arrivals import Arrival, ArrivalClock, type_arri
 from geostreamz.runtime.sources.live.journal_writer import JournalOptions, JournalWriter
 from geostreamz.runtime.sources.live.journals import Journal
 from geostreamz.runtime.sources.recorder import Recorder
-from geostreamz.runtime.sources.stamping import hand_on, no_records, stamps_of
+from geostreamz.runtime.sources.stamping import no_records, stamps_of, to_batches
 from geostreamz.runtime.ticks import Ports
 from geostreamz.storage.folder import StateFolder
 from geostreamz.storage.record_table import (
@@ -92,7 +92,7 @@ class LiveSource:
         self._position_passed = saved["position"]
         self.definition: Definition | None = definition_from(journal.inferred) if journal and journal.inferred else None
         self._writer = JournalWriter(self, state, journal) if state and journal else None
-        self.go_on_as(node)
+        self.reconfigure(node)
         digest, position = (journal and journal.position) or (None, "")
         holds = digest in (self._position_digest, source_digest(self.element))  # format 1 has the second
         self.position: Any = json.loads(position) if holds else None
@@ -102,11 +102,11 @@ class LiveSource:
         element = node.logical.element
         return not self._is_closed and isinstance(element, LiveInput) and element.has_source_of(self.element)
 
-    def go_on_as(self, node: PhysicalNode) -> None:
+    def reconfigure(self, node: PhysicalNode) -> None:
         """Go on listening under new options, or a new definition."""
         assert isinstance(node.logical.element, LiveInput)
         self.element: LiveInput = node.logical.element
-        self.definition, self._is_declared = node.carried or self.definition, node.carried is not None
+        self.definition, self._is_declared = node.input_definition or self.definition, node.input_definition is not None
         self._most_ahead, self._position_digest = microseconds(self.element.max_ahead), position_digest(self.element)
         if self._writer:
             self._writer.send(
@@ -195,7 +195,7 @@ class LiveSource:
         self._set_down(False)
         self.meter.link_up()
 
-    def discount(self, first: int, last: int = 0) -> None:
+    def record_downtime(self, first: int, last: int = 0) -> None:
         """Have the time from the stamp `first` to `last`, or to now, count as no track's silence."""
         with self._arrivals.lock:
             self._receive([Arrival("lost", first, last)])
@@ -244,12 +244,12 @@ class LiveSource:
 
     # What the journal's thread calls. `JournaledSource` describes it.
 
-    def infer(self, arrivals: Sequence[Arrival], *, hurry: bool) -> bool:
+    def infer(self, arrivals: Sequence[Arrival], *, force: bool) -> bool:
         filled = [] if self.definition else [arrival for arrival in arrivals if arrival.rows]
         if not filled:
             return True
         is_early = self._arrivals.stamp() - filled[0].first < _WAIT_TO_INFER
-        if not hurry and is_early and sum(arrival.rows for arrival in filled) < _ENOUGH_TO_INFER:
+        if not force and is_early and sum(arrival.rows for arrival in filled) < _ENOUGH_TO_INFER:
             return False
         lists = [arrival.records for arrival in filled if not isinstance(arrival.records, pd.DataFrame)]
         sample = filled[0].records if isinstance(filled[0].records, pd.DataFrame) else as_records(lists)
@@ -279,7 +279,7 @@ class LiveSource:
     def unblock(self) -> bool:
         with self._arrivals.lock:
             if self._blocked_since and not self._inbox:
-                self.discount(self._blocked_since + 1)
+                self.record_downtime(self._blocked_since + 1)
                 self._blocked_since = None
                 self._arrivals.lock.notify_all()
             return not self._blocked_since
@@ -287,32 +287,32 @@ class LiveSource:
     # What the run's loop calls.
 
     @property
-    def wants_room(self) -> bool:
+    def needs_checkpoint(self) -> bool:
         """Whether a checkpoint should come soon, since only that frees its journal's disk."""
-        return self._writer is not None and self._writer.wants_room
+        return self._writer is not None and self._writer.needs_checkpoint
 
     def has_records_before(self, stamp: int) -> bool:
         """Tell whether something that arrived by then can be taken."""
         return bool(self._read_ahead()) and self._ahead[0].first <= stamp
 
-    def owes_before(self, stamp: int) -> bool:
+    def has_pending_before(self, stamp: int) -> bool:
         """Tell whether something that arrived by then has yet to be taken, now or later."""
         with self._arrivals.lock:
             is_on_its_way = bool(self._inbox) and self._inbox[0].first <= stamp
         return is_on_its_way or self.has_records_before(stamp)
 
-    def limit(self, now: int, *, hurry: bool) -> int:
+    def limit(self, now: int, *, force: bool) -> int:
         """Return the stamp, `now` at most, up to which it can give one tick.
 
         A mark always begins a tick, so steps hear of it at the same place however often a journal is read.
         """
         if self._writer:
             with self._arrivals.lock:
-                if hurry and self._blocked_since and self._blocked_since < now and not self._inbox:
-                    self.discount(self._blocked_since + 1)  # or inputs that it is merged with could not pass
+                if force and self._blocked_since and self._blocked_since < now and not self._inbox:
+                    self.record_downtime(self._blocked_since + 1)  # or inputs that it is merged with could not pass
                 now = min(now, self._blocked_since or now, self._inbox[0].first - 1 if self._inbox else now)
         ahead, room = self._read_ahead(), self._batch_rows
-        if not self._writer and not self.infer(ahead, hurry=hurry):
+        if not self._writer and not self.infer(ahead, force=force):
             now = min(now, next(arrival.first for arrival in ahead if arrival.rows) - 1)
         for arrival in ahead:
             if arrival.rows > room:
@@ -326,7 +326,7 @@ class LiveSource:
     def take(self, cut: int, *, rank: int) -> tuple[Ports, InputStatus | None]:
         """Hand on what arrived up to the stamp `cut`. Also return what steps have yet to hear of its health."""
         began, before = time.perf_counter(), self.clock
-        taken, status = self._pass(min(cut, self._blocked_since or cut), rank)
+        taken, status = self._advance_to(min(cut, self._blocked_since or cut), rank)
         definition, rows = self.definition or UNKNOWN, sum(arrival.rows for arrival in taken)
         self.meter.clock, self._rows_ahead = self.clock, self._rows_ahead - rows
         with self._arrivals.lock:
@@ -341,12 +341,12 @@ class LiveSource:
             return no_records(definition, self.clock), status
         if self._writer:
             table = pa.concat_batches(tables) if len(tables := _record_tables(taken, definition)) > 1 else tables[0]
-            (records, received), heard = from_record_table(table, definition, self.seq + 1), clocks_of(table)
+            (records, received), arrival_stamps = from_record_table(table, definition, self.seq + 1), clocks_of(table)
         else:
-            records, heard, received = type_arrivals(taken, self.definition, self.seq + 1)
-        stamps = stamps_of(records, definition, clock=before, received=received, heard=heard)
+            records, arrival_stamps, received = type_arrivals(taken, self.definition, self.seq + 1)
+        stamps = stamps_of(records, definition, clock=before, received=received, arrival_stamps=arrival_stamps)
         self.meter.record({}, time.perf_counter() - began)
-        ports = hand_on(records, stamps, definition, rank, self.seq, self.clock, self.meter, self.recorder)
+        ports = to_batches(records, stamps, definition, rank, self.seq, self.clock, self.meter, self.recorder)
         self.seq += rows
         return ports, status
 
@@ -364,7 +364,7 @@ class LiveSource:
         """Return the arrivals in memory that came after a stamp. A journal's keep their place through a pause."""
         return [] if self._writer else [arrival for arrival in self._read_ahead() if arrival.last > stamp]
 
-    def discount_pause(self, began: int, ended: int) -> None:
+    def record_pause(self, began: int, ended: int) -> None:
         """Have a pause count as no silence. What is `held_since` it `began` is about to be stamped anew."""
         if not self._writer:
             self._ahead.insert(len(self._ahead) - len(self.held_since(began)), Arrival("lost", began + 1, ended))
@@ -382,7 +382,7 @@ class LiveSource:
                     break
         return self._ahead
 
-    def _pass(self, cut: int, rank: int) -> tuple[list[Arrival], InputStatus | None]:
+    def _advance_to(self, cut: int, rank: int) -> tuple[list[Arrival], InputStatus | None]:
         """Move the clock on to the stamp `cut`. Return the records on the way, and what the marks there say."""
         taken, status = [], None
         while self._ahead and (arrival := self._ahead[0]).first <= cut:

@@ -231,12 +231,12 @@ class ProximityOperator(KeyedOperator):
         # An open meeting that these events touch is a contact too, which came before them all.
         sides = np.searchsorted(positions.slot[: positions.kept], self._open[:START])
         touched = positions.end[sides].min(axis=0) < positions.never
-        carried = self._open[:, touched]
+        input_definition = self._open[:, touched]
         one, other = np.append(sides[ONE, touched], one), np.append(sides[OTHER, touched], other)
-        spans = MeetingSpans.of(positions, one, other, np.append(np.ones(carried.shape[1], bool), close))
-        new = spans.first >= carried.shape[1]
+        spans = MeetingSpans.of(positions, one, other, np.append(np.ones(input_definition.shape[1], bool), close))
+        new = spans.first >= input_definition.shape[1]
         meetings = np.empty((5, len(new)), np.int64)
-        meetings[:, ~new] = carried[:, spans.first[~new]]
+        meetings[:, ~new] = input_definition[:, spans.first[~new]]
         met = np.stack([one[spans.first[new]], other[spans.first[new]]])
         meetings[:, new] = self._begun(positions, met)
 
