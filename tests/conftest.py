@@ -13,10 +13,15 @@ MARKS_OF_FIXTURES = {
 }
 
 
-def pytest_configure(config):
-    """Have a bare ``pytest`` run the quick tests. Given paths or ``-m``, it runs all that those select."""
-    if config.args_source is pytest.Config.ArgsSource.TESTPATHS and not config.option.markexpr:
-        config.option.markexpr = f"not ({' or '.join(MARKS_OF_FIXTURES)})"
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """Have a bare ``pytest`` run the quick tests, on every core. Given paths or ``-m``, it runs all that they select."""
+    option = config.option
+    if config.args_source is pytest.Config.ArgsSource.TESTPATHS and not option.markexpr:
+        option.markexpr = f"not ({' or '.join(MARKS_OF_FIXTURES)})"
+        if option.numprocesses is None and not hasattr(config, "workerinput"):
+            option.numprocesses, option.maxprocesses, option.dist = "logical", 4, "loadfile"
+    return (yield)
 
 
 def pytest_itemcollected(item):

@@ -53,6 +53,7 @@ def runnable(page):
     return [block for block in blocks_of(page) if not block.code.startswith(tuple(CANNOT_RUN))]
 
 
+@pytest.mark.slow
 def test_docstring_examples(folder):
     modules = [importlib.import_module(name) for name in MODULES if not name.endswith("__main__")]
     results = [doctest.testmod(module) for module in modules]
@@ -60,6 +61,7 @@ def test_docstring_examples(folder):
     assert not any(result.failed for result in results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
 def test_a_page_runs_from_top_to_bottom(folder, loopback_only, monkeypatch, page):
     with Reader(page) as reader, SETTINGS[page](reader, monkeypatch) if page in SETTINGS else contextlib.nullcontext():

@@ -48,6 +48,7 @@ def test_every_option_is_described():
     ] == []
 
 
+@pytest.mark.slow
 def test_saved_steps_and_the_sample_fit_the_schema(validator, service, folder):
     pd.DataFrame(records_for(STEPS[0])).to_parquet("events.parquet")
     for step in STEPS:

@@ -78,6 +78,7 @@ def is_alive(pid):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tutorial", TUTORIALS, ids=lambda path: path.stem)
 def test_a_tutorial_runs_twice_ends_in_a_widget_and_leaves_no_process(tutorial, tmp_path):
     *cells, check = run_twice(tutorial, tmp_path, BEFORE + CLAIMS[tutorial.stem] + AFTER)

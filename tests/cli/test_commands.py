@@ -51,6 +51,7 @@ def geostreamz(*arguments):
     return done
 
 
+@pytest.mark.server
 def test_run_on_workers_writes_the_same():
     geostreamz("run", "service.yaml")
     alone = Path("log.csv").read_text()
@@ -60,6 +61,7 @@ def test_run_on_workers_writes_the_same():
     assert "or a range such as" in geostreamz("run", "service.yaml", "--workers", "many").stderr
 
 
+@pytest.mark.slow
 def test_run_on_a_schedule_goes_on_until_it_is_stopped():
     with subprocess.Popen([*COMMAND, "run", "service.yaml", "--every", "200ms"], stderr=subprocess.DEVNULL) as process:
         for _ in range(2):
@@ -69,6 +71,7 @@ def test_run_on_a_schedule_goes_on_until_it_is_stopped():
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_run_writes_outputs_counts_and_the_first_rejects():
     done = geostreamz("run", "service.yaml", "--batch-rows", 1, "--stats", "stats.json")
     assert done.returncode == 0
@@ -80,6 +83,7 @@ def test_run_writes_outputs_counts_and_the_first_rejects():
     assert "record 2: lon: '[bold]fast'" in done.stderr
 
 
+@pytest.mark.slow
 def test_run_fails_when_every_record_is_rejected():
     Path("fixes.csv").write_text("id,time,lon,lat\na,2024-01-01T00:00:00,0.5,101.4\n")
     done = geostreamz("run", "service.yaml")
@@ -87,6 +91,7 @@ def test_run_fails_when_every_record_is_rejected():
     assert "rejected every record" in done.stderr
 
 
+@pytest.mark.slow
 def test_several_services_run_together_unless_they_share_a_file():
     Path("other.yaml").write_text(SERVICE.replace("small", "other"))
     assert "writes" in geostreamz("run", "service.yaml", "other.yaml").stderr
@@ -96,6 +101,7 @@ def test_several_services_run_together_unless_they_share_a_file():
     assert json.loads(Path("stats.json").read_text())["other.log"]["out"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
 def test_sigterm_drains_and_a_terminal_shows_progress():
     Path("service.yaml").write_text(SERVICE.replace("definition: fix}", "definition: fix, speed: 1}"))
@@ -114,6 +120,7 @@ def test_sigterm_drains_and_a_terminal_shows_progress():
     assert len(pd.read_csv("log.csv.partial")) == json.loads(Path("stats.json").read_text())["log"]["out"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -132,6 +139,7 @@ def test_a_mistake_gives_one_line(arguments, message):
     assert message in line
 
 
+@pytest.mark.slow
 def test_check_warns_and_writes_nothing(folder):
     step = "  near: {type: filter, from: fixes, where: lon < 1}\n  crossings: {type: geofence, from: near"
     Path("service.yaml").write_text(SERVICE.replace("  crossings: {type: geofence, from: fixes", step))
@@ -141,6 +149,7 @@ def test_check_warns_and_writes_nothing(folder):
     assert "hides exits" in done.stderr
 
 
+@pytest.mark.slow
 def test_infer_prints_a_definition_that_a_service_file_takes():
     (plain,) = YAML(typ="safe").load(geostreamz("infer", gs.sample.AIS).stdout)["definitions"].values()
     definition = gs.Definition(**plain)
@@ -151,6 +160,7 @@ def test_infer_prints_a_definition_that_a_service_file_takes():
     )
 
 
+@pytest.mark.slow
 def test_the_headless_demo_prints_the_counts_and_leaves_no_files(folder):
     before = set(folder.iterdir())
     done = geostreamz("demo", "--headless")
@@ -165,6 +175,7 @@ def test_copying_the_tutorials_keeps_edits(folder):
     assert tutorials.copy_to(folder / "tutorials").read_text() == "my edits"
 
 
+@pytest.mark.slow
 def test_python_closes_the_files_of_a_running_service_when_it_exits():
     code = (
         "import geostreamz as gs, streamz; stream = streamz.Stream(); service = gs.Service('s');"

@@ -177,6 +177,7 @@ def test_a_generator_reaches_a_web_listener(simulate, service, model, url):
     assert numbers(kept, 4) == [1, 2, 3, 4]
 
 
+@pytest.mark.server
 def test_a_generator_reaches_kafka(simulate):
     kafka = pytest.importorskip("confluent_kafka")
     with contextlib.closing(MockCluster()) as cluster:
@@ -187,6 +188,7 @@ def test_a_generator_reaches_kafka(simulate):
             assert [json.loads(each.value())["n"] for each in reader.consume(3, 30)] == [1, 2, 3]
 
 
+@pytest.mark.server
 def test_a_generator_reaches_mqtt_with_a_login(simulate, service, folder, monkeypatch):
     pytest.importorskip("paho.mqtt")
     monkeypatch.setenv("SECRET", PASSWORD)
@@ -249,6 +251,7 @@ def test_a_target_that_is_not_there_is_an_error(simulate):
         assert "refused" in simulate("fixes.csv", "--to", target, code=1)
 
 
+@pytest.mark.slow
 def test_a_loop_goes_on_until_it_is_stopped():
     lines, ended = [], threading.Event()
 

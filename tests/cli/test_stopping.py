@@ -21,6 +21,7 @@ outputs: {{hook: {{type: webhook, url: "{url}", from: posts, timeout: {timeout}}
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", [True, False])
 def test_sigterm_while_a_webhook_hangs(folder, state):
     port, posted, hangs = free_port(), [], threading.Event()

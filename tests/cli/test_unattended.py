@@ -40,6 +40,7 @@ def post(api, name, n):
     return api.ask("POST", f"/services/{name}/inputs/feed/events", {"n": n}).status
 
 
+@pytest.mark.slow
 def test_one_api_reaches_every_child_and_a_killed_one_comes_back():
     with Command("run", write("a"), write("b"), "--api", "127.0.0.1:0", "--stats", "stats.json") as run:
         api, a, b = run.api(), run.child("a"), run.child("b")
@@ -77,6 +78,7 @@ def test_one_api_reaches_every_child_and_a_killed_one_comes_back():
     assert [line for line in run.log.splitlines() if not LINE.match(line)] == []
 
 
+@pytest.mark.slow
 def test_a_mistake_a_finished_run_and_a_service_with_no_state_are_not_restarted():
     Path("rows.csv").write_text("n\n1\n")
     files = [
@@ -93,6 +95,7 @@ def test_a_mistake_a_finished_run_and_a_service_with_no_state_are_not_restarted(
     assert (numbers("done"), list(json.loads(Path("stats.json").read_text()))) == ([1], ["done.feed", "done.log"])
 
 
+@pytest.mark.slow
 def test_children_stop_when_their_parent_is_killed_and_a_standby_takes_them_all():
     files = write("a"), write("b")
     with Command("run", *files, "--api", "127.0.0.1:0") as first:
@@ -108,6 +111,7 @@ def test_children_stop_when_their_parent_is_killed_and_a_standby_takes_them_all(
     assert "Traceback" not in first.log + second.log
 
 
+@pytest.mark.slow
 def test_standbys_take_over_in_turn_and_every_acknowledged_event_comes_out_once():
     port, acknowledged, done = free_port(), [], threading.Event()
     arguments = "run", write("a", f"type: http, port: {port}"), "--api", f"127.0.0.1:{free_port()}"
@@ -154,6 +158,7 @@ def test_standbys_take_over_in_turn_and_every_acknowledged_event_comes_out_once(
     assert set(acknowledged) <= set(numbers("a"))
 
 
+@pytest.mark.slow
 def test_a_standby_needs_state_and_ends_quietly_while_it_waits(folder):
     with Command("run", write("a"), "--standby", "--no-state") as run:
         assert (run.process.wait(60), "Give --state" in run.log) == (1, True)
@@ -167,6 +172,7 @@ def test_a_standby_needs_state_and_ends_quietly_while_it_waits(folder):
     assert not Path("a.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_no_text_forges_a_line_and_the_level_holds():
     forged = "x\n2024-01-01T00:00:00.000Z ERROR [a] forged\r\x1b[2J\u2028"
     Path("rows.jsonl").write_text(json.dumps({"n": 1}) + "\n")

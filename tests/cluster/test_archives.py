@@ -24,6 +24,7 @@ def write(folder, part_of):
         file.write("a,never,0,0,0\n")
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("on_workers", [False, True])
 @pytest.mark.parametrize("part_of", [EVENTS["n"] // 100, EVENTS["n"] % 12], ids=["by time", "mixed"])
 def test_files_are_one_input_in_the_order_of_time(request, service, folder, part_of, on_workers):

@@ -1,6 +1,7 @@
 """`geostreamz run --workers`, as a real process."""
 
 import psutil
+import pytest
 
 from tests.commands import Command
 from tests.scenes import until
@@ -14,6 +15,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.server
 def test_a_driver_that_is_killed_leaves_no_process_behind(folder):
     (folder / "shop.yaml").write_text(SHOP)
     with Command("run", "shop.yaml", "--workers", 1) as command:

@@ -56,6 +56,7 @@ def test_once_scales_up_one_time_until_it_has_scaled_down():
     assert counts[1] == 1 < counts[2]
 
 
+@pytest.mark.server
 def test_workers_are_started_and_released(service, pools, monkeypatch):
     monkeypatch.setattr(scaling, "WINDOW_SECONDS", 1.0)
     flow = service.input(gs.inputs.Push(), FIX, name="feed")

@@ -51,6 +51,7 @@ def test_the_real_week_gives_the_same_rows(scheduler, real_data):
     assert_same(outcome(service, outputs), expected)
 
 
+@pytest.mark.server
 def test_another_version_fails_the_start_and_a_lost_scheduler_ends_the_run(scheduler, service, tmp_path):
     address, process = scheduler
     service.input(gs.inputs.Push(), FIX).motion().output(gs.outputs.Memory(last=1))

@@ -27,11 +27,12 @@ def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, servic
     board.close()
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("asked", ["current", "edit"])
 def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
     zones = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0))
     zones.output(gs.outputs.Memory(last=9))
-    waiting, wait, recall = threading.Event(), WorkerPool.wait_for_workers, KeyedRemoteTask.recall
+    waiting, wait, recall = threading.Event(), WorkerPool.wait_for_workers, KeyedRemoteTask.fetch_state
     with local_cluster(1) as cluster, cluster.get_client() as client, ThreadPoolExecutor(2) as threads:
         service.start(cluster=client)
         service.push("feed", fix(0, 0.5))
@@ -43,14 +44,14 @@ def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
             monkeypatch.setattr(WorkerPool, "wait_for_workers", lambda *given: waiting.set() or wait(*given))
 
         def lose_workers_and_recall(task):
-            monkeypatch.setattr(KeyedRemoteTask, "recall", recall)
+            monkeypatch.setattr(KeyedRemoteTask, "fetch_state", recall)
             lose_workers()
             recall(task)
 
         if asked == "current":
             lose_workers()
         else:  # the worst moment: the queues are empty, and the state has yet to be fetched
-            monkeypatch.setattr(KeyedRemoteTask, "recall", lose_workers_and_recall)
+            monkeypatch.setattr(KeyedRemoteTask, "fetch_state", lose_workers_and_recall)
             zones.output(gs.outputs.Memory(last=1), name="second")
         answer = threads.submit(zones.current if asked == "current" else service.start)
         try:

@@ -76,6 +76,7 @@ def is_closed(connection):
 INPUTS = pytest.mark.parametrize("kind", [gs.inputs.Http, gs.inputs.Tcp, gs.inputs.WebSocket])
 
 
+@pytest.mark.slow
 def test_with_1024_files_a_post_gets_past_1100_idle_connections_and_the_log_stays_short():
     connections.raise_file_limit()
     taken, logged = listeners.past_idle_connections("http")
@@ -83,6 +84,7 @@ def test_with_1024_files_a_post_gets_past_1100_idle_connections_and_the_log_stay
     assert logged < 2_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "start"),
     [
@@ -102,6 +104,7 @@ def test_idle_connections_make_way_for_a_sender(service, few_files, stack, kind,
     assert any("10 connections are open" in notice for notice in service.notices())
 
 
+@pytest.mark.slow
 def test_connections_that_never_begin_tls_make_way(service, few_files, stack, tmp_path):
     listener, client = certificates(tmp_path)
     listening(service, gs.inputs.Http(port=(port := free_port()), tls=listener))
@@ -112,6 +115,7 @@ def test_connections_that_never_begin_tls_make_way(service, few_files, stack, tm
     until(lambda: is_closed(idle[0]))
 
 
+@pytest.mark.slow
 def test_subscribers_stay_and_a_full_listener_does_not_shut_the_others(service, few_files, stack, folder, monkeypatch):
     monkeypatch.setattr(connections, "SECONDS_FOR_A_PLACE", 1.5)
     port, stream_port = free_port(), free_port()
@@ -125,6 +129,7 @@ def test_subscribers_stay_and_a_full_listener_does_not_shut_the_others(service, 
     assert fetch(stack.enter_context(gs.serve(folder, port=0)).url + "/services")[0] == 401
 
 
+@pytest.mark.slow
 def test_a_sender_that_has_spoken_outlasts_those_that_have_not(service, few_files, stack):
     memory = listening(service, gs.inputs.Tcp(port=(port := free_port())))
     (tracker := stack.enter_context(connect(port))).sendall(line(1))

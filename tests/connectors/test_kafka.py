@@ -143,6 +143,7 @@ def test_a_login_that_is_refused_fails_the_start(service, cluster):
     assert "hidden" not in str(raised.value)
 
 
+@pytest.mark.server
 def test_a_certificate_is_verified(tmp_path):
     server = Mosquitto(tmp_path)  # any server with TLS will do, since the handshake comes first
     try:

@@ -204,6 +204,7 @@ def test_what_the_broker_will_not_take_is_a_reject(service, broker):
     assert {record["id"] for record in gs.inputs.Mqtt(topics="#", **broker.login).sample(2)} == {"a", "b"}
 
 
+@pytest.mark.server
 @VERSIONS
 def test_a_message_that_makes_the_broker_hang_up_is_one_reject(service, tmp_path, version):
     strict = Mosquitto(tmp_path, "message_size_limit 500" if version == "5" else "max_packet_size 500")
@@ -240,6 +241,7 @@ def test_a_user_property_has_the_id_of_the_row(service, broker):
     assert message.properties.UserProperty == [("geostreamz-id", json.loads(message.payload)["uid"])]
 
 
+@pytest.mark.server
 @VERSIONS
 @pytest.mark.parametrize(("most", "asked", "is_told"), [(0, 1, True), (0, 0, False), (1, 1, False)])
 def test_the_start_says_when_the_broker_grants_less_than_was_asked(service, tmp_path, version, most, asked, is_told):

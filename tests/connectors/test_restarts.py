@@ -215,6 +215,7 @@ def test_a_restart_neither_repeats_nor_skips_files_or_lines(restart, folder):
     assert len(service.rejects()) == 1
 
 
+@pytest.mark.slow
 def test_files_come_once_through_kills(folder):
     (inbox := folder / "in").mkdir()
     (folder / "s.yaml").write_text("""

@@ -109,6 +109,7 @@ def test_a_service_that_is_stuck_holds_up_no_other(service, other, monkeypatch, 
     assert numbers(slow, count) == list(range(count))
 
 
+@pytest.mark.server
 def test_one_client_id_is_one_connection(service, other, tmp_path):
     broker = Mosquitto(tmp_path)
     try:

@@ -26,6 +26,7 @@ class LoopOfWindows(asyncio.SelectorEventLoop):
     add_writer = remove_reader = remove_writer = add_signal_handler = add_reader
 
 
+@pytest.mark.server
 def test_mqtt_works_where_the_default_loop_cannot_watch_a_socket(service, tmp_path, monkeypatch):
     pytest.importorskip("paho.mqtt")
     monkeypatch.setattr(asyncio, "new_event_loop", LoopOfWindows)

@@ -215,6 +215,7 @@ def test_a_stream_has_one_kind_of_geometry_and_a_replay_may_feed_it(service):
     assert service.rejects()["reason"].tolist() == ["its geometry is no polygon."]
 
 
+@pytest.mark.slow
 def test_the_server_output_listens_before_a_definition_is_inferred(service):
     stream, flow = live(service, None)
     flow.output(gs.outputs.WebSocket(port=(port := free_port())))

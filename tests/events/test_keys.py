@@ -97,6 +97,7 @@ def test_a_free_slot_has_no_key():
         index.keys(np.array([0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hash_bits", [64, 3, 0])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_index_equals_a_dict(seed, hash_bits, monkeypatch):

@@ -67,6 +67,7 @@ def test_values_convert_alone_and_together(field, cases):
         assert outcomes([value], field, convert_objects) == [expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "field", [*map(Field, ["string", "boolean", "short", "long", "float", "double", "date", "geometry"]), POINT, GROUP]
 )

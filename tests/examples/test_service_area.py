@@ -81,6 +81,7 @@ def slow_times(roads, start):
     return times
 
 
+@pytest.mark.slow
 def test_a_service_file_names_it_and_the_areas_equal_a_slow_search(service_area, folder):
     roads, home = town(), folder / "elsewhere"
     home.mkdir()

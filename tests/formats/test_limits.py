@@ -14,6 +14,7 @@ ID = gs.Definition(fields={"id": "string"})
 ROOTS = {"xml": "all", "georss": "rss", "gpx": "gpx"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_compression_bomb(saved, format):
 

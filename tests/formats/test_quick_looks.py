@@ -95,6 +95,7 @@ def test_a_look_at_a_column_s_bytes_misses_nothing():
     assert not may_start_with(pa.array(["a,", "b "]), b", ")
 
 
+@pytest.mark.slow
 def test_written_text_is_quoted_and_escaped_where_it_must_be():
     def cell(text):
         if re.match("'*([\t\r\n]|[ \t\r\n\f]*[-=+@\uff1d\uff0b\uff0d\uff20])", text):
@@ -112,6 +113,7 @@ def test_written_text_is_quoted_and_escaped_where_it_must_be():
         assert list(map(json.loads, as_format("jsonl").as_document(data, PAIR).splitlines())) == records
 
 
+@pytest.mark.slow
 def test_times_that_are_cast_as_they_are_equal_those_that_are_trimmed_first():
     random = Random(5)
     days = ["2024-05-01", "2024-02-29", "2023-02-29", "0001-01-01", "9999-12-31", "0000-06-01"]

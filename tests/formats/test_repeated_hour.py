@@ -53,6 +53,7 @@ def test_a_once_a_minute_log_is_read_whole(service, folder):
     assert service.rejects().empty
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("way", ["file", "frame", "archive", "folder", "large folder", "push"])
 def test_the_order_settles_the_hour_across_chunks(request, folder, monkeypatch, way, order):

@@ -230,6 +230,7 @@ def test_a_build_that_is_interrupted_begins_again(monkeypatch):
     assert pairs_of(fences.locate([0.5, 2], [0.5, 2], fences.crs)) == [(0, 0)]
 
 
+@pytest.mark.slow
 def test_a_process_may_end_while_a_grid_is_half_built():
     script = (
         "import numpy as np, shapely; from geostreamz.geo.fences.geofences import Geofences;"

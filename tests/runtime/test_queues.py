@@ -56,6 +56,7 @@ def test_a_queue_that_has_used_its_disk_makes_the_input_wait(service, monkeypatc
     assert rows.to_pandas()["n"].tolist() == list(range(5000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows_a_second", [1, 7])  # with 7, some ticks end among rows of the same time
 def test_a_step_that_is_behind_an_input_with_a_rate_takes_many_ticks_at_once(service, rows_a_second):
     go_on, calls = threading.Event(), []

@@ -118,6 +118,7 @@ def comparable(kind, rows):
     return rows.drop(columns=timed if kind in (*PAIRS, "idle", "track_gap") else [], errors="ignore")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.usefixtures("folder")
 def test_nothing_is_lost_and_an_edit_is_the_same_live_and_across_a_restart(seed, monkeypatch):

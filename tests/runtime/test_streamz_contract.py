@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 
+import pytest
 from streamz import Stream
 from tornado.ioloop import IOLoop
 
@@ -25,6 +26,7 @@ def test_a_node_stays_on_the_loop_that_it_is_given():
     assert asyncio.run(build())
 
 
+@pytest.mark.slow
 def test_importing_the_engine_imports_neither_streamz_nor_a_widget_library():
     code = "import sys, geostreamz.cli; print(sorted({'streamz', 'ipywidgets', 'ipyleaflet'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -96,6 +96,7 @@ def look_up(flow, url, **options):
     return flow.call(url, adds={"owner": "string"}, name="call", retries=0, **options)
 
 
+@pytest.mark.slow
 @each_state
 @pytest.mark.parametrize(
     ("status", "then"), [(503, "wait"), (401, "wait"), (500, "stop"), (503, "edit"), (503, "watch")]
@@ -170,6 +171,7 @@ def test_a_function_that_cannot_connect_is_an_outage(feed):
     assert memory.to_pandas()["owner"].tolist() == ["someone"]
 
 
+@pytest.mark.slow
 def test_a_finite_run_fails_when_its_lookup_stays_down_and_keeps_the_old_file(service, folder, registry, monkeypatch):
     monkeypatch.setattr(step, "PATIENCE_OF_A_FINITE_RUN", 0.3)
     url, now = registry

@@ -29,6 +29,7 @@ def running(*arguments, **variables):
             process.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["serve"], ["run", "shop.yaml"]])
 def test_a_new_token_is_in_a_private_file_and_not_in_the_log(folder, command):
     (folder / "shop.yaml").write_text(SHOP)
@@ -41,6 +42,7 @@ def test_a_new_token_is_in_a_private_file_and_not_in_the_log(folder, command):
     assert file.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 def test_serve_drains_on_sigterm(home):
     with running("serve", "--api-dir", "home") as (process, lines):
         file, url = (line.split()[-1] for line in lines)
@@ -52,6 +54,7 @@ def test_serve_drains_on_sigterm(home):
     assert len((home / "log.jsonl").read_text().splitlines()) == 500
 
 
+@pytest.mark.slow
 def test_run_outlives_a_stop_through_the_api_and_does_not_print_a_given_token(folder):
     (folder / "shop.yaml").write_text(SHOP)
     with running("run", "shop.yaml", GEOSTREAMZ_API_TOKEN=TOKEN) as (process, lines):
@@ -68,6 +71,7 @@ def test_run_outlives_a_stop_through_the_api_and_does_not_print_a_given_token(fo
     assert list(folder.glob("geostreamz-server/**/*.json")) == []  # the program's own service is not kept
 
 
+@pytest.mark.slow
 def test_a_port_that_is_taken_starts_nothing(folder, server):
     (folder / "shop.yaml").write_text(SHOP)
     command = [*COMMAND, "run", "shop.yaml", "--api", server.url.removeprefix("http://")]
@@ -75,6 +79,7 @@ def test_a_port_that_is_taken_starts_nothing(folder, server):
     assert (done.returncode, "is in use" in done.stderr, (folder / "log.jsonl").exists()) == (1, True, False)
 
 
+@pytest.mark.slow
 def test_a_folder_has_one_server_at_a_time(home, server):
     command = [*COMMAND, "serve", "--api", "127.0.0.1:0", "--api-dir", str(home)]
     second = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)

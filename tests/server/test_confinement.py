@@ -93,6 +93,7 @@ def leaves(value):
     return [value.get_secret_value() if isinstance(value, SecretStr) else value]
 
 
+@pytest.mark.slow
 def test_no_option_of_any_element_holds_an_escape_that_is_let_in(home, monkeypatch):
     monkeypatch.setenv("SECRET", "hush")
     caught = set()
@@ -227,6 +228,7 @@ def test_a_crs_cannot_name_a_file(api, crs):
     assert "names a file" in api.refused(400, "PUT", "/definitions/d", definition)
 
 
+@pytest.mark.slow
 def test_a_crs_in_posted_data_cannot_name_a_file(api, folder):
     (folder / "systems").write_text("<1> +proj=longlat +datum=WGS84 <>\n")
     api.run("s", {"inputs": {"in": {"type": "push"}}, "outputs": {"out": {"type": "memory", "last": 1, "from": "in"}}})

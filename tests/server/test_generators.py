@@ -107,6 +107,7 @@ def test_a_field_that_builds_on_itself_goes_on_without_making_it_all_again(api, 
     assert [row["n"] for row in logged(api, home)] == [*range(1, 5302), 1, 2]
 
 
+@pytest.mark.slow
 def test_now_is_the_time_of_the_start(api, home):
     api.run("shop", SHOP)
     api.ok("PUT", "/generators/g", TRADES | {"fields": FIELDS | {"n": "floor(epoch(now()))"}})
@@ -162,6 +163,7 @@ def test_it_publishes_what_a_generator_input_makes_however_it_is_cut_and_whateve
     assert "in the future" in last.reason
 
 
+@pytest.mark.slow
 def test_an_input_with_no_definition_infers_one(api, home):
     api.run("shop", SHOP.replace(", definition: trade", ""))
     api.ok("PUT", "/generators/g", TRADES)

@@ -3,12 +3,15 @@
 import shutil
 from types import SimpleNamespace
 
+import pytest
+
 from tests.commands import Command
 from tests.scenes import until
 from tests.server.client import SHOP
 from tests.server.test_services import BOX, EVENTS, PORT, zones_at
 
 
+@pytest.mark.slow
 def test_what_was_answered_outlasts_a_kill_and_delete_removes_the_state(home):
     with Command("serve", "--api", "127.0.0.1:0", "--api-dir", home) as first:
         api = first.api()

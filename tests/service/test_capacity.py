@@ -297,6 +297,7 @@ def test_mistakes_are_named(service, options, message):
         service.plan(**options)
 
 
+@pytest.mark.slow
 def test_the_command(service, folder):
     fixes().to_csv("fixes.csv", index=False)
     feed = service.input(gs.inputs.Tcp(port=5565), FIX, name="feed")

@@ -84,6 +84,7 @@ def test_loading_and_checking_run_no_code(home):
     assert pd.read_csv(home / "m.csv")["m"][1] == 180
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

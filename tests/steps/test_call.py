@@ -56,6 +56,7 @@ def test_an_events_text_stays_one_value(registry):
     assert (request.rel_url.parts[1:], dict(request.query)) == (("ships", awkward, "x"), {"q": awkward, "fixed": "a b"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("what", "tries", "words"),
     [

@@ -66,6 +66,7 @@ def test_empty_and_all_null_batches_pass(step):
     assert counts["rejected"] == ports["rejects"].count("is empty.")
 
 
+@pytest.mark.slow
 @each_step
 def test_the_same_rows_from_a_service_file_and_from_python(step, service, folder):
     pd.DataFrame(records_for(step)).to_parquet("events.parquet")

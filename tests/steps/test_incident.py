@@ -148,6 +148,7 @@ def test_keys_of_several_fields_and_rows_that_fail():
     assert run.rejects()["reason"].tolist() == ["pump: the key is empty.", "division by zero in `1 / bar`."]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16))
 def test_against_a_slow_version_at_any_split(seed):
     rng = random.Random(seed)

@@ -68,6 +68,7 @@ def slow_join(events, *, trigger="either", keep_unmatched=False, max_age=1e9, ex
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_against_a_slow_version(seed):
     rng = random.Random(seed)

@@ -85,6 +85,7 @@ BETWEEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("between", BETWEEN)
 def test_through_other_steps(between):
     run = fed(BETWEEN[between](scooters()).geofence(FENCES))

@@ -36,6 +36,7 @@ def voyage(lag, wrong=(), ahead=540):
     ]
 
 
+@pytest.mark.slow
 @each_step
 @each_lag
 @pytest.mark.parametrize("wrong", [[0], [15], [0, 1], range(12, 18), [3, 20, 22]], ids=str)
@@ -48,6 +49,7 @@ def test_no_later_row_is_late(step, lag, wrong, ahead):
     assert (ports["out"].filter(regex="seconds|duration|speed").fillna(0) >= 0).all(axis=None)
 
 
+@pytest.mark.slow
 @each_lag
 @pytest.mark.parametrize("wrong", [0, 10, 11, 15, 40, 41])
 def test_holds_and_dwells_are_seen_out_on_time(lag, wrong):
@@ -70,6 +72,7 @@ def test_what_a_first_fix_that_is_ahead_begins(lag):
     assert given(steps.Throttle("2min"), records)["out"]["n"].tolist() == [10, 23, 35, 47]
 
 
+@pytest.mark.slow
 @each_lag
 @pytest.mark.parametrize("wrong", [[0], [5], [5, 6], range(5, 20)], ids=str)
 def test_no_false_speed_and_no_false_jump(lag, wrong):
@@ -82,6 +85,7 @@ def test_no_false_speed_and_no_false_jump(lag, wrong):
     assert len(given(steps.CleanTracks(), records)["out"]) == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [step for step in STEPS if step.type != "reorder"], ids=lambda step: step.type)
 @pytest.mark.parametrize("lead", [2, 45, 540])
 def test_a_clock_that_is_steadily_fast_gives_what_a_true_one_does(step, lead):
@@ -92,6 +96,7 @@ def test_a_clock_that_is_steadily_fast_gives_what_a_true_one_does(step, lead):
     pd.testing.assert_frame_equal(fast["out"], true["out"])
 
 
+@pytest.mark.slow
 @each_step
 def test_one_leap_of_a_clock_that_is_steadily_fast(step):
     records = [heard(record["clock"] - 30, record) for record in voyage(0, [20], 400)]

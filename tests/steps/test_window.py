@@ -112,6 +112,7 @@ def delayed(length, arrivals, *, restarts=False, **options):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lateness", [None, "10s"])
 @pytest.mark.parametrize("behind", [60, 10**8])
 @pytest.mark.parametrize("restarts", [False, True])
@@ -213,6 +214,7 @@ def test_mistakes(options, words):
         gs.testing.source(FIX).geotag(boxes(A=0)).window("1min", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_against_pandas(seed):
     rng, now, records = random.Random(seed), 0, []
@@ -249,6 +251,7 @@ def test_a_live_feed_that_runs_years_behind_the_clock(service):
     assert rows.to_pandas()["count"].tolist()[:2] == [60, 60]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_changing_delays_give_the_same_rows_at_any_split(seed):
     rng, records, clock = random.Random(seed), [], 0

@@ -16,6 +16,7 @@ def send(service, layer, records, definition=FIX, **options):
     return service.rejects()["reason"].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["one row", "rolled back", "rolled back as 1012", "whole request"])
 def test_of_100_features_the_one_that_fails_is_a_reject(service, layer, way):
     def row_error(attributes):
@@ -133,6 +134,7 @@ def refuse(code, condition):
     return before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "way", "key"),
     [
@@ -188,6 +190,7 @@ def wait_for_outage(service):
     until(lambda: health(service, "layer") == "failed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"key": "id"}, {"id_field": "event"}, {"id_field": "event", "key": "event"}])
 @pytest.mark.parametrize("bad", [1, 2, 30])
 def test_rows_that_always_fail_are_blamed_once_a_later_row_passes(service, layer, quick_retries, bad, options):
@@ -203,6 +206,7 @@ def test_rows_that_always_fail_are_blamed_once_a_later_row_passes(service, layer
     assert (layer.values("n") if bad <= 2 else sorted(layer.values("n"))) == [(n,) for n in range(1, 6)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["request", "row"])
 def test_single_events_wait_out_a_read_only_spell_and_a_restart(service, layer, tmp_path, way):
     service = gs.Service(service.name, state=tmp_path)

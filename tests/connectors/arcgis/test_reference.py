@@ -23,6 +23,7 @@ def refuse(operation, form):
     raise Refusal(503, "Wait")
 
 
+@pytest.mark.slow
 def test_a_table_is_refreshed_and_outlasts_an_outage(service, zones):
     stream, flow = live(service)
     flow = flow.enrich(gs.FeatureLayer(zones.url), key="id", fields="n", prefix="zone_", refresh="10ms")
@@ -39,6 +40,7 @@ def test_a_table_is_refreshed_and_outlasts_an_outage(service, zones):
     assert values(memory, "zone_n") == [13, 99, 99]
 
 
+@pytest.mark.slow
 def test_fences_are_kept_in_step(service, zones):
     fences = gs.Geofences.read(gs.FeatureLayer(zones.url, where="n < 13"), refresh="10ms")
     assert [(fence.category, fence.name) for fence in fences] == [("Buses", "1"), ("Buses", "2"), ("Buses", "3")]
@@ -68,6 +70,7 @@ def saved(service, zones, folder, monkeypatch):
     return folder / "service.yaml"
 
 
+@pytest.mark.slow
 def test_a_file_is_loaded_checked_and_saved_with_no_connection(saved, zones, monkeypatch):
     text = saved.read_text()
     monkeypatch.delenv("KEY")
@@ -80,6 +83,7 @@ def test_a_file_is_loaded_checked_and_saved_with_no_connection(saved, zones, mon
     assert pd.read_csv("out.csv").loc[0, ["zone_n", "fences", "fences_OBJECTID"]].tolist() == [12, "b", 2]
 
 
+@pytest.mark.slow
 def test_its_python_runs(saved, service):
     exec(service.to_python(), {})
     assert pd.read_csv("out.csv").loc[0, ["zone_n", "fences"]].tolist() == [12, "b"]

@@ -92,6 +92,7 @@ def test_a_file_that_is_open_for_writing_is_left_alone(service, inbox):
     until(lambda: not list(inbox.iterdir()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "json"])
 def test_a_writer_that_closes_and_pauses_anywhere_loses_and_repeats_nothing(service, inbox, suffix):
     rows = [{"id": f"r{n}", "n": 1000 + n} for n in range(12)]
@@ -148,6 +149,7 @@ def test_a_file_of_many_parts_comes_whole_and_in_order(service, inbox):
     assert values(memory, "n") == list(range(200_000))
 
 
+@pytest.mark.slow
 def test_a_sample_leaves_the_files_and_no_definition_is_needed(service, inbox):
     point = {"type": "Feature", "properties": {"id": "a"}, "geometry": {"type": "Point", "coordinates": [1, 2]}}
     (inbox / "a.geojson").write_text(json.dumps(point))

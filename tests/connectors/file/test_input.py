@@ -16,6 +16,7 @@ def transitions(service, path, definition):
     return result(service.input(gs.inputs.File(path), definition).geofence(boxes(H=0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declared", [True, False])
 @pytest.mark.parametrize(
     "text",
@@ -68,6 +69,7 @@ def test_one_bad_value_costs_its_record_alone(service, folder):
     assert (reject.record, reject.position) == ("007,2024-01-15T14:00:00,fast,0.5,3", 3)
 
 
+@pytest.mark.slow
 def test_a_file_that_is_cut_off_fails_the_run_and_leaves_its_output_partial(service, folder):
     rows = "".join(f"{number},{number * 7919 % 100_003}\n" for number in range(900_000))
     Path("cut.csv.gz").write_bytes(gzip.compress(f"n,m\n{rows}".encode(), 1)[:-1000])

@@ -45,6 +45,7 @@ def running(output, change=lambda flow: flow, state=False, name="live", definiti
         service.stop()
 
 
+@pytest.mark.slow
 def test_a_second_process_is_refused_until_the_first_has_died():
     with subprocess.Popen([sys.executable, "-c", WRITER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
@@ -70,6 +71,7 @@ def test_a_second_service_is_refused_live_or_finite(service, folder, name, defin
     assert (first.stats().loc["out", "out"], list(folder.glob("*.lock"))) == (1, [])
 
 
+@pytest.mark.slow
 @STATES
 def test_single_events_share_their_writes_to_a_gzipped_file(monkeypatch, state):
     monkeypatch.setattr(file_output, "SECONDS_TO_GATHER", 3600)
@@ -137,6 +139,7 @@ def test_such_a_character_in_a_list_costs_one_row_of_a_request(service):
     assert (b"".join(bodies).count(b"tags"), len(service.rejects("out"))) == (2, 1)
 
 
+@pytest.mark.slow
 @STATES
 @pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.tsv", "out.jsonl", "16.csv", "out.gpkg"])
 def test_a_live_file_goes_on_when_its_flow_gains_columns(name, state):
@@ -207,6 +210,7 @@ def test_a_layer_that_gains_a_column_after_a_crash_has_each_row_once():
     assert pyogrio.read_dataframe("out.gpkg")["n"].tolist() == list(range(8))
 
 
+@pytest.mark.slow
 def test_the_windows_of_the_first_release_go_on_with_their_revision():
     shutil.unpack_archive(Path(__file__).with_name("stored") / "unsigned.zip")
     before = pd.read_csv("counts.csv")

@@ -65,6 +65,7 @@ def test_a_file_of_another_program_is_replaced_only_when_asked(folder, name):
     run(to(name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_attributes", [True, False])
 @pytest.mark.parametrize("suffix", FINITE)
 def test_our_own_file_is_replaced_whatever_its_columns(monkeypatch, suffix, has_attributes):
@@ -149,6 +150,7 @@ def test_a_file_of_ours_that_was_added_to_by_hand_is_refused(service, folder):
         service.run()
 
 
+@pytest.mark.slow
 def test_neither_a_service_file_nor_counts_replace_another_file(service, folder):
     (folder / "a.csv").write_text("id\na\n")
     (folder / "mine.yaml").write_text("budget: 1\n")

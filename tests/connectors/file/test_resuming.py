@@ -121,6 +121,7 @@ def undisturbed(output, upstream, definition=HIGH, count=40):
     writer.close(upstream is FINITE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("options", [{}, {"roll_every": "12min", "roll_size": 1000, "keep": 3}], ids=["one", "rolled"])
 def test_a_finite_run_gives_the_files_of_an_undisturbed_one(name, options):
@@ -130,6 +131,7 @@ def test_a_finite_run_gives_the_files_of_an_undisturbed_one(name, options):
         assert files(str(seed)) == files("calm")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["csv", "csv.gz", "jsonl", "16.csv"])
 @pytest.mark.parametrize("options", [{}, {"roll_every": "7min"}, {"roll_size": 1000, "keep": 2}], ids=str)
 def test_a_live_run_appends_what_an_undisturbed_one_does(name, options):
@@ -139,6 +141,7 @@ def test_a_live_run_appends_what_an_undisturbed_one_does(name, options):
         assert files(str(seed)) == files("calm")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["json", "json.gz", "parquet"])
 @pytest.mark.parametrize("options", [{}, {"roll_every": "7min"}], ids=["parts", "rolled"])
 @pytest.mark.parametrize("seconds", [0, 60])
@@ -244,6 +247,7 @@ def features(path):
     return pyogrio.read_dataframe(path, fid_as_index=True, bbox=(0, 0, 1, 1)).sort_index()
 
 
+@pytest.mark.slow
 @RUNS
 @pytest.mark.parametrize("mode", ["append", "latest"])
 def test_a_geopackage_has_the_rows_of_an_undisturbed_run(upstream, mode):

@@ -41,6 +41,7 @@ def test_files_are_cut_by_the_clock_and_each_is_whole(service, folder, suffix):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "json", "parquet"])
 @pytest.mark.parametrize("every", [None, "1h"])
 def test_the_files_do_not_depend_on_the_batches(service, folder, suffix, every):
@@ -79,6 +80,7 @@ def test_a_live_restart_goes_on_without_overwriting(service, folder, path):
         roll(service, [0], path, roll_every="1d")
 
 
+@pytest.mark.slow
 def test_a_quiet_live_flow_closes_its_file_on_time(service, folder):
     stream, fixes = live(service)
     fixes.output(gs.outputs.File("log.parquet", roll_every="1s"))

@@ -27,6 +27,7 @@ def test_the_definition_is_known_before_the_start(service):
     assert service.status == "new"
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_rows_however_they_are_cut(monkeypatch):
     expected = rows(300, **BUSY)
     assert not rows(300, **BUSY, seed=2).equals(expected)
@@ -49,6 +50,7 @@ def test_times_are_even_and_may_be_far_ahead():
     assert fleet.time.diff().dropna().dt.total_seconds().between(4.28, 4.29).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fields", [FIELDS, FIELDS | RECURRING], ids=["plain", "recurring"])
 @pytest.mark.parametrize("faults", [None, FAULTS], ids=["clean", "faulty"])
 def test_an_origin_and_a_position_give_the_rest(monkeypatch, fields, faults):

@@ -58,12 +58,14 @@ def test_the_real_rate_is_the_larger_of_blocksize_and_rate(paced, events, blocks
     assert paced.memory.to_pandas().n.tolist() == list(range(1, events + 1))
 
 
+@pytest.mark.slow
 def test_in_real_time_no_block_comes_early(service):
     began = time.monotonic()
     assert len(result(service.input(numbered(events=1024, blocksize=256, rate=1024)))) == 1024
     assert 1 <= time.monotonic() - began < 10
 
 
+@pytest.mark.slow
 def test_late_and_uneven_ticks_cause_no_drift(paced):
     paced.start(rate=7, blocksize=3)
     for seconds in (0.4, 0.8, 1.2, 1.6, 2.0, 1000.1, 86_400 * 30):

@@ -173,6 +173,7 @@ def test_the_query_is_read_if_the_body_has_no_record(service, port, url, body, a
     assert numbers(memory, 1) == [7]
 
 
+@pytest.mark.slow
 def test_numbers_in_a_query_are_inferred_as_numbers(service, port, url):
     memory = listening(service, gs.inputs.Http(port=port), None)
     fetch(f"{url}?n=7&code=007")

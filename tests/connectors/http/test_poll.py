@@ -214,6 +214,7 @@ def test_a_link_to_another_origin_is_not_followed(service, serve):
     assert not reached
 
 
+@pytest.mark.slow
 def test_retry_after_is_honoured_and_polls_never_overlap(service, serve):
     async def answer(request, number):
         await asyncio.sleep(0.05)

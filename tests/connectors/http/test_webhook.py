@@ -64,6 +64,7 @@ def test_a_refused_row_costs_no_other_of_its_request(service):
     assert "answered 422" in service.rejects()["reason"][0]
 
 
+@pytest.mark.slow
 def test_it_waits_as_long_as_it_is_asked_to(service):
     times = []
 
@@ -94,6 +95,7 @@ def test_while_it_is_down_other_branches_go_on_and_its_alerts_wait_in_order(serv
     assert "Connection refused" in service.stats().loc["out", "last_error"]
 
 
+@pytest.mark.slow
 def test_more_than_memory_holds_waits_on_disk(service):
     (stream, flow), up, rows = live(service), threading.Event(), 300_000
     with hook(lambda body: 200 if up.is_set() else 503) as (url, accepted):
@@ -161,6 +163,7 @@ def slowly(body):
     return 200
 
 
+@pytest.mark.slow
 def test_a_slow_output_is_mended_without_waiting_for_its_rows(service):
     stream, flow = live(service)
     with hook(slowly) as (slow, first), hook() as (quick, rest):

@@ -43,6 +43,7 @@ def test_a_new_field_gives_one_notice_and_the_flow_goes_on(service):
     assert ["draught" in notice for notice in service.notices()] == [True]
 
 
+@pytest.mark.slow
 def test_with_no_definition_one_is_inferred_and_only_outputs_may_read(service, folder):
     stream, records = live(service, None)
     with pytest.raises(gs.Error, match="can feed outputs only"):

@@ -132,6 +132,7 @@ def scrambled_file(path, order):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [range(1, 600), range(599, 0, -1)], ids=["in order", "sorted"])
 def test_a_file_goes_on_where_it_was(runs, service, tmp_path, order):
     source = gs.inputs.File(scrambled_file(tmp_path / "fixes.jsonl", order))

@@ -138,6 +138,7 @@ def test_twenty_kills_in_a_real_week_change_no_byte(copy, real_data):
     check_replay(copy, real_data / "tracks" / "ais_new_york_week.csv.gz", fences, 20)
 
 
+@pytest.mark.slow
 def test_three_kills_in_the_sample_change_no_byte(copy):
     check_replay(copy, gs.sample.AIS, {"path": str(gs.sample.ZONES), "name": "name"}, 3)
 
@@ -182,6 +183,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 def test_every_acknowledged_event_comes_out_once(copy):
     port, acknowledged, unanswered, hooked, done = free_port(), [], [], {}, threading.Event()
 
@@ -226,6 +228,7 @@ def test_every_acknowledged_event_comes_out_once(copy):
     assert len(set().union(*hooked.values())) == sum(map(len, hooked.values())) == len(once)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["out/state", "state"], ids=["one disk", "the outputs' disk"])
 def test_a_full_disk_loses_nothing_that_was_acknowledged(copy, state):
     """The disk is a tmpfs that only the service's process has, and is reached from here through /proc."""
@@ -263,6 +266,7 @@ def test_a_full_disk_loses_nothing_that_was_acknowledged(copy, state):
     assert list(filter(set(acknowledged).__contains__, found["csv"])) == acknowledged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["kill", "stop"])
 def test_alerts_outlast_a_webhooks_outage_with_a_restart_in_it(copy, ending):
     port, is_up, tries, arrived = free_port(), threading.Event(), [], []

@@ -266,6 +266,7 @@ def test_other_users_can_read_no_event_and_no_secret_is_stored(runs, folder, exi
             assert b"hunter2" not in data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("durable", [False, True])
 def test_a_burst_of_a_million_into_a_slow_output_levels_off_and_all_arrive(runs, durable):
     go_on, seen, held = threading.Event(), [], []

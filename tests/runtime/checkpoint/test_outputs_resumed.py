@@ -11,6 +11,7 @@ from geostreamz.connectors.file.resuming.sink import ResumingSink
 from tests.scenes import FIX, fix, stored
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("folder", "no_periodic_checkpoints")
 @pytest.mark.parametrize("definition", [FIX, None], ids=["declared", "inferred"])
 def test_a_crash_soon_after_the_first_row_repeats_none(runs, definition):

@@ -42,6 +42,7 @@ def test_a_crash_repeats_what_followed_the_checkpoint_and_a_stop_repeats_nothing
     assert service.rejects()[["position", "record"]].to_numpy().tolist() == [[4, '{"t":"never"}']]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_stops_crashes_and_batch_sizes_change_no_transition(runs, service, seed):
     chance, fences = random.Random(seed), boxes(A=0)
@@ -127,6 +128,7 @@ def test_waiting_records_are_fitted_to_a_changed_definition(runs):
     assert "'seven' is not a" in service.rejects()["reason"].item()
 
 
+@pytest.mark.slow
 def test_an_inferred_definition_outlasts_a_restart(runs):
     runs.start(definition=None)
     runs.push({"a": 1.5, "b": "x"})
@@ -221,6 +223,7 @@ def test_a_folder_serves_one_service_and_one_copy(runs, service, tmp_path):
         service.start()
 
 
+@pytest.mark.slow
 def test_a_full_journal_pushes_back_until_a_checkpoint_frees_it(runs, monkeypatch):
     monkeypatch.undo()
     go_on = threading.Event()

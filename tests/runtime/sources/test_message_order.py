@@ -102,6 +102,7 @@ def test_a_file_with_its_newest_row_first_gives_every_transition(build, folder):
     assert len(memory.to_pandas()) == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_rows", [1, 7, 10_000])
 @pytest.mark.parametrize("way", ["dicts", "frame", "emit", "json", "jsonl", "csv"])
 def test_each_message_is_sorted_alone_and_rejects_keep_their_positions(build, way, batch_rows):
@@ -166,6 +167,7 @@ def test_the_pages_of_a_poll_are_sorted_together(build):
         assert numbers(service, memory, 60) == by_time(records)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["csv", "jsonl", "json"])
 @pytest.mark.parametrize("order", ["shuffled", "rising"])
 def test_files_of_many_chunks_are_sorted_one_by_one(build, folder, small_chunks, form, order):

@@ -76,6 +76,7 @@ def outcome(runs):
     return rows.to_csv(), rejects[["position", "reason", "record"]].to_csv()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("batch_rows", [450, 50_000])
 def test_posts_give_what_they_give_with_no_journal_and_again_after_a_crash(runs, service, form, batch_rows):
@@ -96,6 +97,7 @@ def test_posts_give_what_they_give_with_no_journal_and_again_after_a_crash(runs,
     assert 100 < len(service.rejects()) < 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edited",
     [LOCAL.with_fields({"n": "short", "new": "string"}), LOCAL.with_fields({"id": "long"}), FIX],

@@ -38,6 +38,7 @@ def eventful(service, fences, move_clock):
     service.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", [None, "state"])
 @pytest.mark.parametrize(("speed", "batch_rows"), [(None, 1), (None, 1000), (5_000, 1000)])
 def test_a_replay_gives_the_live_rows(service, folder, wall_clock, state, speed, batch_rows):
@@ -115,6 +116,7 @@ def test_a_recording_goes_on_through_restarts_and_holds_each_event_once(runs, se
     assert gaps.to_pandas().empty
 
 
+@pytest.mark.slow
 def test_a_file_is_recorded_anew_by_each_run_and_its_replay_can_resume(runs, service, folder):
     rows = service.input(gs.inputs.File(gs.sample.AIS, record="tape"), name="feed").output(gs.outputs.Memory())
     service.run()

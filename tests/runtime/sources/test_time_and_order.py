@@ -9,6 +9,7 @@ from geostreamz.formats.decode import sorting
 from tests.scenes import FIX, at, boxes, counts, fix, live, result, seconds, stored, until
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run_bytes", [1, sorting.RUN_BYTES])
 def test_a_file_replays_by_time_with_ties_in_row_order(service, folder, monkeypatch, run_bytes):
     monkeypatch.setattr(sorting, "RUN_BYTES", run_bytes)
@@ -166,6 +167,7 @@ def test_watching_another_merge_of_the_same_inputs_changes_no_ties(service):
     assert result(a.merge(b))["id"].tolist() == ["a", "b"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", ["resume", "start"])
 def test_a_pause_is_not_silence_even_for_what_arrives_in_it(service, call):
     fences, (stream, fixes) = boxes(H=0, J=0), live(service)
@@ -189,6 +191,7 @@ def test_a_paced_loop_needs_a_span(service):
         service.run()
 
 
+@pytest.mark.slow
 def test_stored_rows_beside_a_live_input_wait_until_they_are_due(service):
     now = pd.Timestamp.now("UTC")
     planned = [fix(0, id="plan", n=n) | {"t": now + pd.Timedelta(seconds=n)} for n in (-60, 1, 10_800)]

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from geostreamz.steps.base.compiled import compiled
 
 
@@ -13,6 +15,7 @@ def test_a_loop_whose_cache_cannot_be_kept_still_runs():
     assert compiled(eval("lambda number: 3 * number"))(2) == 6
 
 
+@pytest.mark.slow
 def test_the_geofence_loop_is_loaded_at_the_start_and_not_before():
     script = """
 import sys, shapely, geostreamz as gs

@@ -43,6 +43,7 @@ def test_a_batch_is_located_in_parts(step, monkeypatch):
     assert max(len(rows) for rows, _ in pairs) <= 500 < sum(len(rows) for rows, _ in pairs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_depth_is_never_too_low_and_is_low_for_fences_that_lie_apart(seed):
     rng = np.random.default_rng(seed)

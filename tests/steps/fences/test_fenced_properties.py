@@ -64,6 +64,7 @@ def widened(shape):
     return buffered(np.array([shape]), np.array([MARGIN]), "EPSG:4326")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(48))
 def test_geofence_at_any_split_with_late_rows_edits_and_restarts(seed):
     given = []
@@ -107,6 +108,7 @@ def test_geofence_at_any_split_with_late_rows_edits_and_restarts(seed):
     assert given[0].query("transition == 'enter'")["visit_id"].is_unique
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("batch_rows", [1, 7, 10_000])
 def test_geofence_and_geotag_behind_a_split_and_a_merge(seed, batch_rows):

@@ -140,6 +140,7 @@ def test_a_backlog_does_not_meet_what_is_there_now():
     assert fed(lambda flow: flow.proximity("100m"), [east(7200, 0), east(0, 0, "b")]).rows().empty
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_it_equals_the_slow_version_at_the_poles_and_the_antimeridian_too(seed, monkeypatch):
     records, margin, max_age = wandering(seed, 400, tracks=8), [0, 25][seed % 2], [10, 40, 600][seed % 3]

@@ -85,6 +85,7 @@ class Radio(gs.inputs.LiveInput):
         return lambda: None
 
 
+@pytest.mark.slow
 def test_one_of_two_merged_feeds_is_down(service):
     first, second = (service.input(Radio(channel=number), FIX, name=f"radio {number}") for number in (1, 2))
     gaps = first.merge(second).track_gap("1s").output(gs.outputs.Memory(last=99))

@@ -75,6 +75,7 @@ def test_it_shows_the_service_loses_it_and_finds_it_again(address, new_lab):
     lab.close()
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_server_that_is_not_there_yet_and_raises_for_mistakes(address):
     board = gw.Dashboard.connect(f"http://{address}", TOKEN)
     try:

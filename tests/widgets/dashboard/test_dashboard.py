@@ -197,6 +197,7 @@ def test_a_fault_in_a_widget_never_touches_the_data(build, monkeypatch):
     assert memory.to_pandas()["transition"].tolist() == ["enter", "exit"]
 
 
+@pytest.mark.slow
 def test_close_ends_watches_widgets_and_threads(build, monkeypatch):
     callbacks, add, remove = [], timer.add, timer.remove
     monkeypatch.setattr(timer, "add", lambda callback: (callbacks.append(callback), add(callback)))

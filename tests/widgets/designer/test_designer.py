@@ -214,6 +214,7 @@ def test_a_function_is_called_only_when_asked(driver, service):
     assert (driver.column("own", "out", "id"), bool(calls)) == (["a"], True)
 
 
+@pytest.mark.slow
 def test_editors_apply_to_their_cards_and_leave_no_widget_behind(driver, service):
     def apply(value):
         driver.designer.editor.value = value
@@ -347,6 +348,7 @@ def test_fences_read_from_a_saved_file_keep_their_categories(driver):
     assert [fence.category for fence in read] == ["fences", "danger"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", EXAMPLES, ids=[step.type for step in EXAMPLES])
 def test_every_step_is_built_from_its_form(driver, service, step):
     rows = [fix(t, x=[0.2, 0.7, 2.5, 9][t % 4], id="abc"[t % 3], n=t % 5) | {"cargo": ["oil"]} for t in range(30)]
@@ -396,6 +398,7 @@ def test_a_geofence_takes_fences_from_its_form_or_from_a_flow(driver, service):
     assert (driver.say("new fences", "geofence", option="fences")["form"]["errors"], state()) == ({}, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [False, True])
 def test_each_port_has_its_own_rows(driver, run):
     def column(name, tab, port):

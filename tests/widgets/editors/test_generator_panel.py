@@ -84,6 +84,7 @@ def test_apply_gives_the_input_the_new_fields_and_keeps_its_roles(make):
     assert service["made"].definition.track_id == "ship"
 
 
+@pytest.mark.slow
 def test_the_rate_changes_while_the_service_runs(make):
     service = gs.Service("paced")
     flow = service.input(gs.inputs.Generator(fields={"n": "event_number()"}, rate=1), name="made")

@@ -19,7 +19,7 @@ def translate(text: str, names: Mapping[str, SasValue]) -> SasValue:
     """`names` holds what each ``$name`` and ``#name`` stands for.
 
     >>> translate("i64(sum($n, 1))", {"$n": SasValue("n", "whole")})
-    Part(text='(n + 1)', kind='whole', keys=None)
+    SasValue(text='(n + 1)', kind='whole', keys=None)
     """
     if len(text) > _LONGEST:
         raise Error(f"it is longer than {_LONGEST:,} characters.")

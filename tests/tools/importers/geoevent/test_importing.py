@@ -33,6 +33,7 @@ def command(*arguments):
     return subprocess.run([sys.executable, "-m", "geostreamz", *arguments], capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_the_samples_alerts_find_each_arrival(folder):
     report = gs.import_geoevent(gs.sample.GEOEVENT_EXPORT, "out")
     shutil.copy(gs.sample.AIS, "out/input/harbor-alerts")
@@ -50,6 +51,7 @@ def test_the_samples_alerts_find_each_arrival(folder):
     assert gs.Definition.from_json((folder / "out/definitions/Tide.json").read_text()) == report.definitions["Tide"]
 
 
+@pytest.mark.slow
 def test_the_command_reports_and_check_stops_at_the_custom_processor(folder):
     done = command("import", str(gs.sample.GEOEVENT_EXPORT), "--out", "out")
     assert (done.returncode, done.stdout) == (0, (folder / "out/report.txt").read_text(encoding="utf-8"))
