@@ -15,7 +15,7 @@ MARKS_OF_FIXTURES = {
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config):
-    """Have a bare ``pytest`` run the quick tests, on every core. Given paths or ``-m``, it runs all that they select."""
+    """Have a bare ``pytest`` run the quick tests, on every core. Paths or ``-m`` run all that they select."""
     option = config.option
     if config.args_source is pytest.Config.ArgsSource.TESTPATHS and not option.markexpr:
         option.markexpr = f"not ({' or '.join(MARKS_OF_FIXTURES)})"
