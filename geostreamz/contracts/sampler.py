@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import cache
 from typing import Any
 
 from geostreamz.events.definition import Definition
@@ -11,6 +12,7 @@ from geostreamz.formats.decode.chunks import RawChunk, Sampled
 from geostreamz.messages import Error, notify
 
 
+@cache
 def done() -> "Future[None]":
     """Return a future that is done."""
     future: Future[None] = Future()

@@ -131,9 +131,9 @@ class Dataflow:
 
     def live_source(self, name: str) -> LiveSource:
         """Return the source of a live input. Any thread may call this."""
-        if name not in (sources := self.tasks.live):
-            raise Error(f"no live input {name!r} is running. {suggest(name, sources)}")
-        return sources[name]
+        if not isinstance(source := self.tasks.sources.get(name), LiveSource):
+            raise Error(f"no live input {name!r} is running. {suggest(name, self.tasks.live)}")
+        return source
 
     def has_failed_upstream(self, name: str) -> bool:
         """Tell whether an element, or one that it reads, has failed. Any thread may call this."""

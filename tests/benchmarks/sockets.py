@@ -74,6 +74,7 @@ def throughput(events, repeats):
         seconds = time.perf_counter() - began
         assert service.stats().loc["out", "in"] == expected, "the two gave different transitions"
         service.stop()
+        service.reset()
         yield len(frame) / seconds, len(frame) / in_memory
 
 

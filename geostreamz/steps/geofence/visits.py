@@ -68,7 +68,8 @@ def follow_visits(
         firsts[row + 1] += 1
     firsts = firsts.cumsum()
     for track in range(tracks.shape[1]):
-        first_visit, visit_count, position_count, is_new, begun, changed = tracks[:, track]
+        first_visit, visit_count, position_count = tracks[0, track], tracks[1, track], tracks[2, track]
+        is_new, begun, changed = tracks[3, track], tracks[4, track], 0
         oldest = len(visits)
         for at in range(first_visit, first_visit + visit_count):
             visits.append((pool[0, at], pool[1, at], pool[2, at], pool[3, at], pool[4, at], pool[5, at], -1))
@@ -136,7 +137,8 @@ def follow_visits(
                     visits.append(now)
         tracks[-2, track], tracks[-1, track] = begun, changed
         if changed:
-            for fence, start, id_, doubt, left, due, entry in visits[oldest:]:
+            for at in range(oldest, len(visits)):  # a slice would allocate a list for each track
+                fence, start, id_, doubt, left, due, entry = visits[at]
                 remaining.append((fence, start, id_, doubt, left, due, track, entry))
     return np.array(transitions)[1:].T, np.array(remaining)[1:].T
 

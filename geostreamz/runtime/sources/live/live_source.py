@@ -160,7 +160,8 @@ class LiveSource:
         taken = 0
         for arrival in self._cut(records, sort_now=wait):
             with self._arrivals.lock:
-                self._arrivals.lock.wait_for(lambda: not wait or self.has_room())
+                while wait and not self.has_room():
+                    self._arrivals.lock.wait()
                 if self._is_closed:
                     break
                 self._receive([arrival])
@@ -180,8 +181,10 @@ class LiveSource:
                 self.meter.notify("records came after the input had stopped, and were not taken.")
 
     def kept(self) -> "Future[None]":
+        if not self._writer:
+            return done()
         with self._arrivals.lock:
-            if not self._writer or not (self._inbox or self._is_closed):
+            if not (self._inbox or self._is_closed):
                 return done()
             (ack := Future[None]()).set_running_or_notify_cancel()  # so that its holder cannot cancel it
             ack.set_exception(OSError("the input has stopped.")) if self._is_closed else self._writer.send(ack)
@@ -229,18 +232,19 @@ class LiveSource:
             self._blocked_since = self._blocked_since and arrival.last  # it was on its way, and must be let through
             if arrival.rows:
                 self._rows_in_memory += arrival.rows
-                self._remember(arrival)
                 self.meter.oldest = self.meter.oldest or arrival.received
         self._inbox += arrivals
         self.meter.queued = self._rows_in_memory + self._rows_stored
         self._writer.send(arrivals) if self._writer else self._arrivals.wake()
 
-    def _remember(self, arrival: Arrival) -> None:
-        """Keep the newest records as they came, for previews."""
-        kept, self._remembered = self.meter.received, self._remembered + arrival.rows
-        kept.append(arrival.records)
-        while self._remembered - len(kept[0]) >= _ENOUGH_TO_INFER:
-            self._remembered -= len(kept.popleft())
+    def _remember(self, arrivals: Sequence[Arrival]) -> None:
+        """Keep the newest records as they came, for previews. Only the thread that types them calls this."""
+        kept = self.meter.received
+        for arrival in (arrival for arrival in arrivals[-_ENOUGH_TO_INFER:] if arrival.rows):
+            kept.append(arrival.records)
+            self._remembered += arrival.rows
+            while self._remembered - len(kept[0]) >= _ENOUGH_TO_INFER:
+                self._remembered -= len(kept.popleft())
 
     # What the journal's thread calls. `JournaledSource` describes it.
 
@@ -263,6 +267,7 @@ class LiveSource:
         return self._rows_stored >= self._batch_rows
 
     def note_written(self, arrivals: Sequence[Arrival] | None, *, kept: bool) -> None:
+        self._remember(arrivals or ())
         with self._arrivals.lock:
             rows = sum(self._inbox.popleft().rows for _ in range(len(self._inbox if arrivals is None else arrivals)))
             self._rows_in_memory, self._rows_stored = self._rows_in_memory - rows, self._rows_stored + rows * kept
@@ -343,6 +348,7 @@ class LiveSource:
             table = pa.concat_batches(tables) if len(tables := _record_tables(taken, definition)) > 1 else tables[0]
             (records, received), arrival_stamps = from_record_table(table, definition, self.seq + 1), clocks_of(table)
         else:
+            self._remember(taken)
             records, arrival_stamps, received = type_arrivals(taken, self.definition, self.seq + 1)
         stamps = stamps_of(records, definition, clock=before, received=received, arrival_stamps=arrival_stamps)
         self.meter.record({}, time.perf_counter() - began)
