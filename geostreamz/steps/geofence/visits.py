@@ -1,6 +1,7 @@
 """The open visits of each track, and the state machine that takes them through the track's positions."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -140,7 +141,15 @@ def follow_visits(
             for at in range(oldest, len(visits)):  # a slice would allocate a list for each track
                 fence, start, id_, doubt, left, due, entry = visits[at]
                 remaining.append((fence, start, id_, doubt, left, due, track, entry))
-    return np.array(transitions)[1:].T, np.array(remaining)[1:].T
+
+    def as_rows(items: list[Any]) -> Integers:  # each row lies together, which makes all later work on it quicker
+        rows = np.empty((len(items[0]), len(items) - 1), np.int64)
+        for column in range(1, len(items)):
+            for row, value in enumerate(items[column]):
+                rows[row, column - 1] = value
+        return rows
+
+    return as_rows(transitions), as_rows(remaining)
 
 
 def compiled_loop() -> Callable[..., tuple[Integers, Integers]]:
