@@ -105,13 +105,9 @@ class Run:
         ]
 
     @property
-    def left_in_memory(self) -> Sequence[Identity]:
-        """With no state folder: the state that the next run goes on from."""
-        return self._context.backend.left_in_memory
-
-    @left_in_memory.setter
-    def left_in_memory(self, parts: Sequence[Identity]) -> None:
-        self._context.backend.left_in_memory = parts
+    def backend(self) -> StateBackend:
+        """The keeper of its state."""
+        return self._context.backend
 
     def swap(self, plan: Plan, taps: Taps, state: StatePlace | None = None, *, restart_ended: bool) -> None:
         """Run `plan` from the next batch on. With `restart_ended`, inputs that have ended begin again.
@@ -140,7 +136,7 @@ class Run:
         if self._thread.is_inside():  # a sink that stops its own service cannot wait for itself
             threading.Thread(target=partial(self.stop, drain=drain), daemon=True).start()
             return
-        self._context.backend.stop_waiting(self.dataflow.tasks)
+        self.backend.stop_waiting(self.dataflow.tasks)
         try:
             with contextlib.suppress(EndedError):
                 self.call(self._stop if drain else partial(self._end, "stopped", abandon=True), exclusive=drain)
@@ -167,7 +163,7 @@ class Run:
             context = self._context
             with about(""):
                 backend = CheckpointCoordinator(
-                    folder, context.service, context.arrivals, self.left_in_memory, context.notify
+                    folder, context.service, context.arrivals, self.backend.left_in_memory, context.notify
                 )
             self._context = replace(context, backend=backend)
 
@@ -204,11 +200,11 @@ class Run:
         self.state = state
         try:
             reused = ReusedTasks(tasks, plan, restart_ended=restart_ended, journals_begin=bool(new_folder))
-            recovery = self._context.backend.recovery(plan, reused.new_names(), files=state.is_chosen)
+            recovery = self.backend.recovery(plan, reused.new_names(), files=state.is_chosen)
             await Reconfiguration(self._context, reused, recovery).carry_out(taps)
         finally:
             if new_folder and self.dataflow.tasks is tasks:
-                self._context.backend.close()
+                self.backend.close()
                 self.state, self._context = before, context
             elif new_folder:
                 context.backend.close()
@@ -217,11 +213,11 @@ class Run:
         try:
             async with asyncio.TaskGroup() as group:
                 drives = [group.create_task(scheduler.drive()) for scheduler in self.dataflow.schedulers]
-                saving = group.create_task(self._context.backend.keep_saving())
+                saving = group.create_task(self.backend.keep_saving())
                 await asyncio.wait(drives)
                 await self.dataflow.drain()
                 saving.cancel()
-                await self._context.backend.save()
+                await self.backend.save()
         except ExceptionGroup as faults:
             self._crash(faults.exceptions[0])
         else:
@@ -232,7 +228,7 @@ class Run:
         for source in dataflow.tasks.live.values():
             source.close()
         try:
-            at_rest = await self._context.backend.stop(dataflow, steps_too=not self.state.is_chosen)
+            at_rest = await self.backend.stop(dataflow, steps_too=not self.state.is_chosen)
         except Error as error:
             self._note_crash(error)
             at_rest = False

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from geostreamz.events.batch import NO_TIME
-from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.queues.spill_queue import Waits
 from geostreamz.runtime.resource_updates import ResourceUpdates
 from geostreamz.runtime.sources.arrivals import ArrivalClock
@@ -15,7 +14,7 @@ from geostreamz.runtime.sources.pacing import ReplayPace, cut
 from geostreamz.runtime.sources.recorded import RecordedSource
 from geostreamz.runtime.sources.stamping import no_records
 from geostreamz.runtime.sources.stored import StoredSource
-from geostreamz.runtime.ticks import Message, Ports, Resent, Signal
+from geostreamz.runtime.ticks import CheckpointBarrier, Message, Ports, Resent, Signal
 
 Source = StoredSource | RecordedSource | LiveSource
 

@@ -4,21 +4,53 @@ The inputs of a group advance together, in ticks. Each node gives exactly one me
 so a merge knows that it has all the rows up to a point when each of its sources has given one.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from geostreamz.contracts.step import InputStatus
 from geostreamz.events.batch import Batch, Integers
-from geostreamz.runtime.barrier import CheckpointBarrier
+from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.versions import Version
 
 Ports = Mapping[str, Batch]
 Tap = tuple[str, Callable[[Batch], None]]
 """A port, and what to call with each batch that leaves it."""
 Taps = Mapping[str, Sequence[Tap]]
+
+
+class CheckpointBarrier:
+    """A checkpoint in the making. It travels with one tick, and each element adds its part as it passes."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.parts: dict[str, dict[str, Any]] = {}
+        self.before_commit: list[Callable[[], object]] = []
+        self.after_commit: list[Callable[[], object]] = []
+        self.is_valid = True
+        """Whether it may be committed. It may not once a step has failed, or a restart would lose its state."""
+        self.whole: Future[None] = Future()
+        """Done once every element has given its part."""
+        self.whole.set_running_or_notify_cancel()
+        self._missing = set(names)
+        self._lock = threading.Lock()
+
+    def give(self, meter: Meter, **part: Any) -> None:
+        """Add an element's part, with its counts and rejects. Any thread may call this."""
+        with self._lock:
+            self.parts[meter.logical.name] = {**meter.save(), **part}
+            self._missing.discard(meter.logical.name)
+            if not self._missing and not self.whole.done():
+                self.whole.set_result(None)
+
+    def fail(self, error: Exception) -> None:
+        """Say that no checkpoint can be made of it."""
+        with self._lock:
+            if not self.whole.done():
+                self.whole.set_exception(error)
 
 
 class Update(NamedTuple):

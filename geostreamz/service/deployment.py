@@ -145,7 +145,7 @@ class Deployment:
             active = self.active_run
             if run := self.run:
                 run.stop(drain=True)
-                run.left_in_memory = ()
+                run.backend.left_in_memory = ()
                 if waiting := sum(meter.queued for meter in run.meters.values() if meter.logical.kind == "output"):
                     self.notify(f"the reset gives up the rows that waited for its outputs: {waiting:,}.")
             for kept in filter(None, {folder, active.state.folder if active else None}):
@@ -216,7 +216,9 @@ class Deployment:
             self.run.wait(None)
         self._tell_watches(lambda watch: watch.on_restart and watch.on_restart())
         state = request.state
-        stopped = self.run.left_in_memory if self.run and not state.is_chosen else ()  # a new named folder is empty
+        stopped = (
+            self.run.backend.left_in_memory if self.run and not state.is_chosen else ()
+        )  # a new named folder is empty
         dask_workers = DaskWorkers(request.cluster, self.notify) if request.cluster else None
         try:
             run = Run(self.name, request.batch_rows, self.notify, state, dask_workers, stopped, earlier_plan)

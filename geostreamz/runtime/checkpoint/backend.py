@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from geostreamz.messages import describe
-from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.checkpoint.recovery import Recovery
 from geostreamz.runtime.dataflow import Dataflow, Tasks
 from geostreamz.runtime.identity import Identity, identity_of, position_digest
 from geostreamz.runtime.plan import Plan, input_groups
 from geostreamz.runtime.sources.live.journals import Journal
 from geostreamz.runtime.sources.live.live_source import LiveSource
+from geostreamz.runtime.ticks import CheckpointBarrier
 from geostreamz.storage.blobs import BlobStore
 from geostreamz.storage.entries import Entry
 from geostreamz.storage.folder import StateFolder

@@ -11,7 +11,6 @@ from typing import Any
 
 from geostreamz.loop_thread import Worker
 from geostreamz.messages import describe
-from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.checkpoint.backend import StateBackend
 from geostreamz.runtime.checkpoint.recovery import Recovery
 from geostreamz.runtime.dataflow import Dataflow, Tasks
@@ -20,6 +19,7 @@ from geostreamz.runtime.scheduler import SourceScheduler
 from geostreamz.runtime.sources.arrivals import ArrivalClock
 from geostreamz.runtime.sources.live.journals import Journal, find_journals, one_for_each_input
 from geostreamz.runtime.sources.live.live_source import LiveSource
+from geostreamz.runtime.ticks import CheckpointBarrier
 from geostreamz.storage.folder import StateFolder, check_service
 from geostreamz.storage.log import Log, read_log
 

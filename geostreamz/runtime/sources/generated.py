@@ -6,11 +6,10 @@ from typing import Any
 
 from geostreamz.contracts.input import GeneratedInput, GeneratedRecords, GeneratorState
 from geostreamz.formats.decode.chunks import TypedRecords
-from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.sources.stored import StoredSource
-from geostreamz.runtime.ticks import Ports
+from geostreamz.runtime.ticks import CheckpointBarrier, Ports
 from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import encode, whole
 

@@ -10,14 +10,13 @@ from geostreamz.contracts.step import InputStatus, Resource
 from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.runtime.sources.pacing import RateLimit
 from geostreamz.runtime.sources.recorder import Recorder
 from geostreamz.runtime.sources.stamping import StampedRecords, no_records
-from geostreamz.runtime.sources.throttle import RateLimit
 from geostreamz.runtime.tasks.step import StepTask
-from geostreamz.runtime.ticks import Ports, Update
+from geostreamz.runtime.ticks import CheckpointBarrier, Ports, Update
 from geostreamz.runtime.versions import Version, are_same
 from geostreamz.storage.entries import Entry, whole
 from geostreamz.storage.log import LogOffset, read_log, segments

@@ -18,9 +18,8 @@ from geostreamz.contracts.step import Resource
 from geostreamz.events.batch import NO_TIME, wall_clock
 from geostreamz.events.definition import Definition
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
-from geostreamz.runtime.ticks import Signal
+from geostreamz.runtime.ticks import CheckpointBarrier, Signal
 from geostreamz.storage import files
 from geostreamz.storage.entries import Entry, Tables
 from geostreamz.storage.log import Log, LogOffset, cut_back, read_log, segments

@@ -15,14 +15,13 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.loop_thread import Worker
 from geostreamz.messages import describe
-from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.runtime.sources.pacing import RateLimit
 from geostreamz.runtime.sources.recorder import Recorder
 from geostreamz.runtime.sources.replay import LastRow, Replay, ReplayStoppedError, has_same_times
 from geostreamz.runtime.sources.stamping import StampedRecords, no_records
-from geostreamz.runtime.sources.throttle import RateLimit
-from geostreamz.runtime.ticks import Ports
+from geostreamz.runtime.ticks import CheckpointBarrier, Ports
 
 _log = logging.getLogger(__name__)
 _Reading = asyncio.Future[tuple[TypedRecords, int, int] | None]

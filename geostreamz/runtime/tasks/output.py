@@ -18,13 +18,12 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.formats.format import Format
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.tasks.first_positions import FirstPosition
 from geostreamz.runtime.tasks.output_locks import OutputLock
 from geostreamz.runtime.tasks.row_ids import WithIds, event_ids
-from geostreamz.runtime.ticks import Message, Ports
+from geostreamz.runtime.ticks import CheckpointBarrier, Message, Ports
 
 _RETRY_SECONDS = 0.5
 _MOST_GATHERED = 500  # rows

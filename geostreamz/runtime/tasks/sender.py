@@ -16,7 +16,6 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import UNKNOWN
 from geostreamz.events.problems import Problems
 from geostreamz.messages import describe
-from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.deferred import DeferredRows, fitted
@@ -24,7 +23,7 @@ from geostreamz.runtime.queues.spill_queue import SpillQueue
 from geostreamz.runtime.tasks.outage import PATIENCE_OF_A_FINITE_RUN, Outage, after_failure
 from geostreamz.runtime.tasks.output import OutputSetup, OutputTask
 from geostreamz.runtime.tasks.row_ids import event_ids
-from geostreamz.runtime.ticks import Message, Ports
+from geostreamz.runtime.ticks import CheckpointBarrier, Message, Ports
 from geostreamz.storage.blobs import BlobStore
 
 _SECONDS_BEHIND_THAT_ARE_SLOW = 2.0

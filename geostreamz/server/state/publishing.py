@@ -16,7 +16,7 @@ from geostreamz.formats.decode.chunks import RawChunk, RawColumns, TypedRecords
 from geostreamz.formats.frames import raw_frame
 from geostreamz.inputs import Generator
 from geostreamz.messages import Error, about, describe, notify
-from geostreamz.runtime.sources.throttle import RateLimit
+from geostreamz.runtime.sources.pacing import RateLimit
 from geostreamz.server.state.services import Services
 
 _MOST_AT_ONCE = 10_000

@@ -3,7 +3,7 @@ import time
 import pytest
 
 import geostreamz as gs
-from geostreamz.runtime.sources import throttle
+from geostreamz.runtime.sources import pacing
 from tests.scenes import result, until
 
 
@@ -16,7 +16,7 @@ class Paced:
 
     def __init__(self, service, monkeypatch):
         self.service, self.now, self.readings = service, 0.0, 0
-        monkeypatch.setattr(throttle, "monotonic", self._read)
+        monkeypatch.setattr(pacing, "monotonic", self._read)
 
     def _read(self):
         self.readings += 1
@@ -100,8 +100,8 @@ def test_with_no_events_it_goes_on_until_it_is_stopped(service):
 def test_time_in_a_pause_is_not_made_up_for(paced, service, monkeypatch):
     paced.start(rate=10)
     paced.expect(1, 10)
-    held, hold = [], throttle.RateLimit.hold
-    monkeypatch.setattr(throttle.RateLimit, "hold", lambda self: held.append(hold(self)))
+    held, hold = [], pacing.RateLimit.hold
+    monkeypatch.setattr(pacing.RateLimit, "hold", lambda self: held.append(hold(self)))
     service.pause()
     until(lambda: held)  # the fake clock must not leap before the pause has taken effect
     paced.now = 100

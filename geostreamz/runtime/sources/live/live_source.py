@@ -24,7 +24,6 @@ from geostreamz.formats.decode.chunks import RawChunk, Records
 from geostreamz.formats.inference import infer_definition
 from geostreamz.formats.live_records import LongMessage, may_need_sorting
 from geostreamz.messages import Error, describe
-from geostreamz.runtime.barrier import CheckpointBarrier
 from geostreamz.runtime.identity import position_digest, source_digest
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
@@ -34,7 +33,7 @@ from geostreamz.runtime.sources.live.journal_writer import JournalOptions, Journ
 from geostreamz.runtime.sources.live.journals import Journal
 from geostreamz.runtime.sources.recorder import Recorder
 from geostreamz.runtime.sources.stamping import no_records, stamps_of, to_batches
-from geostreamz.runtime.ticks import Ports
+from geostreamz.runtime.ticks import CheckpointBarrier, Ports
 from geostreamz.storage.folder import StateFolder
 from geostreamz.storage.record_table import (
     clocks_of,
