@@ -262,7 +262,7 @@ class StepTask:
             for batch in _visible(message.ports).values():
                 out.reject(batch, Problems.every(len(batch), reason))
             ports = self._gather(out)
-        out.counts["in"] = sum(map(len, message.ports.values()))
+        out.counts["in"] = _rows(message.ports)
         passed = sum(len(batch) for port, batch in ports.items() if port != REJECTS)
         out.counts["out"] = passed - sum(map(len, out.late_rows))
         for notice in out.notices:

@@ -11,7 +11,6 @@ from itertools import groupby
 from queue import Empty, SimpleQueue
 from typing import Any, Literal, NamedTuple, Protocol
 
-from geostreamz.contracts.sizes import in_bytes
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.messages import Error, describe
@@ -34,6 +33,8 @@ class JournalOptions(NamedTuple):
     source: str
     """The digest of those that choose its records."""
     limit: str | int
+    most_bytes: int
+    """The limit as a number."""
     is_declared: bool
     """Whether it was given a definition. One that is inferred is stored with each entry."""
 
@@ -78,7 +79,7 @@ class JournalWriter:
         self._log = Log(journal.folder, after=start)
         self.reader = JournalReader(journal.folder, start, self._log.end, journal.saved["reached"])
         self._commands: SimpleQueue[Command] = SimpleQueue()
-        self._options = JournalOptions("", SEGMENT_BYTES, True)
+        self._options = JournalOptions("", SEGMENT_BYTES, SEGMENT_BYTES, True)
         self._phase: Phase = "open"
         self._waiting: list[Arrival] = []
         self._acks: list[Future[None]] = []
@@ -91,7 +92,7 @@ class JournalWriter:
     @property
     def needs_checkpoint(self) -> bool:
         """Whether a checkpoint should come soon, since only that frees its disk. Any thread may ask."""
-        return self._log.size > in_bytes(self._options.limit) // 2 or self._is_blocked
+        return self._log.size > self._options.most_bytes // 2 or self._is_blocked
 
     def send(self, command: Command) -> None:
         """Have the journal's thread carry out a command, after all that were sent before."""
@@ -135,7 +136,7 @@ class JournalWriter:
                 case Future():
                     self._acks.append(command)
                 case JournalOptions():
-                    self._options, self._log.segment_bytes = command, min(SEGMENT_BYTES, in_bytes(command.limit) // 8)
+                    self._options, self._log.segment_bytes = command, min(SEGMENT_BYTES, command.most_bytes // 8)
                 case LogOffset():
                     self._log.trim(command)
                 case _:
@@ -230,7 +231,7 @@ class JournalWriter:
         return []
 
     def _check_disk_limits(self) -> None:
-        if self._phase != "closed" and self._log.size >= in_bytes(self._options.limit):
+        if self._phase != "closed" and self._log.size >= self._options.most_bytes:
             self._block(f"its journal has reached its limit of {self._options.limit}.")
         elif self._phase != "closed" and self._state.is_nearly_full():
             self._block("the disk of the state folder is nearly full.")

@@ -17,6 +17,7 @@ import pyarrow as pa
 from geostreamz.contracts.durations import microseconds
 from geostreamz.contracts.input import LiveInput
 from geostreamz.contracts.sampler import as_records, done
+from geostreamz.contracts.sizes import in_bytes
 from geostreamz.contracts.step import InputStatus
 from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import UNKNOWN, Definition
@@ -47,6 +48,7 @@ from geostreamz.storage.record_table import (
 _ENOUGH_TO_INFER = 1_000
 _WAIT_TO_INFER = 1_000_000  # microseconds
 _ANY_TIME = 2**63 - 1
+_CAME_TOO_LATE = "records came after the input had stopped, and were not taken."
 
 
 class LiveSource:
@@ -108,9 +110,8 @@ class LiveSource:
         self.definition, self._is_declared = node.input_definition or self.definition, node.input_definition is not None
         self._most_ahead, self._position_digest = microseconds(self.element.max_ahead), position_digest(self.element)
         if self._writer:
-            self._writer.send(
-                JournalOptions(source_digest(self.element), self.element.journal_limit, self._is_declared)
-            )
+            limit = self.element.journal_limit
+            self._writer.send(JournalOptions(source_digest(self.element), limit, in_bytes(limit), self._is_declared))
 
     def listen(self) -> None:
         """Begin to receive. This may take a while, and raises if the other system cannot be had."""
@@ -152,7 +153,7 @@ class LiveSource:
 
     def put(self, records: Records, *, wait: bool = True) -> None:
         if self.offer(records, wait=wait) < len(records):
-            self.meter.notify("records came after the input had stopped, and were not taken.")
+            self.meter.notify(_CAME_TOO_LATE)
 
     def offer(self, records: Records, *, wait: bool = True) -> int:
         """Do as `put`, and return how many were taken before the input stopped."""
@@ -177,7 +178,7 @@ class LiveSource:
                 self.position = position
                 self._receive(arrivals)
             elif any(map(len, chunks)):
-                self.meter.notify("records came after the input had stopped, and were not taken.")
+                self.meter.notify(_CAME_TOO_LATE)
 
     def kept(self) -> "Future[None]":
         if not self._writer:
