@@ -87,6 +87,11 @@ class Format(Options):
         # A dump that leaves out defaults must still say which format it is.
         return {"type": self.type, **dump(self)}
 
+    @classmethod
+    def recognises(cls, start: bytes) -> bool:
+        """Tell whether the first few kilobytes of a file, in UTF-8, can be in no other format."""
+        return False
+
     @abstractmethod
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         """Yield the file's records in parts: the definition's columns, or else all of them."""
