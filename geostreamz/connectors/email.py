@@ -7,11 +7,12 @@ import re
 import smtplib
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate, parseaddr
+from itertools import chain
 from typing import Annotated, Literal, Self
 
 from pydantic import Field as Bounds
@@ -34,6 +35,7 @@ from geostreamz.messages import Error, about
 
 _ADDRESS = re.compile(r"(?!.*=\?)[\w.!#$&'*+/=?^`|~-]+@[\w-]+(\.[\w-]+)*", re.ASCII)
 _BREAKS = re.compile(r"[\s\x00-\x1f\x7f]+")
+_RECIPIENTS = ("to", "cc", "bcc")
 _LONGEST_SUBJECT = 250
 _LOGGED_IN = 235
 _SECONDS_TO_ANSWER = 30
@@ -51,6 +53,10 @@ class Email(Sender):
     """The address that the mail is from, as ``alerts@example.org`` or ``Harbor <alerts@example.org>``."""
     to: Annotated[Names, Bounds(min_length=1)]
     """The addresses that it goes to. One may be a ``{field}`` that holds a single address."""
+    cc: Names = ()
+    """The addresses that get a copy."""
+    bcc: Names = ()
+    """The addresses that get a copy which the others do not see."""
     subject: str
     """The subject, with ``{field}`` where an event's value goes."""
     body: str | None = None
@@ -78,9 +84,14 @@ class Email(Sender):
             raise Error("give both 'username' and 'password', or neither.")
         if not VARIABLE.search(self.sender):
             _check_address("sender", parseaddr(self.sender)[1] or self.sender)
-        for address in (text for text in self.to if "{" not in text):
-            _check_address("to", address)
+        for option, address in self._addresses:
+            if "{" not in address:
+                _check_address(option, address)
         return self
+
+    @property
+    def _addresses(self) -> list[tuple[str, str]]:
+        return [(option, address) for option in _RECIPIENTS for address in getattr(self, option)]
 
     @property
     def destination(self) -> str:
@@ -91,11 +102,7 @@ class Email(Sender):
         return 1
 
     def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
-        for option, text in (
-            ("subject", self.subject),
-            ("body", self.body or ""),
-            *(("to", address) for address in self.to),
-        ):
+        for option, text in (("subject", self.subject), ("body", self.body or ""), *self._addresses):
             with about(option):
                 template = Template(text)
                 if definition:
@@ -140,7 +147,8 @@ class EmailWriter(Writer):
     def __init__(self, output: Email, context: WriterContext) -> None:
         self._output, self._notify, self._ids = output, context.notify, context.ids
         self._host, self._port = host_name(output.host), port_number(output.port)
-        self._sender, self._to = expand_variables(output.sender), [expand_variables(address) for address in output.to]
+        self._sender = expand_variables(output.sender)
+        self._addresses = {option: list(map(expand_variables, getattr(output, option))) for option in _RECIPIENTS}
         local = is_loopback(self._host)
         plain = "none" if local and not output.tls else "starttls"
         self._security = output.security or ("tls" if self._port == smtplib.SMTP_SSL_PORT else plain)
@@ -204,20 +212,23 @@ class EmailWriter(Writer):
         if len(self._sent) >= output.at_most:
             self._notify(f"{ceiling}, so events are rejected. Set 'at_most', or put a throttle step before it.")
             raise Error(f"not sent: {ceiling}.")
-        (recipients,) = output.recipients(event, self._to)
-        for address in recipients or [""]:
-            _check_address("to", address)
+        recipients = {option: output.recipients(event, given)[0] for option, given in self._addresses.items() if given}
+        for option, addresses in recipients.items():
+            for address in addresses or [""] * (option == "to"):
+                _check_address(option, address)
         last = f"\n\nWith this mail, {ceiling}. Further events may not be mailed."
         mail = self._mail(event, recipients, last if len(self._sent) + 1 == output.at_most else "")
         if self._server is None:
             self.connect()
-        self._deliver(mail, recipients)
+        self._deliver(mail, list(dict.fromkeys(chain(*recipients.values()))))
         self._used = time.monotonic()
         self._sent.append(self._used)
 
-    def _mail(self, event: Batch, recipients: list[str], postscript: str) -> EmailMessage:
+    def _mail(self, event: Batch, recipients: Mapping[str, list[str]], postscript: str) -> EmailMessage:
         mail, output = EmailMessage(_POLICY), self._output
-        mail["From"], mail["To"], mail["Subject"] = self._sender, ", ".join(recipients), output.subjects(event)[0]
+        mail["From"], mail["To"], mail["Subject"] = self._sender, ", ".join(recipients["to"]), output.subjects(event)[0]
+        if recipients.get("cc"):
+            mail["Cc"] = ", ".join(recipients["cc"])
         mail["Date"], mail["Auto-Submitted"] = formatdate(usegmt=True), "auto-generated"
         mail["Message-ID"] = f"<{self._ids(event)[0]}@{parseaddr(self._sender)[1].partition('@')[2]}>"
         kind = "html" if output.html and output.body is not None else "plain"
