@@ -1,6 +1,7 @@
 """Reads an export into its sections, and an element's settings out of its properties."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -65,14 +66,18 @@ class Settings:
         """Return a setting, without the white space that wraps a long one."""
         return self._written.get(name, "").strip()
 
+    def verbatim(self, name: str) -> str:
+        """Return a setting in which spaces count, such as a pattern. Only those that wrap it are left out."""
+        return re.sub(r"^\s*\n\s*|\s*\n\s*$", "", self._written.get(name, "")) or self[name]
+
     def separator(self, name: str) -> str:
         """Return a setting that may be white space, or an escape for it."""
         written = self.get(name) or self._written.get(name, "")
         return written.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
 
-    def is_on(self, name: str) -> bool:
+    def is_on(self, name: str, *, default: bool = False) -> bool:
         """Tell whether a setting is true."""
-        return self.get(name).lower() == "true"
+        return self.get(name).lower() == "true" if self.get(name) else default
 
     def number(self, name: str) -> int | float:
         """Return a setting that is a number."""
@@ -86,11 +91,17 @@ class Settings:
         return int(number) if number.is_integer() else number
 
     def choice(self, name: str, meanings: Mapping[str, _Choice]) -> _Choice:
-        """Return what a setting means here. Letter case and spaces do not count."""
+        """Return what a setting means here. Letter case, spaces and underscores do not count."""
         for written, meaning in meanings.items():
-            if written.replace(" ", "").lower() == self.get(name).replace(" ", "").lower():
+            if re.sub("[ _]", "", written).lower() == re.sub("[ _]", "", self.get(name)).lower():
                 return meaning
         raise Error(f"its {name} is {self.get(name)[:40]!r}, and only {', '.join(filter(None, meanings))} convert.")
+
+    def fence_pattern(self, name: str) -> str:
+        """Return a setting that is a ``category/name`` pattern, which may not depend on the event."""
+        if "${" in self[name]:
+            raise Error("it builds a geofence's pattern from a field, and a step selects the same for all events here.")
+        return self[name]
 
     def others(self, known: str) -> list[str]:
         """Return a note of the settings that are in use, and are not among the words of `known`."""

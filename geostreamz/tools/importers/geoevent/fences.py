@@ -1,6 +1,7 @@
 """Converts geofences, and the rules that keep them in step with a layer."""
 
 import json
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,9 +57,9 @@ class ExportedFences:
     def source_of(self, patterns: list[str], notes: list[str]) -> FenceEntry:
         """Return where the fences are that some ``category/name`` patterns select."""
         for pattern in patterns:
-            if _any_selected(pattern, self._broken):
+            if _selected(pattern, self._broken):
                 raise Error(f"{pattern!r} selects a geofence that was not converted.")
-        missing = [pattern for pattern in patterns if not _any_selected(pattern, self._sound)]
+        missing = [pattern for pattern in patterns if not _selected(pattern, self._sound)]
         if not missing and _ACTIVE in self._features:
             if self._layers:
                 notes.append("It has the geofences as they were exported, and does not follow their layer.")
@@ -67,6 +68,14 @@ class ExportedFences:
             return self._layers[0]
         why = f"the export has no active geofence that {(missing or patterns)[0]!r} selects. Give a path or a url."
         return FenceEntry(f"missing-{slug((missing or patterns)[0])}", {UNCONVERTED: why})
+
+    def selected_by(self, pattern: str) -> list[tuple[str, str]]:
+        """Return the category and the name of each active fence that a pattern selects."""
+        active = [
+            (feature["properties"]["category"], feature["properties"]["name"])
+            for feature in self._features.get(_ACTIVE, ())
+        ]
+        return _selected(pattern, list(dict.fromkeys(active)))
 
     def _add(self, entry: XmlElement) -> None:
         category, name = (entry.attributes.get(key, "") for key in ("category", "name"))
@@ -127,6 +136,6 @@ def _shape(fence: XmlElement) -> shapely.Geometry:
     return whole
 
 
-def _any_selected(pattern: str, fences: list[tuple[str, str]]) -> bool:
+def _selected(pattern: str, fences: list[tuple[str, str]]) -> list[tuple[str, str]]:
     categories, names = (pa.array([fence[half] for fence in fences], pa.string()) for half in (0, 1))
-    return bool(selected(categories, names, pattern).any())
+    return list(compress(fences, selected(categories, names, pattern)))

@@ -1,6 +1,7 @@
 """From an export to a folder of service files."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
@@ -17,6 +18,7 @@ from geostreamz.tools.importers.geoevent.fences import ExportedFences
 from geostreamz.tools.importers.geoevent.names import UniqueNames
 from geostreamz.tools.importers.geoevent.report import ImportReport, Outcome
 from geostreamz.tools.importers.geoevent.services import ServiceConversion
+from geostreamz.tools.importers.geoevent.tables import ExportedTables
 from geostreamz.tools.importers.geoevent.task import SharedSections
 
 _REPORT = "report.txt"
@@ -30,9 +32,9 @@ def import_geoevent(
     Parameters
     ----------
     path
-        The export's XML file.
+        The export's XML file. Put the files of its Field Enrichers beside it.
     out
-        The folder for the service files, the geofences, every definition and the report.
+        The folder for the service files, the geofences, the tables, every definition and the report.
     overwrite
         Replace files there that differ. Unless set, one such file is an error, and nothing is written.
 
@@ -47,22 +49,24 @@ def import_geoevent(
     export, folder = Location.of(path).existing_file(), Location.of(out).path
     sections, names = read_export(export), UniqueNames()
     credentials, definitions = Credentials(sections), ExportedDefinitions(sections)
-    shared = SharedSections(sections, definitions, ExportedFences(sections, credentials), credentials, {}, {})
-    with relative_to(folder):
+    with tempfile.TemporaryDirectory() as scratch, relative_to(Path(scratch)):
+        fences, tables = ExportedFences(sections, credentials), ExportedTables(export.parent, Path(scratch))
+        shared = SharedSections(sections, definitions, fences, tables, credentials, {}, {}, {})
         services = [
             ServiceConversion(entry, names.take(label_of(entry)), shared) for entry in sections["geoEventServices"]
         ]
-    files = {f"{conversion.file.name}.yaml": conversion.file.text() for conversion in services}
+    texts = {f"{conversion.file.name}.yaml": conversion.file.text() for conversion in services}
     outcomes = [outcome for conversion in services for outcome in conversion.outcomes]
     report = ImportReport(
         export,
         services={conversion.file.name: folder / f"{conversion.file.name}.yaml" for conversion in services},
         problems={},
         definitions=definitions.by_name,
-        variables={name: use for name, use in credentials.variables.items() if _is_read(name, files)},
-        elements=[*outcomes, *definitions.outcomes, *shared.fences.outcomes, *_unused(sections)],
+        variables={name: use for name, use in credentials.variables.items() if _is_read(name, texts)},
+        elements=[*outcomes, *definitions.outcomes, *fences.outcomes, *_unused(sections)],
     )
-    files |= shared.fences.files | {name: definition.to_json() + "\n" for name, definition in definitions.files.items()}
+    texts |= fences.files | {name: definition.to_json() + "\n" for name, definition in definitions.files.items()}
+    files = {name: text.encode() for name, text in texts.items()} | tables.files
     watched = [name for conversion in services for name in conversion.file.watched]
     with about(""):
         _refuse_to_leave(folder, [*files, *watched, _REPORT])
@@ -70,10 +74,11 @@ def import_geoevent(
             _refuse_to_replace(folder, files)
         for name in ("", *watched):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            _write(folder / name, text)
+        for name, content in files.items():
+            _write(folder / name, content)
         report = replace(report, problems=dict(_problems(report.services)))
-        _write(_report_path(folder, f"{report}\n", overwrite=overwrite), f"{report}\n")
+        content = f"{report}\n".encode()
+        _write(_report_path(folder, content, overwrite=overwrite), content)
     return report
 
 
@@ -83,8 +88,8 @@ def _refuse_to_leave(folder: Path, names: Sequence[str]) -> None:
             raise Error(f"{folder / name} is a link that leads out of the folder. Remove it, or choose another folder.")
 
 
-def _refuse_to_replace(folder: Path, files: Mapping[str, str]) -> None:
-    if differing := [name for name, text in files.items() if _differs(folder / name, text)]:
+def _refuse_to_replace(folder: Path, files: Mapping[str, bytes]) -> None:
+    if differing := [name for name, content in files.items() if _differs(folder / name, content)]:
         more = f" and {len(differing) - 1} more" * (len(differing) > 1)
         raise Error(
             f"this would replace {folder / differing[0]}{more}, so nothing was written. "
@@ -92,20 +97,20 @@ def _refuse_to_replace(folder: Path, files: Mapping[str, str]) -> None:
         )
 
 
-def _differs(path: Path, text: str) -> bool:
-    return os.path.lexists(path) and not (path.is_file() and path.read_bytes() == text.encode())
+def _differs(path: Path, content: bytes) -> bool:
+    return os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content)
 
 
-def _report_path(folder: Path, text: str, *, overwrite: bool) -> Path:
+def _report_path(folder: Path, content: bytes, *, overwrite: bool) -> Path:
     """Return a place for the report that holds no other, such as that of another export."""
     paths = (folder / (f"report-{number}.txt" if number > 1 else _REPORT) for number in count(1))
-    return next(path for path in paths if overwrite or not _differs(path, text))
+    return next(path for path in paths if overwrite or not _differs(path, content))
 
 
-def _write(path: Path, text: str) -> None:
-    if _differs(path, text) or not path.exists():
+def _write(path: Path, content: bytes) -> None:
+    if _differs(path, content) or not path.exists():
         path.parent.mkdir(exist_ok=True)
-        path.write_bytes(text.encode())
+        path.write_bytes(content)
 
 
 def _is_read(variable: str, files: Mapping[str, str]) -> bool:

@@ -8,7 +8,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent.definitions import distinct
-from geostreamz.tools.importers.geoevent.elements import adapters, transports
+from geostreamz.tools.importers.geoevent.elements import adapters, messaging, transports
 from geostreamz.tools.importers.geoevent.export import Settings, below
 from geostreamz.tools.importers.geoevent.service_file import Entry, TypedFlow
 from geostreamz.tools.importers.geoevent.task import ElementConversion
@@ -20,11 +20,8 @@ def convert_input(
     """Add an input. The nodes after it name the definitions `wanted`, or it `passes_through` to outputs."""
     adapter, transport = Settings(source, "adapter"), Settings(source, "transport")
     format = adapters.format_of(adapter, names_definition=adapter.is_on("IncomingDataContainsGeoEventDefinition"))
-    if transport.kind not in _TRANSPORTS:
-        raise transports.no_connector(transport)
-    entry = _TRANSPORTS[transport.kind](transport, task)
-    task.note_listener(entry)
-    task.notes += [*adapter.others(adapters.KNOWN), *transport.others(transports.KNOWN)]
+    entry = transports.converted(transport, _TRANSPORTS, task)
+    task.notes += adapter.others(adapters.KNOWN)
     if entry["type"] == "folder" and format["type"] == "csv":
         format["header"] = False
     if "records" in format:
@@ -135,4 +132,6 @@ _TRANSPORTS: dict[str, Callable[[Settings, ElementConversion], Entry]] = {
     "WebSocket": transports.websocket,
     "FeatureService": _feature_service,
     "File": _file,
+    "Kafka": messaging.kafka_input,
+    "MQTT": messaging.mqtt_input,
 }

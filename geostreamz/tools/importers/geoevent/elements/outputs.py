@@ -1,11 +1,12 @@
 """Converts outputs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from geostreamz.formats.xml.elements import XmlElement
 from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent.credentials import host
-from geostreamz.tools.importers.geoevent.elements import adapters, transports
+from geostreamz.tools.importers.geoevent.elements import adapters, messaging, transports
 from geostreamz.tools.importers.geoevent.export import Settings
 from geostreamz.tools.importers.geoevent.names import slug
 from geostreamz.tools.importers.geoevent.service_file import Entry, TypedFlow
@@ -17,12 +18,16 @@ _PERIODS = {"Hourly": "1h", "Daily": "1d", "Weekly": "7d"}
 def convert_output(target: XmlElement, sources: Sequence[TypedFlow], task: ElementConversion) -> None:
     """Add an output, once for each definition that reaches it unless it listens."""
     adapter, transport = Settings(target, "adapter"), Settings(target, "transport")
+    if transport.kind == "SMTP":
+        entry = transports.converted(transport, {"SMTP": partial(messaging.mail_output, adapter)}, task)
+        task.notes += adapter.others("textMessage mimeType")
+        for source in sources:
+            own = messaging.with_templates(entry, source, task)
+            task.file.add("output", task.next_name(), own, source)
+        return
     format = adapters.format_of(adapter, names_definition=True)
-    if transport.kind not in _TRANSPORTS:
-        raise transports.no_connector(transport)
-    entry = _TRANSPORTS[transport.kind](transport, task)
-    task.note_listener(entry)
-    task.notes += [*adapter.others(adapters.KNOWN), *transport.others(transports.KNOWN)]
+    entry = transports.converted(transport, _TRANSPORTS, task)
+    task.notes += adapter.others(adapters.KNOWN)
     if entry["type"] not in ("feature_layer", "stream_service"):
         entry["format"] = format if len(format) > 1 else format["type"]
     if format["type"] == "json":
@@ -35,7 +40,7 @@ def convert_output(target: XmlElement, sources: Sequence[TypedFlow], task: Eleme
         task.notes.append("Its definitions are merged, so each event has the fields of all.")
         sources = [TypedFlow.of_all(sources)]
     for source in sources:
-        own, name, events = dict(entry), task.next_name(), source.definition
+        own, name, events = messaging.with_templates(entry, source, task), task.next_name(), source.definition
         if own["type"] == "file" and len(sources) > 1:
             task.notes.append("Each definition has files of its own.")
             own["path"] = f"-{slug(source.called or name)}.".join(own["path"].rsplit(".", 1))
@@ -99,4 +104,6 @@ _TRANSPORTS: dict[str, Callable[[Settings, ElementConversion], Entry]] = {
     "FeatureService": _feature_service,
     "StreamService": _stream_service,
     "File": _file,
+    "Kafka": messaging.kafka_output,
+    "MQTT": messaging.mqtt_output,
 }

@@ -1,5 +1,6 @@
 """Converts filters and GeoEvent's built-in processors."""
 
+import re
 from collections.abc import Sequence
 
 from geostreamz.events.convert.values import can_convert
@@ -11,15 +12,19 @@ from geostreamz.messages import Error, about
 from geostreamz.service.files.loading import UNCONVERTED
 from geostreamz.tools.importers.geoevent.definitions import with_roles
 from geostreamz.tools.importers.geoevent.elements.add_ons import ADD_ONS
+from geostreamz.tools.importers.geoevent.elements.enrichers import ENRICHERS
+from geostreamz.tools.importers.geoevent.elements.geometry import GEOMETRY
+from geostreamz.tools.importers.geoevent.elements.geotagger import GEOTAGGER
 from geostreamz.tools.importers.geoevent.export import Settings
 from geostreamz.tools.importers.geoevent.expressions.calculator import split_list, translate
 from geostreamz.tools.importers.geoevent.expressions.conditions import FALSE, TRUE, Conditions, parse_condition
-from geostreamz.tools.importers.geoevent.expressions.operands import Operands, kind_of
+from geostreamz.tools.importers.geoevent.expressions.operands import Operand, Operands, kind_of
 from geostreamz.tools.importers.geoevent.service_file import Entry, TypedFlow
-from geostreamz.tools.importers.geoevent.task import Converter, ElementConversion
+from geostreamz.tools.importers.geoevent.task import Converter, ElementConversion, known_definition
 
 _BUILT_IN = "com.esri.ges.processor"
 _REJECTS = "An event for which it fails is rejected, where GeoEvent gave a null."
+_SECONDS_KEPT = 30 * 86_400  # of a silent track, unless set
 # Steps that do the work of processors which are not converted, by a part of the processor's name.
 _NEAREST = {
     "geotag": "geotag",
@@ -99,11 +104,27 @@ def _field_reducer(settings: Settings, source: TypedFlow, task: ElementConversio
 
 
 def _field_calculator(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
-    operands, events = task.operands(source), source.definition
-    value = translate(settings["expression"], operands, task.notes)
+    value = translate(settings["expression"], task.operands(source), task.notes)
     if "(" in value.text or "/" in value.text:
         task.notes.append(_REJECTS)
-    if settings.choice("resultDestination", {"Existing Field": True, "New Field": False}):
+    return _assigned(value, settings, source, task)
+
+
+def _regex_calculator(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
+    pattern = settings.verbatim("pattern")
+    if re.search(r"\[[^\]]*(&&|\[)", re.sub(r"\\.", "x", pattern)):
+        raise Error("its pattern has a class of characters within another, which RE2 would read differently.")
+    text = task.operands(source)[settings["targetFieldName"]].cast("string").text
+    task.notes.append(
+        "It gives all of the first match, or null with none. A match that does not fit its field rejects the event."
+    )
+    return _assigned(Operand(f"extract({text}, {pattern!r}, 0)", "string"), settings, source, task)
+
+
+def _assigned(value: Operand, settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
+    """Add the step that puts a calculator's value in its field."""
+    operands, events = task.operands(source), source.definition
+    if settings.choice("resultDestination", {"Existing Field": True, "New Field": False, "": True}):
         name = settings["existingFieldName"]
         return task.step(
             {"type": "calculate", "fields": {operands.field(name): value.cast(operands[name].kind).text}}, source
@@ -192,15 +213,36 @@ def _incident_detector(settings: Settings, source: TypedFlow, task: ElementConve
     return task.step(entry, source, "incident")
 
 
+def _gap_detector(settings: Settings, source: TypedFlow, task: ElementConversion) -> TypedFlow:
+    seconds, every = (
+        settings.number(name) if settings.get(name) else default
+        for name, default in (("gapDuration", 300), ("detectionInterval", 120))
+    )
+    entry: Entry = {"type": "track_gap", "after": f"{seconds}s"}
+    if settings.choice("notificationMode", {"OnChange": False, "Continuous": True, "": False}):
+        entry |= {"mode": "continuous", "every": f"{every}s"}
+    if seconds > _SECONDS_KEPT:
+        entry["expire_after"] = f"{2 * seconds}s"
+    if field := task.other_geometry(settings.get("geometryField"), source):
+        source = task.redefined(source, known_definition(source, "which geometry has the role").copy(geometry=field))
+    task.notes.append(
+        "A gap is reported when it begins, not at the next detection. Its events also have a timestamp. "
+        "While an input is down, one event with no trackId says so, in place of a gap for each track."
+    )
+    return task.step(entry, source, "TrackGap")
+
+
+_DESTINATION = "existingFieldName newFieldName newFieldTag newFieldType newGeoEventDefinitionName resultDestination"
 _PROCESSORS: dict[str, Converter] = {
+    **ENRICHERS,
+    **GEOMETRY,
+    "GeoTagger": GEOTAGGER,
+    "TrackGapDetector": (_gap_detector, "notificationMode gapDuration detectionInterval geometryField"),
+    "FieldCalculator-RegEx": (_regex_calculator, f"targetFieldName pattern {_DESTINATION}"),
     "NoOperation": (_no_operation, ""),
     "FieldReducer": (_field_reducer, "eventDefinitionName fields"),
     "FieldMapper": (_field_mapper, "inputFields inputGeoEventDefinition outputFields outputGeoEventDefinition"),
-    "FieldCalculator": (
-        _field_calculator,
-        "existingFieldName expression newFieldName newFieldTag newFieldType newGeoEventDefinitionName "
-        "resultDestination",
-    ),
+    "FieldCalculator": (_field_calculator, f"expression {_DESTINATION}"),
     "IncidentDetector": (
         _incident_detector,
         "alertType closeIncidentCondition expiryTime geometryType incidentName incidentType openIncidentCondition",

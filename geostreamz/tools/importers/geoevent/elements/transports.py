@@ -1,9 +1,11 @@
 """What the transports of inputs and outputs have in common."""
 
+from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
 from geostreamz.messages import Error
 from geostreamz.tools.importers.geoevent.credentials import host
+from geostreamz.tools.importers.geoevent.elements import messaging
 from geostreamz.tools.importers.geoevent.export import Settings, label_of
 from geostreamz.tools.importers.geoevent.names import folder
 from geostreamz.tools.importers.geoevent.service_file import Entry
@@ -20,15 +22,25 @@ inputRecursivelyScan inputDeleteFiles outputFolderDataStore outputDirectory outp
 outputFileFrequency outputFileSizeLimitMethod outputFileSizeLimitValue outputFilesShouldExpire outputFileHeader
 outputFileFooter outputFileEventSeparator outputExpirationValueInMinutes outputArchiveDataStore outputArchiveLocation
 """
-"""The settings of transports that are accounted for."""
+"""The settings of these transports that are accounted for."""
 
 
-def no_connector(transport: Settings) -> Error:
-    """Return the error for a transport that is not converted."""
-    advice = "".join(
-        f" Set up a {name} connector in its place." for name in ("kafka", "mqtt") if name in transport.kind.lower()
-    )
-    return Error(f"the importer does not know its transport, {transport.domain}/{transport.kind}.{advice}")
+def converted(
+    transport: Settings,
+    converters: Mapping[str, Callable[[Settings, ElementConversion], Entry]],
+    task: ElementConversion,
+) -> Entry:
+    """Return the connector for a transport, and note the settings that it leaves out."""
+    kind = next((kind for kind in converters if kind.lower() == transport.kind.lower()), None)
+    if kind is None:
+        advice = "".join(
+            f" Set up a {name} connector in its place." for name in ("kafka", "mqtt") if name in transport.kind.lower()
+        )
+        raise Error(f"the importer does not know its transport, {transport.domain}/{transport.kind}.{advice}")
+    entry = converters[kind](transport, task)
+    task.note_listener(entry)
+    task.notes += transport.others(messaging.KNOWN.get(kind, KNOWN))
+    return entry
 
 
 def is_server(transport: Settings) -> bool:

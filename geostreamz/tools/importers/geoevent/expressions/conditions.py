@@ -14,9 +14,8 @@ from geostreamz.tools.importers.geoevent.expressions.operands import Operand, Op
 
 TRUE, FALSE = Operand("True", "boolean"), Operand("False", "boolean")
 _SIGNS = {"=": "==", **{sign: sign for sign in ("==", "!=", "<", "<=", ">", ">=")}}
-_RELATION = re.compile(
-    r"(inside|outside|enter|exit|contains|crosses|disjoint|equals|intersects|overlaps|touches|within)[ _]?(any|all)?"
-)
+RELATIONS = "inside|outside|enter|exit|contains|crosses|disjoint|equals|intersects|overlaps|touches|within".split("|")  # noqa: SIM905
+_RELATION = re.compile(f"({'|'.join(RELATIONS)})[ _]?(any|all)?")
 _FIELD = re.compile(r"\$\{([^{}]+)\}")
 
 

@@ -11,7 +11,7 @@ from geostreamz.messages import Error, suggest
 from geostreamz.tools.importers.geoevent.definitions import ExportedDefinitions
 
 Kind = Literal["string", "boolean", "whole", "double", "date", "geometry", "other", "unknown"]
-_LONGEST = 10_000
+LONGEST_EXPRESSION = 10_000
 _PATH = re.compile(r"([^.\[]+)((?:\.[^\W\d]\w*|\[\d+\])+)")
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(WHOLE_TYPES, "whole"),
@@ -39,8 +39,8 @@ class Operand(NamedTuple):
 
     def cast(self, kind: Kind) -> "Operand":
         """Convert as GeoEvent does unasked: a date is its milliseconds, and a fraction is cut off."""
-        if len(self.text) > _LONGEST:
-            raise Error(f"it becomes an expression of more than {_LONGEST:,} characters.")
+        if len(self.text) > LONGEST_EXPRESSION:
+            raise Error(f"it becomes an expression of more than {LONGEST_EXPRESSION:,} characters.")
         if kind == self.kind or "other" in (kind, self.kind) or kind in ("geometry", "unknown"):
             return self
         if self.kind == "date" and kind in ("whole", "double"):
