@@ -1,15 +1,18 @@
 """What the formats share that fix the fields and roles of their records."""
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
+
+import numpy as np
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
-from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
-from geostreamz.formats.decode.files import ByteSource, Readable, opened
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, check_same_crs
+from geostreamz.formats.decode.files import ByteSource, Payload, Readable, opened
 from geostreamz.formats.decode.parts import Record, in_parts
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.features import feature_crs, geometry_name, raw_features
@@ -40,6 +43,25 @@ class FixedFormat(Format):
     def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
         """Return a dict, or the error that refuses it, for each of some consecutive records."""
         return found
+
+    def as_chunks(self, messages: Sequence[Sequence[Record]], wanted: Definition | None) -> list[RawChunk]:
+        """Return what was found in each of several messages as one chunk, if anything was."""
+        found = [value for message in messages for value, _ in message]
+        texts = [text for message in messages for _, text in message]
+
+        def reading(definition: Definition | None) -> Iterator[RawColumns]:
+            copies = [value.copy() if isinstance(value, dict) else value for value in found]
+            records = self._records(copies, Payload(b""), definition)
+            raw = raw_fixed(records, self.fixed, definition, np.arange(1, len(records) + 1), texts)
+            yield replace(raw, message_sizes=list(map(len, messages)))
+
+        return [RawChunk(reading, wanted, partial("\n".join, texts))] if found else []
+
+
+def most_lines_are(is_own: Callable[[bytes], object], start: bytes) -> bool:
+    """Tell whether most lines at the start of a file pass a test. A log may begin in the middle of one."""
+    lines = list(filter(None, map(bytes.strip, start.splitlines())))
+    return 2 * sum(bool(is_own(line)) for line in lines) > len(lines)
 
 
 def raw_fixed(

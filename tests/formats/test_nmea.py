@@ -3,6 +3,7 @@ import socket
 from datetime import UTC, datetime, timedelta
 from functools import reduce
 from operator import xor
+from random import Random
 
 import aiohttp
 import pytest
@@ -98,6 +99,99 @@ def test_gga_alone_takes_its_date_across_midnight(streamed):
     result = streamed(Nmea(track="van"), "\n".join(lines), REPORT)
     assert [(row["id"], row["time"].year) for row in result.rows] == [("van", 2019), ("van", 2020)]
     assert result.refused == lines[-1:]
+
+
+def sentence(*fields):
+    """Return the one sentence of a message with these (value, bits)."""
+    bits = "".join(f"{value & (1 << width) - 1:0{width}b}" for value, width in fields)
+    codes = [int(bits[at : at + 6].ljust(6, "0"), 2) for at in range(0, len(bits), 6)]
+    payload = "".join(chr(code + (48 if code < 40 else 56)) for code in codes)
+    return summed(f"!AIVDM,1,1,,A,{payload},{-len(bits) % 6}")
+
+
+def test_only_a_report_of_the_sender_gives_its_position_and_particulars(sent):
+    random, types = Random(1), {}
+    binary = [[(6, 6), (7, 32), (0, 34), (1, 10), (fid, 6)] for fid in range(64)]
+    binary += [[(8, 6), (7, 32), (0, 2), (dac, 10), (fid, 6)] for dac in (1, 200) for fid in range(64)]
+    for start in [*binary, *([(kind, 6), (7, 32), (part, 2)] for kind in range(1, 29) for part in (0, 1))]:
+        line = sentence(*start, *((random.getrandbits(1) & random.getrandbits(1), 1) for _ in range(400)))
+        for record in sent("nmea", [line], REPORT).chunks[0].records():
+            for name in given(record):
+                types.setdefault(name, set()).add(record["message_type"])
+    assert {6, 8, 17, 23} < types["id"]
+    assert types["lon"] == {1, 2, 3, 4, 9, 11, 18, 19, 21, 27}
+    assert (types["ship_type"], types["status"]) == ({5, 19, 24}, {1, 2, 3, 27})
+    assert types["destination"] == types["draught"] == {5}
+    assert types["name"] == types["length"] == {5, 19, 21, 24}
+
+
+@pytest.mark.parametrize(("kind", "before", "after"), [(5, (0, 194), 184), (19, (0, 225), 41), (24, (1, 2), 120)])
+def test_a_ship_type_is_as_sent(sent, kind, before, after):
+    lines = [sentence((kind, 6), (7, 32), before, (code, 8), (0, after)) for code in range(256)]
+    assert [row["ship_type"] for row in sent("nmea", lines, REPORT).rows] == [None, *range(1, 256)]
+
+
+@pytest.mark.parametrize("ending", ["{},9,{}", "{},{},-71", "{},{},"])
+def test_an_extra_field_in_an_ais_sentence(sent, ending):
+    lines = pyais.encode_dict({"type": 5, "mmsi": 1, "shipname": "A", "destination": "ROME"})
+    lines += pyais.encode_dict({"type": 1, "mmsi": 1, "lon": 5, "lat": 50})
+    rows = sent("nmea", [summed(ending.format(*line[:-3].rsplit(",", 1))) for line in lines], REPORT).rows
+    assert [(row["destination"], row["lon"]) for row in rows] == [("ROME", None), (None, 5)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["1G2:{0},s:{0}"], ["2G2:{0}"]),
+        (["g:1-2-{0}", "s:{0}"], ["g:2-2-{0}"]),
+        (["g:1-2-9,s:{0}"], ["g:2-2-9,s:{0}"]),
+        (["g:1-2-{0}"], ["g:2-2-{0},s:{0}"]),
+    ],
+)
+def test_groups_that_are_interleaved(sent, first, second):
+    def tagged(number, part, blocks):
+        line = pyais.encode_dict({"type": 5, "mmsi": number, "destination": str(number) * 20})[part]
+        return "".join(f"\\{summed(block.format(number))}\\" for block in blocks) + line
+
+    result = sent("nmea", [tagged(n, *part) for part in enumerate([first, second]) for n in (1, 2)], REPORT)
+    assert [(row["source"], row["destination"]) for row in result.rows] == [("1", "1" * 20), ("2", "2" * 20)]
+
+
+def test_a_tag_block_on_the_first_part_alone(sent):
+    lost, _ = ais("s:far", type=5, mmsi=1, shipname="LOST")
+    first, second = ais("s:near,c:1577880000", type=5, mmsi=2, shipname="WHOLE")
+    result = sent("nmea", [lost, first, second.rpartition("\\")[2]], REPORT)
+    assert ([(row["name"], row["time"]) for row in result.rows], result.refused) == ([("WHOLE", NOON)], [lost])
+
+
+def test_each_gps_source_has_its_own_state(streamed):
+    lines = []
+    for clock in ("120000", "120001"):
+        lines += [f"\\{summed('s:boat')}\\{rmc(clock)}", f"\\{summed('s:plane')}\\{gga(clock)}"]
+        lines += [f"\\{summed('g:1-2-5,s:van')}\\{gga(clock)}", f"\\{summed('g:2-2-5')}\\{rmc(clock)}"]
+    rows = streamed("nmea", "\n".join(lines), REPORT).rows
+    assert sorted((row["id"], row["time"], row["altitude"], row["speed"]) for row in rows) == [
+        (name, NOON + timedelta(seconds=seconds), *values)
+        for name, *values in [("boat", None, 1.5), ("plane", 16, None), ("van", 16, 1.5)]
+        for seconds in (0, 1)
+    ]
+
+
+def test_untimed_ais_takes_the_time_of_the_fix_before_it(saved, read, sent, any_blocks):
+    (ship,) = pyais.encode_dict({"type": 1, "mmsi": 1})
+    text = "\n".join(
+        [*[ship] * 9, rmc("120001"), ship, summed("$GPZDA,120005,01,01,2020,00,00"), ship, *ais(type=1, mmsi=1)]
+    )
+    path = saved(text, "boat.nmea")
+    for result in (read(path, gs.Definition.infer(path)), sent("nmea", [text], REPORT)):
+        assert [(row["time"] - NOON).seconds for row in result.rows] == [1] * 11 + [5, 0]
+    alone = sent("nmea", [rmc("120001"), ship], REPORT).rows[1]
+    assert abs(alone["time"] - datetime.now(UTC)) < timedelta(minutes=1)
+
+
+def test_a_log_is_told_from_other_text():
+    assert Nmea.recognises(f"1,,*6F\n{rmc('120000')}\r\n{gga('120000')}\n{rmc('120001')}\n$GPG".encode())
+    assert not any(map(Nmea.recognises, [b"", b"id,price\na,$5*10\n", f"id,raw\nbuoy,{rmc('120000')}\n".encode()]))
 
 
 def ids(memory, count):

@@ -91,6 +91,25 @@ def test_ais_with_tag_blocks(feed):
     ]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["aivdm_dma_2010.txt", "boat_ais_and_gps.log", "boat_plotter.log", "gprmc_amsterdam.log"]
+)
+def test_nmea_agrees_with_pyais_and_pynmea2(feed, real_data, name):
+    pyais, pynmea2 = pytest.importorskip("pyais"), pytest.importorskip("pynmea2")
+    result, lines = feed(f"feeds/nmea_{name}", Nmea()), (real_data / f"feeds/nmea_{name}").read_bytes().splitlines()
+    ships = [message.decode() for message in pyais.IterMessages(line for line in lines if line.startswith(b"!"))]
+    fixes = [pynmea2.parse(line.decode()) for line in lines if line[3:6] == b"RMC"]
+    ais, gps = ([row for row in result.rows if (row["id"] == "gps") == is_gps] for is_gps in (False, True))
+    assert [(int(row["id"]), row["message_type"]) for row in ais] == [(ship.mmsi, ship.msg_type) for ship in ships]
+    assert [row["lon"] or 181 for row in ais if row["message_type"] < 4] == [
+        ship.lon or 181 for ship in ships if ship.msg_type < 4
+    ]
+    assert [(row["time"], row["lat"]) for row in gps] == [(fix.datetime, pytest.approx(fix.latitude)) for fix in fixes]
+    garbled = [line.decode() for line in lines if line.count(b"$") > 1]
+    assert (result.definition.time, [reject.record for reject in result.refused]) == ("time", garbled)
+
+
 def test_gps(feed):
     result = feed("feeds/nmea_gprmc_amsterdam.log", Nmea())
     assert (len(result.rows), result.refused) == (1201, [])

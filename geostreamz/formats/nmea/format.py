@@ -3,18 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
-from geostreamz.formats.decode.chunks import RawChunk, RawColumns
+from geostreamz.formats.decode.chunks import SAMPLE_SIZE, RawChunk
 from geostreamz.formats.decode.files import ByteSource, Readable, shown
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.fixed_format import FixedFormat, raw_fixed
+from geostreamz.formats.fixed_format import FixedFormat, most_lines_are
 from geostreamz.formats.format import Decoder
 from geostreamz.formats.nmea.ais import AisReader
 from geostreamz.formats.nmea.gps import GPS_KINDS, GpsReader
@@ -47,6 +45,10 @@ class Nmea(FixedFormat):
     media_type = "text/plain"
     fixed = _REPORT
 
+    @classmethod
+    def recognises(cls, start: bytes) -> bool:
+        return most_lines_are(_is_sentence, start)
+
     def decoder(self) -> Decoder:
         return self.decoder_for(None)
 
@@ -57,9 +59,16 @@ class Nmea(FixedFormat):
 
     def _found(self, source: ByteSource, path: Readable) -> Iterator[Record]:
         reader = _NmeaReader(self, live=not isinstance(path, Path))
-        for block in source.lines():
-            yield from reader.take(block.splitlines())
+        yield from reader.take(line for block in source.lines() for line in block.splitlines())
         yield from reader.end()
+
+
+def _is_sentence(line: bytes) -> bool:
+    try:
+        read_sentence(line)
+    except Error:
+        return False
+    return True
 
 
 class _NmeaReader:
@@ -68,6 +77,7 @@ class _NmeaReader:
     def __init__(self, format: Nmea, sender: str | None = None, *, live: bool) -> None:
         self._format, self._sender, self._live = format, sender, live
         self._announced: datetime | None = None
+        self._fix_time: datetime | None = None
 
     @cached_property
     def _ais(self) -> AisReader:
@@ -78,7 +88,24 @@ class _NmeaReader:
         return GpsReader(self._format.fixes, self._format.track, self._sender, live=self._live)
 
     def take(self, lines: Iterable[bytes]) -> Iterator[Record]:
-        return map(self._filled, (record for line in lines if line.strip() for record in self._of_line(line.strip())))
+        """Return the records of a file or a message."""
+        return map(self._filled, self._timed_by_fixes(filter(None, map(bytes.strip, lines))))
+
+    def _timed_by_fixes(self, lines: Iterable[bytes]) -> Iterator[Record]:
+        """Give AIS with no time that of the GPS sentence before it. What comes before the first waits for that one."""
+        held: list[Record] = []
+        self._fix_time, may_hold = None, True
+        for line in lines:
+            held += self._of_line(line)
+            time = self._fix_time
+            may_hold = may_hold and not time and len(held) < SAMPLE_SIZE
+            if not may_hold:
+                for values, _ in held if time else ():
+                    if isinstance(values, dict) and "message_type" in values:
+                        values["time"] = values["time"] or time
+                yield from held
+                held = []
+        yield from held
 
     def end(self) -> Iterator[Record]:
         return map(self._filled, [*self._ais.end(), *self._gps.end()])
@@ -93,7 +120,11 @@ class _NmeaReader:
             return [(error, shown(line))]
         if sentence.kind in ("VDM", "VDO"):
             return self._ais.take(replace(sentence, time=sentence.time or announced), line.decode())
-        return self._gps.take(sentence, line.decode()) if sentence.kind in GPS_KINDS else ()
+        if sentence.kind not in GPS_KINDS:
+            return ()
+        records = list(self._gps.take(sentence, line.decode()))
+        self._fix_time = self._gps.time
+        return records
 
     def _filled(self, record: Record) -> Record:
         values, text = record
@@ -117,22 +148,10 @@ class _NmeaDecoder(Decoder):
 
     def __init__(self, format: Nmea, sender: str | None) -> None:
         super().__init__(format)
-        self._reader = _NmeaReader(format, sender, live=True)
+        self._reader, self._chunks = _NmeaReader(format, sender, live=True), format.as_chunks
 
     def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
-        return _chunks([list(self._reader.take(message.splitlines())) for message in messages], definition)
+        return self._chunks([list(self._reader.take(message.splitlines())) for message in messages], definition)
 
     def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
-        return [*super().end(definition, cut=cut), *_chunks([list(self._reader.end())], definition)]
-
-
-def _chunks(messages: list[list[Record]], wanted: Definition | None) -> list[RawChunk]:
-    records = [record for message in messages for record in message]
-    texts = [text for _, text in records]
-
-    def reading(definition: Definition | None) -> Iterator[RawColumns]:
-        values = [value.copy() if isinstance(value, dict) else value for value, _ in records]
-        raw = raw_fixed(values, _REPORT, definition, np.arange(1, len(values) + 1), texts)
-        yield replace(raw, message_sizes=list(map(len, messages)))
-
-    return [RawChunk(reading, wanted, partial("\n".join, texts))] if records else []
+        return [*super().end(definition, cut=cut), *self._chunks([list(self._reader.end())], definition)]

@@ -1,7 +1,9 @@
 """The fixes of a GPS receiver as records. It tells each fix in several sentences, and one of them is the record."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from geostreamz.extras import needed
@@ -11,17 +13,46 @@ from geostreamz.messages import Error
 
 GPS_KINDS = ("RMC", "GGA", "ZDA")
 _DAY = timedelta(days=1)
+_MOST_SOURCES = 10_000
 
 
 class GpsReader:
-    """A reader that gives a record for each `wanted` sentence, RMC or GGA, or for the other until one has come."""
+    """A reader of the fixes of one file or connection, which keeps apart the sources that its tag blocks name."""
+
+    def __init__(self, wanted: str, track: str | None, sender: str | None, *, live: bool) -> None:
+        self._new_receiver = partial(_Receiver, wanted, track, sender, live=live)
+        self._receivers: dict[str | None, _Receiver] = {}
+        """By source, with the one that was heard last at the end."""
+        self._before: Sentence | None = None
+        self.time: datetime | None = None
+        """That of the last sentence which had one."""
+
+    def take(self, sentence: Sentence, line: str) -> Iterator[Record]:
+        """Yield the records that this sentence settles."""
+        if self._before and "s" not in sentence.tags and sentence.group and sentence.group == self._before.group:
+            sentence = replace(sentence, tags=self._before.tags, time=sentence.time or self._before.time)
+        self._before, source = sentence, sentence.tags.get("s")
+        receiver = self._receivers[source] = self._receivers.pop(source, None) or self._new_receiver()
+        if len(self._receivers) > _MOST_SOURCES:
+            yield from self._receivers.pop(next(iter(self._receivers))).end()
+        receiver.dated = receiver.dated or self.time  # one that sends only GGA has no date of its own
+        yield from receiver.take(sentence, line)
+        self.time = receiver.dated
+
+    def end(self) -> list[Record]:
+        """Return the records that are held back."""
+        return [record for receiver in self._receivers.values() for record in receiver.end()]
+
+
+class _Receiver:
+    """One source, which gives a record for each `wanted` sentence, RMC or GGA, or for the other until one has come."""
 
     def __init__(self, wanted: str, track: str | None, sender: str | None, *, live: bool) -> None:
         self._pynmea2 = needed("pynmea2", "feeds")
         self._wanted, self._track, self._sender, self._live = wanted, track, sender, live
         self._has_wanted = self._has_other = False
         self._held: list[Record] = []
-        self._dated: datetime | None = None
+        self.dated: datetime | None = None
         self._before: tuple[str, dict[str, Any]] = "", {}
 
     def take(self, sentence: Sentence, line: str) -> Iterator[Record]:
@@ -82,9 +113,9 @@ class GpsReader:
         if isinstance(clock, str) or not isinstance(day, date | None):  # pynmea2 hands back what it cannot convert
             raise ValueError(f"{clock if isinstance(clock, str) else day!r} is not a time or a date.")
         if day:
-            self._dated = datetime.combine(day, clock, UTC)
-        elif near := received or self._dated or (datetime.now(UTC) if self._live else None):
+            self.dated = datetime.combine(day, clock, UTC)
+        elif near := received or self.dated or (datetime.now(UTC) if self._live else None):
             # GGA has no date, so it gets the one that puts it nearest to the last known time.
             time = datetime.combine(near.astimezone(UTC).date(), clock, UTC)
-            self._dated = time + round((near - time) / _DAY) * _DAY
-        return self._dated
+            self.dated = time + round((near - time) / _DAY) * _DAY
+        return self.dated

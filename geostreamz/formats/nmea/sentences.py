@@ -12,9 +12,11 @@ from geostreamz.messages import Error
 
 LONGEST_LINE = 1000
 _LINE = re.compile(
-    r"(?P<logged>[-+0-9T:.Z ]*+)[,;\s]*+(?:\\(?P<tags>[^\\*]*)\*(?P<tags_sum>[0-9A-Fa-f]{2})\\)?"
+    r"(?P<logged>[-+0-9T:.Z ]*+)[,;\s]*+(?P<tags>(?:\\[^\\*]*\*[0-9A-Fa-f]{2}\\)*)"
     r"(?P<sentence>[!$](?P<body>[^*!$]*)\*(?P<sum>[0-9A-Fa-f]{2}))(?P<after>,[^!$]*)?"
 )
+_TAG_BLOCK = re.compile(r"\\([^\\*]*)\*(..)\\")
+_OLD_GROUP = re.compile(r"[0-9]+G[0-9]+")  # as in 1G2:77, which later editions write as g:1-2-77
 _EPOCH = re.compile(r"[0-9]{9,13}(?:\.[0-9]+)?")
 
 
@@ -35,16 +37,24 @@ class Sentence:
         """Its kind whatever the talker, such as ``RMC``. A maker's own sentence keeps its whole name."""
         return self.fields[0] if self.fields[0].startswith("P") else self.fields[0][2:]
 
+    @property
+    def group(self) -> str:
+        """The number that its tag block gives to the sentences which belong together, if it gives one."""
+        if "g" in self.tags:
+            return self.tags["g"].rpartition("-")[2]
+        return next((value for key, value in self.tags.items() if _OLD_GROUP.fullmatch(key)), "")
+
 
 def read_sentence(line: bytes) -> Sentence:
     """Check a line, and split it."""
     found = _LINE.fullmatch(line.decode()) if len(line) <= LONGEST_LINE and line.isascii() else None
     if not found:
         raise Error("the line is not one whole NMEA sentence, from its '$' or '!' to its checksum.")
-    for text, stated in ((found["tags"], found["tags_sum"]), (found["body"], found["sum"])):
-        if stated and (checksum := reduce(xor, text.encode(), 0)) != int(stated, 16):
+    blocks = _TAG_BLOCK.findall(found["tags"])
+    for text, stated in (*blocks, (found["body"], found["sum"])):
+        if (checksum := reduce(xor, text.encode(), 0)) != int(stated, 16):
             raise Error(f"the checksum is {stated}, but the text before it gives {checksum:02X}.")
-    tags = {key: value for key, _, value in (tag.partition(":") for tag in (found["tags"] or "").split(","))}
+    tags = {key: value for key, _, value in (tag.partition(":") for text, _ in blocks for tag in text.split(","))}
     stamps = tags.get("c", ""), found["logged"].strip(), (found["after"] or "").rpartition(",")[2]
     time = next(filter(None, map(_time, filter(None, stamps))), None)
     return Sentence(found["sentence"], found["body"].split(","), tags, time)
