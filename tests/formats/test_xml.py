@@ -52,6 +52,85 @@ def test_documents_on_a_stream(streamed):
     assert len(result.refused) == 3
 
 
+PARAMETERS = "<parameter><name>a</name><value>1</value><unit>m</unit><of>b</of><by>c</by></parameter>" * 3
+ALERT = f"<alert><identifier>A</identifier><sent>2020-01-01</sent><info>{PARAMETERS}</info></alert>"
+EVENT = '<event uid="{}"><detail><camera a="1" b="2" c="3" d="4"/></detail><point lat="1" lon="2" hae="3"/></event>'
+VEHICLE = '<vehicle id="1" lat="1" lon="2"/>'
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "fields"),
+    [
+        (ALERT, 1, {"identifier", "sent", "info.parameter"}),
+        (f"<alerts>{ALERT}{ALERT}</alerts>", 2, {"identifier", "sent", "info.parameter"}),
+        (f"<envelope><body>{ALERT}</body></envelope>", 1, {"identifier", "sent"}),
+        (EVENT.format("a"), 1, {"uid", "point.lat", "detail.camera.a"}),
+        (EVENT.format("a") + EVENT.format("b"), 2, {"uid", "point.lat"}),
+        (f"<events>{EVENT.format('a')}{EVENT.format('b')}</events>", 2, {"uid", "point.lat"}),
+        ('<fix id="a" x="1" y="2"><link uid="b"/><link uid="c"/></fix>', 1, {"id", "x", "link"}),
+        (f'<body>{VEHICLE}<lastTime time="1"/></body>', 1, {"id", "lat"}),
+        (f'<body id="7" time="1" a="1" b="2" c="3">{VEHICLE * 2}</body>', 2, {"id", "lat", "body.time"}),
+        ('<site id="a" x="1" y="2"><at time="1" mm="3"/><at time="2" mm="4"/></site>', 2, {"mm", "site.id", "site.x"}),
+        ('<all id="7" a="1" b="2"><price of="a"/><price of="b"/></all>', 2, {"of"}),
+    ],
+)
+def test_the_record_is_the_element_with_the_id_the_time_and_the_place(saved, read, text, count, fields):
+    path = saved(text, "feed.xml")
+    definition = gs.Definition.infer(path, format=Xml())
+    assert fields <= set(definition.fields)
+    assert len(read(path, definition, Xml()).rows) == count
+
+
+@pytest.mark.parametrize("before", ["", "\n", '\r\n<?xml version="1.0"?>\n', '\ufeff<?xml version="1.0"?><!-- a -->'])
+def test_a_log_of_documents_is_read_as_a_stream_is(saved, read, streamed, before):
+    documents = [f'<bus id="{number}"><x>{number}</x></bus>' for number in range(6)]
+    documents[2], documents[5] = '<bus id="cut"><x>1</x>', '<bus id="la'
+    text = "".join(before + document for document in documents).lstrip()
+    result, stream = read(saved(text, "log.xml"), BUS), streamed("xml", text, BUS)
+    assert result.rows == stream.rows == [{"id": str(number), "x": number} for number in (0, 1, 3, 4)]
+    assert [reject.record for reject in result.refused] == stream.refused
+    assert len(stream.refused) == 2
+
+
+@pytest.mark.parametrize("padding", range(2**16 - 24, 2**16 - 14))
+def test_a_second_document_at_the_end_of_a_block(saved, read, padding):
+    path = saved(f'<bus id="a" x="1"/>{" " * padding}<bus id="b" x="2"/>', "log.xml")
+    assert [row["id"] for row in read(path, BUS).rows] == ["a", "b"]
+
+
+FIX = gs.Definition(fields={"id": "string", "time": "date", "lat": "double", "lon": "double"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<vehicles/>",
+        '<vehicles count="0"/>',
+        '<body copyright="a"><lastTime time="1"/></body>',
+        "<answer><time>2020-01-01</time><status>ok</status><vehicles/></answer>",
+        '<feed xmlns="http://www.w3.org/2005/Atom"><id>a</id><title>b</title></feed>',
+    ],
+)
+def test_an_empty_feed_has_no_records(sent, text):
+    result = sent("xml", [text], FIX)
+    assert (result.rows, result.refused, result.chunks[0].records()) == ([], [], [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<body><Error>the key is wrong</Error></body>",
+        "<string>the key is wrong</string>",
+        "<html><body/></html>",
+        '<car plate="a" speed="1"/>',
+        '<all><car plate="a"/><car plate="b"/></all>',
+        "<body><vehicles>",
+    ],
+)
+def test_an_answer_of_another_kind_is_not_taken_for_an_empty_feed(sent, text):
+    assert len(sent("xml", [text], FIX).refused) == 1
+
+
 ATOM = """<feed xmlns="http://www.w3.org/2005/Atom" xmlns:georss="http://www.georss.org/georss"
 xmlns:gml="http://www.opengis.net/gml" xmlns:geo="http://www.w3.org/2003/01/geo/wgs84_pos#">
 <entry><id>a</id><link href="page"/><updated>2020-01-01T01:00:00+01:00</updated>{}</entry></feed>"""

@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from xml.parsers import expat
 
 from geostreamz.events.columns import MOST_NESTING
-from geostreamz.formats.decode.files import LONGEST_RECORD, ByteSource
+from geostreamz.formats.decode.files import LONGEST_RECORD, TOO_LONG, ByteSource, shown
+from geostreamz.formats.xml.splitting import DocumentSplitter
 from geostreamz.messages import Error
 
 _MOST_ELEMENTS = 100_000  # in one record
@@ -45,32 +48,55 @@ Found = tuple[XmlElement, tuple[XmlElement, ...]]
 """A record's element, and those round it from the root on. Those have only the plain children that came before."""
 
 
-def elements(
-    source: ByteSource, name: str, is_record: Callable[[Sequence[XmlElement]], bool]
-) -> Iterator[tuple[Found, str]]:
-    """Yield each record with its text. `is_record` is given the open elements, the newest last."""
-    reader, block = _ElementParser(name, is_record), source.stream.read(_FED_AT_ONCE).lstrip(b" \t\r\n")
+IsRecord = Callable[[Sequence[XmlElement]], bool]
+"""Given the open elements, the newest last."""
+
+
+def elements(source: ByteSource, name: str, is_record: IsRecord) -> Iterator[tuple[Found | Error, str]]:
+    """Yield each record with its text. In a log of documents, one after the first that is broken is one error."""
+    parser, block = _ElementParser(name, is_record), source.stream.read(_FED_AT_ONCE).lstrip(b" \t\r\n")
     if not block:
         raise Error(f"{name} is empty.")
     while True:
         try:
-            reader.feed(block)
+            rest = parser.feed(block)
         except Error:
-            yield from reader.found
+            yield from parser.found
             raise
-        yield from reader.found
-        if not block:
-            return
-        reader.found, block = [], source.stream.read(_FED_AT_ONCE)
+        yield from parser.found
+        if rest or not block:
+            break
+        parser.found, block = [], source.stream.read(_FED_AT_ONCE)
+    if rest:
+        splitter = DocumentSplitter()
+        for block in chain([rest], iter(partial(source.stream.read, _FED_AT_ONCE), b"")):
+            documents, too_long = splitter.take(block)
+            yield from _in_documents(documents, is_record)
+            yield from [(Error(TOO_LONG), shown(too_long))] if too_long else ()
+        yield from _in_documents(splitter.end(), is_record)
+
+
+def _in_documents(documents: Sequence[bytes], is_record: IsRecord) -> Iterator[tuple[Found | Error, str]]:
+    for document in documents:
+        parser, failure = _ElementParser("the document", is_record), None
+        try:
+            parser.feed(document)
+            parser.feed(b"")
+        except Error as error:
+            failure = error
+        yield from parser.found
+        if failure:
+            yield failure, shown(document)
 
 
 class _ElementParser:
     """A streaming parser that builds the elements of each record, and keeps little else."""
 
-    def __init__(self, name: str, is_record: Callable[[Sequence[XmlElement]], bool]) -> None:
+    def __init__(self, name: str, is_record: IsRecord) -> None:
         self.found: list[tuple[Found, str]] = []
         self._name, self._is_record = name, is_record
         self._open: list[XmlElement] = []
+        self._has_ended = False
         self._depth = self._size = 0  # of the record that is open
         self._bytes, self._passed, self._mark = bytearray(), 0, 0
         self._parser = parser = expat.ParserCreate(namespace_separator=" ")
@@ -78,7 +104,8 @@ class _ElementParser:
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = self._text, self._doctype
 
-    def feed(self, block: bytes) -> None:
+    def feed(self, block: bytes) -> bytes:
+        """Take the next bytes, or none at the end. Return those that follow the document, if it has ended."""
         del self._bytes[: self._mark - self._passed]
         self._passed = self._mark
         self._bytes += block
@@ -89,7 +116,10 @@ class _ElementParser:
         except Error:
             raise
         except (expat.ExpatError, ValueError, LookupError) as error:  # the last two are for an odd encoding
+            if self._has_ended and (rest := self._bytes[self._parser.ErrorByteIndex - self._passed :]):
+                return bytes(rest)
             raise Error(f"{self._name} is not valid XML: {error}.") from None
+        return b""
 
     def _doctype(self, *_: object) -> None:
         raise Error(f"{self._name} has a DOCTYPE, which is refused: its entities could read files or fill memory.")
@@ -127,6 +157,7 @@ class _ElementParser:
 
     def _end(self, tag: str) -> None:
         element = self._open.pop()
+        self._has_ended = not self._open
         if len(self._open) + 1 == self._depth:
             start, end = self._mark - self._passed, self._parser.CurrentByteIndex - self._passed
             if element.children or element.texts or self._bytes[end - 2 : end] != b"/>":

@@ -63,8 +63,8 @@ class GeoRss(FixedFormat):
         # With no definition an item stays as it came, so that a poll knows it when it comes again.
         needs_time = definition and definition.time == "time" and not isinstance(path, Path)
         arrival = datetime.now(UTC) if needs_time else None
-        flat = Flattener(definition, (item for item, _ in found))
-        return [_record(item, flat, definition, arrival) for item, _ in found]
+        flat = Flattener(definition, (item[0] for item in found if not isinstance(item, Error)))
+        return [item if isinstance(item, Error) else _record(item[0], flat, definition, arrival) for item in found]
 
 
 def _record(

@@ -52,7 +52,7 @@ class Gpx(FixedFormat):
 
     def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
         flat = Flattener(definition)
-        return [_record(point, parents, flat) for point, parents in found]
+        return [point if isinstance(point, Error) else _record(*point, flat) for point in found]
 
 
 def _record(point: XmlElement, parents: Sequence[XmlElement], flat: Flattener) -> dict[str, Any] | Error:

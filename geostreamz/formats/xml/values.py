@@ -7,6 +7,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import folded, match_names
 from geostreamz.formats.xml.elements import XmlElement
+from geostreamz.formats.xml.survey import role_of
 
 
 class Flattener:
@@ -45,11 +46,15 @@ class Flattener:
         return {"text": element.text} | {"@text" if name == "text" else name: value for name, value in values.items()}
 
     def inherited(self, parents: Sequence[XmlElement]) -> dict[str, Any]:
-        """Return the values of the elements round a record, as in ``route.tag``. Inference leaves out the root's."""
+        """Return the values of the elements round a record, as in ``route.tag``.
+
+        Of the root's, inference takes only an id, a time or a place.
+        """
         values = {
             f"{parent.name}.{name}": value
-            for parent in parents[0 if self._definition else 1 :]
+            for parent in parents
             for name, value in self._values(parent, f"{parent.name}.")
+            if self._definition or parent is not parents[0] or role_of(name)
         }
         wanted = match_names(self._definition.fields, values).values() if self._definition and values else values
         return {name: values[name] for name in wanted}
