@@ -97,12 +97,11 @@ class _NmeaReader:
         self._fix_time, may_hold = None, True
         for line in lines:
             held += self._of_line(line)
-            time = self._fix_time
-            may_hold = may_hold and not time and len(held) < SAMPLE_SIZE
+            may_hold = may_hold and not self._fix_time and len(held) < SAMPLE_SIZE
             if not may_hold:
-                for values, _ in held if time else ():
+                for values, _ in held:
                     if isinstance(values, dict) and "message_type" in values:
-                        values["time"] = values["time"] or time
+                        values["time"] = values["time"] or self._fix_time
                 yield from held
                 held = []
         yield from held

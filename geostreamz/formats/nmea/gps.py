@@ -32,7 +32,8 @@ class GpsReader:
         if self._before and "s" not in sentence.tags and sentence.group and sentence.group == self._before.group:
             sentence = replace(sentence, tags=self._before.tags, time=sentence.time or self._before.time)
         self._before, source = sentence, sentence.tags.get("s")
-        receiver = self._receivers[source] = self._receivers.pop(source, None) or self._new_receiver()
+        receiver = self._receivers.pop(source) if source in self._receivers else self._new_receiver()
+        self._receivers[source] = receiver
         if len(self._receivers) > _MOST_SOURCES:
             yield from self._receivers.pop(next(iter(self._receivers))).end()
         receiver.dated = receiver.dated or self.time  # one that sends only GGA has no date of its own

@@ -1,7 +1,7 @@
 """XML to elements, one record at a time, however large the document that holds them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -52,8 +52,25 @@ IsRecord = Callable[[Sequence[XmlElement]], bool]
 """Given the open elements, the newest last."""
 
 
-def elements(source: ByteSource, name: str, is_record: IsRecord) -> Iterator[tuple[Found | Error, str]]:
-    """Yield each record with its text. In a log of documents, one after the first that is broken is one error."""
+def elements(source: ByteSource, name: str, is_record: IsRecord) -> Iterator[tuple[Found, str]]:
+    """Yield each record of one document with its text."""
+    if (yield from _in_first_document(source, name, is_record)):
+        raise Error(f"{name} is not valid XML: something follows its root element.")
+
+
+def elements_of_log(source: ByteSource, name: str, is_record: IsRecord) -> Iterator[tuple[Found | Error, str]]:
+    """Do as `elements` for one document or several. One after the first that is broken gives one error."""
+    if rest := (yield from _in_first_document(source, name, is_record)):
+        splitter = DocumentSplitter()
+        for block in chain([rest], iter(partial(source.stream.read, _FED_AT_ONCE), b"")):
+            documents, too_long = splitter.take(block)
+            yield from _in_documents(documents, is_record)
+            yield from [(Error(TOO_LONG), shown(too_long))] if too_long else ()
+        yield from _in_documents(splitter.end(), is_record)
+
+
+def _in_first_document(source: ByteSource, name: str, is_record: IsRecord) -> Generator[tuple[Found, str], None, bytes]:
+    """Yield its records, and return any bytes after it that have been read."""
     parser, block = _ElementParser(name, is_record), source.stream.read(_FED_AT_ONCE).lstrip(b" \t\r\n")
     if not block:
         raise Error(f"{name} is empty.")
@@ -65,15 +82,8 @@ def elements(source: ByteSource, name: str, is_record: IsRecord) -> Iterator[tup
             raise
         yield from parser.found
         if rest or not block:
-            break
+            return rest
         parser.found, block = [], source.stream.read(_FED_AT_ONCE)
-    if rest:
-        splitter = DocumentSplitter()
-        for block in chain([rest], iter(partial(source.stream.read, _FED_AT_ONCE), b"")):
-            documents, too_long = splitter.take(block)
-            yield from _in_documents(documents, is_record)
-            yield from [(Error(TOO_LONG), shown(too_long))] if too_long else ()
-        yield from _in_documents(splitter.end(), is_record)
 
 
 def _in_documents(documents: Sequence[bytes], is_record: IsRecord) -> Iterator[tuple[Found | Error, str]]:

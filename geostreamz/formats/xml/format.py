@@ -13,7 +13,7 @@ from geostreamz.formats.decode.parts import in_parts
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.format import Decoder, Format
 from geostreamz.formats.xml.decoder import XmlDecoder
-from geostreamz.formats.xml.elements import XmlElement, elements
+from geostreamz.formats.xml.elements import XmlElement, elements_of_log
 from geostreamz.formats.xml.georss import GeoRss
 from geostreamz.formats.xml.gpx import Gpx
 from geostreamz.formats.xml.survey import ElementPath, Survey
@@ -52,7 +52,7 @@ class Xml(Format):
             return bool(wanted) and tuple(element.name for element in open_now[-len(wanted) :]) == wanted
 
         with opened(path) as source:
-            for found, texts, positions in in_parts(elements(source, path.name, is_record)):
+            for found, texts, positions in in_parts(elements_of_log(source, path.name, is_record)):
                 # A live feed may well be empty, but in a file the name is more likely wrong.
                 if not found and self.records and isinstance(path, Path):
                     names = dict.fromkeys(seen[-1] for seen in Survey(path).paths)

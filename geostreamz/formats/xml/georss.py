@@ -18,7 +18,7 @@ from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.fixed_format import FixedFormat
 from geostreamz.formats.format import Decoder
 from geostreamz.formats.xml.decoder import XmlDecoder
-from geostreamz.formats.xml.elements import XmlElement, elements
+from geostreamz.formats.xml.elements import XmlElement, elements_of_log
 from geostreamz.formats.xml.values import Flattener
 from geostreamz.messages import Error
 
@@ -57,7 +57,7 @@ class GeoRss(FixedFormat):
                 raise Error(f"{path.name} is not RSS or Atom: its root is <{open_now[0].name}>. Try the format 'xml'.")
             return open_now[-1].name in ("item", "entry")
 
-        return elements(source, path.name, is_item)
+        return elements_of_log(source, path.name, is_item)
 
     def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
         # With no definition an item stays as it came, so that a poll knows it when it comes again.

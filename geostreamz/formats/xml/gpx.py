@@ -11,7 +11,7 @@ from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.fixed_format import FixedFormat
 from geostreamz.formats.format import Decoder
 from geostreamz.formats.xml.decoder import XmlDecoder
-from geostreamz.formats.xml.elements import XmlElement, elements
+from geostreamz.formats.xml.elements import XmlElement, elements_of_log
 from geostreamz.formats.xml.values import Flattener
 from geostreamz.messages import Error
 
@@ -48,11 +48,11 @@ class Gpx(FixedFormat):
             kind = _KINDS.get(open_now[-1].name)
             return kind is not None and self.points in ("all", kind)
 
-        return elements(source, path.name, is_point)
+        return elements_of_log(source, path.name, is_point)
 
     def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
         flat = Flattener(definition)
-        return [point if isinstance(point, Error) else _record(*point, flat) for point in found]
+        return [point if isinstance(point, Error) else _record(point[0], point[1], flat) for point in found]
 
 
 def _record(point: XmlElement, parents: Sequence[XmlElement], flat: Flattener) -> dict[str, Any] | Error:

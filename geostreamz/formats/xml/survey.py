@@ -9,7 +9,7 @@ from functools import lru_cache
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
 from geostreamz.formats.decode.files import Readable, opened
-from geostreamz.formats.xml.elements import XmlElement, elements
+from geostreamz.formats.xml.elements import XmlElement, elements_of_log
 from geostreamz.messages import Error
 
 ElementPath = tuple[str, ...]
@@ -77,7 +77,7 @@ class Survey:
         self._name, self._left, self._is_broken = path.name, _ELEMENTS_STUDIED, False
         with opened(path) as source, suppress(_EnoughError):
             try:
-                self._is_broken = bool(list(elements(source, path.name, self._note)))
+                self._is_broken = bool(list(elements_of_log(source, path.name, self._note)))
             except Error:
                 # The reading itself will come to the fault, after the records before it.
                 self._is_broken = True
