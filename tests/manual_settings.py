@@ -59,6 +59,17 @@ def harbor(reader, monkeypatch):
     yield
 
 
+@setting("feeds")
+def devices(reader, monkeypatch):
+    service = service_for(reader)
+    monkeypatch.setenv("PHONE_TOKEN", "secret")
+    Path("alerts").mkdir()
+    yield
+    for name in ("family", "aircraft", "polled", "warned", "scooters"):
+        reader.names[name].output(gs.outputs.Memory(last=10))
+    assert service.check() == []
+
+
 @setting("formats")
 def simulator_definitions(reader, monkeypatch):
     service = service_for(reader)

@@ -10,6 +10,13 @@ from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.lines import JsonLines
 from geostreamz.formats.nmea.format import Nmea
 from geostreamz.formats.parquet import Parquet
+from geostreamz.formats.presets.aircraft_json import AircraftJson
+from geostreamz.formats.presets.cap import Cap
+from geostreamz.formats.presets.cot import CursorOnTarget
+from geostreamz.formats.presets.gbfs import Gbfs, GbfsStations
+from geostreamz.formats.presets.osmand import OsmAnd
+from geostreamz.formats.presets.owntracks import OwnTracks
+from geostreamz.formats.presets.sbs import Sbs
 from geostreamz.formats.registry import as_format
 from geostreamz.formats.specimen import Specimen, Trial
 from geostreamz.formats.xml.format import Xml
@@ -17,9 +24,14 @@ from geostreamz.formats.xml.georss import GeoRss
 from geostreamz.formats.xml.gpx import Gpx
 
 __all__ = [
+    "AircraftJson",
+    "Cap",
     "Csv",
+    "CursorOnTarget",
     "EsriJson",
     "Format",
+    "Gbfs",
+    "GbfsStations",
     "GeoJson",
     "GeoRss",
     "Gpx",
@@ -27,7 +39,10 @@ __all__ = [
     "Json",
     "JsonLines",
     "Nmea",
+    "OsmAnd",
+    "OwnTracks",
     "Parquet",
+    "Sbs",
     "Simulator",
     "Specimen",
     "Trial",

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -11,12 +12,13 @@ import numpy as np
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
-from geostreamz.formats.decode.chunks import RawChunk, RawColumns, check_same_crs
-from geostreamz.formats.decode.files import ByteSource, Payload, Readable, opened
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, by_position, check_same_crs, raw_values
+from geostreamz.formats.decode.files import ByteSource, Payload, Readable, opened, shown
 from geostreamz.formats.decode.parts import Record, in_parts
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.format import Format
+from geostreamz.messages import Error
 
 
 class FixedFormat(Format):
@@ -42,6 +44,17 @@ class FixedFormat(Format):
 
     def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
         """Return a dict, or the error that refuses it, for each of some consecutive records."""
+        return found
+
+    def found_in(self, message: bytes) -> list[Record]:
+        """Return what is found in one message. What cannot be read of it is one refused record."""
+        found: list[Record] = []
+        try:
+            with opened(payload := Payload(message)) as source:
+                for record in self._found(source, payload) if message.strip() else ():
+                    found.append(record)
+        except Error as error:
+            found.append((error, shown(message)))
         return found
 
     def as_chunks(self, messages: Sequence[Sequence[Record]], wanted: Definition | None) -> list[RawChunk]:
@@ -75,14 +88,38 @@ def raw_fixed(
     own, name = fixed.geometry, geometry_name(definition)
     for record in (value for value in records if isinstance(value, dict)) if definition else ():
         if isinstance(own, Coordinates):
-            record[name] = None if record[own.x] is None else [record[own.x], record[own.y]]
+            record[name] = None if record[own.x] is None else [_number(record[own.x]), _number(record[own.y])]
         else:
             record[name] = record.pop(own)
     if definition:
         raw = raw_features(records, definition, positions, texts, WGS84)
         # The format's own definition leaves out extensions by design, so they are not worth a notice.
         return replace(raw, unknown=[]) if definition.fields == fixed.fields else raw
-    raw = raw_records(records, None, positions, texts)
+    return _with_roles(raw_records(records, None, positions, texts), fixed)
+
+
+def _number(value: Any) -> Any:
+    """Return a coordinate that came as text as a number. Any other value is left for the geometry to judge."""
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
+def raw_fixed_columns(raw: RawColumns, fixed: Definition, definition: Definition | None) -> RawColumns:
+    """Do as `raw_fixed` for records that are in the columns of `fixed` already."""
+    if definition is None:
+        return _with_roles(raw, fixed)
+    if definition.fields.keys() <= fixed.fields.keys():
+        check_same_crs(WGS84, feature_crs(definition), fixed.name)
+        return replace(raw, columns={name: raw.columns[name] for name in definition.fields})
+    rows = zip(*map(raw_values, raw.columns.values()), strict=True)
+    records = [dict(zip(raw.columns, row, strict=True)) for row in rows]
+    own = raw_fixed(records, fixed, definition, raw.positions, list(map(raw.record, range(len(records)))))
+    return replace(own, refused=by_position(raw.refused, own.refused))
+
+
+def _with_roles(raw: RawColumns, fixed: Definition) -> RawColumns:
+    own = fixed.geometry
     roles = {"x": own.x, "y": own.y} if isinstance(own, Coordinates) else {"geometry": str(own)}
     for role, column in (("track_id", fixed.track_id), ("time", fixed.time)):
         if column and any(value is not None for value in raw.columns.get(column, ())):

@@ -19,13 +19,21 @@ from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.lines import JsonLines
 from geostreamz.formats.nmea.format import Nmea
 from geostreamz.formats.parquet import Parquet
+from geostreamz.formats.presets.aircraft_json import AircraftJson
+from geostreamz.formats.presets.cap import Cap
+from geostreamz.formats.presets.cot import CursorOnTarget
+from geostreamz.formats.presets.gbfs import Gbfs, GbfsStations
+from geostreamz.formats.presets.osmand import OsmAnd
+from geostreamz.formats.presets.owntracks import OwnTracks
+from geostreamz.formats.presets.sbs import Sbs
 from geostreamz.formats.xml.format import Xml
 from geostreamz.formats.xml.georss import GeoRss
 from geostreamz.formats.xml.gpx import Gpx
 from geostreamz.messages import Error, suggest
 
 _MODELS = Csv, Tsv, Json, JsonLines, GeoJson, EsriJson, Parquet, Simulator, Xml, GeoRss, Gpx, GtfsRealtime, Nmea
-FORMATS: Mapping[str, type[Format]] = {model.model_fields["type"].default: model for model in _MODELS}
+_PRESETS = OsmAnd, OwnTracks, Sbs, AircraftJson, CursorOnTarget, Cap, Gbfs, GbfsStations
+FORMATS: Mapping[str, type[Format]] = {model.model_fields["type"].default: model for model in (*_MODELS, *_PRESETS)}
 
 
 def as_format(value: Any) -> Format:

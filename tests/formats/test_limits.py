@@ -11,14 +11,18 @@ import geostreamz as gs
 from geostreamz.formats.registry import FORMATS, as_format
 
 ID = gs.Definition(fields={"id": "string"})
-ROOTS = {"xml": "all", "georss": "rss", "gpx": "gpx"}
+ROOTS = {"xml": "all", "georss": "rss", "gpx": "gpx", "cot": "event", "cap": "alert"}
+ARRAYS = ("json", "jsonl", "geojson", "esri_json", "owntracks")
+OBJECTS = ("aircraft_json", "gbfs", "gbfs_stations")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_compression_bomb(saved, format):
 
-    start = f"<{ROOTS[format]}>" if format in ROOTS else "[" if "json" in format else "id\n"
+    start = (
+        f"<{ROOTS[format]}>" if format in ROOTS else "[" if format in ARRAYS else "{" if format in OBJECTS else "id\n"
+    )
     path = saved(gzip.compress(start.encode() + b" " * 2**20) + gzip.compress(b" " * 2**20) * 1000, "bomb.gz")
     with pytest.raises(gs.Error, match="compression bomb"):
         list(as_format(format).read(path, ID))

@@ -16,12 +16,13 @@ from geostreamz.connectors.base.connector import Connector, Reception
 from geostreamz.connectors.http.charsets import encoding_of, for_format
 from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of, receipt
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
-from geostreamz.connectors.net.listeners import Port, WebListenerOptions
+from geostreamz.connectors.net.listeners import Port, WebListenerOptions, basic_login
 from geostreamz.events.definition import Definition
 from geostreamz.formats.bodies import read_body
-from geostreamz.formats.decode.chunks import RawChunk, RawColumns
+from geostreamz.formats.decode.chunks import RawChunk, RawColumns, as_message
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.json.format import Json
+from geostreamz.formats.presets.phones import AppFormat, AppRequest
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.messages import Error
 
@@ -36,6 +37,8 @@ _MOST_FIELDS = 1_000
 
 class Http(Connector, WebListenerOptions):
     """An input that listens for requests, each with records in its body, or with one as its query or as a form."""
+
+    asks_for_password = True
 
     type: Literal["http"] = "http"
     port: Port
@@ -65,7 +68,9 @@ class Http(Connector, WebListenerOptions):
             return _error(404, "events are not taken at this path.")
         if request.method not in ("GET", "POST", "PUT") or (request.method == "GET" and not _has_fields(request)):
             return _error(405, "send events with POST, or one as the query of a GET.", Allow="GET, POST, PUT")
-        if request.method == "GET" and self.token is None and "*" not in self.origins and _is_of_a_page(request):
+        # A browser remembers a password, and adds it to the requests of any page.
+        is_open = self.token is None or basic_login(request) is not None
+        if request.method == "GET" and is_open and "*" not in self.origins and _is_of_a_page(request):
             return _error(403, "a web page may send events only if it is among 'origins', with fetch().")
         if not await _finds_room(reception):
             return _later(_NO_ROOM)
@@ -81,27 +86,36 @@ class Http(Connector, WebListenerOptions):
     async def _take(self, reception: Reception, request: web.Request, body: bytes) -> web.Response:
         if not await _finds_room(reception):
             return _later(_NO_ROOM)
-        chunks: list[RawChunk] = []
-        form = body if is_form(request.content_type, body) else b""
-        is_blank = bool(_NO_VALUES.fullmatch(body))
-        if not (form or is_blank):
-            text = for_format(self.format, body, request.charset)
-            chunks = read_body(self.format, text, reception.definition, request.remote)
-        if form or is_blank or (not any(map(len, chunks)) and _has_fields(request)):
-            query = request.rel_url.raw_query_string
-            chunks = [form_record(query, form, request.charset, reception.definition, request.remote)]
-        if not any(map(len, chunks)) and body.strip() != b"[]":
-            reception.notify("a request's body had no record in it. If it should have, check 'format'.")
-        reception.deliver(chunks)
+        reception.deliver(chunks := self._read(reception, request, body))
         try:
             async with asyncio.timeout(SECONDS_TO_STORE):
                 await reception.kept()
         except OSError:
             return _later("the events could not be stored.")
         try:
-            return web.json_response(receipt(chunks, reception.definition), headers={"Cache-Control": "no-store"})
+            counts, headers = receipt(chunks, reception.definition), {"Cache-Control": "no-store"}
         except RefusalError as error:
             return _error(error.status, str(error))
+        if isinstance(self.format, AppFormat):
+            return web.Response(text=self.format.answer, content_type=self.format.media_type, headers=headers)
+        return web.json_response(counts, headers=headers)
+
+    def _read(self, reception: Reception, request: web.Request, body: bytes) -> list[RawChunk]:
+        query, definition = request.rel_url.raw_query_string, reception.definition
+        if isinstance(self.format, AppFormat):
+            user = login[0].decode(errors="replace") if (login := basic_login(request)) else None
+            records = self.format.in_request(AppRequest(body, query, request.headers, user))
+            return [as_message([chunk], definition) for chunk in self.format.as_chunks([records], definition)]
+        chunks: list[RawChunk] = []
+        form = body if is_form(request.content_type, body) else b""
+        is_blank = bool(_NO_VALUES.fullmatch(body))
+        if not (form or is_blank):
+            chunks = read_body(self.format, for_format(self.format, body, request.charset), definition, request.remote)
+        if form or is_blank or (not any(map(len, chunks)) and _has_fields(request)):
+            chunks = [form_record(query, form, request.charset, definition, request.remote)]
+        if not any(map(len, chunks)) and body.strip() != b"[]":
+            reception.notify("a request's body had no record in it. If it should have, check 'format'.")
+        return chunks
 
 
 def _has_fields(request: web.Request) -> bool:

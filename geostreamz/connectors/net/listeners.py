@@ -1,5 +1,6 @@
 """What all listeners have in common: where they bind, and whom they let in."""
 
+import base64
 import contextlib
 import errno
 import hmac
@@ -9,7 +10,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from aiohttp import web
 from pydantic import AfterValidator, PlainValidator, SecretStr, model_validator
@@ -165,6 +166,9 @@ class ListenerOptions(PortOptions):
 class WebListenerOptions(ListenerOptions):
     """The options of an element that can serve HTTP or WebSocket."""
 
+    asks_for_password: ClassVar[bool] = False
+    """Whether a refusal offers Basic authentication, which some clients use only once they are asked."""
+
     origins: Names = ()
     """The web pages that may connect, such as ``https://maps.example``, or ``*``. None unless set."""
 
@@ -194,9 +198,11 @@ class WebListenerOptions(ListenerOptions):
             if request.method == "OPTIONS":
                 allowed = {"Access-Control-Allow-Headers": "Authorization, Content-Type, Content-Encoding"}
                 response = web.Response(status=204, headers=allowed)
-            elif secret is not None and not hmac.compare_digest(_token_of(request), secret):
+            elif secret is not None and not any(hmac.compare_digest(token, secret) for token in _tokens_of(request)):
                 response = web.Response(status=401, text="The token is missing or wrong.\n")
                 response.headers["WWW-Authenticate"] = "Bearer"
+                if self.asks_for_password:
+                    response.headers.add("WWW-Authenticate", 'Basic realm="geostreamz", charset="UTF-8"')
             else:
                 response = await handler(request)
             if origin is not None and not response.prepared:
@@ -232,10 +238,21 @@ async def serve_application(
     exits.push_async_callback(Acceptor(listener, runner.server, context, notify).close, runner.cleanup)
 
 
-def _token_of(request: web.Request) -> bytes:
+def basic_login(request: web.Request) -> tuple[bytes, bytes] | None:
+    """Return the name and the password of a request's Basic authentication, if it has that."""
+    scheme, _, login = request.headers.get("Authorization", "").partition(" ")
+    with contextlib.suppress(ValueError):
+        if scheme.lower() == "basic":
+            name, _, password = base64.b64decode(login.strip(), validate=True).partition(b":")
+            return name, password
+    return None
+
+
+def _tokens_of(request: web.Request) -> list[bytes]:
+    """Return what a request offers as the token. A password may be meant for a proxy, so the query counts too."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     given = token.strip() if scheme.lower() == "bearer" else request.query.get("token", "")
-    return given.encode(errors="surrogateescape")
+    return [given.encode(errors="surrogateescape"), *(basic_login(request) or ())[1:]]
 
 
 class ClientNames:

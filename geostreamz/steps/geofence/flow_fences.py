@@ -17,6 +17,8 @@ from geostreamz.steps.base.partitioning import CustomPartitioning
 from geostreamz.steps.geofence.fence_names import FenceNames
 from geostreamz.steps.geofence.operator import GeofenceOperator, GeofenceRules
 
+_SUPERSEDES = "supersedes"
+
 
 class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
     """A geofence operator that takes each row of the fences' flow as an edit, in its place among the events."""
@@ -28,7 +30,10 @@ class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
         for name in self._limits:
             if fence_flow[name].label != "date":
                 raise Error(f"fences: the field {name!r} has the type {fence_flow[name].label}; it should be date.")
-        self.reads |= frozenset(self._limits)
+        ends = fence_flow.fields.get(_SUPERSEDES)
+        self._supersedes = bool(ends and ends.many and ends.type == "string")
+        """Whether each row lists the other fences that it ends, as an alert's update or cancel does."""
+        self.reads |= frozenset(self._limits + [_SUPERSEDES] * self._supersedes)
         self._newest: dict[str, int] = {}
         self._expiries: dict[str, int] = {}
         """When each fence expires, soonest first."""
@@ -45,6 +50,7 @@ class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
             return
         names, shapes = as_key(batch[str(batch.definition.track_id)]).to_pylist(), batch.shapes()
         sure, removals, stamps = batch.sure_times(), batch.removals, batch.stamps
+        superseded = batch[_SUPERSEDES].to_pylist() if self._supersedes else [None] * len(batch)
         for row, limits in enumerate(zip(names, *(batch[name].to_pylist() for name in self._limits), strict=True)):
             name, time, clock = limits[0], int(batch.time[row]), int(batch.clock[row])
             self.advance(clock, out)
@@ -55,7 +61,10 @@ class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
             elif time < self._newest.get(name, NO_TIME):
                 out.late(self._as_late(batch.slice(row, row + 1, batch.end)))
             elif shapes[row] is None:
-                out.count("filtered", 1)
+                if self._drop_all(superseded[row], but=None):
+                    self._take_version(self._fences.current(), stamps[:, row], out)
+                else:
+                    out.count("filtered", 1)
             else:
                 try:
                     self._fences.add(name, shapes[row], attributes=dict(zip(self._limits, limits[1:], strict=True)))
@@ -63,6 +72,7 @@ class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
                     reason = str(error) if name else f"{batch.definition.track_id}: the track id is empty."
                     out.reject(batch, Problems(np.array([row]), [reason]))
                     continue
+                self._drop_all(superseded[row], but=name)
                 self._expiries.pop(name, None)
                 self._newest[name] = max(int(sure[row]), self._newest.get(name, NO_TIME))
                 self._expiries[name] = clock + self._rules.expire_after
@@ -79,6 +89,13 @@ class FlowFencesOperator(GeofenceOperator, CustomPartitioning):
             schema=definition.arrow_schema,
         )
         return Batch(definition, data, fence.stamps, fence.end)
+
+    def _drop_all(self, names: list[str] | None, *, but: str | None) -> bool:
+        """Drop those of these fences that there are, and tell whether there was any."""
+        known = [name for name in dict.fromkeys(names or ()) if name != but and name in self._newest]
+        for name in known:
+            self._drop(name)
+        return bool(known)
 
     def _drop(self, name: str) -> None:
         self._fences.remove(name, category=self._fences.label)
