@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -86,6 +85,8 @@ def raw_fixed(
     """
     check_same_crs(WGS84, feature_crs(definition), fixed.name)
     own, name = fixed.geometry, geometry_name(definition)
+    if definition and isinstance(own, Coordinates) and definition.fields == fixed.fields:
+        return replace(raw_records(records, definition, positions, texts), unknown=[])
     for record in (value for value in records if isinstance(value, dict)) if definition else ():
         if isinstance(own, Coordinates):
             record[name] = None if record[own.x] is None else [_number(record[own.x]), _number(record[own.y])]
@@ -100,9 +101,10 @@ def raw_fixed(
 
 def _number(value: Any) -> Any:
     """Return a coordinate that came as text as a number. Any other value is left for the geometry to judge."""
-    with suppress(ValueError):
+    try:
         return float(value) if isinstance(value, str) else value
-    return value
+    except ValueError:
+        return value
 
 
 def raw_fixed_columns(raw: RawColumns, fixed: Definition, definition: Definition | None) -> RawColumns:

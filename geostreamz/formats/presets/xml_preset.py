@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from geostreamz.events.definition import Definition
+from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.decode.files import ByteSource, Readable
 from geostreamz.formats.decode.parts import Record
@@ -57,7 +58,8 @@ class XmlPreset(FixedFormat):
 
     def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
         flat = Flattener(definition, (element for element in found if not isinstance(element, Error)))
-        repeated = () if definition else set(self.sources.values())
+        repeated = set(self.sources.values())
+        repeated -= set(match_names(definition.fields, repeated).values() if definition else ())
 
         def record(element: XmlElement) -> dict[str, Any] | Error:
             values = flat.record(element)

@@ -70,3 +70,18 @@ def test_an_xml_feed_that_is_sometimes_empty(service, header):
         ["a", "removed"],
         ["b", "removed"],
     ]
+
+
+def test_an_alert_comes_once(service):
+    def alert(name):
+        area = "<info><area><circle>50,10 1</circle></area></info>"
+        update = "<msgType>Update</msgType><references>office,0,2019-01-01T00:00:00+00:00</references>"
+        return f"<alert><identifier>{name}</identifier><sent>2020-01-01T00:00:00Z</sent>{update}{area}</alert>"
+
+    answers = ["<alerts/>", alert("a"), f"<alerts>{alert('a')}{alert('b')}</alerts>", alert("b")]
+    rows = polled(service, answers, format="cap", snapshot=True, key="identifier")
+    assert [(row.identifier, row.change, list(row.supersedes)) for row in rows.itertuples()] == [
+        ("a", "added", ["0"]),
+        ("b", "added", ["0"]),
+        ("a", "removed", ["0"]),
+    ]

@@ -106,7 +106,10 @@ def test_events(saved, read, streamed):
     assert (first, decoded.refused) == (lost | place | {"uid": "a", "callsign": "OWL", "team": "Cyan"}, [half])
     definition = gs.Definition.infer(path := saved(text, "day.cot"))
     assert definition.role_fields == ("uid", "time", "lon", "lat")
-    assert [row["detail.status.battery"] for row in read(path, definition).rows] == [80, None]
+    whole = read(path, definition)
+    assert ([row["detail.status.battery"] for row in whole.rows], whole.notices) == ([80, None], set())
+    as_xml = gs.Definition(fields={"point.lon": "double", "point.hae": "double"})
+    assert read(path, as_xml).rows[0] == {"point.lon": 10.5, "point.hae": 12}
 
 
 def test_files_are_told_from_other_xml():
