@@ -5,6 +5,7 @@ from importlib.metadata import version
 from geostreamz import formats, inputs, outputs, sample, steps, testing
 from geostreamz.cluster.options import Cluster
 from geostreamz.connectors.arcgis.layer import FeatureLayer
+from geostreamz.connectors.sql.input import Sql
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import Field
@@ -31,6 +32,7 @@ __all__ = [
     "Geofences",
     "RemoteService",
     "Service",
+    "Sql",
     "catalog",
     "formats",
     "import_geoevent",

@@ -19,6 +19,7 @@ from geostreamz.connectors.python.frame import Frame
 from geostreamz.connectors.python.push import Push
 from geostreamz.connectors.python.streamz_input import Streamz
 from geostreamz.connectors.recording import Recording
+from geostreamz.connectors.sql.input import Sql
 from geostreamz.connectors.tcp.input import Tcp
 from geostreamz.connectors.udp.input import Udp
 from geostreamz.connectors.websocket.input import WebSocket
@@ -50,6 +51,7 @@ __all__ = [
     "Reception",
     "Recording",
     "SourceContext",
+    "Sql",
     "StoredInput",
     "Streamz",
     "Surges",

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic_core import core_schema
 
@@ -21,6 +21,7 @@ _bounds: ContextVar[Path | None] = ContextVar("bounds", default=None)
 # Nothing that a program would run or obey: no code, no notebook and no service file.
 _DATA = re.compile(
     r"\.(csv|tsv|txt|log|dat|json|jsonl|ndjson|geojson|xml|gpx|rss|atom|nmea|pb|parquet|gpkg|shp|kml|kmz|zip|gz"
+    r"|xlsx|xlsm|xls|ods|fgb|gdb|esrijson|geoparquet|sbs|cot|cap"
     r"|pem|crt|key)",
     re.IGNORECASE,
 )
@@ -80,9 +81,9 @@ class Location:
     """If it is confined: the folder whose data files are all that it may name."""
 
     @classmethod
-    def of(cls, value: Any) -> "Location":
+    def of(cls, value: Any) -> Self:
         """Return the location of a text or a path."""
-        if isinstance(value, Location):
+        if isinstance(value, cls):
             return value
         if not isinstance(value, str | os.PathLike) or not os.fspath(value):
             raise Error(f"it should be a path, not {value!r}.")
@@ -149,6 +150,11 @@ class Location:
         if Path(self.text).is_absolute() and not target.is_relative_to(folder):
             return self.text
         return Path(os.path.relpath(target, folder)).as_posix()
+
+    def as_given(self) -> str:
+        """Return text that means this location in the working folder, changed as little as can be."""
+        is_enough = self.folder == Path.cwd() or self.text.startswith(("~", "${"))
+        return self.text if is_enough else str(self.folder / self.text)
 
     def __fspath__(self) -> str:
         return str(self.path)

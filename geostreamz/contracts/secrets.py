@@ -75,6 +75,11 @@ def _address(value: Any) -> str | SecretStr:
     return SecretStr(text) if _ODD_LOGIN.match(text) or any(isinstance(part, SecretStr) for part in parts) else text
 
 
+def holds_a_secret(url: str) -> bool:
+    """Tell whether a URL has a literal password, token or signature in it."""
+    return isinstance(_address(url), SecretStr)
+
+
 def _structure(value: Any, name: str = "") -> Any:
     match value:
         case Mapping():

@@ -146,6 +146,8 @@ def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[RecordSam
         sample = RecordSample(source.scan(None))
     elif isinstance(source, Sequence) and not isinstance(source, bytes):
         sample = RecordSample(scan_records(source, None))
+    elif hasattr(source, "scan_sample"):  # a query
+        sample, name = RecordSample(source.scan_sample()), source.label
     elif hasattr(source, "columns"):
         sample = RecordSample(scan_frame(source, None))
     else:

@@ -36,7 +36,7 @@ NEVER_OPENED = {
 }
 VETTED_BY_VALUE = {
     *("FenceFile.crs", "Generator.resources", "Streamz.stream"),
-    *("Webhook.body", "WebSocket.subscribe", "Poll.body", "Login.body"),
+    *("Webhook.body", "WebSocket.subscribe", "Poll.body", "Login.body", "SqlQuery.params"),
 }
 MAY_READ_OR_RUN = {
     "connectors/net/proxies.py",  # the proxy variables alone, whose login no message shows
@@ -220,6 +220,13 @@ def test_python_is_not_run(api, home):
 def test_nothing_of_the_servers_own_is_used_to_connect(api, monkeypatch, output, message):
     monkeypatch.setenv("SECRET", "hush")
     assert message in api.refused(400, "PUT", "/services/s", service(output=output))
+
+
+@pytest.mark.parametrize("url", ["sqlite:///inside.csv", "sqlite://", "postgresql://u:p@127.0.0.1:1/d"])
+def test_no_query_is_let_in(api, url):
+    query = {"url": url, "sql": "SELECT 1 AS n"}
+    for document in (service(source={"type": "sql", **query}),):
+        assert "a query can reach the server's files" in api.refused(400, "PUT", "/services/s", document)
 
 
 @pytest.mark.parametrize("crs", ["+init=../file:1", "+proj=longlat +nadgrids=../grid.gsb"])

@@ -31,6 +31,8 @@ _PASSING = re.compile(
     "Is the server running|timeout expired|closed the connection|reset by peer|the database system is"
     "|too many c|connection slots|terminating connection"
 )
+PASSING_STATES = ("08", "40", "53", "55P03", "57")
+"""The SQLSTATEs, or their classes, of a statement that may succeed when it is tried again."""
 _UNVERIFIED = re.compile("certificate verify failed|does not support SSL|root certificate file")
 _TLS_ADVICE = "If it has a private CA, set tls: {ca: FILE}. To do without TLS, put sslmode=disable in the URL."
 
@@ -63,10 +65,10 @@ class DatabaseLogin:
         files = {"sslrootcert": tls.ca, "sslcert": tls.cert, "sslkey": tls.key or tls.cert} if tls else {}
         settings |= {name: str(file.existing_file()) for name, file in files.items() if file}
 
-    def connect(self) -> Any:
+    def connect(self, *, autocommit: bool = True) -> Any:
         """Return a new connection."""
         try:
-            return self.psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
+            return self.psycopg.connect(autocommit=autocommit, prepare_threshold=None, **self._settings)
         except self.psycopg.Error as error:
             first = str(error).partition("\n")[0].removeprefix("connection failed: ")
             reason = f"{' '.join(first.split()).rstrip('.')}."

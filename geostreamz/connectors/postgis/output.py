@@ -15,7 +15,7 @@ from pydantic import PrivateAttr, SecretStr, field_validator, model_validator
 from geostreamz.connectors.base.table_output import TableOutput, free_name, missing_keys
 from geostreamz.connectors.base.writers import problems_of
 from geostreamz.connectors.net.tls import TlsOption
-from geostreamz.connectors.postgis.login import NOT_A_URL, DatabaseLogin, reason_of
+from geostreamz.connectors.postgis.login import NOT_A_URL, PASSING_STATES, DatabaseLogin, reason_of
 from geostreamz.connectors.postgis.table import TableLayout, check_name, is_missing, prepare, quoted
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import UpstreamInfo, Writer, WriterContext
@@ -31,7 +31,6 @@ from geostreamz.messages import Error
 # SQLSTATEs, or their classes, that one row can cause: a value, a constraint, a view's check, a size, a trigger.
 # PostGIS reports a geometry that it cannot read as XX000.
 _OF_A_ROW = ("22", "23", "44", "54", "P0", "XX000")
-_PASSING = ("08", "40", "53", "55P03", "57")
 _NO_UNIQUE_INDEX = "42P10"
 _ESCAPES = {"\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _STAGE = "pg_temp.geostreamz_stage"
@@ -206,7 +205,7 @@ class PostgisWriter(Writer):
             if error.sqlstate == _NO_UNIQUE_INDEX:
                 index = f"CREATE UNIQUE INDEX ON {self._table} ({self._quoted_key()})"
                 reason = f"the mode 'latest' needs a unique key. Run: {index}"
-            passing = not error.sqlstate or error.sqlstate.startswith(_PASSING)
+            passing = not error.sqlstate or error.sqlstate.startswith(PASSING_STATES)
             raise LinkError(f"table {self._name}: {reason}", passing=passing) from None
 
     def _quoted_key(self) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -167,8 +166,7 @@ def plain_value(value: Any) -> Any:
         case None | bool() | int() | float() | str():
             return value
         case Location():
-            as_written = value.folder == Path.cwd() or value.text.startswith(("~", "${"))
-            return value.text if as_written else str(value.folder / value.text)
+            return value.as_given()
         case timedelta():
             return write_duration(value)
         case SecretStr() if VARIABLE.fullmatch(value.get_secret_value()):

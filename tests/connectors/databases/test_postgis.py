@@ -9,41 +9,13 @@ import shapely
 import geostreamz as gs
 from geostreamz.runtime.checkpoint import coordinator
 from tests.connectors.brokers import trouble
-from tests.connectors.databases.postgres import PASSWORD, postgis
+from tests.connectors.databases.postgres import PASSWORD
 from tests.connectors.databases.table_rows import EVERYTHING, FULL, ODD_NAME, SHAPED, shuffled_fixes
 from tests.scenes import FIX, at, counts, fix, live, stored, until
 from tests.servers import free_port
 
 psycopg = pytest.importorskip("psycopg")
 COLUMNS = "id text, t timestamptz, x float8, y float8, n bigint"
-
-
-class Database:
-    def __init__(self, port, tls):
-        self.port, self.tls, self.url = port, tls, f"postgresql://fleet@127.0.0.1:{port}/postgres"
-        self.connection = psycopg.connect(self.url, password=PASSWORD, autocommit=True)
-
-    def __call__(self, statement):
-        cursor = self.connection.execute(statement)
-        return cursor.fetchall() if cursor.description else None
-
-    def output(self, table="work.fixes", **options):
-        return gs.outputs.PostGIS(**{"url": self.url, "password": PASSWORD, "table": table} | options)
-
-
-@pytest.fixture(scope="module")
-def server():
-    with postgis() as (port, tls):
-        database = Database(port, tls)
-        database("CREATE EXTENSION postgis")
-        yield database
-        database.connection.close()
-
-
-@pytest.fixture
-def sql(server):
-    server("DROP SCHEMA IF EXISTS work CASCADE; CREATE SCHEMA work")
-    return server
 
 
 def test_a_new_table_has_every_type_and_names_and_values_stay_text(service, sql):

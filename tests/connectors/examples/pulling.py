@@ -13,6 +13,12 @@ EXAMPLES = [
         login={"url": "https://example.org/token", "client_id": "me", "client_secret": "${SECRET}"},
         key=["id", "t"],
     ),
+    gs.Sql(
+        "postgresql://me:${PASSWORD}@example.org/fleet",
+        "SELECT * FROM fixes WHERE depot = :depot",
+        params={"depot": "north"},
+        incremental="id",
+    ),
     gs.inputs.Folder("incoming", pattern="*.csv", subfolders=True, move_to="done"),
     gs.inputs.FeatureLayer(_LAYER, where="speed > 0", incremental="id", token="${KEY}"),
     gs.outputs.FeatureLayer(_LAYER, key="id", update_only=True, username="me", password="${PASSWORD}"),

@@ -1,0 +1,1 @@
+"""Queries of any database that SQLAlchemy reaches."""

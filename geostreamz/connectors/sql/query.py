@@ -1,0 +1,104 @@
+"""The declaration of a query, which a table, fences and an input share."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import timedelta
+from typing import Any, Self
+
+from pydantic import SecretStr, model_validator
+
+from geostreamz.connectors.net.tls import TlsOption
+from geostreamz.connectors.sql.database import SqlDatabase
+from geostreamz.connectors.sql.results import QueryResult
+from geostreamz.connectors.sql.urls import DatabaseUrl
+from geostreamz.contracts.durations import Duration
+from geostreamz.contracts.secrets import Structure, revealed_structure
+from geostreamz.events.field import Crs
+from geostreamz.formats.decode.chunks import SAMPLE_SIZE, RawColumns
+from geostreamz.messages import Error
+from geostreamz.options import ByName, Options
+
+_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")  # as SQLAlchemy finds one
+_CAST_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?=::)")
+_TABLE = re.compile(r"""\w+(\.\w+)*""")
+_FIRST_TABLE = re.compile(r"""(?i)\bfrom\s+(?:[\w"`\[\]]+\.)*["`\[]?(\w+)""")
+_LAST_SEMICOLON = re.compile(r";\s*(--[^\n']*\s*)*$")
+
+
+class SqlQuery(Options):
+    """A query of a database. Making one opens no connection."""
+
+    positional = "url"
+
+    url: DatabaseUrl
+    """The database, as ``postgresql://user@host:5432/name``, ``sqlite:///name.db`` or another SQLAlchemy URL."""
+    sql: str
+    """A SELECT, or the name of a table."""
+    params: ByName[Structure] | None = None
+    """A value for each ``:name`` in the query. They are sent apart from its text."""
+    password: SecretStr | None = None
+    """The password. Write it as ``${NAME}``."""
+    tls: TlsOption = None
+    """For PostgreSQL: a private CA and a client certificate. Another machine must have verified TLS in any case."""
+    crs: Crs | None = None
+    """The CRS of shapes that have no SRID."""
+    timeout: Duration = timedelta(minutes=5)
+    """How long PostgreSQL or SQLite may take over one query."""
+
+    def __init__(self, /, url: Any = None, query: str | None = None, **options: Any) -> None:
+        if query is not None and "sql" in options:
+            raise Error("give the query once: 'query' and 'sql' are two names for it.")
+        given = {"url": url, "sql": query}
+        super().__init__(**{name: value for name, value in given.items() if value is not None}, **options)
+
+    @model_validator(mode="after")
+    def _has_its_params(self) -> Self:
+        if not self.sql.strip():
+            raise Error("sql: it should not be empty.")
+        for name in (self.params or {}).keys() - {*_PARAMETER.findall(self.sql), *_CAST_PARAMETER.findall(self.sql)}:
+            raise Error(f"params: the query has no :{name}.")
+        return self
+
+    @property
+    def label(self) -> str:
+        """The name of the first table that it reads."""
+        found = _FIRST_TABLE.search(self._select)
+        return found[1] if found else "query"
+
+    def database(self) -> SqlDatabase:
+        """Return its database, which is not yet connected to."""
+        return SqlDatabase(self.url, self.password, self.tls, self.timeout.total_seconds())
+
+    def ask(
+        self, database: SqlDatabase, *, most: int | None = None, by: str | None = None, since: Any = None
+    ) -> QueryResult:
+        """Return its rows, or the first so many. With `by`, they are in that column's order, from `since` on."""
+        sqlalchemy, params = database.sqlalchemy, revealed_structure(dict(self.params or {}))
+        text = _CAST_PARAMETER.sub(lambda found: f"({found[0]})" if found[1] in params else found[0], self._select)
+        # Any other colon is the query's own, as in a JSON literal.
+        text = _PARAMETER.sub(lambda found: found[0] if found[1] in params else f"\\{found[0]}", text)
+        statement = sqlalchemy.text(f"{text}\n")  # it may end in a comment
+        if most is not None:
+            rows = statement.columns().subquery("q")
+            statement = sqlalchemy.select(sqlalchemy.text("*")).select_from(rows).limit(most)
+        if by:
+            column = sqlalchemy.column(sqlalchemy.quoted_name(by, quote=True))
+            later = column.is_not(None) if since is None else column >= sqlalchemy.bindparam("geostreamz_since")
+            statement = statement.where(later).order_by(column)
+            params |= {} if since is None else {"geostreamz_since": since}
+        return database.ask(statement, params)
+
+    def records(self, most: int | None = None) -> RawColumns:
+        """Connect, and return its rows, or the first so many."""
+        with closing(self.database()) as database:
+            return database.columns_of(self.ask(database, most=most), self.crs)
+
+    def scan_sample(self) -> Iterator[RawColumns]:
+        """Yield its first rows, for `Definition.infer`."""
+        yield self.records(SAMPLE_SIZE)
+
+    @property
+    def _select(self) -> str:
+        text = _LAST_SEMICOLON.sub("", self.sql.strip())
+        return f"SELECT * FROM {text}" if _TABLE.fullmatch(text) else text
