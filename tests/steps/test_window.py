@@ -279,3 +279,23 @@ def test_a_stop_gives_the_rows_that_steps_hold_back(service):
     stream.emit([fix(1), fix(0)])
     service.stop()
     assert (windows.to_pandas()["count"].tolist(), service.status) == ([2], "stopped")
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("max(n)-min(n)", r"Give max\(n\) and min\(n\) a name each in stats"),
+        ("round(mean(n * (1 + 1)), 1)", r"Give mean\(n \* \(1 \+ 1\)\) a name in stats"),
+        ("count(id + ')') / 2", r"Give count\(id \+ '\)'\) a name in stats"),
+    ],
+)
+def test_arithmetic_between_statistics_is_told_to_use_calculate(service, text, remedy):
+    flow = stored(service, [fix(0, n=3), fix(1, n=8)])
+    with pytest.raises(
+        gs.Error, match=f"r: .* calculates with statistics.* {remedy}.* calculate step after the window"
+    ):
+        flow.window("1h", stats={"r": text})
+    ranges = flow.window("1h", stats={"most": "max(max(n, 0))", "least": "min(n)"}).calculate({"r": "most - least"})
+    memory = ranges.output(gs.outputs.Memory(last=1))
+    service.run()
+    assert memory.to_pandas()["r"].tolist() == [5]

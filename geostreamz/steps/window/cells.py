@@ -28,6 +28,9 @@ from geostreamz.steps.base.last_rows import LastRows, conformed, grown
 # The last two are of the window that begins with the cell's pane: how often it was given, and with what count.
 _FRESH = {"start": AFTER_ALL, "count": 0, "given": 0, "given_count": 0}
 _CALL = re.compile(r"\s*(\w+)\s*\((.+)\)\s*", re.DOTALL)
+_TOKEN = re.compile(
+    r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|(\w*)\s*\(|\w+|\)"""
+)  # quoted brackets do not count
 _SUMMABLE = (*NUMBER_TYPES, "boolean")
 _TAKES = {
     "count": None,
@@ -42,10 +45,29 @@ _LONGS = np.iinfo(np.int64)
 _NO_PAIRS = np.empty((2, 0), np.int64)
 
 
+def _statistics_within(text: str) -> list[str]:
+    """Return the outermost statistics in a text, unless it is one."""
+    parts, start, depth = [], None, 0
+    for token in _TOKEN.finditer(text := text.strip()):
+        if start is None and token[1] in _TAKES:
+            start, depth = token.start(), 0
+        depth += token[0].endswith("(") - (token[0] == ")")
+        if start is not None and not depth:
+            parts.append(text[start : token.end()])
+            start = None
+    return [] if parts == [text] else list(dict.fromkeys(parts))
+
+
 class Statistic:
     """One of `_TAKES`, of the values of an expression. Nulls are passed over."""
 
     def __init__(self, text: str, source: Definition) -> None:
+        if parts := _statistics_within(text):
+            raise Error(
+                f"{text!r} calculates with statistics, and each of stats is just one. Give {' and '.join(parts)} "
+                f"{'a name each' if parts[1:] else 'a name'} in stats, and work this out in a calculate step "
+                "after the window."
+            )
         call = _CALL.fullmatch(text)
         if call is None or call[1] not in _TAKES:
             hint = suggest(call[1] if call else "", _TAKES)
