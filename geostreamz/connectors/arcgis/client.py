@@ -28,6 +28,7 @@ _Result = TypeVar("_Result")
 TOKEN_CODES = (401, 498, 499)
 _PASSING_CODES = (429, 500, 502, 503, 504)
 _TOKEN_MINUTES = 60
+_WAYS_IN = "'token', or 'username' and 'password', or 'client_id' and 'client_secret'"
 _SECONDS_OF_A_QUOTA = 60.0  # ArcGIS Online counts requests by the minute
 _SERVICE = re.compile(r"([^/]+)/(?:Feature|Map)Server/", re.IGNORECASE)
 
@@ -62,8 +63,12 @@ class LayerAccess(Options):
     """A built-in account, for which tokens are made and renewed."""
     password: SecretStr | None = None
     """The password. Write it as ``${NAME}``."""
+    client_id: str | None = None
+    """An OAuth 2 application, for which tokens are made and renewed."""
+    client_secret: SecretStr | None = None
+    """Its secret. Write it as ``${NAME}``."""
     token_url: WebAddress | None = None
-    """The ``generateToken`` URL. Needed when a portal on another host makes the tokens."""
+    """The ``generateToken`` or ``oauth2/token`` URL. Needed when a portal on another host makes the tokens."""
     referer: str | None = None
     """The Referer that a key or a token is bound to."""
     timeout: Duration = timedelta(seconds=60)
@@ -82,8 +87,10 @@ class LayerAccess(Options):
     def _one_way_in(self) -> Self:
         if (self.username is None) != (self.password is None):
             raise Error("give both 'username' and 'password', or neither.")
-        if self.token and self.username:
-            raise Error("give 'token', or 'username' and 'password', not both.")
+        if (self.client_id is None) != (self.client_secret is None):
+            raise Error("give both 'client_id' and 'client_secret', or neither.")
+        if sum(map(bool, (self.token, self.username, self.client_id))) > 1:
+            raise Error(f"give {_WAYS_IN}, but only one of those.")
         return self
 
 
@@ -106,9 +113,10 @@ class LayerClient:
     def __init__(self, access: LayerAccess, session: aiohttp.ClientSession) -> None:
         self._access, self._session, self._url = access, session, layer_url(revealed(access.url))
         self._token = revealed(access.token) if access.token else ""
-        self._password = revealed(access.password) if access.password else ""
+        self._secret = revealed(secret) if (secret := access.password or access.client_secret) else ""
+        self._signs_in = bool(access.username or access.client_id)
         self._referer = revealed(access.referer or ("geostreamz" if access.username else ""))
-        self._good_until = -math.inf if access.username else math.inf
+        self._good_until = -math.inf if self._signs_in else math.inf
 
     async def describe(self) -> LayerDescription:
         """Ask what the layer holds, and what it allows."""
@@ -126,8 +134,8 @@ class LayerClient:
             except (ArcGisError, RequestError) as error:
                 if (error.code if isinstance(error, ArcGisError) else error.status) not in TOKEN_CODES:
                     raise
-                if is_new or not self._access.username:
-                    advice = "Check the credentials." if self._token else "Give 'token', or 'username' and 'password'."
+                if is_new or not self._signs_in:
+                    advice = "Check the credentials." if self._token else f"Give {_WAYS_IN}."
                     raise LinkError(f"{error} {advice}", passing=False) from None
                 self._good_until = -math.inf
 
@@ -135,14 +143,15 @@ class LayerClient:
         """Return the words of an error object. Some servers repeat the request in it, so secrets are blanked."""
         error = error if isinstance(error, dict) else {"message": error}
         details = error.get("details")
-        parts = [error.get("message"), error.get("description"), *(details if isinstance(details, list) else [details])]
+        parts = [error.get(key) for key in ("message", "description", "error_description")]
+        parts += details if isinstance(details, list) else [details]
         text = " ".join(dict.fromkeys(str(part) for part in parts if part)) or "it gave no reason"
-        for secret in filter(None, (self._token, self._password)):
+        for secret in filter(None, (self._token, self._secret)):
             text = text.replace(secret, "***")
         return text[:500].rstrip(".") + (f" (code {error['code']})." if "code" in error else ".")
 
     async def _post(self, url: URL, form: dict[str, str]) -> dict[str, Any]:
-        if (self._token or self._password) and url.scheme != "https" and not is_loopback(url.host or ""):
+        if (self._token or self._secret) and url.scheme != "https" and not is_loopback(url.host or ""):
             raise LinkError(f"credentials would reach {url.host} unencrypted. Use https.", passing=False)
         headers, seconds = {"Referer": self._referer} if self._referer else {}, self._access.timeout.total_seconds()
         answer = await request(self._session, "POST", url, seconds=seconds, data={"f": "json", **form}, headers=headers)
@@ -155,21 +164,32 @@ class LayerClient:
         return document
 
     async def _sign_in(self) -> None:
-        form = {"username": revealed(self._access.username or ""), "password": self._password}
-        form |= {"client": "referer", "referer": self._referer, "expiration": str(_TOKEN_MINUTES)}
+        access = self._access
+        if access.client_id:
+            login = {"client_id": revealed(access.client_id), "client_secret": self._secret}
+            form = {"grant_type": "client_credentials"}
+        else:
+            login = {"username": revealed(access.username or ""), "password": self._secret}
+            form = {"client": "referer", "referer": self._referer}
         url, began = await self._token_url(), time.time()
         try:
-            answer = await self._post(url, form)
-        except ArcGisError as error:
-            if error.passing:
+            answer = await self._post(url, login | form | {"expiration": str(_TOKEN_MINUTES)})
+        except (ArcGisError, RequestError) as error:
+            if error.passing or (isinstance(error, RequestError) and error.status not in (400, 401)):
                 raise
-            raise LinkError(f"signing in failed: {error} Check 'username' and 'password'.", passing=False) from None
-        if not isinstance(answer.get("token"), str):
-            raise LinkError(f"signing in failed: {url.host} gave no token. Check 'token_url'.", passing=False)
-        expires = answer.get("expires")
-        lasts = expires / 1000 - began if isinstance(expires, int | float) else 0.0
+            advice = f"Check {' and '.join(map(repr, login))}."
+            raise LinkError(f"signing in failed: {error} {advice}", passing=False) from None
+        match answer:
+            case {"access_token": str(token), "expires_in": int(lasts) | float(lasts)}:
+                pass
+            case {"token": str(token), "expires": int(expires) | float(expires)}:
+                lasts = expires / 1000 - began
+            case {"access_token": str(token)} | {"token": str(token)}:
+                lasts = 0
+            case _:
+                raise LinkError(f"signing in failed: {url.host} gave no token. Check 'token_url'.", passing=False)
         # If the two clocks disagree, the server's refusal says when the token has expired.
-        self._token, self._good_until = answer["token"], began + 0.9 * lasts if lasts > 0 else math.inf
+        self._token, self._good_until = token, began + 0.9 * lasts if lasts > 0 else math.inf
 
     async def _token_url(self) -> URL:
         if self._access.token_url:
@@ -180,10 +200,19 @@ class LayerClient:
                 url = web_url(named)
             case _:
                 raise LinkError(f"{self._url.host} does not say where tokens are made. Set 'token_url'.", passing=False)
+        if self._access.client_id:
+            portal, found, _ = url.path.partition("/sharing/")
+            if not found:
+                advice = "Give 'username' and 'password', or set 'token_url'."
+                raise LinkError(
+                    f"{self._url.host} names no portal, and only a portal has OAuth. {advice}", passing=False
+                )
+            url = url.with_path(f"{portal}/sharing/rest/oauth2/token")
         if url.host != self._url.host and not all(
             (address.host or "").endswith(".arcgis.com") for address in (url, self._url)
         ):
-            advice = f"If you trust it with the password, set 'token_url' to {url.with_query(None)}"
+            secret = "secret" if self._access.client_id else "password"
+            advice = f"If you trust it with the {secret}, set 'token_url' to {url.with_query(None)}"
             raise LinkError(f"{self._url.host} has its tokens made by another host. {advice}", passing=False)
         return url / "generateToken" if url.path.rstrip("/").endswith("/tokens") else url
 

@@ -26,6 +26,8 @@ _FURTHEST_WEST = 12 * 3600  # seconds by which a time zone can be behind UTC
 class FeatureLayer(LayerAccess, SnapshotInput):
     """The rows of an ArcGIS layer, and then those that are new or have changed."""
 
+    access_options = SnapshotInput.access_options | {"client_id", "client_secret"}
+
     type: Literal["feature_layer"] = "feature_layer"
     where: str = "1=1"
     """The rows to read, in the server's SQL."""

@@ -11,6 +11,7 @@ from aiohttp import web
 PATH = "/arcgis/rest/services/Buses/FeatureServer/0"
 _TYPES = {"String": str, "Integer": int, "SmallInteger": int, "Date": int, "Double": int | float, "GUID": str}
 _QUERY = {"where", "outFields", "returnGeometry", "outSR", "returnZ", "objectIds", "returnIdsOnly", "returnCountOnly"}
+_GRANT = {"grant_type", "client_id", "client_secret", "expiration"}
 
 
 class Refusal(Exception):
@@ -38,7 +39,7 @@ class FakeLayer:
             "advancedQueryCapabilities": {"supportsPagination": True, "supportsOrderBy": True},
             "timeInfo": {"startTimeField": "t", "trackIdField": "id"},
         }
-        self.url = self.token_url = None
+        self.url = self.token_url = self.token_seconds = None
         self.rows, self.last_id = {}, 0
         self.requests, self.tokens = [], set()
         self.secured, self.sign_ins, self.hours_ahead, self.always_rolls_back = False, 0, 0, False
@@ -76,6 +77,13 @@ class FakeLayer:
             self.sign_ins += 1
             self.tokens.add((token := f"token{self.sign_ins}", form["referer"]))
             return {"token": token, "expires": int(time.time() + 60 * int(form["expiration"])) * 1000}
+        if operation == "portal/sharing/rest/oauth2/token":
+            assert (form.keys(), form["grant_type"]) == (_GRANT, "client_credentials")
+            if (form["client_id"], form["client_secret"]) != ("app", "hunter2"):
+                raise Refusal(400, f"Invalid client_secret {form['client_secret']}")
+            self.sign_ins += 1
+            self.tokens.add((token := f"token{self.sign_ins}", None))
+            return {"access_token": token, "expires_in": self.token_seconds or 60 * int(form["expiration"])}
         token = form.pop("token", None)
         if self.secured and (token, referer) not in self.tokens:
             raise Refusal(498, f"Invalid token {token}") if token else Refusal(499, "Token Required")
