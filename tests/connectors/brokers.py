@@ -39,9 +39,9 @@ def trouble(service, name):
 class Mosquitto:
     """Its one user may use every topic but those under `private`."""
 
-    def __init__(self, folder, *lines):
+    def __init__(self, folder, *lines, websockets=False):
         self._program = need(shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin"), "mosquitto")
-        self.port, self.tls_port = free_port(), free_port()
+        self.port, self.tls_port, *self._web_ports = (free_port() for _ in range(4 if websockets else 2))
         server, self.tls = certificates(folder)
         subprocess.run(["mosquitto_passwd", "-b", "-c", folder / "passwords", "fleet", PASSWORD], check=True)
         (folder / "rules").write_text("user fleet\ntopic readwrite #\ntopic deny private/#\n")
@@ -54,13 +54,18 @@ class Mosquitto:
             f"listener {self.port} 127.0.0.1\nlistener {self.tls_port} 127.0.0.1",
             f"certfile {server['cert']}\nkeyfile {server['key']}\n",
         ]
+        self.urls = {}
+        for scheme, port in zip(("ws", "wss"), self._web_ports, strict=False):
+            settings.append(f"listener {port} 127.0.0.1\nprotocol websockets\nsocket_domain ipv4")
+            settings += [f"certfile {server['cert']}\nkeyfile {server['key']}\n"] * (scheme == "wss")
+            self.urls[scheme] = f"{scheme}://127.0.0.1:{port}/mqtt"
         self._settings.write_text("\n".join(settings))
         self.login = {"host": "127.0.0.1", "port": self.port, "username": "fleet", "password": PASSWORD}
         self.start()
 
     def start(self):
         self._process = subprocess.Popen([self._program, "-c", self._settings], stderr=subprocess.DEVNULL)
-        until(lambda: is_open(self.port) and is_open(self.tls_port))
+        until(lambda: all(map(is_open, (self.port, self.tls_port, *self._web_ports))))
 
     def stop(self):
         self._process.terminate()

@@ -3,19 +3,29 @@
 import asyncio
 import secrets
 import socket
-import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Annotated, Any, Literal, Self
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, SecretStr, model_validator
+from pydantic import BeforeValidator, SecretStr, field_validator, model_validator
+from yarl import URL
 
-from geostreamz.connectors.net.listeners import Host, Port, check_password_is_private, host_name, port_number
-from geostreamz.connectors.net.tls import BrokerTls
+from geostreamz.connectors.net.listeners import (
+    Host,
+    Port,
+    check_password_is_private,
+    host_name,
+    is_loopback,
+    port_number,
+)
+from geostreamz.connectors.net.sent_texts import revealed_text
+from geostreamz.connectors.net.tls import BrokerTls, client_context
 from geostreamz.contracts.link_errors import LinkError
-from geostreamz.contracts.secrets import revealed
+from geostreamz.contracts.secrets import Address, as_written, revealed, shown_address
 from geostreamz.extras import needed
-from geostreamz.messages import describe
+from geostreamz.locations import VARIABLE
+from geostreamz.messages import Error, about, describe
 from geostreamz.options import Options
 
 LONGEST_TOPIC = 65_535  # bytes
@@ -32,13 +42,28 @@ _OWN_TROUBLE = {0x89, 0x8B, 0x8E, 0x96, 0x97, 0x98}
 _ADVICE = {0x84: " Set 'version' to '3.1.1'."} | dict.fromkeys((0x86, 0x87), " Check 'username' and 'password'.")
 
 
+_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+
+
+class BrokerAddress(NamedTuple):
+    """The place to connect to, with its variables read."""
+
+    host: str
+    port: int
+    has_tls: bool
+    path: str | None
+    """Of a WebSocket, with any query. None for plain MQTT."""
+
+
 class MqttBroker(Options):
     """The options that say how to reach a broker."""
 
-    host: Host
-    """The broker's name or address."""
+    host: Host | None = None
+    """The broker's name or address. Give this, or `url`."""
     port: Port | None = None
     """Its port. 1883 unless set, or 8883 with TLS."""
+    url: Address | None = None
+    """The broker over WebSocket, as ``wss://HOST/mqtt`` or ``ws://``. It may also be ``mqtts://`` or ``mqtt://``."""
     username: str | None = None
     """Who to log in as."""
     password: SecretStr | None = None
@@ -48,16 +73,55 @@ class MqttBroker(Options):
     version: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] = "5"
     """The protocol's version. A 3.1.1 broker cannot say that it has refused a message."""
 
+    @field_validator("host", mode="before")
+    @classmethod
+    def _is_no_url(cls, host: Any) -> Any:
+        if "://" in str(host):
+            raise Error("it should be a name or an address alone, and not a URL. Give a URL as 'url'.")
+        return host
+
     @model_validator(mode="after")
-    def _keeps_its_password(self) -> Self:
-        if self.password:
+    def _names_one_broker(self) -> Self:
+        if bool(self.host) == bool(self.url) or (self.url and self.port):
+            raise Error("give 'host' and perhaps 'port', or else 'url'.")
+        if self.host and self.password:
             check_password_is_private(self.host, self.tls)
+        if self.url and not VARIABLE.search(as_written(self.url)):
+            self.address()
         return self
 
     @property
     def place(self) -> str:
-        """The host and the port, as written."""
-        return f"{self.host}:{self._port}"
+        """The host and the port, as written, or the URL without its query, which may be a signature."""
+        return shown_address(self.url).partition("?")[0] if self.url else f"{self.host}:{self._port}"
+
+    def address(self) -> BrokerAddress:
+        """Return where to connect, with any variable read now."""
+        if self.url:
+            with about("url"):
+                return self._address_in(revealed_text(self.url))
+        host = host_name(self.host or "")
+        if self.password:
+            check_password_is_private(host, self.tls)
+        return BrokerAddress(host, port_number(self._port), bool(self.tls), None)
+
+    def _address_in(self, text: str) -> BrokerAddress:
+        try:
+            url = URL(text)
+            host, port = host_name(url.raw_host or ""), url.explicit_port or _PORTS[url.scheme]
+        except (ValueError, KeyError):
+            raise Error("it should begin with wss://, ws://, mqtts:// or mqtt://, and a host.") from None
+        has_tls, is_websocket = url.scheme in ("wss", "mqtts"), url.scheme.startswith("ws")
+        if url.user or url.password:
+            raise Error("a login goes in 'username' and 'password'.")
+        if not is_websocket and url.raw_path_qs != "/":
+            raise Error("only a WebSocket has a path. A topic has an option of its own.")
+        if self.tls is not None and bool(self.tls) != has_tls:
+            raise Error(f"{url.scheme}:// is {'with' if has_tls else 'without'} TLS, and 'tls' says otherwise.")
+        if self.password and not has_tls and self.tls is None and not is_loopback(host):
+            advice = f"Use {url.scheme}s://, or set tls to false if that is meant."
+            raise Error(f"the password would reach {host} unencrypted. {advice}")
+        return BrokerAddress(host, port, has_tls, url.raw_path_qs if is_websocket else None)
 
     @property
     def _port(self) -> int | str:
@@ -74,12 +138,13 @@ class MqttLink:
 
     def __init__(self, broker: MqttBroker, client_id: str, *, lasting: bool) -> None:
         self.paho = paho = needed("paho.mqtt.client", "mqtt")
-        self.is_modern = broker.version == "5"
+        self.is_modern, self._address = broker.version == "5", broker.address()
         self.client = client = paho.Client(
             paho.CallbackAPIVersion.VERSION2,
             client_id,
             clean_session=None if self.is_modern else not lasting,
             protocol=paho.MQTTv5 if self.is_modern else paho.MQTTv311,
+            transport="websockets" if self._address.path else "tcp",
             reconnect_on_failure=False,
             manual_ack=True,
         )
@@ -100,12 +165,12 @@ class MqttLink:
         client.connect_timeout = SECONDS_TO_ANSWER / 2
         client.on_connect, client.on_disconnect, client.on_message = self._on_connect, self._on_end, self._on_message
         client.on_publish = client.on_subscribe = self._on_answer
-        if broker.password:
-            check_password_is_private(host_name(broker.host), broker.tls)
+        if self._address.path:
+            client.ws_set_options(self._address.path)
         if broker.username or broker.password:
             client.username_pw_set(revealed(broker.username or ""), broker.password and revealed(broker.password))
-        if broker.tls:
-            client.tls_set_context(broker.tls.for_client())
+        if self._address.has_tls:
+            client.tls_set_context(client_context(broker.tls or None))
 
     @property
     def is_open(self) -> bool:
@@ -138,14 +203,21 @@ class MqttLink:
             asked = self.paho.Properties(self.paho.PacketTypes.CONNECT)
             asked.SessionExpiryInterval, asked.ReceiveMaximum = session_seconds, _MOST_UNACKNOWLEDGED
             options = {"clean_start": not session_seconds, "properties": asked}
-        host, port = host_name(self._broker.host), port_number(self._broker._port)
+        host, port, _, path = self._address
         try:
             await asyncio.to_thread(client.connect, host, port, _KEEPALIVE_SECONDS, **options)
+        except self.paho.WebsocketConnectionError:
+            advice = "Check the URL's scheme, port and path, which is often /mqtt."
+            raise LinkError(f"{self._broker.place} did not accept a WebSocket for MQTT. {advice}") from None
         except OSError as error:
             raise LinkError.of(error, self._broker.place) from None
-        if not client.socket():
+        if not (connection := client.socket()):
             raise self._closed()
-        client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with socket.socket(fileno=socket.dup(connection.fileno())) as plain:  # paho's WebSocket has no setsockopt
+            plain.setblocking(False)
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if path:
+            connection.send = partial(_send_frame, connection.send)
         client.on_socket_register_write = lambda _, __, sock: self._loop.add_writer(sock, client.loop_write)
         client.on_socket_unregister_write = lambda _, __, sock: self._loop.remove_writer(sock)
         client.on_socket_close = lambda _, __, sock: self._loop.remove_reader(sock)
@@ -187,7 +259,7 @@ class MqttLink:
                 self._loop.remove_reader(sock)
                 self._fail(LinkError(f"{self._broker.place} sent something that is not MQTT ({describe(error)})."))
             # What TLS has already taken from the socket would never wake us.
-            is_buffered = isinstance(sock, ssl.SSLSocket) and sock.pending()
+            is_buffered = self._address.has_tls and self.client.socket() and sock.pending()
             if not is_buffered and not before < self._packets < enough:
                 return
 
@@ -201,7 +273,8 @@ class MqttLink:
         self._changed.set()
 
     def _closed(self, why: str = "") -> LinkError:
-        advice = " Check 'port', 'tls' and 'version'." if self.limits is None else ""
+        options = "'url'" if self._broker.url else "'port', 'tls'"
+        advice = f" Check {options} and 'version'." if self.limits is None else ""
         return LinkError(f"{self._broker.place} closed the connection{why}.{advice}")
 
     def _on_connect(self, _: Any, __: Any, flags: Any, reason: Any, properties: Any) -> None:
@@ -224,6 +297,13 @@ class MqttLink:
     def _on_answer(self, _: Any, __: Any, packet_id: int, reason: Any, properties: Any) -> None:
         self.answers[packet_id], self._packets = reason, self._packets + 1
         self._changed.set()
+
+
+def _send_frame(send: Callable[[bytes], int], packet: bytes) -> int:
+    """paho's WebSocket gives 0 while a frame is partly sent, at which its client would drop the packet."""
+    if sent := send(packet):
+        return sent
+    raise BlockingIOError
 
 
 @asynccontextmanager

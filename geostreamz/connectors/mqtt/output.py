@@ -65,7 +65,7 @@ class Mqtt(MqttBroker, Sender):
 
     @property
     def destination(self) -> str:
-        return f"mqtt://{self.place}/{self.topic}"
+        return f"{self.place} {self.topic}" if self.url else f"mqtt://{self.place}/{self.topic}"
 
     @property
     def claims(self) -> frozenset[str]:
