@@ -10,6 +10,7 @@ from geostreamz.connectors.generator.input import Generator
 from geostreamz.connectors.generator.movers.fleet import Movers
 from geostreamz.connectors.http.input import Http
 from geostreamz.connectors.kafka.input import Kafka
+from geostreamz.connectors.kafka.registry import SchemaRegistry
 from geostreamz.connectors.mqtt.input import Mqtt
 from geostreamz.connectors.net.tls import Tls
 from geostreamz.connectors.poll.input import Poll
@@ -50,6 +51,7 @@ __all__ = [
     "Push",
     "Reception",
     "Recording",
+    "SchemaRegistry",
     "SourceContext",
     "Sql",
     "StoredInput",

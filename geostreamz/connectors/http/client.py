@@ -29,6 +29,7 @@ UNSENDABLE = "a header or the token has a line break in it, or there is a login 
 _PASSING = {408, 425, 429, 500, 502, 503, 504}
 _REDIRECTS = {301, 302, 303, 307, 308}
 _MOST_REDIRECTS = 10
+_BYTES_OF_A_REFUSAL = 4096
 _PLAIN_HEADER = re.compile(r"(accept|content|if)(-.+)?|user-agent|cache-control", re.IGNORECASE)
 _NEVER = aiohttp.ClientTimeout()  # `request` has one limit of time for all its redirects
 
@@ -39,6 +40,8 @@ class RequestError(LinkError):
     def __init__(self, message: str, *, passing: bool, status: int | None = None, wait: float | None = None) -> None:
         super().__init__(message, passing=passing, wait=wait)
         self.status = status
+        self.body = b""
+        """The start of the answer, if it is a 404 in JSON, which may say what is missing. It is not for showing."""
 
 
 class TooLargeError(RequestError):
@@ -133,9 +136,13 @@ async def _exchange(
                 raise proxy_refusal(proxy, reply.status, host)
             if reply.status >= 300 and reply.status not in _REDIRECTS:
                 message, wait = f"{host} answered {reply.status} {reply.reason}.", reply.headers.get("Retry-After", "")
-                raise RequestError(
+                refusal = RequestError(
                     message, passing=reply.status in _PASSING, status=reply.status, wait=_retry_after(wait)
                 )
+                if reply.status == 404 and reply.content_type.endswith("json"):
+                    while len(refusal.body) < _BYTES_OF_A_REFUSAL and (block := await reply.content.readany()):
+                        refusal.body += block
+                raise refusal
             body = bytearray()
             async for block in reply.content.iter_any():
                 body += block

@@ -4,7 +4,10 @@ import asyncio
 import contextlib
 import sys
 import threading
+from functools import cached_property
+from itertools import repeat
 from typing import Annotated, Any, Literal, Protocol
+from weakref import WeakKeyDictionary
 
 from pydantic import Field as Bounds
 
@@ -12,11 +15,15 @@ from geostreamz.connectors.base.connector import Client, Reception
 from geostreamz.connectors.base.envelopes import EnvelopeDecoder, MessageEnvelope, with_labels
 from geostreamz.connectors.base.pending_messages import SECONDS_TO_KEEP, PendingMessages
 from geostreamz.connectors.kafka.client import SECONDS_TO_ANSWER, KafkaCluster, KafkaLink
+from geostreamz.connectors.kafka.framing import FramedEnvelopeDecoder, framed, key_text, schema_id
 from geostreamz.connectors.kafka.offsets import Cursor, Offsets, Partition
+from geostreamz.connectors.kafka.registry import RegistryOption, SchemaCache
+from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.secrets import revealed
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk
+from geostreamz.formats.decode.files import shown
 from geostreamz.formats.decode.records import record_text
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.registry import AnyFormat
@@ -26,12 +33,19 @@ _SAMPLED_OF_A_PARTITION = 1_000
 _POLL_SECONDS = 0.05
 _SECONDS_TO_LEAVE = SECONDS_TO_KEEP + 2.0
 _TOMBSTONE = "it is a tombstone: a message with no value, which deletes its key."
+_FRAMED = (
+    "it begins with a zero byte, as a message does that is framed by a Schema Registry. "
+    "Set 'schema_registry' to the registry's URL."
+)
+_VALUE_SCHEMA, _KEY_SCHEMA = "__value_schema_id", "__key_schema_id"
+_caches: WeakKeyDictionary[Reception, SchemaCache] = WeakKeyDictionary()
 
 
 class Kafka(KafkaCluster, Client):
     """An input that reads Kafka topics. An offset is committed once the service has kept its message."""
 
     shares_connection = False  # to name one group is to ask for its messages to be shared out
+    access_options = Client.access_options | {"schema_registry"}
 
     type: Literal["kafka"] = "kafka"
     topics: Annotated[Names, Bounds(min_length=1)]
@@ -46,6 +60,8 @@ class Kafka(KafkaCluster, Client):
     """A field to put each message's topic in."""
     key_field: str | None = None
     """A field to put each message's key in, as text."""
+    schema_registry: RegistryOption = None
+    """The Schema Registry, or its URL, for messages of Avro or JSON that begin with the id of their schema."""
 
     @property
     def hint(self) -> str:
@@ -59,7 +75,10 @@ class Kafka(KafkaCluster, Client):
         return with_labels(definition, self.topic_field, self.key_field)
 
     async def receive(self, reception: Reception) -> None:
-        remote_reader: PartitionReader | None = reception.context.remote_reader
+        if self.schema_registry and reception not in _caches:
+            _caches[reception] = SchemaCache(self.schema_registry)
+            await self._check_registry(reception)
+        remote_reader = _remote_reader(reception)
         while True:
             link = self.consumer(commits=not reception.context.sampling)
             new_member = remote_reader.member if remote_reader and remote_reader.can_read else GroupMember
@@ -74,6 +93,15 @@ class Kafka(KafkaCluster, Client):
                 leaving.start()
                 leaving.join(_SECONDS_TO_LEAVE)
 
+    async def _check_registry(self, reception: Reception) -> None:
+        if reception.context.remote_reader:
+            reception.notify("the driver reads it, and not the workers, because it has a schema_registry.")
+        try:
+            await _caches[reception].check()
+        except LinkError as error:
+            if not (self.wait_for_source and error.passing):  # or else its first message waits for the registry
+                raise
+
     def consumer(self, *, commits: bool) -> KafkaLink:
         """Return a consumer that has yet to be given partitions."""
         settings = {
@@ -87,17 +115,32 @@ class Kafka(KafkaCluster, Client):
         }
         return KafkaLink(self, "Consumer", settings)
 
-    def decoder(self) -> EnvelopeDecoder:
+    def decoder(self, cache: SchemaCache | None = None) -> EnvelopeDecoder:
         """Return what decodes the envelopes of one consumer."""
-        return EnvelopeDecoder(self.format, [name for name in (self.topic_field, self.key_field) if name])
+        fields = [name for name in (self.topic_field, self.key_field) if name]
+        return (
+            FramedEnvelopeDecoder(self.format, fields, cache.schemas) if cache else EnvelopeDecoder(self.format, fields)
+        )
 
-    def envelope(self, message: Any) -> MessageEnvelope:
-        """Return a message's value, and its labels."""
-        if (value := message.value()) is None:
+    def envelope(self, message: Any, cache: SchemaCache | None = None) -> MessageEnvelope:
+        """Return a message's value, and its labels. A `cache` must have its `schema_ids`."""
+        if (value := _value(message) if cache else message.value()) is None:
             place = {"topic": message.topic(), "partition": message.partition(), "offset": message.offset()}
-            return MessageEnvelope(RawChunk.refusing(record_text(place | {"key": _key(message)}), _TOMBSTONE))
+            return MessageEnvelope(RawChunk.refusing(record_text(place | {"key": _key(message, cache)}), _TOMBSTONE))
+        if not cache and value[:1] == b"\0" and schema_id(value) and not self._may_begin_with_zero:
+            return MessageEnvelope(RawChunk.refusing(shown(value), _FRAMED))
         labels = (message.topic(),) if self.topic_field else ()
-        return MessageEnvelope(value, (*labels, _key(message)) if self.key_field else labels)
+        return MessageEnvelope(value, (*labels, _key(message, cache)) if self.key_field else labels)
+
+    def schema_ids(self, messages: list[Any]) -> set[bytes]:
+        """Return the ids of the schemas that it takes to read these messages."""
+        sound = [message for message in messages if message.error() is None]
+        keyed = [message for message in sound if self.key_field or message.value() is None]
+        return {*map(schema_id, map(_value, sound)), *map(schema_id, map(_framed_key, keyed))} - {b""}
+
+    @cached_property
+    def _may_begin_with_zero(self) -> bool:
+        return any(bits in str(getattr(self.format, "encoding", "")) for bits in ("16", "32"))
 
 
 class PartitionReader(Protocol):
@@ -117,7 +160,9 @@ class GroupMember:
     def __init__(self, source: Kafka, link: KafkaLink, reception: Reception) -> None:
         self._source, self._link, self._consumer, self._reception = source, link, link.client, reception
         self._topics = [revealed(topic) for topic in source.topics]
-        self._decoder = source.decoder()
+        self._cache = _caches.get(reception)
+        self._fetching: asyncio.Task[None] | None = None
+        self._decoder = source.decoder(self._cache)
         self._pending, self._offsets = PendingMessages(reception), Offsets(reception.context.position)
         self._paused: set[Any] = set()
         self._is_down = False
@@ -153,20 +198,39 @@ class GroupMember:
     async def read(self) -> None:
         """Hand over records. It returns only once it is for others to read them."""
         messages: list[Any] = []
-        remote_reader: PartitionReader | None = self._reception.context.remote_reader
-        while not (remote_reader and remote_reader.can_read):
-            await asyncio.sleep(0)
-            has_room = self._reception.has_room()
-            self._hold_back(not has_room)
-            # A consumer that stopped polling would be put out of its group.
-            if (first := self._consumer.poll(0 if messages and has_room else _POLL_SECONDS)) is not None:
-                messages += [first, *(self._consumer.consume(_MESSAGES_AT_ONCE, 0) if has_room else [])]
-            if messages and has_room:
-                self._hand_over(messages)
-                messages = []
-            self._store(self._pending.due())
-            self._pending.check()
-            self._watch(is_held=not has_room)
+        remote_reader = _remote_reader(self._reception)
+        try:
+            while not (remote_reader and remote_reader.can_read):
+                await asyncio.sleep(0)
+                has_room = self._reception.has_room()
+                self._hold_back(is_held := not has_room or self._fetching is not None)
+                # A consumer that stopped polling would be put out of its group.
+                if (first := self._consumer.poll(0 if messages and has_room else _POLL_SECONDS)) is not None:
+                    messages += [first, *([] if is_held else self._consumer.consume(_MESSAGES_AT_ONCE, 0))]
+                if messages and has_room and await self._has_schemas(messages):
+                    self._hand_over(messages)
+                    messages = []
+                self._store(self._pending.due())
+                self._pending.check()
+                self._watch(is_held=is_held)
+        finally:
+            if self._fetching:
+                self._fetching.cancel()
+
+    async def _has_schemas(self, messages: list[Any]) -> bool:
+        """Tell whether the messages can be decoded. If not, their schemas are being fetched."""
+        if self._cache is None:
+            return True
+        if self._fetching is None and (lacking := self._cache.lacking(self._source.schema_ids(messages))):
+            self._fetching = asyncio.create_task(self._cache.fetch(lacking))
+        if self._fetching is None:
+            return True
+        await asyncio.wait([self._fetching], timeout=_POLL_SECONDS)
+        if not self._fetching.done():
+            return False
+        fetched, self._fetching = self._fetching, None
+        fetched.result()
+        return self._source.schema_ids(messages) <= self._cache.schemas.keys()
 
     def leave(self) -> None:
         """Commit what has been kept, and leave the group."""
@@ -225,7 +289,7 @@ class GroupMember:
             context = self._reception.context
             durable = context.durable
             new = self._offsets.pass_over(sound) if durable else sound
-            chunks = self._decoder.open(map(self._source.envelope, new), context.definition)
+            chunks = self._decoder.open(map(self._source.envelope, new, repeat(self._cache)), context.definition)
             self._reception.deliver([] if durable else chunks)
             if durable and new:
                 context.put_all(chunks, self._offsets.position())
@@ -258,6 +322,8 @@ class GroupMember:
         self._is_down = link.is_in_doubt and link.ask(self._topics[0], 1) is None
         if self._is_down:
             self._reception.failed(str(link.trouble()))
+        elif self._fetching and self._cache and self._cache.trouble:
+            self._reception.failed(self._cache.trouble)
         elif was_down or is_held:
             self._reception.connected()
 
@@ -266,6 +332,21 @@ class GroupMember:
         return self._link.kafka.TopicPartition(partition.topic, partition.partition, max(first, end - back))
 
 
-def _key(message: Any) -> str | None:
-    key: bytes | None = message.key()
-    return None if key is None else key.decode(errors="backslashreplace")
+def _remote_reader(reception: Reception) -> PartitionReader | None:
+    """Return a cluster's workers, unless the input has a registry, which only the driver asks."""
+    return None if reception in _caches else reception.context.remote_reader
+
+
+def _value(message: Any) -> bytes | None:
+    return framed(message.value(), message.headers(), _VALUE_SCHEMA)
+
+
+def _framed_key(message: Any) -> bytes | None:
+    return framed(message.key(), message.headers(), _KEY_SCHEMA)
+
+
+def _key(message: Any, cache: SchemaCache | None) -> str | None:
+    key: bytes | None = _framed_key(message) if cache else message.key()
+    if key is None:
+        return None
+    return key_text(key, cache.schemas) if cache else key.decode(errors="backslashreplace")
