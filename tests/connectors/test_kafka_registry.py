@@ -14,6 +14,7 @@ import shapely
 from aiohttp import web
 
 import geostreamz as gs
+from tests.cluster.clusters import local_cluster
 from tests.connectors import test_kafka
 from tests.connectors.brokers import arrived, listen, trouble
 from tests.connectors.test_kafka import committed, kafka, send, source
@@ -254,3 +255,15 @@ def test_a_login_leaves_this_machine_bare_only_on_request():
     with pytest.raises(gs.Error, match="would reach registry.invalid unencrypted"):
         gs.inputs.SchemaRegistry("http://registry.invalid", token="sesame")
     assert "sesame" not in repr(gs.inputs.SchemaRegistry("http://registry.invalid", token="sesame", tls=False))
+
+
+@pytest.mark.server
+def test_on_a_cluster_the_driver_reads_it_and_says_so(service, cluster, registry, caplog):
+    send(cluster, fix(0), fix(1), partition=0)
+    feed = service.input(source(cluster, schema_registry=registry.url), FIX)
+    memory = feed.calculate({"twice": "2 * n"}).output(gs.outputs.Memory(last=9))
+    with local_cluster(1) as workers, workers.get_client() as client:
+        service.start(cluster=client)
+        assert arrived(memory.to_pandas, 2)["twice"].tolist() == [0, 2]
+        service.stop()
+    assert "the driver reads it, and not the workers, because it has a schema_registry" in caplog.text

@@ -135,6 +135,7 @@ def test_a_mail_login_becomes_variables():
 @pytest.mark.parametrize(
     ("ends", "why"),
     [
+        ({"input": source(adapter="CursorOnTargetIn")}, "The format cot reads the same data"),
         ({"output": mail(to="$${HOME}")}, "would name a variable"),
         ({"output": mail("${lost}")}, "no field 'lost'"),
         ({"output": mail(**{"from": "${HOME}"})}, "from is made from each event's fields"),

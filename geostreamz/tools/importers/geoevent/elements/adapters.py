@@ -26,6 +26,8 @@ _FORMATS = {
     "Xml": "xml",
     "XML": "xml",
 }
+# The formats that do the work of add-on adapters, by the start of the adapter's name.
+_NEAREST = {"cap": "cap", "cursorontarget": "cot", "nmea": "nmea", "ais": "nmea"}
 _DATES = """
 yyyy=Y yy=y MMMM=B MMM=b MM=m M=m dd=d d=d DDD=j HH=H H=H hh=I h=I mm=M m=M ss=S s=S SSS=f a=p aa=p EEE=a EEEE=A
 z=Z zzz=Z Z=z ZZZZ=z X=z XX=z XXX=z
@@ -36,7 +38,9 @@ _DATE_CODES = {java: f"%{code}" for java, code in (pair.split("=") for pair in _
 def format_of(adapter: Settings, *, names_definition: bool) -> Entry:
     """Return an adapter's format. Text may name its definition in its first cell."""
     if adapter.kind not in _FORMATS or not adapter.domain.startswith("com.esri.ges."):
-        raise Error(f"its adapter, {adapter.domain}/{adapter.kind}, has no format here.")
+        nearest = next((name for part, name in _NEAREST.items() if adapter.kind.lower().startswith(part)), None)
+        why = f"is not converted. The format {nearest} reads the same data, into fields of its own."
+        raise Error(f"its adapter, {adapter.domain}/{adapter.kind}, {why if nearest else 'has no format here.'}")
     if adapter.kind != "Text":
         records = {"records": adapter.get("JsonObjectName")} if adapter.get("JsonObjectName") else {}
         return {"type": "geojson"} if adapter.is_on("asGeoJson") else {"type": _FORMATS[adapter.kind], **records}
