@@ -8,7 +8,7 @@ from tests import servers
 
 MARKS_OF_FIXTURES = {
     "browser": {"chromium"},
-    "server": {"broker", "cluster", "dask_cluster", "koop", "sql"},
+    "server": {"broker", "cluster", "dask_cluster", "koop", "sql", "bucket"},
     "slow": {"real_data"},
 }
 

@@ -76,8 +76,8 @@ def _address(value: Any) -> str | SecretStr:
 
 
 def holds_a_secret(url: str) -> bool:
-    """Tell whether a URL has a literal password, token or signature in it."""
-    return isinstance(_address(url), SecretStr)
+    """Tell whether a text is a URL with a literal password, token or signature in it."""
+    return ("://" in url or url.startswith("${")) and isinstance(_address(url), SecretStr)
 
 
 def _structure(value: Any, name: str = "") -> Any:

@@ -140,7 +140,7 @@ def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[RecordSam
     name = "events"
     if isinstance(source, str | os.PathLike):
         location = Location.of(source)
-        path, name = location.existing_file(), location.stem or name
+        path, name = location.fetched(), location.stem or name
         sample = format_for(path, None if format is None else as_format(format)).sample(path, None)
     elif isinstance(source, Sampled):
         sample = RecordSample(source.scan(None))

@@ -79,7 +79,7 @@ class Specimen:
         """The format of a file."""
         if isinstance(source, str | os.PathLike):
             with about(""):
-                self._source = Location.of(source).existing_file()
+                self._source = Location.of(source).fetched()
             self.format = format_for(self._source, None if format is None else as_format(format))
         elif isinstance(source, bytes) or not (isinstance(source, Sequence) or hasattr(source, "columns")):
             raise Error(f"a sample is a path, a DataFrame or a list of dicts, not {type(source).__name__}.")

@@ -81,6 +81,23 @@ def tcp_server(serve, port=0):
                     connection.shutdown(socket.SHUT_RDWR)
 
 
+def relay(port, target):
+    """Pass each connection at one port on to another, for as long as the block lasts."""
+
+    def copy(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def serve(client):
+        with socket.create_connection(("127.0.0.1", target)) as server:
+            threading.Thread(target=copy, args=(server, client), daemon=True).start()
+            copy(client, server)
+
+    return tcp_server(serve, port)
+
+
 class Socket:
     """A WebSocket client that blocks."""
 

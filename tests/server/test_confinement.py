@@ -21,6 +21,7 @@ from geostreamz.server.state.vetting import vet
 from tests.scenes import until
 
 OUTSIDE = "../outside.csv"
+URLS = ["s3://bucket/a.csv", "http://127.0.0.1:1/a.csv"]
 PROBES = [each for text in (OUTSIDE, "os:getcwd", "${SECRET}") for each in (text, [text], {"a": text})]
 PROBES += [{"a": {"path": OUTSIDE, "delimiter": ";"}}, "https://a.example/${SECRET}"]
 PLAIN = (str, int, float, timedelta, type(None), SecretStr, shapely.Geometry)
@@ -46,6 +47,7 @@ MAY_READ_OR_RUN = {
     "server/serving.py",  # the token
     "extras.py",  # modules that we name
     "connectors/postgis/login.py",  # refuses to connect where libpq would read a variable
+    "connectors/remote/s3.py",  # a confined location is never a URL
     "connectors/geopackage/database.py",  # a script of ours
     "connectors/geopackage/sqlite_process.py",
     "cluster/remote_reader.py",  # on a worker, unpickles the input that its driver sent
@@ -160,9 +162,19 @@ def outside(home):
 
 
 def test_files_outside_the_folder_are_out_of_reach(api, outside):
-    for path in (OUTSIDE, str(outside), "link.csv", "door/outside.csv", "~/a.csv", ".geostreamz/a.json", "code.py"):
+    for path in (
+        OUTSIDE,
+        str(outside),
+        "link.csv",
+        "door/outside.csv",
+        "~/a.csv",
+        ".geostreamz/a.json",
+        "code.py",
+        *URLS,
+    ):
         for document in (
             service(source={"type": "file", "path": path}),
+            service(source={"type": "archive", "path": path}),
             service(source={"type": "folder", "path": "in", "move_to": path}),
             service(
                 source={"type": "generator", "fields": {"n": "1"}, "resources": {"r": {"path": path, "delimiter": ";"}}}

@@ -91,7 +91,7 @@ def test_loading_and_checking_run_no_code(home):
         ("version: 1", "version: 2", "it has version 2"),
         ("outputs:", "output:", "no section 'output'. Did you mean 'outputs'"),
         ("fixes.csv", "fixs.csv", "input ships: there is no file .*fixs.csv"),
-        ("fixes.csv", "https://example.invalid/a.csv", "not a local file"),
+        ("fixes.csv", "ftp://example.invalid/a.csv", "not a local file"),
         ("zones.geojson", "/vsicurl/a.geojson", "geofences zones: .*not a local file"),
         ("type: filter", "type: filtr", "step known: there is no step of the type 'filtr'. Did you mean 'filter'"),
         ("type: filter, ", "", "step known: say what it is with 'type'"),

@@ -4,17 +4,20 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from geostreamz.connectors.file.input import File
-from geostreamz.connectors.folder.listing import NamePattern, files_in
+from geostreamz.connectors.folder.listing import NamePattern, files_in, is_passed_over
+from geostreamz.connectors.remote.downloads import store_of
+from geostreamz.connectors.remote.store import ListedFile
 from geostreamz.contracts.input import Scanner, StoredInput
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RejectedRecord, TypedRecords
 from geostreamz.formats.registry import AnyFormat
-from geostreamz.locations import Location
+from geostreamz.locations import LiteralLocation, Location
 from geostreamz.messages import Error, about
 
 
@@ -28,7 +31,7 @@ class Archive(StoredInput):
 
     type: Literal["archive"] = "archive"
     path: Location
-    """The folder. The folders within it are read too."""
+    """The folder, an s3:// prefix, or the URL of an index page. The folders within it are read too."""
     pattern: NamePattern = "*"
     """The names to read, such as ``*.parquet``, in any letter case. Those that begin with ``_`` or ``.`` never are."""
     format: AnyFormat | None = None
@@ -40,23 +43,22 @@ class Archive(StoredInput):
 
     @property
     def files(self) -> tuple[Path, ...]:
+        if self.path.is_url:
+            return ()
         folder = self.path.path
         if not folder.is_dir():
             raise Error(f"there is no folder {folder}.")
         found = (path for path, _ in files_in(folder, self.pattern, subfolders=True, but=None))
-        # Spark and the like leave _SUCCESS, _metadata and _temporary beside their data.
-        data = (path for path in found if not any(part[0] == "_" for part in path.relative_to(folder).parts))
-        if not (files := sorted(filter(self.path.admits, data), key=_natural)):
+        data = (path for path in found if _is_data(path.relative_to(folder).parts))
+        if not (files := sorted(filter(self.path.admits, data), key=lambda path: _natural(path.as_posix()))):
             raise Error(f"there is no file {self.pattern!r} in {folder}.")
         return tuple(files)
 
     def watches(self, path: Path) -> bool:
-        return path.resolve().is_relative_to(self.path.path.resolve())
+        return not self.path.is_url and path.resolve().is_relative_to(self.path.path.resolve())
 
     def signature(self) -> Any:
-        metadata = [
-            (str(path.relative_to(self.path.path)), path.stat().st_size, path.stat().st_mtime_ns) for path in self.files
-        ]
+        metadata = [(str(Path(file.name)), file.size, file.tag) for file in self._listing()]
         return zlib.crc32(repr(metadata).encode(errors="replace"))
 
     def infer(self, **choices: Any) -> Definition:
@@ -64,7 +66,8 @@ class Archive(StoredInput):
 
     def check(self, definition: Definition) -> None:
         super().check(definition)
-        self._first().check(definition)
+        if not self.path.is_url:
+            self._first().check(definition)
 
     def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         return self.scan_with(_one_by_one, definition, only=only, latest=latest)
@@ -72,32 +75,45 @@ class Archive(StoredInput):
     def scan_with(
         self, scanner: Scanner, definition: Definition, *, only: str | None, latest: int
     ) -> Iterator[TypedRecords]:
-        paths = [path for path in self.files if path.stat().st_size]
-        sizes, before, done = [path.stat().st_size for path in paths], 0, 0
-        total, scans = sum(sizes), scanner(list(map(self._piece, paths)), definition, only, latest)
-        for path, size, chunks in zip(paths, sizes, scans, strict=True):
-            name, count = path.relative_to(self.path.path).as_posix(), 0
-            with about(name):
+        files = [file for file in self._listing() if file.size != 0]
+        sizes, before, done = [file.size or 1 for file in files], 0, 0
+        total, scans = sum(sizes), scanner(list(map(self._piece, files)), definition, only, latest)
+        for file, size, chunks in zip(files, sizes, scans, strict=True):
+            count = 0
+            with about(file.name):
                 for chunk in chunks:
-                    refused = [_in_archive(reject, name, before) for reject in chunk.refused]
+                    refused = [_in_archive(reject, file.name, before) for reject in chunk.refused]
                     progress, count = (done + size * (chunk.progress or 0)) / total, count + len(chunk)
                     yield replace(chunk, positions=before + chunk.positions, refused=refused, progress=progress)
             before, done = before + count, done + size
 
+    def _listing(self) -> list[ListedFile]:
+        if not self.path.is_url:
+            folder, found = self.path.path, ((path, path.stat()) for path in self.files)
+            return [
+                ListedFile(path.relative_to(folder).as_posix(), str(path), status.st_size, status.st_mtime_ns)
+                for path, status in found
+            ]
+        with about(str(self.path)):
+            listed = [(file, file.name.split("/")) for file in store_of(self.path.expanded).listing()]
+        files = [
+            file for file, parts in listed if _is_data(parts) and fnmatchcase(parts[-1].lower(), self.pattern.lower())
+        ]
+        if not files:
+            raise Error(f"there is no file {self.pattern!r} at {self.path}.")
+        return sorted(files, key=lambda file: _natural(file.name))
+
     def _first(self) -> File:
-        files = self.files
-        return self._piece(next((path for path in files if path.stat().st_size), files[0]))
+        files = self._listing()
+        return self._piece(next((file for file in files if file.size != 0), files[0]))
 
-    def _piece(self, path: Path) -> File:
-        return File(_LiteralLocation(str(path), path.parent), format=self.format)
+    def _piece(self, file: ListedFile) -> File:
+        return File(LiteralLocation(file.location, self.path.folder), format=self.format)
 
 
-class _LiteralLocation(Location):
-    """The name of a file that is there, in which ``${NAME}`` means nothing."""
-
-    @property
-    def path(self) -> Path:
-        return Path(self.text)
+def _is_data(parts: Sequence[str]) -> bool:
+    """Spark and the like leave _SUCCESS, _metadata and _temporary beside their data."""
+    return not any(part.startswith("_") or is_passed_over(part) for part in parts)
 
 
 def _in_archive(reject: RejectedRecord, name: str, before: int) -> RejectedRecord:
@@ -111,6 +127,6 @@ def _one_by_one(
     return (piece.scan(definition, only=only, latest=latest) for piece in pieces)
 
 
-def _natural(path: Path) -> list[Any]:
+def _natural(path: str) -> list[Any]:
     """Put ``day=9`` before ``day=10``."""
-    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", path.as_posix()))]
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", path))]

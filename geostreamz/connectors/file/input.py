@@ -10,7 +10,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.inference import infer_definition
 from geostreamz.formats.registry import AnyFormat, format_for
-from geostreamz.locations import Location
+from geostreamz.locations import LiteralLocation, Location
 
 
 class File(StoredInput):
@@ -23,7 +23,7 @@ class File(StoredInput):
 
     type: Literal["file"] = "file"
     path: Location
-    """The file."""
+    """The file, or its https:// or s3:// URL."""
     format: AnyFormat | None = None
     """Its format. Told from its suffix unless set."""
 
@@ -33,16 +33,27 @@ class File(StoredInput):
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return (self.path.path,)
+        return () if self.path.is_url else (self.path.path,)
+
+    def signature(self) -> Any:
+        if not self.path.is_url:
+            return super().signature()
+        copy = self.path.fetched()
+        return File(LiteralLocation.of(copy)).signature()
 
     def infer(self, **choices: Any) -> Definition:
-        return infer_definition(self.path.existing_file(), format=self.format, **choices)
+        return infer_definition(self.path.fetched(), format=self.format, **choices)
 
     def check(self, definition: Definition) -> None:
         super().check(definition)
-        path = self.path.existing_file()
-        format_for(path, self.format).check(path, definition)
+        if not self.path.is_url:
+            path = self.path.existing_file()
+            format_for(path, self.format).check(path, definition)
 
     def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
-        path = self.path.existing_file()
-        return format_for(path, self.format).read(path, definition, only=only, latest=latest)
+        # A replay looks at the times first, and must then read the same records.
+        path = self.path.fetched(afresh=bool(only or not definition.time))
+        file_format = format_for(path, self.format)
+        if self.path.is_url:
+            file_format.check(path, definition)
+        yield from file_format.read(path, definition, only=only, latest=latest)

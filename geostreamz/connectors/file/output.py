@@ -23,15 +23,17 @@ from geostreamz.connectors.file.resuming.sink import ResumingSink
 from geostreamz.connectors.file.rolling import RollingPolicy, RollingWriter, rolled_files
 from geostreamz.connectors.file.signatures import is_foreign, sign, sign_partial
 from geostreamz.connectors.file.sink import FileSink, SinkWriter
+from geostreamz.connectors.file.uploading import BucketSeries, EndlessUploadWriter, FiniteUploadWriter, outbox_file
 from geostreamz.contracts.durations import Duration, microseconds, write_duration
 from geostreamz.contracts.output import Output, UpstreamInfo, Writer, WriterContext
 from geostreamz.contracts.sizes import Size, in_bytes
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.extras import needed
 from geostreamz.formats.format import Format
 from geostreamz.formats.registry import AnyFormat, format_for
-from geostreamz.locations import Location
+from geostreamz.locations import LiteralLocation, Location
 from geostreamz.messages import Error
 
 SECONDS_TO_GATHER = 1.0
@@ -45,13 +47,14 @@ class File(Output):
     A run over finite inputs writes ``NAME.partial``, and renames it when they have ended. A live run
     appends to CSV and JSON Lines, and writes other formats as closed parts, one a minute.
     With `roll_every` or `roll_size`, it writes a series of files, ``NAME-TIME-NUMBER.SUFFIX``.
+    Files for S3 are written in a local outbox, and uploaded once they are whole.
     """
 
     positional = "path"
 
     type: Literal["file"] = "file"
     path: Location
-    """The file. Its folder is made if need be."""
+    """The file, or its s3:// URL. Its folder is made if need be."""
     format: AnyFormat | None = None
     """Its format. Told from its suffix unless set."""
     overwrite: bool = False
@@ -82,6 +85,10 @@ class File(Output):
         return bool(self.roll_every or self.roll_size)
 
     @property
+    def _local(self) -> Path:
+        return outbox_file(self.path) if self.path.is_url else self.path.path
+
+    @property
     def hint(self) -> str:
         return self.path.stem
 
@@ -91,29 +98,34 @@ class File(Output):
 
     @property
     def files(self) -> tuple[Path, ...]:
-        path = self.path.path.resolve()
+        path = self._local.resolve()
         return path, partial_of(path), *(file.path for file in (rolled_files(path) if self._rolls else ()))
 
     @property
     def lock_file(self) -> Path:
-        return lock_file_of(self.path.path.resolve())
+        return lock_file_of(self._local.parent if self.path.is_url else self._local.resolve())
 
     def seconds_to_gather(self, upstream: UpstreamInfo) -> float:
         # Each write that is appended to a gzipped file is a member of its own, and a small one hardly compresses.
-        appends = format_for(self.path.path, self.format).appendable and (
+        appends = format_for(self._local, self.format).appendable and (
             upstream.endless if self._rolls else upstream.live
         )
-        return SECONDS_TO_GATHER if appends and is_gzip(self.path.path) else 0.0
+        return SECONDS_TO_GATHER if appends and is_gzip(self._local) else 0.0
 
     def check(self, definition: Definition | None, upstream: UpstreamInfo) -> None:
-        path = self.path.path.resolve()
+        path = self._local.resolve()
         if path.suffix.lower() == ".gpkg" and not self.format:
             raise Error(
                 f"a GeoPackage has an output of its own: gs.outputs.GeoPackage({self.path!r}), or type: geopackage."
             )
-        file_format = format_for(self.path.path, self.format)
+        file_format = format_for(self._local, self.format)
         file_format.check_writable()
         check_writable(path)
+        if self.path.is_url:
+            needed("s3fs", "remote")
+            if upstream.endless and not self._rolls:
+                raise Error("a file in S3 cannot grow, and this flow has no end. Set 'roll_every', such as '10min'.")
+            return
         if not (rolled_files(path) if self._rolls else path.exists()):
             return
         if upstream.live and file_format.appendable and definition and not self._rolls:
@@ -126,14 +138,28 @@ class File(Output):
             raise Error(f"a live run has appended to {path}. {_ADVICE}")
 
     def check_replacing(self, definition: Definition, upstream: UpstreamInfo) -> None:
-        path, replaces = self.path.path.resolve(), not (upstream.live or self._rolls)
-        if replaces and not self.overwrite and is_foreign(path, format_for(self.path.path, self.format), definition):
+        path, replaces = self._local.resolve(), not (upstream.live or self._rolls or self.path.is_url)
+        if replaces and not self.overwrite and is_foreign(path, format_for(self._local, self.format), definition):
             raise Error(f"{path} exists, and is not a file that geostreamz is known to have written. {_ADVICE}")
 
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)
-        path = self.path.path.resolve()
-        file_format = format_for(self.path.path, self.format)
+        if not self.path.is_url:
+            return self._open_local(context)
+        local = self.copy(path=LiteralLocation.of(self._local), overwrite=True, keep=None, keep_for=None)
+        series = BucketSeries(self.path, self._local, self._policy, live=context.upstream.live)
+        if context.upstream.endless:
+            return EndlessUploadWriter(local.open, series, context)
+        return FiniteUploadWriter(local.open, series, context, self.overwrite)
+
+    @property
+    def _policy(self) -> RollingPolicy:
+        every, keep_for = (microseconds(span) if span else None for span in (self.roll_every, self.keep_for))
+        return RollingPolicy(every, in_bytes(self.roll_size) if self.roll_size else None, self.keep, keep_for)
+
+    def _open_local(self, context: WriterContext) -> Writer:
+        path = self._local.resolve()
+        file_format = format_for(self._local, self.format)
         path.parent.mkdir(parents=True, exist_ok=True)
         way = "replacing" if not context.upstream.live else "appending" if file_format.appendable else "inparts"
         way = f"{'endless ' * context.upstream.endless}rolling" if self._rolls else way
@@ -146,9 +172,7 @@ class File(Output):
             return ReplacingWriter(path, sink, context, overwrite=self.overwrite)
         if not self._rolls:
             return _open_for_appending(path, sink, context) if file_format.appendable else PartsWriter(path, sink)
-        every, keep_for = (microseconds(span) if span else None for span in (self.roll_every, self.keep_for))
-        size = in_bytes(self.roll_size) if self.roll_size else None
-        return RollingWriter(path, sink, context, RollingPolicy(every, size, self.keep, keep_for))
+        return RollingWriter(path, sink, context, self._policy)
 
 
 class ReplacingWriter(SinkWriter):

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -51,10 +51,19 @@ def rolled_name(path: Path, start: int, number: int) -> Path:
 
 def rolled_files(path: Path) -> list[RolledFile]:
     """Return the files that have just such names as `rolled_name` gives, oldest first."""
+    return [
+        file
+        for file in rolled_among(path, path.parent.iterdir() if path.parent.is_dir() else ())
+        if file.path.is_file()
+    ]
+
+
+def rolled_among(path: Path, entries: Iterable[Path]) -> list[RolledFile]:
+    """Do as `rolled_files`, among these paths."""
     before, _, after = map(re.escape, numbered(path, "\0").name.partition("\0"))
     pattern, found = re.compile(rf"{before}(\d{{8}}T\d{{6}}Z)-(\d{{6,}}){after}(\.partial)?", re.ASCII), []
-    for entry in path.parent.iterdir() if path.parent.is_dir() else ():
-        if (match := pattern.fullmatch(entry.name)) and entry.is_file():
+    for entry in entries:
+        if match := pattern.fullmatch(entry.name):
             try:
                 found.append(RolledFile(microseconds(datetime.fromisoformat(match[1]) - _EPOCH), int(match[2]), entry))
             except ValueError:  # no date, so no name of ours
@@ -71,8 +80,13 @@ class RollingPolicy:
     keep: int | None
     keep_for: int | None
 
-    def expired(self, files: list[RolledFile], current: Collection[Path], clock: int, *, live: bool) -> list[Path]:
-        """Return the finished files that are too many or too old. A file is as old as its newest row can be."""
+    def expired(
+        self, files: list[RolledFile], current: Collection[Path], clock: int, written: Callable[[Path], int] | None
+    ) -> list[Path]:
+        """Return the finished files that are too many or too old. A file is as old as its newest row can be.
+
+        In a live run, `written` gives the time at which a file was last written.
+        """
         files = [rolled for rolled in files if rolled.path in current or not rolled.is_partial]
         finished = [rolled for rolled in files if rolled.path not in current]
         gone = finished[: max(len(files) - self.keep, 0)] if self.keep else []
@@ -80,8 +94,7 @@ class RollingPolicy:
             end = file.start + self.every if self.every else following.start + SECOND if following else clock
             # An earlier run may have rolled less often. A live run's clock is the disk's too.
             if clock - end >= (self.keep_for or 0) and file.path not in current:
-                written = file.path.stat().st_mtime_ns // 1_000 if live else end
-                gone += [file] if clock - written >= (self.keep_for or 0) else []
+                gone += [file] if not written or clock - written(file.path) >= (self.keep_for or 0) else []
         return list(dict.fromkeys(rolled.path for rolled in gone))
 
 
@@ -119,6 +132,25 @@ class RollingWriter(SinkWriter):
             self._resume(sink.resumed)
         elif context.midway and not self._endless:
             context.notify(midway_notice(path))
+
+    @property
+    def last(self) -> tuple[int, int]:
+        """The start and the number of the last file that it has begun."""
+        return self._last
+
+    @property
+    def open_file(self) -> Path | None:
+        """The file that it is writing."""
+        return self._sink.path
+
+    @property
+    def finished(self) -> list[Path]:
+        """The files that a finite run has finished."""
+        return list(map(self._path.with_name, self._finished))
+
+    def covers(self, file: RolledFile) -> bool:
+        """Tell whether a file begins within the span of time that it has written."""
+        return self._first is not None and self._first <= file.start <= max(self._clock, self._last[0])
 
     def _metadata(self) -> dict[str, Any]:
         return {
@@ -168,13 +200,12 @@ class RollingWriter(SinkWriter):
         self._finish()
         if not complete or self._endless:
             return
-        finished = list(map(self._path.with_name, self._finished))
+        finished = self.finished
         ours = {*finished, *map(partial_of, finished)}
         for path in finished:
             self._sink.publish(path)
-        for file in rolled_files(self._path) if self._first is not None else ():
-            is_covered = (self._first or 0) <= file.start <= max(self._clock, self._last[0])
-            if is_covered and file.path not in ours and not (file.is_partial and self._midway):
+        for file in filter(self.covers, rolled_files(self._path)):
+            if file.path not in ours and not (file.is_partial and self._midway):
                 self._sink.remove(file.path)
         self._remove_old()
 
@@ -213,13 +244,17 @@ class RollingWriter(SinkWriter):
             self._finished += (path.name,)
 
     def _remove_old(self) -> None:
-        policy, live = self._policy, self._context.upstream.live
+        policy, written = self._policy, _modified if self._context.upstream.live else None
         self._next_cleanup = self._clock + min(policy.keep_for or _CLEANUP_EVERY, _CLEANUP_EVERY)
         if not (policy.keep or policy.keep_for):
             return
         current = (self._sink.path, partial_of(self._sink.path)) if self._sink.path else ()
         try:
-            for path in policy.expired(rolled_files(self._path), current, self._clock, live=live):
+            for path in policy.expired(rolled_files(self._path), current, self._clock, written):
                 self._sink.remove(path)
         except OSError as error:  # the rows are written, so they are no rejects
             self._context.notify(f"an old file cannot be removed: {describe(error)}")
+
+
+def _modified(path: Path) -> int:
+    return path.stat().st_mtime_ns // 1_000

@@ -40,13 +40,17 @@ def stamp_of(path: Path) -> FileStamp | None:
     return None
 
 
+def is_passed_over(name: str) -> bool:
+    """Tell whether a name is that of a hidden or a temporary file."""
+    return name.startswith((".", "~")) or name.lower().endswith(_TEMPORARY)
+
+
 def files_in(folder: Path, pattern: str, *, subfolders: bool, but: Path | None) -> Iterator[tuple[Path, FileStamp]]:
     """Yield the files whose names match, without hidden and temporary ones, and without the folder `but`."""
     for path in folder.iterdir():
-        name = path.name.lower()
-        if name.startswith((".", "~")) or name.endswith(_TEMPORARY):
+        if is_passed_over(path.name):
             continue
-        if fnmatchcase(name, pattern.lower()) and (stamp := stamp_of(path)):
+        if fnmatchcase(path.name.lower(), pattern.lower()) and (stamp := stamp_of(path)):
             yield path, stamp
         elif subfolders and path != but and path.is_dir() and not path.is_symlink():
             with suppress(FileNotFoundError, PermissionError):  # such as lost+found

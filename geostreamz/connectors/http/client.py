@@ -26,9 +26,9 @@ from geostreamz.messages import Error
 
 MOST_BYTES = 64 << 20
 UNSENDABLE = "a header or the token has a line break in it, or there is a login both in the URL and in a header."
-_PASSING = {408, 425, 429, 500, 502, 503, 504}
+PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 _REDIRECTS = {301, 302, 303, 307, 308}
-_MOST_REDIRECTS = 10
+MOST_REDIRECTS = 10
 _BYTES_OF_A_REFUSAL = 4096
 _PLAIN_HEADER = re.compile(r"(accept|content|if)(-.+)?|user-agent|cache-control", re.IGNORECASE)
 _NEVER = aiohttp.ClientTimeout()  # `request` has one limit of time for all its redirects
@@ -110,7 +110,7 @@ async def request(
     is_anonymous = not _has_credentials(url, options.get("headers") or {})
     try:
         async with asyncio.timeout(seconds):
-            for _ in range(_MOST_REDIRECTS):
+            for _ in range(MOST_REDIRECTS):
                 answer = await _exchange(session, method, url, most_bytes, options)
                 if answer.status < 300 or (answer.status == 303 and not follows_see_other):
                     return answer
@@ -118,10 +118,10 @@ async def request(
                     headers = (options.get("headers") or {}).items()
                     kept = {name: value for name, value in headers if not name.lower().startswith("content-")}
                     method, options = "GET", {"headers": kept}
-                url = _redirect_target(url, answer, method, may_leave=is_anonymous and method == "GET")
+                url = redirect_target(url, answer, method, may_leave=is_anonymous and method == "GET")
     except TimeoutError:
         raise RequestError(f"{url.host_port_subcomponent} did not answer within {seconds:g} s.", passing=True) from None
-    raise RequestError(f"{url.host_port_subcomponent} redirects more than {_MOST_REDIRECTS} times.", passing=False)
+    raise RequestError(f"{url.host_port_subcomponent} redirects more than {MOST_REDIRECTS} times.", passing=False)
 
 
 async def _exchange(
@@ -137,7 +137,7 @@ async def _exchange(
             if reply.status >= 300 and reply.status not in _REDIRECTS:
                 message, wait = f"{host} answered {reply.status} {reply.reason}.", reply.headers.get("Retry-After", "")
                 refusal = RequestError(
-                    message, passing=reply.status in _PASSING, status=reply.status, wait=_retry_after(wait)
+                    message, passing=reply.status in PASSING_STATUSES, status=reply.status, wait=_retry_after(wait)
                 )
                 if reply.status == 404 and reply.content_type.endswith("json"):
                     while len(refusal.body) < _BYTES_OF_A_REFUSAL and (block := await reply.content.readany()):
@@ -176,7 +176,8 @@ def _has_credentials(url: URL, headers: Iterable[str]) -> bool:
     return bool(url.user) or any(map(names_a_secret, url.query)) or not all(map(_PLAIN_HEADER.fullmatch, headers))
 
 
-def _redirect_target(url: URL, answer: HttpResponse, method: str, *, may_leave: bool) -> URL:
+def redirect_target(url: URL, answer: HttpResponse, method: str, *, may_leave: bool) -> URL:
+    """Return where a redirect leads, if it is safe to follow. Only with `may_leave` can that be another origin."""
     host = url.host_port_subcomponent
     try:
         target = linked_url(url, answer.headers["Location"])

@@ -162,7 +162,7 @@ class _ServiceFileReader:
 
     def _definition(self, name: str, source: Input, entry: Mapping[str, Any]) -> Definition | None:
         if entry.get("definition") is None:
-            return source.infer(name=name)
+            return _inferred(source, name=name)
         if isinstance(entry["definition"], list):
             return CombinedDefinition.of([self._named_definition(str(key), source) for key in entry["definition"]])
         return self._named_definition(str(entry["definition"]), source)
@@ -170,13 +170,24 @@ class _ServiceFileReader:
     def _named_definition(self, wanted: str, source: Input) -> Definition:
         if wanted in self._to_infer and wanted not in self._definitions:
             with about(f"definition {wanted}"):
-                inferred = source.infer(name=wanted, **_roles(self._to_infer[wanted]))
+                inferred = _inferred(source, name=wanted, **_roles(self._to_infer[wanted]))
                 if inferred is None:
                     raise Error("it needs fields, since a live input has no records to infer them from.")
             self._definitions[wanted] = inferred
         if wanted not in self._definitions:
             _look_up(self._definitions | self._to_infer, wanted, "there is no definition")
         return self._definitions[wanted]
+
+
+def _inferred(source: Input, **choices: Any) -> Definition | None:
+    if isinstance(path := getattr(source, "path", None), Location) and path.is_url:
+        if not (source.own_format and source.own_format.definition):
+            raise Error(
+                "an input at a URL needs a definition with fields, since loading a service opens no connection. "
+                "`geostreamz infer URL` writes one, and so does Service.save."
+            )
+        return Input.infer(source, **choices)
+    return source.infer(**choices)
 
 
 def _refuse_unconverted(document: Mapping[str, Any]) -> None:

@@ -31,7 +31,7 @@ from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options, chosen
 from geostreamz.resources.fence_files import FenceFile
-from geostreamz.service.files.saving import importable_name, secret_name
+from geostreamz.service.files.saving import importable_name, secret_name, written_location
 from geostreamz.service.model.forms import plain_value
 from geostreamz.service.model.numbering import numbered
 
@@ -151,7 +151,7 @@ class _Script:
             case Options():
                 return _call(self._class(type(value)), self._arguments(value))
             case Location():
-                return _literal(value.written_from(Path.cwd()))
+                return _literal(written_location(value, Path.cwd()))
             case FunctionName() | Metres() | timedelta():
                 return _literal(plain_value(value))
             case date():

@@ -15,6 +15,7 @@ from geostreamz.connectors.arcgis.fences import FenceLayer
 from geostreamz.contracts.description import Description, LogicalNode
 from geostreamz.contracts.input import Input
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
+from geostreamz.contracts.secrets import holds_a_secret
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
@@ -122,7 +123,7 @@ class _ServiceFileWriter:
                 return self._beside(logical.name, ".parquet", _table_writer(value))
             case Location():
                 self.named_files.add(value.identity)
-                return value.written_from(self._path.parent)
+                return written_location(value, self._path.parent)
             case SecretStr():
                 return secret_name(value)
             case Mapping():
@@ -194,6 +195,13 @@ def importable_name(function: Any) -> str | None:
     for part in name.split("."):
         found = getattr(found, part, None)
     return f"{module}:{name}" if found == function else None
+
+
+def written_location(location: Location, folder: Path) -> str:
+    """Return how a file in `folder` spells a location."""
+    if holds_a_secret(location.text):
+        raise Error("its URL holds a secret. Put that in an environment variable, and give ${NAME} in its place.")
+    return location.written_from(folder)
 
 
 def secret_name(value: Any) -> str | None:

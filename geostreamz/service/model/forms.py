@@ -15,6 +15,7 @@ from geostreamz.connectors.arcgis.layer import FeatureLayer
 from geostreamz.contracts.durations import write_duration
 from geostreamz.contracts.element import Element
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
+from geostreamz.contracts.secrets import holds_a_secret
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.format import Format
@@ -148,7 +149,7 @@ def _shown(kind: str, value: Any) -> Any:
         plain = plain_value(value)
     except TypeError:
         label = repr(value) if isinstance(value, FrameOption) else getattr(value, "__name__", type(value).__name__)
-        return Held("a secret" if isinstance(value, SecretStr) else label.strip("<>"))
+        return Held("a secret" if isinstance(value, SecretStr | Location) else label.strip("<>"))
     if kind == "expressions":
         return [list(pair) for pair in plain.items()]
     if kind in _SEVERAL.values():
@@ -165,7 +166,7 @@ def plain_value(value: Any) -> Any:
             return str(value)
         case None | bool() | int() | float() | str():
             return value
-        case Location():
+        case Location() if not holds_a_secret(value.text):
             return value.as_given()
         case timedelta():
             return write_duration(value)

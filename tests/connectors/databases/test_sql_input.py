@@ -4,8 +4,6 @@ import itertools
 import json
 import random
 import re
-import socket
-import threading
 from collections import Counter
 from pathlib import Path
 
@@ -19,7 +17,7 @@ from geostreamz.connectors.sql import input, position
 from geostreamz.connectors.sql.database import SqlDatabase
 from tests.connectors.databases.postgres import PASSWORD
 from tests.connectors.pulled import more, started, trouble, values
-from tests.connectors.wires import health, tcp_server
+from tests.connectors.wires import health, relay
 from tests.scenes import until
 from tests.servers import free_port
 
@@ -200,30 +198,18 @@ def test_a_missing_sqlite_file_is_not_made_and_can_be_waited_for(service, sqlite
 
 
 def test_an_outage_shows_and_then_passes_with_no_row_lost(service, sql):
-    def relay(client):
-        with socket.create_connection(("127.0.0.1", sql.port)) as server:
-            threading.Thread(target=copy, args=(server, client), daemon=True).start()
-            copy(client, server)
-
-    def copy(source, target):
-        try:
-            while data := source.recv(65536):
-                target.sendall(data)
-        except OSError:
-            return
-
     add, port = table(sql), free_port()
     add((1, 0, 1))
     source = gs.Sql(
         sql.url.replace(str(sql.port), str(port)), "fixes", password=PASSWORD, incremental="id", every="5ms"
     )
-    with tcp_server(relay, port):
+    with relay(port, sql.port):
         memory = started(service, source, ROW)
         until(lambda: values(memory, "n"))
     assert trouble(service)
     assert health(service, "feed") != "connected"
     add((2, 0, 2))
-    with tcp_server(relay, port):
+    with relay(port, sql.port):
         until(lambda: values(memory, "n") == [1, 2] and health(service, "feed") == "connected")
 
 

@@ -1,0 +1,1 @@
+"""Files on web servers and in S3 buckets, through fsspec."""
