@@ -40,6 +40,7 @@ class StepMethods(ABC):
 '''
 _IMPORTS = [
     *(f"from {kind.__module__} import {kind.__name__}" for kind in (gs.Definition, gs.FeatureLayer, gs.Geofences)),
+    "from geostreamz.formats.format import Format",
     "from geostreamz.contracts.durations import DurationLike",
     "from geostreamz.geo.geodesy.distances import DistanceLike",
     "from geostreamz.options import explains_calls",
@@ -53,10 +54,12 @@ _WRITTEN_AS = {
     FunctionName: "str",
     SecretStr: "str",
     gs.Field: "Any",
+    gs.formats.Format: "Format | str | Mapping[str, Any]",
 }
 """What a user writes for an option that the model keeps as another type."""
 _WIDER = {
     ("call", "url"): "str | Callable[..., Any] | None = None",
+    ("enrich", "table"): "str | PathLike[str] | pd.DataFrame | FeatureLayer | Geofences | None = None",
     ("map_fields", "fields"): "Mapping[str, str | float] | None = None",
 }
 """The parameters that take more than their option does. `Flow._add` converts them."""

@@ -165,7 +165,7 @@ class Location:
     def existing_file(self) -> Path:
         """Return the path, or say that no file is there."""
         path = self.path
-        if not path.is_file():
+        if not (path.is_file() or (path.is_dir() and path.suffix.lower() == ".gdb")):  # a geodatabase is a folder
             raise Error(f"{path} is a folder, not a file." if path.is_dir() else f"there is no file {path}.")
         return path
 

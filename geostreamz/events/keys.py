@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
@@ -9,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from geostreamz.events.convert.texts import as_text
 
 _EMPTY, _REMOVED = -1, -2
 _ROOMY_CELLS = 1 << 18
@@ -36,6 +39,29 @@ SHORT = 15
 _HEAD_MASKS = (
     (255 * (np.arange(16) < np.minimum(np.arange(SHORT + 2), SHORT)[:, None])).astype(np.uint8).view(np.uint64)
 )
+
+
+def with_one_zero(values: pa.Array) -> pa.Array:
+    """Return the values with 0 for -0, which equals it but is written differently."""
+    return pc.add(values, pa.scalar(0, values.type)) if pa.types.is_floating(values.type) else values
+
+
+def as_key(values: pa.Array) -> pa.Array:
+    """Return texts that are equal where the values are.
+
+    >>> as_key(pa.array([-0.0, 0.0, 1.5])).to_pylist()
+    ['0', '0', '1.5']
+    """
+    return as_text(with_one_zero(values))
+
+
+def joined_keys(columns: Sequence[pa.Array]) -> pa.Array:
+    """Return one text for each row, which is equal where all the columns are, and null where any is."""
+    texts = list(map(as_key, columns))
+    if len(texts) == 1:
+        return texts[0]
+    lengths = [pc.binary_length(text).cast(pa.string()) for text in texts[:-1]]
+    return pc.binary_join_element_wise(*lengths, *texts, "/")
 
 
 def mix(values: Hashes) -> Hashes:

@@ -3,8 +3,11 @@
 from geostreamz.formats.csv.format import Csv, Tsv
 from geostreamz.formats.csv.simulator import Simulator
 from geostreamz.formats.esri.format import EsriJson
+from geostreamz.formats.excel.format import Excel
 from geostreamz.formats.format import Format
 from geostreamz.formats.geojson import GeoJson
+from geostreamz.formats.gis.kml import Kml
+from geostreamz.formats.gis.layers import FileGeodatabase, FlatGeobuf, GeoPackage, Shapefile
 from geostreamz.formats.gtfs_realtime import GtfsRealtime
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.lines import JsonLines
@@ -17,7 +20,7 @@ from geostreamz.formats.presets.gbfs import Gbfs, GbfsStations
 from geostreamz.formats.presets.osmand import OsmAnd
 from geostreamz.formats.presets.owntracks import OwnTracks
 from geostreamz.formats.presets.sbs import Sbs
-from geostreamz.formats.registry import as_format
+from geostreamz.formats.registry import Zip, as_format
 from geostreamz.formats.specimen import Specimen, Trial
 from geostreamz.formats.xml.format import Xml
 from geostreamz.formats.xml.georss import GeoRss
@@ -29,24 +32,31 @@ __all__ = [
     "Csv",
     "CursorOnTarget",
     "EsriJson",
+    "Excel",
+    "FileGeodatabase",
+    "FlatGeobuf",
     "Format",
     "Gbfs",
     "GbfsStations",
     "GeoJson",
+    "GeoPackage",
     "GeoRss",
     "Gpx",
     "GtfsRealtime",
     "Json",
     "JsonLines",
+    "Kml",
     "Nmea",
     "OsmAnd",
     "OwnTracks",
     "Parquet",
     "Sbs",
+    "Shapefile",
     "Simulator",
     "Specimen",
     "Trial",
     "Tsv",
     "Xml",
+    "Zip",
     "as_format",
 ]

@@ -3,7 +3,7 @@
 import codecs
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from geostreamz.events.columns import flags
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
+from geostreamz.events.names import match_names
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns, TypedRecords, as_message
 from geostreamz.formats.decode.files import (
@@ -28,6 +29,7 @@ from geostreamz.formats.decode.files import (
     TOO_LONG,
     Payload,
     Readable,
+    opened,
     shown,
 )
 from geostreamz.formats.decode.records import check_crs, type_rows
@@ -95,6 +97,22 @@ class Format(Options):
     @abstractmethod
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         """Yield the file's records in parts: the definition's columns, or else all of them."""
+
+    def settled(self, path: Readable, names: Collection[str] = ()) -> Self:
+        """Return the format with what it finds from this file as options. `names` are fields that are wanted."""
+        return self
+
+    def with_layer(self, layer: str) -> Self:
+        """Return the format for one layer, sheet or folder of a file."""
+        raise Error(f"a {self.type} file has no layers. Leave 'layer' out.")
+
+    def for_shapes(self) -> Self:
+        """Return the format that gives whole shapes, where it could also give their points one by one."""
+        return self
+
+    def metadata(self, path: Readable, key: str) -> Any:
+        """Return what a file says under this key about all of its records, or None."""
+        return None
 
     @property
     def definition(self) -> Definition | None:
@@ -280,11 +298,22 @@ def document(format: Format, data: bytes, definition: Definition | None, name: s
     )
 
 
+def chosen_layer(layers: Sequence[str], layer: str | None, option: str = "layer") -> str:
+    """Return the layer, sheet or file that is asked for, or else the only one."""
+    if not layers:
+        raise Error(f"it holds no {option} that can be read.")
+    if layer is None and len(layers) > 1:
+        raise Error(f"it holds several {option}s. Set {option!r} to one of: {', '.join(layers):.1000}.")
+    if layer is not None and not (found := match_names([layer], layers)):
+        raise Error(f"there is no {option} {layer!r}. {suggest(layer, layers)}")
+    return layers[0] if layer is None else str(found[layer])
+
+
 class TextFormat(Format):
     """A format whose files are text."""
 
     encoding: str = "utf-8"
-    """The text's encoding, by Python's name for it. A byte-order mark is skipped."""
+    """The text's encoding, by Python's name for it. A file in UTF-8, UTF-16 or Windows-1252 needs none."""
 
     @field_validator("encoding")
     @classmethod
@@ -294,6 +323,11 @@ class TextFormat(Format):
         except (LookupError, UnicodeError):
             raise Error(f"{name!r} is not a text encoding. Try 'utf-8', 'cp1252' or 'utf-16'.") from None
         return codecs.lookup(name).name
+
+    def settled(self, path: Readable, names: Collection[str] = ()) -> Self:
+        with opened(path, self.encoding) as source:
+            source.read()
+        return self if source.encoding == self.encoding else self.copy(encoding=source.encoding)
 
     def in_utf8(self) -> Self:
         return self if self.encoding == "utf-8" else self.copy(encoding="utf-8")

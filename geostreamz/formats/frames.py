@@ -169,8 +169,13 @@ def _raw_table(
     return with_axes(RawColumns(columns, positions, record, "typed", unknown=unknown), column(names.index(main)), axes)
 
 
-def raw_arrow(table: pa.Table | pa.RecordBatch, definition: Definition | None, first: int) -> RawColumns:
-    """Return Arrow data as raw columns, heeding GeoParquet metadata."""
+def raw_arrow(
+    table: pa.Table | pa.RecordBatch,
+    definition: Definition | None,
+    first: int,
+    geometries: Mapping[str, str | None] | None = None,
+) -> RawColumns:
+    """Return Arrow data as raw columns. The CRS of each geometry column is as given, or as GeoParquet states it."""
     # pandas saves an index that has no name under such a name.
     table = table.select([at for at, name in enumerate(table.schema.names) if not name.startswith("__index_level_")])
     names, texts = table.schema.names, list[pa.Array]()
@@ -181,7 +186,7 @@ def raw_arrow(table: pa.Table | pa.RecordBatch, definition: Definition | None, f
         return str(texts[0][row].as_py())
 
     positions = np.arange(first, first + table.num_rows)
-    geometries = _geometry_columns(table.schema)
+    geometries = geometries or _geometry_columns(table.schema)
     return _raw_table(names, lambda place: plain(table.column(place)), geometries, definition, positions, record)
 
 

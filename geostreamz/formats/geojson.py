@@ -12,7 +12,7 @@ import shapely
 
 from geostreamz.events.batch import Integers, geometry_column
 from geostreamz.events.columns import joined, quoted
-from geostreamz.events.convert.geometries import as_shapes, as_wkb
+from geostreamz.events.convert.geometries import GEOJSON_TYPES, as_shapes, as_wkb
 from geostreamz.events.convert.texts import as_json, as_json_objects
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, crs_name
@@ -27,7 +27,7 @@ from geostreamz.messages import Error
 
 
 class GeoJson(TextFormat):
-    """A FeatureCollection, or one Feature. It is written in WGS 84, whatever the events' CRS."""
+    """A FeatureCollection, one Feature, or one geometry. It is written in WGS 84, whatever the events' CRS."""
 
     type: Literal["geojson"] = "geojson"
 
@@ -40,18 +40,25 @@ class GeoJson(TextFormat):
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         reader = _GeoJsonReader(definition)
         with opened(path, self.encoding) as source, closing(LookAhead(path, self.encoding, Document.outline)) as ahead:
-            found = reader.records(Document(source, path.name), ahead if self._mentions_crs(path) else None)
+            found = reader.records(Document(source, path.name), ahead if self._mentions(path, "crs") else None)
             for records, texts, positions in in_parts(found):
                 yield replace(reader.raw(records, positions, texts, path.name), progress=source.progress)
 
-    def _mentions_crs(self, path: Readable) -> bool:
-        """Most files have no ``crs``, and a search of the bytes spares them a second parse."""
+    def metadata(self, path: Readable, key: str) -> Any:
+        if not self._mentions(path, key):
+            return None
+        with opened(path, self.encoding) as source:
+            members = Document(source, path.name).outline()
+        return members.get(key) if isinstance(members, dict) else None
+
+    def _mentions(self, path: Readable, key: str) -> bool:
+        """Most files have no such member, and a search of the bytes spares them a second parse."""
         with suppress(Error), opened(path, self.encoding) as source:  # the reading itself will come to any fault
-            before = b""
+            before, spelt = b"", f'"{key}"'.encode()
             while block := source.read():
-                if b'"crs"' in before + block:
+                if spelt in before + block:
                     return True
-                before = block[-4:]
+                before = block[-len(spelt) :]
         return False
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
@@ -88,6 +95,8 @@ class _GeoJsonReader(FeatureReader):
         return members
 
     def lone_record(self, members: dict[str, Any], name: str) -> Any:
+        if str(members.get("type")) in GEOJSON_TYPES:
+            return self.record({"geometry": members}, {})
         if members.get("type") != "Feature":
             raise Error(f"{name} is not GeoJSON: it has no 'features'. Try the format 'json'.")
         return next((value for value in members.values() if isinstance(value, Error)), None) or self.record(members, {})

@@ -47,7 +47,7 @@ def infer_definition(
     if x and geometry:
         raise Error("give x and y, or geometry, not both.")
     roles = {role: column for role, column in given.items() if column}
-    sample, source_name = _sample(source, format)
+    sample, source_name = _sample(source, format, [*roles.values(), *(fields or ())])
     if sample.widths:  # a record is read only under the name that it gives
         parts, name = records_named(sample.all_parts(), sample.widths, name)
         sample = RecordSample(parts)
@@ -113,35 +113,43 @@ def _with_roles(name: str, fields: Mapping[str, Field], roles: Mapping[str, str]
     return Definition(name, fields=fields, track_id=track_id, time=time, geometry=geometry, owner=f"input:{name}")
 
 
-def infer_columns(source: Any, wanted: Sequence[str], *, others: bool) -> tuple[dict[str, Field], bool]:
-    """Return the fields of a lookup table: those `wanted`, then perhaps the `others`, and whether it is typed.
+def infer_columns(
+    source: Any, keys: Sequence[str], wanted: Sequence[str] | None, format: Any = None
+) -> tuple[dict[str, Field], bool]:
+    """Return the fields of a lookup table: its keys, then those `wanted` or else all, and whether it is typed."""
+    sample, _ = _sample(source, format, [*keys, *(wanted or ())], empty=True)
+    spelt = {_find(name, "table_key", sample): name for name in keys}
+    spelt |= {_find(name, "fields", sample): name for name in wanted or ()}
+    others = () if wanted else (column for column in sample.columns if column not in spelt)
+    spelt |= {column: column for column in others if can_name_a_field(column)}
+    return column_fields(sample, spelt), sample.kind == "typed"
+
+
+def column_fields(sample: RecordSample, spelt: Mapping[str, str]) -> dict[str, Field]:
+    """Return a field for each of some columns, under the name that `spelt` gives it.
 
     A table has nowhere to declare a spelling, so a column that is ambiguous stays text.
     """
-    sample, _ = _sample(source, None, empty=True)
-    spelt = {_find(name, "fields", sample): name for name in wanted}
-    spelt |= {
-        column: column for column in sample.columns if others and can_name_a_field(column) and column not in spelt
-    }
     columns = {name: sample.columns[column] for column, name in spelt.items()}
     fields = {name: _as_found(sample, column) for column, name in spelt.items()}
     try:
-        return detect_field_formats(fields, columns, sample), sample.kind == "typed"
+        return detect_field_formats(fields, columns, sample)
     except Error:
         for name, field in fields.items():
             try:
                 fields |= detect_field_formats({name: field}, {name: columns[name]}, sample)
             except Error:
                 fields[name] = Field("string")
-    return fields, sample.kind == "typed"
+    return fields
 
 
-def _sample(source: Any, format: Any, *, empty: bool = False) -> tuple[RecordSample, str]:
+def _sample(source: Any, format: Any, wanted: Sequence[str], *, empty: bool = False) -> tuple[RecordSample, str]:
     name = "events"
     if isinstance(source, str | os.PathLike):
         location = Location.of(source)
         path, name = location.fetched(), location.stem or name
-        sample = format_for(path, None if format is None else as_format(format)).sample(path, None)
+        format = format_for(path, None if format is None else as_format(format))
+        sample = format.settled(path, wanted).sample(path, None)
     elif isinstance(source, Sampled):
         sample = RecordSample(source.scan(None))
     elif isinstance(source, Sequence) and not isinstance(source, bytes):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from geostreamz.contracts.step import Resource, Snapshot
+from geostreamz.formats.decode.unpacking import files_of
 from geostreamz.geo.fences import packing
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences
@@ -23,7 +24,7 @@ class FenceResource(Resource):
     @property
     def files(self) -> tuple[Path, ...]:
         origin = self._fences.followed.source if self._fences.followed else self._fences.origin
-        return (origin.path.path,) if isinstance(origin, FenceFile) else ()
+        return files_of(origin.path.path) if isinstance(origin, FenceFile) else ()
 
     def connect(self) -> None:
         if self._fences.followed:

@@ -1,6 +1,6 @@
 """Lookup tables, from a file or a DataFrame."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -15,52 +15,70 @@ from geostreamz.contracts.python_objects import FrameOption
 from geostreamz.contracts.step import Resource, Snapshot
 from geostreamz.events.batch import Integers
 from geostreamz.events.convert.texts import as_text
-from geostreamz.events.convert.values import convert
+from geostreamz.events.convert.values import convert, field_for
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
-from geostreamz.events.keys import KeyIndex
+from geostreamz.events.keys import KeyIndex, joined_keys
 from geostreamz.formats.decode.chunks import RejectedRecord
+from geostreamz.formats.decode.unpacking import files_of, version_of
+from geostreamz.formats.format import Format
 from geostreamz.formats.frames import parse_frame, settle_frame
 from geostreamz.formats.inference import infer_columns
 from geostreamz.formats.registry import format_for
+from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.locations import Location
-from geostreamz.messages import Error
+from geostreamz.messages import Error, about
 from geostreamz.storage.entries import whole
 
 _LONG, _DOUBLE = Field("long"), Field("double")
 _Source = TypeVar("_Source")
 
 
-class LookupTable:
-    """One version of a table, indexed by its key. If the key is a number on either side, numbers are matched."""
+class _KeyColumn:
+    """The way in which one of a table's keys is compared. If it is a number on either side, numbers are matched."""
 
-    def __init__(self, data: pa.RecordBatch, definition: Definition, key: str, event_key: Field) -> None:
-        self.data, self.definition, self.key, self.event_key = data, definition, key, event_key
-        self._number: Field | None = None
-        if definition[key].type in NUMBER_TYPES or event_key.type in NUMBER_TYPES:
+    def __init__(self, values: pa.Array, field: Field, event_key: Field) -> None:
+        self.number: Field | None = None
+        if field.type in NUMBER_TYPES or event_key.type in NUMBER_TYPES:
             # Longs where they will do, since doubles cannot tell long ids apart.
-            are_whole = convert(data[key], _LONG)[0].null_count == convert(data[key], _DOUBLE)[0].null_count
-            self._number = _LONG if are_whole else _DOUBLE
-        keys = self._comparable(data[key])
-        self._rows = np.flatnonzero(keys.is_valid())
-        keys = keys.drop_null()
-        counts = keys.value_counts()
-        if len(counts) < len(keys):
-            repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-            raise Error(f"the key {as_text(repeated)[0].as_py()!r} stands more than once in the column {key!r}.")
-        self._numbers = pd.Index(keys.to_numpy() if self._number else [])
+            are_whole = convert(values, _LONG)[0].null_count == convert(values, _DOUBLE)[0].null_count
+            self.number = _LONG if are_whole else _DOUBLE
+
+    def comparable(self, values: pa.Array) -> pa.Array:
+        if not self.number:
+            return as_text(values)
+        # By way of text, a float of 0.1 becomes the double 0.1.
+        return convert(as_text(values) if values.type == pa.float32() else values, self.number)[0]
+
+
+class LookupTable:
+    """One version of a table, indexed by its keys. `keys` has, for each key column, the events' field to match."""
+
+    def __init__(self, data: pa.RecordBatch, definition: Definition, keys: Mapping[str, Field]) -> None:
+        self.data, self.definition, self.keys = data, definition, keys
+        self._columns = [_KeyColumn(data[name], definition[name], field) for name, field in keys.items()]
+        self._is_number = len(keys) == 1 and bool(self._columns[0].number)
+        own = self._comparable([data[name] for name in keys])
+        self._rows = np.flatnonzero(own.is_valid())
+        own = own.drop_null()
+        if pc.count_distinct(own).as_py() < len(own):
+            row = self._rows[pd.Series(own).duplicated(keep=False).argmax()]
+            key = ", ".join(repr(as_text(data[name][row : row + 1])[0].as_py()) for name in keys)
+            columns = "column" + "s" * (len(keys) > 1)
+            raise Error(f"the key {key} stands more than once in the {columns} {', '.join(map(repr, keys))}.")
+        self._numbers = pd.Index(own.to_numpy() if self._is_number else [])
         self._texts = KeyIndex()
-        if not self._number:
-            self._texts.add(keys)
+        if not self._is_number:
+            self._texts.add(own)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LookupTable, (self.data, self.definition, self.key, self.event_key)
+        return LookupTable, (self.data, self.definition, self.keys)
 
-    def find(self, keys: pa.Array) -> Integers:
-        """Return the table's row for each key, or -1."""
-        keys = self._comparable(keys)
+    def find(self, columns: Sequence[pa.Array]) -> Integers:
+        """Return the table's row for each event, or -1, given the events' column for each key."""
+        keys = self._comparable(columns)
         known = keys.drop_null() if keys.null_count else keys
-        found = self._numbers.get_indexer(known.to_numpy()) if self._number else self._texts.find(known)
+        found = self._numbers.get_indexer(known.to_numpy()) if self._is_number else self._texts.find(known)
         if len(self._rows) < self.data.num_rows:
             found = np.append(self._rows, -1)[found]
         if not keys.null_count:
@@ -69,11 +87,9 @@ class LookupTable:
         rows[np.asarray(keys.is_valid())] = found
         return rows
 
-    def _comparable(self, keys: pa.Array) -> pa.Array:
-        if not self._number:
-            return as_text(keys)
-        # By way of text, a float of 0.1 becomes the double 0.1.
-        return convert(as_text(keys) if keys.type == pa.float32() else keys, self._number)[0]
+    def _comparable(self, columns: Sequence[pa.Array]) -> pa.Array:
+        keys = [key.comparable(values) for key, values in zip(self._columns, columns, strict=True)]
+        return keys[0] if len(keys) == 1 else joined_keys(keys)
 
 
 class LookupResource(Resource, Generic[_Source]):
@@ -82,10 +98,16 @@ class LookupResource(Resource, Generic[_Source]):
     storable = True
 
     def __init__(
-        self, source: _Source, *, key: str, columns: Sequence[str] | None, event_key: Field, refresh: timedelta | None
+        self,
+        source: _Source,
+        *,
+        keys: Mapping[str, Field],
+        columns: Sequence[str] | None,
+        refresh: timedelta | None,
+        format: Format | None = None,
     ) -> None:
         self.refresh = refresh
-        self._source, self._key, self._columns, self._event_key = source, key, columns, event_key
+        self._source, self._keys, self._columns, self._format = source, keys, columns, format
         self._lookup: LookupTable | None = None
 
     def pack(self, version: LookupTable, before: LookupTable | None) -> Snapshot:
@@ -95,7 +117,7 @@ class LookupResource(Resource, Generic[_Source]):
         like = self._lookup
         if like is None or not tables["rows"].schema.equals(like.data.schema):
             return None
-        return LookupTable(whole(tables["rows"]), like.definition, like.key, like.event_key)
+        return LookupTable(whole(tables["rows"]), like.definition, like.keys)
 
 
 class TableResource(LookupResource[Location | FrameOption]):
@@ -105,18 +127,17 @@ class TableResource(LookupResource[Location | FrameOption]):
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return (self._source.path,) if isinstance(self._source, Location) else ()
+        return files_of(self._source.path) if isinstance(self._source, Location) else ()
 
     @property
     def label(self) -> str:
-        return f"the table {self._source.stem if isinstance(self._source, Location) else self._key}"
+        return f"the table {self._source.stem if isinstance(self._source, Location) else ', '.join(self._keys)}"
 
     def load(self) -> LookupTable:
         source: Path | FrameOption
         if isinstance(self._source, Location):
             source = self._source.existing_file()
-            status = source.stat()
-            state: object = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            state = version_of(source)
         else:
             state = source = FrameOption(self._source.original) if self.refresh else self._source
         if self._lookup is None or state != self._loaded:
@@ -129,46 +150,59 @@ class TableResource(LookupResource[Location | FrameOption]):
     def _read_once(self, source: Path | FrameOption) -> LookupTable:
         if isinstance(source, Path) or self._lookup:
             return self._read(source)
-        return source.once((self._key, *(self._columns or ()), self._event_key), partial(self._read, source))
+        return source.once((*self._keys.items(), *(self._columns or ())), partial(self._read, source))
 
     def _read(self, source: Path | FrameOption) -> LookupTable:
         definition = self._lookup.definition if self._lookup else self._infer(source)
-        data, refused = _whole(source, definition)
+        data, refused = self._whole(source, definition)
         if refused and not self._lookup:
             # Inference saw only the first records, and lets a few stray values pass. A table may lose no row.
             plain = [
                 name for name, field in definition.fields.items() if field.label in (*NUMBER_TYPES, "date", "boolean")
             ]
-            texts, _ = _whole(source, definition.with_fields(dict.fromkeys(plain, "string")))
+            texts, _ = self._whole(source, definition.with_fields(dict.fromkeys(plain, "string")))
             mixed = [name for name in plain if convert(texts[name], definition[name])[1]]
             definition = definition.with_fields(dict.fromkeys(mixed, "string"))
-            data, refused = _whole(source, definition)
+            data, refused = self._whole(source, definition)
         if refused:
             raise Error(f"record {refused[0].position}: {refused[0].reason}")
-        return LookupTable(data, definition, next(iter(definition.fields)), self._event_key)
+        return LookupTable(data, definition, self._keys)
 
     def _infer(self, source: Path | FrameOption) -> Definition:
-        """Return the definition of the key, then of the wanted columns."""
-        wanted = [self._key, *(self._columns or ())]
-        fields, typed = infer_columns(
-            source if isinstance(source, Path) else source.frame, wanted, others=not self._columns
-        )
+        """Return the definition of the keys, then of the wanted columns."""
+        records = source if isinstance(source, Path) else source.frame
+        fields, typed = infer_columns(records, list(self._keys), self._columns, self._format)
         definition = Definition("table", fields=fields)
-        if typed or self._event_key.type != "string":
-            return definition
         # Text is matched as text, unless the table's keys are numbers that stay apart as numbers.
-        as_texts = definition.with_fields({self._key: "string"})
-        if fields[self._key].type in NUMBER_TYPES:
-            texts = _whole(source, as_texts.keeping([self._key]))[0][self._key]
-            if pc.count_distinct(convert(texts, fields[self._key])[0]) == pc.count_distinct(texts):
-                return definition
-        return as_texts
+        for key in (key for key, field in self._keys.items() if field.type == "string" and not typed):
+            as_texts = definition.with_fields({key: "string"})
+            if fields[key].type in NUMBER_TYPES:
+                texts = self._whole(source, as_texts.keeping([key]))[0][key]
+                if pc.count_distinct(convert(texts, fields[key])[0]) == pc.count_distinct(texts):
+                    continue
+            definition = as_texts
+        return definition
+
+    def _whole(self, source: Path | FrameOption, definition: Definition) -> tuple[pa.RecordBatch, list[RejectedRecord]]:
+        if isinstance(source, Path):
+            parts = list(format_for(source, self._format).read(source, definition))
+        else:
+            parts = [parse_frame(source.frame, settle_frame(source.frame, definition))]
+        data = pa.concat_batches([definition.no_rows, *(part.data for part in parts)])
+        return data, [refused for part in parts for refused in part.refused]
 
 
-def _whole(source: Path | FrameOption, definition: Definition) -> tuple[pa.RecordBatch, list[RejectedRecord]]:
-    if isinstance(source, Path):
-        parts = list(format_for(source, None).read(source, definition))
-    else:
-        parts = [parse_frame(source.frame, settle_frame(source.frame, definition))]
-    data = pa.concat_batches([definition.no_rows, *(part.data for part in parts)])
-    return data, [refused for part in parts for refused in part.refused]
+def table_of(fences: FenceSet, keys: Mapping[str, Field], fields: Mapping[str, Field] | None = None) -> LookupTable:
+    """Return the names, categories and attributes of fences as a table, with these `fields` if they are settled."""
+    columns = {name: fences.attribute(name) for name in fences.attribute_names}
+    columns = {"name": fences.names, "category": fences.categories} | {
+        name: column for name, column in columns.items() if name not in ("name", "category")
+    }
+    definition = Definition(
+        "table", fields=fields or {name: field_for(column.type) for name, column in columns.items()}
+    )
+    with about("table_key"):
+        definition.keeping(list(keys))
+    absent = pa.nulls(len(fences))
+    arrays = [convert(columns.get(name, absent), field)[0] for name, field in definition.fields.items()]
+    return LookupTable(pa.record_batch(arrays, schema=definition.arrow_schema), definition, keys)

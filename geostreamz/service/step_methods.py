@@ -12,6 +12,7 @@ from geostreamz import steps
 from geostreamz.connectors.arcgis.layer import FeatureLayer
 from geostreamz.contracts.durations import DurationLike
 from geostreamz.events.definition import Definition
+from geostreamz.formats.format import Format
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.geo.geodesy.distances import DistanceLike
 from geostreamz.options import explains_calls
@@ -373,13 +374,15 @@ class StepMethods(ABC):
     @explains_calls
     def enrich(
         self,
-        table: str | PathLike[str] | pd.DataFrame | FeatureLayer,
+        table: str | PathLike[str] | pd.DataFrame | FeatureLayer | Geofences | None = None,
         *,
-        key: str,
-        table_key: str | None = None,
+        key: str | Sequence[str],
+        table_key: str | Sequence[str] | None = None,
         fields: str | Sequence[str] | None = None,
         prefix: str = "",
         refresh: DurationLike | None = None,
+        format: Format | str | Mapping[str, Any] | None = None,
+        fences: Geofences | None = None,
         name: str | None = None,
     ) -> Self:
         """Add a step that looks each event up in a table, and adds that row's columns.
@@ -389,17 +392,21 @@ class StepMethods(ABC):
         Parameters
         ----------
         table
-            A file, a DataFrame, or an ArcGIS layer.
+            A file, a DataFrame, an ArcGIS layer, or fences.
         key
-            The events' field to look up.
+            The events' field to look up, or several.
         table_key
-            The table's column to find it in. The same as `key` unless set.
+            The table's column to find each in. Unless set, the one of the same name, or the name of a fence.
         fields
             The columns to add. All unless set.
         prefix
             Put before the name of each new field.
         refresh
             How often to look for changes in the table. Never unless set.
+        format
+            The format of a file. Told from its suffix unless set.
+        fences
+            Fences in place of a table, whose attributes are the columns. Edits to them reach the running step.
         name
             The step's name in the service. A step with a name keeps its state across edits above it.
         """

@@ -17,13 +17,14 @@ from geostreamz.events.columns import flags
 from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
+from geostreamz.events.keys import as_key
 from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 from geostreamz.steps.base import track_times
 from geostreamz.steps.base.checks import single_valued, timed, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
-from geostreamz.steps.base.grouping import Grouped, as_key
+from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.last_rows import LastRows, conformed
 from geostreamz.steps.base.partitioning import CustomPartitioning
 

@@ -70,7 +70,7 @@ def over_tcp(simulate):
         ("fixes.csv", HEADER + A + B + C),
         ("flights.csv", FLIGHTS),
         ("flights.txt", FLIGHTS * 3),
-        ("notes.csv", b'n;note\n1;"two\n\nlines"\n2;Z\xfcrich\n3;"stray\n4;x\n'),
+        ("notes.csv", b'n;note\n1;"two\n\nlines"\n2;Z\x81rich\n3;"stray\n4;x\n'),
         ("titled.csv", b"Report\n\n" + HEADER + A + B),
         ("words.log", b"just words\nand more\n"),
         ("broken.jsonl", b'{"n": 1.50}\n{"n" 2\n'),

@@ -159,4 +159,4 @@ def test_a_format_is_given_as_a_model_a_name_or_a_dict():
     with pytest.raises(Error, match="Did you mean 'geojson'"):
         Holder(format="geojsn")
     with pytest.raises(Error, match="Set 'format'"):
-        format_for(Path("a.xlsx"), None)
+        format_for(Path("a.docx"), None)

@@ -89,6 +89,8 @@ def test_a_shapefile_in_another_encoding(tmp_path):
     TABLE.to_file(tmp_path / "zones.shp", encoding="cp1252")
     assert names(Geofences.read(tmp_path / "zones.shp")) == ["Café", "007"]
     (tmp_path / "zones.cpg").unlink()
+    assert names(Geofences.read(tmp_path / "zones.shp")) == ["Café", "007"]
+    (tmp_path / "zones.dbf").write_bytes((tmp_path / "zones.dbf").read_bytes().replace(b"\xe9", b"\x81"))
     with pytest.raises(Error, match="not UTF-8.*.cpg"):
         Geofences.read(tmp_path / "zones.shp")
 
@@ -137,29 +139,29 @@ def test_geojson_in_another_crs(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.geojson", "", "not GeoJSON"),
-        ("a.geojson", "[" * 100_000, "not GeoJSON"),
-        ("a.json", '{"features": []}', "not a GeoJSON FeatureCollection"),
+        ("a.geojson", "", "is empty"),
+        ("a.geojson", "[" * 100_000, "nested more than 64 deep"),
+        ("a.json", '{"zones": 3}', "no column holds shapes.*zones"),
         ("a.geojson", collection({"type": "Polygon", "coordinates": [[[0, 0]]]}), "feature 1"),
         ("a.geojson", collection({"type": "Circle"}), "feature 1"),
-        ("a.geojson.gz", "plain", "cannot be read"),
+        ("a.geojson.gz", "plain", "is not gzipped"),
         ("a.zip", "plain", "cannot be read"),
         ("a.gpkg", "SQLite format 3\0", "damaged"),
         ("a.kml", "<kml>", "not KML"),
         ("a.kml", kml("<Folder>" * 5000 + "</Folder>" * 5000), "nested too deeply"),
-        ("a.csv", "x,y", "fences are read from"),
+        ("a.docx", "x,y", "does not tell its format"),
     ],
     ids=lambda value: value[:20],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_bad_file_is_named_with_its_fault(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
-    with pytest.raises(Error, match=f"^{name}: .*{message}"):
+    with pytest.raises(Error, match=f"^{name}.*{message}"):
         Geofences.read(tmp_path / name)
 
 
 def test_an_archive_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("geostreamz.resources.fence_files.MOST_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr("geostreamz.formats.decode.unpacking.MOST_UNPACKED_BYTES", 1000)
     with pytest.raises(Error, match="unpacks to more than"):
         Geofences.read(zipped(tmp_path / "a.zip", {"a.geojson": " " * 2000}))
 
@@ -209,7 +211,7 @@ def test_no_file_opens_a_connection(tmp_path, server, shapefile):
         with suppress(Error):
             Geofences.read(path)
             read.append(path.name)
-    assert (read, requests) == (["inner.geojson", "nested.kml", "style.kml"], [])
+    assert (read, requests) == (["nested.kml", "style.kml"], [])
 
 
 def test_the_origin_lasts_until_the_first_edit(tmp_path, shapefile):

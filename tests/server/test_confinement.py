@@ -33,7 +33,7 @@ SUSPECT = re.compile(
 NEVER_OPENED = {
     *("FeatureLayer.fields", "FenceFile.category", "FenceFile.layer", "Xml.records", "Csv.delimiter"),
     *("GeoPackage.layer", "File.roll_size", "Call.adds", "Call.key", "Http.path", "LiveInput.journal_limit"),
-    "Mqtt.client_id",
+    *("Mqtt.client_id", "Kml.layer", "Zip.file", "TextFormat.encoding"),
 }
 VETTED_BY_VALUE = {
     *("FenceFile.crs", "Generator.resources", "Streamz.stream"),

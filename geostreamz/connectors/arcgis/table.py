@@ -41,15 +41,15 @@ class LayerTable(LookupResource[FeatureLayer]):
         with about(self.label):
             data, _, _ = self._source.rows(list(before.definition.fields))
             if not data.equals(before.data):
-                self._lookup = LookupTable(data, before.definition, self._key, self._event_key)
+                self._lookup = LookupTable(data, before.definition, self._keys)
 
     def load(self) -> LookupTable:
         if self._lookup is None:
             recorded = Definition(fields=self._source.fields)
             plain = (name for name, field in recorded.fields.items() if field.type != "geometry")
             with about(self.label):
-                definition = recorded.keeping([self._key, *(self._columns or plain)])
-            self._lookup = LookupTable(definition.no_rows, definition, self._key, self._event_key)
+                definition = recorded.keeping([*self._keys, *(self._columns or plain)])
+            self._lookup = LookupTable(definition.no_rows, definition, self._keys)
         return self._lookup
 
     def reload(self) -> LookupTable:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
+from geostreamz.formats.decode.unpacking import files_of
 from geostreamz.formats.inference import infer_definition
 from geostreamz.formats.registry import AnyFormat, format_for
 from geostreamz.locations import LiteralLocation, Location
@@ -33,7 +34,7 @@ class File(StoredInput):
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return () if self.path.is_url else (self.path.path,)
+        return () if self.path.is_url else files_of(self.path.path)
 
     def signature(self) -> Any:
         if not self.path.is_url:

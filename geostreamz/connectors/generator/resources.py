@@ -163,7 +163,7 @@ def _from_file(file: ResourceFile) -> LoadedResource:
 def _from_table(file: ResourceFile, column: str) -> tuple[list[Any], list[Any] | None]:
     path = file.path.existing_file()
     wanted = {**({file.key: "string"} if file.key else {}), column: file.values}
-    found, _ = infer_columns(path, list(wanted), others=False)
+    found, _ = infer_columns(path, (), list(wanted))
     # What inference finds of a number's format holds, and so does the name that a column has in the file.
     fields = {
         name: field if field.label == wanted[name] else Field(wanted[name], column=field.column)

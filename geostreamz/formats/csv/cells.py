@@ -12,7 +12,8 @@ import pyarrow.csv
 
 from geostreamz.events.columns import empty_as_null, flags, matching, may_hold
 from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord
-from geostreamz.formats.decode.files import LONGEST_RECORD, NOT_TEXT, TOO_LONG, is_utf8, shown
+from geostreamz.formats.decode.encodings import is_utf8
+from geostreamz.formats.decode.files import LONGEST_RECORD, NOT_TEXT, TOO_LONG, shown
 
 STRAY_QUOTE = "a quote is not closed, or text follows it. Put the cell in quotes, and double each quote in it."
 

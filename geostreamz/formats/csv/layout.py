@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from geostreamz.events.names import match_names
 from geostreamz.formats.csv.cells import tokenizer_for
 from geostreamz.formats.csv.writing import unescaped_name
-from geostreamz.formats.decode.files import NOT_TEXT, is_utf8
+from geostreamz.formats.decode.encodings import is_utf8
+from geostreamz.formats.decode.files import NOT_TEXT
 from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, last_numbered, names_in_order
 from geostreamz.messages import Error
 
 DELIMITERS = ",;\t|"
-_ROWS_STUDIED = 200
+ROWS_STUDIED = 200
 _MOST_TITLE_ROWS = 50
 _SEP_LINE = re.compile(rb'"?sep=([^\w"\r\n][\x80-\xbf]*)"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
@@ -73,6 +74,19 @@ def find_layout(
     if skip is not None:
         start = max(start, sum(len(line) for line in head.splitlines(keepends=True)[:skip]))
     tables = {mark: rows for mark in delimiter or DELIMITERS if (rows := _rows(head, start, mark))}
+    return layout_among(tables, delimiter, columns, skip, fields, header, start)
+
+
+def layout_among(
+    tables: dict[str, list[CsvRow]],
+    delimiter: str | None,
+    columns: Sequence[str] | None,
+    skip: int | None,
+    fields: Collection[str],
+    header: bool | None,
+    start: int,
+) -> CsvLayout:
+    """Do the work of `find_layout`, given the first rows as each delimiter would split them."""
     if header is False or (columns and not header):
         return _without_header(tables, delimiter, columns, fields, start)
     if not tables:
@@ -134,8 +148,8 @@ def _check_width(width: int) -> None:
 
 def _rows(head: bytes, start: int, delimiter: str) -> list[CsvRow]:
     tokens, rows = tokenizer_for(delimiter), list[CsvRow]()
-    for _ in range(10 * _ROWS_STUDIED):
-        if start >= len(head) or len(rows) == _ROWS_STUDIED:
+    for _ in range(10 * ROWS_STUDIED):
+        if start >= len(head) or len(rows) == ROWS_STUDIED:
             break
         cells, end = tokens.cells(head, start)
         if cells is None:

@@ -6,11 +6,13 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any, BinaryIO
 
+from geostreamz.formats.decode.encodings import FOUND, SAMPLE_BYTES, encoding_of, is_wide, tell_encoding
 from geostreamz.messages import Error
 
 BLOCK_SIZE = 2 * 2**20
@@ -20,6 +22,8 @@ NOT_TEXT = "the bytes are not text in this encoding. Set the format's 'encoding'
 KEPT_OF_LONG_RECORD = 1000
 _UNPACKED_FREELY = 64 * 2**20
 _MOST_GROWTH = 500
+longest_feature = ContextVar("longest_feature", default=LONGEST_RECORD)
+"""The limit of a record of JSON or KML. It is raised for fences, which are all held in memory anyway."""
 
 
 @dataclass(frozen=True)
@@ -82,9 +86,10 @@ class ByteSource:
     def __init__(self, file: IO[bytes], path: Readable, encoding: str) -> None:
         self._file, self._size = file, path.stat().st_size
         self.stream: Any = _BoundedGzip(file, path.name) if suffixes_of(path)[1] else file
-        # Bytes that do not decode stay undecodable, so that their record alone is refused.
-        self._text = None if encoding == "utf-8" else io.TextIOWrapper(self.stream, encoding, "surrogateescape", "")
-        self._started = False
+        self._name, self._started, self._decoder = path.name, False, _decoder_for(encoding)
+        self.encoding = encoding
+        """The text's encoding. In a file, the first block that is not ASCII may show it to be another."""
+        self._may_differ = encoding in FOUND and not isinstance(path, Payload)
 
     @property
     def progress(self) -> float:
@@ -93,17 +98,27 @@ class ByteSource:
 
     def read(self) -> bytes:
         """Return the next block as UTF-8, with no byte-order mark. At the end it is empty."""
-        if self._text:
-            block = self._text.read(BLOCK_SIZE).encode(errors="surrogatepass")
-        else:
-            block = self.stream.read(BLOCK_SIZE)
+        block: bytes = self.stream.read(BLOCK_SIZE)
+        if self._may_differ:
+            if block.isascii() and (self._started or not is_wide(block)):
+                self._started = True
+                return block
+            block += self.stream.read(SAMPLE_BYTES)  # or the sample might end within a character
+            self._settle(encoding_of(block) or self.encoding)
+        if self._decoder:
+            text = self._decoder.decode(block, not block)
+            block = text.encode(errors="surrogatepass") or (block and self.read())
         if not self._started:
             self._started = True
-            # UTF-16 text has a zero in every other byte, and still passes for UTF-8.
-            if block.count(0, 0, 1000) > len(block[:1000]) / 3:
+            if is_wide(block):  # which would pass for UTF-8
                 raise UnicodeError
             return block.removeprefix(codecs.BOM_UTF8)
         return block
+
+    def _settle(self, found: str) -> None:
+        if found not in (self.encoding, "utf-8"):
+            tell_encoding(self._name, found)
+        self.encoding, self._decoder, self._may_differ = found, _decoder_for(found), False
 
     def lines(self) -> Iterator[bytes]:
         """Yield blocks of whole lines. A line past the limit is cut just after it, and comes alone."""
@@ -125,6 +140,11 @@ class ByteSource:
             yield rest + b"\n"
 
 
+def _decoder_for(encoding: str) -> codecs.IncrementalDecoder | None:
+    # Bytes that do not decode stay undecodable, so that their record alone is refused.
+    return None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)("surrogateescape")
+
+
 @contextmanager
 def opened(path: Readable, encoding: str = "utf-8") -> Iterator[ByteSource]:
     """Open a file for reading. Whatever goes wrong with its bytes is an error that names it."""
@@ -137,14 +157,6 @@ def opened(path: Readable, encoding: str = "utf-8") -> Iterator[ByteSource]:
         raise Error(f"{path.name} is damaged or cut short, or is not gzipped: {error}.") from None
     except OSError as error:
         raise Error(f"{path} cannot be read: {error.strerror or error}.") from None
-
-
-def is_utf8(data: bytes) -> bool:
-    """Tell whether bytes are valid UTF-8."""
-    try:
-        return data.isascii() or bool(data.decode())
-    except UnicodeDecodeError:
-        return False
 
 
 def shown(record: bytes) -> str:

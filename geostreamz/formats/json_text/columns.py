@@ -17,7 +17,8 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import match_names, spellings
 from geostreamz.formats.decode.chunks import RawColumns
-from geostreamz.formats.decode.files import LONGEST_RECORD, is_utf8, shown
+from geostreamz.formats.decode.encodings import is_utf8
+from geostreamz.formats.decode.files import LONGEST_RECORD, shown
 
 _LONGEST_VALUE = 40  # bytes, with room for a time in nanoseconds and its zone
 _LINE_END, _OPEN, _CLOSE, _QUOTE, _COLON, _COMMA, _SPACE = b'\n{}":, '

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from geostreamz.events.columns import MOST_NESTING
-from geostreamz.formats.decode.files import LONGEST_RECORD, ByteSource, Readable, opened
+from geostreamz.formats.decode.files import ByteSource, Readable, longest_feature, opened
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.json_text.lines import TOO_DEEP, checked, decode_record
 from geostreamz.messages import Error
@@ -25,7 +25,7 @@ class Document:
     """A JSON document, read from front to back."""
 
     def __init__(self, source: ByteSource, name: str) -> None:
-        self._source, self.name = source, name
+        self._source, self.name, self._longest = source, name, longest_feature.get()
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._text, self._at, self._lines_before = "", 0, 0
         if not self.peek():
@@ -66,7 +66,7 @@ class Document:
             pass
         else:
             # Anything else may be a number that the end of the block has cut.
-            if isinstance(value, dict | list | str) and end - self._at <= LONGEST_RECORD:
+            if isinstance(value, dict | list | str) and end - self._at <= self._longest:
                 text, self._at = self._text[self._at : end], end
                 return checked(value, text)
         length = self._length()
@@ -91,8 +91,8 @@ class Document:
                     return seen
                 if depth > 1000 * MOST_NESTING:
                     raise self.broken(TOO_DEEP)
-            if len(self._text) - self._at > LONGEST_RECORD:
-                raise Error(f"{self.name} has a record longer than {LONGEST_RECORD // 2**20} MB.")
+            if len(self._text) - self._at > self._longest:
+                raise Error(f"{self.name} has a record longer than {self._longest // 2**20} MB.")
             if not self._more():
                 raise self.broken("the file ends within a record.")
 

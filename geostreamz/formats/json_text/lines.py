@@ -14,7 +14,13 @@ import pyarrow as pa
 from geostreamz.events.columns import MOST_NESTING, is_too_deep
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns
-from geostreamz.formats.decode.files import KEPT_OF_LONG_RECORD, LONGEST_RECORD, NOT_TEXT, TOO_LONG, shown
+from geostreamz.formats.decode.files import (
+    KEPT_OF_LONG_RECORD,
+    NOT_TEXT,
+    TOO_LONG,
+    longest_feature,
+    shown,
+)
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.format import Decoder, Format
@@ -29,7 +35,7 @@ _LEAST_FOR_ARROW = 8192  # bytes. Python reads less sooner than Arrow can be tol
 
 def decode_record(text: str) -> Record:
     """Decode one record. Bytes that were not UTF-8 are in `text` as surrogate escapes."""
-    if len(text) > LONGEST_RECORD:
+    if len(text) > longest_feature.get():
         return Error(TOO_LONG), _printable(text[:KEPT_OF_LONG_RECORD])
     try:
         return checked(json.loads(text), text)

@@ -90,7 +90,11 @@ def gather(
         name = next(title for title in ("name", *columns) if title in columns and title.casefold() == "name")
     name, category = _column("name", name, features), _column("category", category, features)
 
-    names = [str(row + 1) for row in range(count)] if name is None else _texts(columns[name])
+    # A bare row number could be taken for a value of the source's own, such as the number of a district.
+    lead = "row " if columns else ""
+    names = [f"{lead}{row + 1}" for row in range(count)] if name is None else _texts(columns[name])
+    if name is None and columns and count:
+        notices.append(f"the fences are named by their rows. Set 'name' to one of: {', '.join(columns):.300}.")
     if (unnamed := np.array([not text for text in names], bool)).any():
         names = [text or f"unnamed {row + 1}" for row, text in enumerate(names)]
         notices.append(f"features with no {name!r} are named by their row: {listed(names, unnamed)}.")

@@ -98,12 +98,19 @@ class Geofences:
         active_until: str | None = None,
         crs: Any = None,
         layer: str | None = None,
+        format: Any = None,
+        geometry: str | None = None,
+        x: str | None = None,
+        y: str | None = None,
+        radius: str | float | None = None,
         refresh: str | float | timedelta | None = None,
     ) -> "Geofences":
-        """Read a local GeoJSON, Shapefile, GeoPackage or KML file, zipped or gzipped too, or a `FeatureLayer`.
+        """Read a file in any format, zipped or gzipped too, or a `FeatureLayer`.
 
         The first four options are columns. `crs` is for a file that states none, and `layer` for a
-        file that holds several. With `refresh`, a running service looks this often for changes.
+        file that holds several. A table's shapes are in the column `geometry`, or its points in `x`
+        and `y`. A `radius`, which is a column or a distance, makes a circle of each point. With
+        `refresh`, a running service looks this often for changes.
         """
         given = {key: value for key, value in locals().items() if key not in ("cls", "path") and value is not None}
         return read_fences(path, **given)

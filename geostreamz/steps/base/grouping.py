@@ -12,31 +12,15 @@ from numpy.typing import NDArray
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
-from geostreamz.events.convert.texts import as_text
-
-
-def with_one_zero(values: pa.Array) -> pa.Array:
-    """Return the values with 0 for -0, which equals it but is written differently."""
-    return pc.add(values, pa.scalar(0, values.type)) if pa.types.is_floating(values.type) else values
-
-
-def as_key(values: pa.Array) -> pa.Array:
-    """Return texts that are equal where the values are.
-
-    >>> as_key(pa.array([-0.0, 0.0, 1.5])).to_pylist()
-    ['0', '0', '1.5']
-    """
-    return as_text(with_one_zero(values))
+from geostreamz.events.keys import as_key, joined_keys
 
 
 def key_text(data: pa.RecordBatch | pa.Table, fields: Sequence[str]) -> pa.Array:
     """Return one text for each row, which is equal where all of `fields` are, and null where any is."""
     columns = [data.column(name) for name in fields]
-    texts = [as_key(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column) for column in columns]
-    if len(texts) == 1:
-        return texts[0]
-    lengths = [pc.binary_length(text).cast(pa.string()) for text in texts[:-1]]
-    return pc.binary_join_element_wise(*lengths, *texts, "/")
+    return joined_keys(
+        [column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column for column in columns]
+    )
 
 
 def key_text_with_nulls(data: pa.RecordBatch, fields: Sequence[str]) -> pa.Array:

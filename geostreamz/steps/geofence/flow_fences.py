@@ -8,11 +8,11 @@ from geostreamz.contracts.element import IN, LATE
 from geostreamz.contracts.step import Emitter, Keys, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, Batch
 from geostreamz.events.definition import Definition
+from geostreamz.events.keys import as_key
 from geostreamz.events.problems import Problems
 from geostreamz.geo.fences.attributes import RANGE
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.messages import Error
-from geostreamz.steps.base.grouping import as_key
 from geostreamz.steps.base.partitioning import CustomPartitioning
 from geostreamz.steps.geofence.fence_names import FenceNames
 from geostreamz.steps.geofence.operator import GeofenceOperator, GeofenceRules

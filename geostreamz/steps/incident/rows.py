@@ -10,9 +10,8 @@ from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
 from geostreamz.events.columns import joined
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
-from geostreamz.events.keys import Hashes
+from geostreamz.events.keys import Hashes, as_key
 from geostreamz.expressions.functions.geometry import position_field, positions
-from geostreamz.steps.base.grouping import as_key
 from geostreamz.steps.base.ids import uuid_texts
 
 INCIDENT = Definition(

@@ -15,11 +15,12 @@ from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers,
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
+from geostreamz.events.keys import as_key
 from geostreamz.geo.linework import spread
 from geostreamz.messages import Error
 from geostreamz.steps.base.checks import need_roles
 from geostreamz.steps.base.expiry import Expiry, lifetime
-from geostreamz.steps.base.grouping import Grouped, as_key, in_order
+from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.partitioning import CustomPartitioning
 from geostreamz.steps.base.track_times import LATE
 

@@ -19,10 +19,10 @@ from geostreamz.events.batch import AFTER_ALL, Integers
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
-from geostreamz.events.keys import KeyIndex, stable_hash
+from geostreamz.events.keys import KeyIndex, stable_hash, with_one_zero
 from geostreamz.expressions import compile_expression
 from geostreamz.messages import Error, suggest
-from geostreamz.steps.base.grouping import in_order, key_text_with_nulls, with_one_zero
+from geostreamz.steps.base.grouping import in_order, key_text_with_nulls
 from geostreamz.steps.base.last_rows import LastRows, conformed, grown
 
 # The last two are of the window that begins with the cell's pane: how often it was given, and with what count.

@@ -105,7 +105,7 @@ def test_a_file_with_no_header_and_no_records(saved, text):
         gs.Definition.infer(saved(text), format=Csv(header=False))
 
 
-@pytest.mark.parametrize("bad", [b'pump,"two\nlines",1,extra', b'pump,"two\nl\xefnes",1'])
+@pytest.mark.parametrize("bad", [b'pump,"two\nlines",1,extra', b'pump,"two\nl\x81nes",1'])
 def test_a_bad_simulator_record_over_two_lines_is_one_reject(saved, read, streamed, bad):
     pump = gs.Definition("pump", fields={"note": "string", "bar": "double"})
     data = b"\n".join([b"pump,a,1", bad, b'pump,"b\nc",2', b"pump,short", b"pump,d,3\n"])

@@ -25,7 +25,7 @@ def feature(x, y, **more):
     [
         (b'{"id": "a", "n": }', "not valid JSON"),
         (b'{"id": "a" "n": 1}', "not valid JSON"),
-        (b'{"id": "caf\xe9"}', "'encoding'"),
+        (b'{"id": "caf\x81"}', "'encoding'"),
         (b"12345", "should be an object"),
         (b"null", "should be an object"),
         (b'{"n": "fast"}', "n: 'fast' is not a number."),

@@ -1,0 +1,1 @@
+"""The formats of desktop GIS: those that GDAL reads, and KML."""
