@@ -45,6 +45,16 @@ def test_wildcards_the_topic_as_a_field_and_a_bad_message(service, broker, versi
     assert service.rejects()["record"].tolist() == ['{"id": "cut']
 
 
+def test_owntracks_phones_are_named_by_their_topics(service, broker):
+    source = gs.inputs.Mqtt(topics="owntracks/+/+", format="owntracks", **broker.login)
+    rows = service.input(source).output(gs.outputs.Memory(last=10)).to_pandas
+    service.start()
+    for user in ("ann", "bob"):
+        location = {"_type": "location", "tid": "ne", "tst": 1577880000, "lat": 52, "lon": 4}
+        send(broker, f"owntracks/{user}/phone", '{"_type":"lwt"}', "", json.dumps(location))
+    assert (arrived(rows, 2)["id"].tolist(), service.rejects().empty) == (["ann/phone", "bob/phone"], True)
+
+
 def test_the_port_may_be_a_variable(service, broker, monkeypatch):
     monkeypatch.setenv("BROKER_PORT", str(broker.port))
     rows = listen(service, gs.inputs.Mqtt(topics="bus", **broker.login | {"port": "${BROKER_PORT}"}))

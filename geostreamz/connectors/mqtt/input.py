@@ -23,6 +23,7 @@ from geostreamz.contracts.secrets import revealed
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.formats.json.format import Json
+from geostreamz.formats.presets.owntracks import OwnTracks, with_topic
 from geostreamz.formats.registry import AnyFormat
 from geostreamz.messages import Error
 
@@ -117,11 +118,16 @@ class Mqtt(MqttBroker, Client):
                 if self.client_id and link.has_session:
                     wanted = _of_topics(wanted, plain, link, reception)
                 envelopes = (
-                    MessageEnvelope(message.payload, (message.topic,) if self.topic_field else ()) for message in wanted
+                    MessageEnvelope(self._body(message), (message.topic,) if self.topic_field else ())
+                    for message in wanted
                 )
                 return session.decoder.open(envelopes, reception.definition)
 
             await _take_all(link, reception, read)
+
+    def _body(self, message: Any) -> bytes:
+        """OwnTracks names its phone only in the topic."""
+        return with_topic(message.payload, message.topic) if isinstance(self.format, OwnTracks) else message.payload
 
     def _session(self, reception: Reception) -> _MqttSession:
         if reception not in _sessions:

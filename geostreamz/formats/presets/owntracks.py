@@ -1,5 +1,7 @@
 """OwnTracks: each location is a record."""
 
+import json
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 from urllib.parse import parse_qsl
@@ -21,6 +23,7 @@ _LOCATION = Definition(
     time="time",
     geometry={"x": "lon", "y": "lat"},
 )
+_OBJECT = re.compile(rb'\s*\{(?=\s*")')
 
 
 class OwnTracks(AppFormat):
@@ -51,6 +54,13 @@ class OwnTracks(AppFormat):
                 yield Error("the message is encrypted. Clear the app's encryption key, and use TLS."), text
             elif kind is None:
                 yield message if isinstance(message, Error) else Error("an OwnTracks message has a '_type'."), text
+
+
+def with_topic(message: bytes, topic: str) -> bytes:
+    """Return a message that came by MQTT with its topic in it, as the app sends one over HTTP."""
+    if not (start := _OBJECT.match(message)):
+        return message
+    return b'{"topic":%b,%b' % (json.dumps(topic).encode(), message[start.end() :])
 
 
 def _record(message: dict[str, Any]) -> dict[str, Any]:
