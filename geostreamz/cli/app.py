@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,9 +15,10 @@ from geostreamz.cli.run import ServiceFiles, run
 from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.simulate import simulate
 from geostreamz.connectors.net.connections import raise_file_limit
-from geostreamz.messages import describe
+from geostreamz.messages import about, describe
 from geostreamz.service.files.schema import service_schema
 from geostreamz.service.files.yaml_file import to_yaml
+from geostreamz.tools.simulate.targets import plain
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -71,14 +72,23 @@ def infer(
     time: Annotated[str | None, typer.Option(help="The field with the event's time.")] = None,
     x: Annotated[str | None, typer.Option(help="The field with the longitude or easting.")] = None,
     y: Annotated[str | None, typer.Option(help="The field with the latitude or northing.")] = None,
+    z: Annotated[str | None, typer.Option(help="The field with the height.")] = None,
+    geometry: Annotated[str | None, typer.Option(help="The field with the shape, in place of x and y.")] = None,
     crs: Annotated[str | None, typer.Option(help="The CRS of the coordinates.")] = None,
-    file_format: Annotated[str | None, typer.Option("--format", help="The format, if the suffix hides it.")] = None,
+    file_format: Annotated[
+        str | None, typer.Option("--format", help="The format's name, or its options: '{type: excel, sheet: Ships}'.")
+    ] = None,
 ) -> None:
     """Print a file's definition, ready for a service file. Roles that are not given are guessed from names."""
-    definition = gs.Definition.infer(
-        file, track_id=track_id, time=time, x=x, y=y, crs=crs, format=file_format, guess_roles=True
-    )
-    sys.stdout.buffer.write(to_yaml({"definitions": {definition.name: definition.to_plain()}}).encode())
+    with about("--format"):
+        source = gs.inputs.File(file, format=plain(file_format) if file_format else None)
+    definition = source.infer(track_id=track_id, time=time, x=x, y=y, z=z, geometry=geometry, crs=crs, guess_roles=True)
+    document: dict[str, Any] = {"definitions": {definition.name: definition.to_plain()}}
+    format = source.settled(definition).format
+    if format and len(options := format.model_dump(mode="json", exclude_defaults=True)) > 1:
+        entry = {"type": "file", "path": str(file), "format": options, "definition": definition.name}
+        document["inputs"] = {definition.name: entry}
+    sys.stdout.buffer.write(to_yaml(document).encode())
 
 
 @app.command("import")

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Protocol, TypeAlias
+from typing import Annotated, Any, ClassVar, Protocol, Self, TypeAlias
 
 import pyarrow as pa
 from pydantic import Field as Bounds
@@ -77,6 +77,10 @@ class Input(Element):
         position = {key: choices[key] for key in ("x", "y", "z", "crs") if choices.get(key)}
         named = {key: choices[key] for key in ("name", "track_id", "time", "geometry") if choices.get(key)}
         return fixed.copy(**named | ({"geometry": position} if position else {}))
+
+    def settled(self, definition: Definition) -> Self:
+        """Return the input with what was found from its records, such as their encoding, as options."""
+        return self
 
     def check(self, definition: Definition) -> None:
         """Raise an `Error` for whatever would keep this input from giving such events."""

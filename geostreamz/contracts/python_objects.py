@@ -12,6 +12,7 @@ from typing import Annotated, Any, TypeVar
 import pandas as pd
 from pydantic import BeforeValidator, PlainValidator
 
+from geostreamz.formats.frames import as_pandas
 from geostreamz.locations import Location, current_folder
 from geostreamz.messages import Error
 from geostreamz.options import Holds
@@ -40,8 +41,9 @@ class FrameOption:
         """Hold a DataFrame or a GeoDataFrame."""
         if isinstance(value, FrameOption):
             return value
-        if not isinstance(value, pd.DataFrame):
-            raise Error(f"it should be a DataFrame, not a {type(value).__name__}.")
+        if not isinstance(value := as_pandas(value), pd.DataFrame):
+            kind = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}".removeprefix("builtins.")
+            raise Error(f"it should be a DataFrame, not a {kind}.")
         return cls(value)
 
     def __eq__(self, other: object) -> bool:
@@ -90,6 +92,7 @@ def _function(value: Any) -> Any:
 
 def as_table(value: Any) -> Location | FrameOption:
     """Return a DataFrame as it is now, or the location of a file."""
+    value = as_pandas(value)
     return FrameOption.of(value) if isinstance(value, pd.DataFrame | FrameOption) else Location.of(value)
 
 

@@ -40,7 +40,7 @@ class Template:
     def check(self, definition: Definition) -> None:
         """Refuse a field that `definition` lacks."""
         for name in self.fields:
-            definition[name]
+            definition.at(name)
 
     def read_variables(self) -> None:
         """Put the environment's value in place of each ``${NAME}``."""
@@ -50,7 +50,7 @@ class Template:
         """Return the text for each event. Where a field is null it is `empty`, or with None the whole text is null."""
         parts = [pa.repeat(self.texts[0], len(batch))]
         for name, text in zip(self.fields, self.texts[1:], strict=True):
-            values = as_text(batch[name], batch.definition[name])
+            values = as_text(batch[name], batch.definition.at(name))
             if escape:
                 distinct = values.dictionary_encode()
                 values = pa.array(map(escape, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)

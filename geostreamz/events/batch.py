@@ -12,7 +12,8 @@ import shapely
 from numpy.typing import NDArray
 
 from geostreamz.events.definition import Coordinates, Definition
-from geostreamz.events.field import DATE
+from geostreamz.events.field import DATE, field_at
+from geostreamz.events.names import splits
 from geostreamz.messages import Error
 
 Integers = NDArray[np.int64]
@@ -28,6 +29,15 @@ REMOVAL = 2**60
 """Added to the `RECEIVED` stamp of a removal, so that the mark goes wherever the row does, whatever fields it keeps."""
 _UNSEEN = 2 * REMOVAL  # in its place for a removal that is only on its way to the steps that follow tracks
 _SKEW = 2_000_000  # by which two clocks that are both kept right may differ
+
+
+def column_at(data: pa.RecordBatch | pa.Table, path: str) -> pa.Array:
+    """Return a column, or the member of a group that is named with dots."""
+    if "." not in path or path in data.schema.names:
+        return data.column(path)
+    head, rest = next(split for split in splits(path) if split[0] in data.schema.names)
+    members = data.column(head)
+    return column_at(type(data).from_arrays(members.flatten(), [member.name for member in members.type]), rest)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -74,7 +84,7 @@ class Batch:
         return int(self.stamps.shape[1])
 
     def __getitem__(self, name: str) -> pa.Array:
-        return self.data.column(name)
+        return column_at(self.data, name)
 
     @property
     def time(self) -> Integers:
@@ -215,8 +225,8 @@ class Batch:
         arrays = [
             columns[name]
             if name in columns
-            else self.data.column(name)
-            if name in self.definition.fields
+            else self[name]
+            if name in self.definition.fields or ("." in name and field_at(self.definition.fields, name))
             else pa.nulls(len(self), field.arrow_type)
             for name, field in definition.fields.items()
         ]

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import pyarrow as pa
 from pydantic import StringConstraints, model_validator
 
-from geostreamz.events.field import NUMBER_TYPES, WGS84, Crs, Field
+from geostreamz.events.field import NUMBER_TYPES, WGS84, Crs, Field, field_at
+from geostreamz.events.names import splits
 from geostreamz.events.text_tables import as_lines, as_table
 from geostreamz.messages import Error, suggest
 from geostreamz.options import ByName, Options
@@ -62,6 +63,24 @@ class Definition(Options):
 
         def __init__(self, name: str = "events", **options: Any) -> None: ...
 
+    @model_validator(mode="before")
+    @classmethod
+    def _members_with_roles(cls, options: Any) -> Any:
+        """Make a field of its own of each member of a group that has a role."""
+        if not (isinstance(options, dict) and isinstance(options.get("fields"), Mapping)):
+            return options
+        place = options.get("geometry")
+        places = [dict(place).get(axis) for axis in "xyz"] if isinstance(place, Mapping | Coordinates) else [place]
+        named = (name for name in (options.get("track_id"), options.get("time"), *places) if isinstance(name, str))
+        if not (paths := [name for name in named if "." in name and name not in options["fields"]]):
+            return options
+        fields, members = cls(fields=options["fields"]).fields, {}
+        for path in paths:
+            if member := field_at(fields, path):
+                head, rest = next(split for split in splits(path) if split[0] in fields)
+                members[path] = member.copy(column=f"{column}.{rest}") if (column := fields[head].column) else member
+        return options | {"fields": {**fields, **members}}
+
     @model_validator(mode="after")
     def _roles_fit_fields(self) -> Self:
         if not self.fields:
@@ -83,7 +102,7 @@ class Definition(Options):
         if name is None:
             return
         if name not in self.fields:
-            raise Error(f"{role}: there is no field {name!r}. {suggest(name, self.fields)}")
+            raise Error(f"{role}: there is no field {name!r}. {suggest(name, _paths(self.fields))}")
         if self[name].label not in types:
             raise Error(f"{role}: {name!r} has the type {self[name].label}; it should be {' or '.join(types)}.")
 
@@ -145,8 +164,19 @@ class Definition(Options):
 
     def __getitem__(self, name: str) -> Field:
         if name not in self.fields:
-            raise Error(f"there is no field {name!r}. {suggest(str(name), self.fields)}")
+            if field_at(self.fields, str(name)):
+                raise Error(f"{name!r} is a member of a group. Make it a field first, with calculate or select.")
+            raise Error(f"there is no field {name!r}. {suggest(str(name), _paths(self.fields))}")
         return self.fields[name]
+
+    def at(self, path: str) -> Field:
+        """Return a field, or a member of a group that is named with dots, such as ``vehicle.id``."""
+        return field_at(self.fields, str(path)) or self[path]
+
+    @cached_property
+    def dotted(self) -> tuple[str, ...]:
+        """The fields whose names have dots, and so may be read from nested values."""
+        return tuple(name for name in self.fields if "." in name)
 
     def __contains__(self, name: object) -> bool:
         return name in self.fields
@@ -230,7 +260,7 @@ class Definition(Options):
         if isinstance(geometry, Coordinates) and geometry.z not in names:
             geometry = geometry.copy(z=None)
         return self.copy(
-            fields={name: self[name] for name in names},
+            fields={name: self.at(name) for name in names},
             track_id=self.track_id if self.track_id in names else None,
             time=self.time if self.time in names else None,
             geometry=geometry if all(name in names for name in self.geometry_fields[:2]) else None,
@@ -283,6 +313,11 @@ class Definition(Options):
         places = zip(self.geometry_fields, ["geometry"] if isinstance(self.geometry, str) else axes, strict=False)
         roles = dict([(self.track_id, "track id"), (self.time, "time"), *places])
         return f"Definition {self.name} ({origin})", [_HEADER, *_rows(self.fields, roles)]
+
+
+def _paths(fields: Mapping[str, Field]) -> list[str]:
+    groups = {name: field.fields for name, field in fields.items() if field.fields and not field.many}
+    return [*fields, *(f"{name}.{path}" for name, members in groups.items() for path in _paths(members))]
 
 
 def _rows(fields: Mapping[str, Field], roles: Mapping[str | None, str], prefix: str = "") -> Iterator[tuple[str, ...]]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -12,6 +12,7 @@ import pyproj
 from pydantic import BeforeValidator, field_validator, model_validator
 
 from geostreamz.events.date_formats import pattern_for
+from geostreamz.events.names import splits
 from geostreamz.messages import Error, suggest
 from geostreamz.options import ByName, Options
 
@@ -43,6 +44,7 @@ _TYPES_OF_OPTION = {
     "unit": ("date",),
     "decimal": NUMBER_TYPES,
     "thousands": NUMBER_TYPES,
+    "leading_zeros": NUMBER_TYPES,
     "shape": ("geometry",),
     "crs": ("geometry",),
 }
@@ -108,6 +110,13 @@ def crs_name(value: Any) -> str:
 Crs = Annotated[str, BeforeValidator(crs_name)]
 
 
+def field_at(fields: "Mapping[str, Field]", path: str) -> "Field | None":
+    """Return the field of this name, or else the member of a group that it names with dots."""
+    groups = ((fields[head], rest) for head, rest in splits(path) if head in fields and not fields[head].many)
+    inner = (field_at(group.fields or {}, rest) for group, rest in groups)
+    return fields.get(path) or next(filter(None, inner), None)
+
+
 class Field(Options):
     """The type of a field. Where a definition expects one, the type's name alone will do.
 
@@ -139,6 +148,8 @@ class Field(Options):
     """The decimal mark of numbers written as text."""
     thousands: Literal[",", ".", " ", "'"] | None = None
     """The mark between thousands in numbers written as text."""
+    leading_zeros: bool = True
+    """Whether text such as ``0421`` is read as a number. If not, it is rejected, since it is likely to be a code."""
     shape: Literal["point", "point_z", "any"] = "any"
     """What a geometry field holds. Points are kept as coordinates, which is faster."""
     crs: Crs = WGS84

@@ -1,7 +1,7 @@
 """Finding a definition's fields among the names that a source uses."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 
@@ -13,6 +13,17 @@ def can_name_a_field(name: str) -> bool:
 def folded(name: Any) -> str:
     """Return a name without its letter case, surrounding spaces, or the ``# `` of a commented header."""
     return str(name).strip().removeprefix("# ").strip().casefold()
+
+
+def splits(path: str) -> Iterator[tuple[str, str]]:
+    """Yield what stands before and after each dot of a name, the last dot first.
+
+    >>> list(splits("a.b.c"))
+    [('a.b', 'c'), ('a', 'b.c')]
+    """
+    at = len(path)
+    while (at := path.rfind(".", 0, at)) > 0:
+        yield path[:at], path[at + 1 :]
 
 
 def spellings(wanted: Collection[str], found: Iterable[Any]) -> dict[str, list[Any]]:

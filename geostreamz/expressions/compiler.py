@@ -14,7 +14,7 @@ from geostreamz.expressions import paths
 from geostreamz.expressions.context import Capabilities, ExpressionContext, Requirements, TrackMemory
 from geostreamz.expressions.functions import arithmetic, comparisons, event, logic, table
 from geostreamz.expressions.functions.logic import require_condition
-from geostreamz.expressions.syntax import ExpressionText, quote, spell
+from geostreamz.expressions.syntax import ExpressionText, quote
 from geostreamz.expressions.terms import Scope, Term, literal, shared
 from geostreamz.messages import Error
 
@@ -127,8 +127,8 @@ class Compiler:
         return Error(f"there is no field {name!r}. {advice}")
 
     def _member(self, text: str, group: ast.expr, name: str) -> Term:
-        if text in self._definition and text.partition(".")[0] not in self._definition:
-            raise Error(f"the field {text!r} has a dot in its name. Write it in backticks: {spell(text)}.")
+        if text in self._definition:
+            return self._field(text, text)
         return paths.member(text, self.term(group), name)
 
     def _chain(self, text: str, node: ast.Compare) -> Term:

@@ -49,7 +49,7 @@ def raw_features(
     raw, name = raw_records(records, definition, positions, texts), geometry_name(definition)
     if definition:
         sound = [record for record in records if isinstance(record, dict)]
-        axes = axes_from_geometry(definition, set(chain.from_iterable(sound)))
+        axes = axes_from_geometry(definition, {*chain.from_iterable(sound), *raw.columns.keys() & definition.dotted})
         if axes or name in definition:
             check_same_crs(crs, feature_crs(definition), source)
         raw = with_axes(raw, [record[name] for record in sound], axes) if axes else raw

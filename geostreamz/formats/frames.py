@@ -24,6 +24,7 @@ from geostreamz.formats.decode.chunks import (
     convert_raw,
     places_in_header,
 )
+from geostreamz.formats.decode.members import member_columns
 from geostreamz.formats.decode.records import as_objects, check_crs, record_text, type_rows, with_axes
 from geostreamz.formats.infer.format_detection import detect_formats
 from geostreamz.formats.infer.sample import RecordSample
@@ -69,10 +70,19 @@ def settle_frame(frame: Any, definition: Definition) -> Definition:
 
 def scan_frame(frame: Any, definition: Definition | None) -> Iterator[RawColumns]:
     """Yield a frame in parts, and at least one."""
+    frame = frame if isinstance(frame, pa.Table | pa.RecordBatch) else as_pandas(frame)
     _check_is_frame(frame)
     rows = frame.iloc if isinstance(frame, pd.DataFrame) else frame
     for start in range(0, max(len(frame), 1), SAMPLE_SIZE):
         yield raw_frame(rows[start : start + SAMPLE_SIZE], definition, start + 1)
+
+
+def as_pandas(value: Any) -> Any:
+    """Return a frame of another library, such as Polars or DuckDB, as one of pandas. Anything else stays as it is."""
+    is_other = hasattr(value, "__arrow_c_stream__") and not isinstance(
+        value, pd.DataFrame | pd.Series | pa.ChunkedArray
+    )
+    return pa.table(value).to_pandas(types_mapper=pd.ArrowDtype) if is_other else value
 
 
 def _check_is_frame(frame: Any) -> None:
@@ -157,12 +167,17 @@ def _raw_table(
     labels, role = list(names), definition.geometry
     if main and isinstance(role, str) and role not in match_names(definition.fields, names):
         labels[labels.index(main)] = role
-    places = places_in_header(labels, [name for name in definition.fields if name not in axes])
+    paths = [name for name in definition.dotted if not match_names([name], labels)]
+    members, outer = member_columns(paths, names, lambda name: column(names.index(name)))
+    # A member that these rows happen to lack is null, as a missing key is.
+    nested = [name for name in paths if name.startswith(tuple(f"{head}." for head in outer))]
+    axes = {} if definition.geometry_fields and definition.geometry_fields[0] in members else axes
+    places = places_in_header(labels, [name for name in definition.fields if name not in (*axes, *members, *nested)])
     for name, place in places.items():
         if definition[name].type == "geometry":
             check_same_crs(geometries.get(names[place]), definition[name].crs, names[place])
-    columns = {name: column(place) for name, place in places.items()}
-    unknown = [name for place, name in enumerate(names) if place not in places.values() and name != main]
+    columns = {name: column(place) for name, place in places.items()} | members
+    unknown = [name for place, name in enumerate(names) if place not in places.values() and name not in (main, *outer)]
     if not (main and axes):
         return RawColumns(columns, positions, record, "typed", unknown=unknown)
     check_same_crs(geometries[main], definition.crs, main)

@@ -10,14 +10,24 @@ from geostreamz.events.field import WGS84, Field, crs_name
 from geostreamz.events.names import can_name_a_field, match_names
 from geostreamz.formats.csv.simulator import records_named
 from geostreamz.formats.decode.chunks import Column, Sampled, check_same_crs, convert_raw
+from geostreamz.formats.decode.members import all_members
 from geostreamz.formats.decode.records import check_crs, scan_records
 from geostreamz.formats.frames import scan_frame
 from geostreamz.formats.infer.format_detection import detect_field_formats
-from geostreamz.formats.infer.guessing import ROLE_TYPES, dated_rows, guess_field, usual_roles, with_shape
+from geostreamz.formats.infer.guessing import (
+    ROLE_TYPES,
+    could_be_codes,
+    dated_rows,
+    guess_field,
+    usual_roles,
+    usual_roles_among,
+    with_null_words,
+    with_shape,
+)
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.registry import as_format, format_for
 from geostreamz.locations import Location
-from geostreamz.messages import Error, about, suggest
+from geostreamz.messages import Error, about, notify, suggest
 
 
 def infer_definition(
@@ -52,6 +62,7 @@ def infer_definition(
         parts, name = records_named(sample.all_parts(), sample.widths, name)
         sample = RecordSample(parts)
     choices = dict(fields or {})
+    sample.add_members([*roles.values(), *choices])
     spelt = _callers_spelling(sample, roles, choices)
     roles = {role: spelt[_find(column, role, sample)] for role, column in roles.items()}
     choices = {spelt[_find(column, "fields", sample)]: choice for column, choice in choices.items()}
@@ -82,9 +93,12 @@ def infer_definition(
 
     found = all_typed()
     if guess_roles:
-        roles |= usual_roles(found, columns, roles, choices)
+        roles |= _guessed_roles(sample, found, columns, roles, choices)
         found = all_typed()
     found = detect_field_formats(found, columns, sample)
+    free = found.keys() - {*roles.values(), *known, *(name for name, choice in choices.items() if _has_type(choice))}
+    for column in (column for column, field in found.items() if column in free and field.label == "double"):
+        found[column] = _guarded(column, found[column], columns[column], name or source_name)
     for role, column in roles.items():
         _check_some_convert(role, column, columns[column], found[column])
     if crs is not None and not {"x", "geometry"} & roles.keys():
@@ -94,12 +108,44 @@ def infer_definition(
     return definition
 
 
+def _guessed_roles(
+    sample: RecordSample,
+    fields: Mapping[str, Field],
+    columns: dict[str, Column],
+    roles: Mapping[str, str],
+    choices: Mapping[str, Any],
+) -> dict[str, str]:
+    """Return roles for fields and for members of groups. A member that gets one is added to `columns`."""
+    groups = {name: columns[name] for name, field in fields.items() if field.label == "group"}
+    members = {path: values for path, values in all_members(groups) if usual_roles_among([path]) and path not in fields}
+    own = usual_roles(fields, columns, roles, choices)
+    typed = {path: guess_field(values, sample.kind) for path, values in members.items()}
+    guessed = own | usual_roles({**fields, **typed}, columns | members, {**roles, **own}, choices)
+    columns |= {path: members[path] for path in guessed.values() if path in members}
+    return guessed
+
+
+def _has_type(choice: Any) -> bool:
+    return not isinstance(choice, Mapping) or "type" in choice
+
+
+def _guarded(name: str, field: Field, column: Column, source: str) -> Field:
+    """Return an inferred number field that rejects no row for a word such as ``ground``, and drops no code's zero."""
+    guarded = with_null_words(field, column)
+    if words := ", ".join(map(repr, guarded.nulls[len(field.nulls) :])):
+        notify(f"{source}: {name} holds numbers, so {words} is read as null. To keep it, make the field a string.")
+    is_open = "leading_zeros" not in field.model_fields_set
+    return guarded.copy(leading_zeros=False) if is_open and could_be_codes(name, column) else guarded
+
+
 def rough_definition(sample: RecordSample, name: str) -> Definition:
     """Return types and guessed roles with no spelling settled and nothing checked, for a person to finish."""
     columns = {column: values for column, values in sample.columns.items() if can_name_a_field(column)}
     fields = {column: _as_found(sample, column) for column in columns}
     roles = {role: column for role, column in sample.roles.items() if column in columns}
-    roles |= usual_roles(fields, columns, roles, {})
+    roles |= _guessed_roles(sample, fields, columns, roles, {})
+    sample.columns |= columns
+    fields |= {column: _as_found(sample, column) for column in columns if column not in fields}
     for role, column in roles.items():
         if role != "geometry":
             fields[column] = _field(column, columns[column], sample.kind, role, None, sample.stated.get(column))
@@ -118,6 +164,7 @@ def infer_columns(
 ) -> tuple[dict[str, Field], bool]:
     """Return the fields of a lookup table: its keys, then those `wanted` or else all, and whether it is typed."""
     sample, _ = _sample(source, format, [*keys, *(wanted or ())], empty=True)
+    sample.add_members([*keys, *(wanted or ())])
     spelt = {_find(name, "table_key", sample): name for name in keys}
     spelt |= {_find(name, "fields", sample): name for name in wanted or ()}
     others = () if wanted else (column for column in sample.columns if column not in spelt)
@@ -156,7 +203,7 @@ def _sample(source: Any, format: Any, wanted: Sequence[str], *, empty: bool = Fa
         sample = RecordSample(scan_records(source, None))
     elif hasattr(source, "scan_sample"):  # a query
         sample, name = RecordSample(source.scan_sample()), source.label
-    elif hasattr(source, "columns"):
+    elif hasattr(source, "columns") or hasattr(source, "__arrow_c_stream__"):
         sample = RecordSample(scan_frame(source, None))
     else:
         raise Error(
@@ -171,7 +218,8 @@ def _sample(source: Any, format: Any, wanted: Sequence[str], *, empty: bool = Fa
 def _find(name: str, option: str, sample: RecordSample) -> str:
     found = match_names([name], sample.columns)
     if not found:
-        raise Error(f"{option}: there is no field {name!r}. {suggest(str(name), sample.columns)}")
+        names = [*sample.columns, *(path for path, _ in all_members(sample.columns))]
+        raise Error(f"{option}: there is no field {name!r}. {suggest(str(name), names)}")
     return str(found[name])
 
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import chain
@@ -32,7 +32,7 @@ from geostreamz.formats.infer.format_detection import detect_formats
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.inference import infer_definition, rough_definition
 from geostreamz.formats.json.format import Json
-from geostreamz.formats.json.records import RecordPath, record_paths
+from geostreamz.formats.json.wrappers import RecordPath, record_paths
 from geostreamz.formats.registry import as_format, format_for
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, suggest
@@ -76,11 +76,13 @@ class Specimen:
     def __init__(self, source: Any, format: Any = None) -> None:
         self._source = source
         self.format: Format | None = None
-        """The format of a file."""
+        """The format of a file, with what was found from the file, such as its encoding, as options."""
         if isinstance(source, str | os.PathLike):
             with about(""):
                 self._source = Location.of(source).fetched()
             self.format = format_for(self._source, None if format is None else as_format(format))
+            with suppress(Error):  # any use of the records meets it again
+                self.format = self.format.settled(self._source)
         elif isinstance(source, bytes) or not (isinstance(source, Sequence) or hasattr(source, "columns")):
             raise Error(f"a sample is a path, a DataFrame or a list of dicts, not {type(source).__name__}.")
         self._as_given: RecordSample | None = None
@@ -89,10 +91,11 @@ class Specimen:
         """Return where the records of a JSON file could be. Other sources have no such places."""
         if not isinstance(self.format, Json) or self.format.feature_format(self._source):
             return []
-        return record_paths(self._source, self.format.encoding)
+        return [place for place in record_paths(self._source, self.format.encoding) if place.records != 0]
 
     def values(self, name: str, *members: str, most: int = 5) -> list[str]:
         """Return the first distinct values of a field of this name, or of a member within it, as text."""
+        self._sample().add_members([name])
         columns = self._sample().columns
         found = match_names([name], columns)
         values = columns[found[name]][:_LOOKED_AT] if found else []
@@ -144,7 +147,7 @@ class Specimen:
         return trial
 
     def _missing_columns(self, definition: Definition) -> dict[str, str]:
-        sample = self._sample()
+        (sample := self._sample()).add_members(definition.dotted)
         if sample.kind == "json" or (last_numbered(sample.columns) and not last_numbered(definition.fields)):
             return {}
         found = match_names(definition.fields, sample.columns)

@@ -1,10 +1,12 @@
 """The comparison of a plan with the one before it. It alone decides what keeps its state, live or across a restart."""
 
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from functools import partial
 from itertools import groupby
 
 from geostreamz.contracts.description import upstream_of
 from geostreamz.events.definition import Definition
+from geostreamz.events.field import field_at
 from geostreamz.runtime.identity import Identity, identity_of
 from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.storage.record_table import definition_from
@@ -189,7 +191,9 @@ def _read_alike(before: Definition, after: Definition | None, reads: frozenset[s
     if after is None:
         return False
     first, second = (
-        definition.keeping(sorted({*definition.role_fields, *(reads & definition.fields.keys())} or definition.fields))
+        definition.keeping(
+            sorted({*definition.role_fields, *filter(partial(field_at, definition.fields), reads)} or definition.fields)
+        )
         for definition in (before, after)
     )
     return first.holds_same_as(second)

@@ -214,7 +214,8 @@ class Service:
         if not isinstance(definition, Definition | None):
             raise Error(f"an input's definition is a gs.Definition, not {definition!r}.")
         with about(f"input {name or source.hint or source.type}"):
-            node = build(source, name, {}, definition or source.infer(name=name or source.hint or source.type))
+            definition = definition or source.infer(name=name or source.hint or source.type)
+            node = build(source.settled(definition) if definition else source, name, {}, definition)
         self._include(node)
         return Flow(self, (Outlet(node),))
 

@@ -12,11 +12,11 @@ from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.contracts.element import LATE, OUT
 from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.step import Emitter, Keys, Operator, Snapshot, Step
-from geostreamz.events.batch import NO_TIME, RECEIVED, TIME, Batch, Integers
+from geostreamz.events.batch import NO_TIME, RECEIVED, TIME, Batch, Integers, column_at
 from geostreamz.events.columns import flags
 from geostreamz.events.convert.values import convert
 from geostreamz.events.definition import Definition
-from geostreamz.events.field import NUMBER_TYPES, Field
+from geostreamz.events.field import NUMBER_TYPES, Field, field_at
 from geostreamz.events.keys import as_key
 from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
@@ -64,7 +64,10 @@ class Join(Step):
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         left, right = inputs[LEFT], inputs[RIGHT]
-        keys = self.key or left.track_id, self.right_key or (self.key if self.key in right.fields else right.track_id)
+        keys = (
+            self.key or left.track_id,
+            self.right_key or (self.key if field_at(right.fields, self.key or "") else right.track_id),
+        )
         for option, name, definition in zip(("key", "right_key"), keys, (left, right), strict=True):
             with about(option):
                 if name is None:
@@ -89,7 +92,7 @@ class JoinOperator(CustomPartitioning):
         fix = "Set a prefix, such as prefix='right_', or choose some with 'fields'."
         self.outputs = {OUT: with_new_fields(sides[0], new, fix), LATE: sides[1]}
         self.key, self.reads = keys[:1], frozenset(keys)
-        self._numeric = any(side[key].type in NUMBER_TYPES for side, key in zip(sides, keys, strict=True))
+        self._numeric = any(side.at(key).type in NUMBER_TYPES for side, key in zip(sides, keys, strict=True))
         self._kept = [LastRows(side.arrow_schema) for side in sides]
         self._arrived: list[Batch] = []
 
@@ -172,7 +175,7 @@ class JoinOperator(CustomPartitioning):
 
     def slots_of(self, keys: Keys) -> Integers:
         if isinstance(keys, pa.Table):
-            keys = pa.table({"key": self._comparable(keys[self._keys[0]].combine_chunks())})
+            keys = pa.table({"key": self._comparable(column_at(keys, self._keys[0]).combine_chunks())})
         return super().slots_of(keys)
 
     def snapshot(self, keys: Keys = None) -> Snapshot:
@@ -184,7 +187,9 @@ class JoinOperator(CustomPartitioning):
         super().restore(snapshot)
         for side, definition in enumerate(self._sides):
             rows = conformed(snapshot[SIDES[side]], definition.arrow_schema)
-            self._kept[side].keep(self.index.find(self._comparable(rows[self._keys[side]])), rows, np.arange(len(rows)))
+            self._kept[side].keep(
+                self.index.find(self._comparable(column_at(rows, self._keys[side]))), rows, np.arange(len(rows))
+            )
 
     def _comparable(self, keys: pa.Array) -> pa.Array:
         """If the key is a number on either side, the text ``007`` matches 7."""

@@ -164,3 +164,47 @@ def test_a_key_that_is_not_text_is_left_out(saved, read):
     path = saved(r'{"n": 1, "\ud800": 2, "more": {"m": 3, "\ud800": 4}}', "events.jsonl")
     result = read(path, Definition.infer(path))
     assert (result.rows, len(result.notices)) == ([{"n": 1, "more": {"m": 3}}], 2)
+
+
+def minutes(count, step=1):
+    return [f"2024-05-01T{12 + row * step // 60}:{row * step % 60:02}:00Z" for row in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "track_id"),
+    [
+        ({"id": [1, 2, 3, 4], "trajectory_id": [1, 1, 2, 2], "t": minutes(4)}, "trajectory_id"),
+        ({"id": [1, 2, 3, 4], "t": minutes(4)}, None),
+        ({"id": list("wxyz"), "t": minutes(4, 20)}, None),
+        ({"id": list("wxyz"), "t": minutes(4)}, "id"),
+        ({"id": [1, 2, 1, 2], "t": minutes(4, 20)}, "id"),
+        ({"mmsi": [1, 2, 3, 4], "t": minutes(4, 20)}, "mmsi"),
+    ],
+    ids=["row numbers beside ids", "row numbers", "ids of rows", "a snapshot", "tracks", "a name that tells"],
+)
+def test_a_column_that_never_repeats_is_a_track_id_only_in_a_snapshot(columns, track_id):
+    assert Definition.infer(pd.DataFrame(columns), guess_roles=True).track_id == track_id
+
+
+def test_a_code_that_was_inferred_as_a_number_never_loses_its_zero(saved, read):
+    inferred = Definition.infer(saved("sq,route_id,course\n7000,7,270\n1200,12,180\n"))
+    later = saved("sq,route_id,course\n0421,1,100\n7000,07,100\n7000,0,090\n", "later.csv")
+    got = read(later, Definition.from_json(inferred.to_json()))
+    assert got.rows == [{"sq": 7000, "route_id": 0, "course": 90}]
+    assert [reject.reason[:40] for reject in got.refused] == [
+        "sq: '0421' would lose its leading zero a",
+        "route_id: '07' would lose its leading ze",
+    ]
+    assert len(read(later, inferred.with_fields({"sq": "double", "route_id": "string"})).rows) == 3
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_a_word_among_numbers_is_a_stated_null_code_outside_the_roles(tmp_path, read, caplog, suffix):
+    frame = pd.DataFrame({"alt": ["ground", *range(119)], "lon": [1.5] * 119 + ["lost"], "lat": 2.5})
+    path = tmp_path / f"planes.{suffix}"
+    path.write_text(frame.to_csv(index=False) if suffix == "csv" else frame.to_json(orient="records", lines=True))
+    definition = Definition.infer(path, x="lon", y="lat")
+    assert (definition["alt"].nulls, definition["lon"].nulls) == (("ground",), ())
+    assert "alt holds numbers, so 'ground' is read as null" in caplog.text
+    got = read(path, definition)
+    assert (got.rows[0]["alt"], len(got.rows), len(got.refused)) == (None, 119, 1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
@@ -44,6 +44,13 @@ class File(StoredInput):
 
     def infer(self, **choices: Any) -> Definition:
         return infer_definition(self.path.fetched(), format=self.format, **choices)
+
+    def settled(self, definition: Definition) -> Self:
+        if self.path.is_url:
+            return self
+        usual = format_for(path := self.path.existing_file(), self.format)
+        found = usual.settled(path, definition.as_read.fields)
+        return self if found == usual else self.copy(format=found)
 
     def check(self, definition: Definition) -> None:
         super().check(definition)

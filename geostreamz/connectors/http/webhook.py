@@ -176,7 +176,7 @@ def _filled(body: Any, batch: Batch, *, reveal: bool = True) -> list[str]:
         constant = (revealed_structure(body) if reveal else str(body)) if isinstance(body, SecretStr) else body
         return [json.dumps(constant)] * len(batch)
     if alone := _ONE_FIELD.fullmatch(body):
-        return list(pc.fill_null(as_json(batch[alone[1]], batch.definition[alone[1]]), "null").to_pylist())
+        return list(pc.fill_null(as_json(batch[alone[1]], batch.definition.at(alone[1])), "null").to_pylist())
     template = Template(body)
     if reveal:
         template.read_variables()

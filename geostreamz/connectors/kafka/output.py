@@ -62,7 +62,7 @@ class Kafka(KafkaCluster, Sender):
         self.format.check_writable()
         if definition and self.key:
             with about("key"):
-                definition[self.key]
+                definition.at(self.key)
 
     def open(self, context: WriterContext) -> Writer:
         self.check(context.definition, context.upstream)
@@ -94,7 +94,7 @@ class KafkaWriter(Writer):
         assert link is not None
         self._wait(link)
         if rows := self._confirmations.waiting(batch):
-            keys = as_text(batch[self._key], batch.definition[self._key]) if self._key else pa.nulls(len(batch))
+            keys = as_text(batch[self._key], batch.definition.at(self._key)) if self._key else pa.nulls(len(batch))
             keys, ids = keys.cast(pa.binary()).to_pylist(), self._ids(batch)
             values = self._output.format.as_messages(batch.data, batch.definition)
             messages = {row: (row, keys[row], values[row], ids[row]) for row in rows}

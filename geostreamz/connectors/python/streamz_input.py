@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
-import pyarrow as pa
 
 from geostreamz.contracts.input import LiveInput, SourceContext
 from geostreamz.contracts.python_objects import UserStream
 from geostreamz.formats.decode.chunks import RawChunk, Records
+from geostreamz.formats.frames import as_pandas
 
 
 class Streamz(LiveInput):
@@ -41,9 +41,7 @@ def copied_records(item: Any) -> Records:
     """Return a copy of one record or of many, since the sender may go on to change what it sent."""
     if isinstance(item, RawChunk):
         return item
-    if isinstance(item, pa.Table | pa.RecordBatch):
-        return item.to_pandas(types_mapper=pd.ArrowDtype)
-    if isinstance(item, pd.DataFrame):
+    if isinstance(item := as_pandas(item), pd.DataFrame):
         return item.copy(deep=False)
     return [_copied(record) for record in (item if isinstance(item, list | tuple) else [item])]
 

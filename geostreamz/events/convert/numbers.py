@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.columns import Converted, are_finite, flags, lost, matching, null_where
+from geostreamz.events.columns import Converted, Flags, are_finite, flags, lost, matching, null_where
 from geostreamz.events.field import WHOLE_TYPES, Field
 
 NOT_A_NUMBER = r"(?i)^[+-]?nan$"
 _NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+_ZERO_LED = r"^0[0-9]+$"
 _EXACT_DOUBLES = 2.0**53
 # Spreadsheets write no-break spaces and curly apostrophes between thousands.
 _THOUSANDS = {",": ",", ".": r"\.", " ": "[ \u00a0\u202f]", "'": "['\u2019]"}
@@ -39,11 +40,18 @@ def parse_doubles(texts: pa.Array) -> pa.Array:
     return _finite(doubles)
 
 
+def zero_led(texts: pa.Array) -> Flags:
+    """Tell which texts are whole numbers with a zero in front."""
+    led = flags(pc.starts_with(texts, "0"))
+    return matching(texts, _ZERO_LED) if led.any() else led
+
+
 def to_numbers(values: pa.Array, field: Field) -> Converted:
     """Convert trimmed text, numbers or booleans to a number field."""
     whole = field.type in WHOLE_TYPES
     if values.type == pa.string():
         texts = without_marks(values, field.decimal, field.thousands)
+        texts = texts if field.leading_zeros else null_where(texts, zero_led(texts))
         numbers = _parse_longs(texts) if whole else parse_doubles(texts)
     elif pa.types.is_floating(values.type):
         numbers = _as_longs(values.cast(pa.float64()), 2.0**63) if whole else values
@@ -86,6 +94,8 @@ def _narrowed(integers: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def _why(value: Any, field: Field) -> str:
     if isinstance(value, str):
+        if not field.leading_zeros and re.match(_ZERO_LED, value):
+            return "would lose its leading zero as a number. Make the field a string, or set its 'leading_zeros'."
         text = value.replace(field.thousands or "\0", "").replace(field.decimal, ".")
         if not re.match(_NUMBER, text) or (text != value and field.thousands) or field.decimal != ".":
             hint = " Check the field's 'decimal' and 'thousands'." if re.search(r"\d[,.' ]\d", value) else ""

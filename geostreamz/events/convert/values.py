@@ -33,7 +33,7 @@ from geostreamz.events.columns import (
 )
 from geostreamz.events.convert.dates import from_zoned_text, to_dates
 from geostreamz.events.convert.geometries import NOT_A_GEOMETRY, as_wkb, is_point_type, to_geometries
-from geostreamz.events.convert.numbers import NOT_A_NUMBER, parse_doubles, to_numbers, without_marks
+from geostreamz.events.convert.numbers import NOT_A_NUMBER, parse_doubles, to_numbers, without_marks, zero_led
 from geostreamz.events.convert.texts import as_seconds, as_text, object_as_json
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.names import match_names, spellings, values_under
@@ -304,7 +304,7 @@ def _convert_scalars(values: pa.Array, field: Field) -> Converted:
 def _cast_as_they_are(texts: pa.Array, field: Field) -> pa.Array | None:
     """Return numbers or times that are all sound and spelt as Arrow reads them, as most are."""
     with suppress(pa.ArrowInvalid):
-        if field.type == "double" and not has_marks(field):
+        if field.type == "double" and not has_marks(field) and (field.leading_zeros or not zero_led(texts).any()):
             doubles = texts.cast(pa.float64())
             return doubles if are_finite(doubles) else None
         if field.type == "date" and not field.format:

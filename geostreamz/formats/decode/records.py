@@ -35,6 +35,7 @@ from geostreamz.formats.decode.chunks import (
     interleaved,
     take_raw,
 )
+from geostreamz.formats.decode.members import member_columns
 from geostreamz.messages import Error
 
 _POINT = Field(type="geometry", shape="point_z")
@@ -90,11 +91,14 @@ def raw_records(
     if definition and not names.keys() <= definition.fields.keys():
         keys = spellings(definition.fields, names)
         known = set(chain.from_iterable(keys.values()))
-        columns = {name: values_under(records, name, found) for name, found in keys.items() if found}
+        columns: dict[str, Column] = {name: values_under(records, name, found) for name, found in keys.items() if found}
         unknown = [str(name) for name in names if name not in known]
     else:
         wanted = definition.fields if definition else names
         columns = {str(name): [record.get(name) for record in records] for name in wanted if name in names}
+    if definition and (paths := [name for name in definition.dotted if name not in columns]):
+        members, outer = member_columns(paths, names, lambda name: [record.get(name) for record in records])
+        columns, unknown = {**columns, **members}, [name for name in unknown if name not in outer]
     return RawColumns(columns, positions, lambda row: text(rows[row]), "json", refused, unknown)
 
 

@@ -86,10 +86,10 @@ def _check_size(workbook: Payload) -> None:
         cells, size = 0, sum(entry.file_size for entry in archive.filelist)
         if size <= MOST_UNPACKED_BYTES:
             cells, size = (_ods_size if "content.xml" in archive.NameToInfo else _xlsx_size)(archive)
-    if size > MOST_UNPACKED_BYTES:
-        raise Error(f"{workbook.name} unpacks to more than {MOST_UNPACKED_BYTES / 2**30:.0f} GB. {_ADVICE}")
     if cells > MOST_CELLS:
         raise Error(f"{workbook.name} spans more than {MOST_CELLS:,} cells, up to each sheet's last value. {_ADVICE}")
+    if size > MOST_UNPACKED_BYTES:
+        raise Error(f"{workbook.name} unpacks to more than {MOST_UNPACKED_BYTES / 2**30:.0f} GB. {_ADVICE}")
 
 
 def _blocks(archive: zipfile.ZipFile, name: str, ending: bytes) -> Iterator[bytes]:

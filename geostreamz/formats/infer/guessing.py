@@ -1,6 +1,7 @@
 """Guesses from a sample: the type of each column from its values, and its role from its name."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from datetime import date
 from decimal import Decimal
 from itertools import chain
@@ -8,8 +9,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
+from geostreamz.events.batch import as_microseconds
 from geostreamz.events.columns import MOST_NESTING, matching
 from geostreamz.events.convert.geometries import GEOJSON_TYPES, as_shapes
 from geostreamz.events.convert.numbers import parse_doubles
@@ -21,12 +24,19 @@ from geostreamz.formats.infer.format_detection import count_dates, count_numbers
 from geostreamz.messages import Error
 
 _NEARLY_ALL = 0.99
+_LONGEST_SNAPSHOT = 15 * 60 * 10**6  # microseconds
+_MOST_NULL_WORDS = 10
+_WIDTH_OF_A_CODE = 4  # courses are often padded to three digits
+_NAME_OF_A_CODE = re.compile(r"(?:(?i:(?:^|[^a-z])(?:id|no|nr)|code|zip|squawk|number)|[a-z](?:Id|ID|No))$")
 _LOOKS_LIKE_AN_ID = r"^[+-]?(?:0[0-9]|[0-9]{16,}$)"
 _WKT = r"(?i)^(?:(?:multi)?(?:point|linestring|polygon)|geometrycollection)\s*[zm]*\s*(?:\(|empty)"
 _STRING, _GEOMETRY, _DATE = Field(type="string"), Field(type="geometry"), Field(type="date")
 # In order of preference, in lower case, and without spaces, dashes and underscores.
 _USUAL_NAMES = {
-    "track_id": ("trackid", "mmsi", "icao24", "vehicleid", "deviceid", "assetid", "vehicle", "track", "id"),
+    "track_id": (
+        *("trackid", "mmsi", "icao24", "vehicleid", "deviceid", "assetid", "trajectoryid", "trajid", "unitid"),
+        *("bikeid", "imei", "vehicle", "track", "device", "id"),
+    ),
     "time": ("time", "timestamp", "datetime", "basedatetime", "eventtime", "recordedat", "when", "ts", "date", "t"),
     "x": ("lon", "longitude", "lng", "long", "x", "easting"),
     "y": ("lat", "latitude", "y", "northing"),
@@ -147,6 +157,50 @@ def _from_texts(texts: pa.Array, kind: str) -> Field:
     return _DATE if matching(texts, "[0-9]{2}").sum() >= enough and count_dates(texts) >= enough else _STRING
 
 
+def _bare(name: str) -> str:
+    return folded(name).translate(str.maketrans("", "", " _-."))
+
+
+def usual_roles_among(names: Iterable[str]) -> set[str]:
+    """Return the roles that some of these names usually have, whatever their values."""
+    bare = {_bare(part) for name in names for part in (name, name.rpartition(".")[2])}
+    return {role for role, usual in _USUAL_NAMES.items() if not bare.isdisjoint(usual)}
+
+
+def _likely_track_ids(names: list[str], columns: Mapping[str, Column]) -> list[str]:
+    """Return those columns whose values repeat, or else those that can be the ids of a snapshot, each seen once."""
+    texts = {name: convert_raw(columns[name], _STRING)[0].drop_null() for name in names}
+    repeating = [name for name in names if len(texts[name].unique()) < len(texts[name])]
+    return repeating or [name for name in names if _bare(name) != "id" or _is_snapshot(texts[name], columns)]
+
+
+def _is_snapshot(ids: pa.Array, columns: Mapping[str, Column]) -> bool:
+    """Tell whether rows are of about one moment, and their ids are more than a count of them."""
+    if len(ids) < 3:
+        return True
+    numbers = parse_doubles(ids).to_numpy(zero_copy_only=False)
+    times = (convert_raw(values, _DATE)[0] for name, values in columns.items() if "time" in usual_roles_among([name]))
+    spans = [np.ptp(as_microseconds(dates.drop_null())) for dates in times if dates.null_count < len(dates)]
+    return not (np.diff(numbers) == 1).all() and min(spans, default=0) <= _LONGEST_SNAPSHOT
+
+
+def with_null_words(field: Field, column: Column) -> Field:
+    """Return a number field with each plain word among its values, such as ``ground``, as a null code."""
+    texts = texts_of(column, field)
+    words = texts.filter(~matching(texts, "[0-9]")).unique().to_pylist()
+    return field.copy(nulls=(*field.nulls, *words)) if 0 < len(words) <= _MOST_NULL_WORDS else field
+
+
+def could_be_codes(name: str, column: Column) -> bool:
+    """Tell whether numbers that are written as text are all whole, and by their width or their name may be codes."""
+    texts = texts_of(column)
+    texts = texts.filter(matching(texts, "[0-9]"))
+    if not len(texts) or not matching(texts, "^[0-9]+$").all():
+        return False
+    widths = pc.binary_length(texts).unique().to_pylist()
+    return (len(widths) == 1 and widths[0] >= _WIDTH_OF_A_CODE) or bool(_NAME_OF_A_CODE.search(name))
+
+
 def usual_roles(
     fields: Mapping[str, Field], columns: Mapping[str, Column], given: Mapping[str, str], choices: Mapping[str, Any]
 ) -> dict[str, str]:
@@ -166,12 +220,16 @@ def usual_roles(
 
     guessed = {}
     for role, usual in _USUAL_NAMES.items():
-        by_name = {folded(name).translate(str.maketrans("", "", " _-")): name for name in reversed(free)}
+        # The last part of a dotted name will do for a time or an axis. The id of some inner thing is no track id.
+        by_name = {} if role == "track_id" else {_bare(name.rpartition(".")[2]): name for name in reversed(free)}
+        by_name |= {_bare(name): name for name in reversed(free)}
         fitting = [
             by_name[candidate] for candidate in usual if candidate in by_name and can_play(role, by_name[candidate])
         ]
         if role == "time" and len(dates := [name for name in free if fields[name].type == "date"]) == 1:
             fitting += dates
+        if role == "track_id":
+            fitting = _likely_track_ids(fitting, columns)
         if fitting and role not in given:
             guessed[role] = fitting[0]
     located = bool({"x", "geometry"} & given.keys())

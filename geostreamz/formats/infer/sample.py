@@ -1,9 +1,11 @@
 """The first records of a source, from which its types and spellings are worked out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import SAMPLE_SIZE, RawColumns, RejectedRecord, joined_column
+from geostreamz.formats.decode.members import member_columns
 
 
 class RecordSample:
@@ -33,6 +35,11 @@ class RecordSample:
         self.roles = {role: column for part in self._read for role, column in part.roles.items()}
         self.widths = {name: width for part in self._read for name, width in (part.widths or {}).items()}
         self.decimal_comma = bool(last and last.decimal_comma)
+
+    def add_members(self, names: Iterable[str]) -> None:
+        """Add a column for each of these names that is none yet, but leads with dots into one that is nested."""
+        paths = [str(name) for name in names if not match_names([name], self.columns)]
+        self.columns |= member_columns(paths, self.columns, self.columns.__getitem__)[0]
 
     def all_parts(self) -> Iterator[RawColumns]:
         """Yield the source from its start to its end. Only one caller can go past the sample."""

@@ -1,16 +1,16 @@
 """JSON: records in an array, alone, or somewhere within a document."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, Self
 
 from geostreamz.events.columns import joined
 from geostreamz.events.convert.texts import object_as_json
 from geostreamz.events.definition import Definition
-from geostreamz.events.names import match_names
+from geostreamz.events.names import match_names, splits
 from geostreamz.formats.decode.chunks import RawColumns, record_count
 from geostreamz.formats.decode.files import Payload, Readable, opened, shown
 from geostreamz.formats.decode.parts import Record, in_parts
@@ -19,6 +19,7 @@ from geostreamz.formats.esri.format import EsriJson
 from geostreamz.formats.format import Encoder, TextEncoder, TextFormat
 from geostreamz.formats.geojson import GeoJson
 from geostreamz.formats.json.records import ANY_KEY, RecordFinder
+from geostreamz.formats.json.wrappers import likely_records, may_be_wrapper
 from geostreamz.formats.json_text.document import Document, LookAhead
 from geostreamz.formats.json_text.lines import JsonDecoder, decode_line, is_json_lines
 from geostreamz.messages import Error
@@ -31,7 +32,8 @@ class Json(TextFormat):
 
     type: Literal["json"] = "json"
     records: str | None = None
-    """Where the records are, as keys joined by dots, such as ``data.vehicles``. ``*`` stands for every key."""
+    """Where the records are, as keys joined by dots, such as ``data.vehicles``. ``*`` stands for every key. Unless set,
+    the array that fits best, if the document is a wrapper round one."""
     columns: tuple[str, ...] | None = None
     """The names of the values in a record that is an array. The definition's fields unless set."""
     key: str = "key"
@@ -45,6 +47,21 @@ class Json(TextFormat):
     def decoder(self) -> JsonDecoder:
         apart = None if self.records else b'"features"'
         return JsonDecoder(self, self.in_utf8()._in_message, flat=not (self.records or self.columns), apart=apart)
+
+    def settled(self, path: Readable, names: Collection[str] = ()) -> Self:
+        own = super().settled(path)
+        with opened(path, own.encoding) as source:
+            head = source.read()
+        is_object = head.lstrip().startswith(b"{") and not is_json_lines(head)
+        if self.records is not None or not is_object or own.feature_format(path):
+            return own
+        return own._within_wrapper(path, names, is_file=not isinstance(path, Payload))
+
+    def _within_wrapper(self, path: Readable, names: Collection[str], *, is_file: bool) -> Self:
+        with suppress(Error):  # the reading itself will come to the fault
+            if found := likely_records(path, self.encoding, names, is_file=is_file):
+                return self.copy(**found | ({} if self.inherit is None else {"inherit": self.inherit}))
+        return self
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         with opened(path, self.encoding) as source:
@@ -60,7 +77,8 @@ class Json(TextFormat):
                     first += record_count(raw)
                     yield replace(raw, progress=source.progress)
                 return
-            for values, texts, positions in in_parts(self._records(Document(source, path.name), path, definition)):
+            own = self if self.records is not None else self.settled(path, definition.fields if definition else ())
+            for values, texts, positions in in_parts(own._records(Document(source, path.name), path, definition)):
                 yield replace(raw_records(values, definition, positions, texts), progress=source.progress)
 
     def feature_format(self, path: Readable) -> GeoJson | EsriJson | None:
@@ -88,7 +106,10 @@ class Json(TextFormat):
     def _in_message(self, message: bytes, definition: Definition | None) -> Iterator[Record]:
         """Yield the records of a message or a line. What cannot be read of it is one refused record."""
         value, text = decode_line(message.rstrip(b"\r\n"))
-        if isinstance(value, dict) and not self.records:
+        own, fields = self, definition.fields if definition else {}
+        if isinstance(value, dict) and self.records is None and may_be_wrapper(value, fields):
+            own = self._within_wrapper(Payload(message), fields, is_file=False)
+        if isinstance(value, dict) and not own.records:
             yield _envelope_error(value, definition) or value, text
         elif isinstance(value, Error) and is_json_lines(message):
             for line in filter(bytes.strip, message.splitlines()):
@@ -96,7 +117,7 @@ class Json(TextFormat):
         else:
             try:
                 with opened(payload := Payload(message)) as source:
-                    yield from self._records(Document(source, payload.name), payload, definition)
+                    yield from own._records(Document(source, payload.name), payload, definition)
             except Error as error:
                 yield value if isinstance(value, Error) else error, shown(message)
 
@@ -142,7 +163,8 @@ def _envelope_error(record: Any, definition: Definition | None) -> Error | None:
     """Refuse an object that has none of the declared fields, but holds records."""
     if not definition or not isinstance(record, dict) or not record.keys().isdisjoint(definition.fields):
         return None
-    for key, value in () if match_names(definition.fields, record) else record.items():
+    outer = [head for name in definition.dotted for head, _ in splits(name)]
+    for key, value in () if match_names([*definition.fields, *outer], record) else record.items():
         if isinstance(value, list) and value and isinstance(value[0], dict | list):
             return Error(f"the records seem to be under {key!r}. Set the format's 'records' to that.")
         if isinstance(value, dict) and match_names(definition.fields, value):

@@ -15,11 +15,13 @@ from geostreamz.events.batch import Integers
 from geostreamz.events.columns import plain
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.names import match_names, spellings
+from geostreamz.events.names import match_names, spellings, splits
 from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.encodings import is_utf8
 from geostreamz.formats.decode.files import LONGEST_RECORD, shown
+from geostreamz.formats.decode.members import member_columns
 
+_NO_MEMBERS = Field("group", fields={"": "string"})
 _LONGEST_VALUE = 40  # bytes, with room for a time in nanoseconds and its zone
 _LINE_END, _OPEN, _CLOSE, _QUOTE, _COLON, _COMMA, _SPACE = b'\n{}":, '
 
@@ -128,12 +130,14 @@ def all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first: 
     if table.num_rows != len(lines):
         return None
     found = match_names(definition.fields, schema.names)
+    paths = (name for name in definition.dotted if name not in found)
+    members, outer = member_columns(paths, schema.names, lambda name: plain(table.column(name)))
     return RawColumns(
-        {name: plain(table.column(key)) for name, key in found.items()},
+        {name: plain(table.column(key)) for name, key in found.items()} | members,
         np.arange(first, first + len(lines)),
         lines.record,
         "json",
-        unknown=[key for key in schema.names if key not in found.values()],
+        unknown=[key for key in schema.names if key not in found.values() and key not in outer],
     )
 
 
@@ -151,6 +155,11 @@ def _struct(objects: list[dict[str, Any]], fields: Mapping[str, Field]) -> pa.Da
     if any(len(matches) > 1 for matches in found.values()) or len(keys) > len(fields) + 1000:
         raise TypeError
     field_of = {matches[0]: fields[name] for name, matches in found.items() if matches}
+    for path, field in fields.items():
+        for head, rest in splits(path):
+            # A field with a dotted name needs its member in a type that suits it.
+            if (key := match_names([head], keys).get(head)) and (group := field_of.get(key, _NO_MEMBERS)).fields:
+                field_of[key] = group.copy(fields={**group.fields, rest: field.copy(column=None)})
     return pa.struct([(key, _type([record.get(key) for record in objects], field_of.get(key))) for key in keys])
 
 

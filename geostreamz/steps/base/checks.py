@@ -26,7 +26,7 @@ def need_roles(definition: Definition, *roles: str) -> None:
 
 def single_valued(definition: Definition, name: str) -> Field:
     """Return a field that events can be matched by."""
-    field = definition[name]
+    field = definition.at(name)
     if field.many or field.type in ("group", "geometry"):
         raise Error(f"{name!r} is a {field.label}. Name a field that holds single values.")
     return field

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from geostreamz.events.batch import Integers
+from geostreamz.events.batch import Integers, column_at
 from geostreamz.events.columns import Flags
 from geostreamz.events.keys import as_key, joined_keys
 
 
 def key_text(data: pa.RecordBatch | pa.Table, fields: Sequence[str]) -> pa.Array:
     """Return one text for each row, which is equal where all of `fields` are, and null where any is."""
-    columns = [data.column(name) for name in fields]
+    columns = [column_at(data, name) for name in fields]
     return joined_keys(
         [column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column for column in columns]
     )
@@ -25,7 +25,7 @@ def key_text(data: pa.RecordBatch | pa.Table, fields: Sequence[str]) -> pa.Array
 
 def key_text_with_nulls(data: pa.RecordBatch, fields: Sequence[str]) -> pa.Array:
     """Return one text for each row, which is equal where all of `fields` are. Null equals null."""
-    texts = [as_key(data.column(name)) for name in fields]
+    texts = [as_key(column_at(data, name)) for name in fields]
     lengths = [pc.binary_length(text).cast(pa.string()) for text in texts]
     return pc.binary_join_element_wise(pa.repeat("", data.num_rows), *lengths, *texts, "/", null_handling="replace")
 

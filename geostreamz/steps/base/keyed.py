@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Operator, Snapshot
-from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates
+from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, column_at
 from geostreamz.events.definition import Definition
 from geostreamz.events.keys import Hashes, KeyIndex, stable_hash
 from geostreamz.events.problems import Problems
@@ -258,7 +258,9 @@ class KeyedOperator(Operator):
         """
         places = np.flatnonzero(self.last_rows.has(slots))
         data = self.last_rows.take(slots[places])
-        order, events = self.closing_rows(slots[places], data, times[places], *map(data.column, self.key_fields))
+        order, events = self.closing_rows(
+            slots[places], data, times[places], *(column_at(data, name) for name in self.key_fields)
+        )
         return places[order], events
 
     def closing_rows(

@@ -14,7 +14,7 @@ from geostreamz.contracts.durations import Duration, microseconds, write_duratio
 from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.step import ALL_KEYS, Emitter, Keys, Operator, Snapshot, Step
-from geostreamz.events.batch import NO_TIME, Batch, Integers
+from geostreamz.events.batch import NO_TIME, Batch, Integers, column_at
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import DATE, Field
@@ -32,7 +32,7 @@ _NEVER = NO_TIME - 2**61  # so long before any time, or the lack of one, that th
 def _checked_key(source: Definition, key: Sequence[str]) -> tuple[str, ...]:
     """Return the fields of a key, all of which must be there."""
     with about("key"):
-        return tuple(dict.fromkeys(name for name in key if source[name]))
+        return tuple(dict.fromkeys(name for name in key if source.at(name)))
 
 
 class RateLimitOperator(CustomPartitioning):
@@ -183,7 +183,7 @@ class Deduplicate(Step):
 def _field_texts(key: Sequence[str], data: pa.RecordBatch) -> pa.Array:
     """Return a text for each row, which is equal where all its fields in `key` are equal or null."""
     parts = []
-    for column in map(data.column, key):
+    for column in (column_at(data, name) for name in key):
         if column.type == DATE:
             parts.append(column.view(pa.int64()).cast(pa.string()))
         elif pa.types.is_floating(column.type):

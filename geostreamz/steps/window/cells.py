@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geostreamz.contracts.step import Keys, Snapshot
-from geostreamz.events.batch import AFTER_ALL, Integers
+from geostreamz.events.batch import AFTER_ALL, Integers, column_at
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
@@ -192,7 +192,7 @@ class Cells:
         """The cells of each pane, by its start."""
         self._key, self._statistics = key, statistics
         self._index = KeyIndex()
-        self._key_schema = pa.schema([*(source.arrow_schema.field(name) for name in key), ("", pa.string())])
+        self._key_schema = pa.schema([*((name, source.at(name).arrow_type) for name in key), ("", pa.string())])
         self._key_rows = LastRows(self._key_schema)  # each cell's key fields, and last their text
         self._numbers = {name: np.empty(0, np.int64) for name in _FRESH}
 
@@ -268,7 +268,7 @@ class Cells:
 
     def _with_text(self, data: pa.RecordBatch) -> pa.RecordBatch:
         """Return the key fields, and a text that is equal where they are. Null is a key like any other."""
-        columns = [*(with_one_zero(data.column(name)) for name in self._key), key_text_with_nulls(data, self._key)]
+        columns = [*(with_one_zero(column_at(data, name)) for name in self._key), key_text_with_nulls(data, self._key)]
         return pa.record_batch(columns, schema=self._key_schema)
 
     def _cells_for(self, keys: pa.RecordBatch, starts: Integers) -> Integers:

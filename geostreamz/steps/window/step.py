@@ -75,7 +75,7 @@ class Window(Step):
         source, statistics = inputs[IN], {}
         for name in self.key:
             with about("key"):
-                if source[name].many:
+                if source.at(name).many:
                     raise Error(f"{name!r} is a list. To count an event under each item, put explode({name!r}) first.")
         for name, text in (self.stats or {}).items():
             with about(name):
@@ -289,7 +289,7 @@ def _definition(step: Window, source: Definition, statistics: Mapping[str, Stati
     revision = "revision"
     while revision in names:
         revision = f"window_{revision}"
-    fields = {name: source[name] for name in step.key} | _OWN_FIELDS
+    fields = {name: source.at(name) for name in step.key} | _OWN_FIELDS
     fields |= {name: statistic.field for name, statistic in statistics.items()} | {revision: Field("long")}
-    is_track = len(step.key) == 1 and source[step.key[0]].label in ("string", *NUMBER_TYPES)
+    is_track = len(step.key) == 1 and source.at(step.key[0]).label in ("string", *NUMBER_TYPES)
     return Definition("windows", fields=fields, track_id=step.key[0] if is_track else None, time="window_end")

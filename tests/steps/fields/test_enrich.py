@@ -1,8 +1,10 @@
 import pandas as pd
+import polars
 import pytest
+import shapely
 
 import geostreamz as gs
-from tests.scenes import FIX, fix, live, until
+from tests.scenes import FIX, fix, live, result, until
 
 SOURCE = gs.testing.source(FIX)
 
@@ -118,3 +120,53 @@ def test_text_keys_match_the_same_text_whatever_it_looks_like(folder, keys):
 def test_a_table_may_begin_with_no_rows(folder):
     (folder / "table.csv").write_text("id,owner\n")
     assert owners("table.csv", [fix(0)], key="id") == ["-"]
+
+
+def test_several_keys_match_together_and_never_run_into_each_other(folder):
+    (folder / "owners.dat").write_text("a/|1|slash\na|1|one\na|2|two\nb||none\n")
+    records = [fix(0, id=key, n=n) for key, n in [("a", 2), ("a/", 1), ("a", 3), ("b", None), ("a", 1)]]
+    options = {
+        "key": ["id", "n"],
+        "table_key": ["van", "trip"],
+        "format": {"type": "csv", "columns": ["van", "trip", "owner"]},
+    }
+    assert owners("owners.dat", records, **options) == ["two", "slash", "-", "-", "one"]
+    with pytest.raises(gs.Error, match="the key 'a', '1' stands more than once in the columns 'id', 'n'"):
+        SOURCE.enrich(pd.DataFrame({"id": ["a", "a"], "n": [1, 1], "owner": ["x", "y"]}), key=["id", "n"])
+    with pytest.raises(gs.Error, match="table_key: it should name a column for each key"):
+        SOURCE.enrich("owners.dat", key=["id", "n"], table_key="van")
+
+
+def test_a_key_that_the_table_lacks_points_at_table_key():
+    with pytest.raises(gs.Error, match="table_key: there is no field 'id'. Choose from: van, owner"):
+        SOURCE.enrich(pd.DataFrame({"van": ["a"], "owner": ["x"]}), key="id")
+
+
+def test_fences_are_a_table_that_follows_their_edits(folder):
+    zones = gs.Geofences()
+    zones.add("yard", shapely.box(0, 0, 1, 1), limit=5)
+    flow = SOURCE.geofence(zones).enrich(zones, key=["fence_category", "fence"])
+    run = gs.testing.Harness(flow)
+    run.feed([fix(0, x=0.5)])
+    zones.add("yard", shapely.box(0, 0, 1, 1), limit=8)
+    run.restart()
+    run.feed([fix(1, x=0.5, id="b")])
+    assert run.rows()["limit"].tolist() == [5, 8]
+    service = gs.Service("limits")
+    (folder / "fixes.csv").write_text("zone\nyard\n")
+    service.input(gs.inputs.File("fixes.csv")).enrich(zones, key="zone").output(gs.outputs.File("out.csv"))
+    service.save("limits.yaml")
+    gs.Service.load("limits.yaml").run()
+    assert (folder / "out.csv").read_text() == "zone,limit\nyard,8\n"
+
+
+def test_a_polars_frame_is_a_table_an_input_and_a_push():
+    table, events = polars.DataFrame({"id": ["a"], "owner": ["Ada"]}), polars.DataFrame([fix(0), fix(1, id="b")])
+    assert owners(table, [fix(0)], key="id") == ["Ada"]
+    assert list(gs.Definition.infer(events).fields) == list(FIX.fields)
+    assert result(gs.Service("stored").input(gs.inputs.Frame(events), FIX))["id"].tolist() == ["a", "b"]
+    service, seen = gs.Service("pushed"), gs.outputs.Memory()
+    live(service, name="fixes")[1].output(seen)
+    service.start()
+    service.push("fixes", events)
+    until(lambda: len(seen.to_pandas()) == 2)

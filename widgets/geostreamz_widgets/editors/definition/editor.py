@@ -87,12 +87,12 @@ class DefinitionEditor(DraftPanel):
             if self._flow
             else EditorSample(source, format, label=_label(source))
         )
-        self._use(sample, infer=definition is None, find_records=definition is None)
+        self._use(sample, infer=definition is None)
         lifetime.adopt(self)
 
     @property
     def format(self) -> gs.formats.Format | None:
-        """The format that was chosen for the sample, with its record path. None if the suffix tells all."""
+        """The format of the sample, with the options that were chosen or found. None if the suffix tells all."""
         return self._sample.format
 
     @property
@@ -132,9 +132,9 @@ class DefinitionEditor(DraftPanel):
                 self._files = paths.suggestions(typed, SUFFIXES)
                 self._content = self._content | {"files": self._files}
             case {"path": str(path)}:
-                self._use(EditorSample(path.strip() or None), infer=untouched, find_records=True)
+                self._use(EditorSample(path.strip() or None), infer=untouched)
             case {"text": str(text)}:
-                self._use(EditorSample(text=text, label="Pasted text"), infer=untouched, find_records=True)
+                self._use(EditorSample(text=text, label="Pasted text"), infer=untouched)
             case {"format": dict(controls)}:
                 self._use(self._sample.in_format(self._sample.format_of(controls)), infer=untouched)
             case {"reload": True} if self._flow:
@@ -159,10 +159,10 @@ class DefinitionEditor(DraftPanel):
     def _code(self, value: Any) -> str:
         return "\n".join([gs.to_python(value), *(gs.to_python(self.format).splitlines()[2:] if self.format else [])])
 
-    def _use(self, sample: EditorSample, *, infer: bool, find_records: bool = False) -> None:
+    def _use(self, sample: EditorSample, *, infer: bool) -> None:
         if sample is not self._sample:
             self._sample.close()
-        self._sample, self._uninferred = sample.at_likely_records() if find_records else sample, ""
+        self._sample, self._uninferred = sample, ""
         if infer and self._sample.specimen:
             try:
                 self.replace_draft(

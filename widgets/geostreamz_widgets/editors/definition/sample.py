@@ -10,7 +10,7 @@ import geostreamz as gs
 from geostreamz_widgets.editors.definition.form import Form, as_list, listed
 from geostreamz_widgets.shared import texts
 
-_OPTIONS = ("encoding", "delimiter", "skip", "columns", "records")
+_OPTIONS = ("encoding", "delimiter", "skip", "columns", "records", "sheet", "layer", "file")
 SUFFIXES = tuple(
     suffix
     for model in vars(gs.formats).values()
@@ -42,16 +42,6 @@ class EditorSample:
         """Return the same source in another format."""
         return EditorSample(self.source, format, text=self.text, label=self.label)
 
-    def at_likely_records(self) -> "EditorSample":
-        """Return a JSON document as its longest array of objects, unless a path is chosen."""
-        arrays = [place for place in self.places if place.keys and place.records]
-        format = self.specimen and self.specimen.format
-        if not (arrays and isinstance(format, gs.formats.Json)) or format.records:
-            return self
-        likely = self.in_format(format.copy(records=".".join(max(arrays, key=lambda place: place.records).keys)))
-        self.close()
-        return likely
-
     def values(self, rows: list[Form], *within: str) -> Iterator[tuple[str, list[str]]]:
         """Yield the id of each row of a form, members too, with some of its values."""
         for row in rows:
@@ -69,7 +59,7 @@ class EditorSample:
     def shown(self) -> dict[str, Any]:
         """Return what static/definition_sample.js shows."""
         format = self.specimen.format if self.specimen else self.format
-        given = self._given if isinstance(self._given, dict) else self._format_options()
+        given = self._given if isinstance(self._given, dict) and not self.format else self._format_options()
         options = {name: "" if given.get(name) is None else given[name] for name in _OPTIONS}
         options["columns"] = as_list(options["columns"])
         options["delimiter"] = options["delimiter"].replace("\t", "\\t")
@@ -85,10 +75,12 @@ class EditorSample:
     def format_of(self, controls: dict[str, str]) -> dict[str, Any] | None:
         """Return the format that the controls stand for. Options that its type lacks are left out."""
         kind = controls.get("type") or self.shown()["type"]
-        if not kind or not any(controls.values()):
+        if not kind or not (any(controls.values()) or (controls and self.places)):
             return None
         known = type(gs.formats.as_format(kind)).model_fields
         options: dict[str, Any] = {name: controls[name] for name in _OPTIONS if name in known and controls.get(name)}
+        if "records" in known and self.places and controls.get("records") == "" and kind == self.shown()["type"]:
+            options["records"] = ""  # the whole document, which is not the same as leaving it to be found
         if "columns" in options:
             options["columns"] = listed(options["columns"]) or None
         if "delimiter" in options:
@@ -111,6 +103,8 @@ class EditorSample:
         if source is not None:
             self.specimen = gs.formats.Specimen(source, self.format)
             self.places = self.specimen.record_paths()
+            if (found := self.specimen.format) and (self.format or found != type(found).model_validate({})):
+                self.format = found
 
 
 def _likely_format(text: str) -> str:

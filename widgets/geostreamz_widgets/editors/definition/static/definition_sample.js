@@ -5,13 +5,19 @@ import { button, keepingFocus, labelled, newId, sentence, setChoices, textBox } 
 const FORMATS = {
   csv: "CSV", tsv: "TSV", json: "JSON", jsonl: "JSON Lines", geojson: "GeoJSON", esri_json: "Esri JSON", parquet: "Parquet",
   xml: "XML", georss: "GeoRSS", gpx: "GPX", gtfs_realtime: "GTFS Realtime", nmea: "NMEA", simulator: "GeoEvent Simulator",
+  excel: "Excel", geopackage: "GeoPackage", shapefile: "Shapefile", flatgeobuf: "FlatGeobuf", file_geodatabase: "File Geodatabase",
+  kml: "KML", zip: "Zip", osmand: "OsmAnd", owntracks: "OwnTracks", sbs: "ADS-B (SBS)", aircraft_json: "ADS-B (aircraft.json)",
+  cot: "Cursor-on-Target", cap: "CAP", gbfs: "GBFS vehicles", gbfs_stations: "GBFS stations",
 };
 const TABLES = ["csv", "tsv"];
 const OPTIONS = {
   delimiter: ["Delimiter", "found", 6, TABLES],
-  skip: ["Lines to skip", "found", 6, TABLES],
-  columns: ["Column names", "from the header", 22, TABLES],
-  encoding: ["Encoding", "utf-8", 9, [...TABLES, "json", "jsonl", "geojson"]],
+  sheet: ["Sheet", "found", 14, ["excel"]],
+  layer: ["Layer", "found", 14, ["geopackage", "file_geodatabase", "kml"]],
+  file: ["File in the zip", "found", 14, ["zip"]],
+  skip: ["Lines to skip", "found", 6, [...TABLES, "excel"]],
+  columns: ["Column names", "from the header", 22, [...TABLES, "excel"]],
+  encoding: ["Encoding", "found", 9, [...TABLES, "json", "jsonl", "geojson"]],
 };
 
 export function sampleControls(send) {
@@ -70,7 +76,7 @@ export function sampleControls(send) {
     const fill = (box, value) => box === document.activeElement || (box.value = value);
     setChildren(files, suggested.map((value) => html("option", { value })));
     if (changed("path") || changed("label")) fill(path, sample.path);
-    path.placeholder = sample.label || "The path of a CSV, JSON, GeoJSON or Parquet file";
+    path.placeholder = sample.label || "The path of a file, such as CSV, Excel, JSON or GeoPackage";
     path.setAttribute("aria-invalid", Boolean(sample.problem && sample.path && !sample.open));
     if (changed("format") || changed("type") || changed("places")) {
       records = sample.format.records;
@@ -78,7 +84,8 @@ export function sampleControls(send) {
       for (const { name, types, box, node } of boxes) (node.hidden = !types.includes(sample.type)), fill(box, sample.format[name]);
       keepingFocus(tree, () => tree.replaceChildren(...sample.places.map(place)));
     }
-    setText(formatToggle, sample.type ? `Format: ${FORMATS[sample.type] ?? sample.type}` : "Format");
+    const said = [FORMATS[sample.type] ?? sample.type, sample.format.sheet, sample.format.encoding].filter(Boolean);
+    setText(formatToggle, sample.type ? `Format: ${said.join(", ")}` : "Format");
     formatToggle.hidden = !sample.hasFormat;
     if (!sample.hasFormat && !formatting.hidden) formatToggle.click();
     reload.hidden = !sample.reloads;

@@ -1,0 +1,48 @@
+"""Workbooks, written by other libraries than the one that reads them."""
+
+from datetime import datetime
+
+import openpyxl
+import xlwt
+from odf.opendocument import OpenDocumentSpreadsheet
+from odf.table import Table, TableCell, TableRow
+from odf.text import P
+
+
+def ods_cell(value):
+    if isinstance(value, datetime):
+        return TableCell(valuetype="date", datevalue=value.isoformat())
+    if not isinstance(value, str):
+        return TableCell() if value is None else TableCell(valuetype="float", value=value)
+    (cell := TableCell(valuetype="string")).addElement(P(text=value))
+    return cell
+
+
+def write_workbook(path, **sheets):
+    if path.suffix == ".xls":
+        book = xlwt.Workbook()
+        for name, rows in sheets.items():
+            sheet = book.add_sheet(name)
+            for down, row in enumerate(rows):
+                for across, value in enumerate(row):
+                    style = xlwt.easyxf(num_format_str="DD/MM/YYYY hh:mm" if isinstance(value, datetime) else "General")
+                    sheet.write(down, across, value, style)
+        book.save(path)
+    elif path.suffix == ".ods":
+        book = OpenDocumentSpreadsheet()
+        for name, rows in sheets.items():
+            book.spreadsheet.addElement(sheet := Table(name=name))
+            for row in rows:
+                sheet.addElement(cells := TableRow())
+                for value in row or [None]:
+                    cells.addElement(ods_cell(value))
+        book.save(path)
+    else:
+        book = openpyxl.Workbook()
+        book.remove(book.active)
+        for name, rows in sheets.items():
+            sheet = book.create_sheet(name)
+            for row in rows:
+                sheet.append(row)
+        book.save(path)
+    return path

@@ -1,0 +1,152 @@
+"""Whatever is read as events is read as a table and as fences."""
+
+import gzip
+import json
+import shutil
+import zipfile
+
+import geopandas
+import pandas as pd
+import pyogrio
+import pytest
+import shapely
+
+import geostreamz as gs
+from tests.formats.workbooks import write_workbook
+from tests.scenes import result
+
+SHAPES = [shapely.box(0, 0, 1, 1), shapely.box(2, 0, 3, 1)]
+ZONES = geopandas.GeoDataFrame({"name": ["Café", "007"], "limit": [5.5, 8.0]}, geometry=SHAPES, crs=4326)
+AS_TEXT = pd.DataFrame(ZONES.drop(columns="geometry")).assign(WKT=[shape.wkt for shape in SHAPES])
+SUFFIXES = [".csv", ".jsonl", ".xlsx", ".xls", ".ods", ".geojson", ".esrijson", ".json", ".parquet"]
+SUFFIXES += [".gpkg", ".fgb", ".kml", ".shp", ".gdb"]
+
+
+def write(path):
+    match path.suffix:
+        case ".csv":
+            AS_TEXT.to_csv(path, index=False, sep=";", decimal=",", encoding="cp1252")
+        case ".jsonl":
+            AS_TEXT.to_json(path, orient="records", lines=True)
+        case ".xlsx" | ".xls" | ".ods":
+            write_workbook(path, Zones=[["Harbour zones"], [], list(AS_TEXT), *AS_TEXT.to_numpy().tolist()])
+        case ".esrijson" | ".json":
+            features = [
+                {"attributes": {"name": row.name, "limit": row.limit}, "geometry": {"rings": [ring]}}
+                for row in ZONES.itertuples()
+                for ring in [list(row.geometry.reverse().exterior.coords)]
+            ]
+            path.write_text(json.dumps({"spatialReference": {"wkid": 4326}, "features": features}))
+        case ".parquet":
+            ZONES.to_parquet(path)
+        case suffix:
+            options = {
+                ".gdb": {"driver": "OpenFileGDB"},
+                ".kml": {"driver": "LIBKML"},
+                ".fgb": {"spatial_index": False},
+            }
+            ZONES.to_file(path, **options.get(suffix, {}))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("suffix", "packing"),
+    [*((suffix, packing) for suffix in SUFFIXES for packing in ("", ".zip")), (".fgb", ".gz"), (".xlsx", ".gz")],
+)
+def test_one_file_as_events_as_a_table_and_as_fences(tmp_path, suffix, packing):
+    (inner := tmp_path / "odd name! #1").mkdir()
+    path = write(tmp_path / f"zones{suffix}")
+    for file in tmp_path.glob("zones.*"):
+        file.rename(inner / file.name)
+    path = inner / path.name
+    if packing == ".zip":
+        path = shutil.make_archive(tmp_path / "packed", "zip", tmp_path, inner.name)
+    elif packing:
+        (tmp_path / f"zones{suffix}.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path = tmp_path / f"zones{suffix}.gz"
+    fences = gs.Geofences.read(path)
+    assert [(fence.name, fence.attributes["limit"]) for fence in fences] == [("Café", 5.5), ("007", 8)]
+    assert shapely.equals(fences.current().shapes, SHAPES).all()
+    assert result(gs.Service("events").input(gs.inputs.File(path)))["limit"].tolist() == [5.5, 8]
+    ships = gs.Service("table").input(gs.inputs.Frame(pd.DataFrame({"zone": ["007", "Café"]})))
+    assert result(ships.enrich(path, key="zone", table_key="name", fields="limit"))["limit"].tolist() == [8, 5.5]
+
+
+@pytest.mark.parametrize(("suffix", "format"), [(".gpkg", "geopackage"), (".gdb", "file_geodatabase")])
+def test_layers_and_plain_tables_are_chosen_by_the_same_option(tmp_path, suffix, format):
+    path = write(tmp_path / f"port{suffix}")
+    owners, driver = pd.DataFrame({"name": ["007"], "owner": ["port"]}), "GPKG" if suffix == ".gpkg" else "OpenFileGDB"
+    pyogrio.write_dataframe(owners, path, layer="owners", driver=driver, append=True)
+    assert len(gs.Geofences.read(path)) == 2
+    zones = gs.Service("layers").input(gs.inputs.File(path))
+    rows = result(zones.enrich(path, format={"type": format, "layer": "owners"}, key="name", fields="owner"))
+    assert rows["owner"].fillna("-").tolist() == ["-", "port"]
+    with pytest.raises(gs.Error, match="no column holds shapes.*name, owner"):
+        gs.Geofences.read(path, layer="owners")
+
+
+def test_a_file_in_a_zip_of_several(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "gtfs.zip", "w") as archive:
+        archive.writestr("feed/stops.txt", "stop_name,stop_lon,stop_lat\nQuay,4.5,52.5\n")
+        archive.writestr("./routes.txt", "route_id\n1\n")
+    with pytest.raises(gs.Error, match="several files. Set 'file' to one of: stops, routes"):
+        gs.Definition.infer(path)
+    assert list(gs.Definition.infer(path, format=gs.formats.Zip(file="routes.txt")).fields) == ["route_id"]
+    stops = gs.Geofences.read(path, layer="stops", name="stop_name", x="stop_lon", y="stop_lat", radius="30m")
+    assert stops["Quay"].circle == (4.5, 52.5, 30)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "radius"),
+    [
+        ("Name,Longitude,Latitude,Radius\nyard,4.5,52.5,500\n", {}, 500),
+        ("name;lon;lat;Radius (km)\nyard;4,5;52,5;1,5\n", {}, 1500),
+        ("name,lon,lat,radius_ft\nyard,4.5,52.5,1000\n", {}, 304.8),
+        ("name,lon,lat,radius\nyard,4.5,52.5,1 nmi\n", {}, 1852),
+        ("name,a,b,reach_km\nyard,4.5,52.5,2\n", {"x": "a", "y": "b", "radius": "reach_km"}, 2000),
+        ("name,wkt\nyard,POINT (4.5 52.5)\n", {"radius": 250}, 250),
+    ],
+)
+def test_sites_with_a_radius_are_circles_and_are_saved_as_they_were_read(folder, text, options, radius):
+    (folder / "sites.csv").write_text(text)
+    fences = gs.Geofences.read("sites.csv", **options)
+    assert fences["yard"].circle == (4.5, 52.5, radius)
+    service = gs.Service("sites")
+    service.input(gs.inputs.File(gs.sample.ZONES)).geotag(fences, name="tags").output(gs.outputs.File("out.csv"))
+    service.save("sites.yaml")
+    assert gs.Service.load("sites.yaml").description["tags"].element.fences["yard"].circle == (4.5, 52.5, radius)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name,lon,lat,radius\na,4.5,52.5,5\nb,4.5,52.5,\n", "record 2: it has a position, but no radius"),
+        ("name,lon,lat,radius\na,4.5,52.5,wide\n", "record 1: radius: 'wide' is not a distance"),
+        ("name,lon,lat,radius_cubits\na,4.5,52.5,5\n", "the unit of the column 'radius_cubits' is not known"),
+        ("name,lon,lat\na,4.5,52.5\nb,4.5,\n", "record 2 has only one of 'lon' and 'lat'"),
+        ("name,lon,lat\na,4.5,52.5\nb,4.5,52.5,1,2\nc,1,2\n", "record 2: the record should have 3 cells"),
+        ("name,x,y\na,155000,463000\n", "cannot be degrees.*'crs'"),
+        ('name,wkt\na,POINT (1 2)\nb,"POLYGON ((0 0, 1"\n', "record 2: wkt: .*is not a geometry"),
+    ],
+)
+def test_no_site_is_lost_or_misplaced_in_silence(tmp_path, text, message):
+    (tmp_path / "sites.csv").write_text(text)
+    with pytest.raises(gs.Error, match=f"sites.csv: .*{message}"):
+        gs.Geofences.read(tmp_path / "sites.csv")
+
+
+def test_rows_that_have_no_name_cannot_be_taken_for_districts(tmp_path):
+    ZONES.drop(columns="name").assign(district=[2, 1]).to_file(tmp_path / "districts.gpkg")
+    fences = gs.Geofences.read(tmp_path / "districts.gpkg")
+    assert [fence.name for fence in fences] == ["row 1", "row 2"]
+    assert fences.notices == ["districts: the fences are named by their rows. Set 'name' to one of: limit, district."]
+
+
+@pytest.mark.slow
+def test_a_fence_may_be_longer_than_an_event(tmp_path):
+    outline = shapely.Point(4, 52).buffer(1, 64).segmentize(1e-5)
+    (tmp_path / "coast.geojson").write_text(
+        f'{{"type": "FeatureCollection", "features": [{{"geometry": {shapely.to_geojson(outline)}}}]}}'
+    )
+    assert (tmp_path / "coast.geojson").stat().st_size > 16 * 2**20
+    assert gs.Geofences.read(tmp_path / "coast.geojson")["1"].shape.equals_exact(outline, 1e-12)
