@@ -17,6 +17,20 @@ class EndedError(CancelledError):
     """The error for work that a loop gave up, because it was closed."""
 
 
+def wait_until(is_done: Callable[[float], object]) -> None:
+    """Repeat a wait that has a timeout until it says yes. Once Polars is imported, Ctrl-C ends no wait without one."""
+    while not is_done(3600):
+        pass
+
+
+def result_of(future: Future[_Result]) -> _Result:
+    """Wait for a result, in a way that Ctrl-C can end."""
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    wait_until(done.wait)
+    return future.result()
+
+
 class LoopThread:
     """An event loop for callers that are not async. It ends when it is closed, or no longer referred to."""
 
@@ -47,7 +61,7 @@ class LoopThread:
 
         future = self.start(awaited())
         try:
-            return future.result()
+            return result_of(future)
         except CancelledError:
             raise EndedError from None
         finally:

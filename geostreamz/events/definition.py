@@ -174,6 +174,11 @@ class Definition(Options):
         return field_at(self.fields, str(path)) or self[path]
 
     @cached_property
+    def has_split_times(self) -> bool:
+        """Whether a date is read from two columns."""
+        return any(field.time_of_day for field in self.fields.values())
+
+    @cached_property
     def dotted(self) -> tuple[str, ...]:
         """The fields whose names have dots, and so may be read from nested values."""
         return tuple(name for name in self.fields if "." in name)
@@ -209,7 +214,10 @@ class Definition(Options):
         if isinstance(geometry, Coordinates):
             geometry = geometry.copy(**{axis: columns.get(getattr(geometry, axis)) for axis in "xyz"})
         return self.copy(
-            fields={columns[name]: field.copy(column=None) for name, field in self.fields.items()},
+            fields={
+                columns[name]: field.copy(column=None, time_of_day=columns.get(field.time_of_day))
+                for name, field in self.fields.items()
+            },
             track_id=columns.get(self.track_id),
             time=columns.get(self.time),
             geometry=geometry if isinstance(geometry, Coordinates) else columns.get(geometry),

@@ -41,6 +41,7 @@ _TYPES_OF_OPTION = {
     "fields": ("group",),
     "format": ("date",),
     "timezone": ("date",),
+    "time_of_day": ("date",),
     "unit": ("date",),
     "decimal": NUMBER_TYPES,
     "thousands": NUMBER_TYPES,
@@ -142,6 +143,8 @@ class Field(Options):
     """How a date is written, in `strptime` codes. ISO 8601 and epoch times need none."""
     timezone: str | None = None
     """The zone of dates written without one. UTC unless set."""
+    time_of_day: str | None = None
+    """The field with the time of day, where this one's column holds only the day. `format` is then that of both."""
     unit: Literal["s", "ms"] | None = None
     """The unit of dates written as a count since 1970. Told from the size of each unless set."""
     decimal: Literal[".", ","] = "."

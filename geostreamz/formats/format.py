@@ -203,8 +203,9 @@ class Format(Options):
         only, definition = only and (definition[only].column or only), definition.as_read
         with closing(self.scan(path, definition)) as start:
             spelt = detect_formats(definition, RecordSample(start))
-        with closing(self.scan_only(path, definition, only) if only else self.scan(path, definition)) as parts:
-            wanted = spelt.keeping([only]) if only and not isinstance(spelt, CombinedDefinition) else spelt
+        alone = None if definition.has_split_times else only
+        with closing(self.scan_only(path, definition, alone) if alone else self.scan(path, definition)) as parts:
+            wanted = spelt.keeping([alone]) if alone and not isinstance(spelt, CombinedDefinition) else spelt
             for raw in parts:
                 parsed = type_rows(raw, wanted, latest=latest)
                 yield (replace(parsed, data=parsed.data.select([only])) if only else parsed).under(names)

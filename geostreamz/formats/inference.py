@@ -12,6 +12,7 @@ from geostreamz.formats.csv.simulator import records_named
 from geostreamz.formats.decode.chunks import Column, Sampled, check_same_crs, convert_raw
 from geostreamz.formats.decode.members import all_members
 from geostreamz.formats.decode.records import check_crs, scan_records
+from geostreamz.formats.decode.times_of_day import with_times_of_day
 from geostreamz.formats.frames import scan_frame
 from geostreamz.formats.infer.format_detection import detect_field_formats
 from geostreamz.formats.infer.guessing import (
@@ -19,6 +20,7 @@ from geostreamz.formats.infer.guessing import (
     could_be_codes,
     dated_rows,
     guess_field,
+    split_time,
     usual_roles,
     usual_roles_among,
     with_null_words,
@@ -95,12 +97,17 @@ def infer_definition(
     if guess_roles:
         roles |= _guessed_roles(sample, found, columns, roles, choices)
         found = all_typed()
+    choice = choices.get(roles.get("time", ""), {})
+    is_open = "time" in roles and not _has_type(choice) and choice.keys() <= {"timezone", "nulls"}
+    if is_open and (pair := split_time(roles["time"], columns)):
+        roles["time"], choices[pair[0]], choices[pair[1]] = pair[0], {"time_of_day": pair[1], **choice}, "string"
+        found = all_typed()
     found = detect_field_formats(found, columns, sample)
     free = found.keys() - {*roles.values(), *known, *(name for name, choice in choices.items() if _has_type(choice))}
     for column in (column for column, field in found.items() if column in free and field.label == "double"):
         found[column] = _guarded(column, found[column], columns[column], name or source_name)
     for role, column in roles.items():
-        _check_some_convert(role, column, columns[column], found[column])
+        _check_some_convert(role, column, with_times_of_day(columns, found)[column], found[column])
     if crs is not None and not {"x", "geometry"} & roles.keys():
         raise Error("'crs' is given, but no position. Name x and y, or geometry.")
     definition = _with_roles(name or source_name, found, roles, WGS84 if crs is None else crs)
@@ -240,7 +247,7 @@ def _field(name: str, column: Column, kind: str, role: str | None, choice: Any, 
         options = dict(choice or {})
         if "type" in options:
             return Field(**options)
-        if options.keys() & {"format", "timezone", "unit"}:
+        if options.keys() & {"format", "timezone", "unit", "time_of_day"}:
             return Field(type="date", **options)
         field = Field(type="string") if role == "track_id" else known
         field = field or guess_field(column, kind, options.get("nulls", ()))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from geostreamz.events.convert.geometries import Shapes, as_points, as_shapes
 from geostreamz.events.field import WGS84, Field
 from geostreamz.events.names import folded, match_names
 from geostreamz.formats.decode.chunks import Column, RawColumns, convert_raw, joined, raw_values
+from geostreamz.formats.decode.members import member_columns
 from geostreamz.formats.infer.guessing import usual_roles
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.inference import column_fields
@@ -40,6 +42,8 @@ def features_from(parts: Iterable[RawColumns], columns: Mapping[str, str | None]
         raise Error(f"record {refused.position}: {refused.reason}")
     if not raw.columns:
         return Features(object_array([]), usual_crs=WGS84)
+    paths = [name for name in columns.values() if name and not match_names([name], raw.columns)]
+    raw = replace(raw, columns={**raw.columns, **member_columns(paths, raw.columns, raw.columns.__getitem__)[0]})
     roles = {role: _column(role, columns[role], raw) for role in ("geometry", "x", "y") if columns.get(role)}
     if len(roles.keys() & {"x", "y"}) == 1:
         raise Error("a position needs both x and y.")

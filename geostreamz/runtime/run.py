@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
-from geostreamz.loop_thread import EndedError, LoopThread
+from geostreamz.loop_thread import EndedError, LoopThread, wait_until
 from geostreamz.messages import Error, about, describe
 from geostreamz.runtime.checkpoint.backend import StateBackend
 from geostreamz.runtime.checkpoint.coordinator import CheckpointCoordinator
@@ -147,6 +147,8 @@ class Run:
 
     def wait(self, timeout: float | None) -> bool:
         """Wait for the run to end, and tell whether it has."""
+        if timeout is None:
+            wait_until(self._over.wait)
         if self._over.wait(timeout):
             self._thread.close()
         return self.is_over

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -22,7 +23,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.locations import Location
-from geostreamz.loop_thread import EndedError
+from geostreamz.loop_thread import EndedError, result_of
 from geostreamz.messages import Error, about, describe, suggest
 from geostreamz.runtime.run import Run, StatePlace, Status
 from geostreamz.service.capacity.planning import plan_capacity
@@ -347,7 +348,7 @@ class Service:
         if (taken := source.offer(records)) < len(records):
             raise Error(f"the input {name} stopped after it had taken {taken:,} of {len(records):,} records.")
         with about(f"input {name}"):
-            source.kept().result()
+            result_of(source.kept())
 
     def resend(self, element: str, records: Any = None) -> int:
         """Have a running element try its rejects again, or mended `records` in their place. Return how many."""
@@ -372,7 +373,7 @@ class Service:
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the run to end, for at most `timeout` seconds, and tell whether it has."""
         if (scheduled := self._deployment.scheduled) and scheduled.is_on:
-            scheduled.join(timeout)
+            scheduled.join(threading.TIMEOUT_MAX if timeout is None else timeout)  # or Ctrl-C might not end it
             return not scheduled.is_alive()
         run = self._deployment.run
         return run.wait(timeout) if run else True

@@ -55,3 +55,11 @@ def test_a_definition_that_has_been_used_equals_its_copy():
     for definition in (one, other, one.as_read, other.as_read):
         parse_records([{"id": "a"}], definition)
     assert (one, one.as_read) == (other, other.as_read) != (other.as_read, other)
+
+
+def test_a_sorted_file_whose_rejects_come_first_is_not_said_to_reject_every_row(folder, caplog):
+    (folder / "a.csv").write_text("t\n" + "never\n" * 300 + "2024-05-02\n2024-05-01\n")
+    service = gs.Service("sorted")
+    service.input(gs.inputs.File("a.csv"), gs.Definition(fields={"t": "date"}, time="t")).output(gs.outputs.Memory())
+    service.run()
+    assert (len(service.rejects()), "rejects every row" in caplog.text) == (300, False)

@@ -1,4 +1,5 @@
 import csv
+import datetime as dt
 import gzip
 import json
 from datetime import UTC, datetime
@@ -6,8 +7,11 @@ from datetime import UTC, datetime
 import pandas as pd
 import pytest
 
+import geostreamz as gs
 from geostreamz import Definition, Error, Field
 from geostreamz.formats import Csv
+from tests.formats.workbooks import write_workbook
+from tests.scenes import result
 
 
 def labels(definition):
@@ -21,7 +25,7 @@ def labels(definition):
         (["007", "7"], Field("string")),
         (["1234567890123456"], Field("string")),
         (["123456789012345", "0.12345678901234567"], Field("double")),
-        (["1"] * 99 + ["fast"], Field("double")),
+        (["1"] * 99 + ["fast"], Field("double", nulls=["fast"])),
         (["1"] * 98 + ["fast"] * 2, Field("string")),
         (["1"] * 10_000 + ["fast"] * 500, Field("double")),
         (["", ""], Field("string")),
@@ -208,3 +212,43 @@ def test_a_word_among_numbers_is_a_stated_null_code_outside_the_roles(tmp_path, 
     assert "alt holds numbers, so 'ground' is read as null" in caplog.text
     got = read(path, definition)
     assert (got.rows[0]["alt"], len(got.rows), len(got.refused)) == (None, 119, 1)
+
+
+def test_a_date_that_most_records_lack_is_not_guessed_as_the_time():
+    records = [{"date": None, "seen": None}] * 3 + [{"date": "2024-05-01", "seen": None}]
+    assert Definition.infer(records, guess_roles=True).time is None
+
+
+@pytest.mark.parametrize("time", ["Date", "Time (UTC)", None])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["17-Jan-2009", "20:27:37"], ["16-Jan-2009", "9:05:00"]],
+        [["1/17/2009", "8:27:37 PM"], ["1/16/2009", "9:05:00 AM"]],
+        [["2009-01-17", "20:27:37"], ["2009-01-16", "9:05"]],
+        [[dt.datetime(2009, 1, 17), dt.time(20, 27, 37)], [dt.date(2009, 1, 16), dt.time(9, 5)]],
+    ],
+    ids=["names", "twelve hours", "ISO", "a workbook"],
+)
+def test_a_day_and_a_time_of_day_in_two_columns_are_one_time(tmp_path, rows, time):
+    rows = [["Date", "Time (UTC)", "duration"], *([*row, "0:30"] for row in rows)]
+    if isinstance(rows[1][0], str):
+        (path := tmp_path / "a.csv").write_text("\n".join(map(",".join, rows)))
+    else:
+        path = write_workbook(tmp_path / "a.xlsx", A=rows)
+    definition = Definition.infer(path, time=time, guess_roles=True)
+    times = result(gs.Service("split").input(gs.inputs.File(path), definition))[definition.time]
+    assert times.dt.strftime("%d %H:%M:%S").tolist() == ["16 09:05:00", "17 20:27:37"]
+
+
+def test_a_first_row_like_the_others_is_no_header_and_numbered_roles_say_so(saved, read):
+    path = saved("van,red,JET,4.5,52.5,N,A\nbus,blue,JET,4.6,52.6,N,B\n")
+    with pytest.raises(Error, match="seems to have no header.*Name its fields column_1"):
+        Definition.infer(path)
+    definition = Definition.infer(path, track_id="column_1", x="column_4", y="column_5")
+    assert [row["column_1"] for row in read(path, definition).rows] == ["van", "bus"]
+
+
+def test_the_simulators_form_is_known_by_its_names_and_points(saved):
+    path = saved("".join(f'Vans,v{row},"4.5,52.{row}"\n' for row in range(5)))
+    assert (Definition.infer(path).name, len(Definition.infer(path).fields)) == ("Vans", 2)

@@ -1,5 +1,6 @@
 """Running cells again, and editing a service while it runs."""
 
+import importlib
 import signal
 import sys
 import threading
@@ -297,6 +298,7 @@ def test_rejects_of_a_sorted_file_are_not_repeated_by_a_new_definition(service):
 
 @pytest.mark.parametrize("call", ["start", "run", "stop"])
 def test_an_interrupt_while_draining_leaves_the_service_running_or_stopped(service, call):
+    importlib.import_module("polars")  # whose handler of SIGINT resumes a wait that has no timeout
     gate, (stream, fixes) = threading.Event(), live(service, name="fixes")
     memory = fixes.apply(lambda frame: gate.wait(30) and frame, returns=FIX).output(gs.outputs.Memory(last=9))
     service.start()

@@ -29,6 +29,7 @@ from geostreamz.events.field import Field
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns, RejectedRecord, TypedRecords, as_message, convert_raw
 from geostreamz.formats.decode.files import BLOCK_SIZE, suffixes_of
 from geostreamz.formats.decode.sorting import Sorter
+from geostreamz.formats.decode.times_of_day import with_times_of_day
 from geostreamz.formats.format import Format, TextFormat
 from geostreamz.formats.infer.format_detection import detect_formats
 from geostreamz.formats.infer.sample import RecordSample
@@ -284,6 +285,7 @@ def _chunks(path: Path, file_format: Format, definition: Definition | None) -> G
 def _converted(raw: RawColumns, detected: dict[str, Field]) -> RawColumns:
     """Convert the dates and numbers that this file writes in a way of its own, such as ``1,5``."""
     refusals: dict[int, str] = {}
+    raw = replace(raw, columns=with_times_of_day(raw.columns, detected))
     for name in [name for name in detected if name in raw.columns]:
         values, problems = convert_raw(raw.columns[name], detected[name])
         if problems and detected[name].timezone:  # a time at a change of the clocks stays local, to be settled later

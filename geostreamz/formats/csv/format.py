@@ -1,12 +1,12 @@
 """CSV and TSV: in a file as people and spreadsheets save them, and on a connection."""
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, Literal
+from typing import Any, BinaryIO, ClassVar, Literal, Self
 
 from pydantic import NonNegativeInt, field_validator
 
@@ -93,6 +93,14 @@ class Csv(TextFormat):
         with about(path.name):
             fields = definition.fields if definition else ()
             return find_layout(head, self.delimiter, self.columns, self.skip, fields, self.header)
+
+    def settled(self, path: Readable, names: Collection[str] = ()) -> Self:
+        own = super().settled(path)
+        if self.header is None and not self.columns and last_numbered(names):
+            with opened(path, own.encoding) as source, about(path.name):
+                if not find_layout(next(source.lines(), b""), self.delimiter, None, self.skip, names).has_header:
+                    return own.copy(header=False)
+        return own
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         return self.scan_only(path, definition, None)

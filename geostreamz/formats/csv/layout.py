@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from geostreamz.events.names import match_names
 from geostreamz.formats.csv.cells import tokenizer_for
@@ -31,6 +31,8 @@ class CsvLayout:
     """How many empty cells may follow the named ones."""
     start: int
     """The byte at which the records begin."""
+    has_header: bool = True
+    """False if it was found to have none."""
 
 
 @dataclass(frozen=True)
@@ -107,12 +109,24 @@ def layout_among(
         return CsvLayout(mark, list(columns), 0, names.end)
     if not is_utf8(b" ".join(names.cells)):
         raise Error(NOT_TEXT)
-    if skip is None and not header and not matches((mark, at)) and 2 * names.values >= names.used:
+    if skip is None and not header and not matches((mark, at)) and _is_record(names, body):
+        if last_numbered(fields):
+            return replace(_without_header(tables, delimiter, None, fields, start), has_header=False)
         raise Error(
-            f"it seems to have no header: its first row holds {', '.join(names.names[:4])[:80]}. "
-            "Set the format's 'columns' to their names, 'header' to false, or 'skip' to the number of lines above it."
+            f"it seems to have no header: its first row holds {', '.join(names.names[:4])[:80]}. Name its fields "
+            "column_1, column_2 and so on. Or set the format's 'columns' to their names, 'header' to false, or "
+            "'skip' to the number of lines above it."
         )
     return _layout(mark, names, body)
+
+
+def _is_record(first: CsvRow, body: list[CsvRow]) -> bool:
+    """Tell whether a row is mostly numbers and dates, or has them just where the rows below it do."""
+
+    def pattern(row: CsvRow) -> tuple[bool, ...]:
+        return tuple(bool(_VALUE.fullmatch(cell)) for cell in row.cells)
+
+    return 2 * first.values >= first.used or (first.values > 0 and pattern(first) in map(pattern, body))
 
 
 def _without_header(

@@ -28,6 +28,7 @@ from geostreamz.formats.format import Encoder, TextEncoder
 from geostreamz.messages import Error, suggest
 
 _AFTER_NAME = re.compile(rb"^[^,;\t|\r\n]*+([,;\t|])", re.MULTILINE)
+_NAMED_POINT = re.compile(rb'[A-Za-z][-\w ]*,(?:.*,)?"-?[0-9]+\.[0-9]+, ?-?[0-9]+\.[0-9]+(?:, ?-?[0-9.]+)?"')
 _TWELVE_HOURS = [Field("date", format=f"%m/%d/{year} %I:%M:%S %p") for year in ("%Y", "%y")]
 _MOST_NAMES = 100
 _NUMBER = r"\s*[-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?\s*"
@@ -45,6 +46,12 @@ class Simulator(Csv):
 
     suffixes = ()
     names_definitions = True
+
+    @classmethod
+    def recognises(cls, start: bytes) -> bool:
+        lines = start.splitlines()[:-1]
+        names = {line.partition(b",")[0] for line in lines}
+        return len(lines) > 2 * len(names) and all(_NAMED_POINT.match(line) for line in lines)
 
     def scan_only(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[RawColumns]:
         framer, first, skip, tokens = Framer(), 1, self.skip or 0, None

@@ -36,6 +36,7 @@ from geostreamz.formats.decode.chunks import (
     take_raw,
 )
 from geostreamz.formats.decode.members import member_columns
+from geostreamz.formats.decode.times_of_day import with_times_of_day
 from geostreamz.messages import Error
 
 _POINT = Field(type="geometry", shape="point_z")
@@ -165,6 +166,8 @@ def type_rows(raw: RawColumns, definition: Definition, *, latest: int | None = N
         return type_rows(raw, definition.renamed, latest=latest).under(definition.fields)
     if isinstance(definition, CombinedDefinition):
         return _type_by_member(raw, definition, latest)
+    if definition.has_split_times:
+        raw = replace(raw, columns=with_times_of_day(raw.columns, definition.fields))
     arrays, found, unknown = [], {}, list(raw.unknown)
     for name, field in definition.fields.items():
         column = raw.columns[name] if name in raw.columns else pa.nulls(len(raw.positions))

@@ -51,7 +51,7 @@ class TemporaryCopy:
 def opened_zip(path: Readable) -> Iterator[zipfile.ZipFile]:
     """Open a zip. Whatever is wrong with it is an error that names it."""
     try:
-        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+        with opened(path) as source, zipfile.ZipFile(source.stream) as archive:
             if len(archive.filelist) > MOST_MEMBERS:
                 raise Error(f"{path.name} holds more than {MOST_MEMBERS:,} files. Unpack the one that is wanted.")
             if any(entry.flag_bits & 1 for entry in archive.filelist):

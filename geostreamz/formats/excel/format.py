@@ -14,6 +14,7 @@ from geostreamz.events.names import match_names
 from geostreamz.formats.csv.layout import ROWS_STUDIED, CsvLayout, CsvRow, layout_among
 from geostreamz.formats.decode.chunks import RawColumns, places_in_header
 from geostreamz.formats.decode.files import Readable
+from geostreamz.formats.decode.numbered_columns import last_numbered
 from geostreamz.formats.decode.records import record_text
 from geostreamz.formats.excel.workbook import Sheet, sheets_of
 from geostreamz.formats.format import BinaryDecoder, Decoder, Format, chosen_layer
@@ -48,7 +49,9 @@ class Excel(Format):
     def settled(self, path: Readable, names: Collection[str] = ()) -> Self:
         sheets = sheets_of(path)
         with about(path.name):
-            return self if self.sheet or len(sheets) == 1 else self.copy(sheet=self._chosen(sheets, names).name)
+            sheet = self._chosen(sheets, names)
+            own = self if self.sheet or len(sheets) == 1 else self.copy(sheet=sheet.name)
+            return own.copy(header=False) if last_numbered(names) and not self._layout(sheet, names).has_header else own
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         fields, sheets = definition.fields if definition else {}, sheets_of(path)

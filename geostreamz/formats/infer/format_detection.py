@@ -20,8 +20,9 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.names import match_names
 from geostreamz.formats.decode.chunks import Column
+from geostreamz.formats.decode.times_of_day import with_times_of_day
 from geostreamz.formats.infer.sample import RecordSample
-from geostreamz.messages import Error
+from geostreamz.messages import Error, suggest
 
 Marks = tuple[str, str | None]
 """A decimal mark and a thousands mark."""
@@ -61,6 +62,12 @@ def detect_field_formats(
     fields: Mapping[str, Field], columns: Mapping[str, Column], sample: RecordSample
 ) -> dict[str, Field]:
     """Return the fields with their date and number formats. A format with two meanings is an error."""
+    for name, field in fields.items():
+        if field.time_of_day and field.time_of_day not in fields:
+            raise Error(
+                f"{name}: time_of_day: there is no field {field.time_of_day!r}. {suggest(field.time_of_day, fields)}"
+            )
+    columns = with_times_of_day(columns, fields)
     single = {name: field for name, field in fields.items() if name in columns and not field.many}
     numbers = {
         name: texts_of(columns[name], field)
@@ -78,8 +85,10 @@ def detect_field_formats(
             settled[name] = fields[name].copy(decimal=decimal, thousands=thousands)
     unsettled = [name for name, formats in dates.items() if len(formats.best) > 1]
     for part in sample.all_parts() if unsettled else ():
-        for name, source in match_names(unsettled, part.columns).items():
-            dates[name].narrow(_date_texts(part.columns[source], fields[name]))
+        later = {name: part.columns[source] for name, source in match_names(fields, part.columns).items()}
+        for name, column in with_times_of_day(later, fields).items():
+            if name in unsettled:
+                dates[name].narrow(_date_texts(column, fields[name]))
         if not (unsettled := [name for name in unsettled if len(dates[name].best) > 1]):
             break
     known = {_day_order(formats.best[0]) for formats in dates.values() if len(formats.best) == 1} - {""}

@@ -20,12 +20,16 @@ from geostreamz.events.convert.values import convert, field_for, is_null_type
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.names import can_name_a_field, folded
 from geostreamz.formats.decode.chunks import Column, convert_raw, take_raw
+from geostreamz.formats.decode.times_of_day import TIME_OF_DAY
 from geostreamz.formats.infer.format_detection import count_dates, count_numbers, texts_of
 from geostreamz.messages import Error
 
 _NEARLY_ALL = 0.99
 _LONGEST_SNAPSHOT = 15 * 60 * 10**6  # microseconds
 _MOST_NULL_WORDS = 10
+_LOOKED_AT = 100
+_DAY = r"^(?:[0-9]{1,4}[-/. ](?:[0-9]{1,2}|[A-Za-z]{3,9})[-/. ][0-9]{2,4}(?:T00:00:00Z?)?|(?:19|20)[0-9]{6})$"
+_NAME_OF_A_CLOCK = re.compile(r"time|utc|gmt|zeit|heure|hora|tijd", re.IGNORECASE)
 _WIDTH_OF_A_CODE = 4  # courses are often padded to three digits
 _NAME_OF_A_CODE = re.compile(r"(?:(?i:(?:^|[^a-z])(?:id|no|nr)|code|zip|squawk|number)|[a-z](?:Id|ID|No))$")
 _LOOKS_LIKE_AN_ID = r"^[+-]?(?:0[0-9]|[0-9]{16,}$)"
@@ -102,6 +106,22 @@ def dated_rows(columns: Mapping[str, Column], time: str) -> dict[str, Column]:
     if len(rows) in (0, len(columns[time])):
         return dict(columns)
     return {name: take_raw(column, rows) for name, column in columns.items()}
+
+
+def split_time(time: str, columns: Mapping[str, Column]) -> tuple[str, str] | None:
+    """Return the column of days and that of times of day, if `time` is one of just one such pair."""
+
+    def those(pattern: str) -> list[str]:
+        texts = {name: convert_raw(values[:_LOOKED_AT], _STRING)[0].drop_null() for name, values in columns.items()}
+        return [name for name, some in texts.items() if len(some) and matching(some, pattern).mean() > 0.5]
+
+    if not matching(convert_raw(columns[time][:_LOOKED_AT], _STRING)[0], f"{TIME_OF_DAY}|{_DAY}").any():
+        return None
+    days, clocks = those(_DAY), those(TIME_OF_DAY)
+    # A column such as "duration" looks like a time of day too.
+    clocks = [time] if time in clocks else [name for name in clocks if _NAME_OF_A_CLOCK.search(name)]
+    days = [time] if time in days else days if time in clocks else []
+    return (days[0], clocks[0]) if len(days) == len(clocks) == 1 else None
 
 
 def with_shape(field: Field, column: Column) -> Field:
@@ -211,6 +231,8 @@ def usual_roles(
         field = fields[name]
         if role == "track_id":
             return field.type in ("string", *NUMBER_TYPES)
+        if role == "time" and convert_raw(columns[name], _STRING)[0].null_count > len(columns[name]) / 2:
+            return False  # most records would be rejected for having no time
         if field.type in ROLE_TYPES[role]:
             return True
         if name in choices:
@@ -227,7 +249,7 @@ def usual_roles(
             by_name[candidate] for candidate in usual if candidate in by_name and can_play(role, by_name[candidate])
         ]
         if role == "time" and len(dates := [name for name in free if fields[name].type == "date"]) == 1:
-            fitting += dates
+            fitting += [name for name in dates if can_play(role, name)]
         if role == "track_id":
             fitting = _likely_track_ids(fitting, columns)
         if fitting and role not in given:

@@ -11,6 +11,7 @@ import numpy as np
 
 from geostreamz.contracts.description import LogicalNode
 from geostreamz.contracts.element import IN, REJECTS
+from geostreamz.contracts.input import StoredInput
 from geostreamz.contracts.rejects import rejected_rows
 from geostreamz.events.batch import AFTER_ALL, RECEIVED, REMOVAL, SEQ, Batch, Integers, wall_clock
 from geostreamz.events.problems import Problems
@@ -212,6 +213,8 @@ class Meter:
         enough = _REJECTS_OF_A_FAILURE
         if self.rejected_everything:
             enough = 1 if self._ended else _FIRST_REJECTS_OF_A_FAILURE
+        if isinstance(source := self.logical.element, StoredInput) and not (source.endless or self._ended):
+            return None  # a file that has to be sorted gives all its rejects first
         is_rejecting = self._rejected_in_a_row >= enough and (self.rejected_everything or not self._ended)
         return "it rejects every row. Its rejects give the reasons." if is_rejecting and not self.error else None
 

@@ -91,7 +91,7 @@ def test_one_object_and_a_path_to_the_records(saved, read, any_blocks):
         (Json(), "id,n\n", "not valid JSON at line 1"),
         (JsonLines(), "id,n\n", "no record that can be read"),
         (Json(), '[\n{"id": 1},\n{"id"', "line 3: the file ends"),
-        (Json(), '{"cars": [{"id": 1}]}', "seem to be under 'cars'"),
+        (Json(), '{"cars": [[1, 2]]}', "seem to be under 'cars'"),
         (Json(), '[{"ids": 1}]', "no record has the field 'id'. Did you mean 'ids'"),
         (JsonLines(), '[\n{"id": 1}\n]', "is a JSON array"),
         (GeoJson(), '{"id": 1}', "is not GeoJSON"),

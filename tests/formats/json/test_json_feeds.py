@@ -58,7 +58,8 @@ def test_objects_keyed_by_id(sent, values):
         ('{"x":\n{"x":2}\n{"x":3}\n', [2, 3], ['{"x":']),
         ('oops\n{"x":2}', [2], ["oops"]),
         ('{"id":[\n{"x":2}\n', [], ['{"id":[\n{"x":2}']),
-        ('{"cars":[{"x":1}]}', [], ['{"cars":[{"x":1}]}']),
+        ('{"cars":[{"x":1}]}', [1], []),
+        ('{"cars":[[1,2]]}', [], ['{"cars":[[1,2]]}']),
     ],
 )
 def test_a_message_is_a_record_an_array_or_lines(sent, message, xs, refused):

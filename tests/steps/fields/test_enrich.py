@@ -165,7 +165,7 @@ def test_a_polars_frame_is_a_table_an_input_and_a_push():
     assert owners(table, [fix(0)], key="id") == ["Ada"]
     assert list(gs.Definition.infer(events).fields) == list(FIX.fields)
     assert result(gs.Service("stored").input(gs.inputs.Frame(events), FIX))["id"].tolist() == ["a", "b"]
-    service, seen = gs.Service("pushed"), gs.outputs.Memory()
+    service, seen = gs.Service("pushed"), gs.outputs.Memory(last=9)
     live(service, name="fixes")[1].output(seen)
     service.start()
     service.push("fixes", events)
