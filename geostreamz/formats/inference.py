@@ -23,6 +23,7 @@ from geostreamz.formats.infer.guessing import (
     split_time,
     usual_roles,
     usual_roles_among,
+    with_null_marks,
     with_null_words,
     with_shape,
 )
@@ -251,6 +252,8 @@ def _field(name: str, column: Column, kind: str, role: str | None, choice: Any, 
             return Field(type="date", **options)
         field = Field(type="string") if role == "track_id" else known
         field = field or guess_field(column, kind, options.get("nulls", ()))
+        if role is None and field.label == "string" and not known and "nulls" not in options:
+            field = with_null_marks(column, kind) or field
         if role is None and options.keys() & {"decimal", "thousands"}:
             role = "x"
         if role in ROLE_TYPES and field.label not in ROLE_TYPES[role]:

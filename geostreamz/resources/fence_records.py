@@ -10,6 +10,7 @@ import pyarrow as pa
 import shapely
 from shapely.geometry import shape as shape_of
 
+from geostreamz.events.batch import Floats
 from geostreamz.events.convert.geometries import Shapes, as_points, as_shapes
 from geostreamz.events.field import WGS84, Field
 from geostreamz.events.names import folded, match_names
@@ -28,6 +29,7 @@ from geostreamz.messages import Error, about, suggest
 _TEXT, _DOUBLE = Field("string"), Field("double")
 _GEOMETRY_NAMES = ("geometry", "geom", "wkt", "the_geom", "shape")
 _RADIUS = re.compile(r"radius(?:[\s_(\[-]*(?:in[\s_]+)?([a-z]+)[)\]]?)?")
+_TOTAL = re.compile(r"(grand )?total|sum|gesamt|totaal", re.IGNORECASE)
 _UNITS = {"metres": "m", "meters": "m", "kilometres": "km", "kilometers": "km", "feet": "ft", "miles": "mi"}
 _UNITS |= {"yards": "yd", "nm": "nmi"} | {unit: unit for unit in METRES_IN}
 
@@ -60,6 +62,8 @@ def features_from(parts: Iterable[RawColumns], columns: Mapping[str, str | None]
         for row in np.flatnonzero(np.isnan(x) != np.isnan(y))[:1]:
             raise Error(f"record {raw.positions[row]} has only one of {roles['x']!r} and {roles['y']!r}.")
         shapes = as_shapes(as_points(x, y))
+        if _ends_in_totals(values, x, y):
+            shapes[-1] = None
     stated = raw.geometries.get(roles.get("geometry", ""))
     # A format that has a place for a CRS, and leaves it empty, gives no ground to think of degrees.
     usual = None if raw.kind == "typed" and raw.geometries else WGS84
@@ -108,11 +112,17 @@ def _usual_position(fields: Mapping[str, Field], raw: RawColumns) -> dict[str, s
     return {"geometry": shapes[0]} if shapes else axes
 
 
-def _numbers(raw: RawColumns, name: str, field: Field) -> Any:
+def _ends_in_totals(values: Mapping[str, pa.Array], x: Floats, y: Floats) -> bool:
+    """Tell whether a spreadsheet's last row adds up the others, coordinates and all."""
+    says_so = any(_TOTAL.match(str(column[-1].as_py())) for column in values.values())
+    return says_so and bool(np.allclose([np.nansum(x[:-1]), np.nansum(y[:-1])], [x[-1], y[-1]], atol=0.01))
+
+
+def _numbers(raw: RawColumns, name: str, field: Field) -> Floats:
     numbers, problems = convert_raw(raw.columns[name], field if field.label == "double" else _DOUBLE)
     if problems:
         raise Error(f"record {raw.positions[problems.rows[0]]}: {name}: {problems.reasons[0]}")
-    return numbers.to_numpy(zero_copy_only=False)
+    return np.asarray(numbers.to_numpy(zero_copy_only=False))
 
 
 def _shapes(raw: RawColumns, name: str) -> Shapes:

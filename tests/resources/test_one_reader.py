@@ -150,3 +150,20 @@ def test_a_fence_may_be_longer_than_an_event(tmp_path):
     )
     assert (tmp_path / "coast.geojson").stat().st_size > 16 * 2**20
     assert gs.Geofences.read(tmp_path / "coast.geojson")["1"].shape.equals_exact(outline, 1e-12)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_sheet_with_merged_headings_units_marks_for_none_and_totals(tmp_path, suffix):
+    rows = [
+        ["Site", None, "Where", "Rules"],
+        ["name", "lon", "lat", "limit"],
+        ["a", 4.5, 12.5, 5],
+        [None, "-", "-", "-"],
+    ]
+    rows += [["b", 4.6, 12.6, "n/a"], ["Total", 9.1, 25.1, 5]]
+    path = write_workbook(tmp_path / "sites.xlsx", Sites=rows)
+    if suffix == ".csv":
+        pd.DataFrame(rows).to_csv(path := tmp_path / "sites.csv", header=False, index=False)
+    assert {fence.name: fence.attributes["limit"] for fence in gs.Geofences.read(path)} == {"a": 5, "b": None}
+    vans = gs.Service("limits").input(gs.inputs.Frame(pd.DataFrame({"name": ["a", "b"]})))
+    assert result(vans.enrich(path, key="name").filter("limit > 1"))["name"].tolist() == ["a"]

@@ -185,6 +185,10 @@ def _header_row(rows: list[CsvRow]) -> int:
         # This is a record, so a header above it is narrower than its records.
         above = [row for row in range(at) if not rows[row].values and 2 * rows[row].used > rows[at].used]
         return above[-1] if above else at
+    # Merged cells above a header leave gaps.
+    if len(rows) > at + 2 and rows[at].cells[0] and not all(rows[at].cells[: rows[at].used]):
+        below = rows[at + 1]
+        at += not below.values and rows[at + 2].values > 0 and all(below.cells[: rows[at].used])
     # A comment can have as many commas as the header below it.
     while rows[at].cells[0].startswith(b"#") and len(rows) > at + 2 and not rows[at + 1].values:
         if not any(row.values for row in rows[at + 2 :]):

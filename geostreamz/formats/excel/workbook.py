@@ -55,8 +55,10 @@ def _sheets(path: Readable, version: object) -> list[Sheet]:
         content = source.stream.read(LARGEST_FILE + 1)
     if len(content) > LARGEST_FILE:
         raise Error(f"{path.name} is larger than {LARGEST_FILE // 2**20} MB. {_ADVICE}")
+    if not content:
+        raise Error(f"{path.name} is empty.")
     if content.startswith(b"PK"):
-        _check_size(Payload(content, path.name))
+        _check_size(Payload(content, path.name.removesuffix(".gz")))
     elif not content.startswith(b"\xd0\xcf\x11\xe0"):
         other = "a web page: open it in Excel and save it" if b"<" in content[:100] else "text: set the format to 'csv'"
         raise Error(f"{path.name} is not a workbook, whatever its name says. It may be {other}.")

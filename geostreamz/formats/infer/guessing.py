@@ -27,6 +27,7 @@ from geostreamz.messages import Error
 _NEARLY_ALL = 0.99
 _LONGEST_SNAPSHOT = 15 * 60 * 10**6  # microseconds
 _MOST_NULL_WORDS = 10
+_NULL_MARKS = r"(?i)^(?:#?n/?a|null|none|-{1,3}|[\x{2013}\x{2014}?]|#(?:div/0|value|ref|num)!)$"
 _LOOKED_AT = 100
 _DAY = r"^(?:[0-9]{1,4}[-/. ](?:[0-9]{1,2}|[A-Za-z]{3,9})[-/. ][0-9]{2,4}(?:T00:00:00Z?)?|(?:19|20)[0-9]{6})$"
 _NAME_OF_A_CLOCK = re.compile(r"time|utc|gmt|zeit|heure|hora|tijd", re.IGNORECASE)
@@ -201,7 +202,15 @@ def _is_snapshot(ids: pa.Array, columns: Mapping[str, Column]) -> bool:
     numbers = parse_doubles(ids).to_numpy(zero_copy_only=False)
     times = (convert_raw(values, _DATE)[0] for name, values in columns.items() if "time" in usual_roles_among([name]))
     spans = [np.ptp(as_microseconds(dates.drop_null())) for dates in times if dates.null_count < len(dates)]
-    return not (np.diff(numbers) == 1).all() and min(spans, default=0) <= _LONGEST_SNAPSHOT
+    return not (np.diff(numbers) == 1).all() and int(min(spans, default=0)) <= _LONGEST_SNAPSHOT
+
+
+def with_null_marks(column: Column, kind: str) -> Field | None:
+    """Return a number field for a column that holds only numbers and the usual marks for none, such as ``n/a``."""
+    texts = texts_of(column)
+    marks = texts.filter(matching(texts, _NULL_MARKS)).unique().to_pylist()
+    field = guess_field(column, kind, marks) if marks and kind != "typed" else _STRING
+    return field.copy(nulls=marks) if field.label == "double" else None
 
 
 def with_null_words(field: Field, column: Column) -> Field:
