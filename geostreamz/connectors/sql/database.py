@@ -55,7 +55,9 @@ class SqlDatabase:
             names = list(map(str, answer.keys()))
             described = getattr(answer.cursor, "pgresult", None)
             types = [(described.ftype(at), described.fmod(at)) for at in range(len(names))] if described else []
-            result = QueryResult(names, answer.cursor.fetchall() if described else list(map(tuple, answer.fetchall())))
+            # SQLAlchemy's own rows would take longer to make than the driver's, and add nothing to these two.
+            is_plain = described or isinstance(answer.cursor, sqlite3.Cursor)
+            result = QueryResult(names, answer.cursor.fetchall() if is_plain else list(map(tuple, answer.fetchall())))
             answer.close()
             return self._with_postgres_types(connection, result, types) if types else result
 

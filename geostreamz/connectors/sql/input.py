@@ -14,7 +14,7 @@ from geostreamz.connectors.base.changes import ChangeDetector, SeenRecords, Snap
 from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.base.polling_input import PollOnce
 from geostreamz.connectors.base.record_selection import as_chunk
-from geostreamz.connectors.sql.position import OrderColumn, QueryPosition
+from geostreamz.connectors.sql.position import MOST_ROWS_READ_AGAIN, OrderColumn, QueryPosition
 from geostreamz.connectors.sql.query import SqlQuery
 from geostreamz.connectors.sql.results import QueryResult
 from geostreamz.contracts.durations import Duration
@@ -33,7 +33,7 @@ from geostreamz.formats.decode.chunks import (
 from geostreamz.loop_thread import Worker
 from geostreamz.messages import Error, about
 
-ROWS_OF_A_PAGE = 50_000
+ROWS_OF_A_PAGE = 100_000
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -127,12 +127,13 @@ class _LaterRowsPoller(_QueryPoller):
             position.begin()
             since, is_last = position.since, False
             while not is_last:
-                result, since = await self._worker.do(partial(self._page, by, since))
-                is_last = since is None or self._reception.context.sampling
+                result, following = await self._worker.do(partial(self._page, by, since))
+                since = following[0] if following else None
+                is_last = not following or self._reception.context.sampling
                 if not result.rows:
                     continue
                 column = self._order_column(result, by)
-                page = position.study(result.rows, column)
+                page = position.study(result.rows, column, len(following))
                 chunk = await self._worker.do(partial(self._chunk, replace(result, rows=page.new)))
                 self._reception.has_connected.set()
                 if page.new:
@@ -147,16 +148,19 @@ class _LaterRowsPoller(_QueryPoller):
         self._chunk(result)
         return result.names[_places("incremental", [self._source.incremental or ""], result.names)[0]]
 
-    def _page(self, by: str, since: Any) -> tuple[QueryResult, Any]:
-        """Return rows up to the end of some value, and the value of the next page, if there is one."""
+    def _page(self, by: str, since: Any) -> tuple[QueryResult, list[Any]]:
+        """Return rows up to the end of some value, and the first values of the next page, if there is one.
+
+        Rows need no digests if enough follow them, and to fetch those twice costs less.
+        """
         most = ROWS_OF_A_PAGE
         while len((result := self._source.ask(self._database, most=most, by=by, since=since)).rows) == most:
             place = result.names.index(by)
             values = [row[place] for row in result.rows]
-            if end := values.index(values[-1]):
-                return replace(result, rows=result.rows[:end]), values[end]
+            if end := values.index(values[-min(MOST_ROWS_READ_AGAIN, most)]) or values.index(values[-1]):
+                return replace(result, rows=result.rows[:end]), values[end:]
             most *= 4
-        return result, None
+        return result, []
 
     def _order_column(self, result: QueryResult, by: str) -> OrderColumn:
         place, definition = result.names.index(by), self._reception.definition

@@ -120,7 +120,8 @@ def test_a_snapshot_gives_what_was_added_changed_and_removed(service, database, 
 def test_no_row_is_lost_or_repeated_through_ties_pages_and_crashes(request, database, folder, monkeypatch, polls, seed):
     chance = random.Random(seed)
     monkeypatch.setattr(input, "ROWS_OF_A_PAGE", chance.choice([2, 5]))
-    monkeypatch.setattr(position, "MOST_ROWS_READ_AGAIN", (1, 3, 1000)[seed])
+    for module in (input, position):
+        monkeypatch.setattr(module, "MOST_ROWS_READ_AGAIN", (1, 3, 1000)[seed])
     monkeypatch.setattr(bookmark, "MOST_ROWS_OF_A_POLL", 3)
     add, rows, t = table(database), [], 0
     source = database.query("fixes", incremental="t", every="5ms", overlap=("1ms", "1min")[seed % 2])
