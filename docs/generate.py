@@ -11,13 +11,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 import geostreamz as gs
-from geostreamz.connectors.arcgis.fences import FenceLayer
 from geostreamz.extension import Element, Option
 from geostreamz.formats.format import Format
 from geostreamz.formats.registry import FORMATS
 from geostreamz.options import Options
-from geostreamz.resources.fence_files import FenceFile
-from geostreamz.service.files.loading import KINDS
+from geostreamz.service.files.loading import FENCE_SOURCES, KINDS
 from geostreamz.service.files.schema import service_schema
 
 DOCS = Path(__file__).parent
@@ -34,7 +32,7 @@ def pages() -> dict[Path, str]:
     }
     groups["formats"] = dict(sorted(FORMATS.items()))
     listed = [model for group in groups.values() for model in group.values()]
-    others = {*_inner(listed), gs.Definition, gs.Field, gs.Coordinates, gs.Cluster, FenceFile, FenceLayer}
+    others = {*_inner(listed), gs.Definition, gs.Field, gs.Coordinates, gs.Cluster, *FENCE_SOURCES}
     groups["parts"] = dict(sorted((model.__name__, model) for model in others))
     texts = {DOCS / "reference" / f"{title}.md": _page(title, group) for title, group in groups.items()}
     texts[DOCS / "service.schema.json"] = json.dumps(service_schema(), indent=1) + "\n"

@@ -39,7 +39,10 @@ class StepMethods(ABC):
         """Add a step, given the arguments of its method."""
 '''
 _IMPORTS = [
-    *(f"from {kind.__module__} import {kind.__name__}" for kind in (gs.Definition, gs.FeatureLayer, gs.Geofences)),
+    *(
+        f"from {kind.__module__} import {kind.__name__}"
+        for kind in (gs.Definition, gs.FeatureLayer, gs.Geofences, gs.Sql)
+    ),
     "from geostreamz.formats.format import Format",
     "from geostreamz.contracts.durations import DurationLike",
     "from geostreamz.geo.geodesy.distances import DistanceLike",
@@ -59,7 +62,7 @@ _WRITTEN_AS = {
 """What a user writes for an option that the model keeps as another type."""
 _WIDER = {
     ("call", "url"): "str | Callable[..., Any] | None = None",
-    ("enrich", "table"): "str | PathLike[str] | pd.DataFrame | FeatureLayer | Geofences | None = None",
+    ("enrich", "table"): "str | PathLike[str] | pd.DataFrame | Sql | FeatureLayer | Geofences | None = None",
     ("map_fields", "fields"): "Mapping[str, str | float] | None = None",
 }
 """The parameters that take more than their option does. `Flow._add` converts them."""

@@ -7,10 +7,12 @@ import contextlib
 import json
 import os
 import shutil
+import sqlite3
 from pathlib import Path
 
 import geopandas as gpd
 import pandas as pd
+import shapely
 from aiohttp import web
 from ruamel.yaml import YAML
 
@@ -110,6 +112,32 @@ def earthquakes(reader, monkeypatch):
         until(lambda: len(rows.to_pandas()))
         service.stop()
     assert rows.to_pandas()["mag"].tolist() == [2.5]
+
+
+@setting("sources")
+def database_and_site(reader, monkeypatch):
+    async def files(request):
+        kinds = web.Response(text="VesselType,kind\n60,passenger\n")
+        return {"/ais.csv": web.Response(text=reports(200).to_csv(index=False)), "/types.csv": kinds}.get(
+            request.path, web.FileResponse(gs.sample.ZONES)
+        )
+
+    fixes = reports(50).assign(id=range(50)).rename(columns={"MMSI": "mmsi", "BaseDateTime": "seen"})
+    fixes["place"] = "POINT (" + fixes["LON"].astype(str) + " " + fixes["LAT"].astype(str) + ")"
+    with contextlib.closing(sqlite3.connect("fleet.db")) as database:
+        fixes.to_sql("reports", database, index=False)
+        fixes[["mmsi"]].drop_duplicates().assign(owner="City", port="NYC").to_sql("owners", database, index=False)
+        pd.DataFrame({"code": [1], "outline": [shapely.box(-180, 0, 180, 80).wkt]}).to_sql(
+            "zones", database, index=False
+        )
+    monkeypatch.setenv("FLEET_PASSWORD", "hunter2")
+    reader.replacements["postgresql://reader@db.example.org/fleet"] = "sqlite:///fleet.db"
+    with web_server(files) as reader.replacements["https://data.example.org"]:
+        yield
+        assert "passenger" in set(reader.names["typed"].preview()["kind"])
+    rows = reader.names["crossings"].output(gs.outputs.Memory(last=10))
+    reader.names["service"].start()
+    assert until(lambda: list(rows.to_pandas().get("owner", [])))[0] == "City"
 
 
 @setting("connectors/feature_layer")

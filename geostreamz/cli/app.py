@@ -67,7 +67,7 @@ def check(services: ServiceFiles) -> None:
 
 @app.command()
 def infer(
-    file: Annotated[Path, typer.Argument(help="A file of records.")],
+    file: Annotated[str, typer.Argument(help="A file of records, or its URL.")],
     track_id: Annotated[str | None, typer.Option(help="The field that tells tracks apart.")] = None,
     time: Annotated[str | None, typer.Option(help="The field with the event's time.")] = None,
     x: Annotated[str | None, typer.Option(help="The field with the longitude or easting.")] = None,

@@ -66,6 +66,10 @@ class WriterContext:
     """
     later_rows: Callable[[], LaterRows] = LaterRows
     """For a `Sender`, during a write: gives rows to try, so as to tell an outage from rows that always fail."""
+    link_down: Callable[[str], None] = lambda reason: None
+    """For a writer that reaches another system apart from its writes: says that it cannot. Any thread may call it."""
+    link_up: Callable[[], None] = lambda: None
+    """Says that it can."""
 
 
 class Writer(ABC):

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, ClassVar, Final, Literal, NamedTuple, SupportsInt, TypeAlias
+from typing import Any, ClassVar, Final, Literal, NamedTuple, Self, SupportsInt, TypeAlias
 
 import pyarrow as pa
 
@@ -203,6 +203,11 @@ class Resource(ABC):
         """The files that it is read from, which no output may write."""
         return ()
 
+    @property
+    def has_unknown_fields(self) -> bool:
+        """Whether it is on another system, and nothing says what fields it has until it connects."""
+        return False
+
     def connect(self) -> None:  # noqa: B027
         """Fetch what is on another system. Only a run or a preview calls this; until then `load` gives no rows."""
 
@@ -241,6 +246,10 @@ class Step(Element):
     input_ports: ClassVar[tuple[str, ...]] = (IN,)
     optional_ports: ClassVar[tuple[str, ...]] = ()
     """Those of `input_ports` that may be left unconnected."""
+
+    def recorded(self) -> Self:
+        """Return the step with the fields of any table on another system, which is asked for them if need be."""
+        return self
 
     def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
         """Return the resources that it needs, by a name of its choice."""

@@ -24,11 +24,16 @@ class FenceResource(Resource):
     @property
     def files(self) -> tuple[Path, ...]:
         origin = self._fences.followed.source if self._fences.followed else self._fences.origin
-        return files_of(origin.path.path) if isinstance(origin, FenceFile) else ()
+        return files_of(origin.path.path) if isinstance(origin, FenceFile) and not origin.is_remote else ()
+
+    @property
+    def has_unknown_fields(self) -> bool:
+        followed = self._fences.followed
+        return bool(followed) and not (followed.has_read or followed.source.fields)
 
     def connect(self) -> None:
-        if self._fences.followed:
-            self._fences.followed.connect(self._fences)
+        if self._fences.followed and not self._fences.followed.has_read:
+            self.reload()
 
     def load(self) -> FenceSet:
         return self._fences.current()

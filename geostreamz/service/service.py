@@ -34,7 +34,7 @@ from geostreamz.service.files.python_code import service_to_python
 from geostreamz.service.files.saving import write_service_file
 from geostreamz.service.flow import BaseFlow
 from geostreamz.service.inspect import reports
-from geostreamz.service.model.advice import unread, warnings_for
+from geostreamz.service.model.advice import unchecked, unread, warnings_for
 from geostreamz.service.model.building import build
 from geostreamz.service.model.draft import Draft
 from geostreamz.service.model.lineage import Node, Outlet
@@ -223,6 +223,11 @@ class Service:
     def __getitem__(self, name: str) -> Flow:
         """Return the flow of an input or a step, or with ``name.port`` that of one of its ports."""
         link = Link.parse(name)
+        if self._draft.node(link.name).waits:
+            draft = self._draft.as_described(self.description, connect=True)
+            for above in (above for above in draft.node(link.name).lineage() if above.problem):
+                raise Error(f"{above.name}: {above.problem}")
+            self._draft = draft
         node = self._draft.node(link.name)
         if node.problem:
             raise Error(f"{link.name}: {node.problem}")
@@ -253,19 +258,21 @@ class Service:
             if isinstance(element, Input):
                 definition = definition or (old and _chosen_definition(old)) or element.infer(name=name)
             logical = LogicalNode(name, element, links, definition, named=old.named if old else True)
-            draft = self._draft.as_described({**self.description, name: logical})
+            draft = self._draft.as_described({**self.description, name: logical}, connect=True)
             if problem := draft.node(name).problem:
                 raise Error(problem)
         self._draft = draft
 
     def problems(self) -> dict[str, str]:
         """Return why each element that does not fit in its place does not. `start` refuses such a description."""
-        return {name: node.problem for name, node in self._draft.describer.nodes.items() if node.problem}
+        nodes = self._draft.describer.nodes.items()
+        return {name: node.problem for name, node in nodes if node.problem and not node.waits}
 
     def check(self) -> list[str]:
         """Raise for whatever would keep the service from starting, and return warnings. This changes nothing."""
         description = self.description
-        return [*warnings_for(make_plan(description)), *unread(description)]
+        plan = make_plan(description)
+        return [*warnings_for(plan), *unchecked(description, plan), *unread(description)]
 
     def plan(
         self,

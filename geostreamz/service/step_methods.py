@@ -10,6 +10,7 @@ import pandas as pd
 
 from geostreamz import steps
 from geostreamz.connectors.arcgis.layer import FeatureLayer
+from geostreamz.connectors.sql.input import Sql
 from geostreamz.contracts.durations import DurationLike
 from geostreamz.events.definition import Definition
 from geostreamz.formats.format import Format
@@ -374,7 +375,7 @@ class StepMethods(ABC):
     @explains_calls
     def enrich(
         self,
-        table: str | PathLike[str] | pd.DataFrame | FeatureLayer | Geofences | None = None,
+        table: str | PathLike[str] | pd.DataFrame | Sql | FeatureLayer | Geofences | None = None,
         *,
         key: str | Sequence[str],
         table_key: str | Sequence[str] | None = None,
@@ -392,7 +393,7 @@ class StepMethods(ABC):
         Parameters
         ----------
         table
-            A file, a DataFrame, an ArcGIS layer, or fences.
+            A file or its URL, a DataFrame, a query, an ArcGIS layer, or fences.
         key
             The events' field to look up, or several.
         table_key

@@ -207,7 +207,7 @@ def test_no_file_opens_a_connection(tmp_path, server, shapefile):
     with closing(sqlite3.connect(tmp_path / "link.gpkg")) as database, database:
         database.execute("UPDATE gpkg_spatial_ref_sys SET definition = ?, organization = 'x'", [url])
     read = []
-    for path in [url, f"/vsicurl/{url}", *sorted(tmp_path.iterdir())]:
+    for path in [f"/vsicurl/{url}", *sorted(tmp_path.iterdir())]:
         with suppress(Error):
             Geofences.read(path)
             read.append(path.name)

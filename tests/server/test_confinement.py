@@ -12,12 +12,11 @@ import shapely
 from pydantic import ConfigDict, SecretStr, TypeAdapter
 
 import geostreamz as gs
-from geostreamz.connectors.arcgis.fences import FenceLayer
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
 from geostreamz.locations import Location, confined_to
 from geostreamz.options import Options
-from geostreamz.resources.fence_files import FenceFile
 from geostreamz.server.state.vetting import vet
+from geostreamz.service.files.loading import FENCE_SOURCES
 from tests.scenes import until
 
 OUTSIDE = "../outside.csv"
@@ -31,12 +30,12 @@ SUSPECT = re.compile(
     r"(?i)\b(file|folder|dir|directory|path|command|program|script|module|plug-?in|function|socket)s?\b"
 )
 NEVER_OPENED = {
-    *("FeatureLayer.fields", "FenceFile.category", "FenceFile.layer", "Xml.records", "Csv.delimiter"),
+    *("FeatureLayer.fields", "FenceSource.category", "_FileOptions.layer", "Xml.records", "Csv.delimiter"),
     *("GeoPackage.layer", "File.roll_size", "Call.adds", "Call.key", "Http.path", "LiveInput.journal_limit"),
-    *("Mqtt.client_id", "Kml.layer", "Zip.file", "TextFormat.encoding"),
+    *("Mqtt.client_id", "Kml.layer", "Zip.file", "TextFormat.encoding", "SqlQuery.fields", "RemoteFile.fields"),
 }
 VETTED_BY_VALUE = {
-    *("FenceFile.crs", "Generator.resources", "Streamz.stream"),
+    *("_FileOptions.crs", "Generator.resources", "Streamz.stream"),
     *("Webhook.body", "WebSocket.subscribe", "Poll.body", "Login.body", "SqlQuery.params"),
 }
 MAY_READ_OR_RUN = {
@@ -70,7 +69,7 @@ def classes_in(annotation):
 def every_option():
     kinds = ("input", "step", "output")
     waiting = [gs.catalog.model_for(kind, name) for kind in kinds for name in gs.catalog.type_names(kind)]
-    waiting += [FenceFile, FenceLayer]
+    waiting += FENCE_SOURCES
     found = {}
     while waiting:
         model = waiting.pop()
@@ -180,6 +179,7 @@ def test_files_outside_the_folder_are_out_of_reach(api, outside):
                 source={"type": "generator", "fields": {"n": "1"}, "resources": {"r": {"path": path, "delimiter": ";"}}}
             ),
             service(step={"type": "enrich", "table": path, "key": "n"}),
+            service(step={"type": "enrich", "table": {"path": path, "fields": {"n": "long"}}, "key": "n"}),
             service(output={"type": "file", "path": path, "format": "csv"}),
             service(geofences={"z": {"path": path}}),
         ):
@@ -237,7 +237,11 @@ def test_nothing_of_the_servers_own_is_used_to_connect(api, monkeypatch, output,
 @pytest.mark.parametrize("url", ["sqlite:///inside.csv", "sqlite://", "postgresql://u:p@127.0.0.1:1/d"])
 def test_no_query_is_let_in(api, url):
     query = {"url": url, "sql": "SELECT 1 AS n"}
-    for document in (service(source={"type": "sql", **query}),):
+    for document in (
+        service(source={"type": "sql", **query}),
+        service(step={"type": "enrich", "table": query, "key": "n"}),
+        service(geofences={"z": query}),
+    ):
         assert "a query can reach the server's files" in api.refused(400, "PUT", "/services/s", document)
 
 

@@ -167,7 +167,7 @@ class EndlessUploadWriter(_OutboxWriter):
         if note and context.resume and note["checkpoint"] == _place(context.resume):
             context = replace(context, resume=note["end"])
         super().__init__(open_writer(context), series, context)
-        self._uploader = Uploader(series, context.notify, lambda: self.clock)
+        self._uploader = Uploader(series, context, lambda: self.clock)
         self._settled: Any = None
         self._closed_at: Any = None
         self._handed_at: Any = None
@@ -229,12 +229,12 @@ class Uploader:
     which a crash cut short is done again under the same name, and no other file is ever replaced.
     """
 
-    def __init__(self, series: BucketSeries, notify: Callable[[str], None], clock: Callable[[], int]) -> None:
-        self._series, self._notify, self._clock = series, notify, clock
+    def __init__(self, series: BucketSeries, context: WriterContext, clock: Callable[[], int]) -> None:
+        self._series, self._context, self._clock = series, context, clock
         outbox, name = series.path.parent, series.path.name
         self._ready, self._sending = outbox / "ready" / name, outbox / "sending" / name
         self._woken = threading.Event()
-        self._is_stopped = self._is_failing = self._has_reached = False
+        self._is_stopped = self._has_reached = False
         self._turn = threading.Lock()  # held while files are sent, by the thread or by `finish`
         threading.Thread(target=self._serve, name=f"geostreamz upload: {name}", daemon=True).start()
 
@@ -255,7 +255,7 @@ class Uploader:
         with self._turn:
             if not self._attempt(lambda: True) and (left := len(self._waiting())):
                 outbox = self._series.path.parent
-                self._notify(f"{left} of its files are not uploaded. They wait in {outbox} for the next start.")
+                self._context.notify(f"{left} of its files are not uploaded. They wait in {outbox} for the next start.")
 
     def _waiting(self) -> list[RolledFile]:
         return rolled_files(self._sending) + rolled_files(self._ready)
@@ -284,12 +284,13 @@ class Uploader:
             if self._clock() != NO_TIME:
                 series.remove_old(self._clock())
         except Exception as error:  # noqa: BLE001 - the files stay, whatever went wrong
-            self._is_failing, self._has_reached = True, False
-            self._notify(f"{series.url}: {describe(error)} Its files wait in {series.path.parent} meanwhile.")
+            self._has_reached = False
+            self._context.link_down(
+                f"{series.url}: {describe(error)} Its files wait in {series.path.parent} meanwhile."
+            )
             return False
-        if self._is_failing:
-            self._notify(f"{series.url} is reached again, and the files that waited are uploaded.")
-        self._is_failing, self._has_reached = False, True
+        self._has_reached = True
+        self._context.link_up()
         return True
 
 

@@ -63,25 +63,30 @@ def _fetch(store: Store, old: Download | None) -> Download:
     name = re.sub(r"[^\w .+=,()-]", "_", store.name)[-_LONGEST_NAME:].lstrip(".") or "download"
     _own_folder().mkdir(mode=0o700, exist_ok=True)
     new = Download(tempfile.mkdtemp(dir=_own_folder()), name)
-    folder, known, is_same = Path(new).parent, old.tags if old else {}, old is not None
+    folder, known = Path(new).parent, old.tags if old else {}
     remove = weakref.finalize(new, shutil.rmtree, folder, ignore_errors=True)
     try:
         new.tags = {name: store.download(folder / name, known.get(name))}
         if new.suffix.lower() == ".shp":
             new.tags |= _fetch_sidecars(store, Path(new), known)
-        for file in new.tags if old else ():
-            before = Path(old or "").with_name(file)
-            if not (folder / file).exists():
-                os.link(before, folder / file)
-            is_same = is_same and before.exists() and filecmp.cmp(before, folder / file, shallow=False)
+        if old and _is_same(old, new):
+            old.tags = new.tags
+            return old
+        for unchanged in (file for file in new.tags if not (folder / file).exists()):
+            shutil.copyfile(Path(old or "").with_name(unchanged), folder / unchanged)
     except BaseException:
         remove()
         raise
-    if old and is_same and old.tags.keys() == new.tags.keys():
-        old.tags = new.tags
-        return old
     new.size = sum(file.stat().st_size for file in folder.iterdir())
     return new
+
+
+def _is_same(old: Download, new: Download) -> bool:
+    """The new copy lacks the files that their tags show to be unchanged."""
+    fetched = Path(new).parent.iterdir()
+    return old.tags.keys() == new.tags.keys() and all(
+        filecmp.cmp(file, Path(old).with_name(file.name), shallow=False) for file in fetched
+    )
 
 
 def _fetch_sidecars(store: Store, shapes: Path, known: dict[str, str | None]) -> dict[str, str | None]:

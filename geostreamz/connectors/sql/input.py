@@ -86,7 +86,7 @@ class _QueryPoller:
         self._worker.close()
 
     def _chunk(self, result: QueryResult) -> RawChunk:
-        raw = self._database.columns_of(result, self._source.crs)
+        raw = self._source.with_types(self._database.columns_of(result, self._source.crs))
         if definition := self._source.to_read(self._reception.definition):
             _check_fits(raw, definition.as_read)
         return as_chunk(raw, None)

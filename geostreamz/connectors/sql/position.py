@@ -79,7 +79,9 @@ class QueryPosition:
         for kind in {type(value).__name__ for value in (values[0], values[-1])} - _FROM_TEXT.keys():
             raise Error(f"incremental: its values should be numbers, times or text, not of the type {kind}.")
         # Most rows of a backlog are not read again, and need no digest.
-        start = min(len(rows) - max(MOST_ROWS_READ_AGAIN - following, 1), _count_until(values, column, now + _FURTHEST_EAST) - 1)
+        start = min(
+            len(rows) - max(MOST_ROWS_READ_AGAIN - following, 1), _count_until(values, column, now + _FURTHEST_EAST) - 1
+        )
         start = 0 if self._unmet or start < 0 else values.index(values[start])
         new, groups = list(rows[:start]), dict[str, _SameValue]()
         for text, same in groupby(rows[start:], lambda row: str(row[column.place])):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Self
 
@@ -14,10 +15,10 @@ from geostreamz.connectors.sql.results import QueryResult
 from geostreamz.connectors.sql.urls import DatabaseUrl
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.secrets import Structure, revealed_structure
-from geostreamz.events.field import Crs
-from geostreamz.formats.decode.chunks import SAMPLE_SIZE, RawColumns
-from geostreamz.messages import Error
-from geostreamz.options import ByName, Options
+from geostreamz.events.field import Crs, Field
+from geostreamz.formats.decode.chunks import SAMPLE_SIZE, RawColumns, places_in_header
+from geostreamz.messages import Error, about
+from geostreamz.options import ByName, Options, chosen
 
 _PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")  # as SQLAlchemy finds one
 _CAST_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?=::)")
@@ -45,6 +46,8 @@ class SqlQuery(Options):
     """The CRS of shapes that have no SRID."""
     timeout: Duration = timedelta(minutes=5)
     """How long PostgreSQL or SQLite may take over one query."""
+    fields: ByName[Field] | None = None
+    """The types of its columns. `Service.save` records a table's, so that a file can be checked with no connection."""
 
     def __init__(self, /, url: Any = None, query: str | None = None, **options: Any) -> None:
         if query is not None and "sql" in options:
@@ -96,7 +99,24 @@ class SqlQuery(Options):
 
     def scan_sample(self) -> Iterator[RawColumns]:
         """Yield its first rows, for `Definition.infer`."""
-        yield self.records(SAMPLE_SIZE)
+        yield self.with_types(self.records(SAMPLE_SIZE))
+
+    def with_types(self, raw: RawColumns) -> RawColumns:
+        """Return its columns with those types that `fields` gives them, for inference."""
+        with about("fields"):
+            places, names = places_in_header(list(raw.columns), self.fields or ()), list(raw.columns)
+        return replace(
+            raw, stated={**raw.stated, **{names[at]: (self.fields or {})[name] for name, at in places.items()}}
+        )
+
+    def plain_options(self) -> dict[str, Any]:
+        """Return the options that were given, for a table or for fences, which are not polled as an input is."""
+        given = {name: value for name, value in chosen(self).items() if name != "type"}
+        for name in given.keys() - SqlQuery.model_fields.keys():
+            raise Error(
+                f"{name!r} is for a query that is an input. A table or fences are read whole, at each 'refresh'."
+            )
+        return given
 
     @property
     def _select(self) -> str:

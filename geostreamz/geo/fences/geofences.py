@@ -105,7 +105,7 @@ class Geofences:
         radius: str | float | None = None,
         refresh: str | float | timedelta | None = None,
     ) -> "Geofences":
-        """Read a file in any format, zipped or gzipped too, or a `FeatureLayer`.
+        """Read a file in any format, zipped or gzipped too, or its URL, an `Sql` or a `FeatureLayer`.
 
         The first four options are columns. `crs` is for a file that states none, and `layer` for a
         file that holds several. A table's shapes are in the column `geometry`, or its points in `x`

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -229,6 +230,7 @@ class OutputTask:
         context = WriterContext(
             definition, self.node.upstream, setup.midway, self.meter.notify, ids, setup.durable, self._position
         )
+        context = replace(context, link_down=self.meter.link_down, link_up=self.meter.link_up)
         id_field = self._output.id_field if isinstance(self._output, Sender) else None
         self._last_writer = WithIds(id_field, context, self._new_writer) if id_field else self._new_writer(context)
         if setup.durable:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from geostreamz.connectors.arcgis.table import LayerTable
 from geostreamz.connectors.base.polling_input import PollingInput
 from geostreamz.contracts.description import Description, downstream_of, reaching_outputs, upstream_of
 from geostreamz.contracts.input import StoredInput
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.inputs import File, Kafka
 from geostreamz.messages import Error, suggest
+from geostreamz.resources.remote_tables import RemoteTable
 from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.service.capacity.advice import advice_frame
 from geostreamz.service.capacity.model import ElementLoad, place_of
@@ -35,6 +35,8 @@ def plan_capacity(name: str, description: Description, batch_rows: int, sample: 
     if not read:
         raise Error("there is nothing to plan: no flow has an output. Add one with flow.output(...).")
     plan = make_plan({element: logical for element, logical in description.items() if element in read})
+    for element in (element for element in description if element in read and element not in plan):
+        raise Error(f"{element}: list the 'fields' of its table or fences, since a plan does not fetch them.")
     for element in (element for element in demand.costs if element not in plan):
         raise Error(f"costs: there is no element {element!r} on the way to an output. {suggest(element, plan)}")
     samples = find_samples(plan, sample, batch_rows)
@@ -162,7 +164,7 @@ def _gaps(
         yield f"It rejected most of the sample, so its cost and what follows may be wrong. The first: {measured.reason}"
     for name, resource in physical.resources.items():
         version = physical.versions[name]
-        if isinstance(resource, LayerTable) or (isinstance(version, FenceSet) and not len(version)):
+        if isinstance(resource, RemoteTable) or (isinstance(version, FenceSet) and not len(version)):
             yield f"It was timed with nothing in {resource.label}. Nothing is fetched from another system."
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from geostreamz.connectors.arcgis.fences import FenceLayer
+from geostreamz.connectors.sql.fences import FenceQuery
 from geostreamz.contracts.description import Kind, Link, in_order
 from geostreamz.contracts.element import IN, Element
 from geostreamz.contracts.input import Input
@@ -26,6 +27,7 @@ VERSION = 1
 UNCONVERTED = "unconverted"
 """The key with which an importer marks an entry that is not fit to run. It holds the reason."""
 KINDS: tuple[Kind, ...] = ("input", "step", "output")
+FENCE_SOURCES: tuple[type[Options], ...] = (FenceFile, FenceLayer, FenceQuery)
 _KEYS = ("version", "name", "definitions", "geofences", "inputs", "steps", "outputs")
 _ROLES = ("track_id", "time", "geometry")
 _Entry = TypeVar("_Entry")
@@ -90,8 +92,9 @@ class _ServiceFileReader:
                 if not entry and is_confined():  # to be filled through the API
                     self.fences[name] = Geofences(label=name)
                     continue
-                vet(source := FenceLayer(**entry) if "url" in entry else FenceFile(**entry))
-                self.fences[name] = source.declare() if isinstance(source, FenceLayer) else source.load()
+                model = FenceQuery if entry.keys() & {"sql", "query"} else FenceLayer if "url" in entry else FenceFile
+                vet(source := model(**entry))
+                self.fences[name] = source.declare()
 
     def nodes(self) -> list[Node]:
         links = {}
@@ -112,7 +115,7 @@ class _ServiceFileReader:
                 if kind == "output" and list(sources) != [IN]:
                     raise Error("from: an output has no ports. Give a name, or a list of names.")
                 definition = self._definition(name, element, entry) if isinstance(element, Input) else None
-                nodes[name] = build(element, name, sources, definition)
+                nodes[name] = build(element, name, sources, definition, connect=False)
         return list(nodes.values())
 
     def _links(self, kind: Kind, entry: Mapping[str, Any]) -> dict[str, list[Link]]:

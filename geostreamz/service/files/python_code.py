@@ -16,8 +16,8 @@ import pandas as pd
 import shapely
 
 from geostreamz import formats, inputs, outputs, steps
-from geostreamz.connectors.arcgis.fences import FENCE_OPTIONS, FenceLayer
 from geostreamz.connectors.arcgis.layer import FeatureLayer
+from geostreamz.connectors.sql.query import SqlQuery
 from geostreamz.contracts.description import Description, Link, LogicalNode
 from geostreamz.contracts.input import StoredInput
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
@@ -30,13 +30,15 @@ from geostreamz.geo.geodesy.distances import Metres
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options, chosen
-from geostreamz.resources.fence_files import FenceFile
+from geostreamz.resources.fence_sources import FenceSource
+from geostreamz.resources.remote_tables import RemoteFile
 from geostreamz.service.files.saving import importable_name, secret_name, written_location
 from geostreamz.service.model.forms import plain_value
 from geostreamz.service.model.numbering import numbered
 
 _WIDTH = 100
 _MOST_ROWS = 1_000
+_AT_TOP_LEVEL: dict[type, str] = {FeatureLayer: "gs.FeatureLayer", SqlQuery: "gs.Sql"}
 _TAKEN = frozenset({"gs", "pd", "shapely", "streamz"})
 
 
@@ -148,6 +150,8 @@ class _Script:
                 return self.code(value.to_plain())
             case Coordinates():
                 return self.code(value.model_dump(exclude_none=True))
+            case RemoteFile():
+                return self.code(chosen(value))
             case Options():
                 return _call(self._class(type(value)), self._arguments(value))
             case Location():
@@ -176,7 +180,7 @@ class _Script:
         for package in (inputs, steps, outputs, formats):
             if getattr(package, model.__name__, None) is model:
                 return f"gs.{package.__name__.partition('.')[2]}.{model.__name__}"
-        return "gs.FeatureLayer" if model is FeatureLayer else self._function(model)
+        return _AT_TOP_LEVEL.get(model) or self._function(model)
 
     def _function(self, function: Any) -> str:
         if name := importable_name(function):
@@ -238,13 +242,14 @@ class _Script:
         return f"pd.DataFrame({_bracket('{', columns, '}')})"
 
     def _geofences(self, fences: Geofences) -> str:
-        if isinstance(fences.origin, FenceFile | FenceLayer):
-            options = dict(fences.origin)
-            if isinstance(fences.origin, FenceLayer):
-                access = {name: options.pop(name) for name in list(options) if name not in FENCE_OPTIONS}
-                options["path"] = FeatureLayer(**access).copy(fields=None)
+        if isinstance(origin := fences.origin, FenceSource):
+            options = {name: value for name, value in chosen(origin).items() if name != "fields"}
+            for kind in (kind for kind in (FeatureLayer, SqlQuery) if isinstance(origin, kind)):
+                options["path"] = kind(
+                    **{name: options.pop(name) for name in list(options) if name in kind.model_fields}
+                )
             path = self.code(options.pop("path"))
-            given = [f"{name}={self.code(value)}" for name, value in options.items() if value is not None]
+            given = [f"{name}={self.code(value)}" for name, value in options.items()]
             return self.assign(fences.label, _call("gs.Geofences.read", [path, *given]))
         if len(fences) > _MOST_ROWS:
             raise Error(f"there are more than {_MOST_ROWS:,} fences in memory. Save them as a file, and read that.")

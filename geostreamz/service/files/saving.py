@@ -11,7 +11,6 @@ from typing import Any
 import shapely
 from pydantic import SecretStr
 
-from geostreamz.connectors.arcgis.fences import FenceLayer
 from geostreamz.contracts.description import Description, LogicalNode
 from geostreamz.contracts.input import Input
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
@@ -26,7 +25,7 @@ from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import VARIABLE, Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options, chosen
-from geostreamz.resources.fence_files import FenceFile
+from geostreamz.resources.fence_sources import FenceSource
 from geostreamz.service.files.loading import KINDS, VERSION
 from geostreamz.service.files.yaml_file import to_yaml
 from geostreamz.service.model.element_types import model_for, type_names
@@ -153,7 +152,7 @@ class _ServiceFileWriter:
         if id(fences) not in self._fence_names:
             name = next(name for name in numbered(fences.label) if name not in self.fences)
             self._fence_names[id(fences)] = name
-            if isinstance(fences.origin, FenceFile | FenceLayer):
+            if isinstance(fences.origin, FenceSource):
                 self.fences[name] = self._options(fences.origin, logical)
             else:
                 file = self._beside(name, ".gpkg", fences.save)

@@ -4,12 +4,10 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
-from geostreamz.connectors.arcgis.fences import FenceLayer
 from geostreamz.contracts.description import Kind
 from geostreamz.events.definition import Definition
 from geostreamz.options import Options
-from geostreamz.resources.fence_files import FenceFile
-from geostreamz.service.files.loading import KINDS, VERSION, options_of_type
+from geostreamz.service.files.loading import FENCE_SOURCES, KINDS, VERSION, options_of_type
 from geostreamz.service.model.element_types import model_for, type_names
 
 _NAMES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}, "minItems": 1}]}
@@ -60,7 +58,7 @@ class _FileSchemaGenerator(GenerateJsonSchema):
 def service_schema() -> dict[str, Any]:
     """Return the schema, with any plug-ins that are installed. `Service.check` finds much that it cannot."""
     models = {(kind, name): model_for(kind, name) for kind in KINDS for name in type_names(kind)}
-    others: list[type[Options]] = [Definition, FenceFile, FenceLayer]
+    others: list[type[Options]] = [Definition, *FENCE_SOURCES]
     wanted = [(model, "validation") for model in (*models.values(), *others)]
     references, whole = models_json_schema(wanted, schema_generator=_FileSchemaGenerator)  # type: ignore[arg-type]
     parts = whole["$defs"]
@@ -93,7 +91,7 @@ def service_schema() -> dict[str, Any]:
             "version": {"const": VERSION},
             "name": {"type": "string", "description": "The file's name unless set."},
             "definitions": section(references[Definition, "validation"]),
-            "geofences": section({"anyOf": [references[model, "validation"] for model in (FenceFile, FenceLayer)]}),
+            "geofences": section({"anyOf": [references[model, "validation"] for model in FENCE_SOURCES]}),
             **{f"{kind}s": by_type(kind) for kind in KINDS},
         },
         "required": ["inputs"],

@@ -32,6 +32,16 @@ def unread(description: Description) -> list[str]:
     ]
 
 
+def unchecked(description: Description, plan: Plan) -> list[str]:
+    """Return a warning for each step at which a plan that was made with no connection stops."""
+    return [
+        f"{name}: it, and all that reads it, can be checked only at the start. To check them now, list the 'fields' "
+        "of its table or fences."
+        for name, logical in description.items()
+        if name not in plan and all(link.name in plan for link in logical.links)
+    ]
+
+
 def _sparse_polls(plan: Plan) -> Iterator[str]:
     for name, physical in plan.items():
         step, key = physical.logical.element, physical.operator.key if physical.operator else ()

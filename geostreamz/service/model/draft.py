@@ -28,8 +28,8 @@ class Draft:
     just_replaced: str | None = None
     """The name that the last edit gave a new step or input, with no output of its own yet."""
 
-    def as_described(self, description: Description) -> "Draft":
-        """Return the draft of these elements. One that does not fit stays, with its problem."""
+    def as_described(self, description: Description, *, connect: bool = False) -> "Draft":
+        """Return the draft of these elements. One that does not fit stays, with its problem. See `build`."""
         nodes: dict[str, Node] = {}
         for name in in_order({name: [link.name for link in logical.links] for name, logical in description.items()}):
             logical = replace(description[name], name=name)
@@ -37,7 +37,7 @@ class Draft:
                 port: tuple(Outlet(nodes[link.name], link.port) for link in links)
                 for port, links in logical.sources.items()
             }
-            nodes[name] = rebuild(logical, sources)
+            nodes[name] = rebuild(logical, sources, connect=connect)
         read = {link.name for logical in description.values() for link in logical.links}
         draft = Draft.of_nodes([node for name, node in nodes.items() if name not in read or node.named])
         names = {old: name for old, (name, _) in self.successors.items()} | self.describer.names

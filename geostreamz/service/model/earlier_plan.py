@@ -94,7 +94,7 @@ def _new_branches(plan: Plan, earlier: Plan) -> dict[str, PhysicalNode] | None:
 def _begins_another_file(recovery: Recovery, name: str) -> bool:
     """Tell whether an output's file was taken away to make room for other columns, so it must get no old ones."""
     element, diff = recovery.plan[name].logical.element, recovery.diff
-    is_gone = isinstance(element, File) and not element.path.path.exists()
+    is_gone = isinstance(element, File) and not (element.path.is_url or element.path.path.exists())
     return is_gone and diff.previous[name]["definitions"] != diff.new[name]["definitions"]
 
 

@@ -12,6 +12,7 @@ import shapely
 from pydantic import SecretStr
 
 from geostreamz.connectors.arcgis.layer import FeatureLayer
+from geostreamz.connectors.sql.query import SqlQuery
 from geostreamz.contracts.durations import write_duration
 from geostreamz.contracts.element import Element
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
@@ -24,6 +25,7 @@ from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.geo.geodesy.distances import Metres
 from geostreamz.locations import VARIABLE, Location
 from geostreamz.options import Holds, Options, chosen
+from geostreamz.resources.remote_tables import RemoteFile
 from geostreamz.steps.base.expiry import NEVER
 
 _KIND_OF_TYPE = {
@@ -145,6 +147,9 @@ def _shown(kind: str, value: Any) -> Any:
         return value
     if isinstance(value, FeatureLayer):
         return Held(f"the layer {value.label}")
+    if isinstance(value, SqlQuery):
+        return Held(f"the query of {value.label}")
+    value = value.path if isinstance(value, RemoteFile) else value
     try:
         plain = plain_value(value)
     except TypeError:

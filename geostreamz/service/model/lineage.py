@@ -35,6 +35,8 @@ class Node:
     depth: int
     problem: str | None = None
     """Why it does not fit where a widget put it. It then has no ports."""
+    waits: bool = False
+    """Whether that is only because it cannot be checked until another system has been asked for a table's fields."""
 
     @property
     def named(self) -> bool:

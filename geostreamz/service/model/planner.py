@@ -28,17 +28,29 @@ FENCES = "$fences"
 """The key under which plain options have the label of some fences."""
 
 
+class UnknownFieldsError(Error):
+    """The error for a step that cannot be checked with no connection, since a resource's fields are not listed."""
+
+
 def make_plan(
     description: Description, *, send: bool = False, done: Plan | None = None, connect: bool = False
 ) -> dict[str, PhysicalNode]:
-    """Plan every element of a description, besides those that are `done`. With `connect`, fetch remote resources."""
+    """Plan every element of a description, besides those that are `done`. With `connect`, fetch remote resources.
+
+    Without it, a step that needs their unlisted fields is left out, with all that reads it.
+    """
     plan: dict[str, PhysicalNode] = {}
     for name, logical in description.items():
         if done and name in done:
             plan[name] = done[name]
             continue
+        if any(link.name in description and link.name not in plan for link in logical.links):
+            continue
         with about(f"{logical.kind} {name}"):
-            physical = plan_element(logical, {link: plan[link.name] for link in logical.links}, connect=connect)
+            try:
+                physical = plan_element(logical, {link: plan[link.name] for link in logical.links}, connect=connect)
+            except UnknownFieldsError:
+                continue
             if isinstance(logical.element, Output):
                 withheld = logical.element.reaches_out and physical.upstream.simulated and not send
                 physical = replace(physical, withheld=withheld)
@@ -87,11 +99,18 @@ def plan_element(logical: LogicalNode, above: Mapping[Link, PhysicalNode], *, co
     if not isinstance(element, Step):
         return PhysicalNode(logical, inputs, upstream, incoming, {})
     known = {port: _known(definition) for port, definition in incoming.items()}
-    resources = element.resources(known)
+    resources = (element.recorded() if connect else element).resources(known)
     for resource in resources.values() if connect else ():
         resource.connect()
-    versions = {name: resource.load() for name, resource in resources.items()}
-    operator = element.bind(known, versions)
+    try:
+        versions = {name: resource.load() for name, resource in resources.items()}
+        operator = element.bind(known, versions)
+    except Error:
+        for resource in (resource for resource in resources.values() if resource.has_unknown_fields):
+            raise UnknownFieldsError(
+                f"the fields of {resource.label} are not known until the service starts."
+            ) from None
+        raise
     outgoing = {
         port: definition if _is_given(definition, known, element) else definition.copy(owner=f"step:{logical.name}")
         for port, definition in operator.outputs.items()

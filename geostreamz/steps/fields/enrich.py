@@ -8,8 +8,6 @@ import pyarrow as pa
 from pydantic import Field as Bounds
 from pydantic import model_validator
 
-from geostreamz.connectors.arcgis.layer import FeatureLayer
-from geostreamz.connectors.arcgis.table import LayerTable, TableOrLayer
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.python_objects import Names
@@ -23,8 +21,10 @@ from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Holds
 from geostreamz.resources.fences import FenceResource
+from geostreamz.resources.remote_tables import RemoteFile
 from geostreamz.resources.tables import LookupTable, TableResource, table_of
 from geostreamz.steps.base.checks import single_valued, with_new_fields
+from geostreamz.steps.fields.table_sources import REMOTE_TABLES, Remote, Table
 
 
 class Enrich(Step):
@@ -36,8 +36,8 @@ class Enrich(Step):
     positional = "table"
 
     type: Literal["enrich"] = "enrich"
-    table: TableOrLayer | None = None
-    """A file, a DataFrame, an ArcGIS layer, or fences."""
+    table: Table | None = None
+    """A file or its URL, a DataFrame, a query, an ArcGIS layer, or fences."""
     key: Annotated[Names, Holds.FIELD, Bounds(min_length=1)]
     """The events' field to look up, or several."""
     table_key: Names | None = None
@@ -71,7 +71,7 @@ class Enrich(Step):
             )
         if self.table_key and len(set(self.table_key)) != len(self.key):
             raise Error(f"table_key: it should name a column for each key, and so {len(self.key)} in all.")
-        if self.format and not isinstance(self.table, Location):
+        if self.format and not isinstance(self.table, Location | RemoteFile):
             raise Error("'format' is for a table that is a file.")
         if self.refresh and self.fences is not None:
             raise Error("fences have a 'refresh' of their own. Give it where they are read.")
@@ -94,9 +94,18 @@ class Enrich(Step):
     def resources(self, inputs: Mapping[str, Definition]) -> Mapping[str, Resource]:
         if self.fences is not None:
             return {"fences": FenceResource(self.fences)}
-        kind: Any = LayerTable if isinstance(self.table, FeatureLayer) else TableResource
-        keys = self._keys(inputs[IN], self.key)
-        return {"table": kind(self.table, keys=keys, columns=self.fields, refresh=self.refresh, format=self.format)}
+        return {"table": self._resource(self._keys(inputs[IN], self.key))}
+
+    def recorded(self) -> Self:
+        if not isinstance(self.table, Remote) or self.table.fields:
+            return self
+        # Keys are taken for text here, since that keeps them apart whatever the events' are.
+        resource = self._resource(dict.fromkeys(self.table_key or self.key, Field("string")))
+        return self.copy(table=self.table.copy(fields=resource.find_fields()))
+
+    def _resource(self, keys: Mapping[str, Field]) -> Any:
+        kind: Any = REMOTE_TABLES.get(type(self.table), TableResource)
+        return kind(self.table, keys=keys, columns=self.fields, refresh=self.refresh, format=self.format)
 
     def bind(self, inputs: Mapping[str, Definition], resources: Mapping[str, Any]) -> Operator:
         if self.fences is None:

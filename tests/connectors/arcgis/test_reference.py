@@ -1,5 +1,6 @@
 import pandas as pd
 import pytest
+from ruamel.yaml import YAML
 
 import geostreamz as gs
 from tests.connectors.arcgis.fake import Refusal, column
@@ -98,7 +99,12 @@ def test_start_verifies_the_recorded_fields(saved, zones, now, words):
         gs.Service.load(saved).run()
 
 
-def test_a_file_must_list_a_tables_fields(zones):
-    with pytest.raises(gs.Error, match="list the layer's fields"):
-        gs.steps.Enrich({"url": zones.url}, key="id")
-    assert not zones.requests
+def test_a_table_with_no_listed_fields_is_asked_for_them_only_at_the_start(saved, zones):
+    document = YAML().load(saved)
+    for step in document["steps"].values():
+        step.get("table", {}).pop("fields", None)
+    YAML().dump(document, saved)
+    loaded = gs.Service.load(saved)
+    assert (len(loaded.check()), zones.requests) == (1, [])
+    loaded.run()
+    assert pd.read_csv("out.csv").loc[0, "zone_n"] == 12

@@ -79,6 +79,12 @@ def test_a_signed_url_is_sent_as_it_is_and_is_neither_shown_nor_saved(service, s
     assert "sesame" not in shown
 
 
+@pytest.mark.slow
+def test_the_command_infers_a_definition_from_a_url(site):
+    command = [sys.executable, "-m", "geostreamz", "infer", site.put("fixes.csv", csv(1))]
+    assert "time: t" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
 def test_a_variable_may_hold_the_whole_url(service, site, monkeypatch):
     monkeypatch.setenv("FIXES", site.put("fixes.csv", csv(1)) + SIGNED)
     assert result(service.input(gs.inputs.File("${FIXES}")))["n"].tolist() == [1]

@@ -11,7 +11,8 @@ import geostreamz as gs
 from geostreamz.connectors.file import uploading
 from geostreamz.connectors.remote.s3 import S3Store
 from tests.commands import Command
-from tests.connectors.wires import fetch, line
+from tests.connectors.pulled import trouble
+from tests.connectors.wires import fetch, health, line
 from tests.scenes import FIX, fix, live, stored, until
 from tests.servers import free_port
 
@@ -123,9 +124,9 @@ def test_files_wait_while_the_bucket_is_down(service, bucket, caplog, state):
     bucket.down()
     running, send = started(service, url := f"{bucket.url}/log.csv", state=state, roll_size="1kB")
     send(1, 2, 3)
-    until(lambda: "Its files wait in" in caplog.text)
+    assert ("Its files wait in" in trouble(running, "out"), health(running, "out")) == (True, "failed")
     bucket.up()
-    until(lambda: rows(bucket) == [1, 2])
+    until(lambda: rows(bucket) == [1, 2] and health(running, "out") == "connected")
     bucket.down()
     send(4)
     running.stop()
@@ -134,6 +135,19 @@ def test_files_wait_while_the_bucket_is_down(service, bucket, caplog, state):
     running, _ = started(service, url, state=state, roll_size="1kB")
     until(lambda: rows(bucket) == [1, 2, 3, 4])
     running.stop()
+
+
+def test_an_edit_that_adds_a_column_between_runs_loses_no_row(service, bucket):
+    for n, more in enumerate([{}, {"m": "n + 1"}]):
+        running = gs.Service(service.name)
+        stream, fixes = live(running, name="feed")
+        counted = fixes.deduplicate("id" if more else "n", name="once")  # another key resets it
+        flow = counted.calculate(more) if more else counted
+        flow.output(gs.outputs.File(f"{bucket.url}/log.csv", roll_every="1000d"), name="out")
+        running.start()
+        stream.emit(fix(n, n=n, id=str(n)))
+        running.stop()
+    assert list(contents(bucket).values()) == [[0], [1]]
 
 
 def test_an_upload_whose_answer_is_lost_makes_no_second_file(service, bucket, monkeypatch):

@@ -108,6 +108,22 @@ def test_a_service_is_built_previewed_run_and_saved(driver, service):
     assert list(gs.Service.load("mine.yaml").description) == list(driver.links)
 
 
+def test_a_query_outlasts_an_edit_of_its_step(driver, service):
+    pytest.importorskip("sqlalchemy")
+    Path("empty.db").touch()
+    Path("service.yaml").write_text("""
+        inputs: {fixes: {type: file, path: fixes.csv}}
+        steps:
+          owned: {type: enrich, from: fixes, key: id, table: {url: "sqlite:///empty.db", sql: "SELECT 'a' id, 1 AS m"}}
+        outputs: {out: {type: file, from: owned, path: out.csv}}
+    """)
+    service.description = gs.Service.load("service.yaml").description
+    driver.say("select", "owned")
+    form = driver.say("set", "owned", option="prefix", value="its_")["form"]
+    assert (form["errors"], driver.column("owned", "out", "its_m")) == ({}, list("1111"))
+    assert 'gs.Sql("sqlite:///empty.db"' in driver.designer.python.replace("\n", "").replace("  ", "")
+
+
 def test_an_error_stands_beside_its_cause_and_keeps_the_service_from_starting(driver, service):
     driver.add("input", "file", path="fixes.csv")
     assert list(driver.say("set", "file_input", option="speed", value="fast")["form"]["errors"]) == ["speed"]

@@ -88,6 +88,10 @@ class Card:
         if missing := [name for name in self.unsupplied if getattr(element, name) is None]:
             mistakes = dict.fromkeys(missing, "this is required, unless a flow supplies it.")
             return replace(self, typed=typed, mistakes=mistakes)
+        try:
+            element = element.recorded() if isinstance(element, gs.steps.Step) else element
+        except gs.Error as error:
+            return replace(self, typed=typed, mistakes={self.model.positional or "": str(error)})
         card = replace(self, typed=typed, element=element, mistakes={})
         if not isinstance(element, gs.inputs.Input) or (self.definition and not self.guessed):
             return card

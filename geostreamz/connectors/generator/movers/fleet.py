@@ -77,7 +77,7 @@ class Movers(Options):
         _, given = self._way()
         if isinstance(given, Geofences) and isinstance(given.origin, FenceFile):
             given = given.origin.path
-        return (given.path,) if isinstance(given, Location) else ()
+        return (given.path,) if isinstance(given, Location) and not given.is_url else ()
 
     def check(self) -> None:
         """Raise unless the shapes can be read and moved in. Those that a server has yet to give are left till then."""

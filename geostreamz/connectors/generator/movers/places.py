@@ -8,7 +8,6 @@ import numpy as np
 import shapely
 from pydantic import PlainValidator
 
-from geostreamz.connectors.arcgis.fences import FenceLayer
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.field import WGS84
@@ -17,6 +16,7 @@ from geostreamz.geo.geodesy.crs import transform_shapes
 from geostreamz.geo.linework import simple_parts, spread
 from geostreamz.locations import Location
 from geostreamz.messages import Error
+from geostreamz.resources.fence_sources import FenceSource
 
 ShapeSource: TypeAlias = Geofences | Location | shapely.Geometry | tuple[float, ...]
 _WKT = re.compile(r"\s*((MULTI)?(POINT|LINESTRING|POLYGON)|LINEARRING|GEOMETRYCOLLECTION)\s*(Z\s*)?\(", re.IGNORECASE)
@@ -47,8 +47,11 @@ Places = Annotated[ShapeSource | None, PlainValidator(_given, json_schema_input_
 
 
 def is_unread(given: ShapeSource) -> bool:
-    """Tell whether the shapes are a feature layer that a service file has only declared."""
-    return isinstance(given, Geofences) and isinstance(given.origin, FenceLayer) and not len(given)
+    """Tell whether the shapes are on another system, and a service has only declared them."""
+    if isinstance(given, Location):
+        return given.is_url
+    origin = given.origin if isinstance(given, Geofences) and not len(given) else None
+    return isinstance(origin, FenceSource) and origin.is_remote
 
 
 def shapes_of(given: ShapeSource) -> Shapes:
@@ -62,7 +65,7 @@ def shapes_of(given: ShapeSource) -> Shapes:
     elif not isinstance(given, Geofences):
         given = Geofences(list(shapely.get_parts(given)))
     elif is_unread(given):
-        assert isinstance(given.origin, FenceLayer)
+        assert isinstance(given.origin, FenceSource)
         given = given.origin.load()
     fences = given.current()
     return transform_shapes(fences.shapes, fences.crs, WGS84)
