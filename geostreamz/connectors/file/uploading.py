@@ -156,65 +156,79 @@ class FiniteUploadWriter(_OutboxWriter):
 
 
 class EndlessUploadWriter(_OutboxWriter):
-    """The writer of a run with no end. It hands a file to its `Uploader` once no restart can take that back."""
+    """The writer of a run with no end. It hands a file to its `Uploader` once no restart can take that back.
+
+    A stop, or the end of a period, may finish a file whose rows a checkpoint holds already. A note then leads a restart
+    from that checkpoint to where the file ended, so the upload need not wait for another.
+    """
 
     _writer: RollingWriter
 
     def __init__(self, open_writer: OpenWriter, series: BucketSeries, context: WriterContext) -> None:
-        # A stop closes the open file after its last checkpoint. The note leads from that to where it truly ended.
-        self._note = series.path.with_name(".stopped")
+        self._note = series.path.with_name(".ended")
         note = json.loads(self._note.read_bytes()) if self._note.exists() else None
-        if note and context.resume and note["checkpoint"] == _place(context.resume):
-            context = replace(context, resume=note["end"])
+        if note and context.resume and note["after"] == _place(context.resume):
+            context = replace(context, resume=note["position"])
         super().__init__(open_writer(context), series, context)
         self._uploader = Uploader(series, context, lambda: self.clock)
-        self._settled: Any = None
-        self._closed_at: Any = None
+        self._ending: dict[str, Any] | None = None  # the next note
         self._handed_at: Any = None
-        self._hand_over(rolled_files(series.path))
+        self._is_closed = False
+        self._hand_over(None)
 
     def write(self, batch: Batch) -> Problems:
+        before = self.position() if self._writer.open_file and not len(batch) else None
         problems = super().write(batch)
-        if not self._context.durable and self._handed_at != (now := (self._writer.last, self._writer.open_file)):
-            self._hand_over(rolled_files(self._series.path))
+        if before and not self._writer.open_file:
+            self._ended_after(before)
+        elif not self._context.durable and self._handed_at != (now := (self._writer.last, self._writer.open_file)):
+            self._hand_over(None)
             self._handed_at = now
         return problems
 
     def settle(self, position: Any) -> None:
         self._writer.settle(position)
-        if self._closed_at and (position is None or _place(position) == self._closed_at):
-            self._end()
-        elif position and _place(position) != self._settled:
-            last, is_open = tuple(position["writer"]["last"]), bool(position["file"])
-            found = rolled_files(self._series.path)
-            self._hand_over(file for file in found if file[:2] < last or (file[:2] == last and not is_open))
-            self._settled = _place(position)
-            if self._closed_at:
-                self._uploader.finish()
+        if position is None and self._ending:  # it has ended for good
+            self._handed_at = self._ending["after"]
+        elif position and _place(position) != self._handed_at:
+            self._hand_over(position)
+            self._handed_at = _place(position)
+        else:
+            return
+        self._take_note()
+        if self._is_closed:
+            self._uploader.finish()
 
     def abandon(self) -> None:
         self._uploader.stop()
         super().abandon()
 
     def close(self, complete: bool) -> None:
-        self._closed_at = self._context.durable and _place(self.position())
+        before, self._ending = self.position(), None
         try:
             self._writer.close(complete)
-        except BaseException:
-            self._closed_at = None
-            self._uploader.stop()
-            raise
-        self._end() if not self._context.durable or self._settled == self._closed_at else self._uploader.finish()
+            self._ended_after(before) if before else self._hand_over(None)
+        finally:
+            self._is_closed = True
+            self._uploader.finish()
 
-    def _end(self) -> None:
-        if self._closed_at:
-            files.replace(self._note, json.dumps({"checkpoint": self._closed_at, "end": self.position()}).encode())
-        self._closed_at = None
-        self._hand_over(rolled_files(self._series.path))
-        self._uploader.finish()
+    def _ended_after(self, position: Any) -> None:
+        self._ending = {"after": _place(position), "position": self.position()}
+        self._take_note()
 
-    def _hand_over(self, found: Iterable[RolledFile]) -> None:
-        self._uploader.add([file for file in found if not file.is_partial and file.path != self._writer.open_file])
+    def _take_note(self) -> None:
+        if self._ending and self._ending["after"] == self._handed_at:
+            files.replace(self._note, json.dumps(self._ending).encode())
+            self._hand_over(self._ending["position"])
+            self._ending = None
+
+    def _hand_over(self, position: Any) -> None:
+        """Hand over the files that were finished at a position, or with None all that are."""
+        found = [file for file in rolled_files(self._series.path) if not file.is_partial]
+        if position:
+            last, is_open = tuple(position["writer"]["last"]), bool(position["file"])
+            found = [file for file in found if file[:2] < last or (file[:2] == last and not is_open)]
+        self._uploader.add([file for file in found if file.path != self._writer.open_file])
 
 
 def _place(position: Any) -> Any:

@@ -109,6 +109,16 @@ def test_a_live_run_uploads_each_finished_file_and_the_last_at_a_stop(service, b
     assert "out:" not in caplog.text
 
 
+@pytest.mark.parametrize(("state", "suffix"), [(False, "csv"), (None, "csv"), (None, "parquet")])
+def test_a_file_goes_when_its_period_ends_and_a_crash_does_not_bring_it_back(service, bucket, caplog, state, suffix):
+    for n in (1, 2):
+        running, send = started(service, f"{bucket.url}/log.{suffix}", state=state, roll_every="1s")
+        send(n)
+        assert until(lambda n=n: n in (found := rows(bucket)) and found, timeout=20) == [1, 2][:n]
+        running.stop(drain=False)
+    assert (rows(bucket), "out:" in caplog.text) == ([1, 2], False)
+
+
 def test_a_live_run_keeps_so_many_and_is_not_replaced_by_a_finite_one(service, bucket):
     running, send = started(service, url := f"{bucket.url}/log.csv", roll_every="1000d", roll_size="1kB", keep=2)
     send(1, 2, 3)
