@@ -39,7 +39,7 @@ def features_from(parts: Iterable[RawColumns], columns: Mapping[str, str | None]
 
     `columns` has those of the options ``geometry``, ``x``, ``y``, ``radius``, ``name`` and ``category`` that are set.
     """
-    raw = joined(list(parts))
+    raw = joined(list(map(_with_shapes, parts)))
     for refused in raw.refused[:1]:
         raise Error(f"record {refused.position}: {refused.reason}")
     if not raw.columns:
@@ -134,7 +134,7 @@ def _shapes(raw: RawColumns, name: str) -> Shapes:
         except (shapely.errors.ShapelyError, NotImplementedError) as error:
             raise Error(f"it has a shape that cannot be a fence ({error}). Save it with straight edges.") from None
     if isinstance(column, list):
-        column = [_from_geojson(value, int(at)) for value, at in zip(column, raw.positions, strict=True)]
+        column = _with_shapes(raw, [name]).columns[name]
         if all(value is None or isinstance(value, shapely.Geometry) for value in column):
             return object_array(column)
     shapes, problems = convert_raw(column, Field("geometry"))
@@ -143,10 +143,19 @@ def _shapes(raw: RawColumns, name: str) -> Shapes:
     return as_shapes(shapes)
 
 
+def _with_shapes(raw: RawColumns, names: Iterable[str] = ()) -> RawColumns:
+    """Return records with shapes in place of GeoJSON, whose many small lists would slow the garbage collector."""
+    lists = {name: column for name in names or raw.geometries if isinstance(column := raw.columns.get(name), list)}
+    shapes = {name: list(map(_from_geojson, column, raw.positions)) for name, column in lists.items()}
+    return replace(raw, columns={**raw.columns, **shapes}, record=str)
+
+
 def _from_geojson(value: Any, position: int) -> Any:
     if not isinstance(value, Mapping) or "type" not in value:
         return value
     try:
+        if value["type"] == "Polygon" and len(rings := value["coordinates"]) == 1 and len(rings[0]) > 3:
+            return shapely.polygons(rings[0])  # several times quicker
         return shape_of(value)
     except (LookupError, TypeError, ValueError, AttributeError, shapely.errors.ShapelyError) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")

@@ -106,7 +106,10 @@ def _record(names: list[str], rows: list[list[Any]], row: int) -> str:
 
 
 def _has_values(row: list[Any]) -> bool:
-    return any(value is not None and (not isinstance(value, str) or value.strip()) for value in row)
+    for value in row:  # noqa: SIM110 - a generator for each row of a sheet is slow
+        if value is not None and (type(value) is not str or value.strip()):
+            return True
+    return False
 
 
 def _trimmed(cells: tuple[Any, ...]) -> list[Any]:

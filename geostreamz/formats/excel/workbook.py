@@ -7,8 +7,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from string import ascii_uppercase, digits
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import python_calamine as calamine
 
 from geostreamz.formats.decode.files import BLOCK_SIZE, LONGEST_RECORD, Payload, Readable, opened
@@ -19,7 +22,7 @@ MOST_CELLS = 20_000_000
 LARGEST_FILE = 100 * 2**20
 MOST_UNPACKED_BYTES = 1 << 30
 _ADVICE = "Delete what is not needed, or save the sheet as CSV."
-_XLSX_CELL = re.compile(rb""" r=["']([A-Z]+)([0-9]+)["'][^>/]*>""")
+_XLSX_CELL = re.compile(rb""" r=["']([A-Z]{1,8}[0-9]{1,18})["'][^>/]*>""")
 _SHARED_CELL = re.compile(rb""" t=["']s["'][^>]*><(?:\w+:)?v>([0-9]+)""")
 _SHARED_END = re.compile(rb"</(?:\w+:)?si>")
 _ODS_TAG = re.compile(rb"<table:(?:covered-)?table(-row|-cell|)(?![-\w])([^>]*)>")
@@ -117,9 +120,9 @@ def _xlsx_size(archive: zipfile.ZipFile) -> tuple[int, int]:
     for name in (name for name in archive.namelist() if "sheets/" in name.lower() and name.lower().endswith(".xml")):
         width = height = 0
         for block in _blocks(archive, name, b"row>"):
-            if found := _XLSX_CELL.findall(block):
-                columns, rows = map(set, zip(*found, strict=True))
-                width, height = max(width, *map(_column_number, columns)), max(height, *(int(row[:18]) for row in rows))
+            if found := pa.array(_XLSX_CELL.findall(block), pa.string()):
+                width = max(width, *map(_column_number, pc.ascii_rtrim(found, digits).unique().to_pylist()))
+                height = max(height, pc.max(pc.ascii_ltrim(found, ascii_uppercase).cast(pa.int64())).as_py())
             for index, count in Counter(_SHARED_CELL.findall(block)).items() if is_heavy else ():
                 size += count * sum(lengths[(at := int(index[:18])) : at + 1])
             if cells + width * height > MOST_CELLS:
@@ -128,8 +131,8 @@ def _xlsx_size(archive: zipfile.ZipFile) -> tuple[int, int]:
     return cells, size
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters[:8])))
+def _column_number(letters: str) -> int:
+    return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def _ods_size(archive: zipfile.ZipFile) -> tuple[int, int]:
