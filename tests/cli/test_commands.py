@@ -161,6 +161,18 @@ def test_infer_prints_a_definition_that_a_service_file_takes():
 
 
 @pytest.mark.slow
+def test_infer_takes_format_options_and_prints_those_that_it_found(folder):
+    (folder / "sites.dat").write_bytes("Málaga|4.5|52.5\n".encode("cp1252"))
+    done = geostreamz("infer", "sites.dat", "--format", "{type: csv, columns: [name, lon, lat]}")
+    (folder / "sites.yaml").write_text(
+        f"version: 1\n{done.stdout}outputs: {{out: {{type: file, from: sites, path: out.csv}}}}"
+    )
+    assert "encoding: cp1252" in done.stdout
+    gs.Service.load("sites.yaml").run()
+    assert (folder / "out.csv").read_text("utf-8") == "name,lon,lat\nMálaga,4.5,52.5\n"
+
+
+@pytest.mark.slow
 def test_the_headless_demo_prints_the_counts_and_leaves_no_files(folder):
     before = set(folder.iterdir())
     done = geostreamz("demo", "--headless")

@@ -164,6 +164,8 @@ def test_a_sheet_with_merged_headings_units_marks_for_none_and_totals(tmp_path, 
     path = write_workbook(tmp_path / "sites.xlsx", Sites=rows)
     if suffix == ".csv":
         pd.DataFrame(rows).to_csv(path := tmp_path / "sites.csv", header=False, index=False)
-    assert {fence.name: fence.attributes["limit"] for fence in gs.Geofences.read(path)} == {"a": 5, "b": None}
+    fences = gs.Geofences.read(path)
+    assert {fence.name: fence.attributes["limit"] for fence in fences} == {"a": 5, "b": None}
+    assert fences.notices[1:] == ["sites: skipped features with no geometry: 'unnamed 2', 'Total'."]
     vans = gs.Service("limits").input(gs.inputs.Frame(pd.DataFrame({"name": ["a", "b"]})))
     assert result(vans.enrich(path, key="name").filter("limit > 1"))["name"].tolist() == ["a"]

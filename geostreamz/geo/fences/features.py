@@ -185,7 +185,7 @@ def repair(shapes: Shapes, names: Sequence[str], source: str, target: str) -> tu
                 f"taken to cross the antimeridian, and cut there: {listed(names, crossing)}. "
                 "To go the long way round, keep each edge within 180 degrees of longitude."
             )
-    if (invalid := ~shapely.is_valid(shapes)).any():
+    if (invalid := ~shapely.is_valid(shapes) & ~shapely.is_missing(shapes)).any():
         reason = shapely.is_valid_reason(shapes[invalid][0])
         notices.append(f"repaired the invalid shape of {listed(names, invalid)} ({reason}).")
         shapes[invalid] = made_valid(shapes[invalid])

@@ -55,6 +55,15 @@ def test_event_text_stays_text_in_the_url_and_the_body(service, monkeypatch):
     assert len(service.rejects()) == 1
 
 
+def test_templates_name_members_with_dots(service):
+    records = [{"van": {"id": "a/1", "seats": 3}}]
+    with hook() as (url, accepted):
+        output = gs.outputs.Webhook(url + "/{van.id}", body={"text": "van {van.id}", "n": "{van.seats}"})
+        stored(service, records, gs.Definition.infer(records)).output(output)
+        service.run()
+    assert [(request["path"], request["json"]) for request in accepted] == [("/a%2F1", {"text": "van a/1", "n": 3})]
+
+
 def test_a_refused_row_costs_no_other_of_its_request(service):
     with hook(lambda rows: 422 if any(row["n"] == 5 for row in rows) else 200) as (url, accepted):
         stored(service, [fix(n, n=n) for n in range(20)]).output(gs.outputs.Webhook(url, batch=8), name="out")

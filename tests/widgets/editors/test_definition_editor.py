@@ -10,7 +10,7 @@ import geostreamz_widgets as gw
 from tests.connectors.wires import line, tcp_server
 from tests.scenes import until
 
-BUSES = "id,when,lon,lat,speed\nA,2025-04-03T10:00:00Z,4.351,50.851,12\nB,2025-04-03T10:01:00Z,4.362,50.862,n/a\n"
+BUSES = "id,when,lon,lat,speed\nA,2025-04-03T10:00:00Z,4.351,50.851,12\nB,2025-04-03T10:01:00Z,4.362,50.862,off\n"
 
 
 @pytest.fixture
@@ -56,18 +56,18 @@ def test_a_file_opens_with_guessed_roles_and_its_own_values(make, buses):
     editor = make(buses)
     assert editor.value == gs.Definition.infer(buses, guess_roles=True)
     assert (editor.value.track_id, editor.value.time, editor.value.geometry_fields) == ("id", "when", ("lon", "lat"))
-    assert beside(editor, "speed", "values") == ["12", "n/a"]
+    assert beside(editor, "speed", "values") == ["12", "off"]
     assert editor.format is None
 
 
 def test_rejects_show_with_their_reasons_until_a_null_code_mends_them(make, buses):
     editor = make(buses)
     change(editor, "speed", type="double")
-    assert shown(editor)["rejects"]["rows"] == [["2", "speed: 'n/a' is not a number.", BUSES.splitlines()[2]]]
-    assert beside(editor, "speed", "warnings") == "Rejects 1 of the sample: 'n/a' is not a number."
-    change(editor, "speed", nulls="n/a, 511")
+    assert shown(editor)["rejects"]["rows"] == [["2", "speed: 'off' is not a number.", BUSES.splitlines()[2]]]
+    assert beside(editor, "speed", "warnings") == "Rejects 1 of the sample: 'off' is not a number."
+    change(editor, "speed", nulls="off, 511")
     assert (shown(editor)["passed"], shown(editor)["rejected"]) == (2, 0)
-    assert editor.value["speed"] == gs.Field("double", nulls=["n/a", 511])
+    assert editor.value["speed"] == gs.Field("double", nulls=["off", 511])
 
 
 def test_ambiguous_dates_open_with_the_error_beside_the_field(make, tmp_path):
@@ -221,7 +221,7 @@ def test_a_step_gives_its_derived_definition_and_nothing_to_apply(make):
 
 def test_apply_changes_a_stored_input(make, buses, service):
     editor = make(service.input(gs.inputs.File(buses)))
-    change(editor, "speed", type="double", nulls="n/a")
+    change(editor, "speed", type="double", nulls="off")
     editor.receive({"apply": True})
     assert service["buses"].preview()["speed"].tolist() == [12, pd.NA]
     assert service.status == "new"

@@ -1,3 +1,5 @@
+from tests.formats.workbooks import write_workbook
+
 HOSTILE = "<img src=x onerror=window.hacked=1>"
 
 
@@ -55,4 +57,27 @@ def test_from_a_file_to_a_definition_by_mouse_and_keyboard(lab):
     editor.get_by_role("button", name="Infer again").click()
     expect(editor.get_by_label("Name of href")).to_be_visible()
     assert not lab.page.evaluate("window.hacked")
+    assert not lab.errors
+
+
+def test_the_sheet_and_the_encoding_are_shown_and_a_sheet_can_be_chosen(lab):
+    from playwright.sync_api import expect
+
+    (lab.server.folder / "depots.csv").write_bytes("name,lon,lat\nMálaga,-4.42,36.72\n".encode("cp1252"))
+    months = {"March": [["van", "km"], ["V1", 12]], "April": [["Report"], [], ["bus", "km"], ["B1", 7]]}
+    write_workbook(lab.server.folder / "fleet.xlsx", **months)
+    lab.open("workbook")
+    lab.run("import geostreamz_widgets as gw\neditor = gw.DefinitionEditor('depots.csv')\neditor")
+    editor = lab.page.get_by_role("group", name="Definition editor")
+    expect.set_options(timeout=30_000)
+    expect(editor.get_by_role("button", name="Format: CSV, cp1252")).to_be_visible()
+    expect(editor.get_by_label("Parsed rows")).to_contain_text("Málaga")
+    editor.get_by_label("Sample file").fill("fleet.xlsx")
+    lab.page.keyboard.press("Enter")
+    expect(editor).to_contain_text("Set 'sheet' to one of: March, April")
+    editor.get_by_role("button", name="Format: Excel").click()
+    editor.get_by_label("Sheet").fill("April")
+    lab.page.keyboard.press("Enter")
+    expect(editor.get_by_label("Parsed rows")).to_contain_text("B1")
+    assert lab.python(value="editor.format.sheet") == "April"
     assert not lab.errors
