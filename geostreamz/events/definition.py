@@ -215,7 +215,7 @@ class Definition(Options):
             geometry = geometry.copy(**{axis: columns.get(getattr(geometry, axis)) for axis in "xyz"})
         return self.copy(
             fields={
-                columns[name]: field.copy(column=None, time_of_day=columns.get(field.time_of_day))
+                columns[name]: field.copy(column=None, time_of_day=columns.get(field.time_of_day, field.time_of_day))
                 for name, field in self.fields.items()
             },
             track_id=columns.get(self.track_id),

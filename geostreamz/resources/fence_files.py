@@ -6,6 +6,7 @@ from typing import Any, Self
 from geostreamz.events.field import Crs
 from geostreamz.formats.decode.files import longest_feature
 from geostreamz.formats.decode.unpacking import MOST_UNPACKED_BYTES, version_of
+from geostreamz.formats.format import Format
 from geostreamz.formats.registry import AnyFormat, Zip, format_for
 from geostreamz.geo.fences import export
 from geostreamz.geo.fences.features import Features
@@ -47,32 +48,35 @@ class FenceFile(FenceRecords, _FileOptions):
         path = self.path.fetched()
         if (state := (path, version_of(path))) == known:
             return None
-        fences = self._fences(path)
+        fences, found = self._fences(path)
         if known and (path, version_of(path)) != state:
             raise Error("the fences changed while they were being read.")
-        return state, fences, self.recording(fences)
+        return state, fences, (self.copy(format=found) if found else self).recording(fences)
 
-    def _fences(self, path: Path) -> Geofences:
+    def _fences(self, path: Path) -> tuple[Geofences, Format | None]:
+        """Return the fences, and the format if any of its options were found from the file."""
         columns = self.model_dump(include=ROLES)
         label = self.path.stem if "${" not in self.path.stem else Location.of(path).stem
         limit = longest_feature.set(MOST_UNPACKED_BYTES)
         try:
-            return Geofences(self._features(path), crs=self.crs, label=label, **columns)
+            features, found = self._features(path)
+            return Geofences(features, crs=self.crs, label=label, **columns), found
         except Error as error:
             raise Error(f"{'' if str(error).startswith(path.name) else f'{path.name}: '}{error}") from None
         finally:
             longest_feature.reset(limit)
 
-    def _features(self, path: Path) -> Features:
-        format = format_for(path, self.format)
-        if isinstance(format, Zip):
-            copy, format = format.unpacked(path, self.layer)
+    def _features(self, path: Path) -> tuple[Features, Format | None]:
+        format = outer = format_for(path, self.format)
+        if isinstance(outer, Zip):
+            copy, format = outer.unpacked(path, self.layer)
             path = copy.path
         elif self.layer:
             format = format.with_layer(self.layer)
-        format = format.for_shapes().settled(path, [name for name in self.columns.values() if name])
-        features = features_from(format.scan(path, None), self.columns, self.crs)
-        return export.restored(features, note) if (note := format.metadata(path, export.NOTE)) else features
+        found = format.settled(path, [name for name in self.columns.values() if name])
+        features = features_from(found.for_shapes().scan(path, None), self.columns, self.crs)
+        features = export.restored(features, note) if (note := found.metadata(path, export.NOTE)) else features
+        return features, None if found == format else outer.copy(format=found) if isinstance(outer, Zip) else found
 
 
 @read_fences.register

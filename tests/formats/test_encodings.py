@@ -25,7 +25,8 @@ def test_text_needs_no_encoding_wherever_its_first_accent_is(saved, read, any_bl
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_tables_fences_and_json_are_read_alike(saved, read, encoding):
     path = saved(table(NAMES).encode(encoding), "sites.csv")
-    assert [fence.name for fence in gs.Geofences.read(path)] == NAMES
+    fences = gs.Geofences.read(path)
+    assert ([fence.name for fence in fences], fences.origin.format.encoding) == (NAMES, encoding)
     events = gs.Service("names").input(gs.inputs.Frame(pd.DataFrame({"name": NAMES})))
     assert result(events.enrich(path, key="name"))["lat"].tolist() == [50.5] * len(NAMES)
     text = json.dumps([{"name": name} for name in NAMES], ensure_ascii=False)

@@ -281,3 +281,11 @@ def test_it_infers_from_a_live_feed():
         editor = gw.DefinitionEditor(gs.inputs.Tcp(port=port, mode="client"))
     editor.close()
     assert (editor.value.track_id, editor.value["t"].type, editor.value.geometry.x) == ("id", "date", "x")
+
+
+def test_a_time_of_day_and_a_guarded_code_outlast_an_edit(make, tmp_path):
+    (tmp_path / "a.csv").write_text("date,time,squawk\n2025-04-03,10:30:00,7000\n")
+    editor = make(tmp_path / "a.csv")
+    change(editor, "time", name="clock", column="time")
+    assert (editor.value["date"].time_of_day, editor.value["squawk"].leading_zeros) == ("time", False)
+    assert "2025-04-03 10:30:00" in str(shown(editor))

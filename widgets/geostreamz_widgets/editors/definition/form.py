@@ -19,7 +19,7 @@ Problems = dict[str, dict[str, str]]
 
 ROLES = ("track_id", "time", "geometry", "x", "y", "z")
 _NUMBERS = ("short", "integer", "long", "float", "double")
-_OWN_OPTIONS = {"date": ("format", "timezone", "unit"), "geometry": ("shape", "crs")}
+_OWN_OPTIONS = {"date": ("format", "timezone", "time_of_day", "unit"), "geometry": ("shape", "crs")}
 _WGS84 = "EPSG:4326"
 
 
@@ -98,6 +98,7 @@ def _rows(fields: Mapping[str, gs.Field], numbers: Iterator[int]) -> list[Form]:
             "nulls": as_list(field.nulls),
             "tags": as_list(field.tags),
             "marks": "" if (field.decimal, field.thousands) == (".", None) else field.decimal + (field.thousands or ""),
+            "zeros": "" if field.leading_zeros else "rejected",
             **{option: getattr(field, option) or "" for option in _OWN_OPTIONS.get(field.type, ())},
             "members": _rows(field.fields or {}, numbers),
         }
@@ -129,6 +130,8 @@ def _field(row: Form, problems: Problems) -> gs.Field | None:
         options["column"] = row["column"]
     if kind in _NUMBERS and (marks := row.get("marks")):
         options |= {"decimal": marks[0], "thousands": marks[1:] or None}
+    if kind in _NUMBERS and row.get("zeros"):
+        options["leading_zeros"] = False
     if kind == "group":
         options["fields"] = _fields(row.get("members", []), problems)
         if not row.get("members"):

@@ -9,8 +9,10 @@ const MARKS = [["", "Automatic"], [".,", "1,234.5"], [",", "1234,5"], [",.", "1.
 const OPTIONS = {
   format: ["Date format", ["date"], "Automatic"],
   timezone: ["Time zone", ["date"], "UTC"],
+  time_of_day: ["Time of day from", ["date"], "This column"],
   unit: ["Unit", ["date"], [["", "Automatic"], ["s", "Seconds"], ["ms", "Milliseconds"]]],
   marks: ["Numbers", NUMBERS, MARKS],
+  zeros: ["Leading zeros", NUMBERS, [["", "Read as a number"], ["rejected", "Reject"]]],
   shape: ["Shape", ["geometry"], [["any", "Any"], ["point", "Point"], ["point_z", "Point with height"]]],
   crs: ["CRS", ["geometry"], "EPSG:4326"],
   column: ["Column", null, "Same as the name"],
