@@ -13,8 +13,9 @@ from geostreamz.messages import Error
 
 _SECRET_NAME = re.compile(
     r"(?i).*(authorization|cookie|token|secret|password|passwd|passphrase|pwd|signature|credentials?|(?-i:Key))"
-    r"|(.*[-_])?((api|app|access)?key|sig|auth|pass|jwt|appid)"
+    r"|(.*[-_])?((api|app|access|auth|rl|resource)?key|sig|auth|pass|jwt|appid)"
 )
+_SHORTEST_SECRET_CODE = 32
 _PARAMETER = re.compile(r"[?&]([^=&]+)=([^&]*)|://[^/@:]*(:)([^/]*)@")
 # A token in the place of a web user's name, or a password with a slash that is not escaped.
 _ODD_LOGIN = re.compile(r"(?i)(http|ws)s?://[^/?:$]+@|\w+://[^/@:\[]*:(?!(\d*|\$\{\w+\})[/?@])[^/@]*/.*@")
@@ -56,7 +57,8 @@ def _guarded(name: str, value: Any) -> str | SecretStr:
     if isinstance(value, SecretStr):
         return value
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return SecretStr(text) if names_a_secret(name) and not _NAMES_A_VALUE.fullmatch(text) else text
+    is_long_code = name == "code" and len(text) >= _SHORTEST_SECRET_CODE  # as Azure Functions name their keys
+    return SecretStr(text) if (names_a_secret(name) or is_long_code) and not _NAMES_A_VALUE.fullmatch(text) else text
 
 
 def _pairs(value: Any) -> dict[str, str | SecretStr]:

@@ -102,6 +102,10 @@ class Format(Options):
         """Return the format with what it finds from this file as options. `names` are fields that are wanted."""
         return self
 
+    def looking_for(self, path: Readable, names: Collection[str]) -> Self:
+        """Do as `settled`, and also fix what may differ tomorrow, such as the row in which these names stand."""
+        return self.settled(path, names)
+
     def with_layer(self, layer: str) -> Self:
         """Return the format for one layer, sheet or folder of a file."""
         raise Error(f"a {self.type} file has no layers. Leave 'layer' out.")

@@ -204,7 +204,7 @@ def _sample(source: Any, format: Any, wanted: Sequence[str], *, empty: bool = Fa
         location = Location.of(source)
         path, name = location.fetched(), location.stem or name
         format = format_for(path, None if format is None else as_format(format))
-        sample = format.settled(path, wanted).sample(path, None)
+        sample = format.looking_for(path, wanted).sample(path, None)
     elif isinstance(source, Sampled):
         sample = RecordSample(source.scan(None))
     elif isinstance(source, Sequence) and not isinstance(source, bytes):

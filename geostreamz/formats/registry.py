@@ -82,6 +82,10 @@ class Zip(Format):
         copy, format = self.unpacked(path)
         return self if (found := format.settled(copy.path, names)) == format else self.copy(format=found)
 
+    def looking_for(self, path: Readable, names: Collection[str]) -> Self:
+        copy, format = self.unpacked(path)
+        return self if (found := format.looking_for(copy.path, names)) == format else self.copy(format=found)
+
     def unpacked(self, path: Readable, layer: str | None = None) -> tuple[TemporaryCopy, Format]:
         """Return the file, and its format. A `layer` chooses among several files, or else within the only one."""
         members, layer = data_sets_in(path), layer or getattr(self.format, "layer", None)

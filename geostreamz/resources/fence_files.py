@@ -73,8 +73,8 @@ class FenceFile(FenceRecords, _FileOptions):
             path = copy.path
         elif self.layer:
             format = format.with_layer(self.layer)
-        found = format.settled(path, [name for name in self.columns.values() if name])
-        features = features_from(found.for_shapes().scan(path, None), self.columns, self.crs)
+        found = format.settled(path, names := [name for name in self.columns.values() if name])
+        features = features_from(found.looking_for(path, names).for_shapes().scan(path, None), self.columns, self.crs)
         features = export.restored(features, note) if (note := found.metadata(path, export.NOTE)) else features
         return features, None if found == format else outer.copy(format=found) if isinstance(outer, Zip) else found
 

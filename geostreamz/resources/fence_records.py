@@ -28,7 +28,7 @@ from geostreamz.messages import Error, about, suggest
 
 _TEXT, _DOUBLE = Field("string"), Field("double")
 _GEOMETRY_NAMES = ("geometry", "geom", "wkt", "the_geom", "shape")
-_RADIUS = re.compile(r"radius(?:[\s_(\[-]*(?:in[\s_]+)?([a-z]+)[)\]]?)?")
+_RADIUS = re.compile(r"(?:[a-z]+[ _])?radius(?:[\s_(\[-]*(?:in[\s_]+)?([a-z]+)[)\]]?)?")
 _TOTAL = re.compile(r"(grand )?total|sum|gesamt|totaal", re.IGNORECASE)
 _UNITS = {"metres": "m", "meters": "m", "kilometres": "km", "kilometers": "km", "feet": "ft", "miles": "mi"}
 _UNITS |= {"yards": "yd", "nm": "nmi"} | {unit: unit for unit in METRES_IN}
@@ -171,10 +171,14 @@ def _radii(raw: RawColumns, radius: str, fields: Mapping[str, Field]) -> list[fl
     unit = re.split(r"[^a-z]+", folded(name).rstrip(")]"))[-1].removeprefix("radius")
     if unit not in _UNITS and (named := _RADIUS.fullmatch(folded(name))) and named[1]:
         raise Error(f"the unit of the column {name!r} is not known. Name it radius_m, or use {', '.join(METRES_IN)}.")
-    column = raw.columns[name]
+    column, beside = raw.columns[name], match_names(["unit", "units", "radius_unit", "radius_units"], raw.columns)
+    units = [unit] * len(column)
+    if beside and unit not in _UNITS:  # which may as well be that of another column, or a vehicle
+        given = [folded(value) for value in raw_values(raw.columns[next(iter(beside.values()))])]
+        units = given if set(given) <= {*_UNITS, "none"} else units
     radii: list[float | None] = []
     numbers = convert_raw(column, fields[name] if fields[name].label == "double" else _DOUBLE)[0].to_pylist()
-    for number, value, position in zip(numbers, raw_values(column), raw.positions, strict=True):
+    for number, unit, value, position in zip(numbers, units, raw_values(column), raw.positions, strict=True):
         with about(f"record {position}: {name}"):
             value = value if number is None else number * METRES_IN[_UNITS.get(unit, "m")]
             radii.append(None if value is None else parse_distance(value))

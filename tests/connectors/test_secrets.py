@@ -21,6 +21,9 @@ LOGINS = [
     "live username fleet password sesame",
     "AUTH sesame",
     "area=7&api_key=sesame",
+    "authkey=sesame",
+    "dl=1&rlkey=sesame",
+    "code=" + "sesame" * 9,
     '{"op": "login", "token": "Bearer sesame"}',
     "<login><password>sesame</password></login>",
 ]

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 
 import openpyxl
 import pytest
+import xlwt
 
 import geostreamz as gs
 from tests.formats.workbooks import write_workbook
@@ -87,7 +88,7 @@ def test_a_workbook_that_would_fill_the_memory_is_refused(tmp_path, monkeypatch)
     ):
         with pytest.raises(gs.Error, match="spans more than 20,000,000 cells.*save the sheet as CSV"):
             gs.Definition.infer(path)
-    monkeypatch.setattr("geostreamz.formats.excel.workbook.MOST_UNPACKED_BYTES", 10**6)
+    monkeypatch.setattr("geostreamz.formats.excel.survey.MOST_UNPACKED_BYTES", 10**6)
     with pytest.raises(gs.Error, match="unpacks to more than"):
         gs.Definition.infer(write_workbook(tmp_path / "texts.xlsx", A=[["note"], *[["x" * 30_000]] * 40]))
 
@@ -104,3 +105,25 @@ def test_a_workbook_that_would_fill_the_memory_is_refused(tmp_path, monkeypatch)
 def test_what_is_no_workbook_says_so(saved, content, message):
     with pytest.raises(gs.Error, match=f"a.xls.*{message}"):
         gs.Definition.infer(saved(content, "a.xls"))
+
+
+@pytest.mark.parametrize("suffix", [".xlsx", ".xls", ".ods"])
+def test_a_cell_that_is_merged_downwards_is_in_each_of_its_rows(tmp_path, read, suffix):
+    rows = [[], ["van", "Position", None], [None, "lon", "lat"], ["a", 1, 2], [None, 3, 4], [None, 5, 6], ["b", 7, 8]]
+    path = write_workbook(tmp_path / f"a{suffix}", [(1, 1, 2), (3, 1, 4)], A=[[None, *row] for row in rows])
+    assert [row["van"] for row in read(path, gs.Definition.infer(path, track_id="van")).rows] == ["a", "a", None, "b"]
+
+
+def test_an_xls_of_far_corners_is_refused(tmp_path):
+    book = xlwt.Workbook()
+    for sheet in map(book.add_sheet, "AB"):
+        sheet.write(0, 0, "id")
+        sheet.write(65_535, 255, 1)
+    book.save(tmp_path / "far.xls")
+    with pytest.raises(gs.Error, match="spans more than 20,000,000 cells"):
+        gs.Definition.infer(tmp_path / "far.xls")
+
+
+def test_with_no_columns_wanted_the_sheet_is_the_one_with_positions(tmp_path):
+    path = write_workbook(tmp_path / "a.xlsx", Readme=[["By", "When"], ["depot", "May"]], Fixes=[HEADER, *ROWS])
+    assert gs.formats.Specimen(path).format.sheet == "Fixes"

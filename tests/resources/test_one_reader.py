@@ -3,6 +3,8 @@
 import gzip
 import json
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import geopandas
@@ -13,7 +15,7 @@ import shapely
 
 import geostreamz as gs
 from tests.formats.workbooks import write_workbook
-from tests.scenes import result
+from tests.scenes import result, until
 
 SHAPES = [shapely.box(0, 0, 1, 1), shapely.box(2, 0, 3, 1)]
 ZONES = geopandas.GeoDataFrame({"name": ["Café", "007"], "limit": [5.5, 8.0]}, geometry=SHAPES, crs=4326)
@@ -103,6 +105,8 @@ def test_a_file_in_a_zip_of_several(tmp_path):
         ("name;lon;lat;Radius (km)\nyard;4,5;52,5;1,5\n", {}, 1500),
         ("name,lon,lat,radius_ft\nyard,4.5,52.5,1000\n", {}, 304.8),
         ("name,lon,lat,radius\nyard,4.5,52.5,1 nmi\n", {}, 1852),
+        ("name,lon,lat,Geofence radius,unit\nyard,4.5,52.5,2,km\n", {}, 2000),
+        ("name,lon,lat,radius,unit\nyard,4.5,52.5,2,Engine 4\n", {}, 2),
         ("name,a,b,reach_km\nyard,4.5,52.5,2\n", {"x": "a", "y": "b", "radius": "reach_km"}, 2000),
         ("name,wkt\nyard,POINT (4.5 52.5)\n", {"radius": 250}, 250),
     ],
@@ -169,3 +173,85 @@ def test_a_sheet_with_merged_headings_units_marks_for_none_and_totals(tmp_path, 
     assert fences.notices[1:] == ["sites: skipped features with no geometry: 'unnamed 2', 'Total'."]
     vans = gs.Service("limits").input(gs.inputs.Frame(pd.DataFrame({"name": ["a", "b"]})))
     assert result(vans.enrich(path, key="name").filter("limit > 1"))["name"].tolist() == ["a"]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+@pytest.mark.parametrize(
+    ("rows", "column"),
+    [
+        ([["code", "owner", None], ["T0", "depot", "left in May"], ["T1", "port"]], "owner"),
+        ([["Report:", "Depots"], ["Printed:", "today"], [], ["code", "owner"], ["T0", "depot"]], "owner"),
+        ([["code", 2022, 2023], ["T0", 1, "depot"]], "2023"),
+    ],
+    ids=["a note", "a block of titles", "years"],
+)
+def test_a_tables_header_is_where_its_key_is(tmp_path, suffix, rows, column):
+    path = write_workbook(tmp_path / "a.xlsx", A=rows)
+    if suffix == ".csv":
+        pd.DataFrame(rows, dtype=object).to_csv(path := tmp_path / "a.csv", header=False, index=False)
+    vans = gs.Service("owners").input(gs.inputs.Frame(pd.DataFrame({"code": ["T0"]})))
+    assert result(vans.enrich(path, key="code"))[column].tolist() == ["depot"]
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".fgb", ".gdb"])
+@pytest.mark.parametrize(("zone", "hour"), [("Etc/GMT-2", 8), ("UTC", 10), (None, 14)])
+def test_a_layers_times_keep_their_offsets_or_else_take_the_fields_zone(tmp_path, suffix, zone, hour):
+    options = {"driver": "OpenFileGDB", "TARGET_ARCGIS_VERSION": "ARCGIS_PRO_3_2_OR_LATER"} if suffix == ".gdb" else {}
+    ZONES.assign(seen=pd.Timestamp("2024-06-01 10:00", tz=zone)).to_file(path := tmp_path / f"a{suffix}", **options)
+    definition = gs.Definition.infer(path, fields={"seen": {"timezone": "America/New_York"}})
+    assert result(gs.Service("times").input(gs.inputs.File(path), definition))["seen"].dt.hour.tolist() == [hour] * 2
+    assert gs.Geofences.read(path)["007"].attributes["seen"].hour == (hour if zone else 10)
+
+
+@pytest.mark.slow
+def test_refresh_sees_the_edits_of_a_program_that_has_a_geopackage_open(tmp_path):
+    ZONES.to_file(path := tmp_path / "zones.gpkg", SPATIAL_INDEX="NO")
+    script = f"""import sqlite3, sys
+database = sqlite3.connect({str(path)!r}, isolation_level=None)
+for line in sys.stdin:
+    print(database.execute(line).fetchall(), flush=True)"""
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as editor:
+
+        def execute(statement):
+            editor.stdin.write(statement + b"\n")
+            editor.stdin.flush()
+            editor.stdout.readline()
+
+        execute(b"PRAGMA journal_mode = wal")
+        fences, service = gs.Geofences.read(path, refresh="50ms"), gs.Service("edited")
+        service.input(gs.inputs.Push(), gs.Definition.infer(path)).geotag(fences).output(gs.outputs.Memory(last=1))
+        service.start()
+        for limit in (1, 2):
+            execute(b'UPDATE zones SET "limit" = %d' % limit)
+            until(lambda: fences["007"].attributes["limit"] == limit)  # noqa: B023
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", [".shp", ".gdb"])
+def test_a_data_set_of_several_files_is_one_in_an_archive_and_in_a_folder(folder, suffix):
+    (folder / "in").mkdir()
+    (folder / "in/Thumbs.db").write_bytes(b"\0")
+    for name in "ab":
+        write(folder / f"in/{name}{suffix}")
+    assert len(result(gs.Service("archive").input(gs.inputs.Archive("in")))) == 4
+    service = gs.Service("folder", state=False)
+    source = gs.inputs.Folder("in", move_to="done", every="50ms", settle="50ms")
+    rows = service.input(source, gs.Definition.infer(f"in/a{suffix}")).output(gs.outputs.Memory(last=9))
+    service.start()
+    until(lambda: [path.name for path in (folder / "in").iterdir()] == ["Thumbs.db"] and len(rows.to_pandas()) == 4)
+    assert (len(gs.Geofences.read(f"done/b{suffix}")), len(service.rejects())) == (2, 0)
+
+
+@pytest.mark.slow
+def test_a_workbook_in_a_folder_gives_only_the_rows_that_it_gains(folder):
+    (folder / "in").mkdir()
+    service, definition = gs.Service("grown"), gs.Definition(fields={"n": "long"})
+    rows = service.input(gs.inputs.Folder("in", every="50ms", settle="50ms"), definition).output(
+        gs.outputs.Memory(last=9)
+    )
+    for numbers, given in ([1, 2], [1, 2]), ([1, 2, 3], [3]), ([4, 2, 3], [4, 2, 3]):
+        write_workbook(folder / "in/log.xlsx", Log=[["n"], *([number] for number in numbers)])
+        service.start()
+        until(lambda: rows.to_pandas()["n"].tolist()[-len(given) :] == given)  # noqa: B023
+        service.flush()
+    assert rows.to_pandas()["n"].tolist() == [1, 2, 3, 4, 2, 3]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from geostreamz.connectors.file.input import File
-from geostreamz.connectors.folder.listing import NamePattern, files_in, is_passed_over
+from geostreamz.connectors.folder.listing import NamePattern, files_in, is_passed_over, stamp_of
 from geostreamz.connectors.remote.downloads import store_of
 from geostreamz.connectors.remote.store import ListedFile
 from geostreamz.contracts.input import Scanner, StoredInput
@@ -89,10 +89,11 @@ class Archive(StoredInput):
 
     def _listing(self) -> list[ListedFile]:
         if not self.path.is_url:
-            folder, found = self.path.path, ((path, path.stat()) for path in self.files)
+            folder, found = self.path.path, ((path, stamp_of(path)) for path in self.files)
             return [
-                ListedFile(path.relative_to(folder).as_posix(), str(path), status.st_size, status.st_mtime_ns)
-                for path, status in found
+                ListedFile(path.relative_to(folder).as_posix(), str(path), stamp.size, stamp.modified)
+                for path, stamp in found
+                if stamp
             ]
         with about(str(self.path)):
             listed = [(file, file.name.split("/")) for file in store_of(self.path.expanded).listing()]

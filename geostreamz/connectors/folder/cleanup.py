@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
-from geostreamz.connectors.folder.listing import FileStamp, stamp_of
+from geostreamz.connectors.folder.listing import FileStamp, sidecars_of, stamp_of
 from geostreamz.locations import Location
 from geostreamz.messages import describe
 
@@ -73,9 +73,15 @@ class FileCleanup:
                 place = self._moved / path.relative_to(self._folder)
                 if not self._path.admits(place):
                     raise PermissionError(errno.EACCES, "'move_to' leads out of the server's folder")
-                shutil.move(path, _free_place(place))
+                place, sidecars = _free_place(place), sidecars_of(path)
+                shutil.move(path, place)
+                for file in sidecars:
+                    shutil.move(file, place.with_name(place.stem + file.name.removeprefix(path.stem)))
+            elif path.is_dir():
+                shutil.rmtree(path)
             else:
-                path.unlink()
+                for file in (path, *sidecars_of(path)):
+                    file.unlink(missing_ok=True)
         except OSError as error:
             self._notify(f"{path.name} has been read, but stays where it is: {describe(error)}")
             self._stuck.add((path, stamp))

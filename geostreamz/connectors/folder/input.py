@@ -153,7 +153,7 @@ class FolderWatcher:
         if stamp_of(path) != stamp:
             return
         try:
-            progress = starting_progress(path, stamp, self.position.get(str(path)))
+            progress = starting_progress(path, self._source.format, stamp, self.position.get(str(path)))
         except OSError as error:
             # It is tried again, since mending a file's permissions does not change its stamp.
             self._reception.notify(f"{path.name} cannot be read yet: {error.strerror}.")

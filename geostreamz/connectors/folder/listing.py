@@ -10,9 +10,24 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator
 
+from geostreamz.formats.decode.unpacking import SHAPEFILE_MEMBERS, files_of
 from geostreamz.messages import Error
 
-_TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".download", ".swp", ".lock", "~")
+_TEMPORARY: tuple[str, ...] = (
+    ".tmp",
+    ".temp",
+    ".part",
+    ".partial",
+    ".filepart",
+    ".crdownload",
+    ".download",
+    ".swp",
+    ".lock",
+    "~",
+)
+_TEMPORARY += (".gpkg-wal", ".gpkg-shm", ".gpkg-journal")
+_OF_WINDOWS = ("thumbs.db", "desktop.ini")
+_SIDECARS = (*SHAPEFILE_MEMBERS[1:], ".sbn", ".sbx", ".qix", ".qmd", ".shp.xml")
 
 
 def _name_pattern(pattern: str) -> str:
@@ -33,26 +48,38 @@ class FileStamp(NamedTuple):
 
 
 def stamp_of(path: Path) -> FileStamp | None:
-    """Return the stamp of a regular file, or None if there is no such file."""
-    with suppress(OSError):
-        if stat.S_ISREG((status := path.stat()).st_mode):
+    """Return the stamp of a regular file, a Shapefile or a geodatabase, or None if there is no such thing."""
+    with suppress(OSError, ValueError):
+        status = path.stat()
+        if path.suffix.lower() in (".shp", ".gdb"):
+            parts = [file.stat() for file in files_of(path)]
+            return FileStamp(
+                max(part.st_mtime_ns for part in parts), sum(part.st_size for part in parts), status.st_ino
+            )
+        if stat.S_ISREG(status.st_mode):
             return FileStamp(status.st_mtime_ns, status.st_size, status.st_ino)
     return None
 
 
 def is_passed_over(name: str) -> bool:
     """Tell whether a name is that of a hidden or a temporary file."""
-    return name.startswith((".", "~")) or name.lower().endswith(_TEMPORARY)
+    return name.startswith((".", "~")) or name.lower().endswith(_TEMPORARY) or name.lower() in _OF_WINDOWS
+
+
+def sidecars_of(path: Path) -> list[Path]:
+    """Return the files that belong to a Shapefile, besides its ``.shp``."""
+    spelt = (path.with_suffix("").name + own for suffix in _SIDECARS for own in (suffix, suffix.upper()))
+    return [file for name in spelt if path.suffix.lower() == ".shp" and (file := path.with_name(name)).is_file()]
 
 
 def files_in(folder: Path, pattern: str, *, subfolders: bool, but: Path | None) -> Iterator[tuple[Path, FileStamp]]:
     """Yield the files whose names match, without hidden and temporary ones, and without the folder `but`."""
     for path in folder.iterdir():
-        if is_passed_over(path.name):
+        if is_passed_over(path.name) or path.name.lower().endswith(_SIDECARS):
             continue
         if fnmatchcase(path.name.lower(), pattern.lower()) and (stamp := stamp_of(path)):
             yield path, stamp
-        elif subfolders and path != but and path.is_dir() and not path.is_symlink():
+        elif subfolders and path != but and path.is_dir() and not path.is_symlink() and path.suffix.lower() != ".gdb":
             with suppress(FileNotFoundError, PermissionError):  # such as lost+found
                 yield from files_in(path, pattern, subfolders=True, but=but)
 

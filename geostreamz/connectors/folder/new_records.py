@@ -26,11 +26,21 @@ from geostreamz.events.batch import NO_TIME, as_microseconds
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.formats.decode.chunks import RawChunk, RawColumns, RejectedRecord, TypedRecords, as_message, convert_raw
+from geostreamz.formats.decode.chunks import (
+    RawChunk,
+    RawColumns,
+    RejectedRecord,
+    TypedRecords,
+    as_message,
+    convert_raw,
+    raw_values,
+)
 from geostreamz.formats.decode.files import BLOCK_SIZE, suffixes_of
 from geostreamz.formats.decode.sorting import Sorter
 from geostreamz.formats.decode.times_of_day import with_times_of_day
+from geostreamz.formats.excel.format import Excel
 from geostreamz.formats.format import Format, TextFormat
+from geostreamz.formats.gis.layers import LayerFormat
 from geostreamz.formats.infer.format_detection import detect_formats
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.live_records import parse_raw
@@ -61,7 +71,7 @@ class FileProgress:
 
     stamp: FileStamp
     digest: str
-    """Of the bytes that the file had, to tell one that has grown from one that was replaced."""
+    """Of the file's bytes, or a workbook's or a layer's rows, to tell one that has grown from one that was replaced."""
     records: int = 0
     """How many of its first records have been handed over."""
     doubtful: bool = False
@@ -200,9 +210,26 @@ def _past(rows: TypedRecords, place: SortProgress, time_field: str) -> TypedReco
     return TypedRecords(rows.data[done:], rows.positions[done:])
 
 
-def starting_progress(path: Path, stamp: FileStamp, before: FileProgress | None) -> FileProgress:
+def _after_same_records(path: Path, format: Format, progress: FileProgress, before: FileProgress | None) -> None:
+    """Do the work of `starting_progress` for a file whose bytes all change when rows are added to it."""
+    digest, count = hashlib.sha256(), 0
+    with suppress(Error):  # the reading itself will come to it
+        for raw in format.scan(path, None):
+            for row in zip(*map(raw_values, raw.columns.values()), strict=True):
+                digest.update(repr(row).encode(errors="replace"))
+                count += 1
+                if before and before.digest.startswith(f"{count} ") and before.digest.endswith(digest.hexdigest()[:24]):
+                    progress.records, progress.sorting = before.records, before.sorting
+    progress.digest = f"{count} {digest.hexdigest()[:24]}"
+
+
+def starting_progress(path: Path, format: Format | None, stamp: FileStamp, before: FileProgress | None) -> FileProgress:
     """Return where to begin: after the records that were handed over, if the file still begins as it did."""
     digest, progress = hashlib.sha256(), FileProgress(stamp, "")
+    with suppress(Error):
+        if isinstance(format := format_for(path, format), Excel | LayerFormat):
+            _after_same_records(path, format, progress, before)
+            return progress
     grown = before if before and before.stamp.size <= stamp.size else None
     with path.open("rb") as file:
 

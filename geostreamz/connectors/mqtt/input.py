@@ -165,7 +165,7 @@ class Mqtt(MqttBroker, Client):
 
     async def _end_session(self, client_id: str) -> None:
         """Have the broker forget an id that no one will use again."""
-        with contextlib.suppress(LinkError, TimeoutError):
+        with contextlib.suppress(LinkError, TimeoutError, RuntimeError):  # no thread can start once Python is exiting
             async with asyncio.timeout(1), connected(self, client_id):
                 pass
 

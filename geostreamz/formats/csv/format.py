@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, groupby
@@ -94,12 +95,16 @@ class Csv(TextFormat):
             fields = definition.fields if definition else ()
             return find_layout(head, self.delimiter, self.columns, self.skip, fields, self.header)
 
-    def settled(self, path: Readable, names: Collection[str] = ()) -> Self:
-        own = super().settled(path)
-        if self.header is None and not self.columns and last_numbered(names):
-            with opened(path, own.encoding) as source, about(path.name):
-                if not find_layout(next(source.lines(), b""), self.delimiter, None, self.skip, names).has_header:
-                    return own.copy(header=False)
+    def looking_for(self, path: Readable, names: Collection[str]) -> Self:
+        own = self.settled(path)
+        if not names or self.header is not None or self.columns or self.skip is not None:
+            return own
+        with opened(path, own.encoding) as source, suppress(Error):  # the reading itself will come to any fault
+            layout = find_layout(head := next(source.lines(), b""), self.delimiter, None, None, names)
+            if not layout.has_header:
+                return own.copy(header=False)
+            if match_names(names, layout.names) and not any("\n" in name for name in layout.names):
+                return own.copy(delimiter=layout.delimiter, skip=len(head[: layout.start].splitlines()) - 1)
         return own
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:

@@ -114,8 +114,8 @@ def layout_among(
             return replace(_without_header(tables, delimiter, None, fields, start), has_header=False)
         raise Error(
             f"it seems to have no header: its first row holds {', '.join(names.names[:4])[:80]}. Name its fields "
-            "column_1, column_2 and so on. Or set the format's 'columns' to their names, 'header' to false, or "
-            "'skip' to the number of lines above it."
+            "column_1, column_2 and so on. Or set the format's 'columns' to their names, 'header' to true or "
+            "false, or 'skip' to the number of lines above it."
         )
     return _layout(mark, names, body)
 

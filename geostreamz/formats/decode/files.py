@@ -18,7 +18,9 @@ from geostreamz.messages import Error
 BLOCK_SIZE = 2 * 2**20
 LONGEST_RECORD = 16 * 2**20
 TOO_LONG = f"the record is longer than {LONGEST_RECORD // 2**20} MB. Only its start is kept here."
-NOT_TEXT = "the bytes are not text in this encoding. Set the format's 'encoding', such as 'cp1252' or 'utf-16'."
+NOT_TEXT = (
+    "the bytes are not text in this encoding. Set the format's 'encoding', such as 'cp1251', 'cp850' or 'mac-roman'."
+)
 KEPT_OF_LONG_RECORD = 1000
 _UNPACKED_FREELY = 64 * 2**20
 _MOST_GROWTH = 500

@@ -34,8 +34,9 @@ def version_of(path: Readable) -> object:
     """Return something that changes when a data set does."""
     if isinstance(path, Payload):
         return None
-    found = (file.stat() for file in files_of(path))
-    return tuple((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in found)
+    found = ((file.stat(), file.name.endswith("-wal")) for file in files_of(path))
+    # SQLite sets the owner of its log, and so its ctime, whenever the database is merely opened.
+    return tuple((own.st_ino, own.st_size, own.st_mtime_ns, is_log or own.st_ctime_ns) for own, is_log in found)
 
 
 class TemporaryCopy:

@@ -1,6 +1,7 @@
 """A sheet of a workbook as a table, whose header is found as that of a CSV file is."""
 
 from collections.abc import Collection, Generator, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -14,10 +15,10 @@ from geostreamz.events.names import match_names
 from geostreamz.formats.csv.layout import ROWS_STUDIED, CsvLayout, CsvRow, layout_among
 from geostreamz.formats.decode.chunks import RawColumns, places_in_header
 from geostreamz.formats.decode.files import Readable
-from geostreamz.formats.decode.numbered_columns import last_numbered
 from geostreamz.formats.decode.records import record_text
 from geostreamz.formats.excel.workbook import Sheet, sheets_of
 from geostreamz.formats.format import BinaryDecoder, Decoder, Format, chosen_layer
+from geostreamz.formats.infer.guessing import usual_roles_among
 from geostreamz.messages import Error, about
 
 _ROWS_READ = 20_000
@@ -49,9 +50,16 @@ class Excel(Format):
     def settled(self, path: Readable, names: Collection[str] = ()) -> Self:
         sheets = sheets_of(path)
         with about(path.name):
-            sheet = self._chosen(sheets, names)
-            own = self if self.sheet or len(sheets) == 1 else self.copy(sheet=sheet.name)
-            return own.copy(header=False) if last_numbered(names) and not self._layout(sheet, names).has_header else own
+            return self if self.sheet or len(sheets) == 1 else self.copy(sheet=self._chosen(sheets, names).name)
+
+    def looking_for(self, path: Readable, names: Collection[str]) -> Self:
+        own = self.settled(path, names)
+        if not names or self.header is not None or self.columns or self.skip is not None:
+            return own
+        with suppress(Error):  # the reading itself will come to any fault
+            layout = own._layout(own._chosen(sheets_of(path), names), names)
+            return own.copy(skip=layout.start - 1) if layout.has_header else own.copy(header=False)
+        return own
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         fields, sheets = definition.fields if definition else {}, sheets_of(path)
@@ -76,12 +84,13 @@ class Excel(Format):
     def _chosen(self, sheets: list[Sheet], names: Collection[str]) -> Sheet:
         """Return the sheet that is asked for, or else the visible table that has most of these columns."""
 
-        def merit(sheet: Sheet) -> tuple[int, bool, bool]:
+        def merit(sheet: Sheet) -> tuple[int, bool, bool, bool]:
             try:
                 found = self._layout(sheet, names).names
             except Error:
-                return -1, False, False
-            return len(match_names(names, found)), sheet.is_visible, len(found) > 1
+                return -1, False, False, False
+            is_located = usual_roles_among(found) >= {"x", "y"} or bool(match_names(["wkt", "geometry"], found))
+            return len(match_names(names, found)), sheet.is_visible, is_located and not names, len(found) > 1
 
         if self.sheet is None and len(sheets) > 1:
             merits = list(map(merit, sheets))

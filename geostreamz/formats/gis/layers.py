@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyogrio
 
 from geostreamz.events.definition import Definition
-from geostreamz.events.field import crs_name
+from geostreamz.events.field import Field, crs_name
 from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.encodings import encoding_of, tell_encoding
 from geostreamz.formats.decode.files import Readable, suffixes_of
@@ -56,17 +57,24 @@ class LayerFormat(Format):
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         with self._opened(path) as (source, layer):
             done = 0
-            for table, geometries, total in self._tables(source, layer, path.name):
-                raw = raw_arrow(table, definition, done + 1, geometries)
+            with _gdal():
+                info = pyogrio.read_info(source, layer=layer)
+            kinds, total = zip(info["fields"], info["ogr_types"], strict=True), info["features"]
+            times = {str(name): Field("date") for name, kind in kinds if kind == "OFTDateTime"}
+            for table, geometries in self._tables(source, layer, path.name):
+                for name in times.keys() & table.schema.names:  # GDAL pads those of a geodatabase
+                    table = table.set_column(table.schema.names.index(name), name, pc.ascii_rtrim(table[name], "\0"))
+                raw = replace(raw_arrow(table, definition, done + 1, geometries), stated=times)
                 done += table.num_rows
                 yield replace(raw, progress=min(done / total, 1.0) if total > 0 else None)
 
-    def _tables(self, source: str, layer: str, name: str) -> Iterator[tuple[pa.RecordBatch, dict[str, Any], int]]:
-        """Yield at least one part of a layer, with its geometry's name and CRS, and the number of rows in all."""
+    def _tables(self, source: str, layer: str, name: str) -> Iterator[tuple[pa.RecordBatch, dict[str, Any]]]:
+        """Yield at least one part of a layer, with its geometry's name and CRS."""
         with ExitStack() as stack:
             with _gdal():
-                total = pyogrio.read_info(source, layer=layer)["features"]
                 options = {"batch_size": _ROWS_READ, "use_pyarrow": True, "return_fids": self.has_object_ids}
+                # As Arrow's timestamps, times would lose their offsets, or gain one that they do not have.
+                options["datetime_as_string"] = True
                 about_layer, reader = stack.enter_context(pyogrio.open_arrow(source, layer=layer, **options))
             shapes = about_layer["geometry_name"] or "wkb_geometry"
             names = [
@@ -86,7 +94,7 @@ class LayerFormat(Format):
                     batch, empty = next(reader, empty), None
                 if batch is None:
                     return
-                yield pa.record_batch([_in_utf8(column, name) for column in batch.columns], names), geometries, total
+                yield pa.record_batch([_in_utf8(column, name) for column in batch.columns], names), geometries
 
     @contextmanager
     def _opened(self, path: Readable) -> Iterator[tuple[str, str]]:
@@ -192,7 +200,7 @@ def _gdal() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             # We drop measures and close open rings ourselves.
-            warnings.filterwarnings("ignore", "Measured|Non closed ring")
+            warnings.filterwarnings("ignore", "Measured|Non closed ring|Non-conformant content")
             yield
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, pa.ArrowException, UnicodeError) as error:
         raise Error(f"it is damaged or incomplete ({error}).") from None

@@ -1,5 +1,6 @@
 """The OsmAnd protocol, as Traccar defines it: each query, form or object of JSON is a record."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -24,6 +25,7 @@ _FIX = Definition(
     geometry={"x": "lon", "y": "lat"},
 )
 _OTHER_NAMES = {"id": "deviceid", "time": "timestamp", "bearing": "heading"}
+_NUMBERS = {name for name, field in _FIX.fields.items() if field.type == "double"}
 _MOST_FIELDS = 1_000
 _KNOTS = 3600 / 1852  # in a metre a second
 
@@ -70,6 +72,10 @@ def _from_query(query: bytes, live: bool) -> Record:
     text = record_text(values)
     if "location" in values and "lat" not in values:
         values["lat"], _, values["lon"] = values.pop("location").partition(",")
+    for name in values.keys() & _NUMBERS:  # as a phone's own language writes them
+        values[name] = values[name].replace(",", ".")
+    for name in values.keys() & {"time", "timestamp"}:  # a plus that is not escaped comes as a space
+        values[name] = re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", values[name])
     if values.get("charge", "").lower() not in ("true", "false", "0", "1"):  # some apps send a code of their own
         values["charge"] = None
     return _record(values, live), text

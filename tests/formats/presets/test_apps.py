@@ -116,3 +116,8 @@ def test_a_client_that_waits_to_be_asked_for_its_password(service):
     )
     opener.open(f"{url}?id=a&lat=1&lon=2", timeout=30).close()
     assert rows(1)["id"].tolist() == ["a"]
+
+
+def test_osmand_reads_decimal_commas_and_an_offset_that_is_not_escaped(sent):
+    got = sent("osmand", ["id=a&lat=52,5&lon=4,5&timestamp=2024-05-01T12:00:00+02:00"], gs.formats.OsmAnd().definition)
+    assert [(row["lon"], row["lat"], row["time"].hour) for row in got.rows] == [(4.5, 52.5, 10)]
