@@ -23,7 +23,6 @@ LOGINS = [
     "area=7&api_key=sesame",
     "authkey=sesame",
     "dl=1&rlkey=sesame",
-    "code=" + "sesame" * 9,
     '{"op": "login", "token": "Bearer sesame"}',
     "<login><password>sesame</password></login>",
 ]
@@ -34,6 +33,7 @@ LOGINS = [
     [
         *(gs.outputs.Webhook(f"http://127.0.0.1/?{name}=sesame") for name in NAMES),
         gs.outputs.Webhook("http://127.0.0.1/", headers={"X-Auth": "sesame"}),
+        gs.outputs.Webhook("http://127.0.0.1/?code=" + "sesame" * 9),
         gs.outputs.Webhook("http://sesame@127.0.0.1/"),
         gs.outputs.PostGIS(url="postgresql://fleet:open/sesame@127.0.0.1/gis", table="t"),
         gs.inputs.WebSocket("ws://127.0.0.1/", subscribe='{"APIKey": "sesame"}'),

@@ -198,6 +198,7 @@ def test_a_tables_header_is_where_its_key_is(tmp_path, suffix, rows, column):
 def test_a_layers_times_keep_their_offsets_or_else_take_the_fields_zone(tmp_path, suffix, zone, hour):
     options = {"driver": "OpenFileGDB", "TARGET_ARCGIS_VERSION": "ARCGIS_PRO_3_2_OR_LATER"} if suffix == ".gdb" else {}
     ZONES.assign(seen=pd.Timestamp("2024-06-01 10:00", tz=zone)).to_file(path := tmp_path / f"a{suffix}", **options)
+    hour = 10 if (suffix, zone) == (".gdb", None) else hour  # GDAL marks the times of its geodatabases as UTC
     definition = gs.Definition.infer(path, fields={"seen": {"timezone": "America/New_York"}})
     assert result(gs.Service("times").input(gs.inputs.File(path), definition))["seen"].dt.hour.tolist() == [hour] * 2
     assert gs.Geofences.read(path)["007"].attributes["seen"].hour == (hour if zone else 10)

@@ -215,7 +215,9 @@ def _layout(delimiter: str, header: CsvRow, body: list[CsvRow]) -> CsvLayout:
     usual = Counter(len(row.cells) for row in body).most_common(1)[0][0] if body else 0
     # A last column with values and no name is still a column; with neither, it is padding.
     unnamed = [row.used for row in body if header.used < row.used <= len(header.cells)]
-    width = max(unnamed) if 2 * len(unnamed) > len(body) else header.used
+    # A note beside one row of a sheet is as wide as the others, where a stray delimiter makes its row wider.
+    notes = [row.used for row in body if header.used < row.used and len(row.cells) == len(header.cells) == usual]
+    width = max(unnamed) if 2 * len(unnamed) > len(body) else max(notes, default=header.used)
     _check_width(width)
     names = [name or f"column_{place}" for place, name in enumerate(header.names[:width], 1)]
     return CsvLayout(delimiter, names, max(len(header.cells), usual) - width, header.end)
