@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from geostreamz.compiled import compiled
 from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Operator, Snapshot
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, column_at
@@ -17,7 +18,6 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.keys import Hashes, KeyIndex, stable_hash
 from geostreamz.events.problems import Problems
 from geostreamz.steps.base.checks import timed
-from geostreamz.steps.base.compiled import compiled
 from geostreamz.steps.base.grouping import Grouped, in_order, key_text
 from geostreamz.steps.base.last_rows import LastRows, conformed, grown
 from geostreamz.steps.base.track_times import AHEAD_STATE, DOUBTED, IN_TIME, LATE, SET_BACK, SET_ON, judge

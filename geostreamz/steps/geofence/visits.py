@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from geostreamz.compiled import compiled
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.keys import Hashes, mix
 from geostreamz.geo.linework import spread
-from geostreamz.steps.base.compiled import compiled
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.last_rows import grown
 

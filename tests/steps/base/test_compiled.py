@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from geostreamz.steps.base.compiled import compiled
+from geostreamz.compiled import compiled
 
 
 def test_a_loop_whose_cache_cannot_be_kept_still_runs():

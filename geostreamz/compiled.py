@@ -1,4 +1,4 @@
-"""Compiles the plain loops of steps with numba."""
+"""Compiles plain loops with numba."""
 
 from collections.abc import Callable
 from functools import cache
