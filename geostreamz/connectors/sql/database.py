@@ -3,7 +3,7 @@
 import re
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -37,14 +37,25 @@ class SqlDatabase:
     """A database that is asked one query at a time, each in a transaction that is rolled back. One thread owns it."""
 
     def __init__(
-        self, url: str | SecretStr | Location, password: SecretStr | None, tls: Tls | None, seconds: float
+        self,
+        url: str | SecretStr | Location,
+        password: SecretStr | None,
+        tls: Tls | None,
+        seconds: float,
+        secrets: Callable[[], Iterable[str]],
     ) -> None:
-        """This opens no connection. A query may take so many `seconds`."""
+        """This opens no connection. A query may take so many `seconds`. No message shows what `secrets` gives."""
         self.sqlalchemy = needed("sqlalchemy", "sql")
         self._url, self._password, self._tls, self._seconds = url, password, tls, seconds
         self._secret: str | None = None
+        self._secrets = secrets
         self._type_names: dict[int, str] = {}
         self._crs_names: dict[int, str] = {}
+
+    @property
+    def dialect(self) -> str:
+        """SQLAlchemy's name for its kind."""
+        return str(self._engine.dialect.name)
 
     def ask(self, statement: Any, params: Mapping[str, Any]) -> QueryResult:
         """Return all the rows of a statement."""
@@ -79,7 +90,7 @@ class SqlDatabase:
             url = Location.of(file[1]) if (file := SQLITE_FILE.fullmatch(text)) else text
         if isinstance(url, str) and _POSTGRES.match(url):
             login = DatabaseLogin(SecretStr(_POSTGRES.sub("postgresql://", url)), self._password, self._tls)
-            return create("postgresql+psycopg://", creator=partial(login.connect, autocommit=False), pool_pre_ping=True)
+            return create("postgresql+psycopg://", creator=partial(_open_postgres, login), pool_pre_ping=True)
         if self._tls:
             raise Error("'tls' is for PostgreSQL. For another database, put its driver's settings in the URL.")
         if isinstance(url, Location):  # opened for each query, since the file may have been replaced
@@ -126,8 +137,11 @@ class SqlDatabase:
 
     def _explained(self, error: Any, is_connected: bool) -> LinkError:
         cause = getattr(error, "orig", None) or error
-        reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
-        reason = reason.replace(self._secret, "***") if self._secret else reason
+        reason = str(cause).replace(self._secret, "***") if self._secret else str(cause)
+        for secret in sorted(filter(None, map(str.strip, self._secrets())), key=len, reverse=True):
+            pattern = re.escape(secret) if len(secret) > 3 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+            reason = re.sub(pattern, "***", reason, flags=re.IGNORECASE)
+        reason = reason.strip().partition("\n")[0].rstrip(".") or type(cause).__name__
         state = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None) or ""
         if state == "SQLITE_INTERRUPT" or "statement timeout" in reason:
             return LinkError(f"the query took over {self._seconds:g} s. Make it quicker, or raise 'timeout'.")
@@ -150,6 +164,8 @@ class SqlDatabase:
                 srids[name] = 0 if modifier < 0 else modifier >> 8 & 0xFFFFF
             elif kind in _POSTGRES_TYPES:
                 stated[name] = Field(type=_POSTGRES_TYPES[kind])
+            elif kind == "numeric" and (modifier - 4) & 0xFFFF == 0 and (digits := modifier >> 16) > 15:
+                stated[name] = Field("long" if digits <= 18 else "string")
             elif kind == "numeric" and not result.rows:  # where there are values, they tell whether it holds long ids
                 stated[name] = Field("double")
         return replace(result, stated=stated, srids=srids)
@@ -173,6 +189,37 @@ class SqlDatabase:
             with about(f"the SRID {srid}"):
                 self._crs_names[srid] = crs_name(f"{authority.upper()}:{code}" if is_known else wkt)
         return self._crs_names[srid]
+
+
+def _open_postgres(login: DatabaseLogin) -> Any:
+    """Return a connection that reads an infinite time as null, and ``char(n)`` without its padding."""
+    from psycopg.adapt import Loader
+    from psycopg.pq import Format
+
+    connection: Any = login.connect(autocommit=False)
+    adapters = connection.adapters
+    oids = [adapters.types[name].oid for name in ("bpchar", "date", "timestamp", "timestamptz")]
+    usual = {oid: adapters.get_loader(oid, Format.TEXT) for oid in oids}
+
+    class TimeLoader(Loader):
+        """The loader of times, which may be infinite."""
+
+        def __init__(self, oid: int, context: Any = None) -> None:
+            super().__init__(oid, context)
+            self.usual = usual[oid](oid, context).load
+
+        def load(self, data: Any) -> Any:
+            return None if data[-8:] == b"infinity" else self.usual(data)
+
+    class CharLoader(TimeLoader):
+        """The loader of padded text."""
+
+        def load(self, data: Any) -> Any:
+            return self.usual(bytes(data).rstrip(b" "))
+
+    for oid in oids:
+        adapters.register_loader(oid, CharLoader if oid == oids[0] else TimeLoader)
+    return connection
 
 
 def _open_sqlite(location: Location) -> sqlite3.Connection:

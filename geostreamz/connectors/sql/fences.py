@@ -3,11 +3,14 @@
 from typing import Any, Self
 
 from geostreamz.connectors.sql.query import SqlQuery
+from geostreamz.connectors.sql.results import check_no_curves
 from geostreamz.events.names import match_names
 from geostreamz.geo.fences.geofences import Geofences, read_fences
 from geostreamz.messages import Error, about
 from geostreamz.resources.fence_records import features_from
 from geostreamz.resources.fence_sources import ROLES, FenceRecords
+
+_GEOMETRY_NAMES = ("geometry", "geom", "wkt", "the_geom", "shape")
 
 
 class FenceQuery(FenceRecords, SqlQuery):
@@ -27,7 +30,15 @@ class FenceQuery(FenceRecords, SqlQuery):
                 others = (name for name in raw.columns if name not in raw.geometries)
                 source = self.copy(fields=self.fields or {name: raw.stated.get(name, "string") for name in others})
                 return raw.columns, source.no_fences(), source
-            features = features_from([raw], self.columns, self.crs)
+            columns = dict(self.columns)
+            if len(raw.geometries) > 1 and not any(map(columns.get, ("geometry", "x", "y"))):
+                if not (usual := match_names(_GEOMETRY_NAMES, raw.geometries)):
+                    raise Error("several columns hold shapes. Set 'geometry' to the one that is meant.")
+                columns["geometry"] = next(iter(usual.values()))
+            meant = match_names([columns.get("geometry") or next(iter(raw.geometries), "")], raw.geometries)
+            for name in () if columns.get("x") else meant.values():
+                check_no_curves(name, raw.columns[name])
+            features = features_from([raw], columns, self.crs)
             fences = Geofences(features, crs=self.crs, label=self.label, **self.model_dump(include=ROLES))
             return raw.columns, fences, self.recording(fences)
 

@@ -14,6 +14,7 @@ from geostreamz.connectors.base.changes import ChangeDetector, SeenRecords, Snap
 from geostreamz.connectors.base.connector import Reception
 from geostreamz.connectors.base.polling_input import PollOnce
 from geostreamz.connectors.base.record_selection import as_chunk
+from geostreamz.connectors.sql.order import Order, order_of
 from geostreamz.connectors.sql.position import MOST_ROWS_READ_AGAIN, OrderColumn, QueryPosition
 from geostreamz.connectors.sql.query import SqlQuery
 from geostreamz.connectors.sql.results import QueryResult
@@ -118,6 +119,7 @@ class _LaterRowsPoller(_QueryPoller):
         self._bookmark = Bookmark(reception, lambda: self._position.saved())
         self._position: QueryPosition = QueryPosition(self._bookmark.last(), source.overlap.total_seconds())
         self._by: str | None = None
+        self._order: Order | None = None
 
     async def poll(self) -> None:
         # After a failure the columns are asked for again, since they may have changed.
@@ -154,21 +156,39 @@ class _LaterRowsPoller(_QueryPoller):
         Rows need no digests if enough follow them, and to fetch those twice costs less.
         """
         most = ROWS_OF_A_PAGE
-        while len((result := self._source.ask(self._database, most=most, by=by, since=since)).rows) == most:
+        while len((result := self._ask(most, by, since)).rows) == most:
             place = result.names.index(by)
             values = [row[place] for row in result.rows]
-            if end := values.index(values[-min(MOST_ROWS_READ_AGAIN, most)]) or values.index(values[-1]):
+            end = values.index(values[-min(MOST_ROWS_READ_AGAIN, most)]) or values.index(values[-1])
+            if end and values[end] not in (None, ""):
                 return replace(result, rows=result.rows[:end]), values[end:]
             most *= 4
         return result, []
+
+    def _ask(self, most: int, by: str, since: Any) -> QueryResult:
+        """The first values tell which order the column needs."""
+        asked = order_of(by, [since], self._order)
+        result = self._source.ask(self._database, most=most, by=by, order=asked, since=since)
+        place = result.names.index(by)
+        self._order = order_of(by, (row[place] for row in result.rows), asked)
+        return self._ask(most, by, since) if not asked and self._order in ("time", "count") else result
 
     def _order_column(self, result: QueryResult, by: str) -> OrderColumn:
         place, definition = result.names.index(by), self._reception.definition
         fields = definition.as_read.fields if definition else {}
         field = fields.get(match_names([by], fields).get(by, ""))
         if not (field and field.label == "date"):
-            field = Field("date") if _ISO_DATE.match(str(result.rows[0][place])) else None
-        return OrderColumn(place, field, _places("key", self._source.key, result.names))
+            field = (
+                Field("date")
+                if _ISO_DATE.match(str(next(filter(None, (row[place] for row in result.rows)), "")))
+                else None
+            )
+        if not self._position.compared:
+            found = match_names(fields, result.names)  # a field with no column of its name may be made from any
+            self._position.compared = list(found.values() if found and len(found) == len(fields) else result.names)
+        key = _places("key", self._source.key, result.names)
+        compared = [result.names.index(name) for name in self._position.compared if name in result.names]
+        return OrderColumn(place, field, key or compared, bool(key))
 
 
 def _places(option: str, wanted: Sequence[str], names: Sequence[str]) -> list[int]:

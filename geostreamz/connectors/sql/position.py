@@ -27,8 +27,9 @@ class OrderColumn(NamedTuple):
     place: int
     date: Field | None
     """How its values are read, if they are times."""
-    key: Sequence[int]
-    """The places of the key's columns. With none, all columns count."""
+    compared: Sequence[int]
+    """The places of the columns that tell rows apart."""
+    has_key: bool
 
 
 class _SameValue(NamedTuple):
@@ -59,6 +60,8 @@ class QueryPosition:
     def __init__(self, saved: Any, overlap: float) -> None:
         kind, text = (saved and saved["since"]) or ("", "")
         self.since: Any = _FROM_TEXT[kind](text) if kind else None
+        self.compared: list[str] = saved.get("compared", []) if saved else []
+        """The columns that digests are made of, when there is no key. They stay the same when the table gains one."""
         self._overlap, self._began = overlap, 0.0
         self._unmet: dict[str, list[Any]] = saved["seen"] if saved else {}  # those that this poll has not come to
         self._met: dict[str, _SameValue] = {}
@@ -67,7 +70,7 @@ class QueryPosition:
         """Return it as JSON values."""
         met = {text: [group.first_read, *group.digests] for text, group in self._met.items()}
         since = None if self.since is None else [type(self.since).__name__, str(self.since)]
-        return {"since": since, "seen": met | self._unmet}
+        return {"since": since, "seen": met | self._unmet, "compared": self.compared}
 
     def begin(self) -> None:
         """Begin a poll."""
@@ -76,7 +79,9 @@ class QueryPosition:
     def study(self, rows: Sequence[Row], column: OrderColumn, following: int) -> StudiedPage:
         """Find the new rows of a page, which at least so many are `following`. This changes nothing."""
         values, now = [row[column.place] for row in rows], round(time.time(), 3)
-        for kind in {type(value).__name__ for value in (values[0], values[-1])} - _FROM_TEXT.keys():
+        for kind in {
+            type(value).__name__ for value in (values[0], values[-1]) if value is not None
+        } - _FROM_TEXT.keys():
             raise Error(f"incremental: its values should be numbers, times or text, not of the type {kind}.")
         # Most rows of a backlog are not read again, and need no digest.
         start = min(
@@ -86,13 +91,13 @@ class QueryPosition:
         new, groups = list(rows[:start]), dict[str, _SameValue]()
         for text, same in groupby(rows[start:], lambda row: str(row[column.place])):
             members = list(same)
-            digests = [_digest([row[at] for at in column.key] if column.key else row) for row in members]
+            digests = [_digest([row[at] for at in column.compared]) for row in members]
             first_read, *before = self._unmet.get(text) or [now]
             if text in groups:  # the database holds two spellings equal, as 1.0 and 1.00, and has mixed them
                 before = list((Counter(before) - Counter(groups[text].digests)).elements())
             if not before:
                 new += members
-            elif column.date or column.key or len(members) + len(before) > 2:  # a changed row keeps its id
+            elif column.date or column.has_key or len(members) + len(before) > 2:  # a changed row keeps its id
                 new += _not_among(members, digests, before)
             digests += groups[text].digests if text in groups else []
             groups[text] = _SameValue(members[0][column.place], first_read, digests)
@@ -113,22 +118,45 @@ class QueryPosition:
         """End a poll that has read every page. A time in the future must not hide the rows that come before it."""
         groups, self._unmet = list(self._met.values()), {}
         past = groups[: _count_until([group.value for group in groups], column, self._began)]
+        if not column.date:
+            past = past[: _count_of_past_numbers([group.value for group in past], self._began)]
         if settled := [at for at, group in enumerate(past) if group.first_read <= self._began - self._overlap]:
             self._forget_before(settled[-1])
 
     def _forget_before(self, first: int) -> None:
         kept = list(self._met.items())[first:]
-        self._met, self.since = dict(kept), kept[0][1].value
+        self._met, self.since = dict(kept), None if kept[0][1].value == "" else kept[0][1].value
 
 
 def _count_until(values: Sequence[Any], column: OrderColumn, seconds: float) -> int:
-    """Return how many of these rising values are no times after `seconds` since 1970."""
+    """Return how many of these rising values are no times after `seconds` since 1970.
+
+    Nor do those count that sort after all others: an infinite time, which is null here, and text among numbers.
+    """
+    end, has_numbers = len(values), bool(values) and isinstance(values[0], int | float)
+    while end and (values[end - 1] in (None, "") or (has_numbers and isinstance(values[end - 1], str))):
+        end -= 1
 
     def is_later(value: Any) -> bool:
         found = convert_objects([value], column.date)[0][0].value if column.date else None
         return found is not None and found > seconds * 1e6
 
-    return bisect_right(values, False, key=is_later) if values and is_later(values[-1]) else len(values)
+    return bisect_right(values, False, hi=end, key=is_later) if end and is_later(values[end - 1]) else end
+
+
+def _count_of_past_numbers(values: Sequence[Any], seconds: float) -> int:
+    """Return how many of these rising values cannot be later times, in seconds since 1970 or in thousandths of those.
+
+    They may as well be ids. Those are then read again for longer, which does no harm.
+    """
+    unit = 0
+    for at, value in enumerate(values):
+        if isinstance(value, int | float | Decimal) or (isinstance(value, str) and value.isdecimal()):
+            number = float(value)
+            unit = unit or next((unit for unit in (10**9, 10**6, 10**3, 1) if number >= 1e8 * unit), 0)
+            if unit and number > seconds * unit:
+                return at
+    return len(values)
 
 
 def _not_among(rows: Sequence[Row], digests: Sequence[str], before: Sequence[str]) -> list[Row]:

@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ def raw_columns(result: QueryResult, crs_of: Callable[[int], str | None]) -> Raw
         kinds = set() if name in stated else set(map(type, values)) - {type(None)}
         if kinds == {int}:
             stated[name] = _LONG
+        if kinds == {Decimal} and any(_is_long_and_whole(value) for value in values):
+            fits = all(not value or (value.is_finite() and value.adjusted() < 18 and not value % 1) for value in values)
+            stated[name] = _LONG if fits else Field("string")
         if name in result.srids:
             values = columns[name] = [value and bytes.fromhex(value) for value in values]
         elif kinds == {str} and _WKT.match(next(filter(None, values), "")):
@@ -65,6 +69,20 @@ def raw_columns(result: QueryResult, crs_of: Callable[[int], str | None]) -> Raw
 
     positions, geometries = np.arange(1, len(rows) + 1), geometries | as_text
     return RawColumns(columns, positions, record, "json" if rows else "typed", geometries=geometries, stated=stated)
+
+
+def check_no_curves(name: str, shapes: Iterable[Any]) -> None:
+    """Refuse a column of WKB that has a curved shape."""
+    for shape in shapes:
+        if isinstance(shape, bytes) and len(shape) > 4:
+            code = int.from_bytes(shape[1:5], "little" if shape[0] else "big")
+            if 8 <= (code & 0xFFFF) % 1000 <= 12:
+                raise Error(f"the column {name!r} has curves. Make them lines in the query, as with ST_CurveToLine.")
+
+
+def _is_long_and_whole(value: Decimal | None) -> bool:
+    """Tell whether it is an integer of more digits than a double keeps."""
+    return value is not None and value.adjusted() >= 15 and value == value.to_integral_value()
 
 
 def _srid(head: bytes) -> int | None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from geostreamz.connectors.sql.query import SqlQuery
+from geostreamz.connectors.sql.results import check_no_curves
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.events.names import can_name_a_field
@@ -34,6 +35,7 @@ class QueryTable(RemoteTable[SqlQuery]):
         for name, place in places_in_header(columns, definition.fields).items():
             if (field := definition[name]).type == "geometry":
                 check_same_crs(raw.geometries.get(columns[place]), field.crs, name)
+                check_no_curves(name, raw.columns[columns[place]])
             values, problems = convert_raw(raw.columns[columns[place]], field)
             if problems:
                 raise Error(f"row {problems.rows[0] + 1}: {name}: {problems.reasons[0]} {CORRECT_FIELDS}")

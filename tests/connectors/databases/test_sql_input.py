@@ -322,3 +322,46 @@ def test_with_no_definition_one_is_inferred_from_the_first_rows(service, databas
     memory = started(service, database.query("fixes", incremental="id"), None)
     service.stop()
     assert values(memory, "n") == [5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "later"),
+    [
+        ("bigint", [1_700_000_000, 4_102_444_800], [1_700_000_070]),
+        ("bigint", [4_102_444_800_000], [1_700_000_070_000]),
+        ("integer", [1, ""], [2, 3]),
+        ("integer", [""], [2, 3]),
+        ("text", ["8", "9"], ["10", "11"]),
+        ("text", ["2024-01-01T00:00:00"], ["2024-01-01 00:05:00"]),
+        ("text", ["2024-10-27T02:50:00+02:00"], ["2024-10-27T02:10:00+01:00", "2024-10-26T23:00:00-05:00"]),
+        ("timestamp", ["2024-01-01 00:00:00", "infinity"], ["2024-01-01 00:05:00"]),
+    ],
+)
+def test_no_value_hides_later_rows(service, database, polls, kind, first, later):
+    if ("" in first and "postgres" in database.url) or ("infinity" in first and "sqlite" in database.url):
+        pytest.skip("the database has no such value")
+    database(f"CREATE TABLE fixes (t {kind}, n bigint)")
+    rows = [f"('{value}', {n})" for n, value in enumerate(first + later)]
+    database(f"INSERT INTO fixes VALUES {', '.join(rows[: len(first)])}")
+    source = database.query("fixes", incremental="t", every="5ms", overlap="1ms")
+    memory = started(service, source, gs.Definition(fields={"n": "long"}))
+    more(polls, 4)
+    database(f"INSERT INTO fixes VALUES {', '.join(rows[len(first) :])}")
+    assert sorted(settled(service, memory, polls, "n")) == list(range(len(rows)))
+
+
+def test_dates_that_do_not_sort_are_refused(service, sqlite, polls):
+    sqlite("CREATE TABLE fixes AS SELECT '2024-09-30' AS t, 1 AS n")
+    started(service, sqlite.query("fixes", incremental="t", every="5ms", overlap="1ms"), ROW)
+    more(polls, 4)
+    sqlite("INSERT INTO fixes VALUES ('10/1/2024', 2)")
+    assert re.search("the column 't' has the value '10/1/2024'.* Poll by", trouble(service))
+
+
+def test_columns_outside_the_definition_repeat_no_row(service, database, polls):
+    table(database)((1, 0, 1))
+    source = database.query("SELECT *, random() AS r FROM fixes", incremental="t", every="5ms")
+    memory = started(service, source, ROW)
+    more(polls)
+    database("ALTER TABLE fixes ADD COLUMN z int")
+    assert settled(service, memory, polls, "n") == [1]

@@ -214,3 +214,51 @@ def test_a_file_that_lists_no_fields_is_checked_in_full_at_the_start(fleet, monk
     Path("fleet.yaml").write_text(UNLISTED.replace("tons >", "tonnes >"))
     with pytest.raises(gs.Error, match="step heavy: .*'tonnes'"):
         gs.Service.load("fleet.yaml").run()
+
+
+@pytest.mark.parametrize("kind", ["numeric", "numeric(20, 0)"])
+@pytest.mark.parametrize("keys", [["89314404000012345678", "89314404000012345679"], [10**17 + 1, 10**17 + 2]])
+def test_long_numeric_keys_are_exact(service, sql, kind, keys):
+    table = sql.query(f"SELECT {keys[0]}::{kind} AS k, 'Ada' AS owner")
+    found = result(service.input(gs.inputs.Frame(pd.DataFrame({"k": keys}))).enrich(table, key="k"))
+    assert found["owner"].fillna("").tolist() == ["Ada", ""]
+
+
+def test_padding_is_dropped_and_an_infinite_time_is_null(service, sql):
+    table = sql.query("SELECT 'a'::char(6) AS id, 'Ada' AS owner, 'infinity'::timestamptz AS u, '-infinity'::date AS d")
+    found = result(stored(service, [fix(0)]).enrich(table, key="id")).iloc[0]
+    assert (found["owner"], found[["u", "d"]].isna().all()) == ("Ada", True)
+
+
+def test_fences_need_one_column_of_shapes(database):
+    both = database.query(f"SELECT 'a' AS name, 'POINT (0 0)' AS label, '{SQUARE}' AS outline")
+    with pytest.raises(gs.Error, match="several columns hold shapes. Set 'geometry'"):
+        gs.Geofences.read(both)
+    assert gs.Geofences.read(both, geometry="outline")["a"].shape.area == 1
+
+
+def test_curves_are_named(sql):
+    curve = "'CURVEPOLYGON(CIRCULARSTRING(0 0, 1 1, 0 0))'::geometry"
+    with pytest.raises(gs.Error, match="'g' has curves.*ST_CurveToLine"):
+        gs.Geofences.read(sql.query(f"SELECT 'a' AS name, {curve} AS g"))
+
+
+def test_a_table_is_found_by_its_capitals(sql):
+    for name in ("Zones", "zones"):
+        sql(f"""CREATE TABLE work."{name}" AS SELECT '{name}' AS name, '{SQUARE}' AS outline""")
+    names = ["work.Zones", '"work"."Zones"', "WORK.Zones", "work.zones", "work.ZONES"]
+    found = [fence.name for name in names for fence in gs.Geofences.read(sql.query(name))]
+    assert found == ["Zones", "Zones", "Zones", "zones", "zones"]
+
+
+@pytest.mark.parametrize("test", ["in :names", "IN (:names)"])
+def test_a_list_is_a_parameter(fleet, test):
+    query = fleet.query(f"SELECT * FROM zones WHERE name {test}", params={"names": ["dock", "quay"]})
+    assert [fence.name for fence in gs.Geofences.read(query)] == ["dock"]
+    assert "depth" in gs.Definition.infer(query).fields
+
+
+def test_a_variables_value_is_in_no_message(sql, monkeypatch):
+    monkeypatch.setenv("WORD", "sesame")
+    with pytest.raises(gs.Error, match=r'integer: "\*\*\*"'):
+        gs.Geofences.read(sql.query("SELECT :word::int", params={"word": "${WORD}"}))
