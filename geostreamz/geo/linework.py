@@ -76,10 +76,15 @@ def edges(parts: Shapes) -> tuple[Floats, Floats, Integers]:
 
 def all_finite(shapes: Shapes) -> Flags:
     """Tell for each shape whether every x and y of it is a finite number."""
-    vertices, owners = shapely.get_coordinates(shapes, return_index=True)
-    finite = np.ones(len(shapes), bool)
-    finite[owners[~np.isfinite(vertices).all(axis=1)]] = False
-    return finite
+    return all_vertices(shapes, np.isfinite)
+
+
+def all_vertices(shapes: Shapes, test: Callable[[Floats], Flags]) -> Flags:
+    """Tell for each shape whether every x and y of it passes a test, which is given rows of both."""
+    passed = np.ones(len(shapes), bool)
+    if len(failed := np.flatnonzero(~test(shapely.get_coordinates(shapes)))):
+        passed[np.searchsorted(np.cumsum(shapely.get_num_coordinates(shapes)), failed // 2, "right")] = False
+    return passed
 
 
 def made_valid(shapes: Shapes) -> Shapes:

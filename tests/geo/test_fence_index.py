@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numba  # noqa: F401 (a grid pays sooner once this is loaded)
 import numpy as np
 import pytest
 import shapely
@@ -204,7 +205,7 @@ def test_the_grid_is_built_in_slices_by_those_who_ask_and_only_for_many_points()
         assert pairs_of(fences.locate(x, y, METRES)) == expected
         assert set(threading.enumerate()) <= threads
         calls += 1
-    assert 5 < calls - 50_000 / len(x) < 50
+    assert 5 < calls - 40_000 / len(x) < 50
     assert pairs_of(fences.locate(x, y, METRES)) == expected
 
 
@@ -222,7 +223,7 @@ def test_a_build_that_is_interrupted_begins_again(monkeypatch):
 
     fences = Geofences([shapely.box(0, 0, 1, 1)]).current()
     with monkeypatch.context() as patch:
-        patch.setattr(fence_index, "build_rims", interrupted)
+        patch.setattr(fence_index, "build_grids", interrupted)
         with pytest.raises(KeyboardInterrupt):
             fences.prepare()
     fences.prepare()
@@ -233,9 +234,9 @@ def test_a_build_that_is_interrupted_begins_again(monkeypatch):
 @pytest.mark.slow
 def test_a_process_may_end_while_a_grid_is_half_built():
     script = (
-        "import numpy as np, shapely; from geostreamz.geo.fences.geofences import Geofences;"
+        "import numba, numpy as np, shapely; from geostreamz.geo.fences.geofences import Geofences;"
         "fences = Geofences(shapely.buffer(shapely.points(np.random.rand(3000, 2)), 0.01)).current();"
-        "[fences.locate(np.full(10_000, np.nan), np.zeros(10_000), fences.crs) for _ in range(15)];"
+        "[fences.locate(np.full(10_000, np.nan), np.zeros(10_000), fences.crs) for _ in range(8)];"
         "assert not fences.index.is_prepared"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import shapely
 
+from geostreamz.events.batch import Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.field import WGS84, crs_name
@@ -107,14 +108,11 @@ def gather(
         notices.append(f"skipped features with no geometry: {listed(names, ~present)}.")
     shapes, mended = repair(features.shapes, names, crs, crs)
 
-    rows_of: dict[tuple[str, str], list[int]] = {}
-    for row in np.flatnonzero(present).tolist():
-        rows_of.setdefault((categories[row], names[row]), []).append(row)
+    keys = pa.array(categories, pa.string()), pa.array(names, pa.string())
+    first, repeated = _alike(*keys, np.flatnonzero(present))
     circles = np.full(count, None) if features.circles is None else features.circles.copy()
-    for rows in rows_of.values():
-        if len(rows) > 1:
-            shapes[rows[0]], circles[rows[0]] = join(shapes[rows], crs), None
-    first = np.array([rows[0] for rows in rows_of.values()], np.int64)
+    for rows in repeated:
+        shapes[rows[0]], circles[rows[0]] = join(shapes[rows], crs), None
     attributes = {
         features.attribute_names.get(title, title): column.take(first)
         for title, column in columns.items()
@@ -125,13 +123,22 @@ def gather(
             attributes[limit] = as_limits(title, attributes.pop(title) if title != limit else attributes[title])
     fences = FenceSet(
         crs,
-        pa.array(categories, pa.string()).take(first),
-        pa.array(names, pa.string()).take(first),
+        keys[0].take(first),
+        keys[1].take(first),
         shapes[first],
         circles[first],
         attributes,
     )
     return fences, notices + mended
+
+
+def _alike(categories: pa.Array, names: pa.Array, rows: Integers) -> tuple[Integers, list[Integers]]:
+    """Return the first of `rows` with each category and name, and all the rows of each that has several."""
+    category, name = (texts.dictionary_encode().indices.to_numpy()[rows] for texts in (categories, names))
+    fences, _ = pd.factorize(category.astype(np.int64) << 32 | name)
+    rows, counts = rows[np.argsort(fences, kind="stable")], np.bincount(fences)
+    starts = np.cumsum(counts) - counts
+    return rows[starts], [rows[starts[fence] :][: counts[fence]] for fence in np.flatnonzero(counts > 1)]
 
 
 def _settle_crs(features: Features, given: str | None) -> str:
@@ -159,7 +166,8 @@ def _column(option: str, wanted: str | None, features: Features) -> str | None:
 
 def _texts(column: pa.Array) -> list[str]:
     """Return a column as text, empty where a value is missing or blank."""
-    return [text if text and not text.isspace() else "" for text in map(as_text, column.to_pylist())]
+    texts = column.to_numpy(zero_copy_only=False) if column.type == pa.string() else map(as_text, column.to_pylist())
+    return [text if text and not text.isspace() else "" for text in texts]
 
 
 def listed(names: Sequence[str], chosen: Flags) -> str:
@@ -172,7 +180,8 @@ def listed(names: Sequence[str], chosen: Flags) -> str:
 def repair(shapes: Shapes, names: Sequence[str], source: str, target: str) -> tuple[Shapes, list[str]]:
     """Return valid shapes in `target` for shapes in `source`, and notices of what that took."""
     notices = []
-    shapes = shapely.force_2d(shapes)
+    shapes, copied = shapes.copy(), (shapely.get_coordinate_dimension(shapes) > 2) | shapely.is_prepared(shapes)
+    shapes[copied] = shapely.force_2d(shapes[copied])
     rings = shapely.get_type_id(shapes) == shapely.GeometryType.LINEARRING
     shapes[rings] = object_array(shapely.LineString(ring) for ring in shapes[rings])
     if not (finite := all_finite(shapes)).all():

@@ -14,7 +14,7 @@ from geostreamz.events.convert.geometries import Shapes
 from geostreamz.geo import antimeridian
 from geostreamz.geo.geodesy.edge_tree import EdgeTree, gaps, shortened
 from geostreamz.geo.geodesy.ellipsoid import ELLIPSOID, between
-from geostreamz.geo.linework import edges, simple_parts
+from geostreamz.geo.linework import all_vertices, edges, simple_parts
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _TOUCHING_METRES = 1e-6
@@ -79,10 +79,8 @@ def length(shapes: Shapes) -> Floats:
 
 def on_globe(shapes: Shapes) -> Flags:
     """Tell which shapes have vertices, all of which can be degrees."""
-    vertices, owners = shapely.get_coordinates(shapes, return_index=True)
-    sound: Flags = shapely.get_num_coordinates(shapes) > 0
-    sound[owners[~(np.abs(vertices) <= [720, 90 + antimeridian.SLACK]).all(axis=1)]] = False
-    return sound
+    present: Flags = shapely.get_num_coordinates(shapes) > 0
+    return present & all_vertices(shapes, lambda vertices: np.abs(vertices) <= [720, 90 + antimeridian.SLACK])
 
 
 def outlines(shapes: Shapes) -> tuple[Floats, Floats, Integers]:

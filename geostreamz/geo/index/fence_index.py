@@ -1,8 +1,9 @@
 """Which fences hold which points: from bounding boxes at first, and from a grid once that pays."""
 
+import sys
 import threading
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -12,13 +13,15 @@ from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.geo.index.grid import Grid, Pairs, in_order
-from geostreamz.geo.index.grid_building import build_grids, cell_budget
-from geostreamz.geo.index.rims import build_rims, rims_hold
+from geostreamz.geo.index.grid_building import build_grids
 
 # Up to this many fences, comparing every box costs less than making points for a tree.
 _MOST_BOXES_COMPARED = 48
 _POINTS_AT_ONCE = 65_536
 _POINTS_OF_A_BACKLOG = 20_000
+_POINTS_THAT_PAY = 40_000
+# Loading numba takes as long as GEOS does over this many points.
+_POINTS_THAT_PAY_FOR_NUMBA = 400_000
 _POINTS_BETWEEN_SLICES = 250
 MOST_PAIRS = 1_000_000
 """The most pairs of a point and a fence that one call should find, which bounds its memory."""
@@ -87,7 +90,7 @@ class FenceIndex:
             rows, fences = self._in_boxes(x, y)
             inside = self._holds(fences, x[rows], y[rows])
             return rows[inside], fences[inside]
-        found = [grid.locate(x, y, self._near_boundary) for grid in self._grids]
+        found = [grid.locate(x, y, self._holds) for grid in self._grids]
         return found[0] if len(found) == 1 else in_order(found)
 
     def _in_boxes(self, x: Floats, y: Floats) -> Pairs:
@@ -120,8 +123,9 @@ class FenceIndex:
         if self._building.acquire(blocking=is_backlog):
             try:
                 self._asked += points
-                if self._asked >= self._points_that_pay:
-                    self._asked = self._points_that_pay - _POINTS_BETWEEN_SLICES
+                paying = _POINTS_THAT_PAY if "numba" in sys.modules else _POINTS_THAT_PAY_FOR_NUMBA
+                if self._asked >= paying:
+                    self._asked = paying - _POINTS_BETWEEN_SLICES
                     self._build(None if is_backlog else 1)
             finally:
                 self._building.release()
@@ -134,19 +138,11 @@ class FenceIndex:
             self._slices = slices
 
     def _all_slices(self) -> Iterator[None]:
-        grids = yield from build_grids(self._shapes)
-        rims = yield from build_rims(self._shapes)
-        self._near_boundary = partial(rims_hold, rims, self._holds)
-        self._grids = grids
+        self._grids = yield from build_grids(self._shapes)
 
     @cached_property
     def _depth(self) -> int:
         return greatest_depth(self._shapes)
-
-    @cached_property
-    def _points_that_pay(self) -> int:
-        # Building ten cells costs about what the grid saves on one point.
-        return max(50_000, cell_budget(self._shapes) // 10)
 
     @cached_property
     def _boxes(self) -> Floats:

@@ -1,13 +1,15 @@
 """A two-level grid that answers most point-in-fence questions by looking up one bit.
 
-Each cell lists the fences that reach it. Each entry has two masks over the cell's 8 x 8 sub-cells:
-those that the fence reaches, and those of them that its boundary touches. With 4 x 4, a fence
+Each cell lists the parts of fences that reach it. Each entry has two masks over the cell's 8 x 8 sub-cells:
+those that the part reaches, and those of them that its boundary touches. With 4 x 4, a part
 whose edge runs through the third column has
 
     reached  1 1 1 0      touched  0 0 1 0
              1 1 1 0               0 0 1 0      and so on for the other rows.
 
-Only a point in a touched sub-cell is asked about, so no predicate of ours decides a close call.
+A point in a touched sub-cell counts the edges to its east, in whole *units*, of which a sub-cell is 1,024 wide.
+Rounding to units moves nothing by as much as `MARGIN`. GEOS is asked about a point that is so near an edge,
+so no predicate of ours decides a close call.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,22 +18,28 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from geostreamz.compiled import compiled
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 
 Pairs = tuple[Integers, Integers]
 """Rows, and for each the position of a fence."""
-Bits = NDArray[np.uint64]
 Holds = Callable[[Integers, Floats, Floats], Flags]
 """Tells whether each fence holds its point."""
+Int32s = NDArray[np.int32]
 
-SIDE = 8
-"""Sub-cells along the side of a cell."""
-_REACHED, _TOUCHED, _FENCE = range(3)
-_NONE, _MIXED = -1, -2
-_WORTH_VERDICTS = 500  # points
+SUB_CELL_BITS = 10
+CELL_BITS = SUB_CELL_BITS + 3
+"""A cell is two to this power of units wide."""
+MARGIN = 2
+"""Units."""
+REACHED, TOUCHED, FENCE_AND_CHAIN = range(3)
+"""The columns of an entry. They are side by side, so that it costs one fetch from memory."""
+FIRST, LAST, NEXT, ENCLOSES = range(4)
+"""The columns of a chain: a stretch of one line's vertices. An entry's chains hold each edge that is level with it."""
 _MOST_DENSE_CELLS = 1 << 21
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)
+_POINTS_IN_A_BLOCK = 512
 
 
 def in_order(found: Sequence[Pairs]) -> Pairs:
@@ -43,7 +51,7 @@ def in_order(found: Sequence[Pairs]) -> Pairs:
 
 @dataclass(frozen=True)
 class GridFrame:
-    """The place of a grid: its corner, sub-cells per unit of the CRS, and its size in cells."""
+    """The place of a grid: its corner, its units to one of the CRS, and its size in cells."""
 
     west: float
     south: float
@@ -53,94 +61,133 @@ class GridFrame:
 
 
 class Grid:
-    """The entries of a grid, listed by bucket: a cell, or a hash of it where most cells are empty."""
+    """The entries of a grid, listed by bucket: a cell, or a hash of it where most cells are empty.
 
-    def __init__(self, frame: GridFrame) -> None:
-        self._frame = frame
+    `vertices` are in units, less their high bits, which the difference between near places does not need.
+    """
+
+    def __init__(self, frame: GridFrame, vertices: Int32s, chains: Int32s) -> None:
+        self._corner_and_scale = frame.west, frame.south, frame.scale
+        self._size = frame.columns, frame.rows
+        self._vertices, self._chains = vertices, chains
         self._hash_bits = 0
 
-    def fill(self, cells: Integers, fences: Integers, inside: Bits, touched: Bits) -> Iterator[None]:
-        """Take all its entries, in the order of their fences, and yield after each slice of the work.
-
-        A fence may have an entry for each of its parts in a cell.
-        """
-        frame = self._frame
-        if frame.columns * frame.rows > max(_MOST_DENSE_CELLS, 4 * len(cells)):
+    def fill(self, cells: Integers, entries: Integers) -> Iterator[None]:
+        """Take all its entries, in the order of their fences, and yield after each slice of the work."""
+        buckets, bucket_count = cells, self._size[0] * self._size[1]
+        if bucket_count > max(_MOST_DENSE_CELLS, 4 * len(cells)):
             self._hash_bits = (2 * len(cells)).bit_length()
-        order = np.argsort(cells, kind="stable")
+            bucket_count = 1 << self._hash_bits
+            buckets = (cells * _GOLDEN_RATIO) >> (64 - self._hash_bits) & (bucket_count - 1)
+        order = np.sort(buckets << 32 | np.arange(len(cells))) & 0xFFFFFFFF
         yield
-        cells, fences = cells[order], fences[order]
-        first = np.flatnonzero(np.append(True, (cells[1:] != cells[:-1]) | (fences[1:] != fences[:-1])))
-        inside, touched = (np.bitwise_or.reduceat(bits[order], first) for bits in (inside, touched))
+        self._entries = entries.take(order, axis=0)
+        self._cells = cells.take(order if self._hash_bits else order[:0])
         yield
-        buckets = self._buckets(cells[first])
-        order = np.argsort(buckets, kind="stable")
-        self._cells = cells[first[order]] if self._hash_bits else None
-        yield
-        # Side by side, so that an entry costs one fetch from memory.
-        columns = [inside | touched, touched & ~inside, fences[first].view(np.uint64)]
-        self._entries = np.column_stack(columns)[order].view(np.int64)
-        yield
-        bucket_count = 1 << self._hash_bits if self._hash_bits else frame.columns * frame.rows
-        counts = np.bincount(buckets, minlength=bucket_count)
-        self._starts = np.append(0, np.cumsum(counts)).astype(np.int32)
-        self._verdicts = None if self._hash_bits else self._verdicts_of(counts)
-
-    def _verdicts_of(self, counts: Integers) -> NDArray[np.int32] | None:
-        """Return for each cell the one fence that covers it, `_NONE` or `_MIXED`, if that settles most cells in use."""
-        verdicts = np.where(counts == 0, _NONE, _MIXED).astype(np.int32)
-        lone = np.flatnonzero(counts == 1)
-        entries = self._entries[self._starts[lone]]
-        covered = (entries[:, _REACHED] == -1) & (entries[:, _TOUCHED] == 0)
-        verdicts[lone[covered]] = entries[covered, _FENCE]
-        return verdicts if 2 * np.count_nonzero(covered) > np.count_nonzero(counts) else None
+        self._starts = np.zeros(bucket_count + 1, np.int32)
+        np.cumsum(np.bincount(buckets, minlength=bucket_count), out=self._starts[1:], dtype=np.int32)
+        self._look_up = compiled(
+            _look_up,
+            "(Array(f8, 1, 'C', True), Array(f8, 1, 'C', True), UniTuple(f8, 3), UniTuple(i8, 2), i8,"
+            "i4[::1], i8[::1], i8[:, ::1], i4[:, ::1], i4[:, ::1], i8[::1], i8[::1])",
+        )
 
     def locate(self, x: Floats, y: Floats, holds: Holds) -> Pairs:
-        """Return the sorted pairs of row and fence, asking `holds` about points near a boundary."""
-        frame = self._frame
-        with np.errstate(over="ignore"):
-            across, up = (x - frame.west) * frame.scale, (y - frame.south) * frame.scale
-        # The cells along the frame's sides are empty, so they can stand for all that is beyond them, and for NaN.
-        sub_columns = np.fmin(np.fmax(across, 0, out=across), frame.columns * SIDE - 1, out=across).astype(np.int64)
-        sub_rows = np.fmin(np.fmax(up, 0, out=up), frame.rows * SIDE - 1, out=up).astype(np.int64)
-        cells = (sub_rows >> 3) * frame.columns + (sub_columns >> 3)
-        if self._verdicts is None or len(x) < _WORTH_VERDICTS:
-            return self._by_sub_cell(cells, sub_columns, sub_rows, x, y, holds)
-        verdicts = self._verdicts.take(cells)
-        mixed = (verdicts == _MIXED).nonzero()[0]
-        places = cells.take(mixed), sub_columns.take(mixed), sub_rows.take(mixed)
-        rows, fences = self._by_sub_cell(*places, x.take(mixed), y.take(mixed), holds)
-        if (rows[1:] == rows[:-1]).any():
-            settled = (verdicts >= 0).nonzero()[0]
-            return in_order([(settled, verdicts.take(settled)), (mixed.take(rows), fences)])
-        verdicts[mixed.take(rows)] = fences
-        rows = (verdicts >= 0).nonzero()[0]
-        return rows, verdicts.take(rows).astype(np.int64)
+        """Return the sorted pairs of row and fence, asking `holds` about points on or next to an edge."""
+        x, y = np.ascontiguousarray(x, np.float64), np.ascontiguousarray(y, np.float64)
+        lists = self._starts, self._cells, self._entries, self._chains, self._vertices
+        count, room, doubts = 2 * len(x) + 16, -1, 0
+        while count > room:
+            room = count
+            rows, fences = np.empty(room + 1, np.int64), np.empty(room + 1, np.int64)
+            count, doubts = self._look_up(
+                x, y, self._corner_and_scale, self._size, self._hash_bits, *lists, rows, fences
+            )
+        rows, fences = rows[:count], fences[:count]
+        if not doubts:
+            return rows, fences
+        close = np.flatnonzero(fences < 0)
+        fences[close] = ~fences[close]
+        outside = close[~holds(fences[close], x[rows[close]], y[rows[close]])]
+        return (np.delete(rows, outside), np.delete(fences, outside)) if len(outside) else (rows, fences)
 
-    def _by_sub_cell(
-        self, cells: Integers, sub_columns: Integers, sub_rows: Integers, x: Floats, y: Floats, holds: Holds
-    ) -> Pairs:
-        buckets = self._buckets(cells)
-        ends = self._starts[1:].take(buckets)
-        counts = ends - self._starts.take(buckets)
-        rows = np.arange(len(cells)).repeat(counts)
-        places = np.arange(len(rows)) + (ends - counts.cumsum()).take(rows)
-        entries = self._entries.take(places, axis=0)
 
-        bits = (1 << ((sub_rows & 7) << 3 | sub_columns & 7)).take(rows)
-        inside = (entries[:, _REACHED] & bits) != 0
-        touched = (entries[:, _TOUCHED] & bits) != 0
-        if self._cells is not None:
-            own = self._cells.take(places) == cells.take(rows)
-            inside, touched = inside & own, touched & own
-        fences = entries[:, _FENCE]
-        if len(close := touched.nonzero()[0]):
-            near = rows.take(close)
-            inside[close] = holds(fences[close], x.take(near), y.take(near))
-        kept = inside.nonzero()[0]
-        return rows.take(kept), fences[kept]
+def _look_up(
+    x: Floats,
+    y: Floats,
+    corner_and_scale: tuple[float, float, float],
+    size: tuple[int, int],
+    hash_bits: int,
+    starts: Int32s,
+    cells: Integers,
+    entries: Integers,
+    chains: Int32s,
+    vertices: Int32s,
+    rows: Integers,
+    fences: Integers,
+) -> tuple[int, int]:
+    """Write the pairs, with ``~fence`` for a close call. Return how many there are, and how many are close.
 
-    def _buckets(self, cells: Integers) -> Integers:
-        if not self._hash_bits:
-            return cells
-        return ((cells.view(np.uint64) * _GOLDEN_RATIO) >> np.uint64(64 - self._hash_bits)).view(np.int64)
+    If `rows` has no room to spare, return instead a number of pairs that is enough.
+    """
+    west, south, scale = corner_and_scale
+    width, height = float(size[0] << CELL_BITS), float(size[1] << CELL_BITS)
+    # Each pass over a block fetches from one list, with no branch on what it gets, so that the fetches overlap.
+    block = np.empty((_POINTS_IN_A_BLOCK, 5), np.int64)
+    count = doubts = needed = 0
+    for begin in range(0, len(x), _POINTS_IN_A_BLOCK):
+        points, listed = 0, 0
+        for row in range(begin, min(begin + _POINTS_IN_A_BLOCK, len(x))):
+            across, up = (x[row] - west) * scale, (y[row] - south) * scale
+            if 0 <= across < width and 0 <= up < height:
+                east, north = int(across), int(up)
+                bucket = (north >> CELL_BITS) * size[0] + (east >> CELL_BITS)
+                if hash_bits:
+                    bucket = (bucket * _GOLDEN_RATIO) >> (64 - hash_bits) & ((1 << hash_bits) - 1)
+                first, end = starts[bucket], starts[bucket + 1]
+                block[points, 0], block[points, 1], block[points, 2] = row, east, north
+                block[points, 3], block[points, 4] = first, end
+                points += end > first
+                listed += end - first
+        needed = listed + (needed if needed >= len(rows) else count)
+        if needed >= len(rows):
+            continue
+
+        found = count
+        for point in range(points):
+            east, north = block[point, 1], block[point, 2]
+            bit = (north >> SUB_CELL_BITS & 7) << 3 | (east >> SUB_CELL_BITS & 7)
+            cell = (north >> CELL_BITS) * size[0] + (east >> CELL_BITS)
+            for entry in range(block[point, 3], block[point, 4]):
+                rows[found] = point << 1 | (entries[entry, TOUCHED] >> bit & 1)
+                fences[found] = entries[entry, FENCE_AND_CHAIN]
+                found += entries[entry, REACHED] >> bit & (not hash_bits or cells[entry] == cell)
+
+        last_point = last_fence = -1
+        for pair in range(count, found):
+            point, fence, chain = rows[pair] >> 1, fences[pair] >> 32, fences[pair] & 0xFFFFFFFF
+            if point == last_point and fence == last_fence:
+                continue
+            inside, close = True, False
+            if rows[pair] & 1:
+                inside, east, north = False, block[point, 1], block[point, 2]
+                while chain >= 0:
+                    to_y = int(np.int32(vertices[chains[chain, FIRST], 1] - north))
+                    for vertex in range(chains[chain, FIRST], chains[chain, LAST]):
+                        from_y, to_y = to_y, int(np.int32(vertices[vertex + 1, 1] - north))
+                        if (min(from_y, to_y) > MARGIN) | (max(from_y, to_y) < -MARGIN):
+                            continue
+                        from_x = int(np.int32(vertices[vertex, 0] - east))
+                        to_x = int(np.int32(vertices[vertex + 1, 0] - east))
+                        turn = from_x * to_y - from_y * to_x
+                        if abs(turn) <= MARGIN * (abs(to_x - from_x) + abs(to_y - from_y)):
+                            close |= min(from_x, to_x) <= MARGIN and max(from_x, to_x) >= -MARGIN
+                        crosses = ((from_y > 0) != (to_y > 0)) & ((turn > 0) == (to_y > 0))
+                        inside ^= crosses & (chains[chain, ENCLOSES] != 0)
+                    chain = chains[chain, NEXT]
+            if inside or close:
+                rows[count], fences[count] = block[point, 0], ~fence if close else fence
+                last_point, last_fence = point, fence
+                count += 1
+                doubts += close
+    return needed if needed >= len(rows) else count, doubts
