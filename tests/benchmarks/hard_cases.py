@@ -20,10 +20,10 @@ from tests.benchmarks import workload
 from tests.scenes import until
 
 
-def timed(call):
-    began = time.perf_counter()
+def timed(call, clock=time.perf_counter):
+    began = clock()
     result = call()
-    return time.perf_counter() - began, result
+    return clock() - began, result
 
 
 def service_of(source, table, fences, output=None, **options):

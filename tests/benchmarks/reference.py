@@ -1,4 +1,4 @@
-"""Geofencing in geostreamz and in its peers, on the same events, on one core. Then the hard cases.
+"""Geofencing in geostreamz and in its peers, on the same events, on one core, in CPU time. Then the hard cases.
 
 pip install -r tests/benchmarks/requirements.txt
 python -m tests.benchmarks.reference [peers] [files] [hard] [--events N] [--repeats N] [--chart FILE]
@@ -7,6 +7,7 @@ python -m tests.benchmarks.reference [peers] [files] [hard] [--events N] [--repe
 import argparse
 import gc
 import os
+import time
 
 import numpy as np
 
@@ -14,17 +15,20 @@ import geostreamz as gs
 from tests.benchmarks import hard_cases, peers, workload
 from tests.benchmarks.hard_cases import service_of, timed
 
-BUILT, COUNTED = "geostreamz", "geostreamz, index build counted"
+COUNTED, BUILT = "geostreamz", "geostreamz, index built beforehand"
 
 
 def ours(frame, table, shapes, *, built):
-    """Return what times the whole of `Service.run`, with its counts and rejects on."""
+    """Return what times the whole of `Service.run`, with its counts and rejects on.
+
+    The fences are read beforehand, as the peers' are. Unless `built`, their index is made within the time.
+    """
     ready = hard_cases.indexed(shapes) if built else None
 
     def run():
         fences = ready if built else workload.as_geofences(shapes)
         service, rows = service_of(gs.inputs.Frame(frame), table, fences, gs.outputs.Memory())
-        seconds, _ = timed(service.run)
+        seconds, _ = timed(service.run, time.process_time)
         fences.current().prepare()  # or a build would go on into the next round
         return seconds, rows.to_pandas()
 
@@ -34,22 +38,22 @@ def ours(frame, table, shapes, *, built):
 def compare(shapes, within, events, tracks, repeats):
     """Return the number of transitions, which must be the same for all, and each program's seconds in each round."""
     frame, table = workload.walks(events, tracks, within)
-    programs = {BUILT: ours(frame, table, shapes, built=True), COUNTED: ours(frame, table, shapes, built=False)}
+    programs = {COUNTED: ours(frame, table, shapes, built=False), BUILT: ours(frame, table, shapes, built=True)}
     expected = peers.as_counts(programs[BUILT]()[1])  # this pays for imports, and GEOS's own preparation of each fence
     seconds = {name: [] for name in (*programs, *peers.INSTALLED)}
     for _ in range(repeats):
         for name, peer in peers.INSTALLED.items():
             run = peer(frame, table, shapes)
             gc.freeze()  # or the collector would walk a million dicts while it runs
-            took, found = timed(run)
+            took, found = timed(run, time.process_time)
             assert peers.as_counts(found) == expected, f"{name} gave other transitions"
             del run, found
             gc.unfreeze()
             gc.collect()
             seconds[name].append(took)
             # Ours is short, so it is run after each peer, and meets the same moods of the machine.
-            seconds[BUILT].append(_checked(programs[BUILT], expected))
-        seconds[COUNTED].append(_checked(programs[COUNTED], expected))
+            for name_of_ours, program in programs.items():
+                seconds[name_of_ours].append(_checked(program, expected))
     return len(expected), seconds
 
 
@@ -65,13 +69,13 @@ def _rounded(rate):
 
 def print_peers(rates):
     """`rates` has each fence set's events a second, by program."""
-    print(f"\n| Events a second | {' | '.join(rates)} |\n|---{'|---' * len(rates)}|")
+    print(f"\n| Events a CPU second | {' | '.join(rates)} |\n|---{'|---' * len(rates)}|")
     for name in next(iter(rates.values())):
         print(f"| {name} | {' | '.join(_rounded(each[name]) for each in rates.values())} |")
     for title, name, others in [
-        ("Times plain streamz", BUILT, ["plain streamz"]),
-        ("Times the fastest peer", BUILT, peers.INSTALLED),
-        ("The same, index build counted", COUNTED, peers.INSTALLED),
+        ("Times the fastest peer, index build counted", COUNTED, peers.INSTALLED),
+        ("Times the fastest peer, our index built beforehand", BUILT, peers.INSTALLED),
+        ("Times plain streamz, both indexes built beforehand", BUILT, ["plain streamz"]),
     ]:
         ratios = [each[name] / max(each[other] for other in others) for each in rates.values()]
         print(f"| **{title}** | {' | '.join(f'**{each:.1f}**' for each in ratios)} |")
@@ -84,9 +88,9 @@ def draw(rates, path):
     for axes, (title, each) in zip(
         figure.subplots(1, len(rates), sharey=True, sharex=True), rates.items(), strict=True
     ):
-        colours = ["#1f6feb" if name == BUILT else "#79b0ff" if name == COUNTED else "#8b949e" for name in each]
+        colours = ["#1f6feb" if name == COUNTED else "#79b0ff" if name == BUILT else "#8b949e" for name in each]
         axes.bar_label(axes.barh(list(each), [rate / 1e6 for rate in each.values()], color=colours), fmt=" %.2f")
-        axes.set(title=title, xlabel="Million events a second", ylim=(len(each) - 0.4, -0.6))
+        axes.set(title=title, xlabel="Million events a CPU second", ylim=(len(each) - 0.4, -0.6))
         axes.margins(x=0.2)
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)

@@ -80,6 +80,14 @@ LAYOUTS = {
         for xy, hole in zip(random.uniform(0, 400, (40, 2)), random.choice([0, 15], 40), strict=True)
     ],
     "slivers": slivers,
+    "jagged, with holes": lambda random: [
+        shapely.union_all(shapely.make_valid(stars(random, 150, 300, 30))),
+        shapely.LineString(np.cumsum(random.integers(-9, 10, (900, 2)), axis=0)),
+    ],
+    "long and thin": lambda random: [shapely.box(0, 0, 1e7, 1e-3), shapely.box(5, -1e7, 5.001, 0)],
+    "small steps": lambda random: [
+        shapely.union_all(shapely.box(*corners.T, *(corners + 1).T)) for corners in random.integers(0, 25, (3, 300, 2))
+    ],
     "scattered": lambda random: stars(random, 300, 2e7, 30),
     "shops among countries": lambda random: stars(random, 10, 5e6, 5e6) + stars(random, 200, 500, 20),
     "far-flung parts": lambda random: [shapely.MultiPolygon(stars(random, 30, 1e7, 50)) for _ in range(5)],
@@ -124,6 +132,16 @@ def test_real_fences_answer_as_shapely_does(real_data, file):
     assert pairs_of(fences.locate(x, y, fences.crs)) == expected
     fences.prepare()
     assert pairs_of(fences.locate(x, y, fences.crs)) == expected
+
+
+@pytest.mark.parametrize("layout", ["deep overlap", "jagged, with holes", "scattered", "tiles"])
+def test_points_at_every_small_distance_from_an_edge_are_located_as_by_shapely(layout):
+    random = np.random.default_rng(5)
+    fences = Geofences(LAYOUTS[layout](random), crs=METRES).current()
+    fences.prepare()
+    x, y = hard_points(fences.shapes, random, 300)
+    x, y = (axis + random.normal(size=len(x)) * 10 ** random.uniform(-7, 0, len(x)) for axis in (x, y))
+    assert pairs_of(fences.locate(x, y, METRES)) == plainly(fences.shapes, shapely.points(x, y))
 
 
 def test_answers_follow_every_edit_and_old_versions_keep_theirs():

@@ -133,7 +133,9 @@ def _look_up(
     west, south, scale = corner_and_scale
     width, height = float(size[0] << CELL_BITS), float(size[1] << CELL_BITS)
     # Each pass over a block fetches from one list, with no branch on what it gets, so that the fetches overlap.
-    block = np.empty((_POINTS_IN_A_BLOCK, 5), np.int64)
+    # A point has its row, its units east and north, its first entry and their end, and a column that nothing
+    # reads: passes write there what they fetch only to have it in the processor's cache for the next.
+    block = np.empty((_POINTS_IN_A_BLOCK, 6), np.int64)
     count = doubts = needed = 0
     for begin in range(0, len(x), _POINTS_IN_A_BLOCK):
         points, listed = 0, 0
@@ -153,6 +155,8 @@ def _look_up(
         if needed >= len(rows):
             continue
 
+        for point in range(points):
+            block[point, 5] = entries[block[point, 3], REACHED] ^ entries[block[point, 4] - 1, FENCE_AND_CHAIN]
         found = count
         for point in range(points):
             east, north = block[point, 1], block[point, 2]
@@ -163,6 +167,10 @@ def _look_up(
                 fences[found] = entries[entry, FENCE_AND_CHAIN]
                 found += entries[entry, REACHED] >> bit & (not hash_bits or cells[entry] == cell)
 
+        for pair in range(count, found):
+            chain = (fences[pair] & 0xFFFFFFFF) * (rows[pair] & 1)
+            first, end = chains[chain, FIRST], chains[chain, LAST]
+            block[0, 5] ^= vertices[first, 0] ^ vertices[(first + end) >> 1, 0] ^ vertices[end, 0]
         last_point = last_fence = -1
         for pair in range(count, found):
             point, fence, chain = rows[pair] >> 1, fences[pair] >> 32, fences[pair] & 0xFFFFFFFF
@@ -172,18 +180,18 @@ def _look_up(
             if rows[pair] & 1:
                 inside, east, north = False, block[point, 1], block[point, 2]
                 while chain >= 0:
-                    to_y = int(np.int32(vertices[chains[chain, FIRST], 1] - north))
-                    for vertex in range(chains[chain, FIRST], chains[chain, LAST]):
-                        from_y, to_y = to_y, int(np.int32(vertices[vertex + 1, 1] - north))
+                    crossings = 0
+                    for vertex in range(np.uint32(chains[chain, FIRST]), np.uint32(chains[chain, LAST])):
+                        from_x, from_y = np.int32(vertices[vertex, 0] - east), np.int32(vertices[vertex, 1] - north)
+                        after = vertex + np.uint32(1)
+                        to_x, to_y = np.int32(vertices[after, 0] - east), np.int32(vertices[after, 1] - north)
                         if (min(from_y, to_y) > MARGIN) | (max(from_y, to_y) < -MARGIN):
                             continue
-                        from_x = int(np.int32(vertices[vertex, 0] - east))
-                        to_x = int(np.int32(vertices[vertex + 1, 0] - east))
-                        turn = from_x * to_y - from_y * to_x
-                        if abs(turn) <= MARGIN * (abs(to_x - from_x) + abs(to_y - from_y)):
-                            close |= min(from_x, to_x) <= MARGIN and max(from_x, to_x) >= -MARGIN
-                        crosses = ((from_y > 0) != (to_y > 0)) & ((turn > 0) == (to_y > 0))
-                        inside ^= crosses & (chains[chain, ENCLOSES] != 0)
+                        turn = int(from_x) * int(to_y) - int(from_y) * int(to_x)
+                        if abs(turn) <= MARGIN * (abs(int(to_x) - int(from_x)) + abs(int(to_y) - int(from_y))):
+                            close |= bool(min(from_x, to_x) <= MARGIN and max(from_x, to_x) >= -MARGIN)
+                        crossings += ((from_y > 0) != (to_y > 0)) & ((turn > 0) == (to_y > 0))
+                    inside ^= (crossings & chains[chain, ENCLOSES]) != 0
                     chain = chains[chain, NEXT]
             if inside or close:
                 rows[count], fences[count] = block[point, 0], ~fence if close else fence

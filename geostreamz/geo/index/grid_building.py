@@ -192,7 +192,9 @@ def _draw_parts(
             if step == 0 or (count > 1 and line_ends[place - 1]):
                 continue
             low, high = min(from_y, to_y), max(from_y, to_y)
-            for band in range((low - MARGIN) >> CELL_BITS >> band_bits, ((high + MARGIN) >> CELL_BITS >> band_bits) + 1):
+            for band in range(
+                (low - MARGIN) >> CELL_BITS >> band_bits, ((high + MARGIN) >> CELL_BITS >> band_bits) + 1
+            ):
                 before = latest[band]
                 if before < 0 or chains[before, LAST] != vertex - 2:
                     chains[chain, FIRST], chains[chain, ENCLOSES] = vertex - 2, encloses
