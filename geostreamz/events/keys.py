@@ -224,12 +224,24 @@ class KeyIndex:
             slots[rows] = self._insert(new.dictionary, digest.hashes[one_row], digest.heads[one_row])[which]
         return slots
 
+    def renew(self, slots: Slots) -> Slots:
+        """Give the key in each slot another, and return those. A key that stands here again keeps the last.
+
+        The slots that it leaves still answer `keys`. Remove them before a key is next added.
+        """
+        new = self._take_slots(len(slots))
+        for values in (self._hashes, self._heads, self._cells, self._entries):
+            values[new] = values[slots]
+        self._table[self._cells[new]] = new
+        return new
+
     def remove(self, slots: Slots) -> None:
         """Forget the keys in these slots. Repeats, free slots and -1 are passed over."""
-        slots = np.unique(np.asarray(slots, np.int64))
-        slots = slots[slots >= 0]
+        slots = np.sort(np.asarray(slots, np.int64))
+        slots = slots[np.diff(slots, prepend=-1) > 0]
         slots = slots[self._entries[: self.capacity][slots] >= 0]
-        self._table[self._cells[slots]] = _REMOVED
+        cells = self._cells[slots]
+        self._table[cells[self._table[cells] == slots]] = _REMOVED
         self._entries[slots] = -1
         self._free = _with_room(self._free, self._free_count + len(slots))
         self._free[self._free_count : self._free_count + len(slots)] = slots[::-1]

@@ -207,16 +207,10 @@ class JoinOperator(CustomPartitioning):
         kept_times = self.state[SIDES[side]][grouped.slots]
         judged = self.judged(batch, grouped.where(own), SIDES[side])
         in_time = own & (judged[0][grouped.rows] != track_times.LATE) if judged else own
-        newest = np.maximum.accumulate(np.where(in_time, np.arange(len(own)), -1))
-        newest = np.where(newest >= grouped.first[grouped.track_numbers], newest, -1)
+        newest = grouped.latest(in_time)
         return in_time, newest, np.where(newest >= 0, batch.time[grouped.rows[newest]], kept_times)
 
     def _rows(self, side: int, slots: Integers, rows: Integers, wanted: np.ndarray) -> pa.RecordBatch:
         """Return these rows of what arrived; for -1 the slot's kept row, and nulls where none is `wanted`."""
-        arrived, from_kept = self._arrived[side].data, wanted & (rows < 0)
-        if from_kept.any():
-            fresh = np.flatnonzero(rows >= 0)
-            arrived = pa.concat_batches([arrived.take(rows[fresh]), self._kept[side].take(slots[from_kept])])
-            rows = np.zeros_like(rows)
-            rows[np.concatenate([fresh, np.flatnonzero(from_kept)])] = np.arange(len(arrived))
-        return arrived.take(pa.array(rows, mask=~wanted))
+        data = self._kept[side].take_or_newer(slots[wanted], self._arrived[side].data, rows[wanted])
+        return data if wanted.all() else data.take(pa.array(np.cumsum(wanted) - 1, mask=~wanted))

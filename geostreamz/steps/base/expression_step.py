@@ -172,6 +172,9 @@ class TrackMemoryOperator(CustomPartitioning, ExpressionOperator):
         if inner.key not in ((), self.key):
             self.key = ALL_KEYS
 
+    def open(self) -> None:
+        self._inner.open()
+
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         if len(grouped.rows) < len(batch):
             timely = grouped.marks(len(batch))

@@ -38,23 +38,6 @@ def in_order(*columns: Integers | pa.Array) -> Integers:
     )
 
 
-def first_reaching(values: Integers, starts: Integers, stops: Integers, targets: Integers) -> Integers:
-    """Return the first place in each range whose value is its target or more, else its stop.
-
-    Values never fall within a range. All the ranges are halved at once.
-
-    >>> first_reaching(np.array([1, 5, 9, 2, 3]), np.array([0, 3]), np.array([3, 5]), np.array([5, 4])).tolist()
-    [1, 5]
-    """
-    low, high = starts.copy(), stops.copy()
-    while len(going := np.flatnonzero(low < high)):
-        middle = (low[going] + high[going]) // 2
-        short = values[middle] < targets[going]
-        low[going[short]] = middle[short] + 1
-        high[going[~short]] = middle[~short]
-    return low
-
-
 @dataclass(frozen=True)
 class Grouped:
     """The rows of a batch, ordered by track and, within a track, as they came.
@@ -93,6 +76,11 @@ class Grouped:
         before[1:] = values[:-1]
         before[self.first] = kept
         return before
+
+    def latest(self, marked: Flags) -> Integers:
+        """Return for each row the place of its track's last marked row so far, or -1."""
+        places = np.maximum.accumulate(np.where(marked, np.arange(len(marked)), -1))
+        return np.where(places >= self.first[self.track_numbers], places, -1)
 
     @cached_property
     def begins(self) -> Flags:

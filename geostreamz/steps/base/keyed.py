@@ -20,6 +20,7 @@ from geostreamz.events.problems import Problems
 from geostreamz.steps.base.checks import timed
 from geostreamz.steps.base.grouping import Grouped, in_order, key_text
 from geostreamz.steps.base.last_rows import LastRows, conformed, grown
+from geostreamz.steps.base.rules import Rule
 from geostreamz.steps.base.track_times import AHEAD_STATE, DOUBTED, IN_TIME, LATE, SET_BACK, SET_ON, judge
 
 _NEWEST, _EXPIRES = "newest", "expires"
@@ -29,7 +30,8 @@ class KeyedOperator(Operator):
     """An operator that gives each key a slot, keeps numbers and a row by slot, and forgets keys that fall silent.
 
     A subclass writes `follow`. Rows with an empty key are rejected, and late rows set aside, before it sees them.
-    Snapshots, outages and expiry need no code of its own.
+    Snapshots, outages and expiry need no code of its own. A key that is forgotten and comes back within one batch has
+    a new slot from there on, so `follow` takes it for another track. Expired slots are closed after `follow`.
 
     Parameters
     ----------
@@ -55,6 +57,8 @@ class KeyedOperator(Operator):
     """Whether a row with no time is rejected."""
     hashes_keys = False
     """Whether the state ``hash``, which a subclass declares, is set to each key's hash. Ids are made from it."""
+    rules: Sequence[Rule] = ()
+    """The rules that it may `run`, which are made ready before the first event."""
     on_removal: Literal["follow", "pass", "end"] = "follow"
     """What happens to a removal before its track ends: `follow` sees it, it is passed on, or nothing."""
 
@@ -64,7 +68,7 @@ class KeyedOperator(Operator):
         self.source = source
         self.key = self.key_fields = tuple(key)
         self.reads |= frozenset(key)
-        self.shortest_timer = self._expire_after = expire_after
+        self._expire_after = expire_after
         self.index = KeyIndex()
         self.last_rows = LastRows(source.arrow_schema)
         """The row that a subclass has chosen to keep for each slot."""
@@ -79,6 +83,14 @@ class KeyedOperator(Operator):
     @abstractmethod
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         """Take each key through its rows of `batch`, which `grouped` lists. There may be none."""
+
+    def open(self) -> None:
+        for rule in self.rules:
+            rule.load()
+
+    def run(self, rule: Rule, grouped: Grouped, **given: Any) -> Any:
+        """Run a rule, whose parameters are filled by name: ``rows`` and ``slots``, the state, and what is `given`."""
+        return rule({**self.state, "rows": grouped.rows, "slots": grouped.slots, **given})
 
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
         """Give what is owed for keys about to be forgotten, at these times.
@@ -112,6 +124,11 @@ class KeyedOperator(Operator):
     def newest(self) -> Integers:
         """The newest event time of each slot, the rows being followed included."""
         return self.state[_NEWEST]
+
+    @property
+    def expires(self) -> Integers:
+        """The last clock at which each slot's key is remembered, the rows being followed included."""
+        return self.state[_EXPIRES]
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         most = self.rows_at_once(len(batch))
@@ -171,24 +188,29 @@ class KeyedOperator(Operator):
                 out.reject(batch, Problems.where(empty, f"{name}: the {role} is empty."))
                 batch = batch.filter(~empty)
         keys = key_text(batch.data, self.key_fields)
-        if self._any_expires_before(batch.end):
-            self._expire(self._silent_despite(batch, keys), out)
         grouped = Grouped.by_slot(self.slots_for(keys))
-        self._previous_clocks = self.state[_EXPIRES][grouped.tracks] - self._expire_after
+        if len(batch) and min(self._first_expiry, batch.clock[0] + self._expire_after) < batch.end:
+            grouped = self._with_returns(batch, grouped, keys)
+        self._previous_clocks = self.expires[grouped.tracks] - self._expire_after
         self._set_expiry(grouped.tracks, batch.clock[grouped.rows[grouped.last]] + self._expire_after)
         judged = self.judged(batch, grouped) if self.drops_late or self.measures_time else None
         if judged is None:
             self.follow(batch, grouped, out)
-            return
-        verdicts, taken = judged
-        if self.drops_late:
-            self.give_late(batch.filter(verdicts == LATE), out)
-            grouped = grouped.where(verdicts[grouped.rows] != LATE)
-        self._follow_past_wrong_times(batch, grouped, verdicts, taken, out)
+        else:
+            verdicts, taken = judged
+            if self.drops_late:
+                self.give_late(batch.filter(verdicts == LATE), out)
+                grouped = grouped.where(verdicts[grouped.rows] != LATE)
+            self._follow_past_wrong_times(batch, grouped, verdicts, taken, out)
+        self.advance(batch.end, out)
 
     def advance(self, clock: int, out: Emitter) -> None:
-        if self._any_expires_before(clock):
-            self._expire(np.flatnonzero(self.state[_EXPIRES] < clock), out)
+        if self._first_expiry < clock:
+            if len(slots := np.flatnonzero(self.expires < clock)):
+                out.count("expired", len(slots))
+                self.close(slots, self.expires[slots], "expired", out)
+                self.forget(slots)
+            self._first_expiry = int(self.expires.min(initial=AFTER_ALL))
 
     def postpone(self, microseconds: int) -> None:
         expires = self.state[_EXPIRES]
@@ -233,12 +255,17 @@ class KeyedOperator(Operator):
         known = len(self.index)
         slots = self.index.add(keys)
         if len(self.index) > known:
+            self._begin_slots(slots, keys)
+        return slots
+
+    def _begin_slots(self, slots: Integers, keys: pa.Array) -> None:
+        """Make room in the state for those of these keys' slots that are new."""
+        if self.index.capacity > len(self.expires):
             for name, fill in self._fresh.items():
                 self.state[name] = grown(self.state[name], self.index.capacity, fill)
-            if self.hashes_keys:
-                new = np.flatnonzero(self.state[_EXPIRES][slots] == AFTER_ALL)
-                self.state["hash"][slots[new]] = self.hashes(keys.take(new)).view(np.int64)
-        return slots
+        if self.hashes_keys:
+            new = np.flatnonzero(self.expires[slots] == AFTER_ALL)
+            self.state["hash"][slots[new]] = self.hashes(keys.take(new)).view(np.int64)
 
     def forget(self, slots: Integers) -> None:
         """Free these distinct slots."""
@@ -294,7 +321,6 @@ class KeyedOperator(Operator):
         clocks, silences = batch.clock[grouped.rows], np.zeros(len(times), np.int64)
         if self.measures_time:
             silences = np.maximum(clocks - grouped.previous(clocks, self._previous_clocks), 0)
-            silences[silences > self._expire_after] = -1
         tracks, state = grouped.tracks, [latest[grouped.tracks]]
         for name, fill in zip(names, AHEAD_STATE.values(), strict=True):
             state.append(self.state[name][tracks] if name in self.state else np.full(len(tracks), fill))
@@ -341,25 +367,17 @@ class KeyedOperator(Operator):
         self.state[_EXPIRES][slots] = times
         self._first_expiry = min(self._first_expiry, int(times.min(initial=AFTER_ALL)))
 
-    def _any_expires_before(self, clock: int) -> bool:
-        if self._first_expiry < clock:
-            self._first_expiry = int(self.state[_EXPIRES].min(initial=AFTER_ALL))
-        return self._first_expiry < clock
-
-    def _silent_despite(self, batch: Batch, keys: pa.Array) -> Integers:
-        """Return the slots that expire inside this batch, before any row of theirs in it."""
-        expires = self.state[_EXPIRES]
-        expiring = expires < batch.end
-        slots = self.index.find(keys)
-        known = np.flatnonzero(slots >= 0)
-        expiring[slots[known[batch.clock[known] <= expires[slots[known]]]]] = False
-        return np.flatnonzero(expiring)
-
-    def _expire(self, slots: Integers, out: Emitter) -> None:
-        if len(slots):
-            out.count("expired", len(slots))
-            self.close(slots, self.state[_EXPIRES][slots], "expired", out)
-            self.forget(slots)
+    def _with_returns(self, batch: Batch, grouped: Grouped, keys: pa.Array) -> Grouped:
+        """Give a key a new slot at each row that comes after it has expired."""
+        clocks = batch.clock[grouped.rows]
+        returns = clocks > grouped.previous(clocks + self._expire_after, self.expires[grouped.tracks])
+        if not len(at := np.flatnonzero(returns)):
+            return grouped
+        slots = grouped.slots.copy()
+        slots[at] = self.index.renew(slots[at])
+        self._begin_slots(slots[at], keys.take(grouped.rows[at]))
+        begins = np.flatnonzero(returns | grouped.begins)
+        return Grouped(grouped.rows, slots[begins].repeat(np.diff(begins, append=len(slots))))
 
 
 def _with_time_of(row: Batch, given: Batch) -> Batch:

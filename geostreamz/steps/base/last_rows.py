@@ -75,6 +75,13 @@ class LastRows:
         order = np.argsort(places)
         return self._read(places[order]).take(np.argsort(order))
 
+    def take_or_newer(self, slots: Integers, data: pa.RecordBatch, rows: Integers) -> pa.RecordBatch:
+        """Return these `rows` of `data`, and in place of each that is -1 the row of its slot."""
+        if not (kept := rows < 0).any():
+            return data.take(rows)
+        both = pa.concat_batches([self.take(slots[kept]), data.take(rows[~kept])])
+        return both.take(np.where(kept, np.cumsum(kept), np.cumsum(~kept) + np.count_nonzero(kept)) - 1)
+
     def _read(self, places: Integers) -> pa.RecordBatch:
         """Return the rows at rising places. `Table.take` would first copy the whole log into one piece."""
         starts = np.cumsum([0, *(part.num_rows for part in self._parts)])

@@ -40,15 +40,12 @@ def judge(
 ) -> tuple[Integers, Integers]:
     """Return the verdict on each row, and the time that it is taken to have. Move the state, which is by slot, on.
 
-    `silences` has the time by the clock since each row's track was last heard, or -1 if it was forgotten meanwhile.
+    `silences` has the time by the clock since each row's track was last heard.
     A time that is doubted is taken to be that long after the one before.
     """
     verdicts, taken = np.full(len(slots), IN_TIME), times.copy()
     for row in range(len(slots)):
         slot, time = slots[row], times[row]
-        if silences[row] < 0:
-            newest[slot], floor[slot], first[slot], last[slot] = NO_TIME, AFTER_ALL, AFTER_ALL, NO_TIME
-            lead[slot] = doubts[slot] = 0
         before, ahead = newest[slot], 0 if clocks[row] == NO_TIME else time - clocks[row]
         sound = min(floor[slot], before)
         put_right = time >= last[slot] - lead[slot] and ahead <= _JITTER

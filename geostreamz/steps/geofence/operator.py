@@ -115,7 +115,7 @@ class GeofenceOperator(KeyedOperator):
         if not (located := batch.has_geometry()).all():
             grouped = grouped.where(located[grouped.rows])
         if len(due := self._visits.dwelling_before(batch.end)):
-            next_clocks = np.full(self.index.capacity, batch.end)
+            next_clocks = np.full(self.index.capacity, NO_TIME)
             next_clocks[grouped.tracks] = batch.clock[grouped.rows[grouped.first]]
             self._dwell(due, next_clocks[due])
         self._move(batch, grouped, batch.time, out)
@@ -125,7 +125,6 @@ class GeofenceOperator(KeyedOperator):
         if self.source.has_points:
             for axis, values in zip("xy", batch.points(), strict=True):
                 self.state[axis][grouped.tracks] = values[last]
-        self._fire(batch.end, out)
 
     def rows_at_once(self, rows: int) -> int:
         return (self._widened or self._selection).rows_at_once(rows)

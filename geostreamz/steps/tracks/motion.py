@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.step import Emitter, Operator, Step
-from geostreamz.events.batch import NO_TIME, Batch, Floats
+from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.geodesy.ellipsoid import between
@@ -17,8 +17,8 @@ from geostreamz.steps.base.checks import need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
+from geostreamz.steps.base.rules import Rule
 from geostreamz.steps.tracks.fixes import located
-from geostreamz.steps.tracks.scans import running, totals
 
 _NEW_FIELDS = (
     "distance_m",
@@ -52,10 +52,47 @@ class Motion(Step):
         return MotionOperator(inputs[IN], self)
 
 
+@Rule
+def _measure(
+    rows: Integers,
+    slots: Integers,
+    time: Integers,
+    speed: Floats,
+    way: Integers,
+    age: Integers,
+    least: Floats,
+    greatest: Floats,
+    times: Integers,
+    metres: Floats,
+    headings: Floats,
+    fields: Floats,
+) -> None:
+    """Write `_NEW_FIELDS` end to end, with NaN for null. `metres` and `headings` are in the order of `rows`."""
+    for place in range(len(rows)):
+        row, slot, moved = rows[place], slots[place], metres[place]
+        timeless = time[slot] == NO_TIME or times[row] == NO_TIME
+        step = 0 if timeless else times[row] - time[slot]
+        seconds = step / 1e6 if step > 0 else np.nan  # there is no rate where no time has passed
+        now = moved / seconds
+        acceleration = (now - speed[slot]) / seconds
+        time[slot], speed[slot], age[slot] = times[row], now, age[slot] + step
+        least[slot], greatest[slot] = np.fmin(least[slot], now), np.fmax(greatest[slot], now)
+        total = np.nan
+        if not np.isnan(moved):
+            way[slot] += int(np.rint(moved * 1e6))
+            total = way[slot] / 1e6
+        taken, in_all = (np.nan, np.nan) if timeless else (step / 1e6, age[slot] / 1e6)
+        mean = total / (age[slot] / 1e6) if age[slot] > 0 else np.nan
+        values = moved, taken, now, headings[place], acceleration, total, in_all, least[slot], greatest[slot], mean
+        for field in range(len(values)):
+            fields[field * len(times) + row] = values[field]
+
+
 class MotionOperator(KeyedOperator):
     """The operator of the motion step."""
 
     on_removal = "pass"
+    rules = (_measure,)
 
     def __init__(self, source: Definition, step: Motion) -> None:
         # Totals are whole micrometres and microseconds, since a sum of floats depends on where batches are cut.
@@ -67,11 +104,12 @@ class MotionOperator(KeyedOperator):
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         in_time = grouped.marks(len(batch))
         grouped, x, y = located(batch, grouped)
-        columns = {}
-        for name, values in zip(self._new, self._measure(grouped, x, y, batch), strict=True):
-            column = np.full(len(batch), np.nan)
-            column[grouped.rows] = values
-            columns[name] = pa.array(column, from_pandas=True)
+        kept_x, kept_y, tracks = self.state["x"], self.state["y"], grouped.tracks
+        metres, headings = between(grouped.previous(x, kept_x[tracks]), grouped.previous(y, kept_y[tracks]), x, y)
+        kept_x[tracks], kept_y[tracks] = x[grouped.last], y[grouped.last]
+        fields = np.full((len(self._new), len(batch)), np.nan)
+        self.run(_measure, grouped, times=batch.time, metres=metres, headings=headings, fields=fields.ravel())
+        columns = {name: pa.array(values, from_pandas=True) for name, values in zip(self._new, fields, strict=True)}
         out.emit(batch.with_columns(self.outputs[OUT], columns).filter(in_time))
 
     def follow_doubted(self, row: Batch, grouped: Grouped, estimate: int, out: Emitter) -> None:
@@ -86,31 +124,3 @@ class MotionOperator(KeyedOperator):
         for name in ("x", "y", "speed"):
             self.state[name][slot] = np.nan
         self.state["time"][slot] = NO_TIME
-
-    def _measure(self, grouped: Grouped, x: Floats, y: Floats, batch: Batch) -> list[Floats]:
-        """Return the new fields, with NaN for null, and remember where each track ends."""
-        kept = {name: values[grouped.tracks] for name, values in self.state.items()}
-        times = batch.time[grouped.rows]
-        metres, heading = between(grouped.previous(x, kept["x"]), grouped.previous(y, kept["y"]), x, y)
-        before = grouped.previous(times, kept["time"])
-        timeless = (before == NO_TIME) | (times == NO_TIME)
-        steps = np.where(timeless, 0, times - before)
-        speed = _per_second(metres, steps)
-        acceleration = _per_second(speed - grouped.previous(speed, kept["speed"]), steps)
-        micrometres = np.rint(np.nan_to_num(metres) * 1e6).astype(np.int64)
-        way = totals(micrometres, grouped.begins) + kept["way"][grouped.track_numbers]
-        age = totals(steps, grouped.begins) + kept["age"][grouped.track_numbers]
-        least = running(np.fmin, speed, grouped, kept["least"])
-        greatest = running(np.fmax, speed, grouped, kept["greatest"])
-        now = {"x": x, "y": y, "time": times, "speed": speed, "way": way, "age": age}
-        for name, values in (now | {"least": least, "greatest": greatest}).items():
-            self.state[name][grouped.tracks] = values[grouped.last]
-        total = np.where(np.isnan(metres), np.nan, way / 1e6)
-        seconds, total_seconds = (np.where(timeless, np.nan, span / 1e6) for span in (steps, age))
-        mean = _per_second(total, age)
-        return [metres, seconds, speed, heading, acceleration, total, total_seconds, least, greatest, mean]
-
-
-def _per_second(amounts: Floats, spans: np.ndarray) -> Floats:
-    """Divide by spans of microseconds. There is no rate where no time has passed."""
-    return amounts / np.where(spans > 0, spans / 1e6, np.nan)

@@ -21,9 +21,9 @@ from geostreamz.events.field import DATE, Field
 from geostreamz.messages import about
 from geostreamz.options import Holds
 from geostreamz.steps.base.expiry import Expiry, lifetime
-from geostreamz.steps.base.grouping import Grouped, first_reaching
+from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.partitioning import CustomPartitioning
-from geostreamz.steps.tracks.scans import SeededRows, latest, running, totals, visited
+from geostreamz.steps.base.rules import Rule
 
 Texts = Callable[[pa.RecordBatch], pa.Array]
 _NEVER = NO_TIME - 2**61  # so long before any time, or the lack of one, that the first row begins an interval
@@ -33,6 +33,27 @@ def _checked_key(source: Definition, key: Sequence[str]) -> tuple[str, ...]:
     """Return the fields of a key, all of which must be there."""
     with about("key"):
         return tuple(dict.fromkeys(name for name in key if source.at(name)))
+
+
+@Rule
+def _count_in_intervals(
+    rows: Integers,
+    slots: Integers,
+    start: Integers,
+    count: Integers,
+    times: Integers,
+    interval: int,
+    lateness: int,
+    numbers: Integers,
+) -> None:
+    """Write the number of each row in its key's interval, from 1. That of a late row is left alone."""
+    for place in range(len(rows)):
+        row, slot = rows[place], slots[place]
+        if times[row] >= start[slot] + interval:
+            start[slot], count[slot] = times[row], 0
+        if times[row] >= start[slot] - lateness:
+            count[slot] += 1
+            numbers[row] = count[slot]
 
 
 class RateLimitOperator(CustomPartitioning):
@@ -50,6 +71,7 @@ class RateLimitOperator(CustomPartitioning):
 
     drops_late = False
     on_removal = "pass"
+    rules = (_count_in_intervals,)
 
     def __init__(
         self,
@@ -67,9 +89,8 @@ class RateLimitOperator(CustomPartitioning):
         keyed = source.with_fields({self._text_field: Field("string")}) if texts else source
         super().__init__(keyed, [self._text_field] if texts else key, expire_after, {"start": _NEVER, "count": 0})
         self.key, self.reads = key or ALL_KEYS, frozenset(key)
-        self.shortest_timer = None  # `follow` sees to the keys that expire between two rows of one batch
         self.outputs, self.needs_time = {OUT: source}, needs_time
-        self._limit, self._interval, self._lateness, self._silence = limit, interval, lateness, expire_after
+        self._limit, self._interval, self._lateness = limit, interval, lateness
 
     def process_events(self, batch: Batch, out: Emitter) -> None:
         if self._texts:
@@ -92,32 +113,13 @@ class RateLimitOperator(CustomPartitioning):
         self.state["start"][slot] = min(self.state["start"][slot], time)
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        clocks, times = batch.clock[grouped.rows], batch.time[grouped.rows]
-        forgotten = clocks - grouped.previous(clocks, clocks[grouped.first]) > self._silence
-        if forgotten.any():
-            out.count("expired", forgotten.sum())
-        # A key that comes back after it was forgotten has a new life, with nothing remembered.
-        lives = Grouped(grouped.rows, np.cumsum(grouped.begins | forgotten))
-        slots, new = grouped.slots[lives.first], forgotten[lives.first]
-        kept_start = np.where(new, _NEVER, self.state["start"][slots])
-
-        line = SeededRows(lives)
-        newest = line.of(kept_start, running(np.maximum, times, lives, kept_start))
-        stops = np.repeat(line.tails + 1, line.tails + 1 - line.heads)
-        onward = first_reaching(newest, np.arange(len(newest)) + 1, stops, newest + self._interval)
-        begins = visited(onward, stops, line.heads)
-        starts = newest[latest(begins)][line.rows]
-        in_time = times >= starts - self._lateness
-        counts = totals(line.of(self.state["count"][slots], in_time.astype(np.int64)), begins)[line.rows]
-        self.state["start"][grouped.tracks] = starts[grouped.last]
-        self.state["count"][grouped.tracks] = counts[grouped.last]
-
-        rows, passing = batch.with_columns(self.outputs[OUT]), np.zeros(len(batch), bool)
-        passing[grouped.rows] = in_time & (counts <= self._limit)
-        if not in_time.all():
-            out.late(rows.take(np.sort(grouped.rows[~in_time])))
-        out.count("filtered", in_time.sum() - passing.sum())
-        out.emit(rows.filter(passing))
+        numbers, rows = np.zeros(len(batch), np.int64), batch.with_columns(self.outputs[OUT])
+        options = {"interval": self._interval, "lateness": self._lateness}
+        self.run(_count_in_intervals, grouped, times=batch.time, numbers=numbers, **options)
+        if not numbers.all():
+            out.late(rows.filter(numbers == 0))
+        out.count("filtered", np.count_nonzero(numbers > self._limit))
+        out.emit(rows.filter((numbers > 0) & (numbers <= self._limit)))
 
 
 class Throttle(Step):

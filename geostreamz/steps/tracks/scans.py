@@ -14,20 +14,6 @@ from geostreamz.steps.base.grouping import Grouped
 _GLANCE = 16  # how far every row looks ahead, whether or not a chain reaches it
 
 
-def running(combine: np.ufunc, values: NDArray[Any], grouped: Grouped, kept: NDArray[Any]) -> NDArray[Any]:
-    """Return the least or greatest value so far at each row, beginning with its track's `kept`.
-
-    >>> running(np.maximum, np.array([3, 1, 0, 4]), Grouped.by_slot(np.array([0, 0, 1, 1])), np.array([0, 2])).tolist()
-    [3, 3, 2, 4]
-    """
-    result: NDArray[Any] = combine(values, kept[grouped.track_numbers])
-    reach = 1
-    while (same_track := grouped.slots[reach:] == grouped.slots[:-reach]).any():
-        result[reach:] = np.where(same_track, combine(result[reach:], result[:-reach]), result[reach:])
-        reach *= 2
-    return result
-
-
 def latest(marked: Flags) -> Integers:
     """Return for each place the last one so far that is marked. The first must be."""
     return np.maximum.accumulate(np.where(marked, np.arange(len(marked)), 0))

@@ -90,7 +90,6 @@ class TrackGapOperator(CustomPartitioning):
         super().__init__(source, [str(source.track_id)], lifetime(step.expire_after), state)
         self._after = microseconds(step.after)
         self._every = microseconds(step.every or step.after) if step.mode == "continuous" else None
-        self.shortest_timer = min(self._after, self._every or AFTER_ALL)
         self._first_due = AFTER_ALL  # no timer is due before this
         self._clock = NO_TIME
         self._down: set[int] = set()
@@ -99,31 +98,37 @@ class TrackGapOperator(CustomPartitioning):
         self.outputs = {OUT: TRACK_GAP.with_fields({"geometry": geometry.copy(crs=source.crs or geometry.crs)})}
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        slots, first, last = grouped.tracks, grouped.rows[grouped.first], grouped.rows[grouped.last]
-        if self._first_due < batch.end:
-            limits = np.full(len(self.state["due"]), batch.end)
-            limits[slots] = batch.clock[first]
-            self._fire(limits)
+        state, slots, rows = self.state, grouped.tracks, grouped.rows
+        if (new := ~self.last_rows.has(slots)).any():
+            self.last_rows.keep(slots[new], batch.data, rows[grouped.first[new]])
         judged = self.judged(batch, grouped)
-        fresh = grouped.where(judged[0][grouped.rows] != LATE) if judged else grouped
-        if self.source.geometry:
-            fresh = fresh.where(batch.has_geometry()[fresh.rows])
-        if len(back := np.flatnonzero(self.state["silent"][slots])):
-            back = back[np.argsort(first[back])]
-            rows, own = batch.take(first[back]), np.isin(first[back], fresh.rows)
+        fresh = judged[0][rows] != LATE if judged else np.ones(len(rows), bool)
+        placed = fresh & batch.has_geometry()[rows] if self.source.geometry else np.zeros(len(rows), bool)
+
+        # What each row finds: whether its track's timer has run out since the row before.
+        clocks, sources = batch.clock[rows], batch.stamps[SOURCE, rows]
+        due = grouped.previous(clocks + self._after, state["due"][slots])
+        ran_out = due < clocks
+        if self._down:
+            ran_out &= ~_are_from(grouped.previous(sources, state["source"][slots]), list(self._down))
+        silent = ran_out | grouped.previous(np.zeros(len(rows), bool), state["silent"][slots])
+        if len(back := np.flatnonzero(silent)):
+            back, heard = back[np.argsort(rows[back])], grouped.previous(clocks, state["heard"][slots])
+            known = np.append(rows, -1)[grouped.latest(placed)]
+            gaps = back[ran_out[back]]
+            before = grouped.previous(known, np.full(len(slots), -1))[gaps]
+            data = self.last_rows.take_or_newer(grouped.slots[gaps], batch.data, before)
+            self._note_gaps(data, due[gaps], clocks[gaps], heard[gaps])
             # A report that is late, or has no geometry, ends the gap at the last known position.
-            data = pa.concat_batches([rows.data, self.last_rows.take(slots[back])])
-            rows = Batch(self.source, data.take(np.arange(len(back)) + ~own * len(back)), rows.stamps, rows.end)
-            out.emit(self._rows(rows, False, self.state["heard"][slots[back]]))
-        new = ~self.last_rows.has(slots)
-        if new.any():
-            self.last_rows.keep(slots[new], batch.data, first[new])
+            data = self.last_rows.take_or_newer(grouped.slots[back], batch.data, known[back])
+            out.emit(self._rows(Batch(self.source, data, batch.stamps[:, rows[back]], batch.end), False, heard[back]))
+
         if self.source.geometry:
-            self.last_rows.keep(fresh.tracks, batch.data, fresh.rows[fresh.last])
-        self.state["heard"][slots], self.state["source"][slots] = batch.clock[last], batch.stamps[SOURCE, last]
-        self.state["due"][slots], self.state["silent"][slots] = batch.clock[last] + self._after, False
-        self._first_due = int(self.state["due"][slots].min(initial=self._first_due))
-        self._give(out)
+            located = grouped.where(placed)
+            self.last_rows.keep(located.tracks, batch.data, located.rows[located.last])
+        state["heard"][slots], state["source"][slots] = clocks[grouped.last], sources[grouped.last]
+        state["due"][slots], state["silent"][slots] = clocks[grouped.last] + self._after, False
+        self._first_due = int(state["due"][slots].min(initial=self._first_due))
 
     def advance(self, clock: int, out: Emitter) -> None:
         super().advance(clock, out)
@@ -143,7 +148,7 @@ class TrackGapOperator(CustomPartitioning):
         self.state["due"][self.state["due"] != AFTER_ALL] += microseconds
 
     def hear(self, news: InputStatus, out: Emitter) -> None:
-        due, theirs = self.state["due"], self._from([news.source])
+        due, theirs = self.state["due"], _are_from(self.state["source"], [news.source])
         waiting = theirs & (due != AFTER_ALL)
         due[waiting] = np.maximum(due[waiting] + news.lost, self._clock)
         self._first_due = NO_TIME
@@ -176,22 +181,24 @@ class TrackGapOperator(CustomPartitioning):
         self._down |= set(snapshot["down"]["source"].to_pylist())
         self._first_due = NO_TIME
 
-    def _from(self, sources: list[int]) -> Flags:
-        """Tell which tracks were last heard on these inputs. Behind a step such as reorder, it may be any input."""
-        return np.isin(self.state["source"], [*sources, AFTER_ALL] if sources else [])
-
     def _fire(self, limits: Integers) -> None:
         """Fire the timers of each slot that are due before its limit."""
-        due, running = self.state["due"], ~self._from(list(self._down))
+        due, running = self.state["due"], ~_are_from(self.state["source"], list(self._down))
         if len(slots := np.flatnonzero((due < limits) & running)):
-            every = self._every or 0
-            counts = -((due[slots] - limits[slots]) // every) if every else np.ones(len(slots), np.int64)
-            which, repeats = spread(counts)
-            fired = slots[which]
-            rows = Batch.from_timer(self.source, self.last_rows.take(fired), due[fired] + repeats * every)
-            self._fired.append((rows, self.state["heard"][fired]))
-            due[slots], self.state["silent"][slots] = due[slots] + counts * every if every else AFTER_ALL, True
+            heard = self.state["heard"][slots]
+            due[slots] = self._note_gaps(self.last_rows.take(slots), due[slots], limits[slots], heard)
+            self.state["silent"][slots] = True
         self._first_due = int(due.min(initial=AFTER_ALL, where=running))
+
+    def _note_gaps(self, data: pa.RecordBatch, due: Integers, limits: Integers, heard: Integers) -> Integers:
+        """Make the rows of gaps from when each is `due` until its limit. Return when each is next due."""
+        every = self._every or 0
+        counts = -((due - limits) // every) if every else np.ones(len(due), np.int64)
+        which, repeats = spread(counts)
+        self._fired.append(
+            (Batch.from_timer(self.source, data.take(which), due[which] + repeats * every), heard[which])
+        )
+        return due + counts * every if every else np.full(len(due), AFTER_ALL)
 
     def _give(self, out: Emitter) -> None:
         if self._fired:
@@ -211,3 +218,8 @@ class TrackGapOperator(CustomPartitioning):
         return events.with_columns(
             definition, dict(zip(definition.fields, [*columns, as_dates(events.clock)], strict=True))
         )
+
+
+def _are_from(sources: Integers, inputs: list[int]) -> Flags:
+    """Tell which of these sources are among the inputs. Behind a step such as reorder, it may be any input."""
+    return np.isin(sources, [*inputs, AFTER_ALL] if inputs else [])

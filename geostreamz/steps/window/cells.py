@@ -6,7 +6,7 @@ Values are added to a cell one by one in their order, so that a sum of doubles d
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
 from geostreamz.events.keys import KeyIndex, stable_hash, with_one_zero
 from geostreamz.expressions import compile_expression
+from geostreamz.geo.linework import spread
 from geostreamz.messages import Error, suggest
 from geostreamz.steps.base.grouping import in_order, key_text_with_nulls
 from geostreamz.steps.base.last_rows import LastRows, conformed, grown
@@ -41,6 +42,7 @@ _TAKES = {
     "min": (*NUMBER_TYPES, "date"),
     "max": (*NUMBER_TYPES, "date"),
 }
+_MOST_AT_ONCE = 100_000  # cells
 _LONGS = np.iinfo(np.int64)
 _NO_PAIRS = np.empty((2, 0), np.int64)
 
@@ -90,7 +92,7 @@ class Statistic:
         }.get(self._kind, {})
         self.cells: dict[str, NDArray[Any]] = {name: np.full(0, fill) for name, fill in self._fresh.items()}
         self._seen: dict[int, list[Integers]] = {}
-        """For ``distinct``, by pane: columns of a cell and a value's hash. A list of one array has no repeats."""
+        """For ``distinct``, by pane: columns of a cell and a value's hash. No array has repeats."""
 
     def make_room(self, cells: int) -> None:
         """Have this many cells or more."""
@@ -115,13 +117,18 @@ class Statistic:
         np.add.at(self.cells["n"], cells, 1)
 
     def result(self, cells: Integers, starts: Integers, panes: Iterable[int]) -> pa.Array:
-        """Return the statistic of each group of `cells`, which are all those of `panes`. Groups begin at `starts`."""
+        """Return the statistic of each group of `cells`, which are of `panes`. Groups begin at `starts`."""
         parts = {name: values[cells] for name, values in self.cells.items()}
         groups = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(cells)))
         counts = np.add.reduceat(parts["n"], starts)
         if self._kind == "distinct":
-            seen, order = self.seen(panes), np.argsort(cells)
-            pairs = np.stack([groups[order[np.searchsorted(cells, seen[0], sorter=order)]], seen[1]])
+            seen = self.seen(panes)
+            seen = seen[:, np.argsort(seen[0])]
+            firsts, stops = (np.searchsorted(seen[0], cells, side) for side in ("left", "right"))
+            if len(cells) == len(starts):
+                return pa.array(stops - firsts)
+            owners, places = spread(stops - firsts, firsts)
+            pairs = np.stack([groups[owners], seen[1, places]])
             return pa.array(np.bincount(_distinct(pairs)[0], minlength=len(starts)))
         with np.errstate(all="ignore"):
             values = self._values(parts, starts, groups, counts)
@@ -144,8 +151,9 @@ class Statistic:
 
     def note_seen(self, cells: Integers, panes: Integers, hashes: Integers) -> None:
         """Add to `seen`."""
-        for pane, pairs in by_pane(panes, np.stack([cells, hashes])):
-            parts = self._seen.setdefault(pane, [_NO_PAIRS])
+        found = _distinct(np.stack([panes, cells, hashes]))
+        for pane, pairs in by_pane(found[0], found[1:]):
+            parts = self._seen.setdefault(pane, [])
             parts.append(pairs)
             if len(parts) > 100 or sum(part.size for part in parts[1:]) > parts[0].size + 200_000:
                 self.seen([pane])
@@ -179,22 +187,51 @@ def by_pane(panes: Integers, values: Integers) -> Iterator[tuple[int, Integers]]
         yield from zip(distinct.tolist(), np.split(values[..., order], firsts[1:], axis=-1), strict=True)
 
 
-def _distinct(pairs: Integers) -> Integers:
-    found = pa.table({"first": pairs[0], "second": pairs[1]}).group_by(["first", "second"], use_threads=False)
-    return np.stack([column.to_numpy() for column in found.aggregate([]).columns])
+def _distinct(rows: Integers) -> Integers:
+    """Return the distinct columns."""
+    if rows.shape[1] < 2:
+        return rows
+    table = pa.table({str(number): row for number, row in enumerate(rows)})
+    found = table.group_by(table.column_names, use_threads=False).aggregate([])
+    return np.stack([column.to_numpy() for column in found.columns])
+
+
+def _ranks(keys: pa.RecordBatch) -> Integers:
+    """Return the place of each row's key among the distinct keys, in their order."""
+    encoded = keys[""].dictionary_encode()
+    which, rows = encoded.indices.to_numpy(), np.empty(len(encoded.dictionary), np.int64)
+    rows[which] = np.arange(len(which))
+    order = in_order(*(key for key in keys.take(rows).columns if not pa.types.is_nested(key.type)))
+    ranks: Integers = np.argsort(order)[which]
+    return ranks
+
+
+class Figures(NamedTuple):
+    """The rows of some windows, by window and then by key."""
+
+    windows: Integers
+    """The number of each row's window among those that were asked for."""
+    keys: list[pa.Array]
+    values: list[Integers | pa.Array]
+    """The count, the statistics and the revision."""
 
 
 class Cells:
     """The cells of all the panes that a window step still holds."""
 
     def __init__(self, source: Definition, key: Sequence[str], statistics: Mapping[str, Statistic]) -> None:
-        self.panes: dict[int, Integers] = {}
-        """The cells of each pane, by its start."""
         self._key, self._statistics = key, statistics
         self._index = KeyIndex()
         self._key_schema = pa.schema([*((name, source.at(name).arrow_type) for name in key), ("", pa.string())])
         self._key_rows = LastRows(self._key_schema)  # each cell's key fields, and last their text
         self._numbers = {name: np.empty(0, np.int64) for name in _FRESH}
+
+    @property
+    def panes(self) -> list[int]:
+        """The start of each pane that has cells."""
+        starts = self._numbers["start"]
+        panes: list[int] = np.unique(starts[starts != AFTER_ALL]).tolist()
+        return panes
 
     def add(self, data: pa.RecordBatch, starts: Integers, values: Mapping[str, pa.Array]) -> None:
         """Put events in the panes that begin at `starts`, with each one's value for each statistic."""
@@ -203,35 +240,57 @@ class Cells:
         for name, statistic in self._statistics.items():
             statistic.add(cells, starts, values[name])
 
-    def changed(self, starts: range, *, giving: bool) -> tuple[list[pa.Array], list[Integers | pa.Array]]:
-        """Return the keys of a window that have had events since it was given. `starts` are those of its panes.
+    def changed(self, starts: Integers, length: int, *, giving: bool) -> Iterator[Figures]:
+        """Yield the keys that have had events since their window was given, for windows that begin at rising `starts`.
 
-        Also return their counts, their statistics and their revisions. With `giving`, they count as given from now on.
+        With `giving`, they count as given from now on.
         """
-        numbers, panes = self._numbers, [start for start in starts if start in self.panes]
-        cells = np.concatenate([self.panes[start] for start in panes])
-        keys = self._key_rows.take(cells)
-        order = in_order(
-            *(column for column in keys.columns if not pa.types.is_nested(column.type)), numbers["start"][cells]
-        )
-        cells, keys = cells[order], keys.take(order)
-        firsts = np.flatnonzero(np.diff(keys[""].dictionary_encode().indices.to_numpy(), prepend=-1))
-        counts, heads = np.add.reduceat(numbers["count"][cells], firsts), cells[firsts]
-        results = [statistic.result(cells, firsts, panes) for statistic in self._statistics.values()]
-        has_head = numbers["start"][heads] == starts[0]
+        panes = self._numbers["start"]
+        cells = np.flatnonzero((panes >= starts[0]) & (panes < starts[-1] + length))
+        cells = cells[np.argsort(panes[cells], kind="stable")]
+        keys, panes = self._key_rows.take(cells), panes[cells]
+        ranks = _ranks(keys)
+        firsts = np.searchsorted(panes, starts)
+        sizes = np.searchsorted(panes, starts + length) - firsts
+        # Windows that slide have each cell many times.
+        for some in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(np.cumsum(sizes) // _MOST_AT_ONCE)) + 1):
+            windows, places = spread(sizes[some], firsts[some])
+            groups = some[windows] << 32 | ranks[places]
+            order = np.argsort(groups, kind="stable")
+            places, groups = places[order], groups[order]
+            begins = np.flatnonzero(np.diff(groups, prepend=-1))
+            yield self._figures(cells[places], begins, groups[begins] >> 32, starts, keys, places[begins], giving)
+
+    def _figures(
+        self,
+        cells: Integers,
+        begins: Integers,
+        windows: Integers,
+        starts: Integers,
+        keys: pa.RecordBatch,
+        key_rows: Integers,
+        giving: bool,
+    ) -> Figures:
+        """Sum up the runs of `cells`, each of one window and one key, and return those that have changed."""
+        numbers, heads = self._numbers, cells[begins]
+        counts = np.add.reduceat(numbers["count"][cells], begins)
+        panes = pd.unique(numbers["start"][cells]).tolist() if self._statistics else []
+        results = [statistic.result(cells, begins, panes) for statistic in self._statistics.values()]
+        has_head = numbers["start"][heads] == starts[windows]
         revisions = numbers["given"][heads] * has_head
         changed = np.flatnonzero(counts != numbers["given_count"][heads] * has_head)
-        keys, heads = keys.take(firsts[changed]), heads[changed]
+        keys, heads, windows = keys.take(key_rows[changed]), heads[changed], windows[changed]
         if giving:
-            if not has_head[changed].all():
-                heads = self._cells_for(keys, np.full(len(changed), starts[0]))
+            if len(headless := np.flatnonzero(~has_head[changed])):
+                heads[headless] = self._cells_for(keys.take(headless), starts[windows[headless]])
             numbers["given"][heads], numbers["given_count"][heads] = revisions[changed] + 1, counts[changed]
-        return keys.columns[:-1], [counts[changed], *(result.take(changed) for result in results), revisions[changed]]
+        values = [counts[changed], *(result.take(changed) for result in results), revisions[changed]]
+        return Figures(windows, keys.columns[:-1], values)
 
-    def forget(self, starts: Iterable[int]) -> None:
+    def forget(self, panes: Sequence[int]) -> None:
         """Drop one or more panes."""
-        panes = {start: self.panes.pop(start) for start in starts}
-        cells = np.concatenate(list(panes.values()))
+        cells = np.flatnonzero(self._numbers["start"] <= max(panes))
+        cells = cells[pd.Index(self._numbers["start"][cells]).isin(panes)]
         self._index.remove(cells)
         self._key_rows.forget(cells)
         for name, fill in _FRESH.items():
@@ -247,9 +306,10 @@ class Cells:
             cells = cells[np.asarray(pc.is_in(self._key_rows.take(cells)[""], wanted))]
         numbers = {name: values[cells] for name, values in self._numbers.items()}
         tables = {"keys": pa.table(self._key_rows.take(cells))}
+        panes = self.panes
         for name, statistic in self._statistics.items():
             numbers |= {f"{name}/{part}": values[cells] for part, values in statistic.cells.items()}
-            seen = statistic.seen(self.panes)
+            seen = statistic.seen(panes)
             seen = seen[:, np.isin(seen[0], cells)]
             tables[f"{name}/seen"] = pa.table({"cell": np.searchsorted(cells, seen[0]), "hash": seen[1]})
         return {**tables, "cells": pa.table(numbers)}
@@ -284,7 +344,5 @@ class Cells:
         if len(new := np.flatnonzero(self._numbers["start"][cells] == AFTER_ALL)):
             self._numbers["start"][cells[new]] = starts[rows[new]]
             self._key_rows.keep(cells[new], keys.take(rows[new]), np.arange(len(new)))
-            for start, own in by_pane(starts[rows[new]], cells[new]):
-                self.panes[start] = np.concatenate([self.panes[start], own]) if start in self.panes else own
         found: Integers = cells[which]
         return found

@@ -139,8 +139,6 @@ class ProximityOperator(KeyedOperator):
         expire_after = max(expire_after, 2 * max_age)
         super().__init__(source, [str(source.track_id)], expire_after, {**_POSITION, "hash": 0})
         self.key = ALL_KEYS
-        # So a track that is forgotten inside a batch went stale, and parted, before that batch.
-        self.shortest_timer = expire_after - max_age
         self.outputs = {OUT: rows.definition}
         self._rows, self._meet_within, self._part_beyond, self._max_age = rows, meet_within, part_beyond, max_age
         self._open = np.empty((5, 0), np.int64)
@@ -296,9 +294,7 @@ class ProximityOperator(KeyedOperator):
         swap = self._second_tells(positions.slot[sides], positions.fresh_until[sides])
         one, _ = sides = np.where(swap, sides[::-1], sides)
         meetings[:START] = positions.slot[sides]
-        kept = one < positions.kept
-        data = pa.concat_batches([self.last_rows.take(positions.slot[one[kept]]), batch.data])
-        data = data.take(np.where(kept, np.cumsum(kept) - 1, kept.sum() + one - positions.kept))
+        data = self.last_rows.take_or_newer(positions.slot[one], batch.data, np.maximum(one - positions.kept, -1))
         out.emit(self._timed(data, meetings, positions.fresh_until[one], positions.courses, sides, STALE))
 
     def _part_stale(self, clock: int, out: Emitter) -> None:
