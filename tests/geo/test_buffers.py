@@ -1,10 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 
 import geostreamz as gs
 from geostreamz.geo.geodesy.buffers import buffered
 from geostreamz.geo.geodesy.crs import transform_shapes
+from geostreamz.geo.geodesy.ellipsoid import between
 from geostreamz.geo.geodesy.measures import distance, outlines
 
 WGS84 = "EPSG:4326"
@@ -65,3 +67,22 @@ def test_what_has_no_buffer():
     point = shapely.Point(0, 0)
     shapes = np.array([None, shapely.Point(0, 95), point, point, point, point])
     assert buffered(shapes, np.array([1, 1, np.nan, -1, 1e7, 0]), WGS84).tolist() == [None] * 5 + [point]
+
+
+def test_buffers_of_points_have_the_vertices_of_true_circles():
+    random, count = np.random.default_rng(0), 1_500
+    x, y = random.uniform(-180, 180, count), random.uniform(-90, 90, count)
+    x[:50], y[50:100] = random.uniform(179.7, 180, 50), random.uniform(89.9, 90, 50)
+    metres = 10 ** random.uniform(-2, 4.7, count)
+    metres[100:110], x[110:120] = 0, np.nan
+    fix = gs.Definition("fix", fields=dict.fromkeys("xym", "double"), geometry={"x": "x", "y": "y"})
+    service = gs.Service("circles")
+    events = service.input(gs.inputs.Frame(pd.DataFrame({"x": x, "y": y, "m": metres})), fix)
+    rows = events.buffer("m").output(gs.outputs.Memory())
+    service.run()
+    found = rows.to_pandas()["geometry"].to_numpy()
+    expected = buffered(np.where(np.isnan(x), None, shapely.points(x, y)), metres, WGS84)
+    assert shapely.get_num_coordinates(found).tolist() == shapely.get_num_coordinates(expected).tolist()
+    apart = between(*shapely.get_coordinates(found).T, *shapely.get_coordinates(expected).T)[0]
+    assert apart.max() < 0.0005
+    assert shapely.is_valid(found[~np.isnan(x)]).all()

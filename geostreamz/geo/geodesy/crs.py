@@ -35,25 +35,34 @@ def trace(
     """
     unsure = np.append(line[1:] == line[:-1], False)
     most_vertices = len(vertices) + _MOST_NEW_VERTICES
+    moved = np.array(project(vertices[:, 0], vertices[:, 1]))
     for _ in range(_MOST_ROUNDS):
         first = np.flatnonzero(unsure)
-        bow = _bow(vertices[first], vertices[first + 1], project, metres_per_unit)
+        bow = _bow(vertices[:, :2].T, moved, first, project, metres_per_unit)
         pieces = np.ones(len(vertices), np.int64)
         # Halving an edge quarters its bow. A tenth more pieces usually saves a round.
         needed = np.minimum(np.ceil(1.1 * np.sqrt(bow / _TOLERANCE_METRES)), _MOST_PIECES)
         pieces[first] = np.where(bow > _TOLERANCE_METRES, needed, 1)
         if not len(vertices) < pieces.sum() <= most_vertices:
             break
-        vertices, edge, _ = divided(vertices, pieces)
-        line, unsure = line[edge], pieces[edge] > 1
-    return np.column_stack([*project(vertices[:, 0], vertices[:, 1]), vertices[:, 2:]]), line
+        vertices, edge, new = divided(vertices, pieces)
+        line, unsure, moved = line[edge], pieces[edge] > 1, moved.take(edge, axis=1)
+        moved[:, new] = project(vertices[new, 0], vertices[new, 1])
+    return np.column_stack([*moved, vertices[:, 2:]]), line
 
 
-def _bow(start: Floats, end: Floats, project: Projection, metres_per_unit: float | None) -> Floats:
-    """Return the metres by which each projected edge leaves its chord; NaN where that is unknown."""
+def _bow(given: Floats, moved: Floats, first: Integers, project: Projection, metres_per_unit: float | None) -> Floats:
+    """Return the metres by which the edge after each `first` vertex leaves its chord once projected; NaN if unknown.
+
+    `given` and `moved` have a row of x and one of y, before and after the projection.
+    """
+    start, end = given.take(first, axis=1), given.take(first + 1, axis=1)
     with np.errstate(invalid="ignore", over="ignore"):
-        samples = start + (end - start) * np.linspace(0, 1, 4)[:, None, None]
-        x, y = (axis.reshape(4, -1) for axis in project(samples[..., 0].ravel(), samples[..., 1].ravel()))
+        thirds = project(*np.hstack([start + (end - start) * share for share in (1 / 3, 2 / 3)]))
+        x, y = (
+            np.concatenate([ends[first], within, ends[first + 1]]).reshape(4, -1)
+            for ends, within in zip(moved, thirds, strict=True)
+        )
         east, north = x[1:] - x[0], y[1:] - y[0]
         if metres_per_unit is None:
             east = ((east + 180) % 360 - 180) * np.cos(np.radians(np.abs(y).min(axis=0)))

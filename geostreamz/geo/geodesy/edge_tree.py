@@ -1,38 +1,37 @@
-"""The edges of shapes in WGS 84 degrees, in nested boxes about the Earth's centre, and the gaps between them.
+"""The edges of shapes in WGS 84 degrees, in nested boxes about the Earth's centre, and the gaps to other edges.
 
 Such boxes know neither an antimeridian nor a pole, and the straight line between two is never longer than
 the way over the ground.
 """
 
-from typing import NamedTuple
+import ctypes
+import math
+from collections.abc import Callable
 
 import numpy as np
 
+from geostreamz.compiled import compiled
 from geostreamz.events.batch import Floats, Integers
-from geostreamz.events.columns import Flags
-from geostreamz.geo.geodesy.ellipsoid import ELLIPSOID, between, from_centre
+from geostreamz.geo.geodesy.ellipsoid import ELLIPSOID, from_centre
 from geostreamz.geo.linework import spread
+
+_Place = tuple[float, float, float, float, float]
+"""x, y and z in metres from the Earth's centre, then longitude and latitude."""
 
 _BRANCHES = 4
 _LONGEST_DEGREES = 2.0
-_MOST_CURVATURE_METRES = 6_500_000
-_PAIRS_AT_ONCE = 16_384
+# The most metres by which an edge that is straight in degrees leaves its chord, for each square degree of its span.
+_SAG = 6_500_000 * math.radians(1) ** 2 / 8
 _FLAT_METRES = 0.0005
 _FLAT_SHARE = 5e-8
+_TIE_METRES = 1e-4
+# Up to here, the arc of a circle over a chord is the way over the ground, to the rounding of the coordinates.
+_NEAR_METRES = 50_000
 # From here on, chords tell too little of the way over the ground to choose between boxes.
 _FAR_METRES = 1_000_000
-
-
-def in_space(places: Floats) -> Floats:
-    """Return rows of x, y and z in metres from the Earth's centre, for rows of longitude and latitude."""
-    return np.array(from_centre(*places))
-
-
-def sag(start: Floats, end: Floats) -> Floats:
-    """Return the most metres by which each edge, straight in degrees, can leave its chord."""
-    across, up = np.radians(np.abs(end - start))
-    metres: Floats = _MOST_CURVATURE_METRES * (across + up) ** 2 / 8
-    return metres
+_MOST_BOXES_WAITING = 128  # three for each level of a tree
+_MOST_HINTS = 16_381
+_A, _B, _ES = ELLIPSOID.a, ELLIPSOID.b, ELLIPSOID.es
 
 
 def shortened(start: Floats, end: Floats) -> tuple[Floats, Floats, Integers]:
@@ -44,151 +43,194 @@ def shortened(start: Floats, end: Floats) -> tuple[Floats, Floats, Integers]:
     return start[:, edge] + step * piece, end[:, edge] - step * (counts[edge] - 1 - piece), edge
 
 
-class TreeLevel(NamedTuple):
-    """One level of an edge tree, with a column for each box."""
-
-    low: Floats
-    high: Floats
-    sample: Floats
-    """A point on one of the box's edges: its x, y and z, then its longitude and latitude."""
-    first: Integers
-    """Where its boxes begin in the level below."""
-    size: Integers
-
-
 class EdgeTree:
     """A tree for each group of edges. The lowest level has a box for each edge, the highest one for each group.
 
     `start` and `end` have a row for each edge. `groups` numbers them from 0, and leaves no number out.
-    Edges that lie together should stand together.
+    Edges that lie together should stand together. `owners` says whose each edge is.
     """
 
-    def __init__(self, start: Floats, end: Floats, groups: Integers) -> None:
+    def __init__(self, start: Floats, end: Floats, groups: Integers, owners: Integers) -> None:
         order = np.argsort(groups, kind="stable")
-        self.start, self.end, pieces = shortened(start[order].T, end[order].T)
-        self.edges = order[pieces]
-        """Which of the given edges each box of the lowest level holds a piece of."""
-        groups = groups[self.edges]
-        one, other, slack = in_space(self.start), in_space(self.end), sag(self.start, self.end)
+        start, end, pieces = shortened(start[order].T, end[order].T)
+        groups, self._owners = groups[order[pieces]], owners[order[pieces]]
+        one, other = np.array(from_centre(*start)), np.array(from_centre(*end))
+        self._ends = np.ascontiguousarray(np.concatenate([one, start, other, end]).T)
+        # Boxes are tightest with two axes along the ground, so the axes are east, north and up at one of the edges.
+        x, y = np.radians(start[:, len(groups) // 2])
+        east, up = [-np.sin(x), np.cos(x), 0], [np.cos(x) * np.cos(y), np.sin(x) * np.cos(y), np.sin(y)]
+        self._axes = np.array([east, np.cross(up, east), up])
+        one, other, slack = self._axes @ one, self._axes @ other, _SAG * np.abs(end - start).sum(axis=0) ** 2
         low, high = np.minimum(one, other) - slack, np.maximum(one, other) + slack
-        level = TreeLevel(low, high, np.concatenate([one, self.start]), groups[:0], groups[:0])
-        self.levels = [level]
+        boxes, children, below = [np.concatenate([low, high]).T], [np.empty((0, 2), np.int64)], 0
         while len(groups) > groups[-1] + 1:
             first = np.flatnonzero(spread(np.bincount(groups))[1] % _BRANCHES == 0)
-            size = np.diff(first, append=len(groups))
-            low, high = np.minimum.reduceat(level.low, first, axis=1), np.maximum.reduceat(level.high, first, axis=1)
-            level = TreeLevel(low, high, level.sample.take(first + size // 2, axis=1), first, size)
-            groups = groups[first]
-            self.levels.append(level)
+            low, high = np.minimum.reduceat(low, first, axis=1), np.maximum.reduceat(high, first, axis=1)
+            boxes.append(np.concatenate([low, high]).T)
+            children.append(np.column_stack([first, np.append(first[1:], len(groups))]) + below)
+            groups, below = groups[first], below + len(groups)
+        self._boxes, self._children = np.ascontiguousarray(np.concatenate(boxes)), np.concatenate(children)
+        self._first_root = below
+
+    def gaps(
+        self, start: Floats, end: Floats, askers: Integers, groups: Integers, limit: float = np.inf
+    ) -> tuple[Floats, Integers]:
+        """Return the metres from each asker to the nearest edge of its group, and that edge's owner.
+
+        `askers` says whose each of the given edges is, and `groups` has each asker's group. Of owners that are equally
+        near, the least is returned. Beyond `limit` metres, the answer is some greater number of them.
+        """
+        if start is not end:
+            start, end, pieces = shortened(start.T, end.T)
+            start, end, askers = start.T, end.T, askers[pieces]
+        metres, owners = np.full(len(groups), np.inf), np.zeros(len(groups), np.int64)
+        tree = self._axes, self._boxes, self._children, self._ends, self._owners
+        given = map(np.ascontiguousarray, (start, end, askers, groups + self._first_root))
+        compiled(_measure_gaps)(*tree, *given, float(limit), _geodesic, metres, owners)
+        return metres, owners
 
 
-def gaps(
-    tree: EdgeTree, groups: Integers, other: EdgeTree, other_groups: Integers, limit: float = np.inf
-) -> tuple[Integers, Integers, Floats]:
-    """Measure between pairs of groups, passing over edges that cannot be the nearest or within `limit` metres.
-
-    Return the pair, the other tree's edge and the metres of each measurement. A pair's least is its distance.
-    """
-    search = _GapSearch(tree, other, np.full(len(groups), limit))
-    search.descend(np.arange(len(groups)), groups, other_groups, len(tree.levels) - 1, len(other.levels) - 1)
-    pairs, pieces, metres = map(np.concatenate, zip(*search.found, strict=True))
-    return pairs, other.edges[pieces], metres
+@ctypes.CFUNCTYPE(*[ctypes.c_double] * 5)
+def _geodesic(x: float, y: float, to_x: float, to_y: float) -> float:
+    """Return the metres between two places. Compiled code can call this."""
+    return float(ELLIPSOID.inv(x, y, to_x, to_y)[2])
 
 
-class _GapSearch:
-    """A search through two edge trees for the nearest edges of pairs of groups."""
+def _measure_gaps(
+    axes: Floats,
+    boxes: Floats,
+    children: Integers,
+    ends: Floats,
+    owners: Integers,
+    starts_asked: Floats,
+    ends_asked: Floats,
+    askers: Integers,
+    roots: Integers,
+    limit: float,
+    geodesic: Callable[[float, float, float, float], float],
+    least: Floats,
+    nearest: Integers,
+) -> None:
+    """Search a tree for each edge asked about, nearest box first, and keep each asker's `least` and `nearest`."""
 
-    def __init__(self, tree: EdgeTree, other: EdgeTree, chords: Floats) -> None:
-        self._tree, self._other = tree, other
-        self._chords = chords  # for each pair, the shortest straight line that is known to join it
-        self._ways = chords.copy()  # and the shortest way over the ground
-        self.found: list[tuple[Integers, Integers, Floats]] = [
-            (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-        ]
+    def place(x: float, y: float) -> _Place:
+        sine, cosine = math.sin(math.radians(y)), math.cos(math.radians(y))
+        radius = _A / math.sqrt(1 - _ES * sine * sine)
+        out = radius * cosine
+        return out * math.cos(math.radians(x)), out * math.sin(math.radians(x)), radius * (1 - _ES) * sine, x, y
 
-    def descend(self, pairs: Integers, boxes: Integers, others: Integers, depth: int, other_depth: int) -> None:
-        """Open the boxes, a level at a time, that may hold a pair's nearest edges."""
-        level, other_level = self._tree.levels[depth], self._other.levels[other_depth]
-        for begin in range(0, len(pairs), _PAIRS_AT_ONCE):
-            pair, box, other = (numbers[begin : begin + _PAIRS_AT_ONCE] for numbers in (pairs, boxes, others))
-            apart = np.maximum(
-                level.low.take(box, 1) - other_level.high.take(other, 1),
-                other_level.low.take(other, 1) - level.high.take(box, 1),
-            )
-            joined = level.sample[:3].take(box, 1) - other_level.sample[:3].take(other, 1)
-            near = self._may_win(pair, _norm(np.maximum(apart, 0)), _norm(joined))
-            if len(far := np.flatnonzero(near & (self._chords[pair] > _FAR_METRES))):
-                here, there = level.sample[3:, box[far]], other_level.sample[3:, other[far]]
-                metres = between(here[0], here[1], there[0], there[1])[0]
-                np.minimum.at(self._ways, pair[far], metres)
-                least = metres - _width(level, box[far]) - _width(other_level, other[far])
-                near[far] = least <= self._ways[pair[far]] * (1 + 4 * _FLAT_SHARE)
-            pair, box, other = pair[near], box[near], other[near]
-            if depth > other_depth:
-                parent, child = spread(level.size[box])
-                self.descend(pair[parent], level.first[box][parent] + child, other[parent], depth - 1, other_depth)
-            elif other_depth:
-                parent, child = spread(other_level.size[other])
-                opened = other_level.first[other][parent] + child
-                self.descend(pair[parent], box[parent], opened, depth, other_depth - 1)
-            else:
-                ends = self._tree.start[:, box], self._tree.end[:, box]
-                self._halve(pair, other, np.array([*ends, self._other.start[:, other], self._other.end[:, other]]))
+    def between(one: _Place, other: _Place, share: float) -> _Place:
+        x, y = one[3] + (other[3] - one[3]) * share, one[4] + (other[4] - one[4]) * share
+        return one if x == one[3] and y == one[4] else place(x, y)
 
-    def _halve(self, pairs: Integers, pieces: Integers, all_ends: Floats) -> None:
-        """Halve edges until their chords can stand for them. `all_ends` has the start and end of one, then another."""
-        for begin in range(0, len(pairs), _PAIRS_AT_ONCE):
-            some = slice(begin, begin + _PAIRS_AT_ONCE)
-            pair, piece, ends = pairs[some], pieces[some], all_ends[..., some]
-            share, other_share, chord = _closest(*map(in_space, ends))
-            bow, other_bow = sag(ends[0], ends[1]), sag(ends[2], ends[3])
-            near = self._may_win(pair, chord - bow - other_bow, chord + bow + other_bow)
-            flat = bow + other_bow <= np.maximum(_FLAT_METRES, _FLAT_SHARE * chord)
-            done = near & flat
-            here = (ends[0] + (ends[1] - ends[0]) * share)[:, done]
-            there = (ends[2] + (ends[3] - ends[2]) * other_share)[:, done]
-            self.found.append((pair[done], piece[done], between(here[0], here[1], there[0], there[1])[0]))
-            if len(bent := np.flatnonzero(near & ~flat)):
-                start, column = np.where(bow[bent] >= other_bow[bent], 0, 2), np.arange(len(bent))
-                head, tail = ends[..., bent], ends[..., bent]
-                middle = (head[start, :, column] + head[start + 1, :, column]) / 2
-                head[start + 1, :, column] = tail[start, :, column] = middle
-                self._halve(np.tile(pair[bent], 2), np.tile(piece[bent], 2), np.concatenate([head, tail], axis=2))
+    def sag(one: _Place, other: _Place) -> float:
+        return _SAG * (abs(other[3] - one[3]) + abs(other[4] - one[4])) ** 2
 
-    def _may_win(self, pairs: Integers, least: Floats, most: Floats) -> Flags:
-        np.minimum.at(self._chords, pairs, most)
-        best = self._chords[pairs]
+    def worth(chord: float) -> float:
         # The Earth curves 1% more in some places than in others, so a longer chord may span a shorter way.
-        near: Flags = least <= best * (1 + 0.0015 * (best / ELLIPSOID.a) ** 2 + 4 * _FLAT_SHARE) + 4 * _FLAT_METRES
-        return near
+        return chord * (1 + 0.0015 / _A**2 * chord * chord + 4 * _FLAT_SHARE) + 4 * _FLAT_METRES
 
+    leaves = len(ends)
+    waiting, squares = np.empty(_MOST_BOXES_WAITING, np.int64), np.empty(_MOST_BOXES_WAITING)
+    low, high = np.empty(3), np.empty(3)
+    nowhere = (0.0, 0.0, 0.0, 0.0, 0.0)
+    halves = [(nowhere, nowhere, nowhere, nowhere)]
+    halves.pop()
+    # For places of about 100 m, by a hash: the root last searched from there, and the edge found. That edge is
+    # measured first, and then few boxes are worth opening.
+    hints = np.full((min(len(askers), _MOST_HINTS), 2), -1)
+    for edge in range(len(askers)):
+        asker = askers[edge]
+        start = end = place(starts_asked[edge, 0], starts_asked[edge, 1])
+        if ends_asked[edge, 0] != start[3] or ends_asked[edge, 1] != start[4]:
+            end = place(ends_asked[edge, 0], ends_asked[edge, 1])
+        slack, width = sag(start, end), 0.0
+        for axis in range(3):
+            one = axes[axis, 0] * start[0] + axes[axis, 1] * start[1] + axes[axis, 2] * start[2]
+            other = axes[axis, 0] * end[0] + axes[axis, 1] * end[1] + axes[axis, 2] * end[2]
+            low[axis], high[axis] = min(one, other) - slack, max(one, other) + slack
+            width += high[axis] - low[axis]
+        x0, y0, z0, x1, y1, z1 = low[0], low[1], low[2], high[0], high[1], high[2]
+        # The shortest way over the ground that is known, and the longest chord that could span a shorter one.
+        way = min(least[asker], limit)
+        reach = worth(way)
+        waiting[0], squares[0], count = roots[asker], 0.0, 1
+        hint = (int(start[3] * 1000) * 7919 + int(start[4] * 1000)) % len(hints)
+        if hints[hint, 0] == roots[asker]:
+            waiting[1], squares[1], count = hints[hint, 1], 0.0, 2
+        while count:
+            count -= 1
+            box = waiting[count]
+            if squares[count] > reach * reach:
+                continue
+            if box >= leaves:
+                if squares[count] > _FAR_METRES**2:
+                    sample, across = box, 0.0
+                    while sample >= leaves:
+                        sample = children[sample - leaves, 0]
+                    for axis in range(3):
+                        across += (boxes[box, axis + 3] - boxes[box, axis]) ** 2
+                    metres = geodesic(start[3], start[4], ends[sample, 3], ends[sample, 4])
+                    way = min(way, metres)
+                    if metres - math.sqrt(across) * (1 + 0.15 * across / _B**2) - 1.01 * width > way * (1 + 4e-7):
+                        continue
+                first = count
+                for child in range(np.uint32(children[box - leaves, 0]), np.uint32(children[box - leaves, 1])):
+                    x = max(boxes[child, 0] - x1, x0 - boxes[child, 3], 0.0)
+                    y = max(boxes[child, 1] - y1, y0 - boxes[child, 4], 0.0)
+                    z = max(boxes[child, 2] - z1, z0 - boxes[child, 5], 0.0)
+                    square = x * x + y * y + z * z
+                    if square <= reach * reach:
+                        at = count
+                        while at > first and squares[at - 1] < square:
+                            waiting[at], squares[at] = waiting[at - 1], squares[at - 1]
+                            at -= 1
+                        waiting[at], squares[at] = child, square
+                        count += 1
+                continue
 
-def _width(level: TreeLevel, boxes: Integers) -> Floats:
-    """Return the most metres over the ground between two places in each box."""
-    diagonal = _norm(level.high[:, boxes] - level.low[:, boxes])
-    metres: Floats = diagonal * (1 + 0.15 * (diagonal / ELLIPSOID.b) ** 2)
-    return metres
-
-
-def _dot(one: Floats, other: Floats) -> Floats:
-    product: Floats = one[0] * other[0] + one[1] * other[1] + one[2] * other[2]
-    return product
-
-
-def _norm(vectors: Floats) -> Floats:
-    return np.sqrt(_dot(vectors, vectors))
-
-
-def _closest(start: Floats, end: Floats, other_start: Floats, other_end: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return how far along each of two segments in space they come closest, from 0 to 1, and how close."""
-
-    def along(reach: Floats, whole: Floats) -> Floats:
-        return np.clip(np.divide(reach, whole, out=np.zeros(len(reach)), where=whole > 0), 0, 1)
-
-    run, other_run, offset = end - start, other_end - other_start, start - other_start
-    square, other_square, shared = _dot(run, run), _dot(other_run, other_run), _dot(run, other_run)
-    lead, other_lead = _dot(run, offset), _dot(other_run, offset)
-    share = along(shared * other_lead - lead * other_square, square * other_square - shared**2)
-    other_share = along(shared * share + other_lead, other_square)
-    share = along(shared * other_share - lead, square)
-    return share, other_share, _norm(offset + run * share - other_run * other_share)
+            # Halve the two edges, a to b and c to d, until their chords can stand for them.
+            a, b = start, end
+            c = ends[box, 0], ends[box, 1], ends[box, 2], ends[box, 3], ends[box, 4]
+            d = ends[box, 5], ends[box, 6], ends[box, 7], ends[box, 8], ends[box, 9]
+            while True:
+                ux, uy, uz = b[0] - a[0], b[1] - a[1], b[2] - a[2]
+                vx, vy, vz = d[0] - c[0], d[1] - c[1], d[2] - c[2]
+                x, y, z = a[0] - c[0], a[1] - c[1], a[2] - c[2]
+                uu, vv, uv = ux * ux + uy * uy + uz * uz, vx * vx + vy * vy + vz * vz, ux * vx + uy * vy + uz * vz
+                lead, other_lead, skew = ux * x + uy * y + uz * z, vx * x + vy * y + vz * z, uu * vv - uv * uv
+                share = min(max((uv * other_lead - lead * vv) / skew, 0.0), 1.0) if skew > 0 else 0.0
+                other_share = min(max((uv * share + other_lead) / vv, 0.0), 1.0) if vv > 0 else 0.0
+                share = min(max((uv * other_share - lead) / uu, 0.0), 1.0) if uu > 0 else 0.0
+                x, y = x + ux * share - vx * other_share, y + uy * share - vy * other_share
+                z += uz * share - vz * other_share
+                chord, bow, other_bow = math.sqrt(x * x + y * y + z * z), sag(a, b), sag(c, d)
+                if chord - bow - other_bow <= reach:
+                    reach = min(reach, worth(chord + bow + other_bow))
+                    if bow + other_bow > max(_FLAT_METRES, _FLAT_SHARE * chord):
+                        if bow < other_bow:
+                            a, b, c, d, share = c, d, a, b, other_share
+                        if share > 0.5:
+                            a, b = b, a
+                        middle = place((a[3] + b[3]) / 2, (a[4] + b[4]) / 2)
+                        halves.append((middle, b, c, d))
+                        b = middle
+                        continue
+                    here, there = between(a, b, share), between(c, d, other_share)
+                    if chord > _NEAR_METRES:
+                        metres = geodesic(here[3], here[4], there[3], there[4])
+                    else:
+                        x, y, z = here[0] - there[0], here[1] - there[1], here[2] - there[2]
+                        square, height = x * x + y * y + z * z, (here[2] + there[2]) / 2
+                        # The square of the angle that the chord spans, by the ground's curvature along it.
+                        angle = (square + z * z * _ES / (1 - _ES)) ** 2 / max(square, 1e-300)
+                        angle /= _A**2 + height * height * _ES / (1 - _ES) ** 2
+                        metres = math.sqrt(square) * (1 + angle / 24 + 3 * angle * angle / 640)
+                    if metres <= least[asker] + _TIE_METRES:
+                        tied = metres >= least[asker] - _TIE_METRES
+                        nearest[asker] = min(nearest[asker], owners[box]) if tied else owners[box]
+                        hints[hint, 0], hints[hint, 1] = roots[asker], box
+                        least[asker], way = min(least[asker], metres), min(way, metres)
+                if not len(halves):
+                    break
+                a, b, c, d = halves.pop()

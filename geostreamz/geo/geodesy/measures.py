@@ -12,7 +12,7 @@ from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.geo import antimeridian
-from geostreamz.geo.geodesy.edge_tree import EdgeTree, gaps, shortened
+from geostreamz.geo.geodesy.edge_tree import EdgeTree, shortened
 from geostreamz.geo.geodesy.ellipsoid import ELLIPSOID, between
 from geostreamz.geo.linework import all_vertices, edges, simple_parts
 
@@ -95,16 +95,16 @@ def _between_shapes(shapes: Shapes, other_shapes: Shapes) -> Floats:
     (shapes, which), (others, other) = _distinct(shapes), _distinct(other_shapes)
     metres = np.full(len(which), np.nan)
     rows = np.flatnonzero(~shapely.is_missing(shapes)[which] & ~shapely.is_missing(others)[other])
-    one, two = shapes[which[rows]], others[other[rows]]
-    larger = shapely.get_num_coordinates(one) >= shapely.get_num_coordinates(two)
-    meeting = shapely.intersects(np.where(larger, one, two), np.where(larger, two, one))
-    metres[rows] = np.where(meeting, 0, np.inf)
-    if len(rows := rows[~meeting]):
-        used, groups = np.unique(which[rows], return_inverse=True)
-        other_used, other_groups = np.unique(other[rows], return_inverse=True)
-        trees = EdgeTree(*outlines(shapes[used])), EdgeTree(*outlines(others[other_used]))
-        pairs, _, found = gaps(trees[0], groups, trees[1], other_groups)
-        np.minimum.at(metres, rows[pairs], np.where(found < _TOUCHING_METRES, 0, found))
+    shapes, one, two = np.concatenate([shapes, others]), which[rows], other[rows] + len(shapes)
+    sizes = shapely.get_num_coordinates(shapes)
+    larger, smaller = np.where(sizes[one] >= sizes[two], [one, two], [two, one])
+    apart = ~shapely.intersects(shapes[larger], shapes[smaller])
+    metres[rows] = 0
+    if apart.any():
+        used, groups = np.unique(larger[apart], return_inverse=True)
+        start, end, owners = outlines(shapes[used])
+        found, _ = EdgeTree(start, end, owners, owners).gaps(*outlines(shapes[smaller[apart]]), groups)
+        metres[rows[apart]] = np.where(found < _TOUCHING_METRES, 0, found)
     return metres
 
 

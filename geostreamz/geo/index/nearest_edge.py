@@ -5,10 +5,9 @@ import numpy as np
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.events.convert.geometries import Shapes
-from geostreamz.geo.geodesy.edge_tree import EdgeTree, gaps
+from geostreamz.geo.geodesy.edge_tree import EdgeTree
 from geostreamz.geo.geodesy.measures import on_globe, outlines
 
-_TIE_METRES = 1e-4
 _HILBERT_BITS = 20
 
 
@@ -21,7 +20,6 @@ class NearIndex:
         self._edges = start[order], end[order], owners[order]
         self._usable: Flags | None = None
         self._tree: EdgeTree | None = None
-        self._owners = owners[:0]
 
     def nearest(
         self, start: Floats, end: Floats, rows: Integers, usable: Flags, limit: float
@@ -33,22 +31,17 @@ class NearIndex:
         tree = self._tree_of(usable)
         if tree is None or not len(rows):
             return rows[:0], rows[:0], np.empty(0)
-        rows, groups = np.unique(rows, return_inverse=True)
-        asked = np.arange(len(rows))
-        pairs, edges, metres = gaps(EdgeTree(start, end, groups), asked, tree, np.zeros_like(asked), limit)
-        least, first = np.full(len(rows), np.inf), np.full(len(rows), len(usable))
-        np.minimum.at(least, pairs, metres)
-        tied = metres <= least[pairs] + _TIE_METRES
-        np.minimum.at(first, pairs[tied], self._owners[edges[tied]])
-        near = least <= limit
-        return rows[near], first[near], least[near]
+        groups = np.zeros(rows.max() + 1, np.int64)
+        metres, owners = tree.gaps(start, end, rows, groups, limit)
+        rows = np.flatnonzero(np.isfinite(metres) & (metres <= limit))
+        return rows, owners[rows], metres[rows]
 
     def _tree_of(self, usable: Flags) -> EdgeTree | None:
         if self._usable is None or not np.array_equal(usable, self._usable):
             start, end, owners = self._edges
             kept = usable[owners]
-            self._usable, self._owners = usable, owners[kept]
-            self._tree = EdgeTree(start[kept], end[kept], np.zeros_like(self._owners)) if kept.any() else None
+            self._usable, owners = usable, owners[kept]
+            self._tree = EdgeTree(start[kept], end[kept], np.zeros_like(owners), owners) if kept.any() else None
         return self._tree
 
 

@@ -199,6 +199,6 @@ class FenceShapes:
 def by_period(selection: Selection, times: Integers, rows: Integers) -> Iterator[tuple[Integers, Flags]]:
     """Split `rows` into those at whose times the same fences are usable, and tell which fences."""
     periods = np.searchsorted(selection.changes, times[rows], "right")
-    for period in np.unique(periods):
+    for period in np.flatnonzero(np.bincount(periods)):
         some = rows[periods == period]
         yield some, selection.usable(int(times[some[0]]))

@@ -23,6 +23,11 @@ from geostreamz.steps.base.checks import OTHER_INTO, need_roles, with_new_fields
 FieldName = Annotated[str | None, Holds.FIELD]
 
 
+def wkb_of(shapes: Shapes) -> pa.Array:
+    """Return shapes as a column, in which an empty shape is null."""
+    return as_wkb(np.where(shapely.is_empty(shapes), np.array(None), shapes))
+
+
 class GeometryField:
     """A geometry of the events: the one with the role, a geometry field, or x and y fields."""
 
@@ -103,7 +108,10 @@ class GeometryTarget:
 
     def with_shapes(self, batch: Batch, shapes: Shapes) -> Batch:
         """Return the events with these shapes. An empty shape is no geometry."""
-        column = as_wkb(np.where(shapely.is_empty(shapes), np.array(None), shapes))
+        return self.with_wkb(batch, wkb_of(shapes))
+
+    def with_wkb(self, batch: Batch, column: pa.Array) -> Batch:
+        """Return the events with this column of shapes."""
         return batch.with_columns(self.definition, {str(self._name): column})
 
     def with_points(self, batch: Batch, x: Floats, y: Floats) -> Batch:

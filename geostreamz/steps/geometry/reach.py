@@ -13,16 +13,17 @@ from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.step import Emitter, Operator
 from geostreamz.events.batch import Batch, Floats
 from geostreamz.events.definition import Definition
-from geostreamz.events.field import NUMBER_TYPES
+from geostreamz.events.field import NUMBER_TYPES, WGS84
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.expressions import Expression, compile_expression
 from geostreamz.geo.geodesy.buffers import buffered, from_degrees
 from geostreamz.geo.geodesy.crs import describe
 from geostreamz.geo.geodesy.distances import parse_distance
 from geostreamz.geo.geodesy.planes import LARGEST_RADIUS, fans
+from geostreamz.geo.geodesy.small_circles import are_small, small_circles
 from geostreamz.messages import Error, about
 from geostreamz.steps.base.expression_step import Formula
-from geostreamz.steps.geometry.fields import GeometryField, GeometryTarget
+from geostreamz.steps.geometry.fields import GeometryField, GeometryTarget, wkb_of
 from geostreamz.steps.geometry.reshaping import GeometryStep
 
 _NUMBER = re.compile(r"-?\d+(\.\d*)?")
@@ -118,12 +119,20 @@ class BufferOperator(Operator):
         self.outputs = {OUT: self._result.definition}
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        shapes = self._place.shapes(batch)
         metres, problems = self._distance.evaluate(batch)
-        buffers = buffered(shapes, metres, self._place.crs)
-        lost = shapely.is_missing(buffers) & ~shapely.is_missing(shapes) & ~np.isnan(metres)
+        small, lost, column = np.zeros(len(batch), bool), np.zeros(len(batch), bool), pa.array([], pa.binary())
+        if self._place.has_points and self._place.crs == WGS84:
+            x, y = self._place.centres(batch)
+            small = are_small(x, y, metres)
+            column = small_circles(x[small], y[small], metres[small])
+        if len(others := np.flatnonzero(~small)):
+            shapes = self._place.shapes(batch.take(others))
+            buffers = buffered(shapes, metres[others], self._place.crs)
+            lost[others] = shapely.is_missing(buffers) & ~shapely.is_missing(shapes) & ~np.isnan(metres[others])
+            places = np.where(small, np.cumsum(small), len(column) + np.cumsum(~small)) - 1
+            column = pa.concat_arrays([column, wkb_of(buffers)]).take(places)
         off_globe = Problems.where(lost, f"the buffer has no place in {describe(self._place.crs)}.")
-        out.emit_valid(batch, self._result.with_shapes(batch, buffers), Problems.first_of([problems, off_globe]))
+        out.emit_valid(batch, self._result.with_wkb(batch, column), Problems.first_of([problems, off_globe]))
 
 
 class RangeFanOperator(Operator):
