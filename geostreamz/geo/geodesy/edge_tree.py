@@ -32,6 +32,8 @@ _FAR_METRES = 1_000_000
 _MOST_BOXES_WAITING = 128  # three for each level of a tree
 _MOST_HINTS = 16_381
 _A, _B, _ES = ELLIPSOID.a, ELLIPSOID.b, ELLIPSOID.es
+_GEODESIC = ctypes.CFUNCTYPE(*[ctypes.c_double] * 5)(lambda *places: ELLIPSOID.inv(*places)[2])
+"""The metres between two places, as a function that compiled code can call."""
 
 
 def shortened(start: Floats, end: Floats) -> tuple[Floats, Floats, Integers]:
@@ -86,14 +88,8 @@ class EdgeTree:
         metres, owners = np.full(len(groups), np.inf), np.zeros(len(groups), np.int64)
         tree = self._axes, self._boxes, self._children, self._ends, self._owners
         given = map(np.ascontiguousarray, (start, end, askers, groups + self._first_root))
-        compiled(_measure_gaps)(*tree, *given, float(limit), _geodesic, metres, owners)
+        compiled(_measure_gaps)(*tree, *given, float(limit), _GEODESIC, metres, owners)
         return metres, owners
-
-
-@ctypes.CFUNCTYPE(*[ctypes.c_double] * 5)
-def _geodesic(x: float, y: float, to_x: float, to_y: float) -> float:
-    """Return the metres between two places. Compiled code can call this."""
-    return float(ELLIPSOID.inv(x, y, to_x, to_y)[2])
 
 
 def _measure_gaps(
