@@ -223,15 +223,36 @@ def test_the_grid_is_built_in_slices_by_those_who_ask_and_only_for_many_points()
         assert pairs_of(fences.locate(x, y, METRES)) == expected
         assert set(threading.enumerate()) <= threads
         calls += 1
-    assert 5 < calls - 40_000 / len(x) < 50
+    assert 5 < calls - 10_000 / len(x) < 50
     assert pairs_of(fences.locate(x, y, METRES)) == expected
 
 
-@pytest.mark.parametrize(("points", "is_built"), [(25_000, False), (50_000, True)])
+@pytest.mark.parametrize(("points", "is_built"), [(6_000, False), (12_000, True)])
 def test_a_backlog_waits_for_the_whole_grid_once_that_pays(points, is_built):
     fences = Geofences([shapely.box(0, 0, 1, 1)]).current()
     assert len(fences.locate(np.zeros(points), np.zeros(points), fences.crs)[0]) == points
     assert fences.index.is_prepared == is_built
+
+
+def test_a_backlog_that_deep_fences_cut_into_parts_gets_its_grid():
+    corners = np.random.default_rng(0).uniform(0, 1, (120, 2))
+    fences = Geofences(shapely.box(*corners.T, *(corners + 5).T)).current()
+    part = fences.rows_at_once(50_000)
+    assert part < 10_000
+    for _ in range(2):
+        fences.locate(np.full(part, 20.0), np.zeros(part), fences.crs)
+    assert fences.index.is_prepared
+
+
+@pytest.mark.slow
+def test_a_few_points_are_located_without_numba():
+    script = (
+        "import sys, numpy as np, shapely; from geostreamz.geo.fences.geofences import Geofences;"
+        "fences = Geofences([shapely.box(0, 0, 1, 1)]).current();"
+        "assert len(fences.locate(np.zeros(100_000), np.zeros(100_000), fences.crs)[0]) == 100_000;"
+        "assert 'numba' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_build_that_is_interrupted_begins_again(monkeypatch):
@@ -254,7 +275,7 @@ def test_a_process_may_end_while_a_grid_is_half_built():
     script = (
         "import numba, numpy as np, shapely; from geostreamz.geo.fences.geofences import Geofences;"
         "fences = Geofences(shapely.buffer(shapely.points(np.random.rand(3000, 2)), 0.01)).current();"
-        "[fences.locate(np.full(10_000, np.nan), np.zeros(10_000), fences.crs) for _ in range(8)];"
+        "[fences.locate(np.full(2_000, np.nan), np.zeros(2_000), fences.crs) for _ in range(8)];"
         "assert not fences.index.is_prepared"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)

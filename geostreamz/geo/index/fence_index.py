@@ -18,8 +18,8 @@ from geostreamz.geo.index.grid_building import build_grids
 # Up to this many fences, comparing every box costs less than making points for a tree.
 _MOST_BOXES_COMPARED = 48
 _POINTS_AT_ONCE = 65_536
-_POINTS_OF_A_BACKLOG = 20_000
-_POINTS_THAT_PAY = 40_000
+_POINTS_OF_A_BACKLOG = 5_000
+_POINTS_THAT_PAY = 10_000
 # Loading numba takes as long as GEOS does over this many points.
 _POINTS_THAT_PAY_FOR_NUMBA = 400_000
 _POINTS_BETWEEN_SLICES = 250
@@ -68,7 +68,8 @@ class FenceIndex:
 
     def rows_at_once(self, rows: int) -> int:
         """Return how many of so many points to locate in one call, to find at most `MOST_PAIRS`."""
-        return rows if rows * len(self._shapes) <= MOST_PAIRS else max(MOST_PAIRS // max(self._depth, 1), 1)
+        depth = sum(grid.depth for grid in self._grids) if self._grids else len(self._shapes)
+        return rows if rows * depth <= MOST_PAIRS else max(MOST_PAIRS // max(min(depth, self._depth), 1), 1)
 
     @property
     def is_prepared(self) -> bool:

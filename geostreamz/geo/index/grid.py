@@ -85,7 +85,10 @@ class Grid:
         self._cells = cells.take(order if self._hash_bits else order[:0])
         yield
         self._starts = np.zeros(bucket_count + 1, np.int32)
-        np.cumsum(np.bincount(buckets, minlength=bucket_count), out=self._starts[1:], dtype=np.int32)
+        counts = np.bincount(buckets, minlength=bucket_count)
+        np.cumsum(counts, out=self._starts[1:], dtype=np.int32)
+        self.depth = int(counts.max())
+        """A number of fences that no point is in more than."""
         self._look_up = compiled(
             _look_up,
             "(Array(f8, 1, 'C', True), Array(f8, 1, 'C', True), UniTuple(f8, 3), UniTuple(i8, 2), i8,"
