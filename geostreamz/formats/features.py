@@ -3,24 +3,28 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Definition
-from geostreamz.formats.decode.chunks import RawChunk, RawColumns, axes_from_geometry, check_same_crs
-from geostreamz.formats.decode.files import shown
-from geostreamz.formats.decode.parts import Record
+from geostreamz.formats.decode.chunks import Column, RawChunk, RawColumns, axes_from_geometry, check_same_crs
+from geostreamz.formats.decode.files import ByteSource, shown
+from geostreamz.formats.decode.parts import Record, raw_parts
 from geostreamz.formats.decode.records import raw_records, with_axes
 from geostreamz.formats.format import Decoder, Format, document
-from geostreamz.formats.json_text.document import Document, LookAhead
+from geostreamz.formats.json_text.columns import for_fields, schema_for
+from geostreamz.formats.json_text.document import Document, LookAhead, Run
 from geostreamz.formats.json_text.lines import decode_line
+from geostreamz.formats.json_text.runs import RunReader
 
+_IDENTIFIED = Definition("feature", fields={"id": "string"})
 _BARE = re.compile(rb"\s*+\{[^\r\n]*+\s*+")
 
 
@@ -47,28 +51,90 @@ def raw_features(
 ) -> RawColumns:
     """Put such records into columns. Their points fill any coordinate fields that they lack."""
     raw, name = raw_records(records, definition, positions, texts), geometry_name(definition)
+    sound = [record for record in records if isinstance(record, dict)]
+    return _located(raw, definition, chain.from_iterable(sound), lambda: [one[name] for one in sound], crs, source)
+
+
+def _located(
+    raw: RawColumns,
+    definition: Definition | None,
+    names: Iterable[str],
+    geometry: Callable[[], Column],
+    crs: str | None,
+    source: str,
+) -> RawColumns:
+    name = geometry_name(definition)
     if definition:
-        sound = [record for record in records if isinstance(record, dict)]
-        axes = axes_from_geometry(definition, {*chain.from_iterable(sound), *raw.columns.keys() & definition.dotted})
+        axes = axes_from_geometry(definition, {*names, *raw.columns.keys() & definition.dotted})
         if axes or name in definition:
             check_same_crs(crs, feature_crs(definition), source)
-        raw = with_axes(raw, [record[name] for record in sound], axes) if axes else raw
+        raw = with_axes(raw, geometry(), axes) if axes else raw
     return replace(raw, unknown=[key for key in raw.unknown if key != name], geometries={name: crs})
 
 
 class FeatureReader(ABC):
     """A reader of the features of one file or message: a collection, an array of features, or one feature."""
 
+    values: ClassVar[str]
+    """The member of a feature that holds its values."""
+    point: ClassVar[pa.DataType]
+    """The type of a feature's geometry, if that is a plain point."""
+    _crs: str | None = None
+
     def __init__(self, definition: Definition | None) -> None:
         self._definition, self._name = definition, geometry_name(definition)
 
-    def records(self, document: Document, ahead: LookAhead | None) -> Iterator[Record]:
-        """Yield the records of a document. `ahead` is for a collection that states its CRS after its features."""
+    def scan(self, source: ByteSource, name: str, ahead: LookAhead | None) -> Iterator[RawColumns]:
+        """Yield a file's records in parts. `ahead` is for a collection that states its CRS after its features."""
+        found = self._records(Document(source, name), ahead)
+        for raw in raw_parts(found, lambda records, texts, positions: self.raw(records, positions, texts, name)):
+            yield replace(raw, progress=source.progress)
+
+    def _features(self, document: Document, members: Mapping[str, Any]) -> Iterator[Record | RawColumns]:
+        in_bulk = partial(self._in_bulk, RunReader(self._schema), document.name)
+        for item in document.runs(in_bulk) if self._definition else document.items():
+            yield item if isinstance(item, RawColumns) else (self.record(item[0], members), item[1])
+
+    def _schema(self, features: list[dict[str, Any]]) -> pa.Schema | None:
+        """Return the types in which Arrow reads such features, if they may all be points."""
+        assert self._definition
+        values = schema_for([feature.get(self.values) for feature in features], self._definition)
+        ids = schema_for([{"id": feature["id"]} for feature in features if "id" in feature], _IDENTIFIED)
+        shapes = [feature.get("geometry") for feature in features]
+        are_points = all(
+            not shape or (isinstance(shape, dict) and shape.keys() <= set(self.point.names)) for shape in shapes
+        )
+        if not values or ids is None or not are_points or self._name in values.names:
+            return None
+        return pa.schema([(self.values, pa.struct(values)), ("geometry", self.point), ("type", pa.string()), *ids])
+
+    def _in_bulk(self, reader: RunReader, name: str, run: Run) -> RawColumns | None:
+        """Read a run of features with Arrow, if each has values, and a plain point or no geometry."""
+        assert self._definition
+        if not (raw := reader.read(run)):
+            return None
+        members: Mapping[str, pa.Array] = raw.columns
+        values = members[self.values]
+        columns = dict(zip(values.type.names, values.flatten(), strict=True))
+        if values.null_count or not (columns := self.with_point(columns, members)):
+            return None
+        own = for_fields(replace(raw, columns=columns), self._definition)
+        return self.finished(_located(own, self._definition, columns, lambda: columns[self._name], self._crs, name))
+
+    @abstractmethod
+    def with_point(self, values: dict[str, pa.Array], members: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        """Do as `record` for the columns of many features. Return none if any needs a closer look."""
+
+    def finished(self, raw: RawColumns) -> RawColumns:
+        """Return columns with whatever else the format knows of them."""
+        return raw
+
+    def _records(self, document: Document, ahead: LookAhead | None) -> Iterator[Record | RawColumns]:
         number = 0
         while start := document.peek():
             number += 1
             if start == "[":
-                yield from ((self.record(feature, {}), text) for feature, text in document.items())
+                yield from self._features(document, {})
                 continue
             members, texts, found = dict[str, Any](), [], False
             for key in document.members():
@@ -78,7 +144,7 @@ class FeatureReader(ABC):
                     continue
                 members = self.begin(members, partial(ahead.at, number) if ahead else None, document.name)
                 found = True
-                yield from ((self.record(feature, members), text) for feature, text in document.items())
+                yield from self._features(document, members)
             if not found:
                 yield self.lone_record(members, document.name), f"{{{','.join(texts)}}}"
 
@@ -94,9 +160,9 @@ class FeatureReader(ABC):
     def lone_record(self, members: dict[str, Any], name: str) -> Any:
         """Do as `record` for a document that has no ``features``. Raise an error if it is no feature itself."""
 
-    @abstractmethod
     def raw(self, records: Sequence[Any], positions: Integers, texts: Sequence[str], name: str) -> RawColumns:
         """Put records into columns."""
+        return self.finished(raw_features(records, self._definition, positions, texts, self._crs, name))
 
 
 class FeatureDecoder(Decoder):

@@ -11,9 +11,9 @@ import numpy as np
 from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
-from geostreamz.formats.decode.chunks import RawChunk, RawColumns, by_position, check_same_crs, raw_values
+from geostreamz.formats.decode.chunks import Column, RawChunk, RawColumns, by_position, check_same_crs, raw_values
 from geostreamz.formats.decode.files import ByteSource, Payload, Readable, opened, shown
-from geostreamz.formats.decode.parts import Record, in_parts
+from geostreamz.formats.decode.parts import Record, raw_parts
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.features import feature_crs, geometry_name, raw_features
 from geostreamz.formats.format import Format
@@ -33,9 +33,15 @@ class FixedFormat(Format):
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         with opened(path) as source:
-            for found, texts, positions in in_parts(self._found(source, path)):
-                records = self._records(found, path, definition)
-                yield replace(raw_fixed(records, self.fixed, definition, positions, texts), progress=source.progress)
+            found = self._found_in_bulk(source, path, definition) if definition else self._found(source, path)
+            for raw in raw_parts(found, partial(self._raw, path=path, definition=definition)):
+                yield replace(raw, progress=source.progress)
+
+    def _found_in_bulk(
+        self, source: ByteSource, path: Readable, definition: Definition
+    ) -> Iterator[Record | RawColumns]:
+        """Do as `_found`, but long runs of records may come in the definition's columns."""
+        return self._found(source, path)
 
     @abstractmethod
     def _found(self, source: ByteSource, path: Readable) -> Iterator[Record]:
@@ -44,6 +50,11 @@ class FixedFormat(Format):
     def _records(self, found: list[Any], path: Readable, definition: Definition | None) -> list[Any]:
         """Return a dict, or the error that refuses it, for each of some consecutive records."""
         return found
+
+    def _raw(
+        self, found: list[Any], texts: list[str], positions: Integers, path: Readable, definition: Definition | None
+    ) -> RawColumns:
+        return raw_fixed(self._records(found, path, definition), self.fixed, definition, positions, texts)
 
     def found_in(self, message: bytes) -> list[Record]:
         """Return what is found in one message. What cannot be read of it is one refused record."""
@@ -63,8 +74,7 @@ class FixedFormat(Format):
 
         def reading(definition: Definition | None) -> Iterator[RawColumns]:
             copies = [value.copy() if isinstance(value, dict) else value for value in found]
-            records = self._records(copies, Payload(b""), definition)
-            raw = raw_fixed(records, self.fixed, definition, np.arange(1, len(records) + 1), texts)
+            raw = self._raw(copies, texts, np.arange(1, len(found) + 1), Payload(b""), definition)
             yield replace(raw, message_sizes=list(map(len, messages)))
 
         return [RawChunk(reading, wanted, partial("\n".join, texts))] if found else []
@@ -124,7 +134,11 @@ def _with_roles(raw: RawColumns, fixed: Definition) -> RawColumns:
     own = fixed.geometry
     roles = {"x": own.x, "y": own.y} if isinstance(own, Coordinates) else {"geometry": str(own)}
     for role, column in (("track_id", fixed.track_id), ("time", fixed.time)):
-        if column and any(value is not None for value in raw.columns.get(column, ())):
+        if column and _has_a_value(raw.columns.get(column, [])):
             roles[role] = column
     geometries = {own: WGS84} if isinstance(own, str) else {}
     return replace(raw, kind="text", stated=fixed.fields, roles=roles, geometries=geometries)
+
+
+def _has_a_value(column: Column) -> bool:
+    return any(value is not None for value in column) if isinstance(column, list) else column.null_count < len(column)

@@ -1,25 +1,24 @@
 """GeoJSON: each feature is a record of its properties, its id and its geometry."""
 
 import re
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
-from dataclasses import replace
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
-from geostreamz.events.batch import Integers, geometry_column
-from geostreamz.events.columns import joined, quoted
-from geostreamz.events.convert.geometries import GEOJSON_TYPES, as_shapes, as_wkb
+from geostreamz.events.batch import geometry_column
+from geostreamz.events.columns import flags, joined, list_lengths, quoted
+from geostreamz.events.convert.geometries import GEOJSON_TYPES, as_points, as_shapes, as_wkb
 from geostreamz.events.convert.texts import as_json, as_json_objects
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, crs_name
 from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
 from geostreamz.formats.decode.files import Readable, opened
-from geostreamz.formats.decode.parts import in_parts
-from geostreamz.formats.features import FeatureDecoder, FeatureReader, feature_crs, raw_features
+from geostreamz.formats.features import FeatureDecoder, FeatureReader, feature_crs
 from geostreamz.formats.format import Decoder, Encoder, TextEncoder, TextFormat
 from geostreamz.formats.json_text.document import Document, LookAhead
 from geostreamz.geo.geodesy.crs import transform
@@ -40,9 +39,7 @@ class GeoJson(TextFormat):
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         reader = _GeoJsonReader(definition)
         with opened(path, self.encoding) as source, closing(LookAhead(path, self.encoding, Document.outline)) as ahead:
-            found = reader.records(Document(source, path.name), ahead if self._mentions(path, "crs") else None)
-            for records, texts, positions in in_parts(found):
-                yield replace(reader.raw(records, positions, texts, path.name), progress=source.progress)
+            yield from reader.scan(source, path.name, ahead if self._mentions(path, "crs") else None)
 
     def metadata(self, path: Readable, key: str) -> Any:
         if not self._mentions(path, key):
@@ -56,7 +53,7 @@ class GeoJson(TextFormat):
         with suppress(Error), opened(path, self.encoding) as source:  # the reading itself will come to any fault
             before, spelt = b"", f'"{key}"'.encode()
             while block := source.read():
-                if spelt in before + block:
+                if spelt in block or spelt in before + block[: len(spelt)]:
                     return True
                 before = block[-len(spelt) :]
         return False
@@ -85,7 +82,8 @@ class GeoJson(TextFormat):
 class _GeoJsonReader(FeatureReader):
     """A reader that holds all features to one CRS: the definition's, or else the first stated."""
 
-    _crs: str | None = None
+    values = "properties"
+    point = pa.struct({"type": pa.string(), "coordinates": pa.list_(pa.float64())})
 
     def begin(self, members: dict[str, Any], all_members: Callable[[], Any] | None, name: str) -> dict[str, Any]:
         if all_members and "crs" not in members:
@@ -101,8 +99,16 @@ class _GeoJsonReader(FeatureReader):
             raise Error(f"{name} is not GeoJSON: it has no 'features'. Try the format 'json'.")
         return next((value for value in members.values() if isinstance(value, Error)), None) or self.record(members, {})
 
-    def raw(self, records: Sequence[Any], positions: Integers, texts: Sequence[str], name: str) -> RawColumns:
-        return raw_features(records, self._definition, positions, texts, self._crs, name)
+    def with_point(self, values: dict[str, pa.Array], members: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        if "id" in members and not values.setdefault("id", members["id"]).equals(members["id"]):
+            return {}
+        kinds, coordinates = members["geometry"].flatten()
+        lengths, numbers = list_lengths(coordinates), coordinates.flatten()
+        are_points = flags(pc.equal(kinds, "Point")) & (lengths > 1)
+        if numbers.null_count or (are_points != flags(members["geometry"].is_valid())).any():
+            return {}
+        padded, starts = np.append(numbers.to_numpy(), np.nan), lengths.cumsum() - lengths
+        return values | {self._name: as_points(*(padded[np.where(lengths > at, starts + at, -1)] for at in range(3)))}
 
     def _note_crs(self, members: Any, name: str) -> None:
         if not isinstance(members, dict) or "crs" not in members:

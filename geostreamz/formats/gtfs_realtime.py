@@ -29,6 +29,7 @@ _SOURCES = {
     **{name: ("long", None, name) for name in ("current_stop_sequence", "occupancy_percentage")},
 }
 """The type of each field, the member of a VehiclePosition that holds it, and its name there."""
+_FIELD_OF = {(member, key): name for name, (_, member, key) in _SOURCES.items()}
 _VEHICLE = Definition(
     "vehicles",
     fields={name: kind for name, (kind, _, _) in _SOURCES.items()} | {"entity_id": "string"},
@@ -76,12 +77,11 @@ def _vehicles(data: bytes, name: str) -> Iterator[Record]:
     if not located and any(entity.HasField("trip_update") for entity in entities):
         raise Error(f"{name} holds trip updates, and no vehicle positions. Use the agency's feed of those.")
     for entity in located:
-        vehicle = entity.vehicle
-        record = {
-            field: _value(getattr(vehicle, member) if member else vehicle, key)
-            for field, (_, member, key) in _SOURCES.items()
-        }
-        record["entity_id"] = _value(entity, "id")
+        record: dict[str, Any] = dict.fromkeys(_VEHICLE.fields)
+        _note_values(entity.vehicle, None, record)
+        record["entity_id"] = (
+            _value(entity.id, entity.DESCRIPTOR.fields_by_name["id"]) if entity.HasField("id") else None
+        )
         record["vehicle_id"] = record["vehicle_id"] or record["entity_id"]
         record["time"] = record["time"] or feed.header.timestamp or None
         if (record["lon"] is None) != (record["lat"] is None):
@@ -92,10 +92,15 @@ def _vehicles(data: bytes, name: str) -> Iterator[Record]:
         yield record, record_text(record)
 
 
-def _value(message: Any, name: str) -> Any:
-    if not message.HasField(name):
-        return None
-    value, field = getattr(message, name), message.DESCRIPTOR.fields_by_name[name]
+def _note_values(message: Any, member: str | None, record: dict[str, Any]) -> None:
+    for field, value in message.ListFields():
+        if name := _FIELD_OF.get((member, field.name)):
+            record[name] = _value(value, field)
+        elif not member and field.name in ("vehicle", "position", "trip"):
+            _note_values(value, field.name, record)
+
+
+def _value(value: Any, field: Any) -> Any:
     if field.enum_type:
         return field.enum_type.values_by_number[value].name
     if field.type == field.TYPE_FLOAT:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pyproj
 
 from geostreamz.events.batch import geometry_column
-from geostreamz.events.convert.geometries import as_shapes, as_wkb
+from geostreamz.events.convert.geometries import points_as_wkb
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WGS84
 from geostreamz.events.names import match_names
@@ -143,10 +143,10 @@ class _ParquetEncoder(Encoder):
     def _stored(self, data: pa.RecordBatch) -> pa.RecordBatch:
         columns = {name: data.column(name) for name in self._definition.fields}
         if self._added:
-            columns[self._added] = as_wkb(as_shapes(geometry_column(data, self._definition)))
+            columns[self._added] = points_as_wkb(geometry_column(data, self._definition))
         for name in self._fields:
             if columns[name].type != pa.binary():
-                columns[name] = as_wkb(as_shapes(columns[name]))
+                columns[name] = points_as_wkb(columns[name])
         return pa.record_batch(columns)
 
     def write(self, data: pa.RecordBatch) -> None:

@@ -10,6 +10,7 @@ import pytest
 import shapely
 
 from geostreamz import Definition, Field
+from geostreamz.events.convert import geometries
 from geostreamz.events.convert.geometries import as_shapes
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.convert.values import can_convert, convert, convert_objects, field_for
@@ -183,3 +184,15 @@ def test_groups_differ_if_their_members_are_in_another_crs():
 
 def test_a_notebook_does_not_typeset_the_names_of_fields():
     assert 'class="tex2jax_ignore mathjax_ignore"' in Definition(fields={"$ to $": "double"})._repr_html_()
+
+
+@pytest.mark.parametrize("axes", ["xy", "xyz"])
+def test_points_become_wkb_and_back_as_with_shapely(axes):
+    numbers = np.random.default_rng(1).choice([1.5, -170.25, 0, np.nan], (len(axes), 200))
+    points = geometries.as_points(*numbers)[3:]
+    wkb = geometries.points_as_wkb(points)
+    assert wkb.equals(geometries.as_wkb(geometries.as_shapes(points)))
+    assert len(geometries.points_as_wkb(points[:0])) == 0
+    assert geometries.flat_points_in(wkb) is None
+    flat = wkb.filter(pa.array([value is not None and len(value) == 21 for value in wkb.to_pylist()]))[2:]
+    assert (np.transpose(geometries.flat_points_in(flat)) == shapely.get_coordinates(geometries.as_shapes(flat))).all()

@@ -6,10 +6,12 @@ from operator import xor
 from random import Random
 
 import aiohttp
+import pyarrow as pa
 import pytest
 
 import geostreamz as gs
 from geostreamz.formats import Nmea
+from geostreamz.formats.nmea.plain_messages import plain_messages
 from tests.connectors.wires import connect, fetch, listening
 from tests.scenes import until
 from tests.servers import free_port
@@ -244,3 +246,80 @@ def test_half_a_position_is_a_reject(sent):
     result = sent("nmea", [half, rmc("120001")], REPORT)
     assert (len(result.rows), result.refused) == (1, [half])
     assert result.reasons == ["the RMC sentence cannot be read: its position lacks its longitude or its latitude."]
+
+
+def by_pyais(line):
+    """Return what a message says of its sender."""
+    message = pyais.decode(line)
+    kind = message.msg_type
+
+    def known(name, kinds, *codes):
+        value = getattr(message, name, None) if kind in kinds else None
+        return None if (value := getattr(value, "value", value)) in ("", *codes) else value
+
+    moving, named = {1, 2, 3, 9, 18, 19, 27}, {5, 19, 21, 24}
+    values = {
+        "id": f"{message.mmsi:09}",
+        "message_type": kind,
+        "speed": known("speed", moving, {9: 1023, 27: 63}.get(kind, 102.3)),
+        "turn": known("turn", {1, 2, 3}, -128, -127, 127),
+        "status": known("status", {1, 2, 3, 27}, 15),
+        "altitude": known("alt", {9}, 4095),
+        "name": known("full_name" if kind == 21 else "shipname", named),
+        "length": sum(known(end, named) or 0 for end in ("to_bow", "to_stern")) or None,
+        "width": sum(known(end, named) or 0 for end in ("to_port", "to_starboard")) or None,
+        **{name: known(name, {5, 24}, 0) for name in ("callsign", "imo", "draught", "destination")},
+        **{name: angle for name in ("course", "heading") if (angle := known(name, moving)) is not None and angle < 360},
+    }
+    if kind in moving | {4, 11, 21} and message.lon != 181 and message.lat != 91:
+        values |= {"lon": message.lon, "lat": message.lat}
+    return given(values)
+
+
+def test_payloads_are_decoded_as_pyais_does(saved):
+    random, lines = Random(2), []
+    lengths = {5: (420, 424), 19: (312,), 21: (272, 302, 360), 24: (160, 168), 27: (96,)}
+    for kind in [1, 2, 3, 4, 5, 9, 11, 18, 19, 21, 24, 27] * 150:
+        start = [(kind, 6), (random.choice([random.getrandbits(32), 981_234_567]), 32), (random.getrandbits(1), 2)]
+        bits = "".join(random.choice(["0" * 14, "1" * 14, "100000", f"{random.getrandbits(30):b}"]) for _ in range(99))
+        width = random.choice(lengths.get(kind, (168,))) - 40
+        lines.append(sentence(*start, (int(bits[:width], 2), width)))
+    (raw,) = Nmea().scan(saved("\n".join(lines), "a.nmea"), None)
+    rows = pa.table(raw.columns).drop_columns(["sentence", "ship_type"]).to_pylist()
+    assert list(map(given, rows)) == list(map(by_pyais, lines))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_file_gives_what_its_lines_give_one_by_one(saved, read, monkeypatch, seed):
+    random = Random(seed)
+
+    def dressed(line):
+        tags = random.choice(["s:A", "s:B,c:1577880000", "g:1-2-7,s:A", "g:2-2-7", "g:2-2-8", "1G2:7", "c:x", "s:"])
+        day = random.choice(["2020,2,29,23,59,60,5", "2021,2,29,0,0,0,0", "2020,1,1,24,0,0,0", "1969,1,1,0,0,0,0"])
+        at = random.randrange(2, len(line))
+        return random.choice(
+            [
+                *[line, f"{summed(f'$PGHP,1,2020,1,1,12,0,{at},0,219,,1,1,00')}\r\n{line}"] * 10,
+                *[f"\\{summed(tags)}\\{line}"] * 4,
+                *(f"{summed(f'$PGHP,1,{day},219')}\n{line}", f"2020-01-01 12:00:01, {line}", f"{line},x,1577880002"),
+                *(f" {line} \n", f"1577880003 {line},-71", f"{line}{line}", line[:at], f"{line[:at]}é{line[at:]}"),
+                *(
+                    f"{line[:at]}1{line[at + 1 :]}",
+                    summed(line[:at]),
+                    summed(line[:-3] + ",9"),
+                    summed(line[:-9] + ",0"),
+                ),
+                f"{rmc('120000')}\n{line}" if seed % 2 else line,
+            ]
+        )
+
+    kinds = random.choices([1, 1, 5, 18, 24], k=400)
+    messages = [pyais.encode_dict({"type": kind, "mmsi": n, "lon": 5, "lat": 50}) for n, kind in enumerate(kinds)]
+    path = saved("\n".join(dressed(line) for lines in messages for line in lines), "a.nmea")
+    untimed = REPORT.copy(time=None)
+    monkeypatch.setattr("geostreamz.formats.nmea.ais.LINES_TO_WAIT", 5)
+    monkeypatch.setattr("geostreamz.formats.decode.files.BLOCK_SIZE", 5000)
+    assert len(plain_messages(path.read_bytes()).rows) > 200
+    in_bulk = read(path, untimed)
+    monkeypatch.setattr("geostreamz.formats.nmea.format.plain_messages", lambda block: None)
+    assert in_bulk == read(path, untimed)

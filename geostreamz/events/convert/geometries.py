@@ -31,6 +31,8 @@ GEOJSON_TYPES = {"Point", "LineString", "Polygon", "MultiPoint", "MultiLineStrin
 GEOJSON_TYPES |= {"GeometryCollection"}
 NOT_A_GEOMETRY = "is not a geometry. Write WKT, GeoJSON or 'x,y'."
 _COORDINATES = r"^(?P<x>[^,\s]+)\s*,\s*(?P<y>[^,\s]+)(?:\s*,\s*(?P<z>[^,\s]+))?$"
+_FLAT_WKB_POINT = np.dtype([("order", "u1"), ("type", "<u4"), ("x", "<f8"), ("y", "<f8")])
+_WKB_POINT = np.dtype([*_FLAT_WKB_POINT.descr, ("z", "<f8")])
 _HEX_WKB = r"^0[01](?:[0-9A-Fa-f]{2}){8,}$"
 
 
@@ -67,12 +69,39 @@ def as_wkb(shapes: Shapes) -> pa.Array:
     return pa.array(shapely.to_wkb(shapes, flavor="iso", byte_order=1), pa.binary())
 
 
+def points_as_wkb(points: pa.Array) -> pa.Array:
+    """Do as `as_wkb` for a column of points, with no shapely object for each."""
+    x, y, z = _axes(points)
+    is_high = ~np.isnan(z)
+    records = np.empty(len(points), _WKB_POINT)
+    records["order"], records["type"], records["x"], records["y"], records["z"] = 1, 1 + 1000 * is_high, x, y, z
+    offsets = np.repeat(np.arange(len(points) + 1, dtype=np.int32) * _WKB_POINT.itemsize, 2)[:-1]
+    offsets[1::2] += _WKB_POINT.itemsize - 8 * ~is_high
+    with_gaps = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, records))])
+    return with_gaps.take(pa.array(np.arange(0, len(with_gaps), 2), mask=np.isnan(x) | np.isnan(y)))
+
+
+def flat_points_in(wkb: pa.Array) -> tuple[Floats, Floats] | None:
+    """Return the x and y of a column of WKB, if every value is a finite 2D point as `as_wkb` writes it."""
+    size = _FLAT_WKB_POINT.itemsize
+    if not len(wkb) or wkb.null_count or not flags(pc.equal(pc.binary_length(wkb), size)).all():
+        return None
+    first = np.frombuffer(wkb.buffers()[1], np.int32, 1, 4 * wkb.offset)[0]
+    records = np.frombuffer(wkb.buffers()[2], _FLAT_WKB_POINT, len(wkb), first)
+    x, y = records["x"].copy(), records["y"].copy()
+    return (
+        (x, y) if ((records["order"] == 1) & (records["type"] == 1) & np.isfinite(x) & np.isfinite(y)).all() else None
+    )
+
+
 def to_geometries(values: pa.Array, field: Field) -> Converted:
     """Convert WKB, trimmed text or x/y structs to a geometry field."""
     if pa.types.is_struct(values.type):
         x, y, z = _axes(values)
         return _from_axes(x, y, z, field, values)
     if values.type == pa.binary():
+        if flat := flat_points_in(values):
+            return _from_axes(*flat, np.full(len(values), np.nan), field, values)
         values = null_where(values, flags(pc.equal(pc.binary_length(values), 0)))
         return _from_shapes(as_shapes(values), field, values)
     json = flags(pc.starts_with(values, "{"))
@@ -166,7 +195,7 @@ def _from_pairs(texts: pa.Array, field: Field) -> Converted:
 def _from_axes(x: Any, y: Any, z: Any, field: Field, source: pa.Array) -> Converted:
     wrong = np.isinf(x) | np.isinf(y) | np.isinf(z) | (np.isnan(x) != np.isnan(y))
     points = as_points(np.where(wrong, np.nan, x), y, *([] if field.shape == "point" else [z]))
-    result = as_wkb(as_shapes(points)) if field.shape == "any" else points
+    result = points_as_wkb(points) if field.shape == "any" else points
     return result, _problems(source, wrong, NOT_A_GEOMETRY)
 
 

@@ -30,6 +30,7 @@ _DATE = Field(type="date")
 _FIRST_WITH_EXPONENT = 1e16
 _EXACT_DECIMALS = 24  # GEOS's "full precision" stops at 16 decimals, which rounds numbers below 1
 _ESCAPED_IN_JSON = b'"\\' + bytes(range(32))
+_AS_THEY_ARE = frozenset([str, int, bool, type(None)])
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -128,7 +129,9 @@ def _jsonable(value: Any) -> Any:
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, Mapping):
-        return {str(key): _jsonable(member) for key, member in value.items()}
+        return {
+            str(key): member if type(member) in _AS_THEY_ARE else _jsonable(member) for key, member in value.items()
+        }
     if isinstance(value, list | tuple):
         return [_jsonable(item) for item in value]
     if type(value).__name__ in ("NAType", "NaTType"):

@@ -16,7 +16,7 @@ from geostreamz.events.batch import Floats, Integers, as_microseconds, points_of
 from geostreamz.events.columns import flags, is_list, list_lengths, plain, quoted
 from geostreamz.events.combined import NAME, CombinedDefinition, key_of
 from geostreamz.events.convert.dates import LAST, both_instants
-from geostreamz.events.convert.geometries import as_shapes
+from geostreamz.events.convert.geometries import as_shapes, flat_points_in
 from geostreamz.events.convert.texts import as_json_objects, as_text, object_as_json
 from geostreamz.events.convert.values import item_of
 from geostreamz.events.definition import Definition
@@ -107,6 +107,8 @@ def with_axes(raw: RawColumns, geometry: Column, axes: Mapping[str, str]) -> Raw
     """Fill coordinate fields from a column of points. A record with another geometry is refused."""
     points, problems = convert_raw(geometry, _POINT)
     columns = {**raw.columns, **{name: pc.struct_field(points, axis) for name, axis in axes.items()}}
+    if not problems:
+        return RawColumns(columns, raw.positions, raw.record, raw.kind, raw.refused, raw.unknown)
     sound = problems.valid_rows(len(points))
     refused = [
         RejectedRecord(int(raw.positions[row]), raw.record(row), f"geometry: {reason}")
@@ -290,6 +292,8 @@ def _farthest(data: pa.RecordBatch, definition: Definition) -> tuple[Floats, Flo
     """Return the x and y of each row that lie farthest from zero."""
     if definition.has_points:
         return points_of(data, definition)
+    if flat := flat_points_in(data.column(definition.geometry)):
+        return flat
     west, south, east, north = shapely.bounds(as_shapes(data.column(definition.geometry))).T
     return np.where(-west > east, west, east), np.where(-south > north, south, north)
 

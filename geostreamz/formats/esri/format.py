@@ -1,24 +1,24 @@
 """Esri JSON: each feature is a record of its attributes and its geometry."""
 
 import json
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, BinaryIO, Literal
 
+import numpy as np
 import pyarrow as pa
 import shapely
 
-from geostreamz.events.batch import Integers, geometry_column
+from geostreamz.events.batch import geometry_column
 from geostreamz.events.columns import joined, quoted
 from geostreamz.events.convert.dates import FIRST_MILLISECONDS
 from geostreamz.events.convert.geometries import as_shapes
 from geostreamz.events.convert.texts import as_json_objects, as_text, object_as_json
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.formats.decode.chunks import RawColumns, check_same_crs
+from geostreamz.formats.decode.chunks import Column, RawColumns, check_same_crs, raw_values
 from geostreamz.formats.decode.files import Readable, opened
-from geostreamz.formats.decode.parts import in_parts
 from geostreamz.formats.esri.fields import esri_fields, esri_values, field_from_esri
 from geostreamz.formats.esri.geometry import (
     crs_from_esri,
@@ -27,7 +27,7 @@ from geostreamz.formats.esri.geometry import (
     shape_from_esri,
     shape_to_esri,
 )
-from geostreamz.formats.features import FeatureDecoder, FeatureReader, feature_crs, raw_features
+from geostreamz.formats.features import FeatureDecoder, FeatureReader, feature_crs
 from geostreamz.formats.format import Decoder, Encoder, TextEncoder, TextFormat
 from geostreamz.formats.json_text.document import Document, LookAhead
 from geostreamz.messages import Error
@@ -48,9 +48,7 @@ class EsriJson(TextFormat):
 
     def scan(self, path: Readable, definition: Definition | None) -> Generator[RawColumns]:
         with opened(path, self.encoding) as source, closing(LookAhead(path, self.encoding, _members)) as ahead:
-            reader = _EsriReader(definition)
-            for records, texts, positions in in_parts(reader.records(Document(source, path.name), ahead)):
-                yield replace(reader.raw(records, positions, texts, path.name), progress=source.progress)
+            yield from _EsriReader(definition).scan(source, path.name, ahead)
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
         return FeatureEncoder(definition, sink, self.encoding, continuing)
@@ -58,6 +56,9 @@ class EsriJson(TextFormat):
 
 class _EsriReader(FeatureReader):
     """A reader that takes the CRS and the types of the fields from the feature set."""
+
+    values = "attributes"
+    point = pa.struct(dict.fromkeys("xyz", pa.float64()))
 
     def __init__(self, definition: Definition | None) -> None:
         super().__init__(definition)
@@ -115,12 +116,17 @@ class _EsriReader(FeatureReader):
                 return {"type": "Point", "coordinates": [geometry[axis] for axis in "xyz" if axis in geometry]}
         return shape_from_esri(geometry, has_z=bool(members.get("hasZ")), has_m=bool(members.get("hasM")))
 
-    def raw(self, records: Sequence[Any], positions: Integers, texts: Sequence[str], name: str) -> RawColumns:
-        raw = raw_features(records, self._definition, positions, texts, self._crs)
+    def with_point(self, values: dict[str, pa.Array], members: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        points = members["geometry"]
+        if any(axis.null_count > points.null_count for axis in points.flatten()[:2]):
+            return {}
+        return values | {self._name: points if self._crs else pa.nulls(len(points))}
+
+    def finished(self, raw: RawColumns) -> RawColumns:
         columns = dict(raw.columns)
         for key, field in self._definition.fields.items() if self._definition else ():
-            if field.label == "date" and not (field.unit or field.format) and key in columns:
-                columns[key] = [_unmistakable(value, field) for value in columns[key]]
+            if field.label == "date" and not (field.unit or field.format) and _may_be_near_1970(columns.get(key)):
+                columns[key] = [_unmistakable(value, field) for value in raw_values(columns[key])]
         return replace(raw, columns=columns, stated=dict(self._fields))
 
 
@@ -133,6 +139,12 @@ def _members(document: Document) -> _Members:
 
 def _is_feature(value: Any) -> bool:
     return isinstance(value, dict) and ("attributes" in value or "geometry" in value) and "properties" not in value
+
+
+def _may_be_near_1970(column: Column | None) -> bool:
+    if not isinstance(column, pa.NumericArray):
+        return isinstance(column, list)
+    return bool((np.abs(column.to_numpy(zero_copy_only=False)) < FIRST_MILLISECONDS).any())
 
 
 def _unmistakable(value: Any, field: Field) -> Any:

@@ -1,6 +1,6 @@
 """JSON: records in an array, alone, or somewhere within a document."""
 
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,17 +13,20 @@ from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names, splits
 from geostreamz.formats.decode.chunks import RawColumns, record_count
 from geostreamz.formats.decode.files import Payload, Readable, opened, shown
-from geostreamz.formats.decode.parts import Record, in_parts
+from geostreamz.formats.decode.parts import Record, raw_parts
 from geostreamz.formats.decode.records import raw_records, to_json_texts
 from geostreamz.formats.esri.format import EsriJson
 from geostreamz.formats.format import Encoder, TextEncoder, TextFormat
 from geostreamz.formats.geojson import GeoJson
 from geostreamz.formats.json.records import ANY_KEY, RecordFinder
 from geostreamz.formats.json.wrappers import likely_records, may_be_wrapper
-from geostreamz.formats.json_text.document import Document, LookAhead
+from geostreamz.formats.json_text.columns import for_fields, schema_for
+from geostreamz.formats.json_text.document import Document, LookAhead, Run
 from geostreamz.formats.json_text.lines import JsonDecoder, decode_line, is_json_lines
+from geostreamz.formats.json_text.runs import RunReader
 from geostreamz.messages import Error
 
+_InBulk = Callable[[Run], RawColumns | None]
 _ESRI_MEMBERS = {"objectIdFieldName", "displayFieldName", "geometryType", "spatialReference"}
 
 
@@ -78,8 +81,11 @@ class Json(TextFormat):
                     yield replace(raw, progress=source.progress)
                 return
             own = self if self.records is not None else self.settled(path, definition.fields if definition else ())
-            for values, texts, positions in in_parts(own._records(Document(source, path.name), path, definition)):
-                yield replace(raw_records(values, definition, positions, texts), progress=source.progress)
+            found = own._records(
+                Document(source, path.name), path, definition, _in_bulk(definition) if definition else None
+            )
+            for raw in raw_parts(found, lambda values, texts, at: raw_records(values, definition, at, texts)):
+                yield replace(raw, progress=source.progress)
 
     def feature_format(self, path: Readable) -> GeoJson | EsriJson | None:
         """Return the format of a file that holds a set of features."""
@@ -121,10 +127,12 @@ class Json(TextFormat):
             except Error as error:
                 yield value if isinstance(value, Error) else error, shown(message)
 
-    def _records(self, document: Document, path: Readable, definition: Definition | None) -> Iterator[Record]:
+    def _records(
+        self, document: Document, path: Readable, definition: Definition | None, in_bulk: _InBulk | None = None
+    ) -> Iterator[Any]:
         if document.peek() not in ("[", "{"):
             raise document.broken(f"expected '[' or '{{', but found {document.peek()!r}.")
-        finder = RecordFinder(self._keys, self.columns, self.key, self.inherit, definition)
+        finder = RecordFinder(self._keys, self.columns, self.key, self.inherit, definition, in_bulk)
         with closing(LookAhead(path, self.encoding, Document.outline)) as ahead:
             # Programs that append to a file leave one document after another.
             for number in count(1):
@@ -157,6 +165,11 @@ class Json(TextFormat):
             between=",",
             trailer="\n]" + "}" * len(keys) + "\n",
         )
+
+
+def _in_bulk(definition: Definition) -> _InBulk:
+    reader = RunReader(lambda records: schema_for(records, definition))
+    return lambda run: (raw := reader.read(run)) and for_fields(raw, definition)
 
 
 def _envelope_error(record: Any, definition: Definition | None) -> Error | None:

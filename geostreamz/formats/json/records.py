@@ -9,10 +9,11 @@ from typing import Any
 from geostreamz.events.columns import quoted
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
+from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.numbered_columns import MOST_COLUMNS, names_in_order
 from geostreamz.formats.decode.parts import Record
 from geostreamz.formats.decode.records import record_text
-from geostreamz.formats.json_text.document import Document
+from geostreamz.formats.json_text.document import Document, Run
 from geostreamz.messages import Error, suggest
 
 ANY_KEY = "*"
@@ -45,14 +46,17 @@ class RecordFinder:
     key: str
     inherit: bool | None
     definition: Definition | None
+    in_bulk: Callable[[Run], RawColumns | None] | None = None
+    """Reads a long run of objects that are records as they stand."""
 
-    def records(self, document: Document, outline: Callable[[], Any]) -> Iterator[Record]:
-        """Yield the records of the value that begins here."""
+    def records(self, document: Document, outline: Callable[[], Any]) -> Iterator[Any]:
+        """Yield the records of the value that begins here, and whatever `in_bulk` gives."""
         return self._streamed(document, self.path, _JsonPath(cache(outline)))
 
-    def _streamed(self, document: Document, path: Sequence[str], route: _JsonPath) -> Iterator[Record]:
+    def _streamed(self, document: Document, path: Sequence[str], route: _JsonPath) -> Iterator[Any]:
         if document.peek() == "[":
-            yield from self._items(document.items(), path, route)
+            in_bulk = None if path or self.inherit else self.in_bulk
+            yield from self._items(document.runs(in_bulk) if in_bulk else document.items(), path, route)
         elif not path or document.peek() != "{":
             yield from self._within(*document.value(), path, route)
         else:
@@ -87,15 +91,20 @@ class RecordFinder:
             reason = f"records: there is no member {path[0]!r}. {suggest(path[0], value)}"
             yield Error(reason), text or record_text(value)
 
-    def _items(self, items: Iterator[tuple[Any, Any]], path: Sequence[str], route: _JsonPath) -> Iterator[Record]:
+    def _items(self, items: Iterator[Any], path: Sequence[str], route: _JsonPath) -> Iterator[Any]:
         start = list(islice(items, 1))
-        if start and not path and not isinstance(start[0][0], dict | list | Error):
+        if start and not path and _is_value(start[0]) and not isinstance(start[0][0], list):
             start += islice(items, MOST_COLUMNS)
-            if len(start) <= MOST_COLUMNS and not any(isinstance(value, dict | Error) for value, _ in start):
+            if len(start) <= MOST_COLUMNS and all(map(_is_value, start)):
                 yield self._record([value for value, _ in start], None, route)
                 return
-        for value, text in chain(start, items):
-            yield from self._within(value, text, path, route) if path else [self._record(value, text, route)]
+        for item in chain(start, items):
+            if isinstance(item, RawColumns):
+                yield item
+            elif path:
+                yield from self._within(item[0], item[1], path, route)
+            else:
+                yield self._record(item[0], item[1], route)
 
     def _record(self, value: Any, text: str | None, route: _JsonPath) -> Record:
         text = record_text(value) if text is None else text
@@ -133,3 +142,8 @@ class RecordFinder:
         if self.definition:
             inherited = {key: inherited[key] for key in match_names(self.definition.fields, inherited).values()}
         return inherited | record
+
+
+def _is_value(item: Record | RawColumns) -> bool:
+    """Tell whether an item could be one value of a record that is an array."""
+    return not isinstance(item, RawColumns) and not isinstance(item[0], dict | Error)

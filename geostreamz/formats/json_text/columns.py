@@ -1,7 +1,7 @@
 """Blocks of JSON Lines to columns with no Python for each line, which works while the records are alike."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -20,6 +20,7 @@ from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.encodings import is_utf8
 from geostreamz.formats.decode.files import LONGEST_RECORD, shown
 from geostreamz.formats.decode.members import member_columns
+from geostreamz.formats.decode.parts import texts_between
 
 _NO_MEMBERS = Field("group", fields={"": "string"})
 _LONGEST_VALUE = 40  # bytes, with room for a time in nanoseconds and its zone
@@ -102,9 +103,7 @@ def _texts(codes: np.ndarray, starts: Integers, is_end: Callable[[np.ndarray], n
     ends = starts + is_end(sliding_window_view(codes, _LONGEST_VALUE)[starts]).argmax(axis=1)
     if not is_end(codes[ends]).all() or (ends[:-1] > starts[1:]).any():
         return None
-    offsets = np.stack([starts, ends], axis=1, dtype=np.int32)
-    with_gaps = pa.StringArray.from_buffers(offsets.size - 1, pa.py_buffer(offsets), pa.py_buffer(codes))
-    return with_gaps.take(np.arange(0, offsets.size, 2))
+    return texts_between(codes, starts, ends)
 
 
 def one_member(block: bytes, key: str, first: int) -> RawColumns | None:
@@ -119,26 +118,32 @@ def all_at_once(block: bytes, schema: pa.Schema, definition: Definition, first: 
     """Read a block with Arrow, if every line is one object that fits the schema."""
     if not (lines := ObjectLines.of(block) or ObjectLines.of(block.strip())):
         return None
+    columns = read_objects(lines.block, len(lines), schema)
+    if columns is None:
+        return None
+    return for_fields(RawColumns(columns, np.arange(first, first + len(lines)), lines.record, "json"), definition)
+
+
+def read_objects(block: bytes, count: int, schema: pa.Schema) -> dict[str, pa.Array] | None:
+    """Return the columns of so many objects, one after another, if all fit the schema."""
     try:
         table = pyarrow.json.read_json(
-            pa.BufferReader(lines.block),
+            pa.BufferReader(block),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
         )
     except pa.ArrowException:
         return None
-    if table.num_rows != len(lines):
-        return None
-    found = match_names(definition.fields, schema.names)
+    return dict(zip(schema.names, map(plain, table.columns), strict=True)) if table.num_rows == count else None
+
+
+def for_fields(raw: RawColumns, definition: Definition) -> RawColumns:
+    """Return columns that have the source's own names under those of the fields that read them."""
+    found = match_names(definition.fields, raw.columns)
     paths = (name for name in definition.dotted if name not in found)
-    members, outer = member_columns(paths, schema.names, lambda name: plain(table.column(name)))
-    return RawColumns(
-        {name: plain(table.column(key)) for name, key in found.items()} | members,
-        np.arange(first, first + len(lines)),
-        lines.record,
-        "json",
-        unknown=[key for key in schema.names if key not in found.values() and key not in outer],
-    )
+    members, outer = member_columns(paths, raw.columns, raw.columns.__getitem__)
+    unknown = [key for key in raw.columns if key not in found.values() and key not in outer]
+    return replace(raw, columns={name: raw.columns[key] for name, key in found.items()} | members, unknown=unknown)
 
 
 def schema_for(records: list[Any], definition: Definition) -> pa.Schema | None:

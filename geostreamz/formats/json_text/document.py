@@ -5,8 +5,11 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from geostreamz.events.columns import MOST_NESTING
 from geostreamz.formats.decode.files import ByteSource, Readable, longest_feature, opened
@@ -19,6 +22,14 @@ _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _TOKEN = re.compile(_STRING + r'|["\[\]{},]')
+_FIRST_KEY = re.compile(r"\{[ \t\r\n]*" + _STRING)
+_AFTER_OBJECT = re.compile(r"\}[ \t\r\n]*,(?=[ \t\r\n]*\Z)")
+LEAST_RUN = 8192  # characters
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_Read = TypeVar("_Read")
+
+Run = list[msgspec.Raw]
+"""The texts of consecutive items of an array, each of which is JSON."""
 
 
 class Document:
@@ -28,6 +39,7 @@ class Document:
         self._source, self.name, self._longest = source, name, longest_feature.get()
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._text, self._at, self._lines_before = "", 0, 0
+        self._has_tried_run = False  # in this block
         if not self.peek():
             raise Error(f"{name} is empty.")
 
@@ -35,6 +47,7 @@ class Document:
         block = self._source.read()
         self._lines_before += self._text.count("\n", 0, self._at)
         self._text, self._at = self._text[self._at :] + self._decoder.decode(block, not block), 0
+        self._has_tried_run = False
         return bool(block)
 
     def broken(self, why: str) -> Error:
@@ -105,6 +118,39 @@ class Document:
                 return
         self._at += 1
 
+    def runs(self, read: Callable[[Run], _Read | None]) -> Iterator[Record | _Read]:
+        """Do as `items`, but yield what `read` makes of a long run of objects, unless that is None."""
+        self._take("[")
+        while self.peek() != "]":
+            run, end = self._run()
+            if run and (some := read(run)) is not None:
+                self._at = end
+                yield some
+                self._more()
+                continue
+            yield self.value()
+            if self._take(",]") == "]":
+                return
+        self._at += 1
+
+    def _run(self) -> tuple[Run, int]:
+        """Return the items before the block's last object that begins as the next does, and where their comma ends.
+
+        That object is only a guess at an item, which is right if what comes before it is an array's content.
+        """
+        text, at = self._text, self._at
+        if self._has_tried_run or not (opening := _FIRST_KEY.match(text, at)):
+            return [], at
+        self._has_tried_run, last = True, len(text)
+        for _ in range(100):
+            if (last := text.rfind(opening[0], at + LEAST_RUN, last)) < 0 or last - at > self._longest:
+                break
+            if comma := _AFTER_OBJECT.search(text, last - 200, last):
+                with suppress(ValueError, RecursionError):
+                    return _ITEMS.decode(f"[{text[at : comma.start()]}}}]".encode()), comma.end()
+                break
+        return [], at
+
     def members(self) -> Iterator[str]:
         """Yield the keys of the object that begins here. The caller reads the value after each."""
         self._take("{")
@@ -120,7 +166,7 @@ class Document:
 
     def skip(self) -> None:
         """Pass over one value, which may be a long array."""
-        for _ in self.items() if self.peek() == "[" else [self.value()]:
+        for _ in self.runs(len) if self.peek() == "[" else [self.value()]:
             pass
 
     def outline(self, depth: int = 0) -> Any:

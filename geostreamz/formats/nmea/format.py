@@ -4,32 +4,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import pyarrow as pa
+
+from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Definition
 from geostreamz.extras import needed
-from geostreamz.formats.decode.chunks import SAMPLE_SIZE, RawChunk
+from geostreamz.formats.decode.chunks import SAMPLE_SIZE, RawChunk, RawColumns
 from geostreamz.formats.decode.files import ByteSource, Readable, shown
 from geostreamz.formats.decode.parts import Record
-from geostreamz.formats.fixed_format import FixedFormat, most_lines_are
+from geostreamz.formats.fixed_format import FixedFormat, most_lines_are, raw_fixed_columns
 from geostreamz.formats.format import Decoder
-from geostreamz.formats.nmea.ais import AisReader
+from geostreamz.formats.nmea.ais import MESSAGES, AisMessage, AisReader
 from geostreamz.formats.nmea.gps import GPS_KINDS, GpsReader
+from geostreamz.formats.nmea.plain_messages import plain_messages
+from geostreamz.formats.nmea.reports import REPORT, raw_reports
 from geostreamz.formats.nmea.sentences import read_sentence
 from geostreamz.messages import Error
-
-_REPORT = Definition(
-    "nmea",
-    fields={"id": "string", "time": "date"}
-    | dict.fromkeys(["lon", "lat", "speed", "course", "heading", "turn", "altitude"], "double")
-    | {"sentence": "string", "message_type": "short", "status": "short", "name": "string", "callsign": "string"}
-    | {"imo": "long", "ship_type": "short", "length": "short", "width": "short", "draught": "double"}
-    | {"destination": "string", "satellites": "short", "hdop": "double", "source": "string"},
-    track_id="id",
-    time="time",
-    geometry={"x": "lon", "y": "lat"},
-)
 
 
 class Nmea(FixedFormat):
@@ -43,7 +37,7 @@ class Nmea(FixedFormat):
 
     suffixes = (".nmea", ".ais")
     media_type = "text/plain"
-    fixed = _REPORT
+    fixed = REPORT
 
     @classmethod
     def recognises(cls, start: bytes) -> bool:
@@ -53,14 +47,18 @@ class Nmea(FixedFormat):
         return self.decoder_for(None)
 
     def decoder_for(self, sender: str | None) -> Decoder:
-        for module in ("pyais", "pynmea2"):
-            needed(module, "feeds")
+        needed("pynmea2", "feeds")
         return _NmeaDecoder(self, sender)
 
     def _found(self, source: ByteSource, path: Readable) -> Iterator[Record]:
         reader = _NmeaReader(self, live=not isinstance(path, Path))
-        yield from reader.take(line for block in source.lines() for line in block.splitlines())
+        yield from reader.take_blocks(source.lines())
         yield from reader.end()
+
+    def _raw(
+        self, found: list[Any], texts: list[str], positions: Integers, path: Readable, definition: Definition | None
+    ) -> RawColumns:
+        return raw_fixed_columns(raw_reports(found, texts, positions), self.fixed, definition)
 
 
 def _is_sentence(line: bytes) -> bool:
@@ -87,27 +85,49 @@ class _NmeaReader:
     def _gps(self) -> GpsReader:
         return GpsReader(self._format.fixes, self._format.track, self._sender, live=self._live)
 
-    def take(self, lines: Iterable[bytes]) -> Iterator[Record]:
-        """Return the records of a file or a message."""
-        return map(self._filled, self._timed_by_fixes(filter(None, map(bytes.strip, lines))))
+    def take(self, message: bytes) -> Iterator[Record]:
+        """Return the records of a message."""
+        return self._timed(self._of_lines(message))
 
-    def _timed_by_fixes(self, lines: Iterable[bytes]) -> Iterator[Record]:
+    def take_blocks(self, blocks: Iterable[bytes]) -> Iterator[Record]:
+        """Return the records of a file. A run of plain AIS messages is one Arrow batch."""
+        return self._timed(chain.from_iterable(map(self._of_block, blocks)))
+
+    def _timed(self, groups: Iterable[Iterable[Record]]) -> Iterator[Record]:
         """Give AIS with no time that of the GPS sentence before it. What comes before the first waits for that one."""
         held: list[Record] = []
-        self._fix_time, may_hold = None, True
-        for line in lines:
-            held += self._of_line(line)
-            may_hold = may_hold and not self._fix_time and len(held) < SAMPLE_SIZE
-            if not may_hold:
-                for values, _ in held:
-                    if isinstance(values, dict) and "message_type" in values:
-                        values["time"] = values["time"] or self._fix_time
-                yield from held
+        self._fix_time, count, may_hold = None, 0, True
+        for group in groups:
+            for record in group:
+                held.append(record)
+                count += len(record[0]) if isinstance(record[0], pa.RecordBatch) else 1
+            may_hold = may_hold and not self._fix_time and count < SAMPLE_SIZE
+            if held and not may_hold:
+                yield from map(self._filled, held)
                 held = []
-        yield from held
+        yield from map(self._filled, held)
 
     def end(self) -> Iterator[Record]:
         return map(self._filled, [*self._ais.end(), *self._gps.end()])
+
+    def _of_lines(self, text: bytes) -> Iterator[Iterable[Record]]:
+        return map(self._of_line, filter(None, map(bytes.strip, text.splitlines())))
+
+    def _of_block(self, block: bytes) -> Iterator[Iterable[Record]]:
+        read = number = 0
+        plain = plain_messages(block)
+        while plain and number < len(plain.rows):
+            yield from self._of_lines(block[read : plain.starts[number]])
+            stop = plain.stops[plain.stops.searchsorted(number, "right")]
+            if (wait := self._ais.sentences_to_wait()) is not None:  # one in parts may take the place of one that waits
+                stop = min(stop, number + wait, plain.in_parts[plain.in_parts.searchsorted(number)])
+            if stop <= number or self._announced:
+                read, number = plain.starts[number], number + 1
+                continue
+            self._ais.passed_by(stop - number)
+            yield [(plain.rows[number:stop], "")]
+            read, number = plain.ends[stop - 1], stop
+        yield from self._of_lines(block[read:])
 
     def _of_line(self, line: bytes) -> Iterable[Record]:
         announced, self._announced = self._announced, None
@@ -127,10 +147,14 @@ class _NmeaReader:
 
     def _filled(self, record: Record) -> Record:
         values, text = record
-        if isinstance(values, Error):
+        now = datetime.now(UTC) if self._live else None
+        if isinstance(values, dict):
+            return values | {"time": values["time"] or now}, text
+        if isinstance(values, Error) or not (time := self._fix_time or now):
             return record
-        time = values["time"] or (datetime.now(UTC) if self._live else None)
-        return dict.fromkeys(_REPORT.fields) | values | {"time": time}, text
+        if isinstance(values, AisMessage):
+            return values._replace(time=values.time or time), text
+        return values.set_column(MESSAGES.names.index("time"), "time", values["time"].fill_null(time)), text
 
 
 def _announced_time(fields: Sequence[str]) -> datetime:
@@ -150,7 +174,7 @@ class _NmeaDecoder(Decoder):
         self._reader, self._chunks = _NmeaReader(format, sender, live=True), format.as_chunks
 
     def whole(self, messages: Sequence[bytes], definition: Definition | None) -> list[RawChunk]:
-        return self._chunks([list(self._reader.take(message.splitlines())) for message in messages], definition)
+        return self._chunks([list(self._reader.take(message)) for message in messages], definition)
 
     def end(self, definition: Definition | None, *, cut: bool = False) -> list[RawChunk]:
         return [*super().end(definition, cut=cut), *self._chunks([list(self._reader.end())], definition)]

@@ -56,11 +56,12 @@ def read_sentence(line: bytes) -> Sentence:
             raise Error(f"the checksum is {stated}, but the text before it gives {checksum:02X}.")
     tags = {key: value for key, _, value in (tag.partition(":") for text, _ in blocks for tag in text.split(","))}
     stamps = tags.get("c", ""), found["logged"].strip(), (found["after"] or "").rpartition(",")[2]
-    time = next(filter(None, map(_time, filter(None, stamps))), None)
+    time = next(filter(None, map(stamp_time, filter(None, stamps))), None)
     return Sentence(found["sentence"], found["body"].split(","), tags, time)
 
 
-def _time(text: str) -> datetime | None:
+def stamp_time(text: str) -> datetime | None:
+    """Return the time that a tag block or a logger states, if the text is one."""
     with suppress(ValueError, OverflowError):
         if _EPOCH.fullmatch(text):
             return datetime.fromtimestamp(float(text) / (1000 if float(text) >= FIRST_MILLISECONDS else 1), UTC)

@@ -3,19 +3,23 @@
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
+from geostreamz.events.batch import Integers
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.files import Payload, Readable, opened
-from geostreamz.formats.decode.parts import in_parts
+from geostreamz.formats.decode.parts import raw_parts
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.format import Decoder, Format
 from geostreamz.formats.xml.decoder import XmlDecoder
-from geostreamz.formats.xml.elements import XmlElement, elements_of_log
+from geostreamz.formats.xml.elements import Found, XmlElement, elements_of_log
 from geostreamz.formats.xml.georss import GeoRss
 from geostreamz.formats.xml.gpx import Gpx
+from geostreamz.formats.xml.runs import ElementRun
 from geostreamz.formats.xml.survey import ElementPath, Survey
 from geostreamz.formats.xml.values import Flattener
 from geostreamz.messages import Error, suggest
@@ -51,18 +55,25 @@ class Xml(Format):
         def is_record(open_now: Sequence[XmlElement]) -> bool:
             return bool(wanted) and tuple(element.name for element in open_now[-len(wanted) :]) == wanted
 
+        def as_raw(found: Sequence[Any], texts: Sequence[str], positions: Integers) -> RawColumns:
+            # A live feed may well be empty, but in a file the name is more likely wrong.
+            if not found and self.records and isinstance(path, Path):
+                names = dict.fromkeys(seen[-1] for seen in Survey(path).paths)
+                raise Error(f"records: {path.name} has no element {self.records!r}. {suggest(wanted[-1], names)}")
+            flat = Flattener(definition, (record[0] for record in found if not isinstance(record, Error)))
+            records = [
+                record if isinstance(record, Error) else flat.record(record[0]) | flat.inherited(record[1])
+                for record in found
+            ]
+            return raw_records(records, definition, positions, texts)
+
+        def in_bulk(shapes: list[Found], run: ElementRun) -> RawColumns | None:
+            return run.filled(as_raw(shapes, [""] * len(shapes), np.arange(len(shapes))))
+
         with opened(path) as source:
-            for found, texts, positions in in_parts(elements_of_log(source, path.name, is_record)):
-                # A live feed may well be empty, but in a file the name is more likely wrong.
-                if not found and self.records and isinstance(path, Path):
-                    names = dict.fromkeys(seen[-1] for seen in Survey(path).paths)
-                    raise Error(f"records: {path.name} has no element {self.records!r}. {suggest(wanted[-1], names)}")
-                flat = Flattener(definition, (record[0] for record in found if not isinstance(record, Error)))
-                records = [
-                    record if isinstance(record, Error) else flat.record(record[0]) | flat.inherited(record[1])
-                    for record in found
-                ]
-                raw = raw_records(records, definition, positions, texts)
+            for raw in raw_parts(
+                elements_of_log(source, path.name, is_record, in_bulk if definition else None), as_raw
+            ):
                 yield replace(raw, kind="text", progress=source.progress)
 
 

@@ -15,7 +15,7 @@ from geostreamz.messages import Error
 ElementPath = tuple[str, ...]
 """The names of an element and of those round it, from the root on."""
 
-_ELEMENTS_STUDIED = 20_000
+ELEMENTS_STUDIED = 20_000
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ROLE_WORDS = {
     "id": "id uid guid uuid identifier mmsi",
@@ -59,6 +59,7 @@ class _ElementStats:
     """Whether one parent has several."""
     names: set[str] = field(default_factory=set)
     """Of their values, at any depth."""
+    last_attributes: tuple[str, ...] | None = None
 
     @property
     def own_names(self) -> set[str]:
@@ -74,7 +75,7 @@ class Survey:
 
     def __init__(self, path: Readable) -> None:
         self.paths: dict[ElementPath, _ElementStats] = {}
-        self._name, self._left, self._is_broken = path.name, _ELEMENTS_STUDIED, False
+        self._name, self._left, self._is_broken = path.name, ELEMENTS_STUDIED, False
         with opened(path) as source, suppress(_EnoughError):
             try:
                 self._is_broken = bool(list(elements_of_log(source, path.name, self._note)))
@@ -88,11 +89,14 @@ class Survey:
         self._left -= 1
         if self._left < 0:
             raise _EnoughError
-        path, element = tuple(outer.name for outer in open_now), open_now[-1]
+        path, element = tuple([outer.name for outer in open_now]), open_now[-1]
         seen = self.paths.get(path) or self.paths.setdefault(path, _ElementStats(element))
         seen.count += 1
         seen.is_listed |= element.number > 1
-        seen.names.update(element.attributes)
+        if (attributes := tuple(element.attributes)) == seen.last_attributes:
+            return False
+        seen.last_attributes = attributes
+        seen.names.update(attributes)
         for depth in range(max(1, len(path) - 4), len(path)):
             inner = ".".join(path[depth:])
             self.paths[path[:depth]].names.update([inner, *(f"{inner}.{name}" for name in element.attributes)])
