@@ -205,10 +205,10 @@ class Format(Options):
         """
         names = [only] if only else list(definition.fields)
         only, definition = only and (definition[only].column or only), definition.as_read
-        with closing(self.scan(path, definition)) as start:
-            spelt = detect_formats(definition, RecordSample(start))
         alone = None if definition.has_split_times else only
-        with closing(self.scan_only(path, definition, alone) if alone else self.scan(path, definition)) as parts:
+        with closing(self.scan(path, definition)) as start, closing(self.scan_only(path, definition, alone)) as anew:
+            spelt = detect_formats(definition, sample := RecordSample(start))
+            parts = anew if alone or sample.was_passed else sample.all_parts()
             wanted = spelt.keeping([alone]) if alone and not isinstance(spelt, CombinedDefinition) else spelt
             for raw in parts:
                 parsed = type_rows(raw, wanted, latest=latest)

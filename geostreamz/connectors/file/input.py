@@ -1,6 +1,7 @@
 """Replay a file."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from geostreamz.contracts.input import StoredInput
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
-from geostreamz.formats.decode.unpacking import files_of
+from geostreamz.formats.decode.unpacking import files_of, version_of
 from geostreamz.formats.inference import infer_definition
 from geostreamz.formats.registry import AnyFormat, format_for
 from geostreamz.locations import LiteralLocation, Location
@@ -56,7 +57,14 @@ class File(StoredInput):
         super().check(definition)
         if not self.path.is_url:
             path = self.path.existing_file()
-            format_for(path, self.format).check(path, definition)
+            state = definition, self.format, path, version_of(path)
+            if state not in self._checked:  # a flow is checked as it is built, and again as it starts
+                format_for(path, self.format).check(path, definition)
+                self._checked[:] = [state]
+
+    @cached_property
+    def _checked(self) -> list[Any]:
+        return []
 
     def scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
         # A replay looks at the times first, and must then read the same records.

@@ -14,6 +14,8 @@ class RecordSample:
     def __init__(self, parts: Iterator[RawColumns]) -> None:
         self._read: list[RawColumns] = []
         self._unread = parts
+        self.was_passed = False
+        """Whether a caller has gone past the sample."""
         self.count = 0
         """How many records are in `columns`."""
         self.refused: list[RejectedRecord] = []
@@ -44,6 +46,6 @@ class RecordSample:
     def all_parts(self) -> Iterator[RawColumns]:
         """Yield the source from its start to its end. Only one caller can go past the sample."""
         yield from self._read
-        # Not `yield from`, which would close the source when a caller stops early.
-        for part in self._unread:  # noqa: UP028
+        for part in self._unread:
+            self.was_passed = True
             yield part
