@@ -5,7 +5,7 @@ import pickle
 import sqlite3
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +42,23 @@ class Database:
         self._ask("script", steps)
 
     def write(
-        self, layer: str, statements: Sequence[str], rows: Sequence[Any], *, has_extent: bool, receipt: Receipt | None
+        self,
+        layer: str,
+        statements: Sequence[str],
+        columns: Sequence[Any],
+        *,
+        has_extent: bool,
+        receipt: Receipt | None,
     ) -> dict[int, str]:
         """In one transaction, run statements for each row until one changes something. Return the refusals.
 
-        With `has_extent`, a row's last value is its geometry, which the layer's extent is widened to hold.
+        With `has_extent`, the last column is the geometry, which the layer's extent is widened to hold.
         """
-        return dict(self._ask("write", layer, statements, rows, has_extent, receipt))
+        return dict(self._ask("write", layer, statements, columns, has_extent, receipt))
+
+    def insert(self, tables: Mapping[str, Sequence[Sequence[Any]]]) -> None:
+        """In one transaction, put rows, given as all their columns, into tables in the place of any with their keys."""
+        self._ask("insert", tables)
 
     def take_back(self, layer: str, token: str, after: int) -> bool:
         """Remove the rows of the writes whose receipts have later numbers. Tell whether all were as they were left."""

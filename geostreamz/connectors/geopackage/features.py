@@ -6,6 +6,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
@@ -24,7 +25,7 @@ from geostreamz.connectors.geopackage.sqlite_process import NAMED, Receipt, quot
 from geostreamz.contracts.link_errors import LinkError
 from geostreamz.contracts.output import WriterContext
 from geostreamz.events.batch import Batch
-from geostreamz.events.columns import flags
+from geostreamz.events.columns import flags, joined
 from geostreamz.events.convert.geometries import Shapes
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.convert.values import convert
@@ -41,8 +42,8 @@ _TYPES |= {
     "DOUBLE": "double",
     "REAL": "double",
 }
-# "GP", version 0, flags (little-endian, an envelope in x and y), the CRS's number, and the envelope.
-_HEADER = struct.Struct("<2sBBi4d")
+# "GP", version 0, flags (little-endian, an envelope in x and y), and the CRS's number. The envelope follows.
+_HEADER = struct.Struct("<2sBBi")
 
 
 class FeatureTable:
@@ -73,10 +74,10 @@ class FeatureTable:
             columns.append(_blobs(shapes, self._geometry.srid))
             found.append(problems)
         problems = Problems.first_of([missing_keys(batch, self._key), *found])
-        rows, sound = list(zip(*columns, strict=True)), problems.valid_rows(len(batch)).tolist()
-        rows = [rows[row] for row in sound]
+        sound = problems.valid_rows(len(batch)).tolist()
+        columns = [[column[row] for row in sound] for column in columns] if problems else columns
         refused = self._database.write(
-            self._layer, self._statements, rows, has_extent=self._has_extent, receipt=receipt
+            self._layer, self._statements, columns, has_extent=self._has_extent, receipt=receipt
         )
         reasons = {sound[number]: f"the GeoPackage refused it: {reason}." for number, reason in refused.items()}
         return Problems.first_of([problems, problems_of(reasons)])
@@ -132,14 +133,14 @@ class FeatureTable:
             values, problems = convert(values, target)
         if target.type == "date":  # the standard keeps milliseconds
             values = pc.floor_temporal(values.cast(pa.timestamp("us")), unit="millisecond").cast(pa.timestamp("ms"))
-            values = pc.strftime(values, "%Y-%m-%dT%H:%M:%SZ")
+            values = joined(pc.binary_replace_slice(values.cast(pa.string()), 10, 11, "T"), "Z")
         return values.to_pylist(), problems.prefixed(f"{name}: ")
 
     def _compose(self, written: list[str]) -> list[str]:
         table, slots = quoted(self._layer), {name: f"?{number}" for number, name in enumerate(written, 1)}
-        insert = f"INSERT INTO {table} ({', '.join(map(quoted, slots))}) SELECT {', '.join(slots.values())}"
+        insert, values = f"INSERT INTO {table} ({', '.join(map(quoted, slots))})", ", ".join(slots.values())
         if not self._key:
-            return [insert]
+            return [f"{insert} VALUES ({values})"]
         # Not an upsert, which the index triggers of files older than version 1.4 fail on.
         same = " AND ".join(f"{quoted(self._columns[name])} = {slots[self._columns[name]]}" for name in self._key)
         update = (
@@ -148,7 +149,7 @@ class FeatureTable:
         if self._definition.time:
             time = self._columns[self._definition.time]
             update += f" AND ({quoted(time)} ISNULL OR julianday({quoted(time)}) <= julianday({slots[time]}))"
-        return [update, f"{insert} WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same})"]
+        return [update, f"{insert} SELECT {values} WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same})"]
 
     def _index(self) -> None:
         columns = [self._columns[name] for name in self._key]
@@ -164,8 +165,7 @@ class FeatureTable:
 
 
 def _blobs(shapes: Shapes, srid: int) -> list[bytes | None]:
-    bodies = shapely.to_wkb(shapes, flavor="iso", byte_order=1, output_dimension=3)
-    return [
-        body and _HEADER.pack(b"GP", 0, 0b11, srid, west, east, south, north) + body
-        for body, (west, south, east, north) in zip(bodies, shapely.bounds(shapes).tolist(), strict=True)
-    ]
+    bodies = pa.array(shapely.to_wkb(shapes, flavor="iso", byte_order=1, output_dimension=3), pa.binary())
+    envelopes = np.ascontiguousarray(shapely.bounds(shapes)[:, [0, 2, 1, 3]], "<f8")
+    boxes = pa.Array.from_buffers(pa.binary(32), len(shapes), [None, pa.py_buffer(envelopes)]).cast(pa.binary())
+    return list(pc.binary_join_element_wise(_HEADER.pack(b"GP", 0, 0b11, srid), boxes, bodies, b"").to_pylist())

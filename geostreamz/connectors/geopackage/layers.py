@@ -15,6 +15,7 @@ from pyogrio.raw import write_arrow
 
 from geostreamz.connectors.base.table_output import epsg_code, free_name, main_geometry
 from geostreamz.connectors.file.signatures import are_most_of
+from geostreamz.connectors.geopackage import spatial_index
 from geostreamz.connectors.geopackage.database import Database
 from geostreamz.connectors.geopackage.sqlite_process import NAMED, quoted
 from geostreamz.events.definition import Definition
@@ -32,7 +33,7 @@ _install_lock = threading.Lock()
 _Steps = Iterator[tuple[Any, ...]]
 
 
-def create(path: Path, layer: str, definition: Definition) -> None:
+def create(path: Path, layer: str, definition: Definition, *, indexed: bool = True) -> None:
     """Write a new GeoPackage with one empty layer."""
     geometry = main_geometry(definition)
     types = {
@@ -43,6 +44,7 @@ def create(path: Path, layer: str, definition: Definition) -> None:
     if geometry:
         name, field = geometry
         types[name], options["GEOMETRY_NAME"] = pa.binary(), name
+        options["SPATIAL_INDEX"] = "YES" if indexed else "NO"
         kind = "Unknown" if field.shape == "any" else "Point"
         spatial = {"geometry_name": name, "geometry_type": kind, "crs": f"EPSG:{epsg_code(field.crs)}"}
     with tempfile.TemporaryDirectory(prefix=".geostreamz-", dir=path.parent) as folder:
@@ -56,6 +58,30 @@ def create(path: Path, layer: str, definition: Definition) -> None:
         for suffix in ("-journal", "-wal", "-shm"):
             path.with_name(path.name + suffix).unlink(missing_ok=True)
         made.replace(path)
+
+
+def add_index(path: Path, layer: str, definition: Definition) -> None:
+    """Give a layer that `create` made its spatial index, if it has none, in the form that GDAL gives one."""
+    if not (geometry := main_geometry(definition)):
+        return
+    index = f"rtree_{layer}_{geometry[0]}"
+    with (
+        tempfile.TemporaryDirectory(prefix=".geostreamz-", dir=path.parent) as folder,
+        closing(Database(path)) as database,
+    ):
+        if database.query("SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND name = ?", f"{index}_insert"):
+            return
+        create(model := Path(folder, "indexed.gpkg"), layer, definition)
+        database.query("ATTACH ? AS new", str(model))
+        lacking = (
+            "SELECT sql FROM new.sqlite_master WHERE sql NOTNULL AND name NOT IN (SELECT name FROM main.sqlite_master)"
+        )
+        database.query(f"DROP TABLE IF EXISTS main.{quoted(index)}")
+        database.script(database.query(f"{lacking} AND name = ?", index))
+        spatial_index.fill(database, index, layer, geometry[0])
+        # No reader uses the index until it is registered.
+        register = "INSERT INTO main.gpkg_extensions SELECT * FROM new.gpkg_extensions WHERE table_name = ?"
+        database.script([*database.query(lacking), (register, layer)])
 
 
 def is_missing(path: Path) -> bool:
@@ -152,7 +178,11 @@ def _copy_system(database: Database) -> _Steps:
 def _copy(database: Database, layer: str) -> _Steps:
     statements = dict(database.query("SELECT name, sql FROM new.sqlite_master WHERE type = 'table'"))
     indexes = [name for name, statement in statements.items() if statement.startswith("CREATE VIRTUAL")]
-    for table in (layer, *indexes, *filter(statements.__contains__, _REGISTERS)):
+    for index in indexes:  # its own tables are copied, or the tree would be built again
+        yield (statements[index],)
+        for table in (quoted(f"{index}_{part}") for part in ("node", "rowid", "parent")):
+            yield (f"INSERT OR REPLACE INTO main.{table} SELECT * FROM new.{table}",)
+    for table in (layer, *filter(statements.__contains__, _REGISTERS)):
         if table not in _REGISTERS or not _has_table(database, table):
             yield (statements[table],)
         columns = ", ".join(map(quoted, _columns(database, "new", table)))

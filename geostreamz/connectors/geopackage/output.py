@@ -239,6 +239,7 @@ class GeoPackageWriter(Writer):
     def _install(self, partial: Path) -> None:
         self._check_layer()
         if not self._receipts:
+            layers.add_index(partial, self._layer, self._context.definition)
             layers.install(partial, self._path, self._layer)
             return
         # The partial file is kept until a checkpoint says that the run has ended.
@@ -246,6 +247,7 @@ class GeoPackageWriter(Writer):
             shutil.copyfile(partial, copy := Path(folder, "layer.gpkg"))
             with closing(Database(copy)) as database:
                 database.query(f"DROP TABLE IF EXISTS {RECEIPTS}")
+            layers.add_index(copy, self._layer, self._context.definition)
             sync(copy)
             layers.install(copy, self._path, self._layer)
         partial.replace(self._installed)
@@ -287,7 +289,7 @@ class GeoPackageWriter(Writer):
     def _begin(self, partial: Path) -> None:
         if not (self._receipts and self._can_resume(partial, self._receipts)):
             set_earlier_rows_aside(self._own_name, self._context)
-            layers.create(partial, self._layer, self._context.definition)
+            layers.create(partial, self._layer, self._context.definition, indexed=False)
         self._has_begun = True
 
     def _can_resume(self, partial: Path, receipts: ReceiptLog) -> bool:

@@ -50,29 +50,40 @@ def _script(connection: sqlite3.Connection, steps: Sequence[tuple[Any, ...]]) ->
             connection.execute(statement, values)
 
 
+def _insert(connection: sqlite3.Connection, tables: dict[str, Sequence[Sequence[Any]]]) -> None:
+    with connection:
+        connection.execute("BEGIN EXCLUSIVE")
+        for table, columns in tables.items():
+            statement = f"INSERT OR REPLACE INTO {quoted(table)} VALUES ({', '.join('?' * len(columns))})"
+            connection.executemany(statement, zip(*columns, strict=True))
+
+
 def _write(
     connection: sqlite3.Connection,
     layer: str,
     statements: Sequence[str],
-    rows: Sequence[Any],
+    columns: Sequence[Sequence[Any]],
     has_extent: bool,
     receipt: Receipt | None,
 ) -> dict[int, str]:
-    refused, written, added = {}, [], []
+    refused, written, added, cursor = {}, [], [], connection.cursor()
     with connection:
         connection.execute("BEGIN EXCLUSIVE")
-        for number, row in enumerate(rows):
+        for number, row in enumerate(zip(*columns, strict=True)):
             try:
-                if any((cursor := connection.execute(statement, row)).rowcount for statement in statements):
-                    written.append(row[-1])
-                    added.append(cursor.lastrowid)
+                for statement in statements:
+                    if cursor.execute(statement, row).rowcount:
+                        written.append(row[-1])
+                        added.append(cursor.lastrowid)
+                        break
             except (sqlite3.IntegrityError, sqlite3.DataError) as error:
                 if not connection.in_transaction:  # a trigger has rolled the other rows back too
                     raise
                 refused[number] = str(error)
         connection.execute(_TOUCH, [layer])
-        if has_extent and (boxes := [_ENVELOPE.unpack_from(blob) for blob in written if blob]):
-            west, east, south, north = zip(*boxes, strict=True)
+        if has_extent and (envelopes := b"".join([blob[8:40] for blob in written if blob])):
+            bounds = struct.unpack(f"<{len(envelopes) // 8}d", envelopes)
+            west, east, south, north = (bounds[side::4] for side in range(4))
             connection.execute(_WIDEN, [layer, min(west), max(east), min(south), max(north)])
         if receipt:
             token, number, settled = receipt
@@ -111,7 +122,13 @@ def _take_back(connection: sqlite3.Connection, layer: str, token: str, after: in
     return is_whole
 
 
-_JOBS: dict[str, Callable[..., Any]] = {"query": _query, "script": _script, "write": _write, "take_back": _take_back}
+_JOBS: dict[str, Callable[..., Any]] = {
+    "query": _query,
+    "script": _script,
+    "insert": _insert,
+    "write": _write,
+    "take_back": _take_back,
+}
 
 
 def _serve(uri: str, seconds_to_wait: float) -> None:

@@ -2,6 +2,7 @@ import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from random import Random
 
 import geopandas
 import pandas as pd
@@ -202,3 +203,22 @@ def test_real_ships_come_back_as_they_went(service, real_data):
     ships = real_week(real_data).head(20_000)
     run_finite(service, ships)
     pd.testing.assert_frame_equal(pd.DataFrame(read("out.gpkg"))[list(ships)], ships, check_dtype=False)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3000])
+@pytest.mark.parametrize("beside_another", [False, True])
+def test_the_index_of_a_finite_run_is_as_good_as_one_made_row_by_row(service, monkeypatch, count, beside_another):
+    monkeypatch.setattr("geostreamz.connectors.geopackage.spatial_index.FEATURES_AT_ONCE", 1000)
+    random = Random(count)
+    places = [(random.uniform(-9, 9), random.uniform(-9, 9)) if n % 50 else (None, None) for n in range(count)]
+    if beside_another:
+        by_gdal()
+    run_finite(service, [fix(n, x=x, y=y) for n, (x, y) in enumerate(places)])
+    run_live(service, [fix(0, x=2.5, y=2.5)])
+    assert sql("SELECT rtreecheck('rtree_out_geom'), (SELECT * FROM pragma_integrity_check)") == [("ok", "ok")]
+    assert pyogrio.read_info("out.gpkg", layer="out")["capabilities"]["fast_spatial_filter"]
+    located = [(x, y) for x, y in [*places, (2.5, 2.5)] if x is not None]
+    in_its_box = "x BETWEEN minx AND maxx AND y BETWEEN miny AND maxy"
+    assert sorted(sql(f"SELECT x, y FROM out JOIN rtree_out_geom i ON i.id = fid AND {in_its_box}")) == sorted(located)
+    within = read("out.gpkg", layer="out", bbox=(1, 2, 4, 3))
+    assert sorted(within["x"]) == sorted(x for x, y in located if 1 <= x <= 4 and 2 <= y <= 3)
