@@ -33,7 +33,7 @@ Merged = tuple[int, int, int]
 
 @dataclass
 class WorkbookSurvey:
-    """What a workbook would take in memory, where a sheet is held as a rectangle and each cell has its own text."""
+    """The memory that a workbook would take, where a sheet is held as a rectangle and each cell has its own text."""
 
     cells: int = 0
     size: int = 0
