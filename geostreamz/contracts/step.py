@@ -117,7 +117,10 @@ class Operator(ABC):
     waits: bool = False
     """Whether it may block. It then runs in a thread of its own, behind a queue."""
     shortest_timer: int | None = None
-    """The least delay of any timer it sets, in microseconds. No batch that it is given spans more."""
+    """The least delay of any timer it sets, in microseconds. No batch that it is given spans more.
+
+    Each cut costs a call of `process`, so an operator with many timers leaves it unset. See `next_timer`.
+    """
     ends_tracks: bool = False
     """Whether `process` is also given the removals that a step upstream filtered. See `Batch.hidden_removals`."""
     given_up: bool = False

@@ -1,21 +1,20 @@
 """Text keys: their hashes, and an index from key to slot."""
 
 import secrets
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from geostreamz.compiled import compiled
 from geostreamz.events.convert.texts import as_text
 
 _EMPTY, _REMOVED = -1, -2
 _ROOMY_CELLS = 1 << 18
-_MOST_KEPT = 100_000
 Hashes = NDArray[np.uint64]
 Slots = NDArray[np.int64]
 
@@ -28,17 +27,9 @@ _HEAD_WORDS = 5  # 40 bytes, enough for a UUID
 _HEAD_STARTS = 8 * np.arange(_HEAD_WORDS)[:, None]
 _FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 
-# A secret seed keeps a feed from choosing keys that collide. Slots do not depend on it.
-_SECRET_SEED = secrets.randbits(64)
-_SECRET_WEIGHTS = (np.uint64(secrets.randbits(64) | 1), np.uint64(secrets.randbits(64) | 1))
-_last_lookup = threading.local()
-
-
-SHORT = 15
-"""A key of up to this many bytes fits, with its length, in two words."""
-_HEAD_MASKS = (
-    (255 * (np.arange(16) < np.minimum(np.arange(SHORT + 2), SHORT)[:, None])).astype(np.uint8).view(np.uint64)
-)
+# A secret weight keeps a feed from choosing keys that collide. Slots do not depend on it.
+_SECRET_WEIGHT = np.uint64(secrets.randbits(64) | 1)
+_SHORT = 15  # a key of up to this many bytes fits, with its length, in two words
 
 
 def with_one_zero(values: pa.Array) -> pa.Array:
@@ -134,29 +125,66 @@ def offsets_and_text(keys: pa.Array) -> tuple[Slots, NDArray[np.uint8]]:
     return offsets - first if first else offsets, np.frombuffer(text or b"", np.uint8)[first:last]
 
 
-def heads_of(keys: pa.Array) -> tuple[Hashes, Slots]:
-    """Return two words for each key, and the rows of the keys that are too long for those to be all of them.
+def look_up(
+    offsets: Slots,
+    words: Hashes,
+    weight: np.uint64,
+    table: NDArray[np.int32],
+    heads: Hashes,
+    entries: NDArray[np.int32],
+    stored_offsets: Slots,
+    stored_text: NDArray[np.uint8],
+) -> tuple[Slots, Hashes]:
+    """Return the slot of each key or -1, and for each that has none, its hash and its head.
 
-    The words are the key's first `SHORT` bytes, padded with zeros, and then its length, or `SHORT` + 1.
+    A head is two words: the key's first `_SHORT` bytes, padded with zeros, and its length, or `_SHORT` + 1. `words` has
+    the keys' text, and three words more. The rest is of a `KeyIndex`.
     """
-    offsets, text = offsets_and_text(keys)
-    starts = offsets[:-1]
-    lengths = np.minimum(offsets[1:] - starts, SHORT + 1)
-    padded = np.zeros(len(text) + 16, np.uint8)
-    padded[: len(text)] = text
-    # Of numpy's types of 16 bytes, it copies complex numbers the fastest.
-    heads = np.ndarray(len(text) + 1, np.complex128, padded, strides=(1,))[starts].view(np.uint64).reshape(-1, 2)
-    heads &= _HEAD_MASKS.take(lengths, axis=0)
-    heads.view(np.uint8)[:, SHORT] = lengths
-    return heads, np.flatnonzero(lengths > SHORT)
+
+    def word_at(start: int, count: int) -> np.uint64:  # eight bytes, of which all but `count` are zeroed
+        shift = np.uint64(start % 8 * 8)
+        word = words[start // 8] >> shift | words[start // 8 + 1] << np.uint64(1) << (np.uint64(63) - shift)
+        return np.uint64(word if count >= 8 else word & (np.uint64(1) << np.uint64(8 * max(count, 0))) - np.uint64(1))
+
+    def stirred(value: np.uint64) -> np.uint64:
+        value *= weight
+        return value ^ value >> np.uint64(32)
+
+    text, last_cell, missing = words.view(np.uint8), len(table) - 1, 0
+    slots, digests = np.empty(len(offsets) - 1, np.int64), np.empty((len(offsets) - 1, 3), np.uint64)
+    for row in range(len(slots)):
+        start, length = offsets[row], offsets[row + 1] - offsets[row]
+        first = word_at(start, length)
+        second = word_at(start + 8, min(length, _SHORT) - 8) | np.uint64(min(length, _SHORT + 1)) << np.uint64(56)
+        code = stirred(first) + second
+        for place in range(_SHORT, length, 8):
+            code = stirred(code) + word_at(start + place, length - place)
+        code = stirred(stirred(code + np.uint64(length)))
+        cell, stride = np.int64(code) & last_cell, np.int64(code) >> 32 | 1
+        while True:
+            slot = table[cell]
+            if slot == _EMPTY:
+                break
+            if slot >= 0 and heads[slot, 0] == first and heads[slot, 1] == second:
+                if length <= _SHORT:
+                    break
+                own, same = stored_offsets[entries[slot]], _SHORT
+                if stored_offsets[entries[slot] + 1] - own == length:
+                    while same < length and stored_text[own + same] == text[start + same]:
+                        same += 1
+                    if same == length:
+                        break
+            cell = (cell + stride) & last_cell
+        slots[row] = slot
+        if slot == _EMPTY:
+            digests[missing, 0], digests[missing, 1], digests[missing, 2] = code, first, second
+            missing += 1
+    return slots, digests[:missing]
 
 
-class _Digest(NamedTuple):
-    """A column of keys as numbers. Two short keys are equal if their heads are."""
-
-    hashes: Hashes
-    heads: Hashes
-    long_rows: Slots
+def compiled_lookup() -> Callable[..., tuple[Slots, Hashes]]:
+    """Return `look_up` as machine code, ready to run."""
+    return compiled(look_up, "(i8[::1], u8[::1], u8, i4[::1], u8[:, ::1], i4[::1], i8[::1], u1[::1])")
 
 
 class KeyIndex:
@@ -209,19 +237,20 @@ class KeyIndex:
 
     def find(self, keys: pa.Array) -> Slots:
         """Return the slot of each key, or -1 where it has none."""
-        return self._find(keys, self._digest(keys))
+        return self._look_up(keys)[0]
 
     def add(self, keys: pa.Array) -> Slots:
         """Return the slot of each key. New keys take freed slots, then new ones, as they first appear."""
-        digest = self._digest(keys)
-        slots = self._find(keys, digest)
-        (rows,) = (slots < 0).nonzero()
-        if len(rows):
-            new = keys.take(pa.array(rows)).dictionary_encode()
+        slots, digests = self._look_up(keys)
+        if len(digests):
+            (rows,) = (slots < 0).nonzero()
+            new = (keys if len(rows) == len(keys) else keys.take(pa.array(rows))).dictionary_encode()
             which = new.indices.to_numpy()
-            one_row = np.empty(len(new.dictionary), np.int64)
-            one_row[which] = rows
-            slots[rows] = self._insert(new.dictionary, digest.hashes[one_row], digest.heads[one_row])[which]
+            if len(new.dictionary) < len(rows):
+                one_row = np.empty(len(new.dictionary), np.int64)
+                one_row[which] = np.arange(len(rows))
+                digests = digests.take(one_row, axis=0)
+            slots[rows] = self._insert(new.dictionary, digests[:, 0], digests[:, 1:])[which]
         return slots
 
     def renew(self, slots: Slots) -> Slots:
@@ -231,7 +260,7 @@ class KeyIndex:
         """
         new = self._take_slots(len(slots))
         for values in (self._hashes, self._heads, self._cells, self._entries):
-            values[new] = values[slots]
+            values[new] = values.take(slots, axis=0)
         self._table[self._cells[new]] = new
         return new
 
@@ -257,55 +286,12 @@ class KeyIndex:
         # An odd stride visits every cell of a table whose size is a power of two.
         return (cells + (hashes.view(np.int64) >> 32 | 1)) & (len(self._table) - 1)
 
-    def _digest(self, keys: pa.Array) -> _Digest:
-        """Steps in a row often look up the same ids, so each thread keeps the digest of the last."""
-        # The array is kept with its digest, so no other can come to lie at its place in memory.
-        place = [buffer.address for buffer in keys.buffers() if buffer is not None], keys.offset, len(keys)
-        last: tuple[object, pa.Array, _Digest] | None = getattr(_last_lookup, "kept", None)
-        if last and last[0] == place:
-            return last[2]
-        heads, long_rows = heads_of(keys)
-        second = heads[:, 1] * _SECRET_WEIGHTS[1]
-        hashes = mix(heads[:, 0] * _SECRET_WEIGHTS[0] + (second ^ second >> np.uint64(32)))
-        if len(long_rows):
-            hashes[long_rows] = stable_hash(keys if len(long_rows) == len(keys) else keys.take(long_rows), _SECRET_SEED)
-        digest = _Digest(hashes, heads, long_rows)
-        _last_lookup.kept = (place, keys, digest) if len(keys) <= _MOST_KEPT else None
-        return digest
-
-    def _find(self, keys: pa.Array, digest: _Digest) -> Slots:
-        hashes = digest.hashes
-        slots = self._probe(self._first_cells(hashes), hashes)
-        while len(rows := self._mistaken(keys, digest, slots)):
-            # Another key has the same hash: go on from its cell.
-            onward = self._next_cells(self._cells[slots[rows]].astype(np.int64), hashes[rows])
-            slots[rows] = self._probe(onward, hashes[rows])
-        return slots
-
-    def _mistaken(self, keys: pa.Array, digest: _Digest, slots: Slots) -> Slots:
-        """Return the rows whose slot holds another key."""
-        differ = self._heads.take(slots, axis=0) != digest.heads
-        if not differ.any() and not len(digest.long_rows):
-            return digest.long_rows
-        wrong = differ[:, 0] | differ[:, 1]
-        if len(rows := digest.long_rows[slots[digest.long_rows] >= 0]):
-            asked = keys if len(rows) == len(keys) else keys.take(rows)
-            wrong[rows] = pc.not_equal(self.keys(slots[rows]), asked).to_numpy(zero_copy_only=False)
-        return np.flatnonzero(wrong & (slots >= 0))
-
-    def _probe(self, cells: Slots, hashes: Hashes) -> Slots:
-        """Return the first slot with each hash, from these cells on, or -1."""
-        slots = held = self._table.take(cells).astype(np.int64)
-        rows = None
-        while True:
-            other = self._hashes.take(held) != hashes
-            (going,) = ((other & (held >= 0)) | (held == _REMOVED)).nonzero()
-            if not len(going):
-                return slots
-            rows = going if rows is None else rows[going]
-            hashes = hashes[going]
-            cells = self._next_cells(cells[going], hashes)
-            slots[rows] = held = self._table.take(cells).astype(np.int64)
+    def _look_up(self, keys: pa.Array) -> tuple[Slots, Hashes]:
+        offsets, text = offsets_and_text(keys)
+        words = np.empty(len(text) // 8 + 3, np.uint64)
+        words.view(np.uint8)[: len(text)] = text
+        own = self._table, self._heads, self._entries, self._offsets, self._text
+        return compiled_lookup()(offsets, words, _SECRET_WEIGHT, *own)
 
     def _insert(self, keys: pa.Array, hashes: Hashes, heads: Hashes) -> Slots:
         """Give slots to distinct keys that have none."""

@@ -2,6 +2,8 @@
 
 from geostreamz.contracts.durations import Duration
 from geostreamz.contracts.step import ALL_KEYS, Emitter, InputStatus, Operator, Resource, Step
+from geostreamz.events.batch import Floats, Integers
+from geostreamz.events.columns import Flags
 from geostreamz.events.keys import KeyIndex
 from geostreamz.events.problems import Problems
 from geostreamz.geo.geodesy.distances import Distance
@@ -9,6 +11,7 @@ from geostreamz.locations import Location
 from geostreamz.steps.apply import Apply
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
+from geostreamz.steps.base.rules import Rule
 from geostreamz.steps.call.step import Call
 from geostreamz.steps.conditions import Choice, Filter
 from geostreamz.steps.fields.calculate import Calculate
@@ -60,12 +63,15 @@ __all__ = [
     "Envelope",
     "Explode",
     "Filter",
+    "Flags",
+    "Floats",
     "Geofence",
     "Geotag",
     "Grouped",
     "Idle",
     "Incident",
     "InputStatus",
+    "Integers",
     "Intersection",
     "Join",
     "KeyIndex",
@@ -83,6 +89,7 @@ __all__ = [
     "Reorder",
     "Repair",
     "Resource",
+    "Rule",
     "Select",
     "Simplify",
     "Step",

@@ -102,8 +102,7 @@ def test_a_free_slot_has_no_key():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_index_equals_a_dict(seed, hash_bits, monkeypatch):
     if hash_bits < 64:
-        weak = np.uint64(2**hash_bits - 1)
-        monkeypatch.setattr("geostreamz.events.keys.mix", lambda values: mix(values) & weak)
+        monkeypatch.setattr(keys_module, "_SECRET_WEIGHT", np.uint64(2 ** (64 - hash_bits) % 2**64))
     rng = random.Random(seed)
     pool = [random_key(rng) for _ in range(2000 if hash_bits == 64 else 60)]
     index, known, most = KeyIndex(), {}, 0
@@ -123,6 +122,17 @@ def test_the_index_equals_a_dict(seed, hash_bits, monkeypatch):
         assert (len(index), index.capacity) == (len(known), most)
         assert index.slots().tolist() == sorted(known.values())
         assert index.keys(index.slots()).equals(text(sorted(known, key=known.get)))
+
+
+def test_a_renewed_key_keeps_its_last_slot_when_the_others_are_removed():
+    index = KeyIndex()
+    index.add(text(["tug", "a key too long for its head"]))
+    assert index.renew(np.array([1, 1, 0])).tolist() == [2, 3, 4]
+    assert index.keys(np.array([0, 4])).to_pylist() == ["tug", "tug"]
+    index.remove(np.array([0, 1, 2]))
+    assert index.find(text(["tug", "a key too long for its head"])).tolist() == [4, 3]
+    index.remove(np.array([4]))
+    assert index.find(text(["tug"])).tolist() == [-1]
 
 
 def test_churn_reuses_slots_and_room():

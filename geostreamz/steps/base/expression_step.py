@@ -173,6 +173,7 @@ class TrackMemoryOperator(CustomPartitioning, ExpressionOperator):
             self.key = ALL_KEYS
 
     def open(self) -> None:
+        super().open()
         self._inner.open()
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:

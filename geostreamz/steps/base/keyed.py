@@ -15,7 +15,7 @@ from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Operator, Snapshot
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, column_at
 from geostreamz.events.definition import Definition
-from geostreamz.events.keys import Hashes, KeyIndex, stable_hash
+from geostreamz.events.keys import Hashes, KeyIndex, compiled_lookup, stable_hash
 from geostreamz.events.problems import Problems
 from geostreamz.steps.base.checks import timed
 from geostreamz.steps.base.grouping import Grouped, in_order, key_text
@@ -85,6 +85,7 @@ class KeyedOperator(Operator):
         """Take each key through its rows of `batch`, which `grouped` lists. There may be none."""
 
     def open(self) -> None:
+        compiled_lookup()
         for rule in self.rules:
             rule.load()
 

@@ -1,26 +1,75 @@
 """Which fences a track went through between two positions, and which way over a line."""
 
+from typing import Any
+
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.geo.fences.fence_set import FenceSet
-from geostreamz.geo.geodesy.crs import is_geographic, transform
-from geostreamz.geo.linework import simple_parts
+from geostreamz.geo.geodesy.crs import is_geographic
+from geostreamz.geo.linework import edges, simple_parts
 
 LEFT_TO_RIGHT, UNDIRECTED, RIGHT_TO_LEFT = -1, 0, 1
+_CELLS = 1024  # along each side
+MANY_MOVES = 5_000
+"""For fewer, it does not pay to draw the fences' `Outlines`."""
 
 
-def crossings(fences: FenceSet, starts: Floats, ends: Floats, crs: str) -> tuple[Integers, Integers, Integers]:
+class Outlines:
+    """A coarse raster of the fences' outlines, which tells most moves that they meet none."""
+
+    def __init__(self, fences: FenceSet) -> None:
+        self._wraps, parts = is_geographic(fences.crs), simple_parts(fences.shapes)[0]
+        self._corner, far_corner = shapely.total_bounds(parts).reshape(2, 2)
+        self._side = np.maximum(far_corner - self._corner, 1e-9) / (_CELLS - 3)
+        tails, heads, _ = edges(parts)
+        (west, south), (east, north) = self._cells(tails[:, :2], heads[:, :2])
+        marks = np.zeros((_CELLS + 1, _CELLS + 1), np.int32)
+        for x, y, sign in ((west, south, 1), (east, south, -1), (west, north, -1), (east, north, 1)):
+            np.add.at(marks, (x, y), np.int32(sign))
+        self._sums = np.zeros_like(marks)
+        """How many cells that an edge's box touches lie to the south-west of each corner."""
+        self._sums[1:, 1:] = _summed(_summed(marks[:-1, :-1]) > 0)
+
+    def may_meet(self, starts: Floats, ends: Floats) -> Flags:
+        """Tell which moves may meet an outline."""
+        (west, south), (east, north) = self._cells(starts, ends)
+        sums = self._sums
+        near: Flags = sums[east, north] - sums[west, north] != sums[east, south] - sums[west, south]
+        if self._wraps:
+            from_x, to_x = starts[:, 0], ends[:, 0]
+            near |= (np.abs(to_x - from_x) >= 180) | (np.maximum(np.abs(from_x), np.abs(to_x)) >= 180)
+        return near
+
+    def _cells(self, starts: Floats, ends: Floats) -> tuple[Integers, Integers]:
+        """Return the first column and row of each segment's box, and those past its last."""
+        one, other = (
+            np.clip((points - self._corner) / self._side + 1, 0, _CELLS - 1).astype(np.int64)
+            for points in (starts, ends)
+        )
+        return np.minimum(one, other).T, np.maximum(one, other).T + 1
+
+
+def _summed(values: NDArray[Any]) -> NDArray[np.int32]:
+    return values.cumsum(axis=0, dtype=np.int32).cumsum(axis=1, dtype=np.int32)
+
+
+def crossings(
+    fences: FenceSet, starts: Floats, ends: Floats, outlines: Outlines | None
+) -> tuple[Integers, Integers, Integers]:
     """Return each (move, fence) pair that meets, by move and then fence, with its direction.
 
-    `starts` and `ends` hold the x and the y of the moves, which are straight in the fences' CRS. A fence that
-    is a line is met only by a move that ends up on its other side.
+    `starts` and `ends` have a row for each move, which is straight in the fences' CRS. A fence that is a line is met
+    only by a move that ends up on its other side. With `outlines`, a move wholly within an area may be left out.
     """
-    starts, ends = (np.column_stack(transform(x, y, crs, fences.crs)) for x, y in (starts, ends))
-    sound = np.flatnonzero(np.isfinite(starts + ends).all(axis=1) & (starts != ends).any(axis=1))
-    moves, met = fences.locate_shapes(shapely.linestrings(np.stack([starts, ends], axis=1)[sound]), fences.crs)
+    east, north = (ends - starts).T
+    sound = np.flatnonzero(np.isfinite(east + north) & ((east != 0) | (north != 0)))
+    if outlines:
+        sound = sound[outlines.may_meet(starts[sound], ends[sound])]
+    moves, met = fences.locate_shapes(shapely.linestrings(np.stack([starts[sound], ends[sound]], axis=1)), fences.crs)
     moves, directions = sound[moves], np.zeros(len(met), np.int64)
     is_line = shapely.get_dimensions(fences.shapes[met]) == 1
     for fence in np.unique(met[is_line]):

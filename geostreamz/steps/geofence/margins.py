@@ -1,6 +1,9 @@
 """A margin round each fence, which a track must cross to be outside."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
+import pandas as pd
 import shapely
 
 from geostreamz.events.batch import Batch
@@ -21,6 +24,9 @@ from geostreamz.steps.geofence.visits import FENCE, OpenVisits
 MOST_VERTICES_WIDENED = 2_000
 """The memory that GEOS takes to widen a jagged outline grows with the square of its vertices."""
 
+_LAST_WIDENED: WeakKeyDictionary[FenceSet, tuple[float, FenceSet]] = WeakKeyDictionary()
+"""A step is bound again for each check, preview and run, and widening and indexing its fences takes the longest."""
+
 
 class Margins:
     """The fences with their margins. Each shape is widened once, however many versions hold it.
@@ -36,17 +42,23 @@ class Margins:
 
     def around(self, fences: FenceSet) -> FenceSet:
         """Return shapes that hold the fences with their margins."""
-        known = dict(zip(map(id, self._shapes), self._widened, strict=True))
+        self._measured = shapely.get_num_coordinates(fences.shapes) > MOST_VERTICES_WIDENED
+        last = _LAST_WIDENED.get(fences)
+        if last is None or last[0] != self._metres:
+            last = _LAST_WIDENED[fences] = self._metres, fences.reshaped(self._widen(fences))
+        kept = set(map(id, fences.shapes[self._measured]))
+        self._outlines = {key: index for key, index in self._outlines.items() if key in kept}
+        self._shapes, self._widened, self._crs = fences.shapes, last[1].shapes, fences.crs
+        return last[1]
+
+    def _widen(self, fences: FenceSet) -> Shapes:
+        known, measured = dict(zip(map(id, self._shapes), self._widened, strict=True)), self._measured
         widened = object_array(known.get(id(shape)) for shape in fences.shapes)
-        self._measured = measured = shapely.get_num_coordinates(fences.shapes) > MOST_VERTICES_WIDENED
         if len(new := np.flatnonzero(np.equal(widened, np.array(None)))):
             shapes = fences.shapes[new]
             shapes[measured[new]] = _boxes(shapes[measured[new]])
             widened[new] = buffered(shapes, self._metres * np.where(measured[new], 1.01, 1), fences.crs)
-        kept = set(map(id, fences.shapes[measured]))
-        self._outlines = {key: index for key, index in self._outlines.items() if key in kept}
-        self._shapes, self._widened, self._crs = fences.shapes, widened, fences.crs
-        return fences.reshaped(widened)
+        return widened
 
     def narrow(self, events: Batch, grouped: Grouped, inside: Pairs, near: Pairs, open_visits: OpenVisits) -> Pairs:
         """Return the (row, fence) pairs of `near`, which are in the shapes of `around`, less those beyond a margin."""
@@ -58,8 +70,8 @@ class Margins:
         slots[grouped.rows] = grouped.slots
         visits, owners = open_visits.of(grouped.tracks)
         visited = np.append(slots[inside[0]] << 32 | inside[1], grouped.tracks[owners] << 32 | visits[FENCE])
-        unsure = unsure[np.isin(slots[rows[unsure]] << 32 | fences[unsure], visited)]
-        unsure = unsure[~np.isin(rows[unsure] << 32 | fences[unsure], inside[0] << 32 | inside[1])]
+        unsure = unsure[~pd.Index(rows[unsure] << 32 | fences[unsure]).isin(inside[0] << 32 | inside[1])]
+        unsure = unsure[pd.Index(slots[rows[unsure]] << 32 | fences[unsure]).isin(visited)]
         within = ~self._measured[fences]
         for fence in np.unique(fences[unsure]):
             pairs = unsure[fences[unsure] == fence]

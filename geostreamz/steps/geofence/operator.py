@@ -1,6 +1,7 @@
 """The operator of the geofence step: it finds each position's fences, runs the timers, and makes the rows."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,16 +9,17 @@ import pyarrow as pa
 
 from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Snapshot
-from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Floats, Integers, as_dates
+from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers, as_dates
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.fences.fence_set import FenceSet
+from geostreamz.geo.geodesy.crs import transform
 from geostreamz.steps.base.checks import with_new_fields
 from geostreamz.steps.base.fenced import Selection
 from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.ids import id_texts
 from geostreamz.steps.base.keyed import KeyedOperator
-from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, RIGHT_TO_LEFT, crossings
+from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, MANY_MOVES, RIGHT_TO_LEFT, Outlines, crossings
 from geostreamz.steps.geofence.fence_names import FenceNames, fingerprints
 from geostreamz.steps.geofence.margins import Margins
 from geostreamz.steps.geofence.visits import (
@@ -69,6 +71,11 @@ _UNWANTED = {"both": None, "left_to_right": RIGHT_TO_LEFT, "right_to_left": LEFT
 _FEW_FENCES = 1_000
 
 
+@cache
+def _places_in(crs: str) -> Definition:
+    return Definition(fields={"x": "double", "y": "double"}, geometry={"x": "x", "y": "y", "crs": crs})
+
+
 class GeofenceRules(NamedTuple):
     """The options of a geofence step, with times in microseconds. A hold or a dwell of 0 is none."""
 
@@ -109,6 +116,7 @@ class GeofenceOperator(KeyedOperator):
         self.warnings = self._selection.warnings()
 
     def open(self) -> None:
+        super().open()
         compiled_loop()
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
@@ -168,9 +176,11 @@ class GeofenceOperator(KeyedOperator):
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
         if cause == "expired" and self._rules.dwell:
             self._dwell(slots, times + 1)
-        places, events = self.last_events(slots, times)
-        visits, rows = self._visits.of(slots[places])
-        given = have_entered(visits) & self._wanted[EXIT]
+        visits, owners = self._visits.of(slots)
+        leaving = np.flatnonzero(np.bincount(owners[have_entered(visits) & self._wanted[EXIT]]))
+        places, events = self.last_events(slots[leaving], times[leaving])
+        visits, rows = self._visits.of(slots[leaving[places]])
+        given = have_entered(visits)
         give = out.emit if cause == "removed" else self._timed.append
         give(self._rows(events, transitions_of(EXIT, rows[given], visits[:, given], _ENDINGS[cause])))
         self._visits.clear(slots)
@@ -211,6 +221,7 @@ class GeofenceOperator(KeyedOperator):
         self._selection = Selection(fences, self._rules.select)
         self._widened = Selection(self._margins.around(fences), self._rules.select) if self._margins else None
         self._names = names
+        self._outlines: Outlines | None = None
         self._fingerprints: Integers | None = None  # worked out at the first edit
 
     def _take_version(self, fences: FenceSet, stamps: Integers, out: Emitter) -> None:
@@ -288,7 +299,8 @@ class GeofenceOperator(KeyedOperator):
 
     def _contacts(self, events: Batch, grouped: Grouped, times: Integers, is_edit: bool) -> Integers:
         """Return the row, the fence and the flags of each contact, in that order. Fences are judged at `times`."""
-        inside = self._selection.locate(events, times)
+        placed = self._in_fence_crs(events) if self._widened or self._wanted[CROSS] else events
+        inside = self._selection.locate(placed, times)
         found = [(*inside, np.full(len(inside[0]), INSIDE))]
         if is_edit:
             visits, rows = self._visits.of(grouped.tracks)
@@ -296,23 +308,36 @@ class GeofenceOperator(KeyedOperator):
             in_use[in_use] = self._selection.admits(visits[FENCE, in_use], times[rows[in_use]])
             found.append((rows[~in_use], visits[FENCE, ~in_use], np.full(np.count_nonzero(~in_use), GONE)))
         elif self._wanted[CROSS]:
-            found.append(self._crossed(events, grouped, times))
+            found.append(self._crossed(placed, grouped, times))
         if self._margins and self._widened:
-            near = self._margins.narrow(events, grouped, inside, self._widened.locate(events, times), self._visits)
+            near = self._margins.narrow(events, grouped, inside, self._widened.locate(placed, times), self._visits)
             found.append((*near, np.full(len(near[0]), NEAR)))
         if len(found) == 1:
             return np.array(found[0])
         packed = np.sort(np.concatenate([rows << 38 | fences << 6 | flags for rows, fences, flags in found]))
         return np.array([packed >> 38, packed >> 6 & 0xFFFFFFFF, packed & 63])
 
+    def _in_fence_crs(self, events: Batch) -> Batch:
+        """Return the places alone of events that are points, so that they are transformed only once."""
+        crs = self._selection.fences.crs
+        if not self.source.has_points or self.source.crs == crs:
+            return events
+        x, y = transform(*events.points(), str(self.source.crs), crs)
+        return Batch(_places_in(crs), pa.record_batch({"x": x, "y": y}), events.stamps, events.end)
+
     def _crossed(self, events: Batch, grouped: Grouped, times: Integers) -> tuple[Integers, Integers, Integers]:
         """Return the contacts of the moves that go through a fence, or over a line the wanted way."""
-        ends: Floats = np.stack(events.points())[:, grouped.rows]
-        starts = np.stack([grouped.previous(ends[i], self.state[axis][grouped.tracks]) for i, axis in enumerate("xy")])
+        fence_set, tracks = self._selection.fences, grouped.tracks
+        places = transform(*events.points(), str(events.definition.crs), fence_set.crs)
+        before = transform(self.state["x"][tracks], self.state["y"][tracks], str(self.source.crs), fence_set.crs)
+        ends = np.column_stack([axis[grouped.rows] for axis in places])
+        starts = grouped.previous(ends, np.column_stack(before))
         close = np.flatnonzero(
             events.time[grouped.rows] - self._times_before(events, grouped) <= self._rules.cross_within
         )
-        moves, fences, ways = crossings(self._selection.fences, starts[:, close], ends[:, close], str(self.source.crs))
+        if self._outlines is None and len(close) >= MANY_MOVES and len(fence_set):
+            self._outlines = Outlines(fence_set)
+        moves, fences, ways = crossings(fence_set, starts.take(close, axis=0), ends.take(close, axis=0), self._outlines)
         rows = grouped.rows[close[moves]]
         kept = self._selection.admits(fences, times[rows]) & (ways != _UNWANTED[self._rules.direction])
         return rows[kept], fences[kept], np.array([RIGHTWARD, CROSSED, LEFTWARD])[ways[kept] + 1]

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.contracts.element import OUT
@@ -26,6 +25,7 @@ from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.expression_step import ExpressionOperator, Expressions, ExpressionStep
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.partitioning import CustomPartitioning
+from geostreamz.steps.base.rules import Rule
 from geostreamz.steps.incident.rows import (
     ENDED,
     EXPIRED,
@@ -39,6 +39,7 @@ from geostreamz.steps.incident.rows import (
 
 _ENDINGS = {"expired": EXPIRED, "removed": REMOVED, "reset": RESET}
 _NOT_HOLDING = AFTER_ALL
+_VERDICTS = ("opening", "open_known", "closing", "close_known")
 _STATE = {
     "hash": 0,
     "begun": 0,  # how many incidents, which may begin at one instant
@@ -137,10 +138,53 @@ class IncidentRule:
     """Tells its ids from those of another rule."""
 
 
+@Rule
+def _follow_incidents(
+    rows: Integers,
+    slots: Integers,
+    is_open: Flags,
+    begun: Integers,
+    start: Integers,
+    opening_since: Integers,
+    closing_since: Integers,
+    times: Integers,
+    opening: Flags,
+    open_known: Flags,
+    closing: Flags,
+    close_known: Flags,
+    open_hold: int,
+    close_hold: int,
+    point_in_time: bool,
+    stages: Integers,
+    starts: Integers,
+    numbers: Integers,
+) -> None:
+    """Write the stage, the start and the number of the incident of each row that has one, in the order of `rows`."""
+
+    def held(since: Integers, slot: int, time: int, true: bool, known: bool, hold: int) -> bool:
+        if hold and known:  # a null does not count
+            since[slot] = _NOT_HOLDING if not true else time if since[slot] == _NOT_HOLDING else since[slot]
+        return true and (not hold or time >= since[slot] + hold)
+
+    for place in range(len(rows)):
+        row, slot = rows[place], slots[place]
+        opens = held(opening_since, slot, times[row], opening[row], open_known[row], open_hold)
+        closes = held(closing_since, slot, times[row], closing[row], close_known[row], close_hold)
+        if is_open[slot]:
+            is_open[slot] = opens or not closes
+            stages[place] = ONGOING if is_open[slot] else ENDED
+        elif opens:
+            is_open[slot], begun[slot] = not point_in_time, begun[slot] + 1
+            start[slot] = opening_since[slot] if open_hold else times[row]
+            stages[place] = ENDED if point_in_time else STARTED
+        starts[place], numbers[place] = start[slot], begun[slot]
+
+
 class IncidentOperator(CustomPartitioning, ExpressionOperator):
     """The operator of the incident step, which keeps each key's open incident and that incident's last row."""
 
     hashes_keys = True
+    rules = (_follow_incidents,)
     result_key = ("trackId",)
 
     def __init__(
@@ -180,28 +224,28 @@ class IncidentOperator(CustomPartitioning, ExpressionOperator):
         super().process_events(batch, out)
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        state, tracks, times = self.state, grouped.tracks, batch.time[grouped.rows]
-        opening, open_known, closing, close_known = self._verdicts.take(self.rows_before + grouped.rows, axis=1)
-        opens, since = self._held(grouped, times, opening, open_known, "opening_since", self._rule.open_hold)
-        if self._rule.point_in_time:
-            begins, stages, shown = opens, np.full(len(times), ENDED), opens
-        else:
-            closes, _ = self._held(grouped, times, closing, close_known, "closing_since", self._rule.close_hold)
-            is_open = _latest(grouped, opens | closes, opens, state["is_open"][tracks])
-            was_open = grouped.previous(is_open, state["is_open"][tracks])
-            begins, stages = is_open & ~was_open, np.where(is_open, np.where(was_open, ONGOING, STARTED), ENDED)
-            shown = is_open | was_open if self._rule.ongoing else is_open != was_open
-            self._keep_last_rows(batch, grouped, is_open[grouped.last])
+        rule, (stages, starts, numbers) = self._rule, np.full((3, len(grouped.rows)), -1)
+        self.run(
+            _follow_incidents,
+            grouped,
+            **dict(zip(_VERDICTS, self._verdicts[:, self.rows_before :], strict=True)),
+            times=batch.time,
+            open_hold=rule.open_hold,
+            close_hold=rule.close_hold,
+            point_in_time=rule.point_in_time,
+            stages=stages,
+            starts=starts,
+            numbers=numbers,
+        )
+        is_open = self.state["is_open"][grouped.tracks]
+        self.last_rows.forget(grouped.tracks[~is_open])
+        if is_open.any():
+            self.last_rows.keep(grouped.tracks[is_open], batch.data, grouped.rows[grouped.last[is_open]])
 
-        running = np.cumsum(begins)
-        numbers = running + (state["begun"][tracks] - (running - begins)[grouped.first])[grouped.track_numbers]
-        starts = _latest(grouped, begins, since, state["start"][tracks])
-        state["begun"][tracks], state["start"][tracks] = numbers[grouped.last], starts[grouped.last]
-
-        at = np.flatnonzero(shown)
-        out.count("filtered", len(shown) - len(at))
+        at = np.flatnonzero((stages >= 0) & (rule.ongoing | (stages != ONGOING)))
+        out.count("filtered", len(stages) - len(at))
         if len(at):
-            firsts = Grouped(at, grouped.slots[at]).begins | begins[at]
+            firsts = Grouped(at, grouped.slots[at]).begins | (np.diff(numbers[at], prepend=0) != 0)
             distinct, order = at[firsts], Grouped.by_slot(grouped.rows[at]).rows
             incidents = self._incidents(
                 grouped.slots[distinct], starts[distinct], numbers[distinct], (np.cumsum(firsts) - 1)[order]
@@ -236,24 +280,6 @@ class IncidentOperator(CustomPartitioning, ExpressionOperator):
         verdicts = np.stack([opening, open_known | closing, closing, flags(closes.is_valid()) | opening])
         return verdicts, Problems.first_of([problems.prefixed("open: "), more.prefixed("close: ")])
 
-    def _held(
-        self, grouped: Grouped, times: Integers, true: Flags, known: Flags, name: str, hold: int
-    ) -> tuple[Flags, Integers]:
-        """Mark the rows at which a condition has been true for `hold`, and return since when. Nulls do not count."""
-        if not hold:
-            return true, times
-        kept = self.state[name][grouped.tracks]
-        holding = _latest(grouped, known, true, kept != _NOT_HOLDING)
-        since = _latest(grouped, holding & ~grouped.previous(holding, kept != _NOT_HOLDING), times, kept)
-        self.state[name][grouped.tracks] = np.where(holding, since, _NOT_HOLDING)[grouped.last]
-        return true & (times >= since + hold), since
-
-    def _keep_last_rows(self, batch: Batch, grouped: Grouped, is_open: Flags) -> None:
-        self.state["is_open"][grouped.tracks] = is_open
-        self.last_rows.forget(grouped.tracks[~is_open])
-        if is_open.any():
-            self.last_rows.keep(grouped.tracks[is_open], batch.data, grouped.rows[grouped.last[is_open]])
-
     def _open_ones(self, slots: Integers, times: Integers, stage: int) -> Batch:
         places, events = self.last_events(slots, times)
         slots = slots[places]
@@ -265,17 +291,3 @@ class IncidentOperator(CustomPartitioning, ExpressionOperator):
     def _incidents(self, slots: Integers, starts: Integers, numbers: Integers, of_rows: Integers) -> Incidents:
         ids = mix(mix((self.state["hash"][slots] ^ starts).view(np.uint64)) ^ numbers.view(np.uint64))
         return Incidents(ids, starts, of_rows)
-
-
-def _latest(grouped: Grouped, marked: Flags, values: NDArray[Any], kept: NDArray[Any]) -> NDArray[Any]:
-    """Return for each row the value at its key's latest marked row so far, or else what is `kept` for its key.
-
-    ::
-
-        marked  . x . | . . x        kept 7, 8
-        values  1 2 3 | 4 5 6
-        result  7 2 2 | 8 8 6
-    """
-    seeded = values.copy()
-    seeded[grouped.first] = np.where(marked[grouped.first], values[grouped.first], kept)
-    return seeded[np.maximum.accumulate(np.arange(len(values)) * (marked | grouped.begins))]

@@ -105,7 +105,9 @@ class MotionOperator(KeyedOperator):
         in_time = grouped.marks(len(batch))
         grouped, x, y = located(batch, grouped)
         kept_x, kept_y, tracks = self.state["x"], self.state["y"], grouped.tracks
-        metres, headings = between(grouped.previous(x, kept_x[tracks]), grouped.previous(y, kept_y[tracks]), x, y)
+        from_x, from_y = grouped.previous(x, kept_x[tracks]), grouped.previous(y, kept_y[tracks])
+        (metres, headings), legs = np.full((2, len(x)), np.nan), np.flatnonzero(~np.isnan(from_x))
+        metres[legs], headings[legs] = between(from_x[legs], from_y[legs], x[legs], y[legs])
         kept_x[tracks], kept_y[tracks] = x[grouped.last], y[grouped.last]
         fields = np.full((len(self._new), len(batch)), np.nan)
         self.run(_measure, grouped, times=batch.time, metres=metres, headings=headings, fields=fields.ravel())

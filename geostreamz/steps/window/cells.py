@@ -332,11 +332,12 @@ class Cells:
         return pa.record_batch(columns, schema=self._key_schema)
 
     def _cells_for(self, keys: pa.RecordBatch, starts: Integers) -> Integers:
-        panes, key_numbers = pd.factorize(starts)[0], keys[""].dictionary_encode().indices.to_numpy()
+        (panes, distinct_starts), key_numbers = pd.factorize(starts), keys[""].dictionary_encode().indices.to_numpy()
         which, distinct = pd.factorize(panes << 32 | key_numbers)
         rows = np.empty(len(distinct), np.int64)
         rows[which] = np.arange(len(which))
-        cells = self._index.add(pc.binary_join_element_wise(as_text(pa.array(starts[rows])), keys[""].take(rows), ""))
+        pane_texts = as_text(pa.array(distinct_starts)).take(panes[rows])
+        cells = self._index.add(pc.binary_join_element_wise(pane_texts, keys[""].take(rows), ""))
         for name, fill in _FRESH.items():
             self._numbers[name] = grown(self._numbers[name], self._index.capacity, fill)
         for statistic in self._statistics.values():

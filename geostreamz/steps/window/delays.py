@@ -92,6 +92,9 @@ class RecentDelays:
 
 def _greatest(values: Integers, rank: int) -> Integers:
     """Return the `rank`-th greatest value in each run of `_RECENT` values."""
-    if values.min() == values.max():  # as for any file
-        return values[_RECENT - 1 :]
-    return np.partition(sliding_window_view(values, _RECENT), -rank)[:, -rank]
+    # The runs past the last change have one value, as nearly all of a file's do.
+    changes, greatest = np.flatnonzero(np.diff(values)), values[_RECENT - 1 :].copy()
+    if len(changes):
+        runs = sliding_window_view(values[: changes[-1] + _RECENT], _RECENT)
+        greatest[: len(runs)] = np.partition(runs, -rank)[:, -rank]
+    return greatest

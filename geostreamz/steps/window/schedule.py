@@ -77,8 +77,10 @@ class Schedule:
 
     def give(self, ends: Iterable[int], latest: int) -> None:
         """Make these changed windows due, at `latest` or before."""
+        wait, not_before = self.timing.wait, self.timing.not_before
         for end in sorted(ends):
-            clock = self.given_at[end] = min(max(end + self.timing.wait, self.timing.not_before), latest)
+            clock = end + wait if end + wait > not_before else not_before  # a call of `max` takes twice as long
+            clock = self.given_at[end] = clock if clock < latest else latest
             self.changed.remove(end)
             self.panes.add(end - self._length)  # its cells count how often the window was given
             self.due.append((end, clock))
@@ -114,14 +116,18 @@ class Schedule:
 
     def _forget_given_before(self, clock: int) -> None:
         """Drop the panes whose windows were all given by then, and note that those windows are forgotten."""
-        self.given_at = {end: at for end, at in self.given_at.items() if at >= clock}
-        kept, length = [*sorted([*self.changed, *self.given_at]), AFTER_ALL], self._length
-        unsure = self.panes.difference([end - length for end in kept])
-        if not (spent := sorted(pane for pane in unsure if kept[bisect_right(kept, pane)] > pane + length)):
+        given, length = self.given_at, self._length
+        for end in [end for end, at in given.items() if at < clock]:
+            del given[end]
+        unsure = sorted([pane for pane in self.panes if pane + length not in given])
+        new = []
+        for pane, ends in zip(unsure, map(self._ends_of, unsure), strict=True):
+            if self.changed.isdisjoint(ends) and given.keys().isdisjoint(ends):
+                self.panes.remove(pane)
+                self.spent.append(pane)
+                new.append((ends[0], ends[-1]))
+        if not new:
             return
-        self.panes.difference_update(spent)
-        self.spent += spent
-        new = [(ends[0], ends[-1]) for ends in map(self._ends_of, spent)]
         untouched = max(bisect_right(self.forgotten, new[0]) - 1, 0)
         ranges = self.forgotten[:untouched]
         for first, last in sorted(self.forgotten[untouched:] + new):

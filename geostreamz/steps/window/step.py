@@ -16,6 +16,7 @@ from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, Batch, Integers, 
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
+from geostreamz.events.keys import compiled_lookup
 from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName, Holds
@@ -102,12 +103,16 @@ class WindowOperator(Operator):
         self._sweep_every = int(self._delays.round_up(self._least_kept // 10))
         self._schedule = Schedule(self._length, self._every, self._sweep_every)
 
+    def open(self) -> None:
+        compiled_lookup()
+
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         if batch.has_removals:  # they repeat a record that was counted when it came
             out.count("filtered", np.count_nonzero(batch.removals))
             batch = batch.filter(~batch.removals)
         if not len(batch := timed(batch, out)):
             return
+        self.advance(int(batch.clock[0]), out)  # the first rows may have been left out
         timing, intervals = self._schedule.timing, self._delays.add(batch)
         timing.first_time = int(batch.time[0]) if timing.first_time == NO_TIME else timing.first_time
         # Windows from long before the first event may have been given by an earlier run, with all their events.

@@ -66,8 +66,8 @@ class Courses:
     def metres(self, one: Integers, other: Integers) -> Floats:
         """Return the distance between each two tracks."""
         seconds = self._ages(one, other)
-        moved = self.speeds[other] * seconds != 0
-        x, y = np.where(moved, in_degrees(self.after(other, seconds)), [self.x[other], self.y[other]])
+        moved, x, y = np.flatnonzero(self.speeds[other] * seconds), self.x[other], self.y[other]
+        x[moved], y[moved] = in_degrees(self.after(other[moved], seconds[moved]))
         return between(self.x[one], self.y[one], x, y)[0]
 
     def can_tell(self, one: Integers, other: Integers) -> Flags:

@@ -50,11 +50,12 @@ class Neighbours:
         new[1:] = (homes[1:] != homes[:-1]) | (positions[1:] != positions[:-1])
         homes, positions = homes[new], positions[new]
         order = np.argsort(homes)  # searching in order is several times faster
-        homes, self._positions = homes[order], positions[order]
-        self._firsts, lasts = (
-            np.searchsorted(self._visits, homes + bound[self._positions].view(np.uint64)) for bound in (starts, stops)
-        )
-        self._counts = lasts - self._firsts
+        homes, positions = homes[order], positions[order]
+        firsts = np.searchsorted(self._visits, homes + starts[positions].view(np.uint64))
+        limits = homes + stops[positions].view(np.uint64)
+        visited = np.flatnonzero(self._visits.take(firsts, mode="clip") < limits)
+        self._firsts, self._positions = firsts[visited], positions[visited]
+        self._counts = np.searchsorted(self._visits, limits[visited]) - self._firsts
 
     def __len__(self) -> int:
         return int(self._counts.sum())
