@@ -28,7 +28,7 @@ _HEAD_STARTS = 8 * np.arange(_HEAD_WORDS)[:, None]
 _FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 
 # A secret weight keeps a feed from choosing keys that collide. Slots do not depend on it.
-_SECRET_WEIGHT = np.uint64(secrets.randbits(64) | 1)
+SECRET_WEIGHT = np.uint64(secrets.randbits(64) | 1)
 _SHORT = 15  # a key of up to this many bytes fits, with its length, in two words
 
 
@@ -291,7 +291,7 @@ class KeyIndex:
         words = np.empty(len(text) // 8 + 3, np.uint64)
         words.view(np.uint8)[: len(text)] = text
         own = self._table, self._heads, self._entries, self._offsets, self._text
-        return compiled_lookup()(offsets, words, _SECRET_WEIGHT, *own)
+        return compiled_lookup()(offsets, words, SECRET_WEIGHT, *own)
 
     def _insert(self, keys: pa.Array, hashes: Hashes, heads: Hashes) -> Slots:
         """Give slots to distinct keys that have none."""

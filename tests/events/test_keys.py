@@ -102,7 +102,7 @@ def test_a_free_slot_has_no_key():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_index_equals_a_dict(seed, hash_bits, monkeypatch):
     if hash_bits < 64:
-        monkeypatch.setattr(keys_module, "_SECRET_WEIGHT", np.uint64(2 ** (64 - hash_bits) % 2**64))
+        monkeypatch.setattr(keys_module, "SECRET_WEIGHT", np.uint64(2 ** (64 - hash_bits) % 2**64))
     rng = random.Random(seed)
     pool = [random_key(rng) for _ in range(2000 if hash_bits == 64 else 60)]
     index, known, most = KeyIndex(), {}, 0

@@ -29,7 +29,7 @@ class Timing:
     """When windows were last forgotten."""
 
 
-class Schedule:
+class WindowSchedule:
     """The windows that are yet to be given, those that were, and those that are forgotten, each known by its end.
 
     It only notes what is to be done, in `due` and `spent`, so that the work of many windows can be done at once.

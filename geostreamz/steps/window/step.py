@@ -23,7 +23,7 @@ from geostreamz.options import ByName, Holds
 from geostreamz.steps.base.checks import timed
 from geostreamz.steps.window.cells import Cells, Statistic
 from geostreamz.steps.window.delays import Intervals, RecentDelays
-from geostreamz.steps.window.schedule import Schedule, Timing
+from geostreamz.steps.window.schedule import Timing, WindowSchedule
 
 _MOST_PANES = 1_440
 _OWN_FIELDS = {"window_start": Field("date"), "window_end": Field("date"), "count": Field("long")}
@@ -101,7 +101,7 @@ class WindowOperator(Operator):
         self._cells = Cells(source, step.key, statistics)
         self._delays = RecentDelays(math.gcd(self._pane, self._lateness or 0, _SECOND))
         self._sweep_every = int(self._delays.round_up(self._least_kept // 10))
-        self._schedule = Schedule(self._length, self._every, self._sweep_every)
+        self._schedule = WindowSchedule(self._length, self._every, self._sweep_every)
 
     def open(self) -> None:
         compiled_lookup()
