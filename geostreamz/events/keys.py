@@ -142,8 +142,8 @@ def look_up(
     """
 
     def word_at(start: int, count: int) -> np.uint64:  # eight bytes, of which all but `count` are zeroed
-        shift = np.uint64(start % 8 * 8)
-        word = words[start // 8] >> shift | words[start // 8 + 1] << np.uint64(1) << (np.uint64(63) - shift)
+        at, shift = np.uint64(start >> 3), np.uint64((start & 7) << 3)
+        word = words[at] >> shift | words[at + np.uint64(1)] << np.uint64(1) << (np.uint64(63) - shift)
         return np.uint64(word if count >= 8 else word & (np.uint64(1) << np.uint64(8 * max(count, 0))) - np.uint64(1))
 
     def stirred(value: np.uint64) -> np.uint64:
@@ -156,16 +156,22 @@ def look_up(
         start, length = offsets[row], offsets[row + 1] - offsets[row]
         first = word_at(start, length)
         second = word_at(start + 8, min(length, _SHORT) - 8) | np.uint64(min(length, _SHORT + 1)) << np.uint64(56)
-        code = stirred(first) + second
-        for place in range(_SHORT, length, 8):
-            code = stirred(code) + word_at(start + place, length - place)
-        code = stirred(stirred(code + np.uint64(length)))
+        code = stirred(stirred(first) + second)
+        if length > _SHORT:
+            code += np.uint64(length)
+            for place in range(_SHORT, length, 8):
+                code = stirred(code + word_at(start + place, length - place))
+        digests[row, 0], digests[row, 1], digests[row, 2] = stirred(code), first, second
+    # With the hashes at hand, the fetches of several keys from memory overlap.
+    for row in range(len(slots)):
+        code, first, second = digests[row, 0], digests[row, 1], digests[row, 2]
         cell, stride = np.int64(code) & last_cell, np.int64(code) >> 32 | 1
         while True:
             slot = table[cell]
             if slot == _EMPTY:
                 break
             if slot >= 0 and heads[slot, 0] == first and heads[slot, 1] == second:
+                start, length = offsets[row], offsets[row + 1] - offsets[row]
                 if length <= _SHORT:
                     break
                 own, same = stored_offsets[entries[slot]], _SHORT

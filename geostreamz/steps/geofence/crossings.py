@@ -15,10 +15,10 @@ from geostreamz.geo.linework import edges, simple_parts
 LEFT_TO_RIGHT, UNDIRECTED, RIGHT_TO_LEFT = -1, 0, 1
 _CELLS = 1024  # along each side
 MANY_MOVES = 5_000
-"""For fewer, it does not pay to draw the fences' `Outlines`."""
+"""For fewer, it does not pay to draw the fences' `OutlineRaster`."""
 
 
-class Outlines:
+class OutlineRaster:
     """A coarse raster of the fences' outlines, which tells most moves that they meet none."""
 
     def __init__(self, fences: FenceSet) -> None:
@@ -58,7 +58,7 @@ def _summed(values: NDArray[Any]) -> NDArray[np.int32]:
 
 
 def crossings(
-    fences: FenceSet, starts: Floats, ends: Floats, outlines: Outlines | None
+    fences: FenceSet, starts: Floats, ends: Floats, outlines: OutlineRaster | None
 ) -> tuple[Integers, Integers, Integers]:
     """Return each (move, fence) pair that meets, by move and then fence, with its direction.
 

@@ -19,7 +19,7 @@ from geostreamz.steps.base.fenced import Selection
 from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.ids import id_texts
 from geostreamz.steps.base.keyed import KeyedOperator
-from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, MANY_MOVES, RIGHT_TO_LEFT, Outlines, crossings
+from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, MANY_MOVES, RIGHT_TO_LEFT, OutlineRaster, crossings
 from geostreamz.steps.geofence.fence_names import FenceNames, fingerprints
 from geostreamz.steps.geofence.margins import Margins
 from geostreamz.steps.geofence.visits import (
@@ -221,7 +221,7 @@ class GeofenceOperator(KeyedOperator):
         self._selection = Selection(fences, self._rules.select)
         self._widened = Selection(self._margins.around(fences), self._rules.select) if self._margins else None
         self._names = names
-        self._outlines: Outlines | None = None
+        self._outlines: OutlineRaster | None = None
         self._fingerprints: Integers | None = None  # worked out at the first edit
 
     def _take_version(self, fences: FenceSet, stamps: Integers, out: Emitter) -> None:
@@ -336,7 +336,7 @@ class GeofenceOperator(KeyedOperator):
             events.time[grouped.rows] - self._times_before(events, grouped) <= self._rules.cross_within
         )
         if self._outlines is None and len(close) >= MANY_MOVES and len(fence_set):
-            self._outlines = Outlines(fence_set)
+            self._outlines = OutlineRaster(fence_set)
         moves, fences, ways = crossings(fence_set, starts.take(close, axis=0), ends.take(close, axis=0), self._outlines)
         rows = grouped.rows[close[moves]]
         kept = self._selection.admits(fences, times[rows]) & (ways != _UNWANTED[self._rules.direction])
