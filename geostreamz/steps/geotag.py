@@ -70,15 +70,15 @@ class GeotagOperator(Operator):
 
     def _tag(self, batch: Batch, out: Emitter) -> None:
         rows, fences = self._selection.locate(batch)
-        starts = np.searchsorted(rows, np.arange(len(batch) + 1))
-        untagged = starts[1:] == starts[:-1]
+        counts = np.bincount(rows, minlength=len(batch))
+        starts, untagged = np.append(0, np.cumsum(counts)), counts == 0
         if self._step.choose == "all":
             offsets = pa.array(starts.astype(np.int32))
             columns = {
                 name: pa.ListArray.from_arrays(offsets, values.take(fences)) for name, values in self._values.items()
             }
         else:
-            best_first = fences[np.lexsort((self._ranks[fences], rows))]
+            best_first = fences[np.argsort(rows << 32 | self._ranks[fences], kind="stable")]
             chosen = pa.array(np.append(best_first, 0)[starts[:-1]], mask=untagged)
             columns = {name: values.take(chosen) for name, values in self._values.items()}
         out.count("unmatched", np.count_nonzero(untagged))

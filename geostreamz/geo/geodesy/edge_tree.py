@@ -82,13 +82,13 @@ class EdgeTree:
         `askers` says whose each of the given edges is, and `groups` has each asker's group. Of owners that are equally
         near, the least is returned. Beyond `limit` metres, the answer is some greater number of them.
         """
-        if start is not end:
+        if has_lines := not np.array_equal(start, end):
             start, end, pieces = shortened(start.T, end.T)
             start, end, askers = start.T, end.T, askers[pieces]
         metres, owners = np.full(len(groups), np.inf), np.zeros(len(groups), np.int64)
         tree = self._axes, self._boxes, self._children, self._ends, self._owners
         given = map(np.ascontiguousarray, (start, end, askers, groups + self._first_root))
-        compiled(_measure_gaps)(*tree, *given, float(limit), _GEODESIC, metres, owners)
+        compiled(_measure_gaps)(*tree, *given, has_lines, float(limit), _GEODESIC, metres, owners)
         return metres, owners
 
 
@@ -102,6 +102,7 @@ def _measure_gaps(
     ends_asked: Floats,
     askers: Integers,
     roots: Integers,
+    has_lines: bool,
     limit: float,
     geodesic: Callable[[float, float, float, float], float],
     least: Floats,
@@ -135,7 +136,11 @@ def _measure_gaps(
     # For places of about 100 m, by a hash: the root last searched from there, and the edge found. That edge is
     # measured first, and then few boxes are worth opening.
     hints = np.full((min(len(askers), _MOST_HINTS), 2), -1)
-    for edge in range(len(askers)):
+    # For each asker, the shortest straight line and the shortest way over the ground that are known.
+    chords, ways = np.full(len(least), limit), np.full(len(least), limit)
+    # Where askers have several edges, a rough round finds their chords first. Few edges are then worth measuring.
+    for turn in range(-len(askers) if has_lines else 0, len(askers)):
+        is_rough, edge = turn < 0, turn if turn >= 0 else ~turn
         asker = askers[edge]
         start = end = place(starts_asked[edge, 0], starts_asked[edge, 1])
         if ends_asked[edge, 0] != start[3] or ends_asked[edge, 1] != start[4]:
@@ -147,9 +152,7 @@ def _measure_gaps(
             low[axis], high[axis] = min(one, other) - slack, max(one, other) + slack
             width += high[axis] - low[axis]
         x0, y0, z0, x1, y1, z1 = low[0], low[1], low[2], high[0], high[1], high[2]
-        # The shortest way over the ground that is known, and the longest chord that could span a shorter one.
-        way = min(least[asker], limit)
-        reach = worth(way)
+        reach = chords[asker] if is_rough else worth(chords[asker])
         waiting[0], squares[0], count = roots[asker], 0.0, 1
         hint = (int(start[3] * 1000) * 7919 + int(start[4] * 1000)) % len(hints)
         if hints[hint, 0] == roots[asker]:
@@ -160,14 +163,14 @@ def _measure_gaps(
             if squares[count] > reach * reach:
                 continue
             if box >= leaves:
-                if squares[count] > _FAR_METRES**2:
+                if squares[count] > _FAR_METRES**2 and not is_rough:
                     sample, across = box, 0.0
                     while sample >= leaves:
                         sample = children[sample - leaves, 0]
                     for axis in range(3):
                         across += (boxes[box, axis + 3] - boxes[box, axis]) ** 2
                     metres = geodesic(start[3], start[4], ends[sample, 3], ends[sample, 4])
-                    way = min(way, metres)
+                    way = ways[asker] = min(ways[asker], metres)
                     if metres - math.sqrt(across) * (1 + 0.15 * across / _B**2) - 1.01 * width > way * (1 + 4e-7):
                         continue
                 first = count
@@ -201,8 +204,9 @@ def _measure_gaps(
                 x, y = x + ux * share - vx * other_share, y + uy * share - vy * other_share
                 z += uz * share - vz * other_share
                 chord, bow, other_bow = math.sqrt(x * x + y * y + z * z), sag(a, b), sag(c, d)
-                if chord - bow - other_bow <= reach:
-                    reach = min(reach, worth(chord + bow + other_bow))
+                chords[asker] = min(chords[asker], chord + bow + other_bow)
+                reach = chords[asker] if is_rough else worth(chords[asker])
+                if chord - bow - other_bow <= reach and not is_rough:
                     if bow + other_bow > max(_FLAT_METRES, _FLAT_SHARE * chord):
                         if bow < other_bow:
                             a, b, c, d, share = c, d, a, b, other_share
@@ -226,7 +230,7 @@ def _measure_gaps(
                         tied = metres >= least[asker] - _TIE_METRES
                         nearest[asker] = min(nearest[asker], owners[box]) if tied else owners[box]
                         hints[hint, 0], hints[hint, 1] = roots[asker], box
-                        least[asker], way = min(least[asker], metres), min(way, metres)
+                        least[asker], ways[asker] = min(least[asker], metres), min(ways[asker], metres)
                 if not len(halves):
                     break
                 a, b, c, d = halves.pop()

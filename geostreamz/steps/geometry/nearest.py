@@ -72,8 +72,7 @@ class NearestOperator(Operator):
         start, end, owners, problems = self._edges(batch)
         limit = self._step.within or np.inf
         for edges, usable in by_period(self._selection, batch.time[owners], np.flatnonzero(np.isnan(metres)[owners])):
-            starts = start.take(edges, axis=0)
-            ends = starts if end is start else end.take(edges, axis=0)
+            starts, ends = start.take(edges, axis=0), end.take(edges, axis=0)
             rows, found, gaps = self._index.nearest(starts, ends, owners[edges], usable, limit)
             nearest[rows], metres[rows] = found, gaps
         unmatched = np.isnan(metres)

@@ -122,6 +122,7 @@ JOIN, NEAREST = "pyproj, and STRtree.query", "pyproj, and STRtree.query_nearest 
 CASES = [
     Case("fences and their index", "shapely's is_valid, prepare and STRtree", index_build, (1, 1_000, 100_000)),
     of_points("geotag", lambda flow: flow.geotag(districts()), JOIN, joined),
+    of_points("geotag, the smallest", lambda flow: flow.geotag(districts(), choose="smallest"), JOIN, joined),
     of_points("filter with inside()", lambda flow: flow.filter("inside()", fences=districts()), JOIN, joined),
     of_points("intersection of points", lambda flow: flow.intersection(districts()), JOIN, joined, WEEK),
     of_points("nearest", lambda flow: flow.nearest(districts()), NEAREST, nearest_edges, WEEK),
