@@ -119,6 +119,7 @@ def index_build(count):
 
 
 JOIN, NEAREST = "pyproj, and STRtree.query", "pyproj, and STRtree.query_nearest of edges"
+CHECKED = "The input reads and checks each shape before the step reads it again."
 CASES = [
     Case("fences and their index", "shapely's is_valid, prepare and STRtree", index_build, (1, 1_000, 100_000)),
     of_points("geotag", lambda flow: flow.geotag(districts()), JOIN, joined),
@@ -168,20 +169,24 @@ CASES = [
         "shapely.buffer, in degrees",
         lambda rings: shapely.buffer(rings, 0.001, quad_segs=20),
         (1, 1_000, 3_000),
+        "True metres take a geodesic to each vertex of the shape, and of its buffer.",
     ),
     of_rings(
         "project of areas",
         lambda flow: flow.project(32618),
         "shapely.transform with pyproj",
         lambda rings: shapely.transform(rings, to_crs(32618), interleaved=False),
+        reason="Two more points of each edge are projected, to keep it within 1 cm of its course.",
     ),
     of_rings("convex_hull", lambda flow: flow.convex_hull(), "shapely.convex_hull", shapely.convex_hull),
-    of_rings("envelope", lambda flow: flow.envelope(into="box"), "shapely.envelope", shapely.envelope),
-    of_rings("centroid", lambda flow: flow.centroid(into="middle"), "shapely.centroid", shapely.centroid),
+    of_rings("envelope", lambda flow: flow.envelope(into="box"), "shapely.envelope", shapely.envelope, reason=CHECKED),
+    of_rings(
+        "centroid", lambda flow: flow.centroid(into="middle"), "shapely.centroid", shapely.centroid, reason=CHECKED
+    ),
     of_rings(
         "simplify", lambda flow: flow.simplify("20m"), "shapely.simplify", lambda rings: shapely.simplify(rings, 2e-4)
     ),
-    of_rings("repair", lambda flow: flow.repair(), "shapely.make_valid", shapely.make_valid),
+    of_rings("repair", lambda flow: flow.repair(), "shapely.make_valid", shapely.make_valid, reason=CHECKED),
     *(
         of_rings(
             kind,
