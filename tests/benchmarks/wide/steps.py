@@ -19,7 +19,7 @@ from aiohttp import web
 import geostreamz as gs
 from geostreamz.geo.geodesy.crs import transform_shapes
 from tests.benchmarks.wide.__main__ import cpu_seconds
-from tests.benchmarks.wide.case import Case, districts, run, ships
+from tests.benchmarks.wide.case import SIZES, Case, districts, run, ships
 from tests.servers import web_server
 
 WEEK = 172_679
@@ -97,6 +97,17 @@ _FLOORS = {
     _FLOORS
 )
 
+_INPUT = "Most of it is the input, which checks, types and stamps the rows. pandas does none of that."
+_REASONS = {
+    **dict.fromkeys((MASK, COLUMN, COPY), _INPUT),
+    SORT: "The rows are in order already, so pandas only copies them. The input checks, types and stamps them.",
+    SHIFT: "It also keeps holds and expiry, and makes a row of 17 new fields for each change.",
+    DIFF: "pandas only subtracts. The step measures on the ellipsoid or runs timers, and makes its rows.",
+    DUPLICATES: "Each row's fields become one text, which is kept until it expires.",
+    AS_OF: "It puts two flows in one order, gives rows for either, and keeps each key's newest rows.",
+    **dict.fromkeys((KEYED, MINUTES), "A week has 10,000 windows, each scheduled in Python and kept for revisions."),
+}
+
 # Each is its own name in the table, so that what is shown is what was run.
 STATELESS = {
     'filter("SOG > 5")': MASK,
@@ -163,7 +174,8 @@ def step_case(text, floor):
         frame = ships(count)
         yield job(text, frame), lambda: _FLOORS[floor](frame)
 
-    return Case(f"`{text}`", floor, prepare)
+    sizes = (*SIZES[:-1], WEEK) if floor.startswith("shapely") else SIZES
+    return Case(f"`{text}`", floor, prepare, sizes, _REASONS.get(floor, ""))
 
 
 def serve_lookups(urls):
@@ -189,14 +201,17 @@ def calls(count):
     server.start()
     try:
         url = urls.get()
-        yield job('call(url + "/{MMSI}", adds={"owner": "string"})', frame, url=url), lambda: asyncio.run(ask_all())
+        yield (
+            job('call(url + "/{MMSI}", adds={"owner": "string"}, cache_age="30d")', frame, url=url),
+            lambda: asyncio.run(ask_all()),
+        )
     finally:
         server.terminate()
 
 
 CASES = [
     *(step_case(text, floor) for text, floor in (STATELESS | STATEFUL).items()),
-    Case("`call`, once for each ship", "aiohttp; pandas: map", calls),
+    Case("`call`, once for each ship", "aiohttp; pandas: map", calls, (1, 1_000, 20_000)),
 ]
 
 
