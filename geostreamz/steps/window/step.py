@@ -140,7 +140,9 @@ class WindowOperator(Operator):
         schedule, timing, panes = self._schedule, self._schedule.timing, batch.time // self._pane * self._pane
 
         def catch_up(start: int, stop: int) -> None:
-            if len(rows := start + np.flatnonzero(counted[start:stop])):
+            if len(rows := start + np.flatnonzero(counted[start:stop])) == len(batch):
+                self._cells.add(batch.data, panes, values)
+            elif len(rows):
                 own = {name: column.take(rows) for name, column in values.items()}
                 self._cells.add(batch.data.take(rows), panes[rows], own)
             self._give_due(out)
