@@ -45,7 +45,7 @@ class CsvRow:
     @property
     def used(self) -> int:
         """How many cells there are up to the last that is not empty."""
-        return max(place for place, cell in enumerate(self.cells) if cell) + 1
+        return len(self.cells) if self.cells[-1] else max(place for place, cell in enumerate(self.cells) if cell) + 1
 
     @property
     def values(self) -> int:
@@ -75,7 +75,10 @@ def find_layout(
             raise Error(f"its delimiter is {delimiter!r:.20}, which cannot be read. Save it with commas or tabs.")
     if skip is not None:
         start = max(start, sum(len(line) for line in head.splitlines(keepends=True)[:skip]))
-    tables = {mark: rows for mark in delimiter or DELIMITERS if (rows := _rows(head, start, mark))}
+    # Delimiters that are nowhere in the text split it alike, so one stands for all. A comma loses ties.
+    absent = [mark for mark in delimiter or DELIMITERS if mark != "," and mark.encode() not in head]
+    marks = [mark for mark in delimiter or DELIMITERS if mark not in absent[1:]]
+    tables = {mark: rows for mark in marks if (rows := _rows(head, start, mark))}
     return layout_among(tables, delimiter, columns, skip, fields, header, start)
 
 

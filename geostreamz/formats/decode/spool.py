@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from geostreamz.events.definition import Definition
@@ -52,7 +54,10 @@ class Spool(ExitStack):
             super().close()
 
     def _keep(self, chunk: TypedRecords) -> bool:
-        rows, others = chunk.data.serialize(), replace(chunk, data=chunk.data.schema)
+        positions: Any = chunk.positions
+        if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
+            positions = int(positions[0])
+        rows, others = chunk.data.serialize(), replace(chunk, data=chunk.data.schema, positions=positions)
         try:
             expected = (self._file.tell() + rows.size) / (chunk.progress or 1)
             if expected > IN_MEMORY and expected > min(MOST_BYTES, shutil.disk_usage(tempfile.gettempdir()).free / 10):
@@ -70,7 +75,10 @@ class Spool(ExitStack):
         for _ in range(self._count):
             others, size = pickle.load(self._file)
             self._file.readinto(memoryview(rows := pa.allocate_buffer(size)))
-            yield replace(others, data=pa.ipc.read_record_batch(rows, others.data))
+            data, first = pa.ipc.read_record_batch(rows, others.data), others.positions
+            yield replace(
+                others, data=data, positions=np.arange(first, first + len(data)) if isinstance(first, int) else first
+            )
         rest = self._rest or ()
         self.close()
         yield from rest

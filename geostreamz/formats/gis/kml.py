@@ -25,6 +25,7 @@ _TEXTS |= {"time": "TimeStamp/when", "begin": "TimeSpan/begin", "end": "TimeSpan
 _SCHEMA_TYPES = {"int": "long", "uint": "long", "short": "long", "ushort": "long", "bool": "boolean"}
 _SCHEMA_TYPES |= {"float": "double", "double": "double"}
 _TEXT = Field("string")
+_LINE_BREAK = re.compile(r"\s*[\r\n]\s*")
 
 
 class Kml(Format):
@@ -87,7 +88,7 @@ class Kml(Format):
 
 def _as_read(text: str | None) -> str:
     """Return a text as a person reads it, without the line breaks and indents of its file."""
-    return re.sub(r"\s*[\r\n]\s*", " ", text or "").strip()
+    return _LINE_BREAK.sub(" ", text).strip() if text else ""
 
 
 def _values(placemark: Element, folder: str) -> dict[str, Any]:

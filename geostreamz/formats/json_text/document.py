@@ -111,21 +111,18 @@ class Document:
 
     def items(self) -> Iterator[Record]:
         """Yield the values of the array that begins here."""
-        self._take("[")
-        while self.peek() != "]":
-            yield self.value()
-            if self._take(",]") == "]":
-                return
-        self._at += 1
+        return self.runs(None)
 
-    def runs(self, read: Callable[[Run], _Read | None]) -> Iterator[Record | _Read]:
+    def runs(self, read: Callable[[Run], _Read | None] | None) -> Iterator[Record | _Read]:
         """Do as `items`, but yield what `read` makes of a long run of objects, unless that is None."""
         self._take("[")
+        is_first = not read  # which may be all that a caller wants
         while self.peek() != "]":
-            run, end = self._run()
-            if run and (some := read(run)) is not None:
+            (run, end), is_first = ([], 0) if is_first else self._run(), False
+            some = read(run) if run and read else None
+            if found := [some] if some is not None else _records_of(run):
                 self._at = end
-                yield some
+                yield from found
                 self._more()
                 continue
             yield self.value()
@@ -181,6 +178,17 @@ class Document:
             return []
         value = self.value()[0]
         return None if isinstance(value, Error) else value
+
+
+def _records_of(run: Run) -> list[Any]:
+    """Decode a run with one call, unless some item needs a closer look."""
+    texts = [str(item, "utf-8") for item in run]
+    try:
+        values = json.loads(f"[{','.join(texts)}]") if run else []
+    except (ValueError, RecursionError):
+        return []
+    records = zip(values, texts, strict=True)
+    return [checked(*record) if len(record[1]) > MOST_NESTING else record for record in records]
 
 
 class LookAhead:

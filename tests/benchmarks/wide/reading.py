@@ -5,6 +5,7 @@ import itertools
 import json
 import time
 import zipfile
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qsl
@@ -31,7 +32,9 @@ SHAPED = gs.Definition(
     time="BaseDateTime",
     geometry="geometry",
 )
-IN_PYTHON = "Python makes each record from the values that the library finds."
+IN_PYTHON = (
+    "Python applies the format's rules to each record, and to the first 10,000 twice more: to infer and to check."
+)
 
 
 def read_csv(path, delimiter=","):
@@ -90,7 +93,7 @@ def decode_gps(path):
     import pynmea2
 
     for line in Path(path).read_text().splitlines():
-        if line[3:6] in ("RMC", "GGA", "ZDA"):
+        with suppress(pynmea2.SentenceTypeError):
             pynmea2.parse(line)
 
 
@@ -290,7 +293,15 @@ CASES = [
     file_case("CSV through gzip", "ships.csv.gz", gzipped, *_CSV),
     file_case("CSV in a zip", "ships.zip", zipped, _CSV[0], read_zip),
     file_case("TSV", "ships.tsv", by_output, _CSV[0], partial(read_csv, delimiter="\t")),
-    file_case("the Simulator's form", "ships.csv", partial(by_output, format="simulator"), *_CSV, format="simulator"),
+    file_case(
+        "the Simulator's form",
+        "ships.csv",
+        partial(by_output, format="simulator"),
+        *_CSV,
+        format="simulator",
+        sizes=FEWER,
+        reason="Each line may name another definition, so Python looks at each.",
+    ),
     file_case("JSON Lines", "ships.jsonl", by_output, "pyarrow's `read_json`", read_json_lines),
     file_case("a JSON array", "ships.json", by_output, *_JSON),
     file_case("GeoJSON", "ships.geojson", by_output, *_JSON),
@@ -309,7 +320,9 @@ CASES = [
     file_case("GBFS", "bikes.json", _GBFS, *_JSON, None, "gbfs", sizes=FEW, reason=IN_PYTHON),
     file_case("GBFS stations", "docks.json", _STATIONS, *_JSON, None, "gbfs_stations", sizes=FEW, reason=IN_PYTHON),
     file_case("aircraft.json", "aircraft.json", _AIRCRAFT, *_JSON, None, "aircraft_json", sizes=FEW, reason=IN_PYTHON),
-    file_case("OwnTracks", "phones.txt", _OWNTRACKS, _JSON[0], loads_each_line, None, "owntracks", sizes=FEW),
+    file_case(
+        "OwnTracks", "phones.txt", _OWNTRACKS, _JSON[0], loads_each_line, None, "owntracks", sizes=FEW, reason=IN_PYTHON
+    ),
     file_case(
         "OsmAnd",
         "phones.txt",
@@ -318,6 +331,7 @@ CASES = [
         lambda path: list(map(parse_qsl, Path(path).read_text().splitlines())),
         None,
         "osmand",
+        reason=IN_PYTHON,
         sizes=FEW,
     ),
     Case("Read an archive of 20 CSV files", _CSV[0], archive),
@@ -341,10 +355,10 @@ if DATA:
             "pynmea2's `parse`",
             decode_gps,
             None,
-            sizes=(1, 1_000, 5_000),
+            sizes=(1, 1_000),
             reason=IN_PYTHON,
         ),
-        file_case("ADS-B", "planes.sbs", _SBS, *_CSV, None, sizes=FEW),
+        file_case("ADS-B", "planes.sbs", _SBS, *_CSV, None, sizes=FEWER),
         file_case(
             "GTFS Realtime",
             "buses.pb",
@@ -361,8 +375,8 @@ if DATA:
             repeated_elements("georss_gdacs.xml", "item"),
             *_XML,
             None,
-            sizes=(1, 300),
+            sizes=(1, 100),
             reason=IN_PYTHON,
         ),
-        file_case("CAP", "alerts.cap", repeated_alerts, _XML[0], parse_log, None, sizes=(1, 1_000), reason=IN_PYTHON),
+        file_case("CAP", "alerts.cap", repeated_alerts, _XML[0], parse_log, None, sizes=(1, 300), reason=IN_PYTHON),
     ]
