@@ -159,6 +159,7 @@ def test_xml(same_both_ways):
         text = f'<all xmlns:n="notes"><fleet name="a">{ships}</fleet><fleet name="b">{texts[0] * 200}</fleet></all>'
         assert same_both_ways(text, "a.xml", definition) > COUNT / 2 or other in BROKEN_ELEMENTS, other
         if not other:  # a fault after a run is reported at its own line and column, and a log goes on
+            assert same_both_ways(f'<s xmlns:n="notes">{ships}</s>', "a.xml", POINTS) > COUNT / 2
             same_both_ways(text.replace("</all>", "</none>"), "a.xml", definition)
             assert same_both_ways(text * 2, "a.xml", definition) > COUNT / 2
             same_both_ways('<?xml version="1.0" encoding="ISO-8859-1"?>' + text, "a.xml", definition)

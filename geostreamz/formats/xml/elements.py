@@ -159,11 +159,11 @@ class _ElementParser:
 
     @property
     def tags(self) -> tuple[bytes, bytes] | None:
-        """How the tag begins that opened the last record, and that which closes the element that is open."""
+        """The start of the tag that opened the last record, and the tag that closes the element that is open."""
         if not (self._last_record and self._open):
             return None
         record, parent = (f"{one.prefix}:{one.name}".lstrip(":") for one in (self._last_record, self._open[-1]))
-        return f"<{record}".encode(), f"</{parent}".encode()
+        return f"<{record}".encode(), f"</{parent}>".encode()
 
     @property
     def is_after_record(self) -> bool:
