@@ -334,7 +334,12 @@ CASES = [
         reason=IN_PYTHON,
         sizes=FEW,
     ),
-    Case("Read an archive of 20 CSV files", _CSV[0], archive),
+    Case(
+        "Read an archive of 20 CSV files",
+        _CSV[0],
+        archive,
+        reason="The header and the spelling of numbers and dates are found anew in each file.",
+    ),
     Case("Read a DataFrame", "A copy, and pyarrow's `from_pandas`", data_frame),
     Case("CSV file to a file of transitions", "pyarrow's best read on one thread", to_transitions, SIZES),
     *(
