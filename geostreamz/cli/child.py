@@ -11,7 +11,7 @@ from pathlib import Path
 import geostreamz as gs
 from geostreamz.cli import logs, terminal
 from geostreamz.cli.jobs import Job, is_live
-from geostreamz.cli.running import counts_of, report, settle_memory
+from geostreamz.cli.running import counts_of, report
 from geostreamz.messages import describe
 from geostreamz.server.state.child_service import ParentPipe
 from geostreamz.server.state.server_state import ServerState
@@ -51,7 +51,6 @@ def run_child(job: Job, name: str, level: logs.LogLevel, api_folder: Path | None
         _log.error("%s", describe(error))
         parent.tell("status", "failed", describe(error))
         sys.exit(1)
-    settle_memory()
     # With an API, a service that has ended can still be read and started; one that a restart may mend makes way for it.
     ends = ["finished", "failed", "stopped"] if not api_folder else ["failed"] if job.state and is_live(service) else []
     parent.tell("status", status := "running", None)

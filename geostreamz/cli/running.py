@@ -1,6 +1,5 @@
 """Run a service in this process: progress, signals, the closing counts and the exit code."""
 
-import gc
 import json
 import logging
 import signal
@@ -52,7 +51,6 @@ def run_here(
         service.start(**starting)
         if open_api:
             open_api()
-        settle_memory()
         _follow(service, signals)
         while open_api and not signals.received and service.status not in ("finished", "failed"):
             time.sleep(_REDRAW_SECONDS)
@@ -62,11 +60,6 @@ def run_here(
     if stats:
         write_stats(counts_of(service), stats)
     return signals.exit_code(failed=service.status == "failed")
-
-
-def settle_memory() -> None:
-    """Keep the garbage collector from walking all that is loaded, which stops a service for 0.1 s or more each time."""
-    gc.freeze()
 
 
 def report(service: gs.Service) -> None:

@@ -13,7 +13,6 @@ import typer
 
 import geostreamz as gs
 from geostreamz.cli import logs, terminal
-from geostreamz.cli.running import settle_memory
 from geostreamz.connectors.net.listeners import ListenerOptions
 from geostreamz.server.serving import FOLDER, PORT, TOKEN_VARIABLE, Server, listening_on
 from geostreamz.server.state.child_service import ChildService
@@ -50,7 +49,6 @@ def serve(
     with managed(endpoint(api, folder, cert, key)) as open_api, contextlib.suppress(KeyboardInterrupt):
         assert open_api is not None
         open_api()
-        settle_memory()
         while True:
             time.sleep(3600)
 

@@ -174,6 +174,11 @@ class Definition(Options):
         return field_at(self.fields, str(path)) or self[path]
 
     @cached_property
+    def has_members(self) -> bool:
+        """Whether a field is a group, or may be read from a member of one."""
+        return bool(self.dotted) or any(field.fields for field in self.fields.values())
+
+    @cached_property
     def has_split_times(self) -> bool:
         """Whether a date is read from two columns."""
         return any(field.time_of_day for field in self.fields.values())

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from geostreamz.loop_thread import EndedError, LoopThread, wait_until
 from geostreamz.messages import Error, about, describe
+from geostreamz.runtime import garbage
 from geostreamz.runtime.checkpoint.backend import StateBackend
 from geostreamz.runtime.checkpoint.coordinator import CheckpointCoordinator
 from geostreamz.runtime.checkpoint.recovery import Recovery
@@ -118,6 +119,10 @@ class Run:
             self.call(self._edit, plan, taps, restart_ended, state or self.state)
         else:
             self.call(self._start, plan, taps)
+        if any(node.upstream.endless for node in plan.values()):
+            garbage.spare(self)
+            if self.is_over:
+                garbage.release(self)
 
     def tap(self, taps: Taps) -> None:
         """Change who watches the plan that is running."""
@@ -270,3 +275,4 @@ class Run:
                     self._log.info("%s.", self._outcome)
             self._thread.close()
             self._over.set()
+            garbage.release(self)

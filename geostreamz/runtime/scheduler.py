@@ -23,6 +23,8 @@ _PACED_SECONDS = 0.02
 _STORING_SECONDS = 0.002
 # Back to back, tiny ticks would use a whole core and keep the GIL from the inputs and outputs, which delays each row.
 _LEAST_TICK_SECONDS = 0.004
+# While rows go on coming sooner than that, the ticks spread out to this.
+_STEADY_TICK_SECONDS = 0.016
 # A heavy stream gathers for longer, since a tick's fixed cost would otherwise be paid for each message.
 _SECONDS_FOR_A_ROW, _MOST_TICK_SECONDS = 2e-5, 0.05
 _MANY_ROWS = 20_000
@@ -65,6 +67,7 @@ class SourceScheduler:
     async def drive(self) -> None:
         """Make ticks until every input has ended. It may be cancelled at any point, and begun again."""
         self._hold_pace()
+        steady = 0.0
         while not self.ended:
             before = self._live_rows()
             async with self._pushing:
@@ -72,7 +75,9 @@ class SourceScheduler:
             await (self._arrivals.sleep(rest) if rest else asyncio.sleep(0))
             if 0 < sum(source.meter.queued for source in self._live.values()) < min(self._batch_rows, _MANY_ROWS):
                 gathering = min((self._live_rows() - before) * _SECONDS_FOR_A_ROW, _MOST_TICK_SECONDS)
-                await asyncio.sleep(self._last_tick + max(self.least_tick, gathering) - time.monotonic())
+                pause = self._last_tick + max(self.least_tick, steady, gathering) - time.monotonic()
+                steady = min(steady + _LEAST_TICK_SECONDS / 4, _STEADY_TICK_SECONDS) if pause > 0 else 0.0
+                await asyncio.sleep(pause)
 
     def _live_rows(self) -> int:
         return sum(source.seq for source in self._live.values())

@@ -5,6 +5,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -67,6 +68,7 @@ def _is_torn(path: Path, offset: int) -> bool:
     return True
 
 
+@lru_cache(maxsize=64)
 def _path(folder: Path, number: int) -> Path:
     return folder / f"{number:012}.segment"
 

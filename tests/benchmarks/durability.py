@@ -18,7 +18,6 @@ import numpy as np
 import streamz
 
 import geostreamz as gs
-from geostreamz.cli.running import settle_memory
 from tests.benchmarks import workload
 from tests.benchmarks.sockets import in_another_process
 from tests.servers import free_port
@@ -137,7 +136,6 @@ def http_rates(form, posts, definition, spells=60):
             service.flush()
             return (service.stats().loc["feed", "out"] - before) / (time.perf_counter() - began)
 
-        settle_memory()
         return np.array([[rate(*fleeting), rate(*durable)] for _ in range(spells + 1)])[1:]  # the first warms up
 
 

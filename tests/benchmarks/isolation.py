@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 import geostreamz as gs
-from geostreamz.cli.running import settle_memory
 from tests.benchmarks import workload
 from tests.benchmarks.durability import CLIENTS, POST_ROWS, post_all, wait_for
 from tests.benchmarks.sockets import in_another_process
@@ -44,7 +43,6 @@ def rate(beside, events, durable):
             flow.apply(slowly, adds={}).output(gs.outputs.Memory(last=1), name="late")
         for service in (simple, slow) if beside == "service" else (simple,):
             service.start()
-        settle_memory()
         posts = events // POST_ROWS // CLIENTS
         in_another_process(post_all, source.port, posts)()
         wait_for(simple, "zones", 1)

@@ -12,7 +12,6 @@ import numpy as np
 import streamz
 
 import geostreamz as gs
-from geostreamz.cli.running import settle_memory
 from tests.benchmarks import workload
 from tests.scenes import boxes, until
 from tests.servers import free_port
@@ -85,7 +84,6 @@ def delays(seconds):
     flow.output(gs.outputs.Streamz(stream := streamz.Stream(), per="record"))
     stream.sink(lambda event: found.append(time.time() - event["knots"]))
     service.start()
-    settle_memory()  # as the command line does
     in_another_process(send_paced, port, seconds * RATE)()
     time.sleep(seconds)
     until(lambda: len(found) == seconds * RATE)

@@ -118,9 +118,12 @@ class Reception:
                 for context in self.contexts:
                     context.put(chunk, wait=False)
 
-    async def kept(self) -> None:
-        """Wait until all that was handed over may be acknowledged. It raises an `OSError` if that cannot be."""
-        await asyncio.wrap_future(self.when_kept())
+    async def kept(self, seconds: float | None = None) -> None:
+        """Wait until all that was handed over may be acknowledged. It raises an `OSError` if that cannot be in time."""
+        if not (kept := self.when_kept()).done():
+            async with asyncio.timeout(seconds):
+                await asyncio.wrap_future(kept)
+        kept.result()
 
     def when_kept(self) -> "Future[None]":
         """Return what is done once every service has kept its records, or has failed for good while another has not."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -14,11 +14,12 @@ from pydantic import field_validator
 
 from geostreamz.connectors.base.connector import Connector, Reception
 from geostreamz.connectors.http.charsets import encoding_of, for_format
-from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of, receipt
+from geostreamz.connectors.http.request_bodies import RETRY_LATER, RefusalError, body_of, receipt, small_body
+from geostreamz.connectors.http.small_requests import Outcome, SmallRequests
 from geostreamz.connectors.net.budget import LONGEST_MESSAGE
 from geostreamz.connectors.net.listeners import Port, WebListenerOptions, basic_login
 from geostreamz.events.definition import Definition
-from geostreamz.formats.bodies import read_body
+from geostreamz.formats.bodies import is_lone_record, read_body
 from geostreamz.formats.decode.chunks import RawChunk, RawColumns, as_message
 from geostreamz.formats.decode.records import raw_records
 from geostreamz.formats.json.format import Json
@@ -33,6 +34,8 @@ _NO_ROOM = "the service is too far behind, or its disk is full. No event was tak
 FORM = "application/x-www-form-urlencoded"
 _FORM_BODY = re.compile(rb"[\w.%+\[\]-]+=[^&\r\n]*&[^\r\n]*\s*")
 _MOST_FIELDS = 1_000
+_ONE_RECEIVED = b'{"received": 1, "unreadable": 0}'
+_JSON_ANSWER = {"Cache-Control": "no-store", "Content-Type": "application/json; charset=utf-8"}
 
 
 class Http(Connector, WebListenerOptions):
@@ -60,18 +63,23 @@ class Http(Connector, WebListenerOptions):
         return frozenset({f"tcp {self.port}"})
 
     async def begin(self, reception: Reception) -> None:
-        await self.serve_web(self.port, partial(self._answer, reception), reception.exits, reception.notify)
+        small = SmallRequests(self.format, reception, partial(_hand_over, reception))
+        await self.serve_web(self.port, partial(self._answer, reception, small), reception.exits, reception.notify)
         reception.connected()
 
-    async def _answer(self, reception: Reception, request: web.Request) -> web.Response:
+    async def _answer(self, reception: Reception, small: SmallRequests, request: web.Request) -> web.Response:
         if request.path.rstrip("/") != self.path.rstrip("/"):
             return _error(404, "events are not taken at this path.")
         if request.method not in ("GET", "POST", "PUT") or (request.method == "GET" and not _has_fields(request)):
             return _error(405, "send events with POST, or one as the query of a GET.", Allow="GET, POST, PUT")
         # A browser remembers a password, and adds it to the requests of any page.
-        is_open = self.token is None or basic_login(request) is not None
-        if request.method == "GET" and is_open and "*" not in self.origins and _is_of_a_page(request):
+        is_of_a_page = request.method == "GET" and "*" not in self.origins and _is_of_a_page(request)
+        if is_of_a_page and (self.token is None or basic_login(request) is not None):
             return _error(403, "a web page may send events only if it is among 'origins', with fetch().")
+        if (body := small_body(request)) is not None:
+            is_lone = is_lone_record(self.format, body) and (body.isascii() or not request.charset)
+            outcome = await small.add(body if is_lone else self._read(reception, request, body))
+            return self._response(reception, outcome)
         if not await _finds_room(reception):
             return _later(_NO_ROOM)
         try:
@@ -84,16 +92,21 @@ class Http(Connector, WebListenerOptions):
             return _error(error.status, str(error))
 
     async def _take(self, reception: Reception, request: web.Request, body: bytes) -> web.Response:
-        if not await _finds_room(reception):
-            return _later(_NO_ROOM)
-        reception.deliver(chunks := self._read(reception, request, body))
+        chunks: list[RawChunk] = []
+
+        def read() -> list[RawChunk]:
+            chunks.extend(self._read(reception, request, body))
+            return chunks
+
+        return self._response(reception, await _hand_over(reception, read) or chunks)
+
+    def _response(self, reception: Reception, outcome: Outcome) -> web.Response:
+        if isinstance(outcome, str):
+            return _later(outcome)
+        if outcome is None:
+            return web.Response(body=_ONE_RECEIVED, headers=_JSON_ANSWER)
         try:
-            async with asyncio.timeout(SECONDS_TO_STORE):
-                await reception.kept()
-        except OSError:
-            return _later("the events could not be stored.")
-        try:
-            counts, headers = receipt(chunks, reception.definition), {"Cache-Control": "no-store"}
+            counts, headers = receipt(outcome, reception.definition), {"Cache-Control": "no-store"}
         except RefusalError as error:
             return _error(error.status, str(error))
         if isinstance(self.format, AppFormat):
@@ -127,7 +140,20 @@ def _is_of_a_page(request: web.Request) -> bool:
     return "Origin" not in request.headers and request.headers.get("Sec-Fetch-Site", "none") != "none"
 
 
+async def _hand_over(reception: Reception, read: Callable[[], list[RawChunk]]) -> str | None:
+    if not await _finds_room(reception):
+        return _NO_ROOM
+    reception.deliver(read())
+    try:
+        await reception.kept(SECONDS_TO_STORE)
+    except OSError:
+        return "the events could not be stored."
+    return None
+
+
 async def _finds_room(reception: Reception) -> bool:
+    if reception.has_room():
+        return True
     try:
         async with asyncio.timeout(SECONDS_FOR_ROOM):
             await reception.room()

@@ -16,6 +16,7 @@ from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.messages import Error
 
 RETRY_LATER = {"Retry-After": "5"}
+_SMALL_BODY = 4096
 _SECONDS_FOR_A_BODY = 60
 SECONDS_FOR_THE_BUDGET = 20
 _SECONDS_BETWEEN_BLOCKS = 2.0  # a sender that is silent for longer counts as idle
@@ -27,6 +28,13 @@ class RefusalError(Error):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+def small_body(request: web.Request) -> bytes | None:
+    """Return a body that is small, is not packed, and came whole with its headers. It needs no budget."""
+    content = request.content
+    is_whole = content.is_eof() and not content.exception() and "Content-Encoding" not in request.headers
+    return content.read_nowait() if is_whole and content.total_bytes <= _SMALL_BODY else None
 
 
 @contextlib.asynccontextmanager

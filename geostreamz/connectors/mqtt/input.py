@@ -44,6 +44,8 @@ class _MqttSession:
 
 _sessions: WeakKeyDictionary[Reception, _MqttSession] = WeakKeyDictionary()
 
+_SECONDS_FOR_A_MESSAGE, _MOST_SECONDS_TO_GATHER = 0.001, 0.02
+
 
 class Mqtt(MqttBroker, Client):
     """An input that subscribes to an MQTT broker. A message is acknowledged once the service has kept it."""
@@ -210,6 +212,8 @@ async def _take_all(link: MqttLink, reception: Reception, read: Callable[[list[A
             pending.check()
             reception.deliver(read(messages := link.take_messages()))
             pending.add(messages).add_done_callback(acknowledge_soon)
+            # What comes meanwhile is decoded and stored together.
+            await asyncio.sleep(min(len(messages) * _SECONDS_FOR_A_MESSAGE, _MOST_SECONDS_TO_GATHER))
     except asyncio.CancelledError:
         reception.enqueue(read(messages := link.take_messages()))  # the broker may not keep them
         pending.add(messages)

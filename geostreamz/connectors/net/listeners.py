@@ -190,8 +190,8 @@ class WebListenerOptions(ListenerOptions):
             if origin is not None and not {origin.lower(), "*"} & origins:
                 return web.Response(status=403, text="This origin is not allowed. Add it to the option 'origins'.\n")
             # A page on a name that an attacker has pointed at this machine sends no Origin with a GET.
-            name = request.url.host or ""
-            rebound = request.method == "GET" and is_local and not is_loopback(name) and name != public_host
+            name = request.url.host or "" if request.method == "GET" and is_local else None
+            rebound = name is not None and not is_loopback(name) and name != public_host
             if rebound and secret is None and origin is None and "Upgrade" not in request.headers:
                 return web.Response(status=403, text="Use the address 127.0.0.1, or set a token.\n")
             response: web.StreamResponse

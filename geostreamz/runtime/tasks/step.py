@@ -69,6 +69,7 @@ class StepTask:
         self.operator: Operator = node.operator
         self.finished = False
         self._combines = type(self.operator).combine is not Operator.combine
+        self._needs_rows = not self.operator.key and type(self.operator).advance is Operator.advance
         self._definitions = {port: definition for port, definition in node.outgoing.items() if definition}
         self.versions = {
             name: ResourceVersions.first(
@@ -192,6 +193,9 @@ class StepTask:
 
     def handle(self, message: Message) -> Ports:
         """Return what the step gives for one tick. What the step raises, this does not."""
+        if self._needs_rows and not self._outage and message.is_empty:
+            self.clock = max(self.clock, *(batch.end for batch in message.ports.values()))
+            return {port: Batch.empty(definition, self.clock) for port, definition in self._definitions.items()}
         while not (self._outage and self._must_not_wait.is_set()):
             began = time.perf_counter()
             try:

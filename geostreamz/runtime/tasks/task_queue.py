@@ -1,6 +1,7 @@
 """Runs a task in a thread of its own, so that a slow branch holds up no other."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from geostreamz.runtime.ticks import Message, Ports, Signal
 from geostreamz.storage.blobs import BlobStore
 
 Task = StepTask | OutputTask
+_SECONDS_BETWEEN_EMPTY_TICKS = 0.09
 
 
 class TaskQueue:
@@ -38,10 +40,15 @@ class TaskQueue:
         self._queue = task.queue if isinstance(task, SenderTask) else SpillQueue(disk)
         self._working: asyncio.Task[None] | None = None
         self._given = self._done = 0
+        self._next_empty = 0.0
         self._progress = asyncio.Event()
 
     def put(self, message: Message) -> Waits:
         """Queue a message."""
+        if isinstance(self._task, OutputTask) and message.is_empty:  # which only lets an output see the time go by
+            if (now := time.monotonic()) < self._next_empty:
+                return []
+            self._next_empty = now + _SECONDS_BETWEEN_EMPTY_TICKS
         task, barrier, rows = self._task, message.signal.barrier, weight(message) - 1
         if barrier and isinstance(task, SenderTask):  # a checkpoint does not wait for its turn, but takes the queue
             self._queue.put(Message(replace(message.signal, barrier=None), message.ports))

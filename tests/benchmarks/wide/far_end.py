@@ -68,10 +68,17 @@ def send_websocket(port, messages):
 
 
 def publish_mqtt(login, topic, messages):
-    from paho.mqtt.publish import multiple
+    """This stands for many devices, so it does not wait for one message before it sends the next."""
+    from paho.mqtt.client import CallbackAPIVersion, Client
 
-    user = {"username": login["username"], "password": login["password"]}
-    multiple([(topic, message, 1) for message in messages], login["host"], login["port"], auth=user)
+    client = Client(CallbackAPIVersion.VERSION2)
+    client.username_pw_set(login["username"], login["password"])
+    client.max_inflight_messages = 0
+    client.connect(login["host"], login["port"])
+    client.loop_start()
+    [client.publish(topic, message, 1) for message in messages][-1].wait_for_publish(60)
+    client.disconnect()
+    client.loop_stop()
 
 
 def produce_kafka(brokers, topic, messages):

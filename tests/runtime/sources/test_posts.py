@@ -1,7 +1,9 @@
-"""A journal keeps a large post as it came, and a small one typed. No one can tell from what comes out."""
+"""A journal keeps a large post or a lone record as it came, and others typed. No one can tell from what comes out."""
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import pandas as pd
@@ -116,6 +118,62 @@ def test_after_an_edit_large_posts_give_what_small_ones_give(runs, tmp_path, edi
         assert runs.service.stats().loc["feed", "in"] == 600
         runs.crash()
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("way", ["post", "push"])
+def test_lone_records_keep_their_order_and_give_the_same_after_a_crash(runs, service, way):
+    records = [record | {"t": f"01/02/2024 10:{59 - n}"} for n, record in enumerate(some_records(40))]
+    records[5]["t"], records[9]["y"] = "never", 95.0
+    source = gs.inputs.Http(port=free_port()) if way == "post" else gs.inputs.Push()
+
+    def send(to):
+        return post(source.port, records, [1]) if way == "post" else [to.push("feed", record) for record in records]
+
+    send(runs.start(source=source, definition=LOCAL))
+    live = outcome(runs)
+    assert on_disk(runs, b"01/02/2024 10:59")
+    runs.crash()
+    runs.start(source=source, definition=LOCAL)
+    assert outcome(runs) == live
+    runs.crash()
+    plain = service.input(source, LOCAL, name="feed").output(gs.outputs.Memory(last=100))
+    service.start()
+    send(service)
+    service.flush()
+    assert plain.to_pandas().to_csv() == live[0]
+    assert plain.to_pandas()["when"].is_monotonic_decreasing
+
+
+def test_each_of_many_senders_gets_the_answer_to_its_own_request(runs):
+    runs.start(source=gs.inputs.Http(port=(port := free_port())))
+    sound = [as_body([fix(n, n=n)]) for n in range(200)]
+    bodies = [*sound, *[b'{"id": }'] * 20, *[as_body([fix(0, n=-1)]) * 2] * 20]
+    random.Random(3).shuffle(bodies)
+
+    def answer(body):
+        try:
+            with urlopen(f"http://127.0.0.1:{port}", body) as response:
+                return json.load(response)["received"]
+        except HTTPError as error:
+            with error:
+                return error.code
+
+    with ThreadPoolExecutor(32) as senders:
+        answers = list(senders.map(answer, bodies))
+    assert answers == [1 if body in sound else 400 if body == b'{"id": }' else 2 for body in bodies]
+    rows = runs.rows()["n"].tolist()
+    assert sorted(rows) == [-1] * 40 + list(range(200))
+    runs.crash()
+    runs.start(source=gs.inputs.Http(port=port))
+    assert runs.rows()["n"].tolist() == rows
+
+
+def test_a_lone_record_with_a_field_that_is_left_out_stays_off_the_disk(runs):
+    service = runs.start(source=gs.inputs.Http(port=(port := free_port())))
+    post(port, [fix(0) | {"driver": "private"}], [1])
+    service.push("feed", fix(1) | {"driver": "private"})
+    assert len(runs.rows()) == 2
+    assert not on_disk(runs, b"private")
 
 
 def test_posts_wait_through_a_pause_and_a_crash_and_a_checkpoint_moves_past_them(runs):

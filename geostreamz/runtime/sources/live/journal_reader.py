@@ -60,7 +60,10 @@ class JournalReader:
                 arrival.rows, arrival.first = len(arrival.records), int(clocks_of(arrival.records)[0])
         elif post and arrival.first > self._reached:
             format, arrival.definition = _reading_from(metadata["reading"])
-            (arrival.records,) = read_body(format, post, arrival.definition)
+            if metadata.get("apart"):
+                (arrival.records,) = format.decoder().messages(post.split(b"\n"), arrival.definition)
+            else:
+                (arrival.records,) = read_body(format, post, arrival.definition)
             arrival.rows, arrival.received, arrival.latest = metadata["rows"], metadata["received"], metadata["latest"]
         if arrival.rows or not (tables or post):
             yield arrival

@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Literal, NamedTuple, Protocol
 
 from geostreamz.events.definition import Definition
+from geostreamz.formats.bodies import as_post
 from geostreamz.formats.decode.chunks import RawChunk
 from geostreamz.messages import Error, describe
 from geostreamz.runtime.metrics.meter import Meter
@@ -24,6 +25,7 @@ from geostreamz.storage.log import SEGMENT_BYTES, Log, LogOffset
 from geostreamz.storage.record_table import definition_metadata, to_record_table
 
 _RETRY_SECONDS = 0.1
+_FEW_ARRIVALS = 4  # more cost less to type together than to store one by one
 _SECONDS_FOR_A_SECOND_SENDER = 0.005
 
 
@@ -148,6 +150,8 @@ class JournalWriter:
         if arrivals:
             began, is_next = time.perf_counter(), not self._source.is_behind()
             stored = []
+            for arrival in arrivals if is_next and len(arrivals) <= _FEW_ARRIVALS else ():
+                arrival.records = as_post(arrival.records, self._source.definition) or arrival.records
             for kind, group in groupby(arrivals, lambda arrival: self._kind_of(arrival, is_next)):
                 alike = list(group)
                 shares = [alike] if kind == "records" else [[arrival] for arrival in alike]
@@ -174,7 +178,7 @@ class JournalWriter:
     def _kind_of(self, arrival: Arrival, is_next: bool) -> str:
         """Return the kind of entry for an arrival. Only ``records`` in a row share one.
 
-        A large post is stored as it came, so that its sender waits for the disk and not for typing too. One that must
+        A post is stored as it came, so that its sender waits for the disk and not for typing too. One that must
         wait on the disk is typed first, since it is then smaller.
         """
         chunk = arrival.records
@@ -199,6 +203,7 @@ class JournalWriter:
             chunk = stored.records
             stored.definition = chunk.definition
             metadata |= {"rows": stored.rows, "received": stored.received, "latest": stored.latest}
+            metadata |= {} if chunk.is_message else {"apart": True}
             return Entry(
                 metadata | {"reading": self._reading_of(chunk.format, chunk.definition)}, {}, chunk.body
             ), stored
@@ -209,7 +214,7 @@ class JournalWriter:
         return Entry(metadata | {"rows": stored.rows}, {"records": stored.records}), stored
 
     def _reading_of(self, format: Mapping[str, Any], definition: Definition) -> str:
-        if not self._reading or self._reading[:2] != (format, definition):
+        if not self._reading or self._reading[0] is not format or self._reading[1] is not definition:
             self._reading = format, definition, json.dumps([format, definition_metadata(definition)])
         return self._reading[2]
 
