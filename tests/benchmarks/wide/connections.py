@@ -275,19 +275,21 @@ def to_kafka(count):
 
 
 FEW, MANY = (1, 1_000, 20_000), (1_000, 1_000_000)
+ALONE = "Each event alone is handed to another thread, synced to the disk and answered before the next is sent."
+SINGLY = "Each event is encoded, sent and counted as done alone, so that a failure repeats one at most. See `batch`."
 CASES = [
     Case("`http`, 1 event to a post, 64 clients", "aiohttp", partial(by_http, 64, 1), FEW),
-    Case("`http`, 1 event to a post, 1 client", "aiohttp", partial(by_http, 1, 1), (1, 3_000)),
+    Case("`http`, 1 event to a post, 1 client", "aiohttp", partial(by_http, 1, 1), (1, 3_000), ALONE),
     Case("`http`, 1,000 events to a post", "aiohttp", partial(by_http, 4, 1_000), MANY),
     Case("`websocket`, 1 event to a message", "aiohttp", by_websocket, FEW),
     Case("`tcp`, 1 event to a packet", "socketserver", partial(by_socket, "tcp", 1), (1, 1_000, 200_000)),
     Case("`tcp`, 1,000 events at a time", "socketserver", partial(by_socket, "tcp", 1_000), MANY),
     Case("`udp`, 1 event to a datagram", "socketserver", partial(by_socket, "udp", 1), FEW),
     Case("`kafka`, 1 event to a message", "confluent-kafka", by_kafka, FEW),
-    Case("`push` of 1 event", "json and fsync", partial(by_push, 1), (1, 3_000)),
+    Case("`push` of 1 event", "json and fsync", partial(by_push, 1), (1, 3_000), ALONE),
     Case("`push` of 1,000 events", "json and fsync", partial(by_push, 1_000), MANY),
     Case("`streamz`, 1 event to an emit", "streamz", by_streamz, FEW),
-    Case("To a `webhook`", "http.client", partial(to_receiver, "http"), (1, 3_000)),
+    Case("To a `webhook`", "http.client", partial(to_receiver, "http"), (1, 3_000), SINGLY),
     Case("To `tcp`", "socket", partial(to_receiver, "tcp"), (1, 1_000, 200_000)),
     Case("To `udp`", "socket", partial(to_receiver, "udp"), FEW),
     Case("To `kafka`", "confluent-kafka", to_kafka, FEW),
