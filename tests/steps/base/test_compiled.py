@@ -14,7 +14,8 @@ from geostreamz.compiled import compiled
 TRANSITIONS = """
 import shapely, geostreamz as gs
 service = gs.Service("compiling")
-fixes = gs.Definition(fields={"id": "string", "x": "double", "y": "double"}, track_id="id", geometry={"x": "x", "y": "y"})
+fields = {"id": "string", "x": "double", "y": "double"}
+fixes = gs.Definition(fields=fields, track_id="id", geometry={"x": "x", "y": "y"})
 flow = service.input(gs.inputs.Push(), fixes, name="in").geofence(gs.Geofences([shapely.box(0, 0, 1, 1)]))
 found = flow.output(gs.outputs.Memory(last=9))
 service.start()
