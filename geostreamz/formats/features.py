@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from geostreamz.events.batch import Integers
-from geostreamz.events.definition import Definition
+from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.formats.decode.chunks import Column, RawChunk, RawColumns, axes_from_geometry, check_same_crs
 from geostreamz.formats.decode.files import ByteSource, shown
 from geostreamz.formats.decode.parts import Record, raw_parts
@@ -23,6 +23,7 @@ from geostreamz.formats.json_text.columns import for_fields, schema_for
 from geostreamz.formats.json_text.document import Document, LookAhead, Run
 from geostreamz.formats.json_text.lines import decode_line
 from geostreamz.formats.json_text.runs import RunReader
+from geostreamz.messages import Error
 
 _IDENTIFIED = Definition("feature", fields={"id": "string"})
 _BARE = re.compile(rb"\s*+\{[^\r\n]*+\s*+")
@@ -51,8 +52,28 @@ def raw_features(
 ) -> RawColumns:
     """Put such records into columns. Their points fill any coordinate fields that they lack."""
     raw, name = raw_records(records, definition, positions, texts), geometry_name(definition)
+    if definition and _has_some_coordinates(raw, definition):
+        filled = [_with_coordinates(record, definition, crs, source) for record in records]
+        raw = raw_records(filled, definition, positions, texts)
     sound = [record for record in records if isinstance(record, dict)]
     return _located(raw, definition, chain.from_iterable(sound), lambda: [one[name] for one in sound], crs, source)
+
+
+def _has_some_coordinates(raw: RawColumns, definition: Definition) -> bool:
+    """Tell whether some records have values for the coordinate fields, and others may be left to their points."""
+    names = definition.geometry_fields[:2] if isinstance(definition.geometry, Coordinates) else ()
+    columns = [raw.columns[name] for name in names if name in raw.columns and name not in definition.dotted]
+    return any(column.null_count if isinstance(column, pa.Array) else None in column for column in columns)
+
+
+def _with_coordinates(record: Any, definition: Definition, crs: str | None, source: str) -> Any:
+    if not isinstance(record, dict) or not (axes := axes_from_geometry(definition, record)):
+        return record
+    check_same_crs(crs, feature_crs(definition), source)
+    alone = with_axes(RawColumns({}, np.zeros(1, int), str, "json"), [record[geometry_name(definition)]], axes)
+    if alone.refused:
+        return Error(alone.refused[0].reason)
+    return record | {name: alone.columns[name][0].as_py() for name in axes}
 
 
 def _located(
@@ -119,6 +140,8 @@ class FeatureReader(ABC):
         if values.null_count or not (columns := self.with_point(columns, members)):
             return None
         own = for_fields(replace(raw, columns=columns), self._definition)
+        if _has_some_coordinates(own, self._definition):
+            return None
         return self.finished(_located(own, self._definition, columns, lambda: columns[self._name], self._crs, name))
 
     @abstractmethod

@@ -27,7 +27,7 @@ from geostreamz.geo.linework import object_array
 from geostreamz.messages import Error, about, suggest
 
 _TEXT, _DOUBLE = Field("string"), Field("double")
-_GEOMETRY_NAMES = ("geometry", "geom", "wkt", "the_geom", "shape")
+GEOMETRY_NAMES = ("geometry", "geom", "wkt", "the_geom", "shape")
 _RADIUS = re.compile(r"(?:[a-z]+[ _])?radius(?:[\s_(\[-]*(?:in[\s_]+)?([a-z]+)[)\]]?)?")
 _TOTAL = re.compile(r"(grand )?total|sum|gesamt|totaal", re.IGNORECASE)
 _UNITS = {"metres": "m", "meters": "m", "kilometres": "km", "kilometers": "km", "feet": "ft", "miles": "mi"}
@@ -100,8 +100,8 @@ def _typed(raw: RawColumns, but: list[str], as_texts: Iterable[str]) -> tuple[di
 def _usual_position(fields: Mapping[str, Field], raw: RawColumns) -> dict[str, str]:
     """Return the column of shapes, or else those of x and y. A table of areas often has their centres too."""
     shapes = [name for name, field in fields.items() if field.label == "geometry"]
-    shapes = shapes or list(match_names(_GEOMETRY_NAMES[:-1], fields).values())
-    if len(shapes) > 1 and not (shapes := list(match_names(_GEOMETRY_NAMES, shapes).values())[:1]):
+    shapes = shapes or list(match_names(GEOMETRY_NAMES[:-1], fields).values())
+    if len(shapes) > 1 and not (shapes := list(match_names(GEOMETRY_NAMES, shapes).values())[:1]):
         raise Error("several columns hold shapes. Set 'geometry' to the one that is meant.")
     axes = {role: name for role, name in usual_roles(fields, raw.columns, {}, {}).items() if role in ("x", "y")}
     if not shapes and not axes:

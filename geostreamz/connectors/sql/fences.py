@@ -7,10 +7,8 @@ from geostreamz.connectors.sql.results import check_no_curves
 from geostreamz.events.names import match_names
 from geostreamz.geo.fences.geofences import Geofences, read_fences
 from geostreamz.messages import Error, about
-from geostreamz.resources.fence_records import features_from
+from geostreamz.resources.fence_records import GEOMETRY_NAMES, features_from
 from geostreamz.resources.fence_sources import ROLES, FenceRecords
-
-_GEOMETRY_NAMES = ("geometry", "geom", "wkt", "the_geom", "shape")
 
 
 class FenceQuery(FenceRecords, SqlQuery):
@@ -32,7 +30,7 @@ class FenceQuery(FenceRecords, SqlQuery):
                 return raw.columns, source.no_fences(), source
             columns = dict(self.columns)
             if len(raw.geometries) > 1 and not any(map(columns.get, ("geometry", "x", "y"))):
-                if not (usual := match_names(_GEOMETRY_NAMES, raw.geometries)):
+                if not (usual := match_names(GEOMETRY_NAMES, raw.geometries)):
                     raise Error("several columns hold shapes. Set 'geometry' to the one that is meant.")
                 columns["geometry"] = next(iter(usual.values()))
             meant = match_names([columns.get("geometry") or next(iter(raw.geometries), "")], raw.geometries)

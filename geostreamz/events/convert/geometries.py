@@ -30,6 +30,7 @@ Shapes = NDArray[np.object_]
 GEOJSON_TYPES = {"Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon"}
 GEOJSON_TYPES |= {"GeometryCollection"}
 NOT_A_GEOMETRY = "is not a geometry. Write WKT, GeoJSON or 'x,y'."
+_WKB_OF_LINE_AND_POLYGON = [b"\1\2\0\0\0", b"\1\3\0\0\0"]  # how these begin, which hold no collections
 _COORDINATES = r"^(?P<x>[^,\s]+)\s*,\s*(?P<y>[^,\s]+)(?:\s*,\s*(?P<z>[^,\s]+))?$"
 _FLAT_WKB_POINT = np.dtype([("order", "u1"), ("type", "<u4"), ("x", "<f8"), ("y", "<f8")])
 _WKB_POINT = np.dtype([*_FLAT_WKB_POINT.descr, ("z", "<f8")])
@@ -149,6 +150,8 @@ def _too_deep(values: pa.Array, parse: Callable[..., Shapes]) -> NDArray[np.bool
         return deep
     if parse is not shapely.from_wkb:
         deep = deep & flags(pc.greater(pc.count_substring_regex(values, r"[(\[{]"), MOST_NESTING))
+    if values.type == pa.binary():
+        deep = deep & ~flags(pc.is_in(pc.binary_slice(values, 0, 5), pa.array(_WKB_OF_LINE_AND_POLYGON)))
     deep = deep.copy()
     for row in np.flatnonzero(deep):
         value = values[row].as_py()

@@ -113,3 +113,24 @@ def test_a_height_counts_in_whichever_row_it_comes():
     data = parse_records([{"shape": "LINESTRING (0 0, 1 1)"}, {"shape": "LINESTRING Z (0 0 1, 1 1 2)"}], PLACE).data
     assert json.loads(EsriJson().as_document(data, PLACE))["hasZ"] is True
     assert "hasZ" not in json.loads(EsriJson().as_document(data[:1], PLACE))
+
+
+@pytest.mark.parametrize("count", [3, 3_000])
+@pytest.mark.parametrize("format", ["geojson", "esri_json"])
+def test_one_feature_with_coordinates_of_its_own_leaves_the_others_their_points(folder, format, count):
+    member, point = (
+        ("properties", {"type": "Point", "coordinates": [1, 2]})
+        if format == "geojson"
+        else ("attributes", {"x": 1, "y": 2})
+    )
+    features = [{member: {"n": n}, "geometry": point} for n in range(count)]
+    features[1][member] |= {"lon": 5.0, "lat": 6.0}
+    (folder / "f.json").write_text(json.dumps({"features": features}))
+    fields = {"n": "long", "lon": "double", "lat": "double"}
+    service = gs.Service("coordinates")
+    source = service.input(
+        gs.inputs.File("f.json", format=format), gs.Definition(fields=fields, geometry={"x": "lon", "y": "lat"})
+    )
+    found = source.output(gs.outputs.Memory())
+    service.run()
+    assert found.to_pandas()[["lon", "lat"]].to_numpy().tolist() == [[1, 2], [5, 6]] + [[1, 2]] * (count - 2)
