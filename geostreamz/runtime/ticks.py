@@ -88,21 +88,9 @@ class Signal:
     barrier: CheckpointBarrier | None = None
     resent: Resent | None = None
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it says nothing."""
-        return not (
-            self.statuses or self.update or self.resets or self.stopping or self.ended or self.barrier or self.resent
-        )
-
 
 class Message(NamedTuple):
     """The signal and the batches that one element gives for one tick."""
 
     signal: Signal
     ports: Ports
-
-    @property
-    def is_empty(self) -> bool:
-        """Whether it brings nothing but the clock."""
-        return not any(map(len, self.ports.values())) and self.signal.is_plain

@@ -28,6 +28,11 @@ Waits = list[Awaitable[object]]
 """What a sender must await before it sends again. This is streamz's backpressure."""
 
 
+def is_empty(message: Message) -> bool:
+    """Tell whether a message brings nothing but the clock."""
+    return weight(message) == 1 and message.signal == Signal()
+
+
 def weight(message: Message) -> int:
     """Return how much room a message takes in a queue: its rows, and one for itself."""
     return 1 + sum(map(len, message.ports.values()))

@@ -22,6 +22,7 @@ from geostreamz.runtime.merging import in_order, interleave
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.deferred import DeferredRows
+from geostreamz.runtime.queues.spill_queue import is_empty
 from geostreamz.runtime.tasks.outage import PATIENCE_OF_A_FINITE_RUN, Outage, after_failure
 from geostreamz.runtime.ticks import Message, Ports
 from geostreamz.runtime.versions import ResourceVersions
@@ -193,7 +194,7 @@ class StepTask:
 
     def handle(self, message: Message) -> Ports:
         """Return what the step gives for one tick. What the step raises, this does not."""
-        if self._needs_rows and not self._outage and message.is_empty:
+        if self._needs_rows and not self._outage and is_empty(message):
             self.clock = max(self.clock, *(batch.end for batch in message.ports.values()))
             return {port: Batch.empty(definition, self.clock) for port, definition in self._definitions.items()}
         while not (self._outage and self._must_not_wait.is_set()):

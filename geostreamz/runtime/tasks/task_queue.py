@@ -11,7 +11,7 @@ import numpy as np
 
 from geostreamz.events.batch import AFTER_ALL, Batch
 from geostreamz.loop_thread import Worker
-from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS, SpillQueue, Waits, weight
+from geostreamz.runtime.queues.spill_queue import QUEUE_ROWS, SpillQueue, Waits, is_empty, weight
 from geostreamz.runtime.tasks.output import OutputTask
 from geostreamz.runtime.tasks.sender import SenderTask
 from geostreamz.runtime.tasks.step import StepTask
@@ -45,7 +45,7 @@ class TaskQueue:
 
     def put(self, message: Message) -> Waits:
         """Queue a message."""
-        if isinstance(self._task, OutputTask) and message.is_empty:  # which only lets an output see the time go by
+        if isinstance(self._task, OutputTask) and is_empty(message):  # which only lets it see the time go by
             if (now := time.monotonic()) < self._next_empty:
                 return []
             self._next_empty = now + _SECONDS_BETWEEN_EMPTY_TICKS
