@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,11 @@ def pytest_cmdline_main(config):
         if option.numprocesses is None and not hasattr(config, "workerinput"):
             option.numprocesses, option.maxprocesses, option.dist = "logical", 4, "loadfile"
     return (yield)
+
+
+def pytest_configure():
+    # A shell ignores SIGINT in what it starts in the background, and so would every process that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_itemcollected(item):
