@@ -188,7 +188,8 @@ def test_a_sheet_with_merged_headings_units_marks_for_none_and_totals(tmp_path, 
 def test_a_tables_header_is_where_its_key_is(tmp_path, suffix, rows, column):
     path = write_workbook(tmp_path / "a.xlsx", A=rows)
     if suffix == ".csv":
-        pd.DataFrame(rows, dtype=object).to_csv(path := tmp_path / "a.csv", header=False, index=False)
+        cells = pd.DataFrame([dict(enumerate(row)) for row in rows], dtype=object)
+        cells.to_csv(path := tmp_path / "a.csv", header=False, index=False)
     vans = gs.Service("owners").input(gs.inputs.Frame(pd.DataFrame({"code": ["T0"]})))
     assert result(vans.enrich(path, key="code"))[column].tolist() == ["depot"]
 

@@ -52,6 +52,7 @@ MAY_READ_OR_RUN = {
     "cluster/remote_reader.py",  # on a worker, unpickles the input that its driver sent
     "cluster/serialization.py",  # pickles what this process made, for its own workers
     "cluster/worker_state.py",
+    "formats/decode/spool.py",  # unpickles only what it has just written to a temporary file with no name
 }
 
 
