@@ -273,6 +273,7 @@ def test_a_build_that_is_interrupted_begins_again(monkeypatch):
 @pytest.mark.slow
 def test_a_process_may_end_while_a_grid_is_half_built():
     script = (
+        "import logging; logging.basicConfig();"  # or the notice of a first compilation is printed
         "import numba, numpy as np, shapely; from geostreamz.geo.fences.geofences import Geofences;"
         "fences = Geofences(shapely.buffer(shapely.points(np.random.rand(3000, 2)), 0.01)).current();"
         "[fences.locate(np.full(2_000, np.nan), np.zeros(2_000), fences.crs) for _ in range(8)];"
