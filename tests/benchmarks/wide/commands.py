@@ -9,11 +9,8 @@ import tempfile
 import time
 from functools import partial
 
-import pyarrow as pa
-import pyarrow.csv
-
 import geostreamz as gs
-from tests.benchmarks.wide.case import AIS, Case, CpuSeconds, districts, run, ships
+from tests.benchmarks.wide.case import AIS, Case, CpuSeconds, districts, ships
 from tests.servers import free_port
 
 COMMAND = [sys.executable, "-m", "geostreamz", "run", "service.yaml"]
@@ -36,18 +33,6 @@ def child_seconds(job):
     job()
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return CpuSeconds(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
-
-
-def read_with_pyarrow():
-    types = {"MMSI": pa.string(), "BaseDateTime": pa.timestamp("us"), **dict.fromkeys(["LON", "LAT", "SOG"], "double")}
-    options = pyarrow.csv.ReadOptions(use_threads=False), None, pyarrow.csv.ConvertOptions(column_types=types)
-    pyarrow.csv.read_csv("ships.csv", *options)
-
-
-def file_to_file_in_a_cell(count):
-    write_ships(count)
-    source, output = gs.inputs.File("ships.csv"), gs.outputs.File("transitions.csv", overwrite=True)
-    yield partial(run, source, steps=lambda flow: flow.geofence(districts()), output=output), read_with_pyarrow
 
 
 def file_to_file(count):
@@ -83,8 +68,12 @@ def start_up(is_new, _):
 
 
 CASES = [
-    Case("CSV file to transitions file, in a cell", "pyarrow.csv", file_to_file_in_a_cell),
-    Case("CSV file to transitions file, by `geostreamz run`", "a script of pandas", file_to_file),
+    Case(
+        "CSV file to transitions file, by `geostreamz run`",
+        "a script of pandas",
+        file_to_file,
+        reason="Most of it is starting Python, with all the libraries and numba.",
+    ),
     Case("Start-up to a listening port", "a script of aiohttp", partial(start_up, False), (1,)),
     Case(
         "Start-up in a new environment",
