@@ -2,6 +2,7 @@
 
 import json
 import random
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from urllib.error import HTTPError
 from urllib.request import urlopen
@@ -68,6 +69,13 @@ def post(port, records, sizes, form="json"):
     return bodies
 
 
+def post_in_one_packet(port, body):
+    """A lone record is kept as it came only if it comes with its headers, which urllib sends apart."""
+    with socket.create_connection(("127.0.0.1", port)) as connection, connection.makefile("rb") as answer:
+        connection.sendall(b"POST / HTTP/1.0\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        assert b" 200 " in answer.readline()
+
+
 def on_disk(runs, text):
     return any(text in data for data in contents(runs.state / "journals").values())
 
@@ -127,7 +135,8 @@ def test_lone_records_keep_their_order_and_give_the_same_after_a_crash(runs, ser
     source = gs.inputs.Http(port=free_port()) if way == "post" else gs.inputs.Push()
 
     def send(to):
-        return post(source.port, records, [1]) if way == "post" else [to.push("feed", record) for record in records]
+        for record in records:
+            post_in_one_packet(source.port, as_body([record])) if way == "post" else to.push("feed", record)
 
     send(runs.start(source=source, definition=LOCAL))
     live = outcome(runs)
