@@ -10,6 +10,8 @@ from geostreamz.events.batch import NO_TIME, as_dates, as_microseconds, wall_clo
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.decode.sorting import is_in_order, sorted_by_time
+from geostreamz.formats.decode.spool import Spool
+from geostreamz.formats.parquet import Parquet
 from geostreamz.messages import Error
 
 
@@ -62,7 +64,8 @@ class Replay:
         `chunks` are handed on as they are, in place of what the source stores.
         """
         self._refused = refused
-        self._scan = partial(source.scan_with, scanner) if scanner else source.scan
+        self._scan_source = partial(source.scan_with, scanner) if scanner else source.scan
+        self._spool = Spool(self._scan_source)
         self.given_up = False
         self.passes = 0
         """How many passes it has finished."""
@@ -76,6 +79,12 @@ class Replay:
     def close(self) -> None:
         """Close the files."""
         self._chunks.close()
+        self._spool.close()
+
+    def _scan(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
+        """Decode files once. Parquet gives its times alone for less than keeping its rows would cost."""
+        pays = only is None or any(path.suffix.lower() not in Parquet.suffixes for path in self._source.files)
+        return (self._spool.scan if pays else self._scan_source)(definition, only=only, latest=latest)
 
     def _check(self) -> None:
         if self.given_up:

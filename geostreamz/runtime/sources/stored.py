@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -13,8 +13,6 @@ from geostreamz.contracts.pacing import Pacing
 from geostreamz.events.batch import NO_TIME, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
-from geostreamz.formats.decode.spool import Spool
-from geostreamz.formats.parquet import Parquet
 from geostreamz.loop_thread import Worker
 from geostreamz.messages import describe
 from geostreamz.runtime.metrics.meter import Meter
@@ -27,23 +25,6 @@ from geostreamz.runtime.ticks import CheckpointBarrier, Ports
 
 _log = logging.getLogger(__name__)
 _Reading = asyncio.Future[tuple[TypedRecords, int, int] | None]
-
-
-class _SpooledReplay(Replay):
-    """A replay that decodes files once. Parquet gives its times alone for less than keeping its rows would cost."""
-
-    def __init__(self, source: StoredInput, definition: Definition, **options: Any) -> None:
-        super().__init__(source, definition, **options)
-        self._spool, self._unspooled = Spool(self._scan), self._scan
-        self._scan = self._scan_once
-
-    def _scan_once(self, definition: Definition, *, only: str | None, latest: int) -> Iterator[TypedRecords]:
-        pays = only is None or any(path.suffix.lower() not in Parquet.suffixes for path in self._source.files)
-        return (self._spool.scan if pays else self._unspooled)(definition, only=only, latest=latest)
-
-    def close(self) -> None:
-        super().close()
-        self._spool.close()
 
 
 class StoredSource:
@@ -181,7 +162,7 @@ class StoredSource:
 
     def _begin(self) -> None:
         self.ready, self._passes_of_place = None, 0
-        self._replay = _SpooledReplay(
+        self._replay = Replay(
             self.element,
             self.definition,
             loops=lambda: self.element.loop,
