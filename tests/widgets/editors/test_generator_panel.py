@@ -135,3 +135,24 @@ def test_a_move_is_never_echoed_with_the_rate_from_before_it(make, monkeypatch):
     echoes = [(live["move"], live["asked"]) for live in (shown(panel)["live"], shown(panel)["live"])]
     service.stop()
     assert echoes == [(None, 1), ("newest", 50)]
+
+
+def test_an_editor_that_is_slow_to_open_sends_nothing_until_it_has_a_draft():
+    sent, ticks = [], []
+
+    class Other(gw.GeneratorPanel):
+        def refresh(self):
+            ticks.append(1)
+
+    class Slow(gw.GeneratorPanel):
+        def assess(self):
+            until(lambda: len(ticks) > 3)
+            return super().assess()
+
+        def send(self, content, buffers=None):
+            sent.append(content)
+
+    other, slow = Other(), Slow()
+    until(lambda: sent)
+    other.close(), slow.close()
+    assert all("draft" in content for content in sent)

@@ -10,7 +10,7 @@ import traitlets
 import geostreamz as gs
 from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.previews import kept_notices
-from geostreamz_widgets.shared import texts
+from geostreamz_widgets.shared import texts, timer
 from geostreamz_widgets.shared.panel import Panel, Snapshot
 
 
@@ -22,6 +22,7 @@ class DraftPanel(Panel):
     """
 
     value = traitlets.Any(None)
+    begins_at_once = False
 
     def __init__(
         self, on_apply: Callable[[Any], object] | None, apply_target: ApplyTarget | None, **traits: Any
@@ -101,6 +102,8 @@ class DraftPanel(Panel):
             "python": "" if value is None else self._code(value),
         }
         self.hurry()
+        if self._revision == 1:
+            timer.add(self.refresh)
         return value
 
     def _code(self, value: Any) -> str:

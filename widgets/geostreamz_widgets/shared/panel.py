@@ -32,6 +32,8 @@ class Panel(anywidget.AnyWidget):
 
     seconds_between = 0.09
     """The least time from one snapshot to the next."""
+    begins_at_once = True
+    """Whether it has a snapshot as soon as it is made. If not, it joins the timer itself when it has."""
 
     def __init__(self, **traits: Any) -> None:
         super().__init__(**traits)
@@ -41,7 +43,8 @@ class Panel(anywidget.AnyWidget):
         self._has_view = False
         self._limiter = FrameLimiter()
         self.on_msg(self._on_message)
-        timer.add(self.refresh)
+        if self.begins_at_once:
+            timer.add(self.refresh)
 
     def snapshot(self) -> Snapshot:
         """Return what to show now. It is called in the timer's thread."""
