@@ -61,7 +61,7 @@ class StatelessRemoteTask(RemoteTask):
         counts: Counter[str] = Counter()
         for _, run_counts in results:
             counts.update(run_counts)
-        return {name: Batch.concat([ports[name] for ports, _ in results]) for name in results[0][0]}, counts
+        return {name: Batch.concat([ports[name] for ports, _ in results]) for name in self.node.outgoing}, counts
 
     def _is_cheap(self) -> bool:
         return not self.operator.waits and (self._cost.per_row or 0.0) < ROUND_TRIP_SECONDS_OF_A_ROW

@@ -144,7 +144,7 @@ def work(
             ports, counts = task.work(Message(signal, from_sent(sent, task.node.incoming)))
         except OutageError:
             break
-        results.append((as_sent(ports), counts))
+        results.append((as_sent({port: ports[port] for port in task.node.outgoing}), counts))
     error = task.meter.error
     state = dict(task.operator.snapshot()) if snapshot and not error else None
     return PartResult(results, error, state, list(task.meter.notices))

@@ -4,6 +4,7 @@ It is imported late, because streamz imports Dask where that is installed, which
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,14 +19,17 @@ from geostreamz.runtime.plan import PhysicalNode, Plan, described
 from geostreamz.runtime.queues.spill_queue import SpillQueue, Waits
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.tasks.task_queue import Task, TaskQueue
-from geostreamz.runtime.ticks import Message, Ports, Resent, Taps
+from geostreamz.runtime.ticks import GivenPorts, Message, Ports, Resent, Signal, Taps
 from geostreamz.storage.blobs import BlobStore
 
 _log = logging.getLogger(__name__)
 
 
 class _StreamNode(Stream):  # type: ignore[misc]
-    """The streamz node of one element. It waits until each of its upstream nodes has given a message for the tick."""
+    """The streamz node of one element, and of the steps that are fused to it.
+
+    It waits until each of its upstream nodes has given a message for the tick.
+    """
 
     def __init__(
         self,
@@ -36,22 +40,32 @@ class _StreamNode(Stream):  # type: ignore[misc]
         **loop: Any,
     ) -> None:
         super().__init__(upstreams=upstreams, stream_name=physical.name, **loop)
-        self.physical, self._graph = physical, graph
+        self.physical = self.last = physical
         self.deliver: Callable[[Message], Waits] = self.send
-        self._queues = {node.name: SpillQueue(disk) for node in upstreams if len(upstreams) > 1}
-        by_name = {node.name: node.physical for node in upstreams}
+        self._graph = graph
+        self._fused: list[tuple[str, str, StepTask]] = []
+        by_name = {node.last.name: node.last for node in upstreams}
+        self._queues = {name: SpillQueue(disk) for name in by_name if len(upstreams) > 1}
         self._links = {
             port: [(link.name, by_name[link.name].port_of(link)) for link in links]
             for port, links in physical.logical.sources.items()
         }
         self._mergers = {port: Merger(physical.incoming[port]) for port, links in self._links.items() if len(links) > 1}
 
+    def fuse(self, physical: PhysicalNode, task: StepTask) -> None:
+        """Run a step with no state straight after the last element, of which it is the only reader."""
+        ((port, (link,)),) = physical.logical.sources.items()
+        self._fused.append((self.last.port_of(link), port, task))
+        self.last = physical
+
     def update(self, x: Message, who: Any = None, metadata: Any = None) -> Waits:
-        given = {who.name: x.ports}
+        name = who.last.name
+        given = {name: x.ports}
         if self._queues:
-            self._queues[who.name].put(x)
+            read = {port: x.ports[port] for links in self._links.values() for source, port in links if source == name}
+            self._queues[name].put(Message(x.signal, read))
             if not all(self._queues.values()):
-                return self._queues[who.name].waits() if self.asynchronous else []
+                return self._queues[name].waits() if self.asynchronous else []
             given = {name: queue.take().ports for name, queue in self._queues.items()}
         ports = {}
         for port, links in self._links.items():
@@ -59,19 +73,26 @@ class _StreamNode(Stream):  # type: ignore[misc]
             ports[port] = self._mergers[port].merge(batches) if port in self._mergers else batches[0]
         if self.physical.operator is None:
             ports = {port: batch.visible() for port, batch in ports.items()}
-        if x.signal.resent and x.signal.resent.element == self.name:
-            port = x.signal.resent.port or next(iter(ports))
-            ports[port] = _arriving_now(x.signal.resent, ports[port], self.physical)
-        return self.deliver(Message(x.signal, ports))
+        return self.deliver(_message_for(self.physical, x.signal, ports))
 
     def send(self, message: Message) -> Waits:
-        for port, callback in self._graph.taps.get(self.name, ()):
-            try:
-                callback(message.ports[port])
-            except (Exception, SystemExit):  # noqa: BLE001 - a fault in a widget never touches the data
-                _log.exception("A watcher of %s raised. The events are not affected.", self.name)
-        waits: Waits = self._emit(message)
+        signal, given = message
+        self._tap(self.name, given)
+        for their_port, port, task in self._fused:
+            if isinstance(given, GivenPorts) and their_port not in given and signal == Signal():
+                given = task.pass_time(given.end)
+            else:
+                given = task.handle(_message_for(task.node, signal, {port: given[their_port]}))
+            self._tap(task.node.name, given)
+        waits: Waits = self._emit(Message(signal, given))
         return waits
+
+    def _tap(self, name: str, given: Ports) -> None:
+        for port, callback in self._graph.taps.get(name, ()):
+            try:
+                callback(given[port])
+            except (Exception, SystemExit):  # noqa: BLE001 - a fault in a widget never touches the data
+                _log.exception("A watcher of %s raised. The events are not affected.", name)
 
 
 class Threading(NamedTuple):
@@ -94,12 +115,18 @@ class Graph:
         nodes: dict[str, _StreamNode] = {}
         # Given only one of the two, streamz would move the nodes to a loop of its own.
         loop = {"loop": IOLoop.current(), "asynchronous": True} if threads else {}
+        readers = Counter(link.name for physical in plan.values() for link in physical.logical.links)
         for name, physical in plan.items():
             upstreams = [nodes[above] for above in dict.fromkeys(link.name for link in physical.logical.links)]
             task = tasks.get(name)
             is_queued = task is not None and (
                 not isinstance(task, StepTask) or task.needs_thread or task.operator.waits
             )
+            only_reader = [readers[link.name] for link in physical.logical.links] == [1]
+            if only_reader and not is_queued and isinstance(task, StepTask) and task.needs_rows:
+                nodes[name] = upstreams[0]
+                upstreams[0].fuse(physical, task)
+                continue
             spills = threads and (is_queued or len(upstreams) > 1) and _spills(physical, plan, threads)
             disk = threads.disk if threads and spills else None
             node = nodes[name] = _StreamNode(physical, upstreams, self, disk, **loop)
@@ -108,8 +135,8 @@ class Graph:
                 node.deliver = self.queues[name].put
             elif task:
                 node.deliver = _at_once(task.handle, node)
-        self.sends: Mapping[str, Callable[[Message], Waits]] = {name: node.send for name, node in nodes.items()}
-        """What sends a message from each element. It also keeps the nodes alive, which streamz does not."""
+        self.sends: Mapping[str, Callable[[Message], Waits]] = {node.name: node.send for node in nodes.values()}
+        """What sends a message from each node. It also keeps the nodes alive, which streamz does not."""
 
 
 def _spills(physical: PhysicalNode, plan: Plan, threads: Threading) -> bool:
@@ -122,6 +149,13 @@ def _spills(physical: PhysicalNode, plan: Plan, threads: Threading) -> bool:
     merges = len(list(physical.logical.links)) > 1
     matters = physical.operator is not None or merges or physical.upstream.live or physical.upstream.simulated
     return matters and any(set(output.inputs) & set(physical.inputs) for output in others)
+
+
+def _message_for(physical: PhysicalNode, signal: Signal, ports: dict[str, Batch]) -> Message:
+    if signal.resent and signal.resent.element == physical.name:
+        port = signal.resent.port or next(iter(ports))
+        ports[port] = _arriving_now(signal.resent, ports[port], physical)
+    return Message(signal, ports)
 
 
 def _arriving_now(resent: Resent, empty: Batch, physical: PhysicalNode) -> Batch:

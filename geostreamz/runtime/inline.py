@@ -10,7 +10,7 @@ from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan, input_groups
 from geostreamz.runtime.sources.stamping import StampedRecords, no_records
 from geostreamz.runtime.tasks.step import StepTask
-from geostreamz.runtime.ticks import Message, Signal
+from geostreamz.runtime.ticks import Message, Ports, Signal
 
 
 class InlineRun:
@@ -50,7 +50,9 @@ class InlineRun:
             if len(parsed):
                 stamped[name] = StampedRecords(parsed, definition, clock=self.clock)
         self.clock = max([self.clock, *(int(own.clocks[-1]) for own in stamped.values())])
-        ports = {name: no_records(self.plan[name].input_definition, self.clock) for name in self.inputs}
+        ports: dict[str, Ports] = {
+            name: no_records(self.plan[name].input_definition, self.clock) for name in self.inputs
+        }
         for name, own in stamped.items():
             source, seq = self.inputs.index(name), self._seq[name]
             self._seq[name] += len(own)

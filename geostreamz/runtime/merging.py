@@ -11,6 +11,8 @@ from geostreamz.runtime.ticks import Ports
 
 def in_order(batches: Sequence[Batch]) -> Batch:
     """Join batches of one tick, each in order. Ties go to the earlier batch."""
+    if len(batches) == 1:
+        return batches[0]
     joined = Batch.concat(batches)
     return joined.take(joined.order()) if sum(map(bool, batches)) > 1 else joined
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from geostreamz.contracts.step import InputStatus
 from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.definition import UNKNOWN, Definition
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.versions import Version
 
@@ -21,6 +22,18 @@ Ports = Mapping[str, Batch]
 Tap = tuple[str, Callable[[Batch], None]]
 """A port, and what to call with each batch that leaves it."""
 Taps = Mapping[str, Sequence[Tap]]
+
+
+class GivenPorts(dict[str, Batch]):
+    """The batches with rows that an element gives for one tick. An empty one is made only for a port that is read."""
+
+    __slots__ = ("definitions", "end")
+
+    def __init__(self, definitions: Mapping[str, Definition | None], end: int) -> None:
+        self.definitions, self.end = definitions, end
+
+    def __missing__(self, port: str) -> Batch:
+        return Batch.empty(self.definitions[port] or UNKNOWN, self.end)
 
 
 class CheckpointBarrier:

@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterator
 
 from geostreamz.contracts.description import upstream_of
 from geostreamz.contracts.element import IN
-from geostreamz.events.batch import Batch
 from geostreamz.runtime.dataflow import Tasks
 from geostreamz.runtime.merging import Merger
 from geostreamz.runtime.plan import described
 from geostreamz.runtime.sources.stamping import no_records
 from geostreamz.runtime.tasks.step import StepTask, as_blob
-from geostreamz.runtime.ticks import Message, Ports, Resent, Signal
+from geostreamz.runtime.ticks import GivenPorts, Message, Ports, Resent, Signal
 
 
 def closing_rows(tasks: Tasks, output: str, steps: Collection[str]) -> Iterator[Resent]:
@@ -41,6 +40,4 @@ def closing_rows(tasks: Tasks, output: str, steps: Collection[str]) -> Iterator[
             given[name], _ = copy.work(Message(Signal(resets=frozenset(steps)), taken))
             copy.release()
         else:
-            given[name] = {
-                port: Batch.empty(definition, task.clock) for port, definition in node.outgoing.items() if definition
-            }
+            given[name] = GivenPorts(node.outgoing, task.clock)

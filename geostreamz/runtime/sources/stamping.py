@@ -21,18 +21,17 @@ from geostreamz.events.batch import (
     wall_clock,
 )
 from geostreamz.events.combined import CombinedDefinition
-from geostreamz.events.definition import UNKNOWN, Definition
+from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.sources.recorder import Recorder
-from geostreamz.runtime.ticks import Ports
+from geostreamz.runtime.ticks import GivenPorts, Ports
 from geostreamz.storage.record_table import to_record_table
 
 
-def no_records(definition: Definition | None, clock: int) -> Ports:
+def no_records(definition: Definition | None, clock: int) -> GivenPorts:
     """Return what a quiet input gives."""
-    ports = {port: Batch.empty(own or UNKNOWN, clock) for port, own in ports_of(definition).items()}
-    return {**ports, REJECTS: Batch.empty(REJECT, clock)}
+    return GivenPorts({**ports_of(definition), REJECTS: REJECT}, clock)
 
 
 def ports_of(definition: Definition | None) -> dict[str, Definition | None]:
@@ -85,17 +84,17 @@ def to_batches(
         stamps[RECEIVED, _row_places(records)[removals]] += REMOVAL
     if recorder:
         recorder.keep(to_record_table(records, stamps[CLOCK], stamps[RECEIVED]), definition)
-    rejects = Batch.empty(REJECT, end)
+    ports = no_records(definition, end)
     if records.refused:
         places = _reject_places(records)
-        rejects = refused_records(meter.logical.name, records.refused, stamps[:, places], end)
+        ports[REJECTS] = refused_records(meter.logical.name, records.refused, stamps[:, places], end)
         stamps = np.delete(stamps, places, axis=1)
     for notice in records.notices:
         meter.notify(notice)
     rows = Batch(definition, records.data, stamps, end)
-    ports = (definition.split(rows) if isinstance(definition, CombinedDefinition) else {OUT: rows}) | {REJECTS: rejects}
+    ports.update(definition.split(rows) if isinstance(definition, CombinedDefinition) else {OUT: rows})
     meter.see((), ports, [reject.values for reject in records.refused])
-    meter.record({"in": count, "rejected": len(rejects), "out": len(rows)}, time.perf_counter() - began)
+    meter.record({"in": count, "rejected": len(records.refused), "out": len(rows)}, time.perf_counter() - began)
     return ports
 
 

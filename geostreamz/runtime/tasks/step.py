@@ -24,7 +24,7 @@ from geostreamz.runtime.plan import PhysicalNode
 from geostreamz.runtime.queues.deferred import DeferredRows
 from geostreamz.runtime.queues.spill_queue import is_empty
 from geostreamz.runtime.tasks.outage import PATIENCE_OF_A_FINITE_RUN, Outage, after_failure
-from geostreamz.runtime.ticks import Message, Ports
+from geostreamz.runtime.ticks import GivenPorts, Message, Ports
 from geostreamz.runtime.versions import ResourceVersions
 from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import Entry, encode
@@ -70,8 +70,8 @@ class StepTask:
         self.operator: Operator = node.operator
         self.finished = False
         self._combines = type(self.operator).combine is not Operator.combine
-        self._needs_rows = not self.operator.key and type(self.operator).advance is Operator.advance
-        self._definitions = {port: definition for port, definition in node.outgoing.items() if definition}
+        self.needs_rows = not self.operator.key and type(self.operator).advance is Operator.advance
+        """Whether it has nothing to do in a tick that brings only the clock."""
         self.versions = {
             name: ResourceVersions.first(
                 resource, resource.load() if resource.editable else node.versions[name], wall_clock()
@@ -194,9 +194,8 @@ class StepTask:
 
     def handle(self, message: Message) -> Ports:
         """Return what the step gives for one tick. What the step raises, this does not."""
-        if self._needs_rows and not self._outage and is_empty(message):
-            self.clock = max(self.clock, *(batch.end for batch in message.ports.values()))
-            return {port: Batch.empty(definition, self.clock) for port, definition in self._definitions.items()}
+        if self.needs_rows and not self._outage and is_empty(message):
+            return self.pass_time(max(batch.end for batch in message.ports.values()))
         while not (self._outage and self._must_not_wait.is_set()):
             began = time.perf_counter()
             try:
@@ -218,6 +217,11 @@ class StepTask:
         else:
             self.fail(f"gave up, and rejected the rows that were waiting: {self.outage}")
         return self.account(message, *self.work(message), 0.0)
+
+    def pass_time(self, clock: int) -> GivenPorts:
+        """Do as `handle` for a tick that brings only the clock, if the step `needs_rows`."""
+        self.clock = max(self.clock, clock)
+        return GivenPorts(self.node.outgoing, self.clock)
 
     def _wait_out(self, error: OutageError) -> bool:
         """Wait until the next try is due, and tell whether to make it."""
@@ -389,18 +393,17 @@ class StepTask:
     def _gather(self, out: Emitter) -> Ports:
         if unknown := out.batches.keys() - self.operator.outputs.keys():
             raise Error(f"it emitted on the port {min(unknown)!r}, which it does not declare.")
-        emitted = {**out.batches, REJECTS: [rejected_rows(self.node.name, *rejected) for rejected in out.rejected]}
+        emitted, ports = dict(out.batches), GivenPorts(self.node.outgoing, self.clock)
+        if out.rejected:
+            emitted[REJECTS] = [rejected_rows(self.node.name, *rejected) for rejected in out.rejected]
         if out.late_rows:
             emitted[LATE] = [*emitted.get(LATE, ()), *out.late_rows]
-        ports = {}
-        for port, definition in self._definitions.items():
-            if not emitted.get(port):
-                ports[port] = Batch.empty(definition, self.clock)
-                continue
-            batch = in_order(emitted[port])
-            if not batch.data.schema.equals(definition.arrow_schema):
-                raise Error(f"its rows on the port {port!r} do not have the definition that it declares.")
-            ports[port] = Batch(definition, batch.data, batch.stamps, self.clock)
+        for port, batches in emitted.items():
+            if batches and (definition := self.node.outgoing.get(port)):
+                batch = in_order(batches)
+                if not batch.data.schema.equals(definition.arrow_schema):
+                    raise Error(f"its rows on the port {port!r} do not have the definition that it declares.")
+                ports[port] = Batch(definition, batch.data, batch.stamps, self.clock)
         return ports
 
 

@@ -117,7 +117,9 @@ class TaskQueue:
             return list(map(Message, (message.signal for message in messages), task.handle_all(messages)))
         ports = {port: Batch.concat([message.ports[port] for message in messages]) for port in messages[0].ports}
         result = task.handle(Message(messages[-1].signal, ports))
-        return _by_tick(messages, result) if isinstance(task, StepTask) else [Message(messages[-1].signal, result)]
+        if isinstance(task, StepTask) and len(messages) > 1:
+            return _by_tick(messages, {port: result[port] for port in task.node.outgoing})
+        return [Message(messages[-1].signal, result)]
 
 
 def _first_received(messages: list[Message]) -> int | None:
@@ -140,8 +142,6 @@ def _apart(taken: list[Message], following: Message) -> bool:
 
 def _by_tick(messages: list[Message], ports: Ports) -> list[Message]:
     """Give each tick its own results, which a merge further on counts on."""
-    if len(messages) == 1:
-        return [Message(messages[0].signal, ports)]
     given = [batch for message in messages for batch in message.ports.values()]
     ends = [batch.end for batch in given]
     firsts = [batch.clock[0] if len(batch) else AFTER_ALL for batch in given[1:]] + [AFTER_ALL]

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from geostreamz.connectors.file.names import is_gzip
 from geostreamz.contracts.element import IN, OUT, REJECTS
-from geostreamz.events.batch import NO_TIME, SEQ, SOURCE, Batch, Floats, Integers
+from geostreamz.events.batch import NO_TIME, SEQ, SOURCE, Floats, Integers
 from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.formats.registry import format_for
 from geostreamz.geo.fences.fence_set import FenceSet
@@ -26,7 +26,7 @@ from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode, Plan, input_groups
 from geostreamz.runtime.sources.stamping import StampedRecords, no_records
 from geostreamz.runtime.tasks.step import StepTask
-from geostreamz.runtime.ticks import Message, Ports, Signal
+from geostreamz.runtime.ticks import GivenPorts, Message, Ports, Signal
 from geostreamz.service.capacity.clocks import cpu_seconds, elapsed_seconds
 from geostreamz.service.capacity.samples import InputSample
 from geostreamz.steps import Call, Filter
@@ -133,7 +133,7 @@ class _TimedPass:
                 self.measured[name].rows += len(parsed)
             stamping[name] = cpu_seconds() - began
         clock = max([clock, *(int(records.clocks[-1]) for records in stamped.values())])
-        ports = {name: no_records(self._plan[name].input_definition, clock) for name in group}
+        ports: dict[str, Ports] = {name: no_records(self._plan[name].input_definition, clock) for name in group}
         for name, part in parts.items():
             began = cpu_seconds()
             if records := stamped.get(name):
@@ -225,9 +225,8 @@ def _in_full_batches(sizes: Integers, seconds: Floats, full: float) -> float:
 
 def _pass_on(physical: PhysicalNode, message: Message) -> Ports:
     end = max(batch.end for batch in message.ports.values())
-    ports = {port: Batch.empty(definition, end) for port, definition in physical.outgoing.items() if definition}
-    if ports:
-        main = next(iter(ports))
+    ports = GivenPorts(physical.outgoing, end)
+    if main := next(iter(physical.outgoing), None):
         definition, rows = ports[main].definition, next(iter(message.ports.values()))
         retyped = {
             name: pa.nulls(len(rows), kind.arrow_type)
