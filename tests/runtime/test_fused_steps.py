@@ -20,7 +20,7 @@ def run(frame, batch_rows, *, read_every_flow):
     flows.append(flows[-1].filter("n > 1", name="busy"))
     kept = flows[-1].output(gs.outputs.Memory())
     for flow in flows[:-1] if read_every_flow else ():
-        flow.output(gs.outputs.Memory())
+        flow.output(gs.outputs.Memory(), name=f"all {flow.name}")
     stats = service.run()
     return kept.to_pandas(), stats.loc[[flow.name for flow in flows], COUNTS], service.rejects()["reason"].tolist()
 
