@@ -19,12 +19,13 @@ from geostreamz.events.batch import AFTER_ALL, Integers, column_at
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import NUMBER_TYPES, Field
-from geostreamz.events.keys import KeyIndex, stable_hash, with_one_zero
+from geostreamz.events.keys import SECRET_WEIGHT, KeyIndex, stable_hash, with_one_zero
 from geostreamz.expressions import compile_expression
 from geostreamz.geo.linework import spread
 from geostreamz.messages import Error, suggest
-from geostreamz.steps.base.grouping import in_order, key_text_with_nulls
+from geostreamz.steps.base.grouping import Grouped, in_order, key_text_with_nulls
 from geostreamz.steps.base.last_rows import LastRows, conformed, grown
+from geostreamz.steps.window.cell_loops import find_cells, group_cells
 
 # The last two are of the window that begins with the cell's pane: how often it was given, and with what count.
 _FRESH = {"start": AFTER_ALL, "count": 0, "given": 0, "given_count": 0}
@@ -43,6 +44,7 @@ _TAKES = {
     "max": (*NUMBER_TYPES, "date"),
 }
 _MOST_AT_ONCE = 100_000  # cells
+_WEIGHT = int(SECRET_WEIGHT.astype(np.int64))
 _LONGS = np.iinfo(np.int64)
 _NO_PAIRS = np.empty((2, 0), np.int64)
 
@@ -119,7 +121,6 @@ class Statistic:
     def result(self, cells: Integers, starts: Integers, panes: Iterable[int]) -> pa.Array:
         """Return the statistic of each group of `cells`, which are of `panes`. Groups begin at `starts`."""
         parts = {name: values[cells] for name, values in self.cells.items()}
-        groups = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(cells)))
         counts = np.add.reduceat(parts["n"], starts)
         if self._kind == "distinct":
             seen = self.seen(panes)
@@ -128,10 +129,10 @@ class Statistic:
             if len(cells) == len(starts):
                 return pa.array(stops - firsts)
             owners, places = spread(stops - firsts, firsts)
-            pairs = np.stack([groups[owners], seen[1, places]])
+            pairs = np.stack([_groups(starts, len(cells))[owners], seen[1, places]])
             return pa.array(np.bincount(_distinct(pairs)[0], minlength=len(starts)))
         with np.errstate(all="ignore"):
-            values = self._values(parts, starts, groups, counts)
+            values = self._values(parts, starts, counts)
         missing = None if _TAKES[self._kind] is None else (counts < 1 + (self._kind == "std")) | ~np.isfinite(values)
         return pc.cast(pa.array(values, mask=missing), self.field.arrow_type, safe=False)
 
@@ -162,7 +163,7 @@ class Statistic:
     def _gather(self) -> np.ufunc:
         return {"min": np.minimum, "max": np.maximum}.get(self._kind, np.add)
 
-    def _values(self, parts: Mapping[str, NDArray[Any]], starts: Integers, groups: Integers, counts: Integers) -> Any:
+    def _values(self, parts: Mapping[str, NDArray[Any]], starts: Integers, counts: Integers) -> Any:
         match self._kind:
             case "count":
                 return counts
@@ -173,8 +174,13 @@ class Statistic:
         offsets = parts["sum"] / np.maximum(parts["n"], 1)
         means = parts["origin"] + offsets
         mean = np.add.reduceat(means * parts["n"], starts) / counts
-        spreads = parts["squares"] - parts["sum"] * offsets + parts["n"] * (means - mean[groups]) ** 2
+        spreads = parts["squares"] - parts["sum"] * offsets + parts["n"] * (means - mean[_groups(starts, len(means))]) ** 2
         return np.sqrt(np.maximum(np.add.reduceat(spreads, starts), 0) / (counts - 1))
+
+
+def _groups(starts: Integers, count: int) -> Integers:
+    """Return the group of each of `count` cells, where groups begin at `starts`."""
+    return np.repeat(np.arange(len(starts)), np.diff(starts, append=count))
 
 
 def by_pane(panes: Integers, values: Integers) -> Iterator[tuple[int, Integers]]:
@@ -196,16 +202,6 @@ def _distinct(rows: Integers) -> Integers:
     return np.stack([column.to_numpy() for column in found.columns])
 
 
-def _ranks(keys: pa.RecordBatch) -> Integers:
-    """Return the place of each row's key among the distinct keys, in their order."""
-    encoded = keys[""].dictionary_encode()
-    which, rows = encoded.indices.to_numpy(), np.empty(len(encoded.dictionary), np.int64)
-    rows[which] = np.arange(len(which))
-    order = in_order(*(key for key in keys.take(rows).columns if not pa.types.is_nested(key.type)))
-    ranks: Integers = np.argsort(order)[which]
-    return ranks
-
-
 class Figures(NamedTuple):
     """The rows of some windows, by window and then by key."""
 
@@ -223,8 +219,9 @@ class Cells:
         self._key, self._statistics = key, statistics
         self._index = KeyIndex()
         self._key_schema = pa.schema([*((name, source.at(name).arrow_type) for name in key), ("", pa.string())])
-        self._key_rows = LastRows(self._key_schema)  # each cell's key fields, and last their text
-        self._numbers = {name: np.empty(0, np.int64) for name in _FRESH}
+        self._key_rows = LastRows(self._key_schema)  # by a key's slot: its fields, and last their text
+        self._numbers = {name: np.empty(0, np.int64) for name in (*_FRESH, "key", "next_cell")}
+        self._table, self._relink = np.empty(2, np.int64), True  # see `find_cells`
 
     @property
     def panes(self) -> list[int]:
@@ -235,7 +232,7 @@ class Cells:
 
     def add(self, data: pa.RecordBatch, starts: Integers, values: Mapping[str, pa.Array]) -> None:
         """Put events in the panes that begin at `starts`, with each one's value for each statistic."""
-        cells = self._cells_for(self._with_text(data), starts)
+        cells = self._cells_for(self._slots_for(self._with_text(data)), starts)
         np.add.at(self._numbers["count"], cells, 1)
         for name, statistic in self._statistics.items():
             statistic.add(cells, starts, values[name])
@@ -248,64 +245,61 @@ class Cells:
         panes = self._numbers["start"]
         cells = np.flatnonzero((panes >= starts[0]) & (panes < starts[-1] + length))
         cells = cells[np.argsort(panes[cells], kind="stable")]
-        keys, panes = self._key_rows.take(cells), panes[cells]
-        ranks = _ranks(keys)
-        firsts = np.searchsorted(panes, starts)
-        sizes = np.searchsorted(panes, starts + length) - firsts
+        panes, (which, slots) = panes[cells], pd.factorize(self._numbers["key"][cells])
+        keys = self._key_rows.take(slots)
+        order = in_order(*(key for key in keys.columns if not pa.types.is_nested(key.type)))
+        keys, ranks = keys.take(order).columns[:-1], np.argsort(order)[which]
+        firsts, stops = np.searchsorted(panes, starts), np.searchsorted(panes, starts + length)
         # Windows that slide have each cell many times.
-        for some in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(np.cumsum(sizes) // _MOST_AT_ONCE)) + 1):
-            windows, places = spread(sizes[some], firsts[some])
-            groups = some[windows] << 32 | ranks[places]
-            order = np.argsort(groups, kind="stable")
-            places, groups = places[order], groups[order]
-            begins = np.flatnonzero(np.diff(groups, prepend=-1))
-            yield self._figures(cells[places], begins, groups[begins] >> 32, starts, keys, places[begins], giving)
+        cuts = np.flatnonzero(np.diff(np.cumsum(stops - firsts) // _MOST_AT_ONCE)) + 1
+        for some in np.split(np.arange(len(starts)), cuts):
+            own = slice(firsts[some[0]], stops[some[-1]])
+            loop = {"cells": cells[own], "ranks": ranks[own], "order": Grouped.by_slot(ranks[own]).rows}
+            loop |= {"firsts": firsts[some] - own.start, "stops": stops[some] - own.start}
+            dealt, begins, windows, counts, own_ranks = group_cells(self._numbers | loop)
+            held = pd.unique(panes[own]).tolist()
+            results = [statistic.result(dealt, begins, held) for statistic in self._statistics.values()]
+            changed, revisions = self._revisions(dealt[begins], starts[some][windows], counts, giving=giving)
+            values = [counts[changed], *(result.take(changed) for result in results), revisions]
+            yield Figures(some[windows[changed]], [key.take(own_ranks[changed]) for key in keys], values)
 
-    def _figures(
-        self,
-        cells: Integers,
-        begins: Integers,
-        windows: Integers,
-        starts: Integers,
-        keys: pa.RecordBatch,
-        key_rows: Integers,
-        giving: bool,
-    ) -> Figures:
-        """Sum up the runs of `cells`, each of one window and one key, and return those that have changed."""
-        numbers, heads = self._numbers, cells[begins]
-        counts = np.add.reduceat(numbers["count"][cells], begins)
-        panes = pd.unique(numbers["start"][cells]).tolist() if self._statistics else []
-        results = [statistic.result(cells, begins, panes) for statistic in self._statistics.values()]
-        has_head = numbers["start"][heads] == starts[windows]
+    def _revisions(
+        self, heads: Integers, starts: Integers, counts: Integers, *, giving: bool
+    ) -> tuple[Integers, Integers]:
+        """Return which rows have changed, and their revisions, from each one's first cell and its window's start."""
+        numbers = self._numbers
+        has_head = numbers["start"][heads] == starts
         revisions = numbers["given"][heads] * has_head
         changed = np.flatnonzero(counts != numbers["given_count"][heads] * has_head)
-        keys, heads, windows = keys.take(key_rows[changed]), heads[changed], windows[changed]
+        heads, revisions = heads[changed], revisions[changed]
         if giving:
             if len(headless := np.flatnonzero(~has_head[changed])):
-                heads[headless] = self._cells_for(keys.take(headless), starts[windows[headless]])
-            numbers["given"][heads], numbers["given_count"][heads] = revisions[changed] + 1, counts[changed]
-        values = [counts[changed], *(result.take(changed) for result in results), revisions[changed]]
-        return Figures(windows, keys.columns[:-1], values)
+                heads[headless] = self._cells_for(numbers["key"][heads[headless]], starts[changed[headless]])
+            numbers["given"][heads], numbers["given_count"][heads] = revisions + 1, counts[changed]
+        return changed, revisions
 
     def forget(self, panes: Sequence[int]) -> None:
-        """Drop one or more panes."""
-        cells = np.flatnonzero(self._numbers["start"] <= max(panes))
-        cells = cells[pd.Index(self._numbers["start"][cells]).isin(panes)]
-        self._index.remove(cells)
-        self._key_rows.forget(cells)
+        """Drop one or more panes, and the keys that have no other."""
+        starts, keys = self._numbers["start"], self._numbers["key"]
+        cells = np.flatnonzero(starts <= max(panes))
+        cells = cells[pd.Index(starts[cells]).isin(panes)]
         for name, fill in _FRESH.items():
             self._numbers[name][cells] = fill
         for statistic in self._statistics.values():
             statistic.clear(cells, panes)
+        unused = np.zeros(self._index.capacity, bool)
+        unused[keys[cells]], unused[keys[starts != AFTER_ALL]], self._relink = True, False, True
+        self._index.remove(np.flatnonzero(unused))
+        self._key_rows.forget(np.flatnonzero(unused))
 
     def snapshot(self, keys: Keys) -> Snapshot:
         """Return the cells of these keys, or of all, as tables."""
-        cells = self._index.slots()
+        cells, slots = np.flatnonzero(self._numbers["start"] != AFTER_ALL), self._numbers["key"]
         if isinstance(keys, pa.Table) and self._key:
             wanted = self._with_text(conformed(keys, self._key_schema))[""]
-            cells = cells[np.asarray(pc.is_in(self._key_rows.take(cells)[""], wanted))]
-        numbers = {name: values[cells] for name, values in self._numbers.items()}
-        tables = {"keys": pa.table(self._key_rows.take(cells))}
+            cells = cells[np.asarray(pc.is_in(self._key_rows.take(slots[cells])[""], wanted))]
+        numbers = {name: self._numbers[name][cells] for name in _FRESH}
+        tables = {"keys": pa.table(self._key_rows.take(slots[cells]))}
         panes = self.panes
         for name, statistic in self._statistics.items():
             numbers |= {f"{name}/{part}": values[cells] for part, values in statistic.cells.items()}
@@ -317,7 +311,7 @@ class Cells:
     def restore(self, snapshot: Snapshot) -> None:
         """Take over the cells of a snapshot."""
         saved, starts = snapshot["cells"], snapshot["cells"]["start"].to_numpy()
-        cells = self._cells_for(conformed(snapshot["keys"], self._key_schema), starts)
+        cells = self._cells_for(self._slots_for(conformed(snapshot["keys"], self._key_schema)), starts)
         for name in _FRESH.keys() & saved.column_names:
             self._numbers[name][cells] = saved[name].to_numpy()
         for name, statistic in self._statistics.items():
@@ -331,19 +325,24 @@ class Cells:
         columns = [*(with_one_zero(column_at(data, name)) for name in self._key), key_text_with_nulls(data, self._key)]
         return pa.record_batch(columns, schema=self._key_schema)
 
-    def _cells_for(self, keys: pa.RecordBatch, starts: Integers) -> Integers:
-        (panes, distinct_starts), key_numbers = pd.factorize(starts), keys[""].dictionary_encode().indices.to_numpy()
-        which, distinct = pd.factorize(panes << 32 | key_numbers)
-        rows = np.empty(len(distinct), np.int64)
-        rows[which] = np.arange(len(which))
-        pane_texts = as_text(pa.array(distinct_starts)).take(panes[rows])
-        cells = self._index.add(pc.binary_join_element_wise(pane_texts, keys[""].take(rows), ""))
-        for name, fill in _FRESH.items():
-            self._numbers[name] = grown(self._numbers[name], self._index.capacity, fill)
-        for statistic in self._statistics.values():
-            statistic.make_room(self._index.capacity)
-        if len(new := np.flatnonzero(self._numbers["start"][cells] == AFTER_ALL)):
-            self._numbers["start"][cells[new]] = starts[rows[new]]
-            self._key_rows.keep(cells[new], keys.take(rows[new]), np.arange(len(new)))
-        found: Integers = cells[which]
-        return found
+    def _slots_for(self, keys: pa.RecordBatch) -> Integers:
+        slots = self._index.add(keys[""])
+        if len(new := np.flatnonzero(~self._key_rows.has(slots))):
+            new = new[~pd.Index(slots[new]).duplicated()]
+            self._key_rows.keep(slots[new], keys.take(new), np.arange(len(new)))
+        return slots
+
+    def _cells_for(self, slots: Integers, starts: Integers) -> Integers:
+        """Return the cell of each key's slot and pane's start, making those that are new."""
+        cells, done, numbers = np.empty(len(slots), np.int64), 0, self._numbers
+        while True:
+            rest = {"keys": slots[done:], "starts": starts[done:], "found": cells[done:]}
+            done += find_cells(numbers | rest | {"table": self._table, "weight": _WEIGHT, "relink": self._relink})
+            self._relink = done < len(slots)
+            if not self._relink:
+                return cells
+            room = len(numbers["start"]) * 3 // 2 + 256
+            numbers |= {name: grown(values, room, _FRESH.get(name, 0)) for name, values in numbers.items()}
+            self._table = np.empty(2 ** (room.bit_length() - 1) + 1, np.int64)
+            for statistic in self._statistics.values():
+                statistic.make_room(room)

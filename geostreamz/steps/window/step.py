@@ -21,6 +21,7 @@ from geostreamz.events.problems import Problems
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName, Holds
 from geostreamz.steps.base.checks import timed
+from geostreamz.steps.window.cell_loops import find_cells, group_cells
 from geostreamz.steps.window.cells import Cells, Statistic
 from geostreamz.steps.window.delays import Intervals, RecentDelays
 from geostreamz.steps.window.schedule import Timing, WindowSchedule
@@ -105,6 +106,8 @@ class WindowOperator(Operator):
 
     def open(self) -> None:
         compiled_lookup()
+        find_cells.load()
+        group_cells.load()
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         if batch.has_removals:  # they repeat a record that was counted when it came
