@@ -1,7 +1,9 @@
 """The fences that a step uses, and how events lie against them."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -121,6 +123,7 @@ class Relations(Selection):
         fences.matching(pattern or "*")  # so that a mistake is not blamed on a `select` option
         super().__init__(fences, pattern)
         self._prepared = np.full(len(fences), None)
+        self._located: tuple[weakref.ref[Any], weakref.ref[Any], tuple[Integers, Integers]] | None = None
 
     @cached_property
     def identities(self) -> Integers:
@@ -142,7 +145,10 @@ class Relations(Selection):
 
     def related(self, batch: Batch, relation: str) -> tuple[Integers, Integers]:
         """Return each (row, fence) pair in which the event has `relation` to the fence, by row."""
-        rows, fences = self.locate(batch)
+        # A step's expressions may test one batch several times, as with enter() and exit().
+        if not self._located or self._located[0]() is not batch.data or self._located[1]() is not batch.stamps:
+            self._located = weakref.ref(batch.data), weakref.ref(batch.stamps), self.locate(batch)
+        rows, fences = self._located[2]
         if relation == "intersects" or (relation == "inside" and batch.definition.has_points) or not len(rows):
             return rows, fences
         meeting, which = np.unique(rows, return_inverse=True)

@@ -43,11 +43,25 @@ _DESCRIPTIONS = pa.array(
 
 @dataclass(frozen=True)
 class Incidents:
-    """The ids and starts of some incidents, and for each of some rows, the place of its incident among them."""
+    """Some events, the stage of its incident that each is at, and the place of that incident in `ids` and `starts`."""
 
+    events: Batch
+    stages: Integers
+    of_rows: Integers
     ids: Hashes
     starts: Integers
-    of_rows: Integers
+
+    def merged(self, other: "Incidents") -> "Incidents":
+        """Return the rows of both in their one order, which costs far less now than once they have all their fields."""
+        events = Batch.concat([self.events, other.events])
+        order = events.order()
+        return Incidents(
+            events.take(order),
+            np.append(self.stages, other.stages)[order],
+            np.append(self.of_rows, other.of_rows + len(self.ids))[order],
+            np.append(self.ids, other.ids),
+            np.append(self.starts, other.starts),
+        )
 
 
 class IncidentRows:
@@ -62,12 +76,12 @@ class IncidentRows:
             fields["geometry"] = position_field(source)
         self.definition = INCIDENT.copy(fields=fields, geometry="geometry" if source.geometry else None)
 
-    def make(self, events: Batch, stages: Integers, incidents: Incidents) -> Batch:
-        """Return a row for each of `events`, which is at one of the `stages` of its incident."""
-        starts, count = incidents.starts[incidents.of_rows], len(events)
+    def make(self, incidents: Incidents) -> Batch:
+        """Return a row for each event."""
+        events, starts, count = incidents.events, incidents.starts[incidents.of_rows], len(incidents.events)
         # A live input's own times may run behind the clock that stamps an expiry.
         milliseconds, timeless = np.maximum(events.time - starts, 0) // 1000, starts == NO_TIME
-        which, stage = pa.array(incidents.of_rows), pa.array(stages)
+        which, stage = pa.array(incidents.of_rows), pa.array(incidents.stages)
         since = joined(" s, since ", as_text(as_dates(incidents.starts)), ".").take(which)
         description = joined(_DESCRIPTIONS.take(stage), pa.array(milliseconds // 1000).cast(pa.string()), since)
         keys = [as_key(events[name]) for name in self._key]

@@ -193,6 +193,7 @@ class IncidentOperator(CustomPartitioning, ExpressionOperator):
         super().__init__(source, key, expire_after, _STATE)
         self._rule, self._rows, self._seed = rule, rows, stable_hash(pa.array([rule.seed]))
         self._verdicts: Flags = np.empty((4, 0), bool)
+        self._unsent: Incidents | None = None  # what `follow` has found, while it closes the incidents that expire
         self.drops_late = self.measures_time = not rule.point_in_time
         self.outputs = {OUT: rows.definition}
 
@@ -247,11 +248,17 @@ class IncidentOperator(CustomPartitioning, ExpressionOperator):
         if len(at):
             firsts = Grouped(at, grouped.slots[at]).begins | (np.diff(numbers[at], prepend=0) != 0)
             distinct, order = at[firsts], Grouped.by_slot(grouped.rows[at]).rows
-            incidents = self._incidents(
-                grouped.slots[distinct], starts[distinct], numbers[distinct], (np.cumsum(firsts) - 1)[order]
+            self._unsent = Incidents(
+                batch if len(at) == len(batch) else batch.take(grouped.rows[at[order]]),
+                stages[at[order]],
+                (np.cumsum(firsts) - 1)[order],
+                self._ids(grouped.slots[distinct], starts[distinct], numbers[distinct]),
+                starts[distinct],
             )
-            events = batch if len(at) == len(batch) else batch.take(grouped.rows[at[order]])
-            out.emit(self._rows.make(events, stages[at[order]], incidents))
+            self.advance(batch.end, out)
+            if self._unsent:
+                out.emit(self._rows.make(self._unsent))
+                self._unsent = None
 
     def set_back(self, slot: int, time: int, clock: int) -> None:
         state = self.state
@@ -263,11 +270,15 @@ class IncidentOperator(CustomPartitioning, ExpressionOperator):
                 state[name][slot] = time
 
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
-        out.emit(self._open_ones(slots, times, _ENDINGS[cause]))
+        ended = self._open_ones(slots, times, _ENDINGS[cause])
+        if not self._unsent:
+            out.emit(self._rows.make(ended))
+        elif len(ended.events):
+            self._unsent = self._unsent.merged(ended)
 
     def current(self, clock: int) -> Batch:
         slots = self.index.slots()
-        return self._open_ones(slots, self.newest[slots], ONGOING)
+        return self._rows.make(self._open_ones(slots, self.newest[slots], ONGOING))
 
     def _judge(self, batch: Batch, out: Emitter) -> tuple[Flags, Problems]:
         """Return for each row whether it opens, whether that is known, and the same for closing."""
@@ -280,14 +291,12 @@ class IncidentOperator(CustomPartitioning, ExpressionOperator):
         verdicts = np.stack([opening, open_known | closing, closing, flags(closes.is_valid()) | opening])
         return verdicts, Problems.first_of([problems.prefixed("open: "), more.prefixed("close: ")])
 
-    def _open_ones(self, slots: Integers, times: Integers, stage: int) -> Batch:
+    def _open_ones(self, slots: Integers, times: Integers, stage: int) -> Incidents:
         places, events = self.last_events(slots, times)
         slots = slots[places]
-        incidents = self._incidents(
-            slots, self.state["start"][slots], self.state["begun"][slots], np.arange(len(slots))
-        )
-        return self._rows.make(events, np.full(len(slots), stage), incidents)
+        starts = self.state["start"][slots]
+        ids = self._ids(slots, starts, self.state["begun"][slots])
+        return Incidents(events, np.full(len(slots), stage), np.arange(len(slots)), ids, starts)
 
-    def _incidents(self, slots: Integers, starts: Integers, numbers: Integers, of_rows: Integers) -> Incidents:
-        ids = mix(mix((self.state["hash"][slots] ^ starts).view(np.uint64)) ^ numbers.view(np.uint64))
-        return Incidents(ids, starts, of_rows)
+    def _ids(self, slots: Integers, starts: Integers, numbers: Integers) -> Hashes:
+        return mix(mix((self.state["hash"][slots] ^ starts).view(np.uint64)) ^ numbers.view(np.uint64))
