@@ -1,60 +1,73 @@
 """Which fences a track went through between two positions, and which way over a line."""
 
-from typing import Any
-
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.geodesy.crs import is_geographic
 from geostreamz.geo.linework import edges, simple_parts
+from geostreamz.steps.base.rules import Rule
 
 LEFT_TO_RIGHT, UNDIRECTED, RIGHT_TO_LEFT = -1, 0, 1
-_CELLS = 1024  # along each side
+_CELLS = 2048  # along each side
+_SLACK = 0.001  # of a cell, which covers rounding
+_FURTHEST = 1e9  # cells. Beyond this, it would not.
 MANY_MOVES = 5_000
 """For fewer, it does not pay to draw the fences' `OutlineRaster`."""
 
 
+@Rule
+def walk_segments(from_x: Floats, from_y: Floats, to_x: Floats, to_y: Floats, marks: Flags, drawing: bool) -> Flags:
+    """Mark the cells that segments touch or, unless `drawing`, tell which segments may touch a marked one."""
+    touching = np.zeros(len(from_x), np.bool_)
+    for segment in range(len(from_x)):
+        x, y, end_x, end_y = from_x[segment], from_y[segment], to_x[segment], to_y[segment]
+        if end_x < x:
+            x, y, end_x, end_y = end_x, end_y, x, y
+        if end_x < 0 or x >= _CELLS or max(y, end_y) < 0 or min(y, end_y) >= _CELLS:
+            continue
+        touches = not abs(x) + abs(y) + abs(end_x) + abs(end_y) < _FURTHEST
+        column, last = int(max(x - _SLACK, 0)), int(min(end_x + _SLACK, _CELLS - 1))
+        slope = (end_y - y) / max(end_x - x, 1e-100)
+        while column <= last and not touches:
+            left = y + slope * max(column - _SLACK - x, 0)
+            right = end_y - slope * max(end_x - column - 1 - _SLACK, 0)
+            low = int(min(max(min(left, right) - _SLACK, 0), _CELLS))
+            high = int(min(max(max(left, right) + _SLACK + 1, 0), _CELLS))
+            for cell in range(column * _CELLS + low, column * _CELLS + high):
+                if drawing:
+                    marks[cell] = True
+                else:
+                    touches |= marks[cell]
+            column += 1
+        touching[segment] = touches
+    return touching
+
+
 class OutlineRaster:
-    """A coarse raster of the fences' outlines, which tells most moves that they meet none."""
+    """A raster of the fences' outlines, which tells most moves that they meet none."""
 
     def __init__(self, fences: FenceSet) -> None:
         self._wraps, parts = is_geographic(fences.crs), simple_parts(fences.shapes)[0]
         self._corner, far_corner = shapely.total_bounds(parts).reshape(2, 2)
         self._side = np.maximum(far_corner - self._corner, 1e-9) / (_CELLS - 3)
-        tails, heads, _ = edges(parts)
-        (west, south), (east, north) = self._cells(tails[:, :2], heads[:, :2])
-        marks = np.zeros((_CELLS + 1, _CELLS + 1), np.int32)
-        for x, y, sign in ((west, south, 1), (east, south, -1), (west, north, -1), (east, north, 1)):
-            np.add.at(marks, (x, y), np.int32(sign))
-        self._sums = np.zeros_like(marks)
-        """How many cells that an edge's box touches lie to the south-west of each corner."""
-        self._sums[1:, 1:] = _summed(_summed(marks[:-1, :-1]) > 0)
+        self._marks = np.zeros(_CELLS * _CELLS, bool)
+        self._walk(*edges(parts)[:2], drawing=True)
 
     def may_meet(self, starts: Floats, ends: Floats) -> Flags:
         """Tell which moves may meet an outline."""
-        (west, south), (east, north) = self._cells(starts, ends)
-        sums = self._sums
-        near: Flags = sums[east, north] - sums[west, north] != sums[east, south] - sums[west, south]
+        near = self._walk(starts, ends, drawing=False)
         if self._wraps:
             from_x, to_x = starts[:, 0], ends[:, 0]
             near |= (np.abs(to_x - from_x) >= 180) | (np.maximum(np.abs(from_x), np.abs(to_x)) >= 180)
         return near
 
-    def _cells(self, starts: Floats, ends: Floats) -> tuple[Integers, Integers]:
-        """Return the first column and row of each segment's box, and those past its last."""
-        one, other = (
-            np.clip((points - self._corner) / self._side + 1, 0, _CELLS - 1).astype(np.int64)
-            for points in (starts, ends)
-        )
-        return np.minimum(one, other).T, np.maximum(one, other).T + 1
-
-
-def _summed(values: NDArray[Any]) -> NDArray[np.int32]:
-    return values.cumsum(axis=0, dtype=np.int32).cumsum(axis=1, dtype=np.int32)
+    def _walk(self, starts: Floats, ends: Floats, *, drawing: bool) -> Flags:
+        cells = [(at[:, axis] - self._corner[axis]) / self._side[axis] + 1 for at in (starts, ends) for axis in (0, 1)]
+        touching: Flags = walk_segments.load()(*cells, self._marks, drawing)
+        return touching
 
 
 def crossings(

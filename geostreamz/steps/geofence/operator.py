@@ -19,7 +19,14 @@ from geostreamz.steps.base.fenced import Selection
 from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.ids import id_texts
 from geostreamz.steps.base.keyed import KeyedOperator
-from geostreamz.steps.geofence.crossings import LEFT_TO_RIGHT, MANY_MOVES, RIGHT_TO_LEFT, OutlineRaster, crossings
+from geostreamz.steps.geofence.crossings import (
+    LEFT_TO_RIGHT,
+    MANY_MOVES,
+    RIGHT_TO_LEFT,
+    OutlineRaster,
+    crossings,
+    walk_segments,
+)
 from geostreamz.steps.geofence.fence_names import FenceNames, fingerprints
 from geostreamz.steps.geofence.margins import Margins
 from geostreamz.steps.geofence.visits import (
@@ -118,6 +125,8 @@ class GeofenceOperator(KeyedOperator):
     def open(self) -> None:
         super().open()
         compiled_loop()
+        if self._wanted[CROSS]:
+            walk_segments.load()
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         if not (located := batch.has_geometry()).all():
