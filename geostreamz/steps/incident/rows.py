@@ -43,7 +43,7 @@ _DESCRIPTIONS = pa.array(
 
 @dataclass(frozen=True)
 class Incidents:
-    """Some events, the stage of its incident that each is at, and the place of that incident in `ids` and `starts`."""
+    """A run of events, each with the stage that its incident is at, and that incident's place in `ids` and `starts`."""
 
     events: Batch
     stages: Integers

@@ -18,9 +18,9 @@ def find_cells(
     start: Integers,
     next_cell: Integers,
 ) -> int:
-    """Write the cell of each key's slot and pane's start, making those that are new. Return how many there was room for.
+    """Write the cell of each key's slot and pane's start, making those that are new. Return how many had room.
 
-    `table` is a hash table of chains of cells, whose length is a power of two and one more, for the chain of free cells.
+    `table` is a hash table of chains of cells, of a power of two places, and one more for the chain of free cells.
     With `relink`, the chains are made first. The last three arrays are by cell.
     """
 

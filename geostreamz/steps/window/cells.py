@@ -174,7 +174,9 @@ class Statistic:
         offsets = parts["sum"] / np.maximum(parts["n"], 1)
         means = parts["origin"] + offsets
         mean = np.add.reduceat(means * parts["n"], starts) / counts
-        spreads = parts["squares"] - parts["sum"] * offsets + parts["n"] * (means - mean[_groups(starts, len(means))]) ** 2
+        spreads = (
+            parts["squares"] - parts["sum"] * offsets + parts["n"] * (means - mean[_groups(starts, len(means))]) ** 2
+        )
         return np.sqrt(np.maximum(np.add.reduceat(spreads, starts), 0) / (counts - 1))
 
 
