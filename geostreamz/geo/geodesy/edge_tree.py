@@ -4,7 +4,6 @@ Such boxes know neither an antimeridian nor a pole, and the straight line betwee
 the way over the ground.
 """
 
-import ctypes
 import math
 from collections.abc import Callable
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from geostreamz.compiled import compiled
 from geostreamz.events.batch import Floats, Integers
-from geostreamz.geo.geodesy.ellipsoid import ELLIPSOID, from_centre
+from geostreamz.geo.geodesy.ellipsoid import ELLIPSOID, GEODESIC, from_centre
 from geostreamz.geo.linework import spread
 
 _Place = tuple[float, float, float, float, float]
@@ -32,8 +31,6 @@ _FAR_METRES = 1_000_000
 _MOST_BOXES_WAITING = 128  # three for each level of a tree
 _MOST_HINTS = 16_381
 _A, _B, _ES = ELLIPSOID.a, ELLIPSOID.b, ELLIPSOID.es
-_GEODESIC = ctypes.CFUNCTYPE(*[ctypes.c_double] * 5)(lambda *places: ELLIPSOID.inv(*places)[2])
-"""The metres between two places, as a function that compiled code can call."""
 
 
 def shortened(start: Floats, end: Floats) -> tuple[Floats, Floats, Integers]:
@@ -88,7 +85,7 @@ class EdgeTree:
         metres, owners = np.full(len(groups), np.inf), np.zeros(len(groups), np.int64)
         tree = self._axes, self._boxes, self._children, self._ends, self._owners
         given = map(np.ascontiguousarray, (start, end, askers, groups + self._first_root))
-        compiled(_measure_gaps)(*tree, *given, has_lines, float(limit), _GEODESIC, metres, owners)
+        compiled(_measure_gaps)(*tree, *given, has_lines, float(limit), GEODESIC, metres, owners)
         return metres, owners
 
 

@@ -1,18 +1,21 @@
 """Distances and directions between points, on the WGS 84 ellipsoid. Places are longitude and latitude."""
 
-from collections.abc import Callable
-from typing import Any
+import ctypes
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 import pyproj
-from numpy.typing import NDArray
 
 from geostreamz.events.batch import Floats
 
 ELLIPSOID = pyproj.Geod(ellps="WGS84")
 MOST_METRES_PER_DEGREE = 111_700
-_LEAST_RADIUS = ELLIPSOID.b**2 / ELLIPSOID.a  # of curvature: north to south, at the equator
+_A, _B, _ES = ELLIPSOID.a, ELLIPSOID.b, ELLIPSOID.es
+_LEAST_RADIUS = _B**2 / _A  # of curvature: north to south, at the equator
 _ROUNDING = 1e-6  # metres
+
+Values = TypeVar("Values", float, Floats)
 
 
 def between(x: Floats, y: Floats, to_x: Floats, to_y: Floats) -> tuple[Floats, Floats]:
@@ -37,59 +40,66 @@ def onward(x: Floats, y: Floats, bearings: Floats, metres: Floats) -> tuple[Floa
     return to_x, to_y
 
 
-def from_centre(x: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
+def from_centre(x: Values, y: Values) -> tuple[Values, Values, Values]:
     """Return each point's x, y and z in metres from the centre of the earth."""
     longitude, latitude = np.radians(x), np.radians(y)
     sine = np.sin(latitude)
-    radius = ELLIPSOID.a / np.sqrt(1 - ELLIPSOID.es * sine**2)
+    radius = _A / np.sqrt(1 - _ES * sine**2)
     from_axis = radius * np.cos(latitude)
-    return from_axis * np.cos(longitude), from_axis * np.sin(longitude), radius * (1 - ELLIPSOID.es) * sine
+    return from_axis * np.cos(longitude), from_axis * np.sin(longitude), radius * (1 - _ES) * sine
 
 
-def on_surface(axes: Floats) -> Floats:
-    """Return the points of the ellipsoid that lie under or over some points in space. Both have rows x, y and z."""
-    x, y, z = axes
-    scaled: Floats = axes / np.sqrt((x * x + y * y) / ELLIPSOID.a**2 + z * z / ELLIPSOID.b**2)
-    return scaled
+def on_surface(x: Values, y: Values, z: Values) -> tuple[Values, Values, Values]:
+    """Return the points of the ellipsoid that lie under or over some points in space."""
+    scale = np.sqrt((x * x + y * y) / _A**2 + z * z / _B**2)
+    return x / scale, y / scale, z / scale
 
 
-def in_degrees(axes: Floats) -> tuple[Floats, Floats]:
+def in_degrees(x: Values, y: Values, z: Values) -> tuple[Values, Values]:
     """Undo `from_centre`."""
-    x, y, z = axes
-    return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, (1 - ELLIPSOID.es) * np.hypot(x, y)))
+    return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, (1 - _ES) * np.hypot(x, y)))
 
 
-def chords_within(
-    chords: Floats, limit: Floats | float, metres: Callable[[NDArray[np.int64]], Floats]
-) -> NDArray[np.bool_]:
-    """Tell which straight lines join points that are at most `limit` apart. `metres` measures some over the ground."""
+def geodesic(x: float, y: float, to_x: float, to_y: float) -> float:
+    """Return the metres between two points."""
+    return float(ELLIPSOID.inv(x, y, to_x, to_y)[2])
+
+
+GEODESIC = ctypes.CFUNCTYPE(*[ctypes.c_double] * 5)(geodesic)
+"""`geodesic`, as a function that compiled code can be given."""
+
+
+def judge_chord(one: tuple[float, float, float], other: tuple[float, float, float], limit: float) -> tuple[bool, bool]:
+    """Tell whether two points, from the centre, may be at most `limit` apart over the ground, and whether they must."""
     # The straight line through the earth is never longer than the way over it, and never shorter
     # than that way's chord on the tightest curve. It settles all but the close calls.
-    near: NDArray[np.bool_] = chords <= limit + _ROUNDING
-    doubtful = np.flatnonzero(near & (chords > limit - limit * (limit / _LEAST_RADIUS) ** 2 / 24 - _ROUNDING))
-    if len(doubtful):
-        near[doubtful] = metres(doubtful) <= np.broadcast_to(limit, len(near))[doubtful]
-    return near
+    chord = np.sqrt((one[0] - other[0]) ** 2 + (one[1] - other[1]) ** 2 + (one[2] - other[2]) ** 2)
+    return chord <= limit + _ROUNDING, chord <= limit - limit * (limit / _LEAST_RADIUS) ** 2 / 24 - _ROUNDING
 
 
-class Places:
-    """A set of points that are compared with each other many times, by their numbers.
+def is_within(x: float, y: float, to_x: float, to_y: float, limit: float) -> bool:
+    """Tell whether `geodesic` is at most `limit`, but many times faster. A missing point is within nothing.
 
-    >>> places = Places(np.array([179.9999, -179.9999, 0.0]), np.zeros(3))
-    >>> places.within(np.array([0, 0]), np.array([1, 2]), 25.0).tolist()
-    [True, False]
+    >>> bool(is_within(179.9999, 0.0, -179.9999, 0.0, 25.0))
+    True
     """
+    if (abs(to_x - x) + abs(to_y - y)) * MOST_METRES_PER_DEGREE <= limit:
+        return True
+    may, must = judge_chord(from_centre(x, y), from_centre(to_x, to_y), limit)
+    return must or (may and geodesic(x, y, to_x, to_y) <= limit)
 
-    def __init__(self, x: Floats, y: Floats) -> None:
-        self.x, self.y = x, y
-        self.axes = from_centre(x, y)
-        """Metres from the centre of the earth, which know no antimeridian and no pole."""
 
-    def metres(self, one: NDArray[np.int64], other: NDArray[np.int64]) -> Floats:
-        """Return the distance between each two points."""
-        return between(self.x[one], self.y[one], self.x[other], self.y[other])[0]
+@cache
+def offer_to_loops() -> None:
+    """Let compiled loops call the functions that take single numbers.
 
-    def within(self, one: NDArray[np.int64], other: NDArray[np.int64], limit: Floats | float) -> NDArray[np.bool_]:
-        """Tell whether `metres` is at most `limit`, but many times faster. A missing point is within nothing."""
-        x, y, z = (axis[one] - axis[other] for axis in self.axes)
-        return chords_within(np.sqrt(x * x + y * y + z * z), limit, lambda some: self.metres(one[some], other[some]))
+    numba's cache knows only of a loop's own file, so delete it after changing one of them.
+    """
+    from llvmlite.binding import add_symbol  # type: ignore[import-untyped]
+    from numba import extending, types
+
+    add_symbol("geostreamz_geodesic", ctypes.cast(GEODESIC, ctypes.c_void_p).value)
+    call = types.ExternalFunction("geostreamz_geodesic", types.float64(*[types.float64] * 4))
+    extending.overload(geodesic)(lambda x, y, to_x, to_y: lambda x, y, to_x, to_y: call(x, y, to_x, to_y))
+    for function in (from_centre, on_surface, in_degrees, judge_chord, is_within):
+        extending.register_jitable(function)

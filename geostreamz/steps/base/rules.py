@@ -9,6 +9,7 @@ import numpy as np
 from geostreamz.compiled import compiled
 from geostreamz.events.batch import Floats, Integers
 from geostreamz.events.columns import Flags
+from geostreamz.geo.geodesy.ellipsoid import offer_to_loops
 from geostreamz.messages import Error
 
 _TYPES: dict[Any, str] = {Integers: "i8[:]", Floats: "f8[:]", Flags: "b1[:]", int: "i8", float: "f8", bool: "b1"}
@@ -31,6 +32,7 @@ class Rule:
 
     def load(self) -> Callable[..., Any]:
         """Return the machine code, which is compiled or read from the cache the first time."""
+        offer_to_loops()
         return compiled(self._loop, self._signature)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:

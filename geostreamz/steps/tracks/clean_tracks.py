@@ -17,18 +17,19 @@ from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.geodesy.distances import METRES_IN, Distance, Metres
-from geostreamz.geo.geodesy.ellipsoid import Places
+from geostreamz.geo.geodesy.ellipsoid import is_within
 from geostreamz.messages import Error
 from geostreamz.steps.base.checks import OTHER_INTO, need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
+from geostreamz.steps.base.rules import Rule
 from geostreamz.steps.tracks.fixes import located
-from geostreamz.steps.tracks.scans import SeededRows, latest, totals
 
 SET_ASIDE = "set_aside"
 _REASONS = pa.array(["jump", "duplicate", "no_fix"])
-_NEAR_ORIGIN = 10_000  # metres. From further off, a position at exactly 0, 0 is a receiver that has no fix.
+_JUMP, _DUPLICATE, _NO_FIX = range(3)
+_NEAR_ORIGIN = 10_000.0  # metres. From further off, a position at exactly 0, 0 is a receiver that has no fix.
 _NOWHERE = {"x": np.nan, "y": np.nan, "time": NO_TIME}
 _UNITS = {"kn": METRES_IN["nmi"] / 3600, "km/h": METRES_IN["km"] / 3600, "mph": METRES_IN["mi"] / 3600, "m/s": 1.0}
 _WRITTEN = re.compile(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_UNITS)})")
@@ -75,17 +76,50 @@ class CleanTracks(Step):
         return CleanTracksOperator(inputs[IN], self)
 
 
-class _Fixes:
-    """The places and times of some `SeededRows`."""
+@Rule
+def _judge_fixes(
+    rows: Integers,
+    slots: Integers,
+    passed_x: Floats,
+    passed_y: Floats,
+    passed_time: Integers,
+    last_x: Floats,
+    last_y: Floats,
+    last_time: Integers,
+    streak: Integers,
+    new_x: Floats,
+    new_y: Floats,
+    times: Integers,
+    at_origin: Flags,
+    speed: float,
+    tolerance: float,
+    settle_after: int,
+) -> Integers:
+    """Return for each row the reason that it is set aside, or -1."""
 
-    def __init__(self, step: CleanTracks, x: Floats, y: Floats, time: Integers) -> None:
-        self.places, self.time = Places(x, y), time
-        self._speed, self._tolerance = metres_a_second(step.max_speed), step.tolerance
+    def reach(since: int, time: int) -> float:
+        return max(speed * ((time - since) / 1e6), tolerance)
 
-    def agree(self, earlier: Integers, later: Integers) -> Flags:
-        """Tell whether a track can have gone from one to the other."""
-        reach = self._speed * ((self.time[later] - self.time[earlier]) / 1e6)
-        return self.places.within(earlier, later, np.maximum(reach, self._tolerance))
+    reasons = np.full(len(times), -1)
+    for place in range(len(rows)):
+        row, slot, x, y = rows[place], slots[place], new_x[place], new_y[place]
+        time = times[row]
+        if not is_within(last_x[slot], last_y[slot], x, y, reach(last_time[slot], time)):
+            streak[slot] = 1
+        elif time > last_time[slot]:  # copies count once
+            streak[slot] += 1
+        last_x[slot], last_y[slot], last_time[slot] = x, y, time
+
+        from_x, from_y, since = passed_x[slot], passed_y[slot], passed_time[slot]
+        if at_origin[row] and not is_within(from_x, from_y, x, y, _NEAR_ORIGIN):
+            reasons[row] = _NO_FIX
+        elif time <= since:
+            reasons[row] = _DUPLICATE if is_within(from_x, from_y, x, y, tolerance) else _JUMP
+        elif since == NO_TIME or streak[slot] >= settle_after or is_within(from_x, from_y, x, y, reach(since, time)):
+            passed_x[slot], passed_y[slot], passed_time[slot] = x, y, time
+        else:
+            reasons[row] = _JUMP
+    return reasons
 
 
 class CleanTracksOperator(KeyedOperator):
@@ -96,58 +130,30 @@ class CleanTracksOperator(KeyedOperator):
 
     needs_time = True
     on_removal = "pass"
+    rules = (_judge_fixes,)
 
     def __init__(self, source: Definition, step: CleanTracks) -> None:
         state = {f"{which}_{name}": fill for which in ("passed", "last") for name, fill in _NOWHERE.items()}
         super().__init__(source, [str(source.track_id)], lifetime(step.expire_after), state | {"streak": 0})
-        self._step = step
+        self._into = step.into
+        self._options = {
+            "speed": metres_a_second(step.max_speed),
+            "tolerance": step.tolerance,
+            "settle_after": step.settle_after,
+        }
         aside = with_new_fields(source, {step.into: Field("string")}, OTHER_INTO)
         self.outputs = {OUT: source, SET_ASIDE: aside}
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        passing = grouped.marks(len(batch))
+        in_time, (own_x, own_y) = grouped.marks(len(batch)), batch.points()
         grouped, x, y = located(batch, grouped)
-        line, tracks = SeededRows(grouped), grouped.tracks
-        columns = {"x": x, "y": y, "time": batch.time[grouped.rows]}
-
-        def behind(which: str) -> _Fixes:
-            kept = {name: self.state[f"{which}_{name}"][tracks] for name in columns}
-            return _Fixes(self._step, **{name: line.of(kept[name], values) for name, values in columns.items()})
-
-        every, fixes = behind("last"), behind("passed")
-        streaks = self._streaks(every, line, tracks)
-        settled = streaks >= self._step.settle_after
-
-        own_x, own_y = batch.points()
-        at_origin: Flags = line.of(np.zeros(len(tracks), bool), ((own_x == 0) & (own_y == 0))[grouped.rows])
-        any_at_origin = at_origin.any()
-
-        def lost(last: Integers, later: Integers) -> Flags:
-            return at_origin[later] & ~fixes.places.within(last, later, _NEAR_ORIGIN)
-
-        def follows(last: Integers, later: Integers) -> Flags:
-            believed: Flags = (fixes.time[last] == NO_TIME) | settled[later] | fixes.agree(last, later)
-            if any_at_origin:
-                believed &= ~lost(last, later)
-            return believed & (fixes.time[later] > fixes.time[last])
-
-        passed = line.chain(follows)
-        last_passed = latest(passed)
-        aside = np.flatnonzero(~passed[line.rows])
-        aside = aside[np.argsort(grouped.rows[aside])]
-        rows, places = grouped.rows[aside], line.rows[aside]
-        reasons = _REASONS.take(
-            np.where(lost(last_passed[places], places), 2, fixes.agree(last_passed[places], places))
-        )
-        passing[rows] = False
-        out.count("filtered", len(rows))
-        out.emit(batch.filter(passing))
-        out.emit(batch.take(rows).with_columns(self.outputs[SET_ASIDE], {self._step.into: reasons}), SET_ASIDE)
-
-        self.state["streak"][tracks] = streaks[line.tails]
-        for which, at in (("last", line.tails), ("passed", last_passed[line.tails])):
-            for name, values in zip(columns, (fixes.places.x, fixes.places.y, fixes.time), strict=True):
-                self.state[f"{which}_{name}"][tracks] = values[at]
+        fixes = {"new_x": x, "new_y": y, "times": batch.time, "at_origin": (own_x == 0) & (own_y == 0)}
+        reasons = self.run(_judge_fixes, grouped, **fixes, **self._options)
+        out.emit(batch.filter(in_time & (reasons < 0)))
+        if len(rows := np.flatnonzero(reasons >= 0)):
+            out.count("filtered", len(rows))
+            texts = {self._into: _REASONS.take(reasons[rows])}
+            out.emit(batch.take(rows).with_columns(self.outputs[SET_ASIDE], texts), SET_ASIDE)
 
     def follow_doubted(self, row: Batch, grouped: Grouped, estimate: int, out: Emitter) -> None:
         """Judge it by its own time, and judge no later position by it."""
@@ -161,10 +167,3 @@ class CleanTracksOperator(KeyedOperator):
             if self.state[f"{which}_time"][slot] > time:
                 for name, fill in _NOWHERE.items():
                     self.state[f"{which}_{name}"][slot] = fill
-
-    def _streaks(self, fixes: _Fixes, line: SeededRows, tracks: Integers) -> Integers:
-        """Count the positions in a row, up to each, that agree with the one before. Copies count once."""
-        breaks = ~fixes.agree(line.rows - 1, line.rows)
-        counted = breaks | (fixes.time[line.rows] > fixes.time[line.rows - 1])
-        begins = line.of(np.ones(len(tracks), bool), breaks)
-        return totals(line.of(self.state["streak"][tracks], counted.astype(np.int64)), begins)

@@ -10,18 +10,18 @@ import pyarrow as pa
 from geostreamz.contracts.durations import Duration, microseconds
 from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.step import Emitter, Operator, Step
-from geostreamz.events.batch import NO_TIME, Batch, Integers, as_dates
+from geostreamz.events.batch import NO_TIME, Batch, Floats, Integers, as_dates
 from geostreamz.events.columns import Flags
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.geodesy.distances import Distance, Metres
-from geostreamz.geo.geodesy.ellipsoid import Places
+from geostreamz.geo.geodesy.ellipsoid import is_within
 from geostreamz.steps.base.checks import need_roles, with_new_fields
 from geostreamz.steps.base.expiry import Expiry, lifetime
 from geostreamz.steps.base.grouping import Grouped
 from geostreamz.steps.base.keyed import KeyedOperator
+from geostreamz.steps.base.rules import Rule
 from geostreamz.steps.tracks.fixes import located
-from geostreamz.steps.tracks.scans import SeededRows, latest
 
 _NEW_FIELDS = {"idle": "boolean", "idle_start": "date", "idle_seconds": "double", "cause": "string"}
 
@@ -50,11 +50,43 @@ class Idle(Step):
         return IdleOperator(inputs[IN], self)
 
 
+@Rule
+def _follow_stays(
+    rows: Integers,
+    slots: Integers,
+    x: Floats,
+    y: Floats,
+    start: Integers,
+    seen: Integers,
+    new_x: Floats,
+    new_y: Floats,
+    times: Integers,
+    tolerance: float,
+    after: int,
+    continuous: bool,
+) -> tuple[Flags, Flags, Integers, Integers]:
+    """Return for each row whether it is told, whether it is idle, and its stay's start and end."""
+    told, idle = np.zeros((2, len(times)), np.bool_)
+    starts, ends = np.empty((2, len(times)), np.int64)
+    for place in range(len(rows)):
+        row, slot = rows[place], slots[place]
+        was_idle = seen[slot] - start[slot] >= after
+        starts[row], ends[row] = start[slot], seen[slot]  # the row that ends a stay tells of it as it was last seen
+        seen[slot] = times[row]
+        if not is_within(x[slot], y[slot], new_x[place], new_y[place], tolerance):
+            x[slot], y[slot], start[slot] = new_x[place], new_y[place], times[row]
+        if seen[slot] - start[slot] >= after:
+            idle[row], starts[row], ends[row] = True, start[slot], seen[slot]
+        told[row] = idle[row] != was_idle or (continuous and idle[row])
+    return told, idle, starts, ends
+
+
 class IdleOperator(KeyedOperator):
     """The operator of the idle step, which keeps where each track's stay began, when, and when it was last there."""
 
     needs_time = True
     on_removal = "end"
+    rules = (_follow_stays,)
 
     def __init__(self, source: Definition, step: Idle) -> None:
         state = {"x": np.nan, "y": np.nan, "start": NO_TIME, "seen": NO_TIME}
@@ -65,23 +97,16 @@ class IdleOperator(KeyedOperator):
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         grouped, x, y = located(batch, grouped)
-        line, tracks, state, times = SeededRows(grouped), grouped.tracks, self.state, batch.time[grouped.rows]
-        places = Places(line.of(state["x"][tracks], x), line.of(state["y"][tracks], y))
-        anchors = latest(line.chain(lambda anchor, later: ~places.within(anchor, later, self._step.tolerance)))
-        start, seen = line.of(state["start"][tracks], times)[anchors], line.of(state["seen"][tracks], times)
-        idle = seen - start >= self._after
-
-        now, before = idle[line.rows], idle[line.rows - 1]
-        told = np.flatnonzero(now | before if self._step.mode == "continuous" else now != before)
-        told = told[np.argsort(grouped.rows[told])]
-        # The row that ends a stay tells of that stay, as it was last seen.
-        stays = line.rows[told] - ~now[told]
-        causes = pa.array(["moved", "stayed"]).take(now[told].astype(np.int8))
-        out.emit(self._rows(batch.take(grouped.rows[told]), now[told], start[stays], seen[stays], causes))
-
-        state["x"][tracks], state["y"][tracks] = places.x[anchors[line.tails]], places.y[anchors[line.tails]]
-        state["start"][tracks], state["seen"][tracks] = start[line.tails], seen[line.tails]
-        self.last_rows.keep(tracks, batch.data, grouped.rows[grouped.last])
+        options = {
+            "tolerance": self._step.tolerance,
+            "after": self._after,
+            "continuous": self._step.mode == "continuous",
+        }
+        told, idle, starts, ends = self.run(_follow_stays, grouped, new_x=x, new_y=y, times=batch.time, **options)
+        if told.any():
+            causes = pa.array(["moved", "stayed"]).take(idle[told].astype(np.int8))
+            out.emit(self._rows(batch.filter(told), idle[told], starts[told], ends[told], causes))
+        self.last_rows.keep(grouped.tracks, batch.data, grouped.rows[grouped.last])
 
     def set_back(self, slot: int, time: int, clock: int) -> None:
         start, seen = self.state["start"], self.state["seen"]

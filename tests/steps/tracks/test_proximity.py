@@ -152,7 +152,7 @@ def test_it_equals_the_slow_version_at_the_poles_and_the_antimeridian_too(seed, 
 
     whole = fed(build, records)
     assert_gives(whole, expected)
-    monkeypatch.setattr(step, "MOST_CANDIDATES", 60)
+    monkeypatch.setattr(step, "MOST_CONTACTS", 60)
     split = fed(build, records, 67)
     pd.testing.assert_frame_equal(split.rows(), whole.rows())
     pd.testing.assert_frame_equal(split.current(), whole.current())
@@ -167,8 +167,12 @@ def test_the_real_week(real_data):
 
 
 def test_moored_ships_cost_one_comparison_a_neighbour_and_a_bounded_number_at_once(monkeypatch):
-    sizes, pairs = [], positions.Neighbours.pairs
-    monkeypatch.setattr(positions.Neighbours, "pairs", lambda self: sizes.append(len(self)) or pairs(self))
+    sizes, join = [], positions.MeetingSpans.of
+    monkeypatch.setattr(
+        positions.MeetingSpans,
+        "of",
+        lambda held, one, *rest: sizes.append(np.sum(one >= held.kept)) or join(held, one, *rest),
+    )
     numbers = pd.RangeIndex(30_000)
     moored = pd.DataFrame({"id": numbers % 20, "t": START + pd.to_timedelta(numbers, "ms"), "x": 0.0, "y": 0.0, "n": 0})
     rows = fed(lambda flow: flow.proximity("100m"), moored, definition=FIX.with_fields({"id": "long"})).rows()

@@ -22,11 +22,12 @@ from geostreamz.steps.base.grouping import Grouped, in_order
 from geostreamz.steps.base.ids import id_texts
 from geostreamz.steps.base.keyed import KeyedOperator
 from geostreamz.steps.tracks.fixes import located
-from geostreamz.steps.tracks.proximity.courses import VELOCITY, Columns, Courses, velocities
-from geostreamz.steps.tracks.proximity.positions import MOST_EVENTS, FreshPositions, MeetingSpans, Neighbours
-from geostreamz.steps.tracks.scans import totals
+from geostreamz.steps.tracks.proximity.contacts import find_contacts
+from geostreamz.steps.tracks.proximity.courses import VELOCITY, Columns, follow_courses, metres_apart, with_axes
+from geostreamz.steps.tracks.proximity.positions import FreshPositions, MeetingSpans
 
-MOST_CANDIDATES = 250_000  # at one time; each takes about 150 bytes
+MOST_CONTACTS = 250_000  # at one time; each takes about 150 bytes
+_MOST_EVENTS = 2**15
 _POSITION = {"x": np.nan, "y": np.nan, "time": NO_TIME, "fresh_until": NO_TIME - 1, "number": 0}
 _POSITION |= dict.fromkeys(VELOCITY, np.nan)
 ONE, OTHER, START, PAIR, ID = range(5)
@@ -125,6 +126,7 @@ class ProximityOperator(KeyedOperator):
 
     on_removal = "end"
     hashes_keys = True
+    rules = (follow_courses, find_contacts)
 
     def __init__(
         self,
@@ -145,24 +147,19 @@ class ProximityOperator(KeyedOperator):
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         grouped, x, y = located(batch, grouped)
-        numbers = self.state["number"][grouped.slots] + totals(np.ones(len(x), np.int64), grouped.begins)
-        kept = {name: self.state[name][grouped.tracks] for name in _POSITION}
-        courses, order = velocities(grouped, kept, x, y, batch.time[grouped.rows]), np.argsort(grouped.rows)
-        batch = batch.take(grouped.rows[order])
-        events = {"slot": grouped.slots[order], "x": x[order], "y": y[order], "number": numbers[order]}
-        events |= {"time": batch.time, "fresh_until": batch.clock + self._max_age}
-        events |= {name: values[order] for name, values in courses.items()}
-        start, size = 0, MOST_EVENTS
+        events = self._events(batch, grouped, x, y)
+        batch, start, size = batch.filter(grouped.marks(len(batch))), 0, _MOST_EVENTS
         while start < len(batch):
             stop = min(start + size, len(batch))
             part = batch.slice(start, stop, batch.end)
             self._part_stale(int(part.clock[0]), out)
-            positions = self._positions(part, {name: values[start:stop] for name, values in events.items()})
-            neighbours = positions.neighbours(self._part_beyond, self._max_age)
-            if len(neighbours) <= MOST_CANDIDATES or len(part) == 1:
-                self._compare(part, positions, neighbours, out)
+            fresh = self._latest(np.flatnonzero(self.state["fresh_until"] >= part.clock[0]))
+            positions = FreshPositions(fresh, {name: values[start:stop] for name, values in events.items()}, part.clock)
+            contacts, searched = positions.contacts(self._meet_within, self._part_beyond, self._max_age, MOST_CONTACTS)
+            if contacts.shape[1] <= MOST_CONTACTS or len(part) == 1:
+                self._compare(part, positions, contacts, out)
                 start = stop
-            size = int(np.clip(0.7 * len(part) * MOST_CANDIDATES / (len(neighbours) + 1), 1, MOST_EVENTS))
+            size = int(np.clip(0.7 * searched * MOST_CONTACTS / (contacts.shape[1] + 1), 1, _MOST_EVENTS))
 
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
         if cause == "removed" and len(slots):
@@ -207,34 +204,36 @@ class ProximityOperator(KeyedOperator):
         slots = [self.index.find(meetings[name].combine_chunks()) for name in ("one", "other")]
         self._open = np.stack([*slots, *(meetings[name].to_numpy() for name in _SAVED)])
 
-    def _positions(self, batch: Batch, events: Columns) -> FreshPositions:
-        fresh = np.flatnonzero(self.state["fresh_until"] >= batch.clock[0])
-        return FreshPositions(
-            {"slot": fresh} | {name: self.state[name][fresh] for name in _POSITION}, events, batch.clock
-        )
+    def _latest(self, slots: Integers) -> Columns:
+        return with_axes({"slot": slots} | {name: self.state[name][slots] for name in _POSITION})
 
-    def _compare(self, batch: Batch, positions: FreshPositions, neighbours: Neighbours, out: Emitter) -> None:
+    def _events(self, batch: Batch, grouped: Grouped, x: Floats, y: Floats) -> Columns:
+        """Return the position of each of these rows, in the batch's order."""
+        order, count = Grouped.by_slot(grouped.rows).rows, len(x)
+        rows, places = grouped.rows[order], np.empty(count, np.int64)
+        places[order] = np.arange(count)
+        events = {"slot": grouped.slots[order], "x": x[order], "y": y[order], "time": batch.time[rows]}
+        events = with_axes(events | {"fresh_until": batch.clock[rows] + self._max_age})
+        fixes = {
+            name: np.concatenate([events[name] if name in events else np.empty(count, kept.dtype), kept])
+            for name, kept in self._latest(grouped.tracks).items()
+        }
+        follow_courses(fixes | {"rows": places, "begins": grouped.begins, "kept": count + grouped.track_numbers})
+        return {name: values[:count] for name, values in fixes.items()}
+
+    def _compare(self, batch: Batch, positions: FreshPositions, contacts: Integers, out: Emitter) -> None:
         """Take the meetings through the events of `batch`, and remember where each track ends."""
-        one, other = neighbours.pairs()
-        one += positions.kept
-        courses = positions.courses
-        chords = courses.chords(one, other)
-        near = np.flatnonzero(courses.within(one, other, chords, self._part_beyond))
-        near = near[~self._far_in_time(positions, one[near], other[near])]
-        one, other = one[near], other[near]
-        close = courses.can_tell(one, other)
-        if self._meet_within < self._part_beyond:
-            close &= courses.within(one, other, chords[near], self._meet_within)
+        one, other, close = contacts
 
         # An open meeting that these events touch is a contact too, which came before them all.
         sides = np.searchsorted(positions.slot[: positions.kept], self._open[:START])
         touched = positions.end[sides].min(axis=0) < positions.never
-        input_definition = self._open[:, touched]
+        earlier = self._open[:, touched]
         one, other = np.append(sides[ONE, touched], one), np.append(sides[OTHER, touched], other)
-        spans = MeetingSpans.of(positions, one, other, np.append(np.ones(input_definition.shape[1], bool), close))
-        new = spans.first >= input_definition.shape[1]
+        spans = MeetingSpans.of(positions, one, other, np.append(np.ones(earlier.shape[1], bool), close > 0))
+        new = spans.first >= earlier.shape[1]
         meetings = np.empty((5, len(new)), np.int64)
-        meetings[:, ~new] = input_definition[:, spans.first[~new]]
+        meetings[:, ~new] = earlier[:, spans.first[~new]]
         met = np.stack([one[spans.first[new]], other[spans.first[new]]])
         meetings[:, new] = self._begun(positions, met)
 
@@ -252,11 +251,6 @@ class ProximityOperator(KeyedOperator):
         for name in _POSITION:
             self.state[name][positions.slot[latest]] = positions.columns[name][latest]
         self.last_rows.keep(positions.slot[latest], batch.data, latest - positions.kept)
-
-    def _far_in_time(self, positions: FreshPositions, one: Integers, other: Integers) -> np.ndarray:
-        """A backlog arrives all at once, so the clock alone would let a ship meet where another was hours ago."""
-        far: np.ndarray = np.abs(positions.time[one] - positions.time[other]) > self._max_age
-        return far
 
     def _begun(self, positions: FreshPositions, met: Integers) -> Integers:
         """Return the meetings that begin with these pairs of positions."""
@@ -280,8 +274,9 @@ class ProximityOperator(KeyedOperator):
         order = in_order(2 * sides[ONE] + meets, others)
         one, other = sides[:, order]
         first = positions.columns["number"][one] == 1
-        causes = np.select([first, self._far_in_time(positions, one, other)], [FIRST_SEEN, STALE], MOVED)
-        events, metres = batch.take(one - positions.kept), positions.courses.metres(one, other)
+        far_in_time = np.abs(positions.time[one] - positions.time[other]) > self._max_age
+        causes = np.select([first, far_in_time], [FIRST_SEEN, STALE], MOVED)
+        events, metres = batch.take(one - positions.kept), metres_apart(positions.columns, one, other)
         apart = metres, positions.time[other]
         out.emit(self._rows.make(events, others.take(order), meetings[:, order], *apart, meets[order], causes))
 
@@ -295,7 +290,7 @@ class ProximityOperator(KeyedOperator):
         one, _ = sides = np.where(swap, sides[::-1], sides)
         meetings[:START] = positions.slot[sides]
         data = self.last_rows.take_or_newer(positions.slot[one], batch.data, np.maximum(one - positions.kept, -1))
-        out.emit(self._timed(data, meetings, positions.fresh_until[one], positions.courses, sides, STALE))
+        out.emit(self._timed(data, meetings, positions.fresh_until[one], positions.columns, sides, STALE))
 
     def _part_stale(self, clock: int, out: Emitter) -> None:
         fresh_until = self.state["fresh_until"][self._open[:START]]
@@ -316,12 +311,11 @@ class ProximityOperator(KeyedOperator):
 
     def _remembered(self, meetings: Integers, times: Integers, cause: int) -> Batch:
         """Return a row for each meeting from the latest positions of its tracks."""
-        courses = Courses({name: self.state[name][meetings[:START].ravel()] for name in _POSITION})
-        sides = np.arange(2 * len(times)).reshape(2, -1)
-        return self._timed(self.last_rows.take(meetings[ONE]), meetings, times, courses, sides, cause)
+        fixes, sides = self._latest(meetings[:START].ravel()), np.arange(2 * len(times)).reshape(2, -1)
+        return self._timed(self.last_rows.take(meetings[ONE]), meetings, times, fixes, sides, cause)
 
     def _timed(
-        self, data: pa.RecordBatch, meetings: Integers, times: Integers, courses: Courses, sides: Integers, cause: int
+        self, data: pa.RecordBatch, meetings: Integers, times: Integers, fixes: Columns, sides: Integers, cause: int
     ) -> Batch:
         """Return rows that no event caused: by time, by track, and then by the other track."""
         others = self._ids(meetings[OTHER])
@@ -329,8 +323,8 @@ class ProximityOperator(KeyedOperator):
         meets, causes = np.full(len(order), int(cause == STAYED)), np.full(len(order), cause)
         one, other = sides = sides[:, order]
         # They are measured at the later of their fixes, as they were when last compared.
-        metres = courses.metres(*np.where(courses.time[one] < courses.time[other], sides[::-1], sides))
-        apart = metres, courses.time[other]
+        metres = metres_apart(fixes, *np.where(fixes["time"][one] < fixes["time"][other], sides[::-1], sides))
+        apart = metres, fixes["time"][other]
         return self._rows.make(events, others.take(order), meetings[:, order], *apart, meets, causes)
 
     def _ids(self, slots: Integers) -> pa.Array:
