@@ -15,6 +15,7 @@ from geostreamz.events.convert.texts import as_text
 
 _EMPTY, _REMOVED = -1, -2
 _ROOMY_CELLS = 1 << 18
+_KEYS_IN_A_BLOCK = 512
 Hashes = NDArray[np.uint64]
 Slots = NDArray[np.int64]
 
@@ -152,39 +153,41 @@ def look_up(
 
     text, last_cell, missing = words.view(np.uint8), len(table) - 1, 0
     slots, digests = np.empty(len(offsets) - 1, np.int64), np.empty((len(offsets) - 1, 3), np.uint64)
-    for row in range(len(slots)):
-        start, length = offsets[row], offsets[row + 1] - offsets[row]
-        first = word_at(start, length)
-        second = word_at(start + 8, min(length, _SHORT) - 8) | np.uint64(min(length, _SHORT + 1)) << np.uint64(56)
-        code = stirred(stirred(first) + second)
-        if length > _SHORT:
-            code += np.uint64(length)
-            for place in range(_SHORT, length, 8):
-                code = stirred(code + word_at(start + place, length - place))
-        digests[row, 0], digests[row, 1], digests[row, 2] = stirred(code), first, second
-    # With the hashes at hand, the fetches of several keys from memory overlap.
-    for row in range(len(slots)):
-        code, first, second = digests[row, 0], digests[row, 1], digests[row, 2]
-        cell, stride = np.int64(code) & last_cell, np.int64(code) >> 32 | 1
-        while True:
-            slot = table[cell]
-            if slot == _EMPTY:
-                break
-            if slot >= 0 and heads[slot, 0] == first and heads[slot, 1] == second:
-                start, length = offsets[row], offsets[row + 1] - offsets[row]
-                if length <= _SHORT:
-                    break
-                own, same = stored_offsets[entries[slot]], _SHORT
-                if stored_offsets[entries[slot] + 1] - own == length:
-                    while same < length and stored_text[own + same] == text[start + same]:
-                        same += 1
-                    if same == length:
+    block = np.empty((_KEYS_IN_A_BLOCK, 3), np.uint64)
+    for begin in range(0, len(slots), _KEYS_IN_A_BLOCK):
+        rows = range(np.uint64(begin), np.uint64(min(begin + _KEYS_IN_A_BLOCK, len(slots))))
+        for at, row in enumerate(rows):
+            start, length = offsets[row], offsets[row + np.uint64(1)] - offsets[row]
+            first = word_at(start, length)
+            second = word_at(start + 8, min(length, _SHORT) - 8) | np.uint64(min(length, _SHORT + 1)) << np.uint64(56)
+            code = stirred(stirred(first) + second)
+            if length > _SHORT:
+                code += np.uint64(length)
+                for place in range(_SHORT, length, 8):
+                    code = stirred(code + word_at(start + place, length - place))
+            block[at, 0], block[at, 1], block[at, 2] = stirred(code), first, second
+        # With no branch on what they get, the fetches of several keys from memory overlap.
+        for at, row in enumerate(rows):
+            slots[row] = table[block[at, 0] & np.uint64(last_cell)]
+        for at, row in enumerate(rows):
+            code, first, second, slot = block[at, 0], block[at, 1], block[at, 2], slots[row]
+            cell, stride = np.int64(code) & last_cell, np.int64(code) >> 32 | 1
+            while slot != _EMPTY:
+                if slot >= 0 and heads[slot, 0] == first and heads[slot, 1] == second:
+                    if second >> np.uint64(56) <= _SHORT:
                         break
-            cell = (cell + stride) & last_cell
-        slots[row] = slot
-        if slot == _EMPTY:
-            digests[missing, 0], digests[missing, 1], digests[missing, 2] = code, first, second
-            missing += 1
+                    start, length = offsets[row], offsets[row + np.uint64(1)] - offsets[row]
+                    own, same = stored_offsets[entries[slot]], _SHORT
+                    if stored_offsets[entries[slot] + 1] - own == length:
+                        while same < length and stored_text[own + same] == text[start + same]:
+                            same += 1
+                        if same == length:
+                            break
+                cell = (cell + stride) & last_cell
+                slots[row] = slot = table[cell]
+            if slot == _EMPTY:
+                digests[missing, 0], digests[missing, 1], digests[missing, 2] = code, first, second
+                missing += 1
     return slots, digests[:missing]
 
 

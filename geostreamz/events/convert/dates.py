@@ -14,7 +14,7 @@ from geostreamz.events.columns import Converted, empty_as_null, flags, lost, mat
 from geostreamz.events.convert.numbers import parse_doubles
 from geostreamz.events.date_formats import ISO_PATTERN, MONTHS, pattern_for
 from geostreamz.events.field import DATE, Field
-from geostreamz.events.problems import Problems
+from geostreamz.events.problems import NO_PROBLEMS, Problems
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
@@ -29,6 +29,8 @@ _Times = tuple[pa.Array, pa.Array]
 
 def to_dates(values: pa.Array, field: Field) -> Converted:
     """Convert trimmed text, numbers, dates or timestamps to a date field."""
+    if values.type == DATE and _in_range(values.view(pa.int64())).null_count == values.null_count:
+        return values, NO_PROBLEMS
     instants, local = _times(values, field)
     instants, local = _in_range(instants), _in_range(local)
     in_utc = _in_range(_from_zone(local, field.timezone))
@@ -178,6 +180,8 @@ def _in_range(times: pa.Array) -> pa.Array:
     if times.null_count == len(times):
         return times
     numbers = (times.fill_null(0) if times.null_count else times).to_numpy()
+    if numbers.min() >= FIRST and numbers.max() <= LAST:
+        return times
     return null_where(times, (numbers < FIRST) | (numbers > LAST))
 
 

@@ -305,7 +305,7 @@ def _off_the_globe(data: pa.RecordBatch, definition: Definition) -> Problems:
         return NO_PROBLEMS
     x, y = _farthest(data, definition)
     most_x, most_y = half_turn + _ROUNDING, half_turn / 2 + _ROUNDING
-    rows = np.flatnonzero((np.abs(x) > most_x) | (np.abs(y) > most_y))
+    rows = np.flatnonzero((x > most_x) | (x < -most_x) | (y > most_y) | (y < -most_y))
     x_name, y_name = (definition.geometry_fields * 2)[:2]
 
     def reason(x: float, y: float) -> str:

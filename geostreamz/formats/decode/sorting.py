@@ -51,10 +51,11 @@ def is_in_order(chunks: Iterable[TypedRecords], time: str, check: Callable[[], N
     newest = NO_TIME
     for chunk in chunks:
         check()
-        times = np.append(newest, as_microseconds(chunk.data[time]))
-        if (times[1:] < times[:-1]).any() or any(reject.repeated for reject in chunk.refused):
+        times = as_microseconds(chunk.data[time])
+        falls = (times[:1] < newest).any() or (times[1:] < times[:-1]).any()
+        if falls or any(reject.repeated for reject in chunk.refused):
             return False
-        newest = times[-1]
+        newest = times[-1] if len(times) else newest
     return True
 
 

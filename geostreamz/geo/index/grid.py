@@ -136,46 +136,50 @@ def _look_up(
     west, south, scale = corner_and_scale
     width, height = float(size[0] << CELL_BITS), float(size[1] << CELL_BITS)
     # Each pass over a block fetches from one list, with no branch on what it gets, so that the fetches overlap.
-    # A point has its row, its units east and north, its first entry and their end, and a column that nothing
-    # reads: passes write there what they fetch only to have it in the processor's cache for the next.
-    block = np.empty((_POINTS_IN_A_BLOCK, 6), np.int64)
+    # Unsigned indices spare numba's test for negative ones.
+    block = np.empty((_POINTS_IN_A_BLOCK, 4), np.int64)  # a point's row, its units east and north, and its bucket
+    spans = np.empty((_POINTS_IN_A_BLOCK, 2), np.uint32)  # its first entry, and their end
+    fetched = np.empty(_POINTS_IN_A_BLOCK, np.int64)  # written only to bring what the next pass reads into the cache
     count = doubts = needed = 0
     for begin in range(0, len(x), _POINTS_IN_A_BLOCK):
         points, listed = 0, 0
-        for row in range(begin, min(begin + _POINTS_IN_A_BLOCK, len(x))):
+        for row in range(np.uint64(begin), np.uint64(min(begin + _POINTS_IN_A_BLOCK, len(x)))):
             across, up = (x[row] - west) * scale, (y[row] - south) * scale
             if 0 <= across < width and 0 <= up < height:
                 east, north = int(across), int(up)
                 bucket = (north >> CELL_BITS) * size[0] + (east >> CELL_BITS)
                 if hash_bits:
                     bucket = (bucket * _GOLDEN_RATIO) >> (64 - hash_bits) & ((1 << hash_bits) - 1)
-                first, end = starts[bucket], starts[bucket + 1]
-                block[points, 0], block[points, 1], block[points, 2] = row, east, north
-                block[points, 3], block[points, 4] = first, end
-                points += end > first
-                listed += end - first
+                block[points, 0], block[points, 1], block[points, 2], block[points, 3] = row, east, north, bucket
+                points += 1
+        for point in range(points):
+            first, end = starts[np.uint64(block[point, 3])], starts[np.uint64(block[point, 3] + 1)]
+            spans[point, 0], spans[point, 1] = first, end
+            listed += end - first
         needed = listed + (needed if needed >= len(rows) else count)
         if needed >= len(rows):
             continue
 
-        for point in range(points):
-            block[point, 5] = entries[block[point, 3], REACHED] ^ entries[block[point, 4] - 1, FENCE_AND_CHAIN]
-        found = count
+        last_entry = np.uint32(len(entries) - 1)
+        for point in range(points if listed else 0):
+            first, end = min(spans[point, 0], last_entry), min(spans[point, 1], last_entry)
+            fetched[point] = entries[first, REACHED] ^ entries[end, REACHED]
+        found = np.uint64(count)
         for point in range(points):
             east, north = block[point, 1], block[point, 2]
             bit = (north >> SUB_CELL_BITS & 7) << 3 | (east >> SUB_CELL_BITS & 7)
             cell = (north >> CELL_BITS) * size[0] + (east >> CELL_BITS)
-            for entry in range(block[point, 3], block[point, 4]):
-                rows[found] = point << 1 | (entries[entry, TOUCHED] >> bit & 1)
-                fences[found] = entries[entry, FENCE_AND_CHAIN]
-                found += entries[entry, REACHED] >> bit & (not hash_bits or cells[entry] == cell)
+            for entry in range(spans[point, 0], spans[point, 1]):
+                touched = entries[entry, TOUCHED] >> bit & 1
+                rows[found], fences[found] = point << 1 | touched, entries[entry, FENCE_AND_CHAIN]
+                found += np.uint64(entries[entry, REACHED] >> bit & (not hash_bits or cells[entry] == cell))
 
-        for pair in range(count, found):
+        for pair in range(np.uint64(count), found):
             chain = (fences[pair] & 0xFFFFFFFF) * (rows[pair] & 1)
-            first, end = chains[chain, FIRST], chains[chain, LAST]
-            block[0, 5] ^= vertices[first, 0] ^ vertices[(first + end) >> 1, 0] ^ vertices[end, 0]
+            first, end = np.uint32(chains[np.uint32(chain), FIRST]), np.uint32(chains[np.uint32(chain), LAST])
+            fetched[0] ^= vertices[first, 0] ^ vertices[(first + end) >> np.uint32(1), 0] ^ vertices[end, 0]
         last_point = last_fence = -1
-        for pair in range(count, found):
+        for pair in range(np.uint64(count), found):
             point, fence, chain = rows[pair] >> 1, fences[pair] >> 32, fences[pair] & 0xFFFFFFFF
             if point == last_point and fence == last_fence:
                 continue

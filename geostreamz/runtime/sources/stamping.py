@@ -46,24 +46,41 @@ def stamps_of(
     definition: Definition,
     *,
     clock: int,
+    received: Integers,
+    arrival_stamps: Integers,
+) -> Integers:
+    """Return the times of a live input's records, rows and rejects alike.
+
+    `clock` is the input's clock before them. It follows `arrival_stamps`, not the event times.
+    """
+    times, clocks = _times_and_clocks(records, definition, clock, received, arrival_stamps)
+    return _stamps(times, received, clocks)
+
+
+def _times_and_clocks(
+    records: TypedRecords,
+    definition: Definition,
+    clock: int,
     received: Integers | None,
     arrival_stamps: Integers | None,
-) -> Integers:
-    """Return the times of records, rows and rejects alike.
-
-    `clock` is the input's clock before them. A live input's clock follows `arrival_stamps`, not the event times.
-    """
-    stamps = np.empty((5, len(records.positions) + len(records.refused)), np.int64)
-    if received is not None:
-        stamps[RECEIVED] = received
-    if records.refused or not definition.time:
-        stamps[TIME] = NO_TIME if received is None else received
-    if definition.time:
-        rows = _row_places(records) if records.refused else slice(None)
-        stamps[TIME, rows] = as_microseconds(records.data[definition.time])
-    clocks = stamps[TIME] if arrival_stamps is None else arrival_stamps
+) -> tuple[Integers, Integers]:
+    """Return each record's time and clock. For rows in order, both are the time column itself."""
+    if definition.time and not records.refused:
+        times = as_microseconds(records.data[definition.time])
+    else:
+        times = np.full(len(records), NO_TIME if received is None else received)
+        if definition.time:
+            times[_row_places(records)] = as_microseconds(records.data[definition.time])
+    clocks = times if arrival_stamps is None else arrival_stamps
     # Looking is quicker than mending.
-    np.maximum(np.maximum.accumulate(clocks) if (clocks[1:] < clocks[:-1]).any() else clocks, clock, out=stamps[CLOCK])
+    if len(clocks) and (clocks[0] < clock or (clocks[1:] < clocks[:-1]).any()):
+        clocks = np.maximum(np.maximum.accumulate(clocks), clock)
+    return times, clocks
+
+
+def _stamps(times: Integers, received: Integers | int, clocks: Integers) -> Integers:
+    stamps = np.empty((5, len(times)), np.int64)
+    stamps[TIME], stamps[RECEIVED], stamps[CLOCK] = times, received, clocks
     return stamps
 
 
@@ -119,8 +136,8 @@ class StampedRecords:
         received: Integers | None = None,
         arrival_stamps: Integers | None = None,
     ) -> None:
-        self.records, self.definition, self._was_live = records, definition, received is not None
-        self._stamps = stamps_of(records, definition, clock=clock, received=received, arrival_stamps=arrival_stamps)
+        self.records, self.definition, self._received = records, definition, received
+        self._times, self._clocks = _times_and_clocks(records, definition, clock, received, arrival_stamps)
         self._reject_places = _reject_places(records)
         self._taken = self.rows_taken = 0
 
@@ -130,7 +147,7 @@ class StampedRecords:
     @property
     def clocks(self) -> Integers:
         """The clock at each record that is left."""
-        return self._stamps[CLOCK, self._taken :]
+        return self._clocks[self._taken :]
 
     @property
     def position(self) -> int:
@@ -147,9 +164,10 @@ class StampedRecords:
         self, count: int, *, source: int, seq: int, end: int, meter: Meter, recorder: Recorder | None = None
     ) -> Ports:
         """Hand on the next `count` records."""
-        whole, stamps = self.records, self._stamps[:, self._taken : self._taken + count]
-        if not self._was_live:  # a stored record is received when its turn comes, not when it is read ahead
-            stamps[RECEIVED] = wall_clock()
+        whole, span = self.records, slice(self._taken, self._taken + count)
+        # A stored record is received when its turn comes, not when it is read ahead.
+        received = wall_clock() if self._received is None else self._received[span]
+        stamps = _stamps(self._times[span], received, self._clocks[span])
         first, last = np.searchsorted(self._reject_places, [self._taken, self._taken + count]).tolist()
         rows = slice(self.rows_taken, self.rows_taken + count - (last - first))
         self._taken, self.rows_taken = self._taken + count, rows.stop
