@@ -20,7 +20,7 @@ SECOND = 1_000_000
 DAY = 86_400 * SECOND
 FIRST, LAST = -719_162 * DAY, 2_932_897 * DAY - 1  # the years 1 to 9999, in microseconds
 FIRST_MILLISECONDS = 1e11  # the year 5138 in seconds, and 1973 in milliseconds
-_PER_UNIT = {"s": 1_000_000, "ms": 1_000, "us": 1}
+PER_UNIT = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _ENDS_IN_ZONE = re.compile(r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")
 
 _Times = tuple[pa.Array, pa.Array]
@@ -124,7 +124,7 @@ def _from_usual_text(texts: pa.Array, unit: str | None) -> _Times:
 
 def _from_counts(doubles: pa.Array, unit: str | None) -> pa.Array:
     counts = doubles.to_numpy(zero_copy_only=False)
-    scale = _PER_UNIT[unit] if unit else np.where(np.abs(counts) < FIRST_MILLISECONDS, 1_000_000, 1_000)
+    scale = PER_UNIT[unit] if unit else np.where(np.abs(counts) < FIRST_MILLISECONDS, 1_000_000, 1_000)
     sound = np.abs(counts) <= LAST / scale
     fraction, whole = np.modf(np.where(sound, counts, 0))
     return pa.array(whole.astype(np.int64) * scale + np.rint(fraction * scale).astype(np.int64), mask=~sound)

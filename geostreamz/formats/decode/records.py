@@ -18,6 +18,7 @@ from geostreamz.events.combined import NAME, CombinedDefinition, key_of
 from geostreamz.events.convert.dates import LAST, both_instants
 from geostreamz.events.convert.geometries import as_shapes, flat_points_in
 from geostreamz.events.convert.texts import as_json_objects, as_text, object_as_json
+from geostreamz.events.convert.usual import usual_rows
 from geostreamz.events.convert.values import item_of
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import WGS84, Field
@@ -170,16 +171,18 @@ def type_rows(raw: RawColumns, definition: Definition, *, latest: int | None = N
         return _type_by_member(raw, definition, latest)
     if definition.has_split_times:
         raw = replace(raw, columns=with_times_of_day(raw.columns, definition.fields))
-    arrays, found, unknown = [], {}, list(raw.unknown)
-    for name, field in definition.fields.items():
-        column = raw.columns[name] if name in raw.columns else pa.nulls(len(raw.positions))
-        values, problems = convert_raw(column, field)
-        arrays.append(values)
-        if problems:
-            found[name] = problems.prefixed(f"{name}: ")
-        if field.fields:
-            unknown += _unknown_members(column, field.fields, name)
-    data = pa.RecordBatch.from_arrays(arrays, schema=definition.arrow_schema)
+    found, unknown = {}, list(raw.unknown)
+    if (data := usual_rows(raw.columns, len(raw.positions), definition)) is None:
+        arrays = []
+        for name, field in definition.fields.items():
+            column = raw.columns[name] if name in raw.columns else pa.nulls(len(raw.positions))
+            values, problems = convert_raw(column, field)
+            arrays.append(values)
+            if problems:
+                found[name] = problems.prefixed(f"{name}: ")
+            if field.fields:
+                unknown += _unknown_members(column, field.fields, name)
+        data = pa.RecordBatch.from_arrays(arrays, schema=definition.arrow_schema)
     misplaced = _off_the_globe(data, definition)
     positions, refused = raw.positions, raw.refused
     if problems := Problems.first_of([*found.values(), *_bad_times(data, definition, latest), misplaced]):
