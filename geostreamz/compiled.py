@@ -1,9 +1,13 @@
 """Compiles plain loops with numba."""
 
+import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 _log = logging.getLogger(__name__)
 _loops: set[Callable[..., Any]] = set()
@@ -25,6 +29,49 @@ def compiled(loop: Callable[..., Any], signature: str | None = None) -> Callable
         _explain_wait("at every start, since no folder can keep the result. Name one in NUMBA_CACHE_DIR")
         machine_code = numba.njit(signature, nogil=True)(loop)
     return machine_code
+
+
+def with_present_constants(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a loop under a name that changes with the constants that it reads.
+
+    numba builds their values into the machine code, and its cache would not notice a change.
+    """
+    digest = hashlib.sha256()
+    for value in _values_read(loop, {loop}):
+        digest.update(
+            value.tobytes() + repr(value.shape).encode() if isinstance(value, np.ndarray) else repr(value).encode()
+        )
+    return _renamed(loop, digest.hexdigest()[:16])
+
+
+@cache
+def _renamed(loop: FunctionType, suffix: str) -> Callable[..., Any]:
+    copy = FunctionType(loop.__code__, loop.__globals__, loop.__name__, None, loop.__closure__)
+    copy.__qualname__ = f"{loop.__qualname__}_{suffix}"
+    return copy
+
+
+def _values_read(function: Any, seen: set[Any]) -> Iterator[Any]:
+    """Yield the constants that a function can reach by name, and the code of the functions that it calls."""
+    codes, scopes = [function.__code__], [function.__globals__]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+        yield code.co_code, [constant for constant in code.co_consts if not isinstance(constant, CodeType)]
+    names = sorted({name for code in codes for name in code.co_names})
+    for scope in scopes:
+        values = [scope[name] for name in names if name in scope]
+        for value in values:
+            value = getattr(value, "py_func", value)
+            if isinstance(value, tuple):
+                values += value
+            elif isinstance(value, int | float | complex | str | np.generic | np.ndarray):
+                yield value
+            elif isinstance(value, ModuleType | FunctionType) and value not in seen:
+                seen.add(value)
+                if isinstance(value, ModuleType):
+                    scopes.append(vars(value))
+                else:
+                    yield from _values_read(value, seen)
 
 
 @cache

@@ -180,3 +180,28 @@ def test_gpx(same_both_ways, odd):
     assert same_both_ways(text, "a.gpx", own) > COUNT
     assert same_both_ways(text, "a.gpx", own.copy(fields={**own.fields, "hr": "short"})) > COUNT
     same_both_ways(text, "a.gpx", SHAPES)
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "record", "between", "tail"),
+    [
+        ("a.json", "[", '{"n": %s}', ",", "]"),
+        (
+            "a.geojson",
+            '{"type": "FeatureCollection", "features": [',
+            '{"type": "Feature", "properties": {"n": %s}}',
+            ",",
+            "]}",
+        ),
+        ("esri.json", '{"fields": [], "features": [', '{"attributes": {"n": %s}}', ",", "]}"),
+        ("a.xml", "<d>", "<r><n>%s</n><!-- c --></r>", "", "</d>"),
+    ],
+)
+def test_a_reject_far_into_a_file_has_its_own_position(saved, name, head, record, between, tail):
+    bad = [7, 10_500, 21_000]
+    text = head + between.join(record % ('"bad"' if at in bad else at) for at in range(1, 21_001)) + tail
+    service = gs.Service("positions")
+    source = gs.inputs.File(saved(text.encode(), name))
+    service.input(source, gs.Definition(fields={"n": "long"})).output(gs.outputs.Memory())
+    service.run()
+    assert service.rejects()["position"].tolist() == bad

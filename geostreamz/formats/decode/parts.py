@@ -49,9 +49,11 @@ def raw_parts(
     """Do as `in_parts`, and put each part into columns. Runs that are `RawColumns` already may come between."""
     before = 0
     for in_bulk, group in groupby(found, lambda some: isinstance(some, RawColumns)):
+        start = before  # `in_parts` numbers its parts on from each other, and a run begins at 1
         for raw in group if in_bulk else starmap(as_raw, in_parts(group)):
-            refused = [replace(reject, position=reject.position + before) for reject in raw.refused]
-            yield replace(raw, positions=raw.positions + before, refused=refused)
+            shift = before if in_bulk else start
+            refused = [replace(reject, position=reject.position + shift) for reject in raw.refused]
+            yield replace(raw, positions=raw.positions + shift, refused=refused)
             before += record_count(raw)
     if not before:
         yield as_raw([], [], np.arange(0))

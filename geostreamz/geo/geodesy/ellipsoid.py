@@ -91,10 +91,7 @@ def is_within(x: float, y: float, to_x: float, to_y: float, limit: float) -> boo
 
 @cache
 def offer_to_loops() -> None:
-    """Let compiled loops call the functions that take single numbers.
-
-    numba's cache knows only of a loop's own file, so delete it after changing one of them.
-    """
+    """Let compiled loops call the functions that take single numbers."""
     from llvmlite.binding import add_symbol  # type: ignore[import-untyped]
     from numba import extending, types
 

@@ -17,6 +17,7 @@ from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers,
 from geostreamz.events.definition import Definition
 from geostreamz.events.keys import Hashes, KeyIndex, compiled_lookup, stable_hash
 from geostreamz.events.problems import Problems
+from geostreamz.messages import Error
 from geostreamz.steps.base.checks import timed
 from geostreamz.steps.base.grouping import Grouped, in_order, key_text
 from geostreamz.steps.base.last_rows import LastRows, conformed, grown
@@ -86,12 +87,14 @@ class KeyedOperator(Operator):
 
     def open(self) -> None:
         compiled_lookup()
+        if not isinstance(self.rules, Sequence) or not all(isinstance(rule, Rule) for rule in self.rules):
+            raise Error("its 'rules' should be a tuple, such as (count,), of functions marked with @gs.steps.Rule.")
         for rule in self.rules:
             rule.load()
 
     def run(self, rule: Rule, grouped: Grouped, **given: Any) -> Any:
         """Run a rule, whose parameters are filled by name: ``rows`` and ``slots``, the state, and what is `given`."""
-        return rule({**self.state, "rows": grouped.rows, "slots": grouped.slots, **given})
+        return rule({**self.state, "rows": grouped.rows, "slots": grouped.slots}, **given)
 
     def close(self, slots: Integers, times: Integers, cause: str, out: Emitter) -> None:
         """Give what is owed for keys about to be forgotten, at these times.
