@@ -1,5 +1,7 @@
 """The ids of visits, meetings and incidents, as text."""
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -7,7 +9,7 @@ from numpy.typing import NDArray
 from geostreamz.events.batch import Integers
 from geostreamz.events.keys import Hashes, mix
 
-_DIGIT_PLACES = np.delete(np.arange(36), [8, 13, 18, 23])
+_GROUP_BOUNDS = (0, 8, 12, 16, 20, 32)  # among the digits of a UUID
 
 
 def id_texts(letter: str, ids: Integers) -> pa.Array:
@@ -26,7 +28,9 @@ def uuid_texts(ids: Hashes) -> pa.Array:
     octets = np.stack([ids, mix(~ids)], axis=1).astype(">u8").view(np.uint8)
     octets[:, 6], octets[:, 8] = octets[:, 6] & 0x0F | 0x80, octets[:, 8] & 0x3F | 0x80
     letters = np.full((len(ids), 36), ord("-"), np.uint8)
-    letters[:, _DIGIT_PLACES] = np.frombuffer(octets.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    digits = np.frombuffer(octets.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    for dashes, (start, stop) in enumerate(pairwise(_GROUP_BOUNDS)):
+        letters[:, start + dashes : stop + dashes] = digits[:, start:stop]
     return _texts(letters)
 
 

@@ -39,6 +39,7 @@ _DESCRIPTIONS = pa.array(
     ["Started after ", "Ongoing for ", "Ended after "]
     + [f"Ended by {cause} after " for cause in ("expiry", "a reset", "a removal")]
 )
+_PAST_THE_END = 100  # of a date's text
 
 
 @dataclass(frozen=True)
@@ -82,15 +83,13 @@ class IncidentRows:
         # A live input's own times may run behind the clock that stamps an expiry.
         milliseconds, timeless = np.maximum(events.time - starts, 0) // 1000, starts == NO_TIME
         which, stage = pa.array(incidents.of_rows), pa.array(incidents.stages)
-        since = joined(" s, since ", as_text(as_dates(incidents.starts)), ".").take(which)
-        description = joined(_DESCRIPTIONS.take(stage), pa.array(milliseconds // 1000).cast(pa.string()), since)
         keys = [as_key(events[name]) for name in self._key]
         columns = {
             **{name: pa.repeat(value, count) for name, value in self._fixed.items()},
             **{new: events[old] for new, old in self._kept.items()},
             "id": uuid_texts(incidents.ids).take(which),
             "status": _STATUSES.take(stage),
-            "description": description,
+            "description": _descriptions(incidents, milliseconds // 1000),
             "timestamp": as_dates(events.time),
             "trackId": pc.binary_join_element_wise(*keys, "/") if len(keys) > 1 else keys[0],
             "duration": pa.array(milliseconds, mask=timeless),
@@ -100,6 +99,20 @@ class IncidentRows:
         schema = self.definition.arrow_schema
         arrays = [columns[field.name] if field.name in columns else pa.nulls(count, field.type) for field in schema]
         return Batch(self.definition, pa.record_batch(arrays, schema=schema), events.stamps, events.end)
+
+
+def _descriptions(incidents: Incidents, seconds: Integers) -> pa.Array:
+    """Return texts such as "Ended after 60 s, since 2020-06-30T00:00:00Z.", or null where there is no start."""
+    # Each distinct beginning and ending is written once. Taking them in turn is twice as fast as a join.
+    kinds = pa.array(seconds * len(_DESCRIPTIONS) + incidents.stages).dictionary_encode()
+    lengths, stages = np.divmod(kinds.dictionary.to_numpy(), len(_DESCRIPTIONS))
+    beginnings = joined(_DESCRIPTIONS.take(stages), pa.array(lengths).cast(pa.string()), " s, since ")
+    endings = pc.binary_replace_slice(as_text(as_dates(incidents.starts)), _PAST_THE_END, _PAST_THE_END, ".")
+    turns = np.column_stack([kinds.indices.to_numpy(), incidents.of_rows + len(beginnings)]).ravel()
+    _, offsets, text = pa.concat_arrays([beginnings, endings]).take(turns).buffers()
+    cuts = pa.py_buffer(np.frombuffer(offsets, np.int32, len(turns) + 1)[::2].copy())
+    valid = endings.is_valid().take(incidents.of_rows).buffers()[1] if endings.null_count else None
+    return pa.StringArray.from_buffers(len(seconds), cuts, text, valid)
 
 
 def _free_name(name: str, source: Definition) -> str:

@@ -140,7 +140,7 @@ class Statistic:
         """Empty these cells, which are all those of `panes`."""
         for name, fill in self._fresh.items():
             self.cells[name][cells] = fill
-        for pane in panes:
+        for pane in panes if self._seen else ():
             self._seen.pop(pane, None)
 
     def seen(self, panes: Iterable[int]) -> Integers:
@@ -234,7 +234,7 @@ class Cells:
 
     def add(self, data: pa.RecordBatch, starts: Integers, values: Mapping[str, pa.Array]) -> None:
         """Put events in the panes that begin at `starts`, with each one's value for each statistic."""
-        cells = self._cells_for(self._slots_for(self._with_text(data)), starts)
+        cells = self._cells_for(self._slots_of_events(data), starts)
         np.add.at(self._numbers["count"], cells, 1)
         for name, statistic in self._statistics.items():
             statistic.add(cells, starts, values[name])
@@ -284,7 +284,7 @@ class Cells:
         """Drop one or more panes, and the keys that have no other."""
         starts, keys = self._numbers["start"], self._numbers["key"]
         cells = np.flatnonzero(starts <= max(panes))
-        cells = cells[pd.Index(starts[cells]).isin(panes)]
+        cells = cells[np.asarray(pc.is_in(starts[cells], pa.array(panes, pa.int64())))]
         for name, fill in _FRESH.items():
             self._numbers[name][cells] = fill
         for statistic in self._statistics.values():
@@ -326,6 +326,14 @@ class Cells:
         """Return the key fields, and a text that is equal where they are. Null is a key like any other."""
         columns = [*(with_one_zero(column_at(data, name)) for name in self._key), key_text_with_nulls(data, self._key)]
         return pa.record_batch(columns, schema=self._key_schema)
+
+    def _slots_of_events(self, data: pa.RecordBatch) -> Integers:
+        if len(self._key) != 1 or pa.types.is_nested(self._key_schema.types[0]):
+            return self._slots_for(self._with_text(data))
+        # Only the distinct values need a text.
+        codes = column_at(data, self._key[0]).dictionary_encode(null_encoding="encode")
+        slots: Integers = self._slots_for(self._with_text(pa.record_batch([codes.dictionary], list(self._key))))
+        return slots.take(codes.indices.to_numpy())
 
     def _slots_for(self, keys: pa.RecordBatch) -> Integers:
         slots = self._index.add(keys[""])

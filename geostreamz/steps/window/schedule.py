@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from geostreamz.contracts.step import Snapshot
@@ -116,18 +117,15 @@ class WindowSchedule:
 
     def _forget_given_before(self, clock: int) -> None:
         """Drop the panes whose windows were all given by then, and note that those windows are forgotten."""
-        given, length = self.given_at, self._length
-        for end in [end for end, at in given.items() if at < clock]:
-            del given[end]
-        unsure = sorted([pane for pane in self.panes if pane + length not in given])
-        new = []
-        for pane, ends in zip(unsure, map(self._ends_of, unsure), strict=True):
-            if self.changed.isdisjoint(ends) and given.keys().isdisjoint(ends):
-                self.panes.remove(pane)
-                self.spent.append(pane)
-                new.append((ends[0], ends[-1]))
-        if not new:
+        self.given_at = {end: at for end, at in self.given_at.items() if at >= clock}
+        panes, held = (np.sort(np.array(times, np.int64)) for times in ([*self.panes], [*self.changed, *self.given_at]))
+        spent = panes[held.searchsorted(panes, "right") == held.searchsorted(panes + self._length, "right")]
+        if not len(spent):
             return
+        self.spent += spent.tolist()
+        self.panes.difference_update(spent.tolist())
+        runs = np.split(spent, np.flatnonzero(np.diff(spent) > self._length) + 1)  # whose windows leave no gap
+        new = [(self._ends_of(int(run[0]))[0], self._ends_of(int(run[-1]))[-1]) for run in runs]
         untouched = max(bisect_right(self.forgotten, new[0]) - 1, 0)
         ranges = self.forgotten[:untouched]
         for first, last in sorted(self.forgotten[untouched:] + new):

@@ -168,7 +168,9 @@ class WindowOperator(Operator):
                 elif schedule.due and pane < schedule.due[-1][0]:
                     catch_up(done, start)
                     done = start
-            timing.not_before, timing.wait, timing.keep = max(timing.not_before, end), wait, keep
+            timing.wait, timing.keep = wait, keep
+            if end > timing.not_before:
+                timing.not_before = end
             schedule.advance(next_clock)
             start = stop
         catch_up(done, len(batch))
