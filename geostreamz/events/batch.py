@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
+from geostreamz.events.columns import taken
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import DATE, field_at
 from geostreamz.events.names import splits
@@ -127,18 +128,21 @@ class Batch:
 
     def filter(self, keep: NDArray[np.bool_]) -> "Batch":
         """Return the rows that `keep` marks."""
+        if len(keep) != len(self):
+            raise ValueError(f"{len(keep)} marks cannot filter {len(self)} rows")
         if keep.all():
             return self
-        return Batch(self.definition, self.data.filter(pa.array(keep)), self._stamps_at(keep.nonzero()[0]), self.end)
+        (rows,) = keep.nonzero()
+        return Batch(self.definition, taken(self.data, pa.array(rows)), self._stamps_at(rows), self.end)
 
     def _stamps_at(self, rows: NDArray[np.integer]) -> Integers:
         if self.stamps.flags.c_contiguous:
             return self.stamps.take(rows, axis=1)
         # numpy would first copy all the stamps of a slice.
-        taken = np.empty((len(self.stamps), len(rows)), np.int64)
-        for stamp, into in zip(self.stamps, taken, strict=True):
+        stamps = np.empty((len(self.stamps), len(rows)), np.int64)
+        for stamp, into in zip(self.stamps, stamps, strict=True):
             stamp.take(rows, out=into, mode="clip")
-        return taken
+        return stamps
 
     def slice(self, start: int, stop: int, end: int) -> "Batch":
         """Return rows `start` to `stop` without copying them, with the clock `end`."""

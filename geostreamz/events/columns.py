@@ -17,6 +17,7 @@ Converted = tuple[pa.Array, Problems]
 MOST_NESTING = 64
 """How deep lists, objects and geometry collections may lie within one another."""
 _LONGEST_QUOTE = 80
+_UNCHECKED = pc.TakeOptions(boundscheck=False)
 _STRINGS = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 
 
@@ -96,6 +97,17 @@ def may_start_with(texts: pa.Array, wanted: bytes) -> bool:
     return len(firsts.translate(None, wanted)) < len(firsts)
 
 
+def may_be_padded(texts: pa.Array) -> bool:
+    """Return false if no text starts or ends with a space."""
+    codes, offsets = _bytes_of(texts)
+    return len(codes) > 0 and b" " in codes.take(np.append(offsets[:-1], offsets[1:] - 1), mode="clip").tobytes()
+
+
+def taken(values: Any, rows: pa.Array) -> Any:
+    """Return these rows of a column or a batch. Nothing checks that they exist."""
+    return pc.call_function("take", [values, rows], _UNCHECKED)
+
+
 def null_where(values: pa.Array, marked: Flags) -> pa.Array:
     """Return the values with null in the marked rows."""
     if not marked.any():
@@ -105,8 +117,9 @@ def null_where(values: pa.Array, marked: Flags) -> pa.Array:
 
 def empty_as_null(texts: pa.Array) -> pa.Array:
     """Return the texts with null for each empty one."""
-    lengths = pc.binary_length(texts)
-    return null_where(texts, flags(pc.equal(lengths, 0))) if pc.min(lengths).as_py() == 0 else texts
+    offsets = _bytes_of(texts)[1]
+    empty = offsets[1:] == offsets[:-1]
+    return null_where(texts, empty & flags(texts.is_valid()) if texts.null_count else empty)
 
 
 def trimmed(texts: pa.Array) -> pa.Array:

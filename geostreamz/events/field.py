@@ -195,7 +195,8 @@ class Field(Options):
     @model_validator(mode="after")
     def _options_fit_type(self) -> Self:
         for option, types in _TYPES_OF_OPTION.items():
-            if self.type not in types and getattr(self, option) != Field.model_fields[option].default:
+            is_amiss = option in self.model_fields_set and self.type not in types
+            if is_amiss and getattr(self, option) != Field.model_fields[option].default:
                 raise Error(f"a {self.type} field has no {option!r}; that is for {', '.join(types)}.")
         if self.type == "group" and not self.fields:
             raise Error("a group needs 'fields'.")

@@ -394,7 +394,7 @@ class TextEncoder(Encoder):
             text = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), self._between)[0]
             lead = self._encoded(self._between if self._has_rows else "")
             utf8 = self._encoding == "utf-8"
-            self.sink.write(lead + (text.as_buffer().to_pybytes() if utf8 else self._encoded(text.as_py())))
+            self.sink.write(lead + (memoryview(text.as_buffer()) if utf8 else self._encoded(text.as_py())))
             self._has_rows = True
 
     def each(self, data: pa.RecordBatch) -> list[bytes]:

@@ -129,8 +129,10 @@ def _column(values: Any) -> Column:
     if getattr(values, "ndim", 1) == 1 and hasattr(values, "dtype") and values.dtype.name not in ("object", "geometry"):
         if isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
             values = values.astype("string")
+        # Arrow takes numpy's numbers without a look at each. numpy and `plain` find any NaT or NaN faster.
+        if isinstance(values.dtype, pd.DatetimeTZDtype) and not (times := pd.array(values, copy=False)).isna().any():
+            return pa.array(times.asi8).view(pa.timestamp(times.unit, "UTC"))
         try:
-            # Arrow takes numpy's floats without a look at each, and `plain` finds any NaN faster.
             return plain(pa.array(values, from_pandas=values.dtype != np.float64))
         except (pa.ArrowException, TypeError, ValueError):
             pass  # mixed categories, sparse columns and the like are converted value by value

@@ -21,12 +21,14 @@ from geostreamz.events.columns import (
     may_hold,
     null_where,
     plain,
+    taken,
 )
 from geostreamz.events.convert.dates import to_dates
 from geostreamz.events.convert.geometries import as_shapes, is_point_type
 from geostreamz.events.field import Field
 
 _DATE = Field(type="date")
+_LONGEST_DATE = len("2024-05-01T10:00:00.250001Z")
 _FIRST_WITH_EXPONENT = 1e16
 _EXACT_DECIMALS = 24  # GEOS's "full precision" stops at 16 decimals, which rounds numbers below 1
 _ESCAPED_IN_JSON = b'"\\' + bytes(range(32))
@@ -153,6 +155,8 @@ def _point_coordinates(points: pa.Array, between: str) -> tuple[pa.Array, pa.Arr
 
 def _floats(values: pa.Array) -> pa.Array:
     texts = values.cast(pa.string())
+    if not may_hold(texts, b"+"):
+        return texts
     numbers = values.to_numpy(zero_copy_only=False)
     # From 1e10 on, Arrow writes an exponent, which would disguise an id or an epoch time.
     large = (np.abs(numbers) >= 1e10) & (np.abs(numbers) < _FIRST_WITH_EXPONENT) & (numbers == np.floor(numbers))
@@ -162,16 +166,21 @@ def _floats(values: pa.Array) -> pa.Array:
 
 
 def _dates(values: pa.Array) -> pa.Array:
-    times = to_dates(values, _DATE)[0].view(pa.timestamp("us"))
-    counts = times.view(pa.int64()).fill_null(0).to_numpy()
-    texts = None
-    for unit, size in (("s", 1_000_000), ("ms", 1_000), ("us", 1)):
-        exact = counts % size == 0
-        written = null_where(times, ~exact).cast(pa.timestamp(unit), safe=False).cast(pa.string())
-        texts = written if texts is None else pc.coalesce(texts, written)
-        if exact.all():
-            break
-    return joined(pc.binary_replace_slice(texts, 10, 11, "T"), "Z")
+    times = to_dates(values, _DATE)[0].view(pa.int64())
+    counts = (times.fill_null(0) if times.null_count else times).to_numpy()
+    written = pa.array(counts, pa.timestamp("us")).cast(pa.string()).buffers()[2]
+    # Arrow writes each as 2024-05-01 10:00:00.250000. The Z goes after the seconds, or after three decimals or six.
+    letters = np.empty((len(counts), _LONGEST_DATE), np.uint8)
+    letters[:, :-1] = np.frombuffer(written or b"", np.uint8, len(counts) * 26).reshape(-1, 26)
+    lengths = 20 + 4 * (counts // 1_000_000 * 1_000_000 != counts) + 3 * (counts // 1_000 * 1_000 != counts)
+    letters[:, 10] = ord("T")
+    cuts = np.empty(2 * len(counts) + 1, np.int32)
+    cuts[::2] = np.arange(0, letters.size + 1, _LONGEST_DATE)
+    cuts[1::2] = ends = cuts[:-1:2] + lengths
+    letters.ravel()[ends - 1] = ord("Z")
+    and_rests = pa.StringArray.from_buffers(2 * len(counts), pa.py_buffer(cuts), pa.py_buffer(letters))
+    missing = flags(times.is_null()) if times.null_count else None
+    return taken(and_rests, pa.array(np.arange(0, 2 * len(counts), 2), mask=missing))
 
 
 def _bytes(values: pa.Array) -> pa.Array:

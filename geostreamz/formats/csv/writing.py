@@ -9,13 +9,14 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geostreamz.events.columns import flags, joined, matching, may_hold, may_start_with
+from geostreamz.events.columns import joined, matching, may_be_padded, may_hold, may_start_with
 from geostreamz.events.convert.texts import as_text
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 
 _FORMULA = r"(?:[\t\r\n]|\s*[-=+@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
 _FIRST_BYTES = b"'\t\r\n\f -=+@\xef"  # of all that is escaped, in UTF-8
+_LINE_END = pa.scalar("\n")
 _NEGATIVE_NUMBER = r"^-[0-9]+(?:\.[0-9]+)?$"
 
 
@@ -28,7 +29,7 @@ def header_of(names: tuple[str, ...], delimiter: str) -> str:
 def lines_of(definition: Definition, delimiter: str, data: pa.RecordBatch) -> pa.Array:
     """Return a line for each row."""
     cells = [cells_of(data.column(name), field, delimiter) for name, field in definition.fields.items()]
-    return pc.binary_join_element_wise(*cells[:-1], joined(cells[-1], "\n"), delimiter)
+    return pc.binary_join_element_wise(*cells[:-1], joined(cells[-1], _LINE_END), pa.scalar(delimiter, pa.string()))
 
 
 def cells_of(values: pa.Array, field: Field, delimiter: str) -> pa.Array:
@@ -38,15 +39,10 @@ def cells_of(values: pa.Array, field: Field, delimiter: str) -> pa.Array:
         texts = escaped(texts)
     # A spreadsheet may split at another delimiter than ours, and so find a formula within a cell.
     marks = f'",;\t\r\n{delimiter}'.encode()
-    if may_hold(texts, marks):
+    if may_hold(texts, marks + b" ") and (may_hold(texts, marks) or may_be_padded(texts)):
         special = matching(texts, "[" + "".join(rf"\x{mark:02x}" for mark in marks) + "]|^ | $")
-    elif may_hold(texts, b" "):
-        special = flags(pc.or_(pc.starts_with(texts, " "), pc.ends_with(texts, " ")))
-    else:
-        return texts.fill_null("")
-    if special.any():
         texts = pc.if_else(special, joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
-    return texts.fill_null("")
+    return texts.fill_null("") if texts.null_count else texts
 
 
 def escaped(texts: pa.Array) -> pa.Array:

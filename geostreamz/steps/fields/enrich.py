@@ -13,6 +13,7 @@ from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.python_objects import Names
 from geostreamz.contracts.step import Emitter, Operator, Resource, Step
 from geostreamz.events.batch import Batch
+from geostreamz.events.columns import taken
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.registry import AnyFormat
@@ -139,7 +140,7 @@ class EnrichOperator(Operator):
         unmatched = rows < 0
         out.count("unmatched", np.count_nonzero(unmatched))
         indices = pa.array(rows, mask=unmatched if unmatched.any() else None)
-        columns = {name: self._lookup.data[column].take(indices) for name, column in self._columns.items()}
+        columns = {name: taken(self._lookup.data[column], indices) for name, column in self._columns.items()}
         out.emit(batch.with_columns(self.outputs[OUT], columns))
 
     def update(self, resource: str, version: Any, clock: int, out: Emitter) -> None:
