@@ -211,6 +211,8 @@ class Format(Options):
             parts = anew if alone or sample.was_passed else sample.all_parts()
             wanted = spelt.keeping([alone]) if alone and not isinstance(spelt, CombinedDefinition) else spelt
             for raw in parts:
+                if raw.type_later_parts and not wanted.has_split_times:
+                    raw.type_later_parts(wanted)
                 parsed = type_rows(raw, wanted, latest=latest)
                 yield (replace(parsed, data=parsed.data.select([only])) if only else parsed).under(names)
 

@@ -301,6 +301,17 @@ def _convert_scalars(values: pa.Array, field: Field) -> Converted:
     return result, problems
 
 
+def type_as_spelt(column: pa.Array | list[Any], field: Field) -> pa.DataType | None:
+    """Return the field's Arrow type, if a reader may parse more texts like these into it, and change no result.
+
+    That holds while `convert` finds no problem in what the reader gives. A problem's message needs the text.
+    """
+    is_text = isinstance(column, pa.StringArray) and column.null_count < len(column)
+    is_plain = not (field.many or field.nulls or field.time_of_day) and field.leading_zeros
+    cast = is_text and is_plain and _cast_as_they_are(pc.drop_null(column[:100]), field)
+    return cast.type if cast else None
+
+
 def _cast_as_they_are(texts: pa.Array, field: Field) -> pa.Array | None:
     """Return numbers or times that are all sound and spelt as Arrow reads them, as most are."""
     with suppress(pa.ArrowInvalid):

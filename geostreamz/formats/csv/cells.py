@@ -1,7 +1,8 @@
 """Lines of CSV to columns of text. Arrow reads them; only the odd lines are first mended or refused here."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from geostreamz.events.columns import empty_as_null, flags, matching, may_hold
+from geostreamz.events.convert.values import convert, field_for
 from geostreamz.formats.decode.chunks import RawColumns, RejectedRecord
 from geostreamz.formats.decode.encodings import is_utf8
 from geostreamz.formats.decode.files import LONGEST_RECORD, NOT_TEXT, TOO_LONG, shown
@@ -58,6 +60,8 @@ class Splitter:
     width: int
     padding: int
     wanted: Sequence[int]
+    types: dict[int, pa.DataType] | None = None
+    """The type in which to give the column at a place, where that is not text. The first bad value empties it."""
 
     @cached_property
     def _tokens(self) -> Tokenizer:
@@ -86,7 +90,17 @@ class Splitter:
                     pass  # some record has the wrong number of cells
         return self._line_by_line(block, first, last)
 
-    def _read(self, block: bytes) -> list[pa.Array]:
+    def _read_typed(self, block: bytes) -> list[pa.Array]:
+        if types := self.types:
+            with suppress(pa.ArrowInvalid):
+                columns = self._read(block, types)
+                typed = [column for column in columns if column.type != pa.string()]
+                if not any(convert(column, field_for(column.type))[1] for column in typed):
+                    return columns
+            types.clear()
+        return self._read(block, {})
+
+    def _read(self, block: bytes, types: Mapping[int, pa.DataType]) -> list[pa.Array]:
         if not block.lstrip(b"\r\n"):
             return [pa.array([], pa.string()) for _ in self.wanted]
         names = [str(place) for place in range(self.width + self.padding)]
@@ -97,7 +111,7 @@ class Splitter:
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 2, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(wanted, pa.string()),
+                column_types={names[place]: types.get(place, pa.string()) for place in self.wanted},
                 include_columns=wanted,
                 null_values=[""],
                 strings_can_be_null=True,
@@ -107,7 +121,7 @@ class Splitter:
         return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
     def _all_at_once(self, block: bytes, first: int, *, trim: bool) -> RawColumns:
-        columns = self._read(block)
+        columns = self._read_typed(block)
         if trim and any(space in block for space in self._tokens.spaces):
             columns = [self._trimmed(column) for column in columns]
         lines = cache(lambda: [line for line in block.splitlines() if line])
@@ -123,7 +137,8 @@ class Splitter:
         return dict(zip(map(str, self.wanted), columns, strict=True))
 
     def _trimmed(self, column: pa.Array) -> pa.Array:
-        return empty_as_null(pc.ascii_trim(column, " \t")) if may_hold(column, b" \t") else column
+        has_spaces = column.type == pa.string() and may_hold(column, b" \t")
+        return empty_as_null(pc.ascii_trim(column, " \t")) if has_spaces else column
 
     def _line_by_line(self, block: bytes, first: int, last: bool) -> tuple[RawColumns, bytes]:
         lines = block.splitlines(keepends=True)
@@ -159,7 +174,7 @@ class Splitter:
         refused = [RejectedRecord(int(positions[line]), shown(lines[line]), why) for line, why in reasons.items()]
         is_record[list(reasons)] = False
         rows = np.flatnonzero(is_record)
-        columns = self._by_place(self._read(b"".join([mended[row] for row in rows.tolist()])))
+        columns = self._by_place(self._read(b"".join([mended[row] for row in rows.tolist()]), {}))
         return RawColumns(columns, positions[rows], lambda row: shown(lines[rows[row]]), "text", refused), rest
 
     def _fault(self, cells: list[bytes] | None, record: bytes, line: bytes) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, ClassVar, Literal, Self
 
 from pydantic import NonNegativeInt, field_validator
 
+from geostreamz.events.convert.values import type_as_spelt
 from geostreamz.events.definition import Definition
 from geostreamz.events.names import match_names
 from geostreamz.formats.csv.cells import Splitter, splitter_for, tokenizer_for
@@ -120,11 +121,18 @@ class Csv(TextFormat):
             places = {only: places[only]} if only else places
             splitter = Splitter(layout.delimiter, len(layout.names), layout.padding, list(places.values()))
             first, rest = 1, b""
+
+            def type_later_parts(spelt: Definition) -> None:
+                nonlocal splitter
+                kinds = {at: type_as_spelt(cells.columns[str(at)], spelt[name]) for name, at in places.items()}
+                splitter = replace(splitter, types={at: kind for at, kind in kinds.items() if kind})
+
             for block, last in _marking_last(chain([head[layout.start :]], blocks)):
                 cells, rest = splitter.split(rest + block, first, last=last)
                 first += record_count(cells)
                 raw = named_cells(cells, places, definition, unknown=unknown, decimal_comma=layout.delimiter == ";")
-                yield replace(raw, progress=1.0 if last else source.progress)
+                offer = None if last or splitter.types is not None else type_later_parts
+                yield replace(raw, progress=1.0 if last else source.progress, type_later_parts=offer)
 
     def encoder(self, definition: Definition, sink: BinaryIO, *, continuing: bool = False) -> Encoder:
         if self.columns and list(self.columns) != list(definition.fields):

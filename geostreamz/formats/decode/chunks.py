@@ -119,6 +119,8 @@ class RawColumns:
     """If the records name their definitions and were read for none, how many cells those of each name have."""
     message_sizes: Sequence[int] | None = None
     """How many records each message gave, in turn. None if each record came alone."""
+    type_later_parts: Callable[[Definition], None] | None = None
+    """Tells a reader how the fields are spelt, once that is settled, so that it can parse values as it splits them."""
 
 
 def convert_raw(column: Column, field: Field) -> Converted:
