@@ -66,7 +66,8 @@ class OutlineRaster:
 
     def _walk(self, starts: Floats, ends: Floats, *, drawing: bool) -> Flags:
         cells = [(at[:, axis] - self._corner[axis]) / self._side[axis] + 1 for at in (starts, ends) for axis in (0, 1)]
-        touching: Flags = walk_segments.load()(*cells, self._marks, drawing)
+        ends_of_moves = dict(zip(("from_x", "from_y", "to_x", "to_y"), cells, strict=True))
+        touching: Flags = walk_segments(ends_of_moves, marks=self._marks, drawing=drawing)
         return touching
 
 
