@@ -205,3 +205,47 @@ def test_a_reject_far_into_a_file_has_its_own_position(saved, name, head, record
     service.input(source, gs.Definition(fields={"n": "long"})).output(gs.outputs.Memory())
     service.run()
     assert service.rejects()["position"].tolist() == bad
+
+
+ODD_NUMBERS = [
+    " 1.5",
+    "1.5 ",
+    '"2.5"',
+    "+3",
+    "1e3",
+    "1.",
+    ".5",
+    "0x10",
+    "inf",
+    "nan",
+    "NULL",
+    "N/A",
+    "",
+    " ",
+    "1_0",
+    "1e999",
+]
+ODD_TIMES = [
+    "2020-09-13 12:26:40+02:00",
+    "2020-09-13T12:26:40",
+    "2020-09-13",
+    " 2020-09-13T12:26:40Z",
+    "2020-09-13T12:26:40.1234567Z",
+    "2020-09-13T24:00:00Z",
+    "2020-02-30T00:00:00Z",
+    "0000-01-01T00:00:00Z",
+    "9999-12-31T23:59:59-01:00",
+    "1600000000",
+    "",
+]
+
+
+@pytest.mark.parametrize(("at", "odd"), [*((4, odd) for odd in ODD_NUMBERS), *((1, odd) for odd in ODD_TIMES)])
+def test_csv_with_an_odd_value_after_many_usual_ones(saved, read, monkeypatch, at, odd):
+    rows = [[f"t{number}", "2020-09-13T12:26:40Z", "4.5", "52.25", f"{number}.5"] for number in range(900)]
+    rows[800][at] = odd
+    path = saved("id,time,lon,lat,at.depth,note\n" + "".join(",".join(row) + ",\n" for row in rows))
+    monkeypatch.setattr("geostreamz.formats.infer.sample.SAMPLE_SIZE", 100)
+    in_one_block = vars(read(path, POINTS))
+    monkeypatch.setattr("geostreamz.formats.decode.files.BLOCK_SIZE", 5000)
+    assert vars(read(path, POINTS)) == in_one_block

@@ -332,8 +332,9 @@ class Cells:
             return self._slots_for(self._with_text(data))
         # Only the distinct values need a text.
         codes = column_at(data, self._key[0]).dictionary_encode(null_encoding="encode")
-        slots: Integers = self._slots_for(self._with_text(pa.record_batch([codes.dictionary], list(self._key))))
-        return slots.take(codes.indices.to_numpy())
+        distinct = self._slots_for(self._with_text(pa.record_batch([codes.dictionary], list(self._key))))
+        slots: Integers = distinct.take(codes.indices.to_numpy())
+        return slots
 
     def _slots_for(self, keys: pa.RecordBatch) -> Integers:
         slots = self._index.add(keys[""])
