@@ -42,7 +42,7 @@ def small_fences(count, least_metres, most_metres, within=None, seed=0):
 
 def points_in(shapes, count, rng):
     """Return points spread evenly over the shapes, or over the city."""
-    points = rng.uniform(CITY[:2], CITY[2:], (count * 4, 2))
+    points = rng.uniform(CITY[:2], CITY[2:], (max(count * 4, 100), 2))
     if shapes is not None:
         points = points[np.unique(shapely.STRtree(shapes).query(shapely.points(points), "intersects")[0])]
     return points[rng.choice(len(points), count, replace=len(points) < count)]
