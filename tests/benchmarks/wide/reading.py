@@ -341,9 +341,23 @@ CASES = [
         reason="The header and the spelling of numbers and dates are found anew in each file.",
     ),
     Case("Read a DataFrame", "A copy, and pyarrow's `from_pandas`", data_frame),
-    Case("CSV file to a file of transitions", "pyarrow's best read on one thread", to_transitions, SIZES),
+    Case(
+        "CSV file to a file of transitions",
+        "pyarrow's best read on one thread",
+        to_transitions,
+        SIZES,
+        "The floor only reads. Four steps and the writing take most of the time.",
+    ),
     *(
-        Case(f"Read fences from {name}", "GeoPandas's `read_file`", partial(fences_from, path), FEW)
+        Case(
+            f"Read fences from {name}",
+            "GeoPandas's `read_file`",
+            partial(fences_from, path),
+            FEW,
+            "GeoJSON shapes are read by the same checking reader as events, and not by GDAL."
+            if name == "GeoJSON"
+            else "",
+        )
         for name, path in {"GeoJSON": "f.geojson", "a shapefile": "f.shp", "GeoPackage": "f.gpkg"}.items()
     ),
 ]
