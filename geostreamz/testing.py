@@ -15,7 +15,7 @@ from geostreamz.contracts.step import InputStatus
 from geostreamz.events.batch import NO_TIME
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import Records, TypedRecords
-from geostreamz.formats.frames import to_pandas
+from geostreamz.formats.to_frames import to_convertible_pandas
 from geostreamz.messages import Error, notify, suggest
 from geostreamz.runtime.inline import InlineRun
 from geostreamz.runtime.tasks.step import holds_nothing
@@ -122,7 +122,7 @@ class Harness:
         if self._name not in self._run.steps:
             raise holds_nothing(self._name)
         rows = self._run.steps[self._name].current()
-        return to_pandas(pa.table(rows.data), rows.definition)
+        return to_convertible_pandas(pa.table(rows.data), rows.definition)
 
     def rejects(self) -> pd.DataFrame:
         """Return the rejects of every element."""

@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypeVar
 import pandas as pd
 from pydantic import BeforeValidator, PlainValidator
 
-from geostreamz.formats.frames import as_pandas
+from geostreamz.formats.frames import as_pandas, unshared
 from geostreamz.locations import Location, current_folder
 from geostreamz.messages import Error
 from geostreamz.options import Holds
@@ -26,7 +26,7 @@ class FrameOption:
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.original = frame
-        self.frame = frame.copy(deep=False)  # pandas copies on write
+        self.frame = unshared(frame)
         self._made: dict[Hashable, Any] = {}
 
     def once(self, what: Hashable, make: Callable[[], _Made]) -> _Made:
@@ -64,6 +64,12 @@ class FunctionName:
     name: str
     folder: Path
     """Where the module is looked for, besides the installed packages."""
+
+    @property
+    def own_file(self) -> Path | None:
+        """The module, if it is one file in the folder."""
+        file = self.folder / f"{self.module}.py"
+        return file if file.is_file() else None
 
     def load(self) -> Callable[..., Any]:
         """Import the function."""

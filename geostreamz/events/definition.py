@@ -279,6 +279,10 @@ class Definition(Options):
             geometry=geometry if all(name in names for name in self.geometry_fields[:2]) else None,
         )
 
+    def for_typed_rows(self) -> Self:
+        """Return a copy without the options for parsing a source's text, which must not be applied twice."""
+        return self.copy(fields={name: _for_typed_values(field) for name, field in self.fields.items()})
+
     def holds_same_as(self, other: "Definition") -> bool:
         """Tell whether the two give the same columns and roles, whatever their names and owners."""
         return (
@@ -326,6 +330,14 @@ class Definition(Options):
         places = zip(self.geometry_fields, ["geometry"] if isinstance(self.geometry, str) else axes, strict=False)
         roles = dict([(self.track_id, "track id"), (self.time, "time"), *places])
         return f"Definition {self.name} ({origin})", [_HEADER, *_rows(self.fields, roles)]
+
+
+def _for_typed_values(field: Field) -> Field:
+    parsing = ("column", "nulls", "format", "time_of_day", "unit", "decimal", "thousands")
+    options = {name: getattr(field, name) for name in field.model_fields_set.difference(parsing)}
+    if field.fields:
+        options["fields"] = {name: _for_typed_values(member) for name, member in field.fields.items()}
+    return Field(**options)
 
 
 def _paths(fields: Mapping[str, Field]) -> list[str]:

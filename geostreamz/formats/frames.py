@@ -1,6 +1,5 @@
-"""DataFrames and Arrow tables, such as those of a Parquet file, to typed rows, and typed rows to DataFrames."""
+"""DataFrames and Arrow tables, such as those of a Parquet file, to typed rows."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,8 @@ import pyarrow as pa
 from geostreamz.events.columns import plain
 from geostreamz.events.convert.texts import as_json_objects
 from geostreamz.events.definition import Definition
-from geostreamz.events.field import WGS84, Field, crs_name
+from geostreamz.events.field import Field, crs_name
+from geostreamz.events.geoarrow import geometry_columns
 from geostreamz.events.names import match_names
 from geostreamz.events.problems import Problems
 from geostreamz.formats.decode.chunks import (
@@ -25,20 +25,13 @@ from geostreamz.formats.decode.chunks import (
     places_in_header,
 )
 from geostreamz.formats.decode.members import member_columns
-from geostreamz.formats.decode.records import as_objects, check_crs, record_text, type_rows, with_axes
+from geostreamz.formats.decode.records import check_crs, record_text, type_rows, with_axes
 from geostreamz.formats.infer.format_detection import detect_formats
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.messages import Error
 
-_NULLABLE = {
-    pa.string(): pd.StringDtype(),
-    pa.bool_(): pd.BooleanDtype(),
-    pa.int16(): pd.Int64Dtype(),
-    pa.int32(): pd.Int64Dtype(),
-    pa.int64(): pd.Int64Dtype(),
-    pa.float32(): pd.Float64Dtype(),
-    pa.float64(): pd.Float64Dtype(),
-}
+_GEOMETRIES = "geostreamz geometries"  # the key in `attrs` for what an Arrow schema said of them
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def parse_frame(frame: Any, definition: Definition, *, first: int = 1, latest: int | None = None) -> TypedRecords:
@@ -77,12 +70,27 @@ def scan_frame(frame: Any, definition: Definition | None) -> Iterator[RawColumns
         yield raw_frame(rows[start : start + SAMPLE_SIZE], definition, start + 1)
 
 
+def is_frame(value: Any) -> bool:
+    """Tell whether something is a table of pandas or of any library with the Arrow stream interface."""
+    if isinstance(value, pd.DataFrame):
+        return True
+    return hasattr(value, "__arrow_c_stream__") and type(value).__name__ not in ("Series", "GeoSeries", "ChunkedArray")
+
+
 def as_pandas(value: Any) -> Any:
     """Return a frame of another library, such as Polars or DuckDB, as one of pandas. Anything else stays as it is."""
-    is_other = hasattr(value, "__arrow_c_stream__") and not isinstance(
-        value, pd.DataFrame | pd.Series | pa.ChunkedArray
-    )
-    return pa.table(value).to_pandas(types_mapper=pd.ArrowDtype) if is_other else value
+    if isinstance(value, pd.DataFrame) or not is_frame(value):
+        return value
+    table = pa.table(value)
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    if geometries := geometry_columns(table.schema):
+        frame.attrs[_GEOMETRIES] = geometries
+    return frame
+
+
+def unshared(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a copy that changes to the frame do not reach, nor its changes the frame, while both exist."""
+    return frame.copy(deep=not _COPIES_ON_WRITE)
 
 
 def _check_is_frame(frame: Any) -> None:
@@ -101,7 +109,8 @@ def raw_frame(frame: Any, definition: Definition | None, first: int) -> RawColum
         if name is not None and name not in frame.columns
     ]
     named += [(str(name), series) for name, series in frame.items()]
-    geometries = {
+    geometries = {name: crs for name, crs in frame.attrs.get(_GEOMETRIES, {}).items() if name in frame.columns}
+    geometries |= {
         name: series.array.crs and crs_name(series.array.crs)
         for name, series in named
         if series.dtype.name == "geometry"
@@ -137,19 +146,6 @@ def _column(values: Any) -> Column:
         except (pa.ArrowException, TypeError, ValueError):
             pass  # mixed categories, sparse columns and the like are converted value by value
     return list(values)
-
-
-def to_pandas(data: pa.RecordBatch | pa.Table, definition: Definition) -> pd.DataFrame:
-    """Return rows as a DataFrame with nullable dtypes, and Python objects for lists, groups and geometry."""
-    columns = {}
-    for name, field in definition.fields.items():
-        values = data.column(name)
-        if field.many or field.type in ("group", "geometry"):
-            objects = np.fromiter(as_objects(values, field), object, len(values))
-            columns[name] = pd.Series(objects, dtype=object)
-        else:
-            columns[name] = values.to_pandas(types_mapper=_NULLABLE.get)
-    return pd.DataFrame(columns)
 
 
 def _raw_table(
@@ -203,23 +199,5 @@ def raw_arrow(
         return str(texts[0][row].as_py())
 
     positions = np.arange(first, first + table.num_rows)
-    geometries = geometries or _geometry_columns(table.schema)
+    geometries = geometries or geometry_columns(table.schema)
     return _raw_table(names, lambda place: plain(table.column(place)), geometries, definition, positions, record)
-
-
-def _geometry_columns(schema: pa.Schema) -> dict[str, str | None]:
-    if b"geo" not in (schema.metadata or {}):
-        return {}
-    try:
-        geo = json.loads(schema.metadata[b"geo"])
-        columns = {geo["primary_column"]: None} | geo["columns"]
-        stated = {name: (column["encoding"], column.get("crs", WGS84)) for name, column in columns.items()}
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise Error("the GeoParquet metadata is damaged. Save the file again.") from None
-    found = {}
-    for name, (encoding, crs) in stated.items():
-        if name in schema.names:
-            if encoding not in ("WKB", "point"):
-                raise Error(f"{name!r} has the geometry encoding {encoding!r}. Save it as WKB.")
-            found[name] = crs and crs_name(json.dumps(crs) if isinstance(crs, dict) else crs)
-    return found

@@ -22,6 +22,7 @@ from geostreamz.formats.decode.chunks import RawColumns
 from geostreamz.formats.decode.files import Payload, Readable, opened, suffixes_of
 from geostreamz.formats.format import BinaryDecoder, Decoder, Encoder, Format
 from geostreamz.formats.frames import raw_arrow
+from geostreamz.formats.to_frames import free_geometry_name
 from geostreamz.messages import Error
 
 _ROWS_READ = 50_000
@@ -127,9 +128,7 @@ class _ParquetEncoder(Encoder):
         primary = definition.geometry or next(iter(crs), None)
         self._added = None
         if isinstance(primary, Coordinates):
-            self._added = "geometry"
-            while self._added in definition:
-                self._added += "_"
+            self._added = free_geometry_name(definition)
             crs[self._added], primary = primary.crs, self._added
         self._schema = self._stored(definition.no_rows).schema
         if crs:

@@ -27,13 +27,14 @@ from geostreamz.formats.decode.chunks import (
 from geostreamz.formats.decode.numbered_columns import last_numbered
 from geostreamz.formats.decode.records import check_crs, scan_records, type_rows
 from geostreamz.formats.format import Format
-from geostreamz.formats.frames import scan_frame, to_pandas
+from geostreamz.formats.frames import as_pandas, scan_frame
 from geostreamz.formats.infer.format_detection import detect_formats
 from geostreamz.formats.infer.sample import RecordSample
 from geostreamz.formats.inference import infer_definition, rough_definition
 from geostreamz.formats.json.format import Json
 from geostreamz.formats.json.wrappers import RecordPath, record_paths
 from geostreamz.formats.registry import as_format, format_for
+from geostreamz.formats.to_frames import to_pandas
 from geostreamz.locations import Location
 from geostreamz.messages import Error, about, suggest
 
@@ -74,7 +75,7 @@ class Specimen:
     """
 
     def __init__(self, source: Any, format: Any = None) -> None:
-        self._source = source
+        self._source = source = as_pandas(source)
         self.format: Format | None = None
         """The format of a file, with what was found from the file, such as its encoding, as options."""
         if isinstance(source, str | os.PathLike):

@@ -32,13 +32,18 @@ class Merger:
         merged = in_order(
             [batch.with_columns(definition) if len(batch) else Batch.empty(definition, batch.end) for batch in batches]
         )
-        if len(merged) and merged.clock[0] < self._clock:
-            # A file merged with a live feed, or with an input that an edit found further on.
-            stamps = merged.stamps.copy()
-            stamps[CLOCK] = np.maximum(stamps[CLOCK], self._clock)
-            merged = Batch(definition, merged.data, stamps, merged.end)
-        self._clock = max(self._clock, merged.end)
-        return merged.ending(self._clock)
+        merged = not_before(merged, self._clock)
+        self._clock = merged.end
+        return merged
+
+
+def not_before(batch: Batch, clock: int) -> Batch:
+    """Return rows with no clock before this one. A file that meets a live feed may have such, as may an edit."""
+    if len(batch) and batch.clock[0] < clock:
+        stamps = batch.stamps.copy()
+        stamps[CLOCK] = np.maximum(stamps[CLOCK], clock)
+        batch = Batch(batch.definition, batch.data, stamps, batch.end)
+    return batch.ending(max(clock, batch.end))
 
 
 def interleave(ports: Ports) -> Iterator[tuple[str, Batch]]:

@@ -78,7 +78,7 @@ class PlanDiff:
             return "a step above it changed"
         for port, metadata in old["definitions"].items():
             is_same = metadata == self.new[name]["definitions"].get(port)
-            if not (is_same or _read_alike(definition_from(metadata), node.incoming.get(port), node.operator.reads)):
+            if not (is_same or read_alike(definition_from(metadata), node.incoming.get(port), node.operator.reads)):
                 return "the fields that it reads changed"
         return None if self.continues_stream(name, resumed_inputs) else "its input begins again"
 
@@ -186,7 +186,7 @@ def _destinations(elements: Iterable[Identity]) -> dict[str, set[str]]:
     return reached
 
 
-def _read_alike(before: Definition, after: Definition | None, reads: frozenset[str]) -> bool:
+def read_alike(before: Definition, after: Definition | None, reads: frozenset[str]) -> bool:
     """Tell whether two definitions agree in their roles, and in the fields that a step reads."""
     if after is None:
         return False

@@ -12,6 +12,7 @@ from typing import Any
 from geostreamz.contracts.step import Resource
 from geostreamz.loop_thread import Worker
 from geostreamz.messages import describe
+from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.sources.arrivals import ArrivalClock
 from geostreamz.runtime.tasks.step import StepTask
 from geostreamz.runtime.ticks import Update
@@ -92,8 +93,7 @@ class ResourceUpdates:
                 try:
                     value = await worker.do(held.resource.reload)
                 except Exception as error:  # noqa: BLE001 - the last good version stays, whatever went wrong
-                    meter.trouble = f"the refresh failed, so the last good version stays: {describe(error)}"
-                    meter.notify(meter.trouble)
+                    refresh_failed(meter, error)
                     continue
                 if value is not None:
                     self._offer(step, name, value)
@@ -101,3 +101,9 @@ class ResourceUpdates:
                 meter.trouble, meter.loaded_at = None, time.monotonic()
         finally:
             worker.close()
+
+
+def refresh_failed(meter: Meter, error: Exception) -> None:
+    """Tell the user that a step's resource could not be read again."""
+    meter.trouble = f"the refresh failed, so the last good version stays: {describe(error)}"
+    meter.notify(meter.trouble)

@@ -12,14 +12,15 @@ from geostreamz.contracts.element import IN, REJECTS
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import Records
-from geostreamz.formats.frames import to_pandas
-from geostreamz.messages import Error, about, suggest
+from geostreamz.formats.to_frames import to_convertible_pandas
+from geostreamz.messages import Error, about
 from geostreamz.options import explains_calls
 from geostreamz.service.deployment import Deployment
 from geostreamz.service.inspect.preview import preview
 from geostreamz.service.model.building import build
 from geostreamz.service.model.lineage import Describer, Node, Outlet
 from geostreamz.service.model.planner import definition_at, merged
+from geostreamz.service.model.step_calls import check_ports, step_and_ports
 from geostreamz.service.step_methods import StepMethods
 from geostreamz.service.watch import Watch
 
@@ -84,12 +85,8 @@ class BaseFlow(StepMethods):
 
     def step(self, step: steps.Step, *, name: str | None = None, **ports: Self) -> Self:
         """Add any step, such as a plug-in's. This flow goes to its first port, and `ports` to the others."""
-        if not isinstance(step, steps.Step):
-            raise Error(f"step() takes a step, such as gs.steps.Filter('SOG > 5'), not {step!r}.")
+        check_ports(step, name, ports, BaseFlow)
         with about(name or step.type):
-            for port, flow in ports.items():
-                if port not in step.input_ports and not isinstance(flow, BaseFlow):
-                    raise Error(f"there is no option {port!r}. {suggest(port, ['name', *step.input_ports[1:]])}")
             sources = {step.input_ports[0]: self._outlets} | {port: self._own(flow) for port, flow in ports.items()}
             self._service._include(node := build(step, name, sources))
             return type(self)(self._service, (Outlet(node),))
@@ -120,6 +117,7 @@ class BaseFlow(StepMethods):
         """Return what the flow gives for the first `records` of its inputs, or for the records in `sample`.
 
         A live input gives the newest that it has received. No output is written, and a running service is not touched.
+        The DataFrame has `to_geopandas()` and `to_arrow()`, as has that of `current`.
         """
         if not isinstance(records, int):
             raise Error("preview() takes a number of records. Give records of your own as sample=.")
@@ -131,7 +129,7 @@ class BaseFlow(StepMethods):
         After a run has ended, that is what was open at the end.
         """
         rows = self._service._deployment.current(self._outlet().node, self._service)
-        return to_pandas(pa.table(rows.data), rows.definition)
+        return to_convertible_pandas(pa.table(rows.data), rows.definition)
 
     @explains_calls
     def watch(
@@ -157,16 +155,7 @@ class BaseFlow(StepMethods):
         return self._definition._repr_html_() if self._definition else None
 
     def _add(self, model: type[steps.Step], arguments: Mapping[str, Any]) -> Self:
-        """Add a step, given the arguments of its method. Each means what it does to the model, None too."""
-        options = {key: value for key, value in arguments.items() if key in model.model_fields}
-        further = (port for port in model.input_ports[1:] if port not in options or isinstance(options[port], BaseFlow))
-        ports = {port: options.pop(port, arguments[port]) for port in further}
-        if model is steps.Call and callable(options["url"]) and options["function"] is None:
-            options["function"] = options.pop("url")
-        if model is steps.MapFields and not options["fields"]:
-            del options["fields"]
-        with about(arguments["name"] or model.model_fields["type"].default):
-            step = model(**options)
+        step, ports = step_and_ports(model, arguments, BaseFlow)
         return self.step(step, name=arguments["name"], **ports)
 
     def _own(self, flow: Self) -> tuple[Outlet, ...]:

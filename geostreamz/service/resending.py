@@ -28,7 +28,6 @@ from geostreamz.runtime.run import Run
 from geostreamz.runtime.sources.live.live_source import LiveSource
 
 _ADVICE = "Nothing was sent. Give resend the mended records."
-_PARSING_OPTIONS = ("column", "nulls", "format", "unit", "decimal", "thousands")
 
 
 def resend(run: Run, name: str, records: Any) -> int:
@@ -111,8 +110,8 @@ def _rows_of(
             if now.get(name, crs) != crs:
                 raise Error(f"their {name!r} is in {crs[:80]}, and now it takes {now[name][:80]}. {_ADVICE}")
     columns = []
-    for name, field in definition.fields.items():
-        column, problems = _restored([record[name] for record in records], _plain(field))
+    for name, field in definition.for_typed_rows().fields.items():
+        column, problems = _restored([record[name] for record in records], field)
         if problems:
             raise Error(f"record {problems.rows[0] + 1} does not fit: {name}: {problems.reasons[0]} {_ADVICE}")
         columns.append(column)
@@ -134,16 +133,8 @@ def _restored(values: list[Any], field: Field) -> Converted:
     return convert_objects(values, field)
 
 
-def _plain(field: Field) -> Field:
-    """Return a field without the options for parsing its source's text, which do not apply to a typed row."""
-    options = {name: getattr(field, name) for name in field.model_fields_set.difference(_PARSING_OPTIONS)}
-    if field.fields:
-        options["fields"] = {name: _plain(member) for name, member in field.fields.items()}
-    return Field(**options)
-
-
 def _mended_rows(records: Any, definition: Definition) -> pa.RecordBatch:
-    plain = definition.copy(fields={name: _plain(field) for name, field in definition.fields.items()})
+    plain = definition.for_typed_rows()
     parsed = (parse_frame if isinstance(records, pd.DataFrame) else parse_records)(records, plain)
     if parsed.refused:
         raise Error(f"record {parsed.refused[0].position} does not fit: {parsed.refused[0].reason} Nothing was sent.")

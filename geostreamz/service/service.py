@@ -107,8 +107,31 @@ class Service:
         service._draft = Draft.of_nodes(nodes)
         return service
 
+    @classmethod
+    def from_streamz(
+        cls, stream: Any, name: str = "pipeline", *, batch_rows: int = BATCH_ROWS, state: State = None
+    ) -> "Service":
+        """Return a service that does what a streamz pipeline does, as far as a stream or each of a list of them.
+
+        Its elements have the names of the nodes. Each first `define` is a ``push`` input, which `put` replaces with a
+        connector. A `map` or a `filter` is an `apply` step. The pipeline is not touched, and its state stays with it.
+        """
+        from geostreamz.service.pipelines.conversion import describe_streams  # streamz is slow to import
+
+        with about("from_streamz"):
+            description, notices = describe_streams(stream if isinstance(stream, list | tuple) else [stream])
+            draft = Draft().as_described(description, connect=True)
+            for element, node in draft.describer.nodes.items():
+                if node.problem:
+                    raise Error(f"{element}: {node.problem}")
+        service = cls(name, batch_rows=batch_rows, state=state)
+        service._draft = draft
+        for notice in notices:
+            service._deployment.notify(notice)
+        return service
+
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a service file, with in-memory fences and tables in files beside it.
+        """Write a service file, with in-memory fences and tables, and a notebook's functions, in files beside it.
 
         It replaces another service file, and with `overwrite` any file.
         """

@@ -57,6 +57,8 @@ class StepMethods(ABC):
         *,
         adds: Mapping[str, Any] | None = None,
         returns: Definition | None = None,
+        reads: Definition | None = None,
+        keep: bool = False,
         per: Literal["frame", "record"] = "frame",
         name: str | None = None,
     ) -> Self:
@@ -73,6 +75,10 @@ class StepMethods(ABC):
             The fields that it adds, with their types. It may return just their values.
         returns
             The definition of what it returns, in place of `adds`.
+        reads
+            In place of `returns`: a definition by which to read what it returns, as an input reads records.
+        keep
+            In place of `adds`: it returns whether to keep each event. The others are filtered.
         per
             What it is called with: a DataFrame, or a dict.
         name

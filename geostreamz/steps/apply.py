@@ -13,9 +13,11 @@ from geostreamz.contracts.step import Emitter, Operator, Step
 from geostreamz.events.batch import Batch, Integers
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
-from geostreamz.events.problems import Problems
-from geostreamz.formats.decode.records import to_records
-from geostreamz.formats.frames import convert_column, to_pandas
+from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.formats.decode.chunks import TypedRecords
+from geostreamz.formats.decode.records import parse_records, to_records
+from geostreamz.formats.frames import convert_column, parse_frame, unshared
+from geostreamz.formats.to_frames import to_pandas
 from geostreamz.messages import Error, describe, suggest
 from geostreamz.options import ByName
 from geostreamz.steps.base.checks import with_new_fields
@@ -37,13 +39,20 @@ class Apply(Step):
     """The fields that it adds, with their types. It may return just their values."""
     returns: Definition | None = None
     """The definition of what it returns, in place of `adds`."""
+    reads: Definition | None = None
+    """In place of `returns`: a definition by which to read what it returns, as an input reads records."""
+    keep: bool = False
+    """In place of `adds`: it returns whether to keep each event. The others are filtered."""
     per: Literal["frame", "record"] = "frame"
     """What it is called with: a DataFrame, or a dict."""
 
     @model_validator(mode="after")
     def _says_what_it_gives(self) -> Self:
-        if (self.adds is None) == (self.returns is None):
-            raise Error("say what the function gives, with either adds={'field': 'double'} or returns=definition.")
+        if self.keep + sum(option is not None for option in (self.adds, self.returns, self.reads)) != 1:
+            raise Error(
+                "say what the function gives, with one of adds={'field': 'double'}, returns=definition, "
+                "reads=definition and keep=True."
+            )
         return self
 
     @property
@@ -63,7 +72,7 @@ class ApplyOperator(Operator):
     def __init__(self, step: Apply, source: Definition) -> None:
         self._step = step
         fix = "Give the new field another name or a prefix. To change a field, return it changed."
-        self._target = step.returns or with_new_fields(source, step.adds or {}, fix)
+        self._target = step.returns or step.reads or with_new_fields(source, step.adds or {}, fix)
         self._owed = list(step.returns.fields if step.returns else step.adds or ())
         self.outputs = {OUT: self._target}
 
@@ -73,7 +82,8 @@ class ApplyOperator(Operator):
 
     def _lone_field(self, result: Any) -> str:
         if len(self._owed) != 1:
-            raise Error(f"the function returned a {type(result).__name__}, not {', '.join(map(repr, self._owed))}.")
+            wanted = ", ".join(map(repr, self._owed or self._target.fields))
+            raise Error(f"the function returned a {type(result).__name__}, not {wanted}.")
         return self._owed[0]
 
     def _check_owed(self, names: Any) -> None:
@@ -87,13 +97,34 @@ class ApplyOperator(Operator):
         for name, column in values.items():
             columns[name], unfit = convert_column(column, self._target[name])
             found.append(unfit.prefixed(f"{name}: "))
-        unfit = Problems.first_of(found)
+        results = batch.take(origins).with_columns(self._target, columns)
+        self._pass_on(batch, origins, Problems.first_of(found), failed, results, origins, out)
+
+    def _emit_read(self, batch: Batch, origins: Integers, read: TypedRecords, failed: Problems, out: Emitter) -> None:
+        """Do as `_emit`, for results that were read as records."""
+        places = np.array([reject.position - 1 for reject in read.refused], np.int64)
+        unfit, sound = Problems(places, [reject.reason for reject in read.refused]), origins[read.positions - 1]
+        results = batch.take(sound).with_columns(self._target, {name: read.data[name] for name in self._target.fields})
+        self._pass_on(batch, origins, unfit, failed, results, sound, out)
+        for notice in read.notices:
+            out.notify(notice)
+
+    @staticmethod
+    def _pass_on(
+        batch: Batch,
+        origins: Integers,
+        unfit: Problems,
+        failed: Problems,
+        results: Batch,
+        came_of: Integers,
+        out: Emitter,
+    ) -> None:
         # An event is rejected whole, even if only one of several results of it is unfit.
         rows, first = np.unique(origins[unfit.rows], return_index=True)
         problems = Problems.first_of([failed, Problems(rows, [unfit.reasons[index] for index in first])])
         out.reject(batch, problems)
         out.count("filtered", len(batch) - len(np.union1d(origins, problems.rows)))
-        out.emit(batch.take(origins).with_columns(self._target, columns).filter(~np.isin(origins, rows)))
+        out.emit(results.filter(~np.isin(came_of, rows)))
 
 
 class FrameApplyOperator(ApplyOperator):
@@ -101,17 +132,24 @@ class FrameApplyOperator(ApplyOperator):
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
         frame = to_pandas(batch.data, batch.definition)
-        result = self._function(frame.copy(deep=False))
+        result = self._function(unshared(frame))
         if result is None:
             raise Error("the function returned None. Return the DataFrame, or the new values.")
+        if self._step.keep:
+            verdicts = pd.Series(result, frame.index).astype("boolean").fillna(False)
+            self._emit(batch, np.flatnonzero(verdicts), {}, NO_PROBLEMS, out)
+            return
         if not isinstance(result, pd.DataFrame):
             columns = result if isinstance(result, Mapping) else {self._lone_field(result): result}
             result = pd.DataFrame(columns)
         self._check_owed(result.columns)
         origins = self._origins(result, frame)
         order = np.argsort(origins, kind="stable")
-        values = {name: result[name].iloc[order] for name in self._target.fields if name in result.columns}
-        self._emit(batch, origins[order], values, Problems.first_of([]), out)
+        if self._step.reads:
+            self._emit_read(batch, origins[order], parse_frame(result.iloc[order], self._target), NO_PROBLEMS, out)
+        else:
+            values = {name: result[name].iloc[order] for name in self._target.fields if name in result.columns}
+            self._emit(batch, origins[order], values, NO_PROBLEMS, out)
 
     @staticmethod
     def _origins(result: pd.DataFrame, frame: pd.DataFrame) -> Integers:
@@ -154,17 +192,19 @@ class RecordApplyOperator(ApplyOperator):
             if result is not None:
                 origins.append(row)
                 results.append(result)
-        values = {name: [result.get(name) for result in results] for name in self._target.fields}
-        self._emit(
-            batch,
-            np.array(origins, np.int64),
-            values,
-            Problems(np.array(failed_rows, np.int64), reasons),
-            out,
-        )
+        rows, failed = np.array(origins, np.int64), Problems(np.array(failed_rows, np.int64), reasons)
+        if self._step.reads:
+            self._emit_read(batch, rows, parse_records(results, self._target), failed, out)
+        else:
+            names = () if self._step.keep else self._target.fields
+            self._emit(batch, rows, {name: [result.get(name) for result in results] for name in names}, failed, out)
 
     def _call(self, record: dict[str, Any]) -> Mapping[str, Any] | None:
         result = self._function(record)
+        if self._step.keep:
+            return record if result else None
+        if self._step.reads:
+            return result  # type: ignore[no-any-return]
         if self._step.returns and result is None:
             return None
         lone_group = len(self._owed) == 1 and self._target[self._owed[0]].type == "group"

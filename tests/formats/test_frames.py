@@ -8,7 +8,8 @@ import shapely
 
 from geostreamz import Definition, Error, Field
 from geostreamz.formats.decode.records import parse_records
-from geostreamz.formats.frames import check_frame, convert_column, parse_frame, settle_frame, to_pandas
+from geostreamz.formats.frames import check_frame, convert_column, parse_frame, settle_frame
+from geostreamz.formats.to_frames import to_pandas
 
 SIMPLE = Definition(fields={"id": "string", "n": "double"})
 

@@ -3,7 +3,10 @@
 import random
 
 import pandas as pd
+import pyarrow as pa
 import pytest
+import shapely
+import streamz
 
 import geostreamz as gs
 from tests.scenes import FIX, fix
@@ -26,7 +29,7 @@ def records_for(step):
 def attached(step, source):
     """A port that a step needs besides its first gets some of the same events."""
     needed = [port for port in step.input_ports[1:] if port not in step.optional_ports]
-    return source.step(step, name="step", **{port: source.filter("n > 0") for port in needed})
+    return source.step(step, name="step", **{port: source.step(gs.steps.Filter("n > 0")) for port in needed})
 
 
 def outcome(step, batches, *, restarts=False, definition=LISTED):
@@ -56,6 +59,48 @@ def test_the_same_rows_at_any_split_and_through_snapshots(step):
     assert whole[1]["out"] > 5
     assert outcome(step, [[record] for record in records]) == whole
     assert outcome(step, [records[start : start + 7] for start in range(0, 60, 7)], restarts=True) == whole
+
+
+def as_text(item):
+    """Return the rows of a dict, a DataFrame or an Arrow table in one spelling."""
+    if isinstance(item, pa.Table):
+        shapes = {field.name for field in item.schema if field.metadata}
+        rows = [
+            {name: shapely.from_wkb(v) if name in shapes else v for name, v in row.items()} for row in item.to_pylist()
+        ]
+    else:
+        rows = [item] if isinstance(item, dict) else item.astype(object).where(item.notna(), None).to_dict("records")
+    return [{name: str(value) for name, value in row.items()} for row in rows]
+
+
+@each_step
+@pytest.mark.parametrize("kind", [dict, pd.DataFrame, pa.Table])
+def test_the_same_rows_as_a_streamz_node(step, kind, service):
+    # A frame is put in time order, as a service's is. Late rows are compared below.
+    records = sorted(records_for(step), key=lambda record: record["t"])
+    flow = attached(step, service.input(gs.inputs.Frame(pd.DataFrame(records)), LISTED))
+    memories = {port: flow[port].output(gs.outputs.Memory(), name=f"to {port}") for port in flow.ports}
+    service.run()
+
+    node = attached(step, (source := streamz.Stream()).define(LISTED))
+    given = {port: node[port].sink_to_list() for port in node.ports}
+    parts = [records[start : start + 25] for start in range(0, 60, 25)]
+    for item in records if kind is dict else map(pd.DataFrame if kind is pd.DataFrame else pa.Table.from_pylist, parts):
+        source.emit(item)
+    node.finish()
+    assert {type(item) for items in given.values() for item in items} == {kind}
+    rows = {port: [row for item in items for row in as_text(item)] for port, items in given.items()}
+    assert rows == {port: as_text(memory.to_pandas()) for port, memory in memories.items()}
+
+
+@each_step
+def test_a_streamz_node_counts_late_rows_as_a_service_does(step):
+    node = attached(step, (source := streamz.Stream()).define(LISTED))
+    for record in records_for(step):
+        source.emit(record)
+    node.finish()
+    counts = outcome(step, [records_for(step)])[1]
+    assert node.stats().loc["step", list(counts)].to_dict() == counts
 
 
 @each_step

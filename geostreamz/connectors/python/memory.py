@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 import pyarrow as pa
@@ -12,7 +12,8 @@ from geostreamz.contracts.output import Output, UpstreamInfo, Writer, WriterCont
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import NO_PROBLEMS, Problems
-from geostreamz.formats.frames import to_pandas
+from geostreamz.extras import needed
+from geostreamz.formats.to_frames import to_arrow, to_geopandas, to_pandas
 from geostreamz.messages import Error
 
 
@@ -38,17 +39,18 @@ class MemoryWriter(Writer):
                     self._count -= self._parts.popleft().num_rows
         return NO_PROBLEMS
 
-    def to_pandas(self) -> pd.DataFrame:
+    def read(self) -> tuple[pa.Table, Definition] | None:
+        """Return the rows so far, or None while nothing says what they hold."""
         with self._lock:
             definition, parts = self._definition, list(self._parts)
             surplus = self._count - (self._last or self._count)
         if definition is None:
-            return pd.DataFrame()
-        return to_pandas(pa.Table.from_batches(parts, definition.arrow_schema).slice(max(surplus, 0)), definition)
+            return None
+        return pa.Table.from_batches(parts, definition.arrow_schema).slice(max(surplus, 0)), definition
 
 
 class Memory(Output):
-    """An output that keeps the events of the present run, for `to_pandas`."""
+    """An output that keeps the events of the present run, for `to_pandas`, `to_geopandas` and `to_arrow`."""
 
     type: Literal["memory"] = "memory"
     last: PositiveInt | None = None
@@ -70,4 +72,12 @@ class Memory(Output):
 
     def to_pandas(self) -> pd.DataFrame:
         """Return the events so far."""
-        return self._rows.to_pandas()
+        return to_pandas(*rows) if (rows := self._rows.read()) else pd.DataFrame()
+
+    def to_geopandas(self) -> Any:
+        """Return the events so far as a GeoDataFrame, with their CRS."""
+        return to_geopandas(*rows) if (rows := self._rows.read()) else needed("geopandas", "geopandas").GeoDataFrame()
+
+    def to_arrow(self) -> pa.Table:
+        """Return the events so far as an Arrow table. A geometry field is GeoArrow's WKB, with its CRS."""
+        return to_arrow(*rows) if (rows := self._rows.read()) else pa.table({})

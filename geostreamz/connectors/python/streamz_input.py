@@ -42,7 +42,7 @@ def copied_records(item: Any) -> Records:
     if isinstance(item, RawChunk):
         return item
     if isinstance(item := as_pandas(item), pd.DataFrame):
-        return item.copy(deep=False)
+        return item.copy()  # typed rows share a frame's numbers, which pandas would not know of
     return [_copied(record) for record in (item if isinstance(item, list | tuple) else [item])]
 
 

@@ -9,7 +9,7 @@ from geostreamz.contracts.python_objects import UserStream
 from geostreamz.events.batch import Batch
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.formats.decode.records import to_records
-from geostreamz.formats.frames import to_pandas
+from geostreamz.formats.to_frames import to_pandas
 from geostreamz.messages import describe
 
 

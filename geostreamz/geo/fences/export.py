@@ -1,4 +1,4 @@
-"""Fences written as GeoJSON or a GeoPackage, and the note in such a file that restores them whole."""
+"""Fences as Arrow, GeoJSON or a GeoPackage, and the note in such a file that restores them whole."""
 
 import io
 import json
@@ -17,6 +17,7 @@ import shapely
 
 from geostreamz.disks import sqlite_uri, sync_descriptor
 from geostreamz.events.field import WGS84, crs_name
+from geostreamz.events.geoarrow import wkb_field
 from geostreamz.geo.fences.attributes import as_column
 from geostreamz.geo.fences.features import Features
 from geostreamz.geo.fences.fence_set import FenceSet
@@ -113,17 +114,22 @@ def _note(fences: FenceSet, titles: dict[str, str]) -> dict[str, Any]:
     return {"crs": fences.crs, "circles": any(fences.circles), "renamed": renamed}
 
 
-def _geopackage(fences: FenceSet) -> bytes:
-    titles = _titles(fences, ("fid", "geom"))
+def to_arrow(fences: FenceSet, geometry: str = "geometry", reserved: Iterable[str] = ()) -> pa.Table:
+    """Return a row for each fence, with its shape in the column `geometry`. No attribute gets a `reserved` name."""
     columns = {"name": fences.names, "category": fences.categories}
-    columns |= {title: fences.attribute(name) for title, name in titles.items()}
+    columns |= {title: fences.attribute(name) for title, name in _titles(fences, (geometry, *reserved)).items()}
     if any(fences.circles):
         columns["centre"] = as_column([circle and json.dumps(circle[:2]) for circle in fences.circles])
         columns["radius"] = as_column([circle and circle.radius for circle in fences.circles])
-    columns["geom"] = pa.array(shapely.to_wkb(fences.shapes), pa.binary())
+    shapes = pa.array(shapely.to_wkb(fences.shapes), pa.binary())
+    return pa.table(columns).append_column(wkb_field(geometry, fences.crs), shapes)
+
+
+def _geopackage(fences: FenceSet) -> bytes:
+    titles = _titles(fences, ("geom", "fid"))
     content = io.BytesIO()
     pyogrio.write_arrow(
-        pa.table(columns),
+        to_arrow(fences, "geom", ["fid"]),
         content,
         layer="fences",
         driver="GPKG",

@@ -10,9 +10,11 @@ import pyarrow as pa
 import shapely
 
 from geostreamz.events.batch import Integers
-from geostreamz.events.columns import Flags
-from geostreamz.events.convert.geometries import Shapes
-from geostreamz.events.field import WGS84, crs_name
+from geostreamz.events.columns import Flags, plain
+from geostreamz.events.convert.geometries import Shapes, as_shapes
+from geostreamz.events.convert.values import convert
+from geostreamz.events.field import WGS84, Field, crs_name
+from geostreamz.events.geoarrow import geometry_columns
 from geostreamz.geo import antimeridian
 from geostreamz.geo.fences.attributes import as_column, as_limits, as_text
 from geostreamz.geo.fences.fence_set import FenceSet
@@ -40,9 +42,11 @@ class Features:
 
 
 def features_of(source: Any) -> Features:
-    """Return the features of a GeoDataFrame, a GeoSeries, or a dict or list of shapely geometries."""
+    """Return the features of a GeoDataFrame, a GeoSeries, an Arrow table, or a dict or list of shapely geometries."""
     if isinstance(source, pd.DataFrame | pd.Series):
         return _features_of_frame(source)
+    if hasattr(source, "__arrow_c_stream__"):
+        return _features_of_arrow(pa.table(source))
     if isinstance(source, str | bytes) or hasattr(source, "__fspath__"):
         raise Error(f"{source!r} is not a collection of shapes. To read a file, use Geofences.read(path).")
     if isinstance(source, shapely.Geometry):
@@ -70,6 +74,17 @@ def _features_of_frame(frame: Any) -> Features:
     if pd.api.types.is_string_dtype(frame.index) and "name" not in map(str.casefold, columns):
         columns["name"] = as_column(frame.index)
     return Features(object_array(np.asarray(geometry)), columns, crs_name(crs) if crs else None)
+
+
+def _features_of_arrow(table: pa.Table) -> Features:
+    stated = geometry_columns(table.schema)
+    if (main := next(iter(stated), "geometry")) not in table.schema.names:
+        raise Error("this table has no geometry. Give it a GeoArrow column, or WKB or WKT in one called 'geometry'.")
+    shapes, problems = convert(plain(table[main]), Field("geometry"))
+    if problems:
+        raise Error(f"row {problems.rows[0] + 1}: {problems.reasons[0]}")
+    columns = {name: as_column(plain(table[name])) for name in table.schema.names if name != main}
+    return Features(as_shapes(shapes), columns, stated.get(main))
 
 
 def gather(

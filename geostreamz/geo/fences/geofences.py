@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
 from geostreamz.events.field import WGS84, crs_name
+from geostreamz.extras import needed
 from geostreamz.geo.fences import display, export
 from geostreamz.geo.fences.attributes import ACTIVE_FROM, ACTIVE_UNTIL, RANGE, as_column, as_limits, as_text
 from geostreamz.geo.fences.features import Features, features_of, gather, repair
@@ -37,8 +39,8 @@ class Geofences:
     Parameters
     ----------
     source
-        A GeoDataFrame or GeoSeries, a dict of names and shapely geometries, a list of
-        geometries, or nothing. `Geofences.read` reads a file.
+        A GeoDataFrame or GeoSeries, an Arrow table with a GeoArrow column, a dict of names and
+        shapely geometries, a list of geometries, or nothing. `Geofences.read` reads a file.
     name, category
         The columns that identify a fence. The other columns become attributes.
     active_from, active_until
@@ -75,7 +77,7 @@ class Geofences:
         self.label = label
         self.notices: list[str] = []
         crs = None if crs is None else crs_name(crs)
-        plain = not isinstance(source, Features | FenceSet | pd.DataFrame | pd.Series)
+        plain = not (isinstance(source, Features | FenceSet | pd.Series) or hasattr(source, "__arrow_c_stream__"))
         self._crs_of_edits: str = crs if plain and crs else WGS84
         if not isinstance(source, FenceSet):
             features = source if isinstance(source, Features) else features_of([] if source is None else source)
@@ -244,6 +246,14 @@ class Geofences:
     def to_geojson(self) -> dict[str, Any]:
         """Return a FeatureCollection in WGS 84. A circle's properties include `centre` and `radius`."""
         return export.to_geojson(self._versions.draft)
+
+    def to_arrow(self) -> pa.Table:
+        """Return a row for each fence: its `name`, `category`, attributes and `geometry`, which is GeoArrow's WKB."""
+        return export.to_arrow(self._versions.draft)
+
+    def to_geopandas(self) -> Any:
+        """Return the rows of `to_arrow` as a GeoDataFrame, with the fences' CRS."""
+        return needed("geopandas", "geopandas").GeoDataFrame.from_arrow(self.to_arrow())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a GeoPackage (``.gpkg``), which keeps everything, or GeoJSON (``.geojson``) in WGS 84."""

@@ -18,7 +18,7 @@ from geostreamz.events.problems import Problems
 from geostreamz.formats.decode.chunks import Records
 from geostreamz.runtime.metrics.kept_rejects import KeptRejects, crs_note
 
-_KEPT_WITHHELD = 1_000
+KEPT_RECEIVED = _KEPT_WITHHELD = 1_000
 _MOST_NOTICES = 100
 _RATE_SECONDS = 3.0
 SECONDS_BETWEEN_BLOCK_NOTICES = 60.0
@@ -79,6 +79,7 @@ class Meter:
         self.notices: set[str] = set()
         """What `notify` has told."""
         self._notify = notify
+        self._received_rows = 0
         self._block_told = False
         self._block_told_at = -math.inf
         self._lock = threading.Lock()
@@ -121,6 +122,13 @@ class Meter:
                     self.notify(
                         "rejects() now holds only its newest rejects. To keep all, give flow.rejects an output."
                     )
+
+    def remember(self, records: Records) -> None:
+        """Add to `received`, and drop those that are no longer among the newest."""
+        self.received.append(records)
+        self._received_rows += len(records)
+        while self._received_rows - len(self.received[0]) >= KEPT_RECEIVED:
+            self._received_rows -= len(self.received.popleft())
 
     def reject(self, batch: Batch, problems: Problems) -> None:
         """Count and keep the rows of a batch that could not even be given to the element."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from geostreamz.contracts.durations import microseconds
@@ -16,6 +15,7 @@ from geostreamz.contracts.input import GeneratedInput, Input, StoredInput
 from geostreamz.events.batch import NO_TIME, Integers, as_microseconds, wall_clock
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import TypedRecords
+from geostreamz.formats.frames import is_frame
 from geostreamz.formats.live_records import parse_arrivals
 from geostreamz.inputs import File, Frame, Kafka, Mqtt, Recording, Udp, WebSocket
 from geostreamz.messages import Error, about, suggest
@@ -129,7 +129,7 @@ def _sample_of(physical: PhysicalNode, given: Any, rows: int) -> InputSample | N
 def _given(given: Any, definition: Definition, rows: int) -> InputSample:
     if isinstance(given, str | PathLike):
         given = Recording(given) if Path(given).is_dir() else File(given)
-    elif isinstance(given, pd.DataFrame):
+    elif is_frame(given):
         given = Frame(given)
     with about("sample"):
         if isinstance(given, StoredInput):

@@ -1,17 +1,19 @@
 """Write a service, or any of its parts, as the Python that rebuilds it."""
 
-import dis
+import ast
 import inspect
 import keyword
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime, timedelta
+from functools import partial
 from pathlib import Path
-from types import CodeType
+from types import FunctionType
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import shapely
 
@@ -21,6 +23,7 @@ from geostreamz.connectors.sql.query import SqlQuery
 from geostreamz.contracts.description import Description, Link, LogicalNode
 from geostreamz.contracts.input import StoredInput
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
+from geostreamz.contracts.secrets import holds_a_secret, names_a_secret
 from geostreamz.contracts.step import Step
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Coordinates, Definition
@@ -32,14 +35,15 @@ from geostreamz.messages import Error, about
 from geostreamz.options import Options, chosen
 from geostreamz.resources.fence_sources import FenceSource
 from geostreamz.resources.remote_tables import RemoteFile
-from geostreamz.service.files.saving import importable_name, secret_name, written_location
+from geostreamz.service.files.function_source import enclosed, globals_used, source_of
+from geostreamz.service.files.references import importable_name, secret_name, written_location
 from geostreamz.service.model.forms import plain_value
 from geostreamz.service.model.numbering import numbered
 
 _WIDTH = 100
 _MOST_ROWS = 1_000
 _AT_TOP_LEVEL: dict[type, str] = {FeatureLayer: "gs.FeatureLayer", SqlQuery: "gs.Sql"}
-_TAKEN = frozenset({"gs", "pd", "shapely", "streamz"})
+_TAKEN = frozenset({"functools", "gs", "pd", "shapely", "streamz", "sys"})
 
 
 def to_python(value: Any) -> str:
@@ -57,6 +61,15 @@ def to_python(value: Any) -> str:
     if not isinstance(value, Definition | Geofences):
         script.assign(getattr(value, "type", "value"), code)
     return script.text()
+
+
+def function_to_module(function: Any) -> tuple[str, str]:
+    """Return the name that a function has in a module of its own, and the text of that, with all that it uses."""
+    names = _Script()
+    names.code(function)
+    script = _Script(names.fixed)
+    name = code if (code := script.code(function)).isidentifier() else script.assign("function", code)
+    return name, script.text() + "\n"
 
 
 def service_to_python(name: str, description: Description) -> str:
@@ -94,6 +107,7 @@ class _Script:
         self._taken = {*_TAKEN, *avoid}
         self._aliases: dict[tuple[str, str], str] = {}
         self._variables: dict[int, str] = {}
+        self._writing: set[FunctionType] = set()
 
     def text(self) -> str:
         return "\n".join([*sorted(self._imports, key=lambda line: (line.startswith("from"), line)), "", *self.lines])
@@ -156,6 +170,11 @@ class _Script:
                 return _call(self._class(type(value)), self._arguments(value))
             case Location():
                 return _literal(written_location(value, Path.cwd()))
+            case FunctionName() if value.own_file and value.folder.resolve() != Path.cwd().resolve():
+                self._imports.add("import sys")
+                line = f"sys.path.append({_literal(written_location(Location.of(value.folder), Path.cwd()))})"
+                self.lines += [] if line in self.lines else [line]
+                return _literal(plain_value(value))
             case FunctionName() | Metres() | timedelta():
                 return _literal(plain_value(value))
             case date():
@@ -189,32 +208,78 @@ class _Script:
             alias = self._aliases[module, first] = self._aliases.get((module, first)) or self._free(first)
             self._imports.add(f"from {module} import {first}" + (f" as {alias}" if alias != first else ""))
             return alias + dot + rest
-        name = getattr(function, "__name__", "")
-        if not name.isidentifier() or getattr(function, "__closure__", None):
-            raise Error(f"{name or function!r} has no source of its own. Define it with def, outside any function.")
-        try:
-            source = textwrap.dedent(inspect.getsource(function))
-        except (OSError, TypeError):
-            raise Error(f"the source of {name} cannot be found. Move it to a .py file, and import it.") from None
-        if self._fix(name, function):
-            used = set(_globals_of(function.__code__)) & function.__globals__.keys()
-            for used_name in sorted(used):
-                with about(f"{name} uses {used_name}"):
-                    self._global(used_name, function.__globals__[used_name])
+        if isinstance(function, partial):
+            self._imports.add("import functools")
+            keywords = [f"{key}={self._used(key, value)}" for key, value in function.keywords.items()]
+            given = [self._used("", value) for value in (function.func, *function.args)]
+            return _call("functools.partial", [*given, *keywords])
+        if not isinstance(function, FunctionType):
+            kind = type(function).__name__
+            raise Error(f"a {kind} has no source of its own. Use a function, or import it from a .py file.")
+        return self._written_out(function)
+
+    def _written_out(self, function: FunctionType) -> str:
+        """Write a function with all that it uses, and return an expression for it."""
+        name, outer = function.__code__.co_name, enclosed(function)
+        if name.isidentifier() and not outer and not self._fix(name, function):
+            return name
+        if function in self._writing:
+            raise Error(f"{name} is defined inside a function, and calls itself. Move it to the top level.")
+        self._writing.add(function)
+        for used_name, value in globals_used(function).items():
+            with about(f"{name} uses {used_name}"):
+                self._global(used_name, value)
+        with about(name):
+            source = source_of(function, partial(self._used, ""))
+            given = [f"{key}={self._used(key, value)}" for key, value in outer.items()]
+        self._writing.remove(function)
+        if not outer and not name.isidentifier():
+            return source
+        if not outer:
             self.lines += ["", "", source, ""]
-        return name
+            return name
+        maker = self._free(f"make_{name}" if name.isidentifier() else "make_function")
+        body = f"{source}\nreturn {name}" if name.isidentifier() else f"return {source}"
+        made = ast.parse(f"def {maker}({', '.join(outer)}): pass")
+        made.body[0].body = ast.parse(body).body  # type: ignore[attr-defined]
+        self.lines += ["", "", ast.unparse(made), ""]
+        return _call(maker, given)
 
     def _global(self, name: str, value: Any) -> None:
-        if inspect.isfunction(value) and value.__name__ == name and not importable_name(value):
+        is_plain_def = isinstance(value, FunctionType) and value.__code__.co_name == name and not value.__closure__
+        if is_plain_def and not importable_name(value):
             self._function(value)
         elif not self._fix(name, value):
             return
         elif inspect.ismodule(value):
             self._imports.add(f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else ""))
-        elif isinstance(value, pd.DataFrame):
-            self.lines.append(f"{name} = {self._frame(value)}")
         else:
-            self.lines.append(f"{name} = {self.code(value)}")
+            self.lines.append(f"{name} = {self._used(name, value)}")
+
+    def _used(self, name: str, value: Any) -> str:
+        """Return an expression for a value that a function uses by this name. Unlike an option, it keeps its type."""
+        if isinstance(value, str | bytes) and value and (names_a_secret(name) or holds_a_secret(str(value))):
+            raise Error(f"{name or 'a URL'} looks like a secret. Have the function read it from the environment.")
+        if inspect.ismodule(value):
+            self._imports.add(f"import {value.__name__}")
+            return value.__name__
+        if isinstance(value, pd.DataFrame):
+            return self._frame(value)
+        if type(value) is dict:
+            pairs = [f"{self._used('', key)}: {self._used(str(key), item)}" for key, item in value.items()]
+            return _bracket("{", pairs, "}")
+        if type(value) in (list, tuple, set, frozenset):
+            items = [self._used(name, item) for item in value]
+            listed = _bracket("[", items if isinstance(value, list | tuple) else sorted(items), "]")
+            return listed if type(value) is list else f"{type(value).__name__}({listed})"
+        if isinstance(value, timedelta):
+            self._imports.add("import pandas as pd")
+            return f"pd.Timedelta({pd.Timedelta(value).value})"
+        if isinstance(value, np.generic):
+            return self._used(name, value.item())
+        if isinstance(value, Mapping | list | tuple) or type(value).__module__.startswith("streamz."):
+            raise Error(f"a {type(value).__name__} cannot be written out. Move it to a .py file, and import it.")
+        return self.code(value)
 
     def _fix(self, name: str, value: Any) -> bool:
         """Give `name` to `value`, and tell whether it is new."""
@@ -267,13 +332,6 @@ class _Script:
         return variable
 
 
-def _globals_of(code: CodeType) -> Iterator[str]:
-    yield from (instruction.argval for instruction in dis.get_instructions(code) if instruction.opname == "LOAD_GLOBAL")
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _globals_of(inner)
-
-
 def _merged(links: tuple[Link, ...], flows: Mapping[str, str]) -> str:
     first, *others = (flows[link.name] + (f"[{_literal(link.port)}]" if link.port else "") for link in links)
     return f"{first}.merge({', '.join(others)})" if others else first
@@ -287,7 +345,7 @@ def _literal(value: Any) -> str:
         return repr(float(value)) if math.isfinite(value) else f'float("{value}")'
     if isinstance(value, int | bytes | None):
         return repr(value)
-    raise Error(f"a {type(value).__name__} has no literal.")
+    raise Error(f"a {type(value).__name__} has no literal. Move it to a .py file, and import it from there.")
 
 
 def _call(function: str, arguments: list[str]) -> str:

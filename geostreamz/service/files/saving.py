@@ -1,10 +1,12 @@
 """Write a service file."""
 
+import hashlib
 import re
-import sys
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,6 @@ from pydantic import SecretStr
 from geostreamz.contracts.description import Description, LogicalNode
 from geostreamz.contracts.input import Input
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
-from geostreamz.contracts.secrets import holds_a_secret
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
@@ -22,11 +23,13 @@ from geostreamz.formats import Parquet
 from geostreamz.formats.frames import parse_frame
 from geostreamz.formats.inference import infer_definition
 from geostreamz.geo.fences.geofences import Geofences
-from geostreamz.locations import VARIABLE, Location
+from geostreamz.locations import Location
 from geostreamz.messages import Error, about
 from geostreamz.options import Options, chosen
 from geostreamz.resources.fence_sources import FenceSource
 from geostreamz.service.files.loading import KINDS, VERSION
+from geostreamz.service.files.python_code import function_to_module
+from geostreamz.service.files.references import importable_name, secret_name, written_location
 from geostreamz.service.files.yaml_file import to_yaml
 from geostreamz.service.model.element_types import model_for, type_names
 from geostreamz.service.model.forms import plain_value
@@ -67,7 +70,7 @@ class _ServiceFileWriter:
         self._in_use = in_use
         self.definitions: dict[str, Any] = {}
         self.fences: dict[str, Any] = {}
-        self.beside: dict[str, Callable[[Path], None]] = {}
+        self.beside: dict[str, Callable[[Path], object]] = {}
         self._path = path
         self._fence_names: dict[int, str] = {}
 
@@ -108,6 +111,12 @@ class _ServiceFileWriter:
         return plain
 
     def _value(self, value: Any, logical: LogicalNode) -> Any:
+        if (
+            isinstance(value, FunctionName)
+            and (file := value.own_file)
+            and not (self._path.parent / file.name).exists()
+        ):
+            self.beside[file.name] = partial(shutil.copyfile, file)
         match value:
             case None | int() | float() | str() | timedelta() | Field() | FunctionName() | shapely.Geometry():
                 return plain_value(value)
@@ -130,12 +139,7 @@ class _ServiceFileWriter:
             case tuple() | list():
                 return [self._value(item, logical) for item in value]
         if callable(value):
-            if name := importable_name(value):
-                return name
-            raise Error(
-                f"the function {getattr(value, '__qualname__', value)} cannot be imported by another process. "
-                "Move it to the top level of a .py file beside the service file, and import it from there."
-            )
+            return importable_name(value) or self._module_for(value, logical)
         kind = "DataFrame" if isinstance(value, FrameOption) else type(value).__name__
         raise Error(f"it is a {kind} that exists only in this Python process. Use a file in its place.")
 
@@ -158,6 +162,18 @@ class _ServiceFileWriter:
                 file = self._beside(name, ".gpkg", fences.save)
                 self.fences[name] = {"path": file, "name": "name", "category": "category"}
         return self._fence_names[id(fences)]
+
+    def _module_for(self, function: Any, logical: LogicalNode) -> str:
+        """Put a function that no other process could import in a module of its own, and return its name there."""
+        name, text = function_to_module(function)
+        # Python keeps a module that it has imported, so another text needs another name.
+        words = re.sub(r"\W+", "_", f"{self._path.stem}_{logical.name}", flags=re.ASCII)
+        for module in numbered(f"{words}_{hashlib.sha256(text.encode()).hexdigest()[:6]}"):
+            file = self._path.parent / f"{module}.py"
+            if not file.exists() or file.read_text("utf-8", "replace") == text:
+                break
+        self.beside[file.name] = partial(Path.write_text, data=text, encoding="utf-8")
+        return f"{module}:{name}"
 
     def _is_free(self, name: str) -> bool:
         """Tell whether nothing reads a file, and it is new or was written by the save that this one replaces."""
@@ -185,28 +201,3 @@ def _table_writer(table: FrameOption) -> Callable[[Path], None]:
     for refused in parsed.refused:
         raise Error(f"row {refused.position}: {refused.reason}")
     return write
-
-
-def importable_name(function: Any) -> str | None:
-    """Return ``module:name`` for a function or a class that another process can import."""
-    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", "")
-    found: Any = sys.modules.get(module or "") if module != "__main__" else None
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return f"{module}:{name}" if found == function else None
-
-
-def written_location(location: Location, folder: Path) -> str:
-    """Return how a file in `folder` spells a location."""
-    if holds_a_secret(location.text):
-        raise Error("its URL holds a secret. Put that in an environment variable, and give ${NAME} in its place.")
-    return location.written_from(folder)
-
-
-def secret_name(value: Any) -> str | None:
-    """Return the ``${NAME}`` that a secret stands for, or None for what is no secret."""
-    if not isinstance(value, SecretStr):
-        return None
-    if not VARIABLE.fullmatch(value.get_secret_value()):
-        raise Error("it is a secret. Put it in an environment variable, and give ${NAME} in its place.")
-    return value.get_secret_value()

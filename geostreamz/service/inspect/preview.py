@@ -16,7 +16,8 @@ from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.formats.decode.chunks import RawChunk, Records, Sampled, TypedRecords
 from geostreamz.formats.decode.records import parse_records, type_rows
-from geostreamz.formats.frames import parse_frame, settle_frame, to_pandas
+from geostreamz.formats.frames import as_pandas, parse_frame, settle_frame
+from geostreamz.formats.to_frames import to_convertible_pandas
 from geostreamz.messages import Error, about, notify
 from geostreamz.runtime.inline import InlineRun
 from geostreamz.runtime.merging import Merger
@@ -49,7 +50,7 @@ def parse(records: Records | Mapping[str, object], definition: Definition | None
     if isinstance(definition, CombinedDefinition):
         raise Error("these records do not name their definitions. Give those of the input's own sample().")
     assert not isinstance(records, RawChunk)
-    records = [records] if isinstance(records, Mapping) else records
+    records = [records] if isinstance(records, Mapping) else as_pandas(records)
     if isinstance(records, pd.DataFrame):
         return parse_frame(records, settle_frame(records, definition))
     return parse_records(records, definition)
@@ -61,14 +62,14 @@ def collected(run: InlineRun, name: str, port: str) -> pd.DataFrame:
     if definition is None:
         return pd.DataFrame()
     batches = [batch.data for batch in run.given[name, port]]
-    return to_pandas(pa.Table.from_batches(batches, definition.arrow_schema), definition)
+    return to_convertible_pandas(pa.Table.from_batches(batches, definition.arrow_schema), definition)
 
 
 def preview(outlet: Outlet, records: int, sample: Records | None, meters: Mapping[str, Meter]) -> pd.DataFrame:
     """Pass the first records of each stored input, or the newest of a live one, through to `outlet`."""
     plan, name, port = plan_for(outlet)
     run = InlineRun(plan, notify)
-    samples = {}
+    samples, sample = {}, as_pandas(sample)  # a stream of Arrow may be read only once
     for source in run.inputs:
         with about(f"input {source}"):
             element, definition = plan[source].logical.element, plan[source].input_definition

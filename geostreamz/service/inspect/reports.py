@@ -12,13 +12,12 @@ from geostreamz.contracts.input import LiveInput
 from geostreamz.contracts.rejects import REJECT
 from geostreamz.contracts.sampler import as_records
 from geostreamz.events.batch import NO_TIME, Batch, as_dates, wall_clock
-from geostreamz.formats.frames import to_pandas
+from geostreamz.formats.to_frames import to_pandas
 from geostreamz.messages import Error, suggest
-from geostreamz.runtime.metrics.meter import Meter
+from geostreamz.runtime.metrics.meter import KEPT_RECEIVED, Meter
 from geostreamz.runtime.plan import Plan
 
 COUNTS = ("in", "accepted", "filtered", "late", "rejected", "out")
-_RECEIVED = 1_000
 _BEFORE = {
     "kind": "string",
     "type": "string",
@@ -103,9 +102,9 @@ def received(meters: Mapping[str, Meter], name: str) -> list[Any]:
     """Return the newest records of a live input."""
     chunks = _meter(meters, name).received.copy()
     as_lists = (
-        chunk.tail(_RECEIVED).to_dict("records") if isinstance(chunk, pd.DataFrame) else chunk for chunk in chunks
+        chunk.tail(KEPT_RECEIVED).to_dict("records") if isinstance(chunk, pd.DataFrame) else chunk for chunk in chunks
     )
-    newest, wanted = [], _RECEIVED
+    newest, wanted = [], KEPT_RECEIVED
     for chunk in reversed(list(as_lists)):
         if wanted > 0:
             newest.append(chunk[max(len(chunk) - wanted, 0) : len(chunk)])

@@ -74,15 +74,20 @@ def _checked(logical: LogicalNode, sources: Sources, *, connect: bool = False) -
             raise UnknownFieldsError(outlet.node.problem)
         if outlet.node.problem:
             raise Error(f"it reads {outlet.node.name}, which has a problem.")
+    # A flow is kept for long, and has no use for loaded tables.
+    return Node(replace(planned(logical, sources, connect=connect), operator=None, resources={}), sources, depth)
+
+
+def planned(logical: LogicalNode, sources: Sources, *, connect: bool) -> PhysicalNode:
+    """Return an element that reads `sources`, ready to run."""
+    outlets = [outlet for several in sources.values() for outlet in several]
     # Two nodes may have one generated name, so each is known here by its number.
     numbers = {outlet.node: str(number) for number, outlet in enumerate(outlets)}
     links = {
         port: tuple(Link(numbers[outlet.node], outlet.port) for outlet in several) for port, several in sources.items()
     }
     upstream = {Link(numbers[outlet.node], outlet.port): outlet.node.physical for outlet in outlets}
-    physical = plan_element(replace(logical, sources=links), upstream, connect=connect)
-    # A flow is kept for long, and has no use for loaded tables.
-    return Node(replace(physical, logical=logical, operator=None, resources={}), sources, depth)
+    return replace(plan_element(replace(logical, sources=links), upstream, connect=connect), logical=logical)
 
 
 def _logical(element: Element, name: str | None, sources: Sources, definition: Definition | None = None) -> LogicalNode:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz.extension import Description, LogicalNode
+from geostreamz.extension import AnyService, Description, LogicalNode, Pipeline
 from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.panel import Panel, Snapshot
@@ -67,39 +67,41 @@ class Controls(Panel):
             self.hurry()
 
 
-class RemoteHeader(Panel):
-    """The header of a Dashboard on a service that runs elsewhere. It takes no commands."""
+class Header(Panel):
+    """The header of a Dashboard on a streamz pipeline, or on a service that runs elsewhere. It takes no commands."""
 
     _esm = assets.module("dashboard/static/controls.js")
     _css = assets.styles("shared/static/parts.css", "dashboard/static/dashboard.css")
     seconds_between = 0.25
 
-    def __init__(self, cache: RemoteCache, **traits: Any) -> None:
-        self._cache = cache
+    def __init__(self, shown: RemoteCache | Pipeline, **traits: Any) -> None:
+        self._service = shown
         super().__init__(**traits)
 
     def snapshot(self) -> Snapshot:
-        cache = self._cache
-        head = _header(cache, cache.status, cache.stats())
-        return Snapshot(head | {"place": cache.place, "replays": False, "speed": None})
+        shown = self._service
+        place = "a streamz pipeline" if isinstance(shown, Pipeline) else f"{shown.place} · read-only"
+        return Snapshot(_header(shown, shown.status, shown.stats()) | {"place": place, "replays": False, "speed": None})
 
 
 def _has_stored_times(logical: LogicalNode) -> bool:
     return isinstance(logical.element, gs.inputs.StoredInput) and bool(logical.definition and logical.definition.time)
 
 
-def _header(service: gs.Service | RemoteCache, status: str, stats: pd.DataFrame) -> dict[str, Any]:
+def _header(service: AnyService | RemoteCache, status: str, stats: pd.DataFrame) -> dict[str, Any]:
     clocks, progress = stats["clock"].dropna(), stats["progress"].dropna()
     errors = [service.error] if service.error else []
     errors += [f"{element}: {error}" for element, error in stats["error"].dropna().items()]
-    on_cluster = status in ("running", "paused", "failing") and len(service.scaling()) > 0
+    workers = None
+    if status in ("running", "paused", "failing") and not isinstance(service, Pipeline) and len(service.scaling()):
+        workers = len(service.workers())
     inputs = stats[(stats["kind"] == "input") & stats["error"].isna()]
     for element in inputs.index[(inputs["in"] > 0) & (inputs["in"] == inputs["rejected"])]:
-        errors.append(f"{element}: every record was rejected. The service's rejects() gives the reasons.")
+        errors.append(f"{element}: every record was rejected. Its rejects give the reasons.")
     return {
         "name": service.name,
         "status": status,
-        "workers": len(service.workers()) if on_cluster else None,
+        "workers": workers,
         "blocked": bool((stats["health"] == "blocked").any()),
         "clock": texts.as_text(clocks.max()) if len(clocks) else "",
         "progress": float(progress.min()) if len(progress) else None,

@@ -6,8 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-import geostreamz as gs
-from geostreamz.extension import Description
+from geostreamz.extension import AnyService, Description, Pipeline, StreamzNode
 from geostreamz_widgets.dashboard.flow_rates import FlowRates
 from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.shared import assets, texts
@@ -27,7 +26,7 @@ class Details(Panel):
     _css = assets.styles("shared/static/parts.css", "dashboard/static/details.css")
     seconds_between = 1.0
 
-    def __init__(self, service: gs.Service | RemoteCache, **traits: Any) -> None:
+    def __init__(self, service: AnyService | RemoteCache, **traits: Any) -> None:
         self._service = service
         self._rates = FlowRates()
         self._chosen: str | None = None
@@ -48,7 +47,8 @@ class Details(Panel):
             description = service.started or service.newest.description
             now, version = time.monotonic(), id(description)
         active, stats = service.status in ("running", "paused", "failing"), service.stats()
-        chosen = self._chosen if self._chosen in description else next(reversed(list(description)), None)
+        ours = [name for name, logical in description.items() if not isinstance(logical.element, StreamzNode)]
+        chosen = self._chosen if self._chosen in ours else next(reversed(ours), None)
         passed = (version, chosen, stats["out"].get(chosen, 0))
         rejected = (version, stats["rejected"].tolist())
         return Snapshot(
@@ -60,7 +60,7 @@ class Details(Panel):
                 "rejects": self._table("rejects", rejected, self._rejects),
                 "rejected": int(stats["rejected"].sum()),
                 "health": _health(stats),
-                "workers": _workers(service.scaling()),
+                "workers": _workers(pd.DataFrame() if isinstance(service, Pipeline) else service.scaling()),
                 "notices": {
                     "columns": ["Newest first"],
                     "rows": [[notice] for notice in service.notices()[: -_ROWS - 1 : -1]],

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from geostreamz.extension import Description
+from geostreamz.extension import Description, StreamzNode
 
 _WINDOW_SECONDS = 3.0
 
@@ -39,7 +39,7 @@ class FlowRates:
         nodes = [
             {
                 "name": name,
-                "kind": logical.kind,
+                "kind": "streamz" if isinstance(logical.element, StreamzNode) else logical.kind,
                 "type": logical.type,
                 "cost": spent[name] / taken[name] if taken.get(name) else None,
                 "share": spent[name] / sum(spent.values()) if spent.get(name) else 0,

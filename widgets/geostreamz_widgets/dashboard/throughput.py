@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz.extension import Description, Watch
+from geostreamz.extension import AnyService, Description, Watch, as_service, cells
 from geostreamz_widgets.map.data.layer_data import current_description
 from geostreamz_widgets.map.data.remote import RemoteCache
-from geostreamz_widgets.shared import assets, lifetime
+from geostreamz_widgets.shared import assets
 from geostreamz_widgets.shared.panel import Panel, Snapshot
 
 _CHART_SECONDS = 60
@@ -20,6 +20,8 @@ _SMOOTHING_SECONDS = 1.9  # so that a feed that sends once a second does not dra
 
 class Throughput(Panel):
     """The events a second that a service's inputs take in, the total so far, latency, and each element's counts.
+
+    It also takes any stream of a streamz pipeline.
 
     Examples
     --------
@@ -32,22 +34,22 @@ class Throughput(Panel):
     seconds_between = 0.45
     _following: Watch | None = None
 
-    def __init__(self, service: gs.Service | RemoteCache, **traits: Any) -> None:
-        if not isinstance(service, gs.Service | RemoteCache):
-            raise gs.Error(f"service should be a gs.Service, such as flow.service, not {service!r:.80}.")
+    def __init__(self, service: Any, **traits: Any) -> None:
+        if not isinstance(service := as_service(service), AnyService | RemoteCache):
+            raise gs.Error(f"service should be a gs.Service, such as flow.service, or a stream, not {service!r:.80}.")
         self._service = service
         self._lock = threading.Lock()
-        self._elements = current_description(service) if isinstance(service, gs.Service) else {}
+        self._elements = current_description(service) if isinstance(service, AnyService) else {}
         self._began = time.monotonic()
         self._counts = _input_counts(service.stats())
         self._totals = deque([(self._began, 0)])  # when, and how many events had come since `_began`
         self._rates: deque[tuple[float, float]] = deque()
         self._restarting = False
         self._connection = 0
-        if isinstance(service, gs.Service):
+        if isinstance(service, AnyService):
             self._following = service.follow(self._on_start, on_restart=self._on_restart)
         super().__init__(**traits)
-        lifetime.adopt(self)
+        cells.adopt(self)
 
     def snapshot(self) -> Snapshot:
         with self._lock:

@@ -7,13 +7,13 @@ from typing import Any, Self
 import ipywidgets
 
 import geostreamz as gs
-from geostreamz_widgets.dashboard.controls import Controls, RemoteHeader
+from geostreamz.extension import AnyFlow, AnyService, Pipeline, as_flow, as_service, cells
+from geostreamz_widgets.dashboard.controls import Controls, Header
 from geostreamz_widgets.dashboard.details import Details
 from geostreamz_widgets.dashboard.throughput import Throughput
 from geostreamz_widgets.dashboard.transition_list import TransitionList
 from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.map.live_map import LiveMap
-from geostreamz_widgets.shared import lifetime
 
 
 class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
@@ -22,9 +22,10 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
     Parameters
     ----------
     service
-        The service. The dashboard follows its name when its cell is run again.
+        The service, or any stream of a streamz pipeline. The dashboard follows a service's name when its
+        cell is run again.
     flow
-        The flow to map, in place of those that `LiveMap` chooses.
+        The flow or the stream to map, in place of those that `LiveMap` chooses.
     **map_options
         Those of `LiveMap`.
 
@@ -36,14 +37,16 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     _parts: Sequence[Any] = ()
 
-    def __init__(self, service: gs.Service | RemoteCache, flow: gs.Flow | None = None, **map_options: Any) -> None:
-        if not isinstance(service, gs.Service | RemoteCache):
-            raise gs.Error(f"service should be a gs.Service, such as flow.service, not {service!r:.80}.")
-        if flow is not None and (not isinstance(flow, gs.Flow) or flow.service.name != service.name):
+    def __init__(self, service: Any, flow: Any = None, **map_options: Any) -> None:
+        service, flow = as_service(service), as_flow(flow)
+        if not isinstance(service, AnyService | RemoteCache):
+            raise gs.Error(f"service should be a gs.Service, such as flow.service, or a stream, not {service!r:.80}.")
+        is_own = isinstance(flow, AnyFlow) and (isinstance(service, Pipeline) or flow.service.name == service.name)
+        if flow is not None and not is_own:
             raise gs.Error(f"flow should be a flow of the service {service.name}, not {flow!r:.80}.")
         self.map = LiveMap(flow or service, **map_options)
         self.throughput = Throughput(service)
-        self.controls = RemoteHeader(service) if isinstance(service, RemoteCache) else Controls(service)
+        self.controls = Controls(service) if isinstance(service, gs.Service) else Header(service)
         self.transitions = TransitionList(self.map._transitions)
         self.details = Details(service)
         side = ipywidgets.Box([self.throughput, self.transitions]).add_class("gsz-side")
@@ -61,7 +64,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             body.layout,
             self.layout,
         ]
-        lifetime.adopt(self)
+        cells.adopt(self)
 
     @classmethod
     def connect(
@@ -92,4 +95,4 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         """Stop watching the service, which goes on running, and remove the dashboard from the page."""
         super().close()
         parts, self._parts = self._parts, ()
-        lifetime.release(self, *parts)
+        cells.release(self, *parts)

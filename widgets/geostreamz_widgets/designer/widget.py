@@ -6,8 +6,8 @@ from typing import Any
 import ipywidgets
 
 import geostreamz as gs
+from geostreamz.extension import cells
 from geostreamz_widgets.designer.panel import DesignerPanel
-from geostreamz_widgets.shared import lifetime
 
 
 class Designer(ipywidgets.VBox):  # type: ignore[misc]
@@ -36,7 +36,7 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         super().__init__([self._panel, self._panel.editors.box])
         self.add_class("gsz-designer")
         self._parts = [self._panel, self._panel.editors, self._panel.editors.box, self._panel.editors.box.layout]
-        lifetime.adopt(self)
+        cells.adopt(self)
 
     @property
     def value(self) -> gs.Service:
@@ -58,4 +58,4 @@ class Designer(ipywidgets.VBox):  # type: ignore[misc]
         super().close()
         parts, self._parts = self._parts, ()
         if parts:
-            lifetime.release(self, *parts, self.layout)
+            cells.release(self, *parts, self.layout)

@@ -8,6 +8,7 @@ from typing import Any
 import traitlets
 
 import geostreamz as gs
+from geostreamz.extension import Pipeline
 from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.previews import kept_notices
 from geostreamz_widgets.shared import texts, timer
@@ -48,7 +49,7 @@ class DraftPanel(Panel):
         """Return the draft of a value that was assigned, or raise if it is of the wrong kind."""
         raise NotImplementedError
 
-    def put(self, service: gs.Service, name: str) -> None:
+    def put(self, service: Any, name: str) -> None:
         """Put the value in the service."""
         raise NotImplementedError
 
@@ -119,6 +120,9 @@ class DraftPanel(Panel):
                 service = self._apply_target.service()
                 self.put(service, self._apply_target.name)
         if self._on_apply or not self._apply_target or self._outcome["refusal"]:
+            return
+        if isinstance(service, Pipeline):
+            self._outcome = {"note": "Applied to the pipeline, until its cell is run again.", "refusal": ""}
             return
         if problem := next(iter(service.problems().items()), None):
             self._outcome = {

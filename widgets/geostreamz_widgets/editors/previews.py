@@ -8,12 +8,13 @@ from collections.abc import Iterator
 import pandas as pd
 
 import geostreamz as gs
+from geostreamz.extension import AnyFlow
 
 RECORDS = 1_000
 _log = logging.getLogger("geostreamz")
 
 
-def preview(flow: gs.Flow, records: int = RECORDS) -> pd.DataFrame:
+def preview(flow: AnyFlow, records: int = RECORDS) -> pd.DataFrame:
     """Return some rows of a flow: from the start of its inputs, else the newest that have passed."""
     with kept_notices():
         rows = flow.preview(records)

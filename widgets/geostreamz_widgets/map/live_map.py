@@ -8,17 +8,17 @@ from typing import Any
 import ipyleaflet
 
 import geostreamz as gs
+from geostreamz.extension import as_flow_or_service, cells
 from geostreamz_widgets.map import style
 from geostreamz_widgets.map.canvas import MapCanvas
 from geostreamz_widgets.map.colors import CLASSES
-from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.map.data.transitions import TransitionLog
 from geostreamz_widgets.map.map_layer import MapLayer
 from geostreamz_widgets.map.outlines import Outlines
 from geostreamz_widgets.map.style import LayerStyle
-from geostreamz_widgets.shared import lifetime
 
-Source = gs.Flow | gs.Service | RemoteCache
+Source = Any
+"""A flow, a service, or a stream of a streamz pipeline."""
 
 
 class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
@@ -27,7 +27,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
     Parameters
     ----------
     source
-        A flow, a service, or a list of them, each of which is a layer. Of a service it shows the
+        A flow, a service, a streamz stream, or a list of them, each of which is a layer. Of a service it shows the
         flows that feed its geofence steps, else its inputs that have a geometry.
     color
         The field that colours the events.
@@ -80,6 +80,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         style.check_names(options, known, "a map")
         layer_style = LayerStyle(**{name: options.pop(name) for name in style.OPTIONS if name in options})
         sources: list[Any] = [] if source is None else list(source) if isinstance(source, list | tuple) else [source]
+        sources = list(map(as_flow_or_service, sources))
         layer_style.check(sources)
         own_fences = list(map(_checked, fences if isinstance(fences, list | tuple) else [fences]))
         if not isinstance(background, gs.Geofences | None):
@@ -117,7 +118,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         self.add(control)
         self._parts = [*self._parts, control, self._canvas]
         self.observe(self._on_move, ["center", "zoom"])
-        lifetime.adopt(self)
+        cells.adopt(self)
 
     def add_flow(self, flow: Source, *, name: str | None = None, **options: Any) -> None:
         """Show a flow as one more layer, with its own options from `color` to `last`.
@@ -126,7 +127,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         """
         style.check_names(options, style.OPTIONS, "a flow on a map")
         layer_style, layers = LayerStyle(**options), self._canvas.layers
-        layer_style.check([flow])
+        layer_style.check([flow := as_flow_or_service(flow)])
         if self.comm is None:
             raise gs.Error("this map is closed. Run its cell again.")
         free = min(range(CLASSES), key=[layer.color for layer in layers].count)
@@ -139,7 +140,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
 
     def remove_flow(self, name: str | Source) -> None:
         """Take a layer off the map, by the name in the legend."""
-        name, layers = name if isinstance(name, str) else name.name, self._canvas.layers
+        name, layers = name if isinstance(name, str) else as_flow_or_service(name).name, self._canvas.layers
         if not (gone := [layer for layer in layers if layer.name == name]):
             has = ", ".join(repr(layer.name) for layer in layers) or "none"
             raise gs.Error(f"the map has no flow {name!r}. It has {has}.")
@@ -177,7 +178,7 @@ class LiveMap(ipyleaflet.Map):  # type: ignore[misc]
         """Stop watching the service, and remove the map from the page."""
         super().close()
         parts, self._parts = self._parts, ()
-        lifetime.release(self, *reversed(parts))
+        cells.release(self, *reversed(parts))
 
     @property
     def _transitions(self) -> TransitionLog:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-import geostreamz as gs
+from geostreamz.extension import AnyFlow, AnyService
 from geostreamz_widgets.map import event_shapes, mercator
 from geostreamz_widgets.map.colors import CLASSES, Colors, Ramp, numbers_of
 from geostreamz_widgets.map.data.layer_data import LocalLayerData
@@ -24,7 +24,7 @@ _HEADINGS, _NO_HEADING = 240, 255
 class MapLayer:
     """One flow or service on a map. `Tracks` in static/tracks.js draws its snapshots."""
 
-    def __init__(self, source: gs.Flow | gs.Service | RemoteCache, name: str, style: LayerStyle, color: int) -> None:
+    def __init__(self, source: AnyFlow | AnyService | RemoteCache, name: str, style: LayerStyle, color: int) -> None:
         self.name, self.style, self.color, self.visible = name, style, color, True
         trail = style.trail if isinstance(style.trail, int | None) else style.duration("trail")
         self._stale_after = None if style.stale_after is None else style.duration("stale_after")

@@ -10,6 +10,7 @@ from typing import Any
 import pydantic
 
 import geostreamz as gs
+from geostreamz.extension import AnyFlow, AnyService
 from geostreamz_widgets.map.data import contents
 from geostreamz_widgets.map.data.remote import RemoteCache
 
@@ -110,13 +111,13 @@ def check_names(given: Iterable[str], known: Iterable[str], owner: str) -> None:
 
 
 def _definitions(source: object) -> list[gs.Definition]:
-    if isinstance(source, gs.Flow):
+    if isinstance(source, AnyFlow):
         if source.definition is None or source.definition.geometry is None:
             raise gs.Error(f"the flow {source.name} has no geometry to map. Give its definition x and y, or geometry.")
         return [source.definition]
-    if isinstance(source, gs.Service):
+    if isinstance(source, AnyService):
         flows = (source.newest[name] for name in contents.of_service(source.newest.description).positions)
         return [flow.definition for flow in flows if flow.definition]
     if isinstance(source, RemoteCache):
         return source.definitions
-    raise gs.Error(f"source should be a flow or a service, not {source!r:.80}.")
+    raise gs.Error(f"source should be a flow, a service or a stream, not {source!r:.80}.")

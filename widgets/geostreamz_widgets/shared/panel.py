@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import anywidget
 
-from geostreamz_widgets.shared import lifetime, texts, timer
+from geostreamz.extension import cells
+from geostreamz_widgets.shared import texts, timer
 from geostreamz_widgets.shared.frame_limiter import FrameLimiter
 
 _MOST_UNACKNOWLEDGED = 10  # the browser acknowledges every fifth
@@ -64,7 +65,7 @@ class Panel(anywidget.AnyWidget):
         """Stop refreshing, and remove the widget from the page."""
         if self.comm:  # the garbage collector calls this again, in any thread, and must then take no lock
             timer.remove(self.refresh)
-            lifetime.release(self, self.layout)
+            cells.release(self, self.layout)
         super().close()
 
     def _on_message(self, _: object, message: dict[str, Any], buffers: object) -> None:

@@ -77,7 +77,7 @@ class LiveSource:
         self._stop: Callable[[], None] | None = None
         # The inbox.
         self._inbox: deque[Arrival] = deque()
-        self._rows_in_memory = self._remembered = 0
+        self._rows_in_memory = 0
         self._rows_stored = journal.rows if journal else 0
         self._is_down = bool(journal and journal.is_down)
         self._blocked_since: int | None = None
@@ -239,12 +239,8 @@ class LiveSource:
 
     def _remember(self, arrivals: Sequence[Arrival]) -> None:
         """Keep the newest records as they came, for previews. Only the thread that types them calls this."""
-        kept = self.meter.received
         for arrival in (arrival for arrival in arrivals[-_ENOUGH_TO_INFER:] if arrival.rows):
-            kept.append(arrival.records)
-            self._remembered += arrival.rows
-            while self._remembered - len(kept[0]) >= _ENOUGH_TO_INFER:
-                self._remembered -= len(kept.popleft())
+            self.meter.remember(arrival.records)
 
     # What the journal's thread calls. `JournaledSource` describes it.
 

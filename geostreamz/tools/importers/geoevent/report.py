@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import pandas as pd
+import pyarrow as pa
 
 from geostreamz.events.definition import Definition
 from geostreamz.messages import printable
@@ -66,6 +67,10 @@ class ImportReport:
     def to_pandas(self) -> pd.DataFrame:
         """Return a row for each element: `service`, `kind`, `name`, `status`, `why` and `becomes`."""
         return pd.DataFrame(list(self.elements), columns=list(Outcome._fields), dtype="string")
+
+    def to_arrow(self) -> pa.Table:
+        """Return the rows of `to_pandas` as an Arrow table."""
+        return pa.Table.from_pandas(self.to_pandas())
 
     def __repr__(self) -> str:
         lines = [*_wrapped(self._summary()), "ok: converted   ~: converted with a difference   NO: not converted"]

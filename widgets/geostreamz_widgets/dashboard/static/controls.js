@@ -38,7 +38,7 @@ function render({ model, el }) {
     const active = ["running", "paused", "failing"].includes(now.status);
     setText(name, now.name);
     status.show(now);
-    setText(place, now.place ? `${now.place} · read-only` : "");
+    setText(place, now.place ?? "");
     start.hidden = pause.hidden = stop.hidden = Boolean(now.place);
     workers.hidden = now.workers === null;
     setText(workers, now.workers === 1 ? "1 worker" : `${now.workers || "No"} workers`);

@@ -2,13 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
 import pandas as pd
+import streamz
 
 import geostreamz as gs
+from geostreamz.extension import AnyFlow, AnyService, as_flow, as_pandas, cells
 from geostreamz_widgets.editors import paths
 from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.definition.findings import findings
@@ -16,7 +18,7 @@ from geostreamz_widgets.editors.definition.form import definition_of, form_of
 from geostreamz_widgets.editors.definition.sample import SUFFIXES, EditorSample
 from geostreamz_widgets.editors.draft_panel import DraftPanel
 from geostreamz_widgets.editors.previews import preview
-from geostreamz_widgets.shared import assets, lifetime, texts
+from geostreamz_widgets.shared import assets, texts
 
 _ROWS_SHOWN = 50
 
@@ -30,7 +32,7 @@ class DefinitionEditor(DraftPanel):
     ----------
     source
         A path, a DataFrame, a list of dicts, a definition, a live input to listen to for up to ten
-        seconds, or the flow of an input or a step.
+        seconds, the flow of an input or a step, or a streamz stream.
     definition
         The definition to begin with. The source's own, or an inferred one, unless set.
     format
@@ -61,19 +63,20 @@ class DefinitionEditor(DraftPanel):
         on_apply: Callable[[gs.Definition], object] | None = None,
         **traits: Any,
     ) -> None:
+        source = _of_stream(source) if isinstance(source, streamz.Stream) else as_pandas(source)
         if isinstance(source, gs.inputs.LiveInput):
             source = source.sample()
-        if not isinstance(source, str | os.PathLike | pd.DataFrame | list | tuple | gs.Definition | gs.Flow | None):
-            kinds = "a path, a DataFrame, a list of dicts, a definition, a live input or a flow"
+        if not isinstance(source, str | os.PathLike | pd.DataFrame | list | tuple | gs.Definition | AnyFlow | None):
+            kinds = "a path, a DataFrame, a list of dicts, a definition, a live input, a flow or a stream"
             raise gs.Error(f"source should be {kinds}, not {source!r:.80}.")
         self.draft_of(definition)
         format = None if format is None else gs.formats.as_format(format)
-        self._flow = source if isinstance(source, gs.Flow) else None
+        self._flow = source if isinstance(source, AnyFlow) else None
         self._files: list[str] = paths.suggestions("", SUFFIXES)
         self._max_ahead = timedelta(minutes=10)
         self._uninferred = ""
         apply_target = None
-        if isinstance(source, gs.Flow):
+        if isinstance(source, AnyFlow):
             apply_target = ApplyTarget(source)
             definition = definition or source.definition
             if apply_target.logical.kind != "input" or source.definition != apply_target.logical.definition:
@@ -88,7 +91,7 @@ class DefinitionEditor(DraftPanel):
             else EditorSample(source, format, label=_label(source))
         )
         self._use(sample, infer=definition is None)
-        lifetime.adopt(self)
+        cells.adopt(self)
 
     @property
     def format(self) -> gs.formats.Format | None:
@@ -148,7 +151,7 @@ class DefinitionEditor(DraftPanel):
         """Tell whether the sample is this input's own file, so that `format` is about that file."""
         return self._sample.path == os.fspath(file.path)
 
-    def put(self, service: gs.Service, name: str) -> None:
+    def put(self, service: AnyService, name: str) -> None:
         element = service.description[name].element
         if isinstance(element, gs.inputs.File) and self.reads(element):
             if self._sample.problem:
@@ -172,7 +175,7 @@ class DefinitionEditor(DraftPanel):
                 self._uninferred = str(error)
         self.update()
 
-    def _sample_of_flow(self, flow: gs.Flow, format: Any) -> EditorSample:
+    def _sample_of_flow(self, flow: AnyFlow, format: Any) -> EditorSample:
         if self._apply_target is None:
             try:
                 return EditorSample(preview(flow), label=f"Rows of {flow.name}")
@@ -189,6 +192,20 @@ class DefinitionEditor(DraftPanel):
             if records := flow.service.received(name):
                 return EditorSample(records, label=f"The newest {texts.counted(len(records), 'record')} of {name}")
         return EditorSample(label=f"{name} has received nothing yet")
+
+
+def _of_stream(stream: Any) -> Any:
+    """Return the flow of a stream that has a definition. Of another, return the means to get its records."""
+    with contextlib.suppress(gs.Error):
+        return as_flow(stream)
+    if stream.loop and not stream.asynchronous:  # it may emit while this cell waits
+        return gs.inputs.Streamz(stream).sample() or _last_records(stream)
+    return _last_records(stream)
+
+
+def _last_records(stream: Any) -> Any:
+    last = as_pandas(stream.current_value)
+    return [last] if isinstance(last, Mapping) else last
 
 
 def _label(source: Any) -> str:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import geostreamz as gs
+from geostreamz.extension import AnyFlow, AnyService, Pipeline, as_flow, cells
 from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.draft_panel import DraftPanel
 from geostreamz_widgets.editors.field_mapper.preview import MappingPreview
 from geostreamz_widgets.editors.field_mapper.rules import formula_of, rules_of
 from geostreamz_widgets.editors.field_mapper.suggestions import likely_sources
-from geostreamz_widgets.shared import assets, lifetime, texts
+from geostreamz_widgets.shared import assets, texts
 
 _PRIVATE_SERVICE = "geostreamz.widgets.mapper"
 
@@ -22,7 +23,8 @@ class FieldMapper(DraftPanel):
     Parameters
     ----------
     source
-        A flow or a definition. The flow of a `map_fields` step, with no `target` or `fields`, edits that step.
+        A flow, a streamz stream or a definition. The flow of a `map_fields` step, with no `target` or
+        `fields`, edits that step.
     target
         The definition to map to. Unless set, you add target fields by name.
     fields
@@ -45,24 +47,24 @@ class FieldMapper(DraftPanel):
 
     def __init__(
         self,
-        source: gs.Flow | gs.Definition,
+        source: Any,
         target: gs.Definition | None = None,
         *,
         fields: Mapping[str, str | float] | None = None,
         on_apply: Callable[[gs.steps.MapFields], object] | None = None,
         **traits: Any,
     ) -> None:
-        if not isinstance(source, gs.Flow | gs.Definition):
-            raise gs.Error(f"source should be a flow or a definition, not {source!r:.80}.")
+        if not isinstance(source := as_flow(source), AnyFlow | gs.Definition):
+            raise gs.Error(f"source should be a flow, a stream or a definition, not {source!r:.80}.")
         if not isinstance(target, gs.Definition | None):
             raise gs.Error(f"target should be a definition, such as flow.definition, not {target!r:.80}.")
         step, apply_target = gs.steps.MapFields().copy(fields=fields or {}, to=target), None
-        if isinstance(source, gs.Flow) and target is None and fields is None:
+        if isinstance(source, AnyFlow) and target is None and fields is None:
             found = ApplyTarget(source)
             if isinstance(found.logical.element, gs.steps.MapFields):
                 step, apply_target, source = found.logical.element, found, _read_by(found)
-        self._flow = source if isinstance(source, gs.Flow) else None
-        definition = source.definition if isinstance(source, gs.Flow) else source
+        self._flow = source if isinstance(source, AnyFlow) else None
+        definition = source.definition if isinstance(source, AnyFlow) else source
         if definition is None:
             raise gs.Error(f"{source.name} has no definition yet. Give its input one, with gw.DefinitionEditor.")
         self._source, self._source_name = definition, source.name
@@ -71,7 +73,7 @@ class FieldMapper(DraftPanel):
         self._preview: MappingPreview | None = None
         self.replace_draft(draft)
         self.update()
-        lifetime.adopt(self)
+        cells.adopt(self)
 
     def draft_of(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, gs.steps.MapFields):
@@ -131,7 +133,7 @@ class FieldMapper(DraftPanel):
         else:
             super().receive(message)
 
-    def put(self, service: gs.Service, name: str) -> None:
+    def put(self, service: AnyService, name: str) -> None:
         service.put(name, self.value)
 
     def _step(self, formulas: Mapping[str, str]) -> gs.steps.MapFields:
@@ -178,9 +180,11 @@ class FieldMapper(DraftPanel):
         return step, tables
 
 
-def _read_by(apply_target: ApplyTarget) -> gs.Flow:
+def _read_by(apply_target: ApplyTarget) -> AnyFlow:
     """Return the flow that a step reads."""
     service = apply_target.flow.service
+    if isinstance(service, Pipeline):
+        return service[str(next(apply_target.logical.links))]
     if apply_target.name not in service.description:  # no output reads it yet
         service = gs.Service(_PRIVATE_SERVICE)
         service.description = apply_target.flow.description

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 import geostreamz as gs
+from geostreamz.extension import AnyFlow
 from geostreamz_widgets.editors.previews import preview
 from geostreamz_widgets.shared import texts
 
@@ -23,7 +24,7 @@ _EXAMPLES = {
 class MappingPreview:
     """The rows that a mapping is tried on: those of a flow, or one made-up row where there are none."""
 
-    def __init__(self, definition: gs.Definition, flow: gs.Flow | None) -> None:
+    def __init__(self, definition: gs.Definition, flow: AnyFlow | None) -> None:
         self._source = gs.testing.source(definition)
         self.note = "There are no events yet, so this row is made up."
         rows = pd.DataFrame()

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import geostreamz as gs
-from geostreamz.extension import LogicalNode
+from geostreamz.extension import LogicalNode, cells
 from geostreamz_widgets.editors.apply_target import ApplyTarget
 from geostreamz_widgets.editors.draft_panel import DraftPanel
 from geostreamz_widgets.editors.generator.live_rate import LiveRate
 from geostreamz_widgets.editors.generator.trial import try_draft
-from geostreamz_widgets.shared import assets, lifetime, texts
+from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.panel import Snapshot
 
 _OPTIONS = ("seed", "events", "blocksize", "rate", "pause")
@@ -59,7 +59,7 @@ class GeneratorPanel(DraftPanel):
         super().__init__(on_apply, apply_target, **traits)
         self.replace_draft(draft)
         self.update()
-        lifetime.adopt(self)
+        cells.adopt(self)
 
     def draft_of(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, gs.inputs.Generator):

@@ -17,7 +17,9 @@ class LiveRate:
 
     def change(self, rate: float | None, move: str | None) -> None:
         """Have the input make so many events a second, or with None all it can. `shown` then echoes `move`."""
-        self._apply_target.flow.service.newest.set_rate(self._apply_target.name, rate)
+        service = self._apply_target.flow.service.newest
+        assert isinstance(service, gs.Service)
+        service.set_rate(self._apply_target.name, rate)
         self._move = move
 
     def shown(self) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from typing import Any
 import ipywidgets
 
 import geostreamz as gs
+from geostreamz.extension import cells
 from geostreamz_widgets.editors.geofence import fence_panel
 from geostreamz_widgets.map.data import contents
 from geostreamz_widgets.map.data.layer_data import current_description
 from geostreamz_widgets.map.live_map import LiveMap
-from geostreamz_widgets.shared import lifetime
 
 
 class GeofenceEditor(ipywidgets.Box):  # type: ignore[misc]
@@ -57,7 +57,7 @@ class GeofenceEditor(ipywidgets.Box):  # type: ignore[misc]
         super().__init__([self._panel, self.map])
         self.add_class("gsz-fence-editor")
         self._parts = [self._panel, self.layout, *([] if self.map is map else [self.map])]
-        lifetime.adopt(self)
+        cells.adopt(self)
 
     @property
     def value(self) -> gs.Geofences:
@@ -73,7 +73,7 @@ class GeofenceEditor(ipywidgets.Box):  # type: ignore[misc]
         """Remove the editor from the page. The fences, and a map that it was given, stay as they are."""
         super().close()
         parts, self._parts = self._parts, ()
-        lifetime.release(self, *parts)
+        cells.release(self, *parts)
 
 
 def _finder(given: object) -> Callable[[], gs.Geofences]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import geostreamz as gs
-from geostreamz.extension import Description, Link, mapped_flows
+from geostreamz.extension import AnyFlow, Description, Link, mapped_flows
 
 OWN = ""
 """Stands for the flow that the map was given, which may be no element of the service."""
@@ -30,7 +30,7 @@ def of_service(description: Description) -> MapContents:
     return MapContents(mapped_flows(description), transitions, _fences(description), _kinds(description))
 
 
-def of_flow(flow: gs.Flow, name: str, description: Description) -> MapContents:
+def of_flow(flow: AnyFlow, name: str, description: Description) -> MapContents:
     """Show a flow that goes by `name`, with its own transitions if it has any, else those downstream of it."""
     lineage = {key: description.get(key, logical) for key, logical in flow.description.items()}
     prefixes = _prefixes(lineage).values()

@@ -8,7 +8,7 @@ from typing import Protocol
 import pandas as pd
 
 import geostreamz as gs
-from geostreamz.extension import Description, Watch
+from geostreamz.extension import AnyFlow, AnyService, Description, Watch
 from geostreamz_widgets.map.data import contents
 from geostreamz_widgets.map.data.positions import Points, PositionStore
 from geostreamz_widgets.map.data.transitions import TransitionLog
@@ -65,13 +65,13 @@ class LayerData:
 class LocalLayerData(LayerData):
     """The layer data of a flow or a service of this kernel. Its watches change under its lock, in any thread."""
 
-    service: gs.Service
+    service: AnyService
 
     def __init__(
-        self, source: gs.Flow | gs.Service, new_positions: Callable[[], PositionStore], transitions: TransitionLog
+        self, source: AnyFlow | AnyService, new_positions: Callable[[], PositionStore], transitions: TransitionLog
     ) -> None:
-        super().__init__(source.service if isinstance(source, gs.Flow) else source, new_positions, transitions)
-        self._flow = source if isinstance(source, gs.Flow) else None
+        super().__init__(source.service if isinstance(source, AnyFlow) else source, new_positions, transitions)
+        self._flow = source if isinstance(source, AnyFlow) else None
         self._lock = threading.RLock()
         self._watches: dict[tuple[str, str | None], Watch] = {}  # by element, and prefix if for transitions
         self._following: Watch | None = self.service.follow(self._follow, on_restart=self._clear)
@@ -132,6 +132,6 @@ class LocalLayerData(LayerData):
         self.transitions.clear()
 
 
-def current_description(service: gs.Service) -> Description:
+def current_description(service: AnyService) -> Description:
     """Return what is running under the service's name, else what `start` would run."""
     return service.started if service.status in ("running", "paused", "failing") else service.newest.description

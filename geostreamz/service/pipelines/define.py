@@ -1,0 +1,156 @@
+"""The node that gives the items of a streamz pipeline a definition."""
+
+import asyncio
+import logging
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from streamz import Stream
+
+from geostreamz.connectors.python.push import Push
+from geostreamz.connectors.python.streamz_input import copied_records
+from geostreamz.contracts.durations import DurationLike, microseconds
+from geostreamz.events.batch import NO_TIME, wall_clock
+from geostreamz.events.definition import Definition
+from geostreamz.formats.frames import is_frame
+from geostreamz.formats.live_records import parse_arrivals
+from geostreamz.messages import Error, about, describe
+from geostreamz.runtime.sources.stamping import StampedRecords, no_records
+from geostreamz.runtime.ticks import Ports, Signal
+from geostreamz.service.model.building import build
+from geostreamz.service.model.lineage import Node
+from geostreamz.service.pipelines import walking
+from geostreamz.service.pipelines.items import kind_of_item
+from geostreamz.service.pipelines.typed_stream import ElementNode, Tick
+
+_log = logging.getLogger("geostreamz")
+_SECONDS_BETWEEN_TIMERS = 0.1
+_NO_SIGNAL = Signal()
+
+
+class define(ElementNode):
+    """A node that types records by a definition, so that steps can follow it.
+
+    It takes dicts, DataFrames, Arrow tables and lists of them. Dicts give a dict for each row, and a frame gives
+    frames of its kind. A record that does not fit goes to `rejects`.
+
+    Parameters
+    ----------
+    definition
+        What the records hold.
+    live
+        Whether timers go by the wall clock, on the stream's loop. Unless set, they go by the events' times.
+    name
+        Its name in `stats()`, in widgets and in a service. That of the definition unless set.
+    max_ahead
+        An event further ahead of the wall clock than this is rejected.
+
+    Examples
+    --------
+    >>> import streamz
+    >>> source = streamz.Stream()
+    >>> doubled = source.define(Definition(fields={"n": "long"})).calculate({"twice": "2 * n"}).sink_to_list()
+    >>> source.emit({"n": "21"})
+    >>> doubled
+    [{'n': 21, 'twice': 42}]
+    """
+
+    def __init__(
+        self,
+        upstream: Stream,
+        definition: Definition | None = None,
+        *,
+        live: bool = False,
+        name: str | None = None,
+        max_ahead: DurationLike | None = None,
+        stream_name: str | None = None,
+    ) -> None:
+        with about("define"):
+            if not isinstance(definition, Definition):
+                raise Error(f"it takes a gs.Definition, such as gs.Definition.infer(records), not {definition!r:.80}.")
+            source = Push() if max_ahead is None else Push().copy(max_ahead=max_ahead)
+            node = build(source, name or stream_name or walking.as_name(definition.name), {}, definition)
+        self.live, self._token = live, object()
+        self.roots = frozenset([self._token])
+        self._clock, self._count, self._most_ahead = NO_TIME, 0, microseconds(source.max_ahead)
+        self._waiting: deque[tuple[Any, Any]] = deque()
+        self._is_busy = self._keeps_time = False
+        super().__init__(node, {}, upstream=upstream, ensure_io_loop=live)
+        self.joined_graph()
+
+    def rebuilt(self, nodes: Mapping[ElementNode, Node]) -> Node:
+        return self.node
+
+    def update(self, x: Any, who: Any = None, metadata: Any = None) -> list[Any]:
+        waits: list[Any] = []
+        errors: list[Exception] = []
+        metadata = metadata or []
+        parts = x if isinstance(x, list | tuple) and x and all(map(is_frame, x)) else (x,)
+        with self.lock:
+            for part in parts:
+                self._retain_refs(metadata)
+                self._waiting.append((part if isinstance(part, Signal) else self._copied(part), metadata))
+            if self._is_busy:  # a reader has emitted into its own pipeline, and must not overtake the rows on their way
+                return waits
+            self._is_busy = True
+            try:
+                while self._waiting:
+                    self._pass_on(*(waiting := self._waiting.popleft()), waits, errors)
+                    self._release_refs(waiting[1])
+            finally:
+                self._is_busy = False
+        if errors:
+            raise errors[0]
+        return [wait for wait in waits if wait is not None]
+
+    def _emit(self, x: Any, metadata: Any = None) -> list[Any]:
+        """Type what its own `emit` is given too."""
+        return self.update(x, metadata=metadata)
+
+    @staticmethod
+    def _copied(item: Any) -> tuple[Any, Any]:
+        try:
+            return copied_records(item), kind_of_item(item)
+        except (pa.ArrowException, Error, TypeError, RecursionError) as error:
+            return [Error(f"it cannot be read: {describe(error)}")], None
+
+    def _pass_on(self, waiting: Any, metadata: Any, waits: list[Any], errors: list[Exception]) -> None:
+        now, signal = wall_clock(), _NO_SIGNAL
+        ports: Ports
+        if self.live:
+            self._clock = max(self._clock + 1, now)
+        if isinstance(waiting, Signal):
+            signal, ports = waiting, no_records(self.definition, self._clock)
+        elif len(waiting[0]):
+            self.kind, ports = waiting[1] or self.kind, self._typed(waiting[0], now)
+        else:
+            return
+        self.meter.clock = self._clock
+        self.give(Tick(self._token, signal, self.kind or "dicts", metadata, waits, errors), ports)
+
+    def _typed(self, records: Any, now: int) -> Ports:
+        definition, first = self.definition, self._count
+        self.meter.remember(records)
+        typed, _ = parse_arrivals([(records, now + self._most_ahead)], definition, first + 1)
+        arrived = np.full(len(typed), self._clock) if self.live else None
+        stamped = StampedRecords(typed, definition, clock=self._clock, received=arrived, arrival_stamps=arrived)
+        self._clock, self._count = int(stamped.clocks[-1]), first + len(typed)
+        if self.live and not self._keeps_time:
+            self._keeps_time = True
+            self.loop.add_callback(_keep_time, weakref.ref(self))
+        return stamped.take(len(typed), source=0, seq=first, end=self._clock, meter=self.meter)
+
+
+async def _keep_time(held: Callable[[], define | None]) -> None:
+    """Fire a live node's timers, until it is closed or nothing holds it."""
+    while (node := held()) and not node.is_closed:
+        try:
+            await node.emit(_NO_SIGNAL, asynchronous=True)
+        except Exception:  # noqa: BLE001 - no cell is there to show it
+            _log.exception("A reader of %s raised at the rows of a timer.", node.name)
+        del node
+        await asyncio.sleep(_SECONDS_BETWEEN_TIMERS)
