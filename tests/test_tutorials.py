@@ -26,49 +26,54 @@ def flowing(service, output):
 AFTER = "\n[child.pid for child in psutil.Process().children(recursive=True)]"
 CLAIMS = {
     "01_harbor": 'flowing(harbor, "arrivals"); assert harbor.rejects().empty',
-    "02_definitions": """
+    "02_streamz": """
+assert len(rejects) == 1 and "latitude" in rejects[0] and visits.stats()["out"].tolist() == [3, 2]
+assert len(frames) == 1 and len(pd.read_csv("crossings.csv")) == len(saved["crossings"].preview(10_000)) > 20
+assert dashboard.details.snapshot().content["graph"]["nodes"][0]["type"] == "from_iterable"
+""",
+    "03_definitions": """
 assert len(rows.to_pandas()) == 7 and len(trial.rejects()) == 2
 assert rows.to_pandas()["Heading"].isna().sum() == 1
 written = gs.Service("written").input(gs.inputs.File("vessels.csv")).preview(10_000)
 assert list(written) == list(vessel.fields) and written["seen"].is_monotonic_increasing
 assert set(written["source"].head(100)) == {"AIS"} and (written["source"] == "survey").sum() == 7
 """,
-    "03_fences": """
+    "04_fences": """
 assert ferry["transition"].tolist() == ["enter", "exit", "enter", "dwell"]
 assert 0 < len(calm.preview(10_000).query("transition == 'enter'")) < (transitions["transition"] == "enter").sum()
 assert set(alerts["status"]) == {"Started", "Ended"}
 assert (crossings.preview(10_000).query("direction == 'right_to_left'")["LAT"] > 40.675).all()
 flowing(watch, "alerts")
 """,
-    "04_enrichment": """
+    "05_enrichment": """
 assert len(set(asked)) == rows.to_pandas()["MMSI"].nunique() == 295
 assert (sums.preview()[["kmh_1", "kmh_2", "kmh_3"]].nunique(axis=1) == 1).all()
 assert "buffer_first" in before.costs.index and "buffer_first" not in after.costs.index
 flowing(harbor, "rows")
 """,
-    "05_live_feeds": """
+    "06_live_feeds": """
 assert [each["reading"] for each in readings] == [1, 2, 3, 4, 5, 6]
 assert live.rejects().empty and "canoe" in set(live.latest("trackers")["id"])
 assert {"kayak", "canoe"} <= set(live["crossings"].current()["id"])
 flowing(live, "ships")
 """,
-    "06_load": """
+    "07_load": """
 flowing(patrol, "log")
 counts = patrol_of(fleet(events=5_000, faults=faults | {"late_by": "20s"})).run()
 assert counts.loc["boats", "rejected"] and counts.loc["unique", "filtered"] and counts.loc["crossings", "late"]
 """,
-    "07_production": """
+    "08_production": """
 assert visit["transition"].tolist() == ["enter", "exit"] and visit["visit_id"].nunique() == 1
 assert psutil.Process().children() == [psutil.Process(process.pid)]
 flowing(sender, "to_gate")
 """,
-    "08_scaling_out": 'assert len(together) > 100; flowing(busy, "log"); assert busy.workers()',
-    "09_from_geoevent": """
+    "09_scaling_out": 'assert len(together) > 100; flowing(busy, "log"); assert busy.workers()',
+    "10_from_geoevent": """
 assert list(report.problems) == ["arrival-times"]
 assert times["Estimate-arrival"].preview()["minutes"].between(0, 2_000).all()
 flowing(alerts, "speeding-out"); flowing(alerts, "arrivals-out"); assert alerts.rejects().empty
 """,
-    "10_writing_a_step": 'assert rows["sailings"].max() > 1; flowing(harbor, "newest")',
+    "11_writing_a_step": 'assert rows["sailings"].max() > 1; flowing(harbor, "newest")',
 }
 
 

@@ -15,7 +15,7 @@ import psutil
 from tests.tutorials import TUTORIALS, run_twice
 
 LIMIT_MB = 1_750  # Binder gives 2 GB, and JupyterLab's server needs some
-SECONDS = {"06_load": 25, "08_scaling_out": 45}  # long enough for a surge
+SECONDS = {"07_load": 25, "09_scaling_out": 45}  # long enough for a surge
 
 
 def megabytes():

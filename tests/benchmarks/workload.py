@@ -78,5 +78,5 @@ def as_geofences(shapes):
 
 def transitions_of(events, table, fences):
     """Return the workload's flow, built on the flow `events`."""
-    moving = events.filter(f"knots >= {LEAST_KNOTS}")
+    moving = events.step(gs.steps.Filter(f"knots >= {LEAST_KNOTS}"))
     return moving.enrich(table, key="id").calculate({"kmh": "knots * 1.852"}).geofence(fences)
