@@ -1,7 +1,7 @@
 """The contract of a step. A step knows nothing of threads, disks or widgets, and reads no wall clock."""
 
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -51,7 +51,7 @@ class Emitter:
         self.batches: defaultdict[str, list[Batch]] = defaultdict(list)
         self.rejected: list[tuple[Batch, Problems]] = []
         self.late_rows: list[Batch] = []
-        self.counts: Counter[str] = Counter()
+        self.counts: defaultdict[str, int] = defaultdict(int)
         self.notices: list[str] = []
 
     def emit(self, batch: Batch, port: str = OUT) -> None:
@@ -92,7 +92,8 @@ class Emitter:
         self.rejected += other.rejected
         self.late_rows += other.late_rows
         self.notices += other.notices
-        self.counts.update(other.counts)
+        for what, rows in other.counts.items():
+            self.counts[what] += rows
 
 
 class Operator(ABC):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -55,6 +55,7 @@ class Batch:
     """Five rows, by `TIME`, `RECEIVED`, `CLOCK`, `SOURCE` and `SEQ`, with a column for each event."""
     end: int
     """The clock after the last row. No later batch has a row with an earlier clock."""
+    _points: list[tuple[Floats, Floats]] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
     def empty(cls, definition: Definition, end: int = NO_TIME) -> "Batch":
@@ -82,7 +83,7 @@ class Batch:
         return cls(filled[0].definition, data, np.concatenate([batch.stamps for batch in filled], axis=1), end)
 
     def __len__(self) -> int:
-        return int(self.stamps.shape[1])
+        return self.stamps.shape[1]  # type: ignore[no-any-return]
 
     def __getitem__(self, name: str) -> pa.Array:
         return column_at(self.data, name)
@@ -106,7 +107,7 @@ class Batch:
     @property
     def has_removals(self) -> bool:
         """Whether any row is one of `removals`."""
-        return len(self) > 0 and bool(self._stamp(RECEIVED).max() >= REMOVAL)
+        return greatest(self.stamps[RECEIVED], 0) >= REMOVAL
 
     @property
     def clock(self) -> Integers:
@@ -124,7 +125,10 @@ class Batch:
 
     def take(self, rows: NDArray[np.integer]) -> "Batch":
         """Return these rows, in this order."""
-        return Batch(self.definition, self.data.take(pa.array(rows)), self._stamps_at(rows), self.end)
+        if len(self) == 1 and rows.tolist() == [0]:
+            return Batch(self.definition, self.data, self.stamps.copy(), self.end)
+        data = pc.call_function("take", [self.data, pa.array(rows)])
+        return Batch(self.definition, data, self._stamps_at(rows), self.end)
 
     def filter(self, keep: NDArray[np.bool_]) -> "Batch":
         """Return the rows that `keep` marks."""
@@ -146,6 +150,8 @@ class Batch:
 
     def slice(self, start: int, stop: int, end: int) -> "Batch":
         """Return rows `start` to `stop` without copying them, with the clock `end`."""
+        if not start and stop == len(self):
+            return self.ending(end)
         return Batch(self.definition, self.data.slice(start, stop - start), self.stamps[:, start:stop], end)
 
     def in_parts(self, rows: int) -> list["Batch"]:
@@ -231,8 +237,8 @@ class Batch:
             if name in columns
             else self[name]
             if name in self.definition.fields or ("." in name and field_at(self.definition.fields, name))
-            else pa.nulls(len(self), field.arrow_type)
-            for name, field in definition.fields.items()
+            else pa.nulls(len(self), own.arrow_type)
+            for name, own in definition.fields.items()
         ]
         data = pa.RecordBatch.from_arrays(arrays, schema=definition.arrow_schema)
         stamps = self.stamps
@@ -250,7 +256,11 @@ class Batch:
 
     def points(self) -> tuple[Floats, Floats]:
         """Return the x and y of each event, NaN where it has none. A line or area gives a point on it."""
-        return points_of(self.data, self.definition)
+        if not self._points:
+            x, y = points_of(self.data, self.definition)
+            x.flags.writeable = y.flags.writeable = False
+            self._points.append((x, y))
+        return self._points[0]
 
     def shapes(self) -> NDArray[np.object_]:
         """Return each event's geometry as a shapely object, or None."""
@@ -258,6 +268,16 @@ class Batch:
 
 
 _NO_STAMPS = np.empty((5, 0), np.int64)
+
+
+def greatest(values: Integers, initial: int) -> int:
+    """Return the greatest of some integers and `initial`. For a single one, numpy's way costs ten times as much."""
+    return max(values.item(), initial) if len(values) == 1 else int(values.max(initial=initial))
+
+
+def least(values: Integers, initial: int) -> int:
+    """Do as `greatest`, for the least."""
+    return min(values.item(), initial) if len(values) == 1 else int(values.min(initial=initial))
 
 
 def wall_clock() -> int:
@@ -287,7 +307,7 @@ def points_of(data: pa.RecordBatch, definition: Definition) -> tuple[Floats, Flo
     else:
         points = shapely.point_on_surface(shapes_of(data, definition))
         return shapely.get_x(points), shapely.get_y(points)
-    x, y = (column.to_numpy(zero_copy_only=False).astype(np.float64, copy=False) for column in columns)
+    x, y = [column.to_numpy(zero_copy_only=False).astype(np.float64, copy=False) for column in columns]
     if columns[0].null_count or columns[1].null_count:
         missing = np.isnan(x) | np.isnan(y)
         return np.where(missing, np.nan, x), np.where(missing, np.nan, y)

@@ -1,6 +1,7 @@
 """One field of a definition: its type, and how its values are written in a feed."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
@@ -101,6 +102,13 @@ def _crs_name(text: str) -> str:
     name = ":".join(authority) if authority else crs.to_wkt()
     # x is always longitude here, so the two orders of WGS 84 are one CRS.
     return WGS84 if name == "OGC:CRS84" else name
+
+
+@lru_cache(maxsize=256)
+def half_turn(name: str) -> float | None:
+    """Return the greatest longitude of a CRS, or None if it has no longitudes."""
+    crs = pyproj.CRS(name)
+    return round(math.pi / crs.axis_info[0].unit_conversion_factor, 6) if crs.is_geographic else None
 
 
 def crs_name(value: Any) -> str:

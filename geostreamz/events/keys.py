@@ -16,6 +16,7 @@ from geostreamz.events.convert.texts import as_text
 _EMPTY, _REMOVED = -1, -2
 _ROOMY_CELLS = 1 << 18
 _KEYS_IN_A_BLOCK = 512
+_OFFSET_TYPES: dict[type, np.dtype[Any]] = {pa.StringArray: np.dtype(np.int32), pa.LargeStringArray: np.dtype(np.int64)}
 Hashes = NDArray[np.uint64]
 Slots = NDArray[np.int64]
 
@@ -44,7 +45,7 @@ def as_key(values: pa.Array) -> pa.Array:
     >>> as_key(pa.array([-0.0, 0.0, 1.5])).to_pylist()
     ['0', '0', '1.5']
     """
-    return as_text(with_one_zero(values))
+    return values if type(values) is pa.StringArray else as_text(with_one_zero(values))
 
 
 def joined_keys(columns: Sequence[pa.Array]) -> pa.Array:
@@ -117,12 +118,12 @@ def _head_weights(seed: int) -> Hashes:
 
 def offsets_and_text(keys: pa.Array) -> tuple[Slots, NDArray[np.uint8]]:
     """Return the bytes of these keys alone, and the offsets at which they are cut."""
-    if keys.null_count or keys.type not in (pa.string(), pa.large_string()):
+    width = _OFFSET_TYPES.get(type(keys))
+    if keys.null_count or width is None:
         raise TypeError(f"keys are text without nulls, not {keys.type} with {keys.null_count} nulls")
     _, cuts, text = keys.buffers()
-    width = np.dtype(np.int32 if keys.type == pa.string() else np.int64)
     offsets = np.frombuffer(cuts, width, len(keys) + 1, keys.offset * width.itemsize).astype(np.int64)
-    first, last = int(offsets[0]), int(offsets[-1])
+    first, last = offsets.item(0), offsets.item(-1)
     return offsets - first if first else offsets, np.frombuffer(text or b"", np.uint8)[first:last]
 
 

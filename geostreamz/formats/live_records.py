@@ -38,6 +38,10 @@ def parse_arrivals(
 
     Each comes with the latest time that it may hold. It was received just now, unless `received` says when.
     """
+    if len(arrivals) == 1 and type(lone := arrivals[0][0]) is list and len(lone) == 1:
+        parsed = _parse([lone], definition, first, arrivals[0][1])
+        if not parsed.refused:  # so there is nothing to join, to sort or to settle
+            return parsed, [1]
     parsed, sizes, ends = _parse_unsorted(arrivals, definition, first, received)
     if len(ends) == sum(sizes):  # each record came alone
         return parsed, sizes

@@ -76,3 +76,16 @@ def test_the_reports_of_ships_are_usual_as_numbers_and_as_text():
     definition = gs.Definition.infer(gs.sample.AIS, track_id="MMSI", time="BaseDateTime", x="LON", y="LAT")
     for frame in pd.read_csv(gs.sample.AIS, nrows=9), pd.read_csv(gs.sample.AIS, nrows=9, dtype=str, na_filter=False):
         assert usual_rows(frame.to_dict("list"), 9, definition).num_rows == 9
+
+
+@pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:4807", "EPSG:3857"])
+def test_a_record_alone_is_refused_for_its_time_or_its_place_as_it_is_among_many(crs):
+    fields = {"t": "date", "x": "float", "y": "double"}
+    definition = gs.Definition(fields=fields, time="t", geometry={"x": "x", "y": "y", "crs": crs})
+    odd = [{"t": time} for time in (None, "", 999, 1000, 1001, pd.Timestamp(1001, unit="s"))]
+    odd += [
+        {axis: sign * value} for axis in "xy" for sign in (1, -1) for value in (90, 90.1, 101, 179.99999999, 181, 201)
+    ]
+    for record in ({"t": 5, "x": 1, "y": 1} | change for change in odd):
+        alone, many = (parse_records([record] * count, definition, latest=10**9) for count in (1, MOST_ROWS + 1))
+        assert (alone.data, alone.refused[:1]) == (many.data[:1], many.refused[:1])

@@ -137,9 +137,11 @@ def more_than(limit):
     return lambda row: row["n"] > limit
 
 source = streamz.Stream()
-events = source.map(json.loads).define(FIX).filter(lambda r: r["n"] >= LEAST).filter(lambda r: r["id"].startswith(PREFIXES))
+events = source.map(json.loads).define(FIX).filter(lambda r: r["n"] >= LEAST)
+events = events.filter(lambda r: r["x"] < 99).filter(lambda r: r["id"].startswith(PREFIXES))
 events = events.filter(more_than(3)).filter(functools.partial(lambda least, r, odd=LEAST - 1: r["n"] != least + odd, 8))
-crossings = events.map(with_root).map(dict, note=None).define(FIX).geofence(gs.Geofences({"yard": shapely.box(0, 0, 1, 1)}))
+events = events.map(with_root).map(dict, note=None).define(FIX)
+crossings = events.geofence(gs.Geofences({"yard": shapely.box(0, 0, 1, 1)}))
 given = crossings.sink_to_list()
 for line in open("fixes.jsonl"):
     source.emit(line)

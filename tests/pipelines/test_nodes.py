@@ -340,3 +340,10 @@ def test_the_real_hour(source, real_data, kind):
         else pd.concat(item if kind == "DataFrames" else item.to_pandas() for item in given)
     )
     assert rows.groupby(["transition", "cause"]).size().tolist() == [143, 175, 176]
+
+
+@pytest.mark.slow
+def test_each_of_many_tracks_that_report_alone_keeps_its_newest_row(source):
+    crossings = source.define(FIX).geofence(boxes(yard=0))
+    emit(source, [fix(0, id=f"t{n % 1300}", n=n) for n in [*range(2000), *range(1990, 2600)]])
+    assert sorted(crossings.current()["n"]) == list(range(1300, 2600))

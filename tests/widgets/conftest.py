@@ -1,5 +1,6 @@
 """Real JupyterLab, started by `geostreamz demo`, and Chromium to drive it."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -15,6 +16,7 @@ import pytest
 
 import geostreamz as gs
 import geostreamz_widgets as gw
+from geostreamz.cli.tutorials import copy_to
 from tests.scenes import until
 
 PATIENCE_SECONDS = 60
@@ -43,7 +45,12 @@ def browser(chromium):
 
 @pytest.fixture(scope="module")
 def server(chromium, tmp_path_factory):
-    home = tmp_path_factory.mktemp("jupyter")
+    with serving(tmp_path_factory.mktemp("jupyter")) as started:
+        yield started
+
+
+@contextlib.contextmanager
+def serving(home, application="jupyterlab", base=""):
     for name, settings in SETTINGS.items():
         path = home / "settings" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -62,12 +69,16 @@ def server(chromium, tmp_path_factory):
         **{f"JUPYTER_{name}_DIR": str(home / name.lower()) for name in ("CONFIG", "DATA", "RUNTIME")},
     }
     command = [sys.executable, "-m", "geostreamz", "demo", "--dir", str(home / "tutorials"), "--no-browser"]
-    command += ["--port", str(port), "--ip=127.0.0.1", "--ServerApp.port_retries=0"]
+    if application == "notebook":
+        copy_to(home / "tutorials")
+        command = [sys.executable, "-m", "notebook", f"--ServerApp.root_dir={home / 'tutorials'}", "--no-browser"]
+        command += ["--allow-root", "--JupyterNotebookApp.expose_app_in_browser=True"]
+    command += [f"--ServerApp.base_url={base}/", "--port", str(port), "--ip=127.0.0.1", "--ServerApp.port_retries=0"]
     command += ["--LabApp.expose_app_in_browser=True", "--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
     command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     with (home / "log").open("w") as log:
         process = subprocess.Popen(command, env=environment, cwd=home, stdout=log, stderr=subprocess.STDOUT)
-    url = f"http://127.0.0.1:{port}"
+    url = f"http://127.0.0.1:{port}{base}"
 
     def answers():
         assert process.poll() is None, (home / "log").read_text()

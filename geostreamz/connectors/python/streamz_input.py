@@ -11,6 +11,8 @@ from geostreamz.contracts.python_objects import UserStream
 from geostreamz.formats.decode.chunks import RawChunk, Records
 from geostreamz.formats.frames import as_pandas
 
+_NESTED = (dict, list)
+
 
 class Streamz(LiveInput):
     """An input that takes what a `streamz.Stream` emits: dicts, lists of dicts, DataFrames or Arrow tables.
@@ -39,6 +41,8 @@ class Streamz(LiveInput):
 
 def copied_records(item: Any) -> Records:
     """Return a copy of one record or of many, since the sender may go on to change what it sent."""
+    if type(item) is dict:
+        return [_copied(item)]
     if isinstance(item, RawChunk):
         return item
     if isinstance(item := as_pandas(item), pd.DataFrame):
@@ -49,5 +53,5 @@ def copied_records(item: Any) -> Records:
 def _copied(record: Any) -> Any:
     if not isinstance(record, dict):
         return record
-    nested = any(isinstance(value, dict | list) for value in record.values())
+    nested = any([issubclass(kind, _NESTED) for kind in set(map(type, record.values()))])  # noqa: C419 - quicker
     return copy.deepcopy(record) if nested else dict(record)

@@ -17,8 +17,8 @@ import pyarrow as pa
 from geostreamz.events.convert.dates import FIRST_MILLISECONDS, LAST, PER_UNIT
 from geostreamz.events.convert.numbers import parse_doubles
 from geostreamz.events.convert.values import has_marks
-from geostreamz.events.definition import Definition
-from geostreamz.events.field import NUMBER_TYPES, WHOLE_TYPES, Field
+from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.field import NUMBER_TYPES, WHOLE_TYPES, Field, half_turn
 
 MOST_ROWS = 16
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{1,20})?").fullmatch
@@ -34,26 +34,46 @@ Reader = Callable[[Any], Any]
 """Returns a value that is not None as Arrow is to hold it, or raises `ValueError` if it is not a usual one."""
 
 
-def usual_rows(columns: Mapping[str, Any], count: int, definition: Definition) -> pa.RecordBatch | None:
-    """Return lists of values as typed rows, or None if they are many, or any is not usual for its field."""
+def usual_rows(
+    columns: Mapping[str, Any], count: int, definition: Definition, latest: int | None = None
+) -> pa.RecordBatch | None:
+    """Return lists of values as typed rows, or None if they are many, or any is not usual for its field or its role.
+
+    A usual time is there, and not after `latest`. A usual position is well within the globe, or has no such bounds.
+    """
     if not 0 < count <= MOST_ROWS or set(map(type, columns.values())) != {list}:
         return None
-    readers, kind = _readers(id(definition), definition)
+    readers, kind, time, axes = _readers(id(definition), definition)
     absent: Sequence[None] = [None] * count
     try:
         rows = [
             tuple([None if value is None else read(value) for read, value in zip(readers, row, strict=True)])
             for row in zip(*[columns.get(name, absent) for name in definition.fields], strict=True)
         ]
+        for row in rows:
+            if time is not None and (row[time] is None or (latest is not None and row[time] > latest)):
+                return None
+            for axis, most in axes:
+                if abs(row[axis] or 0) > most:
+                    return None
         return pa.RecordBatch.from_struct_array(pa.array(rows, kind))
     except ValueError:
         return None
 
 
 @lru_cache(maxsize=256)
-def _readers(identity: int, definition: Definition) -> tuple[list[Reader], pa.StructType]:
-    """Return a reader for each field. `identity` spares the cache a comparison of equal definitions, which is slow."""
-    return list(map(_reader, definition.fields.values())), pa.struct(definition.arrow_schema)
+def _readers(
+    identity: int, definition: Definition
+) -> tuple[list[Reader], pa.StructType, int | None, list[tuple[int, float]]]:
+    """Return a reader for each field, the type of a row, the time's place, and the place and the limit of x and y.
+
+    `identity` spares the cache a comparison of equal definitions, which is slow.
+    """
+    names, axes = list(definition.fields), []
+    if isinstance(role := definition.geometry, Coordinates) and (most := half_turn(role.crs)):
+        axes = [(names.index(role.x), most - 1e-4), (names.index(role.y), most / 2 - 1e-4)]  # a float may round up
+    time = names.index(definition.time) if definition.time else None
+    return list(map(_reader, definition.fields.values())), pa.struct(definition.arrow_schema), time, axes
 
 
 def _reader(field: Field) -> Reader:
@@ -93,6 +113,8 @@ def _number_reader(field: Field) -> Reader:
 
     def read(value: Any) -> float | None:
         kind = type(value)
+        if kind is float and not whole and -limit < value < limit and value not in codes:
+            return value  # type: ignore[no-any-return]
         if kind is str and reads_text and (not value or _DECIMAL(value)):
             value = float(value or "nan")
         elif kind is not float and kind is not int:
@@ -118,6 +140,8 @@ def _date_reader(field: Field) -> Reader:
             value = datetime.fromisoformat(value)
         kind = type(value)
         if (kind is datetime or (kind is pd.Timestamp and not value.nanosecond)) and 1_700 < value.year < 2_200:
+            if kind is pd.Timestamp and (is_utc or value.tzinfo):  # its own subtraction is slow
+                return int(value.value // 1000)
             if value.utcoffset() is not None:
                 return int((value - _EPOCH) // _MICROSECOND)
             if is_utc:

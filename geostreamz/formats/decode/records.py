@@ -21,7 +21,7 @@ from geostreamz.events.convert.texts import as_json_objects, as_text, object_as_
 from geostreamz.events.convert.usual import usual_rows
 from geostreamz.events.convert.values import item_of
 from geostreamz.events.definition import Definition
-from geostreamz.events.field import WGS84, Field
+from geostreamz.events.field import WGS84, Field, half_turn
 from geostreamz.events.names import spellings, values_under
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.formats.decode.chunks import (
@@ -172,17 +172,18 @@ def type_rows(raw: RawColumns, definition: Definition, *, latest: int | None = N
     if definition.has_split_times:
         raw = replace(raw, columns=with_times_of_day(raw.columns, definition.fields))
     found, unknown = {}, list(raw.unknown)
-    if (data := usual_rows(raw.columns, len(raw.positions), definition)) is None:
-        arrays = []
-        for name, field in definition.fields.items():
-            column = raw.columns[name] if name in raw.columns else pa.nulls(len(raw.positions))
-            values, problems = convert_raw(column, field)
-            arrays.append(values)
-            if problems:
-                found[name] = problems.prefixed(f"{name}: ")
-            if field.fields:
-                unknown += _unknown_members(column, field.fields, name)
-        data = pa.RecordBatch.from_arrays(arrays, schema=definition.arrow_schema)
+    if (data := usual_rows(raw.columns, len(raw.positions), definition, latest)) is not None:
+        return TypedRecords(data, raw.positions, raw.refused, list(map(_left_out, unknown)), raw.progress)
+    arrays = []
+    for name, field in definition.fields.items():
+        column = raw.columns[name] if name in raw.columns else pa.nulls(len(raw.positions))
+        values, problems = convert_raw(column, field)
+        arrays.append(values)
+        if problems:
+            found[name] = problems.prefixed(f"{name}: ")
+        if field.fields:
+            unknown += _unknown_members(column, field.fields, name)
+    data = pa.RecordBatch.from_arrays(arrays, schema=definition.arrow_schema)
     misplaced = _off_the_globe(data, definition)
     positions, refused = raw.positions, raw.refused
     if problems := Problems.first_of([*found.values(), *_bad_times(data, definition, latest), misplaced]):
@@ -195,8 +196,11 @@ def type_rows(raw: RawColumns, definition: Definition, *, latest: int | None = N
         )
         sound = problems.valid_rows(len(positions))
         data, positions, refused = data.take(sound), positions[sound], by_position(refused, more)
-    notices = [f"the field {name!r} is not in the definition, so it is left out." for name in unknown]
-    return TypedRecords(data, positions, refused, notices, raw.progress)
+    return TypedRecords(data, positions, refused, list(map(_left_out, unknown)), raw.progress)
+
+
+def _left_out(name: str) -> str:
+    return f"the field {name!r} is not in the definition, so it is left out."
 
 
 def _repeated(
@@ -285,12 +289,6 @@ def _crs(name: str) -> pyproj.CRS:
     return pyproj.CRS(name)
 
 
-@lru_cache(maxsize=256)
-def _half_turn(name: str) -> float | None:
-    crs = _crs(name)
-    return round(np.pi / crs.axis_info[0].unit_conversion_factor, 6) if crs.is_geographic else None
-
-
 def _farthest(data: pa.RecordBatch, definition: Definition) -> tuple[Floats, Floats]:
     """Return the x and y of each row that lie farthest from zero."""
     if definition.has_points:
@@ -303,19 +301,19 @@ def _farthest(data: pa.RecordBatch, definition: Definition) -> tuple[Floats, Flo
 
 def _off_the_globe(data: pa.RecordBatch, definition: Definition) -> Problems:
     """Return the rows whose longitude or latitude does not exist."""
-    half_turn = _half_turn(definition.crs) if definition.crs else None
-    if half_turn is None:
+    most = half_turn(definition.crs) if definition.crs else None
+    if most is None:
         return NO_PROBLEMS
     x, y = _farthest(data, definition)
-    most_x, most_y = half_turn + _ROUNDING, half_turn / 2 + _ROUNDING
+    most_x, most_y = most + _ROUNDING, most / 2 + _ROUNDING
     rows = np.flatnonzero((x > most_x) | (x < -most_x) | (y > most_y) | (y < -most_y))
     x_name, y_name = (definition.geometry_fields * 2)[:2]
 
     def reason(x: float, y: float) -> str:
         if abs(x) > most_x:
-            return f"{x_name}: the longitude {x:.12g} is beyond {half_turn:g}."
+            return f"{x_name}: the longitude {x:.12g} is beyond {most:g}."
         swapped = " Are x and y swapped?" if abs(x) <= most_y and abs(y) <= most_x else ""
-        return f"{y_name}: the latitude {y:.12g} is beyond {half_turn / 2:g}.{swapped}"
+        return f"{y_name}: the latitude {y:.12g} is beyond {most / 2:g}.{swapped}"
 
     return Problems(rows, [reason(x[row], y[row]) for row in rows])
 

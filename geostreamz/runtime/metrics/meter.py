@@ -99,7 +99,8 @@ class Meter:
         with self._lock:
             if now - self._marks[-1][0] >= _RATE_SECONDS / 12:
                 self._marks.append((now, self._counts["in"]))
-            self._counts.update(counts)
+            for name, count in counts.items():  # Counter.update is slow
+                self._counts[name] += count
             self._heard = now if counts.get("in") else self._heard
             self._seconds += seconds
             if rows := counts.get("in"):
@@ -112,11 +113,11 @@ class Meter:
         for batch in came:
             self._keep_latest(IN, batch)
         for port, batch in left.items():
-            if len(batch):
-                self.port_rows[port] += len(batch)
+            if rows := len(batch):
+                self.port_rows[port] += rows
                 self._keep_latest(port, batch)
                 if port != REJECTS:
-                    stride = len(batch) // _SAMPLES_OF_A_BATCH + 1
+                    stride = rows // _SAMPLES_OF_A_BATCH + 1
                     self._latencies.append((wall_clock(), stride, batch.stamps[:, ::stride].copy()))
                 elif self.rejects.add(batch.data, values or [crs_note(next(iter(came)).definition)] * len(batch)):
                     self.notify(
@@ -137,9 +138,9 @@ class Meter:
 
     def _keep_latest(self, port: str, batch: Batch) -> None:
         kept = self.latest[port]
-        if 0 < len(batch) < _LATEST_ROWS and kept and kept[0].definition is batch.definition:
+        if 0 < (rows := len(batch)) < _LATEST_ROWS and kept and kept[0].definition is batch.definition:
             kept.append(batch)
-        elif len(batch):
+        elif rows:
             self.latest[port] = LatestRows([batch], _LATEST_ROWS)
 
     def save(self) -> dict[str, Any]:

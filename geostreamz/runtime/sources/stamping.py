@@ -46,15 +46,15 @@ def stamps_of(
     definition: Definition,
     *,
     clock: int,
-    received: Integers,
-    arrival_stamps: Integers,
+    received: Integers | None = None,
+    arrival_stamps: Integers | None = None,
 ) -> Integers:
-    """Return the times of a live input's records, rows and rejects alike.
+    """Return the times of records that are handed on as they come, rows and rejects alike.
 
-    `clock` is the input's clock before them. It follows `arrival_stamps`, not the event times.
+    `clock` is the input's clock before them. It follows `arrival_stamps` if there are any, and else the event times.
     """
     times, clocks = _times_and_clocks(records, definition, clock, received, arrival_stamps)
-    return _stamps(times, received, clocks)
+    return _stamps(times, wall_clock() if received is None else received, clocks)
 
 
 def _times_and_clocks(
@@ -73,7 +73,7 @@ def _times_and_clocks(
             times[_row_places(records)] = as_microseconds(records.data[definition.time])
     clocks = times if arrival_stamps is None else arrival_stamps
     # Looking is quicker than mending.
-    if len(clocks) and (clocks[0] < clock or (clocks[1:] < clocks[:-1]).any()):
+    if len(clocks) and (clocks[0] < clock or (len(clocks) > 1 and (clocks[1:] < clocks[:-1]).any())):
         clocks = np.maximum(np.maximum.accumulate(clocks), clock)
     return times, clocks
 
@@ -96,7 +96,7 @@ def to_batches(
 ) -> Ports:
     """Return records as the batches of an input's ports, numbered from `seq`. Count them, and record them."""
     began, count, element = time.perf_counter(), stamps.shape[1], meter.logical.element
-    stamps[SOURCE], stamps[SEQ] = rank, np.arange(seq, seq + count)
+    stamps[SOURCE], stamps[SEQ] = rank, seq if count == 1 else np.arange(seq, seq + count)
     if isinstance(element, Input) and element.has_removals and (removals := element.removals(records.data)):
         stamps[RECEIVED, _row_places(records)[removals]] += REMOVAL
     if recorder:

@@ -250,7 +250,7 @@ class StepTask:
     def work(self, message: Message) -> Worked:
         """Do as `handle`, and return the counts instead of keeping them."""
         before = self.clock
-        self.clock = max(self.clock, *(batch.end for batch in message.ports.values()))
+        self.clock = max(self.clock, *[batch.end for batch in message.ports.values()])
         if not self.broken:
             try:
                 good = self._good_state(before) if self._keeps_good_state and self.operator.key else None
@@ -272,7 +272,7 @@ class StepTask:
                 out.reject(batch, Problems.every(len(batch), reason))
             ports = self._gather(out)
         out.counts["in"] = _rows(message.ports)
-        passed = sum(len(batch) for port, batch in ports.items() if port != REJECTS)
+        passed = sum([len(batch) for port, batch in ports.items() if port != REJECTS]) if ports else 0
         out.counts["out"] = passed - sum(map(len, out.late_rows))
         for notice in out.notices:
             self.meter.notify(notice)
@@ -291,8 +291,9 @@ class StepTask:
     def account(self, message: Message, ports: Ports, counts: Mapping[str, int], seconds: float) -> Ports:
         """Count a tick that has been worked, and give a checkpoint its part."""
         taken, given = _visible(message.ports), _visible(ports)
-        unseen = {"in": _rows(message.ports) - _rows(taken), "out": _rows(ports) - _rows(given)}
-        counts = {name: count - unseen.get(name, 0) for name, count in counts.items()}
+        if taken is not message.ports or given is not ports:
+            unseen = {"in": _rows(message.ports) - _rows(taken), "out": _rows(ports) - _rows(given)}
+            counts = {name: count - unseen.get(name, 0) for name, count in counts.items()}
         self.meter.see(taken.values(), given)
         self.meter.record(counts, seconds)
         if (barrier := message.signal.barrier) and not self.operator.given_up:
@@ -358,8 +359,11 @@ class StepTask:
         """Cut the batch wherever a timer is due, or could come to be, and fire it there."""
         operator, clocks, start = self.operator, batch.clock, 0
         while start < len(batch):
-            now = int(clocks[start])
+            now = clocks.item(start)
             operator.advance(now, out)
+            if now == clocks.item(-1):  # no timer can fall between these rows
+                operator.process(port, batch.slice(start, len(batch), now), out)
+                return
             limits = [
                 operator.next_timer(),
                 None if operator.shortest_timer is None else now + operator.shortest_timer,
@@ -391,6 +395,8 @@ class StepTask:
         self._isolating_faults(port, batch.slice(middle, len(batch), batch.end), out)
 
     def _gather(self, out: Emitter) -> Ports:
+        if not (out.batches or out.rejected or out.late_rows):
+            return GivenPorts(self.node.outgoing, self.clock)
         if unknown := out.batches.keys() - self.operator.outputs.keys():
             raise Error(f"it emitted on the port {min(unknown)!r}, which it does not declare.")
         emitted, ports = dict(out.batches), GivenPorts(self.node.outgoing, self.clock)
@@ -413,7 +419,10 @@ def as_blob(snapshot: Snapshot) -> Blob:
 
 
 def _visible(ports: Ports) -> Ports:
-    return {port: batch.visible() for port, batch in ports.items()}
+    for batch in ports.values():
+        if batch.has_removals:
+            return {port: own.visible() for port, own in ports.items()}
+    return ports
 
 
 def _rows(ports: Ports) -> int:

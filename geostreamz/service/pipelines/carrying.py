@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import streamz
@@ -39,7 +40,7 @@ class CarriedAtOnce(StepNode):
     def __init__(self, upstream: Stream, origins: list[TypedStream]) -> None:
         super().__init__(Merge(), None, {IN: tuple(origins)}, upstreams=[upstream], stream_name=_NAME)
         for origin in origins:
-            origin.later_readers.add(self)
+            origin.later_readers = WeakSet([*(origin.later_readers or ()), self])
 
     def update(self, x: Any, who: Any = None, metadata: Any = None) -> None:
         for origin in self.sources[IN]:

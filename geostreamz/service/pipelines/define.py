@@ -14,12 +14,13 @@ from streamz import Stream
 from geostreamz.connectors.python.push import Push
 from geostreamz.connectors.python.streamz_input import copied_records
 from geostreamz.contracts.durations import DurationLike, microseconds
-from geostreamz.events.batch import NO_TIME, wall_clock
+from geostreamz.contracts.element import OUT
+from geostreamz.events.batch import CLOCK, NO_TIME, wall_clock
 from geostreamz.events.definition import Definition
 from geostreamz.formats.frames import is_frame
 from geostreamz.formats.live_records import parse_arrivals
 from geostreamz.messages import Error, about, describe
-from geostreamz.runtime.sources.stamping import StampedRecords, no_records
+from geostreamz.runtime.sources.stamping import no_records, stamps_of, to_batches
 from geostreamz.runtime.ticks import Ports, Signal
 from geostreamz.service.model.building import build
 from geostreamz.service.model.lineage import Node
@@ -83,13 +84,13 @@ class define(ElementNode):
         self.joined_graph()
 
     def rebuilt(self, nodes: Mapping[ElementNode, Node]) -> Node:
-        return self.node
+        return nodes.get(self, self.node)
 
     def update(self, x: Any, who: Any = None, metadata: Any = None) -> list[Any]:
         waits: list[Any] = []
         errors: list[Exception] = []
         metadata = metadata or []
-        parts = x if isinstance(x, list | tuple) and x and all(map(is_frame, x)) else (x,)
+        parts = x if isinstance(x, (list, tuple)) and x and all(map(is_frame, x)) else (x,)
         with self.lock:
             for part in parts:
                 self._retain_refs(metadata)
@@ -105,7 +106,7 @@ class define(ElementNode):
                 self._is_busy = False
         if errors:
             raise errors[0]
-        return [wait for wait in waits if wait is not None]
+        return waits and [wait for wait in waits if wait is not None]
 
     def _emit(self, x: Any, metadata: Any = None) -> list[Any]:
         """Type what its own `emit` is given too."""
@@ -133,16 +134,17 @@ class define(ElementNode):
         self.give(Tick(self._token, signal, self.kind or "dicts", metadata, waits, errors), ports)
 
     def _typed(self, records: Any, now: int) -> Ports:
-        definition, first = self.definition, self._count
+        definition, first = self.node.physical.outgoing[OUT], self._count
+        assert definition is not None
         self.meter.remember(records)
         typed, _ = parse_arrivals([(records, now + self._most_ahead)], definition, first + 1)
         arrived = np.full(len(typed), self._clock) if self.live else None
-        stamped = StampedRecords(typed, definition, clock=self._clock, received=arrived, arrival_stamps=arrived)
-        self._clock, self._count = int(stamped.clocks[-1]), first + len(typed)
+        stamps = stamps_of(typed, definition, clock=self._clock, received=arrived, arrival_stamps=arrived)
+        self._clock, self._count = stamps.item(CLOCK, -1), first + stamps.shape[1]
         if self.live and not self._keeps_time:
             self._keeps_time = True
             self.loop.add_callback(_keep_time, weakref.ref(self))
-        return stamped.take(len(typed), source=0, seq=first, end=self._clock, meter=self.meter)
+        return to_batches(typed, stamps, definition, 0, first, self._clock, self.meter, None)
 
 
 async def _keep_time(held: Callable[[], define | None]) -> None:

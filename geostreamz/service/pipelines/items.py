@@ -14,6 +14,8 @@ ItemKind = Literal["dicts", "DataFrames", "GeoDataFrames", "Arrow tables"]
 
 def kind_of_item(item: Any) -> ItemKind:
     """Return what is emitted for the rows of such an item."""
+    if type(item) is dict:
+        return "dicts"
     if isinstance(item, pd.DataFrame):
         return "GeoDataFrames" if hasattr(type(item), "active_geometry_name") else "DataFrames"
     return "Arrow tables" if is_frame(item) else "dicts"

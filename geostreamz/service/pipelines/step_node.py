@@ -33,8 +33,8 @@ class StepNode(ElementNode):
         self, step: Step, name: str | None, sources: Mapping[str, tuple[TypedStream, ...]], **options: Any
     ) -> None:
         streams = list(dict.fromkeys(stream for several in sources.values() for stream in several))
-        for closed in (stream.owner for stream in streams if stream.owner.is_closed):
-            raise Error(f"{closed.name} is closed, as by a new run of its cell. Build on the new stream.")
+        for stream in streams:
+            stream.owner.check_open()
         node = build(step, name, {port: tuple(stream.outlet for stream in sources[port]) for port in sources})
         physical = planned(node.physical.logical, node.sources, connect=True)
         assert physical.operator is not None
@@ -112,6 +112,7 @@ class StepNode(ElementNode):
 
     def current(self) -> pd.DataFrame:
         with self.lock:
+            self.check_open()
             rows = self._task.current()
         return to_convertible_pandas(rows.data, rows.definition)
 
@@ -143,8 +144,11 @@ class StepNode(ElementNode):
         self._updates += [(name, held.in_force.value) for name, held in task.versions.items()]
 
     def release(self) -> None:
-        super().release()
-        self._end()
+        with self.lock:
+            if not self.is_closed:
+                super().release()
+                self._end()
+                del self._task  # a notebook's history may hold the node for long
 
 
 def _queue(updates: deque[tuple[str, Any]], resource: str, version: Any) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet, ref
 
 import pandas as pd
 from streamz import Sink, Source, Stream
@@ -73,7 +73,7 @@ class TypedStream(Stream):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         self.watches: tuple[Watch, ...] = ()
         self.emission: Emission | None = None
-        self.later_readers: WeakSet[ElementNode] = WeakSet()
+        self.later_readers: WeakSet[ElementNode] | None = None
         """Our nodes that read it through some of streamz's own."""
         super().__init__(**options)
 
@@ -145,7 +145,7 @@ class TypedStream(Stream):  # type: ignore[misc]
                 others.append(reader)
         if others and len(batch):
             self._emit_items(tick, batch, others)
-        for step in (*steps, *self.later_readers) if others or self.later_readers else steps:
+        for step in steps if self.later_readers is None else (*steps, *self.later_readers):
             step.receive(tick, self, batch)
 
     def _emit_items(self, tick: Tick, batch: Batch, readers: list[Stream]) -> None:
@@ -203,7 +203,7 @@ class ElementNode(TypedStream):
         self.is_closed = False
         self.followers: WeakSet[Any] = WeakSet()
         """The views to tell when its graph changes."""
-        self._ports: WeakValueDictionary[str, PortStream] = WeakValueDictionary()
+        self._ports: dict[str, ref[PortStream]] = {}
         self._main = next(iter(node.physical.outgoing))
         super().__init__(**{"stream_name": node.name} | options)
 
@@ -215,11 +215,11 @@ class ElementNode(TypedStream):
         """Return the stream of a port."""
         definition_at(self.node.physical, port)
         with self.lock:
-            return self if port == self._main else self._ports.get(port) or self._new_port(port)
-
-    def _new_port(self, port: str) -> PortStream:
-        stream = self._ports[port] = PortStream(self, port)
-        return stream
+            stream = self if port == self._main else port in self._ports and self._ports[port]()
+            if not stream:
+                stream = PortStream(self, port)
+                self._ports = {**self._ports, port: ref(stream)}
+            return stream
 
     def receive(self, tick: Tick, stream: TypedStream, batch: Batch) -> None:
         """Take a tick's rows from one of its `sources`."""
@@ -240,8 +240,8 @@ class ElementNode(TypedStream):
     def give(self, tick: Tick, ports: Ports) -> None:
         """Hand on what it has made of a tick."""
         self.send(tick, ports[self._main])
-        for port, stream in list(self._ports.items()) if self._ports else ():
-            if port in self.node.physical.outgoing:  # an edit may have taken one away
+        for port, held in self._ports.items():
+            if (stream := held()) and port in self.node.physical.outgoing:  # an edit may have taken one away
                 stream.send(tick, ports[port])
 
     def joined_graph(self) -> None:
@@ -274,6 +274,11 @@ class ElementNode(TypedStream):
                     Stream.destroy(node)
                 elif isinstance(node, Sink):
                     node.destroy()
+
+    def check_open(self) -> None:
+        """Raise an error if it has been destroyed."""
+        if self.is_closed:
+            raise Error(f"{self.name} has been destroyed, as it is when its cell is run again. Use the new stream.")
 
     def release(self) -> None:
         """Let go of all that it has taken."""

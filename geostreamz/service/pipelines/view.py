@@ -82,6 +82,8 @@ class Pipeline:
         graph = graph_of(self._stream)
         figures = reports.figures(meters_of(graph))
         for node, name in graph.items():
+            if name in figures and (node.is_implicit or not node.sources):
+                figures[name]["type"] = "define"
             if name in figures and any(isinstance(other, ElementNode) for other in walking.above(node)[:-1]):
                 figures[name]["kind"] = "step"
         return reports.frame_of(figures)
@@ -139,6 +141,7 @@ class Pipeline:
     def put(self, name: str, element: Element, definition: Definition | None = None) -> None:
         """Put an element, or a definition, in the place of a node's own. If a node no longer fits, nothing changes."""
         edited = self._named(name).owner
+        edited.check_open()
         logical = edited.node.physical.logical
         logical = replace(logical, element=element, definition=definition or logical.definition)
         nodes: dict[ElementNode, Node] = {edited: rebuild(logical, edited.node.sources, connect=True)}

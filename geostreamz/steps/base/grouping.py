@@ -55,6 +55,10 @@ class Grouped:
     @classmethod
     def by_slot(cls, slots: Integers) -> "Grouped":
         """Group all the rows of a batch."""
+        if len(slots) == 1:  # working out what is plain would be much of a lone event's cost
+            alone = cls(np.zeros(1, np.int64), slots.copy())
+            vars(alone).update(first=alone.rows, last=alone.rows, track_numbers=alone.rows, tracks=alone.slots)
+            return alone
         # Sorting one integer that holds both is several times faster than a stable argsort.
         packed = np.sort(slots << 32 | np.arange(len(slots)))
         return cls(packed & 0xFFFFFFFF, packed >> 32)
@@ -72,7 +76,7 @@ class Grouped:
 
     def previous(self, values: NDArray[Any], kept: NDArray[Any]) -> NDArray[Any]:
         """Return for each row the value at its track's row before, which for its first row is `kept`."""
-        before = np.empty_like(values)
+        before = np.empty(values.shape, values.dtype)
         before[1:] = values[:-1]
         before[self.first] = kept
         return before

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from geostreamz.compiled import compiled
 from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Operator, Snapshot
-from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, column_at
+from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, column_at, least
 from geostreamz.events.definition import Definition
 from geostreamz.events.keys import Hashes, KeyIndex, compiled_lookup, stable_hash
 from geostreamz.events.problems import Problems
@@ -185,15 +185,15 @@ class KeyedOperator(Operator):
         """Give rows their slots, set aside those that are late, and follow the others."""
         if self.needs_time:
             batch = timed(batch, out)
-        for name in self.key_fields:
+        keys = key_text(batch.data, self.key_fields)
+        for name in self.key_fields if keys.null_count else ():
             if batch[name].null_count:
                 empty = np.asarray(batch[name].is_null())
                 role = "track id" if name == self.source.track_id else "key"
                 out.reject(batch, Problems.where(empty, f"{name}: the {role} is empty."))
-                batch = batch.filter(~empty)
-        keys = key_text(batch.data, self.key_fields)
+                batch, keys = batch.filter(~empty), keys.filter(~empty)
         grouped = Grouped.by_slot(self.slots_for(keys))
-        if len(batch) and min(self._first_expiry, batch.clock[0] + self._expire_after) < batch.end:
+        if len(batch) and min(self._first_expiry, batch.clock.item(0) + self._expire_after) < batch.end:
             grouped = self._with_returns(batch, grouped, keys)
         self._previous_clocks = self.expires[grouped.tracks] - self._expire_after
         self._set_expiry(grouped.tracks, batch.clock[grouped.rows[grouped.last]] + self._expire_after)
@@ -317,9 +317,9 @@ class KeyedOperator(Operator):
         `newest` names the state that it moves on. See `track_times`.
         """
         times, latest, names = batch.time[grouped.rows], self.state[newest], [f"{newest}_{n}" for n in AHEAD_STATE]
-        if names[0] not in self.state and (batch.time > batch.clock).any() and batch.end != NO_TIME:
+        if names[0] not in self.state and np.count_nonzero(batch.time > batch.clock) and batch.end != NO_TIME:
             self._add_state(dict(zip(names, AHEAD_STATE.values(), strict=True)))
-        if names[0] not in self.state and (times >= grouped.previous(times, latest[grouped.tracks])).all():
+        if names[0] not in self.state and not np.count_nonzero(times < grouped.previous(times, latest[grouped.tracks])):
             latest[grouped.tracks] = times[grouped.last]
             return None
         clocks, silences = batch.clock[grouped.rows], np.zeros(len(times), np.int64)
@@ -369,7 +369,7 @@ class KeyedOperator(Operator):
 
     def _set_expiry(self, slots: Integers, times: Integers) -> None:
         self.state[_EXPIRES][slots] = times
-        self._first_expiry = min(self._first_expiry, int(times.min(initial=AFTER_ALL)))
+        self._first_expiry = least(times, self._first_expiry)
 
     def _with_returns(self, batch: Batch, grouped: Grouped, keys: pa.Array) -> Grouped:
         """Give a key a new slot at each row that comes after it has expired."""

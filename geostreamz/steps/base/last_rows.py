@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from geostreamz.events.batch import Integers
+from geostreamz.events.batch import Integers, greatest
 
 _SPARE_ROWS = 200_000
 _MOST_LOOSE_PARTS = 64
+_MOST_LONE_ROWS = 1024
 
 
 def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:
@@ -34,13 +35,15 @@ class LastRows:
     """One row for each slot.
 
     Batches are kept whole, as a log, and a slot points into the log: keeping a row copies nothing.
-    The log is rewritten once most of it is out of date.
+    The log is rewritten once most of it is out of date. A row that came alone joins it only when that is read, since
+    by then another has often taken its place.
     """
 
     def __init__(self, schema: pa.Schema, spare_rows: int | None = None) -> None:
         """`spare_rows` is how many that are out of date it may always hold."""
         self._schema, self._spare_rows = schema, spare_rows or _SPARE_ROWS
         self._parts: list[pa.RecordBatch] = []
+        self._lone: dict[int, pa.RecordBatch] = {}  # by slot
         self._loose = 0
         self._length = 0
         self._held = 0
@@ -48,12 +51,29 @@ class LastRows:
 
     def has(self, slots: Integers) -> np.ndarray:
         """Tell which of the slots have a row."""
-        self._places = grown(self._places, slots.max(initial=-1) + 1, -1)
+        self._places = grown(self._places, greatest(slots, -1) + 1, -1)
         return self._places[slots] >= 0
 
     def keep(self, slots: Integers, data: pa.RecordBatch, rows: Integers) -> None:
         """Make `rows` of `data` the rows of these distinct slots."""
+        if len(slots) == 1 == data.num_rows and slots.item() in self._lone:
+            self._lone[slots.item()] = data
+            return
         self._held += len(slots) - int(np.count_nonzero(self.has(slots)))
+        if len(slots) == 1 == data.num_rows and len(self._lone) < _MOST_LONE_ROWS:
+            self._lone[slots.item()], self._places[slots] = data, 0
+            return
+        self._log_lone_rows()
+        self._log(slots, data, rows)
+
+    def _log_lone_rows(self) -> None:
+        if lone := self._lone:
+            self._lone, rows = {}, list(lone.values())
+            self._log(
+                np.array(list(lone)), rows[0] if len(rows) == 1 else pa.concat_batches(rows), np.arange(len(rows))
+            )
+
+    def _log(self, slots: Integers, data: pa.RecordBatch, rows: Integers) -> None:
         self._places[slots] = self._length + rows
         self._parts.append(data)
         self._length += data.num_rows
@@ -65,12 +85,14 @@ class LastRows:
 
     def forget(self, slots: Integers) -> None:
         """Drop the rows of these distinct slots."""
+        self._log_lone_rows()
         self._held -= int(np.count_nonzero(self.has(slots)))
         self._places[slots] = -1
         self._tidy()
 
     def take(self, slots: Integers) -> pa.RecordBatch:
         """Return the rows of slots that have one."""
+        self._log_lone_rows()
         places = self._places[slots].astype(np.int64)
         order = np.argsort(places)
         return self._read(places[order]).take(np.argsort(order))

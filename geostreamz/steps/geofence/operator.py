@@ -10,6 +10,7 @@ import pyarrow as pa
 from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers, as_dates
+from geostreamz.events.columns import taken
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.fences.fence_set import FenceSet
@@ -76,6 +77,7 @@ _DIRECTIONS = pa.array(["left_to_right", None, "right_to_left"])
 _ENDINGS = {"expired": EXPIRED, "removed": REMOVED, "reset": RESET}
 _UNWANTED = {"both": None, "left_to_right": RIGHT_TO_LEFT, "right_to_left": LEFT_TO_RIGHT}
 _FEW_FENCES = 1_000
+_INSIDE = np.array([INSIDE])
 
 
 @cache
@@ -129,7 +131,7 @@ class GeofenceOperator(KeyedOperator):
             walk_segments.load()
 
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
-        if not (located := batch.has_geometry()).all():
+        if np.count_nonzero(located := batch.has_geometry()) < len(located):
             grouped = grouped.where(located[grouped.rows])
         if len(due := self._visits.dwelling_before(batch.end)):
             next_clocks = np.full(self.index.capacity, NO_TIME)
@@ -268,9 +270,9 @@ class GeofenceOperator(KeyedOperator):
 
     def _next_change(self) -> int | None:
         """Return the next time at which a fence begins or ends."""
-        changes = self._selection.changes
-        if not len(changes) or self._clock == NO_TIME:
+        if not self._selection.fences.activity or self._clock == NO_TIME:
             return None
+        changes = self._selection.changes
         place = np.searchsorted(changes, self._clock, "right")
         return int(changes[place]) if place < len(changes) else None
 
@@ -310,7 +312,7 @@ class GeofenceOperator(KeyedOperator):
         """Return the row, the fence and the flags of each contact, in that order. Fences are judged at `times`."""
         placed = self._in_fence_crs(events) if self._widened or self._wanted[CROSS] else events
         inside = self._selection.locate(placed, times)
-        found = [(*inside, np.full(len(inside[0]), INSIDE))]
+        found = [(*inside, _INSIDE.repeat(len(inside[0])))]
         if is_edit:
             visits, rows = self._visits.of(grouped.tracks)
             in_use = visits[FENCE] < len(self._selection.fences)
@@ -394,10 +396,10 @@ class GeofenceOperator(KeyedOperator):
         # A live input's own times may run behind the clock that stamps a fence edit.
         seconds = np.maximum(np.minimum(events.time, transitions[LEFT]) - starts, 0) / 1e6
         columns = [
-            self._names.names.take(fences),
-            self._names.categories.take(fences),
-            _TRANSITIONS.take(transitions[KIND]),
-            _CAUSES.take(transitions[CAUSE] + 1),
+            taken(self._names.names, fences),
+            taken(self._names.categories, fences),
+            taken(_TRANSITIONS, pa.array(transitions[KIND])),
+            taken(_CAUSES, pa.array(transitions[CAUSE] + 1)),
             id_texts("v", transitions[ID]),
             as_dates(starts),
             pa.array(seconds, mask=starts == NO_TIME),

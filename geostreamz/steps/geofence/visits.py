@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geostreamz.compiled import compiled
-from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers
+from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers, greatest
 from geostreamz.events.columns import Flags
 from geostreamz.events.keys import Hashes, mix
 from geostreamz.geo.linework import spread
@@ -185,6 +185,9 @@ def ticking(visits: Integers) -> Flags:
     return running
 
 
+_NO_SLOTS = np.empty(0, np.int64)
+
+
 class OpenVisits:
     """The visits that are open or in doubt, in a pool in which those of one track lie together."""
 
@@ -214,14 +217,14 @@ class OpenVisits:
         slots, rows = grouped.tracks, grouped.rows
         self._make_slots(slots)
         (hashes, *counts), sizes = history, grouped.last + 1 - grouped.first
-        tracks = np.array([self._first[slots], self._count[slots], sizes, *counts, np.zeros_like(slots)], np.int64)
+        tracks = np.array([self._first[slots], self._count[slots], sizes, *counts, np.zeros(len(slots), int)], np.int64)
         transitions, visits = compiled_loop()(self._pool, tracks, rows, events.stamps, contacts, self._waits, is_edit)
-        if len(enters := np.flatnonzero(transitions[KIND] == ENTER)):
+        if transitions.size and len(enters := (transitions[KIND] == ENTER).nonzero()[0]):
             new, ids = transitions[:, enters], np.empty(transitions.shape[1], np.int64)
             ids[enters] = visit_ids(hashes[new[-2]], fence_hashes[new[FENCE]], new[START], new[ID])
             for found in (transitions, visits):
                 found[ID] = np.where(found[-1] >= 0, ids[found[-1]], found[ID])
-        if len(changed := np.flatnonzero(tracks[-1])):
+        if len(changed := tracks[-1].nonzero()[0]):
             self.replace(slots[changed], visits[:-2], np.searchsorted(changed, visits[-2]))
         return transitions[:-2], tracks[-2]
 
@@ -235,7 +238,7 @@ class OpenVisits:
         """Return the tracks with a dwell timer that is due before `clock`."""
         if self._first_dwell_due < clock:
             self._first_dwell_due = int(self._dwell_due.min(initial=AFTER_ALL))
-        return np.flatnonzero(self._dwell_due < clock) if self._first_dwell_due < clock else np.empty(0, np.int64)
+        return np.flatnonzero(self._dwell_due < clock) if self._first_dwell_due < clock else _NO_SLOTS
 
     def replace(self, slots: Integers, visits: Integers, owners: Integers) -> None:
         """Set all the visits of these distinct tracks. They are sorted by `owners`, as `of` gives it, and by fence."""
@@ -266,7 +269,7 @@ class OpenVisits:
         self._dwell_due[self._dwell_due != AFTER_ALL] += microseconds
 
     def _make_slots(self, slots: Integers) -> None:
-        if (size := slots.max(initial=-1) + 1) > len(self._first):
+        if (size := greatest(slots, -1) + 1) > len(self._first):
             self._first, self._count = grown(self._first, size, 0), grown(self._count, size, 0)
 
     def _repack(self, room: int) -> None:

@@ -36,11 +36,12 @@ class FlowRates:
         taken = {name: records - before.records.get(name, 0) for name, records in totals.records.items()}
         busiest = max(filter(taken.get, spent), key=spent.__getitem__, default=None)
         health, errors = stats["health"].to_dict(), stats["error"].dropna().to_dict()
+        types = stats["type"].to_dict()
         nodes = [
             {
                 "name": name,
                 "kind": "streamz" if isinstance(logical.element, StreamzNode) else logical.kind,
-                "type": logical.type,
+                "type": types.get(name, logical.type),
                 "cost": spent[name] / taken[name] if taken.get(name) else None,
                 "share": spent[name] / sum(spent.values()) if spent.get(name) else 0,
                 "bottleneck": name == busiest and len(spent) > 1,
