@@ -122,8 +122,8 @@ def test_the_python_of_a_service_gives_the_same_rows_whatever_its_text_holds(ser
 
 
 def test_what_has_no_python_is_named(service):
-    stored(service, [fix(0)]).apply(lambda frame: 1, adds={"m": "long"}, name="own").output(gs.outputs.Memory())
-    with pytest.raises(gs.Error, match="step own cannot be written as Python: .*with def"):
+    stored(service, [fix(0)]).apply(eval("lambda frame: 1"), adds={"m": "long"}, name="own").output(gs.outputs.Memory())
+    with pytest.raises(gs.Error, match="step own cannot be written as Python: .*source of <lambda> cannot be found"):
         service.to_python()
 
 

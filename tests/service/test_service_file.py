@@ -184,7 +184,8 @@ def test_save_names_the_element_that_it_cannot_save_and_writes_nothing(home, fol
         assert list(folder.iterdir()) == [home]
 
     fails(
-        lambda _, flow: flow.apply(lambda frame: 1, adds={"m": "long"}, name="own"), "step own cannot be saved.*lambda"
+        lambda _, flow: flow.apply(eval("lambda frame: 1"), adds={"m": "long"}, name="own"),
+        "step own cannot be saved.*lambda",
     )
     fails(lambda _, flow: flow.step(Own("n > 0"), name="own"), "step own cannot be saved.*entry point")
     fails(lambda service, _: stored(service, [fix(0)]), "input frame cannot be saved.*DataFrame")

@@ -46,7 +46,7 @@ def usual_rows(
     readers, kind, time, axes = _readers(id(definition), definition)
     absent: Sequence[None] = [None] * count
     try:
-        rows = [
+        rows: list[tuple[Any, ...]] = [
             tuple([None if value is None else read(value) for read, value in zip(readers, row, strict=True)])
             for row in zip(*[columns.get(name, absent) for name in definition.fields], strict=True)
         ]

@@ -178,5 +178,5 @@ def test_on_apply_gets_the_step(make, ships):
 def test_a_wrong_argument_is_refused(make, ships):
     with pytest.raises(gs.Error, match="Did you mean 'name'"):
         make(ships, VESSEL, fields={"nam": "VesselName"})
-    with pytest.raises(gs.Error, match="a flow or a definition"):
+    with pytest.raises(gs.Error, match="a flow, a stream or a definition"):
         make("ships.csv")
