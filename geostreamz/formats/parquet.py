@@ -30,6 +30,8 @@ _ROW_GROUP = 100_000
 _ROW_GROUP_BYTES = 128 * 2**20
 _MOST_LOOSE_BATCHES = 256
 _LARGEST_MESSAGE = 256 * 2**20
+# Before 21, pyarrow has no such option, and reads no extension types.
+_NO_EXTENSIONS = {"arrow_extensions_enabled": False} if pa.cpp_version_info.major >= 21 else {}
 
 
 class Parquet(Format):
@@ -104,7 +106,7 @@ def _check_fits_in_memory(message: Payload, metadata: pq.FileMetaData) -> None:
     if size <= _LARGEST_MESSAGE:
         # A dictionary repeats a long text at no cost, so each is first measured as it is stored.
         texts = [column.path for column in metadata.schema if column.physical_type == "BYTE_ARRAY"]
-        file = pq.ParquetFile(pa.BufferReader(message.data), read_dictionary=texts, arrow_extensions_enabled=False)
+        file = pq.ParquetFile(pa.BufferReader(message.data), read_dictionary=texts, **_NO_EXTENSIONS)
         size += sum(_repeated_size(column) for batch in file.iter_batches(columns=texts) for column in batch.columns)
     if size > _LARGEST_MESSAGE:
         raise Error(f"{message.name} unpacks to more than {_LARGEST_MESSAGE // 2**20} MB. Send it in parts.")

@@ -21,6 +21,7 @@ DAY = 86_400 * SECOND
 FIRST, LAST = -719_162 * DAY, 2_932_897 * DAY - 1  # the years 1 to 9999, in microseconds
 FIRST_MILLISECONDS = 1e11  # the year 5138 in seconds, and 1973 in milliseconds
 PER_UNIT = {"s": 1_000_000, "ms": 1_000, "us": 1}
+_KNOWS_ALL_YEARS, _YEAR_2038 = int(pd.__version__.partition(".")[0]) >= 3, 24_837 * DAY
 _ENDS_IN_ZONE = re.compile(r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")
 
 _Times = tuple[pa.Array, pa.Array]
@@ -66,9 +67,26 @@ def zone_offsets(instants: Integers, zone: str) -> Integers:
         return np.zeros_like(instants)
     # Arrow knows no summer time after 2037. pandas overflows within a day of either end of the calendar.
     places, seconds = pd.factorize(instants.clip(FIRST + 2 * DAY, LAST - 2 * DAY) // SECOND)
+    seconds = _in_years_with_rules(seconds * SECOND) // SECOND
     readings = pd.DatetimeIndex(seconds.view("M8[s]"), tz="UTC").tz_convert(zone).tz_localize(None)
     ahead: Integers = (readings.asi8 - seconds)[places] * SECOND
     return ahead
+
+
+def _in_years_with_rules(times: Integers) -> Integers:
+    """Before pandas 3, move times past the last summer time that it knows to a year with the same calendar."""
+    if _KNOWS_ALL_YEARS or not (late := times >= _YEAR_2038).any():
+        return times
+    years, known = times[late].view("M8[us]").astype("M8[Y]"), np.arange("2010", "2038", dtype="M8[Y]")
+
+    def calendar(years: Any) -> Any:  # the weekday of its first day, and whether it is a leap year
+        first, next_first = (year.astype("M8[D]").view(np.int64) for year in (years, years + 1))
+        return first % 7 + 7 * (next_first - first - 365)
+
+    alike, moved = np.empty(14, "M8[us]"), times.copy()
+    alike[calendar(known)] = known
+    moved[late] += (alike[calendar(years)] - years.astype("M8[us]")).view(np.int64)
+    return moved
 
 
 def fits_pattern(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
@@ -191,7 +209,7 @@ def _from_zone(local: pa.Array, zone: str | None, is_summer: Any = "NaT") -> pa.
     # Arrow's assume_timezone knows no summer time after 2037, and cannot give null for one row.
     # pandas overflows within a day of either end of the calendar.
     readings = local.fill_null(0).to_numpy()
-    inner = readings.clip(FIRST + 2 * DAY, LAST - 2 * DAY)
+    inner = _in_years_with_rules(readings.clip(FIRST + 2 * DAY, LAST - 2 * DAY))
     in_utc = pd.DatetimeIndex(inner.view("M8[us]")).tz_localize(zone, ambiguous=is_summer, nonexistent="NaT")
     return pa.array(in_utc.asi8 + (readings - inner), mask=in_utc.isna() | flags(local.is_null()))
 

@@ -39,6 +39,9 @@ class _FileSchemaGenerator(GenerateJsonSchema):
             found["additionalProperties"] = {"type": ["string", "number", "boolean"]}
         return found
 
+    def dataclass_schema(self, schema: Any) -> JsonSchemaValue:
+        return {"type": "string"}  # such as a function's name
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
