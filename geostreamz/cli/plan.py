@@ -8,8 +8,8 @@ import typer
 import geostreamz as gs
 from geostreamz.cli.run import BatchRows
 from geostreamz.contracts.durations import parse_duration
+from geostreamz.events.batch import BATCH_ROWS
 from geostreamz.messages import about
-from geostreamz.service.service import BATCH_ROWS
 
 
 def plan(

@@ -11,7 +11,7 @@ from geostreamz.cli.jobs import Job, check_together, with_states
 from geostreamz.cli.running import Signals, run_here
 from geostreamz.cli.standby import claim, stand_by
 from geostreamz.cli.supervising import SupervisedService, supervise
-from geostreamz.service.service import BATCH_ROWS
+from geostreamz.events.batch import BATCH_ROWS
 
 BatchRows = Annotated[int, typer.Option(min=1, help="The most rows that an input hands on at once.")]
 ServiceFiles = Annotated[list[Path], typer.Argument(metavar="SERVICE...", help="Service files.")]

@@ -20,6 +20,7 @@ from geostreamz.messages import Error
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
+BATCH_ROWS = 50_000  # a batch costs about as much as 5,000 rows do, whatever its size
 NO_TIME = -(2**62)
 """The time of a row that has none, and a clock that has not begun. Adding a duration cannot overflow."""
 AFTER_ALL = 2**62

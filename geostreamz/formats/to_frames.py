@@ -11,6 +11,7 @@ from geostreamz.events.batch import geometry_column
 from geostreamz.events.columns import plain
 from geostreamz.events.convert.geometries import as_shapes, points_as_wkb
 from geostreamz.events.definition import Coordinates, Definition
+from geostreamz.events.field import DATE
 from geostreamz.events.geoarrow import wkb_field
 from geostreamz.extras import needed
 from geostreamz.formats.decode.records import as_objects
@@ -18,6 +19,7 @@ from geostreamz.messages import Error
 
 Rows: TypeAlias = pa.RecordBatch | pa.Table
 _NULLABLE = {
+    DATE: pd.DatetimeTZDtype("us", "UTC"),
     pa.string(): pd.StringDtype(),
     pa.bool_(): pd.BooleanDtype(),
     pa.int16(): pd.Int64Dtype(),
@@ -36,9 +38,10 @@ def to_pandas(data: Rows, definition: Definition) -> pd.DataFrame:
         if field.many or field.type in ("group", "geometry"):
             objects = np.fromiter(as_objects(values, field), object, len(values))
             columns[name] = pd.Series(objects, dtype=object)
-        else:
-            columns[name] = values.to_pandas(types_mapper=_NULLABLE.get)
-    return pd.DataFrame(columns)
+        else:  # Arrow's own to_pandas costs several times as much for a small batch
+            array = _NULLABLE[values.type].__from_arrow__(values)
+            columns[name] = array.copy() if values.type == DATE else array
+    return pd.DataFrame(columns, copy=False)
 
 
 def to_geopandas(data: Rows, definition: Definition) -> Any:

@@ -19,7 +19,7 @@ from geostreamz.contracts.element import IN, Element
 from geostreamz.contracts.input import GeneratedInput, Input
 from geostreamz.contracts.pacing import Pacing, Surges
 from geostreamz.contracts.step import Step
-from geostreamz.events.batch import Batch
+from geostreamz.events.batch import BATCH_ROWS, Batch
 from geostreamz.events.combined import CombinedDefinition
 from geostreamz.events.definition import Definition
 from geostreamz.locations import Location
@@ -43,7 +43,6 @@ from geostreamz.service.resending import resend
 from geostreamz.service.state_folders import default_folder, default_place
 from geostreamz.service.watch import Watch
 
-BATCH_ROWS = 50_000  # a batch costs about as much as 5,000 rows do, whatever its size
 State: TypeAlias = str | PathLike[str] | Literal[False] | None
 
 

@@ -1,8 +1,11 @@
 """Steps as streamz nodes: DataFrames beside a service, and the cost of a single dict. One core, CPU time.
 
+The service has batches of the frames' size, up to its usual 50,000 rows.
+
 python -m tests.benchmarks.nodes
 """
 
+import gc
 import logging
 import os
 import statistics
@@ -17,13 +20,14 @@ EVENTS, DICTS, TURNS = 1_000_000, 20_000, 7
 
 
 def seconds_of(job, *given):
+    gc.collect()
     began = time.process_time()
     result = job(*given)
     return time.process_time() - began, result
 
 
-def by_service(frame, table, fences):
-    service = gs.Service("nodes", state=False)
+def by_service(frame, table, fences, rows):
+    service = gs.Service("nodes", batch_rows=min(rows, 50_000), state=False)
     events = service.input(gs.inputs.Frame(frame), workload.EVENT)
     memory = workload.transitions_of(events, table=table, fences=fences).output(gs.outputs.Memory())
     return seconds_of(lambda: service.run() is None or len(memory.to_pandas()))
@@ -51,7 +55,7 @@ def main():
     fences = workload.as_geofences(workload.small_fences(1000, 50, 200) if within is None else within)
     frame, table = workload.walks(EVENTS, 10_000, within)
     for rows in (EVENTS, 50_000, 10_000):
-        turns = [(by_service(frame, table, fences), by_nodes(frame, table, fences, rows)) for _ in range(TURNS)]
+        turns = [(by_service(frame, table, fences, rows), by_nodes(frame, table, fences, rows)) for _ in range(TURNS)]
         assert all(service[1] == nodes[1] for service, nodes in turns)
         share = statistics.median(service[0] / nodes[0] for service, nodes in turns)
         print(f"DataFrames of {rows:,} rows: {share:.0%} of a service's rate")

@@ -347,3 +347,18 @@ def test_each_of_many_tracks_that_report_alone_keeps_its_newest_row(source):
     crossings = source.define(FIX).geofence(boxes(yard=0))
     emit(source, [fix(0, id=f"t{n % 1300}", n=n) for n in [*range(2000), *range(1990, 2600)]])
     assert sorted(crossings.current()["n"]) == list(range(1300, 2600))
+
+
+def test_a_large_frame_passes_in_parts_and_comes_out_whole(source, service):
+    frame = pd.DataFrame({"id": "a", "t": range(120_000), "x": [INSIDE, OUTSIDE] * 60_000, "y": 0.5, "n": 0})
+    frame.loc[[7, 70_000], "y"] = 99
+    expected = stored(service, frame).geofence(boxes(yard=0)).output(gs.outputs.Memory())
+    service.run()
+    events = source.define(FIX)
+    crossings = events.geofence(boxes(yard=0))
+    given, rejects = crossings.sink_to_list(), crossings.rejects.sink_to_list()
+    carried = events.merge().filter(len).geofence(boxes(yard=0)).sink_to_list()
+    source.emit(frame)
+    for rows in (*given, pd.concat(carried, ignore_index=True)):
+        pd.testing.assert_frame_equal(rows, expected.to_pandas())
+    assert [len(given), *(part["position"].tolist() for part in rejects)] == [1, [8, 70_001]]

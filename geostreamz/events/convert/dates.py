@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -67,26 +68,15 @@ def zone_offsets(instants: Integers, zone: str) -> Integers:
         return np.zeros_like(instants)
     # Arrow knows no summer time after 2037. pandas overflows within a day of either end of the calendar.
     places, seconds = pd.factorize(instants.clip(FIRST + 2 * DAY, LAST - 2 * DAY) // SECOND)
-    seconds = _in_years_with_rules(seconds * SECOND) // SECOND
-    readings = pd.DatetimeIndex(seconds.view("M8[s]"), tz="UTC").tz_convert(zone).tz_localize(None)
+    rules = ZoneInfo(zone) if _is_past_the_rules(instants) else zone
+    readings = pd.DatetimeIndex(seconds.view("M8[s]"), tz="UTC").tz_convert(rules).tz_localize(None)
     ahead: Integers = (readings.asi8 - seconds)[places] * SECOND
     return ahead
 
 
-def _in_years_with_rules(times: Integers) -> Integers:
-    """Before pandas 3, move times past the last summer time that it knows to a year with the same calendar."""
-    if _KNOWS_ALL_YEARS or not (late := times >= _YEAR_2038).any():
-        return times
-    years, known = times[late].view("M8[us]").astype("M8[Y]"), np.arange("2010", "2038", dtype="M8[Y]")
-
-    def calendar(years: Any) -> Any:  # the weekday of its first day, and whether it is a leap year
-        first, next_first = (year.astype("M8[D]").view(np.int64) for year in (years, years + 1))
-        return first % 7 + 7 * (next_first - first - 365)
-
-    alike, moved = np.empty(14, "M8[us]"), times.copy()
-    alike[calendar(known)] = known
-    moved[late] += (alike[calendar(years)] - years.astype("M8[us]")).view(np.int64)
-    return moved
+def _is_past_the_rules(times: Integers) -> bool:
+    """Tell whether pandas would miss summer time at some of these times, as it does after 2037 before pandas 3."""
+    return not _KNOWS_ALL_YEARS and times.max(initial=0) >= _YEAR_2038
 
 
 def fits_pattern(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
@@ -209,7 +199,13 @@ def _from_zone(local: pa.Array, zone: str | None, is_summer: Any = "NaT") -> pa.
     # Arrow's assume_timezone knows no summer time after 2037, and cannot give null for one row.
     # pandas overflows within a day of either end of the calendar.
     readings = local.fill_null(0).to_numpy()
-    inner = _in_years_with_rules(readings.clip(FIRST + 2 * DAY, LAST - 2 * DAY))
+    inner = readings.clip(FIRST + 2 * DAY, LAST - 2 * DAY)
+    if _is_past_the_rules(inner):
+        one, other = (inner - zone_offsets(inner + shift, zone) for shift in (-DAY, DAY))
+        fits_one, fits_other = (instants + zone_offsets(instants, zone) == inner for instants in (one, other))
+        is_unsure = fits_one & fits_other & (one != other) & isinstance(is_summer, str)
+        chosen = np.where(fits_one & (~fits_other | np.asarray(is_summer, bool)), one, other)
+        return pa.array(chosen + (readings - inner), mask=~(fits_one | fits_other) | is_unsure | flags(local.is_null()))
     in_utc = pd.DatetimeIndex(inner.view("M8[us]")).tz_localize(zone, ambiguous=is_summer, nonexistent="NaT")
     return pa.array(in_utc.asi8 + (readings - inner), mask=in_utc.isna() | flags(local.is_null()))
 

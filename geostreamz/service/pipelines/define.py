@@ -5,6 +5,7 @@ import logging
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,13 @@ from geostreamz.connectors.python.push import Push
 from geostreamz.connectors.python.streamz_input import copied_records
 from geostreamz.contracts.durations import DurationLike, microseconds
 from geostreamz.contracts.element import OUT
-from geostreamz.events.batch import CLOCK, NO_TIME, wall_clock
+from geostreamz.events.batch import BATCH_ROWS, CLOCK, NO_TIME, wall_clock
 from geostreamz.events.definition import Definition
 from geostreamz.formats.frames import is_frame
 from geostreamz.formats.live_records import parse_arrivals
 from geostreamz.messages import Error, about, describe
 from geostreamz.runtime.sources.stamping import no_records, stamps_of, to_batches
-from geostreamz.runtime.ticks import Ports, Signal
+from geostreamz.runtime.ticks import Signal
 from geostreamz.service.model.building import build
 from geostreamz.service.model.lineage import Node
 from geostreamz.service.pipelines import walking
@@ -120,31 +121,38 @@ class define(ElementNode):
             return [Error(f"it cannot be read: {describe(error)}")], None
 
     def _pass_on(self, waiting: Any, metadata: Any, waits: list[Any], errors: list[Exception]) -> None:
-        now, signal = wall_clock(), _NO_SIGNAL
-        ports: Ports
+        now, is_signal = wall_clock(), isinstance(waiting, Signal)
         if self.live:
             self._clock = max(self._clock + 1, now)
-        if isinstance(waiting, Signal):
-            signal, ports = waiting, no_records(self.definition, self._clock)
-        elif len(waiting[0]):
-            self.kind, ports = waiting[1] or self.kind, self._typed(waiting[0], now)
-        else:
-            return
-        self.meter.clock = self._clock
-        self.give(Tick(self._token, signal, self.kind or "dicts", metadata, waits, errors), ports)
+        if not is_signal and len(waiting[0]):
+            self.kind = waiting[1] or self.kind
+            self._pass_records(
+                waiting[0], now, partial(Tick, self._token, _NO_SIGNAL, self.kind or "dicts", metadata, waits, errors)
+            )
+        elif is_signal:
+            self.meter.clock, tick = (
+                self._clock,
+                Tick(self._token, waiting, self.kind or "dicts", metadata, waits, errors),
+            )
+            self.give(tick, no_records(self.definition, self._clock))
 
-    def _typed(self, records: Any, now: int) -> Ports:
-        definition, first = self.node.physical.outgoing[OUT], self._count
+    def _pass_records(self, records: Any, now: int, new_tick: Callable[..., Tick]) -> None:
+        definition, meter = self.node.physical.outgoing[OUT], self.meter
         assert definition is not None
-        self.meter.remember(records)
-        typed, _ = parse_arrivals([(records, now + self._most_ahead)], definition, first + 1)
-        arrived = np.full(len(typed), self._clock) if self.live else None
-        stamps = stamps_of(typed, definition, clock=self._clock, received=arrived, arrival_stamps=arrived)
-        self._clock, self._count = stamps.item(CLOCK, -1), first + stamps.shape[1]
+        meter.remember(records)
+        typed, (size,) = parse_arrivals([(records, now + self._most_ahead)], definition, self._count + 1)
         if self.live and not self._keeps_time:
             self._keeps_time = True
             self.loop.add_callback(_keep_time, weakref.ref(self))
-        return to_batches(typed, stamps, definition, 0, first, self._clock, self.meter, None)
+        first, held = self._count, {} if size > BATCH_ROWS else None
+        for start in range(first, first + size, BATCH_ROWS):
+            part = typed if held is None else typed.between(start, start + BATCH_ROWS).moved(start)
+            arrived = np.full(len(part), self._clock) if self.live else None
+            stamps = stamps_of(part, definition, clock=self._clock, received=arrived, arrival_stamps=arrived)
+            self._clock = meter.clock = stamps.item(CLOCK, -1)
+            self._count = start + stamps.shape[1]
+            ports = to_batches(part, stamps, definition, 0, start, self._clock, meter, None)
+            self.give(new_tick(held, self._count == first + size), ports)
 
 
 async def _keep_time(held: Callable[[], define | None]) -> None:

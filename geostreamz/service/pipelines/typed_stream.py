@@ -50,6 +50,9 @@ class Tick:
     """What readers returned for their sender to wait for."""
     errors: list[Exception]
     """What readers raised. The others still get their rows."""
+    held: dict["TypedStream", list[Batch]] | None = None
+    """For a large frame, which passes in parts: each stream's rows from the earlier ones, to be emitted as one."""
+    is_last: bool = True
     arrived: dict["ElementNode", dict["TypedStream", Batch]] = field(default_factory=dict)
     """The batches so far, of each step that reads several streams."""
     carried: dict[tuple["ElementNode", "TypedStream"], list[int]] = field(default_factory=dict)
@@ -143,8 +146,13 @@ class TypedStream(Stream):  # type: ignore[misc]
                 steps.append(reader)
             elif not isinstance(reader, PortStream):
                 others.append(reader)
-        if others and len(batch):
-            self._emit_items(tick, batch, others)
+        if others:
+            whole = batch
+            if tick.held is not None and self.later_readers is None:
+                (parts := tick.held.setdefault(self, [])).append(batch)
+                whole = Batch.concat(parts) if tick.is_last else Batch.empty(batch.definition)
+            if len(whole):
+                self._emit_items(tick, whole, others)
         for step in steps if self.later_readers is None else (*steps, *self.later_readers):
             step.receive(tick, self, batch)
 
