@@ -92,7 +92,7 @@ class Batch:
     @property
     def time(self) -> Integers:
         """When each event happened."""
-        return self._stamp(TIME)
+        return self.stamps[TIME]  # type: ignore[no-any-return]
 
     @property
     def received(self) -> Integers:
@@ -108,12 +108,13 @@ class Batch:
     @property
     def has_removals(self) -> bool:
         """Whether any row is one of `removals`."""
-        return greatest(self.stamps[RECEIVED], 0) >= REMOVAL
+        stamps = self.stamps
+        return (stamps.item(RECEIVED) if stamps.size == 5 else greatest(stamps[RECEIVED], 0)) >= REMOVAL
 
     @property
     def clock(self) -> Integers:
         """The input's clock at each row. It never goes back."""
-        return self._stamp(CLOCK)
+        return self.stamps[CLOCK]  # type: ignore[no-any-return]
 
     @property
     def seq(self) -> Integers:
@@ -288,6 +289,8 @@ def wall_clock() -> int:
 
 def as_microseconds(dates: pa.Array) -> Integers:
     """Return a date column as integers, with `NO_TIME` for null."""
+    if len(dates) == 1 and type(dates) is pa.TimestampArray:
+        return np.array([NO_TIME if (lone := dates[0].value) is None else lone])
     integers = dates.view(pa.int64())
     times: Integers = (integers.fill_null(NO_TIME) if integers.null_count else integers).to_numpy()
     return times

@@ -16,6 +16,7 @@ from geostreamz.events.convert.texts import as_text
 _EMPTY, _REMOVED = -1, -2
 _ROOMY_CELLS = 1 << 18
 _KEYS_IN_A_BLOCK = 512
+_MOST_LONE_KEYS = 50_000
 _OFFSET_TYPES: dict[type, np.dtype[Any]] = {pa.StringArray: np.dtype(np.int32), pa.LargeStringArray: np.dtype(np.int64)}
 Hashes = NDArray[np.uint64]
 Slots = NDArray[np.int64]
@@ -225,6 +226,7 @@ class KeyIndex:
 
         self._free = np.zeros(16, np.int32)
         self._free_count = 0
+        self._lone: dict[str, int] = {}  # the slots of keys that have come alone, until any key loses its slot
 
         # `_stored` views the filled part of the other two. Removed keys stay until they are full.
         self._offsets = np.zeros(1, np.int64)
@@ -251,6 +253,19 @@ class KeyIndex:
 
     def add(self, keys: pa.Array) -> Slots:
         """Return the slot of each key. New keys take freed slots, then new ones, as they first appear."""
+        if len(keys) == 1:
+            return self._add_lone(keys)
+        return self._add(keys)
+
+    def _add_lone(self, key: pa.Array) -> Slots:
+        """Do as `add` for one key. Handing it to the compiled loop costs ten times as much as a dict does."""
+        if (slot := self._lone.get(text := key[0].as_py())) is None:
+            if len(self._lone) >= _MOST_LONE_KEYS:
+                self._lone.clear()
+            slot = self._lone[text] = self._add(key).item()
+        return np.array([slot])
+
+    def _add(self, keys: pa.Array) -> Slots:
         slots, digests = self._look_up(keys)
         if len(digests):
             (rows,) = (slots < 0).nonzero()
@@ -268,6 +283,7 @@ class KeyIndex:
 
         The slots that it leaves still answer `keys`. Remove them before a key is next added.
         """
+        self._lone.clear()
         new = self._take_slots(len(slots))
         for values in (self._hashes, self._heads, self._cells, self._entries):
             values[new] = values.take(slots, axis=0)
@@ -276,6 +292,7 @@ class KeyIndex:
 
     def remove(self, slots: Slots) -> None:
         """Forget the keys in these slots. Repeats, free slots and -1 are passed over."""
+        self._lone.clear()
         slots = np.sort(np.asarray(slots, np.int64))
         slots = slots[np.diff(slots, prepend=-1) > 0]
         slots = slots[self._entries[: self.capacity][slots] >= 0]

@@ -7,8 +7,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -32,6 +31,9 @@ _EPOCH, _NAIVE_EPOCH, _MICROSECOND = (
 
 Reader = Callable[[Any], Any]
 """Returns a value that is not None as Arrow is to hold it, or raises `ValueError` if it is not a usual one."""
+_Readers: TypeAlias = tuple[list[Reader], pa.StructType, int | None, list[tuple[int, float]]]
+_known: dict[int, tuple[Definition, _Readers]] = {}  # by identity, since to hash or compare a definition is slow
+_MOST_DEFINITIONS, _NONE = 256, (None, None)
 
 
 def usual_rows(
@@ -43,7 +45,7 @@ def usual_rows(
     """
     if not 0 < count <= MOST_ROWS or set(map(type, columns.values())) != {list}:
         return None
-    readers, kind, time, axes = _readers(id(definition), definition)
+    readers, kind, time, axes = _known.get(id(definition), _NONE)[1] or _readers(definition)
     absent: Sequence[None] = [None] * count
     try:
         rows: list[tuple[Any, ...]] = [
@@ -61,19 +63,17 @@ def usual_rows(
         return None
 
 
-@lru_cache(maxsize=256)
-def _readers(
-    identity: int, definition: Definition
-) -> tuple[list[Reader], pa.StructType, int | None, list[tuple[int, float]]]:
-    """Return a reader for each field, the type of a row, the time's place, and the place and the limit of x and y.
-
-    `identity` spares the cache a comparison of equal definitions, which is slow.
-    """
+def _readers(definition: Definition) -> _Readers:
+    """Return a reader for each field, the type of a row, the time's place, and the place and the limit of x and y."""
     names, axes = list(definition.fields), []
     if isinstance(role := definition.geometry, Coordinates) and (most := half_turn(role.crs)):
         axes = [(names.index(role.x), most - 1e-4), (names.index(role.y), most / 2 - 1e-4)]  # a float may round up
     time = names.index(definition.time) if definition.time else None
-    return list(map(_reader, definition.fields.values())), pa.struct(definition.arrow_schema), time, axes
+    found = list(map(_reader, definition.fields.values())), pa.struct(definition.arrow_schema), time, axes
+    if len(_known) >= _MOST_DEFINITIONS:
+        _known.clear()
+    _known[id(definition)] = definition, found
+    return found
 
 
 def _reader(field: Field) -> Reader:

@@ -89,7 +89,7 @@ def raw_records(
             if not isinstance(record, Mapping)
         ]
         records, positions = [records[row] for row in rows], positions[rows]
-    names, unknown = dict.fromkeys(chain.from_iterable(records)), []
+    names, unknown = records[0] if len(records) == 1 else dict.fromkeys(chain.from_iterable(records)), []
     if definition and not names.keys() <= definition.fields.keys():
         keys = spellings(definition.fields, names)
         known = set(chain.from_iterable(keys.values()))
@@ -97,7 +97,10 @@ def raw_records(
         unknown = [str(name) for name in names if name not in known]
     else:
         wanted = definition.fields if definition else names
-        columns = {str(name): [record.get(name) for record in records] for name in wanted if name in names}
+        if len(records) == 1:
+            columns = {str(name): [names[name]] for name in wanted if name in names}
+        else:
+            columns = {str(name): [record.get(name) for record in records] for name in wanted if name in names}
     if definition and (paths := [name for name in definition.dotted if name not in columns]):
         members, outer = member_columns(paths, names, lambda name: [record.get(name) for record in records])
         columns, unknown = {**columns, **members}, [name for name in unknown if name not in outer]

@@ -89,6 +89,8 @@ class FenceIndex:
     def _locate_some(self, x: Floats, y: Floats) -> Pairs:
         if not self._grids:
             rows, fences = self._in_boxes(x, y)
+            if not len(rows):
+                return rows, fences
             inside = self._holds(fences, x[rows], y[rows])
             return rows[inside], fences[inside]
         found = [grid.locate(x, y, self._holds) for grid in self._grids]
@@ -98,7 +100,7 @@ class FenceIndex:
         if len(self._shapes) <= _MOST_BOXES_COMPARED:
             west, south, east, north = self._boxes
             within = (x >= west) & (x <= east) & (y >= south) & (y <= north)
-            rows, fences = np.divmod(np.flatnonzero(within.T), len(within))
+            rows, fences = np.divmod(within.T.ravel().nonzero()[0], len(within))
             return rows, fences
         finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
         rows, fences = self._tree.query(shapely.points(x[finite], y[finite]))
@@ -110,7 +112,7 @@ class FenceIndex:
         return inside
 
     def _prepared_at(self, fences: Integers) -> Shapes:
-        if (unprepared := self._unprepared[fences]).any():
+        if np.count_nonzero(unprepared := self._unprepared[fences]):
             new = np.unique(fences[unprepared])
             # Copies, because the user and other indexes hold the same shapes without our lock.
             copies = shapely.force_2d(self._shapes[new])

@@ -144,7 +144,8 @@ class define(ElementNode):
         if self.live and not self._keeps_time:
             self._keeps_time = True
             self.loop.add_callback(_keep_time, weakref.ref(self))
-        first, held = self._count, {} if size > BATCH_ROWS else None
+        first = self._count
+        held: dict[Any, Any] | None = {} if size > BATCH_ROWS else None
         for start in range(first, first + size, BATCH_ROWS):
             part = typed if held is None else typed.between(start, start + BATCH_ROWS).moved(start)
             arrived = np.full(len(part), self._clock) if self.live else None

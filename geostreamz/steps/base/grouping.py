@@ -18,6 +18,8 @@ from geostreamz.events.keys import as_key, joined_keys
 def key_text(data: pa.RecordBatch | pa.Table, fields: Sequence[str]) -> pa.Array:
     """Return one text for each row, which is equal where all of `fields` are, and null where any is."""
     columns = [column_at(data, name) for name in fields]
+    if len(columns) == 1 and type(columns[0]) is pa.StringArray:
+        return columns[0]
     return joined_keys(
         [column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column for column in columns]
     )

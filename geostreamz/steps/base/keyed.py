@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -135,8 +136,8 @@ class KeyedOperator(Operator):
         return self.state[_EXPIRES]
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        most = self.rows_at_once(len(batch))
-        if len(batch) <= most and not batch.has_removals:
+        most = count if (count := len(batch)) == 1 else self.rows_at_once(count)
+        if count <= most and not batch.has_removals:
             self.process_events(batch, out)
             return
         for rows in (part for run in batch.split_at_removals() for part in run.in_parts(most)):
@@ -316,7 +317,7 @@ class KeyedOperator(Operator):
 
         `newest` names the state that it moves on. See `track_times`.
         """
-        times, latest, names = batch.time[grouped.rows], self.state[newest], [f"{newest}_{n}" for n in AHEAD_STATE]
+        times, latest, names = batch.time[grouped.rows], self.state[newest], _ahead_names(newest)
         if names[0] not in self.state and np.count_nonzero(batch.time > batch.clock) and batch.end != NO_TIME:
             self._add_state(dict(zip(names, AHEAD_STATE.values(), strict=True)))
         if names[0] not in self.state and not np.count_nonzero(times < grouped.previous(times, latest[grouped.tracks])):
@@ -382,6 +383,11 @@ class KeyedOperator(Operator):
         self._begin_slots(slots[at], keys.take(grouped.rows[at]))
         begins = np.flatnonzero(returns | grouped.begins)
         return Grouped(grouped.rows, slots[begins].repeat(np.diff(begins, append=len(slots))))
+
+
+@cache
+def _ahead_names(newest: str) -> tuple[str, ...]:
+    return tuple(f"{newest}_{part}" for part in AHEAD_STATE)
 
 
 def _with_time_of(row: Batch, given: Batch) -> Batch:

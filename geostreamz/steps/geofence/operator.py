@@ -133,7 +133,7 @@ class GeofenceOperator(KeyedOperator):
     def follow(self, batch: Batch, grouped: Grouped, out: Emitter) -> None:
         if np.count_nonzero(located := batch.has_geometry()) < len(located):
             grouped = grouped.where(located[grouped.rows])
-        if len(due := self._visits.dwelling_before(batch.end)):
+        if self._rules.dwell and len(due := self._visits.dwelling_before(batch.end)):
             next_clocks = np.full(self.index.capacity, NO_TIME)
             next_clocks[grouped.tracks] = batch.clock[grouped.rows[grouped.first]]
             self._dwell(due, next_clocks[due])
@@ -174,7 +174,8 @@ class GeofenceOperator(KeyedOperator):
             self._retest_tracks(changed, np.array([change, change, change - 1, AFTER_ALL, AFTER_ALL]), out)
         self._clock = max(self._clock, clock)
         super().advance(clock, out)
-        self._fire(clock, out)
+        if self._timed or self._rules.dwell:
+            self._fire(clock, out)
 
     def postpone(self, microseconds: int) -> None:
         super().postpone(microseconds)
