@@ -340,8 +340,10 @@ class TextFormat(Format):
         return self if self.encoding == "utf-8" else self.copy(encoding="utf-8")
 
     def unwritable(self, data: pa.RecordBatch, definition: Definition) -> Problems:
+        if self.encoding.startswith("utf"):
+            return NO_PROBLEMS
         reasons: dict[int, str] = {}
-        for name, field in () if self.encoding.startswith("utf") else definition.fields.items():
+        for name, field in definition.fields.items():
             if field.type in ("string", "group"):
                 texts = as_text(data[name], field)
                 rows = np.flatnonzero(flags(pc.invert(pc.string_is_ascii(texts))))

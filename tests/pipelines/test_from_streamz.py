@@ -118,7 +118,10 @@ def test_a_filter_of_whole_frames_is_refused():
 
 
 SCRIPT = """
-import json, math, functools
+import json, math, functools, re
+import xml.dom.pulldom
+import limits
+from limits import under
 import shapely, streamz
 import geostreamz as gs
 
@@ -138,6 +141,9 @@ def more_than(limit):
 
 source = streamz.Stream()
 events = source.map(json.loads).define(FIX).filter(lambda r: r["n"] >= LEAST)
+LETTER = re.compile("[A-Z]", re.I)
+events = events.filter(lambda r: xml.dom.pulldom.START_ELEMENT and LETTER.match(r["id"]))
+events = events.filter(lambda r: limits.under(r)).filter(under)
 events = events.filter(lambda r: r["x"] < 99).filter(lambda r: r["id"].startswith(PREFIXES))
 events = events.filter(more_than(3)).filter(functools.partial(lambda least, r, odd=LEAST - 1: r["n"] != least + odd, 8))
 events = events.map(with_root).map(dict, note=None).define(FIX)
@@ -154,11 +160,15 @@ harbor.save("deployed/harbor.yaml")
 
 
 @pytest.mark.slow
-def test_saved_with_its_functions_and_run_by_the_command_line(folder):
+def test_saved_with_its_functions_and_run_by_the_command_line(folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    Path("limits.py").write_text("from highest import MOST\ndef under(row): return row['n'] < MOST")
+    Path("highest.py").write_text("MOST = 22")
     Path("fixes.jsonl").write_text("".join(json.dumps(record, default=str) + "\n" for record in RECORDS))
     Path("script.py").write_text(SCRIPT)
     made = runpy.run_path("script.py", run_name="__main__")
-    Path("script.py").unlink()
+    for name in ("script", "limits", "highest"):
+        Path(f"{name}.py").unlink()
     assert len(made["given"]) > 3
 
     def check():
@@ -201,6 +211,8 @@ def test_a_function_that_is_saved_again_is_loaded_anew(folder):
             "import threading\nLOCK = threading.Lock()\ndef keeps(row): return LOCK",
             "keeps uses LOCK: .* Move it to a .py file",
         ),
+        ("seen = set()\ndef keeps(row): return seen.add(row['id'])", "it changes seen, .* deduplicate"),
+        ("count = 0\ndef keeps(row):\n    global count\n    count += 1", "it changes count"),
         ("keeps = eval('lambda row: True')", "source of <lambda> cannot be found"),
     ],
 )

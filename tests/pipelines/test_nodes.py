@@ -319,8 +319,8 @@ def test_visualize_shows_our_nodes_among_streamzs(source):
     assert path == [
         ["Stream"],
         ["map;", "dict"],
-        ["fix", "define"],
-        ["fence", "geofence"],
+        ["define;", "fix"],
+        ["geofence;", "fence"],
         ["late"],
         ["sink;", "print"],
     ]
@@ -362,3 +362,20 @@ def test_a_large_frame_passes_in_parts_and_comes_out_whole(source, service):
     for rows in (*given, pd.concat(carried, ignore_index=True)):
         pd.testing.assert_frame_equal(rows, expected.to_pandas())
     assert [len(given), *(part["position"].tolist() for part in rejects)] == [1, [8, 70_001]]
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        (VISIT[:2], [], VISIT[2:]),
+        [VISIT[0], VISIT[1:]],
+        list(pd.DataFrame(VISIT).itertuples(index=False)),
+        [row for _, row in pd.DataFrame(VISIT).iterrows()],
+    ],
+    ids=["lists in a partition", "mixed", "named tuples", "series"],
+)
+def test_records_may_come_in_lists_of_lists_or_as_rows_of_a_frame(source, item):
+    given = source.define(FIX).sink_to_list()
+    source.emit(item)
+    emit(source, item)
+    assert given == VISIT * 2

@@ -172,17 +172,23 @@ class OutputTask:
         began, option = time.perf_counter(), getattr(self._output, "format", None)
         format = option if isinstance(option, Format) else None
         unwritable = format.unwritable(batch.data, batch.definition) if format and len(batch) else NO_PROBLEMS
-        rows = unwritable.valid_rows(len(batch)) if unwritable else None
+        rows = unwritable.valid_rows(len(batch)) if unwritable is not NO_PROBLEMS and unwritable else None
         sound = batch if rows is None else batch.take(rows)
         problems = self._write(sound) if len(sound) or self._writer or self._lacks_room else NO_PROBLEMS
-        if problems and self._abandoned and self._setup.durable:
-            return  # the next start writes them
-        if rows is not None:
-            problems = Problems.first_of([unwritable, Problems(rows[problems.rows], problems.reasons)])
-        left = {OUT: batch.take(problems.valid_rows(len(batch))) if problems else batch}
-        self.meter.see([batch], left | ({REJECTS: rejected_rows(self.node.name, batch, problems)} if problems else {}))
-        passed = {"withheld" if self.node.withheld else "out": len(batch) - len(problems)}
-        self.meter.record({"in": len(batch), "rejected": len(problems), **passed}, time.perf_counter() - began)
+        left = {OUT: batch}
+        if rows is not None or problems is not NO_PROBLEMS:
+            if problems and self._abandoned and self._setup.durable:
+                return  # the next start writes them
+            if rows is not None:
+                problems = Problems.first_of([unwritable, Problems(rows[problems.rows], problems.reasons)])
+            if problems:
+                left[OUT] = batch.take(problems.valid_rows(len(batch)))
+                left[REJECTS] = rejected_rows(self.node.name, batch, problems)
+        self.meter.see([batch], left)
+        passed = {"withheld" if self.node.withheld else "out": len(left[OUT])}
+        self.meter.record(
+            {"in": len(batch), "rejected": len(batch) - len(left[OUT]), **passed}, time.perf_counter() - began
+        )
         self._progress = self._progress[0] + len(batch), self._position
 
     def _deliver(self, writer: Writer, batch: Batch) -> Problems:

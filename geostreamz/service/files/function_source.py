@@ -5,12 +5,13 @@ import dis
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from geostreamz.messages import Error
 
 _Function = ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef
+_CHANGING = {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "update"}
 
 
 def source_of(function: FunctionType, code_for: Callable[[Any], str]) -> str:
@@ -81,3 +82,34 @@ def _loaded(code: CodeType) -> Iterator[str]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _loaded(inner)
+
+
+def submodules_used(function: FunctionType, module: ModuleType) -> Iterator[str]:
+    """Yield the modules within a package that a function may reach with dots. Each needs an import of its own."""
+    for name in sorted(set(_named(function.__code__)) & vars(module).keys()):
+        if isinstance(inner := vars(module)[name], ModuleType) and inner.__name__ == f"{module.__name__}.{name}":
+            yield inner.__name__
+            yield from submodules_used(function, inner)
+
+
+def _named(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _named(inner)
+
+
+def changed_names(source: str) -> Iterator[str]:
+    """Yield the names whose values a function plainly changes, or binds anew outside itself."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Global(names=names) | ast.Nonlocal(names=names):
+                yield from names
+            case ast.Subscript(value=changed, ctx=ast.Store() | ast.Del()):
+                yield _base_name(changed)
+            case ast.Attribute(value=changed, attr=method) if method in _CHANGING:
+                yield _base_name(changed)
+
+
+def _base_name(node: ast.expr) -> str:
+    return _base_name(node.value) if isinstance(node, ast.Subscript) else getattr(node, "id", "")

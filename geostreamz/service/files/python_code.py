@@ -35,7 +35,7 @@ from geostreamz.messages import Error, about
 from geostreamz.options import Options, chosen
 from geostreamz.resources.fence_sources import FenceSource
 from geostreamz.resources.remote_tables import RemoteFile
-from geostreamz.service.files.function_source import enclosed, globals_used, source_of
+from geostreamz.service.files.function_source import changed_names, enclosed, globals_used, source_of, submodules_used
 from geostreamz.service.files.references import importable_name, secret_name, written_location
 from geostreamz.service.model.forms import plain_value
 from geostreamz.service.model.numbering import numbered
@@ -43,7 +43,7 @@ from geostreamz.service.model.numbering import numbered
 _WIDTH = 100
 _MOST_ROWS = 1_000
 _AT_TOP_LEVEL: dict[type, str] = {FeatureLayer: "gs.FeatureLayer", SqlQuery: "gs.Sql"}
-_TAKEN = frozenset({"functools", "gs", "pd", "shapely", "streamz", "sys"})
+_TAKEN = frozenset({"functools", "gs", "pd", "re", "shapely", "streamz", "sys"})
 
 
 def to_python(value: Any) -> str:
@@ -67,6 +67,11 @@ def function_to_module(function: Any) -> tuple[str, str]:
     """Return the name that a function has in a module of its own, and the text of that, with all that it uses."""
     names = _Script()
     names.code(function)
+    for changed in names.changed:
+        raise Error(
+            f"it changes {changed}, which would be saved with all that it holds by now. To remember events, use a step "
+            "such as deduplicate, or write one. Or move the function to a .py file, and import it."
+        )
     script = _Script(names.fixed)
     name = code if (code := script.code(function)).isidentifier() else script.assign("function", code)
     return name, script.text() + "\n"
@@ -102,6 +107,8 @@ class _Script:
     def __init__(self, avoid: Iterable[str] = ()) -> None:
         self.fixed: dict[str, Any] = {}
         """The names that functions written out here have or use, with what each stands for."""
+        self.changed: list[str] = []
+        """Those of them whose values the functions change."""
         self.lines: list[str] = []
         self._imports = {"import geostreamz as gs"}
         self._taken = {*_TAKEN, *avoid}
@@ -215,7 +222,9 @@ class _Script:
             return _call("functools.partial", [*given, *keywords])
         if not isinstance(function, FunctionType):
             kind = type(function).__name__
-            raise Error(f"a {kind} has no source of its own. Use a function, or import it from a .py file.")
+            raise Error(
+                f"an object of the type {kind} has no source of its own. Use a function, or import it from a .py file."
+            )
         return self._written_out(function)
 
     def _written_out(self, function: FunctionType) -> str:
@@ -233,6 +242,10 @@ class _Script:
             source = source_of(function, partial(self._used, ""))
             given = [f"{key}={self._used(key, value)}" for key, value in outer.items()]
         self._writing.remove(function)
+        used = globals_used(function) | outer
+        for module in filter(inspect.ismodule, used.values()):
+            self._imports.update(f"import {inner}" for inner in submodules_used(function, module))
+        self.changed += [own for own in changed_names(source) if own in used and not inspect.ismodule(used[own])]
         if not outer and not name.isidentifier():
             return source
         if not outer:
@@ -275,10 +288,13 @@ class _Script:
         if isinstance(value, timedelta):
             self._imports.add("import pandas as pd")
             return f"pd.Timedelta({pd.Timedelta(value).value})"
+        if isinstance(value, re.Pattern):
+            self._imports.add("import re")
+            return _call("re.compile", [_literal(value.pattern), str(value.flags)])
         if isinstance(value, np.generic):
             return self._used(name, value.item())
         if isinstance(value, Mapping | list | tuple) or type(value).__module__.startswith("streamz."):
-            raise Error(f"a {type(value).__name__} cannot be written out. Move it to a .py file, and import it.")
+            raise Error(f"the type {type(value).__name__} cannot be written out. Move it to a .py file, and import it.")
         return self.code(value)
 
     def _fix(self, name: str, value: Any) -> bool:
@@ -345,7 +361,7 @@ def _literal(value: Any) -> str:
         return repr(float(value)) if math.isfinite(value) else f'float("{value}")'
     if isinstance(value, int | bytes | None):
         return repr(value)
-    raise Error(f"a {type(value).__name__} has no literal. Move it to a .py file, and import it from there.")
+    raise Error(f"the type {type(value).__name__} has no literal. Move it to a .py file, and import it from there.")
 
 
 def _call(function: str, arguments: list[str]) -> str:

@@ -1,12 +1,14 @@
 """How a service file or a script refers to what it does not hold: a function, a place or a secret."""
 
+import ast
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from pydantic import SecretStr
 
-from geostreamz.contracts.secrets import holds_a_secret
+from geostreamz.contracts.secrets import holds_a_secret, names_a_secret
 from geostreamz.locations import VARIABLE, Location
 from geostreamz.messages import Error
 
@@ -18,6 +20,32 @@ def importable_name(function: Any) -> str | None:
     for part in name.split("."):
         found = getattr(found, part, None)
     return f"{module}:{name}" if found == function else None
+
+
+def own_modules(names: Iterable[str]) -> list[Path]:
+    """Return the files of those modules that lie beside the notebook or the script, and of all such that they use."""
+    folders, files, waiting = {Path.cwd().resolve(), Path(sys.path[0]).resolve()}, list[Path](), list(names)
+    for name in waiting:
+        module = sys.modules.get(name)
+        file = Path(getattr(module, "__file__", None) or "").resolve()
+        if file.name == f"{name}.py" and file.parent in folders and file not in files:
+            files.append(file)
+            for key, value in vars(module).items():
+                if (
+                    isinstance(value, str)
+                    and value
+                    and names_a_secret(key)
+                    and value in file.read_text("utf-8", "replace")
+                ):
+                    raise Error(f"{key} in {file.name} looks like a secret. Have it read from the environment.")
+            waiting += imported_by(file.read_text("utf-8", "replace"))
+    return files
+
+
+def imported_by(source: str) -> list[str]:
+    """Return the modules that some Python imports."""
+    imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
+    return [getattr(node, "module", None) or alias.name for node in imports for alias in node.names]
 
 
 def written_location(location: Location, folder: Path) -> str:

@@ -29,7 +29,7 @@ from geostreamz.options import Options, chosen
 from geostreamz.resources.fence_sources import FenceSource
 from geostreamz.service.files.loading import KINDS, VERSION
 from geostreamz.service.files.python_code import function_to_module
-from geostreamz.service.files.references import importable_name, secret_name, written_location
+from geostreamz.service.files.references import importable_name, imported_by, own_modules, secret_name, written_location
 from geostreamz.service.files.yaml_file import to_yaml
 from geostreamz.service.model.element_types import model_for, type_names
 from geostreamz.service.model.forms import plain_value
@@ -46,9 +46,9 @@ def write_service_file(path: Path, name: str, description: Description, *, overw
     replaced = path.read_bytes() if path.is_file() and not overwrite else b""
     if replaced.strip() and not _SECTION.search(replaced):
         raise Error(f"{path} exists, and is no service file. Choose another path, or set 'overwrite' to replace it.")
-    dry_run = _ServiceFileWriter(path, in_use=set())
+    dry_run = _ServiceFileWriter(path, in_use=set(), overwrite=overwrite)
     dry_run.sections(description)
-    writer = _ServiceFileWriter(path, in_use=dry_run.named_files)
+    writer = _ServiceFileWriter(path, in_use=dry_run.named_files, overwrite=overwrite)
     sections = writer.sections(description)
     document = {"version": VERSION, "name": name, "definitions": writer.definitions, "geofences": writer.fences}
     text = to_yaml({key: value for key, value in (document | sections).items() if value})
@@ -65,9 +65,9 @@ def write_service_file(path: Path, name: str, description: Description, *, overw
 class _ServiceFileWriter:
     """The writer of one document, which collects its definitions, its fences and the files to put beside it."""
 
-    def __init__(self, path: Path, *, in_use: set[str]) -> None:
+    def __init__(self, path: Path, *, in_use: set[str], overwrite: bool) -> None:
         self.named_files: set[str] = set()
-        self._in_use = in_use
+        self._in_use, self._overwrite = in_use, overwrite
         self.definitions: dict[str, Any] = {}
         self.fences: dict[str, Any] = {}
         self.beside: dict[str, Callable[[Path], object]] = {}
@@ -111,12 +111,9 @@ class _ServiceFileWriter:
         return plain
 
     def _value(self, value: Any, logical: LogicalNode) -> Any:
-        if (
-            isinstance(value, FunctionName)
-            and (file := value.own_file)
-            and not (self._path.parent / file.name).exists()
-        ):
-            self.beside[file.name] = partial(shutil.copyfile, file)
+        if isinstance(value, FunctionName) and (file := value.own_file):
+            used = (file.with_name(f"{name}.py") for name in imported_by(file.read_text("utf-8", "replace")))
+            self._copy_modules([file, *filter(Path.is_file, used)])
         match value:
             case None | int() | float() | str() | timedelta() | Field() | FunctionName() | shapely.Geometry():
                 return plain_value(value)
@@ -139,7 +136,10 @@ class _ServiceFileWriter:
             case tuple() | list():
                 return [self._value(item, logical) for item in value]
         if callable(value):
-            return importable_name(value) or self._module_for(value, logical)
+            if not (name := importable_name(value) or ""):
+                return self._module_for(value, logical)
+            self._copy_modules(own_modules([name.partition(":")[0]]))
+            return name
         kind = "DataFrame" if isinstance(value, FrameOption) else type(value).__name__
         raise Error(f"it is a {kind} that exists only in this Python process. Use a file in its place.")
 
@@ -163,9 +163,19 @@ class _ServiceFileWriter:
                 self.fences[name] = {"path": file, "name": "name", "category": "category"}
         return self._fence_names[id(fences)]
 
+    def _copy_modules(self, files: list[Path]) -> None:
+        for file in files:
+            copy = self._path.parent / file.name
+            if copy.exists() and copy.read_bytes() == file.read_bytes():
+                continue
+            if copy.exists() and not self._overwrite:
+                raise Error(f"{copy} differs from {file}, which it needs. Set 'overwrite' to replace it.")
+            self.beside[file.name] = partial(shutil.copyfile, file)
+
     def _module_for(self, function: Any, logical: LogicalNode) -> str:
         """Put a function that no other process could import in a module of its own, and return its name there."""
         name, text = function_to_module(function)
+        self._copy_modules(own_modules(imported_by(text)))
         # Python keeps a module that it has imported, so another text needs another name.
         words = re.sub(r"\W+", "_", f"{self._path.stem}_{logical.name}", flags=re.ASCII)
         for module in numbered(f"{words}_{hashlib.sha256(text.encode()).hexdigest()[:6]}"):

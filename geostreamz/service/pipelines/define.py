@@ -18,7 +18,6 @@ from geostreamz.contracts.durations import DurationLike, microseconds
 from geostreamz.contracts.element import OUT
 from geostreamz.events.batch import BATCH_ROWS, CLOCK, NO_TIME, wall_clock
 from geostreamz.events.definition import Definition
-from geostreamz.formats.frames import is_frame
 from geostreamz.formats.live_records import parse_arrivals
 from geostreamz.messages import Error, about, describe
 from geostreamz.runtime.sources.stamping import no_records, stamps_of, to_batches
@@ -26,7 +25,7 @@ from geostreamz.runtime.ticks import Signal
 from geostreamz.service.model.building import build
 from geostreamz.service.model.lineage import Node
 from geostreamz.service.pipelines import walking
-from geostreamz.service.pipelines.items import kind_of_item
+from geostreamz.service.pipelines.items import kind_of_item, messages_in
 from geostreamz.service.pipelines.typed_stream import ElementNode, Tick
 
 _log = logging.getLogger("geostreamz")
@@ -91,7 +90,7 @@ class define(ElementNode):
         waits: list[Any] = []
         errors: list[Exception] = []
         metadata = metadata or []
-        parts = x if isinstance(x, (list, tuple)) and x and all(map(is_frame, x)) else (x,)
+        parts = (x,) if type(x) is dict else messages_in(x)
         with self.lock:
             for part in parts:
                 self._retain_refs(metadata)

@@ -1,5 +1,7 @@
-"""What a pipeline's nodes emit: a dict for each row, or one frame of the kind that came in."""
+"""What a pipeline's nodes take and emit: a dict for each row, or one frame of the kind that came in."""
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any, Literal
 
 import pandas as pd
@@ -19,6 +21,21 @@ def kind_of_item(item: Any) -> ItemKind:
     if isinstance(item, pd.DataFrame):
         return "GeoDataFrames" if hasattr(type(item), "active_geometry_name") else "DataFrames"
     return "Arrow tables" if is_frame(item) else "dicts"
+
+
+def messages_in(item: Any) -> Sequence[Any]:
+    """Return an item as records, lists of them and frames. Nodes such as `partition` put those in one more list."""
+    if hasattr(item, "_asdict") or isinstance(item, pd.Series):  # one row of a DataFrame
+        return [dict(item) if isinstance(item, pd.Series) else item._asdict()]
+    if not isinstance(item, list | tuple) or set(map(type, item)) <= {dict}:
+        return [item]
+    messages: list[Any] = []
+    for part in item:
+        if is_frame(part) or (isinstance(part, list | tuple) and all(isinstance(one, dict) for one in part)):
+            messages.append(part)
+        else:
+            messages.append(messages_in(part) if hasattr(part, "_asdict") or isinstance(part, pd.Series) else [part])
+    return messages if any(map(is_frame, messages)) else [list(chain.from_iterable(messages))]
 
 
 def as_items(batch: Batch, kind: ItemKind) -> list[tuple[Any, range]]:

@@ -111,7 +111,8 @@ class TypedStream(Stream):  # type: ignore[misc]
     @property
     def rejects(self) -> "TypedStream":
         """The rejects of every `define` and step on the way to it. ``stream["rejects"]`` has only its own."""
-        first, *others = (node[REJECTS] for node in walking.above(self) if isinstance(node, ElementNode))
+        nodes = (node for node in walking.above(self) if isinstance(node, ElementNode))
+        first, *others = (node[REJECTS] for node in nodes if not (node.is_implicit and node.sources))
         every: TypedStream = first.merge(*others, stream_name=REJECTS) if others else first
         return every
 
@@ -295,7 +296,7 @@ class ElementNode(TypedStream):
         cells.release(self)
 
     def __str__(self) -> str:
-        return f"<{self.name}; {walking.type_of(self)}>"
+        return f"<{walking.type_of(self)}: {self.name}>"
 
     __repr__ = __str__
 
