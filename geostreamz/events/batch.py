@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
-from geostreamz.events.columns import taken
+from geostreamz.events.columns import marks_if_any, taken
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import DATE, field_at
 from geostreamz.events.names import splits
@@ -298,7 +298,7 @@ def as_microseconds(dates: pa.Array) -> Integers:
 
 def as_dates(times: Integers) -> pa.Array:
     """Return integers as a date column, with null for `NO_TIME`."""
-    return pa.array(times, pa.int64(), mask=times == NO_TIME).view(DATE)
+    return pa.array(times, pa.int64(), mask=marks_if_any(times == NO_TIME)).view(DATE)
 
 
 def points_of(data: pa.RecordBatch, definition: Definition) -> tuple[Floats, Floats]:

@@ -108,6 +108,11 @@ def taken(values: Any, rows: pa.Array) -> Any:
     return pc.call_function("take", [values, rows], _UNCHECKED)
 
 
+def marks_if_any(marks: Flags) -> Flags | None:
+    """Return a mask for Arrow, which is much quicker with none than with one that marks nothing."""
+    return marks if np.count_nonzero(marks) else None
+
+
 def null_where(values: pa.Array, marked: Flags) -> pa.Array:
     """Return the values with null in the marked rows."""
     if not marked.any():

@@ -10,7 +10,7 @@ import pyarrow as pa
 from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Snapshot
 from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, TIME, Batch, Integers, as_dates
-from geostreamz.events.columns import taken
+from geostreamz.events.columns import marks_if_any, taken
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.geo.fences.fence_set import FenceSet
@@ -306,7 +306,7 @@ class GeofenceOperator(KeyedOperator):
             self._complete_crossings(transitions, events, grouped)
         by_timer = transitions[KIND] == TIMED_DWELL
         out.emit(self._rows(events, transitions[:, self._wanted[transitions[KIND]] & ~by_timer]))
-        if by_timer.any():
+        if np.count_nonzero(by_timer):
             self._give_timed_dwells(events.data.take(transitions[ROW, by_timer]), transitions[:KIND, by_timer])
 
     def _contacts(self, events: Batch, grouped: Grouped, times: Integers, is_edit: bool) -> Integers:
@@ -403,7 +403,7 @@ class GeofenceOperator(KeyedOperator):
             taken(_CAUSES, pa.array(transitions[CAUSE] + 1)),
             id_texts("v", transitions[ID]),
             as_dates(starts),
-            pa.array(seconds, mask=starts == NO_TIME),
+            pa.array(seconds, mask=marks_if_any(starts == NO_TIME)),
         ]
         if self._wanted[CROSS]:
             columns.append(_DIRECTIONS.take(transitions[DIRECTION] + 1))

@@ -225,7 +225,7 @@ class OpenVisits:
             for found in (transitions, visits):
                 found[ID] = np.where(found[-1] >= 0, ids[found[-1]], found[ID])
         if len(changed := tracks[-1].nonzero()[0]):
-            self.replace(slots[changed], visits[:-2], np.searchsorted(changed, visits[-2]))
+            self.replace(slots[changed], visits[:-2], changed.searchsorted(visits[-2]))
         return transitions[:-2], tracks[-2]
 
     def of(self, slots: Integers) -> tuple[Integers, Integers]:
@@ -246,11 +246,11 @@ class OpenVisits:
         if self._used + len(owners) > self._pool.shape[1]:
             self._repack(len(owners))
         counts = np.bincount(owners, minlength=len(slots))
-        self._first[slots] = self._used + np.cumsum(counts) - counts
+        self._first[slots] = self._used + counts.cumsum() - counts
         self._count[slots] = counts
         self._pool[:, self._used : self._used + len(owners)] = visits
         self._used += len(owners)
-        if (timed := ticking(visits)).any():
+        if np.count_nonzero(timed := ticking(visits)):
             self._dwell_due = grown(self._dwell_due, len(self._first), AFTER_ALL)
             np.minimum.at(self._dwell_due, slots[owners[timed]], visits[DWELL_DUE, timed])
             self._first_dwell_due = int(visits[DWELL_DUE, timed].min(initial=self._first_dwell_due))
