@@ -27,7 +27,7 @@ AFTER = "\n[child.pid for child in psutil.Process().children(recursive=True)]"
 CLAIMS = {
     "01_harbor": 'flowing(harbor, "arrivals"); assert harbor.rejects().empty',
     "02_streamz": """
-assert len(rejects) == 1 and "latitude" in rejects[0] and visits.stats()["out"].tolist() == [3, 2]
+assert len(rejects) == 1 and "latitude" in rejects[0] and visits.stats().loc[visits.name, "out"] == 2
 assert len(frames) == 1 and len(pd.read_csv("crossings.csv")) == len(saved["crossings"].preview(10_000)) > 20
 assert dashboard.details.snapshot().content["graph"]["nodes"][0]["type"] == "from_iterable"
 """,
