@@ -108,31 +108,20 @@ def replay(path, fences, speed):
     }
 
 
-def places_of_kills(rough, kills, records):
-    """Return where each kill left the checkpoint, or None if the replay ended before they could all be made."""
+def check_replay(copy, path, fences, kills):
+    times = pd.to_datetime(pd.read_csv(path)["BaseDateTime"])
+    # On a busy machine, a first checkpoint may take seconds. The replay must outlast them all.
+    speed = (times.max() - times.min()).total_seconds() / (kills * 6 + 10)
+    calm, rough = copy("calm", **replay(path, fences, None)), copy("rough", **replay(path, fences, speed))
+    calm.start()
     chance, places = random.Random(7), [0]
     for _ in range(kills):
         rough.start("--batch-rows", str(chance.choice([200, 50_000])))
-        until(lambda: rough.checkpointed() > places[-1] or rough.process.poll() is not None, 60)
+        rough.until(lambda: rough.checkpointed() > places[-1])
         time.sleep(chance.uniform(0, 0.3))  # the random moment
-        code = rough.kill()
-        assert code in (0, -signal.SIGKILL), rough.log()
+        assert rough.kill() == -signal.SIGKILL, rough.log()
         places.append(rough.checkpointed())
-        if code == 0 or places[-1] == records:
-            return None
-    return places
-
-
-def check_replay(copy, path, fences, kills):
-    times = pd.to_datetime(pd.read_csv(path)["BaseDateTime"])
-    speed = (times.max() - times.min()).total_seconds() / (kills * 0.5 + 2)
-    calm = copy("calm", **replay(path, fences, None))
-    calm.start()
-    for slower in (1, 10):  # on a busy disk, a checkpoint can take as long as the whole replay
-        rough = copy(f"rough{slower}", **replay(path, fences, speed / slower))
-        if places := places_of_kills(rough, kills, len(times)):
-            break
-    assert places, rough.log()
+    rough = copy("rough", **replay(path, fences, None))
     rough.start()
     rough.end()
     calm.end()
