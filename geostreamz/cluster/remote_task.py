@@ -58,7 +58,7 @@ class RemoteTask(StepTask):
         self._pool, self._sender, self._step = pool, sender, bare_step(node)
         self._parts: list[RemotePart] = []
         self._cost = RowCost()
-        self._needs_rows = False  # an empty tick is its chance to let go of a worker that is leaving
+        self.needs_rows = False  # an empty tick is its chance to let go of a worker that is leaving
         pool.users.add(self)
 
     @property
