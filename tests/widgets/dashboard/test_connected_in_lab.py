@@ -86,6 +86,7 @@ def test_it_waits_for_a_server_that_is_not_there_yet_and_raises_for_mistakes(add
             run.api().ok("POST", EVENTS, {"id": "tug", "x": 0.2, "y": 0.5})
             until(lambda: data_of(board.map).points() and board.throughput.snapshot().content["total"] == 1)
             assert board.controls.snapshot().content["name"] == "port"
+            assert [node["name"] for node in board.details.snapshot().content["graph"]["nodes"]][1] == "crossings"
             with pytest.raises(gs.Error, match="refuses the token"):
                 gw.Dashboard.connect(f"http://{address}", "another")
             with pytest.raises(gs.Error, match="Did you mean 'id'"):

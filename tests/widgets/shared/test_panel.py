@@ -22,7 +22,7 @@ def counter(monkeypatch):
 
     def ticks(count, *, changing):
         sent = []
-        counter.send = lambda content, buffers: sent.append(content)
+        counter.send = lambda content, buffers=(): sent.append(content)
         for _ in range(count):
             clock.now += 0.125
             counter.value += changing
@@ -49,7 +49,7 @@ def test_the_same_snapshot_is_repeated_only_until_a_view_says_hello(counter):
     counter.value = 1
     assert len(counter.ticks(16, changing=False)) == 4
     counter.tell({"hello": True})
-    assert len(counter.ticks(16, changing=False)) == 1
+    assert counter.ticks(18, changing=False) == [{"value": 1, "number": 5}, {"heartbeat": 5}, {"heartbeat": 5}]
 
 
 def test_a_fault_is_shown_and_passes(counter):

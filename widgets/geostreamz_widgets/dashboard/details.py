@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from geostreamz.extension import AnyService, Description, Pipeline, StreamzNode
-from geostreamz_widgets.dashboard.flow_rates import FlowRates
+from geostreamz.extension import AnyService, Description, Pipeline
+from geostreamz_widgets.dashboard.flow_rates import FlowRates, is_streamz_node
 from geostreamz_widgets.map.data.remote import RemoteCache
 from geostreamz_widgets.shared import assets, texts
 from geostreamz_widgets.shared.panel import Panel, Snapshot
@@ -47,7 +47,7 @@ class Details(Panel):
             description = service.started or service.newest.description
             now, version = time.monotonic(), id(description)
         active, stats = service.status in ("running", "paused", "failing"), service.stats()
-        ours = [name for name, logical in description.items() if not isinstance(logical.element, StreamzNode)]
+        ours = [name for name, logical in description.items() if not is_streamz_node(logical)]
         chosen = self._chosen if self._chosen in ours else next(reversed(ours), None)
         passed = (version, chosen, stats["out"].get(chosen, 0))
         rejected = (version, stats["rejected"].tolist())

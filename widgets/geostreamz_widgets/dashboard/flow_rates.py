@@ -40,7 +40,7 @@ class FlowRates:
         nodes = [
             {
                 "name": name,
-                "kind": "streamz" if isinstance(logical.element, StreamzNode) else logical.kind,
+                "kind": "streamz" if is_streamz_node(logical) else logical.kind,
                 "type": types.get(name, logical.type),
                 "cost": spent[name] / taken[name] if taken.get(name) else None,
                 "share": spent[name] / sum(spent.values()) if spent.get(name) else 0,
@@ -72,3 +72,8 @@ class FlowRates:
         while len(kept) > 2 and totals.moment - kept[1].moment >= _WINDOW_SECONDS:
             kept.popleft()
         return kept[0]
+
+
+def is_streamz_node(logical: object) -> bool:
+    """Tell one of streamz's own nodes from an element. Those of a remote service come without their options."""
+    return isinstance(getattr(logical, "element", None), StreamzNode)

@@ -4,10 +4,12 @@ import contextlib
 import logging
 import math
 import time
+import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import anywidget
+import traitlets
 
 from geostreamz.extension import cells
 from geostreamz_widgets.shared import texts, timer
@@ -15,6 +17,7 @@ from geostreamz_widgets.shared.frame_limiter import FrameLimiter
 
 _MOST_UNACKNOWLEDGED = 10  # the browser acknowledges every fifth
 _BLIND_SECONDS = 0.5
+_HEARTBEAT_SECONDS = 1.0
 _log = logging.getLogger("geostreamz")
 
 
@@ -28,8 +31,12 @@ class Snapshot(NamedTuple):
 class Panel(anywidget.AnyWidget):
     """A widget that sends its `snapshot` when that changes. static/snapshots.js is the other end.
 
-    Snapshots are messages and not widget state, so a saved notebook holds none.
+    Snapshots are messages and not widget state, so a saved notebook holds none. Between them it sends a
+    heartbeat, by whose absence the browser knows that what it shows is no longer live.
     """
+
+    own_id = traitlets.Unicode().tag(sync=True)
+    """Its `model_id`, which anywidget does not tell a module."""
 
     seconds_between = 0.09
     """The least time from one snapshot to the next."""
@@ -37,10 +44,11 @@ class Panel(anywidget.AnyWidget):
     """Whether it has a snapshot as soon as it is made. If not, it joins the timer itself when it has."""
 
     def __init__(self, **traits: Any) -> None:
-        super().__init__(**traits)
+        own_id = uuid.uuid4().hex
+        super().__init__(model_id=own_id, own_id=own_id, **traits)
         self._shown: Snapshot | None = None
         self._number = self._acknowledged = 0
-        self._taken_at = self._sent_at = -math.inf
+        self._taken_at = self._sent_at = self._beat_at = -math.inf
         self._has_view = False
         self._limiter = FrameLimiter()
         self.on_msg(self._on_message)
@@ -71,6 +79,7 @@ class Panel(anywidget.AnyWidget):
     def _on_message(self, _: object, message: dict[str, Any], buffers: object) -> None:
         if "hello" in message:
             self._has_view, self._shown, self._acknowledged = True, None, self._number
+            self._beat_at = time.monotonic()
             self.hurry()
         elif "acknowledge" in message:
             self._acknowledged = message["acknowledge"]
@@ -83,6 +92,9 @@ class Panel(anywidget.AnyWidget):
         if now - self._taken_at < self.seconds_between:
             return
         try:
+            if self._has_view and now - max(self._sent_at, self._beat_at) >= _HEARTBEAT_SECONDS:
+                self._beat_at = now
+                self.send({"heartbeat": self._number})
             if not self._limiter.due() and self._taken_at > -math.inf:
                 self.rest()
                 return

@@ -58,6 +58,7 @@ function render({ model, el }) {
     const started = active || now.status === "scheduled";
     start.disabled = started && now.status !== "failing"; // a start mends a step that has failed
     [pause.disabled, stop.disabled] = [!active, !started];
+    if (now.silent) start.disabled = pause.disabled = stop.disabled = speed.disabled = true;
     setChildren(errors, now.errors.map((text) => html("div", { class: "gsz-error" }, text)));
   });
 }

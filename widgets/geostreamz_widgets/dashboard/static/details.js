@@ -32,7 +32,7 @@ function render({ model, el }) {
   el.append(panes.node);
 
   return subscribe(model, el, (now) => {
-    chart.show(now.graph);
+    chart.show(now.silent ? { ...now.graph, links: now.graph.links.map((link) => ({ ...link, rate: null, rows: null })) } : now.graph);
     for (const [name, view] of Object.entries(tables)) view.show(now[name]);
     setChildren(element, now.graph.nodes.map(({ name }) => html("option", { value: name }, name)));
     if (document.activeElement !== element) element.value = now.chosen;

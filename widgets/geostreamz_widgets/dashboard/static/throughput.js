@@ -67,8 +67,8 @@ function render({ model, el }) {
   const drawChart = () => shown && plot.clientWidth && plot.replaceChildren(...chart(shown, plot.clientWidth));
   const resizing = new ResizeObserver(drawChart);
   resizing.observe(el);
-  const unsubscribe = subscribe(model, el, (now) => {
-    shown = now;
+  const unsubscribe = subscribe(model, el, (content) => {
+    const now = (shown = content.silent ? { ...content, rate: null, lag: null, latency: null } : content);
     setText(rate, now.rate === null ? "–" : now.rate && now.rate < 10 ? now.rate.toFixed(1) : whole.format(now.rate));
     setText(unit, now.mean ? "a second, on average" : "events a second");
     setText(total, whole.format(now.total));

@@ -49,7 +49,7 @@ export function draftLink(model, root, { build, show }) {
           link.rebuild();
         } else show(content);
         apply.hidden = !content.canApply;
-        apply.disabled = !content.valid;
+        apply.disabled = !content.valid || content.silent;
         setText(note, content.applying ? "Applying…" : content.note);
         setText(refusal, content.refusal);
       });
