@@ -1,13 +1,16 @@
 """The base of every declaration: a frozen model whose mistakes read as sentences."""
 
+import ast
 import inspect
 import re
 from collections.abc import Callable, Generator, Iterable, Mapping
 from enum import Enum
-from functools import wraps
+from functools import cache, wraps
+from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, NoReturn, Self, TypeVar, cast
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, GetJsonSchemaHandler, ValidationError
 
 from geostreamz.messages import Error, about, suggest
 
@@ -55,7 +58,7 @@ class Holds(Enum):
 class Options(BaseModel):
     """A frozen set of documented options. Unknown options are refused."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, arbitrary_types_allowed=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
     positional: ClassVar[str | None] = None
     """The one option that may be given without its keyword."""
@@ -79,6 +82,46 @@ class Options(BaseModel):
         """Return a checked copy with some options changed."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return type(self)(**{**given, **changes})
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler, /) -> dict[str, Any]:
+        schema = handler(core_schema)
+        for name, option in handler.resolve_ref_schema(schema).get("properties", {}).items():
+            option.update({"description": text} if (text := descriptions_of(cls).get(name)) else {})
+        return schema
+
+
+@cache
+def descriptions_of(model: type[BaseModel]) -> dict[str, str]:
+    """Return the docstring of each option. pydantic would read them on import, which then takes a third longer."""
+    found = {name: field.description for name, field in model.model_fields.items() if field.description}
+    for owner in (owner for owner in model.__mro__ if issubclass(owner, Options)):
+        found = _attribute_docstrings(owner) | found
+    return found
+
+
+@cache
+def _attribute_docstrings(owner: type) -> dict[str, str]:
+    try:
+        classes = _classes_in(inspect.getfile(owner))
+    except (OSError, TypeError):  # it was typed at a prompt
+        return {}
+    found = {}
+    for statements in pairwise(classes.get(owner.__name__, ())):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found
+
+
+@cache
+def _classes_in(file: str) -> dict[str, list[ast.stmt]]:
+    nodes = ast.walk(ast.parse(Path(file).read_bytes()))
+    return {
+        node.name: [line for line in node.body if not isinstance(line, ast.FunctionDef)]
+        for node in nodes
+        if isinstance(node, ast.ClassDef)
+    }
 
 
 def chosen(options: Options) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What is sent through the API cannot run Python, read environment variables or leave the server's folder."""
 
 import collections.abc
+import copy
 import re
 import types
 import typing
@@ -14,7 +15,7 @@ from pydantic import ConfigDict, SecretStr, TypeAdapter
 import geostreamz as gs
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
 from geostreamz.locations import Location, confined_to
-from geostreamz.options import Options
+from geostreamz.options import Options, descriptions_of
 from geostreamz.server.state.vetting import vet
 from geostreamz.service.files.loading import FENCE_SOURCES
 from tests.scenes import until
@@ -77,7 +78,8 @@ def every_option():
         for name, field in model.model_fields.items():
             owner = next(each for each in model.__mro__ if name in getattr(each, "__annotations__", {}))
             if owner.__module__.startswith("geostreamz.") and found.setdefault((owner, name), None) is None:
-                found[owner, name] = field
+                found[owner, name] = field = copy.copy(field)
+                field.description = descriptions_of(model).get(name)
                 for nested in (each for each in classes_in(field.annotation) if issubclass(each, Options)):
                     waiting += family_of(nested)
     return [(f"{owner.__name__}.{name}", field) for (owner, name), field in found.items() if name != "type"]

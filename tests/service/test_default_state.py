@@ -46,6 +46,7 @@ def transitions():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_kernel_that_dies_loses_nothing_that_was_taken(folder, request):
     for cell in [(0, 0.5, "os._exit(0)"), (1, 0.5, ""), (2, OUTSIDE, "")]:
         script = f"import sys; sys.path.insert(0, {str(request.config.rootpath)!r})\n" + NOTEBOOK.format(*cell)

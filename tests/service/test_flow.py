@@ -18,8 +18,9 @@ def test_each_step_is_a_method_with_the_options_of_its_model(name):
     assert parameters.keys() - {"self", "name"} == {*model.model_fields, *model.input_ports[1:]} - {"type"}
     for option in model.model_fields.keys() - {"type"}:
         field, default = model.model_fields[option], parameters[option].default
-        assert field.description, f"{option} is not documented"
-        assert " ".join(field.description.split()) in " ".join(getattr(gs.Flow, name).__doc__.split())
+        (description,) = (known.description for known in gs.catalog.options_of(model) if known.name == option)
+        assert description, f"{option} is not documented"
+        assert description in " ".join(getattr(gs.Flow, name).__doc__.split())
         assert field.is_required() == (default is inspect.Parameter.empty)
         if isinstance(field.default, timedelta):
             assert parse_duration(default) == field.default

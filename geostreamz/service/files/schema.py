@@ -54,7 +54,7 @@ class _FileSchemaGenerator(GenerateJsonSchema):
         found = super().model_schema(schema)
         found["description"] = found.get("description", "").partition("\n\n")[0]
         for name in options_of_type(schema["cls"], Definition):
-            found["properties"][name] = {"type": "string", "description": found["properties"][name]["description"]}
+            found["properties"][name] = {"type": "string"}
         return found
 
 

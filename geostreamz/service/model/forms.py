@@ -24,7 +24,7 @@ from geostreamz.formats.registry import FORMATS
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.geo.geodesy.distances import Metres
 from geostreamz.locations import VARIABLE, Location
-from geostreamz.options import Holds, Options, chosen
+from geostreamz.options import Holds, Options, chosen, descriptions_of
 from geostreamz.resources.remote_tables import RemoteFile
 from geostreamz.steps.base.expiry import NEVER
 
@@ -82,7 +82,8 @@ def options_of(model: type[Element]) -> tuple[Option, ...]:
             kind, choices = _kind(field.annotation, field.metadata)
             required = field.is_required()
             default = None if required else _shown(kind, field.get_default(call_default_factory=True))
-            options.append(Option(name, kind, " ".join((field.description or "").split()), required, default, choices))
+            description = " ".join(descriptions_of(model).get(name, "").split())
+            options.append(Option(name, kind, description, required, default, choices))
 
     def generations(option: Option) -> int:
         return sum(option.name in getattr(parent, "model_fields", ()) for parent in model.__mro__[1:-2])
