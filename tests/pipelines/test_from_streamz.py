@@ -220,3 +220,21 @@ def test_a_function_that_cannot_be_saved_is_named_and_nothing_is_written(folder,
     with pytest.raises(gs.Error, match=message):
         saved_with(code)
     assert [path.name for path in folder.iterdir()] == ["script.py"]
+
+
+def test_a_loaded_service_takes_all_its_modules_elsewhere_but_no_secret(folder):
+    Path("first.py").write_text("import second\nkeep = second.keep\n")
+    Path("second.py").write_text("from third import keep\n")
+    Path("third.py").write_text("TOKEN = 'abc123'\nkeep = lambda frame: frame\n")
+    Path("own.yaml").write_text("""
+        definitions: {d: {fields: {n: long}}}
+        inputs: {a: {type: push, definition: d}}
+        steps: {b: {type: apply, from: a, function: "first:keep", returns: d}}
+    """)
+    service = gs.Service.load("own.yaml")
+    with pytest.raises(gs.Error, match=r"TOKEN in third\.py looks like a secret"):
+        service.save("elsewhere/own.yaml")
+    assert not Path("elsewhere").exists()
+    Path("third.py").write_text("keep = lambda frame: frame\n")
+    service.save("elsewhere/own.yaml")
+    assert sorted(path.stem for path in Path("elsewhere").glob("*.py")) == ["first", "second", "third"]

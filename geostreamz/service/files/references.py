@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +22,33 @@ def importable_name(function: Any) -> str | None:
     return f"{module}:{name}" if found == function else None
 
 
-def own_modules(names: Iterable[str]) -> list[Path]:
-    """Return the files of those modules that lie beside the notebook or the script, and of all such that they use."""
-    folders, files, waiting = {Path.cwd().resolve(), Path(sys.path[0]).resolve()}, list[Path](), list(names)
+def own_modules(names: Iterable[str], folder: Path | None = None) -> list[Path]:
+    """Return the files of those modules that lie in a folder, and of all such that they use. None may hold a secret.
+
+    Unless set, the folder is that of the notebook or the script.
+    """
+    folders, files, waiting = [folder] if folder else [Path.cwd(), Path(sys.path[0])], list[Path](), list(names)
     for name in waiting:
-        module = sys.modules.get(name)
-        file = Path(getattr(module, "__file__", None) or "").resolve()
-        if file.name == f"{name}.py" and file.parent in folders and file not in files:
+        file = next((file for place in folders if (file := place.resolve() / f"{name}.py").is_file()), None)
+        if file and file not in files:
             files.append(file)
-            for key, value in vars(module).items():
-                if (
-                    isinstance(value, str)
-                    and value
-                    and names_a_secret(key)
-                    and value in file.read_text("utf-8", "replace")
-                ):
-                    raise Error(f"{key} in {file.name} looks like a secret. Have it read from the environment.")
-            waiting += imported_by(file.read_text("utf-8", "replace"))
+            source = file.read_text("utf-8", "replace")
+            for key in _literal_secrets(source):
+                raise Error(f"{key} in {file.name} looks like a secret. Have it read from the environment.")
+            waiting += imported_by(source)
     return files
+
+
+def _literal_secrets(source: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case (
+                ast.Assign(targets=[ast.Name(id=name)], value=value)
+                | ast.AnnAssign(target=ast.Name(id=name), value=value)
+            ):
+                text = value.value if isinstance(value, ast.Constant) else None
+                if isinstance(text, str) and text and (names_a_secret(name) or holds_a_secret(text)):
+                    yield name
 
 
 def imported_by(source: str) -> list[str]:

@@ -111,9 +111,8 @@ class _ServiceFileWriter:
         return plain
 
     def _value(self, value: Any, logical: LogicalNode) -> Any:
-        if isinstance(value, FunctionName) and (file := value.own_file):
-            used = (file.with_name(f"{name}.py") for name in imported_by(file.read_text("utf-8", "replace")))
-            self._copy_modules([file, *filter(Path.is_file, used)])
+        if isinstance(value, FunctionName) and value.folder.resolve() != self._path.parent.resolve():
+            self._copy_modules(own_modules([value.module], value.folder))
         match value:
             case None | int() | float() | str() | timedelta() | Field() | FunctionName() | shapely.Geometry():
                 return plain_value(value)
