@@ -58,7 +58,7 @@ def usual_rows(
             for axis, most in axes:
                 if abs(row[axis] or 0) > most:
                     return None
-        return pa.RecordBatch.from_struct_array(pa.array(rows, kind))
+        return pa.RecordBatch.from_struct_array(pa.array(rows, kind, from_pandas=False))
     except ValueError:
         return None
 

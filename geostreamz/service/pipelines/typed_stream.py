@@ -142,10 +142,11 @@ class TypedStream(Stream):  # type: ignore[misc]
             except Exception:  # noqa: BLE001 - a fault in a widget never touches the data
                 _log.exception("A watcher of %s raised. The events are not affected.", self.name)
         steps, others = [], []
-        for reader in self.downstreams:
+        for held in list(self.downstreams.data):  # to iterate the weak set itself costs three times as much
+            reader = held()
             if isinstance(reader, ElementNode) and reader.sources:
                 steps.append(reader)
-            elif not isinstance(reader, PortStream):
+            elif reader is not None and not isinstance(reader, PortStream):
                 others.append(reader)
         if others:
             whole = batch

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from geostreamz.compiled import compiled
 from geostreamz.contracts.element import OUT
 from geostreamz.contracts.step import Emitter, Keys, Operator, Snapshot
-from geostreamz.events.batch import AFTER_ALL, NO_TIME, SOURCE, Batch, Integers, as_dates, column_at, least
+from geostreamz.events.batch import AFTER_ALL, CLOCK, NO_TIME, SOURCE, TIME, Batch, Integers, as_dates, column_at, least
 from geostreamz.events.definition import Definition
 from geostreamz.events.keys import Hashes, KeyIndex, compiled_lookup, stable_hash
 from geostreamz.events.problems import Problems
@@ -57,6 +57,8 @@ class KeyedOperator(Operator):
     """Where the rows that `follow` is given begin in the batch, which is cut at each wrong time."""
     needs_time = False
     """Whether a row with no time is rejected."""
+    has_quiet_rows = False
+    """Whether to offer `follow_quiet` the rows that come alone."""
     hashes_keys = False
     """Whether the state ``hash``, which a subclass declares, is set to each key's hash. Ids are made from it."""
     rules: Sequence[Rule] = ()
@@ -136,7 +138,9 @@ class KeyedOperator(Operator):
         return self.state[_EXPIRES]
 
     def process(self, port: str, batch: Batch, out: Emitter) -> None:
-        most = count if (count := len(batch)) == 1 else self.rows_at_once(count)
+        if (count := len(batch)) == 1 and self.has_quiet_rows and self._took_quietly(batch):
+            return
+        most = count if count == 1 else self.rows_at_once(count)
         if count <= most and not batch.has_removals:
             self.process_events(batch, out)
             return
@@ -146,6 +150,23 @@ class KeyedOperator(Operator):
                 self.remove(rows, out)
             else:
                 self.process_events(rows, out)
+
+    def follow_quiet(self, row: Batch, slot: int) -> bool:
+        """Do as `follow` for a lone row that gives nothing, and return True. For any other, change nothing."""
+        return False
+
+    def _took_quietly(self, row: Batch) -> bool:
+        """Take a lone row that is in time and gives nothing. Arrays of one would be most of such a row's cost."""
+        time, clock, keys = row.stamps.item(TIME), row.stamps.item(CLOCK), key_text(row.data, self.key_fields)
+        expires = clock + self._expire_after
+        if row.has_removals or keys.null_count or min(self._first_expiry, expires) < row.end:
+            return False
+        slot = self.slots_for(keys).item()
+        is_in_time = NO_TIME < self.newest.item(slot) <= time <= clock and _ahead_names(_NEWEST)[0] not in self.state
+        if is_quiet := is_in_time and self.follow_quiet(row, slot):
+            self.newest[slot], self.expires[slot] = time, expires
+            self._first_expiry = min(self._first_expiry, expires)
+        return is_quiet
 
     def rows_at_once(self, rows: int) -> int:
         """Return how many of so many rows to follow in one call, where a row may take much memory."""

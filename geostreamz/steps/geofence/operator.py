@@ -1,5 +1,6 @@
 """The operator of the geofence step: it finds each position's fences, runs the timers, and makes the rows."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -77,7 +78,7 @@ _DIRECTIONS = pa.array(["left_to_right", None, "right_to_left"])
 _ENDINGS = {"expired": EXPIRED, "removed": REMOVED, "reset": RESET}
 _UNWANTED = {"both": None, "left_to_right": RIGHT_TO_LEFT, "right_to_left": LEFT_TO_RIGHT}
 _FEW_FENCES = 1_000
-_INSIDE = np.array([INSIDE])
+_INSIDE, _FIRST_ROW = np.array([INSIDE]), np.array([0])
 
 
 @cache
@@ -117,6 +118,7 @@ class GeofenceOperator(KeyedOperator):
         self._rules, self._visits, self.needs_time = rules, OpenVisits(waits), any(waits)
         self._wanted = np.isin(_TRANSITIONS.to_pylist(), [*rules.transitions, "dwell"])
         self._margins = None if rules.exit_margin is None else Margins(rules.exit_margin)
+        self.has_quiet_rows = source.has_points and not (rules.dwell or self._margins or self._wanted[CROSS])
         self._clock = NO_TIME  # the fences' starts and ends up to here are past
         self._last_fence_change = NO_TIME  # the last of them that tracks were taken through
         self._timed: list[Batch] = []
@@ -144,6 +146,15 @@ class GeofenceOperator(KeyedOperator):
         if self.source.has_points:
             for axis, values in zip("xy", batch.points(), strict=True):
                 self.state[axis][grouped.tracks] = values[last]
+
+    def follow_quiet(self, row: Batch, slot: int) -> bool:
+        state, (x, y) = self.state, row.points()
+        if self._selection.fences.activity or math.isnan(x.item()) or state["placed_at"].item(slot) == NO_TIME:
+            return False
+        if is_quiet := self._visits.is_settled_in(slot, self._selection.locate(row)[1]):
+            self.last_rows.keep(np.array([slot]), row.data, _FIRST_ROW)
+            state["placed_at"][slot], state["x"][slot], state["y"][slot] = row.stamps.item(TIME), x.item(), y.item()
+        return is_quiet
 
     def rows_at_once(self, rows: int) -> int:
         return (self._widened or self._selection).rows_at_once(rows)

@@ -234,6 +234,14 @@ class OpenVisits:
         owners, places = spread(self._count[slots].astype(np.int64), self._first[slots].astype(np.int64))
         return self._pool.take(places, axis=1), owners
 
+    def is_settled_in(self, slot: int, fences: Integers) -> bool:
+        """Tell whether a track's visits are to just these fences, with none in doubt."""
+        first, count = (self._first.item(slot), self._count.item(slot)) if slot < len(self._count) else (0, 0)
+        if not count or count != len(fences):
+            return count == len(fences)
+        visits = self._pool[:, first : first + count].tolist()
+        return bool(visits[FENCE] == fences.tolist() and visits[PENDING] == [SETTLED] * count)
+
     def dwelling_before(self, clock: int) -> Integers:
         """Return the tracks with a dwell timer that is due before `clock`."""
         if self._first_dwell_due < clock:
