@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ MARKS_OF_FIXTURES = {
     "server": {"broker", "cluster", "dask_cluster", "koop", "sql", "bucket"},
     "slow": {"real_data"},
 }
+cases_seen = Counter()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,6 +36,10 @@ def pytest_itemcollected(item):
     for mark, fixtures in MARKS_OF_FIXTURES.items():
         if fixtures.intersection(getattr(item, "fixturenames", ())):
             item.add_marker(mark)
+    if sweep := item.get_closest_marker("sweep"):
+        if cases_seen[item.function] % sweep.args[0]:
+            item.add_marker("long")
+        cases_seen[item.function] += 1
 
 
 def pytest_runtest_setup(item):

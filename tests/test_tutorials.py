@@ -84,7 +84,10 @@ def is_alive(pid):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tutorial", TUTORIALS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "tutorial",
+    [pytest.param(path, id=path.stem, marks=[pytest.mark.long] * ("scaling" in path.stem)) for path in TUTORIALS],
+)
 def test_a_tutorial_runs_twice_ends_in_a_widget_and_leaves_no_process(tutorial, tmp_path):
     *cells, check = run_twice(tutorial, tmp_path, BEFORE + CLAIMS[tutorial.stem] + AFTER)
     assert any("application/vnd.jupyter.widget-view+json" in each.get("data", {}) for each in cells[-1].outputs)

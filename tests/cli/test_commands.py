@@ -52,6 +52,7 @@ def geostreamz(*arguments):
 
 
 @pytest.mark.server
+@pytest.mark.long
 def test_run_on_workers_writes_the_same():
     geostreamz("run", "service.yaml")
     alone = Path("log.csv").read_text()
@@ -92,6 +93,7 @@ def test_run_fails_when_every_record_is_rejected():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_several_services_run_together_unless_they_share_a_file():
     Path("other.yaml").write_text(SERVICE.replace("small", "other"))
     assert "writes" in geostreamz("run", "service.yaml", "other.yaml").stderr
@@ -132,6 +134,7 @@ def test_sigterm_drains_and_a_terminal_shows_progress():
         (["infer", "fixes.csv", "--time", "tim"], "Did you mean 'time'"),
     ],
 )
+@pytest.mark.sweep(3)
 def test_a_mistake_gives_one_line(arguments, message):
     done = geostreamz(*arguments)
     assert done.returncode == 1

@@ -23,6 +23,7 @@ outputs: {{hook: {{type: webhook, url: "{url}", from: posts, timeout: {timeout}}
 
 @pytest.mark.slow
 @pytest.mark.parametrize("state", [True, False])
+@pytest.mark.sweep(2)
 def test_sigterm_while_a_webhook_hangs(folder, state):
     port, posted, hangs = free_port(), [], threading.Event()
     hangs.set()

@@ -79,6 +79,7 @@ def test_one_api_reaches_every_child_and_a_killed_one_comes_back():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_mistake_a_finished_run_and_a_service_with_no_state_are_not_restarted():
     Path("rows.csv").write_text("n\n1\n")
     files = [
@@ -96,6 +97,7 @@ def test_a_mistake_a_finished_run_and_a_service_with_no_state_are_not_restarted(
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_children_stop_when_their_parent_is_killed_and_a_standby_takes_them_all():
     files = write("a"), write("b")
     with Command("run", *files, "--api", "127.0.0.1:0") as first:

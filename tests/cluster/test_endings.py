@@ -26,6 +26,7 @@ def dask_workers(client):
     made.close()
 
 
+@pytest.mark.long
 def test_many_sets_of_fences_with_one_label_do_not_push_each_other_out(client, service):
     flow = service.input(gs.inputs.Push(), FIX, name="feed")
     outputs = [flow.geofence(boxes(**{f"F{n}": 0})).output(gs.outputs.Memory(last=9), name=f"o{n}") for n in range(10)]

@@ -28,6 +28,7 @@ def ships(request):
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3])
+@pytest.mark.sweep(5)
 def test_any_number_of_workers(client, ships, workers):
     events, fences, expected = ships
     service, outputs = harbour("on workers", events, fences)
@@ -53,6 +54,7 @@ def run_with_stops(ships, cluster, actions):
     return service.scaling()
 
 
+@pytest.mark.sweep(2)
 def test_a_worker_that_is_killed(client, ships):
     def lose_one(service):
         kill(client, worker := service.workers()[0])
@@ -61,6 +63,7 @@ def test_a_worker_that_is_killed(client, ships):
     assert "was lost" in run_with_stops(ships, client, [lose_one])["reason"].iloc[-1]
 
 
+@pytest.mark.sweep(2)
 def test_scaling_up_and_down(client, ships, monkeypatch):
     decisions = []
     monkeypatch.setattr(scaling.Scaler, "judge", lambda *_: decisions.pop() if decisions else None)

@@ -39,6 +39,7 @@ def wait_for_workers(address, count):
         client.wait_for_workers(count, timeout=120)
 
 
+@pytest.mark.long
 def test_the_real_week_gives_the_same_rows(scheduler, real_data):
     (address, _), events, fences = scheduler, real_week(real_data), gs.Geofences.read(gs.sample.ZONES)
     with dask("worker", address, "--no-nanny"), dask("worker", address, "--no-nanny"):
@@ -52,6 +53,7 @@ def test_the_real_week_gives_the_same_rows(scheduler, real_data):
 
 
 @pytest.mark.server
+@pytest.mark.long
 def test_another_version_fails_the_start_and_a_lost_scheduler_ends_the_run(scheduler, service, tmp_path):
     address, process = scheduler
     service.input(gs.inputs.Push(), FIX).motion().output(gs.outputs.Memory(last=1))

@@ -29,6 +29,7 @@ def test_the_dashboard_has_the_tracks_the_workers_and_the_reasons(client, servic
 
 @pytest.mark.server
 @pytest.mark.parametrize("asked", ["current", "edit"])
+@pytest.mark.sweep(2)
 def test_with_no_workers_the_run_still_answers(service, monkeypatch, asked):
     zones = service.input(gs.inputs.Push(), FIX, name="feed").geofence(boxes(A=0))
     zones.output(gs.outputs.Memory(last=9))

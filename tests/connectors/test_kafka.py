@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import re
 import time
 
 import pytest
@@ -279,7 +280,9 @@ def assert_gap_is_told(service, rows, first):
     until(lambda: rows()["n"].iloc[-1] == 70)
     found = rows()["n"].tolist()
     assert found[first - 71 :] == list(range(first, 71))
-    assert any(f"{71 - len(found)} messages of 'fixes'" in notice for notice in service.notices())
+    # A reader that keeps falling behind has several gaps.
+    told = re.findall(r"(\d+) messages of 'fixes'", " ".join(service.notices()))
+    assert sum(map(int, told)) == 71 - len(found), (found, service.notices())
 
 
 def test_partitions_may_be_assigned_a_few_at_a_time(service, cluster):

@@ -216,6 +216,7 @@ def test_a_restart_neither_repeats_nor_skips_files_or_lines(restart, folder):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_files_come_once_through_kills(folder):
     (inbox := folder / "in").mkdir()
     (folder / "s.yaml").write_text("""

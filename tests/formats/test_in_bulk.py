@@ -116,6 +116,7 @@ def odd_features(member):
     ],
     ids=["array", "wrapped", "geojson", "esri"],
 )
+@pytest.mark.sweep(4)
 def test_json(same_both_ways, name, around, make, odd, definitions):
     for seed, other in enumerate([None, None, *odd]):
         random = Random(seed)
@@ -149,6 +150,7 @@ BROKEN_ELEMENTS = [
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_xml(same_both_ways):
     definition = POINTS.copy(fields={**FIELDS, "fleet.name": "string"})
     for seed, other in enumerate(["", "", *ODD_ELEMENTS, *BROKEN_ELEMENTS]):
@@ -167,6 +169,7 @@ def test_xml(same_both_ways):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("odd", ["", 'lat="1,5" lon="2"', 'lat="1"', 'lat="nan" lon="2"', 'lat="91" lon="2"'])
+@pytest.mark.sweep(5)
 def test_gpx(same_both_ways, odd):
     def point(number, degrees):
         rate = f"<extensions><g:More><g:hr>{number}</g:hr></g:More></extensions>" * (number % 2)

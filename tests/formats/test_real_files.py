@@ -20,6 +20,7 @@ def events(path, **roles):
     return rows
 
 
+@pytest.mark.long
 def test_gis_files_have_the_features_that_gdal_counts(real_data):
     paths = [*(real_data / "fences").iterdir(), real_data / "roads/seattle_network.zip"]
     for path in [*paths, *(real_data / "feeds").glob("esri_*.json"), real_data / "feeds/usgs_all_day.geojson"]:

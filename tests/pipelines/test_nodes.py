@@ -327,6 +327,7 @@ def test_visualize_shows_our_nodes_among_streamzs(source):
 
 
 @pytest.mark.parametrize("kind", ["dicts", "DataFrames", "Arrow"])
+@pytest.mark.sweep(3)
 def test_the_real_hour(source, real_data, kind):
     fences = gs.Geofences.read(real_data / "fences" / "nyc_council_districts.zip", name="CounDist")
     ais = gs.Definition.infer(gs.sample.AIS, track_id="MMSI", time="BaseDateTime", x="LON", y="LAT")

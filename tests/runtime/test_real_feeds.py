@@ -121,6 +121,7 @@ def comparable(kind, rows):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.usefixtures("folder")
+@pytest.mark.sweep(3)
 def test_nothing_is_lost_and_an_edit_is_the_same_live_and_across_a_restart(seed, monkeypatch):
     plays = {way: play(seed, way, monkeypatch) for way in ("live", "restart")}
     for sent, files, stats in plays.values():

@@ -41,6 +41,7 @@ def voyage(lag, wrong=(), ahead=540):
 @each_lag
 @pytest.mark.parametrize("wrong", [[0], [15], [0, 1], range(12, 18), [3, 20, 22]], ids=str)
 @pytest.mark.parametrize("ahead", [25, 540])
+@pytest.mark.sweep(7)
 def test_no_later_row_is_late(step, lag, wrong, ahead):
     if ahead < 10 * len(wrong) and lag:
         wrong = wrong[:1]  # a clock that stays fast for longer than its lead has stragglers
@@ -88,6 +89,7 @@ def test_no_false_speed_and_no_false_jump(lag, wrong):
 @pytest.mark.slow
 @pytest.mark.parametrize("step", [step for step in STEPS if step.type != "reorder"], ids=lambda step: step.type)
 @pytest.mark.parametrize("lead", [2, 45, 540])
+@pytest.mark.sweep(4)
 def test_a_clock_that_is_steadily_fast_gives_what_a_true_one_does(step, lead):
     records = [heard(record["clock"] + record["n"] % 3 / 4, record) for record in voyage(0)]
     records.insert(30, heard(records[29]["clock"], fix(200, OUTSIDE, n=99)))

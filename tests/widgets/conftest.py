@@ -38,12 +38,14 @@ def browser(chromium):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield browser
+        # No name resolves, so no tile is asked of another host. The tabs share a cache, and so open sooner.
+        only_loopback = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=only_loopback)
+        yield browser.new_context(viewport={"width": 1440, "height": 900})
         browser.close()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def server(chromium, tmp_path_factory):
     with serving(tmp_path_factory.mktemp("jupyter")) as started:
         yield started
@@ -104,9 +106,8 @@ class Lab:
 
     def __init__(self, browser, server):
         self.server = server
-        self.page = browser.new_page(viewport={"width": 1440, "height": 900})
+        self.page = browser.new_page()
         self.page.set_default_timeout(PATIENCE_SECONDS * 1000)
-        self.page.route(lambda url: not url.startswith(f"{server.url}/"), lambda route: route.abort())
         self.errors = []
         self.page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
 

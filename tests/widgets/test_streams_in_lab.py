@@ -46,6 +46,7 @@ def test_running_a_pipelines_cell_again_leaves_nothing_behind(lab):
 
 
 @pytest.mark.parametrize(("application", "page"), [("notebook", "notebooks"), ("jupyterlab", "lab/tree")])
+@pytest.mark.sweep(2)
 def test_the_first_tutorial_in_notebook_7_and_under_a_hubs_base_url(browser, tmp_path, application, page):
     with serving(tmp_path, application, base="/user/ada%40example.org") as server:
         lab = Lab(browser, server)

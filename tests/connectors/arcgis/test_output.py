@@ -193,6 +193,7 @@ def wait_for_outage(service):
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"key": "id"}, {"id_field": "event"}, {"id_field": "event", "key": "event"}])
 @pytest.mark.parametrize("bad", [1, 2, 30])
+@pytest.mark.sweep(5)
 def test_rows_that_always_fail_are_blamed_once_a_later_row_passes(service, layer, quick_retries, bad, options):
     layer.info["fields"].append(column("event", "String", length=32))
     fail_bad_rows(layer)

@@ -124,6 +124,7 @@ def undisturbed(output, upstream, definition=HIGH, count=40):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("options", [{}, {"roll_every": "12min", "roll_size": 1000, "keep": 3}], ids=["one", "rolled"])
+@pytest.mark.sweep(5)
 def test_a_finite_run_gives_the_files_of_an_undisturbed_one(name, options):
     undisturbed(gs.outputs.File(f"calm/out.{name}", format=FORMATS[name], **options), FINITE)
     for seed in range(3):
@@ -134,6 +135,7 @@ def test_a_finite_run_gives_the_files_of_an_undisturbed_one(name, options):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["csv", "csv.gz", "jsonl", "16.csv"])
 @pytest.mark.parametrize("options", [{}, {"roll_every": "7min"}, {"roll_size": 1000, "keep": 2}], ids=str)
+@pytest.mark.sweep(5)
 def test_a_live_run_appends_what_an_undisturbed_one_does(name, options):
     undisturbed(gs.outputs.File(f"calm/out.{name}", format=FORMATS[name], **options), LIVE)
     for seed in range(3):
@@ -145,6 +147,7 @@ def test_a_live_run_appends_what_an_undisturbed_one_does(name, options):
 @pytest.mark.parametrize("name", ["json", "json.gz", "parquet"])
 @pytest.mark.parametrize("options", [{}, {"roll_every": "7min"}], ids=["parts", "rolled"])
 @pytest.mark.parametrize("seconds", [0, 60])
+@pytest.mark.sweep(5)
 def test_closed_files_of_a_live_run_have_each_row_once(name, options, seconds, monkeypatch):
     monkeypatch.setattr(output, "PART_SECONDS", seconds)
     for seed in range(3):
@@ -250,6 +253,7 @@ def features(path):
 @pytest.mark.slow
 @RUNS
 @pytest.mark.parametrize("mode", ["append", "latest"])
+@pytest.mark.sweep(3)
 def test_a_geopackage_has_the_rows_of_an_undisturbed_run(upstream, mode):
     undisturbed(gs.outputs.GeoPackage("calm/out.gpkg", mode=mode), upstream, FIX)
     disturbed(gs.outputs.GeoPackage("rough/out.gpkg", mode=mode), upstream, 1, definition=FIX)

@@ -44,6 +44,7 @@ def test_files_are_cut_by_the_clock_and_each_is_whole(service, folder, suffix):
 @pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "json", "parquet"])
 @pytest.mark.parametrize("every", [None, "1h"])
+@pytest.mark.sweep(5)
 def test_the_files_do_not_depend_on_the_batches(service, folder, suffix, every):
     chance, found = random.Random(1), []
     times = sorted(chance.randrange(2 * HOUR) for _ in range(60))

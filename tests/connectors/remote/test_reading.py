@@ -182,6 +182,7 @@ def test_copies_are_removed_beyond_a_limit_unless_they_are_in_use(site, monkeypa
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_copies_are_removed_at_exit_or_by_the_next_process(site, folder):
     code = f"import os, geostreamz as gs; gs.Definition.infer({site.put('a.csv', csv(1))!r})"
     (temporary := folder / "tmp").mkdir()

@@ -177,6 +177,7 @@ def test_an_upload_whose_answer_is_lost_makes_no_second_file(service, bucket, mo
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.sweep(2)
 def test_a_killed_process_loses_and_repeats_no_row(bucket, folder, suffix):
     port, sent = free_port(), 0
     service = gs.Service("fleet")

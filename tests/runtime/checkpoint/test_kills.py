@@ -135,6 +135,7 @@ def check_replay(copy, path, fences, kills):
     assert len(layers[0]) == expected["crossings.csv"].count(b"\n") - 1
 
 
+@pytest.mark.long
 def test_twenty_kills_in_a_real_week_change_no_byte(copy, real_data):
     fences = {"path": str(real_data / "fences" / "nyc_council_districts.zip"), "name": "CounDist"}
     check_replay(copy, real_data / "tracks" / "ais_new_york_week.csv.gz", fences, 20)
@@ -270,6 +271,7 @@ def test_a_full_disk_loses_nothing_that_was_acknowledged(copy, state):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["kill", "stop"])
+@pytest.mark.sweep(2)
 def test_alerts_outlast_a_webhooks_outage_with_a_restart_in_it(copy, ending):
     port, is_up, tries, arrived = free_port(), threading.Event(), [], []
 

@@ -31,6 +31,7 @@ def launch(**variables):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_two_processes_compile_at_once_and_say_why_they_wait_and_a_third_need_not(tmp_path):
     both = [launch(NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
     printed = [process.communicate() for process in both]
@@ -44,6 +45,7 @@ def test_two_processes_compile_at_once_and_say_why_they_wait_and_a_third_need_no
 
 @pytest.mark.slow
 @pytest.mark.parametrize("has_home", [True, False])
+@pytest.mark.long
 def test_it_runs_from_an_installation_that_cannot_keep_a_cache(tmp_path, has_home):
     # Permissions do not bind root, so a file stands wherever a folder for the cache would go.
     package = shutil.copytree(Path(gs.__file__).parent, tmp_path / "geostreamz", ignore=lambda *_: ["__pycache__"])

@@ -66,6 +66,7 @@ def widened(shape):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(48))
+@pytest.mark.sweep(4)
 def test_geofence_at_any_split_with_late_rows_edits_and_restarts(seed):
     given = []
     for split in (random.Random(1), random.Random(2)):
@@ -139,6 +140,7 @@ def test_geofence_and_geotag_behind_a_split_and_a_merge(seed, batch_rows):
     assert tags["smallest"].fillna("").tolist() == smallest
 
 
+@pytest.mark.long
 def test_holds_dwells_and_crossings_of_a_real_week(service, real_data):
     ships = real_week(real_data)
     fences = gs.Geofences.read(gs.sample.ZONES).select("Buttermilk.*|The Narrows|Hudson.*")

@@ -214,6 +214,7 @@ def test_a_snapshot_of_some_keys_moves_just_those_tracks():
     [("hour", rows, [143, 175, 176]) for rows in (1, 100, 10_000)]
     + [("week", rows, [82, 10_697, 10_697]) for rows in (100, 10_000)],
 )
+@pytest.mark.sweep(3)
 def test_real_ships_in_the_council_districts(real_data, file, batch_rows, expected):
     path = real_data / "tracks" / f"ais_new_york_{file}.csv.gz"
     ais = gs.Definition.infer(path, track_id="MMSI", time="BaseDateTime", x="LON", y="LAT")

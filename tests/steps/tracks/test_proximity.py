@@ -160,6 +160,7 @@ def test_it_equals_the_slow_version_at_the_poles_and_the_antimeridian_too(seed, 
     assert set(whole.rows().groupby("meeting_id")["transition"].agg(" ".join)) == {"meet part"}
 
 
+@pytest.mark.long
 def test_the_real_week(real_data):
     expected = slow_proximity(week(real_data), 100, 20, 600, temperate=True)
     assert {row[4] for row in expected} == {"moved", "first_seen", "stale"}

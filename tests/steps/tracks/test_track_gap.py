@@ -126,6 +126,7 @@ def test_against_a_slow_version(seed):
 
 
 @pytest.mark.parametrize("batch_rows", [100, 50_000])
+@pytest.mark.long
 def test_a_real_week(real_data, batch_rows):
     ships = real_week(real_data)
     rows = result(stored(gs.Service("gaps", batch_rows=batch_rows), ships).track_gap("10min"))
