@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import time
 from collections.abc import Callable, Mapping
@@ -94,7 +95,8 @@ def _follow(service: gs.Service, signals: Signals) -> None:
         TextColumn("{task.fields[records]:,} records"),
         TimeElapsedColumn(),
     )
-    shown = terminal.errors.is_terminal
+    # A kernel sets FORCE_COLOR, by which rich takes any file for a terminal.
+    shown = terminal.errors.is_terminal and (terminal.errors.file.isatty() or "FORCE_COLOR" not in os.environ)
     bars: dict[str, TaskID] = {}
     with Progress(*columns, console=terminal.errors, disable=not shown) as progress:
         ended = False

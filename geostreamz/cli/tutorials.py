@@ -1,5 +1,7 @@
 """Copy the tutorials to a folder, and open the first in JupyterLab."""
 
+import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -26,16 +28,33 @@ def copy_to(folder: Path) -> Path:
 
 def open_in_lab(notebook: Path, options: Sequence[str]) -> None:
     """Become JupyterLab, showing `notebook`."""
-    terminal.say(f"Opening {notebook}. Choose Run > Run All Cells there. Ctrl-C here ends JupyterLab.")
+    # Only our own code runs unasked.
+    is_ours = _code_of(notebook) == _code_of(_tutorials()[0])
+    advice = "" if is_ours else " It has been edited, so choose Run > Run All Cells there yourself."
+    terminal.say(f"Opening {notebook}.{advice} Ctrl-C here ends JupyterLab.")
     command = [sys.executable, "-m", "jupyterlab", str(notebook), f"--ServerApp.root_dir={notebook.parent}"]
     # The address that is printed, for when no browser opens by itself, leads to the tutorial too.
     command.append(f"--LabApp.default_url=/lab/tree/{notebook.name}")
+    command.append(f"--LabApp.extra_labextensions_path={Path(__file__).parent / 'lab_extensions'}")
+    if is_ours:
+        settings = {"page_config_data": {"geostreamzDemo": notebook.name}}
+        command.append(f"--ServerApp.tornado_settings={settings!r}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--allow-root")
     command += options
     if os.name == "nt":  # there, exec would hand the terminal back while JupyterLab still runs
         sys.exit(subprocess.call(command))
     os.execv(sys.executable, command)
+
+
+def _code_of(notebook: Path) -> list[str] | None:
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        return [
+            "".join(cell["source"])
+            for cell in json.loads(notebook.read_bytes())["cells"]
+            if cell["cell_type"] == "code" and cell["source"]
+        ]
+    return None
 
 
 def _tutorials() -> list[Path]:

@@ -104,6 +104,14 @@ def test_several_services_run_together_unless_they_share_a_file():
 
 
 @pytest.mark.slow
+def test_the_log_of_a_run_that_a_kernel_starts_has_no_progress_bar():
+    Path("service.yaml").write_text(SERVICE)
+    environment = {**os.environ, "FORCE_COLOR": "1", "TERM": "xterm-color"}
+    log = subprocess.run([*COMMAND, "run", "service.yaml"], env=environment, capture_output=True, check=True).stderr
+    assert b"[?25l" not in log
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
 def test_sigterm_drains_and_a_terminal_shows_progress():
     Path("service.yaml").write_text(SERVICE.replace("definition: fix}", "definition: fix, speed: 1}"))
