@@ -10,15 +10,18 @@ _made_by: WeakKeyDictionary[Any, tuple[str, str]] = WeakKeyDictionary()
 
 def adopt(made: Any, needs: Container[Any] = ()) -> None:
     """Note which cell made something, and close all from that cell's earlier runs but what it `needs`."""
-    kernel = getattr(_shell(), "kernel", None)
-    request = kernel.get_parent() if kernel else {}
-    if cell := request.get("metadata", {}).get("cellId"):
-        _made_by[made] = this_run = cell, request["header"]["msg_id"]
+    if cell := running_cell():
+        _made_by[made] = this_run = cell, _request()["header"]["msg_id"]
         for other, made_by in list(_made_by.items()):
             if made_by[0] == cell and other in needs:
                 _made_by[other] = this_run
             elif made_by[0] == cell and made_by != this_run:
                 other.close()
+
+
+def running_cell() -> str:
+    """Return the id of the cell that is running, which outlasts the kernel, or "" outside a notebook."""
+    return str(_request().get("metadata", {}).get("cellId") or "")
 
 
 def release(made: Any, *parts: Any) -> None:
@@ -38,6 +41,11 @@ def after_this_cell(action: Callable[[], None]) -> None:
 
     if shell := _shell():
         shell.events.register("post_run_cell", once)
+
+
+def _request() -> Any:
+    kernel = getattr(_shell(), "kernel", None)
+    return kernel.get_parent() if kernel else {}
 
 
 def _shell() -> Any:

@@ -1,12 +1,15 @@
 """The names that a widget needs besides those of the manual. They are for authors of widgets, not of services."""
 
 from geostreamz import cells
-from geostreamz.contracts.description import Description, Kind, Link, LogicalNode
+from geostreamz.contracts.description import Description, Kind, Link, LogicalNode, reaching_outputs
 from geostreamz.contracts.element import Element
+from geostreamz.events.combined import CombinedDefinition
 from geostreamz.formats.frames import as_pandas
+from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.catalog import FormError
-from geostreamz.service.inspect.mapped import mapped_flows
-from geostreamz.service.model.forms import Held, Option
+from geostreamz.service.files.loading import FileEntry, read_entries
+from geostreamz.service.inspect.mapped import is_finite, mapped_flows, new_conditions, still_passing
+from geostreamz.service.model.forms import Held, Option, may_be_secret, plain_value
 from geostreamz.service.model.lineage import check_name
 from geostreamz.service.pipelines.view import (
     Pipeline,
@@ -25,8 +28,11 @@ AnyService = Service | Pipeline
 __all__ = [
     "AnyFlow",
     "AnyService",
+    "CombinedDefinition",
     "Description",
     "Element",
+    "FenceFile",
+    "FileEntry",
     "FormError",
     "Held",
     "Kind",
@@ -43,5 +49,12 @@ __all__ = [
     "as_service",
     "cells",
     "check_name",
+    "is_finite",
     "mapped_flows",
+    "may_be_secret",
+    "new_conditions",
+    "plain_value",
+    "reaching_outputs",
+    "read_entries",
+    "still_passing",
 ]

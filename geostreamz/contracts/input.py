@@ -170,6 +170,8 @@ class GeneratedInput(StoredInput):
     """An input that makes its records. They are handed on as they are made, unsorted, and any time is allowed."""
 
     pace_options = Input.pace_options | {"events"}
+    edit_options: ClassVar[frozenset[str]] = pace_options
+    """The options that can change while it runs at a pace, and keeps its position."""
 
     events: Annotated[int, Bounds(ge=1, le=10**15)] | None = None
     """How many events to make. It goes on until it is stopped unless set."""
@@ -228,6 +230,9 @@ class SourceContext(Protocol):
 
     def down(self, reason: str, *, stalled: bool = False) -> None:
         """Say that the source cannot be reached, or is silent. Silence does not count until `up`."""
+
+    def retries_in(self, seconds: float) -> None:
+        """Say how long it waits before it tries the other system again."""
 
     def up(self) -> None:
         """Say that the source can be reached."""

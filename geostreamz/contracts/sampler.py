@@ -66,6 +66,9 @@ class Sampler:
         """Keep the reason, in case nothing comes."""
         self._trouble = reason
 
+    def retries_in(self, seconds: float) -> None:
+        """Do nothing."""
+
     def up(self) -> None:
         """Forget the reason."""
         self._trouble = None

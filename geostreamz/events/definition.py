@@ -77,8 +77,9 @@ class Definition(Options):
         fields, members = cls(fields=options["fields"]).fields, {}
         for path in paths:
             if member := field_at(fields, path):
-                head, rest = next(split for split in splits(path) if split[0] in fields)
-                members[path] = member.copy(column=f"{column}.{rest}") if (column := fields[head].column) else member
+                members[path] = (
+                    member if (column := _path_as_read(fields, path)) == path else member.copy(column=column)
+                )
         return options | {"fields": {**fields, **members}}
 
     @model_validator(mode="after")
@@ -209,20 +210,14 @@ class Definition(Options):
     @cached_property
     def renamed(self) -> "Definition | None":
         """`as_read`, or None if that is the definition itself. One that kept itself could not be compared."""
-        if not any(field.column for field in self.fields.values()):
+        if not _has_columns(self.fields):
             return None
         columns: dict[Any, str] = {name: field.column or name for name, field in self.fields.items()}
-        for column, count in Counter(columns.values()).items():
-            if count > 1:
-                raise Error(f"two fields read the column {column!r}. Read it once, and copy it with calculate.")
         geometry = self.geometry
         if isinstance(geometry, Coordinates):
             geometry = geometry.copy(**{axis: columns.get(getattr(geometry, axis)) for axis in "xyz"})
         return self.copy(
-            fields={
-                columns[name]: field.copy(column=None, time_of_day=columns.get(field.time_of_day, field.time_of_day))
-                for name, field in self.fields.items()
-            },
+            fields=_as_read(self.fields),
             track_id=columns.get(self.track_id),
             time=columns.get(self.time),
             geometry=geometry if isinstance(geometry, Coordinates) else columns.get(geometry),
@@ -355,3 +350,30 @@ def _rows(fields: Mapping[str, Field], roles: Mapping[str | None, str], prefix: 
 
 UNKNOWN = Definition("unknown", fields={"unknown": "string"})
 """What the empty batches of a live input carry until it has inferred a definition."""
+
+
+def _has_columns(fields: Mapping[str, Field]) -> bool:
+    return any(field.column or _has_columns(field.fields or {}) for field in fields.values())
+
+
+def _as_read(fields: Mapping[str, Field]) -> dict[str, Field]:
+    """Return fields, and their members, under the names that they are read from."""
+    columns: dict[Any, str] = {name: field.column or name for name, field in fields.items()}
+    for column, count in Counter(columns.values()).items():
+        if count > 1:
+            raise Error(f"two fields read the column {column!r}. Read it once, and copy it with calculate.")
+    return {
+        columns[name]: field.copy(
+            column=None,
+            time_of_day=columns.get(field.time_of_day, field.time_of_day),
+            fields=field.fields and _as_read(field.fields),
+        )
+        for name, field in fields.items()
+    }
+
+
+def _path_as_read(fields: Mapping[str, Field], path: str) -> str:
+    if path in fields:
+        return fields[path].column or path
+    head, rest = next(split for split in splits(path) if split[0] in fields)
+    return f"{fields[head].column or head}.{_path_as_read(fields[head].fields or {}, rest)}"

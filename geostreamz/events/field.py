@@ -208,8 +208,6 @@ class Field(Options):
                 raise Error(f"a {self.type} field has no {option!r}; that is for {', '.join(types)}.")
         if self.type == "group" and not self.fields:
             raise Error("a group needs 'fields'.")
-        if any(member.column for member in (self.fields or {}).values()):
-            raise Error("a group's member has no 'column': it is read under its own name.")
         if self.format and self.unit:
             raise Error("a date has 'format' or 'unit', not both.")
         if self.decimal == self.thousands:

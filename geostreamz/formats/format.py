@@ -203,7 +203,7 @@ class Format(Options):
 
         With `only`, just that field is read and checked, so more records may pass.
         """
-        names = [only] if only else list(definition.fields)
+        fields = {only: definition[only]} if only else definition.fields
         only, definition = only and (definition[only].column or only), definition.as_read
         alone = None if definition.has_split_times else only
         with closing(self.scan(path, definition)) as start, closing(self.scan_only(path, definition, alone)) as anew:
@@ -214,7 +214,7 @@ class Format(Options):
                 if raw.type_later_parts and not wanted.has_split_times:
                     raw.type_later_parts(wanted)
                 parsed = type_rows(raw, wanted, latest=latest)
-                yield (replace(parsed, data=parsed.data.select([only])) if only else parsed).under(names)
+                yield (replace(parsed, data=parsed.data.select([only])) if only else parsed).under(fields)
 
     def scan_only(self, path: Readable, definition: Definition | None, only: str | None) -> Generator[RawColumns]:
         """Do as `scan`, but other columns than `only` may be left out."""

@@ -94,6 +94,11 @@ class Specimen:
             return []
         return [place for place in record_paths(self._source, self.format.encoding) if place.records != 0]
 
+    @property
+    def columns(self) -> list[str]:
+        """The columns or the keys of its records."""
+        return list(self._sample().columns)
+
     def values(self, name: str, *members: str, most: int = 5) -> list[str]:
         """Return the first distinct values of a field of this name, or of a member within it, as text."""
         self._sample().add_members([name])
@@ -119,14 +124,14 @@ class Specimen:
 
     def trial(self, definition: Definition, *, rows: int = 50, max_ahead: timedelta = timedelta(minutes=10)) -> Trial:
         """Read the first records as an input would, and keep the first `rows` of those that pass."""
-        trial = self._trial(definition.as_read, rows, max_ahead)
+        trial = self._trial(definition, rows, max_ahead)
         names = dict(zip(definition.as_read.fields, definition.fields, strict=True))
-        trial.rows, trial.absent = trial.rows.rename(columns=names), [names[column] for column in trial.absent]
+        trial.absent = [names[column] for column in trial.absent]
         trial.problems = {names[column]: problem for column, problem in trial.problems.items()}
         return trial
 
-    def _trial(self, definition: Definition, rows: int, max_ahead: timedelta) -> Trial:
-        problems = self._missing_columns(definition)
+    def _trial(self, named: Definition, rows: int, max_ahead: timedelta) -> Trial:
+        problems = self._missing_columns(definition := named.as_read)
         if len(problems) == len(definition.fields):
             raise Error(f"the sample has none of the fields. It has: {', '.join(self._sample().columns):.200}.")
         readable = definition.keeping([name for name in definition.fields if name not in problems])
@@ -135,11 +140,14 @@ class Specimen:
         for name in set(absent) & set(spelt.role_fields):
             problems[name] = f"no record has the field {name!r}. {suggest(name, sample.unknown or sample.columns)}"
         parts = self._parsed(spelt, int((time.time() + max_ahead.total_seconds()) * 1e6))
-        data = pa.Table.from_batches([part.data for part in parts], spelt.arrow_schema)
+        own = dict(zip(definition.fields, named.fields, strict=True))
+        fields = {own[name]: field if name in problems else named[own[name]] for name, field in spelt.fields.items()}
+        shown = Definition(fields=fields) if named.renamed else spelt
+        data = pa.Table.from_batches([part.under(shown.fields).data for part in parts], shown.arrow_schema)
         passed = sum(int((part.positions <= SAMPLE_SIZE).sum()) for part in parts)
         refused = [reject for part in parts for reject in part.refused if reject.position <= SAMPLE_SIZE]
         trial = Trial(
-            to_pandas(data[: min(rows, passed)], spelt), passed, refused, problems, "", absent, sample.unknown
+            to_pandas(data[: min(rows, passed)], shown), passed, refused, problems, "", absent, sample.unknown
         )
         try:
             check_crs(sample.columns, spelt)

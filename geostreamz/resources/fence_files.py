@@ -9,12 +9,15 @@ from geostreamz.formats.decode.unpacking import MOST_UNPACKED_BYTES, version_of
 from geostreamz.formats.format import Format
 from geostreamz.formats.registry import AnyFormat, Zip, format_for
 from geostreamz.geo.fences import export
-from geostreamz.geo.fences.features import Features
+from geostreamz.geo.fences.attributes import RANGE
+from geostreamz.geo.fences.features import Features, keys_of
+from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences, read_fences
 from geostreamz.locations import Location
 from geostreamz.messages import Error
 from geostreamz.options import Options
 from geostreamz.resources.fence_records import features_from
+from geostreamz.resources.fence_rewriting import rewrite, row_edits
 from geostreamz.resources.fence_sources import ROLES, FenceRecords
 
 
@@ -52,6 +55,29 @@ class FenceFile(FenceRecords, _FileOptions):
         if known and (path, version_of(path)) != state:
             raise Error("the fences changed while they were being read.")
         return state, fences, (self.copy(format=found) if found else self).recording(fences)
+
+    def column_names(self) -> list[str]:
+        """Return the columns that could name its fences."""
+        return list(self._features(self.path.fetched())[0].columns)
+
+    def written_back(self, fences: FenceSet, file: Path) -> Self | None:
+        if self.is_remote or not file.is_file() or self.path.path.resolve() != file:
+            return None
+        features, found = self._features(file)
+        format = found or format_for(file, self.format)
+        is_zipped = isinstance(format, Zip)
+        format = format.with_layer(self.layer) if self.layer and not is_zipped else format
+        if not is_zipped and format.metadata(file, export.NOTE):
+            return None  # it has the layout that `save` writes
+        if self.radius:
+            raise Error(f"{file.name} holds points that a radius makes circles of. Save the fences under another name.")
+        keys = keys_of(features, self.name, self.category, self.label)
+        limits = {limit: title for limit in RANGE if (title := getattr(self, limit))}
+        before = Geofences(features, crs=self.crs, label=self.label, **self.model_dump(include=ROLES)).current()
+        edits = row_edits(before, fences, keys, limits, self.label)
+        rewrite(file, edits, self.layer or getattr(format, "layer", None), getattr(format, "encoding", None))
+        adds_category = not keys.category_column and any("category" in edit.values for edit in edits)
+        return self.copy(category="category") if adds_category else self
 
     def _fences(self, path: Path) -> tuple[Geofences, Format | None]:
         """Return the fences, and the format if any of its options were found from the file."""

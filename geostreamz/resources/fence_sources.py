@@ -2,6 +2,7 @@
 
 import threading
 from abc import abstractmethod
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Self
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from geostreamz.contracts.durations import Duration
 from geostreamz.events.convert.values import field_for
 from geostreamz.events.field import WGS84, Field
 from geostreamz.geo.fences.features import Features
+from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.geo.linework import object_array
 from geostreamz.options import ByName, Options
@@ -58,6 +60,10 @@ class FenceSource(Options):
         fences.origin = source
         fences.followed = FenceSync(source, state) if self.refresh or self.is_remote else None
         return fences
+
+    def written_back(self, fences: FenceSet, file: Path) -> Self | None:
+        """If it is this file, make it hold these fences, and return the source that reads them."""
+        return None
 
     def declare(self) -> Geofences:
         """Do as `load`, but for another system return no fences. They are then read when a service starts."""

@@ -15,6 +15,7 @@ from geostreamz.connectors.http.client import RequestError, json_of, new_session
 from geostreamz.connectors.net.listeners import is_loopback
 from geostreamz.connectors.net.tls import Tls
 from geostreamz.contracts.description import Kind, Link
+from geostreamz.events.batch import Batch
 from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.locations import Location
 from geostreamz.loop_thread import LoopThread
@@ -62,6 +63,10 @@ class Overview(NamedTuple):
     """Each geofence step's prefix, and the transitions that it can give."""
     fences: list[tuple[str, str, str | None]]
     """For each step with fences: the collection, a text that changes when it does, and the step's `select`."""
+    fenced: Mapping[str, str]
+    """The collection of each geofence step that has one."""
+    is_finite: bool
+    """Whether all its inputs come to an end."""
 
 
 class RemoteService:
@@ -80,7 +85,9 @@ class RemoteService:
     """
 
     Unreachable = UnreachableError
-    NOTHING = Overview("new", None, {}, frame_of({}), links_frame({}, {}), [], [], pd.DataFrame(), [], {}, [])
+    NOTHING = Overview(
+        "new", None, {}, frame_of({}), links_frame({}, {}), [], [], pd.DataFrame(), [], {}, [], {}, is_finite=False
+    )
     """The overview of a service of which nothing is known."""
 
     def __init__(
@@ -121,10 +128,17 @@ class RemoteService:
         """Return a copy of a collection's fences."""
         return Geofences(self._arrow(wire.read_fences, "shapes", collection), label=collection)
 
-    def rejects(self, *, last: int = 100) -> pd.DataFrame:
+    def held(self, step: str) -> Batch:
+        """Return what a step holds open, such as its visits or its incidents."""
+        rows = self._arrow(wire.read_news, "held", step).rows
+        assert rows is not None
+        return rows
+
+    def rejects(self, *, last: int = 100, with_time: bool = False) -> pd.DataFrame:
         """Return each element's newest rejects."""
-        columns = ["element", "reason", "position", "record"]
-        return self._json(partial(_frame, columns=columns), "rejects", last=str(last))
+        columns = ["element", "reason", "position", "record", *["time"] * with_time]
+        frame = self._json(partial(_frame, columns=columns), "rejects", last=str(last), with_time=str(with_time))
+        return frame.assign(time=pd.to_datetime(frame["time"], utc=True, format="ISO8601")) if with_time else frame
 
     def latest(self, element: str) -> pd.DataFrame:
         """Return the newest 50 rows that have left an element, with their values as JSON has them."""

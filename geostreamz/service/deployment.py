@@ -16,9 +16,10 @@ from geostreamz.cluster.schedule import Schedule
 from geostreamz.contracts.description import Description
 from geostreamz.events.batch import Batch
 from geostreamz.loop_thread import EndedError
-from geostreamz.messages import Error, notify
+from geostreamz.messages import Error, notify, suggest
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import Plan
+from geostreamz.runtime.reconfigure.reused_tasks import ReusedTasks
 from geostreamz.runtime.run import Run, StatePlace
 from geostreamz.runtime.tasks.step import holds_nothing
 from geostreamz.service.model.advice import warnings_for
@@ -174,11 +175,24 @@ class Deployment:
             name = name or probe.add_to(Describer(committed.description), committed, self.started.author)
         if run is None or name is None or name not in run.plan:
             raise Error(f"{node.name} has not run. Give its flow an output or a widget, and start the service.")
+        return self.held(name)
+
+    def held(self, name: str) -> Batch:
+        """Return what the step of this name holds open."""
+        if (run := self.run) is None or name not in run.plan:
+            raise Error(f"no step {name!r} has run. {suggest(name, run.plan if run else ())}")
         if run.plan[name].operator is None:
             raise holds_nothing(name)
         with contextlib.suppress(EndedError):
             return run.call(run.dataflow.current, name, exclusive=False)
         return run.dataflow.tasks.steps[name].current()
+
+    def resets(self, request: StartRequest) -> list[str]:
+        """Return what a start of this would say of the running steps whose state it discards."""
+        plan = make_plan(request.describer.description, send=request.send, connect=True)
+        with self._lock:
+            run, whole = self.active_run, self._watched(plan, request).plan
+            return list(ReusedTasks(run.dataflow.tasks, whole, restart_ended=True).resets().values()) if run else []
 
     def _commit(self, request: StartRequest, *, anew: bool) -> Run:
         with self._lock:

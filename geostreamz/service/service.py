@@ -296,6 +296,10 @@ class Service:
         plan = make_plan(description)
         return [*warnings_for(plan), *unchecked(description, plan), *unread(description)]
 
+    def resets(self) -> list[str]:
+        """Return which running steps would lose their state at the next `start`, and why. This changes nothing."""
+        return self._deployment.resets(self._request(self.sending, None))
+
     def plan(
         self,
         *,
@@ -414,16 +418,20 @@ class Service:
         """
         return reports.stats_frame(self._deployment.meters)
 
-    def rejects(self, element: str | None = None, *, last: int | None = None) -> pd.DataFrame:
+    def rejects(self, element: str | None = None, *, last: int | None = None, with_time: bool = False) -> pd.DataFrame:
         """Return the rejects of one element or of all, each with its reason and its record.
 
         With `last`, only that many of each element's newest.
         """
-        return reports.rejects_frame(self._deployment.meters, element, last)
+        return reports.rejects_frame(self._deployment.meters, element, last, with_time)
 
     def latest(self, element: str, port: str | None = None) -> pd.DataFrame:
         """Return the newest 50 rows that have left an element, or one of its ports. ``in`` gives those that came."""
         return reports.latest_frame(self._deployment.meters, element, port)
+
+    def held(self, step: str) -> Batch:
+        """Return the rows of `Flow.current` as a batch, for whichever step ran under this name."""
+        return self._deployment.held(step)
 
     def links(self) -> pd.DataFrame:
         """Return each running link: its `source`, `port` and `target`, and the `rows` that it has carried."""

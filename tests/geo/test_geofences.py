@@ -87,7 +87,7 @@ class TestGeometry:
         fences = Geofences(frame([SQUARE, box(5, 5, 6, 6), second], name=["a", "b", "a"]))
         assert keys(fences) == ["fences/a", "fences/b"]
         assert at(fences, 0.5, 0.5) == at(fences, 2.5, 0.5) == ["a"]
-        assert fences.notices == []
+        assert fences.notices == ["fences: features of one name are joined, so 3 give 2 fences: 'a'."]
 
     @pytest.mark.parametrize(
         "shape",

@@ -90,6 +90,12 @@ class Reception:
         self._stalled = False
         self._set_outage((reason, False))
 
+    async def wait_to_retry(self, seconds: float) -> None:
+        """Wait before the next try, and say for how long."""
+        for context in self.contexts:
+            context.retries_in(seconds)
+        await asyncio.sleep(seconds)
+
     async def take(self, chunks: Iterable[Records]) -> None:
         """Hand over records, or none for a sign of life. This waits while the service is too far behind."""
         try:
@@ -252,7 +258,7 @@ class Client(Connector):
                 reception.failed(describe(error))
                 asked = getattr(error, "wait", None) or 0.0
             failures = 1 if reception.deliveries > deliveries or clock() - began > _STEADY_SECONDS else failures + 1
-            await asyncio.sleep(max(backoff(failures), asked))
+            await reception.wait_to_retry(max(backoff(failures), asked))
             attempt = asyncio.create_task(self.receive(reception))
 
 

@@ -58,7 +58,7 @@ class PollingInput(Connector):
                 reception.has_connected.set()
                 failures, healthy = failures + 1, False
                 pause = backoff(failures, first=min(every, 2.0), longest=max(every, 30.0))
-                await asyncio.sleep(max(pause, getattr(error, "wait", None) or 0.0))
+                await reception.wait_to_retry(max(pause, getattr(error, "wait", None) or 0.0))
                 continue
             if not healthy:  # not at every poll, so that a source which has frozen can count as stalled
                 reception.connected()

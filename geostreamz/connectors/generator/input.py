@@ -89,6 +89,7 @@ class Generator(GeneratedInput):
     """
 
     pace_options = GeneratedInput.pace_options | {"rate", "blocksize", "pause", "surges"}
+    edit_options = pace_options | {"fields"}
 
     type: Literal["generator"] = "generator"
     fields: ByName[_Expression] = Bounds(default={}, validate_default=True)
@@ -229,6 +230,10 @@ class CompiledGenerator:
         generator, injector, size = self._generator, self._injector, 1
         fleet = generator.movers.open(self._origin.seed) if generator.movers else None
         recurring = {name: column for name, column in self._columns.items() if column.recurs}
+        if (last := self._origin.last) is not None and dict(zip(last.schema.names, last.schema.types, strict=True)) != {
+            name: column.field.arrow_type for name, column in recurring.items()
+        }:  # an edit has changed which fields build on their last value
+            self._origin = replace(self._origin, made=0, last=None)
         done = self._origin.made if recurring else max(0, after // injector.stride - injector.delay - 1)
         if self._origin.last is not None:
             for name, column in recurring.items():

@@ -1,6 +1,7 @@
 """Dates from text, from counts since 1970 and from Arrow's times. The host's zone plays no part."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -16,6 +17,7 @@ from geostreamz.events.convert.numbers import parse_doubles
 from geostreamz.events.date_formats import ISO_PATTERN, MONTHS, pattern_for
 from geostreamz.events.field import DATE, Field
 from geostreamz.events.problems import NO_PROBLEMS, Problems
+from geostreamz.messages import Error
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
@@ -23,6 +25,7 @@ FIRST, LAST = -719_162 * DAY, 2_932_897 * DAY - 1  # the years 1 to 9999, in mic
 FIRST_MILLISECONDS = 1e11  # the year 5138 in seconds, and 1973 in milliseconds
 PER_UNIT = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _KNOWS_ALL_YEARS, _YEAR_2038 = int(pd.__version__.partition(".")[0]) >= 3, 24_837 * DAY
+_BARE_YEAR = re.compile(r"(19|20|21)\d\d(\d\d){0,2}")
 _ENDS_IN_ZONE = re.compile(r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")
 
 _Times = tuple[pa.Array, pa.Array]
@@ -46,6 +49,12 @@ def to_dates(values: pa.Array, field: Field) -> Converted:
         lambda _: f"is skipped or comes twice when the clocks change in {field.timezone}. Give its offset.",
     )
     return result, Problems.first_of([unclear, found])
+
+
+def refuse_bare_year(name: str, values: Iterable[object]) -> None:
+    """Refuse a typed date such as 2025 or 20250704, which would be taken for seconds since 1970."""
+    for text in filter(_BARE_YEAR.fullmatch, map(str, values)):
+        raise Error(f"{name}: {text} is not a whole date. Write one such as {text[:4]}-01-01.")
 
 
 def from_zoned_text(texts: pa.Array) -> pa.Array | None:

@@ -71,10 +71,13 @@ class TypedRecords:
     progress: float | None = None
     """The share of a file read so far, from 0 to 1."""
 
-    def under(self, names: Iterable[str]) -> "TypedRecords":
-        """Return the same, with the columns given the names of the fields that read them."""
-        names = list(names)
-        return self if names == self.data.schema.names else replace(self, data=self.data.rename_columns(names))
+    def under(self, fields: Mapping[str, Field]) -> "TypedRecords":
+        """Return the same, with the columns and their members given the names of the fields that read them."""
+        data = self.data if list(fields) == self.data.schema.names else self.data.rename_columns(list(fields))
+        for at, (name, own) in enumerate(fields.items()):
+            if own.fields and data.schema.types[at] != own.arrow_type:
+                data = data.set_column(at, name, data.column(at).view(own.arrow_type))
+        return self if data is self.data else replace(self, data=data)
 
     def moved(self, by: int) -> "TypedRecords":
         """Return the same, with each position so much higher."""

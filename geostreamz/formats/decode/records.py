@@ -187,7 +187,7 @@ def type_rows(raw: RawColumns, definition: Definition, *, latest: int | None = N
         if field.fields:
             unknown += _unknown_members(column, field.fields, name)
     data = pa.RecordBatch.from_arrays(arrays, schema=definition.arrow_schema)
-    misplaced = _off_the_globe(data, definition)
+    misplaced = off_the_globe(data, definition)
     positions, refused = raw.positions, raw.refused
     if problems := Problems.first_of([*found.values(), *_bad_times(data, definition, latest), misplaced]):
         unread = found.pop(definition.time or "", NO_PROBLEMS).rows
@@ -302,7 +302,7 @@ def _farthest(data: pa.RecordBatch, definition: Definition) -> tuple[Floats, Flo
     return np.where(-west > east, west, east), np.where(-south > north, south, north)
 
 
-def _off_the_globe(data: pa.RecordBatch, definition: Definition) -> Problems:
+def off_the_globe(data: pa.RecordBatch, definition: Definition) -> Problems:
     """Return the rows whose longitude or latitude does not exist."""
     most = half_turn(definition.crs) if definition.crs else None
     if most is None:

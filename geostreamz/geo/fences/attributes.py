@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from geostreamz.events.batch import AFTER_ALL, NO_TIME, Integers, as_microseconds
 from geostreamz.events.columns import Flags
+from geostreamz.events.convert.dates import refuse_bare_year
 from geostreamz.events.convert.values import convert, field_for
 from geostreamz.events.field import DATE, Field
 from geostreamz.messages import Error
@@ -102,6 +103,7 @@ def spliced(name: str, column: pa.Array, position: int, values: Sequence[Any]) -
 
 def as_limits(name: str, values: pa.Array) -> pa.Array:
     """Return the values of `ACTIVE_FROM` or `ACTIVE_UNTIL` as dates. An empty one is no limit."""
+    refuse_bare_year(name, () if pa.types.is_timestamp(values.type) else map(as_text, values.unique().to_pylist()))
     dates, problems = convert(values, Field("date"))
     if problems:
         raise Error(f"{name}: {problems.reasons[0]}")

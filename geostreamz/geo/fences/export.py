@@ -141,12 +141,17 @@ def _geopackage(fences: FenceSet) -> bytes:
     return content.getvalue()
 
 
+def check_not_open(path: Path) -> None:
+    """Refuse to replace a GeoPackage that a program has open."""
+    if Path(f"{path}-wal").exists():
+        raise Error(f"{path} is open in another program. Close it there, or save under another name.")
+
+
 def _check_replaceable(path: Path) -> None:
     """Refuse to replace a GeoPackage that holds more than one layer, or that a program has open."""
     if not path.is_file():
         return
-    if Path(f"{path}-wal").exists():
-        raise Error(f"{path} is open in another program. Close it there, or save under another name.")
+    check_not_open(path)
     with closing(sqlite3.connect(sqlite_uri(path, "immutable=1"), uri=True)) as database:
         try:
             layers = [name for (name,) in database.execute("SELECT table_name FROM gpkg_contents")]

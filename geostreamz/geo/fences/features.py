@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -87,20 +87,18 @@ def _features_of_arrow(table: pa.Table) -> Features:
     return Features(as_shapes(shapes), columns, stated.get(main))
 
 
-def gather(
-    features: Features,
-    *,
-    name: str | None,
-    category: str | None,
-    limits: Mapping[str, str | None],
-    crs: str | None,
-    label: str,
-) -> tuple[FenceSet, list[str]]:
-    """Return one fence for each category and name, and notices of what was skipped or mended.
+class FeatureKeys(NamedTuple):
+    """The names and the categories of some features, with the columns that they are from."""
 
-    `limits` names the columns that become the attributes ``active_from`` and ``active_until``.
-    """
-    crs = _settle_crs(features, crs)
+    name_column: str | None
+    category_column: str | None
+    names: list[Any]
+    categories: list[str]
+    notices: list[str]
+
+
+def keys_of(features: Features, name: str | None, category: str | None, label: str) -> FeatureKeys:
+    """Name each feature, by the columns that are chosen or else by the usual ones."""
     columns, count, notices = features.columns, len(features.shapes), []
     if name is None and "name" in map(str.casefold, columns):
         name = next(title for title in ("name", *columns) if title in columns and title.casefold() == "name")
@@ -115,6 +113,25 @@ def gather(
         names = [text or f"unnamed {row + 1}" for row, text in enumerate(names)]
         notices.append(f"features with no {name!r} are named by their row: {listed(names, unnamed)}.")
     categories = [label] * count if category is None else [text or label for text in _texts(columns[category])]
+    return FeatureKeys(name, category, names, categories, notices)
+
+
+def gather(
+    features: Features,
+    *,
+    name: str | None,
+    category: str | None,
+    limits: Mapping[str, str | None],
+    crs: str | None,
+    label: str,
+) -> tuple[FenceSet, list[str]]:
+    """Return one fence for each category and name, and notices of what was skipped or mended.
+
+    `limits` names the columns that become the attributes ``active_from`` and ``active_until``.
+    """
+    crs = _settle_crs(features, crs)
+    columns, count = features.columns, len(features.shapes)
+    name, category, names, categories, notices = keys_of(features, name, category, label)
 
     present = shapely.get_num_coordinates(features.shapes) > 0
     if not present.all():
@@ -128,6 +145,9 @@ def gather(
     circles = np.full(count, None) if features.circles is None else features.circles.copy()
     for rows in repeated:
         shapes[rows[0]], circles[rows[0]] = join(shapes[rows], crs), None
+    if repeated:
+        shared = listed(names, np.isin(np.arange(count), [rows[0] for rows in repeated]))
+        notices.append(f"features of one name are joined, so {present.sum():,} give {len(first):,} fences: {shared}.")
     attributes = {
         features.attribute_names.get(title, title): column.take(first)
         for title, column in columns.items()

@@ -132,6 +132,11 @@ class Geofences:
     def origin(self, file: Any) -> None:
         self._origin = file, self.current()
 
+    @property
+    def source(self) -> Any:
+        """What `origin` was before any edit."""
+        return self._origin[0]
+
     def current(self) -> FenceSet:
         """Return the present version, which later edits leave as it is."""
         return self._versions.current
@@ -256,8 +261,15 @@ class Geofences:
         return needed("geopandas", "geopandas").GeoDataFrame.from_arrow(self.to_arrow())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a GeoPackage (``.gpkg``), which keeps everything, or GeoJSON (``.geojson``) in WGS 84."""
-        export.save(self._versions.draft, Location.of(path).path.resolve())
+        """Write a GeoPackage (``.gpkg``), which keeps everything, or GeoJSON (``.geojson``) in WGS 84.
+
+        The file that they were read from stays as it is but for the edits, with its columns, layers and CRS.
+        """
+        file, fences = Location.of(path).path.resolve(), self._versions.draft
+        if self.source and (source := self.source.written_back(fences, file)):
+            self._origin = source, fences
+        else:
+            export.save(fences, file)
 
     def __len__(self) -> int:
         return len(self._versions.draft)

@@ -8,13 +8,16 @@ from functools import partial
 
 import pyarrow as pa
 
+from geostreamz.events.batch import wall_clock
 from geostreamz.events.definition import Definition
+from geostreamz.events.field import DATE
 from geostreamz.storage.blobs import Blob
 from geostreamz.storage.entries import encode, whole
 
 MOST_ROWS = 100_000
 _MOST_BYTES = 64 << 20
 _ROWS_OF_A_BLOB = 5_000
+TIME_REJECTED = "time"
 NOTE = "note"
 """The column with what it takes to read a record again: at an input its values, and elsewhere a `crs_note`."""
 
@@ -37,7 +40,8 @@ class KeptRejects:
 
     def add(self, rejects: pa.RecordBatch, notes: Sequence[str | None]) -> bool:
         """Keep rejects, and tell whether older ones had to go."""
-        return self._add(rejects.append_column(NOTE, pa.array(notes, pa.string())))
+        noted = rejects.append_column(NOTE, pa.array(notes, pa.string()))
+        return self._add(noted.append_column(TIME_REJECTED, pa.repeat(pa.scalar(wall_clock(), DATE), len(noted))))
 
     def _add(self, rejects: pa.RecordBatch, blob: Blob | None = None) -> bool:
         with self._lock:
@@ -95,7 +99,10 @@ class KeptRejects:
     def restore(self, blobs: Iterable[Blob]) -> None:
         """Take what `save` gave."""
         for blob in blobs:
-            self._add(whole(blob.read().tables["rejects"]), blob)
+            rejects = whole(blob.read().tables["rejects"])
+            if TIME_REJECTED not in rejects.schema.names:  # format 1 has none
+                rejects = rejects.append_column(TIME_REJECTED, pa.nulls(len(rejects), DATE))
+            self._add(rejects, blob)
 
 
 def _blob_of(rejects: pa.RecordBatch) -> Blob:

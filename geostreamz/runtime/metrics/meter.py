@@ -53,6 +53,8 @@ class Meter:
         """What is wrong for the moment, such as a table that cannot be refreshed."""
         self.link: str | None = None
         """For a connector: ``connected``, ``stalled`` or ``failed``."""
+        self.next_try: float | None = None
+        """When it next tries a system that is down, by `time.monotonic`."""
         self.last_error: str | None = None
         self.inputs: Sequence[Meter] = ()
         """Those of the inputs upstream of a step or an output."""
@@ -179,7 +181,7 @@ class Meter:
         """Note that the other system can be reached."""
         if self.link not in (None, "connected"):
             self._notify(f"{self.logical.name}: it is connected again.")
-        self.link, self.trouble = "connected", None
+        self.link, self.trouble, self.next_try = "connected", None, None
 
     def link_down(self, reason: str, *, stalled: bool = False) -> None:
         """Note that it cannot, or that it is silent. The user hears of each outage once."""
@@ -280,6 +282,9 @@ class Meter:
             "queued": self.queued,
             "health": self._health(now),
             "quiet_seconds": None if self._heard is None else now - self._heard,
+            "retry_seconds": max(self.next_try - now, 0)
+            if self.next_try and self.trouble and not self._ended
+            else None,
             "speed": self.speed,
             "asked_rate": self.asked_rate,
             "progress": self.progress,

@@ -8,6 +8,7 @@ from geostreamz.contracts.input import GeneratedInput, GeneratedRecords, Generat
 from geostreamz.formats.decode.chunks import TypedRecords
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.plan import PhysicalNode
+from geostreamz.runtime.sources.replay import has_same_times
 from geostreamz.runtime.sources.stored import StoredSource
 from geostreamz.runtime.ticks import CheckpointBarrier, Ports
 from geostreamz.storage.blobs import Blob
@@ -43,8 +44,18 @@ class GeneratedSource(StoredSource):
         self._pace(pacing.copy(rate=rate, blocksize=blocksize or pacing.blocksize, pause=pause))
         self.meter.speed = None
 
+    def can_serve(self, node: PhysicalNode) -> bool:
+        """While it plays the part of a live feed, other expressions go on from its position too."""
+        element, own = node.logical.element, self.element
+        if own.is_simulated and not self.ended and isinstance(element, type(own)):
+            alike = all(getattr(element, name) == value for name, value in own if name not in own.edit_options)
+            if alike and has_same_times(self.definition, node.input_definition):
+                return True
+        return super().can_serve(node)
+
     def _reads_as(self, before: object) -> bool:
-        return isinstance(before, GeneratedInput) and before.events == self.element.events
+        now = self.element
+        return isinstance(before, GeneratedInput) and before.events == now.events and before.has_source_of(now)
 
     def _chunks(self) -> Generator[tuple[TypedRecords, int]]:
         return ((chunk, 0) for chunk in self.element.make(self.definition, self.origin, after=self.position))

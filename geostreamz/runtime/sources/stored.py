@@ -98,6 +98,8 @@ class StoredSource:
                 self.meter.progress = None if self.meter.error else 1.0
                 self.meter.end()
                 break
+            if chunk[2] != self._passes:
+                self._progress = (0.0, 0.0)
             records, self._shift, self._passes = chunk
             self._reading = self._worker.do(partial(self._read, self._replay))
             self.ready = StampedRecords(records, self.definition, clock=self.clock)

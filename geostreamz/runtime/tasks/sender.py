@@ -221,6 +221,7 @@ class SenderTask(OutputTask):
         if self._state is not SenderState.REJECTING:
             self._state = SenderState.RETRYING
         self.meter.link_down(describe(error))
+        self.meter.next_try = self._outage.next_try
 
     def _is_out_of_patience(self, current: Outage) -> bool:
         limit = self._output.give_up_after

@@ -227,6 +227,7 @@ class StepTask:
         """Wait until the next try is due, and tell whether to make it."""
         self._outage = current = after_failure(None if error.made_progress else self._outage, error)
         self.meter.link_down(str(error))
+        self.meter.next_try = current.next_try
         seconds, patience = current.next_try - time.monotonic(), PATIENCE_OF_A_FINITE_RUN
         if not self.node.upstream.endless:
             if (left := current.since + patience - time.monotonic()) <= 0:

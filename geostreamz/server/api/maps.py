@@ -6,7 +6,9 @@ from geostreamz.geo.fences.geofences import Geofences
 from geostreamz.server import wire
 from geostreamz.server.api.requests import Request, Response
 from geostreamz.server.state.names import look_up
+from geostreamz.server.state.newest_rows import RowsSince
 from geostreamz.service.inspect import reports
+from geostreamz.service.inspect.mapped import is_finite
 from geostreamz.steps import Geofence
 
 
@@ -38,6 +40,8 @@ def overview(request: Request) -> Response:
             for step in steps.values()
             if isinstance(fences := getattr(step, "fences", None), Geofences) and (label := labels.get(id(fences)))
         ],
+        "fenced": {name: labels[id(step.fences)] for name, step in marked.items() if id(step.fences) in labels},
+        "is_finite": is_finite(description),
     }
     return Response(json.dumps(content, default=lambda number: number.item()).encode())
 
@@ -50,6 +54,13 @@ def positions(request: Request) -> Response:
 def transitions(request: Request) -> Response:
     """Give the newest 200 rows of a geofence step."""
     return _news(request, "transitions")
+
+
+def held(request: Request) -> Response:
+    """Give what a step holds open."""
+    served, step = request.state.services[request.name], request.path["step"]
+    look_up(served.meters, step, "element that has run called")
+    return Response(wire.write_news(RowsSince(served.service.held(step), "", anew=True)))
 
 
 def shapes(request: Request) -> Response:

@@ -35,6 +35,7 @@ _GENERATOR_STATE = {
 _REJECTS = {
     "element": Parameter(str, "Only this element's."),
     "last": Parameter(PositiveInt, "How many of each element's, 100 unless given."),
+    "with_time": Parameter(bool, "Whether to add the time at which each was rejected."),
 }
 
 
@@ -87,6 +88,7 @@ ROUTES = (
     Route("GET", "/services/{name}/overview", maps.overview),
     Route("GET", "/services/{name}/positions/{flow}", maps.positions, _AFTER, gives=ARROW),
     Route("GET", "/services/{name}/transitions/{flow}", maps.transitions, _AFTER, gives=ARROW),
+    Route("GET", "/services/{name}/held/{step}", maps.held, gives=ARROW),
     Route("GET", "/services/{name}/shapes/{collection}", maps.shapes, gives=ARROW),
     Route("GET", "/services/{name}/geofences", services.list_collections),
     Route("GET", "/services/{name}/geofences/{collection}", services.show_fences),

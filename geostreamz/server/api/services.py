@@ -110,7 +110,8 @@ def rejects(request: Request) -> Response:
     served, element = _served(request), request.query.get("element")
     if element is not None:
         look_up(served.meters, element, "element that has run called")
-    return _rows(served.service.rejects(element, last=request.query.get("last", _REJECTS)))
+    last, with_time = request.query.get("last", _REJECTS), request.query.get("with_time", False)
+    return _rows(served.service.rejects(element, last=last, with_time=with_time))
 
 
 def resend(request: Request) -> Response:

@@ -2,11 +2,12 @@
 
 import secrets
 import threading
+from functools import partial
 
 from geostreamz.contracts.description import Description, reaching_outputs
 from geostreamz.geo.fences.fence_set import FenceSet
 from geostreamz.server.state.newest_rows import NewestRows
-from geostreamz.service.inspect.mapped import mapped_flows
+from geostreamz.service.inspect.mapped import is_finite, mapped_flows, new_conditions, still_passing
 from geostreamz.service.service import Service
 from geostreamz.service.watch import Watch
 from geostreamz.steps import Geofence
@@ -22,6 +23,7 @@ class MapCache:
         self._lock = threading.RLock()
         self._watched: dict[tuple[str, str], tuple[NewestRows, Watch]] = {}
         self._versions: dict[str, tuple[FenceSet, str]] = {}
+        self._started = service.started
         self._following = service.follow(self._follow, on_restart=self._clear)
         self._follow(service.started)
 
@@ -54,6 +56,11 @@ class MapCache:
                     self._watched[kind, name] = newest, self._service.watch(name, newest.add, all_removals=by_track)
             for key in self._watched.keys() - set(wanted):
                 self._watched.pop(key)[1].close()
+            before, self._started = self._started, self._service.started
+            for name, newest in self.kept("positions").items():
+                newest.forgets = not is_finite(description)
+                if conditions := new_conditions(before, self._started, name):
+                    newest.keep(partial(still_passing, conditions=conditions))
 
     def _clear(self) -> None:
         for newest, _ in self._watched.copy().values():

@@ -3,12 +3,14 @@
 import secrets
 import threading
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
 from geostreamz.events.batch import Batch, Integers
+from geostreamz.events.columns import Flags
 
 MOST_TRACKS = 200_000
 _DAY = 86_400_000_000  # microseconds
@@ -28,9 +30,14 @@ class RowsSince(NamedTuple):
 class NewestRows:
     """The newest rows of a flow. The service's thread adds to them, and any thread may read them."""
 
+    _rows: Batch | None
+    _numbers: Integers
+
     def __init__(self, last: int, *, by_track: bool) -> None:
         """Without `by_track`, or if events have no track id, it keeps the `last` rows."""
         self._last, self._by_track = last, by_track
+        self.forgets = True
+        """Whether a track that has been silent for a day is dropped."""
         self._lock = threading.Lock()
         self._waiting: deque[Batch] = deque()
         self._weight = 0
@@ -51,6 +58,18 @@ class NewestRows:
             self._waiting.clear()
             self._begin()
 
+    def keep(self, stays: Callable[[Batch], Flags]) -> None:
+        """Drop the rows that `stays` does not mark. Readers then get all the others anew."""
+        with self._lock:
+            self._catch_up()
+            if self._rows is not None:
+                kept = stays(self._rows)
+                self._rows, self._numbers, self._era = (
+                    self._rows.filter(kept),
+                    self._numbers[kept],
+                    secrets.token_hex(4),
+                )
+
     def after(self, cursor: str = "") -> RowsSince:
         """Return the kept rows that came after a cursor; all of them, if it is from before a new beginning."""
         with self._lock:
@@ -63,8 +82,8 @@ class NewestRows:
         return RowsSince(rows, f"{era}.{count}", not follows)
 
     def _begin(self) -> None:
-        self._rows: Batch | None = None
-        self._numbers: Integers = np.empty(0, np.int64)
+        self._rows = None
+        self._numbers = np.empty(0, np.int64)
         self._era, self._count = secrets.token_hex(4), 0
 
     def _catch_up(self) -> None:
@@ -82,7 +101,7 @@ class NewestRows:
         new = sum(map(len, batches))
         rows = Batch.concat(batches if self._rows is None else [self._rows, *batches])
         numbers = np.append(self._numbers, self._count + np.arange(new))
-        kept = _newest_of_each(rows) if self._by_track else np.arange(len(rows))
+        kept = _newest_of_each(rows, self.forgets) if self._by_track else np.arange(len(rows))
         kept = kept[-(MOST_TRACKS if self._by_track and rows.definition.track_id else self._last) :]
         self._rows, self._numbers, self._count = rows.take(kept), numbers[kept], self._count + new
 
@@ -91,13 +110,13 @@ def _same(one: Batch, other: Batch) -> bool:
     return one.definition is other.definition or one.definition == other.definition
 
 
-def _newest_of_each(rows: Batch) -> Integers:
+def _newest_of_each(rows: Batch, forgets: bool) -> Integers:
     """Return, in rising order, each track's newest row that has a geometry or is a removal."""
     definition = rows.definition
     if definition.geometry is None or not len(rows):
         return np.empty(0, np.int64)
     is_placed = rows.has_geometry() if definition.has_points else np.asarray(rows[str(definition.geometry)].is_valid())
-    usable = (is_placed | rows.removals) & (rows.clock >= rows.end - _DAY)
+    usable = (is_placed | rows.removals) & (rows.clock >= rows.end - _DAY if forgets else True)
     if not definition.track_id:
         return np.flatnonzero(usable & ~rows.removals)
     encoded = pc.dictionary_encode(rows[definition.track_id])

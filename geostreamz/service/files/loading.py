@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from geostreamz.connectors.arcgis.fences import FenceLayer
 from geostreamz.connectors.sql.fences import FenceQuery
@@ -21,6 +21,7 @@ from geostreamz.resources.fence_files import FenceFile
 from geostreamz.service.files.yaml_file import read_yaml
 from geostreamz.service.model.building import build
 from geostreamz.service.model.element_types import model_for
+from geostreamz.service.model.forms import form_of_entry
 from geostreamz.service.model.lineage import Node, Outlet
 
 VERSION = 1
@@ -31,6 +32,22 @@ FENCE_SOURCES: tuple[type[Options], ...] = (FenceFile, FenceLayer, FenceQuery)
 _KEYS = ("version", "name", "definitions", "geofences", "inputs", "steps", "outputs")
 _ROLES = ("track_id", "time", "geometry")
 _Entry = TypeVar("_Entry")
+
+
+class FileEntry(NamedTuple):
+    """An entry of a service file, as far as it could be read."""
+
+    name: str
+    kind: Kind
+    links: Mapping[str, list[Link]] = {}
+    """What it reads, by input port. That is "" for the first."""
+    model: type[Element] | None = None
+    element: Element | None = None
+    form: Mapping[str, Any] = {}
+    """Its options as a form holds them, if they make no element."""
+    definition: Definition | None = None
+    reason: str = ""
+    """Why it is not fit to run."""
 
 
 def read_service_file(path: Path) -> tuple[str, list[Node]]:
@@ -49,14 +66,27 @@ def read_service(
     document: Mapping[str, Any], vet: Callable[[Options], None] = lambda options: None
 ) -> tuple[list[Node], dict[str, Geofences]]:
     """Return a document's elements and fences. `vet` sees each declaration before anything is done with it."""
+    _check_sections(document)
+    _refuse_unconverted(document)
+    reader = _ServiceFileReader(document, vet)
+    return reader.nodes(), reader.fences
+
+
+def read_entries(path: Path) -> tuple[str, list[FileEntry]]:
+    """Return the service's name and its entries, for an editor. Those that are not fit to run come with the reason."""
+    path = Location.of(path).existing_file()
+    with about(path.name), relative_to(path.parent):
+        _check_sections(document := _mapping(read_yaml(path), "a service file"))
+        reader = _ServiceFileReader(document, lambda options: None, is_strict=False)
+        return str(document.get("name") or path.stem), reader.entries()
+
+
+def _check_sections(document: Mapping[str, Any]) -> None:
     for key in document.keys() - _KEYS:
         raise Error(f"a service file has no section {key!r}. {suggest(key, _KEYS)}")
     version = document.get("version", VERSION)
     if str(version).removesuffix(".0") != str(VERSION):
         raise Error(f"it has version {version!r}, and this geostreamz reads version {VERSION}. Upgrade geostreamz.")
-    _refuse_unconverted(document)
-    reader = _ServiceFileReader(document, vet)
-    return reader.nodes(), reader.fences
 
 
 def options_of_type(model: type[Options], kind: type) -> list[str]:
@@ -68,8 +98,9 @@ def options_of_type(model: type[Options], kind: type) -> list[str]:
 class _ServiceFileReader:
     """The reader of one document's definitions, fences and elements."""
 
-    def __init__(self, document: Mapping[str, Any], vet: Callable[[Options], None]) -> None:
+    def __init__(self, document: Mapping[str, Any], vet: Callable[[Options], None], *, is_strict: bool = True) -> None:
         self._vet = vet
+        self._unread: dict[str, str] = {}  # why some fences could not be had
         self._entries: dict[str, tuple[Kind, dict[str, Any]]] = {}
         for kind in KINDS:
             for name, entry in _section(document, f"{kind}s").items():
@@ -88,13 +119,43 @@ class _ServiceFileReader:
                     self._definitions[name] = Definition(**{"name": name, **entry})
         self.fences: dict[str, Geofences] = {}
         for name, entry in _section(document, "geofences").items():
-            with about(f"geofences {name}"):
-                if not entry and is_confined():  # to be filled through the API
-                    self.fences[name] = Geofences(label=name)
-                    continue
-                model = FenceQuery if entry.keys() & {"sql", "query"} else FenceLayer if "url" in entry else FenceFile
-                vet(source := model(**entry))
-                self.fences[name] = source.declare()
+            try:
+                with about(f"geofences {name}"):
+                    self.fences[name] = self._declared_fences(name, entry)
+            except Error as error:
+                if is_strict:
+                    raise
+                self._unread[name] = str(error)
+
+    def _declared_fences(self, name: str, entry: Mapping[str, Any]) -> Geofences:
+        if UNCONVERTED in entry:
+            raise Error(str(entry[UNCONVERTED]))
+        if not entry and is_confined():  # to be filled through the API
+            return Geofences(label=name)
+        model = FenceQuery if entry.keys() & {"sql", "query"} else FenceLayer if "url" in entry else FenceFile
+        self._vet(source := model(**entry))
+        return source.declare()
+
+    def entries(self) -> list[FileEntry]:
+        return [self._entry(name, kind, dict(entry)) for name, (kind, entry) in self._entries.items()]
+
+    def _entry(self, name: str, kind: Kind, entry: dict[str, Any]) -> FileEntry:
+        reason, found = str(entry.pop(UNCONVERTED, "")), FileEntry(name, kind)
+        with about(f"{kind} {name}"):
+            found = found._replace(links=self._links(kind, entry) if entry.get("from") else {})
+        try:
+            with about(""):
+                if kind == "input" and isinstance(named := entry.get("definition"), str):
+                    found = found._replace(definition=self._definitions.get(named))
+                found = found._replace(model=model_for(kind, str(entry["type"]).lower()) if "type" in entry else None)
+                found = found._replace(element=(element := self._element(kind, entry)))
+                if isinstance(element, Input):
+                    found = found._replace(definition=self._definition(name, element, entry))
+        except (Error, OSError) as error:
+            reason = reason or self._unread.get(str(entry.get("fences"))) or str(error)
+        if found.model and not found.element:
+            found = found._replace(form=form_of_entry(found.model, entry, self.fences, self._definitions))
+        return found._replace(reason=reason)
 
     def nodes(self) -> list[Node]:
         links = {}

@@ -14,6 +14,7 @@ from geostreamz.contracts.sampler import as_records
 from geostreamz.events.batch import NO_TIME, Batch, as_dates, wall_clock
 from geostreamz.formats.to_frames import to_pandas
 from geostreamz.messages import Error, suggest
+from geostreamz.runtime.metrics.kept_rejects import TIME_REJECTED
 from geostreamz.runtime.metrics.meter import KEPT_RECEIVED, Meter
 from geostreamz.runtime.plan import Plan
 
@@ -31,7 +32,7 @@ _AFTER = {
     "lag_events": "Int64",
     "lag_seconds": "Float64",
     "health": "string",
-    **dict.fromkeys(("quiet_seconds", "speed", "asked_rate", "progress"), "Float64"),
+    **dict.fromkeys(("quiet_seconds", "retry_seconds", "speed", "asked_rate", "progress"), "Float64"),
     "clock": "",
     "table_age": "Float64",
     "error": "string",
@@ -68,11 +69,14 @@ def frame_of(by_element: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(list(by_element), name="element"))
 
 
-def rejects_frame(meters: Mapping[str, Meter], element: str | None, last: int | None = None) -> pd.DataFrame:
+def rejects_frame(
+    meters: Mapping[str, Meter], element: str | None, last: int | None = None, with_time: bool = False
+) -> pd.DataFrame:
     """Return the rejects of one element, or of all."""
     chosen = meters.values() if element is None else [_meter(meters, element)]
-    parts = [part for meter in chosen for part in meter.rejects.read(last)]
-    return to_pandas(pa.Table.from_batches(parts, REJECT.arrow_schema), REJECT)
+    definition = REJECT.with_fields({TIME_REJECTED: "date"}) if with_time else REJECT
+    parts = [part.select(list(definition.fields)) for meter in chosen for part in meter.rejects.read(last)]
+    return to_pandas(pa.Table.from_batches(parts, definition.arrow_schema), definition)
 
 
 def latest_batches(meters: Mapping[str, Meter], element: str, port: str | None) -> dict[str, Batch]:

@@ -1,6 +1,7 @@
 """An element's options as a form shows them, and as plain values."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,7 +17,7 @@ from geostreamz.connectors.sql.query import SqlQuery
 from geostreamz.contracts.durations import write_duration
 from geostreamz.contracts.element import Element
 from geostreamz.contracts.python_objects import FrameOption, FunctionName
-from geostreamz.contracts.secrets import holds_a_secret
+from geostreamz.contracts.secrets import holds_a_secret, names_a_secret
 from geostreamz.events.definition import Definition
 from geostreamz.events.field import Field
 from geostreamz.formats.format import Format
@@ -38,6 +39,7 @@ _KIND_OF_TYPE = {
     Metres: "distance",
     FrameOption: "object",
 }
+_SETTING = re.compile(r"""([\w-]{1,80})["']? *[:=](?=([^,;\n]*))""")
 _SEVERAL = {"text": "names", "field": "fields", "choice": "choices"}
 
 
@@ -99,6 +101,39 @@ def to_form(element: Element) -> dict[str, Any]:
         is_never = value is None and option.kind == "duration" and option.default is not None
         shown[option.name] = NEVER if is_never else _shown(option.kind, value)
     return shown
+
+
+def form_of_entry(
+    model: type[Element],
+    entry: Mapping[str, Any],
+    fences: Mapping[str, Geofences],
+    definitions: Mapping[str, Definition],
+) -> dict[str, Any]:
+    """Return what a form holds for the options of a service file's entry, however wrong they are."""
+    named: dict[str, Mapping[str, Any]] = {"geofences": fences, "definition": definitions}
+    shown = {}
+    for option in (option for option in options_of(model) if entry.get(option.name) is not None):
+        value = entry[option.name]
+        if option.kind in named:
+            value = named[option.kind].get(str(value))
+        elif option.kind == "path" and isinstance(value, str) and value.strip():
+            value = Location.of(value)
+        elif option.kind in _SEVERAL.values() and not isinstance(value, list):
+            value = [value]
+        elif option.kind == "expressions":
+            value = {name: str(text) for name, text in value.items()} if isinstance(value, dict) else None
+        shown[option.name] = _shown(option.kind, value)
+    return shown
+
+
+def may_be_secret(option: Option, value: Any) -> bool:
+    """Tell whether what is typed in a form looks like a password or a token, which no file may be given."""
+    if not isinstance(value, str) or option.kind not in ("secret", "text", "yaml", "path"):
+        return False
+    if option.kind == "secret":
+        return not VARIABLE.fullmatch(value)
+    settings = _SETTING.findall(value)
+    return holds_a_secret(value) or any(names_a_secret(name) and "${" not in text for name, text in settings)
 
 
 def _members(annotation: Any, marks: list[Any]) -> list[Any]:

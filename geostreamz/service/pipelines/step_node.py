@@ -7,11 +7,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import pandas as pd
-
 from geostreamz.contracts.step import Step
 from geostreamz.events.batch import Batch
-from geostreamz.formats.to_frames import to_convertible_pandas
 from geostreamz.messages import Error, about
 from geostreamz.runtime.merging import Merger, not_before
 from geostreamz.runtime.plan_diff import read_alike
@@ -110,11 +107,10 @@ class StepNode(ElementNode):
                     self._updates += [] if value is None or value is held.in_force.value else [(name, value)]
                 self._refreshed[name] = time.monotonic()
 
-    def current(self) -> pd.DataFrame:
+    def held(self) -> Batch:
         with self.lock:
             self.check_open()
-            rows = self._task.current()
-        return to_convertible_pandas(rows.data, rows.definition)
+            return self._task.current()
 
     def rebuilt(self, nodes: Mapping[ElementNode, Node]) -> Node:
         sources = {

@@ -22,6 +22,7 @@ from geostreamz import cells
 from geostreamz.contracts.element import REJECTS
 from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
+from geostreamz.formats.to_frames import to_convertible_pandas
 from geostreamz.messages import Error, notify
 from geostreamz.runtime.metrics.meter import Meter
 from geostreamz.runtime.tasks.step import holds_nothing
@@ -118,6 +119,11 @@ class TypedStream(Stream):  # type: ignore[misc]
 
     def current(self) -> pd.DataFrame:
         """Return what the step holds open now: who is inside which fence, or the open incidents."""
+        rows = self.held()
+        return to_convertible_pandas(rows.data, rows.definition)
+
+    def held(self) -> Batch:
+        """Return the rows of `current` as a batch."""
         raise holds_nothing(self.owner.name)
 
     def stats(self) -> pd.DataFrame:

@@ -104,9 +104,13 @@ class Pipeline:
         """Do as `Service.latest`."""
         return reports.latest_frame(meters_of(graph_of(self._stream)), element, port)
 
-    def rejects(self, element: str | None = None, *, last: int | None = None) -> pd.DataFrame:
+    def rejects(self, element: str | None = None, *, last: int | None = None, with_time: bool = False) -> pd.DataFrame:
         """Do as `Service.rejects`."""
-        return reports.rejects_frame(meters_of(graph_of(self._stream)), element, last)
+        return reports.rejects_frame(meters_of(graph_of(self._stream)), element, last, with_time)
+
+    def held(self, step: str) -> Batch:
+        """Do as `Service.held`."""
+        return self._named(step).held()
 
     def received(self, name: str) -> list[Any]:
         """Do as `Service.received`."""

@@ -9,6 +9,7 @@ from geostreamz.events.batch import Batch
 from geostreamz.events.definition import Definition
 from geostreamz.events.problems import Problems
 from geostreamz.expressions import Expression
+from geostreamz.formats.decode.records import off_the_globe
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
 from geostreamz.steps.base.expression_step import ExpressionOperator, Expressions, ExpressionStep, Formula
@@ -45,6 +46,7 @@ class CalculateOperator(ExpressionOperator):
                 tags = definition[name].tags if name in definition else ()
                 definition = definition.with_fields({name: expression.field.copy(tags=tags)})
             self._stages.append((name, expression, definition))
+        self._places_anew = not formulas.keys().isdisjoint(definition.geometry_fields)
         self.outputs = {OUT: definition}
 
     def carry(self, removals: Batch, out: Emitter) -> None:
@@ -61,4 +63,6 @@ class CalculateOperator(ExpressionOperator):
             values, found = self.expressions.evaluate(expression, result, out)
             result = result.with_columns(definition, {name: values})
             problems.append(found and found.prefixed(f"{name}: "))
+        if self._places_anew:
+            problems.append(off_the_globe(result.data, result.definition))
         out.emit_valid(batch, result, Problems.first_of(problems))

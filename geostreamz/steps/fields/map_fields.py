@@ -10,12 +10,14 @@ from pydantic import Field as Default
 from geostreamz.contracts.element import IN, OUT
 from geostreamz.contracts.step import Emitter, Operator, Step
 from geostreamz.events.batch import Batch
+from geostreamz.events.convert.dates import refuse_bare_year
 from geostreamz.events.convert.values import can_convert, convert
 from geostreamz.events.definition import Coordinates, Definition
 from geostreamz.events.field import WHOLE_TYPES, Field
 from geostreamz.events.names import match_names
 from geostreamz.events.problems import NO_PROBLEMS, Problems
 from geostreamz.expressions import compile_expression, meaning_of
+from geostreamz.formats.decode.records import off_the_globe
 from geostreamz.geo.geodesy.crs import describe
 from geostreamz.messages import Error, about
 from geostreamz.options import ByName
@@ -111,6 +113,12 @@ class MapFieldsOperator(Operator):
             origin = formulas.get(position, position)
             if origin in source.geometry_fields or not (position in source or position in given):
                 raise Error(f"{position}: {_other_crs(source.crs, target.crs)}")
+        for name, text in formulas.items():
+            if target[name].type == "date":
+                refuse_bare_year(name, [text.strip("'\" ")])
+        self._places_anew = source.crs != target.crs or any(
+            formulas.get(name, name) not in source.geometry_fields for name in target.geometry_fields
+        )
         self.outputs = {OUT: target}
 
     def carry(self, removals: Batch, out: Emitter) -> None:
@@ -127,7 +135,10 @@ class MapFieldsOperator(Operator):
                 values = pa.nulls(len(values))
             columns[name], unfit = convert(values, target[name])
             problems += [found.prefixed(f"{name}: ") for found in (unworkable, unfit) if found]
-        out.emit_valid(batch, batch.with_columns(target, columns), Problems.first_of(problems))
+        mapped = batch.with_columns(target, columns)
+        if self._places_anew:
+            problems.append(off_the_globe(mapped.data, target))
+        out.emit_valid(batch, mapped, Problems.first_of(problems))
 
 
 def _other_crs(source: str, target: str) -> str:

@@ -194,6 +194,9 @@ class LiveSource:
         self._set_down(True)
         self.meter.link_down(reason, stalled=stalled)
 
+    def retries_in(self, seconds: float) -> None:
+        self.meter.next_try = time.monotonic() + seconds
+
     def up(self) -> None:
         self._set_down(False)
         self.meter.link_up()
